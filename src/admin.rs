@@ -15,34 +15,90 @@ use crate::{
 
 pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) -> Result<bool> {
     let change = match task {
-        AdminTask::Password { user, role, organisation } => {
-            return secret(file, Command::NewPassword { user, role, organisation }, out).await;
+        AdminTask::Password {
+            user,
+            role,
+            organisation,
+        } => {
+            return secret(
+                file,
+                Command::NewPassword {
+                    user,
+                    role,
+                    organisation,
+                },
+                out,
+            )
+            .await;
         }
-        AdminTask::Token { name, role, organisation } => {
-            return secret(file, Command::NewToken { name, role, organisation }, out).await;
+        AdminTask::Token {
+            name,
+            role,
+            organisation,
+        } => {
+            return secret(
+                file,
+                Command::NewToken {
+                    name,
+                    role,
+                    organisation,
+                },
+                out,
+            )
+            .await;
         }
         AdminTask::List { what } => {
             let rows = ask(file, Task::List(what)).await?;
             return out.report(&rows, || table(what, &rows)).map(|()| true);
         }
         AdminTask::SetRoutes { name, file } => {
-            let (_, csv) = towpath_mailbox::read_routes(&file).map_err(|why| Mistaken(format!("{why:#}")))?;
-            Change::SetRoutes { name: name.to_string(), csv }
+            let (_, csv) =
+                towpath_mailbox::read_routes(&file).map_err(|why| Mistaken(format!("{why:#}")))?;
+            Change::SetRoutes {
+                name: name.to_string(),
+                csv,
+            }
         }
         AdminTask::Change(change) => change,
     };
-    let outcome =
-        ask(file, Task::Change(Asked { change, confirm: yes, seen: None })).await?.pop().unwrap_or_default();
+    let outcome = ask(
+        file,
+        Task::Change(Asked {
+            change,
+            confirm: yes,
+            seen: None,
+        }),
+    )
+    .await?
+    .pop()
+    .unwrap_or_default();
     let is_done = outcome["done"] == true;
-    let ends = outcome["ends"].as_array().into_iter().flatten().map(|ending| {
-        let verb = if is_done { "ended" } else { "would end" };
-        format!("{verb}: {} for {}", words(&ending["share"]), words(&ending["node"]))
-    });
-    let warnings = outcome["warnings"].as_array().into_iter().flatten().map(words);
+    let ends = outcome["ends"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|ending| {
+            let verb = if is_done { "ended" } else { "would end" };
+            format!(
+                "{verb}: {} for {}",
+                words(&ending["share"]),
+                words(&ending["node"])
+            )
+        });
+    let warnings = outcome["warnings"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(words);
     let ends = ends.chain(warnings);
-    let last =
-        if is_done { "done" } else { "nothing was changed; to go ahead, give the command again with --yes" };
-    out.report(&outcome, || ends.chain([outcome["secret"].as_str().unwrap_or(last).to_owned()]))?;
+    let last = if is_done {
+        "done"
+    } else {
+        "nothing was changed; to go ahead, give the command again with --yes"
+    };
+    out.report(&outcome, || {
+        ends.chain([outcome["secret"].as_str().unwrap_or(last).to_owned()])
+    })?;
     Ok(is_done)
 }
 
@@ -55,13 +111,26 @@ async fn secret(file: &Path, command: Command, out: Output) -> Result<bool> {
 }
 
 async fn ask(file: &Path, task: Task) -> Result<Vec<Value>> {
-    let pick = |reply| if let Reply::Row(row) = reply { Some(row) } else { None };
+    let pick = |reply| {
+        if let Reply::Row(row) = reply {
+            Some(row)
+        } else {
+            None
+        }
+    };
     client::collect(file, Command::Directory { task: json!(task) }, pick).await
 }
 
 fn table(list: List, rows: &[Value]) -> Vec<String> {
     let columns: &[&str] = match list {
-        List::Nodes => &["node", "state", "organisation", "groups", "addresses", "contact"],
+        List::Nodes => &[
+            "node",
+            "state",
+            "organisation",
+            "groups",
+            "addresses",
+            "contact",
+        ],
         List::Shares => &["share", "access", "category", "title"],
         List::Categories => &["category", "shares"],
         List::Requests => &["share", "node", "state", "place", "purpose", "reason"],
@@ -71,18 +140,38 @@ fn table(list: List, rows: &[Value]) -> Vec<String> {
         List::Routes => {
             let lines = |row: &Value| {
                 Vec::from_iter(
-                    format!("# {}\n{}", words(&row["name"]), words(&row["csv"])).lines().map(str::to_owned),
+                    format!("# {}\n{}", words(&row["name"]), words(&row["csv"]))
+                        .lines()
+                        .map(str::to_owned),
                 )
             };
             return rows.iter().flat_map(lines).collect();
         }
     };
-    let mut cells = vec![Vec::from_iter(columns.iter().map(|name| name.to_uppercase()))];
-    cells.extend(rows.iter().map(|row| columns.iter().map(|name| words(&row[name])).collect()));
-    let width = |column: usize| cells.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let mut cells = vec![Vec::from_iter(
+        columns.iter().map(|name| name.to_uppercase()),
+    )];
+    cells.extend(
+        rows.iter()
+            .map(|row| columns.iter().map(|name| words(&row[name])).collect()),
+    );
+    let width = |column: usize| {
+        cells
+            .iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths = Vec::from_iter((0..columns.len()).map(width));
     let line = |row: &Vec<String>| {
-        String::from_iter(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")))
+        String::from_iter(
+            row.iter()
+                .zip(&widths)
+                .map(|(cell, width)| format!("{cell:width$}  ")),
+        )
     };
-    cells.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    cells
+        .iter()
+        .map(|row| line(row).trim_end().to_owned())
+        .collect()
 }

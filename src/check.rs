@@ -32,7 +32,11 @@ struct Check {
 
 impl Check {
     fn of(what: String, outcome: Result<()>) -> Self {
-        Self { what, problem: outcome.err().map(|error| format!("{error:#}")), warnings: Vec::new() }
+        Self {
+            what,
+            problem: outcome.err().map(|error| format!("{error:#}")),
+            warnings: Vec::new(),
+        }
     }
 
     fn lines(&self) -> impl Iterator<Item = String> {
@@ -40,7 +44,11 @@ impl Check {
             None => format!("ok      {}", self.what),
             Some(problem) => format!("FAILED  {}: {problem}", self.what),
         };
-        [first].into_iter().chain(self.warnings.iter().map(|warning| format!("warning {warning}")))
+        [first].into_iter().chain(
+            self.warnings
+                .iter()
+                .map(|warning| format!("warning {warning}")),
+        )
     }
 }
 
@@ -48,7 +56,10 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     let config = match Config::load(file) {
         Ok(config) => config,
         Err(mistakes) => {
-            out.report(&json!({ "ok": false, "mistakes": Vec::from_iter(mistakes.lines()) }), || [])?;
+            out.report(
+                &json!({ "ok": false, "mistakes": Vec::from_iter(mistakes.lines()) }),
+                || [],
+            )?;
             return Err(mistakes.into());
         }
     };
@@ -59,12 +70,22 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     if has_broker {
         checks.extend(permissions::on_own_broker(&config).await);
     }
-    checks.push(Check::of("what a monitor is told".into(), towpath_agent::check_registration(&config)));
+    checks.push(Check::of(
+        "what a monitor is told".into(),
+        towpath_agent::check_registration(&config),
+    ));
     checks.extend(needs_joining(&config));
-    let state =
-        check_state_disk(&config.state_dir).map_err(Into::into).and_then(|()| writable(&config.state_dir));
-    checks.push(Check::of(format!("state folder {}", config.state_dir.display()), state));
-    let stopped = matches!(crate::client::is_running(&config.state_dir).await, Ok(false));
+    let state = check_state_disk(&config.state_dir)
+        .map_err(Into::into)
+        .and_then(|()| writable(&config.state_dir));
+    checks.push(Check::of(
+        format!("state folder {}", config.state_dir.display()),
+        state,
+    ));
+    let stopped = matches!(
+        crate::client::is_running(&config.state_dir).await,
+        Ok(false)
+    );
     if config.serves_shares() || config.mailboxes.iter().any(|one| one.token.is_some()) {
         checks.push(Check::of(
             format!("listener on {}", config.listener.address),
@@ -72,25 +93,36 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         ));
     }
     for share in &config.shares {
-        let readable = Tree::open(&share.path).and_then(|mut tree| tree.is_listable(&RelPath::root()));
+        let readable =
+            Tree::open(&share.path).and_then(|mut tree| tree.is_listable(&RelPath::root()));
         let readable = match readable.context("make the folder, and let the node's user read it") {
             Err(_) if share.is_relay && !share.path.exists() => writable(&share.path),
             readable => readable,
         };
         let readable = source_disks(&config, share).and(readable);
-        checks.push(Check::of(format!("share {} in {}", share.name, share.path.display()), readable));
+        checks.push(Check::of(
+            format!("share {} in {}", share.name, share.path.display()),
+            readable,
+        ));
     }
     for share in &config.table_shares {
         checks.push(tables(&config, share).await);
     }
-    let subscriptions = config.subscriptions.iter().map(|one| ("subscription", one, has_share(&config, one)));
-    let offers = config.offers.iter().map(|offer| ("offer", offer.template(), Ok(())));
+    let subscriptions = config
+        .subscriptions
+        .iter()
+        .map(|one| ("subscription", one, has_share(&config, one)));
+    let offers = config
+        .offers
+        .iter()
+        .map(|offer| ("offer", offer.template(), Ok(())));
     for (word, subscription, has_share) in subscriptions.chain(offers) {
         let mut warnings = Vec::new();
         let (place, usable) = match &subscription.into {
-            Destination::Folder(into) => {
-                (into.base().display().to_string(), destination(&config, &into.base()))
-            }
+            Destination::Folder(into) => (
+                into.base().display().to_string(),
+                destination(&config, &into.base()),
+            ),
             Destination::Tables(into) => (
                 into.database.to_string(),
                 match into.database.file() {
@@ -101,27 +133,49 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
                         .and_then(writable),
                     _ => {
                         let is_mirror = subscription.mode == Mode::Mirror;
-                        let saving =
-                            Saving { node: &config.node, subscription: &subscription.id(), into, is_mirror };
+                        let saving = Saving {
+                            node: &config.node,
+                            subscription: &subscription.id(),
+                            into,
+                            is_mirror,
+                        };
                         target::check(saving).await.map(|said| warnings = said)
                     }
                 },
             ),
         };
-        let check = Check::of(format!("{word} {} into {place}", subscription.id()), usable.and(has_share));
+        let check = Check::of(
+            format!("{word} {} into {place}", subscription.id()),
+            usable.and(has_share),
+        );
         checks.push(Check { warnings, ..check });
     }
-    for hook in
-        config.subscriptions.iter().filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref())
+    for hook in config
+        .subscriptions
+        .iter()
+        .filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref())
     {
-        checks
-            .push(Check::of(format!("on_saved program {}", hook.program.display()), runnable(&hook.program)));
+        checks.push(Check::of(
+            format!("on_saved program {}", hook.program.display()),
+            runnable(&hook.program),
+        ));
     }
     checks.extend(sarracenia(&config).await);
-    checks.extend(config.mailboxes.iter().flat_map(|one| mailbox(&config, one)));
-    checks.push(Check::of(format!("log in {}", config.log.folder.display()), writable(&config.log.folder)));
+    checks.extend(
+        config
+            .mailboxes
+            .iter()
+            .flat_map(|one| mailbox(&config, one)),
+    );
+    checks.push(Check::of(
+        format!("log in {}", config.log.folder.display()),
+        writable(&config.log.folder),
+    ));
     for channel in &config.channels {
-        checks.push(Check::of(format!("channel {}", channel.name), towpath_pager::check(channel)));
+        checks.push(Check::of(
+            format!("channel {}", channel.name),
+            towpath_pager::check(channel),
+        ));
     }
     if let Some(monitor) = &config.monitor {
         checks.push(Check::of(
@@ -135,7 +189,9 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         checks.push(paging(&config).await);
     }
     let ok = checks.iter().all(|check| check.problem.is_none());
-    out.report(&json!({ "ok": ok, "checks": checks }), || checks.iter().flat_map(Check::lines))?;
+    out.report(&json!({ "ok": ok, "checks": checks }), || {
+        checks.iter().flat_map(Check::lines)
+    })?;
     Ok(ok)
 }
 
@@ -147,16 +203,25 @@ fn has_share(config: &Config, subscription: &Subscription) -> Result<()> {
         return Ok(());
     }
     let folders = config.shares.iter().map(|share| (&share.name, Kind::Files));
-    let tables = config.table_shares.iter().map(|share| (&share.name, Kind::Rows));
+    let tables = config
+        .table_shares
+        .iter()
+        .map(|share| (&share.name, Kind::Rows));
     let matched = folders.chain(tables).filter(|(share, _)| {
-        subscription.from.matches(&ShareId { source: config.node.clone(), share: (*share).clone() })
+        subscription.from.matches(&ShareId {
+            source: config.node.clone(),
+            share: (*share).clone(),
+        })
     });
     let kinds = Vec::from_iter(matched.map(|(_, kind)| kind));
     ensure!(
         is_own || !kinds.is_empty(),
         "the embedded bus has only this node's shares; check `from`, or set `broker`"
     );
-    ensure!(!kinds.is_empty(), "this node has no such share; check `from`");
+    ensure!(
+        !kinds.is_empty(),
+        "this node has no such share; check `from`"
+    );
     ensure!(
         kinds.len() <= MAX_FOLLOWED,
         "a subscription follows up to {MAX_FOLLOWED} shares; divide them among several"
@@ -173,64 +238,116 @@ fn needs_joining(config: &Config) -> Vec<Check> {
     if config.monitor.is_some() || Identity::is_in(&config.state_dir) {
         return Vec::new();
     }
-    let approved = config.publications.iter().filter(|(_, share)| share.access == Access::Approved);
-    let routed = config.mailboxes.iter().filter(|mailbox| mailbox.central_routes.is_some());
+    let approved = config
+        .publications
+        .iter()
+        .filter(|(_, share)| share.access == Access::Approved);
+    let routed = config
+        .mailboxes
+        .iter()
+        .filter(|mailbox| mailbox.central_routes.is_some());
     let parts = (approved.map(|(name, _)| format!("approval of the share {name}")))
         .chain(routed.map(|mailbox| format!("central_routes of {}", mailbox.address)))
-        .chain(config.offers.iter().map(|offer| format!("offer {}", offer.name())));
+        .chain(
+            config
+                .offers
+                .iter()
+                .map(|offer| format!("offer {}", offer.name())),
+        );
     let unjoined = || anyhow::anyhow!("this node has not joined a monitor; run `towpath join`");
     parts.map(|what| Check::of(what, Err(unjoined()))).collect()
 }
 
 async fn tables(config: &Config, share: &TableShare) -> Check {
-    let id = ShareId { source: config.node.clone(), share: share.name.clone() };
+    let id = ShareId {
+        source: config.node.clone(),
+        share: share.name.clone(),
+    };
     let mut warnings = Vec::new();
     let opened = async {
-        warnings = Source::open(share, &id, &config.state_dir, None).await?.warnings().await?;
+        warnings = Source::open(share, &id, &config.state_dir, None)
+            .await?
+            .warnings()
+            .await?;
         let faults = source::key_faults(share).await?;
         ensure!(faults.is_empty(), towpath_wire::Cause::joined("; ", faults));
         Ok(())
     };
-    let check = Check::of(format!("share {} in {}", share.name, share.database), opened.await);
+    let check = Check::of(
+        format!("share {} in {}", share.name, share.database),
+        opened.await,
+    );
     Check { warnings, ..check }
 }
 
 async fn sarracenia(config: &Config) -> Vec<Check> {
     let mut checks = Vec::new();
-    for (subscription, feed) in
-        config.subscriptions.iter().filter_map(|one| Some((one.id(), one.sr3.as_ref()?)))
+    for (subscription, feed) in config
+        .subscriptions
+        .iter()
+        .filter_map(|one| Some((one.id(), one.sr3.as_ref()?)))
     {
         let Sr3Exchange { broker, name } = &feed.exchange;
         let queue = feed.queue(&config.node, &subscription);
-        let operation =
-            Operation::ConsumeAsGuest { queue, exchange: name.clone(), topics: feed.topics.clone() };
+        let operation = Operation::ConsumeAsGuest {
+            queue,
+            exchange: name.clone(),
+            topics: feed.topics.clone(),
+        };
         let usable = async {
             check_guest(config, broker, Some(name)).await?;
             permissions::as_guest(config, broker, operation).await
         };
-        let check = Check::of(format!("Sarracenia feed {subscription} on {name}"), usable.await);
+        let check = Check::of(
+            format!("Sarracenia feed {subscription} on {name}"),
+            usable.await,
+        );
         // A feed may have a prefix of its own, so this is no mistake.
-        let subtopics =
-            feed.topics.iter().filter(|topic| !topic.starts_with("v03") && !topic.starts_with(['*', '#']));
+        let subtopics = feed
+            .topics
+            .iter()
+            .filter(|topic| !topic.starts_with("v03") && !topic.starts_with(['*', '#']));
         let warnings = subtopics.map(|topic| {
             format!("the topic {topic} is matched against whole routing keys, which usually start with v03.")
         });
-        checks.push(Check { warnings: warnings.collect(), ..check });
+        checks.push(Check {
+            warnings: warnings.collect(),
+            ..check
+        });
     }
-    for (share, exchange) in config.shares.iter().filter_map(|one| Some((&one.name, one.sr3.as_ref()?))) {
+    for (share, exchange) in config
+        .shares
+        .iter()
+        .filter_map(|one| Some((&one.name, one.sr3.as_ref()?)))
+    {
         let what = format!("share {share} for Sarracenia on {}", exchange.name);
-        let unpinned = "Sarracenia knows no pins; set `tls_cert`, or give its subscribers `tlsRigour lax`";
+        let unpinned =
+            "Sarracenia knows no pins; set `tls_cert`, or give its subscribers `tlsRigour lax`";
         let local = "only Sarracenia on this machine can download its files; set `listen` to an address that others reach";
-        let towpath_config::Listener { address, advertise, tls, .. } = &config.listener;
+        let towpath_config::Listener {
+            address,
+            advertise,
+            tls,
+            ..
+        } = &config.listener;
         let warnings = [
             (*tls == Tls::OwnCertificate, unpinned),
             (address.ip().is_loopback() && advertise.is_none(), local),
         ];
-        let warnings =
-            warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect();
-        let operation = Operation::Publish { exchange: exchange.name.clone(), key: "v03".into() };
+        let warnings = warnings
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, text)| text.into())
+            .collect();
+        let operation = Operation::Publish {
+            exchange: exchange.name.clone(),
+            key: "v03".into(),
+        };
         let usable = permissions::as_guest(config, &exchange.broker, operation).await;
-        checks.push(Check { warnings, ..Check::of(what, usable) });
+        checks.push(Check {
+            warnings,
+            ..Check::of(what, usable)
+        });
     }
     checks
 }
@@ -241,10 +358,12 @@ fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<Check> {
         linked if linked.is_symlink() => destination(config, &linked),
         inside => writable(&inside),
     };
-    let usable =
-        destination_disk(config, &mailbox.path).and_then(|()| Mailbox::TRAYS.iter().try_for_each(try_tray));
-    let mut checks =
-        vec![Check::of(format!("mailbox {} in {}", mailbox.address, mailbox.path.display()), usable)];
+    let usable = destination_disk(config, &mailbox.path)
+        .and_then(|()| Mailbox::TRAYS.iter().try_for_each(try_tray));
+    let mut checks = vec![Check::of(
+        format!("mailbox {} in {}", mailbox.address, mailbox.path.display()),
+        usable,
+    )];
     if let Some(table) = &mailbox.routes {
         checks.push(Check::of(
             format!("route table of {}", mailbox.address),
@@ -268,7 +387,11 @@ async fn paging(config: &Config) -> Check {
     };
     let [mistakes, warnings] =
         [mistakes, warnings].map(|flaws| Vec::from_iter(flaws.into_iter().map(|flaw| flaw.text)));
-    Check { what, problem: (!mistakes.is_empty()).then(|| mistakes.join("; ")), warnings }
+    Check {
+        what,
+        problem: (!mistakes.is_empty()).then(|| mistakes.join("; ")),
+        warnings,
+    }
 }
 
 async fn brokers(config: &Config) -> Vec<Check> {
@@ -301,9 +424,12 @@ fn source_disks(config: &Config, share: &towpath_config::Share) -> Result<()> {
             .strip_prefix(&folder)
             .ok()
             .and_then(|path| RelPath::new(path.as_os_str().as_encoded_bytes()).ok());
-        inside.is_some_and(|path| !path.is_root() && (!share.recursive || share.selector.excludes(&path)))
+        inside.is_some_and(|path| {
+            !path.is_root() && (!share.recursive || share.selector.excludes(&path))
+        })
     };
-    let unmounted = Guard::new(&config.state_dir, &share.path).unmounted(towpath_disk::Access::Read)?;
+    let unmounted =
+        Guard::new(&config.state_dir, &share.path).unmounted(towpath_disk::Access::Read)?;
     match unmounted.iter().find(|point| !is_left_out(point)) {
         Some(point) => anyhow::bail!(
             "no disk is mounted at {}; mount it, or start the node and run `towpath accept {}`",
@@ -321,17 +447,27 @@ fn destination_disk(config: &Config, folder: &Path) -> Result<()> {
 
 /// A folder that is not there yet will be made in the nearest one that is.
 fn writable(folder: &Path) -> Result<()> {
-    let nearest = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(folder);
+    let nearest = folder
+        .ancestors()
+        .find(|path| path.symlink_metadata().is_ok())
+        .unwrap_or(folder);
     let writable = Tree::open(nearest).and_then(|tree| tree.is_writable());
-    writable
-        .with_context(|| format!("the node's user must be able to write in the folder {}", nearest.display()))
+    writable.with_context(|| {
+        format!(
+            "the node's user must be able to write in the folder {}",
+            nearest.display()
+        )
+    })
 }
 
 fn runnable(program: &Path) -> Result<()> {
     // Joined to a folder, an absolute path stays itself.
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let mut places = std::env::split_paths(&folders).map(|folder| folder.join(program));
-    let found = places
-        .any(|place| place.is_file() && rustix::fs::access(&place, rustix::fs::Access::EXEC_OK).is_ok());
-    found.then_some(()).context("there is no such program, or it is not executable")
+    let found = places.any(|place| {
+        place.is_file() && rustix::fs::access(&place, rustix::fs::Access::EXEC_OK).is_ok()
+    });
+    found
+        .then_some(())
+        .context("there is no such program, or it is not executable")
 }

@@ -169,7 +169,9 @@ pub(crate) enum Task {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).ok().filter(|time| (1..=86_400).contains(&time.as_secs()));
+    let time = humantime::parse_duration(text)
+        .ok()
+        .filter(|time| (1..=86_400).contains(&time.as_secs()));
     time.ok_or("write a time from 1s to 1d")
 }
 

@@ -16,7 +16,10 @@ pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Option<Mistakes>)> {
     match Config::load(file) {
         Ok(config) => Ok((config.state_dir, None)),
         Err(mistakes) => match mistakes.state_dir().map(Path::to_owned) {
-            Some(state_dir) => Ok((state_dir, (!mistakes.only_unset_variables()).then_some(mistakes))),
+            Some(state_dir) => Ok((
+                state_dir,
+                (!mistakes.only_unset_variables()).then_some(mistakes),
+            )),
             None => Err(mistakes.into()),
         },
     }
@@ -27,7 +30,10 @@ pub(crate) async fn is_running(state_dir: &Path) -> Result<bool> {
 }
 
 pub(crate) fn not_running(state_dir: &Path) -> String {
-    format!("no node is running on {}; start it with `towpath run`", state_dir.display())
+    format!(
+        "no node is running on {}; start it with `towpath run`",
+        state_dir.display()
+    )
 }
 
 pub(crate) async fn open(file: &Path, command: &Command) -> Result<Call> {
@@ -76,7 +82,9 @@ pub(crate) async fn change(
     describe: impl Fn(u64) -> String,
 ) -> Result<bool> {
     let report = |reply| match reply {
-        Reply::Changed(changed) => out.report(&json!({ "changed": changed }), || [describe(changed)]),
+        Reply::Changed(changed) => {
+            out.report(&json!({ "changed": changed }), || [describe(changed)])
+        }
         _ => Ok(()),
     };
     call(file, command, report).await.map(|()| true)

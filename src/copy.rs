@@ -12,16 +12,28 @@ use crate::{
 };
 
 pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
-    let (tables, access) = (tables(&task)?, if task.dry_run { Access::Rehearse } else { Access::Write });
+    let (tables, access) = (
+        tables(&task)?,
+        if task.dry_run {
+            Access::Rehearse
+        } else {
+            Access::Write
+        },
+    );
     if task.from.starts_with("sqlite:") && task.from == task.to {
-        return Err(
-            Mistaken("one SQLite file cannot be read and written at once; copy into another".into()).into()
-        );
+        return Err(Mistaken(
+            "one SQLite file cannot be read and written at once; copy into another".into(),
+        )
+        .into());
     }
     let from = for_driver(&task.from).context("cannot open the source database")?;
     let to = for_driver(&task.to).context("cannot open the target database")?;
-    let from = Database::open(&from, Access::Read).await.context("cannot open the source database")?;
-    let to = Database::open(&to, access).await.context("cannot open the target database")?;
+    let from = Database::open(&from, Access::Read)
+        .await
+        .context("cannot open the source database")?;
+    let to = Database::open(&to, access)
+        .await
+        .context("cannot open the target database")?;
     [&from, &to]
         .into_iter()
         .filter_map(Database::caveat)
@@ -32,11 +44,15 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
         if !bar.is_hidden() {
             bar.set_length(copier.count_next().await?);
         }
-        let copied = copier.copy_next(task.dry_run, |rows| bar.set_position(rows)).await;
+        let copied = copier
+            .copy_next(task.dry_run, |rows| bar.set_position(rows))
+            .await;
         bar.finish_and_clear();
         let copied = copied?;
         if !out.json {
-            describe(&copied, task.dry_run).into_iter().try_for_each(say)?;
+            describe(&copied, task.dry_run)
+                .into_iter()
+                .try_for_each(say)?;
         }
         all.push(copied);
     }
@@ -47,22 +63,35 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
 
 /// A server's URL is read as in a config. Any other goes to its driver as it is.
 fn for_driver(url: &str) -> Result<String> {
-    let server = DatabaseUrl::of_argument(url).transpose().map_err(anyhow::Error::msg)?;
-    Ok(server.as_ref().map_or(url, DatabaseUrl::with_password).to_owned())
+    let server = DatabaseUrl::of_argument(url)
+        .transpose()
+        .map_err(anyhow::Error::msg)?;
+    Ok(server
+        .as_ref()
+        .map_or(url, DatabaseUrl::with_password)
+        .to_owned())
 }
 
 fn tables(task: &cli::Copy) -> Result<Vec<(String, TableMapping)>> {
     if let Some(file) = task.mapping.as_ref().filter(|file| !file.exists()) {
         return Err(Mistaken(format!("there is no mapping file {}", file.display())).into());
     }
-    let mappings = task.mapping.as_deref().map(TableMapping::load).transpose()?.unwrap_or_default();
+    let mappings = task
+        .mapping
+        .as_deref()
+        .map(TableMapping::load)
+        .transpose()?
+        .unwrap_or_default();
     let named = task.tables.iter().map(|table| {
         let (name, into) = table
             .split_once('=')
-            .map_or((table.as_str(), None), |(name, into)| (name, Some(into.to_owned())));
+            .map_or((table.as_str(), None), |(name, into)| {
+                (name, Some(into.to_owned()))
+            });
         // A mapping that only just misses its table would else be passed over in silence.
-        if let Some(near) =
-            mappings.keys().find(|near| near.eq_ignore_ascii_case(name) && !mappings.contains_key(name))
+        if let Some(near) = mappings
+            .keys()
+            .find(|near| near.eq_ignore_ascii_case(name) && !mappings.contains_key(name))
         {
             return Err(Mistaken(format!(
                 "the mapping has [tables.{near}] and --table has {name}; spell them alike"
@@ -70,19 +99,36 @@ fn tables(task: &cli::Copy) -> Result<Vec<(String, TableMapping)>> {
             .into());
         }
         let mapping = mappings.get(name).cloned().unwrap_or_default();
-        Ok((name.to_owned(), TableMapping { into: into.or(mapping.into.clone()), ..mapping }))
+        Ok((
+            name.to_owned(),
+            TableMapping {
+                into: into.or(mapping.into.clone()),
+                ..mapping
+            },
+        ))
     });
     match named.collect::<Result<Vec<_>>>()? {
-        none if none.is_empty() && mappings.is_empty() => {
-            Err(Mistaken("the mapping has no [tables.NAME]; add one, or give --table".into()).into())
-        }
+        none if none.is_empty() && mappings.is_empty() => Err(Mistaken(
+            "the mapping has no [tables.NAME]; add one, or give --table".into(),
+        )
+        .into()),
         none if none.is_empty() => Ok(mappings.into_iter().collect()),
         named => Ok(named),
     }
 }
 
 fn describe(copied: &Copied, dry_run: bool) -> Vec<String> {
-    let Copied { table, into, read, left_out, added, changed, unchanged, refused, .. } = copied;
+    let Copied {
+        table,
+        into,
+        read,
+        left_out,
+        added,
+        changed,
+        unchanged,
+        refused,
+        ..
+    } = copied;
     let outcomes = [
         (left_out, "left out"),
         (added, "added"),
@@ -95,12 +141,21 @@ fn describe(copied: &Copied, dry_run: bool) -> Vec<String> {
         .filter(|(number, _)| **number > 0)
         .map(|(number, what)| format!(", {number} {what}"))
         .collect();
-    let mut lines = vec![format!("{table} -> {into}: {} read{outcomes}", count(*read, "row"))];
+    let mut lines = vec![format!(
+        "{table} -> {into}: {} read{outcomes}",
+        count(*read, "row")
+    )];
     lines.extend(
-        copied.changes.iter().map(|sql| format!("  {}: {sql}", if dry_run { "would run" } else { "ran" })),
+        copied
+            .changes
+            .iter()
+            .map(|sql| format!("  {}: {sql}", if dry_run { "would run" } else { "ran" })),
     );
     lines.extend(
-        copied.refusals.iter().map(|refusal| format!("  refused {}: {}", refusal.row, refusal.reason)),
+        copied
+            .refusals
+            .iter()
+            .map(|refusal| format!("  refused {}: {}", refusal.row, refusal.reason)),
     );
     let unnamed = refused - copied.refusals.len() as u64;
     lines.extend((unnamed > 0).then(|| format!("  and {unnamed} more")));

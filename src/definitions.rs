@@ -16,17 +16,28 @@ use crate::{
 
 pub(crate) fn definitions(
     own: &Path,
-    Definitions { mut files, vhost, passwords }: Definitions,
+    Definitions {
+        mut files,
+        vhost,
+        passwords,
+    }: Definitions,
 ) -> Result<bool> {
     files.extend(files.is_empty().then(|| own.to_owned()));
-    let (mut users, mut permissions, mut topics, mut made_up, mut names) =
-        (Vec::new(), Vec::new(), Vec::new(), String::new(), HashSet::new());
+    let (mut users, mut permissions, mut topics, mut made_up, mut names) = (
+        Vec::new(),
+        Vec::new(),
+        Vec::new(),
+        String::new(),
+        HashSet::new(),
+    );
     let mut used = HashSet::new();
     for file in &files {
         let config = Config::load(file)?;
         let (node, access) = (config.node.as_str(), config.broker_access());
         if !names.insert(node.to_owned()) {
-            bail!(Mistaken(format!("two of the configs are for the node {node}")));
+            bail!(Mistaken(format!(
+                "two of the configs are for the node {node}"
+            )));
         }
         let password = match (config.broker.password_of(&config.node), &passwords) {
             _ if config.broker.logs_in_by_certificate() => None,
@@ -53,7 +64,11 @@ pub(crate) fn definitions(
         }));
     }
     if let Some(path) = passwords {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path);
         file.and_then(|mut file| file.write_all(made_up.as_bytes()))
             .with_context(|| format!("cannot make {}", path.display()))?;
     }
@@ -62,11 +77,19 @@ pub(crate) fn definitions(
     });
     let all: Value = json!({ "vhosts": [{ "name": vhost }], "exchanges": exchanges, "users": users, "permissions": permissions, "topic_permissions": topics });
     let text = serde_json::to_string_pretty(&all)?;
-    Output { json: false }.report(&all, || text.lines().map(str::to_owned)).map(|()| true)
+    Output { json: false }
+        .report(&all, || text.lines().map(str::to_owned))
+        .map(|()| true)
 }
 
 /// As RabbitMQ stores a password: four bytes of salt, and the SHA-256 of those and the password.
 fn salted(password: &str) -> String {
     let salt = &Secret::random().digest().0[..4];
-    BASE64_STANDARD.encode([salt, digest(&SHA256, &[salt, password.as_bytes()].concat()).as_ref()].concat())
+    BASE64_STANDARD.encode(
+        [
+            salt,
+            digest(&SHA256, &[salt, password.as_bytes()].concat()).as_ref(),
+        ]
+        .concat(),
+    )
 }

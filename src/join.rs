@@ -15,8 +15,14 @@ use crate::output::{Mistaken, Output};
 const LONGEST_TOKEN: u64 = 4096;
 
 pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool> {
-    let token = if token == "-" { io::read_to_string(io::stdin().take(LONGEST_TOKEN))? } else { token };
-    let invitation: Invitation = token.parse().map_err(|why: Invalid| Mistaken(why.to_string()))?;
+    let token = if token == "-" {
+        io::read_to_string(io::stdin().take(LONGEST_TOKEN))?
+    } else {
+        token
+    };
+    let invitation: Invitation = token
+        .parse()
+        .map_err(|why: Invalid| Mistaken(why.to_string()))?;
     let config = Config::load(file)?;
     ensure!(
         config.broker != Broker::Embedded,
@@ -28,8 +34,16 @@ pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool
     );
     let (organisation, Invitation { node, monitor, .. }) =
         (towpath_node::join(&config, &invitation).await?, &invitation);
-    let of = if organisation.is_empty() { String::new() } else { format!(" of {organisation}") };
-    let said = format!("{node}{of} has joined {monitor}. Next: `towpath catalog`, or `towpath run`.");
-    out.report(&json!({ "node": node, "monitor": monitor, "organisation": organisation }), || [said])
-        .map(|()| true)
+    let of = if organisation.is_empty() {
+        String::new()
+    } else {
+        format!(" of {organisation}")
+    };
+    let said =
+        format!("{node}{of} has joined {monitor}. Next: `towpath catalog`, or `towpath run`.");
+    out.report(
+        &json!({ "node": node, "monitor": monitor, "organisation": organisation }),
+        || [said],
+    )
+    .map(|()| true)
 }

@@ -24,52 +24,89 @@ const BATCH: u32 = 10_000;
 
 pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
     if task.rotate {
-        return client::change(file, Command::RotateLogs, out, |_| "a new log file has begun".into()).await;
+        return client::change(file, Command::RotateLogs, out, |_| {
+            "a new log file has begun".into()
+        })
+        .await;
     }
     let config = Config::load(file).or_else(Mistakes::overlook)?;
-    let voice = Voice { language: config.language, zone: config.zone };
+    let voice = Voice {
+        language: config.language,
+        zone: config.zone,
+    };
     let export = task.export.as_ref().map(|path| {
-        let format = path.extension().unwrap_or_default().to_string_lossy().parse::<Format>();
-        format.map(|format| (path, format)).map_err(|why| Mistaken(why.into()))
+        let format = path
+            .extension()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .parse::<Format>();
+        format
+            .map(|format| (path, format))
+            .map_err(|why| Mistaken(why.into()))
     });
-    let (export, moment) =
-        (export.transpose()?, |text: String| voice.moment(&text, Utc::now()).map_err(Mistaken));
+    let (export, moment) = (export.transpose()?, |text: String| {
+        voice.moment(&text, Utc::now()).map_err(Mistaken)
+    });
     let search = LogSearch {
         level: task.level,
         component: task.component,
         text: task.text,
         since: task.since.map(moment).transpose()?,
-        until: task.until.map(|text| voice.until(&text, Utc::now()).map_err(Mistaken)).transpose()?,
-        limit: task.limit.unwrap_or(if export.is_some() { u32::MAX } else { 100 }),
+        until: task
+            .until
+            .map(|text| voice.until(&text, Utc::now()).map_err(Mistaken))
+            .transpose()?,
+        limit: task
+            .limit
+            .unwrap_or(if export.is_some() { u32::MAX } else { 100 }),
     };
     let node = task.node.filter(|node| *node != config.node);
-    let source = Source { file, config: &config, node, all: task.all };
+    let source = Source {
+        file,
+        config: &config,
+        node,
+        all: task.all,
+    };
 
     let Some((path, format)) = export else {
         let Found { lines, unasked } = source.search(search).await?;
-        let describe = |LogLine { at, node, level, component, text }: &_| {
+        let describe = |LogLine {
+                            at,
+                            node,
+                            level,
+                            component,
+                            text,
+                        }: &_| {
             format!("{} {level:5} {node} {component}: {text}", voice.time(*at))
         };
         unasked.iter().for_each(|why| warn_of_part(why));
-        return out.report(&lines, || lines.iter().map(describe)).map(|()| unasked.is_none());
+        return out
+            .report(&lines, || lines.iter().map(describe))
+            .map(|()| unasked.is_none());
     };
     // It gets its name only when it is whole.
     let partial = path.with_added_extension("part");
     let written = async {
         let mut target = File::create(&partial)?;
-        let written = write_export(&source, search, LogExport::new(format, voice), &mut target).await?;
+        let written =
+            write_export(&source, search, LogExport::new(format, voice), &mut target).await?;
         std::fs::rename(&partial, path)?;
         anyhow::Ok(written)
     };
-    let written = written.await.inspect_err(|_| drop(std::fs::remove_file(&partial)));
+    let written = written
+        .await
+        .inspect_err(|_| drop(std::fs::remove_file(&partial)));
     let (lines, unasked) = written.with_context(|| format!("cannot write {}", path.display()))?;
     unasked.iter().for_each(|why| warn_of_part(why));
     let said = format!("wrote {} to {}", count(lines, "line"), path.display());
-    out.report(&serde_json::json!({ "lines": lines }), || [said]).map(|()| unasked.is_none())
+    out.report(&serde_json::json!({ "lines": lines }), || [said])
+        .map(|()| unasked.is_none())
 }
 
 fn warn_of_part(why: &str) {
-    output::complain(&anyhow!("these are only the warnings and errors that reached the monitor: {why}"));
+    output::complain(&anyhow!(
+        "these are only the warnings and errors that reached the monitor: {why}"
+    ));
 }
 
 /// Whose log is searched: this node's own files, or what the monitor has or can ask for.
@@ -104,8 +141,16 @@ impl Source<'_> {
             }
             Ok(())
         };
-        client::call(self.file, Command::Logs { node: self.node.clone(), all: self.all, search }, keep)
-            .await?;
+        client::call(
+            self.file,
+            Command::Logs {
+                node: self.node.clone(),
+                all: self.all,
+                search,
+            },
+            keep,
+        )
+        .await?;
         Ok(found)
     }
 }
@@ -121,13 +166,22 @@ async fn write_export(
     let mut first_unasked = None;
     loop {
         let limit = search.limit.min(BATCH);
-        let Found { mut lines, unasked } = source.search(LogSearch { limit, ..search.clone() }).await?;
+        let Found { mut lines, unasked } = source
+            .search(LogSearch {
+                limit,
+                ..search.clone()
+            })
+            .await?;
         let has_more = lines.len() == limit as usize && limit < search.limit;
         if has_more {
             // Other nodes may have more lines of the last one's time, so that time is left for the next batch.
             let last = lines[lines.len() - 1].at;
             let newer = lines.iter().take_while(|line| line.at > last).count();
-            search.until = Some(if newer > 0 { last + TimeDelta::microseconds(1) } else { last });
+            search.until = Some(if newer > 0 {
+                last + TimeDelta::microseconds(1)
+            } else {
+                last
+            });
             lines.truncate(if newer > 0 { newer } else { lines.len() });
         }
         target.write_all(&export.write(&lines, unasked.as_deref())?)?;

@@ -36,45 +36,71 @@ use output::{Mistaken, Output};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(perform(cli));
-        // A thread that is still hashing a large file has nothing to finish.
-        runtime.shutdown_timeout(Duration::from_millis(200));
-        outcome
-    });
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(perform(cli));
+            // A thread that is still hashing a large file has nothing to finish.
+            runtime.shutdown_timeout(Duration::from_millis(200));
+            outcome
+        });
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::complain(&error);
-            ExitCode::from(if error.is::<Mistakes>() || error.is::<Mistaken>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Mistakes>() || error.is::<Mistaken>() {
+                2
+            } else {
+                1
+            })
         }
     }
 }
 
 /// Returns whether all was found well.
-async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
+async fn perform(
+    Cli {
+        config: file,
+        json,
+        task,
+    }: Cli,
+) -> Result<bool> {
     let out = Output { json };
     match task {
         Task::Quickstart { dir, broker } => {
             let config = starter::quickstart(&dir, broker.as_deref()).await?;
-            run::run(config.clone(), |console| starter::advise(&dir, &config, console)).await
+            run::run(config.clone(), |console| {
+                starter::advise(&dir, &config, console)
+            })
+            .await
         }
         Task::Init { node, broker } => starter::init(&file, node, broker.as_deref()),
         Task::Check => check::check(&file, out).await,
-        Task::Run { supervise: false, .. } => run::run(Config::load(&file)?, |_| Ok(())).await,
+        Task::Run {
+            supervise: false, ..
+        } => run::run(Config::load(&file)?, |_| Ok(())).await,
         Task::Run { hang_after, .. } => run::supervise(Config::load(&file)?, hang_after).await,
         Task::Status => status::status(&file, out).await,
-        Task::Verify { subscription, repair } => verify::verify(&file, subscription, repair, out).await,
+        Task::Verify {
+            subscription,
+            repair,
+        } => verify::verify(&file, subscription, repair, out).await,
         Task::Parked(task) => parked::parked(&file, task, out).await,
         Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
-        Task::Accept { share: Some(share), .. } => share::accept(&file, share, out).await,
-        Task::Accept { folder, .. } => share::accept_folder(&file, &folder.unwrap_or_default(), out),
-        Task::Forget { share, group } => share::forget(&file, share, group, out).await,
-        Task::Versions { path, restore, number } => {
-            versions::versions(&file, path.as_deref(), restore.as_deref(), number, out)
+        Task::Accept {
+            share: Some(share), ..
+        } => share::accept(&file, share, out).await,
+        Task::Accept { folder, .. } => {
+            share::accept_folder(&file, &folder.unwrap_or_default(), out)
         }
+        Task::Forget { share, group } => share::forget(&file, share, group, out).await,
+        Task::Versions {
+            path,
+            restore,
+            number,
+        } => versions::versions(&file, path.as_deref(), restore.as_deref(), number, out),
         Task::Backup { dir } => backup::backup(&file, &dir, out).await,
         Task::Logs(task) => logs::logs(&file, task, out).await,
         Task::Alert(task) => alert::alert(&file, task, out).await,
@@ -87,16 +113,23 @@ async fn perform(Cli { config: file, json, task }: Cli) -> Result<bool> {
         Task::Send(task) => send::send(&file, task, out).await,
         Task::Inspect { file } => cargo::inspect(&file, out),
         Task::Convert { file, to } => cargo::convert(&file, to, out),
-        Task::Route { file, routes, from, to } => cargo::route(&file, &routes, &from, &to, out),
+        Task::Route {
+            file,
+            routes,
+            from,
+            to,
+        } => cargo::route(&file, &routes, &from, &to, out),
         Task::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);
             output::verbatim(script).map(|()| true)
         }
         Task::Man { dir } => {
-            let written =
-                fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
-            written.map(|()| true).with_context(|| format!("cannot write into {}", dir.display()))
+            let written = fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
+            written
+                .map(|()| true)
+                .with_context(|| format!("cannot write into {}", dir.display()))
         }
     }
 }

@@ -39,7 +39,9 @@ pub(crate) fn say(line: impl fmt::Display) -> Result<()> {
 
 /// For what another program will read.
 pub(crate) fn verbatim(bytes: impl AsRef<[u8]>) -> Result<()> {
-    io::stdout().write_all(bytes.as_ref()).map_err(Closed::or_other)
+    io::stdout()
+        .write_all(bytes.as_ref())
+        .map_err(Closed::or_other)
 }
 
 pub(crate) fn complain(error: &anyhow::Error) {
@@ -57,7 +59,15 @@ pub(crate) fn remark(line: String) {
 
 /// Text from other nodes and from file names must not drive the terminal.
 fn inert(line: &str) -> String {
-    line.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    line.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 /// A JSON value without its punctuation.
@@ -80,7 +90,10 @@ pub(crate) fn unit(kind: Kind) -> &'static str {
 }
 
 pub(crate) fn ago(time: DateTime<Utc>) -> String {
-    format!("{} ago", span((Utc::now() - time).num_seconds().max(0) as u64))
+    format!(
+        "{} ago",
+        span((Utc::now() - time).num_seconds().max(0) as u64)
+    )
 }
 
 /// In its two largest units.
@@ -101,6 +114,10 @@ pub(crate) struct Closed;
 
 impl Closed {
     pub(crate) fn or_other(error: io::Error) -> anyhow::Error {
-        if error.kind() == io::ErrorKind::BrokenPipe { Self.into() } else { error.into() }
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self.into()
+        } else {
+            error.into()
+        }
     }
 }

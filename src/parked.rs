@@ -22,23 +22,44 @@ pub(crate) async fn parked(file: &Path, task: ParkedTask, out: Output) -> Result
             .await
         }
         ParkedTask::Drop(Dropped { ids, .. }) => {
-            client::change(file, Command::ParkedDrop { ids: some(ids) }, out, |n| format!("{n} dropped"))
-                .await
+            client::change(file, Command::ParkedDrop { ids: some(ids) }, out, |n| {
+                format!("{n} dropped")
+            })
+            .await
         }
     }
 }
 
 async fn list(file: &Path, out: Output) -> Result<bool> {
-    let pick = |reply| if let Reply::Parked(parked) = reply { Some(parked) } else { None };
+    let pick = |reply| {
+        if let Reply::Parked(parked) = reply {
+            Some(parked)
+        } else {
+            None
+        }
+    };
     let all = client::collect(file, Command::ParkedList, pick).await?;
     let none = all.is_empty().then(|| "nothing is parked".to_owned());
     out.report(&all, || all.iter().flat_map(describe).chain(none))?;
     Ok(true)
 }
 
-fn describe(Parked { id, owner, item, reason, attempts, since }: &Parked) -> [String; 2] {
+fn describe(
+    Parked {
+        id,
+        owner,
+        item,
+        reason,
+        attempts,
+        since,
+    }: &Parked,
+) -> [String; 2] {
     [
         format!("{id:>6}  {owner}: {item}"),
-        format!("        {reason} ({}, parked {})", count((*attempts).into(), "attempt"), ago(*since)),
+        format!(
+            "        {reason} ({}, parked {})",
+            count((*attempts).into(), "attempt"),
+            ago(*since)
+        ),
     ]
 }

@@ -18,8 +18,8 @@ use towpath_wire::{
 use crate::output::unit;
 
 pub(crate) fn bar() -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} {msg}").expect("the template is valid");
+    let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} {msg}")
+        .expect("the template is valid");
     ProgressBar::no_length().with_style(style)
 }
 
@@ -33,23 +33,32 @@ impl FirstSync {
         let mut bars = HashMap::new();
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
-            let Some(subscriptions) = subscriptions(&state_dir).await else { continue };
+            let Some(subscriptions) = subscriptions(&state_dir).await else {
+                continue;
+            };
             for status in &subscriptions {
                 let key = (status.name.clone(), status.from.clone());
                 if status.state == SubscriptionState::FirstSync {
                     let bar = bars.entry(key).or_insert_with(|| {
-                        self.0.add(bar().with_prefix(format!("first sync of {}", status.from)))
+                        self.0
+                            .add(bar().with_prefix(format!("first sync of {}", status.from)))
                     });
                     // Changes that are not yet listed may each be a file.
                     bar.set_length(status.saved + status.backlog + (status.head - status.position));
-                    bar.set_message(format!("{}s, {}", unit(status.of), ByteSize(status.received_bytes)));
+                    bar.set_message(format!(
+                        "{}s, {}",
+                        unit(status.of),
+                        ByteSize(status.received_bytes)
+                    ));
                     bar.set_position(status.saved);
                 } else if let Some(bar) = bars.remove(&key) {
                     bar.finish_and_clear();
                 }
             }
             if bars.is_empty()
-                && subscriptions.iter().all(|status| status.state != SubscriptionState::Waiting)
+                && subscriptions
+                    .iter()
+                    .all(|status| status.state != SubscriptionState::Waiting)
             {
                 return;
             }
@@ -58,7 +67,13 @@ impl FirstSync {
 }
 
 async fn subscriptions(state_dir: &Path) -> Option<Vec<SubscriptionStatus>> {
-    match Call::open(state_dir, &Command::Status).await.ok()??.next().await.ok()?? {
+    match Call::open(state_dir, &Command::Status)
+        .await
+        .ok()??
+        .next()
+        .await
+        .ok()??
+    {
         Reply::Status(status) => Some(status.subscriptions),
         _ => None,
     }

@@ -21,12 +21,21 @@ use tracing_subscriber::prelude::*;
 use crate::{output::Mistaken, progress::FirstSync};
 
 /// `opened` is told the console's address, if the node has one.
-pub(crate) async fn run(config: Config, opened: impl FnOnce(Option<&str>) -> Result<()>) -> Result<bool> {
+pub(crate) async fn run(
+    config: Config,
+    opened: impl FnOnce(Option<&str>) -> Result<()>,
+) -> Result<bool> {
     let first_sync = FirstSync::default();
     let log = start_log(&config, &first_sync)?;
     // Each download holds a few descriptors, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.or(files.current), ..files });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum.or(files.current),
+            ..files
+        },
+    );
 
     let node = Node::open(&config, log).await?;
     if io::stderr().is_terminal() {
@@ -56,14 +65,23 @@ pub(crate) async fn supervise(config: Config, hang_after: Duration) -> Result<bo
 }
 
 fn start_log(config: &Config, first_sync: &FirstSync) -> Result<Log> {
-    let level = std::env::var("TOWPATH_LOG").ok().map(|level| level.parse()).transpose();
-    let log = Log::new(config, level.map_err(|why| Mistaken(format!("TOWPATH_LOG: {why}")))?);
+    let level = std::env::var("TOWPATH_LOG")
+        .ok()
+        .map(|level| level.parse())
+        .transpose();
+    let log = Log::new(
+        config,
+        level.map_err(|why| Mistaken(format!("TOWPATH_LOG: {why}")))?,
+    );
     let first_sync = first_sync.clone();
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_ansi(io::stderr().is_terminal())
         .with_writer(move || first_sync.clone());
-    tracing_subscriber::registry().with(lines).with(log.clone()).try_init()?;
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(log.clone())
+        .try_init()?;
     std::panic::set_hook(Box::new(|panic| tracing::error!("a bug: {panic}")));
     Ok(log)
 }

@@ -19,16 +19,41 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn send(config: &Path, task: Send, out: Output) -> Result<bool> {
-    let Send { file, to, from, priority, deadline, no_receipts, wait } = task;
-    let wishes =
-        Wishes { to, priority, deadline: deadline.map(Into::into), receipts: no_receipts.then_some(false) };
-    let mut call =
-        client::open(config, &Command::Send { file: std::path::absolute(file)?, from, wishes }).await?;
+    let Send {
+        file,
+        to,
+        from,
+        priority,
+        deadline,
+        no_receipts,
+        wait,
+    } = task;
+    let wishes = Wishes {
+        to,
+        priority,
+        deadline: deadline.map(Into::into),
+        receipts: no_receipts.then_some(false),
+    };
+    let mut call = client::open(
+        config,
+        &Command::Send {
+            file: std::path::absolute(file)?,
+            from,
+            wishes,
+        },
+    )
+    .await?;
     let mut latest: Option<Trail> = None;
     while wait
-        || latest.as_ref().is_none_or(|trail| trail.steps.iter().any(|step| step.stage == Stage::Waiting))
+        || latest
+            .as_ref()
+            .is_none_or(|trail| trail.steps.iter().any(|step| step.stage == Stage::Waiting))
     {
-        let patience = if wait || latest.is_none() { Duration::MAX } else { PATIENCE };
+        let patience = if wait || latest.is_none() {
+            Duration::MAX
+        } else {
+            PATIENCE
+        };
         match timeout(patience, call.next()).await.unwrap_or(Ok(None))? {
             Some(Reply::Letter(trail)) => latest = Some(trail),
             Some(Reply::Mistaken(why)) => return Err(Mistaken(why.into()).into()),
@@ -37,17 +62,31 @@ pub(crate) async fn send(config: &Path, task: Send, out: Output) -> Result<bool>
     }
     let trail = latest.context("the node runs another release; restart it")?;
     let heading = format!("{} is the letter {}", trail.name, trail.id);
-    out.report(&trail, || [heading].into_iter().chain(trail.steps.iter().map(describe)))?;
+    out.report(&trail, || {
+        [heading]
+            .into_iter()
+            .chain(trail.steps.iter().map(describe))
+    })?;
     Ok(trail.stage() != Stage::Failed)
 }
 
-fn describe(Step { to, stage, reason, .. }: &Step) -> String {
+fn describe(
+    Step {
+        to, stage, reason, ..
+    }: &Step,
+) -> String {
     let stage = match stage {
         Stage::Waiting => "it waits at this node, which goes on trying",
         Stage::Posted => "the broker has it",
         other => other.as_str(),
     };
-    let [to, reason] =
-        [to.as_ref().map(|to| format!("{to}: ")), reason.as_ref().map(|why| format!(": {why}"))];
-    format!("  {}{stage}{}", to.unwrap_or_default(), reason.unwrap_or_default())
+    let [to, reason] = [
+        to.as_ref().map(|to| format!("{to}: ")),
+        reason.as_ref().map(|why| format!(": {why}")),
+    ];
+    format!(
+        "  {}{stage}{}",
+        to.unwrap_or_default(),
+        reason.unwrap_or_default()
+    )
 }

@@ -18,7 +18,15 @@ pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool
         0 => format!("{share} has its own folder already"),
         _ => format!("{share} goes on with the folder as it is now"),
     };
-    change(file, Command::Accept { share: share.clone() }, out, describe).await
+    change(
+        file,
+        Command::Accept {
+            share: share.clone(),
+        },
+        out,
+        describe,
+    )
+    .await
 }
 
 /// It changes the state folder alone, so the node may be running or stopped.
@@ -27,18 +35,31 @@ pub(crate) fn accept_folder(file: &Path, folder: &Path, out: Output) -> Result<b
     let folder = real_path(&std::path::absolute(folder)?);
     let shown = folder.display();
     if !Guard::new(&state_dir, &folder).accept()? {
-        return Err(Mistaken(format!("nothing waits for a disk at {shown}; see `towpath status`")).into());
+        return Err(Mistaken(format!(
+            "nothing waits for a disk at {shown}; see `towpath status`"
+        ))
+        .into());
     }
-    out.report(&json!({ "changed": 1 }), || [format!("the node goes on with {shown} as it is now")])?;
+    out.report(&json!({ "changed": 1 }), || {
+        [format!("the node goes on with {shown} as it is now")]
+    })?;
     Ok(true)
 }
 
-pub(crate) async fn forget(file: &Path, share: ShareId, group: Option<Name>, out: Output) -> Result<bool> {
+pub(crate) async fn forget(
+    file: &Path,
+    share: ShareId,
+    group: Option<Name>,
+    out: Output,
+) -> Result<bool> {
     let said = match &group {
         Some(group) => format!("group {group} is forgotten; a member that comes founds it anew"),
         None => format!(
             "{share} is no longer expected; its files stay, and it is followed again if it comes back"
         ),
     };
-    change(file, Command::Forget { share, group }, out, |_| said.clone()).await
+    change(file, Command::Forget { share, group }, out, |_| {
+        said.clone()
+    })
+    .await
 }

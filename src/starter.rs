@@ -18,14 +18,23 @@ use towpath_wire::{Hash, Name, ShareId};
 use crate::output::{Mistaken, say};
 
 const SAMPLES: [(&str, &str); 5] = [
-    ("products/temperature/day-1.csv", "station,celsius\nharbour,11.5\nridge,4.0\n"),
-    ("products/rain/day-1.csv", "station,mm\nharbour,0.2\nridge,7.8\n"),
+    (
+        "products/temperature/day-1.csv",
+        "station,celsius\nharbour,11.5\nridge,4.0\n",
+    ),
+    (
+        "products/rain/day-1.csv",
+        "station,mm\nharbour,0.2\nridge,7.8\n",
+    ),
     ("products/outlook.txt", "Showers clearing by evening.\n"),
     (
         "routes.csv",
         "type,sender,origin,carrier,flight,stop1,stop2,final,to\nFFM,,,,,,,TNA,TERMINAL-DEMO-000000\n",
     ),
-    ("manifest.txt", "FFM/8\n1/FM9374/18JAN0930/PEK\nTNA\n999-12345675PEKTNA/T2K40.5MC0.3/BOOKS\nLAST\n"),
+    (
+        "manifest.txt",
+        "FFM/8\n1/FM9374/18JAN0930/PEK\nTNA\n999-12345675PEKTNA/T2K40.5MC0.3/BOOKS\nLAST\n",
+    ),
 ];
 
 const SAMPLE_TABLE: &str = "PRAGMA journal_mode = WAL;
@@ -33,8 +42,18 @@ const SAMPLE_TABLE: &str = "PRAGMA journal_mode = WAL;
     INSERT OR IGNORE INTO rainfall VALUES ('harbour', '2026-01-01', 0.2), ('ridge', '2026-01-01', 7.8)";
 
 pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Result<bool> {
-    let of_machine = || machine().split('.').next()?.to_lowercase().replace('_', "-").parse::<Name>().ok();
-    let node = node.or_else(of_machine).map_or("node".into(), |node| node.to_string());
+    let of_machine = || {
+        machine()
+            .split('.')
+            .next()?
+            .to_lowercase()
+            .replace('_', "-")
+            .parse::<Name>()
+            .ok()
+    };
+    let node = node
+        .or_else(of_machine)
+        .map_or("node".into(), |node| node.to_string());
     write(
         file,
         &set(
@@ -64,8 +83,8 @@ pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Confi
                 .replace("-DEMO-0000", &format!("-DEMO-{}", tag.to_uppercase()))
         };
         for (name, text) in SAMPLES.map(|(name, text)| (dir.join(name), own(text))) {
-            let written =
-                fs::create_dir_all(name.parent().unwrap_or(dir)).and_then(|()| fs::write(&name, text));
+            let written = fs::create_dir_all(name.parent().unwrap_or(dir))
+                .and_then(|()| fs::write(&name, text));
             written.with_context(|| format!("cannot write {}", name.display()))?;
         }
         let text = own(include_str!("../config/quickstart.toml"));
@@ -77,12 +96,25 @@ pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Confi
     }
     let config = Config::load(&file)?;
     for share in config.table_shares.iter().filter(|_| is_new) {
-        Database::open(share.database.with_password(), Access::Write).await?.execute(SAMPLE_TABLE).await?;
-        let id = ShareId { source: config.node.clone(), share: share.name.clone() };
-        Installer::plan(share, &id, Task { wants_triggers: true, is_for_dba: false })
+        Database::open(share.database.with_password(), Access::Write)
             .await?
-            .run(|| {})
+            .execute(SAMPLE_TABLE)
             .await?;
+        let id = ShareId {
+            source: config.node.clone(),
+            share: share.name.clone(),
+        };
+        Installer::plan(
+            share,
+            &id,
+            Task {
+                wants_triggers: true,
+                is_for_dba: false,
+            },
+        )
+        .await?
+        .run(|| {})
+        .await?;
     }
     Ok(config)
 }
@@ -91,15 +123,23 @@ pub(crate) async fn quickstart(dir: &Path, broker: Option<&str>) -> Result<Confi
 pub(crate) fn advise(dir: &Path, config: &Config, console: Option<&str>) -> Result<()> {
     let (file, products) = (dir.join("towpath.toml"), dir.join("products"));
     let program = std::env::args().next().unwrap_or_else(|| "towpath".into());
-    let [incoming, branch, centre, manifest, airline, terminal] =
-        ["incoming", "branch.db", "centre.db", "manifest.txt", "airline", "terminal"]
-            .map(|name| quoted(&dir.join(name)));
+    let [incoming, branch, centre, manifest, airline, terminal] = [
+        "incoming",
+        "branch.db",
+        "centre.db",
+        "manifest.txt",
+        "airline",
+        "terminal",
+    ]
+    .map(|name| quoted(&dir.join(name)));
     let [program, products, file] = [Path::new(&program), &products, &file].map(quoted);
     let login = match towpath_monitor::first_password(&config.state_dir) {
         Some(password) => format!("Log in as admin, with the password {password}"),
         None => format!("For a new password: {program} -c {file} admin password admin"),
     };
-    let console = console.map_or(String::new(), |url| format!("The console is at {url}\n{login}\n\n"));
+    let console = console.map_or(String::new(), |url| {
+        format!("The console is at {url}\n{login}\n\n")
+    });
     let advice = format!(
         "This node shares {products} and mirrors it into {incoming}. In another terminal, try:
 
@@ -129,19 +169,34 @@ It has two mailboxes. The airline's route table sends a flight manifest to the t
 /// As a shell would need it.
 fn quoted(path: &Path) -> String {
     match path.display().to_string() {
-        plain if plain.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) => plain,
+        plain
+            if plain
+                .chars()
+                .all(|c| c.is_alphanumeric() || "/._-".contains(c)) =>
+        {
+            plain
+        }
         other => format!("'{}'", other.replace('\'', r"'\''")),
     }
 }
 
 fn machine() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Gives a top-level key of a config another value.
 fn set(config: &str, key: &str, value: &str) -> String {
-    let (start, line) = (format!("{key} ="), format!("{key} = {}\n", toml::Value::from(value)));
-    match config.split_inclusive('\n').position(|line| line.starts_with(&start)) {
+    let (start, line) = (
+        format!("{key} ="),
+        format!("{key} = {}\n", toml::Value::from(value)),
+    );
+    match config
+        .split_inclusive('\n')
+        .position(|line| line.starts_with(&start))
+    {
         Some(place) => config
             .split_inclusive('\n')
             .enumerate()
@@ -153,7 +208,12 @@ fn set(config: &str, key: &str, value: &str) -> String {
 
 /// Writes a new config for its owner alone, as it may hold a password. One with mistakes is not kept.
 fn write(file: &Path, text: &str) -> Result<()> {
-    match File::options().write(true).create_new(true).mode(0o600).open(file) {
+    match File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(file)
+    {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Mistaken(format!(
             "{} is there already; edit it, or name another file with -c",
             file.display()

@@ -9,8 +9,8 @@ use towpath_node::commands::Call;
 use towpath_wire::{
     command::{Command, Reply},
     status::{
-        DirectoryStatus, Forgeries, MailboxStatus, ShareStatus, Shared, SharedFiles, SharedRows, Status,
-        SubscriberStatus, SubscriptionStatus,
+        DirectoryStatus, Forgeries, MailboxStatus, ShareStatus, Shared, SharedFiles, SharedRows,
+        Status, SubscriberStatus, SubscriptionStatus,
     },
 };
 
@@ -24,13 +24,16 @@ pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
     let ok = match Call::open(&state_dir, &Command::Status).await? {
         Some(mut call) => {
             let reply = tokio::time::timeout(Duration::from_secs(30), call.next()).await;
-            let Some(Reply::Status(mut status)) =
-                reply.ok().context("the node does not answer; is it suspended?")??
+            let Some(Reply::Status(mut status)) = reply
+                .ok()
+                .context("the node does not answer; is it suspended?")??
             else {
                 bail!("the node runs another release; restart it")
             };
             status.problems.extend(
-                mistakes.is_some().then(|| "the config file has mistakes; see `towpath check`".into()),
+                mistakes
+                    .is_some()
+                    .then(|| "the config file has mistakes; see `towpath check`".into()),
             );
             let status = status.judged();
             out.report(&status, || describe(&status))?;
@@ -38,7 +41,9 @@ pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
         }
         None => {
             let problem = client::not_running(&state_dir);
-            out.report(&json!({ "ok": false, "problems": [problem] }), || [problem.clone()])?;
+            out.report(&json!({ "ok": false, "problems": [problem] }), || {
+                [problem.clone()]
+            })?;
             false
         }
     };
@@ -46,14 +51,26 @@ pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
 }
 
 fn describe(status: &Status) -> Vec<String> {
-    let verdict = if status.ok { "all is well" } else { "NEEDS ATTENTION" };
-    let mut lines = vec![format!("node {}: {verdict} (started {})", status.node, ago(status.started_at))];
+    let verdict = if status.ok {
+        "all is well"
+    } else {
+        "NEEDS ATTENTION"
+    };
+    let mut lines = vec![format!(
+        "node {}: {verdict} (started {})",
+        status.node,
+        ago(status.started_at)
+    )];
     lines.extend(problems(&status.problems));
     let broker = &status.broker;
     lines.push(format!(
         "broker {}: {}",
         broker.address,
-        if broker.connected { "connected" } else { "not connected" }
+        if broker.connected {
+            "connected"
+        } else {
+            "not connected"
+        }
     ));
     lines.extend(problems(broker.problem.as_slice()));
     lines.extend(status.directory.iter().flat_map(directory));
@@ -78,23 +95,47 @@ fn words(state: &impl serde::Serialize) -> String {
 
 /// Those of the facts whose number is not 0, joined by commas.
 fn facts<const N: usize>(facts: [(u64, String); N]) -> String {
-    facts.into_iter().filter(|(number, _)| *number > 0).map(|(_, fact)| format!(", {fact}")).collect()
+    facts
+        .into_iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(_, fact)| format!(", {fact}"))
+        .collect()
 }
 
-fn directory(DirectoryStatus { monitor, organisation, forgeries, .. }: &DirectoryStatus) -> Vec<String> {
+fn directory(
+    DirectoryStatus {
+        monitor,
+        organisation,
+        forgeries,
+        ..
+    }: &DirectoryStatus,
+) -> Vec<String> {
     let forged = forgeries.as_ref().map(|Forgeries { count, last }| {
         format!("refused as forged: {count}, such as {last}; see who can write to the broker")
     });
     let joined = format!(
         "directory of {monitor}: joined{}{organisation}",
-        if organisation.is_empty() { "" } else { ", for " }
+        if organisation.is_empty() {
+            ""
+        } else {
+            ", for "
+        }
     );
-    [joined].into_iter().chain(problems(forged.as_slice())).collect()
+    [joined]
+        .into_iter()
+        .chain(problems(forged.as_slice()))
+        .collect()
 }
 
 fn share(share: &ShareStatus) -> Vec<String> {
-    let unannounced = facts([(share.backlog, format!("{} not yet announced", share.backlog))]);
-    let mut lines = vec![String::new(), format!("share {}: {}", share.share, words(&share.state))];
+    let unannounced = facts([(
+        share.backlog,
+        format!("{} not yet announced", share.backlog),
+    )]);
+    let mut lines = vec![
+        String::new(),
+        format!("share {}: {}", share.share, words(&share.state)),
+    ];
     lines.extend(match &share.of {
         Shared::Files(files) => folder(&share.path, files, &unannounced),
         Shared::Rows(rows) => tables(&share.path, rows, &unannounced),
@@ -115,19 +156,34 @@ fn tables(database: &str, share: &SharedRows, unannounced: &str) -> Vec<String> 
 }
 
 fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
-    let pending = facts([(share.pending, format!("{} being written or read", share.pending))]);
+    let pending = facts([(
+        share.pending,
+        format!("{} being written or read", share.pending),
+    )]);
     let mut lines = vec![format!(
         "  {path}: {}, {}{pending}{unannounced}",
         count(share.files, "file"),
         ByteSize(share.bytes)
     )];
-    lines.extend(share.polling.as_ref().map(|why| format!("  polled, because {why}")));
-    let skipped: Vec<_> =
-        share.skipped.iter().map(|(why, number)| format!("{number} {}", words(why))).collect();
+    lines.extend(
+        share
+            .polling
+            .as_ref()
+            .map(|why| format!("  polled, because {why}")),
+    );
+    let skipped: Vec<_> = share
+        .skipped
+        .iter()
+        .map(|(why, number)| format!("{number} {}", words(why)))
+        .collect();
     lines.extend((!skipped.is_empty()).then(|| format!("  skipped: {}", skipped.join(", "))));
     lines.extend(notes(&share.notes));
     lines.extend((share.held > 0).then(|| {
-        format!("  holding {} for collectors, {}", count(share.held, "version"), ByteSize(share.held_bytes))
+        format!(
+            "  holding {} for collectors, {}",
+            count(share.held, "version"),
+            ByteSize(share.held_bytes)
+        )
     }));
     lines.extend(share.groups.iter().map(|group| {
         format!(
@@ -141,11 +197,24 @@ fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
 }
 
 fn subscriber(subscriber: &SubscriberStatus) -> String {
-    let SubscriberStatus { node, subscription, backlog, parked, .. } = subscriber;
+    let SubscriberStatus {
+        node,
+        subscription,
+        backlog,
+        parked,
+        ..
+    } = subscriber;
     format!(
         "  subscriber {node} ({subscription}): {}{}, heard {}{}",
-        if subscriber.in_sync { "in sync" } else { "behind" },
-        facts([(*backlog, format!("{backlog} to fetch")), (*parked, format!("{parked} parked"))]),
+        if subscriber.in_sync {
+            "in sync"
+        } else {
+            "behind"
+        },
+        facts([
+            (*backlog, format!("{backlog} to fetch")),
+            (*parked, format!("{parked} parked"))
+        ]),
         ago(subscriber.seen_at),
         subscriber
             .last_failure
@@ -156,8 +225,18 @@ fn subscriber(subscriber: &SubscriberStatus) -> String {
 }
 
 fn subscription(status: &SubscriptionStatus) -> Vec<String> {
-    let SubscriptionStatus { name, from, backlog, parked, .. } = status;
-    let title = if name == from { name.clone() } else { format!("{name} of {from}") };
+    let SubscriptionStatus {
+        name,
+        from,
+        backlog,
+        parked,
+        ..
+    } = status;
+    let title = if name == from {
+        name.clone()
+    } else {
+        format!("{name} of {from}")
+    };
     let size = if status.backlog_bytes > 0 {
         format!(" ({})", ByteSize(status.backlog_bytes))
     } else {
@@ -165,7 +244,10 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
     };
     let outstanding = facts([
         (*backlog, format!("{backlog} to fetch{size}")),
-        (*backlog + status.lag_seconds, format!("lag {}", span(status.lag_seconds))),
+        (
+            *backlog + status.lag_seconds,
+            format!("lag {}", span(status.lag_seconds)),
+        ),
         (*parked, format!("{parked} parked")),
     ]);
     let mut lines = vec![
@@ -178,37 +260,70 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
         ),
     ];
     lines.extend(
-        status.via_broker.as_ref().map(|why| format!("  content comes as packets over the broker: {why}")),
-    );
-    lines.extend(
         status
-            .last_verify
+            .via_broker
             .as_ref()
-            .map(|last| format!("  verified {}: {}", ago(last.at), crate::verify::summary(last))),
+            .map(|why| format!("  content comes as packets over the broker: {why}")),
     );
+    lines.extend(status.last_verify.as_ref().map(|last| {
+        format!(
+            "  verified {}: {}",
+            ago(last.at),
+            crate::verify::summary(last)
+        )
+    }));
     lines.extend(notes(&status.notes));
     lines.extend(problems(&status.problems));
     lines
 }
 
 fn mailbox(status: &MailboxStatus) -> Vec<String> {
-    let MailboxStatus { path, pending, backlog, unreceipted, parked, delivered, received, .. } = status;
-    let aliases: String = status.aliases.iter().map(|alias| format!(", {alias}")).collect();
+    let MailboxStatus {
+        path,
+        pending,
+        backlog,
+        unreceipted,
+        parked,
+        delivered,
+        received,
+        ..
+    } = status;
+    let aliases: String = status
+        .aliases
+        .iter()
+        .map(|alias| format!(", {alias}"))
+        .collect();
     let outstanding = facts([
         (*pending, format!("{pending} being written or read")),
         (*backlog, format!("{backlog} to post")),
         (*unreceipted, format!("{unreceipted} without a receipt")),
-        (status.lag_seconds, format!("lag {}", span(status.lag_seconds))),
+        (
+            status.lag_seconds,
+            format!("lag {}", span(status.lag_seconds)),
+        ),
     ]);
     let mut lines = vec![
         String::new(),
-        format!("mailbox {}{aliases}: {}", status.address, words(&status.state)),
-        format!("  {path}: {delivered} delivered and {received} received since the start{outstanding}"),
+        format!(
+            "mailbox {}{aliases}: {}",
+            status.address,
+            words(&status.state)
+        ),
+        format!(
+            "  {path}: {delivered} delivered and {received} received since the start{outstanding}"
+        ),
     ];
-    let in_err = (*parked > 0)
-        .then(|| format!("{} in ERR; the .error.txt beside each says what to do", count(*parked, "letter")));
+    let in_err = (*parked > 0).then(|| {
+        format!(
+            "{} in ERR; the .error.txt beside each says what to do",
+            count(*parked, "letter")
+        )
+    });
     let overdue = status.is_overdue().then(|| {
-        format!("a letter has had no receipt for {}; see that its recipient runs", span(status.lag_seconds))
+        format!(
+            "a letter has had no receipt for {}; see that its recipient runs",
+            span(status.lag_seconds)
+        )
     });
     lines.extend(problems(in_err.as_slice()).chain(problems(overdue.as_slice())));
     lines.extend(problems(&status.problems));

@@ -23,7 +23,11 @@ pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool
     topic::check(pattern).map_err(|why| Mistaken(why.to_string()))?;
     // Whoever names a node or a share means its folders too.
     let whole = pattern.split('.').count() <= 2 && !pattern.contains('#');
-    let pattern = if whole { format!("{pattern}.#") } else { pattern.to_owned() };
+    let pattern = if whole {
+        format!("{pattern}.#")
+    } else {
+        pattern.to_owned()
+    };
     let print = |reply| match reply {
         Reply::Passed(message) => out.report(&message, || describe(&message)),
         _ => Ok(writeln!(std::io::stderr(), "listening for {pattern}")?),
@@ -37,7 +41,16 @@ pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool
         .map(|config| anyhow::Ok((towpath_node::rabbit_options(&config)?, config.node)));
     match direct.transpose()? {
         Some((Some(options), node)) => listen(options, &node, &pattern, print).await,
-        _ => client::call(file, Command::Tail { pattern: pattern.clone() }, print).await,
+        _ => {
+            client::call(
+                file,
+                Command::Tail {
+                    pattern: pattern.clone(),
+                },
+                print,
+            )
+            .await
+        }
     }
     .map(|()| true)
 }
@@ -49,15 +62,24 @@ async fn listen(
     print: impl Fn(Reply) -> Result<()>,
 ) -> Result<()> {
     let probes = Rabbit::probe(&options).await;
-    if let Some(problem) = probes.iter().map(|probe| probe.problem.as_deref()).collect::<Option<Vec<_>>>() {
+    if let Some(problem) = probes
+        .iter()
+        .map(|probe| probe.problem.as_deref())
+        .collect::<Option<Vec<_>>>()
+    {
         return Err(anyhow!(problem.join("; ")));
     }
-    let (bus, (replies, mut passed)): (SharedBus, _) = (Arc::new(Rabbit::start(options)), Replies::channel());
+    let (bus, (replies, mut passed)): (SharedBus, _) =
+        (Arc::new(Rabbit::start(options)), Replies::channel());
     let listening = async {
         tokio::time::timeout(Duration::from_secs(60), bus.connected()).await?;
         let passing = bus.consume(&Queue::tail(node, pattern)).await?;
-        towpath_node::tail(passing.map(|delivery| (decode(&delivery.frame), delivery.ack)), pattern, &replies)
-            .await
+        towpath_node::tail(
+            passing.map(|delivery| (decode(&delivery.frame), delivery.ack)),
+            pattern,
+            &replies,
+        )
+        .await
     };
     let printing = async {
         while let Some(reply) = passed.recv().await {
@@ -71,20 +93,27 @@ async fn listen(
 fn describe(message: &Message) -> Vec<String> {
     let (time, source) = (message.sent_at.format("%H:%M:%S%.3fZ"), &message.source);
     match &message.body {
-        Body::Files(notice) => Vec::from_iter(notice.items.good.iter().map(|item| match item.version() {
-            Some(version) => format!(
-                "{time} put        {source}.{} {} ({})",
-                notice.share,
-                item.path,
-                ByteSize(version.size)
-            ),
-            None => format!("{time} remove     {source}.{} {}", notice.share, item.path),
-        })),
-        Body::Rows(batch) => {
-            Vec::from_iter(batch.summary.iter().map(|Touched { table, rows, gone, .. }| {
-                format!("{time} rows       {source}.{} {table} ({rows} put, {gone} removed)", batch.share)
+        Body::Files(notice) => {
+            Vec::from_iter(notice.items.good.iter().map(|item| match item.version() {
+                Some(version) => format!(
+                    "{time} put        {source}.{} {} ({})",
+                    notice.share,
+                    item.path,
+                    ByteSize(version.size)
+                ),
+                None => format!("{time} remove     {source}.{} {}", notice.share, item.path),
             }))
         }
+        Body::Rows(batch) => Vec::from_iter(batch.summary.iter().map(
+            |Touched {
+                 table, rows, gone, ..
+             }| {
+                format!(
+                    "{time} rows       {source}.{} {table} ({rows} put, {gone} removed)",
+                    batch.share
+                )
+            },
+        )),
         Body::Receipts(receipts) => Vec::from_iter(receipts.items.iter().map(|receipt| {
             let producer = message.to.as_ref().map_or("*", Name::as_str);
             let path = receipt
@@ -93,8 +122,15 @@ fn describe(message: &Message) -> Vec<String> {
                 .map(ToString::to_string)
                 .or(receipt.rows.map(|rows| count(rows, "row")));
             let path = path.map(|path| format!(" {path}")).unwrap_or_default();
-            let reason = receipt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            format!("{time} {:10} {producer}.{}{path} at {source}{reason}", receipt.outcome, receipts.share)
+            let reason = receipt
+                .reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
+            format!(
+                "{time} {:10} {producer}.{}{path} at {source}{reason}",
+                receipt.outcome, receipts.share
+            )
         })),
         _ => Vec::new(),
     }

@@ -19,23 +19,32 @@ pub(crate) async fn verify(
     out: Output,
 ) -> Result<bool> {
     let (bar, mut results) = (progress::bar(), Vec::new());
-    let called = client::call(file, Command::Verify { subscription, repair }, |reply| {
-        match reply {
-            Reply::Step(step) => {
-                bar.set_prefix(step.doing);
-                bar.set_length(step.total);
-                bar.set_position(step.done);
+    let called = client::call(
+        file,
+        Command::Verify {
+            subscription,
+            repair,
+        },
+        |reply| {
+            match reply {
+                Reply::Step(step) => {
+                    bar.set_prefix(step.doing);
+                    bar.set_length(step.total);
+                    bar.set_position(step.done);
+                }
+                Reply::Verified(verification) => results.push(verification),
+                _ => {}
             }
-            Reply::Verified(verification) => results.push(verification),
-            _ => {}
-        }
-        Ok(())
-    });
+            Ok(())
+        },
+    );
     let called = called.await;
     bar.finish_and_clear();
     called?;
     let ok = results.iter().all(Verification::passed);
-    out.report(&json!({ "ok": ok, "results": results }), || results.iter().flat_map(describe))?;
+    out.report(&json!({ "ok": ok, "results": results }), || {
+        results.iter().flat_map(describe)
+    })?;
     Ok(ok)
 }
 
@@ -47,7 +56,11 @@ fn describe(result: &Verification) -> Vec<String> {
     let mut lines = vec![format!("{title}: {}", summary(result))];
     let named = result.differences.iter();
     lines.extend(named.map(|difference| {
-        format!("  {:9} {}", format!("{:?}", difference.kind).to_lowercase(), difference.subject)
+        format!(
+            "  {:9} {}",
+            format!("{:?}", difference.kind).to_lowercase(),
+            difference.subject
+        )
     }));
     let unnamed = result.found - result.differences.len() as u64;
     lines.extend((unnamed > 0).then(|| format!("  and {unnamed} more")));
@@ -56,7 +69,10 @@ fn describe(result: &Verification) -> Vec<String> {
 }
 
 pub(crate) fn summary(result: &Verification) -> String {
-    let (all, found) = (count(result.compared, unit(result.of)), count(result.found, "difference"));
+    let (all, found) = (
+        count(result.compared, unit(result.of)),
+        count(result.found, "difference"),
+    );
     match (&result.error, result.found, result.remaining) {
         (Some(why), ..) => format!("not verified: {why}"),
         (_, 0, _) => match result.checked {
@@ -66,7 +82,9 @@ pub(crate) fn summary(result: &Verification) -> String {
                     "{all} at the source, each saved here once; what the folder holds now was not checked"
                 )
             }
-            Checked::Group => format!("{all} at the source, and the group has got through every change"),
+            Checked::Group => {
+                format!("{all} at the source, and the group has got through every change")
+            }
         },
         (_, _, 0) => format!("{all}, {found}, repaired"),
         (_, number, remaining) if number == remaining => format!("{all}, {found}"),

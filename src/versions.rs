@@ -36,22 +36,33 @@ pub(crate) fn versions(
     out: Output,
 ) -> Result<bool> {
     let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
-    let number = number.or(restore.map(|_| NonZeroUsize::MIN)).map(NonZeroUsize::get);
-    let path = path.map(|path| std::path::absolute(path).map(|path| real_path(&path))).transpose()?;
+    let number = number
+        .or(restore.map(|_| NonZeroUsize::MIN))
+        .map(NonZeroUsize::get);
+    let path = path
+        .map(|path| std::path::absolute(path).map(|path| real_path(&path)))
+        .transpose()?;
     let (mut lines, mut all_well) = (Vec::new(), true);
     for (destination, below) in destinations(&config, path.as_deref())? {
         let (mut all, kept) = list(&destination, &below)?;
         // What was asked for keeps its own name, as with `cp -r`.
         let start = path.as_deref().unwrap_or(&destination);
-        let numbered =
-            kept.chunk_by(|(_, a), (_, b)| a.path == b.path).flat_map(|of_file| (1..).zip(of_file));
+        let numbered = kept
+            .chunk_by(|(_, a), (_, b)| a.path == b.path)
+            .flat_map(|of_file| (1..).zip(of_file));
         for (number, (index, kept)) in
             numbered.filter(|(this, _)| number.is_none_or(|number| number == *this))
         {
             let (reason, versions) = &mut all[*index];
             let file = destination.join(kept.path.as_path());
-            let copied = restore
-                .map(|into| copy(versions, kept, file.strip_prefix(start.parent().unwrap_or(start))?, into));
+            let copied = restore.map(|into| {
+                copy(
+                    versions,
+                    kept,
+                    file.strip_prefix(start.parent().unwrap_or(start))?,
+                    into,
+                )
+            });
             let restored_to = copied.and_then(|copied| copied.inspect_err(complain).ok());
             all_well &= restore.is_none() || restored_to.is_some();
             lines.push(Line {
@@ -70,7 +81,9 @@ pub(crate) fn versions(
         }
     }
     lines.sort_by(|a, b| (&a.file, a.number).cmp(&(&b.file, b.number)));
-    let none = lines.is_empty().then(|| "no such version is kept".to_owned());
+    let none = lines
+        .is_empty()
+        .then(|| "no such version is kept".to_owned());
     out.report(&lines, || lines.iter().map(Line::describe).chain(none))?;
     Ok(all_well && (restore.is_none() || !lines.is_empty()))
 }
@@ -87,7 +100,9 @@ fn list(destination: &Path, below: &RelPath) -> Result<Listing> {
     let mut all = Vec::new();
     let mut found = Vec::new();
     for reason in Reason::all_in(&tree)? {
-        let Some(mut versions) = Versions::of(&tree, reason.clone())? else { continue };
+        let Some(mut versions) = Versions::of(&tree, reason.clone())? else {
+            continue;
+        };
         versions.each(below, |_, kept| {
             found.push((all.len(), kept));
             Ok(true)
@@ -108,11 +123,15 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
         .flat_map(|into| into.existing_folders())
     {
         let destination = real_path(&destination);
-        let below = match path.map(|path| (path.strip_prefix(&destination), destination.starts_with(path))) {
+        let below = match path.map(|path| {
+            (
+                path.strip_prefix(&destination),
+                destination.starts_with(path),
+            )
+        }) {
             None | Some((_, true)) => RelPath::root(),
-            Some((Ok(below), _)) => {
-                RelPath::new(below.as_os_str().as_bytes()).map_err(|why| Mistaken(why.to_string()))?
-            }
+            Some((Ok(below), _)) => RelPath::new(below.as_os_str().as_bytes())
+                .map_err(|why| Mistaken(why.to_string()))?,
             Some(_) => continue,
         };
         found.push((destination, below));
@@ -128,21 +147,36 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
 }
 
 fn copy(versions: &mut Versions, kept: &Kept, name: &Path, into: &Path) -> Result<String> {
-    let (target, name) = (into.join(name).display().to_string(), RelPath::new(name.as_os_str().as_bytes())?);
-    let copied =
-        std::path::absolute(into).and_then(|into| versions.restore(kept, &mut Tree::create(&into)?, &name));
-    copied.with_context(|| format!("cannot restore {target}")).map(|()| target)
+    let (target, name) = (
+        into.join(name).display().to_string(),
+        RelPath::new(name.as_os_str().as_bytes())?,
+    );
+    let copied = std::path::absolute(into)
+        .and_then(|into| versions.restore(kept, &mut Tree::create(&into)?, &name));
+    copied
+        .with_context(|| format!("cannot restore {target}"))
+        .map(|()| target)
 }
 
 impl Line {
     fn describe(&self) -> String {
-        let (time, size) = (self.replaced_at.format("%Y-%m-%d %H:%M:%SZ"), ByteSize(self.size).to_string());
-        let restored = self.restored_to.as_ref().map(|target| format!(" -> {target}")).unwrap_or_default();
+        let (time, size) = (
+            self.replaced_at.format("%Y-%m-%d %H:%M:%SZ"),
+            ByteSize(self.size).to_string(),
+        );
+        let restored = self
+            .restored_to
+            .as_ref()
+            .map(|target| format!(" -> {target}"))
+            .unwrap_or_default();
         let writer = match self.written_by.as_deref() {
             None => String::new(),
             Some("local") => " (written or changed here)".into(),
             Some(writer) => format!(" (of {writer})"),
         };
-        format!("{:>3}  until {time}  {size:>10}  {}{writer}{restored}", self.number, self.file)
+        format!(
+            "{:>3}  until {time}  {size:>10}  {}{writer}{restored}",
+            self.number, self.file
+        )
     }
 }

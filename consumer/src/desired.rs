@@ -24,20 +24,35 @@ pub(crate) fn all(
     view: &View,
     node: &Name,
 ) -> BTreeMap<String, Desired> {
-    let from_console = view.standing.requests.iter().filter_map(|(share, request)| {
-        let offer = offers.iter().find(|offer| Some(offer.name()) == request.place.as_ref())?;
-        (request.state != RequestState::Withdrawn).then(|| offer.subscription(share))
-    });
+    let from_console = view
+        .standing
+        .requests
+        .iter()
+        .filter_map(|(share, request)| {
+            let offer = offers
+                .iter()
+                .find(|offer| Some(offer.name()) == request.place.as_ref())?;
+            (request.state != RequestState::Withdrawn).then(|| offer.subscription(share))
+        });
     let desired = |settings: Subscription| {
         let barred = view
             .directory
             .shares
             .keys()
             .filter(|share| settings.from.matches(share) && view.bars(share, node));
-        (settings.id(), Desired { barred: barred.cloned().collect(), settings })
+        (
+            settings.id(),
+            Desired {
+                barred: barred.cloned().collect(),
+                settings,
+            },
+        )
     };
     // Of two with one id, the config's stays.
-    from_console.chain(own.iter().cloned()).map(desired).collect()
+    from_console
+        .chain(own.iter().cloned())
+        .map(desired)
+        .collect()
 }
 
 impl Desired {
@@ -96,16 +111,27 @@ fn why_barred(
         // An approval counts once the directory that has it has come.
         (_, RequestState::Awaiting | RequestState::Approved) => (
             SubscriptionState::AwaitingApproval,
-            cause!("awaiting-approval", "awaiting approval by the owner of {share}", share),
+            cause!(
+                "awaiting-approval",
+                "awaiting approval by the owner of {share}",
+                share
+            ),
         ),
-        (_, state) => (SubscriptionState::Unapproved, not_approved(state, &request.reason)),
+        (_, state) => (
+            SubscriptionState::Unapproved,
+            not_approved(state, &request.reason),
+        ),
     }
 }
 
 fn not_approved(state: RequestState, reason: &str) -> Cause {
     let reason = match reason {
         "" => Cause::default(),
-        stored => cause!("request-reason", ": {reason}", reason = EndReason::restore(stored)),
+        stored => cause!(
+            "request-reason",
+            ": {reason}",
+            reason = EndReason::restore(stored)
+        ),
     };
     let advice = cause!(
         "how-to-ask-again",
@@ -121,7 +147,11 @@ fn not_approved(state: RequestState, reason: &str) -> Cause {
 }
 
 pub(crate) fn note_withdrawal(status: &mut SubscriptionStatus, view: &View) {
-    if status.from.parse().is_ok_and(|share| view.standing.withdrawn.contains(&share)) {
+    if status
+        .from
+        .parse()
+        .is_ok_and(|share| view.standing.withdrawn.contains(&share))
+    {
         status.state = SubscriptionState::Withdrawn;
         status.problems = vec![cause!(
             "share-withdrawn",

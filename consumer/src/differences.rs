@@ -20,7 +20,10 @@ impl Differences {
             let is_extra = difference.kind == DifferenceKind::Extra;
             self.extra += u64::from(is_extra);
             if self.named.len() == NAMED && is_extra && self.extra <= NAMED_EXTRA {
-                let last_other = self.named.iter().rposition(|named| named.kind != DifferenceKind::Extra);
+                let last_other = self
+                    .named
+                    .iter()
+                    .rposition(|named| named.kind != DifferenceKind::Extra);
                 last_other.map(|place| self.named.remove(place));
             }
             if self.named.len() < NAMED {
@@ -46,13 +49,26 @@ mod tests {
     fn what_a_repair_would_delete_is_counted_and_named_however_late_it_is_found() {
         let many = |kind| {
             std::iter::repeat_n(
-                Difference { subject: Subject::Row { table: "t".into(), key: "1".into() }, kind },
+                Difference {
+                    subject: Subject::Row {
+                        table: "t".into(),
+                        key: "1".into(),
+                    },
+                    kind,
+                },
                 400,
             )
         };
         let mut differences = Differences::default();
         differences.add(many(DifferenceKind::Missing).chain(many(DifferenceKind::Extra)));
-        let named_extra = differences.named.iter().filter(|one| one.kind == DifferenceKind::Extra).count();
-        assert_eq!((differences.extra, differences.named.len(), named_extra), (400, 100, 20));
+        let named_extra = differences
+            .named
+            .iter()
+            .filter(|one| one.kind == DifferenceKind::Extra)
+            .count();
+        assert_eq!(
+            (differences.extra, differences.named.len(), named_extra),
+            (400, 100, 20)
+        );
     }
 }

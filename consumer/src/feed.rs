@@ -16,7 +16,9 @@ use sqlx::Row;
 use towpath_bus::Ack;
 use towpath_node::{blocking, commands::Replies, every};
 use towpath_store::{Backlog, Batch, Jobs, Query, Store, now};
-use towpath_wire::{Body, Cause, ShareId, cause, command::Verification, status::SubscriptionStatus};
+use towpath_wire::{
+    Body, Cause, ShareId, cause, command::Verification, status::SubscriptionStatus,
+};
 
 use crate::{moves::Place, subscription::Common};
 
@@ -38,7 +40,11 @@ pub(crate) trait AnyFeed: Send + Sync {
         Ok(0)
     }
 
-    async fn verify_by_hand(self: Arc<Self>, repair: bool, replies: &Replies) -> Result<Verification>;
+    async fn verify_by_hand(
+        self: Arc<Self>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification>;
 
     async fn status(&self) -> Result<SubscriptionStatus>;
 }
@@ -47,7 +53,10 @@ pub(crate) trait AnyFeed: Send + Sync {
 pub(crate) async fn running(store: &Store) -> Result<Vec<(String, ShareId)>> {
     let sql = "SELECT subscription, share FROM feeds WHERE ended_at IS NULL";
     let feeds: Vec<(String, String)> = sqlx::query_as(sql).fetch_all(store.reader()).await?;
-    feeds.into_iter().map(|(subscription, share)| Ok((subscription, share.parse()?))).collect()
+    feeds
+        .into_iter()
+        .map(|(subscription, share)| Ok((subscription, share.parse()?)))
+        .collect()
 }
 
 /// A feed's row in the node's state.
@@ -64,7 +73,10 @@ impl FeedRecord {
         let subscription = common.settings.id();
         let place = Place::of(&common.node.state_dir, &common.settings, share);
         let name = place.name.as_bytes().to_vec();
-        let from_state = place.from_state.as_ref().map(|way| way.as_os_str().as_bytes().to_vec());
+        let from_state = place
+            .from_state
+            .as_ref()
+            .map(|way| way.as_os_str().as_bytes().to_vec());
         let find = || {
             let sql = "SELECT id, created_at, place, place_from_state FROM feeds WHERE subscription = ? AND share = ?";
             sqlx::query_as::<_, (i64, i64, Vec<u8>, Option<Vec<u8>>)>(sql)
@@ -73,7 +85,10 @@ impl FeedRecord {
         };
         if let Some((id, _, name, from_state)) = find().fetch_optional(store.reader()).await? {
             let from_state = from_state.map(|way| OsString::from_vec(way).into());
-            let former = Place { name: OsString::from_vec(name), from_state };
+            let former = Place {
+                name: OsString::from_vec(name),
+                from_state,
+            };
             let state_dir = common.node.state_dir.clone();
             let settings = common.settings.clone();
             if !blocking(move || place.continues(&former, &state_dir, &settings)).await {
@@ -84,10 +99,18 @@ impl FeedRecord {
             "INSERT INTO feeds (subscription, share, place, place_from_state, created_at) VALUES (?1, ?2, ?3, ?4, ?5)
             ON CONFLICT DO UPDATE SET ended_at = NULL, place = ?3, place_from_state = ?4",
         );
-        let create = create.bind(subscription.clone()).bind(share.to_string()).bind(name).bind(from_state);
+        let create = create
+            .bind(subscription.clone())
+            .bind(share.to_string())
+            .bind(name)
+            .bind(from_state);
         store.commit([create.bind(now())]).await?;
         let (id, created_at, ..) = find().fetch_one(store.reader()).await?;
-        Ok(Self { store: store.clone(), id, created_at })
+        Ok(Self {
+            store: store.clone(),
+            id,
+            created_at,
+        })
     }
 
     pub(crate) async fn standing<T: DeserializeOwned>(&self) -> Result<Option<T>> {
@@ -99,12 +122,16 @@ impl FeedRecord {
     }
 
     pub(crate) async fn verification(&self) -> Result<Option<Verification>> {
-        self.read("SELECT verification FROM feeds WHERE id = ?").await
+        self.read("SELECT verification FROM feeds WHERE id = ?")
+            .await
     }
 
     pub(crate) async fn save_verification(&self, verification: &Verification) -> Result<()> {
         self.store
-            .commit([self.write("UPDATE feeds SET verification = ?2 WHERE id = ?1", verification)?])
+            .commit([self.write(
+                "UPDATE feeds SET verification = ?2 WHERE id = ?1",
+                verification,
+            )?])
             .await
             .map(drop)
     }
@@ -115,17 +142,26 @@ impl FeedRecord {
         period: Duration,
     ) -> Result<impl Stream<Item = ()> + Send + Unpin + use<>> {
         let last = self.verification().await?.map(|last| last.at);
-        Ok(every(period, last.or(DateTime::from_timestamp_millis(self.created_at)).unwrap_or_default()))
+        Ok(every(
+            period,
+            last.or(DateTime::from_timestamp_millis(self.created_at))
+                .unwrap_or_default(),
+        ))
     }
 
     pub(crate) async fn read<T: DeserializeOwned>(&self, sql: &'static str) -> Result<Option<T>> {
-        let json: Option<String> =
-            sqlx::query(sql).bind(self.id).fetch_one(self.store.reader()).await?.try_get(0)?;
+        let json: Option<String> = sqlx::query(sql)
+            .bind(self.id)
+            .fetch_one(self.store.reader())
+            .await?
+            .try_get(0)?;
         Ok(json.as_deref().map(serde_json::from_str).transpose()?)
     }
 
     pub(crate) fn write(&self, sql: &'static str, value: &impl Serialize) -> Result<Query> {
-        Ok(sqlx::query(sql).bind(self.id).bind(serde_json::to_string(value)?))
+        Ok(sqlx::query(sql)
+            .bind(self.id)
+            .bind(serde_json::to_string(value)?))
     }
 }
 
@@ -151,18 +187,34 @@ pub(crate) fn owner_names(subscription: &str, share: &ShareId) -> [String; 2] {
 }
 
 /// Gives a feed that is not running to another subscription.
-pub(crate) async fn rename(store: &Store, id: i64, from: &str, to: &str, share: &ShareId) -> Result<()> {
-    let mut batch = Batch::from([sqlx::query("UPDATE feeds SET subscription = ? WHERE id = ?")
-        .bind(to.to_owned())
-        .bind(id)]);
-    for (former, heir) in owners::<()>(store, from, share).iter().zip(&owners(store, to, share)) {
+pub(crate) async fn rename(
+    store: &Store,
+    id: i64,
+    from: &str,
+    to: &str,
+    share: &ShareId,
+) -> Result<()> {
+    let mut batch = Batch::from([
+        sqlx::query("UPDATE feeds SET subscription = ? WHERE id = ?")
+            .bind(to.to_owned())
+            .bind(id),
+    ]);
+    for (former, heir) in owners::<()>(store, from, share)
+        .iter()
+        .zip(&owners(store, to, share))
+    {
         former.hand_over(&mut batch, heir);
     }
     store.commit(batch).await.map(drop)
 }
 
 /// Removes all state of a feed that no longer runs. What it has saved stays as it is.
-pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &ShareId) -> Result<()> {
+pub(crate) async fn forget(
+    store: &Store,
+    id: i64,
+    subscription: &str,
+    share: &ShareId,
+) -> Result<()> {
     let tables = [
         "DELETE FROM feeds WHERE id = ?",
         "DELETE FROM saved_files WHERE feed = ?",
@@ -170,7 +222,9 @@ pub(crate) async fn forget(store: &Store, id: i64, subscription: &str, share: &S
         "DELETE FROM sr3_history WHERE feed = ?",
     ];
     let mut batch = Batch::from(tables.map(|sql| sqlx::query(sql).bind(id)));
-    owners::<()>(store, subscription, share).iter().for_each(|jobs| jobs.clear(&mut batch));
+    owners::<()>(store, subscription, share)
+        .iter()
+        .for_each(|jobs| jobs.clear(&mut batch));
     store.commit(batch).await.map(drop)
 }
 
@@ -182,8 +236,10 @@ pub(crate) async fn problems<T: Serialize + DeserializeOwned>(
 ) -> Result<Vec<Cause>> {
     let (mut retried, mut parked) = (None, None);
     for jobs in owners {
-        (retried, parked) =
-            (retried.or(jobs.last_failure(false).await?), parked.or(jobs.last_failure(true).await?));
+        (retried, parked) = (
+            retried.or(jobs.last_failure(false).await?),
+            parked.or(jobs.last_failure(true).await?),
+        );
     }
     let problems = [
         retried.map(|(item, why)| {

@@ -41,16 +41,21 @@ impl Zone {
             // Linux takes 0.0.0.0 for this machine.
             [0 | 127, ..] => Self::Loopback,
             // The others are the metadata services of Alibaba, Azure and Oracle.
-            [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, 192] => Self::LinkLocal,
+            [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] | [192, 0, 0, 192] => {
+                Self::LinkLocal
+            }
             [10, ..] | [172, 16..=31, ..] | [192, 168, ..] => Self::Private,
             // Carrier-grade NAT, protocol assignments, benchmarking, multicast and reserved.
-            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224..=255, ..] => Self::Private,
+            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224..=255, ..] => {
+                Self::Private
+            }
             _ => Self::Public,
         }
     }
 
     fn of_v6(address: Ipv6Addr) -> Self {
-        let embedded = |high: u16, low: u16| Self::of_v4((u32::from(high) << 16 | u32::from(low)).into());
+        let embedded =
+            |high: u16, low: u16| Self::of_v4((u32::from(high) << 16 | u32::from(low)).into());
         match address.segments() {
             // IPv4-compatible and IPv4-mapped. `::` and `::1` fall into 0.0.0.0/8.
             [0, 0, 0, 0, 0, 0 | 0xffff, high, low] => embedded(high, low),
@@ -92,7 +97,10 @@ impl Policy {
             Broker::Embedded => vec![Ipv4Addr::LOCALHOST.to_string()],
             Broker::Rabbit { urls, .. } => urls.iter().map(|url| host_of(url).to_owned()).collect(),
         };
-        Self { broker_hosts, allowed: allowed.to_vec() }
+        Self {
+            broker_hosts,
+            allowed: allowed.to_vec(),
+        }
     }
 
     fn allows(&self, host: &str, address: IpAddr, broker: Zone) -> bool {
@@ -126,7 +134,10 @@ pub(crate) struct AddressGuard {
 
 impl AddressGuard {
     fn new(policy: Policy) -> Self {
-        Self { policy: Arc::new(policy), broker_zone: Arc::default() }
+        Self {
+            policy: Arc::new(policy),
+            broker_zone: Arc::default(),
+        }
     }
 
     /// A client asks no resolver about a URL that has an address in it, so this must come before each request.
@@ -140,7 +151,11 @@ impl AddressGuard {
     async fn admit(&self, host: &str, address: IpAddr) -> Result<(), Forbidden> {
         let is_allowed = self.policy.allows(host, address, Zone::Public)
             || self.policy.allows(host, address, self.broker_zone().await);
-        if is_allowed { Ok(()) } else { Err(Forbidden(Zone::of(address))) }
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(Forbidden(Zone::of(address)))
+        }
     }
 
     /// A broker whose name cannot be resolved counts as public until it can.
@@ -153,7 +168,11 @@ impl AddressGuard {
             }
             zones.into_iter().reduce(least_trusted).ok_or(())
         };
-        self.broker_zone.get_or_try_init(look_up).await.copied().unwrap_or(Zone::Public)
+        self.broker_zone
+            .get_or_try_init(look_up)
+            .await
+            .copied()
+            .unwrap_or(Zone::Public)
     }
 }
 
@@ -186,8 +205,14 @@ impl GuardedClients {
             known.clear();
         }
         let guard = AddressGuard::new(key.1.clone());
-        let client = clients.builder(key.0.clone())?.dns_resolver(guard.clone()).build()?;
-        Ok(known.entry(key).or_insert(GuardedClient { client, guard }).clone())
+        let client = clients
+            .builder(key.0.clone())?
+            .dns_resolver(guard.clone())
+            .build()?;
+        Ok(known
+            .entry(key)
+            .or_insert(GuardedClient { client, guard })
+            .clone())
     }
 }
 
@@ -234,30 +259,58 @@ mod tests {
 
     fn policy(broker: &str, allowed: &[AllowedHost]) -> Policy {
         let urls = vec![format!("amqp://{broker}").parse().unwrap()];
-        Policy::new(&Broker::Rabbit { urls, quorum: false, certificate: None }, allowed)
+        Policy::new(
+            &Broker::Rabbit {
+                urls,
+                quorum: false,
+                certificate: None,
+            },
+            allowed,
+        )
     }
 
     /// Nothing is connected to: the guard only reads these URLs.
     #[tokio::test]
     async fn each_spelling_of_an_address_is_in_its_zone() {
         let cases = [
-            (Loopback, "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0.0.0.0 [::1] [::] [::ffff:127.0.0.1]"),
-            (LinkLocal, "169.254.169.254 [::ffff:a9fe:a9fe] [fe80::1] [64:ff9b::a9fe:a9fe] 100.100.100.200"),
-            (Private, "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 [fd12::1] [2002:a00:1::] [::10.0.0.1]"),
-            (Public, "203.0.113.7 172.32.0.1 [2001:db8::1] [::ffff:203.0.113.7] [64:ff9b::cb00:7107]"),
+            (
+                Loopback,
+                "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0.0.0.0 [::1] [::] [::ffff:127.0.0.1]",
+            ),
+            (
+                LinkLocal,
+                "169.254.169.254 [::ffff:a9fe:a9fe] [fe80::1] [64:ff9b::a9fe:a9fe] 100.100.100.200",
+            ),
+            (
+                Private,
+                "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 [fd12::1] [2002:a00:1::] [::10.0.0.1]",
+            ),
+            (
+                Public,
+                "203.0.113.7 172.32.0.1 [2001:db8::1] [::ffff:203.0.113.7] [64:ff9b::cb00:7107]",
+            ),
         ];
         let guard = AddressGuard::new(policy("203.0.113.1", &[]));
         for (zone, hosts) in cases {
             for host in hosts.split(' ') {
-                let verdict = guard.check(&format!("http://{host}/").parse().unwrap()).await;
-                assert_eq!(verdict.err().map_or(Public, |Forbidden(zone)| zone), zone, "{host}");
+                let verdict = guard
+                    .check(&format!("http://{host}/").parse().unwrap())
+                    .await;
+                assert_eq!(
+                    verdict.err().map_or(Public, |Forbidden(zone)| zone),
+                    zone,
+                    "{host}"
+                );
             }
         }
     }
 
     #[test]
     fn the_brokers_zone_and_the_config_open_others() {
-        let named = [AllowedHost::Name("files".into()), AllowedHost::Network("10.1.0.0/16".parse().unwrap())];
+        let named = [
+            AllowedHost::Name("files".into()),
+            AllowedHost::Network("10.1.0.0/16".parse().unwrap()),
+        ];
         let cases = [
             // host, address, broker, allowed
             ("", "10.0.0.1", Public, false),
@@ -281,13 +334,22 @@ mod tests {
     async fn a_name_is_judged_by_the_address_that_it_resolves_to() {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         server.set_nonblocking(true).unwrap();
-        let url: Url = format!("http://localhost:{}/", server.local_addr().unwrap().port()).parse().unwrap();
+        let url: Url = format!("http://localhost:{}/", server.local_addr().unwrap().port())
+            .parse()
+            .unwrap();
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("towpath.toml");
         std::fs::write(&file, "node = 'n'").unwrap();
         let clients = Clients::new(&towpath_config::Config::load(&file).unwrap()).unwrap();
         let guarded = GuardedClients::default();
-        let get = |policy| guarded.get(&clients, &url, None, policy).unwrap().client.get(url.clone()).send();
+        let get = |policy| {
+            guarded
+                .get(&clients, &url, None, policy)
+                .unwrap()
+                .client
+                .get(url.clone())
+                .send()
+        };
 
         let error = anyhow::Error::from(get(policy("203.0.113.1", &[])).await.unwrap_err());
         assert!(error.root_cause().is::<Forbidden>(), "{error:#}");

@@ -80,20 +80,32 @@ impl Consumer {
     }
 
     async fn reconcile(&self, wishes: &mut Wishes) -> Result<()> {
-        let all = desired::all(&wishes.own, &wishes.offers, &self.node.trust.view(), &self.node.name);
+        let all = desired::all(
+            &wishes.own,
+            &wishes.offers,
+            &self.node.trust.view(),
+            &self.node.name,
+        );
         let before = lock(&self.desired).clone();
         if all == before && wishes.is_followed {
             return Ok(());
         }
         let ids = Vec::from_iter(all.keys().cloned());
-        let running = all.clone().into_iter().filter(|(_, one)| one.may_run()).collect();
+        let running = all
+            .clone()
+            .into_iter()
+            .filter(|(_, one)| one.may_run())
+            .collect();
         self.subscribers
             .reconcile(running, |one, scope| {
                 Subscriber::start(&self.node, one, &ids, &self.neighbours, scope)
             })
             .await?;
         for (id, now) in &all {
-            let approved = before.get(id).into_iter().flat_map(|then| then.barred.difference(&now.barred));
+            let approved = before
+                .get(id)
+                .into_iter()
+                .flat_map(|then| then.barred.difference(&now.barred));
             self.subscribers
                 .get(id)
                 .inspect(|subscriber| approved.for_each(|share| subscriber.welcome(share.clone())));
@@ -120,14 +132,24 @@ impl Consumer {
     }
 
     /// Those that a command names. `None`, and a reply that says so, if there are none.
-    async fn named(&self, name: Option<&str>, replies: &Replies) -> Result<Option<Vec<Arc<Subscriber>>>> {
+    async fn named(
+        &self,
+        name: Option<&str>,
+        replies: &Replies,
+    ) -> Result<Option<Vec<Arc<Subscriber>>>> {
         let all = self.subscribers.members();
-        let is_named = |subscriber: &&Arc<Subscriber>| name.is_none_or(|name| subscriber.is_named(name));
+        let is_named =
+            |subscriber: &&Arc<Subscriber>| name.is_none_or(|name| subscriber.is_named(name));
         let named: Vec<_> = all.iter().filter(is_named).cloned().collect();
         if !named.is_empty() {
             return Ok(Some(named));
         }
-        let why = match all.iter().map(|subscriber| subscriber.settings.id()).collect::<Vec<_>>().join(", ") {
+        let why = match all
+            .iter()
+            .map(|subscriber| subscriber.settings.id())
+            .collect::<Vec<_>>()
+            .join(", ")
+        {
             none if none.is_empty() => {
                 cause!(
                     "no-running-subscription",
@@ -158,7 +180,10 @@ impl Role for Consumer {
                 Self::follow_approvals,
             );
             self.node.scope.supervise(
-                cause!("task-forgetting-subscriptions", "forgetting old subscriptions"),
+                cause!(
+                    "task-forgetting-subscriptions",
+                    "forgetting old subscriptions"
+                ),
                 self,
                 Self::forget_retired,
             );
@@ -170,7 +195,11 @@ impl Role for Consumer {
         let (desired, view) = (lock(&self.desired).clone(), self.node.trust.view());
         for (id, desired) in desired {
             let mut feeds = match self.subscribers.get(&id) {
-                Some(subscriber) => subscriber.status(desired.statuses(&view, &self.node.name)).await?,
+                Some(subscriber) => {
+                    subscriber
+                        .status(desired.statuses(&view, &self.node.name))
+                        .await?
+                }
                 None => desired.statuses(&view, &self.node.name),
             };
             if let Some(stall) = self.subscribers.scope(&id).and_then(|scope| scope.stall()) {
@@ -181,18 +210,32 @@ impl Role for Consumer {
             }
             status.subscriptions.extend(feeds);
         }
-        status.subscriptions.iter_mut().for_each(|one| desired::note_withdrawal(one, &view));
+        status
+            .subscriptions
+            .iter_mut()
+            .for_each(|one| desired::note_withdrawal(one, &view));
         Ok(())
     }
 
-    async fn note_parked(&self, jobs: &[ParkedJob], outcome: Outcome, batch: &mut Batch) -> Result<()> {
+    async fn note_parked(
+        &self,
+        jobs: &[ParkedJob],
+        outcome: Outcome,
+        batch: &mut Batch,
+    ) -> Result<()> {
         parked::add_receipts(&self.node.store, &self.subscribers, jobs, outcome, batch).await
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         match command {
-            Command::Verify { subscription, repair } => {
-                let (name, share) = match subscription.as_deref().and_then(|feed| feed.split_once('/')) {
+            Command::Verify {
+                subscription,
+                repair,
+            } => {
+                let (name, share) = match subscription
+                    .as_deref()
+                    .and_then(|feed| feed.split_once('/'))
+                {
                     Some((name, share)) => (Some(name), Some(share)),
                     None => (subscription.as_deref(), None),
                 };
@@ -222,10 +265,17 @@ impl Role for Consumer {
                 }
                 let none = || {
                     Reply::Mistaken(
-                        format!("no subscription with * has found {share}; see `towpath status`").into(),
+                        format!("no subscription with * has found {share}; see `towpath status`")
+                            .into(),
                     )
                 };
-                replies.send(if count > 0 { Reply::Changed(count) } else { none() }).await?;
+                replies
+                    .send(if count > 0 {
+                        Reply::Changed(count)
+                    } else {
+                        none()
+                    })
+                    .await?;
             }
             _ => {}
         }

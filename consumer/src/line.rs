@@ -35,14 +35,21 @@ impl Interruption {
     /// Joins it with one that it follows closely.
     fn after(self, earlier: Option<Self>) -> Self {
         match earlier.filter(|earlier| self.start <= earlier.end + AFTERMATH) {
-            Some(earlier) => Self { start: self.start.min(earlier.start), ..self },
+            Some(earlier) => Self {
+                start: self.start.min(earlier.start),
+                ..self
+            },
             None => self,
         }
     }
 
     /// How old a change may have been when it was heard of at that time.
     fn age_at(self, heard_at: Instant) -> Duration {
-        if heard_at <= self.end + AFTERMATH { heard_at - self.start } else { Duration::ZERO }
+        if heard_at <= self.end + AFTERMATH {
+            heard_at - self.start
+        } else {
+            Duration::ZERO
+        }
     }
 }
 
@@ -94,14 +101,23 @@ impl Line {
 
     fn note_interruption(&self, start: Instant) {
         let mut last = lock(&self.interruption);
-        *last = Some(Interruption { start, end: Instant::now() }.after(*last));
+        *last = Some(
+            Interruption {
+                start,
+                end: Instant::now(),
+            }
+            .after(*last),
+        );
     }
 
     /// The age of a change that was heard of so long ago. One that follows an interruption counts from its start, so
     /// that the lag does not fall to nothing just as the backlog becomes known.
     pub(crate) fn age_of_change(&self, known_for: Duration) -> Duration {
         let last = lock(&self.interruption).zip(Instant::now().checked_sub(known_for));
-        known_for + last.map_or(Duration::ZERO, |(interruption, heard_at)| interruption.age_at(heard_at))
+        known_for
+            + last.map_or(Duration::ZERO, |(interruption, heard_at)| {
+                interruption.age_at(heard_at)
+            })
     }
 
     pub(crate) fn heard_at(&self) -> Option<Instant> {
@@ -119,7 +135,10 @@ impl Line {
     /// Also warns, unless the reason is the same as before.
     pub(crate) fn note_unanswered(&self, why: Cause) {
         if lock(&self.unanswered).replace(why.clone()).as_ref() != Some(&why) {
-            tracing::warn!("{}: {why}", feed::name(&self.common.settings.id(), &self.share));
+            tracing::warn!(
+                "{}: {why}",
+                feed::name(&self.common.settings.id(), &self.share)
+            );
         }
     }
 
@@ -132,7 +151,10 @@ impl Line {
     /// Why the feed cannot know whether it has everything.
     pub(crate) fn cut_off(&self, has_answered: bool) -> Option<Cause> {
         if !self.common.node.post.bus().status().connected {
-            return Some(cause!("broker-not-connected", "the broker is not connected"));
+            return Some(cause!(
+                "broker-not-connected",
+                "the broker is not connected"
+            ));
         }
         let source = &self.share.source;
         let silence = match self.heard_at().map(|at| at.elapsed()) {
@@ -142,8 +164,13 @@ impl Line {
                 node = source,
                 seconds = silent.as_secs()
             )),
-            _ => (!has_answered)
-                .then(|| cause!("source-not-answered", "{node} has not answered yet", node = source)),
+            _ => (!has_answered).then(|| {
+                cause!(
+                    "source-not-answered",
+                    "{node} has not answered yet",
+                    node = source
+                )
+            }),
         };
         self.unanswered().or(silence.map(|why| self.advise(why)))
     }
@@ -179,9 +206,21 @@ mod tests {
     fn a_change_that_is_heard_of_after_an_interruption_is_as_old_as_that() {
         let zero = Instant::now();
         let at = |second| zero + Duration::from_secs(second);
-        let between = |start, end| Interruption { start: at(start), end: at(end) };
+        let between = |start, end| Interruption {
+            start: at(start),
+            end: at(end),
+        };
         let joined = between(65, 120).after(Some(between(10, 60)));
-        assert_eq!([5, 125, 131].map(|second| joined.age_at(at(second)).as_secs()), [0, 115, 0]);
-        assert_eq!(between(200, 220).after(Some(joined)).age_at(at(220)).as_secs(), 20);
+        assert_eq!(
+            [5, 125, 131].map(|second| joined.age_at(at(second)).as_secs()),
+            [0, 115, 0]
+        );
+        assert_eq!(
+            between(200, 220)
+                .after(Some(joined))
+                .age_at(at(220))
+                .as_secs(),
+            20
+        );
     }
 }

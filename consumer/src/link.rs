@@ -41,8 +41,9 @@ impl Link {
     }
 
     fn charge(&self, bytes: usize, now: Instant) -> Option<Instant> {
-        let cost =
-            Duration::from_secs_f64(bytes as f64 / self.bytes_per_second.filter(|_| bytes > 0)? as f64);
+        let cost = Duration::from_secs_f64(
+            bytes as f64 / self.bytes_per_second.filter(|_| bytes > 0)? as f64,
+        );
         let mut clear_at = lock(&self.clear_at);
         *clear_at = (*clear_at).max(now.checked_sub(SLACK).unwrap_or(now)) + cost;
         Some(*clear_at)

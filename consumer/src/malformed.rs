@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use towpath_config::Subscription;
 use towpath_node::{Node, Scope};
 use towpath_store::{Batch, Fault, Jobs, Lane, NewJob, Scheduler};
-use towpath_wire::{Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause, cause::beside};
+use towpath_wire::{
+    Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause, cause::beside,
+};
 
 use crate::receipts::Heading;
 
@@ -34,14 +36,22 @@ enum Payload {
 }
 
 impl Malformed {
-    pub(crate) fn start(node: &Arc<Node>, subscription: Arc<Subscription>, scope: &Scope) -> Arc<Self> {
+    pub(crate) fn start(
+        node: &Arc<Node>,
+        subscription: Arc<Subscription>,
+        scope: &Scope,
+    ) -> Arc<Self> {
         let malformed = Arc::new(Self {
             node: node.clone(),
             jobs: Jobs::new(&node.store, format!("{} (queue)", subscription.id())),
             subscription,
         });
         scope.supervise(
-            cause!("task-parking", "parking for {subscription}", subscription = malformed.subscription.id()),
+            cause!(
+                "task-parking",
+                "parking for {subscription}",
+                subscription = malformed.subscription.id()
+            ),
             &malformed,
             Self::park_again,
         );
@@ -50,29 +60,49 @@ impl Malformed {
 
     pub(crate) async fn park_message(&self, frame: &Frame, why: &Invalid) -> Result<()> {
         let mut batch = self.parking([(frame.key.escape_debug().to_string(), why)]);
-        if let Ok(share) = frame.key.splitn(3, '.').take(2).collect::<Vec<_>>().join(".").parse() {
-            Heading::new(&share, &self.subscription).add(&mut batch, vec![(None, parked(0, why.0.clone()))]);
+        if let Ok(share) = frame
+            .key
+            .splitn(3, '.')
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(".")
+            .parse()
+        {
+            Heading::new(&share, &self.subscription)
+                .add(&mut batch, vec![(None, parked(0, why.0.clone()))]);
         }
         self.node.store.commit(batch).await.map(drop)
     }
 
-    pub(crate) async fn park_items(&self, share: &ShareId, epoch: &Epoch, items: &[Rejected]) -> Result<()> {
+    pub(crate) async fn park_items(
+        &self,
+        share: &ShareId,
+        epoch: &Epoch,
+        items: &[Rejected],
+    ) -> Result<()> {
         if items.is_empty() {
             return Ok(());
         }
         let items = &items[..items.len().min(KEPT)];
         let label = |item: &Rejected| format!("{:.300}", format!("{:?}", item.path));
         let mut batch = self.parking(items.iter().map(|item| (label(item), &item.reason)));
-        let receipt =
-            |item: &Rejected| (Some(epoch.clone()), parked(item.seq, item.reason.0.about(label(item))));
-        Heading::new(share, &self.subscription).add(&mut batch, items.iter().map(receipt).collect());
+        let receipt = |item: &Rejected| {
+            (
+                Some(epoch.clone()),
+                parked(item.seq, item.reason.0.about(label(item))),
+            )
+        };
+        Heading::new(share, &self.subscription)
+            .add(&mut batch, items.iter().map(receipt).collect());
         self.node.store.commit(batch).await.map(drop)
     }
 
     fn parking<'a>(&self, things: impl IntoIterator<Item = (String, &'a Invalid)>) -> Batch {
         let mut batch = Batch::default();
         for (label, why) in things {
-            let reason = why.0.map_texts(|text| text.escape_debug().to_string().replace("\\\"", "\""));
+            let reason = why
+                .0
+                .map_texts(|text| text.escape_debug().to_string().replace("\\\"", "\""));
             tracing::warn!("{}: {label} is parked: {reason}", self.subscription.id());
             let job = NewJob {
                 lane: LANE,
@@ -80,7 +110,9 @@ impl Malformed {
                 label,
                 head_start: Default::default(),
                 bytes: 0,
-                payload: Payload::Coded { reason: reason.clone() },
+                payload: Payload::Coded {
+                    reason: reason.clone(),
+                },
             };
             self.jobs.add_parked(&mut batch, job, &reason, KEPT as u32);
         }
@@ -96,8 +128,11 @@ impl Malformed {
         loop {
             scheduler.start_due().await?;
             let mut batch = Batch::default();
-            for (job, fault) in
-                scheduler.finished().await.into_iter().filter_map(|(job, ended)| Some((job, ended.err()?)))
+            for (job, fault) in scheduler
+                .finished()
+                .await
+                .into_iter()
+                .filter_map(|(job, ended)| Some((job, ended.err()?)))
             {
                 self.jobs.fail(&mut batch, &job, &fault, Duration::ZERO);
             }
@@ -107,7 +142,9 @@ impl Malformed {
 
     /// How many are parked, and what to tell about them.
     pub(crate) async fn problem(&self) -> Result<Option<(u64, Cause)>> {
-        let Some((label, reason)) = self.jobs.last_failure(true).await? else { return Ok(None) };
+        let Some((label, reason)) = self.jobs.last_failure(true).await? else {
+            return Ok(None);
+        };
         let count = self.jobs.backlog().await?.parked;
         Ok(Some((
             count,

@@ -26,11 +26,19 @@ impl Place {
             Destination::Folder(into) => Some(into.folder(share)),
             Destination::Tables(into) => into.database.file().map(Path::to_owned),
         };
-        Self { name: settings.place(Some(share)), from_state: path.map(|path| way(state_dir, &path)) }
+        Self {
+            name: settings.place(Some(share)),
+            from_state: path.map(|path| way(state_dir, &path)),
+        }
     }
 
     /// Whether this is `former`, where it was or somewhere else. It blocks.
-    pub(crate) fn continues(&self, former: &Self, state_dir: &Path, settings: &Subscription) -> bool {
+    pub(crate) fn continues(
+        &self,
+        former: &Self,
+        state_dir: &Path,
+        settings: &Subscription,
+    ) -> bool {
         // Sarracenia repeats nothing, so a feed that started afresh would only lose the files that it has yet to fetch.
         if self.name == former.name || settings.sr3.is_some() {
             return true;
@@ -41,7 +49,9 @@ impl Place {
             Some(_) => self.from_state == former.from_state,
             // The first release did not note the way. Its nodes mostly had all their folders side by side.
             None => {
-                let way = state_dir.parent().and_then(|home| folder.strip_prefix(home).ok());
+                let way = state_dir
+                    .parent()
+                    .and_then(|home| folder.strip_prefix(home).ok());
                 way.is_some_and(|way| former_folder.ends_with(way)) && !former_folder.exists()
             }
         };
@@ -60,7 +70,14 @@ impl Place {
 }
 
 fn way(from: &Path, to: &Path) -> PathBuf {
-    let common = from.components().zip(to.components()).take_while(|(from, to)| from == to).count();
-    let up = from.components().skip(common).map(|_| std::path::Component::ParentDir);
+    let common = from
+        .components()
+        .zip(to.components())
+        .take_while(|(from, to)| from == to)
+        .count();
+    let up = from
+        .components()
+        .skip(common)
+        .map(|_| std::path::Component::ParentDir);
     up.chain(to.components().skip(common)).collect()
 }

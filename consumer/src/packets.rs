@@ -37,7 +37,9 @@ pub(crate) struct Window {
 
 impl Window {
     pub(crate) fn new(packet_size: u32, bandwidth: Option<u64>) -> Self {
-        let second = bandwidth.map_or(MOST_IN_FLIGHT, |rate| rate.min(MOST_IN_FLIGHT.into()) as u32);
+        let second = bandwidth.map_or(MOST_IN_FLIGHT, |rate| {
+            rate.min(MOST_IN_FLIGHT.into()) as u32
+        });
         let packet_size = packet_size.min(second);
         Self {
             packet_size,
@@ -69,15 +71,24 @@ pub(crate) struct Packets {
 
 impl Packets {
     pub(crate) fn new(line: &Arc<Line>, hash: Hash, gone: fn() -> Fault) -> Self {
-        Self { line: line.clone(), hash, gone }
+        Self {
+            line: line.clone(),
+            hash,
+            gone,
+        }
     }
 
-    pub(crate) fn range(&self, Range { start, end }: Range<u64>) -> BoxStream<'static, Result<Bytes, Fault>> {
+    pub(crate) fn range(
+        &self,
+        Range { start, end }: Range<u64>,
+    ) -> BoxStream<'static, Result<Bytes, Fault>> {
         let (packets, window) = (self.clone(), &self.line.window);
         let size = window.packet_size;
-        let reads = (start..end)
-            .step_by(size as usize)
-            .map(move |offset| Ok(packets.clone().read(offset..end.min(offset + u64::from(size)))));
+        let reads = (start..end).step_by(size as usize).map(move |offset| {
+            Ok(packets
+                .clone()
+                .read(offset..end.min(offset + u64::from(size))))
+        });
         in_order(stream::iter(reads), window.most.div_ceil(2)).boxed()
     }
 
@@ -85,7 +96,14 @@ impl Packets {
     async fn read(self, range: Range<u64>) -> Result<Bytes, Fault> {
         let (mut bytes, length) = (Vec::new(), (range.end - range.start) as usize);
         while bytes.len() < length {
-            match self.ask(range.start + bytes.len() as u64, (length - bytes.len()) as u32, false).await? {
+            match self
+                .ask(
+                    range.start + bytes.len() as u64,
+                    (length - bytes.len()) as u32,
+                    false,
+                )
+                .await?
+            {
                 whole if whole.len() == length => return Ok(whole),
                 empty if empty.is_empty() => {
                     return Err(Fault::Retry(cause!("packet-empty", "a packet is empty")));
@@ -110,8 +128,17 @@ impl Packets {
             chunks,
             zstd: line.common.settings.compress,
         };
-        let (permit, asked_at) = (window.permits.acquire().await.map_err(failed)?, Instant::now());
-        let packet = match line.common.node.post.ask(&line.share.source, Body::Read(read), PATIENCE).await {
+        let (permit, asked_at) = (
+            window.permits.acquire().await.map_err(failed)?,
+            Instant::now(),
+        );
+        let packet = match line
+            .common
+            .node
+            .post
+            .ask(&line.share.source, Body::Read(read), PATIENCE)
+            .await
+        {
             Ok(Body::Packet(packet)) => packet,
             Ok(_) => {
                 return Err(failed(cause!(
@@ -144,7 +171,9 @@ where
 {
     let started = reads.map_ok(|read| AbortOnDropHandle::new(tokio::spawn(read)));
     let joined = started.map_ok(async |task| {
-        task.await.unwrap_or_else(|error| Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error))))
+        task.await.unwrap_or_else(|error| {
+            Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error)))
+        })
     });
     joined.try_buffered(ahead)
 }

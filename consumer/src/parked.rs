@@ -27,7 +27,11 @@ pub(crate) async fn add_receipts(
             .collect();
         let heading = match subscribers.get(&subscription) {
             Some(subscriber) => Heading::new(&share, &subscriber.settings),
-            None => Heading { share: &share, subscription, group: None },
+            None => Heading {
+                share: &share,
+                subscription,
+                group: None,
+            },
         };
         heading.add(batch, receipts);
     }

@@ -14,8 +14,14 @@ pub(crate) struct Heading<'a> {
 
 impl<'a> Heading<'a> {
     pub(crate) fn new(share: &'a ShareId, subscription: &Subscription) -> Self {
-        let group = subscription.to_folder().and_then(|into| into.group.as_ref());
-        Self { share, subscription: subscription.id(), group: group.map(|group| group.name.clone()) }
+        let group = subscription
+            .to_folder()
+            .and_then(|into| into.group.as_ref());
+        Self {
+            share,
+            subscription: subscription.id(),
+            group: group.map(|group| group.name.clone()),
+        }
     }
 
     /// Each receipt comes with the epoch of its `seq`.

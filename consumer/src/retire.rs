@@ -43,7 +43,9 @@ pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
                 .is_some_and(|subscriber| subscriber.settings.from.matches(&share)) => {}
             None => {
                 node.store
-                    .commit([sqlx::query("UPDATE feeds SET ended_at = ? WHERE id = ?").bind(now()).bind(id)])
+                    .commit([sqlx::query("UPDATE feeds SET ended_at = ? WHERE id = ?")
+                        .bind(now())
+                        .bind(id)])
                     .await?;
                 tell_ended(node, subscription, share);
             }
@@ -52,8 +54,10 @@ pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
                 let place = PathBuf::from(OsString::from_vec(place));
                 let guard = Guard::new(&node.state_dir, &place);
                 let users = sqlx::query_scalar("SELECT count(*) FROM feeds WHERE place = ?");
-                let users: i64 =
-                    users.bind(place.as_os_str().as_bytes()).fetch_one(node.store.reader()).await?;
+                let users: i64 = users
+                    .bind(place.as_os_str().as_bytes())
+                    .fetch_one(node.store.reader())
+                    .await?;
                 blocking(move || {
                     // The place may be a database, or no longer the node's to change.
                     let _ = Staging::tidy(&place, &label, true, |_, _| false);
@@ -75,10 +79,17 @@ pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
 pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String]) -> Result<()> {
     let feeds = sqlx::query_as("SELECT id, subscription, share, place FROM feeds ORDER BY id DESC");
     let feeds: Vec<(i64, String, String, Vec<u8>)> = feeds.fetch_all(node.store.reader()).await?;
-    let mut taken = Vec::from_iter(feeds.iter().filter(|feed| feed.1 == heir.id()).map(|feed| &feed.2));
+    let mut taken = Vec::from_iter(
+        feeds
+            .iter()
+            .filter(|feed| feed.1 == heir.id())
+            .map(|feed| &feed.2),
+    );
     for (id, former, name, place) in feeds.iter().filter(|feed| !in_use.contains(&feed.1)) {
         let share: ShareId = name.parse()?;
-        if heir.from.matches(&share) && heir.place(Some(&share)).as_bytes() == place && !taken.contains(&name)
+        if heir.from.matches(&share)
+            && heir.place(Some(&share)).as_bytes() == place
+            && !taken.contains(&name)
         {
             feed::rename(&node.store, *id, former, &heir.id(), &share).await?;
             tell_ended(node, former.clone(), share);
@@ -89,22 +100,36 @@ pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String
 }
 
 fn tell_ended(node: &Node, subscription: String, ShareId { source, share }: ShareId) {
-    let last =
-        Progress { share, subscription, ended: true, position: None, backlog: 0, parked: 0, collected: None };
+    let last = Progress {
+        share,
+        subscription,
+        ended: true,
+        position: None,
+        backlog: 0,
+        parked: 0,
+        collected: None,
+    };
     node.post.tell(&source, Body::Progress(last));
 }
 
 async fn delete_queues((node, running): (Arc<Node>, Subscribers)) -> Result<()> {
     node.post.bus().connected().await;
-    let queues: Vec<String> =
-        sqlx::query_scalar("SELECT name FROM queues").fetch_all(node.store.reader()).await?;
+    let queues: Vec<String> = sqlx::query_scalar("SELECT name FROM queues")
+        .fetch_all(node.store.reader())
+        .await?;
     for queue in queues {
-        if !running.members().iter().any(|subscriber| subscriber.queue.name == queue) {
+        if !running
+            .members()
+            .iter()
+            .any(|subscriber| subscriber.queue.name == queue)
+        {
             // A group's queue is the other members' too, and all in it expires.
             if !queue.contains("._group.") {
                 node.post.bus().delete(&queue).await?;
             }
-            node.store.commit([sqlx::query("DELETE FROM queues WHERE name = ?").bind(queue)]).await?;
+            node.store
+                .commit([sqlx::query("DELETE FROM queues WHERE name = ?").bind(queue)])
+                .await?;
         }
     }
     Ok(())

@@ -67,12 +67,19 @@ impl Subscriber {
         scope: Scope,
     ) -> Result<Arc<Self>> {
         retire::hand_down(node, &settings, in_use).await?;
-        let (queue, settings, store) = (settings.queue(&node.name), Arc::new(settings), &node.store);
+        let (queue, settings, store) =
+            (settings.queue(&node.name), Arc::new(settings), &node.store);
         let register = sqlx::query(
             "INSERT INTO queues (name, bindings, created_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         );
-        store.commit([register.bind(queue.name.clone()).bind(bindings(&queue)).bind(now())]).await?;
-        let created = sqlx::query_scalar("SELECT created_at FROM queues WHERE name = ?").bind(&queue.name);
+        store
+            .commit([register
+                .bind(queue.name.clone())
+                .bind(bindings(&queue))
+                .bind(now())])
+            .await?;
+        let created =
+            sqlx::query_scalar("SELECT created_at FROM queues WHERE name = ?").bind(&queue.name);
         let created = towpath_store::time(created.fetch_one(store.reader()).await?);
         let common = Common {
             node: node.clone(),
@@ -127,9 +134,16 @@ impl Subscriber {
     async fn resume_feeds(&self) -> Result<()> {
         let store = &self.common.node.store;
         let id = self.settings.id();
-        let sql = "SELECT share, coalesce(standing->>'retired', 0) FROM feeds WHERE subscription = ?";
-        let known: Vec<(String, bool)> = sqlx::query_as(sql).bind(&id).fetch_all(store.reader()).await?;
-        let removes_files = self.settings.to_folder().is_some_and(|into| into.keep_for.is_some());
+        let sql =
+            "SELECT share, coalesce(standing->>'retired', 0) FROM feeds WHERE subscription = ?";
+        let known: Vec<(String, bool)> = sqlx::query_as(sql)
+            .bind(&id)
+            .fetch_all(store.reader())
+            .await?;
+        let removes_files = self
+            .settings
+            .to_folder()
+            .is_some_and(|into| into.keep_for.is_some());
         for (share, is_retired) in known {
             let Ok(share) = share.parse() else { continue };
             let [items, calls] = feed::owners::<()>(store, &id, &share);
@@ -171,9 +185,12 @@ impl Subscriber {
 
     async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn AnyFeed>> {
         let feed: Arc<dyn AnyFeed> = match self.settings.into.clone() {
-            Destination::Folder(into) => files::Feed::start(self.common.clone(), into, share.clone()).await?,
+            Destination::Folder(into) => {
+                files::Feed::start(self.common.clone(), into, share.clone()).await?
+            }
             Destination::Tables(into) => {
-                tables::Feed::start(self.common.clone(), into, self.pool.clone(), share.clone()).await?
+                tables::Feed::start(self.common.clone(), into, self.pool.clone(), share.clone())
+                    .await?
             }
         };
         lock(&self.feeds).insert(share, feed.clone());
@@ -190,7 +207,10 @@ impl Subscriber {
             }
             while let Some(delivery) = deliveries.next().await {
                 // A busy member lets go of the queue, and of this offer, so that the others get them.
-                if timeout(Duration::from_millis(500), self.until_room()).await.is_err() {
+                if timeout(Duration::from_millis(500), self.until_room())
+                    .await
+                    .is_err()
+                {
                     break;
                 }
                 self.hand_on(delivery).await?;
@@ -202,7 +222,11 @@ impl Subscriber {
 
     /// Waits until a group's member has a hand free. Others take all that comes.
     async fn until_room(&self) -> Result<()> {
-        while let Some(into) = self.settings.to_folder().filter(|into| into.group.is_some()) {
+        while let Some(into) = self
+            .settings
+            .to_folder()
+            .filter(|into| into.group.is_some())
+        {
             let mut working = 0;
             for feed in self.feeds() {
                 working += feed.offers().await?;
@@ -223,15 +247,31 @@ impl Subscriber {
             post.bus().connected().await;
             post.bus().delete(name).await?;
             let update = sqlx::query("UPDATE queues SET bindings = ? WHERE name = ?");
-            store.commit([update.bind(bindings(&self.queue)).bind(name.clone())]).await?;
+            store
+                .commit([update.bind(bindings(&self.queue)).bind(name.clone())])
+                .await?;
         }
         Ok(())
     }
 
-    async fn hand_on(&self, Incoming { frame, message, ack }: Incoming) -> Result<()> {
+    async fn hand_on(
+        &self,
+        Incoming {
+            frame,
+            message,
+            ack,
+        }: Incoming,
+    ) -> Result<()> {
         let message = match message {
             Ok(message) => message,
-            Err(why) => return self.common.malformed.park_message(&frame, &why).await.map(|()| ack.done()),
+            Err(why) => {
+                return self
+                    .common
+                    .malformed
+                    .park_message(&frame, &why)
+                    .await
+                    .map(|()| ack.done());
+            }
         };
         let share = match (&message.body, self.settings.kind()) {
             (Body::Files(Notice { share, .. }), Kind::Files)
@@ -240,7 +280,13 @@ impl Subscriber {
             _ => None,
         };
         let feed = match share {
-            Some(share) => self.feed(ShareId { source: message.source, share: share.clone() }).await?,
+            Some(share) => {
+                self.feed(ShareId {
+                    source: message.source,
+                    share: share.clone(),
+                })
+                .await?
+            }
             None => None,
         };
         match feed {
@@ -252,7 +298,10 @@ impl Subscriber {
 
     /// Returns whether the share is one that this subscription has found by a `*`.
     pub(crate) async fn retire(&self, share: &ShareId) -> bool {
-        let found = lock(&self.feeds).get(share).cloned().filter(|_| self.settings.from.exact().is_none());
+        let found = lock(&self.feeds)
+            .get(share)
+            .cloned()
+            .filter(|_| self.settings.from.exact().is_none());
         if let Some(feed) = &found {
             feed.retire().await;
         }
@@ -260,15 +309,26 @@ impl Subscriber {
     }
 
     fn expected_feeds(&self) -> Vec<Arc<dyn AnyFeed>> {
-        self.feeds().into_iter().filter(|feed| !feed.is_retired()).collect()
+        self.feeds()
+            .into_iter()
+            .filter(|feed| !feed.is_retired())
+            .collect()
     }
 
     /// Compares one share, or all that are expected.
-    pub(crate) async fn verify(&self, share: Option<&str>, repair: bool, replies: &Replies) -> Result<()> {
+    pub(crate) async fn verify(
+        &self,
+        share: Option<&str>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<()> {
         let feeds = match share {
             None => self.expected_feeds(),
             Some(share) => {
-                let feed = share.parse().ok().and_then(|id: ShareId| lock(&self.feeds).get(&id).cloned());
+                let feed = share
+                    .parse()
+                    .ok()
+                    .and_then(|id: ShareId| lock(&self.feeds).get(&id).cloned());
                 let Some(feed) = feed.filter(|feed| !feed.is_retired()) else {
                     let why = cause!(
                         "subscription-lacks-share",
@@ -290,7 +350,9 @@ impl Subscriber {
             )
         );
         for feed in feeds {
-            replies.send(Reply::Verified(feed.verify_by_hand(repair, replies).await?)).await?;
+            replies
+                .send(Reply::Verified(feed.verify_by_hand(repair, replies).await?))
+                .await?;
         }
         Ok(())
     }
@@ -298,19 +360,38 @@ impl Subscriber {
     /// Follows a share that has just been approved, and compares what is here with it.
     pub(crate) fn welcome(self: &Arc<Self>, share: ShareId) {
         let (name, state) = (
-            cause!("task-verifying-approved", "verifying {share} after its approval", share),
+            cause!(
+                "task-verifying-approved",
+                "verifying {share} after its approval",
+                share
+            ),
             (self.clone(), share),
         );
-        self.common.scope.supervise(name, &state, async |(subscriber, share): (Arc<Self>, ShareId)| {
-            let is_in_group = subscriber.settings.to_folder().is_some_and(|into| into.group.is_some());
-            let Some(feed) = subscriber.feed(share).await?.filter(|_| !is_in_group) else { return Ok(()) };
-            let (steps, _unread) = Replies::channel();
-            // The feed's own status says why it cannot be done yet.
-            while feed.clone().verify_by_hand(subscriber.settings.repair, &steps).await?.error.is_some() {
-                sleep(Duration::from_secs(10)).await;
-            }
-            Ok(())
-        });
+        self.common.scope.supervise(
+            name,
+            &state,
+            async |(subscriber, share): (Arc<Self>, ShareId)| {
+                let is_in_group = subscriber
+                    .settings
+                    .to_folder()
+                    .is_some_and(|into| into.group.is_some());
+                let Some(feed) = subscriber.feed(share).await?.filter(|_| !is_in_group) else {
+                    return Ok(());
+                };
+                let (steps, _unread) = Replies::channel();
+                // The feed's own status says why it cannot be done yet.
+                while feed
+                    .clone()
+                    .verify_by_hand(subscriber.settings.repair, &steps)
+                    .await?
+                    .error
+                    .is_some()
+                {
+                    sleep(Duration::from_secs(10)).await;
+                }
+                Ok(())
+            },
+        );
     }
 
     /// One for each feed, after those that are given. What concerns the whole subscription is told with the first.
@@ -357,5 +438,10 @@ impl Subscriber {
 }
 
 fn bindings(queue: &Queue) -> String {
-    towpath_store::json_rows(queue.bindings.iter().map(|binding| (binding.exchange.name(), &binding.pattern)))
+    towpath_store::json_rows(
+        queue
+            .bindings
+            .iter()
+            .map(|binding| (binding.exchange.name(), &binding.pattern)),
+    )
 }

@@ -15,14 +15,21 @@ fuzz_target!(|input: &[u8]| {
     for zstd in [false, true] {
         let packet = json!({ "kind": "packet", "zstd": zstd, "blake3": Hash::of(payload) });
         let letters = json!({ "kind": "letters", "from": "PEKFMXH", "address": "CTUFMXH", "items": items, "packet": packet });
-        let Some(Body::Packet(packet)) = read(packet, payload) else { panic!("no packet") };
+        let Some(Body::Packet(packet)) = read(packet, payload) else {
+            panic!("no packet")
+        };
         assert!(packet.open(1000).unwrap_or_default().len() <= 1000);
         if let Some(Body::Letters(letters)) = read(letters, payload) {
             check_letters(letters);
         }
     }
 
-    assert_eq!(Packet::new(payload.to_vec().into(), true).open(MAX_PACKET).unwrap(), payload);
+    assert_eq!(
+        Packet::new(payload.to_vec().into(), true)
+            .open(MAX_PACKET)
+            .unwrap(),
+        payload
+    );
     if let Ok(chunks) = Chunk::read_list(payload, 1 << 30) {
         assert_eq!(Chunk::write_list(&chunks), payload);
     }
@@ -33,20 +40,32 @@ fn read(mut message: Value, payload: &[u8]) -> Option<Body> {
     let json = message.to_string();
     let headers = [("payload-at".into(), json.len().to_string())].into();
     let body = [json.as_bytes(), payload].concat().into();
-    let frame = Frame { exchange: Exchange::Mail, key: "centre".into(), headers, body, expires: None };
+    let frame = Frame {
+        exchange: Exchange::Mail,
+        key: "centre".into(),
+        headers,
+        body,
+        expires: None,
+    };
     decode(&frame).ok().map(|message| message.body)
 }
 
 /// Each piece lies within its letter, and all come back the same from being packed again.
 fn check_letters(letters: Letters) {
     let line = letters.line.clone();
-    let Ok(pieces) = letters.open().expect("its hash is right") else { return };
+    let Ok(pieces) = letters.open().expect("its hash is right") else {
+        return;
+    };
     for piece in &pieces {
         assert!(piece.offset + piece.bytes.len() as u64 <= piece.heading.size);
         assert!(!piece.is_whole() || Hash::of(&piece.bytes) == piece.heading.hash);
     }
     let body = Body::Letters(Letters::new(line, pieces.clone()));
-    let Ok(frame) = encode(&Message::new("centre".parse().unwrap(), None, body)) else { return };
-    let Body::Letters(again) = decode(&frame).unwrap().body else { panic!("no letters") };
+    let Ok(frame) = encode(&Message::new("centre".parse().unwrap(), None, body)) else {
+        return;
+    };
+    let Body::Letters(again) = decode(&frame).unwrap().body else {
+        panic!("no letters")
+    };
     assert_eq!(again.open(), Some(Ok(pieces)));
 }

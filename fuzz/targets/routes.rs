@@ -15,11 +15,17 @@ fuzz_target!(|file: &[u8]| {
     match Routes::parse(&text) {
         Ok(routes) => {
             let choice = routes.choose(&MANIFEST, &["P-PEKXH-ILINK0000000".parse().unwrap()], &[]);
-            assert!(choice.is_none_or(|choice| BTreeSet::from_iter(&choice.to).len() == choice.to.len()));
+            assert!(
+                choice
+                    .is_none_or(|choice| BTreeSet::from_iter(&choice.to).len() == choice.to.len())
+            );
         }
         Err(rows) => {
             let lines = 1..=text.split(['\r', '\n']).count();
-            assert!(!rows.0.is_empty() && rows.0.iter().all(|row| lines.contains(&row.line)), "{rows}");
+            assert!(
+                !rows.0.is_empty() && rows.0.iter().all(|row| lines.contains(&row.line)),
+                "{rows}"
+            );
         }
     }
 });

@@ -33,21 +33,40 @@ fuzz_target!(|input: &[u8]| {
     comes_back::<SharePattern>(text);
 
     let name = FileName::new(input);
-    for name in [name.tagged("2"), name.followed_by(".receipt"), name.with_extension(".xml"), name] {
+    for name in [
+        name.tagged("2"),
+        name.followed_by(".receipt"),
+        name.with_extension(".xml"),
+        name,
+    ] {
         assert!(name.as_bytes().len() <= 255 && name.as_path().names().count() == 1);
         assert_eq!(FileName::new(name.as_bytes()), name);
     }
 
-    let Ok(path) = RelPath::new(first) else { return };
-    assert!(path.as_path().components().all(|part| matches!(part, Component::Normal(_))));
+    let Ok(path) = RelPath::new(first) else {
+        return;
+    };
+    assert!(
+        path.as_path()
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)))
+    );
     assert_eq!(RelPath::from_key(&path.key()).as_ref(), Ok(&path));
     assert!(!path.to_string().contains(char::is_control));
     let key = topic::key("centre.grid", &path);
-    assert!(key.len() <= 255 && topic::matches("centre.grid.#", &key) && topic::matches(&key, &key));
+    assert!(
+        key.len() <= 255 && topic::matches("centre.grid.#", &key) && topic::matches(&key, &key)
+    );
 
-    let patterns = lines.take(4).map(|line| String::from_utf8_lossy(line).into_owned());
+    let patterns = lines
+        .take(4)
+        .map(|line| String::from_utf8_lossy(line).into_owned());
     let (topics, include) = patterns.partition(|pattern| pattern.contains('#'));
-    if let Ok(selector) = Selector::new(Filter { topics, include, ..Filter::default() }) {
+    if let Ok(selector) = Selector::new(Filter {
+        topics,
+        include,
+        ..Filter::default()
+    }) {
         selector.selects(&path);
     }
 });

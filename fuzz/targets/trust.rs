@@ -25,9 +25,11 @@ fuzz_target!(|input: &[u8]| {
 
 fn check_directory(packed: &[u8]) {
     let directory = BASE64_STANDARD.encode(packed);
-    let signed =
-        json!({ "directory": directory, "signature": KEYS.sign("directory", &[directory.as_bytes()]) });
-    if let Ok(opened) = serde_json::from_value::<SignedDirectory>(signed).unwrap().open(&KEYS.public()) {
+    let signed = json!({ "directory": directory, "signature": KEYS.sign("directory", &[directory.as_bytes()]) });
+    if let Ok(opened) = serde_json::from_value::<SignedDirectory>(signed)
+        .unwrap()
+        .open(&KEYS.public())
+    {
         assert_eq!(opened.sign(&KEYS).unwrap().open(&KEYS.public()), Ok(opened));
     }
 }
@@ -35,17 +37,38 @@ fn check_directory(packed: &[u8]) {
 /// Each line that has a space is a header too.
 fn check_frame(body: &[u8], text: &str) {
     let headers = text.lines().filter_map(|line| line.split_once(' '));
-    let headers = headers.map(|(name, value)| (name.into(), value.into())).collect();
+    let headers = headers
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
     let (key, body) = ("centre.grid".into(), body.to_vec().into());
-    let plain = Frame { exchange: Exchange::Data, key, headers, body, expires: None };
-    let (node, key) = ("harbour".parse().unwrap(), ShareKey::random("grid".parse().unwrap()));
+    let plain = Frame {
+        exchange: Exchange::Data,
+        key,
+        headers,
+        body,
+        expires: None,
+    };
+    let (node, key) = (
+        "harbour".parse().unwrap(),
+        ShareKey::random("grid".parse().unwrap()),
+    );
     let _ = (plain.serial(), plain.key_id());
     assert!(!plain.is_signed_by(&KEYS.public()));
-    assert_eq!((plain.unsealed_with(&key), plain.unsealed_for(&node, &KEYS)), (None, None));
+    assert_eq!(
+        (plain.unsealed_with(&key), plain.unsealed_for(&node, &KEYS)),
+        (None, None)
+    );
 
     let mut sealed = plain.clone();
     sealed.seal(Lock::Share(&key)).unwrap();
-    sealed.sign(&KEYS, Serial { run: 1, number: 1, directory: 1 });
+    sealed.sign(
+        &KEYS,
+        Serial {
+            run: 1,
+            number: 1,
+            directory: 1,
+        },
+    );
     assert!(sealed.is_signed_by(&KEYS.public()));
     assert_eq!(sealed.unsealed_with(&key).unwrap().body, plain.body);
 }

@@ -36,12 +36,19 @@ pub(crate) fn mount(node: &Node, mailboxes: &Mailboxes) {
         .routes(routes!(fetch, confirm));
     let known = mailboxes.clone();
     node.listener
-        .mount_api(handlers.with_state(mailboxes.clone()), move |headers| owned(&known, headers).is_some());
+        .mount_api(handlers.with_state(mailboxes.clone()), move |headers| {
+            owned(&known, headers).is_some()
+        });
 }
 
 fn owned(mailboxes: &Mailboxes, headers: &HeaderMap) -> Option<Arc<Mailbox>> {
-    let is_its =
-        |mailbox: &Arc<Mailbox>| mailbox.settings.token.as_ref().is_some_and(|token| bears(headers, token));
+    let is_its = |mailbox: &Arc<Mailbox>| {
+        mailbox
+            .settings
+            .token
+            .as_ref()
+            .is_some_and(|token| bears(headers, token))
+    };
     mailboxes.members().into_iter().find(is_its)
 }
 
@@ -52,9 +59,15 @@ impl FromRequestParts<Mailboxes> for Owner {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, mailboxes: &Mailboxes) -> Answer<Self> {
-        let unknown =
-            || Refusal::new(StatusCode::UNAUTHORIZED, "send a mailbox's token as Authorization: Bearer");
-        owned(mailboxes, &parts.headers).map(Self).ok_or_else(unknown)
+        let unknown = || {
+            Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "send a mailbox's token as Authorization: Bearer",
+            )
+        };
+        owned(mailboxes, &parts.headers)
+            .map(Self)
+            .ok_or_else(unknown)
     }
 }
 
@@ -133,23 +146,47 @@ async fn post(
     body: Upload,
 ) -> Answer<Response> {
     let wishes = Wishes {
-        to: asked.to.split([',', ' ']).filter(|word| !word.is_empty()).map(parsed).collect::<Answer<_>>()?,
+        to: asked
+            .to
+            .split([',', ' '])
+            .filter(|word| !word.is_empty())
+            .map(parsed)
+            .collect::<Answer<_>>()?,
         priority: optional(&asked.priority)?,
         deadline: optional::<humantime::Duration>(&asked.deadline)?.map(Into::into),
         receipts: asked.receipts,
     };
     let key = headers.get("idempotency-key").map(|key| {
-        let key = key.to_str().ok().filter(|key| (1..=255).contains(&key.len()));
+        let key = key
+            .to_str()
+            .ok()
+            .filter(|key| (1..=255).contains(&key.len()));
         key.map(str::to_owned)
             .ok_or_else(|| Refusal::mistaken("an Idempotency-Key has 1 to 255 characters of ASCII"))
     });
     mailbox.within_limit(body.stated)?;
-    let (key, name) = (key.transpose()?, if asked.name.is_empty() { "letter" } else { &asked.name });
+    let (key, name) = (
+        key.transpose()?,
+        if asked.name.is_empty() {
+            "letter"
+        } else {
+            &asked.name
+        },
+    );
     let file = upload(&mailbox, body).await?;
     let _turn = mailbox.office.counter.acquire().await?;
     let content = blocking(move || Content::filled(file)).await?;
-    let (id, is_new) = mailbox.hand_in(FileName::new(name.as_bytes()), content, wishes, key).await?;
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, sent(&mailbox, &id).await?)
+    let (id, is_new) = mailbox
+        .hand_in(FileName::new(name.as_bytes()), content, wishes, key)
+        .await?;
+    Ok((
+        if is_new {
+            StatusCode::CREATED
+        } else {
+            StatusCode::OK
+        },
+        sent(&mailbox, &id).await?,
+    )
         .into_response())
 }
 
@@ -210,8 +247,10 @@ struct Received {
 /// The letters and receipts that are in IN, in the order in which they came.
 #[utoipa::path(get, path = "/inbox", params(Listing), responses((status = OK, body = Vec<Received>)))]
 async fn list(Owner(mailbox): Owner, Query(asked): Query<Listing>) -> Answer<Json<Vec<Received>>> {
-    let (first, limit) =
-        (asked.after.unwrap_or(0).saturating_add(1), asked.limit.unwrap_or(100).clamp(1, 1000));
+    let (first, limit) = (
+        asked.after.unwrap_or(0).saturating_add(1),
+        asked.limit.unwrap_or(100).clamp(1, 1000),
+    );
     let describe = |file: Unread| Received {
         number: file.seq,
         kind: if file.is_receipt { "receipt" } else { "letter" },
@@ -221,7 +260,14 @@ async fn list(Owner(mailbox): Owner, Query(asked): Query<Listing>) -> Answer<Jso
         size: file.stat.stamp.size,
         at: file.stat.stamp.modified(),
     };
-    Ok(Json(mailbox.unread([first, i64::MAX], limit).await?.into_iter().map(describe).collect()))
+    Ok(Json(
+        mailbox
+            .unread([first, i64::MAX], limit)
+            .await?
+            .into_iter()
+            .map(describe)
+            .collect(),
+    ))
 }
 
 async fn unread(mailbox: &Mailbox, number: &str) -> Answer<Option<Unread>> {
@@ -234,12 +280,19 @@ async fn fetch(Owner(mailbox): Owner, Path(number): Path<String>) -> Answer<Resp
     let found = unread(&mailbox, &number)
         .await?
         .ok_or_else(|| Refusal::unknown(format!("file {number} in the inbox")))?;
-    let (file, stat) = blocking(move || mailbox.inbox.folder.open()?.open_file(&found.path)).await?;
+    let (file, stat) =
+        blocking(move || mailbox.inbox.folder.open()?.open_file(&found.path)).await?;
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".into()),
         (header::CONTENT_LENGTH, stat.stamp.size.to_string()),
     ];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10)))
+    Ok((
+        headers,
+        Body::from_stream(ReaderStream::with_capacity(
+            tokio::fs::File::from_std(file),
+            256 << 10,
+        )),
+    )
         .into_response())
 }
 

@@ -19,17 +19,29 @@ pub(crate) struct Folder {
 
 impl Folder {
     /// These folders of the mailbox at `path`. It touches no disk.
-    pub(crate) fn all<const N: usize>(state_dir: &Path, path: &Path, names: [&str; N]) -> [Self; N] {
+    pub(crate) fn all<const N: usize>(
+        state_dir: &Path,
+        path: &Path,
+        names: [&str; N],
+    ) -> [Self; N] {
         let mailbox = Arc::new(Guard::new(state_dir, path));
         names.map(|name| {
             let path = path.join(name);
-            Self { mailbox: mailbox.clone(), linked: Arc::new(Guard::new(state_dir, &path)), path }
+            Self {
+                mailbox: mailbox.clone(),
+                linked: Arc::new(Guard::new(state_dir, &path)),
+                path,
+            }
         })
     }
 
     /// Makes the folder if need be. It blocks. The disk cannot be unmounted while the result is held.
     pub(crate) fn open(&self) -> io::Result<Tree> {
         let _held = self.mailbox.open()?;
-        if self.path.is_symlink() { self.linked.open() } else { Tree::create(&self.path) }
+        if self.path.is_symlink() {
+            self.linked.open()
+        } else {
+            Tree::create(&self.path)
+        }
     }
 }

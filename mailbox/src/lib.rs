@@ -75,7 +75,11 @@ impl Mail {
             zone: Mutex::new(Tz::UTC),
         };
         api::mount(node, &mailboxes);
-        Ok(Self { office: Arc::new(office), mailboxes, trims: Once::new() })
+        Ok(Self {
+            office: Arc::new(office),
+            mailboxes,
+            trims: Once::new(),
+        })
     }
 
     fn sender(&self, from: Option<&Address>) -> Result<Arc<Mailbox>, String> {
@@ -83,7 +87,9 @@ impl Mail {
         all.retain(|mailbox| from.is_none_or(|from| mailbox.settings.addresses().contains(from)));
         match (&all[..], from) {
             ([only], _) => Ok(only.clone()),
-            (_, Some(from)) => Err(format!("this node has no mailbox {from}; see `towpath status`")),
+            (_, Some(from)) => Err(format!(
+                "this node has no mailbox {from}; see `towpath status`"
+            )),
             ([], _) => Err("this node has no mailbox; add a [[mailbox]] to its config".into()),
             _ => Err("this node has several mailboxes; name the sender with --from".into()),
         }
@@ -94,13 +100,29 @@ impl Mail {
 impl Role for Mail {
     async fn configure(&self, config: &Config) -> Result<()> {
         let office = &self.office;
-        if config.mailboxes.iter().any(|mailbox| mailbox.token.is_some()) {
-            office.node.listener.serve(cause!("served-letters", "letters")).await?;
+        if config
+            .mailboxes
+            .iter()
+            .any(|mailbox| mailbox.token.is_some())
+        {
+            office
+                .node
+                .listener
+                .serve(cause!("served-letters", "letters"))
+                .await?;
         }
-        *lock(&office.addresses) = config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()).collect();
+        *lock(&office.addresses) = config
+            .mailboxes
+            .iter()
+            .flat_map(|mailbox| mailbox.addresses())
+            .collect();
         *lock(&office.zone) = config.zone;
-        let desired = config.mailboxes.iter().map(|mailbox| (mailbox.address.to_string(), mailbox.clone()));
-        let start = |settings, scope| std::future::ready(Ok(Mailbox::start(office, settings, scope)));
+        let desired = config
+            .mailboxes
+            .iter()
+            .map(|mailbox| (mailbox.address.to_string(), mailbox.clone()));
+        let start =
+            |settings, scope| std::future::ready(Ok(Mailbox::start(office, settings, scope)));
         self.mailboxes.reconcile(desired.collect(), start).await?;
         let state = (office.clone(), self.mailboxes.clone());
         self.trims.call_once(|| {
@@ -122,7 +144,9 @@ impl Role for Mail {
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
-        let Command::Send { file, from, wishes } = command else { return Ok(()) };
+        let Command::Send { file, from, wishes } = command else {
+            return Ok(());
+        };
         match self.sender(from.as_ref()) {
             Ok(mailbox) => mailbox.send(file, wishes, replies).await,
             Err(why) => replies.send(Reply::Mistaken(why.into())).await,

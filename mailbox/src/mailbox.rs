@@ -55,15 +55,25 @@ pub(crate) struct Mailbox {
 }
 
 impl Mailbox {
-    pub(crate) fn start(office: &Arc<Office>, settings: towpath_config::Mailbox, scope: Scope) -> Arc<Self> {
-        let [outbox, inbox, bak, err] =
-            Folder::all(&office.node.state_dir, &settings.path, ["OUT", "IN", "BAK", "ERR"]);
-        let tray = |name, folder| Tray::new(&office.node.store, &scope, &settings.address, name, folder);
+    pub(crate) fn start(
+        office: &Arc<Office>,
+        settings: towpath_config::Mailbox,
+        scope: Scope,
+    ) -> Arc<Self> {
+        let [outbox, inbox, bak, err] = Folder::all(
+            &office.node.state_dir,
+            &settings.path,
+            ["OUT", "IN", "BAK", "ERR"],
+        );
+        let tray =
+            |name, folder| Tray::new(&office.node.store, &scope, &settings.address, name, folder);
         let inbox = tray("IN", inbox);
         let bak = tray("BAK", bak);
         let err = tray("ERR", err);
-        let (out, (is_receiving, received)) =
-            (Outgoing::new(&office.node.store, &settings), Default::default());
+        let (out, (is_receiving, received)) = (
+            Outgoing::new(&office.node.store, &settings),
+            Default::default(),
+        );
         let mailbox = Arc::new(Self {
             office: office.clone(),
             settings,
@@ -79,21 +89,42 @@ impl Mailbox {
             counting: Arc::default(),
         });
         mailbox.supervise(cause!("task-receiving", "receiving"), incoming::run);
-        mailbox.supervise(cause!("task-reading-out", "reading OUT"), outgoing::take::run);
-        mailbox.supervise(cause!("task-posting", "posting"), outgoing::post::run);
-        mailbox.supervise(cause!("task-calling-roll", "calling the roll"), outgoing::roll::run);
-        mailbox.supervise(cause!("task-reading-receipts", "reading receipts"), outgoing::receipts::run);
-        mailbox.supervise(cause!("task-filing", "filling BAK and ERR"), outgoing::file::run);
         mailbox.supervise(
-            cause!("task-checking-filed", "checking filed letters against the state"),
+            cause!("task-reading-out", "reading OUT"),
+            outgoing::take::run,
+        );
+        mailbox.supervise(cause!("task-posting", "posting"), outgoing::post::run);
+        mailbox.supervise(
+            cause!("task-calling-roll", "calling the roll"),
+            outgoing::roll::run,
+        );
+        mailbox.supervise(
+            cause!("task-reading-receipts", "reading receipts"),
+            outgoing::receipts::run,
+        );
+        mailbox.supervise(
+            cause!("task-filing", "filling BAK and ERR"),
+            outgoing::file::run,
+        );
+        mailbox.supervise(
+            cause!(
+                "task-checking-filed",
+                "checking filed letters against the state"
+            ),
             outgoing::slips::run,
         );
         mailbox.supervise(
             cause!("task-looking-for-late-writes", "looking for late writes"),
             outgoing::late::run,
         );
-        mailbox.supervise(cause!("task-forgetting-letters", "forgetting old letters"), Self::trim);
-        mailbox.supervise(cause!("task-using-address", "using its address"), Self::watch_for_namesakes);
+        mailbox.supervise(
+            cause!("task-forgetting-letters", "forgetting old letters"),
+            Self::trim,
+        );
+        mailbox.supervise(
+            cause!("task-using-address", "using its address"),
+            Self::watch_for_namesakes,
+        );
         mailbox
     }
 
@@ -102,7 +133,12 @@ impl Mailbox {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         self.scope.supervise(
-            cause!("task-of-mailbox", "mailbox {address}, {doing}", address = self.address(), doing),
+            cause!(
+                "task-of-mailbox",
+                "mailbox {address}, {doing}",
+                address = self.address(),
+                doing
+            ),
             self,
             task,
         );
@@ -127,14 +163,22 @@ impl Mailbox {
     /// The first of its addresses that a joined node does not have in the directory.
     fn unregistered(&self, view: &View) -> Option<Address> {
         let (node, addresses) = (self.node(), self.settings.addresses());
-        node.trust
-            .monitor()
-            .and(addresses.into_iter().find(|address| view.owner(address) != Some(&node.name)))
+        node.trust.monitor().and(
+            addresses
+                .into_iter()
+                .find(|address| view.owner(address) != Some(&node.name)),
+        )
     }
 
     /// Until then, other nodes would not seal their letters for it, and its address may be another's.
     pub(crate) async fn until_registered(&self) -> Result<()> {
-        Ok(self.node().trust.watch().wait_for(|view| self.unregistered(view).is_none()).await.map(drop)?)
+        Ok(self
+            .node()
+            .trust
+            .watch()
+            .wait_for(|view| self.unregistered(view).is_none())
+            .await
+            .map(drop)?)
     }
 
     /// Fails while another node reads this address's letters, so that the one that came first gets them all.
@@ -146,12 +190,21 @@ impl Mailbox {
             }
             sleep(Duration::from_millis(200)).await;
         }
-        bail!(cause!("mailbox-idles", "{why}. This one takes no letters meanwhile", why = namesake()))
+        bail!(cause!(
+            "mailbox-idles",
+            "{why}. This one takes no letters meanwhile",
+            why = namesake()
+        ))
     }
 
     /// It is 0 where the broker cannot tell.
     async fn readers(&self) -> u32 {
-        self.node().post.bus().readers(&self.queue(false).name).await.unwrap_or(0)
+        self.node()
+            .post
+            .bus()
+            .readers(&self.queue(false).name)
+            .await
+            .unwrap_or(0)
     }
 
     /// Two mailboxes with one address that connect at the same moment take each other's letters.
@@ -180,7 +233,9 @@ impl Mailbox {
         let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
         // A letter that has failed is not in ERR until it is filed.
         let is_all_filed = !self.out.letters.has_news().await?;
-        let is_fresh = timeout_at(deadline, self.clone().count_parked()).await.is_ok();
+        let is_fresh = timeout_at(deadline, self.clone().count_parked())
+            .await
+            .is_ok();
         let parked = lock(&self.parked).clone();
         let view = self.node().trust.view();
         let unregistered = self.unregistered(&view).map(|address| match view.owner(&address) {
@@ -207,7 +262,10 @@ impl Mailbox {
                 0 => MailboxState::Idle,
                 _ => MailboxState::Sending,
             },
-            problems: unregistered.into_iter().chain(self.out.problems()).collect(),
+            problems: unregistered
+                .into_iter()
+                .chain(self.out.problems())
+                .collect(),
             pending: self.out.pending.load(Relaxed),
             backlog,
             unreceipted,

@@ -24,18 +24,31 @@ pub(crate) struct Parked {
 impl Parked {
     /// Lists the folder and reads its notes, which blocks.
     pub(crate) fn in_folder(err: &Path) -> Self {
-        let Ok(entries) = fs::read_dir(err) else { return Self::default() };
+        let Ok(entries) = fs::read_dir(err) else {
+            return Self::default();
+        };
         let names = entries.flatten().map(|entry| entry.file_name());
         let mut names = names.filter(|name| note::is_about_one(name.as_encoded_bytes()));
         let first = Vec::from_iter(names.by_ref().take(MailboxStatus::MAX_PARKED_LETTERS));
         let further = names.count();
         let files = (first.len() + further) as u64;
-        let notes = Tree::open(err).ok().filter(|_| further == 0).and_then(|mut err| {
-            first.iter().map(|name| read_note(&mut err, name.as_encoded_bytes())).collect::<Option<Vec<_>>>()
-        });
+        let notes = Tree::open(err)
+            .ok()
+            .filter(|_| further == 0)
+            .and_then(|mut err| {
+                first
+                    .iter()
+                    .map(|name| read_note(&mut err, name.as_encoded_bytes()))
+                    .collect::<Option<Vec<_>>>()
+            });
         Self {
             files,
-            letters: notes.map(|notes| notes.iter().filter_map(|text| note::letter_id(text)).collect()),
+            letters: notes.map(|notes| {
+                notes
+                    .iter()
+                    .filter_map(|text| note::letter_id(text))
+                    .collect()
+            }),
         }
     }
 }

@@ -17,9 +17,16 @@ impl Ranges {
     /// What a recipient asks for. If that makes no sense, it is everything.
     pub(crate) fn asked(ranges: &[(u64, u64)], size: u64) -> Self {
         let is_sound = ranges.len() <= Self::MOST
-            && ranges.iter().flat_map(|&(start, end)| [start, end]).is_sorted_by(|a, b| a < b)
+            && ranges
+                .iter()
+                .flat_map(|&(start, end)| [start, end])
+                .is_sorted_by(|a, b| a < b)
             && ranges.last().is_some_and(|&(_, end)| end <= size);
-        if is_sound { Self(ranges.to_vec()) } else { Self::all(size) }
+        if is_sound {
+            Self(ranges.to_vec())
+        } else {
+            Self::all(size)
+        }
     }
 
     pub(crate) fn remove(&mut self, from: u64, to: u64) {
@@ -57,7 +64,9 @@ mod tests {
                 let to = from + random.u64(..20);
                 ranges.remove(from, to);
                 left.retain(|byte| !(from..to).contains(byte));
-                let pieces = ranges.pieces(7).flat_map(|(offset, length)| offset..offset + length as u64);
+                let pieces = ranges
+                    .pieces(7)
+                    .flat_map(|(offset, length)| offset..offset + length as u64);
                 assert_eq!(Vec::from_iter(pieces), left);
                 assert!(ranges.is_empty() || Ranges::asked(&ranges.0, size) == ranges);
             }

@@ -26,9 +26,14 @@ impl Mailbox {
             self.out.letters.forget_addresses(now()).await?;
             incoming::forget_old(&self, now()).await?;
             if let Some(age) = self.settings.keep_for {
-                let first_kept = (Utc::now() - age).with_timezone(&*lock(&self.office.zone)).date_naive();
+                let first_kept = (Utc::now() - age)
+                    .with_timezone(&*lock(&self.office.zone))
+                    .date_naive();
                 let bak = self.bak.folder.path.clone();
-                let removed = self.scope.writing(move || remove_days_before(&bak, first_kept)).await;
+                let removed = self
+                    .scope
+                    .writing(move || remove_days_before(&bak, first_kept))
+                    .await;
                 removed.with_context(|| {
                     cause!(
                         "cannot-clear-bak",
@@ -44,7 +49,10 @@ impl Mailbox {
 
 /// What no single mailbox sees to, since it may have left the config. Letters that have not ended always stay.
 pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> Result<()> {
-    let (mut hours, store) = (every(Duration::from_secs(3600), DateTime::UNIX_EPOCH), &office.node.store);
+    let (mut hours, store) = (
+        every(Duration::from_secs(3600), DateTime::UNIX_EPOCH),
+        &office.node.store,
+    );
     while hours.next().await.is_some() {
         outgoing::forget_ended(store, now()).await?;
         let deletes = [
@@ -54,7 +62,9 @@ pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> R
                 AND mailbox NOT IN (SELECT mailbox FROM mail_copies WHERE stage IN ('waiting', 'posted'))",
         ];
         let (horizon, running) = (now() - RETIRED_MEMORY, json_rows(mailboxes.names()));
-        store.commit(deletes.map(|sql| sqlx::query(sql).bind(horizon).bind(running.clone()))).await?;
+        store
+            .commit(deletes.map(|sql| sqlx::query(sql).bind(horizon).bind(running.clone())))
+            .await?;
     }
     Ok(())
 }
@@ -62,7 +72,10 @@ pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> R
 fn remove_days_before(bak: &Path, first_kept: NaiveDate) -> io::Result<()> {
     for entry in std::fs::read_dir(bak).into_iter().flatten() {
         let entry = entry?;
-        let day = entry.file_name().to_str().and_then(|name| name.parse::<NaiveDate>().ok());
+        let day = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse::<NaiveDate>().ok());
         if day.is_some_and(|day| day < first_kept) && entry.file_type()?.is_dir() {
             std::fs::remove_dir_all(entry.path())?;
         }

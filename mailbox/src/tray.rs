@@ -49,7 +49,11 @@ pub(crate) struct Place {
 impl Place {
     /// Its own name; if that is taken, one with its time; and one that any filesystem allows.
     pub(crate) fn names(&self) -> impl Iterator<Item = FileName> {
-        let tag = || DateTime::from_timestamp_micros(self.at).unwrap_or_default().format("%Y%m%d-%H%M%S-%6f");
+        let tag = || {
+            DateTime::from_timestamp_micros(self.at)
+                .unwrap_or_default()
+                .format("%Y%m%d-%H%M%S-%6f")
+        };
         let others = [true, false].into_iter().map(move |is_own| match is_own {
             true => self.name.tagged(&tag().to_string()),
             false => {
@@ -58,7 +62,9 @@ impl Place {
                     .extension()
                     .iter()
                     .filter(|byte| byte.is_ascii_alphanumeric() || **byte == b'.');
-                FileName::new(&Vec::from_iter(tag().to_string().bytes().chain(plain.copied())))
+                FileName::new(&Vec::from_iter(
+                    tag().to_string().bytes().chain(plain.copied()),
+                ))
             }
         });
         [self.name.clone()].into_iter().chain(others)
@@ -66,14 +72,18 @@ impl Place {
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = RelPath> {
         let folder = self.folder.clone().unwrap_or_else(RelPath::root);
-        self.names().filter_map(move |name| folder.join(name.as_bytes()).ok())
+        self.names()
+            .filter_map(move |name| folder.join(name.as_bytes()).ok())
     }
 
     /// `None` if the file has been taken away.
     pub(crate) fn find(&self, tray: &mut Tree) -> io::Result<Option<(RelPath, Stat)>> {
         // The names with its time are nobody else's, so they are tried first.
         for path in Vec::from_iter(self.paths()).into_iter().rev() {
-            if let Some(stat) = tray.stat(&path)?.filter(|stat| stat.stamp.mtime == self.mtime) {
+            if let Some(stat) = tray
+                .stat(&path)?
+                .filter(|stat| stat.stamp.mtime == self.mtime)
+            {
                 return Ok(Some((path, stat)));
             }
         }
@@ -111,7 +121,11 @@ impl Desk {
 
     /// The mtimes of these files tell their order, which the filesystem's own clock is too coarse for.
     pub(crate) fn finish(&mut self, work: String, place: Place, file: File) -> io::Result<Place> {
-        file.set_modified(DateTime::from_timestamp_micros(place.at).unwrap_or_default().into())?;
+        file.set_modified(
+            DateTime::from_timestamp_micros(place.at)
+                .unwrap_or_default()
+                .into(),
+        )?;
         let mtime = Stat::of(&file)?.stamp.mtime;
         self.staging.flush_later(file)?;
         Ok(self.add(work, Place { mtime, ..place }))
@@ -129,7 +143,12 @@ impl Desk {
     /// One that no other file of this round has. Its mtime is known once it is staged.
     pub(crate) fn place(&mut self, name: FileName) -> Place {
         self.last = Utc::now().timestamp_micros().max(self.last + 1);
-        Place { name, folder: self.folder.clone(), at: self.last, mtime: 0 }
+        Place {
+            name,
+            folder: self.folder.clone(),
+            at: self.last,
+            mtime: 0,
+        }
     }
 
     /// Whether a file has this name, or is about to.
@@ -174,7 +193,11 @@ impl Tray {
             work(Staging::beside(&folder.path, &label)?)
         });
         done.await.with_context(|| {
-            cause!("cannot-write-in", "cannot write in {path}", path = self.folder.path.display())
+            cause!(
+                "cannot-write-in",
+                "cannot write in {path}",
+                path = self.folder.path.display()
+            )
         })
     }
 
@@ -183,7 +206,8 @@ impl Tray {
         let mut is_level = self.is_level.lock().await;
         if !*is_level {
             self.store.settled().await?;
-            let query = sqlx::query_scalar("SELECT files FROM mail_staged WHERE mailbox = ? AND tray = ?");
+            let query =
+                sqlx::query_scalar("SELECT files FROM mail_staged WHERE mailbox = ? AND tray = ?");
             let query = query.bind(self.mailbox.as_str()).bind(self.name);
             let files: Option<String> = query.fetch_optional(self.store.reader()).await?;
             let staged = serde_json::from_str(files.as_deref().unwrap_or("[]"))?;
@@ -205,17 +229,32 @@ impl Tray {
         let mut is_level = self.level().await?;
         *is_level = false;
         let staging = self.open(|staging| {
-            let mut desk =
-                Desk { staging, folder: None, batch: Batch::default(), staged: Vec::new(), last: 0 };
+            let mut desk = Desk {
+                staging,
+                folder: None,
+                batch: Batch::default(),
+                staged: Vec::new(),
+                last: 0,
+            };
             let made = stage(&mut desk)?;
             desk.staging.flush_files()?;
             desk.staging.flush_work_folder()?;
             Ok((desk, made))
         });
-        let (Desk { mut batch, staged, .. }, made) = staging.await?;
+        let (
+            Desk {
+                mut batch, staged, ..
+            },
+            made,
+        ) = staging.await?;
         crash::point(&format!("{}-staged", self.name));
         let record = sqlx::query("REPLACE INTO mail_staged VALUES (?, ?, ?)");
-        batch.push(record.bind(self.mailbox.to_string()).bind(self.name).bind(json_rows(&staged)));
+        batch.push(
+            record
+                .bind(self.mailbox.to_string())
+                .bind(self.name)
+                .bind(json_rows(&staged)),
+        );
         self.store.commit(batch).await?;
         crash::point(&format!("{}-committed", self.name));
         self.open(|mut staging| place(&mut staging, staged)).await?;
@@ -226,6 +265,8 @@ impl Tray {
 }
 
 fn place(staging: &mut Staging, staged: Vec<(String, Place)>) -> io::Result<()> {
-    staged.iter().try_for_each(|(work, place)| staging.place_new(work, place.paths()))?;
+    staged
+        .iter()
+        .try_for_each(|(work, place)| staging.place_new(work, place.paths()))?;
     staging.flush_folders()
 }

@@ -51,7 +51,9 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
         head.halted = head.halted.or_else(stall_in_scope);
         // Anybody can read a head.
         if share.node().trust.protects(&head.share) {
-            head.halted = head.halted.map(|_| cause!("see-own-status", "its own `status` says why"));
+            head.halted = head
+                .halted
+                .map(|_| cause!("see-own-status", "its own `status` says why"));
         }
         let withheld = share.node().trust.withholds(&head.share);
         head.halted = withheld.clone().or(head.halted);
@@ -64,7 +66,12 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
         let latest = Instant::now() + HEAD_EVERY;
         let mut next_head = latest;
         while Instant::now() < next_head
-            && timeout_at(next_head, end.wait_for(|&end| end > share.published()).map_ok(drop)).await.is_ok()
+            && timeout_at(
+                next_head,
+                end.wait_for(|&end| end > share.published()).map_ok(drop),
+            )
+            .await
+            .is_ok()
         {
             share.clone().announce_next().await?;
             next_head = latest.min(Instant::now() + LULL);

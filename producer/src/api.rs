@@ -29,24 +29,48 @@ pub(crate) fn mount(node: &Node, shares: &Shares) {
     // OpenAPI has no way to say that a parameter may hold slashes.
     let document = handlers.get_openapi_mut();
     document.paths.merge(paths);
-    document.components.get_or_insert_default().schemas.extend(schemas);
+    document
+        .components
+        .get_or_insert_default()
+        .schemas
+        .extend(schemas);
     let known = shares.clone();
-    node.listener.mount_api(handlers.with_state(shares.clone()), move |headers| known.know(headers));
+    node.listener
+        .mount_api(handlers.with_state(shares.clone()), move |headers| {
+            known.know(headers)
+        });
 }
 
 impl Shares {
     fn know(&self, headers: &HeaderMap) -> bool {
         let (folders, tables) = (self.folders.members(), self.tables.members());
-        let all = folders.iter().map(|one| one.tokens()).chain(tables.iter().map(|one| one.tokens()));
+        let all = folders
+            .iter()
+            .map(|one| one.tokens())
+            .chain(tables.iter().map(|one| one.tokens()));
         all.flat_map(Tokens::all).any(|token| bears(headers, token))
     }
 }
 
 /// A caller without the token does not learn whether there is such a share.
-fn admit<T>(share: Option<T>, headers: &HeaderMap, key: &str, token: fn(&T) -> &Option<Secret>) -> Answer<T> {
-    share.filter(|share| token(share).as_ref().is_some_and(|token| bears(headers, token))).ok_or_else(|| {
-        Refusal::new(StatusCode::UNAUTHORIZED, format!("send the {key} as Authorization: Bearer"))
-    })
+fn admit<T>(
+    share: Option<T>,
+    headers: &HeaderMap,
+    key: &str,
+    token: fn(&T) -> &Option<Secret>,
+) -> Answer<T> {
+    share
+        .filter(|share| {
+            token(share)
+                .as_ref()
+                .is_some_and(|token| bears(headers, token))
+        })
+        .ok_or_else(|| {
+            Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                format!("send the {key} as Authorization: Bearer"),
+            )
+        })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,12 +83,30 @@ struct Written {
     blake3: Option<String>,
 }
 
-fn written(Handed { is_change, seq, hash }: Handed, changed: StatusCode) -> Response {
+fn written(
+    Handed {
+        is_change,
+        seq,
+        hash,
+    }: Handed,
+    changed: StatusCode,
+) -> Response {
     let (status, stage) = match seq {
         None if is_change => (StatusCode::ACCEPTED, "settling"),
-        _ => (if is_change { changed } else { StatusCode::OK }, "announced"),
+        _ => (
+            if is_change { changed } else { StatusCode::OK },
+            "announced",
+        ),
     };
-    (status, Json(Written { stage, seq, blake3: hash.map(|hash| hash.to_string()) })).into_response()
+    (
+        status,
+        Json(Written {
+            stage,
+            seq,
+            blake3: hash.map(|hash| hash.to_string()),
+        }),
+    )
+        .into_response()
 }
 
 fn path_of(text: &str) -> Answer<RelPath> {
@@ -89,9 +131,16 @@ async fn put(
     headers: HeaderMap,
     body: Upload,
 ) -> Answer<Response> {
-    let share =
-        admit(shares.folders.get(&share), &headers, "folder's write_token", |one| &one.tokens().write)?;
-    Ok(written(share.put(path_of(&path)?, body).await?, StatusCode::CREATED))
+    let share = admit(
+        shares.folders.get(&share),
+        &headers,
+        "folder's write_token",
+        |one| &one.tokens().write,
+    )?;
+    Ok(written(
+        share.put(path_of(&path)?, body).await?,
+        StatusCode::CREATED,
+    ))
 }
 
 /// Removes a file from the share's folder. Doing so again changes nothing. It needs the `write_token`.
@@ -102,10 +151,17 @@ async fn delete(
     Path((share, path)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Answer<Response> {
-    let share =
-        admit(shares.folders.get(&share), &headers, "folder's write_token", |one| &one.tokens().write)?;
+    let share = admit(
+        shares.folders.get(&share),
+        &headers,
+        "folder's write_token",
+        |one| &one.tokens().write,
+    )?;
     unconditional(&headers)?;
-    Ok(written(share.delete(path_of(&path)?).await?, StatusCode::OK))
+    Ok(written(
+        share.delete(path_of(&path)?).await?,
+        StatusCode::OK,
+    ))
 }
 
 fn message(node: &Node, body: Body) -> Answer<Response> {
@@ -137,18 +193,51 @@ async fn files(
     headers: HeaderMap,
     asked: Answer<Query<Listing>>,
 ) -> Answer<Response> {
-    let share = admit(shares.folders.get(&name), &headers, "folder's read_token", |one| &one.tokens().read)?;
-    let Query(Listing { epoch, seq, began, heard, content, topics }) = asked?;
+    let share = admit(
+        shares.folders.get(&name),
+        &headers,
+        "folder's read_token",
+        |one| &one.tokens().read,
+    )?;
+    let Query(Listing {
+        epoch,
+        seq,
+        began,
+        heard,
+        content,
+        topics,
+    }) = asked?;
     let topics = topics.split_terminator(',').map(str::to_owned).collect();
-    let filter = Filter { topics, ..Filter::default() };
+    let filter = Filter {
+        topics,
+        ..Filter::default()
+    };
     Selector::new(filter.clone()).map_err(|why| Refusal::mistaken(why.to_string()))?;
     let after = optional(&epoch)?.map(|epoch| Position { epoch, seq, began });
-    let list = List { after, heard, content, ..List::new(parsed(&name)?, filter) };
-    message(&shares.node, Body::Page(share.page(&shares.node.name, &list).await?))
+    let list = List {
+        after,
+        heard,
+        content,
+        ..List::new(parsed(&name)?, filter)
+    };
+    message(
+        &shares.node,
+        Body::Page(share.page(&shares.node.name, &list).await?),
+    )
 }
 
-async fn extract(shares: &Shares, name: &str, headers: &HeaderMap, want: Answer<Want>) -> Answer<Response> {
-    let share = admit(shares.tables.get(name), headers, "tables' read_token", |one| &one.tokens().read)?;
+async fn extract(
+    shares: &Shares,
+    name: &str,
+    headers: &HeaderMap,
+    want: Answer<Want>,
+) -> Answer<Response> {
+    let share = admit(
+        shares.tables.get(name),
+        headers,
+        "tables' read_token",
+        |one| &one.tokens().read,
+    )?;
     let want = want?;
     if let Want::Page { table, .. } = &want
         && !share.has_table(table)
@@ -156,7 +245,10 @@ async fn extract(shares: &Shares, name: &str, headers: &HeaderMap, want: Answer<
         return Err(Refusal::unknown(format!("table {table:.200} in the share")));
     }
     let unread = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
-    message(&shares.node, Body::Extract(share.extract(&want).await.map_err(unread)?))
+    message(
+        &shares.node,
+        Body::Extract(share.extract(&want).await.map_err(unread)?),
+    )
 }
 
 /// An `extract` message with each table's columns and key. It needs the `read_token`.
@@ -185,7 +277,13 @@ async fn rows(
     headers: HeaderMap,
     asked: Answer<Query<Paging>>,
 ) -> Answer<Response> {
-    extract(&shares, &name, &headers, asked.map(|Query(Paging { from })| Want::Page { table, from })).await
+    extract(
+        &shares,
+        &name,
+        &headers,
+        asked.map(|Query(Paging { from })| Want::Page { table, from }),
+    )
+    .await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -206,7 +304,13 @@ async fn changes(
     asked: Answer<Query<After>>,
 ) -> Answer<Response> {
     let want = asked.and_then(|Query(After { epoch, seq })| {
-        Ok(Want::Changes { after: Mark { epoch: parsed(&epoch)?, seq }, upto: None })
+        Ok(Want::Changes {
+            after: Mark {
+                epoch: parsed(&epoch)?,
+                seq,
+            },
+            upto: None,
+        })
     });
     extract(&shares, &name, &headers, want).await
 }

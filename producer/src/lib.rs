@@ -55,7 +55,9 @@ impl Shares {
     }
 
     fn scope(&self, name: &Name) -> Option<Scope> {
-        self.folders.scope(name.as_str()).or_else(|| self.tables.scope(name.as_str()))
+        self.folders
+            .scope(name.as_str())
+            .or_else(|| self.tables.scope(name.as_str()))
     }
 
     /// Answers a request about a share that its sender may have.
@@ -66,9 +68,13 @@ impl Shares {
             (Body::List(list), Some(share), _) => {
                 return share.page(&request.source, list).await.map(Body::Page);
             }
-            (Body::Digest(digest), Some(share), _) => return share.digests(digest).await.map(Body::Digests),
+            (Body::Digest(digest), Some(share), _) => {
+                return share.digests(digest).await.map(Body::Digests);
+            }
             (Body::Read(read), Some(share), _) => return share.packet(read).await,
-            (Body::Select(select), _, Some(share)) => return share.select(&request.source, select).await,
+            (Body::Select(select), _, Some(share)) => {
+                return share.select(&request.source, select).await;
+            }
             (Body::Read(read), _, Some(share)) => return share.packet(read).await,
             (_, Some(_), _) => cause!(
                 "share-is-folder",
@@ -82,9 +88,16 @@ impl Shares {
                     share = name
                 )
             }
-            _ => cause!("no-such-share", "it has no share named {share}; check `from`", share = name),
+            _ => cause!(
+                "no-such-share",
+                "it has no share named {share}; check `from`",
+                share = name
+            ),
         };
-        Ok(Body::Refusal(Refusal { reason, gone: matches!(request.body, Body::List(_) | Body::Select(_)) }))
+        Ok(Body::Refusal(Refusal {
+            reason,
+            gone: matches!(request.body, Body::List(_) | Body::Select(_)),
+        }))
     }
 
     /// The refusal for a sender that may not have the share now.
@@ -94,7 +107,10 @@ impl Shares {
             trust.withholds(name)?
         } else {
             let how = if request.is_verified {
-                cause!("see-catalog", "`towpath catalog` shows how its request stands")
+                cause!(
+                    "see-catalog",
+                    "`towpath catalog` shows how its request stands"
+                )
             } else {
                 cause!("join-first", "first run `towpath join`")
             };
@@ -106,7 +122,10 @@ impl Shares {
                 advice = how
             )
         };
-        Some(Body::Refusal(Refusal { reason, gone: false }))
+        Some(Body::Refusal(Refusal {
+            reason,
+            gone: false,
+        }))
     }
 }
 
@@ -138,7 +157,14 @@ impl Producer {
         api::mount(node, &shares);
         let [hears_subscribers, forgets_retired] = [(); 2].map(|()| Arc::new(Once::new()));
         let (configuring, reconfigured) = Default::default();
-        Ok(Self { node: node.clone(), shares, hears_subscribers, forgets_retired, configuring, reconfigured })
+        Ok(Self {
+            node: node.clone(),
+            shares,
+            hears_subscribers,
+            forgets_retired,
+            configuring,
+            reconfigured,
+        })
     }
 }
 
@@ -147,23 +173,40 @@ impl Role for Producer {
     async fn configure(&self, config: &Config) -> Result<()> {
         // The port is opened first, since that is the step that a reload can fail at.
         let endpoint = match config.serves_shares() {
-            true => Some(self.node.listener.serve(cause!("served-files", "files")).await?),
+            true => Some(
+                self.node
+                    .listener
+                    .serve(cause!("served-files", "files"))
+                    .await?,
+            ),
             false => None,
         };
         if !config.shares.is_empty() || !config.table_shares.is_empty() {
-            self.hears_subscribers.call_once(|| subscribers::listen(&self.node, &self.shares));
+            self.hears_subscribers
+                .call_once(|| subscribers::listen(&self.node, &self.shares));
         }
         let _configuring = self.configuring.lock().await;
-        let desired = config.shares.iter().map(|share| (share.name.to_string(), share.clone())).collect();
+        let desired = config
+            .shares
+            .iter()
+            .map(|share| (share.name.to_string(), share.clone()))
+            .collect();
         self.shares
             .folders
-            .reconcile(desired, |share, scope| FolderShare::start(&self.node, share, endpoint, scope))
+            .reconcile(desired, |share, scope| {
+                FolderShare::start(&self.node, share, endpoint, scope)
+            })
             .await?;
-        let desired =
-            config.table_shares.iter().map(|share| (share.name.to_string(), share.clone())).collect();
+        let desired = config
+            .table_shares
+            .iter()
+            .map(|share| (share.name.to_string(), share.clone()))
+            .collect();
         self.shares
             .tables
-            .reconcile(desired, |share, scope| TableShare::start(&self.node, share, scope))
+            .reconcile(desired, |share, scope| {
+                TableShare::start(&self.node, share, scope)
+            })
             .await?;
         self.reconfigured.notify_one();
         self.forgets_retired.call_once(|| {
@@ -175,7 +218,9 @@ impl Role for Producer {
         });
         self.node
             .store
-            .commit([tables::forget_all_but(config.table_shares.iter().map(|share| &share.name))])
+            .commit([tables::forget_all_but(
+                config.table_shares.iter().map(|share| &share.name),
+            )])
             .await
             .map(drop)
     }
@@ -214,7 +259,10 @@ impl Role for Producer {
                 Some(share) => Reply::Changed(share.accept().await?.into()),
                 None => Reply::Mistaken(format!("this node shares no folder named {name}").into()),
             },
-            Command::Forget { share: id, group: Some(group) } => {
+            Command::Forget {
+                share: id,
+                group: Some(group),
+            } => {
                 match self.shares.folders.get(id.share.as_str()).filter(|_| id.source == self.node.name) {
                     Some(share) if share.groups.forget(group).await? => Reply::Changed(1),
                     _ => Reply::Mistaken(

@@ -35,15 +35,23 @@ impl Producer {
                 self.shares.tables.names(),
             ),
         ];
-        store.commit(marks.map(|(sql, running)| sqlx::query(sql).bind(json_rows(running)).bind(now))).await?;
+        store
+            .commit(marks.map(|(sql, running)| sqlx::query(sql).bind(json_rows(running)).bind(now)))
+            .await?;
 
         // The copies go first, since only a share's row leads to them.
         let old = sqlx::query_scalar("SELECT name FROM shares WHERE ended_at < ?").bind(horizon);
-        let (old, state_dir): (Vec<String>, _) =
-            (old.fetch_all(store.reader()).await?, self.node.state_dir.clone());
-        let removal =
-            blocking(move || old.iter().try_for_each(|share| files::remove_spool(&state_dir, share)));
-        removal.await.with_context(|| cause!("cannot-clear-spool", "cannot clear the spool"))?;
+        let (old, state_dir): (Vec<String>, _) = (
+            old.fetch_all(store.reader()).await?,
+            self.node.state_dir.clone(),
+        );
+        let removal = blocking(move || {
+            old.iter()
+                .try_for_each(|share| files::remove_spool(&state_dir, share))
+        });
+        removal
+            .await
+            .with_context(|| cause!("cannot-clear-spool", "cannot clear the spool"))?;
         let deletes = [
             "DELETE FROM held_files WHERE share IN (SELECT id FROM shares WHERE ended_at < ?)",
             "DELETE FROM shared_files WHERE share IN (SELECT id FROM shares WHERE ended_at < ?)",
@@ -53,6 +61,9 @@ impl Producer {
             "DELETE FROM table_shares WHERE ended_at < ?",
             "DELETE FROM subscribers WHERE seen_at < ? AND share NOT IN (SELECT name FROM shares UNION SELECT name FROM table_shares)",
         ];
-        store.commit(deletes.map(|sql| sqlx::query(sql).bind(horizon))).await.map(drop)
+        store
+            .commit(deletes.map(|sql| sqlx::query(sql).bind(horizon)))
+            .await
+            .map(drop)
     }
 }

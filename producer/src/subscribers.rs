@@ -21,7 +21,10 @@ pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
         read,
     );
     node.scope.supervise(
-        cause!("task-forgetting-revoked", "letting go of revoked subscribers"),
+        cause!(
+            "task-forgetting-revoked",
+            "letting go of revoked subscribers"
+        ),
         node,
         forget_the_revoked,
     );
@@ -29,7 +32,11 @@ pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
 
 async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
     loop {
-        let mut groups = node.post.listen(&Queue::status(&node.name)).await?.ready_chunks(64);
+        let mut groups = node
+            .post
+            .listen(&Queue::status(&node.name))
+            .await?
+            .ready_chunks(64);
         while let Some(group) = groups.next().await {
             let messages = group.iter().filter_map(|delivery| {
                 delivery
@@ -45,7 +52,9 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
                 _ => false,
             });
             node.store
-                .commit(Batch::from_iter(messages.filter_map(|message| note(message, &node, &shares))))
+                .commit(Batch::from_iter(
+                    messages.filter_map(|message| note(message, &node, &shares)),
+                ))
                 .await?;
             // A receipt that a restart forgets would have its file given to a second member.
             for share in shares.folders.members() {
@@ -60,14 +69,18 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
 async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
     let mut views = node.trust.watch();
     loop {
-        let known: Vec<(String, String)> = sqlx::query_as("SELECT DISTINCT share, node FROM subscribers")
-            .fetch_all(node.store.reader())
-            .await?;
+        let known: Vec<(String, String)> =
+            sqlx::query_as("SELECT DISTINCT share, node FROM subscribers")
+                .fetch_all(node.store.reader())
+                .await?;
         let mut batch = Batch::default();
         for (share, name) in known {
             let (subscriber, view) = (name.parse()?, node.trust.view());
-            let is_paused =
-                view.directory.members.get(&subscriber).is_some_and(|one| one.state == Membership::Disabled);
+            let is_paused = view
+                .directory
+                .members
+                .get(&subscriber)
+                .is_some_and(|one| one.state == Membership::Disabled);
             if !is_paused && !node.trust.admits(&share.parse()?, &subscriber) {
                 batch.push(
                     sqlx::query("DELETE FROM subscribers WHERE share = ? AND node = ?")
@@ -84,15 +97,21 @@ async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
 fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
     let about = |sql: &'static str, share: &Name, subscription: &str| {
         shares.has(share).then_some(())?;
-        let query = sqlx::query(sql).bind(share.to_string()).bind(message.source.to_string());
+        let query = sqlx::query(sql)
+            .bind(share.to_string())
+            .bind(message.source.to_string());
         Some(query.bind(format!("{subscription:.200}")))
     };
     match &message.body {
         Body::Progress(progress) if progress.ended => {
             // A collector may be put back into its config, and must then find what was held meanwhile.
-            let hold = shares.folders.get(progress.share.as_str()).and_then(|share| share.hold_time());
+            let hold = shares
+                .folders
+                .get(progress.share.as_str())
+                .and_then(|share| share.hold_time());
             let Some(hold) = hold else {
-                let sql = "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
+                let sql =
+                    "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
                 return about(sql, &progress.share, &progress.subscription);
             };
             let sql = "UPDATE subscribers SET awaited_until = ?4 WHERE share = ?1 AND node = ?2 AND subscription = ?3";
@@ -110,9 +129,16 @@ fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
             let query = query
                 .bind(position.map(|at| at.epoch.to_string()))
                 .bind(position.map_or(0, |at| storable(at.seq)));
-            let collected =
-                progress.collected.as_ref().and_then(|collected| serde_json::to_string(collected).ok());
-            Some(query.bind(storable(progress.backlog)).bind(storable(progress.parked)).bind(collected))
+            let collected = progress
+                .collected
+                .as_ref()
+                .and_then(|collected| serde_json::to_string(collected).ok());
+            Some(
+                query
+                    .bind(storable(progress.backlog))
+                    .bind(storable(progress.parked))
+                    .bind(collected),
+            )
         }
         Body::Receipts(receipts) => {
             if let Some(share) = shares.folders.get(receipts.share.as_str()) {
@@ -123,9 +149,15 @@ fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
                 true => &receipts.with_reasons_withheld(),
                 false => receipts,
             };
-            let failed =
-                receipts.items.iter().rfind(|item| item.outcome.is_failure() && item.reason.is_some())?;
-            let path = failed.path.as_ref().map(|path| format!("{path}: ")).unwrap_or_default();
+            let failed = receipts
+                .items
+                .iter()
+                .rfind(|item| item.outcome.is_failure() && item.reason.is_some())?;
+            let path = failed
+                .path
+                .as_ref()
+                .map(|path| format!("{path}: "))
+                .unwrap_or_default();
             let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
                 VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
             let query = about(sql, &receipts.share, &receipts.subscription)?.bind(now());
@@ -145,7 +177,10 @@ pub(crate) async fn of(
 ) -> Result<Vec<SubscriberStatus>> {
     let sql = "SELECT *, epoch IS ?2 AND seq >= ?3 AND backlog = 0 AND parked = 0 AS in_sync
         FROM subscribers WHERE share = ?1 AND awaited_until IS NULL ORDER BY node, subscription";
-    let query = sqlx::query(sql).bind(share.as_str()).bind(epoch.as_str()).bind(end as i64);
+    let query = sqlx::query(sql)
+        .bind(share.as_str())
+        .bind(epoch.as_str())
+        .bind(end as i64);
     let rows = query.fetch_all(store.reader()).await?;
     let statuses = rows.iter().map(|row| {
         Ok(SubscriberStatus {
@@ -173,9 +208,14 @@ pub(crate) async fn enrol(
         VALUES (?1, ?2, ?3, ?4, ?5, '{\"upto\":0}')
         ON CONFLICT DO UPDATE SET filter = ?5, collected = excluded.collected, awaited_until = NULL
         WHERE filter IS NOT ?5 OR collected IS NULL OR awaited_until IS NOT NULL";
-    let query =
-        sqlx::query(sql).bind(share.to_string()).bind(node.to_string()).bind(format!("{subscription:.200}"));
-    store.commit([query.bind(now()).bind(serde_json::to_string(filter)?)]).await.map(drop)
+    let query = sqlx::query(sql)
+        .bind(share.to_string())
+        .bind(node.to_string())
+        .bind(format!("{subscription:.200}"));
+    store
+        .commit([query.bind(now()).bind(serde_json::to_string(filter)?)])
+        .await
+        .map(drop)
 }
 
 /// Makes a subscriber known before it reads any row, so that the journal is kept for it from `seq` on.
@@ -187,9 +227,14 @@ pub(crate) async fn enrol_at(
     seq: u64,
 ) -> Result<()> {
     let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, seq) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
-    let query =
-        sqlx::query(sql).bind(share.to_string()).bind(node.to_string()).bind(format!("{subscription:.200}"));
-    store.commit([query.bind(now()).bind(storable(seq))]).await.map(drop)
+    let query = sqlx::query(sql)
+        .bind(share.to_string())
+        .bind(node.to_string())
+        .bind(format!("{subscription:.200}"));
+    store
+        .commit([query.bind(now()).bind(storable(seq))])
+        .await
+        .map(drop)
 }
 
 /// What each known collector selects, and what it has of which epoch.
@@ -199,8 +244,11 @@ pub(crate) async fn collectors(
 ) -> Result<Vec<(Filter, Option<Epoch>, Collected)>> {
     let sql = "SELECT coalesce(filter, '{}'), epoch, collected FROM subscribers
         WHERE share = ? AND collected IS NOT NULL AND (awaited_until IS NULL OR awaited_until > ?)";
-    let rows: Vec<(String, Option<String>, String)> =
-        sqlx::query_as(sql).bind(share.as_str()).bind(now()).fetch_all(store.reader()).await?;
+    let rows: Vec<(String, Option<String>, String)> = sqlx::query_as(sql)
+        .bind(share.as_str())
+        .bind(now())
+        .fetch_all(store.reader())
+        .await?;
     let collectors = rows.into_iter().map(|(filter, epoch, collected)| {
         Ok((
             serde_json::from_str(&filter)?,
@@ -213,5 +261,7 @@ pub(crate) async fn collectors(
 
 /// Forgets those that have been silent since `time`.
 pub(crate) fn forget_silent(share: &Name, time: i64) -> Query {
-    sqlx::query("DELETE FROM subscribers WHERE share = ? AND seen_at < ?").bind(share.to_string()).bind(time)
+    sqlx::query("DELETE FROM subscribers WHERE share = ? AND seen_at < ?")
+        .bind(share.to_string())
+        .bind(time)
 }

@@ -11,20 +11,28 @@ use super::Check;
 /// One check that passes, or one for each part that would be refused.
 pub(super) async fn on_own_broker(config: &Config) -> Vec<Check> {
     const WHAT: &str = "permissions on the broker";
-    let Ok(Some(options)) = rabbit_options(config) else { return Vec::new() };
+    let Ok(Some(options)) = rabbit_options(config) else {
+        return Vec::new();
+    };
     let (parts, operations): (Vec<_>, Vec<_>) = needs(config).into_iter().unzip();
     let outcomes = match try_operations(&options, &operations).await {
         Ok(outcomes) => outcomes,
         Err(error) => return vec![Check::of(WHAT.into(), Err(error.into()))],
     };
-    let refused = parts.into_iter().zip(outcomes).filter_map(|(part, outcome)| {
-        Some(Check::of(format!("{part} on the broker"), Err(outcome.err()?.into())))
-    });
+    let refused = parts
+        .into_iter()
+        .zip(outcomes)
+        .filter_map(|(part, outcome)| {
+            Some(Check::of(
+                format!("{part} on the broker"),
+                Err(outcome.err()?.into()),
+            ))
+        });
     let mut checks = Vec::from_iter(refused);
     match checks.last_mut() {
-        Some(last) => last
-            .warnings
-            .push("`towpath broker-definitions` writes the permissions that this config needs".into()),
+        Some(last) => last.warnings.push(
+            "`towpath broker-definitions` writes the permissions that this config needs".into(),
+        ),
         None => checks.push(Check::of(WHAT.into(), Ok(()))),
     }
     checks
@@ -32,15 +40,28 @@ pub(super) async fn on_own_broker(config: &Config) -> Vec<Check> {
 
 /// For a broker of Sarracenia's.
 pub(super) async fn as_guest(config: &Config, broker: &Broker, operation: Operation) -> Result<()> {
-    let options = rabbit_options(&Config { broker: broker.clone(), ..config.clone() })?;
-    let options = RabbitOptions { is_guest: true, ..options.context("Sarracenia needs RabbitMQ")? };
-    Ok(try_operations(&options, &[vec![operation]]).await?.into_iter().collect::<Result<(), _>>()?)
+    let options = rabbit_options(&Config {
+        broker: broker.clone(),
+        ..config.clone()
+    })?;
+    let options = RabbitOptions {
+        is_guest: true,
+        ..options.context("Sarracenia needs RabbitMQ")?
+    };
+    Ok(try_operations(&options, &[vec![operation]])
+        .await?
+        .into_iter()
+        .collect::<Result<(), _>>()?)
 }
 
 /// Each part of the config in words, with what it does on the node's broker.
 fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
     let node = &config.node;
-    let mut own = consume([Queue::requests(node), Queue::replies(node), Queue::status(node)]);
+    let mut own = consume([
+        Queue::requests(node),
+        Queue::replies(node),
+        Queue::status(node),
+    ]);
     own.push(publish(Exchange::Status, format!("{node}.health")));
     own.push(publish(Exchange::Control, format!("{node}._monitor.ask")));
     let mut needs = vec![(format!("node {node}"), own)];
@@ -49,16 +70,30 @@ fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
         let heads = publish(Exchange::Status, format!("{node}.head.{share}"));
         needs.push((format!("share {share}"), vec![notices, heads]));
     }
-    for subscription in config.subscriptions.iter().filter(|subscription| subscription.sr3.is_none()) {
-        needs.push((format!("subscription {}", subscription.id()), of_subscription(node, subscription)));
+    for subscription in config
+        .subscriptions
+        .iter()
+        .filter(|subscription| subscription.sr3.is_none())
+    {
+        needs.push((
+            format!("subscription {}", subscription.id()),
+            of_subscription(node, subscription),
+        ));
     }
     for mailbox in &config.mailboxes {
-        needs.push((format!("mailbox {}", mailbox.address), of_mailbox(node, mailbox)));
+        needs.push((
+            format!("mailbox {}", mailbox.address),
+            of_mailbox(node, mailbox),
+        ));
     }
     if config.monitor.is_some() {
         needs.push((
             "monitor".into(),
-            consume([Queue::alerts(node), Queue::ledger(node), Queue::enquiries(node)]),
+            consume([
+                Queue::alerts(node),
+                Queue::ledger(node),
+                Queue::enquiries(node),
+            ]),
         ));
     }
     needs
@@ -67,13 +102,21 @@ fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
 fn of_subscription(node: &Name, subscription: &Subscription) -> Vec<Operation> {
     let mut operations = consume([subscription.queue(node)]);
     if let Some(id) = subscription.from.exact() {
-        operations.push(publish(Exchange::Control, format!("{node}.{}.ask", id.source)));
+        operations.push(publish(
+            Exchange::Control,
+            format!("{node}.{}.ask", id.source),
+        ));
         operations.push(publish(Exchange::Status, format!("{node}.receipt.{id}")));
     }
     operations
 }
 
-fn of_mailbox(node: &Name, Mailbox { address, aliases, .. }: &Mailbox) -> Vec<Operation> {
+fn of_mailbox(
+    node: &Name,
+    Mailbox {
+        address, aliases, ..
+    }: &Mailbox,
+) -> Vec<Operation> {
     let mut operations = consume([
         Queue::mail(address, aliases, false),
         Queue::mail(address, aliases, true),
@@ -89,5 +132,8 @@ fn consume(queues: impl IntoIterator<Item = Queue>) -> Vec<Operation> {
 }
 
 fn publish(exchange: Exchange, key: String) -> Operation {
-    Operation::Publish { exchange: exchange.name().into(), key }
+    Operation::Publish {
+        exchange: exchange.name().into(),
+        key,
+    }
 }

@@ -41,7 +41,10 @@ fn wait_for_versions(folder: &Folder, name: &str, count: usize) {
     until(&format!("{count} versions of {name}"), || {
         if let Ok(content) = fs::read(folder.at(name)) {
             let number = u64::from_le_bytes(*content.first_chunk().unwrap());
-            assert!(content == version(number, content.len() - 8), "{name} is torn");
+            assert!(
+                content == version(number, content.len() - 8),
+                "{name} is torn"
+            );
             seen.insert(number);
         }
         seen.len() >= count
@@ -58,7 +61,9 @@ fn bytes_read(node: &Node) -> usize {
 fn a_file_that_is_replaced_more_often_than_it_settles_arrives() {
     for keys in ["settle = '2s'", "watch = 'poll'"] {
         let world = World::on("embedded");
-        let node = world.producer("", &format!("{keys}\n{}", subscribing(""))).started();
+        let node = world
+            .producer("", &format!("{keys}\n{}", subscribing("")))
+            .started();
         let write = |number| {
             node.folder("").write("draft", version(number, 30 * KIB));
             node.folder("").rename("draft", "out/renamed");
@@ -77,13 +82,16 @@ fn a_file_that_is_replaced_faster_than_it_travels_arrives() {
     let world = World::new();
     let src = world.producer("", "").started();
     let subscribers = [("http", MIRROR), ("broker", "")].map(|(via, mode)| {
-        world.subscriber(via, &format!("{mode}\nvia = '{via}'\nbandwidth = '1MB/s'")).started()
+        world
+            .subscriber(via, &format!("{mode}\nvia = '{via}'\nbandwidth = '1MB/s'"))
+            .started()
     });
     subscribers.iter().for_each(|dst| drop(dst.wait_in_sync()));
     let write = |number| {
         src.folder("").write("draft", version(number, 2 * MIB));
         src.folder("").rename("draft", "out/renamed");
-        src.out().write("rewritten", version(number + 1000, 2 * MIB));
+        src.out()
+            .write("rewritten", version(number + 1000, 2 * MIB));
     };
     while_writing(Duration::from_secs(1), write, || {
         for dst in &subscribers {
@@ -118,7 +126,9 @@ fn a_newer_version_does_not_reset_the_lag() {
     proxy.set(Behaviour::Away);
     let write = |number| src.out().write("latest", version(number, 30 * KIB));
     while_writing(Duration::from_millis(500), write, || {
-        dst.wait_status("lag", |status| status["subscriptions"][0]["lag_seconds"].as_u64() >= Some(8));
+        dst.wait_status("lag", |status| {
+            status["subscriptions"][0]["lag_seconds"].as_u64() >= Some(8)
+        });
     });
     proxy.set(Behaviour::Pass);
     dst.inbox().wait_to_equal(&src.out());
@@ -131,12 +141,17 @@ fn both_sides_work_in_step_with_what_is_appended() {
     const SIZE: usize = 200 * MIB;
     let world = World::new();
     let (src, dst) = world.pair("", MIRROR);
-    let collector = world.subscriber("collector", "include = ['nothing']").started();
+    let collector = world
+        .subscriber("collector", "include = ['nothing']")
+        .started();
     let log = src.out().at("log");
-    let size = |node: &Node| fs::metadata(node.inbox().at("log")).map_or(0, |file| file.len() as usize);
+    let size =
+        |node: &Node| fs::metadata(node.inbox().at("log")).map_or(0, |file| file.len() as usize);
     let append_and_follow = |line: u64| {
         append(&log, noise(line, KIB));
-        until("the line", || size(&dst) == fs::metadata(&log).unwrap().len() as usize);
+        until("the line", || {
+            size(&dst) == fs::metadata(&log).unwrap().len() as usize
+        });
     };
     src.out().write("log", noise(0, SIZE));
     // The first appends have each side read the file, once or twice.
@@ -145,7 +160,12 @@ fn both_sides_work_in_step_with_what_is_appended() {
     (5..45).for_each(append_and_follow);
     for (node, before) in [&src, &dst].into_iter().zip(before) {
         let read = bytes_read(node) - before;
-        assert!(read < 5 * SIZE, "{} read {} MiB for 40 lines", node.name, read / MIB);
+        assert!(
+            read < 5 * SIZE,
+            "{} read {} MiB for 40 lines",
+            node.name,
+            read / MIB
+        );
     }
 
     // A change that no sample meets is found when the file is read whole.

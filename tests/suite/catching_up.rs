@@ -10,13 +10,19 @@ fn a_late_subscriber_gets_everything_in_many_pages() {
     let world = World::new();
     let src = world.producer("", "").started();
     (0..1500).for_each(|n| {
-        src.out().write(format!("{}/{n}", n % 7), noise(n, if n % 100 == 0 { 50 * KIB } else { 2 * KIB }))
+        src.out().write(
+            format!("{}/{n}", n % 7),
+            noise(n, if n % 100 == 0 { 50 * KIB } else { 2 * KIB }),
+        )
     });
     src.wait_announced(1500);
     let dst = world.subscriber("dst", MIRROR).started();
     dst.inbox().wait_to_equal(&src.out());
     dst.wait_in_sync();
-    assert_eq!(dst.subscribed("received_bytes"), 15 * 50 * KIB + 1485 * 2 * KIB);
+    assert_eq!(
+        dst.subscribed("received_bytes"),
+        15 * 50 * KIB + 1485 * 2 * KIB
+    );
 }
 
 #[test]
@@ -63,8 +69,11 @@ fn start_chooses_among_the_files_that_are_there() {
     }
     let src = src.started();
     src.wait_announced(3);
-    let mut nodes = ["now", "24h", "all"]
-        .map(|start| world.subscriber(start, &format!("{MIRROR}\nstart = '{start}'")).started());
+    let mut nodes = ["now", "24h", "all"].map(|start| {
+        world
+            .subscriber(start, &format!("{MIRROR}\nstart = '{start}'"))
+            .started()
+    });
     nodes.iter().for_each(|node| node.wait_level_with(&src));
 
     nodes[0].stop();
@@ -98,7 +107,12 @@ fn case_22_files_arrive_after_the_producers_state_is_restored_from_a_backup() {
     all_arrive(&src);
     src.stop();
     assert!(
-        Command::new("cp").args(["-a", "state", "backup"]).current_dir(&src.home).status().unwrap().success()
+        Command::new("cp")
+            .args(["-a", "state", "backup"])
+            .current_dir(&src.home)
+            .status()
+            .unwrap()
+            .success()
     );
     src.start();
     (0..20).for_each(|n| src.out().write(format!("lost-{n}"), "y"));
@@ -139,15 +153,22 @@ fn a_producer_that_lost_its_state_and_its_files_empties_no_mirror() {
     // Neither a new file nor a restore that has begun is evidence that the rest should go.
     src.out().write("new", "x");
     for name in ["0", "1"] {
-        src.folder("").rename(&format!("away/{name}"), &format!("out/{name}"));
+        src.folder("")
+            .rename(&format!("away/{name}"), &format!("out/{name}"));
     }
     src.wait_announced(3);
-    let checked = dst.wait_status("the position", |status| status["subscriptions"][0]["position"] == 3);
-    let last_verify = |status: &serde_json::Value| status["subscriptions"][0]["last_verify"]["at"].clone();
-    dst.wait_status("a scheduled repair", |status| last_verify(status) != last_verify(&checked));
+    let checked = dst.wait_status("the position", |status| {
+        status["subscriptions"][0]["position"] == 3
+    });
+    let last_verify =
+        |status: &serde_json::Value| status["subscriptions"][0]["last_verify"]["at"].clone();
+    dst.wait_status("a scheduled repair", |status| {
+        last_verify(status) != last_verify(&checked)
+    });
     assert_eq!(dst.inbox().names(), ["0", "1", "2", "new"]);
 
-    dst.run(&["verify", "--repair"]).expect(0, "1 difference, repaired");
+    dst.run(&["verify", "--repair"])
+        .expect(0, "1 difference, repaired");
     dst.inbox().wait_to_equal(&src.out());
     dst.wait_in_sync();
     assert_eq!(dst.subscribed("received_bytes"), 150 * KIB + 1);
@@ -164,7 +185,10 @@ fn a_subscriber_that_lost_its_state_fetches_no_large_file_again() {
     std::fs::remove_dir_all(dst.home.join("state")).unwrap();
     dst.start();
     dst.wait_level_with(&src);
-    assert_eq!((dst.subscribed("received_bytes"), dst.subscribed("saved")), (0, 0));
+    assert_eq!(
+        (dst.subscribed("received_bytes"), dst.subscribed("saved")),
+        (0, 0)
+    );
     src.out().remove("large");
     dst.inbox().wait_gone("large");
 }
@@ -173,24 +197,37 @@ fn a_subscriber_that_lost_its_state_fetches_no_large_file_again() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_reload_changes_topics_and_folders_and_ends_subscriptions() {
     let world = World::new();
-    let (spy, (src, dst)) = (world.spy(), world.pair("", &format!("{MIRROR}\ntopics = ['temp']")));
+    let (spy, (src, dst)) = (
+        world.spy(),
+        world.pair("", &format!("{MIRROR}\ntopics = ['temp']")),
+    );
     src.out().write("temp/a", "a");
     src.out().write("wind/b", "b");
     src.wait_announced(2);
     dst.wait_level_with(&src);
     assert_eq!(dst.inbox().names(), ["temp/a"]);
 
-    assert!(dst.reload(&subscribing(&format!("{MIRROR}\ntopics = ['wind']"))).ends_with("was reloaded"));
+    assert!(
+        dst.reload(&subscribing(&format!("{MIRROR}\ntopics = ['wind']")))
+            .ends_with("was reloaded")
+    );
     dst.inbox().wait_for("wind/b", "b");
     src.out().write("temp/c", "c");
     src.wait_announced(3);
     dst.wait_level_with(&src);
-    assert_eq!(dst.inbox().names(), ["temp/a", "wind/b"], "what is no longer followed is left alone");
+    assert_eq!(
+        dst.inbox().names(),
+        ["temp/a", "wind/b"],
+        "what is no longer followed is left alone"
+    );
 
     dst.reload(&subscribing(MIRROR).replace("'in'", "'elsewhere'"));
     dst.folder("elsewhere").wait_to_equal(&src.out());
     dst.reload("");
-    until("the queue to go", || spy.depth(&format!("Q.{}.grid.{}", src.name, dst.name)).is_none());
+    until("the queue to go", || {
+        spy.depth(&format!("Q.{}.grid.{}", src.name, dst.name))
+            .is_none()
+    });
     src.wait_status("the subscriber to be forgotten", |status| {
         status["shares"][0]["subscribers"][0].is_null()
     });
@@ -200,9 +237,12 @@ fn a_reload_changes_topics_and_folders_and_ends_subscriptions() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn status_tells_a_silent_producer_from_a_wrong_share() {
     let world = World::new();
-    let dst = world.node("dst", &subscribing("").replace(".grid", ".gird")).started();
+    let dst = world
+        .node("dst", &subscribing("").replace(".grid", ".gird"))
+        .started();
     dst.wait_problem("has not answered yet");
-    dst.run(&["verify"]).expect(1, "does not answer; check that it is running");
+    dst.run(&["verify"])
+        .expect(1, "does not answer; check that it is running");
     let _src = world.producer("", "").started();
     dst.wait_problem("it has no share named gird");
 }
@@ -211,7 +251,10 @@ fn status_tells_a_silent_producer_from_a_wrong_share() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn start_holds_for_a_share_that_opens_later_and_can_be_changed() {
     let world = World::new();
-    let (src, dst) = (world.producer("", ""), world.subscriber("dst", "start = 'now'").started());
+    let (src, dst) = (
+        world.producer("", ""),
+        world.subscriber("dst", "start = 'now'").started(),
+    );
     dst.wait_problem("has not answered");
     src.out().write("archive", "old");
     src.out().backdate("archive", 9000);
@@ -247,8 +290,12 @@ fn a_new_name_or_another_spelling_of_the_config_refills_nothing() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_wildcard_lets_go_of_shares_that_are_gone() {
     let world = World::new();
-    let mut src = world.producer("", "[[share]]\nname = 'extra'\npath = 'out'").started();
-    let mut dst = world.node("dst", "[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{share}'").started();
+    let mut src = world
+        .producer("", "[[share]]\nname = 'extra'\npath = 'out'")
+        .started();
+    let mut dst = world
+        .node("dst", "[[subscribe]]\nfrom = 'src@.*'\npath = 'in/{share}'")
+        .started();
     let follows = |dst: &Node, count: usize| {
         dst.wait_status("the shares", |status| {
             status["ok"] == true && status["subscriptions"].as_array().unwrap().len() == count
@@ -263,8 +310,10 @@ fn a_wildcard_lets_go_of_shares_that_are_gone() {
     dst.start();
     dst.wait_problem("run `towpath forget");
     dst.run(&["verify"]).expect(1, "run `towpath forget");
-    dst.run(&["forget", "other.grid"]).expect(2, "no subscription with * has found");
-    dst.run(&["forget", &format!("{}.grid", src.name)]).expect(0, "no longer expected");
+    dst.run(&["forget", "other.grid"])
+        .expect(2, "no subscription with * has found");
+    dst.run(&["forget", &format!("{}.grid", src.name)])
+        .expect(0, "no longer expected");
     dst.wait_problem("no share that matches");
     src.start();
     follows(&dst, 1);

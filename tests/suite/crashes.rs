@@ -22,7 +22,11 @@ fn a_producer_that_crashes_announces_everything_and_nothing_is_saved_twice() {
         src.start();
         dst.inbox().wait_to_equal(&src.out());
         dst.wait_level_with(&src);
-        assert_eq!((src.shared("seq"), dst.subscribed("saved")), (2, 2), "{point}");
+        assert_eq!(
+            (src.shared("seq"), dst.subscribed("saved")),
+            (2, 2),
+            "{point}"
+        );
     }
 }
 
@@ -60,7 +64,9 @@ fn a_file_placed_just_before_a_crash_is_still_the_mirrors_to_delete() {
     assert!(dst.inbox().has("a"));
     src.out().remove("a");
     src.wait_announced(2);
-    world.spy().purge(&format!("Q.{}.grid.{}", src.name, dst.name));
+    world
+        .spy()
+        .purge(&format!("Q.{}.grid.{}", src.name, dst.name));
     dst.start();
     dst.inbox().wait_gone("a");
 }

@@ -26,7 +26,13 @@ fn case_14_a_read_only_destination_keeps_its_old_files_and_resumes() {
     src.out().remove("sub/removed");
     dst.wait_problem("3 being retried");
     dst.run(&["status"]).expect(1, "Permission denied");
-    assert!(dst.inbox().names().iter().map(|name| dst.inbox().read(name)).eq([b"old"; 3]));
+    assert!(
+        dst.inbox()
+            .names()
+            .iter()
+            .map(|name| dst.inbox().read(name))
+            .eq([b"old"; 3])
+    );
 
     dst.inbox().chmod("sub", 0o755);
     dst.inbox().chmod("", 0o755);
@@ -38,11 +44,24 @@ fn case_14_a_read_only_destination_keeps_its_old_files_and_resumes() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn case_14_a_full_destination_keeps_its_old_files_and_resumes() {
     let world = World::new();
-    let (src, mut dst) = (world.producer("", "").started(), world.subscriber("dst", MIRROR));
+    let (src, mut dst) = (
+        world.producer("", "").started(),
+        world.subscriber("dst", MIRROR),
+    );
     // The small disk exists only for the node, and is seen from here through its process.
     let mount = "mkdir in && mount -t tmpfs -o size=4m tmpfs in && exec \"$@\"";
-    dst.start_under(&["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
-    let inbox = Folder { path: format!("/proc/{}/cwd/in", dst.process().id()).into() };
+    dst.start_under(&[
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        mount,
+        "sh",
+    ]);
+    let inbox = Folder {
+        path: format!("/proc/{}/cwd/in", dst.process().id()).into(),
+    };
     for name in ["small", "fetched"] {
         src.out().write(name, "old");
     }
@@ -64,10 +83,23 @@ fn case_14_a_full_destination_keeps_its_old_files_and_resumes() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_subfolder_may_be_another_disk() {
     let world = World::new();
-    let (src, mut dst) = (world.producer("", "").started(), world.subscriber("dst", MIRROR));
+    let (src, mut dst) = (
+        world.producer("", "").started(),
+        world.subscriber("dst", MIRROR),
+    );
     let mount = "mkdir -p in/disk && mount -t tmpfs tmpfs in/disk && exec \"$@\"";
-    dst.start_under(&["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
-    let inbox = Folder { path: format!("/proc/{}/cwd/in", dst.process().id()).into() };
+    dst.start_under(&[
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        mount,
+        "sh",
+    ]);
+    let inbox = Folder {
+        path: format!("/proc/{}/cwd/in", dst.process().id()).into(),
+    };
     src.out().write("disk/small", "x");
     src.out().write("disk/fetched", noise(1, MIB));
     inbox.wait_to_equal(&src.out());
@@ -79,7 +111,11 @@ fn a_subfolder_may_be_another_disk() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_mirror_deletes_only_what_it_wrote() {
     let world = World::new();
-    let (spy, src, dst) = (world.spy(), world.producer("", "").started(), world.subscriber("dst", MIRROR));
+    let (spy, src, dst) = (
+        world.spy(),
+        world.producer("", "").started(),
+        world.subscriber("dst", MIRROR),
+    );
     dst.inbox().write("sub/theirs", "the office's own");
     let dst = dst.started();
     for name in ["sub/edited", "sub/plain"] {
@@ -88,7 +124,10 @@ fn a_mirror_deletes_only_what_it_wrote() {
     }
     dst.inbox().write("sub/edited", "with a forecaster's notes");
     std::fs::remove_dir_all(src.out().at("sub")).unwrap();
-    spy.wait_for(1, json!({ "path": "sub/edited", "reason": "it was changed here, so it is not removed" }));
+    spy.wait_for(
+        1,
+        json!({ "path": "sub/edited", "reason": "it was changed here, so it is not removed" }),
+    );
     dst.inbox().wait_gone("sub/plain");
     dst.run(&["verify", "--repair"]).expect(0, "no difference");
     assert_eq!(dst.inbox().names(), ["sub/edited", "sub/theirs"]);

@@ -12,7 +12,10 @@ use crate::harness::*;
 fn case_01_a_slowly_written_file_is_announced_once() {
     let world = World::new();
     let (spy, (src, dst)) = (world.spy(), world.pair("scan_every = '1s'", ""));
-    let (content, mut file) = (noise(1, 2_000_000), fs::File::create(src.out().at("slow")).unwrap());
+    let (content, mut file) = (
+        noise(1, 2_000_000),
+        fs::File::create(src.out().at("slow")).unwrap(),
+    );
     for piece in content.chunks(500_000) {
         file.write_all(piece).unwrap();
         // The writer's pauses are longer than `settle`.
@@ -39,7 +42,9 @@ fn with_settle_set_a_writer_may_reopen_its_file() {
             .write_all(b"x")
             .unwrap();
         // By the time that `status` answers, the close has been seen.
-        src.wait_status("the file to settle", |status| status["shares"][0]["pending"] == 1);
+        src.wait_status("the file to settle", |status| {
+            status["shares"][0]["pending"] == 1
+        });
     }
     dst.inbox().wait_for("log", "xxxxx");
     assert_eq!(spy.all(json!({ "kind": "files" })).len(), 1);
@@ -62,7 +67,11 @@ fn case_04_changes_made_while_the_producer_was_down_follow_exactly() {
     dst.inbox().wait_to_equal(&src.out());
     dst.wait_level_with(&src);
     assert_eq!(
-        (src.shared("seq"), src.shared("hashed"), dst.subscribed("saved")),
+        (
+            src.shared("seq"),
+            src.shared("hashed"),
+            dst.subscribed("saved")
+        ),
         (100 + 252, 251, 100 + 251)
     );
 }
@@ -73,25 +82,39 @@ fn case_05_files_made_while_the_producer_was_suspended_all_arrive() {
     let world = World::new();
     let (src, dst) = world.pair("", MIRROR);
     src.process().signal(Signal::STOP);
-    (0..50_000).for_each(|n| src.out().write(format!("{}/{}/{n}", n / 5000, n / 100), n.to_string()));
+    (0..50_000).for_each(|n| {
+        src.out()
+            .write(format!("{}/{}/{n}", n / 5000, n / 100), n.to_string())
+    });
     // The kernel's queue of events overflows too, so it never tells of the last folder.
-    let queue: usize =
-        fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     (0..queue.min(100_000)).for_each(|n| src.out().write(format!("busy-{}", n % 2), "x"));
     src.out().write("untold/first", "x");
     src.process().signal(Signal::CONT);
-    dst.wait_status("all files", |status| status["subscriptions"][0]["saved"].as_u64() >= Some(50_003));
+    dst.wait_status("all files", |status| {
+        status["subscriptions"][0]["saved"].as_u64() >= Some(50_003)
+    });
     dst.inbox().wait_to_equal(&src.out());
 
-    src.out().write("untold/second", "its folder is watched now");
-    dst.inbox().wait_for("untold/second", "its folder is watched now");
+    src.out()
+        .write("untold/second", "its folder is watched now");
+    dst.inbox()
+        .wait_for("untold/second", "its folder is watched now");
 }
 
 #[test]
 fn case_06_a_polled_folder_needs_no_events() {
     let world = World::on("embedded");
-    let node = world.producer("", &format!("watch = 'poll'\n{}", subscribing(MIRROR))).started();
-    node.wait_status("polling", |status| status["shares"][0]["state"] == "polling");
+    let node = world
+        .producer("", &format!("watch = 'poll'\n{}", subscribing(MIRROR)))
+        .started();
+    node.wait_status("polling", |status| {
+        status["shares"][0]["state"] == "polling"
+    });
     node.out().write("sub/a", "first");
     node.out().write("b", noise(1, 2 * MIB));
     node.inbox().wait_to_equal(&node.out());
@@ -112,8 +135,11 @@ fn case_07_what_is_unreadable_is_shown_and_delivered_later() {
     src.out().chmod("vault", 0);
     let (src, dst) = (src.started(), world.subscriber("dst", MIRROR).started());
     dst.inbox().wait_for("open", "open");
-    src.wait_status("two unreadable paths", |status| status["shares"][0]["skipped"]["unreadable"] == 2);
-    src.run(&["status"]).expect(1, "cannot read locked and 1 more: Permission denied");
+    src.wait_status("two unreadable paths", |status| {
+        status["shares"][0]["skipped"]["unreadable"] == 2
+    });
+    src.run(&["status"])
+        .expect(1, "cannot read locked and 1 more: Permission denied");
 
     src.out().chmod("locked", 0o644);
     src.out().chmod("vault", 0o755);
@@ -178,7 +204,8 @@ fn another_root_is_taken_on_if_it_has_the_files_or_is_accepted() {
     node.folder("").rename("out", "second");
     node.out().write("only", "x");
     node.wait_problem("towpath accept grid");
-    node.run(&["accept", "nothing"]).expect(2, "no folder named nothing");
+    node.run(&["accept", "nothing"])
+        .expect(2, "no folder named nothing");
     node.run(&["accept", "grid"]).expect(0, "goes on");
     node.inbox().wait_to_equal(&node.out());
 }
@@ -189,10 +216,24 @@ fn case_09_renames_send_no_bytes_and_leave_no_empty_folder() {
     let world = World::new();
     let (src, dst) = world.pair("", MIRROR);
     let out = src.out();
-    (0..1000)
-        .for_each(|n| out.write(format!("flat/{n}"), noise(n, if n % 10 == 0 { 40 * KIB } else { KIB })));
+    (0..1000).for_each(|n| {
+        out.write(
+            format!("flat/{n}"),
+            noise(n, if n % 10 == 0 { 40 * KIB } else { KIB }),
+        )
+    });
     for (seed, name) in (1000..).zip(["named/a/small", "named/b/large", "leaving/deep/x"]) {
-        out.write(name, noise(seed, if name.ends_with("large") { 12 * MIB } else { 30 * KIB }));
+        out.write(
+            name,
+            noise(
+                seed,
+                if name.ends_with("large") {
+                    12 * MIB
+                } else {
+                    30 * KIB
+                },
+            ),
+        );
     }
     dst.inbox().wait_to_equal(&out);
     dst.wait_level_with(&src);
@@ -243,8 +284,14 @@ fn what_is_not_shared_is_counted() {
     node.wait_status("the counts", |status| {
         status["shares"][0]["skipped"] == skipped && status["shares"][0]["files"] == 6
     });
-    let expected =
-        ["grid/B.GRB", "grid/a.grb", "grid/h.grb", "grid/sub/D.GRB", "grid/sub/c.grb", "top/B.GRB"];
+    let expected = [
+        "grid/B.GRB",
+        "grid/a.grb",
+        "grid/h.grb",
+        "grid/sub/D.GRB",
+        "grid/sub/c.grb",
+        "top/B.GRB",
+    ];
     until("the shared files", || node.inbox().names() == expected);
     node.wait_in_sync();
     assert_eq!(node.inbox().names(), expected);
@@ -273,10 +320,13 @@ fn a_share_is_polled_by_itself_when_the_system_runs_out_of_watches() {
     let mut node = world.producer("", &subscribing(MIRROR));
     let scarce = "echo 3 > /proc/sys/user/max_inotify_watches && exec \"$@\"";
     node.start_under(&["unshare", "--map-root-user", "sh", "-c", scarce, "sh"]);
-    node.wait_status("events", |status| status["shares"][0]["state"] == "watching");
+    node.wait_status("events", |status| {
+        status["shares"][0]["state"] == "watching"
+    });
     for content in ["first", "later"] {
         (0..9).for_each(|n| node.out().write(format!("{n}/file"), content));
         node.inbox().wait_to_equal(&node.out());
     }
-    node.run(&["status"]).expect(0, "polled, because the system allows no more watches");
+    node.run(&["status"])
+        .expect(0, "polled, because the system allows no more watches");
 }

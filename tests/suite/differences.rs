@@ -59,10 +59,20 @@ fn a_changed_grown_or_shifted_file_moves_its_changes_and_a_copy_or_rename_nothin
 fn differences_travel_as_packets_too() {
     let (world, mut content) = (World::new(), noise(1, 20 * MIB));
     // With such small packets, the list of chunks takes several.
-    let (src, dst) =
-        (world.producer("packet_size = '8KiB'", "via = 'broker'"), world.subscriber("dst", MIRROR));
+    let (src, dst) = (
+        world.producer("packet_size = '8KiB'", "via = 'broker'"),
+        world.subscriber("dst", MIRROR),
+    );
     src.out().write("a", &content);
-    dst.inbox().write("a", [&noise(2, 999), &content[..15 * MIB], &content[15 * MIB + 100 * KIB..]].concat());
+    dst.inbox().write(
+        "a",
+        [
+            &noise(2, 999),
+            &content[..15 * MIB],
+            &content[15 * MIB + 100 * KIB..],
+        ]
+        .concat(),
+    );
     let (src, dst) = (src.started(), dst.started());
     dst.inbox().wait_to_equal(&src.out());
     content[0] ^= 1;
@@ -93,7 +103,11 @@ fn zstd_is_used_where_it_pays_on_either_way() {
     let pair = world.proxied_pair("", "");
     assert!(cost(&pair, |out| out.write("text", text(5 * MIB))) < MIB);
     assert!(cost(&pair, |out| out.write("zeros", vec![0; 30 * MIB])) < 50 * KIB);
-    assert!(cost(&pair, |out| out.write("mixed", [noise(1, MIB), text(3 * MIB)].concat())) < 2 * MIB);
+    assert!(
+        cost(&pair, |out| out
+            .write("mixed", [noise(1, MIB), text(3 * MIB)].concat()))
+            < 2 * MIB
+    );
     let before = pair.1.subscribed("received_bytes");
     cost(&pair, |out| out.write("noise", noise(2, 2 * MIB)));
     assert_eq!(pair.1.subscribed("received_bytes") - before, 2 * MIB);
@@ -112,8 +126,11 @@ fn zstd_is_used_where_it_pays_on_either_way() {
 fn bandwidth_caps_downloads_packets_and_small_files_together() {
     let world = World::new();
     let src = world.producer("", "").started();
-    let nodes = ["http", "broker"]
-        .map(|via| world.subscriber(via, &format!("via = '{via}'\nbandwidth = '1MiB/s'")).started());
+    let nodes = ["http", "broker"].map(|via| {
+        world
+            .subscriber(via, &format!("via = '{via}'\nbandwidth = '1MiB/s'"))
+            .started()
+    });
     nodes.iter().for_each(|node| _ = node.wait_in_sync());
     let start = std::time::Instant::now();
     (0..4).for_each(|n| src.out().write(format!("large-{n}"), noise(n, MIB)));
@@ -135,7 +152,9 @@ fn rotations_twins_and_renames_during_a_download_move_each_content_once() {
     let world = World::new();
     let pair @ (src, dst, proxy) = &world.proxied_pair("", MIRROR);
     cost(pair, |out| {
-        (1..).zip(["log", "log.1", "log.2"]).for_each(|(seed, name)| out.write(name, noise(seed, MIB)))
+        (1..)
+            .zip(["log", "log.1", "log.2"])
+            .for_each(|(seed, name)| out.write(name, noise(seed, MIB)))
     });
     let rotate = |out: &Folder| {
         [("log.2", "log.3"), ("log.1", "log.2"), ("log", "log.1")]
@@ -155,8 +174,12 @@ fn rotations_twins_and_renames_during_a_download_move_each_content_once() {
     proxy.set(Behaviour::StallAfter(8 * MIB));
     src.out().write("large", noise(9, 12 * MIB));
     proxy.wait_for_stall();
-    ["twin", "triplet"].iter().for_each(|name| src.out().write(name, noise(9, 12 * MIB)));
-    dst.wait_status("all three", |status| status["subscriptions"][0]["backlog"] == 3);
+    ["twin", "triplet"]
+        .iter()
+        .for_each(|name| src.out().write(name, noise(9, 12 * MIB)));
+    dst.wait_status("all three", |status| {
+        status["subscriptions"][0]["backlog"] == 3
+    });
     src.out().rename("large", "renamed");
     dst.inbox().wait_to_equal(&src.out());
     let moved = dst.subscribed("received_bytes") - before;

@@ -17,8 +17,14 @@ fn case_02_a_file_that_changes_before_its_download_arrives_as_its_latest_version
         spy.receipt(name, "retrying");
     }
     // While the writers hold them open, the announced version is gone and no new one is announced.
-    let mut grown = std::fs::File::options().append(true).open(src.out().at("grown")).unwrap();
-    let mut rewritten = std::fs::File::options().write(true).open(src.out().at("rewritten")).unwrap();
+    let mut grown = std::fs::File::options()
+        .append(true)
+        .open(src.out().at("grown"))
+        .unwrap();
+    let mut rewritten = std::fs::File::options()
+        .write(true)
+        .open(src.out().at("rewritten"))
+        .unwrap();
     grown.write_all(b"more").unwrap();
     rewritten.write_all(&noise(2, MIB / 2)).unwrap();
     proxy.set(Behaviour::Pass);
@@ -38,14 +44,21 @@ fn case_03_other_bytes_are_not_saved_and_a_receipt_says_why() {
     let (spy, (src, dst, proxy)) = (world.spy(), world.proxied_pair("", ""));
     let lies = [
         ("same-size", noise(9, 100 * KIB), "its hash differs"),
-        ("error-page", b"<h1>Please log in</h1>".into(), "it is shorter"),
+        (
+            "error-page",
+            b"<h1>Please log in</h1>".into(),
+            "it is shorter",
+        ),
         ("endless", noise(9, MIB), "longer than the announced file"),
     ];
     for (seed, (name, lie, reason)) in (0..).zip(lies) {
         proxy.set(Behaviour::Serve(lie));
         src.out().write(name, noise(seed, 100 * KIB));
         let receipt = spy.receipt(name, "retrying");
-        assert!(receipt["reason"].as_str().unwrap().contains(reason), "{receipt}");
+        assert!(
+            receipt["reason"].as_str().unwrap().contains(reason),
+            "{receipt}"
+        );
     }
     assert_eq!(dst.inbox().names(), [""; 0]);
     src.wait_status("the producer to know", |status| {
@@ -121,9 +134,14 @@ fn case_12_a_file_arrives_within_30_s_of_the_servers_return() {
     src.out().write("late", noise(1, 100 * KIB));
     // The sixth try comes after 15 s, and is followed by the longest wait so far.
     spy.wait_for(6, json!({ "outcome": "retrying" }));
-    dst.run(&["status"]).expect(1, "1 being retried, such as late: cannot reach http://127.0.0.1");
+    dst.run(&["status"]).expect(
+        1,
+        "1 being retried, such as late: cannot reach http://127.0.0.1",
+    );
     proxy.set(Behaviour::Pass);
-    within(Duration::from_secs(30), "the file", || dst.inbox().at("late").metadata());
+    within(Duration::from_secs(30), "the file", || {
+        dst.inbox().at("late").metadata()
+    });
     dst.inbox().wait_to_equal(&src.out());
 }
 
@@ -140,11 +158,21 @@ fn case_13_without_hold_a_file_deleted_before_it_is_collected_is_parked_as_gone(
     dst.start();
 
     let parked = dst.wait_parked(1).remove(0);
-    assert_eq!((&parked["item"], &parked["attempts"]), (&json!("fleeting"), &json!(4)));
-    assert!(spy.receipt("fleeting", "parked")["reason"].as_str().unwrap().starts_with("gone"));
+    assert_eq!(
+        (&parked["item"], &parked["attempts"]),
+        (&json!("fleeting"), &json!(4))
+    );
+    assert!(
+        spy.receipt("fleeting", "parked")["reason"]
+            .as_str()
+            .unwrap()
+            .starts_with("gone")
+    );
     dst.run(&["parked", "drop"]).expect(2, "--all");
-    dst.run(&["parked", "drop", "999"]).expect(2, "nothing is parked as 999");
-    dst.run(&["parked", "drop", &parked["id"].to_string()]).expect(0, "1 dropped");
+    dst.run(&["parked", "drop", "999"])
+        .expect(2, "nothing is parked as 999");
+    dst.run(&["parked", "drop", &parked["id"].to_string()])
+        .expect(0, "1 dropped");
     dst.wait_in_sync();
 }
 
@@ -156,14 +184,19 @@ fn a_file_is_parked_at_its_deadline_and_can_be_retried() {
     proxy.set(Behaviour::Serve(b"no".into()));
     src.out().write("stuck", noise(1, 100 * KIB));
     dst.wait_parked(1);
-    dst.run(&["parked", "list"]).expect(0, "stuck").expect(0, "not the announced file");
+    dst.run(&["parked", "list"])
+        .expect(0, "stuck")
+        .expect(0, "not the announced file");
     dst.wait_status("the parked state", |status| {
         status["subscriptions"][0]["state"] == "parked" && status["ok"] == false
     });
-    src.wait_status("the producer to know", |status| status["shares"][0]["subscribers"][0]["parked"] == 1);
+    src.wait_status("the producer to know", |status| {
+        status["shares"][0]["subscribers"][0]["parked"] == 1
+    });
 
     proxy.set(Behaviour::Pass);
-    dst.run(&["parked", "retry"]).expect(0, "1 will be tried again");
+    dst.run(&["parked", "retry"])
+        .expect(0, "1 will be tried again");
     dst.inbox().wait_to_equal(&src.out());
     dst.wait_in_sync();
 }
@@ -206,20 +239,30 @@ fn tls_trusts_the_pinned_certificate_or_a_named_authority_and_no_other() {
     dst.inbox().wait_to_equal(&src.out());
     let mut forged = spy.notice("pinned");
     assert!(forged["url"].as_str().unwrap().starts_with("https://"));
-    (forged["path"], forged["seq"], forged["blake3"]) = (json!("forged"), json!(1), json!("0".repeat(64)));
+    (forged["path"], forged["seq"], forged["blake3"]) =
+        (json!("forged"), json!(1), json!("0".repeat(64)));
     spy.publish(json!({
         "v": 1, "kind": "files", "source": src.name, "share": "grid", "epoch": forged["epoch"], "pin": "0".repeat(64), "items": [forged],
     }));
     dst.wait_problem("not the one that the notice pins");
 
     src.stop();
-    src.configure(&sharing(&format!("tls_cert = '{keys}/server.pem'\ntls_key = '{keys}/server.key'"), ""));
+    src.configure(&sharing(
+        &format!("tls_cert = '{keys}/server.pem'\ntls_key = '{keys}/server.key'"),
+        "",
+    ));
     src.start();
     let trusting = world
-        .node("trusting", &format!("ca_file = '{keys}/ca.pem'\n{}", subscribing("via = 'http'")))
+        .node(
+            "trusting",
+            &format!("ca_file = '{keys}/ca.pem'\n{}", subscribing("via = 'http'")),
+        )
         .started();
     trusting.inbox().wait_to_equal(&src.out());
-    world.subscriber("doubting", "via = 'http'").started().wait_problem("certificate");
+    world
+        .subscriber("doubting", "via = 'http'")
+        .started()
+        .wait_problem("certificate");
 }
 
 #[test]
@@ -232,10 +275,17 @@ fn the_server_gives_ranges_of_announced_versions_and_nothing_else() {
     let url = spy.notice("a")["url"].as_str().unwrap().to_owned();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let get = |url: &str, range: &str| {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
         runtime.block_on(async {
             let response = client.get(url).header("range", range).send().await.unwrap();
-            (response.status().as_u16(), response.bytes().await.unwrap().to_vec())
+            (
+                response.status().as_u16(),
+                response.bytes().await.unwrap().to_vec(),
+            )
         })
     };
     assert!(get(&url, "") == (200, content.clone()));
@@ -267,7 +317,10 @@ fn the_server_gives_ranges_of_announced_versions_and_nothing_else() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_stalled_producer_holds_up_no_other_of_a_wildcard_subscription() {
     let (world, proxy) = (World::new(), Proxy::start());
-    let (name, advertise) = (world.name("radar"), format!("advertise = '{}'", proxy.url()));
+    let (name, advertise) = (
+        world.name("radar"),
+        format!("advertise = '{}'", proxy.url()),
+    );
     let share = format!("[[share]]\nname = '{name}'\npath = 'out'");
     let [stalled, well] = [("stalled", advertise.as_str()), ("well", "")].map(|(role, keys)| {
         let node = world.node(role, &format!("{keys}\n{share}"));
@@ -278,9 +331,13 @@ fn a_stalled_producer_holds_up_no_other_of_a_wildcard_subscription() {
     proxy.forward_to(&stalled.server());
     proxy.set(Behaviour::StallAfter(0));
     let dst = world
-        .node("dst", &format!("[[subscribe]]\nfrom = '*.{name}'\npath = 'in/{{source}}'\nvia = 'http'"))
+        .node(
+            "dst",
+            &format!("[[subscribe]]\nfrom = '*.{name}'\npath = 'in/{{source}}'\nvia = 'http'"),
+        )
         .started();
     proxy.wait_for_stall();
     let well = well.started();
-    dst.folder(&format!("in/{}", well.name)).wait_to_equal(&well.out());
+    dst.folder(&format!("in/{}", well.name))
+        .wait_to_equal(&well.out());
 }

@@ -8,14 +8,22 @@ use crate::harness::*;
 
 /// Made-up grids of the sizes that ride in a notice, are fetched, and are fetched in the large lane.
 fn forecasts() -> Vec<(String, Vec<u8>)> {
-    let grid =
-        |size: usize| (format!("{size}.grib"), [b"GRIB", &noise(size as u64, size)[..], b"7777"].concat());
+    let grid = |size: usize| {
+        (
+            format!("{size}.grib"),
+            [b"GRIB", &noise(size as u64, size)[..], b"7777"].concat(),
+        )
+    };
     let mut files = Vec::from([100, 300 * KIB, 9 * MIB].map(grid));
-    for sample in
-        std::env::var("TOWPATH_TEST_SAMPLES").iter().flat_map(|folder| std::fs::read_dir(folder).unwrap())
+    for sample in std::env::var("TOWPATH_TEST_SAMPLES")
+        .iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap())
     {
         let sample = sample.unwrap();
-        files.push((sample.file_name().into_string().unwrap(), std::fs::read(sample.path()).unwrap()));
+        files.push((
+            sample.file_name().into_string().unwrap(),
+            std::fs::read(sample.path()).unwrap(),
+        ));
     }
     files
 }
@@ -31,14 +39,18 @@ fn two_offices_get_their_own_topics_byte_for_byte_with_receipts() {
         office.wait_in_sync();
     }
     for folder in ["temp", "temp/daily", "wind/daily", "wind/daily/old"] {
-        files.iter().for_each(|(name, content)| src.out().write(format!("{folder}/{name}"), content));
+        files
+            .iter()
+            .for_each(|(name, content)| src.out().write(format!("{folder}/{name}"), content));
     }
 
-    for (office, folders) in [(&north, ["temp", "temp/daily"]), (&south, ["temp/daily", "wind/daily"])] {
+    for (office, folders) in [
+        (&north, ["temp", "temp/daily"]),
+        (&south, ["temp/daily", "wind/daily"]),
+    ] {
         for (name, content) in &files {
             for path in folders.map(|folder| format!("{folder}/{name}")) {
-                let receipt =
-                    json!({ "source": office.name, "path": path, "outcome": "saved", "size": content.len() });
+                let receipt = json!({ "source": office.name, "path": path, "outcome": "saved", "size": content.len() });
                 spy.wait_for(1, receipt);
                 assert!(office.inbox().read(&path) == *content, "{path}");
             }
@@ -80,7 +92,9 @@ fn a_pika_client_follows_the_feed_as_the_manual_shows() {
 fn a_mirror_follows_every_kind_of_change_and_a_collect_folder_keeps_all() {
     let config = "[[subscribe]]\nname = 'kept'\nfrom = 'src@.grid'\npath = 'kept'";
     let world = World::on("embedded");
-    let node = world.producer("", &format!("{}{config}", subscribing(MIRROR))).started();
+    let node = world
+        .producer("", &format!("{}{config}", subscribing(MIRROR)))
+        .started();
     let (out, mirror, kept) = (node.out(), node.inbox(), node.folder("kept"));
     out.write("a", "first");
     out.write("sub/b", noise(1, 100 * KIB));
@@ -118,7 +132,10 @@ fn a_wildcard_subscription_finds_shares_that_come_later() {
     let world = World::new();
     let share = world.name("radar");
     let dst = world
-        .node("dst", &format!("[[subscribe]]\nfrom = '*.{share}'\npath = 'in/{{source}}/{{share}}'"))
+        .node(
+            "dst",
+            &format!("[[subscribe]]\nfrom = '*.{share}'\npath = 'in/{{source}}/{{share}}'"),
+        )
         .started();
     dst.wait_problem("no share that matches");
     let sources = ["east", "west"].map(|role| {
@@ -127,9 +144,16 @@ fn a_wildcard_subscription_finds_shares_that_come_later() {
         (node.started(), role)
     });
     for (node, role) in &sources {
-        dst.inbox().wait_for(&format!("{}/{share}/scan", node.name), role);
+        dst.inbox()
+            .wait_for(&format!("{}/{share}/scan", node.name), role);
     }
-    assert_eq!(dst.wait_in_sync()["subscriptions"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        dst.wait_in_sync()["subscriptions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -158,7 +182,10 @@ fn case_17_odd_names_and_an_empty_file_arrive_exact_and_distinct() {
     let (src, dst) = world.pair("", MIRROR);
     for (seed, name) in (0..).zip(names.map(OsStr::from_bytes)) {
         src.out().write(name, name.as_bytes());
-        src.out().write(std::path::Path::new("deep").join(name).join(name), noise(seed, 20 * KIB));
+        src.out().write(
+            std::path::Path::new("deep").join(name).join(name),
+            noise(seed, 20 * KIB),
+        );
     }
     src.out().write("empty", "");
     dst.inbox().wait_to_equal(&src.out());
@@ -174,10 +201,16 @@ fn case_17_odd_names_and_an_empty_file_arrive_exact_and_distinct() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn case_18_a_long_chinese_path_arrives_under_a_legal_routing_key() {
     let (world, folder) = (World::new(), "全国气象资料".repeat(5));
-    let (spy, (src, dst)) = (world.spy(), world.pair("", &format!("topics = ['{folder}.#']")));
+    let (spy, (src, dst)) = (
+        world.spy(),
+        world.pair("", &format!("topics = ['{folder}.#']")),
+    );
     let path = format!("{}/预报.grb2", [folder.as_str(); 11].join("/"));
     assert!(path.len() > 1000);
     src.out().write(&path, noise(1, 50 * KIB));
     dst.inbox().wait_for(&path, noise(1, 50 * KIB));
-    assert_eq!(spy.notice(&path)["key"], format!("{}.grid.{folder}.{folder}", src.name));
+    assert_eq!(
+        spy.notice(&path)["key"],
+        format!("{}.grid.{folder}.{folder}", src.name)
+    );
 }

@@ -8,7 +8,9 @@ const HOLD: &str = "hold = '24h'";
 
 fn wait_held(src: &Node, count: usize) {
     src.wait_status("the spool", |status| status["shares"][0]["held"] == count);
-    until("its copies", || src.folder("state/spool").work_files() == count);
+    until("its copies", || {
+        src.folder("state/spool").work_files() == count
+    });
 }
 
 #[test]
@@ -17,8 +19,12 @@ fn case_13_with_hold_a_deleted_file_is_delivered_and_kept_until_every_collector_
     let world = World::new();
     let (mut src, mut first) = world.pair(HOLD, "");
     // Neither a mirror nor a collector of other topics is waited for.
-    let mut away = [("second", ""), ("mirror", MIRROR), ("other", "topics = ['other']")]
-        .map(|(role, keys)| world.subscriber(role, keys).started());
+    let mut away = [
+        ("second", ""),
+        ("mirror", MIRROR),
+        ("other", "topics = ['other']"),
+    ]
+    .map(|(role, keys)| world.subscriber(role, keys).started());
     for node in away.iter_mut().chain([&mut first]) {
         node.wait_in_sync();
         node.stop();
@@ -39,8 +45,11 @@ fn case_13_with_hold_a_deleted_file_is_delivered_and_kept_until_every_collector_
         node.run(&["verify"]).expect(0, "each saved here once");
     };
     collect(&mut first);
-    world.spy().purge(&format!("Q.{}.grid.{}", src.name, away[0].name));
-    src.run(&["status"]).expect(0, "holding 2 versions for collectors, 3.0 MiB");
+    world
+        .spy()
+        .purge(&format!("Q.{}.grid.{}", src.name, away[0].name));
+    src.run(&["status"])
+        .expect(0, "holding 2 versions for collectors, 3.0 MiB");
     collect(&mut away[0]);
     wait_held(&src, 0);
 
@@ -48,7 +57,10 @@ fn case_13_with_hold_a_deleted_file_is_delivered_and_kept_until_every_collector_
     away[1].wait_level_with(&src);
     let late = world.subscriber("late", "").started();
     late.wait_level_with(&src);
-    assert_eq!((away[1].inbox().names(), late.inbox().names()), (vec![], vec![]));
+    assert_eq!(
+        (away[1].inbox().names(), late.inbox().names()),
+        (vec![], vec![])
+    );
 }
 
 #[test]
@@ -70,7 +82,8 @@ fn a_subscription_that_is_taken_out_and_put_back_misses_nothing() {
     src.out().write("wanted/brief", "x");
     src.wait_announced(1);
     src.out().remove("wanted/brief");
-    src.out().write("unwanted", "its release shows that the other was looked at");
+    src.out()
+        .write("unwanted", "its release shows that the other was looked at");
     src.wait_announced(3);
     other.wait_level_with(&src);
     wait_held(&src, 1);
@@ -88,8 +101,10 @@ fn a_version_stays_held_for_as_long_as_one_collector_lacks_it() {
     src.out().write("stuck", noise(1, 100 * KIB));
     dst.wait_parked(1);
     src.out().remove("stuck");
-    src.out().write("later", "released, though an earlier one is parked");
-    dst.inbox().wait_for("later", "released, though an earlier one is parked");
+    src.out()
+        .write("later", "released, though an earlier one is parked");
+    dst.inbox()
+        .wait_for("later", "released, though an earlier one is parked");
     wait_held(&src, 1);
 
     proxy.set(Behaviour::Pass);
@@ -102,11 +117,20 @@ fn a_version_stays_held_for_as_long_as_one_collector_lacks_it() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn each_version_of_an_overwritten_file_is_delivered_in_order_even_if_notices_are_lost() {
     let world = World::new();
-    let (spy, (mut src, mut dst)) =
-        (world.spy(), world.pair(HOLD, &on_saved(r#"head -c 1 "$1" >> calls; echo >> calls"#)));
+    let (spy, (mut src, mut dst)) = (
+        world.spy(),
+        world.pair(HOLD, &on_saved(r#"head -c 1 "$1" >> calls; echo >> calls"#)),
+    );
     let write = |src: &Node, number: u8| {
-        let size = if number.is_multiple_of(2) { 10 } else { 200 * KIB };
-        src.out().write("latest", [&[b'0' + number], &noise(number.into(), size)[..]].concat());
+        let size = if number.is_multiple_of(2) {
+            10
+        } else {
+            200 * KIB
+        };
+        src.out().write(
+            "latest",
+            [&[b'0' + number], &noise(number.into(), size)[..]].concat(),
+        );
         spy.wait_for(1, json!({ "kind": "files", "seq": number }));
     };
     dst.stop();
@@ -138,7 +162,8 @@ fn the_spool_keeps_to_its_quota_and_its_time() {
     assert_eq!(src.folder("state/spool").work_bytes(), 600 * KIB);
     src.out().write("fits", "x");
     src.wait_announced(3);
-    src.run(&["status"]).expect(1, "1 announced without being held");
+    src.run(&["status"])
+        .expect(1, "1 announced without being held");
 
     src.reload(&sharing("", "hold = '1s'"));
     wait_held(&src, 0);

@@ -22,8 +22,7 @@ fn with(mut item: Value, field: &str, value: Value) -> Value {
 fn case_19_a_malformed_message_is_parked_and_the_next_is_handled() {
     let world = World::new();
     let (spy, (src, dst)) = (world.spy(), world.pair("", ""));
-    let envelope =
-        json!({ "v": 1, "kind": "files", "source": src.name, "share": "grid", "epoch": "e", "items": [] });
+    let envelope = json!({ "v": 1, "kind": "files", "source": src.name, "share": "grid", "epoch": "e", "items": [] });
     spy.publish("this is not JSON");
     spy.publish(json!({ "v": 1, "kind": "files", "source": src.name }));
     spy.publish(with(envelope.clone(), "v", json!(2)));
@@ -33,7 +32,11 @@ fn case_19_a_malformed_message_is_parked_and_the_next_is_handled() {
     let items = json!([
         with(put(1, "no-hash", "x"), "blake3", Value::Null),
         with(put(2, "wrong-content", "x"), "content", json!("eQ==")),
-        with(with(put(3, "local-url", "x"), "content", Value::Null), "url", json!("ftp://127.0.0.1/x")),
+        with(
+            with(put(3, "local-url", "x"), "content", Value::Null),
+            "url",
+            json!("ftp://127.0.0.1/x")
+        ),
         with(put(4, "beside-them", "fine"), "a_later_field", json!(true)),
     ]);
     spy.announce(&json!("e"), items);
@@ -56,7 +59,8 @@ fn case_19_a_malformed_message_is_parked_and_the_next_is_handled() {
     assert_eq!(dst.inbox().names(), ["beside-them", "next"]);
     spy.wait_for(8, json!({ "outcome": "parked" }));
 
-    dst.run(&["parked", "retry", "--all"]).expect(0, "8 will be tried again");
+    dst.run(&["parked", "retry", "--all"])
+        .expect(0, "8 will be tried again");
     dst.wait_parked(8);
     dst.run(&["status"]).expect(1, "7 parked as malformed");
     dst.run(&["parked", "drop", "--all"]).expect(0, "8 dropped");
@@ -71,7 +75,14 @@ fn no_path_reaches_outside_the_destination() {
     let (inbox, outside, epoch) = (dst.inbox(), dst.folder("outside"), json!("e"));
     outside.write("victim", "untouched");
     let absolute = outside.at("victim").display().to_string();
-    let escapes = ["../outside/victim", "sub/../../outside/victim", &absolute, "", ".", ".towpath-x/part"];
+    let escapes = [
+        "../outside/victim",
+        "sub/../../outside/victim",
+        &absolute,
+        "",
+        ".",
+        ".towpath-x/part",
+    ];
     for path in escapes {
         spy.announce(
             &epoch,
@@ -89,7 +100,13 @@ fn no_path_reaches_outside_the_destination() {
     dst.wait_parked(escapes.len() * 2 + 1);
 
     // What the mirror saved is swapped for symlinks, to a file that looks just like it.
-    spy.announce(&epoch, json!([put(4, "folder/victim", "untouched"), put(5, "file", "untouched")]));
+    spy.announce(
+        &epoch,
+        json!([
+            put(4, "folder/victim", "untouched"),
+            put(5, "file", "untouched")
+        ]),
+    );
     spy.receipt("file", "saved");
     inbox.rename("folder/victim", "../outside/victim");
     std::fs::remove_dir(inbox.at("folder")).unwrap();
@@ -98,14 +115,32 @@ fn no_path_reaches_outside_the_destination() {
     std::os::unix::fs::symlink("../outside/victim", inbox.at("file")).unwrap();
 
     let copy = with(put(6, "copy", "untouched"), "content", Value::Null);
-    spy.announce(&epoch, json!([with(copy, "url", json!("ftp://127.0.0.1/x"))]));
+    spy.announce(
+        &epoch,
+        json!([with(copy, "url", json!("ftp://127.0.0.1/x"))]),
+    );
     spy.receipt("copy", "parked");
     let removal = json!({ "seq": 8, "op": "remove", "path": "folder/victim" });
-    spy.announce(&epoch, json!([put(7, "folder/new", "x"), removal, put(9, "file", "replaces the link")]));
-    assert!(spy.receipt("folder/new", "retrying")["reason"].as_str().unwrap().contains("is a symlink"));
+    spy.announce(
+        &epoch,
+        json!([
+            put(7, "folder/new", "x"),
+            removal,
+            put(9, "file", "replaces the link")
+        ]),
+    );
+    assert!(
+        spy.receipt("folder/new", "retrying")["reason"]
+            .as_str()
+            .unwrap()
+            .contains("is a symlink")
+    );
     spy.receipt("folder/victim", "unchanged");
     inbox.wait_for("file", "replaces the link");
-    assert_eq!((outside.names(), outside.read("victim")), (vec!["victim".to_owned()], b"untouched".to_vec()));
+    assert_eq!(
+        (outside.names(), outside.read("victim")),
+        (vec!["victim".to_owned()], b"untouched".to_vec())
+    );
     assert!(!inbox.has("copy"));
 }
 
@@ -119,7 +154,10 @@ fn an_older_version_never_replaces_a_newer() {
         dst.inbox().wait_for("a", content);
     }
     let notices = spy.wait_for(2, json!({ "kind": "files" }));
-    spy.announce(&json!("a-past-epoch"), json!([with(notices[0].clone(), "seq", json!(99))]));
+    spy.announce(
+        &json!("a-past-epoch"),
+        json!([with(notices[0].clone(), "seq", json!(99))]),
+    );
     spy.announce(&notices[0]["epoch"], json!([notices[0], notices[1]]));
     spy.receipt("a", "superseded");
     spy.receipt("a", "unchanged");

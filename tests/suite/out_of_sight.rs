@@ -24,7 +24,15 @@ fn among_mounts(node: &Node, script: &str) {
 
 fn start_after(node: &mut Node, script: &str) {
     let script = format!("{script} && exec \"$@\"");
-    node.start_under(&["unshare", "--map-root-user", "--mount", "sh", "-ec", &script, "sh"]);
+    node.start_under(&[
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-ec",
+        &script,
+        "sh",
+    ]);
 }
 
 #[test]
@@ -38,7 +46,9 @@ fn a_disk_inside_a_share_that_goes_away_deletes_nothing() {
     fs::create_dir(src.out().at("inner")).unwrap();
     start_after(&mut src, MOUNT);
     let dst = world.subscriber("dst", MIRROR).started();
-    until("all files", || dst.inbox().try_names().is_ok_and(|names| names.len() == 31));
+    until("all files", || {
+        dst.inbox().try_names().is_ok_and(|names| names.len() == 31)
+    });
 
     among_mounts(&src, "umount --lazy out/inner");
     src.wait_problem("inner has no disk mounted");
@@ -48,7 +58,8 @@ fn a_disk_inside_a_share_that_goes_away_deletes_nothing() {
     src.out().write("inner/stray", "under the bare mount point");
     src.out().write("meanwhile", "the rest flows");
     dst.inbox().wait_for("meanwhile", "the rest flows");
-    dst.run(&["verify", "--repair"]).expect(1, "is out of sight");
+    dst.run(&["verify", "--repair"])
+        .expect(1, "is out of sight");
     assert_eq!(dst.inbox().names().len(), 32);
 
     src.folder("disk").remove("deep/0");
@@ -57,13 +68,18 @@ fn a_disk_inside_a_share_that_goes_away_deletes_nothing() {
     dst.inbox().wait_gone("inner/deep/0");
 
     // A disk that is mounted over files hides them too.
-    among_mounts(&src, "mount -t tmpfs tmpfs out/inner/deep && echo new > out/inner/deep/new");
+    among_mounts(
+        &src,
+        "mount -t tmpfs tmpfs out/inner/deep && echo new > out/inner/deep/new",
+    );
     src.wait_problem("inner/deep has another disk");
     dst.wait_level_with(&src);
     assert_eq!(dst.inbox().names().len(), 31);
     src.run(&["accept", "grid"]).expect(0, "goes on");
     until("the accepted disk", || {
-        dst.inbox().try_names().is_ok_and(|names| names == ["inner/deep/new", "meanwhile", "own"])
+        dst.inbox()
+            .try_names()
+            .is_ok_and(|names| names == ["inner/deep/new", "meanwhile", "own"])
     });
 }
 
@@ -91,7 +107,11 @@ fn a_disk_is_guarded_after_a_folder_above_it_is_renamed() {
     fs::create_dir_all(node.out().at("old/inner")).unwrap();
     start_after(&mut node, "mount --bind disk out/old/inner");
     node.inbox().wait_for("old/inner/a", "x");
-    for (from, to, is_hasty) in [("old", "new", false), ("new", "newer", true), ("newer", "newest", true)] {
+    for (from, to, is_hasty) in [
+        ("old", "new", false),
+        ("new", "newer", true),
+        ("newer", "newest", true),
+    ] {
         let file = format!("{to}/inner/a");
         node.out().rename(from, to);
         node.inbox().wait_for(&file, "x");
@@ -113,7 +133,9 @@ fn what_no_event_tells_is_found_unasked_on_both_sides() {
     let world = World::on("embedded");
     let mirror = |keys| sharing("", &subscribing(&format!("{MIRROR}\n{keys}")));
     let node = world.node("src", &mirror(""));
-    ["linked", "removed-here", "unselected"].iter().for_each(|name| node.out().write(name, "old"));
+    ["linked", "removed-here", "unselected"]
+        .iter()
+        .for_each(|name| node.out().write(name, "old"));
     fs::hard_link(node.out().at("linked"), node.folder("").at("outside")).unwrap();
     let node = node.started();
     node.inbox().wait_to_equal(&node.out());
@@ -132,18 +154,31 @@ fn what_no_event_tells_is_found_unasked_on_both_sides() {
 fn data_with_temporary_looking_names_travels_and_the_rest_is_named() {
     let world = World::on("embedded");
     let node = world.producer("", &format!("exclude = ['secret*']\n{}", subscribing("")));
-    let data = [".rain.202601", "gfs.TMP/f003.grb2", "gfs.t00z.TMP", "tmp.2026010100"];
+    let data = [
+        ".rain.202601",
+        "gfs.TMP/f003.grb2",
+        "gfs.t00z.TMP",
+        "tmp.2026010100",
+    ];
     data.iter()
         .chain(&["left.tmp", "work.part/a", "secret.tmp"])
         .for_each(|name| node.out().write(name, "x"));
     let node = node.started();
-    until("the data", || node.inbox().try_names().is_ok_and(|names| names == data));
-    node.wait_status("the notes", |status| status["shares"][0]["notes"][1].is_string());
+    until("the data", || {
+        node.inbox().try_names().is_ok_and(|names| names == data)
+    });
+    node.wait_status("the notes", |status| {
+        status["shares"][0]["notes"][1].is_string()
+    });
     for command in ["status", "verify"] {
         let said = node.run(&[command]);
         said.expect(0, "left.tmp is left out, as its name looks temporary")
             .expect(0, "work.part is left out");
-        assert!(command == "status" || !said.out.contains("secret"), "{}", said.out);
+        assert!(
+            command == "status" || !said.out.contains("secret"),
+            "{}",
+            said.out
+        );
     }
     let said = node.run(&["verify"]);
     said.expect(0, "4 files at the source, each saved here once");
@@ -153,8 +188,13 @@ fn data_with_temporary_looking_names_travels_and_the_rest_is_named() {
 #[test]
 fn verify_by_hand_reads_the_disk_of_the_source() {
     let world = World::on("embedded");
-    let node = world.producer("", &format!("watch = 'poll'\nscan_every = '7d'\n{}", subscribing(MIRROR)));
-    ["changed", "removed", "locked"].iter().for_each(|name| node.out().write(name, "old"));
+    let node = world.producer(
+        "",
+        &format!("watch = 'poll'\nscan_every = '7d'\n{}", subscribing(MIRROR)),
+    );
+    ["changed", "removed", "locked"]
+        .iter()
+        .for_each(|name| node.out().write(name, "old"));
     let node = node.started();
     node.inbox().wait_to_equal(&node.out());
     node.wait_level_with(&node);
@@ -167,7 +207,9 @@ fn verify_by_hand_reads_the_disk_of_the_source() {
     node.out().chmod("locked", 0o644);
     node.inbox().wait_to_equal(&node.out());
     eventually("agreement", || {
-        Some(node.run(&["verify"])).filter(|said| said.code == 0).ok_or("a difference")
+        Some(node.run(&["verify"]))
+            .filter(|said| said.code == 0)
+            .ok_or("a difference")
     })
     .expect(0, "3 files, no difference");
 }

@@ -15,10 +15,15 @@ fn a_gib_crosses_by_packets_in_little_memory_and_resumes_after_kill_9() {
     drop(file);
     assert!(spy.notice("huge")["url"].is_null());
 
-    let queues = [format!("Q.reply.{}", dst.name), format!("Q.control.{}", src.name)];
+    let queues = [
+        format!("Q.reply.{}", dst.name),
+        format!("Q.control.{}", src.name),
+    ];
     let watch = |src: &Node, dst: &Node, goal: usize| {
         until("the packets", || {
-            queues.iter().for_each(|queue| assert!(spy.depth(queue).unwrap() <= 32, "{queue}"));
+            queues
+                .iter()
+                .for_each(|queue| assert!(spy.depth(queue).unwrap() <= 32, "{queue}"));
             dst.inbox().work_bytes() >= goal || dst.inbox().has("huge")
         });
         assert!(
@@ -40,9 +45,15 @@ fn a_gib_crosses_by_packets_in_little_memory_and_resumes_after_kill_9() {
 
     dst.inbox().wait_to_equal(&src.out());
     let fetched = dst.subscribed("received_bytes");
-    assert!((GIB - held..GIB - held + 8 * MIB).contains(&fetched), "{fetched} after {held}");
+    assert!(
+        (GIB - held..GIB - held + 8 * MIB).contains(&fetched),
+        "{fetched} after {held}"
+    );
     assert!(!src.process().log().contains("serving files"));
-    dst.run(&["status"]).expect(0, "content comes as packets over the broker: the share has via");
+    dst.run(&["status"]).expect(
+        0,
+        "content comes as packets over the broker: the share has via",
+    );
 }
 
 #[test]
@@ -54,8 +65,13 @@ fn packets_take_over_while_the_url_cannot_be_reached_and_status_says_why() {
     src.out().write("by-packets", noise(1, 3 * MIB));
     dst.inbox().wait_to_equal(&src.out());
     dst.wait_in_sync();
-    dst.run(&["status"])
-        .expect(0, &format!("content comes as packets over the broker: cannot reach {}", proxy.url()));
+    dst.run(&["status"]).expect(
+        0,
+        &format!(
+            "content comes as packets over the broker: cannot reach {}",
+            proxy.url()
+        ),
+    );
 
     proxy.set(Behaviour::Pass);
     let mut seed = 1;
@@ -78,10 +94,17 @@ fn a_url_that_leads_to_the_subscribers_own_server_is_no_obstacle() {
     let dst = world.node("dst", &sharing("", &subscribing("")));
     dst.out().write("its-own", "x");
     let dst = dst.started();
-    let src = world.producer(&format!("advertise = 'http://{}'", dst.server()), "").started();
+    let src = world
+        .producer(&format!("advertise = 'http://{}'", dst.server()), "")
+        .started();
     src.out().write("a", noise(1, MIB));
     dst.inbox().wait_to_equal(&src.out());
-    assert!(dst.status()["subscriptions"][0]["via_broker"].as_str().unwrap().contains("404"));
+    assert!(
+        dst.status()["subscriptions"][0]["via_broker"]
+            .as_str()
+            .unwrap()
+            .contains("404")
+    );
 }
 
 #[test]
@@ -95,14 +118,23 @@ fn a_file_that_is_gone_is_parked_by_packets_too() {
     src.out().remove("fleeting");
     src.wait_announced(2);
     dst.start();
-    assert!(dst.wait_parked(1)[0]["reason"].as_str().unwrap().starts_with("gone"));
+    assert!(
+        dst.wait_parked(1)[0]["reason"]
+            .as_str()
+            .unwrap()
+            .starts_with("gone")
+    );
 }
 
 #[test]
 fn the_largest_packets_work_on_the_embedded_bus() {
     let world = World::on("embedded");
-    let node =
-        world.producer("packet_size = '1MiB'", &format!("via = 'broker'\n{}", subscribing(""))).started();
+    let node = world
+        .producer(
+            "packet_size = '1MiB'",
+            &format!("via = 'broker'\n{}", subscribing("")),
+        )
+        .started();
     node.out().write("a", noise(1, 5 * MIB + 1));
     node.inbox().wait_to_equal(&node.out());
 }

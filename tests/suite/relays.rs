@@ -23,7 +23,9 @@ fn a_file_passes_three_relays() {
     let src = world.producer("", "").started();
     let relays = [("one", "src"), ("two", "one"), ("three", "two")]
         .map(|(role, upstream)| relay(&world, role, upstream));
-    let end = world.node("end", &subscribing(MIRROR).replace("src@", "three@")).started();
+    let end = world
+        .node("end", &subscribing(MIRROR).replace("src@", "three@"))
+        .started();
     let spy = Spy::start(&world.broker, relays[2].name.clone());
 
     src.out().write("small", "x");
@@ -43,7 +45,8 @@ fn a_file_passes_three_relays() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_ring_comes_to_rest_on_the_latest_version() {
     let world = World::new();
-    let mut ring = [("a", "c"), ("b", "a"), ("c", "b")].map(|(role, upstream)| relay(&world, role, upstream));
+    let mut ring =
+        [("a", "c"), ("b", "a"), ("c", "b")].map(|(role, upstream)| relay(&world, role, upstream));
     ring.iter().for_each(|node| _ = node.wait_in_sync());
     let rest = |ring: &[Node; 3]| {
         // A whole turn without a change is rest: nothing is on its way, and nothing is left to cause more.
@@ -51,7 +54,9 @@ fn a_ring_comes_to_rest_on_the_latest_version() {
             let seqs = || ring.each_ref().map(|node| node.shared("seq"));
             let before = seqs();
             (0..3).for_each(|n| ring[(n + 1) % 3].wait_level_with(&ring[n]));
-            Some(before).filter(|before| *before == seqs()).ok_or(before)
+            Some(before)
+                .filter(|before| *before == seqs())
+                .ok_or(before)
         })
     };
 
@@ -67,14 +72,24 @@ fn a_ring_comes_to_rest_on_the_latest_version() {
     assert_eq!(rest(&ring)[..2], [2, 2]);
 
     for round in 0..50 {
-        (0..3).for_each(|n| ring[n].inbox().write(format!("from-{n}"), format!("{round}")));
+        (0..3).for_each(|n| {
+            ring[n]
+                .inbox()
+                .write(format!("from-{n}"), format!("{round}"))
+        });
     }
     ring[0].inbox().remove("report");
     rest(&ring);
     for node in &ring {
         assert_eq!(node.inbox().names(), ["from-0", "from-1", "from-2"]);
-        assert!(node.inbox().names().iter().all(|name| node.inbox().read(name) == b"49"));
-        node.run(&["verify", "--repair"]).expect(0, "3 files, no difference");
+        assert!(
+            node.inbox()
+                .names()
+                .iter()
+                .all(|name| node.inbox().read(name) == b"49")
+        );
+        node.run(&["verify", "--repair"])
+            .expect(0, "3 files, no difference");
     }
 }
 
@@ -104,7 +119,10 @@ fn a_relay_that_lost_its_state_puts_no_stale_copy_over_the_original() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_relayed_file_that_is_moved_out_and_back_is_passed_on_as_the_relays_own() {
     let world = World::new();
-    let (spy, src) = (Spy::start(&world.broker, world.name("one")), world.producer("", "").started());
+    let (spy, src) = (
+        Spy::start(&world.broker, world.name("one")),
+        world.producer("", "").started(),
+    );
     let relay = relay(&world, "one", "src");
     src.out().write("a", "x");
     assert!(spy.notice("a")["trail"].is_array());

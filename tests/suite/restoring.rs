@@ -63,9 +63,17 @@ fn under_load<T>(write: impl Fn(usize) + Sync, act: impl FnOnce() -> T) -> (usiz
 
 /// Everything below a folder, work files included.
 fn all_below(folder: &Path) -> Vec<PathBuf> {
-    let entries =
-        Vec::from_iter(fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()));
-    entries.iter().flat_map(|path| all_below(path)).chain(entries.clone()).collect()
+    let entries = Vec::from_iter(
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path()),
+    );
+    entries
+        .iter()
+        .flat_map(|path| all_below(path))
+        .chain(entries.clone())
+        .collect()
 }
 
 #[test]
@@ -75,11 +83,19 @@ fn a_restored_producer_and_subscriber_lose_no_file_held_version_or_row() {
     let world = World::new();
     let [from, to] = ["from", "to"].map(|role| Database::new(&world, Engine::Sqlite, role));
     from.run("CREATE TABLE t (id int PRIMARY KEY, v int)");
-    let tables = format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']", from.url);
+    let tables = format!(
+        "[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']",
+        from.url
+    );
     let src = world.producer("", &format!("hold = '24h'\n{tables}"));
     src.run(&["capture", "install"]).expect(0, "");
     let rows = format!("[[subscribe]]\nfrom = 'src@.rain'\ndatabase = '{}'", to.url);
-    let (mut src, mut dst) = (src.started(), world.subscriber("dst", &format!("{MIRROR}\n{rows}")).started());
+    let (mut src, mut dst) = (
+        src.started(),
+        world
+            .subscriber("dst", &format!("{MIRROR}\n{rows}"))
+            .started(),
+    );
     let mut collector = world.subscriber("collector", "").started();
     dst.wait_in_sync();
     collector.wait_in_sync();
@@ -89,13 +105,17 @@ fn a_restored_producer_and_subscriber_lose_no_file_held_version_or_row() {
     dst.inbox().wait_to_equal(&src.out());
     src.out().remove("only-held");
     dst.inbox().wait_gone("only-held");
-    world.spy().purge(&format!("Q.{}.grid.{}", src.name, collector.name));
+    world
+        .spy()
+        .purge(&format!("Q.{}.grid.{}", src.name, collector.name));
 
     let out = src.out();
     let write = |n: usize| {
         out.write(format!("new/{n}"), noise(n as u64, 20 * KIB));
         out.write(format!("changing/{}", n % 5), n.to_string());
-        from.run(&format!("INSERT INTO t VALUES ({n}, 0); UPDATE t SET v = {n} WHERE id = {n} / 2"));
+        from.run(&format!(
+            "INSERT INTO t VALUES ({n}, 0); UPDATE t SET v = {n} WHERE id = {n} / 2"
+        ));
     };
     let (written, backups) = under_load(write, || [&src, &dst].map(|node| back_up(node, "backup")));
     out.remove("removed-later");
@@ -117,7 +137,9 @@ fn a_restored_producer_and_subscriber_lose_no_file_held_version_or_row() {
     is_level(&dst);
     collector.start();
     collector.inbox().wait_for("only-held", noise(1, MIB));
-    out.names().iter().for_each(|name| collector.inbox().wait_for(name, out.read(name)));
+    out.names()
+        .iter()
+        .for_each(|name| collector.inbox().wait_for(name, out.read(name)));
 }
 
 #[test]
@@ -131,7 +153,9 @@ fn restored_mailboxes_lose_no_letter() {
     sender.wait_filed(2);
 
     let write = |n: usize| sender.write_to(&busy, &n.to_string(), content(n));
-    let (written, backups) = under_load(write, || [&sender, &busy].map(|node| back_up(node, "backup")));
+    let (written, backups) = under_load(write, || {
+        [&sender, &busy].map(|node| back_up(node, "backup"))
+    });
     // These are on their way when both go down.
     (written..written + 8).for_each(write);
     sender.kill();
@@ -143,9 +167,17 @@ fn restored_mailboxes_lose_no_letter() {
     restart_from(&mut busy, &backups[1]);
 
     away.start();
-    (0..2).for_each(|n| away.tray("IN").wait_for(&format!("waiting-{n}"), content(n)));
+    (0..2).for_each(|n| {
+        away.tray("IN")
+            .wait_for(&format!("waiting-{n}"), content(n))
+    });
     (0..written + 8).for_each(|n| busy.tray("IN").wait_for(&n.to_string(), content(n)));
-    until("OUT to be empty", || sender.tray("OUT").try_names().is_ok_and(|names| names.is_empty()));
+    until("OUT to be empty", || {
+        sender
+            .tray("OUT")
+            .try_names()
+            .is_ok_and(|names| names.is_empty())
+    });
     sender.wait_counts(&[("backlog", 0), ("unreceipted", 0), ("parked", 0)]);
     assert_eq!(away.letters().len(), 2);
 }
@@ -156,24 +188,41 @@ fn a_restored_monitor_has_its_members_accounts_alerts_and_ledger() {
     let world = World::apart();
     let mut monitor = world.node("mon", MONITOR).started();
     let admin = |monitor: &Node, words: &[&str]| {
-        monitor.run(&[&["admin"], words].concat()).expect(0, "").out.trim().to_owned()
+        monitor
+            .run(&[&["admin"], words].concat())
+            .expect(0, "")
+            .out
+            .trim()
+            .to_owned()
     };
     let join = |node: Node| {
-        node.run(&["join", &admin(&monitor, &["invite", &node.name])]).expect(0, "has joined");
+        node.run(&["join", &admin(&monitor, &["invite", &node.name])])
+            .expect(0, "has joined");
         node.started()
     };
-    let src = join(world.producer("", "[health]\nevery = '1s'\nprocesses = ['no-such-program']"));
+    let src = join(world.producer(
+        "",
+        "[health]\nevery = '1s'\nprocesses = ['no-such-program']",
+    ));
     let console = Console::of(&monitor);
     let alert = console.wait_alert("process_missing");
     admin(&monitor, &["password", "night", "--role", "operator"]);
     let rotated = Console::with_role(&monitor, "operator");
     admin(&monitor, &["password", "former", "--role", "admin"]);
     src.out().write("early", "x");
-    let early = console.wait_for("/transfers?text=early", |found| found["items"][0].is_object());
+    let early = console.wait_for("/transfers?text=early", |found| {
+        found["items"][0].is_object()
+    });
 
     let out = src.out();
-    let (_, backup) = under_load(|n| out.write(n.to_string(), "x"), || back_up(&monitor, "backup"));
-    assert_eq!(backup.names(), ["admin-password", "identity", "ledger.db", "state.db"]);
+    let (_, backup) = under_load(
+        |n| out.write(n.to_string(), "x"),
+        || back_up(&monitor, "backup"),
+    );
+    assert_eq!(
+        backup.names(),
+        ["admin-password", "identity", "ledger.db", "state.db"]
+    );
     Console::with_role(&monitor, "operator");
     admin(&monitor, &["password", "former", "--role", "viewer"]);
     let late = join(world.subscriber("late", MIRROR));
@@ -183,21 +232,42 @@ fn a_restored_monitor_has_its_members_accounts_alerts_and_ledger() {
     restart_from(&mut monitor, &backup);
 
     // The token is the one from before.
-    let console = Console { url: Console::with_role(&monitor, "viewer").url, ..console };
+    let console = Console {
+        url: Console::with_role(&monitor, "viewer").url,
+        ..console
+    };
     assert_eq!(console.wait_alert("process_missing")["id"], alert["id"]);
-    assert_eq!(console.get("/transfers?text=early")["items"][0]["id"], early["items"][0]["id"]);
+    assert_eq!(
+        console.get("/transfers?text=early")["items"][0]["id"],
+        early["items"][0]["id"]
+    );
     assert!(console.get("/users").to_string().contains("night"));
-    console.wait_for("/transfers?text=meanwhile", |found| found["items"][0].is_object());
+    console.wait_for("/transfers?text=meanwhile", |found| {
+        found["items"][0].is_object()
+    });
     until("both members", || {
-        let members: Value = serde_json::from_str(&admin(&monitor, &["list", "nodes", "--json"])).unwrap();
+        let members: Value =
+            serde_json::from_str(&admin(&monitor, &["list", "nodes", "--json"])).unwrap();
         let is_active = |one: &&Value| one["state"] == "active";
         members.as_array().unwrap().iter().filter(is_active).count() == 3
     });
     // Logins that ended after the backup do not come back.
-    Console { url: console.url.clone(), ..rotated }.call("GET", "/alerts", Value::Null).expect(401, "");
-    until("the ended login", || admin(&monitor, &["list", "audit"]).contains("the password of former"));
+    Console {
+        url: console.url.clone(),
+        ..rotated
+    }
+    .call("GET", "/alerts", Value::Null)
+    .expect(401, "");
+    until("the ended login", || {
+        admin(&monitor, &["list", "audit"]).contains("the password of former")
+    });
     assert!(!admin(&monitor, &["list", "audit"]).contains("the password of night"));
-    assert!(!monitor.process().wait_for("no longer works").contains("former"));
+    assert!(
+        !monitor
+            .process()
+            .wait_for("no longer works")
+            .contains("former")
+    );
     // The nodes believe what it signs.
     admin(&monitor, &["disable", &late.name, "--yes"]);
     late.wait_problem("disabled");
@@ -214,8 +284,16 @@ impl Stalled {
         fs::remove_file(file).unwrap();
         mknodat(CWD, file, FileType::Fifo, Mode::RWXU, 0).unwrap();
         let process = Process::spawn(&node.home, "backup.log", &["towpath", "backup", "backup"]);
-        let open = || File::options().write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(file);
-        Self { pipe: eventually("the backup to come to it", open), process }
+        let open = || {
+            File::options()
+                .write(true)
+                .custom_flags(OFlags::NONBLOCK.bits() as i32)
+                .open(file)
+        };
+        Self {
+            pipe: eventually("the backup to come to it", open),
+            process,
+        }
     }
 }
 
@@ -236,7 +314,10 @@ fn a_slow_backup_holds_nothing_up_and_forgets_what_the_node_finishes_with_meanwh
     let spooled = |folder: &Folder| (folder.work_files(), all_below(&folder.at("mail")).len());
     src.out().write("first", "1");
     src.wait_announced(1);
-    let first = all_below(&src.home.join("state/spool")).into_iter().find(|path| path.is_file()).unwrap();
+    let first = all_below(&src.home.join("state/spool"))
+        .into_iter()
+        .find(|path| path.is_file())
+        .unwrap();
     src.out().write("wanted", "2");
     src.write_to(&dst, "letter", noise(1, LARGE));
     src.wait_announced(2);
@@ -245,24 +326,42 @@ fn a_slow_backup_holds_nothing_up_and_forgets_what_the_node_finishes_with_meanwh
 
     drop(Stalled::at(&src, &first));
     assert!(!src.folder("").has("backup") && src.folder("").work_files() > 0);
-    let Stalled { mut process, mut pipe } = Stalled::at(&src, &first);
+    let Stalled {
+        mut process,
+        mut pipe,
+    } = Stalled::at(&src, &first);
     dst.start();
     dst.inbox().wait_for("wanted", "2");
     dst.tray("IN").wait_for("letter", noise(1, LARGE));
-    until("the node to let go of both", || spooled(&src.folder("state")) == (1, 0));
+    until("the node to let go of both", || {
+        spooled(&src.folder("state")) == (1, 0)
+    });
     pipe.write_all(b"1").unwrap();
     drop(pipe);
-    assert!(process.wait().success() && !process.log().contains('!'), "{}", process.log());
+    assert!(
+        process.wait().success() && !process.log().contains('!'),
+        "{}",
+        process.log()
+    );
     let backup = src.folder("backup");
     assert_eq!(spooled(&backup), (1, 0));
-    assert!(!all_below(&src.home).iter().any(|path| path.to_string_lossy().contains("_new-")));
+    assert!(
+        !all_below(&src.home)
+            .iter()
+            .any(|path| path.to_string_lossy().contains("_new-"))
+    );
 
     src.stop();
     src.out().remove("first");
-    world.spy().purge(&format!("Q.{}.grid.{}", src.name, other.name));
+    world
+        .spy()
+        .purge(&format!("Q.{}.grid.{}", src.name, other.name));
     src.restore(&backup);
     let counts = "SELECT count(*) FROM held_files UNION ALL SELECT count(*) FROM mail_copies";
-    assert_eq!(Database::at(&src.home.join("state/state.db")).run(counts), ["1", "0"]);
+    assert_eq!(
+        Database::at(&src.home.join("state/state.db")).run(counts),
+        ["1", "0"]
+    );
     src.start();
     other.start();
     other.inbox().wait_for("first", "1");
@@ -286,10 +385,25 @@ fn a_backup_is_private_and_has_the_state_alone() {
     let world = World::on("embedded");
     let node = all_in_one(&world);
     let config = String::from_utf8(node.folder("").read("towpath.toml")).unwrap();
-    node.folder("").write("towpath.toml", config.replace("'embedded'", "'${TOWPATH_TEST_UNSET}'"));
-    let made = node.run(&["backup", "backup/", "--json"]).expect(0, "").json();
+    node.folder("").write(
+        "towpath.toml",
+        config.replace("'embedded'", "'${TOWPATH_TEST_UNSET}'"),
+    );
+    let made = node
+        .run(&["backup", "backup/", "--json"])
+        .expect(0, "")
+        .json();
     let backup = node.folder("backup");
-    assert_eq!(backup.names(), ["admin-password", "certificate.pem", "identity", "ledger.db", "state.db"]);
+    assert_eq!(
+        backup.names(),
+        [
+            "admin-password",
+            "certificate.pem",
+            "identity",
+            "ledger.db",
+            "state.db"
+        ]
+    );
     let (all, mut bytes) = (all_below(&backup.path), 0);
     for path in all.iter().chain([&backup.path]) {
         let facts = path.metadata().unwrap();
@@ -297,35 +411,61 @@ fn a_backup_is_private_and_has_the_state_alone() {
         bytes += if facts.is_file() { facts.len() } else { 0 };
     }
     let path = backup.path.canonicalize().unwrap();
-    assert_eq!(made, json!({ "path": path, "files": 6, "bytes": bytes, "notes": [] }));
+    assert_eq!(
+        made,
+        json!({ "path": path, "files": 6, "bytes": bytes, "notes": [] })
+    );
     assert_eq!(backup.work_bytes(), 2 * MIB);
 
     // A file that is lost is not one that the node has finished with.
     fs::remove_dir_all(node.home.join("state/spool")).unwrap();
-    node.run(&["backup", "second"]).expect(0, "! the state folder has lost 1 of its files");
-    assert_eq!(Database::at(&node.home.join("second/state.db")).run("SELECT path FROM held_files"), ["file"]);
+    node.run(&["backup", "second"])
+        .expect(0, "! the state folder has lost 1 of its files");
+    assert_eq!(
+        Database::at(&node.home.join("second/state.db")).run("SELECT path FROM held_files"),
+        ["file"]
+    );
 }
 
 #[test]
 fn a_ledger_outside_the_state_folder_is_told_of() {
     let world = World::on("embedded");
-    let mut node = world.node("mon", &format!("{MONITOR}database = 'sqlite://elsewhere.db'")).started();
+    let mut node = world
+        .node(
+            "mon",
+            &format!("{MONITOR}database = 'sqlite://elsewhere.db'"),
+        )
+        .started();
     Console::of(&node).get("/transfers");
-    node.run(&["backup", "a"]).expect(0, "move the backup's ledger.db to").expect(0, "elsewhere.db");
+    node.run(&["backup", "a"])
+        .expect(0, "move the backup's ledger.db to")
+        .expect(0, "elsewhere.db");
     let copy = Database::at(&node.home.join("a/ledger.db"));
-    assert_eq!(copy.run("SELECT count(*) FROM ledger_facts WHERE name = 'begun'"), ["1"]);
+    assert_eq!(
+        copy.run("SELECT count(*) FROM ledger_facts WHERE name = 'begun'"),
+        ["1"]
+    );
     node.stop();
-    for (name, url) in [("b", "mysql://user:hidden@127.0.0.1:1/ledger"), ("c", "${TOWPATH_TEST_UNSET}")] {
+    for (name, url) in [
+        ("b", "mysql://user:hidden@127.0.0.1:1/ledger"),
+        ("c", "${TOWPATH_TEST_UNSET}"),
+    ] {
         node.configure(&format!("{MONITOR}database = '{url}'"));
         let said = node.run(&["backup", name]);
-        assert!(!said.expect(0, "mysqldump").out.contains("hidden") && !node.folder(name).has("ledger.db"));
+        assert!(
+            !said.expect(0, "mysqldump").out.contains("hidden")
+                && !node.folder(name).has("ledger.db")
+        );
     }
 }
 
 #[test]
 fn a_backup_that_cannot_be_made_names_the_next_step_and_leaves_nothing() {
     let world = World::on("embedded");
-    world.node("new", "").run(&["backup", "backup"]).expect(1, "no node has run");
+    world
+        .node("new", "")
+        .run(&["backup", "backup"])
+        .expect(1, "no node has run");
     let node = all_in_one(&world);
     let home = node.folder("");
     home.write("taken/mine", "x");
@@ -333,7 +473,10 @@ fn a_backup_that_cannot_be_made_names_the_next_step_and_leaves_nothing() {
     std::os::unix::fs::symlink("out", home.at("link")).unwrap();
     let before = all_below(&home.path);
     for (place, said) in [
-        ("taken", "exists, and a backup overwrites nothing; name a new folder"),
+        (
+            "taken",
+            "exists, and a backup overwrites nothing; name a new folder",
+        ),
         ("small", "exists"),
         ("taken/mine", "exists"),
         ("/", "exists"),
@@ -355,11 +498,19 @@ fn a_backup_that_cannot_be_made_names_the_next_step_and_leaves_nothing() {
         );
         let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script];
         let said = Process::spawn(&home.path, "small.log", &words).wait_for("ended with");
-        assert!(["make room", file, "with 1 and []"].iter().all(|part| said.contains(part)), "{said}");
+        assert!(
+            ["make room", file, "with 1 and []"]
+                .iter()
+                .all(|part| said.contains(part)),
+            "{said}"
+        );
     }
 
     home.write("state/state.db", noise(1, 8 * KIB));
-    ["state/state.db-wal", "state/state.db-shm"].iter().for_each(|name| _ = fs::remove_file(home.at(name)));
-    node.run(&["backup", "backup"]).expect(1, "keep your earlier backups");
+    ["state/state.db-wal", "state/state.db-shm"]
+        .iter()
+        .for_each(|name| _ = fs::remove_file(home.at(name)));
+    node.run(&["backup", "backup"])
+        .expect(1, "keep your earlier backups");
     assert!(!home.has("backup"));
 }

@@ -16,19 +16,32 @@ struct Site {
 
 impl Site {
     fn new(world: &World) -> Self {
-        let (home, broker) = (Folder { path: world.path("site") }, world.broker.trim_end_matches("%2f"));
+        let (home, broker) = (
+            Folder {
+                path: world.path("site"),
+            },
+            world.broker.trim_end_matches("%2f"),
+        );
         home.write("sr3/credentials.conf", format!("{broker}\n"));
         std::fs::create_dir(home.at("data")).unwrap();
-        Self { home, exchange: world.name("xs_guest"), broker: broker.replace(":guest@", "@") }
+        Self {
+            home,
+            exchange: world.name("xs_guest"),
+            broker: broker.replace(":guest@", "@"),
+        }
     }
 
     fn data(&self) -> Folder {
-        Folder { path: self.home.at("data") }
+        Folder {
+            path: self.home.at("data"),
+        }
     }
 
     fn start(&self, component: &str, config: &str) -> Process {
-        self.home.write(format!("sr3/{component}/test.conf"), format!("{config}\n"));
-        let folders = ["CONFIG", "CACHE"].map(|what| format!("XDG_{what}_HOME={}", self.home.path.display()));
+        self.home
+            .write(format!("sr3/{component}/test.conf"), format!("{config}\n"));
+        let folders =
+            ["CONFIG", "CACHE"].map(|what| format!("XDG_{what}_HOME={}", self.home.path.display()));
         let (python, flow) = (setting("TOWPATH_TEST_PYTHON"), format!("{component}/test"));
         let words = [
             "env",
@@ -47,10 +60,23 @@ impl Site {
 
     /// A web server for its data, and that server's URL.
     fn serve(&self) -> (Process, String) {
-        let words =
-            [&setting("TOWPATH_TEST_PYTHON"), "-um", "http.server", "0", "-b", "127.0.0.1", "-d", "data"];
+        let words = [
+            &setting("TOWPATH_TEST_PYTHON"),
+            "-um",
+            "http.server",
+            "0",
+            "-b",
+            "127.0.0.1",
+            "-d",
+            "data",
+        ];
         let server = Process::spawn(&self.home.path, "server.log", &words);
-        let url = server.wait_for("/) ...").split(['(', ')']).nth(1).unwrap().to_owned();
+        let url = server
+            .wait_for("/) ...")
+            .split(['(', ')'])
+            .nth(1)
+            .unwrap()
+            .to_owned();
         (server, url)
     }
 }
@@ -75,19 +101,30 @@ fn files() -> [(&'static str, Vec<u8>); 4] {
 fn follows_a_real_feed(options: &str) {
     let world = World::new();
     let (site, spy) = (Site::new(&world), Spy::start(&world.broker, "sr3".into()));
-    let ((_server, url), Site { exchange, broker, .. }, data) = (site.serve(), &site, site.data());
+    let (
+        (_server, url),
+        Site {
+            exchange, broker, ..
+        },
+        data,
+    ) = (site.serve(), &site, site.data());
     let feed = format!(
         "[[subscribe]]\nformat = 'sr3'\nname = 'radar'\nexchange = '{exchange}'\npath = 'in'\nbase_dir = '{}'\n{MIRROR}",
         data.path.display()
     );
     // The exchange is not there until Sarracenia starts.
-    let dst = world.node("dst", &format!("{feed}\nbroker = '{}'", world.broker)).started();
+    let dst = world
+        .node("dst", &format!("{feed}\nbroker = '{}'", world.broker))
+        .started();
     dst.wait_problem("cannot follow the exchange");
     dst.run(&["check"]).expect(1, "no exchange");
     let posting = format!("post_broker {broker}\npost_exchange {exchange}\npost_baseUrl {url}");
     let _watch = site.start(
         "watch",
-        &format!("{posting}\npost_baseDir {0}\npath {0}\nsleep 0.1\n{options}", data.path.display()),
+        &format!(
+            "{posting}\npost_baseDir {0}\npath {0}\nsleep 0.1\n{options}",
+            data.path.display()
+        ),
     );
     warm_up(&data, &dst.inbox());
     dst.run(&["check"]).expect(0, "Sarracenia feed");
@@ -109,7 +146,10 @@ fn follows_a_real_feed(options: &str) {
     }
     data.rename("radar", "radar-old");
     for (name, content) in &files()[2..] {
-        dst.inbox().wait_for(&format!("{name}.renamed").replace("radar/", "radar-old/"), content);
+        dst.inbox().wait_for(
+            &format!("{name}.renamed").replace("radar/", "radar-old/"),
+            content,
+        );
     }
     dst.inbox().wait_gone("radar");
     data.remove("small.txt");
@@ -133,28 +173,46 @@ fn a_real_feed_with_md5_is_followed() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_feeds_files_are_checked_and_retried_and_its_bad_notices_are_parked() {
     let world = World::new();
-    let (site, spy, topic) =
-        (Site::new(&world), Spy::start(&world.broker, "sr3".into()), world.name("v03.post"));
+    let (site, spy, topic) = (
+        Site::new(&world),
+        Spy::start(&world.broker, "sr3".into()),
+        world.name("v03.post"),
+    );
     let ((_server, url), queue) = (site.serve(), world.name("q_guest"));
-    let keys = format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}.#']\nqueue = '{queue}'");
-    let mut dst = world.node("dst", &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{keys}")).started();
+    let keys = format!(
+        "name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}.#']\nqueue = '{queue}'"
+    );
+    let mut dst = world
+        .node(
+            "dst",
+            &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{keys}"),
+        )
+        .started();
     dst.wait_in_sync();
     dst.stop();
     for path in ["late", "damaged", "../escaped"] {
-        let identity =
-            json!({ "method": "sha512", "value": BASE64_STANDARD.encode(digest(&SHA512, b"right")) });
-        let notice =
-            json!({ "pubTime": "20260101T060000.5", "baseUrl": url, "relPath": path, "identity": identity });
+        let identity = json!({ "method": "sha512", "value": BASE64_STANDARD.encode(digest(&SHA512, b"right")) });
+        let notice = json!({ "pubTime": "20260101T060000.5", "baseUrl": url, "relPath": path, "identity": identity });
         spy.send("amq.topic", &topic, 2, &notice.to_string());
     }
-    spy.send("amq.topic", &topic, 1, "20260101060000.5 http://example.org/ of/version/2");
+    spy.send(
+        "amq.topic",
+        &topic,
+        1,
+        "20260101060000.5 http://example.org/ of/version/2",
+    );
     site.data().write("damaged", "wrong");
     dst.start();
 
     for path in ["late", "damaged"] {
-        spy.wait_for(1, json!({ "source": dst.name, "path": path, "outcome": "retrying" }));
+        spy.wait_for(
+            1,
+            json!({ "source": dst.name, "path": path, "outcome": "retrying" }),
+        );
     }
-    dst.run(&["parked", "list"]).expect(0, "not a v03 notice").expect(0, "\"..\"");
+    dst.run(&["parked", "list"])
+        .expect(0, "not a v03 notice")
+        .expect(0, "\"..\"");
     assert!(dst.inbox().names().is_empty());
     dst.kill();
     dst.start();
@@ -162,7 +220,10 @@ fn a_feeds_files_are_checked_and_retried_and_its_bad_notices_are_parked() {
         site.data().write(path, "right");
         dst.inbox().wait_for(path, "right");
     }
-    assert_eq!((spy.depth(&queue), dst.folder("").has("escaped")), (Some(0), false));
+    assert_eq!(
+        (spy.depth(&queue), dst.folder("").has("escaped")),
+        (Some(0), false)
+    );
 }
 
 #[test]
@@ -187,10 +248,17 @@ fn without_base_dir_a_renamed_file_loses_its_old_name_and_a_namesake_stays() {
 fn a_subscriber_whose_queue_refuses_holds_up_the_others_only_for_a_time() {
     let world = World::new();
     let (spy, topic) = (world.spy(), world.name("folder"));
-    let (key, keys) = (format!("v03.{topic}"), "name = 'grid'\nexchange = 'amq.topic'\npath = 'in'");
+    let (key, keys) = (
+        format!("v03.{topic}"),
+        "name = 'grid'\nexchange = 'amq.topic'\npath = 'in'",
+    );
     spy.full_queue("amq.topic", &key);
-    let dst =
-        world.node("dst", &format!("[[subscribe]]\nformat = 'sr3'\ntopics = ['{key}']\n{keys}")).started();
+    let dst = world
+        .node(
+            "dst",
+            &format!("[[subscribe]]\nformat = 'sr3'\ntopics = ['{key}']\n{keys}"),
+        )
+        .started();
     dst.wait_in_sync();
     let src = world.producer("", "announce = ['sr3']\nsr3.exchange = 'amq.topic'");
     // They are more than one round.
@@ -198,7 +266,8 @@ fn a_subscriber_whose_queue_refuses_holds_up_the_others_only_for_a_time() {
     let src = src.started();
     dst.inbox().wait_to_equal(&src.out());
     src.wait_problem("refuses notices");
-    src.run(&["check"]).expect(0, "only Sarracenia on this machine");
+    src.run(&["check"])
+        .expect(0, "only Sarracenia on this machine");
 }
 
 #[test]
@@ -206,14 +275,25 @@ fn a_subscriber_whose_queue_refuses_holds_up_the_others_only_for_a_time() {
 fn an_unmodified_subscriber_follows_a_share_beside_towpaths_own() {
     let world = World::new();
     let site = Site::new(&world);
-    let (Site { exchange, broker, .. }, data) = (&site, site.data());
-    let (mut src, dst) = world.pair(&format!("announce = ['sr3']\nsr3.exchange = '{exchange}'"), MIRROR);
+    let (
+        Site {
+            exchange, broker, ..
+        },
+        data,
+    ) = (&site, site.data());
+    let (mut src, dst) = world.pair(
+        &format!("announce = ['sr3']\nsr3.exchange = '{exchange}'"),
+        MIRROR,
+    );
     src.out().write("first", "first");
     src.wait_announced(1);
-    let reading = format!("broker {broker}\nexchange {exchange}\nqueueName q_guest_{exchange}\nsubtopic #");
+    let reading =
+        format!("broker {broker}\nexchange {exchange}\nqueueName q_guest_{exchange}\nsubtopic #");
     let saving = format!("mirror True\ndirectory {}\naccept .*", data.path.display());
-    let _subscriber =
-        site.start("subscribe", &format!("{reading}\nsleep 0\namqp_consumer True\nbatch 1\n{saving}"));
+    let _subscriber = site.start(
+        "subscribe",
+        &format!("{reading}\nsleep 0\namqp_consumer True\nbatch 1\n{saving}"),
+    );
     warm_up(&src.out(), &data);
 
     for (name, content) in files() {
@@ -252,10 +332,21 @@ impl Scripted {
         let topic = world.name("v03.post");
         let feed = format!("name = 'radar'\nexchange = 'amq.topic'\ntopics = ['{topic}']");
         let dst = world
-            .node("dst", &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{feed}\n{keys}"))
+            .node(
+                "dst",
+                &format!("[[subscribe]]\nformat = 'sr3'\npath = 'in'\n{feed}\n{keys}"),
+            )
             .started();
         dst.wait_in_sync();
-        Self { dst, spy: Spy::start(&world.broker, "sr3".into()), topic, site, url, server, _world: world }
+        Self {
+            dst,
+            spy: Spy::start(&world.broker, "sr3".into()),
+            topic,
+            site,
+            url,
+            server,
+            _world: world,
+        }
     }
 
     /// `time` is the seconds of its `pubTime`.
@@ -263,7 +354,8 @@ impl Scripted {
         notice["pubTime"] = format!("20260101T0000{time}").into();
         notice["baseUrl"] = self.url.clone().into();
         notice["relPath"] = path.into();
-        self.spy.send("amq.topic", &self.topic, 1, &notice.to_string());
+        self.spy
+            .send("amq.topic", &self.topic, 1, &notice.to_string());
     }
 
     /// Waits until all that was posted is done, and lists the folder with each file's content.
@@ -272,9 +364,19 @@ impl Scripted {
         self.post("59", "mark", inline(&mark));
         self.dst.inbox().wait_for("mark", mark);
         self.dst.wait_in_sync();
-        let names = self.dst.inbox().names().into_iter().filter(|name| name != "mark");
+        let names = self
+            .dst
+            .inbox()
+            .names()
+            .into_iter()
+            .filter(|name| name != "mark");
         names
-            .map(|name| format!("{name}={:.9}", String::from_utf8_lossy(&self.dst.inbox().read(&name))))
+            .map(|name| {
+                format!(
+                    "{name}={:.9}",
+                    String::from_utf8_lossy(&self.dst.inbox().read(&name))
+                )
+            })
             .collect()
     }
 }
@@ -311,9 +413,19 @@ fn a_notice_that_was_overtaken_changes_nothing_even_after_a_restart() {
     }
     feed.post("10", "kept", operation(json!({ "remove": "" })));
     feed.post("10", "archived", renamed("old", "reused"));
-    let expected = ["after=moved", "archived=old", "kept=new", "odd-time=new", "replaced=new", "reused=new"];
+    let expected = [
+        "after=moved",
+        "archived=old",
+        "kept=new",
+        "odd-time=new",
+        "replaced=new",
+        "reused=new",
+    ];
     assert_eq!(feed.outcome(), expected);
-    feed.spy.wait_for(1, json!({ "source": feed.dst.name, "path": "replaced", "outcome": "superseded" }));
+    feed.spy.wait_for(
+        1,
+        json!({ "source": feed.dst.name, "path": "replaced", "outcome": "superseded" }),
+    );
 }
 
 #[test]
@@ -323,10 +435,18 @@ fn without_base_dir_a_folder_is_renamed_if_the_server_confirms_its_old_name() {
     feed.site.data().write("day/new/a", "moved");
     feed.post("10", "day/old/a", inline("moved"));
     feed.post("10", "old/b", inline("namesake"));
-    feed.post("20", "day/new", operation(json!({ "directory": "", "rename": "/srv/feed/day/old" })));
+    feed.post(
+        "20",
+        "day/new",
+        operation(json!({ "directory": "", "rename": "/srv/feed/day/old" })),
+    );
     assert_eq!(feed.outcome(), ["day/new/a=moved", "old/b=namesake"]);
 
-    feed.post("30", "other", operation(json!({ "directory": "", "rename": "/tmp/old" })));
+    feed.post(
+        "30",
+        "other",
+        operation(json!({ "directory": "", "rename": "/tmp/old" })),
+    );
     feed.dst.wait_problem("parked");
     assert!(feed.dst.inbox().has("old/b"));
 }
@@ -348,7 +468,11 @@ fn a_folder_is_renamed_and_removed_with_all_its_files() {
     feed.site.data().remove("old/deep/large");
     feed.site.data().write("new/pending", "pending");
 
-    feed.post("20", "new", operation(json!({ "directory": "", "rename": "/feed/old" })));
+    feed.post(
+        "20",
+        "new",
+        operation(json!({ "directory": "", "rename": "/feed/old" })),
+    );
     feed.post("15", "old/small", inline("second"));
     let expected = [
         "new/deep/large=xxxxxxxxx",
@@ -362,10 +486,16 @@ fn a_folder_is_renamed_and_removed_with_all_its_files() {
     assert_eq!(found, expected);
     let inbox = feed.dst.inbox();
     assert!(
-        inbox.at("new/empty").is_dir() && !inbox.at("old/empty").exists() && !inbox.at("old/deep").exists()
+        inbox.at("new/empty").is_dir()
+            && !inbox.at("old/empty").exists()
+            && !inbox.at("old/deep").exists()
     );
 
-    feed.post("40", "new", operation(json!({ "directory": "", "remove": "" })));
+    feed.post(
+        "40",
+        "new",
+        operation(json!({ "directory": "", "remove": "" })),
+    );
     feed.post("35", "new/late", inline("late"));
     assert_eq!(feed.outcome().len(), 2);
     assert!(!inbox.at("new").exists());
@@ -376,7 +506,11 @@ fn a_folder_is_renamed_and_removed_with_all_its_files() {
 fn a_collector_gets_a_file_whose_removal_overtook_it() {
     let feed = Scripted::start("");
     feed.post("20", "a", operation(json!({ "remove": "" })));
-    feed.post("20", "d", operation(json!({ "directory": "", "remove": "" })));
+    feed.post(
+        "20",
+        "d",
+        operation(json!({ "directory": "", "remove": "" })),
+    );
     feed.post("10", "a", inline("a"));
     feed.post("10", "d/b", inline("b"));
     assert_eq!(feed.outcome(), ["a=a", "d/b=b"]);
@@ -392,9 +526,18 @@ fn a_missing_file_is_soon_parked_and_no_answer_is_quoted_or_followed() {
         feed.post("10", path, json!({ "size": 5 }));
     }
     let parked = json!(feed.dst.wait_parked(2)).to_string();
-    assert!(parked.contains("404 Not Found") && parked.contains("redirects are not followed"), "{parked}");
-    let receipts = feed.spy.wait_for(2, json!({ "source": feed.dst.name, "outcome": "parked" }));
-    let said = format!("{parked}{receipts:?}{}{}", feed.dst.status(), feed.dst.process().log());
+    assert!(
+        parked.contains("404 Not Found") && parked.contains("redirects are not followed"),
+        "{parked}"
+    );
+    let receipts = feed
+        .spy
+        .wait_for(2, json!({ "source": feed.dst.name, "outcome": "parked" }));
+    let said = format!(
+        "{parked}{receipts:?}{}{}",
+        feed.dst.status(),
+        feed.dst.process().log()
+    );
     assert!(!said.contains("DOCTYPE"), "{said}");
     assert!(!feed.server.log().contains("GET /moved/"));
 }

@@ -10,35 +10,67 @@ fn case_20_repair_restores_a_mirror_and_does_not_refill_a_collect_folder() {
     let world = World::new();
     let (src, mirror) = world.pair("", MIRROR);
     let collector = world.subscriber("collector", "").started();
-    (0..300).for_each(|n| src.out().write(format!("sub/{n}"), noise(n, if n < 3 { 50 * KIB } else { 10 })));
+    (0..300).for_each(|n| {
+        src.out().write(
+            format!("sub/{n}"),
+            noise(n, if n < 3 { 50 * KIB } else { 10 }),
+        )
+    });
     for node in [&mirror, &collector] {
         node.inbox().wait_to_equal(&src.out());
         node.run(&["verify"]).expect(0, "300 files");
         node.inbox().remove("sub/0");
         node.inbox().write("sub/5", "edited");
         // Its size and mtime give nothing away.
-        let mtime = node.inbox().at("sub/1").metadata().unwrap().modified().unwrap();
+        let mtime = node
+            .inbox()
+            .at("sub/1")
+            .metadata()
+            .unwrap()
+            .modified()
+            .unwrap();
         node.inbox().write("sub/1", noise(999, 50 * KIB));
-        std::fs::File::open(node.inbox().at("sub/1")).unwrap().set_modified(mtime).unwrap();
+        std::fs::File::open(node.inbox().at("sub/1"))
+            .unwrap()
+            .set_modified(mtime)
+            .unwrap();
     }
 
     let found = mirror.run(&["verify", "--json"]).expect(1, "").json();
-    let mut differences = found["results"][0]["differences"].as_array().unwrap().clone();
+    let mut differences = found["results"][0]["differences"]
+        .as_array()
+        .unwrap()
+        .clone();
     differences.sort_by_key(|difference| difference["path"].to_string());
-    let expected = [("sub/0", "missing"), ("sub/1", "different"), ("sub/5", "different")];
-    assert_eq!(differences, expected.map(|(path, kind)| json!({ "path": path, "kind": kind })));
-    mirror.run(&["status"]).expect(1, "the last verification left 3 different");
+    let expected = [
+        ("sub/0", "missing"),
+        ("sub/1", "different"),
+        ("sub/5", "different"),
+    ];
+    assert_eq!(
+        differences,
+        expected.map(|(path, kind)| json!({ "path": path, "kind": kind }))
+    );
+    mirror
+        .run(&["status"])
+        .expect(1, "the last verification left 3 different");
 
     let sent = src.shared("sent_bytes");
-    mirror.run(&["verify", "--repair", &format!("{}.grid", src.name)]).expect(0, "3 differences, repaired");
+    mirror
+        .run(&["verify", "--repair", &format!("{}.grid", src.name)])
+        .expect(0, "3 differences, repaired");
     mirror.inbox().wait_to_equal(&src.out());
     assert_eq!(src.shared("sent_bytes") - sent, 100 * KIB + 10);
     mirror.wait_in_sync();
 
-    collector.run(&["verify", "--repair"]).expect(0, "each saved here once");
+    collector
+        .run(&["verify", "--repair"])
+        .expect(0, "each saved here once");
     assert!(!collector.inbox().has("sub/0"));
     assert_eq!(collector.inbox().read("sub/5"), b"edited");
-    collector.run(&["verify", "other"]).expect(2, "no subscription \"other\"");
+    collector
+        .run(&["verify", "other"])
+        .expect(2, "no subscription \"other\"");
 }
 
 #[test]
@@ -56,17 +88,25 @@ fn a_repair_that_fails_is_reported_as_a_difference() {
 #[test]
 fn a_scheduled_check_mends_a_mirror_and_is_recorded() {
     let world = World::on("embedded");
-    let mut node = world.producer("", &subscribing(&format!("{MIRROR}\nverify_every = '1s'"))).started();
+    let mut node = world
+        .producer("", &subscribing(&format!("{MIRROR}\nverify_every = '1s'")))
+        .started();
     node.out().write("a", "x");
     node.inbox().wait_to_equal(&node.out());
     node.inbox().write("a", "edited");
     node.inbox().wait_to_equal(&node.out());
 
-    node.reload(&sharing("", &subscribing(&format!("{MIRROR}\nverify_every = '1s'\nrepair = false"))));
+    node.reload(&sharing(
+        "",
+        &subscribing(&format!("{MIRROR}\nverify_every = '1s'\nrepair = false")),
+    ));
     node.inbox().remove("a");
     node.wait_problem("the last verification left 1 different");
     node.stop();
-    node.configure(&sharing("", &subscribing(&format!("{MIRROR}\nverify_every = 'never'"))));
+    node.configure(&sharing(
+        "",
+        &subscribing(&format!("{MIRROR}\nverify_every = 'never'")),
+    ));
     node.start();
     assert_eq!(
         node.status()["subscriptions"][0]["last_verify"]["differences"],
@@ -81,8 +121,8 @@ fn a_share_that_is_being_written_verifies_clean() {
     let world = World::new();
     let (src, dst) = world.pair("", MIRROR);
     std::thread::scope(|threads| {
-        let verifier =
-            threads.spawn(|| (0..5).for_each(|_| _ = dst.run(&["verify"]).expect(0, "no difference")));
+        let verifier = threads
+            .spawn(|| (0..5).for_each(|_| _ = dst.run(&["verify"]).expect(0, "no difference")));
         for n in (0..).take_while(|_| !verifier.is_finished()) {
             src.out().write(format!("{}", n % 50), n.to_string());
             let _ = std::fs::remove_file(src.out().at(format!("{}", (n + 25) % 50)));
@@ -106,6 +146,7 @@ fn a_mirror_file_that_was_only_touched_is_mended_and_still_follows_a_delete() {
     node.inbox().chmod("chmodded", 0o600);
     node.out().remove("deleted");
     node.inbox().wait_gone("deleted");
-    node.run(&["verify", "--repair"]).expect(0, "2 differences, repaired");
+    node.run(&["verify", "--repair"])
+        .expect(0, "2 differences, repaired");
     node.inbox().wait_to_equal(&node.out());
 }

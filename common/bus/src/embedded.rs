@@ -61,7 +61,9 @@ impl State {
     }
 
     fn take(&mut self) -> Option<(u64, Waiting)> {
-        self.waiting.pop_first().inspect(|(_, message)| self.bytes -= message.frame.body.len())
+        self.waiting
+            .pop_first()
+            .inspect(|(_, message)| self.bytes -= message.frame.body.len())
     }
 }
 
@@ -70,14 +72,21 @@ impl Line {
     fn offer(&self, frame: &Frame) -> Option<Fate> {
         let mut state = lock(&self.state);
         let mut bindings = state.queue.bindings.iter();
-        bindings
-            .find(|bound| bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key))?;
+        bindings.find(|bound| {
+            bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key)
+        })?;
         if state.queue.refuses && state.is_overfull_with(1, frame.body.len()) {
             return Some(Fate::Refused);
         }
         state.arrivals += 1;
         let place = state.arrivals;
-        state.put(place, Waiting { frame: frame.clone(), since: Instant::now() });
+        state.put(
+            place,
+            Waiting {
+                frame: frame.clone(),
+                since: Instant::now(),
+            },
+        );
         self.changed.notify_waiters();
         Some(Fate::Taken)
     }
@@ -88,9 +97,14 @@ impl Line {
             {
                 let mut state = lock(&self.state);
                 let fresh = |message: &Waiting| {
-                    message.frame.expires.is_none_or(|limit| message.since.elapsed() < limit)
+                    message
+                        .frame
+                        .expires
+                        .is_none_or(|limit| message.since.elapsed() < limit)
                 };
-                if let Some(found) = std::iter::from_fn(|| state.take()).find(|(_, message)| fresh(message)) {
+                if let Some(found) =
+                    std::iter::from_fn(|| state.take()).find(|(_, message)| fresh(message))
+                {
                     return found;
                 }
             }
@@ -103,35 +117,53 @@ impl Line {
 impl Bus for Embedded {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
         let is_refused = self.hand_over(frames).await?.contains(&Fate::Refused);
-        if is_refused { Err(Error(cause!("queue-full", "a queue is full"))) } else { Ok(()) }
+        if is_refused {
+            Err(Error(cause!("queue-full", "a queue is full")))
+        } else {
+            Ok(())
+        }
     }
 
     async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
         let lines = lock(&self.queues);
         let fate = |frame| {
             let fates = lines.values().filter_map(|line| line.offer(frame));
-            fates.max_by_key(|fate| *fate == Fate::Refused).unwrap_or(Fate::Unrouted)
+            fates
+                .max_by_key(|fate| *fate == Fate::Refused)
+                .unwrap_or(Fate::Unrouted)
         };
         Ok(frames.iter().map(fate).collect())
     }
 
     async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
         if let Some(line) = lock(&self.queues).get(queue) {
-            lock(&line.state).queue.bindings.retain(|bound| bound != binding);
+            lock(&line.state)
+                .queue
+                .bindings
+                .retain(|bound| bound != binding);
         }
         Ok(())
     }
 
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
-        let line = Arc::clone(lock(&self.queues).entry(queue.name.clone()).or_insert_with(|| {
-            let state = State { queue: queue.clone(), waiting: BTreeMap::new(), arrivals: 0, bytes: 0 };
-            Arc::new(Line {
-                state: Mutex::new(state),
-                changed: Notify::new(),
-                deleted: CancellationToken::new(),
-                readers: Arc::default(),
-            })
-        }));
+        let line = Arc::clone(
+            lock(&self.queues)
+                .entry(queue.name.clone())
+                .or_insert_with(|| {
+                    let state = State {
+                        queue: queue.clone(),
+                        waiting: BTreeMap::new(),
+                        arrivals: 0,
+                        bytes: 0,
+                    };
+                    Arc::new(Line {
+                        state: Mutex::new(state),
+                        changed: Notify::new(),
+                        deleted: CancellationToken::new(),
+                        readers: Arc::default(),
+                    })
+                }),
+        );
         let bindings = &mut lock(&line.state).queue.bindings;
         bindings.retain(|binding| !queue.bindings.contains(binding));
         bindings.extend(queue.bindings.clone());
@@ -140,10 +172,15 @@ impl Bus for Embedded {
             line: line.clone(),
             _counted: line.readers.clone(),
             credit: Arc::new(Semaphore::new(queue.prefetch.into())),
-            remove: queue.temporary.then(|| (self.queues.clone(), queue.name.clone())),
+            remove: queue
+                .temporary
+                .then(|| (self.queues.clone(), queue.name.clone())),
         };
-        let deliveries = stream::unfold(reader, async |reader| Some((reader.next().await?, reader)));
-        Ok(deliveries.take_until(line.deleted.clone().cancelled_owned()).boxed())
+        let deliveries =
+            stream::unfold(reader, async |reader| Some((reader.next().await?, reader)));
+        Ok(deliveries
+            .take_until(line.deleted.clone().cancelled_owned())
+            .boxed())
     }
 
     async fn delete(&self, queue: &str) -> Result<(), Error> {
@@ -155,15 +192,20 @@ impl Bus for Embedded {
 
     async fn readers(&self, queue: &str) -> Result<u32, Error> {
         let queues = lock(&self.queues);
-        let line =
-            queues.get(queue).ok_or_else(|| Error(cause!("no-queue", "there is no queue {queue}", queue)))?;
+        let line = queues
+            .get(queue)
+            .ok_or_else(|| Error(cause!("no-queue", "there is no queue {queue}", queue)))?;
         Ok(Arc::strong_count(&line.readers) as u32 - 1)
     }
 
     async fn connected(&self) {}
 
     fn status(&self) -> BrokerStatus {
-        BrokerStatus { address: "embedded".into(), connected: true, problem: None }
+        BrokerStatus {
+            address: "embedded".into(),
+            connected: true,
+            problem: None,
+        }
     }
 }
 
@@ -181,7 +223,13 @@ impl Reader {
     async fn next(&self) -> Option<Delivery> {
         let credit = self.credit.clone().acquire_owned().await.ok()?;
         let (place, message) = self.line.next().await;
-        let (frame, line) = (Frame { expires: None, ..message.frame.clone() }, self.line.clone());
+        let (frame, line) = (
+            Frame {
+                expires: None,
+                ..message.frame.clone()
+            },
+            self.line.clone(),
+        );
         let ack = Ack::new(move |handled| {
             if !handled {
                 lock(&line.state).put(place, message);

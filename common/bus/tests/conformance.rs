@@ -16,7 +16,10 @@ struct Bench {
 
 impl Bench {
     fn on(bus: SharedBus) -> Self {
-        Self { bus, word: uuid::Uuid::new_v4().simple().to_string() }
+        Self {
+            bus,
+            word: uuid::Uuid::new_v4().simple().to_string(),
+        }
     }
 
     async fn rabbit(quorum: bool) -> Self {
@@ -30,22 +33,35 @@ impl Bench {
             is_guest: false,
         };
         let bench = Self::on(Arc::new(Rabbit::start(options)));
-        tokio::time::timeout(DEADLINE, bench.bus.connected()).await.expect("a connection");
+        tokio::time::timeout(DEADLINE, bench.bus.connected())
+            .await
+            .expect("a connection");
         bench
     }
 
     fn queue(&self, name: &str, patterns: &[&str]) -> Queue {
-        let bindings = patterns.iter().map(|pattern| (Exchange::Data, format!("{}.{pattern}", self.word)));
+        let bindings = patterns
+            .iter()
+            .map(|pattern| (Exchange::Data, format!("{}.{pattern}", self.word)));
         Queue::new(format!("Q.{}.{name}", self.word), bindings)
     }
 
     fn frame(&self, key: &str) -> Frame {
         let (body, key) = (key.to_owned().into(), format!("{}.{key}", self.word));
-        Frame { exchange: Exchange::Data, key, headers: BTreeMap::new(), body, expires: None }
+        Frame {
+            exchange: Exchange::Data,
+            key,
+            headers: BTreeMap::new(),
+            body,
+            expires: None,
+        }
     }
 
     async fn send(&self, keys: &[&str]) {
-        self.bus.publish(&keys.iter().map(|key| self.frame(key)).collect::<Vec<_>>()).await.unwrap();
+        self.bus
+            .publish(&keys.iter().map(|key| self.frame(key)).collect::<Vec<_>>())
+            .await
+            .unwrap();
     }
 
     async fn read(&self, queue: &Queue) -> Deliveries {
@@ -75,15 +91,29 @@ async fn until_end(deliveries: &mut Deliveries) -> Vec<String> {
 
 async fn topics_route_by_star_and_hash(bench: Bench) {
     let mut one = bench.read(&bench.queue("one", &["a.*", "end"])).await;
-    let mut any = bench.read(&bench.queue("any", &["a.#", "#.c", "end"])).await;
-    bench.send(&["a", "a.b", "a.b.c", "b.c", "b", "温.c", "end"]).await;
+    let mut any = bench
+        .read(&bench.queue("any", &["a.#", "#.c", "end"]))
+        .await;
+    bench
+        .send(&["a", "a.b", "a.b.c", "b.c", "b", "温.c", "end"])
+        .await;
     assert_eq!(until_end(&mut one).await, ["a.b"]);
-    assert_eq!(until_end(&mut any).await, ["a", "a.b", "a.b.c", "b.c", "温.c"]);
+    assert_eq!(
+        until_end(&mut any).await,
+        ["a", "a.b", "a.b.c", "b.c", "温.c"]
+    );
 }
 
 async fn exchanges_are_apart(bench: Bench) {
     let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
-    bench.bus.publish(&[Frame { exchange: Exchange::Status, ..bench.frame("status") }]).await.unwrap();
+    bench
+        .bus
+        .publish(&[Frame {
+            exchange: Exchange::Status,
+            ..bench.frame("status")
+        }])
+        .await
+        .unwrap();
     bench.send(&["data", "end"]).await;
     assert_eq!(until_end(&mut deliveries).await, ["data"]);
 }
@@ -91,20 +121,41 @@ async fn exchanges_are_apart(bench: Bench) {
 async fn the_largest_frame_arrives_as_sent(bench: Bench) {
     let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
     let body = (0..MAX_MESSAGE).map(|n| (n % 251) as u8).collect();
-    let frame = Frame { body, headers: [("note".into(), "温".into())].into(), ..bench.frame("big") };
-    bench.bus.publish(std::slice::from_ref(&frame)).await.unwrap();
+    let frame = Frame {
+        body,
+        headers: [("note".into(), "温".into())].into(),
+        ..bench.frame("big")
+    };
+    bench
+        .bus
+        .publish(std::slice::from_ref(&frame))
+        .await
+        .unwrap();
     assert!(next(&mut deliveries).await.frame == frame);
 }
 
 async fn order_is_kept(bench: Bench) {
     let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
     let keys: Vec<_> = (0..500).map(|n| n.to_string()).collect();
-    bench.send(&keys.iter().map(String::as_str).chain(["end"]).collect::<Vec<_>>()).await;
+    bench
+        .send(
+            &keys
+                .iter()
+                .map(String::as_str)
+                .chain(["end"])
+                .collect::<Vec<_>>(),
+        )
+        .await;
     assert_eq!(until_end(&mut deliveries).await, keys);
 }
 
 async fn only_a_forgotten_delivery_comes_back(bench: Bench) {
-    let mut deliveries = bench.read(&Queue { prefetch: 1, ..bench.queue("q", &["#"]) }).await;
+    let mut deliveries = bench
+        .read(&Queue {
+            prefetch: 1,
+            ..bench.queue("q", &["#"])
+        })
+        .await;
     bench.send(&["handled", "forgotten"]).await;
     next(&mut deliveries).await.ack.done();
     drop(next(&mut deliveries).await);
@@ -123,17 +174,31 @@ async fn a_queue_outlives_its_reader(bench: Bench) {
 }
 
 async fn a_busy_reader_leaves_the_rest_to_another(bench: Bench) {
-    let queue = Queue { prefetch: 1, ..bench.queue("q", &["#"]) };
+    let queue = Queue {
+        prefetch: 1,
+        ..bench.queue("q", &["#"])
+    };
     let mut busy = bench.read(&queue).await;
     bench.send(&["first", "second", "third", "end"]).await;
     let held = next(&mut busy).await;
     assert_eq!(held.frame.body, "first");
-    assert_eq!(until_end(&mut bench.read(&queue).await).await, ["second", "third"]);
+    assert_eq!(
+        until_end(&mut bench.read(&queue).await).await,
+        ["second", "third"]
+    );
 }
 
 async fn a_full_queue_drops_its_oldest(bench: Bench) {
-    let by_count = Queue { max_messages: 3, prefetch: 1, ..bench.queue("count", &["#"]) };
-    let by_bytes = Queue { max_bytes: 5, prefetch: 1, ..bench.queue("bytes", &["#"]) };
+    let by_count = Queue {
+        max_messages: 3,
+        prefetch: 1,
+        ..bench.queue("count", &["#"])
+    };
+    let by_bytes = Queue {
+        max_bytes: 5,
+        prefetch: 1,
+        ..bench.queue("bytes", &["#"])
+    };
     let mut readers = [bench.read(&by_count).await, bench.read(&by_bytes).await];
     bench.send(&["held"]).await;
     let held = [next(&mut readers[0]).await, next(&mut readers[1]).await];
@@ -146,8 +211,15 @@ async fn a_full_queue_drops_its_oldest(bench: Bench) {
 
 async fn a_message_that_may_expire_arrives_before_then(bench: Bench) {
     let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
-    let fresh = Frame { expires: Some(DEADLINE), ..bench.frame("fresh") };
-    bench.bus.publish(&[fresh, bench.frame("end")]).await.unwrap();
+    let fresh = Frame {
+        expires: Some(DEADLINE),
+        ..bench.frame("fresh")
+    };
+    bench
+        .bus
+        .publish(&[fresh, bench.frame("end")])
+        .await
+        .unwrap();
     assert_eq!(until_end(&mut deliveries).await, ["fresh"]);
 }
 
@@ -159,12 +231,20 @@ async fn readers_are_counted(bench: Bench) {
 }
 
 async fn deleting_a_queue_ends_its_stream_and_its_messages(bench: Bench) {
-    let queue = Queue { prefetch: 1, ..bench.queue("q", &["#"]) };
+    let queue = Queue {
+        prefetch: 1,
+        ..bench.queue("q", &["#"])
+    };
     let mut deliveries = bench.read(&queue).await;
     bench.send(&["held", "lost"]).await;
     let _held = next(&mut deliveries).await;
     bench.bus.delete(&queue.name).await.unwrap();
-    assert!(tokio::time::timeout(DEADLINE, deliveries.next()).await.unwrap().is_none());
+    assert!(
+        tokio::time::timeout(DEADLINE, deliveries.next())
+            .await
+            .unwrap()
+            .is_none()
+    );
     bench.bus.delete(&queue.name).await.unwrap();
 
     bench.send(&["unrouted"]).await;
@@ -174,11 +254,19 @@ async fn deleting_a_queue_ends_its_stream_and_its_messages(bench: Bench) {
 }
 
 async fn each_frame_that_is_handed_over_has_its_fate(bench: Bench) {
-    let queue = Queue { refuses: true, max_messages: 3, ..bench.queue("q", &["a", "end"]) };
+    let queue = Queue {
+        refuses: true,
+        max_messages: 3,
+        ..bench.queue("q", &["a", "end"])
+    };
     drop(bench.read(&queue).await);
     while bench.bus.readers(&queue.name).await.unwrap() > 0 {}
     let hand_over = async |keys: &[&str]| {
-        bench.bus.hand_over(&Vec::from_iter(keys.iter().map(|key| bench.frame(key)))).await.unwrap()
+        bench
+            .bus
+            .hand_over(&Vec::from_iter(keys.iter().map(|key| bench.frame(key))))
+            .await
+            .unwrap()
     };
     assert_eq!(
         hand_over(&["a", "b", "end", "b"]).await,
@@ -191,7 +279,11 @@ async fn each_frame_that_is_handed_over_has_its_fate(bench: Bench) {
         assert!(taken < 1000, "it never refuses");
     }
     assert_eq!(until_end(&mut bench.read(&queue).await).await, ["a"]);
-    bench.bus.unbind(&queue.name, &queue.bindings[0]).await.unwrap();
+    bench
+        .bus
+        .unbind(&queue.name, &queue.bindings[0])
+        .await
+        .unwrap();
     assert_eq!(hand_over(&["a"]).await, [Fate::Unrouted]);
 }
 
@@ -202,8 +294,13 @@ async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting
     for quorum in [false, true] {
         let bench = Bench::rabbit(quorum).await;
         let briefly = Some(Duration::from_secs(1));
-        let [read, lasting, abandoned] = [("read", briefly), ("lasting", None), ("abandoned", briefly)]
-            .map(|(name, abandoned_after)| Queue { abandoned_after, ..bench.queue(name, &[name]) });
+        let [read, lasting, abandoned] =
+            [("read", briefly), ("lasting", None), ("abandoned", briefly)].map(
+                |(name, abandoned_after)| Queue {
+                    abandoned_after,
+                    ..bench.queue(name, &[name])
+                },
+            );
         let _reader = bench.read(&read).await;
         drop((bench.read(&lasting).await, bench.read(&abandoned).await));
         let removal = async {
@@ -212,8 +309,13 @@ async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
         };
-        tokio::time::timeout(DEADLINE, removal).await.expect("its removal");
-        let fates = bench.bus.hand_over(&["read", "lasting", "abandoned"].map(|key| bench.frame(key))).await;
+        tokio::time::timeout(DEADLINE, removal)
+            .await
+            .expect("its removal");
+        let fates = bench
+            .bus
+            .hand_over(&["read", "lasting", "abandoned"].map(|key| bench.frame(key)))
+            .await;
         assert_eq!(fates.unwrap(), [Fate::Taken, Fate::Taken, Fate::Unrouted]);
     }
 }
@@ -276,5 +378,7 @@ async fn a_reader_that_is_given_up_while_it_starts_takes_no_messages() {
         }
     }
     let no_reader = async { while bench.bus.readers(&queue.name).await != Ok(0) {} };
-    tokio::time::timeout(DEADLINE, no_reader).await.expect("no reader left");
+    tokio::time::timeout(DEADLINE, no_reader)
+        .await
+        .expect("no reader left");
 }

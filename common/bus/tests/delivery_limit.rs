@@ -30,21 +30,43 @@ struct Broker {
 
 impl Broker {
     fn start() -> Self {
-        let mut broker = Self { folder: tempfile::tempdir().unwrap(), url: String::new() };
-        broker.url = broker.script("start-4", &["default_queue_type = quorum"]).trim().to_owned();
+        let mut broker = Self {
+            folder: tempfile::tempdir().unwrap(),
+            url: String::new(),
+        };
+        broker.url = broker
+            .script("start-4", &["default_queue_type = quorum"])
+            .trim()
+            .to_owned();
         broker
     }
 
     fn script(&self, action: &str, arguments: &[&str]) -> String {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/rabbitmq"));
-        let output = script.arg(action).arg(self.folder.path()).args(arguments).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = script
+            .arg(action)
+            .arg(self.folder.path())
+            .args(arguments)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
     fn options(&self, is_guest: bool) -> RabbitOptions {
         let brokers = vec![self.url.parse().unwrap()];
-        RabbitOptions { brokers, quorum: true, trust: None, certificate: None, node: "test".into(), is_guest }
+        RabbitOptions {
+            brokers,
+            quorum: true,
+            trust: None,
+            certificate: None,
+            node: "test".into(),
+            is_guest,
+        }
     }
 
     async fn bus(&self) -> Rabbit {
@@ -55,18 +77,34 @@ impl Broker {
 
     /// A plain client's channel, on which the queue is declared and bound as release 0.1.0 did that.
     async fn declare_limited(&self, queue: &Queue) -> Channel {
-        let connection = Connection::connect(&self.url, Default::default()).await.unwrap();
+        let connection = Connection::connect(&self.url, Default::default())
+            .await
+            .unwrap();
         let channel = connection.create_channel().await.unwrap();
         let mut arguments = FieldTable::default();
-        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+        arguments.insert(
+            "x-queue-type".into(),
+            AMQPValue::LongString("quorum".into()),
+        );
         arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(50_000));
-        arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(256 << 20));
+        arguments.insert(
+            "x-max-length-bytes".into(),
+            AMQPValue::LongLongInt(256 << 20),
+        );
         arguments.insert("x-expires".into(), AMQPValue::LongLongInt(30 * 86_400_000));
         let name = || queue.name.as_str().into();
-        channel.queue_declare(name(), QueueDeclareOptions::durable(), arguments).await.unwrap();
+        channel
+            .queue_declare(name(), QueueDeclareOptions::durable(), arguments)
+            .await
+            .unwrap();
         let key = queue.bindings[0].pattern.as_str().into();
-        let bind =
-            channel.queue_bind(name(), "towpath.status".into(), key, Default::default(), Default::default());
+        let bind = channel.queue_bind(
+            name(),
+            "towpath.status".into(),
+            key,
+            Default::default(),
+            Default::default(),
+        );
         bind.await.unwrap();
         channel
     }
@@ -97,7 +135,11 @@ async fn next(deliveries: &mut Deliveries) -> Delivery {
     deliveries.next().await.expect("an open stream")
 }
 
-async fn assert_a_message_outlasts_many_returns(bus: &Rabbit, word: &str, deliveries: &mut Deliveries) {
+async fn assert_a_message_outlasts_many_returns(
+    bus: &Rabbit,
+    word: &str,
+    deliveries: &mut Deliveries,
+) {
     bus.publish(&[frame(word, "returned")]).await.unwrap();
     for _ in 0..50 {
         assert_eq!(next(deliveries).await.frame.body, "returned");
@@ -112,7 +154,10 @@ async fn new_queues_keep_a_returned_message(broker: &Broker) {
 
     let guest = Guest::start(broker.options(true));
     while guest.connected().await.is_err() {}
-    let mut deliveries = guest.consume("towpath.status", &["feed".into()], "q_feed", DEADLINE).await.unwrap();
+    let mut deliveries = guest
+        .consume("towpath.status", &["feed".into()], "q_feed", DEADLINE)
+        .await
+        .unwrap();
     assert_a_message_outlasts_many_returns(&bus, "feed", &mut deliveries).await;
 }
 
@@ -120,7 +165,12 @@ async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &
     let bus = broker.bus().await;
     let queue = queue("shared");
     let channel = broker.declare_limited(&queue).await;
-    let other = channel.basic_consume("Q.shared".into(), "".into(), Default::default(), Default::default());
+    let other = channel.basic_consume(
+        "Q.shared".into(),
+        "".into(),
+        Default::default(),
+        Default::default(),
+    );
     let other = other.await.unwrap();
     let own = bus.consume(&queue).await.unwrap();
     assert_eq!(bus.readers(&queue.name).await, Ok(2));
@@ -144,13 +194,24 @@ async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Br
     let queue = queue("resumed");
     let last_attempt = broker.declare_limited(&queue).await;
     bus.publish(&[frame("resumed", "held")]).await.unwrap();
-    last_attempt.basic_get("Q.resumed".into(), Default::default()).await.unwrap().expect("a message");
+    last_attempt
+        .basic_get("Q.resumed".into(), Default::default())
+        .await
+        .unwrap()
+        .expect("a message");
 
     // A bound exchange of this name shows that a rebuild has begun.
     let holding = format!("Q.control.test._holding.{}", Hash::of(b"Q.resumed").short());
     let name = || holding.as_str().into();
-    let options = ExchangeDeclareOptions { durable: true, auto_delete: true, ..Default::default() };
-    last_attempt.exchange_declare(name(), ExchangeKind::Fanout, options, Default::default()).await.unwrap();
+    let options = ExchangeDeclareOptions {
+        durable: true,
+        auto_delete: true,
+        ..Default::default()
+    };
+    last_attempt
+        .exchange_declare(name(), ExchangeKind::Fanout, options, Default::default())
+        .await
+        .unwrap();
     let bind = last_attempt.exchange_bind(
         "amq.fanout".into(),
         name(),
@@ -178,7 +239,12 @@ async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Brok
     let sender = broker.bus().await;
     let queue = queue("busy");
     broker.declare_limited(&queue).await;
-    sender.publish(&Vec::from_iter((0..BACKLOG).map(|number| frame("busy", number)))).await.unwrap();
+    sender
+        .publish(&Vec::from_iter(
+            (0..BACKLOG).map(|number| frame("busy", number)),
+        ))
+        .await
+        .unwrap();
     let is_rebuilt = AtomicBool::new(false);
     let sending = async {
         let mut count = BACKLOG;
@@ -229,12 +295,20 @@ async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Brok
 #[ignore = "needs RabbitMQ 4: run tests/run"]
 async fn rabbitmq_4_drops_no_message_for_being_delivered_often() {
     let broker = Broker::start();
-    timeout(DEADLINE, new_queues_keep_a_returned_message(&broker)).await.expect("new queues");
+    timeout(DEADLINE, new_queues_keep_a_returned_message(&broker))
+        .await
+        .expect("new queues");
     let rebuilt = a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(&broker);
     timeout(DEADLINE, rebuilt).await.expect("a limited queue");
     let resumed = a_rebuild_does_not_take_its_last_attempt_for_another_reader(&broker);
     timeout(DEADLINE, resumed).await.expect("a resumed rebuild");
     let interrupted = a_rebuild_that_is_cut_short_again_and_again_loses_nothing(&broker);
-    timeout(DEADLINE, interrupted).await.expect("an interrupted rebuild");
-    assert!(!broker.script("ctl", &["list_queues", "name"]).contains("_holding"));
+    timeout(DEADLINE, interrupted)
+        .await
+        .expect("an interrupted rebuild");
+    assert!(
+        !broker
+            .script("ctl", &["list_queues", "name"])
+            .contains("_holding")
+    );
 }

@@ -9,7 +9,9 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_wire::{Cause, cause};
 
-use crate::{LARGEST, Message, Problem, imp, losses::Differences, model::Document, split, too_large, xml};
+use crate::{
+    LARGEST, Message, Problem, imp, losses::Differences, model::Document, split, too_large, xml,
+};
 
 const MOST_DOCUMENTS: usize = 1000;
 /// The bytes of all documents that one message makes.
@@ -36,7 +38,11 @@ impl FromStr for Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Imp { "cargo-imp" } else { "cargo-xml" })
+        f.write_str(if *self == Self::Imp {
+            "cargo-imp"
+        } else {
+            "cargo-xml"
+        })
     }
 }
 
@@ -92,7 +98,10 @@ impl Message {
         for text in &documents {
             // Only a limit concerns a document as a whole.
             let unfit = |Problem { line, cause }| match line {
-                0 => Problem::new(0, cause!("cargo-once-converted", "once converted, {why}", why = cause)),
+                0 => Problem::new(
+                    0,
+                    cause!("cargo-once-converted", "once converted, {why}", why = cause),
+                ),
                 _ => Problem::new(
                     0,
                     cause!(
@@ -105,7 +114,9 @@ impl Message {
             let again = Self::read(text.as_bytes()).map_err(unfit)?;
             unreadable.extend(again.obstacles);
             match (&mut written, again.document.map(|(_, part)| part)) {
-                (Some(Document::Houses(all)), Some(Document::Houses(part))) => all.houses.extend(part.houses),
+                (Some(Document::Houses(all)), Some(Document::Houses(part))) => {
+                    all.houses.extend(part.houses)
+                }
                 (Some(Document::Status(all)), Some(Document::Status(part))) => {
                     all.reports.extend(part.reports)
                 }
@@ -115,7 +126,10 @@ impl Message {
         let written = written.ok_or_else(|| {
             Problem::new(
                 0,
-                cause!("cargo-nothing-carried", "it holds nothing that the other format can carry"),
+                cause!(
+                    "cargo-nothing-carried",
+                    "it holds nothing that the other format can carry"
+                ),
             )
         })?;
         let meant = match (document, to) {
@@ -126,27 +140,42 @@ impl Message {
         };
         let Differences { lost, changed } = Differences::between(meant, &written);
         refuse_for(&changed, |what| {
-            cause!("cargo-cannot-carry", "{format} cannot carry {what}", format = to, what)
+            cause!(
+                "cargo-cannot-carry",
+                "{format} cannot carry {what}",
+                format = to,
+                what
+            )
         })?;
-        refuse_for(&unreadable, |why| cause!("cargo-once-converted", "once converted, {why}", why))?;
+        refuse_for(&unreadable, |why| {
+            cause!("cargo-once-converted", "once converted, {why}", why)
+        })?;
         let lost = [self.unread.clone(), self.lost_of_envelope(to), lost].concat();
         Ok(Converted { documents, lost })
     }
 
     /// Cargo-XML names the sender and the recipients in its header. Cargo-IMP is written without an envelope.
     fn lost_of_envelope(&self, to: Format) -> Vec<String> {
-        let Some(envelope) = &self.envelope else { return Vec::new() };
+        let Some(envelope) = &self.envelope else {
+            return Vec::new();
+        };
         let has_other_sender = |from: &str| match &self.document {
             Some((_, Document::Waybill(bill))) => !["", from].contains(&bill.sender.as_str()),
             _ => false,
         };
-        let from = envelope.from.iter().filter(|from| to == Format::Imp || has_other_sender(from.as_str()));
+        let from = envelope
+            .from
+            .iter()
+            .filter(|from| to == Format::Imp || has_other_sender(from.as_str()));
         let recipients = envelope.to.iter().filter(|_| to == Format::Imp);
-        let parts = (envelope.priority.iter().map(|priority| format!("priority: {priority}")))
-            .chain(from.map(|from| format!("from: {from}")))
-            .chain(recipients.map(|to| format!("to: {to}")))
-            .chain(envelope.misspelt.iter().map(|to| format!("to: {to}")))
-            .chain(envelope.others.iter().cloned());
+        let parts = (envelope
+            .priority
+            .iter()
+            .map(|priority| format!("priority: {priority}")))
+        .chain(from.map(|from| format!("from: {from}")))
+        .chain(recipients.map(|to| format!("to: {to}")))
+        .chain(envelope.misspelt.iter().map(|to| format!("to: {to}")))
+        .chain(envelope.others.iter().cloned());
         parts.map(|part| format!("envelope {part}")).collect()
     }
 }
@@ -156,17 +185,35 @@ fn refuse_for(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Resul
     if causes.is_empty() {
         return Ok(());
     }
-    let first =
-        introduce(Cause::joined("; ", causes.iter().take(MOST_CAUSES).map(|cause| cause.shortened(200))));
-    let more = if causes.len() > MOST_CAUSES { cause!("and-more", "; and more") } else { Cause::default() };
+    let first = introduce(Cause::joined(
+        "; ",
+        causes
+            .iter()
+            .take(MOST_CAUSES)
+            .map(|cause| cause.shortened(200)),
+    ));
+    let more = if causes.len() > MOST_CAUSES {
+        cause!("and-more", "; and more")
+    } else {
+        Cause::default()
+    };
     Err(Problem::new(
         0,
-        cause!("cargo-meaning-changes", "converting it would change its meaning: {first}{more}", first, more),
+        cause!(
+            "cargo-meaning-changes",
+            "converting it would change its meaning: {first}{more}",
+            first,
+            more
+        ),
     ))
 }
 
 /// Converts every message of a file, or none. `None` if none is of a known type and in the other format.
-pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Option<Converted>, Problem> {
+pub fn convert_file(
+    bytes: &[u8],
+    to: Format,
+    now: DateTime<Utc>,
+) -> Result<Option<Converted>, Problem> {
     let needs_converting = |message: &Message| message.format().is_some_and(|own| own != to);
     let messages = match split(bytes) {
         Ok(messages) => messages,
@@ -180,16 +227,31 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
         }
         Err(_) => return Ok(None),
     };
-    let mut all = Converted { documents: Vec::new(), lost: Vec::new() };
+    let mut all = Converted {
+        documents: Vec::new(),
+        lost: Vec::new(),
+    };
     let mut size = 0;
     let mut unconverted = None;
     for (number, bytes) in (1..).zip(&messages) {
-        let label = if messages.len() > 1 { format!("message {number}: ") } else { String::new() };
+        let label = if messages.len() > 1 {
+            format!("message {number}: ")
+        } else {
+            String::new()
+        };
         let labelled = |problem: Problem| {
             if label.is_empty() {
                 problem
             } else {
-                Problem::new(0, cause!("in-message", "message {number}: {why}", number, why = problem))
+                Problem::new(
+                    0,
+                    cause!(
+                        "in-message",
+                        "message {number}: {why}",
+                        number,
+                        why = problem
+                    ),
+                )
             }
         };
         let message = Message::read(bytes).map_err(labelled)?;
@@ -200,7 +262,8 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
         let Converted { documents, lost } = message.convert(to, now).map_err(labelled)?;
         size += documents.iter().map(String::len).sum::<usize>();
         all.documents.extend(documents);
-        all.lost.extend(lost.iter().map(|loss| format!("{label}{loss}")));
+        all.lost
+            .extend(lost.iter().map(|loss| format!("{label}{loss}")));
         if all.documents.len() > MOST_DOCUMENTS || size > MOST_OUTPUT {
             let cause = cause!(
                 "cargo-too-many-documents",
@@ -228,7 +291,14 @@ pub fn convert_file(bytes: &[u8], to: Format, now: DateTime<Utc>) -> Result<Opti
 /// Stops at the first document that is past a limit.
 fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec<String>, Problem> {
     let refuse = |what: Cause| {
-        Problem::new(0, cause!("cargo-would-make", "it would make {what}; send it in parts", what))
+        Problem::new(
+            0,
+            cause!(
+                "cargo-would-make",
+                "it would make {what}; send it in parts",
+                what
+            ),
+        )
     };
     if documents.len() > MOST_DOCUMENTS {
         return Err(refuse(cause!(
@@ -241,12 +311,14 @@ fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec
     let check = |text: String| {
         bytes += text.len();
         match text.len() {
-            size if size > LARGEST => {
-                Err(refuse(cause!("document-over-size", "a document of more than 8 MiB")))
-            }
-            _ if bytes > MOST_OUTPUT => {
-                Err(refuse(cause!("documents-over-size", "more than 32 MiB of documents")))
-            }
+            size if size > LARGEST => Err(refuse(cause!(
+                "document-over-size",
+                "a document of more than 8 MiB"
+            ))),
+            _ if bytes > MOST_OUTPUT => Err(refuse(cause!(
+                "documents-over-size",
+                "more than 32 MiB of documents"
+            ))),
             _ => Ok(text),
         }
     };

@@ -20,17 +20,23 @@ pub fn decode(bytes: &[u8]) -> Decoded<'_> {
     let label = declared_label(bytes);
     let declared = utf_16(bytes).or_else(|| {
         // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
-        Encoding::for_label_no_replacement(label.as_ref()?.as_bytes()).map(Encoding::output_encoding)
+        Encoding::for_label_no_replacement(label.as_ref()?.as_bytes())
+            .map(Encoding::output_encoding)
     });
     let (text, used, is_malformed) = declared.unwrap_or(UTF_8).decode(bytes);
     let fault = match (declared, label) {
-        (None, Some(label)) if !bytes.is_ascii() && Encoding::for_bom(bytes).is_none() => Some(cause!(
-            "cargo-unknown-encoding",
-            "it declares the encoding {encoding}, which is not known; save it as UTF-8",
-            encoding = label
-        )),
+        (None, Some(label)) if !bytes.is_ascii() && Encoding::for_bom(bytes).is_none() => {
+            Some(cause!(
+                "cargo-unknown-encoding",
+                "it declares the encoding {encoding}, which is not known; save it as UTF-8",
+                encoding = label
+            ))
+        }
         _ if is_malformed => {
-            let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+            let before = text
+                .split(char::REPLACEMENT_CHARACTER)
+                .next()
+                .unwrap_or_default();
             let line = 1 + before.matches('\n').count();
             Some(cause!(
                 "cargo-bad-bytes",
@@ -57,6 +63,9 @@ fn declared_label(bytes: &[u8]) -> Option<String> {
     let head = &bytes[..bytes.len().min(DECLARED_WITHIN)];
     let start = head.windows(5).position(|five| five == b"<?xml")?;
     let declaration = String::from_utf8_lossy(head[start..].split(|&byte| byte == b'>').next()?);
-    let [label] = fields!(&declaration, r#"(?s).*\sencoding\s*=\s*["']([^"']{1,40})["'].*"#)?;
+    let [label] = fields!(
+        &declaration,
+        r#"(?s).*\sencoding\s*=\s*["']([^"']{1,40})["'].*"#
+    )?;
     Some(label.to_owned())
 }

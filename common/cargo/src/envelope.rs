@@ -47,9 +47,12 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
     let (framed, rest) = text.split_once(END_OF_TEXT).unwrap_or((text, ""));
     let lines = framed.split(if framed.contains('\n') { '\n' } else { '\r' });
     let lines = lines.map(|line| {
-        line.trim_start_matches(char::is_control).trim_end_matches(|c: char| c.is_control() || c == ' ')
+        line.trim_start_matches(char::is_control)
+            .trim_end_matches(|c: char| c.is_control() || c == ' ')
     });
-    let mut later = (1..).zip(lines.map(Cow::from)).filter(|(_, line)| !line.is_empty());
+    let mut later = (1..)
+        .zip(lines.map(Cow::from))
+        .filter(|(_, line)| !line.is_empty());
     let mut lines = Vec::from_iter(later.by_ref().take(KEPT_LINES));
     if let Some((envelope, used)) = find(&mut lines) {
         if envelope.to.len() + envelope.misspelt.len() > MOST_RECIPIENTS {
@@ -61,19 +64,41 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
             return Err(Problem::new(0, cause));
         }
         for word in &envelope.misspelt {
-            message
-                .warn(0, cause!("envelope-not-an-address", "{word} in the envelope is not an address", word));
+            message.warn(
+                0,
+                cause!(
+                    "envelope-not-an-address",
+                    "{word} in the envelope is not an address",
+                    word
+                ),
+            );
         }
-        let words = envelope.others.iter().flat_map(|other| other.split([' ', '/']));
+        let words = envelope
+            .others
+            .iter()
+            .flat_map(|other| other.split([' ', '/']));
         message.obstacles.extend(words.filter_map(explain_mark));
         message.envelope = Some(envelope);
         lines.drain(..used);
     }
-    let end = lines.iter().position(|(_, line)| line == "NNNN").unwrap_or(lines.len());
-    let after_end = lines.drain(end..).chain(later).skip_while(|(_, line)| line != "NNNN").nth(1);
-    message.has_sequel = after_end.is_some() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
+    let end = lines
+        .iter()
+        .position(|(_, line)| line == "NNNN")
+        .unwrap_or(lines.len());
+    let after_end = lines
+        .drain(end..)
+        .chain(later)
+        .skip_while(|(_, line)| line != "NNNN")
+        .nth(1);
+    message.has_sequel =
+        after_end.is_some() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     lines.pop_if(|(_, line)| line == "=");
-    let marks = Vec::from_iter(lines.iter().take(10).map_while(|(_, line)| explain_mark(line.trim())));
+    let marks = Vec::from_iter(
+        lines
+            .iter()
+            .take(10)
+            .map_while(|(_, line)| explain_mark(line.trim())),
+    );
     let text = lines.split_off(marks.len());
     message.obstacles.extend(marks);
     Ok(text)
@@ -108,17 +133,22 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
     for (used, (_, line)) in (1..).zip(lines.iter().take(10)) {
         let line = line.trim().to_ascii_uppercase();
         if used == 1 && fields!(&line, "ZCZC.*|[A-Z]{3}[0-9]{3,4}(?: [0-9]{6})?") == Some([]) {
-            envelope.others.extend((line != "ZCZC").then(|| format!("heading: {line:.200}")));
+            envelope
+                .others
+                .extend((line != "ZCZC").then(|| format!("heading: {line:.200}")));
             continue;
         }
-        if let Some([type_b, aftn]) =
-            fields!(&line, r"\.([A-Z0-9]{7})(?:[0-9]{6})?(?: .*)?|[0-9]{6} +([A-Z]{8})(?: .*)?")
-        {
+        if let Some([type_b, aftn]) = fields!(
+            &line,
+            r"\.([A-Z0-9]{7})(?:[0-9]{6})?(?: .*)?|[0-9]{6} +([A-Z]{8})(?: .*)?"
+        ) {
             envelope.network = if aftn.is_empty() { "type-b" } else { "aftn" };
             envelope.from = [type_b, aftn].concat().parse().ok();
             let rest = line.replacen(&[type_b, aftn].concat(), "", 1);
             let rest = Vec::from_iter(rest.trim_start_matches('.').split_whitespace()).join(" ");
-            envelope.others.extend((!rest.is_empty()).then(|| format!("origin line: {rest:.200}")));
+            envelope
+                .others
+                .extend((!rest.is_empty()).then(|| format!("origin line: {rest:.200}")));
             if is_under_text {
                 envelope.to.clear();
                 envelope.misspelt = Vec::from_iter(first_line);
@@ -127,7 +157,9 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
         }
         let mut words = line.split_whitespace().peekable();
         let priority = words.next_if(|word| word.len() == 2).map(str::to_owned);
-        words.take(MOST_RECIPIENTS + 1).for_each(|word| envelope.add(word));
+        words
+            .take(MOST_RECIPIENTS + 1)
+            .for_each(|word| envelope.add(word));
         if first_line.is_none() {
             is_under_text = priority.is_none() && !envelope.misspelt.is_empty();
             first_line = Some(format!("{line:.40}"));
@@ -149,8 +181,14 @@ fn keyed(lines: &mut [Line]) -> Option<(Envelope, usize)> {
         .take(100)
         .position(|(_, line)| line == "=TEXT")
         .filter(|_| lines[0].1.starts_with('='))?;
-    let (mut envelope, mut keyword, mut kind) =
-        (Envelope { network: "type-b", ..Envelope::default() }, "", String::new());
+    let (mut envelope, mut keyword, mut kind) = (
+        Envelope {
+            network: "type-b",
+            ..Envelope::default()
+        },
+        "",
+        String::new(),
+    );
     for (_, line) in &lines[..text] {
         match keyword {
             _ if line.starts_with('=') => keyword = line,

@@ -32,7 +32,12 @@ fn first<'a>(texts: impl IntoIterator<Item = &'a String>) -> Option<String> {
 }
 
 fn of_awb(consignment: &Consignment) -> Facts {
-    let Consignment { number, origin, destination, .. } = consignment;
+    let Consignment {
+        number,
+        origin,
+        destination,
+        ..
+    } = consignment;
     Facts {
         origin: first([origin]),
         destination: first([destination]),
@@ -46,13 +51,24 @@ impl Message {
         let mut facts = match self.document.as_ref().map(|(_, document)| document) {
             None => Facts::default(),
             Some(Document::Manifest(manifest)) => {
-                let mut stops = Vec::from_iter(manifest.stops.iter().map(|stop| stop.airport.clone()));
+                let mut stops =
+                    Vec::from_iter(manifest.stops.iter().map(|stop| stop.airport.clone()));
                 stops.dedup();
-                let loads =
-                    manifest.stops.iter().flat_map(|stop| &stop.groups).flat_map(|group| &group.loads);
+                let loads = manifest
+                    .stops
+                    .iter()
+                    .flat_map(|stop| &stop.groups)
+                    .flat_map(|group| &group.loads);
                 let awbs = loads.map(|load| load.consignment.number.clone()).collect();
                 let (flight, origin) = (first([&manifest.flight]), first([&manifest.origin]));
-                Facts { flight, origin, destination: stops.pop(), stops, awbs, ..Facts::default() }
+                Facts {
+                    flight,
+                    origin,
+                    destination: stops.pop(),
+                    stops,
+                    awbs,
+                    ..Facts::default()
+                }
             }
             Some(Document::Waybill(waybill)) => {
                 let airports = waybill
@@ -79,14 +95,33 @@ impl Message {
                             .map(|event| &event.code)
                             .filter(|code| !["OSI", "OCI"].contains(&code.as_str())),
                     ),
-                    awbs: status.reports.iter().map(|report| report.consignment.number.clone()).collect(),
-                    ..status.reports.first().map(|report| of_awb(&report.consignment)).unwrap_or_default()
+                    awbs: status
+                        .reports
+                        .iter()
+                        .map(|report| report.consignment.number.clone())
+                        .collect(),
+                    ..status
+                        .reports
+                        .first()
+                        .map(|report| of_awb(&report.consignment))
+                        .unwrap_or_default()
                 }
             }
         };
         let mut seen = HashSet::new();
-        facts.awbs.retain(|awb| !awb.is_empty() && seen.insert(awb.clone()));
-        let carrier = facts.flight.as_ref().map(|flight| flight.chars().take(2).collect()).or(facts.carrier);
-        Facts { kind: self.kind.clone(), version: self.version.clone(), carrier, ..facts }
+        facts
+            .awbs
+            .retain(|awb| !awb.is_empty() && seen.insert(awb.clone()));
+        let carrier = facts
+            .flight
+            .as_ref()
+            .map(|flight| flight.chars().take(2).collect())
+            .or(facts.carrier);
+        Facts {
+            kind: self.kind.clone(),
+            version: self.version.clone(),
+            carrier,
+            ..facts
+        }
     }
 }

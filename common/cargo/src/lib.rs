@@ -41,14 +41,19 @@ use towpath_wire::{Cause, cause};
 /// No cargo message or route table is larger. Any other file that is can only travel as it is.
 pub const LARGEST: usize = 8 << 20;
 fn too_large() -> Cause {
-    cause!("too-large-to-read", "it is over 8 MiB, so it is not looked into")
+    cause!(
+        "too-large-to-read",
+        "it is over 8 MiB, so it is not looked into"
+    )
 }
 
 const MOST_WARNINGS: usize = 100;
 
 fn groups<'a, const N: usize>(pattern: &regex_lite::Regex, text: &'a str) -> Option<[&'a str; N]> {
     let found = pattern.captures(text)?;
-    Some(std::array::from_fn(|group| found.get(group + 1).map_or("", |part| part.as_str())))
+    Some(std::array::from_fn(|group| {
+        found.get(group + 1).map_or("", |part| part.as_str())
+    }))
 }
 
 /// What is wrong with a file, and where.
@@ -61,7 +66,10 @@ pub struct Problem {
 
 impl Problem {
     fn new(line: usize, cause: impl Into<Cause>) -> Self {
-        Self { line, cause: cause.into() }
+        Self {
+            line,
+            cause: cause.into(),
+        }
     }
 }
 
@@ -70,7 +78,16 @@ impl fmt::Display for Problem {
         if self.line == 0 {
             self.cause.fmt(f)
         } else {
-            write!(f, "{}", cause!("in-line", "line {line}: {why}", line = self.line, why = self.cause))
+            write!(
+                f,
+                "{}",
+                cause!(
+                    "in-line",
+                    "line {line}: {why}",
+                    line = self.line,
+                    why = self.cause
+                )
+            )
         }
     }
 }
@@ -128,15 +145,30 @@ impl Message {
         if self.has_sequel && (self.envelope.is_some() || self.document.is_some()) {
             self.warn(
                 0,
-                cause!("cargo-sequel", "more follows the end of the message, and is not looked into"),
+                cause!(
+                    "cargo-sequel",
+                    "more follows the end of the message, and is not looked into"
+                ),
             );
         }
         if let Some(fault) = fault.filter(|_| self.document.is_some()) {
             self.warn(0, &fault);
             self.obstacles.insert(0, fault);
         }
-        for awb in self.facts().awbs.iter().filter(|awb| !model::has_check_digit(awb)) {
-            self.warn(0, cause!("cargo-check-digit", "the check digit of {awb} is wrong", awb));
+        for awb in self
+            .facts()
+            .awbs
+            .iter()
+            .filter(|awb| !model::has_check_digit(awb))
+        {
+            self.warn(
+                0,
+                cause!(
+                    "cargo-check-digit",
+                    "the check digit of {awb} is wrong",
+                    awb
+                ),
+            );
         }
         Ok(())
     }

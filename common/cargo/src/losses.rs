@@ -105,24 +105,40 @@ impl Differences {
                     [meant, written].map(|json| from_str(json).unwrap_or_default());
                 for (field, value) in fields {
                     let words = format!("{} {}", place.words, field.replace('_', " "));
-                    let place = Place { words, field, parent: place.field, is_dropped_detail };
+                    let place = Place {
+                        words,
+                        field,
+                        parent: place.field,
+                        is_dropped_detail,
+                    };
                     self.compare(value.get(), or_null(others.get(field)), &place);
                 }
             }
             // A long line of these is wrapped into several.
-            b'[' if ["requests", "remarks"].contains(&place.field) && run_on(meant) == run_on(written) => {}
+            b'[' if ["requests", "remarks"].contains(&place.field)
+                && run_on(meant) == run_on(written) => {}
             b'[' => {
                 let [items, others]: [Vec<&RawValue>; 2] =
                     [meant, written].map(|json| from_str(json).unwrap_or_default());
                 for (number, item) in items.iter().enumerate() {
-                    let mut place = Place { is_dropped_detail, ..place.clone() };
+                    let mut place = Place {
+                        is_dropped_detail,
+                        ..place.clone()
+                    };
                     if items.len() > 1 {
                         place.words += &format!(" {}", number + 1);
                     }
                     self.compare(item.get(), or_null(others.get(number)), &place);
                 }
             }
-            _ => self.compare_values(meant, written, &Place { is_dropped_detail, ..place.clone() }),
+            _ => self.compare_values(
+                meant,
+                written,
+                &Place {
+                    is_dropped_detail,
+                    ..place.clone()
+                },
+            ),
         }
     }
 
@@ -159,7 +175,9 @@ impl Place<'_> {
             ("shipper" | "consignee", "name") => !written.is_empty(),
             ("customs", "value") | (_, "requests") => only_signs_differ,
             (_, field) if PROSE.contains(&field) => true,
-            (_, field) if DATES.contains(&field) => !written.is_empty() && meant.starts_with(written),
+            (_, field) if DATES.contains(&field) => {
+                !written.is_empty() && meant.starts_with(written)
+            }
             (_, field) if MEASURES.contains(&field) => {
                 let numbers = meant.parse::<f64>().ok().zip(written.parse::<f64>().ok());
                 numbers.is_some_and(|(meant, written)| (meant - written).abs() < meant * ROUNDING)
@@ -172,23 +190,28 @@ impl Place<'_> {
 /// Whether this JSON holds no text and no number.
 fn is_blank(json: &str) -> bool {
     match json.as_bytes()[0] {
-        b'{' => {
-            from_str::<Fields>(json).is_ok_and(|fields| fields.values().all(|value| is_blank(value.get())))
-        }
+        b'{' => from_str::<Fields>(json)
+            .is_ok_and(|fields| fields.values().all(|value| is_blank(value.get()))),
         _ => ["null", "\"\"", "[]"].contains(&json),
     }
 }
 
 /// A JSON value as text in upper case, with single spaces.
 fn words(json: &str) -> String {
-    let text = from_str::<Option<String>>(json).map_or_else(|_| json.to_owned(), Option::unwrap_or_default);
-    Vec::from_iter(text.split_whitespace()).join(" ").to_uppercase()
+    let text = from_str::<Option<String>>(json)
+        .map_or_else(|_| json.to_owned(), Option::unwrap_or_default);
+    Vec::from_iter(text.split_whitespace())
+        .join(" ")
+        .to_uppercase()
 }
 
 /// The texts of a JSON list as one, in upper case and without spaces.
 fn run_on(json: &str) -> String {
     let texts: Vec<String> = from_str(json).unwrap_or_default();
-    texts.concat().replace(char::is_whitespace, "").to_uppercase()
+    texts
+        .concat()
+        .replace(char::is_whitespace, "")
+        .to_uppercase()
 }
 
 fn letters_and_digits(text: &str) -> String {

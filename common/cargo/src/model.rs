@@ -269,8 +269,14 @@ impl Status {
     /// The same as Cargo-XML says it: each event has its own date, and not its flight's with the days since.
     pub(crate) fn with_whole_dates(&self, today: NaiveDate) -> Self {
         let mut status = self.clone();
-        for event in status.reports.iter_mut().flat_map(|report| &mut report.events) {
-            let Some(days) = event.days_later.take() else { continue };
+        for event in status
+            .reports
+            .iter_mut()
+            .flat_map(|report| &mut report.events)
+        {
+            let Some(days) = event.days_later.take() else {
+                continue;
+            };
             event.when = event.when.map(|when| when.days_later(days, today));
             for timing in event.departure.iter_mut().chain(&mut event.arrival) {
                 timing.days_later -= days;

@@ -88,7 +88,8 @@ impl Facts {
 
 /// AF077 and AF77 are one flight, which is spelt AF77.
 pub fn plain_flight(text: &str) -> Option<String> {
-    fields!(text, "([A-Z][A-Z0-9]|[0-9][A-Z]) ?0*([0-9]{1,4}[A-Z]?)").map(|parts: [_; 2]| parts.concat())
+    fields!(text, "([A-Z][A-Z0-9]|[0-9][A-Z]) ?0*([0-9]{1,4}[A-Z]?)")
+        .map(|parts: [_; 2]| parts.concat())
 }
 
 impl Routes {
@@ -96,8 +97,13 @@ impl Routes {
     /// a Chinese spreadsheet saves `是`. All other cells that count are ASCII, so another code page spoils only notes.
     pub fn decode(bytes: &[u8]) -> String {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-        let in_gbk = || encoding_rs::GB18030.decode_without_bom_handling_and_without_replacement(bytes);
-        is_malformed.then(in_gbk).flatten().unwrap_or(text).into_owned()
+        let in_gbk =
+            || encoding_rs::GB18030.decode_without_bom_handling_and_without_replacement(bytes);
+        is_malformed
+            .then(in_gbk)
+            .flatten()
+            .unwrap_or(text)
+            .into_owned()
     }
 
     pub fn rule_count(&self) -> usize {
@@ -106,11 +112,17 @@ impl Routes {
 
     /// Whether a fixed rule sends this sender's messages of some type, and no others, to someone.
     pub fn has_fixed_rule_by_type(&self, sender: &[Address]) -> bool {
-        self.0.iter().any(|Rule { cells, is_fixed, .. }| {
-            let is_for_sender =
-                cells[SENDER].is_empty() || sender.iter().any(|address| address.as_str() == cells[SENDER]);
-            *is_fixed && !cells[TYPE].is_empty() && is_for_sender
-        })
+        self.0.iter().any(
+            |Rule {
+                 cells, is_fixed, ..
+             }| {
+                let is_for_sender = cells[SENDER].is_empty()
+                    || sender
+                        .iter()
+                        .any(|address| address.as_str() == cells[SENDER]);
+                *is_fixed && !cells[TYPE].is_empty() && is_for_sender
+            },
+        )
     }
 
     /// Reads a table as a spreadsheet saves it. It names every row that is wrong.
@@ -118,16 +130,23 @@ impl Routes {
         if text.len() > LARGEST {
             return Err(BadRows(vec![Problem::new(
                 0,
-                cause!("routes-too-large", "a route table has at most 8 MiB; remove notes or rules"),
+                cause!(
+                    "routes-too-large",
+                    "a route table has at most 8 MiB; remove notes or rules"
+                ),
             )]));
         }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         let headed = [b',', b';', b'\t', b'|'].into_iter().find_map(|separator| {
             let mut rows = rows(&text, separator);
-            let header = rows
-                .by_ref()
-                .take(50)
-                .find(|(_, cells)| ["TYPE", "TO"].iter().all(|name| cells.iter().any(|cell| cell == name)))?;
+            let header = rows.by_ref().take(50).find(|(_, cells)| {
+                ["TYPE", "TO"]
+                    .iter()
+                    .all(|name| cells.iter().any(|cell| cell == name))
+            })?;
             Some((header, rows, separator))
         });
         let lacking = || {
@@ -148,9 +167,17 @@ impl Routes {
             BadRows(vec![Problem::new(1, cause)])
         };
         let ((line, header), mut rows, separator) = headed.ok_or_else(lacking)?;
-        let header = Vec::from_iter(header.iter().map(|name| name.to_lowercase().replace([' ', '_'], "")));
+        let header = Vec::from_iter(
+            header
+                .iter()
+                .map(|name| name.to_lowercase().replace([' ', '_'], "")),
+        );
         let (mut problems, mut places) = (Vec::new(), HashMap::new());
-        for (place, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+        for (place, name) in header
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| !name.is_empty())
+        {
             if !COLUMNS.iter().any(|(known, _)| known == name)
                 && !["to", "fixed", "note"].contains(&name.as_str())
             {
@@ -167,7 +194,11 @@ impl Routes {
             } else if *places.entry(name.as_str()).or_insert(place) != place {
                 problems.push(Problem::new(
                     line,
-                    cause!("routes-column-twice", "the column {name} is there twice; remove one", name),
+                    cause!(
+                        "routes-column-twice",
+                        "the column {name} is there twice; remove one",
+                        name
+                    ),
                 ));
             }
         }
@@ -185,32 +216,62 @@ impl Routes {
             );
             problems.insert(0, Problem::new(line, cause));
         }
-        if problems.is_empty() { Ok(Self(rules)) } else { Err(BadRows(problems)) }
+        if problems.is_empty() {
+            Ok(Self(rules))
+        } else {
+            Err(BadRows(problems))
+        }
     }
 
     /// `sender` is an address with its aliases, and `named` are the recipients that it has named apart from the
     /// envelope. `None` if nobody would get it.
-    pub fn choose(&self, message: &Message, sender: &[Address], named: &[Address]) -> Option<Choice> {
+    pub fn choose(
+        &self,
+        message: &Message,
+        sender: &[Address],
+        named: &[Address],
+    ) -> Option<Choice> {
         let facts = message.facts();
         let [stop1, stop2] = [0, 1].map(|number| facts.stops.get(number).cloned());
         let (kind, flight) = (facts.family().map(str::to_owned), facts.plain_flight());
-        let values = [kind, None, facts.origin, facts.carrier, flight, stop1, stop2, facts.destination];
+        let values = [
+            kind,
+            None,
+            facts.origin,
+            facts.carrier,
+            flight,
+            stop1,
+            stop2,
+            facts.destination,
+        ];
         let matches = |rule: &&Rule| {
-            rule.cells.iter().enumerate().all(|(column, cell)| match column {
-                _ if cell.is_empty() => true,
-                SENDER => sender.iter().any(|address| address.as_str() == cell),
-                _ => Some(cell) == values[column].as_ref(),
-            })
+            rule.cells
+                .iter()
+                .enumerate()
+                .all(|(column, cell)| match column {
+                    _ if cell.is_empty() => true,
+                    SENDER => sender.iter().any(|address| address.as_str() == cell),
+                    _ => Some(cell) == values[column].as_ref(),
+                })
         };
-        let (fixed, mut content): (Vec<_>, Vec<_>) =
-            self.0.iter().filter(matches).partition(|rule| rule.is_fixed);
+        let (fixed, mut content): (Vec<_>, Vec<_>) = self
+            .0
+            .iter()
+            .filter(matches)
+            .partition(|rule| rule.is_fixed);
 
         let named = if named.is_empty() {
-            message.envelope.as_ref().map_or(&[][..], |envelope| &envelope.to)
+            message
+                .envelope
+                .as_ref()
+                .map_or(&[][..], |envelope| &envelope.to)
         } else {
             named
         };
-        let is_misspelt = message.envelope.as_ref().is_some_and(|envelope| !envelope.misspelt.is_empty());
+        let is_misspelt = message
+            .envelope
+            .as_ref()
+            .is_some_and(|envelope| !envelope.misspelt.is_empty());
         let weight = content
             .iter()
             .map(|rule| rule.weight())
@@ -218,19 +279,39 @@ impl Routes {
             .filter(|_| named.is_empty() && !is_misspelt && message.format().is_some());
         content.retain(|rule| Some(rule.weight()) == weight);
         let (mut seen, rules) = (BTreeSet::new(), [&content[..], &fixed].concat());
-        let fixed = Vec::from_iter(BTreeSet::from_iter(fixed.iter().flat_map(|rule| rule.to.clone())));
+        let fixed = Vec::from_iter(BTreeSet::from_iter(
+            fixed.iter().flat_map(|rule| rule.to.clone()),
+        ));
         let to = Vec::from_iter(
-            named.iter().chain(rules.iter().flat_map(|rule| &rule.to)).filter(|to| seen.insert(*to)).cloned(),
+            named
+                .iter()
+                .chain(rules.iter().flat_map(|rule| &rule.to))
+                .filter(|to| seen.insert(*to))
+                .cloned(),
         );
         let by = match (named, weight) {
             ([_, ..], _) => By::Sender,
             (_, Some(_)) => By::Content,
             _ => By::System,
         };
-        let own = (by == By::Sender)
-            .then(|| cause!("route-named-by-sender", "the sender names {to}", to = list(named)));
-        let reasons = own.into_iter().chain(rules.iter().map(|rule| rule.reason())).collect();
-        (!to.is_empty()).then_some(Choice { to, fixed, by, weight: weight.unwrap_or(0), reasons })
+        let own = (by == By::Sender).then(|| {
+            cause!(
+                "route-named-by-sender",
+                "the sender names {to}",
+                to = list(named)
+            )
+        });
+        let reasons = own
+            .into_iter()
+            .chain(rules.iter().map(|rule| rule.reason()))
+            .collect();
+        (!to.is_empty()).then_some(Choice {
+            to,
+            fixed,
+            by,
+            weight: weight.unwrap_or(0),
+            reasons,
+        })
     }
 }
 
@@ -247,12 +328,23 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)>
         .from_reader(text.as_bytes());
     let rows = reader.into_records().flatten().map(|row| {
         // A row's position is that of the empty lines before it.
-        let (line, start) = row.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
-        let line = line + text.as_bytes()[start..].iter().take_while(|&&byte| byte == b'\n').count();
+        let (line, start) = row
+            .position()
+            .map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
+        let line = line
+            + text.as_bytes()[start..]
+                .iter()
+                .take_while(|&&byte| byte == b'\n')
+                .count();
         let cells = row.iter().take(MOST_COLUMNS + 1);
-        (line, Vec::from_iter(cells.map(|cell| cell.trim().trim_matches('"').to_uppercase())))
+        (
+            line,
+            Vec::from_iter(cells.map(|cell| cell.trim().trim_matches('"').to_uppercase())),
+        )
     });
-    rows.filter(|(_, cells)| cells.len() > MOST_COLUMNS || cells.iter().any(|cell| !cell.is_empty()))
+    rows.filter(|(_, cells)| {
+        cells.len() > MOST_COLUMNS || cells.iter().any(|cell| !cell.is_empty())
+    })
 }
 
 impl Rule {
@@ -282,26 +374,36 @@ impl Rule {
                 "a quotation mark is not closed, so later rows are part of a cell; close it"
             ));
         }
-        if let Some((_, stray)) = row
-            .iter()
-            .enumerate()
-            .find(|(place, cell)| !cell.is_empty() && header.get(*place).is_none_or(String::is_empty))
-        {
+        if let Some((_, stray)) = row.iter().enumerate().find(|(place, cell)| {
+            !cell.is_empty() && header.get(*place).is_none_or(String::is_empty)
+        }) {
             return Err(cause!(
                 "routes-stray-cell",
                 "{stray} stands under no heading; put spaces between the addresses in `to`",
                 stray = format!("{stray:.40}")
             ));
         }
-        let cell = |name: &str| places.get(name).and_then(|&place| row.get(place)).map_or("", String::as_str);
+        let cell = |name: &str| {
+            places
+                .get(name)
+                .and_then(|&place| row.get(place))
+                .map_or("", String::as_str)
+        };
         let mut cells = COLUMNS.map(|(name, _)| cell(name).trim_matches('*').to_owned());
-        for (text, (name, _)) in cells.iter().zip(COLUMNS).filter(|(text, _)| !text.is_empty()) {
+        for (text, (name, _)) in cells
+            .iter()
+            .zip(COLUMNS)
+            .filter(|(text, _)| !text.is_empty())
+        {
             let (fits, form) = match name {
                 "type" => (
                     fields!(text, "[A-Z]{3,4}") == Some([]),
                     cause!("form-type", "a type's letters alone, such as FWB"),
                 ),
-                "sender" => (text.parse::<Address>().map(|_| true).map_err(Cause::from)?, Cause::default()),
+                "sender" => (
+                    text.parse::<Address>().map(|_| true).map_err(Cause::from)?,
+                    Cause::default(),
+                ),
                 "carrier" => (
                     fields!(text, "[A-Z0-9]{2}") == Some([]),
                     cause!("form-carrier", "a carrier's two characters, such as FM"),
@@ -324,8 +426,8 @@ impl Rule {
         }
         cells[TYPE] = family(&cells[TYPE]).to_owned();
         if !cells[FLIGHT].is_empty() {
-            let whole =
-                plain_flight(&cells[FLIGHT]).or_else(|| plain_flight(&cells[CARRIER..=FLIGHT].concat()));
+            let whole = plain_flight(&cells[FLIGHT])
+                .or_else(|| plain_flight(&cells[CARRIER..=FLIGHT].concat()));
             let whole = whole.filter(|whole| whole.starts_with(&cells[CARRIER]));
             cells[FLIGHT] = whole.ok_or_else(|| {
                 cause!(
@@ -338,7 +440,10 @@ impl Rule {
         let to = cell("to")
             .split([' ', ',', ';', '\n', '\u{a0}', '\u{3000}', '、', '，', '；'])
             .filter(|word| !word.is_empty());
-        let to = to.map(str::parse).collect::<Result<Vec<Address>, _>>().map_err(Cause::from)?;
+        let to = to
+            .map(str::parse)
+            .collect::<Result<Vec<Address>, _>>()
+            .map_err(Cause::from)?;
         let is_fixed = match cell("fixed") {
             "" | "NO" | "N" | "FALSE" | "0" | "否" => false,
             "YES" | "Y" | "TRUE" | "1" | "X" | "FIXED" | "是" => true,
@@ -351,21 +456,29 @@ impl Rule {
             }
         };
         match () {
-            () if to.is_empty() => {
-                Err(cause!("routes-no-recipient", "`to` is empty; name who gets these messages"))
-            }
+            () if to.is_empty() => Err(cause!(
+                "routes-no-recipient",
+                "`to` is empty; name who gets these messages"
+            )),
             () if is_fixed && !cells[2..].concat().is_empty() => Err(cause!(
                 "routes-fixed-with-content",
                 "a fixed rule matches only on type and sender; empty its other cells"
             )),
-            () if !is_fixed && !["", "FFM", "FWB", "FHL", "FSU"].contains(&cells[TYPE].as_str()) => {
+            () if !is_fixed
+                && !["", "FFM", "FWB", "FHL", "FSU"].contains(&cells[TYPE].as_str()) =>
+            {
                 Err(cause!(
                     "routes-type-needs-fixed",
                     "only FFM, FWB, FHL and FSU are routed by content; mark a rule for {kind} as fixed",
                     kind = cells[TYPE]
                 ))
             }
-            () => Ok(Self { line, cells, to, is_fixed }),
+            () => Ok(Self {
+                line,
+                cells,
+                to,
+                is_fixed,
+            }),
         }
     }
 
@@ -382,8 +495,16 @@ impl Rule {
     }
 
     fn reason(&self) -> Cause {
-        let cells = Vec::from_iter(self.filled().map(|(name, cell, _)| format!("{name} {cell}"))).join(", ");
-        let cells = if cells.is_empty() { cause!("route-anything", "anything") } else { cells.into() };
+        let cells = Vec::from_iter(
+            self.filled()
+                .map(|(name, cell, _)| format!("{name} {cell}")),
+        )
+        .join(", ");
+        let cells = if cells.is_empty() {
+            cause!("route-anything", "anything")
+        } else {
+            cells.into()
+        };
         let how = if self.is_fixed {
             cause!("route-fixed", "fixed")
         } else {

@@ -11,8 +11,9 @@ pub(crate) struct When {
     pub(crate) time: Option<NaiveTime>,
 }
 
-const MONTHS: [&str; 12] =
-    ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
+const MONTHS: [&str; 12] = [
+    "JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC",
+];
 
 pub(crate) fn time(hhmm: &str) -> Option<NaiveTime> {
     NaiveTime::parse_from_str(hhmm, "%H%M").ok()
@@ -21,8 +22,12 @@ pub(crate) fn time(hhmm: &str) -> Option<NaiveTime> {
 impl When {
     /// `18`, `18JUL`, `18JUL26` or `18JUL1400`.
     pub(crate) fn from_imp(text: &str) -> Option<Self> {
-        let [day, month, clock, year] = fields!(text, "([0-9]{2})(?:([A-Z]{3})(?:([0-9]{4})|([0-9]{2}))?)?")?;
-        let number = (1..).zip(MONTHS).find(|(_, name)| *name == month).map(|(number, _)| number);
+        let [day, month, clock, year] =
+            fields!(text, "([0-9]{2})(?:([A-Z]{3})(?:([0-9]{4})|([0-9]{2}))?)?")?;
+        let number = (1..)
+            .zip(MONTHS)
+            .find(|(_, name)| *name == month)
+            .map(|(number, _)| number);
         let when = Self {
             day: day.parse().ok()?,
             month: number,
@@ -30,25 +35,42 @@ impl When {
             time: time(clock),
         };
         let exists =
-            NaiveDate::from_ymd_opt(when.year.unwrap_or(2000), number.unwrap_or(1), when.day).is_some();
+            NaiveDate::from_ymd_opt(when.year.unwrap_or(2000), number.unwrap_or(1), when.day)
+                .is_some();
         (exists && number.is_none() == month.is_empty() && when.time.is_none() == clock.is_empty())
             .then_some(when)
     }
 
     /// The time is taken as local, whatever zone follows it. Midnight stands for a date alone unless `is_timed`.
     pub(crate) fn from_xml(text: &str, is_timed: bool) -> Option<Self> {
-        let [date, clock] = fields!(text, "([0-9]{4}-[0-9]{2}-[0-9]{2})(?:T([0-9]{2}:[0-9]{2}))?.*")?;
+        let [date, clock] = fields!(
+            text,
+            "([0-9]{4}-[0-9]{2}-[0-9]{2})(?:T([0-9]{2}:[0-9]{2}))?.*"
+        )?;
         let (date, time) = (
             date.parse::<NaiveDate>().ok()?,
-            clock.parse().ok().filter(|time| is_timed || *time != NaiveTime::MIN),
+            clock
+                .parse()
+                .ok()
+                .filter(|time| is_timed || *time != NaiveTime::MIN),
         );
-        Some(Self { day: date.day(), month: Some(date.month()), year: Some(date.year()), time })
+        Some(Self {
+            day: date.day(),
+            month: Some(date.month()),
+            year: Some(date.year()),
+            time,
+        })
     }
 
     /// So many days later. What it does not state is chosen to be nearest to `near`.
     pub(crate) fn days_later(self, days: i64, near: NaiveDate) -> Self {
         let date = self.resolve(near).date() + TimeDelta::days(days);
-        Self { day: date.day(), month: Some(date.month()), year: Some(date.year()), time: self.time }
+        Self {
+            day: date.day(),
+            month: Some(date.month()),
+            year: Some(date.year()),
+            time: self.time,
+        }
     }
 
     /// Only its day, as an FWB gives a flight's.
@@ -61,11 +83,19 @@ impl When {
     }
 
     pub(crate) fn date_and_year(self) -> String {
-        self.date() + &self.year.map(|year| format!("{:02}", year % 100)).unwrap_or_default()
+        self.date()
+            + &self
+                .year
+                .map(|year| format!("{:02}", year % 100))
+                .unwrap_or_default()
     }
 
     pub(crate) fn date_and_time(self) -> String {
-        self.date() + &self.time.map(|time| time.format("%H%M").to_string()).unwrap_or_default()
+        self.date()
+            + &self
+                .time
+                .map(|time| time.format("%H%M").to_string())
+                .unwrap_or_default()
     }
 
     /// What it does not state is chosen to be nearest to `near`.
@@ -76,7 +106,9 @@ impl When {
             .and_then(|(year, month)| NaiveDate::from_ymd_opt(year, month, self.day));
         // A 29 February can be four years away.
         let months = (0..=96).filter_map(|count| {
-            near.with_day(1)?.checked_sub_months(Months::new(48))?.checked_add_months(Months::new(count))
+            near.with_day(1)?
+                .checked_sub_months(Months::new(48))?
+                .checked_add_months(Months::new(count))
         });
         let candidates = months
             .filter(|first| self.month.is_none_or(|month| month == first.month()))
@@ -90,7 +122,11 @@ impl When {
 impl Serialize for When {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(
-            &Self { time: self.time.filter(|time| *time != NaiveTime::MIN), ..*self }.date_and_time(),
+            &Self {
+                time: self.time.filter(|time| *time != NaiveTime::MIN),
+                ..*self
+            }
+            .date_and_time(),
         )
     }
 }
@@ -109,8 +145,18 @@ mod tests {
             ("29FEB", "2024-02-29 00:00"),
             ("01OCT06", "2006-10-01 00:00"),
         ] {
-            assert_eq!(When::from_imp(text).unwrap().resolve(near).format("%F %R").to_string(), meant);
+            assert_eq!(
+                When::from_imp(text)
+                    .unwrap()
+                    .resolve(near)
+                    .format("%F %R")
+                    .to_string(),
+                meant
+            );
         }
-        assert_eq!(["31APR", "32", "01XYZ", "01JAN2500"].map(When::from_imp), [None; 4]);
+        assert_eq!(
+            ["31APR", "32", "01XYZ", "01JAN2500"].map(When::from_imp),
+            [None; 4]
+        );
     }
 }

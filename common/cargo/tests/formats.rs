@@ -6,19 +6,30 @@ use serde_json::{Value, json};
 use towpath_cargo::{Converted, Format, Message};
 
 fn own(name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/messages/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read_to_string(format!(
+        "{}/tests/messages/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap()
 }
 
 fn all() -> Vec<(PathBuf, Vec<u8>)> {
-    let more =
-        std::env::var_os("TOWPATH_TEST_CARGO").map(|folders| Vec::from_iter(std::env::split_paths(&folders)));
-    let folders =
-        more.into_iter().flatten().chain([PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/messages")]);
+    let more = std::env::var_os("TOWPATH_TEST_CARGO")
+        .map(|folders| Vec::from_iter(std::env::split_paths(&folders)));
+    let folders = more
+        .into_iter()
+        .flatten()
+        .chain([PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/messages")]);
     let mut files = Vec::from_iter(
-        folders.flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path()),
+        folders
+            .flat_map(|folder| folder.read_dir().unwrap())
+            .map(|entry| entry.unwrap().path()),
     );
     files.sort();
-    files.into_iter().map(|file| (file.clone(), std::fs::read(file).unwrap())).collect()
+    files
+        .into_iter()
+        .map(|file| (file.clone(), std::fs::read(file).unwrap()))
+        .collect()
 }
 
 fn read(text: &str) -> Message {
@@ -26,7 +37,9 @@ fn read(text: &str) -> Message {
 }
 
 fn convert(text: &str, to: Format) -> Converted {
-    read(text).convert(to, "2026-07-01T00:00:00Z".parse().unwrap()).unwrap()
+    read(text)
+        .convert(to, "2026-07-01T00:00:00Z".parse().unwrap())
+        .unwrap()
 }
 
 /// Without type and version.
@@ -49,16 +62,44 @@ fn each_type_has_its_routing_facts() {
         (
             "manifest.ffm",
             "FFM 8",
-            json!(["ZZ", "ZZ9374", "PEK", ["WUH", "CSX"], "TNA", ["999-10000001", "999-10000012"], null]),
+            json!([
+                "ZZ",
+                "ZZ9374",
+                "PEK",
+                ["WUH", "CSX"],
+                "TNA",
+                ["999-10000001", "999-10000012"],
+                null
+            ]),
         ),
         (
             "waybill.fwb",
             "FWB 17",
-            json!(["ZZ", "ZZ412", "CTU", ["PVG", "FRA"], "AMS", ["999-10000023"], null]),
+            json!([
+                "ZZ",
+                "ZZ412",
+                "CTU",
+                ["PVG", "FRA"],
+                "AMS",
+                ["999-10000023"],
+                null
+            ]),
         ),
-        ("houses.fhl", "FHL 5", json!([null, null, "CAN", [], "LHR", ["999-10000034"], null])),
-        ("statuses.fsa", "FSA 15", json!(["ZZ", "ZZ9374", "PEK", [], "TNA", ["999-10000045"], "RCS"])),
-        ("waybill.xml", "XFWB 3.00", json!(["ZZ", null, "CTU", ["PVG"], "AMS", ["999-10000056"], null])),
+        (
+            "houses.fhl",
+            "FHL 5",
+            json!([null, null, "CAN", [], "LHR", ["999-10000034"], null]),
+        ),
+        (
+            "statuses.fsa",
+            "FSA 15",
+            json!(["ZZ", "ZZ9374", "PEK", [], "TNA", ["999-10000045"], "RCS"]),
+        ),
+        (
+            "waybill.xml",
+            "XFWB 3.00",
+            json!(["ZZ", null, "CTU", ["PVG"], "AMS", ["999-10000056"], null]),
+        ),
     ] {
         let text = own(name);
         let saved = [
@@ -66,14 +107,25 @@ fn each_type_has_its_routing_facts() {
             text.replace('\n', "\r\r\n"),
             text.replace('\n', "\r"),
         ];
-        for text in saved.into_iter().chain(name.ends_with(".fwb").then(|| text.to_lowercase())).chain([text])
+        for text in saved
+            .into_iter()
+            .chain(name.ends_with(".fwb").then(|| text.to_lowercase()))
+            .chain([text])
         {
             let message = read(&text);
             assert_eq!(
-                format!("{} {}", message.facts().kind.unwrap(), message.facts().version.unwrap()),
+                format!(
+                    "{} {}",
+                    message.facts().kind.unwrap(),
+                    message.facts().version.unwrap()
+                ),
                 kind
             );
-            assert_eq!((facts(&message), message.warnings), (expected.clone(), vec![]), "{text:?}");
+            assert_eq!(
+                (facts(&message), message.warnings),
+                (expected.clone(), vec![]),
+                "{text:?}"
+            );
         }
     }
 }
@@ -87,21 +139,31 @@ fn cargo_imp_comes_back_from_xml_letter_for_letter() {
         assert_eq!([there.lost, back.lost].concat(), [""; 0]);
     }
     let there = convert(&own("houses.fhl"), Format::Xml);
-    let houses = Vec::from_iter(
-        there.documents.iter().map(|house| convert(house, Format::Imp).documents.concat().replace('\r', "")),
+    let houses = Vec::from_iter(there.documents.iter().map(|house| {
+        convert(house, Format::Imp)
+            .documents
+            .concat()
+            .replace('\r', "")
+    }));
+    assert_eq!(
+        houses[0],
+        own("houses.fhl").replace("HBS/TWL0002/CANMAN/5/K129.5//KITES\n", "")
     );
-    assert_eq!(houses[0], own("houses.fhl").replace("HBS/TWL0002/CANMAN/5/K129.5//KITES\n", ""));
     assert!(
-        houses[1].contains("K230\nHBS/TWL0002/CANMAN/5/K129.5//KITES\nSHP\n") && there.lost.is_empty(),
+        houses[1].contains("K230\nHBS/TWL0002/CANMAN/5/K129.5//KITES\nSHP\n")
+            && there.lost.is_empty(),
         "{houses:?}"
     );
 }
 
 #[test]
 fn xml_has_the_schema_s_names_units_and_whole_dates() {
-    let xml =
-        String::from_iter(convert(&own("waybill.fwb"), Format::Xml).documents[0].lines().map(str::trim))
-            .replace("ram:", "");
+    let xml = String::from_iter(
+        convert(&own("waybill.fwb"), Format::Xml).documents[0]
+            .lines()
+            .map(str::trim),
+    )
+    .replace("ram:", "");
     for part in [
         r#"<rsm:Waybill xmlns:rsm="iata:waybill:1" xmlns:ram="iata:datamodel:3"><rsm:MessageHeaderDocument>"#,
         r#"<IncludedTareGrossWeightMeasure unitCode="KGM">412.5</IncludedTareGrossWeightMeasure><GrossVolumeMeasure unitCode="MTQ">2.16<"#,
@@ -129,7 +191,10 @@ fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
     assert_eq!(converted.lost, lost);
 
     let extra = own("waybill.fwb").replace("COR/T1\n", "COR/T1\nNOM/EAST SHED/AMS\n");
-    assert_eq!(convert(&extra, Format::Xml).lost, ["line 47: NOM/EAST SHED/AMS"]);
+    assert_eq!(
+        convert(&extra, Format::Xml).lost,
+        ["line 47: NOM/EAST SHED/AMS"]
+    );
     let split = own("manifest.ffm").replace("T1K3/", "P1K3T5/");
     assert_eq!(
         convert(&split, Format::Xml).lost,
@@ -139,20 +204,41 @@ fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
 
 #[test]
 fn older_versions_say_the_same() {
-    let untagged = |text: String| text.replace("NAM/", "/").replace("ADR/", "/").replace("LOC/", "/");
+    let untagged = |text: String| {
+        text.replace("NAM/", "/")
+            .replace("ADR/", "/")
+            .replace("LOC/", "/")
+    };
     let new = own("waybill.fwb").replace(" OF CHE\n/NGDU", "");
     let old = untagged(new.replace("FWB/17", "FWB/16").replace("NFY\nNAM", "NFY"));
-    assert_eq!(convert(&old, Format::Imp).documents[0].replace('\r', ""), new);
-    let old = untagged(own("houses.fhl").replace("FHL/5", "FHL/4").replace("\nNAM", ""));
-    assert_eq!(convert(&old, Format::Imp).documents[0].replace('\r', ""), own("houses.fhl"));
-    let old = own("manifest.ffm").replace("FFM/8", "FFM/5").replace("\n/PER/COL", "/PERCOL");
-    assert_eq!(convert(&old, Format::Imp).documents[0].replace('\r', ""), own("manifest.ffm"));
+    assert_eq!(
+        convert(&old, Format::Imp).documents[0].replace('\r', ""),
+        new
+    );
+    let old = untagged(
+        own("houses.fhl")
+            .replace("FHL/5", "FHL/4")
+            .replace("\nNAM", ""),
+    );
+    assert_eq!(
+        convert(&old, Format::Imp).documents[0].replace('\r', ""),
+        own("houses.fhl")
+    );
+    let old = own("manifest.ffm")
+        .replace("FFM/8", "FFM/5")
+        .replace("\n/PER/COL", "/PERCOL");
+    assert_eq!(
+        convert(&old, Format::Imp).documents[0].replace('\r', ""),
+        own("manifest.ffm")
+    );
 }
 
 #[test]
 fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
     let odd = read(
-        &own("waybill.fwb").replace("10000023", "10000024").replace("DO NOT STACK", "DO NOT\nSTACK – EVER"),
+        &own("waybill.fwb")
+            .replace("10000023", "10000024")
+            .replace("DO NOT STACK", "DO NOT\nSTACK – EVER"),
     );
     let warnings = Vec::from_iter(odd.warnings.iter().map(ToString::to_string));
     assert_eq!(
@@ -165,9 +251,15 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
     assert_eq!(odd.facts().flight.unwrap(), "ZZ412");
 
     for (text, error) in [
-        ("\nFFM/8\n\n1/PEK\n".to_owned(), "line 4: 1/PEK is not a flight line"),
+        (
+            "\nFFM/8\n\n1/PEK\n".to_owned(),
+            "line 4: 1/PEK is not a flight line",
+        ),
         ("FWB/16".into(), "line 1: nothing follows FWB/16"),
-        (own("waybill.xml").replace("</OriginLocation>", ""), "line 24: the XML is broken"),
+        (
+            own("waybill.xml").replace("</OriginLocation>", ""),
+            "line 24: the XML is broken",
+        ),
         (
             own("waybill.xml").replace("999-10000056", ""),
             "line 1: this XFWB has no BusinessHeaderDocument/ID",
@@ -186,17 +278,26 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
         ("\0\u{1}\u{ff}", None),
         ("", None),
     ] {
-        assert_eq!((read(other).facts().kind.as_deref(), read(other).format()), (kind, None));
+        assert_eq!(
+            (read(other).facts().kind.as_deref(), read(other).format()),
+            (kind, None)
+        );
     }
 }
 
 #[test]
 fn several_messages_that_are_read_as_one_give_the_first_s_facts_and_are_not_converted() {
-    let (first, second) = (own("manifest.ffm"), own("manifest.ffm").replace("TNA", "SHA"));
+    let (first, second) = (
+        own("manifest.ffm"),
+        own("manifest.ffm").replace("TNA", "SHA"),
+    );
     for between in ["", "NNNN\n", "\u{3}", "QU SHAFFZZ\n.PEKFMZZ 010800\n"] {
         let both = read(&[&first, between, &second].concat());
         assert_eq!(both.facts(), read(&first).facts());
-        let said = both.convert(Format::Xml, Default::default()).unwrap_err().to_string();
+        let said = both
+            .convert(Format::Xml, Default::default())
+            .unwrap_err()
+            .to_string();
         assert!(said.contains("more than one message"), "{said}");
     }
 }
@@ -211,7 +312,11 @@ fn an_odd_stop_a_footer_or_a_misspelt_recipient_changes_no_fact() {
         format!("QU TNAFFZZ WUHFF\n.PEKFMZZ 010800\n{clean}"),
     ] {
         let message = read(&odd);
-        assert_eq!((message.facts(), message.warnings.len()), (read(&clean).facts(), 1), "{odd}");
+        assert_eq!(
+            (message.facts(), message.warnings.len()),
+            (read(&clean).facts(), 1),
+            "{odd}"
+        );
     }
 }
 
@@ -224,17 +329,28 @@ fn no_word_of_a_line_above_the_envelope_is_a_recipient() {
         "MESSAGES\nQD TNAFFZZ",
         "To CCCFFZZ\nQD TNAFFZZ",
     ] {
-        let envelope = read(&format!("{head}\n.PEKFMZZ 010800\n{}", own("manifest.ffm"))).envelope.unwrap();
+        let envelope = read(&format!("{head}\n.PEKFMZZ 010800\n{}", own("manifest.ffm")))
+            .envelope
+            .unwrap();
         assert_eq!(envelope.to, [], "{head}");
-        assert_eq!(envelope.misspelt, [head.lines().next().unwrap().to_uppercase()]);
+        assert_eq!(
+            envelope.misspelt,
+            [head.lines().next().unwrap().to_uppercase()]
+        );
     }
 }
 
 #[test]
 fn what_the_model_has_no_place_for_is_listed() {
     for (text, loss) in [
-        ("FSU/15\n999-10000045PEKTNA/T1K3\nCRC/17JUL1605/PEK/T1K3/ZZ9374/18JUL/PEKTNA".into(), "date 18JUL"),
-        (own("waybill.fwb").replace("/3/NV/MC2.16", "/3/NC/CONSOL"), "are NG"),
+        (
+            "FSU/15\n999-10000045PEKTNA/T1K3\nCRC/17JUL1605/PEK/T1K3/ZZ9374/18JUL/PEKTNA".into(),
+            "date 18JUL",
+        ),
+        (
+            own("waybill.fwb").replace("/3/NV/MC2.16", "/3/NC/CONSOL"),
+            "are NG",
+        ),
     ] {
         let lost = convert(&text, Format::Xml).lost;
         assert!(lost.iter().any(|one| one.contains(loss)), "{lost:?}");
@@ -246,21 +362,37 @@ fn every_form_of_envelope_gives_its_addresses_and_its_message() {
     let (body, two) = (own("houses.fhl"), json!(["LHRFFZZ", "MANFF2Y"]));
     let type_b = json!({ "network": "type-b", "priority": "QU", "to": two, "from": "CANFMZZ" });
     let keyed = "=HEADER\nSND,2026/07/01 08:00\n=PRIORITY\nQU\n=DESTINATION TYPE B\nSTX,LHRFFZZ\nSTX,MANFF2Y\n=ORIGIN\nCANFMZZ\n";
-    let aftn = json!({ "network": "aftn", "priority": "GG", "to": ["EGLLZZZX"], "from": "ZGGGZZZX" });
+    let aftn =
+        json!({ "network": "aftn", "priority": "GG", "to": ["EGLLZZZX"], "from": "ZGGGZZZX" });
     for (text, expected) in [
-        (format!("QU LHRFFZZ MANFF2Y\n.CANFMZZ 010800\n{body}"), &type_b),
+        (
+            format!("QU LHRFFZZ MANFF2Y\n.CANFMZZ 010800\n{body}"),
+            &type_b,
+        ),
         (
             format!(
                 "ZCZC ABC001 010800\nqu lhrffzz\nMANFF2Y\n.CANFMZZ ZZ/010800 DESK/4\nPDM\n{body}=\n\nNNNN\n"
             ),
             &type_b,
         ),
-        (format!("\r\n\u{1}QU LHRFFZZ MANFF2Y\r\n.CANFMZZ 010800\r\n\u{2}{body}\u{3}\r\n\u{4}"), &type_b),
-        (format!("QU LHRFFZZ MANFF2Y\n.CANFMZZ010800\n{body}"), &type_b),
+        (
+            format!("\r\n\u{1}QU LHRFFZZ MANFF2Y\r\n.CANFMZZ 010800\r\n\u{2}{body}\u{3}\r\n\u{4}"),
+            &type_b,
+        ),
+        (
+            format!("QU LHRFFZZ MANFF2Y\n.CANFMZZ010800\n{body}"),
+            &type_b,
+        ),
         (format!("{keyed}=TEXT\n{body}"), &type_b),
-        (format!("{keyed}=SMI\nFHL/5\n=TEXT\n\n{}", &body[6..]), &type_b),
+        (
+            format!("{keyed}=SMI\nFHL/5\n=TEXT\n\n{}", &body[6..]),
+            &type_b,
+        ),
         (format!("{keyed}=SMI\nFHL\n=TEXT\n{}", &body[4..]), &type_b),
-        (format!("ZCZC ABC0001\nGG EGLLZZZX\n010800 ZGGGZZZX\n{body}\n\n\nNNNN"), &aftn),
+        (
+            format!("ZCZC ABC0001\nGG EGLLZZZX\n010800 ZGGGZZZX\n{body}\n\n\nNNNN"),
+            &aftn,
+        ),
     ] {
         let message = read(&text);
         assert_eq!(
@@ -270,7 +402,11 @@ fn every_form_of_envelope_gives_its_addresses_and_its_message() {
         );
     }
     assert_eq!(
-        read(&format!("QD LHRFFZZ\n.CANFMZZ 010800\n{}", own("waybill.xml"))).facts(),
+        read(&format!(
+            "QD LHRFFZZ\n.CANFMZZ 010800\n{}",
+            own("waybill.xml")
+        ))
+        .facts(),
         read(&own("waybill.xml")).facts()
     );
 }
@@ -279,27 +415,51 @@ fn every_form_of_envelope_gives_its_addresses_and_its_message() {
 fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
     for (file, bytes) in all() {
         let original = Message::read(&bytes).unwrap();
-        let Some(format) = original.format() else { continue };
+        let Some(format) = original.format() else {
+            continue;
+        };
         assert_eq!(towpath_cargo::split(&bytes).unwrap().len(), 1, "{file:?}");
-        let other = if format == Format::Imp { Format::Xml } else { Format::Imp };
+        let other = if format == Format::Imp {
+            Format::Xml
+        } else {
+            Format::Imp
+        };
         let there = match original.convert(other, "2026-07-01T00:00:00Z".parse().unwrap()) {
             Ok(there) => there,
             Err(refusal) => {
-                let is_in_doubt = refusal.cause.contains("several parts") || !original.warnings.is_empty();
+                let is_in_doubt =
+                    refusal.cause.contains("several parts") || !original.warnings.is_empty();
                 assert!(is_in_doubt, "{file:?}: {refusal}");
                 println!("{file:?}: {refusal}");
                 continue;
             }
         };
         let back = convert(&there.documents[0], format);
-        assert_eq!(facts(&read(&back.documents[0])), facts(&original), "{file:?}");
+        assert_eq!(
+            facts(&read(&back.documents[0])),
+            facts(&original),
+            "{file:?}"
+        );
         // What the model has is listed by its name there, and what it lacks by line or element.
         let is_vital = |loss: &&String| {
-            ["weight", "prepaid", "collect", "charges", "rate:", "total:", "valuation", "country:"]
-                .iter()
-                .any(|word| loss.split_inclusive(':').next().unwrap().contains(word))
+            [
+                "weight",
+                "prepaid",
+                "collect",
+                "charges",
+                "rate:",
+                "total:",
+                "valuation",
+                "country:",
+            ]
+            .iter()
+            .any(|word| loss.split_inclusive(':').next().unwrap().contains(word))
         };
-        assert_eq!(Vec::from_iter(there.lost.iter().chain(&back.lost).filter(is_vital)), [""; 0], "{file:?}");
+        assert_eq!(
+            Vec::from_iter(there.lost.iter().chain(&back.lost).filter(is_vital)),
+            [""; 0],
+            "{file:?}"
+        );
     }
 }
 
@@ -336,10 +496,15 @@ fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
             bytes.splice(start..end, random.choice(pieces).unwrap().bytes());
         }
         for format in [Format::Imp, Format::Xml] {
-            let Ok(Ok(made)) = Message::read(&bytes).map(|message| message.convert(format, now)) else {
+            let Ok(Ok(made)) = Message::read(&bytes).map(|message| message.convert(format, now))
+            else {
                 continue;
             };
-            assert!(made.documents.iter().all(|text| read(text).format() == Some(format)));
+            assert!(
+                made.documents
+                    .iter()
+                    .all(|text| read(text).format() == Some(format))
+            );
             converted += 1;
         }
     }

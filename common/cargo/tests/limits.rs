@@ -12,7 +12,10 @@ fn read(text: &str) -> Result<Message, String> {
 }
 
 fn convert(text: &str, to: Format) -> Result<Converted, String> {
-    read(text).unwrap().convert(to, Default::default()).map_err(|problem| problem.to_string())
+    read(text)
+        .unwrap()
+        .convert(to, Default::default())
+        .map_err(|problem| problem.to_string())
 }
 
 fn routes(text: &str) -> Result<Routes, String> {
@@ -22,7 +25,9 @@ fn routes(text: &str) -> Result<Routes, String> {
 /// It has 4 elements besides, and is 2 deep where they stand.
 fn xml_status(elements: &str) -> String {
     let number = "<TransportContractDocument><ID>999-10000045</ID></TransportContractDocument>";
-    format!("<StatusMessage><MasterConsignment>{number}{elements}</MasterConsignment></StatusMessage>")
+    format!(
+        "<StatusMessage><MasterConsignment>{number}{elements}</MasterConsignment></StatusMessage>"
+    )
 }
 
 fn padded(text: &str, size: usize) -> String {
@@ -38,38 +43,64 @@ fn assert_limit<T>(limit: usize, cause: &str, attempt: impl Fn(usize) -> Result<
 
 #[test]
 fn a_file_over_8_mib_is_not_looked_into() {
-    assert_limit(LARGEST, "over 8 MiB", |size| convert(&padded(STATUS, size), Format::Xml));
+    assert_limit(LARGEST, "over 8 MiB", |size| {
+        convert(&padded(STATUS, size), Format::Xml)
+    });
 }
 
 #[test]
 fn cargo_imp_has_a_limit_in_bytes_and_in_fields() {
-    assert_limit(1 << 20, "more than 1 MiB", |size| read(&format!("{STATUS}{}", "7".repeat(size - 29))));
-    assert_limit(100_000, "100000 fields", |count| read(&format!("{STATUS}{}", "/".repeat(count - 5))));
-    assert_limit(100_000, "100000 fields", |count| read(&format!("{STATUS}{}", "7\n".repeat(count - 4))));
+    assert_limit(1 << 20, "more than 1 MiB", |size| {
+        read(&format!("{STATUS}{}", "7".repeat(size - 29)))
+    });
+    assert_limit(100_000, "100000 fields", |count| {
+        read(&format!("{STATUS}{}", "/".repeat(count - 5)))
+    });
+    assert_limit(100_000, "100000 fields", |count| {
+        read(&format!("{STATUS}{}", "7\n".repeat(count - 4)))
+    });
     assert!(read(&format!("{STATUS}{}", "7\n".repeat(300_000))).is_err());
 }
 
 #[test]
 fn the_limits_are_those_of_a_file_s_first_message_and_a_sequel_is_seen_however_far_down() {
-    assert_eq!(read(&STATUS.repeat(150_000)).unwrap().facts().awbs, ["999-10000045"]);
+    assert_eq!(
+        read(&STATUS.repeat(150_000)).unwrap().facts().awbs,
+        ["999-10000045"]
+    );
     let long = xml_status(&"<!---->\n".repeat(250_000));
     assert!(convert(&format!("{long}\nNNNN\n"), Format::Imp).is_ok());
-    assert!(convert(&format!("{long}\nNNNN\n{STATUS}"), Format::Imp).unwrap_err().contains("more than one"));
+    assert!(
+        convert(&format!("{long}\nNNNN\n{STATUS}"), Format::Imp)
+            .unwrap_err()
+            .contains("more than one")
+    );
 }
 
 #[test]
 fn an_envelope_has_up_to_1000_recipients_and_none_of_more_gets_the_letter() {
     let letter = |count| format!("QU{}\n.PEKFMZZ 010800\n{STATUS}", " TNAFFZZ".repeat(count));
-    assert_limit(1000, "more than 1000 recipients", |count| read(&letter(count)));
-    assert_eq!(Message::read_what_can_be(letter(1001).as_bytes()).0.envelope, None);
+    assert_limit(1000, "more than 1000 recipients", |count| {
+        read(&letter(count))
+    });
+    assert_eq!(
+        Message::read_what_can_be(letter(1001).as_bytes())
+            .0
+            .envelope,
+        None
+    );
     assert!(read(&"as many words are no envelope ".repeat(1000)).is_ok());
 }
 
 #[test]
 fn xml_has_a_limit_in_depth_and_in_elements_and_attributes() {
     let nested = |depth: usize| "<a>".repeat(depth - 2) + &"</a>".repeat(depth - 2);
-    assert_limit(40, "more than 40 deep", |depth| read(&xml_status(&nested(depth))));
-    assert_limit(300_000, "300000 elements", |count| read(&xml_status(&"<a/>".repeat(count - 4))));
+    assert_limit(40, "more than 40 deep", |depth| {
+        read(&xml_status(&nested(depth)))
+    });
+    assert_limit(300_000, "300000 elements", |count| {
+        read(&xml_status(&"<a/>".repeat(count - 4)))
+    });
     assert_limit(300_000, "300000 elements", |count| {
         read(&xml_status(&format!("<a{}/>", " b=''".repeat(count - 5))))
     });
@@ -77,19 +108,35 @@ fn xml_has_a_limit_in_depth_and_in_elements_and_attributes() {
 
 #[test]
 fn a_long_name_or_code_is_not_repeated_for_each_element_below_it() {
-    let (long, events) = ("X".repeat(10_000), "<AssociatedStatusConsignment/>".repeat(100));
-    let lost = convert(&xml_status(&format!("<{long}>{}</{long}>", "<a>1</a>".repeat(100))), Format::Imp)
-        .unwrap()
-        .lost;
-    assert!(lost.len() == 100 && lost.iter().all(|loss| loss.len() < 310), "{lost:?}");
-    let status = format!("<ReportedStatus><ReasonCode>{long}</ReasonCode>{events}</ReportedStatus>");
+    let (long, events) = (
+        "X".repeat(10_000),
+        "<AssociatedStatusConsignment/>".repeat(100),
+    );
+    let lost = convert(
+        &xml_status(&format!("<{long}>{}</{long}>", "<a>1</a>".repeat(100))),
+        Format::Imp,
+    )
+    .unwrap()
+    .lost;
+    assert!(
+        lost.len() == 100 && lost.iter().all(|loss| loss.len() < 310),
+        "{lost:?}"
+    );
+    let status =
+        format!("<ReportedStatus><ReasonCode>{long}</ReasonCode>{events}</ReportedStatus>");
     let refusal = convert(&xml_status(&status), Format::Imp).unwrap_err();
-    assert!(refusal.len() < 500 && refusal.ends_with("and more"), "{refusal}");
+    assert!(
+        refusal.len() < 500 && refusal.ends_with("and more"),
+        "{refusal}"
+    );
 }
 
 #[test]
 fn a_line_of_many_charges_is_read_to_its_end() {
-    let bill = format!("FWB/17\n999-10000023CTUAMS/T6K412.5\nOTH/P/{}MYC2.5", "AWA1".repeat(20_000));
+    let bill = format!(
+        "FWB/17\n999-10000023CTUAMS/T6K412.5\nOTH/P/{}MYC2.5",
+        "AWA1".repeat(20_000)
+    );
     let written = convert(&bill, Format::Imp).unwrap().documents.concat();
     assert!(written.matches("AWA1").count() == 20_000 && written.contains("MYC2.5"));
 }
@@ -103,24 +150,40 @@ fn a_conversion_has_a_limit_in_documents_and_in_their_size() {
     // Each house repeats the shipper, and XML takes five bytes for this sign.
     let shipper = format!("SHP/{}\n", "&".repeat(830_000));
     assert_limit(8, "more than 32 MiB", |count| {
-        convert(&format!("{HOUSES}{}{shipper}", HOUSE.repeat(count)), Format::Xml)
+        convert(
+            &format!("{HOUSES}{}{shipper}", HOUSE.repeat(count)),
+            Format::Xml,
+        )
     });
     let coded = format!("{HOUSES}{HOUSE}/{}", "EAW".repeat(70_000));
-    assert!(convert(&coded, Format::Xml).unwrap_err().contains("a document of more than 8 MiB"));
+    assert!(
+        convert(&coded, Format::Xml)
+            .unwrap_err()
+            .contains("a document of more than 8 MiB")
+    );
 
     let note = "<IncludedCustomsNote><Content>1</Content></IncludedCustomsNote>".repeat(20_000);
     let status = format!("<AssociatedStatusConsignment>{note}</AssociatedStatusConsignment>");
-    let status =
-        xml_status(&format!("<ReportedStatus><ReasonCode>RCS</ReasonCode>{status}</ReportedStatus>"));
-    assert!(convert(&status, Format::Imp).unwrap_err().starts_with("once converted, it has more than"));
+    let status = xml_status(&format!(
+        "<ReportedStatus><ReasonCode>RCS</ReasonCode>{status}</ReportedStatus>"
+    ));
+    assert!(
+        convert(&status, Format::Imp)
+            .unwrap_err()
+            .starts_with("once converted, it has more than")
+    );
 }
 
 #[test]
 fn a_route_table_has_a_limit_in_bytes_rules_and_columns() {
-    assert_limit(LARGEST, "at most 8 MiB", |size| routes(&padded("type,to\n,AAAAAAA\n", size)));
-    assert_limit(100_000, "line 100002: a table has at most 100000 rules", |count| {
-        routes(&format!("type,to\n{}", ",AAAAAAA\n".repeat(count)))
+    assert_limit(LARGEST, "at most 8 MiB", |size| {
+        routes(&padded("type,to\n,AAAAAAA\n", size))
     });
+    assert_limit(
+        100_000,
+        "line 100002: a table has at most 100000 rules",
+        |count| routes(&format!("type,to\n{}", ",AAAAAAA\n".repeat(count))),
+    );
     for text in ["type,to{}\n,AAAAAAA", "type,to\n,AAAAAAA{}"] {
         assert_limit(16_384, "more than 16384 columns", |count| {
             routes(&text.replace("{}", &",".repeat(count - 2)))

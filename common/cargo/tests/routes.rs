@@ -8,21 +8,37 @@ const DIRECT: &str = "FFM/8\n1/FM9374/18JUL/PEK\nTNA/NIL\nLAST";
 
 /// The recipients, how they were chosen, and the weight.
 fn choose(rows: &str, message: &str, named: &[&str]) -> Option<(String, By, u32)> {
-    let (routes, message) =
-        (Routes::parse(&format!("{HEADER}{rows}")).unwrap(), Message::read(message.as_bytes()).unwrap());
+    let (routes, message) = (
+        Routes::parse(&format!("{HEADER}{rows}")).unwrap(),
+        Message::read(message.as_bytes()).unwrap(),
+    );
     let named = Vec::from_iter(named.iter().map(|to| to.parse().unwrap()));
     let choice = routes.choose(&message, &[SENDER.parse().unwrap()], &named)?;
-    Some((Vec::from_iter(choice.to.iter().map(ToString::to_string)).join(" "), choice.by, choice.weight))
+    Some((
+        Vec::from_iter(choice.to.iter().map(ToString::to_string)).join(" "),
+        choice.by,
+        choice.weight,
+    ))
 }
 
 #[test]
 fn the_heaviest_rule_wins_and_equals_all_receive() {
     let all = format!("FFM,{SENDER},PEK,FM,FM9374,,,TNA,AAAAAAA\n");
     let others = ",,,,,,,TNA,BBBBBBB\nXFFM,,,,,,,TNA,CCCCCCC BBBBBBB\nFFM,,PEK,FM,FM9374,,,,DDDDDDD\nFWB,,PEK,,,,,TNA,EEEEEEE\n,,,,,WUH,CSX,,FFFFFFF\n";
-    assert_eq!(choose(&(all + others), DIRECT, &[]), Some(("AAAAAAA".into(), By::Content, 79)));
-    assert_eq!(choose(others, DIRECT, &[]), Some(("BBBBBBB CCCCCCC".into(), By::Content, 64)));
     assert_eq!(
-        choose(others, &DIRECT.replace("TNA/NIL", "WUH/NIL\nCSX/NIL\nCAN/NIL"), &[]),
+        choose(&(all + others), DIRECT, &[]),
+        Some(("AAAAAAA".into(), By::Content, 79))
+    );
+    assert_eq!(
+        choose(others, DIRECT, &[]),
+        Some(("BBBBBBB CCCCCCC".into(), By::Content, 64))
+    );
+    assert_eq!(
+        choose(
+            others,
+            &DIRECT.replace("TNA/NIL", "WUH/NIL\nCSX/NIL\nCAN/NIL"),
+            &[]
+        ),
         Some(("FFFFFFF".into(), By::Content, 48))
     );
     assert_eq!(
@@ -38,13 +54,22 @@ fn fixed_rules_always_add_theirs_and_a_sender_s_choice_goes_before_the_content()
         ",,,,,,,,AAAAAAA\nFFM,{SENDER},,,,,,,BBBBBBB,yes\nMVT,,,,,,,,CCCCCCC,x\n,SOMEONE,,,,,,,DDDDDDD,TRUE\n"
     );
     let enveloped = format!("QD TNAFFFM\n.PEKFMFM 010800\n{DIRECT}");
-    assert_eq!(choose(&rows, DIRECT, &[]), Some(("AAAAAAA BBBBBBB".into(), By::Content, 0)));
-    assert_eq!(choose(&rows, &enveloped, &[]), Some(("TNAFFFM BBBBBBB".into(), By::Sender, 0)));
+    assert_eq!(
+        choose(&rows, DIRECT, &[]),
+        Some(("AAAAAAA BBBBBBB".into(), By::Content, 0))
+    );
+    assert_eq!(
+        choose(&rows, &enveloped, &[]),
+        Some(("TNAFFFM BBBBBBB".into(), By::Sender, 0))
+    );
     assert_eq!(
         choose(&rows, &enveloped, &["bbbbbbb", "eeeeeee"]),
         Some(("BBBBBBB EEEEEEE".into(), By::Sender, 0))
     );
-    assert_eq!(choose(&rows, "MVT\nFM9374/18", &[]), Some(("CCCCCCC".into(), By::System, 0)));
+    assert_eq!(
+        choose(&rows, "MVT\nFM9374/18", &[]),
+        Some(("CCCCCCC".into(), By::System, 0))
+    );
     assert_eq!(choose(&rows, "a photograph", &[]), None);
 }
 
@@ -86,12 +111,28 @@ fn every_bad_row_is_named_by_its_line() {
     ];
     assert!(
         problems.len() == starts.len()
-            && problems.iter().zip(starts).all(|(problem, start)| problem.to_string().starts_with(start)),
+            && problems
+                .iter()
+                .zip(starts)
+                .all(|(problem, start)| problem.to_string().starts_with(start)),
         "{problems:#?}"
     );
     let unclosed = "type,final,to,note\nFFM,TNA,AAAAAAA,\"rush\nFWB,TNA,BBBBBBB,\n";
-    assert!(Routes::parse(unclosed).unwrap_err().to_string().starts_with("line 2: a quotation mark"));
+    assert!(
+        Routes::parse(unclosed)
+            .unwrap_err()
+            .to_string()
+            .starts_with("line 2: a quotation mark")
+    );
     Routes::parse("type,final,to,note\nFFM,TNA,AAAAAAA,\"rush,\nby day\"\n").unwrap();
-    assert!(Routes::parse("FFM,,,,,,,,AAAAAAA").unwrap_err().0[0].cause.contains("no header"));
-    assert!(Routes::parse("type,destination,to").unwrap_err().0[0].cause.contains("no column destination"));
+    assert!(
+        Routes::parse("FFM,,,,,,,,AAAAAAA").unwrap_err().0[0]
+            .cause
+            .contains("no header")
+    );
+    assert!(
+        Routes::parse("type,destination,to").unwrap_err().0[0]
+            .cause
+            .contains("no column destination")
+    );
 }

@@ -15,17 +15,23 @@ pub(crate) struct Size<const MIN: u64, const MAX: u64>(pub(crate) u64);
 
 impl<const MIN: u64, const MAX: u64> Setting for Size<MIN, MAX> {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        let size = amount(value, |text| Ok(text.parse().ok().map(|ByteSize(size)| size)))?;
-        size.filter(|size| (MIN..=MAX).contains(size)).map(Self).ok_or_else(|| match MAX {
-            u64::MAX => cause!("config-size", "write a size, such as '500MB' or '10GiB'").into(),
-            _ => cause!(
-                "config-size-range",
-                "write a size from {least} to {most}",
-                least = ByteSize(MIN),
-                most = ByteSize(MAX)
-            )
-            .into(),
-        })
+        let size = amount(value, |text| {
+            Ok(text.parse().ok().map(|ByteSize(size)| size))
+        })?;
+        size.filter(|size| (MIN..=MAX).contains(size))
+            .map(Self)
+            .ok_or_else(|| match MAX {
+                u64::MAX => {
+                    cause!("config-size", "write a size, such as '500MB' or '10GiB'").into()
+                }
+                _ => cause!(
+                    "config-size-range",
+                    "write a size from {least} to {most}",
+                    least = ByteSize(MIN),
+                    most = ByteSize(MAX)
+                )
+                .into(),
+            })
     }
 
     fn shape() -> Shape {
@@ -39,7 +45,10 @@ pub(crate) struct Rate(pub(crate) u64);
 impl Setting for Rate {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         let rate = amount(value, |text| {
-            let text = text.strip_suffix("/s").or(text.strip_suffix("/S")).unwrap_or(text);
+            let text = text
+                .strip_suffix("/s")
+                .or(text.strip_suffix("/S"))
+                .unwrap_or(text);
             if ["Kb", "Mb", "Gb"].iter().any(|unit| text.ends_with(unit)) {
                 return Err(cause!(
                     "config-bits-or-bytes",
@@ -57,7 +66,10 @@ impl Setting for Rate {
         })?;
         let rate = rate.filter(|&rate| rate >= 1000);
         Ok(Self(rate.ok_or_else(|| {
-            cause!("config-rate", "write a rate of at least '1kB/s', such as '2MB/s' or '16Mbit/s'")
+            cause!(
+                "config-rate",
+                "write a rate of at least '1kB/s', such as '2MB/s' or '16Mbit/s'"
+            )
         })?))
     }
 

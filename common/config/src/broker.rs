@@ -14,7 +14,11 @@ use crate::{
 #[derive(Clone, PartialEq)]
 pub enum Broker {
     Embedded,
-    Rabbit { urls: Vec<Url>, quorum: bool, certificate: Option<BrokerCertificate> },
+    Rabbit {
+        urls: Vec<Url>,
+        quorum: bool,
+        certificate: Option<BrokerCertificate>,
+    },
 }
 
 /// The PEM files of a client certificate.
@@ -27,23 +31,49 @@ pub struct BrokerCertificate {
 impl Broker {
     /// Whether it has a certificate, and no password that it could log in with instead.
     pub fn logs_in_by_certificate(&self) -> bool {
-        let Self::Rabbit { urls, certificate, .. } = self else { return false };
+        let Self::Rabbit {
+            urls, certificate, ..
+        } = self
+        else {
+            return false;
+        };
         certificate.is_some() && urls.iter().all(|url| url.password().is_none())
     }
 
     /// Its password, if it logs in under this name.
     pub fn password_of(&self, login: &Name) -> Option<String> {
-        let Self::Rabbit { urls, .. } = self else { return None };
-        let password = urls.iter().find(|url| url.username() == login.as_str())?.password()?;
-        Some(percent_encoding::percent_decode_str(password).decode_utf8_lossy().into())
+        let Self::Rabbit { urls, .. } = self else {
+            return None;
+        };
+        let password = urls
+            .iter()
+            .find(|url| url.username() == login.as_str())?
+            .password()?;
+        Some(
+            percent_encoding::percent_decode_str(password)
+                .decode_utf8_lossy()
+                .into(),
+        )
     }
 
     /// A certificate is taken to be in the node's name, unless the URL names a user.
     pub(crate) fn login(&self, node: &Name) -> String {
-        let Self::Rabbit { urls, .. } = self else { return String::new() };
-        let unnamed = if self.logs_in_by_certificate() { node.as_str() } else { "guest" };
-        let login = urls.first().map(Url::username).filter(|login| !login.is_empty()).unwrap_or(unnamed);
-        percent_encoding::percent_decode_str(login).decode_utf8_lossy().into()
+        let Self::Rabbit { urls, .. } = self else {
+            return String::new();
+        };
+        let unnamed = if self.logs_in_by_certificate() {
+            node.as_str()
+        } else {
+            "guest"
+        };
+        let login = urls
+            .first()
+            .map(Url::username)
+            .filter(|login| !login.is_empty())
+            .unwrap_or(unnamed);
+        percent_encoding::percent_decode_str(login)
+            .decode_utf8_lossy()
+            .into()
     }
 
     pub(crate) fn read(top: &mut Section) -> Self {
@@ -54,7 +84,8 @@ impl Broker {
     pub(crate) fn read_addresses(top: &mut Section, quorum: bool) -> Self {
         let addresses: Option<Vec<Address>> = top.get("broker");
         let certificate = BrokerCertificate::read(top);
-        let is_secure = |Address(url): &Address| url.as_ref().is_some_and(|url| url.scheme() == "amqps");
+        let is_secure =
+            |Address(url): &Address| url.as_ref().is_some_and(|url| url.scheme() == "amqps");
         if certificate.is_some() && !addresses.iter().flatten().all(is_secure) {
             top.refuse(
                 "broker_cert",
@@ -67,7 +98,10 @@ impl Broker {
         match addresses.as_deref() {
             None | Some([Address(None)]) => Self::Embedded,
             Some(addresses) => {
-                let urls: Vec<Url> = addresses.iter().filter_map(|Address(url)| url.clone()).collect();
+                let urls: Vec<Url> = addresses
+                    .iter()
+                    .filter_map(|Address(url)| url.clone())
+                    .collect();
                 if urls.is_empty() || urls.len() < addresses.len() {
                     top.refuse(
                         "broker",
@@ -77,7 +111,11 @@ impl Broker {
                         ),
                     );
                 }
-                Self::Rabbit { urls, quorum, certificate }
+                Self::Rabbit {
+                    urls,
+                    quorum,
+                    certificate,
+                }
             }
         }
     }
@@ -90,14 +128,21 @@ impl BrokerCertificate {
         section.needs("broker_cert", "broker");
         section.needs("broker_cert", "broker_key");
         section.needs("broker_key", "broker_cert");
-        Some(Self { chain: chain?, key: key? })
+        Some(Self {
+            chain: chain?,
+            key: key?,
+        })
     }
 }
 
 /// The URLs hold passwords.
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Embedded { "Embedded" } else { "Rabbit" })
+        f.write_str(if *self == Self::Embedded {
+            "Embedded"
+        } else {
+            "Rabbit"
+        })
     }
 }
 
@@ -123,7 +168,11 @@ impl Setting for Address {
             // An @ after the host means that a sign in the password ended the login early.
             let cut_short = url[url::Position::BeforePath..].contains('@');
             let valid = matches!(url.scheme(), "amqp" | "amqps") && url.has_host() && !cut_short;
-            if valid { Ok(Self(Some(url))) } else { Err(form()) }
+            if valid {
+                Ok(Self(Some(url)))
+            } else {
+                Err(form())
+            }
         })
     }
 }

@@ -16,7 +16,10 @@ pub struct BrokerAccess {
 /// In these patterns a dot stands for itself, `*` and `#` too, `%` for any one word and `~` for any rest.
 fn any_of(patterns: impl IntoIterator<Item = String>) -> String {
     let escaped = patterns.into_iter().map(|one| {
-        one.replace('.', r"\.").replace('*', r"\*").replace('%', "[^.]+").replace('~', r"(\..+)?")
+        one.replace('.', r"\.")
+            .replace('*', r"\*")
+            .replace('%', "[^.]+")
+            .replace('~', r"(\..+)?")
     });
     // Without any, it matches only the empty name.
     format!("^({})$", Vec::from_iter(escaped).join("|"))
@@ -26,16 +29,31 @@ impl Config {
     pub fn broker_access(&self) -> BrokerAccess {
         let (node, is_monitor) = (&self.node, self.monitor.is_some());
         let words = |from: &SharePattern, any| from.words(any).map(str::to_owned);
-        let mut queues = Vec::from(["status", "control", "reply"].map(|kind| format!("Q.{kind}.{node}~")));
-        let mut data = Vec::from_iter(self.publications.keys().map(|share| format!("{node}.{share}~")));
-        let mut status =
-            Vec::from(["receipt", "progress", "letter-receipt"].map(|kind| format!("*.{kind}.{node}.%")));
+        let mut queues =
+            Vec::from(["status", "control", "reply"].map(|kind| format!("Q.{kind}.{node}~")));
+        let mut data = Vec::from_iter(
+            self.publications
+                .keys()
+                .map(|share| format!("{node}.{share}~")),
+        );
+        let mut status = Vec::from(
+            ["receipt", "progress", "letter-receipt"].map(|kind| format!("*.{kind}.{node}.%")),
+        );
         let mut control = vec![format!("%.{node}.%"), "%._.directory".into()];
-        for subscription in self.subscriptions.iter().filter(|subscription| subscription.sr3.is_none()) {
-            let ([source, share], place) =
-                (words(&subscription.from, "*"), words(&subscription.from, "_").join("."));
+        for subscription in self
+            .subscriptions
+            .iter()
+            .filter(|subscription| subscription.sr3.is_none())
+        {
+            let ([source, share], place) = (
+                words(&subscription.from, "*"),
+                words(&subscription.from, "_").join("."),
+            );
             status.push(format!("{source}.head.{share}"));
-            match subscription.to_folder().and_then(|into| into.group.as_ref()) {
+            match subscription
+                .to_folder()
+                .and_then(|into| into.group.as_ref())
+            {
                 Some(group) => {
                     queues.push(format!("Q.{place}._group.{}", group.name));
                     control.push(format!("{source}._group.{share}.{}", group.name));
@@ -54,7 +72,11 @@ impl Config {
         }
         status.extend(is_monitor.then(|| "%.%~".into()));
         control.extend(is_monitor.then(|| "*._monitor.ask".into()));
-        queues.extend(self.mailboxes.iter().map(|mailbox| format!("Q.mail.{}~", mailbox.address)));
+        queues.extend(
+            self.mailboxes
+                .iter()
+                .map(|mailbox| format!("Q.mail.{}~", mailbox.address)),
+        );
         let mail = self
             .mailboxes
             .iter()
@@ -67,8 +89,16 @@ impl Config {
             usable: any_of(queues.iter().cloned().chain(exchanges)),
             queues: any_of(queues),
             topics: [
-                (Exchange::Data, own(!self.publications.is_empty()), any_of(data)),
-                (Exchange::Mail, own(!self.mailboxes.is_empty()), any_of(mail)),
+                (
+                    Exchange::Data,
+                    own(!self.publications.is_empty()),
+                    any_of(data),
+                ),
+                (
+                    Exchange::Mail,
+                    own(!self.mailboxes.is_empty()),
+                    any_of(mail),
+                ),
                 (Exchange::Status, own(true), any_of(status)),
                 (Exchange::Control, own(true), any_of(control)),
             ],

@@ -83,13 +83,41 @@ impl Setting for ChannelName {
 /// `api` is where the provider's paths start.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Provider {
-    WecomRobot { url: Secret },
-    WecomApp { api: Url, corp_id: String, agent_id: u32, secret: Secret },
-    WechatOfficial { api: Url, app_id: String, secret: Secret, template: Template },
-    AliyunSms { api: Url, key_id: String, secret: Secret, sign_name: String, template: Template },
-    TwilioSms { api: Url, account: String, secret: Secret, from: String },
-    Gammu { config: PathBuf },
-    Webhook { url: Secret, secret: Option<Secret> },
+    WecomRobot {
+        url: Secret,
+    },
+    WecomApp {
+        api: Url,
+        corp_id: String,
+        agent_id: u32,
+        secret: Secret,
+    },
+    WechatOfficial {
+        api: Url,
+        app_id: String,
+        secret: Secret,
+        template: Template,
+    },
+    AliyunSms {
+        api: Url,
+        key_id: String,
+        secret: Secret,
+        sign_name: String,
+        template: Template,
+    },
+    TwilioSms {
+        api: Url,
+        account: String,
+        secret: Secret,
+        from: String,
+    },
+    Gammu {
+        config: PathBuf,
+    },
+    Webhook {
+        url: Secret,
+        secret: Option<Secret>,
+    },
 }
 
 /// A text that the provider has approved, and what goes into each of its fields.
@@ -136,55 +164,99 @@ impl Address {
     pub fn check(self, written: &str) -> Result<String, Cause> {
         if self != Self::Phone {
             let is_id = |c: char| c.is_ascii_alphanumeric() || "_-@.".contains(c);
-            let id = Some(written.trim()).filter(|id| (1..=64).contains(&id.len()) && id.chars().all(is_id));
+            let id = Some(written.trim())
+                .filter(|id| (1..=64).contains(&id.len()) && id.chars().all(is_id));
             return id.map(str::to_owned).ok_or_else(|| {
-                cause!("config-user-id", "write one user's id, in letters, digits and _ - @ .")
+                cause!(
+                    "config-user-id",
+                    "write one user's id, in letters, digits and _ - @ ."
+                )
             });
         }
         let number = written.replace([' ', '-', '(', ')'], "");
         let digits = number.strip_prefix('+').unwrap_or(&number);
-        let is_number = (3..=20).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
-        is_number
-            .then_some(number)
-            .ok_or_else(|| cause!("config-phone-number", "write one phone number, such as '+8613800000000'"))
+        let is_number =
+            (3..=20).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        is_number.then_some(number).ok_or_else(|| {
+            cause!(
+                "config-phone-number",
+                "write one phone number, such as '+8613800000000'"
+            )
+        })
     }
 }
 
 type Reader = fn(&mut Section) -> Option<Provider>;
 
 impl Provider {
-    pub const KINDS: [&str; 7] =
-        ["wecom-robot", "wecom-app", "wechat-official", "aliyun-sms", "twilio-sms", "gammu", "webhook"];
+    pub const KINDS: [&str; 7] = [
+        "wecom-robot",
+        "wecom-app",
+        "wechat-official",
+        "aliyun-sms",
+        "twilio-sms",
+        "gammu",
+        "webhook",
+    ];
 
     const READERS: [Reader; 7] = [
         |section| {
             section
-                .require("url", cause!("config-give-robot-url", "copy the robot's webhook address"))
+                .require(
+                    "url",
+                    cause!("config-give-robot-url", "copy the robot's webhook address"),
+                )
                 .map(|Link(url)| Self::WecomRobot { url })
         },
         |section| {
             let (api, secret) = (api(section, "https://qyapi.weixin.qq.com"), secret(section));
-            let corp_id = section.require("corp_id", cause!("config-give-corp-id", "give the company's id"));
-            let Number::<1, { u32::MAX }>(agent_id) =
-                section.require("agent_id", cause!("config-give-agent-id", "give the application's id"))?;
-            Some(Self::WecomApp { api: api?, corp_id: corp_id?, agent_id, secret: secret? })
+            let corp_id = section.require(
+                "corp_id",
+                cause!("config-give-corp-id", "give the company's id"),
+            );
+            let Number::<1, { u32::MAX }>(agent_id) = section.require(
+                "agent_id",
+                cause!("config-give-agent-id", "give the application's id"),
+            )?;
+            Some(Self::WecomApp {
+                api: api?,
+                corp_id: corp_id?,
+                agent_id,
+                secret: secret?,
+            })
         },
         |section| {
             let (api, secret) = (api(section, "https://api.weixin.qq.com"), secret(section));
             let (app_id, template) = (
-                section.require("app_id", cause!("config-give-app-id", "give the account's AppID")),
+                section.require(
+                    "app_id",
+                    cause!("config-give-app-id", "give the account's AppID"),
+                ),
                 template(section),
             );
-            Some(Self::WechatOfficial { api: api?, app_id: app_id?, secret: secret?, template: template? })
+            Some(Self::WechatOfficial {
+                api: api?,
+                app_id: app_id?,
+                secret: secret?,
+                template: template?,
+            })
         },
         |section| {
-            let (api, secret) = (api(section, "https://dysmsapi.aliyuncs.com"), secret(section));
+            let (api, secret) = (
+                api(section, "https://dysmsapi.aliyuncs.com"),
+                secret(section),
+            );
             let (key_id, template) = (
-                section.require("key_id", cause!("config-give-key-id", "give the AccessKey ID")),
+                section.require(
+                    "key_id",
+                    cause!("config-give-key-id", "give the AccessKey ID"),
+                ),
                 template(section),
             );
-            let sign_name = section
-                .require("sign_name", cause!("config-give-sign-name", "give the approved sender name"))?;
+            let sign_name = section.require(
+                "sign_name",
+                cause!("config-give-sign-name", "give the approved sender name"),
+            )?;
             Some(Self::AliyunSms {
                 api: api?,
                 key_id: key_id?,
@@ -195,18 +267,36 @@ impl Provider {
         },
         |section| {
             let (api, secret) = (api(section, "https://api.twilio.com"), secret(section));
-            let account = section.require("account", cause!("config-give-account", "give the account's SID"));
+            let account = section.require(
+                "account",
+                cause!("config-give-account", "give the account's SID"),
+            );
             let from = section.require(
                 "from",
-                cause!("config-give-sender", "give the sender's number, or a messaging service's SID"),
+                cause!(
+                    "config-give-sender",
+                    "give the sender's number, or a messaging service's SID"
+                ),
             )?;
-            Some(Self::TwilioSms { api: api?, account: account?, secret: secret?, from })
+            Some(Self::TwilioSms {
+                api: api?,
+                account: account?,
+                secret: secret?,
+                from,
+            })
         },
-        |section| Some(Self::Gammu { config: section.get("config").unwrap_or("/etc/gammu-smsdrc".into()) }),
+        |section| {
+            Some(Self::Gammu {
+                config: section.get("config").unwrap_or("/etc/gammu-smsdrc".into()),
+            })
+        },
         |section| {
             let secret = section.get("secret");
             section
-                .require("url", cause!("config-give-webhook-url", "give the address to post to"))
+                .require(
+                    "url",
+                    cause!("config-give-webhook-url", "give the address to post to"),
+                )
                 .map(|Link(url)| Self::Webhook { url, secret })
         },
     ];
@@ -229,13 +319,17 @@ impl Provider {
             Self::WecomRobot { .. } | Self::Webhook { .. } => None,
             Self::WecomApp { .. } => Some(Address::Wecom),
             Self::WechatOfficial { .. } => Some(Address::Openid),
-            Self::AliyunSms { .. } | Self::TwilioSms { .. } | Self::Gammu { .. } => Some(Address::Phone),
+            Self::AliyunSms { .. } | Self::TwilioSms { .. } | Self::Gammu { .. } => {
+                Some(Address::Phone)
+            }
         }
     }
 }
 
 fn api(section: &mut Section, usual: &str) -> Option<Url> {
-    section.get("url").map_or(usual.parse().ok(), |Link(url)| url.reveal().parse().ok())
+    section
+        .get("url")
+        .map_or(usual.parse().ok(), |Link(url)| url.reveal().parse().ok())
 }
 
 fn secret(section: &mut Section) -> Option<Secret> {
@@ -260,7 +354,10 @@ fn template(section: &mut Section) -> Option<Template> {
         section.refuse_missing("fields", advice);
     }
     Some(Template {
-        id: section.require("template", cause!("config-give-template", "give the approved template's id"))?,
+        id: section.require(
+            "template",
+            cause!("config-give-template", "give the approved template's id"),
+        )?,
         fields,
     })
 }
@@ -271,9 +368,17 @@ impl Channel {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let name: Option<ChannelName> = section
-            .require("name", cause!("config-give-channel-name", "name the channel, as in name = \"duty\""));
-        if name.as_ref().is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB)) {
+        let name: Option<ChannelName> = section.require(
+            "name",
+            cause!(
+                "config-give-channel-name",
+                "name the channel, as in name = \"duty\""
+            ),
+        );
+        if name
+            .as_ref()
+            .is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB))
+        {
             section.refuse(
                 "name",
                 cause!(
@@ -284,21 +389,33 @@ impl Channel {
         }
         let Some(Kind(read)) = section.require(
             "kind",
-            cause!("config-choose", "choose one of {choices}", choices = Provider::KINDS.join(", ")),
+            cause!(
+                "config-choose",
+                "choose one of {choices}",
+                choices = Provider::KINDS.join(", ")
+            ),
         ) else {
             section.overlook_the_rest();
             return None;
         };
         let provider = read(section);
         let to: Vec<String> = section.get("to").unwrap_or_default();
-        let (language, rate, fallback) =
-            (section.get("language"), section.get("rate"), section.get("fallback"));
-        let size = section.get("size").map(|Number::<6, 1_000_000>(size)| size as usize);
+        let (language, rate, fallback) = (
+            section.get("language"),
+            section.get("rate"),
+            section.get("fallback"),
+        );
+        let size = section
+            .get("size")
+            .map(|Number::<6, 1_000_000>(size)| size as usize);
         let timeout = section.get("timeout").map(|Interval(timeout)| timeout);
         if fallback.is_some() && fallback == name {
             section.refuse(
                 "fallback",
-                cause!("config-own-fallback", "a channel cannot stand in for itself; name another"),
+                cause!(
+                    "config-own-fallback",
+                    "a channel cannot stand in for itself; name another"
+                ),
             );
         }
         let provider = provider?;
@@ -309,10 +426,18 @@ impl Channel {
                 "this kind of channel posts to its `url`; remove the key"
             )),
         };
-        let to =
-            to.iter().map(check).collect::<Result<_, _>>().map_err(|why| section.refuse("to", why)).ok()?;
+        let to = to
+            .iter()
+            .map(check)
+            .collect::<Result<_, _>>()
+            .map_err(|why| section.refuse("to", why))
+            .ok()?;
         // The modem's daemon looks at its outbox only twice a minute.
-        let usual = Duration::from_secs(if matches!(provider, Provider::Gammu { .. }) { 120 } else { 30 });
+        let usual = Duration::from_secs(if matches!(provider, Provider::Gammu { .. }) {
+            120
+        } else {
+            30
+        });
         Some(Self {
             name: name?,
             provider,
@@ -329,11 +454,16 @@ impl Channel {
         let channels = top.each("channel", Self::read);
         let is_whole = channels.len() == top.count("channel");
         for (channel, section) in channels.iter().filter(|_| is_whole && !top.has("monitor")) {
-            let is_known = |name: &&ChannelName| channels.iter().any(|(other, _)| other.name == **name);
+            let is_known =
+                |name: &&ChannelName| channels.iter().any(|(other, _)| other.name == **name);
             if let Some(name) = channel.fallback.as_ref().filter(|name| !is_known(name)) {
                 section.refuse(
                     "fallback",
-                    cause!("config-unknown-fallback", "no [[channel]] is named {name}", name),
+                    cause!(
+                        "config-unknown-fallback",
+                        "no [[channel]] is named {name}",
+                        name
+                    ),
                 );
             }
         }
@@ -345,7 +475,11 @@ struct Kind(Reader);
 
 impl Setting for Kind {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS))).map(Self)
+        choice(
+            value,
+            &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS)),
+        )
+        .map(Self)
     }
 
     fn shape() -> Shape {
@@ -359,13 +493,20 @@ impl Setting for Quota {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         let parse = |text: &str| {
             let (pages, per) = text.split_once('/')?;
-            let per = duration(per).or_else(|_| duration(&format!("1{}", per.trim()))).ok()?;
+            let per = duration(per)
+                .or_else(|_| duration(&format!("1{}", per.trim())))
+                .ok()?;
             let pages = pages.trim().parse().ok().filter(|&pages| pages > 0)?;
-            (1..=86_400).contains(&per.as_secs()).then_some(Self { pages, per })
+            (1..=86_400)
+                .contains(&per.as_secs())
+                .then_some(Self { pages, per })
         };
         text(value, |text| {
             parse(text).ok_or_else(|| {
-                cause!("config-quota", "write pages per time, up to a day, such as '20/m' or '50/d'")
+                cause!(
+                    "config-quota",
+                    "write pages per time, up to a day, such as '20/m' or '50/d'"
+                )
             })
         })
     }

@@ -57,7 +57,11 @@ impl DatabaseUrl {
     pub(crate) fn of_file(file: &Path) -> Self {
         let masked = format!("sqlite://{}", file.display());
         let place = format!("sqlite://{}", real_path(file).display());
-        Self { whole: masked.replace('%', "%25").replace('?', "%3F"), masked, place }
+        Self {
+            whole: masked.replace('%', "%25").replace('?', "%3F"),
+            masked,
+            place,
+        }
     }
 
     /// Only the keys that are known to hold no secret are ever shown.
@@ -66,21 +70,35 @@ impl DatabaseUrl {
         while !rest.is_empty() {
             let (key, after) = rest.split_once('=')?;
             // In braces, a value may hold a semicolon, and a closing brace that is doubled.
-            let braced = if after.starts_with('{') { after.replace("}}", "..").find('}')? } else { 0 };
-            let end = after[braced..].find(';').map_or(after.len(), |at| braced + at);
+            let braced = if after.starts_with('{') {
+                after.replace("}}", "..").find('}')?
+            } else {
+                0
+            };
+            let end = after[braced..]
+                .find(';')
+                .map_or(after.len(), |at| braced + at);
             shown.push((key.trim().to_uppercase(), &after[..end]));
             rest = after[end..].trim_start_matches([';', ' ']);
         }
         let spelt = |keys: &[&str]| {
-            let pairs = keys.iter().filter_map(|key| shown.iter().find(|(known, _)| known == key));
-            format!("odbc:{}", Vec::from_iter(pairs.map(|(key, value)| format!("{key}={value}"))).join(";"))
+            let pairs = keys
+                .iter()
+                .filter_map(|key| shown.iter().find(|(known, _)| known == key));
+            format!(
+                "odbc:{}",
+                Vec::from_iter(pairs.map(|(key, value)| format!("{key}={value}"))).join(";")
+            )
         };
         let place = ["DSN", "SERVER", "SERVERNAME", "PORT", "DBQ", "DATABASE"];
-        shown.iter().any(|(key, _)| key == "DSN" || key == "DRIVER").then(|| Self {
-            whole: format!("odbc:{}", settings.trim()),
-            masked: spelt(&[&place[..], &["UID"]].concat()),
-            place: spelt(&place),
-        })
+        shown
+            .iter()
+            .any(|(key, _)| key == "DSN" || key == "DRIVER")
+            .then(|| Self {
+                whole: format!("odbc:{}", settings.trim()),
+                masked: spelt(&[&place[..], &["UID"]].concat()),
+                place: spelt(&place),
+            })
     }
 
     /// A server's URL that was given on the command line, where paths start at the current folder.
@@ -98,9 +116,20 @@ impl DatabaseUrl {
             return Err(form());
         }
         let variable = |name: &str| std::env::var(name).ok();
-        database_options::translate(&mut url, &Surroundings { folder, ca_file, variable: &variable })?;
+        database_options::translate(
+            &mut url,
+            &Surroundings {
+                folder,
+                ca_file,
+                variable: &variable,
+            },
+        )?;
         let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
-        let user = if url.username().is_empty() { String::new() } else { format!("{}@", url.username()) };
+        let user = if url.username().is_empty() {
+            String::new()
+        } else {
+            format!("{}@", url.username())
+        };
         Ok(Self {
             whole: url.to_string(),
             masked: format!("{scheme}://{user}{place}"),
@@ -110,16 +139,20 @@ impl DatabaseUrl {
 
     fn of_sqlite(path: &str, source: &Source) -> Result<Self, Cause> {
         match path.strip_prefix("//").unwrap_or(path) {
-            "" | ":memory:" => {
-                Err(cause!("config-sqlite-file", "name the database's file, as in sqlite://readings.db"))
-            }
+            "" | ":memory:" => Err(cause!(
+                "config-sqlite-file",
+                "name the database's file, as in sqlite://readings.db"
+            )),
             path if path.contains('?') => Err(cause!(
                 "config-sqlite-options",
                 "an SQLite URL is the file's path alone; remove the ? and what follows"
             )),
             path => {
                 // SQLAlchemy's URLs have a fourth slash before an absolute path.
-                let path = path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path);
+                let path = path
+                    .strip_prefix('/')
+                    .filter(|rest| rest.starts_with('/'))
+                    .unwrap_or(path);
                 crate::path::check(path).map(|()| Self::of_file(&source.resolve(path)))
             }
         }
@@ -138,11 +171,17 @@ fn engine_of(scheme: &str) -> Option<&'static str> {
 impl Setting for DatabaseUrl {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
         text(value, |text| match text.trim().split_once(':') {
-            Some((scheme, path)) if scheme.eq_ignore_ascii_case("sqlite") => Self::of_sqlite(path, source),
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("sqlite") => {
+                Self::of_sqlite(path, source)
+            }
             Some((scheme, settings)) if scheme.eq_ignore_ascii_case("odbc") => {
                 Self::of_odbc(settings).ok_or_else(odbc_form)
             }
-            _ => Self::of_server(text.trim(), source.folder(), source.ca_file.get().map(AsRef::as_ref)),
+            _ => Self::of_server(
+                text.trim(),
+                source.folder(),
+                source.ca_file.get().map(AsRef::as_ref),
+            ),
         })
     }
 }

@@ -6,7 +6,10 @@ use towpath_wire::cause;
 use crate::setting::Fault;
 
 /// Fills in every variable. `$${` stands for `${` itself.
-pub(crate) fn expand(written: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String, Fault> {
+pub(crate) fn expand(
+    written: &str,
+    lookup: impl Fn(&str) -> Option<String>,
+) -> Result<String, Fault> {
     let (mut text, mut rest) = (String::new(), written);
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -31,13 +34,21 @@ pub(crate) fn expand(written: &str, lookup: impl Fn(&str) -> Option<String>) -> 
             .into());
         }
         let unset = || Fault {
-            why: cause!("config-variable-unset", "the environment variable {name} is not set", name),
+            why: cause!(
+                "config-variable-unset",
+                "the environment variable {name} is not set",
+                name
+            ),
             unset: true,
         };
         let value = lookup(name).ok_or_else(unset)?;
         text.push_str(before);
         // A password is whatever its owner chose, and must not change the meaning of its URL.
-        if text.split_once("://").is_some_and(|(_, login)| login.contains(':')) && after.contains('@') {
+        if text
+            .split_once("://")
+            .is_some_and(|(_, login)| login.contains(':'))
+            && after.contains('@')
+        {
             text.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
         } else {
             text.push_str(&value);
@@ -55,15 +66,25 @@ mod tests {
     fn variables_are_filled_in() {
         let cases = [
             ("${A}/in", Ok("p/w#1@%/in")),
-            ("amqp://jx:${A}@host/%2f", Ok("amqp://jx:p%2Fw%231%40%25@host/%2f")),
+            (
+                "amqp://jx:${A}@host/%2f",
+                Ok("amqp://jx:p%2Fw%231%40%25@host/%2f"),
+            ),
             ("$${A} $5", Ok("${A} $5")),
             ("${B}", Err("the environment variable B is not set")),
-            ("${A", Err("${ has no closing }; write $${ for the two signs")),
+            (
+                "${A",
+                Err("${ has no closing }; write $${ for the two signs"),
+            ),
         ];
         for (written, expected) in cases {
-            let got =
-                expand(written, |name| (name == "A").then(|| "p/w#1@%".into())).map_err(|fault| fault.why);
-            assert_eq!(got.as_deref().map_err(towpath_wire::Cause::as_str), expected, "{written}");
+            let got = expand(written, |name| (name == "A").then(|| "p/w#1@%".into()))
+                .map_err(|fault| fault.why);
+            assert_eq!(
+                got.as_deref().map_err(towpath_wire::Cause::as_str),
+                expected,
+                "{written}"
+            );
         }
     }
 }

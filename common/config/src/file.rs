@@ -13,7 +13,11 @@ const LARGEST: usize = 16 << 20;
 /// For a config or mapping file, a route table, and the files that a config names for their settings.
 pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if File::open(file)?.take(LARGEST as u64 + 1).read_to_end(&mut bytes)? > LARGEST {
+    if File::open(file)?
+        .take(LARGEST as u64 + 1)
+        .read_to_end(&mut bytes)?
+        > LARGEST
+    {
         let why = cause!(
             "config-file-too-large",
             "it has over {limit} MiB, which is the limit; check that it is the right file",
@@ -26,7 +30,8 @@ pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
 
 /// The same, for one that must be UTF-8.
 pub fn read_whole_text(file: &Path) -> io::Result<String> {
-    String::from_utf8(read_whole(file)?).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+    String::from_utf8(read_whole(file)?)
+        .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
 }
 
 /// The path with symlinks resolved as far as it exists.

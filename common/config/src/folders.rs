@@ -17,7 +17,10 @@ pub(crate) fn check(
     subscriptions: &[(Subscription, Section)],
 ) {
     let state_dir = real_path(state_dir);
-    for (_, section) in shares.iter().filter(|(share, _)| state_dir.starts_with(real_path(&share.path))) {
+    for (_, section) in shares
+        .iter()
+        .filter(|(share, _)| state_dir.starts_with(real_path(&share.path)))
+    {
         section.refuse(
             "path",
             cause!(
@@ -26,21 +29,31 @@ pub(crate) fn check(
             ),
         );
     }
-    for (_, section) in shares.iter().filter(|(share, _)| inside(&real_path(&share.path), &state_dir)) {
+    for (_, section) in shares
+        .iter()
+        .filter(|(share, _)| inside(&real_path(&share.path), &state_dir))
+    {
         section.refuse(
             "path",
-            cause!("config-inside-state", "lies inside the node's state folder; move one of them"),
+            cause!(
+                "config-inside-state",
+                "lies inside the node's state folder; move one of them"
+            ),
         );
     }
-    let subscriptions = Vec::from_iter(subscriptions.iter().filter_map(|(subscription, section)| {
-        Some((&subscription.from, subscription.to_folder()?, section))
-    }));
+    let subscriptions =
+        Vec::from_iter(subscriptions.iter().filter_map(|(subscription, section)| {
+            Some((&subscription.from, subscription.to_folder()?, section))
+        }));
     for (from, into, section) in &subscriptions {
         let base = real_path(&into.base());
         if base.starts_with(&state_dir) {
             section.refuse(
                 "path",
-                cause!("config-inside-state", "lies inside the node's state folder; move one of them"),
+                cause!(
+                    "config-inside-state",
+                    "lies inside the node's state folder; move one of them"
+                ),
             );
         } else if state_dir.starts_with(&base) && from.exact().is_some() {
             section.refuse(
@@ -58,9 +71,17 @@ pub(crate) fn check(
     let mut flows = Vec::new();
     for (from, into, section) in subscriptions {
         for (share, _) in shares {
-            let id = ShareId { source: node.clone(), share: share.name.clone() };
+            let id = ShareId {
+                source: node.clone(),
+                share: share.name.clone(),
+            };
             if from.matches(&id) {
-                flows.push((share, real_path(&share.path), real_path(&into.folder(&id)), section));
+                flows.push((
+                    share,
+                    real_path(&share.path),
+                    real_path(&into.folder(&id)),
+                    section,
+                ));
             }
         }
     }
@@ -71,7 +92,9 @@ pub(crate) fn check(
         }) {
             reached.push(further);
         }
-        if reached.iter().any(|folder| folder.starts_with(origin)) || origin.starts_with(destination) {
+        if reached.iter().any(|folder| folder.starts_with(origin))
+            || origin.starts_with(destination)
+        {
             let why = cause!(
                 "config-loop",
                 "leads back into the share {share} that it follows; choose a folder apart from it",
@@ -84,9 +107,15 @@ pub(crate) fn check(
 
 /// What the console has a node save must not be passed on unasked.
 pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription, Section)]) {
-    let shared = Vec::from_iter(shares.iter().map(|(share, _)| (share, real_path(&share.path))));
+    let shared = Vec::from_iter(
+        shares
+            .iter()
+            .map(|(share, _)| (share, real_path(&share.path))),
+    );
     for (offer, section) in offers {
-        let Some(folder) = offer.to_folder().map(|into| real_path(&into.base())) else { continue };
+        let Some(folder) = offer.to_folder().map(|into| real_path(&into.base())) else {
+            continue;
+        };
         let overlaps = |shared: &Path| shared.starts_with(&folder) || folder.starts_with(shared);
         if let Some((share, _)) = shared.iter().find(|(_, shared)| overlaps(shared)) {
             section.refuse(
@@ -106,12 +135,18 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
     let mut earlier = BTreeSet::<PathBuf>::new();
     for (mailbox, section) in mailboxes {
         let trays = Mailbox::TRAYS.map(|tray| real_path(&mailbox.path.join(tray)));
-        let meets =
-            |other: &PathBuf| trays.iter().any(|tray| tray.starts_with(other) || other.starts_with(tray));
+        let meets = |other: &PathBuf| {
+            trays
+                .iter()
+                .any(|tray| tray.starts_with(other) || other.starts_with(tray))
+        };
         // In the order of paths, what lies inside a folder follows it at once.
         let meets_earlier = |tray: &PathBuf| {
             tray.ancestors().any(|above| earlier.contains(above))
-                || earlier.range::<PathBuf, _>(tray..).next().is_some_and(|next| next.starts_with(tray))
+                || earlier
+                    .range::<PathBuf, _>(tray..)
+                    .next()
+                    .is_some_and(|next| next.starts_with(tray))
         };
         if meets(&state_dir) {
             section.refuse(
@@ -135,17 +170,27 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
 }
 
 /// Notes which shares pass on what which subscriptions save.
-pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [(Subscription, Section)]) {
+pub(crate) fn find_relays(
+    shares: &mut [(Share, Section)],
+    subscriptions: &mut [(Subscription, Section)],
+) {
     let folders = Vec::from_iter(shares.iter().map(|(share, _)| real_path(&share.path)));
     for (subscription, _) in subscriptions {
         let followed = subscription.from.exact().map(|_| subscription.id());
-        let Destination::Folder(into) = &mut subscription.into else { continue };
+        let Destination::Folder(into) = &mut subscription.into else {
+            continue;
+        };
         let base = real_path(&into.base());
         for ((share, _), folder) in shares.iter_mut().zip(&folders) {
             if base.starts_with(folder) || folder.starts_with(&base) {
                 share.is_relay = true;
-                let part = base.strip_prefix(folder).map(Path::to_owned).unwrap_or_default();
-                share.filled_by.extend(followed.clone().map(|id| (id, part)));
+                let part = base
+                    .strip_prefix(folder)
+                    .map(Path::to_owned)
+                    .unwrap_or_default();
+                share
+                    .filled_by
+                    .extend(followed.clone().map(|id| (id, part)));
                 Arc::make_mut(into).relayed_by.push(share.name.clone());
             }
         }
@@ -155,19 +200,38 @@ pub(crate) fn find_relays(shares: &mut [(Share, Section)], subscriptions: &mut [
 impl Config {
     /// In words, the folder around an absolute path whose files the node sends, replaces or removes.
     pub fn folder_around(&self, path: &Path) -> Option<String> {
-        let shares =
-            self.shares.iter().map(|share| (share.path.clone(), format!("the share {}", share.name)));
+        let shares = self
+            .shares
+            .iter()
+            .map(|share| (share.path.clone(), format!("the share {}", share.name)));
         let destinations = self.subscriptions.iter().flat_map(|subscription| {
-            let folders = subscription.to_folder().into_iter().flat_map(|into| into.existing_folders());
-            folders.map(|folder| (folder, format!("the folder that {} is saved in", subscription.from)))
+            let folders = subscription
+                .to_folder()
+                .into_iter()
+                .flat_map(|into| into.existing_folders());
+            folders.map(|folder| {
+                (
+                    folder,
+                    format!("the folder that {} is saved in", subscription.from),
+                )
+            })
         });
         let trays = self.mailboxes.iter().flat_map(|mailbox| {
-            Mailbox::TRAYS
-                .map(|tray| (mailbox.path.join(tray), format!("{tray} of the mailbox {}", mailbox.address)))
+            Mailbox::TRAYS.map(|tray| {
+                (
+                    mailbox.path.join(tray),
+                    format!("{tray} of the mailbox {}", mailbox.address),
+                )
+            })
         });
-        let (path, state) = (real_path(path), (self.state_dir.clone(), "the state folder".to_owned()));
+        let (path, state) = (
+            real_path(path),
+            (self.state_dir.clone(), "the state folder".to_owned()),
+        );
         let mut folders = shares.chain(destinations).chain(trays).chain([state]);
-        folders.find(|(folder, _)| path.starts_with(real_path(folder))).map(|(_, words)| words)
+        folders
+            .find(|(folder, _)| path.starts_with(real_path(folder)))
+            .map(|(_, words)| words)
     }
 }
 

@@ -36,7 +36,9 @@ const MOST_PROCESSES: usize = 200;
 impl Health {
     pub(crate) fn read(top: &mut Section, channels: &[Channel]) -> Self {
         // A monitor has a rule for its broker, and would page twice.
-        let all = channels.iter().filter(|channel| channel.reaches_somebody() && !top.has("monitor"));
+        let all = channels
+            .iter()
+            .filter(|channel| channel.reaches_somebody() && !top.has("monitor"));
         let usual = Self {
             every: Duration::from_secs(300),
             processes: Vec::new(),
@@ -45,11 +47,15 @@ impl Health {
             notify: all.map(|channel| channel.name.clone()).collect(),
         };
         let read = top.within("health", |section| {
-            let every = section.get("every").map_or(usual.every, |Interval(every)| every);
+            let every = section
+                .get("every")
+                .map_or(usual.every, |Interval(every)| every);
             let health = Self {
                 every,
                 processes: section.get("processes").unwrap_or_default(),
-                probe_every: section.get("probe_every").map_or(every.min(usual.probe_every), |Interval(p)| p),
+                probe_every: section
+                    .get("probe_every")
+                    .map_or(every.min(usual.probe_every), |Interval(p)| p),
                 page_after: section.get("page_after").unwrap_or(usual.page_after),
                 notify: section.get("notify").unwrap_or(usual.notify.clone()),
             };
@@ -61,7 +67,11 @@ impl Health {
 
     fn check(&self, section: &Section, channels: &[Channel]) {
         let mut names = HashSet::new();
-        if let Some(twice) = self.processes.iter().find(|process| !names.insert(&process.name)) {
+        if let Some(twice) = self
+            .processes
+            .iter()
+            .find(|process| !names.insert(&process.name))
+        {
             section.refuse(
                 "processes",
                 cause!(
@@ -72,19 +82,28 @@ impl Health {
             );
         }
         let is_no_name = |name: &str| name.contains(LIST_SIGNS) || name.contains(['*', '?', '\\']);
-        if let Some(process) =
-            self.processes.iter().find(|one| one.command.is_none() && is_no_name(&one.name))
+        if let Some(process) = self
+            .processes
+            .iter()
+            .find(|one| one.command.is_none() && is_no_name(&one.name))
         {
             let why = cause!(
                 "config-not-one-program",
                 "is not one program's name; list each in full, or give part of its command line as `command`"
             );
-            section.refuse("processes", Cause::joined(" ", [format!("{:?}", process.name).into(), why]));
+            section.refuse(
+                "processes",
+                Cause::joined(" ", [format!("{:?}", process.name).into(), why]),
+            );
         }
         if self.processes.len() > MOST_PROCESSES {
             section.refuse(
                 "processes",
-                cause!("config-too-many-processes", "the limit is {limit} names", limit = MOST_PROCESSES),
+                cause!(
+                    "config-too-many-processes",
+                    "the limit is {limit} names",
+                    limit = MOST_PROCESSES
+                ),
             );
         }
         for name in &self.notify {
@@ -100,7 +119,11 @@ impl Health {
                 ),
                 None => section.refuse(
                     "notify",
-                    cause!("config-unknown-channel", "no [[channel]] of this node is named {name}", name),
+                    cause!(
+                        "config-unknown-channel",
+                        "no [[channel]] of this node is named {name}",
+                        name
+                    ),
                 ),
             }
         }
@@ -121,11 +144,18 @@ impl Setting for Watched {
             text if (1..=200).contains(&text.len()) => Ok::<_, Fault>(text.to_owned()),
             _ => Err(form().into()),
         };
-        match value.as_table().map(|table| (table.get("name"), table.get("command"), table.len())) {
-            None => Ok(Self { name: word(value)?, command: None }),
-            Some((Some(name), Some(command), 2)) => {
-                Ok(Self { name: word(name.get_ref())?, command: Some(word(command.get_ref())?) })
-            }
+        match value
+            .as_table()
+            .map(|table| (table.get("name"), table.get("command"), table.len()))
+        {
+            None => Ok(Self {
+                name: word(value)?,
+                command: None,
+            }),
+            Some((Some(name), Some(command), 2)) => Ok(Self {
+                name: word(name.get_ref())?,
+                command: Some(word(command.get_ref())?),
+            }),
             Some(_) => Err(form().into()),
         }
     }

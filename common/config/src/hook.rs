@@ -32,28 +32,52 @@ impl Hook {
     pub fn arguments(&self, file: &Path) -> Vec<OsString> {
         let last = (!self.arguments.iter().any(|word| word == Self::SLOT)).then_some(Self::SLOT);
         let words = self.arguments.iter().map(String::as_str).chain(last);
-        words.map(|word| if word == Self::SLOT { file.into() } else { word.into() }).collect()
+        words
+            .map(|word| {
+                if word == Self::SLOT {
+                    file.into()
+                } else {
+                    word.into()
+                }
+            })
+            .collect()
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let timeout = section.get("on_saved_timeout").unwrap_or(Duration::from_secs(60));
+        let timeout = section
+            .get("on_saved_timeout")
+            .unwrap_or(Duration::from_secs(60));
         if timeout.is_zero() {
             section.refuse(
                 "on_saved_timeout",
-                cause!("config-hook-timeout", "no program is that quick; try '1h' to give it long"),
+                cause!(
+                    "config-hook-timeout",
+                    "no program is that quick; try '1h' to give it long"
+                ),
             );
         }
         section.needs("on_saved_timeout", "on_saved");
         Self::read_program(section, "on_saved", timeout)
     }
 
-    pub(crate) fn read_program(section: &mut Section, key: &'static str, timeout: Duration) -> Option<Self> {
+    pub(crate) fn read_program(
+        section: &mut Section,
+        key: &'static str,
+        timeout: Duration,
+    ) -> Option<Self> {
         let words: Vec<String> = section.get(key)?;
-        let (program, arguments) =
-            words.split_first().map_or(("", &[][..]), |(program, rest)| (program, rest));
+        let (program, arguments) = words
+            .split_first()
+            .map_or(("", &[][..]), |(program, rest)| (program, rest));
         let why = if program.is_empty() {
-            cause!("config-program", "name a program and its arguments, as in ['gzip', '-9']")
-        } else if arguments.is_empty() && program.contains(' ') && !section.resolve(program).exists() {
+            cause!(
+                "config-program",
+                "name a program and its arguments, as in ['gzip', '-9']"
+            )
+        } else if arguments.is_empty()
+            && program.contains(' ')
+            && !section.resolve(program).exists()
+        {
             cause!(
                 "config-program-in-one-word",
                 "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
@@ -66,7 +90,9 @@ impl Hook {
                 "config-program-with-shell-signs",
                 "no shell reads this, so signs such as > and | do nothing; write a script, or ['sh', '-c', '…', 'sh']"
             )
-        } else if words.iter().any(|word| word.contains(Self::SLOT) && word != Self::SLOT)
+        } else if words
+            .iter()
+            .any(|word| word.contains(Self::SLOT) && word != Self::SLOT)
             || program == Self::SLOT
         {
             // Inside a script, a file's name could become a command.
@@ -84,7 +110,11 @@ impl Hook {
         } else if let Err(why) = crate::path::check(program) {
             why
         } else {
-            let program = if program.contains('/') { section.resolve(program) } else { program.into() };
+            let program = if program.contains('/') {
+                section.resolve(program)
+            } else {
+                program.into()
+            };
             return Some(Self {
                 program,
                 arguments: arguments.to_vec(),
@@ -99,14 +129,21 @@ impl Hook {
 
 /// Other words in braces may be a script, as `{print}` is for awk.
 fn is_unknown_slot(word: &str) -> bool {
-    let names = ["", "path", "file", "filename", "name", "dir", "folder", "source", "share"];
-    let inside = word.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-    word != Hook::SLOT && inside.is_some_and(|inside| names.contains(&inside.trim().to_lowercase().as_str()))
+    let names = [
+        "", "path", "file", "filename", "name", "dir", "folder", "source", "share",
+    ];
+    let inside = word
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'));
+    word != Hook::SLOT
+        && inside.is_some_and(|inside| names.contains(&inside.trim().to_lowercase().as_str()))
 }
 
 /// Its arguments may hold secrets.
 impl std::fmt::Debug for Hook {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Hook").field("program", &self.program).finish_non_exhaustive()
+        f.debug_struct("Hook")
+            .field("program", &self.program)
+            .finish_non_exhaustive()
     }
 }

@@ -31,10 +31,16 @@ impl Setting for AllowedHost {
 
         text(value, |text| {
             let text = text.trim();
-            if let Ok(network) = text.parse::<IpNet>().or(text.parse::<IpAddr>().map(IpNet::from)) {
+            if let Ok(network) = text
+                .parse::<IpNet>()
+                .or(text.parse::<IpAddr>().map(IpNet::from))
+            {
                 return Ok(Self::Network(network));
             }
-            let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+            let is_plain = |name: &str| {
+                name.chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+            };
             match Host::parse(text) {
                 Ok(Host::Domain(name)) if is_plain(&name) => {
                     Ok(Self::Name(name.trim_end_matches('.').into()))

@@ -65,11 +65,16 @@ pub enum Start {
 impl IntoFolder {
     /// Where the files of one share go.
     pub fn folder(&self, id: &ShareId) -> PathBuf {
-        let fill =
-            |name: &str| name.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
+        let fill = |name: &str| {
+            name.replace("{source}", id.source.as_str())
+                .replace("{share}", id.share.as_str())
+        };
         self.path
             .iter()
-            .map(|name| name.to_str().map_or(name.into(), |name| PathBuf::from(fill(name))))
+            .map(|name| {
+                name.to_str()
+                    .map_or(name.into(), |name| PathBuf::from(fill(name)))
+            })
             .collect()
     }
 
@@ -78,7 +83,11 @@ impl IntoFolder {
         let fixed = |name: &str| !name.contains("{source}") && !name.contains("{share}");
         match &self.only_share {
             Some(id) => self.folder(id),
-            None => self.path.iter().take_while(|name| name.to_str().is_none_or(fixed)).collect(),
+            None => self
+                .path
+                .iter()
+                .take_while(|name| name.to_str().is_none_or(fixed))
+                .collect(),
         }
     }
 
@@ -87,10 +96,18 @@ impl IntoFolder {
         let base = self.base();
         let depth = self.path.iter().count() - base.iter().count();
         let inside = |folder: &PathBuf| {
-            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+            std::fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
         };
         (0..depth).fold(vec![base], |folders, _| {
-            folders.iter().flat_map(inside).filter(|path| path.is_dir()).collect()
+            folders
+                .iter()
+                .flat_map(inside)
+                .filter(|path| path.is_dir())
+                .collect()
         })
     }
 
@@ -104,7 +121,9 @@ impl IntoFolder {
             "config-give-destination",
             "give the folder to save in, as in path = \"incoming\", or a `database`"
         );
-        let path = section.require("path", advice).map(|PathTemplate(path)| path);
+        let path = section
+            .require("path", advice)
+            .map(|PathTemplate(path)| path);
         if let Some((from, path)) = from.zip(path.as_ref()) {
             for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
                 if word.is_none() && !path.to_string_lossy().contains(slot) {
@@ -121,8 +140,12 @@ impl IntoFolder {
         }
         let selector = selector(section, path.as_deref(), topics);
         let start = section.get("start").unwrap_or(Start::All);
-        let parallel = section.get("parallel").map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
-        let retry_for = section.get("retry_for").unwrap_or(Duration::from_secs(86_400));
+        let parallel = section
+            .get("parallel")
+            .map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
+        let retry_for = section
+            .get("retry_for")
+            .unwrap_or(Duration::from_secs(86_400));
         let via = section.get("via").unwrap_or(Via::Auto);
         let allow_hosts = section.get("allow_hosts").unwrap_or_default();
         let group = Group::read(section, mode);
@@ -136,8 +159,9 @@ impl IntoFolder {
                 ),
             );
         }
-        let keep_versions =
-            section.get("keep_versions").map_or(0, |Number::<0, 10_000>(count)| count as usize);
+        let keep_versions = section
+            .get("keep_versions")
+            .map_or(0, |Number::<0, 10_000>(count)| count as usize);
         let keep_for = section.get("keep_for").and_then(|Every(age)| age);
         let on_saved = Hook::read(section);
         Some(Self {
@@ -163,7 +187,10 @@ impl Group {
     fn read(section: &mut Section, mode: Mode) -> Option<Self> {
         let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
         if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
-            section.refuse("lease", cause!("config-lease", "write a time from '2s' to '1h'"));
+            section.refuse(
+                "lease",
+                cause!("config-lease", "write a time from '2s' to '1h'"),
+            );
         }
         section.needs("lease", "group");
         let name = section.get("group")?;

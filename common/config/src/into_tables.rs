@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use towpath_wire::{Cause, Name, ShareId, SharePattern, cause};
 
 use crate::{
-    ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, pattern::LIST_SIGNS, section::Section,
+    ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, pattern::LIST_SIGNS,
+    section::Section,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -27,10 +28,12 @@ impl IntoTables {
         let include = table_names(section, "include");
         let exclude = table_names(section, "exclude");
         let constants = section.named("constants", literal);
-        let tables = section.named("tables", |tables, name| tables.within(name, TableMapping::read));
+        let tables = section.named("tables", |tables, name| {
+            tables.within(name, TableMapping::read)
+        });
         let has_many_sources = from.is_some_and(|from| from.source.is_none());
-        let names_source =
-            constants.values().any(|value| value.contains("{source}")) || tables.values().any(names_source);
+        let names_source = constants.values().any(|value| value.contains("{source}"))
+            || tables.values().any(names_source);
         if has_many_sources && !names_source {
             section.refuse(
                 "from",
@@ -53,7 +56,11 @@ impl IntoTables {
     }
 
     /// The mapping of each of a share's tables that is wanted, with `{source}` and `{share}` filled in.
-    pub fn mappings(&self, id: &ShareId, offered: &[&str]) -> Result<BTreeMap<String, TableMapping>, Cause> {
+    pub fn mappings(
+        &self,
+        id: &ShareId,
+        offered: &[&str],
+    ) -> Result<BTreeMap<String, TableMapping>, Cause> {
         // Of several shares, one may well lack a table. A name that only just misses is a mistake even so.
         let is_near = |name: &str| offered.iter().any(|table| table.eq_ignore_ascii_case(name));
         let mut unknown = self
@@ -74,7 +81,9 @@ impl IntoTables {
         let wanted = offered.iter().map(|name| name.to_string()).filter(|name| {
             (self.include.is_empty() || self.include.contains(name)) && !self.exclude.contains(name)
         });
-        wanted.map(|name| Ok((name.clone(), self.mapping(id, &name)?))).collect()
+        wanted
+            .map(|name| Ok((name.clone(), self.mapping(id, &name)?)))
+            .collect()
     }
 
     /// The tables that it is sure to save, each with its mapping, unless that depends on the share.
@@ -82,15 +91,27 @@ impl IntoTables {
         let is_wanted = |name: &&String| {
             (self.include.is_empty() || self.include.contains(name)) && !self.exclude.contains(name)
         };
-        let named = self.include.iter().chain(self.tables.keys()).filter(is_wanted);
-        let mapped = named.map(|name| (name.clone(), self.tables.get(name).cloned().unwrap_or_default()));
+        let named = self
+            .include
+            .iter()
+            .chain(self.tables.keys())
+            .filter(is_wanted);
+        let mapped = named.map(|name| {
+            (
+                name.clone(),
+                self.tables.get(name).cloned().unwrap_or_default(),
+            )
+        });
         mapped.filter(|(_, mapping)| mapping.into.as_ref().is_none_or(|into| !into.contains('{')))
     }
 
     fn mapping(&self, id: &ShareId, table: &str) -> Result<TableMapping, Cause> {
         let mut mapping = self.tables.get(table).cloned().unwrap_or_default();
         for (name, value) in &self.constants {
-            let constant = ColumnMapping { value: Some(value.clone()), ..ColumnMapping::default() };
+            let constant = ColumnMapping {
+                value: Some(value.clone()),
+                ..ColumnMapping::default()
+            };
             mapping.columns.entry(name.clone()).or_insert(constant);
         }
         if self.from.source.is_none() && !names_source(&mapping) {
@@ -101,10 +122,16 @@ impl IntoTables {
                 advice = tell_apart()
             ));
         }
-        let fill =
-            |text: &str| text.replace("{source}", id.source.as_str()).replace("{share}", id.share.as_str());
+        let fill = |text: &str| {
+            text.replace("{source}", id.source.as_str())
+                .replace("{share}", id.share.as_str())
+        };
         mapping.into = mapping.into.as_deref().map(fill);
-        mapping.rollups = mapping.rollups.into_iter().map(|(name, rollup)| (fill(&name), rollup)).collect();
+        mapping.rollups = mapping
+            .rollups
+            .into_iter()
+            .map(|(name, rollup)| (fill(&name), rollup))
+            .collect();
         for column in mapping.columns.values_mut() {
             let filled = column.value.as_deref().map(fill);
             (column.is_name, column.value) = (filled != column.value, filled);
@@ -116,8 +143,9 @@ impl IntoTables {
 /// With `*` in `from`, a name that no share has is no error later, so a pattern would silently select nothing.
 fn table_names(section: &mut Section, key: &'static str) -> Vec<String> {
     let names: Vec<String> = section.get(key).unwrap_or_default();
-    let is_no_name =
-        |name: &&String| name.contains(LIST_SIGNS) || name.contains(['*', '?', '%']) || *name != name.trim();
+    let is_no_name = |name: &&String| {
+        name.contains(LIST_SIGNS) || name.contains(['*', '?', '%']) || *name != name.trim()
+    };
     if let Some(name) = names.iter().find(is_no_name) {
         section.refuse(
             key,

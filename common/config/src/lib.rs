@@ -66,8 +66,8 @@ pub use mailbox::{Converter, Mailbox};
 pub use mapping::{ColumnMapping, Condition, TableMapping};
 pub use mistakes::{Mistake, Mistakes};
 pub use monitor::{
-    Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor, OpenMetrics, Rule,
-    Unit,
+    Alerting, Contact, DatedPattern, Due, Escalation, Expectation, Level, Metric, Monitor,
+    OpenMetrics, Rule, Unit,
 };
 pub use offer::Offer;
 pub use priority::{Claim, FilePriority, Weights};
@@ -119,31 +119,46 @@ impl Config {
     pub fn load(file: &Path) -> Result<Self, Mistakes> {
         read_file(file, Self::read).and_then(|((config, state_dir), mistakes)| match config {
             Some(config) if mistakes.is_empty() => Ok(config),
-            config => {
-                Err(Mistakes { readable: config.map(Box::new), state_dir: Some(state_dir), ..mistakes })
-            }
+            config => Err(Mistakes {
+                readable: config.map(Box::new),
+                state_dir: Some(state_dir),
+                ..mistakes
+            }),
         })
     }
 
     /// The state's folder is known even if the rest is wrong.
     fn read(mut top: Section, source: &Source) -> (Option<Self>, PathBuf) {
-        let state_dir = top.get("state_dir").unwrap_or_else(|| source.resolve("state"));
+        let state_dir = top
+            .get("state_dir")
+            .unwrap_or_else(|| source.resolve("state"));
         (Self::read_rest(top, source, &state_dir), state_dir)
     }
 
     fn read_rest(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
-        let node: Option<Name> =
-            top.require("node", cause!("config-give-node", "name this node, as in node = \"centre\""));
+        let node: Option<Name> = top.require(
+            "node",
+            cause!(
+                "config-give-node",
+                "name this node, as in node = \"centre\""
+            ),
+        );
         if let Some(Err(why)) = node.as_ref().map(Name::check_for_node) {
             top.refuse("node", why);
         }
         let broker = Broker::read(&mut top);
-        let ca_file = top.get("ca_file").map(|file| source.ca_file.get_or_init(|| file).clone());
+        let ca_file = top
+            .get("ca_file")
+            .map(|file| source.ca_file.get_or_init(|| file).clone());
         let listener = Listener::read(&mut top, 7460);
-        let packet_size =
-            top.get("packet_size").map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
-        let share::Shares { folders: mut shares, tables: table_shares, publications } =
-            share::read_all(&mut top);
+        let packet_size = top
+            .get("packet_size")
+            .map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
+        let share::Shares {
+            folders: mut shares,
+            tables: table_shares,
+            publications,
+        } = share::read_all(&mut top);
         let mut subscriptions = top.each("subscribe", Subscription::read);
         let mut offers = top.each("offer", Offer::read);
         let mut mailboxes = top.each("mailbox", Mailbox::read);
@@ -152,7 +167,9 @@ impl Config {
             .iter_mut()
             .chain(&mut offers)
             .for_each(|(subscription, _)| subscription.weights = weights.clone());
-        mailboxes.iter_mut().for_each(|(mailbox, _)| mailbox.weights = weights.clone());
+        mailboxes
+            .iter_mut()
+            .for_each(|(mailbox, _)| mailbox.weights = weights.clone());
         let mut commanders: Vec<Name> = top.get("accept_commands_from").unwrap_or_default();
         let (language, zone) = (
             top.get("language").unwrap_or_default(),
@@ -160,15 +177,23 @@ impl Config {
         );
         let (log, channels) = (Log::read(&mut top, state_dir), Channel::read_all(&mut top));
         let health = Health::read(&mut top, &channels);
-        let monitor = top.within("monitor", |section| Monitor::read(section, state_dir, &channels));
+        let monitor = top.within("monitor", |section| {
+            Monitor::read(section, state_dir, &channels)
+        });
         commanders.extend(node.clone().filter(|_| monitor.is_some()));
         top.finish();
 
         for (share, section) in &mut shares {
-            share.sr3.iter_mut().for_each(|exchange| exchange.default_to(&broker, section, "announce"));
+            share
+                .sr3
+                .iter_mut()
+                .for_each(|exchange| exchange.default_to(&broker, section, "announce"));
         }
         for (subscription, section) in &mut subscriptions {
-            subscription.sr3.iter_mut().for_each(|feed| feed.exchange.default_to(&broker, section, "format"));
+            subscription
+                .sr3
+                .iter_mut()
+                .for_each(|feed| feed.exchange.default_to(&broker, section, "format"));
         }
         subscription::check_names(&subscriptions);
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
@@ -190,8 +215,14 @@ impl Config {
             shares: shares.into_iter().map(|(share, _)| share).collect(),
             table_shares,
             publications,
-            offers: section::distinct(offers, "name", Subscription::id).into_iter().map(Offer).collect(),
-            subscriptions: subscriptions.into_iter().map(|(subscription, _)| subscription).collect(),
+            offers: section::distinct(offers, "name", Subscription::id)
+                .into_iter()
+                .map(Offer)
+                .collect(),
+            subscriptions: subscriptions
+                .into_iter()
+                .map(|(subscription, _)| subscription)
+                .collect(),
             mailboxes: mailboxes.into_iter().map(|(mailbox, _)| mailbox).collect(),
             commanders,
             language,
@@ -207,18 +238,29 @@ impl Config {
 
     /// Whether its listener has files to serve, or programs to answer.
     pub fn serves_shares(&self) -> bool {
-        self.shares.iter().any(|share| !share.via_broker || share.tokens.all().next().is_some())
-            || self.table_shares.iter().any(|share| share.tokens.read.is_some())
+        self.shares
+            .iter()
+            .any(|share| !share.via_broker || share.tokens.all().next().is_some())
+            || self
+                .table_shares
+                .iter()
+                .any(|share| share.tokens.read.is_some())
     }
 
     /// The keys that differ in `other` and that a running node cannot take on.
     pub fn needs_restart(&self, other: &Self) -> Vec<&'static str> {
         let fixed = |config: &Self| {
-            config.monitor.as_ref().map(|monitor| (monitor.listener.clone(), monitor.database.clone()))
+            config
+                .monitor
+                .as_ref()
+                .map(|monitor| (monitor.listener.clone(), monitor.database.clone()))
         };
         let keys = [
             ("node", self.node != other.node),
-            ("broker / broker_cert / broker_key / queue_type", self.broker != other.broker),
+            (
+                "broker / broker_cert / broker_key / queue_type",
+                self.broker != other.broker,
+            ),
             ("ca_file", self.ca_file != other.ca_file),
             ("packet_size", self.packet_size != other.packet_size),
             ("state_dir", self.state_dir != other.state_dir),
@@ -228,15 +270,25 @@ impl Config {
                 fixed(self) != fixed(other),
             ),
         ];
-        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+        keys.into_iter()
+            .filter_map(|(key, differs)| differs.then_some(key))
+            .collect()
     }
 }
 
 /// Has `read` go through a TOML file. Returns what it made, and the mistakes that it noted.
-fn read_file<T>(file: &Path, read: impl FnOnce(Section, &Source) -> T) -> Result<(T, Mistakes), Mistakes> {
+fn read_file<T>(
+    file: &Path,
+    read: impl FnOnce(Section, &Source) -> T,
+) -> Result<(T, Mistakes), Mistakes> {
     let unread = |error| Mistakes::unreadable(file, &error);
     let text = read_whole_text(file).map_err(unread)?;
-    Ok(read_text(&text, file, absolute(file).map_err(unread)?, read))
+    Ok(read_text(
+        &text,
+        file,
+        absolute(file).map_err(unread)?,
+        read,
+    ))
 }
 
 fn read_text<T>(

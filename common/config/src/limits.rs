@@ -12,18 +12,42 @@ pub const MAX_DIRECTORY_BYTES: usize = 64 << 10;
 pub const MAX_FOLLOWED: usize = 1024;
 
 pub(crate) fn check(config: &Config, top: &Section) {
-    let addresses = Vec::from_iter(config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()));
+    let addresses = Vec::from_iter(
+        config
+            .mailboxes
+            .iter()
+            .flat_map(|mailbox| mailbox.addresses()),
+    );
     let counts = [
-        ("share", cause!("config-shares", "shares"), config.publications.len()),
+        (
+            "share",
+            cause!("config-shares", "shares"),
+            config.publications.len(),
+        ),
         (
             "subscribe",
             cause!("config-subscriptions", "subscriptions"),
-            config.subscriptions.iter().filter(|one| one.sr3.is_none()).count(),
+            config
+                .subscriptions
+                .iter()
+                .filter(|one| one.sr3.is_none())
+                .count(),
         ),
-        ("offer", cause!("config-offers", "offers"), config.offers.len()),
-        ("mailbox", cause!("config-addresses", "addresses, aliases included"), addresses.len()),
+        (
+            "offer",
+            cause!("config-offers", "offers"),
+            config.offers.len(),
+        ),
+        (
+            "mailbox",
+            cause!("config-addresses", "addresses, aliases included"),
+            addresses.len(),
+        ),
     ];
-    for (key, things, count) in counts.into_iter().filter(|(.., count)| *count > MAX_REGISTERED) {
+    for (key, things, count) in counts
+        .into_iter()
+        .filter(|(.., count)| *count > MAX_REGISTERED)
+    {
         top.refuse(
             key,
             cause!(
@@ -35,7 +59,10 @@ pub(crate) fn check(config: &Config, top: &Section) {
         );
     }
 
-    let approved = config.publications.iter().filter(|(_, share)| share.access == Access::Approved);
+    let approved = config
+        .publications
+        .iter()
+        .filter(|(_, share)| share.access == Access::Approved);
     let name_bytes: usize = approved.map(|(name, _)| name.as_str().len()).sum();
     let address_bytes: usize = addresses.iter().map(|address| address.as_str().len()).sum();
     if name_bytes > 0 && name_bytes + address_bytes > MAX_DIRECTORY_BYTES {

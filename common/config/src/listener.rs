@@ -37,9 +37,13 @@ pub enum Tls {
 
 impl Listener {
     pub(crate) fn read(top: &mut Section, port: u16) -> Self {
-        let address = top.get("listen").unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        let address = top
+            .get("listen")
+            .unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
         let advertise = top.get("advertise").map(|Advertised(url)| url);
-        let wanted = top.get("tls").unwrap_or(!address.ip().is_loopback() || top.has("tls_cert"));
+        let wanted = top
+            .get("tls")
+            .unwrap_or(!address.ip().is_loopback() || top.has("tls_cert"));
         let files = top.get("tls_cert").zip(top.get("tls_key"));
         top.needs("tls_cert", "tls_key");
         top.needs("tls_key", "tls_cert");
@@ -66,13 +70,22 @@ impl Listener {
             Some((certificate, key)) => Tls::Files { certificate, key },
             None => Tls::OwnCertificate,
         };
-        Self { address, movable: !top.has("listen"), advertise, tls }
+        Self {
+            address,
+            movable: !top.has("listen"),
+            advertise,
+            tls,
+        }
     }
 }
 
 impl Setting for SocketAddr {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        let address = text(value, |text| text.trim().replace("localhost", "127.0.0.1").parse::<Self>());
+        let address = text(value, |text| {
+            text.trim()
+                .replace("localhost", "127.0.0.1")
+                .parse::<Self>()
+        });
         let why = cause!(
             "config-socket-address",
             "write an IP address and a port, such as '127.0.0.1:7460' or '0.0.0.0:7460'"
@@ -86,9 +99,13 @@ struct Advertised(Url);
 impl Setting for Advertised {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
-            let plain = |url: &Url| url.username().is_empty() && url[url::Position::AfterPath..].is_empty();
-            let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            let url = url.filter(|url| plain(url) && url.password().is_none() && url.as_str().len() <= 500);
+            let plain =
+                |url: &Url| url.username().is_empty() && url[url::Position::AfterPath..].is_empty();
+            let url = Url::parse(text)
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https"));
+            let url = url
+                .filter(|url| plain(url) && url.password().is_none() && url.as_str().len() <= 500);
             url.map(Self).ok_or_else(|| {
                 cause!(
                     "config-advertised-url",

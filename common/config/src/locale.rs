@@ -42,19 +42,28 @@ impl fmt::Display for Language {
 }
 
 pub(crate) fn zone_of_machine() -> Tz {
-    iana_time_zone::get_timezone().ok().and_then(|name| name.parse().ok()).unwrap_or(Tz::UTC)
+    iana_time_zone::get_timezone()
+        .ok()
+        .and_then(|name| name.parse().ok())
+        .unwrap_or(Tz::UTC)
 }
 
 /// In any letter case.
 pub fn zone_named(name: &str) -> Option<Tz> {
-    chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name.trim())).copied()
+    chrono_tz::TZ_VARIANTS
+        .iter()
+        .find(|zone| zone.name().eq_ignore_ascii_case(name.trim()))
+        .copied()
 }
 
 impl Setting for Tz {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
             zone_named(text).ok_or_else(|| {
-                cause!("config-zone", "name a time zone, such as 'UTC' or, for Beijing time, 'Asia/Shanghai'")
+                cause!(
+                    "config-zone",
+                    "name a time zone, such as 'UTC' or, for Beijing time, 'Asia/Shanghai'"
+                )
             })
         })
     }

@@ -42,7 +42,9 @@ impl Log {
             folder: section.get("folder").unwrap_or(usual.folder.clone()),
             rotate: section.get("rotate").unwrap_or(usual.rotate),
             keep_for: section.get("keep_for").unwrap_or(usual.keep_for),
-            quota: section.get("quota").map_or(usual.quota, |Size::<{ 1 << 20 }, { u64::MAX }>(size)| size),
+            quota: section
+                .get("quota")
+                .map_or(usual.quota, |Size::<{ 1 << 20 }, { u64::MAX }>(size)| size),
         });
         read.unwrap_or(usual)
     }

@@ -57,13 +57,20 @@ impl Mailbox {
 
     /// Its address, and then its aliases.
     pub fn addresses(&self) -> Vec<Address> {
-        [&self.address].into_iter().chain(&self.aliases).cloned().collect()
+        [&self.address]
+            .into_iter()
+            .chain(&self.aliases)
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
         let address: Option<Address> = section.require(
             "address",
-            cause!("config-give-address", "give it 20 characters, as in address = \"P-CTUXH-ILINK0000000\""),
+            cause!(
+                "config-give-address",
+                "give it 20 characters, as in address = \"P-CTUXH-ILINK0000000\""
+            ),
         );
         if address.as_ref().is_some_and(Address::is_alias) {
             section.refuse(
@@ -91,7 +98,9 @@ impl Mailbox {
                 "give the folder for OUT, BAK, IN and ERR, as in path = \"mail\""
             ),
         );
-        let deadline = section.get("deadline").map_or(7 * DAY, |Interval(deadline)| deadline);
+        let deadline = section
+            .get("deadline")
+            .map_or(7 * DAY, |Interval(deadline)| deadline);
         if deadline > Self::LONGEST_DEADLINE {
             section.refuse("deadline", cause!("config-deadline", "the most is '366d'"));
         }
@@ -101,13 +110,23 @@ impl Mailbox {
         if section.has("routes") && section.has("central_routes") {
             section.refuse(
                 "central_routes",
-                cause!("config-two-route-tables", "a mailbox has one route table; remove this or `routes`"),
+                cause!(
+                    "config-two-route-tables",
+                    "a mailbox has one route table; remove this or `routes`"
+                ),
             );
         }
         let receipts = section.get("receipts").unwrap_or(true);
-        let max_size = section.get("max_size").map_or(2 << 30, |Size::<1, { 1 << 40 }>(size)| size);
-        let keep_for = section.get("keep_for").map_or(Some(30 * DAY), |Every(age)| age);
-        let (watch, settle) = (section.get("watch").unwrap_or(Watch::Auto), section.get("settle"));
+        let max_size = section
+            .get("max_size")
+            .map_or(2 << 30, |Size::<1, { 1 << 40 }>(size)| size);
+        let keep_for = section
+            .get("keep_for")
+            .map_or(Some(30 * DAY), |Every(age)| age);
+        let (watch, settle) = (
+            section.get("watch").unwrap_or(Watch::Auto),
+            section.get("settle"),
+        );
         let receive_as = section.get("receive_as").flatten();
         let converter = Converter::read(section);
         Some(Self {
@@ -133,10 +152,14 @@ impl Mailbox {
 
 impl Converter {
     fn read(section: &mut Section) -> Option<Self> {
-        let timeout = section.get("convert_timeout").map_or(Duration::from_secs(30), |Interval(limit)| limit);
+        let timeout = section
+            .get("convert_timeout")
+            .map_or(Duration::from_secs(30), |Interval(limit)| limit);
         section.needs("convert_timeout", "convert_with");
         if section.is_text("convert_with") {
-            return section.get("convert_with").map(|Link(url)| Self::Service { url, timeout });
+            return section
+                .get("convert_with")
+                .map(|Link(url)| Self::Service { url, timeout });
         }
         let program = Hook::read_program(section, "convert_with", timeout)?;
         if program.words().iter().any(|word| word == Hook::SLOT) {
@@ -157,8 +180,16 @@ impl Converter {
 pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
     let (mut addresses, mut tokens) = (HashSet::new(), HashSet::new());
     for (mailbox, section) in mailboxes {
-        for address in mailbox.addresses().into_iter().filter(|address| !addresses.insert(address.clone())) {
-            let key = if address.is_alias() { "aliases" } else { "address" };
+        for address in mailbox
+            .addresses()
+            .into_iter()
+            .filter(|address| !addresses.insert(address.clone()))
+        {
+            let key = if address.is_alias() {
+                "aliases"
+            } else {
+                "address"
+            };
             section.refuse(
                 key,
                 cause!(
@@ -168,10 +199,17 @@ pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
                 ),
             );
         }
-        if mailbox.token.as_ref().is_some_and(|token| !tokens.insert(token.reveal())) {
+        if mailbox
+            .token
+            .as_ref()
+            .is_some_and(|token| !tokens.insert(token.reveal()))
+        {
             section.refuse(
                 "token",
-                cause!("config-token-twice", "an earlier mailbox has the same; give each its own"),
+                cause!(
+                    "config-token-twice",
+                    "an earlier mailbox has the same; give each its own"
+                ),
             );
         }
     }

@@ -67,7 +67,15 @@ pub struct Condition {
 impl Default for TableMapping {
     fn default() -> Self {
         let (into, key, columns, ignore, only, rollups) = Default::default();
-        Self { into, key, columns, ignore, add_columns: true, only, rollups }
+        Self {
+            into,
+            key,
+            columns,
+            ignore,
+            add_columns: true,
+            only,
+            rollups,
+        }
     }
 }
 
@@ -79,7 +87,11 @@ impl TableMapping {
             top.finish();
             tables
         })?;
-        if mistakes.is_empty() { Ok(tables) } else { Err(mistakes) }
+        if mistakes.is_empty() {
+            Ok(tables)
+        } else {
+            Err(mistakes)
+        }
     }
 
     pub(crate) fn read(section: &mut Section) -> Self {
@@ -98,14 +110,17 @@ impl TableMapping {
             key: section.get("key").unwrap_or_default(),
             columns: section.named("columns", |columns, name| match columns.is_table(name) {
                 true => columns.within(name, ColumnMapping::read),
-                false => columns
-                    .get(name)
-                    .map(|from| ColumnMapping { from: Some(from), ..ColumnMapping::default() }),
+                false => columns.get(name).map(|from| ColumnMapping {
+                    from: Some(from),
+                    ..ColumnMapping::default()
+                }),
             }),
             ignore: section.get("ignore").unwrap_or_default(),
             add_columns: section.get("new_columns").is_none_or(|Add(add)| add),
             only: Condition::read_all(section),
-            rollups: section.named("rollups", |rollups, name| rollups.within(name, Rollup::read)?),
+            rollups: section.named("rollups", |rollups, name| {
+                rollups.within(name, Rollup::read)?
+            }),
         }
     }
 }
@@ -131,7 +146,10 @@ impl Condition {
                         ),
                     );
                 }
-                Some(Self { any_of, ..Self::default() })
+                Some(Self {
+                    any_of,
+                    ..Self::default()
+                })
             }
         })
     }
@@ -142,7 +160,10 @@ impl ColumnMapping {
         if section.has("from") && section.has("value") {
             section.refuse(
                 "value",
-                cause!("config-from-or-value", "a column has either `from` or a constant `value`"),
+                cause!(
+                    "config-from-or-value",
+                    "a column has either `from` or a constant `value`"
+                ),
             );
         }
         section.needs("otherwise", "lookup");
@@ -171,7 +192,12 @@ pub(crate) fn literal<'a>(section: &mut Section<'a>, key: &'a str) -> Option<Str
 }
 
 fn literals<'a>(section: &mut Section<'a>, key: &'a str) -> Vec<String> {
-    section.get::<Vec<Literal>>(key).into_iter().flatten().map(|Literal(text)| text).collect()
+    section
+        .get::<Vec<Literal>>(key)
+        .into_iter()
+        .flatten()
+        .map(|Literal(text)| text)
+        .collect()
 }
 
 /// Any single value, as it is written. So 0.1 never becomes a float.
@@ -180,7 +206,9 @@ struct Literal(String);
 impl Setting for Literal {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
         Ok(Self(match value {
-            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())?.to_string(),
+            DeValue::Integer(number) => {
+                i128::from_str_radix(number.as_str(), number.radix())?.to_string()
+            }
             DeValue::Float(number) => number.as_str().to_owned(),
             DeValue::Boolean(truth) => truth.to_string(),
             DeValue::Datetime(time) => time.to_string(),

@@ -30,12 +30,21 @@ pub struct Mistake {
 
 impl Mistake {
     pub fn of_file(why: Cause) -> Self {
-        Self { line: None, key: String::new(), why, unset: false }
+        Self {
+            line: None,
+            key: String::new(),
+            why,
+            unset: false,
+        }
     }
 
     /// `key: what and how to mend it`.
     pub fn cause(&self) -> Cause {
-        if self.key.is_empty() { self.why.clone() } else { self.why.about(&self.key) }
+        if self.key.is_empty() {
+            self.why.clone()
+        } else {
+            self.why.about(&self.key)
+        }
     }
 }
 
@@ -43,14 +52,29 @@ impl Mistakes {
     pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Self {
         let why = match error.kind() {
             io::ErrorKind::NotFound => {
-                cause!("config-no-file", "no such file; name one with -c, or write one with `towpath init`")
+                cause!(
+                    "config-no-file",
+                    "no such file; name one with -c, or write one with `towpath init`"
+                )
             }
             io::ErrorKind::InvalidData => {
-                cause!("config-not-utf8", "the file is not UTF-8 text; save it as UTF-8")
+                cause!(
+                    "config-not-utf8",
+                    "the file is not UTF-8 text; save it as UTF-8"
+                )
             }
-            _ => cause!("config-unreadable", "cannot read the file: {why}", why = *error),
+            _ => cause!(
+                "config-unreadable",
+                "cannot read the file: {why}",
+                why = *error
+            ),
         };
-        Self { file: file.to_owned(), list: vec![Mistake::of_file(why)], state_dir: None, readable: None }
+        Self {
+            file: file.to_owned(),
+            list: vec![Mistake::of_file(why)],
+            state_dir: None,
+            readable: None,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -69,7 +93,11 @@ impl Mistakes {
 
     /// For a command that reads only the node's folders: the config, if all that it lacks is variables.
     pub fn overlook_unset_variables(self) -> Result<Config, Self> {
-        if self.only_unset_variables() { self.overlook() } else { Err(self) }
+        if self.only_unset_variables() {
+            self.overlook()
+        } else {
+            Err(self)
+        }
     }
 
     /// For reading the log, which is most wanted when something is wrong: the config without the wrong keys.
@@ -80,7 +108,9 @@ impl Mistakes {
     /// One for each mistake, as `file:line: key: what and how to mend it`.
     pub fn lines(&self) -> impl Iterator<Item = Cause> {
         self.list.iter().map(|mistake| match mistake.line {
-            Some(line) => mistake.cause().about(format!("{}:{line}", self.file.display())),
+            Some(line) => mistake
+                .cause()
+                .about(format!("{}:{line}", self.file.display())),
             None => mistake.cause().about(self.file.display()),
         })
     }

@@ -21,11 +21,16 @@ impl Offer {
 
     /// Each share has a folder of its own, named as the share is, so nothing that a console's user writes is part of a path.
     pub fn subscription(&self, share: &ShareId) -> Subscription {
-        let mut subscription = Subscription { name: None, from: share.clone().into(), ..self.0.clone() };
+        let mut subscription = Subscription {
+            name: None,
+            from: share.clone().into(),
+            ..self.0.clone()
+        };
         match &mut subscription.into {
             Destination::Folder(into) => {
                 let into = Arc::make_mut(into);
-                (into.path, into.only_share) = (into.path.join(share.to_string()), Some(share.clone()));
+                (into.path, into.only_share) =
+                    (into.path.join(share.to_string()), Some(share.clone()));
             }
             Destination::Tables(into) => Arc::make_mut(into).from = share.clone().into(),
         }
@@ -33,16 +38,27 @@ impl Offer {
     }
 
     pub(crate) fn read(section: &mut Section) -> Option<Subscription> {
-        let name: Option<Name> = section
-            .require("name", cause!("config-give-offer-name", "name the place, as in name = \"incoming\""));
+        let name: Option<Name> = section.require(
+            "name",
+            cause!(
+                "config-give-offer-name",
+                "name the place, as in name = \"incoming\""
+            ),
+        );
         if section.has("group") {
             section.refuse(
                 "group",
-                cause!("config-group-in-offer", "a group is joined only by a [[subscribe]]; remove it here"),
+                cause!(
+                    "config-group-in-offer",
+                    "a group is joined only by a [[subscribe]]; remove it here"
+                ),
             );
         }
         // It stands for one share that is not yet known. No node has this name.
-        let from = SharePattern { source: "control".parse().ok(), share: name.clone() };
+        let from = SharePattern {
+            source: "control".parse().ok(),
+            share: name.clone(),
+        };
         Subscription::read_keys(section, Some(from).filter(|_| name.is_some()), None)
     }
 }

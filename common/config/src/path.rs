@@ -30,7 +30,9 @@ pub(crate) struct PathTemplate(pub(crate) PathBuf);
 impl Setting for PathTemplate {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
         text(value, |text| {
-            let filled = SHARE_SLOTS.iter().fold(text.to_owned(), |text, slot| text.replace(slot, "name"));
+            let filled = SHARE_SLOTS
+                .iter()
+                .fold(text.to_owned(), |text, slot| text.replace(slot, "name"));
             check(&filled).map(|()| Self(source.resolve(text)))
         })
     }
@@ -39,10 +41,14 @@ impl Setting for PathTemplate {
 /// Refuses a path that was most likely meant as something else. The message does not repeat it: a URL may hold a password.
 pub(crate) fn check(path: &str) -> Result<(), Cause> {
     let first = path.split('/').next().unwrap_or_default();
-    let is_remote =
-        path.contains("://") || first.ends_with(':') || (first.contains('@') && first.contains(':'));
+    let is_remote = path.contains("://")
+        || first.ends_with(':')
+        || (first.contains('@') && first.contains(':'));
     let why = if path.is_empty() {
-        cause!("config-path-empty", "the path is empty; write '.' for the folder that holds this file")
+        cause!(
+            "config-path-empty",
+            "the path is empty; write '.' for the folder that holds this file"
+        )
     } else if path.contains('\0') {
         cause!("config-path-nul", "a path cannot hold a NUL character")
     } else if path.starts_with("\\\\") || path.starts_with("//") {
@@ -61,20 +67,36 @@ pub(crate) fn check(path: &str) -> Result<(), Cause> {
             "this is a URL or a path on another machine; give a path on this one, and mount remote storage first"
         )
     } else if path.contains('\\') {
-        cause!("config-path-backslash", "the path has a backslash; write / between folders")
+        cause!(
+            "config-path-backslash",
+            "the path has a backslash; write / between folders"
+        )
     } else if path.contains(is_invisible) {
         cause!(
             "config-path-invisible",
             "the path has a line break, a tab or an invisible character; type it again, in single quotes"
         )
     } else if path.contains([';', '|']) || path.contains(",/") || path.contains(", /") {
-        cause!("config-path-several", "this looks like several paths; give one")
+        cause!(
+            "config-path-several",
+            "this looks like several paths; give one"
+        )
     } else if path.split('/').any(|name| name != name.trim()) {
-        cause!("config-path-space", "a name in the path starts or ends with a space; remove it")
+        cause!(
+            "config-path-space",
+            "a name in the path starts or ends with a space; remove it"
+        )
     } else if path.starts_with(['"', '\'', '“', '‘']) {
-        cause!("config-path-quotes", "the path has a second pair of quotes; remove it")
+        cause!(
+            "config-path-quotes",
+            "the path has a second pair of quotes; remove it"
+        )
     } else if path.starts_with('~') {
-        cause!("config-path-tilde", "~ is not expanded here; write {example}", example = "${HOME}")
+        cause!(
+            "config-path-tilde",
+            "~ is not expanded here; write {example}",
+            example = "${HOME}"
+        )
     } else if has_date_field(path) || path.to_lowercase().contains("yyyy") {
         cause!(
             "config-path-date",
@@ -132,20 +154,25 @@ pub(crate) fn has_date_field(text: &str) -> bool {
 
 /// Finds `$NAME`, `$(command)` and Windows' `%NAME%`.
 pub(crate) fn has_variable(text: &str) -> bool {
-    let is_name = |name: &str| name.len() > 2 && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    let is_name =
+        |name: &str| name.len() > 2 && name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
     let between_percents = Vec::from_iter(text.split('%').skip(1));
     text.contains('`')
-        || text
-            .split('$')
-            .skip(1)
-            .any(|after| after.starts_with(|c: char| c.is_ascii_alphabetic() || c == '(' || c == '_'))
-        || between_percents.split_last().is_some_and(|(_, closed)| closed.iter().any(|name| is_name(name)))
+        || text.split('$').skip(1).any(|after| {
+            after.starts_with(|c: char| c.is_ascii_alphabetic() || c == '(' || c == '_')
+        })
+        || between_percents
+            .split_last()
+            .is_some_and(|(_, closed)| closed.iter().any(|name| is_name(name)))
 }
 
 /// Windows programs name folders by a GUID in braces, which is no placeholder.
 fn has_placeholder(name: &str) -> bool {
-    let is_guid =
-        |inside: &str| inside.len() == 36 && inside.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-    let inside = name.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    let is_guid = |inside: &str| {
+        inside.len() == 36 && inside.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+    };
+    let inside = name
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'));
     name.contains(['{', '}', '<', '>']) && !inside.is_some_and(is_guid)
 }

@@ -20,8 +20,8 @@ pub(crate) const LIST_SIGNS: [char; 6] = [',', ';', '|', '，', '；', '、'];
 
 /// Endings by which a word is known to be the name of a file.
 const EXTENSIONS: [&str; 26] = [
-    "bak", "bin", "csv", "dat", "doc", "docx", "grb", "grb2", "grib", "grib2", "gz", "jpeg", "jpg", "json",
-    "key", "nc", "pdf", "pem", "png", "ppt", "pptx", "txt", "xls", "xlsx", "xml", "zip",
+    "bak", "bin", "csv", "dat", "doc", "docx", "grb", "grb2", "grib", "grib2", "gz", "jpeg", "jpg",
+    "json", "key", "nc", "pdf", "pem", "png", "ppt", "pptx", "txt", "xls", "xlsx", "xml", "zip",
 ];
 
 /// Hidden files and folders whose whole name looks like an ending.
@@ -60,7 +60,12 @@ pub(crate) fn read(section: &mut Section, key: &'static str, folder: Option<&Pat
             );
             section.refuse(
                 key,
-                cause!("config-pattern", "pattern {pattern} {why}", pattern = format!("{pattern:?}"), why),
+                cause!(
+                    "config-pattern",
+                    "pattern {pattern} {why}",
+                    pattern = format!("{pattern:?}"),
+                    why
+                ),
             );
         }
     }
@@ -80,20 +85,48 @@ pub(crate) fn selector(
         case_sensitive: section.get("case_sensitive").unwrap_or(false),
     };
     let parts = [
-        ("topics", Filter { topics: filter.topics.clone(), ..Filter::default() }),
-        ("include", Filter { include: filter.include.clone(), ..Filter::default() }),
-        ("exclude", Filter { exclude: filter.exclude.clone(), ..Filter::default() }),
+        (
+            "topics",
+            Filter {
+                topics: filter.topics.clone(),
+                ..Filter::default()
+            },
+        ),
+        (
+            "include",
+            Filter {
+                include: filter.include.clone(),
+                ..Filter::default()
+            },
+        ),
+        (
+            "exclude",
+            Filter {
+                exclude: filter.exclude.clone(),
+                ..Filter::default()
+            },
+        ),
     ];
-    let refused =
-        parts.map(|(key, part)| Selector::new(part).map_err(|why| section.refuse(key, why)).is_err());
-    (!refused.contains(&true))
-        .then(|| Selector::new(filter).map_err(|why| section.refuse("include", why)).ok())?
+    let refused = parts.map(|(key, part)| {
+        Selector::new(part)
+            .map_err(|why| section.refuse(key, why))
+            .is_err()
+    });
+    (!refused.contains(&true)).then(|| {
+        Selector::new(filter)
+            .map_err(|why| section.refuse("include", why))
+            .ok()
+    })?
 }
 
 /// Whether the pattern is written like a path of the config: absolute, or from the config's folder.
 fn starts_with_folder(pattern: &str, folder: &Path, section: &Section) -> bool {
     let folder = real_path(folder);
-    let Some((first, _)) = pattern.trim_start_matches("./").trim_end_matches('/').split_once('/') else {
+    let Some((first, _)) = pattern
+        .trim_start_matches("./")
+        .trim_end_matches('/')
+        .split_once('/')
+    else {
         return false;
     };
     let starts_outside =
@@ -111,13 +144,22 @@ pub(crate) fn check(pattern: &str) -> Result<(), Cause> {
         .or_else(|| list_in_brackets(pattern))
         .or_else(|| foreign_path(&bare));
     found.map_or(Ok(()), |why| {
-        Err(cause!("config-pattern", "pattern {pattern} {why}", pattern = format!("{pattern:?}"), why))
+        Err(cause!(
+            "config-pattern",
+            "pattern {pattern} {why}",
+            pattern = format!("{pattern:?}"),
+            why
+        ))
     })
 }
 
 fn list_in_brackets(pattern: &str) -> Option<Cause> {
-    let is_word = |word: &str| word.trim().len() > 1 && word.trim().chars().all(char::is_alphanumeric);
-    let mut classes = pattern.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
+    let is_word =
+        |word: &str| word.trim().len() > 1 && word.trim().chars().all(char::is_alphanumeric);
+    let mut classes = pattern
+        .split('[')
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once(']')?.0));
     classes.any(|class| class.contains(LIST_SIGNS) && class.split(LIST_SIGNS).any(is_word)).then(|| {
         cause!(
             "config-pattern-list-in-brackets",
@@ -135,7 +177,9 @@ fn without_classes(pattern: &str) -> String {
         // The first member of a class may be the closing bracket itself.
         let mut members = class.strip_prefix(['!', '^']).unwrap_or(class).chars();
         members.next();
-        let Some((_, after)) = members.as_str().split_once(']') else { break };
+        let Some((_, after)) = members.as_str().split_once(']') else {
+            break;
+        };
         bare.extend([before, "_"]);
         rest = after;
     }
@@ -143,8 +187,10 @@ fn without_classes(pattern: &str) -> String {
 }
 
 fn stray_characters(pattern: &str, bare: &str) -> Option<Cause> {
-    let is_quoted =
-        pattern.trim_start_matches('[').starts_with(['"', '\'', '“', '‘']) && !pattern.starts_with("[']");
+    let is_quoted = pattern
+        .trim_start_matches('[')
+        .starts_with(['"', '\'', '“', '‘'])
+        && !pattern.starts_with("[']");
     if bare.contains('\\') {
         Some(cause!(
             "config-pattern-backslash",
@@ -166,7 +212,10 @@ fn stray_characters(pattern: &str, bare: &str) -> Option<Cause> {
             "has a second pair of quotes; write a list as in ['*.doc', '*.xls']"
         ))
     } else if bare.contains(['＊', '／', '．']) {
-        Some(cause!("config-pattern-full-width", "has a full-width sign; type * / and . as plain ones"))
+        Some(cause!(
+            "config-pattern-full-width",
+            "has a full-width sign; type * / and . as plain ones"
+        ))
     } else {
         None
     }
@@ -174,15 +223,17 @@ fn stray_characters(pattern: &str, bare: &str) -> Option<Cause> {
 
 fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
     // Alone, `.*` is the usual glob for hidden files.
-    let has_any_text =
-        bare.trim_start_matches("**/") != ".*" && bare.split('/').any(|name| name.starts_with(".*"));
+    let has_any_text = bare.trim_start_matches("**/") != ".*"
+        && bare.split('/').any(|name| name.starts_with(".*"));
     let is_regex = bare.starts_with('^')
         || bare.ends_with('$')
         || [".+", "(?i", "(?:"].iter().any(|sign| bare.contains(sign))
         || ["]+", "[[:"].iter().any(|sign| pattern.contains(sign))
         || (bare.contains('(') && bare.contains('|'));
-    let has_part_depth =
-        bare.contains('/') && bare.split('/').any(|name| name.contains("**") && name != "**");
+    let has_part_depth = bare.contains('/')
+        && bare
+            .split('/')
+            .any(|name| name.contains("**") && name != "**");
     if is_regex {
         Some(cause!(
             "config-pattern-regex",
@@ -200,9 +251,15 @@ fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
             "cannot be negated; move it between `include` and `exclude`, or start it with **/ if a name starts with that sign"
         ))
     } else if bare == "#" || bare.ends_with(".#") || bare.ends_with("/#") {
-        Some(cause!("config-pattern-like-topic", "ends like a topic; write a folder as in 'temp/daily/'"))
+        Some(cause!(
+            "config-pattern-like-topic",
+            "ends like a topic; write a folder as in 'temp/daily/'"
+        ))
     } else if bare.starts_with("%.") {
-        Some(cause!("config-pattern-percent", "starts with %; write * for any text"))
+        Some(cause!(
+            "config-pattern-percent",
+            "starts with %; write * for any text"
+        ))
     } else if has_part_depth {
         Some(cause!(
             "config-pattern-double-star",
@@ -220,12 +277,18 @@ fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
 
 fn may_be_ending(word: &str) -> bool {
     word.starts_with(char::is_alphanumeric)
-        && word.chars().all(|sign| sign.is_alphanumeric() || sign == '.')
-        && !HIDDEN_NAMES.split(' ').any(|name| name.eq_ignore_ascii_case(word))
+        && word
+            .chars()
+            .all(|sign| sign.is_alphanumeric() || sign == '.')
+        && !HIDDEN_NAMES
+            .split(' ')
+            .any(|name| name.eq_ignore_ascii_case(word))
 }
 
 fn is_extension(word: &str) -> bool {
-    EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(word))
+    EXTENSIONS
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(word))
 }
 
 fn list(bare: &str) -> Option<Cause> {
@@ -256,7 +319,10 @@ fn list(bare: &str) -> Option<Cause> {
             _ => {}
         }
     }
-    if ["{ ", ", ", " ,", " }", "{,", ",,", ",}"].iter().any(|sign| bare.contains(sign)) {
+    if ["{ ", ", ", " ,", " }", "{,", ",,", ",}"]
+        .iter()
+        .any(|sign| bare.contains(sign))
+    {
         return Some(cause!(
             "config-pattern-empty-alternative",
             "has an empty alternative, or a space around one; write them as in '*.{example}'",
@@ -265,18 +331,30 @@ fn list(bare: &str) -> Option<Cause> {
     }
     let words = Vec::from_iter(bare.split([' ', ':']).filter(|word| !word.is_empty()));
     let is_wild = |word: &str| word.contains('*') && word.contains(char::is_alphabetic);
-    let is_whole =
-        |word: &str| word.ends_with('/') || word.rsplit_once('.').is_some_and(|(_, end)| is_extension(end));
+    let is_whole = |word: &str| {
+        word.ends_with('/')
+            || word
+                .rsplit_once('.')
+                .is_some_and(|(_, end)| is_extension(end))
+    };
     let are_two = |pair: &[&str]| is_whole(pair[0]) || (is_wild(pair[0]) && is_wild(pair[1]));
     words.windows(2).any(are_two).then(several)
 }
 
 fn foreign_path(bare: &str) -> Option<Cause> {
-    let inside = bare.strip_prefix("./").or(bare.strip_prefix('/')).unwrap_or(bare).trim_end_matches('/');
-    let has_odd_name = inside.split('/').any(|name| matches!(name, "" | "." | ".."));
+    let inside = bare
+        .strip_prefix("./")
+        .or(bare.strip_prefix('/'))
+        .unwrap_or(bare)
+        .trim_end_matches('/');
+    let has_odd_name = inside
+        .split('/')
+        .any(|name| matches!(name, "" | "." | ".."));
     let starts_elsewhere = has_drive(bare)
         || bare.starts_with("~/")
-        || bare.split_once('/').is_some_and(|(first, _)| has_variable(first) && !first.contains('.'));
+        || bare
+            .split_once('/')
+            .is_some_and(|(first, _)| has_variable(first) && !first.contains('.'));
     (!bare.is_empty() && (has_odd_name || starts_elsewhere)).then(|| {
         cause!(
             "config-pattern-outside",
@@ -297,7 +375,10 @@ impl Setting for Topic {
             let why = match topic_mistake(topic) {
                 Some(why) => why,
                 None if unescaped.contains('%') => {
-                    cause!("config-topic-percent", "has a stray %; the only codes are %2E, %2A, %23 and %25")
+                    cause!(
+                        "config-topic-percent",
+                        "has a stray %; the only codes are %2E, %2A, %23 and %25"
+                    )
                 }
                 None if topic.strip_prefix("*.").is_some_and(is_extension) => {
                     cause!(
@@ -307,7 +388,12 @@ impl Setting for Topic {
                 }
                 None => return Ok(Self(topic.to_owned())),
             };
-            Err(cause!("config-topic", "topic {topic} {why}", topic = format!("{topic:?}"), why))
+            Err(cause!(
+                "config-topic",
+                "topic {topic} {why}",
+                topic = format!("{topic:?}"),
+                why
+            ))
         })
     }
 }

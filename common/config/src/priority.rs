@@ -61,13 +61,16 @@ impl Default for Weights {
 impl Weights {
     pub fn head_start(&self, claim: &Claim) -> TimeDelta {
         let time = |points: i64| TimeDelta::milliseconds(points * 60_000 / self.per_minute);
-        let nearness = claim.time_left.map(|left| (time(self.deadline) - left).max(TimeDelta::zero()));
+        let nearness = claim
+            .time_left
+            .map(|left| (time(self.deadline) - left).max(TimeDelta::zero()));
         time(self.points(claim)) + nearness.unwrap_or_default()
     }
 
     /// Whether a letter takes the queue that overtakes the other.
     pub fn is_urgent(&self, claim: &Claim) -> bool {
-        matches!(claim.stated, Priority::Emergency | Priority::Urgent) || self.points(claim) >= self.urgent
+        matches!(claim.stated, Priority::Emergency | Priority::Urgent)
+            || self.points(claim) >= self.urgent
     }
 
     fn points(&self, claim: &Claim) -> i64 {
@@ -77,8 +80,14 @@ impl Weights {
             Priority::Normal => 0,
             Priority::Deferred => self.deferred,
         };
-        let kind = claim.kind.and_then(|kind| self.types.get(&kind.to_uppercase()));
-        let sender = claim.senders.iter().filter_map(|sender| self.senders.get(&sender.to_uppercase())).max();
+        let kind = claim
+            .kind
+            .and_then(|kind| self.types.get(&kind.to_uppercase()));
+        let sender = claim
+            .senders
+            .iter()
+            .filter_map(|sender| self.senders.get(&sender.to_uppercase()))
+            .max();
         stated
             + kind.unwrap_or(&0)
             + sender.unwrap_or(&0)
@@ -117,18 +126,27 @@ impl Weights {
 }
 
 fn by_name(section: &mut Section, key: &'static str) -> BTreeMap<String, i64> {
-    let named = section.named(key, |section, name| section.get(name)).into_iter();
-    named.map(|(name, Points(points))| (name.trim_start_matches('.').to_uppercase(), points)).collect()
+    let named = section
+        .named(key, |section, name| section.get(name))
+        .into_iter();
+    named
+        .map(|(name, Points(points))| (name.trim_start_matches('.').to_uppercase(), points))
+        .collect()
 }
 
 struct Points(i64);
 
 impl Setting for Points {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        let points = value.as_integer().and_then(|number| number.as_str().parse().ok());
+        let points = value
+            .as_integer()
+            .and_then(|number| number.as_str().parse().ok());
         let points = points.filter(|points| (-100_000..=100_000).contains(points));
         Ok(Self(points.ok_or_else(|| {
-            cause!("config-points", "write a whole number from -100000 to 100000, without quotes")
+            cause!(
+                "config-points",
+                "write a whole number from -100000 to 100000, without quotes"
+            )
         })?))
     }
 
@@ -155,7 +173,10 @@ impl FilePriority {
 
     pub(crate) fn read(section: &mut Section, folder: Option<&Path>) -> Self {
         if !section.is_table("priority") {
-            return Self { usual: section.get("priority").unwrap_or_default(), chosen: Vec::new() };
+            return Self {
+                usual: section.get("priority").unwrap_or_default(),
+                chosen: Vec::new(),
+            };
         }
         let keys = [
             ("emergency", Priority::Emergency),
@@ -164,14 +185,23 @@ impl FilePriority {
         ];
         let chosen = section.within("priority", |section| {
             let read = |(key, priority)| {
-                let include =
-                    Some(pattern::read(section, key, folder)).filter(|patterns| !patterns.is_empty())?;
-                let files = Selector::new(Filter { include, ..Filter::default() });
-                Some((priority, files.map_err(|why| section.refuse(key, why)).ok()?))
+                let include = Some(pattern::read(section, key, folder))
+                    .filter(|patterns| !patterns.is_empty())?;
+                let files = Selector::new(Filter {
+                    include,
+                    ..Filter::default()
+                });
+                Some((
+                    priority,
+                    files.map_err(|why| section.refuse(key, why)).ok()?,
+                ))
             };
             keys.into_iter().filter_map(read).collect()
         });
-        Self { usual: Priority::Normal, chosen: chosen.unwrap_or_default() }
+        Self {
+            usual: Priority::Normal,
+            chosen: chosen.unwrap_or_default(),
+        }
     }
 }
 
@@ -189,20 +219,78 @@ mod tests {
         let (plain, hours) = (Claim::default, |hours| Some(TimeDelta::hours(hours)));
         let cases = [
             (plain(), 0, false),
-            (Claim { stated: "SS".parse().unwrap(), ..plain() }, 2000, true),
-            (Claim { stated: "ff".parse().unwrap(), ..plain() }, 1000, true),
-            (Claim { stated: "QD".parse().unwrap(), kind: Some("ffm"), ..plain() }, -30, false),
-            (Claim { senders: &["other", "PEKFMXH"], wants_receipt: true, ..plain() }, 1005, true),
-            (Claim { time_left: hours(1), ..plain() }, 660, false),
-            (Claim { time_left: hours(100), ..plain() }, 0, false),
+            (
+                Claim {
+                    stated: "SS".parse().unwrap(),
+                    ..plain()
+                },
+                2000,
+                true,
+            ),
+            (
+                Claim {
+                    stated: "ff".parse().unwrap(),
+                    ..plain()
+                },
+                1000,
+                true,
+            ),
+            (
+                Claim {
+                    stated: "QD".parse().unwrap(),
+                    kind: Some("ffm"),
+                    ..plain()
+                },
+                -30,
+                false,
+            ),
+            (
+                Claim {
+                    senders: &["other", "PEKFMXH"],
+                    wants_receipt: true,
+                    ..plain()
+                },
+                1005,
+                true,
+            ),
+            (
+                Claim {
+                    time_left: hours(1),
+                    ..plain()
+                },
+                660,
+                false,
+            ),
+            (
+                Claim {
+                    time_left: hours(100),
+                    ..plain()
+                },
+                0,
+                false,
+            ),
         ];
         for (claim, minutes, is_urgent) in cases {
             assert_eq!(
-                (weights.head_start(&claim).num_minutes(), weights.is_urgent(&claim)),
+                (
+                    weights.head_start(&claim).num_minutes(),
+                    weights.is_urgent(&claim)
+                ),
                 (minutes, is_urgent)
             );
         }
-        let impatient = Weights { per_minute: 100, ..weights };
-        assert_eq!(impatient.head_start(&Claim { stated: Priority::Urgent, ..plain() }).num_minutes(), 10);
+        let impatient = Weights {
+            per_minute: 100,
+            ..weights
+        };
+        assert_eq!(
+            impatient
+                .head_start(&Claim {
+                    stated: Priority::Urgent,
+                    ..plain()
+                })
+                .num_minutes(),
+            10
+        );
     }
 }

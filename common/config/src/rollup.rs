@@ -52,15 +52,26 @@ pub enum Function {
 
 impl Rollup {
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let time = section
-            .require("time", cause!("config-give-time-column", "name the column that has each row's time"));
-        let every = section.require("every", cause!("config-give-period", "choose one of hour, day, month"));
+        let time = section.require(
+            "time",
+            cause!(
+                "config-give-time-column",
+                "name the column that has each row's time"
+            ),
+        );
+        let every = section.require(
+            "every",
+            cause!("config-give-period", "choose one of hour, day, month"),
+        );
         let (zone, by) = (section.get("zone"), section.get("by").unwrap_or_default());
         let day_starts = section.get::<NaiveTime>("day_starts").unwrap_or_default();
         if day_starts.second() > 0 {
             section.refuse(
                 "day_starts",
-                cause!("config-day-starts", "write a time of day without seconds, such as '08:00'"),
+                cause!(
+                    "config-day-starts",
+                    "write a time of day without seconds, such as '08:00'"
+                ),
             );
         }
         let day_starts = day_starts.num_seconds_from_midnight() / 60;
@@ -75,7 +86,14 @@ impl Rollup {
                 ),
             );
         }
-        Some(Self { time: time?, every: every?, zone, day_starts, by, columns })
+        Some(Self {
+            time: time?,
+            every: every?,
+            zone,
+            day_starts,
+            by,
+            columns,
+        })
     }
 }
 
@@ -94,16 +112,22 @@ impl Setting for Aggregate {
                 Function::First,
                 Function::Last,
             ];
-            let function =
-                all.into_iter().find(|function| format!("{function:?}").eq_ignore_ascii_case(name.trim()))?;
+            let function = all
+                .into_iter()
+                .find(|function| format!("{function:?}").eq_ignore_ascii_case(name.trim()))?;
             let (of, round) = match (inside.rsplit_once(','), function) {
-                (Some((of, places)), Function::Sum | Function::Avg) => {
-                    (of, Some(places.trim().parse().ok().filter(|places| *places <= 30)?))
-                }
+                (Some((of, places)), Function::Sum | Function::Avg) => (
+                    of,
+                    Some(places.trim().parse().ok().filter(|places| *places <= 30)?),
+                ),
                 _ => (inside, None),
             };
             let of = Some(of.trim().to_owned()).filter(|of| !matches!(of.as_str(), "*" | ""));
-            (of.is_some() || function == Function::Count).then_some(Self { function, of, round })
+            (of.is_some() || function == Function::Count).then_some(Self {
+                function,
+                of,
+                round,
+            })
         };
         text(value, |text| {
             parse(text).ok_or_else(|| cause!("config-aggregate", "write sum, avg, min, max, count, first or last with a column, as in 'sum(mm)' or, rounded, 'avg(mm, 2)'"))

@@ -59,9 +59,17 @@ impl Keys {
             [one] => one.schema(),
             _ => json!({ "anyOf": Vec::from_iter(shapes.iter().map(Shape::schema)) }),
         };
-        let mut keys = Map::from_iter(self.shapes.iter().map(|(key, shapes)| (key.clone(), either(shapes))));
+        let mut keys = Map::from_iter(
+            self.shapes
+                .iter()
+                .map(|(key, shapes)| (key.clone(), either(shapes))),
+        );
         let others = keys.remove(ANY_NAME).unwrap_or(false.into());
-        let required = self.required.iter().filter(|(_, count)| **count == self.tables).map(|(key, _)| key);
+        let required = self
+            .required
+            .iter()
+            .filter(|(_, count)| **count == self.tables)
+            .map(|(key, _)| key);
         json!({
             "type": "object", "properties": keys, "required": Vec::from_iter(required), "additionalProperties": others
         })
@@ -73,7 +81,9 @@ impl Shape {
         match self {
             Self::Text => json!({ "type": "string" }),
             Self::Flag => json!({ "type": "boolean" }),
-            Self::Whole(least, most) => json!({ "type": "integer", "minimum": least, "maximum": most }),
+            Self::Whole(least, most) => {
+                json!({ "type": "integer", "minimum": least, "maximum": most })
+            }
             Self::Amount => json!({ "type": ["number", "string"] }),
             Self::Single => json!({ "type": ["boolean", "number", "string"] }),
             Self::Word(words) => {
@@ -83,7 +93,9 @@ impl Shape {
                 "type": ["string", "object"], "required": keys, "maxProperties": keys.len(),
                 "additionalProperties": Self::Text.schema()
             }),
-            Self::Table(prefix) => json!({ "$ref": format!("#/$defs/{}", prefix.trim_end_matches('.')) }),
+            Self::Table(prefix) => {
+                json!({ "$ref": format!("#/$defs/{}", prefix.trim_end_matches('.')) })
+            }
             Self::List(item) => {
                 json!({ "anyOf": [item.schema(), { "type": "array", "items": item.schema() }] })
             }
@@ -93,8 +105,12 @@ impl Shape {
 
 /// It has each key and the type of its value. Whether the values make sense together is for [`Config::load`] to say.
 pub fn schema() -> Value {
-    let channels = Provider::KINDS.map(|kind| format!("[[channel]]\nkind = '{kind}'\nfields.'*' = 'text'\n"));
-    let (outline, file) = (include_str!("../outline.toml").to_owned() + &channels.concat(), Path::new("/"));
+    let channels =
+        Provider::KINDS.map(|kind| format!("[[channel]]\nkind = '{kind}'\nfields.'*' = 'text'\n"));
+    let (outline, file) = (
+        include_str!("../outline.toml").to_owned() + &channels.concat(),
+        Path::new("/"),
+    );
     let (mut survey, _mistakes) = crate::read_text(&outline, file, file.into(), |top, source| {
         source.survey.replace(Some(Survey::new()));
         Config::read(top, source);
@@ -103,7 +119,9 @@ pub fn schema() -> Value {
     let mut schema = survey.remove("").unwrap_or_default().schema();
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     schema["title"] = "A Towpath node's config".into();
-    schema["$defs"] =
-        survey.iter().map(|(prefix, keys)| (prefix.trim_end_matches('.'), keys.schema())).collect();
+    schema["$defs"] = survey
+        .iter()
+        .map(|(prefix, keys)| (prefix.trim_end_matches('.'), keys.schema()))
+        .collect();
     schema
 }

@@ -33,9 +33,15 @@ pub(crate) struct Link(pub(crate) Secret);
 impl Setting for Link {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         text(value, |text| {
-            let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-            url.map(|url| Self(Secret(url.into())))
-                .ok_or_else(|| cause!("config-link", "write a URL that starts with https:// or http://"))
+            let url = Url::parse(text.trim())
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.map(|url| Self(Secret(url.into()))).ok_or_else(|| {
+                cause!(
+                    "config-link",
+                    "write a URL that starts with https:// or http://"
+                )
+            })
         })
     }
 }

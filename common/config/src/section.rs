@@ -36,7 +36,14 @@ impl Source {
     pub(crate) fn new(file: PathBuf, text: &str) -> Self {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let (mistakes, garbled, survey) = Default::default();
-        Self { file, line_ends, mistakes, garbled, ca_file: OnceCell::new(), survey }
+        Self {
+            file,
+            line_ends,
+            mistakes,
+            garbled,
+            ca_file: OnceCell::new(),
+            survey,
+        }
     }
 
     pub(crate) fn file(&self) -> &Path {
@@ -63,14 +70,22 @@ impl Source {
                 )
             }
             said if said.contains("escape") || said.contains("unicode") => {
-                cause!("config-backslash-in-text", "; put text that has backslashes in single quotes")
+                cause!(
+                    "config-backslash-in-text",
+                    "; put text that has backslashes in single quotes"
+                )
             }
             _ => Cause::default(),
         };
         self.note(
             offset,
             String::new(),
-            cause!("config-not-toml", "not valid TOML: {why}{hint}", why = error.message(), hint),
+            cause!(
+                "config-not-toml",
+                "not valid TOML: {why}{hint}",
+                why = error.message(),
+                hint
+            ),
             false,
         );
         self.garbled.borrow_mut().push(self.line(offset));
@@ -83,7 +98,12 @@ impl Source {
     fn note(&self, offset: usize, key: String, why: Cause, unset: bool) {
         let line = self.line(offset);
         if !self.garbled.borrow().contains(&line) {
-            self.mistakes.borrow_mut().push(Mistake { line: Some(line), key, why, unset });
+            self.mistakes.borrow_mut().push(Mistake {
+                line: Some(line),
+                key,
+                why,
+                unset,
+            });
         }
     }
 
@@ -91,7 +111,12 @@ impl Source {
         let mut list = self.mistakes.into_inner();
         list.sort();
         list.dedup();
-        Mistakes { file: file.to_owned(), list, state_dir: None, readable: None }
+        Mistakes {
+            file: file.to_owned(),
+            list,
+            state_dir: None,
+            readable: None,
+        }
     }
 }
 
@@ -106,7 +131,13 @@ pub(crate) struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub(crate) fn top(source: &'a Source, table: &'a DeTable<'a>) -> Self {
-        Self { source, table, prefix: String::new(), start: 0, known: Vec::new() }
+        Self {
+            source,
+            table,
+            prefix: String::new(),
+            start: 0,
+            known: Vec::new(),
+        }
     }
 
     pub(crate) fn has(&self, key: &str) -> bool {
@@ -129,7 +160,8 @@ impl<'a> Section<'a> {
     pub(crate) fn get<T: Setting>(&mut self, key: &'a str) -> Option<T> {
         self.know(key, |_| T::shape());
         let read = T::read(self.table.get(key)?.get_ref(), self.source);
-        read.map_err(|Fault { why, unset }| self.note(key, why, unset)).ok()
+        read.map_err(|Fault { why, unset }| self.note(key, why, unset))
+            .ok()
     }
 
     pub(crate) fn require<T: Setting>(&mut self, key: &'a str, advice: Cause) -> Option<T> {
@@ -147,7 +179,10 @@ impl<'a> Section<'a> {
     /// Refuses `key` if the key that it refines is absent.
     pub(crate) fn needs(&self, key: &str, other: &str) {
         if self.has(key) && !self.has(other) {
-            self.refuse(key, cause!("config-needs-key", "needs `{other}` too", other));
+            self.refuse(
+                key,
+                cause!("config-needs-key", "needs `{other}` too", other),
+            );
         }
     }
 
@@ -161,15 +196,32 @@ impl<'a> Section<'a> {
     }
 
     fn note(&self, key: &str, why: impl Display, unset: bool) {
-        let offset = self.table.get_key_value(key).map_or(self.start, |(key, _)| key.span().start);
-        self.source.note(offset, format!("{}{}", self.prefix, key.escape_debug()), Cause::shown(&why), unset);
+        let offset = self
+            .table
+            .get_key_value(key)
+            .map_or(self.start, |(key, _)| key.span().start);
+        self.source.note(
+            offset,
+            format!("{}{}", self.prefix, key.escape_debug()),
+            Cause::shown(&why),
+            unset,
+        );
     }
 
     /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
-    pub(crate) fn each<T>(&mut self, key: &'a str, read: fn(&mut Self) -> Option<T>) -> Vec<(T, Self)> {
+    pub(crate) fn each<T>(
+        &mut self,
+        key: &'a str,
+        read: fn(&mut Self) -> Option<T>,
+    ) -> Vec<(T, Self)> {
         self.know(key, |below| Shape::List(Shape::Table(below.into()).into()));
-        let Some(value) = self.table.get(key) else { return Vec::new() };
-        let values = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..]);
+        let Some(value) = self.table.get(key) else {
+            return Vec::new();
+        };
+        let values = value
+            .get_ref()
+            .as_array()
+            .map_or(std::slice::from_ref(value), |array| &array[..]);
         let sections = values.iter().filter_map(|value| {
             let DeValue::Table(table) = value.get_ref() else {
                 self.refuse(
@@ -184,7 +236,13 @@ impl<'a> Section<'a> {
                 return None;
             };
             let (prefix, start) = (format!("{}{key}.", self.prefix), value.span().start);
-            let mut section = Self { source: self.source, table, prefix, start, known: Vec::new() };
+            let mut section = Self {
+                source: self.source,
+                table,
+                prefix,
+                start,
+                known: Vec::new(),
+            };
             let item = read(&mut section);
             section.finish();
             Some((item?, section))
@@ -200,36 +258,61 @@ impl<'a> Section<'a> {
     ) -> BTreeMap<String, T> {
         let names = self.within(key, |section| {
             let names = section.table.keys().map(|name| name.get_ref().as_ref());
-            names.filter_map(|name| Some((name.to_owned(), read(section, name)?))).collect()
+            names
+                .filter_map(|name| Some((name.to_owned(), read(section, name)?)))
+                .collect()
         });
         names.unwrap_or_default()
     }
 
     pub(crate) fn is_number(&self, key: &str) -> bool {
-        self.table.get(key).is_some_and(|value| value.get_ref().is_integer() || value.get_ref().is_float())
+        self.table
+            .get(key)
+            .is_some_and(|value| value.get_ref().is_integer() || value.get_ref().is_float())
     }
 
     pub(crate) fn is_text(&self, key: &str) -> bool {
-        self.table.get(key).is_some_and(|value| value.get_ref().is_str())
+        self.table
+            .get(key)
+            .is_some_and(|value| value.get_ref().is_str())
     }
 
     pub(crate) fn is_table(&self, key: &str) -> bool {
-        self.table.get(key).is_some_and(|value| value.get_ref().is_table())
+        self.table
+            .get(key)
+            .is_some_and(|value| value.get_ref().is_table())
     }
 
     /// Reads the table under `key`.
-    pub(crate) fn within<T>(&mut self, key: &'a str, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
+    pub(crate) fn within<T>(
+        &mut self,
+        key: &'a str,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> Option<T> {
         self.know(key, |below| Shape::Table(below.into()));
         let value = self.table.get(key)?;
         let DeValue::Table(table) = value.get_ref() else {
             self.refuse(
                 key,
-                cause!("config-table", "write a table, as in {example}", example = "{ name = \"value\" }"),
+                cause!(
+                    "config-table",
+                    "write a table, as in {example}",
+                    example = "{ name = \"value\" }"
+                ),
             );
             return None;
         };
-        let (prefix, start) = (format!("{}{}.", self.prefix, key.escape_debug()), value.span().start);
-        let mut section = Self { source: self.source, table, prefix, start, known: Vec::new() };
+        let (prefix, start) = (
+            format!("{}{}.", self.prefix, key.escape_debug()),
+            value.span().start,
+        );
+        let mut section = Self {
+            source: self.source,
+            table,
+            prefix,
+            start,
+            known: Vec::new(),
+        };
         let made = read(&mut section);
         section.finish();
         Some(made)
@@ -237,24 +320,37 @@ impl<'a> Section<'a> {
 
     /// How many `[[key]]` there are, right or wrong.
     pub(crate) fn count(&self, key: &str) -> usize {
-        self.table.get(key).map_or(0, |value| value.get_ref().as_array().map_or(1, |array| array.len()))
+        self.table.get(key).map_or(0, |value| {
+            value.get_ref().as_array().map_or(1, |array| array.len())
+        })
     }
 
     /// For a table whose other keys depend on one that is wrong.
     pub(crate) fn overlook_the_rest(&mut self) {
-        self.known.extend(self.table.keys().map(|key| key.get_ref().as_ref()));
+        self.known
+            .extend(self.table.keys().map(|key| key.get_ref().as_ref()));
     }
 
     /// Refuses the keys that nobody asked for.
     pub(crate) fn finish(&self) {
         self.survey(schema::Keys::count_table);
-        for key in
-            self.table.keys().map(|key| key.get_ref()).filter(|key| !self.known.contains(&key.as_ref()))
+        for key in self
+            .table
+            .keys()
+            .map(|key| key.get_ref())
+            .filter(|key| !self.known.contains(&key.as_ref()))
         {
             let likeness = |known: &str| strsim::jaro_winkler(known, &key.to_lowercase());
-            let nearest = self.known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let nearest = self
+                .known
+                .iter()
+                .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
             let advice = match nearest.filter(|nearest| likeness(nearest) > 0.85) {
-                Some(nearest) => cause!("config-did-you-mean", "did you mean `{key}`?", key = nearest),
+                Some(nearest) => cause!(
+                    "config-did-you-mean",
+                    "did you mean `{key}`?",
+                    key = nearest
+                ),
                 None if !matches!(
                     self.prefix.as_str(),
                     "share."
@@ -268,7 +364,11 @@ impl<'a> Section<'a> {
                         | "monitor."
                 ) =>
                 {
-                    cause!("config-known-keys", "the keys here are {keys}", keys = self.known.join(", "))
+                    cause!(
+                        "config-known-keys",
+                        "the keys here are {keys}",
+                        keys = self.known.join(", ")
+                    )
                 }
                 None => cause!(
                     "config-known-keys-of-section",
@@ -276,13 +376,20 @@ impl<'a> Section<'a> {
                     keys = self.known.join(", ")
                 ),
             };
-            self.refuse(key, cause!("config-unknown-key", "unknown key; {advice}", advice));
+            self.refuse(
+                key,
+                cause!("config-unknown-key", "unknown key; {advice}", advice),
+            );
         }
     }
 }
 
 /// Refuses, at `key`, each item whose id an earlier one has.
-pub(crate) fn distinct<T>(items: Vec<(T, Section)>, key: &str, id: impl Fn(&T) -> String) -> Vec<T> {
+pub(crate) fn distinct<T>(
+    items: Vec<(T, Section)>,
+    key: &str,
+    id: impl Fn(&T) -> String,
+) -> Vec<T> {
     let mut ids = HashSet::new();
     for (item, section) in items.iter().filter(|(item, _)| !ids.insert(id(item))) {
         section.refuse(

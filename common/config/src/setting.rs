@@ -25,7 +25,10 @@ pub(crate) struct Fault {
 
 impl<T: Display> From<T> for Fault {
     fn from(why: T) -> Self {
-        Self { why: Cause::shown(&why), unset: false }
+        Self {
+            why: Cause::shown(&why),
+            unset: false,
+        }
     }
 }
 
@@ -34,16 +37,20 @@ pub(crate) fn text<T, E: Display>(
     value: &DeValue,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, Fault> {
-    let written =
-        value.as_str().ok_or_else(|| cause!("config-text", "write the value as text, in quotes"))?;
+    let written = value
+        .as_str()
+        .ok_or_else(|| cause!("config-text", "write the value as text, in quotes"))?;
     let text = environment::expand(written, |name| std::env::var(name).ok())?;
     // A parser may quote what it was given, and that may be a secret in the wrong place.
     let secret = text != written || text.contains('@');
     parse(&text).map_err(|error| match Cause::shown(&error) {
         // The masked text goes without its code, whose parameters would still hold the secret.
-        why if secret && why.contains('"') => {
-            why.split('"').step_by(2).collect::<Vec<_>>().join("\"***\"").into()
-        }
+        why if secret && why.contains('"') => why
+            .split('"')
+            .step_by(2)
+            .collect::<Vec<_>>()
+            .join("\"***\"")
+            .into(),
         why => why.into(),
     })
 }
@@ -51,12 +58,18 @@ pub(crate) fn text<T, E: Display>(
 /// One of a few words, in any letter case.
 pub(crate) fn choice<T: Copy>(value: &DeValue, choices: &[(&str, T)]) -> Result<T, Fault> {
     text(value, |text| {
-        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        let found = choices
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
         found.map(|&(_, choice)| choice).ok_or_else(|| {
             cause!(
                 "config-choose",
                 "choose one of {choices}",
-                choices = choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ")
+                choices = choices
+                    .iter()
+                    .map(|(word, _)| *word)
+                    .collect::<Vec<_>>()
+                    .join(", ")
             )
         })
     })
@@ -81,7 +94,10 @@ pub(crate) use choices;
 pub(crate) fn duration(text: &str) -> Result<Duration, Cause> {
     const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
     // An upper-case M is a month to the parser and a minute to most people.
-    if text.contains('M') && !text.to_lowercase().contains("min") && !text.to_lowercase().contains("ms") {
+    if text.contains('M')
+        && !text.to_lowercase().contains("min")
+        && !text.to_lowercase().contains("ms")
+    {
         return Err(cause!(
             "config-minutes-or-months",
             "M could be minutes or months; write m for minutes, or d for days"
@@ -103,7 +119,11 @@ fn with_a_unit() -> Cause {
 
 impl Setting for Duration {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        if value.is_str() { text(value, duration) } else { Err(with_a_unit().into()) }
+        if value.is_str() {
+            text(value, duration)
+        } else {
+            Err(with_a_unit().into())
+        }
     }
 }
 
@@ -150,7 +170,9 @@ impl Setting for NaiveTime {
 
 impl Setting for bool {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        Ok(value.as_bool().ok_or_else(|| cause!("config-flag", "write true or false, without quotes"))?)
+        Ok(value
+            .as_bool()
+            .ok_or_else(|| cause!("config-flag", "write true or false, without quotes"))?)
     }
 
     fn shape() -> Shape {
@@ -163,8 +185,9 @@ pub(crate) struct Number<const MIN: u32, const MAX: u32>(pub(crate) u32);
 
 impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        let number =
-            value.as_integer().and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
+        let number = value
+            .as_integer()
+            .and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
         let number = number.filter(|number| (MIN..=MAX).contains(number));
         Ok(Self(number.ok_or_else(|| {
             cause!(
@@ -185,7 +208,10 @@ impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
 impl<T: Setting> Setting for Vec<T> {
     fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
         match value.as_array() {
-            Some(values) => values.iter().map(|value| T::read(value.get_ref(), source)).collect(),
+            Some(values) => values
+                .iter()
+                .map(|value| T::read(value.get_ref(), source))
+                .collect(),
             None => Ok(vec![T::read(value, source)?]),
         }
     }

@@ -54,8 +54,13 @@ pub enum Watch {
 
 impl Share {
     fn read(section: &mut Section) -> Option<Self> {
-        let name = section
-            .require("name", cause!("config-give-share-name", "name the share, as in name = \"grid\""));
+        let name = section.require(
+            "name",
+            cause!(
+                "config-give-share-name",
+                "name the share, as in name = \"grid\""
+            ),
+        );
         let path: Option<PathBuf> = section.require(
             "path",
             cause!(
@@ -81,17 +86,32 @@ impl Share {
         });
         let skip_temporary = section.get("skip_temporary").unwrap_or(true);
         let via_broker = section.get("via").is_some_and(|ViaBroker(broker)| broker);
-        let quota = section.get("hold_quota").map_or(10 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
-        let hold = section.get("hold").and_then(|Every(hold)| hold).map(|at_most| Hold { at_most, quota });
+        let quota = section
+            .get("hold_quota")
+            .map_or(10 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+        let hold = section
+            .get("hold")
+            .and_then(|Every(hold)| hold)
+            .map(|at_most| Hold { at_most, quota });
         section.needs("hold_quota", "hold");
         let priority = FilePriority::read(section, path.as_deref());
-        let tokens = Tokens { read: token(section, "read_token"), write: token(section, "write_token") };
-        let max_upload = section.get("max_upload").map_or(10 << 30, |Size::<1, { u64::MAX }>(size)| size);
+        let tokens = Tokens {
+            read: token(section, "read_token"),
+            write: token(section, "write_token"),
+        };
+        let max_upload = section
+            .get("max_upload")
+            .map_or(10 << 30, |Size::<1, { u64::MAX }>(size)| size);
         section.needs("max_upload", "write_token");
         let sr3 = Sr3Exchange::read_announced(section);
         if sr3.is_some() && via_broker {
-            section
-                .refuse("announce", cause!("config-sr3-via", "Sarracenia downloads over HTTP; remove `via`"));
+            section.refuse(
+                "announce",
+                cause!(
+                    "config-sr3-via",
+                    "Sarracenia downloads over HTTP; remove `via`"
+                ),
+            );
         }
         Some(Self {
             name: name?,
@@ -126,21 +146,31 @@ pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> Shares<'a> {
     let all = top.each("share", |section| {
         let publication = Publication::read(section);
         match section.has("database") || section.has("tables") {
-            true => {
-                TableShare::read(section).map(|share| (share.name.clone(), publication, None, Some(share)))
-            }
-            false => Share::read(section).map(|share| (share.name.clone(), publication, Some(share), None)),
+            true => TableShare::read(section)
+                .map(|share| (share.name.clone(), publication, None, Some(share))),
+            false => Share::read(section)
+                .map(|share| (share.name.clone(), publication, Some(share), None)),
         }
     });
     let mut shares = Shares::default();
     for ((name, publication, folder, tables), section) in all {
-        if shares.publications.insert(name.clone(), publication).is_some() {
+        if shares
+            .publications
+            .insert(name.clone(), publication)
+            .is_some()
+        {
             section.refuse(
                 "name",
-                cause!("config-share-twice", "an earlier share is named {name} too; rename one", name),
+                cause!(
+                    "config-share-twice",
+                    "an earlier share is named {name} too; rename one",
+                    name
+                ),
             );
         }
-        shares.folders.extend(folder.map(|folder| (folder, section)));
+        shares
+            .folders
+            .extend(folder.map(|folder| (folder, section)));
         shares.tables.extend(tables);
     }
     shares

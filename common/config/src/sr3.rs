@@ -50,10 +50,16 @@ impl Sr3Exchange {
         if !(1..=255).contains(&name.len()) || name.starts_with("towpath.") {
             section.refuse(
                 "exchange",
-                cause!("config-sr3-exchange", "name one of Sarracenia's, such as 'xpublic' or 'xs_<login>'"),
+                cause!(
+                    "config-sr3-exchange",
+                    "name one of Sarracenia's, such as 'xpublic' or 'xs_<login>'"
+                ),
             );
         }
-        Self { broker: Broker::read_addresses(section, false), name }
+        Self {
+            broker: Broker::read_addresses(section, false),
+            name,
+        }
     }
 
     /// A share's. Its own notices go out in any case.
@@ -61,8 +67,13 @@ impl Sr3Exchange {
         let formats: Vec<Format> = section.get("announce").unwrap_or_default();
         let exchange = section.within("sr3", Self::read);
         section.needs("sr3", "announce");
-        let usual = || Self { broker: Broker::Embedded, name: USUAL_EXCHANGE.into() };
-        formats.contains(&Format::Sr3).then(|| exchange.unwrap_or_else(usual))
+        let usual = || Self {
+            broker: Broker::Embedded,
+            name: USUAL_EXCHANGE.into(),
+        };
+        formats
+            .contains(&Format::Sr3)
+            .then(|| exchange.unwrap_or_else(usual))
     }
 
     /// Without a broker of its own, it has the node's.
@@ -73,7 +84,10 @@ impl Sr3Exchange {
         if self.broker == Broker::Embedded {
             section.refuse(
                 key,
-                cause!("config-sr3-broker", "Sarracenia needs RabbitMQ; give the node or this a `broker`"),
+                cause!(
+                    "config-sr3-broker",
+                    "Sarracenia needs RabbitMQ; give the node or this a `broker`"
+                ),
             );
         }
     }
@@ -82,7 +96,11 @@ impl Sr3Exchange {
 impl Sr3Feed {
     pub(crate) fn read(section: &mut Section) -> Self {
         let topics: Vec<String> = section.get("topics").unwrap_or(vec!["v03.#".into()]);
-        if topics.is_empty() || topics.iter().any(|topic| topic.len() > 255 || topic.contains('/')) {
+        if topics.is_empty()
+            || topics
+                .iter()
+                .any(|topic| topic.len() > 255 || topic.contains('/'))
+        {
             section.refuse(
                 "topics",
                 cause!(
@@ -102,44 +120,90 @@ impl Sr3Feed {
             {
                 section.refuse(
                     "topics",
-                    cause!("config-topic", "topic {topic} {why}", topic = format!("{topic:?}"), why),
+                    cause!(
+                        "config-topic",
+                        "topic {topic} {why}",
+                        topic = format!("{topic:?}"),
+                        why
+                    ),
                 );
             }
         }
         let queue: Option<String> = section.get("queue");
-        if queue.as_ref().is_some_and(|queue| !(1..=255).contains(&queue.len())) {
-            section.refuse("queue", cause!("config-queue-name", "a queue's name has 1 to 255 bytes"));
+        if queue
+            .as_ref()
+            .is_some_and(|queue| !(1..=255).contains(&queue.len()))
+        {
+            section.refuse(
+                "queue",
+                cause!("config-queue-name", "a queue's name has 1 to 255 bytes"),
+            );
         }
-        let queue_expires =
-            section.get("queue_expires").map_or(Duration::from_secs(86_400), |Interval(time)| time);
+        let queue_expires = section
+            .get("queue_expires")
+            .map_or(Duration::from_secs(86_400), |Interval(time)| time);
         if queue_expires > MAX_QUEUE_EXPIRY {
-            section.refuse("queue_expires", cause!("config-queue-expires", "RabbitMQ takes at most '3650d'"));
+            section.refuse(
+                "queue_expires",
+                cause!("config-queue-expires", "RabbitMQ takes at most '3650d'"),
+            );
         }
         let base_dir: Option<String> = section.get("base_dir");
         // The producer may run on Windows.
-        let without_drive =
-            base_dir.as_deref().map(|folder| if has_drive(folder) { &folder[2..] } else { folder });
+        let without_drive = base_dir.as_deref().map(|folder| {
+            if has_drive(folder) {
+                &folder[2..]
+            } else {
+                folder
+            }
+        });
         if let Some(Err(why)) = without_drive.map(crate::path::check) {
             section.refuse("base_dir", why);
         }
-        for key in ["from", "database", "start", "group", "via", "verify_every", "repair", "purpose"] {
+        for key in [
+            "from",
+            "database",
+            "start",
+            "group",
+            "via",
+            "verify_every",
+            "repair",
+            "purpose",
+        ] {
             if section.has(key) {
                 section.refuse(
                     key,
-                    cause!("config-not-for-sr3", "a Sarracenia feed has no use for this; remove it"),
+                    cause!(
+                        "config-not-for-sr3",
+                        "a Sarracenia feed has no use for this; remove it"
+                    ),
                 );
             }
         }
-        Self { exchange: Sr3Exchange::read(section), topics, queue, queue_expires, base_dir }
+        Self {
+            exchange: Sr3Exchange::read(section),
+            topics,
+            queue,
+            queue_expires,
+            base_dir,
+        }
     }
 
     pub(crate) fn share(name: Name) -> SharePattern {
-        SharePattern { source: SOURCE.parse().ok(), share: Some(name) }
+        SharePattern {
+            source: SOURCE.parse().ok(),
+            share: Some(name),
+        }
     }
 
     /// Sarracenia's brokers let a login have the queues that start with `q_` and its name.
     pub fn queue(&self, node: &Name, subscription: &str) -> String {
-        let usual = || format!("q_{}.towpath.{node}.{subscription}", self.exchange.broker.login(node));
+        let usual = || {
+            format!(
+                "q_{}.towpath.{node}.{subscription}",
+                self.exchange.broker.login(node)
+            )
+        };
         self.queue.clone().unwrap_or_else(usual)
     }
 }

@@ -48,11 +48,17 @@ pub enum Mode {
 impl Subscription {
     /// What the command line, receipts and state know it by.
     pub fn id(&self) -> String {
-        self.name.as_ref().map_or_else(|| self.from.to_string(), Name::to_string)
+        self.name
+            .as_ref()
+            .map_or_else(|| self.from.to_string(), Name::to_string)
     }
 
     pub fn kind(&self) -> Kind {
-        if self.to_folder().is_some() { Kind::Files } else { Kind::Rows }
+        if self.to_folder().is_some() {
+            Kind::Files
+        } else {
+            Kind::Rows
+        }
     }
 
     pub fn to_folder(&self) -> Option<&IntoFolder> {
@@ -64,9 +70,14 @@ impl Subscription {
 
     /// The queue in which `node` gets its notices. A Sarracenia feed has another.
     pub fn queue(&self, node: &Name) -> Queue {
-        let topics = self.to_folder().map_or(&[][..], |into| &into.selector.filter().topics);
+        let topics = self
+            .to_folder()
+            .map_or(&[][..], |into| &into.selector.filter().topics);
         let own = Queue::subscription(&self.from, topics, node, self.name.as_ref());
-        match (self.to_folder().and_then(|into| into.group.as_ref()), self.bandwidth) {
+        match (
+            self.to_folder().and_then(|into| into.group.as_ref()),
+            self.bandwidth,
+        ) {
             (Some(group), _) => Queue::group(&self.from, &group.name),
             // The broker sends this many ahead at full speed, and wants them acknowledged in time.
             (None, Some(_)) => Queue { prefetch: 2, ..own },
@@ -85,21 +96,37 @@ impl Subscription {
 
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
         if section.get("format") == Some(Format::Sr3) {
-            let name = section
-                .require("name", cause!("config-give-feed-name", "name the feed, as in name = \"radar\""));
+            let name = section.require(
+                "name",
+                cause!(
+                    "config-give-feed-name",
+                    "name the feed, as in name = \"radar\""
+                ),
+            );
             let feed = Sr3Feed::read(section);
             return Some(Self {
                 verify_every: None,
                 ..Self::read_keys(section, name.map(Sr3Feed::share), Some(feed))?
             });
         }
-        let from = section
-            .require("from", cause!("config-give-from", "name the share, as in from = \"centre.grid\""));
+        let from = section.require(
+            "from",
+            cause!(
+                "config-give-from",
+                "name the share, as in from = \"centre.grid\""
+            ),
+        );
         let purpose: String = section.get("purpose").unwrap_or_default();
         if purpose.chars().count() > 1000 {
-            section.refuse("purpose", cause!("config-purpose-too-long", "the limit is 1,000 characters"));
+            section.refuse(
+                "purpose",
+                cause!("config-purpose-too-long", "the limit is 1,000 characters"),
+            );
         }
-        Some(Self { purpose, ..Self::read_keys(section, from, None)? })
+        Some(Self {
+            purpose,
+            ..Self::read_keys(section, from, None)?
+        })
     }
 
     pub(crate) fn read_keys(
@@ -108,23 +135,39 @@ impl Subscription {
         sr3: Option<Sr3Feed>,
     ) -> Option<Self> {
         let (name, has_tables) = (section.get("name"), section.has("database"));
-        let mode = section.get("mode").unwrap_or(if has_tables { Mode::Mirror } else { Mode::Collect });
+        let mode = section.get("mode").unwrap_or(if has_tables {
+            Mode::Mirror
+        } else {
+            Mode::Collect
+        });
         let into = match has_tables {
-            true => IntoTables::read(section, from.as_ref()).map(|into| Destination::Tables(into.into())),
+            true => IntoTables::read(section, from.as_ref())
+                .map(|into| Destination::Tables(into.into())),
             false => {
                 // Sarracenia's are the feed's business.
-                let topics: Option<Vec<Topic>> = if sr3.is_some() { None } else { section.get("topics") };
-                let topics = topics.into_iter().flatten().map(|Topic(topic)| topic).collect();
+                let topics: Option<Vec<Topic>> = if sr3.is_some() {
+                    None
+                } else {
+                    section.get("topics")
+                };
+                let topics = topics
+                    .into_iter()
+                    .flatten()
+                    .map(|Topic(topic)| topic)
+                    .collect();
                 IntoFolder::read(section, from.as_ref(), mode, topics)
                     .map(|into| Destination::Folder(into.into()))
             }
         };
-        let verify_every =
-            section.get("verify_every").map_or(Some(Duration::from_secs(86_400)), |Every(every)| every);
+        let verify_every = section
+            .get("verify_every")
+            .map_or(Some(Duration::from_secs(86_400)), |Every(every)| every);
         // No member of a group knows what the others have.
         let verify_every = verify_every.filter(|_| !section.has("group"));
-        let (repair, compress) =
-            (section.get("repair").unwrap_or(true), section.get("compress").unwrap_or(true));
+        let (repair, compress) = (
+            section.get("repair").unwrap_or(true),
+            section.get("compress").unwrap_or(true),
+        );
         let bandwidth = section.get("bandwidth").map(|Rate(rate)| rate);
         Some(Self {
             name,
@@ -143,22 +186,34 @@ impl Subscription {
 }
 
 /// Notes which shares pass on the rows that which subscriptions save.
-pub(crate) fn find_shared_again(shares: &[TableShare], subscriptions: &mut [(Subscription, Section)]) {
+pub(crate) fn find_shared_again(
+    shares: &[TableShare],
+    subscriptions: &mut [(Subscription, Section)],
+) {
     for (subscription, _) in subscriptions {
-        let Destination::Tables(into) = &mut subscription.into else { continue };
+        let Destination::Tables(into) = &mut subscription.into else {
+            continue;
+        };
         let database = into.database.clone();
-        for share in shares.iter().filter(|share| share.database.place() == database.place()) {
-            Arc::make_mut(into)
-                .shared_again
-                .extend(share.tables.iter().map(|table| (share.name.clone(), table.name.clone())));
+        for share in shares
+            .iter()
+            .filter(|share| share.database.place() == database.place())
+        {
+            Arc::make_mut(into).shared_again.extend(
+                share
+                    .tables
+                    .iter()
+                    .map(|table| (share.name.clone(), table.name.clone())),
+            );
         }
     }
 }
 
 pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
     let mut ids = HashSet::new();
-    for (subscription, section) in
-        subscriptions.iter().filter(|(subscription, _)| !ids.insert(subscription.id()))
+    for (subscription, section) in subscriptions
+        .iter()
+        .filter(|(subscription, _)| !ids.insert(subscription.id()))
     {
         match &subscription.name {
             Some(name) => section.refuse(

@@ -83,34 +83,58 @@ impl Capture {
 
 impl TableShare {
     pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        let name = section
-            .require("name", cause!("config-give-table-share-name", "name the share, as in name = \"rain\""));
+        let name = section.require(
+            "name",
+            cause!(
+                "config-give-table-share-name",
+                "name the share, as in name = \"rain\""
+            ),
+        );
         let database = section.require(
             "database",
-            cause!("config-give-database", "give its URL, as in database = \"sqlite://readings.db\""),
+            cause!(
+                "config-give-database",
+                "give its URL, as in database = \"sqlite://readings.db\""
+            ),
         );
         let names: Option<Vec<String>> = section.require(
             "tables",
-            cause!("config-give-tables", "list them, as in tables = [\"station\", \"rainfall\"]"),
+            cause!(
+                "config-give-tables",
+                "list them, as in tables = [\"station\", \"rainfall\"]"
+            ),
         );
         if let Some(names) = &names {
             if !(1..=MOST_TABLES).contains(&names.len()) {
                 section.refuse(
                     "tables",
-                    cause!("config-table-count", "list 1 to {limit} tables", limit = MOST_TABLES),
+                    cause!(
+                        "config-table-count",
+                        "list 1 to {limit} tables",
+                        limit = MOST_TABLES
+                    ),
                 );
-            } else if let Some((_, twice)) =
-                names.iter().enumerate().find(|(at, name)| names[..*at].contains(name))
+            } else if let Some((_, twice)) = names
+                .iter()
+                .enumerate()
+                .find(|(at, name)| names[..*at].contains(name))
             {
                 section.refuse(
                     "tables",
-                    cause!("config-table-twice", "{table} is listed twice", table = format!("{twice:?}")),
+                    cause!(
+                        "config-table-twice",
+                        "{table} is listed twice",
+                        table = format!("{twice:?}")
+                    ),
                 );
             }
         }
         let usual = Keys::read(section, &Keys::default());
         let own = section.named("table", |tables, name| {
-            if names.as_ref().is_some_and(|names| !names.iter().any(|listed| listed == name)) {
+            if names
+                .as_ref()
+                .is_some_and(|names| !names.iter().any(|listed| listed == name))
+            {
                 tables.refuse(
                     name,
                     cause!(
@@ -121,16 +145,29 @@ impl TableShare {
             }
             tables.within(name, |table| SharedTable::read(table, name, &usual))
         });
-        let poll_every = section.get("poll_every").unwrap_or(Duration::from_millis(250));
+        let poll_every = section
+            .get("poll_every")
+            .unwrap_or(Duration::from_millis(250));
         if poll_every < Duration::from_millis(10) {
-            section.refuse("poll_every", cause!("config-poll-every", "the least is '10ms'"));
+            section.refuse(
+                "poll_every",
+                cause!("config-poll-every", "the least is '10ms'"),
+            );
         }
-        let keep_journal = section.get("keep_journal").unwrap_or(Duration::from_secs(7 * 86_400));
-        let journal_quota =
-            section.get("journal_quota").map_or(1 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
-        let tokens = Tokens { read: token(section, "read_token"), write: None };
+        let keep_journal = section
+            .get("keep_journal")
+            .unwrap_or(Duration::from_secs(7 * 86_400));
+        let journal_quota = section
+            .get("journal_quota")
+            .map_or(1 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+        let tokens = Tokens {
+            read: token(section, "read_token"),
+            write: None,
+        };
         let table = |name: String| {
-            own.get(&name).cloned().unwrap_or_else(|| SharedTable::whole(name, usual.capture(section)))
+            own.get(&name)
+                .cloned()
+                .unwrap_or_else(|| SharedTable::whole(name, usual.capture(section)))
         };
         let tables = names?.into_iter().map(table).collect();
         Some(Self {
@@ -148,14 +185,25 @@ impl TableShare {
 impl SharedTable {
     fn whole(name: String, capture: Capture) -> Self {
         let (key, columns, ignore, only, encoding) = Default::default();
-        Self { name, key, columns, ignore, only, encoding, capture }
+        Self {
+            name,
+            key,
+            columns,
+            ignore,
+            only,
+            encoding,
+            capture,
+        }
     }
 
     fn read(section: &mut Section, name: &str, usual: &Keys) -> Self {
         if section.has("columns") && section.has("ignore") {
             section.refuse(
                 "ignore",
-                cause!("config-columns-or-ignore", "give either the `columns` to share or those to `ignore`"),
+                cause!(
+                    "config-columns-or-ignore",
+                    "give either the `columns` to share or those to `ignore`"
+                ),
             );
         }
         Self {
@@ -193,7 +241,10 @@ impl Keys {
         let changes = section.within("changes", |changes| {
             let table = changes.require(
                 "table",
-                cause!("config-give-change-table", "name the change table, as in table = \"rainfall_log\""),
+                cause!(
+                    "config-give-change-table",
+                    "name the change table, as in table = \"rainfall_log\""
+                ),
             );
             let table = ChangeTable {
                 table: table.unwrap_or_default(),
@@ -210,8 +261,16 @@ impl Keys {
             window: section.get("window").or(usual.window),
             changes: changes.or(usual.changes.clone()),
         };
-        for (key, way) in [("changes", "change-table"), ("cursor", "cursor"), ("window", "cursor")] {
-            if keys.way.is_none() && section.has(key) && !section.has("capture") && !section.has("table") {
+        for (key, way) in [
+            ("changes", "change-table"),
+            ("cursor", "cursor"),
+            ("window", "cursor"),
+        ] {
+            if keys.way.is_none()
+                && section.has(key)
+                && !section.has("capture")
+                && !section.has("table")
+            {
                 section.refuse(
                     key,
                     cause!(
@@ -228,7 +287,11 @@ impl Keys {
     fn capture(&self, section: &Section) -> Capture {
         let window = self.window.unwrap_or(Duration::from_secs(300));
         let cursor = self.cursor.clone().map(|column| Cursor { column, window });
-        let lacking = match (self.way.unwrap_or(Way::Triggers), self.changes.clone(), cursor) {
+        let lacking = match (
+            self.way.unwrap_or(Way::Triggers),
+            self.changes.clone(),
+            cursor,
+        ) {
             (Way::Triggers, ..) => return Capture::Triggers,
             (Way::None, ..) => return Capture::None,
             (Way::Cursor, _, Some(cursor)) => return Capture::Cursor(cursor),
@@ -254,7 +317,10 @@ impl Keys {
                 )
             }
         };
-        section.refuse("capture", cause!("config-capture-needs", "needs {what}", what = lacking));
+        section.refuse(
+            "capture",
+            cause!("config-capture-needs", "needs {what}", what = lacking),
+        );
         Capture::None
     }
 }

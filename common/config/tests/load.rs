@@ -9,14 +9,22 @@ fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     let file = folder.path().join("towpath.toml");
     std::fs::write(&file, text).unwrap();
     let prefix = format!("{}:", file.display());
-    Config::load(&file).map_err(|mistakes| mistakes.lines().map(|line| line.replace(&prefix, "")).collect())
+    Config::load(&file).map_err(|mistakes| {
+        mistakes
+            .lines()
+            .map(|line| line.replace(&prefix, ""))
+            .collect()
+    })
 }
 
 #[track_caller]
 fn assert_refused(text: &str, expected: &[&str]) {
     let lines = load(text).unwrap_err();
     let agree = lines.len() == expected.len()
-        && lines.iter().zip(expected).all(|(line, start)| line.starts_with(start));
+        && lines
+            .iter()
+            .zip(expected)
+            .all(|(line, start)| line.starts_with(start));
     assert!(agree, "{lines:#?}");
 }
 
@@ -30,14 +38,23 @@ fn defaults_are_those_of_the_manual() {
     assert_eq!(config.broker, Broker::Embedded);
     assert_eq!(config.state_dir, folder.join("state"));
     assert_eq!(
-        (config.listener.address.to_string().as_str(), &config.listener.tls),
+        (
+            config.listener.address.to_string().as_str(),
+            &config.listener.tls
+        ),
         ("127.0.0.1:7460", &Tls::Off)
     );
     assert_eq!(
-        config.subscriptions[0].to_folder().unwrap().folder(&"hb.grid".parse().unwrap()),
+        config.subscriptions[0]
+            .to_folder()
+            .unwrap()
+            .folder(&"hb.grid".parse().unwrap()),
         folder.join("in/hb")
     );
-    assert_eq!(config.subscriptions[0].to_folder().unwrap().base(), folder.join("in"));
+    assert_eq!(
+        config.subscriptions[0].to_folder().unwrap().base(),
+        folder.join("in")
+    );
     assert_eq!(config.subscriptions[0].id(), "*.grid");
 }
 
@@ -48,18 +65,27 @@ fn a_file_as_people_save_it_means_the_same() {
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "  \n\n"),
         CLEAN.replace("mirror", "Mirror").replace("24h", "1 Day"),
-        CLEAN.replace("[\"*.grb\"]", "'*.grb'").replace("[[share]]", "[share]"),
+        CLEAN
+            .replace("[\"*.grb\"]", "'*.grb'")
+            .replace("[[share]]", "[share]"),
     ];
     for text in variants {
         let config = load(&text).unwrap();
-        assert_eq!(config.shares[0].selector.filter().include, ["*.grb"], "{text}");
+        assert_eq!(
+            config.shares[0].selector.filter().include,
+            ["*.grb"],
+            "{text}"
+        );
         let subscription = &config.subscriptions[0];
         assert_eq!(
             (subscription.mode, subscription.to_folder().unwrap().start),
             (Mode::Mirror, Start::Last(Duration::from_secs(86_400)))
         );
     }
-    assert_eq!(load(b"\xff\xfen\0o\0").unwrap_err(), [" the file is not UTF-8 text; save it as UTF-8"]);
+    assert_eq!(
+        load(b"\xff\xfen\0o\0").unwrap_err(),
+        [" the file is not UTF-8 text; save it as UTF-8"]
+    );
 }
 
 #[test]
@@ -108,16 +134,37 @@ fn no_message_shows_a_password() {
 
 #[test]
 fn an_open_address_has_tls_unless_it_is_turned_off() {
-    assert_eq!(load("node = \"a\"\nlisten = \"0.0.0.0:1\"").unwrap().listener.tls, Tls::OwnCertificate);
-    assert_eq!(load("node = \"a\"\nlisten = \"0.0.0.0:1\"\ntls = false").unwrap().listener.tls, Tls::Off);
-    assert_refused("node = \"a\"\ntls_cert = \"c.pem\"", &["2: tls_cert: needs `tls_key`"]);
+    assert_eq!(
+        load("node = \"a\"\nlisten = \"0.0.0.0:1\"")
+            .unwrap()
+            .listener
+            .tls,
+        Tls::OwnCertificate
+    );
+    assert_eq!(
+        load("node = \"a\"\nlisten = \"0.0.0.0:1\"\ntls = false")
+            .unwrap()
+            .listener
+            .tls,
+        Tls::Off
+    );
+    assert_refused(
+        "node = \"a\"\ntls_cert = \"c.pem\"",
+        &["2: tls_cert: needs `tls_key`"],
+    );
 }
 
 #[test]
 fn names_are_unique_and_not_reserved() {
     let subscription = "[[subscribe]]\nfrom = \"b.c\"\npath = \"in\"\n";
     let text = format!("node = \"mail\"\n{subscription}{subscription}");
-    assert_refused(&text, &["1: node: mail, status", "6: subscribe.from: an earlier subscription"]);
+    assert_refused(
+        &text,
+        &[
+            "1: node: mail, status",
+            "6: subscribe.from: an earlier subscription",
+        ],
+    );
 }
 
 #[test]
@@ -126,7 +173,10 @@ fn two_shares_that_feed_each_other_are_refused() {
         subscribe = [{ from = \"n.a\", path = \"b/x\" },\n{ from = \"n.b\", path = \"c/../a/y\" }]";
     assert_refused(
         text,
-        &["3: subscribe.path: leads back into the share a", "4: subscribe.path: leads back"],
+        &[
+            "3: subscribe.path: leads back into the share a",
+            "4: subscribe.path: leads back",
+        ],
     );
 }
 
@@ -135,7 +185,15 @@ fn sizes_and_rates_are_read_as_people_write_them() {
     let rate = |text: &str| {
         load(format!("{CLEAN}bandwidth = {text}")).map(|config| config.subscriptions[0].bandwidth)
     };
-    for text in ["'2MB/s'", "'2 MB'", "'16Mbit/s'", "'16 Mbps'", "'2000 kB/s'", "'2mb/S'", "2_000_000"] {
+    for text in [
+        "'2MB/s'",
+        "'2 MB'",
+        "'16Mbit/s'",
+        "'16 Mbps'",
+        "'2000 kB/s'",
+        "'2mb/S'",
+        "2_000_000",
+    ] {
         assert_eq!(rate(text), Ok(Some(2_000_000)), "{text}");
     }
     assert_eq!(rate("'1.5MiB/s'"), Ok(Some(3 << 19)));
@@ -143,7 +201,12 @@ fn sizes_and_rates_are_read_as_people_write_them() {
     for text in ["'1,5MB/s'", "'fast'", "0", "-5", "'10'"] {
         assert!(rate(text).is_err(), "{text}");
     }
-    assert_eq!(load(format!("packet_size = '64KiB'\n{CLEAN}")).unwrap().packet_size, 65_536);
+    assert_eq!(
+        load(format!("packet_size = '64KiB'\n{CLEAN}"))
+            .unwrap()
+            .packet_size,
+        65_536
+    );
     assert_refused(
         &format!("packet_size = '2MiB'\n{CLEAN}"),
         &["1: packet_size: write a size from 4.0 KiB to 1.0 MiB"],
@@ -152,12 +215,20 @@ fn sizes_and_rates_are_read_as_people_write_them() {
 
 #[test]
 fn keys_that_cannot_work_together_are_refused() {
-    let text = format!("{CLEAN}group = 'g'\non_saved = ['sh', '-c', 'gzip {{path}}']\nkeep_for\u{a0}= '1d'");
-    let expected =
-        ["11: subscribe.group: each member", "12: subscribe.on_saved: {path} must be", "13: not valid TOML"];
+    let text = format!(
+        "{CLEAN}group = 'g'\non_saved = ['sh', '-c', 'gzip {{path}}']\nkeep_for\u{a0}= '1d'"
+    );
+    let expected = [
+        "11: subscribe.group: each member",
+        "12: subscribe.on_saved: {path} must be",
+        "13: not valid TOML",
+    ];
     assert_refused(&text, &expected);
     assert!(load(text).unwrap_err()[2].contains("typographic space"));
-    assert_refused(&format!("{CLEAN}on_saved = 'gzip -9'"), &["11: subscribe.on_saved: no shell reads this"]);
+    assert_refused(
+        &format!("{CLEAN}on_saved = 'gzip -9'"),
+        &["11: subscribe.on_saved: no shell reads this"],
+    );
 }
 
 const TABLES: &str =
@@ -168,20 +239,40 @@ fn a_table_has_its_shares_capture_unless_it_names_its_own() {
     let text = format!("{TABLES}capture = 'Cursor'\ncursor = 'at'\ntable.b.capture = 'none'");
     let config = load(text).unwrap();
     let share = &config.table_shares[0];
-    assert_eq!(share.database.file().unwrap(), config.file.with_file_name("a.db"));
-    assert!(matches!(&share.tables[0].capture, Capture::Cursor(cursor) if cursor.window.as_secs() == 300));
+    assert_eq!(
+        share.database.file().unwrap(),
+        config.file.with_file_name("a.db")
+    );
+    assert!(
+        matches!(&share.tables[0].capture, Capture::Cursor(cursor) if cursor.window.as_secs() == 300)
+    );
     assert_eq!(share.tables[1].capture, Capture::None);
 }
 
 #[test]
 fn a_capture_that_lacks_something_says_what() {
     for (keys, expected) in [
-        ("capture = 'cursor'", "6: share.capture: needs a column that rises"),
-        ("capture = 'change-table'", "6: share.capture: needs the change table"),
-        ("capture = 'change-table'\nchanges.table = 'log'", "6: share.capture: needs `delete = true`"),
-        ("cursor = 'at'", "6: share.cursor: has no effect with triggers"),
+        (
+            "capture = 'cursor'",
+            "6: share.capture: needs a column that rises",
+        ),
+        (
+            "capture = 'change-table'",
+            "6: share.capture: needs the change table",
+        ),
+        (
+            "capture = 'change-table'\nchanges.table = 'log'",
+            "6: share.capture: needs `delete = true`",
+        ),
+        (
+            "cursor = 'at'",
+            "6: share.cursor: has no effect with triggers",
+        ),
         ("table.c.key = 'id'", "6: share.table.c: is not in `tables`"),
-        ("table.a = { columns = 'x', ignore = 'y' }", "6: share.table.a.ignore: give either"),
+        (
+            "table.a = { columns = 'x', ignore = 'y' }",
+            "6: share.table.a.ignore: give either",
+        ),
     ] {
         assert_refused(&format!("{TABLES}{keys}"), &[expected]);
     }
@@ -204,33 +295,76 @@ fn the_mistakes_of_a_roll_up_are_named() {
 
 #[test]
 fn a_mailbox_is_checked_by_itself_and_against_the_others() {
-    let mailbox = |address: &str, keys: &str| format!("[[mailbox]]\naddress = '{address}'\n{keys}\n");
+    let mailbox =
+        |address: &str, keys: &str| format!("[[mailbox]]\naddress = '{address}'\n{keys}\n");
     let first = mailbox(
         "p-ctuxh-ilink0000000",
         "path = 'a'\naliases = ['ctufmxh', 'ZUUUYFYX']\ntoken = '0123456789abcdef'",
     );
     let config = load(format!("node = 'n'\n{first}")).unwrap();
     assert_eq!(config.mailboxes[0].addresses()[1].as_str(), "CTUFMXH");
-    assert_eq!((config.mailboxes[0].max_size, config.mailboxes[0].receipts), (2 << 30, true));
+    assert_eq!(
+        (config.mailboxes[0].max_size, config.mailboxes[0].receipts),
+        (2 << 30, true)
+    );
     assert!(!format!("{config:?}").contains("0123456789abcdef"));
 
     let other = "P-PEKXH-ILINK0000000";
     for (address, keys, mistake) in [
-        ("PEKFMXH", "path = 'b'", "8: mailbox.address: write 20 letters"),
-        ("P-PEKXH", "path = 'b'", "8: mailbox.address: \"P-PEKXH\" is not an address"),
-        (other, "path = 'a/IN/b'", "9: mailbox.path: its folders overlap with an earlier"),
-        (other, "path = 'state'", "9: mailbox.path: its folders overlap with the node's state"),
-        (other, "path = 'b'\naliases = 'CTUFMXH'", "10: mailbox.aliases: CTUFMXH is named twice"),
-        (other, "path = 'b'\ntoken = '0123456789abcdef'", "10: mailbox.token: an earlier mailbox"),
-        (other, "path = 'b'\ntoken = 'secret'", "10: mailbox.token: write 16 or more"),
-        (other, "path = 'b'\nreceive_as = 'xml'", "10: mailbox.receive_as: choose one of original"),
+        (
+            "PEKFMXH",
+            "path = 'b'",
+            "8: mailbox.address: write 20 letters",
+        ),
+        (
+            "P-PEKXH",
+            "path = 'b'",
+            "8: mailbox.address: \"P-PEKXH\" is not an address",
+        ),
+        (
+            other,
+            "path = 'a/IN/b'",
+            "9: mailbox.path: its folders overlap with an earlier",
+        ),
+        (
+            other,
+            "path = 'state'",
+            "9: mailbox.path: its folders overlap with the node's state",
+        ),
+        (
+            other,
+            "path = 'b'\naliases = 'CTUFMXH'",
+            "10: mailbox.aliases: CTUFMXH is named twice",
+        ),
+        (
+            other,
+            "path = 'b'\ntoken = '0123456789abcdef'",
+            "10: mailbox.token: an earlier mailbox",
+        ),
+        (
+            other,
+            "path = 'b'\ntoken = 'secret'",
+            "10: mailbox.token: write 16 or more",
+        ),
+        (
+            other,
+            "path = 'b'\nreceive_as = 'xml'",
+            "10: mailbox.receive_as: choose one of original",
+        ),
         (
             other,
             "path = 'b'\nconvert_with = ['cat', '{path}']",
             "10: mailbox.convert_with: there is no {path}",
         ),
-        (other, "path = 'b'\n[priority]\nurgent = 0", "11: priority.urgent: every letter would be urgent"),
+        (
+            other,
+            "path = 'b'\n[priority]\nurgent = 0",
+            "11: priority.urgent: every letter would be urgent",
+        ),
     ] {
-        assert_refused(&format!("node = 'n'\n{first}{}", mailbox(address, keys)), &[mistake]);
+        assert_refused(
+            &format!("node = 'n'\n{first}{}", mailbox(address, keys)),
+            &[mistake],
+        );
     }
 }

@@ -44,7 +44,8 @@ mod tests {
             let (mut bytes, mut file) = (vec![0; size], tempfile::tempfile().unwrap());
             random.fill(&mut bytes[..size * 3 / 4]);
             file.write_all(&bytes).unwrap();
-            let (sizes @ [least, average, greatest], mut found) = (Chunk::sizes(size as u64), Vec::new());
+            let (sizes @ [least, average, greatest], mut found) =
+                (Chunk::sizes(size as u64), Vec::new());
             let collect = |offset, chunk| {
                 found.push((offset, chunk));
                 true
@@ -52,7 +53,12 @@ mod tests {
             cut(&file, 0..size as u64, sizes, collect).unwrap();
             let whole = FastCDC::new(&bytes, least, average, greatest);
             assert!(
-                whole.map(|cut| (cut.offset as u64, Chunk::of(&bytes[cut.offset..][..cut.length]))).eq(found)
+                whole
+                    .map(|cut| (
+                        cut.offset as u64,
+                        Chunk::of(&bytes[cut.offset..][..cut.length])
+                    ))
+                    .eq(found)
             );
         }
     }

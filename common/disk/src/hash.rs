@@ -29,9 +29,9 @@ pub fn hash_file(file: &File, stat: &Stat) -> io::Result<Option<Hash>> {
     let (reader, size) = (Reader { file, stat }, stat.stamp.size);
     let hash = match size {
         ..=ALONE => reader.read(0..size).map(|hasher| hasher.finalize()),
-        _ => {
-            reader.halves(0..size).map(|(left, right)| hazmat::merge_subtrees_root(&left, &right, Mode::Hash))
-        }
+        _ => reader
+            .halves(0..size)
+            .map(|(left, right)| hazmat::merge_subtrees_root(&left, &right, Mode::Hash)),
     };
     match hash {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
@@ -46,7 +46,10 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn halves(&self, Range { start, end }: Range<u64>) -> io::Result<(ChainingValue, ChainingValue)> {
+    fn halves(
+        &self,
+        Range { start, end }: Range<u64>,
+    ) -> io::Result<(ChainingValue, ChainingValue)> {
         let middle = start + hazmat::left_subtree_len(end - start);
         thread::scope(|scope| {
             let (working, ended) = mpsc::channel::<()>();
@@ -56,7 +59,9 @@ impl Reader<'_> {
             })?;
             let right = self.subtree(middle..end)?;
             // A thread that sleeps for long is taken for one that hangs on its disk.
-            while ended.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout) {}
+            while ended.recv_timeout(Duration::from_secs(1)) == Err(mpsc::RecvTimeoutError::Timeout)
+            {
+            }
             Ok((left.join().expect("hashing does not panic")?, right))
         })
     }
@@ -93,14 +98,35 @@ mod tests {
     fn a_file_has_the_hash_of_its_bytes_until_it_changes() {
         let mut bytes = vec![0; 2 * ALONE as usize + 5];
         fastrand::Rng::with_seed(1).fill(&mut bytes);
-        for size in [0, 1, 600_000, ALONE, ALONE + 1, ALONE + 1025, ALONE / 4 * 7, 2 * ALONE, 2 * ALONE + 5] {
+        for size in [
+            0,
+            1,
+            600_000,
+            ALONE,
+            ALONE + 1,
+            ALONE + 1025,
+            ALONE / 4 * 7,
+            2 * ALONE,
+            2 * ALONE + 5,
+        ] {
             let (file, content) = (tempfile::tempfile().unwrap(), &bytes[..size as usize]);
             file.write_all_at(content, 0).unwrap();
             let stat = Stat::of(&file).unwrap();
-            assert_eq!(hash_file(&file, &stat).unwrap(), Some(Hash::of(content)), "{size}");
-            for other in [size + 1, size / 2].into_iter().filter(|other| *other != size) {
+            assert_eq!(
+                hash_file(&file, &stat).unwrap(),
+                Some(Hash::of(content)),
+                "{size}"
+            );
+            for other in [size + 1, size / 2]
+                .into_iter()
+                .filter(|other| *other != size)
+            {
                 file.set_len(other).unwrap();
-                assert_eq!(hash_file(&file, &stat).unwrap(), None, "{size} became {other}");
+                assert_eq!(
+                    hash_file(&file, &stat).unwrap(),
+                    None,
+                    "{size} became {other}"
+                );
             }
         }
     }

@@ -19,13 +19,18 @@ impl StateLock {
         if let Some(parent) = state_dir.parent() {
             std::fs::create_dir_all(parent)?;
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(state_dir)?;
         let path = state_dir.join("lock");
         let mut file = File::options().create(true).append(true).open(&path)?;
         match file.try_lock() {
             Ok(()) => {
                 // The number only improves the message below, and a full disk must not stop a start.
-                let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+                let _ = file
+                    .set_len(0)
+                    .and_then(|()| write!(file, "{}", std::process::id()));
                 Ok(Self(file))
             }
             Err(TryLockError::WouldBlock) => Err(io::Error::other(cause!(

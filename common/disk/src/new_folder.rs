@@ -29,8 +29,14 @@ pub struct NewFolder {
 impl NewFolder {
     /// The folder above `place` must exist.
     pub fn begin(place: &Path) -> io::Result<Self> {
-        let (above, name) = place.parent().zip(place.file_name()).ok_or(ErrorKind::InvalidInput)?;
-        let (parent, name) = (Tree::open(above)?, RelPath::new(name.as_bytes()).map_err(io::Error::other)?);
+        let (above, name) = place
+            .parent()
+            .zip(place.file_name())
+            .ok_or(ErrorKind::InvalidInput)?;
+        let (parent, name) = (
+            Tree::open(above)?,
+            RelPath::new(name.as_bytes()).map_err(io::Error::other)?,
+        );
         // No share or mailbox has a name with an underscore, so this is none of their work folders.
         let prefix = format!("{WORK_PREFIX}-_new-");
         for entry in fs::read_dir(above)?.flatten() {
@@ -39,12 +45,21 @@ impl NewFolder {
             }
         }
         let private = Permissions::from_mode(0o700);
-        let draft = tempfile::Builder::new().prefix(&prefix).permissions(private).tempdir_in(above)?;
+        let draft = tempfile::Builder::new()
+            .prefix(&prefix)
+            .permissions(private)
+            .tempdir_in(above)?;
         let folder = File::open(draft.path())?;
         // Some network filesystems have no locks. Nothing is removed there.
         let _ = folder.lock();
         let staging = Staging::at(Tree::open(draft.path())?, String::new(), folder);
-        Ok(Self { folders: [draft.path().to_owned()].into(), draft, staging, parent, name })
+        Ok(Self {
+            folders: [draft.path().to_owned()].into(),
+            draft,
+            staging,
+            parent,
+            name,
+        })
     }
 
     /// Where one of its files lies for now.
@@ -55,12 +70,19 @@ impl NewFolder {
     /// Makes an empty file, and the folders above it.
     pub fn create(&mut self, name: &str) -> io::Result<File> {
         let path = self.path(name);
-        let new = path.ancestors().skip(1).take_while(|folder| !self.folders.contains(*folder));
+        let new = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| !self.folders.contains(*folder));
         for folder in Vec::from_iter(new).into_iter().rev() {
             DirBuilder::new().mode(0o700).create(folder)?;
             self.folders.insert(folder.to_owned());
         }
-        File::options().write(true).create_new(true).mode(0o600).open(path)
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)
     }
 
     /// Has [`Self::finish`] flush a file that is complete.
@@ -71,9 +93,22 @@ impl NewFolder {
     /// It fails with `AlreadyExists` if anything has taken its place.
     pub fn finish(mut self) -> io::Result<()> {
         self.staging.flush_files()?;
-        self.folders.iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
-        let draft = self.draft.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        move_to_free_name(&self.parent.root.try_clone()?, &draft, &mut self.parent, [self.name])?;
+        self.folders
+            .iter()
+            .try_for_each(|folder| File::open(folder)?.sync_all())?;
+        let draft = self
+            .draft
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        move_to_free_name(
+            &self.parent.root.try_clone()?,
+            &draft,
+            &mut self.parent,
+            [self.name],
+        )?;
         self.draft.disable_cleanup(true);
         self.parent.root.sync_all()
     }
@@ -96,16 +131,22 @@ mod tests {
     #[test]
     fn it_replaces_nothing_and_removes_only_the_drafts_that_nobody_is_writing() {
         let above = tempfile::tempdir().unwrap();
-        let [first, second, abandoned] = ["a", "b", ".towpath-_new-x"].map(|name| above.path().join(name));
+        let [first, second, abandoned] =
+            ["a", "b", ".towpath-_new-x"].map(|name| above.path().join(name));
         let mut slow = NewFolder::begin(&first).unwrap();
         slow.create("deep/file").unwrap();
         fs::create_dir_all(abandoned.join("half")).unwrap();
 
         let overtaken = NewFolder::begin(&second).unwrap();
         fs::create_dir(&second).unwrap();
-        assert_eq!(overtaken.finish().unwrap_err().kind(), ErrorKind::AlreadyExists);
+        assert_eq!(
+            overtaken.finish().unwrap_err().kind(),
+            ErrorKind::AlreadyExists
+        );
         assert!(!first.exists() && !abandoned.exists());
         slow.finish().unwrap();
-        assert!(first.join("deep/file").exists() && fs::read_dir(above.path()).unwrap().count() == 2);
+        assert!(
+            first.join("deep/file").exists() && fs::read_dir(above.path()).unwrap().count() == 2
+        );
     }
 }

@@ -26,10 +26,15 @@ impl Samples {
     pub fn of(file: &File, length: u64) -> io::Result<Option<Self>> {
         let head = 0..length.min(END);
         let tail = length.saturating_sub(END).max(head.end)..length;
-        let spots = (1..=SPOTS).map(|spot| length / (SPOTS + 1) * spot).map(|start| start..start + SPOT);
+        let spots = (1..=SPOTS)
+            .map(|spot| length / (SPOTS + 1) * spot)
+            .map(|start| start..start + SPOT);
         let mut hasher = blake3::Hasher::new();
         let mut buffer = [0; END as usize];
-        for range in [head, tail].into_iter().chain(spots.filter(|_| length > 2 * END)) {
+        for range in [head, tail]
+            .into_iter()
+            .chain(spots.filter(|_| length > 2 * END))
+        {
             let bytes = &mut buffer[..(range.end - range.start) as usize];
             match file.read_exact_at(bytes, range.start) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
@@ -107,7 +112,9 @@ mod tests {
         for length in [0, 1, 4096, 8192, 8193, 600_000] {
             let file = tempfile::tempfile().unwrap();
             file.write_all_at(&bytes[..length], 0).unwrap();
-            let prefix = Prefix::of(&file, Stat::of(&file).unwrap().stamp).unwrap().unwrap();
+            let prefix = Prefix::of(&file, Stat::of(&file).unwrap().stamp)
+                .unwrap()
+                .unwrap();
             let mut running = RunningHash::default();
             assert!(running.read_to(&file, length as u64).unwrap());
             assert_eq!(running.hash(), Hash::of(&bytes[..length]));
@@ -117,7 +124,10 @@ mod tests {
             assert!(prefix.begins(&file).unwrap() && running.read_to(&file, 700_000).unwrap());
             assert_eq!(running.hash(), Hash::of(&bytes));
 
-            for place in [0, length.saturating_sub(1)].into_iter().filter(|_| length > 0) {
+            for place in [0, length.saturating_sub(1)]
+                .into_iter()
+                .filter(|_| length > 0)
+            {
                 file.write_all_at(&[!bytes[place]], place as u64).unwrap();
                 assert!(!prefix.begins(&file).unwrap(), "{place} of {length}");
                 file.write_all_at(&[bytes[place]], place as u64).unwrap();

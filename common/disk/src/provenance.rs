@@ -29,9 +29,14 @@ pub fn noted_writer(file: &File, path: &RelPath, content: &Hash) -> io::Result<O
     };
     // The name is going to be that of a folder, and anyone may have written it.
     let is_name = |name: &&[u8]| {
-        name.contains(&b'@') && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"@.-".contains(byte))
+        name.contains(&b'@')
+            && name
+                .iter()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"@.-".contains(byte))
     };
-    let writer = note[..length].strip_prefix(&seal(path, content)).filter(is_name);
+    let writer = note[..length]
+        .strip_prefix(&seal(path, content))
+        .filter(is_name);
     Ok(writer.map(|name| String::from_utf8_lossy(name).into_owned()))
 }
 
@@ -44,6 +49,10 @@ pub fn may_be_written_by(file: &File, writer: &str) -> bool {
 
 fn seal(path: &RelPath, content: &Hash) -> [u8; 8] {
     let mut seal = [0; 8];
-    blake3::Hasher::new().update(&content.0).update(path.as_bytes()).finalize_xof().fill(&mut seal);
+    blake3::Hasher::new()
+        .update(&content.0)
+        .update(path.as_bytes())
+        .finalize_xof()
+        .fill(&mut seal);
     seal
 }

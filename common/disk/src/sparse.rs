@@ -96,7 +96,10 @@ mod tests {
                 file.rewind().unwrap();
                 file.read_to_end(&mut read).unwrap();
                 assert!(read == content, "pieces of {piece_size}");
-                assert!(file.metadata().unwrap().blocks() * 512 < 1 << 20, "pieces of {piece_size}");
+                assert!(
+                    file.metadata().unwrap().blocks() * 512 < 1 << 20,
+                    "pieces of {piece_size}"
+                );
             }
         }
     }

@@ -72,14 +72,17 @@ impl Staging {
     /// Opens a work file for reading and writing, and keeps what it holds. It waits for a
     /// predecessor that is still writing.
     pub fn file(&self, name: &str) -> io::Result<File> {
-        let file = create(&self.folder, name, OFlags::empty()).or_else(|error| match self.read(name) {
-            // It has the permission bits of a finished file already.
-            Ok((file, _)) if error.kind() == ErrorKind::PermissionDenied => {
-                file.set_permissions(Permissions::from_mode(0o600))?;
-                create(&self.folder, name, OFlags::empty())
-            }
-            _ => self.discard(name).and_then(|()| create(&self.folder, name, OFlags::EXCL)),
-        })?;
+        let file =
+            create(&self.folder, name, OFlags::empty()).or_else(|error| match self.read(name) {
+                // It has the permission bits of a finished file already.
+                Ok((file, _)) if error.kind() == ErrorKind::PermissionDenied => {
+                    file.set_permissions(Permissions::from_mode(0o600))?;
+                    create(&self.folder, name, OFlags::empty())
+                }
+                _ => self
+                    .discard(name)
+                    .and_then(|()| create(&self.folder, name, OFlags::EXCL)),
+            })?;
         // Some network filesystems have no locks.
         let _ = file.lock();
         Ok(file)
@@ -99,7 +102,13 @@ impl Staging {
 
     /// Gives a work file a second name.
     pub fn link(&self, name: &str, second: &str) -> io::Result<()> {
-        Ok(linkat(&self.folder, name, &self.folder, second, AtFlags::empty())?)
+        Ok(linkat(
+            &self.folder,
+            name,
+            &self.folder,
+            second,
+            AtFlags::empty(),
+        )?)
     }
 
     /// Gives a file of the tree a second name among the work files.
@@ -123,9 +132,9 @@ impl Staging {
     /// Makes a new work file, in the place of any that has the name.
     pub fn empty_file(&self, name: &str) -> io::Result<File> {
         create(&self.folder, name, OFlags::EXCL).or_else(|error| match error.kind() {
-            ErrorKind::AlreadyExists => {
-                self.discard(name).and_then(|()| create(&self.folder, name, OFlags::EXCL))
-            }
+            ErrorKind::AlreadyExists => self
+                .discard(name)
+                .and_then(|()| create(&self.folder, name, OFlags::EXCL)),
             _ => Err(error),
         })
     }
@@ -163,7 +172,9 @@ impl Staging {
 
     /// Makes the names of the work files last.
     pub fn flush_work_folder(&self) -> io::Result<()> {
-        self.folder.sync_all().and_then(|()| self.tree.root.sync_all())
+        self.folder
+            .sync_all()
+            .and_then(|()| self.tree.root.sync_all())
     }
 
     /// Gives a flushed work file its final name. That is on disk after [`Self::flush_folders`].
@@ -190,7 +201,12 @@ impl Staging {
     }
 
     /// Once the file has its name, nothing can fail before the folders are flushed.
-    fn place_on_another_disk(&mut self, name: &str, folder: &File, path: &RelPath) -> io::Result<()> {
+    fn place_on_another_disk(
+        &mut self,
+        name: &str,
+        folder: &File,
+        path: &RelPath,
+    ) -> io::Result<()> {
         let (staged, stat) = self.read(name)?;
         copy_whole(&staged, &stat, folder, &self.name, path.name())?;
         self.local = false;
@@ -228,7 +244,9 @@ impl Staging {
 
     /// It is on disk after [`Self::flush_folders`].
     pub fn make_folder(&mut self, path: &RelPath) -> io::Result<()> {
-        self.tree.folder(path, true).map(|_| self.changed(path.clone()))
+        self.tree
+            .folder(path, true)
+            .map(|_| self.changed(path.clone()))
     }
 
     /// Has [`Self::flush_folders`] flush a folder, and those above it, which may be new too.
@@ -243,16 +261,21 @@ impl Staging {
         if folders.len() > FEW && self.local {
             return flush_filesystem(&self.folder);
         }
-        folders.iter().try_for_each(|folder| match self.tree.folder(folder, false) {
-            Err(error) if is_absent(&error) => Ok(()),
-            folder => folder?.sync_all(),
-        })
+        folders
+            .iter()
+            .try_for_each(|folder| match self.tree.folder(folder, false) {
+                Err(error) if is_absent(&error) => Ok(()),
+                folder => folder?.sync_all(),
+            })
     }
 
     pub fn retain(&self, mut keep: impl FnMut(&str, &Stat) -> bool) -> io::Result<()> {
         for entry in Dir::read_from(&self.folder)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
-            if self.stat(&name).is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat)) {
+            if self
+                .stat(&name)
+                .is_ok_and(|stat| stat.kind != Kind::Folder && !keep(&name, &stat))
+            {
                 self.discard(&name)?;
             }
         }
@@ -307,7 +330,11 @@ fn create(folder: &File, name: &str, also: OFlags) -> io::Result<File> {
 pub fn free_bytes(file: &File) -> io::Result<u64> {
     let disk = rustix::fs::fstatvfs(file)?;
     // A filesystem that reports no size at all may have any amount of room.
-    Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
+    Ok(if disk.f_blocks == 0 {
+        u64::MAX
+    } else {
+        disk.f_bavail.saturating_mul(disk.f_frsize)
+    })
 }
 
 /// Has the disk start on what has just been written, so that the flush at the end finds little to do.
@@ -322,7 +349,14 @@ pub fn set_attributes(file: &File, version: &Version) -> io::Result<()> {
     file.set_times(FileTimes::new().set_modified(version.mtime.into()))?;
     match file.set_permissions(Permissions::from_mode(version.mode & 0o777)) {
         // FAT and some SMB servers have no permission bits to set.
-        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) => Ok(()),
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::PermissionDenied | ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(())
+        }
         set => set,
     }
 }
@@ -343,7 +377,10 @@ mod tests {
         staging.link_from_tree(&path, "spare").unwrap();
         staging.withdraw(&path, "spare").unwrap();
         assert_eq!(
-            (staging.tree.stat(&path).unwrap(), staging.read("spare").unwrap().1.stamp.size),
+            (
+                staging.tree.stat(&path).unwrap(),
+                staging.read("spare").unwrap().1.stamp.size
+            ),
             (None, 1)
         );
     }

@@ -39,7 +39,12 @@ impl Stat {
     }
 
     pub fn version(&self, hash: Hash) -> Version {
-        Version { hash, size: self.stamp.size, mtime: self.stamp.modified(), mode: self.stamp.mode }
+        Version {
+            hash,
+            size: self.stamp.size,
+            mtime: self.stamp.modified(),
+            mode: self.stamp.mode,
+        }
     }
 }
 
@@ -59,7 +64,9 @@ impl From<rustix::fs::Stat> for Stat {
     #[allow(clippy::unnecessary_cast)]
     fn from(stat: rustix::fs::Stat) -> Self {
         let time = |seconds: i64, nanoseconds: i64| {
-            seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
+            seconds
+                .saturating_mul(1_000_000_000)
+                .saturating_add(nanoseconds)
         };
         let kind = match FileType::from_raw_mode(stat.st_mode) {
             FileType::RegularFile => Kind::File,
@@ -81,7 +88,11 @@ impl From<rustix::fs::Stat> for Stat {
 /// As the state keeps it.
 impl fmt::Display for Stamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {} {}", self.size, self.mtime, self.ctime, self.inode, self.mode)
+        write!(
+            f,
+            "{} {} {} {} {}",
+            self.size, self.mtime, self.ctime, self.inode, self.mode
+        )
     }
 }
 

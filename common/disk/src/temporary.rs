@@ -13,8 +13,9 @@ pub fn is_temporary(path: &RelPath) -> bool {
 }
 
 fn is_temporary_name(name: &[u8]) -> bool {
-    let ends_in =
-        |ending: &[u8]| name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending);
+    let ends_in = |ending: &[u8]| {
+        name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending)
+    };
     let is_of_nfs = |rest: &[u8]| rest.len() >= 8 && rest.iter().all(u8::is_ascii_hexdigit);
     ENDINGS.into_iter().any(ends_in)
         || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
@@ -33,17 +34,24 @@ fn is_temporary_name(name: &[u8]) -> bool {
 /// theirs are like that. So are all of Python's, such as `tmpwbc3itb3`.
 pub fn may_be_temporary(path: &RelPath) -> bool {
     let is_of_python = |rest: &[u8]| {
-        let random = rest.get(..8).filter(|_| matches!(rest.get(8), None | Some(b'.')));
-        random
-            .is_some_and(|random| random.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')))
+        let random = rest
+            .get(..8)
+            .filter(|_| matches!(rest.get(8), None | Some(b'.')));
+        random.is_some_and(|random| {
+            random
+                .iter()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        })
     };
-    random_ending(path.name()).is_some() || path.name().strip_prefix(b"tmp").is_some_and(is_of_python)
+    random_ending(path.name()).is_some()
+        || path.name().strip_prefix(b"tmp").is_some_and(is_of_python)
 }
 
 fn is_random(name: &[u8]) -> bool {
     // A word or code is in one case, but for its first letter.
     random_ending(name).is_some_and(|ending| {
-        ending.iter().any(u8::is_ascii_lowercase) && ending.iter().skip(1).any(u8::is_ascii_uppercase)
+        ending.iter().any(u8::is_ascii_lowercase)
+            && ending.iter().skip(1).any(u8::is_ascii_uppercase)
     })
 }
 
@@ -52,9 +60,18 @@ fn is_random(name: &[u8]) -> bool {
 fn random_ending(name: &[u8]) -> Option<&[u8]> {
     let dot = name.iter().rposition(|&byte| byte == b'.')?;
     let ending = &name[dot + 1..];
-    let is_shaped = matches!((&name[..dot], ending.len()), ([b'.', _, ..], 6) | (b"tmp", 10));
-    let is_number = ending.windows(4).any(|four| four.iter().all(u8::is_ascii_digit))
-        && ending.iter().filter(|byte| byte.is_ascii_alphabetic()).count() <= 3;
+    let is_shaped = matches!(
+        (&name[..dot], ending.len()),
+        ([b'.', _, ..], 6) | (b"tmp", 10)
+    );
+    let is_number = ending
+        .windows(4)
+        .any(|four| four.iter().all(u8::is_ascii_digit))
+        && ending
+            .iter()
+            .filter(|byte| byte.is_ascii_alphabetic())
+            .count()
+            <= 3;
     (is_shaped && !is_number && ending.iter().all(u8::is_ascii_alphanumeric)).then_some(ending)
 }
 
@@ -70,11 +87,21 @@ mod tests {
             .model.GFS025 .obs.Jan026 .env.sample .t.t00z12 t2m.202601 radar.swp .nfsmounts tmp/a";
         for (names, expected) in [(temporary, true), (data, false)] {
             for name in names.split_whitespace() {
-                assert_eq!(is_temporary(&RelPath::new(name).unwrap()), expected, "{name}");
+                assert_eq!(
+                    is_temporary(&RelPath::new(name).unwrap()),
+                    expected,
+                    "{name}"
+                );
             }
         }
         let may_be = |name| may_be_temporary(&RelPath::new(name).unwrap());
-        assert_eq!([".a.grb.x3k9qa", ".rain.202601", "a.grb"].map(may_be), [true, false, false]);
-        assert_eq!(["tmpwbc3itb3", "tmpwbc3itb3.nc", "tmp850.grb"].map(may_be), [true, true, false]);
+        assert_eq!(
+            [".a.grb.x3k9qa", ".rain.202601", "a.grb"].map(may_be),
+            [true, false, false]
+        );
+        assert_eq!(
+            ["tmpwbc3itb3", "tmpwbc3itb3.nc", "tmp850.grb"].map(may_be),
+            [true, true, false]
+        );
     }
 }

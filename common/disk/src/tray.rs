@@ -21,7 +21,10 @@ impl Staging {
             })
         });
         // A rename fails for a mount before it fails for a missing file.
-        match outside.ok().filter(|folder| renameat(folder, &name, &tree.root, &name) == Err(Errno::NOENT)) {
+        match outside
+            .ok()
+            .filter(|folder| renameat(folder, &name, &tree.root, &name) == Err(Errno::NOENT))
+        {
             Some(folder) => Ok(Self::at(tree, name, folder)),
             None => Self::open(tray, label),
         }
@@ -34,7 +37,11 @@ impl Staging {
     }
 
     /// Gives a flushed work file the first of these names that is free. A missing one has been placed already.
-    pub fn place_new(&mut self, name: &str, paths: impl IntoIterator<Item = RelPath>) -> io::Result<()> {
+    pub fn place_new(
+        &mut self,
+        name: &str,
+        paths: impl IntoIterator<Item = RelPath>,
+    ) -> io::Result<()> {
         match move_to_free_name(&self.folder, name, &mut self.tree, paths) {
             Ok(path) => self.changed(path.folder()),
             Err(_) if self.stat(name).is_err_and(|error| is_absent(&error)) => {}
@@ -83,7 +90,9 @@ pub(crate) fn move_to_free_name(
         let folder = to.folder(&path.folder(), true)?;
         let moved = match renameat_with(from, name, &folder, path.name(), RenameFlags::NOREPLACE) {
             // NFS cannot rename without replacing, so there a look must do.
-            Err(Errno::INVAL) if statat(&folder, path.name(), AtFlags::SYMLINK_NOFOLLOW).is_err() => {
+            Err(Errno::INVAL)
+                if statat(&folder, path.name(), AtFlags::SYMLINK_NOFOLLOW).is_err() =>
+            {
                 renameat(from, name, &folder, path.name())
             }
             moved => moved,

@@ -20,7 +20,9 @@ use towpath_wire::{RelPath, cause};
 
 use crate::{Kind, Stat};
 
-pub(crate) const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+pub(crate) const FOLDER: OFlags = OFlags::DIRECTORY
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::CLOEXEC);
 
 /// Keep one only for a piece of work: while it is open, its disk cannot be unmounted.
 pub struct Tree {
@@ -36,7 +38,10 @@ impl Tree {
     }
 
     pub(crate) fn at(root: File) -> Self {
-        Self { root: Arc::new(root), last: None }
+        Self {
+            root: Arc::new(root),
+            last: None,
+        }
     }
 
     /// Opens the folder, and makes it first if need be.
@@ -53,7 +58,10 @@ impl Tree {
     /// can change when it is mounted again, so that counts only where there is no time of birth.
     pub fn identity(&self) -> io::Result<String> {
         let root = self.root.metadata()?;
-        let born = root.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        let born = root
+            .created()
+            .ok()
+            .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
         Ok(match born.filter(|born| !born.is_zero()) {
             Some(born) => format!("{} born {}", root.ino(), born.as_nanos()),
             None => format!("{} on {}", root.ino(), root.dev()),
@@ -66,7 +74,12 @@ impl Tree {
     }
 
     pub fn is_writable(&self) -> io::Result<()> {
-        Ok(rustix::fs::accessat(&self.root, ".", rustix::fs::Access::WRITE_OK, AtFlags::empty())?)
+        Ok(rustix::fs::accessat(
+            &self.root,
+            ".",
+            rustix::fs::Access::WRITE_OK,
+            AtFlags::empty(),
+        )?)
     }
 
     /// Fails if the names in the folder, or the things that they name, cannot be looked at.
@@ -106,7 +119,9 @@ impl Tree {
     pub(crate) fn prune(&mut self, mut folder: RelPath) -> RelPath {
         while !folder.is_root() {
             let parent = self.folder(&folder.folder(), false);
-            match parent.and_then(|parent| Ok(unlinkat(&parent, folder.name(), AtFlags::REMOVEDIR)?)) {
+            match parent
+                .and_then(|parent| Ok(unlinkat(&parent, folder.name(), AtFlags::REMOVEDIR)?))
+            {
                 Err(error) if error.kind() != ErrorKind::NotFound => break,
                 _ => folder = folder.folder(),
             }
@@ -159,8 +174,12 @@ pub(crate) fn open_folder(parent: &File, name: &[u8], create: bool) -> io::Resul
 }
 
 pub(crate) fn open_file(folder: &File, name: &[u8]) -> io::Result<(File, Stat)> {
-    let not_a_file =
-        || io::Error::new(ErrorKind::NotFound, cause!("not-a-regular-file", "it is not a regular file"));
+    let not_a_file = || {
+        io::Error::new(
+            ErrorKind::NotFound,
+            cause!("not-a-regular-file", "it is not a regular file"),
+        )
+    };
     // Without NONBLOCK, opening a pipe would wait for its writer.
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = match openat(folder, name, flags, Mode::empty()) {
@@ -168,7 +187,11 @@ pub(crate) fn open_file(folder: &File, name: &[u8]) -> io::Result<(File, Stat)> 
         opened => File::from(opened?),
     };
     let stat = Stat::of(&file)?;
-    if stat.kind == Kind::File { Ok((file, stat)) } else { Err(not_a_file()) }
+    if stat.kind == Kind::File {
+        Ok((file, stat))
+    } else {
+        Err(not_a_file())
+    }
 }
 
 /// Whether the error shows that a path is not there, as opposed to not being readable.
@@ -208,12 +231,20 @@ mod tests {
         let (inside, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         std::fs::write(outside.path().join("secret"), "x").unwrap();
         std::os::unix::fs::symlink(outside.path(), inside.path().join("folder")).unwrap();
-        std::os::unix::fs::symlink(outside.path().join("secret"), inside.path().join("file")).unwrap();
-        let (mut tree, path) = (Tree::open(inside.path()).unwrap(), |text| RelPath::new(text).unwrap());
+        std::os::unix::fs::symlink(outside.path().join("secret"), inside.path().join("file"))
+            .unwrap();
+        let (mut tree, path) = (Tree::open(inside.path()).unwrap(), |text| {
+            RelPath::new(text).unwrap()
+        });
 
         assert_eq!(tree.stat(&path("folder/secret")).unwrap(), None);
-        assert_eq!(tree.stat(&path("file")).unwrap().unwrap().kind, Kind::Symlink);
-        assert!(is_absent(&tree.open_file(&path("folder/secret")).unwrap_err()));
+        assert_eq!(
+            tree.stat(&path("file")).unwrap().unwrap().kind,
+            Kind::Symlink
+        );
+        assert!(is_absent(
+            &tree.open_file(&path("folder/secret")).unwrap_err()
+        ));
         assert!(is_absent(&tree.open_file(&path("file")).unwrap_err()));
         assert!(tree.folder(&path("folder/new"), true).is_err());
         assert!(!outside.path().join("new").exists());
@@ -221,6 +252,9 @@ mod tests {
 
     #[test]
     fn network_filesystems_are_told_from_local_ones() {
-        assert_eq!([0x6969, 0xfe53_4d42, 0xef53].map(remote_kind), [Some("NFS"), Some("SMB"), None]);
+        assert_eq!(
+            [0x6969, 0xfe53_4d42, 0xef53].map(remote_kind),
+            [Some("NFS"), Some("SMB"), None]
+        );
     }
 }

@@ -104,12 +104,20 @@ impl Versions {
             let inner = open_folder(&folder, name.as_encoded_bytes(), create)?;
             above.push(std::mem::replace(&mut folder, inner));
         }
-        Ok(Self { tree: Tree::at(folder), reason, above })
+        Ok(Self {
+            tree: Tree::at(folder),
+            reason,
+            above,
+        })
     }
 
     /// Keeps the file or symlink at `path` without moving it. That is on disk after [`Staging::flush_files`].
     pub fn keep(&mut self, staging: &mut Staging, path: &RelPath) -> io::Result<()> {
-        if staging.tree.stat(path)?.is_none_or(|stat| stat.kind == Kind::Folder) {
+        if staging
+            .tree
+            .stat(path)?
+            .is_none_or(|stat| stat.kind == Kind::Folder)
+        {
             return Ok(());
         }
         let folder = staging.tree.folder(&path.folder(), false)?;
@@ -117,26 +125,50 @@ impl Versions {
     }
 
     /// The same for a work file that was meant for `path`.
-    pub fn keep_work_file(&mut self, staging: &mut Staging, name: &str, path: &RelPath) -> io::Result<()> {
+    pub fn keep_work_file(
+        &mut self,
+        staging: &mut Staging,
+        name: &str,
+        path: &RelPath,
+    ) -> io::Result<()> {
         let folder = staging.folder.try_clone()?;
         self.add(staging, &folder, name.as_bytes(), path)
     }
 
     /// The same for one of `other`'s versions.
-    pub fn keep_from(&mut self, staging: &mut Staging, other: &mut Self, kept: &Kept) -> io::Result<()> {
+    pub fn keep_from(
+        &mut self,
+        staging: &mut Staging,
+        other: &mut Self,
+        kept: &Kept,
+    ) -> io::Result<()> {
         let folder = other.tree.folder(&kept.path, false)?;
         self.add(staging, &folder, kept.name().as_bytes(), &kept.path)
     }
 
-    fn add(&mut self, staging: &mut Staging, from: &File, name: &[u8], path: &RelPath) -> io::Result<()> {
+    fn add(
+        &mut self,
+        staging: &mut Staging,
+        from: &File,
+        name: &[u8],
+        path: &RelPath,
+    ) -> io::Result<()> {
         let stat = Stat::from(statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?);
         let folder = self.tree.folder(path, true)?;
         let newest = self.of_file(path)?.into_iter().next();
         // Else an earlier try has come this far, and may have failed to flush.
-        if newest.as_ref().is_none_or(|newest| newest.stat.stamp != stat.stamp) {
+        if newest
+            .as_ref()
+            .is_none_or(|newest| newest.stat.stamp != stat.stamp)
+        {
             // A clock that was set back must not make this look older than the others.
-            let after_newest = newest.as_ref().map(|newest| newest.replaced_at + TimeDelta::nanoseconds(1));
-            let time = Utc::now().max(after_newest.unwrap_or_default()).format(NAME).to_string();
+            let after_newest = newest
+                .as_ref()
+                .map(|newest| newest.replaced_at + TimeDelta::nanoseconds(1));
+            let time = Utc::now()
+                .max(after_newest.unwrap_or_default())
+                .format(NAME)
+                .to_string();
             if linkat(from, name, &folder, &time, AtFlags::empty()).is_err() {
                 duplicate(from, name, &stat, &folder, time.as_bytes())?;
             }
@@ -144,17 +176,23 @@ impl Versions {
                 return staging.flush_later(folder.try_clone()?);
             }
         }
-        let folders =
-            std::iter::successors(Some(path.clone()), |path| (!path.is_root()).then(|| path.folder()));
+        let folders = std::iter::successors(Some(path.clone()), |path| {
+            (!path.is_root()).then(|| path.folder())
+        });
         for folder in folders {
             staging.flush_later(self.tree.folder(&folder, false)?.try_clone()?)?;
         }
-        self.above.iter().try_for_each(|folder| staging.flush_later(folder.try_clone()?))
+        self.above
+            .iter()
+            .try_for_each(|folder| staging.flush_later(folder.try_clone()?))
     }
 
     /// Forgets all but the newest `count` versions of a file.
     pub fn trim(&mut self, path: &RelPath, count: usize) -> io::Result<()> {
-        self.of_file(path)?.iter().skip(count).try_for_each(|oldest| self.forget(oldest))
+        self.of_file(path)?
+            .iter()
+            .skip(count)
+            .try_for_each(|oldest| self.forget(oldest))
     }
 
     /// Newest first.
@@ -166,10 +204,15 @@ impl Versions {
         let mut found = Vec::new();
         for entry in Dir::read_from(&folder)? {
             let entry = entry?;
-            if let Ok(time) = NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME)
+            if let Ok(time) =
+                NaiveDateTime::parse_from_str(&entry.file_name().to_string_lossy(), NAME)
                 && let Ok(stat) = statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
             {
-                found.push(Kept { path: path.clone(), replaced_at: time.and_utc(), stat: stat.into() });
+                found.push(Kept {
+                    path: path.clone(),
+                    replaced_at: time.and_utc(),
+                    stat: stat.into(),
+                });
             }
         }
         found.retain(|kept| matches!(kept.stat.kind, Kind::File | Kind::Symlink));
@@ -178,9 +221,20 @@ impl Versions {
     }
 
     /// One of the latest few versions of a file that has this content.
-    pub fn with_content(&mut self, path: &RelPath, size: u64, hash: &Hash) -> io::Result<Option<File>> {
-        for kept in self.of_file(path)?.iter().filter(|kept| kept.stat.stamp.size == size).take(4) {
-            if let Ok((file, stat)) = open_file(&*self.tree.folder(path, false)?, kept.name().as_bytes())
+    pub fn with_content(
+        &mut self,
+        path: &RelPath,
+        size: u64,
+        hash: &Hash,
+    ) -> io::Result<Option<File>> {
+        for kept in self
+            .of_file(path)?
+            .iter()
+            .filter(|kept| kept.stat.stamp.size == size)
+            .take(4)
+        {
+            if let Ok((file, stat)) =
+                open_file(&*self.tree.folder(path, false)?, kept.name().as_bytes())
                 && hash_file(&file, &stat)?.as_ref() == Some(hash)
             {
                 return Ok(Some(file));
@@ -220,11 +274,18 @@ impl Versions {
 
     /// From the destination to the version.
     pub fn path_of(&self, kept: &Kept) -> PathBuf {
-        self.reason.folder().join(kept.path.as_path()).join(kept.name())
+        self.reason
+            .folder()
+            .join(kept.path.as_path())
+            .join(kept.name())
     }
 
     pub fn forget(&mut self, kept: &Kept) -> io::Result<()> {
-        unlinkat(&self.tree.folder(&kept.path, false)?, kept.name(), AtFlags::empty())?;
+        unlinkat(
+            &self.tree.folder(&kept.path, false)?,
+            kept.name(),
+            AtFlags::empty(),
+        )?;
         self.tree.prune(kept.path.clone());
         self.tree.forget_folders();
         Ok(())
@@ -235,12 +296,21 @@ impl Versions {
         if target.stat(path)?.is_some() {
             return Err(io::Error::new(
                 io::ErrorKind::AlreadyExists,
-                cause!("path-taken", "something is there already, and is not overwritten"),
+                cause!(
+                    "path-taken",
+                    "something is there already, and is not overwritten"
+                ),
             ));
         }
         let from = self.tree.folder(&kept.path, false)?;
         let folder = target.folder(&path.folder(), true)?;
-        duplicate(&from, kept.name().as_bytes(), &kept.stat, &folder, path.name())?;
+        duplicate(
+            &from,
+            kept.name().as_bytes(),
+            &kept.stat,
+            &folder,
+            path.name(),
+        )?;
         folder.sync_all()
     }
 }

@@ -21,7 +21,10 @@ pub struct Walk {
 
 impl Walk {
     pub fn below(folder: RelPath) -> Self {
-        Self { start: Some(folder), open: Vec::new() }
+        Self {
+            start: Some(folder),
+            open: Vec::new(),
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -29,13 +32,20 @@ impl Walk {
     }
 
     /// Goes on for up to `limit` names, into the folders that `enter` allows.
-    pub fn advance(&mut self, tree: &mut Tree, limit: usize, enter: impl Fn(&RelPath) -> bool) -> Vec<Found> {
+    pub fn advance(
+        &mut self,
+        tree: &mut Tree,
+        limit: usize,
+        enter: impl Fn(&RelPath) -> bool,
+    ) -> Vec<Found> {
         let mut found = Vec::new();
         if let Some(start) = self.start.take() {
             found.extend(self.enter(tree, start));
         }
         for _ in 0..limit {
-            let Some((folder, handle, names)) = self.open.last_mut() else { break };
+            let Some((folder, handle, names)) = self.open.last_mut() else {
+                break;
+            };
             let entry = match names.read() {
                 Some(Ok(entry)) => entry,
                 ended => {
@@ -62,17 +72,22 @@ impl Walk {
                     continue;
                 }
             };
-            found.extend(match statat(&handle, name, AtFlags::SYMLINK_NOFOLLOW).map(Stat::from) {
-                Ok(stat) if stat.kind == Kind::Folder && enter(&path) => self.enter(tree, path),
-                Ok(stat) => Some(Found::Entry(path, stat)),
-                Err(error) => unreadable(path, error.into()),
-            });
+            found.extend(
+                match statat(&handle, name, AtFlags::SYMLINK_NOFOLLOW).map(Stat::from) {
+                    Ok(stat) if stat.kind == Kind::Folder && enter(&path) => self.enter(tree, path),
+                    Ok(stat) => Some(Found::Entry(path, stat)),
+                    Err(error) => unreadable(path, error.into()),
+                },
+            );
         }
         found
     }
 
     fn enter(&mut self, tree: &mut Tree, folder: RelPath) -> Option<Found> {
-        match tree.folder(&folder, false).and_then(|handle| Ok((Dir::read_from(&handle)?, handle))) {
+        match tree
+            .folder(&folder, false)
+            .and_then(|handle| Ok((Dir::read_from(&handle)?, handle)))
+        {
             Ok((names, handle)) => {
                 self.open.push((folder, handle, names));
                 None

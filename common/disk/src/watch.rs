@@ -44,12 +44,19 @@ pub struct Watcher {
 }
 
 fn too_many_folders() -> Cause {
-    cause!("too-many-watches", "the system allows no more watches; raise fs.inotify.max_user_watches")
+    cause!(
+        "too-many-watches",
+        "the system allows no more watches; raise fs.inotify.max_user_watches"
+    )
 }
 
 impl Watcher {
     /// Hints that do not fit into `hints` are dropped, and [`Self::has_lost_hints`] says so.
-    pub fn start(root: &Path, recursive: bool, hints: mpsc::Sender<(RelPath, Hint)>) -> io::Result<Self> {
+    pub fn start(
+        root: &Path,
+        recursive: bool,
+        hints: mpsc::Sender<(RelPath, Hint)>,
+    ) -> io::Result<Self> {
         let root = root.canonicalize()?;
         let (lost, full) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
         let handler = {
@@ -57,9 +64,14 @@ impl Watcher {
             move |event: &notify::Result<Event>| {
                 let passed = match event {
                     Ok(event) if event.need_rescan() || moves(event, &root) => false,
-                    Ok(event) => translate(&root, event).is_none_or(|hint| hints.try_send(hint).is_ok()),
+                    Ok(event) => {
+                        translate(&root, event).is_none_or(|hint| hints.try_send(hint).is_ok())
+                    }
                     Err(error) => {
-                        full.fetch_or(matches!(error.kind, ErrorKind::MaxFilesWatch), Ordering::Relaxed);
+                        full.fetch_or(
+                            matches!(error.kind, ErrorKind::MaxFilesWatch),
+                            Ordering::Relaxed,
+                        );
                         // A folder that is gone or unreadable is met, and reported, by the scan of it.
                         !error.paths.is_empty()
                     }
@@ -67,7 +79,11 @@ impl Watcher {
                 lost.fetch_or(!passed, Ordering::Relaxed);
             }
         };
-        let mode = if recursive { RecursiveMode::Recursive } else { RecursiveMode::NonRecursive };
+        let mode = if recursive {
+            RecursiveMode::Recursive
+        } else {
+            RecursiveMode::NonRecursive
+        };
         let watch = Watch::start(root, mode, Box::new(handler)).map_err(explain)?;
         Ok(Self { watch, lost, full })
     }
@@ -96,7 +112,9 @@ impl Watcher {
 fn explain(error: notify::Error) -> io::Error {
     match error.kind {
         ErrorKind::MaxFilesWatch => io::Error::other(too_many_folders()),
-        ErrorKind::Io(cause) if cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => {
+        ErrorKind::Io(cause)
+            if cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) =>
+        {
             io::Error::other(cause!(
                 "too-many-watchers",
                 "the system allows no more watchers; raise fs.inotify.max_user_instances"
@@ -108,8 +126,10 @@ fn explain(error: notify::Error) -> io::Error {
 
 /// A root that is moved or deleted takes its watches along, even if it is back at once.
 fn moves(event: &Event, root: &Path) -> bool {
-    matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)))
-        && event.paths.iter().any(|path| path == root)
+    matches!(
+        event.kind,
+        EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
+    ) && event.paths.iter().any(|path| path == root)
 }
 
 fn translate(root: &Path, event: &Event) -> Option<(RelPath, Hint)> {
@@ -120,7 +140,9 @@ fn translate(root: &Path, event: &Event) -> Option<(RelPath, Hint)> {
         EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Hint::Renamed,
         EventKind::Modify(ModifyKind::Name(RenameMode::From)) | EventKind::Remove(_) => Hint::Gone,
         // Each half of a rename has come by itself already.
-        EventKind::Modify(ModifyKind::Name(RenameMode::Both)) | EventKind::Access(_) => return None,
+        EventKind::Modify(ModifyKind::Name(RenameMode::Both)) | EventKind::Access(_) => {
+            return None;
+        }
         _ => Hint::Touched,
     };
     let path = event.paths.first()?.strip_prefix(root).ok()?;

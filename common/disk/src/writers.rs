@@ -36,7 +36,10 @@ impl Openness {
     /// `file` is open for reading only.
     pub fn of(file: &File, name: &[u8], stat: &Stat) -> Self {
         // A lease knows nothing of the writers on other machines.
-        match remote_filesystem(file).is_none().then(|| try_lease(file, libc::F_RDLCK)) {
+        match remote_filesystem(file)
+            .is_none()
+            .then(|| try_lease(file, libc::F_RDLCK))
+        {
             Some(Ok(())) => Self::Closed,
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => Self::Open,
             _ if is_in_proc(name, stat) => Self::Open,
@@ -62,7 +65,10 @@ fn try_lease(file: &File, kind: libc::c_int) -> io::Result<()> {
     Ok(())
 }
 
-#[expect(unsafe_code, reason = "neither the standard library nor rustix has leases")]
+#[expect(
+    unsafe_code,
+    reason = "neither the standard library nor rustix has leases"
+)]
 fn fcntl(file: &File, command: libc::c_int, argument: libc::c_int) -> io::Result<()> {
     // SAFETY: `file` keeps the descriptor open, and the commands used here take an integer and no pointer.
     match unsafe { libc::fcntl(file.as_raw_fd(), command, argument) } {
@@ -84,25 +90,37 @@ fn is_in_proc(name: &[u8], file: &Stat) -> bool {
         links.get(name).cloned().unwrap_or_default()
     };
     // Only these are followed, since one that leads to a dead network mount would hang.
-    let leads_to_file = |link: &PathBuf| fs::metadata(link).is_ok_and(|open| open.ino() == file.stamp.inode);
-    namesakes.iter().any(|link| is_for_writing(link) && leads_to_file(link))
+    let leads_to_file =
+        |link: &PathBuf| fs::metadata(link).is_ok_and(|open| open.ino() == file.stamp.inode);
+    namesakes
+        .iter()
+        .any(|link| is_for_writing(link) && leads_to_file(link))
 }
 
 /// The permission bits of a descriptor's link say how it was opened.
 fn is_for_writing(link: &Path) -> bool {
-    link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+    link.symlink_metadata()
+        .is_ok_and(|link| link.mode() & 0o200 != 0)
 }
 
 fn open_for_writing() -> Links {
-    let entries =
-        |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|one| one.path());
+    let entries = |folder: PathBuf| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|one| one.path())
+    };
     let mut links = Links::new();
     for link in entries("/proc".into()).flat_map(|process| entries(process.join("fd"))) {
         if is_for_writing(&link)
             && let Ok(file) = fs::read_link(&link)
             && let Some(name) = file.file_name().filter(|_| file.is_absolute())
         {
-            links.entry(name.as_encoded_bytes().to_vec()).or_default().push(link);
+            links
+                .entry(name.as_encoded_bytes().to_vec())
+                .or_default()
+                .push(link);
         }
     }
     links

@@ -34,7 +34,11 @@ pub type Answer<T> = Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(status: StatusCode, why: impl Into<Cause>) -> Self {
-        Self { status, why: why.into(), field: None }
+        Self {
+            status,
+            why: why.into(),
+            field: None,
+        }
     }
 
     pub fn mistaken(why: impl Into<Cause>) -> Self {
@@ -43,7 +47,10 @@ impl Refusal {
 
     #[must_use]
     pub fn of_field(self, field: impl Into<String>) -> Self {
-        Self { field: Some(field.into()), ..self }
+        Self {
+            field: Some(field.into()),
+            ..self
+        }
     }
 
     pub fn unknown(what: impl Display) -> Self {
@@ -59,14 +66,18 @@ impl<E: Into<anyhow::Error>> From<E> for Refusal {
 
 impl From<Refusal> for Reply {
     fn from(Refusal { status, why, .. }: Refusal) -> Self {
-        if status.is_client_error() { Self::Mistaken(why) } else { Self::Failed(why) }
+        if status.is_client_error() {
+            Self::Mistaken(why)
+        } else {
+            Self::Failed(why)
+        }
     }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let challenge =
-            (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        let challenge = (self.status == StatusCode::UNAUTHORIZED)
+            .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         let mut body = json!({ "error": self.why });
         if let Some(field) = &self.field {
             body["field"] = field.as_str().into();
@@ -84,15 +95,25 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
-        let pairs = parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('='));
-        let read =
-            axum::extract::Query::try_from_uri(&parsed(&format!("/?{}", Vec::from_iter(pairs).join("&")))?);
-        read.map(|query| Self(query.0)).map_err(|error| Refusal::mistaken(error.body_text()))
+        let pairs = parts
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.ends_with('='));
+        let read = axum::extract::Query::try_from_uri(&parsed(&format!(
+            "/?{}",
+            Vec::from_iter(pairs).join("&")
+        ))?);
+        read.map(|query| Self(query.0))
+            .map_err(|error| Refusal::mistaken(error.body_text()))
     }
 }
 
 pub fn parsed<T: FromStr<Err: Display>>(text: &str) -> Answer<T> {
-    text.trim().parse().map_err(|why: T::Err| Refusal::mistaken(Cause::shown(&why)))
+    text.trim()
+        .parse()
+        .map_err(|why: T::Err| Refusal::mistaken(Cause::shown(&why)))
 }
 
 pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
@@ -101,14 +122,21 @@ pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Answer<Option<T>> {
 
 /// The token in `Authorization: Bearer`.
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+    let (scheme, token) = headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
 }
 
 /// Whether the caller has sent this token.
 pub fn bears(headers: &HeaderMap, token: &Secret) -> bool {
     // How long it takes to compare hashes says nothing about a token.
-    bearer(headers).is_some_and(|given| Hash::of(given.as_bytes()) == Hash::of(token.reveal().as_bytes()))
+    bearer(headers)
+        .is_some_and(|given| Hash::of(given.as_bytes()) == Hash::of(token.reveal().as_bytes()))
 }
 
 type Keeper = Arc<dyn Fn(&HeaderMap) -> bool + Send + Sync>;
@@ -131,7 +159,10 @@ impl FromRequestParts<Keepers> for Known {
 
     async fn from_request_parts(parts: &mut Parts, Keepers(keepers): &Keepers) -> Answer<Self> {
         let why = "send the token of a share or a mailbox as Authorization: Bearer";
-        let known = keepers.iter().any(|knows| knows(&parts.headers)).then_some(Self);
+        let known = keepers
+            .iter()
+            .any(|knows| knows(&parts.headers))
+            .then_some(Self);
         known.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
     }
 }
@@ -157,16 +188,25 @@ where
     Caller: FromRequestParts<S> + Send + 'static,
 {
     let document = OpenApi::new(Info::new(title, env!("CARGO_PKG_VERSION")), Paths::new());
-    let (routes, mut document) =
-        OpenApiRouter::with_openapi(document).nest("/api/v1", handlers).split_for_parts();
+    let (routes, mut document) = OpenApiRouter::with_openapi(document)
+        .nest("/api/v1", handlers)
+        .split_for_parts();
     let failures = "A request that fails is answered with 4xx or 5xx and {\"error\": \"why\"}. \
                     If one field of the request is at fault, \"field\" names it.";
     document.info.description = Some(failures.into());
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", scheme);
-    routes.route("/api/v1/openapi.json", get(async move |_: Caller| Json(document))).route(
-        "/api/{*rest}",
-        any(async |_: Caller| Refusal::unknown("such route; see /api/v1/openapi.json")),
-    )
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", scheme);
+    routes
+        .route(
+            "/api/v1/openapi.json",
+            get(async move |_: Caller| Json(document)),
+        )
+        .route(
+            "/api/{*rest}",
+            any(async |_: Caller| Refusal::unknown("such route; see /api/v1/openapi.json")),
+        )
 }

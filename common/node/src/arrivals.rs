@@ -56,9 +56,10 @@ impl Arrivals {
     }
 
     pub fn forget<'a>(&self, files: impl Iterator<Item = (&'a RelPath, Version)>) -> Query {
-        let sql =
-            "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
-        sqlx::query(sql).bind(json_rows(files.map(|(path, version)| self.key(path, &version))))
+        let sql = "DELETE FROM arrivals WHERE (place, hash) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
+        sqlx::query(sql).bind(json_rows(
+            files.map(|(path, version)| self.key(path, &version)),
+        ))
     }
 
     /// One for each file.
@@ -69,10 +70,17 @@ impl Arrivals {
                 ORDER BY at DESC), '[[],0,null]')
             FROM jsonb_each(?) ORDER BY key";
         let keys = json_rows(files.iter().map(|(path, version)| self.key(path, version)));
-        let rows: Vec<String> = sqlx::query_scalar(sql).bind(keys).fetch_all(store.reader()).await?;
+        let rows: Vec<String> = sqlx::query_scalar(sql)
+            .bind(keys)
+            .fetch_all(store.reader())
+            .await?;
         let arrival = |row: &String| {
             let (trail, growing, seq): (_, u8, _) = serde_json::from_str(row)?;
-            Ok(Arrival { trail, growing: growing != 0, seq })
+            Ok(Arrival {
+                trail,
+                growing: growing != 0,
+                seq,
+            })
         };
         rows.iter().map(arrival).collect()
     }
@@ -81,7 +89,9 @@ impl Arrivals {
 pub(crate) async fn trim_daily(store: Store) -> Result<()> {
     let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
     while days.next().await.is_some() {
-        store.commit([sqlx::query("DELETE FROM arrivals WHERE at < ?").bind(now() - KEPT_FOR_MS)]).await?;
+        store
+            .commit([sqlx::query("DELETE FROM arrivals WHERE at < ?").bind(now() - KEPT_FOR_MS)])
+            .await?;
     }
     Ok(())
 }

@@ -26,7 +26,12 @@ use crate::outbox;
 
 const STATE: &str = "state.db";
 const LEDGER: &str = "ledger.db";
-const SECRETS: [&str; 4] = ["identity", "identity.pending", "certificate.pem", "admin-password"];
+const SECRETS: [&str; 4] = [
+    "identity",
+    "identity.pending",
+    "certificate.pem",
+    "admin-password",
+];
 
 /// The files that a role keeps in the state folder.
 pub struct Spooled {
@@ -59,14 +64,23 @@ pub async fn take(config: &Config, place: &Path, spools: &[Spooled]) -> Result<B
     let (from, place) = (&*config.state_dir, real_path(&absolute));
     let is_there = from.join(STATE).try_exists();
     ensure!(
-        is_there
-            .with_context(|| format!("cannot read {}; run this as the node's own user", from.display()))?,
+        is_there.with_context(|| format!(
+            "cannot read {}; run this as the node's own user",
+            from.display()
+        ))?,
         "no node has run on {}, so there is nothing to copy; name the node's config with -c",
         from.display()
     );
     let copy = async {
-        let made = Backup { path: place.display().to_string(), ..Backup::default() };
-        let mut copier = Copier { from, to: NewFolder::begin(&place)?, made };
+        let made = Backup {
+            path: place.display().to_string(),
+            ..Backup::default()
+        };
+        let mut copier = Copier {
+            from,
+            to: NewFolder::begin(&place)?,
+            made,
+        };
         // Before the state, for a first password that is changed meanwhile; after it, for what a first start makes.
         copier.secrets()?;
         copier.state(spools).await?;
@@ -86,11 +100,16 @@ fn check_place(config: &Config, place: &Path) -> Result<(), String> {
         ));
     }
     if real.symlink_metadata().is_ok() {
-        return Err(format!("{shown} exists, and a backup overwrites nothing; name a new folder"));
+        return Err(format!(
+            "{shown} exists, and a backup overwrites nothing; name a new folder"
+        ));
     }
     match real.parent().filter(|above| !above.is_dir()) {
         // It may be on a disk that is not mounted.
-        Some(above) => Err(format!("there is no folder {}; make it first", above.display())),
+        Some(above) => Err(format!(
+            "there is no folder {}; make it first",
+            above.display()
+        )),
         None => Ok(()),
     }
 }
@@ -104,12 +123,17 @@ fn advised(error: anyhow::Error, place: &Path) -> anyhow::Error {
         Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) => {
             "; run this as the node's own user, and name a place where that user can write"
         }
-        Some(ErrorKind::InvalidData) => "; the node's state is damaged, so keep your earlier backups",
+        Some(ErrorKind::InvalidData) => {
+            "; the node's state is damaged, so keep your earlier backups"
+        }
         _ => "",
     };
     // SQLite's errors repeat their causes.
     let causes = Vec::from_iter(error.chain().take(2).map(ToString::to_string)).join(": ");
-    anyhow!("no backup was made in {}: {causes}{advice}", place.display())
+    anyhow!(
+        "no backup was made in {}: {causes}{advice}",
+        place.display()
+    )
 }
 
 fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {
@@ -149,13 +173,19 @@ impl Copier<'_> {
             check_format(&mut live).await.map(|_| live)
         };
         let mut live = open.await.with_context(|| cannot_copy(&file))?;
-        let written = self.database(&mut live, STATE).await.with_context(|| cannot_copy(&file))?;
+        let written = self
+            .database(&mut live, STATE)
+            .await
+            .with_context(|| cannot_copy(&file))?;
         let mut copy = connect(&self.to.path(STATE), false).await?;
         for spool in spools {
             self.spool(spool, &mut live, &mut copy).await?;
         }
         if has_table(&mut copy, "outbox_epochs").await? {
-            sqlx::query(outbox::MARK_AS_BACKUP).bind(began).execute(&mut copy).await?;
+            sqlx::query(outbox::MARK_AS_BACKUP)
+                .bind(began)
+                .execute(&mut copy)
+                .await?;
         }
         copy.close().await?;
         live.close().await?;
@@ -164,15 +194,21 @@ impl Copier<'_> {
 
     async fn spool(
         &mut self,
-        Spooled { table, files, forget }: &Spooled,
+        Spooled {
+            table,
+            files,
+            forget,
+        }: &Spooled,
         live: &mut SqliteConnection,
         copy: &mut SqliteConnection,
     ) -> Result<()> {
         if !has_table(copy, table).await? {
             return Ok(());
         }
-        let (mut rows, mut gone) =
-            (sqlx::query_as::<_, (String, String)>(*files).fetch(&mut *copy), Vec::new());
+        let (mut rows, mut gone) = (
+            sqlx::query_as::<_, (String, String)>(*files).fetch(&mut *copy),
+            Vec::new(),
+        );
         while let Some((key, path)) = rows.try_next().await? {
             if !self.file(&path)? {
                 gone.push(key);
@@ -183,8 +219,10 @@ impl Copier<'_> {
         let lost = format!(
             "SELECT key, path FROM ({files}) WHERE key IN (SELECT value FROM jsonb_each(?)) ORDER BY key"
         );
-        let lost: Vec<(String, String)> =
-            sqlx::query_as(AssertSqlSafe(lost)).bind(json_rows(&gone)).fetch_all(live).await?;
+        let lost: Vec<(String, String)> = sqlx::query_as(AssertSqlSafe(lost))
+            .bind(json_rows(&gone))
+            .fetch_all(live)
+            .await?;
         if let Some((_, first)) = lost.first() {
             let (count, first) = (lost.len(), self.from.join(first));
             self.made.notes.push(format!(
@@ -194,14 +232,20 @@ impl Copier<'_> {
         }
         gone.retain(|key| lost.binary_search_by(|(lost, _)| lost.cmp(key)).is_err());
         for statement in *forget {
-            sqlx::query(*statement).bind(json_rows(&gone)).execute(&mut *copy).await?;
+            sqlx::query(*statement)
+                .bind(json_rows(&gone))
+                .execute(&mut *copy)
+                .await?;
         }
         Ok(())
     }
 
     /// Neither it nor the state refers to the other.
     async fn ledger(&mut self, config: &Config) -> Result<()> {
-        let (url, usual) = (config.monitor.as_ref().map(|monitor| &monitor.database), self.from.join(LEDGER));
+        let (url, usual) = (
+            config.monitor.as_ref().map(|monitor| &monitor.database),
+            self.from.join(LEDGER),
+        );
         if let Some(url) = url.filter(|url| url.file().is_none()) {
             self.made.notes.push(format!(
                 "the ledger in {url} is not copied; back it up with `mysqldump --single-transaction`"
@@ -237,8 +281,13 @@ impl Copier<'_> {
     /// Writers go on meanwhile, since both databases have a write-ahead log.
     async fn database(&mut self, live: &mut SqliteConnection, name: &str) -> Result<File> {
         let (file, path) = (self.to.create(name)?, self.to.path(name));
-        let path = path.to_str().context("SQLite needs a path in UTF-8; name another place")?;
-        sqlx::query("VACUUM INTO ?").bind(path).execute(live).await?;
+        let path = path
+            .to_str()
+            .context("SQLite needs a path in UTF-8; name another place")?;
+        sqlx::query("VACUUM INTO ?")
+            .bind(path)
+            .execute(live)
+            .await?;
         Ok(file)
     }
 
@@ -264,8 +313,14 @@ impl Copier<'_> {
 }
 
 async fn connect(file: &Path, read_only: bool) -> sqlx::Result<SqliteConnection> {
-    let options = SqliteConnectOptions::new().filename(file).read_only(read_only);
-    options.busy_timeout(Duration::from_secs(30)).disable_statement_logging().connect().await
+    let options = SqliteConnectOptions::new()
+        .filename(file)
+        .read_only(read_only);
+    options
+        .busy_timeout(Duration::from_secs(30))
+        .disable_statement_logging()
+        .connect()
+        .await
 }
 
 async fn has_table(state: &mut SqliteConnection, name: &str) -> sqlx::Result<bool> {

@@ -9,7 +9,9 @@ use towpath_wire::{Name, cause};
 
 /// `None` for the embedded bus.
 pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
-    let Broker::Rabbit { urls, quorum, .. } = config.broker.clone() else { return Ok(None) };
+    let Broker::Rabbit { urls, quorum, .. } = config.broker.clone() else {
+        return Ok(None);
+    };
     Ok(Some(RabbitOptions {
         brokers: urls,
         quorum,
@@ -21,30 +23,62 @@ pub fn rabbit_options(config: &Config) -> Result<Option<RabbitOptions>> {
 }
 
 pub(crate) fn guest_options(broker: &Broker, node: &Name, trust: Option<String>) -> RabbitOptions {
-    let brokers = if let Broker::Rabbit { urls, .. } = broker { urls.clone() } else { Vec::new() };
+    let brokers = if let Broker::Rabbit { urls, .. } = broker {
+        urls.clone()
+    } else {
+        Vec::new()
+    };
     let certificate = certificate(broker);
-    RabbitOptions { brokers, quorum: false, trust, certificate, node: node.to_string(), is_guest: true }
+    RabbitOptions {
+        brokers,
+        quorum: false,
+        trust,
+        certificate,
+        node: node.to_string(),
+        is_guest: true,
+    }
 }
 
 fn certificate(broker: &Broker) -> Option<ClientCertificate> {
-    let Broker::Rabbit { certificate: Some(files), .. } = broker else { return None };
-    Some(ClientCertificate { chain: files.chain.clone(), key: files.key.clone() })
+    let Broker::Rabbit {
+        certificate: Some(files),
+        ..
+    } = broker
+    else {
+        return None;
+    };
+    Some(ClientCertificate {
+        chain: files.chain.clone(),
+        key: files.key.clone(),
+    })
 }
 
 /// Tries the login to another system's broker, and whether that has an exchange.
 pub async fn check_guest(config: &Config, broker: &Broker, exchange: Option<&str>) -> Result<()> {
-    Ok(Guest::probe(guest_options(broker, &config.node, authorities(config)?), exchange).await?)
+    Ok(Guest::probe(
+        guest_options(broker, &config.node, authorities(config)?),
+        exchange,
+    )
+    .await?)
 }
 
 pub(crate) fn authorities(config: &Config) -> Result<Option<String>> {
     let read = |file: &PathBuf| {
         let pem = towpath_config::read_whole_text(file).with_context(|| {
-            cause!("cannot-read-ca-file", "cannot read ca_file {path}", path = file.display())
+            cause!(
+                "cannot-read-ca-file",
+                "cannot read ca_file {path}",
+                path = file.display()
+            )
         })?;
-        let found =
-            reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
+        let found = reqwest::Certificate::from_pem_bundle(pem.as_bytes())
+            .is_ok_and(|found| !found.is_empty());
         found.then_some(pem).with_context(|| {
-            cause!("ca-file-not-pem", "ca_file {path} holds no PEM certificate", path = file.display())
+            cause!(
+                "ca-file-not-pem",
+                "ca_file {path} holds no PEM certificate",
+                path = file.display()
+            )
         })
     };
     config.ca_file.as_ref().map(read).transpose()

@@ -55,7 +55,12 @@ impl Clients {
 
     /// Plain HTTP gets an empty pin: it needs no authorities, and some machines have none to load.
     pub fn pin_for(url: &str, pin: Option<&str>) -> Option<String> {
-        if url.starts_with("http://") { Some("") } else { pin }.map(str::to_owned)
+        if url.starts_with("http://") {
+            Some("")
+        } else {
+            pin
+        }
+        .map(str::to_owned)
     }
 
     /// For a client like those of [`Self::for_url`], with more settings.
@@ -71,10 +76,15 @@ impl Clients {
         Ok(match pin {
             Some(pin) => {
                 let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-                let pinned = Arc::new(Pinned { pin, algorithms: provider.signature_verification_algorithms });
-                let settings =
-                    ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-                let settings = settings.dangerous().with_custom_certificate_verifier(pinned);
+                let pinned = Arc::new(Pinned {
+                    pin,
+                    algorithms: provider.signature_verification_algorithms,
+                });
+                let settings = ClientConfig::builder_with_provider(provider)
+                    .with_safe_default_protocol_versions()?;
+                let settings = settings
+                    .dangerous()
+                    .with_custom_certificate_verifier(pinned);
                 builder.tls_backend_preconfigured(settings.with_no_client_auth())
             }
             None => builder.tls_certs_merge(Certificate::from_pem_bundle(
@@ -105,9 +115,9 @@ impl ServerCertVerifier for Pinned {
     ) -> Result<ServerCertVerified, Error> {
         match pin_of(certificate).eq_ignore_ascii_case(&self.pin) {
             true => Ok(ServerCertVerified::assertion()),
-            false => {
-                Err(Error::General("the server's certificate is not the one that the notice pins".into()))
-            }
+            false => Err(Error::General(
+                "the server's certificate is not the one that the notice pins".into(),
+            )),
         }
     }
 

@@ -33,7 +33,11 @@ impl Replies {
     }
 
     pub async fn send(&self, reply: Reply) -> Result<()> {
-        self.0.send(reply).await.ok().context("nobody waits for the reply")
+        self.0
+            .send(reply)
+            .await
+            .ok()
+            .context("nobody waits for the reply")
     }
 
     /// For a reply that the next one makes stale.
@@ -54,23 +58,41 @@ impl Call {
     pub async fn open(state_dir: &Path, command: &Command) -> Result<Option<Self>> {
         let connect = async { UnixStream::connect(&Address::of(state_dir)?.path).await };
         let mut stream = match connect.await {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::ConnectionRefused
+                ) =>
+            {
                 return Ok(None);
             }
             stream => stream.with_context(|| {
-                format!("cannot reach the node in {}; run this as the node's own user", state_dir.display())
+                format!(
+                    "cannot reach the node in {}; run this as the node's own user",
+                    state_dir.display()
+                )
             })?,
         };
         // A node that refuses the command may stop reading it. Its reply says why.
         let _ = stream.write_all(&line(command)?).await;
-        let deadline = if *command == Command::Status { STATUS_DEADLINE } else { Duration::MAX };
-        Ok(Some(Self { replies: BufReader::new(stream).lines(), deadline }))
+        let deadline = if *command == Command::Status {
+            STATUS_DEADLINE
+        } else {
+            Duration::MAX
+        };
+        Ok(Some(Self {
+            replies: BufReader::new(stream).lines(),
+            deadline,
+        }))
     }
 
     /// `None` when the command is done.
     pub async fn next(&mut self) -> Result<Option<Reply>> {
         let Ok(line) = timeout(self.deadline, self.replies.next_line()).await else {
-            bail!("the node has not answered for {} s; see its log, and restart it", self.deadline.as_secs());
+            bail!(
+                "the node has not answered for {} s; see its log, and restart it",
+                self.deadline.as_secs()
+            );
         };
         let line = line?.context("the node stopped before it was done")?;
         match serde_json::from_str(&line).context("the node runs another release; restart it")? {
@@ -126,8 +148,14 @@ async fn read(input: impl AsyncBufRead + Unpin, pass: &Pass) -> Result<Command> 
     }
     let (mut input, mut text) = (input.take(LONGEST_COMMAND as u64 + 1), Vec::new());
     let reading = timeout(PATIENCE, input.read_until(b'\n', &mut text)).await;
-    let length = reading.ok().with_context(|| format!("no whole command came in {PATIENCE:?}"))??;
-    ensure!(length <= LONGEST_COMMAND, "a command has at most {} MiB; split it", LONGEST_COMMAND >> 20);
+    let length = reading
+        .ok()
+        .with_context(|| format!("no whole command came in {PATIENCE:?}"))??;
+    ensure!(
+        length <= LONGEST_COMMAND,
+        "a command has at most {} MiB; split it",
+        LONGEST_COMMAND >> 20
+    );
     serde_json::from_slice(&text).context("the node runs another release; restart it")
 }
 
@@ -153,6 +181,9 @@ impl Address {
             ..90 => state_dir.join("socket"),
             _ => format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into(),
         };
-        Ok(Self { path, _folder: folder })
+        Ok(Self {
+            path,
+            _folder: folder,
+        })
     }
 }

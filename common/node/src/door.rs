@@ -66,27 +66,48 @@ impl Door {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let most = MOST_CONNECTIONS.min(files / 8) as usize;
         let [served, refused] = [most, MOST_REFUSED].map(|places| Arc::new(Semaphore::new(places)));
-        Self { what: what.into(), most, served, refused, warned_at: Arc::default() }
+        Self {
+            what: what.into(),
+            most,
+            served,
+            refused,
+            warned_at: Arc::default(),
+        }
     }
 
     /// `None` for a connection that is to be closed at once.
     pub(crate) fn admit(&self) -> Option<Pass> {
         if let Ok(place) = self.served.clone().try_acquire_owned() {
-            return Some(Pass { refusal: None, _place: place.into() });
+            return Some(Pass {
+                refusal: None,
+                _place: place.into(),
+            });
         }
-        let why = format!("the node has {} connections, which is the limit; try again later", self.most);
+        let why = format!(
+            "the node has {} connections, which is the limit; try again later",
+            self.most
+        );
         let mut warned_at = lock(&self.warned_at);
         if warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
             *warned_at = Some(Instant::now());
-            tracing::warn!("serving {}: more than {} connections at once are refused", self.what, self.most);
+            tracing::warn!(
+                "serving {}: more than {} connections at once are refused",
+                self.what,
+                self.most
+            );
         }
-        Some(Pass { refusal: Some(why), _place: self.refused.clone().try_acquire_owned().ok()?.into() })
+        Some(Pass {
+            refusal: Some(why),
+            _place: self.refused.clone().try_acquire_owned().ok()?.into(),
+        })
     }
 }
 
 impl Pass {
     async fn answer(self, request: Request, next: Next) -> Response {
-        let Some(why) = self.refusal else { return next.run(request).await };
+        let Some(why) = self.refusal else {
+            return next.run(request).await;
+        };
         let headers = [(header::CONNECTION, "close"), (header::RETRY_AFTER, "5")];
         (headers, Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why)).into_response()
     }
@@ -99,27 +120,39 @@ impl<S> Accept<TcpStream, S> for Door {
     type Future = Ready<io::Result<(Lingering, Self::Service)>>;
 
     fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
-        ready(self.admit().ok_or(io::ErrorKind::ConnectionRefused.into()).and_then(|pass| {
-            stream.set_nodelay(true)?;
-            SockRef::from(&stream).set_tcp_user_timeout(Some(LONGEST_STALL))?;
-            Ok((stream.into(), Extension(pass).layer(service)))
-        }))
+        ready(
+            self.admit()
+                .ok_or(io::ErrorKind::ConnectionRefused.into())
+                .and_then(|pass| {
+                    stream.set_nodelay(true)?;
+                    SockRef::from(&stream).set_tcp_user_timeout(Some(LONGEST_STALL))?;
+                    Ok((stream.into(), Extension(pass).layer(service)))
+                }),
+        )
     }
 }
 
 /// Comes before every route.
-pub(crate) async fn attend(Extension(pass): Extension<Pass>, request: Request, next: Next) -> Response {
+pub(crate) async fn attend(
+    Extension(pass): Extension<Pass>,
+    request: Request,
+    next: Next,
+) -> Response {
     if request.body().is_end_stream() {
         return pass.answer(request, next).await;
     }
     let (head, body) = request.into_parts();
-    let (pieces, is_listening) =
-        (Arc::new(Mutex::new(paced(body).boxed().fuse())), head.headers.contains_key(header::EXPECT));
+    let (pieces, is_listening) = (
+        Arc::new(Mutex::new(paced(body).boxed().fuse())),
+        head.headers.contains_key(header::EXPECT),
+    );
     let read = || {
         let pieces = pieces.clone();
         stream::poll_fn(move |context| lock(&pieces).poll_next_unpin(context))
     };
-    let response = pass.answer(Request::from_parts(head, Body::from_stream(read())), next).await;
+    let response = pass
+        .answer(Request::from_parts(head, Body::from_stream(read())), next)
+        .await;
     // Many clients read no answer until they have sent all. Once the body is read, they can use the connection again.
     if !is_listening {
         tokio::spawn(timeout(LINGER, read().count()));
@@ -133,7 +166,9 @@ fn paced(body: Body) -> impl Stream<Item = io::Result<Bytes>> {
     stream::try_unfold(start, async |(mut pieces, left, come)| {
         let slow = |_| io::Error::other(format!("less than {STRIDE} bytes came in {PATIENCE:?}"));
         let since = Instant::now();
-        let Some(piece) = timeout(left, pieces.next()).await.map_err(slow)? else { return Ok(None) };
+        let Some(piece) = timeout(left, pieces.next()).await.map_err(slow)? else {
+            return Ok(None);
+        };
         let piece = piece.map_err(io::Error::other)?;
         let (left, come) = match come + piece.len() {
             STRIDE.. => (PATIENCE, 0),

@@ -19,7 +19,10 @@ type Member<S, M> = (S, Scope, Arc<M>);
 
 impl<S: Clone + PartialEq, M> Fleet<S, M> {
     pub fn new(scope: &Scope) -> Self {
-        Self { scope: scope.clone(), members: Mutex::default() }
+        Self {
+            scope: scope.clone(),
+            members: Mutex::default(),
+        }
     }
 
     /// Stops the members that are no longer desired or whose setting changed, then starts those
@@ -50,12 +53,16 @@ impl<S: Clone + PartialEq, M> Fleet<S, M> {
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<M>> {
-        lock(&self.members).get(name).map(|(.., member)| member.clone())
+        lock(&self.members)
+            .get(name)
+            .map(|(.., member)| member.clone())
     }
 
     /// The scope in which a member's tasks run.
     pub fn scope(&self, name: &str) -> Option<Scope> {
-        lock(&self.members).get(name).map(|(_, scope, _)| scope.clone())
+        lock(&self.members)
+            .get(name)
+            .map(|(_, scope, _)| scope.clone())
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -64,6 +71,9 @@ impl<S: Clone + PartialEq, M> Fleet<S, M> {
 
     /// In the order of their names.
     pub fn members(&self) -> Vec<Arc<M>> {
-        lock(&self.members).values().map(|(.., member)| member.clone()).collect()
+        lock(&self.members)
+            .values()
+            .map(|(.., member)| member.clone())
+            .collect()
     }
 }

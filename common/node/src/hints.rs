@@ -37,11 +37,21 @@ impl Hints {
         let (watcher, polling) = match watcher {
             Ok(watcher) => (Some(Arc::new(Mutex::new(watcher))), None),
             Err(why) if watch == Watch::Events => {
-                bail!(cause!("cannot-watch", "cannot watch for events: {why}", why))
+                bail!(cause!(
+                    "cannot-watch",
+                    "cannot watch for events: {why}",
+                    why
+                ))
             }
             Err(why) => (None, Some(why.into())),
         };
-        Ok(Self { watcher, hints, polling, is_remote: remote.is_some(), doubted: false })
+        Ok(Self {
+            watcher,
+            hints,
+            polling,
+            is_remote: remote.is_some(),
+            doubted: false,
+        })
     }
 
     /// Whether other machines may write in the folder.
@@ -51,7 +61,9 @@ impl Hints {
 
     /// Why scans must do the work of events, if they must.
     pub fn polling(&self) -> Option<String> {
-        self.polling.clone().or_else(|| lock(self.watcher.as_ref()?).shortfall().map(String::from))
+        self.polling
+            .clone()
+            .or_else(|| lock(self.watcher.as_ref()?).shortfall().map(String::from))
     }
 
     pub fn try_next(&mut self) -> Option<(RelPath, Hint)> {
@@ -77,6 +89,8 @@ impl Hints {
     }
 
     pub fn has_lost_hints(&self) -> bool {
-        self.watcher.as_ref().is_some_and(|watcher| self.doubted || lock(watcher).has_lost_hints())
+        self.watcher
+            .as_ref()
+            .is_some_and(|watcher| self.doubted || lock(watcher).has_lost_hints())
     }
 }

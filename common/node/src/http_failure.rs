@@ -13,7 +13,11 @@ pub fn http_failure(error: reqwest::Error) -> Cause {
     let meaning = if is_timeout {
         cause!("http-timeout", "no answer came in time")
     } else if is_connect {
-        cause!("http-no-connection", "no connection could be made: {why}", why)
+        cause!(
+            "http-no-connection",
+            "no connection could be made: {why}",
+            why
+        )
     } else {
         cause!("http-failed", "the request failed: {why}", why)
     };

@@ -13,21 +13,36 @@ use crate::{AskError, Identity, Node, crash, log::Log};
 
 /// Returns the node's organisation. Until the monitor has answered, any keys that the node had stay its own.
 pub async fn join(config: &Config, invitation: &Invitation) -> Result<String> {
-    let Invitation { node: invited, monitor, secret, .. } = invitation;
+    let Invitation {
+        node: invited,
+        monitor,
+        secret,
+        ..
+    } = invitation;
     ensure!(
         *invited == config.node,
         "the token is for the node {invited}, and this one is {}; ask for its own",
         config.node
     );
-    ensure!(config.monitor.is_none(), "a monitor joins no other; remove [monitor] from the config");
+    ensure!(
+        config.monitor.is_none(),
+        "a monitor joins no other; remove [monitor] from the config"
+    );
     let node = Node::open_as(config, Log::new(config, None), Some(invitation)).await?;
-    let request =
-        Join { keys: node.trust.keys().context("it has no keys")?.public(), secret: secret.clone() };
-    let answer = node.post.ask(monitor, Body::Join(request), Duration::from_secs(20)).await;
+    let request = Join {
+        keys: node.trust.keys().context("it has no keys")?.public(),
+        secret: secret.clone(),
+    };
+    let answer = node
+        .post
+        .ask(monitor, Body::Join(request), Duration::from_secs(20))
+        .await;
     let directory = match answer {
         Ok(Body::Directory(directory)) => directory,
         Ok(_) => bail!("{monitor} gave an answer that this release cannot read"),
-        Err(error @ AskError::Silence(_)) => bail!("{error}, and that the token is whole and from there"),
+        Err(error @ AskError::Silence(_)) => {
+            bail!("{error}, and that the token is whole and from there")
+        }
         Err(error) => bail!(error),
     };
     node.trust.adopt(directory).await?;

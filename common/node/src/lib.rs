@@ -96,7 +96,12 @@ pub trait Role: Send + Sync {
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()>;
 
     /// Adds the receipts of this role's jobs to the batch in which an operator retries or drops parked ones.
-    async fn note_parked(&self, _jobs: &[ParkedJob], _outcome: Outcome, _batch: &mut Batch) -> Result<()> {
+    async fn note_parked(
+        &self,
+        _jobs: &[ParkedJob],
+        _outcome: Outcome,
+        _batch: &mut Batch,
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -135,14 +140,20 @@ impl Node {
     }
 
     /// With an invitation, it has new keys, and knows only the monitor that made that.
-    async fn open_as(config: &Config, log: Log, invitation: Option<&Invitation>) -> Result<Arc<Self>> {
+    async fn open_as(
+        config: &Config,
+        log: Log,
+        invitation: Option<&Invitation>,
+    ) -> Result<Arc<Self>> {
         let state_dir = config.state_dir.clone();
         let lock = StateLock::take(&state_dir)
             .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?;
         log.configure(config);
         let store = Store::open(&state_dir).await?;
         store.migrate("node", &MIGRATIONS).await?;
-        let pending = invitation.map(|invitation| Identity::pending(&state_dir, invitation)).transpose()?;
+        let pending = invitation
+            .map(|invitation| Identity::pending(&state_dir, invitation))
+            .transpose()?;
         let trust = Trust::open(config, &store, pending).await?;
         let scope = Scope::default();
         scope.supervise(
@@ -187,12 +198,20 @@ impl Node {
 
     /// Connects to a broker for the sake of another system.
     pub fn guest(&self, broker: &Broker) -> Guest {
-        Guest::start(guest_options(broker, &self.name, self.clients.authorities.clone()))
+        Guest::start(guest_options(
+            broker,
+            &self.name,
+            self.clients.authorities.clone(),
+        ))
     }
 
     /// Waits until another node's request would reach this one.
     pub async fn until_answering(&self) {
-        let _ = self.answering.subscribe().wait_for(|answering| *answering).await;
+        let _ = self
+            .answering
+            .subscribe()
+            .wait_for(|answering| *answering)
+            .await;
     }
 }
 

@@ -28,7 +28,10 @@ pub(crate) struct Lingering {
 
 impl From<TcpStream> for Lingering {
     fn from(stream: TcpStream) -> Self {
-        Self { stream, deadline: None }
+        Self {
+            stream,
+            deadline: None,
+        }
     }
 }
 
@@ -43,7 +46,11 @@ impl AsyncRead for Lingering {
 }
 
 impl AsyncWrite for Lingering {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 

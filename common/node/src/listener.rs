@@ -66,7 +66,11 @@ impl Listener {
         if matches!(listener.settings.tls, Tls::Files { .. }) {
             listener.tls().await?;
         }
-        if bind { listener.bind().map(drop) } else { Ok(()) }
+        if bind {
+            listener.bind().map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// Every role must have done this before any has it serve.
@@ -90,34 +94,40 @@ impl Listener {
     }
 
     async fn start(&self, what: Cause) -> Result<Endpoint> {
-        let routes = lock(&self.routes).clone().merge(lock(&self.api).clone().routes());
+        let routes = lock(&self.routes)
+            .clone()
+            .merge(lock(&self.api).clone().routes());
         let (routes, door) = (routes.layer(from_fn(door::attend)), Door::new(&what));
         let (tls, pin) = self.tls().await?;
         let socket = self.bind()?;
         let url = self.url(socket.local_addr()?);
         tracing::info!("serving {what} on {} as {url}", socket.local_addr()?);
         socket.set_nonblocking(true)?;
-        self.scope.supervise(cause!("task-serving", "serving {what}", what), &routes, move |routes| {
-            let (socket, tls, door) = (socket.try_clone(), tls.clone(), door.clone());
-            let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
-            async move {
-                let mut server = axum_server::from_tcp(socket?)?.http1_only();
-                // The wait for a head also ends a connection that is idle between requests.
-                server
-                    .http_builder()
-                    .http1()
-                    .header_read_timeout(PATIENCE)
-                    .max_buf_size(LARGEST_HEAD)
-                    .max_headers(MOST_HEADERS);
-                Ok(match tls {
-                    Some(tls) => {
-                        let tls = RustlsAcceptor::new(tls).handshake_timeout(PATIENCE);
-                        server.acceptor(tls.acceptor(door)).serve(routes).await
-                    }
-                    None => server.acceptor(door).serve(routes).await,
-                }?)
-            }
-        });
+        self.scope.supervise(
+            cause!("task-serving", "serving {what}", what),
+            &routes,
+            move |routes| {
+                let (socket, tls, door) = (socket.try_clone(), tls.clone(), door.clone());
+                let routes = routes.into_make_service_with_connect_info::<SocketAddr>();
+                async move {
+                    let mut server = axum_server::from_tcp(socket?)?.http1_only();
+                    // The wait for a head also ends a connection that is idle between requests.
+                    server
+                        .http_builder()
+                        .http1()
+                        .header_read_timeout(PATIENCE)
+                        .max_buf_size(LARGEST_HEAD)
+                        .max_headers(MOST_HEADERS);
+                    Ok(match tls {
+                        Some(tls) => {
+                            let tls = RustlsAcceptor::new(tls).handshake_timeout(PATIENCE);
+                            server.acceptor(tls.acceptor(door)).serve(routes).await
+                        }
+                        None => server.acceptor(door).serve(routes).await,
+                    }?)
+                }
+            },
+        );
         Ok(Endpoint { url, pin })
     }
 
@@ -130,12 +140,20 @@ impl Listener {
             socket => socket,
         };
         socket.with_context(|| {
-            cause!("cannot-listen", "cannot listen on {address}; free the port, or change `listen`", address)
+            cause!(
+                "cannot-listen",
+                "cannot listen on {address}; free the port, or change `listen`",
+                address
+            )
         })
     }
 
     fn url(&self, bound: SocketAddr) -> String {
-        let scheme = if self.settings.tls == Tls::Off { "http" } else { "https" };
+        let scheme = if self.settings.tls == Tls::Off {
+            "http"
+        } else {
+            "https"
+        };
         match &self.settings.advertise {
             Some(url) => url.as_str().trim_end_matches('/').to_owned(),
             None if bound.ip().is_unspecified() => {
@@ -155,19 +173,22 @@ impl Listener {
             Tls::Files { certificate, key } => (certificate, key, None),
             Tls::OwnCertificate => {
                 let file = &self.own_certificate;
-                let pin = make_certificate(file)
-                    .with_context(|| cause!("cannot-make", "cannot make {path}", path = file.display()))?;
+                let pin = make_certificate(file).with_context(|| {
+                    cause!("cannot-make", "cannot make {path}", path = file.display())
+                })?;
                 (file, file, Some(pin))
             }
         };
-        let tls = RustlsConfig::from_pem_chain_file(certificate, key).await.with_context(|| {
-            cause!(
-                "cannot-use-certificate",
-                "cannot use the PEM certificate {certificate} with the key {key}",
-                certificate = certificate.display(),
-                key = key.display()
-            )
-        })?;
+        let tls = RustlsConfig::from_pem_chain_file(certificate, key)
+            .await
+            .with_context(|| {
+                cause!(
+                    "cannot-use-certificate",
+                    "cannot use the PEM certificate {certificate} with the key {key}",
+                    certificate = certificate.display(),
+                    key = key.display()
+                )
+            })?;
         // HTTP/2 would put all downloads into one connection, and one core.
         let mut settings = (*tls.get_inner()).clone();
         settings.alpn_protocols = vec![b"http/1.1".to_vec()];
@@ -180,8 +201,18 @@ fn make_certificate(path: &Path) -> Result<String> {
     if !path.try_exists()? {
         let made = rcgen::generate_simple_self_signed(["towpath".to_owned()])?;
         let draft = path.with_extension("new");
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        write!(file, "{}{}", made.cert.pem(), made.signing_key.serialize_pem())?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)?;
+        write!(
+            file,
+            "{}{}",
+            made.cert.pem(),
+            made.signing_key.serialize_pem()
+        )?;
         file.sync_all()?;
         std::fs::rename(draft, path)?;
     }

@@ -16,7 +16,13 @@ const MOST_BYTES: usize = 768 << 10;
 impl Running {
     pub(crate) async fn obey(self: &Arc<Self>, from: &Name, order: &Order) -> Result<Body> {
         let changes = match &order.command {
-            Command::Status | Command::ParkedList | Command::Logs { node: None, all: false, .. } => false,
+            Command::Status
+            | Command::ParkedList
+            | Command::Logs {
+                node: None,
+                all: false,
+                ..
+            } => false,
             Command::Verify { repair, .. } => *repair,
             Command::ParkedRetry { .. } | Command::ParkedDrop { .. } => true,
             _ => bail!(cause!(
@@ -49,7 +55,10 @@ impl Running {
                 tracing::warn!("the monitor was not told how its command went: {error:#}");
             }
         });
-        Ok(Body::Report(Report { ticket: None, replies: Vec::new() }))
+        Ok(Body::Report(Report {
+            ticket: None,
+            replies: Vec::new(),
+        }))
     }
 
     /// The replies end with `Done` or `Failed`, unless there were too many.
@@ -71,6 +80,9 @@ impl Running {
         };
         let (outcome, (mut replies, is_whole)) = tokio::join!(work, gather);
         replies.extend(is_whole.then(|| crate::commands::last(outcome)));
-        Body::Report(Report { ticket: order.ticket.clone(), replies })
+        Body::Report(Report {
+            ticket: order.ticket.clone(),
+            replies,
+        })
     }
 }

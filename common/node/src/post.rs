@@ -65,7 +65,12 @@ pub enum AskError {
 }
 
 fn quoted(node: &Name, refusal: &Refusal) -> Cause {
-    cause!("node-says", "{node} says: {reason}", node, reason = refusal.reason.on_one_line().shortened(500))
+    cause!(
+        "node-says",
+        "{node} says: {reason}",
+        node,
+        reason = refusal.reason.on_one_line().shortened(500)
+    )
 }
 
 impl Post {
@@ -83,7 +88,11 @@ impl Post {
         }));
         scope.spawn(post.clone().claim_name());
         scope.spawn(post.clone().send_notes(notes));
-        scope.supervise(cause!("task-reading-replies", "reading replies"), &post, Self::read_replies);
+        scope.supervise(
+            cause!("task-reading-replies", "reading replies"),
+            &post,
+            Self::read_replies,
+        );
         post
     }
 
@@ -104,20 +113,26 @@ impl Post {
     pub async fn announce(&self, bodies: impl IntoIterator<Item = Body>) -> Result<()> {
         let bodies = Vec::from_iter(bodies);
         // A revocation from while the broker was away must change the key before anything more is sealed.
-        if let Some(Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. })) = bodies.first()
+        if let Some(Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. })) =
+            bodies.first()
             && self.0.trust.protects(share)
         {
             self.0.trust.until_current().await;
         }
-        let frames =
-            bodies.into_iter().map(|body| self.frame(&Message::new(self.0.node.clone(), None, body)));
+        let frames = bodies
+            .into_iter()
+            .map(|body| self.frame(&Message::new(self.0.node.clone(), None, body)));
         let frames = frames.collect::<Result<Vec<_>, _>>()?;
         Ok(self.0.bus.publish(&frames).await?)
     }
 
     /// Sends to one node, or to everyone. It succeeds when the broker has confirmed it.
     pub async fn send(&self, to: Option<Name>, body: Body) -> Result<()> {
-        Ok(self.0.bus.publish(&[self.frame(&Message::new(self.0.node.clone(), to, body))?]).await?)
+        Ok(self
+            .0
+            .bus
+            .publish(&[self.frame(&Message::new(self.0.node.clone(), to, body))?])
+            .await?)
     }
 
     /// Sends a message that may be lost, without waiting. While the broker is away, or refuses them for a time, a few are kept.
@@ -140,7 +155,12 @@ impl Post {
         let _ = passed.await;
     }
 
-    pub async fn ask(&self, to: &Name, request: Body, patience: Duration) -> Result<Body, AskError> {
+    pub async fn ask(
+        &self,
+        to: &Name,
+        request: Body,
+        patience: Duration,
+    ) -> Result<Body, AskError> {
         match timeout(patience, self.exchange(Some(to.clone()), request)).await {
             Ok(Ok(Body::Refusal(refusal))) => Err(AskError::Refused(to.clone(), refusal)),
             Ok(answer) => answer.map_err(AskError::Unsent),
@@ -153,7 +173,10 @@ impl Post {
 
     /// Takes the first answer of any monitor. There may be none.
     pub async fn ask_monitor(&self, request: Body, patience: Duration) -> Option<Body> {
-        timeout(patience, self.exchange(None, request)).await.ok()?.ok()
+        timeout(patience, self.exchange(None, request))
+            .await
+            .ok()?
+            .ok()
     }
 
     async fn exchange(&self, to: Option<Name>, request: Body) -> Result<Body> {
@@ -162,12 +185,26 @@ impl Post {
         {
             let mut askers = lock(&self.0.askers);
             askers.retain(|_, asker| !asker.answer.is_closed());
-            askers.insert(request.id.clone(), Asker { asked: request.to.clone(), answer: sender });
+            askers.insert(
+                request.id.clone(),
+                Asker {
+                    asked: request.to.clone(),
+                    answer: sender,
+                },
+            );
         }
-        self.0.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
+        self.0
+            .listening
+            .subscribe()
+            .wait_for(|listening| *listening)
+            .await
+            .map(drop)?;
         self.0.bus.publish(&[self.frame(&request)?]).await?;
         answer.await.map_err(|_| {
-            anyhow::anyhow!(cause!("broker-connection-lost", "the connection to the broker was lost"))
+            anyhow::anyhow!(cause!(
+                "broker-connection-lost",
+                "the connection to the broker was lost"
+            ))
         })
     }
 
@@ -175,7 +212,10 @@ impl Post {
         let mut reply = Message::new(self.0.node.clone(), Some(request.source.clone()), answer);
         reply.reply_to = Some(request.id.clone());
         // A node that asks to join does not have the keys that the directory may have for it.
-        let frame = self.0.trust.frame(&reply, !matches!(request.body, Body::Join(_)))?;
+        let frame = self
+            .0
+            .trust
+            .frame(&reply, !matches!(request.body, Body::Join(_)))?;
         Ok(self.0.bus.publish(&[frame]).await?)
     }
 
@@ -201,7 +241,12 @@ impl Post {
 
     /// How many other nodes on the broker have this one's name. It is 0 where the broker cannot tell.
     pub(crate) async fn namesakes(&self) -> u32 {
-        let readers = self.0.bus.readers(&Queue::replies(&self.0.node).name).await.unwrap_or(0);
+        let readers = self
+            .0
+            .bus
+            .readers(&Queue::replies(&self.0.node).name)
+            .await
+            .unwrap_or(0);
         readers.saturating_sub(self.has_name().into())
     }
 
@@ -221,17 +266,28 @@ impl Post {
             } else if last_seen.elapsed() >= NAMESAKE_GRACE.min((last_seen - began) / 2) {
                 break;
             }
-            sleep((began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+            sleep((began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1)))
+                .await;
             self.0.bus.connected().await;
         }
         self.0.has_name.send_replace(true);
     }
 
     pub(crate) async fn consume(&self, queue: &Queue) -> Result<Deliveries> {
-        let _ = self.0.has_name.subscribe().wait_for(|has_name| *has_name).await;
+        let _ = self
+            .0
+            .has_name
+            .subscribe()
+            .wait_for(|has_name| *has_name)
+            .await;
         loop {
             self.0.bus.connected().await;
-            match self.0.silent_queues.watch(&queue.name, self.0.bus.consume(queue)).await {
+            match self
+                .0
+                .silent_queues
+                .watch(&queue.name, self.0.bus.consume(queue))
+                .await
+            {
                 Ok(deliveries) => return Ok(deliveries),
                 Err(error) => self.unless_disconnected(error.into()).await?,
             }
@@ -247,19 +303,33 @@ impl Post {
     pub async fn unless_disconnected(&self, error: anyhow::Error) -> Result<()> {
         // The bus may take a moment to notice.
         sleep(Duration::from_millis(250)).await;
-        if self.0.bus.status().connected { Err(error) } else { Ok(()) }
+        if self.0.bus.status().connected {
+            Err(error)
+        } else {
+            Ok(())
+        }
     }
 
     async fn read_replies(self) -> Result<()> {
         loop {
             // An answer counts once, and only while its request waits, so a replay is no danger here.
-            let mut replies = self.admitted(self.consume(&Queue::replies(&self.0.node)).await?, None);
+            let mut replies =
+                self.admitted(self.consume(&Queue::replies(&self.0.node)).await?, None);
             self.0.listening.send_replace(true);
             while let Some(delivery) = replies.next().await {
                 match delivery.message {
-                    Ok(Message { reply_to: Some(id), source, body, .. }) => {
+                    Ok(Message {
+                        reply_to: Some(id),
+                        source,
+                        body,
+                        ..
+                    }) => {
                         if let Entry::Occupied(asker) = lock(&self.0.askers).entry(id)
-                            && asker.get().asked.as_ref().is_none_or(|asked| *asked == source)
+                            && asker
+                                .get()
+                                .asked
+                                .as_ref()
+                                .is_none_or(|asked| *asked == source)
                         {
                             let _ = asker.remove().answer.send(body);
                         }
@@ -287,7 +357,9 @@ impl Post {
             }
             loop {
                 self.0.bus.connected().await;
-                let Err(error) = self.0.bus.publish(&frames).await else { break };
+                let Err(error) = self.0.bus.publish(&frames).await else {
+                    break;
+                };
                 match refusals.pause(Instant::now()) {
                     Some(pause) => sleep(pause).await,
                     None => break tracing::debug!("messages were lost: {error}"),

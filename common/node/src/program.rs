@@ -25,9 +25,16 @@ pub struct Program {
 impl Program {
     pub fn new(hook: &Hook, key: &'static str) -> Self {
         let mut command = Command::new(&hook.program);
-        command.current_dir(&hook.folder).stdin(Stdio::null()).stdout(Stdio::null());
+        command
+            .current_dir(&hook.folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
         command.stderr(Stdio::piped()).process_group(0);
-        Self { command, limit: hook.timeout, key }
+        Self {
+            command,
+            limit: hook.timeout,
+            key,
+        }
     }
 
     pub async fn run(self) -> Result<(), Cause> {
@@ -41,15 +48,30 @@ impl Program {
     }
 
     async fn attend(self, input: &[u8], most: usize) -> Result<Vec<u8>, Cause> {
-        let Self { mut command, limit, key } = self;
-        let mut child = command
-            .spawn()
-            .map_err(|error| cause!("program-cannot-start", "cannot be started: {why}", why = error))?;
-        let (mut group, mut said) = (Group(child.id().and_then(|id| Pid::from_raw(id as i32))), Vec::new());
+        let Self {
+            mut command,
+            limit,
+            key,
+        } = self;
+        let mut child = command.spawn().map_err(|error| {
+            cause!(
+                "program-cannot-start",
+                "cannot be started: {why}",
+                why = error
+            )
+        })?;
+        let (mut group, mut said) = (
+            Group(child.id().and_then(|id| Pid::from_raw(id as i32))),
+            Vec::new(),
+        );
         let ended = {
             let mut listening = std::pin::pin!(listen(child.stderr.take(), &mut said));
-            let working =
-                async { io::Result::Ok((converse(&mut child, input, most).await?, child.wait().await?)) };
+            let working = async {
+                io::Result::Ok((
+                    converse(&mut child, input, most).await?,
+                    child.wait().await?,
+                ))
+            };
             let ended = tokio::select! {
                 ended = timeout(limit, working) => ended,
                 never = &mut listening => match never {},
@@ -91,10 +113,17 @@ async fn converse(child: &mut Child, input: &[u8], most: usize) -> io::Result<Ve
     let feed = async move { stdin.write_all(input).await.or(Ok(())) };
     let gather = async {
         let mut output = Vec::new();
-        match stdout.take(most as u64 + 1).read_to_end(&mut output).await? > most {
-            true => {
-                Err(io::Error::other(cause!("program-wrote-too-much", "wrote more than {most} bytes", most)))
-            }
+        match stdout
+            .take(most as u64 + 1)
+            .read_to_end(&mut output)
+            .await?
+            > most
+        {
+            true => Err(io::Error::other(cause!(
+                "program-wrote-too-much",
+                "wrote more than {most} bytes",
+                most
+            ))),
             false => Ok(output),
         }
     };
@@ -104,7 +133,11 @@ async fn converse(child: &mut Child, input: &[u8], most: usize) -> io::Result<Ve
 /// The pipe's end says nothing: the program may close it early, or leave it to a daemon.
 async fn listen(mut pipe: Option<ChildStderr>, said: &mut Vec<u8>) -> std::convert::Infallible {
     while let Some(pipe) = &mut pipe
-        && pipe.take(8192).read_buf(said).await.is_ok_and(|count| count > 0)
+        && pipe
+            .take(8192)
+            .read_buf(said)
+            .await
+            .is_ok_and(|count| count > 0)
     {
         said.drain(..said.len().saturating_sub(LAST_WORDS));
     }

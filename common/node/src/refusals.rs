@@ -35,7 +35,15 @@ mod tests {
         let (mut refusals, start) = (Refusals::default(), Instant::now());
         let times = (0..1000).map(|tens| start + Duration::from_secs(10 * tens));
         let waited: Duration = times.filter_map(|now| refusals.pause(now)).sum();
-        assert!((17_000..=25_500).contains(&waited.as_millis()), "{waited:?}");
-        assert!(refusals.pause(start + Duration::from_secs(9990) + CALM).unwrap() <= FIRST_PAUSE);
+        assert!(
+            (17_000..=25_500).contains(&waited.as_millis()),
+            "{waited:?}"
+        );
+        assert!(
+            refusals
+                .pause(start + Duration::from_secs(9990) + CALM)
+                .unwrap()
+                <= FIRST_PAUSE
+        );
     }
 }

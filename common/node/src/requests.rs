@@ -64,13 +64,18 @@ impl LaneKey {
     fn of(request: &Body) -> Self {
         match request {
             Body::Digest(Digest { share, .. })
-            | Body::Select(Select { share, want: Want::Sums { .. }, .. }) => {
-                Self::Verifications(share.clone())
-            }
+            | Body::Select(Select {
+                share,
+                want: Want::Sums { .. },
+                ..
+            }) => Self::Verifications(share.clone()),
             Body::List(List { share, .. })
             | Body::Select(Select { share, .. })
             | Body::Read(Read { share, .. }) => Self::Transfers(share.clone()),
-            Body::Order(Order { command: Command::Status, .. }) => Self::Status,
+            Body::Order(Order {
+                command: Command::Status,
+                ..
+            }) => Self::Status,
             Body::Order(_) => Self::Orders,
             _ => Self::Other,
         }
@@ -80,7 +85,10 @@ impl LaneKey {
 impl Lanes {
     pub(crate) fn new(node: &Name) -> Self {
         let prefetch = usize::from(Queue::requests(node).prefetch);
-        Self { open: Mutex::default(), slow_deliveries: Semaphore::new(prefetch / 2) }
+        Self {
+            open: Mutex::default(),
+            slow_deliveries: Semaphore::new(prefetch / 2),
+        }
     }
 
     fn get(&self, key: LaneKey) -> Arc<Lane> {
@@ -102,7 +110,8 @@ impl Lanes {
     /// If too many are slow it acknowledges first, since they would keep the broker from delivering any other.
     async fn acknowledge(&self, lane: &Lane, ack: Ack, answering: impl Future<Output = ()>) {
         let mut answering = pin!(answering);
-        if lane.slow_requests.load(Relaxed) < LANE_WIDTH && timeout(SLOW_AFTER, &mut answering).await.is_ok()
+        if lane.slow_requests.load(Relaxed) < LANE_WIDTH
+            && timeout(SLOW_AFTER, &mut answering).await.is_ok()
         {
             return ack.done();
         }
@@ -129,7 +138,11 @@ impl Lane {
 impl Running {
     pub(crate) async fn answer_requests(self: Arc<Self>) -> Result<()> {
         loop {
-            let mut requests = self.node.post.listen(&Queue::requests(&self.node.name)).await?;
+            let mut requests = self
+                .node
+                .post
+                .listen(&Queue::requests(&self.node.name))
+                .await?;
             self.node.answering.send_replace(true);
             while let Some(incoming) = requests.next().await {
                 self.node.scope.spawn(self.clone().handle(incoming));
@@ -138,7 +151,14 @@ impl Running {
         }
     }
 
-    async fn handle(self: Arc<Self>, Incoming { frame, message, ack }: Incoming) {
+    async fn handle(
+        self: Arc<Self>,
+        Incoming {
+            frame,
+            message,
+            ack,
+        }: Incoming,
+    ) {
         let request = match message {
             Ok(request) => request,
             Err(why) => {
@@ -159,17 +179,24 @@ impl Running {
             return ack.done();
         };
         drop(frame);
-        self.lanes.acknowledge(&lane, ack, self.answer_in(&lane, &request)).await;
+        self.lanes
+            .acknowledge(&lane, ack, self.answer_in(&lane, &request))
+            .await;
     }
 
     async fn answer_in(self: &Arc<Self>, lane: &Lane, request: &Message) {
         let answering = async {
             let _slot = lane.slots.acquire().await;
-            let answer = AssertUnwindSafe(Box::pin(self.ask_roles(request))).catch_unwind().await;
+            let answer = AssertUnwindSafe(Box::pin(self.ask_roles(request)))
+                .catch_unwind()
+                .await;
             self.reply(
                 request,
                 answer.unwrap_or_else(|_| {
-                    Err(anyhow!(cause!("bug-in-request", "it met a bug; its log has more")))
+                    Err(anyhow!(cause!(
+                        "bug-in-request",
+                        "it met a bug; its log has more"
+                    )))
                 }),
             )
             .await;
@@ -187,7 +214,9 @@ impl Running {
     async fn ask_roles(self: &Arc<Self>, request: &Message) -> Result<Body> {
         match &request.body {
             Body::Order(order) => return self.obey(&request.source, order).await,
-            Body::Resend(resend) => return outbox::resend(&self.node, &request.source, resend).await,
+            Body::Resend(resend) => {
+                return outbox::resend(&self.node, &request.source, resend).await;
+            }
             Body::Key { key_id } => return self.node.trust.give_key(request, key_id),
             _ => {}
         }
@@ -196,12 +225,19 @@ impl Running {
                 return answer;
             }
         }
-        Err(anyhow!(cause!("unknown-request", "this release does not know that kind of request")))
+        Err(anyhow!(cause!(
+            "unknown-request",
+            "this release does not know that kind of request"
+        )))
     }
 
     async fn reply(&self, request: &Message, answer: Result<Body>) {
-        let answer =
-            answer.unwrap_or_else(|error| Body::Refusal(Refusal { reason: error.into(), gone: false }));
+        let answer = answer.unwrap_or_else(|error| {
+            Body::Refusal(Refusal {
+                reason: error.into(),
+                gone: false,
+            })
+        });
         if let Err(error) = Box::pin(self.node.post.reply(request, answer)).await {
             tracing::debug!("an answer to {} was lost: {error:#}", request.source);
         }

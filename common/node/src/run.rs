@@ -12,7 +12,9 @@ use tokio::{
 use towpath_config::Config;
 use towpath_wire::{Cause, cause};
 
-use crate::{Node, Post, Role, Trust, commands, every, outbox, running::Running, stalls, supervisor};
+use crate::{
+    Node, Post, Role, Trust, commands, every, outbox, running::Running, stalls, supervisor,
+};
 
 const STATE_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -20,8 +22,10 @@ impl Node {
     /// Runs until SIGTERM or SIGINT. SIGHUP reloads the config file.
     pub async fn run(self: Arc<Self>, config: Config, roles: Vec<Box<dyn Role>>) -> Result<()> {
         let mut hangup = signal(SignalKind::hangup())?;
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
         let running = Running::new(&self, roles, &config);
         self.running.get_or_init(|| Arc::downgrade(&running));
         self.scope.supervise(
@@ -37,23 +41,38 @@ impl Node {
         self.scope.spawn(stalls::keep_inspecting());
         running.configure(&config).await?;
 
-        let socket = Arc::new(commands::bind(&self.state_dir).context("cannot make the command socket")?);
-        self.scope.supervise(cause!("task-serving-commands", "serving commands"), &running, move |running| {
-            running.serve_commands(socket.clone())
-        });
+        let socket =
+            Arc::new(commands::bind(&self.state_dir).context("cannot make the command socket")?);
+        self.scope.supervise(
+            cause!("task-serving-commands", "serving commands"),
+            &running,
+            move |running| running.serve_commands(socket.clone()),
+        );
         self.scope.supervise(
             cause!("task-answering-nodes", "answering other nodes"),
             &running,
             Running::answer_requests,
         );
-        self.scope.supervise(cause!("task-sending-outbox", "sending its outbox"), &self, outbox::Sender::run);
+        self.scope.supervise(
+            cause!("task-sending-outbox", "sending its outbox"),
+            &self,
+            outbox::Sender::run,
+        );
         self.scope.supervise(
             cause!("task-trimming-outbox", "trimming its outbox"),
             &self.store,
             outbox::trim,
         );
-        self.scope.supervise(cause!("task-using-name", "using its name"), &self, Node::watch_for_namesakes);
-        self.scope.supervise(cause!("task-trimming-log", "trimming the log"), &self, Node::trim_log);
+        self.scope.supervise(
+            cause!("task-using-name", "using its name"),
+            &self,
+            Node::watch_for_namesakes,
+        );
+        self.scope.supervise(
+            cause!("task-trimming-log", "trimming the log"),
+            &self,
+            Node::trim_log,
+        );
         self.scope.supervise(
             cause!("task-compacting-state", "compacting the state"),
             &self,
@@ -79,17 +98,26 @@ impl Node {
         }
         tracing::info!("stopping");
         supervisor::tell(supervisor::STOPPING);
-        let _ = timeout(Duration::from_secs(1), join(self.post.flush(), self.outbox.flush())).await;
+        let _ = timeout(
+            Duration::from_secs(1),
+            join(self.post.flush(), self.outbox.flush()),
+        )
+        .await;
         let _ = timeout(Duration::from_secs(5), self.scope.stop()).await;
-        let _ =
-            timeout(Duration::from_secs(1), join(self.trust.save_serials(), self.outbox.save_sent())).await;
+        let _ = timeout(
+            Duration::from_secs(1),
+            join(self.trust.save_serials(), self.outbox.save_sent()),
+        )
+        .await;
         Ok(())
     }
 
     async fn trim_log(self: Arc<Self>) -> Result<()> {
         let mut hours = every(Duration::from_secs(3600), Utc::now());
         while hours.next().await.is_some() {
-            self.log.trim().with_context(|| cause!("cannot-remove-logs", "cannot remove old log files"))?;
+            self.log
+                .trim()
+                .with_context(|| cause!("cannot-remove-logs", "cannot remove old log files"))?;
         }
         Ok(())
     }

@@ -62,8 +62,8 @@ impl Running {
 
     pub(crate) async fn reload(&self, first: &Config) {
         let reloading = async {
-            let config =
-                Config::load(&first.file).map_err(|all| anyhow!(Cause::joined("; ", all.lines())))?;
+            let config = Config::load(&first.file)
+                .map_err(|all| anyhow!(Cause::joined("; ", all.lines())))?;
             let keys = first.needs_restart(&config);
             ensure!(
                 keys.is_empty(),
@@ -75,10 +75,13 @@ impl Running {
             );
             self.configure(&config).await
         };
-        let failure = reloading
-            .await
-            .err()
-            .map(|error| cause!("config-not-reloaded", "the config was not reloaded: {why}", why = error));
+        let failure = reloading.await.err().map(|error| {
+            cause!(
+                "config-not-reloaded",
+                "the config was not reloaded: {why}",
+                why = error
+            )
+        });
         match &failure {
             Some(failure) => tracing::error!("{failure}"),
             None => tracing::info!("the config was reloaded"),
@@ -92,7 +95,8 @@ impl Running {
             let ((stream, _), running) = (socket.accept().await?, self.clone());
             let Some(pass) = door.admit() else { continue };
             self.node.scope.spawn(async move {
-                let execute = |command, replies| async move { running.execute(&command, &replies).await };
+                let execute =
+                    |command, replies| async move { running.execute(&command, &replies).await };
                 if let Err(error) = commands::serve(stream, pass, execute).await {
                     tracing::debug!("a command was cut short: {error:#}");
                 }
@@ -105,8 +109,17 @@ impl Running {
         match command {
             Command::Status => replies.send(Reply::Status(self.status().await?)).await,
             Command::Tail { pattern } => {
-                let passing = self.node.post.listen(&Queue::tail(&self.node.name, pattern)).await?;
-                tail(passing.map(|incoming| (incoming.message, incoming.ack)), pattern, replies).await
+                let passing = self
+                    .node
+                    .post
+                    .listen(&Queue::tail(&self.node.name, pattern))
+                    .await?;
+                tail(
+                    passing.map(|incoming| (incoming.message, incoming.ack)),
+                    pattern,
+                    replies,
+                )
+                .await
             }
             Command::ParkedList => {
                 let mut after = 0;
@@ -128,12 +141,16 @@ impl Running {
                     )),
                     (None, Command::ParkedRetry { .. }) => Reply::Changed(
                         store
-                            .retry_parked(ids.as_deref(), |jobs| self.note_parked(jobs, Outcome::Retrying))
+                            .retry_parked(ids.as_deref(), |jobs| {
+                                self.note_parked(jobs, Outcome::Retrying)
+                            })
                             .await?,
                     ),
                     (None, _) => Reply::Changed(
                         store
-                            .drop_parked(ids.as_deref(), |jobs| self.note_parked(jobs, Outcome::Dropped))
+                            .drop_parked(ids.as_deref(), |jobs| {
+                                self.note_parked(jobs, Outcome::Dropped)
+                            })
                             .await?,
                     ),
                 };
@@ -146,7 +163,11 @@ impl Running {
                     ))
                     .await
             }
-            Command::Logs { node: None, all: false, search } => {
+            Command::Logs {
+                node: None,
+                all: false,
+                search,
+            } => {
                 let (folder, search) = (self.node.log.folder().unwrap_or_default(), search.clone());
                 for line in blocking(move || log::search(&folder, &search))
                     .await
@@ -157,7 +178,10 @@ impl Running {
                 Ok(())
             }
             Command::RotateLogs => {
-                self.node.log.rotate().context("cannot start a new log file")?;
+                self.node
+                    .log
+                    .rotate()
+                    .context("cannot start a new log file")?;
                 replies.send(Reply::Changed(1)).await
             }
             _ => {

@@ -8,7 +8,11 @@ use futures_util::{Stream, StreamExt};
 
 /// With `TOWPATH_HASTE=n`, all of it is done n times as often. That is for a soak whose clock runs as fast.
 static HASTE: LazyLock<u32> = LazyLock::new(|| {
-    std::env::var("TOWPATH_HASTE").ok().and_then(|haste| haste.parse().ok()).unwrap_or(1).max(1)
+    std::env::var("TOWPATH_HASTE")
+        .ok()
+        .and_then(|haste| haste.parse().ok())
+        .unwrap_or(1)
+        .max(1)
 });
 
 /// Ticks one `period` after `last`, which may lie before a restart, and from then on one `period`
@@ -18,7 +22,9 @@ pub fn every(period: Duration, last: DateTime<Utc>) -> impl Stream<Item = ()> + 
         let now = Utc::now();
         let due = last.unwrap_or(now).min(now) + period / *HASTE;
         // A time that has passed is an error to the scheduler, and means "now" to us.
-        Box::pin(CronScheduler::new(Once(Some(due))).into_stream()).next().await;
+        Box::pin(CronScheduler::new(Once(Some(due))).into_stream())
+            .next()
+            .await;
         Some(((), None))
     });
     Box::pin(ticks)
@@ -29,7 +35,9 @@ struct Once(Option<DateTime<Utc>>);
 
 impl<Zone> Schedule<Zone> for Once {
     fn next_tick(&mut self, _: &Zone) -> Option<Tick<Zone>> {
-        self.0.take().map(|time| Tick::new((time.timestamp_millis().max(0) as u64).div_ceil(1000)))
+        self.0
+            .take()
+            .map(|time| Tick::new((time.timestamp_millis().max(0) as u64).div_ceil(1000)))
     }
 }
 
@@ -40,7 +48,9 @@ mod tests {
     #[tokio::test]
     async fn an_overdue_tick_comes_at_once_and_the_next_a_period_later() {
         let mut daily = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
-        tokio::time::timeout(Duration::from_secs(60), daily.next()).await.unwrap();
+        tokio::time::timeout(Duration::from_secs(60), daily.next())
+            .await
+            .unwrap();
 
         let (start, period) = (Utc::now(), Duration::from_secs(1));
         every(period, start).take(2).count().await;

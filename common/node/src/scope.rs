@@ -60,22 +60,34 @@ impl Scope {
         name: N,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F, N> {
-        Caller { name: Arc::new(name.into()), stalls: self.stalls.clone() }.run(work)
+        Caller {
+            name: Arc::new(name.into()),
+            stalls: self.stalls.clone(),
+        }
+        .run(work)
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopped.clone().run_until_cancelled_owned(task));
+        self.tasks
+            .spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
     /// Runs a task on a copy of `state` until it succeeds. While it keeps failing, `status` shows
     /// why under `name`.
-    pub fn supervise<S, F>(&self, name: impl Into<Cause>, state: &S, start: impl Fn(S) -> F + Send + 'static)
-    where
+    pub fn supervise<S, F>(
+        &self,
+        name: impl Into<Cause>,
+        state: &S,
+        start: impl Fn(S) -> F + Send + 'static,
+    ) where
         S: Clone + Send + 'static,
         F: Future<Output = Result<()>> + Send,
     {
         let state = state.clone();
-        let record = Record { name: name.into(), failures: self.failures.clone() };
+        let record = Record {
+            name: name.into(),
+            failures: self.failures.clone(),
+        };
         self.spawn(self.attribute(record.name.clone(), async move {
             let mut last_failure = None;
             let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
@@ -91,7 +103,10 @@ impl Scope {
                     }
                 };
                 let Err(error) = ended.unwrap_or_else(|_| {
-                    Err(anyhow!(cause!("bug-in-task", "it met a bug; the log has more")))
+                    Err(anyhow!(cause!(
+                        "bug-in-task",
+                        "it met a bug; the log has more"
+                    )))
                 }) else {
                     return;
                 };
@@ -134,7 +149,10 @@ impl Scope {
     }
 
     pub(crate) fn failures(&self) -> Vec<Cause> {
-        lock(&self.failures).iter().map(|(task, why)| why.about(task)).collect()
+        lock(&self.failures)
+            .iter()
+            .map(|(task, why)| why.about(task))
+            .collect()
     }
 }
 
@@ -146,7 +164,11 @@ struct Record {
 
 impl Record {
     fn set(&self, why: Cause) {
-        if lock(&self.failures).insert(self.name.clone(), why.clone()).as_ref() != Some(&why) {
+        if lock(&self.failures)
+            .insert(self.name.clone(), why.clone())
+            .as_ref()
+            != Some(&why)
+        {
             tracing::warn!("{}: {why}", self.name);
         }
     }
@@ -168,7 +190,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_that_fails_or_panics_is_shown_and_started_again() {
-        let (scope, (starts, mut started)) = (Scope::default(), tokio::sync::mpsc::unbounded_channel());
+        let (scope, (starts, mut started)) =
+            (Scope::default(), tokio::sync::mpsc::unbounded_channel());
         let (count, inside) = (Mutex::new(0), scope.clone());
         scope.supervise("task", &(), move |()| {
             *lock(&count) += 1;
@@ -185,7 +208,10 @@ mod tests {
         });
         assert_eq!(started.recv().await.unwrap(), [""; 0]);
         assert_eq!(started.recv().await.unwrap(), ["task: effect: cause"]);
-        assert_eq!(started.recv().await.unwrap(), ["task: it met a bug; the log has more"]);
+        assert_eq!(
+            started.recv().await.unwrap(),
+            ["task: it met a bug; the log has more"]
+        );
         scope.stop().await;
         assert_eq!(scope.failures(), [""; 0]);
     }

@@ -72,7 +72,10 @@ pub(crate) async fn blocking_for<T: Send + 'static>(
     caller: Option<Caller>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    while caller.as_ref().is_some_and(|caller| lock(&caller.stalls.0).len() >= MAX_STALLED) {
+    while caller
+        .as_ref()
+        .is_some_and(|caller| lock(&caller.stalls.0).len() >= MAX_STALLED)
+    {
         sleep(INSPECT_EVERY).await;
     }
     let registration = Registration::new(caller);
@@ -105,7 +108,12 @@ pub fn stall_in_scope() -> Option<Cause> {
 
 /// Describes the stalled calls of the whole node.
 pub(crate) fn all() -> Vec<Cause> {
-    let mut texts = Vec::from_iter(lock(&CALLS).values().filter(|call| call.is_stalled).map(Call::describe));
+    let mut texts = Vec::from_iter(
+        lock(&CALLS)
+            .values()
+            .filter(|call| call.is_stalled)
+            .map(Call::describe),
+    );
     texts.sort();
     texts.dedup();
     texts
@@ -125,7 +133,10 @@ pub(crate) async fn keep_inspecting() {
 fn inspect(now: Instant) -> Vec<Cause> {
     let mut news = Vec::new();
     for (id, call) in lock(&CALLS).iter_mut() {
-        let run_time = call.run_time_file.as_ref().and_then(|file| std::fs::read(file).ok());
+        let run_time = call
+            .run_time_file
+            .as_ref()
+            .and_then(|file| std::fs::read(file).ok());
         if run_time != call.run_time || call.is_waiting.load(Relaxed) {
             call.run_time = run_time;
             call.progressed_at = now;
@@ -207,7 +218,12 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         let call = lock(&CALLS).remove(&self.0);
-        if let Some(Call { caller: Some(caller), is_stalled: true, .. }) = call {
+        if let Some(Call {
+            caller: Some(caller),
+            is_stalled: true,
+            ..
+        }) = call
+        {
             lock(&caller.stalls.0).remove(&self.0);
         }
     }
@@ -221,7 +237,8 @@ mod tests {
     use crate::Scope;
 
     #[tokio::test]
-    async fn a_call_that_hangs_is_named_until_it_returns_and_one_that_works_or_waits_for_input_is_not() {
+    async fn a_call_that_hangs_is_named_until_it_returns_and_one_that_works_or_waits_for_input_is_not()
+     {
         let (hanging, working, waiting) = (Scope::default(), Scope::default(), Scope::default());
         let (unblock, blocked) = mpsc::channel::<()>();
         let (finish, unfinished) = mpsc::channel::<()>();
@@ -229,10 +246,15 @@ mod tests {
         let work = move || while unfinished.recv_timeout(Duration::from_millis(1)).is_err() {};
         let work = working.attribute("hashing", blocking(work));
         let (_source, input) = mpsc::channel::<()>();
-        let wait = waiting.attribute("downloading", blocking(move || waiting_for_input(|| input.recv())));
+        let wait = waiting.attribute(
+            "downloading",
+            blocking(move || waiting_for_input(|| input.recv())),
+        );
         // The calls outlive the callers that stop waiting for them.
-        let _ =
-            tokio::time::timeout(Duration::from_millis(1), async { tokio::join!(hang, work, wait) }).await;
+        let _ = tokio::time::timeout(Duration::from_millis(1), async {
+            tokio::join!(hang, work, wait)
+        })
+        .await;
 
         let mut now = Instant::now();
         let mut inspect_until = async |holds: &dyn Fn() -> bool| {
@@ -250,8 +272,17 @@ mod tests {
             hanging.stall().is_some() && working.stall().is_none() && waiting.stall().is_none()
         })
         .await;
-        assert!(all().iter().any(|text| text.starts_with("watching a.b: a disk has not answered")));
-        assert_eq!(hanging.attribute("announcing", async { stall_in_scope() }).await, hanging.stall());
+        assert!(
+            all()
+                .iter()
+                .any(|text| text.starts_with("watching a.b: a disk has not answered"))
+        );
+        assert_eq!(
+            hanging
+                .attribute("announcing", async { stall_in_scope() })
+                .await,
+            hanging.stall()
+        );
         unblock.send(()).unwrap();
         finish.send(()).unwrap();
         inspect_until(&|| hanging.stall().is_none()).await;

@@ -34,7 +34,9 @@ pub(crate) const STOPPING: &str = "STOPPING=1";
 
 /// Tells whoever supervises this process, if anyone does.
 pub(crate) fn tell(state: &str) {
-    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return };
+    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else {
+        return;
+    };
     let address = match socket.strip_prefix('@') {
         Some(name) => net::SocketAddr::from_abstract_name(name),
         None => net::SocketAddr::from_pathname(&socket),
@@ -86,11 +88,16 @@ pub async fn supervise(mut node: Command, hang_after: Duration) -> Result<bool> 
     socket.set_nonblocking(true)?;
     // What a killed node leaves behind becomes ours to reap.
     rustix::process::set_child_subreaper(Some(getpid()))?;
-    node.env("NOTIFY_SOCKET", format!("@{name}")).env("WATCHDOG_USEC", hang_after.as_micros().to_string());
+    node.env("NOTIFY_SOCKET", format!("@{name}"))
+        .env("WATCHDOG_USEC", hang_after.as_micros().to_string());
     node.env(SUPERVISED, "1").env_remove("WATCHDOG_PID");
-    let [terminate, interrupt, hangup, child] =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::child()]
-            .map(signal);
+    let [terminate, interrupt, hangup, child] = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+        SignalKind::child(),
+    ]
+    .map(signal);
     let mut supervisor = Supervisor {
         socket: UnixDatagram::from_std(socket)?,
         signals: [terminate?, interrupt?, hangup?, child?],
@@ -100,7 +107,10 @@ pub async fn supervise(mut node: Command, hang_after: Duration) -> Result<bool> 
     };
     let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     loop {
-        let (pid, since) = (Pid::from_child(&node.spawn().context("cannot start the node")?), Instant::now());
+        let (pid, since) = (
+            Pid::from_child(&node.spawn().context("cannot start the node")?),
+            Instant::now(),
+        );
         let ended = supervisor.attend(Some(pid), since + TO_START).await;
         let code = ended.and_then(WaitStatus::exit_status);
         if supervisor.is_stopping || (!supervisor.has_run && code.is_some()) {
@@ -114,7 +124,10 @@ pub async fn supervise(mut node: Command, hang_after: Duration) -> Result<bool> 
             (_, Some(signal)) => format!("by signal {signal}"),
             (code, _) => format!("with status {}", code.unwrap_or_default()),
         };
-        tracing::warn!("the node ended {how}; it starts again in {:.1} s", pause.as_secs_f32());
+        tracing::warn!(
+            "the node ended {how}; it starts again in {:.1} s",
+            pause.as_secs_f32()
+        );
         node.env(RESTARTED, how);
         supervisor.attend(None, Instant::now() + pause).await;
         if supervisor.is_stopping {
@@ -166,5 +179,8 @@ impl Supervisor {
 /// Reaps all that have ended. Returns the node's status if it is among them.
 fn reap(node: Option<Pid>) -> Option<WaitStatus> {
     let ended = std::iter::from_fn(|| rustix::process::wait(WaitOptions::NOHANG).ok().flatten());
-    ended.filter(|(pid, _)| Some(*pid) == node).last().map(|(_, status)| status)
+    ended
+        .filter(|(pid, _)| Some(*pid) == node)
+        .last()
+        .map(|(_, status)| status)
 }

@@ -20,7 +20,10 @@ pub async fn tail(
         }
         ack.done();
     }
-    bail!(cause!("broker-connection-lost", "the connection to the broker was lost"))
+    bail!(cause!(
+        "broker-connection-lost",
+        "the connection to the broker was lost"
+    ))
 }
 
 /// Keeps the receipts that concern the pattern, and leaves file contents, rows and download tokens out.
@@ -28,9 +31,13 @@ fn narrow(mut message: Message, pattern: &str) -> Option<Message> {
     match &mut message.body {
         Body::Receipts(receipts) => {
             let share = format!("{}.{}", message.to.as_ref()?, receipts.share);
-            let key =
-                |path: &Option<RelPath>| path.as_ref().map_or(share.clone(), |path| topic::key(&share, path));
-            receipts.items.retain(|receipt| topic::matches(pattern, &key(&receipt.path)));
+            let key = |path: &Option<RelPath>| {
+                path.as_ref()
+                    .map_or(share.clone(), |path| topic::key(&share, path))
+            };
+            receipts
+                .items
+                .retain(|receipt| topic::matches(pattern, &key(&receipt.path)));
             (!receipts.items.is_empty()).then_some(message)
         }
         Body::Files(notice) => {

@@ -8,7 +8,8 @@ pub(crate) struct Ancestry(Vec<BTreeSet<usize>>);
 impl Ancestry {
     /// `is_parent` takes the place of a child, and then that of a table which may be its parent.
     pub(crate) fn new(count: usize, is_parent: impl Fn(usize, usize) -> bool) -> Self {
-        let parents_of = |child| Vec::from_iter((0..count).filter(|&parent| is_parent(child, parent)));
+        let parents_of =
+            |child| Vec::from_iter((0..count).filter(|&parent| is_parent(child, parent)));
         let parents = Vec::from_iter((0..count).map(parents_of));
         let ancestors_of = |child: usize| {
             let mut found = BTreeSet::new();
@@ -50,8 +51,18 @@ mod tests {
     #[test]
     fn the_children_of_a_circle_come_after_it_and_its_parents_before() {
         let tables = vec!["rental", "staff", "store", "address"];
-        let keys = [("rental", "staff"), ("staff", "store"), ("store", "staff"), ("store", "address")];
-        let ancestry = Ancestry::new(4, |child, parent| keys.contains(&(tables[child], tables[parent])));
-        assert_eq!(ancestry.parents_first(tables.clone()), ["address", "staff", "store", "rental"]);
+        let keys = [
+            ("rental", "staff"),
+            ("staff", "store"),
+            ("store", "staff"),
+            ("store", "address"),
+        ];
+        let ancestry = Ancestry::new(4, |child, parent| {
+            keys.contains(&(tables[child], tables[parent]))
+        });
+        assert_eq!(
+            ancestry.parents_first(tables.clone()),
+            ["address", "staff", "store", "rental"]
+        );
     }
 }

@@ -38,19 +38,26 @@ pub(crate) fn write(value: Value, kind: &Type) -> Cell {
         }
         (Value::Int(number), Type::Numeric) => number.to_string().into(),
         (Value::Int(number), _) => json!({ "int": number.to_string() }),
-        (Value::Float(number), _) if number.is_finite() && matches!(kind, Type::Float32 | Type::Float64) => {
+        (Value::Float(number), _)
+            if number.is_finite() && matches!(kind, Type::Float32 | Type::Float64) =>
+        {
             number.into()
         }
-        (float @ Value::Float(_), Type::Float32 | Type::Float64 | Type::Decimal(_)) if is_special(&float) => {
+        (float @ Value::Float(_), Type::Float32 | Type::Float64 | Type::Decimal(_))
+            if is_special(&float) =>
+        {
             float.to_string().into()
         }
         (float @ Value::Float(_), Type::Numeric) => float.to_string().into(),
         (float @ Value::Float(_), _) => json!({ "float": float.to_string() }),
-        (Value::Text(text), Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid) => {
-            text.into()
-        }
+        (
+            Value::Text(text),
+            Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid,
+        ) => text.into(),
         (Value::Text(text), _) => json!({ "text": text }),
-        (Value::Bytes(bytes), Type::Bytes(_) | Type::Geometry) => BASE64_STANDARD.encode(bytes).into(),
+        (Value::Bytes(bytes), Type::Bytes(_) | Type::Geometry) => {
+            BASE64_STANDARD.encode(bytes).into()
+        }
         (Value::Bytes(bytes), _) => json!({ "bytes": BASE64_STANDARD.encode(bytes) }),
         (other, _) => {
             // A time would outgrow an empty string three times.
@@ -73,9 +80,10 @@ pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
         (Cell::Number(number), Type::Float32 | Type::Float64) => number.as_f64().map(Value::Float),
         (Cell::Number(number), _) => number.as_i128().map(Value::Int),
         (Cell::String(text), Type::Bytes(_) | Type::Geometry) => bytes(&text),
-        (Cell::String(text), Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid) => {
-            Some(Value::Text(text))
-        }
+        (
+            Cell::String(text),
+            Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid,
+        ) => Some(Value::Text(text)),
         (Cell::String(text), _) => Some(interpret(Value::Text(text), kind)),
         (Cell::Object(tagged), _) => match tagged.into_iter().next()? {
             (tag, Cell::String(text)) if tag == "text" => Some(Value::Text(text)),
@@ -89,24 +97,37 @@ pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
 }
 
 /// One cell for each column.
-pub(crate) fn read_all<'a>(cells: Vec<Cell>, columns: impl Iterator<Item = &'a Column>) -> Result<Row> {
+pub(crate) fn read_all<'a>(
+    cells: Vec<Cell>,
+    columns: impl Iterator<Item = &'a Column>,
+) -> Result<Row> {
     let (mut cells, mut row) = (cells.into_iter(), Row::with_capacity(columns.size_hint().0));
     for column in columns {
         let value = cells.next().and_then(|cell| read(cell, &column.kind));
         row.push(value.with_context(|| {
-            cause!("row-breaks-format", "a row breaks the format at column {column}", column = column.name)
+            cause!(
+                "row-breaks-format",
+                "a row breaks the format at column {column}",
+                column = column.name
+            )
         })?);
     }
     ensure!(
         cells.next().is_none(),
-        cause!("row-too-many-cells", "a row has more cells than there are columns")
+        cause!(
+            "row-too-many-cells",
+            "a row has more cells than there are columns"
+        )
     );
     Ok(row)
 }
 
 impl Shape<'_> {
     pub(crate) fn key_cells(&self, row: &Row) -> Vec<Cell> {
-        self.key.iter().map(|&place| write(row[place].clone(), &self.columns[place].kind)).collect()
+        self.key
+            .iter()
+            .map(|&place| write(row[place].clone(), &self.columns[place].kind))
+            .collect()
     }
 
     /// A row with the key that these cells spell, and nothing else in it.
@@ -128,13 +149,21 @@ const PLAIN: [(&str, Type); 13] = [
     ("uuid", Type::Uuid),
     ("geometry", Type::Geometry),
     ("any", Type::Any),
-    ("year", Type::Int { min: 1901, max: 2155 }),
+    (
+        "year",
+        Type::Int {
+            min: 1901,
+            max: 2155,
+        },
+    ),
 ];
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            _ if let Some((word, _)) = PLAIN.iter().find(|(_, kind)| kind == self) => f.write_str(word),
+            _ if let Some((word, _)) = PLAIN.iter().find(|(_, kind)| kind == self) => {
+                f.write_str(word)
+            }
             Self::Int { min: 0, max } => write!(f, "uint{}", max.count_ones()),
             Self::Int { max, .. } => write!(f, "int{}", max.count_ones() + 1),
             Self::Decimal(Some((digits, scale))) => write!(f, "decimal({digits},{scale})"),
@@ -156,10 +185,17 @@ impl FromStr for Type {
 
     fn from_str(text: &str) -> Result<Self> {
         let (word, sizes) = words_and_sizes(text);
-        let bits = |prefix| word.strip_prefix(prefix)?.parse().ok().filter(|bits| (1..=64).contains(bits));
+        let bits = |prefix| {
+            word.strip_prefix(prefix)?
+                .parse()
+                .ok()
+                .filter(|bits| (1..=64).contains(bits))
+        };
         let kind = match (word.as_str(), &sizes[..]) {
             _ if text.starts_with("enum[") => serde_json::from_str(&text[4..]).ok().map(Self::Enum),
-            ("decimal", &[digits @ 1..=1000, scale @ ..=1000]) => Some(Self::Decimal(Some((digits, scale)))),
+            ("decimal", &[digits @ 1..=1000, scale @ ..=1000]) => {
+                Some(Self::Decimal(Some((digits, scale))))
+            }
             ("text", &[most]) => Some(Self::Text(Length::AtMost(most))),
             ("char", &[size]) => Some(Self::Text(Length::Fixed(size))),
             ("bytes", &[most]) => Some(Self::Bytes(Length::AtMost(most))),
@@ -167,9 +203,12 @@ impl FromStr for Type {
             ("time", &[digits @ ..=9]) => Some(Self::Time(digits)),
             ("datetime", &[digits @ ..=9]) => Some(Self::DateTime(digits)),
             ("instant", &[digits @ ..=9]) => Some(Self::Instant(digits)),
-            _ => (PLAIN.into_iter().find(|(plain, _)| *plain == text).map(|(_, kind)| kind))
-                .or(bits("int").map(Self::signed))
-                .or(bits("uint").map(Self::unsigned)),
+            _ => (PLAIN
+                .into_iter()
+                .find(|(plain, _)| *plain == text)
+                .map(|(_, kind)| kind))
+            .or(bits("int").map(Self::signed))
+            .or(bits("uint").map(Self::unsigned)),
         };
         kind.with_context(|| {
             cause!(
@@ -189,7 +228,9 @@ impl Serialize for Type {
 
 impl<'de> Deserialize<'de> for Type {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(Error::custom)
     }
 }
 
@@ -200,7 +241,10 @@ mod tests {
     #[test]
     fn every_value_comes_back_from_json_in_every_type_of_column() {
         let sized = "int8 int64 uint1 uint64 decimal(40,10) text(3) char(3) bytes(2) binary(2) time(6) datetime(0) instant(9)";
-        let names = sized.split(' ').chain(PLAIN.map(|(name, _)| name)).chain([r#"enum["a(1)","b"]"#]);
+        let names = sized
+            .split(' ')
+            .chain(PLAIN.map(|(name, _)| name))
+            .chain([r#"enum["a(1)","b"]"#]);
         let texts = [
             "",
             "1",
@@ -222,14 +266,28 @@ mod tests {
         for name in names {
             let kind: Type = name.parse().unwrap();
             assert_eq!(kind.to_string(), name);
-            for value in texts.map(|text| Value::Text(text.into())).into_iter().chain(others.clone()) {
+            for value in texts
+                .map(|text| Value::Text(text.into()))
+                .into_iter()
+                .chain(others.clone())
+            {
                 let value = interpret(value, &kind);
                 let json = write(value.clone(), &kind).to_string();
                 let back = read(serde_json::from_str(&json).unwrap(), &kind).unwrap();
-                assert!(back.is(&value), "{value:?} in {name} came back as {back:?} from {json}");
+                assert!(
+                    back.is(&value),
+                    "{value:?} in {name} came back as {back:?} from {json}"
+                );
             }
         }
-        for name in ["int0", "int128", "decimal(1,4000000000)", "time(10)", "blob", "enum[1]"] {
+        for name in [
+            "int0",
+            "int128",
+            "decimal(1,4000000000)",
+            "time(10)",
+            "blob",
+            "enum[1]",
+        ] {
             assert!(name.parse::<Type>().is_err(), "{name}");
         }
     }

@@ -68,7 +68,8 @@ pub struct Refused {
 impl Copied {
     fn refuse(&mut self, row: String, reason: Cause) {
         self.refused += 1;
-        self.refusals.extend((self.refusals.len() < NAMED).then_some(Refused { row, reason }));
+        self.refusals
+            .extend((self.refusals.len() < NAMED).then_some(Refused { row, reason }));
     }
 }
 
@@ -96,28 +97,50 @@ impl Copier {
             unsorted.push((plan, rollups));
         }
         let whole = tables.iter().map(|(_, mapping)| mapping.only.is_empty());
-        let subjects = unsorted.iter().zip(whole).map(|((plan, _), is_whole)| Subject {
-            target: &plan.target,
-            source: is_whole.then_some(&plan.source),
-        });
+        let subjects = unsorted
+            .iter()
+            .zip(whole)
+            .map(|((plan, _), is_whole)| Subject {
+                target: &plan.target,
+                source: is_whole.then_some(&plan.source),
+            });
         let (rules, ancestry) = Rules::read(&mut to, &Vec::from_iter(subjects), &[]).await?;
-        let planned =
-            |((plan, rollups), rules)| Planned { plan: Arc::new(plan), rules, rollups, is_repeat: false };
-        let mut tables = ancestry.parents_first(unsorted.into_iter().zip(rules).map(planned).collect());
+        let planned = |((plan, rollups), rules)| Planned {
+            plan: Arc::new(plan),
+            rules,
+            rollups,
+            is_repeat: false,
+        };
+        let mut tables =
+            ancestry.parents_first(unsorted.into_iter().zip(rules).map(planned).collect());
         tables.reverse();
-        Ok(Self { from: Arc::new(from.into()), to, tables, done: Vec::new() })
+        Ok(Self {
+            from: Arc::new(from.into()),
+            to,
+            tables,
+            done: Vec::new(),
+        })
     }
 
     /// `None` when all are copied.
     pub fn next_table(&self) -> Option<String> {
-        self.tables.last().map(|table| table.plan.source.name.to_string())
+        self.tables
+            .last()
+            .map(|table| table.plan.source.name.to_string())
     }
 
     /// How many rows the next table has. It reads the whole table to tell.
     pub async fn count_next(&mut self) -> Result<u64> {
         let mut from = self.from.lock().await;
-        let table =
-            from.engine.quote_table(&self.tables.last().context("no table is left")?.plan.source.name);
+        let table = from.engine.quote_table(
+            &self
+                .tables
+                .last()
+                .context("no table is left")?
+                .plan
+                .source
+                .name,
+        );
         from.number(format!("SELECT {COUNT} FROM {table}")).await
     }
 
@@ -125,22 +148,38 @@ impl Copier {
     pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
         let planned = self.tables.pop().context("no table is left")?;
         let copied = self.copy(&planned, dry_run, progress).await?;
-        let may_spoil =
-            copied.added + copied.changed > 0 && !planned.plan.is_new && planned.rules.usually_fires();
+        let may_spoil = copied.added + copied.changed > 0
+            && !planned.plan.is_new
+            && planned.rules.usually_fires();
         let is_opaque = planned.rules.is_opaque();
         let writes_into = planned.rules.writes_into.clone();
         self.done.extend(
-            Some(planned).filter(|planned| !planned.is_repeat && !planned.plan.shape().key.is_empty()),
+            Some(planned)
+                .filter(|planned| !planned.is_repeat && !planned.plan.shape().key.is_empty()),
         );
-        let is_spoilt =
-            |done: &mut Planned| may_spoil && (is_opaque || writes_into.contains(&done.plan.target));
-        let repeats = self.done.extract_if(.., is_spoilt).map(|done| Planned { is_repeat: true, ..done });
+        let is_spoilt = |done: &mut Planned| {
+            may_spoil && (is_opaque || writes_into.contains(&done.plan.target))
+        };
+        let repeats = self.done.extract_if(.., is_spoilt).map(|done| Planned {
+            is_repeat: true,
+            ..done
+        });
         self.tables.splice(..0, repeats);
         Ok(copied)
     }
 
-    async fn copy(&mut self, planned: &Planned, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
-        let Planned { plan, rules, rollups, is_repeat } = planned;
+    async fn copy(
+        &mut self,
+        planned: &Planned,
+        dry_run: bool,
+        progress: impl Fn(u64),
+    ) -> Result<Copied> {
+        let Planned {
+            plan,
+            rules,
+            rollups,
+            is_repeat,
+        } = planned;
         let (table, into) = (plan.source.name.to_string(), plan.target.to_string());
         let changes = plan
             .changes
@@ -149,10 +188,19 @@ impl Copier {
             .filter(|_| !is_repeat)
             .cloned()
             .collect();
-        let mut copied = Copied { table, into, changes, ..Copied::default() };
+        let mut copied = Copied {
+            table,
+            into,
+            changes,
+            ..Copied::default()
+        };
         for change in copied.changes.iter().filter(|_| !dry_run) {
             self.to.run(change.as_str()).await.with_context(|| {
-                cause!("cannot-make-ready", "cannot make {table} ready", table = plan.target)
+                cause!(
+                    "cannot-make-ready",
+                    "cannot make {table} ready",
+                    table = plan.target
+                )
             })?;
         }
         let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
@@ -162,11 +210,25 @@ impl Copier {
         while let Some(mut batch) = batches.recv().await {
             let read = batch.len() as u64;
             batch.retain(|row| plan.selects(row));
-            (copied.read, copied.left_out) =
-                (copied.read + read, copied.left_out + read - batch.len() as u64);
-            refused.extend(store(&mut self.to, planned, batch, keys.as_mut(), dry_run, &mut copied).await?);
+            (copied.read, copied.left_out) = (
+                copied.read + read,
+                copied.left_out + read - batch.len() as u64,
+            );
+            refused.extend(
+                store(
+                    &mut self.to,
+                    planned,
+                    batch,
+                    keys.as_mut(),
+                    dry_run,
+                    &mut copied,
+                )
+                .await?,
+            );
             if refused.iter().map(|(row, _)| weight(row)).sum::<usize>() > MOST_RETRIED {
-                refused.drain(..).for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+                refused
+                    .drain(..)
+                    .for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
             }
             progress(copied.read);
         }
@@ -177,10 +239,12 @@ impl Copier {
             let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
             refused = store(&mut self.to, planned, rows, None, dry_run, &mut copied).await?;
         }
-        refused.into_iter().for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
-        reading
-            .await?
-            .with_context(|| cause!("cannot-read", "cannot read {path}", path = plan.source.name))?;
+        refused
+            .into_iter()
+            .for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+        reading.await?.with_context(|| {
+            cause!("cannot-read", "cannot read {path}", path = plan.source.name)
+        })?;
         for rollup in rollups.iter().filter(|_| !dry_run) {
             rollup.rebuild(&mut self.to, plan).await?;
         }
@@ -188,27 +252,45 @@ impl Copier {
     }
 }
 
-async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &TableMapping) -> Result<Plan> {
+async fn plan(
+    from: &mut Database,
+    to: &mut Database,
+    name: &str,
+    mapping: &TableMapping,
+) -> Result<Plan> {
     let source = from.require(name).await?;
     let target = source.name.mapped(mapping);
     let existing = to.describe(&target).await?;
     let is_there = existing.is_some();
     let plan = Plan::new(source, mapping, target, existing, to.engine)?;
 
-    let (origins, table) = (plan.key_origins(), from.engine.quote_table(&plan.source.name));
+    let (origins, table) = (
+        plan.key_origins(),
+        from.engine.quote_table(&plan.source.name),
+    );
     let is_among_origins = |name: &String| origins.iter().any(|origin| origin.name == *name);
     if plan.shape().key.is_empty() {
-        let any_row = to.engine.at_most(1, format!("SELECT 'x' FROM {}", plan.shape().table));
+        let any_row = to
+            .engine
+            .at_most(1, format!("SELECT 'x' FROM {}", plan.shape().table));
         if is_there && !to.rows(any_row).await?.is_empty() {
             bail!(
                 "{} has rows, and no key to tell which of them these are; empty it, or give it a key that the mapping fills",
                 plan.target
             );
         }
-    } else if !plan.source.uniques.iter().any(|unique| unique.iter().all(is_among_origins)) {
-        let names = Vec::from_iter(origins.iter().map(|origin| from.engine.quote(&origin.name))).join(", ");
-        let twice =
-            from.engine.at_most(1, format!("SELECT 'x' FROM {table} GROUP BY {names} HAVING count(*) > 1"));
+    } else if !plan
+        .source
+        .uniques
+        .iter()
+        .any(|unique| unique.iter().all(is_among_origins))
+    {
+        let names =
+            Vec::from_iter(origins.iter().map(|origin| from.engine.quote(&origin.name))).join(", ");
+        let twice = from.engine.at_most(
+            1,
+            format!("SELECT 'x' FROM {table} GROUP BY {names} HAVING count(*) > 1"),
+        );
         ensure!(
             !origins.is_empty(),
             "the key of {} is made of constants alone, so it could hold only one row",
@@ -224,12 +306,27 @@ async fn plan(from: &mut Database, to: &mut Database, name: &str, mapping: &Tabl
 }
 
 /// One statement, so the rows are those of one moment.
-async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender<Vec<Row>>) -> Result<()> {
+async fn read(
+    from: Arc<Mutex<Database>>,
+    plan: Arc<Plan>,
+    batches: mpsc::Sender<Vec<Row>>,
+) -> Result<()> {
     let mut from = from.lock().await;
-    let columns = Vec::from_iter(plan.reads.iter().map(|&(place, raw)| (&plan.source.columns[place], raw)));
-    let selected =
-        Vec::from_iter(columns.iter().map(|&(column, raw)| from.engine.select(column, raw))).join(", ");
-    let sql = format!("SELECT {selected} FROM {} kept", from.engine.quote_table(&plan.source.name));
+    let columns = Vec::from_iter(
+        plan.reads
+            .iter()
+            .map(|&(place, raw)| (&plan.source.columns[place], raw)),
+    );
+    let selected = Vec::from_iter(
+        columns
+            .iter()
+            .map(|&(column, raw)| from.engine.select(column, raw)),
+    )
+    .join(", ");
+    let sql = format!(
+        "SELECT {selected} FROM {} kept",
+        from.engine.quote_table(&plan.source.name)
+    );
     let engine = from.engine;
     let mut rows = from.session.query(sql.into()).fuse();
     loop {
@@ -238,9 +335,16 @@ async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender
             && bytes < BATCH.1
             && let Some(row) = rows.try_next().await?
         {
-            let typed = row.into_iter().zip(&columns).map(|(value, &(column, raw))| {
-                if raw { value } else { interpret(engine.decode(value, column), &column.kind) }
-            });
+            let typed = row
+                .into_iter()
+                .zip(&columns)
+                .map(|(value, &(column, raw))| {
+                    if raw {
+                        value
+                    } else {
+                        interpret(engine.decode(value, column), &column.kind)
+                    }
+                });
             batch.push(typed.collect());
             bytes += batch.last().map_or(0, weight);
         }
@@ -253,7 +357,12 @@ async fn read(from: Arc<Mutex<Database>>, plan: Arc<Plan>, batches: mpsc::Sender
 /// Returns the rows that the database refused, as they were read, each with its reason.
 async fn store(
     to: &mut Database,
-    Planned { plan, rules, is_repeat, .. }: &Planned,
+    Planned {
+        plan,
+        rules,
+        is_repeat,
+        ..
+    }: &Planned,
     batch: Vec<Row>,
     mut keys: Option<&mut HashSet<u128>>,
     dry_run: bool,
@@ -264,13 +373,23 @@ async fn store(
     for row in batch {
         match plan.map(&row) {
             Ok(target)
-                if keys.as_mut().is_some_and(|keys| !keys.insert(plan.shape().key_digest(&target))) =>
+                if keys
+                    .as_mut()
+                    .is_some_and(|keys| !keys.insert(plan.shape().key_digest(&target))) =>
             {
-                copied.refuse(plan.name(&row), "an earlier row has the same key in the target".into());
+                copied.refuse(
+                    plan.name(&row),
+                    "an earlier row has the same key in the target".into(),
+                );
             }
             Ok(target) => {
                 read.push(row);
-                edits.list.push(Edit { table: 0, trail: 0, key: Vec::new(), act: Act::Put(target) });
+                edits.list.push(Edit {
+                    table: 0,
+                    trail: 0,
+                    key: Vec::new(),
+                    act: Act::Put(target),
+                });
             }
             Err(reason) => copied.refuse(plan.name(&row), reason),
         }
@@ -278,7 +397,12 @@ async fn store(
     if dry_run {
         return Ok(Vec::new());
     }
-    let sinks = [Sink { plan, rules, rollups: &[], is_captured: false }];
+    let sinks = [Sink {
+        plan,
+        rules,
+        rollups: &[],
+        is_captured: false,
+    }];
     let folder = std::env::temp_dir();
     let mut writing = Writing::new(&sinks, &edits, &folder, plan.is_new && !is_repeat);
     let written = loop {
@@ -291,5 +415,7 @@ async fn store(
     copied.changed += written.changed;
     copied.unchanged += written.unchanged;
     let refused = writing.refused.into_iter();
-    Ok(refused.map(|((_, place), refused)| (std::mem::take(&mut read[place]), refused.reason)).collect())
+    Ok(refused
+        .map(|((_, place), refused)| (std::mem::take(&mut read[place]), refused.reason))
+        .collect())
 }

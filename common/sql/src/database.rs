@@ -38,7 +38,10 @@ impl Database {
         let connecting = async {
             let (engine, mut session) = engine::connect(url, access).await?;
             let liveness = Liveness::of(url, engine, &mut *session).await?;
-            anyhow::Ok(Self { engine, session: WatchedSession::new(session, liveness) })
+            anyhow::Ok(Self {
+                engine,
+                session: WatchedSession::new(session, liveness),
+            })
         };
         let connected = tokio::time::timeout(Duration::from_secs(30), connecting).await;
         let connected = connected
@@ -74,7 +77,9 @@ impl Database {
 
     /// For statements without parameters.
     pub(crate) async fn run_script(&mut self, statements: &[impl ToString]) -> Result<()> {
-        self.session.execute_all(statements.iter().map(ToString::to_string).collect()).await
+        self.session
+            .execute_all(statements.iter().map(ToString::to_string).collect())
+            .await
     }
 
     pub(crate) async fn run_all(&mut self, statements: Vec<impl Into<Statement>>) -> Result<()> {
@@ -91,7 +96,13 @@ impl Database {
 
     /// The first value of each row.
     pub(crate) async fn texts(&mut self, statement: impl Into<Statement>) -> Result<Vec<String>> {
-        Ok(self.rows(statement).await?.iter().filter_map(|row| row.first()).map(Value::to_string).collect())
+        Ok(self
+            .rows(statement)
+            .await?
+            .iter()
+            .filter_map(|row| row.first())
+            .map(Value::to_string)
+            .collect())
     }
 
     /// The rows of a statement that selects the columns of `shape`, typed.
@@ -104,7 +115,9 @@ impl Database {
         let finish = move |row: Row| {
             let cells = row.into_iter().zip(shape.columns).enumerate();
             cells
-                .map(|(place, (value, column))| typed(engine, value, column, shape.key.contains(&place)))
+                .map(|(place, (value, column))| {
+                    typed(engine, value, column, shape.key.contains(&place))
+                })
                 .collect()
         };
         self.session.query(statement).map_ok(finish).boxed()
@@ -112,19 +125,29 @@ impl Database {
 
     /// `None` if there is no such table or view.
     pub(crate) async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
-        name.schema.iter().chain([&name.name]).try_for_each(|part| self.engine.check_name(part))?;
+        name.schema
+            .iter()
+            .chain([&name.name])
+            .try_for_each(|part| self.engine.check_name(part))?;
         let catalogue = self.engine.catalogue();
         let mut columns = Vec::new();
         let described = self.rows(about(catalogue.columns, name)).await;
         if described.as_ref().is_err_and(|error| error.is::<Denied>()) {
-            self.require_rights(Vec::from_iter(self.need_to_enter(name))).await?;
+            self.require_rights(Vec::from_iter(self.need_to_enter(name)))
+                .await?;
         }
         for row in described? {
-            let ([name, declared, generated], more) = row
-                .split_first_chunk()
-                .with_context(|| cause!("unexpected-catalogue", "the catalogue is not as expected"))?;
-            let column = self.engine.column(name.to_string(), &declared.to_string(), more);
-            columns.push(Column { generated: generated.to_string() == "1", ..column });
+            let ([name, declared, generated], more) =
+                row.split_first_chunk().with_context(|| {
+                    cause!("unexpected-catalogue", "the catalogue is not as expected")
+                })?;
+            let column = self
+                .engine
+                .column(name.to_string(), &declared.to_string(), more);
+            columns.push(Column {
+                generated: generated.to_string() == "1",
+                ..column
+            });
         }
         if columns.is_empty() {
             return Ok(None);
@@ -139,19 +162,37 @@ impl Database {
         let mut parents = self.texts(about(catalogue.parents, name)).await?;
         parents.sort();
         parents.dedup();
-        Ok(Some(Table { name: name.clone(), columns, uniques, parents }))
+        Ok(Some(Table {
+            name: name.clone(),
+            columns,
+            uniques,
+            parents,
+        }))
     }
 
     /// The schema in which this connection makes its tables, if the engine has schemas.
     pub(crate) async fn home(&mut self) -> Result<Option<String>> {
-        let home = self.rows(self.engine.triggers().home()).await?.concat().pop();
-        Ok(home.filter(|home| *home != Value::Null).map(|home| home.to_string()))
+        let home = self
+            .rows(self.engine.triggers().home())
+            .await?
+            .concat()
+            .pop();
+        Ok(home
+            .filter(|home| *home != Value::Null)
+            .map(|home| home.to_string()))
     }
 
     /// The same for all the ways to spell a table's name. The table need not exist.
     pub(crate) async fn identity(&mut self, table: &TableName) -> Result<String> {
-        let schema = table.schema.clone().or(self.home().await?).unwrap_or("main".into());
-        let quoted = self.engine.quote_table(&TableName { schema: Some(schema), ..table.clone() });
+        let schema = table
+            .schema
+            .clone()
+            .or(self.home().await?)
+            .unwrap_or("main".into());
+        let quoted = self.engine.quote_table(&TableName {
+            schema: Some(schema),
+            ..table.clone()
+        });
         Ok(match self.engine.folds_names() {
             Some(query) if !self.rows(query).await?.is_empty() => quoted.to_ascii_lowercase(),
             _ => quoted,
@@ -167,8 +208,15 @@ impl Database {
 
     /// Fails if a policy hides rows of this table from the account. They would pass for deleted.
     pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
-        let Some(probe) = self.engine.catalogue().hiding else { return Ok(()) };
-        match self.texts(about(probe.query, table)).await?.first().map(|name| (probe.explain)(name)) {
+        let Some(probe) = self.engine.catalogue().hiding else {
+            return Ok(());
+        };
+        match self
+            .texts(about(probe.query, table))
+            .await?
+            .first()
+            .map(|name| (probe.explain)(name))
+        {
             Some(remedy) => bail!(cause!(
                 "row-security-hides",
                 "row-level security hides rows of {table} from the account, and they would pass for deleted; {remedy}",
@@ -196,11 +244,20 @@ pub(crate) const COUNT: &str = "CAST(count(*) AS CHAR(20))";
 
 /// A query of the catalogue about one table.
 pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
-    let parts = [table.schema.clone().map_or(Value::Null, Value::Text), Value::Text(table.name.clone())];
-    Statement { sql: sql.to_owned(), parameters: parts.map(Parameter::One).into() }
+    let parts = [
+        table.schema.clone().map_or(Value::Null, Value::Text),
+        Value::Text(table.name.clone()),
+    ];
+    Statement {
+        sql: sql.to_owned(),
+        parameters: parts.map(Parameter::One).into(),
+    }
 }
 
 /// A statement with one parameter.
 pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
-    Statement { sql: sql.to_owned(), parameters: vec![Parameter::One(Value::Text(text.to_owned()))] }
+    Statement {
+        sql: sql.to_owned(),
+        parameters: vec![Parameter::One(Value::Text(text.to_owned()))],
+    }
 }

@@ -19,7 +19,10 @@ impl Shape<'_> {
     }
 
     pub(crate) fn row_digest(&self, row: &Row, engine: &dyn Engine) -> u128 {
-        of(row.iter().zip(self.columns).map(|(value, column)| (value, engine.rewrites_json(column))))
+        of(row
+            .iter()
+            .zip(self.columns)
+            .map(|(value, column)| (value, engine.rewrites_json(column))))
     }
 }
 
@@ -51,27 +54,42 @@ pub(crate) fn of<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
 
 /// A short name for some settings.
 pub(crate) fn fingerprint(settings: &impl Serialize) -> String {
-    towpath_wire::Hash::of(&serde_json::to_vec(settings).expect("settings are text and numbers")).short()
+    towpath_wire::Hash::of(&serde_json::to_vec(settings).expect("settings are text and numbers"))
+        .short()
 }
 
 /// JSON in one spelling: keys in order, no spaces, and numbers exact and shortest.
 fn meaning(json: &str, depth: u32) -> Option<String> {
-    let (json, deeper) = (json.trim(), |inner: &RawValue| meaning(inner.get(), depth.checked_sub(1)?));
+    let (json, deeper) = (json.trim(), |inner: &RawValue| {
+        meaning(inner.get(), depth.checked_sub(1)?)
+    });
     Some(match json.bytes().next()? {
         b'{' => {
-            let members = serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.into_iter();
-            let members = members
-                .map(|(name, value)| Some(format!("{}:{}", serde_json::Value::from(name), deeper(value)?)));
+            let members = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)
+                .ok()?
+                .into_iter();
+            let members = members.map(|(name, value)| {
+                Some(format!(
+                    "{}:{}",
+                    serde_json::Value::from(name),
+                    deeper(value)?
+                ))
+            });
             format!("{{{}}}", members.collect::<Option<Vec<_>>>()?.join(","))
         }
         b'[' => {
-            let items = serde_json::from_str::<Vec<&RawValue>>(json).ok()?.into_iter().map(deeper);
+            let items = serde_json::from_str::<Vec<&RawValue>>(json)
+                .ok()?
+                .into_iter()
+                .map(deeper);
             format!("[{}]", items.collect::<Option<Vec<_>>>()?.join(","))
         }
-        b'-' | b'0'..=b'9' => {
-            crate::fit::decimal(&literal::number(json)?)?.normalized().to_scientific_notation()
-        }
-        _ => serde_json::from_str::<serde_json::Value>(json).ok()?.to_string(),
+        b'-' | b'0'..=b'9' => crate::fit::decimal(&literal::number(json)?)?
+            .normalized()
+            .to_scientific_notation(),
+        _ => serde_json::from_str::<serde_json::Value>(json)
+            .ok()?
+            .to_string(),
     })
 }
 
@@ -82,12 +100,20 @@ mod tests {
     #[test]
     fn only_what_a_database_tells_apart_differs() {
         let json = |text: &str| of([(&Value::Text(text.into()), true)].into_iter());
-        assert_eq!(json(r#"{"b": [1e2, "\u0041"], "a": 1.50}"#), json(r#"{"a":1.5,"b":[100,"A"]}"#));
+        assert_eq!(
+            json(r#"{"b": [1e2, "\u0041"], "a": 1.50}"#),
+            json(r#"{"a":1.5,"b":[100,"A"]}"#)
+        );
         assert_ne!(json("[9007199254740993]"), json("[9007199254740992]"));
         let row = |values: &[Value]| of(values.iter().map(|value| (value, false)));
-        let (text, decimal) =
-            (|text: &str| Value::Text(text.into()), |text: &str| Value::Decimal(text.parse().unwrap()));
-        assert_eq!(row(&[decimal("10.0"), Value::Float(-0.0)]), row(&[decimal("10.00"), Value::Float(0.0)]));
+        let (text, decimal) = (
+            |text: &str| Value::Text(text.into()),
+            |text: &str| Value::Decimal(text.parse().unwrap()),
+        );
+        assert_eq!(
+            row(&[decimal("10.0"), Value::Float(-0.0)]),
+            row(&[decimal("10.00"), Value::Float(0.0)])
+        );
         assert_ne!(row(&[text("a"), text("b")]), row(&[text("ab"), text("")]));
         assert_ne!(row(&[text("NULL")]), row(&[Value::Null]));
         assert_ne!(row(&[text("1")]), row(&[Value::Int(1)]));

@@ -15,11 +15,17 @@ pub(crate) struct AboutARow {
 
 impl AboutARow {
     pub(crate) fn value(reason: impl Into<Cause>) -> Self {
-        Self { reason: reason.into(), is_conflict: false }
+        Self {
+            reason: reason.into(),
+            is_conflict: false,
+        }
     }
 
     pub(crate) fn conflict(reason: impl Into<Cause>) -> Self {
-        Self { reason: reason.into(), is_conflict: true }
+        Self {
+            reason: reason.into(),
+            is_conflict: true,
+        }
     }
 }
 
@@ -58,7 +64,9 @@ pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
         | Code::Sqlite(787 | 1555 | 1811 | 2067 | 2579)
         | Code::Oracle(1 | 2091 | 2291 | 2292, _)
         | Code::SqlServer(547 | 2601 | 2627, _)
-        | Code::SqlState("23001" | "23503" | "23505" | "23P01") => AboutARow::conflict(message).into(),
+        | Code::SqlState("23001" | "23503" | "23505" | "23P01") => {
+            AboutARow::conflict(message).into()
+        }
 
         // A value that does not fit a character set, a partition, an index, an SRID, a row's size or a CHECK; or a missing one.
         Code::MySql(
@@ -83,10 +91,15 @@ pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
             | 3988,
             _,
         )
-        | Code::Oracle(1400 | 1407 | 1426 | 1438 | 1461 | 2290 | 12713 | 12899 | 14400 | 20000..=20999, _)
+        | Code::Oracle(
+            1400 | 1407 | 1426 | 1438 | 1461 | 2290 | 12713 | 12899 | 14400 | 20000..=20999,
+            _,
+        )
         | Code::SqlServer(2628 | 8114 | 50000.., _) => AboutARow::value(message).into(),
         // TOOBIG, CONSTRAINT and MISMATCH.
-        Code::Sqlite(number) if matches!(number & 0xff, 18..=20) => AboutARow::value(message).into(),
+        Code::Sqlite(number) if matches!(number & 0xff, 18..=20) => {
+            AboutARow::value(message).into()
+        }
 
         Code::SqlState("42501") if message.contains("row-level security") => anyhow!(cause!(
             "row-security-denied",
@@ -109,7 +122,10 @@ pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
         }
         // A warning made an error, bad data, a constraint, a view's check, a trigger's refusal, and too large for an index.
         Code::SqlState(state)
-            if matches!(state.get(..2), Some("01" | "22" | "23" | "44" | "45" | "P0" | "54")) =>
+            if matches!(
+                state.get(..2),
+                Some("01" | "22" | "23" | "44" | "45" | "P0" | "54")
+            ) =>
         {
             AboutARow::value(message).into()
         }
@@ -141,7 +157,11 @@ pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
             or as ssl-ca in the URL"
         )),
         sqlx::Error::Io(cause) => {
-            anyhow!(cause!("connection-failed", "the connection failed: {why}", why = cause))
+            anyhow!(cause!(
+                "connection-failed",
+                "the connection failed: {why}",
+                why = cause
+            ))
         }
         other => other.into(),
     }

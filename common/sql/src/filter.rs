@@ -13,8 +13,16 @@ use crate::{
 
 /// Refuses a condition that no value could be compared with, since it would drop every row in silence.
 pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
-    let is_a_time = matches!(kind, Type::Date | Type::Time(_) | Type::DateTime(_) | Type::Instant(_));
-    for literal in condition.any_of.iter().chain(&condition.min).chain(&condition.max) {
+    let is_a_time = matches!(
+        kind,
+        Type::Date | Type::Time(_) | Type::DateTime(_) | Type::Instant(_)
+    );
+    for literal in condition
+        .any_of
+        .iter()
+        .chain(&condition.min)
+        .chain(&condition.max)
+    {
         match fit(Value::Text(literal.clone()), kind) {
             Err((value, _)) if matches!(kind, Type::Instant(_)) => {
                 bail!(cause!(
@@ -23,7 +31,9 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
                     value = value.brief()
                 ))
             }
-            Err((value, _)) if is_a_time || (decimal(&value).is_none() && !matches!(kind, Type::Text(_))) => {
+            Err((value, _))
+                if is_a_time || (decimal(&value).is_none() && !matches!(kind, Type::Text(_))) =>
+            {
                 bail!(cause!(
                     "filter-value-unfit",
                     "{value} is not a value that the column can have",
@@ -39,21 +49,34 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
             "the column holds text, in which 9 comes after 1000; if that order is meant, put min and max in quotes"
         ));
     }
-    let [min, max] =
-        [&condition.min, &condition.max].map(|bound| Some(interpret(Value::Text(bound.clone()?), kind)));
-    if min.zip(max).is_some_and(|(min, max)| compare(&min, &max) == Some(Ordering::Greater)) {
-        bail!(cause!("filter-min-above-max", "min is above max, so no row would be taken"));
+    let [min, max] = [&condition.min, &condition.max]
+        .map(|bound| Some(interpret(Value::Text(bound.clone()?), kind)));
+    if min
+        .zip(max)
+        .is_some_and(|(min, max)| compare(&min, &max) == Some(Ordering::Greater))
+    {
+        bail!(cause!(
+            "filter-min-above-max",
+            "min is above max, so no row would be taken"
+        ));
     }
     Ok(())
 }
 
-pub(crate) fn holds(Condition { any_of, min, max, .. }: &Condition, value: &Value, kind: &Type) -> bool {
+pub(crate) fn holds(
+    Condition {
+        any_of, min, max, ..
+    }: &Condition,
+    value: &Value,
+    kind: &Type,
+) -> bool {
     let value = &*spelt_out(value, kind);
     let is = |literal: &String, wanted: fn(Ordering) -> bool| match (value, kind) {
         // The padding of a `char(n)` does not count.
-        (Value::Text(text), Type::Text(Length::Fixed(_))) => {
-            wanted(text.trim_end_matches(' ').cmp(literal.trim_end_matches(' ')))
-        }
+        (Value::Text(text), Type::Text(Length::Fixed(_))) => wanted(
+            text.trim_end_matches(' ')
+                .cmp(literal.trim_end_matches(' ')),
+        ),
         _ => compare(value, &interpret(Value::Text(literal.clone()), kind)).is_some_and(wanted),
     };
     (any_of.is_empty() || any_of.iter().any(|literal| is(literal, Ordering::is_eq)))

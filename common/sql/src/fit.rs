@@ -46,7 +46,9 @@ pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
 pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
     match (value, kind) {
         (_, Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any) => Cow::Borrowed(value),
-        (Value::Text(_), _) | (Value::Bytes(_), Type::Uuid) => Cow::Owned(interpret(value.clone(), kind)),
+        (Value::Text(_), _) | (Value::Bytes(_), Type::Uuid) => {
+            Cow::Owned(interpret(value.clone(), kind))
+        }
         _ => Cow::Borrowed(value),
     }
 }
@@ -54,10 +56,17 @@ pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
 fn truth(value: &Value) -> Result<Value, Cause> {
     match value {
         Value::Bool(_) => Ok(value.clone()),
-        Value::Text(text) if text == "1" || text.eq_ignore_ascii_case("true") => Ok(Value::Bool(true)),
-        Value::Text(text) if text == "0" || text.eq_ignore_ascii_case("false") => Ok(Value::Bool(false)),
+        Value::Text(text) if text == "1" || text.eq_ignore_ascii_case("true") => {
+            Ok(Value::Bool(true))
+        }
+        Value::Text(text) if text == "0" || text.eq_ignore_ascii_case("false") => {
+            Ok(Value::Bool(false))
+        }
         Value::Int(_) | Value::Decimal(_) => truth(&Value::Text(value.to_string())),
-        _ => Err(cause!("value-not-boolean", "is neither true nor false; give a `lookup`")),
+        _ => Err(cause!(
+            "value-not-boolean",
+            "is neither true nor false; give a `lookup`"
+        )),
     }
 }
 
@@ -75,7 +84,10 @@ pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
 
 fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
     fn rounded() -> Cause {
-        cause!("value-rounded", "would be rounded; say so with `round`, or widen the column")
+        cause!(
+            "value-rounded",
+            "would be rounded; say so with `round`, or widen the column"
+        )
     }
 
     fn too_large() -> Cause {
@@ -92,15 +104,27 @@ fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
             return Ok(Value::Float(float));
         }
         (Value::Text(text), _) => {
-            let read = literal::number(text).ok_or_else(|| cause!("value-not-number", "is not a number"))?;
-            return if is_plainly_right(&read, kind) { Ok(read) } else { number(&read, kind) };
+            let read = literal::number(text)
+                .ok_or_else(|| cause!("value-not-number", "is not a number"))?;
+            return if is_plainly_right(&read, kind) {
+                Ok(read)
+            } else {
+                number(&read, kind)
+            };
         }
         (Value::Int(number), Type::Int { min, max }) => {
-            return (min..=max).contains(&number).then(|| value.clone()).ok_or_else(too_large);
+            return (min..=max)
+                .contains(&number)
+                .then(|| value.clone())
+                .ok_or_else(too_large);
         }
         // No decimal has the sign of a zero.
-        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => return Ok(value.clone()),
-        (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric) if !special.is_finite() => {
+        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => {
+            return Ok(value.clone());
+        }
+        (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric)
+            if !special.is_finite() =>
+        {
             return Ok(value.clone());
         }
         _ => decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))?,
@@ -117,14 +141,21 @@ fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
         Type::Int { .. } if !exact.is_integer() => Err(rounded()),
         Type::Int { .. } => number(&Value::Int(exact.to_i128().ok_or_else(too_large)?), kind),
         Type::Decimal(Some((digits, scale))) => {
-            let scaled =
-                Some(exact.with_scale(scale.into())).filter(|scaled| *scaled == exact).ok_or_else(rounded)?;
-            (scaled.digits() <= digits.into()).then_some(Value::Decimal(scaled)).ok_or_else(too_large)
+            let scaled = Some(exact.with_scale(scale.into()))
+                .filter(|scaled| *scaled == exact)
+                .ok_or_else(rounded)?;
+            (scaled.digits() <= digits.into())
+                .then_some(Value::Decimal(scaled))
+                .ok_or_else(too_large)
         }
         Type::Decimal(None) => Ok(Value::Decimal(exact)),
         Type::Numeric => number(value, &Type::signed(64)).or_else(|_| {
-            float()
-                .ok_or_else(|| cause!("value-made-float", "would be made a float; declare the column TEXT"))
+            float().ok_or_else(|| {
+                cause!(
+                    "value-made-float",
+                    "would be made a float; declare the column TEXT"
+                )
+            })
         }),
         Type::Float32 => {
             let (Some(Value::Float(wide)), shortest) =
@@ -156,18 +187,25 @@ fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
         ),
         (Value::Date(_), Type::Date) => Ok(value.clone()),
         (Value::Date(date), _) => moment(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind),
-        (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => Ok(Value::Date(time.date())),
-        (Value::DateTime(_), Type::Date) => {
-            Err(cause!("value-loses-time", "would lose its time of day; say so with `format`"))
+        (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => {
+            Ok(Value::Date(time.date()))
         }
-        (Value::DateTime(time), Type::DateTime(digits)) => within(time.nanosecond(), *digits, value),
+        (Value::DateTime(_), Type::Date) => Err(cause!(
+            "value-loses-time",
+            "would lose its time of day; say so with `format`"
+        )),
+        (Value::DateTime(time), Type::DateTime(digits)) => {
+            within(time.nanosecond(), *digits, value)
+        }
         (Value::Instant(time), Type::Instant(digits)) => within(time.nanosecond(), *digits, value),
-        (Value::DateTime(_), _) => {
-            Err(cause!("value-lacks-zone", "has no time zone and the column has; give `from_zone`"))
-        }
-        (Value::Instant(_), _) => {
-            Err(cause!("value-has-zone", "has a time zone and the column has none; give `to_zone`"))
-        }
+        (Value::DateTime(_), _) => Err(cause!(
+            "value-lacks-zone",
+            "has no time zone and the column has; give `from_zone`"
+        )),
+        (Value::Instant(_), _) => Err(cause!(
+            "value-has-zone",
+            "has a time zone and the column has none; give `to_zone`"
+        )),
         _ => Err(cause!("value-needs-parse", "is not a date; give `parse`")),
     }
 }
@@ -175,7 +213,9 @@ fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
 fn time(value: &Value, digits: u32) -> Result<Value, Cause> {
     match value {
         Value::Text(text) => time(
-            &Value::Time(literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?),
+            &Value::Time(
+                literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?,
+            ),
             digits,
         ),
         Value::Time(time) => within(time.subsec_nanos().unsigned_abs(), digits, value),
@@ -207,22 +247,33 @@ fn text(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let text = match value {
         Value::Text(text) => text,
         Value::Bytes(bytes) => String::from_utf8(bytes).map_err(|error| {
-            (Value::Bytes(error.into_bytes()), cause!("value-not-utf8", "is not UTF-8; give its `encoding`"))
+            (
+                Value::Bytes(error.into_bytes()),
+                cause!("value-not-utf8", "is not UTF-8; give its `encoding`"),
+            )
         })?,
         other => other.to_string(),
     };
     let why = match kind {
-        Type::Text(Length::AtMost(most) | Length::Fixed(most)) if text.chars().count() > *most as usize => {
+        Type::Text(Length::AtMost(most) | Length::Fixed(most))
+            if text.chars().count() > *most as usize =>
+        {
             cause!("value-too-long", "is longer than the column")
         }
         Type::Text(Length::Fixed(_)) if text.ends_with(' ') => {
-            cause!("value-loses-spaces", "would lose its last spaces in a CHAR column")
+            cause!(
+                "value-loses-spaces",
+                "would lose its last spaces in a CHAR column"
+            )
         }
         Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
             cause!("value-not-json", "is not JSON")
         }
         Type::Enum(labels) if !labels.contains(&text) => {
-            cause!("value-not-label", "is not among the column's labels; give a `lookup`")
+            cause!(
+                "value-not-label",
+                "is not among the column's labels; give a `lookup`"
+            )
         }
         _ => return Ok(Value::Text(text)),
     };
@@ -240,7 +291,10 @@ fn bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
             cause!("value-too-long", "is longer than the column")
         }
         Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
-            cause!("value-wrong-length", "does not have the column's fixed length")
+            cause!(
+                "value-wrong-length",
+                "does not have the column's fixed length"
+            )
         }
         Type::Geometry if bytes.len() < 9 || bytes[0] > 1 => cause!("value-not-wkb", "is not WKB"),
         _ => return Ok(Value::Bytes(bytes)),
@@ -308,8 +362,9 @@ mod tests {
             ("Wet", Type::Enum(vec!["wet".into()]), Err("labels")),
         ];
         for (text, kind, expected) in cases {
-            let got =
-                fit(Value::Text(text.into()), &kind).map(|value| value.to_string()).map_err(|(_, why)| why);
+            let got = fit(Value::Text(text.into()), &kind)
+                .map(|value| value.to_string())
+                .map_err(|(_, why)| why);
             let agrees = match (&got, expected) {
                 (Ok(got), Ok(expected)) => got == expected,
                 (Err(why), Err(part)) => why.contains(part),

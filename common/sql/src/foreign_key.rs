@@ -53,7 +53,11 @@ impl ForeignKey {
     pub(crate) fn joins(&self, engine: &dyn Engine, child: &str, parent: &str) -> String {
         let pairs = self.child.columns.iter().zip(&self.parent.columns);
         let equal = |(ours, theirs): (&String, &String)| {
-            format!("{child}.{} = {parent}.{}", engine.quote(ours), engine.quote(theirs))
+            format!(
+                "{child}.{} = {parent}.{}",
+                engine.quote(ours),
+                engine.quote(theirs)
+            )
         };
         list(pairs.map(equal), " AND ")
     }
@@ -67,7 +71,11 @@ impl ForeignKey {
         };
         let end = |at: usize, column: usize| {
             let columns = rows.iter().map(|row| row[column].to_string()).collect();
-            End { table: name(at), root: name(at + 2), columns }
+            End {
+                table: name(at),
+                root: name(at + 2),
+                columns,
+            }
         };
         Some(Self {
             name: first[0].to_string(),
@@ -81,7 +89,10 @@ impl ForeignKey {
 
 impl Database {
     /// At least the foreign keys of all tables in the schemas of these tables, and in those of their ancestors.
-    pub(crate) async fn foreign_keys(&mut self, tables: Vec<&TableName>) -> Result<Vec<ForeignKey>> {
+    pub(crate) async fn foreign_keys(
+        &mut self,
+        tables: Vec<&TableName>,
+    ) -> Result<Vec<ForeignKey>> {
         let mut unread = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
         let mut read = Vec::new();
         let mut all = Vec::new();
@@ -91,10 +102,16 @@ impl Database {
             }
             let parameter = || Parameter::One(schema.clone().map_or(Value::Null, Value::Text));
             let sql = self.engine.catalogue().foreign_keys.to_owned();
-            let rows = self.rows(Statement { sql, parameters: vec![parameter(), parameter()] }).await?;
+            let rows = self
+                .rows(Statement {
+                    sql,
+                    parameters: vec![parameter(), parameter()],
+                })
+                .await?;
             for rows in rows.chunk_by(|a, b| a[..3] == b[..3]) {
-                let mut key = ForeignKey::read(rows)
-                    .with_context(|| cause!("unexpected-catalogue", "the catalogue is not as expected"))?;
+                let mut key = ForeignKey::read(rows).with_context(|| {
+                    cause!("unexpected-catalogue", "the catalogue is not as expected")
+                })?;
                 if rows[0][9] == Value::Null {
                     self.read_actions(&mut key).await?;
                 }
@@ -110,11 +127,22 @@ impl Database {
 
     /// MariaDB's catalogue hides the actions from an account that has rights only on single tables.
     async fn read_actions(&mut self, key: &mut ForeignKey) -> Result<()> {
-        let show = format!("SHOW CREATE TABLE {}", self.engine.quote_table(&key.child.table));
-        let definition =
-            self.rows(show).await?.concat().pop().map(|text| text.to_string()).unwrap_or_default();
+        let show = format!(
+            "SHOW CREATE TABLE {}",
+            self.engine.quote_table(&key.child.table)
+        );
+        let definition = self
+            .rows(show)
+            .await?
+            .concat()
+            .pop()
+            .map(|text| text.to_string())
+            .unwrap_or_default();
         let start = format!("CONSTRAINT {} FOREIGN KEY", self.engine.quote(&key.name));
-        let line = definition.lines().find(|line| line.trim_start().starts_with(&start)).unwrap_or_default();
+        let line = definition
+            .lines()
+            .find(|line| line.trim_start().starts_with(&start))
+            .unwrap_or_default();
         let action = |event| Action::of(line.rsplit_once(event).map_or("", |(_, words)| words));
         key.on_delete = action(" ON DELETE ");
         key.on_update = action(" ON UPDATE ");

@@ -14,18 +14,23 @@ use crate::value::Value;
 const MOST_DIGITS: usize = 150_000;
 
 /// A moment may end after any of these.
-static PARTS: LazyLock<[Vec<Item>; 4]> =
-    LazyLock::new(|| ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|form| StrftimeItems::new(form).collect()));
+static PARTS: LazyLock<[Vec<Item>; 4]> = LazyLock::new(|| {
+    ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|form| StrftimeItems::new(form).collect())
+});
 
 pub(crate) fn number(text: &str) -> Option<Value> {
-    let special = [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)];
+    let special = [
+        ("NaN", f64::NAN),
+        ("Infinity", f64::INFINITY),
+        ("-Infinity", f64::NEG_INFINITY),
+    ];
     if let Ok(integer) = text.parse() {
         Some(Value::Int(integer))
     } else if let Some((_, float)) = special.iter().find(|(name, _)| *name == text) {
         Some(Value::Float(*float))
     } else {
-        let is_plain =
-            text.len() <= MOST_DIGITS && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte));
+        let is_plain = text.len() <= MOST_DIGITS
+            && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte));
         let decimal: BigDecimal = is_plain.then(|| text.parse().ok())??;
         (decimal.fractional_digit_count().unsigned_abs() <= MOST_DIGITS as u64)
             .then_some(Value::Decimal(decimal))
@@ -35,8 +40,9 @@ pub(crate) fn number(text: &str) -> Option<Value> {
 /// An ISO 8601 date, with or without a time and an offset.
 pub(crate) fn moment(text: &str) -> Option<Value> {
     // The parser would take `24-01-02` for the year 24, and drop a tenth digit of a second.
-    let fraction =
-        text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+    let fraction = text.split_once('.').map_or(0, |(_, rest)| {
+        rest.bytes().take_while(u8::is_ascii_digit).count()
+    });
     if text.find('-') != Some(4) || fraction > 9 {
         return None;
     }
@@ -45,15 +51,22 @@ pub(crate) fn moment(text: &str) -> Option<Value> {
     if rest.is_empty() {
         return parts.to_naive_date().ok().map(Value::Date);
     }
-    let mut rest =
-        parse_and_remainder(&mut parts, rest.strip_prefix('T').unwrap_or(rest), minutes.iter()).ok()?;
+    let mut rest = parse_and_remainder(
+        &mut parts,
+        rest.strip_prefix('T').unwrap_or(rest),
+        minutes.iter(),
+    )
+    .ok()?;
     if !rest.is_empty() {
         rest = parse_and_remainder(&mut parts, rest, seconds.iter()).ok()?;
     }
     if parts.second() == Some(60) {
         None
     } else if rest.is_empty() {
-        parts.to_naive_datetime_with_offset(0).ok().map(Value::DateTime)
+        parts
+            .to_naive_datetime_with_offset(0)
+            .ok()
+            .map(Value::DateTime)
     } else {
         parse(&mut parts, rest, offset.iter()).ok()?;
         Some(Value::Instant(parts.to_datetime().ok()?.to_utc()))
@@ -64,15 +77,24 @@ pub(crate) fn moment(text: &str) -> Option<Value> {
 pub(crate) fn time(text: &str) -> Option<TimeDelta> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let (clock, fraction) = text.split_once('.').unwrap_or((text, "0"));
-    let digits =
-        |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse::<u32>().ok())?;
-    let (hours, minutes, seconds) = match clock.split(':').map(digits).collect::<Option<Vec<_>>>()?[..] {
-        [hours, minutes @ ..60] if clock == text => (hours, minutes, 0),
-        [hours, minutes @ ..60, seconds @ ..60] => (hours, minutes, seconds),
-        _ => return None,
+    let digits = |text: &str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_digit())
+            .then(|| text.parse::<u32>().ok())?
     };
+    let (hours, minutes, seconds) =
+        match clock.split(':').map(digits).collect::<Option<Vec<_>>>()?[..] {
+            [hours, minutes @ ..60] if clock == text => (hours, minutes, 0),
+            [hours, minutes @ ..60, seconds @ ..60] => (hours, minutes, seconds),
+            _ => return None,
+        };
     let nanoseconds = digits(fraction)? * 10u32.pow(9u32.checked_sub(fraction.len() as u32)?);
-    Some(TimeDelta::new(i64::from(hours) * 3600 + i64::from(minutes * 60 + seconds), nanoseconds)? * sign)
+    Some(
+        TimeDelta::new(
+            i64::from(hours) * 3600 + i64::from(minutes * 60 + seconds),
+            nanoseconds,
+        )? * sign,
+    )
 }
 
 #[cfg(test)]
@@ -86,15 +108,25 @@ mod tests {
             ("2026-01-02T03:04", Some("2026-01-02 03:04:00")),
             ("2026-01-02 03:04:05.5", Some("2026-01-02 03:04:05.500")),
             ("2026-01-02 03:04:05+08", Some("2026-01-01 19:04:05+00:00")),
-            ("2026-01-02T03:04:05.25Z", Some("2026-01-02 03:04:05.250+00:00")),
-            ("2026-01-02 03:04:05-03:30", Some("2026-01-02 06:34:05+00:00")),
+            (
+                "2026-01-02T03:04:05.25Z",
+                Some("2026-01-02 03:04:05.250+00:00"),
+            ),
+            (
+                "2026-01-02 03:04:05-03:30",
+                Some("2026-01-02 06:34:05+00:00"),
+            ),
             ("2026-02-30", None),
             ("2026-01-02 03", None),
             ("2026-06-30 23:59:60", None),
             ("2026-01-02 03:04:05 BC", None),
             ("26-01-02", None),
         ] {
-            assert_eq!(moment(text).map(|value| value.to_string()).as_deref(), read, "{text}");
+            assert_eq!(
+                moment(text).map(|value| value.to_string()).as_deref(),
+                read,
+                "{text}"
+            );
         }
     }
 }

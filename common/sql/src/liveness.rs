@@ -30,10 +30,16 @@ impl Liveness {
         engine: &dyn Engine,
         session: &mut dyn Session,
     ) -> Result<Option<Self>> {
-        let Some(queries) = engine.session_queries() else { return Ok(None) };
+        let Some(queries) = engine.session_queries() else {
+            return Ok(None);
+        };
         let rows: Vec<Row> = session.query(queries.own_id.into()).try_collect().await?;
         let id = rows.concat().pop().filter(|id| *id != Value::Null);
-        Ok(id.map(|id| Self { url: url.to_owned(), queries, id: id.to_string() }))
+        Ok(id.map(|id| Self {
+            url: url.to_owned(),
+            queries,
+            id: id.to_string(),
+        }))
     }
 
     /// Returns when the server has said twice that it is not working for this connection. Then the request or its
@@ -61,14 +67,19 @@ impl Liveness {
             Some(second) => second,
             None => engine::connect(&self.url, Access::Read).await?.1,
         };
-        let working: Vec<Row> = second.query(with_text(self.queries.working, &self.id)).try_collect().await?;
+        let working: Vec<Row> = second
+            .query(with_text(self.queries.working, &self.id))
+            .try_collect()
+            .await?;
         *slot = Some(second);
         Ok(working.is_empty())
     }
 
     async fn end(&self, second: &mut dyn Session) -> Result<()> {
-        let statements: Vec<Row> =
-            second.query(with_text(self.queries.ending, &self.id)).try_collect().await?;
+        let statements: Vec<Row> = second
+            .query(with_text(self.queries.ending, &self.id))
+            .try_collect()
+            .await?;
         for statement in statements.concat() {
             second.execute(statement.to_string().into()).await?;
         }

@@ -47,7 +47,10 @@ impl Notes {
             self.table,
             self.key(db.engine)
         );
-        Ok(self.query(db, with_texts(db.engine, &sql, &[key])).await?.pop())
+        Ok(self
+            .query(db, with_texts(db.engine, &sql, &[key]))
+            .await?
+            .pop())
     }
 
     /// Whether it has a row with this key, as far as the account may see.
@@ -59,16 +62,34 @@ impl Notes {
     }
 
     pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
-        self.query(db, format!("SELECT {} FROM {} kept", self.selected(db.engine, 0), self.table).into())
-            .await
+        self.query(
+            db,
+            format!(
+                "SELECT {} FROM {} kept",
+                self.selected(db.engine, 0),
+                self.table
+            )
+            .into(),
+        )
+        .await
     }
 
     fn selected(&self, engine: &dyn Engine, skipped: usize) -> String {
-        list(self.columns[skipped..].iter().map(|name| engine.select(&text(name), false)), ", ")
+        list(
+            self.columns[skipped..]
+                .iter()
+                .map(|name| engine.select(&text(name), false)),
+            ", ",
+        )
     }
 
     async fn query(&self, db: &mut Database, statement: Statement) -> Result<Vec<Vec<String>>> {
-        Ok(db.rows(statement).await?.iter().map(|row| row.iter().map(Value::to_string).collect()).collect())
+        Ok(db
+            .rows(statement)
+            .await?
+            .iter()
+            .map(|row| row.iter().map(Value::to_string).collect())
+            .collect())
     }
 }
 
@@ -80,8 +101,9 @@ fn text(name: &str) -> Column {
 pub(crate) fn with_texts(engine: &dyn Engine, sql: &str, texts: &[&str]) -> Statement {
     let mut statement = Statement::default();
     for (place, part) in sql.split('?').enumerate() {
-        let bound =
-            texts.get(place).map(|&value| engine.bind(&mut statement, &Value::Text(value.into()), &text("")));
+        let bound = texts
+            .get(place)
+            .map(|&value| engine.bind(&mut statement, &Value::Text(value.into()), &text("")));
         statement.sql.extend([part, &bound.unwrap_or_default()]);
     }
     statement

@@ -36,7 +36,8 @@ impl Database {
         mut each: impl FnMut(Row) -> Result<()>,
     ) -> Result<Option<String>> {
         let (engine, mut statement) = (self.engine, Statement::default());
-        let mut conditions = Vec::from_iter(shape.key_columns().map(|column| engine.has_value(column)));
+        let mut conditions =
+            Vec::from_iter(shape.key_columns().map(|column| engine.has_value(column)));
         conditions.extend(within(engine, &mut statement, shape, scope));
         // Rows beyond the budget are sent even though they are not used, so the limit starts low.
         let mut limit = budget.bytes >> 16;
@@ -47,17 +48,25 @@ impl Database {
             limit = fitting;
         }
         let limit = limit.clamp(1, budget.rows);
-        let order = list(shape.key_columns().map(|column| engine.stored(column)), ", ");
+        let order = list(
+            shape.key_columns().map(|column| engine.stored(column)),
+            ", ",
+        );
         let (selected, conditions) = (shape.selected(engine), conditions.join(" AND "));
-        let all = format!("SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {order}", shape.table);
+        let all = format!(
+            "SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {order}",
+            shape.table
+        );
         statement.sql = engine.at_most(limit, all);
 
         let (mut rows, mut count, mut bytes) = (self.read(shape, statement), 0, 0);
         while let Some(row) = rows.try_next().await? {
             (count, bytes) = (count + 1, bytes + weight(&row));
             if count == limit || bytes >= budget.bytes {
-                let bookmark =
-                    Bookmark(shape.key_cells(&row), (budget.bytes / (bytes / count)).min(count * 16));
+                let bookmark = Bookmark(
+                    shape.key_cells(&row),
+                    (budget.bytes / (bytes / count)).min(count * 16),
+                );
                 return each(row).and_then(|()| Ok(Some(serde_json::to_string(&bookmark)?)));
             }
             each(row)?;
@@ -76,24 +85,38 @@ impl Database {
         counts: impl Fn(&Row) -> bool,
     ) -> Result<u64> {
         if needed.is_empty() && scope.is_empty() {
-            return self.number(format!("SELECT {COUNT} FROM {}", shape.table)).await;
+            return self
+                .number(format!("SELECT {COUNT} FROM {}", shape.table))
+                .await;
         }
         let needed = Vec::from_iter(needed.iter().chain(scope.iter().map(|(place, _)| place)));
         let columns = Vec::from_iter(needed.iter().map(|&&place| shape.columns[place].clone()));
-        let narrow = Shape { table: shape.table, columns: &columns, key: &[] };
+        let narrow = Shape {
+            table: shape.table,
+            columns: &columns,
+            key: &[],
+        };
         let mut statement = Statement::default();
         let conditions = list(
-            within(self.engine, &mut statement, shape, scope).into_iter().chain(["1 = 1".into()]),
+            within(self.engine, &mut statement, shape, scope)
+                .into_iter()
+                .chain(["1 = 1".into()]),
             " AND ",
         );
-        statement.sql =
-            format!("SELECT {} FROM {} kept WHERE {conditions}", narrow.selected(self.engine), shape.table);
+        statement.sql = format!(
+            "SELECT {} FROM {} kept WHERE {conditions}",
+            narrow.selected(self.engine),
+            shape.table
+        );
 
         let mut rows = self.read(narrow, statement);
         let mut row = shape.row_of([]);
         let mut count = 0;
         while let Some(values) = rows.try_next().await? {
-            needed.iter().zip(values).for_each(|(&&place, value)| row[place] = value);
+            needed
+                .iter()
+                .zip(values)
+                .for_each(|(&&place, value)| row[place] = value);
             count += u64::from(counts(&row));
         }
         Ok(count)

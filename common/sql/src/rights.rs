@@ -19,23 +19,30 @@ pub(crate) struct Need {
 impl Database {
     /// As a GRANT names it. `None` if the engine has no accounts.
     pub(crate) async fn account(&mut self) -> Result<Option<String>> {
-        let Some(query) = self.engine.account() else { return Ok(None) };
+        let Some(query) = self.engine.account() else {
+            return Ok(None);
+        };
         Ok(self.texts(query).await?.pop())
     }
 
     /// For a table that is named with its schema.
     pub(crate) fn need_to_enter(&self, table: &TableName) -> Option<Need> {
-        self.engine.need_to_enter(&self.engine.quote(table.schema.as_ref()?))
+        self.engine
+            .need_to_enter(&self.engine.quote(table.schema.as_ref()?))
     }
 
     /// A GRANT for each need that is not met.
     pub(crate) async fn missing_grants(&mut self, needs: Vec<Need>) -> Result<Vec<String>> {
-        let Some(account) = self.account().await? else { return Ok(Vec::new()) };
+        let Some(account) = self.account().await? else {
+            return Ok(Vec::new());
+        };
         let mut missing = Vec::new();
         for Need { right, trials } in needs {
             self.run(self.engine.begin()).await?;
             match self.run_all(trials).await {
-                Err(error) if error.is::<Denied>() => missing.push(format!("GRANT {right} TO {account}")),
+                Err(error) if error.is::<Denied>() => {
+                    missing.push(format!("GRANT {right} TO {account}"))
+                }
                 // It has passed the check of its rights.
                 Err(error) if error.is::<AboutARow>() => {}
                 outcome => outcome?,
@@ -65,8 +72,16 @@ impl Database {
         table: &TableName,
     ) -> Result<Option<String>> {
         let engine = self.engine;
-        let Some(query) = engine.grants_to_see_triggers() else { return Ok(None) };
-        let schema = engine.quote(&table.schema.clone().or(self.home().await?).unwrap_or_default());
+        let Some(query) = engine.grants_to_see_triggers() else {
+            return Ok(None);
+        };
+        let schema = engine.quote(
+            &table
+                .schema
+                .clone()
+                .or(self.home().await?)
+                .unwrap_or_default(),
+        );
         let whole = format!("{schema}.{}", engine.quote(&table.name));
         let places = ["*.*".to_owned(), format!("{schema}.*"), whole.clone()];
         let covers = |grant: &String| {
@@ -78,12 +93,19 @@ impl Database {
         if self.texts(query).await?.iter().any(covers) {
             return Ok(None);
         }
-        Ok(self.account().await?.map(|account| format!("GRANT TRIGGER ON {whole} TO {account}")))
+        Ok(self
+            .account()
+            .await?
+            .map(|account| format!("GRANT TRIGGER ON {whole} TO {account}")))
     }
 
     /// The GRANT that the account lacks in order to write without the checks of foreign keys, if it lacks one.
     pub(crate) async fn missing_grant_to_uncheck(&mut self) -> Result<Option<String>> {
-        let Some(right) = self.engine.unchecked().and_then(|unchecked| unchecked.right) else {
+        let Some(right) = self
+            .engine
+            .unchecked()
+            .and_then(|unchecked| unchecked.right)
+        else {
             return Ok(None);
         };
         let [attempt, success] = right.probe;
@@ -93,6 +115,9 @@ impl Database {
         if has_right {
             return Ok(None);
         }
-        Ok(self.account().await?.map(|account| format!("GRANT {} TO {account}", right.name)))
+        Ok(self
+            .account()
+            .await?
+            .map(|account| format!("GRANT {} TO {account}", right.name)))
     }
 }

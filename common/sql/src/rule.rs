@@ -47,10 +47,14 @@ impl Rule {
         }
         // Codes are written as text, and `1.0` must find the number 1.
         let typed = |code: &String| interpret(Value::Text(code.clone()), &kind);
-        steps
-            .extend((!mapping.null.is_empty()).then(|| Step::Null(mapping.null.iter().map(typed).collect())));
+        steps.extend(
+            (!mapping.null.is_empty())
+                .then(|| Step::Null(mapping.null.iter().map(typed).collect())),
+        );
         if let Some(lookup) = &mapping.lookup {
-            let codes = lookup.iter().map(|(code, meaning)| (typed(code).to_string(), meaning.clone()));
+            let codes = lookup
+                .iter()
+                .map(|(code, meaning)| (typed(code).to_string(), meaning.clone()));
             steps.push(Step::Lookup(codes.collect(), mapping.otherwise.clone()));
             kind = kind_of_literals(lookup.values().chain(&mapping.otherwise));
         }
@@ -64,7 +68,11 @@ impl Rule {
             steps.push(Step::Parse(checked(form)?));
         }
         for (zone, step, result) in [
-            (&mapping.from_zone, Step::FromZone as fn(Tz) -> Step, Type::Instant(6)),
+            (
+                &mapping.from_zone,
+                Step::FromZone as fn(Tz) -> Step,
+                Type::Instant(6),
+            ),
             (&mapping.to_zone, Step::ToZone, Type::DateTime(6)),
         ] {
             if let Some(zone) = zone {
@@ -78,14 +86,26 @@ impl Rule {
         }
         if mapping.scale.is_some() || mapping.offset.is_some() {
             let number = |text: &Option<String>, usual: &str| {
-                decimal(&Value::Text(text.as_deref().unwrap_or(usual).to_owned()))
-                    .with_context(|| cause!("rule-not-decimal", "`scale` and `offset` are decimal numbers"))
+                decimal(&Value::Text(text.as_deref().unwrap_or(usual).to_owned())).with_context(
+                    || {
+                        cause!(
+                            "rule-not-decimal",
+                            "`scale` and `offset` are decimal numbers"
+                        )
+                    },
+                )
             };
-            steps.push(Step::Scale(number(&mapping.scale, "1")?, number(&mapping.offset, "0")?));
+            steps.push(Step::Scale(
+                number(&mapping.scale, "1")?,
+                number(&mapping.offset, "0")?,
+            ));
             kind = Type::Decimal(None);
         }
         if let Some(places) = mapping.round {
-            ensure!(places <= 30, cause!("rule-round-too-large", "`round` is at most 30"));
+            ensure!(
+                places <= 30,
+                cause!("rule-round-too-large", "`round` is at most 30")
+            );
             steps.push(Step::Round(places));
             kind = Type::Decimal(Some((35 + places, places)));
         }
@@ -97,17 +117,21 @@ impl Rule {
     }
 
     pub(crate) fn apply(&self, value: Value) -> Result<Value, Misfit> {
-        self.steps.iter().try_fold(value, |value, step| match value {
-            Value::Null => Ok(value),
-            _ => step.apply(&value).map_err(|why| (value, why)),
-        })
+        self.steps
+            .iter()
+            .try_fold(value, |value, step| match value {
+                Value::Null => Ok(value),
+                _ => step.apply(&value).map_err(|why| (value, why)),
+            })
     }
 
     /// Whether this value is one that the rule or the column's type takes for another. Of two values that become one, that
     /// holds for at least one.
     pub(crate) fn blurs(&self, mut value: Value, stored: &Value) -> bool {
         for step in &self.steps {
-            let Ok(next) = step.apply(&value) else { return false };
+            let Ok(next) = step.apply(&value) else {
+                return false;
+            };
             if step.blurs(&value, &next) {
                 return true;
             }
@@ -127,13 +151,24 @@ fn is_respelt(given: &Value, read: &Value) -> bool {
 
 /// Whole numbers stay numbers, unless they are written as codes such as `007`.
 pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> Type {
-    let is_whole = |text: &String| text.parse::<i64>().is_ok_and(|number| number.to_string() == *text);
-    if literals.all(is_whole) { Type::signed(64) } else { Type::TEXT }
+    let is_whole = |text: &String| {
+        text.parse::<i64>()
+            .is_ok_and(|number| number.to_string() == *text)
+    };
+    if literals.all(is_whole) {
+        Type::signed(64)
+    } else {
+        Type::TEXT
+    }
 }
 
 pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).with_context(|| {
-        cause!("unknown-encoding", "{label} is no encoding; try \"gbk\"", label = format!("{label:?}"))
+        cause!(
+            "unknown-encoding",
+            "{label} is no encoding; try \"gbk\"",
+            label = format!("{label:?}")
+        )
     })
 }
 
@@ -181,16 +216,16 @@ impl Step {
                 .apply(result)
                 .is_ok_and(|text| text.to_string() == given.to_string()),
             Self::Format(form) => {
-                parse(&result.to_string(), form) != Some(as_moment()) || is_respelt(given, &as_moment())
+                parse(&result.to_string(), form) != Some(as_moment())
+                    || is_respelt(given, &as_moment())
             }
             Self::FromZone(_) => is_respelt(given, &as_moment()),
             Self::ToZone(zone) => {
                 let is_repeated = matches!(result, Value::DateTime(local) if zone.from_local_datetime(local).single().is_none());
                 is_repeated || is_respelt(given, &as_moment())
             }
-            Self::Scale(..) => {
-                decimal(given).is_some_and(|number| is_respelt(given, &Value::Decimal(number.normalized())))
-            }
+            Self::Scale(..) => decimal(given)
+                .is_some_and(|number| is_respelt(given, &Value::Decimal(number.normalized()))),
             Self::Round(_) => decimal(given) != decimal(result) || is_respelt(given, result),
         }
     }
@@ -199,18 +234,25 @@ impl Step {
         let moment = || literal::moment(&value.to_string());
         match self {
             Self::Decode(encoding) => {
-                let Value::Bytes(bytes) = value else { return Ok(value.clone()) };
+                let Value::Bytes(bytes) = value else {
+                    return Ok(value.clone());
+                };
                 let text = encoding.decode_without_bom_handling_and_without_replacement(bytes);
                 text.map(|text| Value::Text(text.into()))
                     .ok_or_else(|| cause!("value-not-in-encoding", "is not in that `encoding`"))
             }
-            Self::Null(codes) => {
-                Ok(if codes.iter().any(|code| code.is(value)) { Value::Null } else { value.clone() })
-            }
+            Self::Null(codes) => Ok(if codes.iter().any(|code| code.is(value)) {
+                Value::Null
+            } else {
+                value.clone()
+            }),
             Self::Lookup(codes, otherwise) => {
                 let meaning = codes.get(&value.to_string()).or(otherwise.as_ref());
                 meaning.cloned().map(Value::Text).ok_or_else(|| {
-                    cause!("value-not-in-lookup", "is not in the `lookup`; add it, or give `otherwise`")
+                    cause!(
+                        "value-not-in-lookup",
+                        "is not in the `lookup`; add it, or give `otherwise`"
+                    )
                 })
             }
             Self::Parse(form) => parse(&value.to_string(), form)
@@ -223,33 +265,45 @@ impl Step {
                     None => return Err(cause!("value-not-datetime", "is not a date and time")),
                 };
                 let instant = zone.from_local_datetime(&local).single();
-                instant.map(|instant| Value::Instant(instant.to_utc())).ok_or_else(|| {
-                    cause!(
-                        "value-at-clock-change",
-                        "is skipped or repeated in `from_zone`, where the clocks change"
-                    )
-                })
+                instant
+                    .map(|instant| Value::Instant(instant.to_utc()))
+                    .ok_or_else(|| {
+                        cause!(
+                            "value-at-clock-change",
+                            "is skipped or repeated in `from_zone`, where the clocks change"
+                        )
+                    })
             }
             Self::ToZone(zone) => match moment() {
                 Some(Value::Instant(instant)) => {
                     Ok(Value::DateTime(instant.with_timezone(zone).naive_local()))
                 }
-                _ => Err(cause!("value-has-no-zone", "has no time zone to be moved from; give `from_zone`")),
+                _ => Err(cause!(
+                    "value-has-no-zone",
+                    "has no time zone to be moved from; give `from_zone`"
+                )),
             },
             Self::Format(form) => {
                 let mut text = String::new();
-                let written = match moment().ok_or_else(|| cause!("value-not-date", "is not a date"))? {
-                    Value::Instant(time) => write!(text, "{}", time.format(form)),
-                    Value::DateTime(time) => write!(text, "{}", time.format(form)),
-                    Value::Date(date) => write!(text, "{}", chrono::NaiveDateTime::from(date).format(form)),
-                    _ => Err(std::fmt::Error),
-                };
-                written
-                    .map(|()| Value::Text(text))
-                    .map_err(|_| cause!("value-lacks-format-part", "lacks something that `format` asks for"))
+                let written =
+                    match moment().ok_or_else(|| cause!("value-not-date", "is not a date"))? {
+                        Value::Instant(time) => write!(text, "{}", time.format(form)),
+                        Value::DateTime(time) => write!(text, "{}", time.format(form)),
+                        Value::Date(date) => {
+                            write!(text, "{}", chrono::NaiveDateTime::from(date).format(form))
+                        }
+                        _ => Err(std::fmt::Error),
+                    };
+                written.map(|()| Value::Text(text)).map_err(|_| {
+                    cause!(
+                        "value-lacks-format-part",
+                        "lacks something that `format` asks for"
+                    )
+                })
             }
             Self::Scale(factor, offset) => Ok(Value::Decimal(
-                decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))? * factor
+                decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))?
+                    * factor
                     + offset,
             )),
             Self::Round(places) => Ok(Value::Decimal(
@@ -267,9 +321,18 @@ fn parse(text: &str, form: &str) -> Option<Value> {
     if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
         parsed.set_minute(0).ok()?;
     }
-    match (parsed.offset().is_some() || parsed.timestamp().is_some(), parsed.hour_mod_12()) {
-        (true, _) => parsed.to_datetime().ok().map(|time| Value::Instant(time.to_utc())),
-        (_, Some(_)) => parsed.to_naive_datetime_with_offset(0).ok().map(Value::DateTime),
+    match (
+        parsed.offset().is_some() || parsed.timestamp().is_some(),
+        parsed.hour_mod_12(),
+    ) {
+        (true, _) => parsed
+            .to_datetime()
+            .ok()
+            .map(|time| Value::Instant(time.to_utc())),
+        (_, Some(_)) => parsed
+            .to_naive_datetime_with_offset(0)
+            .ok()
+            .map(Value::DateTime),
         _ => parsed.to_naive_date().ok().map(Value::Date),
     }
 }

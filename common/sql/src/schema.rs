@@ -9,8 +9,7 @@ use crate::section::Section;
 pub fn message_schema() -> serde_json::Value {
     let mut generator = SchemaGenerator::default();
     let sections = generator.subschema_for::<Vec<Section>>();
-    let sums =
-        json!({ "type": "object", "description": "The answer to `sums`, for Towpath's own verification." });
+    let sums = json!({ "type": "object", "description": "The answer to `sums`, for Towpath's own verification." });
     let mut schema = generator.into_root_schema_for::<Message>().to_value();
     schema["$defs"]["Tables"] = json!({ "anyOf": [sections, sums] });
     schema

@@ -47,7 +47,9 @@ pub(crate) struct Named {
 }
 
 /// What is known of changes whose keys are not.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Doubt {
     /// The table may be another, or half restored. If most of its rows are missing, that may be a mishap.
@@ -58,11 +60,18 @@ pub(crate) enum Doubt {
 
 impl Named {
     pub(crate) fn of(column: &Column) -> Self {
-        Self { name: column.name.clone(), kind: column.kind.clone(), padded: column.is_padded }
+        Self {
+            name: column.name.clone(),
+            kind: column.kind.clone(),
+            padded: column.is_padded,
+        }
     }
 
     pub(crate) fn to_column(&self) -> Column {
-        Column { is_padded: self.padded, ..Column::new(&self.name, self.kind.clone(), "") }
+        Column {
+            is_padded: self.padded,
+            ..Column::new(&self.name, self.kind.clone(), "")
+        }
     }
 }
 
@@ -70,8 +79,18 @@ impl Section {
     pub(crate) fn parse(tables: &[u8]) -> Result<Vec<Self>> {
         let sections: Vec<Self> = serde_json::from_slice(tables)
             .with_context(|| cause!("rows-break-format", "the rows break the format"))?;
-        for Self { table, key, trail, .. } in &sections {
-            ensure!(!key.is_empty(), cause!("table-without-key", "table {table} comes without a key", table));
+        for Self {
+            table, key, trail, ..
+        } in &sections
+        {
+            ensure!(
+                !key.is_empty(),
+                cause!(
+                    "table-without-key",
+                    "table {table} comes without a key",
+                    table
+                )
+            );
             ensure!(
                 trail.len() <= LONGEST_TRAIL,
                 cause!(
@@ -95,7 +114,11 @@ impl Section {
             name: TableName::parse(&self.table),
             columns: self.columns.iter().map(Named::to_column).collect(),
             uniques: vec![self.key.clone()],
-            parents: self.parents.iter().map(|parent| TableName::parse(parent).name).collect(),
+            parents: self
+                .parents
+                .iter()
+                .map(|parent| TableName::parse(parent).name)
+                .collect(),
         }
     }
 }
@@ -117,9 +140,16 @@ pub(crate) struct Packer {
 impl Packer {
     /// The section that the next row of this table goes into.
     pub(crate) fn section(&mut self, heading: &Section, trail: &[ShareId]) -> &mut Section {
-        if self.sections.last().is_none_or(|last| last.table != heading.table || last.trail != trail) {
+        if self
+            .sections
+            .last()
+            .is_none_or(|last| last.table != heading.table || last.trail != trail)
+        {
             self.weight += 64 * (heading.columns.len() + 1);
-            self.sections.push(Section { trail: trail.to_vec(), ..heading.clone() });
+            self.sections.push(Section {
+                trail: trail.to_vec(),
+                ..heading.clone()
+            });
         }
         self.sections.last_mut().expect("there is one")
     }
@@ -136,21 +166,36 @@ impl Packer {
 
     pub(crate) fn take(&mut self) -> Result<Packed> {
         let Self { sections, weight } = std::mem::take(self);
-        let mut packed = Packed { tables: Vec::with_capacity(weight + weight / 8), summary: Vec::new() };
+        let mut packed = Packed {
+            tables: Vec::with_capacity(weight + weight / 8),
+            summary: Vec::new(),
+        };
         serde_json::to_writer(&mut packed.tables, &sections)?;
-        packed.summary.extend(sections.into_iter().map(|Section { table, rows, gone, trail, .. }| Touched {
-            table,
-            trail,
-            rows: rows.len() as u64,
-            gone: gone.len() as u64,
-        }));
+        packed.summary.extend(sections.into_iter().map(
+            |Section {
+                 table,
+                 rows,
+                 gone,
+                 trail,
+                 ..
+             }| Touched {
+                table,
+                trail,
+                rows: rows.len() as u64,
+                gone: gone.len() as u64,
+            },
+        ));
         Ok(packed)
     }
 }
 
 pub(crate) fn weight(cells: &[Cell]) -> usize {
     let text = |cell: &Cell| {
-        cell.as_object().and_then(|tagged| tagged.values().next()).unwrap_or(cell).as_str().map(str::len)
+        cell.as_object()
+            .and_then(|tagged| tagged.values().next())
+            .unwrap_or(cell)
+            .as_str()
+            .map(str::len)
     };
     cells.iter().map(|cell| 4 + text(cell).unwrap_or(8)).sum()
 }

@@ -21,17 +21,25 @@ pub(crate) struct Spool<T> {
 
 impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
     pub(crate) fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), file: None, last: Vec::new() }
+        Self {
+            folder: folder.to_owned(),
+            file: None,
+            last: Vec::new(),
+        }
     }
 
     pub(crate) fn push(&mut self, item: T) -> Result<()> {
         if self.last.len() == CHUNK {
             let mut line = serde_json::to_vec(&std::mem::take(&mut self.last))?;
             line.push(b'\n');
-            let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok);
+            let file = self
+                .file
+                .take()
+                .map_or_else(|| tempfile::tempfile_in(&self.folder), Ok);
             let file = file.and_then(|mut file| file.write_all(&line).map(|()| file));
-            self.file =
-                Some(file.with_context(|| cause!("cannot-write-state", "cannot write to the state folder"))?);
+            self.file = Some(file.with_context(|| {
+                cause!("cannot-write-state", "cannot write to the state folder")
+            })?);
         }
         self.last.push(item);
         Ok(())
@@ -39,15 +47,23 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
 
     pub(crate) fn items(self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
         let items = |chunk: Result<Vec<T>>| {
-            chunk.map_or_else(|error| vec![Err(error)], |items| items.into_iter().map(Ok).collect())
+            chunk.map_or_else(
+                |error| vec![Err(error)],
+                |items| items.into_iter().map(Ok).collect(),
+            )
         };
         Ok(self.chunks()?.flat_map(items))
     }
 
     pub(crate) fn chunks(mut self) -> Result<impl Iterator<Item = Result<Vec<T>>> + Send + use<T>> {
         self.file.as_mut().map(File::rewind).transpose()?;
-        let spilled = self.file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n'));
+        let spilled = self
+            .file
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).split(b'\n'));
         let last = Some(self.last).filter(|last| !last.is_empty()).map(Ok);
-        Ok(spilled.map(|line| Ok(serde_json::from_slice(&line?)?)).chain(last))
+        Ok(spilled
+            .map(|line| Ok(serde_json::from_slice(&line?)?))
+            .chain(last))
     }
 }

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use towpath_wire::{Cause, cause};
 
-use crate::{Database, database::about, digest::fingerprint, error::Denied, table::TableName, value::Row};
+use crate::{
+    Database, database::about, digest::fingerprint, error::Denied, table::TableName, value::Row,
+};
 
 /// What is read once for all tables.
 pub(crate) struct Storage {
@@ -16,20 +18,33 @@ pub(crate) struct Storage {
 impl Storage {
     pub(crate) async fn read(db: &mut Database) -> Result<Self> {
         let Some(listing) = db.engine.triggers().storage_ids() else {
-            return Ok(Self { home: None, ids: Ok(Vec::new()) });
+            return Ok(Self {
+                home: None,
+                ids: Ok(Vec::new()),
+            });
         };
         let ids = match db.rows(listing.query).await {
-            Err(error) if error.is::<Denied>() => {
-                Err(format!("GRANT {} TO {}", listing.right, db.account().await?.unwrap_or_default()))
-            }
+            Err(error) if error.is::<Denied>() => Err(format!(
+                "GRANT {} TO {}",
+                listing.right,
+                db.account().await?.unwrap_or_default()
+            )),
             rows => Ok(rows?),
         };
-        Ok(Self { home: db.home().await?, ids })
+        Ok(Self {
+            home: db.home().await?,
+            ids,
+        })
     }
 
     fn ids_of(&self, db: &Database, table: &TableName) -> Vec<Row> {
-        let Some(listing) = db.engine.triggers().storage_ids() else { return Vec::new() };
-        let table = TableName { schema: table.schema.clone().or(self.home.clone()), ..table.clone() };
+        let Some(listing) = db.engine.triggers().storage_ids() else {
+            return Vec::new();
+        };
+        let table = TableName {
+            schema: table.schema.clone().or(self.home.clone()),
+            ..table.clone()
+        };
         self.ids
             .iter()
             .flatten()
@@ -56,9 +71,10 @@ impl Storage {
         db.engine.triggers().storage_ids()?;
         match &self.ids {
             Err(grant) => Some(cause!("advice-dba", "have a DBA run {grant}", grant)),
-            Ok(_) => {
-                self.ids_of(db, table).is_empty().then(|| cause!("advice-innodb", "make it an InnoDB table"))
-            }
+            Ok(_) => self
+                .ids_of(db, table)
+                .is_empty()
+                .then(|| cause!("advice-innodb", "make it an InnoDB table")),
         }
     }
 }

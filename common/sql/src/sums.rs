@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use towpath_config::TableMapping;
 use towpath_wire::cause;
 
-use crate::{cell::Cell, engine, page::Budget, plan::Plan, section::Section, table::Table, value::Row};
+use crate::{
+    cell::Cell, engine, page::Budget, plan::Plan, section::Section, table::Table, value::Row,
+};
 
 pub(crate) const BUCKETS: usize = 4096;
 
@@ -25,7 +27,10 @@ pub(crate) struct Lens {
 impl Lens {
     pub(crate) fn plan(&self, heading: &Section) -> Result<Plan> {
         let engine = engine::by_name(&self.engine).with_context(|| {
-            cause!("unknown-target-engine", "this release does not know the target's engine; upgrade Towpath")
+            cause!(
+                "unknown-target-engine",
+                "this release does not know the target's engine; upgrade Towpath"
+            )
         })?;
         Plan::new(
             heading.to_table(),
@@ -56,7 +61,10 @@ pub(crate) struct Sums {
 
 impl Sums {
     pub(crate) fn budget(buckets: Option<&[u16]>) -> Budget {
-        Budget { rows: if buckets.is_some() { 50_000 } else { 200_000 }, bytes: 256 << 20 }
+        Budget {
+            rows: if buckets.is_some() { 50_000 } else { 200_000 },
+            bytes: 256 << 20,
+        }
     }
 
     /// `buckets` are in order.
@@ -72,15 +80,21 @@ impl Sums {
                 let sum = self.sums.entry(bucket(key)).or_default();
                 *sum = sum.wrapping_add(row);
             }
-            Some(buckets) => {
-                self.listed.extend(buckets.binary_search(&bucket(key)).is_ok().then(|| (key, row, cells())))
-            }
+            Some(buckets) => self.listed.extend(
+                buckets
+                    .binary_search(&bucket(key))
+                    .is_ok()
+                    .then(|| (key, row, cells())),
+            ),
         }
     }
 }
 
 pub(crate) fn digests(plan: &Plan, mapped: &Row) -> (u64, u64) {
-    (plan.shape().key_digest(mapped) as u64, plan.digest(mapped) as u64)
+    (
+        plan.shape().key_digest(mapped) as u64,
+        plan.digest(mapped) as u64,
+    )
 }
 
 fn bucket(key: u64) -> u16 {

@@ -87,9 +87,15 @@ impl Column {
 impl TableName {
     /// `name` or `schema.name`. A dot inside either is written `\.`.
     pub(crate) fn parse(text: &str) -> Self {
-        let dot = text.match_indices('.').map(|(at, _)| at).find(|&at| !text[..at].ends_with('\\'));
+        let dot = text
+            .match_indices('.')
+            .map(|(at, _)| at)
+            .find(|&at| !text[..at].ends_with('\\'));
         let plain = |part: &str| part.replace("\\.", ".");
-        Self { schema: dot.map(|at| plain(&text[..at])), name: plain(&text[dot.map_or(0, |at| at + 1)..]) }
+        Self {
+            schema: dot.map(|at| plain(&text[..at])),
+            name: plain(&text[dot.map_or(0, |at| at + 1)..]),
+        }
     }
 
     /// A name without a schema may be in any.
@@ -101,31 +107,46 @@ impl TableName {
 
     /// The name of the table that its rows go into.
     pub(crate) fn mapped(&self, mapping: &TableMapping) -> Self {
-        mapping.into.as_deref().map_or(Self { schema: None, ..self.clone() }, Self::parse)
+        mapping.into.as_deref().map_or(
+            Self {
+                schema: None,
+                ..self.clone()
+            },
+            Self::parse,
+        )
     }
 }
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        self.schema
+            .iter()
+            .try_for_each(|schema| write!(f, "{schema}."))?;
         f.write_str(&self.name)
     }
 }
 
 impl Table {
     pub(crate) fn points_to(&self, other: &TableName) -> bool {
-        self.parents.iter().any(|parent| parent.eq_ignore_ascii_case(&other.name))
+        self.parents
+            .iter()
+            .any(|parent| parent.eq_ignore_ascii_case(&other.name))
     }
 
     /// Engines differ in the letter case that they give to names, so that counts only between equals.
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);
-        exact.or_else(|| self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
+        exact.or_else(|| {
+            self.columns
+                .iter()
+                .position(|column| column.name.eq_ignore_ascii_case(name))
+        })
     }
 
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
         self.find(name).with_context(|| {
-            let names = Vec::from_iter(self.columns.iter().map(|column| column.name.as_str())).join(", ");
+            let names =
+                Vec::from_iter(self.columns.iter().map(|column| column.name.as_str())).join(", ");
             cause!(
                 "no-such-column",
                 "{table} has no column {column}; it has {columns}",
@@ -141,6 +162,12 @@ impl Table {
 pub(crate) fn words_and_sizes(declared: &str) -> (String, Vec<u32>) {
     let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
     let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));
-    let sizes = sizes.split(',').map(|size| size.trim().parse()).collect::<Result<_, _>>();
-    (format!("{}{after}", before.trim()).to_lowercase(), sizes.unwrap_or_default())
+    let sizes = sizes
+        .split(',')
+        .map(|size| size.trim().parse())
+        .collect::<Result<_, _>>();
+    (
+        format!("{}{after}", before.trim()).to_lowercase(),
+        sizes.unwrap_or_default(),
+    )
 }

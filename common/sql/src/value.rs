@@ -67,9 +67,10 @@ impl Length {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => Self::Any,
             (Self::Fixed(ours), Self::Fixed(theirs)) => Self::Fixed(ours.max(theirs)),
-            (Self::AtMost(ours) | Self::Fixed(ours), Self::AtMost(theirs) | Self::Fixed(theirs)) => {
-                Self::AtMost(ours.max(theirs))
-            }
+            (
+                Self::AtMost(ours) | Self::Fixed(ours),
+                Self::AtMost(theirs) | Self::Fixed(theirs),
+            ) => Self::AtMost(ours.max(theirs)),
         }
     }
 }
@@ -79,11 +80,17 @@ impl Type {
     pub(crate) const BYTES: Self = Self::Bytes(Length::Any);
 
     pub(crate) const fn signed(bits: u32) -> Self {
-        Self::Int { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 }
+        Self::Int {
+            min: -(1 << (bits - 1)),
+            max: (1 << (bits - 1)) - 1,
+        }
     }
 
     pub(crate) const fn unsigned(bits: u32) -> Self {
-        Self::Int { min: 0, max: (1 << bits) - 1 }
+        Self::Int {
+            min: 0,
+            max: (1 << bits) - 1,
+        }
     }
 
     /// Whether it is an integer type whose every value fits a signed one of so many bits.
@@ -93,21 +100,31 @@ impl Type {
 
     /// The least type that holds every value of both, if one of their kinds does.
     pub(crate) fn joined(&self, other: &Self) -> Option<Self> {
-        self.joined_upward(other).or_else(|| other.joined_upward(self))
+        self.joined_upward(other)
+            .or_else(|| other.joined_upward(self))
     }
 
     /// For types of which `other` is of the same kind, or of a wider one.
     fn joined_upward(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             _ if self == other => self.clone(),
-            (Self::Int { min, max }, Self::Int { min: low, max: high }) => {
-                Self::Int { min: *min.min(low), max: *max.max(high) }
-            }
+            (
+                Self::Int { min, max },
+                Self::Int {
+                    min: low,
+                    max: high,
+                },
+            ) => Self::Int {
+                min: *min.min(low),
+                max: *max.max(high),
+            },
             (Self::Int { min, max }, Self::Decimal(_)) => {
                 Self::Decimal(Some((min.abs().max(*max).ilog10() + 1, 0))).joined_upward(other)?
             }
             (Self::Decimal(Some((digits, scale))), Self::Decimal(Some((more, finer)))) => {
-                let whole = digits.saturating_sub(*scale).max(more.saturating_sub(*finer));
+                let whole = digits
+                    .saturating_sub(*scale)
+                    .max(more.saturating_sub(*finer));
                 Self::Decimal(Some((whole + scale.max(finer), *scale.max(finer))))
             }
             (Self::Decimal(_), Self::Decimal(None))
@@ -148,13 +165,19 @@ pub(crate) fn family_in_words(family: &str) -> Cause {
         cause!("family-instants", "dates with a zone"),
         cause!("family-times", "times"),
     ];
-    all.into_iter().find(|words| *words == family).unwrap_or_else(|| family.into())
+    all.into_iter()
+        .find(|words| *words == family)
+        .unwrap_or_else(|| family.into())
 }
 
 /// As `collect`, which would grow the row step by step.
-pub(crate) fn try_row<E>(mut values: impl ExactSizeIterator<Item = Result<Value, E>>) -> Result<Row, E> {
+pub(crate) fn try_row<E>(
+    mut values: impl ExactSizeIterator<Item = Result<Value, E>>,
+) -> Result<Row, E> {
     let mut row = Row::with_capacity(values.len());
-    values.try_for_each(|value| value.map(|value| row.push(value))).map(|()| row)
+    values
+        .try_for_each(|value| value.map(|value| row.push(value)))
+        .map(|()| row)
 }
 
 pub(crate) fn weight(row: &Row) -> usize {
@@ -164,7 +187,8 @@ pub(crate) fn weight(row: &Row) -> usize {
 impl Value {
     /// Unlike `==`, this holds for two NaNs.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self == other || matches!((self, other), (Self::Float(a), Self::Float(b)) if a.is_nan() && b.is_nan())
+        self == other
+            || matches!((self, other), (Self::Float(a), Self::Float(b)) if a.is_nan() && b.is_nan())
     }
 
     /// About how much memory it takes.
@@ -196,17 +220,22 @@ impl fmt::Display for Value {
             Self::Bool(truth) => write!(f, "{truth}"),
             Self::Int(number) => write!(f, "{number}"),
             Self::Decimal(number) => number.write_plain_string(f),
-            Self::Float(number) if number.is_infinite() => {
-                f.write_str(if *number > 0.0 { "Infinity" } else { "-Infinity" })
-            }
+            Self::Float(number) if number.is_infinite() => f.write_str(if *number > 0.0 {
+                "Infinity"
+            } else {
+                "-Infinity"
+            }),
             Self::Float(number) => write!(f, "{number:?}"),
             Self::Text(text) => f.write_str(text),
             Self::Bytes(bytes) => write!(f, "\\x{}", hex::encode(bytes)),
             Self::Date(date) => write!(f, "{date}"),
             Self::Time(time) => {
-                let (sign, seconds) =
-                    (if *time < TimeDelta::zero() { "-" } else { "" }, time.num_seconds().abs());
-                let fraction = DateTime::from_timestamp_nanos(time.subsec_nanos().abs().into()).format("%.f");
+                let (sign, seconds) = (
+                    if *time < TimeDelta::zero() { "-" } else { "" },
+                    time.num_seconds().abs(),
+                );
+                let fraction =
+                    DateTime::from_timestamp_nanos(time.subsec_nanos().abs().into()).format("%.f");
                 write!(
                     f,
                     "{sign}{:02}:{:02}:{:02}{fraction}",

@@ -88,7 +88,11 @@ impl Default for Watchdog {
 
 impl Watchdog {
     fn new(stalled_after: Duration, first_deadline: Duration) -> Self {
-        Self(Arc::new(Inner { stalled_after, first_deadline, state: Mutex::default() }))
+        Self(Arc::new(Inner {
+            stalled_after,
+            first_deadline,
+            state: Mutex::default(),
+        }))
     }
 
     pub(crate) fn for_one_try() -> Self {
@@ -106,14 +110,23 @@ impl Watchdog {
 
     fn deadline(&self) -> Duration {
         let state = self.state();
-        let recent = state.last_miss.as_ref().filter(|miss| miss.at.elapsed() < RESET_AFTER);
-        recent.map_or(self.0.first_deadline, |miss| LONGEST_DEADLINE.min(miss.deadline * 2))
+        let recent = state
+            .last_miss
+            .as_ref()
+            .filter(|miss| miss.at.elapsed() < RESET_AFTER);
+        recent.map_or(self.0.first_deadline, |miss| {
+            LONGEST_DEADLINE.min(miss.deadline * 2)
+        })
     }
 
     /// How many connections were lost one right after the other.
     fn losses(&self) -> u32 {
-        let is_recent = |(at, losses): &(Instant, u32)| at.elapsed() < ask_after(*losses) + ASK_AFTER * 8;
-        self.state().last_loss.filter(is_recent).map_or(0, |(_, losses)| losses)
+        let is_recent =
+            |(at, losses): &(Instant, u32)| at.elapsed() < ask_after(*losses) + ASK_AFTER * 8;
+        self.state()
+            .last_loss
+            .filter(is_recent)
+            .map_or(0, |(_, losses)| losses)
     }
 
     /// `bytes` is the size of the call's statement.
@@ -131,7 +144,8 @@ impl Watchdog {
         }
         let losses = self.losses();
         let lost = async {
-            sleep(ask_after(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND)).await;
+            sleep(ask_after(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND))
+                .await;
             match &connection.liveness {
                 Some(liveness) => Box::pin(liveness.lost()).await,
                 None => std::future::pending().await,
@@ -162,12 +176,26 @@ impl Watchdog {
         }
         let _stalled = StalledCall::new(self);
         let deadline = self.deadline();
-        let outcome = timeout_at(began + deadline, call).await.unwrap_or_else(|_| {
-            *is_abandoned = true;
-            self.state().last_miss = Some(Miss { at: Instant::now(), deadline });
-            Err(anyhow!(cause!("database-connection-given-up", "the connection was given up")))
-        });
-        outcome.map_err(|error| if error.is::<AboutARow>() { error } else { error.context(Stalled) })
+        let outcome = timeout_at(began + deadline, call)
+            .await
+            .unwrap_or_else(|_| {
+                *is_abandoned = true;
+                self.state().last_miss = Some(Miss {
+                    at: Instant::now(),
+                    deadline,
+                });
+                Err(anyhow!(cause!(
+                    "database-connection-given-up",
+                    "the connection was given up"
+                )))
+            });
+        outcome.map_err(|error| {
+            if error.is::<AboutARow>() {
+                error
+            } else {
+                error.context(Stalled)
+            }
+        })
     }
 }
 
@@ -201,7 +229,10 @@ impl WatchedSession {
         Self {
             session,
             watchdog: Watchdog::for_one_try(),
-            connection: Connection { is_abandoned: false, liveness },
+            connection: Connection {
+                is_abandoned: false,
+                liveness,
+            },
         }
     }
 
@@ -217,11 +248,23 @@ impl WatchedSession {
     }
 
     pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        self.watchdog.wait(&mut self.connection, statement.weight(), self.session.execute(statement)).await
+        self.watchdog
+            .wait(
+                &mut self.connection,
+                statement.weight(),
+                self.session.execute(statement),
+            )
+            .await
     }
 
     pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
-        self.watchdog.wait(&mut self.connection, 0, self.session.execute_all(statements)).await
+        self.watchdog
+            .wait(
+                &mut self.connection,
+                0,
+                self.session.execute_all(statements),
+            )
+            .await
     }
 
     pub(crate) fn most_bytes(&self) -> usize {
@@ -247,11 +290,20 @@ mod tests {
             was_shown |= watchdog.stall().is_some();
             std::task::Poll::<Result<()>>::Pending
         });
-        assert!(watchdog.wait(&mut connection, 0, silent).await.unwrap_err().is::<Stalled>());
+        assert!(
+            watchdog
+                .wait(&mut connection, 0, silent)
+                .await
+                .unwrap_err()
+                .is::<Stalled>()
+        );
         assert!(was_shown && watchdog.stall().is_none());
         assert_eq!(watchdog.deadline(), deadline * 2);
         assert!(
-            watchdog.wait(&mut connection, 0, async { Ok(()) }).await.is_err(),
+            watchdog
+                .wait(&mut connection, 0, async { Ok(()) })
+                .await
+                .is_err(),
             "the connection is unusable"
         );
     }

@@ -18,26 +18,37 @@ const BUSY: &str = "5";
 /// Free pages go only from a file that was made with incremental `auto_vacuum`. What a busy file keeps
 /// from being done is left for the next call.
 pub async fn compact(file: &Path) -> Result<()> {
-    let options =
-        SqliteConnectOptions::new().filename(file).busy_timeout(PATIENCE).disable_statement_logging();
+    let options = SqliteConnectOptions::new()
+        .filename(file)
+        .busy_timeout(PATIENCE)
+        .disable_statement_logging();
     let compacting = async {
         let mut connection = options.connect().await?;
         let outcome = shrink(&mut connection, file).await;
         connection.close().await.and(outcome)
     };
     match compacting.await {
-        Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| code == BUSY) => Ok(()),
-        outcome => {
-            outcome.with_context(|| cause!("cannot-compact", "cannot compact {path}", path = file.display()))
+        Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| code == BUSY) => {
+            Ok(())
         }
+        outcome => outcome.with_context(|| {
+            cause!(
+                "cannot-compact",
+                "cannot compact {path}",
+                path = file.display()
+            )
+        }),
     }
 }
 
 async fn shrink(connection: &mut SqliteConnection, file: &Path) -> sqlx::Result<()> {
     let sql = "SELECT freelist_count - ? / page_size
         FROM pragma_freelist_count, pragma_page_size, pragma_auto_vacuum WHERE auto_vacuum";
-    let surplus: i64 =
-        sqlx::query_scalar(sql).bind(SPARE).fetch_optional(&mut *connection).await?.unwrap_or(0);
+    let surplus: i64 = sqlx::query_scalar(sql)
+        .bind(SPARE)
+        .fetch_optional(&mut *connection)
+        .await?
+        .unwrap_or(0);
     let steps = surplus / PAGES_AT_ONCE;
     for _ in 0..steps {
         let step = sqlx::AssertSqlSafe(format!("PRAGMA incremental_vacuum({PAGES_AT_ONCE})"));
@@ -48,7 +59,9 @@ async fn shrink(connection: &mut SqliteConnection, file: &Path) -> sqlx::Result<
     let mut log = file.as_os_str().to_owned();
     log.push("-wal");
     if steps > 0 || std::fs::metadata(log).is_ok_and(|log| log.len() > LARGEST_LOG) {
-        sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)").execute(connection).await?;
+        sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)")
+            .execute(connection)
+            .await?;
     }
     Ok(())
 }

@@ -27,13 +27,20 @@ pub enum Verdict {
 
 impl Fault {
     pub fn reason(&self) -> &Cause {
-        let (Self::Retry(reason) | Self::Unlikely(reason) | Self::Blocked(reason) | Self::Park(reason)) =
-            self;
+        let (Self::Retry(reason)
+        | Self::Unlikely(reason)
+        | Self::Blocked(reason)
+        | Self::Park(reason)) = self;
         reason
     }
 
     /// `attempts` counts those before the one that has just failed.
-    pub(crate) fn verdict(&self, attempts: u32, failing_for: Duration, deadline: Duration) -> Verdict {
+    pub(crate) fn verdict(
+        &self,
+        attempts: u32,
+        failing_for: Duration,
+        deadline: Duration,
+    ) -> Verdict {
         let pause = Duration::from_millis(500 << attempts.min(10)).min(LONGEST_PAUSE);
         match self {
             Self::Park(_) => Verdict::Park,
@@ -55,7 +62,12 @@ mod tests {
         let cases = [
             (Fault::Retry(why()), 1, 0, Verdict::RetryIn(seconds(1))),
             (Fault::Retry(why()), 4, 8, Verdict::RetryIn(seconds(8))),
-            (Fault::Retry(why()), u32::MAX, 50, Verdict::RetryIn(seconds(20))),
+            (
+                Fault::Retry(why()),
+                u32::MAX,
+                50,
+                Verdict::RetryIn(seconds(20)),
+            ),
             (Fault::Retry(why()), 9, 97, Verdict::RetryIn(seconds(3))),
             (Fault::Retry(why()), 9, 100, Verdict::Park),
             (Fault::Unlikely(why()), 2, 1, Verdict::RetryIn(seconds(2))),

@@ -13,7 +13,9 @@ pub(crate) const LATER: &str = "a later release of Towpath wrote this state fold
 
 /// Fails for the state of a later release. It writes nothing.
 pub async fn check_format(state: &mut SqliteConnection) -> Result<i32> {
-    let format = sqlx::query_scalar("PRAGMA user_version").fetch_one(state).await?;
+    let format = sqlx::query_scalar("PRAGMA user_version")
+        .fetch_one(state)
+        .await?;
     ensure!(format <= FORMAT, LATER);
     Ok(format)
 }
@@ -22,9 +24,13 @@ pub async fn check_format(state: &mut SqliteConnection) -> Result<i32> {
 pub(crate) async fn take_on(state: &mut SqliteConnection) -> Result<()> {
     let format = check_format(state).await?;
     // Only a file that is still empty can be given incremental vacuuming, so that comes first.
-    sqlx::raw_sql("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL").execute(&mut *state).await?;
+    sqlx::raw_sql("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+        .execute(&mut *state)
+        .await?;
     if format < FORMAT {
-        sqlx::query(AssertSqlSafe(format!("PRAGMA user_version = {FORMAT}"))).execute(state).await?;
+        sqlx::query(AssertSqlSafe(format!("PRAGMA user_version = {FORMAT}")))
+            .execute(state)
+            .await?;
     }
     Ok(())
 }

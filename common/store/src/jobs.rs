@@ -79,13 +79,21 @@ impl std::ops::Add for Backlog {
 
 impl<T> Clone for Jobs<T> {
     fn clone(&self) -> Self {
-        Self { store: self.store.clone(), owner: self.owner.clone(), payload: PhantomData }
+        Self {
+            store: self.store.clone(),
+            owner: self.owner.clone(),
+            payload: PhantomData,
+        }
     }
 }
 
 impl<T: Serialize + DeserializeOwned> Jobs<T> {
     pub fn new(store: &Store, owner: String) -> Self {
-        Self { store: store.clone(), owner, payload: PhantomData }
+        Self {
+            store: store.clone(),
+            owner,
+            payload: PhantomData,
+        }
     }
 
     pub fn add(&self, batch: &mut Batch, jobs: &[NewJob<T>]) {
@@ -93,11 +101,23 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             return;
         }
         let rows = jobs.iter().map(|job| {
-            (job.lane, &job.key, &job.label, job.head_start.num_milliseconds(), job.bytes, &job.payload)
+            (
+                job.lane,
+                &job.key,
+                &job.label,
+                job.head_start.num_milliseconds(),
+                job.bytes,
+                &job.payload,
+            )
         });
         let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, created_at, due_at)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM jsonb_each(?3)";
-        batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
+        batch.push(
+            sqlx::query(sql)
+                .bind(self.owner.clone())
+                .bind(now())
+                .bind(json_rows(rows)),
+        );
         batch.owners.push(self.owner.clone());
     }
 
@@ -109,7 +129,11 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 FROM jsonb_each(?2))
             WHERE id = latest";
         if times.len() > 0 {
-            batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(json_rows(times)));
+            batch.push(
+                sqlx::query(sql)
+                    .bind(self.owner.clone())
+                    .bind(json_rows(times)),
+            );
         }
     }
 
@@ -118,21 +142,31 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         let lane = job.lane;
         self.add(batch, &[job]);
         let park = "UPDATE jobs SET parked = 1, attempts = 1, reason = ?, reason_coded = ? WHERE id = last_insert_rowid()";
-        batch.push(sqlx::query(park).bind(reason.to_string()).bind(reason.stored_code()));
+        batch.push(
+            sqlx::query(park)
+                .bind(reason.to_string())
+                .bind(reason.stored_code()),
+        );
         let trim = "DELETE FROM jobs WHERE id IN
             (SELECT id FROM jobs WHERE parked AND owner = ? AND lane = ? ORDER BY id DESC LIMIT -1 OFFSET ?)";
-        batch.push(sqlx::query(trim).bind(self.owner.clone()).bind(lane).bind(limit));
+        batch.push(
+            sqlx::query(trim)
+                .bind(self.owner.clone())
+                .bind(lane)
+                .bind(limit),
+        );
     }
 
     /// Records first tries that have failed. Each takes the place of any job with its key.
     pub fn add_failed(&self, batch: &mut Batch, jobs: &[(NewJob<T>, Fault)]) {
         self.finish_keys(batch, jobs.iter().map(|(job, _)| &job.key));
         let rows = jobs.iter().map(|(job, fault)| {
-            let pause = if let Verdict::RetryIn(pause) = fault.verdict(0, Duration::ZERO, Duration::MAX) {
-                Some(pause.as_millis() as u64)
-            } else {
-                None
-            };
+            let pause =
+                if let Verdict::RetryIn(pause) = fault.verdict(0, Duration::ZERO, Duration::MAX) {
+                    Some(pause.as_millis() as u64)
+                } else {
+                    None
+                };
             (
                 job.lane,
                 &job.key,
@@ -148,14 +182,23 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts, reason_coded)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, value->>6,
                 value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1, value->>8 FROM jsonb_each(?3)";
-        batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(now()).bind(json_rows(rows)));
+        batch.push(
+            sqlx::query(sql)
+                .bind(self.owner.clone())
+                .bind(now())
+                .bind(json_rows(rows)),
+        );
         batch.owners.push(self.owner.clone());
     }
 
     /// Removes the jobs with these keys, parked ones too.
     pub fn finish_keys(&self, batch: &mut Batch, keys: impl IntoIterator<Item = impl Serialize>) {
         let sql = "DELETE FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?))";
-        batch.push(sqlx::query(sql).bind(self.owner.clone()).bind(json_rows(keys)));
+        batch.push(
+            sqlx::query(sql)
+                .bind(self.owner.clone())
+                .bind(json_rows(keys)),
+        );
     }
 
     /// Removes jobs that are done, or no longer wanted.
@@ -177,10 +220,20 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     /// Puts a job off, or parks it once it has been failing for `deadline`.
-    pub fn fail(&self, batch: &mut Batch, job: &Job<T>, fault: &Fault, deadline: Duration) -> Verdict {
+    pub fn fail(
+        &self,
+        batch: &mut Batch,
+        job: &Job<T>,
+        fault: &Fault,
+        deadline: Duration,
+    ) -> Verdict {
         let now = now();
         let since = job.failing_since.map_or(now, |since| since.min(now));
-        let verdict = fault.verdict(job.attempts, Duration::from_millis(now.abs_diff(since)), deadline);
+        let verdict = fault.verdict(
+            job.attempts,
+            Duration::from_millis(now.abs_diff(since)),
+            deadline,
+        );
         let pause = if let Verdict::RetryIn(pause) = verdict {
             towpath_wire::jitter(pause).as_millis() as i64
         } else {
@@ -190,7 +243,9 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, reason_coded = ?, due_at = ?, parked = ?
             WHERE id = ?";
         let since = Some(since).filter(|_| !matches!(fault, Fault::Blocked(_)));
-        let query = sqlx::query(sql).bind(since).bind(fault.reason().to_string());
+        let query = sqlx::query(sql)
+            .bind(since)
+            .bind(fault.reason().to_string());
         let query = query.bind(fault.reason().stored_code()).bind(now + pause);
         batch.push(query.bind(verdict == Verdict::Park).bind(job.id));
         batch.owners.push(self.owner.clone());
@@ -225,33 +280,44 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
 
     /// The jobs that have one of these keys, parked ones too, oldest first.
     pub async fn with_keys(&self, keys: impl IntoIterator<Item = String>) -> Result<Vec<Job<T>>> {
-        let sql =
-            "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?)) ORDER BY +id";
-        let rows =
-            sqlx::query(sql).bind(&self.owner).bind(json_rows(keys)).fetch_all(self.store.reader()).await?;
+        let sql = "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?)) ORDER BY +id";
+        let rows = sqlx::query(sql)
+            .bind(&self.owner)
+            .bind(json_rows(keys))
+            .fetch_all(self.store.reader())
+            .await?;
         rows.iter().map(Job::from_row).collect()
     }
 
     /// The payloads of the newest jobs, parked ones too.
     pub async fn latest(&self, limit: u32) -> Result<Vec<T>> {
         let query = sqlx::query("SELECT * FROM jobs WHERE owner = ? ORDER BY +id DESC LIMIT ?");
-        let rows = query.bind(&self.owner).bind(limit).fetch_all(self.store.reader()).await?;
-        rows.iter().map(|row| Ok(Job::from_row(row)?.payload)).collect()
+        let rows = query
+            .bind(&self.owner)
+            .bind(limit)
+            .fetch_all(self.store.reader())
+            .await?;
+        rows.iter()
+            .map(|row| Ok(Job::from_row(row)?.payload))
+            .collect()
     }
 
     /// The lowest values of a number in the payloads, of all jobs or of those that have never failed.
     /// `field` is a JSON path, such as `$.seq`.
     pub async fn lowest(&self, field: &str, only_untried: bool, limit: u32) -> Result<Vec<u64>> {
-        let sql =
-            "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?) ORDER BY 1 LIMIT ?";
-        let query = sqlx::query_scalar(sql).bind(field).bind(&self.owner).bind(only_untried).bind(limit);
+        let sql = "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?) ORDER BY 1 LIMIT ?";
+        let query = sqlx::query_scalar(sql)
+            .bind(field)
+            .bind(&self.owner)
+            .bind(only_untried)
+            .bind(limit);
         Ok(query.fetch_all(self.store.reader()).await?)
     }
 
     /// Whether there are any, parked or not.
     pub async fn any(&self) -> Result<bool> {
-        let query =
-            sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ?)").bind(&self.owner);
+        let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ?)")
+            .bind(&self.owner);
         Ok(query.fetch_one(self.store.reader()).await?)
     }
 
@@ -261,15 +327,27 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 count(*) FILTER (WHERE attempts > 0 AND NOT parked), count(*) FILTER (WHERE parked)
             FROM jobs WHERE owner = ?";
         let (jobs, bytes, oldest, oldest_untried, failing, parked): (_, f64, _, _, _, _) =
-            sqlx::query_as(sql).bind(&self.owner).fetch_one(self.store.reader()).await?;
-        Ok(Backlog { jobs, bytes: bytes as u64, oldest, oldest_untried, failing, parked })
+            sqlx::query_as(sql)
+                .bind(&self.owner)
+                .fetch_one(self.store.reader())
+                .await?;
+        Ok(Backlog {
+            jobs,
+            bytes: bytes as u64,
+            oldest,
+            oldest_untried,
+            failing,
+            parked,
+        })
     }
 
     /// When the oldest job that is not parked was made, and its label.
     pub async fn oldest(&self) -> Result<Option<(i64, String)>> {
-        let sql =
-            "SELECT created_at, label FROM jobs WHERE owner = ? AND NOT parked ORDER BY created_at LIMIT 1";
-        Ok(sqlx::query_as(sql).bind(&self.owner).fetch_optional(self.store.reader()).await?)
+        let sql = "SELECT created_at, label FROM jobs WHERE owner = ? AND NOT parked ORDER BY created_at LIMIT 1";
+        Ok(sqlx::query_as(sql)
+            .bind(&self.owner)
+            .fetch_optional(self.store.reader())
+            .await?)
     }
 
     /// The label and reason of the latest failure, among the parked jobs or among the others.
@@ -277,8 +355,11 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         let sql =
             "SELECT label, reason, reason_coded FROM jobs WHERE owner = ? AND parked = ? AND attempts > 0
             ORDER BY due_at DESC LIMIT 1";
-        let row =
-            sqlx::query_as(sql).bind(&self.owner).bind(parked).fetch_optional(self.store.reader()).await?;
+        let row = sqlx::query_as(sql)
+            .bind(&self.owner)
+            .bind(parked)
+            .fetch_optional(self.store.reader())
+            .await?;
         Ok(row.map(|(label, reason, coded)| (label, Cause::restored(reason, coded))))
     }
 }
@@ -310,7 +391,12 @@ impl Wakers {
     }
 
     pub(crate) fn wake(&self, owner: &str) {
-        if let Some(waker) = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(owner) {
+        if let Some(waker) = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(owner)
+        {
             waker.send_replace(());
         }
     }

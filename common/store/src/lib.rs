@@ -29,8 +29,10 @@ pub use jobs::{Backlog, Job, Jobs, NewJob};
 pub use parked::ParkedJob;
 pub use scheduler::{Lane, Scheduler};
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/1_jobs.sql"), include_str!("../migrations/2_cause_codes.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1_jobs.sql"),
+    include_str!("../migrations/2_cause_codes.sql"),
+];
 
 pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
 
@@ -69,7 +71,10 @@ impl<const N: usize> From<[Query; N]> for Batch {
 
 impl FromIterator<Query> for Batch {
     fn from_iter<I: IntoIterator<Item = Query>>(queries: I) -> Self {
-        Self { queries: queries.into_iter().collect(), owners: Vec::new() }
+        Self {
+            queries: queries.into_iter().collect(),
+            owners: Vec::new(),
+        }
     }
 }
 
@@ -92,9 +97,15 @@ impl Store {
             .with_context(|| cause!("cannot-open", "cannot open {path}", path = file.display()))?;
         let (writer, requests) = mpsc::unbounded_channel();
         tokio::spawn(writer::run(connection, requests));
-        let readers =
-            SqlitePoolOptions::new().max_connections(4).test_before_acquire(false).connect_lazy_with(options);
-        let store = Self { readers, writer, wakers: jobs::Wakers::default() };
+        let readers = SqlitePoolOptions::new()
+            .max_connections(4)
+            .test_before_acquire(false)
+            .connect_lazy_with(options);
+        let store = Self {
+            readers,
+            writer,
+            wakers: jobs::Wakers::default(),
+        };
         store.migrate("store", MIGRATIONS).await?;
         Ok(store)
     }
@@ -103,7 +114,13 @@ impl Store {
     /// that adds one raises the state's format.
     pub async fn migrate(&self, owner: &'static str, steps: &[&'static str]) -> Result<()> {
         let numbered = (1..).zip(steps).map(|(version, &step)| {
-            Migration::new(version, owner.into(), MigrationType::Simple, step.into_sql_str(), false)
+            Migration::new(
+                version,
+                owner.into(),
+                MigrationType::Simple,
+                step.into_sql_str(),
+                false,
+            )
         });
         let mut migrator = Migrator::with_migrations(numbered.collect());
         migrator.dangerous_set_table_name(format!("migrations_{owner}"));
@@ -161,7 +178,8 @@ impl Store {
 
 /// Many rows as one parameter, for `jsonb_each`. One statement for all is far quicker than one each.
 pub fn json_rows<T: serde::Serialize>(rows: impl IntoIterator<Item = T>) -> String {
-    serde_json::to_string(&rows.into_iter().collect::<Vec<_>>()).expect("rows are made of text and numbers")
+    serde_json::to_string(&rows.into_iter().collect::<Vec<_>>())
+        .expect("rows are made of text and numbers")
 }
 
 /// The time as the state keeps it: milliseconds since 1970.

@@ -30,7 +30,12 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(name: &'static str, width: usize) -> Self {
-        Self { name, width, failures: 0, rests_until: Instant::now() }
+        Self {
+            name,
+            width,
+            failures: 0,
+            rests_until: Instant::now(),
+        }
     }
 }
 
@@ -94,8 +99,18 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
 
     /// Returns when the lane should be looked at again.
     async fn start_lane(&mut self, lane: usize) -> Result<Option<Instant>> {
-        let Lane { name, width, rests_until, .. } = self.lanes[lane];
-        let room = width - self.running.values().filter(|running| running.lane == lane).count();
+        let Lane {
+            name,
+            width,
+            rests_until,
+            ..
+        } = self.lanes[lane];
+        let room = width
+            - self
+                .running
+                .values()
+                .filter(|running| running.lane == lane)
+                .count();
         if room == 0 || rests_until > Instant::now() {
             return Ok((room > 0).then_some(rests_until));
         }
@@ -106,26 +121,50 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
                     WHERE owner = ?1 AND key = job.key AND id < job.id AND NOT parked)
             ORDER BY due_at - head_start LIMIT ?5";
         let (store, owner, now) = (&self.jobs.store, &self.jobs.owner, now());
-        let busy = json_rows(self.running.values().map(|running| &running.job.key).chain(&self.given));
-        let query = sqlx::query(due).bind(owner).bind(name).bind(now).bind(busy).bind(room as u32);
+        let busy = json_rows(
+            self.running
+                .values()
+                .map(|running| &running.job.key)
+                .chain(&self.given),
+        );
+        let query = sqlx::query(due)
+            .bind(owner)
+            .bind(name)
+            .bind(now)
+            .bind(busy)
+            .bind(room as u32);
         let rows = query.fetch_all(store.reader()).await?;
         for row in &rows {
             let job = Job::from_row(row)?;
             let task = self.tasks.spawn((self.work)(&job));
-            self.running.insert(task.id(), Running { job, lane, task, cancelled: false });
+            self.running.insert(
+                task.id(),
+                Running {
+                    job,
+                    lane,
+                    task,
+                    cancelled: false,
+                },
+            );
         }
         if rows.len() == room {
             return Ok(None);
         }
 
         let next = "SELECT min(due_at) FROM jobs WHERE NOT parked AND owner = ? AND lane = ? AND due_at > ?";
-        let next: Option<i64> =
-            sqlx::query_scalar(next).bind(owner).bind(name).bind(now).fetch_one(store.reader()).await?;
+        let next: Option<i64> = sqlx::query_scalar(next)
+            .bind(owner)
+            .bind(name)
+            .bind(now)
+            .fetch_one(store.reader())
+            .await?;
         let wait = next.map(|next| Duration::from_millis(next.abs_diff(now)));
         if wait.is_some_and(|wait| wait > LONGEST_PAUSE) {
             // No pause is that long, so the clock has been set back.
             let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2";
-            store.commit([sqlx::query(sql).bind(owner.clone()).bind(now)]).await?;
+            store
+                .commit([sqlx::query(sql).bind(owner.clone()).bind(now)])
+                .await?;
             return Ok(Some(Instant::now()));
         }
         Ok(wait.map(|wait| Instant::now() + wait))
@@ -145,9 +184,14 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             () = sleep_until(self.look_at.unwrap_or_else(Instant::now)), if self.look_at.is_some() => None,
         };
         self.look_at = Some(Instant::now());
-        let ended: Vec<_> =
-            first.into_iter().chain(std::iter::from_fn(|| self.tasks.try_join_next_with_id())).collect();
-        ended.into_iter().filter_map(|ended| self.result(ended)).collect()
+        let ended: Vec<_> = first
+            .into_iter()
+            .chain(std::iter::from_fn(|| self.tasks.try_join_next_with_id()))
+            .collect();
+        ended
+            .into_iter()
+            .filter_map(|ended| self.result(ended))
+            .collect()
     }
 
     fn result(
@@ -155,9 +199,15 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         ended: Result<(Id, Result<R, Fault>), JoinError>,
     ) -> Option<(Job<T>, Result<R, Fault>)> {
         let (id, result) = ended.unwrap_or_else(|error| {
-            (error.id(), Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error))))
+            (
+                error.id(),
+                Err(Fault::Unlikely(cause!("bug", "a bug: {why}", why = error))),
+            )
         });
-        let running = self.running.remove(&id).filter(|running| !running.cancelled)?;
+        let running = self
+            .running
+            .remove(&id)
+            .filter(|running| !running.cancelled)?;
         let lane = &mut self.lanes[running.lane];
         lane.failures = if result.is_ok() { 0 } else { lane.failures + 1 };
         if lane.failures == PATIENCE {
@@ -170,7 +220,11 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
 
     /// Stops these jobs if they run. Their results are never given.
     pub fn cancel(&mut self, ids: &[i64]) {
-        for running in self.running.values_mut().filter(|running| ids.contains(&running.job.id)) {
+        for running in self
+            .running
+            .values_mut()
+            .filter(|running| ids.contains(&running.job.id))
+        {
             running.cancelled = true;
             running.task.abort();
         }

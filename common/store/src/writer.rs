@@ -14,11 +14,16 @@ pub(crate) struct Request {
     pub(crate) done: oneshot::Sender<Outcome>,
 }
 
-pub(crate) async fn run(mut connection: SqliteConnection, mut requests: mpsc::UnboundedReceiver<Request>) {
+pub(crate) async fn run(
+    mut connection: SqliteConnection,
+    mut requests: mpsc::UnboundedReceiver<Request>,
+) {
     let mut group = Vec::new();
     while requests.recv_many(&mut group, 64).await > 0 {
-        let (batches, callers): (Vec<_>, Vec<_>) =
-            group.drain(..).map(|request| (request.queries, request.done)).unzip();
+        let (batches, callers): (Vec<_>, Vec<_>) = group
+            .drain(..)
+            .map(|request| (request.queries, request.done))
+            .unzip();
         let outcomes = match write(&mut connection, batches).await {
             Ok(outcomes) => outcomes,
             Err(error) => {
@@ -40,18 +45,27 @@ async fn write(
 ) -> Result<Vec<Outcome>, Arc<sqlx::Error>> {
     let alone = batches.len() == 1;
     let mut outcomes = Vec::new();
-    sqlx::query("BEGIN IMMEDIATE").execute(&mut *connection).await?;
+    sqlx::query("BEGIN IMMEDIATE")
+        .execute(&mut *connection)
+        .await?;
     for batch in batches {
         if alone {
             outcomes.push(Ok(apply(connection, batch).await?));
             continue;
         }
-        sqlx::query("SAVEPOINT batch").execute(&mut *connection).await?;
+        sqlx::query("SAVEPOINT batch")
+            .execute(&mut *connection)
+            .await?;
         let outcome = apply(connection, batch).await;
         if let Err(cause) = &outcome {
-            sqlx::query("ROLLBACK TO batch").execute(&mut *connection).await.map_err(|_| cause.clone())?;
+            sqlx::query("ROLLBACK TO batch")
+                .execute(&mut *connection)
+                .await
+                .map_err(|_| cause.clone())?;
         }
-        sqlx::query("RELEASE batch").execute(&mut *connection).await?;
+        sqlx::query("RELEASE batch")
+            .execute(&mut *connection)
+            .await?;
         outcomes.push(outcome);
     }
     sqlx::query("COMMIT").execute(&mut *connection).await?;

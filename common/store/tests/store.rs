@@ -41,8 +41,9 @@ async fn drain(store: &Store, jobs: &Jobs<String>, width: usize) -> Vec<String> 
     while jobs.backlog().await.unwrap().jobs > 0 {
         scheduler.start_due().await.unwrap();
         let mut batch = Batch::default();
-        for (job, result) in
-            tokio::time::timeout(Duration::from_secs(60), scheduler.finished()).await.unwrap()
+        for (job, result) in tokio::time::timeout(Duration::from_secs(60), scheduler.finished())
+            .await
+            .unwrap()
         {
             match result {
                 Ok(()) => {
@@ -60,7 +61,10 @@ async fn drain(store: &Store, jobs: &Jobs<String>, width: usize) -> Vec<String> 
 #[tokio::test]
 async fn a_failed_batch_changes_nothing_and_spoils_no_other() {
     let (_folder, store) = open().await;
-    store.migrate("test", &["CREATE TABLE numbers (n INTEGER PRIMARY KEY)"]).await.unwrap();
+    store
+        .migrate("test", &["CREATE TABLE numbers (n INTEGER PRIMARY KEY)"])
+        .await
+        .unwrap();
     let insert = |n: i64| sqlx::query("INSERT INTO numbers VALUES (?)").bind(n);
     let (first, broken, last) = tokio::join!(
         store.commit([insert(1)]),
@@ -70,7 +74,10 @@ async fn a_failed_batch_changes_nothing_and_spoils_no_other() {
     assert!(first.is_ok() && broken.is_err() && last.is_ok());
     assert!(store.commit([insert(4), insert(1)]).await.is_err());
     store.commit([insert(5)]).await.unwrap();
-    let kept: Vec<i64> = sqlx::query_scalar("SELECT n FROM numbers").fetch_all(store.reader()).await.unwrap();
+    let kept: Vec<i64> = sqlx::query_scalar("SELECT n FROM numbers")
+        .fetch_all(store.reader())
+        .await
+        .unwrap();
     assert_eq!(kept, [1, 3, 5]);
 }
 
@@ -87,14 +94,30 @@ async fn state_of_a_later_release_is_refused() {
 #[tokio::test]
 async fn a_head_start_goes_first() {
     let (_folder, store) = open().await;
-    let jobs = add(&store, &[("a", 0, "low"), ("b", 9, "high"), ("c", 0, "later"), ("d", 5, "middle")]).await;
-    assert_eq!(drain(&store, &jobs, 1).await, ["high", "middle", "low", "later"]);
+    let jobs = add(
+        &store,
+        &[
+            ("a", 0, "low"),
+            ("b", 9, "high"),
+            ("c", 0, "later"),
+            ("d", 5, "middle"),
+        ],
+    )
+    .await;
+    assert_eq!(
+        drain(&store, &jobs, 1).await,
+        ["high", "middle", "low", "later"]
+    );
 }
 
 #[tokio::test]
 async fn a_failing_job_holds_up_only_its_own_key() {
     let (_folder, store) = open().await;
-    let jobs = add(&store, &[("a", 0, "flaky"), ("a", 9, "behind"), ("b", 0, "apart")]).await;
+    let jobs = add(
+        &store,
+        &[("a", 0, "flaky"), ("a", 9, "behind"), ("b", 0, "apart")],
+    )
+    .await;
     assert_eq!(drain(&store, &jobs, 4).await, ["apart", "flaky", "behind"]);
 }
 
@@ -104,14 +127,23 @@ async fn a_parked_job_is_listed_retried_and_dropped() {
     let jobs = add(&store, &[("a", 0, "hopeless"), ("a", 0, "behind")]).await;
     assert_eq!(drain(&store, &jobs, 4).await, ["behind"]);
     let parked = store.parked(0).await.unwrap();
-    assert_eq!((parked[0].item.as_str(), parked[0].reason.as_str()), ("hopeless", "never"));
+    assert_eq!(
+        (parked[0].item.as_str(), parked[0].reason.as_str()),
+        ("hopeless", "never")
+    );
     assert_eq!(store.not_parked(&[parked[0].id, 77]).await.unwrap(), [77]);
 
     let no_note = |_| async { Ok(Batch::default()) };
     assert_eq!(store.retry_parked(None, no_note).await.unwrap(), 1);
     assert_eq!(jobs.backlog().await.unwrap().jobs, 1);
     drain(&store, &jobs, 1).await;
-    assert_eq!(store.drop_parked(Some(&[parked[0].id]), no_note).await.unwrap(), 1);
+    assert_eq!(
+        store
+            .drop_parked(Some(&[parked[0].id]), no_note)
+            .await
+            .unwrap(),
+        1
+    );
     assert_eq!(store.parked(0).await.unwrap(), []);
 }
 
@@ -120,8 +152,9 @@ async fn a_job_that_is_unparked_wakes_a_scheduler_that_rests() {
     let (_folder, store) = open().await;
     let jobs = add(&store, &[("a", 0, "hopeless")]).await;
     drain(&store, &jobs, 1).await;
-    let mut scheduler =
-        Scheduler::new(jobs.clone(), vec![Lane::new("lane", 1)], |_| std::future::ready(Ok(())));
+    let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", 1)], |_| {
+        std::future::ready(Ok(()))
+    });
     scheduler.start_due().await.unwrap();
 
     let mut batch = Batch::default();
@@ -135,7 +168,10 @@ async fn a_job_that_is_unparked_wakes_a_scheduler_that_rests() {
 async fn a_clock_set_back_delays_no_job() {
     let (_folder, store) = open().await;
     let jobs = add(&store, &[("a", 0, "made tomorrow")]).await;
-    store.commit([sqlx::query("UPDATE jobs SET due_at = due_at + 86400000")]).await.unwrap();
+    store
+        .commit([sqlx::query("UPDATE jobs SET due_at = due_at + 86400000")])
+        .await
+        .unwrap();
     assert_eq!(drain(&store, &jobs, 1).await, ["made tomorrow"]);
 }
 
@@ -144,8 +180,16 @@ async fn a_log_that_a_reader_has_held_up_is_emptied_once_it_lets_go() {
     let (folder, store) = open().await;
     let log = || folder.path().join("state.db-wal").metadata().unwrap().len();
     let mut reader = store.reader().begin().await.unwrap();
-    sqlx::query("SELECT * FROM jobs").execute(&mut *reader).await.unwrap();
-    store.commit([sqlx::query("CREATE TABLE heap AS SELECT zeroblob(65 << 20)")]).await.unwrap();
+    sqlx::query("SELECT * FROM jobs")
+        .execute(&mut *reader)
+        .await
+        .unwrap();
+    store
+        .commit([sqlx::query(
+            "CREATE TABLE heap AS SELECT zeroblob(65 << 20)",
+        )])
+        .await
+        .unwrap();
     store.compact().await.unwrap();
     assert!(log() > 65 << 20);
     reader.commit().await.unwrap();

@@ -17,7 +17,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, next: first }
+        Self {
+            first,
+            longest,
+            next: first,
+        }
     }
 
     /// Counts a failure, and returns how long to wait before the next try.
@@ -45,7 +49,12 @@ mod tests {
         let mut nodes = vec![Backoff::new(seconds(3), seconds(15)); 100];
         for longest in [3, 6, 12, 15, 15].map(seconds) {
             let pauses: HashSet<Duration> = nodes.iter_mut().map(Backoff::pause).collect();
-            assert!(pauses.iter().all(|pause| (longest * 2 / 3..=longest).contains(pause)), "{pauses:?}");
+            assert!(
+                pauses
+                    .iter()
+                    .all(|pause| (longest * 2 / 3..=longest).contains(pause)),
+                "{pauses:?}"
+            );
             assert!(pauses.len() > 90, "{pauses:?}");
         }
         nodes[0].reset();

@@ -92,7 +92,18 @@ impl List {
     /// Asks for everything that matches.
     pub fn new(share: Name, filter: Filter) -> Self {
         let (after, heard, upto, buckets, content, collector, member) = Default::default();
-        Self { share, filter, after, heard, upto, buckets, content, growing: None, collector, member }
+        Self {
+            share,
+            filter,
+            after,
+            heard,
+            upto,
+            buckets,
+            content,
+            growing: None,
+            collector,
+            member,
+        }
     }
 }
 
@@ -185,14 +196,22 @@ impl Buckets {
     }
 
     pub fn add(&mut self, path: &RelPath, content: &Hash) {
-        let file = blake3::Hasher::new().update(path.as_bytes()).update(&content.0).finalize();
+        let file = blake3::Hasher::new()
+            .update(path.as_bytes())
+            .update(&content.0)
+            .finalize();
         if let Some(sum) = self.0.get_mut(usize::from(Self::of(path))) {
-            sum.0.iter_mut().zip(file.as_bytes()).for_each(|(sum, byte)| *sum ^= byte);
+            sum.0
+                .iter_mut()
+                .zip(file.as_bytes())
+                .for_each(|(sum, byte)| *sum ^= byte);
         }
     }
 
     pub fn differing(&self, other: &Self) -> BTreeSet<u8> {
-        (0..=u8::MAX).filter(|&n| self.0.get(usize::from(n)) != other.0.get(usize::from(n))).collect()
+        (0..=u8::MAX)
+            .filter(|&n| self.0.get(usize::from(n)) != other.0.get(usize::from(n)))
+            .collect()
     }
 }
 

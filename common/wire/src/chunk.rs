@@ -24,7 +24,10 @@ impl Chunk {
 
     pub fn of(bytes: &[u8]) -> Self {
         let Hash(hash) = Hash::of(bytes);
-        Self { length: bytes.len() as u32, hash: std::array::from_fn(|n| hash[n]) }
+        Self {
+            length: bytes.len() as u32,
+            hash: std::array::from_fn(|n| hash[n]),
+        }
     }
 
     /// FastCDC's least, average and greatest size for a content of `size` bytes. It looks for no cut
@@ -35,7 +38,10 @@ impl Chunk {
     }
 
     pub fn write_list(chunks: &[Self]) -> Bytes {
-        chunks.iter().flat_map(|chunk| chunk.length.to_be_bytes().into_iter().chain(chunk.hash)).collect()
+        chunks
+            .iter()
+            .flat_map(|chunk| chunk.length.to_be_bytes().into_iter().chain(chunk.hash))
+            .collect()
     }
 
     /// Reads a list that starts where `rest` bytes of its content are left.
@@ -56,10 +62,15 @@ impl Chunk {
         let total: u64 = chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
         let sound = odd.is_empty()
             && (1..=rest).contains(&total)
-            && chunks.iter().all(|chunk| (1..=4 << 20).contains(&chunk.length));
-        sound
-            .then_some(chunks)
-            .ok_or_else(|| Invalid(cause!("chunks-unfit", "a list of chunks does not fit its file")))
+            && chunks
+                .iter()
+                .all(|chunk| (1..=4 << 20).contains(&chunk.length));
+        sound.then_some(chunks).ok_or_else(|| {
+            Invalid(cause!(
+                "chunks-unfit",
+                "a list of chunks does not fit its file"
+            ))
+        })
     }
 }
 
@@ -80,15 +91,32 @@ mod tests {
     #[test]
     fn a_list_and_a_chunk_have_their_limits() {
         let read = |length, count| {
-            Chunk::read_list(&Chunk::write_list(&vec![Chunk { length, hash: [0; 16] }; count]), u64::MAX)
+            Chunk::read_list(
+                &Chunk::write_list(&vec![
+                    Chunk {
+                        length,
+                        hash: [0; 16]
+                    };
+                    count
+                ]),
+                u64::MAX,
+            )
         };
         assert!(read(4 << 20, Chunk::PER_LIST).is_ok());
-        assert!(read(1, Chunk::PER_LIST + 1).unwrap_err().to_string().contains("more than 16384 chunks"));
+        assert!(
+            read(1, Chunk::PER_LIST + 1)
+                .unwrap_err()
+                .to_string()
+                .contains("more than 16384 chunks")
+        );
         assert!(read((4 << 20) + 1, 1).is_err());
     }
 
     #[test]
     fn chunks_grow_with_their_file() {
-        assert_eq!([0, 256 << 20, u64::MAX].map(|size| Chunk::sizes(size)[1]), [8 << 10, 16 << 10, 1 << 20]);
+        assert_eq!(
+            [0, 256 << 20, u64::MAX].map(|size| Chunk::sizes(size)[1]),
+            [8 << 10, 16 << 10, 1 << 20]
+        );
     }
 }

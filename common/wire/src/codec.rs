@@ -37,7 +37,11 @@ const PAYLOAD_AT: &str = "payload-at";
 
 impl Frame {
     pub fn content_type(&self) -> &'static str {
-        if self.has_payload() || self.is_sealed() { "application/octet-stream" } else { "application/json" }
+        if self.has_payload() || self.is_sealed() {
+            "application/octet-stream"
+        } else {
+            "application/json"
+        }
     }
 
     /// The node that its routing key names. Nothing but a signature shows that this is so.
@@ -54,12 +58,23 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     let (exchange, key, expires) = route(message);
     let mut body = to_json(message)?;
     let mut headers = BTreeMap::new();
-    if let Body::Packet(packet) | Body::Letters(Letters { packet: Some(packet), .. }) = &message.body {
+    if let Body::Packet(packet)
+    | Body::Letters(Letters {
+        packet: Some(packet),
+        ..
+    }) = &message.body
+    {
         headers.insert(PAYLOAD_AT.to_owned(), body.len().to_string());
         body.extend_from_slice(&packet.payload);
     }
     within_limit(&body)?;
-    Ok(Frame { exchange, key, headers, body: body.into(), expires })
+    Ok(Frame {
+        exchange,
+        key,
+        headers,
+        body: body.into(),
+        expires,
+    })
 }
 
 /// Of any size, and without a packet's payload.
@@ -72,10 +87,14 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
         json = serde_json::to_vec(&fields).map_err(unwritable)?;
     }
     Ok(match &message.body {
-        Body::Rows(Rows { tables: Some(tables), .. })
-        | Body::Extract(Extract { tables: Some(tables), .. }) => {
-            [&json[..json.len() - 1], br#","tables":"#, tables, b"}"].concat()
-        }
+        Body::Rows(Rows {
+            tables: Some(tables),
+            ..
+        })
+        | Body::Extract(Extract {
+            tables: Some(tables),
+            ..
+        }) => [&json[..json.len() - 1], br#","tables":"#, tables, b"}"].concat(),
         _ => json,
     })
 }
@@ -89,7 +108,11 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
         )));
     }
     let mut json = frame.body.clone();
-    let payload_at = frame.headers.get(PAYLOAD_AT).and_then(|at| at.parse().ok()).unwrap_or(usize::MAX);
+    let payload_at = frame
+        .headers
+        .get(PAYLOAD_AT)
+        .and_then(|at| at.parse().ok())
+        .unwrap_or(usize::MAX);
     let payload = json.split_off(payload_at.min(json.len()));
     let tables = lift_tables(&mut json);
     let mut message: Message = serde_json::from_slice(&json).map_err(|error| {
@@ -104,7 +127,11 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
                 "the message breaks the format: {why}",
                 why = format!("{:.200}", error.to_string())
             )),
-            _ => Invalid(cause!("message-not-json", "the message is not JSON: {why}", why = error)),
+            _ => Invalid(cause!(
+                "message-not-json",
+                "the message is not JSON: {why}",
+                why = error
+            )),
         }
     })?;
     if message.v != VERSION {
@@ -126,9 +153,11 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
         )));
     }
     match &mut message.body {
-        Body::Packet(packet) | Body::Letters(Letters { packet: Some(packet), .. }) => {
-            packet.payload = payload
-        }
+        Body::Packet(packet)
+        | Body::Letters(Letters {
+            packet: Some(packet),
+            ..
+        }) => packet.payload = payload,
         Body::Rows(Rows { tables: place, .. }) | Body::Extract(Extract { tables: place, .. }) => {
             *place = tables
         }
@@ -146,9 +175,17 @@ fn lift_tables(json: &mut Bytes) -> Option<Bytes> {
     }
     // Most messages have none, and need not be parsed to tell.
     memchr::memmem::find(json, br#""tables""#)?;
-    let tables = json.slice_ref(serde_json::from_slice::<Carrier>(json).ok()?.tables.get().as_bytes());
+    let tables = json.slice_ref(
+        serde_json::from_slice::<Carrier>(json)
+            .ok()?
+            .tables
+            .get()
+            .as_bytes(),
+    );
     let start = tables.as_ptr().addr() - json.as_ptr().addr();
-    *json = [&json[..start], b"null", &json[start + tables.len()..]].concat().into();
+    *json = [&json[..start], b"null", &json[start + tables.len()..]]
+        .concat()
+        .into();
     Some(tables)
 }
 
@@ -160,8 +197,10 @@ pub fn envelope(frame: &Frame) -> Option<Message> {
         source: Name,
     }
     let Envelope { id, source } = serde_json::from_slice(&frame.body).ok()?;
-    (frame.key.split('.').next() == Some(source.as_str()))
-        .then(|| Message { id, ..Message::new(source, None, Body::Unknown) })
+    (frame.key.split('.').next() == Some(source.as_str())).then(|| Message {
+        id,
+        ..Message::new(source, None, Body::Unknown)
+    })
 }
 
 /// When a message says that it was sent, whatever else is in it.
@@ -171,7 +210,9 @@ pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
         sent_at: DateTime<Utc>,
     }
     // A payload may follow the JSON.
-    Dated::deserialize(&mut serde_json::Deserializer::from_slice(&frame.body)).ok().map(|dated| dated.sent_at)
+    Dated::deserialize(&mut serde_json::Deserializer::from_slice(&frame.body))
+        .ok()
+        .map(|dated| dated.sent_at)
 }
 
 fn other_version(v: u32) -> Invalid {
@@ -212,7 +253,13 @@ mod tests {
 
     fn read(key: &str, body: impl ToString) -> Result<Message, Invalid> {
         let (key, body) = (key.into(), body.to_string().into());
-        decode(&Frame { exchange: Exchange::Data, key, headers: BTreeMap::new(), body, expires: None })
+        decode(&Frame {
+            exchange: Exchange::Data,
+            key,
+            headers: BTreeMap::new(),
+            body,
+            expires: None,
+        })
     }
 
     fn files(message: Message) -> Notice {
@@ -226,7 +273,10 @@ mod tests {
     fn a_notice_comes_back_as_it_was_sent() {
         let message = read("jx.grid", notice(json!([put("temp/a.b/c")]))).unwrap();
         let frame = encode(&message).unwrap();
-        assert_eq!((frame.exchange, frame.key.as_str()), (Exchange::Data, "jx.grid.temp.a%2Eb"));
+        assert_eq!(
+            (frame.exchange, frame.key.as_str()),
+            (Exchange::Data, "jx.grid.temp.a%2Eb")
+        );
         assert_eq!(decode(&frame).unwrap(), message);
         assert_eq!(files(message).items.good[0].version().unwrap().mode, 0o755);
     }
@@ -241,8 +291,14 @@ mod tests {
         let message = read("jx.rain", body).unwrap();
         assert!(matches!(&message.body, Body::Rows(rows) if rows.tables == Some(tables.into())));
         let frame = encode(&message).unwrap();
-        assert_eq!(serde_json::from_slice::<Value>(&frame.body).unwrap()["tables"][0]["table"], "t");
-        assert_eq!((frame.key.as_str(), decode(&frame).unwrap()), ("jx.rain", message));
+        assert_eq!(
+            serde_json::from_slice::<Value>(&frame.body).unwrap()["tables"][0]["table"],
+            "t"
+        );
+        assert_eq!(
+            (frame.key.as_str(), decode(&frame).unwrap()),
+            ("jx.rain", message)
+        );
     }
 
     #[test]
@@ -261,10 +317,20 @@ mod tests {
         let mut forged = put("forged");
         forged["content"] = json!("aG8=");
         let bare = json!({"seq": 3, "op": "put", "path": "bare"});
-        let items =
-            files(read("jx.grid", notice(json!([put("../x"), forged, bare, put("good")]))).unwrap()).items;
+        let items = files(
+            read(
+                "jx.grid",
+                notice(json!([put("../x"), forged, bare, put("good")])),
+            )
+            .unwrap(),
+        )
+        .items;
         assert_eq!(items.good.len(), 1);
-        let reasons: Vec<_> = items.rejected.iter().map(|item| item.reason.to_string()).collect();
+        let reasons: Vec<_> = items
+            .rejected
+            .iter()
+            .map(|item| item.reason.to_string())
+            .collect();
         assert_eq!(
             reasons,
             [
@@ -285,9 +351,17 @@ mod tests {
                 "missing field `share`",
             ),
             ("jx.grid", json!({"v": 2}).to_string(), "format version 2"),
-            ("other.grid", notice(json!([])).to_string(), "claims to be from jx"),
+            (
+                "other.grid",
+                notice(json!([])).to_string(),
+                "claims to be from jx",
+            ),
             ("jx.grid", " ".repeat(MAX_MESSAGE + 1), "limit is 1 MiB"),
-            ("jx.grid", format!("{{\"x\":{}", "[".repeat(100_000)), "recursion limit"),
+            (
+                "jx.grid",
+                format!("{{\"x\":{}", "[".repeat(100_000)),
+                "recursion limit",
+            ),
         ];
         for (key, body, cause) in cases {
             let error = read(key, body).unwrap_err().to_string();
@@ -297,14 +371,21 @@ mod tests {
 
     #[test]
     fn a_later_kind_is_no_error() {
-        let message = read("jx.grid", json!({"v": 1, "kind": "hologram", "source": "jx", "x": 1})).unwrap();
+        let message = read(
+            "jx.grid",
+            json!({"v": 1, "kind": "hologram", "source": "jx", "x": 1}),
+        )
+        .unwrap();
         assert_eq!(message.body, Body::Unknown);
     }
 
     #[test]
     fn an_item_weighs_no_less_than_its_json() {
         for path in ["a", &"\u{1}".repeat(900), &"温".repeat(80)] {
-            let item = files(read("jx.grid", notice(json!([put(path)]))).unwrap()).items.good.remove(0);
+            let item = files(read("jx.grid", notice(json!([put(path)]))).unwrap())
+                .items
+                .good
+                .remove(0);
             assert!(item.weight() >= serde_json::to_vec(&item).unwrap().len());
         }
     }

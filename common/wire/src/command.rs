@@ -160,7 +160,9 @@ pub enum Reply {
 /// Serde copies a message to read it, so reports inside each other would multiply the memory of one.
 fn no_report<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Message>, D::Error> {
     match serde_json::Value::deserialize(deserializer)? {
-        message if message["kind"] == "report" => Err(Error::custom("a report cannot hold another")),
+        message if message["kind"] == "report" => {
+            Err(Error::custom("a report cannot hold another"))
+        }
         message => serde_json::from_value(message).map_err(Error::custom),
     }
 }

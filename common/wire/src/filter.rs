@@ -39,13 +39,23 @@ impl Selector {
                 limit = Self::MAX_PATTERNS
             )));
         }
-        if filter.include.iter().chain(&filter.exclude).map(String::len).sum::<usize>() > Self::MAX_BYTES {
+        if filter
+            .include
+            .iter()
+            .chain(&filter.exclude)
+            .map(String::len)
+            .sum::<usize>()
+            > Self::MAX_BYTES
+        {
             return Err(Invalid(cause!(
                 "patterns-too-large",
                 "a filter's patterns have at most 64 KiB in all; use * for what varies"
             )));
         }
-        filter.topics.iter().try_for_each(|topic| topic::check(topic))?;
+        filter
+            .topics
+            .iter()
+            .try_for_each(|topic| topic::check(topic))?;
         Ok(Self {
             include: Patterns::new(&filter.include, filter.case_sensitive)?,
             exclude: Patterns::new(&filter.exclude, filter.case_sensitive)?,
@@ -71,7 +81,10 @@ impl Selector {
     fn in_topics(&self, file: &RelPath) -> bool {
         self.filter.topics.is_empty() || {
             let words = topic::words(file);
-            self.filter.topics.iter().any(|topic| topic::matches_words(topic, &words))
+            self.filter
+                .topics
+                .iter()
+                .any(|topic| topic::matches_words(topic, &words))
         }
     }
 }
@@ -96,15 +109,19 @@ impl Patterns {
     fn new(patterns: &[String], case_sensitive: bool) -> Result<Self, Invalid> {
         let mut by_bytes = GlobSetBuilder::new();
         let mut expressions = Vec::new();
-        let needs_characters =
-            patterns.iter().any(|pattern| !pattern.is_ascii() || pattern.contains(['?', '[']));
+        let needs_characters = patterns
+            .iter()
+            .any(|pattern| !pattern.is_ascii() || pattern.contains(['?', '[']));
         for pattern in patterns {
             for glob in globs(pattern, case_sensitive)? {
                 by_bytes.add(glob);
             }
             if needs_characters {
-                expressions
-                    .extend(globs(&comparable(pattern, case_sensitive), true)?.iter().map(over_characters));
+                expressions.extend(
+                    globs(&comparable(pattern, case_sensitive), true)?
+                        .iter()
+                        .map(over_characters),
+                );
             }
         }
         let compile = || {
@@ -121,15 +138,25 @@ impl Patterns {
             })
         };
         Ok(Self {
-            by_bytes: by_bytes.build().map_err(|error| Invalid(error.to_string().into()))?,
+            by_bytes: by_bytes
+                .build()
+                .map_err(|error| Invalid(error.to_string().into()))?,
             by_characters: needs_characters.then(compile).transpose()?,
             case_sensitive,
         })
     }
 
     fn matches(&self, path: &RelPath) -> bool {
-        let text = || str::from_utf8(path.as_bytes()).ok().filter(|text| !text.is_ascii());
-        match self.by_characters.as_ref().and_then(|regex| Some((regex, text()?))) {
+        let text = || {
+            str::from_utf8(path.as_bytes())
+                .ok()
+                .filter(|text| !text.is_ascii())
+        };
+        match self
+            .by_characters
+            .as_ref()
+            .and_then(|regex| Some((regex, text()?)))
+        {
             Some((regex, text)) => regex.is_match(&comparable(text, self.case_sensitive)),
             None => self.by_bytes.is_match(path.as_path()),
         }
@@ -152,7 +179,10 @@ fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
         None => format!("**/{bare}"),
     };
     let build = |glob: String| {
-        let built = GlobBuilder::new(&glob).literal_separator(true).case_insensitive(!case_sensitive).build();
+        let built = GlobBuilder::new(&glob)
+            .literal_separator(true)
+            .case_insensitive(!case_sensitive)
+            .build();
         built.map_err(|error| {
             Invalid(cause!(
                 "pattern-invalid",
@@ -163,14 +193,23 @@ fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
         })
     };
     let itself = (bare == pattern).then_some(glob.clone());
-    itself.into_iter().chain([format!("{glob}/**")]).map(build).collect()
+    itself
+        .into_iter()
+        .chain([format!("{glob}/**")])
+        .map(build)
+        .collect()
 }
 
 /// Joins letters with their accents, which macOS writes apart. Folding case keeps the number of characters, and gives
 /// each the same form wherever it stands.
 fn comparable(text: &str, case_sensitive: bool) -> String {
-    let fold =
-        |letter: char| if case_sensitive { letter } else { letter.to_lowercase().next().unwrap_or(letter) };
+    let fold = |letter: char| {
+        if case_sensitive {
+            letter
+        } else {
+            letter.to_lowercase().next().unwrap_or(letter)
+        }
+    };
     text.nfc().map(fold).collect()
 }
 
@@ -178,7 +217,9 @@ fn comparable(text: &str, case_sensitive: bool) -> String {
 fn over_characters(glob: &Glob) -> String {
     let escaped = glob.regex().trim_start_matches("(?-u)").replace('%', "%25");
     let escaped = escaped.replace(r"\\", "%5C%5C").replace(r"\x", "%");
-    percent_encoding::percent_decode_str(&escaped).decode_utf8_lossy().into_owned()
+    percent_encoding::percent_decode_str(&escaped)
+        .decode_utf8_lossy()
+        .into_owned()
 }
 
 #[cfg(test)]
@@ -186,7 +227,9 @@ mod tests {
     use super::*;
 
     fn selects(filter: Filter, path: &[u8]) -> bool {
-        Selector::new(filter).unwrap().selects(&RelPath::new(path).unwrap())
+        Selector::new(filter)
+            .unwrap()
+            .selects(&RelPath::new(path).unwrap())
     }
 
     #[test]
@@ -208,12 +251,24 @@ mod tests {
         for (pattern, path, expected) in cases {
             let patterns = vec![pattern.to_owned()];
             assert_eq!(
-                selects(Filter { include: patterns.clone(), ..Filter::default() }, path),
+                selects(
+                    Filter {
+                        include: patterns.clone(),
+                        ..Filter::default()
+                    },
+                    path
+                ),
                 expected,
                 "{pattern}"
             );
             assert_eq!(
-                selects(Filter { exclude: patterns, ..Filter::default() }, path),
+                selects(
+                    Filter {
+                        exclude: patterns,
+                        ..Filter::default()
+                    },
+                    path
+                ),
                 !expected,
                 "{pattern}"
             );
@@ -234,10 +289,17 @@ mod tests {
             ("?.xls", b"\xff.xls", true),
         ];
         for (pattern, path, expected) in cases {
-            let filter = Filter { exclude: vec![pattern.into()], ..Filter::default() };
+            let filter = Filter {
+                exclude: vec![pattern.into()],
+                ..Filter::default()
+            };
             assert_eq!(selects(filter, path), !expected, "{pattern}");
         }
-        let exact = Filter { include: vec!["ü?".into()], case_sensitive: true, ..Filter::default() };
+        let exact = Filter {
+            include: vec!["ü?".into()],
+            case_sensitive: true,
+            ..Filter::default()
+        };
         assert!(selects(exact.clone(), "üä".as_bytes()) && !selects(exact, "Üä".as_bytes()));
     }
 
@@ -245,23 +307,43 @@ mod tests {
     fn a_filter_has_a_limit_in_patterns_and_in_bytes() {
         let refusal = |lengths: Vec<usize>| {
             let exclude = Vec::from_iter(lengths.into_iter().map(|length| "7".repeat(length)));
-            Selector::new(Filter { exclude, ..Filter::default() }).err().map(|why| why.to_string())
+            Selector::new(Filter {
+                exclude,
+                ..Filter::default()
+            })
+            .err()
+            .map(|why| why.to_string())
         };
         assert_eq!(refusal([vec![65; 999], vec![601]].concat()), None);
-        assert!(refusal([vec![65; 999], vec![602]].concat()).unwrap().contains("at most 64 KiB"));
-        assert!(refusal(vec![1; 1001]).unwrap().contains("at most 1000 patterns"));
+        assert!(
+            refusal([vec![65; 999], vec![602]].concat())
+                .unwrap()
+                .contains("at most 64 KiB")
+        );
+        assert!(
+            refusal(vec![1; 1001])
+                .unwrap()
+                .contains("at most 1000 patterns")
+        );
     }
 
     #[test]
     fn case_counts_when_asked() {
-        let filter = Filter { include: vec!["*.grb".into()], case_sensitive: true, ..Filter::default() };
+        let filter = Filter {
+            include: vec!["*.grb".into()],
+            case_sensitive: true,
+            ..Filter::default()
+        };
         assert!(selects(filter.clone(), b"a.grb"));
         assert!(!selects(filter, b"a.GRB"));
     }
 
     #[test]
     fn topics_match_folders_not_file_names() {
-        let topic = |topic: &str| Filter { topics: vec![topic.into()], ..Filter::default() };
+        let topic = |topic: &str| Filter {
+            topics: vec![topic.into()],
+            ..Filter::default()
+        };
         assert!(selects(topic("temp.#"), b"temp/a"));
         assert!(selects(topic("#"), b"a"));
         assert!(!selects(topic("temp.#"), b"temp"));

@@ -12,7 +12,11 @@ pub struct Attendance {
     pub group: Name,
     pub lease_ms: u32,
     /// A new group does not want the files that the share has from before this.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "crate::time::optional"
+    )]
     pub since: Option<DateTime<Utc>>,
     /// The `seq` of each file that it has taken, and has neither finished nor failed with.
     #[serde(default)]

@@ -37,7 +37,9 @@ pub mod trust;
 
 pub use address::Address;
 pub use backoff::{Backoff, jitter};
-pub use catch_up::{Buckets, Digest, Digests, Head, Inspect, Inspection, List, Overdue, Page, Position};
+pub use catch_up::{
+    Buckets, Digest, Digests, Head, Inspect, Inspection, List, Overdue, Page, Position,
+};
 pub use cause::Cause;
 pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
 pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at, to_json};
@@ -47,7 +49,9 @@ pub use grouping::grouped;
 pub use hash::Hash;
 pub use message::{Body, Clock, Message, Refusal};
 pub use name::{Epoch, Name, ShareId, SharePattern};
-pub use notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version};
+pub use notice::{
+    Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version,
+};
 pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
 pub use path::{RelPath, WORK_PREFIX};
 pub use priority::Priority;
@@ -73,7 +77,9 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
 

@@ -18,7 +18,13 @@ pub enum Severity {
 }
 
 impl Severity {
-    pub const ALL: [Self; 5] = [Self::Trace, Self::Debug, Self::Info, Self::Warn, Self::Error];
+    pub const ALL: [Self; 5] = [
+        Self::Trace,
+        Self::Debug,
+        Self::Info,
+        Self::Warn,
+        Self::Error,
+    ];
 
     pub fn as_str(self) -> &'static str {
         ["trace", "debug", "info", "warn", "error"][self as usize]
@@ -32,7 +38,10 @@ impl FromStr for Severity {
         let word = text.trim().to_lowercase().replace("warning", "warn");
         let found = Self::ALL.into_iter().find(|level| level.as_str() == word);
         found.ok_or_else(|| {
-            Invalid(cause!("not-a-log-level", "choose one of error, warn, info, debug, trace"))
+            Invalid(cause!(
+                "not-a-log-level",
+                "choose one of error, warn, info, debug, trace"
+            ))
         })
     }
 }
@@ -82,9 +91,15 @@ pub struct LogSearch {
 impl LogSearch {
     pub fn matches(&self, line: &LogLine) -> bool {
         self.level.is_none_or(|level| line.level >= level)
-            && self.component.as_ref().is_none_or(|component| component.eq_ignore_ascii_case(&line.component))
+            && self
+                .component
+                .as_ref()
+                .is_none_or(|component| component.eq_ignore_ascii_case(&line.component))
             && self.since.is_none_or(|since| line.at >= since)
             && self.until.is_none_or(|until| line.at < until)
-            && self.text.as_ref().is_none_or(|text| TextPattern::new(text).matches(&line.text))
+            && self
+                .text
+                .as_ref()
+                .is_none_or(|text| TextPattern::new(text).matches(&line.text))
     }
 }

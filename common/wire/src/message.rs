@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Digest, Digests, Extract, Head, List, Mark, Name, Notice, Packet, Page, Progress, Read, Receipts,
-    Rows, Select, Summary,
+    Cause, Digest, Digests, Extract, Head, List, Mark, Name, Notice, Packet, Page, Progress, Read,
+    Receipts, Rows, Select, Summary,
     cause::beside,
     command::{Order, Report},
     health::{Health, Pulse},
@@ -142,12 +142,20 @@ mod recipient {
 
     use crate::Name;
 
-    pub(super) fn serialize<S: Serializer>(to: &Option<Name>, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        to: &Option<Name>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(to.as_ref().map_or("*", Name::as_str))
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Name>, D::Error> {
         let text = String::deserialize(deserializer)?;
-        (text != "*").then(|| text.parse()).transpose().map_err(Error::custom)
+        (text != "*")
+            .then(|| text.parse())
+            .transpose()
+            .map_err(Error::custom)
     }
 }

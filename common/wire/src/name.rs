@@ -70,7 +70,11 @@ impl FromStr for ShareId {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         text.parse::<SharePattern>()?.exact().ok_or_else(|| {
-            Invalid(cause!("not-one-share", "{text} is not one share", text = format!("{text:?}")))
+            Invalid(cause!(
+                "not-one-share",
+                "{text} is not one share",
+                text = format!("{text:?}")
+            ))
         })
     }
 }
@@ -92,13 +96,18 @@ pub struct SharePattern {
 
 impl SharePattern {
     pub fn matches(&self, id: &ShareId) -> bool {
-        self.source.as_ref().is_none_or(|source| *source == id.source)
+        self.source
+            .as_ref()
+            .is_none_or(|source| *source == id.source)
             && self.share.as_ref().is_none_or(|share| *share == id.share)
     }
 
     /// The one share meant, if neither word is `*`.
     pub fn exact(&self) -> Option<ShareId> {
-        Some(ShareId { source: self.source.clone()?, share: self.share.clone()? })
+        Some(ShareId {
+            source: self.source.clone()?,
+            share: self.share.clone()?,
+        })
     }
 
     pub fn words<'a>(&'a self, any: &'a str) -> [&'a str; 2] {
@@ -108,7 +117,10 @@ impl SharePattern {
 
 impl From<ShareId> for SharePattern {
     fn from(ShareId { source, share }: ShareId) -> Self {
-        Self { source: Some(source), share: Some(share) }
+        Self {
+            source: Some(source),
+            share: Some(share),
+        }
     }
 }
 
@@ -124,7 +136,10 @@ impl FromStr for SharePattern {
                 text = format!("{text:?}")
             ))
         })?;
-        Ok(Self { source: word(source)?, share: word(share)? })
+        Ok(Self {
+            source: word(source)?,
+            share: word(share)?,
+        })
     }
 }
 
@@ -156,7 +171,10 @@ impl FromStr for Epoch {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match text.len() {
             1..=64 => Ok(Self(text.into())),
-            _ => Err(Invalid(cause!("not-an-epoch", "an epoch has 1 to 64 bytes"))),
+            _ => Err(Invalid(cause!(
+                "not-an-epoch",
+                "an epoch has 1 to 64 bytes"
+            ))),
         }
     }
 }

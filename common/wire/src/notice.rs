@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer, ser::Error};
 use serde_json::value::RawValue;
 
-use crate::{Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, path::Spelling, time};
+use crate::{
+    Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, path::Spelling, time,
+};
 
 /// Files up to this many bytes ride in their notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
@@ -115,12 +117,18 @@ impl Item {
 
     /// No fewer bytes than this item takes in a message.
     pub fn weight(&self) -> usize {
-        let plain =
-            self.path.as_bytes().iter().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(byte));
+        let plain = self
+            .path
+            .as_bytes()
+            .iter()
+            .all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(byte));
         let put = self.put().map_or(0, |put| {
             put.trail.len() * 124
                 + put.url.as_ref().map_or(0, String::len)
-                + put.content.as_ref().map_or(0, |content| content.len() / 3 * 4)
+                + put
+                    .content
+                    .as_ref()
+                    .map_or(0, |content| content.len() / 3 * 4)
         });
         450 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
     }
@@ -146,13 +154,19 @@ pub struct Rejected {
 impl Items {
     /// The size of the files that ride along.
     pub fn content_bytes(&self) -> usize {
-        self.good.iter().filter_map(|item| Some(item.put()?.content.as_ref()?.len())).sum()
+        self.good
+            .iter()
+            .filter_map(|item| Some(item.put()?.content.as_ref()?.len()))
+            .sum()
     }
 }
 
 impl From<Vec<Item>> for Items {
     fn from(good: Vec<Item>) -> Self {
-        Self { good, rejected: Vec::new() }
+        Self {
+            good,
+            rejected: Vec::new(),
+        }
     }
 }
 
@@ -254,31 +268,59 @@ impl TryFrom<RawItem> for Item {
         let change = match raw.op.as_str() {
             "put" => Change::Put(raw.put()?),
             "remove" => Change::Remove,
-            _ => return Err(Invalid(cause!("unknown-op", "`op` is neither \"put\" nor \"remove\""))),
+            _ => {
+                return Err(Invalid(cause!(
+                    "unknown-op",
+                    "`op` is neither \"put\" nor \"remove\""
+                )));
+            }
         };
-        let path = Spelling { path: raw.path, path_b64: raw.path_b64 }.try_into()?;
-        Ok(Self { seq: storable(raw.seq, "seq")?, path, change })
+        let path = Spelling {
+            path: raw.path,
+            path_b64: raw.path_b64,
+        }
+        .try_into()?;
+        Ok(Self {
+            seq: storable(raw.seq, "seq")?,
+            path,
+            change,
+        })
     }
 }
 
 impl RawItem {
     fn put(&self) -> Result<Put, Invalid> {
-        let lacks = |field: &str| Invalid(cause!("item-lacks-field", "the item lacks `{field}`", field));
+        let lacks = |field: &str| {
+            Invalid(cause!(
+                "item-lacks-field",
+                "the item lacks `{field}`",
+                field
+            ))
+        };
         let version = Version {
-            hash: self.blake3.as_ref().ok_or_else(|| lacks("blake3"))?.parse()?,
+            hash: self
+                .blake3
+                .as_ref()
+                .ok_or_else(|| lacks("blake3"))?
+                .parse()?,
             size: storable(self.size.ok_or_else(|| lacks("size"))?, "size")?,
             mtime: time::check(self.mtime.ok_or_else(|| lacks("mtime"))?)?,
             mode: self.mode.map_or(0o644, |mode| mode & 0o777),
         };
-        let content = self.content.as_ref().map(|text| Simd::standard(PAD).decode(text));
+        let content = self
+            .content
+            .as_ref()
+            .map(|text| Simd::standard(PAD).decode(text));
         let content = content
             .transpose()
             .map_err(|_| Invalid(cause!("content-not-base64", "`content` is not base64")))?;
-        if content
-            .as_ref()
-            .is_some_and(|bytes| bytes.len() as u64 != version.size || Hash::of(bytes) != version.hash)
-        {
-            return Err(Invalid(cause!("content-differs", "`content` does not match `size` and `blake3`")));
+        if content.as_ref().is_some_and(|bytes| {
+            bytes.len() as u64 != version.size || Hash::of(bytes) != version.hash
+        }) {
+            return Err(Invalid(cause!(
+                "content-differs",
+                "`content` does not match `size` and `blake3`"
+            )));
         }
         if self.trail.len() > LONGEST_TRAIL {
             return Err(Invalid(cause!(
@@ -287,7 +329,11 @@ impl RawItem {
                 limit = LONGEST_TRAIL
             )));
         }
-        let (url, content, trail) = (self.url.clone(), content.map(Bytes::from), self.trail.clone());
+        let (url, content, trail) = (
+            self.url.clone(),
+            content.map(Bytes::from),
+            self.trail.clone(),
+        );
         Ok(Put {
             version,
             url,
@@ -307,8 +353,12 @@ impl RawItem {
 
 /// Base64 has nothing to escape, and to look for that takes longer than to encode it.
 fn verbatim<S: Serializer>(base64: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    let json = base64.as_deref().map(|text| RawValue::from_string(["\"", text, "\""].concat()));
-    json.transpose().map_err(Error::custom)?.serialize(serializer)
+    let json = base64
+        .as_deref()
+        .map(|text| RawValue::from_string(["\"", text, "\""].concat()));
+    json.transpose()
+        .map_err(Error::custom)?
+        .serialize(serializer)
 }
 
 /// SQLite's integers are signed.

@@ -35,7 +35,10 @@ pub struct Numbering {
 impl Numbering {
     /// The mark of the message before this one.
     pub fn previous(&self) -> Option<Mark> {
-        Some(Mark { epoch: self.after.clone()?, seq: self.mark.seq.saturating_sub(1) })
+        Some(Mark {
+            epoch: self.after.clone()?,
+            seq: self.mark.seq.saturating_sub(1),
+        })
     }
 }
 
@@ -43,7 +46,11 @@ impl Numbering {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Started {
     /// The node's state is from a backup of this time. What it did after that is not in its outbox.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "crate::time::optional"
+    )]
     pub restored_from: Option<DateTime<Utc>>,
     /// The node had a state before this one, and lost it. It learns that from a monitor that has the earlier messages.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -88,7 +95,10 @@ pub struct Gap {
 impl Resent {
     /// Those of its messages that are well formed, are from `source`, and are of a kind that an outbox has.
     pub fn readable(&self, source: &Name) -> impl Iterator<Item = Message> {
-        let messages = self.messages.iter().filter_map(|json| Message::deserialize(json).ok());
+        let messages = self
+            .messages
+            .iter()
+            .filter_map(|json| Message::deserialize(json).ok());
         messages.filter(move |message| {
             let is_of_outbox = matches!(
                 message.body,
@@ -98,7 +108,10 @@ impl Resent {
                     | Body::Trails(_)
                     | Body::LetterReceipts(_)
             );
-            is_of_outbox && message.v == VERSION && message.source == *source && message.outbox.is_some()
+            is_of_outbox
+                && message.v == VERSION
+                && message.source == *source
+                && message.outbox.is_some()
         })
     }
 }

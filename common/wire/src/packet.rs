@@ -43,7 +43,11 @@ impl Packet {
         let packed = (zstd && compresses(&bytes)).then(|| compress(&bytes));
         let packed = packed.filter(|packed| packed.len() < bytes.len());
         let (zstd, payload) = (packed.is_some(), packed.unwrap_or(bytes));
-        Self { zstd, blake3: Hash::of(&payload), payload }
+        Self {
+            zstd,
+            blake3: Hash::of(&payload),
+            payload,
+        }
     }
 
     /// How many bytes it took to carry.
@@ -62,7 +66,9 @@ impl Packet {
         let limit = limit.min(MAX_PACKET) as usize;
         let bytes = match self.zstd {
             _ if Hash::of(&self.payload) != self.blake3 => return None,
-            true => zstd::bulk::decompress(&self.payload, limit).ok().map(Bytes::from),
+            true => zstd::bulk::decompress(&self.payload, limit)
+                .ok()
+                .map(Bytes::from),
             false => Some(self.payload).filter(|payload| payload.len() <= limit),
         };
         Some(bytes.ok_or_else(|| {
@@ -84,7 +90,9 @@ pub fn compresses(bytes: &[u8]) -> bool {
 
 /// One zstd frame. Frames laid end to end are a zstd stream.
 pub fn compress(bytes: &[u8]) -> Bytes {
-    zstd::bulk::compress(bytes, ZSTD_LEVEL).expect("compressing in memory cannot fail").into()
+    zstd::bulk::compress(bytes, ZSTD_LEVEL)
+        .expect("compressing in memory cannot fail")
+        .into()
 }
 
 #[cfg(test)]
@@ -95,13 +103,22 @@ mod tests {
     fn a_packet_is_compressed_only_where_that_pays() {
         let mut noise = vec![0; 100_000];
         blake3::Hasher::new().finalize_xof().fill(&mut noise);
-        for (bytes, allowed, shrinks) in
-            [(noise, true, false), (vec![7; 100_000], true, true), (vec![7; 100_000], false, false)]
-        {
+        for (bytes, allowed, shrinks) in [
+            (noise, true, false),
+            (vec![7; 100_000], true, true),
+            (vec![7; 100_000], false, false),
+        ] {
             let packet = Packet::new(bytes.clone().into(), allowed);
             assert_eq!(packet.weight() < bytes.len(), shrinks);
             assert!(packet.clone().open(99_999).is_err());
-            assert!(Packet { payload: packet.payload.slice(1..), ..packet.clone() }.open(100_000).is_err());
+            assert!(
+                Packet {
+                    payload: packet.payload.slice(1..),
+                    ..packet.clone()
+                }
+                .open(100_000)
+                .is_err()
+            );
             assert_eq!(packet.open(100_000).unwrap(), bytes);
         }
     }

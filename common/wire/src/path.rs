@@ -44,10 +44,17 @@ impl RelPath {
         for name in bytes.split(|&byte| byte == b'/') {
             match name {
                 b"" => return refuse(cause!("path-empty-name", "has an empty name in it")),
-                b"." | b".." => return refuse(cause!("path-has-dots", "has \".\" or \"..\" in it")),
-                _ if name.contains(&0) => return refuse(cause!("path-has-nul", "has a NUL byte in it")),
+                b"." | b".." => {
+                    return refuse(cause!("path-has-dots", "has \".\" or \"..\" in it"));
+                }
+                _ if name.contains(&0) => {
+                    return refuse(cause!("path-has-nul", "has a NUL byte in it"));
+                }
                 _ if Self::is_work_file(name) => {
-                    return refuse(cause!("path-reserved", "has a name that starts with .towpath"));
+                    return refuse(cause!(
+                        "path-reserved",
+                        "has a name that starts with .towpath"
+                    ));
                 }
                 _ => {}
             }
@@ -57,11 +64,16 @@ impl RelPath {
 
     /// Letter case is ignored because some filesystems ignore it.
     pub fn is_work_file(name: &[u8]) -> bool {
-        name.get(..WORK_PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(WORK_PREFIX.as_bytes()))
+        name.get(..WORK_PREFIX.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(WORK_PREFIX.as_bytes()))
     }
 
     pub fn join(&self, name: &[u8]) -> Result<Self, Invalid> {
-        if self.is_root() { Self::new(name) } else { Self::new([&self.0, name].join(&b'/')) }
+        if self.is_root() {
+            Self::new(name)
+        } else {
+            Self::new([&self.0, name].join(&b'/'))
+        }
     }
 
     pub fn is_root(&self) -> bool {
@@ -78,7 +90,9 @@ impl RelPath {
 
     /// Every name, outermost first.
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+        self.0
+            .split(|&byte| byte == b'/')
+            .filter(|name| !name.is_empty())
     }
 
     /// The last name.
@@ -94,7 +108,11 @@ impl RelPath {
 
     /// Whether this is `other`, or lies below it.
     pub fn is_within(&self, other: &Self) -> bool {
-        other.is_root() || self.0.strip_prefix(&*other.0).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        other.is_root()
+            || self
+                .0
+                .strip_prefix(&*other.0)
+                .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
 
     /// The path as text for a database, with `%` and bytes that are not UTF-8 written as `%XX`.
@@ -103,7 +121,9 @@ impl RelPath {
     }
 
     pub fn from_key(key: &str) -> Result<Self, Invalid> {
-        Self::new(std::borrow::Cow::from(percent_encoding::percent_decode_str(key)))
+        Self::new(std::borrow::Cow::from(
+            percent_encoding::percent_decode_str(key),
+        ))
     }
 }
 
@@ -113,12 +133,22 @@ pub(crate) fn percent_escape(bytes: &[u8], special: impl Fn(char) -> bool) -> St
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
             if special(c) {
-                text.extend(c.encode_utf8(&mut [0; 4]).bytes().map(percent_encoding::percent_encode_byte));
+                text.extend(
+                    c.encode_utf8(&mut [0; 4])
+                        .bytes()
+                        .map(percent_encoding::percent_encode_byte),
+                );
             } else {
                 text.push(c);
             }
         }
-        text.extend(chunk.invalid().iter().copied().map(percent_encoding::percent_encode_byte));
+        text.extend(
+            chunk
+                .invalid()
+                .iter()
+                .copied()
+                .map(percent_encoding::percent_encode_byte),
+        );
     }
     text
 }
@@ -128,7 +158,11 @@ impl fmt::Display for RelPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             for c in chunk.valid().chars() {
-                if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
+                if c.is_control() {
+                    write!(f, "{}", c.escape_default())?
+                } else {
+                    f.write_char(c)?
+                }
             }
             write!(f, "{}", chunk.invalid().escape_ascii())?;
         }
@@ -154,7 +188,9 @@ impl From<RelPath> for Spelling {
     fn from(path: RelPath) -> Self {
         Self {
             path: String::from_utf8_lossy(&path.0).into_owned(),
-            path_b64: str::from_utf8(&path.0).is_err().then(|| BASE64_STANDARD.encode(&path.0)),
+            path_b64: str::from_utf8(&path.0)
+                .is_err()
+                .then(|| BASE64_STANDARD.encode(&path.0)),
         }
     }
 }
@@ -180,9 +216,18 @@ mod tests {
 
     #[test]
     fn a_path_that_could_leave_its_folder_is_refused() {
-        for bad in
-            ["", "/etc/x", "..", "a/../../x", "a//b", "a/", "./a", "a\0b", "a/.towpath-x", ".TOWPATH/x"]
-        {
+        for bad in [
+            "",
+            "/etc/x",
+            "..",
+            "a/../../x",
+            "a//b",
+            "a/",
+            "./a",
+            "a\0b",
+            "a/.towpath-x",
+            ".TOWPATH/x",
+        ] {
             assert!(RelPath::new(bad).is_err(), "{bad:?}");
         }
         for good in ["a", "...", "a/..b", "a\\..\\b", "x.towpath", " "] {
@@ -196,8 +241,12 @@ mod tests {
         let alphabet = b"ab/%2F0.\n\xff\xe4\xb8\xad";
         let mut tried = 0;
         while tried < 2000 {
-            let bytes: Vec<u8> = (0..rng.usize(1..12)).map(|_| *rng.choice(alphabet).unwrap()).collect();
-            let Ok(path) = RelPath::new(bytes) else { continue };
+            let bytes: Vec<u8> = (0..rng.usize(1..12))
+                .map(|_| *rng.choice(alphabet).unwrap())
+                .collect();
+            let Ok(path) = RelPath::new(bytes) else {
+                continue;
+            };
             assert_eq!(RelPath::from_key(&path.key()).unwrap(), path);
             assert_eq!(
                 serde_json::from_value::<RelPath>(serde_json::to_value(&path).unwrap()).unwrap(),
@@ -218,6 +267,9 @@ mod tests {
 
     #[test]
     fn a_shown_path_is_one_printable_line() {
-        assert_eq!(RelPath::new(b"a\n\x1b[2J\xff").unwrap().to_string(), "a\\n\\u{1b}[2J\\xff");
+        assert_eq!(
+            RelPath::new(b"a\n\x1b[2J\xff").unwrap().to_string(),
+            "a\\n\\u{1b}[2J\\xff"
+        );
     }
 }

@@ -64,15 +64,25 @@ impl Rows {
     /// How many of some batches that follow each other can be passed on as one, given whether each is `partial` and whether the
     /// batch before them is. They are either whole rounds, or all of one round.
     pub fn together(follows_partial: bool, partial: &[bool]) -> usize {
-        let mut ends =
-            partial.iter().enumerate().filter(|(_, is_partial)| !**is_partial).map(|(at, _)| at + 1);
-        if follows_partial { ends.next() } else { ends.next_back() }.unwrap_or(partial.len())
+        let mut ends = partial
+            .iter()
+            .enumerate()
+            .filter(|(_, is_partial)| !**is_partial)
+            .map(|(at, _)| at + 1);
+        if follows_partial {
+            ends.next()
+        } else {
+            ends.next_back()
+        }
+        .unwrap_or(partial.len())
     }
 
     /// Its bytes, and some more for each row: a small one takes far more memory than JSON.
     pub fn weight(&self) -> usize {
-        let rows =
-            self.summary.iter().map(|table| table.rows.saturating_add(table.gone).min(1 << 20) as usize);
+        let rows = self
+            .summary
+            .iter()
+            .map(|table| table.rows.saturating_add(table.gone).min(1 << 20) as usize);
         self.tables.as_ref().map_or(0, Bytes::len) + 64 * rows.sum::<usize>()
     }
 }
@@ -111,7 +121,12 @@ pub enum Want {
     /// What these keys now have.
     Keys { table: String, keys: Vec<Value> },
     /// Digests of a table's next rows as `lens` maps them: a sum for each bucket, or each row of some buckets.
-    Sums { table: String, from: Option<String>, lens: Value, buckets: Option<Vec<u16>> },
+    Sums {
+        table: String,
+        from: Option<String>,
+        lens: Value,
+        buckets: Option<Vec<u16>>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -146,8 +161,10 @@ impl Extract {
     /// does not fit, they all count as the last batch's.
     pub fn batches(&self, tables: Bytes) -> Vec<(u64, Bytes)> {
         let count = self.batch_sizes.len() as u64;
-        let size =
-            self.batch_sizes.iter().try_fold(1usize, |sum, size| sum.checked_add(*size)?.checked_add(1));
+        let size = self
+            .batch_sizes
+            .iter()
+            .try_fold(1usize, |sum, size| sum.checked_add(*size)?.checked_add(1));
         if count < 2 || count > self.mark.seq || size != Some(tables.len()) {
             return vec![(self.mark.seq, tables)];
         }
@@ -157,7 +174,9 @@ impl Extract {
             start += size + 1;
             Bytes::from([b"[", sections, b"]"].concat())
         });
-        (self.mark.seq - count + 1..=self.mark.seq).zip(batches).collect()
+        (self.mark.seq - count + 1..=self.mark.seq)
+            .zip(batches)
+            .collect()
     }
 }
 

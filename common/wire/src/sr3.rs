@@ -14,7 +14,12 @@ use sha2::{Sha512, digest::DynDigest};
 use crate::{Hash, Invalid, RelPath, Version, cause, codec::within_limit, time, topic};
 
 const TIME: &str = "%Y%m%dT%H%M%S%.f";
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Notice {
@@ -31,8 +36,14 @@ impl Notice {
     pub fn former(&self, base_dir: &str) -> Option<RelPath> {
         let former = self.renamed_from.as_ref()?;
         let is_absolute = matches!(former.as_bytes(), [b'/', ..] | [_, b':', b'/', ..]);
-        let base = if is_absolute { names(base_dir) } else { Vec::new() };
-        path(names(former).strip_prefix(&base[..])?).ok().filter(|former| *former != self.path)
+        let base = if is_absolute {
+            names(base_dir)
+        } else {
+            Vec::new()
+        };
+        path(names(former).strip_prefix(&base[..])?)
+            .ok()
+            .filter(|former| *former != self.path)
     }
 }
 
@@ -61,7 +72,11 @@ pub struct File {
 
 /// The URL of the file at `inside` in the folder that has `folder_url`.
 pub fn url_below(folder_url: &str, inside: &RelPath) -> String {
-    format!("{}/{}", folder_url.trim_end_matches('/'), percent_encode(inside.as_bytes(), IN_PATH))
+    format!(
+        "{}/{}",
+        folder_url.trim_end_matches('/'),
+        percent_encode(inside.as_bytes(), IN_PATH)
+    )
 }
 
 /// A checksum in base64.
@@ -130,12 +145,18 @@ pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
             why = format!("{:.200}", error.to_string())
         ))
     })?;
-    raw.notice()
-        .map_err(|why| Invalid(why.0.about(format!("{:.200}", raw.rel_path.escape_debug().to_string()))))
+    raw.notice().map_err(|why| {
+        Invalid(
+            why.0
+                .about(format!("{:.200}", raw.rel_path.escape_debug().to_string())),
+        )
+    })
 }
 
 fn names(path: &str) -> Vec<&str> {
-    path.split('/').filter(|name| !matches!(*name, "" | ".")).collect()
+    path.split('/')
+        .filter(|name| !matches!(*name, "" | "."))
+        .collect()
 }
 
 fn path(names: &[&str]) -> Result<RelPath, Invalid> {
@@ -164,14 +185,27 @@ fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
 }
 
 fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let read = i64::from_str_radix(&text, radix).ok().and_then(|number| number.try_into().ok());
-    read.ok_or_else(|| Invalid(cause!("field-not-number", "its `{field}` is not a number", field)))
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned);
+    let read = i64::from_str_radix(&text, radix)
+        .ok()
+        .and_then(|number| number.try_into().ok());
+    read.ok_or_else(|| {
+        Invalid(cause!(
+            "field-not-number",
+            "its `{field}` is not a number",
+            field
+        ))
+    })
 }
 
 impl Raw {
     fn notice(&self) -> Result<Notice, Invalid> {
-        let method = self.identity.as_ref().and_then(|identity| identity["method"].as_str());
+        let method = self
+            .identity
+            .as_ref()
+            .and_then(|identity| identity["method"].as_str());
         let does = |what| self.file_op.contains_key(what) || method == Some(what);
         let event = match (does("remove"), does("directory")) {
             (true, true) => Event::RemoveFolder,
@@ -190,27 +224,55 @@ impl Raw {
             path: path(&names(self.rename.as_ref().unwrap_or(&self.rel_path)))?,
             published: moment(&self.pub_time)?,
             event,
-            renamed_from: self.file_op.get("rename").and_then(Value::as_str).map(Into::into),
+            renamed_from: self
+                .file_op
+                .get("rename")
+                .and_then(Value::as_str)
+                .map(Into::into),
         })
     }
 
     fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
         // The other methods give nothing to check.
-        let identity = self.identity.as_ref().filter(|_| matches!(method, Some("sha512" | "md5")));
+        let identity = self
+            .identity
+            .as_ref()
+            .filter(|_| matches!(method, Some("sha512" | "md5")));
         let identity = identity.map(Identity::deserialize).transpose();
-        let identity = identity
-            .map_err(|_| Invalid(cause!("sr3-identity-without-value", "its `identity` has no `value`")))?;
-        let size = self.size.as_ref().map(|size| number(size, 10, "size")).transpose()?;
-        let mode = self.mode.as_ref().map(|mode| number(mode, 8, "mode")).transpose()?;
+        let identity = identity.map_err(|_| {
+            Invalid(cause!(
+                "sr3-identity-without-value",
+                "its `identity` has no `value`"
+            ))
+        })?;
+        let size = self
+            .size
+            .as_ref()
+            .map(|size| number(size, 10, "size"))
+            .transpose()?;
+        let mode = self
+            .mode
+            .as_ref()
+            .map(|mode| number(mode, 8, "mode"))
+            .transpose()?;
         let mtime = moment(self.mtime.as_ref().unwrap_or(&self.pub_time))?;
         // Content that is wrong, as text may be after a change of its line ends, is downloaded instead.
-        let content = self.content.as_ref().and_then(Content::bytes).filter(|bytes| {
-            size.is_none_or(|size| size == bytes.len() as u64)
-                && identity.as_ref().is_none_or(|identity| identity.is_of(&bytes[..]).unwrap_or(false))
-        });
+        let content = self
+            .content
+            .as_ref()
+            .and_then(Content::bytes)
+            .filter(|bytes| {
+                size.is_none_or(|size| size == bytes.len() as u64)
+                    && identity
+                        .as_ref()
+                        .is_none_or(|identity| identity.is_of(&bytes[..]).unwrap_or(false))
+            });
         let (hash, size) = match &content {
             Some(bytes) => (Hash::of(bytes), Some(bytes.len() as u64)),
-            None => (Hash::of(json!([identity, size, mtime]).to_string().as_bytes()), size),
+            None => (
+                Hash::of(json!([identity, size, mtime]).to_string().as_bytes()),
+                size,
+            ),
         };
         Ok(File {
             version: Version {
@@ -232,7 +294,11 @@ impl Raw {
             Some(path) => path.clone(),
             None => utf8_percent_encode(&self.rel_path, IN_PATH).to_string(),
         };
-        format!("{}/{}", self.base_url.trim_end_matches('/'), rest.trim_start_matches('/'))
+        format!(
+            "{}/{}",
+            self.base_url.trim_end_matches('/'),
+            rest.trim_start_matches('/')
+        )
     }
 }
 
@@ -258,12 +324,18 @@ pub struct Offered {
 
 /// The routing key and body that announce a file, or else its removal. `None` if the path is not UTF-8.
 pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(String, Vec<u8>)> {
-    let (text, spelt) = (str::from_utf8(path.as_bytes()).ok()?, |time: DateTime<Utc>| {
-        time.format("%Y%m%dT%H%M%S%.9f").to_string()
-    });
+    let (text, spelt) = (
+        str::from_utf8(path.as_bytes()).ok()?,
+        |time: DateTime<Utc>| time.format("%Y%m%dT%H%M%S%.9f").to_string(),
+    );
     let mut notice = match file {
         None => json!({ "fileOp": { "remove": "" } }),
-        Some(Offered { version, ticket, identity, content }) => {
+        Some(Offered {
+            version,
+            ticket,
+            identity,
+            content,
+        }) => {
             let mut notice = json!({
                 "retrievePath": ticket,
                 "size": version.size,
@@ -273,7 +345,8 @@ pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(
                 "identity": identity.map_or(json!({ "method": "cod", "value": "sha512" }), |known| json!(known)),
             });
             if let Some(content) = content {
-                notice["content"] = json!({ "encoding": "base64", "value": BASE64_STANDARD.encode(content) });
+                notice["content"] =
+                    json!({ "encoding": "base64", "value": BASE64_STANDARD.encode(content) });
             }
             notice
         }
@@ -281,7 +354,10 @@ pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(
     (notice["pubTime"], notice["baseUrl"], notice["relPath"]) =
         (spelt(Utc::now()).into(), base_url.into(), text.into());
     let folders = text.split('/').take(path.names().count() - 1);
-    let key = topic::joined("v03", folders.map(|name| name.replace('#', "%23").replace('*', "%2a")));
+    let key = topic::joined(
+        "v03",
+        folders.map(|name| name.replace('#', "%23").replace('*', "%2a")),
+    );
     Some((key, notice.to_string().into()))
 }
 
@@ -292,9 +368,11 @@ mod tests {
     const MD5_OF_HI: &str = "SfaKXIST7CwL9ImCHCH8Ow==";
 
     fn notice(more: Value) -> Result<Notice, String> {
-        let mut notice =
-            json!({"pubTime": "20260101T060000.1234567891", "baseUrl": "http://h/d/", "relPath": "/a//b c#"});
-        notice.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let mut notice = json!({"pubTime": "20260101T060000.1234567891", "baseUrl": "http://h/d/", "relPath": "/a//b c#"});
+        notice
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         decode(notice.to_string().as_bytes()).map_err(|why| why.to_string())
     }
 
@@ -313,12 +391,20 @@ mod tests {
     fn each_operation_is_told_apart() {
         for (more, event) in [
             (json!({"fileOp": {"remove": ""}}), Event::Remove),
-            (json!({"integrity": {"method": "remove", "value": "x"}}), Event::Remove),
+            (
+                json!({"integrity": {"method": "remove", "value": "x"}}),
+                Event::Remove,
+            ),
             (
                 json!({"fileOp": {"directory": ""}}),
-                Event::MakeFolder { url: "http://h/d/a//b%20c%23".into() },
+                Event::MakeFolder {
+                    url: "http://h/d/a//b%20c%23".into(),
+                },
             ),
-            (json!({"fileOp": {"remove": "", "directory": ""}}), Event::RemoveFolder),
+            (
+                json!({"fileOp": {"remove": "", "directory": ""}}),
+                Event::RemoveFolder,
+            ),
             (json!({"fileOp": {"link": "/etc"}}), Event::Symlink),
         ] {
             assert_eq!(read(more), Ok(("a/b c#".into(), event)));
@@ -327,22 +413,42 @@ mod tests {
 
     #[test]
     fn a_file_is_read_however_its_producer_spells_it() {
-        let plain =
-            file(json!({"size": "2", "mode": "4755", "identity": {"method": "cod", "value": "sha512"}}));
-        assert_eq!((plain.version.size, plain.version.mode, plain.identity), (2, 0o755, None));
-        assert_eq!(plain.version.mtime.to_rfc3339(), "2026-01-01T06:00:00.123456789+00:00");
+        let plain = file(
+            json!({"size": "2", "mode": "4755", "identity": {"method": "cod", "value": "sha512"}}),
+        );
+        assert_eq!(
+            (plain.version.size, plain.version.mode, plain.identity),
+            (2, 0o755, None)
+        );
+        assert_eq!(
+            plain.version.mtime.to_rfc3339(),
+            "2026-01-01T06:00:00.123456789+00:00"
+        );
         assert_eq!(plain.url, "http://h/d/a//b%20c%23");
-        assert_eq!(file(json!({"retPath": "get?id=1"})).url, "http://h/d/get?id=1");
+        assert_eq!(
+            file(json!({"retPath": "get?id=1"})).url,
+            "http://h/d/get?id=1"
+        );
         assert_eq!(read(json!({"rename": "/as/this"})).unwrap().0, "as/this");
         assert_eq!(file(json!({"rename": "/as/this"})).url, plain.url);
     }
 
     #[test]
     fn a_time_with_an_exponent_is_its_whole_second() {
-        for time in ["20260101T000007.00679016e-05", "20260101T000007e-05", "20260101T000007"] {
+        for time in [
+            "20260101T000007.00679016e-05",
+            "20260101T000007e-05",
+            "20260101T000007",
+        ] {
             let times = json!({"pubTime": time, "mtime": time});
-            assert_eq!(notice(times.clone()).unwrap().published.to_rfc3339(), "2026-01-01T00:00:07+00:00");
-            assert_eq!(file(times).version.mtime.to_rfc3339(), "2026-01-01T00:00:07+00:00");
+            assert_eq!(
+                notice(times.clone()).unwrap().published.to_rfc3339(),
+                "2026-01-01T00:00:07+00:00"
+            );
+            assert_eq!(
+                file(times).version.mtime.to_rfc3339(),
+                "2026-01-01T00:00:07+00:00"
+            );
         }
     }
 
@@ -356,17 +462,27 @@ mod tests {
             ("/srv/feeder/x", "/srv/feed", None),
             ("/srv/feed/../x", "/srv/feed", None),
         ] {
-            let found = notice(json!({"fileOp": {"rename": told}})).unwrap().former(base_dir);
-            assert_eq!(found.map(|path| path.to_string()).as_deref(), former, "{told}");
+            let found = notice(json!({"fileOp": {"rename": told}}))
+                .unwrap()
+                .former(base_dir);
+            assert_eq!(
+                found.map(|path| path.to_string()).as_deref(),
+                former,
+                "{told}"
+            );
         }
     }
 
     #[test]
     fn content_counts_only_if_it_is_what_was_announced() {
         let identity = json!({"method": "md5", "value": MD5_OF_HI});
-        let inline =
-            |value| file(json!({"identity": identity, "content": {"encoding": "utf-8", "value": value}}));
-        assert_eq!((inline("hi").content, inline("hi").version.hash), (Some("hi".into()), Hash::of(b"hi")));
+        let inline = |value| {
+            file(json!({"identity": identity, "content": {"encoding": "utf-8", "value": value}}))
+        };
+        assert_eq!(
+            (inline("hi").content, inline("hi").version.hash),
+            (Some("hi".into()), Hash::of(b"hi"))
+        );
         assert_eq!(inline("ho").content, None);
     }
 
@@ -386,12 +502,28 @@ mod tests {
 
     #[test]
     fn what_is_announced_is_read_back() {
-        let (path, mtime) = (RelPath::new("v1.2/#/f").unwrap(), moment("20260101T060000.5").unwrap());
-        let version = Version { hash: Hash::of(b"hi"), size: 2, mtime, mode: 0o640 };
+        let (path, mtime) = (
+            RelPath::new("v1.2/#/f").unwrap(),
+            moment("20260101T060000.5").unwrap(),
+        );
+        let version = Version {
+            hash: Hash::of(b"hi"),
+            size: 2,
+            mtime,
+            mode: 0o640,
+        };
         let (identity, content) = (Identity::of(&b"hi"[..]).ok(), Some("hi".into()));
-        let (key, body) =
-            encode("http://h/", &path, Some(Offered { version, ticket: "t".into(), identity, content }))
-                .unwrap();
+        let (key, body) = encode(
+            "http://h/",
+            &path,
+            Some(Offered {
+                version,
+                ticket: "t".into(),
+                identity,
+                content,
+            }),
+        )
+        .unwrap();
         assert_eq!(key, "v03.v1.2.%23");
         assert!(
             matches!(decode(&body).unwrap(), Notice { path: read, event: Event::File(file), .. } if read == path && file.version == version)

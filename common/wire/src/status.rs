@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Cause, Kind, Name, ShareId, cause, cause::beside, command::Verification, mail::LetterId,
+    Address, Cause, Kind, Name, ShareId, cause, cause::beside, command::Verification,
+    mail::LetterId,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,13 +35,18 @@ impl Status {
     pub fn judged(self) -> Self {
         let ok = self.problems.is_empty()
             && self.broker.problem.is_none()
-            && self.directory.as_ref().is_none_or(|directory| directory.forgeries.is_none())
-            && self.shares.iter().all(|share| share.problems.is_empty())
-            && self.subscriptions.iter().all(|subscription| subscription.problems.is_empty())
             && self
-                .mailboxes
+                .directory
+                .as_ref()
+                .is_none_or(|directory| directory.forgeries.is_none())
+            && self.shares.iter().all(|share| share.problems.is_empty())
+            && self
+                .subscriptions
                 .iter()
-                .all(|mailbox| mailbox.problems.is_empty() && mailbox.parked == 0 && !mailbox.is_overdue());
+                .all(|subscription| subscription.problems.is_empty())
+            && self.mailboxes.iter().all(|mailbox| {
+                mailbox.problems.is_empty() && mailbox.parked == 0 && !mailbox.is_overdue()
+            });
         Self { ok, ..self }
     }
 }
@@ -147,7 +153,9 @@ pub enum ShareState {
     Halted,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Skip {
     Excluded,
@@ -167,7 +175,10 @@ impl Skip {
                 "is left out, as its name looks temporary; see `skip_temporary`"
             )),
             Self::Symlink => Some(cause!("skipped-symlink", "is left out, as it is a symlink")),
-            Self::Special => Some(cause!("skipped-special", "is left out, as it is no regular file")),
+            Self::Special => Some(cause!(
+                "skipped-special",
+                "is left out, as it is no regular file"
+            )),
             Self::Excluded | Self::Unreadable => None,
         }
     }

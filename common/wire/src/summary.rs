@@ -28,7 +28,11 @@ pub struct FileSummary {
     /// A removal has no size, mtime or hash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "crate::time::optional"
+    )]
     pub mtime: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blake3: Option<Hash>,
@@ -80,17 +84,23 @@ impl BatchSummary {
     /// One for each table that has rows in the batch, in however many sections.
     pub fn of_batch(seq: u64, sections: &[Touched]) -> Vec<Self> {
         let mut tables = Vec::<Self>::new();
-        for section in sections.iter().filter(|section| section.rows + section.gone > 0) {
-            let place = tables.iter().position(|known| known.table == section.table).unwrap_or_else(|| {
-                tables.push(Self {
-                    seq,
-                    table: section.table.clone(),
-                    rows: 0,
-                    gone: 0,
-                    passed: BTreeSet::new(),
+        for section in sections
+            .iter()
+            .filter(|section| section.rows + section.gone > 0)
+        {
+            let place = tables
+                .iter()
+                .position(|known| known.table == section.table)
+                .unwrap_or_else(|| {
+                    tables.push(Self {
+                        seq,
+                        table: section.table.clone(),
+                        rows: 0,
+                        gone: 0,
+                        passed: BTreeSet::new(),
+                    });
+                    tables.len() - 1
                 });
-                tables.len() - 1
-            });
             tables[place].rows += section.rows + section.gone;
             tables[place].gone += section.gone;
             tables[place].passed.extend(section.trail.iter().cloned());
@@ -114,7 +124,11 @@ impl Summary {
     }
 
     /// As many as it takes to stay within a message.
-    pub fn of_rows(share: &Name, epoch: &Epoch, batches: Vec<BatchSummary>) -> impl Iterator<Item = Self> {
+    pub fn of_rows(
+        share: &Name,
+        epoch: &Epoch,
+        batches: Vec<BatchSummary>,
+    ) -> impl Iterator<Item = Self> {
         in_messages(batches).into_iter().map(|batches| Self {
             share: share.clone(),
             files: Vec::new(),

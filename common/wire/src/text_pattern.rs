@@ -46,7 +46,10 @@ impl TextPattern {
     }
 
     fn pieces(&self, is_kept: fn(char) -> bool) -> Vec<&str> {
-        self.0.split(|c| c == '*' || !is_kept(c)).filter(|piece| !piece.is_empty()).collect()
+        self.0
+            .split(|c| c == '*' || !is_kept(c))
+            .filter(|piece| !piece.is_empty())
+            .collect()
     }
 }
 
@@ -65,11 +68,26 @@ mod tests {
         ] {
             let pattern = TextPattern::new(typed);
             assert!(pattern.matches(text), "{typed}");
-            assert!(pattern.pieces_in_lower_case().iter().all(|piece| text.to_lowercase().contains(piece)));
+            assert!(
+                pattern
+                    .pieces_in_lower_case()
+                    .iter()
+                    .all(|piece| text.to_lowercase().contains(piece))
+            );
             let ascii = text.to_ascii_lowercase();
-            assert!(pattern.pieces_in_ascii_lower_case().iter().all(|piece| ascii.contains(piece)));
+            assert!(
+                pattern
+                    .pieces_in_ascii_lower_case()
+                    .iter()
+                    .all(|piece| ascii.contains(piece))
+            );
         }
-        for (typed, text) in [("b*a", "ab"), ("a*a", "a"), ("über", "ober"), ("1_0", "100")] {
+        for (typed, text) in [
+            ("b*a", "ab"),
+            ("a*a", "a"),
+            ("über", "ober"),
+            ("1_0", "100"),
+        ] {
             assert!(!TextPattern::new(typed).matches(text), "{typed}");
         }
     }

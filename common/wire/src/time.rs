@@ -20,12 +20,17 @@ pub(crate) fn check(time: DateTime<Utc>) -> Result<DateTime<Utc>, Invalid> {
     }
 }
 
-pub(crate) fn required<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DateTime<Utc>, D::Error> {
+pub(crate) fn required<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<DateTime<Utc>, D::Error> {
     check(DateTime::deserialize(deserializer)?).map_err(Error::custom)
 }
 
 pub(crate) fn optional<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<DateTime<Utc>>, D::Error> {
-    Option::deserialize(deserializer)?.map(check).transpose().map_err(Error::custom)
+    Option::deserialize(deserializer)?
+        .map(check)
+        .transpose()
+        .map_err(Error::custom)
 }

@@ -32,7 +32,10 @@ pub(crate) fn matches_words(pattern: &str, words: &[impl AsRef<str>]) -> bool {
 /// One word for each folder above the file.
 pub(crate) fn words(file: &RelPath) -> Vec<String> {
     let special = |c: char| matches!(c, '.' | '*' | '#' | '%') || c.is_control();
-    file.folder().names().map(|name| percent_escape(name, special)).collect()
+    file.folder()
+        .names()
+        .map(|name| percent_escape(name, special))
+        .collect()
 }
 
 /// `start`, then as many of the file's folders as fit.
@@ -57,7 +60,12 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
     // A binding puts two names of up to 60 bytes and their dots in front.
     const MAX_TOPIC: usize = MAX_KEY - 122;
     let refuse = |why: Cause| {
-        Err(Invalid(cause!("topic-invalid", "topic {topic} {why}", topic = format!("{topic:?}"), why)))
+        Err(Invalid(cause!(
+            "topic-invalid",
+            "topic {topic} {why}",
+            topic = format!("{topic:?}"),
+            why
+        )))
     };
     if topic.len() > MAX_TOPIC {
         return Err(Invalid(cause!(
@@ -78,14 +86,20 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
             "has an empty word: write a dot inside a folder's name as %2E"
         ));
     }
-    if topic.split('.').any(|word| word.len() > 1 && word.contains(['*', '#'])) {
+    if topic
+        .split('.')
+        .any(|word| word.len() > 1 && word.contains(['*', '#']))
+    {
         return refuse(cause!(
             "topic-wildcard-in-word",
             "has * or # inside a word: each stands for whole folder names; `include` takes globs"
         ));
     }
     if topic.matches('#').count() > 2 {
-        return refuse(cause!("topic-too-many-hashes", "has more than two #, which RabbitMQ refuses"));
+        return refuse(cause!(
+            "topic-too-many-hashes",
+            "has more than two #, which RabbitMQ refuses"
+        ));
     }
     Ok(())
 }
@@ -115,7 +129,10 @@ mod tests {
     #[test]
     fn a_folder_is_one_word_whatever_its_name() {
         let file = RelPath::new(b"v1.2/#/*/50%/\xe6\xb8\xa9 x/\n\xff/f.bin").unwrap();
-        assert_eq!(key("jx.grid", &file), "jx.grid.v1%2E2.%23.%2A.50%25.温 x.%0A%FF");
+        assert_eq!(
+            key("jx.grid", &file),
+            "jx.grid.v1%2E2.%23.%2A.50%25.温 x.%0A%FF"
+        );
     }
 
     #[test]

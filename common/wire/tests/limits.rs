@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use towpath_wire::{
-    Body, Exchange, Frame, Invalid, LONGEST_TRAIL, MAX_MESSAGE, Message, Name, RelPath, decode, encode,
-    topic,
+    Body, Exchange, Frame, Invalid, LONGEST_TRAIL, MAX_MESSAGE, Message, Name, RelPath, decode,
+    encode, topic,
     trust::{Lock, ShareKey},
 };
 
@@ -14,13 +14,22 @@ const TIME: &str = "2026-01-01T06:00:00Z";
 
 fn examples() -> impl Iterator<Item = String> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/messages");
-    folder.read_dir().unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap())
+    folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap())
 }
 
 fn frame(body: String) -> Frame {
     let parsed = body.parse::<Value>().unwrap_or_default();
     let key = parsed["source"].as_str().unwrap_or("centre").into();
-    Frame { exchange: Exchange::Data, key, headers: Default::default(), body: body.into(), expires: None }
+    Frame {
+        exchange: Exchange::Data,
+        key,
+        headers: Default::default(),
+        body: body.into(),
+        expires: None,
+    }
 }
 
 /// An item or a resent message that is set aside counts as a refusal.
@@ -36,11 +45,14 @@ fn read(frame: &Frame) -> Result<Message, Invalid> {
         Body::Page(page) => page.items.rejected.first(),
         _ => None,
     };
-    rejected.map(|item| item.reason.clone()).map_or(Ok(message), Err)
+    rejected
+        .map(|item| item.reason.clone())
+        .map_or(Ok(message), Err)
 }
 
 fn notice(pointer: &str, value: Value) -> Frame {
-    let mut notice: Value = serde_json::from_str(include_str!("../../../docs/messages/files.json")).unwrap();
+    let mut notice: Value =
+        serde_json::from_str(include_str!("../../../docs/messages/files.json")).unwrap();
     *notice.pointer_mut(pointer).unwrap() = value;
     frame(notice.to_string())
 }
@@ -60,7 +72,8 @@ fn assert_limit(limit: usize, cause: &str, make: impl Fn(usize) -> Frame) {
 #[test]
 fn every_example_comes_back_as_it_was_read() {
     for example in examples() {
-        let message = read(&frame(example.clone())).unwrap_or_else(|why| panic!("{why}: {example}"));
+        let message =
+            read(&frame(example.clone())).unwrap_or_else(|why| panic!("{why}: {example}"));
         assert_ne!(message.body, Body::Unknown);
         assert_eq!(decode(&encode(&message).unwrap()), Ok(message));
     }
@@ -69,27 +82,45 @@ fn every_example_comes_back_as_it_was_read() {
 #[test]
 fn a_message_has_its_limits() {
     assert_limit(MAX_MESSAGE, "limit is 1 MiB", padded);
-    assert_limit(255, "`id` is longer than 255", |length| notice("/id", "i".repeat(length).into()));
-    assert_limit(64, "epoch has 1 to 64", |length| notice("/epoch", "e".repeat(length).into()));
+    assert_limit(255, "`id` is longer than 255", |length| {
+        notice("/id", "i".repeat(length).into())
+    });
+    assert_limit(64, "epoch has 1 to 64", |length| {
+        notice("/epoch", "e".repeat(length).into())
+    });
     assert_limit(127, "recursion limit", |depth| {
         let (open, close) = ("[".repeat(depth - 1), "]".repeat(depth - 1));
-        frame(format!(r#"{{"v": 1, "kind": "nudge", "source": "centre", "later": {open}{close}}}"#))
+        frame(format!(
+            r#"{{"v": 1, "kind": "nudge", "source": "centre", "later": {open}{close}}}"#
+        ))
     });
 }
 
 #[test]
 fn an_item_has_its_limits() {
-    assert_limit(4095, "longer than 4,095", |length| notice("/items/0/path", "p".repeat(length).into()));
-    assert_limit(LONGEST_TRAIL, "64 relays", |count| notice("/items/0/trail", vec!["a.b"; count].into()));
+    assert_limit(4095, "longer than 4,095", |length| {
+        notice("/items/0/path", "p".repeat(length).into())
+    });
+    assert_limit(LONGEST_TRAIL, "64 relays", |count| {
+        notice("/items/0/trail", vec!["a.b"; count].into())
+    });
     for field in ["/items/1/seq", "/items/1/size"] {
-        assert_limit(i64::MAX as usize, "too large", |number| notice(field, number.into()));
+        assert_limit(i64::MAX as usize, "too large", |number| {
+            notice(field, number.into())
+        });
     }
 }
 
 #[test]
 fn names_and_topics_have_their_limits() {
-    assert_eq!([60, 61].map(|length| "n".repeat(length).parse::<Name>().is_ok()), [true, false]);
-    assert_eq!([133, 134].map(|length| topic::check(&"t".repeat(length)).is_ok()), [true, false]);
+    assert_eq!(
+        [60, 61].map(|length| "n".repeat(length).parse::<Name>().is_ok()),
+        [true, false]
+    );
+    assert_eq!(
+        [133, 134].map(|length| topic::check(&"t".repeat(length)).is_ok()),
+        [true, false]
+    );
     let deepest = RelPath::new("a/".repeat(2047) + "b").unwrap();
     assert_eq!(topic::key("a.b", &deepest).len(), 255);
 }
@@ -109,9 +140,16 @@ fn a_sealed_message_is_unpacked_up_to_the_limit_of_any_other() {
 fn no_time_comes_near_the_end_of_the_calendar() {
     for example in examples() {
         for (place, _) in example.match_indices(TIME) {
-            let with =
-                |time| read(&frame([&example[..place], time, &example[place + TIME.len()..]].concat()));
-            for time in ["0000-01-01T00:00:00Z", "9999-12-31T23:59:59-12:00", "+10000-12-31T23:59:59Z"] {
+            let with = |time| {
+                read(&frame(
+                    [&example[..place], time, &example[place + TIME.len()..]].concat(),
+                ))
+            };
+            for time in [
+                "0000-01-01T00:00:00Z",
+                "9999-12-31T23:59:59-12:00",
+                "+10000-12-31T23:59:59Z",
+            ] {
                 with(time).unwrap();
             }
             for time in ["-0001-12-31T23:59:59Z", "+10001-01-01T00:00:00Z"] {
@@ -124,7 +162,13 @@ fn no_time_comes_near_the_end_of_the_calendar() {
 
 #[test]
 fn a_report_holds_no_report() {
-    let report = |replies| json!({"v": 1, "kind": "report", "source": "centre", "replies": replies});
+    let report =
+        |replies| json!({"v": 1, "kind": "report", "source": "centre", "replies": replies});
     let nested = report(json!([{"passed": report(json!([]))}]));
-    assert!(read(&frame(nested.to_string())).unwrap_err().to_string().contains("cannot hold another"));
+    assert!(
+        read(&frame(nested.to_string()))
+            .unwrap_err()
+            .to_string()
+            .contains("cannot hold another")
+    );
 }

@@ -69,14 +69,26 @@ impl CatchUp {
         let lacks_all = !standing.started && !standing.doubts && feed.common.since.is_none();
         let wants_content = Arc::new(AtomicBool::new(with_content || lacks_all));
         let asking = tokio::spawn(ask_on(feed.clone(), list, wants_content.clone(), sender));
-        Self { upto, pages, wants_content, _asking: AbortOnDropHandle::new(asking) }
+        Self {
+            upto,
+            pages,
+            wants_content,
+            _asking: AbortOnDropHandle::new(asking),
+        }
     }
 
     /// Some of the pages that have come.
     pub(super) async fn next(&mut self) -> Pages {
-        let Some(mut some) = self.pages.recv().await else { return std::future::pending().await };
+        let Some(mut some) = self.pages.recv().await else {
+            return std::future::pending().await;
+        };
         while some.pages.len() <= AHEAD
-            && some.pages.iter().map(|page| page.items.good.len()).sum::<usize>() < TOGETHER
+            && some
+                .pages
+                .iter()
+                .map(|page| page.items.good.len())
+                .sum::<usize>()
+                < TOGETHER
             && let Ok(more) = self.pages.try_recv()
         {
             some.pages.extend(more.pages);
@@ -90,7 +102,12 @@ impl CatchUp {
     }
 }
 
-async fn ask_on(feed: Arc<Feed>, mut list: List, wants_content: Arc<AtomicBool>, pages: mpsc::Sender<Pages>) {
+async fn ask_on(
+    feed: Arc<Feed>,
+    mut list: List,
+    wants_content: Arc<AtomicBool>,
+    pages: mpsc::Sender<Pages>,
+) {
     let mut patience = PATIENCE;
     loop {
         list.content = wants_content.load(Relaxed);
@@ -104,7 +121,14 @@ async fn ask_on(feed: Arc<Feed>, mut list: List, wants_content: Arc<AtomicBool>,
                 feed.line.pay_for(page.items.content_bytes()).await;
                 let more = page.more;
                 (list.after, list.heard) = (Some(page.next.clone()), 0);
-                if pages.send(Pages { asked_at, is_bare: !list.content, pages: vec![page] }).await.is_err()
+                if pages
+                    .send(Pages {
+                        asked_at,
+                        is_bare: !list.content,
+                        pages: vec![page],
+                    })
+                    .await
+                    .is_err()
                     || !more
                 {
                     return;
@@ -141,8 +165,12 @@ impl Feed {
     }
 
     pub(super) async fn list(&self, list: &List, patience: Duration) -> Result<Page> {
-        let Body::Page(page) =
-            self.common.node.post.ask(&self.share.source, Body::List(list.clone()), patience).await?
+        let Body::Page(page) = self
+            .common
+            .node
+            .post
+            .ask(&self.share.source, Body::List(list.clone()), patience)
+            .await?
         else {
             bail!(cause!(
                 "answer-not-page",
@@ -150,8 +178,12 @@ impl Feed {
                 node = self.share.source
             ))
         };
-        let stalled =
-            page.more && !page.reset && list.after.as_ref().is_some_and(|after| after.seq >= page.next.seq);
+        let stalled = page.more
+            && !page.reset
+            && list
+                .after
+                .as_ref()
+                .is_some_and(|after| after.seq >= page.next.seq);
         if stalled || page.next.seq.max(page.next.began) > i64::MAX as u64 {
             bail!(cause!(
                 "impossible-position",

@@ -10,7 +10,9 @@ use towpath_config::Mode;
 use towpath_disk::Stamp;
 use towpath_node::{Arrival, Arrivals, crash};
 use towpath_store::{Batch, Fault, Job, Jobs, Verdict, now};
-use towpath_wire::{Cause, Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version, cause};
+use towpath_wire::{
+    Cause, Change, Epoch, LONGEST_TRAIL, Outcome, Receipt, RelPath, Version, cause,
+};
 
 use super::{
     Feed, Task,
@@ -54,16 +56,28 @@ impl Round {
         let (epoch, receipt) = task.receipt(Outcome::Unchanged, reason);
         // The calls of `on_saved` have the last word on such a file.
         if !self.failing_calls.contains(&task.item.path) {
-            self.receipts.push((epoch, Receipt { left_out: !is_shown, ..receipt }));
+            self.receipts.push((
+                epoch,
+                Receipt {
+                    left_out: !is_shown,
+                    ..receipt
+                },
+            ));
         }
     }
 
     pub(super) fn backdate(&mut self, path: &RelPath, time: i64) {
-        self.waiting_since.entry(path.clone()).and_modify(|since| *since = time.min(*since)).or_insert(time);
+        self.waiting_since
+            .entry(path.clone())
+            .and_modify(|since| *since = time.min(*since))
+            .or_insert(time);
     }
 
     /// The round that ends these downloads.
-    pub(super) async fn after(feed: &Feed, ended: Vec<(Job<Task>, Result<Act, Fault>)>) -> Result<Self> {
+    pub(super) async fn after(
+        feed: &Feed,
+        ended: Vec<(Job<Task>, Result<Act, Fault>)>,
+    ) -> Result<Self> {
         let mut round = Self::default();
         for (job, result) in ended {
             match result {
@@ -83,19 +97,27 @@ impl Round {
 
     /// A download that has failed makes way for a later version that waits behind it, unless both are to be saved.
     async fn give_up_overtaken(&mut self, feed: &Feed) -> Result<()> {
-        let is_promised = |task: &Task| feed.common.settings.mode == Mode::Collect && task.is_held();
+        let is_promised =
+            |task: &Task| feed.common.settings.mode == Mode::Collect && task.is_held();
         let may_go = |job: &Job<Task>| job.payload.overtakes && !is_promised(&job.payload);
-        let keys =
-            Vec::from_iter(self.failed.iter().filter(|(job, _)| may_go(job)).map(|(job, _)| job.key.clone()));
+        let keys = Vec::from_iter(
+            self.failed
+                .iter()
+                .filter(|(job, _)| may_go(job))
+                .map(|(job, _)| job.key.clone()),
+        );
         if keys.is_empty() {
             return Ok(());
         }
         let all = feed.jobs.with_keys(keys).await?;
-        let is_overtaken =
-            |job: &Job<Task>| all.iter().any(|other| other.key == job.key && other.id > job.id);
-        for (job, _) in
-            Vec::from_iter(self.failed.extract_if(.., |(job, _)| may_go(job) && is_overtaken(job)))
-        {
+        let is_overtaken = |job: &Job<Task>| {
+            all.iter()
+                .any(|other| other.key == job.key && other.id > job.id)
+        };
+        for (job, _) in Vec::from_iter(
+            self.failed
+                .extract_if(.., |(job, _)| may_go(job) && is_overtaken(job)),
+        ) {
             self.receipt(&job.payload, Outcome::Superseded, None);
             self.backdate(&job.payload.item.path, job.created_at);
             self.finished.push(job.id);
@@ -124,25 +146,42 @@ impl Round {
         });
         let mut steps: Vec<(Step, Act)> = steps.await?;
         // A download's job ends with its file. Otherwise a file that `on_saved` has taken away would come again.
-        let mut jobs = feed.jobs.with_keys(steps.iter().map(|(step, _)| step.task.item.path.key())).await?;
+        let mut jobs = feed
+            .jobs
+            .with_keys(steps.iter().map(|(step, _)| step.task.item.path.key()))
+            .await?;
         for (Step { task, job, .. }, _) in &mut steps {
             let is_its = |Job { payload: other, .. }: &Job<Task>| {
                 other.item.path == task.item.path
                     && other.epoch == task.epoch
                     && other.item.seq == task.item.seq
             };
-            *job = jobs.iter().position(is_its).map(|place| jobs.swap_remove(place));
+            *job = jobs
+                .iter()
+                .position(is_its)
+                .map(|place| jobs.swap_remove(place));
         }
-        Self { steps, ..Self::default() }.load_records(feed).await
+        Self {
+            steps,
+            ..Self::default()
+        }
+        .load_records(feed)
+        .await
     }
 
     async fn load_records(mut self, feed: &Feed) -> Result<Self> {
         if !self.steps.is_empty() {
-            self.records = feed.records.get(self.steps.iter().map(|(step, _)| &step.task.item.path)).await?;
+            self.records = feed
+                .records
+                .get(self.steps.iter().map(|(step, _)| &step.task.item.path))
+                .await?;
         }
         for (Step { task, saved, .. }, _) in &mut self.steps {
-            *saved =
-                self.records.entry(task.item.path.clone()).or_insert_with(|| Record::told(task, None)).saved;
+            *saved = self
+                .records
+                .entry(task.item.path.clone())
+                .or_insert_with(|| Record::told(task, None))
+                .saved;
         }
         Ok(self)
     }
@@ -153,13 +192,16 @@ impl Round {
             let results = change_folder(feed, std::mem::take(&mut self.steps), &renames).await?;
             renames.record(feed, &mut self.batch);
             // A parked version must not come back over a later one.
-            let held =
-                results.iter().filter(|(step, result)| result.is_ok() && step.task.item.put().is_some());
+            let held = results
+                .iter()
+                .filter(|(step, result)| result.is_ok() && step.task.item.put().is_some());
             feed.jobs.finish_earlier(
                 &mut self.batch,
                 &Vec::from_iter(held.filter_map(|(step, _)| Some(step.job.as_ref()?.id))),
             );
-            results.into_iter().for_each(|(step, result)| self.note(feed, step, result));
+            results
+                .into_iter()
+                .for_each(|(step, result)| self.note(feed, step, result));
             self.batch.push(feed.records.set_intent(&[])?);
         }
         for (job, fault) in std::mem::take(&mut self.failed) {
@@ -169,13 +211,25 @@ impl Round {
         feed.jobs.finish(&mut self.batch, &self.finished);
         feed.jobs.add(
             &mut self.batch,
-            &Vec::from_iter(self.downloads.into_iter().map(|task| task.into_download(feed))),
+            &Vec::from_iter(
+                self.downloads
+                    .into_iter()
+                    .map(|task| task.into_download(feed)),
+            ),
         );
-        feed.jobs
-            .backdate(&mut self.batch, self.waiting_since.iter().map(|(path, since)| (path.key(), *since)));
-        feed.hooks.add(&mut self.batch, &Vec::from_iter(self.saved.into_iter().map(Task::into_hook)));
+        feed.jobs.backdate(
+            &mut self.batch,
+            self.waiting_since
+                .iter()
+                .map(|(path, since)| (path.key(), *since)),
+        );
+        feed.hooks.add(
+            &mut self.batch,
+            &Vec::from_iter(self.saved.into_iter().map(Task::into_hook)),
+        );
         if !self.records.is_empty() {
-            self.batch.push(feed.records.put(self.records.into_values()));
+            self.batch
+                .push(feed.records.put(self.records.into_values()));
         }
         feed.line.add_receipts(&mut self.batch, self.receipts);
         feed.store().commit(self.batch).await?;
@@ -184,7 +238,14 @@ impl Round {
         Ok(())
     }
 
-    fn note(&mut self, feed: &Feed, Step { task, job, saved, .. }: Step, result: Result<Done, Fault>) {
+    fn note(
+        &mut self,
+        feed: &Feed,
+        Step {
+            task, job, saved, ..
+        }: Step,
+        result: Result<Done, Fault>,
+    ) {
         let done = match (result, job) {
             (Err(fault), Some(job)) => return self.failed.push((job, fault)),
             // As a job it is tried again at once, and that failure is the one to be reported.
@@ -196,8 +257,15 @@ impl Round {
         };
         let (path, version) = (&task.item.path, task.item.version());
         let growing = task.is_growing();
-        let fresh =
-            |stamp| version.map(|version| Saved { version, stamp, at: now(), expired: false, growing });
+        let fresh = |stamp| {
+            version.map(|version| Saved {
+                version,
+                stamp,
+                at: now(),
+                expired: false,
+                growing,
+            })
+        };
         let (outcome, saved, reason) = match done {
             Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
             Done::SetAside => {
@@ -225,7 +293,9 @@ impl Round {
             }
         };
         tracing::debug!("{}: {path} is {outcome}", feed.name());
-        self.records.entry(path.clone()).and_modify(|record| record.saved = saved);
+        self.records
+            .entry(path.clone())
+            .and_modify(|record| record.saved = saved);
         let is_new = matches!(done, Done::Saved(_) | Done::SetAside);
         feed.saved.fetch_add(is_new.into(), Relaxed);
         let has_hook = is_new && !growing && feed.into.on_saved.is_some();
@@ -239,20 +309,35 @@ impl Round {
     }
 }
 
-async fn change_folder(feed: &Arc<Feed>, steps: Vec<(Step, Act)>, renames: &Renames) -> Result<Results> {
+async fn change_folder(
+    feed: &Arc<Feed>,
+    steps: Vec<(Step, Act)>,
+    renames: &Renames,
+) -> Result<Results> {
     let (scope, stager, finisher) = (&feed.common.scope, feed.clone(), feed.clone());
     let is_recovery = steps.iter().any(|(_, act)| matches!(act, Act::Recover(_)));
     let mut intent = intent(feed, &steps).await?;
     renames.intend(feed, &mut intent);
-    let (staged, intended) =
-        tokio::join!(scope.writing(move || Staged::new(&stager, steps)), feed.store().commit(intent));
+    let (staged, intended) = tokio::join!(
+        scope.writing(move || Staged::new(&stager, steps)),
+        feed.store().commit(intent)
+    );
     intended?;
     crash::point("staged");
     let results = scope.writing(move || staged.finish(&finisher)).await;
-    let results = results
-        .with_context(|| cause!("cannot-flush", "cannot flush {path}", path = feed.folder.display()))?;
+    let results = results.with_context(|| {
+        cause!(
+            "cannot-flush",
+            "cannot flush {path}",
+            path = feed.folder.display()
+        )
+    })?;
     // The intent must stay, or these files would later count as having been there before.
-    if let Some(fault) = results.iter().find_map(|(_, done)| done.as_ref().err()).filter(|_| is_recovery) {
+    if let Some(fault) = results
+        .iter()
+        .find_map(|(_, done)| done.as_ref().err())
+        .filter(|_| is_recovery)
+    {
         bail!(fault.reason().clone());
     }
     crash::point("placed");
@@ -262,23 +347,39 @@ async fn change_folder(feed: &Arc<Feed>, steps: Vec<(Step, Act)>, renames: &Rena
 /// What must be known before the files appear. Without it, a crash would leave files that no mirror
 /// dares to remove, and a relay would pass them on as its own.
 async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
-    let placed =
-        steps.iter().filter(|(step, act)| step.task.item.put().is_some() && !matches!(act, Act::Retouch));
-    let (mut batch, placed) = (Batch::default(), Vec::from_iter(placed.map(|(step, _)| step.task.bare())));
+    let placed = steps
+        .iter()
+        .filter(|(step, act)| step.task.item.put().is_some() && !matches!(act, Act::Retouch));
+    let (mut batch, placed) = (
+        Batch::default(),
+        Vec::from_iter(placed.map(|(step, _)| step.task.bare())),
+    );
     if !placed.is_empty() {
         batch.push(feed.records.set_intent(&placed)?);
     }
     if !feed.into.relayed_by.is_empty() {
         let arrivals = Arrivals::within(&feed.folder).await;
-        batch.push(arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
-            let put = task.item.put()?;
-            let trail = put.trail.iter().take(LONGEST_TRAIL - 1).chain([&feed.share]).cloned().collect();
-            Some((
-                &task.item.path,
-                put.version,
-                Arrival { trail, growing: put.growing, seq: Some(task.item.seq) },
-            ))
-        })));
+        batch.push(
+            arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
+                let put = task.item.put()?;
+                let trail = put
+                    .trail
+                    .iter()
+                    .take(LONGEST_TRAIL - 1)
+                    .chain([&feed.share])
+                    .cloned()
+                    .collect();
+                Some((
+                    &task.item.path,
+                    put.version,
+                    Arrival {
+                        trail,
+                        growing: put.growing,
+                        seq: Some(task.item.seq),
+                    },
+                ))
+            })),
+        );
     }
     Ok(batch)
 }
@@ -297,7 +398,12 @@ impl Feed {
             Verdict::Park => Outcome::Parked,
         };
         if outcome == Outcome::Parked || job.reason.as_ref() != Some(fault.reason()) {
-            tracing::warn!("{}: {} is {outcome}: {}", self.name(), job.payload.item.path, fault.reason());
+            tracing::warn!(
+                "{}: {} is {outcome}: {}",
+                self.name(),
+                job.payload.item.path,
+                fault.reason()
+            );
         }
         outcome
     }
@@ -308,12 +414,18 @@ impl Task {
         if let Change::Put(put) = &mut self.item.change {
             put.version = version;
         }
-        Self { foreign: None, ..self }
+        Self {
+            foreign: None,
+            ..self
+        }
     }
 
     /// Without the means to get its content.
     fn bare(&self) -> Self {
-        let mut task = Self { pin: None, ..self.clone() };
+        let mut task = Self {
+            pin: None,
+            ..self.clone()
+        };
         if let Change::Put(put) = &mut task.item.change {
             (put.url, put.content) = (None, None);
         }

@@ -42,7 +42,13 @@ async fn recheck_differences(
     feed: &Feed,
     waiting: Option<(Instant, Duration)>,
 ) -> Result<Option<(Instant, Duration)>> {
-    if feed.records.feed.verification().await?.is_none_or(|last| last.remaining == 0) {
+    if feed
+        .records
+        .feed
+        .verification()
+        .await?
+        .is_none_or(|last| last.remaining == 0)
+    {
         return Ok(None);
     }
     let (since, due_after) = waiting.unwrap_or((Instant::now(), LASTING));
@@ -70,7 +76,10 @@ async fn round(feed: &Arc<Feed>, reported: &[Drifted]) -> Result<Vec<Drifted>> {
         return Ok(suspects);
     }
     sleep(LASTING).await;
-    let again = feed.records.get(suspects.iter().map(|suspect| &suspect.path)).await?;
+    let again = feed
+        .records
+        .get(suspects.iter().map(|suspect| &suspect.path))
+        .await?;
     let mut differing = drifted(feed, again.into_values().collect()).await;
     differing.retain(|found| suspects.contains(found));
     if differing.iter().any(|found| !reported.contains(found)) {
@@ -91,18 +100,32 @@ async fn drifted(feed: &Arc<Feed>, records: Vec<Record>) -> Vec<Drifted> {
     let feed = feed.clone();
     blocking(move || {
         // A disk that is away has its own line in `status`.
-        let Ok(mut tree) = feed.guard.existing() else { return Vec::new() };
-        let selected = records.into_iter().filter(|record| feed.into.selector.selects(&record.path));
-        selected.filter_map(|record| compare(tree.as_mut(), record)).collect()
+        let Ok(mut tree) = feed.guard.existing() else {
+            return Vec::new();
+        };
+        let selected = records
+            .into_iter()
+            .filter(|record| feed.into.selector.selects(&record.path));
+        selected
+            .filter_map(|record| compare(tree.as_mut(), record))
+            .collect()
     })
     .await
 }
 
 fn compare(tree: Option<&mut Tree>, record: Record) -> Option<Drifted> {
     // A file that a clash has set aside has no stamp.
-    let saved =
-        record.saved.filter(|saved| !saved.expired && !record.passed && saved.stamp != Stamp::default())?;
-    let found = tree.and_then(|tree| tree.stat(&record.path).ok()?).map(|stat| stat.stamp);
-    let is_right = record.listed.is_some() && found.is_some_and(|found| found.unwritten_since(&saved.stamp));
-    (!is_right).then_some(Drifted { path: record.path, saved: saved.stamp, found })
+    let saved = record
+        .saved
+        .filter(|saved| !saved.expired && !record.passed && saved.stamp != Stamp::default())?;
+    let found = tree
+        .and_then(|tree| tree.stat(&record.path).ok()?)
+        .map(|stat| stat.stamp);
+    let is_right =
+        record.listed.is_some() && found.is_some_and(|found| found.unwritten_since(&saved.stamp));
+    (!is_right).then_some(Drifted {
+        path: record.path,
+        saved: saved.stamp,
+        found,
+    })
 }

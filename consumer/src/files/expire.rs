@@ -18,21 +18,33 @@ use super::{
 };
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
-    let Some(age) = feed.into.keep_for else { return Ok(()) };
-    let mut ticks =
-        every((age / 10).clamp(Duration::from_secs(1), Duration::from_secs(3600)), DateTime::UNIX_EPOCH);
+    let Some(age) = feed.into.keep_for else {
+        return Ok(());
+    };
+    let mut ticks = every(
+        (age / 10).clamp(Duration::from_secs(1), Duration::from_secs(3600)),
+        DateTime::UNIX_EPOCH,
+    );
     while ticks.next().await.is_some() {
         let (horizon, mut after, mut failure) = (now() - age.as_millis() as i64, None, Ok(()));
-        while let due @ [.., last] = &feed.records.saved_before(horizon, after.as_ref()).await?[..] {
+        while let due @ [.., last] = &feed.records.saved_before(horizon, after.as_ref()).await?[..]
+        {
             // The feed's own task does it, so that a new version cannot come in between.
             let (done, outcome) = oneshot::channel();
-            feed.send(Input::Expire(due.iter().map(|record| record.path.clone()).collect(), horizon, done))
-                .await;
+            feed.send(Input::Expire(
+                due.iter().map(|record| record.path.clone()).collect(),
+                horizon,
+                done,
+            ))
+            .await;
             failure = failure.and(outcome.await?);
             after = Some(last.path.clone());
         }
         let remover = feed.clone();
-        let versions = feed.common.scope.writing(move || forget_former(&remover, Utc::now() - age));
+        let versions = feed
+            .common
+            .scope
+            .writing(move || forget_former(&remover, Utc::now() - age));
         failure.and(versions.await).with_context(|| {
             cause!(
                 "cannot-remove-old-files",
@@ -46,8 +58,13 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
 
 /// What was written or changed in the destination has no age limit.
 fn forget_former(feed: &Feed, horizon: DateTime<Utc>) -> io::Result<()> {
-    let former = feed.guard.existing()?.map(|tree| Versions::of(&tree, Reason::Former));
-    let Some(mut former) = former.transpose()?.flatten() else { return Ok(()) };
+    let former = feed
+        .guard
+        .existing()?
+        .map(|tree| Versions::of(&tree, Reason::Former));
+    let Some(mut former) = former.transpose()?.flatten() else {
+        return Ok(());
+    };
     former.each(&RelPath::root(), |former, kept| {
         if kept.replaced_at < horizon {
             former.forget(&kept)?;
@@ -57,14 +74,21 @@ fn forget_former(feed: &Feed, horizon: DateTime<Utc>) -> io::Result<()> {
 }
 
 /// The inner result is that of the folder. One file that cannot be removed keeps no other.
-pub(super) async fn expire(feed: &Arc<Feed>, paths: &[RelPath], horizon: i64) -> Result<io::Result<()>> {
+pub(super) async fn expire(
+    feed: &Arc<Feed>,
+    paths: &[RelPath],
+    horizon: i64,
+) -> Result<io::Result<()>> {
     let (remover, mut records) = (feed.clone(), feed.records.get(paths).await?);
     // A file stays for as long as `on_saved` has yet to get through with it.
     for call in feed.hooks.with_keys(paths.iter().map(RelPath::key)).await? {
         records.remove(&call.payload.item.path);
     }
-    let (expired, outcome) =
-        feed.common.scope.writing(move || remove_all(&remover, records.into_values(), horizon)).await;
+    let (expired, outcome) = feed
+        .common
+        .scope
+        .writing(move || remove_all(&remover, records.into_values(), horizon))
+        .await;
     feed.store().commit([feed.records.put(expired)]).await?;
     feed.stir();
     Ok(outcome)
@@ -79,10 +103,20 @@ fn remove_all(
     let flushed = feed.staging().and_then(|mut staging| {
         let mut aside = feed.set_aside(&staging.tree)?;
         for record in records {
-            let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else { continue };
-            let trimmed = aside.as_mut().map_or(Ok(()), |aside| aside.trim(&record.path, 0));
+            let Some(saved) = record.saved.filter(|saved| saved.at < horizon) else {
+                continue;
+            };
+            let trimmed = aside
+                .as_mut()
+                .map_or(Ok(()), |aside| aside.trim(&record.path, 0));
             match trimmed.and_then(|()| remove(feed, &mut staging, &record.path, &saved)) {
-                Ok(()) => expired.push(Record { saved: Some(Saved { expired: true, ..saved }), ..record }),
+                Ok(()) => expired.push(Record {
+                    saved: Some(Saved {
+                        expired: true,
+                        ..saved
+                    }),
+                    ..record
+                }),
                 Err(error) => outcome = Err(error),
             }
         }
@@ -95,7 +129,9 @@ fn remove_all(
 fn remove(feed: &Feed, staging: &mut Staging, path: &RelPath, saved: &Saved) -> io::Result<()> {
     if staging.tree.stat(path)?.is_some()
         && is_as_saved(&mut staging.tree, path, saved)
-        && feed.neighbour_with(path, &saved.version.hash, true)?.is_none()
+        && feed
+            .neighbour_with(path, &saved.version.hash, true)?
+            .is_none()
     {
         staging.withdraw(path, "expired")?;
         staging.discard("expired")?;

@@ -35,10 +35,13 @@ impl Task {
 
 pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
     orphans::end(&feed).await?;
-    let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else { return drop_calls(&feed).await };
+    let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
+        return drop_calls(&feed).await;
+    };
     let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.into.parallel)]);
-    let mut calls =
-        Scheduler::new(feed.hooks.clone(), lanes, move |job| call(caller.clone(), hook.clone(), job.clone()));
+    let mut calls = Scheduler::new(feed.hooks.clone(), lanes, move |job| {
+        call(caller.clone(), hook.clone(), job.clone())
+    });
     loop {
         calls.start_due().await?;
         let (mut batch, mut done, mut receipts) = (Batch::default(), Vec::new(), Vec::new());
@@ -46,9 +49,10 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
             crash::point("called");
             let (outcome, reason) = match result {
                 Ok(outcome) => (outcome, None),
-                Err(fault) => {
-                    (feed.put_off(&feed.hooks, &mut batch, &job, &fault), Some(fault.reason().clone()))
-                }
+                Err(fault) => (
+                    feed.put_off(&feed.hooks, &mut batch, &job, &fault),
+                    Some(fault.reason().clone()),
+                ),
             };
             done.extend(reason.is_none().then_some(job.id));
             receipts.push(job.payload.receipt(outcome, reason));
@@ -71,12 +75,21 @@ async fn drop_calls(feed: &Feed) -> Result<()> {
         );
     }
     while let tasks @ [_, ..] = &feed.hooks.latest(1000).await?[..] {
-        let calls = feed.hooks.with_keys(tasks.iter().map(|task| task.item.path.key())).await?;
+        let calls = feed
+            .hooks
+            .with_keys(tasks.iter().map(|task| task.item.path.key()))
+            .await?;
         let mut batch = Batch::default();
-        feed.hooks.finish(&mut batch, &Vec::from_iter(calls.iter().map(|call| call.id)));
+        feed.hooks.finish(
+            &mut batch,
+            &Vec::from_iter(calls.iter().map(|call| call.id)),
+        );
         feed.line.add_receipts(
             &mut batch,
-            calls.iter().map(|call| call.payload.receipt(Outcome::Saved, None)).collect(),
+            calls
+                .iter()
+                .map(|call| call.payload.receipt(Outcome::Saved, None))
+                .collect(),
         );
         feed.store().commit(batch).await?;
     }
@@ -87,7 +100,11 @@ async fn drop_calls(feed: &Feed) -> Result<()> {
 /// failing, only a held version is worth the wait.
 pub(super) async fn await_calls(feed: &Feed, task: &Task) -> Result<(), Fault> {
     loop {
-        let calls = feed.hooks.with_keys([task.item.path.key()]).await.map_err(unread)?;
+        let calls = feed
+            .hooks
+            .with_keys([task.item.path.key()])
+            .await
+            .map_err(unread)?;
         match calls.iter().rfind(|call| !call.parked) {
             Some(call) if call.attempts == 0 => sleep(Duration::from_millis(20)).await,
             Some(call) if call.payload.is_held() => {
@@ -104,18 +121,30 @@ pub(super) async fn await_calls(feed: &Feed, task: &Task) -> Result<(), Fault> {
 async fn call(
     feed: Arc<Feed>,
     hook: Arc<Hook>,
-    Job { id, key, attempts, payload: task, .. }: Job<Task>,
+    Job {
+        id,
+        key,
+        attempts,
+        payload: task,
+        ..
+    }: Job<Task>,
 ) -> Result<Outcome, Fault> {
     let path = &task.item.path;
     let file = locate(&feed, path).await?;
     let (calls, records) =
         tokio::try_join!(feed.hooks.with_keys([key]), feed.records.get([path])).map_err(unread)?;
     // The file has been replaced since, and has a call of its own, or will have when it is finished.
-    let is_growing = records.get(path).and_then(|record| record.saved).is_some_and(|saved| saved.growing);
+    let is_growing = records
+        .get(path)
+        .and_then(|record| record.saved)
+        .is_some_and(|saved| saved.growing);
     if is_growing || calls.iter().any(|later| later.id > id) {
         return Ok(Outcome::Superseded);
     }
-    let version = records.get(path).and_then(|record| Some(record.saved?.version)).or(task.item.version());
+    let version = records
+        .get(path)
+        .and_then(|record| Some(record.saved?.version))
+        .or(task.item.version());
     let mut program = Program::new(&hook, "on_saved_timeout");
     program
         .command
@@ -126,10 +155,20 @@ async fn call(
         .env("TOWPATH_SHARE", feed.share.to_string())
         .envs(version.map(|version| ("TOWPATH_BLAKE3", version.hash.to_string())));
     let was_gone = is_gone(&file).await;
-    let Err(why) = program.run().await else { return Ok(Outcome::Saved) };
-    let reason =
-        cause!("on-saved-failed", "on_saved: {program} {why}", program = hook.program.display(), why);
-    if feed.require_disk().await.is_err_and(|error| is_disk_away(&error)) {
+    let Err(why) = program.run().await else {
+        return Ok(Outcome::Saved);
+    };
+    let reason = cause!(
+        "on-saved-failed",
+        "on_saved: {program} {why}",
+        program = hook.program.display(),
+        why
+    );
+    if feed
+        .require_disk()
+        .await
+        .is_err_and(|error| is_disk_away(&error))
+    {
         return Err(Fault::Blocked(reason));
     }
     if was_gone && attempts == 0 {
@@ -137,7 +176,11 @@ async fn call(
         tracing::warn!("{}: {path} had gone before {reason}", feed.name());
         Ok(Outcome::Saved)
     } else if is_gone(&file).await {
-        Err(Fault::Unlikely(cause!("file-no-longer-there", "{reason}; the file is no longer there", reason)))
+        Err(Fault::Unlikely(cause!(
+            "file-no-longer-there",
+            "{reason}; the file is no longer there",
+            reason
+        )))
     } else {
         Err(Fault::Retry(reason))
     }
@@ -148,7 +191,12 @@ async fn locate(feed: &Arc<Feed>, path: &RelPath) -> Result<PathBuf, Fault> {
     loop {
         let looker = feed.clone();
         let path = path.clone();
-        match feed.common.scope.writing(move || looker.locate(&path)).await {
+        match feed
+            .common
+            .scope
+            .writing(move || looker.locate(&path))
+            .await
+        {
             Err(error) if is_disk_away(&error) => sleep(Duration::from_secs(1)).await,
             file => return file.map_err(|error| feed.cannot_write(&error)),
         }
@@ -156,5 +204,7 @@ async fn locate(feed: &Arc<Feed>, path: &RelPath) -> Result<PathBuf, Fault> {
 }
 
 async fn is_gone(file: &Path) -> bool {
-    tokio::fs::try_exists(file).await.is_ok_and(|exists| !exists)
+    tokio::fs::try_exists(file)
+        .await
+        .is_ok_and(|exists| !exists)
 }

@@ -42,11 +42,12 @@ impl Feed {
                     ),
                 )
             });
-            let call = self
-                .hooks
-                .oldest()
-                .await?
-                .map(|job| (job, cause!("waits-for-hook", "for `on_saved`; see that it keeps up")));
+            let call = self.hooks.oldest().await?.map(|job| {
+                (
+                    job,
+                    cause!("waits-for-hook", "for `on_saved`; see that it keeps up"),
+                )
+            });
             let oldest = download.into_iter().chain(call).min();
             lag.here = oldest.map(|((_, path), why)| {
                 cause!(

@@ -43,8 +43,8 @@ use towpath_disk::Guard;
 use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::{Fault, Jobs, Store};
 use towpath_wire::{
-    Body, Cause, Epoch, Hash, Head, Item, Name, Notice, Outcome, Position, Receipt, RelPath, ShareId, cause,
-    command::Verification, status::SubscriptionStatus,
+    Body, Cause, Epoch, Hash, Head, Item, Name, Notice, Outcome, Position, Receipt, RelPath,
+    ShareId, cause, command::Verification, status::SubscriptionStatus,
 };
 
 use crate::{
@@ -116,7 +116,10 @@ struct Task {
 
 impl Task {
     fn receipt(&self, outcome: Outcome, reason: Option<Cause>) -> (Option<Epoch>, Receipt) {
-        let mut receipt = Receipt { reason, ..Receipt::new(&self.item, outcome) };
+        let mut receipt = Receipt {
+            reason,
+            ..Receipt::new(&self.item, outcome)
+        };
         receipt.blake3.take_if(|_| self.foreign.is_some());
         (Some(self.epoch.clone()), receipt)
     }
@@ -124,16 +127,25 @@ impl Task {
 
 /// The receipt for the job with this payload, if that is a task.
 pub(crate) fn receipt_for_job(payload: &str, outcome: Outcome) -> Option<(Option<Epoch>, Receipt)> {
-    serde_json::from_str::<Task>(payload).ok().map(|task| task.receipt(outcome, None))
+    serde_json::from_str::<Task>(payload)
+        .ok()
+        .map(|task| task.receipt(outcome, None))
 }
 
 /// Where a task has its `seq`, as JSON.
 const SEQ: &str = "$.item.seq";
 
 impl Feed {
-    pub(crate) async fn start(common: Common, into: Arc<IntoFolder>, share: ShareId) -> Result<Arc<Self>> {
+    pub(crate) async fn start(
+        common: Common,
+        into: Arc<IntoFolder>,
+        share: ShareId,
+    ) -> Result<Arc<Self>> {
         let (store, subscription) = (&common.node.store, common.settings.id());
-        let (folder, owners) = (into.folder(&share), feed::owners(store, &subscription, &share));
+        let (folder, owners) = (
+            into.folder(&share),
+            feed::owners(store, &subscription, &share),
+        );
         let (inbox, inputs) = mpsc::channel(64);
         let records = Records::of(store, FeedRecord::open(&common, &share).await?);
         let spelt = folder.clone();
@@ -159,23 +171,38 @@ impl Feed {
             in_doubt: Notify::new(),
         });
         feed.common.neighbours.add(&feed);
-        let (scope, inputs) = (&feed.common.scope, Arc::new(tokio::sync::Mutex::new(inputs)));
-        scope.supervise(cause!("task-saving", "saving {feed}", feed = feed.name()), &feed, move |feed| {
-            let inputs = inputs.clone();
-            async move {
-                match feed.common.settings.sr3.clone() {
-                    Some(settings) => sr3::run(feed, settings, inputs).await,
-                    None => run::run(feed, inputs).await,
-                }
-            }
-        });
+        let (scope, inputs) = (
+            &feed.common.scope,
+            Arc::new(tokio::sync::Mutex::new(inputs)),
+        );
         scope.supervise(
-            cause!("task-running-on-saved", "running on_saved for {feed}", feed = feed.name()),
+            cause!("task-saving", "saving {feed}", feed = feed.name()),
+            &feed,
+            move |feed| {
+                let inputs = inputs.clone();
+                async move {
+                    match feed.common.settings.sr3.clone() {
+                        Some(settings) => sr3::run(feed, settings, inputs).await,
+                        None => run::run(feed, inputs).await,
+                    }
+                }
+            },
+        );
+        scope.supervise(
+            cause!(
+                "task-running-on-saved",
+                "running on_saved for {feed}",
+                feed = feed.name()
+            ),
             &feed,
             hooks::run,
         );
         scope.supervise(
-            cause!("task-expiring", "applying keep_for to {feed}", feed = feed.name()),
+            cause!(
+                "task-expiring",
+                "applying keep_for to {feed}",
+                feed = feed.name()
+            ),
             &feed,
             expire::run,
         );
@@ -185,22 +212,38 @@ impl Feed {
             Self::verify_on_schedule,
         );
         scope.supervise(
-            cause!("task-checking-folder", "checking the folder of {feed}", feed = feed.name()),
+            cause!(
+                "task-checking-folder",
+                "checking the folder of {feed}",
+                feed = feed.name()
+            ),
             &feed,
             Self::verify_when_in_doubt,
         );
         scope.supervise(
-            cause!("task-watching-folder", "watching the folder of {feed}", feed = feed.name()),
+            cause!(
+                "task-watching-folder",
+                "watching the folder of {feed}",
+                feed = feed.name()
+            ),
             &feed,
             drift::run,
         );
         scope.supervise(
-            cause!("task-separating-links", "separating links of {feed}", feed = feed.name()),
+            cause!(
+                "task-separating-links",
+                "separating links of {feed}",
+                feed = feed.name()
+            ),
             &feed,
             renames::separate_links,
         );
         scope.supervise(
-            cause!("task-trimming-records", "trimming the records of {feed}", feed = feed.name()),
+            cause!(
+                "task-trimming-records",
+                "trimming the records of {feed}",
+                feed = feed.name()
+            ),
             &feed,
             Self::trim_daily,
         );
@@ -253,7 +296,11 @@ impl AnyFeed for Feed {
         Ok(self.working().await?.len())
     }
 
-    async fn verify_by_hand(self: Arc<Self>, repair: bool, replies: &Replies) -> Result<Verification> {
+    async fn verify_by_hand(
+        self: Arc<Self>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification> {
         self.verify_all(repair, replies).await
     }
 

@@ -55,7 +55,9 @@ impl Occupant {
         path: &RelPath,
         saved: Option<Saved>,
     ) -> io::Result<Option<Self>> {
-        let Some(stat) = tree.stat(path)?.filter(|stat| stat.kind != Kind::Folder) else { return Ok(None) };
+        let Some(stat) = tree.stat(path)?.filter(|stat| stat.kind != Kind::Folder) else {
+            return Ok(None);
+        };
         if stat.kind == Kind::Special {
             return Err(io::Error::other(cause!(
                 "special-file-in-the-way",
@@ -64,17 +66,31 @@ impl Occupant {
         }
         let saved_hash = saved.map(|saved| saved.version.hash);
         if saved.is_some_and(|saved| saved.stamp == stat.stamp) {
-            return Ok(Some(Self { stat, hash: saved_hash, owner: Owner::ThisFeed }));
+            return Ok(Some(Self {
+                stat,
+                hash: saved_hash,
+                owner: Owner::ThisFeed,
+            }));
         }
-        let read = tree.open_file(path).and_then(|(file, _)| Ok((hash_file(&file, &stat)?, file)));
+        let read = tree
+            .open_file(path)
+            .and_then(|(file, _)| Ok((hash_file(&file, &stat)?, file)));
         let Ok((Some(hash), file)) = read else {
-            return Ok(Some(Self { stat, hash: None, owner: Owner::Local }));
+            return Ok(Some(Self {
+                stat,
+                hash: None,
+                owner: Owner::Local,
+            }));
         };
         let owner = match saved_hash == Some(hash) {
             true => Owner::ThisFeed,
             false => feed.owner_of(tree, &file, path, &hash)?,
         };
-        Ok(Some(Self { stat, hash: Some(hash), owner }))
+        Ok(Some(Self {
+            stat,
+            hash: Some(hash),
+            owner,
+        }))
     }
 
     /// Whether it keeps its name against this version. A tie goes to the file that is there.
@@ -83,7 +99,12 @@ impl Occupant {
     }
 
     /// Keeps it as its owner deserves. That is on disk after [`Staging::flush_files`].
-    pub(super) fn keep(&self, feed: &Feed, staging: &mut Staging, path: &RelPath) -> io::Result<()> {
+    pub(super) fn keep(
+        &self,
+        feed: &Feed,
+        staging: &mut Staging,
+        path: &RelPath,
+    ) -> io::Result<()> {
         let reason = match &self.owner {
             Owner::ThisFeed => return feed.keep_former(staging, path),
             Owner::Rival(Some(writer)) => Reason::Clash(writer.clone()),
@@ -95,10 +116,15 @@ impl Occupant {
             "is another subscription's"
         };
         let mut versions = Versions::create(&staging.tree, reason)?;
-        let copy = self.hash.map(|hash| versions.with_content(path, self.stat.stamp.size, &hash));
+        let copy = self
+            .hash
+            .map(|hash| versions.with_content(path, self.stat.stamp.size, &hash));
         if copy.transpose()?.flatten().is_none() {
             versions.keep(staging, path)?;
-            tracing::warn!("{}: {path} {whose}, and is replaced; `towpath versions` has it", feed.name());
+            tracing::warn!(
+                "{}: {path} {whose}, and is replaced; `towpath versions` has it",
+                feed.name()
+            );
         }
         Ok(())
     }
@@ -120,16 +146,27 @@ impl Feed {
             Ok(Some(writer)) if writer == self.writer => Ok(Owner::ThisFeed),
             Ok(Some(writer)) => {
                 let is_of_this_node = writer.ends_with(&format!("@{}", self.common.node.name));
-                let still_writes =
-                    !is_of_this_node || self.neighbours(path).iter().any(|(other, _)| other.writer == writer);
-                Ok(if still_writes { Owner::Rival(Some(writer)) } else { Owner::Local })
+                let still_writes = !is_of_this_node
+                    || self
+                        .neighbours(path)
+                        .iter()
+                        .any(|(other, _)| other.writer == writer);
+                Ok(if still_writes {
+                    Owner::Rival(Some(writer))
+                } else {
+                    Owner::Local
+                })
             }
             // Where files bear no notes, another node shows itself by putting a displaced file back.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 let size = Stat::of(file)?.stamp.size;
-                let copy =
-                    Versions::of(tree, Reason::Local)?.map(|mut kept| kept.with_content(path, size, hash));
-                Ok(if copy.transpose()?.flatten().is_some() { Owner::Rival(None) } else { Owner::Local })
+                let copy = Versions::of(tree, Reason::Local)?
+                    .map(|mut kept| kept.with_content(path, size, hash));
+                Ok(if copy.transpose()?.flatten().is_some() {
+                    Owner::Rival(None)
+                } else {
+                    Owner::Local
+                })
             }
             _ => Ok(Owner::Local),
         }
@@ -139,10 +176,20 @@ impl Feed {
     fn neighbours(&self, path: &RelPath) -> Vec<(Arc<Self>, RelPath)> {
         let file = self.real_folder.join(path.as_path());
         let as_seen_by = |other: Arc<Self>| {
-            let path = file.strip_prefix(&other.real_folder).ok().filter(|_| other.writer != self.writer)?;
-            Some((other, RelPath::new(path.as_os_str().as_encoded_bytes()).ok()?))
+            let path = file
+                .strip_prefix(&other.real_folder)
+                .ok()
+                .filter(|_| other.writer != self.writer)?;
+            Some((
+                other,
+                RelPath::new(path.as_os_str().as_encoded_bytes()).ok()?,
+            ))
         };
-        lock(&self.common.neighbours.0).iter().filter_map(Weak::upgrade).filter_map(as_seen_by).collect()
+        lock(&self.common.neighbours.0)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter_map(as_seen_by)
+            .collect()
     }
 
     /// Another feed of this node that has saved this content at the same place. With `wants_it`, that must
@@ -154,10 +201,14 @@ impl Feed {
         wants_it: bool,
     ) -> io::Result<Option<Arc<Self>>> {
         for (other, path) in self.neighbours(path) {
-            let records = Handle::current().block_on(other.records.get([&path])).map_err(io::Error::other)?;
+            let records = Handle::current()
+                .block_on(other.records.get([&path]))
+                .map_err(io::Error::other)?;
             let is_collector = other.common.settings.mode == Mode::Collect;
             let has_it = records.get(&path).is_some_and(|record| {
-                record.saved.is_some_and(|saved| saved.version.hash == *hash && !saved.expired)
+                record
+                    .saved
+                    .is_some_and(|saved| saved.version.hash == *hash && !saved.expired)
                     && (!wants_it || is_collector || record.listed == Some(*hash))
             });
             if has_it {
@@ -172,7 +223,11 @@ impl Feed {
     pub(super) fn require_no_calls_of_neighbours(&self, path: &RelPath) -> io::Result<()> {
         for (other, path) in self.neighbours(path) {
             let calls = Handle::current().block_on(other.hooks.with_keys([path.key()]));
-            if calls.map_err(io::Error::other)?.iter().any(|call| !call.parked) {
+            if calls
+                .map_err(io::Error::other)?
+                .iter()
+                .any(|call| !call.parked)
+            {
                 let why = cause!(
                     "waits-for-other-on-saved",
                     "it waits until on_saved of another subscription has taken its own file of that name"
@@ -220,7 +275,12 @@ impl Feed {
 
     /// Where the file that this feed saved for `path` is: under that name, unless it is set aside.
     pub(super) fn locate(&self, path: &RelPath) -> io::Result<PathBuf> {
-        let aside = self.guard.existing()?.map(|tree| self.set_aside(&tree)).transpose()?.flatten();
+        let aside = self
+            .guard
+            .existing()?
+            .map(|tree| self.set_aside(&tree))
+            .transpose()?
+            .flatten();
         if let Some(mut aside) = aside
             && let Some(kept) = aside.of_file(path)?.first()
         {

@@ -28,7 +28,10 @@ struct Process {
 /// Tells this call from all others on the machine.
 pub(super) fn call_name(feed: &Feed, job: i64) -> String {
     let record = &feed.records.feed;
-    format!("{}.{}.{}.{job}", feed.common.node.name, record.created_at, record.id)
+    format!(
+        "{}.{}.{}.{job}",
+        feed.common.node.name, record.created_at, record.id
+    )
 }
 
 /// What a finished call has left running on purpose stays.
@@ -36,10 +39,18 @@ pub(super) async fn end(feed: &Feed) -> Result<()> {
     let began = Instant::now();
     while feed.hooks.any().await? {
         let mut processes = blocking(processes_of_calls).await;
-        let unfinished =
-            feed.hooks.with_keys(Vec::from_iter(processes.iter().map(|one| one.path.key()))).await?;
-        processes.retain(|process| unfinished.iter().any(|job| process.call == call_name(feed, job.id)));
-        let Some(Process { id, path, .. }) = processes.first() else { break };
+        let unfinished = feed
+            .hooks
+            .with_keys(Vec::from_iter(processes.iter().map(|one| one.path.key())))
+            .await?;
+        processes.retain(|process| {
+            unfinished
+                .iter()
+                .any(|job| process.call == call_name(feed, job.id))
+        });
+        let Some(Process { id, path, .. }) = processes.first() else {
+            break;
+        };
         ensure!(
             began.elapsed() < TIMEOUT,
             cause!(
@@ -69,7 +80,17 @@ fn processes_of_calls() -> Vec<Process> {
         let call = str::from_utf8(value(CALL)?).ok()?.to_owned();
         // A call may have started this node, whose group is then left alone.
         let group = getpgid(Some(id)).ok().filter(|group| *group != getpgrp())?;
-        Some(Process { id, group, call, path: RelPath::new(value(PATH)?).ok()? })
+        Some(Process {
+            id,
+            group,
+            call,
+            path: RelPath::new(value(PATH)?).ok()?,
+        })
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(process).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(process)
+        .collect()
 }

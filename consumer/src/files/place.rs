@@ -7,8 +7,8 @@ use std::{
 
 use towpath_config::Mode;
 use towpath_disk::{
-    Kind, Reason, Staging, Stamp, Stat, Tree, Versions, hash_file, is_absent, is_disk_away, note_writer,
-    set_attributes,
+    Kind, Reason, Staging, Stamp, Stat, Tree, Versions, hash_file, is_absent, is_disk_away,
+    note_writer, set_attributes,
 };
 use towpath_store::{Fault, Job};
 use towpath_wire::{Cause, Hash, INLINE_LIMIT, RelPath, Version, cause};
@@ -85,8 +85,11 @@ impl Staged {
     pub(super) fn new(feed: &Feed, steps: Vec<(Step, Act)>) -> Self {
         let (steps, acts): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
         let work = feed.staging().and_then(|mut staging| {
-            let next =
-                steps.iter().zip(acts).map(|(step, act)| step.stage(feed, &mut staging, act)).collect();
+            let next = steps
+                .iter()
+                .zip(acts)
+                .map(|(step, act)| step.stage(feed, &mut staging, act))
+                .collect();
             staging.flush_files().map(|()| (staging, next))
         });
         Self { steps, work }
@@ -126,7 +129,12 @@ impl Staged {
 
 impl Step {
     pub(super) fn new(task: Task, job: Option<Job<Task>>, saved: Option<Saved>) -> Self {
-        Self { task, job, saved, renamed_to: None }
+        Self {
+            task,
+            job,
+            saved,
+            renamed_to: None,
+        }
     }
 
     fn path(&self) -> &RelPath {
@@ -141,7 +149,13 @@ impl Step {
         }
     }
 
-    fn stage_put(&self, feed: &Feed, staging: &mut Staging, act: Act, version: &Version) -> io::Result<Next> {
+    fn stage_put(
+        &self,
+        feed: &Feed,
+        staging: &mut Staging,
+        act: Act,
+        version: &Version,
+    ) -> io::Result<Next> {
         let path = self.path();
         if matches!(act, Act::Write | Act::Link(_))
             && let Some((file, stat)) = identical(&mut staging.tree, path, version, self.saved)
@@ -158,7 +172,12 @@ impl Step {
             }
             Act::Place(file) | Act::Learnt(_, file) => file,
             Act::Link(twin) => {
-                note_writer(&self.link(staging, &twin)?, path, &version.hash, &feed.writer);
+                note_writer(
+                    &self.link(staging, &twin)?,
+                    path,
+                    &version.hash,
+                    &feed.writer,
+                );
                 return self.make_way(feed, staging, version);
             }
             Act::Adopt(file) => return self.adopt(feed, staging, file, version).map(Next::Nothing),
@@ -187,7 +206,10 @@ impl Step {
             }
             staging.discard(&part)?;
         }
-        Err(io::Error::other(cause!("twin-changed", "its twin was changed here")))
+        Err(io::Error::other(cause!(
+            "twin-changed",
+            "its twin was changed here"
+        )))
     }
 
     /// Keeps the file that has the name, or else the new one if that must stand back.
@@ -210,7 +232,11 @@ impl Step {
         }
         if occupant.outranks(version) {
             let mut aside = Versions::create(&staging.tree, Reason::Clash(feed.writer.clone()))?;
-            if !self.is_repeat(version) || aside.with_content(path, version.size, &version.hash)?.is_none() {
+            if !self.is_repeat(version)
+                || aside
+                    .with_content(path, version.size, &version.hash)?
+                    .is_none()
+            {
                 aside.keep_work_file(staging, &self.task.part(), path)?;
             }
             return Ok(Next::StayAside);
@@ -223,7 +249,12 @@ impl Step {
             occupant.keep(feed, staging, path)?;
         }
         // A rewrite may never be finished, so its first part must not destroy the only whole copy.
-        if is_own && !was_growing && !is_appended && self.task.is_growing() && feed.into.keep_versions == 0 {
+        if is_own
+            && !was_growing
+            && !is_appended
+            && self.task.is_growing()
+            && feed.into.keep_versions == 0
+        {
             Versions::create(&staging.tree, Reason::Finished)?.keep(staging, path)?;
         }
         Ok(Next::Rename(Some(occupant.stat)))
@@ -231,12 +262,20 @@ impl Step {
 
     /// Two subscriptions that have one content would each give it their own mtime, for ever. So the
     /// file of another is left as it is.
-    fn adopt(&self, feed: &Feed, staging: &mut Staging, file: File, version: &Version) -> io::Result<Done> {
+    fn adopt(
+        &self,
+        feed: &Feed,
+        staging: &mut Staging,
+        file: File,
+        version: &Version,
+    ) -> io::Result<Done> {
         let stat = Stat::of(&file)?;
         // Setting its mtime again tells a relay's share that a growing file is finished.
         let done = if stat.version(version.hash) == *version && !self.finishes() {
             Done::Found(stat.stamp)
-        } else if let Owner::Rival(_) = feed.owner_of(&staging.tree, &file, self.path(), &version.hash)? {
+        } else if let Owner::Rival(_) =
+            feed.owner_of(&staging.tree, &file, self.path(), &version.hash)?
+        {
             self.found_or_saved(stat.stamp, version)
         } else {
             set_attributes(&file, version)?;
@@ -257,28 +296,45 @@ impl Step {
     }
 
     fn found_or_saved(&self, stamp: Stamp, version: &Version) -> Done {
-        if self.is_repeat(version) { Done::Found(stamp) } else { Done::Saved(stamp) }
+        if self.is_repeat(version) {
+            Done::Found(stamp)
+        } else {
+            Done::Saved(stamp)
+        }
     }
 
     fn retouch(&self, staging: &mut Staging, version: &Version) -> io::Result<Done> {
-        if !self.saved.is_some_and(|saved| is_as_saved(&mut staging.tree, self.path(), &saved)) {
+        if !self
+            .saved
+            .is_some_and(|saved| is_as_saved(&mut staging.tree, self.path(), &saved))
+        {
             return Ok(Done::Retouched(None));
         }
-        let Ok((file, _)) = staging.tree.open_file(self.path()) else { return Ok(Done::Retouched(None)) };
+        let Ok((file, _)) = staging.tree.open_file(self.path()) else {
+            return Ok(Done::Retouched(None));
+        };
         set_attributes(&file, version)?;
         Ok(Done::Retouched(Some(Stat::of(&file)?.stamp)))
     }
 
     fn stage_removal(&self, feed: &Feed, staging: &mut Staging) -> io::Result<Next> {
         let path = self.path();
-        let Some(stat) = staging.tree.stat(path)? else { return Ok(Next::Nothing(Done::Absent)) };
-        let Some(saved) = self.saved.filter(|saved| is_as_saved(&mut staging.tree, path, saved)) else {
+        let Some(stat) = staging.tree.stat(path)? else {
+            return Ok(Next::Nothing(Done::Absent));
+        };
+        let Some(saved) = self
+            .saved
+            .filter(|saved| is_as_saved(&mut staging.tree, path, saved))
+        else {
             return Ok(Next::Nothing(Done::Left(cause!(
                 "kept-as-changed",
                 "it was changed here, so it is not removed"
             ))));
         };
-        if feed.neighbour_with(path, &saved.version.hash, true)?.is_some() {
+        if feed
+            .neighbour_with(path, &saved.version.hash, true)?
+            .is_some()
+        {
             return Ok(Next::Nothing(Done::Left(cause!(
                 "kept-for-other-subscription",
                 "another subscription has it too, so it is not removed"
@@ -296,17 +352,29 @@ impl Step {
                 // In a rotation, what is replaced here is about to be wanted under another name.
                 if let Some(saved) = self.saved.filter(|saved| saved.version.size > INLINE_LIMIT) {
                     let stands_by = judged.is_some_and(|judged| judged.stamp == saved.stamp)
-                        && (self.task.item.version())
-                            .is_some_and(|new| feed.slots.appended.wants_standby(path, &new, &saved.version));
-                    let name = if stands_by { self.task.standby() } else { spare(&saved.version.hash) };
+                        && (self.task.item.version()).is_some_and(|new| {
+                            feed.slots
+                                .appended
+                                .wants_standby(path, &new, &saved.version)
+                        });
+                    let name = if stands_by {
+                        self.task.standby()
+                    } else {
+                        spare(&saved.version.hash)
+                    };
                     let _ = staging.link_from_tree(path, &name);
                 }
                 staging.place(&self.task.part(), path).map(Done::Saved)
             }
             Next::Withdraw(judged) => {
                 self.expect(staging, Some(judged))?;
-                let hash = self.saved.map(|saved| saved.version.hash).unwrap_or_default();
-                staging.withdraw(path, &spare(&hash)).map(|()| Done::Removed)
+                let hash = self
+                    .saved
+                    .map(|saved| saved.version.hash)
+                    .unwrap_or_default();
+                staging
+                    .withdraw(path, &spare(&hash))
+                    .map(|()| Done::Removed)
             }
             Next::Unlink(new_name) => {
                 let both = staging.tree.stat(&new_name)?.zip(staging.tree.stat(path)?);
@@ -324,8 +392,16 @@ impl Step {
             }
             Next::StayAside => {
                 staging.discard(&self.task.part())?;
-                let is_repeat = self.task.item.version().is_some_and(|version| self.is_repeat(&version));
-                Ok(if is_repeat { Done::Retouched(None) } else { Done::SetAside })
+                let is_repeat = self
+                    .task
+                    .item
+                    .version()
+                    .is_some_and(|version| self.is_repeat(&version));
+                Ok(if is_repeat {
+                    Done::Retouched(None)
+                } else {
+                    Done::SetAside
+                })
             }
             Next::Nothing(Done::Absent) => {
                 staging.prune(path);
@@ -337,10 +413,17 @@ impl Step {
 
     /// Fails if the path has a file other than the one that was judged while the step was staged.
     fn expect(&self, staging: &mut Staging, judged: Option<Stat>) -> io::Result<()> {
-        match staging.tree.stat(self.path())?.filter(|now| now.kind != Kind::Folder) {
-            Some(now) if judged.is_none_or(|judged| !is_same_file(&now, &judged)) => Err(io::Error::other(
-                cause!("name-just-written", "someone else has just written to that name"),
-            )),
+        match staging
+            .tree
+            .stat(self.path())?
+            .filter(|now| now.kind != Kind::Folder)
+        {
+            Some(now) if judged.is_none_or(|judged| !is_same_file(&now, &judged)) => {
+                Err(io::Error::other(cause!(
+                    "name-just-written",
+                    "someone else has just written to that name"
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -348,20 +431,36 @@ impl Step {
     /// Lets go of the finished version that was kept while the file grew.
     fn release_finished(&self, feed: &Feed, staging: &Staging) {
         let kept = Versions::of(&staging.tree, Reason::Finished);
-        if let Err(error) = kept.and_then(|kept| kept.map_or(Ok(()), |mut kept| kept.trim(self.path(), 0))) {
-            tracing::warn!("{}: cannot clear away a kept version of {}: {error}", feed.name(), self.path());
+        if let Err(error) =
+            kept.and_then(|kept| kept.map_or(Ok(()), |mut kept| kept.trim(self.path(), 0)))
+        {
+            tracing::warn!(
+                "{}: cannot clear away a kept version of {}: {error}",
+                feed.name(),
+                self.path()
+            );
         }
     }
 
     /// A file stays aside only for as long as it is the feed's latest word on its path. But one that was
     /// collected and shown to no program stays, since nobody has had it yet.
-    fn release_set_aside(&self, feed: &Feed, staging: &mut Staging, aside: &mut Versions, done: &Done) {
+    fn release_set_aside(
+        &self,
+        feed: &Feed,
+        staging: &mut Staging,
+        aside: &mut Versions,
+        done: &Done,
+    ) {
         if feed.common.settings.mode == Mode::Collect && feed.into.on_saved.is_none() {
             return;
         }
         let count = usize::from(matches!(done, Done::SetAside | Done::Retouched(_)));
         if let Err(error) = feed.release_set_aside(staging, aside, self.path(), count) {
-            tracing::warn!("{}: cannot clear away a kept version of {}: {error}", feed.name(), self.path());
+            tracing::warn!(
+                "{}: cannot clear away a kept version of {}: {error}",
+                feed.name(),
+                self.path()
+            );
         }
     }
 }
@@ -414,10 +513,18 @@ pub(super) fn spare(hash: &Hash) -> String {
 impl Task {
     /// The work file that is renamed into place.
     pub(super) fn part(&self) -> String {
-        let hash = self.item.version().map(|version| version.hash).unwrap_or_default();
+        let hash = self
+            .item
+            .version()
+            .map(|version| version.hash)
+            .unwrap_or_default();
         // A download that is given up for a notice with the content may still be renaming its own.
         let kind = if self.has_content() { "inline" } else { "part" };
-        format!("{kind}-{}-{}", Hash::of(self.item.path.as_bytes()).short(), hash.short())
+        format!(
+            "{kind}-{}-{}",
+            Hash::of(self.item.path.as_bytes()).short(),
+            hash.short()
+        )
     }
 
     /// The work file with the version before the one in place, of a file that is appended to.
@@ -458,9 +565,11 @@ impl Feed {
                 "{reason}; let the node's user write there",
                 reason
             )),
-            _ if is_absent(error) => {
-                Fault::Retry(cause!("something-in-the-way", "{reason}; move what is in the way", reason))
-            }
+            _ if is_absent(error) => Fault::Retry(cause!(
+                "something-in-the-way",
+                "{reason}; move what is in the way",
+                reason
+            )),
             _ => Fault::Retry(reason),
         }
     }

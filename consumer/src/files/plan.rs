@@ -54,8 +54,10 @@ pub(super) struct Situation<'a> {
 impl<'a> Situation<'a> {
     pub(super) fn of(feed: &Feed, standing: &'a Standing) -> Self {
         let (settings, node) = (&feed.common.settings, &feed.common.node.name);
-        let relays =
-            feed.into.relayed_by.iter().map(|share| ShareId { source: node.clone(), share: share.clone() });
+        let relays = feed.into.relayed_by.iter().map(|share| ShareId {
+            source: node.clone(),
+            share: share.clone(),
+        });
         // A group's start is applied by its producer.
         let since = feed.common.since.filter(|_| feed.into.group.is_none());
         Self {
@@ -68,28 +70,48 @@ impl<'a> Situation<'a> {
     }
 }
 
-pub(super) fn plan(record: Option<&Record>, task: &Task, origin: Origin, situation: &Situation) -> Action {
+pub(super) fn plan(
+    record: Option<&Record>,
+    task: &Task,
+    origin: Origin,
+    situation: &Situation,
+) -> Action {
     let (Situation { mode, standing, .. }, is_notice) = (situation, origin == Origin::Notice);
     let age = match record {
         Some(record) if record.epoch == task.epoch => task.item.seq.cmp(&record.seq),
         // Another epoch's word counts as newer only where it is about the present.
-        Some(record) if task.item.put().is_some_and(|put| put.former) && task.item.seq <= record.seq => {
+        Some(record)
+            if task.item.put().is_some_and(|put| put.former) && task.item.seq <= record.seq =>
+        {
             Ordering::Less
         }
         Some(_) if is_notice && !standing.has_adopted(&task.epoch) => return Action::Defer,
         // The position has passed this change without word of its path, so the file has gone since.
-        None if is_notice && *mode == Mode::Mirror && standing.covers(&task.epoch, task.item.seq) => {
+        None if is_notice
+            && *mode == Mode::Mirror
+            && standing.covers(&task.epoch, task.item.seq) =>
+        {
             Ordering::Less
         }
         _ => Ordering::Greater,
     };
-    let reconsidered = origin == Origin::Repair || (is_notice && record.is_some_and(|record| record.passed));
+    let reconsidered =
+        origin == Origin::Repair || (is_notice && record.is_some_and(|record| record.passed));
     match (age, task.item.put()) {
         (Ordering::Less, _) => Action::Outdated,
         (Ordering::Equal, _) if !reconsidered => Action::Repeat,
         (_, Some(put)) if put.growing && !situation.follows_growing => Action::Await,
-        (_, Some(put)) if is_notice && skips_a_held_version(record, task, put, situation) => Action::Defer,
-        (_, Some(put)) if put.trail.iter().any(|share| situation.relays.contains(share)) => Action::Pass,
+        (_, Some(put)) if is_notice && skips_a_held_version(record, task, put, situation) => {
+            Action::Defer
+        }
+        (_, Some(put))
+            if put
+                .trail
+                .iter()
+                .any(|share| situation.relays.contains(share)) =>
+        {
+            Action::Pass
+        }
         (_, Some(_)) if origin == Origin::Repair => Action::Save,
         (_, Some(put)) if is_before_start(record, task, put, origin, situation) => Action::Pass,
         (_, Some(put)) => plan_put(record.and_then(|record| record.saved), put, *mode),
@@ -100,9 +122,15 @@ pub(super) fn plan(record: Option<&Record>, task: &Task, origin: Origin, situati
 }
 
 /// Saving this now would make it too late for the version before it, whose notice was lost.
-fn skips_a_held_version(record: Option<&Record>, task: &Task, put: &Put, situation: &Situation) -> bool {
-    let is_unheard =
-        |seq| record.is_none_or(|record| record.seq < seq) && !situation.standing.covers(&task.epoch, seq);
+fn skips_a_held_version(
+    record: Option<&Record>,
+    task: &Task,
+    put: &Put,
+    situation: &Situation,
+) -> bool {
+    let is_unheard = |seq| {
+        record.is_none_or(|record| record.seq < seq) && !situation.standing.covers(&task.epoch, seq)
+    };
     situation.mode == Mode::Collect
         && situation.standing.terms.group.is_none()
         && put.follows.is_some_and(is_unheard)
@@ -117,9 +145,17 @@ fn is_before_start(
     origin: Origin,
     situation: &Situation,
 ) -> bool {
-    let (Situation { since, standing, .. }, is_answer) = (situation, origin == Origin::Answer);
+    let (
+        Situation {
+            since, standing, ..
+        },
+        is_answer,
+    ) = (situation, origin == Origin::Answer);
     let was_listed = !standing.started
-        && standing.position.as_ref().is_some_and(|position| task.item.seq <= position.began);
+        && standing
+            .position
+            .as_ref()
+            .is_some_and(|position| task.item.seq <= position.began);
     let is_old = since.is_some_and(|since| put.version.mtime < since);
     match record {
         Some(record) => {
@@ -139,7 +175,10 @@ fn plan_put(saved: Option<Saved>, put: &Put, mode: Mode) -> Action {
         Some(saved) if saved.version == version => Action::Note,
         Some(saved)
             if (mode == Mode::Collect || saved.expired)
-                && Version { mode: version.mode, ..saved.version } == version =>
+                && Version {
+                    mode: version.mode,
+                    ..saved.version
+                } == version =>
         {
             Action::Retouch
         }
@@ -169,7 +208,11 @@ mod tests {
             pin: None,
             foreign: None,
             overtakes: false,
-            item: Item { seq, path: RelPath::new("a").unwrap(), change },
+            item: Item {
+                seq,
+                path: RelPath::new("a").unwrap(),
+                change,
+            },
         }
     }
 
@@ -177,8 +220,11 @@ mod tests {
     /// nothing from before second 100.
     #[test]
     fn each_case_has_its_action() {
-        let (old, new, chmodded) =
-            (version("old", 50, 0o644), version("new", 150, 0o644), version("old", 50, 0o600));
+        let (old, new, chmodded) = (
+            version("old", 50, 0o644),
+            version("new", 150, 0o644),
+            version("old", 50, 0o600),
+        );
         let wanted = |epoch| Record::told(&task(epoch, 25, old), None);
         let saved = |epoch| {
             Some(Record {
@@ -192,13 +238,24 @@ mod tests {
                 ..wanted(epoch)
             })
         };
-        let passed = |epoch| Some(Record { passed: true, ..wanted(epoch) });
+        let passed = |epoch| {
+            Some(Record {
+                passed: true,
+                ..wanted(epoch)
+            })
+        };
         let expired = saved("now").map(|record| Record {
-            saved: record.saved.map(|saved| Saved { expired: true, ..saved }),
+            saved: record.saved.map(|saved| Saved {
+                expired: true,
+                ..saved
+            }),
             ..record
         });
         let unfinished = saved("now").map(|record| Record {
-            saved: record.saved.map(|saved| Saved { growing: true, ..saved }),
+            saved: record.saved.map(|saved| Saved {
+                growing: true,
+                ..saved
+            }),
             ..record
         });
         let with = |mut task: Task, change: fn(&mut Put)| {
@@ -241,9 +298,18 @@ mod tests {
             ("a growing file, closed as it was", unfinished, task("now", 26, old), Notice, Save, Save),
             ("a passed file, announced", passed("now"), task("now", 25, old), Notice, Save, Save),
         ];
-        let position = Some(Position { epoch: "now".parse().unwrap(), seq: 20, began: 30 });
-        let (standing, since) =
-            (&Standing { position, ..Standing::default() }, DateTime::from_timestamp(100, 0));
+        let position = Some(Position {
+            epoch: "now".parse().unwrap(),
+            seq: 20,
+            began: 30,
+        });
+        let (standing, since) = (
+            &Standing {
+                position,
+                ..Standing::default()
+            },
+            DateTime::from_timestamp(100, 0),
+        );
         for (name, record, task, origin, mirror, collect) in cases {
             let action = |mode| {
                 plan(
@@ -259,7 +325,11 @@ mod tests {
                     },
                 )
             };
-            assert_eq!((action(Mode::Mirror), action(Mode::Collect)), (mirror, collect), "{name}");
+            assert_eq!(
+                (action(Mode::Mirror), action(Mode::Collect)),
+                (mirror, collect),
+                "{name}"
+            );
         }
     }
 }

@@ -59,7 +59,10 @@ macro_rules! insert_records {
 
 impl Records {
     pub(super) fn of(store: &Store, feed: FeedRecord) -> Self {
-        Self { store: store.clone(), feed }
+        Self {
+            store: store.clone(),
+            feed,
+        }
     }
 
     /// A query whose first parameter is this feed.
@@ -68,7 +71,12 @@ impl Records {
     }
 
     async fn records(&self, query: Query) -> Result<Vec<Record>> {
-        query.fetch_all(self.store.reader()).await?.iter().map(Record::from_row).collect()
+        query
+            .fetch_all(self.store.reader())
+            .await?
+            .iter()
+            .map(Record::from_row)
+            .collect()
     }
 
     pub(super) async fn get(
@@ -76,16 +84,27 @@ impl Records {
         paths: impl IntoIterator<Item = &RelPath>,
     ) -> Result<HashMap<RelPath, Record>> {
         let sql = "SELECT * FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
-        let records =
-            self.records(self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))).await?;
-        Ok(records.into_iter().map(|record| (record.path.clone(), record)).collect())
+        let records = self
+            .records(
+                self.query(sql)
+                    .bind(json_rows(paths.into_iter().map(RelPath::key))),
+            )
+            .await?;
+        Ok(records
+            .into_iter()
+            .map(|record| (record.path.clone(), record))
+            .collect())
     }
 
     /// The next thousand in the order of their paths: of all, or of the doubted.
     pub(super) async fn after(&self, path: Option<&RelPath>, doubted: bool) -> Result<Vec<Record>> {
-        let sql =
-            "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND doubted >= ? ORDER BY path LIMIT 1000";
-        self.records(self.query(sql).bind(path.map(RelPath::key).unwrap_or_default()).bind(doubted)).await
+        let sql = "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND doubted >= ? ORDER BY path LIMIT 1000";
+        self.records(
+            self.query(sql)
+                .bind(path.map(RelPath::key).unwrap_or_default())
+                .bind(doubted),
+        )
+        .await
     }
 
     /// A few of the files that were saved with this content.
@@ -95,14 +114,17 @@ impl Records {
         }
         let sql = "SELECT * FROM saved_files INDEXED BY saved_files_by_content
             WHERE feed = ?1 AND sought_by = substr(?2, 1, 16) AND hash = ?2 AND NOT expired LIMIT 4";
-        self.records(self.query(sql).bind(version.hash.to_string())).await
+        self.records(self.query(sql).bind(version.hash.to_string()))
+            .await
     }
 
     /// Enters the small files in the index of contents.
     pub(super) async fn index_contents(&self) -> Result<()> {
         let sql = "UPDATE saved_files SET sought_by = substr(hash, 1, 16) WHERE feed = ?1 AND path IN
             (SELECT path FROM saved_files INDEXED BY saved_files_by_content WHERE feed = ?1 AND sought_by = '' LIMIT ?2)";
-        self.store.commit_in_steps(|limit| self.query(sql).bind(limit)).await
+        self.store
+            .commit_in_steps(|limit| self.query(sql).bind(limit))
+            .await
     }
 
     /// Tells whether a file was saved at or below a path, or else cannot rule that out. The result blocks.
@@ -113,8 +135,13 @@ impl Records {
             // "0" follows "/".
             let sql = "SELECT EXISTS (SELECT 1 FROM saved_files WHERE feed = ?1 AND NOT expired
                 AND (?2 = '' OR path BETWEEN ?2 || '/' AND ?2 || '0'))";
-            let any = sqlx::query_scalar(sql).bind(feed).bind(folder.key()).fetch_one(store.reader());
-            tokio::runtime::Handle::current().block_on(any).unwrap_or(true)
+            let any = sqlx::query_scalar(sql)
+                .bind(feed)
+                .bind(folder.key())
+                .fetch_one(store.reader());
+            tokio::runtime::Handle::current()
+                .block_on(any)
+                .unwrap_or(true)
         }
     }
 
@@ -131,27 +158,46 @@ impl Records {
     pub(super) fn put_unknown(&self, records: Vec<Record>) -> [Query; 2] {
         let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND hash IS NULL
             AND path IN (SELECT value FROM jsonb_each(?))";
-        let removals = self.query(sql).bind(json_rows(records.iter().map(|record| record.path.key())));
+        let removals = self
+            .query(sql)
+            .bind(json_rows(records.iter().map(|record| record.path.key())));
         [removals, self.insert(insert_records!("IGNORE"), records)]
     }
 
     fn insert(&self, sql: &'static str, records: impl IntoIterator<Item = Record>) -> Query {
-        let rows = records.into_iter().map(|Record { path, epoch, seq, listed, passed, saved }| {
-            let sought_by = saved.map(|Saved { version, .. }| match version.size {
-                ..=INLINE_LIMIT => String::new(),
-                _ => format!("{:.16}", version.hash.to_string()),
-            });
-            let saved = saved.map(|Saved { version, stamp, at, expired, growing }| {
-                (version, stamp.to_string(), at, expired, growing)
-            });
-            (path.key(), epoch, seq, listed, passed, saved, sought_by)
-        });
+        let rows = records.into_iter().map(
+            |Record {
+                 path,
+                 epoch,
+                 seq,
+                 listed,
+                 passed,
+                 saved,
+             }| {
+                let sought_by = saved.map(|Saved { version, .. }| match version.size {
+                    ..=INLINE_LIMIT => String::new(),
+                    _ => format!("{:.16}", version.hash.to_string()),
+                });
+                let saved = saved.map(
+                    |Saved {
+                         version,
+                         stamp,
+                         at,
+                         expired,
+                         growing,
+                     }| { (version, stamp.to_string(), at, expired, growing) },
+                );
+                (path.key(), epoch, seq, listed, passed, saved, sought_by)
+            },
+        );
         self.query(sql).bind(now()).bind(json_rows(rows))
     }
 
     pub(super) fn delete<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
-        let sql = "DELETE FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
-        self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
+        let sql =
+            "DELETE FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
+        self.query(sql)
+            .bind(json_rows(paths.into_iter().map(RelPath::key)))
     }
 
     /// Doubts every file but those that `epoch` has told of after `seq`.
@@ -161,14 +207,15 @@ impl Records {
     }
 
     pub(super) fn confirm<'a>(&self, paths: impl IntoIterator<Item = &'a RelPath>) -> Query {
-        let sql =
-            "UPDATE saved_files SET doubted = 0 WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
-        self.query(sql).bind(json_rows(paths.into_iter().map(RelPath::key)))
+        let sql = "UPDATE saved_files SET doubted = 0 WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
+        self.query(sql)
+            .bind(json_rows(paths.into_iter().map(RelPath::key)))
     }
 
     /// How many of the files that the producer had are doubted, and how many are not.
     pub(super) async fn count_doubts(&self) -> Result<(u64, u64)> {
-        let sql = "SELECT count(*) FILTER (WHERE doubted AND NOT passed AND NOT coalesce(expired, 0)),
+        let sql =
+            "SELECT count(*) FILTER (WHERE doubted AND NOT passed AND NOT coalesce(expired, 0)),
                 count(*) FILTER (WHERE NOT doubted AND hash IS NOT NULL)
             FROM saved_files WHERE feed = ? AND listed IS NOT NULL";
         let row = self.query(sql).fetch_one(self.store.reader()).await?;
@@ -179,7 +226,11 @@ impl Records {
     pub(super) async fn are_mostly_unlisted(&self) -> Result<bool> {
         let sql = "SELECT count(*) FILTER (WHERE listed IS NULL) * 2 > count(*) FROM saved_files
             WHERE feed = ? AND hash IS NOT NULL AND NOT expired";
-        Ok(self.query(sql).fetch_one(self.store.reader()).await?.try_get(0)?)
+        Ok(self
+            .query(sql)
+            .fetch_one(self.store.reader())
+            .await?
+            .try_get(0)?)
     }
 
     /// Has the files that `start` passed over decided on anew.
@@ -188,10 +239,20 @@ impl Records {
     }
 
     /// The next thousand, in the order of their paths, that were saved before `time` and are still kept.
-    pub(super) async fn saved_before(&self, time: i64, after: Option<&RelPath>) -> Result<Vec<Record>> {
-        let sql = "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND saved_at < ? AND NOT expired
+    pub(super) async fn saved_before(
+        &self,
+        time: i64,
+        after: Option<&RelPath>,
+    ) -> Result<Vec<Record>> {
+        let sql =
+            "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND saved_at < ? AND NOT expired
             ORDER BY path LIMIT 1000";
-        self.records(self.query(sql).bind(after.map(RelPath::key).unwrap_or_default()).bind(time)).await
+        self.records(
+            self.query(sql)
+                .bind(after.map(RelPath::key).unwrap_or_default())
+                .bind(time),
+        )
+        .await
     }
 
     /// Forgets what the producer has not had since `time`, except saved files if `keep_saved`.
@@ -203,11 +264,16 @@ impl Records {
     }
 
     pub(super) async fn intent(&self) -> Result<Vec<Task>> {
-        Ok(self.feed.read("SELECT intent FROM feeds WHERE id = ?").await?.unwrap_or_default())
+        Ok(self
+            .feed
+            .read("SELECT intent FROM feeds WHERE id = ?")
+            .await?
+            .unwrap_or_default())
     }
 
     pub(super) fn set_intent(&self, tasks: &[Task]) -> Result<Query> {
-        self.feed.write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &tasks)
+        self.feed
+            .write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &tasks)
     }
 }
 
@@ -226,8 +292,13 @@ impl Record {
 
     fn from_row(row: &SqliteRow) -> Result<Self> {
         let text = |column| row.try_get::<&str, _>(column);
-        let hash =
-            |column| anyhow::Ok(row.try_get::<Option<&str>, _>(column)?.map(str::parse::<Hash>).transpose()?);
+        let hash = |column| {
+            anyhow::Ok(
+                row.try_get::<Option<&str>, _>(column)?
+                    .map(str::parse::<Hash>)
+                    .transpose()?,
+            )
+        };
         let saved = hash("hash")?.map(|hash| {
             let version = Version {
                 hash,

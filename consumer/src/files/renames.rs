@@ -56,9 +56,17 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
     let mut links = Vec::new();
     for task in std::mem::take(&mut round.downloads) {
         let path = &task.item.path;
-        let twins = candidates.get(path).into_iter().flatten().filter(|twin| !taken.contains(*twin));
-        let twins =
-            twins.filter_map(|twin| Some(Twin { path: twin.clone(), saved: records.get(twin)?.saved? }));
+        let twins = candidates
+            .get(path)
+            .into_iter()
+            .flatten()
+            .filter(|twin| !taken.contains(*twin));
+        let twins = twins.filter_map(|twin| {
+            Some(Twin {
+                path: twin.clone(),
+                saved: records.get(twin)?.saved?,
+            })
+        });
         let twin = twins
             .filter(|twin| twin.path != *path && Some(twin.saved.version) == task.item.version())
             .min_by_key(|twin| twin.path.name() != path.name());
@@ -79,13 +87,18 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
 /// By a task's path, saved files with its hash and mtime that are no other file's twin yet. Only so many
 /// files of one content are looked at, or the work would grow with the square of their number.
 async fn find_twins(feed: &Feed, tasks: &[Task]) -> Result<HashMap<RelPath, Vec<RelPath>>> {
-    let wanted = tasks.iter().filter_map(|task| Some((task.item.path.key(), task.item.version()?)));
+    let wanted = tasks
+        .iter()
+        .filter_map(|task| Some((task.item.path.key(), task.item.version()?)));
     let wanted = Vec::from_iter(wanted.filter(|(_, version)| version.size > 0));
     let mut twins = HashMap::<_, Vec<_>>::new();
     if wanted.is_empty() {
         return Ok(twins);
     }
-    if wanted.iter().any(|(_, version)| version.size <= INLINE_LIMIT) {
+    if wanted
+        .iter()
+        .any(|(_, version)| version.size <= INLINE_LIMIT)
+    {
         feed.records.index_contents().await?;
     }
     let sql =
@@ -95,9 +108,14 @@ async fn find_twins(feed: &Feed, tasks: &[Task]) -> Result<HashMap<RelPath, Vec<
             AND twin.mtime = wanted.value->>'$[1].mtime' AND NOT twin.expired
             AND NOT EXISTS (SELECT 1 FROM linked_files AS link INDEXED BY linked_files_by_twin
                 WHERE link.feed = ?1 AND link.twin = twin.path AND link.linked_at > 0)";
-    let query = sqlx::query_as::<_, (String, String)>(sql).bind(feed.records.feed.id).bind(json_rows(wanted));
+    let query = sqlx::query_as::<_, (String, String)>(sql)
+        .bind(feed.records.feed.id)
+        .bind(json_rows(wanted));
     for (path, twin) in query.fetch_all(feed.store().reader()).await? {
-        twins.entry(RelPath::from_key(&path)?).or_default().push(RelPath::from_key(&twin)?);
+        twins
+            .entry(RelPath::from_key(&path)?)
+            .or_default()
+            .push(RelPath::from_key(&twin)?);
     }
     Ok(twins)
 }
@@ -116,7 +134,11 @@ impl Renames {
             Act::Link(twin) => Some((step.task.item.path.key(), twin.path.key())),
             _ => None,
         }));
-        let mut removals = Vec::from_iter(steps.iter_mut().filter(|(_, act)| matches!(act, Act::Remove)));
+        let mut removals = Vec::from_iter(
+            steps
+                .iter_mut()
+                .filter(|(_, act)| matches!(act, Act::Remove)),
+        );
         let mut earlier = Vec::<(String, String)>::new();
         if !removals.is_empty() && lock(&feed.view).linked_at.is_some() {
             let sql = "SELECT path, twin FROM linked_files INDEXED BY linked_files_by_twin
@@ -125,8 +147,11 @@ impl Renames {
             let query = sqlx::query_as(sql).bind(feed.records.feed.id).bind(removed);
             earlier = query.fetch_all(feed.store().reader()).await?;
         }
-        let new_names: HashMap<_, _> =
-            earlier.iter().chain(&links).map(|(path, twin)| (twin, path)).collect();
+        let new_names: HashMap<_, _> = earlier
+            .iter()
+            .chain(&links)
+            .map(|(path, twin)| (twin, path))
+            .collect();
         let mut removed_twins = Vec::new();
         for (step, _) in &mut removals {
             let key = step.task.item.path.key();
@@ -135,14 +160,23 @@ impl Renames {
                 removed_twins.push(key);
             }
         }
-        Ok(Self { links, removed_twins })
+        Ok(Self {
+            links,
+            removed_twins,
+        })
     }
 
     /// Must be committed before the links are made, so that no crash leaves one unknown.
     pub(super) fn intend(&self, feed: &Feed, batch: &mut Batch) {
         if !self.links.is_empty() {
-            let sql = "REPLACE INTO linked_files SELECT ?, value->>0, value->>1, ? FROM jsonb_each(?)";
-            batch.push(sqlx::query(sql).bind(feed.records.feed.id).bind(now()).bind(json_rows(&self.links)));
+            let sql =
+                "REPLACE INTO linked_files SELECT ?, value->>0, value->>1, ? FROM jsonb_each(?)";
+            batch.push(
+                sqlx::query(sql)
+                    .bind(feed.records.feed.id)
+                    .bind(now())
+                    .bind(json_rows(&self.links)),
+            );
         }
     }
 
@@ -152,7 +186,11 @@ impl Renames {
         if !self.removed_twins.is_empty() {
             let sql = "UPDATE linked_files INDEXED BY linked_files_by_twin SET linked_at = 0
                 WHERE feed = ? AND twin IN (SELECT value FROM jsonb_each(?))";
-            batch.push(sqlx::query(sql).bind(feed.records.feed.id).bind(json_rows(&self.removed_twins)));
+            batch.push(
+                sqlx::query(sql)
+                    .bind(feed.records.feed.id)
+                    .bind(json_rows(&self.removed_twins)),
+            );
         }
     }
 
@@ -169,27 +207,54 @@ impl Renames {
 pub(super) async fn separate_links(feed: Arc<Feed>) -> Result<()> {
     loop {
         let view = lock(&feed.view).clone();
-        let position = view.standing.position.as_ref().map_or(0, |position| position.seq);
+        let position = view
+            .standing
+            .position
+            .as_ref()
+            .map_or(0, |position| position.seq);
         let has_caught_up = !view.asking && position >= view.head.max(view.standing.heard);
         let has_no_input = feed.inbox.capacity() == feed.inbox.max_capacity();
-        let is_quiet = view.linked_at.is_some_and(|at| at.elapsed() > QUIET) && has_caught_up && has_no_input;
-        let due = links_before(&feed, if is_quiet { i64::MAX } else { now() - MAX_AGE_MS }).await?;
+        let is_quiet =
+            view.linked_at.is_some_and(|at| at.elapsed() > QUIET) && has_caught_up && has_no_input;
+        let due = links_before(
+            &feed,
+            if is_quiet {
+                i64::MAX
+            } else {
+                now() - MAX_AGE_MS
+            },
+        )
+        .await?;
         if !due.is_empty() {
             lock(&feed.view).linked_at.get_or_insert_with(Instant::now);
             let separator = feed.clone();
-            let (batch, outcome) = feed.common.scope.writing(move || separate_all(&separator, due)).await;
+            let (batch, outcome) = feed
+                .common
+                .scope
+                .writing(move || separate_all(&separator, due))
+                .await;
             feed.store().commit(batch).await?;
             outcome.with_context(|| {
-                cause!("cannot-copy-in", "cannot copy a file in {path}", path = feed.folder.display())
+                cause!(
+                    "cannot-copy-in",
+                    "cannot copy a file in {path}",
+                    path = feed.folder.display()
+                )
             })?;
             continue;
         }
         let any = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM linked_files WHERE feed = ?)");
-        if any.bind(feed.records.feed.id).fetch_one(feed.store().reader()).await? {
+        if any
+            .bind(feed.records.feed.id)
+            .fetch_one(feed.store().reader())
+            .await?
+        {
             lock(&feed.view).linked_at.get_or_insert_with(Instant::now);
             let _ = timeout(Duration::from_secs(1), feed.has_linked.notified()).await;
         } else {
-            lock(&feed.view).linked_at.take_if(|at| Some(*at) == view.linked_at);
+            lock(&feed.view)
+                .linked_at
+                .take_if(|at| Some(*at) == view.linked_at);
             feed.stir();
             feed.has_linked.notified().await;
         }
@@ -197,14 +262,24 @@ pub(super) async fn separate_links(feed: Arc<Feed>) -> Result<()> {
 }
 
 async fn links_before(feed: &Feed, time: i64) -> Result<Vec<Link>> {
-    let sql = "SELECT path, linked_at FROM linked_files WHERE feed = ? AND linked_at < ? LIMIT 1000";
-    let query = sqlx::query_as::<_, (String, i64)>(sql).bind(feed.records.feed.id).bind(time);
+    let sql =
+        "SELECT path, linked_at FROM linked_files WHERE feed = ? AND linked_at < ? LIMIT 1000";
+    let query = sqlx::query_as::<_, (String, i64)>(sql)
+        .bind(feed.records.feed.id)
+        .bind(time);
     let mut links = Vec::new();
     for (path, linked_at) in query.fetch_all(feed.store().reader()).await? {
-        links.push(Link { path: RelPath::from_key(&path)?, linked_at, saved: None });
+        links.push(Link {
+            path: RelPath::from_key(&path)?,
+            linked_at,
+            saved: None,
+        });
     }
     if !links.is_empty() {
-        let records = feed.records.get(links.iter().map(|link| &link.path)).await?;
+        let records = feed
+            .records
+            .get(links.iter().map(|link| &link.path))
+            .await?;
         for link in &mut links {
             link.saved = records.get(&link.path).and_then(|record| record.saved);
         }
@@ -237,7 +312,11 @@ fn separate_all(feed: &Feed, links: Vec<Link>) -> (Batch, io::Result<()>) {
     }
     let forget = "DELETE FROM linked_files WHERE feed = ?
         AND (path, linked_at) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
-    batch.push(sqlx::query(forget).bind(feed.records.feed.id).bind(json_rows(done)));
+    batch.push(
+        sqlx::query(forget)
+            .bind(feed.records.feed.id)
+            .bind(json_rows(done)),
+    );
     (batch, outcome)
 }
 
@@ -245,8 +324,12 @@ fn separate_all(feed: &Feed, links: Vec<Link>) -> (Batch, io::Result<()>) {
 fn restamp(feed: &Feed, link: &Link, now: Stamp) -> Option<Query> {
     let before = link.saved?.stamp;
     let sql = "UPDATE saved_files SET stamp = ? WHERE feed = ? AND path = ? AND stamp = ?";
-    let query = sqlx::query(sql).bind(now.to_string()).bind(feed.records.feed.id).bind(link.path.key());
-    (now.unwritten_since(&before) && now.mode == before.mode).then(|| query.bind(before.to_string()))
+    let query = sqlx::query(sql)
+        .bind(now.to_string())
+        .bind(feed.records.feed.id)
+        .bind(link.path.key());
+    (now.unwritten_since(&before) && now.mode == before.mode)
+        .then(|| query.bind(before.to_string()))
 }
 
 /// Makes the link's path the only name of its file. Returns that file's stamp, if it is still there.
@@ -258,7 +341,11 @@ fn separate(feed: &Feed, staging: &mut Staging, link: &Link) -> io::Result<Optio
     if file.metadata()?.nlink() == 1 {
         return Ok(Some(stat.stamp));
     }
-    let version = stat.version(link.saved.map(|saved| saved.version.hash).unwrap_or_default());
+    let version = stat.version(
+        link.saved
+            .map(|saved| saved.version.hash)
+            .unwrap_or_default(),
+    );
     staging.discard(COPY)?;
     let own = staging.file(COPY)?;
     let copied = copy(&file, &own, version.size).and_then(|()| {
@@ -267,7 +354,11 @@ fn separate(feed: &Feed, staging: &mut Staging, link: &Link) -> io::Result<Optio
         own.sync_all()?;
         let _alone = staging.lock_names();
         staging.tree.forget_folders();
-        if staging.tree.stat(&link.path)?.is_some_and(|now| is_same_file(&now, &stat)) {
+        if staging
+            .tree
+            .stat(&link.path)?
+            .is_some_and(|now| is_same_file(&now, &stat))
+        {
             return staging.place(COPY, &link.path).map(Some);
         }
         match Stat::of(&file)?.stamp.unwritten_since(&stat.stamp) {

@@ -64,11 +64,25 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) async fn tick(&mut self, feed: &Arc<Feed>, standing: &Standing, idle: bool) -> Result<()> {
+    pub(super) async fn tick(
+        &mut self,
+        feed: &Arc<Feed>,
+        standing: &Standing,
+        idle: bool,
+    ) -> Result<()> {
         // Counting a huge backlog must not take up the feed's time.
         let stirred = lock(&feed.view).stirred;
-        let pause = |took: Duration| if stirred { PROGRESS_EVERY.min(took * 20) } else { PROGRESS_EVERY };
-        if self.last.is_some_and(|(at, took)| at.elapsed() < pause(took)) {
+        let pause = |took: Duration| {
+            if stirred {
+                PROGRESS_EVERY.min(took * 20)
+            } else {
+                PROGRESS_EVERY
+            }
+        };
+        if self
+            .last
+            .is_some_and(|(at, took)| at.elapsed() < pause(took))
+        {
             return Ok(());
         }
         lock(&feed.view).stirred = false;
@@ -92,8 +106,10 @@ impl Reporter {
             ended: false,
         };
         let post = &feed.common.node.post;
-        let is_news =
-            self.sent.as_ref().is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
+        let is_news = self
+            .sent
+            .as_ref()
+            .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
         if is_news && post.bus().status().connected {
             post.tell(&feed.share.source, Body::Progress(progress.clone()));
             self.sent = Some((began, progress));
@@ -116,12 +132,21 @@ impl Feed {
 
     /// What the producer need no longer hold for this feed. A parked file may yet be retried.
     async fn collected(&self, standing: &Standing) -> Result<Option<Collected>> {
-        let holds = lock(&self.view).server.as_ref().is_some_and(|server| server.holds);
-        let Some(position) = standing.position.as_ref().filter(|_| holds && self.is_collector()) else {
+        let holds = lock(&self.view)
+            .server
+            .as_ref()
+            .is_some_and(|server| server.holds);
+        let Some(position) = standing
+            .position
+            .as_ref()
+            .filter(|_| holds && self.is_collector())
+        else {
             return Ok(self.is_collector().then(Collected::default));
         };
         let mut lacking = self.jobs.lowest(SEQ, false, MOST_LACKING + 1).await?;
-        let first_unnamed = (lacking.len() > MOST_LACKING as usize).then(|| lacking.pop()).flatten();
+        let first_unnamed = (lacking.len() > MOST_LACKING as usize)
+            .then(|| lacking.pop())
+            .flatten();
         Ok(Some(Collected {
             upto: first_unnamed.map_or(position.seq, |seq| position.seq.min(seq.saturating_sub(1))),
             lacking: lacking.into_iter().collect(),
@@ -131,10 +156,13 @@ impl Feed {
     /// Why content comes over the broker, if it does.
     fn via_broker(&self, view: &View) -> Option<String> {
         match &view.server {
-            _ if self.into.via == Via::Broker => Some("the subscription has via = \"broker\"".into()),
-            Some(Server { url: None, .. }) => {
-                Some("the share has via = \"broker\", or needs approval and its producer has no TLS".into())
+            _ if self.into.via == Via::Broker => {
+                Some("the subscription has via = \"broker\"".into())
             }
+            Some(Server { url: None, .. }) => Some(
+                "the share has via = \"broker\", or needs approval and its producer has no TLS"
+                    .into(),
+            ),
             _ => view.detour.as_ref().map(|detour| detour.why.to_string()),
         }
     }
@@ -143,8 +171,15 @@ impl Feed {
         // In this order, a job cannot slip between a position that covers it and a count that does not.
         let view = lock(&self.view).clone();
         let backlog = self.jobs.backlog().await? + self.hooks.backlog().await?;
-        let (last_verify, via_broker) = (self.records.feed.verification().await?, self.via_broker(&view));
-        let position = view.standing.position.as_ref().map_or(0, |position| position.seq);
+        let (last_verify, via_broker) = (
+            self.records.feed.verification().await?,
+            self.via_broker(&view),
+        );
+        let position = view
+            .standing
+            .position
+            .as_ref()
+            .map_or(0, |position| position.seq);
         let head = view.head.max(view.standing.heard).max(position);
         let cut_off = match self.common.settings.sr3 {
             // Such a feed may be quiet for any time.
@@ -167,15 +202,20 @@ impl Feed {
             _ => SubscriptionState::InSync,
         };
 
-        let mut problems =
-            Vec::from_iter(cut_off.into_iter().chain(view.halted.map(|why| self.line.halted(&why))));
+        let mut problems = Vec::from_iter(
+            cut_off
+                .into_iter()
+                .chain(view.halted.map(|why| self.line.halted(&why))),
+        );
         problems.extend(view.survey.disk_away);
         problems.extend(view.survey.problems);
         if view.standing.spared {
             problems.push(cause!("source-lost-track", "{node} has lost track of this subscription, and most files are missing from its new list. They are kept \
                 here; if they are meant to go, run `towpath verify --repair`", node = self.share.source));
         }
-        problems.extend(feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?);
+        problems.extend(
+            feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?,
+        );
         let lag = self.lag(&backlog, view.untold.as_ref()).await?;
         problems.extend(lag.at_source);
         problems.extend(lag.here);

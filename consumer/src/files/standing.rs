@@ -49,11 +49,15 @@ impl Terms {
 impl Standing {
     /// Whether an answer has made this the feed's epoch.
     pub(super) fn has_adopted(&self, epoch: &Epoch) -> bool {
-        self.position.as_ref().is_some_and(|position| position.epoch == *epoch)
+        self.position
+            .as_ref()
+            .is_some_and(|position| position.epoch == *epoch)
     }
 
     /// Whether the feed has been told everything up to this change.
     pub(super) fn covers(&self, epoch: &Epoch, seq: u64) -> bool {
-        self.position.as_ref().is_some_and(|position| position.epoch == *epoch && position.seq >= seq)
+        self.position
+            .as_ref()
+            .is_some_and(|position| position.epoch == *epoch && position.seq >= seq)
     }
 }

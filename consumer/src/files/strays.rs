@@ -45,11 +45,17 @@ impl Feed {
     /// Walks the whole folder. It does nothing before the feed has been told what the source has.
     pub(super) async fn claim_strays(self: &Arc<Self>) -> Result<Option<Strays>> {
         let standing = lock(&self.view).standing.clone();
-        let Some(position) = standing.position.filter(|_| standing.started) else { return Ok(None) };
+        let Some(position) = standing.position.filter(|_| standing.started) else {
+            return Ok(None);
+        };
         let feed = self.clone();
-        let Ok(tree) = blocking(move || feed.guard.existing()).await else { return Ok(None) };
+        let Ok(tree) = blocking(move || feed.guard.existing()).await else {
+            return Ok(None);
+        };
         let mut strays = Strays::default();
-        let Some(mut tree) = tree else { return Ok(Some(strays)) };
+        let Some(mut tree) = tree else {
+            return Ok(Some(strays));
+        };
         let mut walk = Walk::below(RelPath::root());
         while !walk.is_done() {
             let feed = self.clone();
@@ -71,7 +77,14 @@ impl Feed {
             for (saved, path) in judged {
                 if saved.is_some() {
                     let epoch = position.epoch.clone();
-                    own.push(Record { path, epoch, seq: 0, listed: None, passed: false, saved });
+                    own.push(Record {
+                        path,
+                        epoch,
+                        seq: 0,
+                        listed: None,
+                        passed: false,
+                        saved,
+                    });
                 } else {
                     strays.foreign += 1;
                     strays.example.get_or_insert(path);
@@ -89,10 +102,15 @@ impl Feed {
 fn next_files(feed: &Feed, walk: &mut Walk, tree: &mut Tree) -> Vec<RelPath> {
     let selector = &feed.into.selector;
     let selected = |found| match found {
-        Found::Entry(path, stat) if stat.kind == Kind::File && selector.selects(&path) => Some(path),
+        Found::Entry(path, stat) if stat.kind == Kind::File && selector.selects(&path) => {
+            Some(path)
+        }
         _ => None,
     };
-    walk.advance(tree, STEP, |folder| !selector.excludes(folder)).into_iter().filter_map(selected).collect()
+    walk.advance(tree, STEP, |folder| !selector.excludes(folder))
+        .into_iter()
+        .filter_map(selected)
+        .collect()
 }
 
 /// `None` unless the feed has saved this very content under this name, and has not left it to another subscription.
@@ -101,11 +119,18 @@ fn own_file(feed: &Feed, tree: &mut Tree, path: &RelPath) -> io::Result<Option<S
     if !may_be_written_by(&file, &feed.writer) {
         return Ok(None);
     }
-    let Some(hash) = hash_file(&file, &stat)? else { return Ok(None) };
+    let Some(hash) = hash_file(&file, &stat)? else {
+        return Ok(None);
+    };
     if feed.neighbour_with(path, &hash, true)?.is_some() {
         return Ok(None);
     }
-    let saved =
-        Saved { version: stat.version(hash), stamp: stat.stamp, at: now(), expired: false, growing: false };
+    let saved = Saved {
+        version: stat.version(hash),
+        stamp: stat.stamp,
+        at: now(),
+        expired: false,
+        growing: false,
+    };
     Ok(noted_writer(&file, path, &hash)?.map(|_| saved))
 }

@@ -28,9 +28,10 @@ impl Feed {
         let feed = self.clone();
         let survey = match self.common.scope.writing(move || look(&feed)).await {
             Ok(survey) => survey,
-            Err(error) if is_disk_away(&error) => {
-                Survey { disk_away: Some(error.into()), ..Survey::default() }
-            }
+            Err(error) if is_disk_away(&error) => Survey {
+                disk_away: Some(error.into()),
+                ..Survey::default()
+            },
             Err(error) => {
                 let problems = vec![cause!(
                     "cannot-look-into",
@@ -38,11 +39,18 @@ impl Feed {
                     path = self.folder.display(),
                     why = error
                 )];
-                Survey { problems, ..Survey::default() }
+                Survey {
+                    problems,
+                    ..Survey::default()
+                }
             }
         };
         let before = std::mem::replace(&mut lock(&self.view).survey, survey.clone());
-        if let Some(why) = survey.disk_away.as_ref().filter(|_| before.disk_away != survey.disk_away) {
+        if let Some(why) = survey
+            .disk_away
+            .as_ref()
+            .filter(|_| before.disk_away != survey.disk_away)
+        {
             tracing::warn!("{}: {why}", self.name());
         }
         // The disk that is there now may lack files.
@@ -64,19 +72,33 @@ impl Feed {
     /// Fails while the destination's disks are not there.
     pub(super) async fn require_disk(self: &Arc<Self>) -> io::Result<()> {
         let feed = self.clone();
-        self.common.scope.writing(move || feed.guard.existing().map(drop)).await
+        self.common
+            .scope
+            .writing(move || feed.guard.existing().map(drop))
+            .await
     }
 }
 
 fn look(feed: &Feed) -> io::Result<Survey> {
     let mut survey = Survey::default();
-    let Some(mut tree) = feed.guard.existing()? else { return Ok(survey) };
-    let reasons =
-        Vec::from_iter(Reason::all_in(&tree)?.into_iter().filter(|reason| *reason != Reason::Former));
+    let Some(mut tree) = feed.guard.existing()? else {
+        return Ok(survey);
+    };
+    let reasons = Vec::from_iter(
+        Reason::all_in(&tree)?
+            .into_iter()
+            .filter(|reason| *reason != Reason::Former),
+    );
     for reason in reasons {
         let kept = some_of(&tree, reason.clone())?;
-        let Some(latest) = kept.iter().max_by_key(|kept| kept.replaced_at) else { continue };
-        let more = if kept.len() == MAX_COUNTED { cause!("or-more", " or more") } else { Cause::default() };
+        let Some(latest) = kept.iter().max_by_key(|kept| kept.replaced_at) else {
+            continue;
+        };
+        let more = if kept.len() == MAX_COUNTED {
+            cause!("or-more", " or more")
+        } else {
+            Cause::default()
+        };
         let some = cause!(
             "count-such-as",
             "{count}{more}, such as {example}",

@@ -38,7 +38,10 @@ impl Feed {
             Some("remnant") => !done && stat.stamp.ctime / 1_000_000 > remnants_since,
             _ => !done,
         };
-        let tidied = self.common.scope.writing(move || Staging::tidy(&feed.folder, &feed.label, done, keep));
+        let tidied = self
+            .common
+            .scope
+            .writing(move || Staging::tidy(&feed.folder, &feed.label, done, keep));
         tidied.await.unwrap_or(true)
     }
 
@@ -53,7 +56,11 @@ impl Feed {
             let staging = feed.staging()?;
             let size = |name: &str| staging.read(name).map_or(0, |(_, stat)| stat.stamp.size);
             downloads.iter().try_for_each(|(task, replaced)| {
-                let hash = task.item.version().map(|version| version.hash).unwrap_or_default();
+                let hash = task
+                    .item
+                    .version()
+                    .map(|version| version.hash)
+                    .unwrap_or_default();
                 let name = download(&hash);
                 match size(&name) {
                     _ if feed.slots.turns.is_wanted_besides(&hash, &task.item.path) => {}
@@ -75,7 +82,8 @@ impl Feed {
     pub(super) async fn trim_daily(self: Arc<Self>) -> Result<()> {
         let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH).enumerate();
         while let Some((day, ())) = days.next().await {
-            let keep_saved = self.common.settings.mode == Mode::Mirror || self.into.keep_for.is_some();
+            let keep_saved =
+                self.common.settings.mode == Mode::Mirror || self.into.keep_for.is_some();
             self.store()
                 .commit([self.records.trim(
                     now() - REMOVAL_MS,

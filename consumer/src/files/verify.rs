@@ -22,8 +22,8 @@ use towpath_disk::{Tree, hash_file};
 use towpath_node::{blocking, commands::Replies, lock};
 use towpath_store::{Job, now};
 use towpath_wire::{
-    Body, Buckets, Cause, Change, Digest, Digests, Epoch, Hash, Inspect, Inspection, Item, Kind, List,
-    Position, RelPath, cause,
+    Body, Buckets, Cause, Change, Digest, Digests, Epoch, Hash, Inspect, Inspection, Item, Kind,
+    List, Position, RelPath, cause,
     command::{Checked, Difference, DifferenceKind, Reply, Step, Subject, Verification},
 };
 
@@ -40,15 +40,24 @@ impl Feed {
         repair: bool,
         replies: &Replies,
     ) -> Result<Verification> {
-        self.verify(Check { feed: self, reads_all: true, suspects: &[], repair, replies: Some(replies) })
-            .await
+        self.verify(Check {
+            feed: self,
+            reads_all: true,
+            suspects: &[],
+            repair,
+            replies: Some(replies),
+        })
+        .await
     }
 
     pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
-        let Some(period) = self.common.settings.verify_every else { return Ok(()) };
+        let Some(period) = self.common.settings.verify_every else {
+            return Ok(());
+        };
         let mut ticks = self.records.feed.verifications(period).await?;
         while ticks.next().await.is_some() {
-            self.verify_unasked(period.min(Duration::from_secs(300))).await?;
+            self.verify_unasked(period.min(Duration::from_secs(300)))
+                .await?;
         }
         Ok(())
     }
@@ -56,10 +65,17 @@ impl Feed {
     /// Tries again after each `pause`, until it could be done.
     pub(super) async fn verify_unasked(self: &Arc<Self>, pause: Duration) -> Result<()> {
         // Damage that only a reading of the content has found must not pass for mended.
-        let last = self.records.feed.verification().await?.filter(|last| last.remaining > 0);
+        let last = self
+            .records
+            .feed
+            .verification()
+            .await?
+            .filter(|last| last.remaining > 0);
         let check = Check {
             feed: self,
-            reads_all: last.as_ref().is_some_and(|last| last.remaining > NAMED as u64),
+            reads_all: last
+                .as_ref()
+                .is_some_and(|last| last.remaining > NAMED as u64),
             suspects: last.as_ref().map_or(&[], |last| &last.differences),
             repair: self.common.settings.repair,
             replies: None,
@@ -74,9 +90,17 @@ impl Feed {
         let _alone = self.verifying.lock().await;
         let checked = async {
             let is_by_hand = check.is_by_hand();
-            let source = if is_by_hand { check.inspect_source().await? } else { Inspection::default() };
+            let source = if is_by_hand {
+                check.inspect_source().await?
+            } else {
+                Inspection::default()
+            };
             let walks = is_by_hand && self.common.settings.mode == Mode::Mirror;
-            let strays = if walks { check.feed.claim_strays().await? } else { None };
+            let strays = if walks {
+                check.feed.claim_strays().await?
+            } else {
+                None
+            };
             anyhow::Ok((source, strays, check.run().await?))
         };
         let ((source, strays, tally), error) = match checked.await {
@@ -116,27 +140,58 @@ impl Feed {
         }
         // What the source holds back shows as lag for just as long as it does, so it is not stored.
         self.add_unannounced(&mut verification, source).await?;
-        verification.notes.extend(strays.and_then(|strays| strays.note()));
+        verification
+            .notes
+            .extend(strays.and_then(|strays| strays.note()));
         Ok(verification)
     }
 
-    async fn add_unannounced(&self, verification: &mut Verification, source: Inspection) -> Result<()> {
-        let Inspection { unannounced, mut paths, notes, further_notes, .. } = source;
+    async fn add_unannounced(
+        &self,
+        verification: &mut Verification,
+        source: Inspection,
+    ) -> Result<()> {
+        let Inspection {
+            unannounced,
+            mut paths,
+            notes,
+            further_notes,
+            ..
+        } = source;
         paths.truncate((NAMED - verification.differences.len()).min(unannounced as usize));
         let records = self.records.get(&paths).await?;
         verification.found = verification.found.saturating_add(unannounced);
         verification.remaining = verification.remaining.saturating_add(unannounced);
-        verification.differences.extend(paths.into_iter().map(|path| {
-            let is_saved = records.get(&path).is_some_and(|record| record.saved.is_some());
-            let kind = if is_saved { DifferenceKind::Different } else { DifferenceKind::Missing };
-            Difference { subject: Subject::File(path), kind }
+        verification
+            .differences
+            .extend(paths.into_iter().map(|path| {
+                let is_saved = records
+                    .get(&path)
+                    .is_some_and(|record| record.saved.is_some());
+                let kind = if is_saved {
+                    DifferenceKind::Different
+                } else {
+                    DifferenceKind::Missing
+                };
+                Difference {
+                    subject: Subject::File(path),
+                    kind,
+                }
+            }));
+        let notes = notes.into_iter().chain((further_notes > 0).then(|| {
+            cause!(
+                "more-not-named",
+                "{count} more are not named",
+                count = further_notes
+            )
         }));
-        let notes = notes.into_iter().chain(
-            (further_notes > 0)
-                .then(|| cause!("more-not-named", "{count} more are not named", count = further_notes)),
-        );
         let at_source = |note: Cause| {
-            cause!("at-node", "at {node}, {what}", node = self.share.source, what = note.on_one_line())
+            cause!(
+                "at-node",
+                "at {node}, {what}",
+                node = self.share.source,
+                what = note.on_one_line()
+            )
         };
         verification.notes.extend(notes.map(at_source));
         Ok(())
@@ -170,7 +225,16 @@ impl Check<'_> {
     async fn run(self) -> Result<Tally> {
         let mut tally = self.compare().await?;
         tally.remaining = match self.repair && tally.found > 0 {
-            true => Self { reads_all: false, repair: false, ..self }.compare().await?.found,
+            true => {
+                Self {
+                    reads_all: false,
+                    repair: false,
+                    ..self
+                }
+                .compare()
+                .await?
+                .found
+            }
             false => tally.found,
         };
         Ok(tally)
@@ -182,24 +246,50 @@ impl Check<'_> {
         let position = self.catch_up().await?;
         self.await_downloads().await?;
         let outstanding = lock(&feed.view).outstanding;
-        let ours = if outstanding.is_some() { Buckets::default() } else { self.sum().await? };
+        let ours = if outstanding.is_some() {
+            Buckets::default()
+        } else {
+            self.sum().await?
+        };
         let theirs = self.digests(None).await?;
         // No member knows what the others have, but the producer knows what the group has not finished.
         if let Some(found) = outstanding {
-            return Ok(Tally { files: theirs.files, found, ..Tally::default() });
+            return Ok(Tally {
+                files: theirs.files,
+                found,
+                ..Tally::default()
+            });
         }
         let differing = Vec::from_iter(ours.differing(&theirs.buckets));
-        let mut tally = Tally { files: theirs.files, ..Tally::default() };
+        let mut tally = Tally {
+            files: theirs.files,
+            ..Tally::default()
+        };
         for buckets in differing.chunks((AT_ONCE * 256 / theirs.files.max(1)).max(1) as usize) {
-            self.compare_buckets(&position, buckets.iter().copied().collect(), &mut tally).await?;
+            self.compare_buckets(&position, buckets.iter().copied().collect(), &mut tally)
+                .await?;
         }
         Ok(tally)
     }
 
     async fn digests(self, inspect: Option<Inspect>) -> Result<Digests> {
-        let Feed { share, into, common, .. } = &**self.feed;
-        let digest = Digest { share: share.share.clone(), filter: into.selector.filter().clone(), inspect };
-        match common.node.post.ask(&share.source, Body::Digest(digest), PATIENCE).await? {
+        let Feed {
+            share,
+            into,
+            common,
+            ..
+        } = &**self.feed;
+        let digest = Digest {
+            share: share.share.clone(),
+            filter: into.selector.filter().clone(),
+            inspect,
+        };
+        match common
+            .node
+            .post
+            .ask(&share.source, Body::Digest(digest), PATIENCE)
+            .await?
+        {
             Body::Digests(digests) => Ok(digests),
             _ => bail!(cause!(
                 "answer-not-digests",
@@ -213,7 +303,10 @@ impl Check<'_> {
     async fn inspect_source(self) -> Result<Inspection> {
         // It fails sooner than a request would, if the producer is away.
         self.catch_up().await?;
-        let request = Inspect { ticket: Epoch::random().to_string(), growing: self.feed.into.growing };
+        let request = Inspect {
+            ticket: Epoch::random().to_string(),
+            growing: self.feed.into.growing,
+        };
         let began = Instant::now();
         loop {
             match self.digests(Some(request.clone())).await?.inspection {
@@ -224,10 +317,14 @@ impl Check<'_> {
                         "only-journal-compared",
                         "only the journal was compared, as that release cannot read its disk for this"
                     );
-                    return Ok(Inspection { notes: vec![note], ..Inspection::default() });
+                    return Ok(Inspection {
+                        notes: vec![note],
+                        ..Inspection::default()
+                    });
                 }
             }
-            sleep((began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
+            sleep((began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(2)))
+                .await;
         }
     }
 
@@ -239,9 +336,14 @@ impl Check<'_> {
         feed.line.set_unanswered(None);
         feed.send(Input::CatchUp(Some(waiter))).await;
         loop {
-            if let Ok(position) = tokio::time::timeout(Duration::from_millis(250), &mut caught_up).await {
+            if let Ok(position) =
+                tokio::time::timeout(Duration::from_millis(250), &mut caught_up).await
+            {
                 return position.with_context(|| {
-                    cause!("subscription-restarted", "the subscription was restarted; try again")
+                    cause!(
+                        "subscription-restarted",
+                        "the subscription was restarted; try again"
+                    )
                 });
             }
             if let Some(why) = feed.line.unanswered() {
@@ -267,7 +369,8 @@ impl Check<'_> {
     async fn sum(self) -> Result<Buckets> {
         let (mut buckets, mut after, mut done) = (Buckets::default(), None, 0);
         let total = self.feed.records.count().await?;
-        while let records @ [.., last] = &self.feed.records.after(after.as_ref(), false).await?[..] {
+        while let records @ [.., last] = &self.feed.records.after(after.as_ref(), false).await?[..]
+        {
             for few in records.chunks(50) {
                 for (record, held) in few.iter().zip(self.held(few.to_vec()).await) {
                     held.inspect(|hash| buckets.add(&record.path, hash));
@@ -284,10 +387,12 @@ impl Check<'_> {
     async fn held(self, records: Vec<Record>) -> Vec<Option<Hash>> {
         let (feed, reads_all) = (self.feed.clone(), self.reads_all);
         let suspects =
-            HashSet::<RelPath>::from_iter(self.suspects.iter().filter_map(|one| match &one.subject {
-                Subject::File(path) => Some(path.clone()),
-                _ => None,
-            }));
+            HashSet::<RelPath>::from_iter(self.suspects.iter().filter_map(
+                |one| match &one.subject {
+                    Subject::File(path) => Some(path.clone()),
+                    _ => None,
+                },
+            ));
         blocking(move || {
             let (settings, mut tree) = (&feed.common.settings, Tree::open(&feed.folder).ok());
             let held = |record: &Record| match record.saved {
@@ -299,9 +404,12 @@ impl Check<'_> {
                 }
                 Some(saved) if saved.expired => record.listed.map(|_| saved.version.hash),
                 saved => {
-                    let (saved, (file, stat)) = (saved?, tree.as_mut()?.open_file(&record.path).ok()?);
+                    let (saved, (file, stat)) =
+                        (saved?, tree.as_mut()?.open_file(&record.path).ok()?);
                     match (stat.stamp, saved.stamp) {
-                        (now, then) if now == then && !reads_all && !suspects.contains(&record.path) => {
+                        (now, then)
+                            if now == then && !reads_all && !suspects.contains(&record.path) =>
+                        {
                             Some(saved.version.hash)
                         }
                         // No content has this hash, so the file counts as different.
@@ -325,13 +433,21 @@ impl Check<'_> {
         tally: &mut Tally,
     ) -> Result<()> {
         let feed = self.feed;
-        let is_later = |record: &Record| record.epoch == position.epoch && record.seq > position.seq;
+        let is_later =
+            |record: &Record| record.epoch == position.epoch && record.seq > position.seq;
         let (hasher, mut listed) = (RandomState::new(), HashSet::new());
         let mut list = List {
-            after: Some(Position { seq: 0, began: position.seq, ..position.clone() }),
+            after: Some(Position {
+                seq: 0,
+                began: position.seq,
+                ..position.clone()
+            }),
             buckets: Some(buckets.clone()),
             growing: Some(feed.into.growing),
-            ..List::new(feed.share.share.clone(), feed.into.selector.filter().clone())
+            ..List::new(
+                feed.share.share.clone(),
+                feed.into.selector.filter().clone(),
+            )
         };
         let whole = loop {
             let page = feed.list(&list, PATIENCE).await?;
@@ -342,10 +458,22 @@ impl Check<'_> {
                     node = feed.share.source
                 ));
             }
-            listed.extend(page.items.good.iter().map(|item| hasher.hash_one(&item.path)));
-            let mut items: Vec<Item> =
-                page.items.good.into_iter().filter(|item| item.seq <= position.seq).collect();
-            let records = feed.records.get(items.iter().map(|item| &item.path)).await?;
+            listed.extend(
+                page.items
+                    .good
+                    .iter()
+                    .map(|item| hasher.hash_one(&item.path)),
+            );
+            let mut items: Vec<Item> = page
+                .items
+                .good
+                .into_iter()
+                .filter(|item| item.seq <= position.seq)
+                .collect();
+            let records = feed
+                .records
+                .get(items.iter().map(|item| &item.path))
+                .await?;
             items.retain(|item| feed.into.growing || !item.put().is_some_and(|put| put.growing));
             items.retain(|item| !records.get(&item.path).is_some_and(is_later));
             let records: Vec<Record> = records.into_values().collect();
@@ -392,10 +520,17 @@ impl Check<'_> {
                 path: record.path.clone(),
                 change: Change::Remove,
             };
-            let extra =
-                records.iter().filter(is_extra).map(|record| (removal(record), DifferenceKind::Extra));
+            let extra = records
+                .iter()
+                .filter(is_extra)
+                .map(|record| (removal(record), DifferenceKind::Extra));
             let extra = self.without_busy(extra.collect(), records).await?;
-            Self { repair: self.repair && trusted, ..self }.found(position, extra, tally).await?;
+            Self {
+                repair: self.repair && trusted,
+                ..self
+            }
+            .found(position, extra, tally)
+            .await?;
             after = Some(last.path.clone());
         }
         Ok(())
@@ -412,12 +547,24 @@ impl Check<'_> {
             return Ok(differing);
         }
         // In this order, a job that ends meanwhile shows in its record.
-        let jobs = self.feed.jobs.with_keys(differing.iter().map(|(item, _)| item.path.key())).await?;
+        let jobs = self
+            .feed
+            .jobs
+            .with_keys(differing.iter().map(|(item, _)| item.path.key()))
+            .await?;
         let is_excused = |job: &&Job<Task>| !job.parked && !self.is_by_hand();
-        let tried =
-            HashSet::<&RelPath>::from_iter(jobs.iter().filter(is_excused).map(|job| &job.payload.item.path));
-        let now = self.feed.records.get(differing.iter().map(|(item, _)| &item.path)).await?;
-        let before = HashMap::<_, _>::from_iter(records.iter().map(|record| (&record.path, record)));
+        let tried = HashSet::<&RelPath>::from_iter(
+            jobs.iter()
+                .filter(is_excused)
+                .map(|job| &job.payload.item.path),
+        );
+        let now = self
+            .feed
+            .records
+            .get(differing.iter().map(|(item, _)| &item.path))
+            .await?;
+        let before =
+            HashMap::<_, _>::from_iter(records.iter().map(|record| (&record.path, record)));
         differing.retain(|(Item { path, .. }, _)| {
             !tried.contains(path) && now.get(path) == before.get(path).copied()
         });
@@ -431,16 +578,24 @@ impl Check<'_> {
         tally: &mut Tally,
     ) -> Result<()> {
         tally.found += differing.len() as u64;
-        let named = differing
-            .iter()
-            .map(|(item, kind)| Difference { subject: Subject::File(item.path.clone()), kind: *kind });
+        let named = differing.iter().map(|(item, kind)| Difference {
+            subject: Subject::File(item.path.clone()),
+            kind: *kind,
+        });
         tally.differences.add(named);
         if self.repair && !differing.is_empty() {
-            let (items, (done, taken)) =
-                (differing.into_iter().map(|(item, _)| item).collect(), oneshot::channel());
-            self.feed.send(Input::Repair(position.epoch.clone(), items, done)).await;
+            let (items, (done, taken)) = (
+                differing.into_iter().map(|(item, _)| item).collect(),
+                oneshot::channel(),
+            );
+            self.feed
+                .send(Input::Repair(position.epoch.clone(), items, done))
+                .await;
             taken.await.with_context(|| {
-                cause!("subscription-restarted", "the subscription was restarted; try again")
+                cause!(
+                    "subscription-restarted",
+                    "the subscription was restarted; try again"
+                )
             })?;
         }
         Ok(())
@@ -448,7 +603,11 @@ impl Check<'_> {
 
     fn step(self, doing: &str, done: u64, total: u64) {
         if let Some(replies) = self.replies {
-            replies.offer(Reply::Step(Step { doing: format!("{}: {doing}", self.feed.name()), done, total }));
+            replies.offer(Reply::Step(Step {
+                doing: format!("{}: {doing}", self.feed.name()),
+                done,
+                total,
+            }));
         }
     }
 }

@@ -24,8 +24,11 @@ impl Feed {
     pub(super) async fn ask(&self, want: Want, patience: Duration) -> Result<(Extract, Bytes)> {
         let (share, post) = (&self.line.share, &self.line.common.node.post);
         let is_for_sums = matches!(want, Want::Sums { .. });
-        let select =
-            Select { share: share.share.clone(), subscription: Some(self.line.common.settings.id()), want };
+        let select = Select {
+            share: share.share.clone(),
+            subscription: Some(self.line.common.settings.id()),
+            want,
+        };
         let request = || post.ask(&share.source, Body::Select(select.clone()), patience);
         let second_request = async {
             sleep(SUMS_AGAIN_AFTER).await;
@@ -78,27 +81,40 @@ impl Feed {
                 "the producer has dropped the rows that were asked for"
             ))
         };
-        let (mut packets, mut content) = (Packets::new(&self.line, blake3, gone).range(0..size), Vec::new());
-        while let Some(packet) = packets.try_next().await.map_err(|fault| anyhow!(fault.reason().clone()))? {
+        let (mut packets, mut content) = (
+            Packets::new(&self.line, blake3, gone).range(0..size),
+            Vec::new(),
+        );
+        while let Some(packet) = packets
+            .try_next()
+            .await
+            .map_err(|fault| anyhow!(fault.reason().clone()))?
+        {
             content.extend_from_slice(&packet);
         }
-        ensure!(Hash::of(&content) == blake3, cause!("rows-damaged", "some rows were damaged on their way"));
+        ensure!(
+            Hash::of(&content) == blake3,
+            cause!("rows-damaged", "some rows were damaged on their way")
+        );
         Ok(content.into())
     }
 
     /// Asks until it is answered or refused.
     pub(super) async fn insist(&self, want: Want) -> Result<(Extract, Bytes)> {
         // An open feed hears from the producer's heads when the database is slow to describe its tables.
-        let is_quick =
-            matches!(want, Want::Changes { .. }) || (want == Want::Tables && !lock(&self.view).is_open);
+        let is_quick = matches!(want, Want::Changes { .. })
+            || (want == Want::Tables && !lock(&self.view).is_open);
         let mut patience = Duration::from_secs(if is_quick { 15 } else { 60 });
         loop {
             // A producer that has never run has no queue yet, so what it was asked before its first head is lost.
-            let (may_be_lost, first_word) = (self.line.heard_at().is_none() && want == Want::Tables, async {
-                while self.line.heard_at().is_none() {
-                    sleep(Duration::from_millis(100)).await;
-                }
-            });
+            let (may_be_lost, first_word) = (
+                self.line.heard_at().is_none() && want == Want::Tables,
+                async {
+                    while self.line.heard_at().is_none() {
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            );
             let answer = tokio::select! {
                 answer = self.ask(want.clone(), jitter(patience)) => answer,
                 () = first_word, if may_be_lost => continue,

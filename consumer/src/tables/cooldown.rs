@@ -21,14 +21,25 @@ struct Cooldown {
 impl Cooldowns {
     /// Notes a comparison that has just ended.
     pub(super) fn charge(&mut self, table: &str, took: Duration, now: Instant) {
-        let owed = self.0.get(table).map_or(Duration::ZERO, |cooldown| cooldown.paid_off + took - now);
+        let owed = self
+            .0
+            .get(table)
+            .map_or(Duration::ZERO, |cooldown| cooldown.paid_off + took - now);
         let owed = (owed + took * 4).min(CREDIT + LONGEST);
         let ends = now + owed.saturating_sub(CREDIT).max(SHORTEST);
-        self.0.insert(table.to_owned(), Cooldown { paid_off: now + owed, ends });
+        self.0.insert(
+            table.to_owned(),
+            Cooldown {
+                paid_off: now + owed,
+                ends,
+            },
+        );
     }
 
     pub(super) fn is_on(&self, table: &str, now: Instant) -> bool {
-        self.0.get(table).is_some_and(|cooldown| now < cooldown.ends)
+        self.0
+            .get(table)
+            .is_some_and(|cooldown| now < cooldown.ends)
     }
 }
 

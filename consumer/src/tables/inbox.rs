@@ -31,12 +31,20 @@ pub(super) struct Run {
 
 impl Inbox {
     pub(super) fn push(&mut self, rows: Rows, ack: Ack) {
-        if self.is_open { self.waiting.push_back((rows, ack, Instant::now())) } else { ack.done() }
+        if self.is_open {
+            self.waiting.push_back((rows, ack, Instant::now()))
+        } else {
+            ack.done()
+        }
     }
 
     pub(super) fn set_open(&mut self, is_open: bool) {
         self.is_open = is_open;
-        self.let_go(if is_open { LONGEST_WAIT } else { Duration::ZERO });
+        self.let_go(if is_open {
+            LONGEST_WAIT
+        } else {
+            Duration::ZERO
+        });
     }
 
     pub(super) fn let_go_of_old(&mut self) {
@@ -44,7 +52,10 @@ impl Inbox {
     }
 
     fn let_go(&mut self, age: Duration) {
-        while let Some((_, ack, _)) = self.waiting.pop_front_if(|(.., since)| since.elapsed() >= age) {
+        while let Some((_, ack, _)) = self
+            .waiting
+            .pop_front_if(|(.., since)| since.elapsed() >= age)
+        {
             ack.done();
         }
     }
@@ -52,8 +63,12 @@ impl Inbox {
     /// The batches that go on from `position`, as far as `upto`: whole rounds of one epoch, or else parts of a single one.
     /// `is_within` says whether `position` lies within a round.
     pub(super) fn take(&mut self, position: &Mark, is_within: bool, upto: u64) -> Option<Run> {
-        let mut run =
-            Run { batches: Vec::new(), mark: position.clone(), is_partial: is_within, acks: Vec::new() };
+        let mut run = Run {
+            batches: Vec::new(),
+            mark: position.clone(),
+            is_partial: is_within,
+            acks: Vec::new(),
+        };
         let mut weight = 0;
         let mut has_partial = is_within;
         while weight < TOGETHER
@@ -65,7 +80,10 @@ impl Inbox {
             })
         {
             let its_weight = rows.weight();
-            match rows.tables.filter(|_| rows.after == run.mark && rows.mark.seq == run.mark.seq + 1) {
+            match rows
+                .tables
+                .filter(|_| rows.after == run.mark && rows.mark.seq == run.mark.seq + 1)
+            {
                 Some(tables) => {
                     weight += its_weight;
                     run.batches.push((rows.mark.seq, tables));

@@ -82,10 +82,23 @@ impl Feed {
     ) -> Result<Arc<Self>> {
         let record = FeedRecord::open(&common, &share).await?;
         let Standing { retired } = record.standing().await?.unwrap_or_default();
-        let ([jobs, _], line) =
-            (feed::owners(&common.node.store, &common.settings.id(), &share), Line::new(&common, &share));
-        let (inbox, view, writer, verifying, wake, stirred, doubting, retiring, stopped, commits, saved) =
-            Default::default();
+        let ([jobs, _], line) = (
+            feed::owners(&common.node.store, &common.settings.id(), &share),
+            Line::new(&common, &share),
+        );
+        let (
+            inbox,
+            view,
+            writer,
+            verifying,
+            wake,
+            stirred,
+            doubting,
+            retiring,
+            stopped,
+            commits,
+            saved,
+        ) = Default::default();
         let feed = Arc::new(Self {
             line,
             into,
@@ -113,7 +126,11 @@ impl Feed {
             let _closing = closing;
             std::future::pending().await
         });
-        scope.supervise(cause!("task-saving", "saving {feed}", feed = name), &feed, run::run);
+        scope.supervise(
+            cause!("task-saving", "saving {feed}", feed = name),
+            &feed,
+            run::run,
+        );
         scope.supervise(
             cause!("task-reporting", "reporting on {feed}", feed = name),
             &feed,
@@ -125,17 +142,29 @@ impl Feed {
             Self::verify_on_schedule,
         );
         scope.supervise(
-            cause!("task-following-uncaptured", "following the uncaptured tables of {feed}", feed = name),
+            cause!(
+                "task-following-uncaptured",
+                "following the uncaptured tables of {feed}",
+                feed = name
+            ),
             &feed,
             Self::verify_uncaptured,
         );
         scope.supervise(
-            cause!("task-comparing-differences", "comparing what differs in {feed}", feed = name),
+            cause!(
+                "task-comparing-differences",
+                "comparing what differs in {feed}",
+                feed = name
+            ),
             &feed,
             Self::verify_differing,
         );
         scope.supervise(
-            cause!("task-comparing-tables", "comparing the tables of {feed}", feed = name),
+            cause!(
+                "task-comparing-tables",
+                "comparing the tables of {feed}",
+                feed = name
+            ),
             &feed,
             Self::verify_doubted,
         );
@@ -170,7 +199,9 @@ impl AnyFeed for Feed {
         self.line.hear();
         match body {
             Body::Rows(rows) => {
-                self.line.pay_for(rows.tables.as_ref().map_or(0, |tables| tables.len())).await;
+                self.line
+                    .pay_for(rows.tables.as_ref().map_or(0, |tables| tables.len()))
+                    .await;
                 let seq = rows.mark.seq;
                 // In this order, the writer never hears of a batch that it cannot find yet.
                 lock(&self.inbox).push(rows, ack);
@@ -178,7 +209,10 @@ impl AnyFeed for Feed {
             }
             Body::Head(head) => {
                 let mut view = lock(&self.view);
-                view.must_ask |= view.position.as_ref().is_some_and(|position| position.epoch != head.epoch);
+                view.must_ask |= view
+                    .position
+                    .as_ref()
+                    .is_some_and(|position| position.epoch != head.epoch);
                 view.hear_of(head.seq);
                 self.line.note_head(&head);
                 view.source_halted = head.halted;
@@ -204,7 +238,11 @@ impl AnyFeed for Feed {
         lock(&self.view).is_retired
     }
 
-    async fn verify_by_hand(self: Arc<Self>, repair: bool, replies: &Replies) -> Result<Verification> {
+    async fn verify_by_hand(
+        self: Arc<Self>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification> {
         self.verify_all(repair, replies).await
     }
 

@@ -19,12 +19,18 @@ const MOST_PARKED: u64 = 100_000;
 
 /// It only says which jobs are due, since they are tried together.
 pub(super) fn scheduler(feed: &Feed) -> Scheduler<RowId, ()> {
-    Scheduler::new(feed.jobs.clone(), vec![Lane::new(LANE, 1000)], |_| std::future::ready(Ok(())))
+    Scheduler::new(feed.jobs.clone(), vec![Lane::new(LANE, 1000)], |_| {
+        std::future::ready(Ok(()))
+    })
 }
 
 fn fault(refusal: &Refusal) -> Fault {
     let reason = refusal.reason.shortened(1000);
-    if refusal.by_database { Fault::Unlikely(reason) } else { Fault::Park(reason) }
+    if refusal.by_database {
+        Fault::Unlikely(reason)
+    } else {
+        Fault::Park(reason)
+    }
 }
 
 impl Feed {
@@ -41,7 +47,9 @@ impl Feed {
     }
 
     async fn park(&self, batch: &mut Batch, write: &Write, refused: &[Refusal]) -> Result<()> {
-        let Some(Refusal { label, reason, .. }) = refused.first() else { return Ok(()) };
+        let Some(Refusal { label, reason, .. }) = refused.first() else {
+            return Ok(());
+        };
         let backlog = self.jobs.backlog().await?;
         ensure!(
             backlog.jobs + backlog.parked < MOST_PARKED,
@@ -53,19 +61,37 @@ impl Feed {
                 why = reason
             )
         );
-        tracing::warn!("{}: {} refused, such as {label}: {reason}", self.name(), refused.len());
+        tracing::warn!(
+            "{}: {} refused, such as {label}: {reason}",
+            self.name(),
+            refused.len()
+        );
         let jobs = Vec::from_iter(refused.iter().map(|refusal| {
-            let (key, label, payload) =
-                (refusal.row.fingerprint(), refusal.label.clone(), refusal.row.clone());
+            let (key, label, payload) = (
+                refusal.row.fingerprint(),
+                refusal.label.clone(),
+                refusal.row.clone(),
+            );
             (
-                NewJob { lane: LANE, key, label, head_start: Default::default(), bytes: 0, payload },
+                NewJob {
+                    lane: LANE,
+                    key,
+                    label,
+                    head_start: Default::default(),
+                    bytes: 0,
+                    payload,
+                },
                 fault(refusal),
             )
         }));
         self.jobs.add_failed(batch, &jobs);
 
         let receipts = refused.iter().map(|refusal| {
-            let outcome = if refusal.by_database { Outcome::Retrying } else { Outcome::Parked };
+            let outcome = if refusal.by_database {
+                Outcome::Retrying
+            } else {
+                Outcome::Parked
+            };
             let mut receipt = self.row_receipt(&refusal.row, &write.mark, outcome);
             receipt.from = Some(write.source);
             if write.source == RowSource::Batch {
@@ -95,7 +121,10 @@ impl Feed {
         if (edits.is_empty() && spill.is_none_or(Spill::is_empty)) || !self.jobs.any().await? {
             return Ok(());
         }
-        let refused: HashSet<_> = refused.iter().map(|refusal| refusal.row.fingerprint()).collect();
+        let refused: HashSet<_> = refused
+            .iter()
+            .map(|refusal| refusal.row.fingerprint())
+            .collect();
         if let Some(spill) = spill {
             for part in target.unspill(spill) {
                 self.end_jobs(target, &part?, &refused, source).await?;
@@ -111,7 +140,9 @@ impl Feed {
         refused: &HashSet<String>,
         source: RowSource,
     ) -> Result<()> {
-        let settled = target.settled_rows(edits).map(|(row, is_stored)| (row.fingerprint(), is_stored));
+        let settled = target
+            .settled_rows(edits)
+            .map(|(row, is_stored)| (row.fingerprint(), is_stored));
         let is_stored: HashMap<_, _> = settled.filter(|(key, _)| !refused.contains(key)).collect();
         let jobs = self.jobs.with_keys(is_stored.keys().cloned()).await?;
         let receipts = jobs.iter().map(|job| {
@@ -120,12 +151,17 @@ impl Feed {
             self.row_receipt(
                 &job.payload,
                 target.position(),
-                if has_landed { Outcome::Saved } else { Outcome::Superseded },
+                if has_landed {
+                    Outcome::Saved
+                } else {
+                    Outcome::Superseded
+                },
             )
         });
         let mut batch = Batch::default();
         self.add_receipts(&mut batch, target.position(), receipts);
-        self.jobs.finish(&mut batch, &Vec::from_iter(jobs.iter().map(|job| job.id)));
+        self.jobs
+            .finish(&mut batch, &Vec::from_iter(jobs.iter().map(|job| job.id)));
         self.line.common.node.store.commit(batch).await.map(drop)
     }
 }
@@ -134,16 +170,24 @@ impl Writer {
     pub(super) async fn retry(&mut self, due: Vec<Job<RowId>>) -> Result<()> {
         let feed = self.feed.clone();
         let mut batch = Batch::default();
-        let is_followed =
-            |job: &Job<RowId>| self.target.tables().iter().any(|table| table.name() == job.payload.table);
+        let is_followed = |job: &Job<RowId>| {
+            self.target
+                .tables()
+                .iter()
+                .any(|table| table.name() == job.payload.table)
+        };
         let (due, obsolete): (Vec<_>, Vec<_>) = due.into_iter().partition(is_followed);
-        feed.jobs.finish(&mut batch, &Vec::from_iter(obsolete.iter().map(|job| job.id)));
+        feed.jobs.finish(
+            &mut batch,
+            &Vec::from_iter(obsolete.iter().map(|job| job.id)),
+        );
         // Somebody who asks for another try may just have altered a table.
         self.review_target().await?;
         let faults = match self.try_again(&due).await {
-            Err(error) if error.is::<AskError>() => {
-                due.iter().map(|job| (job.key.clone(), Fault::Unlikely(Cause::shown(&error)))).collect()
-            }
+            Err(error) if error.is::<AskError>() => due
+                .iter()
+                .map(|job| (job.key.clone(), Fault::Unlikely(Cause::shown(&error))))
+                .collect(),
             faults => faults?,
         };
         let has_landed = faults.len() < due.len();
@@ -155,7 +199,9 @@ impl Writer {
         let mut receipts = Vec::from_iter(obsolete.iter().map(left_out));
         for job in &due {
             match faults.get(&job.key) {
-                Some(fault) if feed.jobs.fail(&mut batch, job, fault, Duration::MAX) == Verdict::Park => {
+                Some(fault)
+                    if feed.jobs.fail(&mut batch, job, fault, Duration::MAX) == Verdict::Park =>
+                {
                     let receipt = feed.row_receipt(&job.payload, at, Outcome::Parked);
                     receipts.push(feed.with_cause(receipt, None, fault.reason()));
                 }
@@ -192,7 +238,12 @@ impl Writer {
                     .filter(|(_, is_kept)| *is_kept)
                     .map(|(row, _)| (row.fingerprint(), gone())),
             );
-            faults.extend(applied.refused.iter().map(|refusal| (refusal.row.fingerprint(), fault(refusal))));
+            faults.extend(
+                applied
+                    .refused
+                    .iter()
+                    .map(|refusal| (refusal.row.fingerprint(), fault(refusal))),
+            );
         }
         Ok(faults)
     }

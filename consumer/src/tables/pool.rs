@@ -32,7 +32,11 @@ pub(super) struct Lease<'a> {
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { places: Semaphore::new(SIZE), idle: Mutex::default(), preparing: AsyncMutex::default() }
+        Self {
+            places: Semaphore::new(SIZE),
+            idle: Mutex::default(),
+            preparing: AsyncMutex::default(),
+        }
     }
 }
 
@@ -47,7 +51,11 @@ impl Pool {
                 .await
                 .with_context(|| cause!("cannot-open", "cannot open {path}", path = url))?,
         };
-        Ok(Lease { db, pool: self, _place })
+        Ok(Lease {
+            db,
+            pool: self,
+            _place,
+        })
     }
 
     /// What has broken one connection has likely broken all.

@@ -46,11 +46,21 @@ struct Compared {
 
 impl Compared {
     fn receipt(&self, seq: u64, applied: &Applied) -> Option<Receipt> {
-        let refused =
-            applied.refused.iter().filter(|one| self.refused_before.contains(&one.row.fingerprint()));
+        let refused = applied
+            .refused
+            .iter()
+            .filter(|one| self.refused_before.contains(&one.row.fingerprint()));
         let landed = self.refused_before.len().saturating_sub(refused.count());
         let rows = applied.written.saturating_sub(landed as u64);
-        (rows > 0).then(|| Receipt::of_rows(seq, &self.table, RowSource::Comparison, Outcome::Saved, rows))
+        (rows > 0).then(|| {
+            Receipt::of_rows(
+                seq,
+                &self.table,
+                RowSource::Comparison,
+                Outcome::Saved,
+                rows,
+            )
+        })
     }
 }
 
@@ -69,40 +79,69 @@ impl Write {
         };
         let mut compared = None;
         if let Reached::Compared(table) = reached {
-            let stored = target.settled_rows(edits).filter(|(_, is_stored)| *is_stored);
-            let jobs = feed.jobs.with_keys(Vec::from_iter(stored.map(|(row, _)| row.fingerprint()))).await?;
+            let stored = target
+                .settled_rows(edits)
+                .filter(|(_, is_stored)| *is_stored);
+            let jobs = feed
+                .jobs
+                .with_keys(Vec::from_iter(stored.map(|(row, _)| row.fingerprint())))
+                .await?;
             compared = Some(Compared {
                 table: (*table).to_owned(),
                 writes_before: target.compared_writes(),
                 refused_before: jobs.into_iter().map(|job| job.key).collect(),
             });
         }
-        Ok(Self { mark: mark.clone(), source, loading: target.loading(), compared })
+        Ok(Self {
+            mark: mark.clone(),
+            source,
+            loading: target.loading(),
+            compared,
+        })
     }
 
     /// The receipts that count the rows. A repair has none: it only puts back what was delivered before.
     pub(super) fn intent(&self, applied: &Applied) -> Option<Intent> {
-        let stored = if applied.written > 0 { Outcome::Saved } else { Outcome::Unchanged };
+        let stored = if applied.written > 0 {
+            Outcome::Saved
+        } else {
+            Outcome::Unchanged
+        };
         let mut receipts = Vec::new();
         match (self.source, &self.loading) {
             (RowSource::Batch, _) => {
                 for ((seq, table), count) in &applied.counts {
-                    let receipt = |outcome, rows| Receipt::of_rows(*seq, table, self.source, outcome, rows);
-                    receipts
-                        .extend((count.stored + count.removed > 0).then(|| receipt(stored, count.stored)));
+                    let receipt =
+                        |outcome, rows| Receipt::of_rows(*seq, table, self.source, outcome, rows);
                     receipts.extend(
-                        (count.superseded > 0).then(|| receipt(Outcome::Superseded, count.superseded)),
+                        (count.stored + count.removed > 0).then(|| receipt(stored, count.stored)),
                     );
-                    let left_out =
-                        || Receipt { left_out: true, ..receipt(Outcome::Unchanged, count.left_out) };
+                    receipts.extend(
+                        (count.superseded > 0)
+                            .then(|| receipt(Outcome::Superseded, count.superseded)),
+                    );
+                    let left_out = || Receipt {
+                        left_out: true,
+                        ..receipt(Outcome::Unchanged, count.left_out)
+                    };
                     receipts.extend((count.left_out > 0).then(left_out));
                 }
             }
             (RowSource::Page | RowSource::LastPage, Some((table, _))) => {
                 let rows = applied.counts.values().map(|count| count.stored).sum();
-                receipts.push(Receipt::of_rows(self.mark.seq, table, self.source, stored, rows));
+                receipts.push(Receipt::of_rows(
+                    self.mark.seq,
+                    table,
+                    self.source,
+                    stored,
+                    rows,
+                ));
             }
-            _ => receipts.extend(self.compared.as_ref().and_then(|one| one.receipt(self.mark.seq, applied))),
+            _ => receipts.extend(
+                self.compared
+                    .as_ref()
+                    .and_then(|one| one.receipt(self.mark.seq, applied)),
+            ),
         }
         let is_page = matches!(self.source, RowSource::Page | RowSource::LastPage);
         (!receipts.is_empty()).then(|| Intent {
@@ -129,7 +168,10 @@ fn of_row(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Rece
     // A key is often a small number, which could be found from its hash alone.
     let id = Hash::of(format!("{feed_created_at} {}", row.fingerprint()).as_bytes()).short();
     Receipt {
-        row: Some(RefusedRow { id, label: row.table.clone() }),
+        row: Some(RefusedRow {
+            id,
+            label: row.table.clone(),
+        }),
         ..Receipt::of_rows(seq, &row.table, RowSource::Reread, outcome, 1)
     }
 }
@@ -141,7 +183,12 @@ impl Feed {
     }
 
     /// Adds the cause of a failure, and what a person calls the row, as far as the node may quote rows.
-    pub(super) fn with_cause(&self, mut receipt: Receipt, label: Option<&str>, reason: &Cause) -> Receipt {
+    pub(super) fn with_cause(
+        &self,
+        mut receipt: Receipt,
+        label: Option<&str>,
+        reason: &Cause,
+    ) -> Receipt {
         let node = &self.line.common.node;
         if !node.trust.may_quote_rows() {
             receipt.reason = Some(cause!(
@@ -155,7 +202,11 @@ impl Feed {
             row.label = format!("{label:.300}");
         }
         Receipt {
-            reason: Some(reason.shortened(500).about(label.or(receipt.table.as_deref()).unwrap_or_default())),
+            reason: Some(
+                reason
+                    .shortened(500)
+                    .about(label.or(receipt.table.as_deref()).unwrap_or_default()),
+            ),
             ..receipt
         }
     }
@@ -166,18 +217,33 @@ impl Feed {
         at: &Mark,
         receipts: impl IntoIterator<Item = Receipt>,
     ) {
-        self.line
-            .add_receipts(batch, receipts.into_iter().map(|one| (Some(at.epoch.clone()), one)).collect());
+        self.line.add_receipts(
+            batch,
+            receipts
+                .into_iter()
+                .map(|one| (Some(at.epoch.clone()), one))
+                .collect(),
+        );
     }
 
     pub(super) fn intend(&self, batch: &mut Batch, intent: Option<&Intent>) -> Result<()> {
-        batch.push(self.record.write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &intent)?);
+        batch.push(
+            self.record
+                .write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &intent)?,
+        );
         Ok(())
     }
 
     /// Ends an intent. Its receipts are sent if the target shows that its rows are committed.
     pub(super) async fn conclude(&self, intent: Option<Intent>, target: &Target) -> Result<()> {
-        let Some(Intent { mark, loading, is_page, compared_writes, receipts }) = intent else {
+        let Some(Intent {
+            mark,
+            loading,
+            is_page,
+            compared_writes,
+            receipts,
+        }) = intent
+        else {
             return Ok(());
         };
         let mut batch = Batch::default();
@@ -194,7 +260,10 @@ impl Feed {
     /// Ends the intent that a crash or a failed commit has left.
     pub(super) async fn recover_receipts(&self, target: &Target) -> Result<()> {
         self.line.common.node.store.settled().await?;
-        let intent = self.record.read::<Option<Intent>>("SELECT intent FROM feeds WHERE id = ?").await?;
+        let intent = self
+            .record
+            .read::<Option<Intent>>("SELECT intent FROM feeds WHERE id = ?")
+            .await?;
         self.conclude(intent.flatten(), target).await
     }
 }

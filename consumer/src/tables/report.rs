@@ -60,30 +60,47 @@ struct Heard {
 
 impl View {
     fn batches_behind(&self) -> u64 {
-        self.head.saturating_sub(self.position.as_ref().map_or(0, |position| position.seq))
+        self.head
+            .saturating_sub(self.position.as_ref().map_or(0, |position| position.seq))
     }
 
     /// Notes that the stream has reached a mark.
     pub(super) fn hear_of(&mut self, seq: u64) {
         self.head = self.head.max(seq);
         // A new epoch may have lowered the head.
-        for heard in self.unwritten.iter_mut().rev().take_while(|heard| heard.seq > self.head) {
+        for heard in self
+            .unwritten
+            .iter_mut()
+            .rev()
+            .take_while(|heard| heard.seq > self.head)
+        {
             heard.seq = self.head;
         }
         let written = self.head - self.batches_behind();
-        while self.unwritten.pop_front_if(|heard| heard.seq <= written).is_some() {}
+        while self
+            .unwritten
+            .pop_front_if(|heard| heard.seq <= written)
+            .is_some()
+        {}
         // Runs get longer with the lag, so a backlog of days has under two thousand of them.
         let run_length = (self.lag() / 100).max(Duration::from_secs(1));
         match self.unwritten.back_mut() {
             _ if written == self.head => {}
-            Some(last) if last.seq == self.head || last.at.elapsed() < run_length => last.seq = self.head,
-            _ => self.unwritten.push_back(Heard { seq: self.head, at: Instant::now() }),
+            Some(last) if last.seq == self.head || last.at.elapsed() < run_length => {
+                last.seq = self.head
+            }
+            _ => self.unwritten.push_back(Heard {
+                seq: self.head,
+                at: Instant::now(),
+            }),
         }
     }
 
     /// The age of the oldest batch that is not written yet.
     pub(super) fn lag(&self) -> Duration {
-        self.unwritten.front().map_or(Duration::ZERO, |oldest| oldest.at.elapsed())
+        self.unwritten
+            .front()
+            .map_or(Duration::ZERO, |oldest| oldest.at.elapsed())
     }
 
     pub(super) fn is_loading(&self) -> bool {
@@ -91,7 +108,12 @@ impl View {
     }
 
     /// Notes what there is to do besides the stream. What was known already keeps its age.
-    fn note_work(&mut self, is_loading: bool, doubted: impl IntoIterator<Item = String>, now: Instant) {
+    fn note_work(
+        &mut self,
+        is_loading: bool,
+        doubted: impl IntoIterator<Item = String>,
+        now: Instant,
+    ) {
         self.loading_since = is_loading.then(|| self.loading_since.unwrap_or(now));
         let earlier = std::mem::take(&mut self.doubted);
         for table in doubted {
@@ -101,7 +123,8 @@ impl View {
     }
 
     fn load_age(&self) -> Duration {
-        self.loading_since.map_or(Duration::ZERO, |since| since.elapsed())
+        self.loading_since
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// A load, or else a comparison, that has taken too long. No comparison begins before the load has ended.
@@ -112,8 +135,13 @@ impl View {
                 cause!("first-load-long", "its first load has gone on for {seconds} s; a large one may, so see whether it still saves rows", seconds)
             });
         }
-        let waiting = self.doubted.iter().map(|(table, since)| (since.elapsed(), table));
-        let (waited, table) = waiting.max().filter(|(waited, _)| *waited >= Overdue::LONG)?;
+        let waiting = self
+            .doubted
+            .iter()
+            .map(|(table, since)| (since.elapsed(), table));
+        let (waited, table) = waiting
+            .max()
+            .filter(|(waited, _)| *waited >= Overdue::LONG)?;
         Some(cause!(
             "table-awaits-comparison",
             "{table} may differ in a way that only a comparison finds, and has waited {seconds} s for one to end",
@@ -133,9 +161,14 @@ impl Feed {
     /// Has the view show where the target stands.
     pub(super) fn show(&self, target: &Target) {
         let mut view = lock(&self.view);
-        (view.position, view.is_open, view.is_asking) = (Some(target.position().clone()), true, false);
+        (view.position, view.is_open, view.is_asking) =
+            (Some(target.position().clone()), true, false);
         let is_loading = target.loading().is_some() || target.is_unrolled();
-        view.note_work(is_loading, target.doubted().into_iter().map(|doubted| doubted.table), Instant::now());
+        view.note_work(
+            is_loading,
+            target.doubted().into_iter().map(|doubted| doubted.table),
+            Instant::now(),
+        );
         view.differing = target.differing();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
         view.notes = target.notes().into_iter().map(Cause::from).collect();
@@ -164,13 +197,18 @@ impl Feed {
                 backlog: backlog.jobs
                     + view.batches_behind()
                     + u64::from(view.is_loading() || !view.doubted.is_empty()),
-                position: view.position.map(|Mark { epoch, seq }| Position { epoch, seq, began: 0 }),
+                position: view.position.map(|Mark { epoch, seq }| Position {
+                    epoch,
+                    seq,
+                    began: 0,
+                }),
                 parked: backlog.parked,
                 collected: None,
                 ended: false,
             };
-            let is_news =
-                sent.as_ref().is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
+            let is_news = sent
+                .as_ref()
+                .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
             if is_news && !view.is_retired && post.bus().status().connected {
                 post.tell(&self.line.share.source, Body::Progress(progress.clone()));
                 sent = Some((began, progress));
@@ -183,7 +221,10 @@ impl Feed {
     pub(super) async fn report(&self) -> Result<SubscriptionStatus> {
         let mut view = lock(&self.view).clone();
         view.halted = view.halted.or_else(|| self.watchdog.stall());
-        let (backlog, last_verify) = (self.jobs.backlog().await?, self.record.verification().await?);
+        let (backlog, last_verify) = (
+            self.jobs.backlog().await?,
+            self.record.verification().await?,
+        );
         let last_verify = view.unmended.clone().or(last_verify);
         let cut_off = self.line.cut_off(self.line.heard_at().is_some());
         let state = match &backlog {
@@ -208,10 +249,14 @@ impl Feed {
             .as_ref()
             .filter(|_| self.line.unanswered().is_none())
             .map(|why| self.line.halted(why));
-        let mut problems = Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
+        let mut problems =
+            Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
         problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
-        let lag =
-            if view.unwritten.is_empty() { Duration::ZERO } else { self.line.age_of_change(view.lag()) };
+        let lag = if view.unwritten.is_empty() {
+            Duration::ZERO
+        } else {
+            self.line.age_of_change(view.lag())
+        };
         problems.extend((lag >= Overdue::LONG).then(|| {
             cause!("rows-have-waited", "rows have waited {seconds} s to be written; see that the database and the link to it keep up", seconds = lag.as_secs())
         }));
@@ -260,10 +305,15 @@ mod tests {
         let mut view = View::default();
         for seq in 1..=10 {
             view.hear_of(seq);
-            view.unwritten.iter_mut().for_each(|heard| heard.at -= Duration::from_secs(10));
+            view.unwritten
+                .iter_mut()
+                .for_each(|heard| heard.at -= Duration::from_secs(10));
         }
         for (written, lag) in [(0, 100), (7, 30), (10, 0)] {
-            view.position = Some(Mark { epoch: "a".parse().unwrap(), seq: written });
+            view.position = Some(Mark {
+                epoch: "a".parse().unwrap(),
+                seq: written,
+            });
             view.hear_of(0);
             assert_eq!(view.lag().as_secs(), lag);
         }
@@ -274,7 +324,11 @@ mod tests {
         let (mut view, now) = (View::default(), Instant::now());
         view.note_work(true, ["t".into()], now - Duration::from_secs(70));
         view.note_work(true, ["t".into()], now);
-        assert!(view.overdue_work().unwrap().starts_with("its first load has gone on"));
+        assert!(
+            view.overdue_work()
+                .unwrap()
+                .starts_with("its first load has gone on")
+        );
         view.note_work(false, ["t".into()], now);
         assert!(view.overdue_work().unwrap().starts_with("t may differ"));
         view.note_work(false, ["u".into()], now);

@@ -37,7 +37,10 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         lock(&feed.view).is_open = false;
         if let Some(error) = ended {
             feed.fail(&error, failures);
-            sleep(jitter(LONGEST_PAUSE.min(Duration::from_millis(200) * failures))).await;
+            sleep(jitter(
+                LONGEST_PAUSE.min(Duration::from_millis(200) * failures),
+            ))
+            .await;
             failures += 1;
         }
     }
@@ -51,7 +54,9 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
         let before = feed.commits.load(Relaxed);
         let (is_busy, review_at) = {
             let mut writer = feed.writer.lock().await;
-            let writer = writer.as_mut().with_context(|| cause!("writer-closed", "it is closed"))?;
+            let writer = writer
+                .as_mut()
+                .with_context(|| cause!("writer-closed", "it is closed"))?;
             (writer.step().await?, writer.review_at())
         };
         if !is_busy || feed.commits.load(Relaxed) != before {
@@ -73,12 +78,19 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
             () = sleep_until(look_at.min(review_at)) => Vec::new(),
         };
         let mut writer = feed.writer.lock().await;
-        let writer = writer.as_mut().with_context(|| cause!("writer-closed", "it is closed"))?;
+        let writer = writer
+            .as_mut()
+            .with_context(|| cause!("writer-closed", "it is closed"))?;
         if !due.is_empty() {
-            writer.retry(due.into_iter().map(|(job, _)| job).collect()).await?;
+            writer
+                .retry(due.into_iter().map(|(job, _)| job).collect())
+                .await?;
         } else if look_at <= Instant::now() {
             writer.check_position().await?;
-            lock(&feed.view).must_ask |= feed.line.heard_at().is_none_or(|at| at.elapsed() > LOOK_EVERY);
+            lock(&feed.view).must_ask |= feed
+                .line
+                .heard_at()
+                .is_none_or(|at| at.elapsed() > LOOK_EVERY);
             look_at = Instant::now() + LOOK_EVERY;
         }
     }
@@ -88,7 +100,11 @@ impl Feed {
     /// `failures` counts those since it last got anywhere. The first may only be an old connection.
     fn fail(&self, error: &anyhow::Error, failures: u32) {
         let why = if error.is::<Denied>() {
-            cause!("advice-grant", "{why}; `towpath check` gives the GRANT", why = error)
+            cause!(
+                "advice-grant",
+                "{why}; `towpath check` gives the GRANT",
+                why = error
+            )
         } else {
             Cause::of(error)
         };
@@ -99,7 +115,9 @@ impl Feed {
                 lock(&self.view).is_retired = true;
             }
             Some(_) => self.line.note_unanswered(Cause::shown(error)),
-            None if (failures == 0 && !error.is::<Stalled>()) || (failures < 3 && error.is::<Altered>()) => {
+            None if (failures == 0 && !error.is::<Stalled>())
+                || (failures < 3 && error.is::<Altered>()) =>
+            {
                 self.pool.clear();
                 tracing::info!("{}: {why}", self.name());
             }

@@ -33,15 +33,27 @@ impl Feed {
         self.stopped
             .run_until_cancelled(verifying)
             .await
-            .with_context(|| cause!("subscription-restarted", "the subscription was restarted; try again"))?
+            .with_context(|| {
+                cause!(
+                    "subscription-restarted",
+                    "the subscription was restarted; try again"
+                )
+            })?
     }
 
     pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
         let settings = &self.line.common.settings;
-        let Some(period) = settings.verify_every else { return Ok(()) };
+        let Some(period) = settings.verify_every else {
+            return Ok(());
+        };
         let mut ticks = self.record.verifications(period).await?;
         while ticks.next().await.is_some() {
-            while self.verify(Occasion::Schedule, settings.repair, None).await?.error.is_some() {
+            while self
+                .verify(Occasion::Schedule, settings.repair, None)
+                .await?
+                .error
+                .is_some()
+            {
                 sleep(jitter(period.min(Duration::from_secs(300)))).await;
             }
         }
@@ -51,11 +63,15 @@ impl Feed {
     pub(super) async fn verify_uncaptured(self: Arc<Self>) -> Result<()> {
         let settings = &self.line.common.settings;
         let mut pause = UNCAPTURED_EVERY;
-        while settings.verify_every.is_some_and(|period| period > UNCAPTURED_EVERY) {
+        while settings
+            .verify_every
+            .is_some_and(|period| period > UNCAPTURED_EVERY)
+        {
             sleep(pause).await;
             let began = Instant::now();
             if lock(&self.view).has_uncaptured {
-                self.verify(Occasion::Uncaptured, settings.repair, None).await?;
+                self.verify(Occasion::Uncaptured, settings.repair, None)
+                    .await?;
             }
             // Large tables leave their databases nine tenths of the time.
             pause = UNCAPTURED_EVERY.max(began.elapsed() * 9);
@@ -66,7 +82,8 @@ impl Feed {
     /// What kept a difference from being mended may pass, and the stream may mend it too. Only a comparison can tell.
     pub(super) async fn verify_differing(self: Arc<Self>) -> Result<()> {
         let settings = &self.line.common.settings;
-        let (mut tables, mut pause, mut since) = (Vec::new(), DIFFERING_AGAIN_AFTER, Instant::now());
+        let (mut tables, mut pause, mut since) =
+            (Vec::new(), DIFFERING_AGAIN_AFTER, Instant::now());
         while settings.verify_every.is_some() {
             sleep(DIFFERING_AGAIN_AFTER).await;
             let differing = Vec::from_iter(lock(&self.view).differing.keys().cloned());
@@ -74,7 +91,8 @@ impl Feed {
                 (tables, pause, since) = (differing, DIFFERING_AGAIN_AFTER, Instant::now());
             } else if !tables.is_empty() && since.elapsed() >= pause {
                 let began = Instant::now();
-                self.verify(Occasion::Differing, settings.repair, None).await?;
+                self.verify(Occasion::Differing, settings.repair, None)
+                    .await?;
                 // A difference that stays costs ever less.
                 (pause, since) = ((pause * 2).max(began.elapsed() * 9), Instant::now());
             }
@@ -87,10 +105,16 @@ impl Feed {
             self.doubting.notified().await;
             while !lock(&self.view).doubted.is_empty() {
                 let doubted = Vec::from_iter(lock(&self.view).doubted.keys().cloned());
-                if doubted.iter().all(|table| lock(&self.cooldowns).is_on(table, Instant::now())) {
+                if doubted
+                    .iter()
+                    .all(|table| lock(&self.cooldowns).is_on(table, Instant::now()))
+                {
                     sleep(Duration::from_millis(250)).await;
                 } else if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
-                    anyhow::ensure!(!lock(&self.view).is_open || self.line.unanswered().is_some(), why);
+                    anyhow::ensure!(
+                        !lock(&self.view).is_open || self.line.unanswered().is_some(),
+                        why
+                    );
                     sleep(jitter(Duration::from_secs(1))).await;
                 }
             }
@@ -105,13 +129,22 @@ impl Feed {
     ) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
         let touched = Arc::default();
-        let (tally, error) =
-            match (Check { feed: self, occasion, repair, replies, touched: &touched }).run().await {
-                Ok(tally) => (tally, None),
-                Err(error) => (Tally::default(), Some(error.into())),
-            };
+        let (tally, error) = match (Check {
+            feed: self,
+            occasion,
+            repair,
+            replies,
+            touched: &touched,
+        })
+        .run()
+        .await
+        {
+            Ok(tally) => (tally, None),
+            Err(error) => (Tally::default(), Some(error.into())),
+        };
         if tally.remaining > 0
-            || (tally.found > tally.uncaptured && matches!(occasion, Occasion::ByHand | Occasion::Schedule))
+            || (tally.found > tally.uncaptured
+                && matches!(occasion, Occasion::ByHand | Occasion::Schedule))
         {
             tracing::warn!(
                 "{}: verification found {} different, and left {}",
@@ -120,7 +153,11 @@ impl Feed {
                 tally.remaining
             );
         } else if tally.found > 0 {
-            tracing::debug!("{}: verification found {} different, and left none", self.name(), tally.found);
+            tracing::debug!(
+                "{}: verification found {} different, and left none",
+                self.name(),
+                tally.found
+            );
         }
         let verification = Verification {
             subscription: self.line.common.settings.id(),
@@ -137,7 +174,8 @@ impl Feed {
             notes: Vec::new(),
             error,
         };
-        self.keep(&verification, tally.is_whole, &tally.compared).await?;
+        self.keep(&verification, tally.is_whole, &tally.compared)
+            .await?;
         if verification.error.is_none() {
             self.settle(&tally.compared, &touched).await?;
         }
@@ -149,7 +187,12 @@ impl Feed {
     }
 
     /// One that failed, or left out a table, must not hide what the last whole one found, unless it has mended just that.
-    async fn keep(&self, verification: &Verification, is_whole: bool, compared: &[Compared]) -> Result<()> {
+    async fn keep(
+        &self,
+        verification: &Verification,
+        is_whole: bool,
+        compared: &[Compared],
+    ) -> Result<()> {
         let mut differing = lock(&self.view).differing.clone();
         let had_some = !differing.is_empty();
         differing.retain(|name, _| compared.iter().all(|one| one.table != *name));
@@ -157,7 +200,12 @@ impl Feed {
         if is_whole {
             self.record.save_verification(verification).await?;
         } else if has_mended_all && let Some(last) = self.record.verification().await? {
-            self.record.save_verification(&Verification { remaining: 0, ..last }).await?;
+            self.record
+                .save_verification(&Verification {
+                    remaining: 0,
+                    ..last
+                })
+                .await?;
         }
         if is_whole || has_mended_all {
             lock(&self.view).unmended = None;
@@ -169,15 +217,32 @@ impl Feed {
 
     /// Only now that the result shows may the feed count as in sync.
     async fn settle(&self, compared: &[Compared], touched: &Arc<Mutex<Touched>>) -> Result<()> {
-        if let Some(writer) =
-            self.writer.lock().await.as_mut().filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
+        if let Some(writer) = self
+            .writer
+            .lock()
+            .await
+            .as_mut()
+            .filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
         {
             let mut lease = self.lease().await?;
-            for Compared { table, doubts, remaining, has_extra, .. } in compared {
-                writer.target.compared(&mut lease.db, table, *doubts, *remaining, *has_extra).await?;
+            for Compared {
+                table,
+                doubts,
+                remaining,
+                has_extra,
+                ..
+            } in compared
+            {
+                writer
+                    .target
+                    .compared(&mut lease.db, table, *doubts, *remaining, *has_extra)
+                    .await?;
                 // If it has cleared some doubts, one that is left has come up since it began.
                 if *doubts > 0 {
-                    lock(&self.view).doubted.entry(table.clone()).and_modify(|since| *since = Instant::now());
+                    lock(&self.view)
+                        .doubted
+                        .entry(table.clone())
+                        .and_modify(|since| *since = Instant::now());
                 }
             }
             lease.release();

@@ -88,14 +88,22 @@ impl Writer {
             has_skipped: false,
             is_outdated: false,
             reviewed: (Instant::now(), Duration::ZERO),
-            feeds: running.iter().filter(|(whose, _)| *whose == subscription).count().max(1) as u32,
+            feeds: running
+                .iter()
+                .filter(|(whose, _)| *whose == subscription)
+                .count()
+                .max(1) as u32,
         })
     }
 
     pub(super) fn review_at(&self) -> Instant {
         let (at, took) = self.reviewed;
         let is_refusing = lock(&self.feed.view).has_refused;
-        at + (took * 20 * self.feeds).max(if is_refusing { REVIEW_WHILE_REFUSING } else { REVIEW_EVERY })
+        at + (took * 20 * self.feeds).max(if is_refusing {
+            REVIEW_WHILE_REFUSING
+        } else {
+            REVIEW_EVERY
+        })
     }
 
     /// Fails if the database has gone back to an earlier position, or its tables were altered.
@@ -163,8 +171,12 @@ impl Writer {
         let mut after = self.target.position().clone();
         let mut bytes = 0;
         while bytes <= budget
-            && let Some(Run { batches, mark, is_partial, acks }) =
-                self.next_run(&after, !spill.is_empty(), upto).await?
+            && let Some(Run {
+                batches,
+                mark,
+                is_partial,
+                acks,
+            }) = self.next_run(&after, !spill.is_empty(), upto).await?
         {
             let mut edits = Edits::default();
             for (seq, tables) in &batches {
@@ -174,7 +186,9 @@ impl Writer {
             if let Some(touched) = self.touched.upgrade() {
                 self.target.note_touched(&edits, &mut lock(&touched));
             }
-            self.gathered.iter_mut().for_each(|gathered| gathered.update(&edits));
+            self.gathered
+                .iter_mut()
+                .for_each(|gathered| gathered.update(&edits));
             if is_partial {
                 self.target.spill(&mut spill, &batches, &edits)?;
                 crash::point("rows-spilled");
@@ -195,7 +209,12 @@ impl Writer {
 
     /// The batches that follow a mark, from the inbox or else from the producer. `is_within` says whether the mark lies within
     /// a round. `None` if there are none, or the journal does not go on from there.
-    async fn next_run(&mut self, after: &Mark, is_within: bool, upto: Option<u64>) -> Result<Option<Run>> {
+    async fn next_run(
+        &mut self,
+        after: &Mark,
+        is_within: bool,
+        upto: Option<u64>,
+    ) -> Result<Option<Run>> {
         let feed = self.feed.clone();
         let waiting = lock(&feed.inbox).take(after, is_within, upto.unwrap_or(u64::MAX));
         if waiting.is_some() || (upto.is_none() && !is_within && !feed.is_behind()) {
@@ -207,9 +226,19 @@ impl Writer {
         }
         let gap = lock(&feed.inbox).gap_ends();
         let upto = upto.into_iter().chain(gap).min();
-        let (extract, tables) = feed.insist(Want::Changes { after: after.clone(), upto }).await?;
+        let (extract, tables) = feed
+            .insist(Want::Changes {
+                after: after.clone(),
+                upto,
+            })
+            .await?;
         let batches = extract.batches(tables);
-        let Extract { mark, reset, partial, .. } = extract;
+        let Extract {
+            mark,
+            reset,
+            partial,
+            ..
+        } = extract;
         if gap.is_some() && mark == *after {
             // What waits is from a journal that is no more.
             lock(&feed.inbox).set_open(false);
@@ -237,7 +266,12 @@ impl Writer {
                 node = feed.line.share.source
             )
         );
-        Ok(Some(Run { batches, mark, is_partial: partial, acks: Vec::new() }))
+        Ok(Some(Run {
+            batches,
+            mark,
+            is_partial: partial,
+            acks: Vec::new(),
+        }))
     }
 
     /// Follows the stream to a mark, or leaves it behind once that has taken `budget` bytes. Returns false if that mark is not
@@ -250,7 +284,9 @@ impl Writer {
                 self.skip_to(mark).await?;
                 break;
             }
-            spent += self.advance(Some(mark.seq), budget.saturating_sub(spent)).await?;
+            spent += self
+                .advance(Some(mark.seq), budget.saturating_sub(spent))
+                .await?;
             if before.seq >= mark.seq || (*self.target.position() == before && spent < budget) {
                 break;
             }
@@ -273,27 +309,42 @@ impl Writer {
     }
 
     async fn load(&mut self, table: String, from: Option<String>) -> Result<()> {
-        let page = |from| Want::Page { table: table.clone(), from };
-        let (extract, tables) = match self.ahead.take().filter(|(want, _)| *want == page(from.clone())) {
+        let page = |from| Want::Page {
+            table: table.clone(),
+            from,
+        };
+        let (extract, tables) = match self
+            .ahead
+            .take()
+            .filter(|(want, _)| *want == page(from.clone()))
+        {
             Some((_, answer)) => answer.await??,
             None => self.feed.insist(page(from.clone())).await?,
         };
         self.ahead = extract.next.clone().map(|next| {
             let (feed, want) = (self.feed.clone(), page(Some(next)));
-            (want.clone(), AbortOnDropHandle::new(tokio::spawn(async move { feed.insist(want).await })))
+            (
+                want.clone(),
+                AbortOnDropHandle::new(tokio::spawn(async move { feed.insist(want).await })),
+            )
         });
         let budget = match self.feed.line.common.settings.mode {
             Mode::Mirror if self.has_skipped => 0,
-            Mode::Mirror if self.is_in_use && lock(&self.feed.view).lag() < Overdue::LONG => usize::MAX,
+            Mode::Mirror if self.is_in_use && lock(&self.feed.view).lag() < Overdue::LONG => {
+                usize::MAX
+            }
             Mode::Mirror => STREAM_FOR_A_PAGE,
             // No comparison could bring the rows that have come and gone.
             _ => usize::MAX,
         };
-        if self.reach(&extract.mark, budget).await? && self.target.loading() == Some((table.clone(), from)) {
+        if self.reach(&extract.mark, budget).await?
+            && self.target.loading() == Some((table.clone(), from))
+        {
             let mut edits = Edits::default();
             self.target.read(&mut edits, &tables, ASKED_FOR)?;
             drop(tables);
-            self.write(&edits, Reached::Page(&table, extract.next)).await?;
+            self.write(&edits, Reached::Page(&table, extract.next))
+                .await?;
             crash::point("page-committed");
         }
         Ok(())
@@ -305,24 +356,38 @@ impl Writer {
             *total += key.to_string().len();
             Some(*total)
         });
-        let count = sizes.take(MOST_KEYS).take_while(|total| *total < KEYS).count().max(1).min(keys.len());
+        let count = sizes
+            .take(MOST_KEYS)
+            .take_while(|total| *total < KEYS)
+            .count()
+            .max(1)
+            .min(keys.len());
         loop {
             let (extract, tables) = self
                 .feed
-                .insist(Want::Keys { table: table.to_owned(), keys: keys[..count].to_vec() })
+                .insist(Want::Keys {
+                    table: table.to_owned(),
+                    keys: keys[..count].to_vec(),
+                })
                 .await?;
             let is_there = self.reach(&extract.mark, usize::MAX).await?;
             self.feed.show(&self.target);
             if is_there {
                 let mut edits = Edits::default();
                 self.target.read(&mut edits, &tables, ASKED_FOR)?;
-                let answered: HashSet<Cell> =
-                    self.target.rows(&edits).map(|(row, _)| row.key.into()).collect();
+                let answered: HashSet<Cell> = self
+                    .target
+                    .rows(&edits)
+                    .map(|(row, _)| row.key.into())
+                    .collect();
                 let (mut asked, rest) = (Vec::from_iter(keys.drain(..count)), std::mem::take(keys));
                 asked.retain(|key| extract.next.is_some() && !answered.contains(key));
                 ensure!(
                     asked.len() < count.max(1),
-                    cause!("rows-not-asked-for", "the source answers with rows that were not asked for")
+                    cause!(
+                        "rows-not-asked-for",
+                        "the source answers with rows that were not asked for"
+                    )
                 );
                 *keys = [asked, rest].concat();
                 return Ok(edits);
@@ -338,7 +403,10 @@ impl Writer {
         let gathered = self.gathered.take();
         outcome.and_then(|()| {
             gathered.with_context(|| {
-                cause!("journal-began-anew", "the producer's journal has begun anew meanwhile")
+                cause!(
+                    "journal-began-anew",
+                    "the producer's journal has begun anew meanwhile"
+                )
             })
         })
     }
@@ -360,8 +428,13 @@ impl Writer {
                     gathered.append(edits);
                 }
             }
-            let unread = keys.into_iter().filter_map(|key| serde_json::from_value(key).ok());
-            rows.extend(unread.map(|key| RowId { table: table.clone(), key }));
+            let unread = keys
+                .into_iter()
+                .filter_map(|key| serde_json::from_value(key).ok());
+            rows.extend(unread.map(|key| RowId {
+                table: table.clone(),
+                key,
+            }));
         }
         Ok(())
     }
@@ -370,14 +443,22 @@ impl Writer {
     pub(super) async fn write(&mut self, edits: &Edits, reached: Reached<'_>) -> Result<Applied> {
         let feed = self.feed.clone();
         let mut lease = feed.lease().await?;
-        let spill = if let Reached::Batch(_, spill) = reached { Some(spill) } else { None };
+        let spill = if let Reached::Batch(_, spill) = reached {
+            Some(spill)
+        } else {
+            None
+        };
         let write = Write::new(&feed, &self.target, edits, &reached).await?;
         let before_commit = |applied| feed.prepare_commit(&write, applied);
-        let applied = self.target.apply(&mut lease.db, edits, reached, before_commit).await?;
+        let applied = self
+            .target
+            .apply(&mut lease.db, edits, reached, before_commit)
+            .await?;
         lease.release();
         crash::point("rows-unreceipted");
         feed.conclude(write.intent(&applied), &self.target).await?;
-        feed.unpark(&self.target, spill, edits, &applied.refused, write.source).await?;
+        feed.unpark(&self.target, spill, edits, &applied.refused, write.source)
+            .await?;
         self.acknowledge(&applied);
         Ok(applied)
     }
@@ -386,9 +467,19 @@ impl Writer {
     pub(super) async fn write_refused(&mut self, edits: &Edits) -> Result<Applied> {
         let feed = self.feed.clone();
         let mut lease = feed.lease().await?;
-        let applied = self.target.apply(&mut lease.db, edits, Reached::Nothing, |_| async { Ok(()) }).await?;
+        let applied = self
+            .target
+            .apply(&mut lease.db, edits, Reached::Nothing, |_| async { Ok(()) })
+            .await?;
         lease.release();
-        feed.unpark(&self.target, None, edits, &applied.refused, RowSource::Reread).await?;
+        feed.unpark(
+            &self.target,
+            None,
+            edits,
+            &applied.refused,
+            RowSource::Reread,
+        )
+        .await?;
         self.acknowledge(&applied);
         Ok(applied)
     }

@@ -26,7 +26,12 @@ pub(super) struct Documents {
     pub(super) failure: Option<Cause>,
 }
 
-pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading, bytes: Bytes) -> Documents {
+pub(super) async fn convert(
+    mailbox: &Mailbox,
+    from: &Address,
+    heading: &Heading,
+    bytes: Bytes,
+) -> Documents {
     let original = Documents {
         files: vec![(heading.name.clone(), bytes)],
         format: None,
@@ -38,10 +43,15 @@ pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading
         if let Some(format) = mailbox.settings.receive_as {
             documents = blocking(move || to_format(documents, format)).await?;
         }
-        let Some(converter) = &mailbox.settings.converter else { return Ok(documents) };
+        let Some(converter) = &mailbox.settings.converter else {
+            return Ok(documents);
+        };
         for (_, bytes) in &mut documents.files {
-            let about =
-                [("from", from.as_str()), ("to", mailbox.address().as_str()), ("id", heading.id.as_str())];
+            let about = [
+                ("from", from.as_str()),
+                ("to", mailbox.address().as_str()),
+                ("id", heading.id.as_str()),
+            ];
             let output = plug_in(mailbox, converter, about, bytes.clone()).await?;
             if !output.is_empty() {
                 (*bytes, documents.format) = (output.into(), Some("custom".into()));
@@ -50,7 +60,11 @@ pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading
         Ok::<_, Cause>(documents)
     };
     converted.await.unwrap_or_else(|why| {
-        tracing::warn!("mailbox {}: {} was not converted: {why}", mailbox.address(), heading.name);
+        tracing::warn!(
+            "mailbox {}: {} was not converted: {why}",
+            mailbox.address(),
+            heading.name
+        );
         Documents {
             failure: Some(cause!(
                 "conversion-failed",
@@ -65,14 +79,31 @@ pub(super) async fn convert(mailbox: &Mailbox, from: &Address, heading: &Heading
 /// A message of an unknown type, or in that format already, stays as it is.
 fn to_format(original: Documents, format: Format) -> Result<Documents, Cause> {
     let (name, bytes) = &original.files[0];
-    let converted = convert_file(bytes, format, Utc::now()).map_err(|problem| Cause::shown(&problem))?;
-    let Some(converted) = converted else { return Ok(original) };
-    let name = name.with_extension(if format == Format::Xml { ".xml" } else { ".txt" });
-    let files = converted.documents.into_iter().enumerate().map(|(earlier, text)| match earlier {
-        0 => (name.clone(), text.into()),
-        _ => (name.tagged(&(earlier + 1).to_string()), text.into()),
+    let converted =
+        convert_file(bytes, format, Utc::now()).map_err(|problem| Cause::shown(&problem))?;
+    let Some(converted) = converted else {
+        return Ok(original);
+    };
+    let name = name.with_extension(if format == Format::Xml {
+        ".xml"
+    } else {
+        ".txt"
     });
-    let mut lost = Vec::from_iter(converted.lost.iter().take(MOST_LOST).map(|loss| format!("{loss:.300}")));
+    let files = converted
+        .documents
+        .into_iter()
+        .enumerate()
+        .map(|(earlier, text)| match earlier {
+            0 => (name.clone(), text.into()),
+            _ => (name.tagged(&(earlier + 1).to_string()), text.into()),
+        });
+    let mut lost = Vec::from_iter(
+        converted
+            .lost
+            .iter()
+            .take(MOST_LOST)
+            .map(|loss| format!("{loss:.300}")),
+    );
     lost.extend(
         converted
             .lost
@@ -81,7 +112,12 @@ fn to_format(original: Documents, format: Format) -> Result<Documents, Cause> {
             .filter(|more| *more > 0)
             .map(|more| format!("and {more} more")),
     );
-    Ok(Documents { files: files.collect(), format: Some(format.to_string()), lost, failure: None })
+    Ok(Documents {
+        files: files.collect(),
+        format: Some(format.to_string()),
+        lost,
+        failure: None,
+    })
 }
 
 async fn plug_in(
@@ -93,7 +129,8 @@ async fn plug_in(
     match converter {
         Converter::Program(hook) => {
             let mut program = Program::new(hook, "convert_timeout");
-            let variables = about.map(|(name, value)| (format!("TOWPATH_{}", name.to_uppercase()), value));
+            let variables =
+                about.map(|(name, value)| (format!("TOWPATH_{}", name.to_uppercase()), value));
             program.command.args(hook.words()).envs(variables);
             program
                 .filter(&letter, MOST_OUTPUT)
@@ -101,15 +138,18 @@ async fn plug_in(
                 .map_err(|why| cause!("converter-failed", "the converter {why}", why))
         }
         Converter::Service { url, timeout } => {
-            let client =
-                mailbox.node().clients.for_url(url.reveal(), None).map_err(|error| Cause::shown(&error))?;
+            let client = mailbox
+                .node()
+                .clients
+                .for_url(url.reveal(), None)
+                .map_err(|error| Cause::shown(&error))?;
             let request = client
                 .post(url.reveal())
                 .timeout(*timeout)
                 .header("content-type", "application/octet-stream");
-            let request = about
-                .iter()
-                .fold(request, |request, (name, value)| request.header(format!("towpath-{name}"), *value));
+            let request = about.iter().fold(request, |request, (name, value)| {
+                request.header(format!("towpath-{name}"), *value)
+            });
             // The URL may hold a secret, and the reason goes to the sender.
             let failed = |error: reqwest::Error| {
                 cause!(
@@ -118,7 +158,10 @@ async fn plug_in(
                     why = towpath_node::http_failure(error)
                 )
             };
-            let (mut answer, mut output) = (request.body(letter).send().await.map_err(failed)?, Vec::new());
+            let (mut answer, mut output) = (
+                request.body(letter).send().await.map_err(failed)?,
+                Vec::new(),
+            );
             if ![StatusCode::OK, StatusCode::NO_CONTENT].contains(&answer.status()) {
                 return Err(cause!(
                     "converter-answers",

@@ -57,8 +57,10 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         parts::Parts::remove_strays(&mailbox, i64::MAX).await?;
         mailbox.until_registered().await?;
         mailbox.require_unread_queue().await?;
-        let (mut urgent, mut normal) =
-            (Lane::open(&mailbox, true).await?, Lane::open(&mailbox, false).await?);
+        let (mut urgent, mut normal) = (
+            Lane::open(&mailbox, true).await?,
+            Lane::open(&mailbox, false).await?,
+        );
         mailbox.is_receiving.store(true, Relaxed);
         let mut streak = 0;
         while normal.fill(&mailbox).await? && urgent.fill(&mailbox).await? {
@@ -84,7 +86,11 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 impl Lane {
     async fn open(mailbox: &Mailbox, urgent: bool) -> Result<Self> {
         let deliveries = mailbox.node().post.listen(&mailbox.queue(urgent)).await?;
-        Ok(Self { deliveries, urgent, entries: VecDeque::new() })
+        Ok(Self {
+            deliveries,
+            urgent,
+            entries: VecDeque::new(),
+        })
     }
 
     /// Reads what has come, up to a round's worth. Returns whether the queue can still be read.
@@ -94,7 +100,8 @@ impl Lane {
                 Entry::Piece(_, piece) => Some(piece.bytes.len()),
                 _ => None,
             });
-            let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
+            let (count, bytes) =
+                sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
             match (count < ROUND.0 && bytes < ROUND.1)
                 .then(|| self.deliveries.next().now_or_never())
                 .flatten()
@@ -105,8 +112,20 @@ impl Lane {
         }
     }
 
-    async fn add(&mut self, mailbox: &Mailbox, Incoming { frame, message, ack }: Incoming) -> Result<()> {
-        let address = frame.key.split('.').nth(1).and_then(|word| word.parse::<Address>().ok());
+    async fn add(
+        &mut self,
+        mailbox: &Mailbox,
+        Incoming {
+            frame,
+            message,
+            ack,
+        }: Incoming,
+    ) -> Result<()> {
+        let address = frame
+            .key
+            .split('.')
+            .nth(1)
+            .and_then(|word| word.parse::<Address>().ok());
         match address.filter(|address| !mailbox.settings.addresses().contains(address)) {
             // It was an alias once. The sender will find that out when it calls the roll.
             Some(former) => {
@@ -114,13 +133,19 @@ impl Lane {
                     "mailbox {}: dropping a message for its former alias {former}",
                     mailbox.address()
                 );
-                let (queue, binding) = (mailbox.queue(self.urgent).name, Binding::mail(&former, self.urgent));
+                let (queue, binding) = (
+                    mailbox.queue(self.urgent).name,
+                    Binding::mail(&former, self.urgent),
+                );
                 mailbox.node().post.bus().unbind(&queue, &binding).await?;
             }
             None => match message.and_then(entries) {
                 Ok(Some(entries)) => self.entries.extend(entries),
                 Ok(None) => {
-                    tracing::warn!("mailbox {}: a damaged packet will be asked for again", mailbox.address())
+                    tracing::warn!(
+                        "mailbox {}: a damaged packet will be asked for again",
+                        mailbox.address()
+                    )
                 }
                 Err(why) => set_aside(mailbox, frame, why).await?,
             },
@@ -136,9 +161,15 @@ fn entries(message: Message) -> Result<Option<Vec<Entry>>, Invalid> {
         Body::Letters(letters) => {
             let sender = Arc::new((message.source, letters.line.clone()));
             let entry = |piece| Entry::Piece(sender.clone(), piece);
-            letters.open().transpose()?.map(|pieces| pieces.into_iter().map(entry).collect())
+            letters
+                .open()
+                .transpose()?
+                .map(|pieces| pieces.into_iter().map(entry).collect())
         }
-        Body::Roll(roll) => Some(vec![Entry::Roll(Arc::new((message.source, roll.line)), roll.mark)]),
+        Body::Roll(roll) => Some(vec![Entry::Roll(
+            Arc::new((message.source, roll.line)),
+            roll.mark,
+        )]),
         _ => Some(Vec::new()),
     })
 }
@@ -146,7 +177,10 @@ fn entries(message: Message) -> Result<Option<Vec<Entry>>, Invalid> {
 /// Keeps a message that breaks the format in ERR, since its sender may have no other copy.
 async fn set_aside(mailbox: &Mailbox, frame: Frame, why: Invalid) -> Result<()> {
     let source = format!("{:.60}", frame.key.split('.').next().unwrap_or_default());
-    tracing::warn!("mailbox {}: a message from {source:?} is in ERR: {why}", mailbox.address());
+    tracing::warn!(
+        "mailbox {}: a message from {source:?} is in ERR: {why}",
+        mailbox.address()
+    );
     let keep = mailbox.err.deliver(move |desk| {
         let name = desk.free_name_with_note(&FileName::new(format!("from-{source}.message").as_bytes()));
         let text = format!("It came from the node {source:?}, and cannot be read: {why}.\nHave its sender mend it and send it again.");

@@ -44,13 +44,20 @@ pub(super) enum Added {
 }
 
 impl Parts {
-    pub(super) async fn add(&mut self, mailbox: &Mailbox, from: &Address, piece: Piece) -> Result<Added> {
+    pub(super) async fn add(
+        &mut self,
+        mailbox: &Mailbox,
+        from: &Address,
+        piece: Piece,
+    ) -> Result<Added> {
         let heading = piece.heading;
         let slot = match self.0.entry((from.clone(), heading.id.clone())) {
             Entry::Occupied(slot) => slot.into_mut(),
             Entry::Vacant(slot) => slot.insert(Part::stored(mailbox, from, &heading.id).await?),
         };
-        let known = slot.take().filter(|part| (part.size, part.hash) == (heading.size, heading.hash));
+        let known = slot
+            .take()
+            .filter(|part| (part.size, part.hash) == (heading.size, heading.hash));
         let address = mailbox.address().clone();
         let writing = mailbox.inbox.open(move |staging| {
             if known.is_none() && staging.free_bytes()? < heading.size {
@@ -77,11 +84,17 @@ impl Parts {
                 file.write_all_at(&piece.bytes, piece.offset)?;
                 part.lacking = lacking;
             }
-            part.forget_at = heading
-                .deadline
-                .map_or(forget_at(&heading), |deadline| deadline.timestamp_millis().min(forget_at(&heading)));
+            part.forget_at = heading.deadline.map_or(forget_at(&heading), |deadline| {
+                deadline.timestamp_millis().min(forget_at(&heading))
+            });
             if !part.lacking.is_empty() {
-                return Ok((Some(Part { unflushed: Some(file), ..part }), Added::Wanting));
+                return Ok((
+                    Some(Part {
+                        unflushed: Some(file),
+                        ..part
+                    }),
+                    Added::Wanting,
+                ));
             }
             let is_sound = hash_file(&file, &Stat::of(&file)?)? == Some(part.hash);
             if is_sound && part.size > LARGEST as u64 {
@@ -96,7 +109,8 @@ impl Parts {
                 return Ok((None, Added::Wanting));
             }
             let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes).map(|_| (None, Added::Whole(Source::Bytes(bytes.into()))))
+            file.read_to_end(&mut bytes)
+                .map(|_| (None, Added::Whole(Source::Bytes(bytes.into()))))
         });
         let added;
         (*slot, added) = writing.await?;
@@ -117,7 +131,9 @@ impl Parts {
                 Some(mut part) => {
                     files.extend(part.unflushed.take());
                     let json = serde_json::json!(part).to_string();
-                    keyed("REPLACE INTO mail_parts VALUES (?, ?, ?, ?, ?)").bind(json).bind(part.forget_at)
+                    keyed("REPLACE INTO mail_parts VALUES (?, ?, ?, ?, ?)")
+                        .bind(json)
+                        .bind(part.forget_at)
                 }
                 None => keyed("DELETE FROM mail_parts WHERE mailbox = ? AND sender = ? AND id = ?"),
             });
@@ -127,12 +143,17 @@ impl Parts {
 
     /// As many as fit into a message. The sender posts any other whole.
     pub(super) async fn lacking(mailbox: &Mailbox, from: &Address) -> Result<Vec<Lacking>> {
-        let sql =
-            "SELECT id, part FROM mail_parts WHERE mailbox = ? AND sender = ? AND forget_at > ? LIMIT 100";
-        let query = sqlx::query_as(sql).bind(mailbox.address().as_str()).bind(from.as_str()).bind(now());
+        let sql = "SELECT id, part FROM mail_parts WHERE mailbox = ? AND sender = ? AND forget_at > ? LIMIT 100";
+        let query = sqlx::query_as(sql)
+            .bind(mailbox.address().as_str())
+            .bind(from.as_str())
+            .bind(now());
         let rows: Vec<(String, String)> = query.fetch_all(mailbox.store().reader()).await?;
         let read = |(id, part): (String, String)| {
-            Ok(Lacking { id: id.parse()?, ranges: serde_json::from_str::<Part>(&part)?.lacking.0 })
+            Ok(Lacking {
+                id: id.parse()?,
+                ranges: serde_json::from_str::<Part>(&part)?.lacking.0,
+            })
         };
         rows.into_iter().map(read).collect()
     }
@@ -140,7 +161,12 @@ impl Parts {
     /// Drops those whose letter's deadline has passed, and the work files that belong to none.
     pub(super) async fn forget_old(mailbox: &Mailbox, now: i64) -> Result<()> {
         let sql = "DELETE FROM mail_parts WHERE mailbox = ? AND forget_at < ?";
-        mailbox.store().commit([sqlx::query(sql).bind(mailbox.address().to_string()).bind(now)]).await?;
+        mailbox
+            .store()
+            .commit([sqlx::query(sql)
+                .bind(mailbox.address().to_string())
+                .bind(now)])
+            .await?;
         // A fresh one may belong to a round that is not yet committed.
         Self::remove_strays(mailbox, now - 3_600_000).await
     }
@@ -149,8 +175,8 @@ impl Parts {
     pub(super) async fn remove_strays(mailbox: &Mailbox, upto: i64) -> Result<()> {
         let (store, address) = (mailbox.store(), mailbox.address().to_string());
         let _level = mailbox.inbox.level().await?;
-        let query =
-            sqlx::query_scalar("SELECT part->>'work' FROM mail_parts WHERE mailbox = ?").bind(address);
+        let query = sqlx::query_scalar("SELECT part->>'work' FROM mail_parts WHERE mailbox = ?")
+            .bind(address);
         let wanted: Vec<String> = query.fetch_all(store.reader()).await?;
         let is_fresh = move |stat: &Stat| stat.stamp.modified().timestamp_millis() > upto;
         mailbox
@@ -164,9 +190,13 @@ impl Parts {
 
 impl Part {
     async fn stored(mailbox: &Mailbox, from: &Address, id: &LetterId) -> Result<Option<Self>> {
-        let query =
-            sqlx::query_scalar("SELECT part FROM mail_parts WHERE mailbox = ? AND sender = ? AND id = ?");
-        let query = query.bind(mailbox.address().as_str()).bind(from.as_str()).bind(id.as_str());
+        let query = sqlx::query_scalar(
+            "SELECT part FROM mail_parts WHERE mailbox = ? AND sender = ? AND id = ?",
+        );
+        let query = query
+            .bind(mailbox.address().as_str())
+            .bind(from.as_str())
+            .bind(id.as_str());
         let json: Option<String> = query.fetch_optional(mailbox.store().reader()).await?;
         Ok(json.as_deref().map(serde_json::from_str).transpose()?)
     }

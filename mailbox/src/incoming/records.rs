@@ -34,8 +34,21 @@ pub(super) enum Source {
 }
 
 impl Arrival {
-    pub(crate) fn receipt(sender: Address, id: LetterId, name: FileName, bytes: Bytes, now: i64) -> Self {
-        Self { sender, id, name, source: Source::Bytes(bytes), receipt: None, forget_at: now }
+    pub(crate) fn receipt(
+        sender: Address,
+        id: LetterId,
+        name: FileName,
+        bytes: Bytes,
+        now: i64,
+    ) -> Self {
+        Self {
+            sender,
+            id,
+            name,
+            source: Source::Bytes(bytes),
+            receipt: None,
+            forget_at: now,
+        }
     }
 }
 
@@ -51,8 +64,9 @@ pub(crate) struct Unread {
 
 pub(super) fn forget_at(heading: &Heading) -> i64 {
     let (now, longest) = (now(), Settings::LONGEST_DEADLINE.as_millis() as i64);
-    heading.deadline.map_or(now, |deadline| deadline.timestamp_millis().clamp(now, now + longest))
-        + RECIPIENTS_MEMORY
+    heading.deadline.map_or(now, |deadline| {
+        deadline.timestamp_millis().clamp(now, now + longest)
+    }) + RECIPIENTS_MEMORY
 }
 
 /// The receipts of those letters with these ids that were delivered, by sender and id.
@@ -62,12 +76,19 @@ pub(super) async fn delivered(
 ) -> Result<HashMap<(Address, LetterId), LetterReceipt>> {
     let sql = "SELECT sender, receipt FROM mail_in INDEXED BY mail_in_by_id
         WHERE receipt IS NOT NULL AND id IN (SELECT value FROM jsonb_each(?)) AND mailbox = ?";
-    let query = sqlx::query_as(sql).bind(json_rows(ids)).bind(mailbox.address().as_str());
+    let query = sqlx::query_as(sql)
+        .bind(json_rows(ids))
+        .bind(mailbox.address().as_str());
     let read = |(sender, receipt): (String, String)| {
         let receipt: LetterReceipt = serde_json::from_str(&receipt)?;
         Ok(((sender.parse()?, receipt.id.clone()), receipt))
     };
-    query.fetch_all(mailbox.store().reader()).await?.into_iter().map(read).collect()
+    query
+        .fetch_all(mailbox.store().reader())
+        .await?
+        .into_iter()
+        .map(read)
+        .collect()
 }
 
 impl Mailbox {
@@ -83,9 +104,19 @@ impl Mailbox {
         }
         let address = self.address().to_string();
         let staging = self.inbox.deliver(move |desk| {
-            unflushed.into_iter().try_for_each(|file| desk.staging.flush_later(file))?;
+            unflushed
+                .into_iter()
+                .try_for_each(|file| desk.staging.flush_later(file))?;
             let mut rows = Vec::new();
-            for Arrival { sender, id, name, source, receipt, forget_at } in arrivals {
+            for Arrival {
+                sender,
+                id,
+                name,
+                source,
+                receipt,
+                forget_at,
+            } in arrivals
+            {
                 let place = match source {
                     Source::Bytes(bytes) => desk.put(name, &bytes)?,
                     Source::Work(work, file) => {
@@ -98,20 +129,29 @@ impl Mailbox {
             let sql = "INSERT INTO mail_in (mailbox, sender, id, receipt, file, forget_at)
                 SELECT ?, value->>0, value->>1, value->>2, value->>3, value->>4 FROM jsonb_each(?)";
             desk.batch = batch;
-            desk.batch.push(sqlx::query(sql).bind(address).bind(json_rows(rows)));
+            desk.batch
+                .push(sqlx::query(sql).bind(address).bind(json_rows(rows)));
             Ok(())
         });
         staging.await
     }
 
     /// Up to `limit` of the files with a `seq` in this range, in the order in which they came.
-    pub(crate) async fn unread(&self, [mut first, last]: [i64; 2], limit: usize) -> Result<Vec<Unread>> {
-        let sql = "SELECT seq, sender, id, receipt IS NULL, file FROM mail_in INDEXED BY mail_in_unread
+    pub(crate) async fn unread(
+        &self,
+        [mut first, last]: [i64; 2],
+        limit: usize,
+    ) -> Result<Vec<Unread>> {
+        let sql =
+            "SELECT seq, sender, id, receipt IS NULL, file FROM mail_in INDEXED BY mail_in_unread
             WHERE file IS NOT NULL AND mailbox = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT 1000";
         let mut unread = Vec::new();
         while unread.len() < limit {
             let _level = self.inbox.level().await?;
-            let query = sqlx::query_as(sql).bind(self.address().as_str()).bind(first).bind(last);
+            let query = sqlx::query_as(sql)
+                .bind(self.address().as_str())
+                .bind(first)
+                .bind(last);
             let rows: Vec<(i64, String, String, bool, String)> =
                 query.fetch_all(self.store().reader()).await?;
             let Some(&(end, ..)) = rows.last() else { break };
@@ -121,7 +161,14 @@ impl Mailbox {
                 for (seq, sender, id, is_receipt, file) in rows {
                     match serde_json::from_str::<Place>(&file)?.find(&mut tray)? {
                         Some(_) if there.len() == room => break,
-                        Some((path, stat)) => there.push(Unread { seq, sender, id, is_receipt, path, stat }),
+                        Some((path, stat)) => there.push(Unread {
+                            seq,
+                            sender,
+                            id,
+                            is_receipt,
+                            path,
+                            stat,
+                        }),
                         None => gone.push(seq),
                     }
                 }
@@ -129,8 +176,11 @@ impl Mailbox {
             });
             let (there, gone) = looking.await?;
             if !gone.is_empty() {
-                let sql = "UPDATE mail_in SET file = NULL WHERE seq IN (SELECT value FROM jsonb_each(?))";
-                self.store().commit([sqlx::query(sql).bind(json_rows(gone))]).await?;
+                let sql =
+                    "UPDATE mail_in SET file = NULL WHERE seq IN (SELECT value FROM jsonb_each(?))";
+                self.store()
+                    .commit([sqlx::query(sql).bind(json_rows(gone))])
+                    .await?;
             }
             unread.extend(there);
             first = end + 1;
@@ -148,8 +198,13 @@ pub(crate) async fn forget_old(mailbox: &Mailbox, now: i64) -> Result<()> {
     }
     let sql = "DELETE FROM mail_in WHERE seq IN (SELECT seq FROM mail_in INDEXED BY mail_in_by_age
         WHERE forget_at < ? AND mailbox = ? AND (file IS NULL OR NOT ?) LIMIT ?)";
-    let forget =
-        |limit| sqlx::query(sql).bind(now).bind(mailbox.address().to_string()).bind(has_api).bind(limit);
+    let forget = |limit| {
+        sqlx::query(sql)
+            .bind(now)
+            .bind(mailbox.address().to_string())
+            .bind(has_api)
+            .bind(limit)
+    };
     mailbox.store().commit_in_steps(forget).await?;
     Parts::forget_old(mailbox, now).await
 }

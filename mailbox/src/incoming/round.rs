@@ -47,11 +47,19 @@ pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Re
         _ => None,
     });
     let ids = Vec::from_iter(
-        headings.take(ROUND.0).flat_map(|heading| [&heading.id].into_iter().chain(&heading.after)),
+        headings
+            .take(ROUND.0)
+            .flat_map(|heading| [&heading.id].into_iter().chain(&heading.after)),
     );
     let (parts, arrivals, answers, taken) = Default::default();
-    let mut round =
-        Round { mailbox, delivered: delivered(mailbox, &ids).await?, parts, arrivals, answers, taken };
+    let mut round = Round {
+        mailbox,
+        delivered: delivered(mailbox, &ids).await?,
+        parts,
+        arrivals,
+        answers,
+        taken,
+    };
 
     let (began, mut pieces, mut acks, mut roll) = (Instant::now(), 0, Vec::new(), None);
     while let Some(entry) = entries.pop_front_if(|entry| {
@@ -86,7 +94,8 @@ impl Round<'_> {
             Action::Repeat => self.delivered[&key(&heading.id)].clone(),
             Action::Refuse(why) => refusal(&heading, why),
             Action::Take if piece.is_whole() => {
-                self.deliver(&sender, &heading, Source::Bytes(piece.bytes)).await
+                self.deliver(&sender, &heading, Source::Bytes(piece.bytes))
+                    .await
             }
             Action::Take => match self.parts.add(self.mailbox, from, piece).await? {
                 Added::Wanting => return Ok(()),
@@ -96,21 +105,35 @@ impl Round<'_> {
         };
         let answers = self.answers.entry(sender).or_default();
         answers.pop_if(|last| {
-            last.id == receipt.id && last.outcome == receipt.outcome && last.deadline == receipt.deadline
+            last.id == receipt.id
+                && last.outcome == receipt.outcome
+                && last.deadline == receipt.deadline
         });
         answers.push(receipt);
         Ok(())
     }
 
-    async fn deliver(&mut self, sender: &Sender, heading: &Heading, source: Source) -> LetterReceipt {
+    async fn deliver(
+        &mut self,
+        sender: &Sender,
+        heading: &Heading,
+        source: Source,
+    ) -> LetterReceipt {
         let from = &sender.1.from;
         let mut receipt = receipt(heading, Verdict::Delivered);
         let documents = match source {
             Source::Bytes(bytes) => {
-                let Documents { files, format, lost, failure } =
-                    convert(self.mailbox, from, heading, bytes).await;
+                let Documents {
+                    files,
+                    format,
+                    lost,
+                    failure,
+                } = convert(self.mailbox, from, heading, bytes).await;
                 (receipt.converted, receipt.lost, receipt.reason) = (format, lost, failure);
-                files.into_iter().map(|(name, bytes)| (name, Source::Bytes(bytes))).collect()
+                files
+                    .into_iter()
+                    .map(|(name, bytes)| (name, Source::Bytes(bytes)))
+                    .collect()
             }
             part => {
                 let too_large = cause!(
@@ -122,13 +145,30 @@ impl Round<'_> {
             }
         };
         for (name, source) in documents {
-            let is_like_a_receipt = name.extension().eq_ignore_ascii_case(RECEIPT_ENDING.as_bytes());
-            let name = if is_like_a_receipt { name.followed_by(".letter") } else { name };
+            let is_like_a_receipt = name
+                .extension()
+                .eq_ignore_ascii_case(RECEIPT_ENDING.as_bytes());
+            let name = if is_like_a_receipt {
+                name.followed_by(".letter")
+            } else {
+                name
+            };
             let (sender, id, receipt) = (from.clone(), heading.id.clone(), Some(receipt.clone()));
-            self.arrivals.push(Arrival { sender, id, name, source, receipt, forget_at: forget_at(heading) });
+            self.arrivals.push(Arrival {
+                sender,
+                id,
+                name,
+                source,
+                receipt,
+                forget_at: forget_at(heading),
+            });
         }
-        self.taken.entry(sender.clone()).or_default().push(receipt.clone());
-        self.delivered.insert((from.clone(), heading.id.clone()), receipt.clone());
+        self.taken
+            .entry(sender.clone())
+            .or_default()
+            .push(receipt.clone());
+        self.delivered
+            .insert((from.clone(), heading.id.clone()), receipt.clone());
         receipt
     }
 
@@ -140,12 +180,22 @@ impl Round<'_> {
         }
         let message = |sender: &Sender, items, mark, lacking| {
             let (line, address) = (sender.1.clone(), mailbox.address().clone());
-            Body::LetterReceipts(LetterReceipts { line, mailbox: address, items, mark, lacking })
+            Body::LetterReceipts(LetterReceipts {
+                line,
+                mailbox: address,
+                items,
+                mark,
+                lacking,
+            })
         };
         let taken: usize = self.taken.values().map(Vec::len).sum();
         for (sender, receipts) in self.taken {
             for items in in_messages(receipts) {
-                Outbox::add(&mut batch, Some(&sender.0), &message(&sender, items, None, Vec::new()));
+                Outbox::add(
+                    &mut batch,
+                    Some(&sender.0),
+                    &message(&sender, items, None, Vec::new()),
+                );
             }
         }
         mailbox.put_in(self.arrivals, batch, unflushed).await?;
@@ -153,13 +203,23 @@ impl Round<'_> {
 
         // A sender that hears nothing calls the roll, so its receipts may be lost, and the next round need not wait for them.
         let answer = |sender: &Sender, items, mark, lacking| {
-            mailbox.node().post.tell(&sender.0, message(sender, items, mark, lacking));
+            mailbox
+                .node()
+                .post
+                .tell(&sender.0, message(sender, items, mark, lacking));
         };
         for (sender, receipts) in self.answers {
-            in_messages(receipts).into_iter().for_each(|items| answer(&sender, items, None, Vec::new()));
+            in_messages(receipts)
+                .into_iter()
+                .for_each(|items| answer(&sender, items, None, Vec::new()));
         }
         if let Some((sender, mark)) = roll {
-            answer(&sender, Vec::new(), Some(mark), Parts::lacking(mailbox, &sender.1.from).await?);
+            answer(
+                &sender,
+                Vec::new(),
+                Some(mark),
+                Parts::lacking(mailbox, &sender.1.from).await?,
+            );
         }
         crash::point("letters-receipted");
         Ok(())
@@ -167,11 +227,29 @@ impl Round<'_> {
 }
 
 fn receipt(heading: &Heading, outcome: Verdict) -> LetterReceipt {
-    let (id, name, at) = (heading.id.clone(), heading.name.clone(), Utc::now().trunc_subsecs(3));
+    let (id, name, at) = (
+        heading.id.clone(),
+        heading.name.clone(),
+        Utc::now().trunc_subsecs(3),
+    );
     let (reason, converted, lost, deadline) = Default::default();
-    LetterReceipt { id, name, size: heading.size, outcome, at, reason, converted, lost, deadline }
+    LetterReceipt {
+        id,
+        name,
+        size: heading.size,
+        outcome,
+        at,
+        reason,
+        converted,
+        lost,
+        deadline,
+    }
 }
 
 fn refusal(heading: &Heading, why: Cause) -> LetterReceipt {
-    LetterReceipt { reason: Some(why), deadline: heading.deadline, ..receipt(heading, Verdict::Refused) }
+    LetterReceipt {
+        reason: Some(why),
+        deadline: heading.deadline,
+        ..receipt(heading, Verdict::Refused)
+    }
 }

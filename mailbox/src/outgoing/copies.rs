@@ -41,7 +41,12 @@ impl Copy {
     }
 
     pub(super) fn moved_on(self, stage: Stage, reason: Option<Cause>) -> Self {
-        Self { stage, reason, at: now(), ..self }
+        Self {
+            stage,
+            reason,
+            at: now(),
+            ..self
+        }
     }
 
     fn read(row: &SqliteRow) -> Result<Self> {
@@ -58,7 +63,10 @@ impl Copy {
             deadline: row.try_get("deadline")?,
             stage: serde_json::from_value(text("stage")?.into())?,
             at: row.try_get("at")?,
-            unsent: row.try_get::<Option<&str>, _>("unsent")?.map(serde_json::from_str).transpose()?,
+            unsent: row
+                .try_get::<Option<&str>, _>("unsent")?
+                .map(serde_json::from_str)
+                .transpose()?,
             mark: row.try_get("mark")?,
             reason: Cause::restored_if_any(row.try_get("reason")?, row.try_get("reason_coded")?),
             reported: row.try_get("reported")?,
@@ -73,12 +81,18 @@ pub(crate) struct Copies {
 
 /// A query whose first values are those of a line.
 fn on_line(sql: &'static str, line: &Line) -> Query {
-    sqlx::query(sql).bind(line.from.to_string()).bind(line.address.to_string()).bind(line.urgent)
+    sqlx::query(sql)
+        .bind(line.from.to_string())
+        .bind(line.address.to_string())
+        .bind(line.urgent)
 }
 
 impl Copies {
     pub(super) fn new(store: &Store, mailbox: &Address) -> Self {
-        Self { store: store.clone(), mailbox: mailbox.clone() }
+        Self {
+            store: store.clone(),
+            mailbox: mailbox.clone(),
+        }
     }
 
     /// A query whose first value is the mailbox.
@@ -87,7 +101,12 @@ impl Copies {
     }
 
     async fn find(&self, query: Query) -> Result<Vec<Copy>> {
-        query.fetch_all(self.store.reader()).await?.iter().map(Copy::read).collect()
+        query
+            .fetch_all(self.store.reader())
+            .await?
+            .iter()
+            .map(Copy::read)
+            .collect()
     }
 
     pub(super) async fn of_letters(&self, letters: impl Iterator<Item = i64>) -> Result<Vec<Copy>> {
@@ -96,10 +115,15 @@ impl Copies {
     }
 
     /// The recipients that have, or may yet get, the letters with these ids.
-    pub(super) async fn served(&self, ids: impl Iterator<Item = &LetterId>) -> Result<Vec<(String, String)>> {
+    pub(super) async fn served(
+        &self,
+        ids: impl Iterator<Item = &LetterId>,
+    ) -> Result<Vec<(String, String)>> {
         let sql = "SELECT letters.id, recipient FROM jsonb_each(?) CROSS JOIN mail_letters AS letters ON letters.id = value
             CROSS JOIN mail_copies ON mail_copies.letter = letters.seq WHERE letters.mailbox = ? AND stage <> 'failed'";
-        let query = sqlx::query_as(sql).bind(json_rows(ids)).bind(self.mailbox.as_str());
+        let query = sqlx::query_as(sql)
+            .bind(json_rows(ids))
+            .bind(self.mailbox.as_str());
         Ok(query.fetch_all(self.store.reader()).await?)
     }
 
@@ -116,7 +140,12 @@ impl Copies {
         self.find(on_line(sql, line).bind(limit)).await
     }
 
-    pub(super) async fn posted_upto(&self, line: &Line, mark: i64, limit: u32) -> Result<Vec<Copy>> {
+    pub(super) async fn posted_upto(
+        &self,
+        line: &Line,
+        mark: i64,
+        limit: u32,
+    ) -> Result<Vec<Copy>> {
         let sql = "SELECT * FROM mail_copies INDEXED BY mail_copies_posted
             WHERE stage = 'posted' AND mailbox = ? AND address = ? AND urgent = ? AND mark <= ? ORDER BY mark, seq LIMIT ?";
         self.find(on_line(sql, line).bind(mark).bind(limit)).await
@@ -132,14 +161,20 @@ impl Copies {
     pub(super) async fn first_deadline(&self) -> Result<Option<i64>> {
         let sql = "SELECT min(deadline) FROM mail_copies INDEXED BY mail_copies_open
             WHERE stage IN ('waiting', 'posted') AND mailbox = ?";
-        Ok(sqlx::query_scalar(sql).bind(self.mailbox.as_str()).fetch_one(self.store.reader()).await?)
+        Ok(sqlx::query_scalar(sql)
+            .bind(self.mailbox.as_str())
+            .fetch_one(self.store.reader())
+            .await?)
     }
 
     /// How many are waiting, how many are posted, and when the oldest of them all was taken.
     pub(crate) async fn open(&self) -> Result<(u64, u64, Option<i64>)> {
         let sql = "SELECT count(*) FILTER (WHERE stage = 'waiting'), count(*) FILTER (WHERE stage = 'posted'), min(taken_at)
             FROM mail_copies WHERE stage IN ('waiting', 'posted') AND mailbox = ?";
-        Ok(sqlx::query_as(sql).bind(self.mailbox.as_str()).fetch_one(self.store.reader()).await?)
+        Ok(sqlx::query_as(sql)
+            .bind(self.mailbox.as_str())
+            .fetch_one(self.store.reader())
+            .await?)
     }
 
     /// The lines on which copies wait, in their turn. With each comes when the broker last had a queue for it.
@@ -159,7 +194,10 @@ impl Copies {
                 AND copies.mailbox = ?1 AND copies.address = addresses.address AND copies.urgent = lanes.urgent) AS highest
             FROM mail_addresses AS addresses, (SELECT 0 AS urgent UNION ALL SELECT 1) AS lanes
             WHERE mailbox = ?1 AND lowest IS NOT NULL";
-        self.lines(sql, |row| Ok([row.try_get("lowest")?, row.try_get("highest")?])).await
+        self.lines(sql, |row| {
+            Ok([row.try_get("lowest")?, row.try_get("highest")?])
+        })
+        .await
     }
 
     async fn lines<T>(
@@ -168,14 +206,32 @@ impl Copies {
         more: fn(&SqliteRow) -> sqlx::Result<T>,
     ) -> Result<Vec<(Line, T)>> {
         let read = |row: &SqliteRow| {
-            let (address, urgent) = (row.try_get::<&str, _>("address")?.parse()?, row.try_get("urgent")?);
-            Ok((Line { from: self.mailbox.clone(), address, urgent }, more(row)?))
+            let (address, urgent) = (
+                row.try_get::<&str, _>("address")?.parse()?,
+                row.try_get("urgent")?,
+            );
+            Ok((
+                Line {
+                    from: self.mailbox.clone(),
+                    address,
+                    urgent,
+                },
+                more(row)?,
+            ))
         };
-        self.query(sql).fetch_all(self.store.reader()).await?.iter().map(read).collect()
+        self.query(sql)
+            .fetch_all(self.store.reader())
+            .await?
+            .iter()
+            .map(read)
+            .collect()
     }
 
     /// By copy: the ids of the open copies that come just before it in its threads.
-    pub(super) async fn predecessors(&self, copies: &[Copy]) -> Result<HashMap<i64, Vec<LetterId>>> {
+    pub(super) async fn predecessors(
+        &self,
+        copies: &[Copy],
+    ) -> Result<HashMap<i64, Vec<LetterId>>> {
         let sql = "SELECT DISTINCT copy, copies.id, predecessor FROM jsonb_each(?) CROSS JOIN mail_predecessors ON copy = value
             CROSS JOIN mail_copies AS copies ON seq = predecessor ORDER BY predecessor DESC";
         let query = sqlx::query_as(sql).bind(json_rows(copies.iter().map(|copy| copy.seq)));
@@ -209,11 +265,15 @@ impl Copies {
         batch.push(self.query(sql).bind(json_rows(rows)));
         batch.push(self.add_addresses(copies.iter().map(|(copy, _)| &copy.address)));
         let threads = copies.iter().flat_map(|(copy, subjects)| {
-            subjects
-                .iter()
-                .map(|subject| (format!("{} {} {subject}", self.mailbox, copy.recipient), copy.seq))
+            subjects.iter().map(|subject| {
+                (
+                    format!("{} {} {subject}", self.mailbox, copy.recipient),
+                    copy.seq,
+                )
+            })
         });
-        let sql = "INSERT OR IGNORE INTO mail_threads SELECT value->>0, value->>1 FROM jsonb_each(?)";
+        let sql =
+            "INSERT OR IGNORE INTO mail_threads SELECT value->>0, value->>1 FROM jsonb_each(?)";
         batch.push(sqlx::query(sql).bind(json_rows(threads)));
         batch.push(Self::pull_ahead(copies.iter().map(|(copy, _)| copy)));
     }
@@ -265,7 +325,9 @@ impl Copies {
     }
 
     pub(super) fn set_reported(seqs: impl Iterator<Item = i64>) -> Query {
-        sqlx::query("UPDATE mail_copies SET reported = 1 WHERE seq IN (SELECT value FROM jsonb_each(?))")
-            .bind(json_rows(seqs))
+        sqlx::query(
+            "UPDATE mail_copies SET reported = 1 WHERE seq IN (SELECT value FROM jsonb_each(?))",
+        )
+        .bind(json_rows(seqs))
     }
 }

@@ -34,8 +34,17 @@ pub(super) struct Draft {
 
 impl Draft {
     /// A letter with nothing in it yet.
-    pub(super) fn new(mailbox: &Mailbox, id: LetterId, name: FileName, wishes: &Wishes, now: i64) -> Self {
-        let allowed: Duration = wishes.deadline.unwrap_or(mailbox.deadline).min(Mailbox::LONGEST_DEADLINE);
+    pub(super) fn new(
+        mailbox: &Mailbox,
+        id: LetterId,
+        name: FileName,
+        wishes: &Wishes,
+        now: i64,
+    ) -> Self {
+        let allowed: Duration = wishes
+            .deadline
+            .unwrap_or(mailbox.deadline)
+            .min(Mailbox::LONGEST_DEADLINE);
         let letter = Letter {
             id,
             name,
@@ -76,7 +85,8 @@ impl Draft {
         routes: &Routes,
         wishes: &Wishes,
     ) {
-        let (message, problem) = Message::read_what_can_be(content.bytes.as_deref().unwrap_or_default());
+        let (message, problem) =
+            Message::read_what_can_be(content.bytes.as_deref().unwrap_or_default());
         let (letter, facts) = (&mut self.letter, message.facts());
         (letter.size, letter.hash) = (content.size, Some(content.hash));
         if let Some(envelope) = message.envelope.clone() {
@@ -85,13 +95,25 @@ impl Draft {
             (letter.enveloped, letter.originator) = (envelope.to, envelope.from);
         }
         let short = |text: &str| format!("{text:.20}");
-        letter.awbs = facts.awbs.iter().take(MOST_AWBS).map(|awb| short(awb)).collect();
+        letter.awbs = facts
+            .awbs
+            .iter()
+            .take(MOST_AWBS)
+            .map(|awb| short(awb))
+            .collect();
         (letter.kind, letter.flight) = (facts.family().map(short), facts.plain_flight());
 
         let choice = routes.choose(&message, &mailbox.addresses(), &letter.named);
-        let is_addressed = choice.as_ref().is_some_and(|choice| choice.by != By::System);
-        (self.to, self.fixed) = choice.map(|choice| (choice.to, choice.fixed)).unwrap_or_default();
-        let envelope = message.envelope.as_ref().filter(|_| letter.named.is_empty());
+        let is_addressed = choice
+            .as_ref()
+            .is_some_and(|choice| choice.by != By::System);
+        (self.to, self.fixed) = choice
+            .map(|choice| (choice.to, choice.fixed))
+            .unwrap_or_default();
+        let envelope = message
+            .envelope
+            .as_ref()
+            .filter(|_| letter.named.is_empty());
         let misspelt = envelope.and_then(|envelope| envelope.misspelt.first()).map(|word| {
             cause!(
                 "envelope-misspelt",
@@ -124,7 +146,10 @@ impl Draft {
 }
 
 fn name_one() -> Cause {
-    cause!("name-a-recipient", "name a recipient, as by putting it in OUT/<address>/")
+    cause!(
+        "name-a-recipient",
+        "name a recipient, as by putting it in OUT/<address>/"
+    )
 }
 
 fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> Cause {
@@ -135,14 +160,27 @@ fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> Cause {
         ("flight", &facts.flight),
         ("final", &facts.destination),
     ];
-    let stated = stated.iter().filter_map(|(name, fact)| Some(format!("{name} {:.20}", fact.as_ref()?)));
+    let stated = stated
+        .iter()
+        .filter_map(|(name, fact)| Some(format!("{name} {:.20}", fact.as_ref()?)));
     let central = mailbox
         .central_routes
         .as_ref()
         .map(|name| cause!("central-route-table", "the monitor's table {name}", name));
-    let why = match mailbox.routes.as_ref().map(|file| file.display().to_string().into()).or(central) {
-        _ if !is_cargo => cause!("not-cargo", "it is no FFM, FWB, FHL or FSU; add a fixed rule,"),
-        None => cause!("no-route-table", "the mailbox has no route table; set `routes`,"),
+    let why = match mailbox
+        .routes
+        .as_ref()
+        .map(|file| file.display().to_string().into())
+        .or(central)
+    {
+        _ if !is_cargo => cause!(
+            "not-cargo",
+            "it is no FFM, FWB, FHL or FSU; add a fixed rule,"
+        ),
+        None => cause!(
+            "no-route-table",
+            "the mailbox has no route table; set `routes`,"
+        ),
         Some(table) => {
             cause!(
                 "no-rule-matches",
@@ -152,7 +190,12 @@ fn no_route(facts: &Facts, is_cargo: bool, mailbox: &Mailbox) -> Cause {
             )
         }
     };
-    cause!("no-route", "no route: it names no recipient, and {why} or {advice}", why, advice = name_one())
+    cause!(
+        "no-route",
+        "no route: it names no recipient, and {why} or {advice}",
+        why,
+        advice = name_one()
+    )
 }
 
 pub(crate) fn too_large(mailbox: &Mailbox) -> Cause {
@@ -168,7 +211,10 @@ pub(crate) fn too_large(mailbox: &Mailbox) -> Cause {
 impl Letter {
     /// Its turn as of now, and whether it takes the urgent queue.
     pub(super) fn standing(&self, mailbox: &Mailbox, now: i64) -> (i64, bool) {
-        let senders = [&mailbox.address].into_iter().chain(&mailbox.aliases).chain(&self.originator);
+        let senders = [&mailbox.address]
+            .into_iter()
+            .chain(&mailbox.aliases)
+            .chain(&self.originator);
         let claim = Claim {
             stated: self.priority,
             kind: self.kind.as_deref(),

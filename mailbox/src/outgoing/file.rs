@@ -62,14 +62,29 @@ impl Case {
 
     fn line(&self, place: Place) -> Line {
         let Record { seq, letter, .. } = &self.record;
-        let open =
-            self.copies.iter().filter(|copy| copy.is_open()).map(|copy| copy.recipient.clone()).collect();
-        let failed = self.untold_failures().map(|copy| copy.recipient.clone()).collect();
-        Line { seq: *seq, letter: letter.clone(), open, failed, place }
+        let open = self
+            .copies
+            .iter()
+            .filter(|copy| copy.is_open())
+            .map(|copy| copy.recipient.clone())
+            .collect();
+        let failed = self
+            .untold_failures()
+            .map(|copy| copy.recipient.clone())
+            .collect();
+        Line {
+            seq: *seq,
+            letter: letter.clone(),
+            open,
+            failed,
+            place,
+        }
     }
 
     fn untold_failures(&self) -> impl Iterator<Item = &Copy> {
-        self.copies.iter().filter(|copy| copy.stage == Stage::Failed && !copy.reported)
+        self.copies
+            .iter()
+            .filter(|copy| copy.stage == Stage::Failed && !copy.reported)
     }
 }
 
@@ -96,7 +111,11 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 /// Returns why some were left for later, if any were.
 async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<anyhow::Error>> {
     let (out, mut copies) = (&mailbox.out, HashMap::<_, Vec<_>>::new());
-    for copy in out.copies.of_letters(records.iter().map(|record| record.seq)).await? {
+    for copy in out
+        .copies
+        .of_letters(records.iter().map(|record| record.seq))
+        .await?
+    {
         copies.entry(copy.letter).or_default().push(copy);
     }
     let case = |record: Record| Case {
@@ -106,8 +125,14 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         awaits_messages: false,
     };
     let mut cases = Vec::from_iter(records.into_iter().map(case));
-    for case in cases.iter_mut().filter(|case| case.record.letter.messages > 0) {
-        case.awaits_messages = out.letters.has_unfiled_messages(&case.record.letter.id).await?;
+    for case in cases
+        .iter_mut()
+        .filter(|case| case.record.letter.messages > 0)
+    {
+        case.awaits_messages = out
+            .letters
+            .has_unfiled_messages(&case.record.letter.id)
+            .await?;
     }
     let mut failure = None;
     for (shelf, tray) in [(Shelf::Bak, &mailbox.bak), (Shelf::Err, &mailbox.err)] {
@@ -115,12 +140,19 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         if due.is_empty() {
             continue;
         }
-        let mut contents: HashMap<_, _> =
-            HashMap::from_iter(out.letters.contents(due.iter().map(|case| case.record.seq)).await?);
-        due.iter_mut().for_each(|case| case.content = contents.remove(&case.record.seq));
+        let mut contents: HashMap<_, _> = HashMap::from_iter(
+            out.letters
+                .contents(due.iter().map(|case| case.record.seq))
+                .await?,
+        );
+        due.iter_mut()
+            .for_each(|case| case.content = contents.remove(&case.record.seq));
         let has_split_files = due.iter().any(|case| case.record.letter.part_of.is_some());
         let clerk = mailbox.clone();
-        match tray.deliver(move |desk| shelve(&clerk, desk, shelf, due)).await {
+        match tray
+            .deliver(move |desk| shelve(&clerk, desk, shelf, due))
+            .await
+        {
             Ok((ended, left)) => {
                 discard(mailbox, ended).await;
                 failure = left.or(failure);
@@ -145,7 +177,10 @@ fn end(batch: &mut Batch, cases: &[Case]) -> Vec<i64> {
     let has_ended = |case: &&Case| case.record.is_filed && !case.copies.iter().any(Copy::is_open);
     let ended = || cases.iter().filter(has_ended).map(|case| &case.record);
     Letters::end(batch, &Vec::from_iter(ended().map(|record| record.seq)));
-    ended().filter(|record| record.letter.size > SMALL).map(|record| record.seq).collect()
+    ended()
+        .filter(|record| record.letter.size > SMALL)
+        .map(|record| record.seq)
+        .collect()
 }
 
 async fn discard(mailbox: &Mailbox, letters: Vec<i64>) {
@@ -162,13 +197,20 @@ fn shelve(
     cases: Vec<Case>,
 ) -> io::Result<(Vec<i64>, Option<anyhow::Error>)> {
     let (mut out, mut done, mut failure) = (mailbox.outbox.open()?, Vec::new(), None);
-    let today = Utc::now().with_timezone(&*lock(&mailbox.office.zone)).date_naive();
-    desk.folder = RelPath::new(today.to_string()).ok().filter(|_| shelf == Shelf::Bak);
+    let today = Utc::now()
+        .with_timezone(&*lock(&mailbox.office.zone))
+        .date_naive();
+    desk.folder = RelPath::new(today.to_string())
+        .ok()
+        .filter(|_| shelf == Shelf::Bak);
     let mut slip = Slip::begin(desk)?;
     for mut case in cases {
         let letter = &case.record.letter;
-        let name =
-            if shelf == Shelf::Err { desk.free_name_with_note(&letter.name) } else { letter.name.clone() };
+        let name = if shelf == Shelf::Err {
+            desk.free_name_with_note(&letter.name)
+        } else {
+            letter.name.clone()
+        };
         let line = case.line(desk.place(name));
         let place = match slip.cover(&line, || stage(mailbox, desk, &mut out, &case, &line)) {
             Ok(place) => place,
@@ -188,8 +230,15 @@ fn shelve(
             }
         };
         if let Some(place) = place.filter(|_| shelf == Shelf::Err) {
-            desk.put(note::name(&place.name), note::of_letter(letter, &case.copies).as_bytes())?;
-            let why = letter.fault.iter().chain(case.untold_failures().flat_map(|copy| &copy.reason)).next();
+            desk.put(
+                note::name(&place.name),
+                note::of_letter(letter, &case.copies).as_bytes(),
+            )?;
+            let why = letter
+                .fault
+                .iter()
+                .chain(case.untold_failures().flat_map(|copy| &copy.reason))
+                .next();
             tracing::warn!(
                 "mailbox {}: {} is in ERR: {}",
                 mailbox.address(),
@@ -201,12 +250,21 @@ fn shelve(
         case.record.is_filed = true;
         done.push(case);
     }
-    desk.batch.push(Copies::set_reported(done.iter().flat_map(Case::untold_failures).map(|copy| copy.seq)));
+    desk.batch.push(Copies::set_reported(
+        done.iter()
+            .flat_map(Case::untold_failures)
+            .map(|copy| copy.seq),
+    ));
     slip.finish(desk)?;
-    desk.batch.push(Letters::update(done.iter().map(|case| &case.record)));
-    let split_files = Vec::from_iter(done.iter().filter_map(|case| case.record.letter.part_of.as_ref()));
+    desk.batch
+        .push(Letters::update(done.iter().map(|case| &case.record)));
+    let split_files = Vec::from_iter(
+        done.iter()
+            .filter_map(|case| case.record.letter.part_of.as_ref()),
+    );
     if !split_files.is_empty() {
-        desk.batch.push(mailbox.out.letters.add_news(split_files.into_iter()));
+        desk.batch
+            .push(mailbox.out.letters.add_news(split_files.into_iter()));
     }
     Ok((end(&mut desk.batch, &done), failure))
 }
@@ -215,7 +273,10 @@ impl Desk {
     /// One that leaves room for its note beside it.
     pub(crate) fn free_name_with_note(&mut self, name: &FileName) -> FileName {
         let place = self.place(name.clone());
-        place.names().find(|name| !self.has(name) && !self.has(&note::name(name))).unwrap_or(name.clone())
+        place
+            .names()
+            .find(|name| !self.has(name) && !self.has(&note::name(name)))
+            .unwrap_or(name.clone())
     }
 }
 
@@ -228,16 +289,28 @@ fn stage(
     line: &Line,
 ) -> io::Result<Option<Place>> {
     let (work, place) = (line.work(), &line.place);
-    let Record { seq, letter, is_filed, .. } = &case.record;
+    let Record {
+        seq,
+        letter,
+        is_filed,
+        ..
+    } = &case.record;
     if !is_filed && let Some(openness) = withdraw(desk, out, letter, &work)? {
         if openness == Openness::Unknown {
-            mailbox.out.late_writes.watch(place.clone(), desk.staging.stat(&work)?.stamp);
+            mailbox
+                .out
+                .late_writes
+                .watch(place.clone(), desk.staging.stat(&work)?.stamp);
         }
         return desk.adopt(work, place.clone()).map(Some);
     }
     let write = |mut file: &File| match &case.content {
         Some(bytes) => file.write_all(bytes),
-        None => towpath_disk::copy(&File::open(mailbox.office.spool.path(*seq))?, file, letter.size),
+        None => towpath_disk::copy(
+            &File::open(mailbox.office.spool.path(*seq))?,
+            file,
+            letter.size,
+        ),
     };
     match desk.fill(place.clone(), write) {
         Err(error) if is_absent(&error) => Ok(None),
@@ -247,16 +320,26 @@ fn stage(
 
 /// Makes the work file of a letter's file. What has taken that file's place is a letter of its own, and stays.
 /// So does the file itself if a writer has opened it again. Returns what is known of its writers, if it was taken.
-fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io::Result<Option<Openness>> {
-    let Some(origin) = &letter.origin else { return Ok(None) };
-    let seems_own = |stat: &Stat| stat.stamp.inode == origin.inode && stat.stamp.size == letter.size;
+fn withdraw(
+    desk: &mut Desk,
+    out: &mut Tree,
+    letter: &Letter,
+    work: &str,
+) -> io::Result<Option<Openness>> {
+    let Some(origin) = &letter.origin else {
+        return Ok(None);
+    };
+    let seems_own =
+        |stat: &Stat| stat.stamp.inode == origin.inode && stat.stamp.size == letter.size;
     // A crash may have come after it was taken.
     if desk.staging.stat(work).is_err() {
         if !out.stat(&origin.path)?.as_ref().is_some_and(seems_own) {
             return Ok(None);
         }
         match desk.staging.take(out, &origin.path, work) {
-            Err(error) if is_absent(&error) && out.stat(&origin.path)?.is_none() => return Ok(None),
+            Err(error) if is_absent(&error) && out.stat(&origin.path)?.is_none() => {
+                return Ok(None);
+            }
             taken => taken?,
         }
     }
@@ -264,8 +347,9 @@ fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io:
     let taken = desk.staging.stat(work)?.stamp;
     let is_untouched = (taken.size, taken.mtime) == (letter.size, origin.mtime);
     let opened = desk.staging.read(work);
-    let openness =
-        opened.as_ref().map_or(Openness::Unknown, |(file, stat)| Openness::of(file, work.as_bytes(), stat));
+    let openness = opened.as_ref().map_or(Openness::Unknown, |(file, stat)| {
+        Openness::of(file, work.as_bytes(), stat)
+    });
     let is_own = match (letter.hash, opened) {
         _ if openness == Openness::Open => false,
         (Some(hash), Ok((file, stat))) if letter.size <= SMALL || !is_untouched => {
@@ -274,11 +358,16 @@ fn withdraw(desk: &mut Desk, out: &mut Tree, letter: &Letter, work: &str) -> io:
         _ => is_untouched,
     };
     if !is_own {
-        let (folder, place) = (origin.path.folder(), desk.place(FileName::new(origin.path.name())));
+        let (folder, place) = (
+            origin.path.folder(),
+            desk.place(FileName::new(origin.path.name())),
+        );
         desk.staging.give_back(
             work,
             out,
-            place.names().filter_map(|name| folder.join(name.as_bytes()).ok()),
+            place
+                .names()
+                .filter_map(|name| folder.join(name.as_bytes()).ok()),
         )?;
     }
     Ok(is_own.then_some(openness))

@@ -53,7 +53,11 @@ struct Scan {
 
 impl Scan {
     fn of(folder: RelPath, is_news: bool) -> Self {
-        Self { walk: Walk::below(folder.clone()), folder, is_news }
+        Self {
+            walk: Walk::below(folder.clone()),
+            folder,
+            is_news,
+        }
     }
 }
 
@@ -70,7 +74,9 @@ fn is_unfinished(path: &RelPath) -> bool {
         let name = name.to_ascii_lowercase();
         name.starts_with(b".")
             || is_housekeeping(&name)
-            || [".tmp", ".temp", ".swp", ".bak"].iter().any(|ending| name.ends_with(ending.as_bytes()))
+            || [".tmp", ".temp", ".swp", ".bak"]
+                .iter()
+                .any(|ending| name.ends_with(ending.as_bytes()))
     };
     is_temporary(path) || path.names().any(is_suspect)
 }
@@ -126,13 +132,23 @@ impl Finder {
             let now = Instant::now();
             self.look_at_what_is_due(now).await?;
             if self.scans.is_empty() || !self.has_room() {
-                let is_free = |path: &RelPath| self.hold_until <= now || !path.is_within(&self.held_below);
+                let is_free =
+                    |path: &RelPath| self.hold_until <= now || !path.is_within(&self.held_below);
                 let mut all = Vec::from_iter(self.finished.extract_if(|path, _| is_free(path)));
                 // A rename sets the ctime too. The clock behind it is coarse, so there are ties.
                 all.sort_by_cached_key(|(path, (Stat { stamp, .. }, event))| {
-                    (stamp.ctime, *event, stamp.mtime, path.as_bytes().len(), path.clone())
+                    (
+                        stamp.ctime,
+                        *event,
+                        stamp.mtime,
+                        path.as_bytes().len(),
+                        path.clone(),
+                    )
                 });
-                return Ok(all.into_iter().map(|(path, (stat, _))| (path, stat)).collect());
+                return Ok(all
+                    .into_iter()
+                    .map(|(path, (stat, _))| (path, stat))
+                    .collect());
             }
         }
     }
@@ -157,8 +173,10 @@ impl Finder {
         let now = Instant::now();
         let scanning = (!self.scans.is_empty() && self.has_room()).then_some(now);
         let held = (!self.finished.is_empty()).then_some(self.hold_until);
-        let until =
-            [self.settler.next_due(), scanning, held].into_iter().flatten().fold(now + TICK, Instant::min);
+        let until = [self.settler.next_due(), scanning, held]
+            .into_iter()
+            .flatten()
+            .fold(now + TICK, Instant::min);
         tokio::select! {
             (path, hint) = self.hints.next(), if self.count() < MOST_WAITING => self.hint(path, hint),
             () = sleep_until(until.into()) => {}
@@ -169,12 +187,13 @@ impl Finder {
         if !is_unfinished(&path) {
             self.note_replacement(&path, hint);
             // Neither a change of its permissions nor a close without a write undoes that a file is finished.
-            let hint =
-                if self.finished.remove(&path).is_some() && matches!(hint, Hint::Touched | Hint::Closed) {
-                    Hint::Renamed
-                } else {
-                    hint
-                };
+            let hint = if self.finished.remove(&path).is_some()
+                && matches!(hint, Hint::Touched | Hint::Closed)
+            {
+                Hint::Renamed
+            } else {
+                hint
+            };
             self.settler.hint(path, hint, Instant::now());
         } else if hint == Hint::Gone {
             self.unsent.note_gone(&path);
@@ -230,15 +249,26 @@ impl Finder {
     }
 
     async fn scan(&mut self) -> Result<()> {
-        while let Some(Scan { folder, mut walk, is_news }) =
-            self.has_room().then(|| self.scans.pop()).flatten()
+        while let Some(Scan {
+            folder,
+            mut walk,
+            is_news,
+        }) = self.has_room().then(|| self.scans.pop()).flatten()
         {
             self.hints.catch_up().await;
             let began = Instant::now();
-            let step =
-                move |tree: &mut Tree| (walk.advance(tree, STEP, |folder| !is_unfinished(folder)), walk);
+            let step = move |tree: &mut Tree| {
+                (
+                    walk.advance(tree, STEP, |folder| !is_unfinished(folder)),
+                    walk,
+                )
+            };
             let (found, walk) = self.in_out(step).await?;
-            self.scans.extend((!walk.is_done()).then(|| Scan { folder: folder.clone(), walk, is_news }));
+            self.scans.extend((!walk.is_done()).then(|| Scan {
+                folder: folder.clone(),
+                walk,
+                is_news,
+            }));
             self.take_hints();
             let now = Instant::now();
             let pause = SCAN_PAUSES[usize::from(self.hints.polling().is_some())];
@@ -259,7 +289,9 @@ impl Finder {
                     self.unsent.note_left_out(path);
                 } else if self.settler.get(&path).is_none() && !self.finished.contains_key(&path) {
                     let rules = &self.settler.rules;
-                    let age = Sighting::new(stat.stamp, Openness::Unknown, rules).age.unwrap_or_default();
+                    let age = Sighting::new(stat.stamp, Openness::Unknown, rules)
+                        .age
+                        .unwrap_or_default();
                     if let Some(left) = rules.settle.checked_sub(age).filter(|_| is_news) {
                         self.hold(&folder, now + left + Duration::from_millis(20));
                     }
@@ -278,7 +310,8 @@ impl Finder {
                 return Ok(());
             }
             let looked = self.in_out(move |tree| {
-                let look = |(path, mut pending)| (look(tree, &path, &mut pending, &rules), path, pending);
+                let look =
+                    |(path, mut pending)| (look(tree, &path, &mut pending, &rules), path, pending);
                 Vec::from_iter(due.into_iter().map(look))
             });
             let looked = looked.await?;
@@ -297,18 +330,27 @@ impl Finder {
                             && pending.obstacle().is_none()
                             && waited < rules.settle * 2 + TICK;
                         if is_closing || is_settling {
-                            let folder = if is_closing { RelPath::root() } else { self.held_below.clone() };
+                            let folder = if is_closing {
+                                RelPath::root()
+                            } else {
+                                self.held_below.clone()
+                            };
                             self.hold(&folder, looked_at + wait);
                         }
                         self.settler.again(path, pending, looked_at + wait)
                     }
                     Seen::Finished(stat) => {
-                        if self.displaced.remove(&path).is_some_and(|inode| inode != stat.stamp.inode) {
+                        if self
+                            .displaced
+                            .remove(&path)
+                            .is_some_and(|inode| inode != stat.stamp.inode)
+                        {
                             self.unsent.note_replaced(&path);
                         }
                         self.events += 1;
                         let had_event = pending.was_written() || pending.was_replaced();
-                        self.finished.insert(path, (stat, if had_event { self.events } else { 0 }));
+                        self.finished
+                            .insert(path, (stat, if had_event { self.events } else { 0 }));
                     }
                 }
             }
@@ -321,22 +363,34 @@ impl Finder {
     ) -> Result<T> {
         let out = self.out.clone();
         let done = blocking(move || io::Result::Ok(work(&mut out.open()?))).await;
-        done.with_context(|| cause!("cannot-read", "cannot read {path}", path = self.out.path.display()))
+        done.with_context(|| {
+            cause!(
+                "cannot-read",
+                "cannot read {path}",
+                path = self.out.path.display()
+            )
+        })
     }
 }
 
 async fn watch(out: Folder, watch: towpath_config::Watch) -> Result<Hints> {
     blocking(move || {
-        let tree = out
-            .open()
-            .with_context(|| cause!("cannot-open", "cannot open {path}", path = out.path.display()))?;
+        let tree = out.open().with_context(|| {
+            cause!(
+                "cannot-open",
+                "cannot open {path}",
+                path = out.path.display()
+            )
+        })?;
         Hints::start(&out.path, tree.remote_filesystem(), watch, true)
     })
     .await
 }
 
 fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling) -> Seen {
-    let Ok(Some(stat)) = tree.stat(path) else { return Seen::Nothing };
+    let Ok(Some(stat)) = tree.stat(path) else {
+        return Seen::Nothing;
+    };
     if stat.kind == Kind::Folder {
         return Seen::Folder;
     }
@@ -346,7 +400,11 @@ fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling
         Some((file, stat)) => (*stat, Openness::of(file, path.name(), stat)),
         None => (stat, Openness::Unknown),
     };
-    match pending.judge(Sighting::new(stat.stamp, openness, rules), rules, Instant::now()) {
+    match pending.judge(
+        Sighting::new(stat.stamp, openness, rules),
+        rules,
+        Instant::now(),
+    ) {
         Verdict::Finished => Seen::Finished(stat),
         Verdict::Wait(wait) => Seen::Unsettled(wait),
         Verdict::Growing { .. } => Seen::Unsettled(TICK),

@@ -35,18 +35,30 @@ impl Mailbox {
         key: Option<String>,
     ) -> Answer<(LetterId, bool)> {
         let allowed = Duration::from_secs(1)..=towpath_config::Mailbox::LONGEST_DEADLINE;
-        if wishes.deadline.is_some_and(|deadline| !allowed.contains(&deadline)) {
+        if wishes
+            .deadline
+            .is_some_and(|deadline| !allowed.contains(&deadline))
+        {
             return Err(Refusal::mistaken("a deadline is from 1s to 366d"));
         }
-        if timeout(START_WAIT, self.out.until_recovered()).await.is_err() {
+        if timeout(START_WAIT, self.out.until_recovered())
+            .await
+            .is_err()
+        {
             let why = "the mailbox has not started yet, as when its disk is away; see `towpath status`, and try again";
             return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why));
         }
-        let unrouted =
-            || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, self.out.table.problem().unwrap_or_default());
+        let unrouted = || {
+            Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                self.out.table.problem().unwrap_or_default(),
+            )
+        };
         let (routes, mailbox) = (self.routes().await?.ok_or_else(unrouted)?, self.clone());
         let draft = blocking(move || {
-            let unique = key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+            let unique = key
+                .clone()
+                .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
             let to = Vec::from_iter(std::collections::BTreeSet::from_iter(
                 wishes.to.iter().map(|address| address.as_str()),
             ))
@@ -57,15 +69,23 @@ impl Mailbox {
                 to.as_bytes(),
                 &content.hash.0,
             ]);
-            let mut draft = Draft { key, ..Draft::new(&mailbox.settings, id, name, &wishes, now()) };
+            let mut draft = Draft {
+                key,
+                ..Draft::new(&mailbox.settings, id, name, &wishes, now())
+            };
             draft.fill(content, &mailbox, &routes, &wishes);
             draft
         });
         // A caller that hangs up must not leave the gate open while its letter is being committed.
-        let (mailbox, draft, (tell, outcome)) = (self.clone(), draft.await, tokio::sync::oneshot::channel());
-        self.scope.spawn(async move { drop(tell.send(mailbox.enter_once(draft).await)) });
+        let (mailbox, draft, (tell, outcome)) =
+            (self.clone(), draft.await, tokio::sync::oneshot::channel());
+        self.scope
+            .spawn(async move { drop(tell.send(mailbox.enter_once(draft).await)) });
         outcome.await.map_err(|_| {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the mailbox is being reloaded; try again")
+            Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the mailbox is being reloaded; try again",
+            )
         })?
     }
 
@@ -74,7 +94,8 @@ impl Mailbox {
         if let Some(key) = &draft.key
             && let Some(earlier) = self.out.letters.with_key(key).await?
         {
-            let clash = "that Idempotency-Key was used for another letter; give each letter its own";
+            let clash =
+                "that Idempotency-Key was used for another letter; give each letter its own";
             return if earlier.letter.id == id {
                 Ok((id, false))
             } else {
@@ -90,7 +111,9 @@ impl Mailbox {
 
     pub(crate) fn within_limit(&self, size: u64) -> Answer<()> {
         let refusal = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(&self.settings));
-        (size <= self.settings.max_size).then_some(()).ok_or_else(refusal)
+        (size <= self.settings.max_size)
+            .then_some(())
+            .ok_or_else(refusal)
     }
 
     /// Carries out `towpath send`.
@@ -103,9 +126,16 @@ impl Mailbox {
         let (mailbox, path) = (self.clone(), file.to_owned());
         let read = blocking(move || {
             let unreadable = || format!("the node cannot read {}", path.display());
-            let size = path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
+            let size = path
+                .metadata()
+                .ok()
+                .filter(|found| found.is_file())
+                .map(|found| found.len());
             let size = size.ok_or_else(|| {
-                Refusal::mistaken(format!("{}; name a file that its user can read", unreadable()))
+                Refusal::mistaken(format!(
+                    "{}; name a file that its user can read",
+                    unreadable()
+                ))
             })?;
             mailbox.within_limit(size)?;
             Answer::Ok(
@@ -121,14 +151,21 @@ impl Mailbox {
         };
         let id = match handing_in.await {
             Ok((id, _)) => id,
-            Err(Refusal { status: StatusCode::BAD_REQUEST, why, .. }) => {
+            Err(Refusal {
+                status: StatusCode::BAD_REQUEST,
+                why,
+                ..
+            }) => {
                 return replies.send(Reply::Mistaken(why)).await;
             }
             Err(Refusal { why, .. }) => anyhow::bail!("{} was not sent: {why}", file.display()),
         };
         let (mut told, began) = (None, std::time::Instant::now());
         while let Some(trail) = self.trail(&id).await? {
-            let is_open = trail.steps.iter().any(|step| matches!(step.stage, Stage::Waiting | Stage::Posted));
+            let is_open = trail
+                .steps
+                .iter()
+                .any(|step| matches!(step.stage, Stage::Waiting | Stage::Posted));
             if told.replace(trail.clone()).as_ref() != Some(&trail) {
                 replies.send(Reply::Letter(trail)).await?;
             }

@@ -46,7 +46,11 @@ impl LateWrites {
         if watched.len() == MAX_FILES {
             watched.pop_front();
         }
-        watched.push_back(Filed { place, stamp, at: Instant::now() });
+        watched.push_back(Filed {
+            place,
+            stamp,
+            at: Instant::now(),
+        });
         self.has_files.notify_one();
     }
 
@@ -87,7 +91,12 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 fn find_grown(bak: &mut Tree, files: Vec<Filed>) -> Vec<(Filed, RelPath)> {
     let with_path = |filed: Filed| {
         let has_grown = |now: Stamp| now.inode == filed.stamp.inode && now.size > filed.stamp.size;
-        let is_it = |path: &RelPath| bak.stat(path).ok().flatten().is_some_and(|now| has_grown(now.stamp));
+        let is_it = |path: &RelPath| {
+            bak.stat(path)
+                .ok()
+                .flatten()
+                .is_some_and(|now| has_grown(now.stamp))
+        };
         let path = filed.place.paths().find(is_it)?;
         Some((filed, path))
     };

@@ -76,7 +76,10 @@ pub(crate) struct Letters {
 /// What a query for records starts with.
 macro_rules! records {
     ($rest:literal) => {
-        sqlx::query_as(concat!("SELECT seq, letter, filed, news FROM mail_letters ", $rest))
+        sqlx::query_as(concat!(
+            "SELECT seq, letter, filed, news FROM mail_letters ",
+            $rest
+        ))
     };
 }
 
@@ -85,34 +88,48 @@ type Lookup<'a> =
 
 impl Letters {
     pub(super) fn new(store: &Store, mailbox: &Address) -> Self {
-        Self { store: store.clone(), mailbox: mailbox.to_string() }
+        Self {
+            store: store.clone(),
+            mailbox: mailbox.to_string(),
+        }
     }
 
     /// The query's last value is the mailbox.
     async fn find(&self, query: Lookup<'_>) -> Result<Vec<Record>> {
-        let rows = query.bind(&self.mailbox).fetch_all(self.store.reader()).await?;
+        let rows = query
+            .bind(&self.mailbox)
+            .fetch_all(self.store.reader())
+            .await?;
         let read = |(seq, letter, is_filed, news): (_, String, _, _)| {
-            Ok(Record { seq, letter: serde_json::from_str(&letter)?, is_filed, news })
+            Ok(Record {
+                seq,
+                letter: serde_json::from_str(&letter)?,
+                is_filed,
+                news,
+            })
         };
         rows.into_iter().map(read).collect()
     }
 
     pub(super) async fn numbered(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
         self.find(
-            records!("WHERE seq IN (SELECT value FROM jsonb_each(?)) AND mailbox = ?").bind(json_rows(seqs)),
+            records!("WHERE seq IN (SELECT value FROM jsonb_each(?)) AND mailbox = ?")
+                .bind(json_rows(seqs)),
         )
         .await
     }
 
     /// Each try at it, oldest first.
     pub(super) async fn with_id(&self, id: &LetterId) -> Result<Vec<Record>> {
-        self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str())).await
+        self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str()))
+            .await
     }
 
     /// Each try at each of the letters that this one's file was split into, oldest first.
     pub(super) async fn messages_of(&self, file: &LetterId) -> Result<Vec<Record>> {
         // Their ids are the file's, a hyphen and a number. The full stop comes next after the hyphen.
-        let query = records!("WHERE id > ?1 || '-' AND id < ?1 || '.' AND +mailbox = ?2 ORDER BY +seq");
+        let query =
+            records!("WHERE id > ?1 || '-' AND id < ?1 || '.' AND +mailbox = ?2 ORDER BY +seq");
         self.find(query.bind(file.as_str())).await
     }
 
@@ -131,7 +148,9 @@ impl Letters {
     pub(super) fn add_news<'a>(&self, ids: impl Iterator<Item = &'a LetterId>) -> Query {
         let sql = "UPDATE mail_letters SET news = news + 1
             WHERE id IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ? AND NOT filed";
-        sqlx::query(sql).bind(json_rows(ids)).bind(self.mailbox.clone())
+        sqlx::query(sql)
+            .bind(json_rows(ids))
+            .bind(self.mailbox.clone())
     }
 
     /// A page of all whose file is still in OUT.
@@ -155,17 +174,24 @@ impl Letters {
             .bind(&self.mailbox)
             .fetch_all(self.store.reader())
             .await?;
-        Ok(rows.into_iter().map(|(id, taken_at, has_ended)| ((id, taken_at), has_ended)).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(id, taken_at, has_ended)| ((id, taken_at), has_ended))
+            .collect())
     }
 
     pub(super) async fn with_key(&self, key: &str) -> Result<Option<Record>> {
-        Ok(self.find(records!("WHERE key = ? AND mailbox = ?").bind(key)).await?.pop())
+        Ok(self
+            .find(records!("WHERE key = ? AND mailbox = ?").bind(key))
+            .await?
+            .pop())
     }
 
     /// Those whose file is still in OUT.
     pub(super) async fn in_out(&self, inodes: impl Iterator<Item = u64>) -> Result<Vec<Record>> {
         let query = records!("WHERE inode IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ?");
-        self.find(query.bind(json_rows(inodes.map(u64::cast_signed)))).await
+        self.find(query.bind(json_rows(inodes.map(u64::cast_signed))))
+            .await
     }
 
     /// Those whose file went to ERR with one of these mtimes.
@@ -187,22 +213,44 @@ impl Letters {
     }
 
     /// Of those that are small.
-    pub(super) async fn contents(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<(i64, Bytes)>> {
+    pub(super) async fn contents(
+        &self,
+        seqs: impl Iterator<Item = i64>,
+    ) -> Result<Vec<(i64, Bytes)>> {
         let query = sqlx::query_as(
             "SELECT letter, bytes FROM mail_contents WHERE letter IN (SELECT value FROM jsonb_each(?))",
         );
-        let rows: Vec<(i64, Vec<u8>)> = query.bind(json_rows(seqs)).fetch_all(self.store.reader()).await?;
-        Ok(rows.into_iter().map(|(seq, bytes)| (seq, bytes.into())).collect())
+        let rows: Vec<(i64, Vec<u8>)> = query
+            .bind(json_rows(seqs))
+            .fetch_all(self.store.reader())
+            .await?;
+        Ok(rows
+            .into_iter()
+            .map(|(seq, bytes)| (seq, bytes.into()))
+            .collect())
     }
 
     /// Each has its key, if any. One with `news` is filed without waiting for a copy.
-    pub(super) fn add<'a>(&self, records: impl Iterator<Item = (&'a Record, Option<&'a str>)>) -> Query {
+    pub(super) fn add<'a>(
+        &self,
+        records: impl Iterator<Item = (&'a Record, Option<&'a str>)>,
+    ) -> Query {
         let rows = records.map(|(record, key)| {
-            (record.seq, &record.letter.id, key, &record.letter, inode(record), record.news, record.is_filed)
+            (
+                record.seq,
+                &record.letter.id,
+                key,
+                &record.letter,
+                inode(record),
+                record.news,
+                record.is_filed,
+            )
         });
         let sql = "INSERT INTO mail_letters (mailbox, seq, id, key, letter, inode, news, filed)
             SELECT ?, value->>0, value->>1, value->>2, value->3, value->>4, value->>5, value->>6 FROM jsonb_each(?)";
-        sqlx::query(sql).bind(self.mailbox.clone()).bind(json_rows(rows))
+        sqlx::query(sql)
+            .bind(self.mailbox.clone())
+            .bind(json_rows(rows))
     }
 
     pub(super) fn add_contents(contents: &[(i64, Bytes)]) -> Query {
@@ -218,8 +266,19 @@ impl Letters {
     /// Saves these as they are now, and counts their `news` as heard.
     pub(super) fn update<'a>(records: impl Iterator<Item = &'a Record>) -> Query {
         let rows = records.map(|record| {
-            let in_err = record.letter.in_err.as_ref().map(|place| second(place.mtime));
-            (record.seq, &record.letter, inode(record), record.is_filed, record.news, in_err)
+            let in_err = record
+                .letter
+                .in_err
+                .as_ref()
+                .map(|place| second(place.mtime));
+            (
+                record.seq,
+                &record.letter,
+                inode(record),
+                record.is_filed,
+                record.news,
+                in_err,
+            )
         });
         let sql = "UPDATE mail_letters SET letter = value->1, inode = value->>2, filed = value->>3,
             news = news - (value->>4), in_err = value->>5 FROM jsonb_each(?) WHERE seq = value->>0";
@@ -228,15 +287,19 @@ impl Letters {
 
     /// Counts their `news` as heard.
     pub(super) fn hear<'a>(records: impl Iterator<Item = &'a Record>) -> Query {
-        let sql =
-            "UPDATE mail_letters SET news = news - (value->>1) FROM jsonb_each(?) WHERE seq = value->>0";
+        let sql = "UPDATE mail_letters SET news = news - (value->>1) FROM jsonb_each(?) WHERE seq = value->>0";
         sqlx::query(sql).bind(json_rows(records.map(|record| (record.seq, record.news))))
     }
 
     /// Their bytes go now, and their records in time.
     pub(super) fn end(batch: &mut Batch, seqs: &[i64]) {
         let sql = "UPDATE mail_letters SET forget_at = max(letter->>'deadline', ?) + ? WHERE seq IN (SELECT value FROM jsonb_each(?))";
-        batch.push(sqlx::query(sql).bind(towpath_store::now()).bind(SENDERS_MEMORY).bind(json_rows(seqs)));
+        batch.push(
+            sqlx::query(sql)
+                .bind(towpath_store::now())
+                .bind(SENDERS_MEMORY)
+                .bind(json_rows(seqs)),
+        );
         let sql = "DELETE FROM mail_contents WHERE letter IN (SELECT value FROM jsonb_each(?))";
         batch.push(sqlx::query(sql).bind(json_rows(seqs)));
     }
@@ -245,7 +308,9 @@ impl Letters {
         let sql = "DELETE FROM mail_addresses WHERE mailbox = ?1 AND seen_at < ?2 AND address NOT IN
             (SELECT address FROM mail_copies WHERE mailbox = ?1 AND stage IN ('waiting', 'posted'))";
         self.store
-            .commit([sqlx::query(sql).bind(self.mailbox.clone()).bind(now - SENDERS_MEMORY)])
+            .commit([sqlx::query(sql)
+                .bind(self.mailbox.clone())
+                .bind(now - SENDERS_MEMORY)])
             .await
             .map(drop)
     }
@@ -253,13 +318,19 @@ impl Letters {
 
 /// Of every mailbox.
 pub(crate) async fn forget_ended(store: &Store, now: i64) -> Result<()> {
-    let sql =
-        "DELETE FROM mail_letters WHERE seq IN (SELECT seq FROM mail_letters WHERE forget_at < ? LIMIT ?)";
-    store.commit_in_steps(|limit| sqlx::query(sql).bind(now).bind(limit)).await
+    let sql = "DELETE FROM mail_letters WHERE seq IN (SELECT seq FROM mail_letters WHERE forget_at < ? LIMIT ?)";
+    store
+        .commit_in_steps(|limit| sqlx::query(sql).bind(now).bind(limit))
+        .await
 }
 
 fn inode(record: &Record) -> Option<i64> {
-    record.letter.origin.as_ref().filter(|_| !record.is_filed).map(|origin| origin.inode.cast_signed())
+    record
+        .letter
+        .origin
+        .as_ref()
+        .filter(|_| !record.is_filed)
+        .map(|origin| origin.inode.cast_signed())
 }
 
 /// A file that is moved may lose the rest of its mtime.

@@ -140,10 +140,17 @@ impl Backoff {
     /// Notes a try. `earlier` is from those before it.
     fn after(earlier: Option<&Self>, now: Instant) -> Self {
         let jitter = towpath_wire::jitter(Duration::from_secs(1)).as_secs_f64();
-        Self { since: earlier.map_or(now, |earlier| earlier.since), last: now, jitter }
+        Self {
+            since: earlier.map_or(now, |earlier| earlier.since),
+            last: now,
+            jitter,
+        }
     }
 
     fn next_try(&self, [least, most]: [Duration; 2]) -> Instant {
-        self.last + ((self.last - self.since) / 4).clamp(least, most).mul_f64(self.jitter)
+        self.last
+            + ((self.last - self.since) / 4)
+                .clamp(least, most)
+                .mul_f64(self.jitter)
     }
 }

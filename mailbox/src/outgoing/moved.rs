@@ -17,7 +17,9 @@ pub(super) async fn recognise_files(mailbox: &Arc<Mailbox>) -> Result<()> {
     let mut after = 0;
     loop {
         let mut records = mailbox.out.letters.all_in_out(after, PAGE).await?;
-        let Some(last) = records.last() else { return Ok(()) };
+        let Some(last) = records.last() else {
+            return Ok(());
+        };
         after = last.seq;
         let folders = mailbox.clone();
         let looking = mailbox.scope.writing(move || {
@@ -27,7 +29,10 @@ pub(super) async fn recognise_files(mailbox: &Arc<Mailbox>) -> Result<()> {
         });
         let moved = looking.await?;
         if !moved.is_empty() {
-            mailbox.store().commit([Letters::update(moved.iter())]).await?;
+            mailbox
+                .store()
+                .commit([Letters::update(moved.iter())])
+                .await?;
         }
     }
 }

@@ -26,16 +26,30 @@ pub(crate) fn is_about_one(name: &[u8]) -> bool {
 
 /// The letter that a note is about. A note about something that came in names none.
 pub(crate) fn letter_id(note: &str) -> Option<LetterId> {
-    note.lines().find_map(|line| line.strip_prefix(ID_LABEL)?.parse().ok())
+    note.lines()
+        .find_map(|line| line.strip_prefix(ID_LABEL)?.parse().ok())
 }
 
 pub(super) fn of_letter(letter: &Letter, copies: &[Copy]) -> String {
-    let (failed, others): (Vec<_>, Vec<_>) = copies.iter().partition(|copy| copy.stage == Stage::Failed);
-    let causes = failed
+    let (failed, others): (Vec<_>, Vec<_>) =
+        copies.iter().partition(|copy| copy.stage == Stage::Failed);
+    let causes = failed.iter().map(|copy| {
+        format!(
+            "For {}: {}.",
+            copy.recipient,
+            copy.reason.as_deref().unwrap_or("")
+        )
+    });
+    let causes = letter
+        .fault
         .iter()
-        .map(|copy| format!("For {}: {}.", copy.recipient, copy.reason.as_deref().unwrap_or("")));
-    let causes = letter.fault.iter().map(|why| format!("Cause: {why}.")).chain(causes);
-    let mut lines = vec![format!("File: {}", letter.name), format!("{ID_LABEL}{}", letter.id), String::new()];
+        .map(|why| format!("Cause: {why}."))
+        .chain(causes);
+    let mut lines = vec![
+        format!("File: {}", letter.name),
+        format!("{ID_LABEL}{}", letter.id),
+        String::new(),
+    ];
     lines.extend(causes);
     lines.push("\nThen move the file back to OUT, and it is tried again.".into());
     if !others.is_empty() {

@@ -42,29 +42,48 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     let (out, mut resting, mut mark) = (&mailbox.out, HashMap::<Line, Backoff>::new(), 0);
     loop {
         // A receipt that came before its queue was made would be lost.
-        out.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
+        out.listening
+            .subscribe()
+            .wait_for(|listening| *listening)
+            .await
+            .map(drop)?;
         drop(out.gate.read().await);
         let mut lines = out.copies.waiting_lines().await?;
         resting.retain(|line, _| lines.iter().any(|(waiting, _)| waiting == line));
-        lock(&out.obstacles).retain(|(address, _), _| resting.keys().any(|line| line.address == *address));
-        lines.retain(|(line, _)| resting.get(line).is_none_or(|rest| rest.next_try(RESTS) <= Instant::now()));
+        lock(&out.obstacles)
+            .retain(|(address, _), _| resting.keys().any(|line| line.address == *address));
+        lines.retain(|(line, _)| {
+            resting
+                .get(line)
+                .is_none_or(|rest| rest.next_try(RESTS) <= Instant::now())
+        });
         if lines.is_empty() {
             let next = resting.values().map(|rest| rest.next_try(RESTS)).min();
-            let _ =
-                timeout_at(next.unwrap_or(Instant::now() + RESTS[1]).into(), out.to_post.notified()).await;
+            let _ = timeout_at(
+                next.unwrap_or(Instant::now() + RESTS[1]).into(),
+                out.to_post.notified(),
+            )
+            .await;
         }
         for urgent in [true, false] {
             mark = now().max(mark + 1);
-            let chosen =
-                Vec::from_iter(lines.iter().filter(|(line, _)| line.urgent == urgent).take(LINES_AT_ONCE));
-            let rounds = chosen
-                .iter()
-                .map(|(line, seen_at)| post(&mailbox, line, *seen_at, resting.contains_key(line), mark));
+            let chosen = Vec::from_iter(
+                lines
+                    .iter()
+                    .filter(|(line, _)| line.urgent == urgent)
+                    .take(LINES_AT_ONCE),
+            );
+            let rounds = chosen.iter().map(|(line, seen_at)| {
+                post(&mailbox, line, *seen_at, resting.contains_key(line), mark)
+            });
             for ((line, _), fate) in chosen.iter().zip(join_all(rounds).await) {
                 match fate {
                     Ok(Fate::Taken) => _ = resting.remove(line),
                     Ok(_) => {
-                        _ = resting.insert(line.clone(), Backoff::after(resting.get(line), Instant::now()))
+                        _ = resting.insert(
+                            line.clone(),
+                            Backoff::after(resting.get(line), Instant::now()),
+                        )
                     }
                     Err(error) => mailbox.node().post.unless_disconnected(error).await?,
                 }
@@ -74,13 +93,25 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 }
 
 /// One round on one line. Returns `Taken` unless the line had better rest.
-async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, mark: i64) -> Result<Fate> {
+async fn post(
+    mailbox: &Arc<Mailbox>,
+    line: &Line,
+    seen_at: i64,
+    is_wary: bool,
+    mark: i64,
+) -> Result<Fate> {
     let out = &mailbox.out;
     let copies = out.copies.waiting(line, ROUND.0).await?;
-    let records = out.letters.numbered(copies.iter().map(|copy| copy.letter)).await?;
+    let records = out
+        .letters
+        .numbered(copies.iter().map(|copy| copy.letter))
+        .await?;
     let mut load = Load::new(mailbox, copies, records).await?;
     let view = mailbox.node().trust.view();
-    if let Some(owner) = view.owner(&line.address).filter(|owner| view.directory.active(owner).is_none()) {
+    if let Some(owner) = view
+        .owner(&line.address)
+        .filter(|owner| view.directory.active(owner).is_none())
+    {
         load.fail_all(&cause!(
             "recipient-disabled",
             "{address} is a mailbox of {owner}, which is disabled or removed; ask an admin of the monitor",
@@ -90,16 +121,27 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
     }
     let (packer, packed_line) = (mailbox.clone(), line.clone());
     // After a refusal, one packet is enough to see whether there is room.
-    let (mut load, packets) =
-        blocking(move || load.pack(&packer, &packed_line, is_wary).map(|packets| (load, packets))).await?;
+    let (mut load, packets) = blocking(move || {
+        load.pack(&packer, &packed_line, is_wary)
+            .map(|packets| (load, packets))
+    })
+    .await?;
     let frames = Vec::from_iter(packets.iter().map(|packet| packet.frame.clone()));
     let fates = mailbox.node().post.bus().hand_over(&frames).await?;
     crash::point("letters-posted");
 
     // What follows a refused packet is posted again, so that the order holds.
-    let taken = fates.iter().take_while(|fate| **fate == Fate::Taken).count();
-    packets[..taken].iter().for_each(|packet| load.note_posted(packet, mark));
-    let (fate, mut batch) = (fates.get(taken).copied().unwrap_or(Fate::Taken), Batch::default());
+    let taken = fates
+        .iter()
+        .take_while(|fate| **fate == Fate::Taken)
+        .count();
+    packets[..taken]
+        .iter()
+        .for_each(|packet| load.note_posted(packet, mark));
+    let (fate, mut batch) = (
+        fates.get(taken).copied().unwrap_or(Fate::Taken),
+        Batch::default(),
+    );
     if taken > 0 {
         batch.push(out.copies.set_seen(&line.address));
     }
@@ -131,8 +173,9 @@ async fn post(mailbox: &Arc<Mailbox>, line: &Line, seen_at: i64, is_wary: bool, 
     }
 
     let changed = Vec::from_iter(load.changed.into_values());
-    let has_ended_some =
-        changed.iter().any(|copy| copy.stage == Stage::Failed || copy.address != line.address);
+    let has_ended_some = changed
+        .iter()
+        .any(|copy| copy.stage == Stage::Failed || copy.address != line.address);
     if !changed.is_empty() {
         batch.push(Copies::advance(Stage::Waiting, &changed));
         let moved_on = changed.iter().filter(|copy| copy.stage != Stage::Waiting);
@@ -164,7 +207,10 @@ struct Packet {
 
 impl Load {
     async fn new(mailbox: &Mailbox, copies: Vec<Copy>, records: Vec<Record>) -> Result<Self> {
-        let records: HashMap<_, _> = records.into_iter().map(|record| (record.seq, record)).collect();
+        let records: HashMap<_, _> = records
+            .into_iter()
+            .map(|record| (record.seq, record))
+            .collect();
         let (mut bytes, mut huge) = (0, 0);
         let fits = |copy: &&Copy| {
             let has_room = bytes < ROUND.1;
@@ -176,11 +222,21 @@ impl Load {
         };
         let fitting = &copies[..copies.iter().take_while(fits).count()];
         let (contents, predecessors) = tokio::try_join!(
-            mailbox.out.letters.contents(fitting.iter().map(|copy| copy.letter)),
+            mailbox
+                .out
+                .letters
+                .contents(fitting.iter().map(|copy| copy.letter)),
             mailbox.out.copies.predecessors(fitting)
         )?;
         let (fitting, contents) = (fitting.len(), HashMap::from_iter(contents));
-        Ok(Self { copies, fitting, records, contents, predecessors, changed: HashMap::new() })
+        Ok(Self {
+            copies,
+            fitting,
+            records,
+            contents,
+            predecessors,
+            changed: HashMap::new(),
+        })
     }
 
     fn pack(&mut self, mailbox: &Mailbox, line: &Line, only_one: bool) -> Result<Vec<Packet>> {
@@ -194,23 +250,45 @@ impl Load {
                         "the node's own copy of it cannot be read: {why}; check its state folder",
                         why = error
                     );
-                    self.changed.insert(place, self.copies[place].clone().moved_on(Stage::Failed, Some(why)));
+                    self.changed.insert(
+                        place,
+                        self.copies[place]
+                            .clone()
+                            .moved_on(Stage::Failed, Some(why)),
+                    );
                 }
             }
         }
-        let groups = grouped(pieces, node.packet_size as usize, |(_, piece)| piece.weight());
+        let groups = grouped(pieces, node.packet_size as usize, |(_, piece)| {
+            piece.weight()
+        });
         let pack = |group: Vec<(usize, Piece)>| {
             let span = |(place, piece): &(usize, Piece)| {
-                (*place, piece.offset, piece.offset + piece.bytes.len() as u64)
+                (
+                    *place,
+                    piece.offset,
+                    piece.offset + piece.bytes.len() as u64,
+                )
             };
             let pieces = group.iter().map(span).collect();
-            let letters = Letters::new(line.clone(), group.into_iter().map(|(_, piece)| piece).collect());
+            let letters = Letters::new(
+                line.clone(),
+                group.into_iter().map(|(_, piece)| piece).collect(),
+            );
             Ok(Packet {
-                frame: node.post.frame(&Message::new(node.name.clone(), None, Body::Letters(letters)))?,
+                frame: node.post.frame(&Message::new(
+                    node.name.clone(),
+                    None,
+                    Body::Letters(letters),
+                ))?,
                 pieces,
             })
         };
-        groups.into_iter().take(if only_one { 1 } else { usize::MAX }).map(pack).collect()
+        groups
+            .into_iter()
+            .take(if only_one { 1 } else { usize::MAX })
+            .map(pack)
+            .collect()
     }
 
     /// The pieces of a copy that go in this round.
@@ -226,42 +304,77 @@ impl Load {
             size: letter.size,
             hash: letter.hash.unwrap_or_default(),
             deadline: Some(time(copy.deadline)),
-            after: self.predecessors.get(&copy.seq).cloned().unwrap_or_default(),
+            after: self
+                .predecessors
+                .get(&copy.seq)
+                .cloned()
+                .unwrap_or_default(),
         };
-        let empty = Piece { heading, offset: 0, bytes: Bytes::new() };
-        let length = (mailbox.node().packet_size as usize).min(MAX_PACKET as usize - empty.weight());
-        let most =
-            if letter.size <= LARGEST as u64 { usize::MAX } else { (ROUND.1 as usize).div_ceil(length) };
-        let file =
-            (letter.size > SMALL).then(|| File::open(mailbox.office.spool.path(copy.letter))).transpose()?;
+        let empty = Piece {
+            heading,
+            offset: 0,
+            bytes: Bytes::new(),
+        };
+        let length =
+            (mailbox.node().packet_size as usize).min(MAX_PACKET as usize - empty.weight());
+        let most = if letter.size <= LARGEST as u64 {
+            usize::MAX
+        } else {
+            (ROUND.1 as usize).div_ceil(length)
+        };
+        let file = (letter.size > SMALL)
+            .then(|| File::open(mailbox.office.spool.path(copy.letter)))
+            .transpose()?;
         let read = |(offset, length): (u64, usize)| {
             let bytes = match (&file, self.contents.get(&copy.letter)) {
                 (Some(file), _) => {
                     let mut bytes = vec![0; length];
-                    file.read_exact_at(&mut bytes, offset).map(|()| bytes.into())?
+                    file.read_exact_at(&mut bytes, offset)
+                        .map(|()| bytes.into())?
                 }
                 (_, Some(all)) => all.slice(offset as usize..offset as usize + length),
                 _ => return Err(io::ErrorKind::NotFound.into()),
             };
-            Ok(Piece { offset, bytes, ..empty.clone() })
+            Ok(Piece {
+                offset,
+                bytes,
+                ..empty.clone()
+            })
         };
-        copy.unsent.clone().unwrap_or(Ranges::all(letter.size)).pieces(length).take(most).map(read).collect()
+        copy.unsent
+            .clone()
+            .unwrap_or(Ranges::all(letter.size))
+            .pieces(length)
+            .take(most)
+            .map(read)
+            .collect()
     }
 
     fn note_posted(&mut self, packet: &Packet, mark: i64) {
         for &(place, from, to) in &packet.pieces {
-            let copy = self.changed.entry(place).or_insert_with(|| self.copies[place].clone());
-            let unsent =
-                copy.unsent.get_or_insert_with(|| Ranges::all(self.records[&copy.letter].letter.size));
+            let copy = self
+                .changed
+                .entry(place)
+                .or_insert_with(|| self.copies[place].clone());
+            let unsent = copy
+                .unsent
+                .get_or_insert_with(|| Ranges::all(self.records[&copy.letter].letter.size));
             unsent.remove(from, to);
             if unsent.is_empty() {
-                *copy = Copy { unsent: None, mark: Some(mark), ..copy.clone().moved_on(Stage::Posted, None) };
+                *copy = Copy {
+                    unsent: None,
+                    mark: Some(mark),
+                    ..copy.clone().moved_on(Stage::Posted, None)
+                };
             }
         }
     }
 
     fn fail_all(&mut self, why: &Cause) {
-        let failed = self.copies.iter().map(|copy| copy.clone().moved_on(Stage::Failed, Some(why.into())));
+        let failed = self
+            .copies
+            .iter()
+            .map(|copy| copy.clone().moved_on(Stage::Failed, Some(why.into())));
         (self.changed, self.fitting) = (failed.enumerate().collect(), 0);
     }
 
@@ -274,10 +387,19 @@ impl Load {
                 .filter(|gateway| *gateway != settings.address && *gateway != copy.address);
             let changed = match gateway.filter(|_| copy.address.is_alias()) {
                 // A gateway can read the envelope. For any other address it needs a file that names it.
-                Some(address) if self.records[&copy.letter].letter.enveloped.contains(&copy.recipient) => {
+                Some(address)
+                    if self.records[&copy.letter]
+                        .letter
+                        .enveloped
+                        .contains(&copy.recipient) =>
+                {
                     Copy { address, ..copy }
                 }
-                Some(address) => Copy { address, id: copy.id.on_behalf_of(&copy.recipient), ..copy },
+                Some(address) => Copy {
+                    address,
+                    id: copy.id.on_behalf_of(&copy.recipient),
+                    ..copy
+                },
                 None if now().abs_diff(copy.taken_at) < GRACE => continue,
                 None => {
                     let or_else = if copy.address.is_alias() {

@@ -55,7 +55,10 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     let queue = Queue::letter_receipts(&node.name, mailbox.address());
     loop {
         out.listening.send_replace(false);
-        while timeout(3 * TICK, node.post.bus().connected()).await.is_err() {
+        while timeout(3 * TICK, node.post.bus().connected())
+            .await
+            .is_err()
+        {
             mailbox.expire().await?;
         }
         mailbox.until_registered().await?;
@@ -63,7 +66,10 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         lock(&out.calls).clear();
         out.listening.send_replace(true);
         let mut expired_at = Instant::now();
-        while let Some(group) = timeout(TICK, groups.next()).await.unwrap_or(Some(Vec::new())) {
+        while let Some(group) = timeout(TICK, groups.next())
+            .await
+            .unwrap_or(Some(Vec::new()))
+        {
             // A receipt that is waiting may show that a letter was in time.
             let is_drained = group.len() < ROUND;
             mailbox.take_receipts(group).await?;
@@ -77,22 +83,41 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 
 impl Mailbox {
     async fn take_receipts(&self, group: Vec<Incoming>) -> Result<()> {
-        let messages = Vec::from_iter(group.iter().filter_map(|delivery| match delivery.message.clone() {
-            Ok(Message { source, body: Body::LetterReceipts(receipts), .. }) => {
-                (receipts.line.from == *self.address()).then_some((source, receipts))
-            }
-            other => {
-                other.err().inspect(|why| {
-                    tracing::warn!("mailbox {}: a receipt was ignored: {why}", self.address())
-                });
-                None
-            }
-        }));
+        let messages =
+            Vec::from_iter(
+                group
+                    .iter()
+                    .filter_map(|delivery| match delivery.message.clone() {
+                        Ok(Message {
+                            source,
+                            body: Body::LetterReceipts(receipts),
+                            ..
+                        }) => (receipts.line.from == *self.address()).then_some((source, receipts)),
+                        other => {
+                            other.err().inspect(|why| {
+                                tracing::warn!(
+                                    "mailbox {}: a receipt was ignored: {why}",
+                                    self.address()
+                                )
+                            });
+                            None
+                        }
+                    }),
+            );
         let closed = self.closed_by(&messages).await?;
         if !closed.is_empty() {
             self.close_with_receipts(closed).await?;
         }
-        for (_, LetterReceipts { line, mark, lacking, .. }) in &messages {
+        for (
+            _,
+            LetterReceipts {
+                line,
+                mark,
+                lacking,
+                ..
+            },
+        ) in &messages
+        {
             if let Some(mark) = mark {
                 self.post_again(line, *mark, lacking).await?;
             }
@@ -129,10 +154,19 @@ impl Mailbox {
                         }
                         _ => continue,
                     };
-                    *copy =
-                        copy.clone().moved_on(stage, receipt.reason.as_ref().map(|why| why.shortened(1000)));
-                    let by = Recipient { node: node.clone(), mailbox: message.mailbox.clone() };
-                    closed.push(Closed { copy: copy.clone(), by, receipt: receipt.clone() });
+                    *copy = copy.clone().moved_on(
+                        stage,
+                        receipt.reason.as_ref().map(|why| why.shortened(1000)),
+                    );
+                    let by = Recipient {
+                        node: node.clone(),
+                        mailbox: message.mailbox.clone(),
+                    };
+                    closed.push(Closed {
+                        copy: copy.clone(),
+                        by,
+                        receipt: receipt.clone(),
+                    });
                 }
             }
         }
@@ -140,35 +174,69 @@ impl Mailbox {
     }
 
     async fn close_with_receipts(&self, closed: Vec<Closed>) -> Result<()> {
-        let records = self.out.letters.numbered(closed.iter().map(|closed| closed.copy.letter)).await?;
-        let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
+        let records = self
+            .out
+            .letters
+            .numbered(closed.iter().map(|closed| closed.copy.letter))
+            .await?;
+        let letters: HashMap<_, _> = records
+            .iter()
+            .map(|record| (record.seq, &record.letter))
+            .collect();
         let (mut files, mut copies, mut for_monitor) = (Vec::new(), Vec::new(), Vec::new());
         for Closed { copy, by, receipt } in closed {
             // A recipient tells the ledger too, unless it is a program. The receipt's time makes the two reports one step.
-            for_monitor.push((Copy { at: receipt.at.timestamp_millis(), ..copy.clone() }, by.clone()));
-            if let Some(letter) = letters.get(&copy.letter).filter(|letter| letter.wants_receipts) {
+            for_monitor.push((
+                Copy {
+                    at: receipt.at.timestamp_millis(),
+                    ..copy.clone()
+                },
+                by.clone(),
+            ));
+            if let Some(letter) = letters
+                .get(&copy.letter)
+                .filter(|letter| letter.wants_receipts)
+            {
                 let receipt = LetterReceipt {
                     id: letter.id.clone(),
                     name: letter.name.clone(),
                     deadline: None,
                     ..receipt
                 };
-                let file =
-                    ReceiptFile { from: self.address(), to: &copy.recipient, mailbox: &by.mailbox, receipt };
-                let name = letter.name.followed_by(&format!(".{}{RECEIPT_ENDING}", copy.recipient));
+                let file = ReceiptFile {
+                    from: self.address(),
+                    to: &copy.recipient,
+                    mailbox: &by.mailbox,
+                    receipt,
+                };
+                let name = letter
+                    .name
+                    .followed_by(&format!(".{}{RECEIPT_ENDING}", copy.recipient));
                 let bytes = (serde_json::to_string(&file)? + "\n").into();
-                files.push(Arrival::receipt(by.mailbox, letter.id.clone(), name, bytes, now()));
+                files.push(Arrival::receipt(
+                    by.mailbox,
+                    letter.id.clone(),
+                    name,
+                    bytes,
+                    now(),
+                ));
             }
             copies.push(copy);
         }
         let mut batch = Batch::from([Copies::close(&copies)]);
-        let for_monitor = for_monitor.iter().map(|(copy, by)| (copy, Some(by.clone())));
+        let for_monitor = for_monitor
+            .iter()
+            .map(|(copy, by)| (copy, Some(by.clone())));
         self.add_trails_with_receipts(&mut batch, &records, for_monitor);
         self.put_in(files, batch, Vec::new()).await?;
         crash::point("receipts-taken");
-        self.out
-            .delivered
-            .fetch_add(copies.iter().filter(|copy| copy.stage == Stage::Delivered).count() as u64, Relaxed);
+        self.out.delivered.fetch_add(
+            copies
+                .iter()
+                .filter(|copy| copy.stage == Stage::Delivered)
+                .count() as u64,
+            Relaxed,
+        );
         self.out.to_file.notify_one();
         Ok(())
     }
@@ -183,7 +251,10 @@ impl Mailbox {
         // A letter that is entered from here on lowers it again by itself.
         first_deadline.store(i64::MAX, SeqCst);
         let found = self.out.copies.first_deadline().await;
-        first_deadline.fetch_min(found.as_ref().map_or(0, |found| found.unwrap_or(i64::MAX)), SeqCst);
+        first_deadline.fetch_min(
+            found.as_ref().map_or(0, |found| found.unwrap_or(i64::MAX)),
+            SeqCst,
+        );
         found.map(drop)
     }
 
@@ -198,7 +269,11 @@ impl Mailbox {
                 let why = cause!("letter-expired", "its deadline passed at {deadline}, and {what}; check that the broker and {address} are running, or raise `deadline`", deadline, what, address);
                 copy.moved_on(Stage::Failed, Some(why))
             }));
-            let records = self.out.letters.numbered(failed.iter().map(|copy| copy.letter)).await?;
+            let records = self
+                .out
+                .letters
+                .numbered(failed.iter().map(|copy| copy.letter))
+                .await?;
             let mut batch = Batch::from([Copies::close(&failed)]);
             self.add_trails(&mut batch, &records, &failed);
             self.store().commit(batch).await?;

@@ -33,7 +33,11 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     let (out, node) = (&mailbox.out, mailbox.node());
     loop {
         sleep(Duration::from_secs(1)).await;
-        out.listening.subscribe().wait_for(|listening| *listening).await.map(drop)?;
+        out.listening
+            .subscribe()
+            .wait_for(|listening| *listening)
+            .await
+            .map(drop)?;
         let (lines, mut due) = (out.copies.posted_lines().await?, Vec::new());
         let is_idle = lines.is_empty();
         {
@@ -41,7 +45,11 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
             calls.retain(|line, _| lines.iter().any(|(posted, _)| posted == line));
             for (line, [lowest, mark]) in lines {
                 let is_late = now().abs_diff(lowest) > PAUSES[0].as_millis() as u64;
-                if is_late && calls.get(&line).is_none_or(|call| call.next_try(PAUSES) <= Instant::now()) {
+                if is_late
+                    && calls
+                        .get(&line)
+                        .is_none_or(|call| call.next_try(PAUSES) <= Instant::now())
+                {
                     let call = Backoff::after(calls.get(&line), Instant::now());
                     calls.insert(line.clone(), call);
                     due.push(Roll { line, mark });
@@ -54,13 +62,26 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         if due.is_empty() {
             continue;
         }
-        let frames = due
-            .iter()
-            .map(|roll| node.post.frame(&Message::new(node.name.clone(), None, Body::Roll(roll.clone()))));
-        match node.post.bus().hand_over(&frames.collect::<Result<Vec<_>, _>>()?).await {
+        let frames = due.iter().map(|roll| {
+            node.post.frame(&Message::new(
+                node.name.clone(),
+                None,
+                Body::Roll(roll.clone()),
+            ))
+        });
+        match node
+            .post
+            .bus()
+            .hand_over(&frames.collect::<Result<Vec<_>, _>>()?)
+            .await
+        {
             Ok(fates) => {
                 // The queue is gone, with all that it held.
-                for (roll, _) in due.iter().zip(fates).filter(|(_, fate)| *fate == Fate::Unrouted) {
+                for (roll, _) in due
+                    .iter()
+                    .zip(fates)
+                    .filter(|(_, fate)| *fate == Fate::Unrouted)
+                {
                     mailbox.post_again(&roll.line, roll.mark, &[]).await?;
                 }
             }
@@ -71,11 +92,23 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 
 impl Mailbox {
     /// Has the line's copies up to a mark wait again, with their turn worked out anew.
-    pub(super) async fn post_again(&self, line: &Line, mark: i64, lacking: &[Lacking]) -> Result<()> {
+    pub(super) async fn post_again(
+        &self,
+        line: &Line,
+        mark: i64,
+        lacking: &[Lacking],
+    ) -> Result<()> {
         lock(&self.out.calls).remove(line);
         while let lost @ [_, ..] = &self.out.copies.posted_upto(line, mark, 2000).await?[..] {
-            let records = self.out.letters.numbered(lost.iter().map(|copy| copy.letter)).await?;
-            let letters: HashMap<_, _> = records.iter().map(|record| (record.seq, &record.letter)).collect();
+            let records = self
+                .out
+                .letters
+                .numbered(lost.iter().map(|copy| copy.letter))
+                .await?;
+            let letters: HashMap<_, _> = records
+                .iter()
+                .map(|record| (record.seq, &record.letter))
+                .collect();
             let again = Vec::from_iter(lost.iter().cloned().map(|copy| {
                 let letter = letters[&copy.letter];
                 let asked = lacking.iter().find(|lacking| lacking.id == copy.id);
@@ -86,13 +119,24 @@ impl Mailbox {
                     cause!("letter-or-receipt-lost", "it or its receipt was lost")
                 };
                 let (turn, _) = letter.standing(&self.settings, now());
-                Copy { unsent, turn, ..copy.moved_on(Stage::Waiting, Some(why)) }
+                Copy {
+                    unsent,
+                    turn,
+                    ..copy.moved_on(Stage::Waiting, Some(why))
+                }
             }));
-            let mut batch =
-                Batch::from([Copies::advance(Stage::Posted, &again), Copies::pull_ahead(again.iter())]);
+            let mut batch = Batch::from([
+                Copies::advance(Stage::Posted, &again),
+                Copies::pull_ahead(again.iter()),
+            ]);
             self.add_trails(&mut batch, &records, &again);
             self.store().commit(batch).await?;
-            tracing::info!("mailbox {}: posting {} again to {}", self.address(), again.len(), line.address);
+            tracing::info!(
+                "mailbox {}: posting {} again to {}",
+                self.address(),
+                again.len(),
+                line.address
+            );
             self.out.to_post.notify_one();
         }
         Ok(())

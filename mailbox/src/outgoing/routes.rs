@@ -42,18 +42,26 @@ pub fn read_routes(file: &Path) -> Result<(Routes, String)> {
 /// `None` unless it is closed, and keeps this stamp while it is read.
 fn read_finished(file: &Path, stamp: Stamp) -> Option<Result<(Routes, String)>> {
     let is_finished = || {
-        let Ok((stat, opened)) = File::open(file).and_then(|file| Ok((Stat::of(&file)?, file))) else {
+        let Ok((stat, opened)) = File::open(file).and_then(|file| Ok((Stat::of(&file)?, file)))
+        else {
             return true;
         };
         let name = file.file_name().unwrap_or_default().as_encoded_bytes();
         stat.stamp == stamp && Openness::of(&opened, name, &stat) != Openness::Open
     };
-    is_finished().then(|| read_routes(file)).filter(|_| is_finished())
+    is_finished()
+        .then(|| read_routes(file))
+        .filter(|_| is_finished())
 }
 
 impl Table {
     pub(super) fn new(file: Option<PathBuf>) -> Self {
-        Self { file, read: Default::default(), central: Mutex::default(), problem: Mutex::default() }
+        Self {
+            file,
+            read: Default::default(),
+            central: Mutex::default(),
+            problem: Mutex::default(),
+        }
     }
 
     fn central(&self, name: &Name, directory: &Directory) -> Option<Arc<Routes>> {
@@ -86,7 +94,9 @@ impl Mailbox {
         if let Some(name) = &self.settings.central_routes {
             return Ok(table.central(name, &self.node().trust.view().directory));
         }
-        let Some(file) = table.file.clone() else { return Ok(Some(Arc::default())) };
+        let Some(file) = table.file.clone() else {
+            return Ok(Some(Arc::default()));
+        };
         let mut read = table.read.lock().await;
         let stamp = loop {
             let file = file.clone();
@@ -101,14 +111,19 @@ impl Mailbox {
             }
         };
         let (address, store) = (self.address().to_string(), self.store());
-        let unfinished =
-            anyhow!(cause!("route-table-open", "{path} is still open for writing", path = file.display()));
+        let unfinished = anyhow!(cause!(
+            "route-table-open",
+            "{path} is still open for writing",
+            path = file.display()
+        ));
         let found = blocking(move || read_finished(&file, stamp)).await;
         read.0 = found.is_some().then_some(stamp);
         let problem = match found.unwrap_or(Err(unfinished)) {
             Ok((routes, text)) => {
                 store
-                    .commit([sqlx::query("REPLACE INTO mail_routes VALUES (?, ?)").bind(address).bind(text)])
+                    .commit([sqlx::query("REPLACE INTO mail_routes VALUES (?, ?)")
+                        .bind(address)
+                        .bind(text)])
                     .await?;
                 tracing::info!("mailbox {}: the route table was read", self.address());
                 read.1 = Some(Arc::new(routes));
@@ -116,17 +131,24 @@ impl Mailbox {
             }
             Err(why) => {
                 if read.1.is_none() {
-                    let kept =
-                        sqlx::query_scalar("SELECT csv FROM mail_routes WHERE mailbox = ?").bind(address);
+                    let kept = sqlx::query_scalar("SELECT csv FROM mail_routes WHERE mailbox = ?")
+                        .bind(address);
                     let kept: Option<String> = kept.fetch_optional(store.reader()).await?;
-                    read.1 = kept.and_then(|text| Routes::parse(&text).ok()).map(Arc::new);
+                    read.1 = kept
+                        .and_then(|text| Routes::parse(&text).ok())
+                        .map(Arc::new);
                 }
                 let meanwhile = if read.1.is_some() {
                     cause!("earlier-table-stays", "the table before it stays")
                 } else {
                     cause!("no-letter-leaves", "no letter leaves")
                 };
-                Some(cause!("until-mended", "{why}. Until that is mended, {meanwhile}", why, meanwhile))
+                Some(cause!(
+                    "until-mended",
+                    "{why}. Until that is mended, {meanwhile}",
+                    why,
+                    meanwhile
+                ))
             }
         };
         let before = std::mem::replace(&mut *lock(&table.problem), problem.clone());

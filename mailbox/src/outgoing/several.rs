@@ -25,14 +25,22 @@ fn message_id(file: &LetterId, number: usize) -> Result<LetterId> {
 
 impl Draft {
     /// Puts the content in and chooses the recipients, for each message if there are several. It blocks.
-    pub(super) fn fill(&mut self, content: Content, mailbox: &Mailbox, routes: &Routes, wishes: &Wishes) {
+    pub(super) fn fill(
+        &mut self,
+        content: Content,
+        mailbox: &Mailbox,
+        routes: &Routes,
+        wishes: &Wishes,
+    ) {
         let bytes = content.bytes.clone();
         let is_too_large = bytes.is_none() && starts_with_message(&content);
         self.fill_as_one(content, &mailbox.settings, routes, wishes);
         let outcome = match split(bytes.as_deref().unwrap_or_default()) {
             _ if is_too_large => Err(cause!("over-8-mib", "it is over 8 MiB")),
             Ok(messages) if messages.len() == 1 => Ok(()),
-            Ok(messages) => self.divide(&messages, mailbox, routes, wishes).map_err(Cause::from),
+            Ok(messages) => self
+                .divide(&messages, mailbox, routes, wishes)
+                .map_err(Cause::from),
             Err(problem) => Err(Cause::shown(&problem)),
         };
         if let Err(why) = outcome {
@@ -55,7 +63,12 @@ impl Draft {
             let name = file.name.tagged(&number.to_string());
             let mut draft = Draft::new(&mailbox.settings, id, name, wishes, file.taken_at);
             draft.letter.part_of = Some(file.id.clone());
-            draft.fill_as_one(mailbox.office.spool.hold(bytes)?, &mailbox.settings, routes, wishes);
+            draft.fill_as_one(
+                mailbox.office.spool.hold(bytes)?,
+                &mailbox.settings,
+                routes,
+                wishes,
+            );
             copies += draft.to.len();
             ensure!(
                 copies <= MOST_COPIES,
@@ -126,14 +139,19 @@ impl Draft {
                 why = message.letter.fault.as_ref()?
             ))
         };
-        self.letter.fault.clone().or_else(|| (1..).zip(&self.messages).find_map(of_message))
+        self.letter
+            .fault
+            .clone()
+            .or_else(|| (1..).zip(&self.messages).find_map(of_message))
     }
 }
 
 fn starts_with_message(content: &Content) -> bool {
     let mut head = vec![0; HEAD];
-    let is_read =
-        content.file.as_ref().is_some_and(|file| file.as_file().read_exact_at(&mut head, 0).is_ok());
+    let is_read = content
+        .file
+        .as_ref()
+        .is_some_and(|file| file.as_file().read_exact_at(&mut head, 0).is_ok());
     let (message, _) = Message::read_what_can_be(&head);
     is_read && (message.envelope.is_some() || message.format().is_some())
 }

@@ -41,7 +41,9 @@ pub(super) struct Slip(File);
 
 impl Slip {
     pub(super) fn begin(desk: &Desk) -> io::Result<Self> {
-        desk.staging.plain_file(&format!("{SLIP}{}", uuid::Uuid::new_v4().simple())).map(Self)
+        desk.staging
+            .plain_file(&format!("{SLIP}{}", uuid::Uuid::new_v4().simple()))
+            .map(Self)
     }
 
     pub(super) fn finish(self, desk: &mut Desk) -> io::Result<()> {
@@ -49,11 +51,24 @@ impl Slip {
     }
 
     /// The line comes before the move, and is taken back if that fails.
-    pub(super) fn cover<T>(&mut self, line: &Line, moving: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let (start, text) = (self.0.stream_position()?, serde_json::to_string(line)? + "\n");
-        self.0.write_all(text.as_bytes()).and_then(|()| moving()).or_else(|error| {
-            self.0.set_len(start).and_then(|()| self.0.seek(io::SeekFrom::Start(start))).and(Err(error))
-        })
+    pub(super) fn cover<T>(
+        &mut self,
+        line: &Line,
+        moving: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (start, text) = (
+            self.0.stream_position()?,
+            serde_json::to_string(line)? + "\n",
+        );
+        self.0
+            .write_all(text.as_bytes())
+            .and_then(|()| moving())
+            .or_else(|error| {
+                self.0
+                    .set_len(start)
+                    .and_then(|()| self.0.seek(io::SeekFrom::Start(start)))
+                    .and(Err(error))
+            })
     }
 }
 
@@ -92,12 +107,25 @@ async fn list(tray: &Tray) -> Result<Vec<String>> {
 async fn read(mailbox: &Mailbox, tray: &Tray, slip: String) -> Result<Vec<(Option<bool>, Line)>> {
     // A crash may have cut the last line short, before its file was moved.
     let read = move |staging: Staging| {
-        let texts: Vec<_> = BufReader::new(staging.read(&slip)?.0).split(b'\n').collect::<io::Result<_>>()?;
-        Ok(Vec::<Line>::from_iter(texts.iter().filter_map(|text| serde_json::from_slice(text).ok())))
+        let texts: Vec<_> = BufReader::new(staging.read(&slip)?.0)
+            .split(b'\n')
+            .collect::<io::Result<_>>()?;
+        Ok(Vec::<Line>::from_iter(
+            texts
+                .iter()
+                .filter_map(|text| serde_json::from_slice(text).ok()),
+        ))
     };
     let lines = tray.open(read).await?;
-    let known = mailbox.out.letters.tries(lines.iter().map(|line| &line.letter.id)).await?;
-    Ok(lines.into_iter().map(|line| (known.get(&line.key()).copied(), line)).collect())
+    let known = mailbox
+        .out
+        .letters
+        .tries(lines.iter().map(|line| &line.letter.id))
+        .await?;
+    Ok(lines
+        .into_iter()
+        .map(|line| (known.get(&line.key()).copied(), line))
+        .collect())
 }
 
 async fn discard_if_ended(mailbox: &Mailbox, tray: &Tray, slip: String) -> Result<()> {
@@ -107,8 +135,16 @@ async fn discard_if_ended(mailbox: &Mailbox, tray: &Tray, slip: String) -> Resul
     }
     // A receipt or a file that is committed may yet have to be placed.
     drop(mailbox.inbox.level().await?);
-    let (_level, names) = (tray.level().await?, lines.into_iter().map(|(_, line)| line.work()));
-    tray.open(move |staging| names.chain([slip]).try_for_each(|name| staging.discard(&name))).await
+    let (_level, names) = (
+        tray.level().await?,
+        lines.into_iter().map(|(_, line)| line.work()),
+    );
+    tray.open(move |staging| {
+        names
+            .chain([slip])
+            .try_for_each(|name| staging.discard(&name))
+    })
+    .await
 }
 
 /// In the order in which they were taken, which is the one that their recipients will keep.
@@ -117,7 +153,11 @@ async fn recover_all(mailbox: &Arc<Mailbox>) -> Result<()> {
     for tray in [&mailbox.bak, &mailbox.err] {
         for slip in list(tray).await? {
             let lines = read(mailbox, tray, slip).await?.into_iter();
-            forgotten.extend(lines.filter(|(state, _)| state.is_none()).map(|(_, line)| (tray, line)));
+            forgotten.extend(
+                lines
+                    .filter(|(state, _)| state.is_none())
+                    .map(|(_, line)| (tray, line)),
+            );
         }
     }
     forgotten.retain(|(_, line)| line.letter.deadline + SENDERS_MEMORY > now());
@@ -134,14 +174,22 @@ async fn recover_all(mailbox: &Arc<Mailbox>) -> Result<()> {
 /// Returns whether the letter has been entered.
 async fn recover(mailbox: &Arc<Mailbox>, tray: &Tray, line: Line) -> Result<bool> {
     let clerk = mailbox.clone();
-    let Some(draft) = tray.open(move |staging| line.draft(&clerk, staging)).await? else { return Ok(false) };
+    let Some(draft) = tray
+        .open(move |staging| line.draft(&clerk, staging))
+        .await?
+    else {
+        return Ok(false);
+    };
     tracing::info!(
         "mailbox {}: {} is not in the state, and is taken up again",
         mailbox.address(),
         draft.letter.name
     );
     let _gate = mailbox.out.gate.write().await;
-    mailbox.enter(vec![draft], Batch::default()).await.map(|()| true)
+    mailbox
+        .enter(vec![draft], Batch::default())
+        .await
+        .map(|()| true)
 }
 
 impl Line {
@@ -156,10 +204,21 @@ impl Line {
     }
 
     fn draft(self, mailbox: &Mailbox, mut staging: Staging) -> io::Result<Option<Draft>> {
-        let (work, Self { mut letter, open: mut to, failed, place, .. }) = (self.work(), self);
+        let (
+            work,
+            Self {
+                mut letter,
+                open: mut to,
+                failed,
+                place,
+                ..
+            },
+        ) = (self.work(), self);
         let (origin, own) = (letter.origin.take(), |file: File| {
             let content = mailbox.office.spool.copy(&file, letter.size)?;
-            io::Result::Ok(Some(content).filter(|content: &Content| Some(content.hash) == letter.hash))
+            io::Result::Ok(
+                Some(content).filter(|content: &Content| Some(content.hash) == letter.hash),
+            )
         });
         let is_filed = staging.stat(&work).is_err();
         let content = if is_filed {
@@ -167,10 +226,14 @@ impl Line {
                 .paths()
                 .filter(|_| !to.is_empty())
                 .filter_map(|path| staging.tree.open_file(&path).ok());
-            files.find_map(|(file, _)| own(file).transpose()).transpose()?
+            files
+                .find_map(|(file, _)| own(file).transpose())
+                .transpose()?
         } else {
             to.extend(failed);
-            staging.read(&work).map_or(Ok(None), |(file, _)| own(file))?
+            staging
+                .read(&work)
+                .map_or(Ok(None), |(file, _)| own(file))?
         };
         match (&content, origin) {
             (None, Some(origin)) if !is_filed => {
@@ -178,7 +241,9 @@ impl Line {
                 staging.give_back(
                     &work,
                     &mut out,
-                    place.names().filter_map(|name| folder.join(name.as_bytes()).ok()),
+                    place
+                        .names()
+                        .filter_map(|name| folder.join(name.as_bytes()).ok()),
                 )?;
             }
             (None, _) if !to.is_empty() => tracing::warn!(
@@ -219,8 +284,19 @@ mod tests {
             "open": ["CARGO-------TERMINAL"], "failed": [], "seq": 1,
             "place": { "name": "a.txt", "folder": { "path": "2026-01-31" }, "at": 4, "mtime": 5 }
         }"#;
-        let Line { letter, open, place, .. } = serde_json::from_str(text).unwrap();
-        assert_eq!((letter.id.as_str(), letter.deadline, open), ("c0ffee", 3, letter.named));
-        assert_eq!(place.paths().next().unwrap().to_string(), "2026-01-31/a.txt");
+        let Line {
+            letter,
+            open,
+            place,
+            ..
+        } = serde_json::from_str(text).unwrap();
+        assert_eq!(
+            (letter.id.as_str(), letter.deadline, open),
+            ("c0ffee", 3, letter.named)
+        );
+        assert_eq!(
+            place.paths().next().unwrap().to_string(),
+            "2026-01-31/a.txt"
+        );
     }
 }

@@ -56,10 +56,16 @@ impl Spool {
             let open = sqlx::query_scalar(
                 "SELECT seq FROM mail_letters WHERE forget_at IS NULL AND letter->>'size' > ?",
             );
-            let open: HashSet<i64> = HashSet::from_iter(open.bind(SMALL as i64).fetch_all(reader).await?);
+            let open: HashSet<i64> =
+                HashSet::from_iter(open.bind(SMALL as i64).fetch_all(reader).await?);
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;
-                if !entry.file_name().to_string_lossy().parse().is_ok_and(|seq| open.contains(&seq)) {
+                if !entry
+                    .file_name()
+                    .to_string_lossy()
+                    .parse()
+                    .is_ok_and(|seq| open.contains(&seq))
+                {
                     fs::remove_file(entry.path())?;
                 }
             }
@@ -85,7 +91,10 @@ impl Spool {
     pub(super) fn copy(&self, from: &File, size: u64) -> io::Result<Content> {
         if size <= SMALL {
             let mut bytes = Vec::with_capacity(size as usize);
-            return from.take(size).read_to_end(&mut bytes).map(|_| Content::of(bytes, None));
+            return from
+                .take(size)
+                .read_to_end(&mut bytes)
+                .map(|_| Content::of(bytes, None));
         }
         let copy = self.blank()?;
         towpath_disk::copy(from, copy.as_file(), size)?;
@@ -113,7 +122,12 @@ impl Spool {
 
 impl Content {
     fn of(bytes: Vec<u8>, file: Option<NamedTempFile>) -> Self {
-        Self { size: bytes.len() as u64, hash: Hash::of(&bytes), bytes: Some(bytes.into()), file }
+        Self {
+            size: bytes.len() as u64,
+            hash: Hash::of(&bytes),
+            bytes: Some(bytes.into()),
+            file,
+        }
     }
 
     /// What was written into a [`Spool::blank`].
@@ -124,8 +138,16 @@ impl Content {
             file.as_file().sync_all()?;
         }
         if size > LARGEST as u64 {
-            let hash = blake3::Hasher::new().update_reader(&file)?.finalize().into();
-            return Ok(Self { size, hash, bytes: None, file: Some(file) });
+            let hash = blake3::Hasher::new()
+                .update_reader(&file)?
+                .finalize()
+                .into();
+            return Ok(Self {
+                size,
+                hash,
+                bytes: None,
+                file: Some(file),
+            });
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;

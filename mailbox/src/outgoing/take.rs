@@ -47,19 +47,33 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     let (mut aside, mut found) = (Aside::default(), Vec::new());
     loop {
         if let Some(routes) = mailbox.routes().await? {
-            found.extend(finder.gather().await?.into_iter().map(|(path, stat)| Candidate {
-                path,
-                stat,
-                read: None,
-            }));
-            let _gate = if found.is_empty() { None } else { Some(mailbox.out.close_gate().await) };
-            let weigh = |file: &Candidate| (file.stat.stamp.size as usize).clamp(ROUND / 500, LARGEST);
+            found.extend(
+                finder
+                    .gather()
+                    .await?
+                    .into_iter()
+                    .map(|(path, stat)| Candidate {
+                        path,
+                        stat,
+                        read: None,
+                    }),
+            );
+            let _gate = if found.is_empty() {
+                None
+            } else {
+                Some(mailbox.out.close_gate().await)
+            };
+            let weigh =
+                |file: &Candidate| (file.stat.stamp.size as usize).clamp(ROUND / 500, LARGEST);
             let mut taken = Taken::default();
             for files in grouped(std::mem::take(&mut found), ROUND, weigh) {
                 // Each round is read while the one before is committed.
                 let (round, ()) =
                     tokio::try_join!(Round::read(&mailbox, &routes, files), taken.enter(&mailbox))?;
-                round.changed.into_iter().for_each(|path| finder.doubt(path));
+                round
+                    .changed
+                    .into_iter()
+                    .for_each(|path| finder.doubt(path));
                 aside.add(round.large);
                 taken = round.taken;
             }
@@ -71,7 +85,10 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         if let Some(problems) = finder.review().await? {
             *lock(&mailbox.out.unsent) = problems;
         }
-        mailbox.out.pending.store((finder.count() + aside.files.len()) as u64, Relaxed);
+        mailbox
+            .out
+            .pending
+            .store((finder.count() + aside.files.len()) as u64, Relaxed);
         tokio::select! {
             () = finder.wait() => {}
             Some(read) = aside.reading.join_next() => found.push(aside.finish(read?)),
@@ -97,13 +114,18 @@ impl Aside {
     }
 
     fn start(&mut self, mailbox: &Arc<Mailbox>) {
-        while let Some(path) = self.waiting.pop_front_if(|_| self.reading.len() < LARGE_AT_ONCE) {
+        while let Some(path) = self
+            .waiting
+            .pop_front_if(|_| self.reading.len() < LARGE_AT_ONCE)
+        {
             let (mailbox, stat) = (mailbox.clone(), self.files[&path]);
             self.reading.spawn_blocking(move || {
                 // While OUT's disk is away, the file is only out of sight.
                 let out = mailbox.outbox.open();
                 Candidate {
-                    read: Some(out.map_or(Ok(None), |mut out| read(&mailbox, &mut out, &path, &stat))),
+                    read: Some(
+                        out.map_or(Ok(None), |mut out| read(&mailbox, &mut out, &path, &stat)),
+                    ),
                     path,
                     stat,
                 }
@@ -123,8 +145,8 @@ fn read(mailbox: &Mailbox, out: &mut Tree, path: &RelPath, stat: &Stat) -> Read 
         opened => opened?,
     };
     let content = mailbox.office.spool.copy(&file, stat.stamp.size)?;
-    let is_same =
-        opened.stamp.inode == stat.stamp.inode && Stat::of(&file)?.stamp.unwritten_since(&stat.stamp);
+    let is_same = opened.stamp.inode == stat.stamp.inode
+        && Stat::of(&file)?.stamp.unwritten_since(&stat.stamp);
     Ok((is_same && content.size == stat.stamp.size).then_some(content))
 }
 
@@ -142,7 +164,12 @@ impl Taken {
         }
         // Their news is for `file` to hear.
         self.updated.iter_mut().for_each(|record| record.news = 0);
-        mailbox.enter(self.drafts, Batch::from([Letters::update(self.updated.iter())])).await
+        mailbox
+            .enter(
+                self.drafts,
+                Batch::from([Letters::update(self.updated.iter())]),
+            )
+            .await
     }
 }
 
@@ -158,18 +185,33 @@ struct Round {
 }
 
 impl Round {
-    async fn read(mailbox: &Arc<Mailbox>, routes: &Arc<Routes>, files: Vec<Candidate>) -> Result<Self> {
-        let (letters, stamps) = (&mailbox.out.letters, || files.iter().map(|file| file.stat.stamp));
+    async fn read(
+        mailbox: &Arc<Mailbox>,
+        routes: &Arc<Routes>,
+        files: Vec<Candidate>,
+    ) -> Result<Self> {
+        let (letters, stamps) = (&mailbox.out.letters, || {
+            files.iter().map(|file| file.stat.stamp)
+        });
         let (in_out, in_err) = tokio::try_join!(
             letters.in_out(stamps().map(|stamp| stamp.inode)),
             letters.in_err(stamps().map(|stamp| stamp.mtime))
         )?;
         let (taken, large, changed) = Default::default();
-        let mut round =
-            Self { mailbox: mailbox.clone(), routes: routes.clone(), in_out, in_err, taken, large, changed };
+        let mut round = Self {
+            mailbox: mailbox.clone(),
+            routes: routes.clone(),
+            in_out,
+            in_err,
+            taken,
+            large,
+            changed,
+        };
         let reading = mailbox.scope.writing(move || {
             let mut out = round.mailbox.outbox.open()?;
-            files.into_iter().for_each(|file| round.consider(&mut out, file));
+            files
+                .into_iter()
+                .for_each(|file| round.consider(&mut out, file));
             io::Result::Ok(round)
         });
         Ok(reading.await?)
@@ -177,27 +219,37 @@ impl Round {
 
     fn consider(&mut self, out: &mut Tree, mut file: Candidate) {
         let (settings, stamp) = (&self.mailbox.settings, file.stat.stamp);
-        let origin = Origin { path: file.path.clone(), inode: stamp.inode, mtime: stamp.mtime };
-        if self
-            .in_out
-            .iter()
-            .any(|known| known.letter.origin.as_ref() == Some(&origin) && known.letter.size == stamp.size)
-        {
+        let origin = Origin {
+            path: file.path.clone(),
+            inode: stamp.inode,
+            mtime: stamp.mtime,
+        };
+        if self.in_out.iter().any(|known| {
+            known.letter.origin.as_ref() == Some(&origin) && known.letter.size == stamp.size
+        }) {
             return;
         }
         let content = match file.read.take() {
             // Its letter may have been filed while it was read again.
-            Some(_) if !matches!(out.stat(&file.path), Ok(Some(now)) if now == file.stat) => Ok(None),
-            Some(read) => read.map_err(unreadable),
-            None if file.stat.kind != Kind::File => {
-                Err(cause!("letter-not-a-file", "it is a link or a special file; put the file itself in OUT"))
+            Some(_) if !matches!(out.stat(&file.path), Ok(Some(now)) if now == file.stat) => {
+                Ok(None)
             }
+            Some(read) => read.map_err(unreadable),
+            None if file.stat.kind != Kind::File => Err(cause!(
+                "letter-not-a-file",
+                "it is a link or a special file; put the file itself in OUT"
+            )),
             None if stamp.size > settings.max_size => Err(too_large(settings)),
             None if stamp.size > LARGEST as u64 => return self.large.push(file),
             None => read(&self.mailbox, out, &file.path, &file.stat).map_err(unreadable),
         };
-        let Some(content) = content.transpose() else { return self.changed.push(file.path) };
-        let bytes = content.as_ref().ok().and_then(|content| content.bytes.as_deref());
+        let Some(content) = content.transpose() else {
+            return self.changed.push(file.path);
+        };
+        let bytes = content
+            .as_ref()
+            .ok()
+            .and_then(|content| content.bytes.as_deref());
         if bytes.is_some_and(|bytes| note::is_one(file.path.name(), bytes)) {
             // It came along when all of ERR was moved back.
             return drop(out.remove(&file.path));
@@ -212,7 +264,12 @@ impl Round {
     }
 
     /// The letter whose file this is, though that has since been touched or renamed.
-    fn same_file(&mut self, out: &mut Tree, now: &Origin, content: Option<&Content>) -> Option<Record> {
+    fn same_file(
+        &mut self,
+        out: &mut Tree,
+        now: &Origin,
+        content: Option<&Content>,
+    ) -> Option<Record> {
         let place = self.in_out.iter().position(|known| {
             known.letter.origin.as_ref().is_some_and(|was| {
                 was.inode == now.inode
@@ -226,12 +283,19 @@ impl Round {
 
     /// The letter whose file this is, back from ERR. Its note there is removed.
     fn retried(&mut self, origin: &Origin, content: &Content) -> Option<Record> {
-        let (err, name) = (|| self.mailbox.err.folder.open(), FileName::new(origin.path.name()));
+        let (err, name) = (
+            || self.mailbox.err.folder.open(),
+            FileName::new(origin.path.name()),
+        );
         let place = self.in_err.iter().position(|known| {
             known.letter.in_err.as_ref().is_some_and(|place| {
                 known.letter.hash.is_none_or(|hash| hash == content.hash)
-                    && place.names().chain([known.letter.name.clone()]).any(|known| known == name)
-                    && (second(place.mtime), known.letter.size) == (second(origin.mtime), content.size)
+                    && place
+                        .names()
+                        .chain([known.letter.name.clone()])
+                        .any(|known| known == name)
+                    && (second(place.mtime), known.letter.size)
+                        == (second(origin.mtime), content.size)
                     && !matches!(err().and_then(|mut err| place.find(&mut err)), Ok(Some(_)))
             })
         })?;
@@ -242,19 +306,44 @@ impl Round {
     }
 
     fn draft(&mut self, origin: Origin, stat: &Stat, content: Result<Content, Cause>) -> Draft {
-        let folder = origin.path.names().next().filter(|_| !origin.path.folder().is_root());
-        let named = folder.map(|folder| String::from_utf8_lossy(folder).parse()).transpose();
-        let hash = content.as_ref().map(|content| content.hash).unwrap_or_default();
+        let folder = origin
+            .path
+            .names()
+            .next()
+            .filter(|_| !origin.path.folder().is_root());
+        let named = folder
+            .map(|folder| String::from_utf8_lossy(folder).parse())
+            .transpose();
+        let hash = content
+            .as_ref()
+            .map(|content| content.hash)
+            .unwrap_or_default();
         // The same file makes the same letter, even for a sender that has lost its state.
         let (address, stamp) = (self.mailbox.address().to_string(), stat.stamp.to_string());
-        let mut id = LetterId::of(&[address.as_bytes(), origin.path.as_bytes(), stamp.as_bytes(), &hash.0])
-            .dated(stat.stamp.ctime / 1_000_000);
+        let mut id = LetterId::of(&[
+            address.as_bytes(),
+            origin.path.as_bytes(),
+            stamp.as_bytes(),
+            &hash.0,
+        ])
+        .dated(stat.stamp.ctime / 1_000_000);
         let mut name = FileName::new(origin.path.name());
-        let mut wishes = Wishes { to: named.iter().flatten().cloned().collect(), ..Wishes::default() };
-        if let Some(earlier) = content.as_ref().ok().and_then(|content| self.retried(&origin, content)) {
+        let mut wishes = Wishes {
+            to: named.iter().flatten().cloned().collect(),
+            ..Wishes::default()
+        };
+        if let Some(earlier) = content
+            .as_ref()
+            .ok()
+            .and_then(|content| self.retried(&origin, content))
+        {
             let letter = &earlier.letter;
             (id, name) = (letter.id.clone(), letter.name.clone());
-            wishes.to = if folder.is_some() { wishes.to } else { letter.named.clone() };
+            wishes.to = if folder.is_some() {
+                wishes.to
+            } else {
+                letter.named.clone()
+            };
             wishes.priority = Some(letter.priority).filter(|priority| !priority.is_normal());
             wishes.receipts = Some(letter.wants_receipts).filter(|_| letter.origin.is_none());
             self.taken.updated.push(earlier);
@@ -291,6 +380,10 @@ fn unreadable(error: io::Error) -> Cause {
                 why = error
             )
         }
-        _ => cause!("letter-unreadable", "it is unreadable: {why}; let the node's user read it", why = error),
+        _ => cause!(
+            "letter-unreadable",
+            "it is unreadable: {why}; let the node's user read it",
+            why = error
+        ),
     }
 }

@@ -20,7 +20,13 @@ use crate::{mailbox::Mailbox, time};
 impl Letter {
     fn fault_step(&self) -> Option<Step> {
         let reason = Some(self.fault.clone()?);
-        Some(Step { to: None, stage: Stage::Failed, at: time(self.taken_at), reason, receipt_from: None })
+        Some(Step {
+            to: None,
+            stage: Stage::Failed,
+            at: time(self.taken_at),
+            reason,
+            receipt_from: None,
+        })
     }
 
     fn trail(&self, steps: Vec<Step>) -> Trail {
@@ -53,7 +59,10 @@ impl Copy {
     fn steps(&self, receipt_from: Option<Recipient>) -> Vec<Step> {
         let (own, gateway) = (self.step(), Some(self.address.clone()));
         match own.to == gateway {
-            true => vec![Step { receipt_from, ..own }],
+            true => vec![Step {
+                receipt_from,
+                ..own
+            }],
             false => vec![
                 Step {
                     stage: Stage::Forwarded,
@@ -61,7 +70,11 @@ impl Copy {
                     reason: Some(self.address.to_string().into()),
                     ..own.clone()
                 },
-                Step { to: gateway, receipt_from, ..own },
+                Step {
+                    to: gateway,
+                    receipt_from,
+                    ..own
+                },
             ],
         }
     }
@@ -87,38 +100,69 @@ impl Mailbox {
     ) {
         let mut steps = HashMap::<_, Vec<_>>::new();
         for (copy, receipt_from) in copies {
-            steps.entry(copy.letter).or_default().extend(copy.steps(receipt_from));
+            steps
+                .entry(copy.letter)
+                .or_default()
+                .extend(copy.steps(receipt_from));
         }
-        let trails = records
-            .into_iter()
-            .map(|record| record.letter.trail(steps.remove(&record.seq).unwrap_or_default()));
+        let trails = records.into_iter().map(|record| {
+            record
+                .letter
+                .trail(steps.remove(&record.seq).unwrap_or_default())
+        });
         for letters in in_messages(trails.filter(|trail| !trail.steps.is_empty())) {
-            Outbox::add(batch, None, &Body::Trails(Trails { from: self.address().clone(), letters }));
+            Outbox::add(
+                batch,
+                None,
+                &Body::Trails(Trails {
+                    from: self.address().clone(),
+                    letters,
+                }),
+            );
         }
     }
 
     /// With the latest step for each recipient. A file that was split has the steps of all its messages.
     pub(crate) async fn trail(&self, id: &LetterId) -> Result<Option<Trail>> {
         let mut tries = self.out.letters.with_id(id).await?;
-        let Some(letter) = tries.last().map(|record| record.letter.clone()) else { return Ok(None) };
+        let Some(letter) = tries.last().map(|record| record.letter.clone()) else {
+            return Ok(None);
+        };
         if letter.messages > 0 {
             tries = self.out.letters.messages_of(id).await?;
         }
-        let letters: HashMap<_, _> = tries.iter().map(|record| (record.seq, &record.letter)).collect();
-        let mut copies = self.out.copies.of_letters(tries.iter().map(|record| record.seq)).await?;
+        let letters: HashMap<_, _> = tries
+            .iter()
+            .map(|record| (record.seq, &record.letter))
+            .collect();
+        let mut copies = self
+            .out
+            .copies
+            .of_letters(tries.iter().map(|record| record.seq))
+            .await?;
         let mut seen = HashSet::new();
         copies.reverse();
         copies.retain(|copy| seen.insert((&letters[&copy.letter].id, copy.recipient.clone())));
-        let mut steps = Vec::from_iter(copies.iter().rev().map(|copy| (letters[&copy.letter], copy.step())));
+        let mut steps = Vec::from_iter(
+            copies
+                .iter()
+                .rev()
+                .map(|copy| (letters[&copy.letter], copy.step())),
+        );
         if letter.messages > 0 {
             let mut seen = HashSet::new();
-            let latest =
-                tries.iter().rev().map(|record| &record.letter).filter(|message| seen.insert(&message.id));
+            let latest = tries
+                .iter()
+                .rev()
+                .map(|record| &record.letter)
+                .filter(|message| seen.insert(&message.id));
             steps.extend(latest.filter_map(|message| Some((message, message.fault_step()?))));
             for (message, step) in &mut steps {
                 step.reason = step.reason.take().map(|reason| reason.about(&message.name));
             }
         }
-        Ok(Some(letter.trail(steps.into_iter().map(|(_, step)| step).collect())))
+        Ok(Some(
+            letter.trail(steps.into_iter().map(|(_, step)| step).collect()),
+        ))
     }
 }

@@ -17,14 +17,15 @@ const MAX_KNOWN: usize = 100;
 const MAX_NAMED: usize = 10;
 
 /// What file managers, version control and file servers keep in any folder. Nobody means these to be sent.
-const HOUSEKEEPING: &str =
-    ".DS_Store .directory .git .gitignore .gitkeep .keep .snapshot .stfolder .zfs Thumbs.db desktop.ini";
+const HOUSEKEEPING: &str = ".DS_Store .directory .git .gitignore .gitkeep .keep .snapshot .stfolder .zfs Thumbs.db desktop.ini";
 /// A letter that was replaced is told of for long enough that an alert opens.
 const TOLD_FOR: Duration = Duration::from_secs(600);
 
 pub(super) fn is_housekeeping(name: &[u8]) -> bool {
     RelPath::is_work_file(name)
-        || HOUSEKEEPING.split(' ').any(|known| known.as_bytes().eq_ignore_ascii_case(name))
+        || HOUSEKEEPING
+            .split(' ')
+            .any(|known| known.as_bytes().eq_ignore_ascii_case(name))
 }
 
 #[derive(Default)]
@@ -66,7 +67,9 @@ impl Unsent {
 
     /// Whether it is time for the next review. If so, that counts as begun.
     pub(super) fn begin_review(&mut self) -> bool {
-        let is_due = self.reviewed_at.is_none_or(|at| at.elapsed() >= REVIEW_EVERY);
+        let is_due = self
+            .reviewed_at
+            .is_none_or(|at| at.elapsed() >= REVIEW_EVERY);
         if is_due {
             self.reviewed_at = Some(Instant::now());
         }
@@ -76,7 +79,11 @@ impl Unsent {
     /// Forgets what has gone or can be read again, and describes the rest. It blocks.
     pub(super) fn review(&mut self, out: &mut Tree) -> Vec<Cause> {
         self.replaced.take_if(|(_, at)| at.elapsed() > TOLD_FOR);
-        let mut problems = Vec::from_iter(self.replaced.iter().map(|(path, _)| describe_replaced(path)));
+        let mut problems = Vec::from_iter(
+            self.replaced
+                .iter()
+                .map(|(path, _)| describe_replaced(path)),
+        );
         self.unreadable.retain(|path, _| match out.stat(path) {
             Ok(Some(stat)) if stat.kind == Kind::Folder => out.is_listable(path).is_err(),
             found => found.is_err(),
@@ -92,10 +99,17 @@ impl Unsent {
             ));
         }
         self.left_out.retain(|path, seen_at| {
-            let Ok(Some(stat)) = out.stat(path) else { return false };
+            let Ok(Some(stat)) = out.stat(path) else {
+                return false;
+            };
             // A clock that is ahead must not hide it for good.
-            let quiet_for = (Utc::now() - stat.stamp.modified()).to_std().unwrap_or(seen_at.elapsed());
-            if quiet_for >= LONG && problems.len() < MAX_NAMED && !is_empty_folder(out, path, stat.kind) {
+            let quiet_for = (Utc::now() - stat.stamp.modified())
+                .to_std()
+                .unwrap_or(seen_at.elapsed());
+            if quiet_for >= LONG
+                && problems.len() < MAX_NAMED
+                && !is_empty_folder(out, path, stat.kind)
+            {
                 problems.push(cause!(
                     "out-temporary",
                     "OUT/{path} is not sent, as its name looks temporary; rename it or remove it",
@@ -117,14 +131,19 @@ fn describe_replaced(path: &RelPath) -> Cause {
 }
 
 fn is_empty_folder(out: &mut Tree, path: &RelPath, kind: Kind) -> bool {
-    kind == Kind::Folder && Walk::below(path.clone()).advance(out, 100, |_| true).is_empty()
+    kind == Kind::Folder
+        && Walk::below(path.clone())
+            .advance(out, 100, |_| true)
+            .is_empty()
 }
 
 /// A line for each of the files that have been waited for a minute beyond `settle`.
 pub(super) fn overdue(settler: &Settler, now: Instant) -> Vec<Cause> {
     let describe = |(path, pending): (&RelPath, &Pending)| {
         let waited = now.saturating_duration_since(pending.since());
-        let why = pending.obstacle().unwrap_or_else(|| cause!("file-keeps-changing", "keeps changing"));
+        let why = pending
+            .obstacle()
+            .unwrap_or_else(|| cause!("file-keeps-changing", "keeps changing"));
         (waited >= LONG + settler.rules.settle).then(|| {
             let remedy = cause!(
                 "advice-close-letter",
@@ -140,7 +159,11 @@ pub(super) fn overdue(settler: &Settler, now: Instant) -> Vec<Cause> {
             )
         })
     };
-    settler.iter().filter_map(describe).take(MAX_NAMED).collect()
+    settler
+        .iter()
+        .filter_map(describe)
+        .take(MAX_NAMED)
+        .collect()
 }
 
 #[cfg(test)]
@@ -164,6 +187,9 @@ mod tests {
         settler.hint(RelPath::new("open.txt").unwrap(), Hint::Writing, began);
         assert_eq!(overdue(&settler, began + Duration::from_secs(59)), [""; 0]);
         let said = overdue(&settler, began + Duration::from_secs(70)).remove(0);
-        assert!(said.starts_with("OUT/open.txt ") && said.contains("waited for 70 s"), "{said}");
+        assert!(
+            said.starts_with("OUT/open.txt ") && said.contains("waited for 70 s"),
+            "{said}"
+        );
     }
 }

@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::Result;
 use chrono::{SubsecRound, Utc};
-use sysinfo::{Disks, Networks, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+use sysinfo::{
+    Disks, Networks, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind,
+};
 use towpath_config::Watched;
 use towpath_wire::health::{Disk, Host, Process};
 
@@ -27,7 +29,13 @@ pub(crate) struct Sampler {
 impl Sampler {
     pub(crate) fn new(watched: Vec<Watched>) -> Result<Self> {
         let (system, disks, networks) = (System::new()?, Disks::new()?, Networks::new()?);
-        let mut sampler = Self { watched, system, disks, networks, looked_at: Instant::now() };
+        let mut sampler = Self {
+            watched,
+            system,
+            disks,
+            networks,
+            looked_at: Instant::now(),
+        };
         sampler.look();
         std::thread::sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL * 2);
         Ok(sampler)
@@ -45,7 +53,11 @@ impl Sampler {
                 .with_memory()
                 .with_cmd(UpdateKind::Always)
                 .with_exe(UpdateKind::Always);
-            self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, facts.without_tasks());
+            self.system.refresh_processes_specifics(
+                ProcessesToUpdate::All,
+                true,
+                facts.without_tasks(),
+            );
         }
         std::mem::replace(&mut self.looked_at, Instant::now()).elapsed()
     }
@@ -53,31 +65,49 @@ impl Sampler {
     pub(crate) fn sample(&mut self) -> Host {
         let seconds = self.look().as_secs_f64().max(0.001);
         let rate = |bytes: u64| (bytes as f64 / seconds) as u64;
-        let outward = || self.networks.iter().filter(|(name, _)| *name != "lo").map(|(_, traffic)| traffic);
-        let load = System::load_average().map_or([0.0; 3], |load| [load.one, load.five, load.fifteen]);
+        let outward = || {
+            self.networks
+                .iter()
+                .filter(|(name, _)| *name != "lo")
+                .map(|(_, traffic)| traffic)
+        };
+        let load =
+            System::load_average().map_or([0.0; 3], |load| [load.one, load.five, load.fifteen]);
         Host {
             at: Utc::now().trunc_subsecs(3),
             name: System::host_name().unwrap_or_default(),
             cores: self.system.cpus().len() as u32,
             cpu_percent: rounded(self.system.global_cpu_usage()),
             load,
-            memory_used: self.system.total_memory().saturating_sub(self.system.available_memory()),
+            memory_used: self
+                .system
+                .total_memory()
+                .saturating_sub(self.system.available_memory()),
             memory_total: self.system.total_memory(),
             disks: self.disks(rate),
             network_in: rate(outward().map(|traffic| traffic.received()).sum()),
             network_out: rate(outward().map(|traffic| traffic.transmitted()).sum()),
             clock_offset_ms: None,
-            processes: self.watched.iter().map(|watched| self.process(watched)).collect(),
+            processes: self
+                .watched
+                .iter()
+                .map(|watched| self.process(watched))
+                .collect(),
         }
     }
 
     /// Each filesystem once, at its shortest mount point. Images, which are always full, are left out.
     fn disks(&self, rate: impl Fn(u64) -> u64) -> Vec<Disk> {
         let is_image = |disk: &sysinfo::Disk| {
-            ["squashfs", "iso9660", "erofs", "udf"].iter().any(|kind| disk.file_system() == *kind)
+            ["squashfs", "iso9660", "erofs", "udf"]
+                .iter()
+                .any(|kind| disk.file_system() == *kind)
         };
-        let mut disks =
-            Vec::from_iter(self.disks.iter().filter(|disk| disk.total_space() > 0 && !is_image(disk)));
+        let mut disks = Vec::from_iter(
+            self.disks
+                .iter()
+                .filter(|disk| disk.total_space() > 0 && !is_image(disk)),
+        );
         disks.sort_by_key(|disk| (disk.mount_point().as_os_str().len(), disk.mount_point()));
         let (mut devices, mut mounts) = (HashSet::new(), HashSet::new());
         disks.retain(|disk| {
@@ -96,9 +126,20 @@ impl Sampler {
     }
 
     fn process(&self, watched: &Watched) -> Process {
-        let mut sum = Process { name: watched.name.clone(), ..Process::default() };
-        for process in self.system.processes().values().filter(|process| is_meant(watched, process)) {
-            if matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead) {
+        let mut sum = Process {
+            name: watched.name.clone(),
+            ..Process::default()
+        };
+        for process in self
+            .system
+            .processes()
+            .values()
+            .filter(|process| is_meant(watched, process))
+        {
+            if matches!(
+                process.status(),
+                ProcessStatus::Zombie | ProcessStatus::Dead
+            ) {
                 sum.zombies += 1;
             } else {
                 sum.running += 1;
@@ -111,9 +152,18 @@ impl Sampler {
 }
 
 fn is_meant(watched: &Watched, process: &sysinfo::Process) -> bool {
-    Seen { name: process.name(), command: process.cmd(), executable: process.exe() }.is(watched)
+    Seen {
+        name: process.name(),
+        command: process.cmd(),
+        executable: process.exe(),
+    }
+    .is(watched)
 }
 
 fn rounded(percent: f32) -> f64 {
-    if percent.is_finite() { (f64::from(percent) * 10.0).round() / 10.0 } else { 0.0 }
+    if percent.is_finite() {
+        (f64::from(percent) * 10.0).round() / 10.0
+    } else {
+        0.0
+    }
 }

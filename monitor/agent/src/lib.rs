@@ -44,8 +44,10 @@ pub struct Agent {
 
 impl Agent {
     pub async fn open(node: &Arc<Node>, pager: &Pager) -> Result<Self> {
-        let migrations =
-            [include_str!("../migrations/1_outages.sql"), include_str!("../migrations/2_cause_codes.sql")];
+        let migrations = [
+            include_str!("../migrations/1_outages.sql"),
+            include_str!("../migrations/2_cause_codes.sql"),
+        ];
         node.store.migrate("agent", &migrations).await?;
         node.scope.supervise(
             cause!("task-sending-warnings", "sending warnings to the monitor"),
@@ -65,7 +67,9 @@ impl Agent {
 /// A line may quote rows. So it is sealed for the node's monitor, or else goes only to the monitors that the config names.
 async fn send_complaints(node: Arc<Node>) -> Result<()> {
     loop {
-        let log = Body::Log(Log { lines: node.log.complaints().await });
+        let log = Body::Log(Log {
+            lines: node.log.complaints().await,
+        });
         let addressees = match node.trust.monitor() {
             Some(_) => vec![None],
             None => node.trust.commanders().into_iter().map(Some).collect(),
@@ -82,7 +86,10 @@ async fn send_complaints(node: Arc<Node>) -> Result<()> {
 #[async_trait]
 impl Role for Agent {
     async fn configure(&self, config: &Config) -> Result<()> {
-        let desired = [(String::new(), (config.health.clone(), config.subscriptions.clone()))];
+        let desired = [(
+            String::new(),
+            (config.health.clone(), config.subscriptions.clone()),
+        )];
         let start = |(settings, subscriptions): (Health, _), scope: towpath_node::Scope| {
             let prober = Prober {
                 node: self.node.clone(),
@@ -91,14 +98,29 @@ impl Role for Agent {
                 last_report: self.last_report.clone(),
             };
             let reporter = Reporter::new(&self.node, &self.last_report, settings, subscriptions);
-            scope.supervise(cause!("task-probing-broker", "probing the broker"), &prober, Prober::run);
-            scope.supervise(cause!("task-sampling", "sampling the machine"), &reporter, Reporter::sample);
-            scope.supervise(cause!("task-reporting-health", "reporting health"), &reporter, Reporter::report);
+            scope.supervise(
+                cause!("task-probing-broker", "probing the broker"),
+                &prober,
+                Prober::run,
+            );
+            scope.supervise(
+                cause!("task-sampling", "sampling the machine"),
+                &reporter,
+                Reporter::sample,
+            );
+            scope.supervise(
+                cause!("task-reporting-health", "reporting health"),
+                &reporter,
+                Reporter::report,
+            );
             std::future::ready(Ok(Arc::new(())))
         };
         self.tasks.reconcile(desired.into(), start).await?;
 
-        let desired = [(String::new(), (register::of(config), config.health.notify.clone()))];
+        let desired = [(
+            String::new(),
+            (register::of(config), config.health.notify.clone()),
+        )];
         let start = |(registration, notify), scope: towpath_node::Scope| {
             let registrar = Registrar {
                 node: self.node.clone(),
@@ -126,7 +148,12 @@ impl Role for Agent {
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
-        status.problems.extend(self.registrar.members().iter().flat_map(|registrar| registrar.problems()));
+        status.problems.extend(
+            self.registrar
+                .members()
+                .iter()
+                .flat_map(|registrar| registrar.problems()),
+        );
         Ok(())
     }
 

@@ -50,13 +50,20 @@ impl Prober {
             paged,
         });
         loop {
-            let (next, began, mut batch) =
-                (Instant::now() + self.settings.probe_every, now(), Batch::default());
+            let (next, began, mut batch) = (
+                Instant::now() + self.settings.probe_every,
+                now(),
+                Batch::default(),
+            );
             match (self.probe().await, open.take()) {
                 (Ok(()), None) => {}
                 (Ok(()), Some(outage)) => self.end(&mut batch, &outage),
                 (Err(cause), outage) => {
-                    let outage = outage.unwrap_or(Open { began, cause: Cause::default(), paged: false });
+                    let outage = outage.unwrap_or(Open {
+                        began,
+                        cause: Cause::default(),
+                        paged: false,
+                    });
                     open = Some(self.go_on(&mut batch, outage, cause));
                 }
             }
@@ -67,9 +74,15 @@ impl Prober {
 
     /// Fails with the likely cause.
     async fn probe(&self) -> Result<(), Cause> {
-        let (post, every_ms) = (&self.node.post, Some(self.settings.probe_every.as_millis() as u64));
+        let (post, every_ms) = (
+            &self.node.post,
+            Some(self.settings.probe_every.as_millis() as u64),
+        );
         let _ = timeout(TO_CONNECT, post.bus().connected()).await;
-        let pulse = Pulse { every_ms, reported_at: *towpath_node::lock(&self.last_report.sent_at) };
+        let pulse = Pulse {
+            every_ms,
+            reported_at: *towpath_node::lock(&self.last_report.sent_at),
+        };
         let why = match timeout(PATIENCE, post.announce([Body::Pulse(pulse)])).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.into(),
@@ -85,15 +98,24 @@ impl Prober {
 
     fn go_on(&self, batch: &mut Batch, before: Open, cause: Cause) -> Open {
         let is_due = now() - before.began >= self.settings.page_after.as_millis() as i64;
-        let outage = Open { cause, paged: before.paged || is_due, ..before };
+        let outage = Open {
+            cause,
+            paged: before.paged || is_due,
+            ..before
+        };
         if outage.paged && !before.paged {
             self.page(batch, &outage, Event::Opened);
         }
         if (&outage.cause, outage.paged) != (&before.cause, before.paged) {
-            let query =
-                sqlx::query("REPLACE INTO outages (began, paged, cause, cause_coded) VALUES (?, ?, ?, ?)");
+            let query = sqlx::query(
+                "REPLACE INTO outages (began, paged, cause, cause_coded) VALUES (?, ?, ?, ?)",
+            );
             let query = query.bind(outage.began).bind(outage.paged);
-            batch.push(query.bind(outage.cause.to_string()).bind(outage.cause.stored_code()));
+            batch.push(
+                query
+                    .bind(outage.cause.to_string())
+                    .bind(outage.cause.stored_code()),
+            );
         }
         outage
     }
@@ -114,29 +136,46 @@ impl Prober {
     }
 
     fn page(&self, batch: &mut Batch, outage: &Open, event: Event) {
-        let channels = self.settings.notify.iter().filter_map(|name| self.pager.channel(name));
+        let channels = self
+            .settings
+            .notify
+            .iter()
+            .filter_map(|name| self.pager.channel(name));
         let (at, seconds) = (Utc::now(), (now() - outage.began) as f64 / 1000.0);
-        let pages = channels.flat_map(|channel| Route::all_of(&channel)).map(|route| {
-            let voice = self.pager.voice(route.language);
-            let span = voice.span(seconds.round());
-            let (text, detail) = match event {
-                Event::Recovered => (voice.count("the broker is back after {n}", span), String::new()),
-                _ => (voice.count("no broker for {n}", span), voice.cause(&outage.cause)),
-            };
-            let (metric, node) = (Some(Metric::BrokerOutageSeconds), self.node.name.clone());
-            let news = News {
-                alert: None,
-                event,
-                level: Level::Critical,
-                metric,
-                node,
-                text,
-                detail,
-                at,
-                unwatched: false,
-            };
-            Page { route, news: vec![news], console: None, tried: Default::default() }
-        });
+        let pages = channels
+            .flat_map(|channel| Route::all_of(&channel))
+            .map(|route| {
+                let voice = self.pager.voice(route.language);
+                let span = voice.span(seconds.round());
+                let (text, detail) = match event {
+                    Event::Recovered => (
+                        voice.count("the broker is back after {n}", span),
+                        String::new(),
+                    ),
+                    _ => (
+                        voice.count("no broker for {n}", span),
+                        voice.cause(&outage.cause),
+                    ),
+                };
+                let (metric, node) = (Some(Metric::BrokerOutageSeconds), self.node.name.clone());
+                let news = News {
+                    alert: None,
+                    event,
+                    level: Level::Critical,
+                    metric,
+                    node,
+                    text,
+                    detail,
+                    at,
+                    unwatched: false,
+                };
+                Page {
+                    route,
+                    news: vec![news],
+                    console: None,
+                    tried: Default::default(),
+                }
+            });
         self.pager.add(batch, pages);
     }
 }

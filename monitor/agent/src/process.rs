@@ -24,9 +24,17 @@ pub(crate) struct Seen<'a> {
 impl Seen<'_> {
     pub(crate) fn is(&self, watched: &Watched) -> bool {
         if let Some(part) = &watched.command {
-            return self.command.join(" ".as_ref()).to_string_lossy().contains(part);
+            return self
+                .command
+                .join(" ".as_ref())
+                .to_string_lossy()
+                .contains(part);
         }
-        if self.command.first().is_some_and(|program| Path::new(program).ends_with(&watched.name)) {
+        if self
+            .command
+            .first()
+            .is_some_and(|program| Path::new(program).ends_with(&watched.name))
+        {
             return true;
         }
         let wanted = watched.name.as_bytes();
@@ -60,25 +68,76 @@ mod tests {
         let cases = [
             // watched, the kernel's name, command line, whether it is meant
             ("nginx", "nginx", "nginx: worker", true),
-            ("radar-collector-north", "radar-collector", "/opt/radar-collector-north|-v", true),
-            ("radar-collector-north", "radar-collector", "/opt/radar-collector-south", false),
-            ("radar-collector-north", "radar-collector", "/opt/radar-collector", false),
-            ("radar-collector-north", "radar-collector", "radar-collector-north2", false),
-            ("radar-collector", "radar-collector", "/opt/radar-collector-south", false),
-            ("radar-collector-north", "radar-collector", "python3|-u|/opt/radar-collector-north", true),
+            (
+                "radar-collector-north",
+                "radar-collector",
+                "/opt/radar-collector-north|-v",
+                true,
+            ),
+            (
+                "radar-collector-north",
+                "radar-collector",
+                "/opt/radar-collector-south",
+                false,
+            ),
+            (
+                "radar-collector-north",
+                "radar-collector",
+                "/opt/radar-collector",
+                false,
+            ),
+            (
+                "radar-collector-north",
+                "radar-collector",
+                "radar-collector-north2",
+                false,
+            ),
+            (
+                "radar-collector",
+                "radar-collector",
+                "/opt/radar-collector-south",
+                false,
+            ),
+            (
+                "radar-collector-north",
+                "radar-collector",
+                "python3|-u|/opt/radar-collector-north",
+                true,
+            ),
             (
                 "radar-collector-north",
                 "radar-collector",
                 "sh|radar-collector-south|radar-collector-north",
                 false,
             ),
-            ("radar-collector-north", "radar-collector", "radar-collector-north: idle", true),
-            ("radar-collector-north", "less", "less|radar-collector-north", false),
+            (
+                "radar-collector-north",
+                "radar-collector",
+                "radar-collector-north: idle",
+                true,
+            ),
+            (
+                "radar-collector-north",
+                "less",
+                "less|radar-collector-north",
+                false,
+            ),
         ];
         for (name, kept, command, expected) in cases {
             let words = Vec::from_iter(command.split('|').map(OsString::from));
-            let seen = Seen { name: kept.as_ref(), command: &words, executable: None };
-            assert_eq!(seen.is(&Watched { name: name.into(), command: None }), expected, "{name}: {command}");
+            let seen = Seen {
+                name: kept.as_ref(),
+                command: &words,
+                executable: None,
+            };
+            assert_eq!(
+                seen.is(&Watched {
+                    name: name.into(),
+                    command: None
+                }),
+                expected,
+                "{name}: {command}"
+            );
         }
     }
 }

@@ -41,14 +41,25 @@ pub(crate) struct Registrar {
 pub(crate) fn of(config: &Config) -> Registration {
     let listing = |(name, publication): (&Name, &towpath_config::Publication)| {
         let folder = config.shares.iter().find(|share| share.name == *name);
-        let tables =
-            config.table_shares.iter().filter(|share| share.name == *name).flat_map(|share| &share.tables);
+        let tables = config
+            .table_shares
+            .iter()
+            .filter(|share| share.name == *name)
+            .flat_map(|share| &share.tables);
         let listing = Listing {
-            of: if folder.is_some() { Kind::Files } else { Kind::Rows },
+            of: if folder.is_some() {
+                Kind::Files
+            } else {
+                Kind::Rows
+            },
             access: publication.access,
             about: publication.about.clone(),
-            patterns: folder.map(|share| share.selector.filter().include.clone()).unwrap_or_default(),
-            tables: tables.map(|table| (table.name.clone(), Vec::new())).collect(),
+            patterns: folder
+                .map(|share| share.selector.filter().include.clone())
+                .unwrap_or_default(),
+            tables: tables
+                .map(|table| (table.name.clone(), Vec::new()))
+                .collect(),
         };
         (name.clone(), listing)
     };
@@ -58,10 +69,21 @@ pub(crate) fn of(config: &Config) -> Registration {
             .subscriptions
             .iter()
             .filter(|one| one.sr3.is_none())
-            .map(|one| Want { from: one.from.clone(), purpose: one.purpose.clone() })
+            .map(|one| Want {
+                from: one.from.clone(),
+                purpose: one.purpose.clone(),
+            })
             .collect(),
-        offers: config.offers.iter().map(|offer| (offer.name().clone(), offer.template().kind())).collect(),
-        addresses: config.mailboxes.iter().flat_map(|mailbox| mailbox.addresses()).collect(),
+        offers: config
+            .offers
+            .iter()
+            .map(|offer| (offer.name().clone(), offer.template().kind()))
+            .collect(),
+        addresses: config
+            .mailboxes
+            .iter()
+            .flat_map(|mailbox| mailbox.addresses())
+            .collect(),
         mailboxes: (config.mailboxes.iter())
             .filter(|one| one.central_routes.is_some() || !one.aliases.is_empty())
             .map(|one| MailboxRouting {
@@ -93,13 +115,22 @@ fn quoted(refusal: &Refusal) -> Cause {
     cause!(
         "monitor-says",
         "the monitor says: {reason}",
-        reason = refusal.reason.map_texts(|text| text.escape_debug().to_string()).shortened(500)
+        reason = refusal
+            .reason
+            .map_texts(|text| text.escape_debug().to_string())
+            .shortened(500)
     )
 }
 
 fn lack_of_keys(answer: &Body) -> Option<Cause> {
-    let Body::Refusal(refusal) = answer else { return None };
-    refusal.reason.coded().is_some_and(|coded| coded.code == "keys-missing").then(|| quoted(refusal))
+    let Body::Refusal(refusal) = answer else {
+        return None;
+    };
+    refusal
+        .reason
+        .coded()
+        .is_some_and(|coded| coded.code == "keys-missing")
+        .then(|| quoted(refusal))
 }
 
 /// The shares that this node may have or request.
@@ -130,18 +161,24 @@ impl Registrar {
         loop {
             self.node.until_answering().await;
             let (view, mut registration) = (trust.view(), self.registration.clone());
-            (registration.directory, registration.newer) =
-                (view.directory.version, view.signed.clone().filter(|_| wants_directory));
+            (registration.directory, registration.newer) = (
+                view.directory.version,
+                view.signed.clone().filter(|_| wants_directory),
+            );
             registration.directory_run = Some(view.directory.revision().run);
             let in_use = self.addresses_in_use().await;
-            registration.addresses.retain(|address| !in_use.contains(address));
+            registration
+                .addresses
+                .retain(|address| !in_use.contains(address));
             lock(&self.in_use).clone_from(&in_use);
             let known = columns.borrow_and_update().clone();
             // Names and types are left out before they would make the message too large.
             if !wants_directory && serde_json::to_vec(&known)?.len() < 512 << 10 {
                 for (name, tables) in known {
                     registration.shares.entry(name).and_modify(|listing| {
-                        listing.tables.extend(tables.into_iter().filter(|_| listing.of == Kind::Rows))
+                        listing
+                            .tables
+                            .extend(tables.into_iter().filter(|_| listing.of == Kind::Rows))
                     });
                 }
             }
@@ -156,7 +193,11 @@ impl Registrar {
             match answer {
                 Ok(Body::Registered(answer)) => {
                     let was_asked = std::mem::replace(&mut wants_directory, answer.wants_directory);
-                    pause = if wants_directory && !was_asked { Duration::ZERO } else { PAUSES[1] };
+                    pause = if wants_directory && !was_asked {
+                        Duration::ZERO
+                    } else {
+                        PAUSES[1]
+                    };
                     self.take_on(answer).await?;
                 }
                 answer => {
@@ -198,9 +239,19 @@ impl Registrar {
         if self.node.trust.monitor().is_none() {
             return in_use;
         }
-        for address in self.registration.addresses.iter().filter(|address| view.owner(address).is_none()) {
+        for address in self
+            .registration
+            .addresses
+            .iter()
+            .filter(|address| view.owner(address).is_none())
+        {
             // Asking fails if there is no such queue.
-            let readers = self.node.post.bus().readers(&Queue::mail(address, &[], false).name).await;
+            let readers = self
+                .node
+                .post
+                .bus()
+                .readers(&Queue::mail(address, &[], false).name)
+                .await;
             if readers.is_ok_and(|readers| readers > 0) {
                 in_use.insert(address.clone());
             }
@@ -216,7 +267,12 @@ impl Registrar {
                 address
             )
         };
-        lock(&self.in_use).iter().take(8).map(describe).chain(lock(&self.lacks_keys).clone()).collect()
+        lock(&self.in_use)
+            .iter()
+            .take(8)
+            .map(describe)
+            .chain(lock(&self.lacks_keys).clone())
+            .collect()
     }
 
     /// Nudges that come thick and fast must not keep every answer from being waited for.
@@ -225,14 +281,31 @@ impl Registrar {
         self.node.trust.nudged.notified().await;
     }
 
-    async fn take_on(&self, Registered { standing, directory, .. }: Registered) -> Result<()> {
+    async fn take_on(
+        &self,
+        Registered {
+            standing,
+            directory,
+            ..
+        }: Registered,
+    ) -> Result<()> {
         let trust = &self.node.trust;
-        let Some(standing) = standing.filter(|_| trust.monitor().is_some()) else { return Ok(()) };
+        let Some(standing) = standing.filter(|_| trust.monitor().is_some()) else {
+            return Ok(());
+        };
         if let Some(directory) = directory {
             trust.adopt(directory).await?;
         }
-        let (Standing { withdrawn: known, .. }, mut pages) = (&trust.view().standing, Batch::default());
-        self.page(&mut pages, &Vec::from_iter(standing.withdrawn.difference(known)));
+        let (
+            Standing {
+                withdrawn: known, ..
+            },
+            mut pages,
+        ) = (&trust.view().standing, Batch::default());
+        self.page(
+            &mut pages,
+            &Vec::from_iter(standing.withdrawn.difference(known)),
+        );
         trust.set_standing(standing, pages).await
     }
 
@@ -240,22 +313,37 @@ impl Registrar {
         if withdrawn.is_empty() {
             return;
         }
-        withdrawn.iter().for_each(|share| tracing::warn!("the share {share} has been withdrawn"));
-        let channels = self.notify.iter().filter_map(|name| self.pager.channel(name));
-        let pages = channels.flat_map(|channel| Route::all_of(&channel)).map(|route| {
-            let news = withdrawn.iter().map(|share| News {
-                alert: None,
-                event: Event::Opened,
-                level: Level::Major,
-                metric: Some(Metric::SubscriptionEnded),
-                node: self.node.name.clone(),
-                text: self.pager.voice(route.language).count("the share {n} has been withdrawn", share),
-                detail: String::new(),
-                at: Utc::now(),
-                unwatched: false,
+        withdrawn
+            .iter()
+            .for_each(|share| tracing::warn!("the share {share} has been withdrawn"));
+        let channels = self
+            .notify
+            .iter()
+            .filter_map(|name| self.pager.channel(name));
+        let pages = channels
+            .flat_map(|channel| Route::all_of(&channel))
+            .map(|route| {
+                let news = withdrawn.iter().map(|share| News {
+                    alert: None,
+                    event: Event::Opened,
+                    level: Level::Major,
+                    metric: Some(Metric::SubscriptionEnded),
+                    node: self.node.name.clone(),
+                    text: self
+                        .pager
+                        .voice(route.language)
+                        .count("the share {n} has been withdrawn", share),
+                    detail: String::new(),
+                    at: Utc::now(),
+                    unwatched: false,
+                });
+                Page {
+                    news: news.collect(),
+                    route,
+                    console: None,
+                    tried: Default::default(),
+                }
             });
-            Page { news: news.collect(), route, console: None, tried: Default::default() }
-        });
         self.pager.add(batch, pages);
     }
 }

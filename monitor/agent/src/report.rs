@@ -74,7 +74,10 @@ impl Reporter {
             let clock_offset_ms = self.clock_offset().await;
             let (host, used) = blocking(move || (sampler.sample(), sampler)).await;
             sampler = used;
-            self.host.send_replace(Some(Host { clock_offset_ms, ..host }));
+            self.host.send_replace(Some(Host {
+                clock_offset_ms,
+                ..host
+            }));
             ticks.next().await;
         }
     }
@@ -82,14 +85,20 @@ impl Reporter {
     /// The monitor is taken to have read its clock halfway through the exchange.
     async fn clock_offset(&self) -> Option<i64> {
         let asked = Utc::now();
-        let answer =
-            self.node.post.ask_monitor(Body::Clock(Clock { now: asked }), Duration::from_secs(2)).await;
-        let Body::Clock(Clock { now: theirs }) = answer? else { return None };
+        let answer = self
+            .node
+            .post
+            .ask_monitor(Body::Clock(Clock { now: asked }), Duration::from_secs(2))
+            .await;
+        let Body::Clock(Clock { now: theirs }) = answer? else {
+            return None;
+        };
         Some((asked + (Utc::now() - asked) / 2 - theirs).num_milliseconds())
     }
 
     pub(crate) async fn report(self) -> Result<()> {
-        let (mut hosts, mut sent, mut pause) = (self.host.subscribe(), None, Duration::from_secs(10));
+        let (mut hosts, mut sent, mut pause) =
+            (self.host.subscribe(), None, Duration::from_secs(10));
         loop {
             // The first report waits for the first sample, unless a disk hangs.
             let _ = timeout(pause, hosts.changed()).await;
@@ -97,10 +106,17 @@ impl Reporter {
             let (began, host) = (Instant::now(), hosts.borrow_and_update().clone());
             let health = self.health(host).await?;
             // Counting a huge journal must not take up the node's time.
-            pause = self.settings.probe_every.max(self.settings.every.min(began.elapsed() * 200));
+            pause = self
+                .settings
+                .probe_every
+                .max(self.settings.every.min(began.elapsed() * 200));
             if self.last.is_missed.swap(false, Relaxed) || sent.as_ref() != Some(&health) {
                 let now = Utc::now().trunc_subsecs(3);
-                let outcome = self.node.post.announce([Body::Health(health.clone().into())]).await;
+                let outcome = self
+                    .node
+                    .post
+                    .announce([Body::Health(health.clone().into())])
+                    .await;
                 if outcome.is_ok() {
                     *lock(&self.last.sent_at) = Some(now);
                 }
@@ -111,15 +127,21 @@ impl Reporter {
 
     async fn health(&self, host: Option<Host>) -> Result<Health> {
         let status = self.node.status().await?;
-        let mut subscriptions =
-            Vec::from_iter(status.subscriptions.into_iter().map(|one| self.subscription(one)));
+        let mut subscriptions = Vec::from_iter(
+            status
+                .subscriptions
+                .into_iter()
+                .map(|one| self.subscription(one)),
+        );
         self.shorten_differences(&mut subscriptions);
         Ok(Health {
             version: status.version,
             started_at: status.started_at,
             problems: brief(status.problems),
             host,
-            shares: fitting(status.shares.into_iter().map(share).collect(), |one| one.problems.len()),
+            shares: fitting(status.shares.into_iter().map(share).collect(), |one| {
+                one.problems.len()
+            }),
             subscriptions: fitting(subscriptions, |one| one.problems.len()),
             mailboxes: fitting(status.mailboxes, |one| one.problems.len()),
             forgeries: status.directory.and_then(|directory| directory.forgeries),
@@ -130,13 +152,18 @@ impl Reporter {
 
     /// A report names a few of the differences that verifications have found, the latest verifications first.
     fn shorten_differences(&self, subscriptions: &mut [SubscriptionHealth]) {
-        let mut verifications =
-            Vec::from_iter(subscriptions.iter_mut().filter_map(|one| one.last_verify.as_mut()));
+        let mut verifications = Vec::from_iter(
+            subscriptions
+                .iter_mut()
+                .filter_map(|one| one.last_verify.as_mut()),
+        );
         verifications.sort_by_key(|verification| Reverse(verification.at));
         let mut room = MAX_DIFFERENCE_BYTES;
         for verification in verifications {
             let may_name = verification.of == Kind::Files || self.node.trust.may_quote_rows();
-            verification.differences.truncate(if may_name { MAX_DIFFERENCES } else { 0 });
+            verification
+                .differences
+                .truncate(if may_name { MAX_DIFFERENCES } else { 0 });
             verification.differences.retain(|difference| {
                 room = room.saturating_sub(difference.subject.to_string().len());
                 room > 0
@@ -145,8 +172,11 @@ impl Reporter {
     }
 
     fn subscription(&self, status: SubscriptionStatus) -> SubscriptionHealth {
-        let folder =
-            self.subscriptions.iter().find(|one| one.id() == status.name).and_then(Subscription::to_folder);
+        let folder = self
+            .subscriptions
+            .iter()
+            .find(|one| one.id() == status.name)
+            .and_then(Subscription::to_folder);
         // The problems of rows that were refused name their keys, and quote the database.
         let has_refused_rows = status.of == Kind::Rows && status.retrying + status.parked > 0;
         let problems = if has_refused_rows && !self.node.trust.may_quote_rows() {
@@ -170,7 +200,9 @@ impl Reporter {
             retrying: status.retrying,
             parked: status.parked,
             different: status.different,
-            filter: folder.map(|into| into.selector.filter().clone()).unwrap_or_default(),
+            filter: folder
+                .map(|into| into.selector.filter().clone())
+                .unwrap_or_default(),
             group: folder.and_then(|into| Some(into.group.as_ref()?.name.clone())),
             last_verify: status.last_verify,
         }
@@ -197,11 +229,18 @@ fn share(status: ShareStatus) -> ShareHealth {
 
 /// As `status --json` spells it.
 fn word(state: impl Serialize) -> String {
-    serde_json::json!(state).as_str().unwrap_or_default().to_owned()
+    serde_json::json!(state)
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 fn brief(problems: Vec<Cause>) -> Vec<Cause> {
-    problems.iter().take(8).map(|problem| problem.shortened(1000)).collect()
+    problems
+        .iter()
+        .take(8)
+        .map(|problem| problem.shortened(1000))
+        .collect()
 }
 
 /// If not all fit into a message, those with the most problems do.

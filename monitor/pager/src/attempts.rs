@@ -72,7 +72,11 @@ pub(crate) fn record(
     batch.push(insertion(page, language, text, outcome.name(), error));
     if outcome == Outcome::Sent {
         let query = sqlx::query("DELETE FROM unreached WHERE channel = ? AND recipient = ?");
-        batch.push(query.bind(page.route.channel.to_string()).bind(recipient(&page.route)));
+        batch.push(
+            query
+                .bind(page.route.channel.to_string())
+                .bind(recipient(&page.route)),
+        );
     }
 }
 
@@ -90,20 +94,33 @@ fn insertion(
     let sql =
         "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, error_coded, text, alerts, news, organisation)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-    let attempt = sqlx::query(sql).bind(page.route.channel.to_string()).bind(recipient(&page.route));
-    let attempt = attempt.bind(now()).bind(page.route.contact.clone()).bind(outcome);
-    let attempt = attempt.bind(error.map(Cause::to_string)).bind(error.and_then(Cause::stored_code));
+    let attempt = sqlx::query(sql)
+        .bind(page.route.channel.to_string())
+        .bind(recipient(&page.route));
+    let attempt = attempt
+        .bind(now())
+        .bind(page.route.contact.clone())
+        .bind(outcome);
+    let attempt = attempt
+        .bind(error.map(Cause::to_string))
+        .bind(error.and_then(Cause::stored_code));
     let attempt = attempt.bind(text.to_owned());
     let alerts = json_rows(page.news.iter().filter_map(|news| news.alert));
     let news = json_rows(page.news.iter().map(|news| news.id(language)));
-    attempt.bind(alerts).bind(news).bind(page.route.organisation.clone())
+    attempt
+        .bind(alerts)
+        .bind(news)
+        .bind(page.route.organisation.clone())
 }
 
 pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
     let query = sqlx::query(
         "REPLACE INTO unreached (channel, recipient, at, error, error_coded) VALUES (?, ?, ?, ?, ?)",
     );
-    let query = query.bind(route.channel.to_string()).bind(recipient(route)).bind(now());
+    let query = query
+        .bind(route.channel.to_string())
+        .bind(recipient(route))
+        .bind(now());
     query.bind(error.to_string()).bind(error.stored_code())
 }
 
@@ -121,8 +138,16 @@ impl Attempts {
     ) -> Result<Vec<Attempt>> {
         let sql = "SELECT * FROM page_attempts WHERE (?1 IS NULL AND outcome != 'shared' OR organisation = ?1) AND at >= ?2
             AND ?3 IN (SELECT value FROM jsonb_each(alerts)) ORDER BY at, id LIMIT 500";
-        let query = sqlx::query(sql).bind(organisation).bind(since.timestamp_millis()).bind(alert);
-        query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
+        let query = sqlx::query(sql)
+            .bind(organisation)
+            .bind(since.timestamp_millis())
+            .bind(alert);
+        query
+            .fetch_all(self.0.reader())
+            .await?
+            .iter()
+            .map(read)
+            .collect()
     }
 
     /// Those by any channel but the console, newest first. An organisation gets those to its own contacts.
@@ -142,8 +167,18 @@ impl Attempts {
                 ORDER BY id DESC LIMIT ?"
             }
         };
-        let query = sqlx::query(sql).bind(organisation).bind(ids.start).bind(ids.end).bind(WEB).bind(limit);
-        query.fetch_all(self.0.reader()).await?.iter().map(read).collect()
+        let query = sqlx::query(sql)
+            .bind(organisation)
+            .bind(ids.start)
+            .bind(ids.end)
+            .bind(WEB)
+            .bind(limit);
+        query
+            .fetch_all(self.0.reader())
+            .await?
+            .iter()
+            .map(read)
+            .collect()
     }
 
     /// The console's own pages, newest first: the id of each, and those of the alerts that it was about.
@@ -151,15 +186,24 @@ impl Attempts {
         let sql = "SELECT id, alerts FROM page_attempts WHERE id > ? AND channel = ? AND outcome != 'shared' ORDER BY id DESC LIMIT ?";
         let query = sqlx::query_as(sql).bind(after).bind(WEB).bind(limit);
         let rows: Vec<(i64, String)> = query.fetch_all(self.0.reader()).await?;
-        rows.into_iter().map(|(id, alerts)| Ok((id, serde_json::from_str(&alerts)?))).collect()
+        rows.into_iter()
+            .map(|(id, alerts)| Ok((id, serde_json::from_str(&alerts)?)))
+            .collect()
     }
 
     /// The ids of the news that has lately gone this way.
     pub(crate) async fn told(&self, route: &Route) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
-        let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
-        Ok(query.bind(now() - DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
+        let query = sqlx::query_scalar(sql)
+            .bind(route.channel.as_str())
+            .bind(recipient(route));
+        Ok(query
+            .bind(now() - DAY_MS)
+            .fetch_all(self.0.reader())
+            .await?
+            .into_iter()
+            .collect())
     }
 
     /// The ids of the news that the record shows as lately gone this way to the route's own contact.
@@ -167,9 +211,18 @@ impl Attempts {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'shared')
                 AND organisation IS ? AND contact IS ?";
-        let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
-        let query = query.bind(now() - DAY_MS).bind(&route.organisation).bind(&route.contact);
-        Ok(query.fetch_all(self.0.reader()).await?.into_iter().collect())
+        let query = sqlx::query_scalar(sql)
+            .bind(route.channel.as_str())
+            .bind(recipient(route));
+        let query = query
+            .bind(now() - DAY_MS)
+            .bind(&route.organisation)
+            .bind(&route.contact);
+        Ok(query
+            .fetch_all(self.0.reader())
+            .await?
+            .into_iter()
+            .collect())
     }
 
     /// The alerts of which this route's fallback was the last to tell. A node's own outage counts as alert 0.
@@ -177,35 +230,60 @@ impl Attempts {
         let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'fell_back') AND value NOT LIKE '% Test %'
             GROUP BY 1 HAVING max(attempt.id) = max(attempt.id) FILTER (WHERE outcome = 'fell_back')";
-        let query = sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route));
-        Ok(query.bind(now() - 30 * DAY_MS).fetch_all(self.0.reader()).await?.into_iter().collect())
+        let query = sqlx::query_scalar(sql)
+            .bind(route.channel.as_str())
+            .bind(recipient(route));
+        Ok(query
+            .bind(now() - 30 * DAY_MS)
+            .fetch_all(self.0.reader())
+            .await?
+            .into_iter()
+            .collect())
     }
 
     /// How long the next page must wait for the quota.
     pub(crate) async fn wait(&self, route: &Route, quota: Quota) -> Result<Option<Duration>> {
         let sql = "SELECT at FROM page_attempts WHERE channel = ? AND recipient = ? AND at BETWEEN ? AND ?
             AND outcome = 'sent' ORDER BY at DESC LIMIT 1 OFFSET ?";
-        let (now, query) =
-            (now(), sqlx::query_scalar(sql).bind(route.channel.as_str()).bind(recipient(route)));
+        let (now, query) = (
+            now(),
+            sqlx::query_scalar(sql)
+                .bind(route.channel.as_str())
+                .bind(recipient(route)),
+        );
         let start = now - quota.per.as_millis() as i64;
-        let oldest: Option<i64> =
-            query.bind(start).bind(now).bind(quota.pages - 1).fetch_optional(self.0.reader()).await?;
+        let oldest: Option<i64> = query
+            .bind(start)
+            .bind(now)
+            .bind(quota.pages - 1)
+            .fetch_optional(self.0.reader())
+            .await?;
         Ok(oldest.map(|at| Duration::from_millis(at.abs_diff(start))))
     }
 
     /// A recipient may have been removed since, so a failure counts for a day.
     pub(crate) async fn unreached(&self) -> Result<Vec<(String, String, Cause)>> {
         let sql = "SELECT channel, recipient, error, error_coded FROM unreached WHERE at > ? ORDER BY channel, recipient LIMIT 20";
-        let rows = sqlx::query_as(sql).bind(now() - DAY_MS).fetch_all(self.0.reader()).await?;
-        let read = |(channel, recipient, error, coded)| (channel, recipient, Cause::restored(error, coded));
+        let rows = sqlx::query_as(sql)
+            .bind(now() - DAY_MS)
+            .fetch_all(self.0.reader())
+            .await?;
+        let read = |(channel, recipient, error, coded)| {
+            (channel, recipient, Cause::restored(error, coded))
+        };
         Ok(rows.into_iter().map(read).collect())
     }
 
     pub(crate) async fn trim_daily(self) -> Result<()> {
         let mut days = every(Duration::from_millis(DAY_MS as u64), DateTime::UNIX_EPOCH);
         while days.next().await.is_some() {
-            let tables = ["DELETE FROM page_attempts WHERE at < ?", "DELETE FROM unreached WHERE at < ?"];
-            self.0.commit(tables.map(|sql| sqlx::query(sql).bind(now() - KEPT_FOR_MS))).await?;
+            let tables = [
+                "DELETE FROM page_attempts WHERE at < ?",
+                "DELETE FROM unreached WHERE at < ?",
+            ];
+            self.0
+                .commit(tables.map(|sql| sqlx::query(sql).bind(now() - KEPT_FOR_MS)))
+                .await?;
         }
         Ok(())
     }

@@ -25,15 +25,31 @@ pub(crate) const CHARACTERS: Measure = |text| text.encode_utf16().count();
 impl Letter {
     pub(crate) fn new(page: &Page, voice: Voice) -> Self {
         let mut topics = HashSet::new();
-        let mut news =
-            Vec::from_iter(page.news.iter().rev().filter(|news| topics.insert(news.topic())).cloned());
+        let mut news = Vec::from_iter(
+            page.news
+                .iter()
+                .rev()
+                .filter(|news| topics.insert(news.topic()))
+                .cloned(),
+        );
         news.reverse();
         news.sort_by_key(|news| (Reverse((news.is_bad(), news.level)), news.at));
         let path = match news[..] {
-            [News { alert: Some(id), .. }] => format!("/alerts/{id}"),
+            [
+                News {
+                    alert: Some(id), ..
+                },
+            ] => format!("/alerts/{id}"),
             _ => "/alerts".to_owned(),
         };
-        Self { news, link: page.console.as_ref().map(|console| format!("{console}{path}")), voice }
+        Self {
+            news,
+            link: page
+                .console
+                .as_ref()
+                .map(|console| format!("{console}{path}")),
+            voice,
+        }
     }
 
     /// As many alerts as fit, with their count and the link. In a chat, `<…>` could mention everyone or make
@@ -45,12 +61,22 @@ impl Letter {
             1 => String::new(),
             all if all == bad => self.voice.fill("Towpath: {bad} in trouble", &counts) + "\n",
             _ if self.news.iter().any(|news| news.unwatched) => {
-                self.voice.fill("Towpath: {bad} in trouble, {good} closed", &counts) + "\n"
+                self.voice
+                    .fill("Towpath: {bad} in trouble, {good} closed", &counts)
+                    + "\n"
             }
             _ if bad == 0 => self.voice.fill("Towpath: {good} recovered", &counts) + "\n",
-            _ => self.voice.fill("Towpath: {bad} in trouble, {good} recovered", &counts) + "\n",
+            _ => {
+                self.voice
+                    .fill("Towpath: {bad} in trouble, {good} recovered", &counts)
+                    + "\n"
+            }
         };
-        let link = self.link.iter().filter(|link| measure(link) < room / 2).map(|link| format!("\n{link}"));
+        let link = self
+            .link
+            .iter()
+            .filter(|link| measure(link) < room / 2)
+            .map(|link| format!("\n{link}"));
         let link = String::from_iter(link);
         let ending = |left: usize| match left {
             0 => link.clone(),
@@ -59,7 +85,10 @@ impl Letter {
         let first = room.saturating_sub(measure(&text) + measure(&ending(self.news.len() - 1)));
         text += &cut(&self.line(&self.news[0]), first, measure);
         let mut left = self.news.len() - 1;
-        for line in self.news[1..].iter().map(|news| format!("\n{}", self.line(news))) {
+        for line in self.news[1..]
+            .iter()
+            .map(|news| format!("\n{}", self.line(news)))
+        {
             if measure(&text) + measure(&line) + measure(&ending(left - 1)) > room {
                 break;
             }
@@ -71,9 +100,16 @@ impl Letter {
 
     fn line(&self, news: &News) -> String {
         let (tag, time) = (self.tag(news), self.voice.time_as(news.at, "%m-%d %T"));
-        let detail = if news.detail.is_empty() { String::new() } else { format!(" · {}", news.detail) };
+        let detail = if news.detail.is_empty() {
+            String::new()
+        } else {
+            format!(" · {}", news.detail)
+        };
         cut(
-            &plain(&format!("[{tag}] {}: {} ({time}){detail}", news.node, news.text)),
+            &plain(&format!(
+                "[{tag}] {}: {} ({time}){detail}",
+                news.node, news.text
+            )),
             LONGEST_LINE,
             CHARACTERS,
         )
@@ -92,17 +128,31 @@ impl Letter {
     }
 
     /// What goes into each of a template's fields. What has no field of its own joins the text.
-    pub(crate) fn fields<'a>(&self, template: &'a Template) -> impl Iterator<Item = (&'a str, String)> {
+    pub(crate) fn fields<'a>(
+        &self,
+        template: &'a Template,
+    ) -> impl Iterator<Item = (&'a str, String)> {
         let (first, count) = (&self.news[0], self.news.len());
         let level = match first.is_bad() {
             true => self.voice.level(first.level).to_owned(),
             false => self.tag(first),
         };
         let unless = |part, text: String| {
-            if template.fields.values().any(|&has| has == part) { String::new() } else { text }
+            if template.fields.values().any(|&has| has == part) {
+                String::new()
+            } else {
+                text
+            }
         };
         let text = [
-            unless(Part::Count, if count > 1 { format!("({count}) ") } else { String::new() }),
+            unless(
+                Part::Count,
+                if count > 1 {
+                    format!("({count}) ")
+                } else {
+                    String::new()
+                },
+            ),
             unless(Part::Level, format!("{level} ")),
             unless(Part::Node, format!("{} ", first.node)),
             plain(&first.text),
@@ -121,7 +171,9 @@ impl Letter {
 }
 
 fn plain(text: &str) -> String {
-    text.replace('<', "‹").replace('>', "›").replace(char::is_control, " ")
+    text.replace('<', "‹")
+        .replace('>', "›")
+        .replace(char::is_control, " ")
 }
 
 /// Ends with … if anything is left out.
@@ -134,7 +186,10 @@ pub(crate) fn cut(text: &str, room: usize, measure: Measure) -> String {
         used += measure(c.encode_utf8(&mut [0; 4]));
         used <= room
     };
-    text.chars().take_while(fits).chain(Some('…').filter(|_| measure("…") <= room)).collect()
+    text.chars()
+        .take_while(fits)
+        .chain(Some('…').filter(|_| measure("…") <= room))
+        .collect()
 }
 
 #[cfg(test)]
@@ -149,17 +204,39 @@ mod tests {
         let news = (1..=count).map(|id| News {
             unwatched: false,
             alert: Some(id),
-            event: if id == 2 { Event::Recovered } else { Event::Opened },
-            level: if id == 3 { Level::Critical } else { Level::Major },
+            event: if id == 2 {
+                Event::Recovered
+            } else {
+                Event::Opened
+            },
+            level: if id == 3 {
+                Level::Critical
+            } else {
+                Level::Major
+            },
             metric: None,
             node: "jx".parse().unwrap(),
             text: text.into(),
             detail: String::new(),
             at: DateTime::UNIX_EPOCH,
         });
-        let (route, console) = (Route::fixed("duty".parse().unwrap()), Some("https://m".into()));
-        let page = Page { route, news: news.collect(), console, tried: Default::default() };
-        Letter::new(&page, Voice { language: Language::English, zone: chrono_tz::UTC })
+        let (route, console) = (
+            Route::fixed("duty".parse().unwrap()),
+            Some("https://m".into()),
+        );
+        let page = Page {
+            route,
+            news: news.collect(),
+            console,
+            tried: Default::default(),
+        };
+        Letter::new(
+            &page,
+            Voice {
+                language: Language::English,
+                zone: chrono_tz::UTC,
+            },
+        )
     }
 
     #[test]
@@ -177,11 +254,15 @@ mod tests {
     #[test]
     fn every_size_is_kept_to_with_the_count_and_the_link() {
         let letter = letter(500, &"江西省气象台😀".repeat(60));
-        for (room, measure) in (6..2100).step_by(7).flat_map(|room| [(room, BYTES), (room, CHARACTERS)]) {
+        for (room, measure) in (6..2100)
+            .step_by(7)
+            .flat_map(|room| [(room, BYTES), (room, CHARACTERS)])
+        {
             let text = letter.text(room, measure);
             assert!(measure(&text) <= room, "{room}: {text}");
             assert!(
-                room < 100 || (text.contains("499 in trouble") && text.ends_with("https://m/alerts")),
+                room < 100
+                    || (text.contains("499 in trouble") && text.ends_with("https://m/alerts")),
                 "{room}: {text}"
             );
         }

@@ -66,8 +66,11 @@ impl Pager {
     /// Pages that wait are sent from [`Self::start`] on.
     pub async fn open(node: &Node, config: &Config) -> Result<Self> {
         node.store.migrate("pager", MIGRATIONS).await?;
-        let settings =
-            Settings { voice: voice(config), from_file: config.channels.clone(), from_console: Vec::new() };
+        let settings = Settings {
+            voice: voice(config),
+            from_file: config.channels.clone(),
+            from_console: Vec::new(),
+        };
         Ok(Self(Arc::new(Inner {
             node: node.name.clone(),
             store: node.store.clone(),
@@ -79,7 +82,11 @@ impl Pager {
 
     /// By now it must know all channels, since a page for an unknown one is parked.
     pub fn start(&self, node: &Node) {
-        node.scope.supervise(cause!("task-sending-pages", "sending pages"), self, Self::send_pages);
+        node.scope.supervise(
+            cause!("task-sending-pages", "sending pages"),
+            self,
+            Self::send_pages,
+        );
         node.scope.supervise(
             cause!("task-forgetting-pages", "forgetting old pages"),
             &self.attempts(),
@@ -94,13 +101,21 @@ impl Pager {
 
     pub fn channel(&self, name: &ChannelName) -> Option<Channel> {
         let settings = lock(&self.0.settings);
-        settings.from_file.iter().chain(&settings.from_console).find(|channel| channel.name == *name).cloned()
+        settings
+            .from_file
+            .iter()
+            .chain(&settings.from_console)
+            .find(|channel| channel.name == *name)
+            .cloned()
     }
 
     /// Without a language, in the node's.
     pub fn voice(&self, language: Option<Language>) -> Voice {
         let usual = lock(&self.0.settings).voice;
-        Voice { language: language.unwrap_or(usual.language), ..usual }
+        Voice {
+            language: language.unwrap_or(usual.language),
+            ..usual
+        }
     }
 
     pub fn attempts(&self) -> Attempts {
@@ -109,12 +124,17 @@ impl Pager {
 
     /// The pages leave once the batch is committed.
     pub fn add(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
-        self.0.jobs.add(batch, &Vec::from_iter(pages.into_iter().map(|page| self.job(page))));
+        self.0.jobs.add(
+            batch,
+            &Vec::from_iter(pages.into_iter().map(|page| self.job(page))),
+        );
     }
 
     fn job(&self, page: Page) -> NewJob<Page> {
         NewJob {
-            lane: self.channel(&page.route.channel).map_or(WEB, |channel| channel.provider.kind()),
+            lane: self
+                .channel(&page.route.channel)
+                .map_or(WEB, |channel| channel.provider.kind()),
             key: page.route.key(),
             label: page.label(),
             head_start: chrono::TimeDelta::days(page.level().map_or(0, |level| level as i64 + 1)),
@@ -125,14 +145,21 @@ impl Pager {
 
     /// Sends a test page at once, with no retry and no fallback.
     pub async fn test(&self, name: &ChannelName, routes: Vec<Route>) -> Result<Vec<Tested>> {
-        let Some(channel) = self.channel(name) else { bail!(unknown(name)) };
+        let Some(channel) = self.channel(name) else {
+            bail!(unknown(name))
+        };
         // An organisation's test says nothing of the recipients of others.
         let is_networks = routes.iter().all(|route| route.organisation.is_none());
         let (mut batch, mut results) = (Batch::default(), Vec::new());
         for route in routes {
             let voice = self.voice(route.language);
-            let (page, tested) = try_out(&self.0.providers, &self.0.node, &channel, route, voice).await;
-            let outcome = if tested.error.is_none() { Outcome::Sent } else { Outcome::Failed };
+            let (page, tested) =
+                try_out(&self.0.providers, &self.0.node, &channel, route, voice).await;
+            let outcome = if tested.error.is_none() {
+                Outcome::Sent
+            } else {
+                Outcome::Failed
+            };
             attempts::record(
                 &mut batch,
                 &page,
@@ -152,19 +179,36 @@ impl Pager {
 }
 
 fn voice(config: &Config) -> Voice {
-    Voice { language: config.language, zone: config.zone }
+    Voice {
+        language: config.language,
+        zone: config.zone,
+    }
 }
 
 /// Leaves only the last four digits of a phone number.
 fn masked(recipient: &str) -> String {
-    let is_phone = recipient.len() > 4 && recipient.bytes().all(|byte| byte.is_ascii_digit() || byte == b'+');
-    if is_phone { format!("…{}", &recipient[recipient.len() - 4..]) } else { recipient.to_owned() }
+    let is_phone = recipient.len() > 4
+        && recipient
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'+');
+    if is_phone {
+        format!("…{}", &recipient[recipient.len() - 4..])
+    } else {
+        recipient.to_owned()
+    }
 }
 
 fn unknown(channel: &ChannelName) -> Cause {
     match channel.as_str() {
-        WEB => cause!("web-channel-untestable", "web is the console itself, and has nothing to try"),
-        _ => cause!("no-such-channel", "this node has no channel named {channel}", channel),
+        WEB => cause!(
+            "web-channel-untestable",
+            "web is the console itself, and has nothing to try"
+        ),
+        _ => cause!(
+            "no-such-channel",
+            "this node has no channel named {channel}",
+            channel
+        ),
     }
 }
 
@@ -176,7 +220,10 @@ pub fn test_routes(
 ) -> Result<Vec<Route>, Cause> {
     let mut channel = channel.ok_or_else(|| unknown(name))?.clone();
     if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
-        channel.to = to.iter().map(|written| address.check(written)).collect::<Result<_, _>>()?;
+        channel.to = to
+            .iter()
+            .map(|written| address.check(written))
+            .collect::<Result<_, _>>()?;
     }
     match Route::all_of(&channel) {
         none if none.is_empty() => Err(cause!(
@@ -201,8 +248,15 @@ pub async fn test_alone(
         (_, routes) => return Ok(routes.map(|_| results)),
     };
     for route in routes {
-        let voice = Voice { language: route.language.unwrap_or(config.language), ..voice(config) };
-        results.push(try_out(&providers, &config.node, channel, route, voice).await.1);
+        let voice = Voice {
+            language: route.language.unwrap_or(config.language),
+            ..voice(config)
+        };
+        results.push(
+            try_out(&providers, &config.node, channel, route, voice)
+                .await
+                .1,
+        );
     }
     Ok(Ok(results))
 }
@@ -225,9 +279,23 @@ async fn try_out(
         at: Utc::now(),
         unwatched: false,
     };
-    let page = Page { route, news: vec![news], console: None, tried: BTreeMap::new() };
-    let sent = providers.send(channel, page.route.to.as_deref(), &Letter::new(&page, voice)).await;
-    let tested = Tested { to: page.route.to.clone(), error: sent.err().map(|failure| failure.why) };
+    let page = Page {
+        route,
+        news: vec![news],
+        console: None,
+        tried: BTreeMap::new(),
+    };
+    let sent = providers
+        .send(
+            channel,
+            page.route.to.as_deref(),
+            &Letter::new(&page, voice),
+        )
+        .await;
+    let tested = Tested {
+        to: page.route.to.clone(),
+        error: sent.err().map(|failure| failure.why),
+    };
     (page, tested)
 }
 
@@ -241,7 +309,10 @@ impl Role for Pager {
 
     async fn report(&self, status: &mut Status) -> Result<()> {
         for (channel, recipient, error) in self.attempts().unreached().await? {
-            if channel.parse().is_ok_and(|name| self.channel(&name).is_some()) {
+            if channel
+                .parse()
+                .is_ok_and(|name| self.channel(&name).is_some())
+            {
                 // A node's problems reach the console and other people's pages.
                 let shown = masked(&recipient);
                 let error = error.map_texts(|text| text.replace(&recipient, &shown));
@@ -257,7 +328,9 @@ impl Role for Pager {
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
-        let Command::TestChannel { channel, to } = command else { return Ok(()) };
+        let Command::TestChannel { channel, to } = command else {
+            return Ok(());
+        };
         let channel = &match channel.parse::<ChannelName>() {
             Ok(channel) => channel,
             Err(why) => return replies.send(Reply::Mistaken(why)).await,

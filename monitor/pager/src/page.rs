@@ -75,20 +75,40 @@ impl Route {
 
     /// To each of the channel's own recipients.
     pub fn all_of(channel: &Channel) -> Vec<Self> {
-        let fixed = Self { language: channel.language, ..Self::fixed(channel.name.clone()) };
+        let fixed = Self {
+            language: channel.language,
+            ..Self::fixed(channel.name.clone())
+        };
         match channel.provider.address() {
             None => vec![fixed],
-            Some(_) => channel.to.iter().map(|to| Self { to: Some(to.clone()), ..fixed.clone() }).collect(),
+            Some(_) => channel
+                .to
+                .iter()
+                .map(|to| Self {
+                    to: Some(to.clone()),
+                    ..fixed.clone()
+                })
+                .collect(),
         }
     }
 
     /// `None` if the contact lacks the address that the channel needs.
     pub fn to_contact(channel: &Channel, contact: &Contact) -> Option<Self> {
-        let addresses =
-            contact.addresses.iter().map(|(kind, address)| (kind.key().to_owned(), address.clone()));
-        let (language, name) = (contact.language.or(channel.language), Some(contact.name.clone()));
-        Self { language, contact: name, addresses: addresses.collect(), ..Self::fixed(channel.name.clone()) }
-            .by(channel)
+        let addresses = contact
+            .addresses
+            .iter()
+            .map(|(kind, address)| (kind.key().to_owned(), address.clone()));
+        let (language, name) = (
+            contact.language.or(channel.language),
+            Some(contact.name.clone()),
+        );
+        Self {
+            language,
+            contact: name,
+            addresses: addresses.collect(),
+            ..Self::fixed(channel.name.clone())
+        }
+        .by(channel)
     }
 
     fn by(&self, channel: &Channel) -> Option<Self> {
@@ -96,18 +116,28 @@ impl Route {
             Some(kind) => Some(self.addresses.get(kind.key())?.clone()),
             None => None,
         };
-        Some(Self { channel: channel.name.clone(), to, ..self.clone() })
+        Some(Self {
+            channel: channel.name.clone(),
+            to,
+            ..self.clone()
+        })
     }
 
     /// The same person by another channel, or else that channel's own recipients.
     pub(crate) fn by_fallback(&self, failed: &Channel, fallback: &Channel) -> Vec<Self> {
         let mut known = self.clone();
         if self.contact.is_none() && fallback.to.is_empty() {
-            known
-                .addresses
-                .extend(failed.provider.address().map(|kind| kind.key().to_owned()).zip(self.to.clone()));
+            known.addresses.extend(
+                failed
+                    .provider
+                    .address()
+                    .map(|kind| kind.key().to_owned())
+                    .zip(self.to.clone()),
+            );
         }
-        known.by(fallback).map_or_else(|| Self::all_of(fallback), |route| vec![route])
+        known
+            .by(fallback)
+            .map_or_else(|| Self::all_of(fallback), |route| vec![route])
     }
 
     /// Contacts who share a chat are told apart, since a fallback reaches each by their own address.
@@ -125,14 +155,25 @@ impl Route {
 
     /// Two routes with the same end at the same phone, or in the same chat.
     pub fn key(&self) -> String {
-        format!("{} {}", self.channel, self.to.as_deref().unwrap_or_default()).trim_end().to_owned()
+        format!(
+            "{} {}",
+            self.channel,
+            self.to.as_deref().unwrap_or_default()
+        )
+        .trim_end()
+        .to_owned()
     }
 }
 
 impl News {
     /// The same for every recipient who reads this language.
     pub(crate) fn id(&self, language: Language) -> String {
-        format!("{} {:?} {} {language}", self.alert.unwrap_or(0), self.event, self.at.timestamp_millis())
+        format!(
+            "{} {:?} {} {language}",
+            self.alert.unwrap_or(0),
+            self.event,
+            self.at.timestamp_millis()
+        )
     }
 
     /// Later news about the same makes this stale. Of a withdrawn share, only the text says which it is.
@@ -149,11 +190,18 @@ impl News {
 impl Page {
     /// The highest among the bad news.
     pub(crate) fn level(&self) -> Option<Level> {
-        self.news.iter().filter(|news| news.is_bad()).map(|news| news.level).max()
+        self.news
+            .iter()
+            .filter(|news| news.is_bad())
+            .map(|news| news.level)
+            .max()
     }
 
     pub(crate) fn label(&self) -> String {
-        let first = self.news.first().map(|news| format!("{}: {:.100}", news.node, news.text));
+        let first = self
+            .news
+            .first()
+            .map(|news| format!("{}: {:.100}", news.node, news.text));
         format!("{} about {}", self.route.key(), first.unwrap_or_default())
     }
 }

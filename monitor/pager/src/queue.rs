@@ -42,7 +42,11 @@ struct Tried {
 impl Pager {
     pub(crate) async fn send_pages(self) -> Result<()> {
         // A modem that hangs must not hold up the chat.
-        let lanes = Provider::KINDS.into_iter().chain([WEB]).map(|kind| Lane::new(kind, 8)).collect();
+        let lanes = Provider::KINDS
+            .into_iter()
+            .chain([WEB])
+            .map(|kind| Lane::new(kind, 8))
+            .collect();
         let pager = self.clone();
         let work = move |job: &Job<Page>| pager.clone().attempt(job.clone());
         let mut scheduler = Scheduler::new(self.0.jobs.clone(), lanes, work);
@@ -62,7 +66,10 @@ impl Pager {
     async fn attempt(self, job: Job<Page>) -> Result<Tried, Fault> {
         let unread = |error| Fault::Retry(Cause::of(&error));
         let (mut ids, mut page) = (vec![job.id], job.payload);
-        let (id, waiting) = (page.route.id(), self.0.jobs.with_keys([job.key]).await.map_err(unread)?);
+        let (id, waiting) = (
+            page.route.id(),
+            self.0.jobs.with_keys([job.key]).await.map_err(unread)?,
+        );
         for later in waiting
             .into_iter()
             .filter(|later| later.id > job.id && !later.parked && later.payload.route.id() == id)
@@ -74,16 +81,26 @@ impl Pager {
         // Several failed pages may have fallen back to one chat.
         let told = self.attempts().told(&page.route).await.map_err(unread)?;
         let voice = self.voice(page.route.language);
-        let mut shared =
-            Vec::from_iter(page.news.extract_if(.., |news| told.contains(&news.id(voice.language))));
+        let mut shared = Vec::from_iter(
+            page.news
+                .extract_if(.., |news| told.contains(&news.id(voice.language))),
+        );
         if page.route.organisation.is_none() {
             shared.clear();
         }
         if !shared.is_empty() {
-            let shown = self.attempts().shown_as_told(&page.route).await.map_err(unread)?;
+            let shown = self
+                .attempts()
+                .shown_as_told(&page.route)
+                .await
+                .map_err(unread)?;
             shared.retain(|news| !shown.contains(&news.id(voice.language)));
         }
-        let diverted = self.attempts().diverted(&page.route).await.map_err(unread)?;
+        let diverted = self
+            .attempts()
+            .diverted(&page.route)
+            .await
+            .map_err(unread)?;
         let owed = page
             .news
             .iter()
@@ -91,7 +108,14 @@ impl Pager {
             .cloned()
             .collect();
         if page.news.is_empty() {
-            return Ok(Tried { ids, page, text: String::new(), sent: Ok(()), owed, shared });
+            return Ok(Tried {
+                ids,
+                page,
+                text: String::new(),
+                sent: Ok(()),
+                owed,
+                shared,
+            });
         }
 
         let (route, letter) = (&page.route, Letter::new(&page, voice));
@@ -101,14 +125,20 @@ impl Pager {
             Some(channel) => match self.wait(&channel, &page).await.map_err(unread)? {
                 None => {
                     crash::point("page-due");
-                    let sent = self.0.providers.send(&channel, route.to.as_deref(), &letter).await;
+                    let sent = self
+                        .0
+                        .providers
+                        .send(&channel, route.to.as_deref(), &letter)
+                        .await;
                     crash::point("page-sent");
                     sent
                 }
-                Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => Err(Failure::new(
-                    Remedy::Wait(wait),
-                    cause!("rate-limit-reached", "its rate limit is reached"),
-                )),
+                Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => {
+                    Err(Failure::new(
+                        Remedy::Wait(wait),
+                        cause!("rate-limit-reached", "its rate limit is reached"),
+                    ))
+                }
                 Some(_) => {
                     return Err(Fault::Blocked(cause!(
                         "channel-rate-limit-reached",
@@ -117,33 +147,62 @@ impl Pager {
                 }
             },
         };
-        Ok(Tried { ids, text: letter.text(RECORDED_CHARACTERS, CHARACTERS), page, sent, owed, shared })
+        Ok(Tried {
+            ids,
+            text: letter.text(RECORDED_CHARACTERS, CHARACTERS),
+            page,
+            sent,
+            owed,
+            shared,
+        })
     }
 
     async fn wait(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
         let rest = self.0.providers.rest(channel, page.route.to.as_deref());
-        let Some(quota) = providers::quota(channel) else { return Ok(rest) };
+        let Some(quota) = providers::quota(channel) else {
+            return Ok(rest);
+        };
         Ok(rest.max(self.attempts().wait(&page.route, quota).await?))
     }
 
     /// The pages that would take this one's place.
     fn fallback(&self, page: &Page) -> Vec<Page> {
         let routes = self.channel(&page.route.channel).and_then(|failed| {
-            let name = failed.fallback.as_ref().filter(|name| !page.tried.contains_key(name))?;
+            let name = failed
+                .fallback
+                .as_ref()
+                .filter(|name| !page.tried.contains_key(name))?;
             match self.channel(name) {
                 Some(fallback) => Some(page.route.by_fallback(&failed, &fallback)),
                 None => (name.as_str() == WEB).then(|| vec![Route::fixed(name.clone())]),
             }
         });
-        routes.into_iter().flatten().map(|route| Page { route, ..page.clone() }).collect()
+        routes
+            .into_iter()
+            .flatten()
+            .map(|route| Page {
+                route,
+                ..page.clone()
+            })
+            .collect()
     }
 
     fn settle(&self, batch: &mut Batch, job: &Job<Page>, tried: Tried) {
-        let Tried { ids, mut page, text, sent, owed, shared } = tried;
+        let Tried {
+            ids,
+            mut page,
+            text,
+            sent,
+            owed,
+            shared,
+        } = tried;
         let voice = self.voice(page.route.language);
         let language = voice.language;
         if !shared.is_empty() {
-            let shared = Page { news: shared, ..page.clone() };
+            let shared = Page {
+                news: shared,
+                ..page.clone()
+            };
             let text = Letter::new(&shared, voice).text(RECORDED_CHARACTERS, CHARACTERS);
             attempts::record_shared(batch, &shared, language, &text);
         }
@@ -157,8 +216,11 @@ impl Pager {
             }
             return self.0.jobs.finish(batch, &ids);
         };
-        let timeout = self.channel(&page.route.channel).map_or(Duration::ZERO, |channel| channel.timeout);
-        let failing_for = Duration::from_millis(job.failing_since.map_or(0, |since| now().abs_diff(since)));
+        let timeout = self
+            .channel(&page.route.channel)
+            .map_or(Duration::ZERO, |channel| channel.timeout);
+        let failing_for =
+            Duration::from_millis(job.failing_since.map_or(0, |since| now().abs_diff(since)));
         let is_hopeless = match remedy {
             Remedy::Retry => job.attempts + 1 >= TRIES || failing_for >= timeout,
             Remedy::Wait(wait) => wait > LONGEST_WAIT,
@@ -167,8 +229,13 @@ impl Pager {
         if is_hopeless {
             batch.push(attempts::note_unreached(&page.route, &why));
         }
-        page.tried.insert(page.route.channel.clone(), why.to_string());
-        let heirs = if is_hopeless { self.fallback(&page) } else { Vec::new() };
+        page.tried
+            .insert(page.route.channel.clone(), why.to_string());
+        let heirs = if is_hopeless {
+            self.fallback(&page)
+        } else {
+            Vec::new()
+        };
         let outcome = if heirs.is_empty() {
             let fault = match remedy {
                 Remedy::None => Fault::Park(why.clone()),
@@ -180,7 +247,10 @@ impl Pager {
                     self.0.jobs.finish(batch, &ids);
                     self.0.jobs.add_parked(
                         batch,
-                        self.job(Page { tried: BTreeMap::new(), ..page.clone() }),
+                        self.job(Page {
+                            tried: BTreeMap::new(),
+                            ..page.clone()
+                        }),
                         &why,
                         MOST_PARKED,
                     );

@@ -48,7 +48,12 @@ pub(crate) struct Move {
 impl Organisation {
     /// Each arrival and each departure of a node.
     pub(crate) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
-        self.moved.iter().flat_map(|one| one.from.into_iter().chain(one.until).map(|end| (&one.node, end)))
+        self.moved.iter().flat_map(|one| {
+            one.from
+                .into_iter()
+                .chain(one.until)
+                .map(|end| (&one.node, end))
+        })
     }
 }
 
@@ -63,12 +68,17 @@ impl AccessScope {
 
     /// When a node of the organisation came from another, if it did. Its earlier alerts and logs are not in the scope.
     pub(crate) fn has_node_since(&self, node: &Name) -> Option<DateTime<Utc>> {
-        let current = self.organisation()?.moved.iter().find(|one| one.node == *node && one.until.is_none());
+        let current = self
+            .organisation()?
+            .moved
+            .iter()
+            .find(|one| one.node == *node && one.until.is_none());
         current?.from.map(|arrival| arrival.at)
     }
 
     /// Whether the node's health, alerts, logs and settings are in the scope.
     pub(crate) fn has_node(&self, node: &Name) -> bool {
-        self.organisation().is_none_or(|organisation| organisation.nodes.contains(node))
+        self.organisation()
+            .is_none_or(|organisation| organisation.nodes.contains(node))
     }
 }

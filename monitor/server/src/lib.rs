@@ -83,7 +83,9 @@ impl std::ops::Deref for Monitor {
 impl Monitor {
     /// `None` if the config has no `[monitor]`.
     pub async fn start(node: &Arc<Node>, pager: &Pager, config: &Config) -> Result<Option<Self>> {
-        let Some(settings) = &config.monitor else { return Ok(None) };
+        let Some(settings) = &config.monitor else {
+            return Ok(None);
+        };
         node.store.migrate("monitor", MIGRATIONS).await?;
         let accounts = Accounts::open(&node.store, &node.state_dir).await?;
         let directory = Arc::new(Keeper::open(node).await?);
@@ -103,12 +105,23 @@ impl Monitor {
             queues: watch::channel(0).0,
         }));
         monitor.listener.mount(console::routes(&monitor));
-        let endpoint = monitor.listener.serve(cause!("served-console", "the console")).await?;
+        let endpoint = monitor
+            .listener
+            .serve(cause!("served-console", "the console"))
+            .await?;
         monitor.url.get_or_init(|| endpoint.url.clone());
 
         let scope = &node.scope;
-        scope.supervise(cause!("task-reading-health", "reading health"), &monitor, Self::read_health);
-        scope.supervise(cause!("task-keeping-ledger", "keeping the ledger"), &monitor, Self::keep_ledger);
+        scope.supervise(
+            cause!("task-reading-health", "reading health"),
+            &monitor,
+            Self::read_health,
+        );
+        scope.supervise(
+            cause!("task-keeping-ledger", "keeping the ledger"),
+            &monitor,
+            Self::keep_ledger,
+        );
         scope.supervise(
             cause!("task-answering-enquiries", "answering enquiries"),
             &monitor,
@@ -120,7 +133,10 @@ impl Monitor {
             Keeper::publish,
         );
         scope.supervise(
-            cause!("task-recovering-directory", "recovering a forgotten directory"),
+            cause!(
+                "task-recovering-directory",
+                "recovering a forgotten directory"
+            ),
             &monitor.directory,
             Keeper::recover,
         );
@@ -134,17 +150,37 @@ impl Monitor {
             &monitor,
             Self::follow_owners,
         );
-        scope.supervise(cause!("task-judging-alerts", "judging alerts"), &monitor, Self::judge);
+        scope.supervise(
+            cause!("task-judging-alerts", "judging alerts"),
+            &monitor,
+            Self::judge,
+        );
         scope.supervise(
             cause!("task-finding-place", "finding its place in the queue"),
             &monitor,
             Self::send_marks,
         );
-        scope.supervise(cause!("task-expecting-data", "expecting data"), &monitor, Self::expect);
-        scope.supervise(cause!("task-sending-heartbeat", "sending its heartbeat"), &monitor, Self::beat);
-        scope.supervise(cause!("task-trimming-ledger", "trimming the ledger"), &monitor, Self::trim);
+        scope.supervise(
+            cause!("task-expecting-data", "expecting data"),
+            &monitor,
+            Self::expect,
+        );
+        scope.supervise(
+            cause!("task-sending-heartbeat", "sending its heartbeat"),
+            &monitor,
+            Self::beat,
+        );
+        scope.supervise(
+            cause!("task-trimming-ledger", "trimming the ledger"),
+            &monitor,
+            Self::trim,
+        );
         // What this node's other roles say first must not go unheard.
-        let _ = timeout(Duration::from_secs(2), monitor.queues.subscribe().wait_for(|&read| read == 3)).await;
+        let _ = timeout(
+            Duration::from_secs(2),
+            monitor.queues.subscribe().wait_for(|&read| read == 3),
+        )
+        .await;
         Ok(Some(monitor))
     }
 
@@ -174,7 +210,12 @@ impl Role for Monitor {
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let found = match command {
             Command::Logs { node, search, .. } => self
-                .search_log(&access_scope::AccessScope::Network, node.as_ref(), search, None)
+                .search_log(
+                    &access_scope::AccessScope::Network,
+                    node.as_ref(),
+                    search,
+                    None,
+                )
                 .await
                 .map(|found| {
                     found
@@ -184,12 +225,19 @@ impl Role for Monitor {
                         .chain(found.unasked.map(Reply::Partial))
                         .collect()
                 }),
-            Command::NewPassword { user, role, organisation } => {
-                self.new_password(user, role.as_deref(), organisation.as_deref()).await
+            Command::NewPassword {
+                user,
+                role,
+                organisation,
+            } => {
+                self.new_password(user, role.as_deref(), organisation.as_deref())
+                    .await
             }
-            Command::NewToken { name, role, organisation } => {
-                self.new_token(name, role, organisation.as_deref()).await
-            }
+            Command::NewToken {
+                name,
+                role,
+                organisation,
+            } => self.new_token(name, role, organisation.as_deref()).await,
             Command::Directory { task } => self.administer(task).await,
             _ => return Ok(()),
         };

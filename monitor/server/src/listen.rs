@@ -16,7 +16,11 @@ impl Monitor {
         self.read(
             &Queue::alerts(&self.node.name),
             || ready(Ok(())),
-            |messages| async { self.hear_health(messages).await.inspect(|()| crash::point("health-heard")) },
+            |messages| async {
+                self.hear_health(messages)
+                    .await
+                    .inspect(|()| crash::point("health-heard"))
+            },
         )
         .await
     }
@@ -24,7 +28,10 @@ impl Monitor {
     pub(crate) async fn keep_ledger(self) -> Result<()> {
         let (node, queue) = (&self.node, Queue::ledger(&self.node.name));
         // Release 0.1 bound the queue to progress messages, which would fill it while the monitor is away.
-        let progress = Binding { exchange: Exchange::Status, pattern: "*.progress.*.*".into() };
+        let progress = Binding {
+            exchange: Exchange::Status,
+            pattern: "*.progress.*.*".into(),
+        };
         let prepare = || async {
             node.post.bus().connected().await;
             if let Err(error) = node.post.bus().unbind(&queue.name, &progress).await {
@@ -38,11 +45,15 @@ impl Monitor {
             let directory = node.trust.view();
             let voice = self.pager.voice(None);
             let horizon = Utc::now() - self.setup().settings.keep_for;
-            let requests =
-                self.ledger.record(messages, &node.name, &directory, &register, voice, horizon).await?;
+            let requests = self
+                .ledger
+                .record(messages, &node.name, &directory, &register, voice, horizon)
+                .await?;
             crash::point("ledger-written");
             // A request that is lost is made again at the node's next head.
-            requests.into_iter().for_each(|(to, request)| node.post.tell(&to, Body::Resend(request)));
+            requests
+                .into_iter()
+                .for_each(|(to, request)| node.post.tell(&to, Body::Resend(request)));
             self.update_awaited_nodes().await
         })
         .await
@@ -54,7 +65,9 @@ impl Monitor {
             || ready(Ok(())),
             |requests| async {
                 futures_util::future::join_all(
-                    requests.into_iter().map(|request| self.answer_enquiry(request)),
+                    requests
+                        .into_iter()
+                        .map(|request| self.answer_enquiry(request)),
                 )
                 .await;
                 Ok(())
@@ -65,9 +78,12 @@ impl Monitor {
 
     async fn answer_enquiry(&self, request: Message) {
         let answer = match self.directory.answer(&request).await {
-            Some(answer) => {
-                answer.unwrap_or_else(|error| Body::Refusal(Refusal { reason: error.into(), gone: false }))
-            }
+            Some(answer) => answer.unwrap_or_else(|error| {
+                Body::Refusal(Refusal {
+                    reason: error.into(),
+                    gone: false,
+                })
+            }),
             None => Body::Clock(Clock { now: Utc::now() }),
         };
         // Whoever gets no answer asks again.
@@ -84,13 +100,24 @@ impl Monitor {
         let mut is_first = true;
         loop {
             prepare().await?;
-            let mut groups = self.node.post.listen(queue).await?.ready_chunks(queue.prefetch.into());
+            let mut groups = self
+                .node
+                .post
+                .listen(queue)
+                .await?
+                .ready_chunks(queue.prefetch.into());
             if std::mem::take(&mut is_first) {
-                self.queues.send_modify(|read| *read = read.saturating_add(1));
+                self.queues
+                    .send_modify(|read| *read = read.saturating_add(1));
             }
             while let Some(group) = groups.next().await {
                 let (mut messages, mut acks) = (Vec::new(), Vec::new());
-                for Incoming { frame, message, ack } in group {
+                for Incoming {
+                    frame,
+                    message,
+                    ack,
+                } in group
+                {
                     let complain =
                         |why: &_| tracing::warn!("{} was ignored: {why}", frame.key.escape_debug());
                     messages.extend(message.inspect_err(complain));

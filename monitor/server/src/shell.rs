@@ -22,13 +22,19 @@ impl Monitor {
     ) -> Answer<Vec<Reply>> {
         let shell = Actor::shell();
         let role = role.map(str::parse).transpose()?;
-        let organisation = organisation.map(|text| self.read_organisation(text)).transpose()?;
+        let organisation = organisation
+            .map(|text| self.read_organisation(text))
+            .transpose()?;
         let known = match self.accounts.user(&shell, name).await {
             Err(unknown) if unknown.status == StatusCode::NOT_FOUND => {
-                let role =
-                    role.ok_or_else(|| Refusal::unknown(format!("user {name:?}; give a role to make one")))?;
-                let user =
-                    Account { name: name.into(), role, organisation: organisation.unwrap_or_default() };
+                let role = role.ok_or_else(|| {
+                    Refusal::unknown(format!("user {name:?}; give a role to make one"))
+                })?;
+                let user = Account {
+                    name: name.into(),
+                    role,
+                    organisation: organisation.unwrap_or_default(),
+                };
                 let password = self.accounts.add_user(&shell, &user).await?;
                 self.note_from_shell("user added", &user).await?;
                 return Ok(vec![Reply::Secret(password)]);
@@ -56,7 +62,11 @@ impl Monitor {
         organisation: Option<&str>,
     ) -> Answer<Vec<Reply>> {
         let organisation = self.read_organisation(organisation.unwrap_or_default())?;
-        let token = Account { name: name.into(), role: role.parse()?, organisation };
+        let token = Account {
+            name: name.into(),
+            role: role.parse()?,
+            organisation,
+        };
         let secret = self.accounts.replace_token(&token).await?;
         self.note_from_shell("token made", &token).await?;
         Ok(vec![Reply::Secret(secret)])
@@ -69,7 +79,15 @@ impl Monitor {
     }
 
     async fn note_from_shell(&self, action: &str, account: &Account) -> Answer<()> {
-        Ok(self.directory.note(&Actor::shell(), &account.organisation, action, account.describe()).await?)
+        Ok(self
+            .directory
+            .note(
+                &Actor::shell(),
+                &account.organisation,
+                action,
+                account.describe(),
+            )
+            .await?)
     }
 
     pub(crate) async fn administer(&self, task: &Value) -> Answer<Vec<Reply>> {

@@ -62,14 +62,24 @@ pub(crate) fn audit_detail(voice: Voice, event: &Event) -> String {
         // These hold what a person wrote.
         "requested" | "returned" => event.detail.clone(),
         "revoked" | "withdrawn" => request_reason(voice, &event.detail),
-        _ => Vec::from_iter(event.detail.split("; ").map(|part| translate(voice, part, DETAILS))).join("; "),
+        _ => Vec::from_iter(
+            event
+                .detail
+                .split("; ")
+                .map(|part| translate(voice, part, DETAILS)),
+        )
+        .join("; "),
     }
 }
 
 fn translate(voice: Voice, sentence: &str, phrases: &[&str]) -> String {
     let translated = phrases.iter().find_map(|phrase| {
         let values = values_in(sentence, phrase)?;
-        let values = Vec::from_iter(values.iter().map(|(name, value)| (*name, value as &dyn Display)));
+        let values = Vec::from_iter(
+            values
+                .iter()
+                .map(|(name, value)| (*name, value as &dyn Display)),
+        );
         Some(voice.fill(phrase, &values))
     });
     translated.unwrap_or_else(|| sentence.to_owned())
@@ -81,7 +91,11 @@ fn values_in<'a>(sentence: &'a str, phrase: &'a str) -> Option<Vec<(&'a str, &'a
     let mut rest = sentence.strip_prefix(pieces.next()?)?;
     let mut values = Vec::new();
     while let (Some(name), Some(following)) = (pieces.next(), pieces.next()) {
-        let (value, after) = if following.is_empty() { (rest, "") } else { rest.split_once(following)? };
+        let (value, after) = if following.is_empty() {
+            (rest, "")
+        } else {
+            rest.split_once(following)?
+        };
         values.push((name, value));
         rest = after;
     }
@@ -94,18 +108,30 @@ mod tests {
 
     use super::*;
 
-    const CHINESE: Voice = Voice { language: Language::Chinese, zone: chrono_tz::UTC };
-    const ENGLISH: Voice = Voice { language: Language::English, ..CHINESE };
+    const CHINESE: Voice = Voice {
+        language: Language::Chinese,
+        zone: chrono_tz::UTC,
+    };
+    const ENGLISH: Voice = Voice {
+        language: Language::English,
+        ..CHINESE
+    };
 
     #[test]
     fn every_phrase_has_its_chinese_and_english_stays_as_it_is() {
         for phrase in [DETAILS, DIFFERENCES, JOB_OWNERS].concat() {
             assert_ne!(CHINESE.say(phrase), phrase);
         }
-        assert_eq!(request_reason(CHINESE, "harbour was removed"), "harbour 已被移除");
+        assert_eq!(
+            request_reason(CHINESE, "harbour was removed"),
+            "harbour 已被移除"
+        );
         let miscount = "rain: rows that no key finds: the source counts 3, and this table 2";
         assert_eq!(difference(ENGLISH, miscount), miscount);
-        assert_eq!(difference(CHINESE, miscount), "rain：无法按键找到的行：源端有 3 行，本表有 2 行");
+        assert_eq!(
+            difference(CHINESE, miscount),
+            "rain：无法按键找到的行：源端有 3 行，本表有 2 行"
+        );
         assert_eq!(difference(CHINESE, "rain: id = 7"), "rain: id = 7");
     }
 }

@@ -29,7 +29,9 @@ fn in_chinese(coded: &Coded) -> Option<String> {
     if coded.code != JOINED {
         return coded.fill(CHINESE.get(&coded.code)?, param_in_chinese);
     }
-    let Param::List(parts) = coded.params.get("parts")? else { return None };
+    let Param::List(parts) = coded.params.get("parts")? else {
+        return None;
+    };
     let separator = match coded.params.get("separator")?.text().as_str() {
         ": " => "：",
         "; " => "；",
@@ -59,15 +61,36 @@ mod tests {
 
     #[test]
     fn what_is_known_of_a_cause_is_translated_and_the_rest_stays() {
-        let voice = Voice { language: Language::Chinese, zone: chrono_tz::UTC };
+        let voice = Voice {
+            language: Language::Chinese,
+            zone: chrono_tz::UTC,
+        };
         let why = Error::from(ErrorKind::StorageFull);
-        let full = cause!("cannot-write-because", "cannot write {path}: {why}", path = "/{why}", why);
+        let full = cause!(
+            "cannot-write-because",
+            "cannot write {path}: {why}",
+            path = "/{why}",
+            why
+        );
         assert_eq!(voice.cause(&full), "无法写入 /{why}：磁盘空间不足");
-        assert_eq!(Voice { language: Language::English, ..voice }.cause(&full), full.as_str());
+        assert_eq!(
+            Voice {
+                language: Language::English,
+                ..voice
+            }
+            .cause(&full),
+            full.as_str()
+        );
 
         let restored = |json: &str| Cause::restored("its text".into(), Some(json.into()));
         let unknown = restored(r#"{"code": "of-a-later-release"}"#);
-        assert_eq!(voice.cause(&full.about(&unknown)), "its text：无法写入 /{why}：磁盘空间不足");
-        assert_eq!(voice.cause(&restored(r#"{"code": "cannot-write-because"}"#)), "its text");
+        assert_eq!(
+            voice.cause(&full.about(&unknown)),
+            "its text：无法写入 /{why}：磁盘空间不足"
+        );
+        assert_eq!(
+            voice.cause(&restored(r#"{"code": "cannot-write-because"}"#)),
+            "its text"
+        );
     }
 }

@@ -29,7 +29,10 @@ impl Voice {
     pub fn duration(&self, written: &str) -> Result<Duration, String> {
         parse(written).ok_or_else(|| {
             let text = format!("{:.40}", written.trim());
-            self.fill("“{text}” is not a length of time. Write 10m, 2h or 3d.", &[("text", &text)])
+            self.fill(
+                "“{text}” is not a length of time. Write 10m, 2h or 3d.",
+                &[("text", &text)],
+            )
         })
     }
 }
@@ -37,7 +40,10 @@ impl Voice {
 pub(crate) fn parse(written: &str) -> Option<Duration> {
     let text = half_width(written);
     // A capital M is months in a config file, but minutes to someone who also types 2H.
-    if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
+    if text
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .any(|unit| unit == "M")
+    {
         return None;
     }
     // "2个半小时" is two and a half hours, and must not become 230 minutes.
@@ -45,8 +51,11 @@ pub(crate) fn parse(written: &str) -> Option<Duration> {
     if text.contains('半') && !text.trim_start().starts_with('半') {
         return None;
     }
-    let english =
-        CHINESE_UNITS.iter().fold(text.to_lowercase(), |text, (chinese, unit)| text.replace(chinese, unit));
+    let english = CHINESE_UNITS
+        .iter()
+        .fold(text.to_lowercase(), |text, (chinese, unit)| {
+            text.replace(chinese, unit)
+        });
     humantime::parse_duration(english.trim()).ok()
 }
 
@@ -69,7 +78,10 @@ mod tests {
 
     #[test]
     fn a_length_of_time_is_read_in_either_language() {
-        let voice = Voice { language: Language::Chinese, zone: Tz::UTC };
+        let voice = Voice {
+            language: Language::Chinese,
+            zone: Tz::UTC,
+        };
         for (written, minutes) in [
             ("2h", 120),
             (" 2H ", 120),
@@ -82,10 +94,20 @@ mod tests {
             ("3天", 3 * 1440),
             ("10 MIN", 10),
         ] {
-            assert_eq!(voice.duration(written), Ok(Duration::from_secs(minutes * 60)), "{written}");
+            assert_eq!(
+                voice.duration(written),
+                Ok(Duration::from_secs(minutes * 60)),
+                "{written}"
+            );
         }
         for written in ["", "2", "30M", "2半小时", "soon", "-1h"] {
-            assert!(voice.duration(written).unwrap_err().contains("不是有效的时长"), "{written}");
+            assert!(
+                voice
+                    .duration(written)
+                    .unwrap_err()
+                    .contains("不是有效的时长"),
+                "{written}"
+            );
         }
     }
 }

@@ -44,10 +44,16 @@ impl Voice {
 
     /// Puts each value in place of its `{name}`. Braces in a value stay text.
     pub fn fill(&self, phrase: &str, values: &[(&str, &dyn Display)]) -> String {
-        let pieces = self.say(phrase).split(['{', '}']).enumerate().map(|(number, piece)| {
-            let value = values.iter().find(|(name, _)| number % 2 == 1 && *name == piece);
-            value.map_or(piece.to_owned(), |(_, value)| value.to_string())
-        });
+        let pieces = self
+            .say(phrase)
+            .split(['{', '}'])
+            .enumerate()
+            .map(|(number, piece)| {
+                let value = values
+                    .iter()
+                    .find(|(name, _)| number % 2 == 1 && *name == piece);
+                value.map_or(piece.to_owned(), |(_, value)| value.to_string())
+            });
         pieces.collect()
     }
 
@@ -75,7 +81,9 @@ impl Voice {
     /// A time that the clocks skip is taken to be an hour later.
     pub fn local(&self, time: NaiveDateTime) -> DateTime<Utc> {
         let at = |time: NaiveDateTime| time.and_local_timezone(self.zone).earliest();
-        at(time).or_else(|| at(time + TimeDelta::hours(1))).map_or(time.and_utc(), |time| time.to_utc())
+        at(time)
+            .or_else(|| at(time + TimeDelta::hours(1)))
+            .map_or(time.and_utc(), |time| time.to_utc())
     }
 
     pub fn day(&self, time: DateTime<Utc>) -> NaiveDate {
@@ -126,8 +134,14 @@ mod tests {
 
     #[test]
     fn values_stay_text_and_amounts_read_well() {
-        let voice = Voice { language: Language::Chinese, zone: Tz::Asia__Shanghai };
-        assert_eq!(voice.fill("{a} and {b}", &[("a", &"{b}"), ("b", &2)]), "{b} and 2");
+        let voice = Voice {
+            language: Language::Chinese,
+            zone: Tz::Asia__Shanghai,
+        };
+        assert_eq!(
+            voice.fill("{a} and {b}", &[("a", &"{b}"), ("b", &2)]),
+            "{b} and 2"
+        );
         assert_eq!(voice.amount(1_234_567.04, Unit::Count), "1,234,567");
         assert_eq!(voice.amount(-123.0, Unit::Count), "-123");
         assert_eq!(voice.amount(95.26, Unit::Percent), "95.3%");

@@ -7,8 +7,15 @@ use crate::{Voice, durations, half_width};
 type Time = DateTime<Utc>;
 
 /// With how many days ago each is.
-const DAY_WORDS: [(&str, i64); 7] =
-    [("today", 0), ("今天", 0), ("今日", 0), ("yesterday", 1), ("昨天", 1), ("昨日", 1), ("前天", 2)];
+const DAY_WORDS: [(&str, i64); 7] = [
+    ("today", 0),
+    ("今天", 0),
+    ("今日", 0),
+    ("yesterday", 1),
+    ("昨天", 1),
+    ("昨日", 1),
+    ("前天", 2),
+];
 
 enum Typed {
     Day(NaiveDate),
@@ -51,21 +58,34 @@ impl Voice {
         if rest.is_empty() && !text.is_empty() {
             return Some(Typed::Day(day));
         }
-        let clock = rest.trim_start_matches([' ', 't']).replace('点', ":").replace('分', "");
-        let clock = if clock.ends_with(':') { clock + "00" } else { clock };
-        Some(Typed::Instant(self.local(day.and_time(clock.parse().ok()?))))
+        let clock = rest
+            .trim_start_matches([' ', 't'])
+            .replace('点', ":")
+            .replace('分', "");
+        let clock = if clock.ends_with(':') {
+            clock + "00"
+        } else {
+            clock
+        };
+        Some(Typed::Instant(
+            self.local(day.and_time(clock.parse().ok()?)),
+        ))
     }
 }
 
 /// The day that the text starts with, and the rest of the text.
 fn leading_day(text: &str, today: NaiveDate) -> Option<(NaiveDate, &str)> {
-    let named = DAY_WORDS
-        .iter()
-        .find_map(|(word, days_ago)| Some((today - TimeDelta::days(*days_ago), text.strip_prefix(word)?)));
+    let named = DAY_WORDS.iter().find_map(|(word, days_ago)| {
+        Some((today - TimeDelta::days(*days_ago), text.strip_prefix(word)?))
+    });
     // With a shorter year, 01/02/03 could be read in three ways.
     let starts_with_year = text.bytes().take_while(u8::is_ascii_digit).count() >= 4;
     let forms = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y%m%d"];
-    let dated = || forms.iter().find_map(|form| NaiveDate::parse_and_remainder(text, form).ok());
+    let dated = || {
+        forms
+            .iter()
+            .find_map(|form| NaiveDate::parse_and_remainder(text, form).ok())
+    };
     named.or_else(|| dated().filter(|_| starts_with_year))
 }
 
@@ -73,8 +93,10 @@ fn ago(text: &str, now: Time) -> Option<Time> {
     if text.eq_ignore_ascii_case("now") || text == "现在" {
         return Some(now);
     }
-    let length =
-        ["ago", "以前", "之前", "前"].iter().find_map(|word| text.strip_suffix(word)).unwrap_or(text);
+    let length = ["ago", "以前", "之前", "前"]
+        .iter()
+        .find_map(|word| text.strip_suffix(word))
+        .unwrap_or(text);
     let length = TimeDelta::from_std(durations::parse(length)?).ok()?;
     Some(now.checked_sub_signed(length)?.max(Time::UNIX_EPOCH))
 }
@@ -86,7 +108,10 @@ mod tests {
 
     use super::*;
 
-    const VOICE: Voice = Voice { language: Language::English, zone: Tz::Asia__Shanghai };
+    const VOICE: Voice = Voice {
+        language: Language::English,
+        zone: Tz::Asia__Shanghai,
+    };
 
     fn time(text: &str) -> Time {
         text.parse().unwrap()
@@ -111,10 +136,26 @@ mod tests {
             "2026-02-01T08:30:00",
             "2026-02-01T01:30:00+01:00",
         ] {
-            assert_eq!(VOICE.moment(written, now), Ok(time("2026-02-01T08:30:00+08:00")), "{written}");
-            assert_eq!(VOICE.until(written, now), VOICE.moment(written, now), "{written}");
+            assert_eq!(
+                VOICE.moment(written, now),
+                Ok(time("2026-02-01T08:30:00+08:00")),
+                "{written}"
+            );
+            assert_eq!(
+                VOICE.until(written, now),
+                VOICE.moment(written, now),
+                "{written}"
+            );
         }
-        for written in ["", "01/02/2026", "01/02/03", "25:00", "2026-02-30", "todays", "8"] {
+        for written in [
+            "",
+            "01/02/2026",
+            "01/02/03",
+            "25:00",
+            "2026-02-30",
+            "todays",
+            "8",
+        ] {
             assert!(VOICE.moment(written, now).is_err(), "{written}");
         }
     }
@@ -123,8 +164,16 @@ mod tests {
     fn a_day_at_the_end_of_a_period_is_included() {
         let now = time("2026-02-01T01:00:00+08:00");
         for written in ["yesterday", "昨天", "2026-01-31", "2026/1/31", "20260131"] {
-            assert_eq!(VOICE.moment(written, now), Ok(time("2026-01-31T00:00:00+08:00")), "{written}");
-            assert_eq!(VOICE.until(written, now), Ok(time("2026-02-01T00:00:00+08:00")), "{written}");
+            assert_eq!(
+                VOICE.moment(written, now),
+                Ok(time("2026-01-31T00:00:00+08:00")),
+                "{written}"
+            );
+            assert_eq!(
+                VOICE.until(written, now),
+                Ok(time("2026-02-01T00:00:00+08:00")),
+                "{written}"
+            );
         }
     }
 }

@@ -38,19 +38,30 @@ pub(super) enum Unavailable {
 impl FolderShare {
     /// The last part of a download URL: the hash, and proof that a notice named it.
     pub(super) fn ticket(&self, hash: &Hash) -> String {
-        format!("{hash}-{}", Hash::from(blake3::keyed_hash(&self.journal.secret, &hash.0)).short())
+        format!(
+            "{hash}-{}",
+            Hash::from(blake3::keyed_hash(&self.journal.secret, &hash.0)).short()
+        )
     }
 
     pub(super) fn redeem(&self, ticket: &str) -> Option<Hash> {
         let hash = ticket.split_once('-')?.0.parse().ok()?;
-        aws_lc_rs::constant_time::verify_slices_are_equal(ticket.as_bytes(), self.ticket(&hash).as_bytes())
-            .ok()?;
+        aws_lc_rs::constant_time::verify_slices_are_equal(
+            ticket.as_bytes(),
+            self.ticket(&hash).as_bytes(),
+        )
+        .ok()?;
         Some(hash)
     }
 
     pub(super) async fn content(self: &Arc<Self>, hash: &Hash) -> Result<Content, Unavailable> {
         let (file, size) = self.find(hash).await?;
-        Ok(Content { share: self.clone(), file, hash: *hash, size })
+        Ok(Content {
+            share: self.clone(),
+            file,
+            hash: *hash,
+            size,
+        })
     }
 
     /// A file that begins with the content, and the content's size.
@@ -86,12 +97,18 @@ impl FolderShare {
                 match tree.open_file(&entry.path) {
                     Ok((file, stat)) if stat.stamp.unwritten_since(&entry.stat.stamp) => {
                         return Ok((
-                            share.copy_if_contended(&entry, &file).unwrap_or(Arc::new(file)),
+                            share
+                                .copy_if_contended(&entry, &file)
+                                .unwrap_or(Arc::new(file)),
                             stat.stamp.size,
                         ));
                     }
                     Err(error) if !towpath_disk::is_absent(&error) => {
-                        why = cause!("cannot-read-file-because", "cannot read the file: {why}", why = error)
+                        why = cause!(
+                            "cannot-read-file-because",
+                            "cannot read the file: {why}",
+                            why = error
+                        )
                     }
                     _ => {}
                 }
@@ -108,7 +125,9 @@ impl FolderShare {
             return None;
         }
         let copy = Arc::new(self.formers.copy(file, stamp.size)?);
-        Stat::of(file).ok().filter(|now| now.stamp.unwritten_since(&stamp))?;
+        Stat::of(file)
+            .ok()
+            .filter(|now| now.stamp.unwritten_since(&stamp))?;
         self.formers.keep_copy(entry.hash, copy.clone(), stamp.size);
         Some(copy)
     }
@@ -124,8 +143,15 @@ impl Content {
     ) -> io::Result<T> {
         // A download that breaks off must find its version again.
         self.share.formers.renew(&self.hash);
-        let (file, mut piece) = (self.file.clone(), vec![0; (range.end - range.start) as usize]);
-        blocking(move || file.read_exact_at(&mut piece, range.start).map(|()| encode(piece.into()))).await
+        let (file, mut piece) = (
+            self.file.clone(),
+            vec![0; (range.end - range.start) as usize],
+        );
+        blocking(move || {
+            file.read_exact_at(&mut piece, range.start)
+                .map(|()| encode(piece.into()))
+        })
+        .await
     }
 
     /// The list of up to `limit` chunks from `offset` on. It covers no more than can be read in a moment.
@@ -146,7 +172,17 @@ impl Content {
     pub(super) async fn identity(&self) -> Option<Identity> {
         let (file, size) = (self.file.clone(), self.size);
         // Other readers may share the file, so its position is left alone.
-        blocking(move || Identity::of(ReadAt { file: &file, offset: 0 }.take(size)).ok()).await
+        blocking(move || {
+            Identity::of(
+                ReadAt {
+                    file: &file,
+                    offset: 0,
+                }
+                .take(size),
+            )
+            .ok()
+        })
+        .await
     }
 
     pub(super) fn is_for(&self, node: Option<&Name>) -> bool {
@@ -167,6 +203,8 @@ struct ReadAt<'a> {
 
 impl Read for ReadAt<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.offset).inspect(|read| self.offset += *read as u64)
+        self.file
+            .read_at(buffer, self.offset)
+            .inspect(|read| self.offset += *read as u64)
     }
 }

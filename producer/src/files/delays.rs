@@ -38,14 +38,23 @@ pub(super) struct Delay {
 impl Delay {
     /// For what holds up all subscribers alike.
     pub(super) fn of(path: &RelPath, is_folder: bool, why: Cause, since: Instant) -> Self {
-        Self { path: path.clone(), is_folder, why, since, unfollowed_since: Some(since), is_writers: false }
+        Self {
+            path: path.clone(),
+            is_folder,
+            why,
+            since,
+            unfollowed_since: Some(since),
+            is_writers: false,
+        }
     }
 
     fn waited(&self, follows_growing: bool) -> Duration {
         match (follows_growing, self.unfollowed_since) {
             (false, _) => self.since.elapsed(),
             // Its next version is due within half a minute.
-            (true, Some(since)) if since > self.since && since.elapsed() < Overdue::LONG * 3 / 4 => {
+            (true, Some(since))
+                if since > self.since && since.elapsed() < Overdue::LONG * 3 / 4 =>
+            {
                 Duration::ZERO
             }
             (true, since) => since.map_or(Duration::ZERO, |since| since.elapsed()),
@@ -68,7 +77,10 @@ impl Delays {
         known.sort_by_key(|delay| delay.since);
         let unknown_since = known.get(MAX_KNOWN).map(|delay| delay.since);
         known.truncate(MAX_KNOWN);
-        Self { known, unknown_since }
+        Self {
+            known,
+            unknown_since,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -85,7 +97,11 @@ impl Delays {
     }
 
     /// For how long a subscriber has lacked this file's latest change, and why.
-    pub(super) fn of_file(&self, path: &RelPath, follows_growing: bool) -> Option<(Duration, Cause)> {
+    pub(super) fn of_file(
+        &self,
+        path: &RelPath,
+        follows_growing: bool,
+    ) -> Option<(Duration, Cause)> {
         let delay = self.known.iter().find(|delay| delay.path == *path)?;
         Some((delay.waited(follows_growing), delay.why.clone()))
     }
@@ -97,7 +113,9 @@ impl Delays {
             false => selector.selects(&delay.path),
         });
         let waits = wanted.map(|delay| (delay.waited(follows_growing), delay));
-        let named = waits.filter(|(waited, _)| !waited.is_zero()).max_by_key(|(waited, _)| *waited);
+        let named = waits
+            .filter(|(waited, _)| !waited.is_zero())
+            .max_by_key(|(waited, _)| *waited);
         let named = named.map(|(waited, delay)| Overdue {
             what: if delay.path.is_root() {
                 cause!("its-folder", "its folder")
@@ -109,7 +127,11 @@ impl Delays {
             is_growing: !follows_growing && delay.unfollowed_since != Some(delay.since),
         });
         named.or(self.unknown_since.map(|since| Overdue {
-            what: cause!("more-files-than", "more than {count} files", count = MAX_KNOWN),
+            what: cause!(
+                "more-files-than",
+                "more than {count} files",
+                count = MAX_KNOWN
+            ),
             why: cause!("files-held-up", "are held up"),
             seconds: since.elapsed().as_secs(),
             is_growing: false,
@@ -118,11 +140,20 @@ impl Delays {
 
     /// The files that have been waited for a minute, and do not need a person here.
     pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
-        let long = self.known.iter().filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG);
-        long.filter(|delay| !is_stuck(delay)).take(MAX_NAMED).map(|delay| match delay.unfollowed_since {
-            Some(since) if since == delay.since => delay.describe(),
-            _ => cause!("file-followed", "{delay}; mirrors follow it as it grows", delay = delay.describe()),
-        })
+        let long = self
+            .known
+            .iter()
+            .filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG);
+        long.filter(|delay| !is_stuck(delay))
+            .take(MAX_NAMED)
+            .map(|delay| match delay.unfollowed_since {
+                Some(since) if since == delay.since => delay.describe(),
+                _ => cause!(
+                    "file-followed",
+                    "{delay}; mirrors follow it as it grows",
+                    delay = delay.describe()
+                ),
+            })
     }
 
     /// The files of which no subscriber has had a version for a minute.

@@ -37,7 +37,11 @@ pub(super) struct Disks {
 
 impl Disks {
     /// Compares what is mounted with the journal. Returns whether anything has changed since the last call.
-    pub(super) async fn survey(&mut self, share: &Arc<FolderShare>, reading: Reading) -> Result<bool> {
+    pub(super) async fn survey(
+        &mut self,
+        share: &Arc<FolderShare>,
+        reading: Reading,
+    ) -> Result<bool> {
         let mounted = share.mounted(reading).await?;
         let known = share.journal.disks();
         let mut taken_on = known.clone();
@@ -55,25 +59,46 @@ impl Disks {
             let has_moved = now.is_none() && mounted.identities.iter().any(is_elsewhere);
             if now == before {
                 continue;
-            } else if !has_moved && !share.is_left_out(folder) && !share.has_every_file(folder).await? {
-                hidden.insert(folder.clone(), self.hidden.get(folder).copied().unwrap_or_else(Instant::now));
+            } else if !has_moved
+                && !share.is_left_out(folder)
+                && !share.has_every_file(folder).await?
+            {
+                hidden.insert(
+                    folder.clone(),
+                    self.hidden
+                        .get(folder)
+                        .copied()
+                        .unwrap_or_else(Instant::now),
+                );
             } else if let Some(identity) = now {
                 taken_on.insert(folder.clone(), identity.clone());
             } else {
                 taken_on.remove(folder);
             }
         }
-        let awaited = if self.has_seen_all { Vec::new() } else { share.unmounted().await? };
+        let awaited = if self.has_seen_all {
+            Vec::new()
+        } else {
+            share.unmounted().await?
+        };
         let has_seen_all = awaited.is_empty();
         for folder in awaited {
-            let since = self.hidden.get(&folder).copied().unwrap_or_else(Instant::now);
+            let since = self
+                .hidden
+                .get(&folder)
+                .copied()
+                .unwrap_or_else(Instant::now);
             hidden.insert(folder, since);
         }
         if taken_on != known {
             share.journal.set_disks(taken_on).await?;
         }
         let has_changed = mounted != self.mounted || hidden != self.hidden;
-        *self = Self { mounted, hidden, has_seen_all };
+        *self = Self {
+            mounted,
+            hidden,
+            has_seen_all,
+        };
         Ok(has_changed)
     }
 
@@ -95,10 +120,18 @@ impl Disks {
         share: &Arc<FolderShare>,
         gone: &[Entry],
     ) -> Result<BTreeSet<RelPath>> {
-        let is_on_a_disk =
-            |path: &&RelPath| self.mounted.identities.keys().any(|folder| path.is_within(folder));
-        let mut paths =
-            BTreeSet::from_iter(gone.iter().map(|entry| &entry.path).filter(is_on_a_disk).cloned());
+        let is_on_a_disk = |path: &&RelPath| {
+            self.mounted
+                .identities
+                .keys()
+                .any(|folder| path.is_within(folder))
+        };
+        let mut paths = BTreeSet::from_iter(
+            gone.iter()
+                .map(|entry| &entry.path)
+                .filter(is_on_a_disk)
+                .cloned(),
+        );
         if paths.is_empty() {
             return Ok(paths);
         }
@@ -114,7 +147,10 @@ impl Disks {
         let folder = self.hidden.keys().next()?;
         let (what, remedy) = match self.is_mount_point(folder) {
             true => (
-                cause!("has-another-disk", "another disk, which lacks files that were shared there"),
+                cause!(
+                    "has-another-disk",
+                    "another disk, which lacks files that were shared there"
+                ),
                 cause!("put-disk-back", "Put back what was there"),
             ),
             false => (
@@ -138,8 +174,9 @@ impl FolderShare {
     /// Takes on whatever is mounted now. Returns whether that changed anything.
     pub(super) async fn accept_disks(self: &Arc<Self>) -> Result<bool> {
         let identities = self.mounted(Reading::Fresh).await?.identities.into_iter();
-        let disks =
-            BTreeMap::from_iter(identities.filter_map(|(folder, identity)| Some((folder, identity?))));
+        let disks = BTreeMap::from_iter(
+            identities.filter_map(|(folder, identity)| Some((folder, identity?))),
+        );
         let differs = disks != self.journal.disks();
         self.journal.set_disks(disks).await?;
         Ok(differs)
@@ -149,10 +186,19 @@ impl FolderShare {
     async fn unmounted(self: &Arc<Self>) -> Result<Vec<RelPath>> {
         let found = self.in_tree(|share, _| {
             let root = share.settings.path.canonicalize()?;
-            let inside =
-                |point: PathBuf| RelPath::new(point.strip_prefix(&root).ok()?.as_os_str().as_bytes()).ok();
-            let folders = share.guard().unmounted(Access::Read)?.into_iter().filter_map(inside);
-            io::Result::Ok(folders.filter(|folder| !folder.is_root() && !share.is_left_out(folder)).collect())
+            let inside = |point: PathBuf| {
+                RelPath::new(point.strip_prefix(&root).ok()?.as_os_str().as_bytes()).ok()
+            };
+            let folders = share
+                .guard()
+                .unmounted(Access::Read)?
+                .into_iter()
+                .filter_map(inside);
+            io::Result::Ok(
+                folders
+                    .filter(|folder| !folder.is_root() && !share.is_left_out(folder))
+                    .collect(),
+            )
         });
         found.await?.with_context(|| {
             cause!(
@@ -165,25 +211,39 @@ impl FolderShare {
     async fn mounted(self: &Arc<Self>, reading: Reading) -> Result<Mounted> {
         let found = self.in_tree(move |share, tree| {
             let root = share.settings.path.canonicalize()?;
-            let mut mounted = Mounted { remote: tree.remote_filesystem(), ..Mounted::default() };
+            let mut mounted = Mounted {
+                remote: tree.remote_filesystem(),
+                ..Mounted::default()
+            };
             for point in mount_points_below(&root, reading)? {
                 let below = point.strip_prefix(&root).map_err(io::Error::other)?;
-                let Ok(folder) = RelPath::new(below.as_os_str().as_bytes()) else { continue };
+                let Ok(folder) = RelPath::new(below.as_os_str().as_bytes()) else {
+                    continue;
+                };
                 if share.is_left_out(&folder) || point.is_file() {
                     continue;
                 }
                 let disk = Tree::open(&point).ok();
-                mounted.remote = mounted.remote.or(disk.as_ref().and_then(Tree::remote_filesystem));
-                mounted.identities.insert(folder, disk.and_then(|disk| disk.identity().ok()));
+                mounted.remote = mounted
+                    .remote
+                    .or(disk.as_ref().and_then(Tree::remote_filesystem));
+                mounted
+                    .identities
+                    .insert(folder, disk.and_then(|disk| disk.identity().ok()));
             }
             io::Result::Ok(mounted)
         });
-        found
-            .await?
-            .with_context(|| cause!("cannot-tell-disks", "cannot tell which disks are mounted in its folder"))
+        found.await?.with_context(|| {
+            cause!(
+                "cannot-tell-disks",
+                "cannot tell which disks are mounted in its folder"
+            )
+        })
     }
 
     fn is_left_out(&self, folder: &RelPath) -> bool {
-        Rules::new(&self.settings).skip(folder, Kind::Folder).is_some()
+        Rules::new(&self.settings)
+            .skip(folder, Kind::Folder)
+            .is_some()
     }
 }

@@ -54,7 +54,10 @@ impl Formers {
 
     /// Notes the paths whose versions were replaced before they arrived.
     pub(super) fn hear(&self, receipts: &Receipts) {
-        let missed = receipts.items.iter().filter(|receipt| receipt.outcome == Outcome::Superseded);
+        let missed = receipts
+            .items
+            .iter()
+            .filter(|receipt| receipt.outcome == Outcome::Superseded);
         let mut contended = lock(&self.contended);
         for path in missed.filter_map(|receipt| receipt.path.as_ref()) {
             if contended.len() < MAX_CONTENDED || contended.contains_key(path) {
@@ -72,17 +75,29 @@ impl Formers {
     pub(super) fn copy(&self, file: &File, size: u64) -> Option<File> {
         let copy = tempfile::tempfile_in(&self.state_dir).ok()?;
         let taken: u64 = lock(&self.copies).values().map(|kept| kept.place.1).sum();
-        let has_room =
-            towpath_disk::free_bytes(&copy).is_ok_and(|free| taken + size <= free.saturating_add(taken) / 2);
+        let has_room = towpath_disk::free_bytes(&copy)
+            .is_ok_and(|free| taken + size <= free.saturating_add(taken) / 2);
         (has_room && towpath_disk::copy(file, &copy, size).is_ok()).then_some(copy)
     }
 
     pub(super) fn keep_copy(&self, hash: Hash, file: Arc<File>, size: u64) {
-        keep(&mut lock(&self.copies), MAX_COPIES, hash, (file, size), UNASKED_COPY_FOR);
+        keep(
+            &mut lock(&self.copies),
+            MAX_COPIES,
+            hash,
+            (file, size),
+            UNASKED_COPY_FOR,
+        );
     }
 
     pub(super) fn keep_prefix(&self, hash: Hash, path: &RelPath, prefix: Prefix) {
-        keep(&mut lock(&self.prefixes), MAX_PREFIXES, hash, (path.clone(), prefix), KEPT_FOR);
+        keep(
+            &mut lock(&self.prefixes),
+            MAX_PREFIXES,
+            hash,
+            (path.clone(), prefix),
+            KEPT_FOR,
+        );
     }
 
     /// Asking has it kept for longer.
@@ -113,9 +128,15 @@ impl Formers {
 
 /// Where there is no room, the one that would go first makes way.
 fn keep<T>(all: &mut HashMap<Hash, Kept<T>>, limit: usize, hash: Hash, place: T, time: Duration) {
-    let until = (Instant::now() + time).max(all.remove(&hash).map_or_else(Instant::now, |kept| kept.until));
+    let until = (Instant::now() + time).max(
+        all.remove(&hash)
+            .map_or_else(Instant::now, |kept| kept.until),
+    );
     if all.len() >= limit
-        && let Some(first) = all.iter().min_by_key(|(_, kept)| kept.until).map(|(hash, _)| *hash)
+        && let Some(first) = all
+            .iter()
+            .min_by_key(|(_, kept)| kept.until)
+            .map(|(hash, _)| *hash)
     {
         all.remove(&first);
     }

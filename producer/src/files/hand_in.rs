@@ -52,7 +52,9 @@ impl Draft {
     fn take_mode(&self, mode: u32) -> io::Result<()> {
         match self.staging.read(&self.name)? {
             (_, stat) if stat.stamp.mode == mode => Ok(()),
-            (file, _) => file.set_permissions(Permissions::from_mode(mode)).and_then(|()| file.sync_all()),
+            (file, _) => file
+                .set_permissions(Permissions::from_mode(mode))
+                .and_then(|()| file.sync_all()),
         }
     }
 }
@@ -69,12 +71,18 @@ impl FolderShare {
         self.check_size(body.stated)?;
         let (mut draft, hash) = self.receive(body).await?;
         let _turn = self.turns.take(&path).await;
-        let (known, place) = (self.entry(&path).await?.filter(|known| known.hash == hash), path.clone());
+        let (known, place) = (
+            self.entry(&path).await?.filter(|known| known.hash == hash),
+            path.clone(),
+        );
         let (seq, same) = known.map(|known| (known.seq, known.stat)).unzip();
         let placed = self.change(move |share, tree| {
             match occupant(tree, &place)? {
                 Some(stat) if Some(stat) == same => return Ok(None),
-                Some(Stat { kind: Kind::File, stamp }) => draft.take_mode(stamp.mode)?,
+                Some(Stat {
+                    kind: Kind::File,
+                    stamp,
+                }) => draft.take_mode(stamp.mode)?,
                 _ => {}
             }
             let turn = lock(&share.turns.placing);
@@ -83,11 +91,23 @@ impl FolderShare {
             draft.staging.flush_folders().map(|()| Some(stamp))
         });
         let Some(stamp) = placed.await? else {
-            return Ok(Handed { is_change: false, seq, hash: Some(hash) });
+            return Ok(Handed {
+                is_change: false,
+                seq,
+                hash: Some(hash),
+            });
         };
         let is_ours = |entry: &Entry| entry.stat.stamp.inode == stamp.inode && entry.hash == hash;
-        let seq = self.journalled(&path, Hint::Renamed, |entry| Some(entry.filter(is_ours)?.seq)).await?;
-        Ok(Handed { is_change: true, seq, hash: Some(hash) })
+        let seq = self
+            .journalled(&path, Hint::Renamed, |entry| {
+                Some(entry.filter(is_ours)?.seq)
+            })
+            .await?;
+        Ok(Handed {
+            is_change: true,
+            seq,
+            hash: Some(hash),
+        })
     }
 
     pub(crate) async fn delete(self: &Arc<Self>, path: RelPath) -> Answer<Handed> {
@@ -95,13 +115,20 @@ impl FolderShare {
         let (_turn, place) = (self.turns.take(&path).await, path.clone());
         self.change(move |_, tree| {
             if occupant(tree, &place)?.is_some_and(|stat| stat.kind == Kind::Folder) {
-                return Err(io::Error::other("it is a folder; delete its files one by one"));
+                return Err(io::Error::other(
+                    "it is a folder; delete its files one by one",
+                ));
             }
-            tree.remove(&place).and_then(|()| tree.flush_folder_of(&place))
+            tree.remove(&place)
+                .and_then(|()| tree.flush_folder_of(&place))
         })
         .await?;
         let is_gone = |entry: Option<Entry>| entry.is_none().then(|| self.journal.end());
-        Ok(Handed { is_change: true, seq: self.journalled(&path, Hint::Gone, is_gone).await?, hash: None })
+        Ok(Handed {
+            is_change: true,
+            seq: self.journalled(&path, Hint::Gone, is_gone).await?,
+            hash: None,
+        })
     }
 
     /// Removes the uploads that a crash has cut short.
@@ -127,15 +154,28 @@ impl FolderShare {
 
     fn check_size(&self, size: u64) -> Answer<()> {
         let most = self.settings.max_upload;
-        let why = || format!("it is larger than {}; raise the share's `max_upload`", ByteSize(most));
-        (size <= most).then_some(()).ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why()))
+        let why = || {
+            format!(
+                "it is larger than {}; raise the share's `max_upload`",
+                ByteSize(most)
+            )
+        };
+        (size <= most)
+            .then_some(())
+            .ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why()))
     }
 
     async fn receive(self: &Arc<Self>, mut body: Upload) -> Answer<(Draft, Hash)> {
         let begin = self.change(|share, _| {
             let name = uuid::Uuid::new_v4().simple().to_string();
-            let draft = Draft { staging: Staging::open(&share.settings.path, WORK)?, name };
-            Ok((tokio::fs::File::from_std(draft.staging.plain_file(&draft.name)?), draft))
+            let draft = Draft {
+                staging: Staging::open(&share.settings.path, WORK)?,
+                name,
+            };
+            Ok((
+                tokio::fs::File::from_std(draft.staging.plain_file(&draft.name)?),
+                draft,
+            ))
         });
         let ((mut file, draft), mut hasher) = (begin.await?, blake3::Hasher::new());
         while let Some(piece) = body.next().await? {
@@ -151,14 +191,21 @@ impl FolderShare {
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Tree) -> io::Result<T> + Send + 'static,
     ) -> Answer<T> {
-        let halted =
-            |why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the share is halted: {why}"));
+        let halted = |why| {
+            Refusal::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("the share is halted: {why}"),
+            )
+        };
         // At a first start, a request may come before the detector has taken the folder on.
         if self.journal.root().is_empty() {
             // If this fails, so does the next step.
             let _ = self.recognise_root().await;
         }
-        self.in_tree(work).await.map_err(halted)?.map_err(cannot_write)
+        self.in_tree(work)
+            .await
+            .map_err(halted)?
+            .map_err(cannot_write)
     }
 
     async fn entry(&self, path: &RelPath) -> Answer<Option<Entry>> {
@@ -190,9 +237,9 @@ impl FolderShare {
 /// What a share never has is not a caller's to replace or remove.
 fn occupant(tree: &mut Tree, path: &RelPath) -> io::Result<Option<Stat>> {
     match tree.stat(path)? {
-        Some(stat) if !matches!(stat.kind, Kind::File | Kind::Folder) => {
-            Err(io::Error::other("a symlink or special file is in the way; move it"))
-        }
+        Some(stat) if !matches!(stat.kind, Kind::File | Kind::Folder) => Err(io::Error::other(
+            "a symlink or special file is in the way; move it",
+        )),
         stat => Ok(stat),
     }
 }
@@ -202,23 +249,37 @@ fn cannot_write(error: io::Error) -> Refusal {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
             (StatusCode::INSUFFICIENT_STORAGE, "; make room on its disk")
         }
-        ErrorKind::InvalidFilename => (StatusCode::BAD_REQUEST, "; its filesystem does not take that name"),
+        ErrorKind::InvalidFilename => (
+            StatusCode::BAD_REQUEST,
+            "; its filesystem does not take that name",
+        ),
         ErrorKind::IsADirectory | ErrorKind::NotADirectory | ErrorKind::Other => {
             (StatusCode::CONFLICT, ", or use another path")
         }
-        _ => (StatusCode::INTERNAL_SERVER_ERROR, "; the node's user must be able to write there"),
+        _ => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "; the node's user must be able to write there",
+        ),
     };
-    Refusal::new(status, format!("cannot change the share's folder: {error}{advice}"))
+    Refusal::new(
+        status,
+        format!("cannot change the share's folder: {error}{advice}"),
+    )
 }
 
 impl Default for Turns {
     fn default() -> Self {
-        Self { paths: std::array::from_fn(|_| Mutex::default()), placing: Default::default() }
+        Self {
+            paths: std::array::from_fn(|_| Mutex::default()),
+            placing: Default::default(),
+        }
     }
 }
 
 impl Turns {
     async fn take(&self, path: &RelPath) -> MutexGuard<'_, ()> {
-        self.paths[usize::from(Hash::of(path.as_bytes()).0[0]) % self.paths.len()].lock().await
+        self.paths[usize::from(Hash::of(path.as_bytes()).0[0]) % self.paths.len()]
+            .lock()
+            .await
     }
 }

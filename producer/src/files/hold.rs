@@ -17,7 +17,9 @@ use crate::subscribers;
 const ROLL_CALL: Duration = Duration::from_secs(15);
 
 pub(super) async fn release(share: Arc<FolderShare>) -> Result<()> {
-    let Some(hold) = share.settings.hold else { return release_where(&share, |_| true).await };
+    let Some(hold) = share.settings.hold else {
+        return release_where(&share, |_| true).await;
+    };
     share.node.until_answering().await;
     let (started, mut ticks) = (Instant::now(), every(Duration::from_secs(1), Utc::now()));
     while ticks.next().await.is_some() {
@@ -46,12 +48,33 @@ pub(super) async fn release(share: Arc<FolderShare>) -> Result<()> {
 
 async fn collectors(share: &FolderShare) -> Result<Vec<(Selector, Collected)>> {
     let mut collectors = Vec::new();
-    for (filter, epoch, collected) in subscribers::collectors(&share.node.store, &share.id.share).await? {
+    for (filter, epoch, collected) in
+        subscribers::collectors(&share.node.store, &share.id.share).await?
+    {
         let counts = match epoch {
-            Some(epoch) => share.journal.knows(&Position { epoch, seq: collected.upto, began: 0 }, 0).await?,
+            Some(epoch) => {
+                share
+                    .journal
+                    .knows(
+                        &Position {
+                            epoch,
+                            seq: collected.upto,
+                            began: 0,
+                        },
+                        0,
+                    )
+                    .await?
+            }
             None => false,
         };
-        collectors.push((Selector::new(filter)?, if counts { collected } else { Collected::default() }));
+        collectors.push((
+            Selector::new(filter)?,
+            if counts {
+                collected
+            } else {
+                Collected::default()
+            },
+        ));
     }
     Ok(collectors)
 }
@@ -60,7 +83,9 @@ async fn release_where(share: &FolderShare, is_done: impl Fn(&Held) -> bool) -> 
     let mut seq = 0;
     loop {
         let mut held = share.journal.held_after(seq).await?;
-        let Some(last) = held.last() else { return Ok(()) };
+        let Some(last) = held.last() else {
+            return Ok(());
+        };
         seq = last.seq;
         held.retain(&is_done);
         if !held.is_empty() {

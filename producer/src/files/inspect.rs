@@ -52,15 +52,25 @@ struct Inspector {
 
 impl FolderShare {
     /// Starts the inspection with this ticket if it is new, and tells how far it has come.
-    pub(super) fn inspect(self: &Arc<Self>, request: &Inspect, selector: Selector) -> Result<Inspection> {
+    pub(super) fn inspect(
+        self: &Arc<Self>,
+        request: &Inspect,
+        selector: Selector,
+    ) -> Result<Inspection> {
         let mut running = lock(&self.inspections.0);
         running.retain(|_, progress| lock(progress).asked_at.elapsed() < ABANDONED);
         if !running.contains_key(&request.ticket) {
             ensure!(
                 running.len() < MAX_AT_ONCE,
-                cause!("too-many-verifications", "too many verifications are reading the share; try again")
+                cause!(
+                    "too-many-verifications",
+                    "too many verifications are reading the share; try again"
+                )
             );
-            let progress = Progress { asked_at: Instant::now(), result: Ok(Inspection::default()) };
+            let progress = Progress {
+                asked_at: Instant::now(),
+                result: Ok(Inspection::default()),
+            };
             let progress = Arc::new(Mutex::new(progress));
             running.insert(request.ticket.clone(), progress.clone());
             let inspector = Inspector {
@@ -92,7 +102,11 @@ impl Inspector {
     async fn run(mut self) -> Result<Inspection> {
         self.read_disk().await?;
         self.read_journal().await?;
-        let settle = self.share.settings.settle.unwrap_or(towpath_disk::Settling::DEFAULT_SETTLE);
+        let settle = self
+            .share
+            .settings
+            .settle
+            .unwrap_or(towpath_disk::Settling::DEFAULT_SETTLE);
         let mut deadline = Instant::now() + settle.min(Overdue::LONG) + GRACE;
         let latest = deadline + LONGEST_READ;
         while !self.suspects.is_empty() && Instant::now() < deadline {
@@ -104,7 +118,10 @@ impl Inspector {
             }
         }
         self.judge_suspects().await?;
-        Ok(Inspection { done: true, ..self.found })
+        Ok(Inspection {
+            done: true,
+            ..self.found
+        })
     }
 
     fn report_progress(&self) -> Result<()> {
@@ -113,7 +130,10 @@ impl Inspector {
             progress.asked_at.elapsed() < ABANDONED,
             cause!("verification-abandoned", "nobody waits for it")
         );
-        progress.result = Ok(Inspection { read: self.found.read, ..Inspection::default() });
+        progress.result = Ok(Inspection {
+            read: self.found.read,
+            ..Inspection::default()
+        });
         Ok(())
     }
 
@@ -123,7 +143,12 @@ impl Inspector {
         while !walk.is_done() {
             let entering = rules.clone();
             let step = self.share.in_tree(move |_, tree| {
-                (walk.advance(tree, STEP, |folder| entering.skip(folder, Kind::Folder).is_none()), walk)
+                (
+                    walk.advance(tree, STEP, |folder| {
+                        entering.skip(folder, Kind::Folder).is_none()
+                    }),
+                    walk,
+                )
             });
             let (found, advanced) = step.await?;
             walk = advanced;
@@ -133,13 +158,19 @@ impl Inspector {
                     Found::Unreadable(path, _) if self.selector.excludes(&path) => {}
                     Found::Unreadable(path, error) => self.unannounced(
                         path,
-                        cause!("file-unreadable-because", "cannot be read: {why}", why = error),
+                        cause!(
+                            "file-unreadable-because",
+                            "cannot be read: {why}",
+                            why = error
+                        ),
                     ),
                     Found::Entry(path, stat)
                         if !self.wants(&path, &stat) || !rules.is_selected(&path, stat.kind) => {}
                     Found::Entry(path, stat) => match rules.skip(&path, stat.kind) {
-                        Some(skip) => self
-                            .note(skip.explanation().map(|why| cause!("file-is", "{path} {why}", path, why))),
+                        Some(skip) => self.note(
+                            skip.explanation()
+                                .map(|why| cause!("file-is", "{path} {why}", path, why)),
+                        ),
                         None => files.push(path),
                     },
                 }
@@ -150,7 +181,11 @@ impl Inspector {
     }
 
     fn wants(&self, path: &RelPath, stat: &Stat) -> bool {
-        if stat.kind == Kind::Folder { !self.selector.excludes(path) } else { self.selector.selects(path) }
+        if stat.kind == Kind::Folder {
+            !self.selector.excludes(path)
+        } else {
+            self.selector.selects(path)
+        }
     }
 
     async fn compare(&mut self, files: Vec<RelPath>) -> Result<()> {
@@ -162,9 +197,14 @@ impl Inspector {
             let some = self.share.in_tree(move |_, tree| {
                 let began = Instant::now();
                 let mut compared = Vec::new();
-                while let Some(path) = (began.elapsed().as_secs() == 0).then(|| files.next()).flatten() {
+                while let Some(path) = (began.elapsed().as_secs() == 0)
+                    .then(|| files.next())
+                    .flatten()
+                {
                     let entry = known.remove(&path);
-                    let same = entry.as_ref().and_then(|entry| has_content(tree, entry).ok()?);
+                    let same = entry
+                        .as_ref()
+                        .and_then(|entry| has_content(tree, entry).ok()?);
                     compared.push((path, entry.map(|entry| entry.seq), same));
                 }
                 (compared, files, known)
@@ -187,13 +227,25 @@ impl Inspector {
     async fn read_journal(&mut self) -> Result<()> {
         let mut after = None;
         loop {
-            let mut entries = self.share.journal.below(&RelPath::root(), after.as_ref(), 2000).await?;
-            let Some(last) = entries.last() else { return Ok(()) };
+            let mut entries = self
+                .share
+                .journal
+                .below(&RelPath::root(), after.as_ref(), 2000)
+                .await?;
+            let Some(last) = entries.last() else {
+                return Ok(());
+            };
             after = Some(last.path.clone());
             entries.retain(|entry| self.selector.selects(&entry.path));
             let gone = self.share.in_tree(move |_, tree| {
                 entries.retain(|entry| {
-                    !matches!(tree.stat(&entry.path), Ok(Some(Stat { kind: Kind::File, .. })))
+                    !matches!(
+                        tree.stat(&entry.path),
+                        Ok(Some(Stat {
+                            kind: Kind::File,
+                            ..
+                        }))
+                    )
                 });
                 entries
             });
@@ -212,7 +264,11 @@ impl Inspector {
             ));
         }
         // Only word of a write has a file read whose stamp is unchanged.
-        let hint = if wrong_seq.is_some() { Hint::Closed } else { Hint::Touched };
+        let hint = if wrong_seq.is_some() {
+            Hint::Closed
+        } else {
+            Hint::Touched
+        };
         self.share.hints.send((path.clone(), hint)).await?;
         self.suspects.push((path, wrong_seq));
         Ok(())
@@ -220,16 +276,24 @@ impl Inspector {
 
     async fn drop_resolved(&mut self) -> Result<()> {
         let mut suspects = std::mem::take(&mut self.suspects);
-        let known = self.share.journal.live(suspects.iter().map(|(path, _)| path)).await?;
+        let known = self
+            .share
+            .journal
+            .live(suspects.iter().map(|(path, _)| path))
+            .await?;
         let follows_growing = self.follows_growing;
         let unresolved = self.share.in_tree(move |_, tree| {
-            suspects.retain(|(path, wrong_seq)| match (known.get(path), tree.stat(path)) {
-                (Some(entry), Ok(Some(stat))) => {
-                    entry.stat != stat || Some(entry.seq) == *wrong_seq || (entry.growing && !follows_growing)
-                }
-                (None, Ok(None)) => false,
-                _ => true,
-            });
+            suspects.retain(
+                |(path, wrong_seq)| match (known.get(path), tree.stat(path)) {
+                    (Some(entry), Ok(Some(stat))) => {
+                        entry.stat != stat
+                            || Some(entry.seq) == *wrong_seq
+                            || (entry.growing && !follows_growing)
+                    }
+                    (None, Ok(None)) => false,
+                    _ => true,
+                },
+            );
             suspects
         });
         self.suspects = unresolved.await?;
@@ -241,18 +305,30 @@ impl Inspector {
         let Condition { delays, hidden, .. } = self.share.condition();
         for (path, _) in std::mem::take(&mut self.suspects) {
             let looked_at = path.clone();
-            let opened = self.share.in_tree(move |_, tree| tree.open_file(&looked_at).map(|(_, stat)| stat));
+            let opened = self
+                .share
+                .in_tree(move |_, tree| tree.open_file(&looked_at).map(|(_, stat)| stat));
             match (opened.await?, delays.of_file(&path, self.follows_growing)) {
-                (Err(error), _) if towpath_disk::is_absent(&error) && hidden.is_none() => self.note(Some(
-                    cause!("file-being-removed", "{path} is being removed, and was not compared", path),
-                )),
+                (Err(error), _) if towpath_disk::is_absent(&error) && hidden.is_none() => self
+                    .note(Some(cause!(
+                        "file-being-removed",
+                        "{path} is being removed, and was not compared",
+                        path
+                    ))),
                 (Err(error), _) if towpath_disk::is_absent(&error) => self.unannounced(
                     path,
-                    cause!("file-out-of-sight", "is out of sight, and not known to be removed"),
+                    cause!(
+                        "file-out-of-sight",
+                        "is out of sight, and not known to be removed"
+                    ),
                 ),
                 (Err(error), _) => self.unannounced(
                     path,
-                    cause!("file-unreadable-because", "cannot be read: {why}", why = error),
+                    cause!(
+                        "file-unreadable-because",
+                        "cannot be read: {why}",
+                        why = error
+                    ),
                 ),
                 (_, Some((waited, why))) if waited >= Overdue::LONG => self.unannounced(path, why),
                 (Ok(stat), None) if !is_recent(&stat) => {
@@ -278,7 +354,9 @@ impl Inspector {
 
     fn note(&mut self, note: Option<Cause>) {
         match note {
-            Some(note) if self.found.notes.len() < MAX_NAMED => self.found.notes.push(note.shortened(300)),
+            Some(note) if self.found.notes.len() < MAX_NAMED => {
+                self.found.notes.push(note.shortened(300))
+            }
             Some(_) => self.found.further_notes += 1,
             None => {}
         }
@@ -288,7 +366,11 @@ impl Inspector {
 /// Whether the file's bytes are those of the journal. `None` if its stamp is not.
 fn has_content(tree: &mut Tree, entry: &Entry) -> std::io::Result<Option<bool>> {
     let (file, stat) = tree.open_file(&entry.path)?;
-    Ok(if stat == entry.stat { hash_file(&file, &stat)?.map(|hash| hash == entry.hash) } else { None })
+    Ok(if stat == entry.stat {
+        hash_file(&file, &stat)?.map(|hash| hash == entry.hash)
+    } else {
+        None
+    })
 }
 
 fn is_recent(stat: &Stat) -> bool {

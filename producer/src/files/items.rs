@@ -26,10 +26,19 @@ impl FolderShare {
 
     /// Without its content.
     pub(super) fn item(&self, change: &Listed) -> Item {
-        let Listed { entry, follows, initial, trail, copy, .. } = change;
+        let Listed {
+            entry,
+            follows,
+            initial,
+            trail,
+            copy,
+            ..
+        } = change;
         let put = entry.live.then(|| Put {
             version: entry.version(),
-            url: self.server().map(|server| format!("{}{}", server.url, self.ticket(&entry.hash))),
+            url: self
+                .server()
+                .map(|server| format!("{}{}", server.url, self.ticket(&entry.hash))),
             content: None,
             held: copy.is_some(),
             former: !change.current,
@@ -41,7 +50,11 @@ impl FolderShare {
             trail: trail.clone(),
             priority: self.settings.priority.of(&entry.path),
         });
-        Item { seq: entry.seq, path: entry.path.clone(), change: put.map_or(Change::Remove, Change::Put) }
+        Item {
+            seq: entry.seq,
+            path: entry.path.clone(),
+            change: put.map_or(Change::Remove, Change::Put),
+        }
     }
 
     /// With the content of each small file that `inline` accepts. One that has changed since it
@@ -73,14 +86,20 @@ impl FolderShare {
         .await
     }
 
-    fn small_content(&self, tree: Option<&mut Tree>, Listed { entry, copy, .. }: &Listed) -> Option<Bytes> {
+    fn small_content(
+        &self,
+        tree: Option<&mut Tree>,
+        Listed { entry, copy, .. }: &Listed,
+    ) -> Option<Bytes> {
         let file = match (copy, self.formers.copy_of(&entry.hash)) {
             (Some(copy), _) => Arc::new(self.spool.read(copy).ok()?.0),
             (None, Some((file, _))) => file,
             (None, None) => Arc::new(tree?.open_file(&entry.path).ok()?.0),
         };
         let mut content = vec![0; entry.stat.stamp.size as usize];
-        file.read_exact_at(&mut content, 0).ok().filter(|()| Hash::of(&content) == entry.hash)?;
+        file.read_exact_at(&mut content, 0)
+            .ok()
+            .filter(|()| Hash::of(&content) == entry.hash)?;
         self.sent_bytes.fetch_add(content.len() as u64, Relaxed);
         Some(content.into())
     }

@@ -25,7 +25,11 @@ impl FolderShare {
         let mut page = Page {
             share: list.share.clone(),
             reset: false,
-            next: Position { epoch: journal.epoch.clone(), seq: end, began: end },
+            next: Position {
+                epoch: journal.epoch.clone(),
+                seq: end,
+                began: end,
+            },
             more: false,
             head: end,
             whole: false,
@@ -37,11 +41,22 @@ impl FolderShare {
             items: Items::default(),
         };
         if let Some(attendance) = &list.member {
-            page.outstanding = Some(self.groups.attend(journal, asker, attendance, selector).await?);
+            page.outstanding = Some(
+                self.groups
+                    .attend(journal, asker, attendance, selector)
+                    .await?,
+            );
             return Ok(page);
         }
         if let Some(subscription) = list.collector.as_ref().filter(|_| page.holds) {
-            subscribers::enrol(&self.node.store, &list.share, asker, subscription, &list.filter).await?;
+            subscribers::enrol(
+                &self.node.store,
+                &list.share,
+                asker,
+                subscription,
+                &list.filter,
+            )
+            .await?;
         }
 
         let known = match &list.after {
@@ -49,25 +64,48 @@ impl FolderShare {
             _ => None,
         };
         let (after, began) = known.map_or((0, end), |position| (position.seq, position.began));
-        let upto = list.upto.filter(|_| known.is_some_and(|position| position.epoch == journal.epoch));
+        let upto = list
+            .upto
+            .filter(|_| known.is_some_and(|position| position.epoch == journal.epoch));
         let wanted = |Listed { entry, current, .. }: &Listed| {
             ((entry.live && *current) || entry.seq > began)
                 && (*current || list.collector.is_some())
                 && (!entry.growing || list.growing.is_some())
-                && list.buckets.as_ref().is_none_or(|buckets| buckets.contains(&Buckets::of(&entry.path)))
+                && list
+                    .buckets
+                    .as_ref()
+                    .is_none_or(|buckets| buckets.contains(&Buckets::of(&entry.path)))
                 && selector.selects(&entry.path)
         };
-        let (changes, seq, more) = self.gather(after, upto.unwrap_or(u64::MAX), list.content, wanted).await?;
-        let seq = if more { seq } else { seq.max(end.min(upto.unwrap_or(end))) };
+        let (changes, seq, more) = self
+            .gather(after, upto.unwrap_or(u64::MAX), list.content, wanted)
+            .await?;
+        let seq = if more {
+            seq
+        } else {
+            seq.max(end.min(upto.unwrap_or(end)))
+        };
         let heard = if known.is_some() { list.heard } else { 0 };
-        let untold = self.oldest_untold(seq.max(heard).max(began), &selector, follows_growing).await?;
+        let untold = self
+            .oldest_untold(seq.max(heard).max(began), &selector, follows_growing)
+            .await?;
         // A file that is left out of the list for growing must not be taken for gone.
-        let whole =
-            whole && upto.is_none() && (more || list.growing.is_some() || !journal.has_growing().await?);
+        let whole = whole
+            && upto.is_none()
+            && (more || list.growing.is_some() || !journal.has_growing().await?);
         Ok(Page {
-            overdue: page.overdue.take().into_iter().chain(untold).max_by_key(|overdue| overdue.seconds),
+            overdue: page
+                .overdue
+                .take()
+                .into_iter()
+                .chain(untold)
+                .max_by_key(|overdue| overdue.seconds),
             reset: list.after.is_some() && known.is_none(),
-            next: Position { seq, began, ..page.next },
+            next: Position {
+                seq,
+                began,
+                ..page.next
+            },
             more,
             head: end.max(seq),
             whole,
@@ -89,13 +127,23 @@ impl FolderShare {
         let is_wanted = |Listed { entry, .. }: &Listed| {
             (follows_growing || !entry.growing) && selector.selects(&entry.path)
         };
-        let first = self.journal.after(seq, STEP).await?.into_iter().find(is_wanted);
-        Ok(first.filter(|change| change.age() >= DELAYED.as_secs()).map(|change| Overdue {
-            what: change.entry.path.to_string().into(),
-            why: cause!("change-on-its-way", "has changed, and word of that is on its way"),
-            seconds: change.age(),
-            is_growing: false,
-        }))
+        let first = self
+            .journal
+            .after(seq, STEP)
+            .await?
+            .into_iter()
+            .find(is_wanted);
+        Ok(first
+            .filter(|change| change.age() >= DELAYED.as_secs())
+            .map(|change| Overdue {
+                what: change.entry.path.to_string().into(),
+                why: cause!(
+                    "change-on-its-way",
+                    "has changed, and word of that is on its way"
+                ),
+                seconds: change.age(),
+                is_growing: false,
+            }))
     }
 
     /// One page's worth of the `wanted` changes after `seq`, the `seq` reached, and whether there are more.
@@ -111,14 +159,15 @@ impl FolderShare {
             let changes = self.journal.after(seq, STEP).await?;
             let is_last = changes.len() < STEP as usize;
             for change in changes {
-                let is_full = weight >= PAGE_BYTES || gathered.len() >= PAGE_ITEMS || passed >= PAGE_ENTRIES;
+                let is_full =
+                    weight >= PAGE_BYTES || gathered.len() >= PAGE_ITEMS || passed >= PAGE_ENTRIES;
                 if change.entry.seq > upto || is_full {
                     return Ok((gathered, seq, change.entry.seq <= upto));
                 }
                 (seq, passed) = (change.entry.seq, passed + 1);
                 if wanted(&change) {
-                    weight +=
-                        self.item(&change).weight() + change.inline_weight().filter(|_| content).unwrap_or(0);
+                    weight += self.item(&change).weight()
+                        + change.inline_weight().filter(|_| content).unwrap_or(0);
                     gathered.push(change);
                 }
             }
@@ -130,17 +179,30 @@ impl FolderShare {
 
     pub(crate) async fn digests(self: &Arc<Self>, digest: &Digest) -> Result<Digests> {
         if let Some(why) = self.condition().halted {
-            bail!(cause!("share-halted-because", "the share is halted: {why}", why));
+            bail!(cause!(
+                "share-halted-because",
+                "the share is halted: {why}",
+                why
+            ));
         }
         let selector = Selector::new(digest.filter.clone())?;
-        let mut digests =
-            Digests { share: digest.share.clone(), files: 0, buckets: Buckets::default(), inspection: None };
+        let mut digests = Digests {
+            share: digest.share.clone(),
+            files: 0,
+            buckets: Buckets::default(),
+            inspection: None,
+        };
         if let Some(request) = &digest.inspect {
-            return Ok(Digests { inspection: Some(self.inspect(request, selector)?), ..digests });
+            return Ok(Digests {
+                inspection: Some(self.inspect(request, selector)?),
+                ..digests
+            });
         }
         let mut after = None;
-        while let entries @ [.., last] =
-            &self.journal.below(&RelPath::root(), after.as_ref(), 2000).await?[..]
+        while let entries @ [.., last] = &self
+            .journal
+            .below(&RelPath::root(), after.as_ref(), 2000)
+            .await?[..]
         {
             for entry in entries.iter().filter(|entry| selector.selects(&entry.path)) {
                 digests.files += 1;

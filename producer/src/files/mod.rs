@@ -130,8 +130,10 @@ impl FolderShare {
         scope: Scope,
     ) -> Result<Arc<Self>> {
         let journal = Journal::open(&node.store, &settings.name).await?;
-        let server =
-            |at: &Endpoint| Endpoint { url: format!("{}/files/{}/", at.url, settings.name), ..at.clone() };
+        let server = |at: &Endpoint| Endpoint {
+            url: format!("{}/files/{}/", at.url, settings.name),
+            ..at.clone()
+        };
         let (hints, hinted) = mpsc::channel(64);
         let share = Arc::new(Self {
             hints,
@@ -142,7 +144,10 @@ impl FolderShare {
             scope: scope.clone(),
             sr3_problem: Mutex::default(),
             node: node.clone(),
-            id: ShareId { source: node.name.clone(), share: settings.name.clone() },
+            id: ShareId {
+                source: node.name.clone(),
+                share: settings.name.clone(),
+            },
             spool: Spool::open(&node.state_dir, &settings, &journal).await?,
             groups: Groups::load(&node.store, &settings.name, &journal.epoch).await?,
             journal,
@@ -156,28 +161,48 @@ impl FolderShare {
             let share = share.clone();
             blocking(move || share.clear_uploads()).await;
         }
-        scope.supervise(cause!("task-watching", "watching {share}", share = share.id), &share, detect::run);
+        scope.supervise(
+            cause!("task-watching", "watching {share}", share = share.id),
+            &share,
+            detect::run,
+        );
         scope.supervise(
             cause!("task-announcing", "announcing {share}", share = share.id),
             &share,
             crate::announce::run,
         );
         if let Some(exchange) = share.settings.sr3.clone() {
-            let name = cause!("task-announcing-sr3", "announcing {share} to Sarracenia", share = share.id);
+            let name = cause!(
+                "task-announcing-sr3",
+                "announcing {share} to Sarracenia",
+                share = share.id
+            );
             scope.supervise(name, &share, move |share| sr3::run(share, exchange.clone()));
         }
         scope.supervise(
-            cause!("task-offering", "offering {share} to groups", share = share.id),
+            cause!(
+                "task-offering",
+                "offering {share} to groups",
+                share = share.id
+            ),
             &share,
             groups::offer,
         );
         scope.supervise(
-            cause!("task-releasing", "releasing what {share} holds", share = share.id),
+            cause!(
+                "task-releasing",
+                "releasing what {share} holds",
+                share = share.id
+            ),
             &share,
             hold::release,
         );
         scope.supervise(
-            cause!("task-trimming-journal", "trimming the journal of {share}", share = share.id),
+            cause!(
+                "task-trimming-journal",
+                "trimming the journal of {share}",
+                share = share.id
+            ),
             &share,
             Self::trim_daily,
         );
@@ -194,7 +219,10 @@ impl FolderShare {
                 self.journal.index_contents().await?;
             }
             self.groups.forget_silent(horizon).await?;
-            self.node.store.commit([subscribers::forget_silent(&self.id.share, horizon)]).await?;
+            self.node
+                .store
+                .commit([subscribers::forget_silent(&self.id.share, horizon)])
+                .await?;
         }
         Ok(())
     }
@@ -206,7 +234,9 @@ impl FolderShare {
         self.settings
             .filled_by
             .iter()
-            .filter(move |(subscription, _)| is_new && !lock(&self.node.filled).contains(subscription))
+            .filter(move |(subscription, _)| {
+                is_new && !lock(&self.node.filled).contains(subscription)
+            })
     }
 
     /// What its download URLs start with. An approved share has none without TLS, and travels as sealed packets.
@@ -243,12 +273,20 @@ impl FolderShare {
     }
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
-        let (condition, totals, seq) = (self.condition(), self.journal.totals().await?, self.journal.end());
+        let (condition, totals, seq) = (
+            self.condition(),
+            self.journal.totals().await?,
+            self.journal.end(),
+        );
         let (held, held_bytes) = self.journal.held_totals().await?;
         let state = match &condition {
-            Condition { halted: Some(_), .. } => ShareState::Halted,
+            Condition {
+                halted: Some(_), ..
+            } => ShareState::Halted,
             Condition { scanned: false, .. } => ShareState::Scanning,
-            Condition { polling: Some(_), .. } => ShareState::Polling,
+            Condition {
+                polling: Some(_), ..
+            } => ShareState::Polling,
             _ => ShareState::Watching,
         };
         let groups = self.groups.status(&self.journal).await?;
@@ -286,14 +324,24 @@ impl FolderShare {
                 bytes: totals.bytes,
                 pending: condition.pending,
                 skipped: condition.skipped,
-                notes: condition.delays.notes().chain(condition.left_out.iter().cloned()).collect(),
+                notes: condition
+                    .delays
+                    .notes()
+                    .chain(condition.left_out.iter().cloned())
+                    .collect(),
                 hashed: self.hashed.load(Relaxed),
                 sent_bytes: self.sent_bytes.load(Relaxed),
                 held,
                 held_bytes,
                 groups,
             }),
-            subscribers: subscribers::of(&self.node.store, &self.id.share, &self.journal.epoch, seq).await?,
+            subscribers: subscribers::of(
+                &self.node.store,
+                &self.id.share,
+                &self.journal.epoch,
+                seq,
+            )
+            .await?,
         })
     }
 }

@@ -12,11 +12,18 @@ impl FolderShare {
     pub(crate) async fn packet(self: &Arc<Self>, read: &Read) -> Result<Body> {
         let content = match self.content(&read.blake3).await {
             Err(gone @ Unavailable::Gone) => {
-                return Ok(Body::Refusal(Refusal { reason: Cause::shown(&gone), gone: true }));
+                return Ok(Body::Refusal(Refusal {
+                    reason: Cause::shown(&gone),
+                    gone: true,
+                }));
             }
             content => content?,
         };
-        let (offset, zstd, length) = (read.offset, read.zstd, read.length.min(self.node.packet_size));
+        let (offset, zstd, length) = (
+            read.offset,
+            read.zstd,
+            read.length.min(self.node.packet_size),
+        );
         ensure!(
             offset < content.size && length > 0,
             cause!("no-such-bytes", "the content has no such bytes")
@@ -28,9 +35,10 @@ impl FolderShare {
                 .map(|list| Packet::new(list, false)),
             false => {
                 content
-                    .read(offset..content.size.min(offset + u64::from(length)), move |bytes| {
-                        Packet::new(bytes, zstd)
-                    })
+                    .read(
+                        offset..content.size.min(offset + u64::from(length)),
+                        move |bytes| Packet::new(bytes, zstd),
+                    )
                     .await
             }
         };

@@ -48,11 +48,16 @@ impl Announced for FolderShare {
         let changes = journal.after(journal.published(), ROUND).await?;
         let last = changes.last().map_or(end, |change| change.entry.seq);
         // Subscribers have a renamed file already.
-        let mut items = self.items(changes, |change| !change.entry.renamed && !change.entry.growing).await;
+        let mut items = self
+            .items(changes, |change| {
+                !change.entry.renamed && !change.entry.growing
+            })
+            .await;
         // A notice tells of finished files. Those who follow growing ones ask for them after the next head.
         items.retain(|item| !item.put().is_some_and(|put| put.growing));
-        let notices =
-            pack(&self.id.to_string(), items).into_iter().map(|items| Body::Files(self.notice(items)));
+        let notices = pack(&self.id.to_string(), items)
+            .into_iter()
+            .map(|items| Body::Files(self.notice(items)));
         self.node.post.announce(notices).await?;
         crash::point("published");
         journal.set_published(last);
@@ -69,9 +74,13 @@ fn pack(share: &str, items: Vec<Item>) -> Vec<Vec<Item>> {
     let mut messages: Vec<(usize, Vec<Item>)> = Vec::new();
     let mut open = HashMap::new();
     for item in items {
-        let place =
-            open.entry((topic::key(share, &item.path), item.put().is_some())).or_insert(messages.len());
-        if messages.get(*place).is_none_or(|(weight, _)| *weight >= MESSAGE) {
+        let place = open
+            .entry((topic::key(share, &item.path), item.put().is_some()))
+            .or_insert(messages.len());
+        if messages
+            .get(*place)
+            .is_none_or(|(weight, _)| *weight >= MESSAGE)
+        {
             *place = messages.len();
             messages.push(Default::default());
         }

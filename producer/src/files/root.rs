@@ -61,12 +61,18 @@ impl FolderShare {
         let mut after = None;
         loop {
             let entries = self.journal.below(folder, after.as_ref(), 1000).await?;
-            let Some(last) = entries.last() else { return Ok(true) };
+            let Some(last) = entries.last() else {
+                return Ok(true);
+            };
             after = Some(last.path.clone());
             let share = self.clone();
             let has_all = blocking(move || {
                 let (mut tree, _) = share.open_any()?;
-                Ok::<_, Halted>(entries.iter().all(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))))
+                Ok::<_, Halted>(
+                    entries
+                        .iter()
+                        .all(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))),
+                )
             });
             if !has_all.await? {
                 return Ok(false);
@@ -93,7 +99,10 @@ impl FolderShare {
 
     /// A bare mount point would pass for an empty share. It blocks.
     fn require_mounted(&self) -> Result<(), Halted> {
-        let unmounted = self.guard().unmounted(Access::Read).map_err(|error| Halted(error.into()))?;
+        let unmounted = self
+            .guard()
+            .unmounted(Access::Read)
+            .map_err(|error| Halted(error.into()))?;
         let folder = real_path(&self.settings.path);
         match unmounted.iter().find(|point| folder.starts_with(point)) {
             Some(point) => Err(Halted(cause!(
@@ -108,7 +117,8 @@ impl FolderShare {
 
     fn open_any(&self) -> Result<(Tree, String), Halted> {
         let path = &self.settings.path;
-        let opened = Tree::open(path).and_then(|tree| tree.identity().map(|identity| (tree, identity)));
+        let opened =
+            Tree::open(path).and_then(|tree| tree.identity().map(|identity| (tree, identity)));
         opened.map_err(|error| {
             Halted(cause!(
                 "share-folder-away",

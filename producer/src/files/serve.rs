@@ -37,12 +37,23 @@ async fn content(
     ticket: &str,
     headers: &HeaderMap,
 ) -> Result<(Content, Option<Name>), Refusal> {
-    let unknown = || (StatusCode::NOT_FOUND, "no notice of this node has that URL".to_owned());
-    let share = shares.get(share).filter(|share| share.server().is_some()).ok_or_else(unknown)?;
+    let unknown = || {
+        (
+            StatusCode::NOT_FOUND,
+            "no notice of this node has that URL".to_owned(),
+        )
+    };
+    let share = shares
+        .get(share)
+        .filter(|share| share.server().is_some())
+        .ok_or_else(unknown)?;
     let (hash, trust) = (share.redeem(ticket).ok_or_else(unknown)?, &share.node.trust);
     let node = bearer(headers).and_then(|pass| trust.passed(&share.id, ticket, pass));
     if trust.protects(&share.id.share) {
-        if !node.as_ref().is_some_and(|node| trust.admits(&share.id.share, node)) {
+        if !node
+            .as_ref()
+            .is_some_and(|node| trust.admits(&share.id.share, node))
+        {
             return Err((
                 StatusCode::FORBIDDEN,
                 "the share is only for the nodes that are approved for it now".into(),
@@ -53,7 +64,10 @@ async fn content(
     }
     let scope = shares.scope(share.id.share.as_str()).ok_or_else(unknown)?;
     let content = scope
-        .attribute(cause!("task-serving", "serving {what}", what = share.id), share.content(&hash))
+        .attribute(
+            cause!("task-serving", "serving {what}", what = share.id),
+            share.content(&hash),
+        )
         .await;
     let content = content.map_err(|unavailable| match unavailable {
         Unavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
@@ -69,8 +83,12 @@ async fn chunks(
 ) -> Result<Response, Refusal> {
     let (content, _) = content(&shares, &share, &ticket, &headers).await?;
     let list = content.chunks(offset, Chunk::PER_LIST).await;
-    let list =
-        list.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the file: {error}")))?;
+    let list = list.map_err(|error| {
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("cannot read the file: {error}"),
+        )
+    })?;
     content.count_sent(list.len());
     Ok(([(header::CONTENT_TYPE, CHUNKS_TYPE)], list).into_response())
 }
@@ -81,19 +99,36 @@ async fn download(
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
     let (content, node) = content(&shares, &share, &ticket, &headers).await?;
-    let (size, text) = (content.size, |name| headers.get(name).and_then(|value| value.to_str().ok()));
+    let (size, text) = (content.size, |name| {
+        headers.get(name).and_then(|value| value.to_str().ok())
+    });
     let zstd = text(header::ACCEPT).is_some_and(|accepted| accepted.contains(ZSTD_TYPE));
-    let asked = text(header::RANGE)
-        .and_then(|range| Some(http_range_header::parse_range_header(range).ok()?.validate(size)));
+    let asked = text(header::RANGE).and_then(|range| {
+        Some(
+            http_range_header::parse_range_header(range)
+                .ok()?
+                .validate(size),
+        )
+    });
     Ok(match asked.as_ref().map(|ranges| ranges.as_deref()) {
         None | Some(Ok([_, _, ..])) => bytes(content, node, 0..size, zstd).await,
         Some(Ok([range])) if *range.start() < size => {
             let (first, last) = (*range.start(), *range.end());
-            let range = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{size}"))];
-            (StatusCode::PARTIAL_CONTENT, range, bytes(content, node, first..last + 1, zstd).await)
+            let range = [(
+                header::CONTENT_RANGE,
+                format!("bytes {first}-{last}/{size}"),
+            )];
+            (
+                StatusCode::PARTIAL_CONTENT,
+                range,
+                bytes(content, node, first..last + 1, zstd).await,
+            )
                 .into_response()
         }
-        Some(_) => (StatusCode::RANGE_NOT_SATISFIABLE, [(header::CONTENT_RANGE, format!("bytes */{size}"))])
+        Some(_) => (
+            StatusCode::RANGE_NOT_SATISFIABLE,
+            [(header::CONTENT_RANGE, format!("bytes */{size}"))],
+        )
             .into_response(),
     })
 }
@@ -107,12 +142,16 @@ async fn bytes(
     let zstd = zstd && pays(&content, start..end).await;
     let content = Arc::new(content);
     let pieces = stream::iter((start..end).step_by(PIECE as usize)).map(move |offset| {
-        let (content, encode) =
-            (content.clone(), move |piece: Bytes| if zstd { compress(&piece) } else { piece });
+        let (content, encode) = (
+            content.clone(),
+            move |piece: Bytes| if zstd { compress(&piece) } else { piece },
+        );
         let is_allowed = content.is_for(node.as_ref());
         async move {
             // A revocation ends a download that has begun.
-            is_allowed.then_some(()).ok_or(std::io::ErrorKind::PermissionDenied)?;
+            is_allowed
+                .then_some(())
+                .ok_or(std::io::ErrorKind::PermissionDenied)?;
             content
                 .read(offset..end.min(offset + PIECE), encode)
                 .await
@@ -120,7 +159,14 @@ async fn bytes(
         }
     });
     let headers = [
-        (header::CONTENT_TYPE, if zstd { ZSTD_TYPE } else { "application/octet-stream" }),
+        (
+            header::CONTENT_TYPE,
+            if zstd {
+                ZSTD_TYPE
+            } else {
+                "application/octet-stream"
+            },
+        ),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::ACCEPT_RANGES, "bytes"),
         (header::VARY, "accept"),
@@ -131,10 +177,20 @@ async fn bytes(
 
 /// Tries samples from three places, since many formats start with a header unlike the rest.
 async fn pays(content: &Content, Range { start, end }: Range<u64>) -> bool {
-    let places = if end - start > PIECE { &[2, 1, 3][..] } else { &[2] };
+    let places = if end - start > PIECE {
+        &[2, 1, 3][..]
+    } else {
+        &[2]
+    };
     for quarters in places {
-        let first = (start + (end - start) / 4 * quarters).saturating_sub(SAMPLE / 2).max(start);
-        if content.read(first..end.min(first + SAMPLE), |sample| compresses(&sample)).await.unwrap_or(false) {
+        let first = (start + (end - start) / 4 * quarters)
+            .saturating_sub(SAMPLE / 2)
+            .max(start);
+        if content
+            .read(first..end.min(first + SAMPLE), |sample| compresses(&sample))
+            .await
+            .unwrap_or(false)
+        {
             return true;
         }
     }

@@ -62,12 +62,19 @@ pub(super) struct Copy {
 
 impl Spool {
     /// Removes the copies that a crash kept from entering, or from leaving, the journal.
-    pub(super) async fn open(state_dir: &Path, share: &Share, journal: &Journal) -> Result<Arc<Self>> {
+    pub(super) async fn open(
+        state_dir: &Path,
+        share: &Share,
+        journal: &Journal,
+    ) -> Result<Arc<Self>> {
         let (mut known, mut used, mut seq) = (HashSet::new(), 0, 0);
         let key = |name: &str| Hash::of(name.as_bytes()).0.first_chunk::<8>().copied();
         while let held @ [.., last] = &journal.held_after(seq).await?[..] {
             known.extend(held.iter().map(|held| key(&held.copy)));
-            (used, seq) = (used + held.iter().map(|held| held.size).sum::<u64>(), last.seq);
+            (used, seq) = (
+                used + held.iter().map(|held| held.size).sum::<u64>(),
+                last.seq,
+            );
         }
         let spool = Arc::new(Self {
             folder: state_dir.join(FOLDER),
@@ -80,9 +87,13 @@ impl Spool {
         });
         let tidying = spool.clone();
         let tidy = move || {
-            Staging::tidy(&tidying.folder, tidying.share.as_str(), true, |name, _| known.contains(&key(name)))
+            Staging::tidy(&tidying.folder, tidying.share.as_str(), true, |name, _| {
+                known.contains(&key(name))
+            })
         };
-        blocking(tidy).await.with_context(|| cause!("cannot-tidy-spool", "cannot tidy the spool"))?;
+        blocking(tidy)
+            .await
+            .with_context(|| cause!("cannot-tidy-spool", "cannot tidy the spool"))?;
         Ok(spool)
     }
 
@@ -93,9 +104,9 @@ impl Spool {
     /// `None` if the share holds nothing, or cannot hold this. It blocks.
     pub(super) fn copy(self: &Arc<Self>, file: &File, size: u64) -> Option<(Copy, File)> {
         let quota = self.quota?;
-        let fits = self
-            .used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(size).filter(|&used| used <= quota));
+        let fits = self.used.fetch_update(Relaxed, Relaxed, |used| {
+            used.checked_add(size).filter(|&used| used <= quota)
+        });
         let copied = fits.map_err(|_| {
             cause!(
                 "hold-quota-used-up",
@@ -105,9 +116,14 @@ impl Spool {
         });
         let copied = copied.and_then(|_| {
             let name = format!("{}-{}", self.epoch, self.made.fetch_add(1, Relaxed));
-            let copy = Copy { name, size, spool: Some(self.clone()) };
+            let copy = Copy {
+                name,
+                size,
+                spool: Some(self.clone()),
+            };
             let made = self.staging().and_then(|staging| staging.file(&copy.name));
-            let made = made.and_then(|made| towpath_disk::copy(file, &made, size).map(|()| (copy, made)));
+            let made =
+                made.and_then(|made| towpath_disk::copy(file, &made, size).map(|()| (copy, made)));
             made.map_err(|error| {
                 cause!(
                     "cannot-copy-into",
@@ -119,12 +135,21 @@ impl Spool {
         });
         if let Err(why) = &copied {
             let mut failure = lock(&self.failure);
-            let earlier = failure.take().filter(|earlier| earlier.at.elapsed() < TOLD_FOR);
+            let earlier = failure
+                .take()
+                .filter(|earlier| earlier.at.elapsed() < TOLD_FOR);
             if earlier.is_none() {
-                tracing::warn!("share {}: versions are announced without being held: {why}", self.share);
+                tracing::warn!(
+                    "share {}: versions are announced without being held: {why}",
+                    self.share
+                );
             }
             let count = earlier.map_or(0, |earlier| earlier.count) + 1;
-            *failure = Some(Failure { count, why: why.clone(), at: Instant::now() });
+            *failure = Some(Failure {
+                count,
+                why: why.clone(),
+                at: Instant::now(),
+            });
         }
         copied.ok()
     }
@@ -145,7 +170,9 @@ impl Spool {
             copies.iter_mut().for_each(|copy| copy.spool = None);
             io::Result::Ok(())
         };
-        blocking(flush).await.with_context(|| cause!("cannot-flush-spool", "cannot flush the spool"))
+        blocking(flush)
+            .await
+            .with_context(|| cause!("cannot-flush-spool", "cannot flush the spool"))
     }
 
     /// It blocks.
@@ -156,7 +183,11 @@ impl Spool {
     /// Removes copies that have left the journal.
     pub(super) async fn remove(self: &Arc<Self>, held: Vec<Held>) {
         let spool = self.clone();
-        blocking(move || held.iter().for_each(|held| spool.discard(&held.copy, held.size))).await;
+        blocking(move || {
+            held.iter()
+                .for_each(|held| spool.discard(&held.copy, held.size))
+        })
+        .await;
     }
 
     fn discard(&self, name: &str, size: u64) {
@@ -166,11 +197,17 @@ impl Spool {
     }
 
     pub(super) fn problem(&self) -> Option<Cause> {
-        lock(&self.failure).as_ref().filter(|failure| failure.at.elapsed() < TOLD_FOR).map(
-            |Failure { count, why, .. }| {
-                cause!("announced-unheld", "{count} announced without being held: {why}", count, why)
-            },
-        )
+        lock(&self.failure)
+            .as_ref()
+            .filter(|failure| failure.at.elapsed() < TOLD_FOR)
+            .map(|Failure { count, why, .. }| {
+                cause!(
+                    "announced-unheld",
+                    "{count} announced without being held: {why}",
+                    count,
+                    why
+                )
+            })
     }
 }
 

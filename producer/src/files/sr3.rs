@@ -34,15 +34,20 @@ pub(super) async fn run(share: Arc<FolderShare>, exchange: Sr3Exchange) -> Resul
                 exchange = name
             )),
             Ok(_) => None,
-            Err(why) => {
-                Some(cause!("cannot-announce", "cannot announce on {exchange}: {why}", exchange = name, why))
-            }
+            Err(why) => Some(cause!(
+                "cannot-announce",
+                "cannot announce on {exchange}: {why}",
+                exchange = name,
+                why
+            )),
         };
         if std::mem::replace(&mut *lock(&share.sr3_problem), problem.clone()) != problem {
             problem.inspect(|why| tracing::warn!("share {}: {why}", share.id));
         }
         match outcome {
-            Ok((_, Fate::Refused)) if let Some(pause) = refusals.pause(Instant::now()) => sleep(pause).await,
+            Ok((_, Fate::Refused)) if let Some(pause) = refusals.pause(Instant::now()) => {
+                sleep(pause).await
+            }
             Ok((reached, _)) => {
                 if reached > told {
                     journal.set_told_sr3(reached).await?;
@@ -65,7 +70,10 @@ impl FolderShare {
     ) -> Result<(u64, Fate)> {
         broker.connected().await?;
         let (base, end) = (
-            &self.server().with_context(|| cause!("no-file-server", "the share has no file server"))?.url,
+            &self
+                .server()
+                .with_context(|| cause!("no-file-server", "the share has no file server"))?
+                .url,
             self.journal.end(),
         );
         let (mut changes, mut bytes) = (self.journal.after(seq, ROUND.0).await?, 0);
@@ -74,7 +82,10 @@ impl FolderShare {
             bytes += change.entry.stat.stamp.size;
             has_room
         });
-        let (reached, mut notices) = (changes.last().map_or(end, |change| change.entry.seq), Vec::new());
+        let (reached, mut notices) = (
+            changes.last().map_or(end, |change| change.entry.seq),
+            Vec::new(),
+        );
         // Sarracenia's subscribers take every file for finished.
         changes.retain(|change| !change.entry.growing);
         for item in self.items(changes, |_| true).await {
@@ -96,7 +107,9 @@ impl FolderShare {
     }
 
     async fn offered(self: &Arc<Self>, item: &Item) -> Result<Option<Offered>, Unavailable> {
-        let Some(put) = item.put() else { return Ok(None) };
+        let Some(put) = item.put() else {
+            return Ok(None);
+        };
         let identity = match &put.content {
             Some(content) => sr3::Identity::of(&content[..]).ok(),
             None => match self.content(&put.version.hash).await {
@@ -107,6 +120,11 @@ impl FolderShare {
             },
         };
         let (version, content) = (put.version, put.content.clone());
-        Ok(Some(Offered { version, ticket: self.ticket(&version.hash), identity, content }))
+        Ok(Some(Offered {
+            version,
+            ticket: self.ticket(&version.hash),
+            identity,
+            content,
+        }))
     }
 }

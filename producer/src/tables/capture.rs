@@ -59,7 +59,11 @@ pub(super) async fn run(
                 let _ = asker.send(Err(anyhow!(why.clone())));
             }
         }
-        let pause = if halted.is_some() { jitter(PAUSE_WHILE_HALTED) } else { share.settings.poll_every };
+        let pause = if halted.is_some() {
+            jitter(PAUSE_WHILE_HALTED)
+        } else {
+            share.settings.poll_every
+        };
         tokio::select! {
             () = sleep(pause) => {}
             () = share.bell.notified(), if source.is_some() => {}
@@ -70,7 +74,11 @@ pub(super) async fn run(
 
 impl TableShare {
     /// A source that has failed is not put back.
-    async fn round(&self, slot: &mut Option<Source>, want: Option<&Want>) -> Result<Option<Answer>> {
+    async fn round(
+        &self,
+        slot: &mut Option<Source>,
+        want: Option<&Want>,
+    ) -> Result<Option<Answer>> {
         let mut source = match slot.take() {
             Some(source) => source,
             None => {
@@ -109,7 +117,9 @@ impl TableShare {
     fn note(&self, halted: Option<Cause>, source: Option<&Source>) {
         let mut condition = lock(&self.condition);
         match &halted {
-            Some(why) if condition.halted != halted => tracing::error!("{} is halted: {why}", self.id),
+            Some(why) if condition.halted != halted => {
+                tracing::error!("{} is halted: {why}", self.id)
+            }
             None if condition.halted.is_some() => tracing::info!("{} goes on", self.id),
             _ => {}
         }
@@ -127,9 +137,11 @@ impl TableShare {
             let is_well = faults.as_ref().is_ok_and(Vec::is_empty);
             lock(&self.condition).key_faults = faults.unwrap_or_default();
             sleep(Duration::from_secs(2).max(began.elapsed() * 50)).await;
-            let _ =
-                timeout(Duration::from_secs(if is_well { 86_400 } else { 8 }), self.keys_doubted.notified())
-                    .await;
+            let _ = timeout(
+                Duration::from_secs(if is_well { 86_400 } else { 8 }),
+                self.keys_doubted.notified(),
+            )
+            .await;
         }
     }
 }

@@ -35,17 +35,28 @@ pub(super) struct Journal {
 
 impl Journal {
     pub(super) async fn open(store: &Store, id: &ShareId) -> Result<Self> {
-        let create =
-            sqlx::query("INSERT INTO table_shares (name, epoch) VALUES (?, ?) ON CONFLICT DO NOTHING");
-        store.commit([create.bind(id.share.to_string()).bind(Epoch::random().to_string())]).await?;
-        let read = sqlx::query_as("SELECT epoch, seq, published, memory FROM table_shares WHERE name = ?");
-        let (epoch, seq, published, memory): (String, _, _, _) =
-            read.bind(id.share.as_str()).fetch_one(store.reader()).await?;
+        let create = sqlx::query(
+            "INSERT INTO table_shares (name, epoch) VALUES (?, ?) ON CONFLICT DO NOTHING",
+        );
+        store
+            .commit([create
+                .bind(id.share.to_string())
+                .bind(Epoch::random().to_string())])
+            .await?;
+        let read =
+            sqlx::query_as("SELECT epoch, seq, published, memory FROM table_shares WHERE name = ?");
+        let (epoch, seq, published, memory): (String, _, _, _) = read
+            .bind(id.share.as_str())
+            .fetch_one(store.reader())
+            .await?;
         Ok(Self {
             store: store.clone(),
             id: id.clone(),
             epoch: Epoch::random(),
-            end: Mutex::new(Mark { epoch: epoch.parse()?, seq }),
+            end: Mutex::new(Mark {
+                epoch: epoch.parse()?,
+                seq,
+            }),
             ends: watch::channel(seq).0,
             published: AtomicU64::new(published),
             captured: AtomicU64::new(0),
@@ -68,30 +79,56 @@ impl Journal {
     }
 
     /// The statements that store the batch at this place after the end. The first drops what a round that failed has left.
-    fn insert(&self, place: u64, Packed { tables, summary }: Packed, is_partial: bool) -> Vec<Query> {
+    fn insert(
+        &self,
+        place: u64,
+        Packed { tables, summary }: Packed,
+        is_partial: bool,
+    ) -> Vec<Query> {
         let end = self.end();
         let sql = "INSERT INTO row_batches (share, seq, epoch, after_epoch, made_at, size, summary, tables, is_partial)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let after_epoch = if place == 0 { &end.epoch } else { &self.epoch };
-        let insert = self.query(sql).bind(storable(end.seq + place + 1)).bind(self.epoch.to_string());
-        let insert = insert.bind(after_epoch.to_string()).bind(now()).bind(tables.len() as i64);
-        let insert = insert.bind(json_rows(&summary)).bind(tables).bind(is_partial);
+        let insert = self
+            .query(sql)
+            .bind(storable(end.seq + place + 1))
+            .bind(self.epoch.to_string());
+        let insert = insert
+            .bind(after_epoch.to_string())
+            .bind(now())
+            .bind(tables.len() as i64);
+        let insert = insert
+            .bind(json_rows(&summary))
+            .bind(tables)
+            .bind(is_partial);
 
         let mut staged = lock(&self.staged);
         staged.retain(|_| place > 0);
         staged.extend(BatchSummary::of_batch(end.seq + place + 1, &summary));
-        (place == 0).then(|| self.drop_staged()).into_iter().chain([insert]).collect()
+        (place == 0)
+            .then(|| self.drop_staged())
+            .into_iter()
+            .chain([insert])
+            .collect()
     }
 
     fn drop_staged(&self) -> Query {
-        self.query("DELETE FROM row_batches WHERE share = ? AND seq > ?").bind(storable(self.end().seq))
+        self.query("DELETE FROM row_batches WHERE share = ? AND seq > ?")
+            .bind(storable(self.end().seq))
     }
 
     /// Moves the end on by `steps`, together with the batch.
     async fn advance(&self, steps: u64, mut batch: Batch, memory: Option<String>) -> Result<()> {
-        let next = Mark { epoch: self.epoch.clone(), seq: self.end().seq + steps };
-        let update = self.query("UPDATE table_shares SET epoch = ?2, seq = ?3, memory = ?4 WHERE name = ?1");
-        let update = update.bind(next.epoch.to_string()).bind(next.seq as i64).bind(memory.clone());
+        let next = Mark {
+            epoch: self.epoch.clone(),
+            seq: self.end().seq + steps,
+        };
+        let update =
+            self.query("UPDATE table_shares SET epoch = ?2, seq = ?3, memory = ?4 WHERE name = ?1");
+        let update = update
+            .bind(next.epoch.to_string())
+            .bind(next.seq as i64)
+            .bind(memory.clone());
         batch.push(update);
         self.store.commit(batch).await?;
         (*lock(&self.end), *lock(&self.memory)) = (next.clone(), memory);
@@ -100,49 +137,81 @@ impl Journal {
     }
 
     /// The batches after `seq` and up to `upto`, until they have `bytes`. One that is larger than `largest` comes without its rows.
-    pub(super) async fn after(&self, seq: u64, upto: u64, bytes: usize, largest: usize) -> Result<Vec<Rows>> {
+    pub(super) async fn after(
+        &self,
+        seq: u64,
+        upto: u64,
+        bytes: usize,
+        largest: usize,
+    ) -> Result<Vec<Rows>> {
         let sql =
             "SELECT seq, epoch, after_epoch, is_partial, summary, iif(size <= ?4, tables, NULL) AS tables
             FROM row_batches WHERE share = ?1 AND seq > ?2 AND seq <= ?3 ORDER BY seq LIMIT ?5";
         let sizes = self
-            .query("SELECT size FROM row_batches WHERE share = ? AND seq > ? ORDER BY seq LIMIT 256")
+            .query(
+                "SELECT size FROM row_batches WHERE share = ? AND seq > ? ORDER BY seq LIMIT 256",
+            )
             .bind(storable(seq));
-        let sizes: Vec<u64> = sizes.try_map(|row| row.try_get(0)).fetch_all(self.store.reader()).await?;
+        let sizes: Vec<u64> = sizes
+            .try_map(|row| row.try_get(0))
+            .fetch_all(self.store.reader())
+            .await?;
         let totals = sizes.iter().scan(0, |total, size| {
             *total += size;
             Some(*total)
         });
-        let count = totals.take_while(|total| *total <= bytes as u64).count().max(1);
+        let count = totals
+            .take_while(|total| *total <= bytes as u64)
+            .count()
+            .max(1);
         let query = self
             .query(sql)
             .bind(storable(seq))
             .bind(storable(upto.min(self.end().seq)))
             .bind(storable(largest as u64))
             .bind(count as i64);
-        let batches = query.fetch(self.store.reader()).err_into().and_then(async |row| {
-            let (seq, epoch) =
-                (row.try_get("seq")?, |column| anyhow::Ok(row.try_get::<&str, _>(column)?.parse()?));
-            anyhow::Ok(Rows {
-                share: self.id.share.clone(),
-                mark: Mark { epoch: epoch("epoch")?, seq },
-                after: Mark { epoch: epoch("after_epoch")?, seq: seq - 1 },
-                partial: row.try_get("is_partial")?,
-                summary: serde_json::from_str(row.try_get("summary")?)?,
-                tables: row.try_get::<Option<Vec<u8>>, _>("tables")?.map(Into::into),
-            })
-        });
+        let batches = query
+            .fetch(self.store.reader())
+            .err_into()
+            .and_then(async |row| {
+                let (seq, epoch) = (row.try_get("seq")?, |column| {
+                    anyhow::Ok(row.try_get::<&str, _>(column)?.parse()?)
+                });
+                anyhow::Ok(Rows {
+                    share: self.id.share.clone(),
+                    mark: Mark {
+                        epoch: epoch("epoch")?,
+                        seq,
+                    },
+                    after: Mark {
+                        epoch: epoch("after_epoch")?,
+                        seq: seq - 1,
+                    },
+                    partial: row.try_get("is_partial")?,
+                    summary: serde_json::from_str(row.try_get("summary")?)?,
+                    tables: row.try_get::<Option<Vec<u8>>, _>("tables")?.map(Into::into),
+                })
+            });
         batches.try_collect().await
     }
 
     /// Whether the batch at `seq` is kept, and is not the last of its round.
     pub(super) async fn is_partial(&self, seq: u64) -> Result<bool> {
-        let query = self.query("SELECT 1 FROM row_batches WHERE share = ? AND seq = ? AND is_partial");
-        Ok(query.bind(storable(seq)).fetch_optional(self.store.reader()).await?.is_some())
+        let query =
+            self.query("SELECT 1 FROM row_batches WHERE share = ? AND seq = ? AND is_partial");
+        Ok(query
+            .bind(storable(seq))
+            .fetch_optional(self.store.reader())
+            .await?
+            .is_some())
     }
 
     pub(super) async fn save_published(&self) -> Result<()> {
         let update = self.query("UPDATE table_shares SET published = ?2 WHERE name = ?1");
-        self.store.commit([update.bind(self.published.load(Relaxed) as i64)]).await.map(drop)
+        self.store
+            .commit([update.bind(self.published.load(Relaxed) as i64)])
+            .await
+            .map(drop)
     }
 
     pub(super) async fn bytes(&self) -> Result<u64> {
@@ -161,16 +230,26 @@ impl Journal {
                 FROM row_batches WHERE share = ?1 AND seq <= ?5)
             WHERE NOT is_partial
                 AND (made_at < ?3 OR later >= ?4 OR seq <= min(?2, coalesce((SELECT min(seq) FROM subscribers WHERE share = ?1), ?2)))";
-        let published = if knows_all { self.published.load(Relaxed) } else { 0 };
+        let published = if knows_all {
+            self.published.load(Relaxed)
+        } else {
+            0
+        };
         let last = self
             .query(sql)
             .bind(published as i64)
             .bind(time)
             .bind(storable(quota))
             .bind(storable(self.end().seq));
-        if let Some(last) = last.fetch_one(self.store.reader()).await?.try_get::<Option<i64>, _>(0)? {
+        if let Some(last) = last
+            .fetch_one(self.store.reader())
+            .await?
+            .try_get::<Option<i64>, _>(0)?
+        {
             self.store
-                .commit([self.query("DELETE FROM row_batches WHERE share = ? AND seq <= ?").bind(last)])
+                .commit([self
+                    .query("DELETE FROM row_batches WHERE share = ? AND seq <= ?")
+                    .bind(last)])
                 .await?;
         }
         Ok(())
@@ -190,7 +269,9 @@ impl source::Journal for Journal {
     }
 
     async fn stage(&self, place: u64, batch: Packed) -> Result<()> {
-        self.store.commit(Batch::from_iter(self.insert(place, batch, true))).await?;
+        self.store
+            .commit(Batch::from_iter(self.insert(place, batch, true)))
+            .await?;
         crash::point("rows-staged");
         Ok(())
     }
@@ -202,7 +283,8 @@ impl source::Journal for Journal {
         for summary in Summary::of_rows(&self.id.share, &self.epoch, round) {
             Outbox::add(&mut statements, None, &Body::Summary(summary));
         }
-        self.advance(place + 1, statements, Some(memory.to_owned())).await?;
+        self.advance(place + 1, statements, Some(memory.to_owned()))
+            .await?;
         self.captured.fetch_add(rows, Relaxed);
         crash::point("rows-journalled");
         Ok(())
@@ -222,8 +304,12 @@ impl source::Journal for Journal {
 
     async fn restart(&self, why: &str) -> Result<()> {
         if self.memory().is_some() {
-            tracing::warn!("{}: {why}, so its subscribers will compare their tables with it", self.id);
+            tracing::warn!(
+                "{}: {why}, so its subscribers will compare their tables with it",
+                self.id
+            );
         }
-        self.advance(1, Batch::from([self.drop_staged()]), self.memory()).await
+        self.advance(1, Batch::from([self.drop_staged()]), self.memory())
+            .await
     }
 }

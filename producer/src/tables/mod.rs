@@ -70,8 +70,13 @@ impl TableShare {
         settings: towpath_config::TableShare,
         scope: Scope,
     ) -> Result<Arc<Self>> {
-        let (id, (questions, asked)) =
-            (ShareId { source: node.name.clone(), share: settings.name.clone() }, mpsc::channel(8));
+        let (id, (questions, asked)) = (
+            ShareId {
+                source: node.name.clone(),
+                share: settings.name.clone(),
+            },
+            mpsc::channel(8),
+        );
         let share = Arc::new(Self {
             node: node.clone(),
             journal: Journal::open(&node.store, &id).await?,
@@ -85,7 +90,9 @@ impl TableShare {
             watchdog: Watchdog::default(),
         });
         let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
-        scope.spawn(async move { towpath_sql::source::listen(&listener.settings, &listener.bell).await });
+        scope.spawn(async move {
+            towpath_sql::source::listen(&listener.settings, &listener.bell).await
+        });
         scope.supervise(
             cause!("task-capturing", "capturing {share}", share = share.id),
             &share,
@@ -97,12 +104,20 @@ impl TableShare {
             announce::run,
         );
         scope.supervise(
-            cause!("task-inspecting-keys", "inspecting the keys of {share}", share = share.id),
+            cause!(
+                "task-inspecting-keys",
+                "inspecting the keys of {share}",
+                share = share.id
+            ),
             &share,
             Self::inspect_keys,
         );
         scope.supervise(
-            cause!("task-trimming-journal", "trimming the journal of {share}", share = share.id),
+            cause!(
+                "task-trimming-journal",
+                "trimming the journal of {share}",
+                share = share.id
+            ),
             &share,
             Self::trim,
         );
@@ -116,14 +131,23 @@ impl TableShare {
             if forget_at <= began {
                 self.node
                     .store
-                    .commit([subscribers::forget_silent(&self.id.share, now() - MEMORY.as_millis() as i64)])
+                    .commit([subscribers::forget_silent(
+                        &self.id.share,
+                        now() - MEMORY.as_millis() as i64,
+                    )])
                     .await?;
                 forget_at = began + Duration::from_secs(86_400);
             }
             self.parcels.drop_idle();
             let oldest = now() - self.settings.keep_journal.as_millis() as i64;
             // Those who read over HTTP do not say how far they are.
-            self.journal.trim(oldest, self.settings.journal_quota, self.tokens().read.is_none()).await?;
+            self.journal
+                .trim(
+                    oldest,
+                    self.settings.journal_quota,
+                    self.tokens().read.is_none(),
+                )
+                .await?;
             sleep(Duration::from_secs(2).max(began.elapsed() * 20)).await;
         }
     }
@@ -139,18 +163,29 @@ impl TableShare {
     /// A round that is stalled has not failed yet, but the share is not being watched either.
     fn condition(&self) -> Condition {
         let condition = lock(&self.condition).clone();
-        Condition { halted: condition.halted.or_else(|| self.watchdog.stall()), ..condition }
+        Condition {
+            halted: condition.halted.or_else(|| self.watchdog.stall()),
+            ..condition
+        }
     }
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
         let (condition, published, end) = (self.condition(), self.published(), self.journal.end());
         let state = match &condition {
-            Condition { halted: Some(_), .. } => ShareState::Halted,
-            Condition { has_begun: false, .. } => ShareState::Scanning,
+            Condition {
+                halted: Some(_), ..
+            } => ShareState::Halted,
+            Condition {
+                has_begun: false, ..
+            } => ShareState::Scanning,
             _ => ShareState::Watching,
         };
-        let mut problems =
-            [Vec::from_iter(condition.halted), condition.passed_over, condition.key_faults].concat();
+        let mut problems = [
+            Vec::from_iter(condition.halted),
+            condition.passed_over,
+            condition.key_faults,
+        ]
+        .concat();
         problems.dedup();
         Ok(ShareStatus {
             share: self.id.clone(),
@@ -159,7 +194,8 @@ impl TableShare {
             problems,
             seq: end.seq,
             backlog: end.seq.saturating_sub(published),
-            subscribers: subscribers::of(&self.node.store, &self.id.share, &end.epoch, end.seq).await?,
+            subscribers: subscribers::of(&self.node.store, &self.id.share, &end.epoch, end.seq)
+                .await?,
             of: Shared::Rows(SharedRows {
                 tables: self
                     .settings
@@ -191,14 +227,27 @@ impl Announced for TableShare {
 
     fn head(&self, seq: u64) -> Head {
         let (share, epoch) = (self.id.share.clone(), self.journal.end().epoch);
-        Head { share, of: Kind::Rows, epoch, seq, halted: self.condition().halted, delayed: false }
+        Head {
+            share,
+            of: Kind::Rows,
+            epoch,
+            seq,
+            halted: self.condition().halted,
+            delayed: false,
+        }
     }
 
     async fn announce_next(self: Arc<Self>) -> Result<()> {
         let end = self.journal.end().seq;
-        let batches = self.journal.after(self.published(), end, ROUND, NOTICE).await?;
+        let batches = self
+            .journal
+            .after(self.published(), end, ROUND, NOTICE)
+            .await?;
         let last = batches.last().map_or(end, |batch| batch.mark.seq);
-        self.node.post.announce(batches.into_iter().map(Body::Rows)).await?;
+        self.node
+            .post
+            .announce(batches.into_iter().map(Body::Rows))
+            .await?;
         crash::point("rows-published");
         self.journal.published.store(last, Relaxed);
         Ok(())

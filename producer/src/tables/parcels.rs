@@ -35,7 +35,8 @@ impl Parcels {
         let (folder, size) = (folder.to_owned(), content.len() as u64);
         let written = blocking(move || {
             let mut file = tempfile::tempfile_in(folder)?;
-            file.write_all(&content).map(|()| (Arc::new(file), Hash::of(&content)))
+            file.write_all(&content)
+                .map(|()| (Arc::new(file), Hash::of(&content)))
         });
         let (file, blake3) = written
             .await
@@ -47,7 +48,12 @@ impl Parcels {
             .min_by_key(|(_, waiting)| waiting.used_at)
             .map(|(hash, _)| *hash);
         all.retain(|hash, _| Some(*hash) != idlest);
-        let waiting = all.entry(blake3).or_insert(Waiting { file, size, owed: 0, used_at: Instant::now() });
+        let waiting = all.entry(blake3).or_insert(Waiting {
+            file,
+            size,
+            owed: 0,
+            used_at: Instant::now(),
+        });
         (waiting.owed, waiting.used_at) = (waiting.owed + size, Instant::now());
         Ok(Parcel { blake3, size })
     }
@@ -73,7 +79,8 @@ impl Parcels {
         };
         let (offset, zstd, mut bytes) = (read.offset, read.zstd, vec![0; length as usize]);
         let packet = blocking(move || {
-            file.read_exact_at(&mut bytes, offset).map(|()| Packet::new(bytes.into(), zstd))
+            file.read_exact_at(&mut bytes, offset)
+                .map(|()| Packet::new(bytes.into(), zstd))
         });
         Ok(Body::Packet(packet.await?))
     }

@@ -17,7 +17,9 @@ impl TableShare {
     pub(crate) async fn select(
         &self,
         asker: &Name,
-        Select { subscription, want, .. }: &Select,
+        Select {
+            subscription, want, ..
+        }: &Select,
     ) -> Result<Body> {
         if let Some(subscription) = subscription.as_ref().filter(|_| *want == Want::Tables) {
             subscribers::enrol_at(
@@ -40,12 +42,27 @@ impl TableShare {
     /// With its rows, however many they are.
     pub(crate) async fn extract(&self, want: &Want) -> Result<Extract> {
         let (mark, answer) = match want {
-            Want::Changes { after, upto } => return self.changes(after, upto.unwrap_or(u64::MAX)).await,
-            Want::Sums { table, from, lens, buckets } => {
-                let summing = Summing { table, from: from.as_deref(), lens, buckets: buckets.as_deref() };
+            Want::Changes { after, upto } => {
+                return self.changes(after, upto.unwrap_or(u64::MAX)).await;
+            }
+            Want::Sums {
+                table,
+                from,
+                lens,
+                buckets,
+            } => {
+                let summing = Summing {
+                    table,
+                    from: from.as_deref(),
+                    lens,
+                    buckets: buckets.as_deref(),
+                };
                 (
                     self.journal.end(),
-                    Some(source::sums(&self.settings, self.journal.memory().as_deref(), summing).await?),
+                    Some(
+                        source::sums(&self.settings, self.journal.memory().as_deref(), summing)
+                            .await?,
+                    ),
                 )
             }
             _ => {
@@ -59,7 +76,10 @@ impl TableShare {
         };
         let Answer { tables, next } =
             answer.with_context(|| cause!("share-silent", "the share has not answered"))?;
-        Ok(Extract { next, ..self.extract_of(mark, tables) })
+        Ok(Extract {
+            next,
+            ..self.extract_of(mark, tables)
+        })
     }
 
     fn extract_of(&self, mark: Mark, tables: Vec<u8>) -> Extract {
@@ -81,11 +101,20 @@ impl TableShare {
         let end = self.journal.end();
         let mut run: Vec<Rows> = Vec::new();
         let mut weight = 0;
-        for batch in
-            self.journal.after(after.seq, upto.max(after.seq.saturating_add(1)), CHANGES, usize::MAX).await?
+        for batch in self
+            .journal
+            .after(
+                after.seq,
+                upto.max(after.seq.saturating_add(1)),
+                CHANGES,
+                usize::MAX,
+            )
+            .await?
         {
             // An answer has one epoch, which the receipts for its batches name.
-            let is_of_another_epoch = run.last().is_some_and(|last| last.mark.epoch != batch.mark.epoch);
+            let is_of_another_epoch = run
+                .last()
+                .is_some_and(|last| last.mark.epoch != batch.mark.epoch);
             if batch.after != *run.last().map_or(after, |last| &last.mark)
                 || is_of_another_epoch
                 || weight >= CHANGES
@@ -96,11 +125,20 @@ impl TableShare {
             run.push(batch);
         }
         let partial = Vec::from_iter(run.iter().map(|batch| batch.partial));
-        run.truncate(Rows::together(self.journal.is_partial(after.seq).await?, &partial));
+        run.truncate(Rows::together(
+            self.journal.is_partial(after.seq).await?,
+            &partial,
+        ));
         let Some(last) = run.last() else {
-            return Ok(Extract { reset: *after != end, ..self.extract_of(end, b"[]".into()) });
+            return Ok(Extract {
+                reset: *after != end,
+                ..self.extract_of(end, b"[]".into())
+            });
         };
-        let sections = run.iter().flat_map(|batch| &batch.tables).map(|tables| &tables[1..tables.len() - 1]);
+        let sections = run
+            .iter()
+            .flat_map(|batch| &batch.tables)
+            .map(|tables| &tables[1..tables.len() - 1]);
         let sections = Vec::from_iter(sections);
         let tables = [b"[", &sections.join(&b',')[..], b"]"].concat();
         Ok(Extract {

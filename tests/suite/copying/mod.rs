@@ -7,7 +7,10 @@ mod types;
 use crate::harness::{Engine::*, *};
 
 fn copy(world: &World, from: &Database, to: &Database, arguments: &[&str]) -> Finished {
-    towpath(&world.path(""), &[&["copy", &from.address(), &to.address()], arguments].concat())
+    towpath(
+        &world.path(""),
+        &[&["copy", &from.address(), &to.address()], arguments].concat(),
+    )
 }
 
 fn mapped(world: &World, from: &Database, to: &Database, mapping: &str) -> Finished {
@@ -17,7 +20,10 @@ fn mapped(world: &World, from: &Database, to: &Database, mapping: &str) -> Finis
 
 /// A source that `schema` has filled, and an empty target.
 fn pair(world: &World, from: Engine, to: Engine, schema: &str) -> (Database, Database) {
-    let (from, to) = (Database::new(world, from, "from"), Database::new(world, to, "to"));
+    let (from, to) = (
+        Database::new(world, from, "from"),
+        Database::new(world, to, "to"),
+    );
     from.run(schema);
     (from, to)
 }

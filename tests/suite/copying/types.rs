@@ -14,8 +14,11 @@ fn extreme_values_of_every_type_pass_through_all_nine_pairs() {
             extremes::assert_arrived(from, &target, 3);
             copy(&world, &source, &target, &["--table", "t"]).expect(0, "3 rows read, 3 unchanged");
             // And back, into the columns that they came from.
-            source.run("DELETE FROM t WHERE id = 1; UPDATE t SET small = 5, octets = NULL WHERE id = 0");
-            copy(&world, &target, &source, &["--table", "t"]).expect(0, "1 added, 1 changed, 1 unchanged");
+            source.run(
+                "DELETE FROM t WHERE id = 1; UPDATE t SET small = 5, octets = NULL WHERE id = 0",
+            );
+            copy(&world, &target, &source, &["--table", "t"])
+                .expect(0, "1 added, 1 changed, 1 unchanged");
             copy(&world, &source, &target, &["--table", "t"]).expect(0, "3 unchanged");
         }
     }
@@ -30,20 +33,49 @@ fn what_is_particular_to_mariadb_is_kept_or_refused() {
             (18446744073709551615, '0009-12-04', 18446744073709551615, '24:00:00', 2026,
                 ST_GeomFromText('POINT(1 2)', 4326), '水位')";
     // MySQL itself reads the latitude first.
-    let schema = schema.replace("1 2", if MariaDb.is_real_mysql() { "2 1" } else { "1 2" });
+    let schema = schema.replace(
+        "1 2",
+        if MariaDb.is_real_mysql() {
+            "2 1"
+        } else {
+            "1 2"
+        },
+    );
     let world = World::on("embedded");
     let (from, to) = pair(&world, MariaDb, Postgres, &schema);
     let finished = copy(&world, &from, &to, &["--table", "t"]);
-    finished.expect(1, "1 added, 2 refused").expect(1, "refused id = 1: day: \"0000-00-00\" is not a valid");
-    let (most, point) = (u64::MAX, "\\x0101000020e6100000000000000000f03f0000000000000040");
+    finished
+        .expect(1, "1 added, 2 refused")
+        .expect(1, "refused id = 1: day: \"0000-00-00\" is not a valid");
+    let (most, point) = (
+        u64::MAX,
+        "\\x0101000020e6100000000000000000f03f0000000000000040",
+    );
     let rows = to.run("SELECT * FROM t");
-    assert_eq!(rows, [format!("{most}|0009-12-04|{most}|24:00:00|2026|{point}|水位")]);
+    assert_eq!(
+        rows,
+        [format!(
+            "{most}|0009-12-04|{most}|24:00:00|2026|{point}|水位"
+        )]
+    );
 
     let twin = Database::new(&world, MariaDb, "twin");
-    mapped(&world, &from, &twin, "[tables.t.columns]\nday = { null = '0000-00-00' }").expect(0, "3 added");
-    let expected =
-        ["NULL|00:00:00.000000|NULL", "2026-01-01|-838:59:59.000000|NULL", "0009-12-04|24:00:00.000000|4326"];
-    assert_eq!(twin.run("SELECT day, span, ST_SRID(spot) FROM t ORDER BY id"), expected);
+    mapped(
+        &world,
+        &from,
+        &twin,
+        "[tables.t.columns]\nday = { null = '0000-00-00' }",
+    )
+    .expect(0, "3 added");
+    let expected = [
+        "NULL|00:00:00.000000|NULL",
+        "2026-01-01|-838:59:59.000000|NULL",
+        "0009-12-04|24:00:00.000000|4326",
+    ];
+    assert_eq!(
+        twin.run("SELECT day, span, ST_SRID(spot) FROM t ORDER BY id"),
+        expected
+    );
 }
 
 #[test]
@@ -54,17 +86,25 @@ fn what_is_particular_to_postgres_is_kept_or_refused() {
         INSERT INTO t VALUES (1, 'NaN', 0, NULL, 1, NULL, 1), (2, 0, '-Infinity', NULL, 1, NULL, 1),
             (3, 0, 0, 'infinity', 1, NULL, 1), (4, 0, 0, '0044-03-15 12:00+00 BC', 1, NULL, 1),
             (5, 1e-40, 0, NULL, 1, NULL, 1), (6, 1.5, 0, NULL, 999.99, '{1,NULL}', 1234.56)";
-    for (to, outcome) in
-        [(Postgres, "6 added"), (MariaDb, "1 added, 5 refused"), (Sqlite, "3 added, 3 refused")]
-    {
+    for (to, outcome) in [
+        (Postgres, "6 added"),
+        (MariaDb, "1 added, 5 refused"),
+        (Sqlite, "3 added, 3 refused"),
+    ] {
         let world = World::on("embedded");
         let (source, target) = pair(&world, Postgres, to, schema);
         copy(&world, &source, &target, &["--table", "t"]).expect((to != Postgres).into(), outcome);
-        assert_eq!(target.run("SELECT c, a, m FROM t WHERE id = 6"), ["999.99|{1,NULL}|1234.56"]);
+        assert_eq!(
+            target.run("SELECT c, a, m FROM t WHERE id = 6"),
+            ["999.99|{1,NULL}|1234.56"]
+        );
         let special = "SELECT n, f, d FROM t ORDER BY id";
         assert!(to != Postgres || source.run(special) == target.run(special));
         source.run("DELETE FROM t WHERE id = 6");
         copy(&world, &target, &source, &["--table", "t"]).expect(0, "1 added");
-        assert_eq!(source.run("SELECT c, a, m FROM t WHERE id = 6"), ["999.99|{1,NULL}|$1,234.56"]);
+        assert_eq!(
+            source.run("SELECT c, a, m FROM t WHERE id = 6"),
+            ["999.99|{1,NULL}|$1,234.56"]
+        );
     }
 }

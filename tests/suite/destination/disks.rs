@@ -21,11 +21,14 @@ impl Machine {
 
     fn start(&mut self) {
         let entry = self.node.entry.clone();
-        self.node.start_under(&Vec::from_iter(entry.iter().map(String::as_str)));
+        self.node
+            .start_under(&Vec::from_iter(entry.iter().map(String::as_str)));
     }
 
     fn folder(&self, name: &str) -> Folder {
-        Folder { path: self.mounts.reach(&self.node.home.join(name)) }
+        Folder {
+            path: self.mounts.reach(&self.node.home.join(name)),
+        }
     }
 
     fn deliver(&self, name: &str, into: &str) {
@@ -50,8 +53,11 @@ impl Machine {
 #[ignore = "needs root or user namespaces: run tests/run"]
 fn nothing_is_written_under_a_bare_mount_point_and_a_removed_folder_is_made_again() {
     let world = World::on("embedded");
-    let mut machine =
-        Machine::new(&world, "mnt/deep/in", &format!("retry_for = '0s'\n{}", on_saved(NOTE_CALL)));
+    let mut machine = Machine::new(
+        &world,
+        "mnt/deep/in",
+        &format!("retry_for = '0s'\n{}", on_saved(NOTE_CALL)),
+    );
     machine.mounts.shell("mount --bind one mnt");
     machine.start();
     machine.deliver("first", "one/deep/in");
@@ -61,13 +67,18 @@ fn nothing_is_written_under_a_bare_mount_point_and_a_removed_folder_is_made_agai
     machine.node.stop();
     machine.start();
     machine.expect_refusal("at-the-start", "no disk is mounted at");
-    machine.node.run(&["verify"]).expect(1, "no disk is mounted at");
+    machine
+        .node
+        .run(&["verify"])
+        .expect(1, "no disk is mounted at");
     assert_eq!(machine.folder("mnt").list(true).unwrap().len(), 0);
     assert_eq!(machine.node.calls(), ["first"]);
 
     machine.mounts.shell("mount --bind one mnt");
     machine.node.wait_level_with(&machine.node);
-    machine.folder("one/deep/in").wait_to_equal(&machine.node.out());
+    machine
+        .folder("one/deep/in")
+        .wait_to_equal(&machine.node.out());
     assert_eq!(machine.node.calls().len(), 3);
     machine.mounts.shell("rm -r mnt/deep");
     machine.deliver("last", "one/deep/in");
@@ -78,10 +89,13 @@ fn nothing_is_written_under_a_bare_mount_point_and_a_removed_folder_is_made_agai
 fn a_first_start_waits_for_the_disk_that_fstab_names() {
     let world = World::on("embedded");
     let mut machine = Machine::new(&world, "mnt/in", "");
-    machine
-        .node
-        .folder("")
-        .write("fstab", format!("UUID=1 {}/mnt ext4 nofail 0 2\n", machine.node.home.display()));
+    machine.node.folder("").write(
+        "fstab",
+        format!(
+            "UUID=1 {}/mnt ext4 nofail 0 2\n",
+            machine.node.home.display()
+        ),
+    );
     machine.start();
     machine.expect_refusal("a", "no disk is mounted at");
     assert!(!machine.folder("mnt").has("in"));
@@ -95,12 +109,22 @@ fn a_new_share_waits_for_the_disks_that_fstab_names() {
     let world = World::on("embedded");
     let mut machine = Machine::new(&world, "in", "");
     let fstab = "UUID=1 HOME/out ext4 nofail 0 2\nUUID=2 HOME/out/archive ext4 nofail,ro 0 2\n";
-    machine.node.folder("").write("fstab", fstab.replace("HOME", machine.node.home.to_str().unwrap()));
-    machine.node.run(&["check"]).expect(1, "no disk is mounted at");
+    machine.node.folder("").write(
+        "fstab",
+        fstab.replace("HOME", machine.node.home.to_str().unwrap()),
+    );
+    machine
+        .node
+        .run(&["check"])
+        .expect(1, "no disk is mounted at");
     machine.start();
     machine.node.wait_problem("/out; mount it");
-    machine.mounts.shell("mkdir -p one/archive && mount --bind one out");
-    machine.node.wait_problem("/out/archive has no disk mounted");
+    machine
+        .mounts
+        .shell("mkdir -p one/archive && mount --bind one out");
+    machine
+        .node
+        .wait_problem("/out/archive has no disk mounted");
     machine.node.run(&["accept", "grid"]).expect(0, "");
     machine.node.wait_in_sync();
     machine.node.run(&["check"]).expect(0, "");
@@ -116,25 +140,40 @@ fn another_disk_is_written_on_only_when_it_is_accepted_and_a_mirror_then_fills_i
     // No file is there to be hidden yet.
     machine.mounts.shell("mount --bind one mnt");
     machine.deliver("a", "one");
-    machine.node.run(&["accept", "--folder", "mnt"]).expect(2, "nothing waits");
+    machine
+        .node
+        .run(&["accept", "--folder", "mnt"])
+        .expect(2, "nothing waits");
 
     machine.mounts.shell("umount mnt && mount --bind two mnt");
     machine.expect_refusal("b", "is another disk than before");
     // A folder that is new to the node is no exception.
     let newcomer = subscribing("name = 'new'").replace("'in'", "'mnt/new'");
     let own = subscribing(MIRROR).replace("'in'", "'mnt'");
-    machine.node.reload(&sharing("", &format!("{newcomer}{own}")));
+    machine
+        .node
+        .reload(&sharing("", &format!("{newcomer}{own}")));
     machine.node.wait_status("both to wait", |status| {
-        status["subscriptions"].as_array().unwrap().iter().all(|one| one["retrying"].as_u64() > Some(0))
+        status["subscriptions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|one| one["retrying"].as_u64() > Some(0))
     });
     machine.node.reload(&sharing("", &own));
     assert_eq!(machine.folder("two").list(true).unwrap().len(), 0);
-    machine.node.run(&["accept", "--folder", "mnt"]).expect(0, "goes on");
+    machine
+        .node
+        .run(&["accept", "--folder", "mnt"])
+        .expect(0, "goes on");
     machine.folder("two").wait_to_equal(&machine.node.out());
 
     machine.mounts.shell("umount mnt");
     machine.expect_refusal("c", "no disk is mounted at");
-    machine.node.run(&["accept", "--folder", "mnt"]).expect(0, "goes on");
+    machine
+        .node
+        .run(&["accept", "--folder", "mnt"])
+        .expect(0, "goes on");
     machine.folder("mnt").wait_to_equal(&machine.node.out());
 }
 
@@ -155,7 +194,9 @@ fn a_disk_over_saved_files_and_one_that_leaves_from_below_both_stop_the_subscrip
     }
 
     // This one is a folder of the very disk that holds the rest.
-    machine.mounts.shell("mkdir -p elsewhere mnt/in/bound && mount --bind elsewhere mnt/in/bound");
+    machine
+        .mounts
+        .shell("mkdir -p elsewhere mnt/in/bound && mount --bind elsewhere mnt/in/bound");
     machine.deliver("bound/d", "mnt/in");
     machine.mounts.shell("umount mnt/in/bound");
     machine.expect_refusal("bound/e", "no disk is mounted at");
@@ -179,7 +220,9 @@ fn a_renamed_folder_takes_no_room_and_a_sparse_file_only_what_it_holds() {
     machine.node.wait_level_with(&machine.node);
     let inodes = |folder: &str| {
         let inode = |number| {
-            std::os::unix::fs::MetadataExt::ino(&mirror.at(format!("{folder}/{number}")).metadata().unwrap())
+            std::os::unix::fs::MetadataExt::ino(
+                &mirror.at(format!("{folder}/{number}")).metadata().unwrap(),
+            )
         };
         Vec::from_iter((0..130).map(inode))
     };

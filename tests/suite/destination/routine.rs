@@ -9,7 +9,14 @@ fn consuming() -> String {
 }
 
 fn shell(node: &Node, script: &str) {
-    assert!(Command::new("sh").args(["-c", script]).current_dir(&node.home).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", script])
+            .current_dir(&node.home)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[test]
@@ -27,19 +34,28 @@ fn a_moved_node_or_destination_repeats_no_delivery() {
         assert_eq!(node.calls(), delivered);
     };
     deliver(&mut node, "first");
-    for (home, name) in [(world.path("moved"), "second"), (another_disk.path().join("moved"), "third")] {
+    for (home, name) in [
+        (world.path("moved"), "second"),
+        (another_disk.path().join("moved"), "third"),
+    ] {
         shell(&node, &format!(r#"mv "$PWD" {}"#, home.display()));
         node.home = home;
         node.start();
         deliver(&mut node, name);
     }
     shell(&node, "mv in renamed");
-    node.configure(&sharing("", &subscribing(&consuming()).replace("'in'", "'renamed'")));
+    node.configure(&sharing(
+        "",
+        &subscribing(&consuming()).replace("'in'", "'renamed'"),
+    ));
     node.start();
     deliver(&mut node, "fourth");
     let far = world.path("far");
     shell(&node, &format!("mv renamed {}", far.display()));
-    node.configure(&sharing("", &subscribing(&consuming()).replace("'in'", &format!("{far:?}"))));
+    node.configure(&sharing(
+        "",
+        &subscribing(&consuming()).replace("'in'", &format!("{far:?}")),
+    ));
     node.start();
     deliver(&mut node, "fifth");
 
@@ -72,8 +88,9 @@ fn a_mirror_that_hears_of_both_names_at_once_renames_its_files() {
     dst.wait_level_with(&src);
     dst.stop();
     let inbox = dst.inbox();
-    let inodes =
-        |folder| ["small", "large"].map(|name| inbox.at(folder).join(name).metadata().unwrap().ino());
+    let inodes = |folder| {
+        ["small", "large"].map(|name| inbox.at(folder).join(name).metadata().unwrap().ino())
+    };
     let before = inodes("old");
     let announced = src.shared("seq") as u64;
     src.out().rename("old", "new");
@@ -99,7 +116,10 @@ fn on_saved_runs_although_the_flush_after_the_rename_failed() {
     let world = World::on("embedded");
     let mut node = world.producer("", &subscribing(&on_saved(NOTE_CALL)));
     node.folder("").write("flush.c", FAILING_FLUSH);
-    shell(&node, "cc -shared -fPIC -o flush.so flush.c && touch fail-once");
+    shell(
+        &node,
+        "cc -shared -fPIC -o flush.so flush.c && touch fail-once",
+    );
     node.start_under(&["env", "LD_PRELOAD=./flush.so"]);
     node.out().write("fragile", "x");
     node.folder("").wait_gone("fail-once");
@@ -112,7 +132,9 @@ fn a_call_that_outlives_a_crash_is_ended_before_the_next_begins() {
     let world = World::on("embedded");
     let script = r#"exec 9> busy; flock -n 9 || echo overlap >> calls; echo call >> calls
         test -e again || { touch again; sleep 200; }"#;
-    let mut node = world.producer("", &subscribing(&on_saved(script))).started();
+    let mut node = world
+        .producer("", &subscribing(&on_saved(script)))
+        .started();
     node.out().write("a", "x");
     until("the first call", || node.folder("").has("again"));
     node.kill();
@@ -146,7 +168,11 @@ fn shares_that_are_gone_leave_room_for_new_ones_and_the_limit_is_told() {
     with_earlier_shares("{}");
     fs::remove_dir_all(node.inbox().path).unwrap();
     node.start();
-    node.wait_problem(&format!("which is the limit, and leaves out others such as {}.grid", node.name));
-    node.run(&["forget", "n1.grid"]).expect(0, "no longer expected");
+    node.wait_problem(&format!(
+        "which is the limit, and leaves out others such as {}.grid",
+        node.name
+    ));
+    node.run(&["forget", "n1.grid"])
+        .expect(0, "no longer expected");
     node.inbox().wait_for(&format!("{}/a", node.name), "x");
 }

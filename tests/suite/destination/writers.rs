@@ -6,11 +6,22 @@ use crate::harness::*;
 
 /// The contents that `towpath versions` brings back for a file, newest first.
 fn kept(node: &Node, file: &str) -> Vec<String> {
-    let count = node.run(&["versions", file, "--json"]).json().as_array().unwrap().len();
+    let count = node
+        .run(&["versions", file, "--json"])
+        .json()
+        .as_array()
+        .unwrap()
+        .len();
     let restore = |number: usize| {
         let into = tempfile::tempdir().unwrap();
-        let arguments =
-            ["versions", file, "--restore", into.path().to_str().unwrap(), "-n", &number.to_string()];
+        let arguments = [
+            "versions",
+            file,
+            "--restore",
+            into.path().to_str().unwrap(),
+            "-n",
+            &number.to_string(),
+        ];
         node.run(&arguments).expect(0, "->");
         fs::read_to_string(into.path().join(file.rsplit('/').next().unwrap())).unwrap()
     };
@@ -44,24 +55,47 @@ fn own_and_edited_files_are_kept_whatever_the_limits_on_versions() {
     // Neither its size nor its mtime gives this edit away.
     let mtime = inbox.at("plan.txt").metadata().unwrap().modified().unwrap();
     inbox.write("plan.txt", "uno");
-    fs::File::open(inbox.at("plan.txt")).unwrap().set_modified(mtime).unwrap();
+    fs::File::open(inbox.at("plan.txt"))
+        .unwrap()
+        .set_modified(mtime)
+        .unwrap();
     for content in ["two", "three", "four"] {
         deliver(&node, "plan.txt", content);
     }
     inbox.write("plan.txt", "before a repair");
     node.run(&["verify", "--repair"]).expect(0, "repaired");
-    assert_eq!(kept(&node, "in/plan.txt"), ["before a repair", "three", "uno", "the office's own"]);
+    assert_eq!(
+        kept(&node, "in/plan.txt"),
+        ["before a repair", "three", "uno", "the office's own"]
+    );
     until("the note", || {
-        node.run(&["status"]).out.contains("were kept when they were replaced: 4, such as plan.txt")
+        node.run(&["status"])
+            .out
+            .contains("were kept when they were replaced: 4, such as plan.txt")
     });
 
-    node.reload(&sharing("", &subscribing(&format!("{MIRROR}\nkeep_for = '1s'"))));
+    node.reload(&sharing(
+        "",
+        &subscribing(&format!("{MIRROR}\nkeep_for = '1s'")),
+    ));
     until("the former version to go", || {
-        node.run(&["versions", "in/plan.txt", "--json"]).json().as_array().unwrap().len() < 4
+        node.run(&["versions", "in/plan.txt", "--json"])
+            .json()
+            .as_array()
+            .unwrap()
+            .len()
+            < 4
     });
-    assert_eq!(kept(&node, "in/plan.txt"), ["before a repair", "uno", "the office's own"]);
-    node.run(&["versions", "in/link", "--restore", "back"]).expect(0, "written or changed here");
-    assert_eq!(fs::read_link(node.home.join("back/link")).unwrap().to_str(), Some("/nowhere"));
+    assert_eq!(
+        kept(&node, "in/plan.txt"),
+        ["before a repair", "uno", "the office's own"]
+    );
+    node.run(&["versions", "in/link", "--restore", "back"])
+        .expect(0, "written or changed here");
+    assert_eq!(
+        fs::read_link(node.home.join("back/link")).unwrap().to_str(),
+        Some("/nowhere")
+    );
 }
 
 #[test]
@@ -75,7 +109,10 @@ fn a_file_and_a_folder_never_replace_each_other() {
     let node = node.started();
     node.wait_problem("2 being retried");
     node.run(&["verify", "--repair"]).expect(1, "");
-    assert_eq!([node.inbox().read("folder/own"), node.inbox().read("file")], [b"own"; 2]);
+    assert_eq!(
+        [node.inbox().read("folder/own"), node.inbox().read("file")],
+        [b"own"; 2]
+    );
 }
 
 #[test]
@@ -110,7 +147,8 @@ fn a_mirror_that_has_lost_its_state_still_removes_what_the_source_has_removed() 
     node.inbox().write("d", "edited here");
     forget_while_removing(&mut node, &["d", "deep/e"]);
     node.inbox().wait_gone("deep/e");
-    node.run(&["verify"]).expect(0, "did not save, and leaves alone: 1, such as d");
+    node.run(&["verify"])
+        .expect(0, "did not save, and leaves alone: 1, such as d");
 
     // Most of a mirror goes only on an operator's word.
     forget_while_removing(&mut node, &["b", "c"]);
@@ -145,7 +183,9 @@ fn a_mirror_removes_no_file_that_a_collector_in_its_folder_has_too() {
     }
     node.folder("west").remove("common");
     node.run(&["verify"]).expect(0, "");
-    ["common", "east"].iter().for_each(|name| node.folder("east").remove(name));
+    ["common", "east"]
+        .iter()
+        .for_each(|name| node.folder("east").remove(name));
     node.inbox().wait_gone("east");
     assert_eq!(node.inbox().read("common"), b"same");
 }
@@ -157,7 +197,13 @@ fn the_newer_of_two_writers_has_the_name(src: &Node, nodes: &[&Node]) {
     let wait_kept = |content: &str| {
         eventually(content, || {
             let listed = nodes[0].run(&["versions", "in/daily.csv", "--json"]).json();
-            let sizes = Vec::from_iter(listed.as_array().unwrap().iter().map(|line| line["size"].clone()));
+            let sizes = Vec::from_iter(
+                listed
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|line| line["size"].clone()),
+            );
             (sizes == [content.len()]).then_some(()).ok_or(listed)
         });
         assert_eq!(kept(nodes[0], "in/daily.csv"), [content]);
@@ -168,13 +214,18 @@ fn the_newer_of_two_writers_has_the_name(src: &Node, nodes: &[&Node]) {
         publish(src, "west/daily.csv", older, 9);
         wait_kept(older);
     }
-    west.wait_problem("clash with a newer file of another subscription in this folder: 1, such as daily.csv");
+    west.wait_problem(
+        "clash with a newer file of another subscription in this folder: 1, such as daily.csv",
+    );
     let inode = inbox.at("daily.csv").metadata().unwrap().ino();
     for node in nodes {
         node.run(&["verify", "--repair"]);
     }
     assert_eq!(
-        (inbox.read("daily.csv"), inbox.at("daily.csv").metadata().unwrap().ino()),
+        (
+            inbox.read("daily.csv"),
+            inbox.at("daily.csv").metadata().unwrap().ino()
+        ),
         (b"east".into(), inode)
     );
     wait_kept("west, still older");
@@ -186,10 +237,13 @@ fn the_newer_of_two_writers_has_the_name(src: &Node, nodes: &[&Node]) {
 
     src.folder("west").remove("daily.csv");
     inbox.wait_for("daily.csv", "east");
-    until("nothing to be kept", || nodes[0].run(&["versions"]).out.contains("no such version"));
+    until("nothing to be kept", || {
+        nodes[0].run(&["versions"]).out.contains("no such version")
+    });
 }
 
-const SHARES: &str = "[[share]]\nname = 'east'\npath = 'east'\n[[share]]\nname = 'west'\npath = 'west'\n";
+const SHARES: &str =
+    "[[share]]\nname = 'east'\npath = 'east'\n[[share]]\nname = 'west'\npath = 'west'\n";
 
 fn mirroring(share: &str, path: &str) -> String {
     format!("[[subscribe]]\nfrom = 'src@.{share}'\npath = '{path}'\n{MIRROR}\n")
@@ -197,14 +251,19 @@ fn mirroring(share: &str, path: &str) -> String {
 
 fn source(world: &World, more: &str) -> Node {
     let node = world.node("src", &format!("{SHARES}{more}"));
-    ["east", "west"].iter().for_each(|share| fs::create_dir(node.home.join(share)).unwrap());
+    ["east", "west"]
+        .iter()
+        .for_each(|share| fs::create_dir(node.home.join(share)).unwrap());
     node.started()
 }
 
 #[test]
 fn two_subscriptions_lose_nothing_to_each_other() {
     let world = World::on("embedded");
-    let node = source(&world, &(mirroring("east", "in") + &mirroring("west", "in")));
+    let node = source(
+        &world,
+        &(mirroring("east", "in") + &mirroring("west", "in")),
+    );
     the_newer_of_two_writers_has_the_name(&node, &[&node]);
 
     // One that both have stays for as long as either has it.
@@ -213,9 +272,13 @@ fn two_subscriptions_lose_nothing_to_each_other() {
     publish(&node, "west/common", "same", 1);
     publish(&node, "east/marker", "", 1);
     publish(&node, "west/marker-too", "", 1);
-    until("both", || node.inbox().has("marker") && node.inbox().has("marker-too"));
+    until("both", || {
+        node.inbox().has("marker") && node.inbox().has("marker-too")
+    });
     node.run(&["verify"]).expect(0, "no difference");
-    ["common", "marker"].iter().for_each(|name| node.folder("east").remove(name));
+    ["common", "marker"]
+        .iter()
+        .for_each(|name| node.folder("east").remove(name));
     node.inbox().wait_gone("marker");
     node.run(&["verify"]).expect(0, "no difference");
     assert_eq!(node.inbox().read("common"), b"same");

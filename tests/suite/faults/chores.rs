@@ -32,7 +32,10 @@ impl Injector<'_> {
         // The files are written in place, so the onlooker would find them empty for a moment.
         let _alone = users.looking.lock();
         let number = record.edits.len() / 2;
-        for path in [format!("plans/{number}.txt"), format!("plans/own-{number}.txt")] {
+        for path in [
+            format!("plans/{number}.txt"),
+            format!("plans/own-{number}.txt"),
+        ] {
             let edit = format!("{path}, as it was written at the destination");
             fs::write(users.desks[SUBSCRIBER].mirror().at(&path), &edit).unwrap();
             users.desks[SOURCE].write_file(&mut record, &path, b"the source's next version");
@@ -55,7 +58,9 @@ impl Injector<'_> {
     pub(super) fn unsubscribe(&mut self) {
         self.harm(Harm::Unsubscribed, &[Harm::Full(SUBSCRIBER)]);
         let are_open = !self.scene.plan.is_joined;
-        let others = [Flow::Mirror, Flow::Rows].into_iter().filter(|_| self.rng.bool() && are_open);
+        let others = [Flow::Mirror, Flow::Rows]
+            .into_iter()
+            .filter(|_| self.rng.bool() && are_open);
         let flows = others.chain([Flow::Collector]).collect();
         self.scene.subscribe_without(flows);
         self.scene.wait_beats(30);
@@ -64,7 +69,12 @@ impl Injector<'_> {
     /// At the source, nobody can read the table. At the subscriber, nobody can write it.
     pub(super) fn lock_a_table(&mut self, site: usize) {
         // A transaction that a stalled link or a suspended node holds open would hold up the lock.
-        self.mend(|harm| matches!(harm, Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(_)));
+        self.mend(|harm| {
+            matches!(
+                harm,
+                Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(_)
+            )
+        });
         self.harm(Harm::Locked(site), &[]);
         let database = &self.scene.databases[site].0;
         let sql = match (database.engine, site) {
@@ -94,9 +104,13 @@ impl Injector<'_> {
             self.scene.sites[site].unmount(disk);
         }
         self.lock_a_table(SUBSCRIBER);
-        self.scene.wait("every flow to be late, and told of", |scene| {
-            FLOWS.into_iter().find(|flow| !scene.has_admitted(*flow, since)).map_or(Ok(()), Err)
-        });
+        self.scene
+            .wait("every flow to be late, and told of", |scene| {
+                FLOWS
+                    .into_iter()
+                    .find(|flow| !scene.has_admitted(*flow, since))
+                    .map_or(Ok(()), Err)
+            });
         self.mend(|_| true);
     }
 }

@@ -85,8 +85,14 @@ pub(super) const QUARTER: usize = 12;
 
 /// The crash points that this load reaches, by the nodes that do.
 const POINTS: [(&[usize], &str); 4] = [
-    (&[SOURCE], "hashed journalled published rows-journalled rows-cleared rows-published"),
-    (&[SUBSCRIBER], "fetched staged placed committed rows-written rows-unreceipted rows-committed"),
+    (
+        &[SOURCE],
+        "hashed journalled published rows-journalled rows-cleared rows-published",
+    ),
+    (
+        &[SUBSCRIBER],
+        "fetched staged placed committed rows-written rows-unreceipted rows-committed",
+    ),
     (
         &[SOURCE, SUBSCRIBER],
         "outbox-committed letters-spooled letters-taken letters-posted packets-written letters-receipted receipts-taken IN-staged \
@@ -96,14 +102,25 @@ const POINTS: [(&[usize], &str); 4] = [
 ];
 
 pub(super) fn points() -> Vec<(&'static [usize], &'static str)> {
-    POINTS.iter().flat_map(|(sites, names)| names.split_whitespace().map(|name| (*sites, name))).collect()
+    POINTS
+        .iter()
+        .flat_map(|(sites, names)| names.split_whitespace().map(|name| (*sites, name)))
+        .collect()
 }
 
 pub(super) fn deck(seed: u64) -> impl Iterator<Item = Fault> {
     let shuffled = move |round: u64| {
-        let mut deck = Vec::from_iter(DECK.into_iter().flat_map(|(fault, count)| [fault].repeat(count)));
+        let mut deck = Vec::from_iter(
+            DECK.into_iter()
+                .flat_map(|(fault, count)| [fault].repeat(count)),
+        );
         assert_eq!(deck.len(), 4 * QUARTER);
-        Rng::with_seed(if round == 0 { seed / 4 } else { !seed ^ (round << 32) }).shuffle(&mut deck);
+        Rng::with_seed(if round == 0 {
+            seed / 4
+        } else {
+            !seed ^ (round << 32)
+        })
+        .shuffle(&mut deck);
         deck.rotate_left(seed as usize % 4 * QUARTER);
         deck
     };

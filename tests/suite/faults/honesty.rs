@@ -59,7 +59,10 @@ impl Honesty {
             self.denials.remove(&(flow, witness));
             return false;
         }
-        let denials = self.denials.entry((flow, witness)).or_insert(Denials { since: now, count: 0 });
+        let denials = self.denials.entry((flow, witness)).or_insert(Denials {
+            since: now,
+            count: 0,
+        });
         denials.count += 1;
         denials.count >= MIN_DENIALS && now - denials.since >= GRACE
     }
@@ -79,14 +82,17 @@ impl Names {
         let is_running = status["broker"].is_object();
         let parts = |list: &str| status[list].as_array().into_iter().flatten();
         let has_problem = |part: &Value, name: &str| {
-            self.subjects.iter().any(|subject| part[name] == *subject) && part["problems"][0].is_string()
+            self.subjects.iter().any(|subject| part[name] == *subject)
+                && part["problems"][0].is_string()
         };
         // A mailbox tells of an overdue letter by its lag.
         let is_overdue = |mailbox: &Value| {
-            mailbox["address"] == self.lagging && mailbox["lag_seconds"].as_u64() >= Some(BOUND.as_secs())
+            mailbox["address"] == self.lagging
+                && mailbox["lag_seconds"].as_u64() >= Some(BOUND.as_secs())
         };
         let is_told = parts("subscriptions").any(|subscription| has_problem(subscription, "name"))
-            || parts("mailboxes").any(|mailbox| has_problem(mailbox, "address") || is_overdue(mailbox));
+            || parts("mailboxes")
+                .any(|mailbox| has_problem(mailbox, "address") || is_overdue(mailbox));
         status["ok"] == false && (!is_running || status["broker"]["problem"].is_string() || is_told)
     }
 
@@ -96,9 +102,13 @@ impl Names {
             "broker_outage_seconds" => is_broker_away,
             "missed_probes" => self.nodes.iter().any(|node| alert["node"] == *node),
             "lag_seconds" => alert["subject"] == self.lagging,
-            "subscription_stalled" | "subscription_problems" | "failed_transfers" | "mailbox_problems" => {
-                self.subjects.iter().any(|subject| alert["subject"] == *subject)
-            }
+            "subscription_stalled"
+            | "subscription_problems"
+            | "failed_transfers"
+            | "mailbox_problems" => self
+                .subjects
+                .iter()
+                .any(|subject| alert["subject"] == *subject),
             _ => false,
         }
     }
@@ -108,12 +118,20 @@ impl Scene {
     /// Called throughout a run. It asks the nodes only about flows that are past the bound.
     pub(super) fn assert_honest(&mut self) {
         // Under haste, the nodes report once in an hour.
-        if self.plan.haste.is_some() || self.honesty.asked_at.is_some_and(|at| at.elapsed() < ASK_EVERY) {
+        if self.plan.haste.is_some()
+            || self
+                .honesty
+                .asked_at
+                .is_some_and(|at| at.elapsed() < ASK_EVERY)
+        {
             return;
         }
         for flow in FLOWS {
             // A new subscription cannot know for how long there was none.
-            let subscribed_for = self.resubscribed_at.get(&flow).map_or(Duration::MAX, Instant::elapsed);
+            let subscribed_for = self
+                .resubscribed_at
+                .get(&flow)
+                .map_or(Duration::MAX, Instant::elapsed);
             let lateness = self.lateness(flow).min(subscribed_for);
             if lateness < BOUND || self.unsubscribed.contains(&flow) {
                 self.honesty.denials.retain(|(other, _), _| *other != flow);
@@ -132,10 +150,13 @@ impl Scene {
             if by_status.is_ok() && matches!(by_alerts, Some(Ok(()))) {
                 self.honesty.admitted_at.insert(flow, Instant::now());
             }
-            for (witness, denial) in
-                [(Witness::Status, by_status.err()), (Witness::Alerts, by_alerts.and_then(Result::err))]
-            {
-                let is_broken = self.honesty.note(flow, witness, denial.is_some(), Instant::now());
+            for (witness, denial) in [
+                (Witness::Status, by_status.err()),
+                (Witness::Alerts, by_alerts.and_then(Result::err)),
+            ] {
+                let is_broken = self
+                    .honesty
+                    .note(flow, witness, denial.is_some(), Instant::now());
                 assert!(
                     !is_broken,
                     "{flow:?} has differed for {lateness:.0?}, and that is not told by {witness:?}: {}",
@@ -148,28 +169,45 @@ impl Scene {
 
     /// Whether the flow has been past the bound since then, and both `status` and an alert said so.
     pub(super) fn has_admitted(&self, flow: Flow, since: Instant) -> bool {
-        self.honesty.admitted_at.get(&flow).is_some_and(|at| *at >= since)
+        self.honesty
+            .admitted_at
+            .get(&flow)
+            .is_some_and(|at| *at >= since)
     }
 
     fn names(&self, flow: Flow) -> Names {
         let nodes = [SOURCE, SUBSCRIBER].map(|site| self.sites[site].name.clone());
         let addresses = [SOURCE, SUBSCRIBER].map(|site| self.sites[site].address.clone());
         match flow {
-            Flow::LettersFrom(site) => {
-                Names { nodes, lagging: addresses[site].clone(), subjects: addresses.into() }
-            }
+            Flow::LettersFrom(site) => Names {
+                nodes,
+                lagging: addresses[site].clone(),
+                subjects: addresses.into(),
+            },
             _ => {
                 let subscription = format!("{}.{}", nodes[SOURCE], flow.share().unwrap());
-                Names { nodes, subjects: vec![subscription.clone()], lagging: subscription }
+                Names {
+                    nodes,
+                    subjects: vec![subscription.clone()],
+                    lagging: subscription,
+                }
             }
         }
     }
 
     /// A subscriber must say so itself. Of letters, either end may. The error is what they say instead.
     fn ask_status(&self, flow: Flow, names: &Names) -> Result<(), Value> {
-        let sites: &[usize] = if flow.share().is_some() { &[SUBSCRIBER] } else { &[SOURCE, SUBSCRIBER] };
+        let sites: &[usize] = if flow.share().is_some() {
+            &[SUBSCRIBER]
+        } else {
+            &[SOURCE, SUBSCRIBER]
+        };
         let statuses = Vec::from_iter(sites.iter().map(|&site| self.status_of(site)));
-        if statuses.iter().any(|status| names.is_failed_by(status)) { Ok(()) } else { Err(statuses.into()) }
+        if statuses.iter().any(|status| names.is_failed_by(status)) {
+            Ok(())
+        } else {
+            Err(statuses.into())
+        }
     }
 
     pub(super) fn status_of(&self, site: usize) -> Value {
@@ -191,7 +229,11 @@ impl Scene {
         }
         let is_broker_away = self.status_of(MONITOR)["broker"]["problem"].is_string();
         let alerts = Console::with_role(&self.sites[MONITOR], "viewer").get("/alerts?open=true");
-        let is_told = alerts.as_array().unwrap().iter().any(|alert| names.is_told_by(alert, is_broker_away));
+        let is_told = alerts
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|alert| names.is_told_by(alert, is_broker_away));
         Some(if is_told { Ok(()) } else { Err(alerts) })
     }
 }
@@ -204,7 +246,8 @@ fn only_what_is_said_of_the_late_flow_counts() {
         lagging: "src.grid".into(),
     };
     let status = |name| {
-        let parts = json!([{ "name": name, "problems": ["late"] }, { "name": "src.grid", "problems": [] }]);
+        let parts =
+            json!([{ "name": name, "problems": ["late"] }, { "name": "src.grid", "problems": [] }]);
         json!({ "ok": false, "broker": {}, "subscriptions": parts, "mailboxes": [{ "parked": 1, "problems": [] }] })
     };
     assert!(names.is_failed_by(&status("src.grid")) && !names.is_failed_by(&status("src.rain")));
@@ -230,7 +273,9 @@ fn the_promise_is_broken_by_denials_that_outlast_the_grace() {
     let mut honesty = Honesty::default();
     let mut first_broken = |seconds: std::ops::Range<u64>, denies| {
         let at = |second| start + Duration::from_secs(second);
-        seconds.into_iter().find(|&second| honesty.note(Flow::Rows, Witness::Status, denies, at(second)))
+        seconds
+            .into_iter()
+            .find(|&second| honesty.note(Flow::Rows, Witness::Status, denies, at(second)))
     };
     assert_eq!(first_broken(0..20, true), None);
     assert_eq!(first_broken(20..21, false), None);

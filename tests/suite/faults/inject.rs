@@ -82,11 +82,20 @@ impl<'a> Injector<'a> {
         *self.counts.entry(fault).or_default() += 1;
         self.scene.wait_beats(self.rng.u64(2..10));
         self.scene.assert_undamaged();
-        if ![Harm::Dead, Harm::Suspended, Harm::Full].iter().any(|harm| self.harms.contains(&harm(MONITOR))) {
+        if ![Harm::Dead, Harm::Suspended, Harm::Full]
+            .iter()
+            .any(|harm| self.harms.contains(&harm(MONITOR)))
+        {
             self.scene.assert_no_receipt_is_early();
         }
-        let lasting =
-            Vec::from_iter(self.harms.clone().into_iter().rev().take(2).filter(|_| self.rng.bool()));
+        let lasting = Vec::from_iter(
+            self.harms
+                .clone()
+                .into_iter()
+                .rev()
+                .take(2)
+                .filter(|_| self.rng.bool()),
+        );
         self.mend(|harm| !lasting.contains(&harm));
         match self.rng.u32(..12) {
             0 => self.heal(),
@@ -154,7 +163,10 @@ impl<'a> Injector<'a> {
             }
             DatabaseRestart => {
                 self.harm(Harm::NoDatabase, &[]);
-                self.scene.servers.act("kill", self.scene.databases[site % 2].0.engine).unwrap();
+                self.scene
+                    .servers
+                    .act("kill", self.scene.databases[site % 2].0.engine)
+                    .unwrap();
             }
             FullDisk => {
                 // Putting a subscription back takes room.
@@ -173,8 +185,8 @@ impl<'a> Injector<'a> {
             RestoredSource => self.restore_source(),
             ClockJump => {
                 self.harm(Harm::Skewed(site), &[]);
-                let seconds =
-                    self.rng.choice([-1, 1]).unwrap() * self.rng.choice([90, 3600, 2 * 86_400]).unwrap();
+                let seconds = self.rng.choice([-1, 1]).unwrap()
+                    * self.rng.choice([90, 3600, 2 * 86_400]).unwrap();
                 self.scene.evidence.tell(seconds);
                 self.scene.record().has_skewed_clock = true;
                 self.scene.sites[site].set_clock(seconds);
@@ -208,7 +220,9 @@ impl<'a> Injector<'a> {
                 Harm::Full(site) => self.scene.sites[site].free_disk(),
                 Harm::Skewed(site) => self.scene.sites[site].set_clock(0),
                 Harm::NoBroker => self.scene.brokers[0].start_again(),
-                Harm::Alarm => _ = self.scene.brokers[0].control(&["set_vm_memory_high_watermark", "0.4"]),
+                Harm::Alarm => {
+                    _ = self.scene.brokers[0].control(&["set_vm_memory_high_watermark", "0.4"])
+                }
                 Harm::Link(link) => self.link(link).set(Behaviour::Pass),
                 Harm::NoDatabase => _ = self.scene.servers.start_again(),
                 Harm::Unmounted(site, disk) => self.scene.sites[site].mount(disk),
@@ -226,7 +240,9 @@ impl<'a> Injector<'a> {
     }
 
     fn suspend(&mut self, site: usize) {
-        self.mend(|harm| [Harm::Dead(site), Harm::Suspended(site), Harm::Full(site)].contains(&harm));
+        self.mend(|harm| {
+            [Harm::Dead(site), Harm::Suspended(site), Harm::Full(site)].contains(&harm)
+        });
         self.scene.wait_until_up(site);
         self.harm(Harm::Suspended(site), &[]);
         self.scene.sites[site].suspend();
@@ -245,15 +261,22 @@ impl<'a> Injector<'a> {
         }
         let (sites, point) = self.points.swap_remove(self.rng.usize(..self.points.len()));
         let (site, time) = (*self.rng.choice(sites).unwrap(), self.rng.u32(1..4));
-        let is_rare =
-            ["ERR", "register", "letters-spooled", "packets"].iter().any(|start| point.starts_with(start));
-        let setting = format!("TOWPATH_CRASH_AT={point}:{}", if is_rare { 1 } else { time });
+        let is_rare = ["ERR", "register", "letters-spooled", "packets"]
+            .iter()
+            .any(|start| point.starts_with(start));
+        let setting = format!(
+            "TOWPATH_CRASH_AT={point}:{}",
+            if is_rare { 1 } else { time }
+        );
         self.scene.evidence.tell((site, &setting));
-        self.harms.retain(|harm| ![Harm::Dead(site), Harm::Suspended(site)].contains(harm));
+        self.harms
+            .retain(|harm| ![Harm::Dead(site), Harm::Suspended(site)].contains(harm));
         self.scene.sites[site].launch(&setting);
         self.mend(|harm| !matches!(harm, Harm::Skewed(_)));
         self.scene.wait(point, |scene| {
-            (scene.sites[site].look_after() == Health::Crashed).then_some(()).ok_or(site)
+            (scene.sites[site].look_after() == Health::Crashed)
+                .then_some(())
+                .ok_or(site)
         });
         self.kill(site);
     }
@@ -266,7 +289,10 @@ impl<'a> Injector<'a> {
 
     fn on_queues(&mut self, share: f32, act: fn(&Spy, &str)) {
         self.mend(|harm| harm == Harm::NoBroker);
-        let (spy, mut rng) = (Spy::start(&self.scene.brokers[0].url, "nobody".into()), self.rng.fork());
+        let (spy, mut rng) = (
+            Spy::start(&self.scene.brokers[0].url, "nobody".into()),
+            self.rng.fork(),
+        );
         for (queue, _) in self.scene.queues(0).iter().filter(|_| rng.f32() < share) {
             self.scene.evidence.tell(queue);
             act(&spy, queue);
@@ -276,7 +302,11 @@ impl<'a> Injector<'a> {
     fn link(&self, link: usize) -> &Proxy {
         let to_broker = self.scene.sites.iter().map(|site| &site.link);
         let to_databases = self.scene.databases.iter().map(|(_, link)| link);
-        to_broker.chain([&self.scene.downloads]).chain(to_databases).nth(link).unwrap()
+        to_broker
+            .chain([&self.scene.downloads])
+            .chain(to_databases)
+            .nth(link)
+            .unwrap()
     }
 
     fn spoil(&mut self, link: usize, behaviour: Behaviour) {
@@ -291,13 +321,14 @@ impl<'a> Injector<'a> {
         self.spoil(link, Behaviour::Stall);
         self.scene.wait_beats(170);
         self.mend(|harm| harm != Harm::Link(link));
-        self.scene.wait("each flow to go on, or be told of", |scene| {
-            let is_stuck = |flow| scene.lateness(flow) > Duration::from_secs(20);
-            FLOWS
-                .into_iter()
-                .find(|&flow| !scene.has_admitted(flow, since) && is_stuck(flow))
-                .map_or(Ok(()), Err)
-        });
+        self.scene
+            .wait("each flow to go on, or be told of", |scene| {
+                let is_stuck = |flow| scene.lateness(flow) > Duration::from_secs(20);
+                FLOWS
+                    .into_iter()
+                    .find(|&flow| !scene.has_admitted(flow, since) && is_stuck(flow))
+                    .map_or(Ok(()), Err)
+            });
     }
 
     /// No other fault comes meanwhile, since a restart would make new connections for the nodes.
@@ -354,11 +385,17 @@ impl<'a> Injector<'a> {
         self.mend(|harm| {
             matches!(
                 harm,
-                Harm::NoDatabase | Harm::Link(DOWNLOADS..) | Harm::Suspended(SOURCE) | Harm::Locked(SOURCE)
+                Harm::NoDatabase
+                    | Harm::Link(DOWNLOADS..)
+                    | Harm::Suspended(SOURCE)
+                    | Harm::Locked(SOURCE)
             )
         });
         self.scene.excuse_sums();
-        let (users, engine) = (&self.scene.load.users, self.scene.databases[SOURCE].0.engine);
+        let (users, engine) = (
+            &self.scene.load.users,
+            self.scene.databases[SOURCE].0.engine,
+        );
         let _alone = users.writing_rows.lock();
         // It may be chosen as the victim of a deadlock.
         eventually("the restore", || self.scene.servers.act("load", engine));

@@ -15,8 +15,13 @@ pub(super) enum Flow {
     LettersFrom(usize),
 }
 
-pub(super) const FLOWS: [Flow; 5] =
-    [Flow::Mirror, Flow::Collector, Flow::Rows, Flow::LettersFrom(SOURCE), Flow::LettersFrom(SUBSCRIBER)];
+pub(super) const FLOWS: [Flow; 5] = [
+    Flow::Mirror,
+    Flow::Collector,
+    Flow::Rows,
+    Flow::LettersFrom(SOURCE),
+    Flow::LettersFrom(SUBSCRIBER),
+];
 
 impl Flow {
     /// `None` for letters.
@@ -36,7 +41,11 @@ impl Scene {
         let oldest = match flow {
             Flow::Mirror => self.oldest_unmirrored(),
             Flow::Collector => self.oldest_uncollected(),
-            Flow::Rows => self.oldest_unapplied().into_iter().chain(self.oldest_difference()).min(),
+            Flow::Rows => self
+                .oldest_unapplied()
+                .into_iter()
+                .chain(self.oldest_difference())
+                .min(),
             Flow::LettersFrom(site) => self.oldest_undelivered(site),
         };
         oldest.map_or(Duration::ZERO, |oldest| oldest.elapsed())
@@ -47,8 +56,11 @@ impl Scene {
         let mirror = self.load.users.desks[SUBSCRIBER].mirror();
         let record = &mut *self.record();
         for (path, changes) in &mut record.awaited {
-            let shown = fs::read(mirror.at(path)).ok().map(|content| blake3::hash(&content));
-            let is_disowned = shown.is_some_and(|hash| record.disowned.contains(&(path.clone(), hash)));
+            let shown = fs::read(mirror.at(path))
+                .ok()
+                .map(|content| blake3::hash(&content));
+            let is_disowned =
+                shown.is_some_and(|hash| record.disowned.contains(&(path.clone(), hash)));
             let last_arrived = changes
                 .iter()
                 .rposition(|change| change.hash == shown || (change.hash.is_none() && is_disowned));
@@ -60,17 +72,25 @@ impl Scene {
 
     fn oldest_uncollected(&self) -> Option<Instant> {
         let record = self.record();
-        record.owed_reports().map(|report| report.closed_at).chain(record.report_open_since).min()
+        record
+            .owed_reports()
+            .map(|report| report.closed_at)
+            .chain(record.report_open_since)
+            .min()
     }
 
     /// Each transaction puts its number into one row.
     fn oldest_unapplied(&self) -> Option<Instant> {
-        let rows =
-            self.read_without_waiting(SUBSCRIBER, "SELECT v FROM gauge WHERE id = -1").unwrap_or_default();
+        let rows = self
+            .read_without_waiting(SUBSCRIBER, "SELECT v FROM gauge WHERE id = -1")
+            .unwrap_or_default();
         let applied = rows.first().map_or(0, |number| number.parse().unwrap());
         let mut record = self.record();
         record.applied_transactions = record.applied_transactions.max(applied);
-        record.transactions.get(record.applied_transactions).copied()
+        record
+            .transactions
+            .get(record.applied_transactions)
+            .copied()
     }
 
     /// A change that fires no trigger can be missed while its transaction's number arrives. So those rows are compared.
@@ -83,7 +103,10 @@ impl Scene {
     fn oldest_undelivered(&self, from: usize) -> Option<Instant> {
         let err = self.load.users.desks[from].tray("ERR");
         let record = self.record();
-        let sent = record.letters.iter().filter(|letter| letter.from == from && !letter.is_misaddressed);
+        let sent = record
+            .letters
+            .iter()
+            .filter(|letter| letter.from == from && !letter.is_misaddressed);
         sent.filter(|letter| {
             !record.trays[1 - from].letters.contains_key(&letter.hash) && !err.has(&letter.name)
         })

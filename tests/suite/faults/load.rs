@@ -39,7 +39,9 @@ pub(super) struct Users {
 
 impl Users {
     pub(super) fn record(&self) -> MutexGuard<'_, Record> {
-        self.record.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.record
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     fn write_files_and_letters(&self, mut rng: Rng) {
@@ -61,12 +63,18 @@ impl Users {
     fn write_rows(&self, mut rng: Rng) {
         let mut session = None;
         while !self.has_stopped_writing.load(Relaxed) {
-            let sql = transaction(self.source.engine, self.record().transactions.len() + 1, &mut rng);
+            let sql = transaction(
+                self.source.engine,
+                self.record().transactions.len() + 1,
+                &mut rng,
+            );
             let alone = self.writing_rows.lock();
             session = session.or_else(|| self.source.try_connect().ok());
             session.take_if(|session| session.try_run(&sql).is_err());
             drop(alone);
-            self.record().transactions.extend(session.is_some().then(Instant::now));
+            self.record()
+                .transactions
+                .extend(session.is_some().then(Instant::now));
             thread::sleep(BEAT);
         }
     }
@@ -81,7 +89,9 @@ impl Users {
                     let mut record = self.record();
                     if followed_before && record.follows_stream {
                         record.sums += 1;
-                        record.wrong_sums.extend(sum.into_iter().filter(|sum| sum != "0"));
+                        record
+                            .wrong_sums
+                            .extend(sum.into_iter().filter(|sum| sum != "0"));
                     }
                 }
                 _ => {
@@ -101,7 +111,10 @@ impl Users {
             drop(alone);
             let mut record = self.record();
             record.seen.extend(seen);
-            self.desks.iter().zip(&mut record.trays).for_each(|(desk, tray)| empty_in(desk, tray));
+            self.desks
+                .iter()
+                .zip(&mut record.trays)
+                .for_each(|(desk, tray)| empty_in(desk, tray));
             empty_taken(&self.desks[SUBSCRIBER], &mut record.trays[SUBSCRIBER]);
             remove_reports(&self.desks[SOURCE], &mut record);
             drop(record);
@@ -118,7 +131,8 @@ pub(super) struct Load {
 
 impl Load {
     pub(super) fn start(desks: [Desk; 2], [source, target]: [Database; 2], rng: &mut Rng) -> Self {
-        let (writing_rows, looking, record, has_stopped_writing, has_stopped_reading) = Default::default();
+        let (writing_rows, looking, record, has_stopped_writing, has_stopped_reading) =
+            Default::default();
         let users = Arc::new(Users {
             desks,
             source,
@@ -133,23 +147,46 @@ impl Load {
             let (users, rng) = (users.clone(), rng.fork());
             thread::spawn(move || work(&users, rng))
         };
-        let writers = vec![spawn(Users::write_files_and_letters), spawn(Users::write_rows)];
-        let readers = vec![spawn(|users, _| users.read()), spawn(|users, _| users.sum_amounts())];
-        Self { users, writers, readers }
+        let writers = vec![
+            spawn(Users::write_files_and_letters),
+            spawn(Users::write_rows),
+        ];
+        let readers = vec![
+            spawn(|users, _| users.read()),
+            spawn(|users, _| users.sum_amounts()),
+        ];
+        Self {
+            users,
+            writers,
+            readers,
+        }
     }
 
     pub(super) fn stop_writing(&mut self) {
         self.users.has_stopped_writing.store(true, Relaxed);
-        self.writers.drain(..).for_each(|writer| writer.join().unwrap());
+        self.writers
+            .drain(..)
+            .for_each(|writer| writer.join().unwrap());
     }
 }
 
 impl Drop for Load {
     fn drop(&mut self) {
-        [&self.users.has_stopped_writing, &self.users.has_stopped_reading]
-            .iter()
-            .for_each(|flag| flag.store(true, Relaxed));
-        let ends = Vec::from_iter(self.writers.drain(..).chain(self.readers.drain(..)).map(JoinHandle::join));
-        assert!(thread::panicking() || ends.iter().all(Result::is_ok), "a user's program failed");
+        [
+            &self.users.has_stopped_writing,
+            &self.users.has_stopped_reading,
+        ]
+        .iter()
+        .for_each(|flag| flag.store(true, Relaxed));
+        let ends = Vec::from_iter(
+            self.writers
+                .drain(..)
+                .chain(self.readers.drain(..))
+                .map(JoinHandle::join),
+        );
+        assert!(
+            thread::panicking() || ends.iter().all(Result::is_ok),
+            "a user's program failed"
+        );
     }
 }

@@ -38,7 +38,11 @@ use lateness::Flow;
 use scene::{Plan, SOURCE, SUBSCRIBER, Scene};
 
 /// Returns how many of each fault it has injected, and what has come through.
-fn run(name: &str, seed: u64, faults: impl IntoIterator<Item = Fault>) -> (BTreeMap<Fault, usize>, String) {
+fn run(
+    name: &str,
+    seed: u64,
+    faults: impl IntoIterator<Item = Fault>,
+) -> (BTreeMap<Fault, usize>, String) {
     let mut scene = Scene::start(name, Plan::of(seed));
     let mut injector = Injector::new(&mut scene);
     faults.into_iter().for_each(|fault| injector.step(fault));
@@ -61,7 +65,11 @@ fn run(name: &str, seed: u64, faults: impl IntoIterator<Item = Fault>) -> (BTree
 /// A scene keeps most of a core busy, and its load does not let up for others. So only two tests have one at a time.
 fn turn() -> SemaphorePermit<'static> {
     static TURNS: Semaphore = Semaphore::const_new(2);
-    Builder::new_current_thread().build().unwrap().block_on(TURNS.acquire()).unwrap()
+    Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(TURNS.acquire())
+        .unwrap()
 }
 
 /// Together, these four have every kind of fault.
@@ -87,37 +95,61 @@ fn the_checker_notices_each_kind_of_wrong_result() {
     let console = scene.finish();
     let notices = |text: &str| {
         let complaints = scene.complaints(&console).concat();
-        assert!(complaints.contains(text), "wanted {text:?}, got {complaints:?}");
+        assert!(
+            complaints.contains(text),
+            "wanted {text:?}, got {complaints:?}"
+        );
     };
     // The checks are met from the last to the first, so that no wrong hides the next.
-    scene.sites[SUBSCRIBER].folder("mail").write(".towpath-in/stray", "");
+    scene.sites[SUBSCRIBER]
+        .folder("mail")
+        .write(".towpath-in/stray", "");
     notices("has left");
     scene.record().written.retain(|(path, _)| path != "mark");
     notices("the ledger has made up");
     let bak = scene.sites[SOURCE].tray("BAK");
     bak.remove(&bak.names()[0]);
     notices("0 times in BAK");
-    scene.databases[SUBSCRIBER].0.run("INSERT INTO stock VALUES (-1, 'S', 0)");
+    scene.databases[SUBSCRIBER]
+        .0
+        .run("INSERT INTO stock VALUES (-1, 'S', 0)");
     notices("only the target has the row stock|-1|S|0");
-    until("that difference to count as lateness", || scene.lateness(Flow::Rows) > Duration::from_secs(1));
-    scene.databases[SUBSCRIBER].0.run("UPDATE gauge SET note = 'other' WHERE id = 0");
+    until("that difference to count as lateness", || {
+        scene.lateness(Flow::Rows) > Duration::from_secs(1)
+    });
+    scene.databases[SUBSCRIBER]
+        .0
+        .run("UPDATE gauge SET note = 'other' WHERE id = 0");
     notices("only the target's gauge has the row 0|");
-    scene.record().edits.insert(("plans/0.txt".into(), blake3::hash(b"an edit")));
+    scene
+        .record()
+        .edits
+        .insert(("plans/0.txt".into(), blake3::hash(b"an edit")));
     notices("does not bring back the edit");
     scene.sites[SUBSCRIBER].inbox().remove("annex/0.txt");
     assert_eq!(scene.lost_files(), ["the mirror has lost annex/0.txt"]);
     scene.sites[SUBSCRIBER].inbox().write("mark", "other");
     notices("the mirror lacks mark");
-    scene.record().trays[SUBSCRIBER].reports =
-        [(blake3::hash(b"half"), vec![0]), (blake3::hash(b"marks/1"), vec![0, 0])].into();
+    scene.record().trays[SUBSCRIBER].reports = [
+        (blake3::hash(b"half"), vec![0]),
+        (blake3::hash(b"marks/1"), vec![0, 0]),
+    ]
+    .into();
     notices("was never collected");
     scene.record().trays[SOURCE].receipts.pop_first();
     notices("has no receipt");
     scene.record().trays[SUBSCRIBER].letters.clear();
     notices("never came");
-    scene.record().trays[SOURCE].letters.values_mut().for_each(|lives| lives.push(0));
-    scene.databases[SUBSCRIBER].0.run("UPDATE entry SET amount = amount + 7 WHERE id = 0");
-    until("the reader to see the sum", || !scene.record().wrong_sums.is_empty());
+    scene.record().trays[SOURCE]
+        .letters
+        .values_mut()
+        .for_each(|lives| lives.push(0));
+    scene.databases[SUBSCRIBER]
+        .0
+        .run("UPDATE entry SET amount = amount + 7 WHERE id = 0");
+    until("the reader to see the sum", || {
+        !scene.record().wrong_sums.is_empty()
+    });
     let damage = check::damage(&scene.record()).concat();
     for text in [
         "came twice",
@@ -132,16 +164,39 @@ fn the_checker_notices_each_kind_of_wrong_result() {
 
 /// Kills the leader of the subscriber's queues, so many times. Returns how long delivery took to resume after each.
 fn kill_leaders(name: &str, times: usize) -> Vec<Duration> {
-    let mut scene = Scene::start(name, Plan { brokers: 3, has_quorum_queues: true, ..Plan::default() });
+    let mut scene = Scene::start(
+        name,
+        Plan {
+            brokers: 3,
+            has_quorum_queues: true,
+            ..Plan::default()
+        },
+    );
     let pauses = Vec::from_iter((0..times).map(|_| {
         let leader = scene.wait("three members and a leader", |scene| {
-            let list =
-                scene.brokers[0].control(&["list_queues", "--no-table-headers", "name", "leader", "online"]);
-            let is_whole = |line: &str| scene.brokers.iter().all(|broker| line.contains(&broker.name()));
-            let row =
-                list.lines().find(|line| line.contains(".grid.")).filter(|_| list.lines().all(is_whole));
+            let list = scene.brokers[0].control(&[
+                "list_queues",
+                "--no-table-headers",
+                "name",
+                "leader",
+                "online",
+            ]);
+            let is_whole = |line: &str| {
+                scene
+                    .brokers
+                    .iter()
+                    .all(|broker| line.contains(&broker.name()))
+            };
+            let row = list
+                .lines()
+                .find(|line| line.contains(".grid."))
+                .filter(|_| list.lines().all(is_whole));
             let leader = row.and_then(|row| row.split('\t').nth(1));
-            scene.brokers.iter().position(|broker| Some(&*broker.name()) == leader).ok_or(list.clone())
+            scene
+                .brokers
+                .iter()
+                .position(|broker| Some(&*broker.name()) == leader)
+                .ok_or(list.clone())
         });
         scene.wait_beats(10);
         let since = Instant::now();
@@ -153,7 +208,13 @@ fn kill_leaders(name: &str, times: usize) -> Vec<Duration> {
     }));
     scene.finish();
     for mistake in ["another node on this broker", "has no leader"] {
-        assert!(scene.sites.iter().all(|site| !site.process().log().contains(mistake)), "{mistake}");
+        assert!(
+            scene
+                .sites
+                .iter()
+                .all(|site| !site.process().log().contains(mistake)),
+            "{mistake}"
+        );
     }
     pauses
 }

@@ -23,7 +23,12 @@ const LOG: &str = "station.log";
 const LOOPED: &str = "current.txt";
 const PAUSED: &str = "slow.txt";
 /// They look temporary, and are not.
-const GRIB_NAMES: [&str; 4] = ["gfs.t00z.TMP", "gfs.TMP/f003.grb2", "tmp.2026010100", ".rain.202601"];
+const GRIB_NAMES: [&str; 4] = [
+    "gfs.t00z.TMP",
+    "gfs.TMP/f003.grb2",
+    "tmp.2026010100",
+    ".rain.202601",
+];
 
 #[derive(PartialEq)]
 enum Purpose {
@@ -118,32 +123,53 @@ impl Programs {
         // `status` says of it would stand in for every other delay of the mirror.
         let mut wanted = Vec::new();
         if record.beats.is_multiple_of(225) {
-            wanted.push((Purpose::Product(LOG), Pace::Steady { lines: 40, beats: 5 }));
+            wanted.push((
+                Purpose::Product(LOG),
+                Pace::Steady {
+                    lines: 40,
+                    beats: 5,
+                },
+            ));
         }
         if record.beats.is_multiple_of(55) {
             wanted.push((Purpose::Product(PAUSED), any_pace(rng)));
         }
         // `while true; do generate > file; done`
         if record.beats % 40 < 25 {
-            wanted.push((Purpose::Product(LOOPED), Pace::Steady { lines: 2, beats: 1 }));
+            wanted.push((
+                Purpose::Product(LOOPED),
+                Pace::Steady { lines: 2, beats: 1 },
+            ));
         }
         if record.beats.is_multiple_of(8) {
             wanted.push((self.next_report(), any_pace(rng)));
         }
         if record.beats.is_multiple_of(10) {
-            wanted
-                .push((Purpose::Letter { from: rng.usize(..2), name: record.name_letter() }, any_pace(rng)));
+            wanted.push((
+                Purpose::Letter {
+                    from: rng.usize(..2),
+                    name: record.name_letter(),
+                },
+                any_pace(rng),
+            ));
         }
         if let Some(from) = record.paused_sender
             && self.drafts.iter().all(|draft| draft.pace != Pace::Paused)
         {
             record.report_open_since = Some(Instant::now());
             wanted.push((self.next_report(), Pace::Paused));
-            wanted.push((Purpose::Letter { from, name: record.name_letter() }, Pace::Paused));
+            wanted.push((
+                Purpose::Letter {
+                    from,
+                    name: record.name_letter(),
+                },
+                Pace::Paused,
+            ));
         }
         for (purpose, pace) in wanted {
             if self.drafts.iter().all(|draft| draft.purpose != purpose) {
-                self.drafts.extend(Draft::open(purpose, pace, desks, record, rng));
+                self.drafts
+                    .extend(Draft::open(purpose, pace, desks, record, rng));
             }
         }
     }
@@ -151,7 +177,11 @@ impl Programs {
     /// Every third is in a new folder.
     fn next_report(&mut self) -> Purpose {
         self.reports += 1;
-        Purpose::Report(format!("2026/{:04}/report-{}.txt", self.reports / 3, self.reports))
+        Purpose::Report(format!(
+            "2026/{:04}/report-{}.txt",
+            self.reports / 3,
+            self.reports
+        ))
     }
 }
 
@@ -184,7 +214,11 @@ impl Draft {
             opened_at: Instant::now(),
             first_beat: record.beats,
         };
-        let written = if matches!(pace, Pace::CreateThenWrite { .. }) { Ok(()) } else { draft.add_line(rng) };
+        let written = if matches!(pace, Pace::CreateThenWrite { .. }) {
+            Ok(())
+        } else {
+            draft.add_line(rng)
+        };
         if written.is_err() {
             draft.close(written, desks, record);
             return None;
@@ -230,7 +264,9 @@ impl Draft {
                 }
             }
             Purpose::Report(path) => {
-                record.report_open_since.take_if(|_| self.pace == Pace::Paused);
+                record
+                    .report_open_since
+                    .take_if(|_| self.pace == Pace::Paused);
                 record.note_report(path, &self.content);
             }
             Purpose::Letter { from, name } => record.note_letter(name, from, &self.content),
@@ -241,8 +277,13 @@ impl Draft {
 /// Most pauses are longer than `settle`.
 fn any_pace(rng: &mut Rng) -> Pace {
     match rng.u32(..3) {
-        0 => Pace::CreateThenWrite { beats: rng.u64(1..20) },
-        1 => Pace::Steady { lines: 2, beats: rng.u64(12..40) },
+        0 => Pace::CreateThenWrite {
+            beats: rng.u64(1..20),
+        },
+        1 => Pace::Steady {
+            lines: 2,
+            beats: rng.u64(12..40),
+        },
         _ => Pace::Steady { lines: 5, beats: 1 },
     }
 }
@@ -256,7 +297,11 @@ fn line(rng: &mut Rng) -> Vec<u8> {
 
 /// As `>>` does.
 fn append(path: &Path, piece: &[u8]) -> io::Result<()> {
-    File::options().create(true).append(true).open(path)?.write_all(piece)
+    File::options()
+        .create(true)
+        .append(true)
+        .open(path)?
+        .write_all(piece)
 }
 
 /// Each piece is closed, so each makes a version.
@@ -292,7 +337,11 @@ fn file_a_run(desk: &Desk, record: &mut Record, rng: &mut Rng) {
     const FILES: [&str; 2] = ["f000.grb2", "surface/t2m.TMP"];
     let run = 2_026_010_100 + record.beats / 15;
     for file in FILES {
-        desk.write_file(record, &format!("runs/{run}/{file}"), &content(rng, 100 * KIB..200 * KIB));
+        desk.write_file(
+            record,
+            &format!("runs/{run}/{file}"),
+            &content(rng, 100 * KIB..200 * KIB),
+        );
     }
     let shared = desk.shared();
     let from = format!("runs/{}", run - 2);
@@ -304,6 +353,8 @@ fn file_a_run(desk: &Desk, record: &mut Record, rng: &mut Rng) {
     }
     let old = format!("archive-{}", run - 4);
     if fs::remove_dir_all(shared.at(&old)).is_ok() {
-        FILES.iter().for_each(|file| record.await_change(&format!("{old}/{file}"), None));
+        FILES
+            .iter()
+            .for_each(|file| record.await_change(&format!("{old}/{file}"), None));
     }
 }

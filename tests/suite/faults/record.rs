@@ -59,13 +59,17 @@ impl Record {
     /// A finished version in the mirrored share.
     pub(super) fn note_file(&mut self, path: &str, content: &[u8]) {
         let hash = blake3::hash(content);
-        self.rewritten.extend(self.written.replace((path.into(), hash)));
+        self.rewritten
+            .extend(self.written.replace((path.into(), hash)));
         self.written_at.insert(path.into(), self.beats);
         self.await_change(path, Some(hash));
     }
 
     pub(super) fn await_change(&mut self, path: &str, hash: Option<Hash>) {
-        self.awaited.entry(path.into()).or_default().push(Change { at: Instant::now(), hash });
+        self.awaited.entry(path.into()).or_default().push(Change {
+            at: Instant::now(),
+            hash,
+        });
     }
 
     pub(super) fn note_report(&mut self, path: String, content: &[u8]) {
@@ -84,15 +88,17 @@ impl Record {
     /// Those that `on_saved` must get, and has not.
     pub(super) fn owed_reports(&self) -> impl Iterator<Item = &Report> {
         let collected = &self.trays[SUBSCRIBER].reports;
-        self.reports
-            .iter()
-            .filter(|report| (report.is_held || !report.is_removed) && !collected.contains_key(&report.hash))
+        self.reports.iter().filter(|report| {
+            (report.is_held || !report.is_removed) && !collected.contains_key(&report.hash)
+        })
     }
 
     /// For a fault after which the source may lack its copies, or its collector. It lasts until traffic is seen to flow.
     pub(super) fn excuse_hold(&mut self) {
         self.can_hold = false;
-        self.reports.iter_mut().for_each(|report| report.is_held = false);
+        self.reports
+            .iter_mut()
+            .for_each(|report| report.is_held = false);
     }
 
     pub(super) fn name_letter(&mut self) -> String {

@@ -54,7 +54,14 @@ impl Plan {
         let [is_joined, is_from_mariadb, has_quorum_queues] =
             [1, 2, 7].map(|bits| (seed & bits).count_ones() % 2 == 1);
         let has_quorum_queues = has_quorum_queues || Rabbit::is_always_version_4();
-        Self { seed, is_joined, is_from_mariadb, has_quorum_queues, brokers: 1, haste: None }
+        Self {
+            seed,
+            is_joined,
+            is_from_mariadb,
+            has_quorum_queues,
+            brokers: 1,
+            haste: None,
+        }
     }
 }
 
@@ -89,10 +96,15 @@ pub(super) struct Evidence {
 
 impl Evidence {
     fn new(name: &str, plan: &Plan) -> Self {
-        let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", plan.seed));
+        let folder =
+            PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", plan.seed));
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder).unwrap();
-        Self { story: fs::File::create(folder.join("story")).unwrap(), folder, plan: plan.clone() }
+        Self {
+            story: fs::File::create(folder.join("story")).unwrap(),
+            folder,
+            plan: plan.clone(),
+        }
     }
 
     pub(super) fn tell(&self, what: impl std::fmt::Debug) {
@@ -128,9 +140,12 @@ impl Scene {
         databases[SOURCE].run(&source_schema(databases[SOURCE].engine));
         databases[SUBSCRIBER].run(&common_schema(databases[SUBSCRIBER].engine));
         let disk_size = if plan.haste.is_some() { "4g" } else { "400m" };
-        let sites =
-            [("src", &[Disk::Mail, Disk::Annex][..]), ("dst", &[Disk::Mail, Disk::Mirror]), ("mon", &[])]
-                .map(|(role, disks)| Site::new(&world, role, &evidence.folder, disk_size, disks));
+        let sites = [
+            ("src", &[Disk::Mail, Disk::Annex][..]),
+            ("dst", &[Disk::Mail, Disk::Mirror]),
+            ("mon", &[]),
+        ]
+        .map(|(role, disks)| Site::new(&world, role, &evidence.folder, disk_size, disks));
         let desks = [SOURCE, SUBSCRIBER].map(|site| Desk {
             home: sites[site].folder(""),
             disks: sites[site].disks(),
@@ -159,15 +174,21 @@ impl Scene {
         }
         scene.configure();
         scene.excuse_letters(STRANGER);
-        scene.sites[SOURCE].run(&["capture", "install"]).expect(0, "");
+        scene.sites[SOURCE]
+            .run(&["capture", "install"])
+            .expect(0, "");
         scene.launch(MONITOR);
         if scene.plan.is_joined {
             scene.enrol_all();
         } else {
-            [SOURCE, SUBSCRIBER].into_iter().for_each(|site| scene.launch(site));
+            [SOURCE, SUBSCRIBER]
+                .into_iter()
+                .for_each(|site| scene.launch(site));
         }
         scene.see_traffic_flow();
-        scene.wait("the lasting files", |scene| scene.lost_files().pop().map_or(Ok(()), Err));
+        scene.wait("the lasting files", |scene| {
+            scene.lost_files().pop().map_or(Ok(()), Err)
+        });
         scene.see_rows_follow();
         scene
     }
@@ -177,7 +198,12 @@ impl Scene {
         let [source, subscriber, monitor] = &self.sites;
 
         // Its own address on loopback keeps its port free while it is down.
-        let server = format!("127.{}.{}.{}:7460", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        let server = format!(
+            "127.{}.{}.{}:7460",
+            fastrand::u8(1..),
+            fastrand::u8(..),
+            fastrand::u8(1..255)
+        );
         self.downloads.forward_to(&server);
         let scheme = if is_joined { "https" } else { "http" };
         let access = if is_joined { "approved" } else { "open" };
@@ -196,13 +222,24 @@ impl Scene {
             Some(_) => "keep_for = '3d'\nkeep_samples_for = '3d'\nkeep_totals_for = '3d'",
             None => RULES,
         };
-        monitor.configure(&format!("{}[monitor]\nlisten = '127.0.0.1:0'\n{keys}", self.node_keys(monitor)));
+        monitor.configure(&format!(
+            "{}[monitor]\nlisten = '127.0.0.1:0'\n{keys}",
+            self.node_keys(monitor)
+        ));
     }
 
     fn node_keys(&self, site: &Site) -> String {
         let others = self.brokers[1..].iter().map(|broker| broker.url.clone());
-        let urls = Vec::from_iter([behind(&self.brokers[0].url, &site.link)].into_iter().chain(others));
-        let queues = if self.plan.has_quorum_queues { "quorum" } else { "classic" };
+        let urls = Vec::from_iter(
+            [behind(&self.brokers[0].url, &site.link)]
+                .into_iter()
+                .chain(others),
+        );
+        let queues = if self.plan.has_quorum_queues {
+            "quorum"
+        } else {
+            "classic"
+        };
         let periods = match self.plan.haste {
             Some(_) => "health.every = '1h'\nlog.keep_for = '1d'",
             None => "health.every = '2s'",
@@ -211,7 +248,11 @@ impl Scene {
     }
 
     fn with_mailbox(&self, site: &Site, sections: &str) -> String {
-        let keys = if self.plan.haste.is_some() { "deadline = '2d'\nkeep_for = '1d'" } else { "" };
+        let keys = if self.plan.haste.is_some() {
+            "deadline = '2d'\nkeep_for = '1d'"
+        } else {
+            ""
+        };
         site.config(&(self.node_keys(site) + sections), keys)
     }
 
@@ -221,15 +262,25 @@ impl Scene {
     }
 
     fn subscriber_config(&self) -> String {
-        let mut sections =
-            format!("[[subscribe]]\nname = 'witness'\nfrom = 'src@.reports'\npath = 'witness'\n{MIRROR}\n");
+        let mut sections = format!(
+            "[[subscribe]]\nname = 'witness'\nfrom = 'src@.reports'\npath = 'witness'\n{MIRROR}\n"
+        );
         for (flow, keys) in [
             (Flow::Mirror, format!("path = 'in'\n{MIRROR}")),
-            (Flow::Collector, format!("path = 'collected'\nmode = 'collect'\n{}", on_saved(TAKE))),
-            (Flow::Rows, format!("database = '{}'", self.database_url(SUBSCRIBER))),
+            (
+                Flow::Collector,
+                format!("path = 'collected'\nmode = 'collect'\n{}", on_saved(TAKE)),
+            ),
+            (
+                Flow::Rows,
+                format!("database = '{}'", self.database_url(SUBSCRIBER)),
+            ),
         ] {
             if !self.unsubscribed.contains(&flow) {
-                sections += &format!("[[subscribe]]\nfrom = 'src@.{}'\n{keys}\n", flow.share().unwrap());
+                sections += &format!(
+                    "[[subscribe]]\nfrom = 'src@.{}'\n{keys}\n",
+                    flow.share().unwrap()
+                );
             }
         }
         self.with_mailbox(&self.sites[SUBSCRIBER], &sections)
@@ -241,8 +292,12 @@ impl Scene {
         if flows.contains(&Flow::Rows) {
             self.excuse_sums();
         }
-        let returning = self.unsubscribed.iter().filter(|flow| !flows.contains(flow));
-        self.resubscribed_at.extend(returning.map(|flow| (*flow, Instant::now())));
+        let returning = self
+            .unsubscribed
+            .iter()
+            .filter(|flow| !flows.contains(flow));
+        self.resubscribed_at
+            .extend(returning.map(|flow| (*flow, Instant::now())));
         self.unsubscribed = flows;
         let config = self.subscriber_config();
         self.sites[SUBSCRIBER].change_config(&config);
@@ -253,8 +308,13 @@ impl Scene {
     }
 
     pub(super) fn launch(&mut self, site: usize) {
-        self.sites[site]
-            .launch(&self.plan.haste.map(|haste| format!("TOWPATH_HASTE={haste}")).unwrap_or_default());
+        self.sites[site].launch(
+            &self
+                .plan
+                .haste
+                .map(|haste| format!("TOWPATH_HASTE={haste}"))
+                .unwrap_or_default(),
+        );
     }
 
     /// Waits as `eventually` does, and meanwhile looks after the nodes and holds them to the truth.
@@ -273,20 +333,26 @@ impl Scene {
 
     pub(super) fn wait_beats(&mut self, beats: u64) {
         let end = self.record().beats + beats;
-        self.wait("more writes", |scene| (scene.record().beats >= end).then_some(()).ok_or("too few"));
+        self.wait("more writes", |scene| {
+            (scene.record().beats >= end).then_some(()).ok_or("too few")
+        });
     }
 
     pub(super) fn wait_until_up(&mut self, site: usize) {
         self.wait("a node to run", |scene| {
-            (scene.sites[site].look_after() == Health::Up).then_some(()).ok_or(site)
+            (scene.sites[site].look_after() == Health::Up)
+                .then_some(())
+                .ok_or(site)
         });
     }
 
     /// Runs a command until it succeeds, since a node may still be finding its broker.
     fn insist(&mut self, site: usize, words: &[&str]) -> String {
-        self.wait(&words[..2].join(" "), |scene| match scene.sites[site].run(words) {
-            Finished { code: 0, out, .. } => Ok(out.trim().to_owned()),
-            Finished { err, .. } => Err(err),
+        self.wait(&words[..2].join(" "), |scene| {
+            match scene.sites[site].run(words) {
+                Finished { code: 0, out, .. } => Ok(out.trim().to_owned()),
+                Finished { err, .. } => Err(err),
+            }
         })
     }
 
@@ -300,10 +366,20 @@ impl Scene {
     }
 
     pub(super) fn enrol_all(&mut self) {
-        [SOURCE, SUBSCRIBER].into_iter().for_each(|site| self.enrol(site, "invite"));
+        [SOURCE, SUBSCRIBER]
+            .into_iter()
+            .for_each(|site| self.enrol(site, "invite"));
         let [source, subscriber] = [SOURCE, SUBSCRIBER].map(|site| self.sites[site].name.clone());
         for share in ["grid", "rain"] {
-            self.insist(MONITOR, &["admin", "approve", &format!("{source}.{share}"), &subscriber]);
+            self.insist(
+                MONITOR,
+                &[
+                    "admin",
+                    "approve",
+                    &format!("{source}.{share}"),
+                    &subscriber,
+                ],
+            );
         }
     }
 
@@ -312,13 +388,22 @@ impl Scene {
     pub(super) fn see_traffic_flow(&mut self) {
         self.marks += 1;
         let (mark, users) = (self.marks.to_string(), self.load.users.clone());
-        users.source.run(&format!("UPDATE gauge SET v = {mark} WHERE id = 0"));
-        let report = users.desks[SOURCE].write_report(&mut users.record(), format!("marks/{mark}")).unwrap();
+        users
+            .source
+            .run(&format!("UPDATE gauge SET v = {mark} WHERE id = 0"));
+        let report = users.desks[SOURCE]
+            .write_report(&mut users.record(), format!("marks/{mark}"))
+            .unwrap();
         let letters = {
             let mut record = users.record();
             users.desks[SOURCE].write_file(&mut record, "mark", mark.as_bytes());
             [SOURCE, SUBSCRIBER].map(|from| {
-                users.desks[from].write_letter(&mut record, from, &users.desks[1 - from].address, b"");
+                users.desks[from].write_letter(
+                    &mut record,
+                    from,
+                    &users.desks[1 - from].address,
+                    b"",
+                );
                 (1 - from, record.letters.last().unwrap().hash)
             })
         };
@@ -339,12 +424,17 @@ impl Scene {
         record.can_hold = true;
         record.has_skewed_clock = false;
         let now = record.beats;
-        record.excuses.values_mut().for_each(|until| *until = now.min(*until));
+        record
+            .excuses
+            .values_mut()
+            .for_each(|until| *until = now.min(*until));
     }
 
     /// Until traffic is next seen to flow.
     pub(super) fn excuse_letters(&self, causes: &[&'static str]) {
-        self.record().excuses.extend(causes.iter().map(|cause| (*cause, u64::MAX)));
+        self.record()
+            .excuses
+            .extend(causes.iter().map(|cause| (*cause, u64::MAX)));
     }
 
     /// Does as the notes in ERR say, where a fault explains them.
@@ -354,16 +444,25 @@ impl Scene {
         {
             let err = site.tray("ERR");
             for note in err.try_names().unwrap_or_default() {
-                let Some(name) = note.strip_suffix(".error.txt").filter(|name| err.has(name)) else {
+                let Some(name) = note.strip_suffix(".error.txt").filter(|name| err.has(name))
+                else {
                     continue;
                 };
                 let text = fs::read_to_string(err.at(&note)).unwrap_or_default();
                 let (mut record, first_name) = (self.record(), name.split('.').next().unwrap());
-                let letter =
-                    record.letters.iter().position(|one| one.name == first_name && !one.is_misaddressed);
-                let is_excused =
-                    |beat| record.excuses.iter().any(|(cause, until)| text.contains(cause) && beat <= *until);
-                if let Some(letter) = letter.filter(|&letter| is_excused(record.letters[letter].beat)) {
+                let letter = record
+                    .letters
+                    .iter()
+                    .position(|one| one.name == first_name && !one.is_misaddressed);
+                let is_excused = |beat| {
+                    record
+                        .excuses
+                        .iter()
+                        .any(|(cause, until)| text.contains(cause) && beat <= *until)
+                };
+                if let Some(letter) =
+                    letter.filter(|&letter| is_excused(record.letters[letter].beat))
+                {
                     self.evidence.tell(("moving back", name, &text));
                     site.move_back(name, &format!("{}/{name}", other.address));
                     record.letters[letter].sent_at = Instant::now();
@@ -376,15 +475,24 @@ impl Scene {
     pub(super) fn back_up(&self) {
         self.sites.iter().for_each(|site| site.back_up());
         // MariaDB ends a dump that meets a TRUNCATE.
-        eventually("a dump", || self.servers.act("dump", self.databases[SOURCE].0.engine));
+        eventually("a dump", || {
+            self.servers.act("dump", self.databases[SOURCE].0.engine)
+        });
         self.evidence.tell("backed up");
     }
 
     /// The names of the nodes' queues, each with how many messages it holds.
     pub(super) fn queues(&self, broker: usize) -> Vec<(String, u64)> {
-        let list = self.brokers[broker].control(&["list_queues", "--no-table-headers", "name", "messages"]);
-        let rows =
-            list.lines().filter_map(|line| line.split_once('\t')).filter(|(name, _)| name.starts_with("Q."));
+        let list = self.brokers[broker].control(&[
+            "list_queues",
+            "--no-table-headers",
+            "name",
+            "messages",
+        ]);
+        let rows = list
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .filter(|(name, _)| name.starts_with("Q."));
         let mut queues =
             Vec::from_iter(rows.map(|(name, count)| (name.to_owned(), count.parse().unwrap_or(0))));
         queues.sort();

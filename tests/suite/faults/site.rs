@@ -59,7 +59,13 @@ impl Deref for Site {
 }
 
 impl Site {
-    pub(super) fn new(world: &World, role: &str, evidence: &Path, disk_size: &str, disks: &[Disk]) -> Self {
+    pub(super) fn new(
+        world: &World,
+        role: &str,
+        evidence: &Path,
+        disk_size: &str,
+        disks: &[Disk],
+    ) -> Self {
         let (mut mailbox, outside) = (world.mailbox(role, ""), evidence.join(role));
         fs::create_dir_all(&outside).unwrap();
         let point = mailbox.home.to_str().unwrap().to_owned();
@@ -94,7 +100,9 @@ impl Site {
     }
 
     pub(super) fn disks(&self) -> Folder {
-        Folder { path: self.top.join("disks") }
+        Folder {
+            path: self.top.join("disks"),
+        }
     }
 
     pub(super) fn mount(&self, disk: Disk) {
@@ -104,7 +112,13 @@ impl Site {
             "{} has written under the bare mount point of {disk:?}: {hidden:?}",
             self.name
         );
-        self.as_root(&["mount", "--no-mtab", "--bind", &format!("../disks/{}", disk.path()), disk.path()]);
+        self.as_root(&[
+            "mount",
+            "--no-mtab",
+            "--bind",
+            &format!("../disks/{}", disk.path()),
+            disk.path(),
+        ]);
     }
 
     /// Even if the node has files open there.
@@ -113,8 +127,16 @@ impl Site {
     }
 
     fn as_root(&self, words: &[&str]) {
-        let output = Command::new(&self.entry[0]).args(&self.entry[1..]).args(words).output().unwrap();
-        assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new(&self.entry[0])
+            .args(&self.entry[1..])
+            .args(words)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{words:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 
     /// Renames the node's folder, with all that is mounted in it. Only the users' programs follow the link to it.
@@ -162,7 +184,10 @@ impl Site {
     pub(super) fn launch(&mut self, setting: &str) {
         self.kill();
         (self.runs, self.setting) = (self.runs + 1, setting.into());
-        let clock = format!("FAKETIME_TIMESTAMP_FILE={}", self.outside.join("clock").display());
+        let clock = format!(
+            "FAKETIME_TIMESTAMP_FILE={}",
+            self.outside.join("clock").display()
+        );
         let faked = [
             &format!("LD_PRELOAD={LIBFAKETIME}"),
             "FAKETIME_DONT_FAKE_MONOTONIC=1",
@@ -170,9 +195,18 @@ impl Site {
             "NO_FAKE_STAT=1",
             &clock,
         ];
-        let words = self.entry.iter().map(String::as_str).chain(faked).chain([setting, "towpath", "run"]);
+        let words = self
+            .entry
+            .iter()
+            .map(String::as_str)
+            .chain(faked)
+            .chain([setting, "towpath", "run"]);
         let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
-        self.mailbox.process = Some(Process::spawn(&self.outside, &format!("{:03}.log", self.runs), &words));
+        self.mailbox.process = Some(Process::spawn(
+            &self.outside,
+            &format!("{:03}.log", self.runs),
+            &words,
+        ));
     }
 
     pub(super) fn kill(&mut self) {
@@ -182,17 +216,27 @@ impl Site {
 
     /// Does what a service manager would. A node may end only where it was told to, or if it starts on a full disk.
     pub(super) fn look_after(&mut self) -> Health {
-        let Some(process) = &mut self.mailbox.process else { return Health::Down };
+        let Some(process) = &mut self.mailbox.process else {
+            return Health::Down;
+        };
         let (has_ended, log) = (process.has_ended(), process.log());
-        assert!(!log.contains("LD_PRELOAD"), "libfaketime is missing: run tests/run");
+        assert!(
+            !log.contains("LD_PRELOAD"),
+            "libfaketime is missing: run tests/run"
+        );
         match (has_ended, log.contains("is running")) {
             (false, true) => Health::Up,
             (false, false) => Health::Down,
             _ if log.contains("crashing at") => Health::Crashed,
             (true, was_up) => {
-                let had_no_room =
-                    ["disk is full", "No space left", "disk I/O"].iter().any(|why| log.contains(why));
-                assert!(had_no_room && !was_up, "{} has ended by itself:\n{log}", self.name);
+                let had_no_room = ["disk is full", "No space left", "disk I/O"]
+                    .iter()
+                    .any(|why| log.contains(why));
+                assert!(
+                    had_no_room && !was_up,
+                    "{} has ended by itself:\n{log}",
+                    self.name
+                );
                 if !self.folder("").has("ballast") {
                     self.launch(&self.setting.clone());
                 }
@@ -229,7 +273,8 @@ impl Site {
     pub(super) fn back_up(&self) {
         let backup = self.outside.join("backup");
         let _ = fs::remove_dir_all(&backup);
-        self.run(&["backup", backup.to_str().unwrap()]).expect(0, "");
+        self.run(&["backup", backup.to_str().unwrap()])
+            .expect(0, "");
     }
 
     pub(super) fn lose_state(&self) {
@@ -260,5 +305,9 @@ pub(super) enum Health {
 }
 
 fn copy(from: &Path, to: &Path) -> bool {
-    Command::new("cp").arg("-a").args([from, to]).status().is_ok_and(|status| status.success())
+    Command::new("cp")
+        .arg("-a")
+        .args([from, to])
+        .status()
+        .is_ok_and(|status| status.success())
 }

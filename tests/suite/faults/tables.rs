@@ -17,7 +17,8 @@ const QUERIES: [&str; 5] = [
     "SELECT 'reading', id, v FROM reading",
     ENTRIES,
 ];
-const ENTRIES: &str = "SELECT 'entry', amount, count(*), sum(id) FROM entry GROUP BY amount ORDER BY amount";
+const ENTRIES: &str =
+    "SELECT 'entry', amount, count(*), sum(id) FROM entry GROUP BY amount ORDER BY amount";
 
 /// The amounts sum to 0 after each transaction.
 pub(super) const BALANCE: &str = "SELECT sum(amount) FROM entry";
@@ -60,27 +61,38 @@ pub(super) fn source_schema(engine: Engine) -> String {
     let note = "n".repeat(2200);
     let mut statements = vec![
         common_schema(engine),
-        format!("{own_type} CREATE TABLE stock (id int, size {size}, v bigint, PRIMARY KEY (id, size))"),
+        format!(
+            "{own_type} CREATE TABLE stock (id int, size {size}, v bigint, PRIMARY KEY (id, size))"
+        ),
         "CREATE TABLE entry (id int PRIMARY KEY, amount bigint NOT NULL, note text)".into(),
         insert("stock", 0..STOCKS, |id| sizes(id, 0)),
         insert("reading", 0..READINGS, |id| format!("({id}, 0)")),
         insert("entry", 0..ENTRY_ROWS, |id| format!("({id}, 0, '{note}')")),
-        insert("basin", 0..BASINS, |slot| format!("({slot}, {slot}, {slot} + 1)")),
+        insert("basin", 0..BASINS, |slot| {
+            format!("({slot}, {slot}, {slot} + 1)")
+        }),
     ];
     statements.extend((0..BASINS).map(|slot| dig_wells(slot, slot.into())));
     statements.join("; ")
 }
 
 fn insert(table: &str, ids: std::ops::Range<u32>, row: impl Fn(u32) -> String) -> String {
-    format!("INSERT INTO {table} VALUES {}", Vec::from_iter(ids.map(row)).join(", "))
+    format!(
+        "INSERT INTO {table} VALUES {}",
+        Vec::from_iter(ids.map(row)).join(", ")
+    )
 }
 
 fn sizes(id: u32, value: u64) -> String {
-    ["S", "M", "L"].map(|size| format!("({id}, '{size}', {value})")).join(", ")
+    ["S", "M", "L"]
+        .map(|size| format!("({id}, '{size}', {value})"))
+        .join(", ")
 }
 
 fn dig_wells(slot: u32, basin: u64) -> String {
-    insert("well", slot * WELLS_EACH..(slot + 1) * WELLS_EACH, |id| format!("({id}, {basin}, {basin})"))
+    insert("well", slot * WELLS_EACH..(slot + 1) * WELLS_EACH, |id| {
+        format!("({id}, {basin}, {basin})")
+    })
 }
 
 /// The statements of one transaction. They need no knowledge of the rows, so they outlast a restore.
@@ -89,12 +101,19 @@ pub(super) fn hard_change(engine: Engine, rng: &mut Rng) -> String {
     let stock = rng.u32(..STOCKS);
     let slot = rng.u32(..BASINS);
     let reading = rng.u32(..READINGS / 2 - 5);
-    let low = if engine == Engine::Postgres { "reading_low" } else { "reading PARTITION (reading_low)" };
+    let low = if engine == Engine::Postgres {
+        "reading_low"
+    } else {
+        "reading PARTITION (reading_low)"
+    };
     match rng.u32(..20) {
         0..2 => format!("UPDATE stock SET v = {value} WHERE id BETWEEN {stock} AND {stock} + 2"),
         2 => format!("DELETE FROM stock WHERE id = {stock} AND size <> 'M'"),
         3..5 => {
-            format!("DELETE FROM stock WHERE id = {stock}; INSERT INTO stock VALUES {}", sizes(stock, value))
+            format!(
+                "DELETE FROM stock WHERE id = {stock}; INSERT INTO stock VALUES {}",
+                sizes(stock, value)
+            )
         }
         5..8 => format!("UPDATE basin SET id = {value} WHERE slot = {slot}"),
         8 => format!("DELETE FROM basin WHERE slot = {slot}"),
@@ -118,7 +137,10 @@ pub(super) fn hard_change(engine: Engine, rng: &mut Rng) -> String {
                 _ => "TRUNCATE reading WAIT 2",
             };
             let first = rng.u32(..READINGS);
-            format!("{truncate}; {}", insert("reading", first..READINGS, |id| format!("({id}, {value})")))
+            format!(
+                "{truncate}; {}",
+                insert("reading", first..READINGS, |id| format!("({id}, {value})"))
+            )
         }
         _ => {
             let amount = value % 1_000_000 + 1;
@@ -135,7 +157,9 @@ fn exchange_codes(engine: Engine, one: u32, other: u32) -> String {
     let both = format!("slot IN ({one}, {other})");
     let total = format!("(SELECT min(code) + max(code) AS total FROM basin WHERE {both}) AS pair");
     let exchange = match engine {
-        Engine::Postgres => format!("UPDATE basin SET code = code - total FROM {total} WHERE {both}"),
+        Engine::Postgres => {
+            format!("UPDATE basin SET code = code - total FROM {total} WHERE {both}")
+        }
         _ => format!("UPDATE basin, {total} SET code = code - total WHERE {both}"),
     };
     format!("UPDATE basin SET code = -code WHERE {both}; {exchange}")
@@ -163,7 +187,11 @@ impl Scene {
             let own = rows.iter().filter(|row| !others.contains(row));
             Vec::from_iter(own.map(|row| format!("only the {side} has the row {row}")))
         };
-        Ok([only("source", &source, &target), only("target", &target, &source)].concat())
+        Ok([
+            only("source", &source, &target),
+            only("target", &target, &source),
+        ]
+        .concat())
     }
 
     /// It gives up on a lock after a second.
@@ -173,7 +201,9 @@ impl Scene {
             Engine::Postgres => "SET lock_timeout = 1000",
             _ => "SET lock_wait_timeout = 1",
         };
-        database.try_connect()?.try_run(&format!("{never_wait}; {sql}"))
+        database
+            .try_connect()?
+            .try_run(&format!("{never_wait}; {sql}"))
     }
 
     /// For a fault after which the tables are loaded or compared, which is not atomic.
@@ -194,7 +224,8 @@ impl Scene {
             let status = scene.status_of(SUBSCRIBER);
             let name = format!("{}.rain", scene.sites[SOURCE].name);
             let mut subscriptions = status["subscriptions"].as_array().into_iter().flatten();
-            let is_in_sync = subscriptions.any(|one| one["name"] == name && one["state"] == "in_sync");
+            let is_in_sync =
+                subscriptions.any(|one| one["name"] == name && one["state"] == "in_sync");
             if is_in_sync && source.is_some() && source == target {
                 Ok(())
             } else {

@@ -25,7 +25,9 @@ pub(super) struct Desk {
 
 impl Desk {
     pub(super) fn folder(&self, name: &str) -> Folder {
-        Folder { path: self.home.at(name) }
+        Folder {
+            path: self.home.at(name),
+        }
     }
 
     pub(super) fn shared(&self) -> Folder {
@@ -37,11 +39,15 @@ impl Desk {
     }
 
     pub(super) fn mirror(&self) -> Folder {
-        Folder { path: self.disks.at("in") }
+        Folder {
+            path: self.disks.at("in"),
+        }
     }
 
     pub(super) fn tray(&self, name: &str) -> Folder {
-        Folder { path: self.disks.at("mail").join(name) }
+        Folder {
+            path: self.disks.at("mail").join(name),
+        }
     }
 
     pub(super) fn outgoing(&self, to: &str, name: &str) -> PathBuf {
@@ -92,14 +98,18 @@ impl Desk {
 
     /// Makes, replaces, edits, renames or removes one of a few dozen files.
     pub(super) fn change_a_file(&self, record: &mut Record, rng: &mut Rng) {
-        let [path, other] =
-            [(); 2].map(|()| rng.u32(..PATHS)).map(|n| format!("area-{}/grid-{n}.bin", n % 4));
+        let [path, other] = [(); 2]
+            .map(|()| rng.u32(..PATHS))
+            .map(|n| format!("area-{}/grid-{n}.bin", n % 4));
         let (out, fresh) = (self.shared(), content(rng, MIB..2 * MIB));
         match (rng.u32(..10), fs::read(out.at(&path))) {
             (0, Ok(_)) => self.remove_file(record, &path),
             (1, Ok(_)) => self.rename_file(record, &path, &other),
             (2, Ok(mut content)) => {
-                content.splice(content.len() / 2..content.len() / 2, fresh.into_iter().take(KIB));
+                content.splice(
+                    content.len() / 2..content.len() / 2,
+                    fresh.into_iter().take(KIB),
+                );
                 self.write_file(record, &path, &content);
             }
             _ => self.write_file(record, &path, &fresh),
@@ -121,7 +131,11 @@ const NOBODY: &str = "no-address";
 /// A letter of one packet or of several, one that must keep its order, or one for nobody.
 pub(super) fn send_a_letter(desks: &[Desk; 2], record: &mut Record, rng: &mut Rng) {
     let from = rng.usize(..2);
-    let to = if rng.u32(..20) == 0 { NOBODY } else { &desks[1 - from].address };
+    let to = if rng.u32(..20) == 0 {
+        NOBODY
+    } else {
+        &desks[1 - from].address
+    };
     let body = match rng.u32(..3) {
         0 => b"FSU/15\r\n999-10000045PEKTNA/T3K40\r\nRCS/17JUL1605/PEK/T3K40\r\n".to_vec(),
         _ => content(rng, 300 * KIB..700 * KIB),
@@ -140,8 +154,13 @@ pub(super) fn content(rng: &mut Rng, large: Range<usize>) -> Vec<u8> {
 
 /// The gauge 0 is left for marks, and -1 for the number of the last transaction.
 pub(super) fn schema() -> String {
-    let tables = TABLES.map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v bigint, note text);"));
-    format!("{} INSERT INTO gauge VALUES (-1, 0, ''), {}", tables.concat(), rows(0..KEYS, 0, ""))
+    let tables = TABLES
+        .map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v bigint, note text);"));
+    format!(
+        "{} INSERT INTO gauge VALUES (-1, 0, ''), {}",
+        tables.concat(),
+        rows(0..KEYS, 0, "")
+    )
 }
 
 fn rows(ids: Range<u32>, value: u64, note: &str) -> String {
@@ -152,18 +171,27 @@ fn rows(ids: Range<u32>, value: u64, note: &str) -> String {
 pub(super) fn transaction(engine: Engine, number: usize, rng: &mut Rng) -> String {
     let (first, value) = (rng.u32(1..KEYS), rng.u64(..1 << 62));
     let last = first + rng.u32(..20);
-    let (range, replace) =
-        (format!("id BETWEEN {first} AND {last}"), |table: &str, ids: Range<u32>, note: &str| {
+    let (range, replace) = (
+        format!("id BETWEEN {first} AND {last}"),
+        |table: &str, ids: Range<u32>, note: &str| {
             let (first, last) = (ids.start, ids.end - 1);
             format!(
                 "DELETE FROM {table} WHERE id BETWEEN {first} AND {last}; INSERT INTO {table} VALUES {}",
                 rows(ids, value, note)
             )
-        });
+        },
+    );
     let statements = match rng.u32(..45) {
-        0 => replace("bulletin", first % 8..first % 8 + 12, &hex::encode(noise(value, 30_000))),
+        0 => replace(
+            "bulletin",
+            first % 8..first % 8 + 12,
+            &hex::encode(noise(value, 30_000)),
+        ),
         1..4 => format!("DELETE FROM gauge WHERE {range}"),
-        4..7 => format!("UPDATE gauge SET id = {} WHERE id = {first}", KEYS + last % 100),
+        4..7 => format!(
+            "UPDATE gauge SET id = {} WHERE id = {first}",
+            KEYS + last % 100
+        ),
         7..10 => format!(
             "DELETE FROM gauge WHERE id = {}; {}",
             KEYS + last % 100,

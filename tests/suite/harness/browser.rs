@@ -28,10 +28,22 @@ impl Browser {
             if driver.has_ended() {
                 driver = Process::spawn(folder, "chromedriver.log", &["chromedriver", "--port=0"]);
             }
-            Some(driver.log()).filter(|log| log.contains("successfully on port ")).ok_or_else(|| driver.log())
+            Some(driver.log())
+                .filter(|log| log.contains("successfully on port "))
+                .ok_or_else(|| driver.log())
         });
-        let port = log.rsplit("on port ").next().unwrap().split('.').next().unwrap();
-        let found = Command::new("sh").args(["-c", "command -v chromium"]).output().unwrap().stdout;
+        let port = log
+            .rsplit("on port ")
+            .next()
+            .unwrap()
+            .split('.')
+            .next()
+            .unwrap();
+        let found = Command::new("sh")
+            .args(["-c", "command -v chromium"])
+            .output()
+            .unwrap()
+            .stdout;
         let mut arguments = Vec::from(
             [
                 "--headless",
@@ -44,40 +56,70 @@ impl Browser {
             .map(String::from),
         );
         arguments.extend(
-            ["background-networking", "component-update", "sync"].map(|what| format!("--disable-{what}")),
+            ["background-networking", "component-update", "sync"]
+                .map(|what| format!("--disable-{what}")),
         );
-        arguments.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
+        arguments.extend(
+            rustix::process::geteuid()
+                .is_root()
+                .then(|| "--no-sandbox".into()),
+        );
         let options = json!({
             "binary": String::from_utf8(found).unwrap().trim(),
             "args": arguments,
             "prefs": { "download.default_directory": folder, "intl.accept_languages": "en" },
         });
-        let wanted = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "SEVERE" } });
+        let wanted =
+            json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "SEVERE" } });
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
             downloads: folder.into(),
             _driver: driver,
         };
-        let made = browser.call("POST", "", json!({ "capabilities": { "alwaysMatch": wanted } })).unwrap();
+        let made = browser
+            .call(
+                "POST",
+                "",
+                json!({ "capabilities": { "alwaysMatch": wanted } }),
+            )
+            .unwrap();
         browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
         browser
     }
 
     fn call(&self, method: &str, path: &str, body: Value) -> Result<Value, String> {
-        let body = if method == "POST" { body.to_string() } else { String::new() };
+        let body = if method == "POST" {
+            body.to_string()
+        } else {
+            String::new()
+        };
         let response = request(method, &format!("{}{path}", self.session), &[], body)
             .map_err(|error| error.to_string())?;
         let value = response.json()["value"].take();
-        if response.status == 200 { Ok(value) } else { Err(value["message"].to_string()) }
+        if response.status == 200 {
+            Ok(value)
+        } else {
+            Err(value["message"].to_string())
+        }
     }
 
     /// It looks for the element anew at each try, since the page replaces its live parts.
     #[track_caller]
     fn act(&self, selector: &str, action: &str, body: Value) {
         eventually(selector, || {
-            let found =
-                self.call("POST", "/element", json!({ "using": "css selector", "value": selector }))?;
-            let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+            let found = self.call(
+                "POST",
+                "/element",
+                json!({ "using": "css selector", "value": selector }),
+            )?;
+            let id = found
+                .as_object()
+                .unwrap()
+                .values()
+                .next()
+                .unwrap()
+                .as_str()
+                .unwrap();
             self.call("POST", &format!("/element/{id}/{action}"), body.clone())
         });
     }
@@ -95,20 +137,30 @@ impl Browser {
     #[track_caller]
     pub(crate) fn write(&self, selector: &str, text: &str) {
         self.act(selector, "clear", json!({}));
-        self.act(selector, "value", json!({ "text": text.replace('\n', "\u{e007}") }));
+        self.act(
+            selector,
+            "value",
+            json!({ "text": text.replace('\n', "\u{e007}") }),
+        );
     }
 
     pub(crate) fn run(&self, script: &str) -> Value {
-        self.call("POST", "/execute/sync", json!({ "script": script, "args": [] })).unwrap()
+        self.call(
+            "POST",
+            "/execute/sync",
+            json!({ "script": script, "args": [] }),
+        )
+        .unwrap()
     }
 
     #[track_caller]
     pub(crate) fn wait_for(&self, selector: &str, text: &str) {
-        let script =
-            json!({ "script": "return document.querySelector(arguments[0])?.innerText", "args": [selector] });
-        eventually(text, || match self.call("POST", "/execute/sync", script.clone())? {
-            Value::String(shown) if shown.contains(text) => Ok(()),
-            other => Err(other.to_string()),
+        let script = json!({ "script": "return document.querySelector(arguments[0])?.innerText", "args": [selector] });
+        eventually(text, || {
+            match self.call("POST", "/execute/sync", script.clone())? {
+                Value::String(shown) if shown.contains(text) => Ok(()),
+                other => Err(other.to_string()),
+            }
         });
     }
 
@@ -116,7 +168,11 @@ impl Browser {
     #[track_caller]
     pub(crate) fn wait_until(&self, script: &str) {
         eventually(script, || {
-            match self.call("POST", "/execute/sync", json!({ "script": script, "args": [] }))? {
+            match self.call(
+                "POST",
+                "/execute/sync",
+                json!({ "script": script, "args": [] }),
+            )? {
                 Value::Bool(true) => Ok(()),
                 other => Err(other.to_string()),
             }
@@ -128,7 +184,9 @@ impl Browser {
     pub(crate) fn log_in(&self, name: &str, password: &str) {
         self.write("[name=name]", name);
         self.write("[name=password]", &format!("{password}\n"));
-        self.wait_until("return document.readyState === 'complete' && 'csrf' in document.body.dataset");
+        self.wait_until(
+            "return document.readyState === 'complete' && 'csrf' in document.body.dataset",
+        );
     }
 
     /// Agrees to the console's question, which must contain `text`.
@@ -174,7 +232,8 @@ impl Browser {
             "Space" => " ",
             character => character,
         };
-        let steps = json!([{ "type": "keyDown", "value": code }, { "type": "keyUp", "value": code }]);
+        let steps =
+            json!([{ "type": "keyDown", "value": code }, { "type": "keyUp", "value": code }]);
         self.perform(json!({ "type": "key", "id": "keyboard", "actions": steps }));
     }
 
@@ -195,21 +254,29 @@ impl Browser {
 
     /// Clicks wherever the mouse is.
     pub(crate) fn click_here(&self) {
-        let steps = json!([{ "type": "pointerDown", "button": 0 }, { "type": "pointerUp", "button": 0 }]);
+        let steps =
+            json!([{ "type": "pointerDown", "button": 0 }, { "type": "pointerUp", "button": 0 }]);
         self.perform(json!({ "type": "pointer", "id": "mouse", "actions": steps }));
     }
 
     fn perform(&self, device: Value) {
-        self.call("POST", "/actions", json!({ "actions": [device] })).unwrap();
+        self.call("POST", "/actions", json!({ "actions": [device] }))
+            .unwrap();
     }
 
     fn devtools(&self, command: &str, parameters: Value) -> Value {
-        self.call("POST", "/goog/cdp/execute", json!({ "cmd": command, "params": parameters })).unwrap()
+        self.call(
+            "POST",
+            "/goog/cdp/execute",
+            json!({ "cmd": command, "params": parameters }),
+        )
+        .unwrap()
     }
 
     /// In CSS pixels. A narrow screen is a phone's.
     pub(crate) fn set_width(&self, width: u32) {
-        let screen = json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 600 });
+        let screen =
+            json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 600 });
         self.devtools("Emulation.setDeviceMetricsOverride", screen);
     }
 
@@ -219,7 +286,9 @@ impl Browser {
 
     /// Chooses `en` or `zh`, and loads the console's page that is open again.
     pub(crate) fn set_language(&self, language: &str) {
-        self.run(&format!("document.cookie = 'towpath-language={language}; Path=/'"));
+        self.run(&format!(
+            "document.cookie = 'towpath-language={language}; Path=/'"
+        ));
         self.call("POST", "/refresh", json!({})).unwrap();
     }
 
@@ -262,33 +331,61 @@ impl Browser {
              });
              return shown().length",
         );
-        let tab = [json!({ "type": "keyDown", "value": TAB }), json!({ "type": "keyUp", "value": TAB })];
+        let tab = [
+            json!({ "type": "keyDown", "value": TAB }),
+            json!({ "type": "keyUp", "value": TAB }),
+        ];
         // The parts of a date are stops of their own.
         let steps = vec![tab; count.as_u64().unwrap() as usize + 20].concat();
         self.perform(json!({ "type": "key", "id": "keyboard", "actions": steps }));
         let unreached = self.run("return shown().filter((one) => unreached.has(one))");
-        assert_eq!(unreached, json!([]), "{}", self.run("return location.pathname"));
+        assert_eq!(
+            unreached,
+            json!([]),
+            "{}",
+            self.run("return location.pathname")
+        );
     }
 
     /// Saves the whole page as `<name>.png` in the folder `TOWPATH_TEST_SCREENSHOTS`, if that is set.
     pub(crate) fn screenshot(&self, name: &str) {
-        let Some(folder) = std::env::var_os("TOWPATH_TEST_SCREENSHOTS") else { return };
+        let Some(folder) = std::env::var_os("TOWPATH_TEST_SCREENSHOTS") else {
+            return;
+        };
         let has_dialog = self.run("return document.querySelector('dialog[open]') !== null") == true;
-        let picture =
-            self.devtools("Page.captureScreenshot", json!({ "captureBeyondViewport": !has_dialog }));
-        let png = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+        let picture = self.devtools(
+            "Page.captureScreenshot",
+            json!({ "captureBeyondViewport": !has_dialog }),
+        );
+        let png = BASE64_STANDARD
+            .decode(picture["data"].as_str().unwrap())
+            .unwrap();
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(Path::new(&folder).join(format!("{name}.png")), png).unwrap();
     }
 
     pub(crate) fn print(&self) -> Vec<u8> {
-        BASE64_STANDARD.decode(self.call("POST", "/print", json!({})).unwrap().as_str().unwrap()).unwrap()
+        BASE64_STANDARD
+            .decode(
+                self.call("POST", "/print", json!({}))
+                    .unwrap()
+                    .as_str()
+                    .unwrap(),
+            )
+            .unwrap()
     }
 
     /// Scripts that failed, and what the page's policy refused to load.
     pub(crate) fn errors(&self) -> Vec<Value> {
-        let all = self.call("POST", "/se/log", json!({ "type": "browser" })).unwrap();
-        all.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()
+        let all = self
+            .call("POST", "/se/log", json!({ "type": "browser" }))
+            .unwrap();
+        all.as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["source"] != "network")
+            .cloned()
+            .collect()
     }
 }
 

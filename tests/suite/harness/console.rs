@@ -38,17 +38,29 @@ pub(super) fn request(
     headers: &[(&str, &str)],
     body: String,
 ) -> reqwest::Result<Response> {
-    let client = reqwest::Client::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]).build()?;
-    let request = client.request(Method::from_bytes(method.as_bytes()).unwrap(), url).body(body);
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let response = request.send().await?;
-        Ok(Response {
-            status: response.status().as_u16(),
-            headers: response.headers().clone(),
-            body: response.bytes().await?.into(),
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(Policy::none())
+        .tls_certs_only([])
+        .build()?;
+    let request = client
+        .request(Method::from_bytes(method.as_bytes()).unwrap(), url)
+        .body(body);
+    let request = headers.iter().fold(request, |request, (name, value)| {
+        request.header(*name, *value)
+    });
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(async {
+            let response = request.send().await?;
+            Ok(Response {
+                status: response.status().as_u16(),
+                headers: response.headers().clone(),
+                body: response.bytes().await?.into(),
+            })
         })
-    })
 }
 
 #[derive(Clone)]
@@ -65,12 +77,18 @@ impl Console {
 
     /// The API of the mailbox that has this token.
     pub(crate) fn of_mailbox(node: &Node, token: &str) -> Self {
-        Self { url: format!("http://{}", node.listener("letters")), token: token.into() }
+        Self {
+            url: format!("http://{}", node.listener("letters")),
+            token: token.into(),
+        }
     }
 
     /// The API of the share that has this token.
     pub(crate) fn of_share(node: &Node, token: &str) -> Self {
-        Self { url: format!("http://{}", node.server()), token: token.into() }
+        Self {
+            url: format!("http://{}", node.server()),
+            token: token.into(),
+        }
     }
 
     pub(crate) fn with_role(monitor: &Node, role: &str) -> Self {
@@ -81,18 +99,34 @@ impl Console {
             .out
             .trim()
             .to_owned();
-        Self { url: format!("http://{address}"), token }
+        Self {
+            url: format!("http://{address}"),
+            token,
+        }
     }
 
     /// With no credentials but these headers.
-    pub(crate) fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Response {
+    pub(crate) fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Response {
         request(method, &format!("{}{path}", self.url), headers, body.into()).unwrap()
     }
 
     pub(crate) fn call(&self, method: &str, path: &str, body: Value) -> Response {
-        let headers =
-            [("authorization", &*format!("Bearer {}", self.token)), ("content-type", "application/json")];
-        self.send(method, &format!("/api/v1{path}"), &headers, &body.to_string())
+        let headers = [
+            ("authorization", &*format!("Bearer {}", self.token)),
+            ("content-type", "application/json"),
+        ];
+        self.send(
+            method,
+            &format!("/api/v1{path}"),
+            &headers,
+            &body.to_string(),
+        )
     }
 
     #[track_caller]
@@ -109,21 +143,33 @@ impl Console {
 
     #[track_caller]
     pub(crate) fn page(&self, path: &str, language: &str) -> String {
-        let headers = [("authorization", &*format!("Bearer {}", self.token)), ("accept-language", language)];
-        self.send("GET", path, &headers, "").expect(200, "</html>").text()
+        let headers = [
+            ("authorization", &*format!("Bearer {}", self.token)),
+            ("accept-language", language),
+        ];
+        self.send("GET", path, &headers, "")
+            .expect(200, "</html>")
+            .text()
     }
 
     #[track_caller]
     pub(crate) fn wait_for(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
         eventually(path, || {
             let answer = self.call("GET", path, Value::Null).json();
-            if holds(&answer) { Ok(answer) } else { Err(answer.to_string()) }
+            if holds(&answer) {
+                Ok(answer)
+            } else {
+                Err(answer.to_string())
+            }
         })
     }
 
     /// Waits for an open alert on this metric.
     #[track_caller]
     pub(crate) fn wait_alert(&self, metric: &str) -> Value {
-        self.wait_for(&format!("/alerts?open=true&metric={metric}"), |open| open[0].is_object())[0].clone()
+        self.wait_for(&format!("/alerts?open=true&metric={metric}"), |open| {
+            open[0].is_object()
+        })[0]
+            .clone()
     }
 }

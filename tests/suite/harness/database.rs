@@ -20,7 +20,8 @@ impl Engine {
     /// Whether MySQL itself is the server.
     pub(crate) fn is_real_mysql(self) -> bool {
         self == Self::MySql
-            || (self == Self::MariaDb && std::env::var_os("TOWPATH_TEST_MYSQL_FOR_MARIADB").is_some())
+            || (self == Self::MariaDb
+                && std::env::var_os("TOWPATH_TEST_MYSQL_FOR_MARIADB").is_some())
     }
 }
 
@@ -34,11 +35,15 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn new(world: &World, engine: Engine, role: &str) -> Self {
-        let name = format!("{}_{engine:?}", world.name(role)).replace('-', "_").to_lowercase();
+        let name = format!("{}_{engine:?}", world.name(role))
+            .replace('-', "_")
+            .to_lowercase();
         match engine {
             Engine::Postgres => Self::on(engine, &setting("TOWPATH_TEST_POSTGRES"), &name),
             _ if engine.is_real_mysql() => Self::on(engine, &setting("TOWPATH_TEST_MYSQL"), &name),
-            Engine::MariaDb | Engine::MySql => Self::on(engine, &setting("TOWPATH_TEST_MARIADB"), &name),
+            Engine::MariaDb | Engine::MySql => {
+                Self::on(engine, &setting("TOWPATH_TEST_MARIADB"), &name)
+            }
             Engine::Sqlite => {
                 std::fs::write(world.path(&name), "").unwrap();
                 Self::at(&world.path(&name))
@@ -47,19 +52,35 @@ impl Database {
     }
 
     fn on(engine: Engine, server: &str, name: &str) -> Self {
-        let system = if engine == Engine::Postgres { "postgres" } else { "mysql" };
-        Self { engine, url: format!("{server}/{system}") }.run(&format!("CREATE DATABASE {name}"));
-        Self { engine, url: format!("{server}/{name}") }
+        let system = if engine == Engine::Postgres {
+            "postgres"
+        } else {
+            "mysql"
+        };
+        Self {
+            engine,
+            url: format!("{server}/{system}"),
+        }
+        .run(&format!("CREATE DATABASE {name}"));
+        Self {
+            engine,
+            url: format!("{server}/{name}"),
+        }
     }
 
     /// An SQLite file that is there already.
     pub(crate) fn at(file: &std::path::Path) -> Self {
-        Self { engine: Engine::Sqlite, url: format!("sqlite://{}", file.display()) }
+        Self {
+            engine: Engine::Sqlite,
+            url: format!("sqlite://{}", file.display()),
+        }
     }
 
     /// What Towpath is told. With `TOWPATH_TEST_ODBC`, it reaches the servers through their ODBC drivers.
     pub(crate) fn address(&self) -> String {
-        self.by_odbc().filter(|_| std::env::var_os("TOWPATH_TEST_ODBC").is_some()).unwrap_or(self.url.clone())
+        self.by_odbc()
+            .filter(|_| std::env::var_os("TOWPATH_TEST_ODBC").is_some())
+            .unwrap_or(self.url.clone())
     }
 
     pub(crate) fn by_odbc(&self) -> Option<String> {
@@ -70,8 +91,12 @@ impl Database {
         };
         let url = url::Url::parse(&self.url).unwrap();
         let (port, name, user) = (url.port().unwrap(), &url.path()[1..], url.username());
-        let password = url.password().map_or(String::new(), |password| format!(";PWD={{{password}}}"));
-        Some(format!("odbc:{driver};Server=127.0.0.1;Port={port};Database={name};UID={user}{password}"))
+        let password = url
+            .password()
+            .map_or(String::new(), |password| format!(";PWD={{{password}}}"));
+        Some(format!(
+            "odbc:{driver};Server=127.0.0.1;Port={port};Database={name};UID={user}{password}"
+        ))
     }
 
     /// Runs statements on a connection of their own.
@@ -85,7 +110,10 @@ impl Database {
     }
 
     pub(crate) fn try_connect(&self) -> sqlx::Result<Session> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let (open, setup) = runtime.block_on(async {
             Ok::<_, sqlx::Error>(match self.engine {
                 Engine::Postgres => (
@@ -115,10 +143,21 @@ impl Database {
     #[track_caller]
     pub(crate) fn wait_within(&self, deadline: Duration, sql: &str, expected: &[impl AsRef<str>]) {
         let expected = Vec::from_iter(expected.iter().map(AsRef::as_ref));
-        let what = format!("{:?} to give {:.500} for {sql}", self.engine, format!("{expected:?}"));
+        let what = format!(
+            "{:?} to give {:.500} for {sql}",
+            self.engine,
+            format!("{expected:?}")
+        );
         within(deadline, &what, || {
-            let rows = self.connect().try_run(sql).map_err(|error| error.to_string())?;
-            if rows == expected { Ok(()) } else { Err(format!("{:.2000}", format!("{rows:?}"))) }
+            let rows = self
+                .connect()
+                .try_run(sql)
+                .map_err(|error| error.to_string())?;
+            if rows == expected {
+                Ok(())
+            } else {
+                Err(format!("{:.2000}", format!("{rows:?}")))
+            }
         });
     }
 }
@@ -140,16 +179,21 @@ impl Session {
     /// results as the database prints it in UTC, with `|` between its values.
     #[track_caller]
     pub(crate) fn run(&mut self, sql: &str) -> Vec<String> {
-        self.try_run(sql).unwrap_or_else(|error| panic!("{error}: {sql:.300}"))
+        self.try_run(sql)
+            .unwrap_or_else(|error| panic!("{error}: {sql:.300}"))
     }
 
     pub(crate) fn try_run(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
         macro_rules! run {
             ($connection:expr) => {{
-                let rows = self.runtime.block_on(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all($connection))?;
+                let rows = self
+                    .runtime
+                    .block_on(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all($connection))?;
                 let lines = rows.iter().map(|row| {
                     let text = |place| {
-                        row.try_get_unchecked::<Option<String>, _>(place).unwrap().unwrap_or("NULL".into())
+                        row.try_get_unchecked::<Option<String>, _>(place)
+                            .unwrap()
+                            .unwrap_or("NULL".into())
                     };
                     Vec::from_iter((0..row.len()).map(text)).join("|")
                 });
@@ -200,7 +244,12 @@ impl Servers {
 
     /// `kill`, `dump` or `load`.
     pub(crate) fn act(&self, action: &str, engine: Engine) -> Result<String, String> {
-        super::script("databases", action, self.0.path(), &[&format!("{engine:?}").to_lowercase(), "own"])
+        super::script(
+            "databases",
+            action,
+            self.0.path(),
+            &[&format!("{engine:?}").to_lowercase(), "own"],
+        )
     }
 }
 

@@ -33,9 +33,11 @@ const TYPES: [Kind; 18] = [
 fn kinds() -> [Kind; 18] {
     TYPES.map(|(name, types, values)| match name {
         "tag" if MariaDb.is_real_mysql() => (name, [types[0], "char(36)", types[2]], values),
-        "document" if MariaDb.is_real_mysql() => {
-            (name, types, ["1.1", "{\"a\": null, \"b\": [1e300, \"雨\"]}"])
-        }
+        "document" if MariaDb.is_real_mysql() => (
+            name,
+            types,
+            ["1.1", "{\"a\": null, \"b\": [1e300, \"雨\"]}"],
+        ),
         _ => (name, types, values),
     })
 }
@@ -59,7 +61,9 @@ fn has(from: Engine, engine: Engine, column: &str, value: &str) -> String {
         ("place", MariaDb) if from == Postgres => format!("{name} = x'{value}'"),
         ("place", MariaDb) => format!("ST_AsWKB({name}) = x'{value}'"),
         ("document", Postgres) => format!("{name}::text = {}", literal(engine, column, value)),
-        ("document", MariaDb) => format!("CAST({name} AS CHAR) = {}", literal(engine, column, value)),
+        ("document", MariaDb) => {
+            format!("CAST({name} AS CHAR) = {}", literal(engine, column, value))
+        }
         ("huge" | "exact", MariaDb) | ("flag", Sqlite) => format!("{name} = {value}"),
         _ => format!("{name} = {}", literal(engine, column, value)),
     }
@@ -68,15 +72,24 @@ fn has(from: Engine, engine: Engine, column: &str, value: &str) -> String {
 /// Makes the table `t`.
 pub(crate) fn table(engine: Engine) -> String {
     let place = ENGINES.iter().position(|other| *other == engine).unwrap();
-    let columns = kinds().map(|(name, types, _)| format!("\"{name}\" {}", types[place])).join(", ");
-    let own_type = if engine == Postgres { "CREATE TYPE wetness AS ENUM ('dry', 'it''s wet');" } else { "" };
+    let columns = kinds()
+        .map(|(name, types, _)| format!("\"{name}\" {}", types[place]))
+        .join(", ");
+    let own_type = if engine == Postgres {
+        "CREATE TYPE wetness AS ENUM ('dry', 'it''s wet');"
+    } else {
+        ""
+    };
     format!("{own_type} CREATE TABLE t (id int PRIMARY KEY, {columns});")
 }
 
 /// Adds three rows with ids from `first` on: the low values, the high ones, and NULLs.
 pub(crate) fn rows(engine: Engine, first: usize) -> String {
-    let [low, high] =
-        [0, 1].map(|n| kinds().map(|(name, _, values)| literal(engine, name, values[n])).join(", "));
+    let [low, high] = [0, 1].map(|n| {
+        kinds()
+            .map(|(name, _, values)| literal(engine, name, values[n]))
+            .join(", ")
+    });
     format!(
         "INSERT INTO t VALUES ({first}, {low}), ({}, {high}); INSERT INTO t (id) VALUES ({});",
         first + 1,
@@ -90,9 +103,15 @@ pub(crate) fn assert_arrived(from: Engine, target: &Database, count: usize) {
     let mut session = target.connect();
     for (name, _, values) in kinds() {
         let [low, high] = values.map(|value| has(from, target.engine, name, value));
-        let right =
-            format!("id % 3 = 0 AND {low} OR id % 3 = 1 AND {high} OR id % 3 = 2 AND \"{name}\" IS NULL");
+        let right = format!(
+            "id % 3 = 0 AND {low} OR id % 3 = 1 AND {high} OR id % 3 = 2 AND \"{name}\" IS NULL"
+        );
         let found = session.run(&format!("SELECT count(*) FROM t WHERE {right}"));
-        assert_eq!(found, [count.to_string()], "{name}, {from:?} to {:?}", target.engine);
+        assert_eq!(
+            found,
+            [count.to_string()],
+            "{name}, {from:?} to {:?}",
+            target.engine
+        );
     }
 }

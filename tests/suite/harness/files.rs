@@ -13,7 +13,10 @@ use super::eventually;
 /// Bytes that do not compress, the same for the same seed.
 pub(crate) fn noise(seed: u64, size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
-    blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
+    blake3::Hasher::new()
+        .update(&seed.to_le_bytes())
+        .finalize_xof()
+        .fill(&mut bytes);
     bytes
 }
 
@@ -51,7 +54,10 @@ impl Folder {
 
     pub(crate) fn backdate(&self, name: &str, hours: u64) {
         let time = std::time::SystemTime::now() - std::time::Duration::from_secs(hours * 3600);
-        File::open(self.at(name)).unwrap().set_modified(time).unwrap();
+        File::open(self.at(name))
+            .unwrap()
+            .set_modified(time)
+            .unwrap();
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -69,8 +75,13 @@ impl Folder {
 
     /// It fails if a file goes meanwhile.
     pub(crate) fn try_names(&self) -> io::Result<Vec<String>> {
-        let files = self.list(false)?.into_iter().filter(|(_, file)| file.is_some());
-        Ok(files.map(|(path, _)| path.to_string_lossy().into_owned()).collect())
+        let files = self
+            .list(false)?
+            .into_iter()
+            .filter(|(_, file)| file.is_some());
+        Ok(files
+            .map(|(path, _)| path.to_string_lossy().into_owned())
+            .collect())
     }
 
     pub(crate) fn work_files(&self) -> usize {
@@ -83,7 +94,11 @@ impl Folder {
 
     /// The size of all work files.
     pub(crate) fn work_bytes(&self) -> usize {
-        let work = self.list(true).unwrap_or_default().into_iter().filter(|(path, _)| is_work(path));
+        let work = self
+            .list(true)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|(path, _)| is_work(path));
         work.filter_map(|(_, file)| Some(file?.0 as usize)).sum()
     }
 
@@ -106,12 +121,16 @@ impl Folder {
         eventually("equal folders", || {
             let list = |folder: &Self| folder.list(false).map_err(|error| vec![error.to_string()]);
             let (ours, theirs) = (list(self)?, list(source)?);
-            let differing =
-                ours.keys().chain(theirs.keys()).filter(|path| ours.get(*path) != theirs.get(*path));
+            let differing = ours
+                .keys()
+                .chain(theirs.keys())
+                .filter(|path| ours.get(*path) != theirs.get(*path));
             let told = differing
                 .take(5)
                 .map(|path| format!("{path:?}: {:?}, not {:?}", ours.get(path), theirs.get(path)));
-            Some(told.collect::<Vec<_>>()).filter(|told| !told.is_empty()).map_or(Ok(ours), Err)
+            Some(told.collect::<Vec<_>>())
+                .filter(|told| !told.is_empty())
+                .map_or(Ok(ours), Err)
         })
         .iter()
         .filter(|(_, file)| file.is_some())
@@ -121,13 +140,16 @@ impl Folder {
     #[track_caller]
     pub(crate) fn wait_until_tidy(&self) {
         super::until("work files to go", || {
-            self.list(true).is_ok_and(|all| !all.keys().any(|path| is_work(path)))
+            self.list(true)
+                .is_ok_and(|all| !all.keys().any(|path| is_work(path)))
         });
     }
 
     pub(crate) fn list(&self, with_work: bool) -> io::Result<Listing> {
-        let (mut listing, mut folders) =
-            (Listing::new(), Vec::from_iter(self.path.exists().then(PathBuf::new)));
+        let (mut listing, mut folders) = (
+            Listing::new(),
+            Vec::from_iter(self.path.exists().then(PathBuf::new)),
+        );
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(self.at(&folder))? {
                 let entry = entry?;
@@ -135,7 +157,12 @@ impl Folder {
                 if with_work || !is_work(&path) {
                     let meta = entry.metadata()?;
                     folders.extend(meta.is_dir().then(|| path.clone()));
-                    let file = (meta.len(), meta.mtime(), meta.mtime_nsec(), meta.mode() & 0o777);
+                    let file = (
+                        meta.len(),
+                        meta.mtime(),
+                        meta.mtime_nsec(),
+                        meta.mode() & 0o777,
+                    );
                     listing.insert(path, (!meta.is_dir()).then_some(file));
                 }
             }
@@ -145,9 +172,13 @@ impl Folder {
 }
 
 pub(crate) fn is_work(path: &Path) -> bool {
-    path.iter().any(|name| name.as_encoded_bytes().starts_with(b".towpath"))
+    path.iter()
+        .any(|name| name.as_encoded_bytes().starts_with(b".towpath"))
 }
 
 fn hash(path: &Path) -> blake3::Hash {
-    blake3::Hasher::new().update_reader(File::open(path).unwrap()).unwrap().finalize()
+    blake3::Hasher::new()
+        .update_reader(File::open(path).unwrap())
+        .unwrap()
+        .finalize()
 }

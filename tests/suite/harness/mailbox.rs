@@ -35,9 +35,16 @@ impl World {
 
     /// One that reaches the broker only while the proxy forwards to [`Self::broker_address`].
     pub(crate) fn mailbox_behind(&self, proxy: &Proxy, role: &str, keys: &str) -> Mailbox {
-        let broker = self.broker.replace(&self.broker_address(), &proxy.address());
+        let broker = self
+            .broker
+            .replace(&self.broker_address(), &proxy.address());
         self.mailbox_on(
-            Node::new(self.name(role), self.path(role), broker, format!("-{}", self.tag)),
+            Node::new(
+                self.name(role),
+                self.path(role),
+                broker,
+                format!("-{}", self.tag),
+            ),
             role,
             keys,
         )
@@ -48,7 +55,10 @@ impl World {
     }
 
     fn mailbox_on(&self, node: Node, role: &str, keys: &str) -> Mailbox {
-        let mailbox = Mailbox { node, address: self.address(role) };
+        let mailbox = Mailbox {
+            node,
+            address: self.address(role),
+        };
         mailbox.configure(&mailbox.config("", keys));
         fs::create_dir_all(mailbox.tray("OUT").path).unwrap();
         mailbox
@@ -71,13 +81,18 @@ impl DerefMut for Mailbox {
 
 impl Mailbox {
     pub(crate) fn config(&self, node_keys: &str, keys: &str) -> String {
-        format!("{node_keys}\n[[mailbox]]\naddress = '{}'\npath = 'mail'\n{keys}\n", self.address)
+        format!(
+            "{node_keys}\n[[mailbox]]\naddress = '{}'\npath = 'mail'\n{keys}\n",
+            self.address
+        )
     }
 
     /// Running, with its queues made.
     pub(crate) fn opened(mut self) -> Self {
         self.start();
-        self.wait_status("its queues", |status| status["mailboxes"][0]["state"] != "waiting");
+        self.wait_status("its queues", |status| {
+            status["mailboxes"][0]["state"] != "waiting"
+        });
         self
     }
 
@@ -100,7 +115,9 @@ impl Mailbox {
     pub(crate) fn drop_off(&self, name: &str, content: impl AsRef<[u8]>) {
         let (draft, path) = (self.home.join("draft"), self.tray("OUT").at(name));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&draft, content).and_then(|()| fs::rename(draft, path)).unwrap();
+        fs::write(&draft, content)
+            .and_then(|()| fs::rename(draft, path))
+            .unwrap();
     }
 
     pub(crate) fn write_to(&self, recipient: &Self, name: &str, content: impl AsRef<[u8]>) {
@@ -109,11 +126,15 @@ impl Mailbox {
 
     /// The names in IN of its letters, or of its receipts, in the order in which they came.
     fn names_in(&self, receipts: bool) -> Vec<String> {
-        let entries = fs::read_dir(self.tray("IN").path).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.tray("IN").path)
+            .into_iter()
+            .flatten()
+            .flatten();
         let named = entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry));
         let wanted = named.filter(|(name, _)| name.ends_with(".receipt") == receipts);
-        let mut all =
-            Vec::from_iter(wanted.map(|(name, entry)| (entry.metadata().unwrap().modified().unwrap(), name)));
+        let mut all = Vec::from_iter(
+            wanted.map(|(name, entry)| (entry.metadata().unwrap().modified().unwrap(), name)),
+        );
         all.sort();
         all.into_iter().map(|(_, name)| name).collect()
     }
@@ -135,9 +156,11 @@ impl Mailbox {
 
     #[track_caller]
     fn wait_names(&self, receipts: bool, count: usize) -> Vec<String> {
-        let names = eventually(&format!("{count} files in IN"), || match self.names_in(receipts) {
-            names if names.len() >= count => Ok(names),
-            names => Err(names.len()),
+        let names = eventually(&format!("{count} files in IN"), || {
+            match self.names_in(receipts) {
+                names if names.len() >= count => Ok(names),
+                names => Err(names.len()),
+            }
         });
         assert_eq!(names.len(), count, "{:?}", &names[..names.len().min(20)]);
         names
@@ -165,9 +188,11 @@ impl Mailbox {
     #[track_caller]
     pub(crate) fn wait_filed(&self, count: usize) -> Vec<String> {
         self.wait_counts(&[("backlog", 0), ("pending", 0)]);
-        eventually("BAK", || match (self.tray("BAK").names(), self.tray("OUT").try_names()) {
-            (bak, Ok(out)) if bak.len() == count && out.is_empty() => Ok(bak),
-            (bak, out) => Err((bak.len(), out.map(|out| out.len()))),
+        eventually("BAK", || {
+            match (self.tray("BAK").names(), self.tray("OUT").try_names()) {
+                (bak, Ok(out)) if bak.len() == count && out.is_empty() => Ok(bak),
+                (bak, out) => Err((bak.len(), out.map(|out| out.len()))),
+            }
         })
     }
 
@@ -175,7 +200,9 @@ impl Mailbox {
     pub(crate) fn wait_counts(&self, counts: &[(&str, usize)]) -> Value {
         let what = format!("{counts:?}");
         self.wait_status(&what, |status| {
-            counts.iter().all(|(field, count)| status["mailboxes"][0][field] == *count)
+            counts
+                .iter()
+                .all(|(field, count)| status["mailboxes"][0][field] == *count)
         })
     }
 }

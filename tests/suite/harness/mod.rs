@@ -64,7 +64,9 @@ pub(crate) fn within<T, E: Debug>(
         let began = Instant::now();
         match probe() {
             Ok(value) => return value,
-            Err(error) if start.elapsed() > deadline => panic!("waited in vain for {what}: {error:#?}"),
+            Err(error) if start.elapsed() > deadline => {
+                panic!("waited in vain for {what}: {error:#?}")
+            }
             Err(_) => std::thread::sleep(began.elapsed().max(Duration::from_millis(50))),
         }
     }
@@ -86,18 +88,33 @@ pub(crate) fn repository() -> &'static Path {
 /// What a JSON Schema of docs/schema finds wrong with files of JSON or TOML, one line for each.
 pub(crate) fn schema_faults(schema: &str, files: impl IntoIterator<Item = PathBuf>) -> String {
     let mut python = std::process::Command::new(setting("TOWPATH_TEST_PYTHON"));
-    python.current_dir(repository()).args(["tests/validate.py", &format!("docs/schema/{schema}.json")]);
+    python
+        .current_dir(repository())
+        .args(["tests/validate.py", &format!("docs/schema/{schema}.json")]);
     let output = python.args(files).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
 /// Runs one of the scripts that control the servers in `folder`. Returns its output, or its complaint.
 fn script(name: &str, action: &str, folder: &Path, arguments: &[&str]) -> Result<String, String> {
     let mut script = std::process::Command::new(repository().join("tests").join(name));
-    let output = script.arg(action).arg(folder).args(arguments).output().unwrap();
+    let output = script
+        .arg(action)
+        .arg(folder)
+        .args(arguments)
+        .output()
+        .unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
 }
 
 /// One test's folder, and its own names on a broker.
@@ -117,17 +134,29 @@ impl World {
     pub(crate) fn apart() -> Self {
         let world = Self::new();
         rabbit::add_virtual_host(&world.tag);
-        Self { broker: world.broker.replace("%2f", &world.tag), ..world }
+        Self {
+            broker: world.broker.replace("%2f", &world.tag),
+            ..world
+        }
     }
 
     pub(crate) fn on(broker: &str) -> Self {
-        let tag = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
-        Self { folder: tempfile::tempdir().unwrap(), tag, broker: broker.to_owned() }
+        let tag = std::iter::repeat_with(fastrand::lowercase)
+            .take(8)
+            .collect();
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            tag,
+            broker: broker.to_owned(),
+        }
     }
 
     /// With names that are the same each time. The tag has eight letters.
     pub(crate) fn tagged(self, tag: &str) -> Self {
-        Self { tag: tag.into(), ..self }
+        Self {
+            tag: tag.into(),
+            ..self
+        }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -140,7 +169,12 @@ impl World {
 
     /// A node that is not started yet. In its config, `@` stands for what follows a role in a node's name.
     pub(crate) fn node(&self, role: &str, config: &str) -> Node {
-        let node = Node::new(self.name(role), self.path(role), self.broker.clone(), format!("-{}", self.tag));
+        let node = Node::new(
+            self.name(role),
+            self.path(role),
+            self.broker.clone(),
+            format!("-{}", self.tag),
+        );
         node.configure(config);
         node
     }
@@ -159,19 +193,33 @@ impl World {
 
     /// A producer and a subscriber, running and in sync.
     pub(crate) fn pair(&self, share_keys: &str, subscription_keys: &str) -> (Node, Node) {
-        let (src, dst) =
-            (self.producer("", share_keys).started(), self.subscriber("dst", subscription_keys).started());
+        let (src, dst) = (
+            self.producer("", share_keys).started(),
+            self.subscriber("dst", subscription_keys).started(),
+        );
         dst.wait_in_sync();
         (src, dst)
     }
 
     /// The same, with downloads going through a proxy and, unless the keys say so, no other way.
-    pub(crate) fn proxied_pair(&self, share_keys: &str, subscription_keys: &str) -> (Node, Node, Proxy) {
+    pub(crate) fn proxied_pair(
+        &self,
+        share_keys: &str,
+        subscription_keys: &str,
+    ) -> (Node, Node, Proxy) {
         let proxy = Proxy::start();
-        let src = self.producer(&format!("advertise = '{}'", proxy.url()), share_keys).started();
+        let src = self
+            .producer(&format!("advertise = '{}'", proxy.url()), share_keys)
+            .started();
         proxy.forward_to(&src.server());
-        let via = if subscription_keys.contains("via =") { "" } else { "via = 'http'\n" };
-        let dst = self.subscriber("dst", &format!("{via}{subscription_keys}")).started();
+        let via = if subscription_keys.contains("via =") {
+            ""
+        } else {
+            "via = 'http'\n"
+        };
+        let dst = self
+            .subscriber("dst", &format!("{via}{subscription_keys}"))
+            .started();
         dst.wait_in_sync();
         (src, dst, proxy)
     }

@@ -17,17 +17,25 @@ impl Modem {
             fs::create_dir_all(folder.join(name)).unwrap();
             format!("{}/{name}/", folder.display())
         };
-        let [phone, inbox, outbox, sent, error] = ["phone", "inbox", "outbox", "sent", "error"].map(place);
+        let [phone, inbox, outbox, sent, error] =
+            ["phone", "inbox", "outbox", "sent", "error"].map(place);
         let config = format!(
             "[gammu]\nmodel = dummy\nconnection = none\ndevice = {phone}\n[smsd]\nservice = files\ncommtimeout = 1\nlogfile = stderr\n\
             inboxpath = {inbox}\noutboxpath = {outbox}\nsentsmspath = {sent}\nerrorsmspath = {error}\n"
         );
         fs::write(folder.join("smsdrc"), config).unwrap();
-        Self { folder, daemon: None }
+        Self {
+            folder,
+            daemon: None,
+        }
     }
 
     pub(crate) fn started(mut self) -> Self {
-        self.daemon = Some(Process::spawn(&self.folder, "log", &["gammu-smsd", "-c", "smsdrc"]));
+        self.daemon = Some(Process::spawn(
+            &self.folder,
+            "log",
+            &["gammu-smsd", "-c", "smsdrc"],
+        ));
         self
     }
 
@@ -42,7 +50,9 @@ impl Modem {
     /// The texts in one of its folders, oldest first, each after its number.
     pub(crate) fn texts(&self, folder: &str) -> Vec<String> {
         let mut files = Vec::from_iter(
-            fs::read_dir(self.folder.join(folder)).unwrap().map(|entry| entry.unwrap().path()),
+            fs::read_dir(self.folder.join(folder))
+                .unwrap()
+                .map(|entry| entry.unwrap().path()),
         );
         files.sort();
         let texts = files.iter().map(|file| {
@@ -54,13 +64,21 @@ impl Modem {
             };
             let bytes = hex::decode(String::from_iter(values("Text"))).unwrap();
             let message = String::from_utf16_lossy(&Vec::from_iter(
-                bytes.chunks(2).map(|pair| u16::from_be_bytes([pair[0], pair[1]])),
+                bytes
+                    .chunks(2)
+                    .map(|pair| u16::from_be_bytes([pair[0], pair[1]])),
             ));
             assert!(
                 message.is_ascii() || values("Coding").all(|coding| coding.starts_with("Unicode")),
                 "{text}"
             );
-            format!("{} {message}", values("Number ").next().unwrap_or_default().trim_matches('"'))
+            format!(
+                "{} {message}",
+                values("Number ")
+                    .next()
+                    .unwrap_or_default()
+                    .trim_matches('"')
+            )
         });
         texts.collect()
     }

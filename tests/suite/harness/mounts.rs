@@ -23,15 +23,34 @@ impl Mounts {
         holder.wait_for("ready");
         let id = holder.id().to_string();
         let home = home.to_str().unwrap();
-        let entry = ["nsenter", "-t", &id, "-U", "-m", "--preserve-credentials", "env", "-C", home];
-        Self { holder, entry: entry.map(Into::into).into() }
+        let entry = [
+            "nsenter",
+            "-t",
+            &id,
+            "-U",
+            "-m",
+            "--preserve-credentials",
+            "env",
+            "-C",
+            home,
+        ];
+        Self {
+            holder,
+            entry: entry.map(Into::into).into(),
+        }
     }
 
     /// The script is repeated until it succeeds, since a disk is busy while a node looks at it.
     pub(crate) fn shell(&self, script: &str) {
-        let [program, arguments @ ..] = &self.entry[..] else { unreachable!() };
+        let [program, arguments @ ..] = &self.entry[..] else {
+            unreachable!()
+        };
         eventually(script, || {
-            let output = Command::new(program).args(arguments).args(["sh", "-c", script]).output().unwrap();
+            let output = Command::new(program)
+                .args(arguments)
+                .args(["sh", "-c", script])
+                .output()
+                .unwrap();
             output.status.success().then_some(()).ok_or(output)
         });
     }

@@ -13,8 +13,9 @@ use serde_json::Value;
 use super::{Folder, eventually, until};
 
 /// The long runs of the fault suite name a release build.
-static PROGRAM: LazyLock<String> =
-    LazyLock::new(|| std::env::var("TOWPATH_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_towpath").into()));
+static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("TOWPATH_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_towpath").into())
+});
 
 pub(crate) fn program() -> &'static str {
     &PROGRAM
@@ -29,7 +30,8 @@ pub(crate) struct Finished {
 impl Finished {
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("not JSON: {}{}", self.out, self.err))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|_| panic!("not JSON: {}{}", self.out, self.err))
     }
 
     /// It ended with this code, and printed this somewhere.
@@ -53,7 +55,11 @@ pub(crate) fn towpath(folder: &Path, arguments: &[&str]) -> Finished {
 fn finish(command: &mut Command) -> Finished {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Finished { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    Finished {
+        code: output.status.code().unwrap(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
 }
 
 /// A process whose output goes to a file. It is killed when dropped.
@@ -65,13 +71,32 @@ pub(crate) struct Process {
 impl Process {
     /// `towpath` among the words stands for the program under test.
     pub(crate) fn spawn(folder: &Path, log: &str, words: &[&str]) -> Self {
-        let words: Vec<_> =
-            words.iter().map(|&word| if word == "towpath" { PROGRAM.as_str() } else { word }).collect();
+        let words: Vec<_> = words
+            .iter()
+            .map(|&word| {
+                if word == "towpath" {
+                    PROGRAM.as_str()
+                } else {
+                    word
+                }
+            })
+            .collect();
         let log = folder.join(log);
         let output = File::create(&log).unwrap();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).current_dir(folder).env("TOWPATH", &*PROGRAM).stdin(Stdio::piped());
-        Self { child: command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap(), log }
+        command
+            .args(&words[1..])
+            .current_dir(folder)
+            .env("TOWPATH", &*PROGRAM)
+            .stdin(Stdio::piped());
+        Self {
+            child: command
+                .stdout(output.try_clone().unwrap())
+                .stderr(output)
+                .spawn()
+                .unwrap(),
+            log,
+        }
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -84,7 +109,11 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn wait_for(&self, text: &str) -> String {
-        eventually(text, || Some(self.log()).filter(|log| log.contains(text)).ok_or_else(|| self.log()))
+        eventually(text, || {
+            Some(self.log())
+                .filter(|log| log.contains(text))
+                .ok_or_else(|| self.log())
+        })
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -97,7 +126,9 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn wait(&mut self) -> ExitStatus {
-        eventually("the process to end", || self.child.try_wait().unwrap().ok_or("it runs on"))
+        eventually("the process to end", || {
+            self.child.try_wait().unwrap().ok_or("it runs on")
+        })
     }
 }
 
@@ -111,7 +142,11 @@ impl Drop for Process {
         let log = self.log();
         if std::thread::panicking() {
             let tail: Vec<_> = log.lines().rev().take(30).collect();
-            eprintln!("--- {}\n{}", self.log.display(), Vec::from_iter(tail.into_iter().rev()).join("\n"));
+            eprintln!(
+                "--- {}\n{}",
+                self.log.display(),
+                Vec::from_iter(tail.into_iter().rev()).join("\n")
+            );
         } else {
             assert!(!log.contains("panicked"), "{log}");
         }
@@ -131,12 +166,23 @@ pub(crate) struct Node {
 impl Node {
     pub(super) fn new(name: String, home: PathBuf, broker: String, suffix: String) -> Self {
         fs::create_dir_all(&home).unwrap();
-        Self { name, home, broker, suffix, process: None, entry: vec!["env".into()] }
+        Self {
+            name,
+            home,
+            broker,
+            suffix,
+            process: None,
+            entry: vec!["env".into()],
+        }
     }
 
     /// Writes its config file anew.
     pub(crate) fn configure(&self, config: &str) {
-        let listen = if config.contains("listen =") { "" } else { "listen = '127.0.0.1:0'\n" };
+        let listen = if config.contains("listen =") {
+            ""
+        } else {
+            "listen = '127.0.0.1:0'\n"
+        };
         let broker = if config.starts_with("broker =") {
             String::new()
         } else {
@@ -145,13 +191,17 @@ impl Node {
         let text = format!(
             "node = '{}'\n{broker}{listen}{}",
             self.name,
-            config.replace('@', &self.suffix).replace(&format!("{}127.", self.suffix), "@127.")
+            config
+                .replace('@', &self.suffix)
+                .replace(&format!("{}127.", self.suffix), "@127.")
         );
         fs::write(self.home.join("towpath.toml"), text).unwrap();
     }
 
     pub(crate) fn folder(&self, name: &str) -> Folder {
-        Folder { path: self.home.join(name) }
+        Folder {
+            path: self.home.join(name),
+        }
     }
 
     /// Puts a backup in the place of its state. It must be stopped.
@@ -176,20 +226,33 @@ impl Node {
     pub(crate) fn start(&mut self) {
         // Root must be held to file permissions like any other user.
         let unprivileged = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"];
-        self.start_under(if geteuid().is_root() { &unprivileged } else { &[] });
+        self.start_under(if geteuid().is_root() {
+            &unprivileged
+        } else {
+            &[]
+        });
     }
 
     /// Starts it by way of a program that ends by executing its arguments.
     pub(crate) fn start_under(&mut self, wrapper: &[&str]) {
         assert!(self.process.is_none(), "it is running already");
-        self.process = Some(Process::spawn(&self.home, "log", &[wrapper, &["towpath", "run"]].concat()));
-        self.process().wait_for(&format!("{} is running", self.name));
+        self.process = Some(Process::spawn(
+            &self.home,
+            "log",
+            &[wrapper, &["towpath", "run"]].concat(),
+        ));
+        self.process()
+            .wait_for(&format!("{} is running", self.name));
     }
 
     /// Starts it so that it dies at a crash point.
     pub(crate) fn start_doomed(&mut self, point: &str) {
         let setting = format!("TOWPATH_CRASH_AT={point}");
-        self.process = Some(Process::spawn(&self.home, "log", &["env", &setting, "towpath", "run"]));
+        self.process = Some(Process::spawn(
+            &self.home,
+            "log",
+            &["env", &setting, "towpath", "run"],
+        ));
     }
 
     #[track_caller]
@@ -237,7 +300,15 @@ impl Node {
 
     pub(super) fn listener(&self, what: &str) -> String {
         let start = format!("serving {what} on ");
-        self.process().wait_for(&start).split(&start).nth(1).unwrap().split(' ').next().unwrap().to_owned()
+        self.process()
+            .wait_for(&start)
+            .split(&start)
+            .nth(1)
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap()
+            .to_owned()
     }
 
     pub(crate) fn run(&self, arguments: &[&str]) -> Finished {
@@ -268,7 +339,11 @@ impl Node {
     pub(crate) fn wait_status(&self, what: &str, mut holds: impl FnMut(&Value) -> bool) -> Value {
         eventually(what, || {
             let status = self.status();
-            if holds(&status) { Ok(status) } else { Err(status) }
+            if holds(&status) {
+                Ok(status)
+            } else {
+                Err(status)
+            }
         })
     }
 
@@ -277,14 +352,20 @@ impl Node {
     pub(crate) fn wait_well(&self, text: &str) {
         eventually(text, || {
             let status = self.run(&["status"]);
-            if status.code == 0 && status.out.contains(text) { Ok(()) } else { Err(status.out + &status.err) }
+            if status.code == 0 && status.out.contains(text) {
+                Ok(())
+            } else {
+                Err(status.out + &status.err)
+            }
         });
     }
 
     /// Waits until `status` fails and gives this among its reasons.
     #[track_caller]
     pub(crate) fn wait_problem(&self, text: &str) -> Value {
-        self.wait_status(text, |status| status["ok"] == false && status.to_string().contains(text))
+        self.wait_status(text, |status| {
+            status["ok"] == false && status.to_string().contains(text)
+        })
     }
 
     /// Waits until its first share has announced so many changes.
@@ -300,7 +381,11 @@ impl Node {
     pub(crate) fn wait_in_sync(&self) -> Value {
         self.wait_status("all to be in sync", |status| {
             status["ok"] == true
-                && status["subscriptions"].as_array().unwrap().iter().all(|one| one["state"] == "in_sync")
+                && status["subscriptions"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .all(|one| one["state"] == "in_sync")
         })
     }
 
@@ -312,15 +397,24 @@ impl Node {
         });
         self.wait_status("the producer's position", |status| {
             let level = |one: &Value| {
-                one["state"] == "in_sync" && one["position"].as_u64() >= share["shares"][0]["seq"].as_u64()
+                one["state"] == "in_sync"
+                    && one["position"].as_u64() >= share["shares"][0]["seq"].as_u64()
             };
-            status["subscriptions"].as_array().unwrap().iter().all(level)
+            status["subscriptions"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(level)
         });
     }
 
     /// The lines that its `on_saved` has written to the file `calls`.
     pub(crate) fn calls(&self) -> Vec<String> {
-        fs::read_to_string(self.home.join("calls")).unwrap_or_default().lines().map(str::to_owned).collect()
+        fs::read_to_string(self.home.join("calls"))
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The most memory that its process has had resident.
@@ -330,18 +424,30 @@ impl Node {
 
     pub(crate) fn memory(&self, field: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process().id())).unwrap();
-        let kib = status.split(&format!("{field}:")).nth(1).unwrap().split_whitespace().next().unwrap();
+        let kib = status
+            .split(&format!("{field}:"))
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap();
         kib.parse::<usize>().unwrap() * super::KIB
     }
 
     pub(crate) fn parked(&self) -> Vec<Value> {
-        self.run(&["parked", "list", "--json"]).json().as_array().unwrap().clone()
+        self.run(&["parked", "list", "--json"])
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     #[track_caller]
     pub(crate) fn wait_parked(&self, count: usize) -> Vec<Value> {
         eventually("parked items", || {
-            Some(self.parked()).filter(|parked| parked.len() == count).ok_or_else(|| self.parked())
+            Some(self.parked())
+                .filter(|parked| parked.len() == count)
+                .ok_or_else(|| self.parked())
         })
     }
 }

@@ -49,30 +49,47 @@ struct Request {
 }
 
 fn pairs(text: &str) -> BTreeMap<String, String> {
-    url::form_urlencoded::parse(text.as_bytes()).into_owned().collect()
+    url::form_urlencoded::parse(text.as_bytes())
+        .into_owned()
+        .collect()
 }
 
 fn code(errcode: i64) -> Answer {
-    (200, json!({ "errcode": errcode, "errmsg": format!("hint: {SECRET}") }))
+    (
+        200,
+        json!({ "errcode": errcode, "errmsg": format!("hint: {SECRET}") }),
+    )
 }
 
 fn sign(text: &str) -> String {
-    hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), text.as_bytes()))
+    hex::encode(hmac::sign(
+        &hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()),
+        text.as_bytes(),
+    ))
 }
 
 impl Providers {
     pub(crate) const SECRET: &str = SECRET;
 
     pub(crate) fn start() -> Self {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, state) =
-            (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<State>>::default());
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
+        let (url, state) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Arc::<Mutex<State>>::default(),
+        );
         let shared = state.clone();
         let serve = move |method, uri: Uri, headers, text: String| {
-            let (query, json) =
-                (pairs(uri.query().unwrap_or_default()), serde_json::from_str(&text).unwrap_or_default());
+            let (query, json) = (
+                pairs(uri.query().unwrap_or_default()),
+                serde_json::from_str(&text).unwrap_or_default(),
+            );
             let (status, body) = shared.lock().unwrap().answer(&Request {
                 method,
                 path: uri.path().into(),
@@ -84,14 +101,26 @@ impl Providers {
             std::future::ready((StatusCode::from_u16(status).unwrap(), body.to_string()))
         };
         runtime.spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
-        Self { url, state, _runtime: runtime }
+        Self {
+            url,
+            state,
+            _runtime: runtime,
+        }
     }
 
     /// A channel that is named after its kind: robot, app, wechat, aliyun, twilio or hook.
     pub(crate) fn channel(&self, name: &str, keys: &str) -> String {
         let (kind, path, own) = match name {
-            "robot" => ("wecom-robot", format!("/cgi-bin/webhook/send?key={SECRET}"), ""),
-            "app" => ("wecom-app", String::new(), "corp_id = 'corp'\nagent_id = 1000002"),
+            "robot" => (
+                "wecom-robot",
+                format!("/cgi-bin/webhook/send?key={SECRET}"),
+                "",
+            ),
+            "app" => (
+                "wecom-app",
+                String::new(),
+                "corp_id = 'corp'\nagent_id = 1000002",
+            ),
             "wechat" => (
                 "wechat-official",
                 String::new(),
@@ -102,10 +131,18 @@ impl Providers {
                 String::new(),
                 "key_id = 'id'\nsign_name = '测试'\ntemplate = 'SMS_1'\nfields = { host = 'node', msg = 'text' }",
             ),
-            "twilio" => ("twilio-sms", String::new(), "account = 'AC1'\nfrom = '+15005550006'"),
+            "twilio" => (
+                "twilio-sms",
+                String::new(),
+                "account = 'AC1'\nfrom = '+15005550006'",
+            ),
             _ => ("webhook", "/hook".into(), ""),
         };
-        let secret = if name == "robot" { String::new() } else { format!("secret = '{SECRET}'") };
+        let secret = if name == "robot" {
+            String::new()
+        } else {
+            format!("secret = '{SECRET}'")
+        };
         format!(
             "[[channel]]\nname = '{name}'\nkind = '{kind}'\nurl = '{}{path}'\n{secret}\n{own}\n{keys}\n",
             self.url
@@ -113,7 +150,13 @@ impl Providers {
     }
 
     pub(crate) fn script(&self, kind: &'static str, answers: impl IntoIterator<Item = Answer>) {
-        self.state.lock().unwrap().scripts.entry(kind).or_default().extend(answers);
+        self.state
+            .lock()
+            .unwrap()
+            .scripts
+            .entry(kind)
+            .or_default()
+            .extend(answers);
     }
 
     pub(crate) fn set_down(&self, is_down: bool) {
@@ -133,7 +176,13 @@ impl Providers {
     }
 
     pub(crate) fn taken(&self, kind: &str) -> Vec<String> {
-        self.state.lock().unwrap().taken.get(kind).cloned().unwrap_or_default()
+        self.state
+            .lock()
+            .unwrap()
+            .taken
+            .get(kind)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Waits until so many pages hold this text, and returns all pages.
@@ -153,9 +202,17 @@ impl Providers {
     #[track_caller]
     pub(crate) fn expect(&self, kind: &str, texts: &[&str]) -> Vec<String> {
         let last = texts[texts.len() - 1];
-        let taken = self.wait_for(kind, texts.iter().filter(|text| text.contains(last)).count(), last);
+        let taken = self.wait_for(
+            kind,
+            texts.iter().filter(|text| text.contains(last)).count(),
+            last,
+        );
         assert!(
-            taken.len() == texts.len() && taken.iter().zip(texts).all(|(page, text)| page.contains(text)),
+            taken.len() == texts.len()
+                && taken
+                    .iter()
+                    .zip(texts)
+                    .all(|(page, text)| page.contains(text)),
             "wanted {texts:#?}, got {taken:#?}"
         );
         taken
@@ -164,7 +221,9 @@ impl Providers {
 
 impl Request {
     fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     fn parameter(&self, name: &str) -> &str {
@@ -198,8 +257,10 @@ impl State {
             "/beat" => ("beat", |_, _| Ok(("beat".into(), (200, Value::Null)))),
             _ => return (404, Value::Null),
         };
-        if let Some(answer) =
-            self.is_down.then_some((503, Value::Null)).or_else(|| self.scripts.get_mut(kind)?.pop_front())
+        if let Some(answer) = self
+            .is_down
+            .then_some((503, Value::Null))
+            .or_else(|| self.scripts.get_mut(kind)?.pop_front())
         {
             self.refused += 1;
             return answer;
@@ -220,13 +281,16 @@ impl State {
             _ => return code(40125),
         };
         self.tokens += 1;
-        (answer["access_token"], answer["expires_in"]) = (format!("T{}", self.tokens).into(), 7200.into());
+        (answer["access_token"], answer["expires_in"]) =
+            (format!("T{}", self.tokens).into(), 7200.into());
         (200, answer)
     }
 
     fn check_token(&self, request: &Request) -> Result<(), Answer> {
-        let number =
-            request.parameter("access_token").strip_prefix('T').and_then(|number| number.parse().ok());
+        let number = request
+            .parameter("access_token")
+            .strip_prefix('T')
+            .and_then(|number| number.parse().ok());
         require(
             number.is_some_and(|number| (self.revoked + 1..=self.tokens).contains(&number)),
             code(40014),
@@ -235,9 +299,14 @@ impl State {
     }
 
     fn content(request: &Request) -> Result<&str, Answer> {
-        let content =
-            request.json["text"]["content"].as_str().filter(|text| !text.is_empty()).ok_or(code(44004))?;
-        require(request.is_json_post() && request.json["msgtype"] == "text", code(40008))?;
+        let content = request.json["text"]["content"]
+            .as_str()
+            .filter(|text| !text.is_empty())
+            .ok_or(code(44004))?;
+        require(
+            request.is_json_post() && request.json["msgtype"] == "text",
+            code(40008),
+        )?;
         require(content.len() <= 2048, code(40058)).map(|()| content)
     }
 
@@ -252,46 +321,78 @@ impl State {
         let user = request.json["touser"].as_str().ok_or(code(82001))?;
         require(
             user != "Stranger",
-            (200, json!({ "errcode": 0, "errmsg": "ok", "invaliduser": "stranger" })),
+            (
+                200,
+                json!({ "errcode": 0, "errmsg": "ok", "invaliduser": "stranger" }),
+            ),
         )?;
         Ok((
             format!("{user} {}", Self::content(request)?),
-            (200, json!({ "errcode": 0, "invaliduser": "", "msgid": "m" })),
+            (
+                200,
+                json!({ "errcode": 0, "invaliduser": "", "msgid": "m" }),
+            ),
         ))
     }
 
     fn wechat(&mut self, request: &Request) -> Verdict {
         self.check_token(request)?;
         require(request.json["template_id"] == "T1", code(40037))?;
-        let [thing, string] = ["thing1", "character_string2"]
-            .map(|name| request.json["data"][name]["value"].as_str().unwrap_or_default());
+        let [thing, string] = ["thing1", "character_string2"].map(|name| {
+            request.json["data"][name]["value"]
+                .as_str()
+                .unwrap_or_default()
+        });
         let fits = (1..=20).contains(&thing.chars().count())
             && !thing.contains('\n')
             && string.is_ascii()
             && (1..=32).contains(&string.len());
         require(fits, code(47003))?;
-        let page = format!("{} {string} {thing}", request.json["touser"].as_str().ok_or(code(40003))?);
-        Ok((page, (200, json!({ "errcode": 0, "errmsg": "ok", "msgid": 3_557_254_367_693_750_277_u64 }))))
+        let page = format!(
+            "{} {string} {thing}",
+            request.json["touser"].as_str().ok_or(code(40003))?
+        );
+        Ok((
+            page,
+            (
+                200,
+                json!({ "errcode": 0, "errmsg": "ok", "msgid": 3_557_254_367_693_750_277_u64 }),
+            ),
+        ))
     }
 
     fn aliyun(&mut self, request: &Request) -> Verdict {
-        let refusal =
-            |status, code: &str| (status, json!({ "Code": code, "Message": "refused", "RequestId": "r" }));
+        let refusal = |status, code: &str| {
+            (
+                status,
+                json!({ "Code": code, "Message": "refused", "RequestId": "r" }),
+            )
+        };
         let sha256 = |text: &str| hex::encode(digest::digest(&digest::SHA256, text.as_bytes()));
-        let rest =
-            request.header("authorization").strip_prefix("ACS3-HMAC-SHA256 Credential=id,SignedHeaders=");
+        let rest = request
+            .header("authorization")
+            .strip_prefix("ACS3-HMAC-SHA256 Credential=id,SignedHeaders=");
         let (names, signature) = rest
             .and_then(|rest| rest.split_once(",Signature="))
             .ok_or(refusal(404, "InvalidAccessKeyId.NotFound"))?;
-        let escaped = const { &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~') };
+        let escaped = const {
+            &NON_ALPHANUMERIC
+                .remove(b'-')
+                .remove(b'_')
+                .remove(b'.')
+                .remove(b'~')
+        };
         let query = Vec::from_iter(
             request
                 .query
                 .iter()
                 .map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, escaped))),
         );
-        let block =
-            String::from_iter(names.split(';').map(|name| format!("{name}:{}\n", request.header(name))));
+        let block = String::from_iter(
+            names
+                .split(';')
+                .map(|name| format!("{name}:{}\n", request.header(name))),
+        );
         let canonical = format!(
             "{}\n/\n{}\n{block}\n{names}\n{}",
             request.method,
@@ -299,61 +400,106 @@ impl State {
             sha256(&request.text)
         );
         let is_covered = request.headers.keys().all(|name| {
-            !(name == "host" || name.as_str().starts_with("x-acs-")) || names.contains(name.as_str())
+            !(name == "host" || name.as_str().starts_with("x-acs-"))
+                || names.contains(name.as_str())
         });
         require(
             is_covered && signature == sign(&format!("ACS3-HMAC-SHA256\n{}", sha256(&canonical))),
             refusal(400, "SignatureDoesNotMatch"),
         )?;
         require(
-            self.nonces.insert(request.header("x-acs-signature-nonce").into()),
+            self.nonces
+                .insert(request.header("x-acs-signature-nonce").into()),
             refusal(400, "SignatureNonceUsed"),
         )?;
-        let date = request.header("x-acs-date").parse::<chrono::DateTime<chrono::Utc>>();
+        let date = request
+            .header("x-acs-date")
+            .parse::<chrono::DateTime<chrono::Utc>>();
         require(
             date.is_ok_and(|date| (chrono::Utc::now() - date).num_minutes().abs() < 15),
             refusal(400, "InvalidTimeStamp.Expired"),
         )?;
         require(
-            [request.header("x-acs-action"), request.header("x-acs-version")] == ["SendSms", "2017-05-25"],
+            [
+                request.header("x-acs-action"),
+                request.header("x-acs-version"),
+            ] == ["SendSms", "2017-05-25"],
             refusal(404, "InvalidAction.NotFound"),
         )?;
-        require(request.parameter("SignName") == "测试", refusal(200, "isv.SMS_SIGNATURE_ILLEGAL"))?;
-
-        let fields: BTreeMap<String, String> = serde_json::from_str(request.parameter("TemplateParam"))
-            .map_err(|_| refusal(200, "isv.INVALID_JSON_PARAM"))?;
-        require(fields.keys().eq(["host", "msg"]), refusal(200, "isv.TEMPLATE_MISSING_PARAMETERS"))?;
         require(
-            fields.values().all(|value| (1..=35).contains(&value.chars().count())),
+            request.parameter("SignName") == "测试",
+            refusal(200, "isv.SMS_SIGNATURE_ILLEGAL"),
+        )?;
+
+        let fields: BTreeMap<String, String> =
+            serde_json::from_str(request.parameter("TemplateParam"))
+                .map_err(|_| refusal(200, "isv.INVALID_JSON_PARAM"))?;
+        require(
+            fields.keys().eq(["host", "msg"]),
+            refusal(200, "isv.TEMPLATE_MISSING_PARAMETERS"),
+        )?;
+        require(
+            fields
+                .values()
+                .all(|value| (1..=35).contains(&value.chars().count())),
             refusal(200, "isv.PARAM_LENGTH_LIMIT"),
         )?;
         require(
             fields.values().all(|value| !value.contains("://")),
             refusal(200, "isv.PARAM_NOT_SUPPORT_URL"),
         )?;
-        let page = format!("{} {} {}", request.parameter("PhoneNumbers"), fields["host"], fields["msg"]);
-        Ok((page, (200, json!({ "Code": "OK", "Message": "OK", "BizId": "b", "RequestId": "r" }))))
+        let page = format!(
+            "{} {} {}",
+            request.parameter("PhoneNumbers"),
+            fields["host"],
+            fields["msg"]
+        );
+        Ok((
+            page,
+            (
+                200,
+                json!({ "Code": "OK", "Message": "OK", "BizId": "b", "RequestId": "r" }),
+            ),
+        ))
     }
 
     fn twilio(&mut self, request: &Request) -> Verdict {
-        let refusal =
-            |status, code: u32| (status, json!({ "code": code, "message": "refused", "status": status }));
+        let refusal = |status, code: u32| {
+            (
+                status,
+                json!({ "code": code, "message": "refused", "status": status }),
+            )
+        };
         require(
             request.header("authorization")
                 == format!("Basic {}", BASE64_STANDARD.encode(format!("AC1:{SECRET}"))),
             refusal(401, 20003),
         )?;
-        let form = pairs(if request.header("content-type") == "application/x-www-form-urlencoded" {
-            &request.text
-        } else {
-            ""
-        });
-        let to = form.get("To").filter(|to| to.starts_with('+')).ok_or(refusal(400, 21211))?;
-        require(form.get("From").is_some_and(|from| from == "+15005550006"), refusal(400, 21606))?;
-        let body = form.get("Body").filter(|body| body.chars().count() <= 1600).ok_or(refusal(400, 21617))?;
+        let form = pairs(
+            if request.header("content-type") == "application/x-www-form-urlencoded" {
+                &request.text
+            } else {
+                ""
+            },
+        );
+        let to = form
+            .get("To")
+            .filter(|to| to.starts_with('+'))
+            .ok_or(refusal(400, 21211))?;
+        require(
+            form.get("From").is_some_and(|from| from == "+15005550006"),
+            refusal(400, 21606),
+        )?;
+        let body = form
+            .get("Body")
+            .filter(|body| body.chars().count() <= 1600)
+            .ok_or(refusal(400, 21617))?;
         Ok((
             format!("{to} {body}"),
-            (201, json!({ "sid": "SM1", "status": "queued", "num_segments": "1", "error_code": null })),
+            (
+                201,
+                json!({ "sid": "SM1", "status": "queued", "num_segments": "1", "error_code": null }),
+            ),
         ))
     }
 
@@ -366,6 +512,9 @@ impl State {
             request.is_json_post() && request.json["alerts"][0]["event"].is_string(),
             (400, Value::Null),
         )?;
-        Ok((request.json["text"].as_str().unwrap().into(), (204, Value::Null)))
+        Ok((
+            request.json["text"].as_str().unwrap().into(),
+            (204, Value::Null),
+        ))
     }
 }

@@ -49,7 +49,10 @@ pub(crate) struct Proxy {
 impl Proxy {
     pub(crate) fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr().unwrap(),
+            state: Arc::default(),
+        };
         let serving = proxy.clone();
         thread::spawn(move || {
             while let Ok((client, peer)) = listener.accept() {
@@ -82,7 +85,10 @@ impl Proxy {
     pub(crate) fn set(&self, behaviour: Behaviour) {
         let mut state = self.state.0.lock().unwrap();
         if matches!(behaviour, Behaviour::Away | Behaviour::Serve(_)) {
-            state.open.values().for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
+            state
+                .open
+                .values()
+                .for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
         }
         state.behaviour = behaviour;
         self.state.1.notify_all();
@@ -105,7 +111,9 @@ impl Proxy {
 
     #[track_caller]
     pub(crate) fn wait_for_stall(&self) {
-        super::until("a download to stall", || self.state.0.lock().unwrap().stalled > 0);
+        super::until("a download to stall", || {
+            self.state.0.lock().unwrap().stalled > 0
+        });
     }
 
     fn serve(&self, mut client: &TcpStream, peer: SocketAddr) -> io::Result<()> {
@@ -128,10 +136,18 @@ impl Proxy {
             _ => {
                 let server = TcpStream::connect(server)?;
                 client.set_nodelay(true).and(server.set_nodelay(true))?;
-                self.state.0.lock().unwrap().upstream.insert(peer, server.try_clone()?);
+                self.state
+                    .0
+                    .lock()
+                    .unwrap()
+                    .upstream
+                    .insert(peer, server.try_clone()?);
                 thread::scope(|scope| {
                     scope.spawn(|| {
-                        (self.carry(peer, client, &server, false), server.shutdown(Shutdown::Both))
+                        (
+                            self.carry(peer, client, &server, false),
+                            server.shutdown(Shutdown::Both),
+                        )
                     });
                     let carried = self.carry(peer, &server, client, true);
                     if self.state.0.lock().unwrap().abandoned.contains(&peer) {
@@ -169,7 +185,12 @@ impl Proxy {
                 Behaviour::Slow => {
                     let is_slow = |state: &mut State| state.behaviour == Behaviour::Slow;
                     let time = Duration::from_micros(10 * size as u64);
-                    state = self.state.1.wait_timeout_while(state, time, is_slow).unwrap().0;
+                    state = self
+                        .state
+                        .1
+                        .wait_timeout_while(state, time, is_slow)
+                        .unwrap()
+                        .0;
                 }
                 _ => {}
             }

@@ -32,7 +32,11 @@ impl Rabbit {
     }
 
     fn start_by(action: &str, settings: &'static [&'static str]) -> Self {
-        let mut rabbit = Self { folder: tempfile::tempdir().unwrap(), settings, url: String::new() };
+        let mut rabbit = Self {
+            folder: tempfile::tempdir().unwrap(),
+            settings,
+            url: String::new(),
+        };
         rabbit.url = rabbit.script(action, settings).trim().to_owned();
         rabbit
     }
@@ -55,8 +59,15 @@ impl Rabbit {
 
     /// Another node of this one's cluster.
     pub(crate) fn add_node(&self) -> Self {
-        let mut rabbit = Self { folder: tempfile::tempdir().unwrap(), settings: &[], url: String::new() };
-        rabbit.url = rabbit.script("join", &[self.folder.path().to_str().unwrap()]).trim().to_owned();
+        let mut rabbit = Self {
+            folder: tempfile::tempdir().unwrap(),
+            settings: &[],
+            url: String::new(),
+        };
+        rabbit.url = rabbit
+            .script("join", &[self.folder.path().to_str().unwrap()])
+            .trim()
+            .to_owned();
         rabbit
     }
 
@@ -66,7 +77,10 @@ impl Rabbit {
 
     /// As its cluster knows it.
     pub(crate) fn name(&self) -> String {
-        format!("rabbit-{}@localhost", self.address().split_once(':').unwrap().1)
+        format!(
+            "rabbit-{}@localhost",
+            self.address().split_once(':').unwrap().1
+        )
     }
 
     pub(crate) fn kill(&self) {
@@ -99,7 +113,11 @@ impl Rabbit {
             .env("SCRIPT", super::repository().join("tests/rabbitmq"))
             .env("DIR", self.folder.path());
         let output = shell.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 
     fn script(&self, action: &str, arguments: &[&str]) -> String {
@@ -119,6 +137,11 @@ pub(super) fn add_virtual_host(name: &str) {
         r#"rabbit_vhost:add(<<"{name}">>, <<>>), A = <<".*">>,
         rabbit_auth_backend_internal:set_permissions(<<"guest">>, <<"{name}">>, A, A, A, <<>>)."#
     );
-    super::script("rabbitmq", "ctl", super::setting("TOWPATH_TEST_RABBITMQ").as_ref(), &["eval", &code])
-        .unwrap();
+    super::script(
+        "rabbitmq",
+        "ctl",
+        super::setting("TOWPATH_TEST_RABBITMQ").as_ref(),
+        &["eval", &code],
+    )
+    .unwrap();
 }

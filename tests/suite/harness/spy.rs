@@ -25,13 +25,20 @@ pub(crate) struct Spy {
 
 impl Spy {
     pub(crate) fn start(broker: &str, source: String) -> Self {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let seen = Arc::<Mutex<Vec<Value>>>::default();
-        let bindings =
-            [("towpath.data", format!("{source}.#")), ("towpath.status", format!("*.receipt.{source}.*"))];
+        let bindings = [
+            ("towpath.data", format!("{source}.#")),
+            ("towpath.status", format!("*.receipt.{source}.*")),
+        ];
         let (connection, channel, mut deliveries) = runtime.block_on(async {
-            let connection = Connection::connect(broker, Default::default()).await.unwrap();
+            let connection = Connection::connect(broker, Default::default())
+                .await
+                .unwrap();
             let channel = connection.create_channel().await.unwrap();
             channel.confirm_select(Default::default()).await.unwrap();
             let deliveries = listen(&channel, &bindings, true).await;
@@ -42,7 +49,12 @@ impl Spy {
             while let Some(Ok(delivery)) = deliveries.next().await {
                 let message: Value = serde_json::from_slice(&delivery.data).unwrap_or_default();
                 let batch = (message["kind"] == "rows").then(|| vec![message.clone()]);
-                for mut item in message["items"].as_array().cloned().or(batch).unwrap_or_default() {
+                for mut item in message["items"]
+                    .as_array()
+                    .cloned()
+                    .or(batch)
+                    .unwrap_or_default()
+                {
                     for field in ["kind", "source", "epoch", "pin"] {
                         item[field] = message[field].clone();
                     }
@@ -51,14 +63,31 @@ impl Spy {
                 }
             }
         });
-        Self { source, seen, channel, connection, runtime }
+        Self {
+            source,
+            seen,
+            channel,
+            connection,
+            runtime,
+        }
     }
 
     /// The items seen so far that have all the fields of `pattern`.
     pub(crate) fn all(&self, pattern: Value) -> Vec<Value> {
-        let matches =
-            |item: &&Value| pattern.as_object().unwrap().iter().all(|(field, value)| item[field] == *value);
-        self.seen.lock().unwrap().iter().filter(matches).cloned().collect()
+        let matches = |item: &&Value| {
+            pattern
+                .as_object()
+                .unwrap()
+                .iter()
+                .all(|(field, value)| item[field] == *value)
+        };
+        self.seen
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(matches)
+            .cloned()
+            .collect()
     }
 
     /// Waits for at least `count` such items.
@@ -74,18 +103,22 @@ impl Spy {
                         .map(|item| format!("{item:.300}", item = item.to_string())),
                 )
             };
-            Some(self.all(pattern.clone())).filter(|found| found.len() >= count).ok_or_else(last)
+            Some(self.all(pattern.clone()))
+                .filter(|found| found.len() >= count)
+                .ok_or_else(last)
         })
     }
 
     #[track_caller]
     pub(crate) fn notice(&self, path: &str) -> Value {
-        self.wait_for(1, json!({ "kind": "files", "path": path })).remove(0)
+        self.wait_for(1, json!({ "kind": "files", "path": path }))
+            .remove(0)
     }
 
     #[track_caller]
     pub(crate) fn receipt(&self, path: &str, outcome: &str) -> Value {
-        self.wait_for(1, json!({ "outcome": outcome, "path": path })).remove(0)
+        self.wait_for(1, json!({ "outcome": outcome, "path": path }))
+            .remove(0)
     }
 
     /// Publishes on the share's own routing key.
@@ -94,7 +127,12 @@ impl Spy {
     }
 
     pub(crate) fn publish_many(&self, count: usize, body: impl ToString) {
-        self.send("towpath.data", &format!("{}.grid", self.source), count, &body.to_string());
+        self.send(
+            "towpath.data",
+            &format!("{}.grid", self.source),
+            count,
+            &body.to_string(),
+        );
     }
 
     /// Publishes a status message in the name of the first word of `key`.
@@ -128,8 +166,15 @@ impl Spy {
     /// The bodies that wait in a queue. They stay there.
     pub(crate) fn peek(&self, queue: &str) -> String {
         self.runtime.block_on(async {
-            let (channel, mut bodies) = (self.connection.create_channel().await.unwrap(), String::new());
-            while let Some(message) = channel.basic_get(queue.into(), Default::default()).await.unwrap() {
+            let (channel, mut bodies) = (
+                self.connection.create_channel().await.unwrap(),
+                String::new(),
+            );
+            while let Some(message) = channel
+                .basic_get(queue.into(), Default::default())
+                .await
+                .unwrap()
+            {
                 bodies += &String::from_utf8_lossy(&message.delivery.data);
             }
             channel.close(200, "done".into()).await.unwrap();
@@ -162,17 +207,35 @@ impl Spy {
 
     /// Keeps the share's notices from a queue for as long as `meanwhile` runs. Its consumer notices nothing.
     pub(crate) fn unbind(&self, queue: &str, meanwhile: impl FnOnce()) {
-        self.without_binding(queue, "towpath.data", &format!("{}.grid.#", self.source), meanwhile);
+        self.without_binding(
+            queue,
+            "towpath.data",
+            &format!("{}.grid.#", self.source),
+            meanwhile,
+        );
     }
 
     /// Removes one binding of a queue for as long as `meanwhile` runs.
-    pub(crate) fn without_binding(&self, queue: &str, exchange: &str, key: &str, meanwhile: impl FnOnce()) {
+    pub(crate) fn without_binding(
+        &self,
+        queue: &str,
+        exchange: &str,
+        key: &str,
+        meanwhile: impl FnOnce(),
+    ) {
         let none = FieldTable::default;
-        let unbind = self.channel.queue_unbind(queue.into(), exchange.into(), key.into(), none());
+        let unbind = self
+            .channel
+            .queue_unbind(queue.into(), exchange.into(), key.into(), none());
         self.runtime.block_on(unbind).unwrap();
         meanwhile();
-        let bind =
-            self.channel.queue_bind(queue.into(), exchange.into(), key.into(), Default::default(), none());
+        let bind = self.channel.queue_bind(
+            queue.into(),
+            exchange.into(),
+            key.into(),
+            Default::default(),
+            none(),
+        );
         self.runtime.block_on(bind).unwrap();
     }
 
@@ -180,36 +243,56 @@ impl Spy {
     pub(crate) fn full_queue(&self, exchange: &str, key: &str) -> String {
         let (queue, mut limits) = (format!("full.{}", self.source), FieldTable::default());
         limits.insert("x-max-length".into(), 1.into());
-        limits.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
-        let declare = self.channel.queue_declare((*queue).into(), QueueDeclareOptions::exclusive(), limits);
+        limits.insert(
+            "x-overflow".into(),
+            AMQPValue::LongString("reject-publish".into()),
+        );
+        let declare =
+            self.channel
+                .queue_declare((*queue).into(), QueueDeclareOptions::exclusive(), limits);
         self.runtime.block_on(declare).unwrap();
         self.send("", &queue, 1, "filling");
         let (exchange, key) = (exchange.into(), key.into());
-        let bind =
-            self.channel.queue_bind((*queue).into(), exchange, key, Default::default(), Default::default());
+        let bind = self.channel.queue_bind(
+            (*queue).into(),
+            exchange,
+            key,
+            Default::default(),
+            Default::default(),
+        );
         self.runtime.block_on(bind).unwrap();
         queue
     }
 
     /// Makes a queue of this name that nobody else can use.
     pub(crate) fn occupy(&self, queue: &str) {
-        let declare =
-            self.channel.queue_declare(queue.into(), QueueDeclareOptions::exclusive(), Default::default());
+        let declare = self.channel.queue_declare(
+            queue.into(),
+            QueueDeclareOptions::exclusive(),
+            Default::default(),
+        );
         self.runtime.block_on(declare).unwrap();
     }
 
     pub(crate) fn purge(&self, queue: &str) -> u32 {
-        self.runtime.block_on(self.channel.queue_purge(queue.into(), Default::default())).unwrap()
+        self.runtime
+            .block_on(self.channel.queue_purge(queue.into(), Default::default()))
+            .unwrap()
     }
 
     pub(crate) fn delete(&self, queue: &str) {
-        self.runtime.block_on(self.channel.queue_delete(queue.into(), Default::default())).unwrap();
+        self.runtime
+            .block_on(self.channel.queue_delete(queue.into(), Default::default()))
+            .unwrap();
     }
 
     pub(crate) fn has_exchange(&self, exchange: &str) -> bool {
         self.runtime.block_on(async {
             let channel = self.connection.create_channel().await.unwrap();
-            let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
+            let passive = ExchangeDeclareOptions {
+                passive: true,
+                ..Default::default()
+            };
             let found = channel.exchange_declare(
                 exchange.into(),
                 ExchangeKind::Fanout,
@@ -225,7 +308,10 @@ impl Spy {
         self.runtime.block_on(async {
             let (channel, passive) = (
                 self.connection.create_channel().await.unwrap(),
-                QueueDeclareOptions { passive: true, ..Default::default() },
+                QueueDeclareOptions {
+                    passive: true,
+                    ..Default::default()
+                },
             );
             let depth = channel
                 .queue_declare(queue.into(), passive, FieldTable::default())
@@ -239,22 +325,49 @@ impl Spy {
 
     /// Takes a message and never acknowledges it. Returns when the broker has lost patience with that.
     pub(crate) fn outlast_the_ack_timeout(&self) {
-        let channel = self.runtime.block_on(self.connection.create_channel()).unwrap();
-        let _deliveries =
-            self.runtime.block_on(listen(&channel, &[("towpath.data", format!("{}.#", self.source))], false));
+        let channel = self
+            .runtime
+            .block_on(self.connection.create_channel())
+            .unwrap();
+        let _deliveries = self.runtime.block_on(listen(
+            &channel,
+            &[("towpath.data", format!("{}.#", self.source))],
+            false,
+        ));
         self.publish(json!({ "v": 1, "kind": "of-a-later-release", "source": self.source }));
-        super::until("the broker to close the channel", || !channel.status().connected());
+        super::until("the broker to close the channel", || {
+            !channel.status().connected()
+        });
     }
 }
 
-pub(super) async fn listen(channel: &Channel, bindings: &[(&str, String)], no_ack: bool) -> lapin::Consumer {
-    let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
-    let queue =
-        channel.queue_declare("".into(), exclusive, FieldTable::default()).await.unwrap().name().clone();
+pub(super) async fn listen(
+    channel: &Channel,
+    bindings: &[(&str, String)],
+    no_ack: bool,
+) -> lapin::Consumer {
+    let exclusive = QueueDeclareOptions {
+        exclusive: true,
+        ..Default::default()
+    };
+    let queue = channel
+        .queue_declare("".into(), exclusive, FieldTable::default())
+        .await
+        .unwrap()
+        .name()
+        .clone();
     for (exchange, pattern) in bindings {
-        let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        let durable = ExchangeDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
         channel
-            .exchange_declare((*exchange).into(), ExchangeKind::Topic, durable, FieldTable::default())
+            .exchange_declare(
+                (*exchange).into(),
+                ExchangeKind::Topic,
+                durable,
+                FieldTable::default(),
+            )
             .await
             .unwrap();
         let bind = channel.queue_bind(
@@ -266,6 +379,12 @@ pub(super) async fn listen(channel: &Channel, bindings: &[(&str, String)], no_ac
         );
         bind.await.unwrap();
     }
-    let options = BasicConsumeOptions { no_ack, ..Default::default() };
-    channel.basic_consume(queue, "".into(), options, FieldTable::default()).await.unwrap()
+    let options = BasicConsumeOptions {
+        no_ack,
+        ..Default::default()
+    };
+    channel
+        .basic_consume(queue, "".into(), options, FieldTable::default())
+        .await
+        .unwrap()
 }

@@ -19,13 +19,17 @@ fn what_cannot_be_sent_goes_to_err_with_cause_and_remedy() {
     std::os::unix::fs::symlink("/etc/hostname", out.at(format!("{}/link", b.address))).unwrap();
     a.folder("").write("locked", "secret");
     a.folder("").chmod("locked", 0);
-    a.folder("").rename("locked", &format!("mail/OUT/{}/locked", b.address));
+    a.folder("")
+        .rename("locked", &format!("mail/OUT/{}/locked", b.address));
 
     for (name, words) in [
         ("photo.jpg", &["no route", "OUT/<address>/"][..]),
         ("manifest.txt", &["no route", "set `routes`"]),
         ("broken.txt", &["cannot be read", "line 2"]),
-        ("unknown.txt", &["unknown address", &nobody, "check its spelling"]),
+        (
+            "unknown.txt",
+            &["unknown address", &nobody, "check its spelling"],
+        ),
         ("misspelt.txt", &["unknown address", "set a `gateway`"]),
         ("folder.txt", &["\"OUR TERMINAL\" is not an address"]),
         ("huge.bin", &["too large", &a.address, "`max_size`"]),
@@ -53,18 +57,25 @@ fn what_cannot_be_sent_goes_to_err_with_cause_and_remedy() {
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn the_good_recipients_get_it_and_a_retry_goes_only_to_the_others() {
-    let (world, letter) = (World::new(), |to: &[&str]| enveloped("QD", to, &status(1, 1)));
+    let (world, letter) = (World::new(), |to: &[&str]| {
+        enveloped("QD", to, &status(1, 1))
+    });
     let [known, later] = [1, 2].map(|number| world.alias(number));
     let (a, b) = pair(&world, "", &format!("aliases = ['{known}']"));
     a.drop_off("both.txt", letter(&[&known, &later]));
     holds(
         &a.wait_err("both.txt"),
-        &[&format!("For {later}: unknown address"), &format!("It has gone to {known}")],
+        &[
+            &format!("For {later}: unknown address"),
+            &format!("It has gone to {known}"),
+        ],
     );
     let first = a.wait_receipts(1).remove(0);
     assert_eq!(a.tray("BAK").names(), [""; 0]);
 
-    let c = world.mailbox("c", &format!("aliases = ['{later}']")).opened();
+    let c = world
+        .mailbox("c", &format!("aliases = ['{later}']"))
+        .opened();
     a.move_back("both.txt.error.txt", "both.txt.error.txt");
     a.move_back("both.txt", "both.txt");
     c.tray("IN").wait_for("both.txt", letter(&[&known, &later]));
@@ -81,13 +92,27 @@ fn the_good_recipients_get_it_and_a_retry_goes_only_to_the_others() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_misspelt_recipient_costs_the_others_and_the_fixed_ones_nothing() {
     let world = World::new();
-    let b = world.mailbox("b", &format!("aliases = ['{}']", world.alias(1))).opened();
-    let (archive, a) = (world.mailbox("archive", "").opened(), world.mailbox("a", "routes = 'routes.csv'"));
-    a.folder("").write("routes.csv", format!("type,to,fixed\nFSU,{},yes\n", archive.address));
+    let b = world
+        .mailbox("b", &format!("aliases = ['{}']", world.alias(1)))
+        .opened();
+    let (archive, a) = (
+        world.mailbox("archive", "").opened(),
+        world.mailbox("a", "routes = 'routes.csv'"),
+    );
+    a.folder("").write(
+        "routes.csv",
+        format!("type,to,fixed\nFSU,{},yes\n", archive.address),
+    );
     let a = a.opened();
-    a.drop_off("envelope.txt", enveloped("QD", &[&world.alias(1), "PEKFF"], &status(1, 1)));
+    a.drop_off(
+        "envelope.txt",
+        enveloped("QD", &[&world.alias(1), "PEKFF"], &status(1, 1)),
+    );
     a.drop_off("typo/folder.txt", status(2, 1));
-    holds(&a.wait_err("envelope.txt"), &["PEKFF in its envelope is not an address"]);
+    holds(
+        &a.wait_err("envelope.txt"),
+        &["PEKFF in its envelope is not an address"],
+    );
     holds(&a.wait_err("folder.txt"), &["OUT/<the right address>/"]);
     a.wait_receipts(3);
     assert_eq!((b.letters().len(), archive.letters().len()), (1, 2));
@@ -102,9 +127,17 @@ fn a_misspelt_recipient_costs_the_others_and_the_fixed_ones_nothing() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_letter_that_is_late_is_not_delivered_until_it_is_retried() {
     let world = World::new();
-    let (mut b, a) = (world.mailbox("b", "").away(), world.mailbox("a", "deadline = '2s'").opened());
-    ["retried", "dropped"].iter().for_each(|name| a.write_to(&b, name, name));
-    holds(&a.wait_err("retried"), &["its deadline passed", &b.address, "raise `deadline`"]);
+    let (mut b, a) = (
+        world.mailbox("b", "").away(),
+        world.mailbox("a", "deadline = '2s'").opened(),
+    );
+    ["retried", "dropped"]
+        .iter()
+        .for_each(|name| a.write_to(&b, name, name));
+    holds(
+        &a.wait_err("retried"),
+        &["its deadline passed", &b.address, "raise `deadline`"],
+    );
     a.wait_err("dropped");
     a.reload(&a.config("", ""));
     a.move_back("retried", "retried");
@@ -128,9 +161,18 @@ fn equal_names_in_err_each_have_their_note() {
         a.wait_counts(&[("parked", number + 1)]);
     }
     until("the notes", || a.tray("ERR").names().len() == 6);
-    let files =
-        Vec::from_iter(a.tray("ERR").names().into_iter().filter(|name| !name.ends_with(".error.txt")));
-    assert!(files.len() == 3 && files.iter().all(|name| a.wait_err(name).contains("no route")));
+    let files = Vec::from_iter(
+        a.tray("ERR")
+            .names()
+            .into_iter()
+            .filter(|name| !name.ends_with(".error.txt")),
+    );
+    assert!(
+        files.len() == 3
+            && files
+                .iter()
+                .all(|name| a.wait_err(name).contains("no route"))
+    );
 }
 
 #[test]

@@ -20,7 +20,14 @@ fn a_node_that_is_moved_to_another_disk_sends_and_delivers_nothing_again() {
     let move_away = |mailbox: &mut Mailbox, place: &str| {
         mailbox.stop();
         let home = world.path(place);
-        assert!(Command::new("cp").arg("-a").args([&mailbox.home, &home]).status().unwrap().success());
+        assert!(
+            Command::new("cp")
+                .arg("-a")
+                .args([&mailbox.home, &home])
+                .status()
+                .unwrap()
+                .success()
+        );
         fs::remove_dir_all(std::mem::replace(&mut mailbox.node.home, home)).unwrap();
     };
     move_away(&mut a, "a-moved");
@@ -46,9 +53,10 @@ fn a_mailbox_whose_disk_is_away_waits_and_writes_nothing_under_the_mount_point()
     let world = World::new();
     let a = world.mailbox("a", "").opened();
     // The whole mailbox is on the disk, or its IN is a link to there.
-    for (role, link) in
-        [("whole", "ln -s mnt/mail mail"), ("linked", "mkdir mail && ln -s ../mnt/mail mail/IN")]
-    {
+    for (role, link) in [
+        ("whole", "ln -s mnt/mail mail"),
+        ("linked", "mkdir mail && ln -s ../mnt/mail mail/IN"),
+    ] {
         let mut b = world.mailbox(role, "");
         let script = format!(
             "rm -r mail && mkdir disk mnt && mount -t tmpfs tmpfs disk && mkdir disk/mail mnt/mail && {link} \
@@ -56,8 +64,14 @@ fn a_mailbox_whose_disk_is_away_waits_and_writes_nothing_under_the_mount_point()
         );
         let mounts = Mounts::new(&b.home, &script, &b.home);
         let entry = Vec::from_iter(mounts.entry.iter().map(String::as_str));
-        let inbox = if role == "whole" { "disk/mail/IN" } else { "disk/mail" };
-        let inbox = Folder { path: mounts.reach(&b.home.join(inbox)) };
+        let inbox = if role == "whole" {
+            "disk/mail/IN"
+        } else {
+            "disk/mail"
+        };
+        let inbox = Folder {
+            path: mounts.reach(&b.home.join(inbox)),
+        };
         b.start_under(&entry);
         a.write_to(&b, "first", "1");
         inbox.wait_for("first", "1");
@@ -84,7 +98,9 @@ fn status_names_what_lies_in_out_and_is_not_sent() {
     let world = World::new();
     let b = world.mailbox("b", "").opened();
     let a = world.mailbox("a", "");
-    let out = Folder { path: a.tray("OUT").at(&b.address) };
+    let out = Folder {
+        path: a.tray("OUT").at(&b.address),
+    };
     let leave = |name: &str| {
         out.write(name, name);
         out.backdate(name, 1);
@@ -97,13 +113,19 @@ fn status_names_what_lies_in_out_and_is_not_sent() {
     out.write("fresh.temp", "");
     a.wait_problem("before.TMP is not sent, as its name looks temporary");
     let status = a.wait_problem(".after is not sent");
-    assert_eq!(status["mailboxes"][0]["problems"].as_array().unwrap().len(), 2, "{status}");
+    assert_eq!(
+        status["mailboxes"][0]["problems"].as_array().unwrap().len(),
+        2,
+        "{status}"
+    );
 
     out.rename("before.TMP", "before");
     out.remove(".after");
     out.remove("fresh.temp");
     b.tray("IN").wait_for("before", "before.TMP");
-    a.wait_status("no problem", |status| status["mailboxes"][0]["problems"] == json!([]));
+    a.wait_status("no problem", |status| {
+        status["mailboxes"][0]["problems"] == json!([])
+    });
     assert_eq!(b.letters(), ["before"]);
 }
 

@@ -31,7 +31,10 @@ fn manifest(flight: &str, destination: &str, serial: usize) -> String {
 
 /// It names no flight. `pieces` tells one from another.
 fn status(serial: usize, pieces: usize) -> String {
-    format!("FSU/15\r\n{}PEKTNA/T{pieces}K40\r\nRCS/18JAN0800/PEK/T{pieces}K40\r\n", awb(serial))
+    format!(
+        "FSU/15\r\n{}PEKTNA/T{pieces}K40\r\nRCS/18JAN0800/PEK/T{pieces}K40\r\n",
+        awb(serial)
+    )
 }
 
 fn enveloped(priority: &str, to: &[&str], text: &str) -> String {
@@ -44,7 +47,10 @@ fn text(bytes: Vec<u8>) -> String {
 
 #[track_caller]
 fn holds(whole: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| whole.contains(part)), "wanted {parts:?} in:\n{whole}");
+    assert!(
+        parts.iter().all(|part| whole.contains(part)),
+        "wanted {parts:?} in:\n{whole}"
+    );
 }
 
 /// A sender and a recipient, both running.

@@ -9,7 +9,12 @@ const HEADER: &str = "type,sender,origin,carrier,flight,stop1,stop2,final,to,fix
 fn letters_go_by_fixed_rules_by_their_sender_and_by_content() {
     let world = World::new();
     let (type_b, aftn, own) = (world.alias(1), world.aftn_alias(), world.alias(2));
-    let near = world.mailbox("near", &format!("aliases = ['{}', '{aftn}']", type_b.to_lowercase())).opened();
+    let near = world
+        .mailbox(
+            "near",
+            &format!("aliases = ['{}', '{aftn}']", type_b.to_lowercase()),
+        )
+        .opened();
     let [far, customs] = ["far", "customs"].map(|role| world.mailbox(role, "").opened());
     let a = world.mailbox("a", &format!("routes = 'routes.csv'\naliases = ['{own}']"));
     let rows = format!(
@@ -22,10 +27,23 @@ fn letters_go_by_fixed_rules_by_their_sender_and_by_content() {
     a.drop_off("heaviest", manifest("FM9374", "TNA", 1));
     a.drop_off("lighter", manifest("CA123", "TNA", 2));
     a.drop_off("type-b", enveloped("QD", &[&type_b], &status(3, 1)));
-    a.drop_off("aftn", format!("ZCZC PEK001\r\nGG {aftn}\r\n180930 ZBAAYFYX\r\nANY TEXT\r\nNNNN\r\n"));
-    a.drop_off("unreadable", enveloped("QD", &[&type_b], "FWB/17\r\nrubbish\r\n"));
-    a.write_to(&far, "folder", enveloped("QD", &[&type_b], &manifest("FM9374", "TNA", 4)));
-    a.drop_off("named-twice", enveloped("QD", &[&type_b, &type_b], "MVT\r\n"));
+    a.drop_off(
+        "aftn",
+        format!("ZCZC PEK001\r\nGG {aftn}\r\n180930 ZBAAYFYX\r\nANY TEXT\r\nNNNN\r\n"),
+    );
+    a.drop_off(
+        "unreadable",
+        enveloped("QD", &[&type_b], "FWB/17\r\nrubbish\r\n"),
+    );
+    a.write_to(
+        &far,
+        "folder",
+        enveloped("QD", &[&type_b], &manifest("FM9374", "TNA", 4)),
+    );
+    a.drop_off(
+        "named-twice",
+        enveloped("QD", &[&type_b, &type_b], "MVT\r\n"),
+    );
     a.wait_receipts(10);
     a.wait_filed(7);
     let sorted = |mailbox: &Mailbox| mailbox.tray("IN").names().join(" ");
@@ -40,8 +58,14 @@ fn a_mailbox_that_is_named_by_address_and_alias_gets_one_letter() {
     let world = World::new();
     let (a, b) = pair(&world, "", &format!("aliases = ['{}']", world.alias(1)));
     a.folder("").write("note", "once");
-    a.run(&["send", "--to", &format!("{},{}", b.address, world.alias(1)), "note", "--wait"])
-        .expect(0, "delivered");
+    a.run(&[
+        "send",
+        "--to",
+        &format!("{},{}", b.address, world.alias(1)),
+        "note",
+        "--wait",
+    ])
+    .expect(0, "delivered");
     a.wait_receipts(2);
     assert_eq!(b.letters(), ["note"]);
 }
@@ -55,17 +79,26 @@ fn a_changed_table_is_taken_up_and_a_bad_one_leaves_the_old_in_place() {
     a.drop_off("waits", status(1, 1));
     a.wait_problem("no letter leaves");
     a.run(&["check"]).expect(1, "cannot read");
-    a.folder("").write("routes.csv", format!("{HEADER},,,,,,,TNA,{},\n", b.address));
+    a.folder("")
+        .write("routes.csv", format!("{HEADER},,,,,,,TNA,{},\n", b.address));
     b.wait_letters(1);
 
-    let from_excel =
-        format!("\u{feff}Routes;;\r\n;;\r\nType;Final;To\r\n\r\nfsu;tna;{}\r\n", c.address.to_lowercase());
+    let from_excel = format!(
+        "\u{feff}Routes;;\r\n;;\r\nType;Final;To\r\n\r\nfsu;tna;{}\r\n",
+        c.address.to_lowercase()
+    );
     a.folder("").write("routes.csv", &from_excel);
     a.drop_off("second", status(2, 1));
     c.wait_letters(1);
 
-    a.folder("").write("routes.csv", format!("{from_excel}FSU;Jinan;{}\r\n", b.address));
-    holds(&a.wait_problem("line 6").to_string(), &["JINAN", "the table before it stays"]);
+    a.folder("").write(
+        "routes.csv",
+        format!("{from_excel}FSU;Jinan;{}\r\n", b.address),
+    );
+    holds(
+        &a.wait_problem("line 6").to_string(),
+        &["JINAN", "the table before it stays"],
+    );
     a.drop_off("third", status(3, 1));
     c.wait_letters(2);
     a.stop();
@@ -74,7 +107,11 @@ fn a_changed_table_is_taken_up_and_a_bad_one_leaves_the_old_in_place() {
     c.wait_letters(3);
 
     let mut half = std::fs::File::create(a.home.join("routes.csv")).unwrap();
-    std::io::Write::write_all(&mut half, format!("{HEADER},,,,,,,TNA,{},\n", b.address).as_bytes()).unwrap();
+    std::io::Write::write_all(
+        &mut half,
+        format!("{HEADER},,,,,,,TNA,{},\n", b.address).as_bytes(),
+    )
+    .unwrap();
     a.wait_problem("routes.csv is still open for writing");
     a.drop_off("meanwhile", status(5, 1));
     c.wait_letters(4);
@@ -90,13 +127,32 @@ fn an_alias_that_no_mailbox_has_goes_to_the_gateway() {
     let world = World::new();
     let [known, first, second] = [1, 2, 3].map(|number| world.alias(number));
     let gateway = world.mailbox("gateway", "").opened();
-    let (a, b) = pair(&world, &format!("gateway = '{}'", gateway.address), &format!("aliases = ['{known}']"));
-    a.drop_off("enveloped.txt", enveloped("QU", &[&known, &first, &second], "MVT\r\n"));
+    let (a, b) = pair(
+        &world,
+        &format!("gateway = '{}'", gateway.address),
+        &format!("aliases = ['{known}']"),
+    );
+    a.drop_off(
+        "enveloped.txt",
+        enveloped("QU", &[&known, &first, &second], "MVT\r\n"),
+    );
     a.drop_off(&format!("{first}/bare.txt"), "no envelope");
-    a.drop_off(&format!("{}/long.txt", world.address("nobody")), "not for the gateway");
+    a.drop_off(
+        &format!("{}/long.txt", world.address("nobody")),
+        "not for the gateway",
+    );
     let receipts = a.wait_receipts(4);
-    assert_eq!(receipts.iter().filter(|receipt| receipt["mailbox"] == *gateway.address).count(), 3);
-    assert_eq!(gateway.tray("IN").names(), [format!("bare.for-{first}.txt"), "enveloped.txt".into()]);
+    assert_eq!(
+        receipts
+            .iter()
+            .filter(|receipt| receipt["mailbox"] == *gateway.address)
+            .count(),
+        3
+    );
+    assert_eq!(
+        gateway.tray("IN").names(),
+        [format!("bare.for-{first}.txt"), "enveloped.txt".into()]
+    );
     assert_eq!(b.letters(), ["enveloped.txt"]);
     holds(&a.wait_err("long.txt"), &["unknown address"]);
     a.wait_filed(2);

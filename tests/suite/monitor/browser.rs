@@ -7,7 +7,8 @@ use super::{console::*, *};
 fn an_operator_edits_a_threshold_sees_the_alert_come_acknowledges_it_and_exports_the_history() {
     let post = Post::new(|providers| providers.channel("hook", ""));
     let nodes = post.stand_in();
-    let feed = json!({ "name": "jx.grid", "from": "jx.grid", "state": "syncing", "lag_seconds": 90 });
+    let feed =
+        json!({ "name": "jx.grid", "from": "jx.grid", "state": "syncing", "lag_seconds": 90 });
     nodes.health("harbour", 0, json!({ "subscriptions": [feed] }));
     let browser = Browser::start(&post.world.path("browser"));
     browser.open(&format!("{}/settings", post.console.url));
@@ -44,8 +45,15 @@ fn an_operator_edits_a_threshold_sees_the_alert_come_acknowledges_it_and_exports
     browser.click("nav [href='/alerts']");
     browser.click("[href*='/export/alerts/xlsx']");
     let file = eventually("the download", || {
-        let mut files = std::fs::read_dir(&browser.downloads).unwrap().map(|entry| entry.unwrap().path());
-        files.find(|file| file.extension().is_some_and(|extension| extension == "xlsx")).ok_or("none yet")
+        let mut files = std::fs::read_dir(&browser.downloads)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        files
+            .find(|file| {
+                file.extension()
+                    .is_some_and(|extension| extension == "xlsx")
+            })
+            .ok_or("none yet")
     });
     assert_eq!(
         cells(&file)[1][2..],
@@ -73,9 +81,10 @@ fn an_operator_edits_a_threshold_sees_the_alert_come_acknowledges_it_and_exports
         ("sign_name", "测试"),
         ("template", "SMS_1"),
     ];
-    for (name, text) in
-        fields.into_iter().chain([("fields", "host=node, msg=text"), ("to", "+8613800000000\n")])
-    {
+    for (name, text) in fields.into_iter().chain([
+        ("fields", "host=node, msg=text"),
+        ("to", "+8613800000000\n"),
+    ]) {
         browser.write(&format!("#edit-channel [name={name}]:enabled"), text);
     }
     browser.click("[data-id=sms] [data-api$=test] button");
@@ -84,7 +93,10 @@ fn an_operator_edits_a_threshold_sees_the_alert_come_acknowledges_it_and_exports
     browser.click("[data-language]");
     browser.wait_for("h1", "设置");
     browser.emulate_phone();
-    for path in PAGES.into_iter().chain(["/alerts/1", &format!("/nodes/{}", post.monitor.name)]) {
+    for path in PAGES
+        .into_iter()
+        .chain(["/alerts/1", &format!("/nodes/{}", post.monitor.name)])
+    {
         browser.open(&format!("{}{path}", post.console.url));
         assert_eq!(
             browser.run("return document.documentElement.scrollWidth"),

@@ -16,7 +16,10 @@ struct Site {
 
 /// The string literal at the start of `source`, with continued lines joined, and what follows it.
 fn literal(source: &str) -> (String, &str) {
-    let mut rest = source.trim_start().strip_prefix('"').expect("a code and a text are literals");
+    let mut rest = source
+        .trim_start()
+        .strip_prefix('"')
+        .expect("a code and a text are literals");
     let mut text = String::new();
     loop {
         let end = rest.find(['"', '\\']).unwrap();
@@ -37,12 +40,21 @@ fn argument_names(mut source: &str) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     let mut depth = 0;
     loop {
-        source = &source[source.find([',', '"', '(', '[', '{', '}', ']', ')']).unwrap()..];
+        source = &source[source
+            .find([',', '"', '(', '[', '{', '}', ']', ')'])
+            .unwrap()..];
         let (sign, rest) = source.split_at(1);
-        source = if sign == "\"" { literal(source).1 } else { rest };
+        source = if sign == "\"" {
+            literal(source).1
+        } else {
+            rest
+        };
         match sign {
             "," if depth == 0 => {
-                let name = rest.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next();
+                let name = rest
+                    .trim_start()
+                    .split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .next();
                 names.extend(name.filter(|name| !name.is_empty()).map(str::to_owned));
             }
             "(" | "[" | "{" => depth += 1,
@@ -56,11 +68,19 @@ fn argument_names(mut source: &str) -> BTreeSet<String> {
 fn sites() -> Vec<Site> {
     let mut sites = Vec::new();
     for name in ["common", "consumer", "mailbox", "monitor", "producer"] {
-        let folder = Folder { path: repository().join(name) };
-        for file in folder.names().iter().filter(|file| file.ends_with(".rs") && !file.contains("tests")) {
+        let folder = Folder {
+            path: repository().join(name),
+        };
+        for file in folder
+            .names()
+            .iter()
+            .filter(|file| file.ends_with(".rs") && !file.contains("tests"))
+        {
             let source = String::from_utf8(folder.read(file)).unwrap();
             let product = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            let lines = product.lines().filter(|line| !line.trim_start().starts_with("//"));
+            let lines = product
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"));
             let product = Vec::from_iter(lines).join("\n");
             for (at, call) in product.match_indices("cause!(") {
                 let arguments = &product[at + call.len()..];
@@ -69,7 +89,12 @@ fn sites() -> Vec<Site> {
                 }
                 let (code, rest) = literal(arguments);
                 let (text, rest) = literal(&rest[1..]);
-                sites.push(Site { file: format!("{name}/{file}"), code, text, params: argument_names(rest) });
+                sites.push(Site {
+                    file: format!("{name}/{file}"),
+                    code,
+                    text,
+                    params: argument_names(rest),
+                });
             }
         }
     }
@@ -77,16 +102,27 @@ fn sites() -> Vec<Site> {
 }
 
 fn placeholders(text: &str) -> BTreeSet<String> {
-    text.split(['{', '}']).skip(1).step_by(2).map(str::to_owned).collect()
+    text.split(['{', '}'])
+        .skip(1)
+        .step_by(2)
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn every_code_has_one_text_and_its_chinese_with_the_same_parameters() {
     let file = std::fs::read_to_string(repository().join("monitor/words/zh/causes.toml")).unwrap();
     let chinese: BTreeMap<String, String> = toml::from_str(&file).unwrap();
-    let mut english = BTreeMap::from_iter(system_codes().map(|code| (code.to_string(), String::new())));
+    let mut english =
+        BTreeMap::from_iter(system_codes().map(|code| (code.to_string(), String::new())));
     let mut mistakes = Vec::new();
-    for Site { file, code, text, params } in sites() {
+    for Site {
+        file,
+        code,
+        text,
+        params,
+    } in sites()
+    {
         if params != placeholders(&text) {
             mistakes.push(format!("{file}: {code} is given {params:?} for {text:?}"));
         }
@@ -126,22 +162,36 @@ fn assert_chinese(browser: &Browser, url: &str, expected: &[&str]) {
 #[ignore = "needs RabbitMQ, Chromium, and root or user namespaces: run tests/run"]
 fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
     let post = Post::new(|providers| {
-        providers.channel("hook", "language = 'zh'") + &rule("subscription_stalled", "major = 1\nfor = '0s'")
+        providers.channel("hook", "language = 'zh'")
+            + &rule("subscription_stalled", "major = 1\nfor = '0s'")
     });
     let (world, console) = (&post.world, &post.console);
     let commanded = format!("accept_commands_from = 'mon@'\n{LIVELY}");
 
     let mut src = world.producer("", "").started();
     let subscription = "[[subscribe]]\nfrom = 'src@.grid'\nretry_for = '1s'";
-    let blocked = world.node("blocked", &format!("{commanded}{subscription}\npath = 'in'"));
+    let blocked = world.node(
+        "blocked",
+        &format!("{commanded}{subscription}\npath = 'in'"),
+    );
     blocked.folder("in").write("report/kept", "");
     let blocked = blocked.started();
 
-    let mut diskless = world.node("diskless", &format!("{commanded}{subscription}\npath = 'mnt/in'"));
-    let mounts = Mounts::new(&diskless.home, "mkdir mnt && mount -t tmpfs tmpfs mnt", &diskless.home);
+    let mut diskless = world.node(
+        "diskless",
+        &format!("{commanded}{subscription}\npath = 'mnt/in'"),
+    );
+    let mounts = Mounts::new(
+        &diskless.home,
+        "mkdir mnt && mount -t tmpfs tmpfs mnt",
+        &diskless.home,
+    );
     diskless.start_under(&Vec::from_iter(mounts.entry.iter().map(String::as_str)));
     src.out().write("first", "1");
-    Folder { path: mounts.reach(&diskless.home.join("mnt/in")) }.wait_for("first", "1");
+    Folder {
+        path: mounts.reach(&diskless.home.join("mnt/in")),
+    }
+    .wait_for("first", "1");
     mounts.shell("umount -l mnt");
     src.out().write("report", "2");
     blocked.wait_parked(1);
@@ -149,12 +199,22 @@ fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
     let [from, to] = ["from", "to"].map(|role| Database::new(world, Engine::Sqlite, role));
     from.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'many')");
     to.run("CREATE TABLE t (id int PRIMARY KEY, v int)");
-    let east =
-        world.node("east", &format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']", from.url));
+    let east = world.node(
+        "east",
+        &format!(
+            "[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t']",
+            from.url
+        ),
+    );
     east.run(&["capture", "install"]).expect(0, "");
     let _east = east.started();
-    let subscription = format!("[[subscribe]]\nfrom = 'east@.rain'\ndatabase = '{}'", to.url);
-    let bureau = world.node("bureau", &format!("{commanded}{subscription}")).started();
+    let subscription = format!(
+        "[[subscribe]]\nfrom = 'east@.rain'\ndatabase = '{}'",
+        to.url
+    );
+    let bureau = world
+        .node("bureau", &format!("{commanded}{subscription}"))
+        .started();
     bureau.wait_parked(1);
 
     let mailbox = world.mailbox("a", LIVELY).opened();
@@ -166,8 +226,9 @@ fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
     let no_route = "没有路由";
     let browser = post.browser_at("/");
     browser.set_language("zh");
-    let shows =
-        |path: &str, expected: &[&str]| assert_chinese(&browser, &format!("{}{path}", console.url), expected);
+    let shows = |path: &str, expected: &[&str]| {
+        assert_chinese(&browser, &format!("{}{path}", console.url), expected)
+    };
     shows(&format!("/nodes/{}", blocked.name), &[in_the_way]);
     shows(&format!("/nodes/{}", diskless.name), &[no_disk]);
     shows(&format!("/nodes/{}", bureau.name), &[refused]);
@@ -179,30 +240,65 @@ fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
     // The node may not quote rows, so only its own list of parked items has the refused value.
     for path in ["/nodes", "/alerts", "/exceptions", "/transfers"] {
         let answer = console.get(path).to_string();
-        assert!(answer.contains("rows-refused") && !answer.contains("many"), "{answer}");
+        assert!(
+            answer.contains("rows-refused") && !answer.contains("many"),
+            "{answer}"
+        );
     }
 
-    let found = console.wait_for("/transfers?text=report", |found| found.to_string().contains("parked"));
-    shows(&format!("/transfers/{}", found["items"][0]["id"]), &[in_the_way]);
-    let found = console.wait_for("/letters?failed=true", |found| found["letters"][0].is_object());
+    let found = console.wait_for("/transfers?text=report", |found| {
+        found.to_string().contains("parked")
+    });
+    shows(
+        &format!("/transfers/{}", found["items"][0]["id"]),
+        &[in_the_way],
+    );
+    let found = console.wait_for("/letters?failed=true", |found| {
+        found["letters"][0].is_object()
+    });
     let letter = &found["letters"][0];
-    shows(&format!("/letters/{}", letter["id"].as_str().unwrap()), &[no_route]);
-    assert!(letter["trail"][0]["reason"].as_str().unwrap().starts_with("no route: "));
+    shows(
+        &format!("/letters/{}", letter["id"].as_str().unwrap()),
+        &[no_route],
+    );
+    assert!(
+        letter["trail"][0]["reason"]
+            .as_str()
+            .unwrap()
+            .starts_with("no route: ")
+    );
     assert_eq!(letter["trail"][0]["reason_coded"]["code"], "no-route");
 
     src.stop();
     console.post(&format!("/nodes/{}/verify", blocked.name), json!({}));
-    console.wait_for("/verifications", |all| all.to_string().contains("does not answer"));
+    console.wait_for("/verifications", |all| {
+        all.to_string().contains("does not answer")
+    });
     shows("/verify", &["没有响应"]);
     shows(&format!("/nodes/{}", blocked.name), &["没有响应"]);
     let health = &console.get(&format!("/nodes/{}", diskless.name))["health"]["subscriptions"][0];
-    assert!(health["problems"].to_string().contains("no disk is mounted at"), "{health}");
-    assert!(health["problems_coded"].to_string().contains(r#""code":"disk-away""#), "{health}");
+    assert!(
+        health["problems"]
+            .to_string()
+            .contains("no disk is mounted at"),
+        "{health}"
+    );
+    assert!(
+        health["problems_coded"]
+            .to_string()
+            .contains(r#""code":"disk-away""#),
+        "{health}"
+    );
     let pages = post.providers.wait_for("hook", 1, no_disk).concat();
     assert!(!pages.contains("no disk is mounted"), "{pages}");
 
-    blocked.reload(&format!("{commanded}[[subscribe]]\nfrom = 'src@.grid'\npath = '~/in'\nretri = 1"));
-    shows(&format!("/nodes/{}", blocked.name), &["配置未能重新加载", "这里不会展开 ~", "未知的配置项"]);
+    blocked.reload(&format!(
+        "{commanded}[[subscribe]]\nfrom = 'src@.grid'\npath = '~/in'\nretri = 1"
+    ));
+    shows(
+        &format!("/nodes/{}", blocked.name),
+        &["配置未能重新加载", "这里不会展开 ~", "未知的配置项"],
+    );
 
     browser.open(&format!("{}/directory/routes", console.url));
     browser.click("#add-table");
@@ -218,14 +314,24 @@ fn real_faults_are_told_in_chinese_on_every_page_and_to_people() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn that_the_ledger_s_database_is_away_is_said_in_the_callers_language() {
     let world = World::apart();
-    let monitor =
-        world.node("mon", &monitoring("database = 'mysql://nobody@127.0.0.1:1/ledger'\n")).started();
+    let monitor = world
+        .node(
+            "mon",
+            &monitoring("database = 'mysql://nobody@127.0.0.1:1/ledger'\n"),
+        )
+        .started();
     let console = Console::of(&monitor);
     let token = format!("Bearer {}", console.token);
-    for (language, expected) in
-        [("en", "no connection to the ledger's database"), ("zh", "无法连接台账数据库")]
-    {
-        let headers = [("authorization", token.as_str()), ("accept-language", language)];
-        console.send("GET", "/api/v1/transfers", &headers, "").expect(500, expected);
+    for (language, expected) in [
+        ("en", "no connection to the ledger's database"),
+        ("zh", "无法连接台账数据库"),
+    ] {
+        let headers = [
+            ("authorization", token.as_str()),
+            ("accept-language", language),
+        ];
+        console
+            .send("GET", "/api/v1/transfers", &headers, "")
+            .expect(500, expected);
     }
 }

@@ -6,18 +6,27 @@ use super::*;
 
 /// The JSON pointers of all numbers, or else of all times.
 fn places(value: &Value, of_numbers: bool) -> Vec<String> {
-    let below =
-        |name: String, value| places(value, of_numbers).into_iter().map(move |rest| format!("/{name}{rest}"));
+    let below = |name: String, value| {
+        places(value, of_numbers)
+            .into_iter()
+            .map(move |rest| format!("/{name}{rest}"))
+    };
     match value {
         Value::Object(fields) => {
             let fields = fields.iter().filter(|(name, _)| *name != "v");
-            fields.flat_map(|(name, value)| below(name.clone(), value)).collect()
+            fields
+                .flat_map(|(name, value)| below(name.clone(), value))
+                .collect()
         }
-        Value::Array(items) => {
-            items.iter().enumerate().flat_map(|(n, item)| below(n.to_string(), item)).collect()
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(n, item)| below(n.to_string(), item))
+            .collect(),
         Value::Number(_) if of_numbers => vec![String::new()],
-        Value::String(text) if !of_numbers && text.parse::<DateTime<Utc>>().is_ok() => vec![String::new()],
+        Value::String(text) if !of_numbers && text.parse::<DateTime<Utc>>().is_ok() => {
+            vec![String::new()]
+        }
         _ => Vec::new(),
     }
 }
@@ -59,10 +68,12 @@ fn no_number_or_time_in_a_message_stops_a_node_or_breaks_the_console() {
     node.wait_in_sync();
     let deliver = |number: usize| {
         node.out().write(number.to_string(), "file");
-        node.folder("mail").write(format!("OUT/{address}/{number}"), "letter");
+        node.folder("mail")
+            .write(format!("OUT/{address}/{number}"), "letter");
         from.run(&format!("INSERT INTO t VALUES ({number})"));
         node.inbox().wait_for(&number.to_string(), "file");
-        node.folder("mail").wait_for(&format!("IN/{number}"), "letter");
+        node.folder("mail")
+            .wait_for(&format!("IN/{number}"), "letter");
         to.wait_for("SELECT max(id) FROM t", &[number.to_string()]);
     };
     deliver(0);
@@ -74,12 +85,26 @@ fn no_number_or_time_in_a_message_stops_a_node_or_breaks_the_console() {
         ("\"5be35a189f41c2d0\"", epoch("rows")),
         ("\"2026-01-01T06:00:00Z\"", json!(Utc::now()).to_string()),
     ];
-    let examples = Vec::from_iter(repository().join("docs/messages").read_dir().unwrap().map(|entry| {
-        let text = std::fs::read_to_string(entry.unwrap().path()).unwrap();
-        own.iter().fold(text, |text, (example, own)| text.replace(example, own)).parse::<Value>().unwrap()
-    }));
-    let numbers = [json!(0), json!(i64::MIN), json!(u32::MAX), json!(i64::MAX), json!(u64::MAX)];
-    let times = [json!("0000-01-01T00:00:00Z"), json!("+10000-12-31T23:59:59Z")];
+    let examples = Vec::from_iter(repository().join("docs/messages").read_dir().unwrap().map(
+        |entry| {
+            let text = std::fs::read_to_string(entry.unwrap().path()).unwrap();
+            own.iter()
+                .fold(text, |text, (example, own)| text.replace(example, own))
+                .parse::<Value>()
+                .unwrap()
+        },
+    ));
+    let numbers = [
+        json!(0),
+        json!(i64::MIN),
+        json!(u32::MAX),
+        json!(i64::MAX),
+        json!(u64::MAX),
+    ];
+    let times = [
+        json!("0000-01-01T00:00:00Z"),
+        json!("+10000-12-31T23:59:59Z"),
+    ];
     for (round, extreme) in numbers.iter().chain(&times).enumerate() {
         for example in &examples {
             let route = encode(&serde_json::from_value(example.clone()).unwrap()).unwrap();
@@ -89,9 +114,16 @@ fn no_number_or_time_in_a_message_stops_a_node_or_breaks_the_console() {
         }
         // It follows them through both of the monitor's queues.
         let last = format!("last-{round}");
-        spy.report(&format!("{last}.health"), json!({ "kind": "health", "host": { "at": Utc::now() } }));
-        post.console.wait_for("/nodes", |nodes| nodes.to_string().contains(&last));
-        post.console.wait_for(&format!("/nodes/{last}/history"), |history| history["hosts"][0].is_object());
+        spy.report(
+            &format!("{last}.health"),
+            json!({ "kind": "health", "host": { "at": Utc::now() } }),
+        );
+        post.console
+            .wait_for("/nodes", |nodes| nodes.to_string().contains(&last));
+        post.console
+            .wait_for(&format!("/nodes/{last}/history"), |history| {
+                history["hosts"][0].is_object()
+            });
         for page in [
             "/",
             "/nodes",

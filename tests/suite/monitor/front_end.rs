@@ -3,7 +3,10 @@
 use super::*;
 
 fn acknowledge_button(alert: &Value) -> String {
-    format!("#alerts [data-api='POST /alerts/{}/acknowledge']", alert["id"])
+    format!(
+        "#alerts [data-api='POST /alerts/{}/acknowledge']",
+        alert["id"]
+    )
 }
 
 #[test]
@@ -13,7 +16,10 @@ fn a_refresh_leaves_the_same_button_under_the_pointer_and_the_focus() {
     let nodes = post.stand_in();
     let raise = |node: &str, percent: u64| {
         nodes.disk(node, 0, percent);
-        post.console.wait_for(&format!("/alerts?open=true&node={node}"), |open| open[0].is_object())[0]
+        post.console
+            .wait_for(&format!("/alerts?open=true&node={node}"), |open| {
+                open[0].is_object()
+            })[0]
             .clone()
     };
     let first = raise("first", 85);
@@ -34,7 +40,10 @@ fn a_refresh_leaves_the_same_button_under_the_pointer_and_the_focus() {
     raise("third", 84);
     browser.wait_for("#alerts", "third");
     browser.press("Escape");
-    browser.wait_until(&format!("return document.activeElement.matches(\"{}\")", acknowledge_button(&first)));
+    browser.wait_until(&format!(
+        "return document.activeElement.matches(\"{}\")",
+        acknowledge_button(&first)
+    ));
 
     browser.point_at(&acknowledge_button(&second));
     raise("fourth", 99);
@@ -50,7 +59,8 @@ fn a_refresh_leaves_the_same_button_under_the_pointer_and_the_focus() {
 #[ignore = "needs RabbitMQ and Chromium: run tests/run"]
 fn a_form_says_what_went_wrong_also_on_a_phone() {
     let mut post = Post::new(|_| String::new());
-    post.console.post("/users", json!({ "name": "night", "role": "viewer" }));
+    post.console
+        .post("/users", json!({ "name": "night", "role": "viewer" }));
     let browser = post.browser_at("/settings/access");
     browser.set_width(390);
     browser.set_language("zh");
@@ -61,7 +71,8 @@ fn a_form_says_what_went_wrong_also_on_a_phone() {
     browser.wait_for("#users", "night");
     browser.click("[data-api='DELETE /users/night'] button");
     browser.confirm("删除用户 night");
-    post.console.wait_for("/users", |users| !users.to_string().contains("night"));
+    post.console
+        .wait_for("/users", |users| !users.to_string().contains("night"));
 
     browser.open(&format!("{}/settings", post.console.url));
     browser.click("[data-id='lag_seconds * *'] [data-open]");
@@ -70,6 +81,9 @@ fn a_form_says_what_went_wrong_also_on_a_phone() {
     browser.wait_for("#edit-rule [role=alert]", "监控节点没有响应");
     browser.screenshot("long-dialog");
     let save = "document.querySelector('#edit-rule .primary').getBoundingClientRect()";
-    assert_eq!(browser.run(&format!("return {save}.bottom <= innerHeight")), true);
+    assert_eq!(
+        browser.run(&format!("return {save}.bottom <= innerHeight")),
+        true
+    );
     assert_eq!(browser.errors(), [""; 0]);
 }

@@ -3,7 +3,9 @@
 use super::*;
 
 fn green(browser: &Browser, region: &str) -> Value {
-    browser.run(&format!("return [...document.querySelectorAll('{region} .ok')].map((one) => one.innerText)"))
+    browser.run(&format!(
+        "return [...document.querySelectorAll('{region} .ok')].map((one) => one.innerText)"
+    ))
 }
 
 #[test]
@@ -25,11 +27,16 @@ fn nothing_of_a_silent_node_is_green_even_without_a_rule_and_charts_keep_peaks()
         let health = json!({ "kind": "health", "version": "0.1.0", "sent_at": at, "host": host, "subscriptions": [feed] });
         nodes.spy.report("quay.health", health);
     }
-    post.console.wait_for("/nodes/quay/history?range=6h", |history| {
-        let hosts = history["hosts"].as_array().unwrap();
-        hosts.iter().any(|host| host["processes"][0]["cpu_percent"] == 36.0)
-            && hosts.iter().any(|host| host["disks"][0]["mount"] == "/data")
-    });
+    post.console
+        .wait_for("/nodes/quay/history?range=6h", |history| {
+            let hosts = history["hosts"].as_array().unwrap();
+            hosts
+                .iter()
+                .any(|host| host["processes"][0]["cpu_percent"] == 36.0)
+                && hosts
+                    .iter()
+                    .any(|host| host["disks"][0]["mount"] == "/data")
+        });
     browser.open(&format!("{}/nodes/quay?range=6h", post.console.url));
     for legend in ["job7: 0.2%", "/gone: –", "Disk reads /data: 2 KiB/s"] {
         browser.wait_for("#node .charts", legend);
@@ -42,8 +49,11 @@ fn nothing_of_a_silent_node_is_green_even_without_a_rule_and_charts_keep_peaks()
     );
     assert!(green(&browser, "#node").to_string().contains("in sync"));
 
-    nodes.spy.report("quay.pulse", json!({ "kind": "pulse", "every_ms": 1000 }));
-    post.console.wait_for("/nodes/quay", |node| node["state"] == "silent");
+    nodes
+        .spy
+        .report("quay.pulse", json!({ "kind": "pulse", "every_ms": 1000 }));
+    post.console
+        .wait_for("/nodes/quay", |node| node["state"] == "silent");
     browser.wait_for("#node .notice", "What follows is its last report");
     browser.wait_for("#node .charts", "job7: –");
     assert_eq!(green(&browser, "#node"), json!([]));
@@ -64,7 +74,8 @@ fn nothing_of_a_silent_node_is_green_even_without_a_rule_and_charts_keep_peaks()
     browser.open(&format!("{}/nodes/quay", post.console.url));
     browser.click("#forget button");
     browser.confirm("Forget the node quay?");
-    post.console.wait_for("/nodes", |all| all.as_array().unwrap().len() == 1);
+    post.console
+        .wait_for("/nodes", |all| all.as_array().unwrap().len() == 1);
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
@@ -94,14 +105,25 @@ fn an_alert_is_acknowledged_as_it_was_seen_silenced_by_its_share_and_does_not_re
     browser.click("#alerts button");
     browser.write("#acknowledge [name=note]", "first note\n");
     browser.wait_for("#alerts", "acknowledged");
-    post.console.post(&format!("/alerts/{id}/acknowledge"), json!({}));
-    assert_eq!(post.console.get(&format!("/alerts/{id}"))["acknowledged"]["note"], "first note");
+    post.console
+        .post(&format!("/alerts/{id}/acknowledge"), json!({}));
+    assert_eq!(
+        post.console.get(&format!("/alerts/{id}"))["acknowledged"]["note"],
+        "first note"
+    );
 
-    post.console.post("/settings/rule", json!({ "metric": "lag_seconds", "major": "5h" }));
-    post.providers.expect("hook", &["[Major]", "[Critical]", "[No longer watched]"]);
+    post.console.post(
+        "/settings/rule",
+        json!({ "metric": "lag_seconds", "major": "5h" }),
+    );
+    post.providers
+        .expect("hook", &["[Major]", "[Critical]", "[No longer watched]"]);
     browser.wait_for("#history", "no longer watched");
     browser.wait_for("#toasts", "no longer watched");
-    assert_eq!(browser.run("return document.querySelector('#toasts a.ok')"), Value::Null);
+    assert_eq!(
+        browser.run("return document.querySelector('#toasts a.ok')"),
+        Value::Null
+    );
 
     lag(2, 90_000);
     post.console.post(
@@ -125,7 +147,12 @@ fn an_alert_is_acknowledged_as_it_was_seen_silenced_by_its_share_and_does_not_re
     browser.click("#silences button");
     browser.wait_for("#toasts", "The silence on jx.grid has ended");
     let audit = post.console.get("/audit").to_string();
-    for action in ["alert acknowledged", "first note", "silence added", "silence ended"] {
+    for action in [
+        "alert acknowledged",
+        "first note",
+        "silence added",
+        "silence ended",
+    ] {
         assert!(audit.contains(action), "{action} is not in {audit}");
     }
     browser.open(&format!("{}/alerts/{id}", post.console.url));
@@ -146,44 +173,70 @@ fn a_repair_shows_what_it_will_delete_and_touches_one_share() {
             database.run(&format!("CREATE TABLE {table} (id int PRIMARY KEY)"));
         }
         from.run(&format!("INSERT INTO {table} VALUES (0)"));
-        shares += &format!("[[share]]\nname = '{table}'\ndatabase = '{}'\ntables = ['{table}']\n", from.url);
+        shares += &format!(
+            "[[share]]\nname = '{table}'\ndatabase = '{}'\ntables = ['{table}']\n",
+            from.url
+        );
     }
-    let outbox = Folder { path: world.path("out") };
-    let inbox = Folder { path: world.path("in") };
+    let outbox = Folder {
+        path: world.path("out"),
+    };
+    let inbox = Folder {
+        path: world.path("in"),
+    };
     outbox.write("a.txt", "text");
-    let papers =
-        format!("listen = '127.0.0.1:0'\n[[share]]\nname = 'papers'\npath = '{}'", outbox.path.display());
+    let papers = format!(
+        "listen = '127.0.0.1:0'\n[[share]]\nname = 'papers'\npath = '{}'",
+        outbox.path.display()
+    );
     let _archive = world.node("archive", &papers).started();
     let src = world.node("src", &shares);
     src.run(&["capture", "install"]).expect(0, "");
     let src = src.started();
-    let subscription =
-        format!("[[subscribe]]\nname = 'all'\nfrom = 'src@.*'\nmode = 'mirror'\ndatabase = '{}'", to.url);
+    let subscription = format!(
+        "[[subscribe]]\nname = 'all'\nfrom = 'src@.*'\nmode = 'mirror'\ndatabase = '{}'",
+        to.url
+    );
     let folder = format!(
         "[[subscribe]]\nname = 'papers'\nfrom = 'archive@.papers'\nmode = 'mirror'\npath = '{}'",
         inbox.path.display()
     );
     let subscription = format!("{subscription}\n{folder}");
-    let dst = world.node("dst", &format!("accept_commands_from = 'mon@'\n{LIVELY}{subscription}")).started();
-    post.console.wait_for(&format!("/nodes/{}", dst.name), |node| {
-        let feeds = &node["health"]["subscriptions"];
-        (0..3).all(|number| feeds[number]["state"] == "in_sync")
-    });
+    let dst = world
+        .node(
+            "dst",
+            &format!("accept_commands_from = 'mon@'\n{LIVELY}{subscription}"),
+        )
+        .started();
+    post.console
+        .wait_for(&format!("/nodes/{}", dst.name), |node| {
+            let feeds = &node["health"]["subscriptions"];
+            (0..3).all(|number| feeds[number]["state"] == "in_sync")
+        });
     for table in ["north", "south"] {
-        let numbers =
-            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400) SELECT i FROM n";
+        let numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400) SELECT i FROM n";
         to.run(&format!("INSERT INTO {table} {numbers}"));
     }
     let count = |table: &str| to.run(&format!("SELECT count(*) FROM {table}"));
 
     let browser = post.browser_at("/verify");
     let north = format!("[data-id='{} all/{}.north']", dst.name, src.name);
-    assert_eq!(browser.run("return document.querySelector('[data-do=repair]')"), Value::Null);
+    assert_eq!(
+        browser.run("return document.querySelector('[data-do=repair]')"),
+        Value::Null
+    );
     browser.click(&format!("{north} [data-do=verify]"));
     browser.wait_for("#history", "Show 20 of 400");
     // The row tells of the result as soon as the history does.
-    let row = browser.run(&format!("return document.querySelector(\"{north}\").innerText")).to_string();
-    assert!(row.contains("different") && row.contains("400") && !row.contains("never"), "{row}");
+    let row = browser
+        .run(&format!(
+            "return document.querySelector(\"{north}\").innerText"
+        ))
+        .to_string();
+    assert!(
+        row.contains("different") && row.contains("400") && !row.contains("never"),
+        "{row}"
+    );
     browser.click("#history summary");
     browser.wait_for("#history", "Not at the source: north: id = ");
     browser.look_over("verify");
@@ -196,16 +249,23 @@ fn a_repair_shows_what_it_will_delete_and_touches_one_share() {
     browser.wait_for("#history", "repaired");
     assert_eq!([count("north"), count("south")], [["1"], ["401"]]);
     let audit = post.console.get("/audit").to_string();
-    assert!(audit.contains("verification ordered") && audit.contains("repair ordered"), "{audit}");
+    assert!(
+        audit.contains("verification ordered") && audit.contains("repair ordered"),
+        "{audit}"
+    );
 
     // The health of a node that has not joined is not sealed, so it quotes no row.
-    dst.run(&["verify", &format!("all/{}.south", src.name)]).expect(1, "400 differences");
+    dst.run(&["verify", &format!("all/{}.south", src.name)])
+        .expect(1, "400 differences");
     browser.wait_for("#history", "The node did not name them");
     inbox.write("a.txt", "changed");
     dst.run(&["verify", "papers"]).expect(1, "1 difference");
     browser.wait_for("#history", "Different: a.txt");
     let all = post.console.get("/verifications");
-    let older = post.console.get(&format!("/verifications?before={}", all[0]["id"].as_str().unwrap()));
+    let older = post.console.get(&format!(
+        "/verifications?before={}",
+        all[0]["id"].as_str().unwrap()
+    ));
     assert_eq!(older.as_array().unwrap()[..], all.as_array().unwrap()[1..]);
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }

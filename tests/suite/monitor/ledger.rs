@@ -6,17 +6,30 @@ pub(super) fn on_each_engine(test: impl Fn(Post, &Database)) {
     for engine in [Engine::Sqlite, Engine::MariaDb] {
         let world = World::apart();
         let database = Database::new(&world, engine, "ledger");
-        test(Post::in_world(world, |_| format!("database = '{}'", database.url)), &database);
+        test(
+            Post::in_world(world, |_| format!("database = '{}'", database.url)),
+            &database,
+        );
     }
 }
 
 fn paths(found: &Value) -> Vec<&str> {
-    found["items"].as_array().unwrap().iter().map(|item| item["path"].as_str().unwrap()).collect()
+    found["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item["path"].as_str().unwrap())
+        .collect()
 }
 
 /// Files, bytes, rows and failures of all days, for one node or for what was announced.
 pub(super) fn totals(all: &Value, node: &str) -> [u64; 4] {
-    let own = || all.as_array().into_iter().flatten().filter(|total| total["node"] == node);
+    let own = || {
+        all.as_array()
+            .into_iter()
+            .flatten()
+            .filter(|total| total["node"] == node)
+    };
     ["files", "bytes", "rows", "failures"]
         .map(|field| own().map(|total| total[field].as_u64().unwrap()).sum())
 }
@@ -28,7 +41,11 @@ fn it_tells_where_a_file_is_who_has_it_who_does_not_and_why() {
         let (world, console) = (&post.world, &post.console);
         let src = world.producer("", LIVELY).started();
         let [has, picky, mut away] = [("has", ""), ("picky", "include = '*.txt'"), ("away", "")]
-            .map(|(role, keys)| world.subscriber(role, &format!("{keys}\n{LIVELY}")).started());
+            .map(|(role, keys)| {
+                world
+                    .subscriber(role, &format!("{keys}\n{LIVELY}"))
+                    .started()
+            });
         for node in [&picky, &away] {
             console.wait_for(&format!("/nodes/{}", node.name), |node| {
                 node["health"]["subscriptions"][0]["state"] == "in_sync"
@@ -42,7 +59,10 @@ fn it_tells_where_a_file_is_who_has_it_who_does_not_and_why() {
         });
         let path = format!("/transfers/{}", found["items"][0]["id"]);
         let transfer = console.wait_for(&path, |transfer| transfer["blake3"].is_string());
-        assert_eq!(transfer["blake3"], blake3::hash(&noise(1, 40 * KIB)).to_string());
+        assert_eq!(
+            transfer["blake3"],
+            blake3::hash(&noise(1, 40 * KIB)).to_string()
+        );
         assert_eq!(
             (&transfer["size"], &transfer["deliveries"][0]["node"]),
             (&json!(40 * KIB), &json!(has.name))
@@ -75,11 +95,15 @@ fn it_tells_where_a_file_is_who_has_it_who_does_not_and_why() {
         );
         let overview = console.get("/overview?range=7d");
         assert_eq!(
-            (overview["flows"].as_array().unwrap().len(), &overview["ledger_problem"]),
+            (
+                overview["flows"].as_array().unwrap().len(),
+                &overview["ledger_problem"]
+            ),
             (3, &Value::Null)
         );
         assert!(
-            overview["throughput"][0]["files"].as_u64() > Some(0) && overview["delays"][0].is_object(),
+            overview["throughput"][0]["files"].as_u64() > Some(0)
+                && overview["delays"][0].is_object(),
             "{overview}"
         );
     });
@@ -116,10 +140,14 @@ fn a_program_s_receipts_count_once_though_they_come_twice() {
             );
             spy.report("office.log", json!({ "kind": "log", "lines": [line] }));
             spy.report("office.health", json!({ "kind": "health", "host": 5 }));
-            spy.report(&format!("last{round}.log"), json!({ "kind": "log", "lines": [line] }));
-            post.console.wait_for(&format!("/logs?level=warn&node=last{round}"), |found| {
-                found["lines"][0].is_object()
-            });
+            spy.report(
+                &format!("last{round}.log"),
+                json!({ "kind": "log", "lines": [line] }),
+            );
+            post.console
+                .wait_for(&format!("/logs?level=warn&node=last{round}"), |found| {
+                    found["lines"][0].is_object()
+                });
 
             let all = post.console.get("/totals");
             assert_eq!(
@@ -128,14 +156,24 @@ fn a_program_s_receipts_count_once_though_they_come_twice() {
             );
             let found = post.console.get("/transfers");
             let (item, delivery) = (&found["items"][0], &found["items"][0]["deliveries"][0]);
-            assert_eq!((paths(&found), &item["blake3"]), (vec!["a"], &json!("0".repeat(64))));
             assert_eq!(
-                (&delivery["outcome"], &delivery["failures"], &delivery["reason"]),
+                (paths(&found), &item["blake3"]),
+                (vec!["a"], &json!("0".repeat(64)))
+            );
+            assert_eq!(
+                (
+                    &delivery["outcome"],
+                    &delivery["failures"],
+                    &delivery["reason"]
+                ),
                 (&json!("saved"), &json!(1), &json!("no space"))
             );
             assert_eq!(post.console.get("/exceptions")[0]["handling"], "saved");
             assert_eq!(
-                post.console.get("/logs?level=warn&node=office&text=LAST")["lines"].as_array().unwrap().len(),
+                post.console.get("/logs?level=warn&node=office&text=LAST")["lines"]
+                    .as_array()
+                    .unwrap()
+                    .len(),
                 1
             );
         }
@@ -147,17 +185,27 @@ fn a_program_s_receipts_count_once_though_they_come_twice() {
 fn searches_find_by_name_node_outcome_and_time_and_old_entries_go() {
     on_each_engine(|mut post, database| {
         let (spy, console) = (post.world.spy(), post.console.clone());
-        let send = |share: &str, days_ago: i64, first: usize, names: &[String], node: &str, outcome: &str| {
+        let send = |share: &str,
+                    days_ago: i64,
+                    first: usize,
+                    names: &[String],
+                    node: &str,
+                    outcome: &str| {
             let sent_at = Utc::now() - TimeDelta::days(days_ago);
-            let items = Vec::from_iter(
-                (first..)
-                    .zip(names)
-                    .map(|(seq, path)| json!({ "seq": seq, "path": path, "size": 1, "outcome": outcome })),
-            );
+            let items = Vec::from_iter((first..).zip(names).map(
+                |(seq, path)| json!({ "seq": seq, "path": path, "size": 1, "outcome": outcome }),
+            ));
             let message = json!({ "kind": "receipts", "to": "jx", "share": share, "subscription": "s", "sent_at": sent_at, "items": items });
             spy.report(&format!("{node}.receipt.jx.{share}"), message);
         };
-        send("old", 20, 1, &["雷达/100%_Done.bin".into(), "x/daily-rain.csv".into()], "a", "parked");
+        send(
+            "old",
+            20,
+            1,
+            &["雷达/100%_Done.bin".into(), "x/daily-rain.csv".into()],
+            "a",
+            "parked",
+        );
         for first in (0..5000).step_by(1000) {
             send(
                 "grid",
@@ -168,12 +216,15 @@ fn searches_find_by_name_node_outcome_and_time_and_old_entries_go() {
                 "saved",
             );
         }
-        console.wait_for("/transfers?text=z_4999", |found| found["items"][0].is_object());
+        console.wait_for("/transfers?text=z_4999", |found| {
+            found["items"][0].is_object()
+        });
 
         let all = |query: &str| {
             let (mut names, mut before) = (Vec::new(), json!(i64::MAX));
             while !before.is_null() {
-                let mut found = console.get(&format!("/transfers?{query}&limit=700&before={before}"));
+                let mut found =
+                    console.get(&format!("/transfers?{query}&limit=700&before={before}"));
                 names.extend(paths(&found).into_iter().map(str::to_owned));
                 before = found["before"].take();
             }
@@ -206,10 +257,15 @@ fn searches_find_by_name_node_outcome_and_time_and_old_entries_go() {
         assert!(all("text=z_") == newest_first && all("since=10d&outcome=saved") == newest_first);
         assert_eq!(all("text=Z_4").len(), 1111);
         assert_eq!(post.export("transfers", "csv", "node=b").len(), 5001);
-        console.call("GET", "/transfers?since=soon", Value::Null).expect(400, "is not a time");
+        console
+            .call("GET", "/transfers?since=soon", Value::Null)
+            .expect(400, "is not a time");
 
         post.monitor.stop();
-        post.monitor.configure(&monitoring(&format!("database = '{}'\nkeep_for = '10d'", database.url)));
+        post.monitor.configure(&monitoring(&format!(
+            "database = '{}'\nkeep_for = '10d'",
+            database.url
+        )));
         post.start_again();
         database.wait_for("SELECT (SELECT count(*) FROM items), (SELECT count(*) FROM deliveries), (SELECT count(*) FROM exceptions)", &["5000|5000|0"]);
         assert_eq!(totals(&post.console.get("/totals"), "a")[3], 2);
@@ -228,7 +284,12 @@ fn alerts_go_on_while_the_ledger_s_database_is_away() {
         providers.channel("hook", "")
     );
     let monitor = world.node("mon", &monitoring(&keys)).started();
-    let post = Post { console: Console::of(&monitor), monitor, providers, world };
+    let post = Post {
+        console: Console::of(&monitor),
+        monitor,
+        providers,
+        world,
+    };
     post.monitor.wait_problem("cannot use the ledger");
     post.console.wait_for("/nodes", |all| all[0].is_object());
     post.stand_in().disk("jx", 0, 99);

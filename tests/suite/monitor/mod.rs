@@ -45,11 +45,17 @@ const UNASKED: [&str; 8] = [
 
 /// The config of a monitor. `keys` start in `[monitor]`.
 fn monitoring(keys: &str) -> String {
-    let unasked = UNASKED.iter().filter(|metric| !keys.contains(&format!("'{metric}'")));
+    let unasked = UNASKED
+        .iter()
+        .filter(|metric| !keys.contains(&format!("'{metric}'")));
     let off = String::from_iter(
         unasked.map(|metric| format!("[[monitor.rule]]\nmetric = '{metric}'\nenabled = false\n")),
     );
-    let group_for = if keys.contains("group_for") { "" } else { "group_for = '0s'\n" };
+    let group_for = if keys.contains("group_for") {
+        ""
+    } else {
+        "group_for = '0s'\n"
+    };
     format!(
         "listen = '127.0.0.1:0'\nzone = 'Asia/Shanghai'\n{LIVELY}[monitor]\nlisten = '127.0.0.1:0'\n{group_for}{keys}\n{off}"
     )
@@ -75,7 +81,12 @@ impl Post {
     fn in_world(world: World, keys: impl FnOnce(&Providers) -> String) -> Self {
         let providers = Providers::start();
         let monitor = world.node("mon", &monitoring(&keys(&providers))).started();
-        let post = Self { console: Console::of(&monitor), monitor, providers, world };
+        let post = Self {
+            console: Console::of(&monitor),
+            monitor,
+            providers,
+            world,
+        };
         post.wait_listening();
         post
     }
@@ -83,8 +94,11 @@ impl Post {
     /// Its own health has come through both of its queues.
     fn wait_listening(&self) {
         let own = format!("/nodes/{}", self.monitor.name);
-        self.console.wait_for(&own, |node| node["health"]["host"].is_object());
-        self.console.wait_for(&format!("{own}/history"), |history| history["hosts"][0].is_object());
+        self.console
+            .wait_for(&own, |node| node["health"]["host"].is_object());
+        self.console.wait_for(&format!("{own}/history"), |history| {
+            history["hosts"][0].is_object()
+        });
     }
 
     fn start_again(&mut self) {
@@ -99,7 +113,13 @@ impl Post {
 
     fn stop_and_remove_the_ledger(&mut self) {
         self.monitor.stop();
-        for file in self.monitor.folder("state").names().iter().filter(|name| name.starts_with("ledger.db")) {
+        for file in self
+            .monitor
+            .folder("state")
+            .names()
+            .iter()
+            .filter(|name| name.starts_with("ledger.db"))
+        {
             std::fs::remove_file(self.monitor.home.join("state").join(file)).unwrap();
         }
     }
@@ -113,7 +133,10 @@ impl Post {
     }
 
     fn stand_in(&self) -> StandIn {
-        StandIn { spy: self.world.spy(), began: Utc::now() - TimeDelta::hours(2) }
+        StandIn {
+            spy: self.world.spy(),
+            began: Utc::now() - TimeDelta::hours(2),
+        }
     }
 }
 
@@ -169,8 +192,11 @@ elif name.endswith('docx'):
 else:
     rows = list(csv.reader(open(name, encoding='utf-8-sig', newline='')))
 print(json.dumps(rows))";
-    let output =
-        Command::new(setting("TOWPATH_TEST_PYTHON")).args(["-c", script]).arg(file).output().unwrap();
+    let output = Command::new(setting("TOWPATH_TEST_PYTHON"))
+        .args(["-c", script])
+        .arg(file)
+        .output()
+        .unwrap();
     serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
@@ -181,7 +207,11 @@ impl Post {
         std::fs::write(
             &file,
             self.console
-                .call("GET", &format!("/export/{what}/{format}?{query}"), Value::Null)
+                .call(
+                    "GET",
+                    &format!("/export/{what}/{format}?{query}"),
+                    Value::Null,
+                )
                 .expect(200, "")
                 .body,
         )

@@ -21,8 +21,15 @@ fn wait_for_rows(browser: &Browser, count: usize) {
 fn exported(browser: &Browser, format: &str) -> Vec<Vec<String>> {
     browser.click(&format!("[data-export][href*='/{format}']"));
     let file = eventually("the download", || {
-        let mut files = std::fs::read_dir(&browser.downloads).unwrap().map(|entry| entry.unwrap().path());
-        files.find(|file| file.extension().is_some_and(|extension| extension == format)).ok_or("none yet")
+        let mut files = std::fs::read_dir(&browser.downloads)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        files
+            .find(|file| {
+                file.extension()
+                    .is_some_and(|extension| extension == format)
+            })
+            .ok_or("none yet")
     });
     let rows = cells(&file);
     std::fs::remove_file(file).unwrap();
@@ -39,22 +46,31 @@ fn transfers_are_found_by_any_part_of_a_name_and_exported_without_a_limit() {
             .zip(paths)
             .map(|(seq, path)| json!({ "seq": seq, "path": path, "size": 1, "outcome": outcome }));
         let items = Vec::from_iter(items);
-        let receipts =
-            json!({ "kind": "receipts", "to": source, "share": share, "subscription": "s", "items": items });
+        let receipts = json!({ "kind": "receipts", "to": source, "share": share, "subscription": "s", "items": items });
         spy.report(&format!("harbour.receipt.{source}.{share}"), receipts);
     };
-    send("jx", "wind", 1, vec!["20261231.idx".into(), "Z_NAFP_20261231_a.grb".into()], "parked");
+    send(
+        "jx",
+        "wind",
+        1,
+        vec!["20261231.idx".into(), "Z_NAFP_20261231_a.grb".into()],
+        "parked",
+    );
     send("sd", "wind", 1, vec!["a/Прогноз.txt".into()], "saved");
     for first in (0..11_000).step_by(1000) {
         send(
             "jx",
             "grid",
             first,
-            (first..first + 1000).map(|number| format!("t/{number}.grb")).collect(),
+            (first..first + 1000)
+                .map(|number| format!("t/{number}.grb"))
+                .collect(),
             "saved",
         );
     }
-    post.console.wait_for("/transfers?text=10999", |found| found["items"][0].is_object());
+    post.console.wait_for("/transfers?text=10999", |found| {
+        found["items"][0].is_object()
+    });
 
     let browser = post.browser_at("/transfers?since=yesterday&until=today");
     filter_by(&browser, "text", "20261231");
@@ -68,7 +84,10 @@ fn transfers_are_found_by_any_part_of_a_name_and_exported_without_a_limit() {
     browser.write("[name=share]", "grid");
     let rows = exported(&browser, "csv");
     assert_eq!((rows.len(), &*rows[11_000][2]), (11_001, "t/0.grb"));
-    assert_eq!(post.export("totals", "xlsx", "share=grid&node=Harbour")[1][1], "jx.grid");
+    assert_eq!(
+        post.export("totals", "xlsx", "share=grid&node=Harbour")[1][1],
+        "jx.grid"
+    );
 
     browser.open(&format!("{}/exceptions?kind=transfer", post.console.url));
     assert_eq!(exported(&browser, "docx").len(), 3);
@@ -87,15 +106,24 @@ fn logs_are_filtered_paged_and_exported_as_typed() {
             let at = noon + TimeDelta::seconds(number);
             json!({ "at": at, "node": node, "level": "warn", "component": "consumer", "text": format!("disk {number} is full") })
         }));
-        spy.report(&format!("{node}.log"), json!({ "kind": "log", "lines": lines }));
+        spy.report(
+            &format!("{node}.log"),
+            json!({ "kind": "log", "lines": lines }),
+        );
     }
-    post.console.wait_for("/logs?text=is+full&limit=400", |found| found["lines"][299].is_object());
+    post.console
+        .wait_for("/logs?text=is+full&limit=400", |found| {
+            found["lines"][299].is_object()
+        });
 
     let browser = post.browser_at("/logs?text=DISK*full&since=2026-01-31&until=2026-01-31");
     wait_for_rows(&browser, 200);
     browser.click(".paging .more");
     wait_for_rows(&browser, 100);
-    assert_eq!(browser.run("return document.querySelector('[name=until]').value"), "2026-01-31");
+    assert_eq!(
+        browser.run("return document.querySelector('[name=until]').value"),
+        "2026-01-31"
+    );
     assert_eq!(exported(&browser, "csv").len(), 301);
     browser.write("[name=text]", "disk 7 ");
     assert_eq!(exported(&browser, "xlsx").len(), 1 + 3 * 11);
@@ -110,8 +138,14 @@ fn logs_are_filtered_paged_and_exported_as_typed() {
     browser.set_language("zh");
     browser.wait_for_mistake(FILTERS, "since", "“31.1.”不是有效的时间");
     browser.wait_for_mistake(FILTERS, "until", "“soon”不是有效的时间");
-    assert_eq!(browser.run("return document.querySelector('[name=since]').value"), "31.1.");
-    assert_eq!(browser.run("return document.querySelector('table').checkVisibility()"), false);
+    assert_eq!(
+        browser.run("return document.querySelector('[name=since]').value"),
+        "31.1."
+    );
+    assert_eq!(
+        browser.run("return document.querySelector('table').checkVisibility()"),
+        false
+    );
     browser.look_over("logs-mistake");
 
     browser.open(&format!("{}/logs?limit=many", post.console.url));
@@ -125,12 +159,21 @@ fn logs_are_filtered_paged_and_exported_as_typed() {
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_star_means_anything_in_a_node_s_own_log_and_a_stopped_node_s_export_says_what_it_lacks() {
     let post = Post::new(|_| String::new());
-    let mut node = post.world.node("host", "accept_commands_from = 'mon@'").started();
+    let mut node = post
+        .world
+        .node("host", "accept_commands_from = 'mon@'")
+        .started();
     node.process().wait_for("connected to");
     let query = format!("node={}", node.name);
     post.console
-        .wait_for(&format!("/logs?{query}&text=CONN*to"), |found| found["lines"][0]["level"] == "info");
-    assert!(post.export("logs", "csv", &query)[1..].iter().all(|row| row[1] == node.name));
+        .wait_for(&format!("/logs?{query}&text=CONN*to"), |found| {
+            found["lines"][0]["level"] == "info"
+        });
+    assert!(
+        post.export("logs", "csv", &query)[1..]
+            .iter()
+            .all(|row| row[1] == node.name)
+    );
     node.stop();
     assert!(post.export("logs", "csv", &query)[1][4].contains("only its warnings and errors"));
 }
@@ -154,7 +197,8 @@ fn a_list_of_letters_says_how_many_recipients_it_leaves_out() {
     });
     let trails = json!({ "kind": "trails", "from": "P-PEKXH-BOOKING00000", "letters": [letter] });
     post.world.spy().report("booking.trails", trails);
-    post.console.wait_for("/letters", |found| found["letters"][0].is_object());
+    post.console
+        .wait_for("/letters", |found| found["letters"][0].is_object());
 
     let browser = post.browser_at("/letters");
     filter_by(&browser, "address", "p-tnaxh");
@@ -187,13 +231,17 @@ fn a_long_search_says_how_far_it_has_come_and_goes_on_by_itself() {
             json!({ "kind": "trails", "from": "P-PEKXH-BOOKING00000", "letters": letters }),
         );
     }
-    post.console.wait_for("/letters?limit=1", |found| found["letters"][0]["sender_id"] == "00000011999");
+    post.console.wait_for("/letters?limit=1", |found| {
+        found["letters"][0]["sender_id"] == "00000011999"
+    });
     let page = post.console.page("/letters?text=%C3%BCber", "en");
     assert!(page.contains("Nothing found so far") && page.contains("Searched back to"));
 
     let browser = post.browser_at("/letters?text=über");
     browser.wait_for("#letters tbody", "Über.txt");
-    browser.wait_until("return !document.querySelector('#letters :is(.empty, [data-unfinished], .more)')");
+    browser.wait_until(
+        "return !document.querySelector('#letters :is(.empty, [data-unfinished], .more)')",
+    );
     filter_by(&browser, "text", "äber");
     browser.wait_for("#letters .empty", "Nothing matches.");
     assert_eq!(browser.errors(), [""; 0]);

@@ -18,13 +18,17 @@ fn entry(post: &Post, id: &str) -> Value {
 fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     let post = Post::new(|_| String::new());
     post.stand_in().disk("harbour", 0, 10);
-    post.console.wait_for("/nodes/harbour", |node| node["name"] == "harbour");
+    post.console
+        .wait_for("/nodes/harbour", |node| node["name"] == "harbour");
     let browser = post.browser_at("/settings");
     let offered = browser.run(
         "const list = (name) => document.querySelector(`#edit-rule [name=${name}]`).list;
          return [...list('node').options, ...list('subject').options].map((option) => option.value)",
     );
-    assert!(offered.to_string().contains("harbour") && offered.to_string().contains("/data"), "{offered}");
+    assert!(
+        offered.to_string().contains("harbour") && offered.to_string().contains("/data"),
+        "{offered}"
+    );
 
     browser.click(".head [data-open=edit-rule]");
     browser.click("#edit-rule option[value=disk_used_percent]");
@@ -61,7 +65,11 @@ fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     browser.click("#edit-rule [data-close]");
 
     browser.click(".head [data-open=edit-expect]");
-    for (name, text) in [("name", "grids"), ("every", "1d"), ("share", "harbor.grid\n")] {
+    for (name, text) in [
+        ("name", "grids"),
+        ("every", "1d"),
+        ("share", "harbor.grid\n"),
+    ] {
         browser.write(&format!("#edit-expect [name={name}]"), text);
     }
     browser.confirm("did you mean harbour?");
@@ -71,10 +79,15 @@ fn a_slip_in_a_rule_or_an_expectation_is_caught_and_no_edit_is_lost() {
     browser.confirm("Remove the expectation “grids”?");
     browser.wait_for("#all-expect", "None is set");
     assert!(
-        post.console.get("/audit").to_string().contains("Metric: Disk used; Subject: /data; Major: 90 → 70")
+        post.console
+            .get("/audit")
+            .to_string()
+            .contains("Metric: Disk used; Subject: /data; Major: 90 → 70")
     );
     assert!(
-        post.console.page("/directory/audit", "zh").contains("指标: 磁盘使用率; 对象: /data; 重要: 90 → 70")
+        post.console
+            .page("/directory/audit", "zh")
+            .contains("指标: 磁盘使用率; 对象: /data; 重要: 90 → 70")
     );
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
@@ -90,7 +103,10 @@ fn a_channel_with_a_chinese_name_keeps_its_contacts_and_its_tests_say_what_happe
     browser.write("#edit-channel [name=name]", "值班群\n");
     browser.wait_for_mistake("#edit-channel", "url", "请填写此项");
     browser.write("#edit-channel [name=secret]", Providers::SECRET);
-    browser.write("#edit-channel [name=url]:enabled", &format!("{}/hook\n", post.providers.url));
+    browser.write(
+        "#edit-channel [name=url]:enabled",
+        &format!("{}/hook\n", post.providers.url),
+    );
     browser.click("[data-id=值班群] [data-api$=test] button");
     browser.wait_for("#toasts", "服务商已接收测试通知：值班群");
     post.providers.script("hook", [(503, json!({}))]);
@@ -105,19 +121,30 @@ fn a_channel_with_a_chinese_name_keeps_its_contacts_and_its_tests_say_what_happe
     browser.click(".head [data-open=edit-contact]");
     browser.write("#edit-contact [name=name]", "NIGHT\n");
     browser.wait_for_mistake("#edit-contact", "name", "联系人“Night”已存在");
-    post.console.post("/settings/escalation", json!({ "after": "15m", "to": ["Night", "值班群"] }));
+    post.console.post(
+        "/settings/escalation",
+        json!({ "after": "15m", "to": ["Night", "值班群"] }),
+    );
     browser.look_over("contacts");
 
     browser.open(&format!("{}/settings/channels", post.console.url));
     browser.click("[data-id=值班群] [data-open]");
     browser.write("#edit-channel [name=name]", "duty\n");
     browser.wait_for("[data-id=duty]", "webhook");
-    assert_eq!(entry(&post, "Night")["values"]["major"], json!(["duty", "web"]));
-    assert_eq!(entry(&post, "major 15m")["values"]["to"], json!(["Night", "duty"]));
+    assert_eq!(
+        entry(&post, "Night")["values"]["major"],
+        json!(["duty", "web"])
+    );
+    assert_eq!(
+        entry(&post, "major 15m")["values"]["to"],
+        json!(["Night", "duty"])
+    );
     browser.click("[data-id=duty] [data-api^=DELETE] button");
     browser.confirm("Remove the channel “duty”?");
     browser.wait_for("#toasts", "First take it out of the contact “Night”");
-    post.console.call("DELETE", "/settings/contact/Night", Value::Null).expect(409, "the escalation");
+    post.console
+        .call("DELETE", "/settings/contact/Night", Value::Null)
+        .expect(409, "the escalation");
     post.console.post("/contacts/Night/test", json!({}));
     browser.look_over("channels");
     assert_eq!(browser.errors(), [Value::Null; 0]);
@@ -136,11 +163,19 @@ fn settings_and_silences_that_the_release_before_stored_are_the_networks() {
         r#"INSERT INTO console_settings VALUES ('contact', 'night', '{"name":"night","major":["gone"]}')"#,
     );
     state.run(r#"INSERT INTO silences VALUES (1, '{"id":1,"until":"2999-01-01T00:00:00Z","by":"night","note":""}')"#);
-    assert!(post.monitor.run(&["check"]).out.contains("night names gone"));
+    assert!(
+        post.monitor
+            .run(&["check"])
+            .out
+            .contains("night names gone")
+    );
 
     post.start_again();
     let night = entry(&post, "night");
-    assert_eq!([&night["organisation"], &night["values"]["major"]], [&Value::Null, &json!(["gone"])]);
+    assert_eq!(
+        [&night["organisation"], &night["values"]["major"]],
+        [&Value::Null, &json!(["gone"])]
+    );
     assert_eq!(post.console.get("/silences")[0]["by"], "night");
     post.console.post(
         "/settings/contact",

@@ -8,8 +8,10 @@ use super::*;
 
 /// The children of a process, each with its state.
 fn children(parent: &Process) -> Vec<(i32, String)> {
-    let output =
-        Command::new("ps").args(["-o", "pid=,state=", "--ppid", &parent.id().to_string()]).output().unwrap();
+    let output = Command::new("ps")
+        .args(["-o", "pid=,state=", "--ppid", &parent.id().to_string()])
+        .output()
+        .unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     text.lines()
         .filter_map(|line| line.trim().split_once(' '))
@@ -21,21 +23,33 @@ fn children(parent: &Process) -> Vec<(i32, String)> {
 fn a_node_that_ends_or_hangs_is_started_again_and_leaves_no_zombie() {
     let world = World::on("embedded");
     let node = world.producer("", &subscribing(""));
-    let mut parent =
-        Process::spawn(&node.home, "log", &["towpath", "run", "--supervise", "--hang-after", "8s"]);
-    let started = |count: usize| until("a start", || parent.log().matches("is running").count() >= count);
+    let mut parent = Process::spawn(
+        &node.home,
+        "log",
+        &["towpath", "run", "--supervise", "--hang-after", "8s"],
+    );
+    let started = |count: usize| {
+        until("a start", || {
+            parent.log().matches("is running").count() >= count
+        })
+    };
     for (count, signal) in [(1, Signal::KILL), (2, Signal::STOP)] {
         started(count);
         node.out().write(count.to_string(), "x");
         node.inbox().wait_to_equal(&node.out());
-        let [(child, _)] = children(&parent)[..] else { panic!("{:?}", children(&parent)) };
+        let [(child, _)] = children(&parent)[..] else {
+            panic!("{:?}", children(&parent))
+        };
         kill_process(Pid::from_raw(child).unwrap(), signal).unwrap();
     }
     started(3);
     parent.wait_for("shows no sign of life");
-    let [(child, ref state)] = children(&parent)[..] else { panic!("{:?}", children(&parent)) };
+    let [(child, ref state)] = children(&parent)[..] else {
+        panic!("{:?}", children(&parent))
+    };
     assert_ne!(state, "Z");
-    node.run(&["logs", "--level", "warn"]).expect(0, "started again, after it ended by signal 9");
+    node.run(&["logs", "--level", "warn"])
+        .expect(0, "started again, after it ended by signal 9");
 
     until("the reload", || {
         parent.signal(Signal::HUP);
@@ -72,7 +86,11 @@ fn systemd_is_told_of_readiness_life_and_stopping() {
         let mut process = Process::spawn(
             &node.home,
             "log",
-            &[&["env", &setting, "WATCHDOG_USEC=1000000", "towpath", "run"], supervise].concat(),
+            &[
+                &["env", &setting, "WATCHDOG_USEC=1000000", "towpath", "run"],
+                supervise,
+            ]
+            .concat(),
         );
         hear("READY=1", 1);
         node.run(&["status"]).expect(0, "");

@@ -18,7 +18,10 @@ fn a_mapping_holds_in_load_stream_and_verify() {
     link.from.run("UPDATE rainfall SET tenths = 9015 - tenths, kind = 2; INSERT INTO rainfall VALUES ('8', '2026010110', -9999, 1, '')");
     link.to.wait_for(
         all,
-        &["east|7|2026-01-01 01:00:00+00|1.5|snow", "east|8|2026-01-01 02:00:00+00|NULL|rain"],
+        &[
+            "east|7|2026-01-01 01:00:00+00|1.5|snow",
+            "east|8|2026-01-01 02:00:00+00|NULL|rain",
+        ],
     );
     link.from.run("DELETE FROM rainfall WHERE station_id = '8'");
     link.to.wait_for("SELECT count(*) FROM st_pptn_r", &["1"]);
@@ -37,16 +40,28 @@ fn a_mistake_in_a_mapping_halts_with_its_cause_until_it_is_mended() {
     )
     .started();
     link.dst.wait_problem("has no table \\\"T\\\"; it has t");
-    link.to.run("CREATE TABLE keyless (id int, v int); CREATE TABLE other (id int, v int PRIMARY KEY)");
+    link.to.run(
+        "CREATE TABLE keyless (id int, v int); CREATE TABLE other (id int, v int PRIMARY KEY)",
+    );
     for (keys, cause) in [
-        ("tables.t.columns.w = 'x'", "t has no column \\\"x\\\"; it has id, v"),
+        (
+            "tables.t.columns.w = 'x'",
+            "t has no column \\\"x\\\"; it has id, v",
+        ),
         ("tables.t.into = 'keyless'", "needs a primary or unique key"),
-        ("tables.t.into = 'other'", "a mirror finds deleted rows by id"),
+        (
+            "tables.t.into = 'other'",
+            "a mirror finds deleted rows by id",
+        ),
     ] {
         link.dst.reload(&subscription("src@", &link.to, keys));
-        assert_eq!(link.dst.wait_problem(cause)["subscriptions"][0]["state"], "halted");
+        assert_eq!(
+            link.dst.wait_problem(cause)["subscriptions"][0]["state"],
+            "halted"
+        );
     }
-    link.dst.reload("[[subscribe]]\nfrom = 'src@.rain'\npath = 'in'");
+    link.dst
+        .reload("[[subscribe]]\nfrom = 'src@.rain'\npath = 'in'");
     link.dst.wait_problem("give the subscription a `database`");
     link.dst.reload(&subscription("src@", &link.to, ""));
     link.wait_equal(ALL);
@@ -55,14 +70,21 @@ fn a_mistake_in_a_mapping_halts_with_its_cause_until_it_is_mended() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn an_incompatible_change_halts_only_the_subscription_that_it_concerns() {
-    let link = Link::of(Postgres, MariaDb, &format!("{PLAIN} INSERT INTO t VALUES (1, 1)"));
+    let link = Link::of(
+        Postgres,
+        MariaDb,
+        &format!("{PLAIN} INSERT INTO t VALUES (1, 1)"),
+    );
     let other = "name = 'other'\ntables.t = { into = 'u', ignore = 'v', new_columns = 'ignore' }";
     link.dst.configure(
-        &(subscription("src@", &link.to, "name = 'whole'") + &subscription("src@", &link.to, other)),
+        &(subscription("src@", &link.to, "name = 'whole'")
+            + &subscription("src@", &link.to, other)),
     );
     let link = link.in_sync();
-    link.from.run("ALTER TABLE t ALTER v TYPE text, ADD w int; INSERT INTO t VALUES (2, 'two', 0)");
-    link.dst.wait_problem("the source now has text for v, where it had numbers");
+    link.from
+        .run("ALTER TABLE t ALTER v TYPE text, ADD w int; INSERT INTO t VALUES (2, 'two', 0)");
+    link.dst
+        .wait_problem("the source now has text for v, where it had numbers");
     link.to.wait_for("SELECT * FROM u ORDER BY id", &["1", "2"]);
     link.to.run("ALTER TABLE t MODIFY v text");
     link.wait_equal(ALL);
@@ -74,16 +96,29 @@ fn an_incompatible_change_halts_only_the_subscription_that_it_concerns() {
 fn a_refused_row_is_parked_while_its_batch_lands_and_a_later_version_replaces_it() {
     for to in ENGINES {
         let link = Link::of(Sqlite, to, PLAIN)
-            .with_target("CREATE TABLE t (id int PRIMARY KEY, v int, CONSTRAINT small CHECK (v < 100))")
+            .with_target(
+                "CREATE TABLE t (id int PRIMARY KEY, v int, CONSTRAINT small CHECK (v < 100))",
+            )
             .in_sync();
-        link.from.run("INSERT INTO t VALUES (1, 1), (2, 200), (3, 3), (4, 400)");
-        assert!(link.wait_parked(2).iter().all(|parked| parked.contains("small")));
+        link.from
+            .run("INSERT INTO t VALUES (1, 1), (2, 200), (3, 3), (4, 400)");
+        assert!(
+            link.wait_parked(2)
+                .iter()
+                .all(|parked| parked.contains("small"))
+        );
         assert_eq!(link.to.run(ALL), ["1|1", "3|3"]);
-        link.src.wait_status("the receipt", |status| status["shares"][0]["subscribers"][0]["parked"] == 2);
+        link.src.wait_status("the receipt", |status| {
+            status["shares"][0]["subscribers"][0]["parked"] == 2
+        });
         link.from.run("UPDATE t SET v = 2 WHERE id = 2");
         assert!(link.wait_parked(1)[0].starts_with("t: id = 4"));
-        link.to.run(&format!("DROP TABLE t; {PLAIN} INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)"));
-        link.dst.run(&["parked", "retry"]).expect(0, "1 will be tried");
+        link.to.run(&format!(
+            "DROP TABLE t; {PLAIN} INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)"
+        ));
+        link.dst
+            .run(&["parked", "retry"])
+            .expect(0, "1 will be tried");
         link.wait_equal(ALL);
         link.dst.wait_in_sync();
     }
@@ -97,7 +132,11 @@ fn a_constraint_that_fails_only_at_the_commit_parks_only_its_row() {
             CREATE TABLE t (id int PRIMARY KEY, v int REFERENCES p (id) DEFERRABLE INITIALLY DEFERRED)";
         let link = Link::of(Sqlite, to, PLAIN).with_target(target).in_sync();
         link.from.run("INSERT INTO t VALUES (1, 1), (2, 9), (3, 1)");
-        assert!(link.wait_parked(1)[0].to_lowercase().contains("foreign key"));
+        assert!(
+            link.wait_parked(1)[0]
+                .to_lowercase()
+                .contains("foreign key")
+        );
         assert_eq!(link.to.run(ALL), ["1|1", "3|1"]);
     }
 }
@@ -108,8 +147,13 @@ fn rows_that_point_to_each_other_land_in_any_order() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES t (id));";
     // Each is one chain. The second jumps back and forth, so that a try lands only a few of its rows.
     for (count, parent) in [(200, "nullif(n + 1, 201)"), (66, "nullif(2 * n % 67, 1)")] {
-        let rows = format!("{schema} INSERT INTO t SELECT n, {parent} FROM {}", series(Postgres, count));
-        let link = Link::of(Postgres, MariaDb, &rows).with_target(schema).in_sync();
+        let rows = format!(
+            "{schema} INSERT INTO t SELECT n, {parent} FROM {}",
+            series(Postgres, count)
+        );
+        let link = Link::of(Postgres, MariaDb, &rows)
+            .with_target(schema)
+            .in_sync();
         link.wait_equal(ALL);
         link.from.run("DELETE FROM t");
         link.wait_equal(ALL);
@@ -125,8 +169,7 @@ const DAILY: &str = "[subscribe.tables.t.rollups.daily]\ntime = 'at'\nevery = 'd
 fn roll_ups_follow_late_changed_and_deleted_rows() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, station text, at timestamptz, mm numeric(4,1));
         INSERT INTO t VALUES (1, 'a', '2026-01-02 07:59+08', 1.1), (2, 'a', '2026-01-02 08:00+08', 2.2), (3, 'a', '2026-01-03 07:00+08', 0.1)";
-    let totals =
-        "SELECT station, substr(concat(at, ''), 1, 16), a, b, c, d, e, f, g FROM daily ORDER BY station, at";
+    let totals = "SELECT station, substr(concat(at, ''), 1, 16), a, b, c, d, e, f, g FROM daily ORDER BY station, at";
     for to in ENGINES {
         let link = Link::new(Postgres, to, schema, "['t']", DAILY).in_sync();
         assert_eq!(
@@ -144,7 +187,8 @@ fn roll_ups_follow_late_changed_and_deleted_rows() {
         ];
         link.to.wait_for(totals, &expected);
 
-        link.to.run("UPDATE daily SET a = 0; UPDATE daily SET station = 'c' WHERE station = 'b'");
+        link.to
+            .run("UPDATE daily SET a = 0; UPDATE daily SET station = 'c' WHERE station = 'b'");
         let found = link.dst.run(&["verify"]);
         for line in [
             "different daily: station = \"a\"",
@@ -153,15 +197,29 @@ fn roll_ups_follow_late_changed_and_deleted_rows() {
         ] {
             found.expect(1, line);
         }
-        link.dst.run(&["verify", "--repair"]).expect(0, "3 differences, repaired");
+        link.dst
+            .run(&["verify", "--repair"])
+            .expect(0, "3 differences, repaired");
         assert_eq!(link.to.run(totals), expected);
 
         let monthly = "[subscribe.tables.t.rollups.monthly]\ntime = 'at'\nevery = 'month'\nzone = 'UTC'\ncolumns.n = 'count(mm)'";
-        link.dst.reload(&subscription("src@", &link.to, &format!("{DAILY}\n{monthly}")));
+        link.dst.reload(&subscription(
+            "src@",
+            &link.to,
+            &format!("{DAILY}\n{monthly}"),
+        ));
         link.to.wait_for("SELECT n FROM monthly", &["3"]);
 
-        link.dst.reload(&subscription("src@", &link.to, &DAILY.replace("08:00", "10:00")));
-        let moved = ["a|2025-12-31 02:00|1", "a|2026-01-01 02:00|2", "b|2026-01-01 02:00|1"];
+        link.dst.reload(&subscription(
+            "src@",
+            &link.to,
+            &DAILY.replace("08:00", "10:00"),
+        ));
+        let moved = [
+            "a|2025-12-31 02:00|1",
+            "a|2026-01-01 02:00|2",
+            "b|2026-01-01 02:00|1",
+        ];
         link.to.wait_for(
             "SELECT station, substr(concat(at, ''), 1, 16), e FROM daily ORDER BY station, at",
             &moved,
@@ -173,8 +231,14 @@ fn roll_ups_follow_late_changed_and_deleted_rows() {
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn collect_keeps_rows_and_roll_ups_when_the_source_purges() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, station text, at timestamptz, mm int); INSERT INTO t VALUES (1, 'a', '2026-01-01 09:00+08', 1)";
-    let mut link =
-        Link::new(Postgres, Sqlite, schema, "['t']", &format!("mode = 'collect'\n{DAILY}")).in_sync();
+    let mut link = Link::new(
+        Postgres,
+        Sqlite,
+        schema,
+        "['t']",
+        &format!("mode = 'collect'\n{DAILY}"),
+    )
+    .in_sync();
     link.dst.stop();
     // Even a row that has come and gone while the subscriber was away.
     for change in [
@@ -188,7 +252,9 @@ fn collect_keeps_rows_and_roll_ups_when_the_source_purges() {
     }
     link.dst.start();
     link.to.wait_for("SELECT a, e FROM daily", &["7|3"]);
-    link.dst.run(&["verify", "--repair"]).expect(0, "1 row, no difference");
+    link.dst
+        .run(&["verify", "--repair"])
+        .expect(0, "1 row, no difference");
     assert_eq!(link.to.run("SELECT a, e FROM daily"), ["7|3"]);
 }
 
@@ -205,10 +271,16 @@ fn a_change_arrives_after_a_long_run_of_new_rows() {
         (MariaDb, PLAIN),
         (Sqlite, ignoring),
     ] {
-        let link = Link::of(Sqlite, to, &filled(Sqlite, 10_000)).with_target(schema).in_sync();
-        link.from
-            .run("BEGIN; UPDATE t SET v = 1 WHERE id = 7; INSERT INTO t VALUES (-1, 1), (-2, 1); COMMIT");
-        link.to.wait_for("SELECT id FROM t WHERE v = 1 ORDER BY id", &["-2", "-1", "7"]);
+        let link = Link::of(Sqlite, to, &filled(Sqlite, 10_000))
+            .with_target(schema)
+            .in_sync();
+        link.from.run(
+            "BEGIN; UPDATE t SET v = 1 WHERE id = 7; INSERT INTO t VALUES (-1, 1), (-2, 1); COMMIT",
+        );
+        link.to.wait_for(
+            "SELECT id FROM t WHERE v = 1 ORDER BY id",
+            &["-2", "-1", "7"],
+        );
         link.assert_never_compared();
     }
 }
@@ -223,9 +295,16 @@ fn children_move_before_their_parent_goes_even_after_a_long_run_of_new_rows() {
         "INSERT INTO parent VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 1); INSERT INTO t SELECT n, 1 FROM {}",
         series(Postgres, 10_000)
     );
-    let link = Link::new(Postgres, Postgres, &format!("{tables} {rows}"), "['parent', 'child', 't']", "");
+    let link = Link::new(
+        Postgres,
+        Postgres,
+        &format!("{tables} {rows}"),
+        "['parent', 'child', 't']",
+        "",
+    );
     let link = link.with_target(tables).in_sync();
-    link.from.run("BEGIN; UPDATE child SET parent = 2; DELETE FROM parent WHERE id = 1; COMMIT");
+    link.from
+        .run("BEGIN; UPDATE child SET parent = 2; DELETE FROM parent WHERE id = 1; COMMIT");
     link.wait_equal("SELECT * FROM parent");
     assert_eq!(link.to.run("SELECT count(*) FROM t"), ["10000"]);
 }

@@ -12,7 +12,13 @@ const VALUES: &str = "SELECT \"Key\", part, printf('%d', big), printf('%.3f', am
 fn passes_through(url: &str) {
     let world = World::new();
     let [first, last] = ["first", "last"].map(|role| Database::new(&world, Sqlite, role));
-    let (middle, table) = (Database { url: url.into(), engine: Sqlite }, world.name("t").replace('-', "_"));
+    let (middle, table) = (
+        Database {
+            url: url.into(),
+            engine: Sqlite,
+        },
+        world.name("t").replace('-', "_"),
+    );
     first.run(&format!(
         "CREATE TABLE {table} (\"Key\" varchar(20), part int, big bigint, amount decimal(12,3), ratio double, flag boolean,
              \"o'dd \"\"name\" text, raw blob, day date, moment datetime, PRIMARY KEY (\"Key\", part));
@@ -26,14 +32,22 @@ fn passes_through(url: &str) {
     let tables = format!("['{table}']");
     let src = world.node("src", &share(&first, &tables));
     src.run(&["capture", "install"]).expect(0, "");
-    let (_src, mut writer) =
-        (src.started(), world.node("writer", &subscription("src@", &middle, "")).started());
+    let (_src, mut writer) = (
+        src.started(),
+        world
+            .node("writer", &subscription("src@", &middle, ""))
+            .started(),
+    );
     writer.wait_in_sync();
     let reader = world.node("reader", &share(&middle, &tables));
     reader.run(&["capture", "install"]).expect(0, "");
     reader.run(&["check"]).expect(0, "");
-    let (mut reader, dst) =
-        (reader.started(), world.node("dst", &subscription("reader@", &last, "")).started());
+    let (mut reader, dst) = (
+        reader.started(),
+        world
+            .node("dst", &subscription("reader@", &last, ""))
+            .started(),
+    );
     let all = format!("{VALUES} {table} ORDER BY 1, 2");
     last.wait_for(&all, &first.run(&all));
 
@@ -44,7 +58,11 @@ fn passes_through(url: &str) {
         "INSERT INTO {} (\"Key\", part, flag) VALUES ('a', 0, true)",
     ] {
         first.run(&change.replace("{}", &table));
-        let killed = if change.starts_with("UPDATE") { &mut writer } else { &mut reader };
+        let killed = if change.starts_with("UPDATE") {
+            &mut writer
+        } else {
+            &mut reader
+        };
         killed.kill();
         killed.start();
         last.wait_for(&all, &first.run(&all));
@@ -58,8 +76,13 @@ fn passes_through(url: &str) {
          INSERT INTO {table} VALUES ('a', 0, 1), ('extra', 0, 2)"
     ));
     copy(&stranger.url, url).expect(0, "");
-    last.wait_for(&format!("SELECT big FROM {table} WHERE \"Key\" = 'extra'"), &["2"]);
-    writer.run(&["verify", "--repair"]).expect(0, "2 differences, repaired");
+    last.wait_for(
+        &format!("SELECT big FROM {table} WHERE \"Key\" = 'extra'"),
+        &["2"],
+    );
+    writer
+        .run(&["verify", "--repair"])
+        .expect(0, "2 differences, repaired");
     last.wait_for(&all, &first.run(&all));
     copy(url, &copied.url).expect(0, "");
     assert_eq!(copied.run(&all), first.run(&all));
@@ -75,18 +98,25 @@ fn passes_through(url: &str) {
 #[ignore = "needs the servers: run tests/run"]
 fn rows_pass_into_and_out_of_each_database_that_odbc_reaches() {
     let world = World::new();
-    let own = [Postgres, MariaDb].map(|engine| Database::new(&world, engine, "middle").by_odbc().unwrap());
+    let own = [Postgres, MariaDb]
+        .map(|engine| Database::new(&world, engine, "middle").by_odbc().unwrap());
     let given = std::env::var("TOWPATH_TEST_DIALECTS").unwrap_or_default();
-    own.iter().map(String::as_str).chain(given.lines()).for_each(passes_through);
+    own.iter()
+        .map(String::as_str)
+        .chain(given.lines())
+        .for_each(passes_through);
 }
 
 #[test]
 fn a_missing_driver_is_named_and_the_password_is_not() {
-    let config =
-        "[[subscribe]]\nfrom = 'src@.rain'\ndatabase = 'odbc:Driver={Absent};UID=towpath;PWD={hunter;2}'";
+    let config = "[[subscribe]]\nfrom = 'src@.rain'\ndatabase = 'odbc:Driver={Absent};UID=towpath;PWD={hunter;2}'";
     let world = World::on("embedded");
-    let check =
-        world.node("src", &format!("[[share]]\nname = 'rain'\npath = 'out'\n{config}")).run(&["check"]);
+    let check = world
+        .node(
+            "src",
+            &format!("[[share]]\nname = 'rain'\npath = 'out'\n{config}"),
+        )
+        .run(&["check"]);
     check.expect(1, "odbcinst -q -d").expect(1, "UID=towpath");
     assert!(!(check.out + &check.err).contains("hunter"));
 }
@@ -95,7 +125,10 @@ fn a_missing_driver_is_named_and_the_password_is_not() {
 #[ignore = "needs MariaDB: run tests/run"]
 fn a_name_that_mariadbs_driver_would_misread_is_refused() {
     let world = World::on("embedded");
-    let (from, to) = (Database::new(&world, Sqlite, "from"), Database::new(&world, MariaDb, "to"));
+    let (from, to) = (
+        Database::new(&world, Sqlite, "from"),
+        Database::new(&world, MariaDb, "to"),
+    );
     from.run("CREATE TABLE t (站 int PRIMARY KEY)");
     let copy = |to: &str| towpath(&world.path(""), &["copy", &from.url, to, "--table", "t"]);
     copy(&to.by_odbc().unwrap()).expect(1, "misreads 站 in a name; use a mysql:// URL");

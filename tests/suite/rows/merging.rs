@@ -5,7 +5,10 @@ use super::*;
 fn branch(world: &World, engine: Engine, role: &str, name: &str, rows: &str) -> (Database, Node) {
     let database = Database::new(world, engine, role);
     database.run(&format!("{PLAIN} INSERT INTO t VALUES {rows}"));
-    let node = world.node(role, &share(&database, "['t']").replace("'rain'", &format!("'{name}'")));
+    let node = world.node(
+        role,
+        &share(&database, "['t']").replace("'rain'", &format!("'{name}'")),
+    );
     node.run(&["capture", "install"]).expect(0, "installed");
     (database, node.started())
 }
@@ -20,7 +23,8 @@ fn many_sources_share_a_table_and_each_touches_only_its_own_rows() {
     let centre = Database::new(&world, Postgres, "centre");
     let config = |keys| subscription("*", &centre, keys).replace(".rain", ".rain@");
     let node = world.node("centre", &config(""));
-    node.run(&["check"]).expect(2, "constants = { branch = \"{source}\" }");
+    node.run(&["check"])
+        .expect(2, "constants = { branch = \"{source}\" }");
     node.configure(&config("constants = { branch = '{source}' }"));
     let node = node.started();
     let all = "SELECT left(branch, 1), id, v FROM t ORDER BY 1, 2";
@@ -32,9 +36,18 @@ fn many_sources_share_a_table_and_each_touches_only_its_own_rows() {
     let expected = ["e|2|2", "w|1|9", "w|2|2"];
     centre.wait_for(all, &expected);
     centre.run("INSERT INTO t VALUES ('own', 1, 0); UPDATE t SET v = 0 WHERE branch LIKE 'east%'");
-    let results = node.run(&["verify", "--repair", "--json"]).expect(0, "").json();
+    let results = node
+        .run(&["verify", "--repair", "--json"])
+        .expect(0, "")
+        .json();
     assert_eq!(
-        Vec::from_iter(results["results"].as_array().unwrap().iter().map(|one| one["found"].clone())),
+        Vec::from_iter(
+            results["results"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|one| one["found"].clone())
+        ),
         [1, 0, 0]
     );
     assert_eq!(centre.run(all), ["e|2|2", "o|1|0", "w|1|9", "w|2|2"]);
@@ -47,14 +60,22 @@ fn a_second_share_is_kept_out_of_a_table_until_their_rows_can_be_told_apart() {
     let (_east, _at_east) = branch(&world, Sqlite, "east", "rain", "(1, 1)");
     let (_west, _at_west) = branch(&world, Sqlite, "west", "rain", "(1, 9), (2, 2)");
     let centre = Database::new(&world, Postgres, "centre");
-    let both = |east, west| subscription("east@", &centre, east) + &subscription("west@", &centre, west);
+    let both =
+        |east, west| subscription("east@", &centre, east) + &subscription("west@", &centre, west);
     let rows = "SELECT id, v FROM t ORDER BY id";
-    let node = world.node("centre", &subscription("east@", &centre, "")).started();
+    let node = world
+        .node("centre", &subscription("east@", &centre, ""))
+        .started();
     centre.wait_for(rows, &["1|1"]);
     node.reload(&both("", ""));
     node.wait_problem("it clashes with east");
     centre.run("ALTER TABLE t ADD origin text");
-    let other = world.node("other", &subscription("west@", &centre, "constants.origin = 'w'")).started();
+    let other = world
+        .node(
+            "other",
+            &subscription("west@", &centre, "constants.origin = 'w'"),
+        )
+        .started();
     other.wait_problem("it clashes with east");
     drop(other);
     assert_eq!(centre.run(rows), ["1|1"]);
@@ -62,7 +83,11 @@ fn a_second_share_is_kept_out_of_a_table_until_their_rows_can_be_told_apart() {
     node.reload(&subscription("east@", &centre, "constants.origin = 'e'"));
     centre.wait_for("SELECT origin FROM t", &["e"]);
     node.reload(&both("constants.origin = 'e'", "constants.origin = 'w'"));
-    assert!(node.wait_parked(1)[0].to_string().contains("belongs to another source"));
+    assert!(
+        node.wait_parked(1)[0]
+            .to_string()
+            .contains("belongs to another source")
+    );
     centre.wait_for(rows, &["1|1", "2|2"]);
 
     // A subscription that has left the config is in nobody's way.
@@ -73,7 +98,13 @@ fn a_second_share_is_kept_out_of_a_table_until_their_rows_can_be_told_apart() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_row_has_one_owner_even_where_the_key_does_not_name_it() {
-    let link = Link::new(Sqlite, Postgres, PLAIN, "['t']", "constants.branch = 'east'");
+    let link = Link::new(
+        Sqlite,
+        Postgres,
+        PLAIN,
+        "['t']",
+        "constants.branch = 'east'",
+    );
     let link = link
         .with_target(
             "CREATE TABLE t (id int PRIMARY KEY, v int, branch text); INSERT INTO t VALUES (1, 0, 'west')",
@@ -122,12 +153,20 @@ fn an_echo_between_two_nodes_dies_out_and_overwrites_nothing() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn rows_pass_through_a_node_that_shares_what_it_saves() {
-    let link = Link::of(MariaDb, Sqlite, &format!("{PLAIN} INSERT INTO t VALUES (1, 1)")).in_sync();
+    let link = Link::of(
+        MariaDb,
+        Sqlite,
+        &format!("{PLAIN} INSERT INTO t VALUES (1, 1)"),
+    )
+    .in_sync();
     let relay = subscription("src@", &link.to, "") + &share(&link.to, "['t']");
     link.dst.reload(&relay);
     link.dst.run(&["capture", "install"]).expect(0, "installed");
     let last = Database::new(&link.world, Postgres, "last");
-    let _node = link.world.node("last", &subscription("dst@", &last, "")).started();
+    let _node = link
+        .world
+        .node("last", &subscription("dst@", &last, ""))
+        .started();
     last.wait_for(ALL, &["1|1"]);
     link.from.run("UPDATE t SET id = 2");
     last.wait_for(ALL, &["2|1"]);
@@ -137,11 +176,19 @@ fn rows_pass_through_a_node_that_shares_what_it_saves() {
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn keys_that_become_one_are_reported_and_the_row_that_stays_comes_back() {
     let schema = "CREATE TABLE t (id text PRIMARY KEY, v int); INSERT INTO t VALUES ('7', 1)";
-    for (mapping, twin) in [("", "007"), ("tables.t.columns.id.lookup = { 7 = 7, seven = 7 }", "seven")] {
-        let link = Link::new(Sqlite, Postgres, schema, "['t']", mapping).with_target(PLAIN).in_sync();
-        link.from.run(&format!("INSERT INTO t VALUES ('{twin}', 2)"));
+    for (mapping, twin) in [
+        ("", "007"),
+        ("tables.t.columns.id.lookup = { 7 = 7, seven = 7 }", "seven"),
+    ] {
+        let link = Link::new(Sqlite, Postgres, schema, "['t']", mapping)
+            .with_target(PLAIN)
+            .in_sync();
+        link.from
+            .run(&format!("INSERT INTO t VALUES ('{twin}', 2)"));
         link.dst.wait_problem("left 1 different");
-        link.dst.run(&["verify"]).expect(1, "several rows of the source");
+        link.dst
+            .run(&["verify"])
+            .expect(1, "several rows of the source");
         link.from.run(&format!("DELETE FROM t WHERE id = '{twin}'"));
         link.dst.wait_in_sync();
         assert_eq!(link.to.run(ALL), ["7|1"]);
@@ -165,8 +212,14 @@ fn a_key_that_is_converted_without_loss_needs_no_comparison() {
 fn two_tables_do_not_go_into_one_under_two_spellings_of_its_name() {
     let schema = format!("{PLAIN} CREATE TABLE u (id int PRIMARY KEY, v int)");
     for (to, name) in [(Sqlite, "T"), (Postgres, "public.t")] {
-        let link =
-            Link::new(Sqlite, to, &schema, "['t', 'u']", &format!("tables.u.into = '{name}'")).started();
+        let link = Link::new(
+            Sqlite,
+            to,
+            &schema,
+            "['t', 'u']",
+            &format!("tables.u.into = '{name}'"),
+        )
+        .started();
         link.dst.wait_problem("two tables go into");
         let arguments = [
             "copy",

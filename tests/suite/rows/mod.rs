@@ -45,7 +45,10 @@ fn share(database: &Database, keys: &str) -> String {
 }
 
 fn subscription(from: &str, database: &Database, keys: &str) -> String {
-    format!("[[subscribe]]\nfrom = '{from}.rain'\ndatabase = '{}'\n{keys}\n", database.address())
+    format!(
+        "[[subscribe]]\nfrom = '{from}.rain'\ndatabase = '{}'\n{keys}\n",
+        database.address()
+    )
 }
 
 /// The numbers from 1 to `count` as a table with the column `n`.
@@ -53,13 +56,16 @@ fn series(engine: Engine, count: usize) -> String {
     match engine {
         Postgres => format!("generate_series(1::bigint, {count}) AS series (n)"),
         MariaDb | MySql => {
-            let digits =
-                Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ");
+            let digits = Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d")))
+                .join(" UNION ALL ");
             let places = 0..count.to_string().len() as u32;
             let sum = String::from_iter(
-                places.clone().map(|place| format!(" + p{place}.d * {}", 10u64.pow(place))),
+                places
+                    .clone()
+                    .map(|place| format!(" + p{place}.d * {}", 10u64.pow(place))),
             );
-            let tables = Vec::from_iter(places.map(|place| format!("({digits}) AS p{place}"))).join(", ");
+            let tables =
+                Vec::from_iter(places.map(|place| format!("({digits}) AS p{place}"))).join(", ");
             format!("(SELECT 1{sum} AS n FROM {tables} WHERE 1{sum} <= {count}) AS series")
         }
         Sqlite => format!(
@@ -81,22 +87,37 @@ const ALL: &str = "SELECT * FROM t ORDER BY id";
 
 /// The table `t`, with ids from 1 to `count`.
 fn filled(engine: Engine, count: usize) -> String {
-    format!("{PLAIN} INSERT INTO t SELECT n, 0 FROM {}", series(engine, count))
+    format!(
+        "{PLAIN} INSERT INTO t SELECT n, 0 FROM {}",
+        series(engine, count)
+    )
 }
 
 /// Both sides have `schema`, and the source has `rows`.
 fn alike(engine: Engine, schema: &str, rows: &str, tables: &str) -> Link {
-    Link::new(engine, engine, &format!("{schema}; {rows}"), tables, "").with_target(schema).in_sync()
+    Link::new(engine, engine, &format!("{schema}; {rows}"), tables, "")
+        .with_target(schema)
+        .in_sync()
 }
 
 /// A new account without rights: as a GRANT names it, and the database as it reaches that.
 fn account(world: &World, database: &Database, role: &str) -> (String, Database) {
     let user = world.name(role).replace('-', "_");
-    let whom = if database.engine == Postgres { user.clone() } else { format!("'{user}'@'localhost'") };
+    let whom = if database.engine == Postgres {
+        user.clone()
+    } else {
+        format!("'{user}'@'localhost'")
+    };
     database.run(&format!("CREATE USER {whom}"));
     let mut url = url::Url::parse(&database.url).unwrap();
     url.set_username(&user).unwrap();
-    (whom, Database { engine: database.engine, url: url.into() })
+    (
+        whom,
+        Database {
+            engine: database.engine,
+            url: url.into(),
+        },
+    )
 }
 
 /// The database as it is reached through a proxy.
@@ -104,34 +125,60 @@ fn behind(proxy: &Proxy, database: &Database) -> Database {
     let (login, place) = database.url.split_once('@').unwrap();
     let (server, name) = place.split_once('/').unwrap();
     proxy.forward_to(server);
-    Database { engine: database.engine, url: format!("{login}@{}/{name}", proxy.address()) }
+    Database {
+        engine: database.engine,
+        url: format!("{login}@{}/{name}", proxy.address()),
+    }
 }
 
 /// Waits until a session of a PostgreSQL database waits for a lock.
 #[track_caller]
 fn wait_until_blocked(database: &Database) {
     let waiting = "SELECT pid::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    until("a session to wait for the lock", || !database.run(waiting).is_empty());
+    until("a session to wait for the lock", || {
+        !database.run(waiting).is_empty()
+    });
 }
 
 /// No comparison has made up for the stream. `status` shows only a comparison of all tables, so the node needs `DEBUG_LOG`.
 #[track_caller]
 fn assert_never_compared(subscriber: &Node) {
-    assert_eq!(subscriber.status()["subscriptions"][0]["last_verify"], Value::Null);
+    assert_eq!(
+        subscriber.status()["subscriptions"][0]["last_verify"],
+        Value::Null
+    );
     assert!(!subscriber.process().log().contains("verification found"));
 }
 
 impl Link {
     /// Nothing runs yet.
-    fn new(from: Engine, to: Engine, schema: &str, share_keys: &str, subscription_keys: &str) -> Self {
+    fn new(
+        from: Engine,
+        to: Engine,
+        schema: &str,
+        share_keys: &str,
+        subscription_keys: &str,
+    ) -> Self {
         let world = World::new();
-        let (from, to) = (Database::new(&world, from, "from"), Database::new(&world, to, "to"));
+        let (from, to) = (
+            Database::new(&world, from, "from"),
+            Database::new(&world, to, "to"),
+        );
         from.run(schema);
         let (src, dst) = (
             world.node("src", &share(&from, share_keys)),
-            world.node("dst", &(subscription("src@", &to, subscription_keys) + DEBUG_LOG)),
+            world.node(
+                "dst",
+                &(subscription("src@", &to, subscription_keys) + DEBUG_LOG),
+            ),
         );
-        Self { src, dst, from, to, world }
+        Self {
+            src,
+            dst,
+            from,
+            to,
+            world,
+        }
     }
 
     /// The table `t` of `schema`, as it is.
@@ -197,7 +244,11 @@ impl Link {
     #[track_caller]
     fn wait_parked(&self, count: usize) -> Vec<String> {
         let text = |parked: &Value| {
-            format!("{}: {}", parked["item"].as_str().unwrap(), parked["reason"].as_str().unwrap())
+            format!(
+                "{}: {}",
+                parked["item"].as_str().unwrap(),
+                parked["reason"].as_str().unwrap()
+            )
         };
         self.dst.wait_parked(count).iter().map(text).collect()
     }

@@ -82,8 +82,9 @@ fn a_first_load_resumes_and_meets_the_stream_while_the_source_is_written() {
 }
 
 fn survives_kills(from: Engine, to: Engine, seed: u64) {
-    let mut link =
-        Link::of(from, to, &filled(from, 2000)).with_target(&watching_for_stale_writes(to)).started();
+    let mut link = Link::of(from, to, &filled(from, 2000))
+        .with_target(&watching_for_stale_writes(to))
+        .started();
     let mut random = fastrand::Rng::with_seed(seed);
     while_writing(&link.from, seed, 3000, || {
         for _ in 0..12 {
@@ -118,16 +119,27 @@ fn a_random_workload_with_kills_ends_equal_from_sqlite() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_crash_between_any_two_durable_steps_loses_nothing() {
-    let mut link =
-        Link::of(Postgres, MariaDb, PLAIN).with_target(&watching_for_stale_writes(MariaDb)).in_sync();
-    for (id, point) in ["rows-journalled", "rows-cleared", "rows-published", "rows-written", "rows-committed"]
-        .into_iter()
-        .enumerate()
+    let mut link = Link::of(Postgres, MariaDb, PLAIN)
+        .with_target(&watching_for_stale_writes(MariaDb))
+        .in_sync();
+    for (id, point) in [
+        "rows-journalled",
+        "rows-cleared",
+        "rows-published",
+        "rows-written",
+        "rows-committed",
+    ]
+    .into_iter()
+    .enumerate()
     {
         let node = if id < 3 { &mut link.src } else { &mut link.dst };
-        node.wait_status("calm", |status| status["shares"][0]["backlog"].as_u64().unwrap_or(0) == 0);
+        node.wait_status("calm", |status| {
+            status["shares"][0]["backlog"].as_u64().unwrap_or(0) == 0
+        });
         node.stop();
-        link.from.run(&format!("INSERT INTO t VALUES ({id}, 0); UPDATE t SET v = v + 1"));
+        link.from.run(&format!(
+            "INSERT INTO t VALUES ({id}, 0); UPDATE t SET v = v + 1"
+        ));
         node.start_doomed(point);
         node.wait_for_crash();
         node.start();
@@ -138,13 +150,20 @@ fn a_crash_between_any_two_durable_steps_loses_nothing() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn what_the_broker_loses_comes_from_the_journal() {
-    let mut link = Link::of(Sqlite, Sqlite, PLAIN).with_target(&watching_for_stale_writes(Sqlite)).in_sync();
+    let mut link = Link::of(Sqlite, Sqlite, PLAIN)
+        .with_target(&watching_for_stale_writes(Sqlite))
+        .in_sync();
     link.dst.stop();
-    link.from.run(&format!("INSERT INTO t SELECT n, n FROM {}", series(Sqlite, 30_000)));
+    link.from.run(&format!(
+        "INSERT INTO t SELECT n, n FROM {}",
+        series(Sqlite, 30_000)
+    ));
     link.src.wait_status("the notices", |status| {
         status["shares"][0]["captured"] == 30_000 && status["shares"][0]["backlog"] == 0
     });
-    link.world.spy().delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
+    link.world
+        .spy()
+        .delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
     link.dst.start();
     assert_streamed_alike(&link);
 }
@@ -152,8 +171,14 @@ fn what_the_broker_loses_comes_from_the_journal() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_subscriber_that_the_journal_has_left_behind_catches_up_by_itself() {
-    let mut link =
-        Link::new(Postgres, MariaDb, &filled(Postgres, 1000), "['t']\nkeep_journal = '1s'", "").in_sync();
+    let mut link = Link::new(
+        Postgres,
+        MariaDb,
+        &filled(Postgres, 1000),
+        "['t']\nkeep_journal = '1s'",
+        "",
+    )
+    .in_sync();
     link.dst.stop();
     link.from
         .run("UPDATE t SET v = 1 WHERE id < 10; DELETE FROM t WHERE id > 990; INSERT INTO t VALUES (0, 0)");
@@ -162,7 +187,9 @@ fn a_subscriber_that_the_journal_has_left_behind_catches_up_by_itself() {
             && status["shares"][0]["backlog"] == 0
             && status["shares"][0]["journal_bytes"] == 0
     });
-    link.world.spy().delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
+    link.world
+        .spy()
+        .delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
     link.dst.start();
     link.wait_equal(ALL);
     assert_eq!(link.dst.wait_in_sync()["subscriptions"][0]["saved"], 20);
@@ -173,10 +200,14 @@ fn a_subscriber_that_the_journal_has_left_behind_catches_up_by_itself() {
 fn a_restored_database_on_either_side_is_noticed() {
     let link = Link::of(Sqlite, Sqlite, &filled(Sqlite, 10)).in_sync();
     for database in [&link.from, &link.to] {
-        let (file, backup) = (database.url.strip_prefix("sqlite://").unwrap(), link.world.path("backup"));
+        let (file, backup) = (
+            database.url.strip_prefix("sqlite://").unwrap(),
+            link.world.path("backup"),
+        );
         database.run(&format!("VACUUM INTO '{}'", backup.display()));
         for _ in 0..2 {
-            link.from.run("UPDATE t SET v = v + 1; INSERT INTO t SELECT max(id) + 1, 0 FROM t");
+            link.from
+                .run("UPDATE t SET v = v + 1; INSERT INTO t SELECT max(id) + 1, 0 FROM t");
             link.wait_equal(SUMS);
             link.assert_verified();
         }
@@ -208,13 +239,22 @@ fn a_lost_state_folder_on_either_side_loses_no_row() {
     for at_source in [true, false] {
         link.dst.stop();
         let before = link.src.shared("seq");
-        link.from.run("UPDATE t SET v = v + 1; DELETE FROM t ORDER BY id LIMIT 1");
+        link.from
+            .run("UPDATE t SET v = v + 1; DELETE FROM t ORDER BY id LIMIT 1");
         link.src.wait_status("the notices", |status| {
-            status["shares"][0]["seq"].as_u64() > Some(before as u64) && status["shares"][0]["backlog"] == 0
+            status["shares"][0]["seq"].as_u64() > Some(before as u64)
+                && status["shares"][0]["backlog"] == 0
         });
         link.src.stop();
-        link.world.spy().delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
-        fs::remove_dir_all((if at_source { &link.src } else { &link.dst }).home.join("state")).unwrap();
+        link.world
+            .spy()
+            .delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
+        fs::remove_dir_all(
+            (if at_source { &link.src } else { &link.dst })
+                .home
+                .join("state"),
+        )
+        .unwrap();
         link.src.start();
         link.dst.start();
         link.wait_equal(ALL);

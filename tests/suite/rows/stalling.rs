@@ -19,26 +19,47 @@ fn a_locked_source_with_eight_verifying_subscriptions_holds_up_no_other_share_an
     let world = World::new();
     let from = Database::new(&world, Postgres, "from");
     from.run(&filled(Postgres, 10));
-    let src = world.producer("", &share(&from, "['t']\ncapture = 'cursor'\ncursor = 'id'")).started();
-    let targets = Vec::from_iter((0..8).map(|number| Database::new(&world, Sqlite, &format!("to{number}"))));
+    let src = world
+        .producer(
+            "",
+            &share(&from, "['t']\ncapture = 'cursor'\ncursor = 'id'"),
+        )
+        .started();
+    let targets =
+        Vec::from_iter((0..8).map(|number| Database::new(&world, Sqlite, &format!("to{number}"))));
     let subscriptions = targets.iter().enumerate().map(|(number, to)| {
-        subscription("src@", to, &format!("name = 'copy-{number}'\nverify_every = '1s'"))
+        subscription(
+            "src@",
+            to,
+            &format!("name = 'copy-{number}'\nverify_every = '1s'"),
+        )
     });
-    let dst = world.node("dst", &String::from_iter(subscriptions)).started();
+    let dst = world
+        .node("dst", &String::from_iter(subscriptions))
+        .started();
     dst.wait_in_sync();
 
     let mut lock = from.connect();
     lock.run(locking(Postgres));
     let _verifying = Vec::from_iter((0..8).map(|number| {
         let name = format!("copy-{number}");
-        Process::spawn(&dst.home, &format!("{name}.log"), &["towpath", "verify", &name])
+        Process::spawn(
+            &dst.home,
+            &format!("{name}.log"),
+            &["towpath", "verify", &name],
+        )
     }));
     wait_until_blocked(&from);
     // More requests than the broker delivers unacknowledged.
     let request = serde_json::json!({
         "v": 1, "kind": "select", "source": dst.name, "to": src.name, "share": "rain", "want": "tables",
     });
-    world.spy().send("towpath.control", &format!("{}.{}.ask", dst.name, src.name), 200, &request.to_string());
+    world.spy().send(
+        "towpath.control",
+        &format!("{}.{}.ask", dst.name, src.name),
+        200,
+        &request.to_string(),
+    );
 
     src.out().write("large", noise(1, MIB));
     let other = world.subscriber("other", "via = 'broker'").started();
@@ -57,7 +78,9 @@ fn a_locked_source_with_eight_verifying_subscriptions_holds_up_no_other_share_an
 
     drop(lock);
     from.run("INSERT INTO t VALUES (11, 1)");
-    targets.iter().for_each(|to| to.wait_for(ALL, &from.run(ALL)));
+    targets
+        .iter()
+        .for_each(|to| to.wait_for(ALL, &from.run(ALL)));
     src.wait_in_sync();
     dst.wait_in_sync();
 }
@@ -73,7 +96,10 @@ fn a_locked_target_is_shown_and_parks_nothing() {
         lock
     });
     for link in &links {
-        assert_eq!(link.dst.wait_problem(STALLED)["subscriptions"][0]["state"], "halted");
+        assert_eq!(
+            link.dst.wait_problem(STALLED)["subscriptions"][0]["state"],
+            "halted"
+        );
     }
     // The servers end the wait themselves, so no connection is left behind waiting.
     for link in links.iter().filter(|link| link.to.engine != Sqlite) {

@@ -5,7 +5,10 @@ use super::*;
 /// 40,000 rows whose values sum to 0, though those of no part do.
 fn balanced(engine: Engine, first: usize) -> String {
     let values = "CASE WHEN n <= 20000 THEN 1 ELSE -1 END";
-    format!("INSERT INTO t SELECT {first} + n, {values} FROM {}", series(engine, 40_000))
+    format!(
+        "INSERT INTO t SELECT {first} + n, {values} FROM {}",
+        series(engine, 40_000)
+    )
 }
 
 const SUMS: &str = "SELECT count(*), coalesce(sum(v), 0) FROM t";
@@ -33,12 +36,18 @@ fn a_large_transaction_is_never_seen_in_part() {
 
         // These come from the journal, with a small one between them.
         link.dst.stop();
-        for change in [&balanced(from, 40_000), "UPDATE t SET v = v WHERE id = 1", "DELETE FROM t"] {
+        for change in [
+            &balanced(from, 40_000),
+            "UPDATE t SET v = v WHERE id = 1",
+            "DELETE FROM t",
+        ] {
             let before = link.src.shared("seq");
             link.from.run(change);
             until("the batches", || link.src.shared("seq") > before);
         }
-        link.world.spy().delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
+        link.world
+            .spy()
+            .delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
         link.dst.start();
         watch_until(&link.to, 0);
         link.assert_never_compared();
@@ -75,7 +84,9 @@ fn a_transaction_that_is_larger_than_the_journals_quota_is_kept_for_its_subscrib
     link.src.wait_status("the notices", |status| {
         status["shares"][0]["captured"] == 40_000 && status["shares"][0]["backlog"] == 0
     });
-    link.world.spy().delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
+    link.world
+        .spy()
+        .delete(&format!("Q.{}.rain.{}", link.src.name, link.dst.name));
     // It trims its journal as it starts.
     link.src.stop();
     link.src.start();
@@ -92,18 +103,28 @@ fn a_first_load_ends_while_the_source_is_written_faster_than_the_link_carries() 
         series(Postgres, 20),
         filled(Postgres, 50_000)
     );
-    let mut link = Link::new(Postgres, Sqlite, &schema, "['busy', 't']", "bandwidth = '1MB/s'");
+    let mut link = Link::new(
+        Postgres,
+        Sqlite,
+        &schema,
+        "['busy', 't']",
+        "bandwidth = '1MB/s'",
+    );
     link.src.run(&["capture", "install"]).expect(0, "");
     link.src.start();
     link.dst.start();
     let mut writer = link.from.connect();
     // Each look at the target follows 2 MB of changes, which hardly compress.
-    let noise = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 3000) WHERE id > 0)";
+    let noise =
+        "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 3000) WHERE id > 0)";
     until("the first load", || {
         let before = link.src.shared("seq");
         writer.run(&format!("UPDATE busy SET v = {noise}"));
         until("the batches", || link.src.shared("seq") > before);
-        link.to.connect().try_run("SELECT count(*) FROM t").is_ok_and(|count| count == ["50000"])
+        link.to
+            .connect()
+            .try_run("SELECT count(*) FROM t")
+            .is_ok_and(|count| count == ["50000"])
     });
     link.wait_equal("SELECT id, substr(v, 1, 32) FROM busy ORDER BY id");
 }

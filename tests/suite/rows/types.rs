@@ -4,7 +4,12 @@ use super::*;
 
 fn passes_into_every_engine(from: Engine) {
     for to in ENGINES {
-        let link = Link::of(from, to, &(extremes::table(from) + &extremes::rows(from, 0))).in_sync();
+        let link = Link::of(
+            from,
+            to,
+            &(extremes::table(from) + &extremes::rows(from, 0)),
+        )
+        .in_sync();
         extremes::assert_arrived(from, &link.to, 3);
         link.from.run(&extremes::rows(from, 3));
         link.wait_equal("SELECT count(*) FROM t");
@@ -52,10 +57,13 @@ fn keys_of_every_kind_are_paged_and_found() {
         );
         let link = Link::of(from, from, &schema).in_sync();
         link.wait_equal("SELECT v FROM t ORDER BY v");
-        link.from.run("UPDATE t SET v = -v WHERE v % 2 = 0; DELETE FROM t WHERE v % 3 = 0");
+        link.from
+            .run("UPDATE t SET v = -v WHERE v % 2 = 0; DELETE FROM t WHERE v % 3 = 0");
         link.wait_equal("SELECT v FROM t ORDER BY v");
         link.assert_never_compared();
-        link.dst.run(&["verify"]).expect(0, "200 rows, no difference");
+        link.dst
+            .run(&["verify"])
+            .expect(0, "200 rows, no difference");
     }
 }
 
@@ -64,9 +72,14 @@ fn keys_of_every_kind_are_paged_and_found() {
 fn text_stored_as_gbk_is_decoded_at_the_source() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, hidden varchar(9) CHARSET latin1, declared varchar(9) CHARSET gbk);
         INSERT INTO t VALUES (1, x'CBAECEBB', '水位')";
-    let link =
-        Link::new(MariaDb, Postgres, schema, "['t']\n[share.table.t]\nencoding = { hidden = 'gbk' }", "")
-            .in_sync();
+    let link = Link::new(
+        MariaDb,
+        Postgres,
+        schema,
+        "['t']\n[share.table.t]\nencoding = { hidden = 'gbk' }",
+        "",
+    )
+    .in_sync();
     link.from.run("INSERT INTO t VALUES (2, x'D3EA', '雨')");
     link.to.wait_for(ALL, &["1|水位|水位", "2|雨|雨"]);
     link.assert_verified();

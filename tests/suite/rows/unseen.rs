@@ -20,30 +20,48 @@ fn writes_that_name_a_partition_a_child_or_a_parent_come_by_the_stream() {
     link.follows(ALL, &changes);
     link.assert_never_compared();
 
-    let family = "CREATE TABLE parent (id int, v int); CREATE TABLE t (PRIMARY KEY (id)) INHERITS (parent);
+    let family =
+        "CREATE TABLE parent (id int, v int); CREATE TABLE t (PRIMARY KEY (id)) INHERITS (parent);
         CREATE TABLE child () INHERITS (t)";
     let link = Link::of(Postgres, Sqlite, family).in_sync();
     link.follows(
         ALL,
-        &["INSERT INTO child VALUES (1, 1); INSERT INTO t VALUES (2, 2)", "UPDATE parent SET v = 5"],
+        &[
+            "INSERT INTO child VALUES (1, 1); INSERT INTO t VALUES (2, 2)",
+            "UPDATE parent SET v = 5",
+        ],
     );
     link.assert_never_compared();
 
     // A new child has no triggers until they are installed.
     link.follows(
         ALL,
-        &["CREATE TABLE late () INHERITS (t); INSERT INTO late VALUES (3, 3)", "UPDATE late SET v = 4"],
+        &[
+            "CREATE TABLE late () INHERITS (t); INSERT INTO late VALUES (3, 3)",
+            "UPDATE late SET v = 4",
+        ],
     );
-    link.src.run(&["check"]).expect(0, "do not see every kind of write");
-    link.src.run(&["status"]).expect(0, "towpath capture install");
-    link.src.run(&["capture", "install"]).expect(0, "are installed");
-    link.src.wait_status("no note", |status| status["shares"][0]["notes"].is_null() && status["ok"] == true);
+    link.src
+        .run(&["check"])
+        .expect(0, "do not see every kind of write");
+    link.src
+        .run(&["status"])
+        .expect(0, "towpath capture install");
+    link.src
+        .run(&["capture", "install"])
+        .expect(0, "are installed");
+    link.src.wait_status("no note", |status| {
+        status["shares"][0]["notes"].is_null() && status["ok"] == true
+    });
 }
 
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn partitions_that_come_go_and_are_emptied_are_followed() {
-    let schema = format!("{PARTITIONED} INSERT INTO t SELECT n, 0 FROM {}", series(Postgres, 1100));
+    let schema = format!(
+        "{PARTITIONED} INSERT INTO t SELECT n, 0 FROM {}",
+        series(Postgres, 1100)
+    );
     let link = Link::of(Postgres, MariaDb, &schema).in_sync();
     let changes = [
         "ALTER TABLE t DETACH PARTITION low",
@@ -73,7 +91,9 @@ fn what_bypasses_the_triggers_of_postgres_is_followed() {
     ];
     link.follows(ALL, &changes);
 
-    link.src.run(&["capture", "install"]).expect(0, "are installed");
+    link.src
+        .run(&["capture", "install"])
+        .expect(0, "are installed");
     link.assert_verified();
     link.src.stop();
     link.from.run("ALTER TABLE t ALTER v TYPE int USING v + 1");
@@ -86,16 +106,25 @@ fn what_bypasses_the_triggers_of_postgres_is_followed() {
 fn a_truncate_on_mariadb_is_followed_with_or_without_the_right_to_see_it() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY HASH (id) PARTITIONS 2;";
     let fill = format!("INSERT INTO t SELECT n, 0 FROM {}", series(MariaDb, 500));
-    let changes =
-        ["ALTER TABLE t TRUNCATE PARTITION p0", "TRUNCATE t; INSERT INTO t VALUES (1, 1)", "TRUNCATE t"];
-    Link::of(MariaDb, Sqlite, &format!("{schema} {fill}")).in_sync().follows(ALL, &changes);
+    let changes = [
+        "ALTER TABLE t TRUNCATE PARTITION p0",
+        "TRUNCATE t; INSERT INTO t VALUES (1, 1)",
+        "TRUNCATE t",
+    ];
+    Link::of(MariaDb, Sqlite, &format!("{schema} {fill}"))
+        .in_sync()
+        .follows(ALL, &changes);
 
     let mut link = Link::of(MariaDb, Sqlite, &format!("{PLAIN} {fill}"));
     link.src.run(&["capture", "install"]).expect(0, "installed");
     let (whom, limited) = account(&link.world, &link.from, "user");
-    link.from.run(&format!("GRANT SELECT, UPDATE, DELETE, TRIGGER ON * TO {whom}"));
+    link.from.run(&format!(
+        "GRANT SELECT, UPDATE, DELETE, TRIGGER ON * TO {whom}"
+    ));
     link.src.configure(&share(&limited, "['t']"));
-    link.src.run(&["check"]).expect(0, &format!("GRANT PROCESS ON *.* TO {whom}"));
+    link.src
+        .run(&["check"])
+        .expect(0, &format!("GRANT PROCESS ON *.* TO {whom}"));
     link.src.start();
     link.dst.start();
     link.dst.wait_in_sync();
@@ -130,15 +159,27 @@ fn cascades_on_mariadb_come_by_the_stream() {
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn a_cascade_down_a_deep_tree_or_by_a_new_foreign_key_is_followed() {
-    let tree = format!("{PLAIN} INSERT INTO t SELECT n, nullif(n - 1, 0) FROM {}", series(MariaDb, 14));
+    let tree = format!(
+        "{PLAIN} INSERT INTO t SELECT n, nullif(n - 1, 0) FROM {}",
+        series(MariaDb, 14)
+    );
     let link = Link::of(MariaDb, Sqlite, &tree).in_sync();
-    link.from.run("ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE");
-    link.src.wait_status("a note", |status| status["shares"][0]["notes"].is_array());
+    link.from
+        .run("ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE");
+    link.src
+        .wait_status("a note", |status| status["shares"][0]["notes"].is_array());
     link.follows(ALL, &["DELETE FROM t WHERE id = 13"]);
-    link.src.run(&["capture", "install"]).expect(0, "are installed");
-    link.src.wait_status("no note", |status| status["shares"][0]["notes"].is_null() && status["ok"] == true);
+    link.src
+        .run(&["capture", "install"])
+        .expect(0, "are installed");
+    link.src.wait_status("no note", |status| {
+        status["shares"][0]["notes"].is_null() && status["ok"] == true
+    });
     link.assert_verified();
-    link.follows(ALL, &["DELETE FROM t WHERE id = 10", "DELETE FROM t WHERE id = 2"]);
+    link.follows(
+        ALL,
+        &["DELETE FROM t WHERE id = 10", "DELETE FROM t WHERE id = 2"],
+    );
 }
 
 #[test]
@@ -147,7 +188,14 @@ fn rows_that_a_replace_removes_in_sqlite_come_by_the_stream() {
     let schema = "CREATE TABLE t (id INTEGER PRIMARY KEY, v int UNIQUE, name text, mail text, shown int);
         CREATE UNIQUE INDEX \"by (name\" ON t (name COLLATE NOCASE DESC, shown); CREATE UNIQUE INDEX by_mail ON t (lower(trim(mail, ',')) ASC);
         INSERT INTO t VALUES (1, 1, 'a', 'a@', 1), (2, 2, 'b', 'b@', 1), (3, 3, 'c', 'c@', 1), (4, 4, 'd', 'd@', 1)";
-    let link = Link::new(Sqlite, Postgres, schema, "['t']\ntable.t.only = { shown = 1 }", "").in_sync();
+    let link = Link::new(
+        Sqlite,
+        Postgres,
+        schema,
+        "['t']\ntable.t.only = { shown = 1 }",
+        "",
+    )
+    .in_sync();
     let changes = [
         "INSERT OR REPLACE INTO t VALUES (5, 1, 'e', 'e@', 1)",
         "UPDATE OR REPLACE t SET name = 'B' WHERE id = 5",
@@ -162,17 +210,31 @@ fn rows_that_a_replace_removes_in_sqlite_come_by_the_stream() {
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn rows_with_a_cursor_far_ahead_hide_no_later_ones() {
     for (from, kind, now, ahead) in [
-        (Postgres, "timestamptz", "now()", "now() + interval '8 hours'"),
+        (
+            Postgres,
+            "timestamptz",
+            "now()",
+            "now() + interval '8 hours'",
+        ),
         (MariaDb, "datetime(6)", "now(6)", "now(6) + INTERVAL 8 HOUR"),
         (Sqlite, "int", "1", "1000000"),
     ] {
-        let schema =
-            format!("CREATE TABLE t (id int PRIMARY KEY, at {kind}); INSERT INTO t VALUES (0, {now})");
-        let link =
-            Link::new(from, Sqlite, &schema, "['t']\ncapture = 'cursor'\ncursor = 'at'\nwindow = '0s'", "")
-                .in_sync();
+        let schema = format!(
+            "CREATE TABLE t (id int PRIMARY KEY, at {kind}); INSERT INTO t VALUES (0, {now})"
+        );
+        let link = Link::new(
+            from,
+            Sqlite,
+            &schema,
+            "['t']\ncapture = 'cursor'\ncursor = 'at'\nwindow = '0s'",
+            "",
+        )
+        .in_sync();
         for (id, at) in (1..).zip([ahead, now, ahead, now, now]) {
-            link.follows("SELECT id FROM t ORDER BY id", &[&format!("INSERT INTO t VALUES ({id}, {at})")]);
+            link.follows(
+                "SELECT id FROM t ORDER BY id",
+                &[&format!("INSERT INTO t VALUES ({id}, {at})")],
+            );
             // That takes the source through more polls.
             link.assert_verified();
         }
@@ -190,21 +252,34 @@ fn an_idle_table_is_not_read_at_each_poll_after_a_bulk_update() {
     let keys = "['t', 'clock']\ncapture = 'cursor'\ncursor = 'at'";
     let link = Link::new(Postgres, Sqlite, &schema, keys, "");
     let proxy = Proxy::start();
-    link.src.configure(&share(&behind(&proxy, &link.from), keys));
+    link.src
+        .configure(&share(&behind(&proxy, &link.from), keys));
     let link = link.in_sync();
     link.from.run("UPDATE t SET at = now()");
-    link.dst.wait_status("the update", |status| status["subscriptions"][0]["saved"] == 10_000);
+    link.dst.wait_status("the update", |status| {
+        status["subscriptions"][0]["saved"] == 10_000
+    });
 
     // Each of these takes a poll of both tables.
     let before = proxy.carried();
     for id in 1..=20 {
-        link.follows("SELECT count(*) FROM clock", &[&format!("INSERT INTO clock VALUES ({id}, now())")]);
+        link.follows(
+            "SELECT count(*) FROM clock",
+            &[&format!("INSERT INTO clock VALUES ({id}, now())")],
+        );
     }
     let one_reading = 5000 * 70;
-    assert!(proxy.carried() - before < 12 * one_reading, "{}", proxy.carried() - before);
+    assert!(
+        proxy.carried() - before < 12 * one_reading,
+        "{}",
+        proxy.carried() - before
+    );
     link.follows(
         "SELECT count(*) FROM t",
-        &["INSERT INTO t VALUES (0, now())", "INSERT INTO t VALUES (-1, now() - interval '1 minute')"],
+        &[
+            "INSERT INTO t VALUES (0, now())",
+            "INSERT INTO t VALUES (-1, now() - interval '1 minute')",
+        ],
     );
 }
 
@@ -214,8 +289,10 @@ fn a_connection_that_goes_silent_is_made_again() {
     let start = |engine| {
         let link = Link::of(engine, engine, PLAIN);
         let proxies = [Proxy::start(), Proxy::start()];
-        link.src.configure(&share(&behind(&proxies[0], &link.from), "['t']"));
-        link.dst.configure(&subscription("src@", &behind(&proxies[1], &link.to), ""));
+        link.src
+            .configure(&share(&behind(&proxies[0], &link.from), "['t']"));
+        link.dst
+            .configure(&subscription("src@", &behind(&proxies[1], &link.to), ""));
         (link.in_sync(), proxies)
     };
     let links = [Postgres, MariaDb].map(start);
@@ -227,7 +304,10 @@ fn a_connection_that_goes_silent_is_made_again() {
         link.wait_equal(ALL);
         for log in [&link.src, &link.dst].map(|node| node.process().log()) {
             // It did not take the deadline for a query that is slow.
-            assert!(log.contains("has gone silent") && !log.contains("given up"), "{log}");
+            assert!(
+                log.contains("has gone silent") && !log.contains("given up"),
+                "{log}"
+            );
         }
     }
 }
@@ -235,16 +315,21 @@ fn a_connection_that_goes_silent_is_made_again() {
 #[test]
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn a_difference_that_a_comparison_has_left_is_still_told_after_a_restart() {
-    let schema = format!("{}; CREATE TABLE other (id int PRIMARY KEY)", filled(MariaDb, 2));
+    let schema = format!(
+        "{}; CREATE TABLE other (id int PRIMARY KEY)",
+        filled(MariaDb, 2)
+    );
     let mut link = Link::new(MariaDb, Sqlite, &schema, "['t', 'other']", "")
         .with_target(&format!("{PLAIN} INSERT INTO t VALUES (9, 9)"))
         .started();
     link.dst.wait_problem("left 1 different");
     link.dst.stop();
     link.dst.start();
-    link.dst.wait_problem("the last comparison of t left 1 different");
+    link.dst
+        .wait_problem("the last comparison of t left 1 different");
     link.dst.run(&["verify", "--repair"]).expect(0, "repaired");
-    link.dst.wait_status("all to be well", |status| status["ok"] == true);
+    link.dst
+        .wait_status("all to be well", |status| status["ok"] == true);
 }
 
 #[test]
@@ -255,9 +340,18 @@ fn a_cursor_finds_an_update_below_many_rows_that_are_ahead() {
         INSERT INTO t SELECT n, now() + CASE WHEN n <= 200 THEN interval '8 hours' ELSE '0' END FROM {}",
         series(Postgres, 2000)
     );
-    let link =
-        Link::new(Postgres, Postgres, &schema, "['t']\ncapture = 'cursor'\ncursor = 'at'", "").in_sync();
-    link.follows("SELECT at FROM t WHERE id = 500", &["UPDATE t SET at = now() WHERE id = 500"; 3]);
+    let link = Link::new(
+        Postgres,
+        Postgres,
+        &schema,
+        "['t']\ncapture = 'cursor'\ncursor = 'at'",
+        "",
+    )
+    .in_sync();
+    link.follows(
+        "SELECT at FROM t WHERE id = 500",
+        &["UPDATE t SET at = now() WHERE id = 500"; 3],
+    );
 }
 
 #[test]
@@ -284,9 +378,22 @@ fn a_change_table_whose_numbers_begin_again_is_still_followed() {
 #[ignore = "needs RabbitMQ and databases: run tests/run"]
 fn rows_whose_cursor_is_null_are_followed() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, at int)";
-    let link =
-        Link::new(Postgres, Postgres, schema, "['t']\ncapture = 'cursor'\ncursor = 'at'", "").in_sync();
-    link.follows(ALL, &["INSERT INTO t VALUES (1, NULL)", "UPDATE t SET at = 1", "UPDATE t SET at = NULL"]);
+    let link = Link::new(
+        Postgres,
+        Postgres,
+        schema,
+        "['t']\ncapture = 'cursor'\ncursor = 'at'",
+        "",
+    )
+    .in_sync();
+    link.follows(
+        ALL,
+        &[
+            "INSERT INTO t VALUES (1, NULL)",
+            "UPDATE t SET at = 1",
+            "UPDATE t SET at = NULL",
+        ],
+    );
     link.assert_never_compared();
 }
 
@@ -296,7 +403,10 @@ fn a_change_of_a_type_deep_within_a_column_is_followed() {
     let schema = "CREATE TYPE mood AS ENUM ('a'); CREATE TYPE pair AS (m mood[]); CREATE TABLE t (id int PRIMARY KEY, v pair);
         INSERT INTO t VALUES (1, '({a})')";
     let link = Link::of(Postgres, Sqlite, schema).in_sync();
-    let changes = ["ALTER TYPE mood RENAME VALUE 'a' TO 'b'", "ALTER TYPE pair ADD ATTRIBUTE n int"];
+    let changes = [
+        "ALTER TYPE mood RENAME VALUE 'a' TO 'b'",
+        "ALTER TYPE pair ADD ATTRIBUTE n int",
+    ];
     link.follows("SELECT CAST(v AS text) FROM t", &changes);
 }
 

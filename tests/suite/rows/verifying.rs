@@ -6,7 +6,9 @@ use super::*;
 fn wait_until_comparing(target: &Database) {
     let waiting = "SELECT pid::text FROM pg_stat_activity
         WHERE datname = current_database() AND wait_event_type = 'Lock' AND query_start < now() - interval '2 s'";
-    until("a comparison to wait for the lock", || !target.run(waiting).is_empty());
+    until("a comparison to wait for the lock", || {
+        !target.run(waiting).is_empty()
+    });
 }
 
 #[test]
@@ -34,7 +36,9 @@ fn verify_names_each_difference_without_shipping_the_rows() {
         }
         assert!(link.dst.subscribed("received_bytes") - before < before / 20);
         link.dst.wait_problem("towpath verify --repair");
-        link.dst.run(&["verify", "--repair"]).expect(0, "3 differences, repaired");
+        link.dst
+            .run(&["verify", "--repair"])
+            .expect(0, "3 differences, repaired");
         assert_eq!(link.to.run(ALL), link.from.run(ALL));
         link.dst.wait_in_sync();
     }
@@ -51,7 +55,10 @@ fn changes_on_their_way_are_no_differences() {
             session.run(&format!("UPDATE t SET v = v + 1 WHERE id = {step} * 7 % 3000; INSERT INTO t VALUES (-{step}, 0); DELETE FROM t WHERE id = 20 - {step}"));
             // A verification waits for the stream, so that must not fall ever further behind.
             if step % 200 == 0 {
-                link.to.wait_for(&format!("SELECT count(*) FROM t WHERE id = 10 - {step}"), &["1"]);
+                link.to.wait_for(
+                    &format!("SELECT count(*) FROM t WHERE id = 10 - {step}"),
+                    &["1"],
+                );
             }
         }
     });
@@ -60,9 +67,16 @@ fn changes_on_their_way_are_no_differences() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn an_extra_row_is_found_while_the_stream_writes_its_key_in_another_table() {
-    let schema =
-        ["t", "busy", "slow"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
-    let link = Link::new(Postgres, Postgres, &schema.concat(), "['t', 'busy', 'slow']", "").in_sync();
+    let schema = ["t", "busy", "slow"]
+        .map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
+    let link = Link::new(
+        Postgres,
+        Postgres,
+        &schema.concat(),
+        "['t', 'busy', 'slow']",
+        "",
+    )
+    .in_sync();
     link.to.run("INSERT INTO t VALUES (7, 0)");
     let mut lock = link.to.connect();
     lock.run("BEGIN; LOCK TABLE slow IN ACCESS EXCLUSIVE MODE");
@@ -72,7 +86,10 @@ fn an_extra_row_is_found_while_the_stream_writes_its_key_in_another_table() {
         link.from.run("INSERT INTO busy VALUES (7, 1)");
         link.wait_equal("SELECT * FROM busy");
         drop(lock);
-        verifying.join().unwrap().expect(0, "1 difference, repaired");
+        verifying
+            .join()
+            .unwrap()
+            .expect(0, "1 difference, repaired");
     });
     assert_eq!(link.to.run(ALL), [""; 0]);
 }
@@ -80,7 +97,13 @@ fn an_extra_row_is_found_while_the_stream_writes_its_key_in_another_table() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_table_that_has_rows_already_is_compared_first_and_loses_none_unasked() {
-    let link = Link::new(Sqlite, Postgres, &filled(Sqlite, 1000), "['t']", "verify_every = '1s'");
+    let link = Link::new(
+        Sqlite,
+        Postgres,
+        &filled(Sqlite, 1000),
+        "['t']",
+        "verify_every = '1s'",
+    );
     let link = link
         .with_target(&format!(
             "{}; UPDATE t SET v = 1 WHERE id = 5; INSERT INTO t VALUES (0, 0)",
@@ -92,7 +115,10 @@ fn a_table_that_has_rows_already_is_compared_first_and_loses_none_unasked() {
         status["subscriptions"][0]["last_verify"]["at"] != first["last_verify"]["at"]
     });
     assert_eq!(
-        (link.dst.subscribed("saved"), link.to.run("SELECT count(*), sum(v) FROM t")),
+        (
+            link.dst.subscribed("saved"),
+            link.to.run("SELECT count(*), sum(v) FROM t")
+        ),
         (3, vec!["1001|0".into()])
     );
     link.dst.run(&["verify", "--repair"]).expect(0, "repaired");
@@ -104,13 +130,22 @@ fn a_table_that_has_rows_already_is_compared_first_and_loses_none_unasked() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_source_that_has_lost_most_rows_empties_its_mirror_only_on_an_operators_word() {
-    let link = Link::new(MariaDb, Sqlite, &filled(MariaDb, 500), "['t']", "verify_every = '1s'").in_sync();
+    let link = Link::new(
+        MariaDb,
+        Sqlite,
+        &filled(MariaDb, 500),
+        "['t']",
+        "verify_every = '1s'",
+    )
+    .in_sync();
     // As in a restore that has got no further than the schema.
     link.from.run(&format!("DROP TABLE t; {PLAIN}"));
     link.src.run(&["capture", "install"]).expect(0, "installed");
     link.dst.wait_problem("left 500 different");
     assert_eq!(link.to.run("SELECT count(*) FROM t"), ["500"]);
-    link.dst.run(&["verify", "--repair"]).expect(0, "500 differences, repaired");
+    link.dst
+        .run(&["verify", "--repair"])
+        .expect(0, "500 differences, repaired");
     assert_eq!(link.to.run(ALL), [""; 0]);
 }
 
@@ -118,8 +153,11 @@ fn a_source_that_has_lost_most_rows_empties_its_mirror_only_on_an_operators_word
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_table_in_which_every_row_differs_is_mended() {
     let link = Link::of(Postgres, Sqlite, &filled(Postgres, 120_000)).in_sync();
-    link.to.run("UPDATE t SET v = 1 WHERE id % 4 = 0; UPDATE t SET id = -id WHERE id % 4 = 1");
-    link.dst.run(&["verify", "--repair"]).expect(0, "120000 rows, 90000 differences, repaired");
+    link.to
+        .run("UPDATE t SET v = 1 WHERE id % 4 = 0; UPDATE t SET id = -id WHERE id % 4 = 1");
+    link.dst
+        .run(&["verify", "--repair"])
+        .expect(0, "120000 rows, 90000 differences, repaired");
     link.wait_equal("SELECT count(*), sum(id), sum(v) FROM t");
 }
 
@@ -137,7 +175,9 @@ fn a_difference_that_could_not_be_mended_is_tried_again_unasked() {
     let target = format!(
         "{PLAIN} CREATE TRIGGER guard BEFORE DELETE ON t WHEN old.v = 1 BEGIN SELECT RAISE(ABORT, 'not now'); END"
     );
-    let link = Link::of(Sqlite, Sqlite, &filled(Sqlite, 2)).with_target(&target).in_sync();
+    let link = Link::of(Sqlite, Sqlite, &filled(Sqlite, 2))
+        .with_target(&target)
+        .in_sync();
     link.to.run("INSERT INTO t VALUES (7, 1)");
     link.dst.run(&["verify", "--repair"]).expect(1, "id = 7");
     link.to.run("UPDATE t SET v = 0 WHERE id = 7");
@@ -148,9 +188,15 @@ fn a_difference_that_could_not_be_mended_is_tried_again_unasked() {
 #[test]
 #[ignore = "needs RabbitMQ, PostgreSQL and MariaDB: run tests/run"]
 fn a_comparison_goes_on_when_one_of_its_requests_is_lost() {
-    let schema = ["a", "m", "t"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
-    let Link { mut src, dst, to, world, .. } =
-        Link::new(Postgres, Postgres, &schema.concat(), "['a', 'm', 't']", "").in_sync();
+    let schema =
+        ["a", "m", "t"].map(|name| format!("CREATE TABLE {name} (id int PRIMARY KEY, v int);"));
+    let Link {
+        mut src,
+        dst,
+        to,
+        world,
+        ..
+    } = Link::new(Postgres, Postgres, &schema.concat(), "['a', 'm', 't']", "").in_sync();
     to.run("INSERT INTO t VALUES (7, 0)");
     let mut lock = to.connect();
     lock.run("BEGIN; LOCK TABLE m IN ACCESS EXCLUSIVE MODE");
@@ -160,9 +206,14 @@ fn a_comparison_goes_on_when_one_of_its_requests_is_lost() {
         src.kill();
         drop(lock);
         let (spy, requests) = (world.spy(), format!("Q.control.{}", src.name));
-        until("a request for sums", || spy.peek(&requests).contains("sums"));
+        until("a request for sums", || {
+            spy.peek(&requests).contains("sums")
+        });
         until("it to be lost", || spy.purge(&requests) > 0);
         src.start();
-        verifying.join().unwrap().expect(0, "1 difference, repaired");
+        verifying
+            .join()
+            .unwrap()
+            .expect(0, "1 difference, repaired");
     });
 }

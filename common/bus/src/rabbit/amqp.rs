@@ -62,8 +62,14 @@ pub(super) async fn declare_exchange(
     name: ShortString,
     passive: bool,
 ) -> lapin::Result<()> {
-    let options = ExchangeDeclareOptions { durable: true, passive, ..Default::default() };
-    channel.exchange_declare(name, ExchangeKind::Topic, options, FieldTable::default()).await
+    let options = ExchangeDeclareOptions {
+        durable: true,
+        passive,
+        ..Default::default()
+    };
+    channel
+        .exchange_declare(name, ExchangeKind::Topic, options, FieldTable::default())
+        .await
 }
 
 /// Opens a channel, and makes those of the exchanges that are missing. It looks before it declares, because a login of
@@ -97,26 +103,51 @@ pub(super) enum QueueType {
 }
 
 /// Makes the queue if need be, without its bindings.
-pub(super) async fn declare(channel: &Channel, queue: &Queue, kind: QueueType) -> Result<(), Error> {
+pub(super) async fn declare(
+    channel: &Channel,
+    queue: &Queue,
+    kind: QueueType,
+) -> Result<(), Error> {
     let (options, arguments) = declaration(queue, kind);
-    channel.queue_declare(short(&queue.name)?, options, arguments).await?;
+    channel
+        .queue_declare(short(&queue.name)?, options, arguments)
+        .await?;
     Ok(())
 }
 
 pub(super) fn declaration(queue: &Queue, kind: QueueType) -> (QueueDeclareOptions, FieldTable) {
-    let type_name = if kind == QueueType::Classic { "classic" } else { "quorum" };
+    let type_name = if kind == QueueType::Classic {
+        "classic"
+    } else {
+        "quorum"
+    };
     let mut arguments = FieldTable::default();
-    arguments.insert("x-queue-type".into(), AMQPValue::LongString(type_name.into()));
-    arguments.insert("x-max-length".into(), AMQPValue::LongLongInt(queue.max_messages.into()));
-    arguments.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(queue.max_bytes.into()));
+    arguments.insert(
+        "x-queue-type".into(),
+        AMQPValue::LongString(type_name.into()),
+    );
+    arguments.insert(
+        "x-max-length".into(),
+        AMQPValue::LongLongInt(queue.max_messages.into()),
+    );
+    arguments.insert(
+        "x-max-length-bytes".into(),
+        AMQPValue::LongLongInt(queue.max_bytes.into()),
+    );
     if kind == QueueType::Quorum {
         arguments.insert(DELIVERY_LIMIT.into(), MAX_DELIVERIES);
     }
     if let Some(unused) = queue.abandoned_after {
-        arguments.insert("x-expires".into(), AMQPValue::LongLongInt(unused.as_millis() as i64));
+        arguments.insert(
+            "x-expires".into(),
+            AMQPValue::LongLongInt(unused.as_millis() as i64),
+        );
     }
     if queue.refuses {
-        arguments.insert("x-overflow".into(), AMQPValue::LongString("reject-publish".into()));
+        arguments.insert(
+            "x-overflow".into(),
+            AMQPValue::LongString("reject-publish".into()),
+        );
     }
     let options = QueueDeclareOptions {
         durable: !queue.temporary,
@@ -132,7 +163,13 @@ pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> 
     for binding in &queue.bindings {
         let (exchange, pattern) = (binding.exchange.name().into(), short(&binding.pattern)?);
         channel
-            .queue_bind(name.clone(), exchange, pattern, Default::default(), FieldTable::default())
+            .queue_bind(
+                name.clone(),
+                exchange,
+                pattern,
+                Default::default(),
+                FieldTable::default(),
+            )
             .await?;
     }
     Ok(())
@@ -140,7 +177,14 @@ pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> 
 
 pub(super) async fn unbind(channel: &Channel, queue: &str, binding: &Binding) -> Result<(), Error> {
     let exchange = binding.exchange.name().into();
-    Ok(channel.queue_unbind(short(queue)?, exchange, short(&binding.pattern)?, FieldTable::default()).await?)
+    Ok(channel
+        .queue_unbind(
+            short(queue)?,
+            exchange,
+            short(&binding.pattern)?,
+            FieldTable::default(),
+        )
+        .await?)
 }
 
 pub(super) async fn publish(
@@ -154,8 +198,13 @@ pub(super) async fn publish(
         properties = properties.with_user_id(short(login)?);
     }
     let (exchange, key) = (frame.exchange.name().into(), short(&frame.key)?);
-    let options = BasicPublishOptions { mandatory, ..Default::default() };
-    Ok(channel.basic_publish(exchange, key, options, &frame.body, properties).await?)
+    let options = BasicPublishOptions {
+        mandatory,
+        ..Default::default()
+    };
+    Ok(channel
+        .basic_publish(exchange, key, options, &frame.body, properties)
+        .await?)
 }
 
 pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
@@ -175,14 +224,22 @@ pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
 
 pub(super) fn frame(delivery: lapin::message::Delivery) -> Frame {
     let headers = delivery.properties.headers().iter().flatten();
-    let texts =
-        headers.filter_map(|(name, value)| Some((name.to_string(), value.as_long_string()?.to_string())));
+    let texts = headers
+        .filter_map(|(name, value)| Some((name.to_string(), value.as_long_string()?.to_string())));
     let mut headers = BTreeMap::from_iter(texts);
-    let known = |name: &str| Exchange::ALL.into_iter().find(|exchange| exchange.name() == name);
-    let original = headers.remove(ORIGINAL_EXCHANGE).and_then(|name| known(&name));
+    let known = |name: &str| {
+        Exchange::ALL
+            .into_iter()
+            .find(|exchange| exchange.name() == name)
+    };
+    let original = headers
+        .remove(ORIGINAL_EXCHANGE)
+        .and_then(|name| known(&name));
     Frame {
         // A shovel may bring a message in by another exchange; its key still says what it is.
-        exchange: known(delivery.exchange.as_str()).or(original).unwrap_or(Exchange::Data),
+        exchange: known(delivery.exchange.as_str())
+            .or(original)
+            .unwrap_or(Exchange::Data),
         key: delivery.routing_key.to_string(),
         headers,
         body: delivery.data.into(),
@@ -219,7 +276,11 @@ impl From<lapin::Error> for Error {
                         )
                     }
                     AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR) => {
-                        cause!("broker-internal-error", "the broker says: {said}; see its log", said)
+                        cause!(
+                            "broker-internal-error",
+                            "the broker says: {said}; see its log",
+                            said
+                        )
                     }
                     _ => cause!("broker-says", "the broker says: {said}", said),
                 }
@@ -245,7 +306,11 @@ impl From<lapin::Error> for Error {
                 )
             }
             _ => {
-                cause!("broker-connection-failed", "the connection to the broker failed: {why}", why = error)
+                cause!(
+                    "broker-connection-failed",
+                    "the connection to the broker failed: {why}",
+                    why = error
+                )
             }
         })
     }

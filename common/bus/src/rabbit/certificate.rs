@@ -52,11 +52,17 @@ impl ClientCertificate {
             ))
         };
         let bad_key = |why: Cause| {
-            Error(cause!("broker-key-unusable", "broker_key {path} {why}", path = self.key.display(), why))
+            Error(cause!(
+                "broker-key-unusable",
+                "broker_key {path} {why}",
+                path = self.key.display(),
+                why
+            ))
         };
 
-        let chain: Vec<_> =
-            CertificateDer::pem_slice_iter(&chain_pem).collect::<Result<_, _>>().unwrap_or_default();
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(&chain_pem)
+            .collect::<Result<_, _>>()
+            .unwrap_or_default();
         check_leaf(chain.first()).map_err(bad_chain)?;
         let key = PrivateKeyDer::from_pem_slice(&key_pem).map_err(|_| {
             bad_key(cause!(
@@ -65,7 +71,10 @@ impl ClientCertificate {
             ))
         })?;
         match CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()) {
-            Ok(_) => Ok(OwnedIdentity::PKCS8 { pem: chain_pem, key: key_pem }),
+            Ok(_) => Ok(OwnedIdentity::PKCS8 {
+                pem: chain_pem,
+                key: key_pem,
+            }),
             Err(rustls::Error::InconsistentKeys(_)) => Err(bad_key(cause!(
                 "key-of-other-certificate",
                 "is not the key of the first certificate in {path}; name the two files that belong together",
@@ -100,7 +109,8 @@ fn read(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
 
 /// The error is the rest of a sentence that starts with the file's name.
 fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), Cause> {
-    let Some((_, leaf)) = leaf.and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok()) else {
+    let Some((_, leaf)) = leaf.and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok())
+    else {
         return Err(cause!(
             "certificate-not-pem",
             "holds no PEM certificate; `openssl x509` or `openssl pkcs12` converts one to that"
@@ -133,7 +143,11 @@ fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), Cause> {
 }
 
 /// Explains a failure to connect with TLS that a client certificate, or the lack of one, has caused.
-pub(super) fn refusal(error: &lapin::Error, has_certificate: bool, is_login: bool) -> Option<Error> {
+pub(super) fn refusal(
+    error: &lapin::Error,
+    has_certificate: bool,
+    is_login: bool,
+) -> Option<Error> {
     if is_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
         return Some(Error(cause!(
             "broker-certificate-login-refused",
@@ -141,28 +155,48 @@ pub(super) fn refusal(error: &lapin::Error, has_certificate: bool, is_login: boo
              certificate's name, and its `ssl_cert_login_from`"
         )));
     }
-    let ErrorKind::IOError(cause) = error.kind() else { return None };
+    let ErrorKind::IOError(cause) = error.kind() else {
+        return None;
+    };
     let (fault, advice) = match has_certificate {
         true => (
-            cause!("broker-refused-certificate", "the broker refused the certificate in `broker_cert`"),
+            cause!(
+                "broker-refused-certificate",
+                "the broker refused the certificate in `broker_cert`"
+            ),
             cause!(
                 "check-client-certificate",
                 "check that the broker trusts its authority, and that it is for clients and not revoked"
             ),
         ),
         false => (
-            cause!("broker-wants-certificate", "the broker wants a client certificate"),
-            cause!("set-client-certificate", "set `broker_cert` and `broker_key`"),
+            cause!(
+                "broker-wants-certificate",
+                "the broker wants a client certificate"
+            ),
+            cause!(
+                "set-client-certificate",
+                "set `broker_cert` and `broker_key`"
+            ),
         ),
     };
-    if let Some(rustls::Error::AlertReceived(alert)) = cause.get_ref().and_then(|inner| inner.downcast_ref())
+    if let Some(rustls::Error::AlertReceived(alert)) =
+        cause.get_ref().and_then(|inner| inner.downcast_ref())
     {
-        let why =
-            cause!("tls-alert", "{fault} ({alert}); {advice}", fault, alert = format!("{alert:?}"), advice);
+        let why = cause!(
+            "tls-alert",
+            "{fault} ({alert}); {advice}",
+            fault,
+            alert = format!("{alert:?}"),
+            advice
+        );
         return is_about_certificate(*alert).then_some(Error(why));
     }
     // A reset can overtake the broker's alert. And RabbitMQ gives no reason when it does not offer a mechanism.
-    if !matches!(cause.kind(), ConnectionAborted | ConnectionReset | BrokenPipe) {
+    if !matches!(
+        cause.kind(),
+        ConnectionAborted | ConnectionReset | BrokenPipe
+    ) {
         return None;
     }
     let mut why = cause!(

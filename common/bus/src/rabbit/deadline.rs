@@ -23,7 +23,10 @@ const SLOWEST_LINK: u64 = 4000;
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 fn no_answer() -> Cause {
-    cause!("broker-silent", "the broker is connected, but does not answer; see its log and its alarms")
+    cause!(
+        "broker-silent",
+        "the broker is connected, but does not answer; see its log and its alarms"
+    )
 }
 
 #[derive(Default)]
@@ -43,7 +46,9 @@ pub(super) struct Sending<'a> {
 
 impl Drop for Sending<'_> {
     fn drop(&mut self) {
-        self.deadlines.unconfirmed_bytes.fetch_sub(self.bytes, Relaxed);
+        self.deadlines
+            .unconfirmed_bytes
+            .fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -54,7 +59,10 @@ impl Deadlines {
 
     pub(super) fn sending(&self, bytes: usize) -> Sending<'_> {
         self.unconfirmed_bytes.fetch_add(bytes as u64, Relaxed);
-        Sending { deadlines: self, bytes: bytes as u64 }
+        Sending {
+            deadlines: self,
+            bytes: bytes as u64,
+        }
     }
 
     pub(super) fn problem(&self) -> Option<Cause> {
@@ -85,8 +93,10 @@ impl Deadlines {
             } else if progress != earlier {
                 silent_since = now;
             }
-            let allowance = Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / SLOWEST_LINK);
-            if now - silent_since >= SILENCE + allowance || now - began >= LONGEST_CALL + allowance {
+            let allowance =
+                Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / SLOWEST_LINK);
+            if now - silent_since >= SILENCE + allowance || now - began >= LONGEST_CALL + allowance
+            {
                 self.is_stalled.store(true, Relaxed);
                 return Err(Error(no_answer()));
             }
@@ -132,8 +142,12 @@ mod tests {
     async fn other_traffic_puts_the_deadline_off_but_not_for_ever() {
         let deadlines = Deadlines::default();
         let traffic = async { while succeeds(&deadlines, 10, false).await {} };
-        let calls =
-            async { [succeeds(&deadlines, 250, false).await, succeeds(&deadlines, 350, false).await] };
+        let calls = async {
+            [
+                succeeds(&deadlines, 250, false).await,
+                succeeds(&deadlines, 350, false).await,
+            ]
+        };
         tokio::select! {
             () = traffic => panic!("a short call failed"),
             outcomes = calls => assert_eq!(outcomes, [true, false]),

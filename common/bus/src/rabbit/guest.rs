@@ -29,7 +29,9 @@ impl Guest {
     /// Logs in, and looks for the exchange.
     pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), Error> {
         let (_, link) = super::link::first_that_answers(&options).await?;
-        let Some(exchange) = exchange else { return Ok(()) };
+        let Some(exchange) = exchange else {
+            return Ok(());
+        };
         match amqp::declare_exchange(&link.channel().await?, short(exchange)?, true).await {
             // See `Presence::Unknown`.
             Err(error) if amqp::has_code(&error, AMQPSoftError::ACCESSREFUSED) => Ok(()),
@@ -54,9 +56,15 @@ impl Guest {
         let (link, name) = (self.0.link()?, short(queue)?);
         link.while_up(async {
             let mut channel = link.channel().await?;
-            let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-            let presence =
-                Presence::of(channel.queue_declare(name.clone(), passive, FieldTable::default()).await)?;
+            let passive = QueueDeclareOptions {
+                passive: true,
+                ..Default::default()
+            };
+            let presence = Presence::of(
+                channel
+                    .queue_declare(name.clone(), passive, FieldTable::default())
+                    .await,
+            )?;
             match presence {
                 Presence::Present => {}
                 Presence::Missing => channel = make_queue(&link, &name, unread).await?,
@@ -64,7 +72,15 @@ impl Guest {
             }
             for topic in topics {
                 let (options, arguments) = Default::default();
-                channel.queue_bind(name.clone(), short(exchange)?, short(topic)?, options, arguments).await?;
+                channel
+                    .queue_bind(
+                        name.clone(),
+                        short(exchange)?,
+                        short(topic)?,
+                        options,
+                        arguments,
+                    )
+                    .await?;
             }
             super::read(&link, channel.into(), name, PREFETCH).await
         })
@@ -73,10 +89,16 @@ impl Guest {
 
     /// As [`Bus::publish`], for bodies of JSON with their routing keys. It makes the exchange if that is missing.
     /// They count as refused if any queue has refused any.
-    pub async fn publish(&self, exchange: &str, messages: &[(String, Vec<u8>)]) -> Result<Fate, Error> {
+    pub async fn publish(
+        &self,
+        exchange: &str,
+        messages: &[(String, Vec<u8>)],
+    ) -> Result<Fate, Error> {
         let link = self.0.link()?;
         link.while_up(async {
-            let _sending = link.deadlines.sending(messages.iter().map(|(_, body)| body.len()).sum());
+            let _sending = link
+                .deadlines
+                .sending(messages.iter().map(|(_, body)| body.len()).sum());
             let (channel, mut confirms) = (publisher(&link, exchange).await?, Vec::new());
             let properties = BasicProperties::default()
                 .with_delivery_mode(amqp::PERSISTENT)
@@ -89,7 +111,11 @@ impl Guest {
                         .await?,
                 );
             }
-            if !futures_util::future::try_join_all(confirms).await?.iter().all(Confirmation::is_ack) {
+            if !futures_util::future::try_join_all(confirms)
+                .await?
+                .iter()
+                .all(Confirmation::is_ack)
+            {
                 return Ok(Fate::Refused);
             }
             link.spares.lock().await.push(channel);
@@ -110,16 +136,24 @@ async fn publisher(link: &Link, exchange: &str) -> Result<Channel, Error> {
 /// that is never reached, and a classic one refuses that argument.
 async fn make_queue(link: &Link, name: &ShortString, unread: Duration) -> Result<Channel, Error> {
     let mut for_classic = FieldTable::default();
-    for_classic.insert("x-expires".into(), AMQPValue::LongLongInt(unread.as_millis() as i64));
+    for_classic.insert(
+        "x-expires".into(),
+        AMQPValue::LongLongInt(unread.as_millis() as i64),
+    );
     let mut for_quorum = for_classic.clone();
     for_quorum.insert(amqp::DELIVERY_LIMIT.into(), amqp::MAX_DELIVERIES);
 
     let mut channel = link.channel().await?;
-    match channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), for_quorum).await {
+    match channel
+        .queue_declare(name.clone(), QueueDeclareOptions::durable(), for_quorum)
+        .await
+    {
         Ok(_) => {}
         Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => {
             channel = link.channel().await?;
-            channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), for_classic).await?;
+            channel
+                .queue_declare(name.clone(), QueueDeclareOptions::durable(), for_classic)
+                .await?;
         }
         Err(error) => return Err(error.into()),
     }

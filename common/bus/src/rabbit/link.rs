@@ -38,11 +38,22 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn connecting(options: &RabbitOptions) -> Self {
-        Self::down(options, Error(cause!("broker-connecting", "still connecting")))
+        Self::down(
+            options,
+            Error(cause!("broker-connecting", "still connecting")),
+        )
     }
 
     fn down(options: &RabbitOptions, why: Error) -> Self {
-        Self { address: options.brokers.iter().map(address).collect::<Vec<_>>().join(", "), link: Err(why) }
+        Self {
+            address: options
+                .brokers
+                .iter()
+                .map(address)
+                .collect::<Vec<_>>()
+                .join(", "),
+            link: Err(why),
+        }
     }
 }
 
@@ -81,8 +92,14 @@ pub(super) struct Link {
 impl Link {
     pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
         let opening = async {
-            let sending =
-                Arc::new(connect(url, options, if options.is_guest { "guest" } else { "sending" }).await?);
+            let sending = Arc::new(
+                connect(
+                    url,
+                    options,
+                    if options.is_guest { "guest" } else { "sending" },
+                )
+                .await?,
+            );
             // A guest does only one of the two.
             let receiving = if options.is_guest {
                 sending.clone()
@@ -134,7 +151,11 @@ impl Link {
     }
 
     pub(super) async fn spare(&self) -> Option<Channel> {
-        self.spares.lock().await.pop().filter(|channel| channel.status().connected())
+        self.spares
+            .lock()
+            .await
+            .pop()
+            .filter(|channel| channel.status().connected())
     }
 
     /// A channel for publishing that nobody else uses, until it is put back among the spares.
@@ -146,13 +167,16 @@ impl Link {
     }
 
     async fn new_publisher(&self) -> Result<Channel, Error> {
-        self.new_publisher_to(&Exchange::ALL.map(Exchange::name)).await
+        self.new_publisher_to(&Exchange::ALL.map(Exchange::name))
+            .await
     }
 
     /// A channel with confirms. The exchanges are made if they are missing.
     pub(super) async fn new_publisher_to(&self, exchanges: &[&str]) -> Result<Channel, Error> {
         let channel = amqp::channel_with_exchanges(&self.sending, exchanges).await?;
-        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        channel
+            .confirm_select(ConfirmSelectOptions::default())
+            .await?;
         Ok(channel)
     }
 
@@ -162,7 +186,9 @@ impl Link {
 
     /// A channel that a reader may keep.
     pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, Error> {
-        self.readers.channel(self.separate_connection("receiving")).await
+        self.readers
+            .channel(self.separate_connection("receiving"))
+            .await
     }
 
     /// One more connection to the same broker.
@@ -183,7 +209,10 @@ impl Link {
     }
 
     /// As [`Self::while_up`], for work that opens channels to read from. Only a few such calls run at once.
-    pub(super) async fn in_turn<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    pub(super) async fn in_turn<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         self.while_up(async {
             let _turn = self.calls.acquire().await;
             work.await
@@ -192,21 +221,34 @@ impl Link {
     }
 
     /// Gives up on `work` when a connection is lost, or the broker does not answer.
-    pub(super) async fn while_up<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    pub(super) async fn while_up<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let work = self.deadlines.limit(Box::pin(work), || self.is_blocked());
         let outcome = self.lost.run_until_cancelled(work).await;
         outcome.unwrap_or_else(|| {
-            Err(Error(cause!("broker-connection-lost", "the connection to the broker was lost")))
+            Err(Error(cause!(
+                "broker-connection-lost",
+                "the connection to the broker was lost"
+            )))
         })
     }
 
     async fn until_broken(&self) -> Error {
-        let mut events =
-            stream::select(self.sending.events_listener().boxed(), self.receiving.events_listener().boxed());
-        let mut cause = Error(cause!("broker-closed-connection", "the broker closed the connection"));
+        let mut events = stream::select(
+            self.sending.events_listener().boxed(),
+            self.receiving.events_listener().boxed(),
+        );
+        let mut cause = Error(cause!(
+            "broker-closed-connection",
+            "the broker closed the connection"
+        ));
         while self.sending.status().connected() && self.readers.are_connected() {
             // Errors of single channels come this way too, so the status has the last word.
-            if let Ok(Some(Event::Error(error))) = timeout(Duration::from_secs(1), events.next()).await {
+            if let Ok(Some(Event::Error(error))) =
+                timeout(Duration::from_secs(1), events.next()).await
+            {
                 cause = error.into();
             }
         }
@@ -215,11 +257,16 @@ impl Link {
 
     /// Ends the connections that are left. A reader on one of them could else keep messages from its successor.
     fn close(&self) {
-        for connection in self.readers.all_connections().into_iter().chain([self.sending.clone()]) {
+        for connection in self
+            .readers
+            .all_connections()
+            .into_iter()
+            .chain([self.sending.clone()])
+        {
             if connection.status().connected() {
-                tokio::spawn(
-                    async move { timeout(CONNECT_TIMEOUT, connection.close(200, "done".into())).await },
-                );
+                tokio::spawn(async move {
+                    timeout(CONNECT_TIMEOUT, connection.close(200, "done".into())).await
+                });
             }
         }
     }
@@ -231,10 +278,12 @@ fn logs_in_by_certificate(url: &Url, options: &RabbitOptions) -> bool {
 
 async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
     // The parser's own message would repeat the URL, password and all.
-    let mut uri: AMQPUri = url
-        .as_str()
-        .parse()
-        .map_err(|_| Error(cause!("broker-url-invalid", "the broker's URL is not valid")))?;
+    let mut uri: AMQPUri = url.as_str().parse().map_err(|_| {
+        Error(cause!(
+            "broker-url-invalid",
+            "the broker's URL is not valid"
+        ))
+    })?;
     uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
@@ -251,10 +300,15 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
     let builder = ConnectionBuilder::new()?
         .with_uri(uri)
         .with_properties(ConnectionProperties::default().with_connection_name(label.into()))
-        .with_tls_config(OwnedTLSConfig { identity, cert_chain: options.trust.clone() });
+        .with_tls_config(OwnedTLSConfig {
+            identity,
+            cert_chain: options.trust.clone(),
+        });
     builder.connect().await.map_err(|error| {
         let refusal = certificate::refusal(&error, options.certificate.is_some(), is_login);
-        refusal.filter(|_| url.scheme() == "amqps").unwrap_or_else(|| error.into())
+        refusal
+            .filter(|_| url.scheme() == "amqps")
+            .unwrap_or_else(|| error.into())
     })
 }
 
@@ -270,7 +324,10 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
                 tracing::info!("connected to {address}");
                 let (link, since) = (Arc::new(link), Instant::now());
                 let _lost = link.lost.clone().drop_guard();
-                state.send_replace(State { address, link: Ok(link.clone()) });
+                state.send_replace(State {
+                    address,
+                    link: Ok(link.clone()),
+                });
                 let why = link.until_broken().await;
                 link.close();
                 if since.elapsed() > LONGEST_PAUSE {
@@ -280,7 +337,13 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
             }
             Err(why) => why,
         };
-        if state.send_replace(State::down(&options, why.clone())).link.err().as_ref() != Some(&why) {
+        if state
+            .send_replace(State::down(&options, why.clone()))
+            .link
+            .err()
+            .as_ref()
+            != Some(&why)
+        {
             tracing::warn!("no broker: {why}");
         }
         sleep(backoff.pause()).await;

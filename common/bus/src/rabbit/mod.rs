@@ -16,7 +16,10 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, future};
 use lapin::{
     Channel, Confirmation,
-    options::{BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions, QueueDeclareOptions},
+    options::{
+        BasicAckOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions,
+        QueueDeclareOptions,
+    },
     types::ShortString,
 };
 use tokio::sync::{mpsc, watch};
@@ -58,14 +61,22 @@ impl Rabbit {
     pub fn start(options: RabbitOptions) -> Self {
         let (sender, state) = watch::channel(State::connecting(&options));
         let quorum = options.quorum;
-        Self { state, quorum, _keeper: AbortOnDropHandle::new(tokio::spawn(link::keep(options, sender))) }
+        Self {
+            state,
+            quorum,
+            _keeper: AbortOnDropHandle::new(tokio::spawn(link::keep(options, sender))),
+        }
     }
 
     /// Logs in to each broker and sends a message that no node reads, and tells how that went.
     pub async fn probe(options: &RabbitOptions) -> Vec<BrokerStatus> {
         let probes = options.brokers.iter().map(async |url| {
             let problem = try_out(url, options).await.err().map(|error| error.0);
-            BrokerStatus { address: link::address(url), connected: problem.is_none(), problem }
+            BrokerStatus {
+                address: link::address(url),
+                connected: problem.is_none(),
+                problem,
+            }
         });
         future::join_all(probes).await
     }
@@ -77,17 +88,35 @@ impl Rabbit {
 
 async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
     let link = Link::open(url, options).await?;
-    let (key, headers, body) = (format!("{}.check", options.node), Default::default(), Default::default());
-    let frame = Frame { exchange: Exchange::Status, key, headers, body, expires: Some(Duration::ZERO) };
+    let (key, headers, body) = (
+        format!("{}.check", options.node),
+        Default::default(),
+        Default::default(),
+    );
+    let frame = Frame {
+        exchange: Exchange::Status,
+        key,
+        headers,
+        body,
+        expires: Some(Duration::ZERO),
+    };
     let confirmed = async {
-        Ok(amqp::publish(&link.publisher().await?, &frame, link.login.as_deref(), false)
-            .await?
-            .await
-            .map(drop)?)
+        Ok(amqp::publish(
+            &link.publisher().await?,
+            &frame,
+            link.login.as_deref(),
+            false,
+        )
+        .await?
+        .await
+        .map(drop)?)
     };
     let confirmed = tokio::time::timeout(Duration::from_secs(10), confirmed).await;
     confirmed.unwrap_or_else(|_| {
-        Err(Error(cause!("broker-takes-nothing", "the broker takes no messages; see its alarms")))
+        Err(Error(cause!(
+            "broker-takes-nothing",
+            "the broker takes no messages; see its alarms"
+        )))
     })
 }
 
@@ -97,7 +126,9 @@ async fn confirmed(
     frames: &[Frame],
     mandatory: bool,
 ) -> Result<Vec<Confirmation>, Error> {
-    let _sending = link.deadlines.sending(frames.iter().map(|frame| frame.body.len()).sum());
+    let _sending = link
+        .deadlines
+        .sending(frames.iter().map(|frame| frame.body.len()).sum());
     let mut confirms = Vec::with_capacity(frames.len());
     for frame in frames {
         confirms.push(amqp::publish(channel, frame, link.login.as_deref(), mandatory).await?);
@@ -121,22 +152,40 @@ async fn read(
             let _ = match handled {
                 true => acker.ack(BasicAckOptions::default()).await,
                 // From RabbitMQ 4.3 on, a reject counts towards a delivery limit, and a nack does not.
-                false => acker.nack(BasicNackOptions { requeue: true, multiple: false }).await,
+                false => {
+                    acker
+                        .nack(BasicNackOptions {
+                            requeue: true,
+                            multiple: false,
+                        })
+                        .await
+                }
             };
         }
         let _ = reader.channel.close(200, "done".into()).await;
         drop(reader);
     });
-    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-    let consumer =
-        channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), Default::default()).await?;
+    channel
+        .basic_qos(prefetch, BasicQosOptions::default())
+        .await?;
+    let consumer = channel
+        .basic_consume(
+            queue,
+            "".into(),
+            BasicConsumeOptions::default(),
+            Default::default(),
+        )
+        .await?;
     let deadlines = link.deadlines.clone();
     let deliveries = consumer.scan((), move |(), delivery| {
         deadlines.note_progress();
         future::ready(delivery.ok().map(|delivery| {
             let (acker, settle) = (delivery.acker.clone(), settle.clone());
             let ack = Ack::new(move |handled| drop(settle.send((acker, handled))));
-            Delivery { frame: amqp::frame(delivery), ack }
+            Delivery {
+                frame: amqp::frame(delivery),
+                ack,
+            }
         }))
     });
     Ok(deliveries.take_until(link.lost()).boxed())
@@ -152,7 +201,10 @@ impl Bus for Rabbit {
                 return Ok(());
             }
             link.replace_publisher().await;
-            Err(Error(cause!("broker-refused-message", "the broker refused a message")))
+            Err(Error(cause!(
+                "broker-refused-message",
+                "the broker refused a message"
+            )))
         })
         .await
     }
@@ -167,9 +219,16 @@ impl Bus for Rabbit {
             let confirmations = confirmed(&link, &channel, frames, true).await?;
             let acks = Vec::from_iter(confirmations.iter().map(Confirmation::is_ack));
             // See `replace_publisher`.
-            link.spares.lock().await.extend((!acks.contains(&false)).then_some(channel));
-            let returned = confirmations.into_iter().filter_map(Confirmation::take_message);
-            let unrouted: HashSet<_> = returned.map(|message| message.routing_key.to_string()).collect();
+            link.spares
+                .lock()
+                .await
+                .extend((!acks.contains(&false)).then_some(channel));
+            let returned = confirmations
+                .into_iter()
+                .filter_map(Confirmation::take_message);
+            let unrouted: HashSet<_> = returned
+                .map(|message| message.routing_key.to_string())
+                .collect();
             let fate = |(frame, is_ack): (&Frame, bool)| match is_ack {
                 _ if unrouted.contains(&frame.key) => Fate::Unrouted,
                 true => Fate::Taken,
@@ -199,8 +258,11 @@ impl Bus for Rabbit {
                 rebuild::lift_delivery_limit(&link, queue).await?;
             }
             // A temporary queue belongs to the connection that made it, so all of them are on one.
-            let reader =
-                if queue.temporary { link.channel().await?.into() } else { link.reader_channel().await? };
+            let reader = if queue.temporary {
+                link.channel().await?.into()
+            } else {
+                link.reader_channel().await?
+            };
             if !is_quorum {
                 amqp::declare(&reader.channel, queue, QueueType::Classic).await?;
             }
@@ -214,7 +276,9 @@ impl Bus for Rabbit {
         let link = self.link()?;
         link.in_turn(async {
             let channel = link.channel().await?;
-            channel.queue_delete(amqp::short(queue)?, Default::default()).await?;
+            channel
+                .queue_delete(amqp::short(queue)?, Default::default())
+                .await?;
             if self.quorum {
                 quorum::unmark(&channel, amqp::short(queue)?).await?;
             }
@@ -232,9 +296,16 @@ impl Bus for Rabbit {
             )));
         }
         link.in_turn(async {
-            let (channel, passive) =
-                (link.channel().await?, QueueDeclareOptions { passive: true, ..Default::default() });
-            let found = channel.queue_declare(amqp::short(queue)?, passive, Default::default()).await?;
+            let (channel, passive) = (
+                link.channel().await?,
+                QueueDeclareOptions {
+                    passive: true,
+                    ..Default::default()
+                },
+            );
+            let found = channel
+                .queue_declare(amqp::short(queue)?, passive, Default::default())
+                .await?;
             channel.close(200, "done".into()).await?;
             Ok(found.consumer_count())
         })
@@ -243,7 +314,11 @@ impl Bus for Rabbit {
 
     async fn connected(&self) {
         // The sender lives as long as `self` does.
-        let _ = self.state.clone().wait_for(|state| state.link.is_ok()).await;
+        let _ = self
+            .state
+            .clone()
+            .wait_for(|state| state.link.is_ok())
+            .await;
     }
 
     fn status(&self) -> BrokerStatus {
@@ -256,6 +331,10 @@ impl Bus for Rabbit {
             Ok(link) => link.deadlines.problem(),
             Err(error) => Some(error.0.clone()),
         };
-        BrokerStatus { address: state.address.clone(), connected: state.link.is_ok(), problem }
+        BrokerStatus {
+            address: state.address.clone(),
+            connected: state.link.is_ok(),
+            problem,
+        }
     }
 }

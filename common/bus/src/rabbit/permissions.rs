@@ -47,8 +47,15 @@ pub async fn try_operations(
     lists: &[Vec<Operation>],
 ) -> Result<Vec<Result<(), Error>>, Error> {
     let (_, link) = link::first_that_answers(options).await?;
-    let trial = Trial { link, quorum: options.quorum };
-    Ok(stream::iter(lists).map(|list| trial.all(list)).buffered(AT_ONCE).collect().await)
+    let trial = Trial {
+        link,
+        quorum: options.quorum,
+    };
+    Ok(stream::iter(lists)
+        .map(|list| trial.all(list))
+        .buffered(AT_ONCE)
+        .collect()
+        .await)
 }
 
 struct Trial {
@@ -60,7 +67,9 @@ impl Trial {
     async fn all(&self, operations: &[Operation]) -> Result<(), Error> {
         for operation in operations {
             let outcome = tokio::time::timeout(TIMEOUT, self.one(operation)).await;
-            outcome.map_err(|_| Error("the broker did not answer within 30 s; see its alarms".into()))??;
+            outcome.map_err(|_| {
+                Error("the broker did not answer within 30 s; see its alarms".into())
+            })??;
         }
         Ok(())
     }
@@ -71,17 +80,23 @@ impl Trial {
                 self.configure(&queue.name).await?;
                 let exists = self.read(&queue.name).await?;
                 if self.quorum {
-                    self.configure(&rebuild::holding_name(&self.link, queue)).await?;
+                    self.configure(&rebuild::holding_name(&self.link, queue))
+                        .await?;
                 }
                 if exists {
                     self.redeclare(queue).await?;
                 }
                 for binding in &queue.bindings {
-                    self.bind(&queue.name, binding.exchange.name(), &binding.pattern).await?;
+                    self.bind(&queue.name, binding.exchange.name(), &binding.pattern)
+                        .await?;
                 }
                 Ok(())
             }
-            Operation::ConsumeAsGuest { queue, exchange, topics } => {
+            Operation::ConsumeAsGuest {
+                queue,
+                exchange,
+                topics,
+            } => {
                 if !self.read(queue).await? {
                     self.configure(queue).await?;
                 }
@@ -93,7 +108,9 @@ impl Trial {
             Operation::Publish { exchange, key } => {
                 if !self.publish(exchange, key).await? {
                     let made = self.configure_exchange(exchange).await;
-                    made.map_err(|why| Error(format!("there is no exchange {exchange}, and {why}").into()))?;
+                    made.map_err(|why| {
+                        Error(format!("there is no exchange {exchange}, and {why}").into())
+                    })?;
                 }
                 Ok(())
             }
@@ -103,7 +120,9 @@ impl Trial {
     /// Fails if the queue that is there has other settings, as after a change of `queue_type`.
     async fn redeclare(&self, queue: &Queue) -> Result<(), Error> {
         if self.quorum {
-            return rebuild::has_delivery_limit(&self.link, queue).await.map(drop);
+            return rebuild::has_delivery_limit(&self.link, queue)
+                .await
+                .map(drop);
         }
         let channel = self.link.channel().await?;
         amqp::declare(&channel, queue, QueueType::Classic).await?;
@@ -113,11 +132,15 @@ impl Trial {
     /// No exchange can have a number as its alternate exchange.
     async fn configure_exchange(&self, exchange: &str) -> Result<(), Error> {
         let channel = self.link.channel().await?;
-        let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        let options = ExchangeDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
         let mut arguments = FieldTable::default();
         arguments.insert("alternate-exchange".into(), AMQPValue::LongInt(0));
-        let outcome =
-            channel.exchange_declare(short(exchange)?, ExchangeKind::Topic, options, arguments).await;
+        let outcome = channel
+            .exchange_declare(short(exchange)?, ExchangeKind::Topic, options, arguments)
+            .await;
         verdict(channel, outcome).await
     }
 
@@ -125,15 +148,23 @@ impl Trial {
     async fn configure(&self, queue: &str) -> Result<(), Error> {
         let channel = self.link.channel().await?;
         let options = QueueDeclareOptions::durable();
-        let outcome = channel.queue_declare(short(queue)?, options, marked("x-max-length")).await;
+        let outcome = channel
+            .queue_declare(short(queue)?, options, marked("x-max-length"))
+            .await;
         verdict(channel, outcome).await
     }
 
     /// Unbinding takes the same permissions as binding, and no binding has these arguments.
     async fn bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
         let channel = self.link.channel().await?;
-        let outcome =
-            channel.queue_unbind(short(queue)?, short(exchange)?, short(pattern)?, marked("trial")).await;
+        let outcome = channel
+            .queue_unbind(
+                short(queue)?,
+                short(exchange)?,
+                short(pattern)?,
+                marked("trial"),
+            )
+            .await;
         verdict(channel, outcome).await
     }
 
@@ -141,8 +172,14 @@ impl Trial {
     /// would not tell this login by a passive declaration.
     async fn read(&self, queue: &str) -> Result<bool, Error> {
         let channel = self.link.channel().await?;
-        let outcome =
-            channel.basic_consume(short(queue)?, "".into(), Default::default(), marked("x-priority")).await;
+        let outcome = channel
+            .basic_consume(
+                short(queue)?,
+                "".into(),
+                Default::default(),
+                marked("x-priority"),
+            )
+            .await;
         let exists = !is_not_found(&outcome);
         verdict(channel, outcome).await.map(|()| exists)
     }
@@ -151,10 +188,21 @@ impl Trial {
     /// with the tag `impersonator` does send this empty message, which expires at once. Returns whether the exchange exists.
     async fn publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
         let channel = self.link.channel().await?;
-        channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        let properties = BasicProperties::default().with_user_id(MARK.into()).with_expiration("0".into());
-        let confirm =
-            channel.basic_publish(short(exchange)?, short(key)?, Default::default(), &[], properties).await?;
+        channel
+            .confirm_select(ConfirmSelectOptions::default())
+            .await?;
+        let properties = BasicProperties::default()
+            .with_user_id(MARK.into())
+            .with_expiration("0".into());
+        let confirm = channel
+            .basic_publish(
+                short(exchange)?,
+                short(key)?,
+                Default::default(),
+                &[],
+                properties,
+            )
+            .await?;
         let outcome = confirm.await;
         let exists = !is_not_found(&outcome);
         verdict(channel, outcome).await.map(|()| exists)
@@ -171,17 +219,27 @@ fn marked(argument: &str) -> FieldTable {
 }
 
 fn is_not_found<T>(outcome: &lapin::Result<T>) -> bool {
-    outcome.as_ref().is_err_and(|error| amqp::has_code(error, AMQPSoftError::NOTFOUND))
+    outcome
+        .as_ref()
+        .is_err_and(|error| amqp::has_code(error, AMQPSoftError::NOTFOUND))
 }
 
 /// The broker has closed the channel unless the request succeeded.
 async fn verdict<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), Error> {
-    let Err(error) = outcome else { return Ok(channel.close(200, "done".into()).await?) };
-    let ErrorKind::ProtocolError(refusal) = error.kind() else { return Err(error.into()) };
+    let Err(error) = outcome else {
+        return Ok(channel.close(200, "done".into()).await?);
+    };
+    let ErrorKind::ProtocolError(refusal) = error.kind() else {
+        return Err(error.into());
+    };
     match refusal.kind() {
         AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED | AMQPSoftError::NOTFOUND) => Ok(()),
         AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Err(Error(
-            format!("the broker says: {}; ask its admin for that permission", refusal.get_message()).into(),
+            format!(
+                "the broker says: {}; ask its admin for that permission",
+                refusal.get_message()
+            )
+            .into(),
         )),
         _ => Err(error.into()),
     }

@@ -51,7 +51,9 @@ pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
         Found::Idle if was_marked && !has_leader(link, &name).await? => {
             tracing::warn!("the new queue {name} has no leader on the broker, so it is made anew");
             let channel = link.channel().await?;
-            channel.queue_delete(name.clone(), Default::default()).await?;
+            channel
+                .queue_delete(name.clone(), Default::default())
+                .await?;
             channel.close(200, "done".into()).await?;
             true
         }
@@ -73,12 +75,31 @@ pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
 /// key, which is unique, so that the end of an earlier mark's time cannot remove this one.
 async fn mark(channel: &Channel, name: &ShortString) -> Result<ShortString, Error> {
     unmark(channel, name.clone()).await?;
-    let options =
-        ExchangeDeclareOptions { durable: true, internal: true, auto_delete: true, ..Default::default() };
-    channel.exchange_declare(name.clone(), ExchangeKind::Fanout, options, FieldTable::default()).await?;
+    let options = ExchangeDeclareOptions {
+        durable: true,
+        internal: true,
+        auto_delete: true,
+        ..Default::default()
+    };
+    channel
+        .exchange_declare(
+            name.clone(),
+            ExchangeKind::Fanout,
+            options,
+            FieldTable::default(),
+        )
+        .await?;
     let key = amqp::short(&Uuid::new_v4().to_string())?;
     let options = ExchangeBindOptions::default();
-    channel.exchange_bind(name.clone(), name.clone(), key.clone(), options, FieldTable::default()).await?;
+    channel
+        .exchange_bind(
+            name.clone(),
+            name.clone(),
+            key.clone(),
+            options,
+            FieldTable::default(),
+        )
+        .await?;
     Ok(key)
 }
 
@@ -95,7 +116,15 @@ async fn unmark_later(link: Arc<Link>, name: ShortString, key: ShortString) -> R
     }
     link.in_turn(async {
         let channel = link.channel().await?;
-        channel.exchange_unbind(name.clone(), name, key, Default::default(), FieldTable::default()).await?;
+        channel
+            .exchange_unbind(
+                name.clone(),
+                name,
+                key,
+                Default::default(),
+                FieldTable::default(),
+            )
+            .await?;
         Ok(channel.close(200, "done".into()).await?)
     })
     .await
@@ -105,7 +134,10 @@ async fn unmark_later(link: Arc<Link>, name: ShortString, key: ShortString) -> R
 /// that it is unused. A passive declaration would put an error in the broker's log whenever there is none.
 pub(super) async fn has_bound_exchange(link: &Link, name: &ShortString) -> Result<bool, Error> {
     let channel = link.channel().await?;
-    let if_unused = ExchangeDeleteOptions { if_unused: true, ..Default::default() };
+    let if_unused = ExchangeDeleteOptions {
+        if_unused: true,
+        ..Default::default()
+    };
     match channel.exchange_delete(name.clone(), if_unused).await {
         Ok(()) => {
             channel.close(200, "done".into()).await?;
@@ -118,8 +150,14 @@ pub(super) async fn has_bound_exchange(link: &Link, name: &ShortString) -> Resul
 
 async fn look_up(link: &Link, name: &ShortString) -> Result<Found, Error> {
     let channel = link.channel().await?;
-    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    match channel.queue_declare(name.clone(), passive, FieldTable::default()).await {
+    let passive = QueueDeclareOptions {
+        passive: true,
+        ..Default::default()
+    };
+    match channel
+        .queue_declare(name.clone(), passive, FieldTable::default())
+        .await
+    {
         Ok(queue) => {
             channel.close(200, "done".into()).await?;
             let is_idle = queue.message_count() == 0 && queue.consumer_count() == 0;
@@ -148,7 +186,12 @@ async fn has_leader(link: &Link, name: &ShortString) -> Result<bool, Error> {
 async fn answers(link: &Link, name: &ShortString) -> Result<bool, Error> {
     let connection = link.separate_connection("probing").await?;
     let channel = connection.create_channel().await?;
-    match timeout(TIME_TO_ANSWER, channel.basic_get(name.clone(), BasicGetOptions::default())).await {
+    match timeout(
+        TIME_TO_ANSWER,
+        channel.basic_get(name.clone(), BasicGetOptions::default()),
+    )
+    .await
+    {
         Ok(Ok(_)) => {
             connection.close(200, "done".into()).await?;
             Ok(true)

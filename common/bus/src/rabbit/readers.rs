@@ -25,7 +25,10 @@ pub(super) struct ReaderChannel {
 
 impl From<Channel> for ReaderChannel {
     fn from(channel: Channel) -> Self {
-        Self { channel, _place: None }
+        Self {
+            channel,
+            _place: None,
+        }
     }
 }
 
@@ -38,13 +41,18 @@ pub(super) struct Readers {
 
 impl Readers {
     pub(super) fn new(first: Arc<Connection>) -> Self {
-        let readers = Self { connections: Default::default(), seeking: Mutex::default() };
+        let readers = Self {
+            connections: Default::default(),
+            seeking: Mutex::default(),
+        };
         readers.add(first);
         readers
     }
 
     fn connections(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Connection>, Arc<Semaphore>)>> {
-        self.connections.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        self.connections
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     fn add(&self, connection: Arc<Connection>) {
@@ -79,14 +87,22 @@ impl Readers {
         }
         drop(seeking);
         let (connection, place) = found.expect("a new connection has a free place");
-        Ok(ReaderChannel { channel: connection.create_channel().await?, _place: Some(place) })
+        Ok(ReaderChannel {
+            channel: connection.create_channel().await?,
+            _place: Some(place),
+        })
     }
 
     pub(super) fn all_connections(&self) -> Vec<Arc<Connection>> {
-        self.connections().iter().map(|(connection, _)| connection.clone()).collect()
+        self.connections()
+            .iter()
+            .map(|(connection, _)| connection.clone())
+            .collect()
     }
 
     pub(super) fn are_connected(&self) -> bool {
-        self.connections().iter().all(|(connection, _)| connection.status().connected())
+        self.connections()
+            .iter()
+            .all(|(connection, _)| connection.status().connected())
     }
 }

@@ -16,8 +16,8 @@ use lapin::{
     Channel, Confirmation, ExchangeKind, PublisherConfirm,
     message::Delivery,
     options::{
-        BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions, ExchangeDeclareOptions,
-        QueueDeclareOptions, QueueDeleteOptions,
+        BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions,
+        ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions,
     },
     protocol::AMQPSoftError,
     types::{FieldTable, ShortString},
@@ -53,10 +53,18 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
     // The broker ends a connection on which a queue without a leader is asked for a message.
     let connection = link.separate_connection("rebuilding a queue").await?;
     let channel = connection.create_channel().await?;
-    channel.confirm_select(ConfirmSelectOptions::default()).await?;
+    channel
+        .confirm_select(ConfirmSelectOptions::default())
+        .await?;
     let backlog = holding_queue(queue, holding.clone());
     let arrivals = holding_queue(queue, format!("{holding}.arrivals"));
-    let rebuild = Rebuild { link, channel, queue, backlog, arrivals };
+    let rebuild = Rebuild {
+        link,
+        channel,
+        queue,
+        backlog,
+        arrivals,
+    };
     rebuild.begin().await?;
     let stays_limited = is_limited && !loses_its_readers(link, queue).await?;
     // Another member of its group may have replaced the queue during that wait.
@@ -67,9 +75,15 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
     rebuild.refill().await?;
     match stays_limited {
         true => {
-            tracing::info!("the queue {} keeps its delivery limit while another node reads it", queue.name)
+            tracing::info!(
+                "the queue {} keeps its delivery limit while another node reads it",
+                queue.name
+            )
         }
-        false => tracing::info!("the queue {} is rebuilt without a delivery limit", queue.name),
+        false => tracing::info!(
+            "the queue {} is rebuilt without a delivery limit",
+            queue.name
+        ),
     }
     Ok(connection.close(200, "done".into()).await?)
 }
@@ -79,7 +93,10 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
 pub(super) async fn has_delivery_limit(link: &Link, queue: &Queue) -> Result<bool, Error> {
     let mut channel = link.channel().await?;
     let (options, arguments) = amqp::declaration(queue, QueueType::Quorum);
-    let has_limit = match channel.queue_declare(short(&queue.name)?, options, arguments).await {
+    let has_limit = match channel
+        .queue_declare(short(&queue.name)?, options, arguments)
+        .await
+    {
         Ok(_) => false,
         Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => {
             channel = link.channel().await?;
@@ -94,8 +111,13 @@ pub(super) async fn has_delivery_limit(link: &Link, queue: &Queue) -> Result<boo
 
 async fn has_readers(link: &Link, queue: &Queue) -> Result<bool, Error> {
     let channel = link.channel().await?;
-    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    let found = channel.queue_declare(short(&queue.name)?, passive, FieldTable::default()).await?;
+    let passive = QueueDeclareOptions {
+        passive: true,
+        ..Default::default()
+    };
+    let found = channel
+        .queue_declare(short(&queue.name)?, passive, FieldTable::default())
+        .await?;
     channel.close(200, "done".into()).await?;
     Ok(found.consumer_count() > 0)
 }
@@ -114,7 +136,11 @@ async fn loses_its_readers(link: &Link, queue: &Queue) -> Result<bool, Error> {
 
 /// Every login of a node may use the names that start like its queue of requests.
 pub(super) fn holding_name(link: &Link, queue: &Queue) -> String {
-    format!("Q.control.{}._holding.{}", link.node(), Hash::of(queue.name.as_bytes()).short())
+    format!(
+        "Q.control.{}._holding.{}",
+        link.node(),
+        Hash::of(queue.name.as_bytes()).short()
+    )
 }
 
 /// It is a classic queue, and has more room than the quorum queue, which may be a little over its own limits.
@@ -142,17 +168,24 @@ impl Rebuild<'_> {
     /// Fails while the broker still has the connection of an earlier attempt. That one may hold messages
     /// unacknowledged, and their queue would look empty.
     async fn begin(&self) -> Result<(), Error> {
-        let lock = Queue { temporary: true, ..Queue::new(format!("{}.lock", self.backlog.name), []) };
+        let lock = Queue {
+            temporary: true,
+            ..Queue::new(format!("{}.lock", self.backlog.name), [])
+        };
         for queue in [&lock, &self.backlog, &self.arrivals] {
             amqp::declare(&self.channel, queue, QueueType::Classic).await?;
         }
-        self.make_exchange(&short(&self.backlog.name)?, &self.backlog).await
+        self.make_exchange(&short(&self.backlog.name)?, &self.backlog)
+            .await
     }
 
     async fn empty_and_delete(&self) -> Result<(), Error> {
         self.move_bindings(self.queue, &self.arrivals).await?;
-        self.move_all(self.queue, &short(&self.backlog.name)?).await?;
-        self.channel.queue_delete(short(&self.queue.name)?, Default::default()).await?;
+        self.move_all(self.queue, &short(&self.backlog.name)?)
+            .await?;
+        self.channel
+            .queue_delete(short(&self.queue.name)?, Default::default())
+            .await?;
         Ok(())
     }
 
@@ -163,11 +196,18 @@ impl Rebuild<'_> {
         self.catch_up(&way_back).await?;
         self.move_bindings(&self.arrivals, self.queue).await?;
         self.move_all(&self.arrivals, &way_back).await?;
-        self.channel.exchange_delete(way_back, Default::default()).await?;
+        self.channel
+            .exchange_delete(way_back, Default::default())
+            .await?;
         // The broker may be late to return what an earlier attempt held. Then this fails, and the next attempt moves it.
-        let if_empty = QueueDeleteOptions { if_empty: true, ..Default::default() };
+        let if_empty = QueueDeleteOptions {
+            if_empty: true,
+            ..Default::default()
+        };
         for holding in [&self.arrivals, &self.backlog] {
-            self.channel.queue_delete(short(&holding.name)?, if_empty).await?;
+            self.channel
+                .queue_delete(short(&holding.name)?, if_empty)
+                .await?;
         }
         Ok(())
     }
@@ -196,14 +236,29 @@ impl Rebuild<'_> {
 
     /// Makes an exchange that leads into one queue, and is deleted with that queue.
     async fn make_exchange(&self, name: &ShortString, into: &Queue) -> Result<(), Error> {
-        let options = ExchangeDeclareOptions { durable: true, auto_delete: true, ..Default::default() };
+        let options = ExchangeDeclareOptions {
+            durable: true,
+            auto_delete: true,
+            ..Default::default()
+        };
         self.channel
-            .exchange_declare(name.clone(), ExchangeKind::Fanout, options, FieldTable::default())
+            .exchange_declare(
+                name.clone(),
+                ExchangeKind::Fanout,
+                options,
+                FieldTable::default(),
+            )
             .await?;
         let queue = short(&into.name)?;
         Ok(self
             .channel
-            .queue_bind(queue, name.clone(), "".into(), Default::default(), FieldTable::default())
+            .queue_bind(
+                queue,
+                name.clone(),
+                "".into(),
+                Default::default(),
+                FieldTable::default(),
+            )
             .await?)
     }
 
@@ -217,8 +272,13 @@ impl Rebuild<'_> {
     /// that, because a declaration counts 0 for a queue without a leader.
     async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<u32, Error> {
         let name = short(&from.name)?;
-        let get = || self.channel.basic_get(name.clone(), BasicGetOptions::default());
-        let Some(first) = get().await? else { return Ok(0) };
+        let get = || {
+            self.channel
+                .basic_get(name.clone(), BasicGetOptions::default())
+        };
+        let Some(first) = get().await? else {
+            return Ok(0);
+        };
         let mut left = first.message_count;
         let waiting = left + 1;
         self.forward([first.delivery].into_iter(), exchange).await?;
@@ -228,7 +288,11 @@ impl Rebuild<'_> {
             // which keep failing do not return the same messages each time.
             batch_size = (2 * batch_size).min(MAX_BATCH).min(left);
             let batch = try_join_all((0..batch_size).map(|_| get())).await?;
-            self.forward(batch.into_iter().flatten().map(|message| message.delivery), exchange).await?;
+            self.forward(
+                batch.into_iter().flatten().map(|message| message.delivery),
+                exchange,
+            )
+            .await?;
             left -= batch_size;
         }
         Ok(waiting)
@@ -262,7 +326,9 @@ impl Rebuild<'_> {
             }
         }
         if let Some(tag) = last_tag {
-            self.channel.basic_ack(tag, BasicAckOptions { multiple: true }).await?;
+            self.channel
+                .basic_ack(tag, BasicAckOptions { multiple: true })
+                .await?;
         }
         self.link.deadlines.note_progress();
         Ok(())
@@ -274,16 +340,29 @@ impl Rebuild<'_> {
         exchange: &ShortString,
     ) -> Result<PublisherConfirm, Error> {
         let expiration = delivery.properties.expiration().as_ref();
-        let expires = expiration.and_then(|text| text.as_str().parse().ok()).map(Duration::from_millis);
+        let expires = expiration
+            .and_then(|text| text.as_str().parse().ok())
+            .map(Duration::from_millis);
         let mut frame = amqp::frame(delivery);
         frame.expires = expires;
         // A message's signature covers the name of its exchange.
-        frame.headers.insert(amqp::ORIGINAL_EXCHANGE.into(), frame.exchange.name().into());
-        let options = BasicPublishOptions { mandatory: true, ..Default::default() };
+        frame
+            .headers
+            .insert(amqp::ORIGINAL_EXCHANGE.into(), frame.exchange.name().into());
+        let options = BasicPublishOptions {
+            mandatory: true,
+            ..Default::default()
+        };
         let key = short(&frame.key)?;
         Ok(self
             .channel
-            .basic_publish(exchange.clone(), key, options, &frame.body, amqp::properties(&frame)?)
+            .basic_publish(
+                exchange.clone(),
+                key,
+                options,
+                &frame.body,
+                amqp::properties(&frame)?,
+            )
             .await?)
     }
 }

@@ -13,15 +13,33 @@ const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"]
 
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let head = &segments[0];
-    let found = fields!(head.text, "([0-9]{1,2})/(", FLIGHT, ")/([^/]*)/([A-Z]{3})(?:/(.*))?");
-    let [part, flight, date, origin, rest] = found
-        .ok_or_else(|| head.error(cause!("form-flight-line", "a flight line, such as 1/FM9374/18JUL/PEK")))?;
+    let found = fields!(
+        head.text,
+        "([0-9]{1,2})/(",
+        FLIGHT,
+        ")/([^/]*)/([A-Z]{3})(?:/(.*))?"
+    );
+    let [part, flight, date, origin, rest] = found.ok_or_else(|| {
+        head.error(cause!(
+            "form-flight-line",
+            "a flight line, such as 1/FM9374/18JUL/PEK"
+        ))
+    })?;
     // The first arrival has three fields, and the registration before it may be left out.
-    let [registration, first_arrival] =
-        if rest.matches('/').count() == 2 { [String::new(), rest.into()] } else { split(rest) };
+    let [registration, first_arrival] = if rest.matches('/').count() == 2 {
+        [String::new(), rest.into()]
+    } else {
+        split(rest)
+    };
     let (flight, origin, departs) = (flight.into(), origin.into(), When::from_imp(date));
-    let mut manifest =
-        Manifest { flight, departs, origin, registration, first_arrival, ..Manifest::default() };
+    let mut manifest = Manifest {
+        flight,
+        departs,
+        origin,
+        registration,
+        first_arrival,
+        ..Manifest::default()
+    };
     head.done(departs.map(drop), message);
     let mut has_ended = false;
     for segment in &segments[1..] {
@@ -49,15 +67,18 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
             "it does not end with LAST, so it may be only a part of the manifest"
         ));
     }
-    message
-        .note_repeats(segments, &["COR"], |segment| segment.text.starts_with(|c: char| c.is_ascii_digit()));
+    message.note_repeats(segments, &["COR"], |segment| {
+        segment.text.starts_with(|c: char| c.is_ascii_digit())
+    });
     Ok(Document::Manifest(manifest))
 }
 
 fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message) -> Option<()> {
     // An airport can be spelt like a tag, so the whole line's shape decides.
     const TIME: &str = "(?:/([0-9]{2}[A-Z]{3}[0-9]{4})?)?";
-    if let Some([airport, arrives, departs]) = fields!(segment.text, "([A-Z]{3})(?:/(?:NIL)?)?", TIME, TIME) {
+    if let Some([airport, arrives, departs]) =
+        fields!(segment.text, "([A-Z]{3})(?:/(?:NIL)?)?", TIME, TIME)
+    {
         let [arrives, departs] = [arrives, departs].map(|text| {
             let when = When::from_imp(text);
             if when.is_none() && !text.is_empty() {
@@ -65,23 +86,42 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
             }
             when
         });
-        stops.push(Stop { airport: airport.into(), arrives, departs, groups: Vec::new() });
+        stops.push(Stop {
+            airport: airport.into(),
+            arrives,
+            departs,
+            groups: Vec::new(),
+        });
         segment.done(Some(()), message);
         return Some(());
     }
     let (tag, rest) = segment.split();
     if !tag.is_empty() && !TAGS.contains(&tag) {
         // Without this stop, its cargo would be unloaded at the one before.
-        stops.push(Stop { airport: tag.into(), arrives: None, departs: None, groups: Vec::new() });
+        stops.push(Stop {
+            airport: tag.into(),
+            arrives: None,
+            departs: None,
+            groups: Vec::new(),
+        });
         message.skip(segment.line, rest);
         segment.done(Some(()), message);
         return Some(());
     }
     let groups = &mut stops.last_mut()?.groups;
     if let Some((consignment, rest)) = Consignment::from_imp(segment.line, segment.text, message) {
-        let ([goods, codes], mut load) = (split(rest), Load { consignment, ..Load::default() });
-        load.goods =
-            if codes.is_empty() || load.handling.read_codes(&codes).is_some() { goods } else { rest.into() };
+        let ([goods, codes], mut load) = (
+            split(rest),
+            Load {
+                consignment,
+                ..Load::default()
+            },
+        );
+        load.goods = if codes.is_empty() || load.handling.read_codes(&codes).is_some() {
+            goods
+        } else {
+            rest.into()
+        };
         read_more(&mut load, &segment.more, message);
         groups.extend(groups.is_empty().then(Group::default));
         groups.last_mut()?.loads.push(load);
@@ -89,7 +129,13 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
     }
     if tag == "ULD" {
         let [id, remarks] = split(rest);
-        let (mut uld, mut onward) = (Uld { remarks, ..Uld::from_imp(&id)? }, Vec::new());
+        let (mut uld, mut onward) = (
+            Uld {
+                remarks,
+                ..Uld::from_imp(&id)?
+            },
+            Vec::new(),
+        );
         for &(line, text) in &segment.more {
             match hop(text) {
                 Some(hop) => onward.push(hop),
@@ -97,7 +143,11 @@ fn read_segment(stops: &mut Vec<Stop>, segment: &Segment, message: &mut Message)
                 None => message.skip(line, text),
             }
         }
-        groups.push(Group { uld: Some(uld), onward, loads: Vec::new() });
+        groups.push(Group {
+            uld: Some(uld),
+            onward,
+            loads: Vec::new(),
+        });
         return Some(());
     }
     let load = groups.last_mut()?.loads.last_mut()?;
@@ -124,11 +174,26 @@ fn read_more(load: &mut Load, lines: &[(usize, &str)], message: &mut Message) {
 }
 
 fn hop(line: &str) -> Option<Hop> {
-    let [airport, carrier, number, date] =
-        fields!(line, "([A-Z]{3})([A-Z0-9]{2})(?:([0-9]{2,4}[A-Z]?)(?:/([0-9]{2}[A-Z]{3}))?)?")?;
-    let flight = if number.is_empty() { String::new() } else { format!("{carrier}{number}") };
-    let date = if date.is_empty() { None } else { Some(When::from_imp(date)?) };
-    Some(Hop { airport: airport.into(), carrier: carrier.into(), flight, date })
+    let [airport, carrier, number, date] = fields!(
+        line,
+        "([A-Z]{3})([A-Z0-9]{2})(?:([0-9]{2,4}[A-Z]?)(?:/([0-9]{2}[A-Z]{3}))?)?"
+    )?;
+    let flight = if number.is_empty() {
+        String::new()
+    } else {
+        format!("{carrier}{number}")
+    };
+    let date = if date.is_empty() {
+        None
+    } else {
+        Some(When::from_imp(date)?)
+    };
+    Some(Hop {
+        airport: airport.into(),
+        carrier: carrier.into(),
+        flight,
+        date,
+    })
 }
 
 fn write_hops(hops: &[Hop], out: &mut Lines) {
@@ -136,7 +201,11 @@ fn write_hops(hops: &[Hop], out: &mut Lines) {
         let by = if hop.flight.is_empty() {
             code(&hop.carrier, 2)
         } else {
-            format!("{}/{}", code(&hop.flight, 7), hop.date.map(When::date).unwrap_or_default())
+            format!(
+                "{}/{}",
+                code(&hop.flight, 7),
+                hop.date.map(When::date).unwrap_or_default()
+            )
         };
         out.put(format!("/{}{by}", code(&hop.airport, 3)));
     }
@@ -162,7 +231,8 @@ pub(super) fn write(manifest: &Manifest, out: &mut Lines) {
             at(stop.departs)
         ));
         // What follows a ULD's line is in that ULD.
-        let (bulk, ulds): (Vec<_>, Vec<_>) = stop.groups.iter().partition(|group| group.uld.is_none());
+        let (bulk, ulds): (Vec<_>, Vec<_>) =
+            stop.groups.iter().partition(|group| group.uld.is_none());
         for group in [bulk, ulds].concat() {
             if let Some(uld) = &group.uld {
                 out.put(format!("ULD/{}/{}", uld.to_imp(), text(&uld.remarks, 53)));
@@ -175,7 +245,17 @@ pub(super) fn write(manifest: &Manifest, out: &mut Lines) {
     out.put(end);
 }
 
-fn write_load(Load { consignment, goods, dimensions, onward, priority, handling }: &Load, out: &mut Lines) {
+fn write_load(
+    Load {
+        consignment,
+        goods,
+        dimensions,
+        onward,
+        priority,
+        handling,
+    }: &Load,
+    out: &mut Lines,
+) {
     let quantity = &consignment.quantity;
     out.put(format!(
         "{}{}{}/{}",

@@ -50,19 +50,32 @@ fn layout(code: &str) -> Option<&'static [Field]> {
 pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
     let mut reports = Vec::<Report>::new();
     for segment in segments {
-        if let Some(consignment) = Consignment::from_whole_line(segment.line, segment.text, message) {
-            reports.push(Report { consignment, events: Vec::new() });
+        if let Some(consignment) = Consignment::from_whole_line(segment.line, segment.text, message)
+        {
+            reports.push(Report {
+                consignment,
+                events: Vec::new(),
+            });
             segment.done(Some(()), message);
             continue;
         }
-        let (events, (tag, rest)) =
-            (&mut reports.last_mut().ok_or_else(|| segment.error(awb_line()))?.events, segment.split());
+        let (events, (tag, rest)) = (
+            &mut reports
+                .last_mut()
+                .ok_or_else(|| segment.error(awb_line()))?
+                .events,
+            segment.split(),
+        );
         if events.is_empty() && ["OSI", "OCI"].contains(&tag) {
-            events.push(Event { code: tag.into(), ..Event::default() });
+            events.push(Event {
+                code: tag.into(),
+                ..Event::default()
+            });
         }
         match (tag, events.last_mut()) {
             ("ULD", Some(event)) => segment.each(message, |line| {
-                line.split('/').try_for_each(|id| Uld::from_imp(id).map(|uld| event.ulds.push(uld)))
+                line.split('/')
+                    .try_for_each(|id| Uld::from_imp(id).map(|uld| event.ulds.push(uld)))
             }),
             ("OSI" | "OCI", Some(event)) => drop(event.handling.read(segment, message)),
             ("" | "ULD", _) => segment.done(None, message),
@@ -74,7 +87,10 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
 
 /// A status whose line is odd keeps its code.
 fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) -> Event {
-    let bare = Event { code: code.into(), ..Event::default() };
+    let bare = Event {
+        code: code.into(),
+        ..Event::default()
+    };
     let layouts = layout(code).map_or(vec![ON_THE_GROUND, FROM_A_FLIGHT], |layout| vec![layout]);
     let found = layouts.into_iter().find_map(|layout| {
         let (mut event, fields) = (bare.clone(), line.splitn(layout.len(), '/'));
@@ -89,8 +105,14 @@ fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) 
         segment.done(None, message);
         return bare;
     };
-    if let Some(date) = line.split('/').nth(4).filter(|date| code == "CRC" && !date.is_empty()) {
-        message.unread.push(format!("line {}: the flight's date {date}", segment.line));
+    if let Some(date) = line
+        .split('/')
+        .nth(4)
+        .filter(|date| code == "CRC" && !date.is_empty())
+    {
+        message
+            .unread
+            .push(format!("line {}: the flight's date {date}", segment.line));
     }
     for (number, &(line, text)) in segment.more.iter().enumerate() {
         if number > 0 {
@@ -105,20 +127,32 @@ fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) 
 }
 
 fn days(letter: &str) -> Option<i64> {
-    if letter.is_empty() { Some(0) } else { SHIFTS.find(letter).map(|place| place as i64 - 1) }
+    if letter.is_empty() {
+        Some(0)
+    } else {
+        SHIFTS.find(letter).map(|place| place as i64 - 1)
+    }
 }
 
 /// `None` if no letter says that. The time is then left out, since it would be wrong.
 fn shift(days: i64) -> Option<String> {
     let letter = SHIFTS.chars().nth((days + 1).try_into().ok()?)?;
-    Some(if days == 0 { String::new() } else { format!("-{letter}") })
+    Some(if days == 0 {
+        String::new()
+    } else {
+        format!("-{letter}")
+    })
 }
 
 impl Event {
     fn read(&mut self, field: Field, text: &str) -> Option<()> {
         let timing = || {
             let [kind, time, letter] = fields!(text, "([SEA])([0-9]{4})(?:-([A-Z]))?")?;
-            Some(Timing { kind: kind.into(), time: when::time(time)?, days_later: days(letter)? })
+            Some(Timing {
+                kind: kind.into(),
+                time: when::time(time)?,
+                days_later: days(letter)?,
+            })
         };
         match field {
             Flight => self.flight = fields!(text, FLIGHT).map(|[]| text.into())?,
@@ -127,13 +161,19 @@ impl Event {
             Date => self.when = self.when.or(Some(When::from_imp(text)?)),
             Moment => {
                 let (date, letter) = text.split_once('-').unwrap_or((text, ""));
-                (self.when, self.days_later) =
-                    (Some(When::from_imp(date)?), Some(days(letter)?).filter(|&days| days != 0));
+                (self.when, self.days_later) = (
+                    Some(When::from_imp(date)?),
+                    Some(days(letter)?).filter(|&days| days != 0),
+                );
             }
             Airport | Route => {
                 let airports: [_; 2] = fields!(text, "([A-Z]{3})([A-Z]{3})?")?;
-                self.airports
-                    .extend(airports.into_iter().filter(|airport| !airport.is_empty()).map(String::from));
+                self.airports.extend(
+                    airports
+                        .into_iter()
+                        .filter(|airport| !airport.is_empty())
+                        .map(String::from),
+                );
             }
             Amount => self.quantity = Quantity::from_imp(text)?,
             Volume => self.quantity.read_volume(text)?,
@@ -156,12 +196,22 @@ impl Event {
             ))
         };
         let airports = |skipped, count| {
-            String::from_iter(self.airports.iter().skip(skipped).take(count).map(|airport| code(airport, 3)))
+            String::from_iter(
+                self.airports
+                    .iter()
+                    .skip(skipped)
+                    .take(count)
+                    .map(|airport| code(airport, 3)),
+            )
         };
         match field {
             Flight => code(&self.flight, 7),
             Carrier => code(&self.carrier, 2),
-            Date => self.when.filter(|_| !layout.contains(&Moment)).map(When::date).unwrap_or_default(),
+            Date => self
+                .when
+                .filter(|_| !layout.contains(&Moment))
+                .map(When::date)
+                .unwrap_or_default(),
             Moment => self
                 .when
                 .and_then(|when| Some(when.date_and_time() + &shift(self.days_later.unwrap_or(0))?))
@@ -182,8 +232,16 @@ impl Event {
 /// An FSU has one status, so several make an FSA.
 pub(super) fn write(status: &Status, out: &mut Lines) {
     let events = Vec::from_iter(status.reports.iter().flat_map(|report| &report.events));
-    out.put(if matches!(events[..], [only] if only.code != "OSI") { "FSU/15" } else { "FSA/15" });
-    for Report { consignment, events } in &status.reports {
+    out.put(if matches!(events[..], [only] if only.code != "OSI") {
+        "FSU/15"
+    } else {
+        "FSA/15"
+    });
+    for Report {
+        consignment,
+        events,
+    } in &status.reports
+    {
         out.put(consignment.to_imp() + &consignment.quantity.total_to_imp());
         for event in events {
             if !["OSI", "OCI"].contains(&event.code.as_str()) {
@@ -195,12 +253,15 @@ pub(super) fn write(status: &Status, out: &mut Lines) {
                 out.put(format!(
                     "{}/{}",
                     code(&event.code, 3),
-                    Vec::from_iter(layout.iter().map(|field| event.write(*field, layout))).join("/")
+                    Vec::from_iter(layout.iter().map(|field| event.write(*field, layout)))
+                        .join("/")
                 ));
                 match event.code.as_str() {
-                    "TFD" | "RCT" => {
-                        out.put(format!("/{}/{}", code(&event.party_code, 2), text(&event.name, 35)))
-                    }
+                    "TFD" | "RCT" => out.put(format!(
+                        "/{}/{}",
+                        code(&event.party_code, 2),
+                        text(&event.name, 35)
+                    )),
                     "RCS" | "FOH" => out.put(format!("/{}", event.quantity.volume_to_imp())),
                     _ => {}
                 }
@@ -208,7 +269,10 @@ pub(super) fn write(status: &Status, out: &mut Lines) {
             event.handling.write_customs(out);
             out.segment(
                 "ULD",
-                event.ulds.chunks(5).map(|some| Vec::from_iter(some.iter().map(Uld::to_imp)).join("/")),
+                event
+                    .ulds
+                    .chunks(5)
+                    .map(|some| Vec::from_iter(some.iter().map(Uld::to_imp)).join("/")),
             );
             out.segment("OSI", remarks(&event.handling.remarks, 2));
         }

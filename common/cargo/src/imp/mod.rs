@@ -26,7 +26,8 @@ struct Segment<'a> {
 impl<'a> Segment<'a> {
     /// The tag and what follows its slash. The tag is empty if there is none.
     fn split(&self) -> (&'a str, &'a str) {
-        fields!(self.text, "([A-Z]{3})(?:/(.*))?").map_or(("", self.text), |[tag, rest]| (tag, rest))
+        fields!(self.text, "([A-Z]{3})(?:/(.*))?")
+            .map_or(("", self.text), |[tag, rest]| (tag, rest))
     }
 
     /// What follows the tag, if anything does, and then the further lines.
@@ -50,8 +51,11 @@ impl<'a> Segment<'a> {
 
     /// For a segment of one line, which has been read or not.
     fn done(&self, read: Option<()>, message: &mut Message) {
-        for (line, text) in
-            read.is_none().then_some((self.line, self.text)).into_iter().chain(self.more.iter().copied())
+        for (line, text) in read
+            .is_none()
+            .then_some((self.line, self.text))
+            .into_iter()
+            .chain(self.more.iter().copied())
         {
             message.skip(line, text);
         }
@@ -60,7 +64,12 @@ impl<'a> Segment<'a> {
     fn error(&self, form: Cause) -> Problem {
         Problem::new(
             self.line,
-            cause!("line-is-not", "{text} is not {form}", text = format!("{:.70}", self.text), form),
+            cause!(
+                "line-is-not",
+                "{text} is not {form}",
+                text = format!("{:.70}", self.text),
+                form
+            ),
         )
     }
 }
@@ -101,7 +110,12 @@ impl Message {
 
     /// The model has one place for each of `tags`, so a second such segment would replace the first. A segment for
     /// which `starts_group` holds makes room for all of them again.
-    fn note_repeats(&mut self, segments: &[Segment], tags: &[&str], starts_group: fn(&Segment) -> bool) {
+    fn note_repeats(
+        &mut self,
+        segments: &[Segment],
+        tags: &[&str],
+        starts_group: fn(&Segment) -> bool,
+    ) {
         let mut seen = Vec::new();
         for segment in segments {
             if starts_group(segment) {
@@ -123,17 +137,25 @@ impl Message {
 
     fn note_repeats_in_parties(&mut self, segments: &[Segment]) {
         self.note_repeats(segments, &["NAM", "ADR", "LOC"], |segment| {
-            ["SHP", "CNE", "NFY"].iter().any(|tag| segment.text.starts_with(tag))
+            ["SHP", "CNE", "NFY"]
+                .iter()
+                .any(|tag| segment.text.starts_with(tag))
         });
     }
 }
 
 pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem> {
-    let Some((first, heading)) = lines.first() else { return Ok(()) };
+    let Some((first, heading)) = lines.first() else {
+        return Ok(());
+    };
     let heading = heading.trim().to_uppercase();
-    let Some([kind, version]) = fields!(&heading, "([A-Z]{3})(?:/([0-9]{1,3}))?") else { return Ok(()) };
-    (message.kind, message.version) =
-        (Some(kind.into()), Some(version.to_owned()).filter(|version| !version.is_empty()));
+    let Some([kind, version]) = fields!(&heading, "([A-Z]{3})(?:/([0-9]{1,3}))?") else {
+        return Ok(());
+    };
+    (message.kind, message.version) = (
+        Some(kind.into()),
+        Some(version.to_owned()).filter(|version| !version.is_empty()),
+    );
     let (read, versions): (fn(&[Segment], &mut Message) -> _, _) = match kind {
         "FFM" => (ffm::read, 5..=8),
         "FWB" => (fwb::read, 16..=17),
@@ -141,7 +163,10 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
         "FSU" | "FSA" => (fsu::read, 12..=15),
         _ => return Ok(()),
     };
-    if !version.parse().is_ok_and(|version| versions.contains(&version)) {
+    if !version
+        .parse()
+        .is_ok_and(|version| versions.contains(&version))
+    {
         message.warn(
             *first,
             cause!(
@@ -158,13 +183,23 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
     for (line, text) in &upper {
         match (segments.last_mut(), text.strip_prefix('/')) {
             (Some(segment), Some(rest)) => segment.more.push((*line, rest)),
-            _ => segments.push(Segment { line: *line, text, more: Vec::new() }),
+            _ => segments.push(Segment {
+                line: *line,
+                text,
+                more: Vec::new(),
+            }),
         }
     }
     if segments.is_empty() {
-        return Err(Problem::new(*first, cause!("nothing-follows", "nothing follows {heading}", heading)));
+        return Err(Problem::new(
+            *first,
+            cause!("nothing-follows", "nothing follows {heading}", heading),
+        ));
     }
-    for segment in segments.iter().filter(|segment| segment.text.starts_with("PART/")) {
+    for segment in segments
+        .iter()
+        .filter(|segment| segment.text.starts_with("PART/"))
+    {
         message.obstacles.push(cause!(
             "cargo-part-of-message",
             "{text} makes it one part of a longer message",
@@ -213,7 +248,11 @@ impl Lines {
 
     /// The tag stands before the first. Without any, there is no segment.
     fn segment(&mut self, tag: &str, lines: impl IntoIterator<Item = String>) {
-        for (number, line) in lines.into_iter().filter(|line| !line.is_empty()).enumerate() {
+        for (number, line) in lines
+            .into_iter()
+            .filter(|line| !line.is_empty())
+            .enumerate()
+        {
             self.put(format!("{}/{line}", if number == 0 { tag } else { "" }));
         }
     }

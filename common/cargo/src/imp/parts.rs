@@ -5,7 +5,9 @@ use towpath_wire::{Cause, cause};
 use super::{Lines, Segment};
 use crate::{
     Message,
-    model::{Consignment, CustomsNote, Dimensions, Handling, Measure, Party, Quantity, Uld, Valuation},
+    model::{
+        Consignment, CustomsNote, Dimensions, Handling, Measure, Party, Quantity, Uld, Valuation,
+    },
 };
 
 pub(super) const FLIGHT: &str = "[A-Z0-9]{2}[0-9]{1,4}[A-Z]?";
@@ -21,19 +23,29 @@ const UNDECLARED: [&str; 3] = ["NVD", "NCV", "XXX"];
 
 /// In the characters that Cargo-IMP has, so that no text can end its field or line.
 pub(super) fn text(text: &str, room: usize) -> String {
-    let allowed =
-        |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c.to_ascii_uppercase() } else { ' ' };
+    let allowed = |c: char| {
+        if c.is_ascii_alphanumeric() || ".-".contains(c) {
+            c.to_ascii_uppercase()
+        } else {
+            ' '
+        }
+    };
     String::from_iter(text.chars().take(room).map(allowed))
 }
 
 /// Its letters and digits.
 pub(super) fn code(text: &str, room: usize) -> String {
-    String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(room)).to_ascii_uppercase()
+    String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(room))
+        .to_ascii_uppercase()
 }
 
 /// An account, a post code or the like. One that does not fit is left out, since a part of it would be another's.
 pub(super) fn identifier(id: &str, room: usize) -> String {
-    if id.is_ascii() && id.len() <= room { text(id, room) } else { String::new() }
+    if id.is_ascii() && id.len() <= room {
+        text(id, room)
+    } else {
+        String::new()
+    }
 }
 
 /// A number that does not fit loses decimals. One that still does not is left out, never cut.
@@ -68,7 +80,10 @@ pub(super) fn split<const N: usize>(line: &str) -> [String; N] {
 
 impl Measure {
     pub(super) fn new(unit: &str, value: &str) -> Self {
-        Self { unit: unit.into(), value: value.into() }
+        Self {
+            unit: unit.into(),
+            value: value.into(),
+        }
     }
 
     pub(super) fn to_imp(&self, room: usize) -> String {
@@ -81,9 +96,25 @@ impl Measure {
 
 impl Quantity {
     pub(super) fn from_imp(field: &str) -> Option<Self> {
-        let [code, pieces, unit, weight, volume_unit, volume, density, total] =
-            fields!(field, "([TPSDM])([0-9]+)(?:([KL])([0-9.]+))?", VOLUME, "(?:T([0-9]+))?")?;
-        let (weight, volume) = (Measure::new(unit, weight), Measure::new(volume_unit, volume));
+        let [
+            code,
+            pieces,
+            unit,
+            weight,
+            volume_unit,
+            volume,
+            density,
+            total,
+        ] = fields!(
+            field,
+            "([TPSDM])([0-9]+)(?:([KL])([0-9.]+))?",
+            VOLUME,
+            "(?:T([0-9]+))?"
+        )?;
+        let (weight, volume) = (
+            Measure::new(unit, weight),
+            Measure::new(volume_unit, volume),
+        );
         Some(Self {
             code: code.into(),
             pieces: pieces.into(),
@@ -102,7 +133,10 @@ impl Quantity {
 
     /// Its code, pieces and weight.
     pub(super) fn to_imp(&self) -> String {
-        let code = ["P", "S", "D", "M"].into_iter().find(|code| *code == self.code).unwrap_or("T");
+        let code = ["P", "S", "D", "M"]
+            .into_iter()
+            .find(|code| *code == self.code)
+            .unwrap_or("T");
         match number(&self.pieces, 4) {
             "" => String::new(),
             pieces => format!("{code}{pieces}{}", self.weight.to_imp(7)),
@@ -111,7 +145,9 @@ impl Quantity {
 
     pub(super) fn volume_to_imp(&self) -> String {
         let density = Measure::new("DG", &self.density).to_imp(2);
-        Some(self.volume.to_imp(9)).filter(|volume| !volume.is_empty()).unwrap_or(density)
+        Some(self.volume.to_imp(9))
+            .filter(|volume| !volume.is_empty())
+            .unwrap_or(density)
     }
 
     pub(super) fn total_to_imp(&self) -> String {
@@ -121,21 +157,37 @@ impl Quantity {
 
 impl Consignment {
     /// Returns the fields that follow its quantity too. A quantity that is odd is warned of, since routing needs none.
-    pub(super) fn from_imp<'a>(line: usize, text: &'a str, message: &mut Message) -> Option<(Self, &'a str)> {
-        let [prefix, serial, origin, destination, quantity, rest] =
-            fields!(text, "([0-9]{3})-?([0-9]{8})(?:([A-Z]{3})([A-Z]{3}))?(?:/([^/]*)(?:/(.*))?)?")?;
+    pub(super) fn from_imp<'a>(
+        line: usize,
+        text: &'a str,
+        message: &mut Message,
+    ) -> Option<(Self, &'a str)> {
+        let [prefix, serial, origin, destination, quantity, rest] = fields!(
+            text,
+            "([0-9]{3})-?([0-9]{8})(?:([A-Z]{3})([A-Z]{3}))?(?:/([^/]*)(?:/(.*))?)?"
+        )?;
         let read = Quantity::from_imp(quantity);
         if read.is_none() && !quantity.is_empty() {
             message.skip(line, quantity);
         }
         let (number, quantity) = (format!("{prefix}-{serial}"), read.unwrap_or_default());
-        Some((Self { number, origin: origin.into(), destination: destination.into(), quantity }, rest))
+        Some((
+            Self {
+                number,
+                origin: origin.into(),
+                destination: destination.into(),
+                quantity,
+            },
+            rest,
+        ))
     }
 
     /// For a line that ends with its quantity.
     pub(super) fn from_whole_line(line: usize, text: &str, message: &mut Message) -> Option<Self> {
         let (consignment, rest) = Self::from_imp(line, text, message)?;
-        message.unread.extend((!rest.is_empty()).then(|| format!("line {line}: {rest:.200}")));
+        message
+            .unread
+            .extend((!rest.is_empty()).then(|| format!("line {line}: {rest:.200}")));
         Some(consignment)
     }
 
@@ -145,16 +197,31 @@ impl Consignment {
 
     /// Up to its weight.
     pub(super) fn to_imp(&self) -> String {
-        format!("{}{}/{}", text(&self.number, 20), self.route_to_imp(), self.quantity.to_imp())
+        format!(
+            "{}{}/{}",
+            text(&self.number, 20),
+            self.route_to_imp(),
+            self.quantity.to_imp()
+        )
     }
 }
 
 impl Dimensions {
     pub(super) fn from_imp(line: &str) -> Option<Self> {
-        let [weight_unit, weight, unit, length, width, height, pieces] =
-            fields!(line, "(?:([KL])([0-9.]+))?/([A-Z]{3})([0-9]+)-([0-9]+)-([0-9]+)/([0-9]+)")?;
-        let [unit, length, width, height, pieces] = [unit, length, width, height, pieces].map(String::from);
-        Some(Self { weight: Measure::new(weight_unit, weight), unit, length, width, height, pieces })
+        let [weight_unit, weight, unit, length, width, height, pieces] = fields!(
+            line,
+            "(?:([KL])([0-9.]+))?/([A-Z]{3})([0-9]+)-([0-9]+)-([0-9]+)/([0-9]+)"
+        )?;
+        let [unit, length, width, height, pieces] =
+            [unit, length, width, height, pieces].map(String::from);
+        Some(Self {
+            weight: Measure::new(weight_unit, weight),
+            unit,
+            length,
+            width,
+            height,
+            pieces,
+        })
     }
 
     pub(super) fn to_imp(&self) -> String {
@@ -172,9 +239,18 @@ impl Dimensions {
 
 impl Uld {
     pub(super) fn from_imp(field: &str) -> Option<Self> {
-        let found = fields!(field, "([A-Z][A-Z0-9]{2})([A-Z0-9][0-9]{3,4})([A-Z0-9]{2})(?:-([A-Z]))?")?;
+        let found = fields!(
+            field,
+            "([A-Z][A-Z0-9]{2})([A-Z0-9][0-9]{3,4})([A-Z0-9]{2})(?:-([A-Z]))?"
+        )?;
         let [kind, serial, owner, loading] = found.map(String::from);
-        Some(Self { kind, serial, owner, loading, ..Self::default() })
+        Some(Self {
+            kind,
+            serial,
+            owner,
+            loading,
+            ..Self::default()
+        })
     }
 
     pub(super) fn to_imp(&self) -> String {
@@ -194,7 +270,10 @@ impl Handling {
     pub(super) fn read_codes(&mut self, line: &str) -> Option<()> {
         let [] = fields!(line, "(?:[A-Z0-9]{3}/?)+")?;
         self.codes.extend(
-            line.replace('/', "").as_bytes().chunks(3).map(|code| String::from_utf8_lossy(code).into_owned()),
+            line.replace('/', "")
+                .as_bytes()
+                .chunks(3)
+                .map(|code| String::from_utf8_lossy(code).into_owned()),
         );
         Some(())
     }
@@ -208,8 +287,14 @@ impl Handling {
             "COR" => self.customs_origin = String::from_iter(segment.texts()),
             "OCI" => segment.each(message, |line| {
                 let [country, subject, code, value] =
-                    fields!(line, "([A-Z]{2})?/([A-Z]{3})?/([A-Z0-9]{1,2})?/(.*)")?.map(String::from);
-                self.customs.push(CustomsNote { country, subject, code, value });
+                    fields!(line, "([A-Z]{2})?/([A-Z]{3})?/([A-Z0-9]{1,2})?/(.*)")?
+                        .map(String::from);
+                self.customs.push(CustomsNote {
+                    country,
+                    subject,
+                    code,
+                    value,
+                });
                 Some(())
             }),
             _ => return false,
@@ -218,28 +303,52 @@ impl Handling {
     }
 
     pub(super) fn codes_to_imp(&self) -> String {
-        Vec::from_iter(self.codes.iter().map(|one| code(one, 4)).filter(|one| one.len() == 3).take(9))
-            .join("/")
+        Vec::from_iter(
+            self.codes
+                .iter()
+                .map(|one| code(one, 4))
+                .filter(|one| one.len() == 3)
+                .take(9),
+        )
+        .join("/")
     }
 
     pub(super) fn write_customs(&self, out: &mut Lines) {
         let note = |note: &CustomsNote| {
-            [code(&note.country, 2), code(&note.subject, 3), code(&note.code, 2), text(&note.value, 35)]
-                .join("/")
+            [
+                code(&note.country, 2),
+                code(&note.subject, 3),
+                code(&note.code, 2),
+                text(&note.value, 35),
+            ]
+            .join("/")
         };
-        out.segment("OCI", self.customs.iter().filter(|note| !note.value.is_empty()).map(note));
+        out.segment(
+            "OCI",
+            self.customs
+                .iter()
+                .filter(|note| !note.value.is_empty())
+                .map(note),
+        );
     }
 }
 
 /// Remarks, as up to so many lines.
 pub(super) fn remarks(all: &[String], lines: usize) -> impl Iterator<Item = String> {
-    all.iter().flat_map(move |remark| wrap(remark, 65, lines)).take(lines)
+    all.iter()
+        .flat_map(move |remark| wrap(remark, 65, lines))
+        .take(lines)
 }
 
 impl Party {
     /// Older versions have its lines one after another, with the first on the tag's line if `starts_with_name`.
     /// Newer ones have `NAM`, `ADR` and `LOC`, which [`Self::read_tagged`] takes.
-    pub(super) fn read(&mut self, segment: &Segment, starts_with_name: bool, message: &mut Message) {
+    pub(super) fn read(
+        &mut self,
+        segment: &Segment,
+        starts_with_name: bool,
+        message: &mut Message,
+    ) {
         let mut lines = Vec::from_iter(segment.lines());
         if !starts_with_name && !segment.split().1.is_empty() {
             self.account = lines.remove(0).1.into();
@@ -274,9 +383,19 @@ impl Party {
     fn read_country(&mut self, line: usize, text: &str, message: &mut Message) {
         let [country, post_code, contacts] = split(text);
         let contacts = Vec::from_iter(contacts.split('/'));
-        let unpaired = contacts.chunks_exact(2).remainder().iter().filter(|text| !text.is_empty());
-        message.unread.extend(unpaired.map(|text| format!("line {line}: {text:.200}")));
-        self.contacts.extend(contacts.chunks_exact(2).map(|pair| (pair[0].into(), pair[1].into())));
+        let unpaired = contacts
+            .chunks_exact(2)
+            .remainder()
+            .iter()
+            .filter(|text| !text.is_empty());
+        message
+            .unread
+            .extend(unpaired.map(|text| format!("line {line}: {text:.200}")));
+        self.contacts.extend(
+            contacts
+                .chunks_exact(2)
+                .map(|pair| (pair[0].into(), pair[1].into())),
+        );
         (self.country, self.post_code) = (country, post_code);
     }
 
@@ -284,34 +403,65 @@ impl Party {
         if *self == Self::default() {
             return;
         }
-        out.put(format!("{tag}/{}", identifier(&self.account, if has_account { 14 } else { 0 })));
+        out.put(format!(
+            "{tag}/{}",
+            identifier(&self.account, if has_account { 14 } else { 0 })
+        ));
         out.segment("NAM", wrap(&self.name, 35, 2));
         out.segment("ADR", wrap(&self.street, 35, 2));
-        out.put(format!("LOC/{}/{}", text(&self.place, 17), text(&self.state, 9)));
+        out.put(format!(
+            "LOC/{}/{}",
+            text(&self.place, 17),
+            text(&self.state, 9)
+        ));
         let contacts = String::from_iter(
-            self.contacts.iter().take(2).map(|(kind, number)| format!("/{kind}/{}", code(number, 25))),
+            self.contacts
+                .iter()
+                .take(2)
+                .map(|(kind, number)| format!("/{kind}/{}", code(number, 25))),
         );
-        out.put(format!("/{}/{}{contacts}", code(&self.country, 2), identifier(&self.post_code, 9)));
+        out.put(format!(
+            "/{}/{}{contacts}",
+            code(&self.country, 2),
+            identifier(&self.post_code, 9)
+        ));
     }
 }
 
 impl Valuation {
     /// Only an FWB has a place for the charge code.
     pub(super) fn from_imp(line: &str) -> Option<Self> {
-        let [currency, charge_code, payment, values @ ..]: [_; 6] =
-            fields!(line, "([A-Z]{3})(?:/([A-Z]{2})?)?/([PC]{2})/([0-9.]+|NVD)/([0-9.]+|NCV)/([0-9.]+|XXX)")?
-                .map(String::from);
-        let values =
-            values.map(|value| if UNDECLARED.contains(&value.as_str()) { String::new() } else { value });
-        Some(Self { currency, charge_code, payment, values })
+        let [currency, charge_code, payment, values @ ..]: [_; 6] = fields!(
+            line,
+            "([A-Z]{3})(?:/([A-Z]{2})?)?/([PC]{2})/([0-9.]+|NVD)/([0-9.]+|NCV)/([0-9.]+|XXX)"
+        )?
+        .map(String::from);
+        let values = values.map(|value| {
+            if UNDECLARED.contains(&value.as_str()) {
+                String::new()
+            } else {
+                value
+            }
+        });
+        Some(Self {
+            currency,
+            charge_code,
+            payment,
+            values,
+        })
     }
 
     pub(super) fn write(&self, has_charge_code: bool, out: &mut Lines) {
-        let values =
-            self.values.iter().zip(UNDECLARED).map(|(value, none)| {
-                Some(number(value, 12)).filter(|value| !value.is_empty()).unwrap_or(none)
-            });
-        let charge_code = if has_charge_code { code(&self.charge_code, 2) + "/" } else { String::new() };
+        let values = self.values.iter().zip(UNDECLARED).map(|(value, none)| {
+            Some(number(value, 12))
+                .filter(|value| !value.is_empty())
+                .unwrap_or(none)
+        });
+        let charge_code = if has_charge_code {
+            code(&self.charge_code, 2) + "/"
+        } else {
+            String::new()
+        };
         if !self.currency.is_empty() && !self.payment.is_empty() {
             out.put(format!(
                 "CVD/{}/{charge_code}{}/{}",

@@ -13,11 +13,13 @@ pub(super) const UTF_8_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The types that are looked into. They have a fixed grammar, so they never quote another message.
 const READ_TYPES: [&str; 5] = ["FFM", "FWB", "FHL", "FSU", "FSA"];
 /// Other Cargo-IMP types that quote nothing. FNA and FMA are left out: they repeat the message that they answer.
-const OTHER_IMP_TYPES: [&str; 9] = ["FFR", "FFA", "FBL", "FBR", "FSR", "FWR", "FZA", "FZB", "FUM"];
+const OTHER_IMP_TYPES: [&str; 9] = [
+    "FFR", "FFA", "FBL", "FBR", "FSR", "FWR", "FZA", "FZB", "FUM",
+];
 /// Messages of flight operations, whose type line has no version.
 const OPERATIONAL_TYPES: [&str; 16] = [
-    "MVT", "MVA", "DIV", "LDM", "CPM", "UCM", "SCM", "UWS", "NTM", "PNL", "ADL", "PSM", "PTM", "BSM", "ASM",
-    "SSM",
+    "MVT", "MVA", "DIV", "LDM", "CPM", "UCM", "SCM", "UWS", "NTM", "PNL", "ADL", "PSM", "PTM",
+    "BSM", "ASM", "SSM",
 ];
 
 /// The lines of a file that say something. A clone looks ahead.
@@ -60,7 +62,13 @@ impl<'a> Iterator for Lines<'a> {
                 Cow::Owned(text) => Cow::from(text.trim_matches(is_padding).to_owned()),
             };
             if has_soh || has_etx || !text.chars().all(|c| c.is_ascii() && !c.is_alphanumeric()) {
-                return Some(Line { number, offset, text, has_soh, has_etx });
+                return Some(Line {
+                    number,
+                    offset,
+                    text,
+                    has_soh,
+                    has_etx,
+                });
             }
         }
         None
@@ -69,13 +77,21 @@ impl<'a> Iterator for Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub(super) fn of(bytes: &'a [u8]) -> Self {
-        Self { bytes, offset: 0, number: 1 }
+        Self {
+            bytes,
+            offset: 0,
+            number: 1,
+        }
     }
 
     /// Frames need no line end between them, so a line also ends before SOH, after ETX, and within `NNNNZCZC`.
     fn take_raw(&mut self) -> &'a [u8] {
         let rest = &self.bytes[self.offset..];
-        let skipped = if rest.starts_with(UTF_8_MARK) { UTF_8_MARK.len() } else { 0 };
+        let skipped = if rest.starts_with(UTF_8_MARK) {
+            UTF_8_MARK.len()
+        } else {
+            0
+        };
         let end_at = |(place, byte): (usize, &u8)| match *byte {
             b'\n' | b'\r' | ETX => Some(place + 1),
             SOH if place > skipped => Some(place),
@@ -83,14 +99,21 @@ impl<'a> Lines<'a> {
         };
         let length = match rest.starts_with(b"NNNNZCZC") {
             true => 4,
-            false => rest.iter().enumerate().find_map(end_at).unwrap_or(rest.len()),
+            false => rest
+                .iter()
+                .enumerate()
+                .find_map(end_at)
+                .unwrap_or(rest.len()),
         };
         self.advance(length);
         &rest[..length]
     }
 
     pub(super) fn advance(&mut self, length: usize) {
-        self.number += self.bytes[self.offset..][..length].iter().filter(|&&byte| byte == b'\n').count();
+        self.number += self.bytes[self.offset..][..length]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
         self.offset += length;
     }
 
@@ -104,12 +127,20 @@ impl Line<'_> {
     pub(super) fn problem(&self, what: Cause) -> Problem {
         Problem::new(
             self.number,
-            cause!("quoted-line", "\"{text}\" {what}", text = format!("{:.40}", self.text), what),
+            cause!(
+                "quoted-line",
+                "\"{text}\" {what}",
+                text = format!("{:.40}", self.text),
+                what
+            ),
         )
     }
 
     pub(super) fn start(&self) -> Start {
-        Start { offset: self.offset, number: self.number }
+        Start {
+            offset: self.offset,
+            number: self.number,
+        }
     }
 
     pub(super) fn is_end(&self) -> bool {
@@ -117,23 +148,33 @@ impl Line<'_> {
     }
 
     pub(super) fn is_heading(&self) -> bool {
-        self.text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("ZCZC"))
+        self.text
+            .get(..4)
+            .is_some_and(|start| start.eq_ignore_ascii_case("ZCZC"))
     }
 
     /// Whether nothing but a new message can start like this.
     pub(super) fn is_opening(&self) -> bool {
         self.has_soh
             || self.is_heading()
-            || ["=HEADER", "=PRIORITY", "=DESTINATION"].iter().any(|keyword| self.text.starts_with(keyword))
+            || ["=HEADER", "=PRIORITY", "=DESTINATION"]
+                .iter()
+                .any(|keyword| self.text.starts_with(keyword))
     }
 
     /// The type, if this is the type line of a message that cannot quote another.
     pub(super) fn kind(&self) -> Option<&'static str> {
         let (name, rest) = self.text.split_at_checked(3)?;
-        let find =
-            |types: &[&'static str]| types.iter().copied().find(|kind| kind.eq_ignore_ascii_case(name));
+        let find = |types: &[&'static str]| {
+            types
+                .iter()
+                .copied()
+                .find(|kind| kind.eq_ignore_ascii_case(name))
+        };
         match rest.strip_prefix('/') {
-            Some(version) if is_digits(version, 1..=3) => find(&READ_TYPES).or(find(&OTHER_IMP_TYPES)),
+            Some(version) if is_digits(version, 1..=3) => {
+                find(&READ_TYPES).or(find(&OTHER_IMP_TYPES))
+            }
             None if rest.is_empty() => find(&OPERATIONAL_TYPES),
             _ => None,
         }
@@ -141,7 +182,9 @@ impl Line<'_> {
 
     /// As [`Self::kind`], for the first line of a text. There a type needs no version to be told from an airport.
     pub(super) fn first_kind(&self) -> Option<&'static str> {
-        self.kind().or(READ_TYPES.into_iter().find(|kind| self.text.eq_ignore_ascii_case(kind)))
+        self.kind().or(READ_TYPES
+            .into_iter()
+            .find(|kind| self.text.eq_ignore_ascii_case(kind)))
     }
 
     /// Whether it ends like a type line, as when files without a last line end are joined.
@@ -167,11 +210,16 @@ impl Line<'_> {
 
     /// `None` unless it is shaped like an origin line. Otherwise, whether ordinary text is unlikely to be so.
     pub(super) fn origin(&self) -> Option<bool> {
-        let may_be =
-            self.text.starts_with('.') || self.text.get(..6).is_some_and(|time| is_digits(time, 6..=6));
+        let may_be = self.text.starts_with('.')
+            || self
+                .text
+                .get(..6)
+                .is_some_and(|time| is_digits(time, 6..=6));
         let upper = may_be.then(|| self.text.to_ascii_uppercase())?;
-        let [timed] =
-            fields!(&upper, r"\.[A-Z0-9]{7}(?:( *(?:../)?[0-9]{6}).*| .*)?|[0-9]{6} +[A-Z]{8}(?: .*)?")?;
+        let [timed] = fields!(
+            &upper,
+            r"\.[A-Z0-9]{7}(?:( *(?:../)?[0-9]{6}).*| .*)?|[0-9]{6} +[A-Z]{8}(?: .*)?"
+        )?;
         Some(!timed.is_empty())
     }
 }

@@ -33,7 +33,11 @@ pub fn split(bytes: &[u8]) -> Result<Vec<Cow<'_, [u8]>>, Problem> {
         return Ok(vec![bytes.into()]);
     }
     // Each message needs a byte order mark of its own.
-    let mark: &[u8] = if order == encoding_rs::UTF_16LE { &[0xff, 0xfe] } else { &[0xfe, 0xff] };
+    let mark: &[u8] = if order == encoding_rs::UTF_16LE {
+        &[0xff, 0xfe]
+    } else {
+        &[0xfe, 0xff]
+    };
     let mut rest = bytes.strip_prefix(mark).unwrap_or(bytes);
     let original_of = |message: &[u8]| {
         let size = 2 * String::from_utf8_lossy(message).encode_utf16().count();
@@ -48,7 +52,10 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
     let mut lines = Lines::of(bytes);
     // A framed message starts with a line end of its own. If the first one has that, so have the others.
     let unmarked = bytes.strip_prefix(UTF_8_MARK).unwrap_or(bytes);
-    let lead = &unmarked[..unmarked.iter().take_while(|byte| b"\r\n".contains(byte)).count()];
+    let lead = &unmarked[..unmarked
+        .iter()
+        .take_while(|byte| b"\r\n".contains(byte))
+        .count()];
     let mut messages = Vec::new();
     let mut start = 0;
     while let Some(first) = lines.clone().next() {
@@ -56,23 +63,35 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
             if messages.is_empty() {
                 break;
             }
-            return Err(first
-                .problem(cause!("split-stray-line", "follows the end of a message, and starts no other")));
+            return Err(first.problem(cause!(
+                "split-stray-line",
+                "follows the end of a message, and starts no other"
+            )));
         };
         let is_sound = head.read_text(&mut lines)?;
         let next = lines.clone().next();
         if !is_sound && (next.is_some() || !messages.is_empty()) {
-            return Err(first.problem(cause!("split-no-end", "starts a message that has no proper end")));
+            return Err(first.problem(cause!(
+                "split-no-end",
+                "starts a message that has no proper end"
+            )));
         }
         let Some(next) = next else { break };
         let message = &bytes[start..next.offset];
-        let message = message.strip_suffix(lead).filter(|_| next.has_soh).unwrap_or(message);
+        let message = message
+            .strip_suffix(lead)
+            .filter(|_| next.has_soh)
+            .unwrap_or(message);
         start += message.len();
         messages.push(message);
         if messages.len() == MOST_MESSAGES {
             return Err(Problem::new(
                 0,
-                cause!("split-too-many", "it holds more than {limit} messages", limit = MOST_MESSAGES),
+                cause!(
+                    "split-too-many",
+                    "it holds more than {limit} messages",
+                    limit = MOST_MESSAGES
+                ),
             ));
         }
     }
@@ -101,8 +120,15 @@ struct Head {
 impl Head {
     /// Takes the envelope and the type line, or the whole of an XML document. `None` if no message starts here.
     fn read(lines: &mut Lines) -> Result<Option<Self>, Problem> {
-        let mut head = Self { frame: Frame::None, has_envelope: false, kind: None, is_broken_xml: false };
-        let Some(first) = lines.clone().next() else { return Ok(None) };
+        let mut head = Self {
+            frame: Frame::None,
+            has_envelope: false,
+            kind: None,
+            is_broken_xml: false,
+        };
+        let Some(first) = lines.clone().next() else {
+            return Ok(None);
+        };
         let most = if first.text.starts_with('=') { 101 } else { 12 };
         let mut ahead = Vec::<Line>::new();
         for line in lines.clone().take(most) {
@@ -115,11 +141,16 @@ impl Head {
         let mut texts = Vec::from_iter(ahead.iter().map(|line| (line.number, line.text.clone())));
         if let Some((_, used)) = envelope::find(&mut texts).filter(|(_, used)| *used > 0) {
             let envelope = &ahead[..used];
-            let mut later = envelope.iter().skip_while(|line| line.addresses().is_none()).skip(1);
-            if let Some(second) = later.find(|line| line.addresses() == Some(true) || line.has_soh) {
-                return Err(
-                    second.problem(cause!("split-nested-envelope", "starts an envelope within an envelope"))
-                );
+            let mut later = envelope
+                .iter()
+                .skip_while(|line| line.addresses().is_none())
+                .skip(1);
+            if let Some(second) = later.find(|line| line.addresses() == Some(true) || line.has_soh)
+            {
+                return Err(second.problem(cause!(
+                    "split-nested-envelope",
+                    "starts an envelope within an envelope"
+                )));
             }
             if first.has_soh || envelope.iter().any(|line| line.has_soh) {
                 head.frame = Frame::Control;
@@ -137,15 +168,25 @@ impl Head {
             if let Some(((_, text), line)) = texts.get(used).zip(ahead.get(used))
                 && *text != line.text
             {
-                head.kind = Line { text: text.clone(), ..*line }.first_kind();
+                head.kind = Line {
+                    text: text.clone(),
+                    ..*line
+                }
+                .first_kind();
                 lines.next();
                 return Ok(Some(head));
             }
         } else if first.has_soh {
             head.frame = Frame::Control;
         }
-        let mut text = lines.clone().take(10).skip_while(|line| MARKS.contains(&line.text.as_ref()));
-        let Some(line) = text.next().filter(|line| !head.has_envelope || !line.is_opening()) else {
+        let mut text = lines
+            .clone()
+            .take(10)
+            .skip_while(|line| MARKS.contains(&line.text.as_ref()));
+        let Some(line) = text
+            .next()
+            .filter(|line| !head.has_envelope || !line.is_opening())
+        else {
             return Ok(head.has_envelope.then_some(head));
         };
         if line.starts_xml(lines) {
@@ -168,10 +209,20 @@ impl Head {
 
     /// Takes the rest of the message. Returns whether it ends as its start promises.
     fn read_text(&self, lines: &mut Lines) -> Result<bool, Problem> {
-        let mut text = Text { head: self, addresses: None, mark: None, doubt: None, has_last_line: false };
+        let mut text = Text {
+            head: self,
+            addresses: None,
+            mark: None,
+            doubt: None,
+            has_last_line: false,
+        };
         let mut is_closed = false;
         while let Some(line) = lines.next() {
-            let next_message = if line.is_opening() { Some(line.start()) } else { text.take(&line, lines)? };
+            let next_message = if line.is_opening() {
+                Some(line.start())
+            } else {
+                text.take(&line, lines)?
+            };
             if let Some(start) = next_message {
                 lines.go_to(start);
                 break;
@@ -179,8 +230,13 @@ impl Head {
             if line.is_end() {
                 is_closed = true;
                 // A message may end in both ways.
-                let is_bare_end = |line: &Line| line.is_end() && ["", "NNNN"].contains(&line.text.as_ref());
-                while lines.clone().next().is_some_and(|line| is_bare_end(&line) && !line.has_soh) {
+                let is_bare_end =
+                    |line: &Line| line.is_end() && ["", "NNNN"].contains(&line.text.as_ref());
+                while lines
+                    .clone()
+                    .next()
+                    .is_some_and(|line| is_bare_end(&line) && !line.has_soh)
+                {
                     lines.next();
                 }
                 break;
@@ -228,14 +284,32 @@ impl Text<'_> {
         }
         self.addresses = match (line.addresses(), addresses) {
             (None, _) => None,
-            (Some(false), Some(earlier)) => Some(Addresses { is_clear: earlier.has_priority, ..earlier }),
-            (Some(has_priority), _) => Some(Addresses { start: line.start(), is_clear: true, has_priority }),
+            (Some(false), Some(earlier)) => Some(Addresses {
+                is_clear: earlier.has_priority,
+                ..earlier
+            }),
+            (Some(has_priority), _) => Some(Addresses {
+                start: line.start(),
+                is_clear: true,
+                has_priority,
+            }),
         };
-        self.mark = MARKS.contains(&line.text.as_ref()).then(|| mark.unwrap_or(line.start()));
-        self.has_last_line |= ["LAST", "CONT"].iter().any(|word| line.text.eq_ignore_ascii_case(word));
+        self.mark = MARKS
+            .contains(&line.text.as_ref())
+            .then(|| mark.unwrap_or(line.start()));
+        self.has_last_line |= ["LAST", "CONT"]
+            .iter()
+            .any(|word| line.text.eq_ignore_ascii_case(word));
 
-        let Some(own_kind) = self.head.kind else { return Ok(None) };
-        if line.text.as_bytes().windows(4).any(|four| matches!(four, [1..=255, 0, 1..=255, 0])) {
+        let Some(own_kind) = self.head.kind else {
+            return Ok(None);
+        };
+        if line
+            .text
+            .as_bytes()
+            .windows(4)
+            .any(|four| matches!(four, [1..=255, 0, 1..=255, 0]))
+        {
             return Err(line.problem(cause!(
                 "split-utf16",
                 "is in UTF-16, unlike the lines before it, and may start another message"
@@ -248,7 +322,10 @@ impl Text<'_> {
         match kind {
             None if (line.ends_with_type()
                 || (!may_be_airport && ["FWB", "FHL", "FFM"].contains(&line.text.as_ref())))
-                && lines.clone().next().is_some_and(|next| follows_type_line(&next)) =>
+                && lines
+                    .clone()
+                    .next()
+                    .is_some_and(|next| follows_type_line(&next)) =>
             {
                 Err(line.problem(cause!(
                     "split-run-on",
@@ -287,10 +364,10 @@ impl Text<'_> {
         }
         match addresses.filter(|addresses| addresses.is_clear) {
             Some(addresses) if self.head.frame == Frame::None => Ok(Some(addresses.start)),
-            Some(_) => {
-                Err(origin
-                    .problem(cause!("split-second-envelope", "is in a second envelope within one frame")))
-            }
+            Some(_) => Err(origin.problem(cause!(
+                "split-second-envelope",
+                "is in a second envelope within one frame"
+            ))),
             None => Err(origin.problem(cause!(
                 "split-envelope-start",
                 "is an origin line, but where its envelope starts cannot be told"
@@ -301,5 +378,8 @@ impl Text<'_> {
 
 /// Whether it is shaped like the second line of a type that is looked into.
 fn follows_type_line(line: &Line) -> bool {
-    fields!(&line.text, "(?:MBI/)?[0-9]{3}-?[0-9]{8}.*|[0-9]{1,2}/[A-Z0-9]{3,7}/.*") == Some([])
+    fields!(
+        &line.text,
+        "(?:MBI/)?[0-9]{3}-?[0-9]{8}.*|[0-9]{1,2}/[A-Z0-9]{3,7}/.*"
+    ) == Some([])
 }

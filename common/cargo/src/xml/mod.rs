@@ -28,7 +28,10 @@ type Read = fn(&Element) -> Result<Document, Lacking>;
 
 /// The type of the document that these bytes start with, and its reader.
 fn reader(bytes: &[u8]) -> Option<(&'static str, Read)> {
-    match tree::root_name(bytes)?.to_lowercase().trim_end_matches("type") {
+    match tree::root_name(bytes)?
+        .to_lowercase()
+        .trim_end_matches("type")
+    {
         "flightmanifest" => Some(("XFFM", xffm::read)),
         "waybill" => Some(("XFWB", xfwb::read)),
         "housewaybill" => Some(("XFZB", xfzb::read)),
@@ -44,14 +47,22 @@ pub(crate) fn is_cargo(bytes: &[u8]) -> bool {
 
 /// XML of any other kind is no concern of ours, even if it is broken.
 pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Result<(), Problem> {
-    let Some((kind, read)) = reader(text.as_bytes()) else { return Ok(()) };
+    let Some((kind, read)) = reader(text.as_bytes()) else {
+        return Ok(());
+    };
     let root = Element::parse(text, first_line)?;
     let document = read(&root).map_err(|place| {
-        Problem::new(first_line, cause!("xml-lacks-part", "this {kind} has no {place}", kind, place))
+        Problem::new(
+            first_line,
+            cause!("xml-lacks-part", "this {kind} has no {place}", kind, place),
+        )
     })?;
-    let rest = length(text.as_bytes()).and_then(|length| text.get(length..)).unwrap_or_default();
+    let rest = length(text.as_bytes())
+        .and_then(|length| text.get(length..))
+        .unwrap_or_default();
     message.has_sequel |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
-    message.version = Some(root.get("MessageHeaderDocument/VersionID")).filter(|version| !version.is_empty());
+    message.version =
+        Some(root.get("MessageHeaderDocument/VersionID")).filter(|version| !version.is_empty());
     read_header(&root, &document);
     for second in ["MasterConsignment", "LogisticsTransportMovement"]
         .iter()
@@ -66,10 +77,15 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
 
 /// Marks as read what the header has in common with the one that [`write`] would make.
 fn read_header(root: &Element, document: &Document) {
-    let id = root.one("BusinessHeaderDocument/ID").map_or("", Element::peek);
+    let id = root
+        .one("BusinessHeaderDocument/ID")
+        .map_or("", Element::peek);
     for header in root.all("MessageHeaderDocument") {
         for purpose in header.all("PurposeCode") {
-            if !["", "Creation", "Original", "9"].iter().any(|new| purpose.is(new)) {
+            if !["", "Creation", "Original", "9"]
+                .iter()
+                .any(|new| purpose.is(new))
+            {
                 purpose.object(cause!(
                     "xml-purpose",
                     "cannot be said in Cargo-IMP, where it would pass for a new message"
@@ -113,13 +129,26 @@ pub(crate) fn write(
         Document::Houses(list) => xfzb::write(list, &list.houses[number]),
         Document::Status(status) => xfsu::write(&status.reports[number], today),
     });
-    let own = if let Document::Waybill(bill) = document { bill.sender.clone() } else { String::new() };
+    let own = if let Document::Waybill(bill) = document {
+        bill.sender.clone()
+    } else {
+        String::new()
+    };
     let from = Some(own)
         .filter(|own| !own.is_empty())
         .or(envelope.and_then(|envelope| Some(envelope.from.as_ref()?.to_string())));
-    let to = Vec::from_iter(envelope.iter().flat_map(|envelope| &envelope.to).map(ToString::to_string));
-    let party =
-        |role, id: &str| Element::group(role, [Element::leaf("PrimaryID", id).marked("schemeID", "C")]);
+    let to = Vec::from_iter(
+        envelope
+            .iter()
+            .flat_map(|envelope| &envelope.to)
+            .map(ToString::to_string),
+    );
+    let party = |role, id: &str| {
+        Element::group(
+            role,
+            [Element::leaf("PrimaryID", id).marked("schemeID", "C")],
+        )
+    };
     bodies.map(move |body| {
         let (id, issued) = (body[0].get("ID"), now.format("%FT%TZ").to_string());
         let facts = [
@@ -131,20 +160,23 @@ pub(crate) fn write(
             ("VersionID", version),
         ];
         // The schemas want both parties, and a bare Cargo-IMP message names neither.
-        let header =
-            Element::group("MessageHeaderDocument", facts.map(|(name, text)| Element::leaf(name, text)))
-                .and([party("SenderParty", from.as_deref().unwrap_or("UNKNOWN"))])
-                .and(
-                    to.iter()
-                        .map(String::as_str)
-                        .chain(to.is_empty().then_some("UNKNOWN"))
-                        .map(|to| party("RecipientParty", to)),
-                );
+        let header = Element::group(
+            "MessageHeaderDocument",
+            facts.map(|(name, text)| Element::leaf(name, text)),
+        )
+        .and([party("SenderParty", from.as_deref().unwrap_or("UNKNOWN"))])
+        .and(
+            to.iter()
+                .map(String::as_str)
+                .chain(to.is_empty().then_some("UNKNOWN"))
+                .map(|to| party("RecipientParty", to)),
+        );
         let root = Element::group(root, [header])
             .and(body)
             .marked("xmlns:rsm", &format!("iata:{}:1", root.to_lowercase()));
         let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-        root.marked("xmlns:ram", "iata:datamodel:3").write(0, &mut text);
+        root.marked("xmlns:ram", "iata:datamodel:3")
+            .write(0, &mut text);
         text
     })
 }

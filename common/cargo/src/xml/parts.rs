@@ -10,16 +10,31 @@ use crate::{model::*, when::When};
 pub(super) type Lacking = &'static str;
 
 /// In Cargo-IMP, and in Cargo-XML.
-const UNITS: [[&str; 2]; 6] =
-    [["K", "KGM"], ["L", "LBR"], ["MC", "MTQ"], ["CC", "CMQ"], ["CF", "FTQ"], ["CI", "INQ"]];
-const CONTACTS: [[&str; 2]; 3] =
-    [["TE", "DirectTelephoneCommunication"], ["FX", "FaxCommunication"], ["TL", "TelexCommunication"]];
+const UNITS: [[&str; 2]; 6] = [
+    ["K", "KGM"],
+    ["L", "LBR"],
+    ["MC", "MTQ"],
+    ["CC", "CMQ"],
+    ["CF", "FTQ"],
+    ["CI", "INQ"],
+];
+const CONTACTS: [[&str; 2]; 3] = [
+    ["TE", "DirectTelephoneCommunication"],
+    ["FX", "FaxCommunication"],
+    ["TL", "TelexCommunication"],
+];
 const VALUES: [[&str; 2]; 3] = [
-    ["NilCarriageValueIndicator", "DeclaredValueForCarriageAmount"],
+    [
+        "NilCarriageValueIndicator",
+        "DeclaredValueForCarriageAmount",
+    ],
     ["NilCustomsValueIndicator", "DeclaredValueForCustomsAmount"],
     ["NilInsuranceValueIndicator", "InsuranceValueAmount"],
 ];
-const PAYMENTS: [&str; 2] = ["TotalChargePrepaidIndicator", "TotalDisbursementPrepaidIndicator"];
+const PAYMENTS: [&str; 2] = [
+    "TotalChargePrepaidIndicator",
+    "TotalDisbursementPrepaidIndicator",
+];
 pub(super) const CURRENCY: &str = "ApplicableOriginCurrencyExchange/SourceCurrencyCode";
 
 /// Reads an indicator. `P` and `C` are how some senders write one for prepaid and collect.
@@ -35,26 +50,33 @@ pub(super) fn is_true(indicator: &E) -> bool {
 pub(super) fn is_prepaid(charge: &E) -> bool {
     let indicator = charge.one("PrepaidIndicator");
     if indicator.is_none() {
-        charge.object(cause!("xml-no-prepaid-indicator", "has no PrepaidIndicator"));
+        charge.object(cause!(
+            "xml-no-prepaid-indicator",
+            "has no PrepaidIndicator"
+        ));
     }
     indicator.is_some_and(is_true)
 }
 
 /// Reads the date at a path. Midnight stands for a date alone unless `is_timed`.
 pub(super) fn date(parent: &E, path: &str, is_timed: bool) -> Option<When> {
-    let element = parent.one(path).filter(|element| !element.peek().is_empty())?;
+    let element = parent
+        .one(path)
+        .filter(|element| !element.peek().is_empty())?;
     let text = element.value();
     let when = When::from_xml(&text, is_timed);
     match fields!(
         &text,
         r"[0-9-]{10}(?:T(?:[01][0-9]|2[0-3]):[0-5][0-9](:[0-9]{2}(?:\.[0-9]+)?)?)?(Z|[+-][0-9:]+)?"
     ) {
-        Some([seconds, zone]) if when.is_some() => match (seconds.trim_matches([':', '.', '0']), zone) {
-            ("", "") => {}
-            ("", _) => element.lose("the time zone"),
-            (_, "") => element.lose("the seconds"),
-            _ => element.lose("the seconds and the time zone"),
-        },
+        Some([seconds, zone]) if when.is_some() => {
+            match (seconds.trim_matches([':', '.', '0']), zone) {
+                ("", "") => {}
+                ("", _) => element.lose("the time zone"),
+                (_, "") => element.lose("the seconds"),
+                _ => element.lose("the seconds and the time zone"),
+            }
+        }
         _ => element.object(cause!("xml-not-a-date", "is no date")),
     }
     when
@@ -83,7 +105,11 @@ pub(super) fn expect_flight(movement: &E) {
 }
 
 pub(super) fn moment(name: &str, when: Option<When>, today: NaiveDate) -> E {
-    E::leaf(name, when.map(|when| when.resolve(today).format("%FT%T").to_string()).unwrap_or_default())
+    E::leaf(
+        name,
+        when.map(|when| when.resolve(today).format("%FT%T").to_string())
+            .unwrap_or_default(),
+    )
 }
 
 pub(super) fn money(name: &str, amount: &str, currency: &str) -> E {
@@ -91,16 +117,29 @@ pub(super) fn money(name: &str, amount: &str, currency: &str) -> E {
 }
 
 pub(super) fn airport(name: &str, code: &str) -> E {
-    E::group(name, [E::leaf("ID", code), E::leaf("TypeCode", if code.is_empty() { "" } else { "Airport" })])
+    E::group(
+        name,
+        [
+            E::leaf("ID", code),
+            E::leaf("TypeCode", if code.is_empty() { "" } else { "Airport" }),
+        ],
+    )
 }
 
 impl Measure {
     pub(super) fn from_xml(element: &E) -> Self {
         let stated = element.attribute("unitCode");
-        let unit = UNITS.iter().find(|[_, unit]| unit.eq_ignore_ascii_case(stated));
+        let unit = UNITS
+            .iter()
+            .find(|[_, unit]| unit.eq_ignore_ascii_case(stated));
         match unit {
             _ if element.peek().is_empty() => {}
-            Some([unit, _]) => return Self { unit: unit.to_string(), value: element.value() },
+            Some([unit, _]) => {
+                return Self {
+                    unit: unit.to_string(),
+                    value: element.value(),
+                };
+            }
             None if stated.is_empty() => element.object(cause!("xml-no-unit", "has no unitCode")),
             None => element.object(cause!(
                 "xml-unknown-unit",
@@ -114,7 +153,10 @@ impl Measure {
     pub(super) fn to_xml(&self, name: &str) -> E {
         E::leaf(name, &self.value).marked(
             "unitCode",
-            UNITS.iter().find(|[unit, _]| *unit == self.unit).map_or("", |[_, unit]| unit),
+            UNITS
+                .iter()
+                .find(|[unit, _]| *unit == self.unit)
+                .map_or("", |[_, unit]| unit),
         )
     }
 }
@@ -155,8 +197,16 @@ impl Consignment {
 
     /// For a master air waybill, which is whole unless it says otherwise.
     pub(super) fn master_from_xml(parent: &E, number: String) -> Self {
-        let quantity = Quantity::from_xml(parent, "IncludedTareGrossWeightMeasure", "TotalPieceQuantity");
-        let code = if quantity.code.is_empty() { "T".into() } else { quantity.code.clone() };
+        let quantity = Quantity::from_xml(
+            parent,
+            "IncludedTareGrossWeightMeasure",
+            "TotalPieceQuantity",
+        );
+        let code = if quantity.code.is_empty() {
+            "T".into()
+        } else {
+            quantity.code.clone()
+        };
         Self::from_xml(parent, number, Quantity { code, ..quantity })
     }
 
@@ -172,21 +222,29 @@ impl Dimensions {
     /// Cargo-IMP has no place for a package without its size, so such a one stays unread.
     pub(super) fn all_from_xml(parent: &E) -> Vec<Self> {
         let packages = parent.all("TransportLogisticsPackage").into_iter();
-        let has_size = |package: &&E| package.one("LinearSpatialDimension/LengthMeasure").is_some();
+        let has_size = |package: &&E| {
+            package
+                .one("LinearSpatialDimension/LengthMeasure")
+                .is_some()
+        };
         packages.filter(has_size).map(Self::from_xml).collect()
     }
 
     fn from_xml(package: &E) -> Self {
         let [length, width, height] = ["Length", "Width", "Height"]
             .map(|side| package.get(&format!("LinearSpatialDimension/{side}Measure")));
-        let unit = package
-            .with("LinearSpatialDimension/LengthMeasure", |length| length.attribute("unitCode").to_owned());
+        let unit = package.with("LinearSpatialDimension/LengthMeasure", |length| {
+            length.attribute("unitCode").to_owned()
+        });
         for side in ["Width", "Height"]
             .iter()
             .filter_map(|side| package.one(&format!("LinearSpatialDimension/{side}Measure")))
         {
             if !side.attribute("unitCode").eq_ignore_ascii_case(&unit) {
-                side.object(cause!("xml-unit-of-side", "is in another unit than the length"));
+                side.object(cause!(
+                    "xml-unit-of-side",
+                    "is in another unit than the length"
+                ));
             }
         }
         Self {
@@ -200,15 +258,22 @@ impl Dimensions {
     }
 
     pub(super) fn to_xml(&self) -> E {
-        let sides =
-            [("WidthMeasure", &self.width), ("LengthMeasure", &self.length), ("HeightMeasure", &self.height)];
+        let sides = [
+            ("WidthMeasure", &self.width),
+            ("LengthMeasure", &self.length),
+            ("HeightMeasure", &self.height),
+        ];
         let sides = E::group(
             "LinearSpatialDimension",
             sides.map(|(name, side)| E::leaf(name, side).marked("unitCode", &self.unit)),
         );
         E::group(
             "TransportLogisticsPackage",
-            [E::leaf("ItemQuantity", &self.pieces), self.weight.to_xml("GrossWeightMeasure"), sides],
+            [
+                E::leaf("ItemQuantity", &self.pieces),
+                self.weight.to_xml("GrossWeightMeasure"),
+                sides,
+            ],
         )
     }
 }
@@ -224,13 +289,33 @@ const ULD: [&str; 6] = [
 
 impl Uld {
     pub(super) fn from_xml(equipment: &E) -> Self {
-        let [serial, kind, space_left, loading, remarks, owner] = ULD.map(|path| equipment.get(path));
-        Self { kind, serial, owner, loading, remarks, space_left }
+        let [serial, kind, space_left, loading, remarks, owner] =
+            ULD.map(|path| equipment.get(path));
+        Self {
+            kind,
+            serial,
+            owner,
+            loading,
+            remarks,
+            space_left,
+        }
     }
 
     pub(super) fn to_xml(&self, name: &str) -> E {
-        let values = [&self.serial, &self.kind, &self.space_left, &self.loading, &self.remarks, &self.owner];
-        E::group(name, ULD.into_iter().zip(values).map(|(path, value)| E::leaf(path, value)))
+        let values = [
+            &self.serial,
+            &self.kind,
+            &self.space_left,
+            &self.loading,
+            &self.remarks,
+            &self.owner,
+        ];
+        E::group(
+            name,
+            ULD.into_iter()
+                .zip(values)
+                .map(|(path, value)| E::leaf(path, value)),
+        )
     }
 }
 
@@ -247,26 +332,50 @@ impl Handling {
         let [codes, requests, remarks] = INSTRUCTIONS.map(|path| parent.each(path, E::value));
         let customs = parent.each("IncludedCustomsNote", |note| {
             let [code, value, subject, country] = NOTE.map(|name| note.get(name));
-            CustomsNote { country, subject, code, value }
+            CustomsNote {
+                country,
+                subject,
+                code,
+                value,
+            }
         });
-        Self { codes, requests, remarks, customs, customs_origin: parent.get(CUSTOMS_ORIGIN) }
+        Self {
+            codes,
+            requests,
+            remarks,
+            customs,
+            customs_origin: parent.get(CUSTOMS_ORIGIN),
+        }
     }
 
     pub(super) fn instructions_to_xml(&self) -> impl Iterator<Item = E> {
-        let lists = INSTRUCTIONS.into_iter().zip([&self.codes, &self.requests, &self.remarks]);
+        let lists = INSTRUCTIONS
+            .into_iter()
+            .zip([&self.codes, &self.requests, &self.remarks]);
         lists.flat_map(|(path, texts)| texts.iter().map(move |text| E::leaf(path, text)))
     }
 
     pub(super) fn customs_to_xml(&self) -> impl Iterator<Item = E> {
         let notes = self.customs.iter().map(|note| {
-            let values = NOTE.into_iter().zip([&note.code, &note.value, &note.subject, &note.country]);
-            E::group("IncludedCustomsNote", values.map(|(name, value)| E::leaf(name, value)))
+            let values =
+                NOTE.into_iter()
+                    .zip([&note.code, &note.value, &note.subject, &note.country]);
+            E::group(
+                "IncludedCustomsNote",
+                values.map(|(name, value)| E::leaf(name, value)),
+            )
         });
         notes.chain([E::leaf(CUSTOMS_ORIGIN, &self.customs_origin)])
     }
 }
 
-const ADDRESS: [&str; 5] = ["PostcodeCode", "StreetName", "CityName", "CountryID", "CountrySubDivisionName"];
+const ADDRESS: [&str; 5] = [
+    "PostcodeCode",
+    "StreetName",
+    "CityName",
+    "CountryID",
+    "CountrySubDivisionName",
+];
 
 impl Party {
     pub(super) fn from_xml(party: &E) -> Self {
@@ -274,11 +383,16 @@ impl Party {
         let [post_code, street, place, country] = [0, 1, 2, 3].map(|place| part(ADDRESS[place]));
         let state = Some(part("CountrySubDivisionID")).filter(|id| !id.is_empty());
         let state = state.unwrap_or_else(|| part("CountrySubDivisionName"));
-        let contacts = party.all("DefinedTradeContact").into_iter().flat_map(|contact| {
-            CONTACTS.into_iter().flat_map(|[kind, name]| {
-                contact.each(&format!("{name}/CompleteNumber"), |number| (kind.to_owned(), number.value()))
-            })
-        });
+        let contacts = party
+            .all("DefinedTradeContact")
+            .into_iter()
+            .flat_map(|contact| {
+                CONTACTS.into_iter().flat_map(|[kind, name]| {
+                    contact.each(&format!("{name}/CompleteNumber"), |number| {
+                        (kind.to_owned(), number.value())
+                    })
+                })
+            });
         Self {
             name: party.get("Name"),
             account: party.get("AccountID"),
@@ -293,23 +407,45 @@ impl Party {
 
     /// Only a party that is none of the two main ones has a role.
     pub(super) fn to_xml(&self, name: &str, role: &str) -> E {
-        let address =
-            ADDRESS.into_iter().zip([&self.post_code, &self.street, &self.place, &self.country, &self.state]);
+        let address = ADDRESS.into_iter().zip([
+            &self.post_code,
+            &self.street,
+            &self.place,
+            &self.country,
+            &self.state,
+        ]);
         let contacts = self.contacts.iter().filter_map(|(kind, number)| {
             let [_, name] = CONTACTS.iter().find(|[known, _]| known == kind)?;
-            Some(E::leaf(&format!("DefinedTradeContact/{name}/CompleteNumber"), number))
+            Some(E::leaf(
+                &format!("DefinedTradeContact/{name}/CompleteNumber"),
+                number,
+            ))
         });
         let role = E::leaf("RoleCode", if self.name.is_empty() { "" } else { role });
-        E::group(name, [E::leaf("Name", &self.name), E::leaf("AccountID", &self.account), role])
-            .and([E::group("PostalStructuredAddress", address.map(|(name, value)| E::leaf(name, value)))])
-            .and(contacts)
+        E::group(
+            name,
+            [
+                E::leaf("Name", &self.name),
+                E::leaf("AccountID", &self.account),
+                role,
+            ],
+        )
+        .and([E::group(
+            "PostalStructuredAddress",
+            address.map(|(name, value)| E::leaf(name, value)),
+        )])
+        .and(contacts)
     }
 }
 
 impl Valuation {
     pub(super) fn from_xml(parent: &E) -> Self {
         let currency = Some(parent.code(CURRENCY)).filter(|code| !code.is_empty());
-        let paid = PAYMENTS.map(|name| parent.one(name).map(|flag| if is_true(flag) { "P" } else { "C" }));
+        let paid = PAYMENTS.map(|name| {
+            parent
+                .one(name)
+                .map(|flag| if is_true(flag) { "P" } else { "C" })
+        });
         if paid[0].is_some() != paid[1].is_some() {
             parent.object(cause!(
                 "xml-one-payment",
@@ -319,22 +455,39 @@ impl Valuation {
             ));
         }
         Self {
-            currency: currency.or(parent.any_attribute("currencyID").map(String::from)).unwrap_or_default(),
+            currency: currency
+                .or(parent.any_attribute("currencyID").map(String::from))
+                .unwrap_or_default(),
             charge_code: parent.code("ApplicableLogisticsServiceCharge/TransportPaymentMethodCode"),
             payment: paid.into_iter().flatten().collect(),
-            values: VALUES.map(
-                |[nil, amount]| if parent.with(nil, is_true) { String::new() } else { parent.get(amount) },
-            ),
+            values: VALUES.map(|[nil, amount]| {
+                if parent.with(nil, is_true) {
+                    String::new()
+                } else {
+                    parent.get(amount)
+                }
+            }),
         }
     }
 
     /// Its currency stands further down.
     pub(super) fn to_xml(&self) -> Vec<E> {
-        let values = VALUES.iter().zip(&self.values).flat_map(|([nil, name], value)| {
-            [E::leaf(nil, value.is_empty()), money(name, value, &self.currency)]
-        });
-        let payments =
-            PAYMENTS.iter().zip(self.payment.chars()).map(|(name, letter)| E::leaf(name, letter == 'P'));
-        values.chain(payments).filter(|_| !self.payment.is_empty()).collect()
+        let values = VALUES
+            .iter()
+            .zip(&self.values)
+            .flat_map(|([nil, name], value)| {
+                [
+                    E::leaf(nil, value.is_empty()),
+                    money(name, value, &self.currency),
+                ]
+            });
+        let payments = PAYMENTS
+            .iter()
+            .zip(self.payment.chars())
+            .map(|(name, letter)| E::leaf(name, letter == 'P'));
+        values
+            .chain(payments)
+            .filter(|_| !self.payment.is_empty())
+            .collect()
     }
 }

@@ -117,9 +117,11 @@ impl Element {
         nodes: &mut usize,
     ) -> Result<Option<Self>, Box<dyn std::error::Error>> {
         let text = match reader.read_event()? {
-            Event::Start(_) if open.len() == DEEPEST => {
-                Err(cause!("xml-too-deep", "it is nested more than {limit} deep", limit = DEEPEST))?
-            }
+            Event::Start(_) if open.len() == DEEPEST => Err(cause!(
+                "xml-too-deep",
+                "it is nested more than {limit} deep",
+                limit = DEEPEST
+            ))?,
             Event::Start(tag) => {
                 let element = Self::begin(&tag)?;
                 *nodes += 1 + element.attributes.len();
@@ -127,9 +129,12 @@ impl Element {
                 return Ok(None);
             }
             Event::End(_) => {
-                let done =
-                    open.pop().ok_or_else(|| cause!("xml-stray-end", "an element ends that never began"))?;
-                let Some(parent) = open.last_mut() else { return Ok(Some(done)) };
+                let done = open
+                    .pop()
+                    .ok_or_else(|| cause!("xml-stray-end", "an element ends that never began"))?;
+                let Some(parent) = open.last_mut() else {
+                    return Ok(Some(done));
+                };
                 parent.children.push(done);
                 return Ok(None);
             }
@@ -139,26 +144,43 @@ impl Element {
             Event::GeneralRef(name) => unescape(&format!("&{};", name.decode()?))?.into_owned(),
             _ => String::new(),
         };
-        open.last_mut().into_iter().for_each(|element| element.text += &text);
+        open.last_mut()
+            .into_iter()
+            .for_each(|element| element.text += &text);
         Ok(None)
     }
 
     fn begin(tag: &BytesStart) -> Result<Self, Box<dyn std::error::Error>> {
-        let (text, mut attributes) = (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new());
+        let (text, mut attributes) = (
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(),
+            Vec::new(),
+        );
         for attribute in tag.attributes().with_checks(false).take(MOST_NODES) {
             let attribute = attribute?;
             let key = attribute.key.as_ref();
             let is_about_xml = key.starts_with(b"xmlns") || key.starts_with(b"xsi:");
-            let value = if is_about_xml { String::new() } else { cut(text(&attribute.value), LONGEST_CODE) };
+            let value = if is_about_xml {
+                String::new()
+            } else {
+                cut(text(&attribute.value), LONGEST_CODE)
+            };
             attributes.push((text(attribute.key.local_name().as_ref()), value));
         }
-        Ok(Self { name: text(tag.local_name().as_ref()), attributes, ..Self::default() })
+        Ok(Self {
+            name: text(tag.local_name().as_ref()),
+            attributes,
+            ..Self::default()
+        })
     }
 
     /// The elements at a path of names with slashes between.
     pub(super) fn all(&self, path: &str) -> Vec<&Self> {
         path.split('/').fold(vec![self], |found, name| {
-            found.into_iter().flat_map(|one| &one.children).filter(|child| child.name == name).collect()
+            found
+                .into_iter()
+                .flat_map(|one| &one.children)
+                .filter(|child| child.name == name)
+                .collect()
         })
     }
 
@@ -197,25 +219,42 @@ impl Element {
     }
 
     pub(super) fn attribute(&self, name: &str) -> &str {
-        self.attributes.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+        self.attributes
+            .iter()
+            .find(|(key, _)| key == name)
+            .map_or("", |(_, value)| value)
     }
 
     /// The first value of an attribute, here or anywhere below.
     pub(super) fn any_attribute(&self, name: &str) -> Option<&str> {
         Some(self.attribute(name))
             .filter(|value| !value.is_empty())
-            .or_else(|| self.children.iter().find_map(|child| child.any_attribute(name)))
+            .or_else(|| {
+                self.children
+                    .iter()
+                    .find_map(|child| child.any_attribute(name))
+            })
     }
 
     /// For what says nothing about the shipment.
     pub(super) fn pass_over(&self, paths: &[&str]) {
-        paths.iter().flat_map(|path| self.all(path)).for_each(|element| element.is_read.set(true));
+        paths
+            .iter()
+            .flat_map(|path| self.all(path))
+            .for_each(|element| element.is_read.set(true));
     }
 
     /// For what goes without saying if it has one of these texts. With any other it is listed as unread.
     pub(super) fn expect(&self, path: &str, usual: &[&str]) {
-        let is_usual = |element: &&Self| usual.iter().any(|text| text.eq_ignore_ascii_case(element.peek()));
-        self.all(path).into_iter().filter(is_usual).for_each(|element| element.is_read.set(true));
+        let is_usual = |element: &&Self| {
+            usual
+                .iter()
+                .any(|text| text.eq_ignore_ascii_case(element.peek()))
+        };
+        self.all(path)
+            .into_iter()
+            .filter(is_usual)
+            .for_each(|element| element.is_read.set(true));
     }
 
     /// Its text, which does not count as looked at.
@@ -251,20 +290,35 @@ impl Element {
             let path = cut(format!("{path}{}", child.name), LONGEST_PATH);
             let text = child.peek();
             if let Some(why) = child.objection.take() {
-                let place = if text.is_empty() { path.clone() } else { format!("{path}: {text:.40}") };
+                let place = if text.is_empty() {
+                    path.clone()
+                } else {
+                    format!("{path}: {text:.40}")
+                };
                 // The end of a long path says most.
                 let start = place.ceil_char_boundary(place.len().saturating_sub(100));
-                message.obstacles.push(Cause::joined(" ", [place[start..].into(), why]));
+                message
+                    .obstacles
+                    .push(Cause::joined(" ", [place[start..].into(), why]));
             }
             let is_airport = child.name == "TypeCode" && text == "Airport";
             let is_unread = !child.is_read() && !text.is_empty() && !is_airport;
-            message.unread.extend(is_unread.then(|| format!("{path}: {text:.200}")));
-            message.unread.extend(child.lost_part.get().map(|part| format!("{path}: {part} of {text:.200}")));
+            message
+                .unread
+                .extend(is_unread.then(|| format!("{path}: {text:.200}")));
+            message.unread.extend(
+                child
+                    .lost_part
+                    .get()
+                    .map(|part| format!("{path}: {part} of {text:.200}")),
+            );
             let attributes = child
                 .attributes
                 .iter()
                 .filter(|(key, value)| !value.is_empty() && !QUALIFIERS.contains(&key.as_str()));
-            message.unread.extend(attributes.map(|(key, value)| format!("{path}/@{key:.64}: {value}")));
+            message
+                .unread
+                .extend(attributes.map(|(key, value)| format!("{path}/@{key:.64}: {value}")));
             child.report(&(path + "/"), message);
         }
     }
@@ -273,16 +327,25 @@ impl Element {
     pub(super) fn leaf(path: &str, text: impl ToString) -> Self {
         match path.split_once('/') {
             Some((name, rest)) => Self::group(name, [Self::leaf(rest, text)]),
-            None => Self { name: path.into(), text: text.to_string(), ..Self::default() },
+            None => Self {
+                name: path.into(),
+                text: text.to_string(),
+                ..Self::default()
+            },
         }
     }
 
     pub(super) fn group(name: &str, children: impl IntoIterator<Item = Self>) -> Self {
-        Self { name: name.into(), ..Self::default() }.and(children)
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
+        .and(children)
     }
 
     pub(super) fn and(mut self, children: impl IntoIterator<Item = Self>) -> Self {
-        self.children.extend(children.into_iter().filter(|child| !child.is_empty()));
+        self.children
+            .extend(children.into_iter().filter(|child| !child.is_empty()));
         self
     }
 
@@ -291,21 +354,31 @@ impl Element {
     }
 
     pub(super) fn marked(mut self, name: &str, value: &str) -> Self {
-        self.attributes.extend((!value.is_empty()).then(|| (name.into(), value.into())));
+        self.attributes
+            .extend((!value.is_empty()).then(|| (name.into(), value.into())));
         self
     }
 
     /// The root and its children are in the namespace `rsm`, and all below them in `ram`.
     pub(super) fn write(&self, depth: usize, out: &mut String) {
-        let (indent, name) =
-            ("  ".repeat(depth), format!("{}:{}", if depth < 2 { "rsm" } else { "ram" }, self.name));
-        let attributes = String::from_iter(
-            self.attributes.iter().map(|(key, value)| format!(" {key}=\"{}\"", escape(value))),
+        let (indent, name) = (
+            "  ".repeat(depth),
+            format!("{}:{}", if depth < 2 { "rsm" } else { "ram" }, self.name),
         );
-        *out += &format!("{indent}<{name}{attributes}>{}", escape(self.text.replace(char::is_control, " ")));
+        let attributes = String::from_iter(
+            self.attributes
+                .iter()
+                .map(|(key, value)| format!(" {key}=\"{}\"", escape(value))),
+        );
+        *out += &format!(
+            "{indent}<{name}{attributes}>{}",
+            escape(self.text.replace(char::is_control, " "))
+        );
         if !self.children.is_empty() {
             out.push('\n');
-            self.children.iter().for_each(|child| child.write(depth + 1, out));
+            self.children
+                .iter()
+                .for_each(|child| child.write(depth + 1, out));
             *out += &indent;
         }
         *out += &format!("</{name}>\n");

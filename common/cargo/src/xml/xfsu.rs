@@ -25,10 +25,14 @@ fn party(code: &str) -> &'static str {
 }
 
 pub(super) fn read(root: &E) -> Result<Document, Lacking> {
-    let master =
-        root.one("MasterConsignment").filter(|one| !one.get("TransportContractDocument/ID").is_empty());
+    let master = root
+        .one("MasterConsignment")
+        .filter(|one| !one.get("TransportContractDocument/ID").is_empty());
     let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
-    root.expect("BusinessHeaderDocument/ID", &[&master.get("TransportContractDocument/ID")]);
+    root.expect(
+        "BusinessHeaderDocument/ID",
+        &[&master.get("TransportContractDocument/ID")],
+    );
     master.expect("TransportContractDocument/TypeCode", &["740", "741"]);
     master.descend(&|element| {
         if element.name == "IncludedHouseConsignment"
@@ -43,8 +47,13 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
     let quantity = Quantity::from_xml(master, "GrossWeightMeasure", "PieceQuantity");
     let total_pieces = Some(master.get("TotalPieceQuantity"))
         .filter(|total| quantity.code != "T" || *total != quantity.pieces);
-    let quantity = Quantity { total_pieces: total_pieces.unwrap_or_default(), ..quantity };
-    if quantity.code.is_empty() && ![quantity.pieces.as_str(), ""].contains(&quantity.total_pieces.as_str()) {
+    let quantity = Quantity {
+        total_pieces: total_pieces.unwrap_or_default(),
+        ..quantity
+    };
+    if quantity.code.is_empty()
+        && ![quantity.pieces.as_str(), ""].contains(&quantity.total_pieces.as_str())
+    {
         master.object(cause!(
             "xml-part-without-split",
             "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole"
@@ -53,11 +62,24 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
     let events = master.each("ReportedStatus", |status| {
         let code = status.code("ReasonCode");
         let events = status.each("AssociatedStatusConsignment", |one| read_event(&code, one));
-        if events.is_empty() { vec![Event { code, ..Event::default() }] } else { events }
+        if events.is_empty() {
+            vec![Event {
+                code,
+                ..Event::default()
+            }]
+        } else {
+            events
+        }
     });
-    let consignment = Consignment::from_xml(master, master.get("TransportContractDocument/ID"), quantity);
+    let consignment =
+        Consignment::from_xml(master, master.get("TransportContractDocument/ID"), quantity);
     let events = events.into_iter().flatten().collect();
-    Ok(Document::Status(Status { reports: vec![Report { consignment, events }] }))
+    Ok(Document::Status(Status {
+        reports: vec![Report {
+            consignment,
+            events,
+        }],
+    }))
 }
 
 fn read_event(code: &str, status: &E) -> Event {
@@ -74,19 +96,33 @@ fn read_event(code: &str, status: &E) -> Event {
             ));
         }
     }
-    let when = date(status, &format!("{MOVEMENT}/SpecifiedEvent/OccurrenceDateTime"), is_timed);
+    let when = date(
+        status,
+        &format!("{MOVEMENT}/SpecifiedEvent/OccurrenceDateTime"),
+        is_timed,
+    );
     let timing = |what: &str| {
         let (day, at) = (
             when?.resolve(NaiveDate::default()).date(),
-            date(status, &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"), true)?,
+            date(
+                status,
+                &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"),
+                true,
+            )?,
         );
         if at.time.is_none() {
-            status
-                .with(&format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"), |at| at.lose("the date"));
+            status.with(
+                &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"),
+                |at| at.lose("the date"),
+            );
             return None;
         }
         let kind = movement(&format!("{what}Event/{what}DateTimeTypeCode"));
-        Some(Timing { kind, time: at.time?, days_later: (at.resolve(day).date() - day).num_days() })
+        Some(Timing {
+            kind,
+            time: at.time?,
+            days_later: (at.resolve(day).date() - day).num_days(),
+        })
     };
     Event {
         code: code.into(),
@@ -94,7 +130,9 @@ fn read_event(code: &str, status: &E) -> Event {
         carrier: movement("CarrierParty/PrimaryID"),
         when,
         days_later: None,
-        airports: status.each(&format!("{MOVEMENT}/SpecifiedLocation"), |place| place.code("ID")),
+        airports: status.each(&format!("{MOVEMENT}/SpecifiedLocation"), |place| {
+            place.code("ID")
+        }),
         quantity: Quantity::from_xml(status, "GrossWeightMeasure", "PieceQuantity"),
         departure: timing("Departure"),
         arrival: timing("Arrival"),
@@ -107,7 +145,13 @@ fn read_event(code: &str, status: &E) -> Event {
     }
 }
 
-pub(super) fn write(Report { consignment, events }: &Report, today: NaiveDate) -> Vec<E> {
+pub(super) fn write(
+    Report {
+        consignment,
+        events,
+    }: &Report,
+    today: NaiveDate,
+) -> Vec<E> {
     let quantity = &consignment.quantity;
     let total = if quantity.total_pieces.is_empty() && quantity.code == "T" {
         &quantity.pieces
@@ -116,18 +160,33 @@ pub(super) fn write(Report { consignment, events }: &Report, today: NaiveDate) -
     };
     let master = E::group(
         "MasterConsignment",
-        [quantity.weight.to_xml("GrossWeightMeasure"), E::leaf("PieceQuantity", &quantity.pieces)],
+        [
+            quantity.weight.to_xml("GrossWeightMeasure"),
+            E::leaf("PieceQuantity", &quantity.pieces),
+        ],
     )
-    .and([E::leaf("TotalPieceQuantity", total), E::leaf("TransportSplitDescription", &quantity.code)])
+    .and([
+        E::leaf("TotalPieceQuantity", total),
+        E::leaf("TransportSplitDescription", &quantity.code),
+    ])
     .and([E::group(
         "TransportContractDocument",
         [E::leaf("ID", &consignment.number), E::leaf("TypeCode", 740)],
     )])
     .and(consignment.route_to_xml())
     .and(events.iter().map(|event| {
-        E::group("ReportedStatus", [E::leaf("ReasonCode", &event.code), write_event(event, today)])
+        E::group(
+            "ReportedStatus",
+            [
+                E::leaf("ReasonCode", &event.code),
+                write_event(event, today),
+            ],
+        )
     }));
-    vec![E::leaf("BusinessHeaderDocument/ID", &consignment.number), master]
+    vec![
+        E::leaf("BusinessHeaderDocument/ID", &consignment.number),
+        master,
+    ]
 }
 
 fn write_event(event: &Event, today: NaiveDate) -> E {
@@ -139,36 +198,60 @@ fn write_event(event: &Event, today: NaiveDate) -> E {
             E::leaf(&format!("{what}DateTimeTypeCode"), kind),
         ]
     };
-    let timings = [("Arrival", &event.arrival), ("Departure", &event.departure)].into_iter().filter_map(
-        |(what, timing)| {
-            let Timing { kind, time, days_later } = timing.as_ref()?;
+    let timings = [("Arrival", &event.arrival), ("Departure", &event.departure)]
+        .into_iter()
+        .filter_map(|(what, timing)| {
+            let Timing {
+                kind,
+                time,
+                days_later,
+            } = timing.as_ref()?;
             Some(E::group(
                 &format!("{what}Event"),
                 stamp(what, at?.date().and_time(*time), *days_later, kind),
             ))
-        },
-    );
-    let kind = if UNTIMED.contains(&event.code.as_str()) { "S" } else { "A" };
+        });
+    let kind = if UNTIMED.contains(&event.code.as_str()) {
+        "S"
+    } else {
+        "A"
+    };
     let movement = E::group(MOVEMENT, [E::leaf("ID", &event.flight)])
         .and(timings)
         .and([E::leaf("CarrierParty/PrimaryID", &event.carrier)])
-        .and(event.airports.iter().map(|code| airport("SpecifiedLocation", code)))
-        .and(at.map(|at| E::group("SpecifiedEvent", stamp("", at, event.days_later.unwrap_or(0), kind))));
-    E::group("AssociatedStatusConsignment", quantity.measures_to_xml("GrossWeightMeasure"))
-        .and([
-            E::leaf("PieceQuantity", &quantity.pieces),
-            E::leaf("TransportSplitDescription", &quantity.code),
-        ])
-        .and([
-            E::leaf("DiscrepancyDescriptionCode", &event.discrepancy),
-            E::leaf("AssociatedManifestDocument/ID", &event.manifest),
-            movement,
-        ])
-        .and([E::group(
-            party(&event.code),
-            [E::leaf("PrimaryID", &event.party_code), E::leaf("Name", &event.name)],
-        )])
-        .and(event.handling.instructions_to_xml())
-        .and(event.handling.customs_to_xml())
-        .and(event.ulds.iter().map(|uld| uld.to_xml(EQUIPMENT)))
+        .and(
+            event
+                .airports
+                .iter()
+                .map(|code| airport("SpecifiedLocation", code)),
+        )
+        .and(at.map(|at| {
+            E::group(
+                "SpecifiedEvent",
+                stamp("", at, event.days_later.unwrap_or(0), kind),
+            )
+        }));
+    E::group(
+        "AssociatedStatusConsignment",
+        quantity.measures_to_xml("GrossWeightMeasure"),
+    )
+    .and([
+        E::leaf("PieceQuantity", &quantity.pieces),
+        E::leaf("TransportSplitDescription", &quantity.code),
+    ])
+    .and([
+        E::leaf("DiscrepancyDescriptionCode", &event.discrepancy),
+        E::leaf("AssociatedManifestDocument/ID", &event.manifest),
+        movement,
+    ])
+    .and([E::group(
+        party(&event.code),
+        [
+            E::leaf("PrimaryID", &event.party_code),
+            E::leaf("Name", &event.name),
+        ],
+    )])
+    .and(event.handling.instructions_to_xml())
+    .and(event.handling.customs_to_xml())
+    .and(event.ulds.iter().map(|uld| uld.to_xml(EQUIPMENT)))
 }

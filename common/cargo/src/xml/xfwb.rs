@@ -4,7 +4,10 @@ use chrono::NaiveDate;
 use towpath_wire::cause;
 
 use super::{
-    parts::{CURRENCY, Lacking, airport, date, expect_flight, is_prepaid, moment, money, require_currency},
+    parts::{
+        CURRENCY, Lacking, airport, date, expect_flight, is_prepaid, moment, money,
+        require_currency,
+    },
     tree::Element as E,
 };
 use crate::{model::*, when::When};
@@ -44,7 +47,9 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         leg.expect("DepartureEvent/OccurrenceDepartureLocation/ID", &[&airport]);
         airport = leg.code("ArrivalEvent/OccurrenceArrivalLocation/ID");
         // An FWB has only the day, and that only beside a flight.
-        let departs = (!leg.get("ID").is_empty()).then(|| date(leg, DEPARTURE, false)).flatten();
+        let departs = (!leg.get("ID").is_empty())
+            .then(|| date(leg, DEPARTURE, false))
+            .flatten();
         if departs.is_some_and(|departs| departs.time.is_some()) {
             leg.with(DEPARTURE, |departs| departs.lose("the time of day"));
         }
@@ -54,19 +59,34 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
             carrier: leg.code("UsedLogisticsTransportMeans/Name"),
             ..Hop::default()
         };
-        ((leg.code("ID").replace(' ', ""), day.unwrap_or_default()), hop)
+        (
+            (leg.code("ID").replace(' ', ""), day.unwrap_or_default()),
+            hop,
+        )
     });
     let mut prepaid = None;
     let mut collect = None;
     for summation in on_the_face(master, "ApplicableTotalRating", SUMMATION) {
-        let totals = if is_prepaid(summation) { &mut prepaid } else { &mut collect };
-        if totals.replace(TOTALS.map(|name| summation.get(name))).is_some() {
-            summation.object(cause!("xml-payment-twice", "is there twice for one kind of payment"));
+        let totals = if is_prepaid(summation) {
+            &mut prepaid
+        } else {
+            &mut collect
+        };
+        if totals
+            .replace(TOTALS.map(|name| summation.get(name)))
+            .is_some()
+        {
+            summation.object(cause!(
+                "xml-payment-twice",
+                "is there twice for one kind of payment"
+            ));
         }
     }
     let items = on_the_face(master, "ApplicableRating", "IncludedMasterConsignmentItem");
-    let rates =
-        items.into_iter().flat_map(|item| read_item(item, &consignment.quantity.weight.unit)).collect();
+    let rates = items
+        .into_iter()
+        .flat_map(|item| read_item(item, &consignment.quantity.weight.unit))
+        .collect();
     header.expect("IncludedHeaderNote/ContentCode", &["D"]);
     let [name, account, code, place, cass] =
         AGENT.map(|path| master.get(&format!("FreightForwarderParty/{path}")));
@@ -81,7 +101,11 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
             .map(|(flight, _)| flight.clone())
             .filter(|(flight, _)| !flight.is_empty())
             .collect(),
-        routing: legs.into_iter().map(|(_, hop)| hop).filter(|hop| *hop != Hop::default()).collect(),
+        routing: legs
+            .into_iter()
+            .map(|(_, hop)| hop)
+            .filter(|hop| *hop != Hop::default())
+            .collect(),
         shipper: master.with("ConsignorParty", Party::from_xml),
         consignee: master.with("ConsigneeParty", Party::from_xml),
         notify: master
@@ -90,12 +114,22 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
             .find(|party| party.with("RoleCode", |role| role.is("NI")))
             .map(Party::from_xml)
             .unwrap_or_default(),
-        agent: Agent { name, place, account, code, cass },
+        agent: Agent {
+            name,
+            place,
+            account,
+            code,
+            cass,
+        },
         handling: Handling::from_xml(master),
-        accounting: master
-            .each("IncludedAccountingNote", |note| (note.code("ContentCode"), note.get("Content"))),
+        accounting: master.each("IncludedAccountingNote", |note| {
+            (note.code("ContentCode"), note.get("Content"))
+        }),
         valuation: Valuation::from_xml(master),
-        is_consolidation: header.all("IncludedHeaderNote/ContentCode").iter().any(|code| code.is("C")),
+        is_consolidation: header
+            .all("IncludedHeaderNote/ContentCode")
+            .iter()
+            .any(|code| code.is("C")),
         rates,
         other_charges: master.each("ApplicableLogisticsAllowanceCharge", |charge| OtherCharge {
             is_prepaid: is_prepaid(charge),
@@ -106,7 +140,11 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         prepaid,
         collect,
         shipper_signature: header.get("SignatoryConsignorAuthentication/Signatory"),
-        issued: date(header, "SignatoryCarrierAuthentication/ActualDateTime", false),
+        issued: date(
+            header,
+            "SignatoryCarrierAuthentication/ActualDateTime",
+            false,
+        ),
         issued_at: issue("IssueAuthenticationLocation/Name"),
         carrier_signature: issue("Signatory"),
         conversion: (exchange("TargetCurrencyCode"), exchange("ConversionRate")),
@@ -124,7 +162,12 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
 /// The `parts` of the ratings that stand on the waybill's face. Actual and published ratings stay unread.
 fn on_the_face<'a>(master: &'a E, rating: &str, parts: &str) -> Vec<&'a E> {
     let is_on_the_face = |rating: &&E| rating.one("TypeCode").is_none_or(|code| code.is("F"));
-    master.all(rating).into_iter().filter(is_on_the_face).flat_map(|rating| rating.all(parts)).collect()
+    master
+        .all(rating)
+        .into_iter()
+        .filter(is_on_the_face)
+        .flat_map(|rating| rating.all(parts))
+        .collect()
 }
 
 /// A sender that an FWB can name: a Type B address, or a participant, which may be spelt as in `REUAGT88NAME/FRA01`.
@@ -140,25 +183,56 @@ fn sender(id: &str) -> Option<String> {
 fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
     item.pass_over(&["SequenceNumeric"]);
     let some = |text: String| Some(text).filter(|text| !text.is_empty());
-    let description = Vec::from_iter(item.get("NatureIdentificationTransportCargo/Identification").chars());
-    let mut goods = (description.chunks(20).map(|line| Goods::Description(String::from_iter(line))))
-        .chain(Dimensions::all_from_xml(item).into_iter().map(Goods::Dimensions))
-        .chain(item.one("Information").filter(|note| note.is("NDA")).map(|_| Goods::NoDimensions))
-        .chain(item.one("GrossVolumeMeasure").map(Measure::from_xml).map(Goods::Volume))
-        .chain(item.each("AssociatedUnitLoadTransportEquipment", Uld::from_xml).into_iter().map(Goods::Uld))
-        .chain(some(item.get("PackageQuantity")).map(Goods::ShippersCount))
-        .chain(item.each("TypeCode", E::value).into_iter().map(Goods::TariffCode))
-        .chain(some(item.get("OriginCountry/ID")).map(Goods::Country));
+    let description = Vec::from_iter(
+        item.get("NatureIdentificationTransportCargo/Identification")
+            .chars(),
+    );
+    let mut goods = (description
+        .chunks(20)
+        .map(|line| Goods::Description(String::from_iter(line))))
+    .chain(
+        Dimensions::all_from_xml(item)
+            .into_iter()
+            .map(Goods::Dimensions),
+    )
+    .chain(
+        item.one("Information")
+            .filter(|note| note.is("NDA"))
+            .map(|_| Goods::NoDimensions),
+    )
+    .chain(
+        item.one("GrossVolumeMeasure")
+            .map(Measure::from_xml)
+            .map(Goods::Volume),
+    )
+    .chain(
+        item.each("AssociatedUnitLoadTransportEquipment", Uld::from_xml)
+            .into_iter()
+            .map(Goods::Uld),
+    )
+    .chain(some(item.get("PackageQuantity")).map(Goods::ShippersCount))
+    .chain(
+        item.each("TypeCode", E::value)
+            .into_iter()
+            .map(Goods::TariffCode),
+    )
+    .chain(some(item.get("OriginCountry/ID")).map(Goods::Country));
     let rate = |name| item.get(&format!("{RATE}/{name}"));
     let weight = item.with("GrossWeightMeasure", Measure::from_xml);
     // A chargeable weight has no unit of its own in an FWB.
-    let unit = if weight.unit.is_empty() { waybill_unit } else { &weight.unit };
+    let unit = if weight.unit.is_empty() {
+        waybill_unit
+    } else {
+        &weight.unit
+    };
     item.with(&format!("{RATE}/ChargeableWeightMeasure"), |chargeable| {
         if !chargeable.attribute("unitCode").is_empty()
             && !["", unit].contains(&&*Measure::from_xml(chargeable).unit)
         {
-            chargeable
-                .object(cause!("xml-unit-of-chargeable-weight", "is in another unit than the gross weight"));
+            chargeable.object(cause!(
+                "xml-unit-of-chargeable-weight",
+                "is in another unit than the gross weight"
+            ));
         }
     });
     let first = RateLine {
@@ -174,12 +248,19 @@ fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
     };
     [first]
         .into_iter()
-        .chain(goods.map(|goods| RateLine { goods: Some(goods), ..RateLine::default() }))
+        .chain(goods.map(|goods| RateLine {
+            goods: Some(goods),
+            ..RateLine::default()
+        }))
         .collect()
 }
 
 pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
-    let (quantity, agent, currency) = (&bill.consignment.quantity, &bill.agent, &bill.valuation.currency);
+    let (quantity, agent, currency) = (
+        &bill.consignment.quantity,
+        &bill.agent,
+        &bill.valuation.currency,
+    );
     let issue = [
         moment("ActualDateTime", bill.issued, today),
         E::leaf("Signatory", &bill.carrier_signature),
@@ -188,16 +269,33 @@ pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
     let header = [
         E::leaf("ID", &bill.consignment.number),
         E::leaf("SenderAssignedID", &bill.reference),
-        E::leaf("IncludedHeaderNote/ContentCode", if bill.is_consolidation { "C" } else { "D" }),
-        E::leaf("SignatoryConsignorAuthentication/Signatory", &bill.shipper_signature),
+        E::leaf(
+            "IncludedHeaderNote/ContentCode",
+            if bill.is_consolidation { "C" } else { "D" },
+        ),
+        E::leaf(
+            "SignatoryConsignorAuthentication/Signatory",
+            &bill.shipper_signature,
+        ),
         E::group("SignatoryCarrierAuthentication", issue),
     ];
-    let agent = AGENT.into_iter().zip([&agent.name, &agent.account, &agent.code, &agent.place, &agent.cass]);
+    let agent = AGENT.into_iter().zip([
+        &agent.name,
+        &agent.account,
+        &agent.code,
+        &agent.place,
+        &agent.cass,
+    ]);
     let notes = bill.accounting.iter().map(|(code, text)| {
-        E::group("IncludedAccountingNote", [E::leaf("ContentCode", code), E::leaf("Content", text)])
+        E::group(
+            "IncludedAccountingNote",
+            [E::leaf("ContentCode", code), E::leaf("Content", text)],
+        )
     });
-    let exchange =
-        [E::leaf("TargetCurrencyCode", &bill.conversion.0), E::leaf("ConversionRate", &bill.conversion.1)];
+    let exchange = [
+        E::leaf("TargetCurrencyCode", &bill.conversion.0),
+        E::leaf("ConversionRate", &bill.conversion.1),
+    ];
     let charges = bill.other_charges.iter().map(|charge| {
         let about = [
             E::leaf("ID", &charge.code),
@@ -210,10 +308,13 @@ pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
             currency,
         )])
     });
-    let totals =
-        [(true, &bill.prepaid), (false, &bill.collect)].into_iter().filter_map(|(is_prepaid, totals)| {
-            let amounts =
-                TOTALS.iter().zip(totals.as_ref()?).map(|(name, amount)| money(name, amount, currency));
+    let totals = [(true, &bill.prepaid), (false, &bill.collect)]
+        .into_iter()
+        .filter_map(|(is_prepaid, totals)| {
+            let amounts = TOTALS
+                .iter()
+                .zip(totals.as_ref()?)
+                .map(|(name, amount)| money(name, amount, currency));
             Some(E::group(SUMMATION, [E::leaf("PrepaidIndicator", is_prepaid)]).and(amounts))
         });
     let master = E::group("MasterConsignment", bill.valuation.to_xml())
@@ -224,22 +325,37 @@ pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
             bill.consignee.to_xml("ConsigneeParty", ""),
         ])
         .and([
-            E::group("FreightForwarderParty", agent.map(|(path, text)| E::leaf(path, text))),
+            E::group(
+                "FreightForwarderParty",
+                agent.map(|(path, text)| E::leaf(path, text)),
+            ),
             bill.notify.to_xml("AssociatedParty", "NI"),
         ])
         .and(bill.consignment.route_to_xml())
-        .and(write_legs(bill, bill.issued.map_or(today, |issued| issued.resolve(today).date())))
+        .and(write_legs(
+            bill,
+            bill.issued
+                .map_or(today, |issued| issued.resolve(today).date()),
+        ))
         .and(bill.handling.instructions_to_xml())
         .and(notes)
         .and(bill.handling.customs_to_xml())
-        .and([E::leaf(CURRENCY, currency), E::group("ApplicableDestinationCurrencyExchange", exchange)])
+        .and([
+            E::leaf(CURRENCY, currency),
+            E::group("ApplicableDestinationCurrencyExchange", exchange),
+        ])
         .and([E::leaf(
             "ApplicableLogisticsServiceCharge/TransportPaymentMethodCode",
             &bill.valuation.charge_code,
         )])
         .and(charges)
-        .and([E::group("ApplicableRating", [E::leaf("TypeCode", "F")])
-            .and((1..).zip(&bill.rates).map(|(number, rate)| write_item(number, rate, bill)))])
+        .and([
+            E::group("ApplicableRating", [E::leaf("TypeCode", "F")]).and(
+                (1..)
+                    .zip(&bill.rates)
+                    .map(|(number, rate)| write_item(number, rate, bill)),
+            ),
+        ])
         .and([E::group("ApplicableTotalRating", [E::leaf("TypeCode", "F")]).and(totals)]);
     vec![E::group("BusinessHeaderDocument", header), master]
 }
@@ -262,7 +378,10 @@ fn write_legs(bill: &Waybill, issued: NaiveDate) -> impl Iterator<Item = E> {
         )
         .and([
             E::leaf("UsedLogisticsTransportMeans/Name", hop.carrier),
-            E::group("ArrivalEvent", [airport("OccurrenceArrivalLocation", &hop.airport)]),
+            E::group(
+                "ArrivalEvent",
+                [airport("OccurrenceArrivalLocation", &hop.airport)],
+            ),
         ])
         .and([moment(DEPARTURE, When::from_imp(&day), issued)])
     })
@@ -289,8 +408,15 @@ fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> E {
         Some(Goods::Uld(uld)) => goods[2] = uld.to_xml("AssociatedUnitLoadTransportEquipment"),
         Some(Goods::Dimensions(dimensions)) => goods[2] = dimensions.to_xml(),
     }
-    let gross = if rate.weight.unit.is_empty() { &bill.consignment.quantity.weight } else { &rate.weight };
-    let chargeable = Measure { value: rate.chargeable_weight.clone(), unit: gross.unit.clone() };
+    let gross = if rate.weight.unit.is_empty() {
+        &bill.consignment.quantity.weight
+    } else {
+        &rate.weight
+    };
+    let chargeable = Measure {
+        value: rate.chargeable_weight.clone(),
+        unit: gross.unit.clone(),
+    };
     let charge = [
         E::leaf("CategoryCode", &rate.class),
         E::leaf("CommodityItemID", &rate.commodity),
@@ -301,7 +427,12 @@ fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> E {
     let [first, second, third] = goods;
     E::group(
         "IncludedMasterConsignmentItem",
-        [E::leaf("SequenceNumeric", number), first, rate.weight.to_xml("GrossWeightMeasure"), second],
+        [
+            E::leaf("SequenceNumeric", number),
+            first,
+            rate.weight.to_xml("GrossWeightMeasure"),
+            second,
+        ],
     )
     .and([
         E::leaf("PieceQuantity", pieces),

@@ -60,7 +60,12 @@ pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<()
             }
             Err(Refusal::UnknownKey) => return Err(dialect.unknown(&key)),
             Err(Refusal::Value(why)) => {
-                return Err(cause!("config-url-option", "the URL's option `{key}`: {why}", key, why));
+                return Err(cause!(
+                    "config-url-option",
+                    "the URL's option `{key}`: {why}",
+                    key,
+                    why
+                ));
             }
         }
     }
@@ -120,7 +125,10 @@ impl Dialect {
         if self == Self::Postgres && key.starts_with("options[") && key.ends_with(']') {
             return Some(key.to_owned());
         }
-        self.plain_keys().iter().find(|known| fold(known) == fold(key)).map(|known| known.to_string())
+        self.plain_keys()
+            .iter()
+            .find(|known| fold(known) == fold(key))
+            .map(|known| known.to_string())
     }
 
     /// The keys of the mode, the authorities, the client's certificate and its private key.
@@ -135,9 +143,13 @@ impl Dialect {
     fn modes(self) -> [&'static str; 5] {
         match self {
             Self::Postgres => ["disable", "prefer", "require", "verify-ca", "verify-full"],
-            Self::MySql | Self::MariaDb => {
-                ["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"]
-            }
+            Self::MySql | Self::MariaDb => [
+                "DISABLED",
+                "PREFERRED",
+                "REQUIRED",
+                "VERIFY_CA",
+                "VERIFY_IDENTITY",
+            ],
         }
     }
 
@@ -146,7 +158,11 @@ impl Dialect {
         let is_near = |known: &&&str| strsim::damerau_levenshtein(&fold(known), &fold(key)) <= 2;
         let advice = match keys.iter().find(is_near) {
             Some(near) => cause!("config-did-you-mean", "did you mean `{key}`?", key = near),
-            None => cause!("config-remove-or-use", "remove it, or use one of {keys}", keys = keys.join(", ")),
+            None => cause!(
+                "config-remove-or-use",
+                "remove it, or use one of {keys}",
+                keys = keys.join(", ")
+            ),
         };
         cause!(
             "config-unknown-url-option",
@@ -206,8 +222,15 @@ struct Tls {
 
 impl Tls {
     /// `key` is folded.
-    fn read(&mut self, dialect: Dialect, key: &str, value: &str, folder: &Path) -> Result<(), Refusal> {
-        let is_on = || flag(value).ok_or_else(|| cause!("config-option-flag", "write true or false"));
+    fn read(
+        &mut self,
+        dialect: Dialect,
+        key: &str,
+        value: &str,
+        folder: &Path,
+    ) -> Result<(), Refusal> {
+        let is_on =
+            || flag(value).ok_or_else(|| cause!("config-option-flag", "write true or false"));
         match key {
             "sslmode" | "ssl" | "tls" => match (Mode::named(value), flag(value)) {
                 (Some(mode), _) => {
@@ -225,35 +248,51 @@ impl Tls {
                 }
             },
             // MariaDB's JDBC driver verifies the server under this key, and MySQL's does not.
-            "usessl" => self.switch(is_on()?, if dialect == Dialect::MySql { Require } else { VerifyFull }),
+            "usessl" => self.switch(
+                is_on()?,
+                if dialect == Dialect::MySql {
+                    Require
+                } else {
+                    VerifyFull
+                },
+            ),
             "requiressl" => self.raise(if is_on()? { Require } else { Disable }),
             "ssldisabled" | "skipssl" | "disablessl" => {
                 self.limit(if is_on()? { Disable } else { VerifyFull })
             }
             "verifyservercertificate" | "sslverifycert" if is_on()? => self.raise(VerifyCa),
             "sslverifyservercert" | "sslverifyidentity" if is_on()? => self.raise(VerifyFull),
-            "verifyservercertificate" | "sslverifycert" | "sslverifyservercert" => self.limit(Require),
+            "verifyservercertificate" | "sslverifycert" | "sslverifyservercert" => {
+                self.limit(Require)
+            }
             "sslverifyidentity" => self.limit(VerifyCa),
             "trustservercertificate" => self.limit(if is_on()? { Require } else { VerifyFull }),
-            "disablesslhostnameverification" => self.limit(if is_on()? { VerifyCa } else { VerifyFull }),
+            "disablesslhostnameverification" => {
+                self.limit(if is_on()? { VerifyCa } else { VerifyFull })
+            }
             "sslfactory" => match value.to_lowercase().strip_prefix("org.postgresql.ssl.") {
                 Some("nonvalidatingfactory") => self.limit(Require),
                 Some("defaultjavasslfactory" | "libpqfactory") => {}
                 _ => {
-                    return Err(
-                        cause!("config-java-class", "no Java class can be used here; remove it").into()
-                    );
+                    return Err(cause!(
+                        "config-java-class",
+                        "no Java class can be used here; remove it"
+                    )
+                    .into());
                 }
             },
             // Anybody can get a certificate from a public authority, so only the host's name proves something.
             "sslrootcert" | "sslca" | "serversslcert" if value.eq_ignore_ascii_case("system") => {
                 self.raise(VerifyFull);
             }
-            "sslrootcert" | "sslca" | "serversslcert" => self.authorities = Some(file(value, folder)?),
+            "sslrootcert" | "sslca" | "serversslcert" => {
+                self.authorities = Some(file(value, folder)?)
+            }
             "sslcert" => self.certificate = Some(file(value, folder)?),
             "sslkey" => self.private_key = Some(file(value, folder)?),
             // These are accepted where they ask for what is done anyway.
-            "channelbinding" | "gssencmode" if matches!(Mode::named(value), Some(Disable | Prefer)) => {}
+            "channelbinding" | "gssencmode"
+                if matches!(Mode::named(value), Some(Disable | Prefer)) => {}
             "allowpublickeyretrieval" | "sslsni" if is_on()? => {}
             "channelbinding" | "gssencmode" | "allowpublickeyretrieval" | "sslsni" => {
                 let [mode_key, ..] = dialect.tls_keys();
@@ -305,9 +344,20 @@ impl Tls {
         let inherited = (surroundings.variable)("PGSSLMODE").filter(|_| is_postgres);
         let inherited = inherited.as_deref().and_then(Mode::named);
         let implied = self.authorities.is_some().then_some(VerifyCa);
-        let mode = self.default.max(inherited).max(implied).unwrap_or(Prefer).clamp(at_least, at_most);
+        let mode = self
+            .default
+            .max(inherited)
+            .max(implied)
+            .unwrap_or(Prefer)
+            .clamp(at_least, at_most);
         // libpq verifies the server under `require` too, once it is given authorities.
-        Ok(if is_postgres && mode == Require && self.authorities.is_some() { VerifyCa } else { mode })
+        Ok(
+            if is_postgres && mode == Require && self.authorities.is_some() {
+                VerifyCa
+            } else {
+                mode
+            },
+        )
     }
 
     fn into_options(
@@ -317,7 +367,10 @@ impl Tls {
     ) -> Result<Vec<(String, String)>, Cause> {
         let mode = self.mode(dialect, surroundings)?;
         let [mode_key, authorities_key, certificate_key, private_key_key] = dialect.tls_keys();
-        let mut options = vec![(mode_key.to_owned(), dialect.modes()[mode as usize].to_owned())];
+        let mut options = vec![(
+            mode_key.to_owned(),
+            dialect.modes()[mode as usize].to_owned(),
+        )];
         if mode == Disable {
             return Ok(options);
         }
@@ -326,7 +379,10 @@ impl Tls {
             (certificate_key, &self.certificate),
             (private_key_key, &self.private_key),
         ];
-        for (key, file) in files.into_iter().filter_map(|(key, file)| Some((key, file.as_ref()?))) {
+        for (key, file) in files
+            .into_iter()
+            .filter_map(|(key, file)| Some((key, file.as_ref()?)))
+        {
             // The driver's own error would not say which file is missing.
             if file.try_exists().is_ok_and(|exists| !exists) {
                 return Err(cause!(
@@ -338,13 +394,17 @@ impl Tls {
             options.push((key.to_owned(), file.to_string_lossy().into_owned()));
         }
         // sqlx takes one file of authorities besides the system's. One that is named for databases comes first.
-        let is_inherited = dialect == Dialect::Postgres && (surroundings.variable)("PGSSLROOTCERT").is_some();
+        let is_inherited =
+            dialect == Dialect::Postgres && (surroundings.variable)("PGSSLROOTCERT").is_some();
         if let Some(ca_file) = surroundings.ca_file
             && mode >= VerifyCa
             && self.authorities.is_none()
             && !is_inherited
         {
-            options.push((authorities_key.to_owned(), ca_file.to_string_lossy().into_owned()));
+            options.push((
+                authorities_key.to_owned(),
+                ca_file.to_string_lossy().into_owned(),
+            ));
         }
         Ok(options)
     }
@@ -361,7 +421,10 @@ fn flag(value: &str) -> Option<bool> {
 
 fn file(value: &str, folder: &Path) -> Result<PathBuf, Cause> {
     // MySQL's and MariaDB's shells put a path in parentheses.
-    let path = value.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(value);
+    let path = value
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'))
+        .unwrap_or(value);
     if path.is_empty() {
         return Err(cause!("config-pem-file", "name a PEM file"));
     }

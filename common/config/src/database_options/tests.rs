@@ -4,21 +4,37 @@ use super::*;
 fn translated(scheme: &str, options: &str, variables: &[(&str, &str)]) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("own.pem"), "").unwrap();
-    let variable =
-        |name: &str| variables.iter().find(|(set, _)| *set == name).map(|(_, value)| value.to_string());
-    let surroundings =
-        Surroundings { folder: folder.path(), ca_file: Some(Path::new("/node.pem")), variable: &variable };
+    let variable = |name: &str| {
+        variables
+            .iter()
+            .find(|(set, _)| *set == name)
+            .map(|(_, value)| value.to_string())
+    };
+    let surroundings = Surroundings {
+        folder: folder.path(),
+        ca_file: Some(Path::new("/node.pem")),
+        variable: &variable,
+    };
     let mut url = Url::parse(&format!("{scheme}://user@host/name?{options}")).unwrap();
     translate(&mut url, &surroundings)?;
-    let pairs = Vec::from_iter(url.query_pairs().map(|(key, value)| format!("{key}={value}")));
-    Ok(pairs.join("&").replace(folder.path().to_str().unwrap(), "."))
+    let pairs = Vec::from_iter(
+        url.query_pairs()
+            .map(|(key, value)| format!("{key}={value}")),
+    );
+    Ok(pairs
+        .join("&")
+        .replace(folder.path().to_str().unwrap(), "."))
 }
 
 #[track_caller]
 fn assert_translated(scheme: &str, cases: &[(&str, &str)]) {
     for (expected, spellings) in cases {
         for spelling in spellings.split_whitespace() {
-            assert_eq!(translated(scheme, spelling, &[]).as_deref(), Ok(*expected), "{spelling}");
+            assert_eq!(
+                translated(scheme, spelling, &[]).as_deref(),
+                Ok(*expected),
+                "{spelling}"
+            );
         }
     }
 }
@@ -91,7 +107,10 @@ fn the_spellings_of_mysql_and_mariadb_clients_are_understood() {
     assert_translated("mysql", &cases);
     assert_translated("mariadb", &cases);
     assert_translated("mysql", &[("ssl-mode=REQUIRED", "useSSL=true")]);
-    assert_translated("mariadb", &[("ssl-mode=VERIFY_IDENTITY&ssl-ca=/node.pem", "useSSL=true")]);
+    assert_translated(
+        "mariadb",
+        &[("ssl-mode=VERIFY_IDENTITY&ssl-ca=/node.pem", "useSSL=true")],
+    );
 }
 
 #[test]
@@ -99,9 +118,24 @@ fn the_variables_of_libpq_fill_in_what_a_postgres_url_leaves_open() {
     let mode = ("PGSSLMODE", "verify-full");
     let authorities = ("PGSSLROOTCERT", "/other.pem");
     let cases = [
-        ("postgres", "", &[mode][..], "sslmode=verify-full&sslrootcert=/node.pem"),
-        ("postgres", "", &[("PGSSLMODE", "disable")], "sslmode=disable"),
-        ("postgres", "sslrootcert=own.pem", &[mode], "sslmode=verify-full&sslrootcert=./own.pem"),
+        (
+            "postgres",
+            "",
+            &[mode][..],
+            "sslmode=verify-full&sslrootcert=/node.pem",
+        ),
+        (
+            "postgres",
+            "",
+            &[("PGSSLMODE", "disable")],
+            "sslmode=disable",
+        ),
+        (
+            "postgres",
+            "sslrootcert=own.pem",
+            &[mode],
+            "sslmode=verify-full&sslrootcert=./own.pem",
+        ),
         ("postgres", "sslmode=disable", &[mode], "sslmode=disable"),
         ("postgres", "", &[mode, authorities], "sslmode=verify-full"),
         ("mysql", "", &[mode, authorities], "ssl-mode=PREFERRED"),
@@ -118,7 +152,11 @@ fn the_variables_of_libpq_fill_in_what_a_postgres_url_leaves_open() {
 #[test]
 fn an_option_that_would_not_do_what_it_says_is_refused() {
     let cases = [
-        ("mysql", "ssl-mdoe=REQUIRED", "`ssl-mdoe` is unknown; did you mean `ssl-mode`?"),
+        (
+            "mysql",
+            "ssl-mdoe=REQUIRED",
+            "`ssl-mdoe` is unknown; did you mean `ssl-mode`?",
+        ),
         ("postgres", "slmode=require", "did you mean `sslmode`?"),
         (
             "mysql",
@@ -128,21 +166,48 @@ fn an_option_that_would_not_do_what_it_says_is_refused() {
         ("mysql", "password=hunter2", "`password` is unknown"),
         ("postgres", "sslcrl=own.pem", "`sslcrl` is unknown"),
         ("postgres", "password=a&hunter2", "write & as %26"),
-        ("mysql", "ssl-mode=hunter2", "`ssl-mode`: choose one of DISABLED, PREFERRED"),
-        ("postgres", "sslmode=verify", "choose one of disable, prefer"),
+        (
+            "mysql",
+            "ssl-mode=hunter2",
+            "`ssl-mode`: choose one of DISABLED, PREFERRED",
+        ),
+        (
+            "postgres",
+            "sslmode=verify",
+            "choose one of disable, prefer",
+        ),
         ("mysql", "useSSL=hunter2", "write true or false"),
-        ("mysql", "verifyServerCertificate=hunter2", "write true or false"),
-        ("mysql", "useSSL=false&sslMode=REQUIRED", "no more than DISABLED, and one needs REQUIRED"),
+        (
+            "mysql",
+            "verifyServerCertificate=hunter2",
+            "write true or false",
+        ),
+        (
+            "mysql",
+            "useSSL=false&sslMode=REQUIRED",
+            "no more than DISABLED, and one needs REQUIRED",
+        ),
         ("postgres", "sslmode=require&sslmode=disable", "contradict"),
-        ("postgres", "sslmode=require&sslrootcert=system", "one needs verify-full"),
+        (
+            "postgres",
+            "sslmode=require&sslrootcert=system",
+            "one needs verify-full",
+        ),
         ("postgres", "channel_binding=require", "not supported"),
         ("postgres", "sslfactory=hunter2", "no Java class"),
         ("postgres", "sslrootcert=~/root.crt", "~ is not expanded"),
         ("postgres", "sslrootcert=", "name a PEM file"),
-        ("mysql", "ssl_ca=hunter2.pem", "names as `ssl-ca` does not exist"),
+        (
+            "mysql",
+            "ssl_ca=hunter2.pem",
+            "names as `ssl-ca` does not exist",
+        ),
     ];
     for (scheme, options, cause) in cases {
         let said = translated(scheme, options, &[]).unwrap_err();
-        assert!(said.contains(cause) && !said.contains("hunter2"), "{options}: {said}");
+        assert!(
+            said.contains(cause) && !said.contains("hunter2"),
+            "{options}: {said}"
+        );
     }
 }

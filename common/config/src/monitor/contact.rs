@@ -40,13 +40,30 @@ impl Contact {
         );
         let addresses = Address::ALL.into_iter().filter_map(|kind| {
             let checked = kind.check(&section.get::<String>(kind.key())?);
-            Some((kind, checked.map_err(|why| section.refuse(kind.key(), why)).ok()?))
+            Some((
+                kind,
+                checked
+                    .map_err(|why| section.refuse(kind.key(), why))
+                    .ok()?,
+            ))
         });
         let addresses = addresses.collect();
-        let (nodes, shares) =
-            (section.get("nodes").unwrap_or_default(), section.get("shares").unwrap_or_default());
-        let (language, channels) = (section.get("language"), super::by_level(section, Default::default()));
-        Some(Self { name: name?, addresses, language, nodes, shares, channels })
+        let (nodes, shares) = (
+            section.get("nodes").unwrap_or_default(),
+            section.get("shares").unwrap_or_default(),
+        );
+        let (language, channels) = (
+            section.get("language"),
+            super::by_level(section, Default::default()),
+        );
+        Some(Self {
+            name: name?,
+            addresses,
+            language,
+            nodes,
+            shares,
+            channels,
+        })
     }
 }
 
@@ -57,11 +74,21 @@ impl Escalation {
     }
 
     pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let after = section
-            .require("after", cause!("config-give-after", "say how long to wait, as in after = \"15m\""));
+        let after = section.require(
+            "after",
+            cause!(
+                "config-give-after",
+                "say how long to wait, as in after = \"15m\""
+            ),
+        );
         let level = section.get("level").unwrap_or(Level::Major);
-        let to = section
-            .require("to", cause!("config-give-to", "name contacts or channels, as in to = [\"chief\"]"))?;
+        let to = section.require(
+            "to",
+            cause!(
+                "config-give-to",
+                "name contacts or channels, as in to = [\"chief\"]"
+            ),
+        )?;
         after.map(|Interval(after)| Self { after, level, to })
     }
 }

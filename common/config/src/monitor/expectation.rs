@@ -30,7 +30,11 @@ pub struct Expectation {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Due {
     /// So many files each day, by this time. They bear the date of `days_back` days before.
-    Daily { count: u32, by: NaiveTime, days_back: u32 },
+    Daily {
+        count: u32,
+        by: NaiveTime,
+        days_back: u32,
+    },
     /// Something, at least this often.
     Every(Duration),
 }
@@ -48,9 +52,16 @@ impl DatedPattern {
     pub fn on(&self, days: impl IntoIterator<Item = NaiveDate>) -> Option<Selector> {
         let patterns = days.into_iter().map(|day| {
             let mut pattern = String::new();
-            day.format(&self.0).write_to(&mut pattern).ok().map(|()| pattern)
+            day.format(&self.0)
+                .write_to(&mut pattern)
+                .ok()
+                .map(|()| pattern)
         });
-        Selector::new(Filter { include: patterns.collect::<Option<_>>()?, ..Filter::default() }).ok()
+        Selector::new(Filter {
+            include: patterns.collect::<Option<_>>()?,
+            ..Filter::default()
+        })
+        .ok()
     }
 }
 
@@ -84,18 +95,41 @@ impl Expectation {
     pub(super) fn read(section: &mut Section) -> Option<Self> {
         let name = super::label(
             section,
-            cause!("config-give-expectation-name", "say what is expected, as in name = \"morning grids\""),
+            cause!(
+                "config-give-expectation-name",
+                "say what is expected, as in name = \"morning grids\""
+            ),
         );
         let share = section.require(
             "share",
-            cause!("config-give-expected-share", "name the share, as in share = \"centre.grid\""),
+            cause!(
+                "config-give-expected-share",
+                "name the share, as in share = \"centre.grid\""
+            ),
         );
-        let (at, files, table) = (section.get("at"), section.get("files"), section.get("table"));
-        let (zone, level) = (section.get("zone"), section.get("level").unwrap_or(Level::Major));
-        let count = section.get("count").map_or(1, |Number::<1, 1_000_000>(count)| count);
-        let days_back = section.get("days_back").map_or(0, |Number::<0, 31>(days)| days);
-        let daily = section.get("by").map(|by| Due::Daily { count, by, days_back });
-        let every = section.get("every").map(|Interval(every)| Due::Every(every));
+        let (at, files, table) = (
+            section.get("at"),
+            section.get("files"),
+            section.get("table"),
+        );
+        let (zone, level) = (
+            section.get("zone"),
+            section.get("level").unwrap_or(Level::Major),
+        );
+        let count = section
+            .get("count")
+            .map_or(1, |Number::<1, 1_000_000>(count)| count);
+        let days_back = section
+            .get("days_back")
+            .map_or(0, |Number::<0, 31>(days)| days);
+        let daily = section.get("by").map(|by| Due::Daily {
+            count,
+            by,
+            days_back,
+        });
+        let every = section
+            .get("every")
+            .map(|Interval(every)| Due::Every(every));
         section.needs("count", "by");
         section.needs("days_back", "by");
         section.needs("table", "every");
@@ -111,9 +145,21 @@ impl Expectation {
         if section.has("files") && section.has("table") {
             section.refuse(
                 "table",
-                cause!("config-files-or-table", "a share has files or tables; remove `files` or `table`"),
+                cause!(
+                    "config-files-or-table",
+                    "a share has files or tables; remove `files` or `table`"
+                ),
             );
         }
-        Some(Self { name: name?, share: share?, at, files, table, due: daily.or(every)?, zone, level })
+        Some(Self {
+            name: name?,
+            share: share?,
+            at,
+            files,
+            table,
+            due: daily.or(every)?,
+            zone,
+            level,
+        })
     }
 }

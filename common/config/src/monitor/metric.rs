@@ -85,10 +85,21 @@ impl FromStr for Metric {
 
     fn from_str(text: &str) -> Result<Self, Cause> {
         let word = text.trim().to_lowercase();
-        Self::ALL.iter().copied().find(|metric| metric.name() == word).ok_or_else(|| {
-            let names = Self::ALL.iter().filter(|metric| !metric.is_expected()).map(|metric| metric.name());
-            cause!("config-choose", "choose one of {choices}", choices = Vec::from_iter(names).join(", "))
-        })
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|metric| metric.name() == word)
+            .ok_or_else(|| {
+                let names = Self::ALL
+                    .iter()
+                    .filter(|metric| !metric.is_expected())
+                    .map(|metric| metric.name());
+                cause!(
+                    "config-choose",
+                    "choose one of {choices}",
+                    choices = Vec::from_iter(names).join(", ")
+                )
+            })
     }
 }
 

@@ -61,8 +61,9 @@ pub struct Alerting {
 impl Monitor {
     pub(crate) fn read(section: &mut Section, state_dir: &Path, channels: &[Channel]) -> Self {
         let listener = Listener::read(section, 7470);
-        let database =
-            section.get("database").unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
+        let database = section
+            .get("database")
+            .unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
         if database.file().is_none() && !database.place().starts_with("mysql") {
             section.refuse(
                 "database",
@@ -73,18 +74,27 @@ impl Monitor {
             );
         }
         let mut days = |key, days: u64| {
-            section.get(key).map_or(Duration::from_secs(days * 86_400), |Interval(time)| time)
+            section
+                .get(key)
+                .map_or(Duration::from_secs(days * 86_400), |Interval(time)| time)
         };
-        let (keep_for, keep_samples_for, keep_totals_for) =
-            (days("keep_for", 90), days("keep_samples_for", 30), days("keep_totals_for", 3660));
+        let (keep_for, keep_samples_for, keep_totals_for) = (
+            days("keep_for", 90),
+            days("keep_samples_for", 30),
+            days("keep_totals_for", 3660),
+        );
         let web = Vec::from_iter(WEB.parse().ok());
-        let all =
-            channels.iter().filter(|channel| channel.reaches_somebody()).map(|channel| channel.name.clone());
+        let all = channels
+            .iter()
+            .filter(|channel| channel.reaches_somebody())
+            .map(|channel| channel.name.clone());
         let all = Vec::from_iter(web.iter().cloned().chain(all));
-        let notify =
-            section.within("notify", |notify| by_level(notify, [web.clone(), web.clone(), web.clone()]));
-        let heartbeat_every =
-            section.get("heartbeat_every").map_or(Duration::from_secs(60), |Interval(every)| every);
+        let notify = section.within("notify", |notify| {
+            by_level(notify, [web.clone(), web.clone(), web.clone()])
+        });
+        let heartbeat_every = section
+            .get("heartbeat_every")
+            .map_or(Duration::from_secs(60), |Interval(every)| every);
         section.needs("heartbeat_every", "heartbeat");
         let is_private = listener.address.ip().is_loopback() && listener.advertise.is_none();
         Self {
@@ -98,13 +108,18 @@ impl Monitor {
             remind_every: section
                 .get("remind_every")
                 .map_or(Some(Duration::from_secs(4 * 3600)), |Every(every)| every),
-            heartbeat: section.get("heartbeat").map(|Link(url)| (url, heartbeat_every)),
+            heartbeat: section
+                .get("heartbeat")
+                .map(|Link(url)| (url, heartbeat_every)),
             open_metrics: match section.get("open_metrics") {
                 Some(true) => OpenMetrics::Always,
                 None if is_private => OpenMetrics::WithoutOrganisations,
                 _ => OpenMetrics::Never,
             },
-            alerting: Alerting { channels: channels.to_vec(), ..Alerting::read(section) },
+            alerting: Alerting {
+                channels: channels.to_vec(),
+                ..Alerting::read(section)
+            },
         }
     }
 }
@@ -113,39 +128,71 @@ impl Alerting {
     /// Reads `[[rule]]`, `[[expect]]`, `[[contact]]`, `[[escalation]]` and `[[channel]]` from a text that
     /// the console has made. It reads no variable, and relative paths start at `file`.
     pub fn parse(text: &str, file: &Path) -> Result<Self, Vec<Mistake>> {
-        let (alerting, mistakes) =
-            crate::read_text(&text.replace("${", "$${"), file, file.to_owned(), |mut top, _| {
-                let channels =
-                    top.each("channel", Channel::read).into_iter().map(|(channel, _)| channel).collect();
-                let alerting = Self { channels, ..Self::read(&mut top) };
+        let (alerting, mistakes) = crate::read_text(
+            &text.replace("${", "$${"),
+            file,
+            file.to_owned(),
+            |mut top, _| {
+                let channels = top
+                    .each("channel", Channel::read)
+                    .into_iter()
+                    .map(|(channel, _)| channel)
+                    .collect();
+                let alerting = Self {
+                    channels,
+                    ..Self::read(&mut top)
+                };
                 top.finish();
                 alerting
-            });
-        if mistakes.is_empty() { Ok(alerting) } else { Err(mistakes.list) }
+            },
+        );
+        if mistakes.is_empty() {
+            Ok(alerting)
+        } else {
+            Err(mistakes.list)
+        }
     }
 
     fn read(section: &mut Section) -> Self {
         Self {
             rules: distinct(section.each("rule", Rule::read), "metric", Rule::id),
-            expectations: distinct(section.each("expect", Expectation::read), "name", |one| one.name.clone()),
-            contacts: distinct(section.each("contact", Contact::read), "name", |one| one.name.clone()),
-            escalations: distinct(section.each("escalation", Escalation::read), "after", Escalation::id),
+            expectations: distinct(section.each("expect", Expectation::read), "name", |one| {
+                one.name.clone()
+            }),
+            contacts: distinct(section.each("contact", Contact::read), "name", |one| {
+                one.name.clone()
+            }),
+            escalations: distinct(
+                section.each("escalation", Escalation::read),
+                "after",
+                Escalation::id,
+            ),
             channels: Vec::new(),
         }
     }
 }
 
 fn by_level(section: &mut Section, mut usual: [Vec<ChannelName>; 3]) -> [Vec<ChannelName>; 3] {
-    Level::ALL.map(|level| section.get(level.name()).unwrap_or(std::mem::take(&mut usual[level as usize])))
+    Level::ALL.map(|level| {
+        section
+            .get(level.name())
+            .unwrap_or(std::mem::take(&mut usual[level as usize]))
+    })
 }
 
 /// A name that only people read, in any script.
 fn label(section: &mut Section, advice: Cause) -> Option<String> {
     let name = section.require::<String>("name", advice)?.trim().to_owned();
-    let is_fit =
-        (1..=60).contains(&name.chars().count()) && !name.contains(|c: char| c.is_control() || c == ',');
+    let is_fit = (1..=60).contains(&name.chars().count())
+        && !name.contains(|c: char| c.is_control() || c == ',');
     if !is_fit {
-        section.refuse("name", cause!("config-label", "a name has 1 to 60 characters, and no comma"));
+        section.refuse(
+            "name",
+            cause!(
+                "config-label",
+                "a name has 1 to 60 characters, and no comma"
+            ),
+        );
     }
     is_fit.then_some(name)
 }

@@ -65,29 +65,47 @@ pub struct Rule {
 impl Rule {
     /// Two rules with the same are about the same.
     pub fn id(&self) -> String {
-        let parts = [Some(self.metric.name()), self.node.as_ref().map(Name::as_str), self.subject.as_deref()];
+        let parts = [
+            Some(self.metric.name()),
+            self.node.as_ref().map(Name::as_str),
+            self.subject.as_deref(),
+        ];
         parts.map(|part| part.unwrap_or("*")).join(" ")
     }
 
     pub(super) fn read(section: &mut Section) -> Option<Self> {
         let metric: Option<Metric> = section.require(
             "metric",
-            cause!("config-give-metric", "name one, as in metric = \"disk_used_percent\""),
+            cause!(
+                "config-give-metric",
+                "name one, as in metric = \"disk_used_percent\""
+            ),
         );
         let node = section.get("node");
         let subject: Option<String> = section.get("subject");
-        let below = section.get("below").unwrap_or(metric == Some(Metric::DiskFreeBytes));
-        let (duration, enabled) =
-            (section.get("for").unwrap_or_default(), section.get("enabled").unwrap_or(true));
-        let [minor, major, critical, margin] = ["minor", "major", "critical", "margin"].map(|key| {
-            let (amount, metric) = section.get::<Written>(key).zip(metric)?;
-            amount.in_unit(metric.unit()).map_err(|why| section.refuse(key, why)).ok()
-        });
+        let below = section
+            .get("below")
+            .unwrap_or(metric == Some(Metric::DiskFreeBytes));
+        let (duration, enabled) = (
+            section.get("for").unwrap_or_default(),
+            section.get("enabled").unwrap_or(true),
+        );
+        let [minor, major, critical, margin] =
+            ["minor", "major", "critical", "margin"].map(|key| {
+                let (amount, metric) = section.get::<Written>(key).zip(metric)?;
+                amount
+                    .in_unit(metric.unit())
+                    .map_err(|why| section.refuse(key, why))
+                    .ok()
+            });
         let (metric, thresholds) = (metric?, [minor, major, critical]);
         if metric.is_expected() {
             section.refuse(
                 "metric",
-                cause!("config-rule-on-expected-data", "data that must come is set in [[monitor.expect]]"),
+                cause!(
+                    "config-rule-on-expected-data",
+                    "data that must come is set in [[monitor.expect]]"
+                ),
             );
         } else if enabled && !Level::ALL.iter().any(|level| section.has(level.name())) {
             section.refuse(
@@ -97,11 +115,13 @@ impl Rule {
                     "the rule has no threshold; give minor, major or critical, or enabled = false"
                 ),
             );
-        } else if !thresholds
-            .iter()
-            .flatten()
-            .is_sorted_by(|lower, higher| if below { lower > higher } else { lower < higher })
-        {
+        } else if !thresholds.iter().flatten().is_sorted_by(|lower, higher| {
+            if below {
+                lower > higher
+            } else {
+                lower < higher
+            }
+        }) {
             let why = if below {
                 cause!(
                     "config-thresholds-must-fall",
@@ -113,7 +133,11 @@ impl Rule {
                     "the thresholds must rise from minor to critical; `below` turns that round"
                 )
             };
-            let key = if critical.is_some() { "critical" } else { "major" };
+            let key = if critical.is_some() {
+                "critical"
+            } else {
+                "major"
+            };
             section.refuse(key, why);
         }
         if subject.is_some() && !has_subjects(metric) {
@@ -126,9 +150,12 @@ impl Rule {
                 ),
             );
         }
-        let is_share_of_whole = metric.unit() == Unit::Percent && metric != Metric::ProcessCpuPercent;
+        let is_share_of_whole =
+            metric.unit() == Unit::Percent && metric != Metric::ProcessCpuPercent;
         for level in Level::ALL {
-            if is_share_of_whole && thresholds[level as usize].is_some_and(|percent| percent > 100.0) {
+            if is_share_of_whole
+                && thresholds[level as usize].is_some_and(|percent| percent > 100.0)
+            {
                 section.refuse(
                     level.name(),
                     cause!(
@@ -140,7 +167,15 @@ impl Rule {
             }
         }
         let thresholds = if enabled { thresholds } else { [None; 3] };
-        Some(Self { metric, node, subject, thresholds, below, duration, margin })
+        Some(Self {
+            metric,
+            node,
+            subject,
+            thresholds,
+            below,
+            duration,
+            margin,
+        })
     }
 }
 
@@ -170,12 +205,15 @@ enum Written {
 impl Setting for Written {
     fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
         Ok(match value {
-            DeValue::Integer(number) => {
-                i64::from_str_radix(number.as_str(), number.radix()).map(|n| Written::Number(n as f64))?
-            }
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map(|n| Written::Number(n as f64))?,
             DeValue::Float(number) => Written::Number(number.as_str().parse()?),
             _ => text(value, |text| {
-                Ok::<_, &str>(text.trim().parse().map_or(Written::Text(text.trim().into()), Written::Number))
+                Ok::<_, &str>(
+                    text.trim()
+                        .parse()
+                        .map_or(Written::Text(text.trim().into()), Written::Number),
+                )
             })?,
         })
     }
@@ -190,22 +228,34 @@ impl Written {
         let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
         let amount = match (self, unit) {
             (Self::Number(number), _) => Some(number),
-            (Self::Text(text), Unit::Percent) => {
-                text.strip_suffix('%').and_then(|text| text.trim().parse().ok())
+            (Self::Text(text), Unit::Percent) => text
+                .strip_suffix('%')
+                .and_then(|text| text.trim().parse().ok()),
+            (Self::Text(text), Unit::Seconds) => {
+                duration(&text).ok().map(|time| time.as_secs_f64())
             }
-            (Self::Text(text), Unit::Seconds) => duration(&text).ok().map(|time| time.as_secs_f64()),
             (Self::Text(text), Unit::Bytes) => bytes(&text),
             (Self::Text(text), Unit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),
             (Self::Text(_), Unit::Count) => None,
         };
-        amount.filter(|amount| amount.is_finite() && *amount >= 0.0).ok_or_else(|| match unit {
-            Unit::Count | Unit::Percent => cause!("config-threshold-number", "write a number, 0 or more"),
-            Unit::Seconds => {
-                cause!("config-threshold-seconds", "write a number of seconds, or a time such as '10m'")
-            }
-            Unit::Bytes | Unit::BytesPerSecond => {
-                cause!("config-threshold-bytes", "write a number of bytes, or a size such as '10GB'")
-            }
-        })
+        amount
+            .filter(|amount| amount.is_finite() && *amount >= 0.0)
+            .ok_or_else(|| match unit {
+                Unit::Count | Unit::Percent => {
+                    cause!("config-threshold-number", "write a number, 0 or more")
+                }
+                Unit::Seconds => {
+                    cause!(
+                        "config-threshold-seconds",
+                        "write a number of seconds, or a time such as '10m'"
+                    )
+                }
+                Unit::Bytes | Unit::BytesPerSecond => {
+                    cause!(
+                        "config-threshold-bytes",
+                        "write a number of bytes, or a size such as '10GB'"
+                    )
+                }
+            })
     }
 }

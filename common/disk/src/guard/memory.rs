@@ -70,7 +70,10 @@ impl FolderId {
     pub(super) fn of(tree: &Tree) -> io::Result<Self> {
         let folder = tree.root.metadata()?;
         let filesystem = rustix::fs::fstatfs(&tree.root)?.f_type as u32;
-        let born = folder.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        let born = folder
+            .created()
+            .ok()
+            .and_then(|born| born.duration_since(UNIX_EPOCH).ok());
         let disk = match filesystem {
             EXT | TMPFS => Some(rustix::fs::fstatvfs(&tree.root)?.f_fsid),
             _ => None,
@@ -95,7 +98,8 @@ impl FolderId {
     /// Whether this is what `earlier` was. A disk in memory does not survive the machine's restart, so
     /// the one that is made in its place counts as the same.
     pub(super) fn succeeds(&self, earlier: &Self) -> bool {
-        self == earlier || (self.boot.is_some() && earlier.boot.is_some() && self.boot != earlier.boot)
+        self == earlier
+            || (self.boot.is_some() && earlier.boot.is_some() && self.boot != earlier.boot)
     }
 }
 
@@ -108,7 +112,9 @@ fn boot_id() -> String {
 
 impl Memory {
     pub(super) fn within(state_dir: &Path) -> Self {
-        Self { folder: state_dir.join("disks") }
+        Self {
+            folder: state_dir.join("disks"),
+        }
     }
 
     pub(super) fn location(&self, path: &Path) -> io::Result<Option<Location>> {
@@ -147,7 +153,10 @@ impl Memory {
 
     fn file(&self, kind: &str, path: &Path) -> PathBuf {
         let plain = PathBuf::from_iter(path.components());
-        self.folder.join(format!("{kind}-{}", Hash::of(plain.as_os_str().as_bytes()).short()))
+        self.folder.join(format!(
+            "{kind}-{}",
+            Hash::of(plain.as_os_str().as_bytes()).short()
+        ))
     }
 
     /// Leaves a file alone that says the same already.

@@ -75,7 +75,10 @@ impl Guard {
     /// `has_files` tells whether the node has put files at or below a path of the folder. A disk that is
     /// mounted over such files is refused, and any other is taken on. By default that is so of the root alone.
     pub fn knowing(self, has_files: impl Fn(&RelPath) -> bool + Send + Sync + 'static) -> Self {
-        Self { has_files: Box::new(has_files), ..self }
+        Self {
+            has_files: Box::new(has_files),
+            ..self
+        }
     }
 
     /// Opens the folder if its disks are there, and makes it first if need be.
@@ -131,7 +134,10 @@ impl Guard {
         let mut now = Location {
             path: self.folder.clone().into(),
             id,
-            disk: Disk { point: point.into(), top: FolderId::of(&Tree::open(point)?)? },
+            disk: Disk {
+                point: point.into(),
+                top: FolderId::of(&Tree::open(point)?)?,
+            },
             with_state: mounts.point_of(&resolve(&self.state_dir)) == point,
             below: Vec::new(),
         };
@@ -157,7 +163,10 @@ impl Guard {
                 if known.is_some() && part.is_ok_and(|part| (self.has_files)(&part)) {
                     return Err(away(&entry.point, Change::Covered));
                 }
-                now.below.push(Disk { point: entry.point.clone().into(), top });
+                now.below.push(Disk {
+                    point: entry.point.clone().into(),
+                    top,
+                });
             }
         }
         Ok(now)
@@ -181,7 +190,9 @@ impl Guard {
     }
 
     fn has_had_another(&self, point: &Path, top: &FolderId) -> io::Result<bool> {
-        Ok(matches!(self.memory.mount_point(point)?, Some(MountPoint::Had(former)) if !top.succeeds(&former)))
+        Ok(
+            matches!(self.memory.mount_point(point)?, Some(MountPoint::Had(former)) if !top.succeeds(&former)),
+        )
     }
 
     /// Has the disk that now holds `folder` count as the right one. Returns whether it did not before.
@@ -197,7 +208,12 @@ impl Guard {
     }
 
     /// The mount points above and below `folder` that have had a disk, or are meant to, and have none.
-    fn missing_mounts(&self, mounts: &Mounts, folder: &Path, access: Access) -> io::Result<Vec<PathBuf>> {
+    fn missing_mounts(
+        &self,
+        mounts: &Mounts,
+        folder: &Path,
+        access: Access,
+    ) -> io::Result<Vec<PathBuf>> {
         let mut missing = planned_and_missing(mounts, folder, access);
         for point in folder.ancestors().filter(|point| !mounts.has(point)) {
             // A sandbox makes mount points of plain folders, which are still right outside it.
@@ -216,8 +232,14 @@ impl Guard {
     }
 
     fn remember(&self, location: &Location) -> io::Result<()> {
-        for disk in location.below.iter().chain([&location.disk]).filter(|disk| disk.point != "/") {
-            self.memory.set_mount_point(disk.point.as_ref(), &MountPoint::Had(disk.top.clone()))?;
+        for disk in location
+            .below
+            .iter()
+            .chain([&location.disk])
+            .filter(|disk| disk.point != "/")
+        {
+            self.memory
+                .set_mount_point(disk.point.as_ref(), &MountPoint::Had(disk.top.clone()))?;
         }
         self.memory.set_location(location)
     }
@@ -258,7 +280,12 @@ impl Guard {
 
     /// Whether the folder is the one that was last seen at `former`, and has been renamed since.
     pub fn was_at(&self, former: &Path) -> bool {
-        let known = self.memory.location(former).ok().flatten().and_then(|known| known.id);
+        let known = self
+            .memory
+            .location(former)
+            .ok()
+            .flatten()
+            .and_then(|known| known.id);
         known.is_some() && known == FolderId::at(&self.folder).ok().flatten()
     }
 
@@ -270,7 +297,10 @@ impl Guard {
 
 /// Where disks are mounted inside a folder, whose path has no symlink in it.
 pub fn mount_points_below(folder: &Path, reading: Reading) -> io::Result<Vec<PathBuf>> {
-    Ok(Mounts::read(reading)?.below(folder).map(|entry| entry.point.clone()).collect())
+    Ok(Mounts::read(reading)?
+        .below(folder)
+        .map(|entry| entry.point.clone())
+        .collect())
 }
 
 /// Fails if a state folder has yet to be made, and would be made under a bare mount point.
@@ -301,11 +331,16 @@ fn planned_and_missing(mounts: &Mounts, folder: &Path, access: Access) -> Vec<Pa
             && let Some((above, name)) = entry.point.parent().zip(entry.point.file_name())
         {
             let point = resolve(above).join(name);
-            entry.point = if point.is_symlink() { resolve(&point) } else { point };
+            entry.point = if point.is_symlink() {
+                resolve(&point)
+            } else {
+                point
+            };
         }
         let is_usable = access == Access::Read || !entry.has_option("ro");
         let is_below = entry.point.starts_with(folder) && !entry.has_option("noauto") && is_usable;
-        let is_of_concern = entry.point != Path::new("/") && (folder.starts_with(&entry.point) || is_below);
+        let is_of_concern =
+            entry.point != Path::new("/") && (folder.starts_with(&entry.point) || is_below);
         // Opening it has an automounter mount it.
         if is_of_concern && (Tree::open(&entry.point).is_err() || !mounts.fulfil(&entry)) {
             missing.push(entry.point);
@@ -318,7 +353,10 @@ fn planned_and_missing(mounts: &Mounts, folder: &Path, access: Access) -> Vec<Pa
 fn find(mounts: &Mounts, disk: &Disk) -> io::Result<Disk> {
     let point = Path::new(&disk.point);
     match FolderId::at(point)? {
-        Some(top) if top.succeeds(&disk.top) => Ok(Disk { point: disk.point.clone(), top }),
+        Some(top) if top.succeeds(&disk.top) => Ok(Disk {
+            point: disk.point.clone(),
+            top,
+        }),
         _ if mounts.has(point) => Err(away(point, Change::Swapped)),
         _ => Err(away(point, Change::Unmounted)),
     }
@@ -331,11 +369,16 @@ fn resolve(path: &Path) -> PathBuf {
         real.extend(path.strip_prefix(above).ok()?);
         Some(real)
     };
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
+    path.ancestors()
+        .find_map(resolved)
+        .unwrap_or_else(|| path.to_owned())
 }
 
 fn away(point: &Path, change: Change) -> io::Error {
-    io::Error::other(DiskAway { point: point.to_owned(), change })
+    io::Error::other(DiskAway {
+        point: point.to_owned(),
+        change,
+    })
 }
 
 impl fmt::Display for DiskAway {

@@ -67,22 +67,34 @@ impl Mounts {
                 why = error
             ))
         };
-        let mut table =
-            last.take().map_or_else(|| File::open(TABLE), |last| Ok(last.table)).map_err(unreadable)?;
+        let mut table = last
+            .take()
+            .map_or_else(|| File::open(TABLE), |last| Ok(last.table))
+            .map_err(unreadable)?;
         let mut text = Vec::new();
-        table.rewind().and_then(|()| table.read_to_end(&mut text)).map_err(unreadable)?;
+        table
+            .rewind()
+            .and_then(|()| table.read_to_end(&mut text))
+            .map_err(unreadable)?;
         let mut entries = parse(&text);
         // The automounter's entry is there whether or not its disk is.
         entries.retain(|entry| entry.filesystem != "autofs");
-        let mounts =
-            unchanged.filter(|mounts| mounts.0 == entries).unwrap_or_else(|| Arc::new(Self(entries)));
-        *last = Some(Cache { table, mounts: mounts.clone(), at: Instant::now() });
+        let mounts = unchanged
+            .filter(|mounts| mounts.0 == entries)
+            .unwrap_or_else(|| Arc::new(Self(entries)));
+        *last = Some(Cache {
+            table,
+            mounts: mounts.clone(),
+            at: Instant::now(),
+        });
         Ok(mounts)
     }
 
     /// The mount point of the disk that holds `path`, which has no symlink in it.
     pub(super) fn point_of<'a>(&self, path: &'a Path) -> &'a Path {
-        path.ancestors().find(|folder| self.has(folder)).unwrap_or(Path::new("/"))
+        path.ancestors()
+            .find(|folder| self.has(folder))
+            .unwrap_or(Path::new("/"))
     }
 
     pub(super) fn has(&self, point: &Path) -> bool {
@@ -90,7 +102,9 @@ impl Mounts {
     }
 
     pub(super) fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Entry> {
-        self.0.iter().filter(move |entry| entry.point != folder && entry.point.starts_with(folder))
+        self.0
+            .iter()
+            .filter(move |entry| entry.point != folder && entry.point.starts_with(folder))
     }
 
     /// Whether the disk that `planned` describes is there. A sandbox may bind a bare mount point onto
@@ -98,7 +112,8 @@ impl Mounts {
     pub(super) fn fulfil(&self, planned: &Entry) -> bool {
         let device = |path: &Path| fs::metadata(path).map(|folder| folder.dev()).ok();
         let is_bind = planned.has_option("bind") || planned.has_option("rbind");
-        self.has(&planned.point) && (is_bind || device(&planned.point) != device(&planned.point.join("..")))
+        self.has(&planned.point)
+            && (is_bind || device(&planned.point) != device(&planned.point.join("..")))
     }
 }
 
@@ -111,7 +126,11 @@ impl Entry {
 /// The mounts that /etc/fstab and the administrator's systemd units describe.
 pub(super) fn planned() -> Vec<Entry> {
     let mut entries = parse(&fs::read("/etc/fstab").unwrap_or_default());
-    let units = fs::read_dir("/etc/systemd/system").into_iter().flatten().flatten().map(|unit| unit.path());
+    let units = fs::read_dir("/etc/systemd/system")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|unit| unit.path());
     for unit in units.filter(|unit| unit.extension().is_some_and(|kind| kind == "mount")) {
         entries.extend(parse_unit(&fs::read_to_string(unit).unwrap_or_default()));
     }
@@ -120,24 +139,38 @@ pub(super) fn planned() -> Vec<Entry> {
 
 /// The kernel marks the open table with a priority event once for each change.
 fn has_changed(table: &File) -> bool {
-    poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
+    poll(
+        &mut [PollFd::new(table, PollFlags::PRI)],
+        Some(&Timespec::default()),
+    ) != Ok(0)
 }
 
 fn parse(table: &[u8]) -> Vec<Entry> {
     let entry = |line: &[u8]| {
-        let mut fields = line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
+        let mut fields = line
+            .split(u8::is_ascii_whitespace)
+            .filter(|field| !field.is_empty());
         fields.next().filter(|device| !device.starts_with(b"#"))?;
         let point = fields.next().filter(|point| point.starts_with(b"/"))?;
         let mut text = || String::from_utf8_lossy(fields.next().unwrap_or_default()).into_owned();
-        Some(Entry { point: unescape(point), filesystem: text(), options: text() })
+        Some(Entry {
+            point: unescape(point),
+            filesystem: text(),
+            options: text(),
+        })
     };
-    table.split(|&byte| byte == b'\n').filter_map(entry).collect()
+    table
+        .split(|&byte| byte == b'\n')
+        .filter_map(entry)
+        .collect()
 }
 
 fn parse_unit(unit: &str) -> Option<Entry> {
     let value = |key: &str| {
         let mut settings = unit.lines().filter_map(|line| line.split_once('='));
-        settings.rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
+        settings
+            .rfind(|(name, _)| name.trim() == key)
+            .map(|(_, value)| value.trim())
     };
     Some(Entry {
         point: value("Where")?.into(),
@@ -150,7 +183,10 @@ fn parse_unit(unit: &str) -> Option<Entry> {
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let [first, rest @ ..] = field {
-        let digits = rest.get(..3).filter(|_| *first == b'\\').and_then(|digits| str::from_utf8(digits).ok());
+        let digits = rest
+            .get(..3)
+            .filter(|_| *first == b'\\')
+            .and_then(|digits| str::from_utf8(digits).ok());
         let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
         bytes.push(escaped.unwrap_or(*first));
         field = if escaped.is_some() { &rest[3..] } else { rest };
@@ -166,10 +202,16 @@ mod tests {
     fn tables_and_units_are_read_as_people_write_them() {
         let table = b"# /dev/sda /old ext4\r\n\n/swap none swap sw\n  UUID=1\t/mnt/my\\040disk/  xfs noauto,ro 0 0\r\nx /y";
         let entries = parse(table);
-        assert!(entries.iter().map(|entry| &entry.point).eq([Path::new("/mnt/my disk"), Path::new("/y")]));
+        assert!(
+            entries
+                .iter()
+                .map(|entry| &entry.point)
+                .eq([Path::new("/mnt/my disk"), Path::new("/y")])
+        );
         assert!(entries[0].has_option("ro") && !entries[0].has_option("auto"));
 
-        let unit = parse_unit("[Mount]\nWhat=/srv\n#Where=/old\nWhere = /mnt/data\nOptions=bind\n").unwrap();
+        let unit = parse_unit("[Mount]\nWhat=/srv\n#Where=/old\nWhere = /mnt/data\nOptions=bind\n")
+            .unwrap();
         assert!(unit.point == Path::new("/mnt/data") && unit.has_option("bind"));
     }
 }

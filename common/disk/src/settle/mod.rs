@@ -55,7 +55,12 @@ type Turn = (Instant, u64);
 
 impl Settler {
     pub fn new(rules: Settling) -> Self {
-        Self { rules, waiting: HashMap::new(), turns: BTreeMap::new(), issued: 0 }
+        Self {
+            rules,
+            waiting: HashMap::new(),
+            turns: BTreeMap::new(),
+            issued: 0,
+        }
     }
 
     /// No hint but that of a removal puts a look off, so a busy file gets its looks too.
@@ -67,22 +72,32 @@ impl Settler {
         }
         let fresh = Pending::new(hint, now);
         let earlier = self.take(&path);
-        let earlier_due = earlier.as_ref().map(|(due, _)| *due).filter(|_| hint != Hint::Gone);
+        let earlier_due = earlier
+            .as_ref()
+            .map(|(due, _)| *due)
+            .filter(|_| hint != Hint::Gone);
         let pending = match earlier {
             Some((_, earlier)) => earlier.followed_by(fresh),
             None => fresh,
         };
         let delay = self.delay(&pending, now);
         // Paths that are due at once keep the order of their hints, even if a scan has named them before.
-        let due =
-            earlier_due.filter(|_| !delay.is_zero()).map_or(now + delay, |earlier| earlier.min(now + delay));
+        let due = earlier_due
+            .filter(|_| !delay.is_zero())
+            .map_or(now + delay, |earlier| earlier.min(now + delay));
         self.put(path, due, pending);
     }
 
     fn delay(&self, pending: &Pending, now: Instant) -> Duration {
         let rules = &self.rules;
         let is_busy = rules.follows_busy_files && now - pending.since >= rules.settle;
-        let settle_if = |applies: bool| if applies { rules.settle } else { Duration::ZERO };
+        let settle_if = |applies: bool| {
+            if applies {
+                rules.settle
+            } else {
+                Duration::ZERO
+            }
+        };
         match pending.hint {
             Hint::Touched => Duration::ZERO,
             Hint::Created | Hint::Writing => rules.settle,
@@ -97,14 +112,18 @@ impl Settler {
     /// Puts back a path that a look has not ended. Hints that came meanwhile still count.
     pub fn again(&mut self, path: RelPath, pending: Pending, due: Instant) {
         match self.take(&path) {
-            Some((hinted_due, later)) => self.put(path, hinted_due.min(due), pending.followed_by(later)),
+            Some((hinted_due, later)) => {
+                self.put(path, hinted_due.min(due), pending.followed_by(later))
+            }
             None => self.put(path, due, pending),
         }
     }
 
     /// After hints were lost, a file that seems open may have been closed.
     pub fn doubt_open_files(&mut self) {
-        self.waiting.values_mut().for_each(|(_, pending)| pending.doubt_events());
+        self.waiting
+            .values_mut()
+            .for_each(|(_, pending)| pending.doubt_events());
     }
 
     fn take(&mut self, path: &RelPath) -> Option<(Instant, Pending)> {
@@ -114,17 +133,26 @@ impl Settler {
     }
 
     fn put(&mut self, path: RelPath, due: Instant, pending: Pending) {
-        let due =
-            pending.rests_until.filter(|_| pending.hint != Hint::Gone).map_or(due, |rest| rest.max(due));
+        let due = pending
+            .rests_until
+            .filter(|_| pending.hint != Hint::Gone)
+            .map_or(due, |rest| rest.max(due));
         self.issued += 1;
-        self.waiting.insert(path.clone(), ((due, self.issued), pending));
+        self.waiting
+            .insert(path.clone(), ((due, self.issued), pending));
         self.turns.insert((due, self.issued), path);
     }
 
     pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(RelPath, Pending)> {
         let due = std::iter::from_fn(|| {
-            let path = self.turns.first_entry().filter(|turn| turn.key().0 <= now)?.remove();
-            self.waiting.remove(&path).map(|(_, pending)| (path, pending))
+            let path = self
+                .turns
+                .first_entry()
+                .filter(|turn| turn.key().0 <= now)?
+                .remove();
+            self.waiting
+                .remove(&path)
+                .map(|(_, pending)| (path, pending))
         });
         due.take(limit).collect()
     }
@@ -138,7 +166,9 @@ impl Settler {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&RelPath, &Pending)> {
-        self.waiting.iter().map(|(path, (_, pending))| (path, pending))
+        self.waiting
+            .iter()
+            .map(|(path, (_, pending))| (path, pending))
     }
 
     pub fn count(&self) -> usize {

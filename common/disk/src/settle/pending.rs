@@ -91,10 +91,22 @@ pub enum Verdict {
 
 impl Sighting {
     pub fn new(stamp: Stamp, openness: Openness, rules: &Settling) -> Self {
-        let written = if rules.is_remote { stamp.ctime.max(stamp.mtime) } else { stamp.mtime };
-        let age = (Utc::now() - chrono::DateTime::from_timestamp_nanos(written)).to_std().ok();
+        let written = if rules.is_remote {
+            stamp.ctime.max(stamp.mtime)
+        } else {
+            stamp.mtime
+        };
+        let age = (Utc::now() - chrono::DateTime::from_timestamp_nanos(written))
+            .to_std()
+            .ok();
         let age = age.filter(|age| !rules.is_remote || *age > CLOCK_SKEW);
-        Self { stamp, openness, age, is_appended_to: false, samples: None }
+        Self {
+            stamp,
+            openness,
+            age,
+            is_appended_to: false,
+            samples: None,
+        }
     }
 
     /// A file that is opened again is empty well before the event of that comes.
@@ -129,7 +141,11 @@ impl Pending {
             && later.hinted_at.saturating_duration_since(self.hinted_at) < BUSY_INTERVAL;
         Self {
             hint: if says_less { self.hint } else { later.hint },
-            hinted_at: if says_less { self.hinted_at } else { later.hinted_at },
+            hinted_at: if says_less {
+                self.hinted_at
+            } else {
+                later.hinted_at
+            },
             since: self.since.min(later.since),
             was_written: self.was_written || later.was_written,
             was_reopened: self.was_reopened || later.was_reopened || is_reopened,
@@ -162,7 +178,9 @@ impl Pending {
 
     /// Whether a look has seen the file grow at its end.
     pub fn has_grown(&self) -> bool {
-        self.history.as_ref().is_some_and(|history| history.grew_at.is_some())
+        self.history
+            .as_ref()
+            .is_some_and(|history| history.grew_at.is_some())
     }
 
     /// When the oldest change was noticed that has not been passed on as finished.
@@ -235,7 +253,9 @@ impl Pending {
     /// Like [`Self::look`], for a folder whose busy files are not followed.
     pub fn judge(&mut self, sighting: Sighting, rules: &Settling, now: Instant) -> Verdict {
         let is_open = self.is_open(&sighting, now);
-        let history = self.history.get_or_insert_with(|| Box::new(History::new(sighting, now)));
+        let history = self
+            .history
+            .get_or_insert_with(|| Box::new(History::new(sighting, now)));
         history.note(sighting, is_open, now);
         let history = History::clone(history);
         let wait = if is_open {
@@ -244,24 +264,34 @@ impl Pending {
             let soon = (now - self.hinted_at).clamp(Duration::from_millis(1), OPEN_INTERVAL);
             if is_closing { soon } else { OPEN_INTERVAL }
         } else {
-            let left = self.quiet_needed(&sighting, rules).saturating_sub(self.quiet(&history, now));
+            let left = self
+                .quiet_needed(&sighting, rules)
+                .saturating_sub(self.quiet(&history, now));
             if left.is_zero() || self.is_replaced_whole(&history, rules, now) {
                 return Verdict::Finished;
             }
             let is_busy = history.rewrites > 0 || history.grew_at.is_some();
-            left.min(if is_busy { BUSY_INTERVAL } else { rules.settle.max(BUSY_INTERVAL) })
+            left.min(if is_busy {
+                BUSY_INTERVAL
+            } else {
+                rules.settle.max(BUSY_INTERVAL)
+            })
         };
-        self.follow(&history, rules, now).unwrap_or(Verdict::Wait(wait))
+        self.follow(&history, rules, now)
+            .unwrap_or(Verdict::Wait(wait))
     }
 
     /// Where the system does not tell, a file is open from a write until the event of its close.
     fn is_open(&self, sighting: &Sighting, now: Instant) -> bool {
-        let Stamp { size, mtime, ctime, .. } = sighting.stamp;
+        let Stamp {
+            size, mtime, ctime, ..
+        } = sighting.stamp;
         match (sighting.openness, self.hint) {
             (Openness::Open, _) => true,
             // Setting an mtime raises the event of a write too, and no close follows.
             (Openness::Unknown, Hint::Writing) => {
-                let since_write = now.saturating_duration_since(self.hinted_at) + Duration::from_secs(5);
+                let since_write =
+                    now.saturating_duration_since(self.hinted_at) + Duration::from_secs(5);
                 (0..=since_write.as_nanos() as i64).contains(&ctime.saturating_sub(mtime))
             }
             // One that has content, and no event of a write, is a link.
@@ -282,13 +312,18 @@ impl Pending {
             }
             // Only time can tell. A later ctime shows that more than a write came last, such as a rename.
             Hint::Touched | Hint::Gone
-                if sighting.openness == Openness::Unknown && sighting.stamp.ctime <= sighting.stamp.mtime =>
+                if sighting.openness == Openness::Unknown
+                    && sighting.stamp.ctime <= sighting.stamp.mtime =>
             {
                 return rules.unseen_settle;
             }
             _ => true,
         };
-        if needs_quiet { rules.settle } else { Duration::ZERO }
+        if needs_quiet {
+            rules.settle
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// For how long nothing has shown a write.
@@ -323,8 +358,13 @@ impl Pending {
     fn follow(&mut self, history: &History, rules: &Settling, now: Instant) -> Option<Verdict> {
         let steady = now - history.steady_since;
         let is_due = rules.follows_busy_files
-            && steady >= FOLLOW_EVERY.max(rules.settle).max(self.quiet_needed(&history.last, rules))
-            && history.tried_at.is_none_or(|tried_at| now - tried_at >= FOLLOW_EVERY)
+            && steady
+                >= FOLLOW_EVERY
+                    .max(rules.settle)
+                    .max(self.quiet_needed(&history.last, rules))
+            && history
+                .tried_at
+                .is_none_or(|tried_at| now - tried_at >= FOLLOW_EVERY)
             && self.unfollowed_since().is_some();
         // A writer that closes its file and at once begins again makes products, not a log.
         let is_product = self.was_reopened && history.is_rewritten_often;
@@ -334,8 +374,12 @@ impl Pending {
         }
         self.history.as_mut()?.tried_at = Some(now);
         // A log that has been started anew goes on growing. A writer that has stopped halfway does not.
-        let keeps_growing = history.grew_at.is_some_and(|at| at >= history.steady_since + FOLLOW_EVERY / 2);
-        Some(Verdict::Growing { must_extend: may_be_rewrite && !keeps_growing })
+        let keeps_growing = history
+            .grew_at
+            .is_some_and(|at| at >= history.steady_since + FOLLOW_EVERY / 2);
+        Some(Verdict::Growing {
+            must_extend: may_be_rewrite && !keeps_growing,
+        })
     }
 }
 

@@ -10,9 +10,20 @@ const SHARE: Settling = Settling {
     is_remote: false,
     follows_busy_files: true,
 };
-const BY_HAND: Settling = Settling { after_close: true, after_rename: true, ..SHARE };
-const POLLED: Settling = Settling { is_polled: true, ..SHARE };
-const OUT: Settling = Settling { after_close: true, follows_busy_files: false, ..SHARE };
+const BY_HAND: Settling = Settling {
+    after_close: true,
+    after_rename: true,
+    ..SHARE
+};
+const POLLED: Settling = Settling {
+    is_polled: true,
+    ..SHARE
+};
+const OUT: Settling = Settling {
+    after_close: true,
+    follows_busy_files: false,
+    ..SHARE
+};
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -47,7 +58,13 @@ fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64,
             match step {
                 Truncate => stamp.size = 0,
                 Append => stamp.size += 1,
-                Replace => stamp = Stamp { size: 9, inode: stamp.inode + 1, ..stamp },
+                Replace => {
+                    stamp = Stamp {
+                        size: 9,
+                        inode: stamp.inode + 1,
+                        ..stamp
+                    }
+                }
                 Close => {}
             }
             if hint != Closed {
@@ -56,13 +73,30 @@ fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64,
             }
             is_open = hint == Writing;
             is_rewritten |= matches!(step, Truncate | Replace);
-            settler.hint(path.clone(), if rules.is_polled { Touched } else { hint }, now);
+            settler.hint(
+                path.clone(),
+                if rules.is_polled { Touched } else { hint },
+                now,
+            );
         }
         for (path, mut pending) in settler.take_due(now, 1) {
-            let known = if is_open { Openness::Open } else { Openness::Closed };
-            let mut sighting =
-                Sighting::new(stamp, if sees_writers { known } else { Openness::Unknown }, &rules);
-            sighting.age = Some(Duration::from_millis(millisecond - stamp.mtime as u64 / 1_000_000));
+            let known = if is_open {
+                Openness::Open
+            } else {
+                Openness::Closed
+            };
+            let mut sighting = Sighting::new(
+                stamp,
+                if sees_writers {
+                    known
+                } else {
+                    Openness::Unknown
+                },
+                &rules,
+            );
+            sighting.age = Some(Duration::from_millis(
+                millisecond - stamp.mtime as u64 / 1_000_000,
+            ));
             sighting.is_appended_to = !std::mem::take(&mut is_rewritten);
             match pending.judge(sighting, &rules, now) {
                 Verdict::Finished => passed.push((millisecond / 1000, stamp.size, true)),
@@ -81,28 +115,44 @@ fn play(rules: Settling, sees_writers: bool, steps: &[(u64, Step)]) -> Vec<(u64,
 /// `steps` again and again, one `period` apart.
 fn looped(period: usize, steps: &[(u64, Step)]) -> Vec<(u64, Step)> {
     let starts = (0..100_000).step_by(period);
-    starts.flat_map(|start| steps.iter().map(move |&(at, step)| (start + at, step))).collect()
+    starts
+        .flat_map(|start| steps.iter().map(move |&(at, step)| (start + at, step)))
+        .collect()
 }
 
 #[test]
 fn an_open_file_is_never_finished_however_long_it_pauses() {
     let pausing = [(0, Append), (95_000, Append), (95_000, Close)];
     for sees_writers in [true, false] {
-        assert_eq!(play(SHARE, sees_writers, &pausing), [(32, 1, false), (95, 2, true)]);
+        assert_eq!(
+            play(SHARE, sees_writers, &pausing),
+            [(32, 1, false), (95, 2, true)]
+        );
         assert_eq!(play(OUT, sees_writers, &pausing), [(97, 2, true)]);
     }
-    assert_eq!(play(POLLED, true, &pausing), [(30, 1, false), (95, 2, false), (97, 2, true)]);
+    assert_eq!(
+        play(POLLED, true, &pausing),
+        [(30, 1, false), (95, 2, false), (97, 2, true)]
+    );
 }
 
 #[test]
 fn a_file_that_is_begun_again_at_once_is_never_passed_on_half_written() {
     for period in [200, 40_000] {
         let end = period as u64;
-        let generating = looped(period, &[(0, Truncate), (0, Append), (end, Append), (end, Close)]);
+        let generating = looped(
+            period,
+            &[(0, Truncate), (0, Append), (end, Append), (end, Close)],
+        );
         for (rules, sees_writers) in [(SHARE, true), (SHARE, false), (BY_HAND, true)] {
             let passed = play(rules, sees_writers, &generating);
             // Until its first close, nothing tells a slow one from a log.
-            assert!(passed.iter().all(|&(second, _, finished)| second < 40 && !finished), "{passed:?}");
+            assert!(
+                passed
+                    .iter()
+                    .all(|&(second, _, finished)| second < 40 && !finished),
+                "{passed:?}"
+            );
             assert!(period > 200 || passed.is_empty());
         }
     }
@@ -111,7 +161,14 @@ fn a_file_that_is_begun_again_at_once_is_never_passed_on_half_written() {
 #[test]
 fn an_empty_file_may_be_about_to_be_written() {
     let emptied = [(0, Truncate), (0, Close)];
-    assert_eq!(play(SHARE, true, &[(0, Truncate), (0, Close), (900, Append), (900, Close)]), [(0, 1, true)]);
+    assert_eq!(
+        play(
+            SHARE,
+            true,
+            &[(0, Truncate), (0, Close), (900, Append), (900, Close)]
+        ),
+        [(0, 1, true)]
+    );
     assert_eq!(play(SHARE, true, &emptied), [(2, 0, true)]);
     assert!(!play(SHARE, true, &looped(1000, &emptied)).is_empty());
     assert_eq!(play(SHARE, false, &emptied), [(2, 0, true)]);
@@ -125,18 +182,31 @@ fn a_letter_goes_at_once_if_renamed_and_else_after_its_last_piece() {
     let pieces = looped(50, &[(0, Append), (0, Close)]);
     assert_eq!(play(OUT, true, &pieces[..10]), [(2, 5, true)]);
     assert_eq!(play(OUT, true, &pieces), []);
-    assert_eq!(play(OUT, false, &[(0, Truncate), (0, Close), (1500, Append), (1500, Close)]), [(3, 1, true)]);
+    assert_eq!(
+        play(
+            OUT,
+            false,
+            &[(0, Truncate), (0, Close), (1500, Append), (1500, Close)]
+        ),
+        [(3, 1, true)]
+    );
 }
 
 #[test]
 fn a_log_is_followed_twice_a_minute() {
     let kept_open = looped(5000, &[(0, Append)]);
     let reopened = looped(1000, &[(0, Append), (0, Close)]);
-    for (rules, steps) in
-        [(SHARE, &kept_open), (POLLED, &kept_open), (BY_HAND, &reopened), (POLLED, &reopened)]
-    {
+    for (rules, steps) in [
+        (SHARE, &kept_open),
+        (POLLED, &kept_open),
+        (BY_HAND, &reopened),
+        (POLLED, &reopened),
+    ] {
         let passed = play(rules, true, steps);
-        assert!(passed.len() == 3 && passed.iter().all(|(.., finished)| !finished), "{passed:?}");
+        assert!(
+            passed.len() == 3 && passed.iter().all(|(.., finished)| !finished),
+            "{passed:?}"
+        );
     }
 }
 
@@ -152,9 +222,21 @@ fn a_file_that_is_replaced_more_often_than_it_settles_gets_through_whole() {
         (POLLED, true, &copied),
     ] {
         let passed = play(rules, sees_writers, steps);
-        assert!(passed.len() >= 3 && passed.iter().all(|(.., finished)| *finished), "{passed:?}");
+        assert!(
+            passed.len() >= 3 && passed.iter().all(|(.., finished)| *finished),
+            "{passed:?}"
+        );
     }
-    let in_two_pieces = looped(1500, &[(0, Truncate), (0, Append), (0, Close), (500, Append), (500, Close)]);
+    let in_two_pieces = looped(
+        1500,
+        &[
+            (0, Truncate),
+            (0, Append),
+            (0, Close),
+            (500, Append),
+            (500, Close),
+        ],
+    );
     assert_eq!(play(BY_HAND, true, &in_two_pieces), []);
 }
 
@@ -162,7 +244,14 @@ fn a_file_that_is_replaced_more_often_than_it_settles_gets_through_whole() {
 fn a_file_that_a_scan_finds_must_be_known_to_be_closed_or_have_been_quiet() {
     let now = Instant::now();
     let judge = |rules: Settling, openness, age: Option<u64>| {
-        let mut sighting = Sighting::new(Stamp { size: 1, ..Stamp::default() }, openness, &rules);
+        let mut sighting = Sighting::new(
+            Stamp {
+                size: 1,
+                ..Stamp::default()
+            },
+            openness,
+            &rules,
+        );
         sighting.age = age.map(Duration::from_secs);
         Pending::new(Touched, now).judge(sighting, &rules, now)
     };
@@ -179,8 +268,19 @@ fn a_file_that_a_scan_finds_must_be_known_to_be_closed_or_have_been_quiet() {
 fn the_times_of_a_file_server_show_quiet_only_when_they_are_long_ago() {
     let age = |seconds: i64| {
         let time = (chrono::Utc::now().timestamp() - seconds) * 1_000_000_000;
-        let stamp = Stamp { ctime: time, ..Stamp::default() };
-        Sighting::new(stamp, Openness::Unknown, &Settling { is_remote: true, ..POLLED }).age
+        let stamp = Stamp {
+            ctime: time,
+            ..Stamp::default()
+        };
+        Sighting::new(
+            stamp,
+            Openness::Unknown,
+            &Settling {
+                is_remote: true,
+                ..POLLED
+            },
+        )
+        .age
     };
     assert!(age(60).is_none() && age(3600).is_some());
 }

@@ -46,7 +46,11 @@ pub(super) struct Watch {
 
 impl Watch {
     /// `handler` gets the events at and below `root`, which is canonical, and those that have no path.
-    pub(super) fn start(root: PathBuf, mode: RecursiveMode, handler: Handler) -> notify::Result<Self> {
+    pub(super) fn start(
+        root: PathBuf,
+        mode: RecursiveMode,
+        handler: Handler,
+    ) -> notify::Result<Self> {
         let mut instances = lock(&INSTANCES);
         let instance = choose(&mut instances, &root)?;
         lock(&instance.handlers).insert(root.clone(), handler);
@@ -78,9 +82,14 @@ fn choose(instances: &mut Vec<Weak<Instance>>, root: &Path) -> notify::Result<Ar
     let mut candidates = Vec::from_iter(instances.iter().filter_map(Weak::upgrade));
     candidates.sort_by_cached_key(|instance| lock(&instance.handlers).len());
     let shared = candidates.into_iter().find(|instance| {
-        !lock(&instance.handlers).keys().any(|other| other.starts_with(root) || root.starts_with(other))
+        !lock(&instance.handlers)
+            .keys()
+            .any(|other| other.starts_with(root) || root.starts_with(other))
     });
-    if let Some(shared) = shared.clone().filter(|_| instances.len() >= UNSHARED_INSTANCES) {
+    if let Some(shared) = shared
+        .clone()
+        .filter(|_| instances.len() >= UNSHARED_INSTANCES)
+    {
         return Ok(shared);
     }
     match Instance::start() {
@@ -101,7 +110,10 @@ impl Instance {
             .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         let receivers = handlers.clone();
         let backend = RecommendedWatcher::new(move |event| dispatch(&receivers, &event), config)?;
-        Ok(Arc::new(Self { backend: Mutex::new(backend), handlers }))
+        Ok(Arc::new(Self {
+            backend: Mutex::new(backend),
+            handlers,
+        }))
     }
 }
 
@@ -112,9 +124,10 @@ fn dispatch(handlers: &Handlers, event: &notify::Result<Event>) {
     };
     let handlers = lock(handlers);
     match paths.first() {
-        Some(path) => {
-            path.ancestors().filter_map(|root| handlers.get(root)).for_each(|handler| handler(event))
-        }
+        Some(path) => path
+            .ancestors()
+            .filter_map(|root| handlers.get(root))
+            .for_each(|handler| handler(event)),
         None => handlers.values().for_each(|handler| handler(event)),
     }
 }
@@ -136,7 +149,11 @@ mod tests {
         let start = |number| {
             fs::create_dir_all(folder(number)).unwrap();
             let (sender, hints) = tokio::sync::mpsc::channel(100);
-            (number, Watcher::start(&folder(number), true, sender).unwrap(), hints)
+            (
+                number,
+                Watcher::start(&folder(number), true, sender).unwrap(),
+                hints,
+            )
         };
         // Each folder is watched twice, and the first of the two ends.
         let first = Vec::from_iter((0..200).map(start));
@@ -148,7 +165,9 @@ mod tests {
         for (number, watcher, hints) in &mut second {
             fs::write(folder(*number).join(format!("file-{number}")), "").unwrap();
             watcher.catch_up();
-            let mut paths = Vec::from_iter(std::iter::from_fn(|| Some(hints.try_recv().ok()?.0.to_string())));
+            let mut paths = Vec::from_iter(std::iter::from_fn(|| {
+                Some(hints.try_recv().ok()?.0.to_string())
+            }));
             paths.dedup();
             assert_eq!(paths, [format!("file-{number}")]);
         }

@@ -36,7 +36,12 @@ pub(super) fn list(folder: &Path) -> io::Result<Vec<(DateTime<Utc>, PathBuf)>> {
         entries => entries?,
     };
     let mut files = Vec::from_iter(entries.flatten().filter_map(|entry| {
-        Some((NaiveDateTime::parse_from_str(entry.file_name().to_str()?, NAME).ok()?.and_utc(), entry.path()))
+        Some((
+            NaiveDateTime::parse_from_str(entry.file_name().to_str()?, NAME)
+                .ok()?
+                .and_utc(),
+            entry.path(),
+        ))
     }));
     files.sort_by(|a, b| b.cmp(a));
     Ok(files)
@@ -44,7 +49,12 @@ pub(super) fn list(folder: &Path) -> io::Result<Vec<(DateTime<Utc>, PathBuf)>> {
 
 impl Files {
     pub(super) fn new(settings: Log, zone: Tz) -> Self {
-        Self { settings, zone, current: None, problem: None }
+        Self {
+            settings,
+            zone,
+            current: None,
+            problem: None,
+        }
     }
 
     /// A log that cannot be written must not stop the node.
@@ -94,7 +104,10 @@ impl Files {
 
     pub(super) fn rotate(&mut self, now: DateTime<Utc>) -> io::Result<()> {
         fs::create_dir_all(&self.settings.folder)?;
-        self.current = Some(open(&self.settings.folder.join(now.format(NAME).to_string()), now)?);
+        self.current = Some(open(
+            &self.settings.folder.join(now.format(NAME).to_string()),
+            now,
+        )?);
         self.trim()
     }
 
@@ -104,7 +117,10 @@ impl Files {
         for (number, (_, path)) in list(&self.settings.folder)?.iter().enumerate() {
             let facts = fs::metadata(path)?;
             bytes += facts.len();
-            let is_old = facts.modified()?.elapsed().is_ok_and(|age| age > self.settings.keep_for);
+            let is_old = facts
+                .modified()?
+                .elapsed()
+                .is_ok_and(|age| age > self.settings.keep_for);
             if number > 0 && (is_old || bytes > self.settings.quota) {
                 fs::remove_file(path)?;
             }
@@ -115,7 +131,11 @@ impl Files {
 
 fn open(path: &Path, began: DateTime<Utc>) -> io::Result<Current> {
     let file = File::options().append(true).create(true).open(path)?;
-    Ok(Current { size: file.metadata()?.len(), file, began })
+    Ok(Current {
+        size: file.metadata()?.len(),
+        file,
+        began,
+    })
 }
 
 #[cfg(test)]
@@ -128,12 +148,30 @@ mod tests {
 
     fn files(folder: &Path, rotate: Rotation) -> Files {
         let (level, keep_for) = (Severity::Info, Duration::from_secs(3600));
-        Files::new(Log { level, folder: folder.into(), rotate, keep_for, quota: 1 << 20 }, Tz::Asia__Shanghai)
+        Files::new(
+            Log {
+                level,
+                folder: folder.into(),
+                rotate,
+                keep_for,
+                quota: 1 << 20,
+            },
+            Tz::Asia__Shanghai,
+        )
     }
 
     fn line(at: &str, text: &str) -> LogLine {
-        let (at, node) = (format!("{at}:00+08:00").parse().unwrap(), "jx".parse().unwrap());
-        LogLine { at, node, level: Severity::Info, component: "node".into(), text: text.into() }
+        let (at, node) = (
+            format!("{at}:00+08:00").parse().unwrap(),
+            "jx".parse().unwrap(),
+        );
+        LogLine {
+            at,
+            node,
+            level: Severity::Info,
+            component: "node".into(),
+            text: text.into(),
+        }
     }
 
     #[test]
@@ -149,11 +187,22 @@ mod tests {
         ];
         for (rotate, count) in [(Hour, 5), (Day, 4), (Month, 3), (Year, 2), (Never, 1)] {
             let folder = tempfile::tempdir().unwrap();
-            times.iter().for_each(|at| files(folder.path(), rotate).write(&line(at, at)));
+            times
+                .iter()
+                .for_each(|at| files(folder.path(), rotate).write(&line(at, at)));
             assert_eq!(list(folder.path()).unwrap().len(), count, "{rotate:?}");
-            let found =
-                crate::log::search(folder.path(), &LogSearch { limit: 9, ..LogSearch::default() }).unwrap();
-            assert!(found.iter().map(|line| &line.text).eq(times.iter().rev()), "{found:?}");
+            let found = crate::log::search(
+                folder.path(),
+                &LogSearch {
+                    limit: 9,
+                    ..LogSearch::default()
+                },
+            )
+            .unwrap();
+            assert!(
+                found.iter().map(|line| &line.text).eq(times.iter().rev()),
+                "{found:?}"
+            );
         }
     }
 
@@ -173,10 +222,16 @@ mod tests {
         assert_eq!(list(folder.path()).unwrap().len(), 1);
 
         (0..50).for_each(|minute| {
-            files.write(&line(&format!("2026-01-02T13:{minute:02}"), &"x".repeat(100_000)))
+            files.write(&line(
+                &format!("2026-01-02T13:{minute:02}"),
+                &"x".repeat(100_000),
+            ))
         });
-        let bytes: u64 =
-            list(folder.path()).unwrap().iter().map(|(_, path)| path.metadata().unwrap().len()).sum();
+        let bytes: u64 = list(folder.path())
+            .unwrap()
+            .iter()
+            .map(|(_, path)| path.metadata().unwrap().len())
+            .sum();
         assert!((700_000..1_400_000).contains(&bytes), "{bytes}");
     }
 }

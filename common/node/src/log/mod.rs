@@ -62,7 +62,11 @@ impl Log {
         let mut last = lock(&self.0.last_time);
         let now = Utc::now().trunc_subsecs(6);
         let is_taken = now <= *last && *last - now < TimeDelta::seconds(1);
-        *last = if is_taken { *last + TimeDelta::microseconds(1) } else { now };
+        *last = if is_taken {
+            *last + TimeDelta::microseconds(1)
+        } else {
+            now
+        };
         *last
     }
 
@@ -73,7 +77,9 @@ impl Log {
 
     /// Starts a new file now.
     pub(crate) fn rotate(&self) -> io::Result<()> {
-        lock(&self.0.files).as_mut().map_or(Ok(()), |files| files.rotate(Utc::now()))
+        lock(&self.0.files)
+            .as_mut()
+            .map_or(Ok(()), |files| files.rotate(Utc::now()))
     }
 
     /// Removes the files that are past their time, even if nothing is being logged.
@@ -86,13 +92,16 @@ impl Log {
     }
 
     pub(crate) fn folder(&self) -> Option<std::path::PathBuf> {
-        lock(&self.0.files).as_ref().map(|files| files.settings.folder.clone())
+        lock(&self.0.files)
+            .as_ref()
+            .map(|files| files.settings.folder.clone())
     }
 
     /// Waits for warnings and errors, and takes the oldest of them.
     pub async fn complaints(&self) -> Vec<LogLine> {
         loop {
-            let taken = Vec::from_iter(std::iter::from_fn(|| lock(&self.0.waiting).pop_front()).take(32));
+            let taken =
+                Vec::from_iter(std::iter::from_fn(|| lock(&self.0.waiting).pop_front()).take(32));
             if !taken.is_empty() {
                 return taken;
             }
@@ -114,23 +123,36 @@ fn severity(level: &Level) -> Severity {
 /// It filters for all layers. Only Towpath's own lines pass, since a library's may hold a URL with its password.
 impl<S: Subscriber> Layer<S> for Log {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if metadata.target().starts_with("towpath") { Interest::sometimes() } else { Interest::never() }
+        if metadata.target().starts_with("towpath") {
+            Interest::sometimes()
+        } else {
+            Interest::never()
+        }
     }
 
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.target().starts_with("towpath") && severity(metadata.level()) >= *lock(&self.0.level)
+        metadata.target().starts_with("towpath")
+            && severity(metadata.level()) >= *lock(&self.0.level)
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut text = String::new();
         event.record(&mut |_: &Field, value: &dyn std::fmt::Debug| text += &format!("{value:?}"));
         text.truncate(text.floor_char_boundary(LONGEST));
-        let package = event.metadata().target().split("::").next().unwrap_or_default();
+        let package = event
+            .metadata()
+            .target()
+            .split("::")
+            .next()
+            .unwrap_or_default();
         let line = LogLine {
             at: self.next_time(),
             node: self.0.node.clone(),
             level: severity(event.metadata().level()),
-            component: package.strip_prefix("towpath_").unwrap_or("node").to_owned(),
+            component: package
+                .strip_prefix("towpath_")
+                .unwrap_or("node")
+                .to_owned(),
             text,
         };
         if let Some(files) = lock(&self.0.files).as_mut() {

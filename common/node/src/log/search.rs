@@ -21,7 +21,9 @@ pub fn search(folder: &Path, wanted: &LogSearch) -> io::Result<Vec<LogLine>> {
             text => text?,
         };
         // A crash or a full disk can leave half a line.
-        let lines = text.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+        let lines = text
+            .rsplit(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok());
         let mut lines: Vec<LogLine> = lines.filter(|line| wanted.matches(line)).collect();
         // The next page starts at the time of this page's last line, and a clock can be set back.
         lines.sort_by_key(|line| std::cmp::Reverse(line.at));

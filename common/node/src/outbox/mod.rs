@@ -26,7 +26,8 @@ pub(crate) use send::Sender;
 pub(crate) use trim::trim;
 
 /// Has a copy of the state tell monitors, once a node starts on it, that it is a backup. The parameter is the time.
-pub(crate) const MARK_AS_BACKUP: &str = "UPDATE outbox_epochs SET copied_at = coalesce(copied_at, ?)
+pub(crate) const MARK_AS_BACKUP: &str =
+    "UPDATE outbox_epochs SET copied_at = coalesce(copied_at, ?)
     WHERE first_seq = (SELECT max(first_seq) FROM outbox_epochs)";
 
 /// What a commit that adds a message wakes.
@@ -63,9 +64,18 @@ impl Outbox {
             && config.subscriptions.is_empty()
             && config.offers.is_empty()
             && config.mailboxes.is_empty();
-        let restored_from = Epochs::copied_at(store).await?.filter(|_| !is_idle).map(time);
+        let restored_from = Epochs::copied_at(store)
+            .await?
+            .filter(|_| !is_idle)
+            .map(time);
         let mut batch = Epochs::begin();
-        batch.push(insert(None, &Body::Started(Started { restored_from, follows_loss: false })));
+        batch.push(insert(
+            None,
+            &Body::Started(Started {
+                restored_from,
+                follows_loss: false,
+            }),
+        ));
         store.commit(batch).await?;
 
         let sent = sqlx::query_scalar("SELECT seq FROM outbox_readers WHERE name = ?").bind(BROKER);
@@ -94,15 +104,21 @@ impl Outbox {
 
     /// The messages after `seq`, until they have `bytes`.
     async fn after(&self, seq: u64, bytes: usize) -> Result<Vec<Row>> {
-        let sql =
-            "SELECT seq, committed_at, recipient, body FROM outbox WHERE seq > ? ORDER BY seq LIMIT 2000";
-        let mut stream = sqlx::query_as(sql).bind(seq as i64).fetch(self.0.store.reader());
+        let sql = "SELECT seq, committed_at, recipient, body FROM outbox WHERE seq > ? ORDER BY seq LIMIT 2000";
+        let mut stream = sqlx::query_as(sql)
+            .bind(seq as i64)
+            .fetch(self.0.store.reader());
         let mut rows = Vec::new();
         let mut size = 0;
         while size < bytes
             && let Some((seq, committed_at, recipient, body)) = stream.try_next().await?
         {
-            let row = Row { seq, committed_at, recipient, body };
+            let row = Row {
+                seq,
+                committed_at,
+                recipient,
+                body,
+            };
             size += row.body.len() + ENVELOPE_BYTES;
             rows.push(row);
         }
@@ -110,7 +126,9 @@ impl Outbox {
     }
 
     async fn last_seq(&self) -> Result<u64> {
-        Ok(sqlx::query_scalar("SELECT max(seq) FROM outbox").fetch_one(self.0.store.reader()).await?)
+        Ok(sqlx::query_scalar("SELECT max(seq) FROM outbox")
+            .fetch_one(self.0.store.reader())
+            .await?)
     }
 
     fn message(&self, row: &Row) -> Result<Message> {
@@ -133,12 +151,17 @@ fn insert(to: Option<&Name>, body: &Body) -> Query {
     let sql = "INSERT INTO outbox (committed_at, total_bytes, recipient, body)
         VALUES (?1, octet_length(?3) + coalesce((SELECT total_bytes FROM outbox ORDER BY seq DESC LIMIT 1), 0), ?2, ?3)";
     let body = serde_json::to_string(body).expect("a body is made of text and numbers");
-    sqlx::query(sql).bind(now()).bind(to.map(Name::to_string)).bind(body)
+    sqlx::query(sql)
+        .bind(now())
+        .bind(to.map(Name::to_string))
+        .bind(body)
 }
 
 /// Has the outbox's first message say that an earlier state was lost, so that a later ledger shows that gap too.
 fn note_loss() -> Query {
-    sqlx::query("UPDATE outbox SET body = json_set(body, '$.follows_loss', json('true')) WHERE seq = 1")
+    sqlx::query(
+        "UPDATE outbox SET body = json_set(body, '$.follows_loss', json('true')) WHERE seq = 1",
+    )
 }
 
 /// Notes that a reader has the messages up to `seq`.

@@ -30,14 +30,23 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
     node.store.commit(batch).await?;
 
     let mut rows = outbox.after(common.seq, PAGE_BYTES).await?;
-    let gap = rows.first().filter(|_| !outbox.0.is_idle).and_then(|first| {
-        let dropped = first.seq - common.seq - 1;
-        let gap = Gap { dropped: (!common.has_diverged).then_some(dropped), until: time(first.committed_at) };
-        (common.has_diverged || dropped > 0).then_some(gap)
-    });
+    let gap = rows
+        .first()
+        .filter(|_| !outbox.0.is_idle)
+        .and_then(|first| {
+            let dropped = first.seq - common.seq - 1;
+            let gap = Gap {
+                dropped: (!common.has_diverged).then_some(dropped),
+                until: time(first.committed_at),
+            };
+            (common.has_diverged || dropped > 0).then_some(gap)
+        });
     // A node that has not joined cannot seal. What only a sealed message may tell waits until it has, and so does all after it.
     let must_wait = |row: &Row| {
-        own_monitor.is_none() && outbox.message(row).is_ok_and(|message| node.trust.must_seal(&message))
+        own_monitor.is_none()
+            && outbox
+                .message(row)
+                .is_ok_and(|message| node.trust.must_seal(&message))
     };
     let upto = match rows.iter().find(|row| must_wait(row)) {
         Some(waiting) => waiting.seq - 1,
@@ -45,7 +54,9 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
     };
     rows.retain(|row| row.seq <= upto);
     let messages = rows.iter().filter_map(|row| outbox.message(row).ok());
-    let messages: Vec<_> = messages.map(serde_json::to_value).collect::<Result<_, _>>()?;
+    let messages: Vec<_> = messages
+        .map(serde_json::to_value)
+        .collect::<Result<_, _>>()?;
     let resent = Resent {
         after: has.first().cloned(),
         gap,
@@ -54,6 +65,8 @@ pub(crate) async fn resend(node: &Node, monitor: &Name, Resend { has }: &Resend)
         upto: outbox.0.epochs.mark(upto),
         more: upto < last_seq,
     };
-    node.post.send(Some(monitor.clone()), Body::Resent(resent)).await?;
+    node.post
+        .send(Some(monitor.clone()), Body::Resent(resent))
+        .await?;
     Ok(Body::OutboxHead(outbox.0.epochs.mark(last_seq)))
 }

@@ -18,9 +18,15 @@ struct Bound {
 }
 
 /// For the messages that all readers have. They are kept for a monitor that is new, or is restored from a backup.
-const READ: Bound = Bound { age: KEPT_FOR.num_milliseconds(), bytes: 256 << 20 };
+const READ: Bound = Bound {
+    age: KEPT_FOR.num_milliseconds(),
+    bytes: 256 << 20,
+};
 /// For those that the broker or some monitor lacks. A monitor that is silent for this long is forgotten.
-const UNREAD: Bound = Bound { age: 90 * DAY, bytes: 2 << 30 };
+const UNREAD: Bound = Bound {
+    age: 90 * DAY,
+    bytes: 2 << 30,
+};
 
 pub(crate) async fn trim(store: Store) -> Result<()> {
     let mut minutes = every(Duration::from_secs(60), DateTime::UNIX_EPOCH);
@@ -38,14 +44,19 @@ async fn trim_at(store: &Store, now: i64) -> Result<()> {
             committed_at >= ?1 AND total_bytes > (SELECT total_bytes FROM newest) - ?2,
             committed_at >= ?3 AND total_bytes > (SELECT total_bytes FROM newest) - ?4)
         ORDER BY seq LIMIT 1";
-    let query =
-        sqlx::query_as(sql).bind(now - READ.age).bind(READ.bytes).bind(now - UNREAD.age).bind(UNREAD.bytes);
+    let query = sqlx::query_as(sql)
+        .bind(now - READ.age)
+        .bind(READ.bytes)
+        .bind(now - UNREAD.age)
+        .bind(UNREAD.bytes);
     let (first_kept, oldest): (i64, i64) = query.fetch_one(store.reader()).await?;
     if oldest == first_kept {
         return Ok(());
     }
     let sql = "DELETE FROM outbox WHERE seq IN (SELECT seq FROM outbox WHERE seq < ? ORDER BY seq LIMIT ?)";
-    store.commit_in_steps(|limit| sqlx::query(sql).bind(first_kept).bind(limit)).await
+    store
+        .commit_in_steps(|limit| sqlx::query(sql).bind(first_kept).bind(limit))
+        .await
 }
 
 #[cfg(test)]
@@ -62,11 +73,18 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).await.unwrap();
         store.migrate("node", &crate::MIGRATIONS).await.unwrap();
-        store.commit([(); 5].map(|()| insert(None, &Body::Nudge))).await.unwrap();
-        store.commit([note_reader(BROKER, 5), note_reader("monitor", 2)]).await.unwrap();
+        store
+            .commit([(); 5].map(|()| insert(None, &Body::Nudge)))
+            .await
+            .unwrap();
+        store
+            .commit([note_reader(BROKER, 5), note_reader("monitor", 2)])
+            .await
+            .unwrap();
         for (days, oldest) in [(13, 1), (15, 3), (89, 3), (91, 5)] {
             trim_at(&store, now() + days * DAY).await.unwrap();
-            let found = sqlx::query_scalar::<_, i64>("SELECT min(seq) FROM outbox").fetch_one(store.reader());
+            let found = sqlx::query_scalar::<_, i64>("SELECT min(seq) FROM outbox")
+                .fetch_one(store.reader());
             assert_eq!(found.await.unwrap(), oldest, "after {days} days");
         }
     }

@@ -26,18 +26,29 @@ impl Trust {
         let own = self.view().directory.clone();
         if directory.version > own.version && directory.may_replace(&own) {
             // Only the monitor can merge. Another node may wait for a merge that a second restore has made impossible.
-            let is_settled = self.unmerged.borrow().as_ref().is_some_and(|Unmerged { revision, .. }| {
-                directory.includes(*revision) || (!self.is_monitor() && revision.version < directory.version)
-            });
+            let is_settled =
+                self.unmerged
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|Unmerged { revision, .. }| {
+                        directory.includes(*revision)
+                            || (!self.is_monitor() && revision.version < directory.version)
+                    });
             // A revocation holds at once, even if the disk is full.
-            self.view.send_replace(View::clone(&self.view()).with(directory, Some(signed.clone())).into());
+            self.view.send_replace(
+                View::clone(&self.view())
+                    .with(directory, Some(signed.clone()))
+                    .into(),
+            );
             if is_settled {
                 self.unmerged.send_replace(None);
             }
             self.store.commit([keep("directory", &signed)?]).await?;
         } else if directory.version > own.version {
             let revision = directory.revision();
-            let known = self.unmerged.send_replace(Some(Unmerged { revision, signed }));
+            let known = self
+                .unmerged
+                .send_replace(Some(Unmerged { revision, signed }));
             if known.is_none_or(|known| known.revision != revision) {
                 self.nudged.notify_one();
             }
@@ -53,15 +64,26 @@ impl Trust {
         let revision = self.open_directory(&signed)?.revision();
         let alone = self.adopting.lock().await;
         if !self.view().directory.includes(revision) {
-            self.unmerged.send_replace(Some(Unmerged { revision, signed }));
+            self.unmerged
+                .send_replace(Some(Unmerged { revision, signed }));
         }
         drop(alone);
-        Ok(self.unmerged.subscribe().wait_for(Option::is_none).await.map(drop)?)
+        Ok(self
+            .unmerged
+            .subscribe()
+            .wait_for(Option::is_none)
+            .await
+            .map(drop)?)
     }
 
     /// On a monitor: waits for a directory that it signed after the backup that it was restored from.
     pub async fn forgotten_directory(&self) -> Result<SignedDirectory> {
-        let unmerged = self.unmerged.subscribe().wait_for(Option::is_some).await?.clone();
+        let unmerged = self
+            .unmerged
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await?
+            .clone();
         Ok(unmerged.context("no directory is forgotten")?.signed)
     }
 
@@ -74,7 +96,9 @@ impl Trust {
             .identity
             .as_ref()
             .with_context(|| cause!("not-joined", "this node has joined no monitor"))?;
-        Ok(signed.open(&identity.monitor_keys).inspect_err(|why| self.note_forgery(why.0.clone()))?)
+        Ok(signed
+            .open(&identity.monitor_keys)
+            .inspect_err(|why| self.note_forgery(why.0.clone()))?)
     }
 
     /// Whether the node knows of every revocation that has been sent to it. Approved data leaves only then.

@@ -33,9 +33,13 @@ impl Post {
     /// Nothing here is checked as other messages are: a directory has its own signature, and a nudge can do no harm.
     pub(crate) async fn follow_directory(self) -> Result<()> {
         let trust = self.trust();
-        let Some(monitor) = trust.monitor() else { return Ok(()) };
+        let Some(monitor) = trust.monitor() else {
+            return Ok(());
+        };
         loop {
-            let deliveries = self.consume(&Queue::directory(&trust.node, monitor)).await?;
+            let deliveries = self
+                .consume(&Queue::directory(&trust.node, monitor))
+                .await?;
             let outcome = self.read_directories(deliveries).await;
             trust.has_read_queue.send_replace(false);
             outcome?;
@@ -57,27 +61,41 @@ impl Post {
                 });
                 if !*trust.has_read_queue.borrow() {
                     self.try_to_send(&barrier).await?;
-                } else if let Some(newest) = newest.filter(|_| !is_held && copy_at <= Instant::now()) {
+                } else if let Some(newest) =
+                    newest.filter(|_| !is_held && copy_at <= Instant::now())
+                {
                     copy_at = Instant::now() + COPY_EVERY;
-                    self.try_to_send(&trust.to_itself(Body::Directory(newest))).await?;
+                    self.try_to_send(&trust.to_itself(Body::Directory(newest)))
+                        .await?;
                 }
                 continue;
             };
             let Some(delivery) = next else { return Ok(()) };
             match decode(&delivery.frame) {
-                Ok(Message { body: Body::Directory(directory), .. }) => {
+                Ok(Message {
+                    body: Body::Directory(directory),
+                    ..
+                }) => {
                     if let Err(error) = trust.receive(directory.clone()).await {
                         tracing::debug!("{error:#}");
                     }
                     if trust.view().signed.as_ref() == Some(&directory) {
-                        let newer = Held { ack: delivery.ack, directory, since: Instant::now() };
+                        let newer = Held {
+                            ack: delivery.ack,
+                            directory,
+                            since: Instant::now(),
+                        };
                         if let Some(older) = held.replace(newer) {
                             older.ack.done();
                         }
                         continue;
                     }
                 }
-                Ok(Message { body: Body::Nudge, id, .. }) => {
+                Ok(Message {
+                    body: Body::Nudge,
+                    id,
+                    ..
+                }) => {
                     if id == barrier.id {
                         trust.has_read_queue.send_replace(true);
                     }
@@ -103,7 +121,11 @@ impl Trust {
 
     /// Waits until the node has read the directories that waited in its queue when it connected.
     pub(crate) async fn until_queue_is_read(&self) {
-        let _ = self.has_read_queue.subscribe().wait_for(|has_read| *has_read).await;
+        let _ = self
+            .has_read_queue
+            .subscribe()
+            .wait_for(|has_read| *has_read)
+            .await;
     }
 
     /// Waits until [`Self::is_current`].

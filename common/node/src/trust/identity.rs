@@ -41,7 +41,13 @@ impl Identity {
             (None, false) => Ok(None),
             (None, true) => {
                 let keys = Keys::generate();
-                let own = Self { v: 1, monitor: node.clone(), node, monitor_keys: keys.public(), keys };
+                let own = Self {
+                    v: 1,
+                    monitor: node.clone(),
+                    node,
+                    monitor_keys: keys.public(),
+                    keys,
+                };
                 own.write(&config.state_dir)?;
                 Self::confirm(&config.state_dir).map(|()| Some(own))
             }
@@ -70,8 +76,19 @@ impl Identity {
             .ok()
             .flatten()
             .map_or_else(Keys::generate, |earlier| earlier.keys);
-        let Invitation { node, monitor, monitor_keys, .. } = invitation.clone();
-        let pending = Self { v: 1, node, keys, monitor, monitor_keys };
+        let Invitation {
+            node,
+            monitor,
+            monitor_keys,
+            ..
+        } = invitation.clone();
+        let pending = Self {
+            v: 1,
+            node,
+            keys,
+            monitor,
+            monitor_keys,
+        };
         pending.write(state_dir).map(|()| pending)
     }
 
@@ -79,20 +96,28 @@ impl Identity {
         let renamed = fs::rename(state_dir.join(PENDING), state_dir.join(FILE));
         renamed
             .and_then(|()| File::open(state_dir)?.sync_all())
-            .with_context(|| cause!("cannot-write-in", "cannot write in {path}", path = state_dir.display()))
+            .with_context(|| {
+                cause!(
+                    "cannot-write-in",
+                    "cannot write in {path}",
+                    path = state_dir.display()
+                )
+            })
     }
 
     fn read(file: &Path) -> Result<Option<Self>> {
         let bytes = match fs::read(file) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => {
-                read.with_context(|| cause!("cannot-read", "cannot read {path}", path = file.display()))?
-            }
+            read => read.with_context(|| {
+                cause!("cannot-read", "cannot read {path}", path = file.display())
+            })?,
         };
         // A copy from a backup may have come with other permissions.
         let _ = fs::set_permissions(file, Permissions::from_mode(0o600));
         // The parser's message might quote a key.
-        let own = serde_json::from_slice(&bytes).ok().filter(|own: &Self| own.v == 1);
+        let own = serde_json::from_slice(&bytes)
+            .ok()
+            .filter(|own: &Self| own.v == 1);
         own.map(Some).ok_or_else(|| {
             anyhow!(
                 "{} is damaged, or of a later release; restore it, or remove it and join anew",
@@ -103,7 +128,12 @@ impl Identity {
 
     fn write(&self, state_dir: &Path) -> Result<()> {
         let (path, json) = (state_dir.join(PENDING), serde_json::to_vec(self)?);
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&path);
         file.and_then(|mut file| file.write_all(&json).and_then(|()| file.sync_all()))
             .with_context(|| cause!("cannot-write", "cannot write {path}", path = path.display()))
     }

@@ -40,7 +40,10 @@ pub(super) struct Suspicions {
 
 impl Suspicions {
     pub(super) fn recent(&self) -> Option<Forgeries> {
-        self.forgeries.clone().filter(|(at, _)| at.elapsed() < REMEMBERED).map(|(_, forgeries)| forgeries)
+        self.forgeries
+            .clone()
+            .filter(|(at, _)| at.elapsed() < REMEMBERED)
+            .map(|(_, forgeries)| forgeries)
     }
 }
 
@@ -66,8 +69,10 @@ impl Post {
         let is_control =
             |kind| frame.exchange == Exchange::Control && frame.key.split('.').skip(2).eq([kind]);
         let (is_join, is_outrun) = (is_control("join"), is_control("outrun"));
-        let member =
-            sender.as_ref().and_then(|sender| view.directory.members.get(sender)).filter(|_| !is_join);
+        let member = sender
+            .as_ref()
+            .and_then(|sender| view.directory.members.get(sender))
+            .filter(|_| !is_join);
         let is_verified = match member.map_or(Verdict::Unverified, |member| judge(&frame, member)) {
             Verdict::Verified => true,
             Verdict::Unverified => false,
@@ -82,7 +87,12 @@ impl Post {
         };
         // It counts whatever its own run, since both nodes may have been restored. A replay of it changes nothing.
         if is_outrun {
-            if is_verified && let Ok(Message { body: Body::Outrun { run }, .. }) = decode(&frame) {
+            if is_verified
+                && let Ok(Message {
+                    body: Body::Outrun { run },
+                    ..
+                }) = decode(&frame)
+            {
                 // If this fails, the node is told again.
                 let _ = trust.pass_run(run).await;
             }
@@ -94,8 +104,9 @@ impl Post {
             .zip(sender.clone())
             .zip(serial)
             .filter(|_| is_verified);
-        if let Some((place, serial)) =
-            place.as_ref().filter(|(place, serial)| trust.replays.has_seen(place, *serial))
+        if let Some((place, serial)) = place
+            .as_ref()
+            .filter(|(place, serial)| trust.replays.has_seen(place, *serial))
         {
             if let Some(run) = trust.replays.run_to_tell(place, *serial) {
                 self.tell(&place.1, Body::Outrun { run });
@@ -105,28 +116,45 @@ impl Post {
         let unsealed = match (frame.key_id().zip(sender), trust.keys()) {
             _ if !frame.is_sealed() => Some(frame),
             // The queue of replies must not wait for a reply.
-            (Some((id, source)), _) if is_verified && queue.is_some() => {
-                self.share_key(source, id).await.and_then(|key| frame.unsealed_with(&key))
-            }
+            (Some((id, source)), _) if is_verified && queue.is_some() => self
+                .share_key(source, id)
+                .await
+                .and_then(|key| frame.unsealed_with(&key)),
             (_, keys) => keys.and_then(|keys| frame.unsealed_for(&trust.node, keys)),
         };
         // It is not for this node, or not for the keys that it has now. What is missed is made up for, as any loss is.
-        let Some(frame) = unsealed else { return refuse(ack) };
+        let Some(frame) = unsealed else {
+            return refuse(ack);
+        };
 
         let message = decode(&frame).map(|mut message| {
             message.is_verified = is_verified;
             message
         });
-        if is_join != message.as_ref().is_ok_and(|message| matches!(message.body, Body::Join(_))) {
+        if is_join
+            != message
+                .as_ref()
+                .is_ok_and(|message| matches!(message.body, Body::Join(_)))
+        {
             return refuse(ack);
         }
-        if let Some(why) = message.as_ref().ok().and_then(|message| view.imposture(message)) {
+        if let Some(why) = message
+            .as_ref()
+            .ok()
+            .and_then(|message| view.imposture(message))
+        {
             trust.note_forgery(why);
             return refuse(ack);
         }
         let ack = match (place, &message) {
             // An order is carried out at most once, whatever happens next.
-            (Some((place, serial)), Ok(Message { body: Body::Order(_), .. })) => {
+            (
+                Some((place, serial)),
+                Ok(Message {
+                    body: Body::Order(_),
+                    ..
+                }),
+            ) => {
                 trust.replays.note(place, serial);
                 if trust.replays.save(&trust.store).await.is_err() {
                     return refuse(ack);
@@ -139,18 +167,27 @@ impl Post {
             }
             _ => ack,
         };
-        Some(Incoming { frame, message, ack })
+        Some(Incoming {
+            frame,
+            message,
+            ack,
+        })
     }
 
     /// A joined node that has lost its keys takes itself for one that never joined, and would blame whoever is silent.
     fn refuse_unsigned(&self, frame: &Frame) {
-        let Some(request) = envelope(frame) else { return };
+        let Some(request) = envelope(frame) else {
+            return;
+        };
         let reason = cause!(
             "keys-missing",
             "{node} has joined a monitor, but its state folder lacks its keys; run `towpath admin rekey {node}` on the monitor, and `towpath join` with the new token",
             node = request.source
         );
-        let refusal = Body::Refusal(Refusal { reason, gone: false });
+        let refusal = Body::Refusal(Refusal {
+            reason,
+            gone: false,
+        });
         let mut reply = Message::new(self.trust().node.clone(), Some(request.source), refusal);
         reply.reply_to = Some(request.id);
         if let Ok(unsealed) = self.trust().frame(&reply, false) {
@@ -166,7 +203,8 @@ fn refuse(ack: Ack) -> Option<Incoming> {
 
 fn judge(frame: &Frame, member: &Member) -> Verdict {
     let is_from_before_joining = || {
-        let before = member.joined_at - TimeDelta::days(7)..member.joined_at + TimeDelta::seconds(1);
+        let before =
+            member.joined_at - TimeDelta::days(7)..member.joined_at + TimeDelta::seconds(1);
         let may_be_queued = Utc::now() < member.joined_at + TimeDelta::days(7);
         may_be_queued
             && frame.serial().is_none()
@@ -178,10 +216,18 @@ fn judge(frame: &Frame, member: &Member) -> Verdict {
         } else {
             Verdict::Stale
         }
-    } else if member.former_keys.is_some_and(|keys| frame.is_signed_by(&keys)) || is_from_before_joining() {
+    } else if member
+        .former_keys
+        .is_some_and(|keys| frame.is_signed_by(&keys))
+        || is_from_before_joining()
+    {
         Verdict::Stale
     } else {
-        let sender = frame.sender().as_ref().map(Name::to_string).unwrap_or_default();
+        let sender = frame
+            .sender()
+            .as_ref()
+            .map(Name::to_string)
+            .unwrap_or_default();
         Verdict::Forged(cause!(
             "message-unsigned",
             "a message on {exchange} in the name of {node} lacks its signature",
@@ -200,7 +246,9 @@ impl View {
             Body::Trails(trails) => &trails.from,
             _ => return None,
         };
-        let owner = self.owner(address).filter(|owner| **owner != message.source)?;
+        let owner = self
+            .owner(address)
+            .filter(|owner| **owner != message.source)?;
         Some(cause!(
             "letter-in-others-name",
             "{node} has written in the name of {address}, which is a mailbox of {owner}",
@@ -217,9 +265,15 @@ impl Trust {
         let version = frame.serial().map_or(0, |serial| serial.directory);
         // A node that is joining, or a monitor that has been restored, learns the rest from the messages themselves.
         let is_behind = |view: &View| view.signed.is_some() && view.directory.version < version;
-        let may_wait = || lock(&self.suspicions).waited_in_vain.is_none_or(|at| at.elapsed() > RESPITE);
+        let may_wait = || {
+            lock(&self.suspicions)
+                .waited_in_vain
+                .is_none_or(|at| at.elapsed() > RESPITE)
+        };
         if is_behind(&self.view()) && self.monitor() != Some(&self.node) && may_wait() {
-            let has_come = timeout(PATIENCE, self.watch().wait_for(|view| !is_behind(view))).await.is_ok();
+            let has_come = timeout(PATIENCE, self.watch().wait_for(|view| !is_behind(view)))
+                .await
+                .is_ok();
             lock(&self.suspicions).waited_in_vain = (!has_come).then(Instant::now);
         }
         self.view()

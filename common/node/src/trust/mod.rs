@@ -69,9 +69,17 @@ pub struct View {
 impl View {
     fn with(self, directory: Directory, signed: Option<SignedDirectory>) -> Self {
         let owners = directory.members.iter().flat_map(|(name, member)| {
-            member.addresses.iter().map(move |address| (address.clone(), name.clone()))
+            member
+                .addresses
+                .iter()
+                .map(move |address| (address.clone(), name.clone()))
         });
-        Self { owners: Arc::new(owners.collect()), directory: directory.into(), signed, ..self }
+        Self {
+            owners: Arc::new(owners.collect()),
+            directory: directory.into(),
+            signed,
+            ..self
+        }
     }
 
     /// The joined node that has a mailbox with this address.
@@ -81,8 +89,14 @@ impl View {
 
     /// Whether `node` belongs to an organisation that `viewer` is not of.
     pub fn is_foreign_to(&self, node: &Name, viewer: &Name) -> bool {
-        let organisation = |name| self.directory.members.get(name).map(|member| &member.organisation);
-        organisation(node).is_some_and(|theirs| !theirs.is_empty() && organisation(viewer) != Some(theirs))
+        let organisation = |name| {
+            self.directory
+                .members
+                .get(name)
+                .map(|member| &member.organisation)
+        };
+        organisation(node)
+            .is_some_and(|theirs| !theirs.is_empty() && organisation(viewer) != Some(theirs))
     }
 
     /// Whether the share needs an approval that the node lacks.
@@ -92,14 +106,32 @@ impl View {
 }
 
 impl Trust {
-    pub(crate) async fn open(config: &Config, store: &Store, joining: Option<Identity>) -> Result<Arc<Self>> {
+    pub(crate) async fn open(
+        config: &Config,
+        store: &Store,
+        joining: Option<Identity>,
+    ) -> Result<Arc<Self>> {
         let (node, is_joining) = (config.node.clone(), joining.is_some());
-        let identity = if is_joining { joining } else { Identity::of(config)? };
+        let identity = if is_joining {
+            joining
+        } else {
+            Identity::of(config)?
+        };
         let mut view = View::default();
-        if let Some(Identity { monitor, monitor_keys, .. }) = &identity {
-            let signed = stored::<SignedDirectory>(store, "directory").await?.filter(|_| !is_joining);
+        if let Some(Identity {
+            monitor,
+            monitor_keys,
+            ..
+        }) = &identity
+        {
+            let signed = stored::<SignedDirectory>(store, "directory")
+                .await?
+                .filter(|_| !is_joining);
             // One that another monitor has signed is from before the node joined this one.
-            view = match signed.as_ref().and_then(|signed| signed.open(monitor_keys).ok()) {
+            view = match signed
+                .as_ref()
+                .and_then(|signed| signed.open(monitor_keys).ok())
+            {
                 Some(directory) => {
                     let standing = stored(store, "standing").await?.unwrap_or_default();
                     View { standing, ..view }.with(directory, signed)
@@ -148,12 +180,22 @@ impl Trust {
     }
 
     /// `with` is committed together with it, if it is news.
-    pub async fn set_standing(&self, standing: Standing, mut with: towpath_store::Batch) -> Result<()> {
+    pub async fn set_standing(
+        &self,
+        standing: Standing,
+        mut with: towpath_store::Batch,
+    ) -> Result<()> {
         let _alone = self.adopting.lock().await;
         if standing != self.view().standing {
             with.push(keep("standing", &standing)?);
             self.store.commit(with).await?;
-            self.view.send_replace(View { standing, ..View::clone(&self.view()) }.into());
+            self.view.send_replace(
+                View {
+                    standing,
+                    ..View::clone(&self.view())
+                }
+                .into(),
+            );
         }
         Ok(())
     }
@@ -173,7 +215,10 @@ impl Trust {
 
     /// What lets this node download from an approved share. It is good for that one URL.
     pub fn download_pass(&self, share: &ShareId, ticket: &str) -> Option<String> {
-        let signature = self.keys()?.sign("download", &[share.to_string().as_bytes(), ticket.as_bytes()]);
+        let signature = self.keys()?.sign(
+            "download",
+            &[share.to_string().as_bytes(), ticket.as_bytes()],
+        );
         Some(format!("{}.{signature}", self.node))
     }
 
@@ -233,7 +278,9 @@ impl Trust {
 
 /// The time, unless the clock has been set back. Then the step varies, so that a restored state does not repeat a run.
 fn run_after(last: i64) -> i64 {
-    Some(now()).filter(|now| *now > last).unwrap_or_else(|| last + 1 + now().rem_euclid(1_000_000))
+    Some(now())
+        .filter(|now| *now > last)
+        .unwrap_or_else(|| last + 1 + now().rem_euclid(1_000_000))
 }
 
 /// What a node knows before its first directory.
@@ -248,7 +295,10 @@ fn only(monitor: &Name, keys: PublicKeys) -> Directory {
         former_shares: Default::default(),
         addresses: Default::default(),
     };
-    Directory { members: [(monitor.clone(), member)].into(), ..Directory::default() }
+    Directory {
+        members: [(monitor.clone(), member)].into(),
+        ..Directory::default()
+    }
 }
 
 async fn stored<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option<T>> {
@@ -260,5 +310,7 @@ async fn stored<T: DeserializeOwned>(store: &Store, name: &str) -> Result<Option
 }
 
 fn keep(name: &'static str, value: &impl Serialize) -> Result<towpath_store::Query> {
-    Ok(sqlx::query("REPLACE INTO trust VALUES (?, ?)").bind(name).bind(serde_json::to_string(value)?))
+    Ok(sqlx::query("REPLACE INTO trust VALUES (?, ?)")
+        .bind(name)
+        .bind(serde_json::to_string(value)?))
 }

@@ -20,7 +20,11 @@ impl Trust {
     /// Encodes a message, and seals and signs it as far as that is called for.
     pub(crate) fn frame(&self, message: &Message, may_seal: bool) -> Result<Frame> {
         let view = self.view();
-        let readers = if may_seal { self.readers(message, &view) } else { Readers::Anyone };
+        let readers = if may_seal {
+            self.readers(message, &view)
+        } else {
+            Readers::Anyone
+        };
         self.frame_for(message, readers, &view)
     }
 
@@ -57,27 +61,46 @@ impl Trust {
         let mut frame = encode(message)?;
         let Some(identity) = &self.identity else {
             let unjoined = "a share with access = \"approved\" needs its node to have joined a monitor; run `towpath join`";
-            return matches!(readers, Readers::Anyone).then_some(frame).context(unjoined);
+            return matches!(readers, Readers::Anyone)
+                .then_some(frame)
+                .context(unjoined);
         };
         match readers {
             Readers::Anyone => {}
             Readers::Subscribers(key) => frame.seal(Lock::Share(&key))?,
             Readers::Nodes(names) => {
-                let keys =
-                    names.into_iter().filter_map(|name| Some((name, view.directory.active(name)?.keys)));
+                let keys = names
+                    .into_iter()
+                    .filter_map(|name| Some((name, view.directory.active(name)?.keys)));
                 frame.seal(Lock::Nodes(&Vec::from_iter(keys)))?;
             }
         }
-        let (number, directory) = (self.signed.fetch_add(1, Relaxed) + 1, view.directory.version);
-        frame.sign(&identity.keys, Serial { run: self.run.load(Relaxed), number, directory });
+        let (number, directory) = (
+            self.signed.fetch_add(1, Relaxed) + 1,
+            view.directory.version,
+        );
+        frame.sign(
+            &identity.keys,
+            Serial {
+                run: self.run.load(Relaxed),
+                number,
+                directory,
+            },
+        );
         Ok(frame)
     }
 
     fn readers<'a>(&'a self, message: &'a Message, view: &'a View) -> Readers<'a> {
-        let to = message.to.as_ref().filter(|to| view.directory.members.contains_key(to));
+        let to = message
+            .to
+            .as_ref()
+            .filter(|to| view.directory.members.contains_key(to));
         let with_monitor = || Readers::Nodes(to.into_iter().chain(self.monitor()).collect());
         let needs_approval = |source: &Name, share: &Name| {
-            view.directory.shares.contains_key(&ShareId { source: source.clone(), share: share.clone() })
+            view.directory.shares.contains_key(&ShareId {
+                source: source.clone(),
+                share: share.clone(),
+            })
         };
         let is_protected = |share: &Name| {
             to.is_some_and(|source| match *source == self.node {
@@ -86,7 +109,9 @@ impl Trust {
             })
         };
         match &message.body {
-            Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. }) if self.protects(share) => {
+            Body::Files(Notice { share, .. }) | Body::Rows(Rows { share, .. })
+                if self.protects(share) =>
+            {
                 Readers::Subscribers(self.current_key(share, view))
             }
             // The outbox may still have summaries of a share that has left the config.
@@ -100,9 +125,11 @@ impl Trust {
             {
                 with_monitor()
             }
-            Body::Files(_) | Body::Rows(_) | Body::Summary(_) | Body::Receipts(_) | Body::Progress(_) => {
-                Readers::Anyone
-            }
+            Body::Files(_)
+            | Body::Rows(_)
+            | Body::Summary(_)
+            | Body::Receipts(_)
+            | Body::Progress(_) => Readers::Anyone,
             // A roll call must be answered even by a recipient whose keys have changed meanwhile.
             Body::Head(_)
             | Body::Pulse(_)
@@ -112,9 +139,9 @@ impl Trust {
             | Body::Outrun { .. }
             | Body::Nudge => Readers::Anyone,
             _ if self.identity.is_none() => Readers::Anyone,
-            Body::Letters(letters) => {
-                view.owner(&letters.line.address).map_or(Readers::Anyone, |node| Readers::Nodes(vec![node]))
-            }
+            Body::Letters(letters) => view
+                .owner(&letters.line.address)
+                .map_or(Readers::Anyone, |node| Readers::Nodes(vec![node])),
             Body::LetterReceipts(_) if to.is_some() => with_monitor(),
             // These may name files and quote rows.
             Body::Health(_) | Body::Log(_) | Body::Trails(_) | Body::Resent(_) => with_monitor(),

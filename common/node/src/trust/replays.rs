@@ -40,7 +40,10 @@ impl Window {
 
     fn add(&mut self, serial: Serial) {
         if serial.run > self.run {
-            *self = Self { run: serial.run, ..Self::default() };
+            *self = Self {
+                run: serial.run,
+                ..Self::default()
+            };
         }
         self.is_unsaved |= !self.has(serial) && self.seen.insert(serial.number);
         if self.seen.len() > WINDOW {
@@ -51,24 +54,44 @@ impl Window {
 
 impl Replays {
     pub(super) async fn load(store: &Store) -> Result<Self> {
-        let rows: Vec<(String, String, i64, i64)> =
-            sqlx::query_as("SELECT * FROM serials").fetch_all(store.reader()).await?;
+        let rows: Vec<(String, String, i64, i64)> = sqlx::query_as("SELECT * FROM serials")
+            .fetch_all(store.reader())
+            .await?;
         let read = |(queue, sender, run, floor): (String, String, _, _)| {
-            Ok(((queue.into(), sender.parse()?), Window { run, floor, ..Window::default() }))
+            Ok((
+                (queue.into(), sender.parse()?),
+                Window {
+                    run,
+                    floor,
+                    ..Window::default()
+                },
+            ))
         };
-        rows.into_iter().map(read).collect::<Result<_>>().map(Mutex::new).map(Self)
+        rows.into_iter()
+            .map(read)
+            .collect::<Result<_>>()
+            .map(Mutex::new)
+            .map(Self)
     }
 
     pub(super) fn has_seen(&self, place: &Place, serial: Serial) -> bool {
-        lock(&self.0).get(place).is_some_and(|window| window.has(serial))
+        lock(&self.0)
+            .get(place)
+            .is_some_and(|window| window.has(serial))
     }
 
     /// The run of a sender's that outdates this message, if it is time to tell it of that.
     pub(super) fn run_to_tell(&self, place: &Place, serial: Serial) -> Option<i64> {
         let mut windows = lock(&self.0);
-        let is_due =
-            |window: &&mut Window| window.told_at.is_none_or(|at| at.elapsed() > Duration::from_secs(1));
-        let window = windows.get_mut(place).filter(|window| window.run > serial.run).filter(is_due)?;
+        let is_due = |window: &&mut Window| {
+            window
+                .told_at
+                .is_none_or(|at| at.elapsed() > Duration::from_secs(1))
+        };
+        let window = windows
+            .get_mut(place)
+            .filter(|window| window.run > serial.run)
+            .filter(is_due)?;
         window.told_at = Some(Instant::now());
         Some(window.run)
     }
@@ -78,15 +101,23 @@ impl Replays {
     }
 
     pub(super) async fn save(&self, store: &Store) -> Result<()> {
-        let rows = Vec::from_iter(lock(&self.0).iter_mut().filter_map(|((queue, sender), window)| {
-            let highest = *window.seen.last().filter(|_| std::mem::take(&mut window.is_unsaved))?;
-            Some((queue.clone(), sender.clone(), window.run, highest))
-        }));
+        let rows = Vec::from_iter(lock(&self.0).iter_mut().filter_map(
+            |((queue, sender), window)| {
+                let highest = *window
+                    .seen
+                    .last()
+                    .filter(|_| std::mem::take(&mut window.is_unsaved))?;
+                Some((queue.clone(), sender.clone(), window.run, highest))
+            },
+        ));
         let sql = "REPLACE INTO serials SELECT value->>0, value->>1, value->>2, value->>3 FROM jsonb_each(?)";
         if rows.is_empty() {
             Ok(())
         } else {
-            store.commit([sqlx::query(sql).bind(json_rows(rows))]).await.map(drop)
+            store
+                .commit([sqlx::query(sql).bind(json_rows(rows))])
+                .await
+                .map(drop)
         }
     }
 }
@@ -97,7 +128,11 @@ mod tests {
 
     #[test]
     fn a_message_may_be_overtaken_but_not_repeated_or_from_an_earlier_run() {
-        let (mut window, serial) = (Window::default(), |run, number| Serial { run, number, directory: 0 });
+        let (mut window, serial) = (Window::default(), |run, number| Serial {
+            run,
+            number,
+            directory: 0,
+        });
         window.add(serial(5, 10));
         assert_eq!(
             [(5, 10), (4, 99), (5, 9), (6, 1)].map(|(run, number)| window.has(serial(run, number))),
@@ -108,7 +143,11 @@ mod tests {
         window.add(serial(6, 2));
         window.add(serial(5, 9000));
         assert_eq!(
-            [window.has(serial(5, 9999)), window.has(serial(6, 1)), window.has(serial(6, 9000))],
+            [
+                window.has(serial(5, 9999)),
+                window.has(serial(6, 1)),
+                window.has(serial(6, 9000))
+            ],
             [true, false, false]
         );
     }

@@ -59,10 +59,13 @@ impl Trust {
     /// Whether a node may have this share of this node's now.
     pub fn admits(&self, share: &Name, node: &Name) -> bool {
         !self.protects(share)
-            || self
-                .view()
-                .directory
-                .grants(&ShareId { source: self.node.clone(), share: share.clone() }, node)
+            || self.view().directory.grants(
+                &ShareId {
+                    source: self.node.clone(),
+                    share: share.clone(),
+                },
+                node,
+            )
     }
 
     /// The same for the sender of a message.
@@ -72,15 +75,29 @@ impl Trust {
 
     pub(super) fn current_key(&self, share: &Name, View { directory, .. }: &View) -> ShareKey {
         let mut keys = lock(&self.share_keys);
-        let (issued, version) = (keys.own.entry(share.clone()).or_default(), directory.version);
+        let (issued, version) = (
+            keys.own.entry(share.clone()).or_default(),
+            directory.version,
+        );
         if issued.front().is_none_or(|newest| newest.version < version) {
-            let approved = directory.shares.get(&ShareId { source: self.node.clone(), share: share.clone() });
+            let approved = directory.shares.get(&ShareId {
+                source: self.node.clone(),
+                share: share.clone(),
+            });
             let readers = approved.into_iter().flatten().chain([&self.node]);
-            let readers =
-                readers.filter_map(|node| Some((node.clone(), directory.active(node)?.keys))).collect();
-            match issued.front_mut().filter(|newest| newest.readers == readers) {
+            let readers = readers
+                .filter_map(|node| Some((node.clone(), directory.active(node)?.keys)))
+                .collect();
+            match issued
+                .front_mut()
+                .filter(|newest| newest.readers == readers)
+            {
                 Some(newest) => newest.version = version,
-                None => issued.push_front(Issued { key: ShareKey::random(share.clone()), readers, version }),
+                None => issued.push_front(Issued {
+                    key: ShareKey::random(share.clone()),
+                    readers,
+                    version,
+                }),
             }
             issued.truncate(KEPT);
         }
@@ -92,18 +109,38 @@ impl Trust {
         if let Some(why) = self.withholds(&id.share) {
             bail!(why);
         }
-        let (is_admitted, keys) = (self.admits_sender(&id.share, request), lock(&self.share_keys));
-        let mut issued = keys.own.get(&id.share).filter(|_| is_admitted).into_iter().flatten();
-        let found = issued.find(|one| one.key.key_id == *id && one.readers.contains_key(&request.source));
+        let (is_admitted, keys) = (
+            self.admits_sender(&id.share, request),
+            lock(&self.share_keys),
+        );
+        let mut issued = keys
+            .own
+            .get(&id.share)
+            .filter(|_| is_admitted)
+            .into_iter()
+            .flatten();
+        let found =
+            issued.find(|one| one.key.key_id == *id && one.readers.contains_key(&request.source));
         found
             .map(|one| Body::ShareKey(one.key.clone()))
-            .with_context(|| cause!("share-key-gone", "that key is gone, or is not for this node"))
+            .with_context(|| {
+                cause!(
+                    "share-key-gone",
+                    "that key is gone, or is not for this node"
+                )
+            })
     }
 }
 
 impl Post {
     pub(super) async fn share_key(&self, source: Name, id: KeyId) -> Option<ShareKey> {
-        let (trust, share) = (self.trust(), ShareId { source, share: id.share.clone() });
+        let (trust, share) = (
+            self.trust(),
+            ShareId {
+                source,
+                share: id.share.clone(),
+            },
+        );
         if !trust.view().directory.grants(&share, &trust.node) {
             return None;
         }
@@ -119,7 +156,10 @@ impl Post {
         {
             return key;
         }
-        let key = match self.ask(&share.source, Body::Key { key_id: id.clone() }, PATIENCE).await {
+        let key = match self
+            .ask(&share.source, Body::Key { key_id: id.clone() }, PATIENCE)
+            .await
+        {
             Ok(Body::ShareKey(key)) => Some(key),
             _ => None,
         };

@@ -25,25 +25,39 @@ pub(super) fn statements(
         let mut statement = Statement::default();
         let mut bind = |row: &&Row| {
             Vec::from_iter(
-                places.iter().map(|&place| engine.bind(&mut statement, &row[place], &shape.columns[place])),
+                places
+                    .iter()
+                    .map(|&place| engine.bind(&mut statement, &row[place], &shape.columns[place])),
             )
         };
         let given = engine.given(&names, &Vec::from_iter(rows.iter().map(&mut bind)));
-        Statement { sql: around(given), ..statement }
+        Statement {
+            sql: around(given),
+            ..statement
+        }
     };
-    rows.chunks((MOST_PARAMETERS / places.len()).clamp(1, MOST_ROWS)).map(statement).collect()
+    rows.chunks((MOST_PARAMETERS / places.len()).clamp(1, MOST_ROWS))
+        .map(statement)
+        .collect()
 }
 
 pub(super) fn lookup(engine: &impl Merging, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
     let (selected, same_key) = (shape.selected(engine), shape.same_key(engine));
     statements(engine, shape, rows, shape.key, |given| {
-        format!("SELECT {selected} FROM {given} JOIN {} kept ON {same_key}", shape.table)
+        format!(
+            "SELECT {selected} FROM {given} JOIN {} kept ON {same_key}",
+            shape.table
+        )
     })
 }
 
 pub(super) fn insert(engine: &impl Merging, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
     statements(engine, shape, rows, &shape.all(), |given| {
-        format!("INSERT INTO {} ({}) SELECT * FROM {given}", shape.table, shape.names(engine))
+        format!(
+            "INSERT INTO {} ({}) SELECT * FROM {given}",
+            shape.table,
+            shape.names(engine)
+        )
     })
 }
 

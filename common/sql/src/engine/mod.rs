@@ -200,7 +200,13 @@ pub(crate) trait Engine: Sync {
     }
 
     /// The statements that give a column of this quoted table the type `declared`, unless that must be done by hand.
-    fn retype(&self, _table: &str, _column: &Column, _declared: &str, _is_key: bool) -> Option<Vec<String>> {
+    fn retype(
+        &self,
+        _table: &str,
+        _column: &Column,
+        _declared: &str,
+        _is_key: bool,
+    ) -> Option<Vec<String>> {
         None
     }
 
@@ -234,7 +240,14 @@ pub(crate) trait Engine: Sync {
     }
 
     fn quote_table(&self, table: &TableName) -> String {
-        Vec::from_iter(table.schema.iter().chain([&table.name]).map(|name| self.quote(name))).join(".")
+        Vec::from_iter(
+            table
+                .schema
+                .iter()
+                .chain([&table.name])
+                .map(|name| self.quote(name)),
+        )
+        .join(".")
     }
 
     /// The expression that reads a column without loss, or its stored bytes if `raw`.
@@ -283,7 +296,10 @@ pub(crate) trait Engine: Sync {
     fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
         let names = list(shape.key_columns().map(|column| self.stored(column)), ", ");
         let values = list(
-            shape.key.iter().map(|&place| self.bind(statement, &row[place], &shape.columns[place])),
+            shape
+                .key
+                .iter()
+                .map(|&place| self.bind(statement, &row[place], &shape.columns[place])),
             ", ",
         );
         format!("({names}) > ({values})")
@@ -347,7 +363,10 @@ pub(crate) trait Engine: Sync {
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 }
 
-pub(crate) async fn connect(url: &str, access: Access) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+pub(crate) async fn connect(
+    url: &str,
+    access: Access,
+) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
     match url.split_once(':').map_or("", |(scheme, _)| scheme) {
         "postgres" | "postgresql" => postgres::connect(url).await,
         "mysql" | "mariadb" => mysql::connect(url).await,
@@ -384,24 +403,36 @@ pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
 pub(crate) fn typed(engine: &dyn Engine, value: Value, column: &Column, is_key: bool) -> Value {
     match (value, column.encoding) {
         (Value::Bytes(bytes), Some(encoding)) => {
-            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes).map(String::from);
+            let text = encoding
+                .decode_without_bom_handling_and_without_replacement(&bytes)
+                .map(String::from);
             text.map_or(Value::Bytes(bytes), Value::Text)
         }
-        (value, _) if is_key && engine.keeps_spelling() => Some(interpret(value.clone(), &column.kind))
-            .filter(|typed| stored_as_it_is(typed.clone()) == value)
-            .unwrap_or(value),
+        (value, _) if is_key && engine.keeps_spelling() => {
+            Some(interpret(value.clone(), &column.kind))
+                .filter(|typed| stored_as_it_is(typed.clone()) == value)
+                .unwrap_or(value)
+        }
         (value, _) => interpret(engine.decode(value, column), &column.kind),
     }
 }
 
 /// [`Engine::follows`] without a comparison of rows.
-fn follows_by_parts(engine: &dyn Engine, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+fn follows_by_parts(
+    engine: &dyn Engine,
+    statement: &mut Statement,
+    shape: Shape,
+    row: &Row,
+) -> String {
     let mut compare = |place: usize, sign| {
         let column = &shape.columns[place];
         engine.compare(column, sign, &engine.bind(statement, &row[place], column))
     };
     let ways = (0..shape.key.len()).map(|last| {
-        list((0..=last).map(|part| compare(shape.key[part], if part == last { ">" } else { "=" })), " AND ")
+        list(
+            (0..=last).map(|part| compare(shape.key[part], if part == last { ">" } else { "=" })),
+            " AND ",
+        )
     });
     format!("({})", list(ways, " OR "))
 }

@@ -40,16 +40,21 @@ struct Connection {
 }
 
 pub(super) async fn connect(settings: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
-    let (settings, (sender, mut works), (tell, opened)) =
-        (settings.to_owned(), mpsc::unbounded_channel::<Work>(), oneshot::channel());
-    std::thread::Builder::new().name("odbc".into()).spawn(move || match Connection::open(&settings) {
-        Ok(mut connection) => {
-            let _ = tell.send(Ok(connection.engine));
-            std::iter::from_fn(|| works.blocking_recv()).for_each(|work| work(&mut connection));
-            connection.close();
-        }
-        Err(error) => drop(tell.send(Err(error))),
-    })?;
+    let (settings, (sender, mut works), (tell, opened)) = (
+        settings.to_owned(),
+        mpsc::unbounded_channel::<Work>(),
+        oneshot::channel(),
+    );
+    std::thread::Builder::new()
+        .name("odbc".into())
+        .spawn(move || match Connection::open(&settings) {
+            Ok(mut connection) => {
+                let _ = tell.send(Ok(connection.engine));
+                std::iter::from_fn(|| works.blocking_recv()).for_each(|work| work(&mut connection));
+                connection.close();
+            }
+            Err(error) => drop(tell.send(Err(error))),
+        })?;
     Ok((opened.await??, Box::new(Odbc(sender))))
 }
 
@@ -58,7 +63,8 @@ impl Session for Odbc {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         let (sender, lots) = mpsc::channel(1);
         let work = move |connection: &mut Connection| {
-            let outcome = connection.query(statement, |lot| sender.blocking_send(Ok(Some(lot))).is_ok());
+            let outcome =
+                connection.query(statement, |lot| sender.blocking_send(Ok(Some(lot))).is_ok());
             let _ = sender.blocking_send(connection.recovered(outcome).map(|()| None));
         };
         // Without its thread, the stream ends too early, and so fails.
@@ -95,12 +101,19 @@ fn ended() -> Cause {
 
 impl Connection {
     fn open(settings: &str) -> Result<Self> {
-        let options = ConnectionOptions { login_timeout_sec: Some(25), ..Default::default() };
-        let open =
-            odbc_api::environment()?.connect_with_connection_string(settings, options).map_err(plainly)?;
+        let options = ConnectionOptions {
+            login_timeout_sec: Some(25),
+            ..Default::default()
+        };
+        let open = odbc_api::environment()?
+            .connect_with_connection_string(settings, options)
+            .map_err(plainly)?;
         let engine: &dyn Engine = match open.database_management_system_name()?.as_str() {
             "PostgreSQL" if !settings.ends_with(NO_OWN_SAVEPOINTS) => {
-                return Self::open(&format!("{};{NO_OWN_SAVEPOINTS}", settings.trim_end_matches(';')));
+                return Self::open(&format!(
+                    "{};{NO_OWN_SAVEPOINTS}",
+                    settings.trim_end_matches(';')
+                ));
             }
             "PostgreSQL" => &Postgres,
             "MariaDB" => &MySql::Maria,
@@ -115,7 +128,11 @@ impl Connection {
                 ))
             }
         };
-        let mut connection = Self { open, engine, is_in_transaction: false };
+        let mut connection = Self {
+            open,
+            engine,
+            is_in_transaction: false,
+        };
         engine
             .setup()
             .into_iter()
@@ -148,10 +165,16 @@ impl Connection {
                 self.is_in_transaction = true;
                 return self.open.set_autocommit(false).map(|()| 0).map_err(plainly);
             }
-            (word @ ("COMMIT" | "ROLLBACK"), true) => return self.end(word == "COMMIT").map(|()| 0),
+            (word @ ("COMMIT" | "ROLLBACK"), true) => {
+                return self.end(word == "COMMIT").map(|()| 0);
+            }
             _ => {}
         }
-        if let Some(count) = self.engine.count_query().filter(|_| !statement.parameters.is_empty()) {
+        if let Some(count) = self
+            .engine
+            .count_query()
+            .filter(|_| !statement.parameters.is_empty())
+        {
             let mut rows = Vec::new();
             statement.sql.extend(["; ", count]);
             self.query(statement, |lot| {
@@ -165,9 +188,14 @@ impl Connection {
                 .to_string()
                 .parse()?);
         }
-        let ((sql, parameters), mut handle) =
-            (self.bind(statement)?, self.open.preallocate().map_err(plainly)?);
-        handle.execute(&sql, &parameters[..]).map(drop).map_err(plainly)?;
+        let ((sql, parameters), mut handle) = (
+            self.bind(statement)?,
+            self.open.preallocate().map_err(plainly)?,
+        );
+        handle
+            .execute(&sql, &parameters[..])
+            .map(drop)
+            .map_err(plainly)?;
         Ok(handle.row_count().ok().flatten().unwrap_or(0) as u64)
     }
 
@@ -177,17 +205,28 @@ impl Connection {
             self.open.rollback().map_err(plainly)?;
         }
         self.is_in_transaction = false;
-        committed.and(self.open.set_autocommit(true)).map_err(plainly)
+        committed
+            .and(self.open.set_autocommit(true))
+            .map_err(plainly)
     }
 
     /// It stops early if `take` returns false.
-    fn query(&mut self, statement: Statement, mut take: impl FnMut(Vec<Row>) -> bool) -> Result<()> {
+    fn query(
+        &mut self,
+        statement: Statement,
+        mut take: impl FnMut(Vec<Row>) -> bool,
+    ) -> Result<()> {
         let (sql, parameters) = self.bind(statement)?;
-        let Some(mut cursor) = self.open.execute(&sql, &parameters[..], None).map_err(plainly)? else {
+        let Some(mut cursor) = self
+            .open
+            .execute(&sql, &parameters[..], None)
+            .map_err(plainly)?
+        else {
             return Ok(());
         };
         let columns = 1..=cursor.num_result_cols().map_err(plainly)? as u16;
-        let kinds = columns.map(|number| Ok((number, cursor.col_data_type(number).map_err(plainly)?)));
+        let kinds =
+            columns.map(|number| Ok((number, cursor.col_data_type(number).map_err(plainly)?)));
         let (kinds, mut lot, mut bytes) = (kinds.collect::<Result<Vec<_>>>()?, Vec::new(), 0);
         while let Some(mut row) = cursor.next_row().map_err(plainly)? {
             let row: Row = kinds
@@ -222,7 +261,10 @@ impl Connection {
         if is_text && is_mysql(self.engine) {
             let text = |bytes| {
                 String::from_utf8(bytes).with_context(|| {
-                    cause!("odbc-not-utf8", "a text is not UTF-8; leave the driver's CHARSET unset")
+                    cause!(
+                        "odbc-not-utf8",
+                        "a text is not UTF-8; leave the driver's CHARSET unset"
+                    )
                 })
             };
             return match value(row, number, Varbinary { length: None })? {
@@ -237,7 +279,10 @@ impl Connection {
         &self,
         Statement { sql, parameters }: Statement,
     ) -> Result<(String, Vec<Box<dyn InputParameter>>)> {
-        if let Some(sign) = sql.chars().find(|sign| is_mysql(self.engine) && is_misread(*sign)) {
+        if let Some(sign) = sql
+            .chars()
+            .find(|sign| is_mysql(self.engine) && is_misread(*sign))
+        {
             bail!(cause!(
                 "odbc-misreads-name",
                 "MariaDB's ODBC driver misreads {sign} in a name; use a mysql:// URL",
@@ -261,7 +306,9 @@ impl Connection {
 
 /// MariaDB's driver looks for the start of a surrogate pair in the wrong byte of UTF-16, and then reads past the text's end.
 fn is_misread(sign: char) -> bool {
-    sign.encode_utf16(&mut [0; 2]).iter().any(|unit| unit & 0xFC == 0xD8)
+    sign.encode_utf16(&mut [0; 2])
+        .iter()
+        .any(|unit| unit & 0xFC == 0xD8)
 }
 
 fn is_mysql(engine: &dyn Engine) -> bool {
@@ -274,8 +321,14 @@ fn unnumbered(sql: &str) -> (String, Vec<usize>) {
         (String::new(), Vec::new(), None, sql.chars().peekable());
     while let Some(sign) = signs.next() {
         if sign == '$' && quote.is_none() {
-            let digits = String::from_iter(std::iter::from_fn(|| signs.next_if(char::is_ascii_digit)));
-            order.extend(digits.parse::<usize>().ok().and_then(|number| number.checked_sub(1)));
+            let digits =
+                String::from_iter(std::iter::from_fn(|| signs.next_if(char::is_ascii_digit)));
+            order.extend(
+                digits
+                    .parse::<usize>()
+                    .ok()
+                    .and_then(|number| number.checked_sub(1)),
+            );
             plain.push('?');
             continue;
         }
@@ -293,7 +346,9 @@ fn parameter(engine: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParamet
     match parameter {
         Parameter::One(Value::Null) => Box::new(VarWCharBox::null()),
         Parameter::One(Value::Bool(truth)) => Box::new(i64::from(*truth)),
-        Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(*number) => Box::new(number),
+        Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(*number) => {
+            Box::new(number)
+        }
         Parameter::One(Value::Float(number)) => Box::new(*number),
         Parameter::One(Value::Bytes(bytes)) => {
             let length = bytes.len().max(1).try_into().ok();
@@ -302,21 +357,33 @@ fn parameter(engine: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParamet
             } else {
                 DataType::Varbinary { length }
             };
-            Box::new(WithDataType::new(VarBinaryBox::from_vec(bytes.clone()), kind))
+            Box::new(WithDataType::new(
+                VarBinaryBox::from_vec(bytes.clone()),
+                kind,
+            ))
         }
         // See `is_misread`.
         Parameter::One(Value::Text(text)) if is_mysql(engine) => {
             Box::new(VarCharBox::from_string(text.clone()))
         }
         // As a long text it would be an `ntext`, which some collations refuse.
-        Parameter::One(Value::Text(long)) if long.len() > SHORT && engine.name() == SqlServer.name() => {
-            Box::new(WithDataType::new(*text(long), DataType::WVarchar { length: None }))
+        Parameter::One(Value::Text(long))
+            if long.len() > SHORT && engine.name() == SqlServer.name() =>
+        {
+            Box::new(WithDataType::new(
+                *text(long),
+                DataType::WVarchar { length: None },
+            ))
         }
         Parameter::One(other) => text(&other.to_string()),
         Parameter::Texts(all, places) => {
-            let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-            let items =
-                places.iter().map(|place| place.clone().map_or("NULL".into(), |place| quoted(&all[place])));
+            let quoted =
+                |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+            let items = places.iter().map(|place| {
+                place
+                    .clone()
+                    .map_or("NULL".into(), |place| quoted(&all[place]))
+            });
             text(&format!("{{{}}}", super::list(items, ",")))
         }
     }
@@ -340,26 +407,38 @@ fn value(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
         }
         DataType::Binary { .. } | DataType::Varbinary { .. } | DataType::LongVarbinary { .. } => {
             let mut bytes = Vec::new();
-            row.get_binary(number, &mut bytes).map_err(plainly)?.then_some(Value::Bytes(bytes))
+            row.get_binary(number, &mut bytes)
+                .map_err(plainly)?
+                .then_some(Value::Bytes(bytes))
         }
         _ => {
             let mut units = Vec::new();
             let is_there = row.get_wide_text(number, &mut units).map_err(plainly)?;
-            is_there.then(|| String::from_utf16(&units).map(Value::Text)).transpose()?
+            is_there
+                .then(|| String::from_utf16(&units).map(Value::Text))
+                .transpose()?
         }
     };
     Ok(read.unwrap_or(Value::Null))
 }
 
 fn plainly(error: odbc_api::Error) -> anyhow::Error {
-    let odbc_api::Error::Diagnostics { record, .. } = error else { return error.into() };
+    let odbc_api::Error::Diagnostics { record, .. } = error else {
+        return error.into();
+    };
     let said = String::from_utf16_lossy(&record.message);
     // Each layer puts its name in front, in brackets.
-    let bare =
-        std::iter::successors(Some(said.as_str()), |rest| Some(rest.strip_prefix('[')?.split_once(']')?.1))
-            .last();
-    let words =
-        bare.unwrap_or_default().lines().next().unwrap_or_default().trim_matches([' ', ';']).to_owned();
+    let bare = std::iter::successors(Some(said.as_str()), |rest| {
+        Some(rest.strip_prefix('[')?.split_once(']')?.1)
+    })
+    .last();
+    let words = bare
+        .unwrap_or_default()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_matches([' ', ';'])
+        .to_owned();
     if said.contains("Driver Manager") {
         return anyhow!(cause!(
             "odbc-no-driver",
@@ -385,6 +464,12 @@ mod tests {
     #[test]
     fn only_real_parameters_lose_their_numbers() {
         let (sql, order) = unnumbered(r#"SELECT "a$1""'" || '$2"', $12::text, $1, $12"#);
-        assert_eq!((sql.as_str(), order), (r#"SELECT "a$1""'" || '$2"', ?::text, ?, ?"#, vec![11, 0, 11]));
+        assert_eq!(
+            (sql.as_str(), order),
+            (
+                r#"SELECT "a$1""'" || '$2"', ?::text, ?, ?"#,
+                vec![11, 0, 11]
+            )
+        );
     }
 }

@@ -23,13 +23,33 @@ pub(super) struct Oracle;
 /// The SQL for what Oracle calls a name that Towpath knows, and for the reverse.
 macro_rules! stored_name {
     ($name:literal) => {
-        concat!("CASE WHEN ", $name, " = LOWER(", $name, ") THEN UPPER(", $name, ") ELSE ", $name, " END")
+        concat!(
+            "CASE WHEN ",
+            $name,
+            " = LOWER(",
+            $name,
+            ") THEN UPPER(",
+            $name,
+            ") ELSE ",
+            $name,
+            " END"
+        )
     };
 }
 
 macro_rules! known_name {
     ($name:literal) => {
-        concat!("CASE WHEN ", $name, " = UPPER(", $name, ") THEN LOWER(", $name, ") ELSE ", $name, " END")
+        concat!(
+            "CASE WHEN ",
+            $name,
+            " = UPPER(",
+            $name,
+            ") THEN LOWER(",
+            $name,
+            ") ELSE ",
+            $name,
+            " END"
+        )
     };
 }
 
@@ -81,23 +101,37 @@ pub(super) fn spelt(name: &str, column: &Column) -> String {
 
 /// A large object can be bound only straight into its column.
 fn has_large_objects(shape: Shape) -> bool {
-    shape.columns.iter().any(|column| column.declared.ends_with("lob") || column.declared.starts_with("long"))
+    shape
+        .columns
+        .iter()
+        .any(|column| column.declared.ends_with("lob") || column.declared.starts_with("long"))
 }
 
 impl Oracle {
     fn update_one(&self, shape: Shape, row: &Row) -> Statement {
         let mut statement = Statement::default();
         let mut bind = |place: usize| {
-            (&shape.columns[place], self.bind(&mut statement, &row[place], &shape.columns[place]))
+            (
+                &shape.columns[place],
+                self.bind(&mut statement, &row[place], &shape.columns[place]),
+            )
         };
         let changes = shape
             .rest()
             .map(&mut bind)
             .map(|(column, value)| format!("{} = {value}", self.quote(&column.name)));
         let changes = list(changes, ", ");
-        let key =
-            shape.key.iter().copied().map(bind).map(|(column, value)| self.compare(column, "=", &value));
-        let sql = format!("UPDATE {} kept SET {changes} WHERE {}", shape.table, list(key, " AND "));
+        let key = shape
+            .key
+            .iter()
+            .copied()
+            .map(bind)
+            .map(|(column, value)| self.compare(column, "=", &value));
+        let sql = format!(
+            "UPDATE {} kept SET {changes} WHERE {}",
+            shape.table,
+            list(key, " AND ")
+        );
         Statement { sql, ..statement }
     }
 }
@@ -139,11 +173,20 @@ impl Placeholders for Oracle {
 impl Merging for Oracle {
     fn given(&self, names: &[String], rows: &[Vec<String>]) -> String {
         let named = |row: &Vec<String>| {
-            list(row.iter().zip(names).map(|(value, name)| format!("{value} AS {name}")), ", ")
+            list(
+                row.iter()
+                    .zip(names)
+                    .map(|(value, name)| format!("{value} AS {name}")),
+                ", ",
+            )
         };
         format!(
             "({}) given",
-            list(rows.iter().map(|row| format!("SELECT {} FROM dual", named(row))), " UNION ALL ")
+            list(
+                rows.iter()
+                    .map(|row| format!("SELECT {} FROM dual", named(row))),
+                " UNION ALL "
+            )
         )
     }
 }
@@ -237,9 +280,16 @@ impl Engine for Oracle {
 
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
         let kind = kind(declared);
-        let is_required = more.first().is_some_and(|nullable| nullable.to_string() == "N");
+        let is_required = more
+            .first()
+            .is_some_and(|nullable| nullable.to_string() == "N");
         let is_padded = matches!(kind, Type::Text(Length::Fixed(_)));
-        Column { is_padded, is_required, may_alter: true, ..Column::new(name, kind, declared) }
+        Column {
+            is_padded,
+            is_required,
+            may_alter: true,
+            ..Column::new(name, kind, declared)
+        }
     }
 
     /// The national types hold every character, whatever the database's character set. Some take two units.
@@ -253,7 +303,9 @@ impl Engine for Oracle {
             Type::Float32 => "binary_float".into(),
             Type::Float64 => "binary_double".into(),
             Type::Uuid | Type::Time(_) => "varchar2(36)".into(),
-            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..)) if *most <= room / 2 => {
+            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..))
+                if *most <= room / 2 =>
+            {
                 format!("nvarchar2({})", most * 2)
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
@@ -273,7 +325,15 @@ impl Engine for Oracle {
 
     fn quote(&self, name: &str) -> String {
         let is_lower = name == name.to_lowercase();
-        format!("\"{}\"", if is_lower { name.to_uppercase() } else { name.to_owned() }.replace('"', "\"\""))
+        format!(
+            "\"{}\"",
+            if is_lower {
+                name.to_uppercase()
+            } else {
+                name.to_owned()
+            }
+            .replace('"', "\"\"")
+        )
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
@@ -326,8 +386,12 @@ impl Engine for Oracle {
     }
 
     fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
-        matches!(value, Value::Decimal(number) if number.normalized().digits() > 38)
-            .then(|| cause!("value-too-precise-for-oracle", "has more than the 38 digits that Oracle keeps"))
+        matches!(value, Value::Decimal(number) if number.normalized().digits() > 38).then(|| {
+            cause!(
+                "value-too-precise-for-oracle",
+                "has more than the 38 digits that Oracle keeps"
+            )
+        })
     }
 
     fn savepoint(&self) -> [&'static [&'static str]; 3] {
@@ -335,7 +399,9 @@ impl Engine for Oracle {
     }
 
     fn snapshot(&self, _: &[&str]) -> Vec<String> {
-        ["BEGIN", "SET TRANSACTION READ ONLY"].map(String::from).into()
+        ["BEGIN", "SET TRANSACTION READ ONLY"]
+            .map(String::from)
+            .into()
     }
 
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
@@ -348,7 +414,10 @@ impl Engine for Oracle {
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         match has_large_objects(shape) {
-            true => rows.chunks(1).flat_map(|row| placeholders::insert(self, shape, row)).collect(),
+            true => rows
+                .chunks(1)
+                .flat_map(|row| placeholders::insert(self, shape, row))
+                .collect(),
             false => merging::insert(self, shape, rows),
         }
     }

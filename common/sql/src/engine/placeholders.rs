@@ -38,7 +38,9 @@ pub(super) fn bind(
     value: &Value,
     column: &Column,
 ) -> String {
-    statement.parameters.push(Parameter::One(engine.encode(value, column)));
+    statement
+        .parameters
+        .push(Parameter::One(engine.encode(value, column)));
     engine.placeholder(column)
 }
 
@@ -48,7 +50,9 @@ fn bound<'a>(
     row: &'a Row,
     places: &'a [usize],
 ) -> impl Iterator<Item = Parameter> {
-    places.iter().map(move |&place| Parameter::One(engine.encode(&row[place], &shape.columns[place])))
+    places
+        .iter()
+        .map(move |&place| Parameter::One(engine.encode(&row[place], &shape.columns[place])))
 }
 
 /// `start`, a tuple for these places of each row, and `end`, in as many statements as that takes.
@@ -59,12 +63,27 @@ fn tuples(
     places: &[usize],
     [start, end]: [&str; 2],
 ) -> Vec<Statement> {
-    let tuple =
-        format!("({})", list(places.iter().map(|&place| engine.placeholder(&shape.columns[place])), ", "));
-    let statements = rows.chunks((MOST_PARAMETERS / places.len()).max(1)).map(|rows| Statement {
-        sql: format!("{start}{}{end}", vec![tuple.as_str(); rows.len()].join(", ")),
-        parameters: rows.iter().flat_map(|row| bound(engine, shape, row, places)).collect(),
-    });
+    let tuple = format!(
+        "({})",
+        list(
+            places
+                .iter()
+                .map(|&place| engine.placeholder(&shape.columns[place])),
+            ", "
+        )
+    );
+    let statements = rows
+        .chunks((MOST_PARAMETERS / places.len()).max(1))
+        .map(|rows| Statement {
+            sql: format!(
+                "{start}{}{end}",
+                vec![tuple.as_str(); rows.len()].join(", ")
+            ),
+            parameters: rows
+                .iter()
+                .flat_map(|row| bound(engine, shape, row, places))
+                .collect(),
+        });
     statements.collect()
 }
 
@@ -78,27 +97,44 @@ fn with_keys<E: Placeholders>(
 ) -> Vec<Statement> {
     if shape.key_columns().all(|column| engine.can_list(column)) {
         let [before, after] = E::ROWS;
-        let start = format!("{start} WHERE ({}) IN {before}", list(shape.key_columns().map(name), ", "));
+        let start = format!(
+            "{start} WHERE ({}) IN {before}",
+            list(shape.key_columns().map(name), ", ")
+        );
         return tuples(engine, shape, rows, shape.key, [&start, after]);
     }
     let equals = |column| format!("{} = {}", name(column), engine.placeholder(column));
     let alternative = list(shape.key_columns().map(equals), " AND ");
     let statement = |rows: &[&Row]| Statement {
-        sql: format!("{start} WHERE {}", vec![alternative.as_str(); rows.len()].join(" OR ")),
-        parameters: rows.iter().flat_map(|row| bound(engine, shape, row, shape.key)).collect(),
+        sql: format!(
+            "{start} WHERE {}",
+            vec![alternative.as_str(); rows.len()].join(" OR ")
+        ),
+        parameters: rows
+            .iter()
+            .flat_map(|row| bound(engine, shape, row, shape.key))
+            .collect(),
     };
     rows.chunks(MOST_ALTERNATIVES).map(statement).collect()
 }
 
 pub(super) fn lookup<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let start = format!("SELECT {} FROM {} kept", shape.selected(engine), shape.table);
+    let start = format!(
+        "SELECT {} FROM {} kept",
+        shape.selected(engine),
+        shape.table
+    );
     with_keys(engine, shape, rows, &start, |column| engine.stored(column))
 }
 
 pub(super) fn delete<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    with_keys(engine, shape, rows, &format!("DELETE FROM {}", shape.table), |column| {
-        engine.quote(&column.name)
-    })
+    with_keys(
+        engine,
+        shape,
+        rows,
+        &format!("DELETE FROM {}", shape.table),
+        |column| engine.quote(&column.name),
+    )
 }
 
 pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
@@ -108,13 +144,29 @@ pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -
         shape,
         rows,
         &shape.all(),
-        [&format!("INSERT{} INTO {} ({names}) VALUES ", E::STRICTLY, shape.table), ""],
+        [
+            &format!(
+                "INSERT{} INTO {} ({names}) VALUES ",
+                E::STRICTLY,
+                shape.table
+            ),
+            "",
+        ],
     )
 }
 
 pub(super) fn update<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let equals = |column: &Column| format!("{} = {}", engine.quote(&column.name), engine.placeholder(column));
-    let changes = list(shape.rest().map(|place| equals(&shape.columns[place])), ", ");
+    let equals = |column: &Column| {
+        format!(
+            "{} = {}",
+            engine.quote(&column.name),
+            engine.placeholder(column)
+        )
+    };
+    let changes = list(
+        shape.rest().map(|place| equals(&shape.columns[place])),
+        ", ",
+    );
     let sql = format!(
         "UPDATE{} {} SET {changes} WHERE {}",
         E::STRICTLY,
@@ -123,6 +175,9 @@ pub(super) fn update<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -
     );
     let places = Vec::from_iter(shape.rest().chain(shape.key.iter().copied()));
     rows.iter()
-        .map(|row| Statement { sql: sql.clone(), parameters: bound(engine, shape, row, &places).collect() })
+        .map(|row| Statement {
+            sql: sql.clone(),
+            parameters: bound(engine, shape, row, &places).collect(),
+        })
         .collect()
 }

@@ -12,8 +12,15 @@ use towpath_wire::cause;
 /// A pool that has no session to spare lets the second connection wait.
 const SECOND_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) async fn require_own_session(first: &mut PgConnection, options: &PgConnectOptions) -> Result<()> {
-    let port = number(first, "SELECT coalesce(inet_server_port(), current_setting('port')::int)").await?;
+pub(super) async fn require_own_session(
+    first: &mut PgConnection,
+    options: &PgConnectOptions,
+) -> Result<()> {
+    let port = number(
+        first,
+        "SELECT coalesce(inet_server_port(), current_setting('port')::int)",
+    )
+    .await?;
     if port == i32::from(options.get_port()) {
         return Ok(());
     }
@@ -42,5 +49,10 @@ pub(super) async fn require_own_session(first: &mut PgConnection, options: &PgCo
 
 /// No statement is prepared, since that would stay in the session.
 async fn number(connection: &mut PgConnection, sql: &'static str) -> sqlx::Result<i32> {
-    sqlx::raw_sql(sql).fetch_all(connection).await?.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+    sqlx::raw_sql(sql)
+        .fetch_all(connection)
+        .await?
+        .first()
+        .ok_or(sqlx::Error::RowNotFound)?
+        .try_get(0)
 }

@@ -12,8 +12,8 @@ use sqlx::{
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Catalogue, Engine, Parameter, Probe, Right, Session, SessionQueries, Shape, Statement, Unchecked, list,
-    pooler,
+    Catalogue, Engine, Parameter, Probe, Right, Session, SessionQueries, Shape, Statement,
+    Unchecked, list, pooler,
     triggers::{self, Triggers},
 };
 use crate::{
@@ -48,7 +48,10 @@ pub(super) use about_a_table;
 
 /// PgBouncer refuses a connection that starts with `extra_float_digits`.
 pub(crate) fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
-    Ok(url.parse::<PgConnectOptions>()?.extra_float_digits(None).disable_statement_logging())
+    Ok(url
+        .parse::<PgConnectOptions>()?
+        .extra_float_digits(None)
+        .disable_statement_logging())
 }
 
 pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
@@ -80,36 +83,58 @@ impl Postgres {
     ) -> Vec<Statement> {
         let column = |&place: &usize| {
             let (mut all, kind) = (String::new(), &shape.columns[place].kind);
-            let places = rows.iter().map(|row| spell(&mut all, &row[place], kind)).collect();
+            let places = rows
+                .iter()
+                .map(|row| spell(&mut all, &row[place], kind))
+                .collect();
             Parameter::Texts(all, places)
         };
         let casts = list(
-            places.iter().map(|place| format!("c{place}::{} AS c{place}", shape.columns[*place].declared)),
+            places
+                .iter()
+                .map(|place| format!("c{place}::{} AS c{place}", shape.columns[*place].declared)),
             ", ",
         );
-        let arrays = list((1..=places.len()).map(|number| format!("${number}::text[]")), ", ");
+        let arrays = list(
+            (1..=places.len()).map(|number| format!("${number}::text[]")),
+            ", ",
+        );
         let names = list(places.iter().map(|place| format!("c{place}")), ", ");
-        let sql = around(format!("(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"));
-        vec![Statement { sql, parameters: places.iter().map(column).collect() }]
+        let sql = around(format!(
+            "(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"
+        ));
+        vec![Statement {
+            sql,
+            parameters: places.iter().map(column).collect(),
+        }]
     }
 }
 
 fn bind(
     Statement { sql, parameters }: Statement,
 ) -> sqlx::query::Query<'static, sqlx::Postgres, PgArguments> {
-    parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
-        Parameter::One(value) => query.bind((value != Value::Null).then(|| value.to_string())),
-        Parameter::Texts(all, places) => {
-            query.bind(Vec::from_iter(places.into_iter().map(|place| Some(&all[place?]))))
-        }
-    })
+    parameters.into_iter().fold(
+        sqlx::query(AssertSqlSafe(sql)),
+        |query, parameter| match parameter {
+            Parameter::One(value) => query.bind((value != Value::Null).then(|| value.to_string())),
+            Parameter::Texts(all, places) => query.bind(Vec::from_iter(
+                places.into_iter().map(|place| Some(&all[place?])),
+            )),
+        },
+    )
 }
 
 fn values(row: &PgRow) -> sqlx::Result<Row> {
     let value = |place| match row.column(place).type_info().name() {
-        "TEXT" => Ok(row.try_get_unchecked::<Option<_>, _>(place)?.map_or(Value::Null, Value::Text)),
-        "BYTEA" => Ok(row.try_get::<Option<_>, _>(place)?.map_or(Value::Null, Value::Bytes)),
-        _ => Ok(row.try_get::<Option<_>, _>(place)?.map_or(Value::Null, Value::Text)),
+        "TEXT" => Ok(row
+            .try_get_unchecked::<Option<_>, _>(place)?
+            .map_or(Value::Null, Value::Text)),
+        "BYTEA" => Ok(row
+            .try_get::<Option<_>, _>(place)?
+            .map_or(Value::Null, Value::Bytes)),
+        _ => Ok(row
+            .try_get::<Option<_>, _>(place)?
+            .map_or(Value::Null, Value::Text)),
     };
     try_row((0..row.len()).map(value))
 }
@@ -145,7 +170,11 @@ fn kind(declared: &str) -> Type {
 #[async_trait]
 impl Session for PgConnection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
-        bind(statement).fetch(self).map(|row| values(&row?)).map_err(plainly).boxed()
+        bind(statement)
+            .fetch(self)
+            .map(|row| values(&row?))
+            .map_err(plainly)
+            .boxed()
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
@@ -155,7 +184,11 @@ impl Session for PgConnection {
                 .await
                 .map_err(plainly)?
                 .rows_affected(),
-            false => bind(statement).execute(self).await.map_err(plainly)?.rows_affected(),
+            false => bind(statement)
+                .execute(self)
+                .await
+                .map_err(plainly)?
+                .rows_affected(),
         })
     }
 }
@@ -179,12 +212,21 @@ impl Engine for Postgres {
 
     fn setup(&self) -> Vec<String> {
         // Rows are looked up by key, in tables that may grow a thousandfold while the connection lasts.
-        let planning =
-            ["SET jit = off", "SET plan_cache_mode = force_custom_plan", "SET random_page_cost = 1.1"];
+        let planning = [
+            "SET jit = off",
+            "SET plan_cache_mode = force_custom_plan",
+            "SET random_page_cost = 1.1",
+        ];
         let lock_timeout = format!("SET lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'");
         // With this, a query fails where a policy would hide rows from it, also behind a view.
         let sight = ["SET row_security = off"];
-        SPELLING.into_iter().chain(planning).chain(sight).map(String::from).chain([lock_timeout]).collect()
+        SPELLING
+            .into_iter()
+            .chain(planning)
+            .chain(sight)
+            .map(String::from)
+            .chain([lock_timeout])
+            .collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
@@ -195,7 +237,8 @@ impl Engine for Postgres {
     fn session_queries(&self) -> Option<SessionQueries> {
         Some(SessionQueries {
             own_id: "SELECT pid || ' ' || backend_start FROM pg_stat_get_activity(pg_backend_pid())",
-            working: "SELECT 'x'::text FROM pg_stat_activity
+            working:
+                "SELECT 'x'::text FROM pg_stat_activity
                 WHERE pid || ' ' || backend_start = $1 AND wait_event IS DISTINCT FROM 'ClientRead'",
             ending: "SELECT format('SELECT pg_terminate_backend(%s)', pid) FROM pg_stat_activity WHERE pid || ' ' || backend_start = $1",
         })
@@ -211,7 +254,10 @@ impl Engine for Postgres {
             end: "SET LOCAL session_replication_role = DEFAULT",
             spans_transaction: false,
             stops_triggers: true,
-            right: Some(Right { name: "SET ON PARAMETER session_replication_role", probe }),
+            right: Some(Right {
+                name: "SET ON PARAMETER session_replication_role",
+                probe,
+            }),
         })
     }
 
@@ -220,7 +266,10 @@ impl Engine for Postgres {
     }
 
     fn retype(&self, table: &str, column: &Column, declared: &str, _: bool) -> Option<Vec<String>> {
-        Some(vec![format!("ALTER TABLE {table} ALTER {} TYPE {declared}", self.quote(&column.name))])
+        Some(vec![format!(
+            "ALTER TABLE {table} ALTER {} TYPE {declared}",
+            self.quote(&column.name)
+        )])
     }
 
     fn account(&self) -> Option<&'static str> {
@@ -236,7 +285,10 @@ impl Engine for Postgres {
             "SELECT to_regclass(E'{}.towpath')::text",
             schema.replace('\\', "\\\\").replace('\'', "''")
         );
-        Some(Need { right: format!("USAGE ON SCHEMA {schema}"), trials: vec![trial] })
+        Some(Need {
+            right: format!("USAGE ON SCHEMA {schema}"),
+            trials: vec![trial],
+        })
     }
 
     fn own_tables(&self) -> Option<&'static str> {
@@ -334,7 +386,15 @@ impl Engine for Postgres {
                 _ => kind == Type::Geometry,
             },
             // Text is read as money by the server's locale, and a number is not.
-            ..Column::new(name, kind, if cast == "money" { "numeric::money".into() } else { cast })
+            ..Column::new(
+                name,
+                kind,
+                if cast == "money" {
+                    "numeric::money".into()
+                } else {
+                    cast
+                },
+            )
         }
     }
 
@@ -362,8 +422,11 @@ impl Engine for Postgres {
             Type::Json => "json".into(),
             Type::Uuid => "uuid".into(),
         };
-        let cast =
-            Value::Text(if declared.starts_with("character(") { "bpchar".into() } else { declared.clone() });
+        let cast = Value::Text(if declared.starts_with("character(") {
+            "bpchar".into()
+        } else {
+            declared.clone()
+        });
         (self.column(name.to_owned(), &declared, &[cast]), declared)
     }
 
@@ -383,14 +446,18 @@ impl Engine for Postgres {
         let cut = format!("substr({selected}, 1, {})", most + 1);
         match column.declared.as_str() {
             "text" | "character varying" => {
-                format!("CASE WHEN octet_length({selected}) > {most} THEN {cut} ELSE {selected} END")
+                format!(
+                    "CASE WHEN octet_length({selected}) > {most} THEN {cut} ELSE {selected} END"
+                )
             }
             _ => cut,
         }
     }
 
     fn decode(&self, value: Value, column: &Column) -> Value {
-        let Value::Text(text) = &value else { return value };
+        let Value::Text(text) = &value else {
+            return value;
+        };
         let decoded = match column.kind {
             // A float may have two shortest spellings, and PostgreSQL need not choose as Towpath does.
             Type::Float64 => text.parse().ok().map(Value::Float),
@@ -402,7 +469,8 @@ impl Engine for Postgres {
             // Cast to text, a single address gains a netmask that it does not print with.
             Type::TEXT if column.declared == "inet" => {
                 let whole = if text.contains(':') { "/128" } else { "/32" };
-                text.strip_suffix(whole).map(|address| Value::Text(address.into()))
+                text.strip_suffix(whole)
+                    .map(|address| Value::Text(address.into()))
             }
             _ => None,
         };
@@ -421,7 +489,9 @@ impl Engine for Postgres {
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
         let mut text = String::new();
         let spelt = spell(&mut text, value, &column.kind);
-        statement.parameters.push(Parameter::One(spelt.map_or(Value::Null, |_| Value::Text(text))));
+        statement.parameters.push(Parameter::One(
+            spelt.map_or(Value::Null, |_| Value::Text(text)),
+        ));
         format!("${}::text::{}", statement.parameters.len(), column.declared)
     }
 
@@ -429,7 +499,11 @@ impl Engine for Postgres {
     /// locks come first. They are given up before a deadlock could make the application the victim.
     fn snapshot(&self, tables: &[&str]) -> Vec<String> {
         let mut statements = Vec::from(
-            ["BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"].map(String::from),
+            [
+                "BEGIN",
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            ]
+            .map(String::from),
         );
         if !tables.is_empty() {
             statements.push("SET LOCAL lock_timeout = '500ms'".into());
@@ -439,16 +513,24 @@ impl Engine for Postgres {
     }
 
     fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
-        matches!(value, Value::Text(text) if text.contains('\0'))
-            .then(|| cause!("value-has-nul", "has a NUL character, which PostgreSQL's text cannot hold"))
+        matches!(value, Value::Text(text) if text.contains('\0')).then(|| {
+            cause!(
+                "value-has-nul",
+                "has a NUL character, which PostgreSQL's text cannot hold"
+            )
+        })
     }
 
     /// Its dates reach further than the years 1 to 9999.
     fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
-        let Value::Text(text) = value else { return None };
+        let Value::Text(text) = value else {
+            return None;
+        };
         let kind = &column.kind;
         let is_far = text.ends_with(" BC")
-            || text.find('-').is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
+            || text
+                .find('-')
+                .is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
         // Whether a far time has an offset must suit the column, as for any other.
         let suits = match kind {
             Type::Date => !text.contains(':'),
@@ -468,27 +550,42 @@ impl Engine for Postgres {
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let selected = shape.selected(self);
         Self::given(shape, rows, shape.key, |given| {
-            format!("SELECT {selected} FROM {given} JOIN {} kept ON {}", shape.table, shape.same_key(self))
+            format!(
+                "SELECT {selected} FROM {given} JOIN {} kept ON {}",
+                shape.table,
+                shape.same_key(self)
+            )
         })
     }
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let names = shape.names(self);
         Self::given(shape, rows, &shape.all(), |given| {
-            format!("INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {given}", shape.table)
+            format!(
+                "INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {given}",
+                shape.table
+            )
         })
     }
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let changes = shape.changes(self);
         Self::given(shape, rows, &shape.all(), |given| {
-            format!("UPDATE {} kept SET {changes} FROM {given} WHERE {}", shape.table, shape.same_key(self))
+            format!(
+                "UPDATE {} kept SET {changes} FROM {given} WHERE {}",
+                shape.table,
+                shape.same_key(self)
+            )
         })
     }
 
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         Self::given(shape, rows, shape.key, |given| {
-            format!("DELETE FROM {} kept USING {given} WHERE {}", shape.table, shape.same_key(self))
+            format!(
+                "DELETE FROM {} kept USING {given} WHERE {}",
+                shape.table,
+                shape.same_key(self)
+            )
         })
     }
 }

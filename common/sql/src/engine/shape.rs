@@ -23,18 +23,23 @@ impl Shape<'_> {
 
     /// What follows SELECT to read its columns.
     pub(crate) fn selected(&self, engine: &dyn Engine) -> String {
-        let select =
-            |column: &Column| match (engine.select(column, column.encoding.is_some()), column.most_bytes) {
-                (whole, Some(most)) => engine.cut(column, whole, most),
-                (whole, None) => whole,
-            };
+        let select = |column: &Column| match (
+            engine.select(column, column.encoding.is_some()),
+            column.most_bytes,
+        ) {
+            (whole, Some(most)) => engine.cut(column, whole, most),
+            (whole, None) => whole,
+        };
         list(self.columns.iter().map(select), ", ")
     }
 
     /// A row with this key, and nothing else in it.
     pub(crate) fn row_of(&self, key: impl IntoIterator<Item = Value>) -> Row {
         let mut row = vec![Value::Null; self.columns.len()];
-        self.key.iter().zip(key).for_each(|(&place, value)| row[place] = value);
+        self.key
+            .iter()
+            .zip(key)
+            .for_each(|(&place, value)| row[place] = value);
         row
     }
 
@@ -43,15 +48,18 @@ impl Shape<'_> {
     }
 
     pub(super) fn names(&self, engine: &dyn Engine) -> String {
-        list(self.columns.iter().map(|column| engine.quote(&column.name)), ", ")
+        list(
+            self.columns.iter().map(|column| engine.quote(&column.name)),
+            ", ",
+        )
     }
 
     /// The condition that a row has the key of one in `given`, whose columns are `c0`, `c1` and so on.
     pub(super) fn same_key(&self, engine: &dyn Engine) -> String {
         list(
-            self.key
-                .iter()
-                .map(|&place| engine.compare(&self.columns[place], "=", &format!("given.c{place}"))),
+            self.key.iter().map(|&place| {
+                engine.compare(&self.columns[place], "=", &format!("given.c{place}"))
+            }),
             " AND ",
         )
     }
@@ -59,7 +67,12 @@ impl Shape<'_> {
     /// What follows SET to give a row the other values of that one.
     pub(super) fn changes(&self, engine: &dyn Engine) -> String {
         list(
-            self.rest().map(|place| format!("{} = given.c{place}", engine.quote(&self.columns[place].name))),
+            self.rest().map(|place| {
+                format!(
+                    "{} = given.c{place}",
+                    engine.quote(&self.columns[place].name)
+                )
+            }),
             ", ",
         )
     }

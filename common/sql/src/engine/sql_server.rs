@@ -174,7 +174,9 @@ impl Engine for SqlServer {
         Column {
             is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
             is_immutable: declared.ends_with(" identity"),
-            is_required: more.first().is_some_and(|nullable| nullable.to_string() == "N"),
+            is_required: more
+                .first()
+                .is_some_and(|nullable| nullable.to_string() == "N"),
             may_alter: true,
             ..Column::new(name, kind, declared)
         }
@@ -182,7 +184,11 @@ impl Engine for SqlServer {
 
     /// Some characters take two units of an `nvarchar`.
     fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
-        let room = if keys > 0 { KEY_BYTES / keys as u32 } else { 8000 };
+        let room = if keys > 0 {
+            KEY_BYTES / keys as u32
+        } else {
+            8000
+        };
         let declared = match wanted {
             Type::Bool => "bit".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
@@ -195,7 +201,9 @@ impl Engine for SqlServer {
             Type::Decimal(_) | Type::Numeric => "decimal(38,15)".into(),
             Type::Float32 => "real".into(),
             Type::Float64 => "float".into(),
-            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..)) if *most <= room / 4 => {
+            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..))
+                if *most <= room / 4 =>
+            {
                 format!("nvarchar({})", most * 2)
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
@@ -211,8 +219,11 @@ impl Engine for SqlServer {
             Type::Uuid => "uniqueidentifier".into(),
         };
         // It tells `a` from `A`.
-        let collation =
-            if declared.starts_with("nvarchar") { " collate Latin1_General_100_BIN2" } else { "" };
+        let collation = if declared.starts_with("nvarchar") {
+            " collate Latin1_General_100_BIN2"
+        } else {
+            ""
+        };
         let declared = declared + collation;
         (self.column(name.to_owned(), &declared, &[]), declared)
     }
@@ -230,9 +241,13 @@ impl Engine for SqlServer {
             Type::Decimal(Some((digits, scale))) => {
                 format!("CONVERT(varchar(50), CONVERT(decimal({digits},{scale}), {name}))")
             }
-            Type::Date | Type::Time(_) | Type::DateTime(_) => format!("CONVERT(varchar(40), {name}, 121)"),
+            Type::Date | Type::Time(_) | Type::DateTime(_) => {
+                format!("CONVERT(varchar(40), {name}, 121)")
+            }
             Type::Instant(_) => {
-                format!("CONVERT(varchar(40), CONVERT(datetime2(7), SWITCHOFFSET({name}, 0)), 121) + 'Z'")
+                format!(
+                    "CONVERT(varchar(40), CONVERT(datetime2(7), SWITCHOFFSET({name}, 0)), 121) + 'Z'"
+                )
             }
             Type::Text(Length::Fixed(_)) => format!("RTRIM(CONVERT(nvarchar(max), {name}))"),
             Type::Text(_) => format!("CONVERT(nvarchar(max), {name})"),
@@ -262,12 +277,14 @@ impl Engine for SqlServer {
 
     fn objection(&self, value: &Value, column: &Column) -> Option<Cause> {
         match (value, plain(&column.declared)) {
-            (Value::Float(number), _) if !number.is_finite() => {
-                Some(cause!("value-not-in-sql-server", "is a value that SQL Server's numbers do not have"))
-            }
-            (Value::DateTime(time), "smalldatetime") if time.second() != 0 => {
-                Some(cause!("value-rounded-to-minute", "would be rounded to a minute"))
-            }
+            (Value::Float(number), _) if !number.is_finite() => Some(cause!(
+                "value-not-in-sql-server",
+                "is a value that SQL Server's numbers do not have"
+            )),
+            (Value::DateTime(time), "smalldatetime") if time.second() != 0 => Some(cause!(
+                "value-rounded-to-minute",
+                "would be rounded to a minute"
+            )),
             // Its steps of 1/300 s print as 0, 3 and 7 in the third digit.
             (Value::DateTime(time), "datetime")
                 if !matches!(time.nanosecond() / 1_000_000 % 10, 0 | 3 | 7) =>
@@ -282,17 +299,26 @@ impl Engine for SqlServer {
     }
 
     fn savepoint(&self) -> [&'static [&'static str]; 3] {
-        [&["SAVE TRANSACTION part"], &[], &["ROLLBACK TRANSACTION part"]]
+        [
+            &["SAVE TRANSACTION part"],
+            &[],
+            &["ROLLBACK TRANSACTION part"],
+        ]
     }
 
     fn snapshot(&self, _: &[&str]) -> Vec<String> {
-        ["SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "BEGIN"].map(String::from).into()
+        ["SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "BEGIN"]
+            .map(String::from)
+            .into()
     }
 
     /// A cast to a length would cut what an assignment refuses.
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
         statement.parameters.push(Parameter::One(value.clone()));
-        let collation = column.declared.find(" collate ").map_or("", |at| &column.declared[at..]);
+        let collation = column
+            .declared
+            .find(" collate ")
+            .map_or("", |at| &column.declared[at..]);
         match (&column.kind, plain(&column.declared)) {
             (Type::Text(Length::AtMost(_) | Length::Fixed(_)), word) if !word.starts_with('n') => {
                 format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(max))")
@@ -309,17 +335,28 @@ impl Engine for SqlServer {
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let mut statements = merging::insert(self, shape, rows);
-        if shape.columns.iter().any(|column| column.declared.ends_with(" identity")) {
+        if shape
+            .columns
+            .iter()
+            .any(|column| column.declared.ends_with(" identity"))
+        {
             // In a statement with parameters, the setting ends with that.
-            statements
-                .iter_mut()
-                .for_each(|one| one.sql.insert_str(0, &format!("SET IDENTITY_INSERT {} ON; ", shape.table)));
+            statements.iter_mut().for_each(|one| {
+                one.sql
+                    .insert_str(0, &format!("SET IDENTITY_INSERT {} ON; ", shape.table))
+            });
         }
         statements
     }
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        merging::merge(self, shape, rows, &shape.all(), &format!("UPDATE SET {};", shape.changes(self)))
+        merging::merge(
+            self,
+            shape,
+            rows,
+            &shape.all(),
+            &format!("UPDATE SET {};", shape.changes(self)),
+        )
     }
 
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {

@@ -35,10 +35,15 @@ struct Connection {
     inode: Option<u64>,
 }
 
-pub(super) async fn connect(url: &str, access: Access) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+pub(super) async fn connect(
+    url: &str,
+    access: Access,
+) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
     let options = match (url.parse::<SqliteConnectOptions>()?, access) {
         (options, Access::Write) => options.create_if_missing(true),
-        (options, _) if options.get_filename().exists() => options.read_only(access != Access::Capture),
+        (options, _) if options.get_filename().exists() => {
+            options.read_only(access != Access::Capture)
+        }
         (_, Access::Rehearse) => SqliteConnectOptions::new().in_memory(true),
         (options, _) => anyhow::bail!(cause!(
             "no-such-file",
@@ -46,11 +51,22 @@ pub(super) async fn connect(url: &str, access: Access) -> Result<(&'static dyn E
             path = options.get_filename().display()
         )),
     };
-    let options =
-        options.busy_timeout(Duration::from_secs(60)).statement_cache_capacity(16).row_buffer_size(16);
-    let (file, open) =
-        (options.get_filename().to_owned(), options.disable_statement_logging().connect().await?);
-    Ok((&Sqlite, Box::new(Connection { open, inode: inode(&file), file })))
+    let options = options
+        .busy_timeout(Duration::from_secs(60))
+        .statement_cache_capacity(16)
+        .row_buffer_size(16);
+    let (file, open) = (
+        options.get_filename().to_owned(),
+        options.disable_statement_logging().connect().await?,
+    );
+    Ok((
+        &Sqlite,
+        Box::new(Connection {
+            open,
+            inode: inode(&file),
+            file,
+        }),
+    ))
 }
 
 fn inode(file: &Path) -> Option<u64> {
@@ -60,14 +76,19 @@ fn inode(file: &Path) -> Option<u64> {
 fn bind(
     Statement { sql, parameters }: Statement,
 ) -> sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments> {
-    parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
-        Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
-        Parameter::One(Value::Bool(truth)) => query.bind(truth),
-        Parameter::One(Value::Int(number)) if i64::try_from(number).is_ok() => query.bind(number as i64),
-        Parameter::One(Value::Float(number)) => query.bind(number),
-        Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
-        Parameter::One(other) => query.bind(other.to_string()),
-    })
+    parameters.into_iter().fold(
+        sqlx::query(AssertSqlSafe(sql)),
+        |query, parameter| match parameter {
+            Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
+            Parameter::One(Value::Bool(truth)) => query.bind(truth),
+            Parameter::One(Value::Int(number)) if i64::try_from(number).is_ok() => {
+                query.bind(number as i64)
+            }
+            Parameter::One(Value::Float(number)) => query.bind(number),
+            Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
+            Parameter::One(other) => query.bind(other.to_string()),
+        },
+    )
 }
 
 fn values(row: &SqliteRow) -> sqlx::Result<Row> {
@@ -119,11 +140,19 @@ impl Placeholders for Sqlite {
 #[async_trait]
 impl Session for Connection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
-        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).map_err(plainly).boxed()
+        bind(statement)
+            .fetch(&mut self.open)
+            .map(|row| values(&row?))
+            .map_err(plainly)
+            .boxed()
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        Ok(bind(statement).execute(&mut self.open).await.map_err(plainly)?.rows_affected())
+        Ok(bind(statement)
+            .execute(&mut self.open)
+            .await
+            .map_err(plainly)?
+            .rows_affected())
     }
 
     fn is_stale(&self) -> bool {
@@ -155,7 +184,13 @@ impl Engine for Sqlite {
     }
 
     /// It cannot alter a column, so a new one takes the old one's place.
-    fn retype(&self, table: &str, column: &Column, declared: &str, is_key: bool) -> Option<Vec<String>> {
+    fn retype(
+        &self,
+        table: &str,
+        column: &Column,
+        declared: &str,
+        is_key: bool,
+    ) -> Option<Vec<String>> {
         let name = self.quote(&column.name);
         let steps = [
             format!("ALTER TABLE {table} ADD towpath_wider {declared}"),
@@ -204,7 +239,8 @@ impl Engine for Sqlite {
         let kind = kind(declared);
         Column {
             // Without TEXT in its type, text that looks like a number becomes one.
-            may_alter: matches!(kind, Type::Json | Type::Uuid) && !declared.to_lowercase().contains("text"),
+            may_alter: matches!(kind, Type::Json | Type::Uuid)
+                && !declared.to_lowercase().contains("text"),
             is_bare: more.first() == Some(&Value::Int(1)),
             is_required: more.get(1) == Some(&Value::Int(1)),
             ..Column::new(name, kind, declared)
@@ -238,7 +274,11 @@ impl Engine for Sqlite {
     fn select(&self, column: &Column, raw: bool) -> String {
         // Alone, the quoted name of a column that has been dropped would be read as text.
         let name = self.stored(column);
-        if raw { format!("CAST({name} AS BLOB)") } else { name }
+        if raw {
+            format!("CAST({name} AS BLOB)")
+        } else {
+            name
+        }
     }
 
     /// `substr` would load the value, and turn a number into text.

@@ -31,7 +31,10 @@ impl Statement {
 
 impl From<String> for Statement {
     fn from(sql: String) -> Self {
-        Self { sql, parameters: Vec::new() }
+        Self {
+            sql,
+            parameters: Vec::new(),
+        }
     }
 }
 

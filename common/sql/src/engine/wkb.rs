@@ -10,25 +10,46 @@ pub(super) fn from_mysql(stored: &[u8]) -> Option<Vec<u8>> {
     let (order, kind, rest) = header(wkb)?;
     Some(match u32::from_le_bytes(*srid) {
         0 => wkb.to_vec(),
-        srid => [&[order][..], &write(order, kind | HAS_SRID), &write(order, srid), rest].concat(),
+        srid => [
+            &[order][..],
+            &write(order, kind | HAS_SRID),
+            &write(order, srid),
+            rest,
+        ]
+        .concat(),
     })
 }
 
 pub(super) fn to_mysql(wkb: &[u8]) -> Option<Vec<u8>> {
     let (order, kind, rest) = header(wkb)?;
-    let (srid, rest) = if kind & HAS_SRID == 0 { (&[0; 4], rest) } else { rest.split_first_chunk()? };
-    Some([&read(order, *srid).to_le_bytes()[..], &[order], &write(order, kind & !HAS_SRID), rest].concat())
+    let (srid, rest) = if kind & HAS_SRID == 0 {
+        (&[0; 4], rest)
+    } else {
+        rest.split_first_chunk()?
+    };
+    Some(
+        [
+            &read(order, *srid).to_le_bytes()[..],
+            &[order],
+            &write(order, kind & !HAS_SRID),
+            rest,
+        ]
+        .concat(),
+    )
 }
 
 /// Whether MySQL could read this geometry again. It stores whatever bytes it is given, but it knows no third
 /// dimension, no curve, no other byte order, and nothing empty but a collection.
 pub(super) fn suits_mysql(wkb: &[u8]) -> bool {
-    to_mysql(wkb).is_some_and(|stored| after_geometry(&stored[4..], MAX_DEPTH).is_some_and(<[u8]>::is_empty))
+    to_mysql(wkb)
+        .is_some_and(|stored| after_geometry(&stored[4..], MAX_DEPTH).is_some_and(<[u8]>::is_empty))
 }
 
 /// The bytes that follow the geometry with which `wkb` starts.
 fn after_geometry(wkb: &[u8], depth: u32) -> Option<&[u8]> {
-    let (LITTLE_ENDIAN, kind, rest) = header(wkb)? else { return None };
+    let (LITTLE_ENDIAN, kind, rest) = header(wkb)? else {
+        return None;
+    };
     let depth = depth.checked_sub(1)?;
     match kind {
         1 => after_point(rest),
@@ -40,7 +61,11 @@ fn after_geometry(wkb: &[u8], depth: u32) -> Option<&[u8]> {
     }
 }
 
-fn after_list(wkb: &[u8], least: u32, after_item: impl Fn(&[u8]) -> Option<&[u8]>) -> Option<&[u8]> {
+fn after_list(
+    wkb: &[u8],
+    least: u32,
+    after_item: impl Fn(&[u8]) -> Option<&[u8]>,
+) -> Option<&[u8]> {
     let (count, rest) = wkb.split_first_chunk()?;
     let count = Some(u32::from_le_bytes(*count)).filter(|count| *count >= least)?;
     (0..count).try_fold(rest, |rest, _| after_item(rest))
@@ -61,9 +86,17 @@ fn header(wkb: &[u8]) -> Option<(u8, u32, &[u8])> {
 }
 
 fn read(order: u8, bytes: [u8; 4]) -> u32 {
-    if order == 0 { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) }
+    if order == 0 {
+        u32::from_be_bytes(bytes)
+    } else {
+        u32::from_le_bytes(bytes)
+    }
 }
 
 fn write(order: u8, number: u32) -> [u8; 4] {
-    if order == 0 { number.to_be_bytes() } else { number.to_le_bytes() }
+    if order == 0 {
+        number.to_be_bytes()
+    } else {
+        number.to_le_bytes()
+    }
 }

@@ -50,7 +50,11 @@ struct Computed {
 
 impl Rollup {
     /// Those that a mapping asks for. `rows` is the plan of the table that they are about.
-    pub(crate) async fn all(db: &mut Database, rows: &Plan, mapping: &TableMapping) -> Result<Vec<Self>> {
+    pub(crate) async fn all(
+        db: &mut Database,
+        rows: &Plan,
+        mapping: &TableMapping,
+    ) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for (name, settings) in &mapping.rollups {
             all.push(
@@ -84,28 +88,51 @@ impl Rollup {
             parents: Vec::new(),
         };
         let mut places = Vec::from_iter(rows.scope.iter().map(|(place, _)| *place));
-        for place in settings.by.iter().map(|name| written.require(name)).collect::<Result<Vec<_>>>()? {
+        for place in settings
+            .by
+            .iter()
+            .map(|name| written.require(name))
+            .collect::<Result<Vec<_>>>()?
+        {
             places.extend((!places.contains(&place)).then_some(place));
         }
         let time = written.require(&settings.time)?;
         places.push(time);
         let mut columns = Vec::from_iter(places.iter().map(|&place| shape.columns[place].clone()));
         let key = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
-        let mut totals =
-            Table { name: name.clone(), columns: columns.clone(), uniques: vec![key], parents: Vec::new() };
+        let mut totals = Table {
+            name: name.clone(),
+            columns: columns.clone(),
+            uniques: vec![key],
+            parents: Vec::new(),
+        };
         for (name, aggregate) in &settings.columns {
-            let of = &shape.columns[aggregate.of.as_ref().map_or(Ok(time), |of| written.require(of))?];
-            totals.columns.push(Column::new(name, total::kind(aggregate, of)?, ""));
+            let of = &shape.columns[aggregate
+                .of
+                .as_ref()
+                .map_or(Ok(time), |of| written.require(of))?];
+            totals
+                .columns
+                .push(Column::new(name, total::kind(aggregate, of)?, ""));
             columns.push(of.clone());
         }
         ensure!(
             (0..totals.columns.len()).all(|at| totals.find(&totals.columns[at].name) == Some(at)),
-            cause!("rollup-duplicate-column", "it would have two columns of one name")
+            cause!(
+                "rollup-duplicate-column",
+                "it would have two columns of one name"
+            )
         );
 
         let existing = db.describe(&name).await?;
-        let plan =
-            Plan::new(totals, &TableMapping::default(), name, existing.clone(), engine)?.for_whole_rows()?;
+        let plan = Plan::new(
+            totals,
+            &TableMapping::default(),
+            name,
+            existing.clone(),
+            engine,
+        )?
+        .for_whole_rows()?;
         ensure!(
             plan.is_made_of_source_key(plan.shape().key),
             cause!(
@@ -122,7 +149,11 @@ impl Rollup {
             order: list(
                 [&shape.columns[time]]
                     .into_iter()
-                    .chain(shape.key_columns().filter(|column| column.name != shape.columns[time].name))
+                    .chain(
+                        shape
+                            .key_columns()
+                            .filter(|column| column.name != shape.columns[time].name),
+                    )
                     .map(|column| engine.stored(column)),
                 ", ",
             ),
@@ -139,8 +170,9 @@ impl Rollup {
 
     /// `values` are those of the group's columns and the time. With a NULL among them, a row is in no group.
     fn group(&self, values: impl Iterator<Item = Value>) -> Option<(u128, Group)> {
-        let mut group: Row =
-            values.map(|value| (value != Value::Null).then_some(value)).collect::<Option<_>>()?;
+        let mut group: Row = values
+            .map(|value| (value != Value::Null).then_some(value))
+            .collect::<Option<_>>()?;
         let bounds = self.calendar.around(&group.pop()?)?;
         group.extend(bounds);
         Some((digest::of(group.iter().map(|value| (value, false))), group))
@@ -171,14 +203,25 @@ impl Rollup {
 
     /// The group with its aggregates, and whether it has any rows.
     async fn total(&self, db: &mut Database, mut group: Group) -> Result<(Row, bool)> {
-        let (engine, time, mut statement) = (db.engine, self.places.len() - 1, Statement::default());
+        let (engine, time, mut statement) =
+            (db.engine, self.places.len() - 1, Statement::default());
         let signs = std::iter::repeat_n("=", time).chain([">=", "<"]);
-        let conditions = group.iter().zip(signs).enumerate().map(|(place, (value, sign))| {
-            let column = &self.columns[place.min(time)];
-            engine.compare(column, sign, &engine.bind(&mut statement, value, column))
-        });
-        let (conditions, shape) =
-            (list(conditions, " AND "), Shape { table: &self.of, columns: &self.columns, key: &[] });
+        let conditions = group
+            .iter()
+            .zip(signs)
+            .enumerate()
+            .map(|(place, (value, sign))| {
+                let column = &self.columns[place.min(time)];
+                engine.compare(column, sign, &engine.bind(&mut statement, value, column))
+            });
+        let (conditions, shape) = (
+            list(conditions, " AND "),
+            Shape {
+                table: &self.of,
+                columns: &self.columns,
+                key: &[],
+            },
+        );
         statement.sql = format!(
             "SELECT {} FROM {} kept WHERE {conditions} ORDER BY {}",
             shape.selected(engine),
@@ -186,12 +229,19 @@ impl Rollup {
             self.order
         );
 
-        let mut totals =
-            Vec::from_iter(self.aggregates.iter().map(|aggregate| (aggregate, Total::default())));
+        let mut totals = Vec::from_iter(
+            self.aggregates
+                .iter()
+                .map(|aggregate| (aggregate, Total::default())),
+        );
         let (mut rows, mut has_rows) = (db.read(shape, statement), false);
         while let Some(row) = rows.try_next().await? {
             // A collation may take more values for equal than are.
-            if row[..time].iter().zip(&group).all(|(stored, wanted)| stored.is(wanted)) {
+            if row[..time]
+                .iter()
+                .zip(&group)
+                .all(|(stored, wanted)| stored.is(wanted))
+            {
                 totals
                     .iter_mut()
                     .zip(&row[time + 1..])
@@ -200,9 +250,14 @@ impl Rollup {
             }
         }
         group.pop();
-        let kinds = self.plan.source.columns[time + 1..].iter().map(|column| &column.kind);
+        let kinds = self.plan.source.columns[time + 1..]
+            .iter()
+            .map(|column| &column.kind);
         group.extend(
-            totals.into_iter().zip(kinds).map(|((aggregate, total), kind)| total.finish(aggregate, kind)),
+            totals
+                .into_iter()
+                .zip(kinds)
+                .map(|((aggregate, total), kind)| total.finish(aggregate, kind)),
         );
         Ok((group, has_rows))
     }
@@ -211,14 +266,18 @@ impl Rollup {
     async fn index(&self, db: &mut Database, rows: &Plan) -> Result<()> {
         let columns = &self.columns[..self.places.len()];
         let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
-        if db
-            .describe(&rows.target)
-            .await?
-            .is_some_and(|table| table.uniques.iter().any(|unique| unique.starts_with(&names)))
-        {
+        if db.describe(&rows.target).await?.is_some_and(|table| {
+            table
+                .uniques
+                .iter()
+                .any(|unique| unique.starts_with(&names))
+        }) {
             return Ok(());
         }
-        let parts = list(columns.iter().map(|column| db.engine.index_part(column)), ", ");
+        let parts = list(
+            columns.iter().map(|column| db.engine.index_part(column)),
+            ", ",
+        );
         let sql = format!(
             "CREATE INDEX towpath_{:.12} ON {} ({parts})",
             digest::fingerprint(&(&self.of, &names)),
@@ -241,16 +300,24 @@ pub(crate) struct Groups<'a>(Vec<(&'a Rollup, BTreeMap<u128, Group>)>);
 
 impl<'a> Groups<'a> {
     pub(crate) fn of(rollups: &'a [Rollup]) -> Self {
-        Self(rollups.iter().map(|rollup| (rollup, BTreeMap::new())).collect())
+        Self(
+            rollups
+                .iter()
+                .map(|rollup| (rollup, BTreeMap::new()))
+                .collect(),
+        )
     }
 
     pub(crate) fn touch(&mut self, row: &Row) {
-        self.0.iter_mut().for_each(|(rollup, groups)| groups.extend(rollup.group_of(row)));
+        self.0
+            .iter_mut()
+            .for_each(|(rollup, groups)| groups.extend(rollup.group_of(row)));
     }
 
     pub(crate) async fn recompute(self, db: &mut Database) -> Result<()> {
         for (rollup, groups) in self.0 {
-            let Computed { filled, emptied } = rollup.compute(db, groups.into_values().collect()).await?;
+            let Computed { filled, emptied } =
+                rollup.compute(db, groups.into_values().collect()).await?;
             db.store(&rollup.plan, &emptied, true).await?;
             db.store(&rollup.plan, &filled, false).await?;
         }

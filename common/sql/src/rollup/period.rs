@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use chrono::{
-    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike, Utc,
+    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike,
+    Utc,
 };
 use chrono_tz::Tz;
 use towpath_config::{Period, Rollup};
@@ -40,24 +41,36 @@ impl Calendar {
             }
             (Type::Date, _) => ensure!(
                 settings.every != Period::Hour && settings.day_starts == 0,
-                cause!("rollup-has-no-time", "{column} has no time of day", column = name)
+                cause!(
+                    "rollup-has-no-time",
+                    "{column} has no time of day",
+                    column = name
+                )
             ),
             (Type::Instant(_) | Type::DateTime(_), _) => {}
             _ => {
-                bail!(cause!("rollup-not-date", "{column} is not a date; map it with `parse`", column = name))
+                bail!(cause!(
+                    "rollup-not-date",
+                    "{column} is not a date; map it with `parse`",
+                    column = name
+                ))
             }
         }
         let zone = settings.zone.as_deref().map_or(Ok(Tz::UTC), time_zone)?;
-        Ok(Self { every: settings.every, zone, day_starts: TimeDelta::minutes(settings.day_starts.into()) })
+        Ok(Self {
+            every: settings.every,
+            zone,
+            day_starts: TimeDelta::minutes(settings.day_starts.into()),
+        })
     }
 
     /// The start of the period that holds this time, and the start of the next.
     pub(super) fn around(&self, time: &Value) -> Option<[Value; 2]> {
         Some(match time {
             Value::Instant(time) => self.bounds(*time)?.map(Value::Instant),
-            Value::DateTime(time) => {
-                self.bounds(time.and_utc())?.map(|bound| Value::DateTime(bound.naive_utc()))
-            }
+            Value::DateTime(time) => self
+                .bounds(time.and_utc())?
+                .map(|bound| Value::DateTime(bound.naive_utc())),
             Value::Date(date) => self
                 .bounds(date.and_time(NaiveTime::MIN).and_utc())?
                 .map(|bound| Value::Date(bound.date_naive())),
@@ -66,26 +79,40 @@ impl Calendar {
     }
 
     fn bounds(&self, time: DateTime<Utc>) -> Option<[DateTime<Utc>; 2]> {
-        let local = time.with_timezone(&self.zone).naive_local().checked_sub_signed(self.day_starts)?;
+        let local = time
+            .with_timezone(&self.zone)
+            .naive_local()
+            .checked_sub_signed(self.day_starts)?;
         let (first, next): (_, fn(NaiveDate) -> _) = match self.every {
             Period::Hour => {
-                let start =
-                    time - TimeDelta::new((local.minute() * 60 + local.second()).into(), local.nanosecond())?;
+                let start = time
+                    - TimeDelta::new(
+                        (local.minute() * 60 + local.second()).into(),
+                        local.nanosecond(),
+                    )?;
                 return Some([start, start + TimeDelta::hours(1)]);
             }
             Period::Day => (local.date(), |day| day.succ_opt()),
-            Period::Month => (local.date().with_day(1)?, |day| day.checked_add_months(Months::new(1))),
+            Period::Month => (local.date().with_day(1)?, |day| {
+                day.checked_add_months(Months::new(1))
+            }),
         };
         // Where the clocks go back over a day's start, the next day has begun though the clock says otherwise.
         let [start, end] = [self.start(first)?, self.start(next(first)?)?];
-        Some(if time < end { [start, end] } else { [end, self.start(next(next(first)?)?)?] })
+        Some(if time < end {
+            [start, end]
+        } else {
+            [end, self.start(next(next(first)?)?)?]
+        })
     }
 
     /// The first moment at which the clock shows the day's start, or has jumped over it.
     fn start(&self, day: NaiveDate) -> Option<DateTime<Utc>> {
         let local = NaiveDateTime::from(day) + self.day_starts;
         let mut later = (0..=1440).map(|minutes| local + TimeDelta::minutes(minutes));
-        later.find_map(|local| self.zone.from_local_datetime(&local).earliest()).map(|start| start.to_utc())
+        later
+            .find_map(|local| self.zone.from_local_datetime(&local).earliest())
+            .map(|start| start.to_utc())
     }
 }
 
@@ -107,8 +134,11 @@ mod tests {
             (Period::Day, "Europe/Berlin", 150, "2026-10-25T02:10:00+01:00", "2026-10-25T02:30:00+02:00", 25 * 60),
         ];
         for (every, zone, day_starts, time, start, minutes) in cases {
-            let calendar =
-                Calendar { every, zone: zone.parse().unwrap(), day_starts: TimeDelta::minutes(day_starts) };
+            let calendar = Calendar {
+                every,
+                zone: zone.parse().unwrap(),
+                day_starts: TimeDelta::minutes(day_starts),
+            };
             let start: DateTime<Utc> = start.parse().unwrap();
             assert_eq!(
                 calendar.bounds(time.parse().unwrap()),

@@ -8,7 +8,10 @@ use towpath_wire::command::{Difference, DifferenceKind};
 use super::{Computed, Group, Rollup};
 use crate::{Database, page::Budget, plan::Plan, value::Row};
 
-const PAGE: Budget = Budget { rows: 5000, bytes: 8 << 20 };
+const PAGE: Budget = Budget {
+    rows: 5000,
+    bytes: 8 << 20,
+};
 /// A review remembers so many groups that it has done. If it forgets one, it only does that again.
 const REMEMBERED: usize = 500_000;
 
@@ -26,7 +29,11 @@ pub struct Review {
 
 impl Review {
     pub fn new(repairs: bool, keeps_history: bool) -> Self {
-        Self { repairs, keeps_history, ..Self::default() }
+        Self {
+            repairs,
+            keeps_history,
+            ..Self::default()
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -55,7 +62,11 @@ impl Rollup {
         }
         let (groups, strays) = self.next_groups(db, rows, review).await?;
         let Computed { filled, emptied } = self.compute(db, groups).await?;
-        let gone = if review.keeps_history { strays } else { [strays, emptied].concat() };
+        let gone = if review.keeps_history {
+            strays
+        } else {
+            [strays, emptied].concat()
+        };
 
         let plan = &self.plan;
         let mut found = Vec::new();
@@ -69,7 +80,9 @@ impl Rollup {
             })
             .await?;
         found.extend(
-            comparing.into_iter().map(|place| plan.difference(&filled[place], DifferenceKind::Missing)),
+            comparing
+                .into_iter()
+                .map(|place| plan.difference(&filled[place], DifferenceKind::Missing)),
         );
         db.match_up(plan.shape(), &Vec::from_iter(&gone), |_, stored| {
             found.push(plan.difference(&stored, DifferenceKind::Extra));
@@ -93,7 +106,12 @@ impl Rollup {
         review: &mut Review,
     ) -> Result<(Vec<Group>, Vec<Row>)> {
         // The table of totals has its columns in the order of a group's, and the constants first.
-        let own_scope = Vec::from_iter(rows.scope.iter().map(|(_, constant)| constant.clone()).enumerate());
+        let own_scope = Vec::from_iter(
+            rows.scope
+                .iter()
+                .map(|(_, constant)| constant.clone())
+                .enumerate(),
+        );
         let (plan, scope, places) = match review.is_at_totals {
             false => (rows, &rows.scope, self.places.clone()),
             true => (&self.plan, &own_scope, (0..self.places.len()).collect()),
@@ -102,13 +120,23 @@ impl Rollup {
         let mut strays = Vec::new();
         let note = |row: Row| {
             let group = self.group(places.iter().map(|&place| row[place].clone()));
-            if review.is_at_totals && group.as_ref().is_some_and(|(_, group)| self.is_stray(&row, group)) {
+            if review.is_at_totals
+                && group
+                    .as_ref()
+                    .is_some_and(|(_, group)| self.is_stray(&row, group))
+            {
                 strays.push(row);
             }
-            groups.extend(group.filter(|(digest, _)| review.done.insert(*digest)).map(|(_, group)| group));
+            groups.extend(
+                group
+                    .filter(|(digest, _)| review.done.insert(*digest))
+                    .map(|(_, group)| group),
+            );
             Ok(())
         };
-        review.from = db.page(plan.shape(), scope, review.from.as_deref(), PAGE, note).await?;
+        review.from = db
+            .page(plan.shape(), scope, review.from.as_deref(), PAGE, note)
+            .await?;
         if review.from.is_none() {
             review.is_over = std::mem::replace(&mut review.is_at_totals, true);
         } else if review.done.len() > REMEMBERED {
@@ -120,6 +148,8 @@ impl Rollup {
     /// Whether a stored total starts where no group does, as after a change of `every` or `day_starts`.
     fn is_stray(&self, total: &Row, group: &Group) -> bool {
         let digest = |row: &Row| self.plan.shape().key_digest(row);
-        self.plan.map_key(group).is_ok_and(|key| digest(&key) != digest(total))
+        self.plan
+            .map_key(group)
+            .is_ok_and(|key| digest(&key) != digest(total))
     }
 }

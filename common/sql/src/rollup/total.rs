@@ -20,7 +20,11 @@ pub(super) fn kind(aggregate: &Aggregate, of: &Column) -> Result<Type> {
         (Function::Count, ..) => Type::signed(64),
         (Function::Min | Function::Max | Function::First | Function::Last, kind, _) => kind.clone(),
         (_, kind, _) if kind.family() != "numbers" => {
-            bail!(cause!("rollup-not-numbers", "{column} does not hold numbers", column = of.name))
+            bail!(cause!(
+                "rollup-not-numbers",
+                "{column} does not hold numbers",
+                column = of.name
+            ))
         }
         (_, _, Some(places)) => Type::Decimal(Some((35 + places, places))),
         (Function::Avg, ..) | (_, Type::Float32 | Type::Float64, _) => Type::Float64,
@@ -47,7 +51,11 @@ impl Total {
             return;
         }
         self.count += 1;
-        let beats = |wanted| self.chosen.as_ref().is_none_or(|chosen| compare(value, chosen) == Some(wanted));
+        let beats = |wanted| {
+            self.chosen
+                .as_ref()
+                .is_none_or(|chosen| compare(value, chosen) == Some(wanted))
+        };
         let is_chosen = match function {
             Function::Min => beats(Ordering::Less),
             Function::Max => beats(Ordering::Greater),
@@ -77,8 +85,12 @@ impl Total {
             _ => return self.chosen.unwrap_or(Value::Null),
         };
         match (aggregate.round, kind) {
-            (Some(places), _) => Value::Decimal(exact.with_scale_round(places.into(), RoundingMode::HalfUp)),
-            (None, Type::Float64) => Value::Float(exact.to_scientific_notation().parse().unwrap_or(f64::NAN)),
+            (Some(places), _) => {
+                Value::Decimal(exact.with_scale_round(places.into(), RoundingMode::HalfUp))
+            }
+            (None, Type::Float64) => {
+                Value::Float(exact.to_scientific_notation().parse().unwrap_or(f64::NAN))
+            }
             _ => Value::Decimal(exact),
         }
     }

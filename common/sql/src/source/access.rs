@@ -12,8 +12,12 @@ fn needs(db: &Database, tables: &[Shared], logs: &[Log]) -> Vec<Need> {
     let engine = db.engine;
     let emptying = |table: &TableName| {
         let quoted = engine.quote_table(table);
-        let trials = ["SELECT 'x'", "DELETE"].map(|verb| format!("{verb} FROM {quoted} WHERE 1 = 0"));
-        Need { right: format!("SELECT, DELETE ON {quoted}"), trials: trials.into() }
+        let trials =
+            ["SELECT 'x'", "DELETE"].map(|verb| format!("{verb} FROM {quoted} WHERE 1 = 0"));
+        Need {
+            right: format!("SELECT, DELETE ON {quoted}"),
+            trials: trials.into(),
+        }
     };
     let reading = |selected: String, quoted: &str| Need {
         right: format!("SELECT ON {quoted}"),
@@ -22,13 +26,21 @@ fn needs(db: &Database, tables: &[Shared], logs: &[Log]) -> Vec<Need> {
     let mut needs = Vec::new();
     for shared in tables {
         needs.extend(db.need_to_enter(&shared.table.name));
-        needs.push(reading(shared.shape().selected(engine), shared.shape().table));
+        needs.push(reading(
+            shared.shape().selected(engine),
+            shared.shape().table,
+        ));
         match &shared.settings.capture {
-            Capture::ChangeTable(ChangeTable { table, cursor: None, .. }) => {
-                needs.push(emptying(&TableName::parse(table)))
-            }
+            Capture::ChangeTable(ChangeTable {
+                table,
+                cursor: None,
+                ..
+            }) => needs.push(emptying(&TableName::parse(table))),
             Capture::ChangeTable(ChangeTable { table, .. }) => {
-                needs.push(reading("'x'".into(), &engine.quote_table(&TableName::parse(table))));
+                needs.push(reading(
+                    "'x'".into(),
+                    &engine.quote_table(&TableName::parse(table)),
+                ));
             }
             _ => {}
         }
@@ -37,7 +49,10 @@ fn needs(db: &Database, tables: &[Shared], logs: &[Log]) -> Vec<Need> {
     if !logs.is_empty() {
         let table = CHECKPOINTS.table;
         let trial = format!("UPDATE {table} SET mark = mark WHERE 1 = 0");
-        needs.push(Need { right: format!("SELECT, UPDATE ON {table}"), trials: vec![trial] });
+        needs.push(Need {
+            right: format!("SELECT, UPDATE ON {table}"),
+            trials: vec![trial],
+        });
     }
     needs
 }
@@ -49,17 +64,33 @@ pub(super) async fn require(db: &mut Database, tables: &[Shared], logs: &[Log]) 
 }
 
 /// The statements that give the account all that it needs, with what lets it see the triggers and a TRUNCATE.
-pub(super) async fn grants(db: &mut Database, tables: &[Shared], logs: &[Log]) -> Result<Vec<String>> {
-    let Some(account) = db.account().await? else { return Ok(Vec::new()) };
+pub(super) async fn grants(
+    db: &mut Database,
+    tables: &[Shared],
+    logs: &[Log],
+) -> Result<Vec<String>> {
+    let Some(account) = db.account().await? else {
+        return Ok(Vec::new());
+    };
     let triggers = db.engine.triggers();
     let mut rights = Vec::from_iter(needs(db, tables, logs).into_iter().map(|need| need.right));
     if let Some(right) = triggers.right_to_see() {
         let wanted = logs.iter().flat_map(|log| triggers.wanted(log));
-        rights.extend(wanted.map(|trigger| format!("{right} ON {}", db.engine.quote_table(&trigger.table))));
+        rights.extend(
+            wanted.map(|trigger| format!("{right} ON {}", db.engine.quote_table(&trigger.table))),
+        );
     }
-    rights.extend(triggers.storage_ids().filter(|_| !logs.is_empty()).map(|ids| ids.right.to_owned()));
+    rights.extend(
+        triggers
+            .storage_ids()
+            .filter(|_| !logs.is_empty())
+            .map(|ids| ids.right.to_owned()),
+    );
     let mut grants = Vec::new();
-    for grant in rights.iter().map(|right| format!("GRANT {right} TO {account}")) {
+    for grant in rights
+        .iter()
+        .map(|right| format!("GRANT {right} TO {account}"))
+    {
         grants.extend((!grants.contains(&grant)).then_some(grant));
     }
     Ok(grants)
@@ -67,7 +98,13 @@ pub(super) async fn grants(db: &mut Database, tables: &[Shared], logs: &[Log]) -
 
 /// A setting of the server that is likely to keep the account from making triggers.
 pub(super) async fn obstacle(db: &mut Database) -> Result<Option<Cause>> {
-    let Some(probe) = db.engine.triggers().obstacle() else { return Ok(None) };
+    let Some(probe) = db.engine.triggers().obstacle() else {
+        return Ok(None);
+    };
     let account = db.account().await?.unwrap_or_default();
-    Ok(db.texts(with_text(probe.query, &account)).await?.first().map(|name| (probe.explain)(name)))
+    Ok(db
+        .texts(with_text(probe.query, &account))
+        .await?
+        .first()
+        .map(|name| (probe.explain)(name)))
 }

@@ -16,7 +16,10 @@ use crate::{
     sums::{self, Lens, Sums},
 };
 
-const PAGE: Budget = Budget { rows: 10_000, bytes: 4 << 20 };
+const PAGE: Budget = Budget {
+    rows: 10_000,
+    bytes: 4 << 20,
+};
 /// How many rows one request may name.
 pub const MOST_KEYS: usize = 10_000;
 
@@ -48,7 +51,9 @@ impl Source {
                     .map(|table| &table.shared)
                     .filter(|shared| shared.conditions.is_empty());
                 for shared in self.tables.iter().map(|table| &table.shared) {
-                    let parents = whole.clone().filter(|parent| shared.table.points_to(&parent.table.name));
+                    let parents = whole
+                        .clone()
+                        .filter(|parent| shared.table.points_to(&parent.table.name));
                     let section = packer.section(&shared.heading, &[]);
                     section.capture = Some(shared.settings.capture.word().into());
                     section.parents = parents.map(|parent| parent.settings.name.clone()).collect();
@@ -64,8 +69,13 @@ impl Source {
                 };
                 // A load that began under a lost secret begins again.
                 let secret = self.memory.secret.as_ref();
-                let from = from.as_deref().and_then(|from| unsealed(from, shared, secret));
-                let end = self.db.page(shared.shape(), &[], from.as_deref(), PAGE, each).await?;
+                let from = from
+                    .as_deref()
+                    .and_then(|from| unsealed(from, shared, secret));
+                let end = self
+                    .db
+                    .page(shared.shape(), &[], from.as_deref(), PAGE, each)
+                    .await?;
                 next = end.map(|end| sealed(end, shared, secret)).transpose()?;
             }
             Want::Keys { table, keys } => {
@@ -78,11 +88,18 @@ impl Source {
                     )
                 );
                 let shared = named(table)?;
-                let (shape, cells) =
-                    (shared.shape(), |key: &Cell| key.as_array().cloned().unwrap_or_default());
-                let rows = keys.iter().map(|key| shape.read_key(cells(key))).collect::<Result<Vec<_>>>()?;
-                let mut unmet: HashMap<_, _> =
-                    rows.iter().map(|row| shape.key_digest(row)).zip(keys).collect();
+                let (shape, cells) = (shared.shape(), |key: &Cell| {
+                    key.as_array().cloned().unwrap_or_default()
+                });
+                let rows = keys
+                    .iter()
+                    .map(|key| shape.read_key(cells(key)))
+                    .collect::<Result<Vec<_>>>()?;
+                let mut unmet: HashMap<_, _> = rows
+                    .iter()
+                    .map(|row| shape.key_digest(row))
+                    .zip(keys)
+                    .collect();
                 'full: for lookup in if rows.is_empty() {
                     Vec::new()
                 } else {
@@ -93,7 +110,9 @@ impl Source {
                         if packer.weight > PAGE.bytes {
                             next = Some(String::new());
                             break 'full;
-                        } else if shared.selects(&row) && unmet.remove(&shape.key_digest(&row)).is_some() {
+                        } else if shared.selects(&row)
+                            && unmet.remove(&shape.key_digest(&row)).is_some()
+                        {
                             put(&mut packer, shared, row);
                         }
                     }
@@ -107,7 +126,10 @@ impl Source {
                 bail!(cause!("not-read-in-round", "that is not read in a round"))
             }
         }
-        Ok(Answer { tables: packer.take()?.tables, next })
+        Ok(Answer {
+            tables: packer.take()?.tables,
+            next,
+        })
     }
 }
 
@@ -125,7 +147,11 @@ fn starting() -> Cause {
 
 /// A page may end at a row that `only` withholds, and its bookmark has that row's key.
 fn sealed(bookmark: String, shared: &Shared, secret: Option<&Secret>) -> Result<String> {
-    Ok(if shared.conditions.is_empty() { bookmark } else { secret.with_context(starting)?.seal(&bookmark) })
+    Ok(if shared.conditions.is_empty() {
+        bookmark
+    } else {
+        secret.with_context(starting)?.seal(&bookmark)
+    })
 }
 
 /// A bookmark of the subscriber's own making would let it find out where the withheld rows lie.
@@ -146,15 +172,39 @@ pub struct Summing<'a> {
 }
 
 /// It takes long and need not be exact, so it has a connection of its own. `memory` is what the share's journal remembers.
-pub async fn sums(settings: &TableShare, memory: Option<&str>, summing: Summing<'_>) -> Result<Answer> {
-    let Summing { table, from, lens, buckets } = summing;
-    let Memory { secret, layouts, .. } = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
-    let table = settings.tables.iter().find(|shared| shared.name == table).context(no_table(table))?;
+pub async fn sums(
+    settings: &TableShare,
+    memory: Option<&str>,
+    summing: Summing<'_>,
+) -> Result<Answer> {
+    let Summing {
+        table,
+        from,
+        lens,
+        buckets,
+    } = summing;
+    let Memory {
+        secret, layouts, ..
+    } = memory
+        .map(serde_json::from_str)
+        .transpose()?
+        .unwrap_or_default();
+    let table = settings
+        .tables
+        .iter()
+        .find(|shared| shared.name == table)
+        .context(no_table(table))?;
     let mut db = Database::open(settings.database.with_password(), Access::Read).await?;
     let shared = Shared::describe(&mut db, table).await?;
-    layout::check(&mut db, &shared, layouts.get(&table.name).map_or(&[], Vec::as_slice)).await?;
-    let from =
-        from.map(|from| unsealed(from, &shared, secret.as_ref()).with_context(starting)).transpose()?;
+    layout::check(
+        &mut db,
+        &shared,
+        layouts.get(&table.name).map_or(&[], Vec::as_slice),
+    )
+    .await?;
+    let from = from
+        .map(|from| unsealed(from, &shared, secret.as_ref()).with_context(starting))
+        .transpose()?;
     let plan = serde_json::from_value::<Lens>(lens.clone())
         .with_context(|| cause!("lens-breaks-format", "the lens breaks the format"))?
         .plan(&shared.heading)?;
@@ -165,24 +215,39 @@ pub async fn sums(settings: &TableShare, memory: Option<&str>, summing: Summing<
             // A row that cannot be mapped matches nothing in the target.
             let unmapped = |_| {
                 (
-                    plan.map_key(&row).map_or(shape.key_digest(&row), |key| plan.shape().key_digest(&key))
+                    plan.map_key(&row)
+                        .map_or(shape.key_digest(&row), |key| plan.shape().key_digest(&key))
                         as u64,
                     1,
                 )
             };
             sums.add(
-                plan.map(&row).map_or_else(unmapped, |mapped| sums::digests(&plan, &mapped)),
+                plan.map(&row)
+                    .map_or_else(unmapped, |mapped| sums::digests(&plan, &mapped)),
                 buckets,
                 || shape.key_cells(&row),
             );
         }
         Ok(())
     };
-    let end = db.page(shape, &[], from.as_deref(), Sums::budget(buckets), each).await?;
+    let end = db
+        .page(shape, &[], from.as_deref(), Sums::budget(buckets), each)
+        .await?;
     if end.is_none() && buckets.is_none() {
-        let needed = Vec::from_iter(shared.conditions.iter().map(|(at, _)| *at).chain(plan.filtered_reads()));
+        let needed = Vec::from_iter(
+            shared
+                .conditions
+                .iter()
+                .map(|(at, _)| *at)
+                .chain(plan.filtered_reads()),
+        );
         sums.count = Some(db.count(shape, &[], &needed, is_wanted).await?);
     }
-    let next = end.map(|end| sealed(end, &shared, secret.as_ref())).transpose()?;
-    Ok(Answer { tables: serde_json::to_vec(&sums)?, next })
+    let next = end
+        .map(|end| sealed(end, &shared, secret.as_ref()))
+        .transpose()?;
+    Ok(Answer {
+        tables: serde_json::to_vec(&sums)?,
+        next,
+    })
 }

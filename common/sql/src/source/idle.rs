@@ -29,12 +29,22 @@ pub(super) struct Probes {
 impl Idle {
     pub(super) fn new() -> Self {
         let now = Instant::now();
-        Self { rows: 0, highest: Vec::new(), news_at: now, count_at: now, read_at: now }
+        Self {
+            rows: 0,
+            highest: Vec::new(),
+            news_at: now,
+            count_at: now,
+            read_at: now,
+        }
     }
 
     /// A change nearly always shows among the highest values, which an index gives at once. A late commit shows in the count,
     /// unless it only changes a row within the window. That waits for a reading that is due anyway.
-    pub(super) async fn may_have_news(&mut self, db: &mut Database, probes: Probes) -> Result<bool> {
+    pub(super) async fn may_have_news(
+        &mut self,
+        db: &mut Database,
+        probes: Probes,
+    ) -> Result<bool> {
         if self.rows < SMALL {
             return Ok(true);
         }
@@ -63,6 +73,8 @@ impl Idle {
         }
         self.rows = rows;
         self.read_at = now
-            + (now - self.news_at).min(took * 200).clamp(Duration::from_secs(5), Duration::from_secs(3600));
+            + (now - self.news_at)
+                .min(took * 200)
+                .clamp(Duration::from_secs(5), Duration::from_secs(3600));
     }
 }

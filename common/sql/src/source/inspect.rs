@@ -9,15 +9,23 @@ use crate::{Access, Database};
 
 /// For each table that has rows which its key does not tell apart. It may read whole tables.
 pub async fn key_faults(settings: &TableShare) -> Result<Vec<Cause>> {
-    let (mut db, mut faults) =
-        (Database::open(settings.database.with_password(), Access::Read).await?, Vec::new());
+    let (mut db, mut faults) = (
+        Database::open(settings.database.with_password(), Access::Read).await?,
+        Vec::new(),
+    );
     for table in &settings.tables {
-        let found = Shared::describe(&mut db, table).await?.key_faults(&mut db).await?;
-        faults.extend(
-            found
-                .iter()
-                .map(|fault| cause!("table-fault", "table {table}: {why}", table = table.name, why = fault)),
-        );
+        let found = Shared::describe(&mut db, table)
+            .await?
+            .key_faults(&mut db)
+            .await?;
+        faults.extend(found.iter().map(|fault| {
+            cause!(
+                "table-fault",
+                "table {table}: {why}",
+                table = table.name,
+                why = fault
+            )
+        }));
     }
     Ok(faults)
 }
@@ -40,13 +48,23 @@ impl Source {
                 table.sight.weakness.clone().map(String::from),
                 unindexed,
             ];
-            by_table.extend(warnings.into_iter().flatten().map(|warning| (table.name(), warning)));
+            by_table.extend(
+                warnings
+                    .into_iter()
+                    .flatten()
+                    .map(|warning| (table.name(), warning)),
+            );
         }
         let mut all = merged(by_table);
-        if self.db.engine.name() == "sqlite" && self.db.texts("PRAGMA journal_mode").await? != ["wal"] {
+        if self.db.engine.name() == "sqlite"
+            && self.db.texts("PRAGMA journal_mode").await? != ["wal"]
+        {
             all.push("writers must wait while Towpath reads; give them a busy timeout, or run PRAGMA journal_mode = WAL".into());
         }
-        Ok(all.into_iter().chain(self.db.caveat().map(String::from)).collect())
+        Ok(all
+            .into_iter()
+            .chain(self.db.caveat().map(String::from))
+            .collect())
     }
 
     /// Why some tables are compared more often than they would need to be.

@@ -46,7 +46,10 @@ struct Step {
 
 impl Step {
     fn of(statements: Vec<String>) -> Self {
-        Self { table: None, statements }
+        Self {
+            table: None,
+            statements,
+        }
     }
 }
 
@@ -58,15 +61,25 @@ impl Installer {
         for table in settings.tables.iter().filter(|_| task.wants_triggers) {
             tables.push(Shared::describe(&mut db, table).await?);
         }
-        let captured =
-            Vec::from_iter(tables.iter().filter(|shared| shared.settings.capture == Capture::Triggers));
+        let captured = Vec::from_iter(
+            tables
+                .iter()
+                .filter(|shared| shared.settings.capture == Capture::Triggers),
+        );
         let logs = logs::logs_of(&mut db, id, captured.clone()).await?;
         let grants = access::grants(&mut db, &tables, &logs).await?;
-        let mut installer = Self { db, steps: Vec::new(), grants, remark: None };
+        let mut installer = Self {
+            db,
+            steps: Vec::new(),
+            grants,
+            remark: None,
+        };
         let unwanted = installer.unwanted(id, &logs).await?;
         let has_triggers = !logs.is_empty();
-        let readers =
-            BTreeSet::from_iter(logs.iter().flat_map(|log| installer.db.engine.triggers().readers(log)));
+        let readers = BTreeSet::from_iter(
+            logs.iter()
+                .flat_map(|log| installer.db.engine.triggers().readers(log)),
+        );
 
         let mut lacking = Vec::new();
         for (shared, log) in captured.into_iter().zip(logs) {
@@ -78,11 +91,16 @@ impl Installer {
         if is_installing {
             installer.install(lacking, task).await?;
         }
-        installer.steps.extend(unwanted.into_iter().map(|drop| Step::of(vec![drop])));
+        installer
+            .steps
+            .extend(unwanted.into_iter().map(|drop| Step::of(vec![drop])));
         installer.mark(id, has_triggers, is_installing).await?;
-        let reading = readers
-            .iter()
-            .map(|role| Step::of(vec![format!("GRANT SELECT ON {} TO {role}", CHECKPOINTS.table)]));
+        let reading = readers.iter().map(|role| {
+            Step::of(vec![format!(
+                "GRANT SELECT ON {} TO {role}",
+                CHECKPOINTS.table
+            )])
+        });
         installer.steps.extend(reading.filter(|_| is_installing));
         Ok(installer)
     }
@@ -90,10 +108,21 @@ impl Installer {
     /// The statements that drop whatever the share has in the database and does not need.
     async fn unwanted(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
         let triggers = self.db.engine.triggers();
-        let names =
-            |log: &Log| triggers.wanted(log).into_iter().map(|one| one.name).chain([log.name.name.clone()]);
+        let names = |log: &Log| {
+            triggers
+                .wanted(log)
+                .into_iter()
+                .map(|one| one.name)
+                .chain([log.name.name.clone()])
+        };
         let wanted = BTreeSet::from_iter(logs.iter().flat_map(names));
-        let present = self.db.rows(with_text(triggers.removals(), &format!("{}%", logs::prefix(id)))).await?;
+        let present = self
+            .db
+            .rows(with_text(
+                triggers.removals(),
+                &format!("{}%", logs::prefix(id)),
+            ))
+            .await?;
         Ok(present
             .iter()
             .filter(|row| !wanted.contains(&row[0].to_string()))
@@ -105,15 +134,26 @@ impl Installer {
         let engine = self.db.engine;
         if let Some(definer) = engine.triggers().definer() {
             let own = self.db.account().await?.unwrap_or_default();
-            let is_allowed = !self.db.rows(with_text(definer.is_allowed, &own)).await?.is_empty();
+            let is_allowed = !self
+                .db
+                .rows(with_text(definer.is_allowed, &own))
+                .await?
+                .is_empty();
             if task.is_for_dba || (is_allowed && own != definer.lasting) {
                 let logs = lacking.iter().map(|(_, log)| log);
                 let tables = logs.flat_map(|log| {
-                    engine.triggers().wanted(log).into_iter().map(|one| one.table).chain([log.name.clone()])
+                    engine
+                        .triggers()
+                        .wanted(log)
+                        .into_iter()
+                        .map(|one| one.table)
+                        .chain([log.name.clone()])
                 });
                 let schemas = BTreeSet::from_iter(tables.filter_map(|table| table.schema));
                 self.steps.push(Step::of((definer.create)(&schemas)));
-                lacking.iter_mut().for_each(|(_, log)| log.definer = Some(definer.account));
+                lacking
+                    .iter_mut()
+                    .for_each(|(_, log)| log.definer = Some(definer.account));
             } else if own != definer.lasting {
                 self.remark = Some(format!(
                     "the triggers run as {own}, and writes to their tables fail if that account is dropped; \
@@ -122,7 +162,10 @@ impl Installer {
             }
         }
         for (table, log) in lacking {
-            self.steps.push(Step { table: Some(table), statements: engine.triggers().install(&log) });
+            self.steps.push(Step {
+                table: Some(table),
+                statements: engine.triggers().install(&log),
+            });
         }
         Ok(())
     }
@@ -130,13 +173,20 @@ impl Installer {
     /// Changes may have gone unnoted. A mark that no journal has makes the subscribers compare.
     async fn mark(&mut self, id: &ShareId, has_triggers: bool, is_installing: bool) -> Result<()> {
         let db = &mut self.db;
-        let is_marked =
-            db.describe(&CHECKPOINTS.name()).await?.is_some() && CHECKPOINTS.has(db, &id.to_string()).await?;
-        let forget =
-            format!("DELETE FROM {} WHERE {} = '{id}'", CHECKPOINTS.table, CHECKPOINTS.key(db.engine));
+        let is_marked = db.describe(&CHECKPOINTS.name()).await?.is_some()
+            && CHECKPOINTS.has(db, &id.to_string()).await?;
+        let forget = format!(
+            "DELETE FROM {} WHERE {} = '{id}'",
+            CHECKPOINTS.table,
+            CHECKPOINTS.key(db.engine)
+        );
         if has_triggers && (is_installing || !is_marked) {
-            let mark = format!("INSERT INTO {} VALUES ('{id}', 'installed')", CHECKPOINTS.table);
-            self.steps.push(Step::of(vec![CHECKPOINTS.create(db.engine), forget, mark]));
+            let mark = format!(
+                "INSERT INTO {} VALUES ('{id}', 'installed')",
+                CHECKPOINTS.table
+            );
+            self.steps
+                .push(Step::of(vec![CHECKPOINTS.create(db.engine), forget, mark]));
         } else if !has_triggers && is_marked {
             self.steps.push(Step::of(vec![forget]));
         }
@@ -154,10 +204,22 @@ impl Installer {
     /// For the database's own command-line client. It ends with the GRANTs, even if there is no other work.
     pub fn script(&self) -> String {
         let engine = self.db.engine;
-        let impatience = engine.impatience().iter().filter(|_| self.has_work()).map(ToString::to_string);
-        let steps = self.steps.iter().flat_map(|step| self.attempts(step)).flatten();
+        let impatience = engine
+            .impatience()
+            .iter()
+            .filter(|_| self.has_work())
+            .map(ToString::to_string);
+        let steps = self
+            .steps
+            .iter()
+            .flat_map(|step| self.attempts(step))
+            .flatten();
         let statements = Vec::from_iter(impatience.chain(steps).chain(self.grants.clone()));
-        if statements.is_empty() { String::new() } else { engine.triggers().script(&statements) }
+        if statements.is_empty() {
+            String::new()
+        } else {
+            engine.triggers().script(&statements)
+        }
     }
 
     /// A step as runs of statements, each of which can be tried again.
@@ -165,24 +227,42 @@ impl Installer {
         let engine = self.db.engine;
         match engine.triggers().is_transactional() {
             true => {
-                vec![[vec![engine.begin().into()], step.statements.clone(), vec!["COMMIT".into()]].concat()]
+                vec![
+                    [
+                        vec![engine.begin().into()],
+                        step.statements.clone(),
+                        vec!["COMMIT".into()],
+                    ]
+                    .concat(),
+                ]
             }
-            false => step.statements.iter().map(|statement| vec![statement.clone()]).collect(),
+            false => step
+                .statements
+                .iter()
+                .map(|statement| vec![statement.clone()])
+                .collect(),
         }
     }
 
     /// `on_wait` is called when it first finds a table in use.
     pub async fn run(mut self, on_wait: impl FnOnce()) -> Result<()> {
         let mut on_wait = Some(on_wait);
-        self.db.run_all(self.db.engine.impatience().to_vec()).await?;
+        self.db
+            .run_all(self.db.engine.impatience().to_vec())
+            .await?;
         let obstacle = access::obstacle(&mut self.db).await?;
         for step in std::mem::take(&mut self.steps) {
             for statements in self.attempts(&step) {
                 let outcome = self.persist(statements, &mut on_wait).await;
                 match &step.table {
-                    Some(table) if outcome.as_ref().is_err_and(|error| !error.is::<LockTimeout>()) => {
-                        let advice =
-                            obstacle.as_deref().unwrap_or("a view takes capture = \"cursor\" or \"none\"");
+                    Some(table)
+                        if outcome
+                            .as_ref()
+                            .is_err_and(|error| !error.is::<LockTimeout>()) =>
+                    {
+                        let advice = obstacle
+                            .as_deref()
+                            .unwrap_or("a view takes capture = \"cursor\" or \"none\"");
                         outcome.with_context(|| {
                             format!("{table} cannot have triggers ({advice}; for a DBA, there is `towpath capture sql`)")
                         })?
@@ -194,7 +274,11 @@ impl Installer {
         Ok(())
     }
 
-    async fn persist(&mut self, statements: Vec<String>, on_wait: &mut Option<impl FnOnce()>) -> Result<()> {
+    async fn persist(
+        &mut self,
+        statements: Vec<String>,
+        on_wait: &mut Option<impl FnOnce()>,
+    ) -> Result<()> {
         let deadline = Instant::now() + GIVE_UP_AFTER;
         loop {
             match self.db.run_all(statements.clone()).await {

@@ -7,14 +7,33 @@ use super::shared::Shared;
 use crate::{Database, error::Denied};
 
 /// `former` names all the columns that the table had when it was last shared. Returns those that it has now.
-pub(super) async fn check(db: &mut Database, shared: &Shared, former: &[String]) -> Result<Vec<String>> {
-    let now = Vec::from_iter(shared.table.columns.iter().map(|column| column.name.clone()));
+pub(super) async fn check(
+    db: &mut Database,
+    shared: &Shared,
+    former: &[String],
+) -> Result<Vec<String>> {
+    let now = Vec::from_iter(
+        shared
+            .table
+            .columns
+            .iter()
+            .map(|column| column.name.clone()),
+    );
     if !shared.settings.columns.is_empty() {
         return Ok(now);
     }
-    let is_published = |name: &String| shared.heading.columns.iter().any(|column| column.name == *name);
+    let is_published = |name: &String| {
+        shared
+            .heading
+            .columns
+            .iter()
+            .any(|column| column.name == *name)
+    };
     for ignored in now.iter().filter(|name| !is_published(name)) {
-        if let Some(suspect) = successors(former, &now, ignored).into_iter().find(|name| is_published(name)) {
+        if let Some(suspect) = successors(former, &now, ignored)
+            .into_iter()
+            .find(|name| is_published(name))
+        {
             bail!(cause!(
                 "ignored-column-renamed",
                 "the column {suspect} stands where the ignored column {ignored} was, and may have its values; add it to `ignore`, \
@@ -27,8 +46,12 @@ pub(super) async fn check(db: &mut Database, shared: &Shared, former: &[String])
     // MySQL's catalogue leaves out a column that the account may not read.
     let table = shared.shape().table;
     for lost in former.iter().filter(|name| !now.contains(name)) {
-        let reading =
-            db.rows(format!("SELECT kept.{} FROM {table} kept WHERE 1 = 0", db.engine.quote(lost))).await;
+        let reading = db
+            .rows(format!(
+                "SELECT kept.{} FROM {table} kept WHERE 1 = 0",
+                db.engine.quote(lost)
+            ))
+            .await;
         ensure!(
             !reading.is_err_and(|error| error.is::<Denied>()),
             cause!(
@@ -46,20 +69,24 @@ pub(super) async fn check(db: &mut Database, shared: &Shared, former: &[String])
 
 /// The columns that may be a former one under another name, while its name has gone to a new column.
 fn successors<'a>(former: &[String], now: &'a [String], name: &String) -> Vec<&'a String> {
-    let Some(place) = former.iter().position(|other| other == name) else { return Vec::new() };
+    let Some(place) = former.iter().position(|other| other == name) else {
+        return Vec::new();
+    };
     let earlier = &former[..place];
     // Its place is counted from the last column before it that is still there.
-    let anchor = earlier
-        .iter()
-        .rev()
-        .enumerate()
-        .find_map(|(lost, column)| Some((now.iter().position(|other| other == column)? + 1, lost)));
+    let anchor =
+        earlier.iter().rev().enumerate().find_map(|(lost, column)| {
+            Some((now.iter().position(|other| other == column)? + 1, lost))
+        });
     let (start, lost) = anchor.unwrap_or((0, place));
     let candidates = Vec::from_iter(now[start..].iter().take(lost + 1));
     if candidates.contains(&name) {
         return Vec::new();
     }
-    candidates.into_iter().filter(|other| !earlier.contains(other)).collect()
+    candidates
+        .into_iter()
+        .filter(|other| !earlier.contains(other))
+        .collect()
 }
 
 #[cfg(test)]
@@ -77,9 +104,14 @@ mod tests {
             ("id a secret", "id secret b", ""),
             ("id secret", "new id secret newer", ""),
         ] {
-            let [former, now] = [former, now].map(|names| Vec::from_iter(names.split(' ').map(String::from)));
+            let [former, now] =
+                [former, now].map(|names| Vec::from_iter(names.split(' ').map(String::from)));
             assert_eq!(
-                String::from_iter(successors(&former, &now, &"secret".into()).into_iter().cloned()),
+                String::from_iter(
+                    successors(&former, &now, &"secret".into())
+                        .into_iter()
+                        .cloned()
+                ),
                 expected
             );
         }

@@ -18,7 +18,10 @@ use crate::{
 };
 
 /// How far each share had emptied its change tables. A restored database shows an earlier mark.
-pub(super) const CHECKPOINTS: Notes = Notes { table: "towpath_checkpoints", columns: &["share", "mark"] };
+pub(super) const CHECKPOINTS: Notes = Notes {
+    table: "towpath_checkpoints",
+    columns: &["share", "mark"],
+};
 
 /// How much of what happens to a table its triggers note.
 #[derive(Clone, PartialEq)]
@@ -49,32 +52,67 @@ pub(super) fn noted(shared: &Shared) -> Vec<usize> {
     let key = shared.shape().key;
     key.iter()
         .copied()
-        .chain(shared.conditions.iter().map(|(at, _)| *at).filter(|at| !key.contains(at)))
+        .chain(
+            shared
+                .conditions
+                .iter()
+                .map(|(at, _)| *at)
+                .filter(|at| !key.contains(at)),
+        )
         .collect()
 }
 
 /// One for each of these tables.
-pub(super) async fn logs_of(db: &mut Database, id: &ShareId, tables: Vec<&Shared>) -> Result<Vec<Log>> {
+pub(super) async fn logs_of(
+    db: &mut Database,
+    id: &ShareId,
+    tables: Vec<&Shared>,
+) -> Result<Vec<Log>> {
     let triggers = db.engine.triggers();
     let home = db.home().await?;
     let foreign_keys = match triggers.misses_cascades() {
-        true => db.foreign_keys(tables.iter().map(|shared| &shared.table.name).collect()).await?,
+        true => {
+            db.foreign_keys(tables.iter().map(|shared| &shared.table.name).collect())
+                .await?
+        }
         false => Vec::new(),
     };
     let foreign_keys = Arc::<[_]>::from(foreign_keys);
     let mut logs = Vec::new();
     for shared in tables {
         let of = shared.table.name.clone();
-        let columns = Vec::from_iter(noted(shared).into_iter().map(|at| shared.shape().columns[at].clone()));
+        let columns = Vec::from_iter(
+            noted(shared)
+                .into_iter()
+                .map(|at| shared.shape().columns[at].clone()),
+        );
         // Triggers that note other columns have another name, and so count as missing.
-        let layout = Vec::from_iter(columns.iter().map(|column| (&column.name, column.kind.family())));
-        let name = format!("{}{:.8}", prefix(id), fingerprint(&(&shared.settings.name, layout)));
+        let layout = Vec::from_iter(
+            columns
+                .iter()
+                .map(|column| (&column.name, column.kind.family())),
+        );
+        let name = format!(
+            "{}{:.8}",
+            prefix(id),
+            fingerprint(&(&shared.settings.name, layout))
+        );
         let facts = match triggers.facts() {
             Some(query) => db.rows(about(query, &of)).await?,
             None => Vec::new(),
         };
-        let name = TableName { schema: home.clone(), name };
-        logs.push(Log { name, of, columns, facts, foreign_keys: foreign_keys.clone(), definer: None });
+        let name = TableName {
+            schema: home.clone(),
+            name,
+        };
+        logs.push(Log {
+            name,
+            of,
+            columns,
+            facts,
+            foreign_keys: foreign_keys.clone(),
+            definer: None,
+        });
     }
     Ok(logs)
 }
@@ -82,7 +120,10 @@ pub(super) async fn logs_of(db: &mut Database, id: &ShareId, tables: Vec<&Shared
 pub(super) async fn survey(db: &mut Database, log: &Log) -> Result<Survey> {
     let own = present(db, log, &log.of).await?;
     let identity = fingerprint(&Vec::from_iter(own.iter().map(|trigger| &trigger.identity)));
-    Ok(Survey { coverage: coverage(db, log, &own).await?, identity })
+    Ok(Survey {
+        coverage: coverage(db, log, &own).await?,
+        identity,
+    })
 }
 
 async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Coverage> {
@@ -92,7 +133,9 @@ async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Cover
     }
     if let Some(probe) = triggers.broken() {
         match db.texts(about(probe.query, &log.of)).await {
-            Ok(names) if !names.is_empty() => return Ok(Coverage::Broken((probe.explain)(&names[0]))),
+            Ok(names) if !names.is_empty() => {
+                return Ok(Coverage::Broken((probe.explain)(&names[0])));
+            }
             Err(error) if !error.is::<Denied>() => return Err(error),
             _ => {}
         }
@@ -102,7 +145,10 @@ async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Cover
     }
     let wanted = triggers.wanted(log);
     // One that was made for an index or a foreign key that is gone may slow the application down.
-    if own.iter().any(|trigger| wanted.iter().all(|other| other.name != trigger.name)) {
+    if own
+        .iter()
+        .any(|trigger| wanted.iter().all(|other| other.name != trigger.name))
+    {
         return Ok(Coverage::Partial);
     }
     for trigger in wanted {
@@ -115,14 +161,19 @@ async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Cover
 
 /// Those triggers of a table that write to this change table, by name.
 async fn present(db: &mut Database, log: &Log, table: &TableName) -> Result<Vec<Present>> {
-    let rows = db.rows(about(db.engine.catalogue().triggers, table)).await?;
+    let rows = db
+        .rows(about(db.engine.catalogue().triggers, table))
+        .await?;
     let read = |row: &Row| Present {
         name: row[0].to_string(),
         mode: row[1].to_string(),
         identity: row[2].to_string(),
     };
-    let mut present =
-        Vec::from_iter(rows.iter().map(read).filter(|trigger| trigger.name.starts_with(&log.name.name)));
+    let mut present = Vec::from_iter(
+        rows.iter()
+            .map(read)
+            .filter(|trigger| trigger.name.starts_with(&log.name.name)),
+    );
     present.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(present)
 }

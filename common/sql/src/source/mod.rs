@@ -148,7 +148,8 @@ impl Source {
         let deletes = |capture: &Capture| {
             matches!(
                 capture,
-                Capture::Triggers | Capture::ChangeTable(towpath_config::ChangeTable { cursor: None, .. })
+                Capture::Triggers
+                    | Capture::ChangeTable(towpath_config::ChangeTable { cursor: None, .. })
             )
         };
         let access = if settings.tables.iter().any(|table| deletes(&table.capture)) {
@@ -157,16 +158,24 @@ impl Source {
             Access::Read
         };
         let db = Database::open(settings.database.with_password(), access).await;
-        let mut db =
-            db.with_context(|| cause!("cannot-open", "cannot open {path}", path = settings.database))?;
+        let mut db = db.with_context(|| {
+            cause!(
+                "cannot-open",
+                "cannot open {path}",
+                path = settings.database
+            )
+        })?;
         db.watch_with(watchdog);
-        let mut memory: Memory = memory.map(serde_json::from_str).transpose()?.unwrap_or_default();
-        let terms = BTreeMap::from_iter(
-            settings
-                .tables
-                .iter()
-                .map(|table| (&table.name, (&table.key, &table.only, &table.encoding, &table.capture))),
-        );
+        let mut memory: Memory = memory
+            .map(serde_json::from_str)
+            .transpose()?
+            .unwrap_or_default();
+        let terms = BTreeMap::from_iter(settings.tables.iter().map(|table| {
+            (
+                &table.name,
+                (&table.key, &table.only, &table.encoding, &table.capture),
+            )
+        }));
         let terms = fingerprint(&(settings.database.place(), terms));
         if memory.terms != terms {
             memory.lows.clear();
@@ -203,7 +212,10 @@ impl Source {
     /// Whether a round might find anything. It fails if the tables are no longer as they were when opened.
     pub async fn is_due(&mut self) -> Result<bool> {
         self.watch_catalogue().await?;
-        let is_polled = self.tables.iter().any(|table| table.watch.is_some() && !table.has_triggers());
+        let is_polled = self
+            .tables
+            .iter()
+            .any(|table| table.watch.is_some() && !table.has_triggers());
         Ok(self.is_unsaved
             || self.tables.iter().any(|table| table.sight.doubt.is_some())
             || (is_polled && self.poll_at <= Instant::now())
@@ -212,24 +224,45 @@ impl Source {
 
     /// The places of the tables whose triggers have noted something.
     async fn tables_with_entries(&mut self) -> Result<Vec<usize>> {
-        let captured = self.tables.iter().enumerate().filter(|(_, table)| table.has_triggers());
+        let captured = self
+            .tables
+            .iter()
+            .enumerate()
+            .filter(|(_, table)| table.has_triggers());
         let logs = captured.filter_map(|(place, table)| Some((place, table.watch.as_ref()?)));
         let probes = logs.map(|(place, watch)| {
-            let first = self.db.engine.at_most(1, format!("SELECT id FROM {} ORDER BY id", watch.table()));
+            let first = self
+                .db
+                .engine
+                .at_most(1, format!("SELECT id FROM {} ORDER BY id", watch.table()));
             format!("SELECT '{place}' FROM ({first}) one")
         });
         match list(probes, " UNION ALL ") {
             none if none.is_empty() => Ok(Vec::new()),
-            sql => self.db.texts(sql).await?.iter().map(|place| Ok(place.trim().parse()?)).collect(),
+            sql => self
+                .db
+                .texts(sql)
+                .await?
+                .iter()
+                .map(|place| Ok(place.trim().parse()?))
+                .collect(),
         }
     }
 
     /// By table: the names and types of those that are published.
     pub fn columns(&self) -> BTreeMap<String, Vec<(String, String)>> {
         let named = |shared: &Shared| {
-            shared.heading.columns.iter().map(|one| (one.name.clone(), one.kind.to_string())).collect()
+            shared
+                .heading
+                .columns
+                .iter()
+                .map(|one| (one.name.clone(), one.kind.to_string()))
+                .collect()
         };
-        self.tables.iter().map(|table| (table.name().to_owned(), named(&table.shared))).collect()
+        self.tables
+            .iter()
+            .map(|table| (table.name().to_owned(), named(&table.shared)))
+            .collect()
     }
 
     /// Rows that could not be shared since it was opened.
@@ -252,29 +285,46 @@ async fn follow(
     for table in &settings.tables {
         all.push(Shared::describe(db, table).await?);
     }
-    let captured = all.iter().filter(|shared| shared.settings.capture == Capture::Triggers);
+    let captured = all
+        .iter()
+        .filter(|shared| shared.settings.capture == Capture::Triggers);
     let logs = logs::logs_of(db, id, captured.collect()).await?;
     let mut sights = Vec::new();
     for log in &logs {
         let mut sight = Sight::default();
-        sight.survey(db, log).await.with_context(|| cause!("in-table", "table {table}", table = log.of))?;
+        sight
+            .survey(db, log)
+            .await
+            .with_context(|| cause!("in-table", "table {table}", table = log.of))?;
         sights.push(sight);
     }
     access::require(db, &all, &logs).await?;
 
-    let ancestry =
-        Ancestry::new(all.len(), |child, parent| all[child].table.points_to(&all[parent].table.name));
+    let ancestry = Ancestry::new(all.len(), |child, parent| {
+        all[child].table.points_to(&all[parent].table.name)
+    });
     let mut captured = logs.iter().zip(sights);
     let mut tables = Vec::new();
     for shared in all {
         let name = &shared.settings.name;
-        let (log, sight) =
-            (shared.settings.capture == Capture::Triggers).then(|| captured.next()).flatten().unzip();
+        let (log, sight) = (shared.settings.capture == Capture::Triggers)
+            .then(|| captured.next())
+            .flatten()
+            .unzip();
         let watch = Watch::open(db, &shared, log, lows.remove(name))
             .await
             .with_context(|| cause!("in-table", "table {table}", table = name))?;
-        lows.extend(watch.as_ref().and_then(Watch::low).map(|low| (name.clone(), low)));
-        tables.push(Followed { shared, watch, sight: sight.unwrap_or_default() });
+        lows.extend(
+            watch
+                .as_ref()
+                .and_then(Watch::low)
+                .map(|low| (name.clone(), low)),
+        );
+        tables.push(Followed {
+            shared,
+            watch,
+            sight: sight.unwrap_or_default(),
+        });
     }
     Ok(ancestry.parents_first(tables))
 }
@@ -282,14 +332,21 @@ async fn follow(
 /// Rings whenever a trigger has noted something, if the database can tell. Polling finds whatever this misses.
 pub async fn listen(settings: &TableShare, bell: &Notify) {
     let url = settings.database.with_password();
-    if !url.starts_with("postgres") || settings.tables.iter().all(|table| table.capture != Capture::Triggers)
+    if !url.starts_with("postgres")
+        || settings
+            .tables
+            .iter()
+            .all(|table| table.capture != Capture::Triggers)
     {
         return;
     }
     let listening = async || -> Result<()> {
         // That refuses a pooler's shared session, in which LISTEN would stay for another program.
         Database::open(url, Access::Read).await?;
-        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+        let pool = PgPoolOptions::new()
+            .max_connections(1)
+            .max_lifetime(None)
+            .idle_timeout(None);
         let mut listener =
             PgListener::connect_with(&pool.connect_with(postgres::options(url)?).await?).await?;
         listener.listen("towpath").await?;

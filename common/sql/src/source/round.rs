@@ -37,23 +37,38 @@ impl Source {
     /// tables exactly as a subscriber has them when it has reached the journal's end.
     ///
     /// After an error, the source must be opened anew.
-    pub async fn round(&mut self, journal: &dyn Journal, want: Option<&Want>) -> Result<Option<Answer>> {
+    pub async fn round(
+        &mut self,
+        journal: &dyn Journal,
+        want: Option<&Want>,
+    ) -> Result<Option<Answer>> {
         let began = Instant::now();
         let captured = self.tables.iter().filter(|table| table.has_triggers());
         let locked = Vec::from_iter(captured.map(|table| table.shared.shape().table));
         let has_triggers = !locked.is_empty();
-        self.db.run_script(&self.db.engine.snapshot(&locked)).await?;
+        self.db
+            .run_script(&self.db.engine.snapshot(&locked))
+            .await?;
         let found = self.find(began).await?;
-        let checkpoint = if has_triggers { Some(self.read_checkpoint().await?) } else { None };
+        let checkpoint = if has_triggers {
+            Some(self.read_checkpoint().await?)
+        } else {
+            None
+        };
         let broken = self.find_break(journal, checkpoint.as_deref(), &found);
         if let Some(why) = broken {
             self.memory.terms = self.terms.clone();
             journal.restart(why).await?;
             // Every table is compared now, and what a restore has done to one was not deliberate.
-            self.tables.iter_mut().for_each(|table| table.sight.doubt = None);
+            self.tables
+                .iter_mut()
+                .for_each(|table| table.sight.doubt = None);
         }
         let clearing = found.iter().flat_map(|(table, found)| {
-            self.tables[*table].watch.iter().flat_map(|watch| watch.clearing(&self.db, &found.ids))
+            self.tables[*table]
+                .watch
+                .iter()
+                .flat_map(|watch| watch.clearing(&self.db, &found.ids))
         });
         let clearing = Vec::from_iter(clearing);
         self.pack(journal, found).await?;
@@ -64,7 +79,8 @@ impl Source {
         self.db.run("COMMIT").await?;
 
         if !clearing.is_empty() || (broken.is_some() && has_triggers) {
-            self.clear(clearing, checkpoint.as_deref(), journal.end().to_string()).await?;
+            self.clear(clearing, checkpoint.as_deref(), journal.end().to_string())
+                .await?;
         }
         let lows = self
             .tables
@@ -79,15 +95,30 @@ impl Source {
 
     /// What has changed, by the place of its table.
     async fn find(&mut self, began: Instant) -> Result<Vec<(usize, Found)>> {
-        let (noted, is_polling, mut all) =
-            (self.tables_with_entries().await?, self.poll_at <= began, Vec::new());
+        let (noted, is_polling, mut all) = (
+            self.tables_with_entries().await?,
+            self.poll_at <= began,
+            Vec::new(),
+        );
         let polling = Instant::now();
         for (place, table) in self.tables.iter_mut().enumerate() {
-            let is_due = if table.has_triggers() { noted.contains(&place) } else { is_polling };
-            let Some(watch) = table.watch.as_mut().filter(|_| is_due) else { continue };
-            let found = watch.read(&mut self.db, &table.shared, &self.folder, began).await;
+            let is_due = if table.has_triggers() {
+                noted.contains(&place)
+            } else {
+                is_polling
+            };
+            let Some(watch) = table.watch.as_mut().filter(|_| is_due) else {
+                continue;
+            };
+            let found = watch
+                .read(&mut self.db, &table.shared, &self.folder, began)
+                .await;
             let found = found.with_context(|| {
-                cause!("cannot-read-changes", "cannot read the changes of {table}", table = table.name())
+                cause!(
+                    "cannot-read-changes",
+                    "cannot read the changes of {table}",
+                    table = table.name()
+                )
             })?;
             self.doubts_keys |= found.has_keyless;
             if let Some(doubt) = found.doubt {
@@ -111,7 +142,12 @@ impl Source {
     ///
     /// A restore waits for the snapshot's locks, so it is likely to come just before this. To write over
     /// the restored checkpoint would hide it.
-    async fn clear(&mut self, clearing: Vec<String>, checkpoint: Option<&str>, mark: String) -> Result<()> {
+    async fn clear(
+        &mut self,
+        clearing: Vec<String>,
+        checkpoint: Option<&str>,
+        mark: String,
+    ) -> Result<()> {
         let engine = self.db.engine;
         self.db.run(engine.begin()).await?;
         self.db
@@ -121,8 +157,14 @@ impl Source {
         if let Some(checkpoint) = checkpoint.filter(|checkpoint| *checkpoint != mark) {
             let (table, key) = (CHECKPOINTS.table, CHECKPOINTS.key(engine));
             let sql = format!("UPDATE {table} SET mark = ? WHERE {key} = ? AND mark = ?");
-            let moved =
-                self.db.run(with_texts(engine, &sql, &[&mark, &self.id.to_string(), checkpoint])).await?;
+            let moved = self
+                .db
+                .run(with_texts(
+                    engine,
+                    &sql,
+                    &[&mark, &self.id.to_string(), checkpoint],
+                ))
+                .await?;
             ensure!(
                 moved == 1,
                 cause!(
@@ -166,7 +208,11 @@ impl Source {
 
     /// Rows go parents first, and then what is gone children first.
     async fn pack(&mut self, journal: &dyn Journal, found: Vec<(usize, Found)>) -> Result<()> {
-        let mut batches = Batches { journal, packer: Packer::default(), staged: 0 };
+        let mut batches = Batches {
+            journal,
+            packer: Packer::default(),
+            staged: 0,
+        };
         if self.is_unsaved {
             self.pack_headings(&mut batches.packer);
         }
@@ -176,12 +222,16 @@ impl Source {
             let mut outcome = Outcome::new(Spool::new(&self.folder));
             for chunk in found.entries.chunks()? {
                 for (trail, entries) in by_trail(chunk?) {
-                    let packed = batches.put(&mut self.db, &table.shared, trail, entries, &mut outcome).await;
-                    packed
-                        .with_context(|| cause!("cannot-read", "cannot read {path}", path = table.name()))?;
+                    let packed = batches
+                        .put(&mut self.db, &table.shared, trail, entries, &mut outcome)
+                        .await;
+                    packed.with_context(|| {
+                        cause!("cannot-read", "cannot read {path}", path = table.name())
+                    })?;
                 }
             }
-            self.passed_over.extend(outcome.left_out.map(|why| (table.name().to_owned(), why)));
+            self.passed_over
+                .extend(outcome.left_out.map(|why| (table.name().to_owned(), why)));
             self.doubts_keys |= outcome.has_repeats;
             if outcome.has_withheld {
                 table.sight.raise(Doubt::Deliberate);
@@ -191,7 +241,11 @@ impl Source {
         for (place, gone) in all_gone.into_iter().rev() {
             for chunk in gone.chunks()? {
                 for (key, trail) in chunk? {
-                    batches.make_room().await?.remove(&self.tables[place].shared.heading, &trail, key);
+                    batches.make_room().await?.remove(
+                        &self.tables[place].shared.heading,
+                        &trail,
+                        key,
+                    );
                 }
             }
         }
@@ -201,7 +255,13 @@ impl Source {
             }
         }
         if batches.packer.weight > 0 {
-            journal.append(batches.staged, batches.packer.take()?, &self.memory.to_string()).await?;
+            journal
+                .append(
+                    batches.staged,
+                    batches.packer.take()?,
+                    &self.memory.to_string(),
+                )
+                .await?;
         }
         Ok(())
     }
@@ -211,7 +271,10 @@ impl Source {
         let before = std::mem::take(&mut self.memory.headings);
         for table in &self.tables {
             let now = fingerprint(&table.shared.heading);
-            if before.get(table.name()).is_some_and(|before| *before != now) {
+            if before
+                .get(table.name())
+                .is_some_and(|before| *before != now)
+            {
                 packer.section(&table.shared.heading, &[]);
             }
             self.memory.headings.insert(table.name().to_owned(), now);
@@ -222,11 +285,18 @@ impl Source {
 /// A trail that cannot be read was not written by Towpath.
 fn by_trail(entries: Vec<Entry>) -> Vec<(Vec<ShareId>, Vec<Entry>)> {
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-    entries.into_iter().for_each(|mut entry| groups.entry(entry.trail.take()).or_default().push(entry));
+    entries
+        .into_iter()
+        .for_each(|mut entry| groups.entry(entry.trail.take()).or_default().push(entry));
     let read = |trail: Option<String>| {
-        serde_json::from_str::<Vec<_>>(&trail?).ok().filter(|trail| trail.len() <= LONGEST_TRAIL)
+        serde_json::from_str::<Vec<_>>(&trail?)
+            .ok()
+            .filter(|trail| trail.len() <= LONGEST_TRAIL)
     };
-    groups.into_iter().map(|(trail, entries)| (read(trail).unwrap_or_default(), entries)).collect()
+    groups
+        .into_iter()
+        .map(|(trail, entries)| (read(trail).unwrap_or_default(), entries))
+        .collect()
 }
 
 struct Batches<'a> {
@@ -250,7 +320,12 @@ struct Outcome {
 
 impl Outcome {
     fn new(gone: Spool<(Vec<Cell>, Vec<ShareId>)>) -> Self {
-        Self { gone, left_out: None, has_repeats: false, has_withheld: false }
+        Self {
+            gone,
+            left_out: None,
+            has_repeats: false,
+            has_withheld: false,
+        }
     }
 }
 
@@ -297,7 +372,9 @@ impl Batches<'_> {
         unmet.sort_unstable_by_key(|(place, _)| *place);
         for (place, before) in unmet {
             match before {
-                Before::Shared => outcome.gone.push((shape.key_cells(&keys[place]), trail.clone()))?,
+                Before::Shared => outcome
+                    .gone
+                    .push((shape.key_cells(&keys[place]), trail.clone()))?,
                 Before::Unknown => outcome.has_withheld = true,
                 Before::Absent => {}
             }

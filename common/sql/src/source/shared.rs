@@ -33,16 +33,22 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) async fn describe(db: &mut Database, settings: &SharedTable) -> Result<Self> {
         let table = db.require(&settings.name).await;
-        let shared = table.and_then(|table| Self::new(db.engine.quote_table(&table.name), table, settings));
+        let shared =
+            table.and_then(|table| Self::new(db.engine.quote_table(&table.name), table, settings));
         shared.with_context(|| cause!("in-table", "table {table}", table = settings.name))
     }
 
     fn new(quoted: String, table: Table, settings: &SharedTable) -> Result<Self> {
-        let places =
-            |names: &[String]| names.iter().map(|name| table.require(name)).collect::<Result<Vec<_>>>();
+        let places = |names: &[String]| {
+            names
+                .iter()
+                .map(|name| table.require(name))
+                .collect::<Result<Vec<_>>>()
+        };
         let (listed, ignored) = (places(&settings.columns)?, places(&settings.ignore)?);
-        let is_published =
-            |place: &usize| (listed.is_empty() || listed.contains(place)) && !ignored.contains(place);
+        let is_published = |place: &usize| {
+            (listed.is_empty() || listed.contains(place)) && !ignored.contains(place)
+        };
         let mut read = Vec::from_iter((0..table.columns.len()).filter(is_published));
         let published = read.len();
 
@@ -59,19 +65,29 @@ impl Shared {
                 )
             })
         };
-        let key = places(key)?.into_iter().map(place_of).collect::<Result<Vec<_>>>()?;
+        let key = places(key)?
+            .into_iter()
+            .map(place_of)
+            .collect::<Result<Vec<_>>>()?;
 
         let mut conditions = Vec::new();
         for (name, condition) in &settings.only {
             let place = table.require(name)?;
-            filter::check(condition, &table.columns[place].kind).with_context(|| format!("only.{name}"))?;
+            filter::check(condition, &table.columns[place].kind)
+                .with_context(|| format!("only.{name}"))?;
             read.extend((!read.contains(&place)).then_some(place));
-            conditions.extend(read.iter().position(|read| *read == place).map(|at| (at, condition.clone())));
+            conditions.extend(
+                read.iter()
+                    .position(|read| *read == place)
+                    .map(|at| (at, condition.clone())),
+            );
         }
         let mut columns = Vec::from_iter(read.iter().map(|&place| table.columns[place].clone()));
         for (name, label) in &settings.encoding {
             let place = table.require(name)?;
-            let Some(at) = read.iter().position(|read| *read == place) else { continue };
+            let Some(at) = read.iter().position(|read| *read == place) else {
+                continue;
+            };
             ensure!(
                 !key.contains(&at) && conditions.iter().all(|(other, _)| *other != at),
                 cause!(
@@ -87,9 +103,16 @@ impl Shared {
                 ..columns[at].clone()
             };
         }
-        for (_, column) in columns[..published].iter_mut().enumerate().filter(|(at, _)| !key.contains(at)) {
+        for (_, column) in columns[..published]
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| !key.contains(at))
+        {
             // An `encoding` may make a cut value shorter.
-            let may_be_long = matches!(column.kind, Type::Text(_) | Type::Bytes(_) | Type::Json | Type::Any);
+            let may_be_long = matches!(
+                column.kind,
+                Type::Text(_) | Type::Bytes(_) | Type::Json | Type::Any
+            );
             column.most_bytes = (may_be_long && column.encoding.is_none()).then_some(LARGEST_ROW);
         }
         let heading = Section {
@@ -98,11 +121,23 @@ impl Shared {
             key: key.iter().map(|&at| columns[at].name.clone()).collect(),
             ..Section::default()
         };
-        Ok(Self { settings: settings.clone(), table, quoted, columns, key, conditions, heading })
+        Ok(Self {
+            settings: settings.clone(),
+            table,
+            quoted,
+            columns,
+            key,
+            conditions,
+            heading,
+        })
     }
 
     pub(super) fn shape(&self) -> Shape<'_> {
-        Shape { table: &self.quoted, columns: &self.columns, key: &self.key }
+        Shape {
+            table: &self.quoted,
+            columns: &self.columns,
+            key: &self.key,
+        }
     }
 
     pub(super) fn selects(&self, row: &Row) -> bool {
@@ -127,7 +162,12 @@ impl Shared {
         if section::weight(&cells) <= LARGEST_ROW {
             return Ok(cells);
         }
-        let key = list(self.key.iter().map(|&at| format!("{:.80}", cells[at].to_string())), ", ");
+        let key = list(
+            self.key
+                .iter()
+                .map(|&at| format!("{:.80}", cells[at].to_string())),
+            ", ",
+        );
         Err(cause!(
             "row-too-large",
             "the row with the key {key} is not shared: the limit for a row is {limit} MiB",
@@ -146,18 +186,36 @@ impl Shared {
 
     /// Whether a unique index makes sure of the key.
     pub(super) fn has_indexed_key(&self) -> bool {
-        self.table.uniques.iter().any(|unique| unique.iter().all(|name| self.heading.key.contains(name)))
+        self.table
+            .uniques
+            .iter()
+            .any(|unique| unique.iter().all(|name| self.heading.key.contains(name)))
     }
 
     /// Looks for rows that its key does not tell apart.
     pub(super) async fn key_faults(&self, db: &mut Database) -> Result<Vec<Cause>> {
-        let names = Vec::from_iter(self.shape().key_columns().map(|column| db.engine.stored(column)));
+        let names = Vec::from_iter(
+            self.shape()
+                .key_columns()
+                .map(|column| db.engine.stored(column)),
+        );
         let engine = db.engine;
-        let rows = |which: String| engine.at_most(1, format!("SELECT 'x' FROM {} kept {which}", self.quoted));
-        let has_key = list(self.shape().key_columns().map(|column| engine.has_value(column)), " AND ");
+        let rows = |which: String| {
+            engine.at_most(1, format!("SELECT 'x' FROM {} kept {which}", self.quoted))
+        };
+        let has_key = list(
+            self.shape()
+                .key_columns()
+                .map(|column| engine.has_value(column)),
+            " AND ",
+        );
         let lacking = rows(format!("WHERE NOT ({has_key})"));
-        let mut faults = Vec::from_iter((!db.rows(lacking).await?.is_empty()).then(|| self.keyless()));
-        let twice = rows(format!("WHERE {has_key} GROUP BY {} HAVING count(*) > 1", names.join(", ")));
+        let mut faults =
+            Vec::from_iter((!db.rows(lacking).await?.is_empty()).then(|| self.keyless()));
+        let twice = rows(format!(
+            "WHERE {has_key} GROUP BY {} HAVING count(*) > 1",
+            names.join(", ")
+        ));
         if !self.has_indexed_key() && !db.rows(twice).await?.is_empty() {
             let key = self.heading.key.join(" and ");
             faults.push(cause!(

@@ -16,8 +16,8 @@ use super::{
     shared::Shared,
 };
 use crate::{
-    Database, database::about, engine::triggers::Log, section::Doubt, storage::Storage, table::TableName,
-    value::Row,
+    Database, database::about, engine::triggers::Log, section::Doubt, storage::Storage,
+    table::TableName, value::Row,
 };
 
 /// How often the catalogue is asked how the tables are stored, and how often it is read in full.
@@ -110,7 +110,10 @@ pub(super) struct Schedule {
 impl Schedule {
     /// For tables that have just been read in full.
     pub(super) fn new() -> Self {
-        Self { glance_at: Instant::now(), review_at: Instant::now() + REVIEW_EVERY }
+        Self {
+            glance_at: Instant::now(),
+            review_at: Instant::now() + REVIEW_EVERY,
+        }
     }
 }
 
@@ -121,7 +124,10 @@ impl Source {
         if self.schedule.glance_at > began {
             return Ok(());
         }
-        ensure!(!self.db.is_stale(), cause!("database-file-replaced", "the database's file was replaced"));
+        ensure!(
+            !self.db.is_stale(),
+            cause!("database-file-replaced", "the database's file was replaced")
+        );
         let storage = Storage::read(&mut self.db).await?;
         let mut storages = Vec::new();
         for table in &self.tables {
@@ -129,7 +135,10 @@ impl Source {
         }
         let mut spent = began.elapsed();
         let has_changed = self.tables.iter().zip(&storages).any(|(table, storage)| {
-            self.memory.signs.get(table.name()).is_some_and(|signs| signs.storage != storage.fingerprint)
+            self.memory
+                .signs
+                .get(table.name())
+                .is_some_and(|signs| signs.storage != storage.fingerprint)
         });
         if has_changed || self.schedule.review_at <= began {
             self.review().await?;
@@ -154,16 +163,22 @@ impl Source {
             );
             self.db.require_full_sight(name).await?;
         }
-        let mut captured = Vec::from_iter(self.tables.iter_mut().filter(|table| table.has_triggers()));
-        let logs =
-            logs::logs_of(&mut self.db, &self.id, captured.iter().map(|table| &table.shared).collect())
-                .await?;
+        let mut captured =
+            Vec::from_iter(self.tables.iter_mut().filter(|table| table.has_triggers()));
+        let logs = logs::logs_of(
+            &mut self.db,
+            &self.id,
+            captured.iter().map(|table| &table.shared).collect(),
+        )
+        .await?;
         for (table, log) in captured.iter_mut().zip(&logs) {
             table
                 .sight
                 .survey(&mut self.db, log)
                 .await
-                .map_err(|error| error.context(cause!("in-table", "table {table}", table = log.of)))?;
+                .map_err(|error| {
+                    error.context(cause!("in-table", "table {table}", table = log.of))
+                })?;
         }
         self.schedule.review_at = Instant::now() + REVIEW_EVERY.max(began.elapsed() * 50);
         self.is_unsaved = true;
@@ -172,13 +187,23 @@ impl Source {
 
     fn note_storage(&mut self, place: usize, storage: String) {
         let table = &mut self.tables[place];
-        let now = Signs { storage, identity: table.sight.identity.clone() };
-        let before = self.memory.signs.insert(table.name().to_owned(), now.clone());
+        let now = Signs {
+            storage,
+            identity: table.sight.identity.clone(),
+        };
+        let before = self
+            .memory
+            .signs
+            .insert(table.name().to_owned(), now.clone());
         self.is_unsaved |= before.as_ref() != Some(&now);
         if let Some(before) = before.filter(|before| *before != now) {
             // A restore makes the triggers anew. While they last, whatever has happened was done to this very table.
             let is_same_table = now.identity.is_some() && now.identity == before.identity;
-            table.sight.raise(if is_same_table { Doubt::Deliberate } else { Doubt::Unexplained });
+            table.sight.raise(if is_same_table {
+                Doubt::Deliberate
+            } else {
+                Doubt::Unexplained
+            });
         }
     }
 
@@ -186,10 +211,19 @@ impl Source {
     async fn watch_writes(&mut self, place: usize, weakness: Option<Cause>) -> Result<()> {
         let table = &mut self.tables[place];
         let weakness = table.sight.is_partial.then(partial).or(weakness);
-        if let Some(weakness) = weakness.as_ref().filter(|_| weakness != table.sight.weakness) {
+        if let Some(weakness) = weakness
+            .as_ref()
+            .filter(|_| weakness != table.sight.weakness)
+        {
             tracing::warn!("{}: table {}: {weakness}", self.id, table.name());
         }
-        let activity = match self.db.engine.triggers().activity().filter(|_| weakness.is_some()) {
+        let activity = match self
+            .db
+            .engine
+            .triggers()
+            .activity()
+            .filter(|_| weakness.is_some())
+        {
             Some(query) => Some(self.db.rows(about(query, &table.shared.table.name)).await?),
             None => None,
         };
@@ -214,11 +248,18 @@ async fn glance(db: &mut Database, shared: &Shared, storage: &Storage) -> Result
     let mut fingerprint = storage.fingerprint(db, triggers.storage(), name).await?;
     // A TRUNCATE of a user's change table may take entries that have not been read.
     if let Capture::ChangeTable(changes) = &shared.settings.capture {
-        fingerprint += &storage.fingerprint(db, triggers.files(), &TableName::parse(&changes.table)).await?;
+        fingerprint += &storage
+            .fingerprint(db, triggers.files(), &TableName::parse(&changes.table))
+            .await?;
     }
-    let remedy = storage.remedy(db, name).filter(|_| shared.settings.capture == Capture::Triggers);
+    let remedy = storage
+        .remedy(db, name)
+        .filter(|_| shared.settings.capture == Capture::Triggers);
     let weakness = remedy.map(|remedy| {
         cause!("truncate-unseen", "a TRUNCATE of it does not show, so subscribers compare it whenever it has been written; {remedy}", remedy)
     });
-    Ok(Glance { fingerprint, weakness })
+    Ok(Glance {
+        fingerprint,
+        weakness,
+    })
 }

@@ -18,7 +18,10 @@ pub(super) struct Unstamped {
 
 impl Unstamped {
     pub(super) fn new() -> Self {
-        Self { seen: None, read_at: Instant::now() }
+        Self {
+            seen: None,
+            read_at: Instant::now(),
+        }
     }
 
     /// Hands `each` the rows that are new or changed. Returns false if it has passed some over. The cursor is the shape's first

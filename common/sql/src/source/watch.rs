@@ -95,14 +95,19 @@ impl Watch {
     ) -> Result<Option<Self>> {
         let (mut watch, cursor) = match &shared.settings.capture {
             Capture::None => return Ok(None),
-            Capture::Triggers => {
-                (Self::of_triggers(db, shared, log.with_context(not_installed)?).await?, None)
-            }
+            Capture::Triggers => (
+                Self::of_triggers(db, shared, log.with_context(not_installed)?).await?,
+                None,
+            ),
             Capture::ChangeTable(changes) => {
                 let watch = Self::of_change_table(db, shared, changes).await;
                 (
                     watch.with_context(|| {
-                        cause!("in-change-table", "change table {table}", table = changes.table)
+                        cause!(
+                            "in-change-table",
+                            "change table {table}",
+                            table = changes.table
+                        )
                     })?,
                     changes.cursor.as_ref(),
                 )
@@ -110,7 +115,9 @@ impl Watch {
             Capture::Cursor(cursor) => {
                 let mut watch = Self::of(db, &shared.table, &cursor.column)?;
                 watch.columns.extend_from_slice(shared.shape().columns);
-                watch.noted.extend((0..shared.shape().columns.len()).map(|at| (at + 1, at)));
+                watch
+                    .noted
+                    .extend((0..shared.shape().columns.len()).map(|at| (at + 1, at)));
                 watch.unstamped = (!watch.columns[0].is_required).then(Unstamped::new);
                 (watch, Some(cursor))
             }
@@ -137,7 +144,8 @@ impl Watch {
 
     /// Has it read a column, and returns its place.
     fn add(&mut self, table: &Table, name: &str) -> Result<usize> {
-        self.columns.push(table.columns[table.require(name)?].clone());
+        self.columns
+            .push(table.columns[table.require(name)?].clone());
         Ok(self.columns.len() - 1)
     }
 
@@ -152,20 +160,39 @@ impl Watch {
         Ok(watch)
     }
 
-    async fn of_change_table(db: &mut Database, shared: &Shared, changes: &ChangeTable) -> Result<Self> {
+    async fn of_change_table(
+        db: &mut Database,
+        shared: &Shared,
+        changes: &ChangeTable,
+    ) -> Result<Self> {
         let table = db.require(&changes.table).await?;
-        let is_id =
-            |name: &&String| table.find(name).is_some_and(|at| table.columns[at].kind.fits_signed(65));
-        let id = table.uniques.first().filter(|key| key.len() == 1).map(|key| &key[0]).filter(is_id);
+        let is_id = |name: &&String| {
+            table
+                .find(name)
+                .is_some_and(|at| table.columns[at].kind.fits_signed(65))
+        };
+        let id = table
+            .uniques
+            .first()
+            .filter(|key| key.len() == 1)
+            .map(|key| &key[0])
+            .filter(is_id);
         let first = changes.cursor.as_ref().map(|cursor| &cursor.column).or(id);
         let mut watch = Self::of(
             db,
             &table,
             first.with_context(|| {
-                cause!("delete-needs-integer-key", "`delete` needs it to have a primary key of one integer")
+                cause!(
+                    "delete-needs-integer-key",
+                    "`delete` needs it to have a primary key of one integer"
+                )
             })?,
         )?;
-        let key = if changes.key.is_empty() { &shared.heading.key } else { &changes.key };
+        let key = if changes.key.is_empty() {
+            &shared.heading.key
+        } else {
+            &changes.key
+        };
         ensure!(
             key.len() == shared.heading.key.len(),
             cause!(
@@ -180,13 +207,19 @@ impl Watch {
         }
         ensure!(
             changes.cursor.is_some()
-                || watch.columns[1..].iter().all(|column| column.name != watch.columns[0].name),
+                || watch.columns[1..]
+                    .iter()
+                    .all(|column| column.name != watch.columns[0].name),
             cause!(
                 "delete-needs-numbering",
                 "`delete` needs its primary key to number its entries; name the columns that hold the row's key in `key`"
             )
         );
-        watch.operation = changes.operation.as_ref().map(|name| watch.add(&table, name)).transpose()?;
+        watch.operation = changes
+            .operation
+            .as_ref()
+            .map(|name| watch.add(&table, name))
+            .transpose()?;
         watch.subject = changes
             .table_column
             .as_ref()
@@ -200,7 +233,12 @@ impl Watch {
         Ok(watch)
     }
 
-    async fn first_window(&self, db: &mut Database, length: Duration, low: Option<Cell>) -> Result<Window> {
+    async fn first_window(
+        &self,
+        db: &mut Database,
+        length: Duration,
+        low: Option<Cell>,
+    ) -> Result<Window> {
         let (engine, column) = (db.engine, &self.columns[0]);
         let is_a_time = column.kind.family().starts_with("dates");
         ensure!(
@@ -212,29 +250,49 @@ impl Watch {
             )
         );
         if let Some(low) = low {
-            return Ok(Window::new(length, cell::read(low, &column.kind).filter(|low| *low != Value::Null)));
+            return Ok(Window::new(
+                length,
+                cell::read(low, &column.kind).filter(|low| *low != Value::Null),
+            ));
         }
         // Subscribers load what is there already. Only what may still be on its way needs reading.
-        let (shape, name) =
-            (Shape { table: &self.table, columns: &self.columns[..1], key: &[] }, engine.stored(column));
+        let (shape, name) = (
+            Shape {
+                table: &self.table,
+                columns: &self.columns[..1],
+                key: &[],
+            },
+            engine.stored(column),
+        );
         let sql = format!(
             "SELECT {} FROM {} kept WHERE {name} IS NOT NULL ORDER BY {name} DESC",
             shape.selected(engine),
             self.table
         );
-        let highest: Vec<Row> = db.read(shape, engine.at_most(FIRST_POLL, sql).into()).try_collect().await?;
+        let highest: Vec<Row> = db
+            .read(shape, engine.at_most(FIRST_POLL, sql).into())
+            .try_collect()
+            .await?;
         let mut window = Window::new(length, None);
-        let credible = highest.iter().flatten().find(|value| Window::is_credible(value, Utc::now()));
+        let credible = highest
+            .iter()
+            .flatten()
+            .find(|value| Window::is_credible(value, Utc::now()));
         let floor = highest.get(FIRST_POLL - 1).map(|row| row[0].clone());
-        window.low = floor.zip(credible).map(|(floor, highest)| window.low_end(floor, highest));
+        window.low = floor
+            .zip(credible)
+            .map(|(floor, highest)| window.low_end(floor, highest));
         Ok(window)
     }
 
     /// What to remember of its cursor, if it has one.
     pub(super) fn low(&self) -> Option<Cell> {
-        self.window
-            .as_ref()
-            .map(|window| cell::write(window.low.clone().unwrap_or(Value::Null), &self.columns[0].kind))
+        self.window.as_ref().map(|window| {
+            cell::write(
+                window.low.clone().unwrap_or(Value::Null),
+                &self.columns[0].kind,
+            )
+        })
     }
 
     pub(super) fn table(&self) -> &str {
@@ -243,7 +301,8 @@ impl Watch {
 
     /// The present as a value of its cursor, if that has a zone. It stands in for the values of a clock that is ahead.
     fn present(&self, now: DateTime<Utc>) -> Option<Value> {
-        matches!(self.columns[0].kind, Type::Instant(_)).then(|| Value::Instant(now.trunc_subsecs(0)))
+        matches!(self.columns[0].kind, Type::Instant(_))
+            .then(|| Value::Instant(now.trunc_subsecs(0)))
     }
 
     /// A query for something of the entries that are to be read, or of those up to `high`. `end` follows its conditions.
@@ -261,19 +320,32 @@ impl Watch {
         let low = self.window.as_ref().and_then(|window| window.low.as_ref());
         for (sign, bound) in [(">=", low), ("<=", high)] {
             let bound = bound.map(|bound| engine.bind(&mut statement, bound, first));
-            conditions.extend(bound.map(|bound| format!("{} {sign} {bound}", engine.stored(first))));
+            conditions
+                .extend(bound.map(|bound| format!("{} {sign} {bound}", engine.stored(first))));
         }
         if let Some(subject) = &self.subject {
-            let names = [shared.table.name.name.clone(), shared.table.name.to_string()];
+            let names = [
+                shared.table.name.name.clone(),
+                shared.table.name.to_string(),
+            ];
             let [plain, full] = names.map(|name| {
-                engine.bind(&mut statement, &Value::Text(name), &Column::new("", Type::TEXT, "text"))
+                engine.bind(
+                    &mut statement,
+                    &Value::Text(name),
+                    &Column::new("", Type::TEXT, "text"),
+                )
             });
-            conditions
-                .push(format!("lower({}) IN (lower({plain}), lower({full}))", engine.select(subject, false)));
+            conditions.push(format!(
+                "lower({}) IN (lower({plain}), lower({full}))",
+                engine.select(subject, false)
+            ));
         }
         let conditions = conditions.join(" AND ");
         Statement {
-            sql: format!("SELECT {selected} FROM {} kept WHERE {conditions} {end}", self.table),
+            sql: format!(
+                "SELECT {selected} FROM {} kept WHERE {conditions} {end}",
+                self.table
+            ),
             ..statement
         }
     }
@@ -283,9 +355,14 @@ impl Watch {
         let order = format!("ORDER BY {} DESC", engine.stored(cursor));
         let highest = |high: Option<&Value>| {
             let all = self.query(engine, shared, &engine.select(cursor, false), high, &order);
-            Statement { sql: engine.at_most(HIGHEST, all.sql), ..all }
+            Statement {
+                sql: engine.at_most(HIGHEST, all.sql),
+                ..all
+            }
         };
-        let of_the_past = self.present(Utc::now()).map(|present| highest(Some(&present)));
+        let of_the_past = self
+            .present(Utc::now())
+            .map(|present| highest(Some(&present)));
         Probes {
             highest: [highest(None)].into_iter().chain(of_the_past).collect(),
             count: self.query(engine, shared, COUNT, None, ""),
@@ -310,21 +387,40 @@ impl Watch {
         };
         let is_key = |(_, there): &&(usize, usize)| shared.shape().key.contains(there);
         let key = Vec::from_iter(self.noted.iter().filter(is_key).map(|(here, _)| *here));
-        let shape = Shape { table: &self.table, columns: &self.columns, key: &key };
+        let shape = Shape {
+            table: &self.table,
+            columns: &self.columns,
+            key: &key,
+        };
         if let Some(mut unstamped) = self.unstamped.take() {
-            let is_told = unstamped.read(db, shape, |row| self.take(engine, shared, row, &mut found)).await;
+            let is_told = unstamped
+                .read(db, shape, |row| self.take(engine, shared, row, &mut found))
+                .await;
             self.unstamped = Some(unstamped);
             found.doubt = (!is_told?).then_some(Doubt::Unexplained);
         }
-        if self.window.is_some() && !self.idle.may_have_news(db, self.probes(engine, shared)).await? {
+        if self.window.is_some()
+            && !self
+                .idle
+                .may_have_news(db, self.probes(engine, shared))
+                .await?
+        {
             return Ok(found);
         }
         let order = format!("ORDER BY {}", engine.stored(&self.columns[0]));
         let reading = Instant::now();
-        let mut entries = db.read(shape, self.query(engine, shared, &shape.selected(engine), None, &order));
+        let mut entries = db.read(
+            shape,
+            self.query(engine, shared, &shape.selected(engine), None, &order),
+        );
 
         let now = Utc::now();
-        let mut poll = Poll { began, ended: began, lowest_new: None, highest: None };
+        let mut poll = Poll {
+            began,
+            ended: began,
+            lowest_new: None,
+            highest: None,
+        };
         let mut seen = HashSet::new();
         let mut rows = 0;
         while let Some(entry) = entries.try_next().await? {
@@ -337,10 +433,16 @@ impl Watch {
                     if !seen.insert(digest) || window.seen.contains(&digest) {
                         continue;
                     }
-                    poll.lowest_new = poll.lowest_new.or_else(|| credible.cloned().or(self.present(now)));
+                    poll.lowest_new = poll
+                        .lowest_new
+                        .or_else(|| credible.cloned().or(self.present(now)));
                 }
-                (None, Value::Int(id), Some((_, last))) if *id == i128::from(*last) + 1 => *last += 1,
-                (None, Value::Int(id), _) => found.ids.extend(i64::try_from(*id).map(|id| (id, id))),
+                (None, Value::Int(id), Some((_, last))) if *id == i128::from(*last) + 1 => {
+                    *last += 1
+                }
+                (None, Value::Int(id), _) => {
+                    found.ids.extend(i64::try_from(*id).map(|id| (id, id)))
+                }
                 _ => {}
             }
             self.take(engine, shared, entry, &mut found)?;
@@ -351,9 +453,13 @@ impl Watch {
             self.idle = Idle::new();
             found.doubt = Some(Doubt::Unexplained);
         } else if let Some(window) = &mut self.window {
-            self.idle.note_reading(rows, poll.lowest_new.is_some(), reading.elapsed());
+            self.idle
+                .note_reading(rows, poll.lowest_new.is_some(), reading.elapsed());
             window.seen = seen;
-            window.advance(Poll { ended: Instant::now(), ..poll });
+            window.advance(Poll {
+                ended: Instant::now(),
+                ..poll
+            });
         }
         Ok(found)
     }
@@ -367,29 +473,55 @@ impl Watch {
         poll: &Poll,
         rows: u64,
     ) -> Result<Option<Duration>> {
-        let Some(window) = &self.window else { return Ok(None) };
+        let Some(window) = &self.window else {
+            return Ok(None);
+        };
         // A shared table's own rows show by their digests that they are new. Two entries may have nothing to tell them apart.
-        if matches!(shared.settings.capture, Capture::ChangeTable(_)) && window.has_lost_numbers(poll) {
+        if matches!(shared.settings.capture, Capture::ChangeTable(_))
+            && window.has_lost_numbers(poll)
+        {
             return Ok(Some(window.length));
         }
-        let Some(low) = window.low.as_ref().filter(|_| rows == 0) else { return Ok(None) };
+        let Some(low) = window.low.as_ref().filter(|_| rows == 0) else {
+            return Ok(None);
+        };
         // Entries about other tables count too.
         let engine = db.engine;
         let mut statement = Statement::default();
         let low = engine.bind(&mut statement, low, &self.columns[0]);
-        let query =
-            format!("SELECT 'x' FROM {} kept WHERE {} >= {low}", self.table, engine.stored(&self.columns[0]));
-        let above = db.rows(Statement { sql: engine.at_most(1, query), ..statement }).await?;
+        let query = format!(
+            "SELECT 'x' FROM {} kept WHERE {} >= {low}",
+            self.table,
+            engine.stored(&self.columns[0])
+        );
+        let above = db
+            .rows(Statement {
+                sql: engine.at_most(1, query),
+                ..statement
+            })
+            .await?;
         Ok(above.is_empty().then_some(window.length))
     }
 
     /// Adds what one new entry says.
-    fn take(&self, engine: &dyn Engine, shared: &Shared, mut entry: Row, found: &mut Found) -> Result<()> {
+    fn take(
+        &self,
+        engine: &dyn Engine,
+        shared: &Shared,
+        mut entry: Row,
+        found: &mut Found,
+    ) -> Result<()> {
         let text = |place: Option<usize>| {
-            place.map(|at| &entry[at]).filter(|value| **value != Value::Null).map(Value::to_string)
+            place
+                .map(|at| &entry[at])
+                .filter(|value| **value != Value::Null)
+                .map(Value::to_string)
         };
         let trail = text(self.trail);
-        let operation = text(self.operation).unwrap_or_default().trim().to_lowercase();
+        let operation = text(self.operation)
+            .unwrap_or_default()
+            .trim()
+            .to_lowercase();
         if trail.as_deref() == Some(LOST) {
             found.is_incomplete = true;
             return Ok(());
@@ -406,7 +538,8 @@ impl Watch {
             row[there] = match (&shared.settings.capture, &column.kind) {
                 // The user's may hold a number as text, or the reverse, or what no key could be.
                 (Capture::ChangeTable(_), kind)
-                    if !engine.keeps_spelling() || matches!(kind, Type::Int { .. } | Type::Text(_)) =>
+                    if !engine.keeps_spelling()
+                        || matches!(kind, Type::Int { .. } | Type::Text(_)) =>
                 {
                     key_from(engine, value, column)
                 }
@@ -426,12 +559,18 @@ impl Watch {
             "i" | "insert" => Before::Absent,
             _ => Before::Unknown,
         };
-        found.entries.push(Entry { key: theirs.key_cells(&row), trail, before })
+        found.entries.push(Entry {
+            key: theirs.key_cells(&row),
+            trail,
+            before,
+        })
     }
 
     /// The statements that delete the entries that were read, and no others.
     pub(super) fn clearing(&self, db: &Database, ids: &[(i64, i64)]) -> Vec<String> {
-        db.engine.triggers().delete_runs(&self.table, &db.engine.quote(&self.columns[0].name), ids)
+        db.engine
+            .triggers()
+            .delete_runs(&self.table, &db.engine.quote(&self.columns[0].name), ids)
     }
 }
 

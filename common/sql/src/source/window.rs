@@ -86,17 +86,34 @@ impl Window {
 
     /// Whether the entries with the highest numbers have gone since the last poll. Then those numbers may be given again.
     pub(super) fn has_lost_numbers(&self, poll: &Poll) -> bool {
-        let before =
-            self.highest.as_ref().filter(|before| matches!(before, Value::Int(_) | Value::Decimal(_)));
-        before.is_some_and(|before| poll.highest.as_ref().is_none_or(|now| is_below(now, before)))
+        let before = self
+            .highest
+            .as_ref()
+            .filter(|before| matches!(before, Value::Int(_) | Value::Decimal(_)));
+        before.is_some_and(|before| {
+            poll.highest
+                .as_ref()
+                .is_none_or(|now| is_below(now, before))
+        })
     }
 
     /// What a poll has missed is committed later. So it was written after the poll began less the window, with a value no
     /// lower than the floor of that moment.
-    pub(super) fn advance(&mut self, Poll { began, ended, lowest_new, highest }: Poll) {
+    pub(super) fn advance(
+        &mut self,
+        Poll {
+            began,
+            ended,
+            lowest_new,
+            highest,
+        }: Poll,
+    ) {
         self.highest = highest.clone();
         let mut floor = None;
-        while let Some((_, old)) = self.floors.pop_front_if(|(at, _)| *at + self.length <= began) {
+        while let Some((_, old)) = self
+            .floors
+            .pop_front_if(|(at, _)| *at + self.length <= began)
+        {
             floor = Some(old);
         }
         if let Some((floor, highest)) = floor.zip(highest) {
@@ -109,8 +126,18 @@ impl Window {
         if self.lowest_news.len() > REMEMBERED_POLLS {
             self.lowest_news.pop_front();
         }
-        if self.floors.back().is_none_or(|(at, _)| *at + self.length / 100 <= ended) {
-            self.floors.extend(self.lowest_news.iter().cloned().reduce(lower).map(|floor| (ended, floor)));
+        if self
+            .floors
+            .back()
+            .is_none_or(|(at, _)| *at + self.length / 100 <= ended)
+        {
+            self.floors.extend(
+                self.lowest_news
+                    .iter()
+                    .cloned()
+                    .reduce(lower)
+                    .map(|floor| (ended, floor)),
+            );
         }
     }
 }
@@ -126,9 +153,16 @@ mod tests {
         let mut highest = None::<Value>;
         for (second, value) in (0..).zip(values) {
             let at = start + Duration::from_secs(second);
-            highest =
-                highest.into_iter().chain(value.clone()).reduce(|a, b| if is_below(&a, &b) { b } else { a });
-            window.advance(Poll { began: at, ended: at, lowest_new: value, highest: highest.clone() });
+            highest = highest
+                .into_iter()
+                .chain(value.clone())
+                .reduce(|a, b| if is_below(&a, &b) { b } else { a });
+            window.advance(Poll {
+                began: at,
+                ended: at,
+                lowest_new: value,
+                highest: highest.clone(),
+            });
         }
         window.low
     }
@@ -142,9 +176,16 @@ mod tests {
 
     #[test]
     fn values_far_ahead_do_not_carry_the_window_along_however_long_the_table_rests() {
-        let noon = "2026-01-01T12:00:00".parse::<chrono::NaiveDateTime>().unwrap();
+        let noon = "2026-01-01T12:00:00"
+            .parse::<chrono::NaiveDateTime>()
+            .unwrap();
         let time = |hours| Some(Value::DateTime(noon + TimeDelta::hours(hours)));
-        let low = low_after([0, 8, 4, 9].map(time).into_iter().chain(std::iter::repeat_n(None, 9000)));
+        let low = low_after(
+            [0, 8, 4, 9]
+                .map(time)
+                .into_iter()
+                .chain(std::iter::repeat_n(None, 9000)),
+        );
         assert_eq!(low, time(0));
     }
 }

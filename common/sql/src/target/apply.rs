@@ -67,7 +67,10 @@ pub(super) fn require_few(refused: &[Refusal]) -> Result<()> {
 
 impl Mapped {
     fn sink(&self, standing: &Standing) -> Sink<'_> {
-        let is_unrolled = standing.tables.get(self.name()).is_some_and(|progress| progress.unrolled);
+        let is_unrolled = standing
+            .tables
+            .get(self.name())
+            .is_some_and(|progress| progress.unrolled);
         Sink {
             plan: &self.plan,
             rules: &self.rules,
@@ -80,13 +83,19 @@ impl Mapped {
     ///
     /// Triggers that cannot be read are feared only outside the stream. A whole transaction brings the rows that the source's
     /// triggers wrote, and those are put right as they are read back.
-    fn casts_doubt(&self, table: &Self, progress: &Progress, is_whole_transaction: bool) -> Option<Doubt> {
+    fn casts_doubt(
+        &self,
+        table: &Self,
+        progress: &Progress,
+        is_whole_transaction: bool,
+    ) -> Option<Doubt> {
         let is_written = self.rules.writes_into.contains(&table.plan.target);
         // Rows that an earlier comparison has kept are not a trigger's, and must not be deleted with those that are.
         if is_written && progress.differing == 0 {
             Some(Doubt::Deliberate)
         } else {
-            (is_written || (self.rules.is_opaque() && !is_whole_transaction)).then_some(Doubt::Unexplained)
+            (is_written || (self.rules.is_opaque() && !is_whole_transaction))
+                .then_some(Doubt::Unexplained)
         }
     }
 }
@@ -102,25 +111,50 @@ impl Target {
         before_commit: impl Fn(Applied) -> F,
     ) -> Result<Applied> {
         let nothing = Spill::default();
-        let first = if let Reached::Batch(_, spill) = reached { spill } else { &nothing };
-        let whole = Whole { target: self, first, last: edits };
+        let first = if let Reached::Batch(_, spill) = reached {
+            spill
+        } else {
+            &nothing
+        };
+        let whole = Whole {
+            target: self,
+            first,
+            last: edits,
+        };
         let sinks = Vec::from_iter(self.tables.iter().map(|table| table.sink(&self.standing)));
         let mut writing = Writing::new(&sinks, &whole, &self.folder, self.appended >= APPENDING);
         loop {
             let written = writing.write(db).await?;
             let next = self.standing_after(&whole, &reached, &written);
             self.standing.replace(db, &next).await?;
-            let by_database = writing.refused.values().map(|Refused { table, key, reason }| {
-                self.refusal(self.row_id(*table, key), reason.clone(), true)
-            });
-            let refused = first.refused.iter().cloned().chain(self.unmapped(edits)).chain(by_database);
+            let by_database = writing
+                .refused
+                .values()
+                .map(|Refused { table, key, reason }| {
+                    self.refusal(self.row_id(*table, key), reason.clone(), true)
+                });
+            let refused = first
+                .refused
+                .iter()
+                .cloned()
+                .chain(self.unmapped(edits))
+                .chain(by_database);
             let mut refused = Vec::from_iter(refused.filter(|refusal| !refusal.row.key.is_empty()));
             let counts = self.count(&whole, &mut refused)?;
-            let applied = Applied { written: written.added + written.changed, refused, counts };
+            let applied = Applied {
+                written: written.added + written.changed,
+                refused,
+                counts,
+            };
             before_commit(applied.clone()).await?;
             if writing.commit(db).await? {
-                let is_appending = written.changed + written.unchanged == 0 && applied.refused.is_empty();
-                self.appended = if is_appending { self.appended + written.added } else { 0 };
+                let is_appending =
+                    written.changed + written.unchanged == 0 && applied.refused.is_empty();
+                self.appended = if is_appending {
+                    self.appended + written.added
+                } else {
+                    0
+                };
                 self.standing = next;
                 return Ok(applied);
             }
@@ -147,19 +181,26 @@ impl Target {
             .map(|(table, doubt)| (&self.tables[*table], *doubt));
         let is_whole_transaction = matches!(reached, Reached::Batch(..));
         for (table, doubt) in told {
-            next.tables.entry(table.name().to_owned()).or_default().doubt(doubt);
+            next.tables
+                .entry(table.name().to_owned())
+                .or_default()
+                .doubt(doubt);
         }
         for (place, table) in self.tables.iter().enumerate() {
-            let Some(progress) = next.tables.get_mut(table.name()) else { continue };
+            let Some(progress) = next.tables.get_mut(table.name()) else {
+                continue;
+            };
             let writers = written.reacting.iter().map(|&writer| &self.tables[writer]);
-            if let Some(doubt) =
-                writers.filter_map(|writer| writer.casts_doubt(table, progress, is_whole_transaction)).min()
+            if let Some(doubt) = writers
+                .filter_map(|writer| writer.casts_doubt(table, progress, is_whole_transaction))
+                .min()
             {
                 progress.doubt(doubt);
             }
-            progress.has_rows =
-                written.grown.contains(&place) || (progress.has_rows && !written.shrunk.contains(&place));
-            progress.blurred |= whole.first.blurred.contains(&place) || whole.last.blurred.contains(&place);
+            progress.has_rows = written.grown.contains(&place)
+                || (progress.has_rows && !written.shrunk.contains(&place));
+            progress.blurred |=
+                whole.first.blurred.contains(&place) || whole.last.blurred.contains(&place);
             // The row that was there may be that of another key of the source. A repair follows a comparison already.
             if progress.blurred
                 && written.revisited.contains(&place)
@@ -182,6 +223,12 @@ impl Target {
     }
 
     fn refusal(&self, row: RowId, reason: Cause, by_database: bool) -> Refusal {
-        Refusal { label: format!("{}: {}", row.table, self.label(&row)), row, reason, by_database, seq: None }
+        Refusal {
+            label: format!("{}: {}", row.table, self.label(&row)),
+            row,
+            reason,
+            by_database,
+            seq: None,
+        }
     }
 }

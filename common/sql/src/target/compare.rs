@@ -115,36 +115,49 @@ impl Comparison {
         let (plan, buckets, mut sums) = (&table.plan, self.buckets.as_deref(), Sums::default());
         let each = |row| {
             if plan.owns(&row) {
-                sums.add(sums::digests(plan, &row), buckets, || plan.shape().key_cells(&row));
+                sums.add(sums::digests(plan, &row), buckets, || {
+                    plan.shape().key_cells(&row)
+                });
             }
             Ok(())
         };
-        let next = db.page(plan.shape(), &plan.scope, from, Sums::budget(buckets), each).await?;
+        let next = db
+            .page(plan.shape(), &plan.scope, from, Sums::budget(buckets), each)
+            .await?;
         self.add(sums, 1).map(|_| next)
     }
 
     fn add(&mut self, sums: Sums, side: usize) -> Result<u64> {
         if self.buckets.is_none() {
             self.their_count = self.their_count.or(sums.count);
-            let rows = if side == 0 { &mut self.their_rows } else { &mut self.our_rows };
+            let rows = if side == 0 {
+                &mut self.their_rows
+            } else {
+                &mut self.our_rows
+            };
             *rows = rows.saturating_add(sums.rows);
             for (bucket, sum) in sums.sums {
                 let balance = &mut self.balance[usize::from(bucket) % BUCKETS];
-                *balance = if side == 0 { balance.wrapping_add(sum) } else { balance.wrapping_sub(sum) };
+                *balance = if side == 0 {
+                    balance.wrapping_add(sum)
+                } else {
+                    balance.wrapping_sub(sum)
+                };
             }
         } else {
             let count = self.parts.len() as u64;
-            sums.listed
-                .into_iter()
-                .try_for_each(|row| self.parts[(row.0 / BUCKETS as u64 % count) as usize][side].push(row))?;
+            sums.listed.into_iter().try_for_each(|row| {
+                self.parts[(row.0 / BUCKETS as u64 % count) as usize][side].push(row)
+            })?;
         }
         Ok(sums.rows)
     }
 
     /// Ends the first reading. Returns whether a second is needed.
     pub fn narrow(&mut self) -> bool {
-        let differing =
-            Vec::from_iter((0..BUCKETS as u16).filter(|&bucket| self.balance[usize::from(bucket)] != 0));
+        let differing = Vec::from_iter(
+            (0..BUCKETS as u16).filter(|&bucket| self.balance[usize::from(bucket)] != 0),
+        );
         let listed = self.their_rows.max(self.our_rows) / BUCKETS as u64 * differing.len() as u64;
         self.parts = (0..=(listed / PART).min(255))
             .map(|_| [Spool::new(&self.folder), Spool::new(&self.folder)])
@@ -158,7 +171,11 @@ impl Comparison {
         for [theirs, ours] in self.parts {
             let (mut stored, mut seen) = (HashMap::new(), HashSet::new());
             for chunk in ours.chunks()? {
-                stored.extend(chunk?.into_iter().map(|(key, row, cells)| (key, (row, cells))));
+                stored.extend(
+                    chunk?
+                        .into_iter()
+                        .map(|(key, row, cells)| (key, (row, cells))),
+                );
             }
             for chunk in theirs.chunks()? {
                 let is_first = |(key, _, cells): &Listed| {
@@ -174,13 +191,22 @@ impl Comparison {
                 for (key, row, cells) in chunk?.into_iter().filter(is_first) {
                     let ours = stored.remove(&key).map(|(ours, _)| ours);
                     if ours != Some(row) {
-                        keys.push(Suspect { key: cells.into(), ours })?;
+                        keys.push(Suspect {
+                            key: cells.into(),
+                            ours,
+                        })?;
                     }
                 }
             }
-            stored.into_iter().try_for_each(|(digest, (_, key))| extra.push(Extra { digest, key }))?;
+            stored
+                .into_iter()
+                .try_for_each(|(digest, (_, key))| extra.push(Extra { digest, key }))?;
         }
-        Ok(Suspects { keys: Box::new(keys.chunks()?), extra: Box::new(extra.chunks()?), repeated })
+        Ok(Suspects {
+            keys: Box::new(keys.chunks()?),
+            extra: Box::new(extra.chunks()?),
+            repeated,
+        })
     }
 }
 
@@ -192,7 +218,10 @@ impl Mapped {
         edits: &mut Edits,
         suspects: &[Suspect],
     ) -> Result<()> {
-        let listed: HashMap<_, _> = suspects.iter().map(|suspect| (&suspect.key, suspect.ours)).collect();
+        let listed: HashMap<_, _> = suspects
+            .iter()
+            .map(|suspect| (&suspect.key, suspect.ours))
+            .collect();
         let (places, rows): (Vec<_>, Vec<_>) = edits
             .list
             .iter()
@@ -206,7 +235,10 @@ impl Mapped {
         .await?;
         for (place, now) in places.into_iter().zip(now) {
             let edit = &mut edits.list[place];
-            if listed.get(&Cell::from(edit.key.clone())).is_some_and(|listed| *listed != now) {
+            if listed
+                .get(&Cell::from(edit.key.clone()))
+                .is_some_and(|listed| *listed != now)
+            {
                 edit.act = Act::Pass;
             }
         }
@@ -217,7 +249,8 @@ impl Mapped {
     pub async fn count(&self, db: &mut Database) -> Result<u64> {
         let plan = &self.plan;
         let needed = Vec::from_iter(plan.stored_conditions().map(|(place, _)| place));
-        db.count(plan.shape(), &plan.scope, &needed, |row| plan.owns(row)).await
+        db.count(plan.shape(), &plan.scope, &needed, |row| plan.owns(row))
+            .await
     }
 }
 
@@ -230,7 +263,8 @@ impl Target {
                 && touched.count < MOST_TOUCHED
             {
                 let digest = self.tables[*table].plan.shape().key_digest(row) as u64;
-                touched.count += usize::from(touched.keys.entry(*table).or_default().insert(digest));
+                touched.count +=
+                    usize::from(touched.keys.entry(*table).or_default().insert(digest));
             }
         }
     }
@@ -252,8 +286,12 @@ impl Target {
         );
         let (table, mut edits) = (self.place(table)?, Edits::default());
         let trail = edits.trail([&self.share].into_iter())?;
-        let is_untouched =
-            |row: &Extra| touched.keys.get(&table).is_none_or(|keys| !keys.contains(&row.digest));
+        let is_untouched = |row: &Extra| {
+            touched
+                .keys
+                .get(&table)
+                .is_none_or(|keys| !keys.contains(&row.digest))
+        };
         for Extra { key, .. } in rows.into_iter().filter(is_untouched) {
             edits.list.push(Edit {
                 table,
@@ -274,7 +312,10 @@ impl Target {
     ) -> Result<Vec<Difference>> {
         let plan = &self.tables[self.place(table)?].plan;
         let unmapped = self.unmapped(edits).map(|refusal| Difference {
-            subject: Subject::Row { table: plan.target.to_string(), key: self.label(&refusal.row) },
+            subject: Subject::Row {
+                table: plan.target.to_string(),
+                key: self.label(&refusal.row),
+            },
             kind: DifferenceKind::Missing,
         });
         let mut found = Vec::from_iter(unmapped);
@@ -287,9 +328,16 @@ impl Target {
             );
         });
         let missing = missing.await?;
-        found.extend(missing.into_iter().map(|place| plan.difference(puts[place], DifferenceKind::Missing)));
+        found.extend(
+            missing
+                .into_iter()
+                .map(|place| plan.difference(puts[place], DifferenceKind::Missing)),
+        );
         let extra = db.match_up_any(plan.shape(), &removals, |_, stored| {
-            found.extend(plan.owns(&stored).then(|| plan.difference(&stored, DifferenceKind::Extra)));
+            found.extend(
+                plan.owns(&stored)
+                    .then(|| plan.difference(&stored, DifferenceKind::Extra)),
+            );
         });
         extra.await?;
         Ok(found)

@@ -15,14 +15,19 @@ impl Target {
         if refused.is_empty() {
             return Ok(counts);
         }
-        let places = refused.iter().enumerate().map(|(place, refusal)| (refusal.row.fingerprint(), place));
+        let places = refused
+            .iter()
+            .enumerate()
+            .map(|(place, refusal)| (refusal.row.fingerprint(), place));
         let places: HashMap<_, _> = places.collect();
         for part in 0..whole.count() {
             let edits = whole.get(part)?;
             for change in &edits.changes {
                 let edit = &edits.list[change.edit];
                 let row = self.row_id(edit.table, &edit.key);
-                let Some(&place) = places.get(&row.fingerprint()) else { continue };
+                let Some(&place) = places.get(&row.fingerprint()) else {
+                    continue;
+                };
                 let count = counts.entry((change.seq, row.table.clone())).or_default();
                 *match change.intent {
                     Intent::Store => &mut count.stored,

@@ -53,9 +53,15 @@ impl Target {
     pub fn read(&self, edits: &mut Edits, tables: &[u8], seq: u64) -> Result<()> {
         for mut section in Section::parse(tables)? {
             let size = (section.rows.len() + section.gone.len()) as u64;
-            let Some(table) = self.tables.iter().position(|table| table.name() == section.table) else {
+            let Some(table) = self
+                .tables
+                .iter()
+                .position(|table| table.name() == section.table)
+            else {
                 anyhow::ensure!(
-                    self.offered.iter().any(|offered| offered.table == section.table)
+                    self.offered
+                        .iter()
+                        .any(|offered| offered.table == section.table)
                         || seq <= self.planned_at,
                     Altered::source(&section.table)
                 );
@@ -64,7 +70,11 @@ impl Target {
             };
             let mapped = &self.tables[table];
             // An echo of a change that was made here could overwrite a later one.
-            if mapped.shared_by.iter().any(|share| section.trail.contains(share)) {
+            if mapped
+                .shared_by
+                .iter()
+                .any(|share| section.trail.contains(share))
+            {
                 edits.count_of(seq, mapped.name()).left_out += size;
                 continue;
             }
@@ -84,12 +94,17 @@ impl Target {
             };
             // Its load will bring these rows as they are then, and their parents before them.
             let progress = self.standing.tables.get(mapped.name());
-            if mapped.is_mirror && seq != ASKED_FOR && progress.is_some_and(|progress| progress.is_unbegun())
+            if mapped.is_mirror
+                && seq != ASKED_FOR
+                && progress.is_some_and(|progress| progress.is_unbegun())
             {
                 edits.count_of(seq, mapped.name()).superseded += size;
                 continue;
             }
-            section.compare.into_iter().for_each(|doubt| edits.doubt(table, doubt));
+            section
+                .compare
+                .into_iter()
+                .for_each(|doubt| edits.doubt(table, doubt));
             let trail = edits.trail(section.trail.iter().chain([&self.share]))?;
             add(edits, mapped, plan, Origin { seq, table, trail }, section)
                 .with_context(|| cause!("in-table", "table {table}", table = mapped.name()))?;
@@ -107,16 +122,37 @@ impl Mapped {
             .iter()
             .filter(|column| section.columns.iter().all(|old| old.name != column.name));
         let lacking = Vec::from_iter(lacking.cloned());
-        section.rows.iter_mut().for_each(|row| row.extend(lacking.iter().map(|_| Cell::Null)));
+        section
+            .rows
+            .iter_mut()
+            .for_each(|row| row.extend(lacking.iter().map(|_| Cell::Null)));
         section.columns.extend(lacking);
-        let place = |name: &String| section.columns.iter().position(|column| column.name == *name);
-        let places =
-            self.heading.columns.iter().map(|column| place(&column.name)).collect::<Option<Vec<_>>>()?;
+        let place = |name: &String| {
+            section
+                .columns
+                .iter()
+                .position(|column| column.name == *name)
+        };
+        let places = self
+            .heading
+            .columns
+            .iter()
+            .map(|column| place(&column.name))
+            .collect::<Option<Vec<_>>>()?;
         for row in &mut section.rows {
-            *row = places.iter().map(|&at| row.get_mut(at).map(Cell::take)).collect::<Option<_>>()?;
+            *row = places
+                .iter()
+                .map(|&at| row.get_mut(at).map(Cell::take))
+                .collect::<Option<_>>()?;
         }
-        section.columns = places.iter().map(|&at| section.columns[at].clone()).collect();
-        self.lens.plan(section).ok().filter(|_| section.key == self.heading.key)
+        section.columns = places
+            .iter()
+            .map(|&at| section.columns[at].clone())
+            .collect();
+        self.lens
+            .plan(section)
+            .ok()
+            .filter(|_| section.key == self.heading.key)
     }
 }
 
@@ -127,10 +163,24 @@ struct Origin {
     trail: usize,
 }
 
-fn add(edits: &mut Edits, mapped: &Mapped, plan: &Plan, origin: Origin, section: Section) -> Result<()> {
+fn add(
+    edits: &mut Edits,
+    mapped: &Mapped,
+    plan: &Plan,
+    origin: Origin,
+    section: Section,
+) -> Result<()> {
     let Origin { seq, table, trail } = origin;
-    let key = section.key.iter().map(|name| plan.source.require(name)).collect::<Result<Vec<_>>>()?;
-    let shape = Shape { table: "", columns: &plan.source.columns, key: &key };
+    let key = section
+        .key
+        .iter()
+        .map(|name| plan.source.require(name))
+        .collect::<Result<Vec<_>>>()?;
+    let shape = Shape {
+        table: "",
+        columns: &plan.source.columns,
+        key: &key,
+    };
     let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
     let note_blur = |edits: &mut Edits, read: &Row, act: &Act| {
         if matches!(act, Act::Put(row) | Act::Remove(row) if plan.blurs_key(read, row)) {
@@ -138,7 +188,10 @@ fn add(edits: &mut Edits, mapped: &Mapped, plan: &Plan, origin: Origin, section:
         }
     };
     edits.reserve(section.rows.len());
-    let (size, gone) = ((section.rows.len() + section.gone.len()) as u64, section.gone.len() as u64);
+    let (size, gone) = (
+        (section.rows.len() + section.gone.len()) as u64,
+        section.gone.len() as u64,
+    );
     let mut selected = 0;
     for cells in section.rows {
         let read = cell::read_all(cells, shape.columns.iter())?;
@@ -150,22 +203,44 @@ fn add(edits: &mut Edits, mapped: &Mapped, plan: &Plan, origin: Origin, section:
             false => Act::Pass,
         };
         note_blur(edits, &read, &act);
-        let edit = edits.push(Edit { table, trail, key: shape.key_cells(&read), act });
+        let edit = edits.push(Edit {
+            table,
+            trail,
+            key: shape.key_cells(&read),
+            act,
+        });
         edits.changes.push(Change {
             seq,
             edit,
-            intent: if is_selected { Intent::Store } else { Intent::LeaveOut },
+            intent: if is_selected {
+                Intent::Store
+            } else {
+                Intent::LeaveOut
+            },
         });
     }
     for key in section.gone {
         let read = shape.read_key(key.clone())?;
-        let act = if mapped.is_mirror { removal(&read) } else { Act::Keep };
+        let act = if mapped.is_mirror {
+            removal(&read)
+        } else {
+            Act::Keep
+        };
         note_blur(edits, &read, &act);
-        let edit = edits.push(Edit { table, trail, key, act });
+        let edit = edits.push(Edit {
+            table,
+            trail,
+            key,
+            act,
+        });
         edits.changes.push(Change {
             seq,
             edit,
-            intent: if mapped.is_mirror { Intent::Remove } else { Intent::LeaveOut },
+            intent: if mapped.is_mirror {
+                Intent::Remove
+            } else {
+                Intent::LeaveOut
+            },
         });
     }
     let removed = if mapped.is_mirror { gone } else { 0 };
@@ -178,7 +253,10 @@ fn add(edits: &mut Edits, mapped: &Mapped, plan: &Plan, origin: Origin, section:
 
 impl Target {
     pub(super) fn row_id(&self, table: usize, key: &[Cell]) -> RowId {
-        RowId { table: self.tables[table].name().to_owned(), key: key.to_vec() }
+        RowId {
+            table: self.tables[table].name().to_owned(),
+            key: key.to_vec(),
+        }
     }
 
     /// Whether the row's table is still followed, and its key still fits the source's key columns.
@@ -193,20 +271,38 @@ impl Target {
     /// Has the edits remove rows only from these tables.
     pub fn limit_removals(&self, edits: &mut Edits, tables: &HashSet<&str>) {
         for edit in &mut edits.list {
-            if matches!(edit.act, Act::Remove(_)) && !tables.contains(self.tables[edit.table].name()) {
+            if matches!(edit.act, Act::Remove(_))
+                && !tables.contains(self.tables[edit.table].name())
+            {
                 edit.act = Act::Keep;
             }
         }
     }
 
     /// Each row that the edits store or remove or do not want, with whether they store it.
-    pub fn settled_rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
-        let settled = edits.list.iter().filter(|edit| !matches!(edit.act, Act::Keep));
-        settled.map(|edit| (self.row_id(edit.table, &edit.key), matches!(edit.act, Act::Put(_))))
+    pub fn settled_rows<'a>(
+        &'a self,
+        edits: &'a Edits,
+    ) -> impl Iterator<Item = (RowId, bool)> + 'a {
+        let settled = edits
+            .list
+            .iter()
+            .filter(|edit| !matches!(edit.act, Act::Keep));
+        settled.map(|edit| {
+            (
+                self.row_id(edit.table, &edit.key),
+                matches!(edit.act, Act::Put(_)),
+            )
+        })
     }
 
     /// Each row that the edits are about, with whether it is only kept: nothing is known of it but that it is gone.
     pub fn rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
-        edits.list.iter().map(|edit| (self.row_id(edit.table, &edit.key), matches!(edit.act, Act::Keep)))
+        edits.list.iter().map(|edit| {
+            (
+                self.row_id(edit.table, &edit.key),
+                matches!(edit.act, Act::Keep),
+            )
+        })
     }
 }

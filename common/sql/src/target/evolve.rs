@@ -19,9 +19,15 @@ pub(super) fn renamed<'a>(former: &'a [Named], now: &'a [Named]) -> Vec<(&'a Nam
     let mut gained = strangers(now, former);
     let mut pairs = Vec::new();
     for (neighbour, lost) in strangers(former, now) {
-        let is_successor =
-            |(other, new): &(_, &Named)| *other == neighbour && new.kind.family() == lost.kind.family();
-        pairs.extend(gained.iter().position(is_successor).map(|place| (lost, gained.remove(place).1)));
+        let is_successor = |(other, new): &(_, &Named)| {
+            *other == neighbour && new.kind.family() == lost.kind.family()
+        };
+        pairs.extend(
+            gained
+                .iter()
+                .position(is_successor)
+                .map(|place| (lost, gained.remove(place).1)),
+        );
     }
     pairs
 }
@@ -40,15 +46,26 @@ fn strangers<'a>(columns: &'a [Named], others: &[Named]) -> Vec<(Option<&'a Stri
 }
 
 /// Returns whether it has renamed one.
-pub(super) async fn rename(db: &mut Database, table: &Table, renamed: &[(&Named, &Named)]) -> Result<bool> {
+pub(super) async fn rename(
+    db: &mut Database,
+    table: &Table,
+    renamed: &[(&Named, &Named)],
+) -> Result<bool> {
     let engine = db.engine;
     let mut has_renamed = false;
-    for (former, now) in renamed.iter().filter(|(_, now)| table.find(&now.name).is_none()) {
-        let Some(place) = table.find(&former.name) else { continue };
+    for (former, now) in renamed
+        .iter()
+        .filter(|(_, now)| table.find(&now.name).is_none())
+    {
+        let Some(place) = table.find(&former.name) else {
+            continue;
+        };
         engine.check_name(&now.name)?;
         let [from, to] = [&table.columns[place].name, &now.name].map(|name| engine.quote(name));
-        let statement =
-            format!("ALTER TABLE {} RENAME COLUMN {from} TO {to}", engine.quote_table(&table.name));
+        let statement = format!(
+            "ALTER TABLE {} RENAME COLUMN {from} TO {to}",
+            engine.quote_table(&table.name)
+        );
         has_renamed |= alter(db, vec![statement]).await?;
     }
     Ok(has_renamed)
@@ -66,7 +83,11 @@ pub(super) async fn widen(
     let mut has_widened = false;
     for (place, origin) in plan.unconverted() {
         let column = &shape.columns[place];
-        let keys = if shape.key.contains(&place) { shape.key.len() } else { 0 };
+        let keys = if shape.key.contains(&place) {
+            shape.key.len()
+        } else {
+            0
+        };
         let wider = former(origin, column)
             .and_then(|former| wider(engine, column, keys, &former, &origin.kind_to_make()));
         if let Some(statements) =
@@ -79,11 +100,24 @@ pub(super) async fn widen(
 }
 
 /// How to declare a column that is to hold values of `now` too, unless it does, or a user has shaped it.
-fn wider(engine: &dyn Engine, column: &Column, keys: usize, former: &Type, now: &Type) -> Option<String> {
+fn wider(
+    engine: &dyn Engine,
+    column: &Column,
+    keys: usize,
+    former: &Type,
+    now: &Type,
+) -> Option<String> {
     let made = |kind: &Type| engine.declare(&column.name, kind, keys).0.kind;
-    let is_as_made = column.is_bare && (keys > 0 || !column.is_required) && made(&column.kind) == column.kind;
-    let joined = column.kind.joined(&made(now)).filter(|joined| *joined != column.kind)?;
-    let has_held_all = column.kind.joined(&made(former)).is_some_and(|joined| joined == column.kind);
+    let is_as_made =
+        column.is_bare && (keys > 0 || !column.is_required) && made(&column.kind) == column.kind;
+    let joined = column
+        .kind
+        .joined(&made(now))
+        .filter(|joined| *joined != column.kind)?;
+    let has_held_all = column
+        .kind
+        .joined(&made(former))
+        .is_some_and(|joined| joined == column.kind);
     (is_as_made && has_held_all && made(&joined) == joined)
         .then(|| engine.declare(&column.name, &joined, keys).1)
 }
@@ -101,7 +135,9 @@ async fn alter(db: &mut Database, statements: Vec<String>) -> Result<bool> {
         Err(error) if error.is::<crate::error::LockTimeout>() => Err(error),
         Err(error) => {
             db.run("ROLLBACK").await?;
-            tracing::warn!("the source's table was altered, and the target refuses {shown}: {error:#}");
+            tracing::warn!(
+                "the source's table was altered, and the target refuses {shown}: {error:#}"
+            );
             Ok(false)
         }
     }
@@ -114,7 +150,13 @@ mod tests {
     #[test]
     fn a_column_is_renamed_if_one_of_its_family_stands_in_its_place() {
         let columns = |names: &str| {
-            let kind = |name: &str| if name.starts_with('n') { Type::signed(32) } else { Type::TEXT };
+            let kind = |name: &str| {
+                if name.starts_with('n') {
+                    Type::signed(32)
+                } else {
+                    Type::TEXT
+                }
+            };
             Vec::from_iter(names.split(' ').map(|name| Named {
                 name: name.into(),
                 kind: kind(name),

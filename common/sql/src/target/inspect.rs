@@ -33,10 +33,14 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
         return Ok(warnings);
     }
     let mut names = Vec::from_iter(
-        saving.into.named_targets().map(|(table, mapping)| TableName::parse(&table).mapped(&mapping)),
+        saving
+            .into
+            .named_targets()
+            .map(|(table, mapping)| TableName::parse(&table).mapped(&mapping)),
     );
     if let Some(positions) = &positions {
-        db.require_rights(vec![writing(&db, positions, false)]).await?;
+        db.require_rights(vec![writing(&db, positions, false)])
+            .await?;
         names.extend(Standing::targets_of(&mut db, saving.node, saving.subscription).await?);
     }
     names.sort_by_key(ToString::to_string);
@@ -45,18 +49,33 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
     if is_guess {
         names = visible_tables(&mut db).await?;
     }
-    let subjects = Vec::from_iter(names.iter().map(|target| Subject { target, source: None }));
+    let subjects = Vec::from_iter(names.iter().map(|target| Subject {
+        target,
+        source: None,
+    }));
     let (rules, _) = Rules::read(&mut db, &subjects, &[]).await?;
 
-    let home = TableName { schema: None, name: String::new() };
-    let absent = names.iter().zip(&rules).filter(|(_, rules)| rules.table.is_none()).map(|(name, _)| name);
+    let home = TableName {
+        schema: None,
+        name: String::new(),
+    };
+    let absent = names
+        .iter()
+        .zip(&rules)
+        .filter(|(_, rules)| rules.table.is_none())
+        .map(|(name, _)| name);
     let to_make = absent.chain((positions.is_none() || names.is_empty()).then_some(&home));
     let mut needs = Vec::new();
     for name in Vec::from_iter(to_make) {
         needs.extend(making(&mut db, name).await?);
     }
     for rules in rules.iter().filter(|_| !is_guess) {
-        needs.extend(rules.table.as_ref().map(|table| writing(&db, table, saving.is_mirror)));
+        needs.extend(
+            rules
+                .table
+                .as_ref()
+                .map(|table| writing(&db, table, saving.is_mirror)),
+        );
         needs.extend(rules.relatives().map(|relative| reading(&db, relative)));
     }
     db.require_rights(needs).await?;
@@ -65,12 +84,17 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
         let need = making(&mut db, &home).await?;
         let missing = db.missing_grants(Vec::from_iter(need)).await?;
         warnings.extend(
-            missing.iter().map(|grant| format!("a table that is missing can be made only after {grant}")),
+            missing
+                .iter()
+                .map(|grant| format!("a table that is missing can be made only after {grant}")),
         );
         warnings.extend(unwritable_tables(&mut db, saving.is_mirror).await?);
     }
     let blind = Vec::from_iter(
-        rules.iter().filter(|rules| rules.table.is_some()).filter_map(Rules::missing_grant_to_see),
+        rules
+            .iter()
+            .filter(|rules| rules.table.is_some())
+            .filter_map(Rules::missing_grant_to_see),
     );
     warnings.extend(blind.first().map(|grant| {
         format!("the account cannot see triggers, so all tables are compared after a load or a repair; have a DBA run {grant}{}", likewise(&blind))
@@ -82,7 +106,9 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
 /// Fails if a table has rules that get in the way, and the account cannot write past them.
 fn require_unchecking(names: &[TableName], rules: &[Rules], is_guess: bool) -> Result<()> {
     for (name, rules) in names.iter().zip(rules) {
-        let Some((grant, obstacle)) = rules.missing_grant.as_ref().zip(rules.obstacle()) else { continue };
+        let Some((grant, obstacle)) = rules.missing_grant.as_ref().zip(rules.obstacle()) else {
+            continue;
+        };
         let problem = cause!(
             "rules-may-refuse",
             "{obstacle} of {table} may refuse or alter what the source has; have a DBA run {grant}",
@@ -103,7 +129,9 @@ fn require_unchecking(names: &[TableName], rules: &[Rules], is_guess: bool) -> R
 async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
     // Only an engine with a right to bypass its rules has more to say of tables that may not be the subscription's.
     let has_right = db.engine.unchecked().is_some();
-    let Some(home) = db.home().await?.filter(|_| has_right) else { return Ok(Vec::new()) };
+    let Some(home) = db.home().await?.filter(|_| has_right) else {
+        return Ok(Vec::new());
+    };
     let sql = "SELECT CONCAT(table_name, '') FROM information_schema.tables WHERE table_schema = ? AND table_type = 'BASE TABLE'";
     let names = db.texts(with_texts(db.engine, sql, &[&home])).await?;
     Ok(names
@@ -115,30 +143,57 @@ async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
 
 /// A warning about the tables that are there, and that the account could not write if they turned out to be the subscription's.
 async fn unwritable_tables(db: &mut Database, removes: bool) -> Result<Option<String>> {
-    let Some(query) = db.engine.own_tables() else { return Ok(None) };
+    let Some(query) = db.engine.own_tables() else {
+        return Ok(None);
+    };
     let mut needs = Vec::new();
-    for name in db.texts(query).await?.into_iter().filter(|name| !name.starts_with("towpath_")) {
+    for name in db
+        .texts(query)
+        .await?
+        .into_iter()
+        .filter(|name| !name.starts_with("towpath_"))
+    {
         let table = db.describe(&TableName { schema: None, name }).await?;
         needs.extend(table.map(|table| writing(db, &table, removes)));
     }
     let missing = db.missing_grants(needs).await?;
     Ok(missing.first().map(|grant| {
-        format!("a table that is there can be written only after {grant}{}", likewise(&missing))
+        format!(
+            "a table that is there can be written only after {grant}{}",
+            likewise(&missing)
+        )
     }))
 }
 
 /// What follows the first of some GRANTs in a warning.
 fn likewise<T>(grants: &[T]) -> String {
-    if grants.len() > 1 { format!(", and likewise for {} more", grants.len() - 1) } else { String::new() }
+    if grants.len() > 1 {
+        format!(", and likewise for {} more", grants.len() - 1)
+    } else {
+        String::new()
+    }
 }
 
 /// What it takes to make a table beside this one.
 async fn making(db: &mut Database, table: &TableName) -> Result<Option<Need>> {
     let engine = db.engine;
-    let beside = TableName { name: "towpath_rehearsal".into(), ..table.clone() };
-    let schema = table.schema.clone().or(db.home().await?).unwrap_or("public".into());
-    let making_schema = table.schema.as_deref().and_then(|schema| engine.make_schema(schema));
-    let create = engine.rehearse(format!("CREATE TABLE {} (id int)", engine.quote_table(&beside)));
+    let beside = TableName {
+        name: "towpath_rehearsal".into(),
+        ..table.clone()
+    };
+    let schema = table
+        .schema
+        .clone()
+        .or(db.home().await?)
+        .unwrap_or("public".into());
+    let making_schema = table
+        .schema
+        .as_deref()
+        .and_then(|schema| engine.make_schema(schema));
+    let create = engine.rehearse(format!(
+        "CREATE TABLE {} (id int)",
+        engine.quote_table(&beside)
+    ));
     Ok(create.map(|create| Need {
         right: engine.right_to_create(&engine.quote(&schema)),
         trials: making_schema.into_iter().chain([create]).collect(),
@@ -155,16 +210,25 @@ fn reading(db: &Database, table: &TableName) -> Need {
 
 fn writing(db: &Database, table: &Table, removes: bool) -> Need {
     let quoted = db.engine.quote_table(&table.name);
-    let plain = table.columns.iter().find(|column| !column.generated && !column.is_immutable);
-    let storing = plain.map(|column| db.engine.quote(&column.name)).into_iter().flat_map(|name| {
-        [
-            format!("INSERT INTO {quoted} ({name}) SELECT {name} FROM {quoted}"),
-            format!("UPDATE {quoted} SET {name} = {name}"),
-        ]
-    });
+    let plain = table
+        .columns
+        .iter()
+        .find(|column| !column.generated && !column.is_immutable);
+    let storing = plain
+        .map(|column| db.engine.quote(&column.name))
+        .into_iter()
+        .flat_map(|name| {
+            [
+                format!("INSERT INTO {quoted} ({name}) SELECT {name} FROM {quoted}"),
+                format!("UPDATE {quoted} SET {name} = {name}"),
+            ]
+        });
     let trials = storing.chain(removes.then(|| format!("DELETE FROM {quoted}")));
     Need {
-        right: format!("SELECT, INSERT, UPDATE{} ON {quoted}", if removes { ", DELETE" } else { "" }),
+        right: format!(
+            "SELECT, INSERT, UPDATE{} ON {quoted}",
+            if removes { ", DELETE" } else { "" }
+        ),
         trials: trials.map(|trial| trial + " WHERE 1 = 0").collect(),
     }
 }

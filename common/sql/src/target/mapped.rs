@@ -59,14 +59,22 @@ impl Mapped {
         let renamed = evolve::renamed(former, &heading.columns);
         let mut existing = db.describe(&name).await?;
         let mut is_altered = false;
-        if let Some(table) = existing.as_ref().filter(|_| mapping.add_columns && !past.has_neighbour) {
+        if let Some(table) = existing
+            .as_ref()
+            .filter(|_| mapping.add_columns && !past.has_neighbour)
+        {
             // The rows that only a collection still has could not be put right, if it was no rename after all.
-            let is_safe = |(_, now): &(&Named, &Named)| order.is_mirror || heading.key.contains(&now.name);
+            let is_safe =
+                |(_, now): &(&Named, &Named)| order.is_mirror || heading.key.contains(&now.name);
             let is_written = |(former, _): &(&Named, &Named)| {
-                let mut written = past.progress.iter().flat_map(|progress| progress.families.keys());
+                let mut written = past
+                    .progress
+                    .iter()
+                    .flat_map(|progress| progress.families.keys());
                 written.any(|name| name.eq_ignore_ascii_case(&former.name))
             };
-            let mut renamed = Vec::from_iter(renamed.iter().copied().filter(is_safe).filter(is_written));
+            let mut renamed =
+                Vec::from_iter(renamed.iter().copied().filter(is_safe).filter(is_written));
             // A mapping that names a lost column halts the feed, and is to be fixed against the table as it is.
             if !renamed.is_empty()
                 && Plan::new(heading.to_table(), &mapping, name.clone(), None, db.engine).is_err()
@@ -76,21 +84,37 @@ impl Mapped {
             is_altered = evolve::rename(db, table, &renamed).await?;
             existing = db.describe(&name).await?;
         }
-        let draft =
-            Plan::new(heading.to_table(), &mapping, name.clone(), existing, db.engine)?.for_whole_rows()?;
+        let draft = Plan::new(
+            heading.to_table(),
+            &mapping,
+            name.clone(),
+            existing,
+            db.engine,
+        )?
+        .for_whole_rows()?;
         check(&draft, order.is_mirror, past.progress)?;
         if past.is_made && mapping.add_columns {
             let former_kind = |origin: &Column, _: &Column| {
-                let by_rename =
-                    renamed.iter().find(|(_, now)| now.name == origin.name).map(|(former, _)| *former);
-                let former = former.iter().find(|former| former.name == origin.name).or(by_rename)?;
+                let by_rename = renamed
+                    .iter()
+                    .find(|(_, now)| now.name == origin.name)
+                    .map(|(former, _)| *former);
+                let former = former
+                    .iter()
+                    .find(|former| former.name == origin.name)
+                    .or(by_rename)?;
                 Some(former.to_column().kind_to_make())
             };
             is_altered |= evolve::widen(db, &draft, former_kind).await?;
         }
         let rollups = Rollup::all(db, &draft, &mapping).await?;
-        let changes =
-            Vec::from_iter(draft.changes.iter().chain(rollups.iter().flat_map(Rollup::changes)).cloned());
+        let changes = Vec::from_iter(
+            draft
+                .changes
+                .iter()
+                .chain(rollups.iter().flat_map(Rollup::changes))
+                .cloned(),
+        );
         is_altered |= !changes.is_empty();
         match db.run_all(changes.clone()).await {
             Err(error) if error.is::<Denied>() && !draft.is_new => bail!(cause!(
@@ -100,35 +124,81 @@ impl Mapped {
                 why = error,
                 statements = changes.join("; ")
             )),
-            outcome => outcome
-                .with_context(|| cause!("cannot-make-ready", "cannot make {table} ready", table = name))?,
+            outcome => outcome.with_context(|| {
+                cause!(
+                    "cannot-make-ready",
+                    "cannot make {table} ready",
+                    table = name
+                )
+            })?,
         }
 
         // The source plans from this description, so this side does too.
         let target = db.describe(&name).await?.with_context(|| {
-            cause!("table-made-not-found", "{table} was made, and cannot be found", table = name)
+            cause!(
+                "table-made-not-found",
+                "{table} was made, and cannot be found",
+                table = name
+            )
         })?;
-        let lens = Lens { engine: db.engine.name().into(), mapping, target };
+        let lens = Lens {
+            engine: db.engine.name().into(),
+            mapping,
+            target,
+        };
         let plan = lens.plan(&heading)?;
-        let is_target = |table: &str| TableName::parse(table).name.eq_ignore_ascii_case(&name.name);
-        let shares = order.into.shared_again.iter().filter(|(_, table)| is_target(table));
-        let shared_by =
-            shares.map(|(share, _)| ShareId { source: order.node.clone(), share: share.clone() }).collect();
-        for rollup in Rollup::all(db, &plan, &lens.mapping).await?.iter().filter(|_| is_altered) {
+        let is_target = |table: &str| {
+            TableName::parse(table)
+                .name
+                .eq_ignore_ascii_case(&name.name)
+        };
+        let shares = order
+            .into
+            .shared_again
+            .iter()
+            .filter(|(_, table)| is_target(table));
+        let shared_by = shares
+            .map(|(share, _)| ShareId {
+                source: order.node.clone(),
+                share: share.clone(),
+            })
+            .collect();
+        for rollup in Rollup::all(db, &plan, &lens.mapping)
+            .await?
+            .iter()
+            .filter(|_| is_altered)
+        {
             evolve::widen(db, &rollup.plan, |_, column| Some(column.kind.clone())).await?;
         }
         let rollups = Rollup::all(db, &plan, &lens.mapping).await?;
         let rules = Rules::default();
         let identity = db.identity(&name).await?;
         Ok((
-            Self { heading, lens, plan, identity, rules, rollups, shared_by, is_mirror: order.is_mirror },
+            Self {
+                heading,
+                lens,
+                plan,
+                identity,
+                rules,
+                rollups,
+                shared_by,
+                is_mirror: order.is_mirror,
+            },
             is_altered,
         ))
     }
 
     pub(super) fn subject(&self) -> Subject<'_> {
-        let source: Option<&Table> = self.lens.mapping.only.is_empty().then_some(&self.plan.source);
-        Subject { target: &self.plan.target, source }
+        let source: Option<&Table> = self
+            .lens
+            .mapping
+            .only
+            .is_empty()
+            .then_some(&self.plan.source);
+        Subject {
+            target: &self.plan.target,
+            source,
+        }
     }
 
     pub fn is_shared_again(&self) -> bool {
@@ -156,7 +226,11 @@ impl Mapped {
 
     fn constants(&self) -> BTreeMap<String, String> {
         let columns = self.plan.shape().columns;
-        self.plan.scope.iter().map(|(at, value)| (columns[*at].name.clone(), value.to_string())).collect()
+        self.plan
+            .scope
+            .iter()
+            .map(|(at, value)| (columns[*at].name.clone(), value.to_string()))
+            .collect()
     }
 
     pub(super) fn scope(&self) -> String {
@@ -170,8 +244,13 @@ impl Mapped {
 
     /// Whether its target has rows of this source.
     pub(super) async fn has_rows(&self, db: &mut Database) -> Result<bool> {
-        let first =
-            db.page(self.plan.shape(), &self.plan.scope, None, Budget { rows: 1, bytes: 1 }, |_| Ok(()));
+        let first = db.page(
+            self.plan.shape(),
+            &self.plan.scope,
+            None,
+            Budget { rows: 1, bytes: 1 },
+            |_| Ok(()),
+        );
         Ok(first.await?.is_some())
     }
 
@@ -193,7 +272,11 @@ impl Mapped {
         let (scope, rollups) = (self.scope(), fingerprint(&self.lens.mapping.rollups));
         let before = before.filter(|before| before.scope == scope);
         let (is_new, mut progress) = (before.is_none(), before.unwrap_or_default());
-        let kinds = Vec::from_iter(self.plan.outputs().map(|(column, _)| (&column.kind, &column.declared)));
+        let kinds = Vec::from_iter(
+            self.plan
+                .outputs()
+                .map(|(column, _)| (&column.kind, &column.declared)),
+        );
         let layout = fingerprint(&(kinds, self.rules.outline()));
         // Format 1 has noted no layout.
         let is_reshaped = !progress.layout.is_empty() && progress.layout != layout;
@@ -275,7 +358,9 @@ fn check(plan: &Plan, is_mirror: bool, before: Option<&Progress>) -> Result<()> 
     for (column, kind) in plan.outputs() {
         let (now, held) = (kind.family(), column.kind.family());
         let former = before.and_then(|before| before.families.get(&column.name));
-        if let Some(former) = former.filter(|former| *former != now && held != now && held != "text") {
+        if let Some(former) =
+            former.filter(|former| *former != now && held != now && held != "text")
+        {
             bail!(cause!(
                 "column-type-changed",
                 "the source now has {now} for {column}, where it had {former}, and {target}.{column} holds {held}; alter that column, or map or `ignore` it",

@@ -85,17 +85,29 @@ pub struct Target {
 
 impl Target {
     /// Makes the tables ready for those that a source has described at `mark`.
-    pub async fn open(db: &mut Database, order: Order<'_>, tables: &[u8], mark: &Mark) -> Result<Self> {
+    pub async fn open(
+        db: &mut Database,
+        order: Order<'_>,
+        tables: &[u8],
+        mark: &Mark,
+    ) -> Result<Self> {
         let offered = Section::parse(tables)?;
-        let mappings = order
-            .into
-            .mappings(order.share, &Vec::from_iter(offered.iter().map(|heading| heading.table.as_str())));
+        let mappings = order.into.mappings(
+            order.share,
+            &Vec::from_iter(offered.iter().map(|heading| heading.table.as_str())),
+        );
         let mut mappings = mappings.map_err(anyhow::Error::msg)?;
         let wanted = Vec::from_iter(
-            offered.iter().filter_map(|heading| Some((heading, mappings.remove(&heading.table)?))),
+            offered
+                .iter()
+                .filter_map(|heading| Some((heading, mappings.remove(&heading.table)?))),
         );
-        let mut standing =
-            Standing::open(db, Standing::feed(order.node, order.share, order.subscription), mark).await?;
+        let mut standing = Standing::open(
+            db,
+            Standing::feed(order.node, order.share, order.subscription),
+            mark,
+        )
+        .await?;
         let neighbours = standing.neighbours(db).await?;
 
         // A table is noted before it is made, or a failure in between would pass it off as a user's.
@@ -104,7 +116,12 @@ impl Target {
         for (heading, mapping) in &wanted {
             let name = TableName::parse(&heading.table).mapped(mapping);
             next.wanted.insert(name.to_string());
-            next.made.extend(db.describe(&name).await?.is_none().then(|| name.to_string()));
+            next.made.extend(
+                db.describe(&name)
+                    .await?
+                    .is_none()
+                    .then(|| name.to_string()),
+            );
         }
         standing.replace(db, &next).await?;
         standing = next.clone();
@@ -114,12 +131,16 @@ impl Target {
             let name = TableName::parse(&heading.table).mapped(&mapping);
             let past = Past {
                 progress: standing.tables.get(&heading.table),
-                is_made: standing.made.iter().chain(&neighbours.made).any(|made| *made == name.to_string()),
+                is_made: standing
+                    .made
+                    .iter()
+                    .chain(&neighbours.made)
+                    .any(|made| *made == name.to_string()),
                 has_neighbour: neighbours.targets.iter().any(|other| other.may_be(&name)),
             };
             let outcome = Mapped::prepare(db, &order, heading.clone(), mapping, past).await;
-            let (table, is_altered) =
-                outcome.with_context(|| cause!("in-table", "table {table}", table = heading.table))?;
+            let (table, is_altered) = outcome
+                .with_context(|| cause!("in-table", "table {table}", table = heading.table))?;
             ensure!(
                 prepared.iter().all(|(other, _)| !other.has_rows_of(&table)),
                 cause!(
@@ -137,8 +158,10 @@ impl Target {
         for ((table, is_altered), rules) in prepared.into_iter().zip(rules) {
             let table = Mapped { rules, ..table };
             let before = standing.tables.get(table.name()).cloned();
-            next.tables
-                .insert(table.name().to_owned(), table.progress(db, before, is_altered, order.born).await?);
+            next.tables.insert(
+                table.name().to_owned(),
+                table.progress(db, before, is_altered, order.born).await?,
+            );
             tables.push(Arc::new(table));
         }
         let running = order.running.iter();
@@ -172,7 +195,13 @@ impl Target {
         self.tables
             .iter()
             .position(|mapped| mapped.name() == table)
-            .with_context(|| cause!("table-not-followed", "table {table} is no longer followed", table))
+            .with_context(|| {
+                cause!(
+                    "table-not-followed",
+                    "table {table} is no longer followed",
+                    table
+                )
+            })
     }
 
     pub fn position(&self) -> &Mark {
@@ -195,7 +224,10 @@ impl Target {
         let subjects = Vec::from_iter(self.tables.iter().map(|table| table.subject()));
         let (rules, _) = Rules::read(db, &subjects, &neighbours).await?;
         for (table, rules) in self.tables.iter().zip(rules) {
-            ensure!(table.rules == rules, Altered(table.plan.target.to_string().into()));
+            ensure!(
+                table.rules == rules,
+                Altered(table.plan.target.to_string().into())
+            );
             for rollup in &table.rollups {
                 ensure!(
                     db.describe(&rollup.plan.target).await? == rollup.table,
@@ -220,9 +252,12 @@ impl Target {
 
     /// What an operator should know, though nothing is wrong with the rows that arrive.
     pub fn notes(&self) -> Vec<String> {
-        let stale = self
-            .progress()
-            .flat_map(|(table, progress)| progress.stale.iter().map(|column| (&table.plan.target, column)));
+        let stale = self.progress().flat_map(|(table, progress)| {
+            progress
+                .stale
+                .iter()
+                .map(|column| (&table.plan.target, column))
+        });
         let stale = stale.map(|(table, column)| {
             format!("{table}.{column} is no longer written, and keeps its last values; drop it if they are not needed")
         });
@@ -237,7 +272,9 @@ impl Target {
     }
 
     fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &Progress)> {
-        self.tables.iter().filter_map(|table| Some((table, self.standing.tables.get(table.name())?)))
+        self.tables
+            .iter()
+            .filter_map(|table| Some((table, self.standing.tables.get(table.name())?)))
     }
 
     /// The table whose first load comes next, and where that goes on.
@@ -253,13 +290,20 @@ impl Target {
             doubts: progress.doubts,
             is_deliberate: progress.deliberate,
         };
-        self.progress().filter(|(_, progress)| progress.doubts > 0).map(doubted).collect()
+        self.progress()
+            .filter(|(_, progress)| progress.doubts > 0)
+            .map(doubted)
+            .collect()
     }
 
     /// The tables in which the last comparison has left differences, each with how many.
     pub fn differing(&self) -> BTreeMap<String, u64> {
-        let differing = self.progress().filter(|(_, progress)| progress.differing > 0);
-        differing.map(|(table, progress)| (table.name().to_owned(), progress.differing)).collect()
+        let differing = self
+            .progress()
+            .filter(|(_, progress)| progress.differing > 0);
+        differing
+            .map(|(table, progress)| (table.name().to_owned(), progress.differing))
+            .collect()
     }
 
     /// Whether the first load of some table has ended.
@@ -289,7 +333,9 @@ impl Target {
         let mut next = self.standing.clone();
         next.mark = mark.clone();
         for table in &self.tables {
-            table.doubt(db, next.tables.entry(table.name().to_owned()).or_default()).await?;
+            table
+                .doubt(db, next.tables.entry(table.name().to_owned()).or_default())
+                .await?;
         }
         self.standing.replace(db, &next).await?;
         self.standing = next;
@@ -300,7 +346,10 @@ impl Target {
     pub async fn skip_to(&mut self, db: &mut Database, mark: &Mark) -> Result<()> {
         let mut next = self.standing.clone();
         next.mark = mark.clone();
-        let begun = next.tables.values_mut().filter(|progress| !progress.is_unbegun());
+        let begun = next
+            .tables
+            .values_mut()
+            .filter(|progress| !progress.is_unbegun());
         begun.for_each(|progress| progress.doubt(Doubt::Unexplained));
         self.standing.replace(db, &next).await?;
         self.standing = next;
@@ -318,7 +367,11 @@ impl Target {
         has_extra: bool,
     ) -> Result<()> {
         self.change(db, table, |progress| {
-            progress.doubts = if progress.doubts == doubts { 0 } else { progress.doubts };
+            progress.doubts = if progress.doubts == doubts {
+                0
+            } else {
+                progress.doubts
+            };
             progress.differing = remaining;
             progress.spared &= has_extra;
         })
@@ -328,8 +381,14 @@ impl Target {
     /// Whether the rows that only this side has could be another writer's.
     pub async fn is_spared(&self, db: &mut Database, table: &str) -> Result<bool> {
         let mapped = &self.tables[self.place(table)?];
-        let is_noted = self.standing.tables.get(table).is_some_and(|progress| progress.spared);
-        Ok(is_noted || mapped.is_shared_again() || self.standing.has_rival(db, &mapped.scope()).await?)
+        let is_noted = self
+            .standing
+            .tables
+            .get(table)
+            .is_some_and(|progress| progress.spared);
+        Ok(is_noted
+            || mapped.is_shared_again()
+            || self.standing.has_rival(db, &mapped.scope()).await?)
     }
 
     /// Whether some roll-ups wait for [`Self::roll_up`].
@@ -352,20 +411,26 @@ impl Target {
     /// Builds the roll-ups that are new or were put off during a load.
     pub async fn roll_up(&mut self, db: &mut Database) -> Result<()> {
         let due = Vec::from_iter(
-            self.progress().filter(|(_, progress)| progress.unrolled).map(|(table, _)| table.clone()),
+            self.progress()
+                .filter(|(_, progress)| progress.unrolled)
+                .map(|(table, _)| table.clone()),
         );
         for table in due {
             for rollup in &table.rollups {
                 rollup.rebuild(db, &table.plan).await?;
             }
-            self.change(db, table.name(), |progress| progress.unrolled = false).await?;
+            self.change(db, table.name(), |progress| progress.unrolled = false)
+                .await?;
         }
         Ok(())
     }
 
     /// What a message calls a row, without its table.
     fn label(&self, row: &RowId) -> String {
-        let Ok(table) = self.place(&row.table).map(|place| &self.tables[place].plan.source) else {
+        let Ok(table) = self
+            .place(&row.table)
+            .map(|place| &self.tables[place].plan.source)
+        else {
             return String::new();
         };
         let part = |(name, cell): (&String, &Cell)| {
@@ -374,6 +439,14 @@ impl Target {
                 cell::read(cell.clone(), &table.columns[table.find(name)?].kind)?.brief()
             ))
         };
-        Vec::from_iter(table.uniques.iter().flatten().zip(&row.key).filter_map(part)).join(", ")
+        Vec::from_iter(
+            table
+                .uniques
+                .iter()
+                .flatten()
+                .zip(&row.key)
+                .filter_map(part),
+        )
+        .join(", ")
     }
 }

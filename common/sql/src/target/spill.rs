@@ -63,18 +63,35 @@ impl Spill {
 
 impl Target {
     /// Adds a part: some batches, each with its `seq`, and the edits that they were read as.
-    pub fn spill(&self, spill: &mut Spill, batches: &[(u64, impl AsRef<[u8]>)], edits: &Edits) -> Result<()> {
-        let mut part = Part { batches: Vec::new(), touches: BTreeSet::new() };
+    pub fn spill(
+        &self,
+        spill: &mut Spill,
+        batches: &[(u64, impl AsRef<[u8]>)],
+        edits: &Edits,
+    ) -> Result<()> {
+        let mut part = Part {
+            batches: Vec::new(),
+            touches: BTreeSet::new(),
+        };
         for (seq, tables) in batches {
-            let place = spill
-                .keep(&self.folder, tables.as_ref())
-                .with_context(|| cause!("cannot-write-state", "cannot write to the state folder"))?;
+            let place = spill.keep(&self.folder, tables.as_ref()).with_context(|| {
+                cause!("cannot-write-state", "cannot write to the state folder")
+            })?;
             part.batches.push((*seq, place));
         }
-        part.touches.extend(edits.list.iter().map(|edit| (edit.table, edit.row(true).is_some())));
+        part.touches.extend(
+            edits
+                .list
+                .iter()
+                .map(|edit| (edit.table, edit.row(true).is_some())),
+        );
         spill.parts.push(part);
         for (&table, &doubt) in &edits.doubted {
-            spill.doubted.entry(table).and_modify(|earlier| *earlier = doubt.min(*earlier)).or_insert(doubt);
+            spill
+                .doubted
+                .entry(table)
+                .and_modify(|earlier| *earlier = doubt.min(*earlier))
+                .or_insert(doubt);
         }
         spill.blurred.extend(&edits.blurred);
         edits.add_counts_to(&mut spill.counts);
@@ -91,7 +108,11 @@ impl Target {
         let mut edits = Edits::default();
         for (seq, place) in &part.batches {
             let mut tables = vec![0; (place.end - place.start) as usize];
-            spill.file.as_ref().context("nothing was kept")?.read_exact_at(&mut tables, place.start)?;
+            spill
+                .file
+                .as_ref()
+                .context("nothing was kept")?
+                .read_exact_at(&mut tables, place.start)?;
             self.read(&mut edits, &tables, *seq)?;
         }
         Ok(edits)
@@ -104,7 +125,10 @@ impl Parts for Whole<'_> {
     }
 
     fn may_touch(&self, part: usize, table: usize, removes: bool) -> bool {
-        self.first.parts.get(part).is_none_or(|part| part.touches.contains(&(table, removes)))
+        self.first
+            .parts
+            .get(part)
+            .is_none_or(|part| part.touches.contains(&(table, removes)))
     }
 
     fn get(&self, part: usize) -> Result<Cow<'_, Edits>> {

@@ -13,8 +13,10 @@ use crate::{
     table::TableName,
 };
 
-pub(super) const POSITIONS: Notes =
-    Notes { table: "towpath_positions", columns: &["feed", "mark", "standing"] };
+pub(super) const POSITIONS: Notes = Notes {
+    table: "towpath_positions",
+    columns: &["feed", "mark", "standing"],
+};
 const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq)]
@@ -45,9 +47,12 @@ struct Stored {
 impl Stored {
     /// Format 1 has not noted them. There any table counts, as long as its columns look as Towpath makes them.
     fn made(&self) -> BTreeSet<String> {
-        self.made
-            .clone()
-            .unwrap_or_else(|| self.tables.keys().map(|source| TableName::parse(source).name).collect())
+        self.made.clone().unwrap_or_else(|| {
+            self.tables
+                .keys()
+                .map(|source| TableName::parse(source).name)
+                .collect()
+        })
     }
 }
 
@@ -111,9 +116,14 @@ impl Progress {
 
     /// Whether either could change or delete the other's rows. Format 1 has noted only the scope.
     fn overlaps(&self, other: &Self) -> bool {
-        let differs = |(column, value)| other.constants.get(column).is_some_and(|theirs| theirs != value);
-        let is_same_table =
-            self.target == other.target || (!self.identity.is_empty() && self.identity == other.identity);
+        let differs = |(column, value)| {
+            other
+                .constants
+                .get(column)
+                .is_some_and(|theirs| theirs != value)
+        };
+        let is_same_table = self.target == other.target
+            || (!self.identity.is_empty() && self.identity == other.identity);
         self.scope == other.scope || (is_same_table && !self.constants.iter().any(differs))
     }
 }
@@ -127,7 +137,11 @@ impl Standing {
     pub(super) async fn open(db: &mut Database, feed: String, mark: &Mark) -> Result<Self> {
         if db.describe(&POSITIONS.name()).await?.is_none() {
             db.run(POSITIONS.create(db.engine)).await.with_context(|| {
-                cause!("cannot-make-table", "cannot make the table {table}", table = POSITIONS.table)
+                cause!(
+                    "cannot-make-table",
+                    "cannot make the table {table}",
+                    table = POSITIONS.table
+                )
             })?;
         }
         let Some(row) = POSITIONS.get(db, &feed).await? else {
@@ -140,13 +154,21 @@ impl Standing {
                 compared_writes: 0,
             };
             let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", POSITIONS.table);
-            db.run(with_texts(db.engine, &sql, &[&new.feed, &mark.to_string(), &new.json()?])).await?;
+            db.run(with_texts(
+                db.engine,
+                &sql,
+                &[&new.feed, &mark.to_string(), &new.json()?],
+            ))
+            .await?;
             return Ok(new);
         };
         let read = || {
             let (epoch, seq) = row[0].rsplit_once(':')?;
             Some((
-                Mark { epoch: epoch.parse().ok()?, seq: seq.parse().ok()? },
+                Mark {
+                    epoch: epoch.parse().ok()?,
+                    seq: seq.parse().ok()?,
+                },
                 serde_json::from_str::<Stored>(&row[1]).ok()?,
             ))
         };
@@ -199,7 +221,11 @@ impl Standing {
             POSITIONS.table,
             if json.is_some() { "standing = ?, " } else { "" }
         );
-        let values = Vec::from_iter(json.iter().chain([&new, &self.feed, &old]).map(String::as_str));
+        let values = Vec::from_iter(
+            json.iter()
+                .chain([&new, &self.feed, &old])
+                .map(String::as_str),
+        );
         match db.run(with_texts(db.engine, &sql, &values)).await? {
             1 => Ok(()),
             // Some ODBC drivers do not count a row that stays as it was.
@@ -210,7 +236,10 @@ impl Standing {
 
     pub(super) async fn check(&self, db: &mut Database) -> Result<()> {
         ensure!(
-            POSITIONS.get(db, &self.feed).await?.is_some_and(|row| row[0] == self.mark.to_string()),
+            POSITIONS
+                .get(db, &self.feed)
+                .await?
+                .is_some_and(|row| row[0] == self.mark.to_string()),
             moved()
         );
         Ok(())
@@ -228,7 +257,10 @@ impl Standing {
 
     pub(super) async fn neighbours(&self, db: &mut Database) -> Result<Neighbours> {
         let others = Self::stored(db, |feed| feed != self.feed).await?;
-        Ok(Neighbours { targets: targets(&others), made: others.iter().flat_map(Stored::made).collect() })
+        Ok(Neighbours {
+            targets: targets(&others),
+            made: others.iter().flat_map(Stored::made).collect(),
+        })
     }
 
     /// The tables that a subscription saves into.
@@ -239,22 +271,34 @@ impl Standing {
     ) -> Result<Vec<TableName>> {
         let is_its = |feed: &str| matches!(Vec::from_iter(feed.splitn(3, ' '))[..], [whose, _, name] if whose == node.as_str() && name == subscription);
         let feeds = Self::stored(db, is_its).await?;
-        let wanted = feeds.iter().flat_map(|feed| &feed.wanted).map(|name| TableName::parse(name));
+        let wanted = feeds
+            .iter()
+            .flat_map(|feed| &feed.wanted)
+            .map(|name| TableName::parse(name));
         Ok(wanted.chain(targets(&feeds)).collect())
     }
 
     /// Fails if a feed of another share writes rows that cannot be told from this one's. A feed of this node
     /// counts only if it is among `running`.
-    pub(super) async fn require_own_rows(&self, db: &mut Database, running: &[String]) -> Result<()> {
+    pub(super) async fn require_own_rows(
+        &self,
+        db: &mut Database,
+        running: &[String],
+    ) -> Result<()> {
         let own = Vec::from_iter(self.feed.splitn(3, ' '));
         for row in POSITIONS.all(db).await? {
             let feed = &row[0];
-            let [node, share, _] = Vec::from_iter(feed.splitn(3, ' '))[..] else { continue };
+            let [node, share, _] = Vec::from_iter(feed.splitn(3, ' '))[..] else {
+                continue;
+            };
             if share == own[1] || (node == own[0] && !running.contains(feed)) {
                 continue;
             }
-            let Ok(stored) = serde_json::from_str::<Stored>(&row[2]) else { continue };
-            let is_shared = |table: &&Progress| stored.tables.values().any(|other| table.overlaps(other));
+            let Ok(stored) = serde_json::from_str::<Stored>(&row[2]) else {
+                continue;
+            };
+            let is_shared =
+                |table: &&Progress| stored.tables.values().any(|other| table.overlaps(other));
             if let Some(Progress { target, .. }) = self.tables.values().find(is_shared) {
                 bail!(cause!(
                     "rows-clash",
@@ -288,11 +332,21 @@ impl Standing {
 
 fn targets(feeds: &[Stored]) -> Vec<TableName> {
     let names = BTreeSet::from_iter(
-        feeds.iter().flat_map(|feed| feed.tables.values()).map(|progress| &progress.target),
+        feeds
+            .iter()
+            .flat_map(|feed| feed.tables.values())
+            .map(|progress| &progress.target),
     );
-    names.into_iter().filter(|name| !name.is_empty()).map(|name| TableName::parse(name)).collect()
+    names
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .map(|name| TableName::parse(name))
+        .collect()
 }
 
 fn moved() -> Cause {
-    cause!("position-moved", "its position in the database has moved; it goes on from there")
+    cause!(
+        "position-moved",
+        "its position in the database has moved; it goes on from there"
+    )
 }

@@ -13,7 +13,9 @@ impl Target {
         let impatience = db.engine.impatience();
         db.run_all(impatience.to_vec()).await?;
         for table in &self.tables {
-            let Some(progress) = next.tables.get_mut(table.name()) else { continue };
+            let Some(progress) = next.tables.get_mut(table.name()) else {
+                continue;
+            };
             match watch(db, table, &storage, progress).await {
                 Err(error) if error.is::<LockTimeout>() => {}
                 outcome => outcome?,
@@ -30,8 +32,15 @@ impl Target {
     }
 }
 
-async fn watch(db: &mut Database, table: &Mapped, storage: &Storage, progress: &mut Progress) -> Result<()> {
-    let files = storage.fingerprint(db, db.engine.triggers().files(), &table.plan.target).await?;
+async fn watch(
+    db: &mut Database,
+    table: &Mapped,
+    storage: &Storage,
+    progress: &mut Progress,
+) -> Result<()> {
+    let files = storage
+        .fingerprint(db, db.engine.triggers().files(), &table.plan.target)
+        .await?;
     let has_rows = table.has_rows(db).await?;
     let is_moved = !progress.files.is_empty() && progress.files != files;
     if (is_moved || (progress.has_rows && !has_rows)) && !progress.is_unbegun() {

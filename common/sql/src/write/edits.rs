@@ -117,20 +117,28 @@ impl Edit {
 
 impl Edits {
     pub(crate) fn trail<'a>(&mut self, shares: impl Iterator<Item = &'a ShareId>) -> Result<usize> {
-        Ok(self.place_of_trail(&serde_json::to_string(&Vec::from_iter(shares.take(LONGEST_TRAIL)))?))
+        Ok(self.place_of_trail(&serde_json::to_string(&Vec::from_iter(
+            shares.take(LONGEST_TRAIL),
+        ))?))
     }
 
     fn place_of_trail(&mut self, trail: &str) -> usize {
-        self.trails.iter().position(|known| known == trail).unwrap_or_else(|| {
-            self.trails.push(trail.to_owned());
-            self.trails.len() - 1
-        })
+        self.trails
+            .iter()
+            .position(|known| known == trail)
+            .unwrap_or_else(|| {
+                self.trails.push(trail.to_owned());
+                self.trails.len() - 1
+            })
     }
 
     /// Adds later edits.
     pub fn append(&mut self, later: Self) {
         for edit in later.list {
-            let edit = Edit { trail: self.place_of_trail(&later.trails[edit.trail]), ..edit };
+            let edit = Edit {
+                trail: self.place_of_trail(&later.trails[edit.trail]),
+                ..edit
+            };
             if edit.key.is_empty() {
                 self.list.push(edit);
             } else {
@@ -144,14 +152,21 @@ impl Edits {
         for edit in &later.list {
             if self.places.contains_key(&(edit.table, edit.key.clone())) {
                 let trail = self.place_of_trail(&later.trails[edit.trail]);
-                self.push(Edit { trail, ..edit.clone() });
+                self.push(Edit {
+                    trail,
+                    ..edit.clone()
+                });
             }
         }
     }
 
     /// About how much memory its rows take.
     pub fn weight(&self) -> usize {
-        self.list.iter().filter_map(|edit| edit.row(false)).map(weight).sum()
+        self.list
+            .iter()
+            .filter_map(|edit| edit.row(false))
+            .map(weight)
+            .sum()
     }
 
     pub(crate) fn reserve(&mut self, more: usize) {
@@ -160,11 +175,19 @@ impl Edits {
 
     /// It takes the place of an earlier edit of its row, unless that is to be collected. Returns its place.
     pub(crate) fn push(&mut self, edit: Edit) -> usize {
-        let place = *self.places.entry((edit.table, edit.key.clone())).or_insert(self.list.len());
+        let place = *self
+            .places
+            .entry((edit.table, edit.key.clone()))
+            .or_insert(self.list.len());
         match self.list.get_mut(place) {
             None => self.list.push(edit),
-            Some(Edit { act: Act::Put(_), .. }) if matches!(edit.act, Act::Keep | Act::Pass) => {}
-            Some(Edit { act: Act::Refuse(_), .. }) if matches!(edit.act, Act::Keep) => {}
+            Some(Edit {
+                act: Act::Put(_), ..
+            }) if matches!(edit.act, Act::Keep | Act::Pass) => {}
+            Some(Edit {
+                act: Act::Refuse(_),
+                ..
+            }) if matches!(edit.act, Act::Keep) => {}
             Some(earlier) => *earlier = edit,
         }
         place
@@ -186,7 +209,10 @@ impl Edits {
 
     /// Of two doubts, the one that allows less stands.
     pub(crate) fn doubt(&mut self, table: usize, doubt: Doubt) {
-        self.doubted.entry(table).and_modify(|earlier| *earlier = doubt.min(*earlier)).or_insert(doubt);
+        self.doubted
+            .entry(table)
+            .and_modify(|earlier| *earlier = doubt.min(*earlier))
+            .or_insert(doubt);
     }
 
     pub fn len(&self) -> usize {

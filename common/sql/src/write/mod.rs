@@ -87,14 +87,27 @@ impl<'a> Writing<'a> {
         folder: &'a Path,
         seems_new: bool,
     ) -> Self {
-        Self { sinks, parts, folder, tactics: Tactics::new(sinks, seems_new), refused: BTreeMap::new() }
+        Self {
+            sinks,
+            parts,
+            folder,
+            tactics: Tactics::new(sinks, seems_new),
+            refused: BTreeMap::new(),
+        }
     }
 
     /// Writes all that can be written, and leaves the transaction open.
     pub(crate) async fn write(&mut self, db: &mut Database) -> Result<Written> {
         loop {
             self.begin(db).await?;
-            let trial = Trial::new(db, self.sinks, self.parts, self.folder, &self.tactics, &mut self.refused);
+            let trial = Trial::new(
+                db,
+                self.sinks,
+                self.parts,
+                self.folder,
+                &self.tactics,
+                &mut self.refused,
+            );
             let setback = match trial.run().await {
                 Ok(written) => return Ok(written),
                 Err(error) => error.downcast::<Setback>()?,
@@ -125,8 +138,10 @@ impl<'a> Writing<'a> {
 
     async fn begin(&self, db: &mut Database) -> Result<()> {
         let engine = db.engine;
-        let unchecked =
-            engine.unchecked().filter(|_| self.tactics.is_all_unchecked()).map(|unchecked| unchecked.begin);
+        let unchecked = engine
+            .unchecked()
+            .filter(|_| self.tactics.is_all_unchecked())
+            .map(|unchecked| unchecked.begin);
         let constraints = if self.tactics.defers {
             "SET CONSTRAINTS ALL DEFERRED"
         } else {
@@ -134,11 +149,18 @@ impl<'a> Writing<'a> {
         };
         let constraints = engine.defers_constraints().then_some(constraints);
         db.run_all(Vec::from_iter(unchecked)).await?;
-        db.run_script(&Vec::from_iter([engine.begin()].into_iter().chain(constraints))).await
+        db.run_script(&Vec::from_iter(
+            [engine.begin()].into_iter().chain(constraints),
+        ))
+        .await
     }
 
     async fn end(&self, db: &mut Database) -> Result<()> {
-        let unchecked = db.engine.unchecked().filter(|_| self.tactics.is_all_unchecked());
-        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.end))).await
+        let unchecked = db
+            .engine
+            .unchecked()
+            .filter(|_| self.tactics.is_all_unchecked());
+        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.end)))
+            .await
     }
 }

@@ -21,16 +21,26 @@ pub(super) fn set_aside(
     let shape = sink.plan.shape();
     // A foreign key that is on would hand the placeholder down to the children.
     let is_referred_to = |name| {
-        !is_unchecked && sink.rules.children.iter().any(|child| child.key.parent.columns.contains(name))
+        !is_unchecked
+            && sink
+                .rules
+                .children
+                .iter()
+                .any(|child| child.key.parent.columns.contains(name))
     };
     let mut aside = None;
     for unique in sink.rules.table.iter().flat_map(|table| &table.uniques) {
-        let places =
-            Vec::from_iter(shape.rest().filter(|&place| unique.contains(&shape.columns[place].name)));
+        let places = Vec::from_iter(
+            shape
+                .rest()
+                .filter(|&place| unique.contains(&shape.columns[place].name)),
+        );
         if places.iter().all(|&place| stored[place].is(&wanted[place])) {
             continue;
         }
-        let mut free = places.into_iter().filter(|&place| !is_referred_to(&shape.columns[place].name));
+        let mut free = places
+            .into_iter()
+            .filter(|&place| !is_referred_to(&shape.columns[place].name));
         if let Some((place, value)) =
             free.find_map(|place| Some((place, placeholder(&shape.columns[place], number)?)))
         {
@@ -42,7 +52,8 @@ pub(super) fn set_aside(
 
 /// NULL, or else a value from the far end of the column's range, which no row is likely to have.
 fn placeholder(column: &Column, number: u32) -> Option<Value> {
-    let below_digits = |digits: u32| Value::Int(10i128.pow(digits.min(15)) - 1 - i128::from(number));
+    let below_digits =
+        |digits: u32| Value::Int(10i128.pow(digits.min(15)) - 1 - i128::from(number));
     let value = match column.kind {
         _ if !column.is_required => Value::Null,
         Type::Int { max, .. } => Value::Int(max - i128::from(number)),
@@ -51,9 +62,9 @@ fn placeholder(column: &Column, number: u32) -> Option<Value> {
         Type::Text(_) | Type::Any => Value::Text(format!("~{number:x}")),
         Type::Bytes(_) => Value::Bytes(format!("~{number:x}").into()),
         Type::Uuid => Value::Text(format!("00000000-0000-4000-8000-{number:012x}")),
-        Type::Date | Type::DateTime(_) => {
-            Value::Date(NaiveDate::from_ymd_opt(9999, 12, 31)?.checked_sub_days(Days::new(number.into()))?)
-        }
+        Type::Date | Type::DateTime(_) => Value::Date(
+            NaiveDate::from_ymd_opt(9999, 12, 31)?.checked_sub_days(Days::new(number.into()))?,
+        ),
         Type::Instant(_) => Value::Instant(DateTime::from_timestamp(1 + i64::from(number), 0)?),
         _ => return None,
     };

@@ -12,7 +12,9 @@ const WRITING: [&str; 6] = ["insert", "replace", "update", "delete", "merge", "t
 /// After these, such a word names an event or a lock.
 const NOT_A_STATEMENT: [&str; 6] = ["before", "after", "of", "on", "or", "for"];
 /// These end the part of a statement that names the tables which it writes.
-const AFTER_THE_TABLES: [&str; 9] = ["set", "values", "select", "where", "using", "(", ";", "'", "="];
+const AFTER_THE_TABLES: [&str; 9] = [
+    "set", "values", "select", "where", "using", "(", ";", "'", "=",
+];
 const CALLING: [&str; 3] = ["call", "exec", "execute"];
 
 #[derive(Debug, Default, PartialEq)]
@@ -49,8 +51,15 @@ impl Code {
     pub(super) async fn read(db: &mut Database) -> Result<Self> {
         let mut code = Self::default();
         for row in db.rows(db.engine.catalogue().code).await? {
-            let texts = if row[0].to_string() == "table" { &mut code.triggers } else { &mut code.routines };
-            texts.entry(row[1].to_string().to_lowercase()).or_default().push(text(&row[2]));
+            let texts = if row[0].to_string() == "table" {
+                &mut code.triggers
+            } else {
+                &mut code.routines
+            };
+            texts
+                .entry(row[1].to_string().to_lowercase())
+                .or_default()
+                .push(text(&row[2]));
         }
         Ok(code)
     }
@@ -69,14 +78,17 @@ impl Code {
                     unread.extend(self.triggers.get(last_part(table)).into_iter().flatten());
                 }
             }
-            for (name, texts) in words.iter().filter_map(|word| self.routines.get_key_value(last_part(word)))
+            for (name, texts) in words
+                .iter()
+                .filter_map(|word| self.routines.get_key_value(last_part(word)))
             {
                 if called.insert(name) {
                     unread.extend(texts);
                 }
             }
             let is_unknown_call = |two: &[String]| {
-                CALLING.contains(&two[0].as_str()) && !self.routines.contains_key(last_part(&two[1]))
+                CALLING.contains(&two[0].as_str())
+                    && !self.routines.contains_key(last_part(&two[1]))
             };
             reach.is_opaque |= words.windows(2).any(is_unknown_call);
         }
@@ -97,15 +109,24 @@ fn is_name_of(name: &str, table: &TableName) -> bool {
 /// Whether the triggers of a table do write it, and only the row for which they fire, as those do that stamp a row in SQLite.
 /// Each of `keys` is a column that tells its rows apart.
 pub(super) fn write_only_own_row(texts: &[&Text], table: &TableName, keys: &[String]) -> bool {
-    let words = Vec::from_iter(texts.iter().copied().flatten().flat_map(|text| words(&format!("{text}\n;"))));
+    let words = Vec::from_iter(
+        texts
+            .iter()
+            .copied()
+            .flatten()
+            .flat_map(|text| words(&format!("{text}\n;"))),
+    );
     let statements = words.split(|word| word == ";");
     let mut own = statements
         .filter(|statement| tables_written(statement).any(|name| is_name_of(name, table)))
         .peekable();
     let finds_own_row = |statement: &[String]| match statement {
-        [.., word, column, sign, value] if word == "where" && sign == "=" => keys.iter().any(|key| {
-            last_part(column) == key && [format!("new.{key}"), format!("old.{key}")].contains(value)
-        }),
+        [.., word, column, sign, value] if word == "where" && sign == "=" => {
+            keys.iter().any(|key| {
+                last_part(column) == key
+                    && [format!("new.{key}"), format!("old.{key}")].contains(value)
+            })
+        }
         _ => false,
     };
     own.peek().is_some() && own.all(finds_own_row)
@@ -118,8 +139,14 @@ fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     for line in text.lines().filter_map(|line| line.split("--").next()) {
         for piece in line.split_inclusive(|sign| !is_in_name(sign)) {
-            let (name, sign) = piece.split_at(piece.trim_end_matches(|sign| !is_in_name(sign)).len());
-            words.extend([name, sign.trim()].into_iter().filter(|word| !word.is_empty()).map(String::from));
+            let (name, sign) =
+                piece.split_at(piece.trim_end_matches(|sign| !is_in_name(sign)).len());
+            words.extend(
+                [name, sign.trim()]
+                    .into_iter()
+                    .filter(|word| !word.is_empty())
+                    .map(String::from),
+            );
         }
     }
     words
@@ -131,8 +158,11 @@ fn tables_written(words: &[String]) -> impl Iterator<Item = &String> {
         let before = at.checked_sub(1).map_or("", |before| &words[before]);
         WRITING.contains(&words[*at].as_str()) && !NOT_A_STATEMENT.contains(&before)
     };
-    let named =
-        |at: usize| words[at + 1..].iter().take_while(|word| !AFTER_THE_TABLES.contains(&word.as_str()));
+    let named = |at: usize| {
+        words[at + 1..]
+            .iter()
+            .take_while(|word| !AFTER_THE_TABLES.contains(&word.as_str()))
+    };
     (0..words.len()).filter(begins_statement).flat_map(named)
 }
 
@@ -142,40 +172,84 @@ mod tests {
 
     #[test]
     fn a_trigger_reaches_what_it_writes_and_not_what_it_reads() {
-        let texts = |name: &str, text: Option<&str>| (name.to_owned(), vec![text.map(String::from)]);
+        let texts =
+            |name: &str, text: Option<&str>| (name.to_owned(), vec![text.map(String::from)]);
         let code = Code {
-            triggers: [texts("queue", Some("DELETE FROM b WHERE true; DELETE FROM queue"))].into(),
-            routines: [texts("credit", Some("UPDATE a SET n = 1")), texts("hidden", None)].into(),
+            triggers: [texts(
+                "queue",
+                Some("DELETE FROM b WHERE true; DELETE FROM queue"),
+            )]
+            .into(),
+            routines: [
+                texts("credit", Some("UPDATE a SET n = 1")),
+                texts("hidden", None),
+            ]
+            .into(),
         };
         for (text, written, is_opaque) in [
-            ("UPDATE ONLY \"Hydro\".A SET n = (SELECT count(*) FROM b)", "a", false),
-            ("INSERT IGNORE `a`(n) SELECT n FROM b; -- update b", "a", false),
+            (
+                "UPDATE ONLY \"Hydro\".A SET n = (SELECT count(*) FROM b)",
+                "a",
+                false,
+            ),
+            (
+                "INSERT IGNORE `a`(n) SELECT n FROM b; -- update b",
+                "a",
+                false,
+            ),
             ("UPDATE c JOIN b ON b.id > 0 SET b.n = 1", "b", false),
-            ("CREATE TRIGGER x AFTER UPDATE ON a BEGIN SELECT replace(b, 'delete', a); END", "", false),
+            (
+                "CREATE TRIGGER x AFTER UPDATE ON a BEGIN SELECT replace(b, 'delete', a); END",
+                "",
+                false,
+            ),
             ("INSERT INTO audit.a SELECT NEW.*", "", false),
             ("PERFORM app.credit(1)", "a", false),
             ("INSERT INTO queue VALUES (1)", "b", false),
             ("SET @n = hidden()", "", true),
             ("CALL unknown()", "", true),
-            ("EXECUTE format('INSERT INTO %I VALUES (1)', name)", "", true),
+            (
+                "EXECUTE format('INSERT INTO %I VALUES (1)', name)",
+                "",
+                true,
+            ),
         ] {
             let reach = code.reach(vec![&Some(text.into())]);
             let found = String::from_iter(
-                ["a", "b"].into_iter().filter(|name| reach.has(&TableName::parse(&format!("hydro.{name}")))),
+                ["a", "b"]
+                    .into_iter()
+                    .filter(|name| reach.has(&TableName::parse(&format!("hydro.{name}")))),
             );
-            assert_eq!((found.as_str(), reach.is_opaque), (written, is_opaque), "{text}");
+            assert_eq!(
+                (found.as_str(), reach.is_opaque),
+                (written, is_opaque),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_stamp_is_told_from_a_write_of_other_rows() {
         for (text, is_stamp) in [
-            ("BEGIN UPDATE t SET at = 1 WHERE t.id = NEW.id; INSERT INTO log VALUES (1); END", true),
-            ("BEGIN UPDATE t SET latest = 0 WHERE id <> NEW.id; END", false),
-            ("BEGIN UPDATE t SET n = n + 1 WHERE id = NEW.parent; END", false),
+            (
+                "BEGIN UPDATE t SET at = 1 WHERE t.id = NEW.id; INSERT INTO log VALUES (1); END",
+                true,
+            ),
+            (
+                "BEGIN UPDATE t SET latest = 0 WHERE id <> NEW.id; END",
+                false,
+            ),
+            (
+                "BEGIN UPDATE t SET n = n + 1 WHERE id = NEW.parent; END",
+                false,
+            ),
             ("BEGIN INSERT INTO queue VALUES (1); END", false),
         ] {
-            let found = write_only_own_row(&[&Some(text.into())], &TableName::parse("t"), &["id".into()]);
+            let found = write_only_own_row(
+                &[&Some(text.into())],
+                &TableName::parse("t"),
+                &["id".into()],
+            );
             assert_eq!(found, is_stamp, "{text}");
         }
     }

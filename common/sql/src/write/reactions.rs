@@ -23,8 +23,14 @@ pub(super) struct Reaction {
 
 impl Reactions {
     /// `code` is read when it is first needed.
-    pub(super) async fn read(db: &mut Database, table: &TableName, code: &mut Option<Code>) -> Result<Self> {
-        let rows = db.rows(about(db.engine.catalogue().reactions, table)).await?;
+    pub(super) async fn read(
+        db: &mut Database,
+        table: &TableName,
+        code: &mut Option<Code>,
+    ) -> Result<Self> {
+        let rows = db
+            .rows(about(db.engine.catalogue().reactions, table))
+            .await?;
         let known = Vec::from_iter(rows.iter().map(|row| Reaction {
             name: row[0].to_string(),
             text: reach::text(&row[1]),
@@ -35,18 +41,32 @@ impl Reactions {
             *code = Some(Code::read(db).await?);
         }
         let texts = known.iter().map(|reaction| &reaction.text).collect();
-        let mut reach = code.as_ref().map(|code| code.reach(texts)).unwrap_or_default();
+        let mut reach = code
+            .as_ref()
+            .map(|code| code.reach(texts))
+            .unwrap_or_default();
         let missing_grant = db.missing_grant_to_see_triggers(table).await?;
         reach.is_opaque |= missing_grant.is_some();
-        Ok(Self { known, missing_grant, reach })
+        Ok(Self {
+            known,
+            missing_grant,
+            reach,
+        })
     }
 
     pub(super) fn may_fire(&self, is_unchecked: bool) -> bool {
         self.missing_grant.is_some()
-            || self.known.iter().any(|reaction| !is_unchecked || reaction.fires_when_unchecked)
+            || self
+                .known
+                .iter()
+                .any(|reaction| !is_unchecked || reaction.fires_when_unchecked)
     }
 
     pub(super) fn may_fire_on_delete(&self) -> bool {
-        self.missing_grant.is_some() || self.known.iter().any(|reaction| reaction.may_fire_on_delete)
+        self.missing_grant.is_some()
+            || self
+                .known
+                .iter()
+                .any(|reaction| reaction.may_fire_on_delete)
     }
 }

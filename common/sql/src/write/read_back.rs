@@ -67,11 +67,21 @@ pub(super) async fn correct(
     removes: bool,
     is_unchecked: bool,
 ) -> Result<Outcome> {
-    let mut read_back =
-        ReadBack { sink, rows, removes, groups: Groups::of(sink.rollups), stamps: HashMap::new() };
+    let mut read_back = ReadBack {
+        sink,
+        rows,
+        removes,
+        groups: Groups::of(sink.rollups),
+        stamps: HashMap::new(),
+    };
     let mut wrong = read_back.find(db, &Vec::from_iter(0..rows.len())).await?;
     let mut outcome = Outcome::default();
-    for remedy in [Remedy::WriteAgain, Remedy::SetClock, Remedy::Replace, Remedy::Replace] {
+    for remedy in [
+        Remedy::WriteAgain,
+        Remedy::SetClock,
+        Remedy::Replace,
+        Remedy::Replace,
+    ] {
         if wrong.places().is_empty() {
             break;
         }
@@ -96,17 +106,38 @@ impl ReadBack<'_, '_> {
     async fn find(&mut self, db: &mut Database, places: &[usize]) -> Result<Wrong> {
         let rows = pick(self.rows, places);
         let mut stored = Vec::new();
-        let sorted = db.sort(self.sink.plan, &rows, self.removes, |_, row| stored.push(row.clone())).await?;
-        let absent = if self.removes { Vec::new() } else { sorted.absent };
-        let [absent, changed] =
-            [absent, sorted.changed].map(|some| Vec::from_iter(some.into_iter().map(|at| places[at])));
+        let sorted = db
+            .sort(self.sink.plan, &rows, self.removes, |_, row| {
+                stored.push(row.clone())
+            })
+            .await?;
+        let absent = if self.removes {
+            Vec::new()
+        } else {
+            sorted.absent
+        };
+        let [absent, changed] = [absent, sorted.changed]
+            .map(|some| Vec::from_iter(some.into_iter().map(|at| places[at])));
         for (&place, stored) in changed.iter().zip(&stored) {
-            let mut altered = self.rows[place].iter().zip(stored).filter(|(ours, theirs)| !ours.is(theirs));
-            self.stamps.extend(altered.find_map(|(ours, _)| as_time(ours)).map(|time| (place, time)));
+            let mut altered = self.rows[place]
+                .iter()
+                .zip(stored)
+                .filter(|(ours, theirs)| !ours.is(theirs));
+            self.stamps.extend(
+                altered
+                    .find_map(|(ours, _)| as_time(ours))
+                    .map(|time| (place, time)),
+            );
             self.groups.touch(stored);
         }
-        absent.iter().chain(&changed).for_each(|&place| self.groups.touch(self.rows[place]));
-        Ok(Wrong { sorted: Sorted { absent, changed }, stored })
+        absent
+            .iter()
+            .chain(&changed)
+            .for_each(|&place| self.groups.touch(self.rows[place]));
+        Ok(Wrong {
+            sorted: Sorted { absent, changed },
+            stored,
+        })
     }
 
     /// A remedy that the database refuses changes nothing.
@@ -119,20 +150,27 @@ impl ReadBack<'_, '_> {
     ) -> Result<()> {
         let engine = db.engine;
         let rules = self.sink.rules;
-        let can_stop = rules.unchecked.is_some_and(|unchecked| unchecked.stops_triggers);
+        let can_stop = rules
+            .unchecked
+            .is_some_and(|unchecked| unchecked.stops_triggers);
         let unchecks = match remedy {
             Remedy::WriteAgain => can_stop && !rules.reactions.known.is_empty(),
-            Remedy::SetClock | Remedy::Replace if self.removes || can_stop || engine.can_lift_triggers() => {
+            Remedy::SetClock | Remedy::Replace
+                if self.removes || can_stop || engine.can_lift_triggers() =>
+            {
                 return Ok(());
             }
             Remedy::SetClock => false,
             Remedy::Replace if rules.reactions.may_fire_on_delete() => return Ok(()),
-            Remedy::Replace if rules.unchecked.is_none() && !rules.children.is_empty() => return Ok(()),
+            Remedy::Replace if rules.unchecked.is_none() && !rules.children.is_empty() => {
+                return Ok(());
+            }
             Remedy::Replace => true,
         };
         let unchecked = rules.unchecked.filter(|_| unchecks && !is_unchecked);
         let [begin, keep, undo] = engine.savepoint();
-        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.begin))).await?;
+        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.begin)))
+            .await?;
         db.run_script(begin).await?;
         let outcome = match remedy {
             Remedy::WriteAgain => self.write_again(db, &wrong.sorted).await,
@@ -145,16 +183,26 @@ impl ReadBack<'_, '_> {
             Err(error) => return Err(error),
         }
         let running = engine.set_clock(None).filter(|_| !self.stamps.is_empty());
-        db.run_all(running.into_iter().chain(unchecked.map(|unchecked| unchecked.end.into())).collect()).await
+        db.run_all(
+            running
+                .into_iter()
+                .chain(unchecked.map(|unchecked| unchecked.end.into()))
+                .collect(),
+        )
+        .await
     }
 
     async fn write_again(&self, db: &mut Database, wrong: &Sorted) -> Result<()> {
         let engine = db.engine;
         let shape = self.sink.plan.shape();
-        let lifted = if engine.can_lift_triggers() { &self.sink.rules.reactions.known[..] } else { &[] };
-        db.run_all(Vec::from_iter(
-            lifted.iter().map(|trigger| format!("DROP TRIGGER {}", engine.quote(&trigger.name))),
-        ))
+        let lifted = if engine.can_lift_triggers() {
+            &self.sink.rules.reactions.known[..]
+        } else {
+            &[]
+        };
+        db.run_all(Vec::from_iter(lifted.iter().map(|trigger| {
+            format!("DROP TRIGGER {}", engine.quote(&trigger.name))
+        })))
         .await?;
         if self.removes {
             db.delete(shape, &pick(self.rows, &wrong.changed)).await?;
@@ -162,12 +210,18 @@ impl ReadBack<'_, '_> {
             db.update(shape, &pick(self.rows, &wrong.changed)).await?;
             db.insert(shape, &pick(self.rows, &wrong.absent)).await?;
         }
-        db.run_all(Vec::from_iter(lifted.iter().filter_map(|trigger| trigger.text.clone()))).await
+        db.run_all(Vec::from_iter(
+            lifted.iter().filter_map(|trigger| trigger.text.clone()),
+        ))
+        .await
     }
 
     /// Returns false if the row has no stamp, or the clock cannot be set to that.
     async fn set_clock(&self, db: &mut Database, place: usize) -> Result<bool> {
-        let statement = self.stamps.get(&place).and_then(|time| db.engine.set_clock(Some(*time)));
+        let statement = self
+            .stamps
+            .get(&place)
+            .and_then(|time| db.engine.set_clock(Some(*time)));
         let is_set = statement.is_some();
         db.run_all(Vec::from_iter(statement)).await.map(|()| is_set)
     }
@@ -175,7 +229,8 @@ impl ReadBack<'_, '_> {
     async fn update_on_time(&self, db: &mut Database, places: &[usize]) -> Result<()> {
         for &place in places {
             if self.set_clock(db, place).await? {
-                db.update(self.sink.plan.shape(), &[self.rows[place]]).await?;
+                db.update(self.sink.plan.shape(), &[self.rows[place]])
+                    .await?;
             }
         }
         Ok(())
@@ -195,7 +250,10 @@ impl ReadBack<'_, '_> {
         let Sink { plan, rules, .. } = self.sink;
         let what = match stored {
             _ if self.removes => cause!("row-not-deleted", "the database does not delete it"),
-            None => cause!("row-not-stored", "the database does not store it under this key"),
+            None => cause!(
+                "row-not-stored",
+                "the database does not store it under this key"
+            ),
             Some(stored) => plan.alteration(self.rows[place], stored),
         };
         if let Some(grant) = &rules.reactions.missing_grant {
@@ -209,7 +267,14 @@ impl ReadBack<'_, '_> {
         if rules.reactions.known.is_empty() {
             return what;
         }
-        let names = list(rules.reactions.known.iter().map(|reaction| reaction.name.clone()), ", ");
+        let names = list(
+            rules
+                .reactions
+                .known
+                .iter()
+                .map(|reaction| reaction.name.clone()),
+            ", ",
+        );
         match &rules.missing_grant {
             Some(grant) => cause!(
                 "advice-named-trigger-grant",

@@ -65,23 +65,34 @@ impl Rules {
         subjects: &[Subject<'_>],
         others: &[TableName],
     ) -> Result<(Vec<Self>, Ancestry)> {
-        let keys = db.foreign_keys(subjects.iter().map(|subject| subject.target).collect()).await?;
+        let keys = db
+            .foreign_keys(subjects.iter().map(|subject| subject.target).collect())
+            .await?;
         let mut names = Vec::new();
         for subject in subjects {
             names.push(db.locate(subject.target, &keys).await?);
         }
-        let place =
-            |end: &End| names.iter().position(|name| name.may_be(&end.root) || name.may_be(&end.table));
-        let places = Vec::from_iter(keys.iter().map(|key| (place(&key.child), place(&key.parent))));
+        let place = |end: &End| {
+            names
+                .iter()
+                .position(|name| name.may_be(&end.root) || name.may_be(&end.table))
+        };
+        let places = Vec::from_iter(
+            keys.iter()
+                .map(|key| (place(&key.child), place(&key.parent))),
+        );
         let is_parent = |child, parent| places.contains(&(Some(child), Some(parent)));
         let by_keys = Ancestry::new(subjects.len(), is_parent);
         let is_synced = |key: &ForeignKey| {
             place(&key.child).is_some() || others.iter().any(|other| other.may_be(&key.child.root))
         };
         let reference = |(key, places): (&ForeignKey, &(Option<usize>, Option<usize>))| {
-            let circle = places.0.zip(places.1).filter(|(child, parent)| by_keys.descends(*parent, *child));
-            let sources =
-                circle.and_then(|(child, parent)| subjects[child].source.zip(subjects[parent].source));
+            let circle = places
+                .0
+                .zip(places.1)
+                .filter(|(child, parent)| by_keys.descends(*parent, *child));
+            let sources = circle
+                .and_then(|(child, parent)| subjects[child].source.zip(subjects[parent].source));
             Reference {
                 key: key.clone(),
                 is_synced: is_synced(key),
@@ -93,18 +104,31 @@ impl Rules {
 
         let missing_grant = db.missing_grant_to_uncheck().await?;
         let home = db.home().await?;
-        let in_full =
-            |table: &TableName| TableName { schema: table.schema.clone().or(home.clone()), ..table.clone() };
+        let in_full = |table: &TableName| TableName {
+            schema: table.schema.clone().or(home.clone()),
+            ..table.clone()
+        };
         let mut code = None;
         let mut all = Vec::new();
         for (own, subject) in subjects.iter().enumerate() {
             let mut rules = Self::of(db, subject.target, missing_grant.clone(), &mut code).await?;
             let keys = keys.iter().zip(&places);
-            rules.parents = keys.clone().filter(|(_, places)| places.0 == Some(own)).map(reference).collect();
-            rules.children = keys.filter(|(_, places)| places.1 == Some(own)).map(reference).collect();
+            rules.parents = keys
+                .clone()
+                .filter(|(_, places)| places.0 == Some(own))
+                .map(reference)
+                .collect();
+            rules.children = keys
+                .filter(|(_, places)| places.1 == Some(own))
+                .map(reference)
+                .collect();
             let is_written = |other: &&TableName| rules.reactions.reach.has(&in_full(other));
-            rules.writes_into =
-                subjects.iter().map(|other| other.target).filter(is_written).cloned().collect();
+            rules.writes_into = subjects
+                .iter()
+                .map(|other| other.target)
+                .filter(is_written)
+                .cloned()
+                .collect();
             if rules.only_stamps(&in_full(subject.target)) {
                 rules.writes_into.retain(|other| other != subject.target);
             }
@@ -113,11 +137,17 @@ impl Rules {
         }
         // A trigger that adds rows to another table would find them taken, if that table came first.
         let is_filled_by = |table: usize, writer: usize| {
-            all[writer].writes_into.contains(subjects[table].target) && !by_keys.descends(writer, table)
+            all[writer].writes_into.contains(subjects[table].target)
+                && !by_keys.descends(writer, table)
         };
         let is_reached_from = |table: usize, ancestor: usize| {
-            let chains = all[ancestor].children.iter().flat_map(|child| &child.onward);
-            chains.filter_map(|chain| chain.last()).any(|key| place(&key.child) == Some(table))
+            let chains = all[ancestor]
+                .children
+                .iter()
+                .flat_map(|child| &child.onward);
+            chains
+                .filter_map(|chain| chain.last())
+                .any(|key| place(&key.child) == Some(table))
         };
         let order = Ancestry::new(subjects.len(), |late, early| {
             is_parent(late, early) || is_filled_by(late, early) || is_reached_from(late, early)
@@ -142,7 +172,10 @@ impl Rules {
         Ok(Self {
             table,
             reactions: Reactions::read(db, name, code).await?,
-            deferrable_uniques: uniques.iter().map(|row| (row[0].to_string(), row[1].to_string())).collect(),
+            deferrable_uniques: uniques
+                .iter()
+                .map(|row| (row[0].to_string(), row[1].to_string()))
+                .collect(),
             unchecked: db.engine.unchecked().filter(|_| missing_grant.is_none()),
             missing_grant,
             ..Self::default()
@@ -152,9 +185,15 @@ impl Rules {
     /// Whether its triggers write no other row of it than their own, which is read back.
     fn only_stamps(&self, name: &TableName) -> bool {
         let uniques = self.table.iter().flat_map(|table| &table.uniques);
-        let single = uniques.filter(|unique| unique.len() == 1).map(|unique| unique[0].to_lowercase());
+        let single = uniques
+            .filter(|unique| unique.len() == 1)
+            .map(|unique| unique[0].to_lowercase());
         let texts = Vec::from_iter(self.reactions.known.iter().map(|reaction| &reaction.text));
-        reach::write_only_own_row(&texts, name, &Vec::from_iter(single.chain(["rowid".into()])))
+        reach::write_only_own_row(
+            &texts,
+            name,
+            &Vec::from_iter(single.chain(["rowid".into()])),
+        )
     }
 
     /// The GRANT that the account lacks to see its triggers.
@@ -164,11 +203,29 @@ impl Rules {
 
     /// What decides which rows it takes, in short. When that changes, a row that was refused may no longer be.
     pub(crate) fn outline(&self) -> Vec<&str> {
-        let keys = self.parents.iter().chain(&self.children).map(|reference| &reference.key.name);
-        let reactions = self.reactions.known.iter().flat_map(|reaction| &reaction.text);
-        let uniques = self.table.iter().flat_map(|table| table.uniques.iter().flatten());
-        let grants = self.missing_grant.iter().chain(&self.reactions.missing_grant);
-        keys.chain(reactions).chain(uniques).chain(grants).map(String::as_str).collect()
+        let keys = self
+            .parents
+            .iter()
+            .chain(&self.children)
+            .map(|reference| &reference.key.name);
+        let reactions = self
+            .reactions
+            .known
+            .iter()
+            .flat_map(|reaction| &reaction.text);
+        let uniques = self
+            .table
+            .iter()
+            .flat_map(|table| table.uniques.iter().flatten());
+        let grants = self
+            .missing_grant
+            .iter()
+            .chain(&self.reactions.missing_grant);
+        keys.chain(reactions)
+            .chain(uniques)
+            .chain(grants)
+            .map(String::as_str)
+            .collect()
     }
 
     pub(super) fn has_foreign_keys(&self) -> bool {
@@ -177,7 +234,10 @@ impl Rules {
 
     /// Whether its triggers are kept from firing. What they would write into other tables comes from the source.
     pub(super) fn is_always_unchecked(&self) -> bool {
-        !self.writes_into.is_empty() && self.unchecked.is_some_and(|unchecked| unchecked.stops_triggers)
+        !self.writes_into.is_empty()
+            && self
+                .unchecked
+                .is_some_and(|unchecked| unchecked.stops_triggers)
     }
 
     /// Whether an ordinary write of it may set off a trigger.
@@ -192,7 +252,9 @@ impl Rules {
 
     /// Whether a delete is to cascade into a table that Towpath does not write.
     pub(super) fn cascades_outside(&self) -> bool {
-        self.children.iter().any(|child| !child.is_synced && child.key.on_delete != Action::Restrict)
+        self.children
+            .iter()
+            .any(|child| !child.is_synced && child.key.on_delete != Action::Restrict)
     }
 
     /// Whether a row can be deleted and added again without a trigger or a foreign key acting on that.
@@ -204,22 +266,30 @@ impl Rules {
     /// What is likely to refuse or alter the source's rows unless it is bypassed.
     pub(crate) fn obstacle(&self) -> Option<Cause> {
         let is_obstacle = |child: &&Reference| child.is_circular || child.would_cascade(true);
-        let by_key = self
-            .children
-            .iter()
-            .find(is_obstacle)
-            .map(|child| cause!("the-foreign-key", "the foreign key {name}", name = child.key.name));
-        by_key.or(self
-            .reactions
-            .known
-            .first()
-            .map(|reaction| cause!("the-trigger", "the trigger or rule {name}", name = reaction.name)))
+        let by_key = self.children.iter().find(is_obstacle).map(|child| {
+            cause!(
+                "the-foreign-key",
+                "the foreign key {name}",
+                name = child.key.name
+            )
+        });
+        by_key.or(self.reactions.known.first().map(|reaction| {
+            cause!(
+                "the-trigger",
+                "the trigger or rule {name}",
+                name = reaction.name
+            )
+        }))
     }
 
     /// Why a row is refused, and the right that might have let it in.
     pub(super) fn explain(&self, fault: &AboutARow) -> Cause {
         let has_rules = self.has_foreign_keys() || self.reactions.may_fire(false);
-        match self.missing_grant.as_ref().filter(|_| fault.is_conflict && has_rules) {
+        match self
+            .missing_grant
+            .as_ref()
+            .filter(|_| fault.is_conflict && has_rules)
+        {
             Some(grant) => cause!(
                 "advice-same-keys",
                 "{fault}; if the source has the same keys, have a DBA run {grant}",
@@ -233,12 +303,17 @@ impl Rules {
     /// The tables that are read to check its foreign keys.
     pub(crate) fn relatives(&self) -> impl Iterator<Item = &TableName> {
         let parents = self.parents.iter().map(|parent| &parent.key.parent.table);
-        let keys = self.children.iter().flat_map(|child| child.onward.iter().flatten().chain([&child.key]));
+        let keys = self
+            .children
+            .iter()
+            .flat_map(|child| child.onward.iter().flatten().chain([&child.key]));
         parents.chain(keys.map(|key| &key.child.table))
     }
 
     pub(crate) fn is_its_own_parent(&self) -> bool {
-        self.parents.iter().any(|parent| parent.key.parent.root == parent.key.child.root)
+        self.parents
+            .iter()
+            .any(|parent| parent.key.parent.root == parent.key.child.root)
     }
 }
 
@@ -246,7 +321,10 @@ impl Reference {
     /// Whether it would change or delete rows that only the source may.
     pub(super) fn would_cascade(&self, removes: bool) -> bool {
         match removes {
-            true => (self.is_synced && self.key.on_delete != Action::Restrict) || !self.onward.is_empty(),
+            true => {
+                (self.is_synced && self.key.on_delete != Action::Restrict)
+                    || !self.onward.is_empty()
+            }
             false => self.is_synced && self.key.on_update != Action::Restrict,
         }
     }
@@ -263,8 +341,9 @@ fn onward<'k>(
     if is_synced(last) || last.on_delete != Action::Cascade || path.len() > MAX_DETOUR {
         return chains;
     }
-    for next in
-        keys.iter().filter(|next| next.parent.root == last.child.root && next.on_delete != Action::Restrict)
+    for next in keys
+        .iter()
+        .filter(|next| next.parent.root == last.child.root && next.on_delete != Action::Restrict)
     {
         path.push(next);
         if is_synced(next) {
@@ -279,11 +358,20 @@ fn onward<'k>(
 impl Database {
     /// The name with its schema, where these foreign keys have a namesake that it must be told from.
     async fn locate(&mut self, table: &TableName, keys: &[ForeignKey]) -> Result<TableName> {
-        let mut ends = keys.iter().flat_map(|key| [&key.child.root, &key.parent.root]);
+        let mut ends = keys
+            .iter()
+            .flat_map(|key| [&key.child.root, &key.parent.root]);
         if table.schema.is_some() || !ends.any(|end| end.may_be(table)) {
             return Ok(table.clone());
         }
-        let at_home = TableName { schema: self.home().await?, ..table.clone() };
-        Ok(if self.describe(&at_home).await?.is_some() { at_home } else { table.clone() })
+        let at_home = TableName {
+            schema: self.home().await?,
+            ..table.clone()
+        };
+        Ok(if self.describe(&at_home).await?.is_some() {
+            at_home
+        } else {
+            table.clone()
+        })
     }
 }

@@ -43,12 +43,23 @@ impl Database {
         rows: &[&Row],
         mut each: impl FnMut(usize, Row) -> Result<()>,
     ) -> Result<Vec<usize>> {
-        let mut latest: HashMap<_, _> =
-            rows.iter().enumerate().map(|(place, row)| (shape.key_digest(row), place)).collect();
-        for lookup in if rows.is_empty() { Vec::new() } else { self.engine.lookup(shape, rows) } {
+        let mut latest: HashMap<_, _> = rows
+            .iter()
+            .enumerate()
+            .map(|(place, row)| (shape.key_digest(row), place))
+            .collect();
+        for lookup in if rows.is_empty() {
+            Vec::new()
+        } else {
+            self.engine.lookup(shape, rows)
+        } {
             let mut found = self.read(shape, lookup);
             let blame = |error: anyhow::Error| {
-                if error.is::<AboutARow>() { error.context(UnstorableKey) } else { error }
+                if error.is::<AboutARow>() {
+                    error.context(UnstorableKey)
+                } else {
+                    error
+                }
             };
             while let Some(stored) = found.try_next().await.map_err(blame)? {
                 if let Some(place) = latest.remove(&shape.key_digest(&stored)) {
@@ -79,7 +90,9 @@ impl Database {
             match matching.await {
                 Ok(places) => {
                     absent.extend(places.into_iter().map(|place| range.start + place));
-                    found.into_iter().for_each(|(place, stored)| each(place, stored));
+                    found
+                        .into_iter()
+                        .for_each(|(place, stored)| each(place, stored));
                 }
                 Err(error) if !error.is::<UnstorableKey>() => return Err(error),
                 Err(_) if range.len() == 1 => absent.push(range.start),
@@ -119,7 +132,10 @@ impl Database {
             }
             Ok(())
         });
-        Ok(Sorted { absent: absent.await?, changed })
+        Ok(Sorted {
+            absent: absent.await?,
+            changed,
+        })
     }
 
     /// For a table of Towpath's own, which has no rules.
@@ -142,8 +158,8 @@ impl Database {
     }
 
     pub(super) async fn update(&mut self, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
-        let statements =
-            (!rows.is_empty() && shape.rest().next().is_some()).then(|| self.engine.update(shape, rows));
+        let statements = (!rows.is_empty() && shape.rest().next().is_some())
+            .then(|| self.engine.update(shape, rows));
         self.run_counting(statements).await
     }
 

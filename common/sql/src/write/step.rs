@@ -60,8 +60,18 @@ pub(super) struct Done {
 
 impl Step<'_> {
     /// `set_aside` counts the rows of the table that have been set aside before these.
-    pub(super) async fn run(&self, db: &mut Database, items: &[Item<'_>], set_aside: u32) -> Result<Done> {
-        let Sink { plan, rules, rollups, .. } = self.sink;
+    pub(super) async fn run(
+        &self,
+        db: &mut Database,
+        items: &[Item<'_>],
+        set_aside: u32,
+    ) -> Result<Done> {
+        let Sink {
+            plan,
+            rules,
+            rollups,
+            ..
+        } = self.sink;
         let shape = plan.shape();
         let rows = Vec::from_iter(items.iter().map(|item| item.row));
         ensure!(
@@ -92,7 +102,8 @@ impl Step<'_> {
             }
             for (reference, leaving) in rules.children.iter().zip(&mut leaving) {
                 leaving.extend(
-                    (removes || references::moves(shape, reference, rows[place], stored)).then_some(place),
+                    (removes || references::moves(shape, reference, rows[place], stored))
+                        .then_some(place),
                 );
             }
             let values = shape.columns.iter().zip(rows[place].iter().zip(stored));
@@ -102,11 +113,16 @@ impl Step<'_> {
                 .map(|(column, _)| column));
         };
         let Sorted { absent, changed } = match shape.key.is_empty() || is_guessing {
-            true => Sorted { absent: (0..rows.len()).collect(), changed: Vec::new() },
+            true => Sorted {
+                absent: (0..rows.len()).collect(),
+                changed: Vec::new(),
+            },
             false => db.sort(plan, &rows, removes, on_change).await?,
         };
-        let mut done =
-            Done { former_parents: self.former_parents(db, items, &leaving).await?, ..Done::default() };
+        let mut done = Done {
+            former_parents: self.former_parents(db, items, &leaving).await?,
+            ..Done::default()
+        };
         match self.job {
             Job::Remove => {
                 db.delete(shape, &pick(&rows, &changed)).await?;
@@ -125,14 +141,21 @@ impl Step<'_> {
                         column = column.name
                     )));
                 }
-                absent.iter().chain(&changed).for_each(|&place| groups.touch(rows[place]));
-                let (back, new): (Vec<_>, Vec<_>) =
-                    absent.iter().partition(|&&place| self.coming_back.contains_key(&items[place].at));
+                absent
+                    .iter()
+                    .chain(&changed)
+                    .for_each(|&place| groups.touch(rows[place]));
+                let (back, new): (Vec<_>, Vec<_>) = absent
+                    .iter()
+                    .partition(|&&place| self.coming_back.contains_key(&items[place].at));
                 // A change may free a unique value that a new row takes.
                 db.update(shape, &pick(&rows, &changed)).await?;
-                let with_others =
-                    back.iter().map(|&place: &usize| (rows[place], &self.coming_back[&items[place].at]));
-                WholeRow::of(self.sink).put_back(db, with_others.collect()).await?;
+                let with_others = back
+                    .iter()
+                    .map(|&place: &usize| (rows[place], &self.coming_back[&items[place].at]));
+                WholeRow::of(self.sink)
+                    .put_back(db, with_others.collect())
+                    .await?;
                 let added = db.insert(shape, &pick(&rows, &new)).await?;
                 // A trigger or a rule may drop a row whose key is taken, and say nothing.
                 ensure!(
@@ -172,14 +195,21 @@ impl Step<'_> {
             }
             let rows = Vec::from_iter(leaving.iter().map(|&place| items[place].row));
             let must_lead_on = !self.is_unchecked && !reference.is_synced;
-            let parents = references::with_children(db, self.sink, reference, &rows, must_lead_on).await?;
+            let parents =
+                references::with_children(db, self.sink, reference, &rows, must_lead_on).await?;
             ensure!(
                 self.is_unchecked || parents.is_empty(),
                 AboutARow::conflict(references::still_referred_to(reference))
             );
             all.extend(parents.into_iter().map(|(place, values)| {
                 let Item { at, key, .. } = items[leaving[place]];
-                FormerParent { at, table: self.table, key: key.to_vec(), reference: number, values }
+                FormerParent {
+                    at,
+                    table: self.table,
+                    key: key.to_vec(),
+                    reference: number,
+                    values,
+                }
             }));
         }
         Ok(all)
@@ -192,8 +222,12 @@ impl Step<'_> {
         places: &[usize],
     ) -> Result<Vec<(EditAt, Vec<Cell>)>> {
         let whole = WholeRow::of(self.sink);
-        let others =
-            whole.take_out(db, &Vec::from_iter(places.iter().map(|&place| items[place].row))).await?;
+        let others = whole
+            .take_out(
+                db,
+                &Vec::from_iter(places.iter().map(|&place| items[place].row)),
+            )
+            .await?;
         let cells = |values: Row| {
             values
                 .into_iter()
@@ -201,6 +235,10 @@ impl Step<'_> {
                 .map(|(value, column)| cell::write(value, &column.kind))
                 .collect()
         };
-        Ok(places.iter().zip(others).map(|(&place, values)| (items[place].at, cells(values))).collect())
+        Ok(places
+            .iter()
+            .zip(others)
+            .map(|(&place, values)| (items[place].at, cells(values)))
+            .collect())
     }
 }

@@ -72,9 +72,11 @@ impl Tactics {
                 cascades_outside: rules.cascades_outside(),
             }
         };
-        let spans_transaction = sinks
-            .iter()
-            .any(|sink| sink.rules.unchecked.is_some_and(|unchecked| unchecked.spans_transaction));
+        let spans_transaction = sinks.iter().any(|sink| {
+            sink.rules
+                .unchecked
+                .is_some_and(|unchecked| unchecked.spans_transaction)
+        });
         Self {
             guesses,
             isolates: false,
@@ -91,8 +93,14 @@ impl Tactics {
 
     /// Parents whose foreign keys stay on are refused if they go before their children. The last order does not risk that.
     pub(super) fn removes_first(&self, table: usize) -> bool {
-        let Table { order, has_foreign_keys, can_uncheck, .. } = self.tables[table];
-        order == Order::RemovalsFirst || (order == Order::Freeing && (can_uncheck || !has_foreign_keys))
+        let Table {
+            order,
+            has_foreign_keys,
+            can_uncheck,
+            ..
+        } = self.tables[table];
+        order == Order::RemovalsFirst
+            || (order == Order::Freeing && (can_uncheck || !has_foreign_keys))
     }
 
     pub(super) fn is_escalated(&self) -> bool {
@@ -103,7 +111,11 @@ impl Tactics {
     pub(super) fn is_all_unchecked(&self) -> bool {
         self.spans_transaction
             && self.tables.iter().all(|table| table.can_uncheck)
-            && (!self.defers || self.tables.iter().any(|table| table.needs_unchecking(false)))
+            && (!self.defers
+                || self
+                    .tables
+                    .iter()
+                    .any(|table| table.needs_unchecking(false)))
     }
 
     pub(super) fn is_unchecked(&self, table: usize, removes: bool) -> bool {
@@ -116,7 +128,11 @@ impl Tactics {
 
     /// What follows when the database refuses some rows of a table. `None` if the row is to be found and left out.
     pub(super) fn setback(&self, table: usize, is_conflict: bool) -> Option<Setback> {
-        let Table { order, can_escalate, .. } = self.tables[table];
+        let Table {
+            order,
+            can_escalate,
+            ..
+        } = self.tables[table];
         if self.guesses {
             Some(Setback::WrongGuess)
         } else if is_conflict && order < Order::Freeing && can_escalate {
@@ -156,7 +172,11 @@ impl Table {
     }
 
     fn escalate(&mut self) {
-        self.order = if self.order == Order::Usual { Order::RemovalsFirst } else { Order::Freeing };
+        self.order = if self.order == Order::Usual {
+            Order::RemovalsFirst
+        } else {
+            Order::Freeing
+        };
     }
 }
 
@@ -185,9 +205,20 @@ mod tests {
         let mut trials = Vec::new();
         while let Some(setback) = tactics.setback(0, true) {
             tactics.learn(setback);
-            trials.push((tactics.order(0), tactics.is_unchecked(0, false), tactics.isolates));
+            trials.push((
+                tactics.order(0),
+                tactics.is_unchecked(0, false),
+                tactics.isolates,
+            ));
         }
         use Order::*;
-        assert_eq!(trials, [(RemovalsFirst, true, false), (Freeing, true, false), (Freeing, true, true)]);
+        assert_eq!(
+            trials,
+            [
+                (RemovalsFirst, true, false),
+                (Freeing, true, false),
+                (Freeing, true, true)
+            ]
+        );
     }
 }

@@ -94,8 +94,11 @@ impl<'a> Trial<'a> {
                 self.pass(table, Job::Remove).await?;
             }
             if self.tactics.order(table) == Order::Freeing {
-                let job =
-                    if self.sinks[table].rules.can_replace_quietly() { Job::TakeOut } else { Job::SetAside };
+                let job = if self.sinks[table].rules.can_replace_quietly() {
+                    Job::TakeOut
+                } else {
+                    Job::SetAside
+                };
                 self.pass(table, job).await?;
             }
         }
@@ -107,7 +110,10 @@ impl<'a> Trial<'a> {
                 self.pass(table, Job::Remove).await?;
             }
         }
-        ensure!(self.refused.len() == refused_before || !self.tactics.is_escalated(), Setback::Spoilt);
+        ensure!(
+            self.refused.len() == refused_before || !self.tactics.is_escalated(),
+            Setback::Spoilt
+        );
 
         let refused_before = self.refused.len();
         if self.written.added + self.written.changed > 0 {
@@ -117,8 +123,13 @@ impl<'a> Trial<'a> {
         ensure!(self.refused.len() == refused_before, Setback::Spoilt);
         if self.tactics.defers && self.db.engine.defers_constraints() {
             let checked = self.db.run("SET CONSTRAINTS ALL IMMEDIATE").await;
-            checked
-                .map_err(|error| if error.is::<AboutARow>() { Setback::Deferred.into() } else { error })?;
+            checked.map_err(|error| {
+                if error.is::<AboutARow>() {
+                    Setback::Deferred.into()
+                } else {
+                    error
+                }
+            })?;
         }
         Ok(self.written)
     }
@@ -130,25 +141,56 @@ impl<'a> Trial<'a> {
     }
 
     fn parts_with(&self, table: usize, removes: bool) -> Vec<usize> {
-        (0..self.parts.count()).filter(|&part| self.parts.may_touch(part, table, removes)).collect()
+        (0..self.parts.count())
+            .filter(|&part| self.parts.may_touch(part, table, removes))
+            .collect()
     }
 
-    fn groups<'e>(&self, edits: &'e Edits, part: usize, table: usize, removes: bool) -> Vec<Group<'e>> {
+    fn groups<'e>(
+        &self,
+        edits: &'e Edits,
+        part: usize,
+        table: usize,
+        removes: bool,
+    ) -> Vec<Group<'e>> {
         let sink = &self.sinks[table];
-        let own = edits.list.iter().enumerate().filter(|(_, edit)| edit.table == table);
+        let own = edits
+            .list
+            .iter()
+            .enumerate()
+            .filter(|(_, edit)| edit.table == table);
         let mut by_trail = BTreeMap::<_, Vec<_>>::new();
-        for (place, edit) in own.clone().filter(|(place, _)| !self.refused.contains_key(&(part, *place))) {
+        for (place, edit) in own
+            .clone()
+            .filter(|(place, _)| !self.refused.contains_key(&(part, *place)))
+        {
             if let Some(row) = edit.row(removes) {
-                let trail = edits.trails.get(edit.trail).filter(|_| sink.is_captured).map(String::as_str);
-                by_trail.entry(trail).or_default().push(Item { at: (part, place), key: &edit.key, row });
+                let trail = edits
+                    .trails
+                    .get(edit.trail)
+                    .filter(|_| sink.is_captured)
+                    .map(String::as_str);
+                by_trail.entry(trail).or_default().push(Item {
+                    at: (part, place),
+                    key: &edit.key,
+                    row,
+                });
             }
         }
         if removes && !by_trail.is_empty() {
             let digest = |row| sink.plan.shape().key_digest(row);
-            let stored: HashSet<_> = own.filter_map(|(_, edit)| edit.row(false)).map(digest).collect();
-            by_trail.values_mut().for_each(|items| items.retain(|item| !stored.contains(&digest(item.row))));
+            let stored: HashSet<_> = own
+                .filter_map(|(_, edit)| edit.row(false))
+                .map(digest)
+                .collect();
+            by_trail
+                .values_mut()
+                .for_each(|items| items.retain(|item| !stored.contains(&digest(item.row))));
         }
-        by_trail.into_iter().map(|(trail, items)| Group { trail, items }).collect()
+        by_trail
+            .into_iter()
+            .map(|(trail, items)| Group { trail, items })
+            .collect()
     }
 
     /// Does one job for all the edits of a table.
@@ -156,11 +198,20 @@ impl<'a> Trial<'a> {
         let removes = job == Job::Remove;
         let parts = self.parts;
         let whole = WholeRow::of(&self.sinks[table]);
-        let taken_out = if job == Job::Store { self.taken_out.remove(&table) } else { None };
-        let mut taken_out = taken_out.unwrap_or_else(|| Spool::new(self.folder)).items()?.peekable();
+        let taken_out = if job == Job::Store {
+            self.taken_out.remove(&table)
+        } else {
+            None
+        };
+        let mut taken_out = taken_out
+            .unwrap_or_else(|| Spool::new(self.folder))
+            .items()?
+            .peekable();
         for part in self.parts_with(table, removes) {
             let mut coming_back = HashMap::new();
-            while let Some(row) = taken_out.next_if(|row| !row.as_ref().is_ok_and(|row| row.at.0 > part)) {
+            while let Some(row) =
+                taken_out.next_if(|row| !row.as_ref().is_ok_and(|row| row.at.0 > part))
+            {
                 let TakenOut { at, others } = row?;
                 coming_back.insert(at, cell::read_all(others, whole.others().iter())?);
             }
@@ -177,12 +228,18 @@ impl<'a> Trial<'a> {
     /// Sets the session up for writing a table.
     async fn enter(&mut self, table: usize, removes: bool, trail: Option<&str>) -> Result<()> {
         if let Some(trail) = trail {
-            self.db.run(with_text(self.db.engine.triggers().set_trail(), trail)).await?;
+            self.db
+                .run(with_text(self.db.engine.triggers().set_trail(), trail))
+                .await?;
         }
         if self.tactics.is_unchecked(table, removes) {
             self.unchecked.insert(table);
         }
-        self.db.run_all(Vec::from_iter(self.switch(table, removes).map(|unchecked| unchecked.begin))).await
+        self.db
+            .run_all(Vec::from_iter(
+                self.switch(table, removes).map(|unchecked| unchecked.begin),
+            ))
+            .await
     }
 
     /// Undoes [`Self::enter`], even after a failure, since some settings outlive a rollback.
@@ -195,7 +252,10 @@ impl<'a> Trial<'a> {
     ) -> Result<T> {
         let clearing = trail.map(|_| self.db.engine.triggers().clear_trail());
         let statements = Vec::from_iter(
-            self.switch(table, removes).map(|unchecked| unchecked.end).into_iter().chain(clearing),
+            self.switch(table, removes)
+                .map(|unchecked| unchecked.end)
+                .into_iter()
+                .chain(clearing),
         );
         match outcome {
             Ok(value) => self.db.run_all(statements).await.map(|()| value),
@@ -214,10 +274,9 @@ impl<'a> Trial<'a> {
 
     /// How this table's foreign keys are switched off and on within the transaction, if they are.
     fn switch(&self, table: usize, removes: bool) -> Option<Unchecked> {
-        self.sinks[table]
-            .rules
-            .unchecked
-            .filter(|unchecked| self.tactics.is_unchecked(table, removes) && !unchecked.spans_transaction)
+        self.sinks[table].rules.unchecked.filter(|unchecked| {
+            self.tactics.is_unchecked(table, removes) && !unchecked.spans_transaction
+        })
     }
 
     /// Rows that are refused together are halved until the one at fault is found.
@@ -238,8 +297,12 @@ impl<'a> Trial<'a> {
         };
         let mut pending = vec![items];
         while let Some(items) = pending.pop() {
-            let Err(error) = self.attempt(&step, items).await else { continue };
-            let Some(fault) = error.downcast_ref::<AboutARow>() else { return Err(error) };
+            let Err(error) = self.attempt(&step, items).await else {
+                continue;
+            };
+            let Some(fault) = error.downcast_ref::<AboutARow>() else {
+                return Err(error);
+            };
             if let Some(setback) = self.tactics.setback(table, fault.is_conflict) {
                 bail!(setback);
             }
@@ -288,13 +351,21 @@ impl<'a> Trial<'a> {
         *set_aside += done.set_aside;
         let has_removed = step.job == Job::Remove && done.changed > 0;
         let has_met_key = step.job == Job::Store && done.added < items.len() as u64;
-        self.written.grown.extend((done.added > 0).then_some(step.table));
-        self.written.shrunk.extend(has_removed.then_some(step.table));
-        self.written.revisited.extend((has_removed || has_met_key).then_some(step.table));
+        self.written
+            .grown
+            .extend((done.added > 0).then_some(step.table));
+        self.written
+            .shrunk
+            .extend(has_removed.then_some(step.table));
+        self.written
+            .revisited
+            .extend((has_removed || has_met_key).then_some(step.table));
         if done.added + done.changed > 0 && step.sink.rules.reactions.may_fire(step.is_unchecked) {
             self.written.reacting.insert(step.table);
         }
-        done.former_parents.into_iter().try_for_each(|parent| self.former_parents.push(parent))?;
+        done.former_parents
+            .into_iter()
+            .try_for_each(|parent| self.former_parents.push(parent))?;
         for (at, others) in done.taken_out {
             self.taken_out
                 .entry(step.table)
@@ -314,20 +385,37 @@ impl<'a> Trial<'a> {
                 why = reason
             )
         );
-        self.refused.entry(at).or_insert(Refused { table, key: key.to_vec(), reason });
+        self.refused.entry(at).or_insert(Refused {
+            table,
+            key: key.to_vec(),
+            reason,
+        });
         Ok(())
     }
 
     /// Refuses the rows that the database has altered, unless they can be put right.
     async fn read_back(&mut self) -> Result<()> {
-        let has_reactions = self.sinks.iter().any(|sink| sink.rules.reactions.may_fire(false));
+        let has_reactions = self
+            .sinks
+            .iter()
+            .any(|sink| sink.rules.reactions.may_fire(false));
         let refused_before = self.refused.len();
         for _ in 0..MAX_READ_BACKS {
             let mut has_corrected = false;
-            for (table, sink) in
-                self.sinks.iter().enumerate().filter(|(_, sink)| !sink.plan.shape().key.is_empty())
+            for (table, sink) in self
+                .sinks
+                .iter()
+                .enumerate()
+                .filter(|(_, sink)| !sink.plan.shape().key.is_empty())
             {
-                if has_reactions || sink.plan.shape().columns.iter().any(|column| column.may_alter) {
+                if has_reactions
+                    || sink
+                        .plan
+                        .shape()
+                        .columns
+                        .iter()
+                        .any(|column| column.may_alter)
+                {
                     has_corrected |= self.read_back_table(table, false).await?;
                 }
                 if has_reactions && !sink.plan.may_merge_keys() {
@@ -380,22 +468,28 @@ impl<'a> Trial<'a> {
                 let edits = parts.get(part)?;
                 for Group { items, .. } in self.groups(&edits, part, table, false) {
                     let rows = Vec::from_iter(items.iter().map(|item| item.row));
-                    for (place, reason) in references::breaking(self.db, &self.sinks[table], &rows).await? {
+                    for (place, reason) in
+                        references::breaking(self.db, &self.sinks[table], &rows).await?
+                    {
                         self.refuse(items[place].at, table, items[place].key, reason)?;
                     }
                 }
             }
         }
-        for chunk in std::mem::replace(&mut self.former_parents, Spool::new(self.folder)).chunks()? {
+        for chunk in
+            std::mem::replace(&mut self.former_parents, Spool::new(self.folder)).chunks()?
+        {
             let chunk = chunk?;
-            let mut pending =
-                Vec::from_iter(chunk.chunk_by(|a, b| (a.table, a.reference) == (b.table, b.reference)));
+            let mut pending = Vec::from_iter(
+                chunk.chunk_by(|a, b| (a.table, a.reference) == (b.table, b.reference)),
+            );
             while let Some(parents) = pending.pop() {
                 let sink = &self.sinks[parents[0].table];
                 match parents {
                     _ if !references::has_orphans(self.db, sink, parents).await? => {}
                     [parent] => {
-                        let reason = references::still_referred_to(&sink.rules.children[parent.reference]);
+                        let reason =
+                            references::still_referred_to(&sink.rules.children[parent.reference]);
                         self.refuse(parent.at, parent.table, &parent.key, reason)?;
                     }
                     _ => pending.extend(<[_; 2]>::from(parents.split_at(parents.len() / 2))),

@@ -22,8 +22,16 @@ impl<'a> WholeRow<'a> {
         let is_other = |column: &&Column| {
             !column.generated && written.columns.iter().all(|ours| ours.name != column.name)
         };
-        let others = sink.rules.table.iter().flat_map(|table| &table.columns).filter(is_other);
-        Self { written, columns: written.columns.iter().chain(others).cloned().collect() }
+        let others = sink
+            .rules
+            .table
+            .iter()
+            .flat_map(|table| &table.columns)
+            .filter(is_other);
+        Self {
+            written,
+            columns: written.columns.iter().chain(others).cloned().collect(),
+        }
     }
 
     pub(super) fn others(&self) -> &[Column] {
@@ -31,7 +39,10 @@ impl<'a> WholeRow<'a> {
     }
 
     fn shape(&self) -> Shape<'_> {
-        Shape { columns: &self.columns, ..self.written }
+        Shape {
+            columns: &self.columns,
+            ..self.written
+        }
     }
 
     /// Deletes these rows. Returns the values that each had in the other columns.
@@ -49,7 +60,12 @@ impl<'a> WholeRow<'a> {
     }
 
     pub(super) async fn put_back(&self, db: &mut Database, rows: Vec<(&Row, &Row)>) -> Result<()> {
-        let whole = Vec::from_iter(rows.into_iter().map(|(written, others)| [&written[..], others].concat()));
-        db.insert(self.shape(), &Vec::from_iter(&whole)).await.map(drop)
+        let whole = Vec::from_iter(
+            rows.into_iter()
+                .map(|(written, others)| [&written[..], others].concat()),
+        );
+        db.insert(self.shape(), &Vec::from_iter(&whole))
+            .await
+            .map(drop)
     }
 }

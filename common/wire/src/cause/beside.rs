@@ -25,7 +25,9 @@ impl Carrier for Cause {
     type Codes = Coded;
 
     fn codes(&self) -> Option<Coded> {
-        self.coded().filter(|coded| coded.is_within_limits()).cloned()
+        self.coded()
+            .filter(|coded| coded.is_within_limits())
+            .cloned()
     }
 
     fn set_codes(&mut self, coded: Coded) {
@@ -85,7 +87,9 @@ impl Carrier for Reply {
     }
 }
 
-fn if_well_formed<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
+fn if_well_formed<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(from)?).ok())
 }
 

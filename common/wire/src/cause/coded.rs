@@ -51,8 +51,14 @@ impl Coded {
     }
 
     pub(super) fn map_texts(&self, change: &dyn Fn(&str) -> String) -> Self {
-        let params = self.params.iter().map(|(name, value)| (name.clone(), value.map_texts(change)));
-        Self { code: self.code.clone(), params: params.collect() }
+        let params = self
+            .params
+            .iter()
+            .map(|(name, value)| (name.clone(), value.map_texts(change)));
+        Self {
+            code: self.code.clone(),
+            params: params.collect(),
+        }
     }
 
     pub(super) fn is_within_limits(&self) -> bool {
@@ -61,7 +67,10 @@ impl Coded {
 
     /// `None` if it has more than `levels` levels.
     fn bytes(&self, levels: usize) -> Option<usize> {
-        let params = self.params.iter().map(|(name, value)| Some(name.len() + value.bytes(levels)?));
+        let params = self
+            .params
+            .iter()
+            .map(|(name, value)| Some(name.len() + value.bytes(levels)?));
         Some(self.code.len() + params.sum::<Option<usize>>()?)
     }
 }
@@ -78,8 +87,13 @@ impl Param {
     fn map_texts(&self, change: &dyn Fn(&str) -> String) -> Self {
         match self {
             Self::Text(text) => Self::Text(change(text)),
-            Self::List(values) => Self::List(values.iter().map(|value| value.map_texts(change)).collect()),
-            Self::Cause { text, coded } => Self::Cause { text: change(text), coded: coded.map_texts(change) },
+            Self::List(values) => {
+                Self::List(values.iter().map(|value| value.map_texts(change)).collect())
+            }
+            Self::Cause { text, coded } => Self::Cause {
+                text: change(text),
+                coded: coded.map_texts(change),
+            },
         }
     }
 
@@ -87,7 +101,10 @@ impl Param {
         let levels = levels.checked_sub(1)?;
         let content = match self {
             Self::Text(text) => text.len(),
-            Self::List(values) => values.iter().map(|value| value.bytes(levels)).sum::<Option<usize>>()?,
+            Self::List(values) => values
+                .iter()
+                .map(|value| value.bytes(levels))
+                .sum::<Option<usize>>()?,
             Self::Cause { text, coded } => text.len() + coded.bytes(levels)?,
         };
         Some(BYTES_OF_A_VALUE + content)
@@ -97,7 +114,10 @@ impl Param {
 impl From<Cause> for Param {
     fn from(Cause { text, coded }: Cause) -> Self {
         match coded {
-            Some(coded) => Self::Cause { text, coded: Arc::unwrap_or_clone(coded) },
+            Some(coded) => Self::Cause {
+                text,
+                coded: Arc::unwrap_or_clone(coded),
+            },
             None => Self::Text(text),
         }
     }

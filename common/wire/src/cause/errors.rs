@@ -39,7 +39,8 @@ impl Cause {
         let outer = SHOWN.replace(Some(Self::default()));
         let text = value.to_string();
         let last = SHOWN.replace(outer);
-        last.filter(|cause| cause.text == text).unwrap_or_else(|| text.into())
+        last.filter(|cause| cause.text == text)
+            .unwrap_or_else(|| text.into())
     }
 }
 

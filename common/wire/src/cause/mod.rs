@@ -61,11 +61,26 @@ pub struct Cause {
 
 impl Cause {
     #[doc(hidden)]
-    pub fn from_template<const N: usize>(code: &str, template: &str, params: [(&str, Param); N]) -> Self {
-        let params = params.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let coded = Coded { code: code.to_owned(), params };
-        let text = coded.fill(template, Param::text).unwrap_or_else(|| template.to_owned());
-        Self { text, coded: Some(Arc::new(coded)) }
+    pub fn from_template<const N: usize>(
+        code: &str,
+        template: &str,
+        params: [(&str, Param); N],
+    ) -> Self {
+        let params = params
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect();
+        let coded = Coded {
+            code: code.to_owned(),
+            params,
+        };
+        let text = coded
+            .fill(template, Param::text)
+            .unwrap_or_else(|| template.to_owned());
+        Self {
+            text,
+            coded: Some(Arc::new(coded)),
+        }
     }
 
     /// The parts in a row, with `separator` between them.
@@ -80,9 +95,18 @@ impl Cause {
         }
         let params = [
             ("separator".to_owned(), Param::Text(separator.to_owned())),
-            ("parts".to_owned(), Param::List(parts.into_iter().map(Param::from).collect())),
+            (
+                "parts".to_owned(),
+                Param::List(parts.into_iter().map(Param::from).collect()),
+            ),
         ];
-        Self { text, coded: Some(Arc::new(Coded { code: JOINED.to_owned(), params: params.into() })) }
+        Self {
+            text,
+            coded: Some(Arc::new(Coded {
+                code: JOINED.to_owned(),
+                params: params.into(),
+            })),
+        }
     }
 
     /// `<subject>: <this cause>`.
@@ -105,7 +129,10 @@ impl Cause {
 
     /// Changes the text and every parameter, so that what is taken out of one does not stay in another.
     pub fn map_texts(&self, change: impl Fn(&str) -> String) -> Self {
-        Self { text: change(&self.text), coded: self.coded().map(|coded| Arc::new(coded.map_texts(&change))) }
+        Self {
+            text: change(&self.text),
+            coded: self.coded().map(|coded| Arc::new(coded.map_texts(&change))),
+        }
     }
 
     /// With at most this many characters in the text, and in each parameter.

@@ -40,7 +40,10 @@ const BY_KIND: &[(&str, ErrorKind)] = &[
 const BY_NUMBER: &[(&str, i32)] = &[("os-io-error", 5), ("os-too-many-open-files", 24)];
 
 pub fn system_codes() -> impl Iterator<Item = &'static str> {
-    BY_KIND.iter().map(|(code, _)| *code).chain(BY_NUMBER.iter().map(|(code, _)| *code))
+    BY_KIND
+        .iter()
+        .map(|(code, _)| *code)
+        .chain(BY_NUMBER.iter().map(|(code, _)| *code))
 }
 
 /// The text stays the system's own. An error that carries a message of its own is not one of the system.
@@ -49,8 +52,18 @@ pub(super) fn cause(error: &Error) -> Option<Cause> {
         return None;
     }
     let by_kind = BY_KIND.iter().find(|(_, kind)| *kind == error.kind());
-    let by_number = BY_NUMBER.iter().find(|(_, number)| Some(*number) == error.raw_os_error());
-    let code = by_kind.map(|(code, _)| code).or(by_number.map(|(code, _)| code))?;
-    let coded = Coded { code: (*code).to_owned(), params: [].into() };
-    Some(Cause { text: error.to_string(), coded: Some(Arc::new(coded)) })
+    let by_number = BY_NUMBER
+        .iter()
+        .find(|(_, number)| Some(*number) == error.raw_os_error());
+    let code = by_kind
+        .map(|(code, _)| code)
+        .or(by_number.map(|(code, _)| code))?;
+    let coded = Coded {
+        code: (*code).to_owned(),
+        params: [].into(),
+    };
+    Some(Cause {
+        text: error.to_string(),
+        coded: Some(Arc::new(coded)),
+    })
 }

@@ -84,25 +84,70 @@ struct Item {
 impl Letters {
     pub fn new(line: Line, pieces: Vec<Piece>) -> Self {
         let bytes = Vec::from_iter(pieces.iter().map(|piece| &piece.bytes[..])).concat();
-        let items = pieces.into_iter().map(|Piece { heading, offset, bytes }| {
-            let Heading { id, name, size, hash, deadline, after } = heading;
-            let (size, blake3, length) = (Some(size), Some(hash), bytes.len());
-            Item { id, name, content: None, size, blake3, offset, length, deadline, after }
-        });
-        Self { line, items: items.collect(), packet: Some(Packet::new(bytes.into(), true)) }
+        let items = pieces.into_iter().map(
+            |Piece {
+                 heading,
+                 offset,
+                 bytes,
+             }| {
+                let Heading {
+                    id,
+                    name,
+                    size,
+                    hash,
+                    deadline,
+                    after,
+                } = heading;
+                let (size, blake3, length) = (Some(size), Some(hash), bytes.len());
+                Item {
+                    id,
+                    name,
+                    content: None,
+                    size,
+                    blake3,
+                    offset,
+                    length,
+                    deadline,
+                    after,
+                }
+            },
+        );
+        Self {
+            line,
+            items: items.collect(),
+            packet: Some(Packet::new(bytes.into(), true)),
+        }
     }
 
     /// `None` if the packet was damaged on the way. An error is a mistake of the sender's.
     pub fn open(self) -> Option<Result<Vec<Piece>, Invalid>> {
-        let bytes = self.packet.map_or(Some(Ok(Bytes::new())), |packet| packet.open_if_whole(MAX_PACKET))?;
-        Some(bytes.and_then(|mut rest| self.items.into_iter().map(|item| item.open(&mut rest)).collect()))
+        let bytes = self.packet.map_or(Some(Ok(Bytes::new())), |packet| {
+            packet.open_if_whole(MAX_PACKET)
+        })?;
+        Some(bytes.and_then(|mut rest| {
+            self.items
+                .into_iter()
+                .map(|item| item.open(&mut rest))
+                .collect()
+        }))
     }
 }
 
 impl Item {
     fn open(self, rest: &mut Bytes) -> Result<Piece, Invalid> {
-        let Self { id, name, content, size, blake3, offset, length, deadline, after } = self;
-        let refuse = |why: Cause| Invalid(cause!("letter-malformed", "the letter {id} {why}", id, why));
+        let Self {
+            id,
+            name,
+            content,
+            size,
+            blake3,
+            offset,
+            length,
+            deadline,
+            after,
+        } = self;
+        let refuse =
+            |why: Cause| Invalid(cause!("letter-malformed", "the letter {id} {why}", id, why));
         if after.len() > MOST_PREDECESSORS {
             return Err(refuse(cause!(
                 "letter-too-many-predecessors",
@@ -112,22 +157,46 @@ impl Item {
         }
         let (bytes, size, hash) = match (content, size.zip(blake3)) {
             (Some(text), _) => {
-                let bytes = BASE64_STANDARD
-                    .decode(text)
-                    .map_err(|_| refuse(cause!("letter-not-base64", "has `content` that is not base64")))?;
-                let (size, hash) = (size.unwrap_or(bytes.len() as u64), blake3.unwrap_or(Hash::of(&bytes)));
+                let bytes = BASE64_STANDARD.decode(text).map_err(|_| {
+                    refuse(cause!(
+                        "letter-not-base64",
+                        "has `content` that is not base64"
+                    ))
+                })?;
+                let (size, hash) = (
+                    size.unwrap_or(bytes.len() as u64),
+                    blake3.unwrap_or(Hash::of(&bytes)),
+                );
                 (bytes.into(), size, hash)
             }
-            (None, Some((size, hash))) if length <= rest.len() => (rest.split_to(length), size, hash),
+            (None, Some((size, hash))) if length <= rest.len() => {
+                (rest.split_to(length), size, hash)
+            }
             (None, _) => return Err(refuse(cause!("letter-without-content", "has no `content`"))),
         };
         if offset.saturating_add(bytes.len() as u64) > size.min(i64::MAX as u64) {
-            return Err(refuse(cause!("letter-longer-than-size", "is longer than its `size`")));
+            return Err(refuse(cause!(
+                "letter-longer-than-size",
+                "is longer than its `size`"
+            )));
         }
-        let piece =
-            Piece { heading: Heading { id: id.clone(), name, size, hash, deadline, after }, offset, bytes };
+        let piece = Piece {
+            heading: Heading {
+                id: id.clone(),
+                name,
+                size,
+                hash,
+                deadline,
+                after,
+            },
+            offset,
+            bytes,
+        };
         if piece.is_whole() && Hash::of(&piece.bytes) != hash {
-            return Err(refuse(cause!("letter-hash-differs", "does not match its `blake3`")));
+            return Err(refuse(cause!(
+                "letter-hash-differs",
+                "does not match its `blake3`"
+            )));
         }
         Ok(piece)
     }
@@ -141,22 +210,42 @@ mod tests {
     use crate::{Body, Frame, Message, decode, encode};
 
     fn line() -> Line {
-        Line { from: "pekfmxh".parse().unwrap(), address: "CTUFMXH".parse().unwrap(), urgent: true }
+        Line {
+            from: "pekfmxh".parse().unwrap(),
+            address: "CTUFMXH".parse().unwrap(),
+            urgent: true,
+        }
     }
 
     fn opened(frame: &Frame) -> Option<Result<Vec<Piece>, Invalid>> {
-        let Body::Letters(letters) = decode(frame).unwrap().body else { panic!("no letters") };
+        let Body::Letters(letters) = decode(frame).unwrap().body else {
+            panic!("no letters")
+        };
         letters.open()
     }
 
     #[test]
     fn letters_share_a_compressed_packet_and_damage_is_seen() {
-        let pieces = Vec::from_iter([b"FWB/17 ".repeat(500), Vec::new(), vec![0xff]].map(|bytes| {
-            let (id, name) = (LetterId::of(&[&bytes]), FileName::new(&[0xff; 255]));
-            let (size, hash, deadline) = (bytes.len() as u64, Hash::of(&bytes), Some(Utc::now()));
-            let heading = Heading { after: vec![id.clone()], id, name, size, hash, deadline };
-            Piece { heading, offset: 0, bytes: bytes.into() }
-        }));
+        let pieces = Vec::from_iter([b"FWB/17 ".repeat(500), Vec::new(), vec![0xff]].map(
+            |bytes| {
+                let (id, name) = (LetterId::of(&[&bytes]), FileName::new(&[0xff; 255]));
+                let (size, hash, deadline) =
+                    (bytes.len() as u64, Hash::of(&bytes), Some(Utc::now()));
+                let heading = Heading {
+                    after: vec![id.clone()],
+                    id,
+                    name,
+                    size,
+                    hash,
+                    deadline,
+                };
+                Piece {
+                    heading,
+                    offset: 0,
+                    bytes: bytes.into(),
+                }
+            },
+        ));
         let body = Body::Letters(Letters::new(line(), pieces.clone()));
         let mut frame = encode(&Message::new("pek".parse().unwrap(), None, body)).unwrap();
         assert_eq!(frame.key, "pek.CTUFMXH.urgent");
@@ -170,24 +259,43 @@ mod tests {
     fn a_packet_past_its_limit_is_the_sender_s_mistake_and_no_damage() {
         let open = |size: u32| {
             let packet = Some(Packet::new(vec![7; size as usize].into(), true));
-            Letters { line: line(), items: Vec::new(), packet }.open().unwrap()
+            Letters {
+                line: line(),
+                items: Vec::new(),
+                packet,
+            }
+            .open()
+            .unwrap()
         };
         assert_eq!(open(MAX_PACKET), Ok(Vec::new()));
-        assert!(open(MAX_PACKET + 1).unwrap_err().to_string().contains("more than 1044480 bytes"));
+        assert!(
+            open(MAX_PACKET + 1)
+                .unwrap_err()
+                .to_string()
+                .contains("more than 1044480 bytes")
+        );
     }
 
     #[test]
     fn a_program_need_only_give_id_name_and_content() {
         let open = |more: Value| {
             let mut item = json!({"id": "1", "name": "a.txt", "content": "aGk="});
-            item.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+            item.as_object_mut()
+                .unwrap()
+                .extend(more.as_object().unwrap().clone());
             let letters = json!({"from": "PEKFMXH", "address": "ctufmxh", "items": [item]});
-            serde_json::from_value::<Letters>(letters).unwrap().open().unwrap()
+            serde_json::from_value::<Letters>(letters)
+                .unwrap()
+                .open()
+                .unwrap()
         };
         assert!(open(json!({})).unwrap()[0].is_whole());
         assert!(open(json!({"after": vec!["0"; MOST_PREDECESSORS]})).is_ok());
         for (more, cause) in [
-            (json!({"after": vec!["0"; MOST_PREDECESSORS + 1]}), "more than 1000 ids"),
+            (
+                json!({"after": vec!["0"; MOST_PREDECESSORS + 1]}),
+                "more than 1000 ids",
+            ),
             (json!({"content": "?"}), "not base64"),
             (json!({"content": null}), "no `content`"),
             (json!({"size": 1}), "longer than"),

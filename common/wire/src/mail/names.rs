@@ -20,7 +20,14 @@ impl LetterId {
 
     /// One of the same length that starts with a time. Letters that come together then lie together in every index.
     pub fn dated(&self, milliseconds: i64) -> Self {
-        Self(format!("{:011x}{:.21}", milliseconds.clamp(0, (1 << 44) - 1), self.0).into())
+        Self(
+            format!(
+                "{:011x}{:.21}",
+                milliseconds.clamp(0, (1 << 44) - 1),
+                self.0
+            )
+            .into(),
+        )
     }
 
     /// For a copy that a gateway gets on behalf of one address.
@@ -71,7 +78,13 @@ impl FileName {
 
     /// Whatever a name may not hold becomes `_`, so no letter is refused for its name.
     pub fn new(bytes: &[u8]) -> Self {
-        let mend = |&byte: &u8| if byte == b'/' || byte.is_ascii_control() { b'_' } else { byte };
+        let mend = |&byte: &u8| {
+            if byte == b'/' || byte.is_ascii_control() {
+                b'_'
+            } else {
+                byte
+            }
+        };
         let mut name = Vec::from_iter(bytes.iter().map(mend));
         if name.first().is_none_or(|&first| first == b'.') {
             name.insert(0, b'_');
@@ -104,7 +117,8 @@ impl FileName {
     /// The stem gives way, by whole characters, if both do not fit.
     fn of(stem: &[u8], ending: &[u8]) -> Self {
         let room = Self::MAX - ending.len();
-        let end = str::from_utf8(stem).map_or(room.min(stem.len()), |stem| stem.floor_char_boundary(room));
+        let end = str::from_utf8(stem)
+            .map_or(room.min(stem.len()), |stem| stem.floor_char_boundary(room));
         Self(RelPath::new([&stem[..end], ending].concat()).expect("it is one visible name"))
     }
 
@@ -118,7 +132,10 @@ impl FileName {
 }
 
 fn split(name: &[u8]) -> (&[u8], &[u8]) {
-    let dot = name.iter().rposition(|&byte| byte == b'.').filter(|dot| name.len() - dot <= 16);
+    let dot = name
+        .iter()
+        .rposition(|&byte| byte == b'.')
+        .filter(|dot| name.len() - dot <= 16);
     name.split_at(dot.unwrap_or(name.len()))
 }
 
@@ -137,15 +154,23 @@ struct Spelling {
 
 impl From<Spelling> for FileName {
     fn from(Spelling { name, name_b64 }: Spelling) -> Self {
-        Self::new(&name_b64.and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or(name.into()))
+        Self::new(
+            &name_b64
+                .and_then(|text| BASE64_STANDARD.decode(text).ok())
+                .unwrap_or(name.into()),
+        )
     }
 }
 
 impl From<FileName> for Spelling {
     fn from(name: FileName) -> Self {
-        let name_b64 =
-            str::from_utf8(name.as_bytes()).is_err().then(|| BASE64_STANDARD.encode(name.as_bytes()));
-        Self { name: name.to_string(), name_b64 }
+        let name_b64 = str::from_utf8(name.as_bytes())
+            .is_err()
+            .then(|| BASE64_STANDARD.encode(name.as_bytes()));
+        Self {
+            name: name.to_string(),
+            name_b64,
+        }
     }
 }
 
@@ -155,17 +180,26 @@ mod tests {
 
     #[test]
     fn any_bytes_make_one_visible_name() {
-        for (given, made) in
-            [("a.txt", "a.txt"), ("../a\n", "_.._a_"), ("", "_"), (".towpath", "_.towpath"), ("/etc", "_etc")]
-        {
+        for (given, made) in [
+            ("a.txt", "a.txt"),
+            ("../a\n", "_.._a_"),
+            ("", "_"),
+            (".towpath", "_.towpath"),
+            ("/etc", "_etc"),
+        ] {
             assert_eq!(FileName::new(given.as_bytes()).to_string(), made);
         }
         let long = FileName::new(format!("{}.xml", "舱".repeat(200)).as_bytes());
-        assert_eq!(long.tagged("2").to_string(), format!("{}.2.xml", "舱".repeat(83)));
+        assert_eq!(
+            long.tagged("2").to_string(),
+            format!("{}.2.xml", "舱".repeat(83))
+        );
 
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let bytes = Vec::from_iter((0..random.usize(..300)).map(|_| b"./a\0\xe8\x88"[random.usize(..6)]));
+            let bytes = Vec::from_iter(
+                (0..random.usize(..300)).map(|_| b"./a\0\xe8\x88"[random.usize(..6)]),
+            );
             let name = FileName::new(&bytes).tagged("tag").followed_by(".receipt");
             assert!(name.as_bytes().len() <= 255 && name.extension() == b".receipt");
             assert_eq!(

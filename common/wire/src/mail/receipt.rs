@@ -49,7 +49,11 @@ pub struct LetterReceipt {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<String>,
     /// Of a letter that is not delivered. A retry has another, and so is not ended by this receipt.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::time::optional")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "crate::time::optional"
+    )]
     pub deadline: Option<DateTime<Utc>>,
 }
 

@@ -81,6 +81,13 @@ pub enum Stage {
 
 impl Stage {
     pub fn as_str(self) -> &'static str {
-        ["waiting", "posted", "forwarded", "delivered", "failed", "unknown"][self as usize]
+        [
+            "waiting",
+            "posted",
+            "forwarded",
+            "delivered",
+            "failed",
+            "unknown",
+        ][self as usize]
     }
 }

@@ -43,7 +43,9 @@ impl Category {
     pub fn moved(&self, from: &Self, to: &Self) -> Result<Self, Invalid> {
         self.0
             .strip_prefix(&from.0[..])
-            .map_or(Ok(self.clone()), |rest| [&to.0, rest].concat().join("/").parse())
+            .map_or(Ok(self.clone()), |rest| {
+                [&to.0, rest].concat().join("/").parse()
+            })
     }
 }
 
@@ -51,7 +53,11 @@ impl FromStr for Category {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let names = Vec::from_iter(text.trim_matches('/').split('/').map(|name| name.trim().to_owned()));
+        let names = Vec::from_iter(
+            text.trim_matches('/')
+                .split('/')
+                .map(|name| name.trim().to_owned()),
+        );
         if names.len() > Self::DEEPEST {
             return Err(Invalid(cause!(
                 "category-too-deep",
@@ -59,10 +65,9 @@ impl FromStr for Category {
                 limit = Self::DEEPEST
             )));
         }
-        if names
-            .iter()
-            .any(|name| !(1..=60).contains(&name.chars().count()) || name.contains(char::is_control))
-        {
+        if names.iter().any(|name| {
+            !(1..=60).contains(&name.chars().count()) || name.contains(char::is_control)
+        }) {
             return Err(Invalid(cause!(
                 "not-a-category",
                 "a category is names of 1 to 60 characters with / between, such as weather/grids"
@@ -99,9 +104,15 @@ impl Description {
         } else if is_over(&self.description, 4000) {
             Err(("description", "the limit is 4,000 characters"))
         } else if self.metadata.len() > 50
-            || self.metadata.iter().any(|(key, value)| is_over(key, 60) || is_over(value, 500))
+            || self
+                .metadata
+                .iter()
+                .any(|(key, value)| is_over(key, 60) || is_over(value, 500))
         {
-            Err(("metadata", "the limit is 50 names of 60 characters, with values of 500"))
+            Err((
+                "metadata",
+                "the limit is 50 names of 60 characters, with values of 500",
+            ))
         } else {
             Ok(())
         }

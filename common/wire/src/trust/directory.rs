@@ -98,7 +98,10 @@ pub struct SignedDirectory {
 
 impl Directory {
     pub fn revision(&self) -> Revision {
-        self.lineage.last().copied().unwrap_or(Revision { run: 0, version: self.version })
+        self.lineage.last().copied().unwrap_or(Revision {
+            run: 0,
+            version: self.version,
+        })
     }
 
     fn revisions(&self) -> impl Iterator<Item = Revision> {
@@ -107,8 +110,10 @@ impl Directory {
 
     /// Whether all that was decided up to that revision was known when this directory was made.
     pub fn includes(&self, other: Revision) -> bool {
-        let is_too_old = self.lineage.len() >= MAX_LINEAGE && other.version < self.lineage[0].version;
-        let follows = |own: Revision| (own.run == other.run || own.run == 0) && own.version >= other.version;
+        let is_too_old =
+            self.lineage.len() >= MAX_LINEAGE && other.version < self.lineage[0].version;
+        let follows =
+            |own: Revision| (own.run == other.run || own.run == 0) && own.version >= other.version;
         other.version == 0 || is_too_old || self.revisions().any(follows)
     }
 
@@ -117,25 +122,41 @@ impl Directory {
     }
 
     /// The lineage of a directory that has this revision, and follows from all of `parents`.
-    pub fn lineage_of<'a>(revision: Revision, parents: impl IntoIterator<Item = &'a Self>) -> Vec<Revision> {
+    pub fn lineage_of<'a>(
+        revision: Revision,
+        parents: impl IntoIterator<Item = &'a Self>,
+    ) -> Vec<Revision> {
         let mut latest = BTreeMap::<u32, i64>::new();
-        for Revision { run, version } in parents.into_iter().flat_map(Self::revisions).chain([revision]) {
+        for Revision { run, version } in parents
+            .into_iter()
+            .flat_map(Self::revisions)
+            .chain([revision])
+        {
             let known = latest.entry(run).or_default();
             *known = version.max(*known);
         }
-        let mut lineage = Vec::from_iter(latest.into_iter().map(|(run, version)| Revision { run, version }));
+        let mut lineage = Vec::from_iter(
+            latest
+                .into_iter()
+                .map(|(run, version)| Revision { run, version }),
+        );
         lineage.sort_by_key(|revision| revision.version);
         lineage.split_off(lineage.len().saturating_sub(MAX_LINEAGE))
     }
 
     pub fn active(&self, node: &Name) -> Option<&Member> {
-        self.members.get(node).filter(|member| member.state == Membership::Active)
+        self.members
+            .get(node)
+            .filter(|member| member.state == Membership::Active)
     }
 
     /// Whether the node may have an approved share now. A share's own node always may.
     pub fn grants(&self, share: &ShareId, node: &Name) -> bool {
-        let is_approved =
-            share.source == *node || self.shares.get(share).is_some_and(|nodes| nodes.contains(node));
+        let is_approved = share.source == *node
+            || self
+                .shares
+                .get(share)
+                .is_some_and(|nodes| nodes.contains(node));
         is_approved && self.active(node).is_some()
     }
 
@@ -149,21 +170,30 @@ impl Directory {
             )));
         }
         let directory = BASE64_STANDARD.encode(packed);
-        Ok(SignedDirectory { signature: keys.sign("directory", &[directory.as_bytes()]), directory })
+        Ok(SignedDirectory {
+            signature: keys.sign("directory", &[directory.as_bytes()]),
+            directory,
+        })
     }
 }
 
 impl SignedDirectory {
     pub fn open(&self, monitor: &PublicKeys) -> Result<Directory, Invalid> {
         if !monitor.signed("directory", &[self.directory.as_bytes()], &self.signature) {
-            return Err(Invalid(cause!("directory-unsigned", "a directory is not signed by the monitor")));
+            return Err(Invalid(cause!(
+                "directory-unsigned",
+                "a directory is not signed by the monitor"
+            )));
         }
         let json = BASE64_STANDARD
             .decode(&self.directory)
             .ok()
             .and_then(|packed| zstd::bulk::decompress(&packed, LARGEST[1]).ok());
         let json = json.ok_or_else(|| {
-            Invalid(cause!("directory-damaged", "the directory is over 32 MiB, or is not sound zstd"))
+            Invalid(cause!(
+                "directory-damaged",
+                "the directory is over 32 MiB, or is not sound zstd"
+            ))
         })?;
         serde_json::from_slice(&json).map_err(|error| {
             Invalid(cause!(
@@ -186,13 +216,19 @@ mod tests {
             lineage: Directory::lineage_of(Revision { run, version }, parents.iter().copied()),
             ..Directory::default()
         };
-        let without_lineage = Directory { version: 10, ..Directory::default() };
+        let without_lineage = Directory {
+            version: 10,
+            ..Directory::default()
+        };
         let backup = after(&[&without_lineage], 1, 20);
         let revoking = after(&[&backup], 1, 30);
         let restored = after(&[&backup], 2, 40);
         assert!(restored.may_replace(&backup) && restored.may_replace(&without_lineage));
         assert!(!restored.may_replace(&revoking) && !revoking.may_replace(&restored));
-        assert!(!restored.may_replace(&Directory { version: 15, ..Directory::default() }));
+        assert!(!restored.may_replace(&Directory {
+            version: 15,
+            ..Directory::default()
+        }));
         let merged = after(&[&restored, &revoking], 2, 50);
         assert!(merged.may_replace(&restored) && merged.may_replace(&revoking));
 
@@ -208,18 +244,36 @@ mod tests {
             json.resize(size, b' ');
             let directory = BASE64_STANDARD.encode(crate::compress(&json));
             let signature = keys.sign("directory", &[directory.as_bytes()]);
-            SignedDirectory { signature, directory }.open(&keys.public())
+            SignedDirectory {
+                signature,
+                directory,
+            }
+            .open(&keys.public())
         };
         assert_eq!(open(LARGEST[1]), Ok(Directory::default()));
-        assert!(open(LARGEST[1] + 1).unwrap_err().to_string().contains("over 32 MiB"));
+        assert!(
+            open(LARGEST[1] + 1)
+                .unwrap_err()
+                .to_string()
+                .contains("over 32 MiB")
+        );
 
         let sign = |size| {
             let mut noise = vec![0; size];
             fastrand::Rng::with_seed(1).fill(&mut noise);
             let routes = [("hub".parse().unwrap(), BASE64_STANDARD.encode(noise))].into();
-            Directory { routes, ..Directory::default() }.sign(&keys)
+            Directory {
+                routes,
+                ..Directory::default()
+            }
+            .sign(&keys)
         };
         assert!(sign(LARGEST[0] - 10_000).is_ok());
-        assert!(sign(LARGEST[0]).unwrap_err().to_string().contains("640 KiB when compressed"));
+        assert!(
+            sign(LARGEST[0])
+                .unwrap_err()
+                .to_string()
+                .contains("640 KiB when compressed")
+        );
     }
 }

@@ -15,14 +15,24 @@ pub enum EndReason<'a> {
 impl EndReason<'_> {
     pub fn cause(self) -> Cause {
         match self {
-            Self::RightLost => cause!("request-right-lost", "the node no longer has the right to this share"),
+            Self::RightLost => cause!(
+                "request-right-lost",
+                "the node no longer has the right to this share"
+            ),
             Self::Unsubscribed => cause!("request-unsubscribed", "its node no longer subscribes"),
             Self::AfterBackup => {
-                cause!("request-ended-after-backup", "it ended after the monitor's backup was made")
+                cause!(
+                    "request-ended-after-backup",
+                    "it ended after the monitor's backup was made"
+                )
             }
             Self::NodeRemoved(node) => cause!("request-node-removed", "{node} was removed", node),
             Self::NodeMoved(node) => {
-                cause!("request-node-moved", "{node} has passed to another organisation", node)
+                cause!(
+                    "request-node-moved",
+                    "{node} has passed to another organisation",
+                    node
+                )
             }
         }
     }
@@ -37,7 +47,10 @@ impl EndReason<'_> {
             EndReason::NodeRemoved(node),
             EndReason::NodeMoved(node),
         ];
-        all.into_iter().map(EndReason::cause).find(|cause| *cause == stored).unwrap_or_else(|| stored.into())
+        all.into_iter()
+            .map(EndReason::cause)
+            .find(|cause| *cause == stored)
+            .unwrap_or_else(|| stored.into())
     }
 }
 

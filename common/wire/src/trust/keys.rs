@@ -86,20 +86,34 @@ struct Stored {
 /// What is signed: the purpose, and a hash of each part. So no signature serves another purpose, or another parting.
 fn statement(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
     let hashes = parts.iter().flat_map(|part| Hash::of(part).0);
-    format!("towpath 1 {purpose}\0").bytes().chain(hashes).collect()
+    format!("towpath 1 {purpose}\0")
+        .bytes()
+        .chain(hashes)
+        .collect()
 }
 
 const WRAPPING: &[u8] = b"towpath 1 key";
 
 impl Keys {
     pub fn generate() -> Self {
-        let (seed, (public, private)) =
-            (Secret::random(), HPKE.generate_key_pair().expect("the system gives random numbers"));
-        let signing = Ed25519KeyPair::from_seed_unchecked(&seed.0).expect("any 32 bytes are a seed");
+        let (seed, (public, private)) = (
+            Secret::random(),
+            HPKE.generate_key_pair()
+                .expect("the system gives random numbers"),
+        );
+        let signing =
+            Ed25519KeyPair::from_seed_unchecked(&seed.0).expect("any 32 bytes are a seed");
         let key = |bytes: &[u8]| bytes.try_into().expect("these keys have 32 bytes");
-        let public = PublicKeys { signing: key(signing.public_key().as_ref()), sealing: key(&public.0) };
+        let public = PublicKeys {
+            signing: key(signing.public_key().as_ref()),
+            sealing: key(&public.0),
+        };
         Self {
-            stored: Stored { public, signing: seed, sealing: Secret(key(private.secret_bytes())) },
+            stored: Stored {
+                public,
+                signing: seed,
+                sealing: Secret(key(private.secret_bytes())),
+            },
             signing,
         }
     }
@@ -116,7 +130,13 @@ impl Keys {
         let wrapped = BASE64.decode(wrapped).ok()?;
         let (encapsulated, sealed) = wrapped.split_at_checked(32)?;
         let private = HpkePrivateKey::from(self.stored.sealing.0.to_vec());
-        let key = HPKE.open(&EncapsulatedSecret(encapsulated.into()), WRAPPING, context, sealed, &private);
+        let key = HPKE.open(
+            &EncapsulatedSecret(encapsulated.into()),
+            WRAPPING,
+            context,
+            sealed,
+            &private,
+        );
         key.ok()?.try_into().ok().map(Secret)
     }
 }
@@ -134,9 +154,18 @@ impl PublicKeys {
     }
 
     pub(super) fn wrap(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
-        let sealed = HPKE.seal(WRAPPING, context, &key.0, &HpkePublicKey(self.sealing.into()));
-        let (encapsulated, sealed) = sealed
-            .map_err(|_| Invalid(cause!("public-key-unsound", "a recipient's public key is not sound")))?;
+        let sealed = HPKE.seal(
+            WRAPPING,
+            context,
+            &key.0,
+            &HpkePublicKey(self.sealing.into()),
+        );
+        let (encapsulated, sealed) = sealed.map_err(|_| {
+            Invalid(cause!(
+                "public-key-unsound",
+                "a recipient's public key is not sound"
+            ))
+        })?;
         Ok(BASE64.encode([encapsulated.0, sealed].concat()))
     }
 }
@@ -151,9 +180,11 @@ impl TryFrom<Stored> for Keys {
     type Error = Invalid;
 
     fn try_from(stored: Stored) -> Result<Self, Invalid> {
-        let signing = Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing);
+        let signing =
+            Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing);
         Ok(Self {
-            signing: signing.map_err(|_| Invalid(cause!("keys-no-pair", "the keys are no pair")))?,
+            signing: signing
+                .map_err(|_| Invalid(cause!("keys-no-pair", "the keys are no pair")))?,
             stored,
         })
     }
@@ -169,10 +200,17 @@ impl FromStr for PublicKeys {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let both: [u8; 64] = bytes(text)
-            .ok_or_else(|| Invalid(cause!("not-public-keys", "public keys are 64 bytes in base64")))?;
+        let both: [u8; 64] = bytes(text).ok_or_else(|| {
+            Invalid(cause!(
+                "not-public-keys",
+                "public keys are 64 bytes in base64"
+            ))
+        })?;
         let (halves, _) = both.as_chunks();
-        Ok(Self { signing: halves[0], sealing: halves[1] })
+        Ok(Self {
+            signing: halves[0],
+            sealing: halves[1],
+        })
     }
 }
 

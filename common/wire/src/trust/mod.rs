@@ -14,6 +14,7 @@ pub use directory::{Directory, Handover, Member, Membership, Revision, SignedDir
 pub use ending::EndReason;
 pub use keys::{Keys, PublicKeys, Secret};
 pub use registration::{
-    Invitation, Join, MailboxRouting, Registered, Registration, Request, RequestState, Standing, Want,
+    Invitation, Join, MailboxRouting, Registered, Registration, Request, RequestState, Standing,
+    Want,
 };
 pub use seal::{KeyId, Lock, Serial, ShareKey};

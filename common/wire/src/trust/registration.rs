@@ -24,8 +24,17 @@ impl Invitation {
     const START: &str = "towpath-join";
 
     pub fn token(&self) -> String {
-        let Self { node, monitor, monitor_keys, secret } = self;
-        format!("{}.{node}.{monitor}.{monitor_keys}.{}", Self::START, String::from(secret.clone()))
+        let Self {
+            node,
+            monitor,
+            monitor_keys,
+            secret,
+        } = self;
+        format!(
+            "{}.{node}.{monitor}.{monitor_keys}.{}",
+            Self::START,
+            String::from(secret.clone())
+        )
     }
 }
 
@@ -35,13 +44,22 @@ impl FromStr for Invitation {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let read = || {
-            let [Self::START, node, monitor, keys, secret] = Vec::from_iter(text.trim().split('.'))[..]
+            let [Self::START, node, monitor, keys, secret] =
+                Vec::from_iter(text.trim().split('.'))[..]
             else {
                 return None;
             };
-            let (node, monitor, monitor_keys) =
-                (node.parse().ok()?, monitor.parse().ok()?, keys.parse().ok()?);
-            Some(Self { node, monitor, monitor_keys, secret: secret.to_owned().try_into().ok()? })
+            let (node, monitor, monitor_keys) = (
+                node.parse().ok()?,
+                monitor.parse().ok()?,
+                keys.parse().ok()?,
+            );
+            Some(Self {
+                node,
+                monitor,
+                monitor_keys,
+                secret: secret.to_owned().try_into().ok()?,
+            })
         };
         read().ok_or_else(|| {
             Invalid(cause!(
@@ -147,7 +165,13 @@ pub enum RequestState {
 
 impl RequestState {
     pub fn as_str(self) -> &'static str {
-        ["approved", "returned", "revoked", "withdrawn", "awaiting approval"][self as usize]
+        [
+            "approved",
+            "returned",
+            "revoked",
+            "withdrawn",
+            "awaiting approval",
+        ][self as usize]
     }
 
     /// The same words, for a cause that tells of a request.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys, Secret};
 use crate::{
-    Exchange, Frame, Invalid, MAX_MESSAGE, Name, cause, codec::within_limit, compress, route::SEALED,
-    serde_as_text,
+    Exchange, Frame, Invalid, MAX_MESSAGE, Name, cause, codec::within_limit, compress,
+    route::SEALED, serde_as_text,
 };
 
 const SIGNATURE: &str = "signature";
@@ -36,7 +36,13 @@ pub struct ShareKey {
 
 impl ShareKey {
     pub fn random(share: Name) -> Self {
-        Self { key_id: KeyId { share, number: uuid::Uuid::new_v4().as_u64_pair().1 }, key: Secret::random() }
+        Self {
+            key_id: KeyId {
+                share,
+                number: uuid::Uuid::new_v4().as_u64_pair().1,
+            },
+            key: Secret::random(),
+        }
     }
 }
 
@@ -67,7 +73,8 @@ impl Frame {
         let key = match lock {
             Lock::Share(ShareKey { key_id, key }) => {
                 if self.exchange == Exchange::Data {
-                    self.key = Vec::from_iter(self.key.split('.').take(2).chain([SEALED])).join(".");
+                    self.key =
+                        Vec::from_iter(self.key.split('.').take(2).chain([SEALED])).join(".");
                 }
                 self.headers.insert(KEY_ID.into(), key_id.to_string());
                 key.clone()
@@ -75,7 +82,10 @@ impl Frame {
             Lock::Nodes(readers) => {
                 let key = Secret::random();
                 for (name, keys) in readers {
-                    self.headers.insert(format!("{KEY_FOR}{name}"), keys.wrap(&key, &self.context())?);
+                    self.headers.insert(
+                        format!("{KEY_FOR}{name}"),
+                        keys.wrap(&key, &self.context())?,
+                    );
                 }
                 key
             }
@@ -84,7 +94,10 @@ impl Frame {
         let packed = (!self.has_payload())
             .then(|| compress(&self.body))
             .filter(|packed| packed.len() < self.body.len());
-        self.headers.insert(SEALED_AS.into(), if packed.is_some() { "zstd" } else { "raw" }.into());
+        self.headers.insert(
+            SEALED_AS.into(),
+            if packed.is_some() { "zstd" } else { "raw" }.into(),
+        );
         let body = encrypt(&key, &self.context(), packed.as_ref().unwrap_or(&self.body));
         within_limit(&body)?;
         self.body = body.into();
@@ -105,7 +118,10 @@ impl Frame {
     }
 
     pub fn unsealed_for(&self, node: &Name, keys: &Keys) -> Option<Self> {
-        self.unsealed(&keys.unwrap(self.headers.get(&format!("{KEY_FOR}{node}"))?, &self.context())?)
+        self.unsealed(&keys.unwrap(
+            self.headers.get(&format!("{KEY_FOR}{node}"))?,
+            &self.context(),
+        )?)
     }
 
     fn unsealed(&self, key: &Secret) -> Option<Self> {
@@ -125,30 +141,57 @@ impl Frame {
         })
     }
 
-    pub fn sign(&mut self, keys: &Keys, Serial { run, number, directory }: Serial) {
-        self.headers.insert(SERIAL.into(), format!("{run} {number} {directory}"));
+    pub fn sign(
+        &mut self,
+        keys: &Keys,
+        Serial {
+            run,
+            number,
+            directory,
+        }: Serial,
+    ) {
+        self.headers
+            .insert(SERIAL.into(), format!("{run} {number} {directory}"));
         let signature = self.with_signed_parts(|parts| keys.sign("message", parts));
         self.headers.insert(SIGNATURE.into(), signature);
     }
 
     pub fn is_signed_by(&self, keys: &PublicKeys) -> bool {
         let signature = self.headers.get(SIGNATURE);
-        signature
-            .is_some_and(|signature| self.with_signed_parts(|parts| keys.signed("message", parts, signature)))
+        signature.is_some_and(|signature| {
+            self.with_signed_parts(|parts| keys.signed("message", parts, signature))
+        })
     }
 
     /// Only a signature makes it worth believing.
     pub fn serial(&self) -> Option<Serial> {
-        let mut numbers = self.headers.get(SERIAL)?.split(' ').map(|word| word.parse().ok());
-        Some(Serial { run: numbers.next()??, number: numbers.next()??, directory: numbers.next()?? })
+        let mut numbers = self
+            .headers
+            .get(SERIAL)?
+            .split(' ')
+            .map(|word| word.parse().ok());
+        Some(Serial {
+            run: numbers.next()??,
+            number: numbers.next()??,
+            directory: numbers.next()??,
+        })
     }
 
     /// Brokers and shovels add headers of their own, which start with `x-`.
     fn with_signed_parts<T>(&self, work: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let own = self.headers.iter().filter(|(name, _)| *name != SIGNATURE && !name.starts_with("x-"));
+        let own = self
+            .headers
+            .iter()
+            .filter(|(name, _)| *name != SIGNATURE && !name.starts_with("x-"));
         let headers = own.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
         work(&Vec::from_iter(
-            [self.exchange.name().as_bytes(), self.key.as_bytes(), &self.body].into_iter().chain(headers),
+            [
+                self.exchange.name().as_bytes(),
+                self.key.as_bytes(),
+                &self.body,
+            ]
+            .into_iter()
+            .chain(headers),
         ))
     }
 }
@@ -159,7 +202,10 @@ const SEALED_TEXT: &str = "sealed.";
 impl Secret {
     /// A text that others can keep and hand back, and that only this secret opens.
     pub fn seal(&self, text: &str) -> String {
-        format!("{SEALED_TEXT}{}", BASE64.encode(encrypt(self, &[], text.as_bytes())))
+        format!(
+            "{SEALED_TEXT}{}",
+            BASE64.encode(encrypt(self, &[], text.as_bytes()))
+        )
     }
 
     pub fn has_sealed(text: &str) -> bool {
@@ -177,14 +223,21 @@ fn encrypt(key: &Secret, context: &[u8], plain: &[u8]) -> Vec<u8> {
     let mut sealed = Vec::with_capacity(plain.len() + AES_256_GCM.tag_len() + NONCE_LEN);
     sealed.extend_from_slice(plain);
     let nonce = cipher(key).seal_in_place_append_tag(Aad::from(context), &mut sealed);
-    sealed.extend_from_slice(nonce.expect("a message is far within the cipher's limit").as_ref());
+    sealed.extend_from_slice(
+        nonce
+            .expect("a message is far within the cipher's limit")
+            .as_ref(),
+    );
     sealed
 }
 
 fn decrypt(key: &Secret, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
     let (sealed, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
     let mut plain = sealed.to_vec();
-    let length = cipher(key).open_in_place(Nonce::from(nonce), Aad::from(context), &mut plain).ok()?.len();
+    let length = cipher(key)
+        .open_in_place(Nonce::from(nonce), Aad::from(context), &mut plain)
+        .ok()?
+        .len();
     plain.truncate(length);
     Some(plain)
 }
@@ -206,9 +259,12 @@ impl FromStr for KeyId {
         let parts = text
             .split_once('.')
             .and_then(|(share, number)| Some((share, u64::from_str_radix(number, 16).ok()?)));
-        let (share, number) =
-            parts.ok_or_else(|| Invalid(cause!("not-a-key-id", "a key's id is <share>.<hex digits>")))?;
-        Ok(Self { share: share.parse()?, number })
+        let (share, number) = parts
+            .ok_or_else(|| Invalid(cause!("not-a-key-id", "a key's id is <share>.<hex digits>")))?;
+        Ok(Self {
+            share: share.parse()?,
+            number,
+        })
     }
 }
 
@@ -220,34 +276,78 @@ mod tests {
 
     fn frame() -> Frame {
         let (key, body) = ("jx.grid.secret-folder".into(), "secret ".repeat(100).into());
-        Frame { exchange: Exchange::Data, key, headers: Default::default(), body, expires: None }
+        Frame {
+            exchange: Exchange::Data,
+            key,
+            headers: Default::default(),
+            body,
+            expires: None,
+        }
     }
 
     #[test]
     fn only_its_readers_can_unseal_a_frame_and_only_in_its_own_place() {
-        let ([a, b, c], keys) =
-            (["a", "b", "c"].map(|name| name.parse().unwrap()), [(); 3].map(|()| Keys::generate()));
+        let ([a, b, c], keys) = (
+            ["a", "b", "c"].map(|name| name.parse().unwrap()),
+            [(); 3].map(|()| Keys::generate()),
+        );
         let mut sealed = frame();
-        sealed.seal(Lock::Nodes(&[(&a, keys[0].public()), (&b, keys[1].public())])).unwrap();
+        sealed
+            .seal(Lock::Nodes(&[
+                (&a, keys[0].public()),
+                (&b, keys[1].public()),
+            ]))
+            .unwrap();
         assert!(sealed.body.len() < 100);
-        assert_eq!(sealed.unsealed_for(&b, &keys[1]).unwrap().body, frame().body);
-        assert_eq!((sealed.unsealed_for(&c, &keys[2]), sealed.unsealed_for(&a, &keys[2])), (None, None));
-        assert_eq!(Frame { key: "c.grid".into(), ..sealed }.unsealed_for(&a, &keys[0]), None);
+        assert_eq!(
+            sealed.unsealed_for(&b, &keys[1]).unwrap().body,
+            frame().body
+        );
+        assert_eq!(
+            (
+                sealed.unsealed_for(&c, &keys[2]),
+                sealed.unsealed_for(&a, &keys[2])
+            ),
+            (None, None)
+        );
+        assert_eq!(
+            Frame {
+                key: "c.grid".into(),
+                ..sealed
+            }
+            .unsealed_for(&a, &keys[0]),
+            None
+        );
 
         let (key, mut sealed) = (ShareKey::random(a.clone()), frame());
         sealed.seal(Lock::Share(&key)).unwrap();
-        assert_eq!((sealed.key.as_str(), sealed.key_id()), ("jx.grid.%sealed", Some(key.key_id.clone())));
+        assert_eq!(
+            (sealed.key.as_str(), sealed.key_id()),
+            ("jx.grid.%sealed", Some(key.key_id.clone()))
+        );
         assert_eq!(sealed.unsealed_with(&key).unwrap().body, frame().body);
         assert_eq!(sealed.unsealed_with(&ShareKey::random(a)), None);
         assert!((0..30).all(|length| {
-            Frame { body: sealed.body.slice(..length), ..sealed.clone() }.unsealed_with(&key).is_none()
+            Frame {
+                body: sealed.body.slice(..length),
+                ..sealed.clone()
+            }
+            .unsealed_with(&key)
+            .is_none()
         }));
     }
 
     #[test]
     fn any_change_breaks_a_signature_but_a_broker_s_own_header() {
-        let (keys, mut signed, serial) =
-            (Keys::generate(), frame(), Serial { run: 1, number: 2, directory: 3 });
+        let (keys, mut signed, serial) = (
+            Keys::generate(),
+            frame(),
+            Serial {
+                run: 1,
+                number: 2,
+                directory: 3,
+            },
+        );
         let keys: Keys = serde_json::from_str(&serde_json::to_string(&keys).unwrap()).unwrap();
         signed.sign(&keys, serial);
         let with = |name: &str| {
@@ -255,17 +355,33 @@ mod tests {
             frame.headers.insert(name.into(), "1 9 3".into());
             frame
         };
-        assert!(with("x-shovelled").is_signed_by(&keys.public()) && signed.serial() == Some(serial));
-        assert!(!signed.is_signed_by(&Keys::generate().public()) && !frame().is_signed_by(&keys.public()));
+        assert!(
+            with("x-shovelled").is_signed_by(&keys.public()) && signed.serial() == Some(serial)
+        );
+        assert!(
+            !signed.is_signed_by(&Keys::generate().public())
+                && !frame().is_signed_by(&keys.public())
+        );
         for changed in [
             with(SERIAL),
             with("payload-at"),
-            Frame { key: "jx.grid".into(), ..signed.clone() },
-            Frame { exchange: Exchange::Mail, ..signed.clone() },
-            Frame { body: signed.body.slice(1..), ..signed.clone() },
+            Frame {
+                key: "jx.grid".into(),
+                ..signed.clone()
+            },
+            Frame {
+                exchange: Exchange::Mail,
+                ..signed.clone()
+            },
+            Frame {
+                body: signed.body.slice(1..),
+                ..signed.clone()
+            },
         ] {
             assert!(!changed.is_signed_by(&keys.public()));
         }
-        assert!(keys.public().are_sound() && !"A".repeat(86).parse::<PublicKeys>().unwrap().are_sound());
+        assert!(
+            keys.public().are_sound() && !"A".repeat(86).parse::<PublicKeys>().unwrap().are_sound()
+        );
     }
 }

@@ -40,7 +40,12 @@ struct Extension {
 
 impl Appended {
     /// Whether the file that `version` replaces at `path` should stand by.
-    pub(crate) fn wants_standby(&self, path: &RelPath, version: &Version, replaced: &Version) -> bool {
+    pub(crate) fn wants_standby(
+        &self,
+        path: &RelPath,
+        version: &Version,
+        replaced: &Version,
+    ) -> bool {
         lock(&self.0)
             .get(path)
             .is_some_and(|last| last.goes_on && last.hash == version.hash && last.base == *replaced)
@@ -52,15 +57,24 @@ pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put) -> Result<Op
     let path = &task.item.path;
     let version = put.version;
     let record = feed.records.get([path]).await.map_err(unread)?.remove(path);
-    let is_base = |saved: &Saved| !saved.expired && (SMALLEST..version.size).contains(&saved.version.size);
-    let Some(saved) = record.and_then(|record| record.saved).filter(is_base) else { return Ok(None) };
-    let last = lock(&feed.slots.appended.0).remove(path).filter(|last| last.hash == saved.version.hash);
+    let is_base =
+        |saved: &Saved| !saved.expired && (SMALLEST..version.size).contains(&saved.version.size);
+    let Some(saved) = record.and_then(|record| record.saved).filter(is_base) else {
+        return Ok(None);
+    };
+    let last = lock(&feed.slots.appended.0)
+        .remove(path)
+        .filter(|last| last.hash == saved.version.hash);
     let goes_on = put.growing || last.is_some();
 
     let (beginner, begun) = (feed.clone(), task.clone());
-    let begin =
-        move || begin(&beginner, &begun, version, saved, last).map_err(|error| beginner.cannot_write(&error));
-    let Some(part) = feed.common.scope.writing(begin).await? else { return Ok(None) };
+    let begin = move || {
+        begin(&beginner, &begun, version, saved, last)
+            .map_err(|error| beginner.cannot_write(&error))
+    };
+    let Some(part) = feed.common.scope.writing(begin).await? else {
+        return Ok(None);
+    };
     let flow = source::open(feed, task, put, part.held(), Bases::default()).await?;
     let part = part.fill(flow).await?;
     if part.is_full() && part.hash() != version.hash {
@@ -72,7 +86,12 @@ pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put) -> Result<Op
         if all.len() >= MAX_FILES {
             all.clear();
         }
-        let extension = Extension { hash: version.hash, hasher: part.hasher(), base: saved.version, goes_on };
+        let extension = Extension {
+            hash: version.hash,
+            hasher: part.hasher(),
+            base: saved.version,
+            goes_on,
+        };
         all.insert(path.clone(), extension);
     }
     Ok(Some(part))
@@ -89,12 +108,17 @@ fn begin(
     let mut staging = feed.staging()?;
     let path = &task.item.path;
     let name = download(&version.hash);
-    let Ok((current, stat)) = staging.tree.open_file(path) else { return Ok(None) };
+    let Ok((current, stat)) = staging.tree.open_file(path) else {
+        return Ok(None);
+    };
     // An earlier try may have come further.
     if stat.stamp != saved.stamp || staging.stat(&name).is_ok() {
         return Ok(None);
     }
-    if last.as_ref().is_some_and(|last| is_ready(&staging, &task.standby(), &last.base)) {
+    if last
+        .as_ref()
+        .is_some_and(|last| is_ready(&staging, &task.standby(), &last.base))
+    {
         staging.rename(&task.standby(), &name)?;
         catch_up(&current, &staging.file(&name)?, saved.version.size)?;
     } else {

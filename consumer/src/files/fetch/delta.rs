@@ -42,8 +42,13 @@ struct Piece {
 
 impl Bases {
     pub(super) fn new(files: impl Iterator<Item = (File, Stat)>, wanted: &Version) -> Self {
-        let useful = files.filter(|(_, stat)| wanted.size >= SMALLEST && stat.stamp.size >= SMALLEST / 4);
-        Self(useful.map(|(file, stat)| (Arc::new(file), stat.stamp.size)).collect())
+        let useful =
+            files.filter(|(_, stat)| wanted.size >= SMALLEST && stat.stamp.size >= SMALLEST / 4);
+        Self(
+            useful
+                .map(|(file, stat)| (Arc::new(file), stat.stamp.size))
+                .collect(),
+        )
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -51,20 +56,40 @@ impl Bases {
     }
 
     /// The content from `offset` on. A base that changes meanwhile spoils it, which the hash of the whole then shows.
-    pub(super) async fn fill_in(self, source: Source, size: u64, offset: u64) -> Result<Flow, Miss> {
-        let (source, bases, (sender, lists)) = (Arc::new(source), self.clone(), mpsc::channel(LISTS_AHEAD));
+    pub(super) async fn fill_in(
+        self,
+        source: Source,
+        size: u64,
+        offset: u64,
+    ) -> Result<Flow, Miss> {
+        let (source, bases, (sender, lists)) =
+            (Arc::new(source), self.clone(), mpsc::channel(LISTS_AHEAD));
         // The two sides cut their versions at the same time. A short first list shows whether the source is there.
         let first = source.chunks(offset, size).await?;
-        let listing = AbortOnDropHandle::new(tokio::spawn(list(source.clone(), offset..size, first, sender)));
+        let listing = AbortOnDropHandle::new(tokio::spawn(list(
+            source.clone(),
+            offset..size,
+            first,
+            sender,
+        )));
         let index = blocking(move || bases.index(size)).await;
         let lists = stream::unfold((lists, listing), async |(mut lists, listing)| {
             Some((lists.recv().await?, (lists, listing)))
         });
-        let all = lists.map_ok(move |(offset, chunks)| stream::iter(pieces(&index, offset, &chunks)).map(Ok));
+        let all = lists
+            .map_ok(move |(offset, chunks)| stream::iter(pieces(&index, offset, &chunks)).map(Ok));
         let reads = all.try_flatten().map_ok(move |piece: Piece| {
-            read(piece.base.map(|base| self.0[base].0.clone()), source.clone(), piece, size)
+            read(
+                piece.base.map(|base| self.0[base].0.clone()),
+                source.clone(),
+                piece,
+                size,
+            )
         });
-        Ok(Flow { anew: false, pieces: in_order(reads, 4).boxed() })
+        Ok(Flow {
+            anew: false,
+            pieces: in_order(reads, 4).boxed(),
+        })
     }
 
     fn index(&self, size: u64) -> Index {
@@ -89,9 +114,18 @@ async fn list(
 ) {
     let (mut offset, mut listed) = (rest.start, Ok(first));
     loop {
-        let length = listed.iter().flatten().map(|chunk| u64::from(chunk.length)).sum::<u64>();
+        let length = listed
+            .iter()
+            .flatten()
+            .map(|chunk| u64::from(chunk.length))
+            .sum::<u64>();
         let is_last = listed.is_err() || offset + length == rest.end;
-        if lists.send(listed.map(|chunks| (offset, chunks))).await.is_err() || is_last {
+        if lists
+            .send(listed.map(|chunks| (offset, chunks)))
+            .await
+            .is_err()
+            || is_last
+        {
             return;
         }
         offset += length;
@@ -103,13 +137,23 @@ async fn list(
 fn pieces(index: &Index, mut offset: u64, chunks: &[Chunk]) -> Vec<Piece> {
     let mut pieces: Vec<Piece> = Vec::new();
     for chunk in chunks {
-        let (base, start) = index.get(chunk).map_or((None, offset), |&(base, start)| (Some(base), start));
+        let (base, start) = index
+            .get(chunk)
+            .map_or((None, offset), |&(base, start)| (Some(base), start));
         let length = u64::from(chunk.length);
         match pieces.last_mut() {
-            Some(last) if last.base == base && last.offset + last.length == start && last.length < PIECE => {
+            Some(last)
+                if last.base == base
+                    && last.offset + last.length == start
+                    && last.length < PIECE =>
+            {
                 last.length += length
             }
-            _ => pieces.push(Piece { base, offset: start, length }),
+            _ => pieces.push(Piece {
+                base,
+                offset: start,
+                length,
+            }),
         }
         offset += length;
     }
@@ -122,9 +166,15 @@ async fn read(
     Piece { offset, length, .. }: Piece,
     size: u64,
 ) -> Result<Bytes, Fault> {
-    let Some(base) = base else { return source.read(offset..offset + length, size).await };
+    let Some(base) = base else {
+        return source.read(offset..offset + length, size).await;
+    };
     let mut bytes = vec![0; length as usize];
-    let read = blocking(move || base.read_exact_at(&mut bytes, offset).map(|()| bytes.into())).await;
+    let read = blocking(move || {
+        base.read_exact_at(&mut bytes, offset)
+            .map(|()| bytes.into())
+    })
+    .await;
     read.map_err(|error| {
         Fault::Retry(cause!(
             "cannot-read-earlier-version",
@@ -142,10 +192,20 @@ mod tests {
     fn neighbours_in_one_place_are_one_piece() {
         let [a, b, c, new] = [b"aa", b"bb", b"cc", b"nn"].map(|bytes| Chunk::of(bytes));
         let index = Index::from([(a, (0, 0)), (b, (0, 2)), (c, (1, 4))]);
-        let expected = [(Some(0), 0, 4), (Some(1), 4, 2), (None, 106, 4), (Some(0), 2, 2), (Some(0), 0, 2)];
+        let expected = [
+            (Some(0), 0, 4),
+            (Some(1), 4, 2),
+            (None, 106, 4),
+            (Some(0), 2, 2),
+            (Some(0), 0, 2),
+        ];
         assert_eq!(
             pieces(&index, 100, &[a, b, c, new, new, b, a]),
-            expected.map(|(base, offset, length)| Piece { base, offset, length })
+            expected.map(|(base, offset, length)| Piece {
+                base,
+                offset,
+                length
+            })
         );
     }
 }

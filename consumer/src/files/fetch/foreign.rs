@@ -17,16 +17,44 @@ use crate::files::{
     sr3::Foreign,
 };
 
-pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put, foreign: &Foreign) -> Result<Act, Fault> {
+pub(super) async fn fetch(
+    feed: &Arc<Feed>,
+    task: &Task,
+    put: &Put,
+    foreign: &Foreign,
+) -> Result<Act, Fault> {
     let http = Http::new(feed, task, put.url.as_deref().unwrap_or_default())?;
-    let size = if foreign.is_sized { put.version.size } else { http.size().await? };
-    let mut part = open(feed, task, Version { size, ..put.version }, foreign.clone()).await?;
+    let size = if foreign.is_sized {
+        put.version.size
+    } else {
+        http.size().await?
+    };
+    let mut part = open(
+        feed,
+        task,
+        Version {
+            size,
+            ..put.version
+        },
+        foreign.clone(),
+    )
+    .await?;
     if !part.is_full() {
         let flow = http.range(part.held()..size, size).await?;
         part = part.fill(flow).await?;
     }
-    let version = Version { hash: part.hash(), size, ..put.version };
-    let file = part.finish(task.clone().with_version(version).part(), size > LARGE, false).await?;
+    let version = Version {
+        hash: part.hash(),
+        size,
+        ..put.version
+    };
+    let file = part
+        .finish(
+            task.clone().with_version(version).part(),
+            size > LARGE,
+            false,
+        )
+        .await?;
     Ok(Act::Learnt(version, file))
 }
 
@@ -37,13 +65,32 @@ pub(in crate::files) async fn is_served(
     path: RelPath,
     url: &str,
 ) -> Option<bool> {
-    let item = Item { seq: 0, path, change: Change::Remove };
-    let task = Task { epoch: epoch.clone(), pin: None, item, foreign: None, overtakes: false };
+    let item = Item {
+        seq: 0,
+        path,
+        change: Change::Remove,
+    };
+    let task = Task {
+        epoch: epoch.clone(),
+        pin: None,
+        item,
+        foreign: None,
+        overtakes: false,
+    };
     Http::new(feed, &task, url).ok()?.exists().await
 }
 
-async fn open(feed: &Arc<Feed>, task: &Task, version: Version, foreign: Foreign) -> Result<Part, Fault> {
-    let (feed, path, name) = (feed.clone(), task.item.path.clone(), download(&version.hash));
+async fn open(
+    feed: &Arc<Feed>,
+    task: &Task,
+    version: Version,
+    foreign: Foreign,
+) -> Result<Part, Fault> {
+    let (feed, path, name) = (
+        feed.clone(),
+        task.item.path.clone(),
+        download(&version.hash),
+    );
     blocking(move || {
         let look = || {
             let mut staging = feed.staging()?;
@@ -57,7 +104,10 @@ async fn open(feed: &Arc<Feed>, task: &Task, version: Version, foreign: Foreign)
                 near.extend([staging.tree.open_file(&former), staging.read(&spare(&hash))]);
             }
             near.push(staging.tree.open_file(&path));
-            let source = near.into_iter().flatten().find(|(_, stat)| stat.stamp.size == version.size);
+            let source = near
+                .into_iter()
+                .flatten()
+                .find(|(_, stat)| stat.stamp.size == version.size);
             Part::open(
                 &feed,
                 staging,

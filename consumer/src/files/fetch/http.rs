@@ -32,25 +32,47 @@ pub(super) struct Http {
 impl Http {
     pub(super) fn new(feed: &Arc<Feed>, task: &Task, url: &str) -> Result<Self, Fault> {
         let ticket = ticket_in(feed, url);
-        let moved = lock(&feed.view).server.clone().filter(|server| server.epoch != task.epoch);
+        let moved = lock(&feed.view)
+            .server
+            .clone()
+            .filter(|server| server.epoch != task.epoch);
         // A producer that has restarted may have moved its server, or made a new certificate.
-        let (url, pin) = match (moved.and_then(|server| Some((server.url?, server.pin))), ticket) {
+        let (url, pin) = match (
+            moved.and_then(|server| Some((server.url?, server.pin))),
+            ticket,
+        ) {
             (Some((server, pin)), Some(ticket)) => (server + ticket, pin),
             _ => (url.to_owned(), task.pin.clone()),
         };
-        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = Url::parse(&url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| {
-            Fault::Park(cause!("url-not-http", "the notice's `url` is not an http or https URL"))
+            Fault::Park(cause!(
+                "url-not-http",
+                "the notice's `url` is not an http or https URL"
+            ))
         })?;
         let policy = policy(feed);
-        let client = feed.common.link.clients.get(&feed.common.node.clients, &url, pin.as_deref(), policy);
+        let client =
+            feed.common
+                .link
+                .clients
+                .get(&feed.common.node.clients, &url, pin.as_deref(), policy);
         let GuardedClient { client, guard } = client.map_err(|error| {
-            Fault::Retry(cause!("cannot-set-up-tls", "cannot set up TLS: {why}", why = error))
+            Fault::Retry(cause!(
+                "cannot-set-up-tls",
+                "cannot set up TLS: {why}",
+                why = error
+            ))
         })?;
         let trust = &feed.common.node.trust;
-        let needs_pass = url.scheme() == "https" && trust.view().directory.shares.contains_key(&feed.share);
+        let needs_pass =
+            url.scheme() == "https" && trust.view().directory.shares.contains_key(&feed.share);
         Ok(Self {
-            pass: ticket.filter(|_| needs_pass).and_then(|ticket| trust.download_pass(&feed.share, ticket)),
+            pass: ticket
+                .filter(|_| needs_pass)
+                .and_then(|ticket| trust.download_pass(&feed.share, ticket)),
             feed: feed.clone(),
             client,
             guard,
@@ -66,17 +88,25 @@ impl Http {
             request = request.header(header::ACCEPT, format!("{ZSTD_TYPE}, */*"));
         }
         if range != (0..size) {
-            request = request.header(header::RANGE, format!("bytes={}-{}", range.start, range.end - 1));
+            request = request.header(
+                header::RANGE,
+                format!("bytes={}-{}", range.start, range.end - 1),
+            );
         }
         let flow = self.send(request).await?;
-        Ok(Flow { anew: flow.anew && range.start > 0, ..flow })
+        Ok(Flow {
+            anew: flow.anew && range.start > 0,
+            ..flow
+        })
     }
 
     /// For a notice that does not state it.
     pub(super) async fn size(&self) -> Result<u64, Miss> {
         let response = self.answer(self.client.head(self.url.clone())).await?;
-        let size =
-            response.headers().get(header::CONTENT_LENGTH).and_then(|size| size.to_str().ok()?.parse().ok());
+        let size = response
+            .headers()
+            .get(header::CONTENT_LENGTH)
+            .and_then(|size| size.to_str().ok()?.parse().ok());
         Ok(size.ok_or_else(|| {
             Fault::Park(cause!(
                 "size-unknown",
@@ -89,7 +119,14 @@ impl Http {
     /// Whether the server has the file. `None` if it does not tell.
     pub(super) async fn exists(&self) -> Option<bool> {
         self.guard.check(&self.url).await.ok()?;
-        match self.client.head(self.url.clone()).send().await.ok()?.status() {
+        match self
+            .client
+            .head(self.url.clone())
+            .send()
+            .await
+            .ok()?
+            .status()
+        {
             StatusCode::OK => Some(true),
             StatusCode::NOT_FOUND | StatusCode::GONE => Some(false),
             _ => None,
@@ -97,11 +134,15 @@ impl Http {
     }
 
     pub(super) async fn chunks(&self, offset: u64) -> Result<Flow, Miss> {
-        self.send(self.client.get(format!("{}/chunks/{offset}", self.url))).await
+        self.send(self.client.get(format!("{}/chunks/{offset}", self.url)))
+            .await
     }
 
     async fn answer(&self, request: RequestBuilder) -> Result<Response, Miss> {
-        self.guard.check(&self.url).await.map_err(|why| self.forbidden(&why))?;
+        self.guard
+            .check(&self.url)
+            .await
+            .map_err(|why| self.forbidden(&why))?;
         let response = self
             .pass
             .iter()
@@ -109,7 +150,10 @@ impl Http {
             .send()
             .await
             .map_err(|error| self.unreachable(error))?;
-        if !matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
+        if !matches!(
+            response.status(),
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT
+        ) {
             return Err(self.refusal(response.status()));
         }
         Ok(response)
@@ -118,16 +162,31 @@ impl Http {
     async fn send(&self, request: RequestBuilder) -> Result<Flow, Miss> {
         let response = self.answer(request).await?;
         let anew = response.status() == StatusCode::OK;
-        let is_zstd = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == ZSTD_TYPE);
+        let is_zstd = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|kind| kind == ZSTD_TYPE);
         let pieces = stream::try_unfold(
             (response, self.feed.clone(), self.origin.clone()),
             async |(mut response, feed, origin)| {
-                let piece = response.chunk().await.map_err(|error| Fault::Retry(broken(&origin, error)))?;
-                feed.line.pay_for(piece.as_ref().map_or(0, Bytes::len)).await;
+                let piece = response
+                    .chunk()
+                    .await
+                    .map_err(|error| Fault::Retry(broken(&origin, error)))?;
+                feed.line
+                    .pay_for(piece.as_ref().map_or(0, Bytes::len))
+                    .await;
                 Ok(piece.map(|piece| (piece, (response, feed, origin))))
             },
         );
-        Ok(Flow { anew, pieces: if is_zstd { decompress(pieces.boxed())?.boxed() } else { pieces.boxed() } })
+        Ok(Flow {
+            anew,
+            pieces: if is_zstd {
+                decompress(pieces.boxed())?.boxed()
+            } else {
+                pieces.boxed()
+            },
+        })
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Miss {
@@ -145,8 +204,17 @@ impl Http {
 
     /// A Towpath producer's files can still come as packets.
     fn forbidden(&self, why: &Forbidden) -> Miss {
-        let why = cause!("server-forbidden", "{server} is not asked: {why}", server = self.origin, why);
-        if self.is_native { Miss::Unreachable(why) } else { Fault::Unlikely(why).into() }
+        let why = cause!(
+            "server-forbidden",
+            "{server} is not asked: {why}",
+            server = self.origin,
+            why
+        );
+        if self.is_native {
+            Miss::Unreachable(why)
+        } else {
+            Fault::Unlikely(why).into()
+        }
     }
 
     /// The answer's body is never read. The reason goes into receipts, which whoever chose the URL may see.
@@ -184,19 +252,33 @@ impl Http {
 /// What follows the share's name, if the URL has the form that a Towpath producer gives it.
 fn ticket_in<'a>(feed: &Feed, url: &'a str) -> Option<&'a str> {
     let (_, ticket) = url.rsplit_once(&format!("/files/{}/", feed.share.share))?;
-    let is_native = feed.common.settings.sr3.is_none() && !url.contains(['?', '#']) && !ticket.contains('/');
+    let is_native =
+        feed.common.settings.sr3.is_none() && !url.contains(['?', '#']) && !ticket.contains('/');
     is_native.then_some(ticket)
 }
 
 /// Which addresses the feed may download from. That goes by the broker that the feed's notices come from.
 fn policy(feed: &Feed) -> Policy {
-    let foreign_broker = feed.common.settings.sr3.as_ref().map(|sr3| &sr3.exchange.broker);
-    Policy::new(foreign_broker.unwrap_or(&feed.common.node.clients.broker), &feed.into.allow_hosts)
+    let foreign_broker = feed
+        .common
+        .settings
+        .sr3
+        .as_ref()
+        .map(|sr3| &sr3.exchange.broker);
+    Policy::new(
+        foreign_broker.unwrap_or(&feed.common.node.clients.broker),
+        &feed.into.allow_hosts,
+    )
 }
 
 fn broken(origin: &str, error: reqwest::Error) -> Cause {
     let why = Cause::of_link(anyhow::Error::from(error.without_url()).root_cause());
-    cause!("lost-connection", "lost the connection to {server}: {why}", server = origin, why)
+    cause!(
+        "lost-connection",
+        "lost the connection to {server}: {why}",
+        server = origin,
+        why
+    )
 }
 
 /// Gives the bytes in bounded pieces, however much a few of them stand for.
@@ -205,23 +287,36 @@ fn decompress(
 ) -> Result<impl Stream<Item = Result<Bytes, Fault>>, Fault> {
     const PIECE: usize = 256 << 10;
     let damaged = |error: std::io::Error| {
-        Fault::Retry(cause!("bad-zstd", "what came is not sound zstd: {why}", why = error))
+        Fault::Retry(cause!(
+            "bad-zstd",
+            "what came is not sound zstd: {why}",
+            why = error
+        ))
     };
     let mut decoder = Decoder::new().map_err(damaged)?;
-    decoder.set_parameter(DParameter::WindowLogMax(22)).map_err(damaged)?;
+    decoder
+        .set_parameter(DParameter::WindowLogMax(22))
+        .map_err(damaged)?;
     Ok(stream::try_unfold(
         (packed, decoder, Bytes::new(), false),
         move |(mut packed, mut decoder, mut input, was_full)| async move {
             // After a full piece the decoder may have more, though it has had all the input.
             if input.is_empty() && !was_full {
-                let Some(more) = packed.try_next().await? else { return Ok(None) };
+                let Some(more) = packed.try_next().await? else {
+                    return Ok(None);
+                };
                 input = more;
             }
             let mut piece = vec![0; PIECE];
-            let step = decoder.run_on_buffers(&input, &mut piece).map_err(damaged)?;
+            let step = decoder
+                .run_on_buffers(&input, &mut piece)
+                .map_err(damaged)?;
             input.advance(step.bytes_read);
             piece.truncate(step.bytes_written);
-            Ok(Some((piece.into(), (packed, decoder, input, step.bytes_written == PIECE))))
+            Ok(Some((
+                piece.into(),
+                (packed, decoder, input, step.bytes_written == PIECE),
+            )))
         },
     ))
 }

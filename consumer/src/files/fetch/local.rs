@@ -27,7 +27,12 @@ pub(super) enum Start {
 }
 
 pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Result<Start, Fault> {
-    let (feed, path, name, remnant) = (feed.clone(), task.item.path.clone(), task.part(), task.remnant());
+    let (feed, path, name, remnant) = (
+        feed.clone(),
+        task.item.path.clone(),
+        task.part(),
+        task.remnant(),
+    );
     let known = tokio::try_join!(feed.records.get([&path]), feed.records.holders(&version));
     let (records, holders) = known.map_err(unread)?;
     blocking(move || {
@@ -48,11 +53,20 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
             let _ = staging.rename(&name, &download(&version.hash));
             let whole = whole.or_else(|| whole_copy(&mut staging, &holders, &version));
             let bases = Bases::new(
-                [staging.tree.open_file(&path), staging.read(&remnant)].into_iter().flatten(),
+                [staging.tree.open_file(&path), staging.read(&remnant)]
+                    .into_iter()
+                    .flatten(),
                 &version,
             );
             Ok(Start::Part(
-                Part::open(&feed, staging, download(&version.hash), (version, Proof::Hash), whole)?.into(),
+                Part::open(
+                    &feed,
+                    staging,
+                    download(&version.hash),
+                    (version, Proof::Hash),
+                    whole,
+                )?
+                .into(),
                 bases,
             ))
         };
@@ -65,8 +79,11 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
 fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> Option<File> {
     let (spare, download) = (spare(&version.hash), download(&version.hash));
     // One that has another name too must stay apart from the new file.
-    let is_alone =
-        || staging.read(&spare).is_ok_and(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() == 1));
+    let is_alone = || {
+        staging
+            .read(&spare)
+            .is_ok_and(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() == 1))
+    };
     if version.size > LARGE
         && staging.read(&download).is_err()
         && is_alone()
@@ -77,7 +94,9 @@ fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> O
     // In this order, a file on its way from being a holder to being a spare is found as one of them.
     let held = holders.iter().find_map(|record| {
         let (file, stat) = staging.tree.open_file(&record.path).ok()?;
-        stat.stamp.unwritten_since(&record.saved?.stamp).then_some(file)
+        stat.stamp
+            .unwritten_since(&record.saved?.stamp)
+            .then_some(file)
     });
     held.or_else(|| Some(staging.read(&spare).ok()?.0))
 }

@@ -54,9 +54,14 @@ impl Slots {
 
 pub(super) fn scheduler(feed: &Arc<Feed>) -> Scheduler<Task, Act> {
     // More small jobs start than have a slot, so that many can end in one flush.
-    let lanes = vec![Lane::new("small", 64), Lane::new("large", feed.into.parallel)];
+    let lanes = vec![
+        Lane::new("small", 64),
+        Lane::new("large", feed.into.parallel),
+    ];
     let fetcher = feed.clone();
-    Scheduler::new(feed.jobs.clone(), lanes, move |job| fetch(fetcher.clone(), job.payload.clone()))
+    Scheduler::new(feed.jobs.clone(), lanes, move |job| {
+        fetch(fetcher.clone(), job.payload.clone())
+    })
 }
 
 impl Task {
@@ -74,21 +79,38 @@ impl Task {
             ..Claim::default()
         };
         let head_start = feed.common.settings.weights.head_start(&claim);
-        NewJob { lane, key: path.key(), label: path.to_string(), head_start, bytes, payload: self }
+        NewJob {
+            lane,
+            key: path.key(),
+            label: path.to_string(),
+            head_start,
+            bytes,
+            payload: self,
+        }
     }
 }
 
 async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
-    let (Some(put), settings) = (task.item.put(), &feed.common.settings) else { return Ok(Act::Remove) };
+    let (Some(put), settings) = (task.item.put(), &feed.common.settings) else {
+        return Ok(Act::Remove);
+    };
     if settings.mode == Mode::Collect && feed.into.on_saved.is_some() {
         hooks::await_calls(&feed, &task).await?;
     }
     if put.content.is_some() {
         return Ok(Act::Write);
     }
-    let turn = feed.slots.turns.take(put.version.hash, &task.item.path).await;
+    let turn = feed
+        .slots
+        .turns
+        .take(put.version.hash, &task.item.path)
+        .await;
     let is_large = task.size() > LARGE;
-    let _slot = if is_large { None } else { Some(feed.slots.small.acquire().await) };
+    let _slot = if is_large {
+        None
+    } else {
+        Some(feed.slots.small.acquire().await)
+    };
     let _of_all = feed.common.link.downloads.acquire().await;
     if let Some(foreign) = &task.foreign {
         return foreign::fetch(&feed, &task, put, foreign).await;
@@ -96,7 +118,10 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
     if put.appended
         && let Some(part) = append::fetch(&feed, &task, put).await?
     {
-        return part.finish(task.part(), is_large, turn.has_followers()).await.map(Act::Place);
+        return part
+            .finish(task.part(), is_large, turn.has_followers())
+            .await
+            .map(Act::Place);
     }
     let (mut part, bases) = match local::start(&feed, &task, put.version).await? {
         Start::InPlace(file) => return Ok(Act::Adopt(file)),
@@ -106,5 +131,7 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
         let flow = source::open(&feed, &task, put, part.held(), bases).await?;
         part = part.fill(flow).await?;
     }
-    part.finish(task.part(), is_large, turn.has_followers()).await.map(Act::Place)
+    part.finish(task.part(), is_large, turn.has_followers())
+        .await
+        .map(Act::Place)
 }

@@ -70,18 +70,20 @@ impl Part {
             // tried again until there is much more.
             let needed = match &source {
                 Some(source) => source.metadata()?.blocks().saturating_mul(512),
-                None => {
-                    lock(&feed.slots.too_large).get(&version.hash).map_or(0, |room| room.saturating_mul(4))
-                }
+                None => lock(&feed.slots.too_large)
+                    .get(&version.hash)
+                    .map_or(0, |room| room.saturating_mul(4)),
             };
             if needed >= free {
                 return Err(part.too_large());
             }
             part.room = Some(free / 2);
         }
-        if let Some(source) = source
-            .filter(|source| source.metadata().is_ok_and(|source| held < source.len().min(version.size)))
-        {
+        if let Some(source) = source.filter(|source| {
+            source
+                .metadata()
+                .is_ok_and(|source| held < source.len().min(version.size))
+        }) {
             part.restart()?;
             towpath_disk::copy(&source, &part.file, version.size)?;
         }
@@ -102,11 +104,22 @@ impl Part {
     ) -> io::Result<Self> {
         let file = staging.file(&name)?;
         let length = file.metadata()?.len();
-        let mut hasher = hasher.filter(|hasher| hasher.count() == length).unwrap_or_default();
+        let mut hasher = hasher
+            .filter(|hasher| hasher.count() == length)
+            .unwrap_or_default();
         if hasher.count() < length {
             hasher.update_reader(&file)?;
         }
-        Ok(Self { feed: feed.clone(), staging, name, version, proof: Proof::Hash, file, hasher, room: None })
+        Ok(Self {
+            feed: feed.clone(),
+            staging,
+            name,
+            version,
+            proof: Proof::Hash,
+            file,
+            hasher,
+            room: None,
+        })
     }
 
     pub(super) fn hasher(&self) -> Box<blake3::Hasher> {
@@ -124,9 +137,10 @@ impl Part {
     fn is_right(&self) -> bool {
         let is_proven = || match &self.proof {
             Proof::Hash => self.hash() == self.version.hash,
-            Proof::Identity(identity) => {
-                (&self.file).rewind().and_then(|()| identity.is_of(&self.file)).unwrap_or(false)
-            }
+            Proof::Identity(identity) => (&self.file)
+                .rewind()
+                .and_then(|()| identity.is_of(&self.file))
+                .unwrap_or(false),
             Proof::Size => true,
         };
         self.held() == self.version.size && is_proven()
@@ -149,7 +163,8 @@ impl Part {
         let (feed, (sender, mut receiver)) = (self.feed.clone(), mpsc::channel::<Bytes>(4));
         let write = feed.common.scope.writing(move || {
             if anew {
-                self.restart().map_err(|error| self.feed.cannot_write(&error))?;
+                self.restart()
+                    .map_err(|error| self.feed.cannot_write(&error))?;
             }
             let mut unstarted = self.held();
             let mut taken = 0;
@@ -161,13 +176,17 @@ impl Part {
                     ))));
                 }
                 let written = append_sparse(&self.file, self.held(), &piece);
-                if let Err(error) = written.and_then(|written| self.take_room(&mut taken, written)) {
+                if let Err(error) = written.and_then(|written| self.take_room(&mut taken, written))
+                {
                     // It must not keep a full disk full.
                     return Err(self.spoilt(self.feed.cannot_write(&error)));
                 }
                 self.hasher.update(&piece);
                 if self.held() - unstarted >= WRITTEN_BEHIND {
-                    write_behind(&self.file, replace(&mut unstarted, self.held())..self.held());
+                    write_behind(
+                        &self.file,
+                        replace(&mut unstarted, self.held())..self.held(),
+                    );
                 }
             }
             Ok(self)
@@ -187,7 +206,9 @@ impl Part {
 
     fn take_room(&self, taken: &mut u64, bytes: u64) -> io::Result<()> {
         *taken += bytes;
-        let Some(room) = self.room.filter(|room| *taken > *room) else { return Ok(()) };
+        let Some(room) = self.room.filter(|room| *taken > *room) else {
+            return Ok(());
+        };
         let mut known = lock(&self.feed.slots.too_large);
         if known.len() >= MAX_TOO_LARGE {
             known.clear();
@@ -207,7 +228,12 @@ impl Part {
 
     /// Checks the content, and calls it `name`. A large file is flushed here, where that holds up
     /// no other. With `spare`, it is left for other paths to copy too.
-    pub(super) async fn finish(self, name: String, flush: bool, spare: bool) -> Result<File, Fault> {
+    pub(super) async fn finish(
+        self,
+        name: String,
+        flush: bool,
+        spare: bool,
+    ) -> Result<File, Fault> {
         blocking(move || {
             if !self.is_right() {
                 let flaw = if self.is_full() {
@@ -222,7 +248,9 @@ impl Part {
                 ))));
             }
             if spare {
-                let _ = self.staging.link(&self.name, &place::spare(&self.version.hash));
+                let _ = self
+                    .staging
+                    .link(&self.name, &place::spare(&self.version.hash));
             }
             let flushed = if flush { self.file.sync_all() } else { Ok(()) };
             match flushed.and_then(|()| self.staging.rename(&self.name, &name)) {

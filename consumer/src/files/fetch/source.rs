@@ -80,7 +80,11 @@ pub(super) async fn open(
         // Only a Towpath producer has packets and chunks to give.
         let (is_native, may_detour) = (http.is_native, http.is_native && via == Via::Auto);
         if !(may_detour && is_on_detour(feed)) {
-            let bases = if is_native { bases.clone() } else { Bases::default() };
+            let bases = if is_native {
+                bases.clone()
+            } else {
+                Bases::default()
+            };
             match Source::Http(http).flow(version, offset, bases).await {
                 Err(Miss::Unreachable(why)) if may_detour => take_detour(feed, why),
                 flow => {
@@ -92,12 +96,16 @@ pub(super) async fn open(
             }
         }
     }
-    Ok(Source::Broker(Packets::new(&feed.line, version.hash, gone)).flow(version, offset, bases).await?)
+    Ok(Source::Broker(Packets::new(&feed.line, version.hash, gone))
+        .flow(version, offset, bases)
+        .await?)
 }
 
 fn is_on_detour(feed: &Feed) -> bool {
     let mut view = lock(&feed.view);
-    let Some(detour) = &mut view.detour else { return false };
+    let Some(detour) = &mut view.detour else {
+        return false;
+    };
     let is_recent = detour.tried_at.elapsed() < DETOUR;
     if !is_recent {
         detour.tried_at = Instant::now();
@@ -106,7 +114,14 @@ fn is_on_detour(feed: &Feed) -> bool {
 }
 
 fn take_detour(feed: &Feed, why: Cause) {
-    if lock(&feed.view).detour.replace(Detour { why: why.clone(), tried_at: Instant::now() }).is_none() {
+    if lock(&feed.view)
+        .detour
+        .replace(Detour {
+            why: why.clone(),
+            tried_at: Instant::now(),
+        })
+        .is_none()
+    {
         tracing::info!("{}: content comes over the broker: {why}", feed.name());
     }
 }
@@ -122,7 +137,10 @@ impl Source {
     async fn range(&self, range: Range<u64>, size: u64) -> Result<Flow, Miss> {
         match self {
             Self::Http(http) => http.range(range, size).await,
-            Self::Broker(packets) => Ok(Flow { anew: false, pieces: packets.range(range) }),
+            Self::Broker(packets) => Ok(Flow {
+                anew: false,
+                pieces: packets.range(range),
+            }),
         }
     }
 
@@ -135,9 +153,12 @@ impl Source {
     /// Some of the chunks that start at `offset`.
     pub(super) async fn chunks(&self, offset: u64, size: u64) -> Result<Vec<Chunk>, Miss> {
         let list = match self {
-            Self::Http(http) => {
-                http.chunks(offset).await?.gather(Chunk::PER_LIST * Chunk::BYTES).await?.into()
-            }
+            Self::Http(http) => http
+                .chunks(offset)
+                .await?
+                .gather(Chunk::PER_LIST * Chunk::BYTES)
+                .await?
+                .into(),
             Self::Broker(packets) => packets.chunks(offset).await?,
         };
         Ok(Chunk::read_list(&list, size - offset).map_err(|why| Fault::Retry(why.into()))?)

@@ -34,18 +34,27 @@ impl Turns {
             line.front.clone()
         };
         // Made before the wait, it leaves the line even if the wait is given up.
-        let mut turn = Turn { turns: self, hash, path: path.clone(), front: None };
+        let mut turn = Turn {
+            turns: self,
+            hash,
+            path: path.clone(),
+            front: None,
+        };
         turn.front = Some(front.lock_owned().await);
         turn
     }
 
     /// Whether that content is being fetched for that path.
     pub(crate) fn is_fetching(&self, hash: &Hash, path: &RelPath) -> bool {
-        lock(&self.0).get(hash).is_some_and(|line| line.paths.contains(path))
+        lock(&self.0)
+            .get(hash)
+            .is_some_and(|line| line.paths.contains(path))
     }
 
     pub(crate) fn is_wanted_besides(&self, hash: &Hash, path: &RelPath) -> bool {
-        lock(&self.0).get(hash).is_some_and(|line| line.paths.iter().any(|other| other != path))
+        lock(&self.0)
+            .get(hash)
+            .is_some_and(|line| line.paths.iter().any(|other| other != path))
     }
 }
 
@@ -58,7 +67,9 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut lines = lock(&self.turns.0);
-        lines.entry(self.hash).and_modify(|line| line.paths.retain(|path| *path != self.path));
+        lines
+            .entry(self.hash)
+            .and_modify(|line| line.paths.retain(|path| *path != self.path));
         lines.retain(|_, line| !line.paths.is_empty());
     }
 }

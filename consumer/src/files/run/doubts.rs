@@ -30,10 +30,15 @@ impl Runner {
                 path: record.path.clone(),
                 change: Change::Remove,
             };
-            self.repair(&position.epoch, gone.iter().map(removal).collect()).await?;
+            self.repair(&position.epoch, gone.iter().map(removal).collect())
+                .await?;
             after = Some(last.path.clone());
         }
-        if self.standing == before { Ok(()) } else { self.save_standing().await }
+        if self.standing == before {
+            Ok(())
+        } else {
+            self.save_standing().await
+        }
     }
 
     /// Files that the subscription no longer selects stay where they are. A mirror goes on knowing them as its
@@ -42,18 +47,40 @@ impl Runner {
         let (feed, mut after) = (self.feed.clone(), None);
         while let doubted @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..] {
             let paths = doubted.iter().map(|record| &record.path);
-            let unselected: Vec<_> = paths.filter(|path| !feed.into.selector.selects(path)).collect();
-            let jobs = feed.jobs.with_keys(unselected.iter().copied().map(RelPath::key)).await?;
-            let (finished, batch) =
-                (jobs.iter().map(|job| job.id).collect(), [feed.records.delete(unselected)].into());
-            let remembers = feed.common.settings.mode == Mode::Mirror && feed.into.keep_for.is_none();
+            let unselected: Vec<_> = paths
+                .filter(|path| !feed.into.selector.selects(path))
+                .collect();
+            let jobs = feed
+                .jobs
+                .with_keys(unselected.iter().copied().map(RelPath::key))
+                .await?;
+            let (finished, batch) = (
+                jobs.iter().map(|job| job.id).collect(),
+                [feed.records.delete(unselected)].into(),
+            );
+            let remembers =
+                feed.common.settings.mode == Mode::Mirror && feed.into.keep_for.is_none();
             let own = doubted.iter().filter(|record| {
                 remembers && record.saved.is_some() && !feed.into.selector.selects(&record.path)
             });
-            let unlisted =
-                |record: &Record| (record.path.clone(), Record { listed: None, seq: 0, ..record.clone() });
+            let unlisted = |record: &Record| {
+                (
+                    record.path.clone(),
+                    Record {
+                        listed: None,
+                        seq: 0,
+                        ..record.clone()
+                    },
+                )
+            };
             let records = own.map(unlisted).collect();
-            self.commit(Round { finished, batch, records, ..Round::default() }).await?;
+            self.commit(Round {
+                finished,
+                batch,
+                records,
+                ..Round::default()
+            })
+            .await?;
             after = Some(last.path.clone());
         }
         Ok(())

@@ -100,9 +100,16 @@ impl Runner {
                 if earlier.terms.start != terms.start {
                     feed.store().commit([feed.records.forget_passed()]).await?;
                 }
-                Standing { doubts: terms.group.is_none(), terms, ..Standing::default() }
+                Standing {
+                    doubts: terms.group.is_none(),
+                    terms,
+                    ..Standing::default()
+                }
             }
-            None => Standing { terms, ..Standing::default() },
+            None => Standing {
+                terms,
+                ..Standing::default()
+            },
         };
         lock(&feed.view).first_sync = !standing.started;
         Ok(Self {
@@ -136,14 +143,19 @@ impl Runner {
             // Asking is how a group's member renews its lease.
             Some(group) => self.asked_at.elapsed() > group.lease / 8,
             None => {
-                self.asked_at.max(self.feed.line.heard_at().unwrap_or(self.asked_at)).elapsed() > NO_HEADS
+                self.asked_at
+                    .max(self.feed.line.heard_at().unwrap_or(self.asked_at))
+                    .elapsed()
+                    > NO_HEADS
             }
         };
         if is_due && self.catch_up.is_none() {
             self.ask(None);
         }
         self.probe_if_due();
-        self.reporter.tick(&self.feed, &self.standing, self.downloads.is_idle()).await
+        self.reporter
+            .tick(&self.feed, &self.standing, self.downloads.is_idle())
+            .await
     }
 
     /// Notices and heads wait in one queue, so only an answer can tell how far behind that is.
@@ -153,7 +165,12 @@ impl Runner {
             None => self.may_be_behind && self.asked_at.elapsed() >= PROBE_EVERY,
         };
         let may_ask = self.catch_up.is_none() && self.standing.started && !self.standing.doubts;
-        if let Some(position) = self.standing.position.as_ref().filter(|_| is_due && may_ask) {
+        if let Some(position) = self
+            .standing
+            .position
+            .as_ref()
+            .filter(|_| is_due && may_ask)
+        {
             self.ask(Some(position.seq));
             self.is_probing = true;
         }
@@ -207,16 +224,33 @@ impl Runner {
                 }
             }
         }
-        if notices.is_empty() { Ok(()) } else { self.take_notices(notices).await }
+        if notices.is_empty() {
+            Ok(())
+        } else {
+            self.take_notices(notices).await
+        }
     }
 
     async fn take_notices(&mut self, notices: Vec<(Notice, Ack)>) -> Result<()> {
         let (mut tasks, mut acks, before) = (Vec::new(), Vec::new(), self.standing.clone());
-        for (Notice { epoch, pin, items, .. }, ack) in notices {
-            self.feed.common.malformed.park_items(&self.feed.share, &epoch, &items.rejected).await?;
+        for (
+            Notice {
+                epoch, pin, items, ..
+            },
+            ack,
+        ) in notices
+        {
+            self.feed
+                .common
+                .malformed
+                .park_items(&self.feed.share, &epoch, &items.rejected)
+                .await?;
             if self.standing.has_adopted(&epoch) {
-                self.standing.heard =
-                    items.good.iter().map(|item| item.seq).fold(self.standing.heard, u64::max);
+                self.standing.heard = items
+                    .good
+                    .iter()
+                    .map(|item| item.seq)
+                    .fold(self.standing.heard, u64::max);
             } else {
                 self.stranger = Some((epoch.clone(), Instant::now()));
             }
@@ -224,7 +258,9 @@ impl Runner {
             acks.push(ack);
         }
         self.may_be_behind = true;
-        let ours = tasks.iter().filter(|task| self.standing.has_adopted(&task.epoch));
+        let ours = tasks
+            .iter()
+            .filter(|task| self.standing.has_adopted(&task.epoch));
         let seqs = Vec::from_iter(ours.map(|task| task.item.seq));
         let mut round = accept(&self.feed, &self.standing, tasks, Origin::Notice).await?;
         if let Some(position) = before.position.as_ref().filter(|_| !round.deferred) {
@@ -234,7 +270,9 @@ impl Runner {
             self.streak.advance(&mut self.standing);
         }
         if self.standing != before {
-            round.batch.push(self.feed.records.feed.set_standing(&self.standing)?);
+            round
+                .batch
+                .push(self.feed.records.feed.set_standing(&self.standing)?);
         }
         self.commit(round).await?;
         crash::point("committed");
@@ -251,7 +289,8 @@ impl Runner {
             view.head = view.head.max(head.seq);
         }
         // The producer is there now, though it may not have been when it was asked.
-        let restarted = self.last_head_epoch.replace(head.epoch.clone()).as_ref() != Some(&head.epoch);
+        let restarted =
+            self.last_head_epoch.replace(head.epoch.clone()).as_ref() != Some(&head.epoch);
         if restarted && !self.standing.has_adopted(&head.epoch) {
             self.catch_up = None;
         }
@@ -261,20 +300,34 @@ impl Runner {
 
     /// Asks if the latest head shows more than the position.
     fn follow_head(&mut self) {
-        let Some(head) = self.head.take_if(|_| self.catch_up.is_none()) else { return };
-        let Standing { started, doubts, .. } = self.standing;
-        if !started || doubts || !self.waiting.is_empty() || !self.standing.has_adopted(&head.epoch) {
+        let Some(head) = self.head.take_if(|_| self.catch_up.is_none()) else {
+            return;
+        };
+        let Standing {
+            started, doubts, ..
+        } = self.standing;
+        if !started || doubts || !self.waiting.is_empty() || !self.standing.has_adopted(&head.epoch)
+        {
             self.ask(None);
         } else if !self.standing.covers(&head.epoch, head.seq) {
             self.ask(Some(head.seq));
         }
     }
 
-    async fn take_pages(&mut self, Pages { asked_at, is_bare, pages }: Pages) -> Result<()> {
+    async fn take_pages(
+        &mut self,
+        Pages {
+            asked_at,
+            is_bare,
+            pages,
+        }: Pages,
+    ) -> Result<()> {
         // A page counts as newer than any other epoch's word, which it is not if the producer has
         // restarted, and announced something, since it was asked for.
         let overtaken = |page: &Page| {
-            self.stranger.as_ref().is_some_and(|(epoch, at)| *at > asked_at && *epoch != page.next.epoch)
+            self.stranger
+                .as_ref()
+                .is_some_and(|(epoch, at)| *at > asked_at && *epoch != page.next.epoch)
         };
         if pages.iter().any(overtaken) {
             self.ask(None);
@@ -284,16 +337,27 @@ impl Runner {
             (self.standing.clone(), Vec::new(), Batch::default(), None);
         for mut page in pages {
             let (epoch, items) = (page.next.epoch.clone(), std::mem::take(&mut page.items));
-            self.feed.common.malformed.park_items(&self.feed.share, &epoch, &items.rejected).await?;
+            self.feed
+                .common
+                .malformed
+                .park_items(&self.feed.share, &epoch, &items.rejected)
+                .await?;
             if page.reset || (self.standing.doubts && self.standing.position.is_none()) {
-                tracing::info!("{}: comparing all files with the producer's list", self.feed.name());
+                tracing::info!(
+                    "{}: comparing all files with the producer's list",
+                    self.feed.name()
+                );
                 // What earlier pages said is in doubt too, and is about to be listed again.
                 tasks.clear();
                 batch.push(self.feed.records.doubt(&epoch, page.next.began));
                 self.standing.doubts = true;
             }
             if self.standing.doubts {
-                batch.push(self.feed.records.confirm(items.good.iter().map(|item| &item.path)));
+                batch.push(
+                    self.feed
+                        .records
+                        .confirm(items.good.iter().map(|item| &item.path)),
+                );
             }
             if page.reset || !self.standing.has_adopted(&epoch) {
                 self.standing.heard = 0;
@@ -305,32 +369,57 @@ impl Runner {
         let Some(last) = last else { return Ok(()) };
 
         let listed = tasks.len();
-        let mut round = Round { batch, ..accept(&self.feed, &self.standing, tasks, Origin::Answer).await? };
+        let mut round = Round {
+            batch,
+            ..accept(&self.feed, &self.standing, tasks, Origin::Answer).await?
+        };
         if let Some(catch_up) = &self.catch_up {
-            let is_small =
-                |task: &&Task| task.item.version().is_some_and(|version| version.size <= INLINE_LIMIT);
-            if is_bare && round.downloads.iter().filter(is_small).count() > FEW_DOWNLOADS.max(listed / 2) {
+            let is_small = |task: &&Task| {
+                task.item
+                    .version()
+                    .is_some_and(|version| version.size <= INLINE_LIMIT)
+            };
+            if is_bare
+                && round.downloads.iter().filter(is_small).count() > FEW_DOWNLOADS.max(listed / 2)
+            {
                 self.catch_up = Some(CatchUp::start(&self.feed, &before, catch_up.upto, true));
                 self.standing = before;
                 return Ok(());
             }
-            let unlinked = round.steps.iter().filter(|(_, act)| !matches!(act, Act::Link(_))).count();
+            let unlinked = round
+                .steps
+                .iter()
+                .filter(|(_, act)| !matches!(act, Act::Link(_)))
+                .count();
             catch_up.want_content((unlinked + round.downloads.len()) * 2 > listed);
         }
         self.standing.started |= !last.more;
         if self.standing != before {
-            round.batch.push(self.feed.records.feed.set_standing(&self.standing)?);
+            round
+                .batch
+                .push(self.feed.records.feed.set_standing(&self.standing)?);
         }
         {
             let mut view = lock(&self.feed.view);
-            let server =
-                Server { epoch: last.next.epoch.clone(), url: last.server, pin: last.pin, holds: last.holds };
+            let server = Server {
+                epoch: last.next.epoch.clone(),
+                url: last.server,
+                pin: last.pin,
+                holds: last.holds,
+            };
             // A producer that has restarted may be within reach now.
-            if view.server.replace(server).is_some_and(|former| former.epoch != last.next.epoch) {
+            if view
+                .server
+                .replace(server)
+                .is_some_and(|former| former.epoch != last.next.epoch)
+            {
                 view.detour = None;
             }
             view.outstanding = last.outstanding;
-            view.untold = last.overdue.map(|change| Untold { change, heard_at: Instant::now() });
+            view.untold = last.overdue.map(|change| Untold {
+                change,
+                heard_at: Instant::now(),
+            });
             view.head = last.head;
         }
         self.commit(round).await?;
@@ -339,17 +428,26 @@ impl Runner {
                 self.resolve_doubts(&last.next).await?;
             }
             self.catch_up = None;
-            self.waiting.drain(..).for_each(|waiter| drop(waiter.send(last.next.clone())));
+            self.waiting
+                .drain(..)
+                .for_each(|waiter| drop(waiter.send(last.next.clone())));
         }
         Ok(())
     }
 
     async fn save_standing(&self) -> Result<()> {
-        self.feed.store().commit([self.feed.records.feed.set_standing(&self.standing)?]).await.map(drop)
+        self.feed
+            .store()
+            .commit([self.feed.records.feed.set_standing(&self.standing)?])
+            .await
+            .map(drop)
     }
 
     async fn repair(&mut self, epoch: &Epoch, items: Vec<Item>) -> Result<()> {
-        let pin = lock(&self.feed.view).server.as_ref().and_then(|server| server.pin.clone());
+        let pin = lock(&self.feed.view)
+            .server
+            .as_ref()
+            .and_then(|server| server.pin.clone());
         let tasks = items
             .into_iter()
             .map(|item| Task {
@@ -360,7 +458,8 @@ impl Runner {
                 overtakes: false,
             })
             .collect();
-        self.commit(accept(&self.feed, &self.standing, tasks, Origin::Repair).await?).await
+        self.commit(accept(&self.feed, &self.standing, tasks, Origin::Repair).await?)
+            .await
     }
 }
 

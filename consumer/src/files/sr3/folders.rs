@@ -48,7 +48,10 @@ impl Runner {
             }
             let history = History::of(&feed, paths).await?;
             let mut translator = Translator::new(&feed, &mut self.position, paths).await?;
-            for path in paths.iter().filter(|path| history.carried_by(path, order).is_some()) {
+            for path in paths
+                .iter()
+                .filter(|path| history.carried_by(path, order).is_some())
+            {
                 translator.add(path.clone(), Change::Remove, None);
             }
             let translation = translator.finish();
@@ -60,7 +63,10 @@ impl Runner {
             let mut history = History::of(&feed, std::slice::from_ref(&folder)).await?;
             history.note_folder(&folder, order, new_name.clone());
             feed.store().commit([history.save()]).await?;
-            change(&feed, move |feed| move_empty_folders(feed, &folder, new_name.as_ref())).await;
+            change(&feed, move |feed| {
+                move_empty_folders(feed, &folder, new_name.as_ref())
+            })
+            .await;
         }
         Ok(())
     }
@@ -74,31 +80,60 @@ impl Runner {
         new_name: &NewName,
     ) -> Result<()> {
         let feed = self.feed.clone();
-        let renamed =
-            Vec::from_iter(paths.iter().filter_map(|path| Some((path, new_name.of(folder, path)?))));
-        let both = Vec::from_iter(renamed.iter().flat_map(|(path, new)| [(*path).clone(), new.path.clone()]));
+        let renamed = Vec::from_iter(
+            paths
+                .iter()
+                .filter_map(|path| Some((path, new_name.of(folder, path)?))),
+        );
+        let both = Vec::from_iter(
+            renamed
+                .iter()
+                .flat_map(|(path, new)| [(*path).clone(), new.path.clone()]),
+        );
         let mut history = History::of(&feed, &both).await?;
         let records = feed.records.get(paths).await?;
         let jobs = feed.jobs.with_keys(paths.iter().map(RelPath::key)).await?;
-        let mut pending: HashMap<RelPath, Task> =
-            jobs.into_iter().map(|job| (job.payload.item.path.clone(), job.payload)).collect();
+        let mut pending: HashMap<RelPath, Task> = jobs
+            .into_iter()
+            .map(|job| (job.payload.item.path.clone(), job.payload))
+            .collect();
 
         let mut puts = Vec::new();
         for (path, new) in renamed {
-            let Some(order) = history.carried_by(path, order) else { continue };
-            let Some(place) = history.locate(new.path.clone(), order).await? else { continue };
+            let Some(order) = history.carried_by(path, order) else {
+                continue;
+            };
+            let Some(place) = history.locate(new.path.clone(), order).await? else {
+                continue;
+            };
             let new = place.renamed.unwrap_or(new);
-            let saved = records.get(path).and_then(|record| record.saved).filter(|saved| !saved.expired);
-            let (put, foreign) =
-                match (pending.remove(path).map(|task| (task.item.change, task.foreign)), saved) {
-                    (Some((Change::Put(put), foreign)), _) => (
-                        Put { url: put.url.map(|url| new.url_for(url)), ..put },
-                        foreign.map(|foreign| *foreign),
-                    ),
-                    // Its hash is known, so it is found in the folder like any content, and else downloaded.
-                    (_, Some(saved)) => (Put { url: Some(new.url), ..saved.version.into() }, None),
-                    _ => continue,
-                };
+            let saved = records
+                .get(path)
+                .and_then(|record| record.saved)
+                .filter(|saved| !saved.expired);
+            let (put, foreign) = match (
+                pending
+                    .remove(path)
+                    .map(|task| (task.item.change, task.foreign)),
+                saved,
+            ) {
+                (Some((Change::Put(put), foreign)), _) => (
+                    Put {
+                        url: put.url.map(|url| new.url_for(url)),
+                        ..put
+                    },
+                    foreign.map(|foreign| *foreign),
+                ),
+                // Its hash is known, so it is found in the folder like any content, and else downloaded.
+                (_, Some(saved)) => (
+                    Put {
+                        url: Some(new.url),
+                        ..saved.version.into()
+                    },
+                    None,
+                ),
+                _ => continue,
+            };
             history.note_file(&place.path, place.order);
             puts.push((place.path, put, foreign));
         }
@@ -127,7 +162,9 @@ pub(super) async fn listed_below(
         .bind(folder.key() + "0")
         .fetch_all(feed.store().reader())
         .await?;
-    rows.iter().map(|row| Ok(RelPath::from_key(row.try_get("path")?)?)).collect()
+    rows.iter()
+        .map(|row| Ok(RelPath::from_key(row.try_get("path")?)?))
+        .collect()
 }
 
 /// A failure is only logged: a file that needs a folder makes it too, and is retried until that works.
@@ -151,14 +188,19 @@ fn make(feed: &Feed, folders: &[RelPath]) -> io::Result<()> {
 fn move_empty_folders(feed: &Feed, folder: &RelPath, new_name: Option<&NewName>) -> io::Result<()> {
     let mut folders = subfolders(&feed.folder, folder);
     let is_wanted = |path: &RelPath| !feed.into.selector.excludes(path);
-    let renamed = folders.iter().filter_map(|path| Some(new_name?.of(folder, path)?.path));
+    let renamed = folders
+        .iter()
+        .filter_map(|path| Some(new_name?.of(folder, path)?.path));
     make(feed, &Vec::from_iter(renamed.filter(is_wanted)))?;
     if feed.common.settings.mode != Mode::Mirror {
         return Ok(());
     }
     let mut staging = feed.staging()?;
     folders.retain(is_wanted);
-    folders.into_iter().rev().for_each(|path| staging.prune_from(path));
+    folders
+        .into_iter()
+        .rev()
+        .for_each(|path| staging.prune_from(path));
     staging.flush_folders()
 }
 
@@ -171,9 +213,14 @@ fn subfolders(root: &Path, folder: &RelPath) -> Vec<RelPath> {
         .all(|above| above.as_os_str().is_empty() || !root.join(above).is_symlink());
     let mut next = 0;
     while let Some(parent) = found.get(next).filter(|_| is_real).cloned() {
-        let entries = fs::read_dir(root.join(parent.as_path())).into_iter().flatten().flatten();
+        let entries = fs::read_dir(root.join(parent.as_path()))
+            .into_iter()
+            .flatten()
+            .flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        found.extend(folders.filter_map(|entry| parent.join(entry.file_name().as_encoded_bytes()).ok()));
+        found.extend(
+            folders.filter_map(|entry| parent.join(entry.file_name().as_encoded_bytes()).ok()),
+        );
         next += 1;
     }
     found

@@ -20,21 +20,38 @@ const FILES_TRIED: usize = 4;
 /// What the old name of a renamed file or folder may be, longest first.
 pub(super) fn candidates(notice: &Notice) -> Vec<RelPath> {
     let told = Vec::from_iter(notice.renamed_from.iter().flat_map(|path| path.split('/')));
-    let ends =
-        (0..told.len().min(MAX_BASE_DEPTH)).filter_map(|start| RelPath::new(told[start..].join("/")).ok());
-    ends.filter(|end| !end.is_root() && *end != notice.path).collect()
+    let ends = (0..told.len().min(MAX_BASE_DEPTH))
+        .filter_map(|start| RelPath::new(told[start..].join("/")).ok());
+    ends.filter(|end| !end.is_root() && *end != notice.path)
+        .collect()
 }
 
 impl Runner {
     /// A file's old name is the longest candidate that the feed knows, provided that the server no longer has a file of that name.
-    pub(super) async fn find_former_file(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
+    pub(super) async fn find_former_file(
+        &self,
+        notice: &Notice,
+        url: &str,
+    ) -> Result<Option<RelPath>> {
         let candidates = candidates(notice);
         let records = self.feed.records.get(&candidates).await?;
-        let is_listed = |path: &RelPath| records.get(path).is_some_and(|record| record.listed.is_some());
-        let Some(former) = candidates.into_iter().find(is_listed) else { return Ok(None) };
+        let is_listed = |path: &RelPath| {
+            records
+                .get(path)
+                .is_some_and(|record| record.listed.is_some())
+        };
+        let Some(former) = candidates.into_iter().find(is_listed) else {
+            return Ok(None);
+        };
         let is_there = match url.strip_suffix(&url_below("", &notice.path)) {
             Some(base) => {
-                is_served(&self.feed, &self.position.epoch, former.clone(), &url_below(base, &former)).await
+                is_served(
+                    &self.feed,
+                    &self.position.epoch,
+                    former.clone(),
+                    &url_below(base, &former),
+                )
+                .await
             }
             None => None,
         };
@@ -45,15 +62,28 @@ impl Runner {
     }
 
     /// A folder's old name is the longest candidate that has files, provided that the server has one of them under the new name.
-    pub(super) async fn find_former_folder(&self, notice: &Notice, url: &str) -> Result<Option<RelPath>> {
-        let new_name = NewName { path: notice.path.clone(), url: url.to_owned() };
+    pub(super) async fn find_former_folder(
+        &self,
+        notice: &Notice,
+        url: &str,
+    ) -> Result<Option<RelPath>> {
+        let new_name = NewName {
+            path: notice.path.clone(),
+            url: url.to_owned(),
+        };
         for folder in candidates(notice) {
             let files = listed_below(&self.feed, &folder, None).await?;
             if files.is_empty() {
                 continue;
             }
-            for moved in files.iter().take(FILES_TRIED).filter_map(|file| new_name.of(&folder, file)) {
-                if is_served(&self.feed, &self.position.epoch, moved.path, &moved.url).await == Some(true) {
+            for moved in files
+                .iter()
+                .take(FILES_TRIED)
+                .filter_map(|file| new_name.of(&folder, file))
+            {
+                if is_served(&self.feed, &self.position.epoch, moved.path, &moved.url).await
+                    == Some(true)
+                {
                     return Ok(Some(folder));
                 }
             }
@@ -70,7 +100,15 @@ impl Runner {
             remove that here by hand",
             former
         );
-        let doubt = Rejected { seq: 0, path: notice.path.to_string(), reason: Invalid(why) };
-        self.feed.common.malformed.park_items(&self.feed.share, &self.position.epoch, &[doubt]).await
+        let doubt = Rejected {
+            seq: 0,
+            path: notice.path.to_string(),
+            reason: Invalid(why),
+        };
+        self.feed
+            .common
+            .malformed
+            .park_items(&self.feed.share, &self.position.epoch, &[doubt])
+            .await
     }
 }

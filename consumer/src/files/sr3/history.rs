@@ -28,7 +28,10 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn at(published: DateTime<Utc>) -> Self {
-        Self { placed: published.timestamp_micros(), published: published.timestamp_micros() }
+        Self {
+            placed: published.timestamp_micros(),
+            published: published.timestamp_micros(),
+        }
     }
 }
 
@@ -53,7 +56,11 @@ impl NewName {
 
     /// The URL in place of `former`. One that does not end in the file's name is a ticket, which no rename changes.
     pub(super) fn url_for(&self, former: String) -> String {
-        if former.rsplit('/').next() == self.url.rsplit('/').next() { self.url.clone() } else { former }
+        if former.rsplit('/').next() == self.url.rsplit('/').next() {
+            self.url.clone()
+        } else {
+            former
+        }
     }
 }
 
@@ -75,11 +82,19 @@ struct Entry {
 
 impl Entry {
     fn from_row(row: &SqliteRow) -> Result<Self> {
-        let new_path = row.try_get::<Option<&str>, _>("new_path")?.map(RelPath::from_key).transpose()?;
+        let new_path = row
+            .try_get::<Option<&str>, _>("new_path")?
+            .map(RelPath::from_key)
+            .transpose()?;
         let new_url: Option<String> = row.try_get("new_url")?;
         Ok(Self {
-            order: Order { placed: row.try_get("placed")?, published: row.try_get("published")? },
-            new_name: new_path.zip(new_url).map(|(path, url)| NewName { path, url }),
+            order: Order {
+                placed: row.try_get("placed")?,
+                published: row.try_get("published")?,
+            },
+            new_name: new_path
+                .zip(new_url)
+                .map(|(path, url)| NewName { path, url }),
             noted_at: row.try_get("noted_at")?,
         })
     }
@@ -87,8 +102,8 @@ impl Entry {
     /// One notice that is dated in the future must not shut out all that come once the producer's clock is right again.
     fn supersedes(&self, other: Order, now_ms: i64) -> bool {
         let was_ahead = self.order.placed / 1000 > self.noted_at + CLOCK_SLACK_MS;
-        let came_since =
-            (self.noted_at - CLOCK_SLACK_MS..=now_ms + CLOCK_SLACK_MS).contains(&(other.placed / 1000));
+        let came_since = (self.noted_at - CLOCK_SLACK_MS..=now_ms + CLOCK_SLACK_MS)
+            .contains(&(other.placed / 1000));
         self.order > other && !(was_ahead && came_since)
     }
 }
@@ -109,8 +124,12 @@ pub(super) struct History<'a> {
 
 impl<'a> History<'a> {
     pub(super) async fn of(feed: &'a Feed, paths: &[RelPath]) -> Result<Self> {
-        let mut history =
-            Self { feed, loaded: HashSet::new(), entries: HashMap::new(), changed: HashSet::new() };
+        let mut history = Self {
+            feed,
+            loaded: HashSet::new(),
+            entries: HashMap::new(),
+            changed: HashSet::new(),
+        };
         history.load(paths).await.map(|()| history)
     }
 
@@ -125,22 +144,34 @@ impl<'a> History<'a> {
             return Ok(());
         }
         let sql = "SELECT * FROM sr3_history WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
-        for row in query(self.feed, sql).bind(json_rows(wanted)).fetch_all(self.feed.store().reader()).await?
+        for row in query(self.feed, sql)
+            .bind(json_rows(wanted))
+            .fetch_all(self.feed.store().reader())
+            .await?
         {
-            let key =
-                Key { path: RelPath::from_key(row.try_get("path")?)?, is_folder: row.try_get("is_folder")? };
+            let key = Key {
+                path: RelPath::from_key(row.try_get("path")?)?,
+                is_folder: row.try_get("is_folder")?,
+            };
             self.entries.insert(key, Entry::from_row(&row)?);
         }
         Ok(())
     }
 
     fn entry(&self, path: &RelPath, is_folder: bool) -> Option<&Entry> {
-        self.entries.get(&Key { path: path.clone(), is_folder })
+        self.entries.get(&Key {
+            path: path.clone(),
+            is_folder,
+        })
     }
 
     /// `None` if a later change of the path, or a later removal of a folder above it, is known.
     pub(super) async fn locate(&mut self, path: RelPath, order: Order) -> Result<Option<Located>> {
-        let mut place = Located { path, order, renamed: None };
+        let mut place = Located {
+            path,
+            order,
+            renamed: None,
+        };
         // Each turn moves on to a later rename, so it ends.
         loop {
             self.load(std::slice::from_ref(&place.path)).await?;
@@ -151,13 +182,27 @@ impl<'a> History<'a> {
                 .filter(|(entry, _)| entry.order.placed > place.order.placed)
                 .min_by_key(|(entry, _)| entry.order);
             let own = self.entry(&place.path, false).filter(is_later);
-            let Some((entry, folder)) = next else { return Ok(own.is_none().then_some(place)) };
+            let Some((entry, folder)) = next else {
+                return Ok(own.is_none().then_some(place));
+            };
             // What came to the path after the folder's rename is another file.
             let is_outdated = own.is_some_and(|own| own.order.placed <= entry.order.placed);
-            let renamed = entry.new_name.as_ref().and_then(|new_name| new_name.of(&folder, &place.path));
-            let Some(renamed) = renamed.filter(|_| !is_outdated) else { return Ok(None) };
-            let order = Order { placed: entry.order.placed, ..place.order };
-            place = Located { path: renamed.path.clone(), order, renamed: Some(renamed) };
+            let renamed = entry
+                .new_name
+                .as_ref()
+                .and_then(|new_name| new_name.of(&folder, &place.path));
+            let Some(renamed) = renamed.filter(|_| !is_outdated) else {
+                return Ok(None);
+            };
+            let order = Order {
+                placed: entry.order.placed,
+                ..place.order
+            };
+            place = Located {
+                path: renamed.path.clone(),
+                order,
+                renamed: Some(renamed),
+            };
         }
     }
 
@@ -165,33 +210,70 @@ impl<'a> History<'a> {
     pub(super) fn carried_by(&self, path: &RelPath, change: Order) -> Option<Order> {
         match self.entry(path, false) {
             Some(own) if own.supersedes(change, now()) => None,
-            Some(own) => Some(Order { placed: change.placed, published: own.order.published }),
+            Some(own) => Some(Order {
+                placed: change.placed,
+                published: own.order.published,
+            }),
             None => Some(change),
         }
     }
 
     pub(super) fn note_file(&mut self, path: &RelPath, order: Order) {
-        self.note(Key { path: path.clone(), is_folder: false }, order, None);
+        self.note(
+            Key {
+                path: path.clone(),
+                is_folder: false,
+            },
+            order,
+            None,
+        );
     }
 
     /// Notes a folder's rename, or without a new name its removal, unless a later one is known.
     pub(super) fn note_folder(&mut self, path: &RelPath, order: Order, new_name: Option<NewName>) {
-        if !self.entry(path, true).is_some_and(|known| known.supersedes(order, now())) {
-            self.note(Key { path: path.clone(), is_folder: true }, order, new_name);
+        if !self
+            .entry(path, true)
+            .is_some_and(|known| known.supersedes(order, now()))
+        {
+            self.note(
+                Key {
+                    path: path.clone(),
+                    is_folder: true,
+                },
+                order,
+                new_name,
+            );
         }
     }
 
     fn note(&mut self, key: Key, order: Order, new_name: Option<NewName>) {
-        self.entries.insert(key.clone(), Entry { order, new_name, noted_at: now() });
+        self.entries.insert(
+            key.clone(),
+            Entry {
+                order,
+                new_name,
+                noted_at: now(),
+            },
+        );
         self.changed.insert(key);
     }
 
     /// Writes what was noted.
     pub(super) fn save(self) -> Query {
         let rows = self.changed.iter().map(|key| {
-            let Entry { order, new_name, .. } = &self.entries[key];
-            let new_name = new_name.as_ref().map(|new_name| (new_name.path.key(), &new_name.url));
-            (key.path.key(), key.is_folder, order.placed, order.published, new_name)
+            let Entry {
+                order, new_name, ..
+            } = &self.entries[key];
+            let new_name = new_name
+                .as_ref()
+                .map(|new_name| (new_name.path.key(), &new_name.url));
+            (
+                key.path.key(),
+                key.is_folder,
+                order.placed,
+                order.published,
+                new_name,
+            )
         });
         let sql = "INSERT OR REPLACE INTO sr3_history (feed, noted_at, path, is_folder, placed, published, new_path, new_url)
             SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>'$[4][0]', value->>'$[4][1]' FROM jsonb_each(?3)";
@@ -213,7 +295,8 @@ pub(super) fn query(feed: &Feed, sql: &'static str) -> Query {
 
 /// The path, and then each folder above it.
 fn with_folders(path: &RelPath) -> impl Iterator<Item = RelPath> + use<> {
-    std::iter::successors(Some(path.clone()), |path| Some(path.folder())).take_while(|path| !path.is_root())
+    std::iter::successors(Some(path.clone()), |path| Some(path.folder()))
+        .take_while(|path| !path.is_root())
 }
 
 #[cfg(test)]
@@ -222,7 +305,10 @@ mod tests {
 
     #[test]
     fn a_notice_from_the_future_gives_way_once_the_clock_is_right() {
-        let hour = |hour: i64| Order { placed: hour * 3_600_000_000, published: hour * 3_600_000_000 };
+        let hour = |hour: i64| Order {
+            placed: hour * 3_600_000_000,
+            published: hour * 3_600_000_000,
+        };
         // Each entry was noted in hour 100, and it is now hour 101.
         for (known, new, is_outdated) in [
             (99, 98, true),
@@ -232,8 +318,16 @@ mod tests {
             (500, 50, true),
             (102, 103, false),
         ] {
-            let entry = Entry { order: hour(known), new_name: None, noted_at: 100 * 3_600_000 };
-            assert_eq!(entry.supersedes(hour(new), 101 * 3_600_000), is_outdated, "{known} {new}");
+            let entry = Entry {
+                order: hour(known),
+                new_name: None,
+                noted_at: 100 * 3_600_000,
+            };
+            assert_eq!(
+                entry.supersedes(hour(new), 101 * 3_600_000),
+                is_outdated,
+                "{known} {new}"
+            );
         }
     }
 }

@@ -28,8 +28,8 @@ use towpath_wire::{
 };
 
 use super::{
-    Feed, Input, Task, accept::accept, commit::Round, expire::expire, fetch, place::Act, plan::Origin,
-    report::Reporter, standing::Standing,
+    Feed, Input, Task, accept::accept, commit::Round, expire::expire, fetch, place::Act,
+    plan::Origin, report::Reporter, standing::Standing,
 };
 use history::{History, NewName, Order};
 pub(super) use translate::Foreign;
@@ -55,8 +55,10 @@ pub(super) async fn run(
     let (mut inbox, mut reporter) = (inbox.lock().await, Reporter::default());
     let (sender, mut deliveries) = mpsc::channel(1);
     let listening = listen(feed.clone(), settings.clone(), sender);
-    let (mut runner, mut ticks) =
-        (Runner::resume(feed.clone(), settings).await?, interval(Duration::from_millis(250)));
+    let (mut runner, mut ticks) = (
+        Runner::resume(feed.clone(), settings).await?,
+        interval(Duration::from_millis(250)),
+    );
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH);
     let working = async {
@@ -82,22 +84,42 @@ pub(super) async fn run(
     }
 }
 
-fn with_more_tries((job, result): (Job<Task>, Result<Act, Fault>)) -> (Job<Task>, Result<Act, Fault>) {
+fn with_more_tries(
+    (job, result): (Job<Task>, Result<Act, Fault>),
+) -> (Job<Task>, Result<Act, Fault>) {
     match result {
-        Err(Fault::Unlikely(why)) if job.attempts + 1 < TRIES_WHILE_MISSING => (job, Err(Fault::Retry(why))),
+        Err(Fault::Unlikely(why)) if job.attempts + 1 < TRIES_WHILE_MISSING => {
+            (job, Err(Fault::Retry(why)))
+        }
         result => (job, result),
     }
 }
 
 /// Keeps reading the queue, and says in the feed's status why it cannot.
-async fn listen(feed: Arc<Feed>, settings: Sr3Feed, runner: mpsc::Sender<Vec<Delivery>>) -> Infallible {
-    let (node, Sr3Feed { exchange, topics, queue_expires, .. }) = (&feed.common.node, &settings);
-    let (broker, queue) =
-        (node.guest(&exchange.broker), settings.queue(&node.name, &feed.common.settings.id()));
+async fn listen(
+    feed: Arc<Feed>,
+    settings: Sr3Feed,
+    runner: mpsc::Sender<Vec<Delivery>>,
+) -> Infallible {
+    let (
+        node,
+        Sr3Feed {
+            exchange,
+            topics,
+            queue_expires,
+            ..
+        },
+    ) = (&feed.common.node, &settings);
+    let (broker, queue) = (
+        node.guest(&exchange.broker),
+        settings.queue(&node.name, &feed.common.settings.id()),
+    );
     loop {
         let consuming = async {
             broker.connected().await?;
-            broker.consume(&exchange.name, topics, &queue, *queue_expires).await
+            broker
+                .consume(&exchange.name, topics, &queue, *queue_expires)
+                .await
         };
         let why = match consuming.await {
             Ok(deliveries) => {
@@ -122,16 +144,37 @@ async fn listen(feed: Arc<Feed>, settings: Sr3Feed, runner: mpsc::Sender<Vec<Del
 
 impl Runner {
     async fn resume(feed: Arc<Feed>, settings: Sr3Feed) -> Result<Self> {
-        feed.line.set_unanswered(Some(cause!("sr3-connecting", "it is connecting to its broker")));
+        feed.line.set_unanswered(Some(cause!(
+            "sr3-connecting",
+            "it is connecting to its broker"
+        )));
         feed.store().settled().await?;
         Round::recovering(&feed).await?.commit(&feed).await?;
-        let known = feed.records.feed.standing::<Standing>().await?.and_then(|standing| standing.position);
-        let position = known.unwrap_or_else(|| Position { epoch: Epoch::random(), seq: 0, began: 0 });
-        Ok(Self { downloads: fetch::scheduler(&feed), feed, settings, position })
+        let known = feed
+            .records
+            .feed
+            .standing::<Standing>()
+            .await?
+            .and_then(|standing| standing.position);
+        let position = known.unwrap_or_else(|| Position {
+            epoch: Epoch::random(),
+            seq: 0,
+            began: 0,
+        });
+        Ok(Self {
+            downloads: fetch::scheduler(&feed),
+            feed,
+            settings,
+            position,
+        })
     }
 
     fn standing(&self) -> Standing {
-        Standing { position: Some(self.position.clone()), started: true, ..Standing::default() }
+        Standing {
+            position: Some(self.position.clone()),
+            started: true,
+            ..Standing::default()
+        }
     }
 
     async fn commit(&mut self, round: Round) -> Result<()> {
@@ -147,14 +190,27 @@ impl Runner {
         for Delivery { frame, ack } in deliveries {
             acks.push(ack);
             // The queue keeps the bindings of an earlier config.
-            if self.settings.topics.iter().any(|pattern| topic::matches(pattern, &frame.key)) {
+            if self
+                .settings
+                .topics
+                .iter()
+                .any(|pattern| topic::matches(pattern, &frame.key))
+            {
                 match sr3::decode(&frame.body) {
                     Ok(notice) => notices.push(notice),
-                    Err(reason) => rejected.push(Rejected { seq: 0, path: frame.key, reason }),
+                    Err(reason) => rejected.push(Rejected {
+                        seq: 0,
+                        path: frame.key,
+                        reason,
+                    }),
                 }
             }
         }
-        self.feed.common.malformed.park_items(&self.feed.share, &self.position.epoch, &rejected).await?;
+        self.feed
+            .common
+            .malformed
+            .park_items(&self.feed.share, &self.position.epoch, &rejected)
+            .await?;
 
         let mut files = Vec::new();
         let mut new_folders = Vec::new();
@@ -172,7 +228,13 @@ impl Runner {
                         None => self.find_former_folder(&notice, url).await?,
                     };
                     match former.filter(|former| !notice.path.is_within(former)) {
-                        Some(former) => (former, Some(NewName { path: notice.path, url: url.clone() })),
+                        Some(former) => (
+                            former,
+                            Some(NewName {
+                                path: notice.path,
+                                url: url.clone(),
+                            }),
+                        ),
                         None => {
                             new_folders.push((notice.path, order));
                             continue;
@@ -181,12 +243,19 @@ impl Runner {
                 }
                 Event::File(file) if self.must_find_former(&notice) => {
                     let candidates = former::candidates(&notice);
-                    if files.iter().any(|earlier: &Notice| candidates.contains(&earlier.path)) {
+                    if files
+                        .iter()
+                        .any(|earlier: &Notice| candidates.contains(&earlier.path))
+                    {
                         self.take_files(std::mem::take(&mut files)).await?;
                     }
                     let former = self.find_former_file(&notice, &file.url).await?;
-                    let renamed_from = former.map(|path| path.as_path().to_string_lossy().into_owned());
-                    files.push(Notice { renamed_from: renamed_from.or(notice.renamed_from), ..notice });
+                    let renamed_from =
+                        former.map(|path| path.as_path().to_string_lossy().into_owned());
+                    files.push(Notice {
+                        renamed_from: renamed_from.or(notice.renamed_from),
+                        ..notice
+                    });
                     continue;
                 }
                 _ => {
@@ -220,12 +289,15 @@ impl Runner {
     async fn take_files(&mut self, mut notices: Vec<Notice>) -> Result<()> {
         let feed = self.feed.clone();
         let selects = |path: &RelPath| feed.into.selector.selects(path);
-        notices.retain(|notice| selects(&notice.path) || self.former(notice).as_ref().is_some_and(selects));
+        notices.retain(|notice| {
+            selects(&notice.path) || self.former(notice).as_ref().is_some_and(selects)
+        });
         if notices.is_empty() {
             return Ok(());
         }
-        let paths =
-            notices.iter().flat_map(|notice| [notice.path.clone()].into_iter().chain(self.former(notice)));
+        let paths = notices
+            .iter()
+            .flat_map(|notice| [notice.path.clone()].into_iter().chain(self.former(notice)));
         let mut history = History::of(&feed, &Vec::from_iter(paths)).await?;
         let mut updates = Vec::new();
         for notice in notices {
@@ -233,7 +305,9 @@ impl Runner {
         }
         let paths = Vec::from_iter(updates.iter().flat_map(Update::paths));
         let mut translator = Translator::new(&feed, &mut self.position, &paths).await?;
-        updates.into_iter().for_each(|update| translator.update(update));
+        updates
+            .into_iter()
+            .for_each(|update| translator.update(update));
         let translation = translator.finish();
         self.take_on(translation, history).await
     }
@@ -245,24 +319,39 @@ impl Runner {
         let mut updates = Vec::new();
         match notice.event {
             Event::Remove => {
-                let removed = self.locate_removal(Some(notice.path.clone()), order, history).await?;
-                updates.push(removed.map_or(Update::Outdated(notice.path, Change::Remove), Update::Remove));
+                let removed = self
+                    .locate_removal(Some(notice.path.clone()), order, history)
+                    .await?;
+                updates.push(removed.map_or(
+                    Update::Outdated(notice.path, Change::Remove),
+                    Update::Remove,
+                ));
             }
             Event::File(file) => {
                 let place = history.locate(notice.path.clone(), order).await?;
                 let former = self.locate_removal(former, order, history).await?;
                 let Some(place) = place else {
-                    updates.push(Update::Outdated(notice.path, Change::Put(file.version.into())));
+                    updates.push(Update::Outdated(
+                        notice.path,
+                        Change::Put(file.version.into()),
+                    ));
                     updates.extend(former.map(Update::Remove));
                     return Ok(updates);
                 };
                 history.note_file(&place.path, place.order);
                 let file = match &place.renamed {
-                    Some(renamed) => File { url: renamed.url_for(file.url), ..file },
+                    Some(renamed) => File {
+                        url: renamed.url_for(file.url),
+                        ..file
+                    },
                     None => file,
                 };
                 let former = former.filter(|former| *former != place.path);
-                updates.push(Update::File { path: place.path, file, former });
+                updates.push(Update::File {
+                    path: place.path,
+                    file,
+                    former,
+                });
             }
             _ => tracing::debug!("{} is a symlink, and those do not travel", notice.path),
         }
@@ -277,7 +366,9 @@ impl Runner {
         history: &mut History<'_>,
     ) -> Result<Option<RelPath>> {
         let Some(path) = path else { return Ok(None) };
-        let Some(place) = history.locate(path, order).await? else { return Ok(None) };
+        let Some(place) = history.locate(path, order).await? else {
+            return Ok(None);
+        };
         // A collector still wants a file whose notice was overtaken by its removal.
         if self.feed.common.settings.mode == Mode::Mirror {
             history.note_file(&place.path, place.order);
@@ -292,12 +383,22 @@ impl Runner {
         history: History<'_>,
     ) -> Result<()> {
         // No task is to count as one that the position has passed. The history has judged which are late.
-        let position = Some(Position { seq: 0, ..self.position.clone() });
-        let standing = Standing { position, ..self.standing() };
+        let position = Some(Position {
+            seq: 0,
+            ..self.position.clone()
+        });
+        let standing = Standing {
+            position,
+            ..self.standing()
+        };
         let mut round = accept(&self.feed, &standing, tasks, Origin::Notice).await?;
-        outdated.iter().for_each(|task| round.receipt(task, Outcome::Superseded, None));
+        outdated
+            .iter()
+            .for_each(|task| round.receipt(task, Outcome::Superseded, None));
         round.batch.push(history.save());
-        round.batch.push(self.feed.records.feed.set_standing(&self.standing())?);
+        round
+            .batch
+            .push(self.feed.records.feed.set_standing(&self.standing())?);
         self.commit(round).await
     }
 }

@@ -36,7 +36,11 @@ pub(super) enum Update {
 impl Update {
     pub(super) fn paths(&self) -> impl Iterator<Item = RelPath> {
         let (Self::File { path, .. } | Self::Remove(path) | Self::Outdated(path, _)) = self;
-        let former = if let Self::File { former, .. } = self { former.clone() } else { None };
+        let former = if let Self::File { former, .. } = self {
+            former.clone()
+        } else {
+            None
+        };
         [path.clone()].into_iter().chain(former)
     }
 }
@@ -57,8 +61,16 @@ pub(super) struct Translator<'a> {
 
 impl<'a> Translator<'a> {
     /// `paths` are all that its updates will be about.
-    pub(super) async fn new(feed: &Feed, position: &'a mut Position, paths: &[RelPath]) -> Result<Self> {
-        Ok(Self { position, records: feed.records.get(paths).await?, translation: Translation::default() })
+    pub(super) async fn new(
+        feed: &Feed,
+        position: &'a mut Position,
+        paths: &[RelPath],
+    ) -> Result<Self> {
+        Ok(Self {
+            position,
+            records: feed.records.get(paths).await?,
+            translation: Translation::default(),
+        })
     }
 
     pub(super) fn finish(self) -> Translation {
@@ -71,7 +83,11 @@ impl<'a> Translator<'a> {
             Update::Remove(path) => self.add(path, Change::Remove, None),
             Update::Outdated(path, change) => {
                 self.position.seq += 1;
-                let item = Item { seq: self.position.seq, path, change };
+                let item = Item {
+                    seq: self.position.seq,
+                    path,
+                    change,
+                };
                 let task = Task {
                     epoch: self.position.epoch.clone(),
                     pin: None,
@@ -88,14 +104,40 @@ impl<'a> Translator<'a> {
         // sr3 merges the events of one look, and so may announce a newer file of the old name before the rename.
         let is_meant = |record: &&Record| {
             record.listed == Some(file.version.hash)
-                || record.saved.is_some_and(|saved| saved.version.mtime <= file.version.mtime)
+                || record
+                    .saved
+                    .is_some_and(|saved| saved.version.mtime <= file.version.mtime)
         };
-        let renamed = former.and_then(|former| self.records.get(&former)).filter(is_meant).cloned();
-        let File { version, is_sized, identity, url, content } = file;
-        let unchanged = renamed.as_ref().filter(|record| record.listed == Some(version.hash));
-        let former = unchanged.and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
-        let foreign = content.is_none().then_some(Foreign { identity, is_sized, former });
-        self.add(path, Change::Put(Put { url: Some(url), content, ..version.into() }), foreign);
+        let renamed = former
+            .and_then(|former| self.records.get(&former))
+            .filter(is_meant)
+            .cloned();
+        let File {
+            version,
+            is_sized,
+            identity,
+            url,
+            content,
+        } = file;
+        let unchanged = renamed
+            .as_ref()
+            .filter(|record| record.listed == Some(version.hash));
+        let former =
+            unchanged.and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
+        let foreign = content.is_none().then_some(Foreign {
+            identity,
+            is_sized,
+            former,
+        });
+        self.add(
+            path,
+            Change::Put(Put {
+                url: Some(url),
+                content,
+                ..version.into()
+            }),
+            foreign,
+        );
         if let Some(record) = renamed {
             self.add(record.path, Change::Remove, None);
         }
@@ -103,7 +145,14 @@ impl<'a> Translator<'a> {
 
     /// The notice of a file that is saved gets the number that it had before, and so counts as a repeat.
     pub(super) fn add(&mut self, path: RelPath, change: Change, foreign: Option<Foreign>) {
-        let (known, mut item) = (self.records.get(&path), Item { seq: 0, path: path.clone(), change });
+        let (known, mut item) = (
+            self.records.get(&path),
+            Item {
+                seq: 0,
+                path: path.clone(),
+                change,
+            },
+        );
         let is_saved = |known: &&Record| {
             let versions = known.saved.zip(item.version());
             versions.is_some_and(|(saved, new)| {

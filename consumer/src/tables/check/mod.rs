@@ -34,7 +34,10 @@ const TAKEN_ALONG: u32 = 1000;
 /// After some rows were mended, the tables are compared at most this many times more. The stream may bring new conflicts meanwhile.
 const MAX_FURTHER_PASSES: usize = 3;
 fn interrupted() -> Cause {
-    cause!("subscription-interrupted", "the subscription was interrupted meanwhile; try again")
+    cause!(
+        "subscription-interrupted",
+        "the subscription was interrupted meanwhile; try again"
+    )
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,8 +74,11 @@ impl<'a> Check<'a> {
         // A row that is refused may be waiting for the mending of a table that is in its cooldown.
         let is_stuck = tally.is_stuck();
         let doubted = Vec::from_iter(lock(&self.feed.view).doubted.keys().cloned());
-        let left_out =
-            Vec::from_iter(doubted.into_iter().filter(|table| is_stuck && !tables.contains(table)));
+        let left_out = Vec::from_iter(
+            doubted
+                .into_iter()
+                .filter(|table| is_stuck && !tables.contains(table)),
+        );
         let is_waiting = !left_out.is_empty();
         tables.extend(left_out);
         // One difference may have stood in the way of mending another.
@@ -111,17 +117,26 @@ impl<'a> Check<'a> {
             return Ok(false);
         }
         let mut writer = self.writer().await?;
-        let mut rows = [tally.stuck.clone(), self.other_refused(&writer, &tally.stuck).await?].concat();
+        let mut rows = [
+            tally.stuck.clone(),
+            self.other_refused(&writer, &tally.stuck).await?,
+        ]
+        .concat();
         if rows.len() + tally.stuck_extra.len() < 2 {
             return Ok(false);
         }
         let mut edits = writer.gather(&mut rows).await?;
         // Only of these tables has the comparison decided that they may lose rows.
-        let may_shrink = HashSet::from_iter(tally.stuck_extra.iter().map(|(table, _)| table.as_str()));
+        let may_shrink =
+            HashSet::from_iter(tally.stuck_extra.iter().map(|(table, _)| table.as_str()));
         writer.target.limit_removals(&mut edits, &may_shrink);
         for rows in tally.stuck_extra.chunk_by(|a, b| a.0 == b.0) {
             let extra = rows.iter().map(|(_, row)| row.clone()).collect();
-            edits.append(writer.target.removing(&rows[0].0, extra, &lock(self.touched))?);
+            edits.append(
+                writer
+                    .target
+                    .removing(&rows[0].0, extra, &lock(self.touched))?,
+            );
         }
         Ok(writer.write_refused(&edits).await?.written > 0)
     }
@@ -131,11 +146,17 @@ impl<'a> Check<'a> {
         let known: HashSet<_> = stuck.iter().map(RowId::fingerprint).collect();
         // In a table that is shared again, such a row may have been changed here since.
         let is_shared_again = |row: &RowId| {
-            writer.target.tables().iter().any(|table| table.name() == row.table && table.is_shared_again())
+            writer
+                .target
+                .tables()
+                .iter()
+                .any(|table| table.name() == row.table && table.is_shared_again())
         };
         let mut rows = self.feed.jobs.latest(TAKEN_ALONG).await?;
         rows.retain(|row| {
-            writer.target.can_ask_for(row) && !is_shared_again(row) && !known.contains(&row.fingerprint())
+            writer.target.can_ask_for(row)
+                && !is_shared_again(row)
+                && !known.contains(&row.fingerprint())
         });
         Ok(rows)
     }
@@ -144,7 +165,11 @@ impl<'a> Check<'a> {
     /// some rows.
     async fn confirm_miscounts(self, tally: &mut Tally) -> Result<()> {
         let suspects = Vec::from_iter(
-            tally.compared.iter().filter(|one| one.miscount.is_some()).map(|one| one.table.clone()),
+            tally
+                .compared
+                .iter()
+                .filter(|one| one.miscount.is_some())
+                .map(|one| one.table.clone()),
         );
         if suspects.is_empty() {
             return Ok(());
@@ -154,12 +179,22 @@ impl<'a> Check<'a> {
         tally.differences.merge(second.differences);
         for mut again in second.compared {
             if let Some(Counts { theirs, ours }) = again.miscount.filter(|_| again.found == 0) {
-                let key =
-                    format!("rows that no key finds: the source counts {theirs}, and this table {ours}");
-                let kind = if theirs > ours { DifferenceKind::Missing } else { DifferenceKind::Extra };
+                let key = format!(
+                    "rows that no key finds: the source counts {theirs}, and this table {ours}"
+                );
+                let kind = if theirs > ours {
+                    DifferenceKind::Missing
+                } else {
+                    DifferenceKind::Extra
+                };
                 again.remaining = theirs.abs_diff(ours);
-                let difference =
-                    Difference { subject: Subject::Row { table: again.table.clone(), key }, kind };
+                let difference = Difference {
+                    subject: Subject::Row {
+                        table: again.table.clone(),
+                        key,
+                    },
+                    kind,
+                };
                 tally.add(again.remaining, again.remaining, [difference]);
             }
             tally.compared.retain(|one| one.table != again.table);
@@ -177,12 +212,18 @@ impl<'a> Check<'a> {
                 while !review.is_over() {
                     let writer = self.writer().await?;
                     let mut lease = self.feed.lease().await?;
-                    let found =
-                        writer.target.review_rollup(&mut lease.db, table.name(), rollup, &mut review).await?;
+                    let found = writer
+                        .target
+                        .review_rollup(&mut lease.db, table.name(), rollup, &mut review)
+                        .await?;
                     lease.release();
                     let remaining = if self.repair { 0 } else { found.len() as u64 };
                     tally.add(found.len() as u64, remaining, found);
-                    self.step(&format!("totals of {}", table.name()), tally.found, tally.found);
+                    self.step(
+                        &format!("totals of {}", table.name()),
+                        tally.found,
+                        tally.found,
+                    );
                 }
             }
         }
@@ -203,22 +244,37 @@ impl<'a> Check<'a> {
                 doubted(table).is_some() && !lock(&self.feed.cooldowns).is_on(table.name(), now)
             }
         }));
-        let mut tally = Tally { is_whole: tables.len() == all.len(), ..Tally::default() };
+        let mut tally = Tally {
+            is_whole: tables.len() == all.len(),
+            ..Tally::default()
+        };
         let mut half_done = Vec::new();
         for table in tables {
-            let mended = TableCheck { check: self, table }.mend_rows(&mut tally).await;
-            half_done
-                .push(mended.with_context(|| cause!("in-table", "table {table}", table = table.name()))?);
+            let mended = TableCheck { check: self, table }
+                .mend_rows(&mut tally)
+                .await;
+            half_done.push(
+                mended
+                    .with_context(|| cause!("in-table", "table {table}", table = table.name()))?,
+            );
         }
-        for HalfDone { table, extra, has_shrunk, their_count, found, remaining } in
-            half_done.into_iter().rev()
+        for HalfDone {
+            table,
+            extra,
+            has_shrunk,
+            their_count,
+            found,
+            remaining,
+        } in half_done.into_iter().rev()
         {
             let (found_before, remaining_before) = (tally.found, tally.remaining);
             // So a source that has been emptied by a mishap does not empty its copies.
             let is_plausible = doubted(table).is_some_and(|doubted| doubted.is_deliberate)
                 || (self.feed.line.common.settings.repair && !has_shrunk);
             let table_check = TableCheck { check: self, table };
-            table_check.remove_extra(extra, is_plausible, &mut tally).await?;
+            table_check
+                .remove_extra(extra, is_plausible, &mut tally)
+                .await?;
             let remaining = remaining + tally.remaining - remaining_before;
             let miscount = match their_count.filter(|_| remaining == 0) {
                 Some(theirs) => table_check.miscount(theirs).await?,
@@ -226,7 +282,9 @@ impl<'a> Check<'a> {
             };
             tally.compared.push(Compared {
                 table: table.name().to_owned(),
-                doubts: doubted(table).filter(|_| self.repair).map_or(0, |doubted| doubted.doubts),
+                doubts: doubted(table)
+                    .filter(|_| self.repair)
+                    .map_or(0, |doubted| doubted.doubts),
                 has_extra: tally.remaining > remaining_before,
                 found: found + tally.found - found_before,
                 remaining,
@@ -240,12 +298,22 @@ impl<'a> Check<'a> {
     async fn begin(self) -> Result<(Vec<Arc<Mapped>>, Vec<Doubted>)> {
         loop {
             let (view, line) = (lock(&self.feed.view).clone(), &self.feed.line);
-            if let Some(why) =
-                line.common.node.post.bus().status().problem.or(view.halted.clone()).or(line.unanswered())
+            if let Some(why) = line
+                .common
+                .node
+                .post
+                .bus()
+                .status()
+                .problem
+                .or(view.halted.clone())
+                .or(line.unanswered())
             {
                 bail!(why);
             }
-            ensure!(!view.is_retired, cause!("share-not-expected", "the share is no longer expected"));
+            ensure!(
+                !view.is_retired,
+                cause!("share-not-expected", "the share is no longer expected")
+            );
             if view.is_open
                 && !view.is_loading()
                 && let Ok(mut writer) = self.lock().await
@@ -284,12 +352,18 @@ impl<'a> Check<'a> {
 
     fn step(self, doing: &str, done: u64, total: u64) {
         if let Some(replies) = self.replies {
-            replies.offer(Reply::Step(Step { doing: format!("{}: {doing}", self.feed.name()), done, total }));
+            replies.offer(Reply::Step(Step {
+                doing: format!("{}: {doing}", self.feed.name()),
+                done,
+                total,
+            }));
         }
     }
 
     async fn lock(self) -> Result<MappedMutexGuard<'a, Writer>> {
-        MutexGuard::try_map(self.feed.writer.lock().await, Option::as_mut).ok().with_context(interrupted)
+        MutexGuard::try_map(self.feed.writer.lock().await, Option::as_mut)
+            .ok()
+            .with_context(interrupted)
     }
 
     /// The writer that this pass began with.

@@ -51,14 +51,21 @@ impl<'a> TableCheck<'a> {
         if check.occasion == Occasion::Doubt {
             lock(&check.feed.cooldowns).charge(table.name(), began.elapsed(), Instant::now());
         }
-        let has_shrunk = comparison.our_rows > 100 && comparison.their_rows < comparison.our_rows / 2;
+        let has_shrunk =
+            comparison.our_rows > 100 && comparison.their_rows < comparison.our_rows / 2;
         let their_count = comparison.their_count;
         tally.rows += comparison.their_rows;
-        let Suspects { keys, extra, repeated } = towpath_node::blocking(|| comparison.suspects()).await?;
+        let Suspects {
+            keys,
+            extra,
+            repeated,
+        } = towpath_node::blocking(|| comparison.suspects()).await?;
         let first_repeated = repeated.1.map(|key| Difference {
             subject: Subject::Row {
                 table: table.name().into(),
-                key: format!("{key:.200}, one of several rows of the source that have the same key here"),
+                key: format!(
+                    "{key:.200}, one of several rows of the source that have the same key here"
+                ),
             },
             kind: DifferenceKind::Missing,
         });
@@ -75,7 +82,9 @@ impl<'a> TableCheck<'a> {
                 let mut edits = writer.reread(table.name(), &mut keys).await?;
                 if table.is_shared_again() {
                     let mut lease = check.feed.lease().await?;
-                    table.spare_changed(&mut lease.db, &mut edits, &suspects).await?;
+                    table
+                        .spare_changed(&mut lease.db, &mut edits, &suspects)
+                        .await?;
                     lease.release();
                 }
                 self.mend(&mut writer, &edits, check.repair, tally).await?;
@@ -110,18 +119,24 @@ impl<'a> TableCheck<'a> {
                 // A removal that is still on its way is no difference.
                 writer.reread(table.name(), &mut Vec::new()).await?;
                 let mut lease = check.feed.lease().await?;
-                let is_safe = is_plausible && !writer.target.is_spared(&mut lease.db, table.name()).await?;
+                let is_safe =
+                    is_plausible && !writer.target.is_spared(&mut lease.db, table.name()).await?;
                 lease.release();
                 may_remove = Some(check.repair && (is_safe || check.occasion == Occasion::ByHand));
             }
-            let edits = writer.target.removing(table.name(), rows.clone(), &lock(check.touched))?;
+            let edits = writer
+                .target
+                .removing(table.name(), rows.clone(), &lock(check.touched))?;
             let remaining_before = tally.remaining;
-            self.mend(&mut writer, &edits, may_remove == Some(true), tally).await?;
+            self.mend(&mut writer, &edits, may_remove == Some(true), tally)
+                .await?;
             if may_remove == Some(true)
                 && tally.remaining > remaining_before
                 && tally.stuck_extra.len() < MAX_STUCK
             {
-                tally.stuck_extra.extend(rows.into_iter().map(|row| (table.name().to_owned(), row)));
+                tally
+                    .stuck_extra
+                    .extend(rows.into_iter().map(|row| (table.name().to_owned(), row)));
             }
         }
         Ok(())
@@ -134,7 +149,11 @@ impl<'a> TableCheck<'a> {
         let ours = table.count(&mut lease.db).await?;
         lease.release();
         let is_mirror = check.feed.line.common.settings.mode == Mode::Mirror;
-        let difference = if is_mirror { theirs.abs_diff(ours) } else { theirs.saturating_sub(ours) };
+        let difference = if is_mirror {
+            theirs.abs_diff(ours)
+        } else {
+            theirs.saturating_sub(ours)
+        };
         if difference == 0 {
             return Ok(None);
         }
@@ -146,8 +165,10 @@ impl<'a> TableCheck<'a> {
 
     async fn compare(self) -> Result<Comparison> {
         let Self { check, table } = self;
-        let (lens, comparison) =
-            (table.lens()?, tokio::sync::Mutex::new(Comparison::new(&check.feed.line.common.node.state_dir)));
+        let (lens, comparison) = (
+            table.lens()?,
+            tokio::sync::Mutex::new(Comparison::new(&check.feed.line.common.node.state_dir)),
+        );
         loop {
             let (buckets, total) = {
                 let comparison = comparison.lock().await;
@@ -164,8 +185,14 @@ impl<'a> TableCheck<'a> {
                     };
                     let (extract, sums) = check.feed.ask(want, PATIENCE).await?;
                     done += comparison.lock().await.add_theirs(&sums)?;
-                    check.step(&format!("comparing {}", table.name()), done, total.max(done));
-                    let Some(next) = extract.next else { return anyhow::Ok(()) };
+                    check.step(
+                        &format!("comparing {}", table.name()),
+                        done,
+                        total.max(done),
+                    );
+                    let Some(next) = extract.next else {
+                        return anyhow::Ok(());
+                    };
                     from = Some(next);
                 }
             };
@@ -173,7 +200,11 @@ impl<'a> TableCheck<'a> {
                 let mut from = None;
                 loop {
                     let mut lease = check.feed.lease().await?;
-                    from = comparison.lock().await.add_ours(&mut lease.db, table, from.as_deref()).await?;
+                    from = comparison
+                        .lock()
+                        .await
+                        .add_ours(&mut lease.db, table, from.as_deref())
+                        .await?;
                     lease.release();
                     if from.is_none() {
                         return anyhow::Ok(());
@@ -188,30 +219,52 @@ impl<'a> TableCheck<'a> {
     }
 
     /// Counts what the edits would change, and if it is to `repair`, what they have not.
-    async fn mend(self, writer: &mut Writer, edits: &Edits, repair: bool, tally: &mut Tally) -> Result<()> {
+    async fn mend(
+        self,
+        writer: &mut Writer,
+        edits: &Edits,
+        repair: bool,
+        tally: &mut Tally,
+    ) -> Result<()> {
         let Self { check, table } = self;
         let found = self.differences(writer, edits).await?;
         let mut remaining = found.len();
         if repair && remaining > 0 {
             let is_delivery = table.is_uncaptured() || check.occasion == Occasion::Doubt;
-            let reached = if is_delivery { Reached::Compared(table.name()) } else { Reached::Nothing };
+            let reached = if is_delivery {
+                Reached::Compared(table.name())
+            } else {
+                Reached::Nothing
+            };
             let refused = writer.write(edits, reached).await?.refused;
-            let stuck = refused.into_iter().filter(|refusal| refusal.by_database).map(|refusal| refusal.row);
-            tally.stuck.extend(stuck.take(MAX_STUCK - tally.stuck.len()));
+            let stuck = refused
+                .into_iter()
+                .filter(|refusal| refusal.by_database)
+                .map(|refusal| refusal.row);
+            tally
+                .stuck
+                .extend(stuck.take(MAX_STUCK - tally.stuck.len()));
             remaining = self.differences(writer, edits).await?.len();
         }
         if table.is_uncaptured() {
             tally.uncaptured += found.len() as u64;
         }
         tally.add(found.len() as u64, remaining as u64, found);
-        check.step(&format!("differences in {}", table.name()), tally.found, tally.found);
+        check.step(
+            &format!("differences in {}", table.name()),
+            tally.found,
+            tally.found,
+        );
         Ok(())
     }
 
     async fn differences(self, writer: &mut Writer, edits: &Edits) -> Result<Vec<Difference>> {
         let Self { check, table } = self;
         let mut lease = check.feed.lease().await?;
-        let found = writer.target.differences(&mut lease.db, table.name(), edits).await?;
+        let found = writer
+            .target
+            .differences(&mut lease.db, table.name(), edits)
+            .await?;
         lease.release();
         Ok(found)
     }

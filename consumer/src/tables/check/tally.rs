@@ -44,7 +44,12 @@ impl Tally {
         !self.stuck.is_empty() || !self.stuck_extra.is_empty()
     }
 
-    pub(super) fn add(&mut self, found: u64, remaining: u64, named: impl IntoIterator<Item = Difference>) {
+    pub(super) fn add(
+        &mut self,
+        found: u64,
+        remaining: u64,
+        named: impl IntoIterator<Item = Difference>,
+    ) {
         self.found += found;
         self.remaining += remaining;
         self.differences.add(named);

@@ -12,7 +12,11 @@ use url::{Position, Url};
 use super::{Call, Failure, HOUR, Remedy, Sent};
 use crate::letter::{CHARACTERS, cut};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 pub(super) async fn send(
     call: &Call<'_>,
@@ -27,12 +31,22 @@ pub(super) async fn send(
         .map(|(name, value)| (name, cut(&allowed(&value), call.size(35), CHARACTERS)));
     let fields = serde_json::json!(BTreeMap::from_iter(fields)).to_string();
     let query = query(call.to, sign_name, &template.id, &fields);
-    let (host, nonce) = (&api[Position::BeforeHost..Position::AfterPort], uuid::Uuid::new_v4().to_string());
+    let (host, nonce) = (
+        &api[Position::BeforeHost..Position::AfterPort],
+        uuid::Uuid::new_v4().to_string(),
+    );
     let headers = signed(host, &query, (key.0, key.1.reveal()), Utc::now(), &nonce);
     let request = call.request(Method::POST, &format!("{}://{host}/?{query}", api.scheme()))?;
-    let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-    let answer =
-        call.answer(request.header("accept", "application/json").header("content-length", 0)).await?;
+    let request = headers.into_iter().fold(request, |request, (name, value)| {
+        request.header(name, value)
+    });
+    let answer = call
+        .answer(
+            request
+                .header("accept", "application/json")
+                .header("content-length", 0),
+        )
+        .await?;
     let remedy = match answer.body["Code"].as_str() {
         Some("OK") if answer.status.is_success() => return Ok(()),
         None => return Err(answer.unexpected()),
@@ -41,17 +55,24 @@ pub(super) async fn send(
         Some(_) if answer.status.is_server_error() => Remedy::Retry,
         Some(_) => Remedy::None,
     };
-    let [code, message] = ["Code", "Message"].map(|field| answer.body[field].as_str().unwrap_or_default());
+    let [code, message] =
+        ["Code", "Message"].map(|field| answer.body[field].as_str().unwrap_or_default());
     Err(Failure::new(remedy, format!("{code}: {message:.200}")))
 }
 
 /// A variable may hold no link, no IP address, and not the brackets that mark a sender's name.
 fn allowed(value: &str) -> String {
     let has_address = |word: &str| {
-        word.split(|c: char| c != '.' && !c.is_ascii_digit()).any(|part| part.parse::<Ipv4Addr>().is_ok())
+        word.split(|c: char| c != '.' && !c.is_ascii_digit())
+            .any(|part| part.parse::<Ipv4Addr>().is_ok())
     };
-    let words =
-        value.split(' ').map(|word| if word.contains("://") || has_address(word) { "*" } else { word });
+    let words = value.split(' ').map(|word| {
+        if word.contains("://") || has_address(word) {
+            "*"
+        } else {
+            word
+        }
+    });
     Vec::from_iter(words).join(" ").replace(['【', '】'], " ")
 }
 
@@ -62,7 +83,9 @@ fn query(phone: &str, sign_name: &str, template: &str, fields: &str) -> String {
         ("TemplateCode", template),
         ("TemplateParam", fields),
     ];
-    sorted.map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED))).join("&")
+    sorted
+        .map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)))
+        .join("&")
 }
 
 fn signed(
@@ -81,12 +104,18 @@ fn signed(
         ("x-acs-signature-nonce", nonce.to_owned()),
         ("x-acs-version", "2017-05-25".to_owned()),
     ];
-    let block = String::from_iter(headers.iter().map(|(name, value)| format!("{name}:{value}\n")));
+    let block = String::from_iter(
+        headers
+            .iter()
+            .map(|(name, value)| format!("{name}:{value}\n")),
+    );
     let names = Vec::from_iter(headers.iter().map(|(name, _)| *name)).join(";");
     let request = ["POST", "/", query, &block, &names, &sha256("")].join("\n");
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    let signature =
-        hex::encode(hmac::sign(&key, format!("ACS3-HMAC-SHA256\n{}", sha256(&request)).as_bytes()));
+    let signature = hex::encode(hmac::sign(
+        &key,
+        format!("ACS3-HMAC-SHA256\n{}", sha256(&request)).as_bytes(),
+    ));
     headers.push((
         "authorization",
         format!("ACS3-HMAC-SHA256 Credential={id},SignedHeaders={names},Signature={signature}"),
@@ -100,20 +129,31 @@ mod tests {
 
     #[test]
     fn the_signature_is_the_one_that_the_sdk_makes() {
-        let query =
-            query("+8613800000000", "测试", "SMS_000000001", r#"{"host":"db-1","msg":"CPU 95% a*b~c"}"#);
-        let now = "2025-01-01T16:30:00Z".parse().unwrap();
-        let headers =
-            signed("dysmsapi.aliyuncs.com", &query, ("test-id", "test-secret"), now, "test-nonce-0001");
-        let (_, authorization) = headers.last().unwrap();
-        assert!(
-            authorization
-                .ends_with(",Signature=a91729804de5767c40ec60a8350a6a70c5249b02f72ac7ba6e59f245e96aacbe")
+        let query = query(
+            "+8613800000000",
+            "测试",
+            "SMS_000000001",
+            r#"{"host":"db-1","msg":"CPU 95% a*b~c"}"#,
         );
+        let now = "2025-01-01T16:30:00Z".parse().unwrap();
+        let headers = signed(
+            "dysmsapi.aliyuncs.com",
+            &query,
+            ("test-id", "test-secret"),
+            now,
+            "test-nonce-0001",
+        );
+        let (_, authorization) = headers.last().unwrap();
+        assert!(authorization.ends_with(
+            ",Signature=a91729804de5767c40ec60a8350a6a70c5249b02f72ac7ba6e59f245e96aacbe"
+        ));
     }
 
     #[test]
     fn a_variable_holds_no_link_or_address() {
-        assert_eq!(allowed("【x】 amqp://mq at 10.0.0.1:5672, 95.5%"), " x  * at * 95.5%");
+        assert_eq!(
+            allowed("【x】 amqp://mq at 10.0.0.1:5672, 95.5%"),
+            " x  * at * 95.5%"
+        );
     }
 }

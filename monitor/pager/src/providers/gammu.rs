@@ -52,7 +52,10 @@ pub(super) async fn send(call: &Call<'_>, config: &Path) -> Sent {
         true => Ok(()),
         false => Err(Failure::new(
             Remedy::Elsewhere,
-            cause!("gammu-modem-failed", "the modem could not send the text; see gammu-smsd's log"),
+            cause!(
+                "gammu-modem-failed",
+                "the modem could not send the text; see gammu-smsd's log"
+            ),
         )),
     }
 }
@@ -60,15 +63,31 @@ pub(super) async fn send(call: &Call<'_>, config: &Path) -> Sent {
 /// Returns the text's file in the outbox.
 async fn inject(config: &Path, number: &str, text: &str) -> Result<PathBuf> {
     let mut command = Command::new(INJECT);
-    command.arg("-c").arg(config).args(["TEXT", number, "-validity", "6HOURS"]);
+    command
+        .arg("-c")
+        .arg(config)
+        .args(["TEXT", number, "-validity", "6HOURS"]);
     // Without a length Gammu cuts the text to one part, and without -textutf8 it depends on the locale.
-    command.args((!text.is_ascii()).then_some("-unicode")).args(["-len", "9999", "-textutf8", text]);
-    let output = command.env("LC_ALL", "C").stdin(Stdio::null()).kill_on_drop(true).output().await;
+    command
+        .args((!text.is_ascii()).then_some("-unicode"))
+        .args(["-len", "9999", "-textutf8", text]);
+    let output = command
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output()
+        .await;
     let output = output.with_context(|| {
-        cause!("gammu-missing", "cannot run {program}; install gammu-smsd", program = INJECT)
+        cause!(
+            "gammu-missing",
+            "cannot run {program}; install gammu-smsd",
+            program = INJECT
+        )
     })?;
     let said = String::from_utf8_lossy(&output.stdout);
-    let file = said.lines().find_map(|line| line.strip_prefix("Written message with ID "));
+    let file = said
+        .lines()
+        .find_map(|line| line.strip_prefix("Written message with ID "));
     file.map(PathBuf::from).with_context(|| {
         cause!(
             "gammu-failed",
@@ -122,6 +141,10 @@ pub(super) fn check(config: &Path) -> Result<()> {
     }
     let found = std::process::Command::new(INJECT).arg("--version").output();
     found.map(drop).with_context(|| {
-        cause!("gammu-missing", "cannot run {program}; install gammu-smsd", program = INJECT)
+        cause!(
+            "gammu-missing",
+            "cannot run {program}; install gammu-smsd",
+            program = INJECT
+        )
     })
 }

@@ -55,7 +55,10 @@ type Sent = Result<(), Failure>;
 
 impl Failure {
     pub(crate) fn new(remedy: Remedy, why: impl Into<Cause>) -> Self {
-        Self { remedy, why: why.into() }
+        Self {
+            remedy,
+            why: why.into(),
+        }
     }
 }
 
@@ -70,9 +73,18 @@ struct Call<'a> {
 /// How many pages one recipient may get.
 pub(crate) fn quota(channel: &Channel) -> Option<Quota> {
     channel.rate.or(match channel.provider {
-        Provider::WecomRobot { .. } => Some(Quota { pages: 20, per: MINUTE }),
-        Provider::WecomApp { .. } => Some(Quota { pages: 16, per: MINUTE }),
-        Provider::AliyunSms { .. } => Some(Quota { pages: 50, per: 24 * HOUR }),
+        Provider::WecomRobot { .. } => Some(Quota {
+            pages: 20,
+            per: MINUTE,
+        }),
+        Provider::WecomApp { .. } => Some(Quota {
+            pages: 16,
+            per: MINUTE,
+        }),
+        Provider::AliyunSms { .. } => Some(Quota {
+            pages: 50,
+            per: 24 * HOUR,
+        }),
         _ => None,
     })
 }
@@ -87,40 +99,71 @@ pub fn check(channel: &Channel) -> Result<()> {
 
 impl Providers {
     pub(crate) fn new(clients: Clients) -> Self {
-        Self { clients, tokens: tencent::Tokens::default(), rests: Mutex::default() }
+        Self {
+            clients,
+            tokens: tencent::Tokens::default(),
+            rests: Mutex::default(),
+        }
     }
 
     pub(crate) async fn send(&self, channel: &Channel, to: Option<&str>, letter: &Letter) -> Sent {
-        let call = Call { providers: self, channel, to: to.unwrap_or_default(), letter };
+        let call = Call {
+            providers: self,
+            channel,
+            to: to.unwrap_or_default(),
+            letter,
+        };
         let sent = match &channel.provider {
             Provider::WecomRobot { url } => wecom::robot(&call, url).await,
-            Provider::WecomApp { api, corp_id, agent_id, secret } => {
-                wecom::app(&call, api, corp_id, *agent_id, secret).await
-            }
-            Provider::WechatOfficial { api, app_id, secret, template } => {
-                wechat::send(&call, api, app_id, secret, template).await
-            }
-            Provider::AliyunSms { api, key_id, secret, sign_name, template } => {
-                aliyun::send(&call, api, (key_id, secret), sign_name, template).await
-            }
-            Provider::TwilioSms { api, account, secret, from } => {
-                twilio::send(&call, api, account, secret, from).await
-            }
+            Provider::WecomApp {
+                api,
+                corp_id,
+                agent_id,
+                secret,
+            } => wecom::app(&call, api, corp_id, *agent_id, secret).await,
+            Provider::WechatOfficial {
+                api,
+                app_id,
+                secret,
+                template,
+            } => wechat::send(&call, api, app_id, secret, template).await,
+            Provider::AliyunSms {
+                api,
+                key_id,
+                secret,
+                sign_name,
+                template,
+            } => aliyun::send(&call, api, (key_id, secret), sign_name, template).await,
+            Provider::TwilioSms {
+                api,
+                account,
+                secret,
+                from,
+            } => twilio::send(&call, api, account, secret, from).await,
             Provider::Gammu { config } => gammu::send(&call, config).await,
             Provider::Webhook { url, secret } => webhook::send(&call, url, secret.as_ref()).await,
         };
-        if let Err(Failure { remedy: Remedy::Wait(wait), .. }) = sent {
+        if let Err(Failure {
+            remedy: Remedy::Wait(wait),
+            ..
+        }) = sent
+        {
             let (mut rests, now) = (lock(&self.rests), Instant::now());
             rests.retain(|_, until| *until > now);
             rests.insert((channel.name.to_string(), call.to.to_owned()), now + wait);
         }
-        sent.map_err(|failure| Failure { why: call.without_secrets(&failure.why), ..failure })
+        sent.map_err(|failure| Failure {
+            why: call.without_secrets(&failure.why),
+            ..failure
+        })
     }
 
     /// What is left of the wait that a provider has asked for.
     pub(crate) fn rest(&self, channel: &Channel, to: Option<&str>) -> Option<Duration> {
         let key = (channel.name.to_string(), to.unwrap_or_default().to_owned());
-        lock(&self.rests).get(&key)?.checked_duration_since(Instant::now())
+        lock(&self.rests)
+            .get(&key)?
+            .checked_duration_since(Instant::now())
     }
 }
 
@@ -144,7 +187,12 @@ impl Answer {
         };
         Failure::new(
             remedy,
-            cause!("provider-answered", "the provider answered {status}{lack}", status = self.status, lack),
+            cause!(
+                "provider-answered",
+                "the provider answered {status}{lack}",
+                status = self.status,
+                lack
+            ),
         )
     }
 }
@@ -157,19 +205,34 @@ impl Call<'_> {
     }
 
     fn post_json(&self, url: &str, body: &Value) -> Result<RequestBuilder, Failure> {
-        Ok(self.request(Method::POST, url)?.header("content-type", "application/json").body(body.to_string()))
+        Ok(self
+            .request(Method::POST, url)?
+            .header("content-type", "application/json")
+            .body(body.to_string()))
     }
 
     async fn answer(&self, request: RequestBuilder) -> Result<Answer, Failure> {
         let failed = |error: reqwest::Error| {
-            let remedy = if error.is_timeout() { Remedy::Elsewhere } else { Remedy::Retry };
+            let remedy = if error.is_timeout() {
+                Remedy::Elsewhere
+            } else {
+                Remedy::Retry
+            };
             Failure::new(remedy, towpath_node::http_failure(error))
         };
         let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(failed)?.filter(|_| body.len() < MOST_BYTES) {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(failed)?
+            .filter(|_| body.len() < MOST_BYTES)
+        {
             body.extend_from_slice(&chunk);
         }
-        Ok(Answer { status: response.status(), body: serde_json::from_slice(&body).unwrap_or_default() })
+        Ok(Answer {
+            status: response.status(),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+        })
     }
 
     fn size(&self, usual: usize) -> usize {
@@ -184,17 +247,22 @@ impl Call<'_> {
     /// A provider may quote the request in its error.
     fn without_secrets(&self, why: &Cause) -> Cause {
         let secrets = match &self.channel.provider {
-            Provider::WecomRobot { url } => {
-                url.reveal().split(['=', '&']).filter(|part| part.len() > 8).collect()
-            }
+            Provider::WecomRobot { url } => url
+                .reveal()
+                .split(['=', '&'])
+                .filter(|part| part.len() > 8)
+                .collect(),
             Provider::WecomApp { secret, .. }
             | Provider::WechatOfficial { secret, .. }
             | Provider::AliyunSms { secret, .. }
             | Provider::TwilioSms { secret, .. } => vec![secret.reveal()],
             Provider::Gammu { .. } | Provider::Webhook { .. } => Vec::new(),
         };
-        let masked =
-            |text: &str| secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
+        let masked = |text: &str| {
+            secrets
+                .iter()
+                .fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        };
         why.map_texts(masked).shortened(500)
     }
 }

@@ -32,7 +32,12 @@ impl Call<'_> {
                 let (remedy, words) = meaning(self, code);
                 Err(Failure::new(
                     remedy,
-                    cause!("provider-error", "error {number}: {why}", number = code, why = words),
+                    cause!(
+                        "provider-error",
+                        "error {number}: {why}",
+                        number = code,
+                        why = words
+                    ),
                 ))
             }
         }
@@ -49,8 +54,9 @@ impl Call<'_> {
         let mut stale = None;
         loop {
             let token = self.token(stale.as_deref(), fetch()?, meaning).await?;
-            let answer =
-                self.answer(self.post_json(&endpoint(api, path, &[("access_token", &token)]), body)?).await?;
+            let answer = self
+                .answer(self.post_json(&endpoint(api, path, &[("access_token", &token)]), body)?)
+                .await?;
             match answer.body["errcode"].as_i64() {
                 Some(code) if STALE.contains(&code) && stale.is_none() => stale = Some(token),
                 _ => return self.accepted(answer, meaning),
@@ -65,7 +71,10 @@ impl Call<'_> {
         meaning: Meaning,
     ) -> Result<String, Failure> {
         // Held while fetching, so that pages to several people share one fetch.
-        let (mut tokens, name) = (self.providers.tokens.0.lock().await, self.channel.name.to_string());
+        let (mut tokens, name) = (
+            self.providers.tokens.0.lock().await,
+            self.channel.name.to_string(),
+        );
         if let Some((provider, token, until)) = tokens.get(&name)
             && *provider == self.channel.provider
             && *until > Instant::now()
@@ -74,13 +83,20 @@ impl Call<'_> {
             return Ok(token.clone());
         }
         let answer = self.answer(fetch).await?;
-        let Some(token) = answer.body["access_token"].as_str().filter(|token| !token.is_empty()) else {
+        let Some(token) = answer.body["access_token"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+        else {
             let lack = answer.unexpected();
             return Err(self.accepted(answer, meaning).err().unwrap_or(lack));
         };
         let lasts = answer.body["expires_in"].as_u64().unwrap_or(0).min(7200);
-        let until = Instant::now() + Duration::from_secs(lasts.saturating_sub(RENEW_BEFORE).max(lasts / 2));
-        tokens.insert(name, (self.channel.provider.clone(), token.to_owned(), until));
+        let until =
+            Instant::now() + Duration::from_secs(lasts.saturating_sub(RENEW_BEFORE).max(lasts / 2));
+        tokens.insert(
+            name,
+            (self.channel.provider.clone(), token.to_owned(), until),
+        );
         Ok(token.to_owned())
     }
 }

@@ -13,23 +13,52 @@ const SIZE: usize = 500;
 /// A page that has stood in Twilio's queue for an hour is of no use.
 const VALID_SECONDS: &str = "3600";
 
-pub(super) async fn send(call: &Call<'_>, api: &Url, account: &str, secret: &Secret, from: &str) -> Sent {
+pub(super) async fn send(
+    call: &Call<'_>,
+    api: &Url,
+    account: &str,
+    secret: &Secret,
+    from: &str,
+) -> Sent {
     let mut text = call.letter.text(call.size(SIZE).min(1600), CHARACTERS);
     // Twilio forbids links in a message to China. It accepts such a message, and filters it out afterwards.
     if may_be_in_china(call.to) {
         text = without_links(&text, call.letter.link.as_deref());
     }
-    let sender = if from.starts_with("MG") && from.len() == 34 { "MessagingServiceSid" } else { "From" };
-    let fields = [("To", call.to), (sender, from), ("Body", &text), ("ValidityPeriod", VALID_SECONDS)];
+    let sender = if from.starts_with("MG") && from.len() == 34 {
+        "MessagingServiceSid"
+    } else {
+        "From"
+    };
+    let fields = [
+        ("To", call.to),
+        (sender, from),
+        ("Body", &text),
+        ("ValidityPeriod", VALID_SECONDS),
+    ];
     let form = Serializer::new(String::new()).extend_pairs(fields).finish();
-    let url = endpoint(api, &format!("/2010-04-01/Accounts/{account}/Messages.json"), &[]);
-    let request = call.request(Method::POST, &url)?.basic_auth(account, Some(secret.reveal()));
-    let answer =
-        call.answer(request.header("content-type", "application/x-www-form-urlencoded").body(form)).await?;
+    let url = endpoint(
+        api,
+        &format!("/2010-04-01/Accounts/{account}/Messages.json"),
+        &[],
+    );
+    let request = call
+        .request(Method::POST, &url)?
+        .basic_auth(account, Some(secret.reveal()));
+    let answer = call
+        .answer(
+            request
+                .header("content-type", "application/x-www-form-urlencoded")
+                .body(form),
+        )
+        .await?;
     if answer.status == StatusCode::CREATED && answer.body["sid"].is_string() {
         return Ok(());
     }
-    let message = answer.body["message"].as_str().or(answer.body["title"].as_str()).unwrap_or_default();
+    let message = answer.body["message"]
+        .as_str()
+        .or(answer.body["title"].as_str())
+        .unwrap_or_default();
     Err(match answer.body["code"].as_i64() {
         Some(code) => Failure {
             why: cause!(
@@ -49,7 +78,10 @@ pub(super) async fn send(call: &Call<'_>, api: &Url, account: &str, secret: &Sec
 fn may_be_in_china(number: &str) -> bool {
     let digits = String::from_iter(number.chars().filter(char::is_ascii_digit));
     // 00 and 011 are dialled before a country code, and 0 before a national number.
-    let significant = digits.strip_prefix("011").unwrap_or(&digits).trim_start_matches('0');
+    let significant = digits
+        .strip_prefix("011")
+        .unwrap_or(&digits)
+        .trim_start_matches('0');
     let is_national_mobile = !number.contains('+')
         && matches!(significant.as_bytes(), [b'1', b'3'..=b'9', rest @ ..] if rest.len() == 9);
     significant.starts_with("86") || is_national_mobile
@@ -57,7 +89,10 @@ fn may_be_in_china(number: &str) -> bool {
 
 /// Removes the console's link from the end of a page, and writes … for each URL that an alert quotes.
 fn without_links(page: &str, console: Option<&str>) -> String {
-    let mut rest = console.and_then(|link| page.strip_suffix(link)).unwrap_or(page).trim_end();
+    let mut rest = console
+        .and_then(|link| page.strip_suffix(link))
+        .unwrap_or(page)
+        .trim_end();
     let mut text = String::new();
     while let Some((before, after)) = rest.split_once("://") {
         text += before.trim_end_matches(|c: char| c.is_ascii_alphanumeric());
@@ -90,9 +125,13 @@ mod tests {
         ] {
             assert!(is_chinese(written), "{written}");
         }
-        for written in
-            ["+15005550001", "+1 860 555 0100", "+852 9123 4567", "+886 912 345 678", "0049 8612345"]
-        {
+        for written in [
+            "+15005550001",
+            "+1 860 555 0100",
+            "+852 9123 4567",
+            "+886 912 345 678",
+            "0049 8612345",
+        ] {
             assert!(!is_chinese(written), "{written}");
         }
     }
@@ -100,9 +139,15 @@ mod tests {
     #[test]
     fn no_url_is_left_in_a_page() {
         let console = Some("https://m/alerts");
-        assert_eq!(without_links("[Major] jx: x\nhttps://m/alerts", console), "[Major] jx: x");
         assert_eq!(
-            without_links("无法访问http://a.example/b?c=d，见 amqps://u@h/%2f (01-01)", console),
+            without_links("[Major] jx: x\nhttps://m/alerts", console),
+            "[Major] jx: x"
+        );
+        assert_eq!(
+            without_links(
+                "无法访问http://a.example/b?c=d，见 amqps://u@h/%2f (01-01)",
+                console
+            ),
             "无法访问…，见 … (01-01)"
         );
     }

@@ -20,12 +20,18 @@ pub(super) async fn send(call: &Call<'_>, url: &Secret, secret: Option<&Secret>)
             &hmac::Key::new(hmac::HMAC_SHA256, secret.reveal().as_bytes()),
             body.to_string().as_bytes(),
         );
-        request = request.header("x-towpath-signature", format!("sha256={}", hex::encode(signature)));
+        request = request.header(
+            "x-towpath-signature",
+            format!("sha256={}", hex::encode(signature)),
+        );
     }
     let answer = call.answer(request).await?;
     match answer.status {
         status if status.is_success() => Ok(()),
-        StatusCode::TOO_MANY_REQUESTS => Err(Failure { remedy: call.rate_wait(), ..answer.unexpected() }),
+        StatusCode::TOO_MANY_REQUESTS => Err(Failure {
+            remedy: call.rate_wait(),
+            ..answer.unexpected()
+        }),
         _ => Err(answer.unexpected()),
     }
 }

@@ -18,13 +18,22 @@ pub(super) async fn send(
 ) -> Sent {
     let data = call.letter.fields(template).map(|(name, value)| {
         let value = match name.starts_with("character_string") {
-            true => value.chars().filter(char::is_ascii).take(call.size(32)).collect(),
+            true => value
+                .chars()
+                .filter(char::is_ascii)
+                .take(call.size(32))
+                .collect(),
             false => cut(&value, call.size(20), CHARACTERS),
         };
         (name.to_owned(), json!({ "value": value }))
     });
     // WeChat sends a message with the same id only once, so a retry is harmless.
-    let news = String::from_iter(call.letter.news.iter().map(|news| news.id(call.letter.voice.language)));
+    let news = String::from_iter(
+        call.letter
+            .news
+            .iter()
+            .map(|news| news.id(call.letter.voice.language)),
+    );
     let id = hex::encode(&digest(&SHA256, news.as_bytes()).as_ref()[..16]);
     let mut body = json!({ "touser": call.to, "template_id": template.id, "client_msg_id": id, "data": Map::from_iter(data) });
     if let Some(link) = &call.letter.link {
@@ -32,26 +41,64 @@ pub(super) async fn send(
     }
     let login = json!({ "grant_type": "client_credential", "appid": app_id, "secret": secret.reveal(), "force_refresh": false });
     let fetch = || call.post_json(&endpoint(api, "/cgi-bin/stable_token", &[]), &login);
-    call.post_with_token((api, "/cgi-bin/message/template/send"), &body, fetch, meaning).await.map(drop)
+    call.post_with_token(
+        (api, "/cgi-bin/message/template/send"),
+        &body,
+        fetch,
+        meaning,
+    )
+    .await
+    .map(drop)
 }
 
 fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
     let lasting = match code {
         -1 => return (Remedy::Retry, cause!("wechat-busy", "WeChat is busy")),
-        45011 => return (call.rate_wait(), cause!("too-many-messages", "too many messages")),
-        45009 => return (Remedy::Wait(HOUR), cause!("wechat-quota", "the account's daily quota is spent")),
-        40013 => cause!("wechat-unknown-account", "the account is unknown; check `app_id`"),
+        45011 => {
+            return (
+                call.rate_wait(),
+                cause!("too-many-messages", "too many messages"),
+            );
+        }
+        45009 => {
+            return (
+                Remedy::Wait(HOUR),
+                cause!("wechat-quota", "the account's daily quota is spent"),
+            );
+        }
+        40013 => cause!(
+            "wechat-unknown-account",
+            "the account is unknown; check `app_id`"
+        ),
         40125 => cause!("wrong-secret", "the secret is wrong; check `secret`"),
         40164 => {
-            cause!("wechat-address-not-allowed", "this machine's address is not on the account's allow list")
+            cause!(
+                "wechat-address-not-allowed",
+                "this machine's address is not on the account's allow list"
+            )
         }
         40003 => cause!("wechat-unknown-user", "the OpenID is unknown"),
-        43004 => cause!("wechat-not-following", "the user does not follow the account"),
+        43004 => cause!(
+            "wechat-not-following",
+            "the user does not follow the account"
+        ),
         43101 => cause!("wechat-user-refuses", "the user refuses these messages"),
-        40037 => cause!("wechat-unknown-template", "the template is unknown; check `template`"),
-        47003 => cause!("wechat-bad-field", "a field does not suit the template; check `fields`"),
-        48001 => cause!("wechat-no-templates", "the account may not send template messages"),
-        _ => cause!("wechat-other-error", "look it up in WeChat's list of error codes"),
+        40037 => cause!(
+            "wechat-unknown-template",
+            "the template is unknown; check `template`"
+        ),
+        47003 => cause!(
+            "wechat-bad-field",
+            "a field does not suit the template; check `fields`"
+        ),
+        48001 => cause!(
+            "wechat-no-templates",
+            "the account may not send template messages"
+        ),
+        _ => cause!(
+            "wechat-other-error",
+            "look it up in WeChat's list of error codes"
+        ),
     };
     (Remedy::None, lasting)
 }

@@ -12,12 +12,21 @@ use crate::letter::BYTES;
 const MOST_BYTES: usize = 2048;
 
 pub(super) async fn robot(call: &Call<'_>, url: &Secret) -> Sent {
-    let body =
-        json!({ "msgtype": "text", "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) } });
-    call.accepted(call.answer(call.post_json(url.reveal(), &body)?).await?, meaning).map(drop)
+    let body = json!({ "msgtype": "text", "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) } });
+    call.accepted(
+        call.answer(call.post_json(url.reveal(), &body)?).await?,
+        meaning,
+    )
+    .map(drop)
 }
 
-pub(super) async fn app(call: &Call<'_>, api: &Url, corp_id: &str, agent_id: u32, secret: &Secret) -> Sent {
+pub(super) async fn app(
+    call: &Call<'_>,
+    api: &Url,
+    corp_id: &str,
+    agent_id: u32,
+    secret: &Secret,
+) -> Sent {
     // A retry has the same text and is dropped if the first try came through. A reminder has another time.
     let body = json!({
         "touser": call.to,
@@ -26,38 +35,70 @@ pub(super) async fn app(call: &Call<'_>, api: &Url, corp_id: &str, agent_id: u32
         "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) },
         "enable_duplicate_check": 1,
     });
-    let login = endpoint(api, "/cgi-bin/gettoken", &[("corpid", corp_id), ("corpsecret", secret.reveal())]);
+    let login = endpoint(
+        api,
+        "/cgi-bin/gettoken",
+        &[("corpid", corp_id), ("corpsecret", secret.reveal())],
+    );
     let fetch = || call.request(Method::GET, &login);
-    let answer = call.post_with_token((api, "/cgi-bin/message/send"), &body, fetch, meaning).await?;
+    let answer = call
+        .post_with_token((api, "/cgi-bin/message/send"), &body, fetch, meaning)
+        .await?;
     let lists = [
         ("invaliduser", unknown_user()),
-        ("unlicenseduser", cause!("wecom-no-licence", "the user has no licence")),
+        (
+            "unlicenseduser",
+            cause!("wecom-no-licence", "the user has no licence"),
+        ),
     ];
-    match lists.iter().find(|(list, _)| answer[list].as_str().is_some_and(|users| !users.is_empty())) {
+    match lists
+        .iter()
+        .find(|(list, _)| answer[list].as_str().is_some_and(|users| !users.is_empty()))
+    {
         Some((_, why)) => Err(Failure::new(Remedy::None, why)),
         None => Ok(()),
     }
 }
 
 fn unknown_user() -> Cause {
-    cause!("wecom-unknown-user", "the user is unknown, or out of the application's range")
+    cause!(
+        "wecom-unknown-user",
+        "the user is unknown, or out of the application's range"
+    )
 }
 
 fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
     let lasting = match code {
         -1 | 45033 => return (Remedy::Retry, cause!("wecom-busy", "WeCom is busy")),
-        45009 => return (call.rate_wait(), cause!("too-many-messages", "too many messages")),
+        45009 => {
+            return (
+                call.rate_wait(),
+                cause!("too-many-messages", "too many messages"),
+            );
+        }
         93000 => cause!("wecom-wrong-key", "the robot's key is wrong; check `url`"),
         40001 | 40091 => cause!("wrong-secret", "the secret is wrong; check `secret`"),
-        40013 => cause!("wecom-unknown-company", "the company is unknown; check `corp_id`"),
-        40056 | 301002 => cause!("wecom-unknown-application", "the application is unknown; check `agent_id`"),
+        40013 => cause!(
+            "wecom-unknown-company",
+            "the company is unknown; check `corp_id`"
+        ),
+        40056 | 301002 => cause!(
+            "wecom-unknown-application",
+            "the application is unknown; check `agent_id`"
+        ),
         40003 | 81013 | 82001 => unknown_user(),
         60020 => cause!(
             "wecom-address-not-trusted",
             "this machine's address is not among the application's trusted IPs"
         ),
-        40058 | 45002 => cause!("wecom-message-refused", "the message was refused; try a smaller `size`"),
-        _ => cause!("wecom-other-error", "look it up in WeCom's list of error codes"),
+        40058 | 45002 => cause!(
+            "wecom-message-refused",
+            "the message was refused; try a smaller `size`"
+        ),
+        _ => cause!(
+            "wecom-other-error",
+            "look it up in WeCom's list of error codes"
+        ),
     };
     (Remedy::None, lasting)
 }

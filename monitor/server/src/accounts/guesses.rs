@@ -18,19 +18,29 @@ pub(super) struct Guesses(HashMap<Guesser, (u32, Instant)>);
 
 /// With the tries that cost no wait. A stranger's guesses at a name do not soon lock out its owner.
 fn guessers(name: &str, from: IpAddr) -> [(Guesser, u32); 3] {
-    [((Some(name.into()), Some(from)), 5), ((None, Some(from)), 30), ((Some(name.into()), None), 100)]
+    [
+        ((Some(name.into()), Some(from)), 5),
+        ((None, Some(from)), 30),
+        ((Some(name.into()), None), 100),
+    ]
 }
 
 impl Guesses {
     /// Counts a try before its outcome is known, so that many at once gain nothing. Or says how long to wait.
     pub(super) fn admit(&mut self, name: &str, from: IpAddr, now: Instant) -> Result<(), Duration> {
         self.0.retain(|_, (_, last)| now - *last < MEMORY);
-        let waits = guessers(name, from).into_iter().filter_map(|(guesser, free)| {
-            let (tries, last) = self.0.get(&guesser)?;
-            let pause = Duration::from_secs(2 << tries.checked_sub(free)?.min(10)).min(LONGEST_WAIT);
-            (*last + pause).checked_duration_since(now)
-        });
-        if let Some(wait) = waits.max().or((self.0.len() >= MOST_REMEMBERED).then_some(LONGEST_WAIT)) {
+        let waits = guessers(name, from)
+            .into_iter()
+            .filter_map(|(guesser, free)| {
+                let (tries, last) = self.0.get(&guesser)?;
+                let pause =
+                    Duration::from_secs(2 << tries.checked_sub(free)?.min(10)).min(LONGEST_WAIT);
+                (*last + pause).checked_duration_since(now)
+            });
+        if let Some(wait) = waits
+            .max()
+            .or((self.0.len() >= MOST_REMEMBERED).then_some(LONGEST_WAIT))
+        {
             return Err(wait);
         }
         for (guesser, _) in guessers(name, from) {
@@ -45,7 +55,9 @@ impl Guesses {
         let [(own, _), shared @ ..] = guessers(name, from);
         self.0.remove(&own);
         for (guesser, _) in shared {
-            self.0.entry(guesser).and_modify(|(tries, _)| *tries = tries.saturating_sub(1));
+            self.0
+                .entry(guesser)
+                .and_modify(|(tries, _)| *tries = tries.saturating_sub(1));
         }
     }
 }
@@ -56,12 +68,16 @@ mod tests {
 
     #[test]
     fn the_wait_doubles_after_five_tries_and_spares_the_owner_elsewhere() {
-        let (mut guesses, start, seconds) = (Guesses::default(), Instant::now(), Duration::from_secs);
+        let (mut guesses, start, seconds) =
+            (Guesses::default(), Instant::now(), Duration::from_secs);
         let (stranger, owner) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
         (0..5).for_each(|_| guesses.admit("admin", stranger, start).unwrap());
         assert_eq!(guesses.admit("admin", stranger, start), Err(seconds(2)));
         assert_eq!(guesses.admit("admin", stranger, start + seconds(3)), Ok(()));
-        assert_eq!(guesses.admit("admin", stranger, start + seconds(3)), Err(seconds(4)));
+        assert_eq!(
+            guesses.admit("admin", stranger, start + seconds(3)),
+            Err(seconds(4))
+        );
         for _ in 0..200 {
             assert_eq!(guesses.admit("admin", owner, start + seconds(3)), Ok(()));
             guesses.forgive("admin", owner);

@@ -18,11 +18,20 @@ pub(crate) struct Login {
 
 /// Each has an id that tells nothing of it, and that changes with its secret, role or organisation.
 pub(crate) async fn logins(store: &Store) -> Result<BTreeMap<String, Login>> {
-    let sql = "SELECT true, name, password, role || ' ' || organisation FROM users WHERE password <> ''
+    let sql =
+        "SELECT true, name, password, role || ' ' || organisation FROM users WHERE password <> ''
         UNION ALL SELECT false, name, digest, role || ' ' || organisation FROM tokens";
-    let rows: Vec<(bool, String, String, String)> = sqlx::query_as(sql).fetch_all(store.reader()).await?;
+    let rows: Vec<(bool, String, String, String)> =
+        sqlx::query_as(sql).fetch_all(store.reader()).await?;
     let with_id = |(is_user, name, digest, rights)| {
-        (fingerprint(&format!("{digest} {rights}"))[..16].to_owned(), Login { is_user, name, digest })
+        (
+            fingerprint(&format!("{digest} {rights}"))[..16].to_owned(),
+            Login {
+                is_user,
+                name,
+                digest,
+            },
+        )
     };
     Ok(rows.into_iter().map(with_id).collect())
 }
@@ -33,13 +42,21 @@ impl Login {
     /// Returns what has happened, in words.
     pub(crate) fn end(&self, batch: &mut Batch) -> String {
         let name = &self.name;
-        let mut run = |sql| batch.push(sqlx::query(sql).bind(name.clone()).bind(self.digest.clone()));
+        let mut run = |sql| {
+            batch.push(
+                sqlx::query(sql)
+                    .bind(name.clone())
+                    .bind(self.digest.clone()),
+            )
+        };
         if self.is_user {
             run(
                 "DELETE FROM sessions WHERE user IN (SELECT name FROM users WHERE name = ? AND password = ?)",
             );
             run("UPDATE users SET password = '' WHERE name = ? AND password = ?");
-            format!("the password of {name}; remove that user, or run `towpath admin password {name}`")
+            format!(
+                "the password of {name}; remove that user, or run `towpath admin password {name}`"
+            )
         } else {
             run("DELETE FROM tokens WHERE name = ? AND digest = ?");
             format!("the token {name}")
@@ -56,7 +73,9 @@ mod tests {
 
     async fn end_all(store: &Store, logins: BTreeMap<String, Login>) {
         let mut batch = Batch::default();
-        logins.values().for_each(|login| drop(login.end(&mut batch)));
+        logins
+            .values()
+            .for_each(|login| drop(login.end(&mut batch)));
         store.commit(batch).await.unwrap();
     }
 
@@ -66,11 +85,18 @@ mod tests {
         let store = Store::open(folder.path()).await.unwrap();
         store.migrate("monitor", crate::MIGRATIONS).await.unwrap();
         let accounts = Accounts::open(&store, folder.path()).await.unwrap();
-        let robot = Account { name: "robot".into(), role: Role::Admin, organisation: String::new() };
+        let robot = Account {
+            name: "robot".into(),
+            role: Role::Admin,
+            organisation: String::new(),
+        };
         accounts.replace_token(&robot).await.unwrap();
         let replaced = logins(&store).await.unwrap();
         accounts.replace_token(&robot).await.unwrap();
-        accounts.set_password(FIRST_USER, "another password", None).await.unwrap();
+        accounts
+            .set_password(FIRST_USER, "another password", None)
+            .await
+            .unwrap();
 
         end_all(&store, replaced).await;
         let current = logins(&store).await.unwrap();

@@ -18,7 +18,11 @@ fn manages(admin: &Actor, account: &Account) -> bool {
 /// SQLite ignores the case of ASCII letters only.
 fn named<'a>(accounts: &'a [Account], name: &str) -> Option<&'a Account> {
     let exact = accounts.iter().find(|account| account.name == name);
-    exact.or_else(|| accounts.iter().find(|account| account.name.to_lowercase() == name.to_lowercase()))
+    exact.or_else(|| {
+        accounts
+            .iter()
+            .find(|account| account.name.to_lowercase() == name.to_lowercase())
+    })
 }
 
 /// Checks that the admin may have an account be like this one.
@@ -26,8 +30,10 @@ fn check_reach(admin: &Actor, account: &Account) -> Answer<()> {
     if manages(admin, account) {
         return Ok(());
     }
-    let why =
-        admin.voice.count("your accounts can only be of your own organisation, {n}", &admin.organisation);
+    let why = admin.voice.count(
+        "your accounts can only be of your own organisation, {n}",
+        &admin.organisation,
+    );
     Err(Refusal::new(StatusCode::FORBIDDEN, why).of_field("organisation"))
 }
 
@@ -35,13 +41,19 @@ fn check_new(admin: &Actor, new: &Account, existing: &[Account]) -> Answer<()> {
     let voice = admin.voice;
     check_reach(admin, new)?;
     let is_fit = (1..=60).contains(&new.name.chars().count())
-        && new.name.chars().all(|character| character.is_alphanumeric() || "._-@".contains(character));
+        && new
+            .name
+            .chars()
+            .all(|character| character.is_alphanumeric() || "._-@".contains(character));
     let refusal = if !is_fit {
         Refusal::mistaken(voice.say("a name has 1 to 60 letters, digits and . _ - @"))
     } else if is_only_dots(&new.name) {
         Refusal::mistaken(voice.say("a name needs more than dots"))
     } else if named(existing, &new.name).is_some() {
-        Refusal::new(StatusCode::CONFLICT, voice.say("that name is taken; choose another"))
+        Refusal::new(
+            StatusCode::CONFLICT,
+            voice.say("that name is taken; choose another"),
+        )
     } else {
         return Ok(());
     };
@@ -55,11 +67,18 @@ fn check_an_admin_stays(
     user: &Account,
     after: Option<&Account>,
 ) -> Answer<()> {
-    let remaining = || users.iter().filter(|other| other.name != user.name).chain(after);
+    let remaining = || {
+        users
+            .iter()
+            .filter(|other| other.name != user.name)
+            .chain(after)
+    };
     let is_lost = |is_such: fn(&Account) -> bool| is_such(user) && !remaining().any(is_such);
     if is_lost(Account::is_network_admin) || is_lost(|account| account.role == Role::Admin) {
-        let why =
-            admin.voice.count("{n} is the last admin of the whole network; make another first", &user.name);
+        let why = admin.voice.count(
+            "{n} is the last admin of the whole network; make another first",
+            &user.name,
+        );
         return Err(Refusal::mistaken(why));
     }
     Ok(())
@@ -72,24 +91,45 @@ impl Accounts {
 
     /// Those that the reader manages.
     pub(crate) async fn users(&self, reader: &Actor) -> Result<Vec<Account>> {
-        Ok(self.all_users().await?.into_iter().filter(|user| manages(reader, user)).collect())
+        Ok(self
+            .all_users()
+            .await?
+            .into_iter()
+            .filter(|user| manages(reader, user))
+            .collect())
     }
 
     /// Those that the reader manages.
     pub(crate) async fn tokens(&self, reader: &Actor) -> Result<Vec<Account>> {
         let all = self.find(sqlx::query_as(TOKENS)).await?;
-        Ok(all.into_iter().filter(|token| manages(reader, token)).collect())
+        Ok(all
+            .into_iter()
+            .filter(|token| manages(reader, token))
+            .collect())
     }
 
     pub(crate) async fn user(&self, admin: &Actor, name: &str) -> Answer<Account> {
-        let unknown = || Refusal::new(StatusCode::NOT_FOUND, admin.voice.count("there is no user {n}", name));
-        named(&self.users(admin).await?, name).cloned().ok_or_else(unknown)
+        let unknown = || {
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                admin.voice.count("there is no user {n}", name),
+            )
+        };
+        named(&self.users(admin).await?, name)
+            .cloned()
+            .ok_or_else(unknown)
     }
 
     async fn token(&self, admin: &Actor, name: &str) -> Answer<Account> {
-        let unknown =
-            || Refusal::new(StatusCode::NOT_FOUND, admin.voice.count("there is no token {n}", name));
-        named(&self.tokens(admin).await?, name).cloned().ok_or_else(unknown)
+        let unknown = || {
+            Refusal::new(
+                StatusCode::NOT_FOUND,
+                admin.voice.count("there is no token {n}", name),
+            )
+        };
+        named(&self.tokens(admin).await?, name)
+            .cloned()
+            .ok_or_else(unknown)
     }
 
     /// Returns the new user's password.
@@ -145,7 +185,8 @@ impl Accounts {
         let _alone = self.editing.lock().await;
         let user = self.user(admin, name).await?;
         check_an_admin_stays(admin, &self.all_users().await?, &user, None)?;
-        self.change([sqlx::query("DELETE FROM users WHERE name = ?").bind(user.name.clone())]).await?;
+        self.change([sqlx::query("DELETE FROM users WHERE name = ?").bind(user.name.clone())])
+            .await?;
         Ok(user)
     }
 
@@ -178,7 +219,8 @@ impl Accounts {
     pub(crate) async fn remove_token(&self, admin: &Actor, name: &str) -> Answer<Account> {
         let _alone = self.editing.lock().await;
         let token = self.token(admin, name).await?;
-        self.change([sqlx::query("DELETE FROM tokens WHERE name = ?").bind(token.name.clone())]).await?;
+        self.change([sqlx::query("DELETE FROM tokens WHERE name = ?").bind(token.name.clone())])
+            .await?;
         Ok(token)
     }
 }

@@ -62,7 +62,9 @@ impl FromStr for Role {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Answer<Self> {
-        let found = Self::ALL.into_iter().find(|role| role.name().eq_ignore_ascii_case(text));
+        let found = Self::ALL
+            .into_iter()
+            .find(|role| role.name().eq_ignore_ascii_case(text));
         found.ok_or_else(|| Refusal::mistaken("a role is viewer, operator or admin"))
     }
 }
@@ -110,12 +112,15 @@ pub(crate) struct Accounts {
 
 /// The password that `admin` was given at the first start, until it is changed.
 pub fn first_password(state_dir: &Path) -> Option<String> {
-    fs::read_to_string(state_dir.join(FIRST_PASSWORD_FILE)).ok().map(|text| text.trim().to_owned())
+    fs::read_to_string(state_dir.join(FIRST_PASSWORD_FILE))
+        .ok()
+        .map(|text| text.trim().to_owned())
 }
 
 fn random(bytes: usize) -> Result<String> {
     let mut secret = vec![0; bytes];
-    aws_lc_rs::rand::fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
+    aws_lc_rs::rand::fill(&mut secret)
+        .map_err(|_| anyhow!("the system gives no random numbers"))?;
     Ok(hex::encode(secret))
 }
 
@@ -137,13 +142,24 @@ impl Accounts {
         let users = accounts.all_users().await?;
         if users.is_empty() {
             let (password, file) = (random(10)?, &accounts.first_password);
-            let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(file);
-            let written =
-                opened.and_then(|mut new| writeln!(new, "{password}").and_then(|()| new.sync_all()));
+            let opened = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(file);
+            let written = opened
+                .and_then(|mut new| writeln!(new, "{password}").and_then(|()| new.sync_all()));
             written.with_context(|| format!("cannot write {}", file.display()))?;
-            let insert = sqlx::query("INSERT INTO users VALUES (?, 'admin', ?, '')").bind(FIRST_USER);
-            store.commit([insert.bind(accounts.hash(&password).await?)]).await?;
-            tracing::info!("log in to the console as {FIRST_USER}, with the password in {}", file.display());
+            let insert =
+                sqlx::query("INSERT INTO users VALUES (?, 'admin', ?, '')").bind(FIRST_USER);
+            store
+                .commit([insert.bind(accounts.hash(&password).await?)])
+                .await?;
+            tracing::info!(
+                "log in to the console as {FIRST_USER}, with the password in {}",
+                file.display()
+            );
         } else if !users.iter().any(Account::is_network_admin) {
             tracing::warn!(
                 "every admin has an organisation, so no user administers the whole network; run `towpath admin password NAME --role admin --organisation ''`"
@@ -161,9 +177,13 @@ impl Accounts {
     async fn hash(&self, password: &str) -> Result<String> {
         let (_turn, password) = (self.hashing.acquire().await?, password.to_owned());
         let hashed = blocking(move || {
-            Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())
+            Argon2::default()
+                .hash_password(password.as_bytes())
+                .map(|hash| hash.to_string())
         });
-        hashed.await.map_err(|error| anyhow!("cannot hash the password: {error}"))
+        hashed
+            .await
+            .map_err(|error| anyhow!("cannot hash the password: {error}"))
     }
 
     /// Returns the user's name as it is stored. It takes as long for one who does not exist.
@@ -176,16 +196,24 @@ impl Accounts {
     ) -> Answer<String> {
         let guesser = format!("{:.60}", name.to_lowercase());
         if let Err(wait) = lock(&self.guesses).admit(&guesser, from, Instant::now()) {
-            let why = voice.count("Too many wrong passwords. Try again in {n} s.", wait.as_secs() + 1);
+            let why = voice.count(
+                "Too many wrong passwords. Try again in {n} s.",
+                wait.as_secs() + 1,
+            );
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
         let sql = "SELECT name, password, name = ?1 FROM users ORDER BY name = ?1 DESC LIMIT 1";
-        let (name, hash, exists): (String, String, bool) =
-            sqlx::query_as(sql).bind(name).fetch_one(self.store.reader()).await?;
+        let (name, hash, exists): (String, String, bool) = sqlx::query_as(sql)
+            .bind(name)
+            .fetch_one(self.store.reader())
+            .await?;
         let (_turn, password) = (self.hashing.acquire().await?, password.to_owned());
         let verify = move || {
-            PasswordHash::new(&hash)
-                .is_ok_and(|hash| Argon2::default().verify_password(password.as_bytes(), &hash).is_ok())
+            PasswordHash::new(&hash).is_ok_and(|hash| {
+                Argon2::default()
+                    .verify_password(password.as_bytes(), &hash)
+                    .is_ok()
+            })
         };
         if !(blocking(verify).await && exists) {
             tracing::info!("a login from {from} failed");
@@ -200,22 +228,34 @@ impl Accounts {
 
     /// Returns the session's secret.
     pub(crate) async fn begin_session(&self, user: String) -> Result<String> {
-        let (secret, old) = (random(32)?, sqlx::query("DELETE FROM sessions WHERE ends_at < ?").bind(now()));
-        let new = sqlx::query("INSERT INTO sessions VALUES (?, ?, ?)").bind(fingerprint(&secret)).bind(user);
-        self.store.commit([old, new.bind(now() + SESSION.as_millis() as i64)]).await?;
+        let (secret, old) = (
+            random(32)?,
+            sqlx::query("DELETE FROM sessions WHERE ends_at < ?").bind(now()),
+        );
+        let new = sqlx::query("INSERT INTO sessions VALUES (?, ?, ?)")
+            .bind(fingerprint(&secret))
+            .bind(user);
+        self.store
+            .commit([old, new.bind(now() + SESSION.as_millis() as i64)])
+            .await?;
         Ok(secret)
     }
 
     pub(crate) async fn end_session(&self, secret: &str) -> Result<()> {
         self.store
-            .commit([sqlx::query("DELETE FROM sessions WHERE digest = ?").bind(fingerprint(secret))])
+            .commit(
+                [sqlx::query("DELETE FROM sessions WHERE digest = ?").bind(fingerprint(secret))],
+            )
             .await
             .map(drop)
     }
 
     pub(crate) async fn by_session(&self, secret: &str) -> Result<Option<Account>> {
         let sql = "SELECT name, role, organisation FROM sessions JOIN users ON name = user WHERE digest = ? AND ends_at > ?";
-        Ok(self.find(sqlx::query_as(sql).bind(fingerprint(secret)).bind(now())).await?.pop())
+        Ok(self
+            .find(sqlx::query_as(sql).bind(fingerprint(secret)).bind(now()))
+            .await?
+            .pop())
     }
 
     pub(crate) async fn by_token(&self, secret: &str) -> Result<Option<Account>> {
@@ -241,19 +281,29 @@ impl Accounts {
         Ok(rows
             .into_iter()
             .filter_map(|(name, role, organisation)| {
-                Some(Account { name, role: role.parse().ok()?, organisation })
+                Some(Account {
+                    name,
+                    role: role.parse().ok()?,
+                    organisation,
+                })
             })
             .collect())
     }
 
     /// It ends all the user's sessions but one. `user` is the name as it is stored.
-    pub(crate) async fn set_password(&self, user: &str, password: &str, session: Option<&str>) -> Result<()> {
+    pub(crate) async fn set_password(
+        &self,
+        user: &str,
+        password: &str,
+        session: Option<&str>,
+    ) -> Result<()> {
         let set = sqlx::query("UPDATE users SET password = ? WHERE name = ?")
             .bind(self.hash(password).await?)
             .bind(user.to_owned());
-        let end = sqlx::query("DELETE FROM sessions WHERE user = ? COLLATE NOCASE AND digest IS NOT ?")
-            .bind(user.to_owned())
-            .bind(session.map(fingerprint));
+        let end =
+            sqlx::query("DELETE FROM sessions WHERE user = ? COLLATE NOCASE AND digest IS NOT ?")
+                .bind(user.to_owned())
+                .bind(session.map(fingerprint));
         self.change([set, end]).await?;
         if user.eq_ignore_ascii_case(FIRST_USER) {
             let _ = fs::remove_file(&self.first_password);

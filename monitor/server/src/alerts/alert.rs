@@ -81,15 +81,27 @@ pub(crate) struct Step {
 impl Step {
     /// All the acknowledgements among these steps as one, so that a later one hides nobody's name or note.
     pub(crate) fn acknowledgements(steps: &[Self]) -> Option<Self> {
-        let all = || steps.iter().filter(|step| step.what == Happened::Acknowledged);
+        let all = || {
+            steps
+                .iter()
+                .filter(|step| step.what == Happened::Acknowledged)
+        };
         let mut names = Vec::new();
         for name in all().filter_map(|step| step.by.as_deref()) {
             if !names.contains(&name) {
                 names.push(name);
             }
         }
-        let notes = Vec::from_iter(all().map(|step| step.note.as_str()).filter(|note| !note.is_empty()));
-        Some(Self { by: Some(names.join(", ")), note: notes.join("; "), ..all().next_back()?.clone() })
+        let notes = Vec::from_iter(
+            all()
+                .map(|step| step.note.as_str())
+                .filter(|note| !note.is_empty()),
+        );
+        Some(Self {
+            by: Some(names.join(", ")),
+            note: notes.join("; "),
+            ..all().next_back()?.clone()
+        })
     }
 }
 
@@ -152,13 +164,19 @@ impl Alert {
         self.is_redefined = false;
         let before = std::mem::replace(&mut self.level, level);
         if level > before {
-            let first_new = if self.acknowledged_by.is_some() { 0 } else { before as usize + 1 };
+            let first_new = if self.acknowledged_by.is_some() {
+                0
+            } else {
+                before as usize + 1
+            };
             self.waiting_since[first_new..].fill(now);
             (self.peak, self.raised_at, self.acknowledged_by) = (self.peak.max(level), now, None);
             self.note(Happened::Raised, None, "", now);
         } else if level < before {
             // So that it is news if it rises again.
-            self.told.values_mut().for_each(|told| told.level = told.level.min(level));
+            self.told
+                .values_mut()
+                .for_each(|told| told.level = told.level.min(level));
             self.note(Happened::Lowered, None, "", now);
         }
     }
@@ -189,6 +207,9 @@ impl Alert {
 
     /// The producer of the share that it concerns, if that is another node.
     pub(super) fn source(&self) -> Option<&Name> {
-        self.share.as_ref().map(|share| &share.source).filter(|source| **source != self.key.node)
+        self.share
+            .as_ref()
+            .map(|share| &share.source)
+            .filter(|source| **source != self.key.node)
     }
 }

@@ -15,10 +15,15 @@ pub(super) fn of(alert: &Alert, setup: &Setup, now: Time) -> Audience {
     let mut audience = Audience::new();
     let concerns = |contact: &Contact| concerns(contact, alert);
     let is_due = |step: &&Escalation| {
-        let waited = (now - alert.waiting_since[step.level as usize]).to_std().unwrap_or_default();
+        let waited = (now - alert.waiting_since[step.level as usize])
+            .to_std()
+            .unwrap_or_default();
         alert.acknowledged_by.is_none() && alert.level >= step.level && waited >= step.after
     };
-    let owners = setup.owners.get(&alert.key.node).map(|owner| Roster::of(setup, Some(owner)));
+    let owners = setup
+        .owners
+        .get(&alert.key.node)
+        .map(|owner| Roster::of(setup, Some(owner)));
     for roster in [Roster::of(setup, None)].into_iter().chain(owners) {
         for route in roster.first(alert.level, concerns) {
             audience.entry(route.id()).or_insert((route, 0));
@@ -36,12 +41,18 @@ fn concerns(contact: &Contact, alert: &Alert) -> bool {
     let (node, metric) = (&alert.key.node, alert.key.metric);
     let is_transfer = matches!(metric, Metric::FailedTransfers | Metric::ParkedTransfers);
     let of_share = |pattern: &towpath_wire::SharePattern| {
-        alert.share.as_ref().is_some_and(|share| pattern.matches(share))
+        alert
+            .share
+            .as_ref()
+            .is_some_and(|share| pattern.matches(share))
             || (metric == Metric::MissedProbes && pattern.source.as_ref() == Some(node))
     };
     (contact.nodes.is_empty() && contact.shares.is_empty())
         || contact.nodes.contains(node)
-        || (is_transfer && alert.source().is_some_and(|sender| contact.nodes.contains(sender)))
+        || (is_transfer
+            && alert
+                .source()
+                .is_some_and(|sender| contact.nodes.contains(sender)))
         || contact.shares.iter().any(of_share)
 }
 
@@ -56,11 +67,18 @@ pub(super) struct Roster<'a> {
 
 impl<'a> Roster<'a> {
     pub(super) fn of(setup: &'a Setup, organisation: Option<&'a str>) -> Self {
-        Self { setup, organisation, alerting: setup.alerting_of(organisation) }
+        Self {
+            setup,
+            organisation,
+            alerting: setup.alerting_of(organisation),
+        }
     }
 
     pub(super) fn contact(&self, name: &str) -> Option<&'a Contact> {
-        self.alerting.contacts.iter().find(|contact| contact.name == name)
+        self.alerting
+            .contacts
+            .iter()
+            .find(|contact| contact.name == name)
     }
 
     /// Those who are told at once.
@@ -71,10 +89,19 @@ impl<'a> Roster<'a> {
                 .iter()
                 .any(|step| level >= step.level && step.to.contains(&contact.name))
         };
-        let contacts = self.alerting.contacts.iter().filter(|contact| concerns(contact) && !waits(contact));
+        let contacts = self
+            .alerting
+            .contacts
+            .iter()
+            .filter(|contact| concerns(contact) && !waits(contact));
         let notified = &self.setup.settings.notify[level as usize];
-        let channels = notified.iter().flat_map(|name| self.by_channel(name.as_str()));
-        contacts.flat_map(|contact| self.to_contact(contact, level)).chain(channels).collect()
+        let channels = notified
+            .iter()
+            .flat_map(|name| self.by_channel(name.as_str()));
+        contacts
+            .flat_map(|contact| self.to_contact(contact, level))
+            .chain(channels)
+            .collect()
     }
 
     pub(super) fn escalated(
@@ -103,10 +130,16 @@ impl<'a> Roster<'a> {
         let route = |name: &ChannelName| match self.setup.channel(name.as_str()) {
             Some(channel) => {
                 let route = Route::to_contact(channel, contact)?;
-                Some(Route { organisation: self.organisation.map(str::to_owned), ..route })
+                Some(Route {
+                    organisation: self.organisation.map(str::to_owned),
+                    ..route
+                })
             }
             None => (name.as_str() == WEB).then(|| Route::fixed(name.clone())),
         };
-        contact.channels[level as usize].iter().filter_map(route).collect()
+        contact.channels[level as usize]
+            .iter()
+            .filter_map(route)
+            .collect()
     }
 }

@@ -7,12 +7,22 @@ use towpath_words::Voice;
 
 use super::wording;
 
-pub(crate) const ENGLISH: Voice = Voice { language: Language::English, zone: chrono_tz::UTC };
+pub(crate) const ENGLISH: Voice = Voice {
+    language: Language::English,
+    zone: chrono_tz::UTC,
+};
 
 /// The label of what a person wrote. It comes last, since it may hold anything.
 const NOTE: &str = "Note";
 /// The labels whose values are phrases, and no names.
-const WORDED: [&str; 6] = ["Settings", "Metric", "Level", "From level", "State", "Bad values are"];
+const WORDED: [&str; 6] = [
+    "Settings",
+    "Metric",
+    "Level",
+    "From level",
+    "State",
+    "Bad values are",
+];
 
 /// Parts of the form `Label: value`, with `; ` between them. Each label is a phrase.
 #[derive(Default)]
@@ -20,13 +30,19 @@ pub(crate) struct AuditDetail(Vec<String>);
 
 impl AuditDetail {
     pub(crate) fn with(mut self, label: &str, value: Option<impl Display>) -> Self {
-        let value = value.map(|value| value.to_string()).filter(|value| !value.is_empty());
-        self.0.extend(value.map(|value| format!("{label}: {value:.1000}")));
+        let value = value
+            .map(|value| value.to_string())
+            .filter(|value| !value.is_empty());
+        self.0
+            .extend(value.map(|value| format!("{label}: {value:.1000}")));
         self
     }
 
     pub(crate) fn with_metric(self, metric: Option<Metric>) -> Self {
-        self.with("Metric", metric.map(|metric| wording::name(metric, ENGLISH)))
+        self.with(
+            "Metric",
+            metric.map(|metric| wording::name(metric, ENGLISH)),
+        )
     }
 
     pub(crate) fn with_note(self, note: &str) -> Self {
@@ -40,8 +56,18 @@ impl AuditDetail {
 
 /// `None` for the detail of another kind of action.
 pub(crate) fn translate(voice: Voice, action: &str, detail: &str) -> Option<String> {
-    let kinds = ["setting ", "silence ", "alert ", "verification ", "repair ", "retry "];
-    kinds.iter().any(|kind| action.starts_with(kind)).then_some(())?;
+    let kinds = [
+        "setting ",
+        "silence ",
+        "alert ",
+        "verification ",
+        "repair ",
+        "retry ",
+    ];
+    kinds
+        .iter()
+        .any(|kind| action.starts_with(kind))
+        .then_some(())?;
     let (parts, note) = match detail.split_once(&format!("; {NOTE}: ")) {
         Some((parts, note)) => (parts, Some(format!("{}: {note}", voice.say(NOTE)))),
         None => (detail, None),
@@ -63,11 +89,22 @@ mod tests {
 
     #[test]
     fn labels_and_words_are_translated_and_names_and_notes_are_not() {
-        let detail = AuditDetail::default().with("Node", Some("on")).with_metric(Some(Metric::LagSeconds));
-        let detail = detail.with("State", Some("on → off")).with_note("slow; Node: x").text();
-        let chinese = Voice { language: Language::Chinese, ..ENGLISH };
+        let detail = AuditDetail::default()
+            .with("Node", Some("on"))
+            .with_metric(Some(Metric::LagSeconds));
+        let detail = detail
+            .with("State", Some("on → off"))
+            .with_note("slow; Node: x")
+            .text();
+        let chinese = Voice {
+            language: Language::Chinese,
+            ..ENGLISH
+        };
         let expected = "节点: on; 指标: 延迟; 状态: 启用 → 停用; 备注: slow; Node: x";
-        assert_eq!(translate(chinese, "silence added", &detail).as_deref(), Some(expected));
+        assert_eq!(
+            translate(chinese, "silence added", &detail).as_deref(),
+            Some(expected)
+        );
         assert_eq!(translate(ENGLISH, "silence added", &detail), Some(detail));
     }
 }

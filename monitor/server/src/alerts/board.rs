@@ -95,7 +95,10 @@ pub(crate) enum Presence {
 
 impl Known {
     fn is_stale_between(&self, from: Time, to: Time) -> bool {
-        let period = self.probe_ms.unwrap_or(USUAL_PROBE_MS).max(SHORTEST_PROBE_MS);
+        let period = self
+            .probe_ms
+            .unwrap_or(USUAL_PROBE_MS)
+            .max(SHORTEST_PROBE_MS);
         (to - from).num_milliseconds() as f64 >= STALE_AFTER_PROBES * period as f64
     }
 
@@ -106,7 +109,9 @@ impl Known {
     }
 
     pub(super) fn probes_between(&self, from: Time, to: Time) -> f64 {
-        let period = self.probe_ms.map_or(f64::INFINITY, |period| period.max(SHORTEST_PROBE_MS) as f64);
+        let period = self
+            .probe_ms
+            .map_or(f64::INFINITY, |period| period.max(SHORTEST_PROBE_MS) as f64);
         ((to - from).num_milliseconds().max(0) as f64 / period).floor()
     }
 }
@@ -134,7 +139,12 @@ impl Board {
     }
 
     pub(crate) fn hear(&mut self, message: Message, setup: &Setup, now: Time) {
-        let Message { source, sent_at, body, .. } = message;
+        let Message {
+            source,
+            sent_at,
+            body,
+            ..
+        } = message;
         if body == Body::Pulse(Pulse::default()) {
             if source == self.own && (self.listening_since..=now).contains(&sent_at) {
                 self.heard_upto = Some(sent_at);
@@ -145,14 +155,21 @@ impl Board {
             return;
         }
         self.close(
-            &Key { node: source.clone(), metric: Metric::MissedProbes, subject: String::new() },
+            &Key {
+                node: source.clone(),
+                metric: Metric::MissedProbes,
+                subject: String::new(),
+            },
             Happened::Recovered,
             now,
         );
         let known = self.nodes.entry(source.clone()).or_default();
         (known.heard_at, known.spoke_at) = (now, sent_at);
         let has_changed = match body {
-            Body::Pulse(Pulse { every_ms, reported_at }) => {
+            Body::Pulse(Pulse {
+                every_ms,
+                reported_at,
+            }) => {
                 let before = (known.probe_ms, known.is_outdated);
                 known.probe_ms = every_ms;
                 known.is_outdated |= reported_at.is_some_and(|at| at > known.reported_at);
@@ -167,22 +184,39 @@ impl Board {
             _ => return,
         };
         // A node reports whenever its state changes, so each pulse says that it has lasted.
-        if has_changed || self.passed.keys().chain(self.open.keys()).any(|key| key.node == source) {
+        if has_changed
+            || self
+                .passed
+                .keys()
+                .chain(self.open.keys())
+                .any(|key| key.node == source)
+        {
             self.judge_node(&source, setup, now);
         }
         self.unsaved_nodes.extend(has_changed.then_some(source));
     }
 
     pub(super) fn presence(&self, node: &Name, known: &Known, now: Time) -> Presence {
-        let silence = Key { node: node.clone(), metric: Metric::MissedProbes, subject: String::new() };
+        let silence = Key {
+            node: node.clone(),
+            metric: Metric::MissedProbes,
+            subject: String::new(),
+        };
         let listened_since = known.heard_at.max(self.listening_since);
         if self.open.contains_key(&silence) {
             Presence::Silent
         } else if self.is_broker_down {
             Presence::Unknown
         } else if !known.is_stale_between(known.heard_at, now) {
-            if known.is_outdated { Presence::Unknown } else { Presence::Heard }
-        } else if self.heard_upto.is_some_and(|upto| known.is_stale_between(listened_since, upto)) {
+            if known.is_outdated {
+                Presence::Unknown
+            } else {
+                Presence::Heard
+            }
+        } else if self
+            .heard_upto
+            .is_some_and(|upto| known.is_stale_between(listened_since, upto))
+        {
             Presence::Silent
         } else {
             Presence::Unknown
@@ -202,24 +236,40 @@ impl Board {
         for node in Vec::from_iter(self.nodes.keys().cloned()) {
             self.judge_node(&node, setup, now);
         }
-        let is_expected =
-            |key: &Key| setup.all.expectations.iter().any(|one| super::expect::key(one) == *key);
+        let is_expected = |key: &Key| {
+            setup
+                .all
+                .expectations
+                .iter()
+                .any(|one| super::expect::key(one) == *key)
+        };
         self.end(|key| key.metric.is_expected() && !is_expected(key), now);
     }
 
     fn judge_node(&mut self, node: &Name, setup: &Setup, now: Time) {
         let has_report = |known: &&Known| !known.health.version.is_empty() && !known.is_outdated;
-        let Some(known) = self.nodes.get(node).filter(has_report) else { return };
+        let Some(known) = self.nodes.get(node).filter(has_report) else {
+            return;
+        };
         let mut all = readings::of_health(node, &known.health, known.spoke_at);
         if known.has_just_started() {
-            for reading in all.iter_mut().filter(|reading| readings::is_found_anew(reading.key.metric)) {
+            for reading in all
+                .iter_mut()
+                .filter(|reading| readings::is_found_anew(reading.key.metric))
+            {
                 reading.is_provisional = true;
             }
         }
-        let told =
-            Vec::from_iter(Metric::ALL.iter().filter(|&&metric| readings::tells_of(&known.health, metric)));
+        let told = Vec::from_iter(
+            Metric::ALL
+                .iter()
+                .filter(|&&metric| readings::tells_of(&known.health, metric)),
+        );
         let keys = std::collections::BTreeSet::from_iter(all.iter().map(|reading| &reading.key));
-        self.end(|key| key.node == *node && told.contains(&&key.metric) && !keys.contains(key), now);
+        self.end(
+            |key| key.node == *node && told.contains(&&key.metric) && !keys.contains(key),
+            now,
+        );
         for reading in all {
             self.judge(reading, setup, now);
         }
@@ -227,9 +277,9 @@ impl Board {
 
     /// An organisation's rule holds beside the network's, and the higher level counts.
     fn judge(&mut self, reading: Reading, setup: &Setup, now: Time) {
-        let rules = setup
-            .rules_for(&reading.key.node)
-            .map(|rules| rules::rule_for(rules, &reading).filter(|rule| rule.thresholds != [None; 3]));
+        let rules = setup.rules_for(&reading.key.node).map(|rules| {
+            rules::rule_for(rules, &reading).filter(|rule| rule.thresholds != [None; 3])
+        });
         let mut passed = self.passed.remove(&reading.key).unwrap_or_default();
         if rules == [None; 2] {
             return self.close(&reading.key, Happened::Ended, now);
@@ -263,7 +313,11 @@ impl Board {
             }
             (Some(alert), None) if reading.is_provisional && !alert.is_redefined => {}
             (Some(alert), None) => {
-                let how = if alert.is_redefined { Happened::Ended } else { Happened::Recovered };
+                let how = if alert.is_redefined {
+                    Happened::Ended
+                } else {
+                    Happened::Recovered
+                };
                 self.close(&reading.key, how, now);
             }
             (None, None) => {}
@@ -308,7 +362,9 @@ impl Board {
     /// What was sent while the monitor could not listen may be lost, so silence is counted anew.
     pub(crate) fn lose_place(&mut self, now: Time) {
         (self.listening_since, self.heard_upto) = (now, None);
-        self.nodes.values_mut().for_each(|known| known.heard_at = known.heard_at.min(now));
+        self.nodes
+            .values_mut()
+            .for_each(|known| known.heard_at = known.heard_at.min(now));
     }
 
     pub(super) fn needs_mark(&self, now: Time) -> bool {
@@ -318,42 +374,61 @@ impl Board {
 
     fn judge_broker(&mut self, problem: Option<Cause>, setup: &Setup, now: Time) {
         let was_down = std::mem::replace(&mut self.is_broker_down, problem.is_some());
-        self.outage = self
-            .outage
-            .filter(|outage| was_down || (outage.last_seen..outage.last_seen + CONVALESCENCE).contains(&now));
+        self.outage = self.outage.filter(|outage| {
+            was_down || (outage.last_seen..outage.last_seen + CONVALESCENCE).contains(&now)
+        });
         if self.is_broker_down {
-            let (began, has_relapsed) = self
-                .outage
-                .map_or((now, false), |outage| (outage.began.min(now), outage.has_relapsed || !was_down));
-            self.outage = Some(Outage { began, last_seen: now, has_relapsed });
+            let (began, has_relapsed) = self.outage.map_or((now, false), |outage| {
+                (outage.began.min(now), outage.has_relapsed || !was_down)
+            });
+            self.outage = Some(Outage {
+                began,
+                last_seen: now,
+                has_relapsed,
+            });
         }
         let mut reading = Reading::new(&self.own, Metric::BrokerOutageSeconds, "", 0.0, now);
-        if let Some(outage) = self.outage.filter(|outage| self.is_broker_down || outage.has_relapsed) {
+        if let Some(outage) = self
+            .outage
+            .filter(|outage| self.is_broker_down || outage.has_relapsed)
+        {
             // It may have begun before the monitor's restart.
             let earlier = self.open.get(&reading.key).map_or(0.0, |alert| alert.value);
             reading.value = earlier.max((outage.last_seen - outage.began).num_seconds() as f64);
-            reading.detail =
-                problem.unwrap_or_else(|| cause!("connection-flapping", "the connection comes and goes"));
+            reading.detail = problem
+                .unwrap_or_else(|| cause!("connection-flapping", "the connection comes and goes"));
         }
         self.judge(reading, setup, now);
     }
 
     /// Judges the broker, and each node by how long it had been silent when the last mark left.
-    pub(super) fn judge_silence(&mut self, broker_problem: Option<Cause>, setup: &Setup, now: Time) {
-        let has_jumped =
-            !(TimeDelta::zero()..LONGEST_TICK).contains(&(now - std::mem::replace(&mut self.judged_at, now)));
+    pub(super) fn judge_silence(
+        &mut self,
+        broker_problem: Option<Cause>,
+        setup: &Setup,
+        now: Time,
+    ) {
+        let has_jumped = !(TimeDelta::zero()..LONGEST_TICK)
+            .contains(&(now - std::mem::replace(&mut self.judged_at, now)));
         if has_jumped || broker_problem.is_some() {
             self.lose_place(now);
         }
         self.judge_broker(broker_problem, setup, now);
 
         let Some(upto) = self.heard_upto else { return };
-        let silences = self.nodes.iter().filter(|(node, _)| **node != self.own).map(|(node, known)| {
-            let missed = known.probes_between(known.heard_at.max(self.listening_since), upto);
-            let reading = Reading::new(node, Metric::MissedProbes, "", missed, upto);
-            let open = self.open.get(&reading.key);
-            Reading { value: open.map_or(missed, |alert| alert.value.max(missed)), ..reading }
-        });
+        let silences = self
+            .nodes
+            .iter()
+            .filter(|(node, _)| **node != self.own)
+            .map(|(node, known)| {
+                let missed = known.probes_between(known.heard_at.max(self.listening_since), upto);
+                let reading = Reading::new(node, Metric::MissedProbes, "", missed, upto);
+                let open = self.open.get(&reading.key);
+                Reading {
+                    value: open.map_or(missed, |alert| alert.value.max(missed)),
+                    ..reading
+                }
+            });
         for reading in Vec::from_iter(silences) {
             self.judge(reading, setup, now);
         }

@@ -23,7 +23,11 @@ pub(super) struct Excuse {
 
 impl Excuse {
     pub(super) fn spares(&self, route: &str, now: Time) -> bool {
-        now < self.until && self.routes.as_ref().is_none_or(|routes| routes.contains(route))
+        now < self.until
+            && self
+                .routes
+                .as_ref()
+                .is_none_or(|routes| routes.contains(route))
     }
 }
 
@@ -54,11 +58,19 @@ pub(super) fn is_of_flow(metric: Metric) -> bool {
 /// The alerts that would explain this one, if they were open.
 fn causes(alert: &Alert) -> Vec<Key> {
     let key = &alert.key;
-    let silent = |node: &Name| Key { node: node.clone(), metric: MissedProbes, subject: String::new() };
+    let silent = |node: &Name| Key {
+        node: node.clone(),
+        metric: MissedProbes,
+        subject: String::new(),
+    };
     let mut causes = Vec::from_iter((key.metric != MissedProbes).then(|| silent(&key.node)));
     if let Some(share) = alert.share.as_ref().filter(|_| is_of_flow(key.metric)) {
         causes.push(silent(&share.source));
-        let of_share = |metric| Key { node: share.source.clone(), metric, subject: share.to_string() };
+        let of_share = |metric| Key {
+            node: share.source.clone(),
+            metric,
+            subject: share.to_string(),
+        };
         causes.push(of_share(ShareHalted));
         causes.extend((key.metric == LagSeconds).then(|| of_share(ShareProblems)));
     }
@@ -77,7 +89,10 @@ fn causes(alert: &Alert) -> Vec<Key> {
         ProcessZombies | ProcessCount => &[ProcessMissing],
         _ => &[],
     };
-    causes.extend(nearer.iter().map(|&metric| Key { metric, ..key.clone() }));
+    causes.extend(nearer.iter().map(|&metric| Key {
+        metric,
+        ..key.clone()
+    }));
     causes
 }
 
@@ -96,7 +111,9 @@ fn is_enough(cause: &Alert, effect: &Alert) -> bool {
 
 /// How many of the problems in a subscription's `status` these open alerts stand for.
 fn explained_problems(causes: &[&Alert]) -> f64 {
-    let parked = causes.iter().find(|cause| cause.key.metric == ParkedTransfers);
+    let parked = causes
+        .iter()
+        .find(|cause| cause.key.metric == ParkedTransfers);
     let explained = |cause: &&Alert| match cause.key.metric {
         // Failed transfers include the parked ones. Only those that are still retried are a further problem.
         FailedTransfers if parked.is_some_and(|parked| parked.value >= cause.value) => 0.0,
@@ -113,7 +130,11 @@ impl Board {
             let metric = alert.key.metric;
             if self.is_broker_down && (is_of_flow(metric) || metric == MissedProbes) {
                 return Some((
-                    Excuse { routes: None, nodes: BTreeSet::new(), until: now + GRACE },
+                    Excuse {
+                        routes: None,
+                        nodes: BTreeSet::new(),
+                        until: now + GRACE,
+                    },
                     "broker".to_owned(),
                 ));
             }
@@ -127,15 +148,26 @@ impl Board {
                 return None;
             }
             let routes = causes.iter().flat_map(|cause| {
-                audience::of(cause, setup, now).into_values().map(|(route, _)| route.key())
+                audience::of(cause, setup, now)
+                    .into_values()
+                    .map(|(route, _)| route.key())
             });
             let nodes = causes.iter().map(|cause| cause.key.node.clone()).collect();
-            let excuse = Excuse { routes: Some(routes.collect()), nodes, until: now + GRACE };
+            let excuse = Excuse {
+                routes: Some(routes.collect()),
+                nodes,
+                until: now + GRACE,
+            };
             Some((excuse, format!("#{}", causes.first()?.id)))
         }));
         for (alert, found) in self.open.values_mut().zip(found) {
-            let Some((excuse, cause)) = found else { continue };
-            if alert.last(Happened::Suppressed).is_none_or(|step| step.note != cause) {
+            let Some((excuse, cause)) = found else {
+                continue;
+            };
+            if alert
+                .last(Happened::Suppressed)
+                .is_none_or(|step| step.note != cause)
+            {
                 alert.note(Happened::Suppressed, None, &cause, now);
             }
             alert.excuse = Some(excuse);
@@ -144,8 +176,10 @@ impl Board {
 
     /// A subscriber notices a dead producer before the monitor does. A living one is heard every five seconds.
     pub(super) fn awaits_source(&self, alert: &Alert, now: Time) -> bool {
-        let source =
-            alert.source().filter(|_| is_of_flow(alert.key.metric)).and_then(|source| self.nodes.get(source));
+        let source = alert
+            .source()
+            .filter(|_| is_of_flow(alert.key.metric))
+            .and_then(|source| self.nodes.get(source));
         source.is_some_and(|source| {
             source.probe_ms.is_some()
                 && source.heard_at < alert.opened_at

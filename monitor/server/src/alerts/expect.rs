@@ -16,16 +16,31 @@ use crate::{Monitor, access_scope::AccessScope, ledger::Arrivals};
 const EARLY: TimeDelta = TimeDelta::days(1);
 
 pub(super) fn key(expectation: &Expectation) -> Key {
-    let metric =
-        if matches!(expectation.due, Due::Every(_)) { Metric::QuietSeconds } else { Metric::FilesMissing };
-    let node = expectation.at.as_ref().unwrap_or(&expectation.share.source).clone();
-    Key { node, metric, subject: expectation.name.clone() }
+    let metric = if matches!(expectation.due, Due::Every(_)) {
+        Metric::QuietSeconds
+    } else {
+        Metric::FilesMissing
+    };
+    let node = expectation
+        .at
+        .as_ref()
+        .unwrap_or(&expectation.share.source)
+        .clone();
+    Key {
+        node,
+        metric,
+        subject: expectation.name.clone(),
+    }
 }
 
 /// The latest day whose deadline has passed.
 fn last_due(by: NaiveTime, voice: Voice, now: Time) -> NaiveDate {
     let today = voice.day(now);
-    if voice.local(today.and_time(by)) <= now { today } else { today - Days::new(1) }
+    if voice.local(today.and_time(by)) <= now {
+        today
+    } else {
+        today - Days::new(1)
+    }
 }
 
 impl Monitor {
@@ -35,9 +50,14 @@ impl Monitor {
         loop {
             let (began, setup) = (Instant::now(), self.setup());
             for expectation in &setup.all.expectations {
-                let voice = Voice { zone: expectation.zone.unwrap_or(setup.voice.zone), ..setup.voice };
+                let voice = Voice {
+                    zone: expectation.zone.unwrap_or(setup.voice.zone),
+                    ..setup.voice
+                };
                 // It is judged as of the time up to which the ledger is known to be complete.
-                let Some(upto) = self.ledger.heard_upto() else { continue };
+                let Some(upto) = self.ledger.heard_upto() else {
+                    continue;
+                };
                 let ends = Vec::from_iter(expectation.at.iter().chain([&expectation.share.source]));
                 let is_catching_up = self.ledger.is_catching_up(&ends).await?;
                 let (value, is_bad, detail) = match expectation.due {
@@ -84,16 +104,28 @@ impl Monitor {
         now: Time,
     ) -> Result<(f64, bool, Cause)> {
         let since = now - TimeDelta::days(2) - every;
-        let days =
-            voice.day(now + EARLY).iter_days().rev().take_while(|day| *day >= voice.day(since)).take(40);
-        let files = expectation.files.as_ref().and_then(|pattern| pattern.on(days));
+        let days = voice
+            .day(now + EARLY)
+            .iter_days()
+            .rev()
+            .take_while(|day| *day >= voice.day(since))
+            .take(40);
+        let files = expectation
+            .files
+            .as_ref()
+            .and_then(|pattern| pattern.on(days));
         let last = self
             .ledger
             .view(&AccessScope::Network)
-            .last_arrival(&Arrivals { expectation, files, since })
+            .last_arrival(&Arrivals {
+                expectation,
+                files,
+                since,
+            })
             .await?;
-        let quiet =
-            (now - last.unwrap_or(since.max(self.ledger.begun().await?))).to_std().unwrap_or_default();
+        let quiet = (now - last.unwrap_or(since.max(self.ledger.begun().await?)))
+            .to_std()
+            .unwrap_or_default();
         let detail = last.map(|last| {
             cause!(
                 "last-arrival",
@@ -116,24 +148,48 @@ impl Monitor {
         voice: Voice,
         now: Time,
     ) -> Result<(f64, bool, Cause)> {
-        let Due::Daily { count, by, days_back } = expectation.due else { return Ok(Default::default()) };
+        let Due::Daily {
+            count,
+            by,
+            days_back,
+        } = expectation.due
+        else {
+            return Ok(Default::default());
+        };
         if day < voice.day(now) && voice.local(day.and_time(by)) < self.ledger.begun().await? {
             return Ok(Default::default());
         }
         let dated = day - Days::new(days_back.into());
         let since = match &expectation.files {
-            Some(pattern) if pattern.is_dated() => voice.local(dated.and_time(NaiveTime::MIN)) - EARLY,
+            Some(pattern) if pattern.is_dated() => {
+                voice.local(dated.and_time(NaiveTime::MIN)) - EARLY
+            }
             _ => voice.local(day.and_time(NaiveTime::MIN)),
         };
-        let files = expectation.files.as_ref().and_then(|pattern| pattern.on([dated]));
-        let pattern =
-            files.as_ref().map_or(String::new(), |files| format!(" {}", files.filter().include.concat()));
+        let files = expectation
+            .files
+            .as_ref()
+            .and_then(|pattern| pattern.on([dated]));
+        let pattern = files.as_ref().map_or(String::new(), |files| {
+            format!(" {}", files.filter().include.concat())
+        });
         let came = self
             .ledger
             .view(&AccessScope::Network)
-            .count_arrivals(&Arrivals { expectation, files, since }, count)
+            .count_arrivals(
+                &Arrivals {
+                    expectation,
+                    files,
+                    since,
+                },
+                count,
+            )
             .await?;
-        let detail = format!("{}{pattern}: {came}/{count}, {}", expectation.share, day.and_time(by));
+        let detail = format!(
+            "{}{pattern}: {came}/{count}, {}",
+            expectation.share,
+            day.and_time(by)
+        );
         Ok(((count - came).into(), came < count, detail.into()))
     }
 }
@@ -145,7 +201,10 @@ mod tests {
     #[test]
     fn a_day_is_judged_from_its_deadline_in_its_zone_until_the_next() {
         let (voice, by) = (
-            Voice { language: Default::default(), zone: chrono_tz::Asia::Shanghai },
+            Voice {
+                language: Default::default(),
+                zone: chrono_tz::Asia::Shanghai,
+            },
             "08:30".parse().unwrap(),
         );
         for (now, day) in [
@@ -153,7 +212,10 @@ mod tests {
             ("01-01T00:30:00", "2026-01-01"),
             ("01-01T17:00:00", "2026-01-01"),
         ] {
-            assert_eq!(last_due(by, voice, format!("2026-{now}Z").parse().unwrap()).to_string(), day);
+            assert_eq!(
+                last_due(by, voice, format!("2026-{now}Z").parse().unwrap()).to_string(),
+                day
+            );
         }
     }
 }

@@ -21,7 +21,11 @@ struct Recent {
 }
 
 fn kind(route: &str, alert: &Alert) -> (String, Metric, bool) {
-    (route.to_owned(), alert.key.metric, alert.closed_at.is_some())
+    (
+        route.to_owned(),
+        alert.key.metric,
+        alert.closed_at.is_some(),
+    )
 }
 
 impl Gathering {
@@ -36,22 +40,30 @@ impl Gathering {
     /// node or one share, that is so from the first page on.
     pub(super) fn holds(&self, route: &str, alert: &Alert) -> bool {
         let pages = self.0.get(&kind(route, alert)).into_iter().flatten();
-        let pages =
-            Vec::from_iter(pages.filter(|page| alert.closed_at.is_some() || page.level >= alert.level));
+        let pages = Vec::from_iter(
+            pages.filter(|page| alert.closed_at.is_some() || page.level >= alert.level),
+        );
         let is_related = |(node, share): &(_, _)| *node == alert.key.node || *share == alert.share;
         let is_transfer = is_of_flow(alert.key.metric) && !alert.key.metric.is_expected();
-        pages.len() >= AT_ONCE || (is_transfer && pages.iter().flat_map(|page| &page.about).any(is_related))
+        pages.len() >= AT_ONCE
+            || (is_transfer && pages.iter().flat_map(|page| &page.about).any(is_related))
     }
 
     pub(super) fn note(&mut self, route: &str, alert: &Alert, now: Time) {
-        let (pages, about) =
-            (self.0.entry(kind(route, alert)).or_default(), (alert.key.node.clone(), alert.share.clone()));
+        let (pages, about) = (
+            self.0.entry(kind(route, alert)).or_default(),
+            (alert.key.node.clone(), alert.share.clone()),
+        );
         match pages.last_mut().filter(|page| page.at == now) {
             Some(page) => {
                 page.level = page.level.max(alert.level);
                 page.about.push(about);
             }
-            None => pages.push(Recent { at: now, level: alert.level, about: vec![about] }),
+            None => pages.push(Recent {
+                at: now,
+                level: alert.level,
+                about: vec![about],
+            }),
         }
     }
 }

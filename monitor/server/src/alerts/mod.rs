@@ -71,7 +71,9 @@ impl Monitor {
             board.hear(message, &setup, Utc::now());
         }
         // A request that is lost is made again at the node's next pulse.
-        for node in senders.iter().filter(|node| board.nodes.get(node).is_some_and(|known| known.is_outdated))
+        for node in senders
+            .iter()
+            .filter(|node| board.nodes.get(node).is_some_and(|known| known.is_outdated))
         {
             self.node.post.tell(node, Body::Refresh);
         }
@@ -108,7 +110,11 @@ impl Monitor {
 
     async fn mark(&self) {
         // If the broker does not take it, the alert about the broker says so.
-        let _ = timeout(10 * SECOND, self.node.post.announce([Body::Pulse(Pulse::default())])).await;
+        let _ = timeout(
+            10 * SECOND,
+            self.node.post.announce([Body::Pulse(Pulse::default())]),
+        )
+        .await;
     }
 
     /// Whether alerts are being judged, and saved.
@@ -125,10 +131,21 @@ impl Monitor {
                 continue;
             };
             if self.is_alive().await {
-                let request =
-                    self.node.clients.for_url(url.reveal(), None)?.get(url.reveal()).timeout(20 * SECOND);
-                let status = request.send().await.map_err(|error| error.without_url())?.status();
-                ensure!(status.is_success(), "the address in `heartbeat` answered {status}");
+                let request = self
+                    .node
+                    .clients
+                    .for_url(url.reveal(), None)?
+                    .get(url.reveal())
+                    .timeout(20 * SECOND);
+                let status = request
+                    .send()
+                    .await
+                    .map_err(|error| error.without_url())?
+                    .status();
+                ensure!(
+                    status.is_success(),
+                    "the address in `heartbeat` answered {status}"
+                );
             }
             sleep(every).await;
         }

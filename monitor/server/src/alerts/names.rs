@@ -32,37 +32,67 @@ impl<'a> Network<'a> {
         scope: &'a AccessScope,
         voice: Voice,
     ) -> Self {
-        let heard = heard.iter().filter(|(node, _)| scope.has_node(node)).collect();
-        Self { own: Some(own).filter(|own| scope.has_node(&own.node)), heard, scope, voice }
+        let heard = heard
+            .iter()
+            .filter(|(node, _)| scope.has_node(node))
+            .collect();
+        Self {
+            own: Some(own).filter(|own| scope.has_node(&own.node)),
+            heard,
+            scope,
+            voice,
+        }
     }
 
     pub(super) fn unknown_names(&self, alerting: &Alerting) -> Vec<Flaw> {
         let mut flaws = Vec::new();
         for rule in &alerting.rules {
-            let of_node = rule.node.as_ref().and_then(|node| self.node(&self.title(rule), node));
+            let of_node = rule
+                .node
+                .as_ref()
+                .and_then(|node| self.node(&self.title(rule), node));
             flaws.extend(of_node.or_else(|| self.subject(rule)));
         }
         for expectation in &alerting.expectations {
             let user = &expectation.name;
-            flaws.extend(self.share(user, &expectation.share).or_else(|| self.content(expectation)));
-            flaws.extend(expectation.at.as_ref().and_then(|node| self.node(user, node)));
+            flaws.extend(
+                self.share(user, &expectation.share)
+                    .or_else(|| self.content(expectation)),
+            );
+            flaws.extend(
+                expectation
+                    .at
+                    .as_ref()
+                    .and_then(|node| self.node(user, node)),
+            );
         }
         for contact in &alerting.contacts {
-            flaws.extend(contact.nodes.iter().filter_map(|node| self.node(&contact.name, node)));
-            flaws.extend(contact.shares.iter().filter_map(|pattern| match pattern.exact() {
-                Some(share) => self.share(&contact.name, &share),
-                None => {
-                    let source = pattern.source.as_ref()?;
-                    let is_known = self.subscribed().any(|share| share.source == *source);
-                    self.node(&contact.name, source).filter(|_| !is_known)
-                }
-            }));
+            flaws.extend(
+                contact
+                    .nodes
+                    .iter()
+                    .filter_map(|node| self.node(&contact.name, node)),
+            );
+            flaws.extend(
+                contact
+                    .shares
+                    .iter()
+                    .filter_map(|pattern| match pattern.exact() {
+                        Some(share) => self.share(&contact.name, &share),
+                        None => {
+                            let source = pattern.source.as_ref()?;
+                            let is_known = self.subscribed().any(|share| share.source == *source);
+                            self.node(&contact.name, source).filter(|_| !is_known)
+                        }
+                    }),
+            );
         }
         flaws
     }
 
     fn title(&self, rule: &Rule) -> String {
-        self.voice.count("the rule on “{n}”", wording::name(rule.metric, self.voice))
+        self.voice
+            .count("the rule on “{n}”", wording::name(rule.metric, self.voice))
     }
 
     fn own(&self, node: &Name) -> Option<&Config> {
@@ -71,12 +101,16 @@ impl<'a> Network<'a> {
 
     /// The shares of other organisations that the scope receives.
     fn subscribed(&self) -> impl Iterator<Item = &ShareId> {
-        self.scope.organisation().into_iter().flat_map(|organisation| &organisation.subscribed)
+        self.scope
+            .organisation()
+            .into_iter()
+            .flat_map(|organisation| &organisation.subscribed)
     }
 
     /// A node may just not have started yet, so only a near miss of a known name counts as a mistake.
     fn node(&self, user: &str, node: &Name) -> Option<Flaw> {
-        let is_feed_source = node.check_for_node().is_err() && self.foreign_feeds().next().is_some();
+        let is_feed_source =
+            node.check_for_node().is_err() && self.foreign_feeds().next().is_some();
         if self.own(node).is_some() || self.heard.contains_key(node) || is_feed_source {
             return None;
         }
@@ -84,13 +118,20 @@ impl<'a> Network<'a> {
             "{user} names the node {name}, which has not been heard of",
             &[("user", &user), ("name", node)],
         );
-        let known = self.heard.keys().copied().chain(self.own.map(|own| &own.node)).map(Name::as_str);
+        let known = self
+            .heard
+            .keys()
+            .copied()
+            .chain(self.own.map(|own| &own.node))
+            .map(Name::as_str);
         Some(self.flaw(text, false, node.as_str(), known))
     }
 
     fn share(&self, user: &str, id: &ShareId) -> Option<Flaw> {
         let name = id.to_string();
-        if self.foreign_feeds().any(|feed| feed == name) || self.subscribed().any(|share| share == id) {
+        if self.foreign_feeds().any(|feed| feed == name)
+            || self.subscribed().any(|share| share == id)
+        {
             return None;
         }
         let (shares, is_whole) = match self.shares_of(&id.source) {
@@ -111,15 +152,27 @@ impl<'a> Network<'a> {
 
     /// Whether the share can have the files or the table that are expected.
     fn content(&self, expectation: &Expectation) -> Option<Flaw> {
-        let Expectation { name: user, share, files, table, .. } = expectation;
+        let Expectation {
+            name: user,
+            share,
+            files,
+            table,
+            ..
+        } = expectation;
         let kind = *self.shares_of(&share.source)?.get(&share.share)?;
         let own = self
             .own(&share.source)
             .and_then(|own| own.table_shares.iter().find(|own| own.name == share.share));
-        let tables =
-            Vec::from_iter(own.into_iter().flat_map(|own| &own.tables).map(|table| table.name.as_str()));
+        let tables = Vec::from_iter(
+            own.into_iter()
+                .flat_map(|own| &own.tables)
+                .map(|table| table.name.as_str()),
+        );
         let lacks = |wanted: &str| {
-            own.is_some() && !tables.iter().any(|name| name.to_lowercase() == wanted.to_lowercase())
+            own.is_some()
+                && !tables
+                    .iter()
+                    .any(|name| name.to_lowercase() == wanted.to_lowercase())
         };
         let missing = match (files, table) {
             (Some(files), _) if kind == Kind::Rows => files.to_string(),
@@ -140,8 +193,12 @@ impl<'a> Network<'a> {
         let mut known = BTreeSet::new();
         for (node, heard) in self.heard.iter().filter(|(node, _)| is_meant(node)) {
             let readings = readings::of_health(node, &heard.health, Utc::now());
-            let readings = readings.iter().filter(|reading| reading.key.metric == rule.metric);
-            known.extend(readings.flat_map(|reading| rules::names_of(&reading.key, reading.share.as_ref())));
+            let readings = readings
+                .iter()
+                .filter(|reading| reading.key.metric == rule.metric);
+            known.extend(
+                readings.flat_map(|reading| rules::names_of(&reading.key, reading.share.as_ref())),
+            );
         }
         if let Some(own) = self.own.filter(|own| is_meant(&own.node)) {
             known.extend(Self::own_subjects(own, rule.metric));
@@ -167,15 +224,31 @@ impl<'a> Network<'a> {
     /// What the monitor's own config has for the rules of a metric to name.
     fn own_subjects(own: &Config, metric: Metric) -> Vec<String> {
         if metric.name().starts_with("process_") {
-            own.health.processes.iter().map(|process| process.name.clone()).collect()
-        } else if metric.name().starts_with("share_") {
-            own.publications.keys().map(|share| format!("{}.{share}", own.node)).collect()
-        } else if is_about_shares(metric) {
-            let feeds = own
-                .subscriptions
+            own.health
+                .processes
                 .iter()
-                .flat_map(|one| [one.id(), one.from.to_string(), format!("{}/{}", one.id(), one.from)]);
-            feeds.chain(own.mailboxes.iter().map(|mailbox| mailbox.address.to_string())).collect()
+                .map(|process| process.name.clone())
+                .collect()
+        } else if metric.name().starts_with("share_") {
+            own.publications
+                .keys()
+                .map(|share| format!("{}.{share}", own.node))
+                .collect()
+        } else if is_about_shares(metric) {
+            let feeds = own.subscriptions.iter().flat_map(|one| {
+                [
+                    one.id(),
+                    one.from.to_string(),
+                    format!("{}/{}", one.id(), one.from),
+                ]
+            });
+            feeds
+                .chain(
+                    own.mailboxes
+                        .iter()
+                        .map(|mailbox| mailbox.address.to_string()),
+                )
+                .collect()
         } else {
             Vec::new()
         }
@@ -186,10 +259,22 @@ impl<'a> Network<'a> {
         if let Some(own) = self.own(node) {
             let folders = own.shares.iter().map(|share| (&share.name, Kind::Files));
             return Some(
-                folders.chain(own.table_shares.iter().map(|share| (&share.name, Kind::Rows))).collect(),
+                folders
+                    .chain(
+                        own.table_shares
+                            .iter()
+                            .map(|share| (&share.name, Kind::Rows)),
+                    )
+                    .collect(),
             );
         }
-        Some(self.health_of(node)?.shares.iter().map(|share| (&share.share, share.of)).collect())
+        Some(
+            self.health_of(node)?
+                .shares
+                .iter()
+                .map(|share| (&share.share, share.of))
+                .collect(),
+        )
     }
 
     fn knows_all_shares(&self, node: &Name) -> bool {
@@ -200,14 +285,24 @@ impl<'a> Network<'a> {
     }
 
     fn health_of(&self, node: &Name) -> Option<&Health> {
-        self.heard.get(node).map(|known| &known.health).filter(|health| !health.version.is_empty())
+        self.heard
+            .get(node)
+            .map(|known| &known.health)
+            .filter(|health| !health.version.is_empty())
     }
 
     /// Sarracenia feeds are named like shares, and only their subscribers know them.
     fn foreign_feeds(&self) -> impl Iterator<Item = String> {
-        let own = self.own.into_iter().flat_map(|own| &own.subscriptions).map(|one| one.from.to_string());
-        let heard =
-            self.heard.values().flat_map(|known| &known.health.subscriptions).map(|one| one.from.clone());
+        let own = self
+            .own
+            .into_iter()
+            .flat_map(|own| &own.subscriptions)
+            .map(|one| one.from.to_string());
+        let heard = self
+            .heard
+            .values()
+            .flat_map(|known| &known.health.subscriptions)
+            .map(|one| one.from.clone());
         own.chain(heard).filter(|from| from.starts_with("sr3."))
     }
 
@@ -220,11 +315,19 @@ impl<'a> Network<'a> {
     ) -> Flaw {
         match known.find(|known| is_misspelling(name, known)) {
             Some(meant) => {
-                let text =
-                    self.voice.fill("{text}; did you mean {name}?", &[("text", &text), ("name", &meant)]);
-                Flaw { text, is_mistake: true }
+                let text = self.voice.fill(
+                    "{text}; did you mean {name}?",
+                    &[("text", &text), ("name", &meant)],
+                );
+                Flaw {
+                    text,
+                    is_mistake: true,
+                }
             }
-            None => Flaw { text, is_mistake: is_certain },
+            None => Flaw {
+                text,
+                is_mistake: is_certain,
+            },
         }
     }
 }
@@ -238,11 +341,16 @@ fn is_about_shares(metric: Metric) -> bool {
 fn is_misspelling(name: &str, known: &str) -> bool {
     let stem = |name: &str| {
         let letters = name.replace(|c: char| c.is_ascii_digit(), "");
-        letters.split('-').filter(|word| word.len() > 1).collect::<String>()
+        letters
+            .split('-')
+            .filter(|word| word.len() > 1)
+            .collect::<String>()
     };
     let name_folded = name.trim_end_matches('/').to_lowercase();
     let known_folded = known.trim_end_matches('/').to_lowercase();
-    let lacks_node = known.split_once('.').is_some_and(|(_, share)| share == name);
+    let lacks_node = known
+        .split_once('.')
+        .is_some_and(|(_, share)| share == name);
     let is_one_edit_away = strsim::osa_distance(&name_folded, &known_folded) == 1 && name.len() > 3;
     name_folded == known_folded || lacks_node || (is_one_edit_away && stem(name) != stem(known))
 }

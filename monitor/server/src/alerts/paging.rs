@@ -67,15 +67,19 @@ impl Board {
             .into_iter()
             .for_each(|due| by_route.entry(due.route.id()).or_default().push(due));
         // A pause that would last longer than it should means that the clock was set back.
-        let is_time =
-            |due: &Due| due.leaves_at <= now || (due.event != Event::Reminder && due.leaves_at > now + PAUSE);
+        let is_time = |due: &Due| {
+            due.leaves_at <= now || (due.event != Event::Reminder && due.leaves_at > now + PAUSE)
+        };
         by_route.retain(|_, all| all.iter().any(|due| is_time(due) && !due.is_held));
         if by_route.is_empty() {
             return;
         }
 
         let mut alerts = HashMap::<_, _>::from_iter(
-            self.open.values_mut().chain(&mut self.closed).map(|alert| (alert.id, alert)),
+            self.open
+                .values_mut()
+                .chain(&mut self.closed)
+                .map(|alert| (alert.id, alert)),
         );
         for (key, all) in by_route {
             let mut page = Page {
@@ -84,10 +88,14 @@ impl Board {
                 console: Some(console.into()),
                 tried: BTreeMap::new(),
             };
-            let voice =
-                Voice { language: page.route.language.unwrap_or(setup.voice.language), ..setup.voice };
+            let voice = Voice {
+                language: page.route.language.unwrap_or(setup.voice.language),
+                ..setup.voice
+            };
             for due in all {
-                let Some(alert) = alerts.get_mut(&due.alert) else { continue };
+                let Some(alert) = alerts.get_mut(&due.alert) else {
+                    continue;
+                };
                 if is_first_word(due.event) {
                     self.gathering.note(&key, alert, now);
                 }
@@ -109,13 +117,20 @@ impl Board {
             leaves_at,
         };
         for alert in self.open.values() {
-            if self.silences.iter().any(|silence| silence.covers(alert, setup, now))
+            if self
+                .silences
+                .iter()
+                .any(|silence| silence.covers(alert, setup, now))
                 || self.awaits_source(alert, now)
             {
                 continue;
             }
             for (key, (route, escalations)) in audience::of(alert, setup, now) {
-                if !alert.excuse.as_ref().is_some_and(|excuse| excuse.spares(&route.key(), now)) {
+                if !alert
+                    .excuse
+                    .as_ref()
+                    .is_some_and(|excuse| excuse.spares(&route.key(), now))
+                {
                     let news = news(alert, alert.told.get(&key), escalations, setup, now);
                     all.extend(news.map(|news| due(alert, route, escalations, news)));
                 }
@@ -123,7 +138,12 @@ impl Board {
         }
         for alert in &self.closed {
             let news = (Event::Recovered, alert.closed_at.unwrap_or(now) + PAUSE);
-            all.extend(alert.told.values().map(|told| due(alert, told.route.clone(), 0, news)));
+            all.extend(
+                alert
+                    .told
+                    .values()
+                    .map(|told| due(alert, told.route.clone(), 0, news)),
+            );
         }
         all
     }
@@ -131,7 +151,13 @@ impl Board {
 
 /// Words the news, and notes in the alert that it was told.
 fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
-    let Due { event, route, escalations, level, .. } = due;
+    let Due {
+        event,
+        route,
+        escalations,
+        level,
+        ..
+    } = due;
     let (at, detail) = match event {
         Event::Recovered => (alert.closed_at.unwrap_or(now), String::new()),
         Event::Opened | Event::Raised => (alert.raised_at, voice.cause(&alert.detail)),
@@ -148,7 +174,15 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
     }
     match event {
         Event::Recovered => alert.told.remove(&route.id()),
-        _ => alert.told.insert(route.id(), Told { route, level, at: now, escalations }),
+        _ => alert.told.insert(
+            route.id(),
+            Told {
+                route,
+                level,
+                at: now,
+                escalations,
+            },
+        ),
     };
     alert.is_unsaved = true;
     let text = if event == Event::Recovered {

@@ -22,8 +22,19 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub(super) fn new(node: &Name, metric: Metric, subject: &str, value: f64, at: Time) -> Self {
-        let key = Key { node: node.clone(), metric, subject: subject.to_owned() };
-        Self { key, share: None, value, detail: Cause::default(), at, is_provisional: false }
+        let key = Key {
+            node: node.clone(),
+            metric,
+            subject: subject.to_owned(),
+        };
+        Self {
+            key,
+            share: None,
+            value,
+            detail: Cause::default(),
+            at,
+            is_provisional: false,
+        }
     }
 }
 
@@ -34,17 +45,28 @@ pub(crate) fn percent(part: u64, whole: u64) -> f64 {
 pub(crate) fn of_host(node: &Name, host: &Host) -> Vec<Reading> {
     let mut all = vec![
         (CpuPercent, "", host.cpu_percent),
-        (MemoryUsedPercent, "", percent(host.memory_used, host.memory_total)),
+        (
+            MemoryUsedPercent,
+            "",
+            percent(host.memory_used, host.memory_total),
+        ),
         (LoadPerCore, "", host.load[1] / f64::from(host.cores.max(1))),
         (NetworkIn, "", host.network_in as f64),
         (NetworkOut, "", host.network_out as f64),
     ];
-    all.extend(
-        host.clock_offset_ms.map(|offset| (ClockOffsetSeconds, "", offset.unsigned_abs() as f64 / 1000.0)),
-    );
+    all.extend(host.clock_offset_ms.map(|offset| {
+        (
+            ClockOffsetSeconds,
+            "",
+            offset.unsigned_abs() as f64 / 1000.0,
+        )
+    }));
     for disk in &host.disks {
         let values = [
-            (DiskUsedPercent, percent(disk.total.saturating_sub(disk.free), disk.total)),
+            (
+                DiskUsedPercent,
+                percent(disk.total.saturating_sub(disk.free), disk.total),
+            ),
             (DiskFreeBytes, disk.free as f64),
             (DiskRead, disk.read as f64),
             (DiskWritten, disk.written as f64),
@@ -68,29 +90,53 @@ pub(crate) fn of_host(node: &Name, host: &Host) -> Vec<Reading> {
 
 /// `at` is when the node sent it.
 pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> {
-    let read = |metric, subject: &str, value: u64, share: Option<ShareId>, problems: &[Cause]| Reading {
-        share,
-        detail: Cause::joined("; ", problems),
-        ..Reading::new(node, metric, subject, value as f64, at)
-    };
+    let read =
+        |metric, subject: &str, value: u64, share: Option<ShareId>, problems: &[Cause]| Reading {
+            share,
+            detail: Cause::joined("; ", problems),
+            ..Reading::new(node, metric, subject, value as f64, at)
+        };
     let mut all = Vec::from_iter(health.host.iter().flat_map(|host| of_host(node, host)));
-    all.push(read(NodeProblems, "", health.problems.len() as u64, None, &health.problems));
-    let (forged, last) =
-        health.forgeries.clone().map(|forgeries| (forgeries.count, forgeries.last)).unwrap_or_default();
+    all.push(read(
+        NodeProblems,
+        "",
+        health.problems.len() as u64,
+        None,
+        &health.problems,
+    ));
+    let (forged, last) = health
+        .forgeries
+        .clone()
+        .map(|forgeries| (forgeries.count, forgeries.last))
+        .unwrap_or_default();
     all.push(read(ForgedMessages, "", forged, None, &[last]));
     for share in &health.shares {
-        let id = ShareId { source: node.clone(), share: share.share.clone() };
+        let id = ShareId {
+            source: node.clone(),
+            share: share.share.clone(),
+        };
         let is_halted = share.state == "halted";
         let values = [
             (ShareHalted, is_halted.into()),
-            (ShareProblems, if is_halted { 0 } else { share.problems.len() as u64 }),
+            (
+                ShareProblems,
+                if is_halted {
+                    0
+                } else {
+                    share.problems.len() as u64
+                },
+            ),
             (ShareBacklog, share.backlog),
         ];
-        all.extend(
-            values.map(|(metric, value)| {
-                read(metric, &id.to_string(), value, Some(id.clone()), &share.problems)
-            }),
-        );
+        all.extend(values.map(|(metric, value)| {
+            read(
+                metric,
+                &id.to_string(),
+                value,
+                Some(id.clone()),
+                &share.problems,
+            )
+        }));
     }
     for one in &health.subscriptions {
         let values = [
@@ -100,13 +146,22 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
             (Backlog, one.backlog),
             (LagSeconds, one.lag_seconds),
             (VerifyDifferences, one.different),
-            (SubscriptionEnded, matches!(one.state.as_str(), "unapproved" | "withdrawn").into()),
+            (
+                SubscriptionEnded,
+                matches!(one.state.as_str(), "unapproved" | "withdrawn").into(),
+            ),
             (SubscriptionProblems, one.problems.len() as u64),
         ];
         all.extend(values.map(|(metric, value)| Reading {
             // What was parked is not counted so while it is tried again.
             is_provisional: metric == ParkedTransfers && one.retrying > 0,
-            ..read(metric, &feed(one), value, one.from.parse().ok(), &one.problems)
+            ..read(
+                metric,
+                &feed(one),
+                value,
+                one.from.parse().ok(),
+                &one.problems,
+            )
         }));
     }
     for one in &health.mailboxes {
@@ -117,7 +172,9 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
             (LagSeconds, one.lag_seconds),
         ];
         all.extend(
-            values.map(|(metric, value)| read(metric, one.address.as_str(), value, None, &one.problems)),
+            values.map(|(metric, value)| {
+                read(metric, one.address.as_str(), value, None, &one.problems)
+            }),
         );
     }
     all
@@ -142,7 +199,10 @@ pub(crate) fn is_stalled(subscription: &SubscriptionHealth) -> bool {
 
 /// Whether the share's owner has yet to approve the subscription, or it has been ended.
 pub(crate) fn is_barred(subscription: &SubscriptionHealth) -> bool {
-    matches!(subscription.state.as_str(), "unapproved" | "withdrawn" | "awaiting_approval")
+    matches!(
+        subscription.state.as_str(),
+        "unapproved" | "withdrawn" | "awaiting_approval"
+    )
 }
 
 /// The state to show for a feed. One that is through with what it was told is not in sync while anything is wrong.
@@ -161,7 +221,11 @@ pub(crate) fn share_state(share: &ShareHealth) -> &str {
 
 fn state_or_problem<'a>(state: &'a str, problems: &[Cause]) -> &'a str {
     let reads_as_well = matches!(state, "in_sync" | "watching" | "polling");
-    if reads_as_well && !problems.is_empty() { "problem" } else { state }
+    if reads_as_well && !problems.is_empty() {
+        "problem"
+    } else {
+        state
+    }
 }
 
 /// Whether the node tells of anything wrong, be there an alert for it or not.
@@ -173,21 +237,37 @@ pub(crate) fn has_problem(health: &Health) -> bool {
     };
     !health.problems.is_empty()
         || health.subscriptions.iter().any(is_troubled)
-        || health.shares.iter().any(|share| share.state == "halted" || !share.problems.is_empty())
-        || health.mailboxes.iter().any(|mailbox| mailbox.parked > 0 || !mailbox.problems.is_empty())
-        || health.host.iter().flat_map(|host| &host.processes).any(|process| process.running == 0)
+        || health
+            .shares
+            .iter()
+            .any(|share| share.state == "halted" || !share.problems.is_empty())
+        || health
+            .mailboxes
+            .iter()
+            .any(|mailbox| mailbox.parked > 0 || !mailbox.problems.is_empty())
+        || health
+            .host
+            .iter()
+            .flat_map(|host| &host.processes)
+            .any(|process| process.running == 0)
 }
 
 /// As the node's log and `parked list` call it.
 pub(crate) fn feed(subscription: &SubscriptionHealth) -> String {
     let SubscriptionHealth { name, from, .. } = subscription;
-    if name == from { from.clone() } else { format!("{name}/{from}") }
+    if name == from {
+        from.clone()
+    } else {
+        format!("{name}/{from}")
+    }
 }
 
 /// Whether this health would have a reading of the metric, if its subject were still watched.
 pub(super) fn tells_of(health: &Health, metric: Metric) -> bool {
     match metric {
-        MissedProbes | BrokerOutageSeconds | FilesMissing | QuietSeconds | ClockOffsetSeconds => false,
+        MissedProbes | BrokerOutageSeconds | FilesMissing | QuietSeconds | ClockOffsetSeconds => {
+            false
+        }
         _ => metric >= NodeProblems || health.host.is_some(),
     }
 }

@@ -17,7 +17,10 @@ pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a R
             && rule.node.as_ref().is_none_or(|node| *node == key.node)
             && rule.subject.as_ref().is_none_or(is_named)
     };
-    rules.iter().filter(fits).max_by_key(|rule| (rule.node.is_some(), rule.subject.is_some()))
+    rules
+        .iter()
+        .filter(fits)
+        .max_by_key(|rule| (rule.node.is_some(), rule.subject.is_some()))
 }
 
 /// What the `subject` of a rule or a silence may call a reading or an alert. A feed is called
@@ -48,12 +51,17 @@ pub(super) fn level(
             *since = None;
             continue;
         };
-        let excess = if rule.below { threshold - reading.value } else { reading.value - threshold };
+        let excess = if rule.below {
+            threshold - reading.value
+        } else {
+            reading.value - threshold
+        };
         *since = (excess >= 0.0).then(|| since.map_or(reading.at, |since| since.min(reading.at)));
-        let begins =
-            since.is_some_and(|since| (reading.at - since).to_std().unwrap_or_default() >= rule.duration);
-        let lasts =
-            current >= Some(level) && (excess >= 0.0 || -excess < rule.margin.unwrap_or(threshold / 20.0));
+        let begins = since.is_some_and(|since| {
+            (reading.at - since).to_std().unwrap_or_default() >= rule.duration
+        });
+        let lasts = current >= Some(level)
+            && (excess >= 0.0 || -excess < rule.margin.unwrap_or(threshold / 20.0));
         if begins || lasts {
             reached = Some(level);
         }

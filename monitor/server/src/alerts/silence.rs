@@ -29,7 +29,10 @@ impl Silence {
     pub(super) fn covers(&self, alert: &Alert, setup: &Setup, now: Time) -> bool {
         let key = &alert.key;
         now < self.until
-            && self.organisation.as_ref().is_none_or(|owner| setup.owners.get(&key.node) == Some(owner))
+            && self
+                .organisation
+                .as_ref()
+                .is_none_or(|owner| setup.owners.get(&key.node) == Some(owner))
             && self.node.as_ref().is_none_or(|node| *node == key.node)
             && self.metric.is_none_or(|metric| metric == key.metric)
             && self

@@ -28,18 +28,36 @@ impl Rig {
         let notify = "notify = { minor = 'duty', major = 'duty', critical = 'duty' }";
         std::fs::write(
             &file,
-            format!("node = 'mon'\n{}{}[monitor]\n{notify}\n{keys}", channel("duty"), channel("chief")),
+            format!(
+                "node = 'mon'\n{}{}[monitor]\n{notify}\n{keys}",
+                channel("duty"),
+                channel("chief")
+            ),
         )
         .unwrap();
         let (setup, now) = (
-            Setup::new(&Config::load(&file).unwrap(), Vec::new(), Default::default()).unwrap(),
+            Setup::new(
+                &Config::load(&file).unwrap(),
+                Vec::new(),
+                Default::default(),
+            )
+            .unwrap(),
             Time::UNIX_EPOCH,
         );
-        Self { board: Board::new("mon".parse().unwrap(), now), setup, now, broker_problem: None }
+        Self {
+            board: Board::new("mon".parse().unwrap(), now),
+            setup,
+            now,
+            broker_problem: None,
+        }
     }
 
     fn hear(&mut self, node: &str, body: Value) {
-        let mut message = Message::new(node.parse().unwrap(), None, serde_json::from_value(body).unwrap());
+        let mut message = Message::new(
+            node.parse().unwrap(),
+            None,
+            serde_json::from_value(body).unwrap(),
+        );
         message.sent_at = self.now;
         self.board.hear(message, &self.setup, self.now);
     }
@@ -54,12 +72,21 @@ impl Rig {
         for _ in 0..seconds {
             self.now += TimeDelta::seconds(1);
             self.hear("mon", json!({ "kind": "pulse" }));
-            self.board.judge_silence(self.broker_problem.clone(), &self.setup, self.now);
+            self.board
+                .judge_silence(self.broker_problem.clone(), &self.setup, self.now);
             self.board.page(&self.setup, "", self.now);
             pages.extend(self.board.pages_to_queue.drain(..).map(|page| {
-                let news =
-                    Vec::from_iter(page.news.iter().map(|news| format!("{:?} {}", news.event, news.node)));
-                format!("{} {}: {}", self.now.timestamp(), page.route.channel, news.join(", "))
+                let news = Vec::from_iter(
+                    page.news
+                        .iter()
+                        .map(|news| format!("{:?} {}", news.event, news.node)),
+                );
+                format!(
+                    "{} {}: {}",
+                    self.now.timestamp(),
+                    page.route.channel,
+                    news.join(", ")
+                )
             }));
         }
         pages
@@ -78,7 +105,10 @@ fn the_first_page_leaves_in_seconds_and_more_of_its_kind_are_gathered() {
     assert_eq!(rig.pass(100), ["62 duty: Opened b, Opened c"]);
     rig.feed("a", "lag_seconds", json!(9000));
     assert_eq!(rig.pass(10), ["132 duty: Raised a"]);
-    assert_eq!(rig.pass(5 * 3600), ["14462 duty: Reminder a, Reminder b, Reminder c"]);
+    assert_eq!(
+        rig.pass(5 * 3600),
+        ["14462 duty: Reminder a, Reminder b, Reminder c"]
+    );
 }
 
 #[test]
@@ -91,7 +121,10 @@ fn separate_faults_are_paged_at_once_until_they_become_a_flood() {
         );
         pages.extend(rig.pass(10));
     }
-    assert_eq!(pages, ["2 duty: Opened a", "12 duty: Opened b", "22 duty: Opened c"]);
+    assert_eq!(
+        pages,
+        ["2 duty: Opened a", "12 duty: Opened b", "22 duty: Opened c"]
+    );
     // Nobody may hear of a recovery alone while worse news waits.
     rig.hear("a", json!({ "kind": "health", "version": "1", "host": { "processes": [{ "name": "nginx", "running": 1 }] } }));
     assert_eq!(rig.pass(100), ["52 duty: Opened d, Opened e, Recovered a"]);
@@ -103,19 +136,40 @@ fn an_acknowledgement_stops_reminders_and_escalation_until_the_level_rises() {
     rig.feed("a", "lag_seconds", json!(2000));
     assert_eq!(rig.pass(100), ["2 duty: Opened a"]);
     rig.board.open.values_mut().for_each(|alert| {
-        alert.acknowledge(alert::Author { name: "night", organisation: None }, "", rig.now)
+        alert.acknowledge(
+            alert::Author {
+                name: "night",
+                organisation: None,
+            },
+            "",
+            rig.now,
+        )
     });
     assert_eq!(rig.pass(2900), [""; 0]);
     rig.feed("a", "lag_seconds", json!(9000));
-    assert_eq!(rig.pass(1500), ["3002 duty: Raised a", "3900 chief: Escalated a", "4202 duty: Reminder a"]);
+    assert_eq!(
+        rig.pass(1500),
+        [
+            "3002 duty: Raised a",
+            "3900 chief: Escalated a",
+            "4202 duty: Reminder a"
+        ]
+    );
     rig.feed("a", "lag_seconds", json!(0));
-    assert_eq!(rig.pass(3000), ["4502 chief: Recovered a", "4502 duty: Recovered a"]);
+    assert_eq!(
+        rig.pass(3000),
+        ["4502 chief: Recovered a", "4502 duty: Recovered a"]
+    );
 }
 
 #[test]
 fn a_silence_runs_out() {
     let mut rig = Rig::new("");
-    let (until, by, note) = (rig.now + TimeDelta::seconds(600), String::new(), String::new());
+    let (until, by, note) = (
+        rig.now + TimeDelta::seconds(600),
+        String::new(),
+        String::new(),
+    );
     rig.board.silences.push(Silence {
         id: 1,
         organisation: None,
@@ -140,7 +194,10 @@ fn a_dead_producer_is_paged_instead_of_its_subscribers_even_if_they_notice_first
     assert_eq!(rig.pass(199), ["77 duty: Opened jx"]);
     // What is still wrong a minute after its return is news.
     rig.hear("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
-    assert_eq!(rig.pass(70), ["202 duty: Recovered jx", "260 duty: Opened a"]);
+    assert_eq!(
+        rig.pass(70),
+        ["202 duty: Recovered jx", "260 duty: Opened a"]
+    );
 }
 
 #[test]
@@ -150,7 +207,10 @@ fn a_dead_broker_is_paged_instead_of_every_node() {
     rig.broker_problem = Some("refused".into());
     assert_eq!(rig.pass(3600), ["123 duty: Opened mon"]);
     rig.broker_problem = None;
-    assert_eq!(rig.pass(100), ["3603 duty: Recovered mon", "3677 duty: Opened a"]);
+    assert_eq!(
+        rig.pass(100),
+        ["3603 duty: Recovered mon", "3677 duty: Opened a"]
+    );
 }
 
 #[test]
@@ -175,16 +235,23 @@ fn an_old_parked_file_hides_no_new_failure() {
     rig.feed("a", "parked", json!(1));
     assert_eq!(rig.pass(60), [""; 0]);
     let failing = json!({ "name": "s", "from": "jx.grid", "parked": 1, "retrying": 80 });
-    rig.hear("a", json!({ "kind": "health", "version": "1", "subscriptions": [failing] }));
+    rig.hear(
+        "a",
+        json!({ "kind": "health", "version": "1", "subscriptions": [failing] }),
+    );
     assert_eq!(rig.pass(100), ["160 duty: Opened a"]);
 }
 
 #[test]
 fn a_recovery_that_still_waits_is_not_told_once_the_fault_is_back() {
     let mut rig = Rig::new("");
-    for (node, parked, seconds, pages) in
-        [("a", 1, 0, 0), ("b", 1, 100, 1), ("a", 0, 10, 1), ("b", 0, 10, 0), ("b", 1, 200, 0)]
-    {
+    for (node, parked, seconds, pages) in [
+        ("a", 1, 0, 0),
+        ("b", 1, 100, 1),
+        ("a", 0, 10, 1),
+        ("b", 0, 10, 0),
+        ("b", 1, 200, 0),
+    ] {
         rig.feed(node, "parked", json!(parked));
         assert_eq!(rig.pass(seconds).len(), pages, "{node} {parked}");
     }
@@ -198,7 +265,10 @@ fn a_rise_does_not_put_off_the_escalation() {
     rig.feed("a", "lag_seconds", json!(2000));
     rig.pass(840);
     rig.feed("a", "lag_seconds", json!(9000));
-    assert_eq!(rig.pass(100), ["842 duty: Raised a", "900 chief: Escalated a"]);
+    assert_eq!(
+        rig.pass(100),
+        ["842 duty: Raised a", "900 chief: Escalated a"]
+    );
 }
 
 #[test]
@@ -236,12 +306,23 @@ impl Rig {
         fields["from"] = json!("jx.grid");
         let mut paged = Vec::new();
         for _ in 0..seconds / 10 {
-            self.hear("a", json!({ "kind": "health", "version": "1", "subscriptions": [fields] }));
+            self.hear(
+                "a",
+                json!({ "kind": "health", "version": "1", "subscriptions": [fields] }),
+            );
             if let Some(share) = &source {
-                self.hear("jx", json!({ "kind": "health", "version": "1", "shares": [share] }));
+                self.hear(
+                    "jx",
+                    json!({ "kind": "health", "version": "1", "shares": [share] }),
+                );
             }
             self.pass(10);
-            for alert in self.board.open.values().filter(|alert| !alert.told.is_empty()) {
+            for alert in self
+                .board
+                .open
+                .values()
+                .filter(|alert| !alert.told.is_empty())
+            {
                 if !paged.contains(&alert.key.metric) {
                     paged.push(alert.key.metric);
                 }
@@ -254,19 +335,53 @@ impl Rig {
 #[test]
 fn whatever_fails_a_subscriptions_status_is_paged_and_only_once() {
     let cases: [(Value, &[Metric]); 10] = [
-        (json!({ "state": "in_sync", "problems": ["a clash"] }), &[SubscriptionProblems]),
-        (json!({ "state": "awaiting_approval", "problems": ["not yet"] }), &[SubscriptionProblems]),
-        (json!({ "lag_seconds": 120, "problems": ["late"] }), &[SubscriptionProblems]),
-        (json!({ "lag_seconds": 400, "problems": ["late"] }), &[LagSeconds]),
-        (json!({ "state": "first_sync", "lag_seconds": 400, "problems": ["late"] }), &[LagSeconds]),
-        (json!({ "state": "halted", "problems": ["no table", "no answer"] }), &[SubscriptionStalled]),
-        (json!({ "state": "withdrawn", "problems": ["gone"] }), &[SubscriptionEnded]),
-        (json!({ "retrying": 2, "problems": ["retried"] }), &[FailedTransfers]),
-        (json!({ "parked": 1, "different": 1, "problems": ["parked", "different"] }), &[ParkedTransfers]),
-        (json!({ "parked": 1, "problems": ["parked", "a clash"] }), &[ParkedTransfers, SubscriptionProblems]),
+        (
+            json!({ "state": "in_sync", "problems": ["a clash"] }),
+            &[SubscriptionProblems],
+        ),
+        (
+            json!({ "state": "awaiting_approval", "problems": ["not yet"] }),
+            &[SubscriptionProblems],
+        ),
+        (
+            json!({ "lag_seconds": 120, "problems": ["late"] }),
+            &[SubscriptionProblems],
+        ),
+        (
+            json!({ "lag_seconds": 400, "problems": ["late"] }),
+            &[LagSeconds],
+        ),
+        (
+            json!({ "state": "first_sync", "lag_seconds": 400, "problems": ["late"] }),
+            &[LagSeconds],
+        ),
+        (
+            json!({ "state": "halted", "problems": ["no table", "no answer"] }),
+            &[SubscriptionStalled],
+        ),
+        (
+            json!({ "state": "withdrawn", "problems": ["gone"] }),
+            &[SubscriptionEnded],
+        ),
+        (
+            json!({ "retrying": 2, "problems": ["retried"] }),
+            &[FailedTransfers],
+        ),
+        (
+            json!({ "parked": 1, "different": 1, "problems": ["parked", "different"] }),
+            &[ParkedTransfers],
+        ),
+        (
+            json!({ "parked": 1, "problems": ["parked", "a clash"] }),
+            &[ParkedTransfers, SubscriptionProblems],
+        ),
     ];
     for (fields, paged) in cases {
-        assert_eq!(Rig::new("").endure(fields.clone(), 900, None), paged, "{fields}");
+        assert_eq!(
+            Rig::new("").endure(fields.clone(), 900, None),
+            paged,
+            "{fields}"
+        );
     }
 }
 
@@ -279,16 +394,34 @@ fn a_shares_problem_is_paged_instead_of_the_lag_that_it_causes_until_that_is_wor
     });
     let lagging = |seconds: u64| json!({ "lag_seconds": seconds, "problems": ["late"] });
     // Both sides name a file once it has been waited for a minute.
-    assert_eq!(rig.endure(lagging(60), 240, Some(share.clone())), [ShareProblems]);
-    assert_eq!(rig.endure(lagging(300), 900, Some(share.clone())), [ShareProblems]);
-    assert_eq!(rig.endure(lagging(1800), 100, Some(share)), [ShareProblems, LagSeconds]);
+    assert_eq!(
+        rig.endure(lagging(60), 240, Some(share.clone())),
+        [ShareProblems]
+    );
+    assert_eq!(
+        rig.endure(lagging(300), 900, Some(share.clone())),
+        [ShareProblems]
+    );
+    assert_eq!(
+        rig.endure(lagging(1800), 100, Some(share)),
+        [ShareProblems, LagSeconds]
+    );
 }
 
 #[test]
 fn parked_items_that_are_tried_again_have_not_recovered() {
     let mut rig = Rig::new("");
-    let is_open = |rig: &Rig| rig.board.open.keys().any(|key| key.metric == ParkedTransfers);
-    for (field, count, expected) in [("parked", 1, true), ("retrying", 1, true), ("retrying", 0, false)] {
+    let is_open = |rig: &Rig| {
+        rig.board
+            .open
+            .keys()
+            .any(|key| key.metric == ParkedTransfers)
+    };
+    for (field, count, expected) in [
+        ("parked", 1, true),
+        ("retrying", 1, true),
+        ("retrying", 0, false),
+    ] {
         rig.feed("a", field, json!(count));
         assert_eq!(is_open(&rig), expected, "{count} {field}");
     }
@@ -329,8 +462,12 @@ fn a_report_that_a_later_one_has_replaced_is_not_current() {
     let mut rig = Rig::new("");
     let name = "a".parse().unwrap();
     let presence = |rig: &Rig| rig.board.presence(&name, &rig.board.nodes[&name], rig.now);
-    let pulse =
-        |rig: &mut Rig| rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000, "reported_at": rig.now }));
+    let pulse = |rig: &mut Rig| {
+        rig.hear(
+            "a",
+            json!({ "kind": "pulse", "every_ms": 15_000, "reported_at": rig.now }),
+        )
+    };
     rig.feed("a", "backlog", json!(0));
     pulse(&mut rig);
     assert_eq!(presence(&rig), Presence::Heard);

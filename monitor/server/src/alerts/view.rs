@@ -41,21 +41,34 @@ pub(crate) struct KnownNames {
 impl Monitor {
     pub(crate) async fn board_view<'a>(&'a self, scope: &'a AccessScope) -> BoardView<'a> {
         let board = self.board.lock().await;
-        BoardView { monitor: self, board, setup: self.setup(), scope }
+        BoardView {
+            monitor: self,
+            board,
+            setup: self.setup(),
+            scope,
+        }
     }
 }
 
 impl BoardView<'_> {
     fn organisation(&self) -> Option<&str> {
-        self.scope.organisation().map(|organisation| organisation.name.as_str())
+        self.scope
+            .organisation()
+            .map(|organisation| organisation.name.as_str())
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (&Name, &Known)> {
-        self.board.nodes.iter().filter(|(name, _)| self.scope.has_node(name))
+        self.board
+            .nodes
+            .iter()
+            .filter(|(name, _)| self.scope.has_node(name))
     }
 
     pub(crate) fn node(&self, name: &Name) -> Option<&Known> {
-        self.board.nodes.get(name).filter(|_| self.scope.has_node(name))
+        self.board
+            .nodes
+            .get(name)
+            .filter(|_| self.scope.has_node(name))
     }
 
     /// `None` for a node that has not been heard of.
@@ -66,11 +79,17 @@ impl BoardView<'_> {
     /// Whether a node in the scope can know that it has all of this share. It says no more of another's producer.
     pub(crate) fn presence_of_source(&self, share: &ShareId) -> Option<Presence> {
         let source = &share.source;
-        let presence = self.board.presence(source, self.board.nodes.get(source)?, Utc::now());
+        let presence = self
+            .board
+            .presence(source, self.board.nodes.get(source)?, Utc::now());
         match self.scope.organisation() {
             Some(own) if !own.nodes.contains(source) => {
                 let is_heard = presence == Presence::Heard;
-                own.subscribed.contains(share).then_some(if is_heard { presence } else { Presence::Unknown })
+                own.subscribed.contains(share).then_some(if is_heard {
+                    presence
+                } else {
+                    Presence::Unknown
+                })
             }
             _ => Some(presence),
         }
@@ -79,12 +98,22 @@ impl BoardView<'_> {
     /// The nodes outside the scope that receive a share of a node inside it.
     pub(crate) fn outside_receivers(&self) -> BTreeSet<(ShareId, Name)> {
         let mut receivers = BTreeSet::new();
-        for (node, known) in self.board.nodes.iter().filter(|(node, _)| !self.scope.has_node(node)) {
+        for (node, known) in self
+            .board
+            .nodes
+            .iter()
+            .filter(|(node, _)| !self.scope.has_node(node))
+        {
             for feed in &known.health.subscriptions {
-                let share =
-                    feed.from.parse().ok().filter(|share: &ShareId| self.scope.has_node(&share.source));
+                let share = feed
+                    .from
+                    .parse()
+                    .ok()
+                    .filter(|share: &ShareId| self.scope.has_node(&share.source));
                 receivers.extend(
-                    share.filter(|_| !super::readings::is_barred(feed)).map(|share| (share, node.clone())),
+                    share
+                        .filter(|_| !super::readings::is_barred(feed))
+                        .map(|share| (share, node.clone())),
                 );
             }
         }
@@ -92,12 +121,19 @@ impl BoardView<'_> {
     }
 
     pub(crate) fn open_alerts(&self) -> impl Iterator<Item = &Alert> {
-        self.board.open.values().filter(|alert| self.scope.has_node(&alert.key.node))
+        self.board
+            .open
+            .values()
+            .filter(|alert| self.scope.has_node(&alert.key.node))
     }
 
     /// The board has an open alert's latest value.
     pub(crate) fn latest<'a>(&'a self, saved: &'a Alert) -> &'a Alert {
-        self.board.open.get(&saved.key).filter(|open| open.id == saved.id).unwrap_or(saved)
+        self.board
+            .open
+            .get(&saved.key)
+            .filter(|open| open.id == saved.id)
+            .unwrap_or(saved)
     }
 
     pub(crate) fn state(&self, alert: &Alert) -> &'static str {
@@ -106,7 +142,12 @@ impl BoardView<'_> {
             Some(_) if alert.last(Happened::Ended).is_some() => "ended",
             Some(_) => "recovered",
             None if alert.acknowledged_by.is_some() => "acknowledged",
-            None if self.board.silences.iter().any(|silence| silence.covers(alert, &self.setup, now)) => {
+            None if self
+                .board
+                .silences
+                .iter()
+                .any(|silence| silence.covers(alert, &self.setup, now)) =>
+            {
                 "silenced"
             }
             None if alert.is_excused(self.scope, now) => "suppressed",
@@ -117,12 +158,17 @@ impl BoardView<'_> {
     /// An organisation gets no step that tells of others' nodes or contacts, nor the names of others' users.
     pub(crate) fn steps(&self, alert: &Alert, voice: Voice) -> Vec<Step> {
         let mut steps = alert.steps.clone();
-        let Some(organisation) = self.organisation() else { return steps };
-        let has_outside_source = alert.source().is_some_and(|source| !self.scope.has_node(source));
+        let Some(organisation) = self.organisation() else {
+            return steps;
+        };
+        let has_outside_source = alert
+            .source()
+            .is_some_and(|source| !self.scope.has_node(source));
         steps.retain(|step| match step.what {
             Happened::Suppressed => !has_outside_source,
             Happened::Escalated => {
-                step.note == settings::qualified(settings::unqualified(&step.note), Some(organisation))
+                step.note
+                    == settings::qualified(settings::unqualified(&step.note), Some(organisation))
             }
             _ => true,
         });
@@ -150,8 +196,12 @@ impl BoardView<'_> {
             (None, Some(node)) => self.scope.has_node(node),
             _ => self.may_end(silence),
         };
-        let lasting =
-            self.board.silences.iter().filter(is_visible).filter(|silence| silence.until > Utc::now());
+        let lasting = self
+            .board
+            .silences
+            .iter()
+            .filter(is_visible)
+            .filter(|silence| silence.until > Utc::now());
         let mut silences = Vec::from_iter(lasting.cloned());
         for silence in silences.iter_mut().filter(|silence| !self.may_end(silence)) {
             silence.by = voice.say("the network's staff").to_owned();
@@ -160,28 +210,40 @@ impl BoardView<'_> {
     }
 
     fn may_end(&self, silence: &Silence) -> bool {
-        self.organisation().is_none_or(|own| silence.organisation.as_deref() == Some(own))
+        self.organisation()
+            .is_none_or(|own| silence.organisation.as_deref() == Some(own))
     }
 
     pub(crate) fn flaws(&self, voice: Voice) -> Vec<Flaw> {
         let network = Network::new(&self.setup.config, &self.board.nodes, self.scope, voice);
-        flaws::all(Roster::of(&self.setup, self.organisation()), &network, voice)
+        flaws::all(
+            Roster::of(&self.setup, self.organisation()),
+            &network,
+            voice,
+        )
     }
 
     /// Of one node, or of all in the scope.
     pub(crate) fn known_names(&self, only: Option<&Name>) -> KnownNames {
         let mut names = KnownNames::default();
-        let is_meant = |node: &Name| self.scope.has_node(node) && only.is_none_or(|only| only == node);
+        let is_meant =
+            |node: &Name| self.scope.has_node(node) && only.is_none_or(|only| only == node);
         for (node, known) in self.nodes().filter(|(node, _)| is_meant(node)) {
             for reading in readings::of_health(node, &known.health, known.heard_at) {
-                names.subjects.extend(rules::names_of(&reading.key, reading.share.as_ref()));
-                names.shares.extend(reading.share.map(|share| share.to_string()));
+                names
+                    .subjects
+                    .extend(rules::names_of(&reading.key, reading.share.as_ref()));
+                names
+                    .shares
+                    .extend(reading.share.map(|share| share.to_string()));
             }
         }
         for expectation in &self.setup.all.expectations {
             let key = expect::key(expectation);
             if is_meant(&key.node) {
-                names.subjects.extend(rules::names_of(&key, Some(&expectation.share)));
+                names
+                    .subjects
+                    .extend(rules::names_of(&key, Some(&expectation.share)));
             }
         }
         names.subjects.remove("");
@@ -189,10 +251,20 @@ impl BoardView<'_> {
     }
 
     pub(crate) async fn acknowledge(&mut self, id: i64, by: &str, note: &str) -> Result<()> {
-        let organisation = self.scope.organisation().map(|organisation| organisation.name.as_str());
+        let organisation = self
+            .scope
+            .organisation()
+            .map(|organisation| organisation.name.as_str());
         let is_meant = |alert: &&mut Alert| alert.id == id && self.scope.has_node(&alert.key.node);
         if let Some(alert) = self.board.open.values_mut().find(is_meant) {
-            alert.acknowledge(Author { name: by, organisation }, note, Utc::now());
+            alert.acknowledge(
+                Author {
+                    name: by,
+                    organisation,
+                },
+                note,
+                Utc::now(),
+            );
         }
         self.save().await
     }
@@ -200,10 +272,20 @@ impl BoardView<'_> {
     /// Gives the silence its id, and the scope's organisation.
     pub(crate) async fn add_silence(&mut self, mut silence: Silence) -> Result<Silence> {
         let now = Utc::now();
-        silence.id = now.timestamp_millis().max(self.board.silences.last().map_or(0, |last| last.id + 1));
+        silence.id = now
+            .timestamp_millis()
+            .max(self.board.silences.last().map_or(0, |last| last.id + 1));
         silence.organisation = self.organisation().map(str::to_owned);
-        let all = self.board.silences.iter().cloned().chain([silence.clone()]).collect();
-        self.board.set_silences(&self.monitor.node.store, all, &self.setup, now).await?;
+        let all = self
+            .board
+            .silences
+            .iter()
+            .cloned()
+            .chain([silence.clone()])
+            .collect();
+        self.board
+            .set_silences(&self.monitor.node.store, all, &self.setup, now)
+            .await?;
         Ok(silence)
     }
 
@@ -212,7 +294,9 @@ impl BoardView<'_> {
         let silences = self.board.silences.iter().cloned();
         let (mut ended, others): (Vec<_>, _) =
             silences.partition(|silence| silence.id == id && self.may_end(silence));
-        self.board.set_silences(&self.monitor.node.store, others, &self.setup, Utc::now()).await?;
+        self.board
+            .set_silences(&self.monitor.node.store, others, &self.setup, Utc::now())
+            .await?;
         Ok(ended.pop())
     }
 
@@ -223,6 +307,8 @@ impl BoardView<'_> {
     }
 
     async fn save(&mut self) -> Result<()> {
-        self.board.save(&self.monitor.node.store, &self.monitor.pager).await
+        self.board
+            .save(&self.monitor.node.store, &self.monitor.pager)
+            .await
     }
 }

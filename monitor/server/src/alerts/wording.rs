@@ -30,14 +30,26 @@ fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
         ShareBacklog => say("Unannounced changes", "{subject} has {value} unannounced"),
         SubscriptionStalled => say("Stalled subscription", "nothing comes from {subject}"),
         FailedTransfers => say("Failed transfers", "{value} failed from {subject}"),
-        ParkedTransfers => say("Parked transfers", "{value} failed and parked from {subject}"),
+        ParkedTransfers => say(
+            "Parked transfers",
+            "{value} failed and parked from {subject}",
+        ),
         Backlog => say("Backlog", "{value} waiting from {subject}"),
         LagSeconds => say("Lag", "{subject} is {value} behind"),
-        VerifyDifferences => say("Verification differences", "{value} different from {subject}"),
+        VerifyDifferences => say(
+            "Verification differences",
+            "{value} different from {subject}",
+        ),
         MailboxProblems => say("Mailbox problem", "mailbox {subject} has a problem"),
         LettersInErr => say("Letters in ERR", "{value} undelivered in ERR of {subject}"),
-        SubscriptionEnded => say("Ended subscription", "{subject} is withdrawn or not approved"),
-        SubscriptionProblems => say("Subscription problem", "subscription {subject} has a problem"),
+        SubscriptionEnded => say(
+            "Ended subscription",
+            "{subject} is withdrawn or not approved",
+        ),
+        SubscriptionProblems => say(
+            "Subscription problem",
+            "subscription {subject} has a problem",
+        ),
         ForgedMessages => say("Forged messages", "forged messages refused: {value}"),
         MissedProbes => say("Silent node", "the node is silent"),
         BrokerOutageSeconds => say("Broker outage", "no broker for {value}"),
@@ -52,15 +64,26 @@ pub(crate) fn name(metric: Metric, voice: Voice) -> &'static str {
 
 pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
     let value = voice.amount(alert.value, alert.key.metric.unit());
-    voice.fill(phrases(alert.key.metric, voice)[1], &[("subject", &alert.key.subject), ("value", &value)])
+    voice.fill(
+        phrases(alert.key.metric, voice)[1],
+        &[("subject", &alert.key.subject), ("value", &value)],
+    )
 }
 
 pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
-    let subject =
-        if alert.key.subject.is_empty() { String::new() } else { format!(" ({})", alert.key.subject) };
+    let subject = if alert.key.subject.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", alert.key.subject)
+    };
     let what = format!("{}{subject}", name(alert.key.metric, voice));
-    let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at).num_seconds().max(0);
-    let values = [("what", &what as _), ("span", &voice.span(lasted as f64) as _)];
+    let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at)
+        .num_seconds()
+        .max(0);
+    let values = [
+        ("what", &what as _),
+        ("span", &voice.span(lasted as f64) as _),
+    ];
     match alert.last(Happened::Ended) {
         Some(_) => voice.fill("{what}: no longer watched", &values),
         None => voice.fill("{what} is over; it was open for {span}", &values),

@@ -48,7 +48,12 @@ impl<const LEAST: u8> Caller<LEAST> {
             let why = self.voice.count("your organisation has no node {n}", node);
             return Err(Refusal::new(StatusCode::NOT_FOUND, why));
         }
-        if !self.monitor.directory.register().may_command(&self.actor(), &node) {
+        if !self
+            .monitor
+            .directory
+            .register()
+            .may_command(&self.actor(), &node)
+        {
             let why = self.voice.count("{n} is another organisation's node", node);
             return Err(Refusal::new(StatusCode::FORBIDDEN, why));
         }
@@ -57,7 +62,10 @@ impl<const LEAST: u8> Caller<LEAST> {
 
     /// How many requests for shares await a decision by the caller's organisation.
     pub(super) fn waiting_requests(&self) -> usize {
-        self.monitor.directory.register().waiting_requests(&self.actor())
+        self.monitor
+            .directory
+            .register()
+            .waiting_requests(&self.actor())
     }
 
     /// Replaces the names of those accounts that are not of the caller's organisation.
@@ -70,7 +78,10 @@ impl<const LEAST: u8> Caller<LEAST> {
         colleagues.extend(self.monitor.accounts.tokens(&admin).await?);
         for name in names {
             if !colleagues.iter().any(|account| account.name == *name) {
-                *name = self.voice.say("somebody outside your organisation").to_owned();
+                *name = self
+                    .voice
+                    .say("somebody outside your organisation")
+                    .to_owned();
             }
         }
         Ok(())
@@ -78,7 +89,11 @@ impl<const LEAST: u8> Caller<LEAST> {
 
     /// Adds a line to the audit log, for the admins of the network and of the caller's organisation.
     pub(super) async fn note(&self, action: &str, detail: String) -> Answer<()> {
-        Ok(self.monitor.directory.note(&self.actor(), &self.account.organisation, action, detail).await?)
+        Ok(self
+            .monitor
+            .directory
+            .note(&self.actor(), &self.account.organisation, action, detail)
+            .await?)
     }
 }
 
@@ -87,14 +102,21 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
 }
 
 pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    header(headers, "cookie")?.split(';').find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+    header(headers, "cookie")?
+        .split(';')
+        .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
 }
 
 /// In the language that was chosen in the console, or else the browser's.
 pub(super) fn voice(monitor: &Monitor, headers: &HeaderMap) -> Voice {
-    let accepted = header(headers, "accept-language").unwrap_or_default().split(',');
+    let accepted = header(headers, "accept-language")
+        .unwrap_or_default()
+        .split(',');
     monitor.pager.voice(
-        cookie(headers, "towpath-language").into_iter().chain(accepted).find_map(|tag| tag.parse().ok()),
+        cookie(headers, "towpath-language")
+            .into_iter()
+            .chain(accepted)
+            .find_map(|tag| tag.parse().ok()),
     )
 }
 
@@ -104,11 +126,24 @@ fn cookie_name(monitor: &Monitor) -> String {
 }
 
 /// Without a secret, it ends the session.
-pub(super) fn set_cookie(monitor: &Monitor, secret: Option<&str>) -> [(header::HeaderName, String); 1] {
-    let (name, age) = (cookie_name(monitor), secret.map_or(0, |_| SESSION.as_secs()));
-    let secure = if monitor.url().starts_with("https:") { "; Secure" } else { "" };
+pub(super) fn set_cookie(
+    monitor: &Monitor,
+    secret: Option<&str>,
+) -> [(header::HeaderName, String); 1] {
+    let (name, age) = (
+        cookie_name(monitor),
+        secret.map_or(0, |_| SESSION.as_secs()),
+    );
+    let secure = if monitor.url().starts_with("https:") {
+        "; Secure"
+    } else {
+        ""
+    };
     let secret = secret.unwrap_or_default();
-    [(header::SET_COOKIE, format!("{name}={secret}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}"))]
+    [(
+        header::SET_COOKIE,
+        format!("{name}={secret}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}"),
+    )]
 }
 
 /// Only the console's own pages know it, so a request that has it was not made by another site.
@@ -137,7 +172,8 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
         };
         let account = account.ok_or_else(unknown)?;
         if let Some(session) = session.filter(|_| !parts.method.is_safe())
-            && header(headers, "x-csrf-token").map(fingerprint) != Some(fingerprint(&csrf_token(session)))
+            && header(headers, "x-csrf-token").map(fingerprint)
+                != Some(fingerprint(&csrf_token(session)))
         {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
@@ -147,7 +183,10 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
         if (account.role as u8) < LEAST {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
-                voice.count("that needs the role {n}", voice.say(Role::ALL[LEAST as usize].name())),
+                voice.count(
+                    "that needs the role {n}",
+                    voice.say(Role::ALL[LEAST as usize].name()),
+                ),
             ));
         }
         let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
@@ -155,7 +194,10 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
         Ok(Self {
             monitor: monitor.clone(),
             voice,
-            scope: monitor.directory.register().access_scope(&Actor::of(&account, voice)),
+            scope: monitor
+                .directory
+                .register()
+                .access_scope(&Actor::of(&account, voice)),
             account,
             session: session.map(str::to_owned),
             address,

@@ -26,16 +26,17 @@ impl<T: DeserializeOwned> FromRequest<Monitor> for Body<T> {
     async fn from_request(request: Request, monitor: &Monitor) -> Answer<Self> {
         let voice = access::voice(monitor, request.headers());
         let read = Json::from_request(request, monitor).await;
-        read.map(|Json(body)| Self(body)).map_err(|error| match error.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
-                status,
-                voice.count(
-                    "That is too large: a request has at most {n} MiB. Split it.",
-                    super::LARGEST_BODY >> 20,
+        read.map(|Json(body)| Self(body))
+            .map_err(|error| match error.status() {
+                status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
+                    status,
+                    voice.count(
+                        "That is too large: a request has at most {n} MiB. Split it.",
+                        super::LARGEST_BODY >> 20,
+                    ),
                 ),
-            ),
-            status => Refusal::new(status, error.body_text()),
-        })
+                status => Refusal::new(status, error.body_text()),
+            })
     }
 }
 
@@ -62,22 +63,37 @@ pub(super) struct Window {
 
 impl Range {
     pub(super) fn or_usual(&self) -> &str {
-        if self.range.is_empty() { "1h" } else { &self.range }
+        if self.range.is_empty() {
+            "1h"
+        } else {
+            &self.range
+        }
     }
 
     pub(super) fn window(&self, voice: Voice) -> Answer<Window> {
-        let span = voice.duration(self.or_usual()).map_err(|why| mistake("range", why))?;
+        let span = voice
+            .duration(self.or_usual())
+            .map_err(|why| mistake("range", why))?;
+        let span = TimeDelta::from_std(span)
+            .ok()
+            .filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
         let span =
-            TimeDelta::from_std(span).ok().filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
-        let span = span.ok_or_else(|| mistake("range", voice.say("A range is from 1m to 400d.")))?;
+            span.ok_or_else(|| mistake("range", voice.say("A range is from 1m to 400d.")))?;
         let to = Utc::now();
-        Ok(Window { from: to - span, to, step: span.num_milliseconds() / 120 })
+        Ok(Window {
+            from: to - span,
+            to,
+            step: span.num_milliseconds() / 120,
+        })
     }
 }
 
 impl Window {
     /// Totals are kept by the minute.
     pub(super) fn in_minutes(self) -> Self {
-        Self { step: (self.step + 59_999) / 60_000 * 60_000, ..self }
+        Self {
+            step: (self.step + 59_999) / 60_000 * 60_000,
+            ..self
+        }
     }
 }

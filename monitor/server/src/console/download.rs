@@ -42,9 +42,15 @@ impl Download {
         Asked: Send + 'static,
         Reading: Future<Output = Answer<Page<Asked>>> + Send + 'static,
     {
-        let Self { name, extension, head, voice } = self;
-        let format: Format =
-            extension.parse().map_err(|_| Refusal::mistaken(voice.say("An export is xlsx, docx or csv.")))?;
+        let Self {
+            name,
+            extension,
+            head,
+            voice,
+        } = self;
+        let format: Format = extension
+            .parse()
+            .map_err(|_| Refusal::mistaken(voice.say("An export is xlsx, docx or csv.")))?;
         let reading = read_page(asked);
         let (first, next) = reading.await?;
         let others = stream::try_unfold(next, move |asked| {
@@ -57,10 +63,19 @@ impl Download {
             }
         });
         let pages = stream::iter([Ok(first)]).chain(others);
-        let file = format!("attachment; filename=\"towpath-{name}-{}.{extension}\"", voice.day(Utc::now()));
-        let headers =
-            [(header::CONTENT_TYPE, format.content_type().to_owned()), (header::CONTENT_DISPOSITION, file)];
-        Ok((headers, Body::from_stream(encode(pages, Export::new(format, head), voice))).into_response())
+        let file = format!(
+            "attachment; filename=\"towpath-{name}-{}.{extension}\"",
+            voice.day(Utc::now())
+        );
+        let headers = [
+            (header::CONTENT_TYPE, format.content_type().to_owned()),
+            (header::CONTENT_DISPOSITION, file),
+        ];
+        Ok((
+            headers,
+            Body::from_stream(encode(pages, Export::new(format, head), voice)),
+        )
+            .into_response())
     }
 }
 
@@ -86,8 +101,8 @@ fn encode(
             Ok(bytes) => Some((vec![Ok(bytes)], (!is_last).then_some((pages, export)))),
             Err(Refusal { why, .. }) => {
                 tracing::warn!("an export broke off: {why}");
-                let last =
-                    export.break_off(&voice.count("This export is incomplete: {n}", voice.cause(&why)));
+                let last = export
+                    .break_off(&voice.count("This export is incomplete: {n}", voice.cause(&why)));
                 Some((vec![Ok(last), Err(io::Error::other(why))], None))
             }
         }
@@ -107,15 +122,23 @@ mod tests {
 
     #[tokio::test]
     async fn an_export_that_fails_midway_cannot_be_taken_for_a_whole_one() {
-        let voice = Voice { language: Default::default(), zone: chrono_tz::UTC };
+        let voice = Voice {
+            language: Default::default(),
+            zone: chrono_tz::UTC,
+        };
         for format in [Format::Csv, Format::Xlsx, Format::Docx] {
-            let pages = [Ok(vec![vec!["a".into()]]), Err(anyhow::anyhow!("the ledger is away").into())];
+            let pages = [
+                Ok(vec![vec!["a".into()]]),
+                Err(anyhow::anyhow!("the ledger is away").into()),
+            ];
             let export = Export::new(format, Head::new("Files", &["Name"], voice));
             let mut chunks: Vec<_> = encode(stream::iter(pages), export, voice).collect().await;
             assert!(chunks.pop().unwrap().is_err());
             let file = Vec::from_iter(chunks.into_iter().flat_map(Result::unwrap));
             match format {
-                Format::Csv => assert!(file.ends_with(b"a\nThis export is incomplete: the ledger is away\n")),
+                Format::Csv => {
+                    assert!(file.ends_with(b"a\nThis export is incomplete: the ledger is away\n"))
+                }
                 _ => assert!(zip::ZipArchive::new(io::Cursor::new(file)).is_err()),
             }
         }

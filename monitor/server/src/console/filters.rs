@@ -31,18 +31,33 @@ pub(super) fn quoted(typed: &str) -> String {
 
 pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
     if typed.len() > MAX_TEXT {
-        return Err(mistake("text", voice.say("That is too long to search for. Write a part of it.")));
+        return Err(mistake(
+            "text",
+            voice.say("That is too long to search for. Write a part of it."),
+        ));
     }
     Ok(Some(typed.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 
 pub(super) fn since(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    plain(typed).map(|_| voice.moment(typed, Utc::now()).map_err(|why| mistake("since", why))).transpose()
+    plain(typed)
+        .map(|_| {
+            voice
+                .moment(typed, Utc::now())
+                .map_err(|why| mistake("since", why))
+        })
+        .transpose()
 }
 
 /// The end of a period, which is not part of it. A day is included whole.
 pub(super) fn until(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    plain(typed).map(|_| voice.until(typed, Utc::now()).map_err(|why| mistake("until", why))).transpose()
+    plain(typed)
+        .map(|_| {
+            voice
+                .until(typed, Utc::now())
+                .map_err(|why| mistake("until", why))
+        })
+        .transpose()
 }
 
 /// The first and the last day of a period. Unless they are given, it is today and the 30 days before.
@@ -53,8 +68,15 @@ pub(super) fn days(first: &str, last: &str, voice: Voice) -> Answer<[NaiveDate; 
 }
 
 pub(super) fn node(typed: &str, voice: Voice) -> Answer<Option<Name>> {
-    let why = || voice.fill("“{text}” is not the name of a node.", &[("text", &quoted(typed))]);
-    plain(typed).map(|name| name.parse().map_err(|_| mistake("node", why()))).transpose()
+    let why = || {
+        voice.fill(
+            "“{text}” is not the name of a node.",
+            &[("text", &quoted(typed))],
+        )
+    };
+    plain(typed)
+        .map(|name| name.parse().map_err(|_| mistake("node", why())))
+        .transpose()
 }
 
 /// One of a few words, as the API spells them.
@@ -64,16 +86,23 @@ pub(super) fn choice(
     choices: &[&'static str],
     voice: Voice,
 ) -> Answer<Option<&'static str>> {
-    let Some(word) = plain(typed) else { return Ok(None) };
+    let Some(word) = plain(typed) else {
+        return Ok(None);
+    };
     let chosen = choices.iter().copied().find(|choice| *choice == word);
-    chosen
-        .map(Some)
-        .ok_or_else(|| mistake(field, voice.count("Choose one of these: {n}.", choices.join(", "))))
+    chosen.map(Some).ok_or_else(|| {
+        mistake(
+            field,
+            voice.count("Choose one of these: {n}.", choices.join(", ")),
+        )
+    })
 }
 
 /// A share's name is enough without its node's, if only one node in the caller's scope has such a share.
 pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId>> {
-    let Some(text) = plain(typed) else { return Ok(None) };
+    let Some(text) = plain(typed) else {
+        return Ok(None);
+    };
     if let Ok(share) = text.parse() {
         return Ok(Some(share));
     }
@@ -81,7 +110,14 @@ pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId
     if let Ok(name) = text.parse::<Name>() {
         meant.extend(in_catalogue(caller, text, usize::MAX).filter(|share| share.share == name));
         if meant.is_empty() {
-            meant.extend(caller.monitor.ledger.view(&caller.scope).shares_named(&name).await?);
+            meant.extend(
+                caller
+                    .monitor
+                    .ledger
+                    .view(&caller.scope)
+                    .shares_named(&name)
+                    .await?,
+            );
         }
     }
     let why = match meant.len() {
@@ -92,9 +128,10 @@ pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId
         ),
         _ => {
             let names = Vec::from_iter(meant.iter().take(10).map(ToString::to_string));
-            caller
-                .voice
-                .count("Several shares have that name. Write one of them, such as {n}.", names.join(", "))
+            caller.voice.count(
+                "Several shares have that name. Write one of them, such as {n}.",
+                names.join(", "),
+            )
         }
     };
     Err(mistake("share", why))
@@ -103,7 +140,9 @@ pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId
 /// Where a list goes on, as the answer before gave it.
 pub(super) fn cursor<T: FromStr>(given: Option<&str>, voice: Voice) -> Answer<Option<T>> {
     let why = voice.say("This link to a further page is broken. Search again.");
-    given.map(|text| text.parse().map_err(|_| mistake("before", why))).transpose()
+    given
+        .map(|text| text.parse().map_err(|_| mistake("before", why)))
+        .transpose()
 }
 
 pub(super) fn offered_shares(caller: &Viewer) -> Vec<ShareId> {
@@ -111,7 +150,14 @@ pub(super) fn offered_shares(caller: &Viewer) -> Vec<ShareId> {
 }
 
 fn in_catalogue(caller: &Viewer, text: String, limit: usize) -> impl Iterator<Item = ShareId> {
-    let search = Search { text, ..Search::default() };
-    let found = caller.monitor.directory.register().catalogue(&caller.actor(), &search, limit);
+    let search = Search {
+        text,
+        ..Search::default()
+    };
+    let found = caller
+        .monitor
+        .directory
+        .register()
+        .catalogue(&caller.actor(), &search, limit);
     found.entries.into_iter().map(|entry| entry.share)
 }

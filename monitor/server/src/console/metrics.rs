@@ -37,19 +37,38 @@ pub(super) async fn metrics(
         Err(_) if is_open => AccessScope::Network,
         Err(refusal) => return Err(refusal),
     };
-    let (mut families, english) =
-        (BTreeMap::new(), Voice { language: Default::default(), zone: chrono_tz::UTC });
-    let mut set = |name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64| {
-        let labels = Vec::from_iter(
-            labels.iter().filter(|(_, text)| !text.is_empty()).map(|&(label, text)| (label, text.to_owned())),
-        );
-        families.entry(name).or_insert_with(|| (help, Gauges::default())).1.get_or_create(&labels).set(value);
-    };
+    let (mut families, english) = (
+        BTreeMap::new(),
+        Voice {
+            language: Default::default(),
+            zone: chrono_tz::UTC,
+        },
+    );
+    let mut set =
+        |name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64| {
+            let labels = Vec::from_iter(
+                labels
+                    .iter()
+                    .filter(|(_, text)| !text.is_empty())
+                    .map(|&(label, text)| (label, text.to_owned())),
+            );
+            families
+                .entry(name)
+                .or_insert_with(|| (help, Gauges::default()))
+                .1
+                .get_or_create(&labels)
+                .set(value);
+        };
     let board = monitor.board_view(&scope).await;
     let now = Utc::now();
     for (node, known) in board.nodes() {
         let quiet = (now - known.heard_at).num_milliseconds() as f64 / 1000.0;
-        set("node_silent_seconds", "Time since the node was last heard", &[("node", node.as_str())], quiet);
+        set(
+            "node_silent_seconds",
+            "Time since the node was last heard",
+            &[("node", node.as_str())],
+            quiet,
+        );
         // The last readings of a node that is not heard would pass for current ones.
         if board.presence(node) != Some(Presence::Heard) {
             continue;
@@ -64,8 +83,16 @@ pub(super) async fn metrics(
         }
     }
     for level in Level::ALL {
-        let open = board.open_alerts().filter(|alert| alert.level == level).count();
-        set("open_alerts", "Alerts that are open", &[("level", level.name())], open as f64);
+        let open = board
+            .open_alerts()
+            .filter(|alert| alert.level == level)
+            .count();
+        set(
+            "open_alerts",
+            "Alerts that are open",
+            &[("level", level.name())],
+            open as f64,
+        );
     }
     drop(board);
     let is_up = monitor.node.post.bus().status().problem.is_none();
@@ -77,7 +104,15 @@ pub(super) async fn metrics(
     );
 
     let (mut registry, mut text) = (Registry::with_prefix("towpath"), String::new());
-    families.into_iter().for_each(|(name, (help, gauges))| registry.register(name, help, gauges));
+    families
+        .into_iter()
+        .for_each(|(name, (help, gauges))| registry.register(name, help, gauges));
     encode(&mut text, &registry)?;
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    ))
 }

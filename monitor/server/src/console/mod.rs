@@ -26,15 +26,51 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each file's path, media type and text.
 const ASSETS: [(&str, &str, &str); 9] = [
-    ("/assets/console.css", "text/css; charset=utf-8", include_str!("../../assets/console.css")),
-    ("/assets/console.js", SCRIPT, include_str!("../../assets/console.js")),
-    ("/assets/fields.js", SCRIPT, include_str!("../../assets/fields.js")),
-    ("/assets/filters.js", SCRIPT, include_str!("../../assets/filters.js")),
-    ("/assets/forms.js", SCRIPT, include_str!("../../assets/forms.js")),
-    ("/assets/live.js", SCRIPT, include_str!("../../assets/live.js")),
-    ("/assets/page.js", SCRIPT, include_str!("../../assets/page.js")),
-    ("/assets/tables.js", SCRIPT, include_str!("../../assets/tables.js")),
-    ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
+    (
+        "/assets/console.css",
+        "text/css; charset=utf-8",
+        include_str!("../../assets/console.css"),
+    ),
+    (
+        "/assets/console.js",
+        SCRIPT,
+        include_str!("../../assets/console.js"),
+    ),
+    (
+        "/assets/fields.js",
+        SCRIPT,
+        include_str!("../../assets/fields.js"),
+    ),
+    (
+        "/assets/filters.js",
+        SCRIPT,
+        include_str!("../../assets/filters.js"),
+    ),
+    (
+        "/assets/forms.js",
+        SCRIPT,
+        include_str!("../../assets/forms.js"),
+    ),
+    (
+        "/assets/live.js",
+        SCRIPT,
+        include_str!("../../assets/live.js"),
+    ),
+    (
+        "/assets/page.js",
+        SCRIPT,
+        include_str!("../../assets/page.js"),
+    ),
+    (
+        "/assets/tables.js",
+        SCRIPT,
+        include_str!("../../assets/tables.js"),
+    ),
+    (
+        "/assets/icon.svg",
+        "image/svg+xml",
+        include_str!("../../assets/icon.svg"),
+    ),
 ];
 
 pub(crate) fn routes(monitor: &Monitor) -> Router {
@@ -42,10 +78,18 @@ pub(crate) fn routes(monitor: &Monitor) -> Router {
         .merge(api::routes().layer(from_fn_with_state(monitor.clone(), refusals::translate)))
         .route("/healthz", get(healthz))
         .route("/metrics", get(metrics::metrics));
-    let routes = ASSETS.into_iter().fold(routes, |routes, (path, kind, text)| {
-        routes.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
-    });
-    routes.layer(DefaultBodyLimit::max(LARGEST_BODY)).layer(map_response(guard)).with_state(monitor.clone())
+    let routes = ASSETS
+        .into_iter()
+        .fold(routes, |routes, (path, kind, text)| {
+            routes.route(
+                path,
+                get(async move || ([(header::CONTENT_TYPE, kind)], text)),
+            )
+        });
+    routes
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(map_response(guard))
+        .with_state(monitor.clone())
 }
 
 /// Even if some text were to slip into a page as markup, it could run no script.
@@ -57,13 +101,21 @@ async fn guard(mut response: Response) -> Response {
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
 async fn healthz(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
-    match (monitor.is_alive().await, monitor.node.post.bus().status().problem) {
-        (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "alerts are not being judged\n"),
+    match (
+        monitor.is_alive().await,
+        monitor.node.post.bus().status().problem,
+    ) {
+        (false, _) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "alerts are not being judged\n",
+        ),
         (_, Some(_)) => (StatusCode::SERVICE_UNAVAILABLE, "no broker\n"),
         _ => (StatusCode::OK, "ok\n"),
     }

@@ -11,11 +11,20 @@ use towpath_node::api::Refusal;
 use super::access;
 use crate::Monitor;
 
-pub(super) async fn translate(State(monitor): State<Monitor>, request: Request, next: Next) -> Response {
+pub(super) async fn translate(
+    State(monitor): State<Monitor>,
+    request: Request,
+    next: Next,
+) -> Response {
     let voice = access::voice(&monitor, request.headers());
     let mut response = next.run(request).await;
-    let Some(refusal) = response.extensions_mut().remove::<Refusal>() else { return response };
-    let translated = Refusal { why: voice.cause(&refusal.why).into(), ..refusal };
+    let Some(refusal) = response.extensions_mut().remove::<Refusal>() else {
+        return response;
+    };
+    let translated = Refusal {
+        why: voice.cause(&refusal.why).into(),
+        ..refusal
+    };
     *response.body_mut() = translated.into_response().into_body();
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response

@@ -7,7 +7,10 @@ use towpath_words::Voice;
 use crate::accounts::{Account, Role};
 
 /// Commands and nodes are answered in English.
-const ENGLISH: Voice = Voice { language: Language::English, zone: chrono_tz::UTC };
+const ENGLISH: Voice = Voice {
+    language: Language::English,
+    zone: chrono_tz::UTC,
+};
 
 #[derive(Clone)]
 pub(crate) struct Actor {
@@ -30,11 +33,20 @@ impl Actor {
 
     /// Whoever can reach the monitor's socket can read its keys too.
     pub(crate) fn shell() -> Self {
-        Self { name: "shell".into(), role: Role::Admin, organisation: String::new(), voice: ENGLISH }
+        Self {
+            name: "shell".into(),
+            role: Role::Admin,
+            organisation: String::new(),
+            voice: ENGLISH,
+        }
     }
 
     pub(super) fn node(name: &Name) -> Self {
-        Self { name: format!("node {name}"), role: Role::Viewer, ..Self::shell() }
+        Self {
+            name: format!("node {name}"),
+            role: Role::Viewer,
+            ..Self::shell()
+        }
     }
 
     pub(crate) fn is_admin(&self) -> bool {

@@ -29,16 +29,18 @@ pub(super) struct AuditLine {
 impl AuditLine {
     pub(super) fn insert(&self) -> Query {
         let event = &self.event;
-        sqlx::query("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)")
-            .bind(event.at.timestamp_millis())
-            .bind(event.by.clone())
-            .bind(event.action.clone())
-            .bind(event.share.as_ref().map(ToString::to_string))
-            .bind(event.node.as_ref().map(ToString::to_string))
-            .bind(event.detail.clone())
-            .bind(self.owner.clone())
-            .bind(self.organisation.clone())
-            .bind(self.by_organisation.clone())
+        sqlx::query(
+            "INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)",
+        )
+        .bind(event.at.timestamp_millis())
+        .bind(event.by.clone())
+        .bind(event.action.clone())
+        .bind(event.share.as_ref().map(ToString::to_string))
+        .bind(event.node.as_ref().map(ToString::to_string))
+        .bind(event.detail.clone())
+        .bind(self.owner.clone())
+        .bind(self.organisation.clone())
+        .bind(self.by_organisation.clone())
     }
 }
 
@@ -84,9 +86,18 @@ impl Keeper {
     }
 
     /// Newest first. An admin of the whole network gets all, and others what concerns their organisation.
-    pub(crate) async fn audit(&self, reader: &Actor, search: &AuditSearch, limit: u32) -> Result<Vec<Event>> {
+    pub(crate) async fn audit(
+        &self,
+        reader: &Actor,
+        search: &AuditSearch,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
         // Two statements, so that the first can use the index.
-        let sql = if search.share.is_some() { select!("share = ?1") } else { select!("?1 IS NULL") };
+        let sql = if search.share.is_some() {
+            select!("share = ?1")
+        } else {
+            select!("?1 IS NULL")
+        };
         let query = sqlx::query(sql)
             .bind(search.share.as_ref().map(ToString::to_string))
             .bind(search.node.as_ref().map(Name::as_str))
@@ -95,18 +106,34 @@ impl Keeper {
             .bind(&reader.organisation)
             .bind(reader.is_admin())
             .bind(limit);
-        query.fetch_all(self.node.store.reader()).await?.iter().map(|row| as_read_by(reader, row)).collect()
+        query
+            .fetch_all(self.node.store.reader())
+            .await?
+            .iter()
+            .map(|row| as_read_by(reader, row))
+            .collect()
     }
 
     /// The latest of what has happened to a node's request, for that node. What concerned an organisation that the
     /// node has left is not among it.
     pub(super) async fn request_history(&self, share: &ShareId, node: &Name) -> Result<Vec<Event>> {
         let organisation = self.register().organisation(node).to_owned();
-        let reader = Actor { organisation, ..Actor::node(node) };
+        let reader = Actor {
+            organisation,
+            ..Actor::node(node)
+        };
         let sql = "SELECT id, at, by, action, share, node, detail, by_organisation FROM audit
             WHERE share = ? AND node = ? AND coalesce(organisation = ?, true) ORDER BY id DESC LIMIT 10";
-        let query = sqlx::query(sql).bind(share.to_string()).bind(node.as_str()).bind(&reader.organisation);
-        query.fetch_all(self.node.store.reader()).await?.iter().map(|row| as_read_by(&reader, row)).collect()
+        let query = sqlx::query(sql)
+            .bind(share.to_string())
+            .bind(node.as_str())
+            .bind(&reader.organisation);
+        query
+            .fetch_all(self.node.store.reader())
+            .await?
+            .iter()
+            .map(|row| as_read_by(&reader, row))
+            .collect()
     }
 
     pub(crate) fn trim(horizon: DateTime<Utc>) -> Query {
@@ -120,8 +147,12 @@ fn as_read_by(reader: &Actor, row: &SqliteRow) -> Result<Event> {
         at: towpath_store::time(row.try_get("at")?),
         by: author(reader, row.try_get("by")?, row.try_get("by_organisation")?),
         action: row.try_get("action")?,
-        share: row.try_get::<Option<&str>, _>("share")?.and_then(|share| share.parse().ok()),
-        node: row.try_get::<Option<&str>, _>("node")?.and_then(|node| node.parse().ok()),
+        share: row
+            .try_get::<Option<&str>, _>("share")?
+            .and_then(|share| share.parse().ok()),
+        node: row
+            .try_get::<Option<&str>, _>("node")?
+            .and_then(|node| node.parse().ok()),
         detail: row.try_get("detail")?,
     };
     event.detail = stored_text::audit_detail(reader.voice, &event);
@@ -132,7 +163,9 @@ fn as_read_by(reader: &Actor, row: &SqliteRow) -> Result<Event> {
 fn author(reader: &Actor, name: &str, organisation: &str) -> String {
     if let Some(node) = name.strip_prefix("node ") {
         reader.voice.count("node {n}", node)
-    } else if reader.is_network_admin() || (!organisation.is_empty() && organisation == reader.organisation) {
+    } else if reader.is_network_admin()
+        || (!organisation.is_empty() && organisation == reader.organisation)
+    {
         name.to_owned()
     } else if organisation.is_empty() {
         reader.voice.say("the network's staff").to_owned()
@@ -149,7 +182,10 @@ mod tests {
     async fn lines_of_a_release_get_the_organisation_of_their_author() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).await.unwrap();
-        store.migrate("monitor", &crate::MIGRATIONS[..1]).await.unwrap();
+        store
+            .migrate("monitor", &crate::MIGRATIONS[..1])
+            .await
+            .unwrap();
         let released = [
             "INSERT INTO users VALUES ('desk', 'operator', '', 'met')",
             "INSERT INTO tokens VALUES ('robot', 'operator', 'digest', 0, 'port')",
@@ -158,7 +194,11 @@ mod tests {
         store.commit(released.map(sqlx::query)).await.unwrap();
 
         store.migrate("monitor", crate::MIGRATIONS).await.unwrap();
-        let query = sqlx::query_scalar::<_, String>("SELECT by_organisation FROM audit ORDER BY id");
-        assert_eq!(query.fetch_all(store.reader()).await.unwrap(), ["met", "port", ""]);
+        let query =
+            sqlx::query_scalar::<_, String>("SELECT by_organisation FROM audit ORDER BY id");
+        assert_eq!(
+            query.fetch_all(store.reader()).await.unwrap(),
+            ["met", "port", ""]
+        );
     }
 }

@@ -40,9 +40,17 @@ pub enum Change {
     /// Let a node have a share
     Approve { share: String, node: String },
     /// Send a request back, with the reason
-    Return { share: String, node: String, reason: String },
+    Return {
+        share: String,
+        node: String,
+        reason: String,
+    },
     /// End an approval
-    Revoke { share: String, node: String, reason: Option<String> },
+    Revoke {
+        share: String,
+        node: String,
+        reason: Option<String>,
+    },
     /// Request a share for a node, or change its request
     Request {
         share: String,
@@ -166,11 +174,20 @@ impl Outcome {
         let mut lines = warnings.clone();
         if !ends.is_empty() {
             lines.push(voice.say("This ends these subscriptions:").to_owned());
-            lines.extend(ends.iter().map(|Ending { share, node }| format!("{share} → {node}")));
+            lines.extend(
+                ends.iter()
+                    .map(|Ending { share, node }| format!("{share} → {node}")),
+            );
         }
         let is_done = is_confirmed || lines.is_empty();
         let question = (!is_done).then(|| lines.join("\n"));
-        Self { is_done, secret: secret.filter(|_| is_done), ends, warnings, question }
+        Self {
+            is_done,
+            secret: secret.filter(|_| is_done),
+            ends,
+            warnings,
+            question,
+        }
     }
 }
 

@@ -42,21 +42,27 @@ impl Fields {
 
     pub(crate) fn share(self, field: &str, text: &str) -> Answer<ShareId> {
         text.trim().to_lowercase().parse().map_err(|_| {
-            let why = self
-                .0
-                .count("“{n}” is not a share: write its node and its name, as in centre.grid", quoted(text));
+            let why = self.0.count(
+                "“{n}” is not a share: write its node and its name, as in centre.grid",
+                quoted(text),
+            );
             mistaken(field, why)
         })
     }
 
     pub(crate) fn address(self, field: &str, text: &str) -> Answer<Address> {
         let why = |error: towpath_wire::Invalid| self.0.cause(&error.0);
-        text.trim().parse().map_err(|error| mistaken(field, why(error)))
+        text.trim()
+            .parse()
+            .map_err(|error| mistaken(field, why(error)))
     }
 
     pub(super) fn groups(self, names: &[String]) -> Answer<BTreeSet<Name>> {
         let names = names.iter().map(|name| name.trim().trim_start_matches('@'));
-        names.filter(|name| !name.is_empty()).map(|name| self.name("groups", name)).collect()
+        names
+            .filter(|name| !name.is_empty())
+            .map(|name| self.name("groups", name))
+            .collect()
     }
 
     /// A group, or else what `one` reads.
@@ -90,7 +96,11 @@ impl Fields {
     pub(crate) fn text(self, field: &str, text: &str, most: usize) -> Answer<String> {
         match text.trim().chars().count() <= most {
             true => Ok(text.trim().to_owned()),
-            false => Err(mistaken(field, self.0.count("that is too long: write up to {n} characters", most))),
+            false => Err(mistaken(
+                field,
+                self.0
+                    .count("that is too long: write up to {n} characters", most),
+            )),
         }
     }
 
@@ -102,19 +112,27 @@ impl Fields {
     ) -> Answer<String> {
         let name = self.text("organisation", text, 100)?;
         let folded = |name: &str| String::from_iter(name.to_lowercase().split_whitespace());
-        let alike = Vec::from_iter(known.into_iter().filter(|known| folded(known) == folded(&name)));
+        let alike = Vec::from_iter(
+            known
+                .into_iter()
+                .filter(|known| folded(known) == folded(&name)),
+        );
         match alike.first().filter(|_| !alike.contains(&name.as_str())) {
-            Some(meant) => {
-                Err(mistaken("organisation", self.0.count("that organisation is spelt “{n}”", meant)))
-            }
+            Some(meant) => Err(mistaken(
+                "organisation",
+                self.0.count("that organisation is spelt “{n}”", meant),
+            )),
             None => Ok(name),
         }
     }
 
     pub(crate) fn routes(self, csv: &str) -> Answer<Routes> {
         Routes::parse(csv).map_err(|rows| {
-            let problems =
-                rows.0.iter().take(MAX_PROBLEMS).map(|problem| self.0.cause(&Cause::shown(problem)));
+            let problems = rows
+                .0
+                .iter()
+                .take(MAX_PROBLEMS)
+                .map(|problem| self.0.cause(&Cause::shown(problem)));
             mistaken("csv", Vec::from_iter(problems).join(". "))
         })
     }

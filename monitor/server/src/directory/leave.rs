@@ -35,7 +35,11 @@ impl Draft {
             .rights
             .retain(|right| !matches!(&right.shares, Subject::One(share) if share.source == *name));
         let mut withdrawn = BTreeSet::new();
-        for (id, share) in register.shares.iter_mut().filter(|(id, _)| id.source == *name) {
+        for (id, share) in register
+            .shares
+            .iter_mut()
+            .filter(|(id, _)| id.source == *name)
+        {
             share.groups.clear();
             withdrawn.extend(share.withdrawn_at.map(|_| id.clone()));
         }
@@ -44,20 +48,33 @@ impl Draft {
 
     /// Ends a node's groups and rights, its requests, and the requests for its shares. Returns those requests.
     pub(super) fn end_grants(&mut self, name: &Name, reason: &str) -> Vec<Ending> {
-        let open = self.register.all_requests().filter(|(share, node, record)| {
-            (*node == name || share.source == *name)
-                && matches!(record.request.state, RequestState::Awaiting | RequestState::Approved)
-        });
+        let open = self
+            .register
+            .all_requests()
+            .filter(|(share, node, record)| {
+                (*node == name || share.source == *name)
+                    && matches!(
+                        record.request.state,
+                        RequestState::Awaiting | RequestState::Approved
+                    )
+            });
         let mut ended = Vec::new();
-        for (share, node) in Vec::from_iter(open.map(|(share, node, _)| (share.clone(), node.clone()))) {
+        for (share, node) in
+            Vec::from_iter(open.map(|(share, node, _)| (share.clone(), node.clone())))
+        {
             self.set_state(&share, &node, RequestState::Revoked, reason);
-            ended.push(Ending { share: share.to_string(), node: node.to_string() });
+            ended.push(Ending {
+                share: share.to_string(),
+                node: node.to_string(),
+            });
         }
         if let Some(node) = self.register.nodes.get_mut(name) {
             node.groups.clear();
         }
         self.register.requests.remove(name);
-        self.register.rights.retain(|right| right.nodes != Subject::One(name.clone()));
+        self.register
+            .rights
+            .retain(|right| right.nodes != Subject::One(name.clone()));
         ended
     }
 }

@@ -37,7 +37,10 @@ pub(super) enum Fact {
 pub(super) fn has_ended(register: &Register, forgotten: &Directory, login: &str) -> bool {
     let made_in = register.changed_in.get(&Fact::Login(login.to_owned()));
     made_in.is_some_and(|revision| forgotten.includes(*revision))
-        && forgotten.logins.as_ref().is_some_and(|logins| !logins.contains(login))
+        && forgotten
+            .logins
+            .as_ref()
+            .is_some_and(|logins| !logins.contains(login))
 }
 
 /// The facts on which two directories disagree.
@@ -66,10 +69,15 @@ pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Fact> 
             if known.is_none() {
                 facts.insert(Fact::Access(share.clone()));
             }
-            let only_here = nodes.iter().filter(|node| known.is_none_or(|known| !known.contains(*node)));
+            let only_here = nodes
+                .iter()
+                .filter(|node| known.is_none_or(|known| !known.contains(*node)));
             facts.extend(only_here.map(|node| Fact::Approval(share.clone(), node.clone())));
         }
-        let routes = one.routes.iter().filter(|(name, csv)| other.routes.get(*name) != Some(csv));
+        let routes = one
+            .routes
+            .iter()
+            .filter(|(name, csv)| other.routes.get(*name) != Some(csv));
         facts.extend(routes.map(|(name, _)| Fact::Routes(name.clone())));
     }
     facts
@@ -82,22 +90,36 @@ pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Fact> 
 fn merge_handovers(histories: [(&[Handover], &str); 2]) -> Vec<Handover> {
     let mut moves = BTreeMap::new();
     for (handovers, last) in histories {
-        let heirs = handovers.iter().skip(1).map(|next| next.from.as_str()).chain([last]);
+        let heirs = handovers
+            .iter()
+            .skip(1)
+            .map(|next| next.from.as_str())
+            .chain([last]);
         for (handover, heir) in handovers.iter().zip(heirs) {
-            moves.entry(handover.at).or_insert((handover.from.as_str(), heir));
+            moves
+                .entry(handover.at)
+                .or_insert((handover.from.as_str(), heir));
         }
     }
     let mut holder = None;
     let handover = |(at, (from, heir))| {
         let from: &str = holder.replace(heir).unwrap_or(from);
-        Handover { from: from.to_owned(), at }
+        Handover {
+            from: from.to_owned(),
+            at,
+        }
     };
     moves.into_iter().map(handover).collect()
 }
 
 impl Draft {
     pub(super) fn merge(&mut self, forgotten: &Directory) {
-        self.note("directory recovered", None, None, format!("version {}", forgotten.version));
+        self.note(
+            "directory recovered",
+            None,
+            None,
+            format!("version {}", forgotten.version),
+        );
         for (name, member) in &forgotten.members {
             self.merge_member(forgotten, name, member);
         }
@@ -105,15 +127,24 @@ impl Draft {
             match &fact {
                 Fact::Routes(name) if self.recovers(forgotten, fact.clone()) => {
                     self.register.routes.remove(name);
-                    self.register
-                        .routes
-                        .extend(forgotten.routes.get(name).map(|csv| (name.clone(), csv.clone())));
+                    self.register.routes.extend(
+                        forgotten
+                            .routes
+                            .get(name)
+                            .map(|csv| (name.clone(), csv.clone())),
+                    );
                 }
                 // A share that has been opened since is opened when its node registers.
                 Fact::Access(share)
-                    if forgotten.shares.contains_key(share) && self.recovers(forgotten, fact.clone()) =>
+                    if forgotten.shares.contains_key(share)
+                        && self.recovers(forgotten, fact.clone()) =>
                 {
-                    self.register.shares.entry(share.clone()).or_default().listing.access = Access::Approved;
+                    self.register
+                        .shares
+                        .entry(share.clone())
+                        .or_default()
+                        .listing
+                        .access = Access::Approved;
                 }
                 _ => {}
             }
@@ -129,10 +160,15 @@ impl Draft {
 
     /// Whether the forgotten directory has the last word on a fact. If so, the fact counts as changed in that one.
     fn recovers(&mut self, forgotten: &Directory, fact: Fact) -> bool {
-        let is_later =
-            self.register.changed_in.get(&fact).is_none_or(|revision| forgotten.includes(*revision));
+        let is_later = self
+            .register
+            .changed_in
+            .get(&fact)
+            .is_none_or(|revision| forgotten.includes(*revision));
         if is_later {
-            self.register.changed_in.insert(fact.clone(), forgotten.revision());
+            self.register
+                .changed_in
+                .insert(fact.clone(), forgotten.revision());
             self.recovered.insert(fact);
         }
         is_later
@@ -145,12 +181,16 @@ impl Draft {
         let is_new = node.member.is_none();
         let mut member = node.member.clone().unwrap_or_else(|| theirs.clone());
         let organisation = node.organisation.clone();
-        let handovers =
-            merge_handovers([(&node.handovers, &organisation), (&theirs.handovers, &theirs.organisation)]);
+        let handovers = merge_handovers([
+            (&node.handovers, &organisation),
+            (&theirs.handovers, &theirs.organisation),
+        ]);
         // A node that has moved away and back again has its former organisation, but more handovers.
         let has_changed_hands = organisation != theirs.organisation || handovers != node.handovers;
 
-        if (is_new || member.keys != theirs.keys) && self.recovers(forgotten, Fact::Keys(name.clone())) {
+        if (is_new || member.keys != theirs.keys)
+            && self.recovers(forgotten, Fact::Keys(name.clone()))
+        {
             member.keys = theirs.keys;
             member.former_keys = theirs.former_keys;
             member.joined_at = theirs.joined_at;
@@ -163,8 +203,8 @@ impl Draft {
                 self.clear_removed(name);
             }
         }
-        let has_moved =
-            (is_new || has_changed_hands) && self.recovers(forgotten, Fact::Organisation(name.clone()));
+        let has_moved = (is_new || has_changed_hands)
+            && self.recovers(forgotten, Fact::Organisation(name.clone()));
         if has_moved && has_changed_hands && !organisation.is_empty() {
             self.leave_organisation(name);
         }
@@ -172,8 +212,15 @@ impl Draft {
             && self.recovers(forgotten, Fact::Addresses(name.clone()));
         if has_other_addresses {
             // An address may have been given to another node since the restore, but this one had it first.
-            for other in self.register.nodes.values_mut().filter_map(|node| node.member.as_mut()) {
-                other.addresses.retain(|address| !theirs.addresses.contains(address));
+            for other in self
+                .register
+                .nodes
+                .values_mut()
+                .filter_map(|node| node.member.as_mut())
+            {
+                other
+                    .addresses
+                    .retain(|address| !theirs.addresses.contains(address));
             }
             member.addresses.clone_from(&theirs.addresses);
         }
@@ -181,9 +228,13 @@ impl Draft {
         let node = self.register.nodes.entry(name.clone()).or_default();
         node.handovers = handovers;
         node.is_recovered |= is_new;
-        let approved =
-            forgotten.shares.iter().filter(|(_, nodes)| nodes.contains(name)).map(|(share, _)| share);
-        node.once_approved.extend(approved.chain(&theirs.former_shares).cloned());
+        let approved = forgotten
+            .shares
+            .iter()
+            .filter(|(_, nodes)| nodes.contains(name))
+            .map(|(share, _)| share);
+        node.once_approved
+            .extend(approved.chain(&theirs.former_shares).cloned());
         if has_moved {
             node.organisation.clone_from(&theirs.organisation);
         }
@@ -194,20 +245,35 @@ impl Draft {
     }
 
     fn merge_revocations(&mut self, forgotten: &Directory) {
-        let missing = self.register.all_requests().filter(|(share, node, record)| {
-            record.request.state == RequestState::Approved
-                && forgotten.shares.get(share).is_none_or(|nodes| !nodes.contains(node))
-        });
-        for (share, node) in Vec::from_iter(missing.map(|(share, node, _)| (share.clone(), node.clone()))) {
+        let missing = self
+            .register
+            .all_requests()
+            .filter(|(share, node, record)| {
+                record.request.state == RequestState::Approved
+                    && forgotten
+                        .shares
+                        .get(share)
+                        .is_none_or(|nodes| !nodes.contains(node))
+            });
+        for (share, node) in
+            Vec::from_iter(missing.map(|(share, node, _)| (share.clone(), node.clone())))
+        {
             if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
-                self.set_state(&share, &node, RequestState::Revoked, &EndReason::AfterBackup.cause());
+                self.set_state(
+                    &share,
+                    &node,
+                    RequestState::Revoked,
+                    &EndReason::AfterBackup.cause(),
+                );
             }
         }
     }
 
     fn merge_approvals(&mut self, forgotten: &Directory) {
-        let approvals =
-            forgotten.shares.iter().flat_map(|(share, nodes)| nodes.iter().map(move |node| (share, node)));
+        let approvals = forgotten
+            .shares
+            .iter()
+            .flat_map(|(share, nodes)| nodes.iter().map(move |node| (share, node)));
         for (share, node) in approvals {
             let register = &self.register;
             let is_approved = register
@@ -215,7 +281,10 @@ impl Draft {
                 .is_some_and(|record| record.request.state == RequestState::Approved);
             // Either node may have been removed, or given to another organisation, since the restore.
             let is_same_party = |name: &Name| {
-                let member = register.nodes.get(name).and_then(|record| record.member.as_ref());
+                let member = register
+                    .nodes
+                    .get(name)
+                    .and_then(|record| record.member.as_ref());
                 member.is_none_or(|member| member.state != Membership::Removed)
                     && forgotten
                         .members
@@ -227,8 +296,10 @@ impl Draft {
             }
             if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
                 if !self.register.may_request(node, share) {
-                    let right =
-                        Right { shares: Subject::One(share.clone()), nodes: Subject::One(node.clone()) };
+                    let right = Right {
+                        shares: Subject::One(share.clone()),
+                        nodes: Subject::One(node.clone()),
+                    };
                     self.register.rights.insert(right);
                 }
                 self.set_state(share, node, RequestState::Approved, "");
@@ -250,7 +321,10 @@ mod tests {
             at: DateTime::from_timestamp(second, 0).unwrap(),
         };
         let forgotten = [left("a", 1), left("b", 2)];
-        assert_eq!(merge_handovers([(&[left("a", 1)], "b"), (&forgotten, "c")]), forgotten);
+        assert_eq!(
+            merge_handovers([(&[left("a", 1)], "b"), (&forgotten, "c")]),
+            forgotten
+        );
         let moved_again = [left("a", 1), left("b", 3)];
         assert_eq!(
             merge_handovers([(&moved_again, "d"), (&forgotten, "c")]),

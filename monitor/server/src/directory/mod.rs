@@ -39,7 +39,10 @@ use towpath_node::{Node, api::Answer, crash, lock};
 use towpath_store::{Batch, now};
 use towpath_wire::{
     Body, Message, Name,
-    trust::{Directory, Invitation, Keys, Membership, Registered, Registration, Revision, SignedDirectory},
+    trust::{
+        Directory, Invitation, Keys, Membership, Registered, Registration, Revision,
+        SignedDirectory,
+    },
 };
 
 use crate::accounts;
@@ -123,12 +126,20 @@ impl Keeper {
     /// Enrols the monitor itself, and signs a directory if a crash came before that.
     async fn found(&self) -> Result<()> {
         let (keys, itself) = (self.keys()?.public(), Actor::node(&self.node.name));
-        let founding = self.edit(&itself, |draft| Ok((draft.found(&self.node.name, keys), true)));
-        founding.await.map_err(|refusal| anyhow::anyhow!(refusal.why))
+        let founding = self.edit(&itself, |draft| {
+            Ok((draft.found(&self.node.name, keys), true))
+        });
+        founding
+            .await
+            .map_err(|refusal| anyhow::anyhow!(refusal.why))
     }
 
     /// Has `work` make a change, and say whether it is to be kept.
-    async fn edit<T>(&self, by: &Actor, work: impl FnOnce(&mut Draft) -> Answer<(T, bool)>) -> Answer<T> {
+    async fn edit<T>(
+        &self,
+        by: &Actor,
+        work: impl FnOnce(&mut Draft) -> Answer<(T, bool)>,
+    ) -> Answer<T> {
         self.until_roll_called().await;
         let (_alone, before) = (self.editing.lock().await, self.register());
         let mut draft = Draft::of(&before, by, Utc::now());
@@ -159,8 +170,13 @@ impl Keeper {
         }
         let parents = || merged.into_iter().chain([&*latest]);
         // It rises even if the clock is set back, or else the state is restored.
-        next.version = parents().map(|parent| parent.version + 1).fold(now(), i64::max);
-        let revision = Revision { run: self.run, version: next.version };
+        next.version = parents()
+            .map(|parent| parent.version + 1)
+            .fold(now(), i64::max);
+        let revision = Revision {
+            run: self.run,
+            version: next.version,
+        };
         next.lineage = Directory::lineage_of(revision, parents());
         for fact in merge::differences(&latest, &next).difference(&draft.recovered) {
             draft.register.changed_in.insert(fact.clone(), revision);
@@ -175,9 +191,17 @@ impl Keeper {
     }
 
     /// The register comes first: a directory that a crash loses is made from it again.
-    async fn keep(&self, before: &Register, draft: Draft, signed: Option<SignedDirectory>) -> Result<()> {
+    async fn keep(
+        &self,
+        before: &Register,
+        draft: Draft,
+        signed: Option<SignedDirectory>,
+    ) -> Result<()> {
         let mut batch = records::changes(before, &draft.register);
-        draft.events.iter().for_each(|line| batch.push(line.insert()));
+        draft
+            .events
+            .iter()
+            .for_each(|line| batch.push(line.insert()));
         route_tables::keep_earlier(&mut batch, before, &draft);
         self.node.store.commit(batch).await?;
         crash::point("register-committed");
@@ -198,7 +222,11 @@ impl Keeper {
     /// A change that would end subscriptions for lack of a right, or that raises a question, is made only if it is confirmed.
     pub(crate) async fn change(
         self: &Arc<Self>,
-        Asked { change, confirm, seen }: Asked,
+        Asked {
+            change,
+            confirm,
+            seen,
+        }: Asked,
         by: Actor,
     ) -> Answer<Outcome> {
         let keeper = self.clone();
@@ -206,7 +234,9 @@ impl Keeper {
         let changing = tokio::spawn(async move {
             let (monitor, monitor_keys) = (&keeper.node.name, keeper.keys()?.public());
             let restored_routes = match &change {
-                Change::RestoreRoutes { name, version } => keeper.earlier_csv(&by, name, *version).await?,
+                Change::RestoreRoutes { name, version } => {
+                    keeper.earlier_csv(&by, name, *version).await?
+                }
                 _ => None,
             };
             let work = |draft: &mut Draft| {
@@ -216,11 +246,22 @@ impl Keeper {
                 // Only who may make the change is told whether the thing exists, or has changed.
                 as_seen.transpose()?;
                 let secret = invited.map(|(node, secret)| {
-                    Invitation { node, monitor: monitor.clone(), monitor_keys, secret }.token()
+                    Invitation {
+                        node,
+                        monitor: monitor.clone(),
+                        monitor_keys,
+                        secret,
+                    }
+                    .token()
                 });
                 let ends = draft.settle();
-                let outcome =
-                    Outcome::new(secret, ends, std::mem::take(&mut draft.questions), confirm, by.voice);
+                let outcome = Outcome::new(
+                    secret,
+                    ends,
+                    std::mem::take(&mut draft.questions),
+                    confirm,
+                    by.voice,
+                );
                 let is_done = outcome.is_done;
                 Ok((outcome, is_done))
             };
@@ -234,44 +275,68 @@ impl Keeper {
         let (source, by) = (&request.source, Actor::node(&request.source));
         let answer = match &request.body {
             Body::Join(join) => {
-                let joined = self.edit(&by, |draft| draft.join(source, join).map(|()| ((), true))).await;
+                let joined = self
+                    .edit(&by, |draft| draft.join(source, join).map(|()| ((), true)))
+                    .await;
                 joined.and_then(|()| {
                     Ok(Body::Directory(
-                        self.node.trust.view().signed.clone().context("there is no directory")?,
+                        self.node
+                            .trust
+                            .view()
+                            .signed
+                            .clone()
+                            .context("there is no directory")?,
                     ))
                 })
             }
-            Body::Register(registration) => {
-                self.registered(request, registration).await.map(Body::Registered)
-            }
+            Body::Register(registration) => self
+                .registered(request, registration)
+                .await
+                .map(Body::Registered),
             Body::Search(search) => {
                 let asker = request.is_verified.then_some(source);
-                self.catalogue_for_node(asker, search).await.map(Body::Catalogue).map_err(Into::into)
+                self.catalogue_for_node(asker, search)
+                    .await
+                    .map(Body::Catalogue)
+                    .map_err(Into::into)
             }
             _ => return None,
         };
         Some(answer.map_err(|refusal| anyhow::anyhow!(refusal.why)))
     }
 
-    async fn registered(&self, request: &Message, registration: &Registration) -> Answer<Registered> {
+    async fn registered(
+        &self,
+        request: &Message,
+        registration: &Registration,
+    ) -> Answer<Registered> {
         let (source, trust) = (&request.source, &self.node.trust);
         if let Some(signed) = &registration.newer {
             self.take_back(signed).await?;
         }
         let own = trust.view().directory.clone();
         let is_known = match registration.directory_run {
-            Some(run) => own.includes(Revision { run, version: registration.directory }),
+            Some(run) => own.includes(Revision {
+                run,
+                version: registration.directory,
+            }),
             None => registration.directory <= own.version,
         };
         if !is_known {
-            return Ok(Registered { wants_directory: true, ..Registered::default() });
+            return Ok(Registered {
+                wants_directory: true,
+                ..Registered::default()
+            });
         }
-        self.unheard.send_if_modified(|unheard| request.is_verified && unheard.remove(source));
+        self.unheard
+            .send_if_modified(|unheard| request.is_verified && unheard.remove(source));
         // A member whose registration is passed over now is nudged when the time is up. Any other node waits for that.
         let is_passed_over = request.is_verified && !self.unheard.borrow().is_empty();
         if !is_passed_over && !self.register().knows(source, registration) {
             self.edit(&Actor::node(source), |draft| {
-                draft.register_node(source, request.is_verified, registration).map(|()| ((), true))
+                draft
+                    .register_node(source, request.is_verified, registration)
+                    .map(|()| ((), true))
             })
             .await?;
         }
@@ -290,7 +355,13 @@ impl Keeper {
     async fn take_back(&self, signed: &SignedDirectory) -> Result<()> {
         let forgotten = signed.open(&self.keys()?.public())?;
         let _alone = self.editing.lock().await;
-        if !self.node.trust.view().directory.includes(forgotten.revision()) {
+        if !self
+            .node
+            .trust
+            .view()
+            .directory
+            .includes(forgotten.revision())
+        {
             tracing::warn!(
                 "this monitor was restored, and recovers a directory that it had forgotten; check the rights and requests"
             );
@@ -321,14 +392,17 @@ impl Keeper {
 
     /// Has the directory list the logins as they are now.
     pub(crate) async fn note_logins(&self) -> Result<()> {
-        let noted = self.edit(&Actor::node(&self.node.name), |_| Ok(((), true))).await;
+        let noted = self
+            .edit(&Actor::node(&self.node.name), |_| Ok(((), true)))
+            .await;
         noted.map_err(|refusal| anyhow::anyhow!(refusal.why))
     }
 
     /// Takes back the directories that the monitor finds in its own queue, which keeps the newest.
     pub(crate) async fn recover(self: Arc<Self>) -> Result<()> {
         loop {
-            self.take_back(&self.node.trust.forgotten_directory().await?).await?;
+            self.take_back(&self.node.trust.forgotten_directory().await?)
+                .await?;
         }
     }
 
@@ -353,17 +427,24 @@ impl Keeper {
         loop {
             post.bus().connected().await;
             let (view, nudged) = (trust.view(), std::mem::take(&mut *lock(&self.to_nudge)));
-            nudged.contains(&self.node.name).then(|| trust.nudged.notify_one());
+            nudged
+                .contains(&self.node.name)
+                .then(|| trust.nudged.notify_one());
             let directory = view
                 .signed
                 .clone()
                 .filter(|_| view.directory.version > published)
                 .map(|signed| (None, Body::Directory(signed)));
-            let messages =
-                directory.into_iter().chain(nudged.iter().map(|name| (Some(name.clone()), Body::Nudge)));
-            let frames =
-                messages.map(|(to, body)| post.frame(&Message::new(self.node.name.clone(), to, body)));
-            match post.bus().publish(&frames.collect::<Result<Vec<_>>>()?).await {
+            let messages = directory
+                .into_iter()
+                .chain(nudged.iter().map(|name| (Some(name.clone()), Body::Nudge)));
+            let frames = messages
+                .map(|(to, body)| post.frame(&Message::new(self.node.name.clone(), to, body)));
+            match post
+                .bus()
+                .publish(&frames.collect::<Result<Vec<_>>>()?)
+                .await
+            {
                 Ok(()) => published = view.directory.version,
                 Err(error) => {
                     lock(&self.to_nudge).extend(nudged);

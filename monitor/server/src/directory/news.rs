@@ -18,15 +18,21 @@ use super::{
 
 impl Register {
     fn published_by(&self, node: &Name) -> impl Iterator<Item = (&ShareId, &ShareRecord)> {
-        self.shares.iter().filter(move |(id, share)| id.source == *node && share.withdrawn_at.is_none())
+        self.shares
+            .iter()
+            .filter(move |(id, share)| id.source == *node && share.withdrawn_at.is_none())
     }
 
     /// Whether the registration would change nothing.
     pub(super) fn knows(&self, node: &Name, new: &Registration) -> bool {
         let joined = self.nodes.get(node).filter(|node| node.member.is_some());
-        let listings =
-            new.shares.iter().filter(|(_, listing)| joined.is_some() || listing.access == Access::Open);
-        self.published_by(node).map(|(id, share)| (&id.share, &share.listing)).eq(listings)
+        let listings = new
+            .shares
+            .iter()
+            .filter(|(_, listing)| joined.is_some() || listing.access == Access::Open);
+        self.published_by(node)
+            .map(|(id, share)| (&id.share, &share.listing))
+            .eq(listings)
             && self
                 .unjoined_addresses
                 .get(node)
@@ -55,8 +61,11 @@ impl Draft {
 
     fn enrol(&mut self, name: &Name, keys: PublicKeys) {
         let node = self.register.nodes.entry(name.clone()).or_default();
-        let (former_keys, addresses) =
-            node.member.take().map(|former| (Some(former.keys), former.addresses)).unwrap_or_default();
+        let (former_keys, addresses) = node
+            .member
+            .take()
+            .map(|former| (Some(former.keys), former.addresses))
+            .unwrap_or_default();
         let (state, joined_at, organisation) = (Membership::Active, self.now, String::new());
         node.is_shut_out_by_own_admin = false;
         node.member = Some(Member {
@@ -70,7 +79,11 @@ impl Draft {
             addresses,
         });
         self.note(
-            if former_keys.is_some() { "re-keyed" } else { "joined" },
+            if former_keys.is_some() {
+                "re-keyed"
+            } else {
+                "joined"
+            },
             None,
             Some(name),
             format!("{:.16}", keys.to_string()),
@@ -79,11 +92,15 @@ impl Draft {
 
     pub(super) fn join(&mut self, name: &Name, Join { keys, secret }: &Join) -> Answer<()> {
         let refuse = |why: &str| {
-            Err(Refusal::new(StatusCode::FORBIDDEN, format!("the token {why}; ask an admin for a new one")))
+            Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                format!("the token {why}; ask an admin for a new one"),
+            ))
         };
         let node = self.register.nodes.get_mut(name);
-        let Some(invitation) =
-            node.and_then(|node| node.invitation.as_mut()).filter(|one| one.digest == secret.digest())
+        let Some(invitation) = node
+            .and_then(|node| node.invitation.as_mut())
+            .filter(|one| one.digest == secret.digest())
         else {
             return refuse("is not this node's latest");
         };
@@ -101,10 +118,29 @@ impl Draft {
         }
     }
 
-    pub(super) fn register_node(&mut self, name: &Name, is_verified: bool, new: &Registration) -> Answer<()> {
-        let is_member = self.register.nodes.get(name).is_some_and(|node| node.member.is_some());
-        let routed = new.mailboxes.iter().map(|mailbox| mailbox.addresses.len().max(1)).sum();
-        let counts = [new.shares.len(), new.wants.len(), new.offers.len(), new.addresses.len(), routed];
+    pub(super) fn register_node(
+        &mut self,
+        name: &Name,
+        is_verified: bool,
+        new: &Registration,
+    ) -> Answer<()> {
+        let is_member = self
+            .register
+            .nodes
+            .get(name)
+            .is_some_and(|node| node.member.is_some());
+        let routed = new
+            .mailboxes
+            .iter()
+            .map(|mailbox| mailbox.addresses.len().max(1))
+            .sum();
+        let counts = [
+            new.shares.len(),
+            new.wants.len(),
+            new.offers.len(),
+            new.addresses.len(),
+            routed,
+        ];
         if is_member != is_verified || counts.iter().any(|count| *count > MAX_REGISTERED) {
             return Err(Refusal::mistaken(
                 "a node registers up to 2,000 shares, subscriptions, offers and addresses, under its own keys",
@@ -115,14 +151,20 @@ impl Draft {
                 (new.wants.clone(), new.offers.clone(), new.addresses.clone());
             node.mailboxes.clone_from(&new.mailboxes);
             node.is_recovered = false;
-            node.wants.iter_mut().for_each(|want| want.purpose = format!("{:.1000}", want.purpose));
+            node.wants
+                .iter_mut()
+                .for_each(|want| want.purpose = format!("{:.1000}", want.purpose));
         }
         self.register.unjoined_addresses.remove(name);
         if !is_verified && !new.addresses.is_empty() {
-            self.register.unjoined_addresses.insert(name.clone(), new.addresses.clone());
+            self.register
+                .unjoined_addresses
+                .insert(name.clone(), new.addresses.clone());
         }
         let listings = Vec::from_iter(
-            new.shares.iter().filter(|(_, listing)| is_verified || listing.access == Access::Open),
+            new.shares
+                .iter()
+                .filter(|(_, listing)| is_verified || listing.access == Access::Open),
         );
         self.withdraw_shares(name, &listings.iter().map(|(share, _)| *share).collect());
         for (share, listing) in listings {
@@ -130,7 +172,13 @@ impl Draft {
                 .about
                 .check()
                 .map_err(|(key, why)| Refusal::mistaken(format!("the {key} of {share}: {why}")))?;
-            self.list(ShareId { source: name.clone(), share: share.clone() }, listing);
+            self.list(
+                ShareId {
+                    source: name.clone(),
+                    share: share.clone(),
+                },
+                listing,
+            );
         }
         self.fit(name)
     }
@@ -143,22 +191,37 @@ impl Draft {
         let was_open = known.is_some_and(|known| !known.needs_approval());
         // Any node may ask for a share until its owner says otherwise.
         let shares = Subject::One(id.clone());
-        let has_rights = self.register.rights.iter().any(|right| right.shares == shares);
+        let has_rights = self
+            .register
+            .rights
+            .iter()
+            .any(|right| right.shares == shares);
         if listing.access == Access::Approved
             && !has_rights
             && known.is_none_or(|known| !known.needs_approval())
         {
-            self.register.rights.insert(Right { shares, nodes: Subject::all() });
+            self.register.rights.insert(Right {
+                shares,
+                nodes: Subject::all(),
+            });
         }
         self.note(
             "registered",
             Some(&id),
             None,
-            if listing.access == Access::Open { "open to all" } else { "needs approval" },
+            if listing.access == Access::Open {
+                "open to all"
+            } else {
+                "needs approval"
+            },
         );
         let share = self.register.shares.entry(id).or_default();
-        (share.listing, share.updated_at, share.withdrawn_at, share.bereft) =
-            (listing.clone(), self.now, None, BTreeSet::new());
+        (
+            share.listing,
+            share.updated_at,
+            share.withdrawn_at,
+            share.bereft,
+        ) = (listing.clone(), self.now, None, BTreeSet::new());
         if was_open && share.needs_approval() {
             share.open_until = Some(self.now);
         }
@@ -166,7 +229,10 @@ impl Draft {
 
     /// All the node's shares but these.
     pub(super) fn withdraw_shares(&mut self, name: &Name, kept: &BTreeSet<&Name>) {
-        let gone = self.register.published_by(name).filter(|(id, _)| !kept.contains(&id.share));
+        let gone = self
+            .register
+            .published_by(name)
+            .filter(|(id, _)| !kept.contains(&id.share));
         for (id, share) in Vec::from_iter(gone.map(|(id, share)| (id.clone(), share.clone()))) {
             let register = &self.register;
             let is_approved = |node| {
@@ -174,12 +240,14 @@ impl Draft {
                     .request(&id, node)
                     .is_some_and(|record| record.request.state == RequestState::Approved)
             };
-            let had = register
-                .nodes
-                .keys()
-                .filter(|node| register.wants(node, &id) && (!share.needs_approval() || is_approved(node)));
-            let withdrawn =
-                ShareRecord { withdrawn_at: Some(self.now), bereft: had.cloned().collect(), ..share };
+            let had = register.nodes.keys().filter(|node| {
+                register.wants(node, &id) && (!share.needs_approval() || is_approved(node))
+            });
+            let withdrawn = ShareRecord {
+                withdrawn_at: Some(self.now),
+                bereft: had.cloned().collect(),
+                ..share
+            };
             self.note("share withdrawn", Some(&id), None, "");
             self.register.shares.insert(id, withdrawn);
         }

@@ -65,12 +65,17 @@ impl NodeRecord {
 
     /// Whether it has joined, and has not been removed since.
     pub(super) fn has_joined(&self) -> bool {
-        self.membership().is_some_and(|state| state != Membership::Removed)
+        self.membership()
+            .is_some_and(|state| state != Membership::Removed)
     }
 
     /// The places that it offers for a share of this kind.
     pub(super) fn places_for(&self, kind: Kind) -> Vec<&Name> {
-        self.offers.iter().filter(|(_, takes)| **takes == kind).map(|(place, _)| place).collect()
+        self.offers
+            .iter()
+            .filter(|(_, takes)| **takes == kind)
+            .map(|(place, _)| place)
+            .collect()
     }
 }
 
@@ -146,8 +151,10 @@ impl Draft {
         node: Option<&Name>,
         detail: impl ToString,
     ) {
-        let organisation =
-            |node: Option<&Name>| node.map_or("", |node| self.register.organisation(node)).to_owned();
+        let organisation = |node: Option<&Name>| {
+            node.map_or("", |node| self.register.organisation(node))
+                .to_owned()
+        };
         let line = AuditLine {
             event: Event {
                 id: 0,
@@ -173,17 +180,38 @@ impl Draft {
         state: RequestState,
         detail: &str,
     ) -> &mut RequestRecord {
-        let action = if state == RequestState::Awaiting { "requested" } else { state.as_str() };
+        let action = if state == RequestState::Awaiting {
+            "requested"
+        } else {
+            state.as_str()
+        };
         self.note(action, Some(share), Some(node), detail);
-        let record =
-            self.register.requests.entry(node.clone()).or_default().entry(share.clone()).or_default();
+        let record = self
+            .register
+            .requests
+            .entry(node.clone())
+            .or_default()
+            .entry(share.clone())
+            .or_default();
         if [record.request.state, state].contains(&RequestState::Approved) {
-            self.register.nodes.entry(node.clone()).or_default().once_approved.insert(share.clone());
+            self.register
+                .nodes
+                .entry(node.clone())
+                .or_default()
+                .once_approved
+                .insert(share.clone());
         }
-        (record.request.state, record.request.reason, record.changed_at) = (state, String::new(), self.now);
+        (
+            record.request.state,
+            record.request.reason,
+            record.changed_at,
+        ) = (state, String::new(), self.now);
         record.approved_for = None;
         // Else an approval alone would start its subscription again.
-        record.request.place.take_if(|_| state == RequestState::Withdrawn);
+        record
+            .request
+            .place
+            .take_if(|_| state == RequestState::Withdrawn);
         *if state == RequestState::Awaiting {
             &mut record.request.purpose
         } else {
@@ -216,21 +244,34 @@ impl ShareRecord {
     }
 
     pub(super) fn about(&self) -> Description {
-        let (Description { title, description, category, metadata }, own) =
-            (self.edits.clone(), self.listing.about.clone());
+        let (
+            Description {
+                title,
+                description,
+                category,
+                metadata,
+            },
+            own,
+        ) = (self.edits.clone(), self.listing.about.clone());
         let or = |edited: String, own| if edited.is_empty() { own } else { edited };
         Description {
             title: or(title, own.title),
             description: or(description, own.description),
             category: category.or(own.category),
-            metadata: if metadata.is_empty() { own.metadata } else { metadata },
+            metadata: if metadata.is_empty() {
+                own.metadata
+            } else {
+                metadata
+            },
         }
     }
 }
 
 impl Register {
     pub(super) fn members(&self) -> impl Iterator<Item = (&Name, &Member)> {
-        self.nodes.iter().filter_map(|(name, node)| Some((name, node.member.as_ref()?)))
+        self.nodes
+            .iter()
+            .filter_map(|(name, node)| Some((name, node.member.as_ref()?)))
     }
 
     pub(super) fn organisation(&self, node: &Name) -> &str {
@@ -265,11 +306,17 @@ impl Register {
 
     /// The members that joined after the backup that the monitor was restored from, and have not registered since.
     pub(crate) fn recovered_members(&self) -> Vec<Name> {
-        self.nodes.iter().filter(|(_, node)| node.is_recovered).map(|(name, _)| name.clone()).collect()
+        self.nodes
+            .iter()
+            .filter(|(_, node)| node.is_recovered)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub(crate) fn removed_members(&self) -> Vec<Name> {
-        let removed = self.members().filter(|(_, member)| member.state == Membership::Removed);
+        let removed = self
+            .members()
+            .filter(|(_, member)| member.state == Membership::Removed);
         removed.map(|(name, _)| name.clone()).collect()
     }
 
@@ -278,30 +325,49 @@ impl Register {
         let is_placed = |record: &RequestRecord| {
             record.request.place.is_some() && record.request.state != RequestState::Withdrawn
         };
-        self.nodes.get(node).is_some_and(|node| node.wants.iter().any(|want| want.from.matches(share)))
+        self.nodes
+            .get(node)
+            .is_some_and(|node| node.wants.iter().any(|want| want.from.matches(share)))
             || self.request(share, node).is_some_and(is_placed)
     }
 
     pub(super) fn directory(&self, version: i64) -> Directory {
         let member = |(name, member): (&Name, &Member)| {
-            let NodeRecord { organisation, handovers, once_approved, .. } = &self.nodes[name];
+            let NodeRecord {
+                organisation,
+                handovers,
+                once_approved,
+                ..
+            } = &self.nodes[name];
             let is_approved = |share| {
-                self.request(share, name).is_some_and(|record| record.request.state == RequestState::Approved)
+                self.request(share, name)
+                    .is_some_and(|record| record.request.state == RequestState::Approved)
             };
             let member = Member {
                 organisation: organisation.clone(),
                 handovers: handovers.clone(),
-                former_shares: once_approved.iter().filter(|share| !is_approved(share)).cloned().collect(),
+                former_shares: once_approved
+                    .iter()
+                    .filter(|share| !is_approved(share))
+                    .cloned()
+                    .collect(),
                 ..member.clone()
             };
             (name.clone(), member)
         };
-        let protected = self.shares.iter().filter(|(_, share)| share.needs_approval());
-        let mut shares = BTreeMap::from_iter(protected.map(|(id, _)| (id.clone(), BTreeSet::new())));
-        for (share, node, _) in
-            self.all_requests().filter(|(.., record)| record.request.state == RequestState::Approved)
+        let protected = self
+            .shares
+            .iter()
+            .filter(|(_, share)| share.needs_approval());
+        let mut shares =
+            BTreeMap::from_iter(protected.map(|(id, _)| (id.clone(), BTreeSet::new())));
+        for (share, node, _) in self
+            .all_requests()
+            .filter(|(.., record)| record.request.state == RequestState::Approved)
         {
-            shares.entry(share.clone()).and_modify(|nodes| _ = nodes.insert(node.clone()));
+            shares
+                .entry(share.clone())
+                .and_modify(|nodes| _ = nodes.insert(node.clone()));
         }
         Directory {
             version,
@@ -328,7 +394,9 @@ impl Register {
             .into_iter()
             .flat_map(|node| &node.wants)
             .filter_map(|want| want.from.exact());
-        for share in named.filter(|share| self.shares.contains_key(share) && !self.may_request(node, share)) {
+        for share in
+            named.filter(|share| self.shares.contains_key(share) && !self.may_request(node, share))
+        {
             let reason = "this node has no right to request it".into();
             requests.entry(share).or_insert(Request {
                 state: RequestState::Returned,
@@ -336,15 +404,21 @@ impl Register {
                 ..Request::default()
             });
         }
-        let withdrawn =
-            self.shares.iter().filter(|(id, share)| share.bereft.contains(node) && self.wants(node, id));
+        let withdrawn = self
+            .shares
+            .iter()
+            .filter(|(id, share)| share.bereft.contains(node) && self.wants(node, id));
         let unmet = self.nodes.get(node).into_iter().flat_map(|record| {
             let own = record.member.as_ref().map(|member| &member.addresses);
-            record.claims.iter().filter(move |address| own.is_none_or(|own| !own.contains(*address)))
+            record
+                .claims
+                .iter()
+                .filter(move |address| own.is_none_or(|own| !own.contains(*address)))
         });
         let taken = unmet.filter_map(|address| {
             let mut holders = self.unjoined_addresses.iter();
-            let (holder, _) = holders.find(|(holder, held)| *holder != node && held.contains(address))?;
+            let (holder, _) =
+                holders.find(|(holder, held)| *holder != node && held.contains(address))?;
             Some((address.clone(), holder.clone()))
         });
         Standing {

@@ -42,8 +42,10 @@ impl<T: FromStr<Err = Invalid>> FromStr for Subject<T> {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.strip_prefix('@')
-            .map_or_else(|| text.parse().map(Self::One), |group| group.parse().map(Self::Group))
+        text.strip_prefix('@').map_or_else(
+            || text.parse().map(Self::One),
+            |group| group.parse().map(Self::Group),
+        )
     }
 }
 
@@ -66,10 +68,15 @@ impl Register {
             let nodes = Subject::covering(node, &asker.groups);
             let is_given = |shares: Subject<ShareId>| {
                 nodes.iter().any(|nodes| {
-                    self.rights.contains(&Right { shares: shares.clone(), nodes: nodes.clone() })
+                    self.rights.contains(&Right {
+                        shares: shares.clone(),
+                        nodes: nodes.clone(),
+                    })
                 })
             };
-            Subject::covering(share, &record.groups).into_iter().any(is_given)
+            Subject::covering(share, &record.groups)
+                .into_iter()
+                .any(is_given)
         };
         !record.needs_approval() || share.source == *node || has_right()
     }

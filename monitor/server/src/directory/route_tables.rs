@@ -45,7 +45,9 @@ fn rule_count(csv: &str) -> usize {
 impl Register {
     pub(super) fn users_of_routes<'a>(&'a self, table: &'a Name) -> impl Iterator<Item = &'a Name> {
         let users = self.nodes.iter().filter(move |(_, node)| {
-            node.mailboxes.iter().any(|mailbox| mailbox.central_routes.as_ref() == Some(table))
+            node.mailboxes
+                .iter()
+                .any(|mailbox| mailbox.central_routes.as_ref() == Some(table))
         });
         users.map(|(name, _)| name)
     }
@@ -53,7 +55,10 @@ impl Register {
     /// An organisation sees the tables that its own mailboxes use.
     pub(crate) fn route_tables(&self, reader: &Actor) -> Vec<RouteTable> {
         let tables = self.routes.iter().filter_map(|(name, csv)| {
-            let used_by = texts(self.users_of_routes(name).filter(|node| self.shows(reader, node)));
+            let used_by = texts(
+                self.users_of_routes(name)
+                    .filter(|node| self.shows(reader, node)),
+            );
             (reader.sees_network() || !used_by.is_empty()).then(|| RouteTable {
                 name: name.to_string(),
                 csv: csv.clone(),
@@ -68,16 +73,24 @@ impl Register {
     pub(crate) fn sender_addresses(&self, reader: &Actor, sender: Address) -> Vec<Address> {
         let nodes = self.nodes.iter().filter(|(name, node)| {
             self.shows(reader, name)
-                && node.member.as_ref().is_some_and(|one| one.addresses.contains(&sender))
+                && node
+                    .member
+                    .as_ref()
+                    .is_some_and(|one| one.addresses.contains(&sender))
         });
-        let mailbox = nodes.flat_map(|(_, node)| &node.mailboxes).find(|one| one.addresses.contains(&sender));
+        let mailbox = nodes
+            .flat_map(|(_, node)| &node.mailboxes)
+            .find(|one| one.addresses.contains(&sender));
         mailbox.map_or(vec![sender.clone()], |mailbox| mailbox.addresses.clone())
     }
 }
 
 /// Keeps each table that the draft changes or removes, as it was before.
 pub(super) fn keep_earlier(batch: &mut Batch, before: &Register, draft: &Draft) {
-    for (name, csv) in before.routes.iter().filter(|(name, csv)| draft.register.routes.get(name) != Some(csv))
+    for (name, csv) in before
+        .routes
+        .iter()
+        .filter(|(name, csv)| draft.register.routes.get(name) != Some(csv))
     {
         let keep = sqlx::query("INSERT INTO route_versions VALUES (NULL, ?, ?, ?, ?, ?)")
             .bind(name.to_string())
@@ -95,10 +108,11 @@ pub(super) fn keep_earlier(batch: &mut Batch, before: &Register, draft: &Draft) 
 impl Keeper {
     /// Newest first. Only those who can restore them see any.
     pub(crate) async fn earlier_routes(&self, reader: &Actor) -> Result<Vec<EarlierRoutes>> {
-        let sql =
-            "SELECT name, id, replaced_at, replaced_by, rules FROM route_versions WHERE ? ORDER BY id DESC";
-        let rows =
-            sqlx::query_as(sql).bind(reader.is_network_admin()).fetch_all(self.node.store.reader()).await?;
+        let sql = "SELECT name, id, replaced_at, replaced_by, rules FROM route_versions WHERE ? ORDER BY id DESC";
+        let rows = sqlx::query_as(sql)
+            .bind(reader.is_network_admin())
+            .fetch_all(self.node.store.reader())
+            .await?;
         let read = |(name, version, replaced_at, replaced_by, rules)| EarlierRoutes {
             name,
             version,
@@ -115,10 +129,11 @@ impl Keeper {
         name: &str,
         version: i64,
     ) -> Result<Option<String>> {
-        let query = sqlx::query_scalar("SELECT csv FROM route_versions WHERE ? AND name = ? AND id = ?")
-            .bind(reader.is_network_admin())
-            .bind(name.trim().to_lowercase())
-            .bind(version);
+        let query =
+            sqlx::query_scalar("SELECT csv FROM route_versions WHERE ? AND name = ? AND id = ?")
+                .bind(reader.is_network_admin())
+                .bind(name.trim().to_lowercase())
+                .bind(version);
         Ok(query.fetch_optional(self.node.store.reader()).await?)
     }
 }

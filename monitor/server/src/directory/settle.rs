@@ -25,12 +25,17 @@ impl Draft {
         self.follow_configs();
         let register = &self.register;
         let unrightful = register.all_requests().filter(|(share, node, record)| {
-            matches!(record.request.state, Awaiting | Approved) && !register.may_request(node, share)
+            matches!(record.request.state, Awaiting | Approved)
+                && !register.may_request(node, share)
         });
-        let unrightful = Vec::from_iter(unrightful.map(|(share, node, _)| (share.clone(), node.clone())));
+        let unrightful =
+            Vec::from_iter(unrightful.map(|(share, node, _)| (share.clone(), node.clone())));
         let end = |(share, node): (ShareId, Name)| {
             self.set_state(&share, &node, Revoked, &EndReason::RightLost.cause());
-            Ending { share: share.to_string(), node: node.to_string() }
+            Ending {
+                share: share.to_string(),
+                node: node.to_string(),
+            }
         };
         let mut ended = Vec::from_iter(unrightful.into_iter().map(end));
         ended.append(&mut self.ended);
@@ -51,9 +56,17 @@ impl Draft {
     pub(super) fn forget_shares(&mut self, ids: &BTreeSet<ShareId>) {
         let register = &mut self.register;
         register.shares.retain(|id, _| !ids.contains(id));
-        register.requests.values_mut().for_each(|requests| requests.retain(|id, _| !ids.contains(id)));
-        register.nodes.values_mut().for_each(|node| node.once_approved.retain(|id| !ids.contains(id)));
-        register.rights.retain(|right| !matches!(&right.shares, Subject::One(id) if ids.contains(id)));
+        register
+            .requests
+            .values_mut()
+            .for_each(|requests| requests.retain(|id, _| !ids.contains(id)));
+        register
+            .nodes
+            .values_mut()
+            .for_each(|node| node.once_approved.retain(|id| !ids.contains(id)));
+        register
+            .rights
+            .retain(|right| !matches!(&right.shares, Subject::One(id) if ids.contains(id)));
     }
 
     /// An address is its first claimant's, unless a node that has not joined uses it. A removed node keeps its own until another claims them, so that no
@@ -64,9 +77,16 @@ impl Draft {
             .filter_map(|(name, node)| Some((name, &node.claims, node.member.as_mut()?)))
             .partition(|(.., member)| member.state == Membership::Removed);
         for (_, claims, member) in &mut present {
-            member.addresses.retain(|address| claims.contains(address) && taken.insert(address.clone()));
+            member
+                .addresses
+                .retain(|address| claims.contains(address) && taken.insert(address.clone()));
         }
-        let unjoined: HashSet<_> = self.register.unjoined_addresses.values().flatten().collect();
+        let unjoined: HashSet<_> = self
+            .register
+            .unjoined_addresses
+            .values()
+            .flatten()
+            .collect();
         for (name, claims, member) in present {
             let free = claims.iter().filter(|address| !unjoined.contains(address));
             for address in free.filter(|address| taken.insert((*address).clone())) {
@@ -77,26 +97,37 @@ impl Draft {
         removed
             .into_iter()
             .for_each(|(.., member)| member.addresses.retain(|address| !taken.contains(address)));
-        given.into_iter().for_each(|(node, address)| self.note("address given", None, Some(&node), address));
+        given
+            .into_iter()
+            .for_each(|(node, address)| self.note("address given", None, Some(&node), address));
     }
 
     fn follow_configs(&mut self) {
         let (register, mut wanted) = (&self.register, BTreeMap::new());
         let protected = Vec::from_iter(
-            register.shares.iter().filter(|(_, share)| share.needs_approval()).map(|(id, _)| id),
+            register
+                .shares
+                .iter()
+                .filter(|(_, share)| share.needs_approval())
+                .map(|(id, _)| id),
         );
-        for (node, want) in
-            register.nodes.iter().flat_map(|(name, node)| node.wants.iter().map(move |want| (name, want)))
+        for (node, want) in register
+            .nodes
+            .iter()
+            .flat_map(|(name, node)| node.wants.iter().map(move |want| (name, want)))
         {
-            let named = want
-                .from
-                .exact()
-                .map(|id| protected.binary_search(&&id).map_or(0..0, |place| place..place + 1));
+            let named = want.from.exact().map(|id| {
+                protected
+                    .binary_search(&&id)
+                    .map_or(0..0, |place| place..place + 1)
+            });
             for &share in protected[named.unwrap_or(0..protected.len())]
                 .iter()
                 .filter(|id| want.from.matches(id) && id.source != *node)
             {
-                wanted.entry((share.clone(), node.clone())).or_insert(want.purpose.clone());
+                wanted
+                    .entry((share.clone(), node.clone()))
+                    .or_insert(want.purpose.clone());
             }
         }
         // While a share is open, its requests rest.
@@ -105,9 +136,9 @@ impl Draft {
                 && protected.binary_search(share).is_ok()
                 && !wanted.contains_key(&((*share).clone(), (*node).clone()))
         });
-        for (share, node, record) in
-            Vec::from_iter(dropped.map(|(share, node, record)| (share.clone(), node.clone(), record.clone())))
-        {
+        for (share, node, record) in Vec::from_iter(
+            dropped.map(|(share, node, record)| (share.clone(), node.clone(), record.clone())),
+        ) {
             if record.request.place.is_none()
                 && matches!(record.request.state, Awaiting | Approved | Returned)
             {
@@ -133,10 +164,23 @@ impl Draft {
     }
 
     /// Makes or renews a request. One that is approved stays so, and remembers what it was approved for.
-    pub(super) fn ask(&mut self, share: &ShareId, node: &Name, purpose: &str) -> &mut RequestRecord {
-        let approved = self.register.request(share, node).filter(|record| record.request.state == Approved);
-        let approved_for =
-            approved.map(|record| record.approved_for.as_ref().unwrap_or(&record.request.purpose).clone());
+    pub(super) fn ask(
+        &mut self,
+        share: &ShareId,
+        node: &Name,
+        purpose: &str,
+    ) -> &mut RequestRecord {
+        let approved = self
+            .register
+            .request(share, node)
+            .filter(|record| record.request.state == Approved);
+        let approved_for = approved.map(|record| {
+            record
+                .approved_for
+                .as_ref()
+                .unwrap_or(&record.request.purpose)
+                .clone()
+        });
         let record = self.set_state(share, node, Awaiting, purpose);
         if let Some(approved_for) = approved_for {
             record.request.state = Approved;
@@ -146,7 +190,12 @@ impl Draft {
     }
 
     fn set_configured(&mut self, share: &ShareId, node: &Name, purpose: Option<String>) {
-        if let Some(record) = self.register.requests.get_mut(node).and_then(|all| all.get_mut(share)) {
+        if let Some(record) = self
+            .register
+            .requests
+            .get_mut(node)
+            .and_then(|all| all.get_mut(share))
+        {
             record.configured = purpose;
         }
     }

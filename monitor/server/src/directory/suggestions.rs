@@ -17,26 +17,57 @@ pub(crate) struct Suggestions {
 
 impl Register {
     pub(crate) fn organisations(&self, reader: &Actor) -> BTreeSet<String> {
-        let shown = self.nodes.iter().filter(|(name, _)| self.shows(reader, name));
-        shown.map(|(_, node)| node.organisation.clone()).filter(|name| !name.is_empty()).collect()
+        let shown = self
+            .nodes
+            .iter()
+            .filter(|(name, _)| self.shows(reader, name));
+        shown
+            .map(|(_, node)| node.organisation.clone())
+            .filter(|name| !name.is_empty())
+            .collect()
     }
 
     pub(crate) fn suggestions(&self, reader: &Actor) -> Suggestions {
-        let mut names = Suggestions { organisations: self.organisations(reader), ..Suggestions::default() };
-        for (name, node) in self.nodes.iter().filter(|(name, _)| self.speaks_for(reader, name)) {
+        let mut names = Suggestions {
+            organisations: self.organisations(reader),
+            ..Suggestions::default()
+        };
+        for (name, node) in self
+            .nodes
+            .iter()
+            .filter(|(name, _)| self.speaks_for(reader, name))
+        {
             names.nodes.insert(name.to_string());
-            names.node_groups.extend(node.groups.iter().map(ToString::to_string));
-            names.places.extend(node.offers.keys().map(ToString::to_string));
+            names
+                .node_groups
+                .extend(node.groups.iter().map(ToString::to_string));
+            names
+                .places
+                .extend(node.offers.keys().map(ToString::to_string));
         }
-        for (id, share) in self.shares.iter().filter(|(id, _)| self.speaks_for(reader, &id.source)) {
-            names.share_groups.extend(share.groups.iter().map(ToString::to_string));
+        for (id, share) in self
+            .shares
+            .iter()
+            .filter(|(id, _)| self.speaks_for(reader, &id.source))
+        {
+            names
+                .share_groups
+                .extend(share.groups.iter().map(ToString::to_string));
             if share.needs_approval() {
                 names.shares.insert(id.to_string());
             }
         }
-        let askers = self.all_requests().filter(|(share, ..)| self.speaks_for(reader, &share.source));
-        names.nodes.extend(askers.map(|(_, node, _)| node.to_string()));
-        for right in self.rights.iter().filter(|right| self.shows_right(reader, right)) {
+        let askers = self
+            .all_requests()
+            .filter(|(share, ..)| self.speaks_for(reader, &share.source));
+        names
+            .nodes
+            .extend(askers.map(|(_, node, _)| node.to_string()));
+        for right in self
+            .rights
+            .iter()
+            .filter(|right| self.shows_right(reader, right))
+        {
             match &right.nodes {
                 Subject::One(node) => names.nodes.insert(node.to_string()),
                 all if *all == Subject::all() => false,

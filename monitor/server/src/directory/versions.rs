@@ -17,21 +17,25 @@ const ABSENT: &str = "none";
 
 pub(crate) fn version_of(content: Option<impl Serialize>) -> String {
     match content {
-        Some(content) => Hash::of(json!(content).to_string().as_bytes()).to_string()[..16].to_owned(),
+        Some(content) => {
+            Hash::of(json!(content).to_string().as_bytes()).to_string()[..16].to_owned()
+        }
         None => ABSENT.to_owned(),
     }
 }
 
 pub(crate) fn changed_meanwhile(voice: Voice) -> Refusal {
-    let why = voice.say("somebody has changed this since you saw it, so nothing was done; look at it again");
+    let why = voice
+        .say("somebody has changed this since you saw it, so nothing was done; look at it again");
     Refusal::new(StatusCode::CONFLICT, why)
 }
 
 impl Register {
     pub(super) fn node_version(&self, name: &Name) -> String {
         let node = self.nodes.get(name);
-        let node =
-            node.filter(|node| node.membership() != Some(Membership::Removed) || node.invitation.is_some());
+        let node = node.filter(|node| {
+            node.membership() != Some(Membership::Removed) || node.invitation.is_some()
+        });
         version_of(node.map(|node| (&node.organisation, &node.contact, &node.groups)))
     }
 
@@ -40,7 +44,11 @@ impl Register {
     }
 
     pub(super) fn share_version(&self, id: &ShareId) -> String {
-        version_of(self.shares.get(id).map(|share| (share.about(), &share.groups)))
+        version_of(
+            self.shares
+                .get(id)
+                .map(|share| (share.about(), &share.groups)),
+        )
     }
 
     pub(super) fn routes_version(&self, name: &Name) -> String {
@@ -58,13 +66,18 @@ impl Register {
             | Change::Return { share, node, .. }
             | Change::Revoke { share, node, .. }
             | Change::Request { share, node, .. }
-            | Change::Withdraw { share, node } => {
-                ("node", self.request_version(&read.share("share", share)?, &read.name("node", node)?))
+            | Change::Withdraw { share, node } => (
+                "node",
+                self.request_version(&read.share("share", share)?, &read.name("node", node)?),
+            ),
+            Change::Describe { share, .. } => {
+                ("share", self.share_version(&read.share("share", share)?))
             }
-            Change::Describe { share, .. } => ("share", self.share_version(&read.share("share", share)?)),
             Change::SetRoutes { name, .. }
             | Change::RestoreRoutes { name, .. }
-            | Change::RemoveRoutes { name } => ("name", self.routes_version(&read.name("name", name)?)),
+            | Change::RemoveRoutes { name } => {
+                ("name", self.routes_version(&read.name("name", name)?))
+            }
             _ => return Ok(()),
         };
         if version == seen {

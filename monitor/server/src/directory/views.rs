@@ -97,10 +97,18 @@ impl Register {
     }
 
     /// The published shares that are open, that are the actor's, or that one of its nodes may request.
-    fn visible<'a>(&'a self, actor: &'a Actor) -> impl Iterator<Item = (&'a ShareId, &'a ShareRecord)> {
-        let own = Vec::from_iter(self.nodes.keys().filter(|node| self.speaks_for(actor, node)));
+    fn visible<'a>(
+        &'a self,
+        actor: &'a Actor,
+    ) -> impl Iterator<Item = (&'a ShareId, &'a ShareRecord)> {
+        let own = Vec::from_iter(
+            self.nodes
+                .keys()
+                .filter(|node| self.speaks_for(actor, node)),
+        );
         self.shares.iter().filter(move |(id, share)| {
-            let may_have = || actor.is_network_admin() || own.iter().any(|node| self.may_request(node, id));
+            let may_have =
+                || actor.is_network_admin() || own.iter().any(|node| self.may_request(node, id));
             share.withdrawn_at.is_none() && (!share.needs_approval() || may_have())
         })
     }
@@ -111,7 +119,10 @@ impl Register {
             .get(&id.source)
             .map(|node| (node.organisation.clone(), node.contact.clone()))
             .unwrap_or_default();
-        let listing = Listing { about: share.about(), ..share.listing.clone() };
+        let listing = Listing {
+            about: share.about(),
+            ..share.listing.clone()
+        };
         Entry {
             share: id.clone(),
             organisation,
@@ -128,25 +139,47 @@ impl Register {
         shares: impl Iterator<Item = (&'a ShareId, &'a ShareRecord)>,
         search: &'a Search,
     ) -> impl Iterator<Item = Entry> {
-        let words = Vec::from_iter(search.text.split_whitespace().take(20).map(str::to_lowercase));
+        let words = Vec::from_iter(
+            search
+                .text
+                .split_whitespace()
+                .take(20)
+                .map(str::to_lowercase),
+        );
         let shares = shares.filter(|(id, share)| {
             search.after.as_ref().is_none_or(|after| *id > after)
                 && search.node.as_ref().is_none_or(|node| id.source == *node)
                 && search.since.is_none_or(|since| share.updated_at >= since)
                 && search.until.is_none_or(|until| share.updated_at < until)
         });
-        shares.map(|(id, share)| self.entry(id, share)).filter(move |entry| {
-            let is_in =
-                |wanted| entry.listing.about.category.as_ref().is_some_and(|own| own.is_within(wanted));
-            // Chinese has no spaces between its words, so any part of the text counts.
-            let text = if words.is_empty() { String::new() } else { all_text(entry) };
-            search.category.as_ref().is_none_or(is_in) && words.iter().all(|word| text.contains(word))
-        })
+        shares
+            .map(|(id, share)| self.entry(id, share))
+            .filter(move |entry| {
+                let is_in = |wanted| {
+                    entry
+                        .listing
+                        .about
+                        .category
+                        .as_ref()
+                        .is_some_and(|own| own.is_within(wanted))
+                };
+                // Chinese has no spaces between its words, so any part of the text counts.
+                let text = if words.is_empty() {
+                    String::new()
+                } else {
+                    all_text(entry)
+                };
+                search.category.as_ref().is_none_or(is_in)
+                    && words.iter().all(|word| text.contains(word))
+            })
     }
 
     pub(crate) fn catalogue(&self, actor: &Actor, search: &Search, limit: usize) -> Catalogue {
         let mut found = self.found(self.visible(actor), search);
-        Catalogue { entries: found.by_ref().take(limit).collect(), more: found.next().is_some() }
+        Catalogue {
+            entries: found.by_ref().take(limit).collect(),
+            more: found.next().is_some(),
+        }
     }
 
     pub(crate) fn share_view(&self, actor: &Actor, id: &ShareId) -> Option<ShareView> {
@@ -160,7 +193,12 @@ impl Register {
         });
         Some(ShareView {
             entry: self.entry(id, share),
-            groups: texts(share.groups.iter().filter(|_| self.shows(actor, &id.source))),
+            groups: texts(
+                share
+                    .groups
+                    .iter()
+                    .filter(|_| self.shows(actor, &id.source)),
+            ),
             version: self.share_version(id),
             may_change: self.acts_for(actor, &id.source),
             places: places.collect(),
@@ -172,11 +210,15 @@ impl Register {
         &self,
         shares: impl Iterator<Item = &'a ShareRecord>,
     ) -> BTreeMap<Category, usize> {
-        let mut tree = BTreeMap::from_iter(self.categories.iter().map(|category| (category.clone(), 0)));
-        for category in
-            shares.filter(|share| share.withdrawn_at.is_none()).filter_map(|share| share.about().category)
+        let mut tree =
+            BTreeMap::from_iter(self.categories.iter().map(|category| (category.clone(), 0)));
+        for category in shares
+            .filter(|share| share.withdrawn_at.is_none())
+            .filter_map(|share| share.about().category)
         {
-            category.line().for_each(|above| *tree.entry(above).or_default() += 1);
+            category
+                .line()
+                .for_each(|above| *tree.entry(above).or_default() += 1);
         }
         tree
     }
@@ -193,15 +235,26 @@ impl Register {
             }
         };
         let tree = self.tree(self.visible(actor).map(|(_, share)| share));
-        tree.into_iter().filter(|(_, shares)| *shares > 0 || actor.sees_network()).map(branch).collect()
+        tree.into_iter()
+            .filter(|(_, shares)| *shares > 0 || actor.sees_network())
+            .map(branch)
+            .collect()
     }
 
     /// The nodes in the actor's scope.
     pub(crate) fn member_views(&self, actor: &Actor, now: DateTime<Utc>) -> Vec<MemberView> {
-        let shown = self.nodes.iter().filter(|(name, _)| self.shows(actor, name));
+        let shown = self
+            .nodes
+            .iter()
+            .filter(|(name, _)| self.shows(actor, name));
         let views = shown.map(|(name, node)| {
-            let unused = node.invitation.as_ref().filter(|token| token.used_by.is_none());
-            let token_expires_at = unused.map(|token| token.expires_at).filter(|expiry| *expiry >= now);
+            let unused = node
+                .invitation
+                .as_ref()
+                .filter(|token| token.used_by.is_none());
+            let token_expires_at = unused
+                .map(|token| token.expires_at)
+                .filter(|expiry| *expiry >= now);
             MemberView {
                 node: name.to_string(),
                 state: match node.membership() {
@@ -229,10 +282,14 @@ impl Register {
             only.is_none_or(|only| only == *share)
                 && (self.speaks_for(actor, &share.source) || self.speaks_for(actor, node))
         });
-        let mut views =
-            Vec::from_iter(theirs.map(|(share, node, record)| self.request_view(actor, share, node, record)));
+        let mut views = Vec::from_iter(
+            theirs.map(|(share, node, record)| self.request_view(actor, share, node, record)),
+        );
         views.sort_by_key(|view| {
-            (view.state != RequestState::Awaiting.as_str(), std::cmp::Reverse(view.changed_at))
+            (
+                view.state != RequestState::Awaiting.as_str(),
+                std::cmp::Reverse(view.changed_at),
+            )
         });
         views
     }
@@ -245,18 +302,29 @@ impl Register {
         record: &RequestRecord,
     ) -> RequestView {
         let request = &record.request;
-        let needs_approval = self.shares.get(share).is_some_and(ShareRecord::needs_approval);
+        let needs_approval = self
+            .shares
+            .get(share)
+            .is_some_and(ShareRecord::needs_approval);
         let is_subscribed = !needs_approval && request.state != RequestState::Withdrawn;
         let is_granted = is_subscribed || request.state == RequestState::Approved;
         RequestView {
             share: share.to_string(),
             node: node.to_string(),
-            state: if is_subscribed { "subscribed" } else { request.state.as_str() },
+            state: if is_subscribed {
+                "subscribed"
+            } else {
+                request.state.as_str()
+            },
             obstacle: self.obstacle(share, node, record).filter(|_| is_granted),
             purpose: request.purpose.clone(),
             approved_for: record.approved_for.clone(),
             reason: stored_text::request_reason(actor.voice, &request.reason),
-            place: request.place.as_ref().filter(|_| self.speaks_for(actor, node)).map(Name::to_string),
+            place: request
+                .place
+                .as_ref()
+                .filter(|_| self.speaks_for(actor, node))
+                .map(Name::to_string),
             changed_at: record.changed_at,
             version: self.request_version(share, node),
             may_decide: needs_approval && self.acts_for(actor, &share.source),
@@ -265,20 +333,35 @@ impl Register {
     }
 
     /// Why the node would get nothing of the share, even with an approval.
-    fn obstacle(&self, share: &ShareId, node: &Name, record: &RequestRecord) -> Option<&'static str> {
+    fn obstacle(
+        &self,
+        share: &ShareId,
+        node: &Name,
+        record: &RequestRecord,
+    ) -> Option<&'static str> {
         let membership = |name: &Name| self.nodes.get(name).and_then(NodeRecord::membership);
-        let Some(published) = self.shares.get(share).filter(|one| one.withdrawn_at.is_none()) else {
+        let Some(published) = self
+            .shares
+            .get(share)
+            .filter(|one| one.withdrawn_at.is_none())
+        else {
             return Some("share withdrawn");
         };
         let has_destination = self.nodes.get(node).is_some_and(|asker| {
             let places = asker.places_for(published.listing.of);
             asker.wants.iter().any(|want| want.from.matches(share))
-                || record.request.place.as_ref().is_some_and(|place| places.contains(&place))
+                || record
+                    .request
+                    .place
+                    .as_ref()
+                    .is_some_and(|place| places.contains(&place))
         });
         match membership(node) {
             None | Some(Membership::Removed) => Some("node has not joined"),
             Some(Membership::Disabled) => Some("node disabled"),
-            _ if membership(&share.source) == Some(Membership::Disabled) => Some("producer disabled"),
+            _ if membership(&share.source) == Some(Membership::Disabled) => {
+                Some("producer disabled")
+            }
             _ if !has_destination => Some("node does not subscribe"),
             _ => None,
         }
@@ -289,7 +372,10 @@ impl Register {
         let waiting = self.all_requests().filter(|(share, _, record)| {
             record.request.state == RequestState::Awaiting
                 && self.speaks_for(actor, &share.source)
-                && self.shares.get(share).is_some_and(ShareRecord::needs_approval)
+                && self
+                    .shares
+                    .get(share)
+                    .is_some_and(ShareRecord::needs_approval)
         });
         waiting.count()
     }
@@ -308,8 +394,11 @@ impl Register {
     }
 
     pub(crate) fn right_views(&self, actor: &Actor) -> Vec<RightView> {
-        let views =
-            self.rights.iter().filter(|right| self.shows_right(actor, right)).map(|right| RightView {
+        let views = self
+            .rights
+            .iter()
+            .filter(|right| self.shows_right(actor, right))
+            .map(|right| RightView {
                 shares: right.shares.to_string(),
                 nodes: right.nodes.to_string(),
                 may_change: match &right.shares {
@@ -321,15 +410,30 @@ impl Register {
     }
 }
 
-fn all_text(Entry { share, organisation, listing, .. }: &Entry) -> String {
-    let (about, mut text) = (&listing.about, vec![share.to_string(), organisation.clone()]);
+fn all_text(
+    Entry {
+        share,
+        organisation,
+        listing,
+        ..
+    }: &Entry,
+) -> String {
+    let (about, mut text) = (
+        &listing.about,
+        vec![share.to_string(), organisation.clone()],
+    );
     text.extend(
         [about.title.clone(), about.description.clone()]
             .into_iter()
             .chain(about.category.as_ref().map(Category::to_string)),
     );
     text.extend(
-        about.metadata.iter().flat_map(|(name, value)| [name, value]).chain(&listing.patterns).cloned(),
+        about
+            .metadata
+            .iter()
+            .flat_map(|(name, value)| [name, value])
+            .chain(&listing.patterns)
+            .cloned(),
     );
     text.extend(
         listing
@@ -343,14 +447,22 @@ fn all_text(Entry { share, organisation, listing, .. }: &Entry) -> String {
 
 impl Keeper {
     /// One that has not joined sees the open shares.
-    pub(super) async fn catalogue_for_node(&self, node: Option<&Name>, search: &Search) -> Result<Catalogue> {
+    pub(super) async fn catalogue_for_node(
+        &self,
+        node: Option<&Name>,
+        search: &Search,
+    ) -> Result<Catalogue> {
         let (register, mut bytes) = (self.register(), 0);
         let visible = register.shares.iter().filter(|(id, share)| {
             share.withdrawn_at.is_none()
-                && (!share.needs_approval() || node.is_some_and(|node| register.may_request(node, id)))
+                && (!share.needs_approval()
+                    || node.is_some_and(|node| register.may_request(node, id)))
         });
         let (mut page, found) = (
-            Catalogue { entries: Vec::new(), more: false },
+            Catalogue {
+                entries: Vec::new(),
+                more: false,
+            },
             Vec::from_iter(register.found(visible, search).take(501)),
         );
         for mut entry in found {
@@ -375,13 +487,19 @@ impl Keeper {
         let (register, admin) = (self.register(), Actor::shell());
         let rows = match list {
             List::Nodes => json!(register.member_views(&admin, Utc::now())),
-            List::Shares => json!(register.catalogue(&admin, &Search::default(), usize::MAX).entries),
+            List::Shares => json!(
+                register
+                    .catalogue(&admin, &Search::default(), usize::MAX)
+                    .entries
+            ),
             List::Categories => json!(register.branches(&admin)),
             List::Requests => json!(register.request_views(&admin, None)),
             List::Rights => json!(register.right_views(&admin)),
             List::Routes => {
                 let tables = register.route_tables(&admin).into_iter();
-                tables.map(|table| json!({ "name": table.name, "csv": table.csv })).collect()
+                tables
+                    .map(|table| json!({ "name": table.name, "csv": table.csv }))
+                    .collect()
             }
             List::RouteVersions => json!(self.earlier_routes(&admin).await?),
             List::Audit => json!(self.audit(&admin, &AuditSearch::default(), 1000).await?),

@@ -13,7 +13,10 @@ pub(super) struct Csv {
 
 impl Csv {
     pub(super) fn begin(head: &Head) -> Result<Self> {
-        let mut csv = Self { columns: head.headings.len(), ready: BYTE_ORDER_MARK.into() };
+        let mut csv = Self {
+            columns: head.headings.len(),
+            ready: BYTE_ORDER_MARK.into(),
+        };
         csv.ready = csv.write(std::slice::from_ref(&head.headings))?;
         Ok(csv)
     }
@@ -21,7 +24,11 @@ impl Csv {
 
 fn harmless(cell: &Cell) -> String {
     let text = cell.text();
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}")
+    } else {
+        text
+    }
 }
 
 impl Encoder for Csv {

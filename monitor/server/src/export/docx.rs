@@ -32,7 +32,10 @@ impl Docx {
             ("word/styles.xml", "wordprocessingml.styles"),
         ];
         let mut package = Package::begin(&types, "application/xml")?;
-        package.relationships("word/_rels/document.xml.rels", [("styles", "styles.xml".into())])?;
+        package.relationships(
+            "word/_rels/document.xml.rels",
+            [("styles", "styles.xml".into())],
+        )?;
         package.begin_part("word/styles.xml")?;
         package.write(&format!(
             r#"<w:styles xmlns:w="{SCHEMAS}/wordprocessingml/2006/main"><w:docDefaults><w:rPrDefault><w:rPr>
@@ -40,7 +43,11 @@ impl Docx {
         ))?;
 
         let widths = column_widths(head, first_rows);
-        let grid = String::from_iter(widths.iter().map(|width| format!(r#"<w:gridCol w:w="{width}"/>"#)));
+        let grid = String::from_iter(
+            widths
+                .iter()
+                .map(|width| format!(r#"<w:gridCol w:w="{width}"/>"#)),
+        );
         let borders = String::from_iter(
             ["top", "left", "bottom", "right", "insideH", "insideV"]
                 .map(|side| format!(r#"<w:{side} w:val="single" w:sz="2" w:color="999999"/>"#)),
@@ -66,7 +73,9 @@ impl Docx {
                 escape(cell.text().replace('\n', " "))
             )
         }));
-        self.package.write(&format!("<w:tr><w:trPr><w:cantSplit/>{row_properties}</w:trPr>{cells}</w:tr>"))
+        self.package.write(&format!(
+            "<w:tr><w:trPr><w:cantSplit/>{row_properties}</w:trPr>{cells}</w:tr>"
+        ))
     }
 }
 
@@ -76,13 +85,18 @@ fn column_widths(head: &Head, rows: &[Row]) -> Vec<usize> {
     let room_for = |digits: usize| digits.max(MIN_COLUMN) * DIGIT_WIDTH + 2 * CELL_MARGIN;
     // Chinese may be broken between any two characters.
     let is_break = |c: char| c.is_whitespace() || c >= '\u{2e80}';
-    let words = head.widest(rows, |text| room_for(text.split(is_break).map(width).max().unwrap_or(0)));
+    let words = head.widest(rows, |text| {
+        room_for(text.split(is_break).map(width).max().unwrap_or(0))
+    });
     let texts = head.widest(rows, |text| room_for(width(text)));
     let mut widths = vec![0; words.len()];
     for wanted in [words, texts, vec![ROOM; widths.len()]] {
         loop {
             let used: usize = widths.iter().sum();
-            let wanting = widths.iter_mut().zip(&wanted).filter(|(width, wanted)| **width < **wanted);
+            let wanting = widths
+                .iter_mut()
+                .zip(&wanted)
+                .filter(|(width, wanted)| **width < **wanted);
             match wanting.map(|(width, _)| width).min() {
                 Some(narrowest) if used < ROOM => *narrowest += (ROOM - used).min(10),
                 _ => break,
@@ -94,7 +108,8 @@ fn column_widths(head: &Head, rows: &[Row]) -> Vec<usize> {
 
 impl Encoder for Docx {
     fn write(&mut self, rows: &[Row]) -> Result<Vec<u8>> {
-        rows.iter().try_for_each(|row| self.write_row(row, "", ""))?;
+        rows.iter()
+            .try_for_each(|row| self.write_row(row, "", ""))?;
         Ok(self.package.take_ready())
     }
 
@@ -120,9 +135,16 @@ mod tests {
             notes: Vec::new(),
         };
         let path = "grids/Z_NAFP_C_BABJ_20261231083000_P_NWPC-GRAPES-GFS-GLB-02400.grib2";
-        let row = vec!["centre.observations".into(), path.into(), "the disk is full ".repeat(200).into()];
+        let row = vec![
+            "centre.observations".into(),
+            path.into(),
+            "the disk is full ".repeat(200).into(),
+        ];
         let widths = column_widths(&head, &[row]);
-        assert!(widths[0] > 19 * DIGIT_WIDTH && widths[1] > path.len() * DIGIT_WIDTH, "{widths:?}");
+        assert!(
+            widths[0] > 19 * DIGIT_WIDTH && widths[1] > path.len() * DIGIT_WIDTH,
+            "{widths:?}"
+        );
         assert_eq!(widths.iter().sum::<usize>(), ROOM);
     }
 }

@@ -14,12 +14,21 @@ pub(crate) struct LogRows {
 
 impl LogRows {
     pub(crate) fn new(voice: Voice) -> Self {
-        Self { voice, was_partial: false }
+        Self {
+            voice,
+            was_partial: false,
+        }
     }
 
     pub(crate) fn head(&self) -> Head {
         let say = |phrase| self.voice.say(phrase);
-        let headings = [say("Time"), say("Node"), say("Level"), say("Component"), say("Message")];
+        let headings = [
+            say("Time"),
+            say("Node"),
+            say("Level"),
+            say("Component"),
+            say("Message"),
+        ];
         Head::new(say("Logs"), &headings, self.voice)
     }
 
@@ -34,9 +43,21 @@ impl LogRows {
             rows.push(["", "", "", "", &note].map(Cell::from).into());
         }
         self.was_partial = unasked.is_some();
-        for LogLine { at, node, level, component, text } in lines {
-            let texts =
-                [&self.voice.time(*at), node.as_str(), self.voice.say(level.as_str()), component, text];
+        for LogLine {
+            at,
+            node,
+            level,
+            component,
+            text,
+        } in lines
+        {
+            let texts = [
+                &self.voice.time(*at),
+                node.as_str(),
+                self.voice.say(level.as_str()),
+                component,
+                text,
+            ];
             rows.push(texts.map(Cell::from).into());
         }
         rows
@@ -52,7 +73,10 @@ pub struct LogExport {
 impl LogExport {
     pub fn new(format: Format, voice: Voice) -> Self {
         let rows = LogRows::new(voice);
-        Self { export: Export::new(format, rows.head()), rows }
+        Self {
+            export: Export::new(format, rows.head()),
+            rows,
+        }
     }
 
     /// `unasked` is why the node could not be asked for these lines, so that they are only warnings and errors.

@@ -58,9 +58,14 @@ pub(crate) type Row = Vec<Cell>;
 impl<T: AsRef<str>> From<T> for Cell {
     fn from(text: T) -> Self {
         // XML has no way to write most control characters, and a cell of Excel has at most 32,767 UTF-16 units.
-        let is_unwritable = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
+        let is_unwritable =
+            |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
         Self::Text(
-            text.as_ref().chars().take(16_000).map(|c| if is_unwritable(c) { ' ' } else { c }).collect(),
+            text.as_ref()
+                .chars()
+                .take(16_000)
+                .map(|c| if is_unwritable(c) { ' ' } else { c })
+                .collect(),
         )
     }
 }
@@ -99,13 +104,19 @@ impl Head {
 
     fn note_rows(&self) -> Vec<Row> {
         let blanks = || std::iter::repeat_n(Cell::from(""), self.headings.len() - 1);
-        self.notes.iter().map(|note| [Cell::from(note)].into_iter().chain(blanks()).collect()).collect()
+        self.notes
+            .iter()
+            .map(|note| [Cell::from(note)].into_iter().chain(blanks()).collect())
+            .collect()
     }
 
     /// For each column, the largest `measure` of its heading and of its cells in these rows.
     fn widest(&self, rows: &[Row], measure: impl Fn(&str) -> usize) -> Vec<usize> {
         let widest = |column: usize| {
-            let cells = rows.iter().chain([&self.headings]).filter_map(|row| row.get(column));
+            let cells = rows
+                .iter()
+                .chain([&self.headings])
+                .filter_map(|row| row.get(column));
             cells.map(|cell| measure(&cell.text())).max().unwrap_or(0)
         };
         (0..self.headings.len()).map(widest).collect()
@@ -144,13 +155,19 @@ pub(crate) struct Export {
 
 impl Export {
     pub(crate) fn new(format: Format, head: Head) -> Self {
-        Self { format, head, encoder: None }
+        Self {
+            format,
+            head,
+            encoder: None,
+        }
     }
 
     fn take_encoder(&mut self, first_rows: &[Row]) -> Result<Box<dyn Encoder>> {
         Ok(match (self.encoder.take(), self.format) {
             (Some(encoder), _) => encoder,
-            (None, Format::Xlsx) => Box::new(xlsx::Xlsx::begin(&self.head, first_rows, xlsx::MAX_ROWS)?),
+            (None, Format::Xlsx) => {
+                Box::new(xlsx::Xlsx::begin(&self.head, first_rows, xlsx::MAX_ROWS)?)
+            }
             (None, Format::Docx) => Box::new(docx::Docx::begin(&self.head, first_rows)?),
             (None, Format::Csv) => Box::new(csv::Csv::begin(&self.head)?),
         })
@@ -173,6 +190,8 @@ impl Export {
 
     /// The last bytes of an export that has failed. With them, the file cannot be taken for a whole one.
     pub(crate) fn break_off(&mut self, why: &str) -> Vec<u8> {
-        self.take_encoder(&[]).map(|mut encoder| encoder.break_off(why)).unwrap_or_default()
+        self.take_encoder(&[])
+            .map(|mut encoder| encoder.break_off(why))
+            .unwrap_or_default()
     }
 }

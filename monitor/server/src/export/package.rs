@@ -39,7 +39,10 @@ impl Package {
     /// The first of them is the main part.
     pub(super) fn begin(types: &[(&str, &str)], usual_type: &str) -> Result<Self> {
         let ready = Ready::default();
-        let mut package = Self { zip: ZipWriter::new_stream(ready.clone()), ready };
+        let mut package = Self {
+            zip: ZipWriter::new_stream(ready.clone()),
+            ready,
+        };
         let office = "application/vnd.openxmlformats-officedocument";
         let overrides = String::from_iter(types.iter().map(|(name, kind)| {
             format!(r#"<Override PartName="/{name}" ContentType="{office}.{kind}+xml"/>"#)
@@ -70,7 +73,9 @@ impl Package {
         targets: impl IntoIterator<Item = (&'static str, String)>,
     ) -> Result<()> {
         self.begin_part(name)?;
-        self.write(&format!(r#"<Relationships xmlns="{SCHEMAS}/package/2006/relationships">"#))?;
+        self.write(&format!(
+            r#"<Relationships xmlns="{SCHEMAS}/package/2006/relationships">"#
+        ))?;
         for (number, (kind, target)) in (1..).zip(targets) {
             self.write(&format!(
                 r#"<Relationship Id="r{number}" Type="{SCHEMAS}/officeDocument/2006/relationships/{kind}" Target="{target}"/>"#

@@ -40,8 +40,10 @@ pub(super) struct Xlsx {
 
 impl Xlsx {
     pub(super) fn begin(head: &Head, first_rows: &[Row], max_rows: usize) -> Result<Self> {
-        let types =
-            [("xl/workbook.xml", "spreadsheetml.sheet.main"), ("xl/styles.xml", "spreadsheetml.styles")];
+        let types = [
+            ("xl/workbook.xml", "spreadsheetml.sheet.main"),
+            ("xl/styles.xml", "spreadsheetml.styles"),
+        ];
         // How many sheets there will be is not known yet, so theirs is the usual type.
         let worksheet = "application/vnd.openxmlformats-officedocument.spreadsheetml.worksheet+xml";
         let mut xlsx = Self {
@@ -61,12 +63,11 @@ impl Xlsx {
         self.sheets += 1;
         self.rows = 0;
         self.bytes = 0;
-        let columns = String::from_iter(
-            (1..)
-                .zip(&self.widths)
-                .map(|(n, width)| format!(r#"<col min="{n}" max="{n}" width="{width}" customWidth="1"/>"#)),
-        );
-        self.package.begin_part(&format!("xl/worksheets/sheet{}.xml", self.sheets))?;
+        let columns = String::from_iter((1..).zip(&self.widths).map(|(n, width)| {
+            format!(r#"<col min="{n}" max="{n}" width="{width}" customWidth="1"/>"#)
+        }));
+        self.package
+            .begin_part(&format!("xl/worksheets/sheet{}.xml", self.sheets))?;
         self.package.write(&format!(
             r#"<worksheet xmlns="{SCHEMAS}/spreadsheetml/2006/main"><sheetPr><pageSetUpPr fitToPage="1"/></sheetPr>
 <sheetViews><sheetView workbookViewId="0"><pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>
@@ -104,7 +105,10 @@ impl Xlsx {
 fn literal(text: &str) -> String {
     let is_code = |rest: &str| {
         let rest = rest.as_bytes();
-        rest.len() > 6 && rest[1] == b'x' && rest[2..6].iter().all(u8::is_ascii_hexdigit) && rest[6] == b'_'
+        rest.len() > 6
+            && rest[1] == b'x'
+            && rest[2..6].iter().all(u8::is_ascii_hexdigit)
+            && rest[6] == b'_'
     };
     let mut written = String::with_capacity(text.len());
     for (place, character) in text.char_indices() {
@@ -130,7 +134,11 @@ impl Encoder for Xlsx {
 
     fn finish(mut self: Box<Self>) -> Result<Vec<u8>> {
         self.end_sheet()?;
-        let Self { mut package, sheets, .. } = *self;
+        let Self {
+            mut package,
+            sheets,
+            ..
+        } = *self;
         let listed = String::from_iter(
             (1..=sheets).map(|n| format!(r#"<sheet name="Sheet{n}" sheetId="{n}" r:id="r{n}"/>"#)),
         );
@@ -147,8 +155,10 @@ impl Encoder for Xlsx {
 <bookViews><workbookView/></bookViews><sheets>{listed}</sheets><definedNames>{titles}</definedNames></workbook>"#
         ))?;
         let parts = (1..=sheets).map(|n| ("worksheet", format!("worksheets/sheet{n}.xml")));
-        package
-            .relationships("xl/_rels/workbook.xml.rels", parts.chain([("styles", "styles.xml".into())]))?;
+        package.relationships(
+            "xl/_rels/workbook.xml.rels",
+            parts.chain([("styles", "styles.xml".into())]),
+        )?;
         package.begin_part("xl/styles.xml")?;
         package.write(&format!(
             r#"<styleSheet xmlns="{SCHEMAS}/spreadsheetml/2006/main">{STYLES}</styleSheet>"#
@@ -165,19 +175,31 @@ mod tests {
 
     #[test]
     fn rows_past_a_sheet_s_limit_go_to_further_sheets_under_the_headings() {
-        let head = Head { title: "Files".into(), headings: vec!["Name".into()], notes: Vec::new() };
-        let rows = Vec::from_iter(["a", "b", "c", "d", "_x0041_"].map(|name| vec![Cell::from(name)]));
+        let head = Head {
+            title: "Files".into(),
+            headings: vec!["Name".into()],
+            notes: Vec::new(),
+        };
+        let rows =
+            Vec::from_iter(["a", "b", "c", "d", "_x0041_"].map(|name| vec![Cell::from(name)]));
         let mut xlsx = Box::new(Xlsx::begin(&head, &rows, 3).unwrap());
         let file = [xlsx.write(&rows).unwrap(), xlsx.finish().unwrap()].concat();
         let mut archive = zip::ZipArchive::new(Cursor::new(file)).unwrap();
         let mut part = |name: &str| {
             let mut xml = String::new();
-            archive.by_name(name).unwrap().read_to_string(&mut xml).unwrap();
+            archive
+                .by_name(name)
+                .unwrap()
+                .read_to_string(&mut xml)
+                .unwrap();
             xml
         };
         for (number, texts) in (1..).zip(["Name a b", "Name c d", "Name _x005F_x0041_"]) {
             let sheet = part(&format!("xl/worksheets/sheet{number}.xml"));
-            let cells = sheet.split("preserve\">").skip(1).flat_map(|rest| rest.split('<').next());
+            let cells = sheet
+                .split("preserve\">")
+                .skip(1)
+                .flat_map(|rest| rest.split('<').next());
             assert_eq!(Vec::from_iter(cells).join(" "), texts);
         }
         assert_eq!(part("xl/workbook.xml").matches("<sheet ").count(), 3);

@@ -7,7 +7,8 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, MySql, MySqlPool, Row, Sqlite, SqlitePool, Type, ValueRef,
+    AssertSqlSafe, Column, ConnectOptions, MySql, MySqlPool, Row, Sqlite, SqlitePool, Type,
+    ValueRef,
     mysql::{MySqlConnectOptions, MySqlPoolOptions},
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
@@ -55,11 +56,20 @@ pub(super) use {row, sql};
 
 impl Sql {
     pub(super) fn new(text: &'static str, params: Vec<Param>) -> Self {
-        Self { text: text.into(), params, is_rare: false }
+        Self {
+            text: text.into(),
+            params,
+            is_rare: false,
+        }
     }
 
     pub(super) fn then(mut self, more: impl IntoIterator<Item = Self>) -> Self {
-        for Self { text, params, is_rare } in more {
+        for Self {
+            text,
+            params,
+            is_rare,
+        } in more
+        {
             self.is_rare |= is_rare;
             self.text.extend([" ", &text]);
             self.params.extend(params);
@@ -73,25 +83,43 @@ impl Sql {
 
     /// The name of a table, an alias or an index.
     pub(super) fn identifier(name: &str) -> Result<Self> {
-        ensure!(name.chars().all(|c| c.is_ascii_lowercase() || c == '_'), "{name:?} is not a name in SQL");
-        Ok(Self { text: name.into(), ..Self::default() })
+        ensure!(
+            name.chars().all(|c| c.is_ascii_lowercase() || c == '_'),
+            "{name:?} is not a name in SQL"
+        );
+        Ok(Self {
+            text: name.into(),
+            ..Self::default()
+        })
     }
 
     pub(super) fn column(table: &str, column: &str) -> Result<Self> {
-        let text = format!("{}.{}", Self::identifier(table)?.text, Self::identifier(column)?.text);
-        Ok(Self { text, ..Self::default() })
+        let text = format!(
+            "{}.{}",
+            Self::identifier(table)?.text,
+            Self::identifier(column)?.text
+        );
+        Ok(Self {
+            text,
+            ..Self::default()
+        })
     }
 
     /// Replaces each `{placeholder}` in the text by what `meaning` makes of it, with its values.
     pub(super) fn expand(self, meaning: impl Fn(&str) -> Result<Self>) -> Result<Self> {
-        let mut expanded = Self { is_rare: self.is_rare, ..Self::default() };
+        let mut expanded = Self {
+            is_rare: self.is_rare,
+            ..Self::default()
+        };
         let mut params = self.params.into_iter();
         for (place, piece) in self.text.split(['{', '}']).enumerate() {
             if place % 2 == 1 {
                 expanded = expanded.then([meaning(piece)?]);
             } else {
                 expanded.text.push_str(piece);
-                expanded.params.extend(params.by_ref().take(piece.matches('?').count()));
+                expanded
+                    .params
+                    .extend(params.by_ref().take(piece.matches('?').count()));
             }
         }
         Ok(expanded)
@@ -101,7 +129,11 @@ impl Sql {
     pub(super) fn list(values: impl IntoIterator<Item = impl Into<Param>>) -> Self {
         let mut params = Vec::from_iter(values.into_iter().map(Into::into));
         params.extend(params.is_empty().then_some(Param::Number(None)));
-        Self { text: format!("({})", vec!["?"; params.len()].join(",")), is_rare: params.len() > 1, params }
+        Self {
+            text: format!("({})", vec!["?"; params.len()].join(",")),
+            is_rare: params.len() > 1,
+            params,
+        }
     }
 
     /// As many statements as it takes to write these rows.
@@ -109,10 +141,17 @@ impl Sql {
         let (mut rows, mut statements) = (Vec::from_iter(rows).into_iter(), Vec::new());
         while let Some(width) = rows.as_slice().first().map(Vec::len) {
             // With few sizes, each is prepared only once.
-            let count = SIZES.into_iter().find(|count| *count <= rows.len()).unwrap_or(1);
+            let count = SIZES
+                .into_iter()
+                .find(|count| *count <= rows.len())
+                .unwrap_or(1);
             let marks = vec![format!("({})", vec!["?"; width].join(",")); count].join(",");
             let params = rows.by_ref().take(count).flatten().collect();
-            statements.push(Self { text: format!("{} VALUES {marks}", self.text), params, is_rare: false });
+            statements.push(Self {
+                text: format!("{} VALUES {marks}", self.text),
+                params,
+                is_rare: false,
+            });
         }
         statements
     }
@@ -136,7 +175,11 @@ macro_rules! on_either {
 
 macro_rules! query {
     ($engine:ident, $sql:expr) => {{
-        let Sql { text, params, is_rare } = $sql;
+        let Sql {
+            text,
+            params,
+            is_rare,
+        } = $sql;
         let query = sqlx::query::<$engine>(AssertSqlSafe(text)).persistent(!is_rare);
         params.into_iter().fold(query, |query, param| match param {
             Param::Number(number) => query.bind(number),
@@ -168,7 +211,8 @@ impl Db {
                 )
             }
             None => {
-                let options = MySqlConnectOptions::from_str(url.with_password())?.disable_statement_logging();
+                let options =
+                    MySqlConnectOptions::from_str(url.with_password())?.disable_statement_logging();
                 Self::MySql(
                     MySqlPoolOptions::new()
                         .max_connections(6)
@@ -182,22 +226,30 @@ impl Db {
     /// A server looks after its own files.
     pub(super) async fn compact(&self) -> Result<()> {
         match self {
-            Self::Sqlite(pool) => towpath_store::compact(pool.connect_options().get_filename()).await,
+            Self::Sqlite(pool) => {
+                towpath_store::compact(pool.connect_options().get_filename()).await
+            }
             Self::MySql(_) => Ok(()),
         }
     }
 
     /// The start of an insert that leaves a row alone if its key is taken.
     pub(super) fn insert_new(&self, table: &'static str) -> Sql {
-        let verb =
-            if matches!(self, Self::Sqlite(_)) { "INSERT OR IGNORE INTO" } else { "INSERT IGNORE INTO" };
+        let verb = if matches!(self, Self::Sqlite(_)) {
+            "INSERT OR IGNORE INTO"
+        } else {
+            "INSERT IGNORE INTO"
+        };
         sql!(verb).then([sql!(table)])
     }
 
     /// Holds a query to an index. It follows the table's name.
     pub(super) fn index_hint(&self, index: Sql) -> Sql {
-        let [before, after] =
-            if matches!(self, Self::Sqlite(_)) { ["INDEXED BY", ""] } else { ["FORCE INDEX (", ")"] };
+        let [before, after] = if matches!(self, Self::Sqlite(_)) {
+            ["INDEXED BY", ""]
+        } else {
+            ["FORCE INDEX (", ")"]
+        };
         sql!(before).then([index, sql!(after)])
     }
 
@@ -232,7 +284,10 @@ impl Db {
     pub(super) async fn numbers(&self, sql: Sql) -> Result<Vec<i64>> {
         on_either!(self, pool, Engine, {
             let rows = within(READ_DEADLINE, query!(Engine, sql).fetch_all(pool)).await?;
-            rows.iter().filter_map(|row| row.try_get(0).transpose()).map(|number| Ok(number?)).collect()
+            rows.iter()
+                .filter_map(|row| row.try_get(0).transpose())
+                .map(|number| Ok(number?))
+                .collect()
         })
     }
 
@@ -242,7 +297,8 @@ impl Db {
 
     /// The value of that name in `ledger_facts`.
     pub(super) async fn fact(&self, name: &'static str) -> Result<Option<i64>> {
-        self.number(sql!("SELECT value FROM ledger_facts WHERE name = ?", name)).await
+        self.number(sql!("SELECT value FROM ledger_facts WHERE name = ?", name))
+            .await
     }
 
     /// All or none.
@@ -253,7 +309,11 @@ impl Db {
         on_either!(self, pool, Engine, {
             let mut transaction = within(WRITE_DEADLINE, pool.begin()).await?;
             for sql in statements {
-                within(WRITE_DEADLINE, query!(Engine, sql).execute(&mut *transaction)).await?;
+                within(
+                    WRITE_DEADLINE,
+                    query!(Engine, sql).execute(&mut *transaction),
+                )
+                .await?;
             }
             within(WRITE_DEADLINE, transaction.commit()).await
         })

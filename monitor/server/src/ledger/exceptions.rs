@@ -31,7 +31,14 @@ pub(super) fn note(
     handling: &str,
     ended_at: Option<Time>,
 ) -> Vec<Sql> {
-    let Fault { kind, node, share, subscription, item, at } = *fault;
+    let Fault {
+        kind,
+        node,
+        share,
+        subscription,
+        item,
+        at,
+    } = *fault;
     let row = row![
         id,
         at,
@@ -55,7 +62,14 @@ pub(super) fn note(
 
 /// The condition for the exceptions of the fault's kind and feed that had begun by its time.
 fn begun_by(fault: &Fault) -> Sql {
-    let Fault { kind, node, share, subscription, at, .. } = *fault;
+    let Fault {
+        kind,
+        node,
+        share,
+        subscription,
+        at,
+        ..
+    } = *fault;
     sql!(
         "node = ? AND kind = ? AND share = ? AND subscription = ? AND at <= ?",
         node,
@@ -75,7 +89,14 @@ pub(super) fn note_unless_covered(
     handling: &str,
     ended_at: Option<Time>,
 ) -> Sql {
-    let Fault { kind, node, share, subscription, at, .. } = *fault;
+    let Fault {
+        kind,
+        node,
+        share,
+        subscription,
+        at,
+        ..
+    } = *fault;
     let values = "(id, at, node, kind, share, subscription, subject, cause, cause_coded, handling, failed_at, ended_at)
         SELECT ?, ?, ?, ?, ?, ?, '', ?, ?, ?, ?, ? FROM (SELECT 1) AS one";
     db.insert_new("exceptions").then([
@@ -101,8 +122,12 @@ pub(super) fn note_unless_covered(
 
 /// Ends the exception about a whole feed that was open at the fault's time.
 pub(super) fn end_covering(fault: &Fault, handling: &str, at: Time) -> Sql {
-    sql!("UPDATE exceptions SET handling = ?, ended_at = ? WHERE ended_at IS NULL AND", handling, at)
-        .then([begun_by(fault)])
+    sql!(
+        "UPDATE exceptions SET handling = ?, ended_at = ? WHERE ended_at IS NULL AND",
+        handling,
+        at
+    )
+    .then([begun_by(fault)])
 }
 
 /// Ends a node's exceptions of one kind that no receipt has ended, but for those of the feeds that still fail.
@@ -125,7 +150,9 @@ pub(super) fn clear(
 pub(super) fn clear_letters(node: &Name, share: &str, still_parked: &[String], at: Time) -> Sql {
     let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ?
         WHERE node = ? AND ended_at IS NULL AND kind = 'letter' AND share = ? AND handling = 'parked' AND failed_at < ?";
-    let spare = still_parked.iter().map(|start| sql!("AND subject_key NOT LIKE ?", format!("{start}%")));
+    let spare = still_parked
+        .iter()
+        .map(|start| sql!("AND subject_key NOT LIKE ?", format!("{start}%")));
     sql!(text, at, node, share, at - REPORTING).then(spare)
 }
 
@@ -139,7 +166,10 @@ pub(super) fn hand_over(db: &Db, node: &Name, moved_at: Time, receives: &[&str])
     let open_then = sql!(text, node, moved_at, node, moved_at);
     let may_see = sql!("AND (kind NOT IN ('transfer', 'verification') OR share IN")
         .then([Sql::list(receives.iter().copied()), sql!(")")]);
-    let cause = cause!("failed-before-move", "it had failed before its node came to this organisation");
+    let cause = cause!(
+        "failed-before-move",
+        "it had failed before its node came to this organisation"
+    );
     let begin = "(id, at, node, kind, share, subscription, item, subject, subject_key, cause, cause_coded, handling, failed_at)
         SELECT concat(substr(id, 1, 20), ?), ?, node, kind, share, subscription, item, subject, subject_key, ?, ?, handling, ?
         FROM exceptions AS former";
@@ -151,7 +181,11 @@ pub(super) fn hand_over(db: &Db, node: &Name, moved_at: Time, receives: &[&str])
             open_then.clone(),
             may_see,
         ]),
-        sql!("UPDATE exceptions SET handling = 'cleared', ended_at = ?", moved_at).then([open_then]),
+        sql!(
+            "UPDATE exceptions SET handling = 'cleared', ended_at = ?",
+            moved_at
+        )
+        .then([open_then]),
     ]
 }
 
@@ -163,9 +197,9 @@ pub(super) fn clear_lost(node: &Name, at: Time) -> Sql {
 
 impl Ledger {
     pub(crate) async fn note_retry(&self, ids: &[String], by: &str) -> Result<()> {
-        let notes = ids
-            .chunks(500)
-            .map(|some| sql!("UPDATE exceptions SET retried_by = ? WHERE id IN", by).then([Sql::list(some)]));
+        let notes = ids.chunks(500).map(|some| {
+            sql!("UPDATE exceptions SET retried_by = ? WHERE id IN", by).then([Sql::list(some)])
+        });
         self.db().await?.commit(notes.collect()).await
     }
 }

@@ -51,15 +51,29 @@ pub(super) struct Failures<'a> {
 
 impl<'a> Failures<'a> {
     pub(super) fn new(db: &'a Db, register: &'a Register) -> Self {
-        Self { db, register, latest: HashMap::new(), statements: Vec::new() }
+        Self {
+            db,
+            register,
+            latest: HashMap::new(),
+            statements: Vec::new(),
+        }
     }
 
     /// Those of the nodes whose successes may end an exception. The subjects of the others need not be looked up.
-    pub(super) async fn failing_nodes(&self, nodes: BTreeSet<&str>, since: Time) -> Result<HashSet<String>> {
+    pub(super) async fn failing_nodes(
+        &self,
+        nodes: BTreeSet<&str>,
+        since: Time,
+    ) -> Result<HashSet<String>> {
         let mut failing = HashSet::new();
         for node in nodes {
             let text = "SELECT 1 FROM exceptions WHERE node = ? AND (ended_at IS NULL OR (ended_at >= ? AND handling = 'cleared')) LIMIT 1";
-            failing.extend(self.db.number(sql!(text, node, since)).await?.map(|_| node.to_owned()));
+            failing.extend(
+                self.db
+                    .number(sql!(text, node, since))
+                    .await?
+                    .map(|_| node.to_owned()),
+            );
         }
         Ok(failing)
     }
@@ -72,13 +86,19 @@ impl<'a> Failures<'a> {
             )
             .then([Sql::list(some), sql!("ORDER BY at")]);
             let found = self.db.rows::<Failure>(query).await?;
-            self.latest.extend(found.into_iter().map(|failure| (failure.subject_key.clone(), failure)));
+            self.latest.extend(
+                found
+                    .into_iter()
+                    .map(|failure| (failure.subject_key.clone(), failure)),
+            );
         }
         Ok(())
     }
 
     pub(super) fn open(&self, subject_key: &str) -> Option<&Failure> {
-        self.latest.get(subject_key).filter(|failure| failure.is_open())
+        self.latest
+            .get(subject_key)
+            .filter(|failure| failure.is_open())
     }
 
     /// Records a failure, or with an empty cause an operator's retry. Returns whether it counts as a new failure.
@@ -90,26 +110,39 @@ impl<'a> Failures<'a> {
         cause: &Cause,
         handling: &str,
     ) -> bool {
-        let item = fault.item.or(self.open(subject_key).and_then(|open| open.item));
-        let was_failing = self.latest.get(subject_key).is_some_and(|last| last.ended_at.is_none());
+        let item = fault
+            .item
+            .or(self.open(subject_key).and_then(|open| open.item));
+        let was_failing = self
+            .latest
+            .get(subject_key)
+            .is_some_and(|last| last.ended_at.is_none());
         if !cause.is_empty() {
             self.leave_with_former_organisation(subject_key, fault);
         }
-        let goes_on = |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
+        let goes_on =
+            |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
         let last = self.latest.get(subject_key).filter(goes_on);
-        let id = last.map_or_else(|| super::id(&[&subject_key, &fault.at]), |last| last.id.clone());
+        let id = last.map_or_else(
+            || super::id(&[&subject_key, &fault.at]),
+            |last| last.id.clone(),
+        );
         let at = last.map_or(fault.at, |last| last.at);
         let is_new = last.is_none();
         if is_new {
-            self.statements.extend(exceptions::note(self.db, &id, fault, subject, cause, handling, None));
+            self.statements.extend(exceptions::note(
+                self.db, &id, fault, subject, cause, handling, None,
+            ));
         }
         let text =
             "UPDATE exceptions SET subject_key = ?, item = ?, handling = ?, failed_at = ?, ended_at = NULL
             WHERE id = ?";
-        self.statements.push(sql!(text, subject_key, item, handling, fault.at, &id));
+        self.statements
+            .push(sql!(text, subject_key, item, handling, fault.at, &id));
         if !is_new && !cause.is_empty() {
             let text = "UPDATE exceptions SET cause = ?, cause_coded = ? WHERE id = ?";
-            self.statements.push(sql!(text, cause, cause.stored_code(), &id));
+            self.statements
+                .push(sql!(text, cause, cause.stored_code(), &id));
         }
         let failure = Failure {
             id,
@@ -127,8 +160,16 @@ impl<'a> Failures<'a> {
     /// Ends and forgets the subject's exception if its node has changed hands since that began.
     /// The former organisation sees that one, and must not learn of later failures from it.
     fn leave_with_former_organisation(&mut self, subject_key: &str, fault: &Fault) {
-        let Some(moved_at) = self.register.last_handover(fault.node, fault.at) else { return };
-        let Some(last) = self.latest.get(subject_key).filter(|last| last.at <= moved_at) else { return };
+        let Some(moved_at) = self.register.last_handover(fault.node, fault.at) else {
+            return;
+        };
+        let Some(last) = self
+            .latest
+            .get(subject_key)
+            .filter(|last| last.at <= moved_at)
+        else {
+            return;
+        };
         if last.ended_at.is_none() {
             self.handle(subject_key, "cleared", Some(moved_at));
         }
@@ -137,11 +178,16 @@ impl<'a> Failures<'a> {
 
     /// Changes the handling of a subject's open exception, if it has one. With a time, that ends it.
     pub(super) fn handle(&mut self, subject_key: &str, handling: &str, ended_at: Option<Time>) {
-        if let Some(failure) = self.latest.get_mut(subject_key).filter(|failure| failure.is_open()) {
+        if let Some(failure) = self
+            .latest
+            .get_mut(subject_key)
+            .filter(|failure| failure.is_open())
+        {
             failure.handling = handling.into();
             failure.ended_at = ended_at;
             let text = "UPDATE exceptions SET handling = ?, ended_at = ? WHERE id = ?";
-            self.statements.push(sql!(text, handling, ended_at, &failure.id));
+            self.statements
+                .push(sql!(text, handling, ended_at, &failure.id));
         }
     }
 

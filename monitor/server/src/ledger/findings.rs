@@ -20,7 +20,9 @@ pub(crate) struct Findings {
 
 impl Findings {
     pub(super) fn write(result: &Verification) -> String {
-        let (first, later) = result.differences.split_at(result.differences.len().min(NAMED));
+        let (first, later) = result
+            .differences
+            .split_at(result.differences.len().min(NAMED));
         let is_extra = |difference: &&Difference| difference.kind == DifferenceKind::Extra;
         let room = NAMED - first.iter().filter(is_extra).count();
         let named = Vec::from_iter(first.iter().chain(later.iter().filter(is_extra).take(room)));
@@ -28,11 +30,19 @@ impl Findings {
             format!(
                 "{:?}: {:.180}",
                 difference.kind,
-                difference.subject.to_string().replace(char::is_control, " ")
+                difference
+                    .subject
+                    .to_string()
+                    .replace(char::is_control, " ")
             )
         }));
         let is_complete = result.found <= named.len() as u64;
-        lines.extend(result.extra.filter(|_| !is_complete).map(|extra| format!("{EXTRA_IN_ALL}: {extra}")));
+        lines.extend(
+            result
+                .extra
+                .filter(|_| !is_complete)
+                .map(|extra| format!("{EXTRA_IN_ALL}: {extra}")),
+        );
         lines.join("\n")
     }
 

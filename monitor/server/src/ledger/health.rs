@@ -15,20 +15,36 @@ use super::{
 use crate::directory::Register;
 
 impl Ledger {
-    pub(super) fn of_health(&self, node: &Name, health: &Health, register: &Register, at: Time) -> Vec<Sql> {
+    pub(super) fn of_health(
+        &self,
+        node: &Name,
+        health: &Health,
+        register: &Register,
+        at: Time,
+    ) -> Vec<Sql> {
         let all = &health.subscriptions;
         let lag = all.iter().map(|one| one.lag_seconds).max().unwrap_or(0);
-        let backlog = all.iter().fold(0, |sum, one| one.backlog.saturating_add(sum));
+        let backlog = all
+            .iter()
+            .fold(0, |sum, one| one.backlog.saturating_add(sum));
         let host = health
             .host
             .as_ref()
             .filter(|host| lock(&self.sampled).insert(node.clone(), host.at) != Some(host.at));
         let host = host.and_then(|host| serde_json::to_string(host).ok());
-        let mut statements = self.db.insert_new("samples").values([row![node, at, lag, backlog, host]]);
+        let mut statements = self
+            .db
+            .insert_new("samples")
+            .values([row![node, at, lag, backlog, host]]);
 
         if let Some(moved_at) = register.last_handover(node.as_str(), at) {
-            let is_received = |share: &&str| share.parse().is_ok_and(|share| register.receives(node, &share));
-            let receives = Vec::from_iter(all.iter().map(|one| one.from.as_str()).filter(is_received));
+            let is_received = |share: &&str| {
+                share
+                    .parse()
+                    .is_ok_and(|share| register.receives(node, &share))
+            };
+            let receives =
+                Vec::from_iter(all.iter().map(|one| one.from.as_str()).filter(is_received));
             statements.extend(exceptions::hand_over(&self.db, node, moved_at, &receives));
         }
         for outage in health.outages.iter().take(100) {
@@ -53,10 +69,20 @@ impl Ledger {
             ));
         }
         for verification in all.iter().filter_map(|one| one.last_verify.as_ref()) {
-            statements.extend(verifications::of_result(&self.db, node, verification, None, register, at));
+            statements.extend(verifications::of_result(
+                &self.db,
+                node,
+                verification,
+                None,
+                register,
+                at,
+            ));
         }
         let feeds = |fails: fn(&SubscriptionHealth) -> bool| {
-            all.iter().filter(|one| fails(one)).map(|one| (&*one.name, &*one.from)).collect()
+            all.iter()
+                .filter(|one| fails(one))
+                .map(|one| (&*one.name, &*one.from))
+                .collect()
         };
         statements.extend(exceptions::clear(
             node,
@@ -64,7 +90,12 @@ impl Ledger {
             feeds(|one| one.backlog > 0 || one.parked > 0 || one.retrying > 0),
             at,
         ));
-        statements.extend(exceptions::clear(node, "verification", feeds(|one| one.different > 0), at));
+        statements.extend(exceptions::clear(
+            node,
+            "verification",
+            feeds(|one| one.different > 0),
+            at,
+        ));
         statements.push(verifications::cut_short(node, health.started_at));
         statements
     }

@@ -28,9 +28,17 @@ pub(super) async fn record(
 ) -> Result<()> {
     count(db, messages, horizon, entries).await?;
     record_failures(db, messages, register, entries).await?;
-    for Message { source, sent_at, body, .. } in messages {
+    for Message {
+        source,
+        sent_at,
+        body,
+        ..
+    } in messages
+    {
         if let Body::Health(health) = body {
-            entries.statements.extend(clear_taken_out(source, &health.mailboxes, *sent_at));
+            entries
+                .statements
+                .extend(clear_taken_out(source, &health.mailboxes, *sent_at));
         }
     }
     Ok(())
@@ -39,8 +47,11 @@ pub(super) async fn record(
 /// Ends the exceptions of letters that somebody has taken out of ERR. Only the node's health tells of that.
 fn clear_taken_out(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sql> {
     let share = |mailbox: &MailboxStatus| format!("{node}.{}", mailbox.address);
-    let may_fail =
-        Vec::from_iter(mailboxes.iter().filter(|one| [one.parked, one.backlog, one.unreceipted] != [0; 3]));
+    let may_fail = Vec::from_iter(
+        mailboxes
+            .iter()
+            .filter(|one| [one.parked, one.backlog, one.unreceipted] != [0; 3]),
+    );
     let shares = Vec::from_iter(may_fail.iter().copied().map(share));
     let mut statements = Vec::from_iter(exceptions::clear(
         node,
@@ -55,8 +66,17 @@ fn clear_taken_out(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sq
             .as_ref()
             .filter(|letters| letters.len() <= MailboxStatus::MAX_PARKED_LETTERS)
         {
-            let parked = Vec::from_iter(letters.iter().map(|letter| letter_key(&mailbox.address, letter)));
-            statements.push(exceptions::clear_letters(node, &share(mailbox), &parked, at));
+            let parked = Vec::from_iter(
+                letters
+                    .iter()
+                    .map(|letter| letter_key(&mailbox.address, letter)),
+            );
+            statements.push(exceptions::clear_letters(
+                node,
+                &share(mailbox),
+                &parked,
+                at,
+            ));
         }
     }
     statements
@@ -88,10 +108,21 @@ struct Counted {
 async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entries) -> Result<()> {
     // A letter's id often starts with a time, which keeps new keys together in their index.
     let key = |from: &Address, letter: &LetterId, mailbox: &str| {
-        format!("{:.11}{}", letter.original(), id(&[from, &letter.original(), &mailbox]))
+        format!(
+            "{:.11}{}",
+            letter.original(),
+            id(&[from, &letter.original(), &mailbox])
+        )
     };
     let mut told = BTreeMap::new();
-    for Message { source, to, sent_at, body, .. } in messages {
+    for Message {
+        source,
+        to,
+        sent_at,
+        body,
+        ..
+    } in messages
+    {
         match (body, to) {
             (Body::Trails(trails), _) => {
                 let counted = |node: &str, at| Counted {
@@ -102,9 +133,14 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
                 for trail in &trails.letters {
                     let is_first = trail.steps.iter().all(|step| step.at == trail.taken_at);
                     if is_first || trail.taken_at >= horizon {
-                        told.entry(key(&trails.from, &trail.id, "")).or_insert_with(|| counted("", *sent_at));
+                        told.entry(key(&trails.from, &trail.id, ""))
+                            .or_insert_with(|| counted("", *sent_at));
                     }
-                    for step in trail.steps.iter().filter(|step| step.stage == Stage::Delivered) {
+                    for step in trail
+                        .steps
+                        .iter()
+                        .filter(|step| step.stage == Stage::Delivered)
+                    {
                         let at = delivered_at(step, trail.taken_at, *sent_at);
                         if let Some(Recipient { node, mailbox }) =
                             step.receipt_from.as_ref().filter(|_| at >= horizon)
@@ -117,13 +153,18 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
             }
             (Body::LetterReceipts(receipts), Some(sender)) => {
                 let from = &receipts.line.from;
-                for receipt in receipts.items.iter().filter(|receipt| receipt.outcome == Verdict::Delivered) {
+                for receipt in receipts
+                    .items
+                    .iter()
+                    .filter(|receipt| receipt.outcome == Verdict::Delivered)
+                {
                     let got = || Counted {
                         share: format!("{sender}.{from}"),
                         node: source.to_string(),
                         at: *sent_at,
                     };
-                    told.entry(key(from, &receipt.id, receipts.mailbox.as_str())).or_insert_with(got);
+                    told.entry(key(from, &receipt.id, receipts.mailbox.as_str()))
+                        .or_insert_with(got);
                 }
             }
             _ => {}
@@ -140,11 +181,20 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
         }
     }
     for Counted { share, node, at } in told.values() {
-        entries.totals.add(share, node, *at, Amount { letters: 1, ..Amount::default() });
+        entries.totals.add(
+            share,
+            node,
+            *at,
+            Amount {
+                letters: 1,
+                ..Amount::default()
+            },
+        );
     }
-    entries
-        .statements
-        .extend(db.insert_new("counted_letters").values(told.iter().map(|(key, one)| row![key, one.at])));
+    entries.statements.extend(
+        db.insert_new("counted_letters")
+            .values(told.iter().map(|(key, one)| row![key, one.at])),
+    );
     Ok(())
 }
 
@@ -172,22 +222,40 @@ async fn record_failures(
 ) -> Result<()> {
     let mut steps = Vec::new();
     for message in messages {
-        let Body::Trails(trails) = &message.body else { continue };
+        let Body::Trails(trails) = &message.body else {
+            continue;
+        };
         for trail in &trails.letters {
-            steps.extend(trail.steps.iter().map(|step| Told { message, from: &trails.from, trail, step }));
+            steps.extend(trail.steps.iter().map(|step| Told {
+                message,
+                from: &trails.from,
+                trail,
+                step,
+            }));
         }
     }
-    let Some(since) = steps.iter().map(|told| told.message.sent_at).min() else { return Ok(()) };
+    let Some(since) = steps.iter().map(|told| told.message.sent_at).min() else {
+        return Ok(());
+    };
     let mut failures = Failures::new(db, register);
     let nodes = BTreeSet::from_iter(steps.iter().map(|told| told.message.source.as_str()));
     let mut failing = failures.failing_nodes(nodes, since).await?;
     let fails_now = steps.iter().filter(|told| told.step.stage == Stage::Failed);
     failing.extend(fails_now.map(|told| told.message.source.to_string()));
     steps.retain(|told| failing.contains(told.message.source.as_str()));
-    failures.load(steps.iter().map(Told::subject_key).collect()).await?;
+    failures
+        .load(steps.iter().map(Told::subject_key).collect())
+        .await?;
 
     for told in &steps {
-        let Told { message: Message { source, sent_at, .. }, from, trail, step } = told;
+        let Told {
+            message: Message {
+                source, sent_at, ..
+            },
+            from,
+            trail,
+            step,
+        } = told;
         match step.stage {
             Stage::Failed => {
                 let share = format!("{source}.{from}");
@@ -199,13 +267,20 @@ async fn record_failures(
                     item: None,
                     at: *sent_at,
                 };
-                let subject = step
-                    .to
-                    .as_ref()
-                    .map_or(cut(&trail.name, 255), |to| format!("{:.255} → {to}", trail.name));
+                let subject = step.to.as_ref().map_or(cut(&trail.name, 255), |to| {
+                    format!("{:.255} → {to}", trail.name)
+                });
                 let cause = step.reason.clone().unwrap_or_default().shortened(2000);
                 if failures.fail(&told.subject_key(), &fault, &subject, &cause, "parked") {
-                    entries.totals.add(&share, "", *sent_at, Amount { failures: 1, ..Amount::default() });
+                    entries.totals.add(
+                        &share,
+                        "",
+                        *sent_at,
+                        Amount {
+                            failures: 1,
+                            ..Amount::default()
+                        },
+                    );
                 }
             }
             Stage::Waiting => failures.handle(&told.subject_key(), "retrying", None),

@@ -11,8 +11,10 @@ use towpath_wire::cause;
 
 use super::db::{Db, sql};
 
-const STEPS: [&str; 2] =
-    [include_str!("../../migrations/1_ledger.sql"), include_str!("../../migrations/2_ledger.sql")];
+const STEPS: [&str; 2] = [
+    include_str!("../../migrations/1_ledger.sql"),
+    include_str!("../../migrations/2_ledger.sql"),
+];
 /// MySQL's errors for a table, a column, an index and a row that exist, and for a table that does not.
 const DONE_BEFORE: [u16; 5] = [1050, 1060, 1061, 1062, 1051];
 
@@ -28,7 +30,9 @@ impl Db {
         let outcome = match self {
             Self::Sqlite(pool) => {
                 // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
-                let first = (*pool.connect_options()).clone().auto_vacuum(SqliteAutoVacuum::Incremental);
+                let first = (*pool.connect_options())
+                    .clone()
+                    .auto_vacuum(SqliteAutoVacuum::Incremental);
                 sqlx::Connection::close(first.connect().await?).await?;
                 migrator.run(pool).await
             }
@@ -57,23 +61,34 @@ impl Db {
             Self::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
             Self::MySql(_) => ["BIGINT", utf8, utf8],
         };
-        STEPS.map(|step| step.replace("{id}", id).replace("{plain}", plain).replace("{keyed}", keyed))
+        STEPS.map(|step| {
+            step.replace("{id}", id)
+                .replace("{plain}", plain)
+                .replace("{keyed}", keyed)
+        })
     }
 }
 
 /// MySQL commits each change of a table by itself, so a monitor that is stopped during a step leaves part of it done.
 async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
     const NO_SUCH_TABLE: u16 = 1146;
-    let unfinished = sqlx::query_scalar::<_, i64>("SELECT version FROM ledger_migrations WHERE NOT success");
+    let unfinished =
+        sqlx::query_scalar::<_, i64>("SELECT version FROM ledger_migrations WHERE NOT success");
     let version = match unfinished.fetch_optional(pool).await {
         Err(error) if number(&error) == Some(NO_SUCH_TABLE) => None,
         found => found?,
     };
-    let Some((version, step)) = (1..).zip(steps).find(|(number, _)| Some(*number) == version) else {
+    let Some((version, step)) = (1..)
+        .zip(steps)
+        .find(|(number, _)| Some(*number) == version)
+    else {
         return Ok(());
     };
     for statement in step.split_terminator(";\n") {
-        match sqlx::raw_sql(AssertSqlSafe(statement.to_owned())).execute(pool).await {
+        match sqlx::raw_sql(AssertSqlSafe(statement.to_owned()))
+            .execute(pool)
+            .await
+        {
             Err(error) if number(&error).is_some_and(|number| DONE_BEFORE.contains(&number)) => {}
             outcome => _ = outcome?,
         }
@@ -86,7 +101,12 @@ async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
 }
 
 fn number(error: &sqlx::Error) -> Option<u16> {
-    Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+    Some(
+        error
+            .as_database_error()?
+            .try_downcast_ref::<MySqlDatabaseError>()?
+            .number(),
+    )
 }
 
 #[cfg(test)]
@@ -101,14 +121,26 @@ mod tests {
     async fn an_interrupted_upgrade_is_finished(server: &str) {
         for done in [0, 3, 9, usize::MAX] {
             let (ledger, _folder) = empty_ledger(Some(server)).await;
-            let Db::MySql(pool) = &ledger.db else { unreachable!() };
+            let Db::MySql(pool) = &ledger.db else {
+                unreachable!()
+            };
             let [first, second] = ledger.db.steps();
             let text = |step: &str| AssertSqlSafe(step.to_owned()).into_sql_str();
             let step = |version, step| {
-                Migration::new(version, "ledger".into(), MigrationType::Simple, text(step), false)
+                Migration::new(
+                    version,
+                    "ledger".into(),
+                    MigrationType::Simple,
+                    text(step),
+                    false,
+                )
             };
             let mut released = Migrator::with_migrations(vec![step(1, &first)]);
-            released.dangerous_set_table_name("ledger_migrations").run(pool).await.unwrap();
+            released
+                .dangerous_set_table_name("ledger_migrations")
+                .run(pool)
+                .await
+                .unwrap();
             let item = "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size)
                 VALUES (1, 1, 'centre.grid', 1, 'put', 'a', 'a', 'a', 1)";
             ledger.db.commit(vec![sql!(item)]).await.unwrap();
@@ -116,7 +148,11 @@ mod tests {
             let begun =
                 "INSERT INTO ledger_migrations (version, description, success, checksum, execution_time)
                 VALUES (2, 'ledger', false, ?, -1)";
-            sqlx::query(begun).bind(step(2, &second).checksum.to_vec()).execute(pool).await.unwrap();
+            sqlx::query(begun)
+                .bind(step(2, &second).checksum.to_vec())
+                .execute(pool)
+                .await
+                .unwrap();
             for statement in second.split_terminator(";\n").take(done) {
                 sqlx::raw_sql(text(statement)).execute(pool).await.unwrap();
             }
@@ -124,7 +160,11 @@ mod tests {
             let view = ledger.view(&AccessScope::Network);
             assert_eq!(view.item(1).await.unwrap().unwrap().0.path, "a");
             assert_eq!(
-                ledger.db.number(sql!("SELECT count(recipient_node) FROM letter_steps")).await.unwrap(),
+                ledger
+                    .db
+                    .number(sql!("SELECT count(recipient_node) FROM letter_steps"))
+                    .await
+                    .unwrap(),
                 Some(0)
             );
         }

@@ -88,19 +88,44 @@ impl Ledger {
     pub(crate) fn new(url: &DatabaseUrl) -> Result<Self> {
         let (begun, heard_upto, sampled) = Default::default();
         let catch_up = Mutex::new(CatchUp::new(Time::UNIX_EPOCH, Instant::now()));
-        Ok(Self { db: Db::new(url)?, place: url.to_string(), begun, heard_upto, catch_up, sampled })
+        Ok(Self {
+            db: Db::new(url)?,
+            place: url.to_string(),
+            begun,
+            heard_upto,
+            catch_up,
+            sampled,
+        })
     }
 
     pub(crate) async fn begun(&self) -> Result<Time> {
         let prepare = async || {
             self.db.migrate().await?;
-            self.db.commit(self.db.insert_new("ledger_facts").values([row!["begun", Utc::now()]])).await?;
+            self.db
+                .commit(
+                    self.db
+                        .insert_new("ledger_facts")
+                        .values([row!["begun", Utc::now()]]),
+                )
+                .await?;
             let begun = self.db.fact("begun").await?;
-            anyhow::Ok(begun.and_then(DateTime::from_timestamp_millis).unwrap_or_default())
+            anyhow::Ok(
+                begun
+                    .and_then(DateTime::from_timestamp_millis)
+                    .unwrap_or_default(),
+            )
         };
-        self.begun.get_or_try_init(prepare).await.copied().with_context(|| {
-            cause!("cannot-use-ledger", "cannot use the ledger in {place}", place = self.place)
-        })
+        self.begun
+            .get_or_try_init(prepare)
+            .await
+            .copied()
+            .with_context(|| {
+                cause!(
+                    "cannot-use-ledger",
+                    "cannot use the ledger in {place}",
+                    place = self.place
+                )
+            })
     }
 
     async fn db(&self) -> Result<&Db> {
@@ -115,11 +140,21 @@ impl Ledger {
     /// Must be called before the ledger's queue is read, or read again. It fails while the database is away, so that the
     /// messages stay in their queue.
     pub(crate) async fn resume(&self) -> Result<()> {
-        let newest = self.db().await?.number(sql!("SELECT max(at) FROM outbox_offsets")).await;
+        let newest = self
+            .db()
+            .await?
+            .number(sql!("SELECT max(at) FROM outbox_offsets"))
+            .await;
         let newest = newest.with_context(|| {
-            cause!("cannot-use-ledger", "cannot use the ledger in {place}", place = self.place)
+            cause!(
+                "cannot-use-ledger",
+                "cannot use the ledger in {place}",
+                place = self.place
+            )
         })?;
-        let newest = newest.and_then(DateTime::from_timestamp_millis).unwrap_or_default();
+        let newest = newest
+            .and_then(DateTime::from_timestamp_millis)
+            .unwrap_or_default();
         *lock(&self.catch_up) = CatchUp::new(newest, Instant::now());
         Ok(())
     }
@@ -128,12 +163,16 @@ impl Ledger {
     pub(crate) async fn is_catching_up(&self, nodes: &[&Name]) -> Result<bool> {
         let now = Instant::now();
         let unsure = Vec::from_iter(
-            nodes.iter().copied().filter(|node| lock(&self.catch_up).is_catching_up(node, now)),
+            nodes
+                .iter()
+                .copied()
+                .filter(|node| lock(&self.catch_up).is_catching_up(node, now)),
         );
         if unsure.is_empty() {
             return Ok(false);
         }
-        let with_outbox = sql!("SELECT 1 FROM outbox_offsets WHERE node IN").then([Sql::list(unsure)]);
+        let with_outbox =
+            sql!("SELECT 1 FROM outbox_offsets WHERE node IN").then([Sql::list(unsure)]);
         Ok(self.db().await?.number(with_outbox).await?.is_some())
     }
 
@@ -150,8 +189,16 @@ impl Ledger {
     ) -> Result<Vec<(Name, Resend)>> {
         let db = self.db().await?;
         let own_sent_at = lock(&self.catch_up).own_sent_at;
-        let mut intake =
-            Intake::of(db, messages, Reader { monitor, begun: self.begun().await?, own_sent_at }).await?;
+        let mut intake = Intake::of(
+            db,
+            messages,
+            Reader {
+                monitor,
+                begun: self.begun().await?,
+                own_sent_at,
+            },
+        )
+        .await?;
         let messages = std::mem::take(&mut intake.messages);
         let messages = intake::without_false_claims(db, messages, directory, register).await?;
 
@@ -161,16 +208,26 @@ impl Ledger {
         };
         transfers::record(db, &messages, register, &mut entries).await?;
         mail::record(db, &messages, register, horizon, &mut entries).await?;
-        entries.statements.extend(letters::of_messages(db, &messages, directory).await?);
-        for Message { source, sent_at, body, .. } in &messages {
+        entries
+            .statements
+            .extend(letters::of_messages(db, &messages, directory).await?);
+        for Message {
+            source,
+            sent_at,
+            body,
+            ..
+        } in &messages
+        {
             match body {
-                Body::Health(health) => {
-                    entries.statements.extend(self.of_health(source, health, register, *sent_at))
-                }
-                Body::Log(log) => entries.statements.extend(log::of_lines(db, source, &log.lines)),
-                Body::Report(report) => entries
+                Body::Health(health) => entries
                     .statements
-                    .extend(verifications::of_report(db, source, report, register, *sent_at).await?),
+                    .extend(self.of_health(source, health, register, *sent_at)),
+                Body::Log(log) => entries
+                    .statements
+                    .extend(log::of_lines(db, source, &log.lines)),
+                Body::Report(report) => entries.statements.extend(
+                    verifications::of_report(db, source, report, register, *sent_at).await?,
+                ),
                 _ => {}
             }
         }

@@ -25,10 +25,15 @@ impl Monitor {
         let mut hours = every(Duration::from_secs(3600), DateTime::UNIX_EPOCH);
         while hours.next().await.is_some() {
             let (settings, now, ledger) = (&self.setup().settings, Utc::now(), &self.ledger);
-            let (horizon, ms) = (now - settings.keep_for, |time: Time| time.timestamp_millis());
+            let (horizon, ms) = (now - settings.keep_for, |time: Time| {
+                time.timestamp_millis()
+            });
             self.node
                 .store
-                .commit([alerts::trim(horizon), Keeper::trim(now - settings.keep_totals_for)])
+                .commit([
+                    alerts::trim(horizon),
+                    Keeper::trim(now - settings.keep_totals_for),
+                ])
                 .await?;
             ledger.trim_items(horizon).await?;
             ledger.trim_letters(horizon).await?;
@@ -37,21 +42,34 @@ impl Monitor {
             // The day on which a node moved is divided between its organisations by its minutes, so those are kept.
             let register = self.directory.register();
             let unless_split = Vec::from_iter(register.handovers().flat_map(|(node, at)| {
-                [sql!("NOT"), minutes_of(node, [at - LONGEST_DAY, at + LONGEST_DAY]), sql!("AND")]
+                [
+                    sql!("NOT"),
+                    minutes_of(node, [at - LONGEST_DAY, at + LONGEST_DAY]),
+                    sql!("AND"),
+                ]
             }));
             for (rows, horizon) in [
                 (sql!("exceptions WHERE kind <> 'gap' AND"), ms(horizon)),
                 // A gap is kept as long as the totals that it leaves short.
-                (sql!("exceptions WHERE ended_at < ? AND", gap_horizon), gap_horizon),
+                (
+                    sql!("exceptions WHERE ended_at < ? AND", gap_horizon),
+                    gap_horizon,
+                ),
                 (sql!("verifications WHERE"), ms(horizon)),
                 (sql!("log_lines WHERE"), horizon.timestamp_micros()),
                 (sql!("samples WHERE"), ms(now - settings.keep_samples_for)),
-                (sql!("totals WHERE span = 'minute' AND").then(unless_split), ms(now - MINUTES_KEPT)),
+                (
+                    sql!("totals WHERE span = 'minute' AND").then(unless_split),
+                    ms(now - MINUTES_KEPT),
+                ),
                 (sql!("totals WHERE span = 'minute' AND"), totals_horizon),
                 (sql!("totals WHERE span = 'day' AND"), totals_horizon),
                 (sql!("counted_letters WHERE"), ms(horizon)),
                 (sql!("loads WHERE"), ms(horizon)),
-                (sql!("outbox_offsets WHERE is_behind = 0 AND"), ms(now - settings.keep_totals_for)),
+                (
+                    sql!("outbox_offsets WHERE is_behind = 0 AND"),
+                    ms(now - settings.keep_totals_for),
+                ),
             ] {
                 ledger.trim_rows(rows, horizon).await?;
             }
@@ -66,14 +84,25 @@ impl Monitor {
 impl Ledger {
     async fn trim_items(&self, horizon: Time) -> Result<()> {
         let db = self.db().await?;
-        let oldest = || sql!("SELECT id FROM items WHERE at < ? ORDER BY at, id LIMIT ?", horizon, AT_ONCE);
+        let oldest = || {
+            sql!(
+                "SELECT id FROM items WHERE at < ? ORDER BY at, id LIMIT ?",
+                horizon,
+                AT_ONCE
+            )
+        };
         while let ids @ [_, ..] = &db.numbers(oldest()).await?[..] {
             let tables = [
                 sql!("DELETE FROM deliveries WHERE item IN"),
                 sql!("DELETE FROM relayed WHERE item IN"),
                 sql!("DELETE FROM items WHERE id IN"),
             ];
-            db.commit(tables.map(|delete| delete.then([Sql::list(ids.iter().copied())])).into()).await?;
+            db.commit(
+                tables
+                    .map(|delete| delete.then([Sql::list(ids.iter().copied())]))
+                    .into(),
+            )
+            .await?;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())
@@ -81,7 +110,13 @@ impl Ledger {
 
     async fn trim_letters(&self, horizon: Time) -> Result<()> {
         let db = self.db().await?;
-        let oldest = || sql!("SELECT id FROM letters WHERE at < ? ORDER BY at LIMIT ?", horizon, AT_ONCE);
+        let oldest = || {
+            sql!(
+                "SELECT id FROM letters WHERE at < ? ORDER BY at LIMIT ?",
+                horizon,
+                AT_ONCE
+            )
+        };
         while let old @ [_, ..] = &db.rows::<HashMap<String, String>>(oldest()).await?[..] {
             let tables = [
                 sql!("DELETE FROM letter_steps WHERE letter IN"),
@@ -89,7 +124,9 @@ impl Ledger {
                 sql!("DELETE FROM letters WHERE id IN"),
             ];
             db.commit(
-                tables.map(|delete| delete.then([Sql::list(old.iter().flat_map(HashMap::values))])).into(),
+                tables
+                    .map(|delete| delete.then([Sql::list(old.iter().flat_map(HashMap::values))]))
+                    .into(),
             )
             .await?;
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -99,10 +136,15 @@ impl Ledger {
 
     async fn trim_rows(&self, rows: Sql, horizon: i64) -> Result<()> {
         let db = self.db().await?;
-        let oldest =
-            sql!("SELECT at FROM").then([rows.clone(), sql!("at < ? ORDER BY at LIMIT ?", horizon, AT_ONCE)]);
+        let oldest = sql!("SELECT at FROM").then([
+            rows.clone(),
+            sql!("at < ? ORDER BY at LIMIT ?", horizon, AT_ONCE),
+        ]);
         while let Some(last) = db.number(oldest.clone()).await? {
-            db.commit(vec![sql!("DELETE FROM").then([rows.clone(), sql!("at <= ?", last)])]).await?;
+            db.commit(vec![
+                sql!("DELETE FROM").then([rows.clone(), sql!("at <= ?", last)]),
+            ])
+            .await?;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())

@@ -63,7 +63,11 @@ pub(super) fn minutes_of(node: &Name, [from, until]: [Time; 2]) -> Sql {
 
 impl Totals {
     pub(super) fn new(voice: Voice, register: Arc<Register>) -> Self {
-        Self { voice, register, sums: BTreeMap::new() }
+        Self {
+            voice,
+            register,
+            sums: BTreeMap::new(),
+        }
     }
 
     pub(super) fn is_same_day(&self, one: Time, other: Time) -> bool {
@@ -74,9 +78,14 @@ impl Totals {
         if more == Amount::default() {
             return;
         }
-        for (span, start) in [("minute", self.minute(share, node, at)), ("day", midnight(self.voice.day(at)))]
-        {
-            let sum = self.sums.entry((span, start, share.into(), node.into())).or_default();
+        for (span, start) in [
+            ("minute", self.minute(share, node, at)),
+            ("day", midnight(self.voice.day(at))),
+        ] {
+            let sum = self
+                .sums
+                .entry((span, start, share.into(), node.into()))
+                .or_default();
             *sum = [*sum, more].into_iter().sum();
         }
     }
@@ -84,22 +93,27 @@ impl Totals {
     /// When the minute of `at` began. A new one begins as soon as either end of the feed changes hands.
     fn minute(&self, share: &str, node: &str, at: Time) -> i64 {
         let source = share.split_once('.').map_or(share, |(source, _)| source);
-        let handovers = [source, node].into_iter().filter_map(|end| self.register.last_handover(end, at));
+        let handovers = [source, node]
+            .into_iter()
+            .filter_map(|end| self.register.last_handover(end, at));
         handovers
             .map(|moved_at| moved_at.timestamp_millis() + 1)
             .fold(at.timestamp_millis() / 60_000 * 60_000, i64::max)
     }
 
     pub(super) fn statements(&self, db: &Db) -> Vec<Sql> {
-        let zeros = self
-            .sums
-            .keys()
-            .map(|(span, at, share, node)| row![*span, *at, share, node, 0i64, 0i64, 0i64, 0i64, 0i64]);
+        let zeros = self.sums.keys().map(|(span, at, share, node)| {
+            row![*span, *at, share, node, 0i64, 0i64, 0i64, 0i64, 0i64]
+        });
         let additions = self.sums.iter().map(|((span, at, share, node), sum)| {
             let text = "UPDATE totals SET files = files + ?, bytes = bytes + ?, records = records + ?, failures = failures + ?,
                 mail = mail + ? WHERE span = ? AND at = ? AND share = ? AND node = ? AND files + bytes + records < ?";
             sql!(text, sum.files, sum.bytes, sum.records, sum.failures, sum.letters, *span, *at, share, node, MOST)
         });
-        db.insert_new("totals").values(zeros).into_iter().chain(additions).collect()
+        db.insert_new("totals")
+            .values(zeros)
+            .into_iter()
+            .chain(additions)
+            .collect()
     }
 }

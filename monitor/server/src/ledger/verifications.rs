@@ -22,22 +22,37 @@ pub(super) fn of_result(
     register: &Register,
     told_at: Time,
 ) -> Vec<Sql> {
-    let Verification { at, compared, found, remaining, uncaptured, .. } = *result;
+    let Verification {
+        at,
+        compared,
+        found,
+        remaining,
+        uncaptured,
+        ..
+    } = *result;
     let outcome = match (&result.error, found, remaining) {
         (Some(_), ..) => "failed",
         (_, 0, _) => "equal",
         (_, _, 0) => "repaired",
         _ => "different",
     };
-    let detail =
-        result.error.clone().unwrap_or_else(|| super::Findings::write(result).into()).shortened(8000);
+    let detail = result
+        .error
+        .clone()
+        .unwrap_or_else(|| super::Findings::write(result).into())
+        .shortened(8000);
     let (share, subscription) = (result.share.to_string(), cut(&result.subscription, 121));
     let id = super::id(&[node, &subscription, &share, &at]);
-    let (by, task) =
-        (asked.and_then(|asked| asked.asked_by.as_ref()), asked.and_then(|asked| asked.task.as_ref()));
+    let (by, task) = (
+        asked.and_then(|asked| asked.asked_by.as_ref()),
+        asked.and_then(|asked| asked.task.as_ref()),
+    );
     // The node's health tells of the same one, with less detail.
-    let insert =
-        if asked.is_some() { sql!("REPLACE INTO verifications") } else { db.insert_new("verifications") };
+    let insert = if asked.is_some() {
+        sql!("REPLACE INTO verifications")
+    } else {
+        db.insert_new("verifications")
+    };
     let mut statements = insert.values([row![
         &id,
         at,
@@ -62,17 +77,34 @@ pub(super) fn of_result(
         at,
     };
     if remaining > 0 || found > uncaptured {
-        let cause = cause!("differences-found", "{found} of {compared} differed", found, compared);
+        let cause = cause!(
+            "differences-found",
+            "{found} of {compared} differed",
+            found,
+            compared
+        );
         let ended_at = (remaining == 0).then_some(at);
         // An exception from before the node changed hands stays with the former organisation.
         if let Some(moved_at) = register.last_handover(node.as_str(), at) {
-            statements.push(exceptions::end_covering(&Fault { at: moved_at, ..fault }, "cleared", moved_at));
+            statements.push(exceptions::end_covering(
+                &Fault {
+                    at: moved_at,
+                    ..fault
+                },
+                "cleared",
+                moved_at,
+            ));
         }
-        statements.push(exceptions::note_unless_covered(db, &id, &fault, &cause, outcome, ended_at));
+        statements.push(exceptions::note_unless_covered(
+            db, &id, &fault, &cause, outcome, ended_at,
+        ));
     }
     if outcome == "repaired" {
         let mended = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";
-        statements.extend([sql!(mended, &id), exceptions::end_covering(&fault, outcome, told_at.max(at))]);
+        statements.extend([
+            sql!(mended, &id),
+            exceptions::end_covering(&fault, outcome, told_at.max(at)),
+        ]);
     }
     statements
 }
@@ -85,9 +117,18 @@ pub(super) async fn of_report(
     at: Time,
 ) -> Result<Vec<Sql>> {
     let ticket = report.ticket.as_deref().unwrap_or_default();
-    let find = sql!("SELECT * FROM verifications WHERE id = ? AND node = ?", ticket, node);
-    let Some(asked) = db.rows(find).await?.pop() else { return Ok(Vec::new()) };
-    let (mut statements, mut last) = (Vec::new(), sql!("DELETE FROM verifications WHERE id = ?", ticket));
+    let find = sql!(
+        "SELECT * FROM verifications WHERE id = ? AND node = ?",
+        ticket,
+        node
+    );
+    let Some(asked) = db.rows(find).await?.pop() else {
+        return Ok(Vec::new());
+    };
+    let (mut statements, mut last) = (
+        Vec::new(),
+        sql!("DELETE FROM verifications WHERE id = ?", ticket),
+    );
     for reply in &report.replies {
         match reply {
             Reply::Verified(result) => {
@@ -102,7 +143,8 @@ pub(super) async fn of_report(
 
 fn failure(ticket: &str, why: &Cause) -> Sql {
     let why = why.shortened(2000);
-    let text = "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ? WHERE id = ?";
+    let text =
+        "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ? WHERE id = ?";
     sql!(text, &why, why.stored_code(), ticket)
 }
 
@@ -148,7 +190,10 @@ impl Ledger {
             "",
             None::<&str>
         ];
-        self.db().await?.commit(sql!("INSERT INTO verifications").values([row])).await
+        self.db()
+            .await?
+            .commit(sql!("INSERT INTO verifications").values([row]))
+            .await
     }
 
     pub(crate) async fn fail_verification(&self, ticket: &str, why: &Cause) -> Result<()> {

@@ -26,9 +26,21 @@ pub(crate) struct FoundLines {
 
 impl FoundLines {
     fn page(lines: Vec<LogLine>, search: &LogSearch, unasked: Option<Cause>) -> Self {
-        let last = lines.last().filter(|_| lines.len() >= search.limit as usize);
-        let before = last.map(|last| LogCursor { at: last.at, node: last.node.clone() }.to_string());
-        Self { lines, unasked, before }
+        let last = lines
+            .last()
+            .filter(|_| lines.len() >= search.limit as usize);
+        let before = last.map(|last| {
+            LogCursor {
+                at: last.at,
+                node: last.node.clone(),
+            }
+            .to_string()
+        });
+        Self {
+            lines,
+            unasked,
+            before,
+        }
     }
 }
 
@@ -43,10 +55,19 @@ impl Monitor {
     ) -> Answer<FoundLines> {
         let mut unasked = None;
         let in_scope = node.filter(|node| scope.has_node(node));
-        if let Some(node) = in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn)) {
-            let until = search.until.into_iter().chain(before.as_ref().map(|last| last.at)).min();
+        if let Some(node) =
+            in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn))
+        {
+            let until = search
+                .until
+                .into_iter()
+                .chain(before.as_ref().map(|last| last.at))
+                .min();
             if *node == self.node.name && scope.organisation().is_some() {
-                unasked = Some(cause!("log-about-all", "The monitor's own log is about all organisations."));
+                unasked = Some(cause!(
+                    "log-about-all",
+                    "The monitor's own log is about all organisations."
+                ));
             } else {
                 match self
                     .ask_for_log(
@@ -64,21 +85,35 @@ impl Monitor {
                 }
             }
         }
-        Ok(FoundLines::page(self.ledger.view(scope).log(node, search, before).await?, search, unasked))
+        Ok(FoundLines::page(
+            self.ledger.view(scope).log(node, search, before).await?,
+            search,
+            unasked,
+        ))
     }
 
     async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Result<Vec<LogLine>, Unmet> {
         let mut lines = Vec::new();
         loop {
             let replies = self
-                .order(node, Command::Logs { node: None, all: false, search: search.clone() }, None)
+                .order(
+                    node,
+                    Command::Logs {
+                        node: None,
+                        all: false,
+                        search: search.clone(),
+                    },
+                    None,
+                )
                 .await?;
             let (is_whole, before) = (replies.last() == Some(&Reply::Done), lines.len());
-            lines.extend(
-                replies
-                    .into_iter()
-                    .filter_map(|reply| if let Reply::Line(line) = reply { Some(line) } else { None }),
-            );
+            lines.extend(replies.into_iter().filter_map(|reply| {
+                if let Reply::Line(line) = reply {
+                    Some(line)
+                } else {
+                    None
+                }
+            }));
             search.limit = search.limit.saturating_sub((lines.len() - before) as u32);
             search.until = lines.last().map(|line| line.at);
             if is_whole || search.limit == 0 || lines.len() == before {

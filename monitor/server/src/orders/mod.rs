@@ -40,8 +40,15 @@ impl Monitor {
         command: Command,
         ticket: Option<String>,
     ) -> Result<Vec<Reply>, Unmet> {
-        let failed = |why| Unmet { status: StatusCode::BAD_GATEWAY, why };
-        let answer = self.node.post.ask(node, Body::Order(Order { command, ticket }), PATIENCE).await;
+        let failed = |why| Unmet {
+            status: StatusCode::BAD_GATEWAY,
+            why,
+        };
+        let answer = self
+            .node
+            .post
+            .ask(node, Body::Order(Order { command, ticket }), PATIENCE)
+            .await;
         let Body::Report(report) = answer.map_err(|error| failed(Cause::shown(&error)))? else {
             return Err(failed(cause!(
                 "answer-unknown",
@@ -50,7 +57,10 @@ impl Monitor {
             )));
         };
         let replies = report.replies.into_iter().map(|reply| match reply {
-            Reply::Mistaken(why) => Err(Unmet { status: StatusCode::BAD_REQUEST, why }),
+            Reply::Mistaken(why) => Err(Unmet {
+                status: StatusCode::BAD_REQUEST,
+                why,
+            }),
             Reply::Failed(why) => Err(failed(why)),
             reply => Ok(reply),
         });
@@ -65,8 +75,13 @@ impl Monitor {
         voice: Voice,
     ) -> Answer<()> {
         let ticket = Epoch::random().to_string();
-        self.ledger.begin_verification(&ticket, task, Utc::now()).await?;
-        let command = Command::Verify { subscription: target, repair: task.repair };
+        self.ledger
+            .begin_verification(&ticket, task, Utc::now())
+            .await?;
+        let command = Command::Verify {
+            subscription: target,
+            repair: task.repair,
+        };
         let outcome = self.order(task.node, command, Some(ticket.clone())).await;
         if let Err(unmet) = &outcome {
             self.ledger.fail_verification(&ticket, &unmet.why).await?;

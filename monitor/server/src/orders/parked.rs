@@ -16,12 +16,25 @@ impl Monitor {
     }
 
     /// The oldest, as many as fit into a message.
-    pub(crate) async fn parked(&self, scope: &AccessScope, node: &Name, voice: Voice) -> Answer<Vec<Parked>> {
+    pub(crate) async fn parked(
+        &self,
+        scope: &AccessScope,
+        node: &Name,
+        voice: Voice,
+    ) -> Answer<Vec<Parked>> {
         let answer = self.order(node, Command::ParkedList, None).await;
         let replies = answer.map_err(|unmet| unmet.refusal(voice))?.into_iter();
-        let all = replies.filter_map(|reply| if let Reply::Parked(one) = reply { Some(one) } else { None });
+        let all = replies.filter_map(|reply| {
+            if let Reply::Parked(one) = reply {
+                Some(one)
+            } else {
+                None
+            }
+        });
         let hides_pages = self.hides_pages(scope, node);
-        Ok(all.filter(|one| !(hides_pages && one.owner == towpath_pager::JOB_OWNER)).collect())
+        Ok(all
+            .filter(|one| !(hides_pages && one.owner == towpath_pager::JOB_OWNER))
+            .collect())
     }
 
     /// Retries these, or all that are in the scope. Returns how many that were.
@@ -43,12 +56,26 @@ impl Monitor {
             items = Some(Vec::from_iter(meant.into_iter().map(|one| one.item)));
         }
         // Read first, since the receipts that end these exceptions may be quicker than the answer.
-        let open = self.ledger.view(scope).open_exceptions(node, items.as_deref()).await.unwrap_or_default();
+        let open = self
+            .ledger
+            .view(scope)
+            .open_exceptions(node, items.as_deref())
+            .await
+            .unwrap_or_default();
         let answer = self.order(node, Command::ParkedRetry { ids }, None).await;
         let replies = answer.map_err(|unmet| unmet.refusal(voice))?;
         if let Err(error) = self.ledger.note_retry(&open, by).await {
             tracing::warn!("the ledger has no note of who ordered a retry: {error:#}");
         }
-        Ok(replies.iter().map(|reply| if let Reply::Changed(count) = reply { *count } else { 0 }).sum())
+        Ok(replies
+            .iter()
+            .map(|reply| {
+                if let Reply::Changed(count) = reply {
+                    *count
+                } else {
+                    0
+                }
+            })
+            .sum())
     }
 }

@@ -54,8 +54,14 @@ impl Appends {
         settle: Duration,
         now: Instant,
     ) -> io::Result<Shortcut> {
-        let Some(last) = lock(&self.0).get(&reading.path).cloned() else { return Ok(Shortcut::None) };
-        let Some(known) = reading.known.as_ref().filter(|known| known.hash == last.hash.hash()) else {
+        let Some(last) = lock(&self.0).get(&reading.path).cloned() else {
+            return Ok(Shortcut::None);
+        };
+        let Some(known) = reading
+            .known
+            .as_ref()
+            .filter(|known| known.hash == last.hash.hash())
+        else {
             return Ok(Shortcut::None);
         };
         let size = reading.stat.stamp.size;
@@ -65,7 +71,9 @@ impl Appends {
                 let has_ended = !has_grown && now - last.read_at >= settle.max(last.pause * 3);
                 !last.was_closed || has_ended || now - last.read_whole_at >= reread_interval(size)
             }
-            false => now - last.read_whole_at >= OPEN_REREAD.min(Duration::from_secs(size / 1_000_000)),
+            false => {
+                now - last.read_whole_at >= OPEN_REREAD.min(Duration::from_secs(size / 1_000_000))
+            }
         };
         Ok(if is_due || !last.prefix.begins(file)? {
             Shortcut::None
@@ -92,8 +100,10 @@ impl Appends {
             return;
         }
         if files.len() >= MAX_FILES
-            && let Some(oldest) =
-                files.iter().min_by_key(|(_, file)| file.read_at).map(|(path, _)| path.clone())
+            && let Some(oldest) = files
+                .iter()
+                .min_by_key(|(_, file)| file.read_at)
+                .map(|(path, _)| path.clone())
         {
             files.remove(&oldest);
         }
@@ -102,8 +112,13 @@ impl Appends {
             hash,
             was_closed: reading.is_closed,
             read_at: now,
-            read_whole_at: last.as_ref().filter(|_| !is_whole).map_or(now, |last| last.read_whole_at),
-            pause: last.map_or(Duration::ZERO, |last| (now - last.read_at).max(last.pause * 9 / 10)),
+            read_whole_at: last
+                .as_ref()
+                .filter(|_| !is_whole)
+                .map_or(now, |last| last.read_whole_at),
+            pause: last.map_or(Duration::ZERO, |last| {
+                (now - last.read_at).max(last.pause * 9 / 10)
+            }),
         };
         files.insert(reading.path.clone(), appended);
     }

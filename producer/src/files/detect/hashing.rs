@@ -66,7 +66,13 @@ impl Hashing {
         self.inodes.insert(stat.stamp.inode, turn);
         self.wanted.insert(
             reading.path.clone(),
-            Wanted { turn, stat, added_at: Instant::now(), pending, is_pinned },
+            Wanted {
+                turn,
+                stat,
+                added_at: Instant::now(),
+                pending,
+                is_pinned,
+            },
         );
         self.waiting.insert(turn, reading);
     }
@@ -81,7 +87,13 @@ impl Hashing {
 
     /// Takes out a file that waits, or has been read.
     pub(super) fn remove(&mut self, path: &RelPath) -> Option<Pending> {
-        let Wanted { turn, stat, pending, is_pinned, .. } = self.wanted.remove(path)?;
+        let Wanted {
+            turn,
+            stat,
+            pending,
+            is_pinned,
+            ..
+        } = self.wanted.remove(path)?;
         self.pinned -= usize::from(is_pinned);
         self.waiting.remove(&turn);
         if self.inodes.get(&stat.stamp.inode) == Some(&turn) {
@@ -94,7 +106,9 @@ impl Hashing {
     pub(super) async fn next(&mut self) -> Result<(RelPath, Pending, Seen), JoinError> {
         loop {
             self.start();
-            let Some(read) = self.reading.join_next().await else { return std::future::pending().await };
+            let Some(read) = self.reading.join_next().await else {
+                return std::future::pending().await;
+            };
             let (path, seen) = read?;
             if let Some(pending) = self.remove(&path) {
                 return Ok((path, pending, seen));
@@ -112,7 +126,10 @@ impl Hashing {
                 let path = reading.path.clone();
                 let share = looker.share.clone();
                 let seen = share.in_tree(move |_, tree| {
-                    let open = || tree.open_file(&reading.path).map(|(file, _)| Arc::new(file));
+                    let open = || {
+                        tree.open_file(&reading.path)
+                            .map(|(file, _)| Arc::new(file))
+                    };
                     match reading.pinned.clone().map_or_else(open, Ok) {
                         Ok(file) => reading.read(&looker, &file),
                         Err(error) => Seen::of(error, Kind::File),
@@ -128,11 +145,15 @@ impl Hashing {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&RelPath, &Pending)> {
-        self.wanted.iter().map(|(path, wanted)| (path, &wanted.pending))
+        self.wanted
+            .iter()
+            .map(|(path, wanted)| (path, &wanted.pending))
     }
 
     pub(super) fn has(&self, path: &RelPath, stat: &Stat) -> bool {
-        self.wanted.get(path).is_some_and(|wanted| wanted.stat == *stat)
+        self.wanted
+            .get(path)
+            .is_some_and(|wanted| wanted.stat == *stat)
     }
 
     pub(super) fn has_inode(&self, inode: u64) -> bool {

@@ -57,9 +57,10 @@ impl Seen {
     pub(super) fn skip(&self) -> Option<Skipped> {
         match self {
             Self::Skipped(skip) => Some(Skipped::ByRule(*skip)),
-            Self::Unreadable { why, is_folder } => {
-                Some(Skipped::Unreadable { why: why.clone(), is_folder: *is_folder })
-            }
+            Self::Unreadable { why, is_folder } => Some(Skipped::Unreadable {
+                why: why.clone(),
+                is_folder: *is_folder,
+            }),
             _ => None,
         }
     }
@@ -67,7 +68,10 @@ impl Seen {
     pub(super) fn of(error: io::Error, kind: Kind) -> Self {
         match is_absent(&error) {
             true => Self::Absent,
-            false => Self::Unreadable { why: error.into(), is_folder: kind == Kind::Folder },
+            false => Self::Unreadable {
+                why: error.into(),
+                is_folder: kind == Kind::Folder,
+            },
         }
     }
 }
@@ -81,7 +85,12 @@ pub(super) struct Looker {
 
 impl Looker {
     /// It blocks.
-    pub(super) fn look(&self, tree: &mut Tree, candidate: &mut Candidate, settling: &Settling) -> Seen {
+    pub(super) fn look(
+        &self,
+        tree: &mut Tree,
+        candidate: &mut Candidate,
+        settling: &Settling,
+    ) -> Seen {
         let path = &candidate.path;
         let found = match tree.stat(path) {
             Ok(found) => found,
@@ -90,16 +99,20 @@ impl Looker {
         if let Some(read) = self.pins.read_if_gone(self, candidate, found) {
             return Seen::Read(read);
         }
-        let Some(stat) = found else { return Seen::Absent };
+        let Some(stat) = found else {
+            return Seen::Absent;
+        };
         if let Some(skip) = self.rules.skip(path, stat.kind).filter(|_| !path.is_root()) {
             Seen::Skipped(skip)
         } else if stat.kind == Kind::Folder {
-            tree.is_listable(path).map_or_else(|error| Seen::of(error, Kind::Folder), |()| Seen::Folder)
+            tree.is_listable(path)
+                .map_or_else(|error| Seen::of(error, Kind::Folder), |()| Seen::Folder)
         } else if !candidate.pending.was_written() && candidate.is_journalled(&stat) {
             Seen::Same
         } else {
             let opened = tree.open_file(path);
-            let seen = opened.and_then(|(file, stat)| self.look_into(file, stat, candidate, settling));
+            let seen =
+                opened.and_then(|(file, stat)| self.look_into(file, stat, candidate, settling));
             seen.unwrap_or_else(|error| Seen::of(error, Kind::File))
         }
     }
@@ -117,15 +130,26 @@ impl Looker {
             return Ok(Seen::Same);
         }
         candidate.needs_events = openness == Openness::Unknown;
-        let Candidate { path, pending, known, .. } = candidate;
+        let Candidate {
+            path,
+            pending,
+            known,
+            ..
+        } = candidate;
         // If it is rsync's or Python's, it is renamed as soon as it is closed.
         let settling = &match self.share.settings.skip_temporary && may_be_temporary(path) {
-            true => Settling { after_close: true, follows_busy_files: false, ..*settling },
+            true => Settling {
+                after_close: true,
+                follows_busy_files: false,
+                ..*settling
+            },
             false => *settling,
         };
         let sighting = Sighting::new(stat.stamp, openness, settling);
         let verdict = pending.look(&file, sighting, settling, stat.stamp.size > LARGE)?;
-        let is_followed = known.as_ref().is_some_and(|known| known.growing && known.stat == stat);
+        let is_followed = known
+            .as_ref()
+            .is_some_and(|known| known.growing && known.stat == stat);
         if is_followed {
             pending.note_followed(stat.stamp);
         }
@@ -147,7 +171,10 @@ impl Looker {
             Verdict::Finished => {}
         }
         if !holds || !reading.is_closed || stat.stamp.size > ALWAYS_HELD {
-            match self.appends.shortcut(&reading, &file, settling.settle, Instant::now())? {
+            match self
+                .appends
+                .shortcut(&reading, &file, settling.settle, Instant::now())?
+            {
                 Shortcut::None => {}
                 Shortcut::Wait => return Ok(Seen::Unsettled(SECOND)),
                 Shortcut::From(hash) => reading.resume(hash),
@@ -167,23 +194,32 @@ impl Looker {
 
     fn may_be_stale(&self, path: &RelPath, stat: &Stat) -> bool {
         self.share.journal.is_initial(&stat.stamp)
-            && self.share.unfilled().any(|(_, folder)| path.as_path().starts_with(folder))
+            && self
+                .share
+                .unfilled()
+                .any(|(_, folder)| path.as_path().starts_with(folder))
     }
 }
 
 /// Two writes within one tick of the clock leave the same stamp. No later one can hide behind an old stamp.
 fn is_old(stat: &Stat) -> bool {
-    (chrono::Utc::now() - stat.stamp.modified()).num_seconds().abs() > 2
+    (chrono::Utc::now() - stat.stamp.modified())
+        .num_seconds()
+        .abs()
+        > 2
 }
 
 /// A file that has lain there for minutes is unlikely to be removed in the next moments.
 fn is_new(stat: &Stat) -> bool {
-    (chrono::Utc::now() - chrono::DateTime::from_timestamp_nanos(stat.stamp.ctime)).num_minutes() < 5
+    (chrono::Utc::now() - chrono::DateTime::from_timestamp_nanos(stat.stamp.ctime)).num_minutes()
+        < 5
 }
 
 impl Candidate {
     /// Whether the journal has the file in this state, and as finished.
     fn is_journalled(&self, stat: &Stat) -> bool {
-        self.known.as_ref().is_some_and(|known| known.stat == *stat && !known.growing)
+        self.known
+            .as_ref()
+            .is_some_and(|known| known.stat == *stat && !known.growing)
     }
 }

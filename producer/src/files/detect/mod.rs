@@ -55,8 +55,15 @@ pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
         };
         let Err(error) = watching.await;
         let Halted(why) = error.downcast()?;
-        let halted = Condition { halted: Some(why.clone()), ..Condition::default() };
-        if std::mem::replace(&mut *lock(&share.condition), halted).halted.as_ref() != Some(&why) {
+        let halted = Condition {
+            halted: Some(why.clone()),
+            ..Condition::default()
+        };
+        if std::mem::replace(&mut *lock(&share.condition), halted)
+            .halted
+            .as_ref()
+            != Some(&why)
+        {
             tracing::warn!("share {} is halted: {why}", share.id);
         }
         sleep(TICK).await;
@@ -66,7 +73,12 @@ pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
 async fn hints(share: &Arc<FolderShare>, disks: &Disks) -> Result<Hints, Halted> {
     let remote = disks.mounted.remote;
     let started = share.in_tree(move |share, _| {
-        Hints::start(&share.settings.path, remote, share.settings.watch, share.settings.recursive)
+        Hints::start(
+            &share.settings.path,
+            remote,
+            share.settings.watch,
+            share.settings.recursive,
+        )
     });
     started.await?.map_err(|why| Halted(Cause::shown(&why)))
 }
@@ -158,8 +170,15 @@ impl Detector {
     }
 
     async fn scan(&mut self) -> Result<()> {
-        let named =
-            self.scans.step(&mut self.source, &mut self.settler, &mut self.skips, &self.hashing).await?;
+        let named = self
+            .scans
+            .step(
+                &mut self.source,
+                &mut self.settler,
+                &mut self.skips,
+                &self.hashing,
+            )
+            .await?;
         // A disk must be known before its files are journalled, or they would pass for deleted when it goes.
         if named > 0 {
             self.survey_disks(Reading::Fresh).await?;
@@ -175,7 +194,10 @@ impl Detector {
             self.settler.hint(path, Hint::Touched, now);
         }
         if self.scans.is_idle() && self.source.has_lost_hints() {
-            tracing::info!("share {}: events were lost, so the whole folder is scanned", self.share.id);
+            tracing::info!(
+                "share {}: events were lost, so the whole folder is scanned",
+                self.share.id
+            );
             // Folders that were made meanwhile may not be watched either.
             self.source = hints(&self.share, &self.disks).await?;
             self.settler.doubt_open_files();
@@ -200,7 +222,9 @@ impl Detector {
     async fn survey_disks(&mut self, reading: Reading) -> Result<bool> {
         let has_changed = self.disks.survey(&self.share, reading).await?;
         if has_changed {
-            self.disks.problem(&self.share).inspect(|why| tracing::warn!("share {}: {why}", self.share.id));
+            self.disks
+                .problem(&self.share)
+                .inspect(|why| tracing::warn!("share {}: {why}", self.share.id));
             self.source.doubt(true);
             self.scans.walk(RelPath::root());
         }
@@ -208,8 +232,9 @@ impl Detector {
     }
 
     fn find_delays(&self, now: Instant) -> Delays {
-        let is_late =
-            |since: Instant| now.saturating_duration_since(since) >= self.settler.rules.settle + DELAYED;
+        let is_late = |since: Instant| {
+            now.saturating_duration_since(since) >= self.settler.rules.settle + DELAYED
+        };
         let delay = |path: &RelPath, pending: &Pending, obstacle: Option<Cause>| Delay {
             path: path.clone(),
             is_folder: false,
@@ -218,16 +243,32 @@ impl Detector {
             since: pending.since(),
             unfollowed_since: pending.unfollowed_since(),
         };
-        let waiting = self.settler.iter().filter(|(_, pending)| is_late(pending.since()));
+        let waiting = self
+            .settler
+            .iter()
+            .filter(|(_, pending)| is_late(pending.since()));
         let waiting = waiting.map(|(path, pending)| delay(path, pending, pending.obstacle()));
-        let large = self.hashing.iter().filter(|(_, pending)| is_late(pending.since()));
+        let large = self
+            .hashing
+            .iter()
+            .filter(|(_, pending)| is_late(pending.since()));
         let large = large.map(|(path, pending)| delay(path, pending, None));
         let unreadable = self.skips.unreadable();
         let unreadable = unreadable.map(|(path, one)| {
-            Delay::of(path, one.is_folder, cause!("file-unreadable", "cannot be read"), one.since)
+            Delay::of(
+                path,
+                one.is_folder,
+                cause!("file-unreadable", "cannot be read"),
+                one.since,
+            )
         });
         let hidden = self.disks.hidden().map(|(path, since)| {
-            Delay::of(path, true, cause!("folder-lacks-disk", "lacks its disk"), *since)
+            Delay::of(
+                path,
+                true,
+                cause!("folder-lacks-disk", "lacks its disk"),
+                *since,
+            )
         });
         let unscanned = self.scans.first_ended().is_none();
         let unscanned = unscanned.then(|| {
@@ -238,7 +279,11 @@ impl Detector {
                 self.started_at,
             )
         });
-        let all = waiting.chain(large).chain(unreadable).chain(hidden).chain(unscanned);
+        let all = waiting
+            .chain(large)
+            .chain(unreadable)
+            .chain(hidden)
+            .chain(unscanned);
         Delays::new(all.filter(|delay| is_late(delay.since)).collect())
     }
 
@@ -253,13 +298,16 @@ impl Detector {
     }
 
     fn is_overdue(&self) -> bool {
-        self.settler.next_due().is_some_and(|due| due <= Instant::now())
+        self.settler
+            .next_due()
+            .is_some_and(|due| due <= Instant::now())
     }
 
     fn take_hints(&mut self) {
         let now = Instant::now();
         for _ in 0..MOST_WAITING {
-            let Some((path, hint)) = (self.room() > 0).then(|| self.source.try_next()).flatten() else {
+            let Some((path, hint)) = (self.room() > 0).then(|| self.source.try_next()).flatten()
+            else {
                 break;
             };
             self.settler.hint(path, hint, now);
@@ -272,8 +320,15 @@ impl Detector {
             self.settler.next_due(),
             self.scans.next_periodic(self.source.polling().is_some()),
         ];
-        let until = if self.may_scan() { None } else { times.into_iter().flatten().min() };
-        let (has_room, busy) = (self.room() > 0, until.is_none_or(|until| until <= Instant::now()));
+        let until = if self.may_scan() {
+            None
+        } else {
+            times.into_iter().flatten().min()
+        };
+        let (has_room, busy) = (
+            self.room() > 0,
+            until.is_none_or(|until| until <= Instant::now()),
+        );
         let handed = async { self.share.hinted.lock().await.recv().await };
         tokio::select! {
             biased;
@@ -311,13 +366,21 @@ impl Detector {
         if due.is_empty() {
             return Ok(());
         }
-        let mut known = self.share.journal.live(due.iter().map(|(path, _)| path)).await?;
+        let mut known = self
+            .share
+            .journal
+            .live(due.iter().map(|(path, _)| path))
+            .await?;
         let looker = self.looker.clone();
         let settling = self.settler.rules;
         let looked = self.share.in_tree(move |_, tree| {
             let look = |(path, pending): (RelPath, _)| {
-                let mut candidate =
-                    Candidate { known: known.remove(&path), path, pending, needs_events: false };
+                let mut candidate = Candidate {
+                    known: known.remove(&path),
+                    path,
+                    pending,
+                    needs_events: false,
+                };
                 let seen = looker.look(tree, &mut candidate, &settling);
                 (candidate, seen)
             };
@@ -325,9 +388,15 @@ impl Detector {
         });
         let looked = looked.await?;
 
-        let not_folders =
-            looked.iter().filter(|(_, seen)| !matches!(seen, Seen::Folder | Seen::Unreadable { .. }));
-        for former_folder in self.share.journal.folders(not_folders.map(|(one, _)| &one.path)).await? {
+        let not_folders = looked
+            .iter()
+            .filter(|(_, seen)| !matches!(seen, Seen::Folder | Seen::Unreadable { .. }));
+        for former_folder in self
+            .share
+            .journal
+            .folders(not_folders.map(|(one, _)| &one.path))
+            .await?
+        {
             self.scans.sweep(former_folder);
         }
         self.record(looked).await
@@ -339,7 +408,9 @@ impl Detector {
         let settled = |ended: Instant| {
             let deadline = ended + self.settler.rules.settle + TICK;
             pending == 0
-                || (deadline < Instant::now() && !self.is_overdue() && !self.hashing.has_any_before(deadline))
+                || (deadline < Instant::now()
+                    && !self.is_overdue()
+                    && !self.hashing.has_any_before(deadline))
         };
         let is_held_back = pending > 0 && self.share.unfilled().next().is_some();
         if !self.scanned && !is_held_back && self.scans.first_ended().is_some_and(settled) {

@@ -45,8 +45,14 @@ impl Pins {
             }
             files.remove(&candidate.path)?
         };
-        match Reading::new(&candidate.path, stat, candidate.known.clone(), false).read(looker, &file) {
-            Seen::Read(read) => Some(Read { is_gone: true, survives_writes: true, ..read }),
+        match Reading::new(&candidate.path, stat, candidate.known.clone(), false)
+            .read(looker, &file)
+        {
+            Seen::Read(read) => Some(Read {
+                is_gone: true,
+                survives_writes: true,
+                ..read
+            }),
             _ => None,
         }
     }

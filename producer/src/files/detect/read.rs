@@ -103,9 +103,14 @@ impl Reading {
     fn try_read(&self, looker: &Looker, file: &File) -> io::Result<Option<Read>> {
         let share = &looker.share;
         let stamp = self.stat.stamp;
-        let prefix = if self.may_be_append { Prefix::of(file, stamp)? } else { None };
+        let prefix = if self.may_be_append {
+            Prefix::of(file, stamp)?
+        } else {
+            None
+        };
         let opened = Stat::of(file)?;
-        let is_as_planned = opened.stamp.unwritten_since(&stamp) || (self.is_growing && prefix.is_some());
+        let is_as_planned =
+            opened.stamp.unwritten_since(&stamp) || (self.is_growing && prefix.is_some());
         if opened.stamp.inode != stamp.inode || !is_as_planned {
             return Ok(None);
         }
@@ -116,7 +121,11 @@ impl Reading {
             None => Ok(Stat::of(file)?.stamp.unwritten_since(&stamp)),
         };
 
-        let held = if self.is_growing { None } else { share.spool.copy(file, stamp.size) };
+        let held = if self.is_growing {
+            None
+        } else {
+            share.spool.copy(file, stamp.size)
+        };
         let (copy, held_file) = held.unzip();
         let is_contended = !self.is_growing && share.formers.is_contended(&self.path);
         let copied = match held_file {
@@ -129,11 +138,19 @@ impl Reading {
         }
         let source = copied.as_ref().unwrap_or(file);
         let (hash, running, is_appended) = if self.may_be_append {
-            let Some((running, is_appended)) = self.hash_in_order(source)? else { return Ok(None) };
+            let Some((running, is_appended)) = self.hash_in_order(source)? else {
+                return Ok(None);
+            };
             (running.hash(), Some(running), is_appended)
         } else {
-            let stat = if copied.is_some() { Stat::of(source)? } else { opened };
-            let Some(hash) = hash_file(source, &stat)? else { return Ok(None) };
+            let stat = if copied.is_some() {
+                Stat::of(source)?
+            } else {
+                opened
+            };
+            let Some(hash) = hash_file(source, &stat)? else {
+                return Ok(None);
+            };
             (hash, None, false)
         };
         if (copied.is_none() && !is_intact()?) || (self.must_extend && !is_appended) {
@@ -146,7 +163,13 @@ impl Reading {
         match (prefix, running) {
             (Some(prefix), Some(running)) => {
                 self.remember_prefixes(looker, file, prefix, hash, is_appended)?;
-                looker.appends.note(self, prefix, running, self.resumed.is_none(), Instant::now());
+                looker.appends.note(
+                    self,
+                    prefix,
+                    running,
+                    self.resumed.is_none(),
+                    Instant::now(),
+                );
             }
             _ => looker.appends.forget(&self.path),
         }
@@ -155,7 +178,11 @@ impl Reading {
         }
         // Whatever is written under its name is another file.
         let is_gone = self.pinned.is_some() && file.metadata()?.nlink() == 0;
-        let stat = if opened.stamp.unwritten_since(&stamp) { opened } else { self.stat };
+        let stat = if opened.stamp.unwritten_since(&stamp) {
+            opened
+        } else {
+            self.stat
+        };
         Ok(Some(Read {
             stat,
             hash,
@@ -173,8 +200,13 @@ impl Reading {
         let size = self.stat.stamp.size;
         let mut running = self.resumed.clone().unwrap_or_default();
         let mut is_appended = false;
-        if let Some(known) = self.known.as_ref().filter(|known| known.stat.stamp.size <= size) {
-            is_appended = running.read_to(source, known.stat.stamp.size)? && running.hash() == known.hash;
+        if let Some(known) = self
+            .known
+            .as_ref()
+            .filter(|known| known.stat.stamp.size <= size)
+        {
+            is_appended =
+                running.read_to(source, known.stat.stamp.size)? && running.hash() == known.hash;
         }
         let goes_on = is_appended || !self.must_extend;
         Ok((goes_on && running.read_to(source, size)?).then_some((running, is_appended)))

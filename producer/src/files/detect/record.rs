@@ -35,7 +35,10 @@ impl Detector {
     pub(super) async fn record(&mut self, mut looked: Vec<(Candidate, Seen)>) -> Result<()> {
         // A file that was opened again just before it was looked at is half written, and only an event may tell.
         let was_taken = |seen: &Seen| matches!(seen, Seen::Read(_) | Seen::Large(_));
-        if looked.iter().any(|(candidate, seen)| candidate.needs_events && was_taken(seen)) {
+        if looked
+            .iter()
+            .any(|(candidate, seen)| candidate.needs_events && was_taken(seen))
+        {
             self.source.catch_up().await;
         }
         self.take_hints();
@@ -45,9 +48,15 @@ impl Detector {
             self.note(candidate, seen, &mut round);
         }
         for found in &mut round.changes.put {
-            let Some(Arrival { trail, seq, .. }) = arrivals.get(&found.path) else { continue };
+            let Some(Arrival { trail, seq, .. }) = arrivals.get(&found.path) else {
+                continue;
+            };
             found.trail = trail.clone();
-            found.upstream = trail.last().cloned().zip(*seq).map(|(share, seq)| Upstream { share, seq });
+            found.upstream = trail
+                .last()
+                .cloned()
+                .zip(*seq)
+                .map(|(share, seq)| Upstream { share, seq });
         }
         round.changes.removed = self.removals(round.gone).await?;
 
@@ -64,7 +73,12 @@ impl Detector {
     }
 
     fn note(&mut self, candidate: Candidate, seen: Seen, round: &mut Round) {
-        let Candidate { path, mut pending, known, .. } = candidate;
+        let Candidate {
+            path,
+            mut pending,
+            known,
+            ..
+        } = candidate;
         let now = Instant::now();
         let was_unreadable = self.skips.is_unreadable(&path);
         let is_rewritten = self.settler.get(&path).is_some_and(Pending::was_written);
@@ -84,14 +98,16 @@ impl Detector {
             }
             Seen::Folder => {
                 // While it was unreadable, it could not be watched. A disk that was away has lost its watches.
-                self.source.doubt(was_unreadable || self.disks.is_mount_point(&path));
+                self.source
+                    .doubt(was_unreadable || self.disks.is_mount_point(&path));
                 self.scans.walk(path);
                 round.gone.extend(known);
             }
             Seen::Unsettled(wait) => self.settler.again(path, pending, now + wait),
             Seen::Changed(wasted) => {
                 pending.rest_until(now + wasted * 4);
-                self.settler.again(path, pending, now + Duration::from_millis(100));
+                self.settler
+                    .again(path, pending, now + Duration::from_millis(100));
             }
             Seen::Large(reading) if is_rewritten && !reading.is_growing => {
                 self.settler.again(path, pending, now)
@@ -105,7 +121,8 @@ impl Detector {
                     self.settler.again(path.clone(), pending, now);
                 } else if read.is_growing && !read.arrived_growing {
                     pending.note_followed(read.stat.stamp);
-                    self.settler.again(path.clone(), pending, now + Duration::from_secs(1));
+                    self.settler
+                        .again(path.clone(), pending, now + Duration::from_secs(1));
                 }
                 round.add(path, known, read);
             }
@@ -113,23 +130,40 @@ impl Detector {
     }
 
     /// On a relay: where the files have come from. One that came unfinished is passed on as that.
-    async fn arrivals(&self, looked: &mut [(Candidate, Seen)]) -> Result<HashMap<RelPath, Arrival>> {
+    async fn arrivals(
+        &self,
+        looked: &mut [(Candidate, Seen)],
+    ) -> Result<HashMap<RelPath, Arrival>> {
         if !self.share.settings.is_relay {
             return Ok(Default::default());
         }
-        let mut reads = Vec::from_iter(looked.iter_mut().filter_map(|(candidate, seen)| match seen {
-            Seen::Read(read) => Some((&candidate.path, read)),
-            _ => None,
-        }));
-        let versions = Vec::from_iter(reads.iter().map(|(path, read)| (*path, read.stat.version(read.hash))));
+        let mut reads = Vec::from_iter(looked.iter_mut().filter_map(
+            |(candidate, seen)| match seen {
+                Seen::Read(read) => Some((&candidate.path, read)),
+                _ => None,
+            },
+        ));
+        let versions = Vec::from_iter(
+            reads
+                .iter()
+                .map(|(path, read)| (*path, read.stat.version(read.hash))),
+        );
         let folder = Arrivals::within(&self.share.settings.path).await;
         let arrivals = folder.find(&self.share.node.store, &versions).await?;
-        for ((_, read), _) in reads.iter_mut().zip(&arrivals).filter(|(_, arrival)| arrival.growing) {
+        for ((_, read), _) in reads
+            .iter_mut()
+            .zip(&arrivals)
+            .filter(|(_, arrival)| arrival.growing)
+        {
             read.is_growing = true;
             read.arrived_growing = true;
             read.copy = None;
         }
-        Ok(reads.into_iter().map(|(path, _)| path.clone()).zip(arrivals).collect())
+        Ok(reads
+            .into_iter()
+            .map(|(path, _)| path.clone())
+            .zip(arrivals)
+            .collect())
     }
 
     /// Those of the files that may be announced as removed now. The others get another look.
@@ -142,12 +176,19 @@ impl Detector {
         let back = self.disks.found_again(&self.share, &gone).await?;
         let now = Instant::now();
         gone.retain(|Entry { path, stat, .. }| {
-            let is_back =
-                self.settler.get(path).is_some_and(|later| later.was_written() || later.was_replaced());
+            let is_back = self
+                .settler
+                .get(path)
+                .is_some_and(|later| later.was_written() || later.was_replaced());
             // If it was renamed, subscribers need the old name until they hear of the new one.
-            let must_wait = disks_changed || back.contains(path) || self.hashing.has_inode(stat.stamp.inode);
+            let must_wait =
+                disks_changed || back.contains(path) || self.hashing.has_inode(stat.stamp.inode);
             if must_wait {
-                self.settler.again(path.clone(), Pending::new(Hint::Touched, now), now + REMOVAL_RETRY);
+                self.settler.again(
+                    path.clone(),
+                    Pending::new(Hint::Touched, now),
+                    now + REMOVAL_RETRY,
+                );
             }
             !must_wait && !is_back && !self.disks.hides(path)
         });
@@ -163,10 +204,18 @@ impl Detector {
 
 impl Round {
     fn add(&mut self, path: RelPath, known: Option<Entry>, read: Read) {
-        let Read { stat, hash, copy, is_growing, is_appended, .. } = read;
+        let Read {
+            stat,
+            hash,
+            copy,
+            is_growing,
+            is_appended,
+            ..
+        } = read;
         // A finished version stays so, even if its file is opened again.
-        let same =
-            known.filter(|known| known.version() == stat.version(hash) && (is_growing || !known.growing));
+        let same = known.filter(|known| {
+            known.version() == stat.version(hash) && (is_growing || !known.growing)
+        });
         match same {
             Some(known) if known.stat == stat => {}
             Some(_) => self.changes.restamped.push((path, stat.stamp)),

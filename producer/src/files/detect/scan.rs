@@ -66,8 +66,9 @@ impl Scans {
     }
 
     pub(super) fn walk(&mut self, folder: RelPath) {
-        let mut above =
-            std::iter::successors(Some(folder.clone()), |path| (!path.is_root()).then(|| path.folder()));
+        let mut above = std::iter::successors(Some(folder.clone()), |path| {
+            (!path.is_root()).then(|| path.folder())
+        });
         if !above.any(|path| self.to_walk.contains(&path)) {
             self.to_walk.insert(folder);
         }
@@ -88,12 +89,26 @@ impl Scans {
     /// Unless the interval is set by hand, scanning takes at most a fifth of the time.
     pub(super) fn next_periodic(&self, polling: bool) -> Option<Instant> {
         let (ended, took) = self.last_whole.filter(|_| self.is_idle())?;
-        let usual = if polling { WITHOUT_EVENTS } else { (took * 200).clamp(WITH_EVENTS[0], WITH_EVENTS[1]) };
-        Some(ended + self.share.settings.scan_every.unwrap_or(usual.max(took * 4)))
+        let usual = if polling {
+            WITHOUT_EVENTS
+        } else {
+            (took * 200).clamp(WITH_EVENTS[0], WITH_EVENTS[1])
+        };
+        Some(
+            ended
+                + self
+                    .share
+                    .settings
+                    .scan_every
+                    .unwrap_or(usual.max(took * 4)),
+        )
     }
 
     pub(super) fn plan_periodic(&mut self, polling: bool) {
-        if self.next_periodic(polling).is_some_and(|due| due <= Instant::now()) {
+        if self
+            .next_periodic(polling)
+            .is_some_and(|due| due <= Instant::now())
+        {
             self.walk(RelPath::root());
         }
     }
@@ -115,8 +130,10 @@ impl Scans {
             if folder.is_root() {
                 skips.begin_recount();
             }
-            let (seq, unmet) =
-                (self.share.journal.end(), self.share.journal.count_below(&folder).await? as i64);
+            let (seq, unmet) = (
+                self.share.journal.end(),
+                self.share.journal.count_below(&folder).await? as i64,
+            );
             self.walking.push_front(Walking {
                 walk: Walk::below(folder.clone()),
                 found: Vec::new(),
@@ -150,21 +167,32 @@ impl Scans {
     ) -> Result<Vec<RelPath>> {
         let (rules, mut walk, mut files) = (self.rules.clone(), walking.walk, walking.found);
         let advanced = self.share.in_tree(move |_, tree| {
-            let found =
-                walk.advance(tree, STEP as usize, |folder| rules.skip(folder, Kind::Folder).is_none());
+            let found = walk.advance(tree, STEP as usize, |folder| {
+                rules.skip(folder, Kind::Folder).is_none()
+            });
             (walk, found)
         });
-        let (advanced, compared) = tokio::join!(advanced, self.share.journal.compare(&files, walking.seq));
+        let (advanced, compared) =
+            tokio::join!(advanced, self.share.journal.compare(&files, walking.seq));
         let ((walk, found), (differing, met)) = (advanced?, compared?);
         files.retain(|(path, stat)| {
             !differing.is_empty() && differing.contains(&path.key()) && !hashing.has(path, stat)
         });
-        walking = Walking { walk, found: Vec::new(), unmet: walking.unmet - met, ..walking };
+        walking = Walking {
+            walk,
+            found: Vec::new(),
+            unmet: walking.unmet - met,
+            ..walking
+        };
         for found in found {
             match found {
-                Found::Unreadable(path, error) => {
-                    skips.note(&path, Some(Skipped::Unreadable { why: error.into(), is_folder: true }))
-                }
+                Found::Unreadable(path, error) => skips.note(
+                    &path,
+                    Some(Skipped::Unreadable {
+                        why: error.into(),
+                        is_folder: true,
+                    }),
+                ),
                 Found::Entry(path, stat) => match self.rules.skip(&path, stat.kind) {
                     Some(skip) => skips.note(&path, Some(Skipped::ByRule(skip))),
                     None => walking.found.push((path, stat)),
@@ -188,14 +216,25 @@ impl Scans {
     }
 
     async fn sweep_on(&mut self) -> Result<Vec<RelPath>> {
-        let Some((folder, after)) = self.sweeps.pop_front() else { return Ok(Vec::new()) };
-        let entries = self.share.journal.below(&folder, after.as_ref(), STEP).await?;
+        let Some((folder, after)) = self.sweeps.pop_front() else {
+            return Ok(Vec::new());
+        };
+        let entries = self
+            .share
+            .journal
+            .below(&folder, after.as_ref(), STEP)
+            .await?;
         if entries.len() == STEP as usize {
-            self.sweeps.push_back((folder, entries.last().map(|entry| entry.path.clone())));
+            self.sweeps
+                .push_back((folder, entries.last().map(|entry| entry.path.clone())));
         }
         let rules = self.rules.clone();
         let gone = self.share.in_tree(move |_, tree| {
-            entries.into_iter().map(|entry| entry.path).filter(|path| rules.is_gone(tree, path)).collect()
+            entries
+                .into_iter()
+                .map(|entry| entry.path)
+                .filter(|path| rules.is_gone(tree, path))
+                .collect()
         });
         Ok(gone.await?)
     }

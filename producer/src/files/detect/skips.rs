@@ -49,7 +49,10 @@ impl Skips {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
         }
         self.named.remove(path);
-        let unreadable_since = self.unreadable.remove(path).map(|unreadable| unreadable.since);
+        let unreadable_since = self
+            .unreadable
+            .remove(path)
+            .map(|unreadable| unreadable.since);
         match skipped {
             Some(Skipped::ByRule(skip)) if self.by_rule.len() < MOST_COUNTED => {
                 self.by_rule.insert(key, (skip, self.recount));
@@ -59,12 +62,21 @@ impl Skips {
                     self.named.insert(path.clone(), skip);
                 }
             }
-            Some(Skipped::Unreadable { why, is_folder }) if self.unreadable.len() < MOST_RETRIED => {
+            Some(Skipped::Unreadable { why, is_folder })
+                if self.unreadable.len() < MOST_RETRIED =>
+            {
                 if unreadable_since.is_none() {
                     tracing::warn!("cannot read {path}: {why}");
                 }
                 let since = unreadable_since.unwrap_or_else(Instant::now);
-                self.unreadable.insert(path.clone(), Unreadable { why, is_folder, since });
+                self.unreadable.insert(
+                    path.clone(),
+                    Unreadable {
+                        why,
+                        is_folder,
+                        since,
+                    },
+                );
             }
             _ => {}
         }
@@ -79,7 +91,10 @@ impl Skips {
         for (_, (skip, _)) in self.by_rule.extract_if(|_, (_, met)| *met != self.recount) {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
         }
-        self.named.retain(|path, _| self.by_rule.contains_key(&self.by_rule.hasher().hash_one(path)));
+        self.named.retain(|path, _| {
+            self.by_rule
+                .contains_key(&self.by_rule.hasher().hash_one(path))
+        });
     }
 
     pub(super) fn unreadable(&self) -> impl Iterator<Item = (&RelPath, &Unreadable)> {
@@ -88,12 +103,20 @@ impl Skips {
 
     pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
         self.named.iter().filter_map(|(path, skip)| {
-            Some(cause!("file-is", "{path} {why}", path, why = skip.explanation()?))
+            Some(cause!(
+                "file-is",
+                "{path} {why}",
+                path,
+                why = skip.explanation()?
+            ))
         })
     }
 
     pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
-        if self.retried.is_some_and(|retried| now < retried + RETRY_EVERY) {
+        if self
+            .retried
+            .is_some_and(|retried| now < retried + RETRY_EVERY)
+        {
             return Vec::new();
         }
         self.retried = Some(now);
@@ -101,8 +124,11 @@ impl Skips {
     }
 
     pub(super) fn counts(&self) -> BTreeMap<Skip, u64> {
-        let counts =
-            self.counts.clone().into_iter().chain([(Skip::Unreadable, self.unreadable.len() as u64)]);
+        let counts = self
+            .counts
+            .clone()
+            .into_iter()
+            .chain([(Skip::Unreadable, self.unreadable.len() as u64)]);
         counts.filter(|&(_, count)| count > 0).collect()
     }
 

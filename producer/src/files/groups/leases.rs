@@ -34,45 +34,91 @@ struct Lease {
 impl Leases {
     /// Members may have gone on with these while the producer was away, so they get a full term.
     pub(super) fn new(term: Duration, out: &BTreeSet<u64>, now: Instant) -> Self {
-        let out = out
-            .iter()
-            .map(|&seq| (seq, Lease { until: now + term, failures: BTreeMap::new(), inherited: true }));
-        Self { term, members: BTreeMap::new(), out: out.collect() }
+        let out = out.iter().map(|&seq| {
+            (
+                seq,
+                Lease {
+                    until: now + term,
+                    failures: BTreeMap::new(),
+                    inherited: true,
+                },
+            )
+        });
+        Self {
+            term,
+            members: BTreeMap::new(),
+            out: out.collect(),
+        }
     }
 
     pub(super) fn attend(&mut self, member: &Name, working: &[u64], now: Instant) {
         self.members.retain(|_, until| *until > now);
         self.members.insert(member.clone(), now + self.term);
         for seq in working {
-            self.out.entry(*seq).and_modify(|lease| lease.until = lease.until.max(now + self.term));
+            self.out
+                .entry(*seq)
+                .and_modify(|lease| lease.until = lease.until.max(now + self.term));
         }
     }
 
     pub(super) fn members(&self, now: Instant) -> Vec<Name> {
-        self.members.iter().filter(|(_, until)| **until > now).map(|(member, _)| member.clone()).collect()
+        self.members
+            .iter()
+            .filter(|(_, until)| **until > now)
+            .map(|(member, _)| member.clone())
+            .collect()
     }
 
     /// An offer can be taken until its term ends, and the taker needs a moment to say so.
     pub(super) fn offer(&mut self, seq: u64, now: Instant) {
         let until = now + self.term + self.term / 4;
-        self.out.entry(seq).or_insert(Lease { until, failures: BTreeMap::new(), inherited: false }).until =
-            until;
+        self.out
+            .entry(seq)
+            .or_insert(Lease {
+                until,
+                failures: BTreeMap::new(),
+                inherited: false,
+            })
+            .until = until;
     }
 
     /// A file that one member cannot do is given up only when every member has parked it.
-    pub(super) fn hear(&mut self, member: &Name, receipt: &Receipt, of_this_epoch: bool, now: Instant) {
+    pub(super) fn hear(
+        &mut self,
+        member: &Name,
+        receipt: &Receipt,
+        of_this_epoch: bool,
+        now: Instant,
+    ) {
         let members = self.members(now);
-        let Some(lease) = self.out.get_mut(&receipt.seq).filter(|lease| of_this_epoch || lease.inherited)
+        let Some(lease) = self
+            .out
+            .get_mut(&receipt.seq)
+            .filter(|lease| of_this_epoch || lease.inherited)
         else {
             return;
         };
-        if matches!(receipt.outcome, Outcome::Saved | Outcome::Unchanged | Outcome::Superseded) {
+        if matches!(
+            receipt.outcome,
+            Outcome::Saved | Outcome::Unchanged | Outcome::Superseded
+        ) {
             return self.end(receipt.seq);
         }
-        lease.failures.insert(member.clone(), matches!(receipt.outcome, Outcome::Parked | Outcome::Dropped));
-        if !members.is_empty() && members.iter().all(|member| lease.failures.get(member) == Some(&true)) {
+        lease.failures.insert(
+            member.clone(),
+            matches!(receipt.outcome, Outcome::Parked | Outcome::Dropped),
+        );
+        if !members.is_empty()
+            && members
+                .iter()
+                .all(|member| lease.failures.get(member) == Some(&true))
+        {
             self.end(receipt.seq);
-        } else if receipt.declined && members.iter().any(|member| !lease.failures.contains_key(member)) {
+        } else if receipt.declined
+            && members
+                .iter()
+                .any(|member| !lease.failures.contains_key(member))
+        {
             // That offer is used up, so another need not wait for its end.
             lease.until = now + PAUSE;
         }
@@ -84,13 +130,21 @@ impl Leases {
 
     /// What is to be offered again. With no member there is nobody to offer it to.
     pub(super) fn lapsed(&self, now: Instant) -> Vec<u64> {
-        let lapsed = self.out.iter().filter(|(_, lease)| lease.until <= now).map(|(&seq, _)| seq);
+        let lapsed = self
+            .out
+            .iter()
+            .filter(|(_, lease)| lease.until <= now)
+            .map(|(&seq, _)| seq);
         lapsed.take(self.members(now).len() * PER_MEMBER).collect()
     }
 
     /// How many more files may be offered.
     pub(super) fn room(&self, now: Instant) -> usize {
-        let flowing = self.out.values().filter(|lease| lease.failures.is_empty()).count();
+        let flowing = self
+            .out
+            .values()
+            .filter(|lease| lease.failures.is_empty())
+            .count();
         (self.members(now).len() * PER_MEMBER)
             .saturating_sub(flowing)
             .min(MOST_OUT.saturating_sub(self.out.len()))
@@ -112,14 +166,19 @@ mod tests {
     use super::*;
 
     fn receipt(seq: u64, outcome: Outcome, declined: bool) -> Receipt {
-        Receipt { declined, ..Receipt::bare(seq, outcome, None) }
+        Receipt {
+            declined,
+            ..Receipt::bare(seq, outcome, None)
+        }
     }
 
     #[test]
     fn a_file_goes_round_until_every_member_has_parked_it() {
         let (now, [first, second]) = (Instant::now(), ["a", "b"].map(|name| name.parse().unwrap()));
         let mut leases = Leases::new(Duration::from_secs(20), &[1].into(), now);
-        [&first, &second].into_iter().for_each(|member| leases.attend(member, &[], now));
+        [&first, &second]
+            .into_iter()
+            .for_each(|member| leases.attend(member, &[], now));
         leases.hear(&first, &receipt(1, Parked, false), true, now);
         assert!(leases.is_out(1) && leases.lapsed(now).is_empty());
         leases.hear(&first, &receipt(1, Parked, true), true, now);
@@ -136,13 +195,20 @@ mod tests {
         let (start, member) = (Instant::now(), &"a".parse().unwrap());
         let at = |second| start + Duration::from_secs(second);
         let mut leases = Leases::new(Duration::from_secs(20), &[1, 2].into(), start);
-        assert_eq!((leases.room(at(0)), leases.lapsed(at(99))), (0, vec![]), "nobody is there");
+        assert_eq!(
+            (leases.room(at(0)), leases.lapsed(at(99))),
+            (0, vec![]),
+            "nobody is there"
+        );
 
         leases.attend(member, &[], at(0));
         (3..=6).for_each(|seq| leases.offer(seq, at(0)));
-        for (seq, outcome, of_this_epoch) in
-            [(1, Saved, false), (3, Saved, false), (4, Parked, true), (5, Retrying, true)]
-        {
+        for (seq, outcome, of_this_epoch) in [
+            (1, Saved, false),
+            (3, Saved, false),
+            (4, Parked, true),
+            (5, Retrying, true),
+        ] {
             leases.hear(member, &receipt(seq, outcome, false), of_this_epoch, at(0));
         }
         assert_eq!(Vec::from_iter(leases.out()), [2, 3, 5, 6]);
@@ -150,7 +216,11 @@ mod tests {
 
         leases.attend(member, &[6], at(15));
         assert_eq!(
-            (leases.lapsed(at(19)), leases.lapsed(at(24)), leases.lapsed(at(25))),
+            (
+                leases.lapsed(at(19)),
+                leases.lapsed(at(24)),
+                leases.lapsed(at(25))
+            ),
             (vec![], vec![2], vec![2, 3, 5])
         );
         assert_eq!(leases.members(at(35)), []);

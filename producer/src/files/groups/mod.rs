@@ -62,19 +62,31 @@ struct Standing {
 
 impl Group {
     fn new(standing: Standing, seen_at: i64) -> Result<Self> {
-        let leases =
-            Leases::new(Duration::from_millis(standing.lease_ms.into()), &standing.out, Instant::now());
-        Ok(Self { selector: Selector::new(standing.filter.clone())?, leases, standing, seen_at, saved: None })
+        let leases = Leases::new(
+            Duration::from_millis(standing.lease_ms.into()),
+            &standing.out,
+            Instant::now(),
+        );
+        Ok(Self {
+            selector: Selector::new(standing.filter.clone())?,
+            leases,
+            standing,
+            seen_at,
+            saved: None,
+        })
     }
 }
 
 impl Groups {
     pub(super) async fn load(store: &Store, share: &Name, epoch: &Epoch) -> Result<Self> {
-        let rows =
-            sqlx::query_as("SELECT name, standing, seen_at FROM groups WHERE share = ?").bind(share.as_str());
+        let rows = sqlx::query_as("SELECT name, standing, seen_at FROM groups WHERE share = ?")
+            .bind(share.as_str());
         let rows: Vec<(String, String, i64)> = rows.fetch_all(store.reader()).await?;
         let all = rows.into_iter().map(|(name, standing, seen_at)| {
-            Ok((name.parse()?, Group::new(serde_json::from_str(&standing)?, seen_at)?))
+            Ok((
+                name.parse()?,
+                Group::new(serde_json::from_str(&standing)?, seen_at)?,
+            ))
         });
         let all = Mutex::new(all.collect::<Result<_>>()?);
         Ok(Self {
@@ -95,7 +107,10 @@ impl Groups {
         attendance: &Attendance,
         selector: Selector,
     ) -> Result<u64> {
-        let (name, lease_ms) = (&attendance.group, attendance.lease_ms.clamp(2000, 3_600_000));
+        let (name, lease_ms) = (
+            &attendance.group,
+            attendance.lease_ms.clamp(2000, 3_600_000),
+        );
         let (offered, out) = {
             let mut all = lock(&self.all);
             ensure!(
@@ -106,12 +121,25 @@ impl Groups {
                     limit = MOST_GROUPS
                 )
             );
-            let (filter, since, began) = (selector.filter().clone(), attendance.since, journal.end());
-            let founding =
-                Standing { filter: filter.clone(), lease_ms, since, began, offered: 0, out: BTreeSet::new() };
-            let group = all.entry(name.clone()).or_insert(Group::new(founding, now())?);
+            let (filter, since, began) =
+                (selector.filter().clone(), attendance.since, journal.end());
+            let founding = Standing {
+                filter: filter.clone(),
+                lease_ms,
+                since,
+                began,
+                offered: 0,
+                out: BTreeSet::new(),
+            };
+            let group = all
+                .entry(name.clone())
+                .or_insert(Group::new(founding, now())?);
             if (&group.standing.filter, group.standing.lease_ms) != (&filter, lease_ms) {
-                let other = group.leases.members(Instant::now()).into_iter().find(|other| other != member);
+                let other = group
+                    .leases
+                    .members(Instant::now())
+                    .into_iter()
+                    .find(|other| other != member);
                 if let Some(other) = other {
                     anyhow::bail!(cause!(
                         "group-settings-differ",
@@ -120,11 +148,16 @@ impl Groups {
                         group = name
                     ));
                 }
-                (group.standing.filter, group.standing.lease_ms, group.selector) =
-                    (filter, lease_ms, selector);
+                (
+                    group.standing.filter,
+                    group.standing.lease_ms,
+                    group.selector,
+                ) = (filter, lease_ms, selector);
                 group.leases.term = Duration::from_millis(lease_ms.into());
             }
-            group.leases.attend(member, &attendance.working, Instant::now());
+            group
+                .leases
+                .attend(member, &attendance.working, Instant::now());
             group.seen_at = now();
             (group.standing.offered, group.leases.out().len() as u64)
         };
@@ -136,10 +169,11 @@ impl Groups {
         let mut all = lock(&self.all);
         if let Some(group) = receipts.group.as_ref().and_then(|name| all.get_mut(name)) {
             let of_this_epoch = receipts.epoch.as_ref() == Some(&self.epoch);
-            receipts
-                .items
-                .iter()
-                .for_each(|receipt| group.leases.hear(member, receipt, of_this_epoch, Instant::now()));
+            receipts.items.iter().for_each(|receipt| {
+                group
+                    .leases
+                    .hear(member, receipt, of_this_epoch, Instant::now())
+            });
             self.changed.notify_one();
         }
     }
@@ -147,7 +181,8 @@ impl Groups {
     /// Whether any group has yet to finish this change.
     pub(super) fn lack(&self, seq: u64, path: &RelPath) -> bool {
         let lacks = |group: &Group| {
-            group.leases.is_out(seq) || (seq > group.standing.offered && group.selector.selects(path))
+            group.leases.is_out(seq)
+                || (seq > group.standing.offered && group.selector.selects(path))
         };
         lock(&self.all).values().any(lacks)
     }
@@ -163,13 +198,19 @@ impl Groups {
                     "INSERT OR REPLACE INTO groups (share, name, standing, seen_at) VALUES (?, ?, ?, ?)",
                 );
                 let query = query.bind(self.share.to_string()).bind(name.to_string());
-                batch.push(query.bind(serde_json::to_string(&group.standing)?).bind(group.seen_at));
+                batch.push(
+                    query
+                        .bind(serde_json::to_string(&group.standing)?)
+                        .bind(group.seen_at),
+                );
                 saved.push((name.clone(), now));
             }
         }
         self.store.commit(batch).await?;
         for (name, now) in saved {
-            lock(&self.all).entry(name).and_modify(|group| group.saved = now);
+            lock(&self.all)
+                .entry(name)
+                .and_modify(|group| group.saved = now);
         }
         Ok(())
     }
@@ -187,15 +228,31 @@ impl Groups {
     pub(super) async fn forget_silent(&self, time: i64) -> Result<()> {
         lock(&self.all).retain(|_, group| group.seen_at >= time);
         let forget = sqlx::query("DELETE FROM groups WHERE share = ? AND seen_at < ?");
-        self.store.commit([forget.bind(self.share.to_string()).bind(time)]).await.map(drop)
+        self.store
+            .commit([forget.bind(self.share.to_string()).bind(time)])
+            .await
+            .map(drop)
     }
 
     pub(super) async fn status(&self, journal: &Journal) -> Result<Vec<GroupStatus>> {
         let status = |(name, group): (&Name, &Group)| {
-            let (members, backlog) = (group.leases.members(Instant::now()), group.leases.out().len() as u64);
-            (GroupStatus { name: name.clone(), members, backlog }, group.standing.offered)
+            let (members, backlog) = (
+                group.leases.members(Instant::now()),
+                group.leases.out().len() as u64,
+            );
+            (
+                GroupStatus {
+                    name: name.clone(),
+                    members,
+                    backlog,
+                },
+                group.standing.offered,
+            )
         };
-        let (mut statuses, known) = (Vec::new(), Vec::from_iter(lock(&self.all).iter().map(status)));
+        let (mut statuses, known) = (
+            Vec::new(),
+            Vec::from_iter(lock(&self.all).iter().map(status)),
+        );
         for (status, offered) in known {
             statuses.push(GroupStatus {
                 backlog: status.backlog + journal.count_after(offered).await?,

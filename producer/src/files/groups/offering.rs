@@ -23,8 +23,11 @@ pub(crate) async fn offer(share: Arc<FolderShare>) -> Result<()> {
     loop {
         share.node.post.bus().connected().await;
         end.mark_unchanged();
-        let (names, mut offers, mut more) =
-            (Vec::from_iter(lock(&groups.all).keys().cloned()), Vec::new(), false);
+        let (names, mut offers, mut more) = (
+            Vec::from_iter(lock(&groups.all).keys().cloned()),
+            Vec::new(),
+            false,
+        );
         for name in &names {
             let (changes, has_more) = choose(&share, name).await?;
             offers.extend(pack(&share, name, changes).await);
@@ -57,12 +60,22 @@ impl FolderShare {
 /// Leases what has lapsed and what is new. Returns that, and whether there is more to go through.
 async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<Listed>, bool)> {
     let (now, mut chosen) = (Instant::now(), Vec::new());
-    let state = share
-        .with_group(name, |group| (group.leases.lapsed(now), group.leases.room(now), group.standing.offered));
+    let state = share.with_group(name, |group| {
+        (
+            group.leases.lapsed(now),
+            group.leases.room(now),
+            group.standing.offered,
+        )
+    });
     let (lapsed, mut room, offered) = state.unwrap_or_default();
     for seq in lapsed {
         // If the journal has lost it, a later change of its path has taken its place.
-        let change = share.journal.after(seq - 1, 1).await?.pop().filter(|change| change.entry.seq == seq);
+        let change = share
+            .journal
+            .after(seq - 1, 1)
+            .await?
+            .pop()
+            .filter(|change| change.entry.seq == seq);
         share.with_group(name, |group| {
             match change.filter(|change| group.leases.is_out(seq) && group.wants(change)) {
                 Some(change) => {
@@ -95,7 +108,15 @@ async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<Listed>, bool)>
 }
 
 impl Group {
-    fn wants(&self, Listed { entry, current, initial, .. }: &Listed) -> bool {
+    fn wants(
+        &self,
+        Listed {
+            entry,
+            current,
+            initial,
+            ..
+        }: &Listed,
+    ) -> bool {
         let was_there = entry.seq <= self.standing.began;
         let too_old = self
             .standing
@@ -111,13 +132,28 @@ impl Group {
 
 /// Several offers for each member, so that the work spreads evenly.
 async fn pack(share: &Arc<FolderShare>, name: &Name, changes: Vec<Listed>) -> Vec<Body> {
-    let terms =
-        share.with_group(name, |group| (group.standing.lease_ms, group.leases.members(Instant::now()).len()));
-    let ((lease_ms, members), items) = (terms.unwrap_or_default(), share.items(changes, |_| true).await);
-    let offer = Some(Offer { group: name.clone(), lease_ms });
+    let terms = share.with_group(name, |group| {
+        (
+            group.standing.lease_ms,
+            group.leases.members(Instant::now()).len(),
+        )
+    });
+    let ((lease_ms, members), items) = (
+        terms.unwrap_or_default(),
+        share.items(changes, |_| true).await,
+    );
+    let offer = Some(Offer {
+        group: name.clone(),
+        lease_ms,
+    });
     let each = (items.len() / (4 * members.max(1))).clamp(1, MOST_PER_OFFER);
     items
         .chunks(each)
-        .map(|items| Body::Files(Notice { offer: offer.clone(), ..share.notice(items.to_vec()) }))
+        .map(|items| {
+            Body::Files(Notice {
+                offer: offer.clone(),
+                ..share.notice(items.to_vec())
+            })
+        })
         .collect()
 }

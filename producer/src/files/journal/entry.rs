@@ -53,7 +53,10 @@ impl Entry {
             path: RelPath::from_key(row.try_get("path")?)?,
             live: row.try_get("live")?,
             hash: row.try_get::<&str, _>("hash")?.parse()?,
-            stat: Stat { kind: Kind::File, stamp },
+            stat: Stat {
+                kind: Kind::File,
+                stamp,
+            },
             renamed: row.try_get("renamed")?,
             growing: row.try_get("growing")?,
         })

@@ -27,7 +27,11 @@ impl Journal {
     /// The next thousand.
     pub(crate) async fn held_after(&self, seq: u64) -> Result<Vec<Held>> {
         let sql = "SELECT * FROM held_files WHERE share = ? AND seq > ? ORDER BY seq LIMIT 1000";
-        let rows = self.query(sql).bind(seq as i64).fetch_all(self.store.reader()).await?;
+        let rows = self
+            .query(sql)
+            .bind(seq as i64)
+            .fetch_all(self.store.reader())
+            .await?;
         let held = rows.iter().map(|row| {
             Ok(Held {
                 seq: row.try_get("seq")?,
@@ -44,7 +48,11 @@ impl Journal {
     pub(crate) async fn held_copy(&self, hash: &Hash) -> Result<Option<String>> {
         let sql = "SELECT copy FROM held_files INDEXED BY held_files_by_content
             WHERE share = ? AND hash = ? ORDER BY seq DESC LIMIT 1";
-        let row = self.query(sql).bind(hash.to_string()).fetch_optional(self.store.reader()).await?;
+        let row = self
+            .query(sql)
+            .bind(hash.to_string())
+            .fetch_optional(self.store.reader())
+            .await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
 
@@ -56,7 +64,13 @@ impl Journal {
     }
 
     pub(crate) async fn release(&self, held: &[Held]) -> Result<()> {
-        let sql = "DELETE FROM held_files WHERE share = ? AND seq IN (SELECT value FROM jsonb_each(?))";
-        self.store.commit([self.query(sql).bind(json_rows(held.iter().map(|held| held.seq)))]).await.map(drop)
+        let sql =
+            "DELETE FROM held_files WHERE share = ? AND seq IN (SELECT value FROM jsonb_each(?))";
+        self.store
+            .commit([self
+                .query(sql)
+                .bind(json_rows(held.iter().map(|held| held.seq)))])
+            .await
+            .map(drop)
     }
 }

@@ -22,7 +22,8 @@ use towpath_disk::{Stamp, Stat};
 use towpath_node::{Outbox, lock};
 use towpath_store::{Batch, Query, Store, json_rows, now};
 use towpath_wire::{
-    Body, Epoch, FileSummary, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId, Summary, Upstream, cause,
+    Body, Epoch, FileSummary, Hash, INLINE_LIMIT, Name, Position, RelPath, ShareId, Summary,
+    Upstream, cause,
 };
 
 pub(super) use entry::{Entry, Listed};
@@ -56,10 +57,16 @@ impl Changes {
     fn summaries(&self, seq: u64) -> impl Iterator<Item = FileSummary> {
         let put = self.put.iter().map(|found| (&found.path, Some(found)));
         let removed = self.removed.iter().map(|path| (path, None));
-        (seq + 1..).zip(put.chain(removed)).map(|(seq, (path, found))| FileSummary {
-            upstream: found.and_then(|found| found.upstream.clone()),
-            ..FileSummary::new(seq, path.clone(), found.map(|found| found.stat.version(found.hash)))
-        })
+        (seq + 1..)
+            .zip(put.chain(removed))
+            .map(|(seq, (path, found))| FileSummary {
+                upstream: found.and_then(|found| found.upstream.clone()),
+                ..FileSummary::new(
+                    seq,
+                    path.clone(),
+                    found.map(|found| found.stat.version(found.hash)),
+                )
+            })
     }
 }
 
@@ -86,18 +93,29 @@ impl Journal {
     /// Starts a new epoch.
     pub(super) async fn open(store: &Store, name: &Name) -> Result<Self> {
         let mut secret = [0; 32];
-        aws_lc_rs::rand::fill(&mut secret)
-            .map_err(|_| anyhow!(cause!("no-random-numbers", "the system gives no random numbers")))?;
+        aws_lc_rs::rand::fill(&mut secret).map_err(|_| {
+            anyhow!(cause!(
+                "no-random-numbers",
+                "the system gives no random numbers"
+            ))
+        })?;
         let create = sqlx::query(
             "INSERT INTO shares (name, secret, opened_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         );
-        store.commit([create.bind(name.to_string()).bind(secret.to_vec()).bind(now())]).await?;
+        store
+            .commit([create
+                .bind(name.to_string())
+                .bind(secret.to_vec())
+                .bind(now())])
+            .await?;
         let row = sqlx::query("SELECT * FROM shares WHERE name = ?")
             .bind(name.as_str())
             .fetch_one(store.reader())
             .await?;
         let disks: BTreeMap<String, String> = serde_json::from_str(row.try_get("disks")?)?;
-        let disks = disks.into_iter().map(|(key, identity)| Ok((RelPath::from_key(&key)?, identity)));
+        let disks = disks
+            .into_iter()
+            .map(|(key, identity)| Ok((RelPath::from_key(&key)?, identity)));
         let journal = Self {
             disks: Mutex::new(disks.collect::<Result<_>>()?),
             store: store.clone(),
@@ -110,10 +128,14 @@ impl Journal {
             published: AtomicU64::new(row.try_get("published")?),
             opened_at: Mutex::new(row.try_get("opened_at")?),
         };
-        let close = journal.query("UPDATE epochs SET last_seq = ?2 WHERE share = ?1 AND last_seq IS NULL");
-        let open =
-            journal.query("INSERT INTO epochs (share, epoch) VALUES (?, ?)").bind(journal.epoch.to_string());
-        store.commit([close.bind(journal.end() as i64), open]).await?;
+        let close =
+            journal.query("UPDATE epochs SET last_seq = ?2 WHERE share = ?1 AND last_seq IS NULL");
+        let open = journal
+            .query("INSERT INTO epochs (share, epoch) VALUES (?, ?)")
+            .bind(journal.epoch.to_string());
+        store
+            .commit([close.bind(journal.end() as i64), open])
+            .await?;
         Ok(journal)
     }
 
@@ -123,7 +145,12 @@ impl Journal {
     }
 
     async fn entries(&self, query: Query) -> Result<Vec<Entry>> {
-        query.fetch_all(self.store.reader()).await?.iter().map(Entry::from_row).collect()
+        query
+            .fetch_all(self.store.reader())
+            .await?
+            .iter()
+            .map(Entry::from_row)
+            .collect()
     }
 
     pub(super) fn end(&self) -> u64 {
@@ -137,15 +164,33 @@ impl Journal {
     /// Only the detector calls this. Removals come after puts, so that a subscriber still has a
     /// renamed file when it hears of the new name.
     pub(super) async fn record(&self, changes: Changes) -> Result<()> {
-        let Changes { put, restamped, removed } = &changes;
+        let Changes {
+            put,
+            restamped,
+            removed,
+        } = &changes;
         if put.is_empty() && restamped.is_empty() && removed.is_empty() {
             return Ok(());
         }
         let (start, now) = (self.end() as i64, now());
-        let (middle, end) = (start + put.len() as i64, start + (put.len() + removed.len()) as i64);
-        let held = json_rows(put.iter().filter_map(|found| Some((found.path.key(), found.copy.as_ref()?))));
+        let (middle, end) = (
+            start + put.len() as i64,
+            start + (put.len() + removed.len()) as i64,
+        );
+        let held = json_rows(
+            put.iter()
+                .filter_map(|found| Some((found.path.key(), found.copy.as_ref()?))),
+        );
         let put = put.iter().map(
-            |Found { path, stat: Stat { stamp, .. }, hash, trail, growing, appended, .. }| {
+            |Found {
+                 path,
+                 stat: Stat { stamp, .. },
+                 hash,
+                 trail,
+                 growing,
+                 appended,
+                 ..
+             }| {
                 let initial = self.is_initial(stamp);
                 (
                     path.key(),
@@ -172,7 +217,9 @@ impl Journal {
                     WHERE share = ?1 AND sought_by IN ('', substr(value->>1, 1, 16)) AND live IN (0, 1)
                         AND inode = value->>6 AND hash = value->>1 AND mtime = value->>4 AND old.path != value->>0)
             FROM jsonb_each(?4)";
-        let restamped = restamped.iter().map(|(path, stamp)| (path.key(), stamp.ctime, stamp.inode as i64));
+        let restamped = restamped
+            .iter()
+            .map(|(path, stamp)| (path.key(), stamp.ctime, stamp.inode as i64));
         let restamp = "UPDATE shared_files SET ctime = value->>1, inode = value->>2
             FROM jsonb_each(?2) WHERE share = ?1 AND shared_files.path = value->>0
                 AND shared_files.path IN (SELECT value->>0 FROM jsonb_each(?2))";
@@ -181,17 +228,26 @@ impl Journal {
             SELECT ?1, ?2 + 1 + key, ?3, 0, old.path, hash, mode, size, mtime, ctime, inode, 0, '[]', '', 0
             FROM jsonb_each(?4) CROSS JOIN shared_files AS old ON share = ?1 AND old.path = value";
         let mut batch = Batch::from([
-            self.query(insert).bind(start).bind(now).bind(json_rows(put)).bind(INLINE_LIMIT as i64),
+            self.query(insert)
+                .bind(start)
+                .bind(now)
+                .bind(json_rows(put))
+                .bind(INLINE_LIMIT as i64),
             self.hold(held),
             self.query(restamp).bind(json_rows(restamped)),
-            self.query(remove).bind(middle).bind(now).bind(json_rows(removed.iter().map(RelPath::key))),
-            self.query("UPDATE shares SET seq = ?2 WHERE id = ?1").bind(end),
+            self.query(remove)
+                .bind(middle)
+                .bind(now)
+                .bind(json_rows(removed.iter().map(RelPath::key))),
+            self.query("UPDATE shares SET seq = ?2 WHERE id = ?1")
+                .bind(end),
         ]);
         for summary in Summary::of_files(&self.name, changes.summaries(self.end())) {
             Outbox::add(&mut batch, None, &Body::Summary(summary));
         }
         self.store.commit(batch).await?;
-        self.end.send_if_modified(|seq| std::mem::replace(seq, end as u64) != end as u64);
+        self.end
+            .send_if_modified(|seq| std::mem::replace(seq, end as u64) != end as u64);
         Ok(())
     }
 
@@ -201,8 +257,13 @@ impl Journal {
         paths: impl Iterator<Item = &RelPath>,
     ) -> Result<HashMap<RelPath, Entry>> {
         let sql = "SELECT * FROM shared_files WHERE share = ? AND path IN (SELECT value FROM jsonb_each(?)) AND live";
-        let entries = self.entries(self.query(sql).bind(json_rows(paths.map(RelPath::key)))).await?;
-        Ok(entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect())
+        let entries = self
+            .entries(self.query(sql).bind(json_rows(paths.map(RelPath::key))))
+            .await?;
+        Ok(entries
+            .into_iter()
+            .map(|entry| (entry.path.clone(), entry))
+            .collect())
     }
 
     /// The keys of those of `files` that it lacks, has with another stamp or has as growing, and how many of
@@ -216,22 +277,43 @@ impl Journal {
                     FILTER (WHERE growing OR value != concat_ws(' ', size, mtime, ctime, inode, mode)),
                 count(*) FILTER (WHERE seq <= ?3)
             FROM jsonb_each(?2) LEFT JOIN shared_files AS file ON share = ?1 AND file.path = key AND live";
-        let spelt = |Stamp { size, mtime, ctime, inode, mode }| {
-            format!("{size} {mtime} {ctime} {} {mode}", inode as i64)
-        };
-        let stamps = BTreeMap::from_iter(files.iter().map(|(path, stat)| (path.key(), spelt(stat.stamp))));
-        let query = self.query(sql).bind(serde_json::to_string(&stamps)?).bind(seq as i64);
+        let spelt =
+            |Stamp {
+                 size,
+                 mtime,
+                 ctime,
+                 inode,
+                 mode,
+             }| { format!("{size} {mtime} {ctime} {} {mode}", inode as i64) };
+        let stamps = BTreeMap::from_iter(
+            files
+                .iter()
+                .map(|(path, stat)| (path.key(), spelt(stat.stamp))),
+        );
+        let query = self
+            .query(sql)
+            .bind(serde_json::to_string(&stamps)?)
+            .bind(seq as i64);
         let row = query.fetch_one(self.store.reader()).await?;
         Ok((serde_json::from_str(row.try_get(0)?)?, row.try_get(1)?))
     }
 
     /// Those of `paths` that have files below them.
-    pub(super) async fn folders(&self, paths: impl Iterator<Item = &RelPath>) -> Result<Vec<RelPath>> {
-        let sql = "SELECT value FROM jsonb_each(?2) WHERE EXISTS (SELECT 1 FROM shared_files AS file
+    pub(super) async fn folders(
+        &self,
+        paths: impl Iterator<Item = &RelPath>,
+    ) -> Result<Vec<RelPath>> {
+        let sql =
+            "SELECT value FROM jsonb_each(?2) WHERE EXISTS (SELECT 1 FROM shared_files AS file
             WHERE share = ?1 AND file.path > value || '/' AND file.path < value || '0' AND live)";
-        let rows =
-            self.query(sql).bind(json_rows(paths.map(RelPath::key))).fetch_all(self.store.reader()).await?;
-        rows.iter().map(|row| Ok(RelPath::from_key(row.try_get(0)?)?)).collect()
+        let rows = self
+            .query(sql)
+            .bind(json_rows(paths.map(RelPath::key)))
+            .fetch_all(self.store.reader())
+            .await?;
+        rows.iter()
+            .map(|row| Ok(RelPath::from_key(row.try_get(0)?)?))
+            .collect()
     }
 
     /// Up to `limit` files below `folder`, in the order of their paths, starting behind `after`.
@@ -245,13 +327,25 @@ impl Journal {
             "SELECT * FROM shared_files WHERE share = ? AND path > ? AND path < CAST(? AS TEXT) AND live
             ORDER BY path LIMIT ?";
         let (first, last) = bounds(folder);
-        self.entries(self.query(sql).bind(after.map_or(first, RelPath::key)).bind(last).bind(limit)).await
+        self.entries(
+            self.query(sql)
+                .bind(after.map_or(first, RelPath::key))
+                .bind(last)
+                .bind(limit),
+        )
+        .await
     }
 
     pub(super) async fn count_below(&self, folder: &RelPath) -> Result<u64> {
         let sql = "SELECT count(*) FROM shared_files WHERE share = ? AND path > ? AND path < CAST(? AS TEXT) AND live";
         let (first, last) = bounds(folder);
-        Ok(self.query(sql).bind(first).bind(last).fetch_one(self.store.reader()).await?.try_get(0)?)
+        Ok(self
+            .query(sql)
+            .bind(first)
+            .bind(last)
+            .fetch_one(self.store.reader())
+            .await?
+            .try_get(0)?)
     }
 
     /// Up to `limit` changes that follow `seq`, with the former versions that are held.
@@ -271,19 +365,26 @@ impl Journal {
                     AND NOT EXISTS (SELECT 1 FROM shared_files WHERE share = ?1 AND seq = held.seq)
                 ORDER BY seq LIMIT ?3
             ) AS change ORDER BY seq";
-        let rows = self.query(sql).bind(seq as i64).bind(limit).fetch_all(self.store.reader()).await?;
+        let rows = self
+            .query(sql)
+            .bind(seq as i64)
+            .bind(limit)
+            .fetch_all(self.store.reader())
+            .await?;
         rows.iter().map(Listed::from_row).collect()
     }
 
     /// How many paths have changed since `seq`.
     pub(super) async fn count_after(&self, seq: u64) -> Result<u64> {
-        let count =
-            self.query("SELECT count(*) FROM shared_files WHERE share = ? AND seq > ?").bind(seq as i64);
+        let count = self
+            .query("SELECT count(*) FROM shared_files WHERE share = ? AND seq > ?")
+            .bind(seq as i64);
         Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)
     }
 
     pub(super) async fn has_growing(&self) -> Result<bool> {
-        let any = self.query("SELECT EXISTS (SELECT 1 FROM shared_files WHERE share = ? AND growing)");
+        let any =
+            self.query("SELECT EXISTS (SELECT 1 FROM shared_files WHERE share = ? AND growing)");
         Ok(any.fetch_one(self.store.reader()).await?.try_get(0)?)
     }
 
@@ -299,7 +400,9 @@ impl Journal {
     /// From now on, a file that is found has come since the folder was first shared.
     pub(super) async fn end_first_scan(&self) -> Result<()> {
         if lock(&self.opened_at).take().is_some() {
-            self.store.commit([self.query("UPDATE shares SET opened_at = NULL WHERE id = ?")]).await?;
+            self.store
+                .commit([self.query("UPDATE shares SET opened_at = NULL WHERE id = ?")])
+                .await?;
         }
         Ok(())
     }
@@ -317,18 +420,25 @@ impl Journal {
 
     /// Enters the small files in the index of contents.
     pub(super) async fn index_contents(&self) -> Result<()> {
-        let sql = "UPDATE shared_files SET sought_by = substr(hash, 1, 16) WHERE share = ?1 AND path IN
+        let sql =
+            "UPDATE shared_files SET sought_by = substr(hash, 1, 16) WHERE share = ?1 AND path IN
             (SELECT path FROM shared_files INDEXED BY shared_files_by_content
                 WHERE share = ?1 AND sought_by = '' AND live = 1 LIMIT ?2)";
-        self.store.commit_in_steps(|limit| self.query(sql).bind(limit)).await
+        self.store
+            .commit_in_steps(|limit| self.query(sql).bind(limit))
+            .await
     }
 
     /// Whether the changes after a subscriber's position are all that it lacks.
     pub(super) async fn knows(&self, position: &Position, heard: u64) -> Result<bool> {
-        let sql = "SELECT floor, coalesce(last_seq, seq) FROM epochs JOIN shares ON shares.id = share
+        let sql =
+            "SELECT floor, coalesce(last_seq, seq) FROM epochs JOIN shares ON shares.id = share
             WHERE share = ? AND epoch = ?";
-        let row =
-            self.query(sql).bind(position.epoch.to_string()).fetch_optional(self.store.reader()).await?;
+        let row = self
+            .query(sql)
+            .bind(position.epoch.to_string())
+            .fetch_optional(self.store.reader())
+            .await?;
         let Some(row) = row else { return Ok(false) };
         let reach = position.seq.max(position.began);
         Ok(reach >= row.try_get(0)? && reach.max(heard) <= row.try_get(1)?)
@@ -344,7 +454,9 @@ impl Journal {
 
     /// Until this is called, a restart announces those changes again.
     pub(super) async fn save_published(&self) -> Result<()> {
-        let save = self.query("UPDATE shares SET published = ?2 WHERE id = ?1").bind(self.published() as i64);
+        let save = self
+            .query("UPDATE shares SET published = ?2 WHERE id = ?1")
+            .bind(self.published() as i64);
         self.store.commit([save]).await.map(drop)
     }
 
@@ -358,14 +470,20 @@ impl Journal {
     }
 
     pub(super) async fn set_told_sr3(&self, seq: u64) -> Result<()> {
-        let save = self.query("UPDATE shares SET told_sr3 = ?2 WHERE id = ?1").bind(seq as i64);
+        let save = self
+            .query("UPDATE shares SET told_sr3 = ?2 WHERE id = ?1")
+            .bind(seq as i64);
         self.store.commit([save]).await.map(drop)
     }
 
     pub(super) async fn totals(&self) -> Result<Totals> {
         let sql = "SELECT count(*) FILTER (WHERE live), total(size) FILTER (WHERE live), count(*) FILTER (WHERE seq > ?2)
             FROM shared_files WHERE share = ?1";
-        let row = self.query(sql).bind(self.published() as i64).fetch_one(self.store.reader()).await?;
+        let row = self
+            .query(sql)
+            .bind(self.published() as i64)
+            .fetch_one(self.store.reader())
+            .await?;
         Ok(Totals {
             files: row.try_get(0)?,
             bytes: row.try_get::<f64, _>(1)? as u64,

@@ -3,7 +3,12 @@
 use super::{super::console::first_password, *};
 
 fn names(accounts: &Value) -> Vec<&str> {
-    accounts.as_array().unwrap().iter().map(|one| one["name"].as_str().unwrap()).collect()
+    accounts
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| one["name"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -13,9 +18,26 @@ fn an_organisation_s_admin_administers_only_that_organisation() {
     let [own, foreign] = ["own", "foreign"].map(|name| post.world.node(name, ""));
     post.enrol(&own, "met");
     post.enrol(&foreign, "port");
-    post.admin(&["password", "port-desk", "--role", "operator", "--organisation", "port"]);
-    let token = post.admin(&["token", "met-admin", "--role", "admin", "--organisation", "met"]);
-    let admin = Console { token, ..post.console.clone() };
+    post.admin(&[
+        "password",
+        "port-desk",
+        "--role",
+        "operator",
+        "--organisation",
+        "port",
+    ]);
+    let token = post.admin(&[
+        "token",
+        "met-admin",
+        "--role",
+        "admin",
+        "--organisation",
+        "met",
+    ]);
+    let admin = Console {
+        token,
+        ..post.console.clone()
+    };
 
     admin.post("/users", json!({ "name": "met-desk", "role": "operator" }));
     assert_eq!(
@@ -25,15 +47,31 @@ fn an_organisation_s_admin_administers_only_that_organisation() {
     assert_eq!(names(&admin.get("/tokens")), ["met-admin"]);
     for organisation in ["port", ""] {
         let new = json!({ "name": "other", "role": "admin", "organisation": organisation });
-        admin.call("POST", "/users", new.clone()).expect(403, "own organisation");
-        admin.call("POST", "/tokens", new).expect(403, "own organisation");
+        admin
+            .call("POST", "/users", new.clone())
+            .expect(403, "own organisation");
+        admin
+            .call("POST", "/tokens", new)
+            .expect(403, "own organisation");
         let moved = json!({ "role": "admin", "organisation": organisation });
-        admin.call("PUT", "/users/met-desk", moved).expect(403, "own organisation");
+        admin
+            .call("PUT", "/users/met-desk", moved)
+            .expect(403, "own organisation");
     }
     for user in ["admin", "port-desk", "nobody"] {
-        admin.call("POST", &format!("/users/{user}/password"), json!({})).expect(404, "no user");
-        admin.call("PUT", &format!("/users/{user}"), json!({ "role": "viewer" })).expect(404, "no user");
-        admin.call("DELETE", &format!("/users/{user}"), Value::Null).expect(404, "no user");
+        admin
+            .call("POST", &format!("/users/{user}/password"), json!({}))
+            .expect(404, "no user");
+        admin
+            .call(
+                "PUT",
+                &format!("/users/{user}"),
+                json!({ "role": "viewer" }),
+            )
+            .expect(404, "no user");
+        admin
+            .call("DELETE", &format!("/users/{user}"), Value::Null)
+            .expect(404, "no user");
     }
 
     let change = |console: &Console, body: Value| console.call("POST", "/directory", body);
@@ -62,14 +100,33 @@ fn an_organisation_s_admin_administers_only_that_organisation() {
     }
 
     let audit = admin.get("/audit").to_string();
-    assert!(audit.contains("met-desk; role: operator") && audit.contains("re-key token made"), "{audit}");
-    assert!(!audit.contains("port") && !audit.contains("\"by\":\"admin\""), "{audit}");
-    assert!(!post.operator_of("met").get("/audit").to_string().contains("met-desk"));
-    assert!(!post.monitor.process().log().contains("-desk"), "viewers read the monitor's log");
+    assert!(
+        audit.contains("met-desk; role: operator") && audit.contains("re-key token made"),
+        "{audit}"
+    );
+    assert!(
+        !audit.contains("port") && !audit.contains("\"by\":\"admin\""),
+        "{audit}"
+    );
+    assert!(
+        !post
+            .operator_of("met")
+            .get("/audit")
+            .to_string()
+            .contains("met-desk")
+    );
+    assert!(
+        !post.monitor.process().log().contains("-desk"),
+        "viewers read the monitor's log"
+    );
 
     let confined = json!({ "role": "admin", "organisation": "met" });
-    post.console.call("PUT", "/users/admin", confined).expect(400, "last admin of the whole network");
-    post.monitor.run(&["admin", "password", "admin", "--organisation", "met"]).expect(2, "last admin");
+    post.console
+        .call("PUT", "/users/admin", confined)
+        .expect(400, "last admin of the whole network");
+    post.monitor
+        .run(&["admin", "password", "admin", "--organisation", "met"])
+        .expect(2, "last admin");
 }
 
 #[test]
@@ -93,7 +150,12 @@ fn adding_an_account_replaces_none_and_a_slip_is_shown_beside_its_field() {
         ("ärzte", "", "name", "is taken"),
         ("...", "", "name", "more than dots"),
         ("desk", &"x".repeat(101), "organisation", "too long"),
-        ("desk", "Harbour office", "organisation", "is spelt “Harbour Office”"),
+        (
+            "desk",
+            "Harbour office",
+            "organisation",
+            "is spelt “Harbour Office”",
+        ),
     ] {
         add_user(name, organisation);
         browser.wait_for_mistake("#add-user", field, why);
@@ -104,11 +166,14 @@ fn adding_an_account_replaces_none_and_a_slip_is_shown_beside_its_field() {
     browser.wait_for_mistake("#add-token", "name", "is taken");
     browser.click("#users [data-id='..'] [data-api^=DELETE] button");
     browser.confirm("Remove the user ..?");
-    post.console.wait_for("/users", |users| names(users) == ["admin", "Ärzte"]);
+    post.console
+        .wait_for("/users", |users| names(users) == ["admin", "Ärzte"]);
 
     browser.click("#users [data-id='Ärzte'] [data-open]");
     browser.wait_for("#role h2", "Edit Ärzte");
-    post.console.call("PUT", "/users/%C3%84rzte", json!({ "role": "viewer" })).expect(204, "");
+    post.console
+        .call("PUT", "/users/%C3%84rzte", json!({ "role": "viewer" }))
+        .expect(204, "");
     browser.click("#role .primary");
     browser.wait_for("#role [role=alert]", "somebody has changed this");
     browser.press("Escape");
@@ -117,7 +182,10 @@ fn adding_an_account_replaces_none_and_a_slip_is_shown_beside_its_field() {
     browser.confirm("Give admin a new password?");
     browser.wait_for("#secret[open]", "The password of admin");
     let password = browser.run("return document.querySelector('#secret input').value");
-    assert_eq!(browser.run("return fetch('/api/v1/users').then((answer) => answer.status)"), 200);
+    assert_eq!(
+        browser.run("return fetch('/api/v1/users').then((answer) => answer.status)"),
+        200
+    );
 
     browser.set_language("zh");
     let change_password = |old: &str, again: &str| {
@@ -132,7 +200,8 @@ fn adding_an_account_replaces_none_and_a_slip_is_shown_beside_its_field() {
     change_password(password.as_str().unwrap(), "a longer password");
     browser.wait_for("#toasts", "密码已修改");
     browser.open(&format!("{}/directory/audit", post.console.url));
-    for words in ["已修改本人密码", "已重置密码", "已添加用户", "角色：操作员"] {
+    for words in ["已修改本人密码", "已重置密码", "已添加用户", "角色：操作员"]
+    {
         browser.wait_for("#events", words);
     }
     assert_eq!(browser.errors(), [""; 0]);
@@ -143,9 +212,12 @@ fn adding_an_account_replaces_none_and_a_slip_is_shown_beside_its_field() {
 fn a_network_whose_admins_all_have_an_organisation_is_told_how_to_get_one_without() {
     let mut post = Post::new(|_| String::new());
     post.monitor.stop();
-    Database::at(&post.monitor.home.join("state/state.db")).run("UPDATE users SET organisation = 'met'");
+    Database::at(&post.monitor.home.join("state/state.db"))
+        .run("UPDATE users SET organisation = 'met'");
     post.start_again();
-    post.monitor.process().wait_for("--role admin --organisation ''");
+    post.monitor
+        .process()
+        .wait_for("--role admin --organisation ''");
     post.admin(&["password", "admin", "--role", "admin", "--organisation", ""]);
     assert_eq!(post.console.get("/users")[0]["organisation"], "");
 }

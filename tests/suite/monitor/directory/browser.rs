@@ -23,15 +23,22 @@ fn a_node_joins_browses_requests_and_gets_a_folder_and_a_table_until_that_is_rev
         browser.wait_for("#secret[open]", "Copy this now");
         let token = browser.run("return document.querySelector('#secret input').value");
         browser.click("#secret button");
-        node.run(&["join", token.as_str().unwrap()]).expect(0, organisation);
+        node.run(&["join", token.as_str().unwrap()])
+            .expect(0, organisation);
         node.start();
         browser.wait_for(&format!("[data-id='{}']", node.name), "active");
     }
 
     let row = |share: &str| format!("#requests [data-id='{share} {}']", two.dst.name);
     for (share, words, place) in [(&two.grid, "雷达", "files"), (&two.rain, "rain", "rows")] {
-        post.console.wait_for(&format!("/catalogue?text={words}"), |found| found["entries"][0].is_object());
-        post.console.wait_for(&format!("/catalogue/{share}"), |found| found["places"][0].is_array());
+        post.console
+            .wait_for(&format!("/catalogue?text={words}"), |found| {
+                found["entries"][0].is_object()
+            });
+        post.console
+            .wait_for(&format!("/catalogue/{share}"), |found| {
+                found["places"][0].is_array()
+            });
         browser.click("nav [href='/catalogue']");
         browser.write("[name=text]", &format!("{words}\n"));
         browser.click(&format!("#shares [href='/catalogue/{share}']"));
@@ -50,7 +57,8 @@ fn a_node_joins_browses_requests_and_gets_a_folder_and_a_table_until_that_is_rev
     two.write(2);
     let folder = two.dst.folder(&format!("in/{}", two.grid));
     folder.wait_to_equal(&two.src.out());
-    two.to.wait_for(ALL, &["first-row-value", "later-row-value"]);
+    two.to
+        .wait_for(ALL, &["first-row-value", "later-row-value"]);
 
     for share in [&two.grid, &two.rain] {
         browser.click(&format!("{} [data-open=revoke]", row(share)));
@@ -62,7 +70,10 @@ fn a_node_joins_browses_requests_and_gets_a_folder_and_a_table_until_that_is_rev
     // What its node has given up, the owner cannot start again.
     post.admin(&["withdraw", &two.grid, &two.dst.name]);
     post.admin(&["approve", &two.grid, &two.dst.name]);
-    assert_eq!(post.console.get(&format!("/requests?share={}", two.grid))[0]["place"], Value::Null);
+    assert_eq!(
+        post.console.get(&format!("/requests?share={}", two.grid))[0]["place"],
+        Value::Null
+    );
     wait_states(&two.dst, &["unapproved"]);
     assert_eq!(browser.errors(), [""; 0]);
 }

@@ -6,20 +6,40 @@ use super::*;
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn rights_and_approvals_stay_with_the_organisation_that_was_given_them() {
     let post = Post::new(|_| String::new());
-    let two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let two = Parties::new(&post.world, "", APPROVED)
+        .joined(&post)
+        .approved(&post);
     let rights = || post.admin(&["list", "rights"]);
 
     // A node that is invited, and then invited for somebody else.
     let late = post.world.node("late", "");
-    post.admin(&["invite", &late.name, "--organisation", "first", "--groups", "trusted"]);
+    post.admin(&[
+        "invite",
+        &late.name,
+        "--organisation",
+        "first",
+        "--groups",
+        "trusted",
+    ]);
     post.admin(&["allow", "--nodes", &late.name, "--shares", &two.grid]);
     post.admin(&["approve", &two.grid, &late.name]);
     post.admin(&["invite", &late.name, "--organisation", "first"]);
     assert!(rights().contains(&late.name));
     let invite = ["admin", "invite", &late.name, "--organisation", "second"];
-    assert!(!post.monitor.run(&invite).expect(1, "would end").out.contains("towpath-join"));
-    post.monitor.run(&[&invite[..], &["--yes"]].concat()).expect(0, "towpath-join");
-    assert!(!rights().contains(&late.name) && !post.admin(&["list", "requests"]).contains(&late.name));
+    assert!(
+        !post
+            .monitor
+            .run(&invite)
+            .expect(1, "would end")
+            .out
+            .contains("towpath-join")
+    );
+    post.monitor
+        .run(&[&invite[..], &["--yes"]].concat())
+        .expect(0, "towpath-join");
+    assert!(
+        !rights().contains(&late.name) && !post.admin(&["list", "requests"]).contains(&late.name)
+    );
     assert!(!post.admin(&["list", "nodes", "--json"]).contains("trusted"));
 
     // A member that passes to another organisation must ask again.
@@ -43,7 +63,8 @@ fn a_joining_node_cannot_take_the_address_or_alias_of_a_mailbox_that_has_not_joi
     holder.configure(&holder.config(&sharing("", ""), &alias));
     holder.out().write("a", "x");
     holder = holder.opened();
-    post.console.wait_for("/catalogue", |found| found["entries"][0].is_object());
+    post.console
+        .wait_for("/catalogue", |found| found["entries"][0].is_object());
 
     let mut same_alias = post.world.mailbox("alias", &alias);
     let mut same_address = post.world.node("address", &holder.config("", ""));

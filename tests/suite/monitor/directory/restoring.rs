@@ -4,7 +4,14 @@ use super::*;
 
 #[track_caller]
 fn shell(node: &Node, script: &str) {
-    assert!(Command::new("sh").args(["-ec", script]).current_dir(&node.home).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&node.home)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 const BACK_UP: &str = "cp -a state backup";
@@ -13,11 +20,15 @@ const RESTORE: &str = "rm -r state; mv backup state";
 /// Both shares are revoked after the monitor's backup. Then all is stopped, and the monitor restored.
 fn revoked_after_the_backup() -> (Post, Parties) {
     let mut post = Post::new(|_| String::new());
-    let mut two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let mut two = Parties::new(&post.world, "", APPROVED)
+        .joined(&post)
+        .approved(&post);
     post.monitor.stop();
     shell(&post.monitor, BACK_UP);
     post.start_again();
-    [&two.grid, &two.rain].iter().for_each(|share| drop(post.admin(&["revoke", share, &two.dst.name])));
+    [&two.grid, &two.rain]
+        .iter()
+        .for_each(|share| drop(post.admin(&["revoke", share, &two.dst.name])));
     two.assert_stopped(2);
     two.src.stop();
     two.dst.stop();
@@ -31,14 +42,18 @@ fn revoked_after_the_backup() -> (Post, Parties) {
 fn a_monitor_that_is_restored_while_no_node_runs_finds_the_revocation_on_the_broker() {
     let (mut post, two) = revoked_after_the_backup();
     post.start_again();
-    [&two.grid, &two.rain].iter().for_each(|share| post.wait_request(share, &two.dst, "revoked"));
+    [&two.grid, &two.rain]
+        .iter()
+        .for_each(|share| post.wait_request(share, &two.dst, "revoked"));
 }
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn what_a_restored_monitor_signs_before_the_nodes_are_back_undoes_no_revocation() {
     let (mut post, mut two) = revoked_after_the_backup();
-    post.world.spy().delete(&format!("Q.control.{}._directory", post.monitor.name));
+    post.world
+        .spy()
+        .delete(&format!("Q.control.{}._directory", post.monitor.name));
     post.start_again();
     let newcomer = post.world.node("new", "");
     post.enrol(&newcomer, "newcomers");
@@ -50,12 +65,16 @@ fn what_a_restored_monitor_signs_before_the_nodes_are_back_undoes_no_revocation(
     two.src.wait_problem("the monitor was restored");
     two.dst.start();
     post.start_again();
-    [&two.grid, &two.rain].iter().for_each(|share| post.wait_request(share, &two.dst, "revoked"));
+    [&two.grid, &two.rain]
+        .iter()
+        .for_each(|share| post.wait_request(share, &two.dst, "revoked"));
     two.src.wait_in_sync();
     two.assert_stopped(3);
     assert!(!two.dst.inbox().has("large-2"));
     post.wait_request(&two.grid, &newcomer, "approved");
-    [&two.grid, &two.rain].iter().for_each(|share| drop(post.admin(&["approve", share, &two.dst.name])));
+    [&two.grid, &two.rain]
+        .iter()
+        .for_each(|share| drop(post.admin(&["approve", share, &two.dst.name])));
     two.assert_flowing(4);
 }
 
@@ -63,7 +82,9 @@ fn what_a_restored_monitor_signs_before_the_nodes_are_back_undoes_no_revocation(
 #[ignore = "needs RabbitMQ: run tests/run"]
 fn a_producer_that_is_restored_while_the_monitor_is_away_knows_of_the_revocation() {
     let mut post = Post::new(|_| String::new());
-    let mut two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let mut two = Parties::new(&post.world, "", APPROVED)
+        .joined(&post)
+        .approved(&post);
     two.src.stop();
     two.dst.stop();
     shell(&two.src, BACK_UP);
@@ -86,7 +107,9 @@ fn a_producer_that_cannot_confirm_its_directory_serves_only_its_open_shares() {
     let mut post = Post::new(|_| String::new());
     let open = "[[share]]\nname = 'open'\npath = 'open'";
     let mut src = post.world.producer("", &format!("{APPROVED}\n{open}"));
-    let dst = post.world.subscriber("dst", "[[subscribe]]\nfrom = 'src@.open'\npath = 'open'");
+    let dst = post
+        .world
+        .subscriber("dst", "[[subscribe]]\nfrom = 'src@.open'\npath = 'open'");
     src.folder("open").write("first", "x");
     src.out().write("first", "x");
     [&src, &dst].iter().for_each(|node| post.enrol(node, "met"));
@@ -106,9 +129,13 @@ fn a_producer_that_cannot_confirm_its_directory_serves_only_its_open_shares() {
     src.folder("open").write("second", "x");
     src.start();
     dst.folder("open").wait_for("second", "x");
-    assert_eq!(src.wait_problem("cannot confirm who is approved")["shares"][0]["state"], "halted");
+    assert_eq!(
+        src.wait_problem("cannot confirm who is approved")["shares"][0]["state"],
+        "halted"
+    );
     dst.wait_problem("cannot confirm who is approved");
-    dst.run(&["verify", "--repair", &format!("{}.grid", src.name)]).expect(1, "cannot confirm");
+    dst.run(&["verify", "--repair", &format!("{}.grid", src.name)])
+        .expect(1, "cannot confirm");
     assert!(!dst.inbox().has("second"));
 
     spy.delete(&queue);
@@ -118,9 +145,10 @@ fn a_producer_that_cannot_confirm_its_directory_serves_only_its_open_shares() {
 
 #[track_caller]
 fn wait_first_receipt(post: &Post) {
-    post.console.wait_for("/transfers?text=first-name", |found| {
-        found["items"][0]["deliveries"][0]["outcome"] == "saved"
-    });
+    post.console
+        .wait_for("/transfers?text=first-name", |found| {
+            found["items"][0]["deliveries"][0]["outcome"] == "saved"
+        });
 }
 
 #[track_caller]
@@ -139,7 +167,9 @@ fn wait_first_receipt_in_a_new_and_a_restored_ledger(post: &mut Post) {
 fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_approval_has_ended() {
     let mut post = Post::new(|_| String::new());
     post.monitor.run(&["backup", "backup"]).expect(0, "");
-    let two = Parties::new(&post.world, "", APPROVED).joined(&post).approved(&post);
+    let two = Parties::new(&post.world, "", APPROVED)
+        .joined(&post)
+        .approved(&post);
     wait_first_receipt(&post);
     post.admin(&["node", &two.dst.name, "--organisation", "heirs", "--yes"]);
     wait_first_receipt_in_a_new_and_a_restored_ledger(&mut post);
@@ -152,29 +182,40 @@ fn a_receipt_counts_in_a_new_or_restored_ledger_though_its_share_is_no_longer_op
     post.monitor.run(&["backup", "backup"]).expect(0, "");
     let two = Parties::new(&post.world, "", "").joined(&post);
     wait_first_receipt(&post);
-    two.src.reload(&two.src.config(&sharing(LIVELY, APPROVED), ""));
+    two.src
+        .reload(&two.src.config(&sharing(LIVELY, APPROVED), ""));
     post.wait_request(&two.grid, &two.dst, "awaiting approval");
     wait_first_receipt_in_a_new_and_a_restored_ledger(&mut post);
 }
 
 #[test]
 #[ignore = "needs RabbitMQ: run tests/run"]
-fn a_restored_monitor_waits_for_a_stopped_node_that_joined_after_the_backup_until_that_is_removed() {
+fn a_restored_monitor_waits_for_a_stopped_node_that_joined_after_the_backup_until_that_is_removed()
+{
     let mut post = Post::new(|_| String::new());
     post.monitor.run(&["backup", "backup"]).expect(0, "");
     let mut src = post.world.producer("", "");
     post.enrol(&src, "owners");
     src.start();
     src.out().write("a", "1");
-    post.console.wait_for("/transfers", |found| found["items"][0].is_object());
+    post.console
+        .wait_for("/transfers", |found| found["items"][0].is_object());
     src.stop();
     post.monitor.stop();
     post.monitor.restore(&post.monitor.folder("backup"));
     post.start_again();
-    post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([src.name]));
+    post.console
+        .wait_for("/gaps", |gaps| gaps["behind"] == json!([src.name]));
 
     post.admin(&["remove", &src.name]);
-    let gaps = post.console.wait_for("/gaps", |gaps| gaps["behind"] == json!([]));
+    let gaps = post
+        .console
+        .wait_for("/gaps", |gaps| gaps["behind"] == json!([]));
     assert_eq!(gaps["lost"][0]["node"], src.name);
-    assert!(gaps["lost"][0]["cause"].to_string().contains("forgotten or removed"), "{gaps}");
+    assert!(
+        gaps["lost"][0]["cause"]
+            .to_string()
+            .contains("forgotten or removed"),
+        "{gaps}"
+    );
 }

@@ -6,10 +6,17 @@ const FROM: &str = "P-PEKXH-BOOKING00000";
 const TO: &str = "P-TNAXH-TERMINAL0001";
 
 /// Sends a trail of the node `airline`, whose last step is a delivery to the node `terminal` if one is given.
-fn tell(post: &Post, id: &str, [taken_at, sent_at]: [DateTime<Utc>; 2], delivered_at: Option<DateTime<Utc>>) {
+fn tell(
+    post: &Post,
+    id: &str,
+    [taken_at, sent_at]: [DateTime<Utc>; 2],
+    delivered_at: Option<DateTime<Utc>>,
+) {
     let receipt_from = json!({ "node": "terminal", "mailbox": TO });
     let step = match delivered_at {
-        Some(at) => json!({ "to": TO, "stage": "delivered", "at": at, "receipt_from": receipt_from }),
+        Some(at) => {
+            json!({ "to": TO, "stage": "delivered", "at": at, "receipt_from": receipt_from })
+        }
         None => json!({ "to": TO, "stage": "waiting", "at": taken_at }),
     };
     let letter = json!({ "id": id, "name": id, "size": 1, "taken_at": taken_at, "steps": [step] });
@@ -24,14 +31,21 @@ fn tell_receipt(post: &Post, id: &str, at: DateTime<Utc>) {
         "kind": "letter-receipts", "sent_at": at, "to": "airline",
         "from": FROM, "address": TO, "urgent": false, "mailbox": TO, "items": items,
     });
-    post.world.spy().report(&format!("terminal.letter-receipt.airline.{FROM}"), receipts);
+    post.world
+        .spy()
+        .report(&format!("terminal.letter-receipt.airline.{FROM}"), receipts);
 }
 
 /// The letters of a node on each day that has some, oldest first.
 fn letters_by_day(totals: &Value, node: &str) -> Vec<u64> {
-    let own = totals.as_array().into_iter().flatten().filter(|total| total["node"] == node);
-    let mut days =
-        Vec::from_iter(own.map(|total| (total["at"].to_string(), total["letters"].as_u64().unwrap())));
+    let own = totals
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|total| total["node"] == node);
+    let mut days = Vec::from_iter(
+        own.map(|total| (total["at"].to_string(), total["letters"].as_u64().unwrap())),
+    );
     days.sort();
     days.into_iter().map(|(_, letters)| letters).collect()
 }
@@ -70,9 +84,13 @@ fn a_delivery_names_its_recipient_s_node_though_the_sender_has_told_of_it_first(
     let post = Post::new(|_| String::new());
     let now = Utc::now();
     tell(&post, "one", [now; 2], Some(now));
-    post.console.wait_for("/letters", |found| found["letters"][0]["recipients"][0]["stage"] == "delivered");
+    post.console.wait_for("/letters", |found| {
+        found["letters"][0]["recipients"][0]["stage"] == "delivered"
+    });
     tell_receipt(&post, "one", now);
-    post.console.wait_for("/letters", |found| found["letters"][0]["recipients"][0]["node"] == "terminal");
+    post.console.wait_for("/letters", |found| {
+        found["letters"][0]["recipients"][0]["node"] == "terminal"
+    });
 }
 
 #[test]
@@ -86,10 +104,14 @@ fn a_letter_that_is_taken_out_of_err_is_cleared_while_another_stays() {
         sender.drop_off(name, "it names no recipient");
         sender.wait_err(name);
     }
-    post.console.wait_for("/exceptions", |all| handlings(all, "letter") == ["parked"; 2]);
+    post.console.wait_for("/exceptions", |all| {
+        handlings(all, "letter") == ["parked"; 2]
+    });
     std::fs::remove_file(sender.tray("ERR").at("gone")).unwrap();
     let wait_cleared = |console: &Console| {
-        console.wait_for("/exceptions", |all| handlings(all, "letter") == ["cleared", "parked"]);
+        console.wait_for("/exceptions", |all| {
+            handlings(all, "letter") == ["cleared", "parked"]
+        });
         assert_eq!(console.get("/exceptions?open=true")[0]["subject"], "stays");
     };
     wait_cleared(&post.console);

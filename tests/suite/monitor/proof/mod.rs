@@ -17,16 +17,28 @@ fn ledger_queue(post: &Post) -> String {
 /// A line for each item, oldest first: its op, its path, and the outcomes of its deliveries.
 fn entries(found: &Value) -> Vec<String> {
     let line = |item: &Value| {
-        let outcomes = item["deliveries"].as_array().unwrap().iter().map(|delivery| &delivery["outcome"]);
+        let outcomes = item["deliveries"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|delivery| &delivery["outcome"]);
         let words = [&item["op"], &item["path"]].into_iter().chain(outcomes);
         Vec::from_iter(words.map(|word| word.as_str().unwrap())).join(" ")
     };
-    found["items"].as_array().into_iter().flatten().rev().map(line).collect()
+    found["items"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .rev()
+        .map(line)
+        .collect()
 }
 
 #[track_caller]
 fn wait_entries(console: &Console, query: &str, expected: &[&str]) -> Value {
-    console.wait_for(&format!("/transfers?{query}"), |found| entries(found) == expected)
+    console.wait_for(&format!("/transfers?{query}"), |found| {
+        entries(found) == expected
+    })
 }
 
 /// Waits for the files, bytes, rows and failures that were announced, and for those of one node.
@@ -39,7 +51,11 @@ fn wait_totals(console: &Console, node: &Node, expected: [[u64; 4]; 2]) {
 
 /// The handling of each exception of one kind, sorted.
 fn handlings(exceptions: &Value, kind: &str) -> Vec<String> {
-    let of_kind = exceptions.as_array().into_iter().flatten().filter(|one| one["kind"] == kind);
+    let of_kind = exceptions
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|one| one["kind"] == kind);
     let mut all = Vec::from_iter(of_kind.map(|one| one["handling"].as_str().unwrap().to_owned()));
     all.sort();
     all
@@ -65,26 +81,41 @@ impl Tables {
     /// `t` has so many rows before it is shared. Neither node is started yet.
     fn new(world: &World, rows: u32) -> Self {
         let [from, to] = ["from", "to"].map(|role| Database::new(world, Engine::Sqlite, role));
-        from.run("CREATE TABLE t (id int PRIMARY KEY, v int); CREATE TABLE other (id int PRIMARY KEY)");
+        from.run(
+            "CREATE TABLE t (id int PRIMARY KEY, v int); CREATE TABLE other (id int PRIMARY KEY)",
+        );
         (0..rows).for_each(|id| drop(from.run(&format!("INSERT INTO t VALUES ({id}, 1)"))));
         to.run("CREATE TABLE t (id int PRIMARY KEY, v int CHECK (v < 9))");
-        let share = format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t', 'other']", from.url);
+        let share = format!(
+            "[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['t', 'other']",
+            from.url
+        );
         let src = world.node("east", &format!("{LIVELY}{share}"));
         src.run(&["capture", "install"]).expect(0, "");
-        let subscription =
-            format!("[[subscribe]]\nfrom = 'east@.rain'\ndatabase = '{}'\nexclude = ['other']", to.url);
-        let dst = world.node("bureau", &format!("accept_commands_from = 'mon@'\n{LIVELY}{subscription}"));
+        let subscription = format!(
+            "[[subscribe]]\nfrom = 'east@.rain'\ndatabase = '{}'\nexclude = ['other']",
+            to.url
+        );
+        let dst = world.node(
+            "bureau",
+            &format!("accept_commands_from = 'mon@'\n{LIVELY}{subscription}"),
+        );
         Self { src, dst, from, to }
     }
 
     fn started(self) -> Self {
-        let started = Self { src: self.src.started(), dst: self.dst.started(), ..self };
+        let started = Self {
+            src: self.src.started(),
+            dst: self.dst.started(),
+            ..self
+        };
         started.dst.wait_in_sync();
         started
     }
 
     fn insert(&self, ids: std::ops::Range<u32>, v: u32) {
         let rows = Vec::from_iter(ids.map(|id| format!("({id}, {v})")));
-        self.from.run(&format!("INSERT INTO t VALUES {}", rows.join(", ")));
+        self.from
+            .run(&format!("INSERT INTO t VALUES {}", rows.join(", ")));
     }
 }

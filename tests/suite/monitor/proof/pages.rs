@@ -7,15 +7,23 @@ use super::*;
 fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     let post = Post::new(|_| String::new());
     let src = post.world.producer("", "").started();
-    let second = "[[subscribe]]\nname = 'archive'\nfrom = 'src@.grid'\npath = 'archive'\nretry_for = '1s'";
-    let mut dst = post.world.subscriber("dst", &format!("{MIRROR}\n{second}\n{LIVELY}")).started();
-    post.console.wait_for(&format!("/nodes/{}", dst.name), |node| {
-        [0, 1].iter().all(|place| node["health"]["subscriptions"][place]["state"] == "in_sync")
-    });
+    let second =
+        "[[subscribe]]\nname = 'archive'\nfrom = 'src@.grid'\npath = 'archive'\nretry_for = '1s'";
+    let mut dst = post
+        .world
+        .subscriber("dst", &format!("{MIRROR}\n{second}\n{LIVELY}"))
+        .started();
+    post.console
+        .wait_for(&format!("/nodes/{}", dst.name), |node| {
+            [0, 1]
+                .iter()
+                .all(|place| node["health"]["subscriptions"][place]["state"] == "in_sync")
+        });
     dst.stop();
-    for queue in
-        [format!("Q.{}.grid.{}", src.name, dst.name), format!("Q.{}.grid.{}.archive", src.name, dst.name)]
-    {
+    for queue in [
+        format!("Q.{}.grid.{}", src.name, dst.name),
+        format!("Q.{}.grid.{}.archive", src.name, dst.name),
+    ] {
         post.world.spy().delete(&queue);
     }
     src.out().write("fleeting", "1");
@@ -25,8 +33,9 @@ fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     let browser = post.browser_at(&format!("/transfers?text=fleeting&node={}", dst.name));
     browser.wait_for("#transfers .receipts", &format!("{}: waiting", dst.name));
     browser.click("#transfers tbody a");
-    browser
-        .wait_until("return /not been heard|silent/.test(document.querySelector('#holders')?.textContent)");
+    browser.wait_until(
+        "return /not been heard|silent/.test(document.querySelector('#holders')?.textContent)",
+    );
     browser.wait_for("#holders", "archive");
 
     // The old name of a file that is renamed is a removal too.
@@ -35,19 +44,28 @@ fn nobody_is_shown_to_have_a_file_without_a_receipt_for_it() {
     src.wait_announced(5);
     dst.folder("archive").write("blocked/in-the-way", "");
     dst.start();
-    browser.wait_for("#holders", "deleted at the source, and this node never had this version");
+    browser.wait_for(
+        "#holders",
+        "deleted at the source, and this node never had this version",
+    );
     let has_green = "return document.querySelector('#transfer .ok, #transfers .ok') !== null";
     assert_eq!(browser.run(has_green), false);
     browser.open(&format!("{}/transfers?text=fleeting", post.console.url));
     browser.wait_for("#transfers", &format!("{}: did not have it", dst.name));
-    browser.wait_for("#transfers", &format!("{} (archive): did not have it", dst.name));
+    browser.wait_for(
+        "#transfers",
+        &format!("{} (archive): did not have it", dst.name),
+    );
     assert_eq!(browser.run(has_green), false);
     browser.look_over("transfers");
 
     let found = post.console.wait_for("/transfers?text=blocked", |found| {
         entries(found) == ["put blocked", "put blocked parked saved"]
     });
-    browser.open(&format!("{}/transfers/{}", post.console.url, found["items"][1]["id"]));
+    browser.open(&format!(
+        "{}/transfers/{}",
+        post.console.url, found["items"][1]["id"]
+    ));
     browser.wait_for("#holders", "the node does not have that either");
     browser.wait_for("#holders", "the node has that");
     browser.look_over("transfer");
@@ -68,8 +86,12 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     browser.wait_for("#exceptions", "parked");
     let mut seen = std::collections::HashSet::new();
     for size in [50, 50, 20] {
-        let ids = "[...document.querySelectorAll('#exceptions [data-id]')].map((row) => row.dataset.id)";
-        browser.wait_until(&format!("return {ids}.length === {size} && !{}.includes({ids}[0])", json!(seen)));
+        let ids =
+            "[...document.querySelectorAll('#exceptions [data-id]')].map((row) => row.dataset.id)";
+        browser.wait_until(&format!(
+            "return {ids}.length === {size} && !{}.includes({ids}[0])",
+            json!(seen)
+        ));
         seen.extend(
             browser
                 .run(&format!("return {ids}"))
@@ -96,10 +118,17 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     tables.src.start();
     browser.wait_for(&format!("{section} .retried"), "retried by admin");
     post.console
-        .wait_for("/exceptions?open=true&kind=transfer", |open| handlings(open, "transfer") == ["parked"]);
+        .wait_for("/exceptions?open=true&kind=transfer", |open| {
+            handlings(open, "transfer") == ["parked"]
+        });
     browser.wait_for(&format!("{section} .cause"), "CHECK");
     assert!(
-        post.console.get("/audit").as_array().unwrap().iter().any(|line| line["action"] == "retry ordered")
+        post.console
+            .get("/audit")
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|line| line["action"] == "retry ordered")
     );
 
     tables.dst.stop();
@@ -110,10 +139,16 @@ fn a_retry_shows_as_going_on_and_then_shows_its_outcome() {
     browser.look_over("totals");
 
     // The row is refused again, and what the lost state had parked is no longer open beside it.
-    let all = post.console.wait_for("/exceptions?kind=transfer&limit=1000", |all| all[120].is_object());
+    let all = post
+        .console
+        .wait_for("/exceptions?kind=transfer&limit=1000", |all| {
+            all[120].is_object()
+        });
     assert_eq!(handlings(&all, "transfer")[0], "cleared");
     post.console
-        .wait_for("/exceptions?open=true&kind=transfer", |open| handlings(open, "transfer") == ["parked"]);
+        .wait_for("/exceptions?open=true&kind=transfer", |open| {
+            handlings(open, "transfer") == ["parked"]
+        });
     // The day's failures are those of the rows, before and after the loss, and of the letter.
     browser.wait_for("#totals .sum td:last-child", "122");
 }

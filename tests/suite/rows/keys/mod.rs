@@ -30,26 +30,48 @@ impl Table {
             values.resize_with(ROWS, || random(rng));
         }
         rng.shuffle(&mut values);
-        let alone = Vec::from_iter(values.iter().enumerate().map(|(v, k)| format!("({k}, {v})")));
+        let alone = Vec::from_iter(
+            values
+                .iter()
+                .enumerate()
+                .map(|(v, k)| format!("({k}, {v})")),
+        );
         // Each value comes twice or more, so that a page can end among rows that share it.
         let repeated = values.iter().cycle().take(2 * ROWS).enumerate();
-        let composite = Vec::from_iter(repeated.map(|(v, k)| format!("({}, {k}, {v}, {v})", rng.u8(..2))));
+        let composite =
+            Vec::from_iter(repeated.map(|(v, k)| format!("({}, {k}, {v}, {v})", rng.u8(..2))));
 
         let table = |is_composite, columns: String, rows: Vec<String>| {
-            let name = format!("{}_{}", key.name, if is_composite { "composite" } else { "alone" });
+            let name = format!(
+                "{}_{}",
+                key.name,
+                if is_composite { "composite" } else { "alone" }
+            );
             // The engine judges which values are the same key.
             let rows = rows.join(", ");
             let insert = match engine {
-                Postgres | Sqlite => format!("INSERT INTO {name} VALUES {rows} ON CONFLICT DO NOTHING"),
+                Postgres | Sqlite => {
+                    format!("INSERT INTO {name} VALUES {rows} ON CONFLICT DO NOTHING")
+                }
                 _ => format!("INSERT INTO {name} VALUES {rows} ON DUPLICATE KEY UPDATE v = v"),
             };
             let create = format!("CREATE TABLE {name} ({columns})");
-            Self { name, is_composite, stays_on_its_engine: key.stays_on_its_engine, create, insert }
+            Self {
+                name,
+                is_composite,
+                stays_on_its_engine: key.stays_on_its_engine,
+                create,
+                insert,
+            }
         };
         let declared = key.declared;
         [
             table(false, format!("k {declared} PRIMARY KEY, v int"), alone),
-            table(true, format!("a int, k {declared}, b int, v int, PRIMARY KEY (a, k, b)"), composite),
+            table(
+                true,
+                format!("a int, k {declared}, b int, v int, PRIMARY KEY (a, k, b)"),
+                composite,
+            ),
         ]
     }
 }
@@ -74,7 +96,11 @@ fn change<'a>(
 
 fn create(database: &Database, tables: &[Table]) {
     let statements = Vec::from_iter(tables.iter().map(|table| table.create.as_str()));
-    database.run(&format!("{} {}", types::prelude(database.engine), statements.join("; ")));
+    database.run(&format!(
+        "{} {}",
+        types::prelude(database.engine),
+        statements.join("; ")
+    ));
 }
 
 struct Target<'a> {
@@ -89,24 +115,48 @@ impl<'a> Target<'a> {
     /// Towpath makes its tables.
     fn empty(world: &World, from: Engine, to: Engine, tables: &'a [Table]) -> Self {
         let database = Database::new(world, to, "empty");
-        let tables = Vec::from_iter(tables.iter().filter(|table| from == to || !table.stays_on_its_engine));
-        let include = format!("include = {:?}", Vec::from_iter(tables.iter().map(|table| &table.name)));
+        let tables = Vec::from_iter(
+            tables
+                .iter()
+                .filter(|table| from == to || !table.stays_on_its_engine),
+        );
+        let include = format!(
+            "include = {:?}",
+            Vec::from_iter(tables.iter().map(|table| &table.name))
+        );
         let role = format!("empty-{to:?}").to_lowercase();
-        let node = world.node(&role, &(subscription("src@", &database, &include) + DEBUG_LOG)).started();
-        Self { node, database, tables, columns: "v" }
+        let node = world
+            .node(
+                &role,
+                &(subscription("src@", &database, &include) + DEBUG_LOG),
+            )
+            .started();
+        Self {
+            node,
+            database,
+            tables,
+            columns: "v",
+        }
     }
 
     /// It has the source's schema, so its keys must print as the source's do.
     fn alike(world: &World, engine: Engine, tables: &'a [Table]) -> Self {
         let database = Database::new(world, engine, "alike");
         create(&database, tables);
-        let node = world.node("alike", &(subscription("src@", &database, "") + DEBUG_LOG)).started();
+        let node = world
+            .node("alike", &(subscription("src@", &database, "") + DEBUG_LOG))
+            .started();
         let columns = match engine {
             Postgres => "v, k",
             Sqlite => "v, quote(k)",
             _ => "v, hex(CAST(k AS BINARY))",
         };
-        Self { node, database, tables: tables.iter().collect(), columns }
+        Self {
+            node,
+            database,
+            tables: tables.iter().collect(),
+            columns,
+        }
     }
 
     /// `verify` must agree before the damage, and not after it.
@@ -114,12 +164,22 @@ impl<'a> Target<'a> {
         self.node.wait_in_sync();
         assert_never_compared(&self.node);
         self.node.run(&["verify"]).expect(0, "no difference");
-        change(&self.database, self.tables.iter().copied(), |Table { name, is_composite, .. }| {
-            let strays = if *is_composite { ", a = a + 10 * (v % 2)" } else { "" };
-            format!(
-                "DELETE FROM {name} WHERE v % 5 = 0; UPDATE {name} SET v = v + 5000{strays} WHERE v % 5 = 1"
-            )
-        });
+        change(
+            &self.database,
+            self.tables.iter().copied(),
+            |Table {
+                 name, is_composite, ..
+             }| {
+                let strays = if *is_composite {
+                    ", a = a + 10 * (v % 2)"
+                } else {
+                    ""
+                };
+                format!(
+                    "DELETE FROM {name} WHERE v % 5 = 0; UPDATE {name} SET v = v + 5000{strays} WHERE v % 5 = 1"
+                )
+            },
+        );
         self.node.run(&["verify"]).expect(1, "missing");
         self.node.run(&["verify", "--repair"]).expect(0, "");
     }
@@ -154,14 +214,23 @@ impl<'a> Target<'a> {
 #[track_caller]
 fn wait_equal(what: &str, source: &Database, targets: &[Target]) {
     within(BULK_DEADLINE, what, || {
-        let differences = Vec::from_iter(targets.iter().flat_map(|target| target.differences(source)));
-        if differences.is_empty() { Ok(()) } else { Err(differences) }
+        let differences =
+            Vec::from_iter(targets.iter().flat_map(|target| target.differences(source)));
+        if differences.is_empty() {
+            Ok(())
+        } else {
+            Err(differences)
+        }
     });
 }
 
 fn keys_are_found_again(from: Engine) {
     let mut rng = Rng::with_seed(seed());
-    let tables = Vec::from_iter(types::of(from).iter().flat_map(|key| Table::pair(from, key, &mut rng)));
+    let tables = Vec::from_iter(
+        types::of(from)
+            .iter()
+            .flat_map(|key| Table::pair(from, key, &mut rng)),
+    );
     let world = World::new();
     let source = Database::new(&world, from, "from");
     create(&source, &tables);
@@ -184,14 +253,26 @@ fn keys_are_found_again(from: Engine) {
         change(&source, &tables, sql);
         wait_equal(what, &source, &targets);
     };
-    step("updates", &|table| format!("UPDATE {} SET v = v + 1000", table.name));
-    step("deletes", &|table| format!("DELETE FROM {} WHERE v % 2 = {half}", table.name));
-    step("inserts", &|table| table.insert.clone());
-    step("the other deletes", &|table| format!("DELETE FROM {} WHERE v >= 1000", table.name));
-    step("changed keys, and the other inserts", &|table| match table.is_composite {
-        true => format!("UPDATE {} SET a = a + 2, v = v + 2000 WHERE v % 3 = 0", table.name),
-        false => table.insert.clone(),
+    step("updates", &|table| {
+        format!("UPDATE {} SET v = v + 1000", table.name)
     });
+    step("deletes", &|table| {
+        format!("DELETE FROM {} WHERE v % 2 = {half}", table.name)
+    });
+    step("inserts", &|table| table.insert.clone());
+    step("the other deletes", &|table| {
+        format!("DELETE FROM {} WHERE v >= 1000", table.name)
+    });
+    step(
+        "changed keys, and the other inserts",
+        &|table| match table.is_composite {
+            true => format!(
+                "UPDATE {} SET a = a + 2, v = v + 2000 WHERE v % 3 = 0",
+                table.name
+            ),
+            false => table.insert.clone(),
+        },
+    );
 
     std::thread::scope(|scope| {
         for target in &targets {

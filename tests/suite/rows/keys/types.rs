@@ -17,7 +17,13 @@ pub(super) struct KeyType {
 
 /// A type whose `edges` are all the values that are tried.
 fn few(name: &'static str, declared: &'static str, edges: &'static str) -> KeyType {
-    KeyType { name, declared, edges, random: None, stays_on_its_engine: false }
+    KeyType {
+        name,
+        declared,
+        edges,
+        random: None,
+        stays_on_its_engine: false,
+    }
 }
 
 fn many(
@@ -26,12 +32,18 @@ fn many(
     edges: &'static str,
     random: fn(&mut Rng) -> String,
 ) -> KeyType {
-    KeyType { random: Some(random), ..few(name, declared, edges) }
+    KeyType {
+        random: Some(random),
+        ..few(name, declared, edges)
+    }
 }
 
 impl KeyType {
     fn on_its_engine(self) -> Self {
-        Self { stays_on_its_engine: true, ..self }
+        Self {
+            stays_on_its_engine: true,
+            ..self
+        }
     }
 }
 
@@ -59,20 +71,25 @@ pub(super) fn of(engine: Engine) -> Vec<KeyType> {
     }
 }
 
-const BIGINTS: &str = "-9223372036854775808; 9223372036854775807; 9007199254740992; 9007199254740993; 0";
-const DECIMALS: &str = "0; -0.0000000001; 99999999999999999999.9999999999; 99999999999999999999.9999999998";
+const BIGINTS: &str =
+    "-9223372036854775808; 9223372036854775807; 9007199254740992; 9007199254740993; 0";
+const DECIMALS: &str =
+    "0; -0.0000000001; 99999999999999999999.9999999999; 99999999999999999999.9999999998";
 const FLOATS: &str = "0; 0.1; 0.3; 16777216; 1.0000001; 1.0000002; 1.17549435e-38; 3.4028233e38";
-const DOUBLES: &str = "0; 0.3; 0.30000000000000004; 2.2250738585072014e-308; -1.7976931348623157e308";
+const DOUBLES: &str =
+    "0; 0.3; 0.30000000000000004; 2.2250738585072014e-308; -1.7976931348623157e308";
 const TEXTS: &str = r#"''; ' '; 'a'; 'A'; 'a '; ' a'; 'ä'; 'ß'; 'ss'; '1'; '01'; '1.0'; 'NULL'; '水'; '🌧'; '🌦'; 'a''"\'; '%_'; '{,}'"#;
 const LATIN: &str = "''; 'a'; 'A'; 'a '; 'å'; 'ä'; 'ö'; 'z'; 'ÿ'; '€'";
 const CHINESE: &str = "''; 'a'; '啊'; '水'; '水位'; '雨'; '座'; '丂'";
-const BYTES: &str = "x''; x'00'; x'0000'; x'20'; x'61'; x'6100'; x'6120'; x'41'; x'ff'; x'5c27'; x'c328'";
+const BYTES: &str =
+    "x''; x'00'; x'0000'; x'20'; x'61'; x'6100'; x'6120'; x'41'; x'ff'; x'5c27'; x'c328'";
 const DATES: &str = "'0001-01-01'; '1582-10-10'; '1969-12-31'; '2024-02-29'; '9999-12-31'";
 const TIMES: &str = "'00:00:00'; '00:00:00.000001'; '12:00:00.5'; '23:59:59.999999'";
-const DATETIMES: &str = "'1000-01-01 00:00:00'; '2026-03-08 02:30:00'; '9999-12-31 23:59:59.999999'";
-const INSTANTS: &str =
-    "'1970-01-01 00:00:01'; '2026-11-01 03:45:00'; '2026-11-01 04:45:00'; '2038-01-19 03:14:07.999999'";
-const UUIDS: &str = "'00000000-0000-0000-0000-000000000000'; 'ffffffff-ffff-4fff-bfff-ffffffffffff'";
+const DATETIMES: &str =
+    "'1000-01-01 00:00:00'; '2026-03-08 02:30:00'; '9999-12-31 23:59:59.999999'";
+const INSTANTS: &str = "'1970-01-01 00:00:01'; '2026-11-01 03:45:00'; '2026-11-01 04:45:00'; '2038-01-19 03:14:07.999999'";
+const UUIDS: &str =
+    "'00000000-0000-0000-0000-000000000000'; 'ffffffff-ffff-4fff-bfff-ffffffffffff'";
 
 #[rustfmt::skip]
 fn postgres() -> Vec<KeyType> {
@@ -172,7 +189,9 @@ fn only_mariadb() -> [KeyType; 3] {
     [
         many("uuid", "uuid", UUIDS, uuid),
         many("inet4", "inet4", "'0.0.0.0'; '255.255.255.255'", ipv4),
-        many("inet6", "inet6", "'::'; '::ffff:10.0.0.1'", |rng| format!("'2001:db8::{:x}'", rng.u16(..))),
+        many("inet6", "inet6", "'::'; '::ffff:10.0.0.1'", |rng| {
+            format!("'2001:db8::{:x}'", rng.u16(..))
+        }),
     ]
 }
 
@@ -216,7 +235,10 @@ fn double(rng: &mut Rng) -> String {
 
 fn word(rng: &mut Rng, signs: &str) -> String {
     let signs = Vec::from_iter(signs.chars());
-    format!("'{}'", String::from_iter((0..rng.usize(2..6)).map(|_| signs[rng.usize(..signs.len())])))
+    format!(
+        "'{}'",
+        String::from_iter((0..rng.usize(2..6)).map(|_| signs[rng.usize(..signs.len())]))
+    )
 }
 
 /// Collations disagree on the order of these signs, and on which are equal.
@@ -237,7 +259,12 @@ fn bytes(rng: &mut Rng) -> String {
 }
 
 fn date(rng: &mut Rng) -> String {
-    format!("'{}-{:02}-{:02}'", rng.u16(1971..2038), rng.u8(1..=12), rng.u8(1..=28))
+    format!(
+        "'{}-{:02}-{:02}'",
+        rng.u16(1971..2038),
+        rng.u8(1..=12),
+        rng.u8(1..=28)
+    )
 }
 
 /// Many share their second, and differ only in its fraction.
@@ -251,7 +278,12 @@ fn datetime(rng: &mut Rng) -> String {
 
 /// Of version 1, which MariaDB orders by its last group first.
 fn uuid(rng: &mut Rng) -> String {
-    format!("'{:08x}-{:04x}-1000-8000-{:012x}'", rng.u32(..), rng.u16(..), rng.u64(..1 << 48))
+    format!(
+        "'{:08x}-{:04x}-1000-8000-{:012x}'",
+        rng.u32(..),
+        rng.u16(..),
+        rng.u64(..1 << 48)
+    )
 }
 
 fn ipv4(rng: &mut Rng) -> String {

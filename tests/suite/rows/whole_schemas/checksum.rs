@@ -42,8 +42,9 @@ impl Comparison {
         let mut sides = [source, target].map(|database| (database.engine, database.connect()));
         let mut complaints = Vec::new();
         for (table, columns) in tables {
-            let [wanted, found] =
-                sides.each_mut().map(|(engine, session)| self.rows(*engine, session, table, columns));
+            let [wanted, found] = sides
+                .each_mut()
+                .map(|(engine, session)| self.rows(*engine, session, table, columns));
             let wanted = wanted.unwrap();
             match found {
                 Err(error) => complaints.push(format!("{table}: {error}")),
@@ -51,7 +52,11 @@ impl Comparison {
                 Ok(found) => complaints.push(describe(table, &wanted, &found)),
             }
         }
-        if complaints.is_empty() { Ok(()) } else { Err(complaints) }
+        if complaints.is_empty() {
+            Ok(())
+        } else {
+            Err(complaints)
+        }
     }
 
     /// Sorted, since engines order differently.
@@ -62,19 +67,28 @@ impl Comparison {
         table: &str,
         columns: &str,
     ) -> sqlx::Result<Vec<String>> {
-        let columns = columns.split_whitespace().map(|column| column.split_once(':').unwrap_or((column, "")));
+        let columns = columns
+            .split_whitespace()
+            .map(|column| column.split_once(':').unwrap_or((column, "")));
         let columns = Vec::from_iter(columns.filter(|(name, _)| !self.left_out.contains(name)));
-        let list = Vec::from_iter(columns.iter().map(|(name, kind)| expression(engine, name, kind)));
+        let list = Vec::from_iter(
+            columns
+                .iter()
+                .map(|(name, kind)| expression(engine, name, kind)),
+        );
         let rows = session.try_run(&format!("SELECT {} FROM {table}", list.join(", ")))?;
         // No value of the workload has a `|`.
         let even_out = |row: &String| {
-            let values = row.split('|').zip(&columns).map(|(value, (_, kind))| match *kind {
-                "json" if value != "NULL" => sorted_json(value),
-                // A decimal without a size gets as many places as the target's engine has.
-                "unsized" if value.contains('.') => value.trim_end_matches('0').to_owned(),
-                "padded" if self.ignores_padding => value.trim_end().to_owned(),
-                _ => value.to_owned(),
-            });
+            let values = row
+                .split('|')
+                .zip(&columns)
+                .map(|(value, (_, kind))| match *kind {
+                    "json" if value != "NULL" => sorted_json(value),
+                    // A decimal without a size gets as many places as the target's engine has.
+                    "unsized" if value.contains('.') => value.trim_end_matches('0').to_owned(),
+                    "padded" if self.ignores_padding => value.trim_end().to_owned(),
+                    _ => value.to_owned(),
+                });
             Vec::from_iter(values).join("|")
         };
         let mut rows = Vec::from_iter(rows.iter().map(even_out));
@@ -94,7 +108,9 @@ fn expression(engine: Engine, column: &str, kind: &str) -> String {
         // MySQL stores the SRID and then WKB. Extended WKB has a flag in the type, and the SRID after that.
         ("geometry", _) => {
             let stored = format!("hex({column})");
-            format!("concat(substr({stored}, 9, 8), '20', substr({stored}, 1, 8), substr({stored}, 19))")
+            format!(
+                "concat(substr({stored}, 9, 8), '20', substr({stored}, 1, 8), substr({stored}, 19))"
+            )
         }
         _ => column.to_owned(),
     }
@@ -114,7 +130,10 @@ fn describe(table: &str, wanted: &[String], found: &[String]) -> String {
     let only = |rows: &[String], others: &[String]| {
         let others = BTreeSet::from_iter(others);
         Vec::from_iter(
-            rows.iter().filter(|row| !others.contains(row)).take(2).map(|row| format!("{row:.300}")),
+            rows.iter()
+                .filter(|row| !others.contains(row))
+                .take(2)
+                .map(|row| format!("{row:.300}")),
         )
     };
     format!(

@@ -13,7 +13,11 @@ use workload::Application;
 const NO_SCHEDULE: &str = "verify_every = 'never'\n";
 
 fn schema(engine: Engine) -> &'static str {
-    if engine == Postgres { include_str!("postgres.sql") } else { include_str!("mysql.sql") }
+    if engine == Postgres {
+        include_str!("postgres.sql")
+    } else {
+        include_str!("mysql.sql")
+    }
 }
 
 struct Target {
@@ -26,11 +30,23 @@ impl Target {
     /// Towpath makes its tables, and one for the view.
     fn empty(world: &World, from: Engine, to: Engine) -> Self {
         let database = Database::new(world, to, "empty");
-        let view =
-            format!("[[subscribe]]\nname = 'view'\nfrom = 'src@.view'\ndatabase = '{}'", database.address());
-        let node = world.node("empty", &subscription("src@", &database, &format!("{NO_SCHEDULE}{view}")));
+        let view = format!(
+            "[[subscribe]]\nname = 'view'\nfrom = 'src@.view'\ndatabase = '{}'",
+            database.address()
+        );
+        let node = world.node(
+            "empty",
+            &subscription("src@", &database, &format!("{NO_SCHEDULE}{view}")),
+        );
         let left_out: &[&str] = if from == Postgres { &[] } else { &["words"] };
-        Self { node, database, comparison: Comparison { left_out, ignores_padding: false } }
+        Self {
+            node,
+            database,
+            comparison: Comparison {
+                left_out,
+                ignores_padding: false,
+            },
+        }
     }
 
     /// It has a view of its own.
@@ -45,13 +61,30 @@ impl Target {
                 "tables.shipment = { ignore = ['handling'], new_columns = 'ignore' }",
                 &["handling", "words"],
             ),
-            (false, true) => ("tables.shipment = { ignore = ['handling'] }", &["handling", "words"]),
+            (false, true) => (
+                "tables.shipment = { ignore = ['handling'] }",
+                &["handling", "words"],
+            ),
         };
-        let node = world.node("own", &subscription("src@", &database, &format!("{NO_SCHEDULE}{mapping}")));
-        Self { node, database, comparison: Comparison { left_out, ignores_padding: true } }
+        let node = world.node(
+            "own",
+            &subscription("src@", &database, &format!("{NO_SCHEDULE}{mapping}")),
+        );
+        Self {
+            node,
+            database,
+            comparison: Comparison {
+                left_out,
+                ignores_padding: true,
+            },
+        }
     }
 
-    fn compare(&self, source: &Database, tables: &[(&str, &str)]) -> Result<(), (&str, Vec<String>)> {
+    fn compare(
+        &self,
+        source: &Database,
+        tables: &[(&str, &str)],
+    ) -> Result<(), (&str, Vec<String>)> {
         self.comparison
             .compare(source, &self.database, tables)
             .map_err(|complaints| (&*self.node.name, complaints))
@@ -68,17 +101,26 @@ fn loads_and_follows(from: Engine, to: Engine) {
         source.address(),
         VIEW.0
     );
-    let mut src =
-        world.node("src", &(share(&source, &format!("{:?}", TABLES.map(|(name, _)| name))) + &view));
+    let mut src = world.node(
+        "src",
+        &(share(&source, &format!("{:?}", TABLES.map(|(name, _)| name))) + &view),
+    );
     src.run(&["capture", "install"]).expect(0, "");
     src.start();
 
-    let mut targets = [Target::empty(&world, from, to), Target::with_schema(&world, from, to)];
+    let mut targets = [
+        Target::empty(&world, from, to),
+        Target::with_schema(&world, from, to),
+    ];
     for target in &mut targets {
         target.node.run(&["check"]).expect(0, "");
         target.node.start();
     }
-    let compare = |tables: &[_]| targets.iter().try_for_each(|target| target.compare(&source, tables));
+    let compare = |tables: &[_]| {
+        targets
+            .iter()
+            .try_for_each(|target| target.compare(&source, tables))
+    };
     let with_view = [&TABLES[..], &[VIEW]].concat();
     eventually("the first load", || compare(&with_view));
 
@@ -90,14 +132,22 @@ fn loads_and_follows(from: Engine, to: Engine) {
         }
         application.change_everything();
         if is_away {
-            assert!(compare(&TABLES).is_err(), "the checksums must notice the changes");
+            assert!(
+                compare(&TABLES).is_err(),
+                "the checksums must notice the changes"
+            );
             src.start();
         }
-        eventually(&format!("the changes of round {round}"), || compare(&TABLES));
+        eventually(&format!("the changes of round {round}"), || {
+            compare(&TABLES)
+        });
     }
 
     // A view has no capture, so only a verification brings its changes.
-    targets[0].node.run(&["verify", "view", "--repair"]).expect(0, "");
+    targets[0]
+        .node
+        .run(&["verify", "view", "--repair"])
+        .expect(0, "");
     src.wait_in_sync();
     for target in &targets {
         target.node.wait_in_sync();

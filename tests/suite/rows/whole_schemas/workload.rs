@@ -46,7 +46,9 @@ impl Application {
         };
         application.run("BEGIN");
         for region in 1..=REGIONS {
-            application.run(&format!("INSERT INTO region (name) VALUES ('区域 {region}')"));
+            application.run(&format!(
+                "INSERT INTO region (name) VALUES ('区域 {region}')"
+            ));
         }
         (0..8).for_each(|_| application.add_airport());
         (0..16).for_each(|_| application.add_commodity());
@@ -82,7 +84,9 @@ impl Application {
         values.sort();
         self.rng.shuffle(&mut values);
         values.truncate(COUNT);
-        values.try_into().unwrap_or_else(|_| panic!("too few rows: {query}"))
+        values
+            .try_into()
+            .unwrap_or_else(|_| panic!("too few rows: {query}"))
     }
 
     fn one_of(&mut self, choices: &[&'static str]) -> &'static str {
@@ -100,7 +104,11 @@ impl Application {
 
     fn photo(&mut self) -> String {
         let bytes = hex::encode(noise(self.rng.u64(..), self.rng.usize(..3 * KIB)));
-        if self.engine == Postgres { format!("'\\x{bytes}'") } else { format!("x'{bytes}'") }
+        if self.engine == Postgres {
+            format!("'\\x{bytes}'")
+        } else {
+            format!("x'{bytes}'")
+        }
     }
 
     fn amount(&mut self) -> String {
@@ -110,17 +118,38 @@ impl Application {
     /// Values for `service`, `handling`, `tariff_year`, `kilograms`, `details` and `goods`.
     fn description(&mut self) -> [String; 6] {
         let service = self.one_of(&["'standard'", "'express'", "'mail'", "'AOG'"]);
-        let codes = ["cool", "fragile", "live animal", "valuable"].into_iter().filter(|_| self.rng.bool());
+        let codes = ["cool", "fragile", "live animal", "valuable"]
+            .into_iter()
+            .filter(|_| self.rng.bool());
         let codes = Vec::from_iter(codes).join(",");
-        let handling = if self.engine == Postgres { format!("'{{{codes}}}'") } else { format!("'{codes}'") };
+        let handling = if self.engine == Postgres {
+            format!("'{{{codes}}}'")
+        } else {
+            format!("'{codes}'")
+        };
         let year = self.one_of(&["NULL", "1950", "2026", "2100"]);
         let details = match self.rng.u32(..5) {
             0 => "NULL".into(),
-            _ => format!(r#"'{{"uld": "集装箱", "legs": [{}, 2.5, null], "dg": false}}'"#, self.rng.u32(..)),
+            _ => format!(
+                r#"'{{"uld": "集装箱", "legs": [{}, 2.5, null], "dg": false}}'"#,
+                self.rng.u32(..)
+            ),
         };
-        let goods =
-            self.one_of(&["NULL", "''", "'cut flowers '", "'鲜花 🌷'", "'captain''s \"spare\" parts\\n'"]);
-        [service.into(), handling, year.into(), self.amount(), details, goods.into()]
+        let goods = self.one_of(&[
+            "NULL",
+            "''",
+            "'cut flowers '",
+            "'鲜花 🌷'",
+            "'captain''s \"spare\" parts\\n'",
+        ]);
+        [
+            service.into(),
+            handling,
+            year.into(),
+            self.amount(),
+            details,
+            goods.into(),
+        ]
     }
 
     fn add_airport(&mut self) {
@@ -134,19 +163,26 @@ impl Application {
 
     fn add_commodity(&mut self) {
         let id = self.number();
-        self.run(&format!("INSERT INTO commodity VALUES ({id}, 'commodity {id}')"));
+        self.run(&format!(
+            "INSERT INTO commodity VALUES ({id}, 'commodity {id}')"
+        ));
     }
 
     fn add_bay(&mut self) {
         let id = self.number();
-        self.run(&format!("INSERT INTO bay VALUES ({id}, {}, {id})", id % REGIONS + 1));
+        self.run(&format!(
+            "INSERT INTO bay VALUES ({id}, {}, {id})",
+            id % REGIONS + 1
+        ));
     }
 
     /// Runs two statements, neither of which the foreign keys allow without the other.
     fn run_as_one(&mut self, first: &str, second: &str) {
         self.run(&match self.engine {
             Postgres => format!("WITH first AS ({first}) {second}"),
-            _ => format!("SET foreign_key_checks = 0; {first}; {second}; SET foreign_key_checks = 1"),
+            _ => {
+                format!("SET foreign_key_checks = 0; {first}; {second}; SET foreign_key_checks = 1")
+            }
         });
     }
 
@@ -171,7 +207,9 @@ impl Application {
         let [handler] = self.pick("SELECT id FROM handler");
         let [first, second] = self.pick("SELECT id FROM commodity");
         let description = self.description().join(", ");
-        let charges = [2025, 2026].map(|year| self.charge(year, &id.to_string())).join(", ");
+        let charges = [2025, 2026]
+            .map(|year| self.charge(year, &id.to_string()))
+            .join(", ");
         self.run(&format!(
             "INSERT INTO shipment (id, waybill, origin, handler_id, service, handling, tariff_year, kilograms, details, goods)
                 VALUES ({id}, '999-{id:08}', '{origin}', {handler}, {description});
@@ -183,7 +221,12 @@ impl Application {
 
     fn charge(&mut self, year: u32, shipment: &str) -> String {
         let id = self.number();
-        format!("({id}, '{year}-0{}-15', {shipment}, {}, {})", id % 9 + 1, id % REGIONS + 1, self.amount())
+        format!(
+            "({id}, '{year}-0{}-15', {shipment}, {}, {})",
+            id % 9 + 1,
+            id % REGIONS + 1,
+            self.amount()
+        )
     }
 
     fn edit_shipments(&mut self) {
@@ -237,10 +280,18 @@ impl Application {
     /// Two rows exchange their values of a unique column, by way of a third value.
     fn exchange(&mut self, table: &str, column: &str) {
         let [one, other] = self.pick(&format!("SELECT {column} FROM {table}"));
-        let change =
-            |from: &str, to: &str| format!("UPDATE {table} SET {column} = '{to}' WHERE {column} = '{from}'");
+        let change = |from: &str, to: &str| {
+            format!("UPDATE {table} SET {column} = '{to}' WHERE {column} = '{from}'")
+        };
         self.run(
-            &["BEGIN", &change(&one, "0"), &change(&other, &one), &change("0", &other), "COMMIT"].join("; "),
+            &[
+                "BEGIN",
+                &change(&one, "0"),
+                &change(&other, &one),
+                &change("0", &other),
+                "COMMIT",
+            ]
+            .join("; "),
         );
     }
 
@@ -260,7 +311,9 @@ impl Application {
     fn recode_airport(&mut self) {
         let [old] = self.pick("SELECT DISTINCT airport_code FROM depot");
         let new = self.airport_code();
-        self.run(&format!("UPDATE airport SET code = '{new}' WHERE code = '{old}'"));
+        self.run(&format!(
+            "UPDATE airport SET code = '{new}' WHERE code = '{old}'"
+        ));
     }
 
     /// One goes and one gets another key. Both cascade through two tables.
@@ -349,13 +402,19 @@ impl Application {
             _ => "ALTER TABLE charge TRUNCATE PARTITION charge_2025",
         });
         let shipments = self.pick::<20>("SELECT id FROM shipment");
-        let rows = shipments.map(|shipment| self.charge(2025, &shipment)).join(", ");
-        self.run(&format!("INSERT INTO charge {CHARGE_COLUMNS} VALUES {rows}"));
+        let rows = shipments
+            .map(|shipment| self.charge(2025, &shipment))
+            .join(", ");
+        self.run(&format!(
+            "INSERT INTO charge {CHARGE_COLUMNS} VALUES {rows}"
+        ));
     }
 
     /// Few rows come back, so the first time the target has to lose most of a large table.
     fn truncate_inspections(&mut self) {
-        let shipments = self.pick::<40>("SELECT DISTINCT shipment_id FROM content").join(", ");
+        let shipments = self
+            .pick::<40>("SELECT DISTINCT shipment_id FROM content")
+            .join(", ");
         self.run(&format!(
             "TRUNCATE inspection;
             INSERT INTO inspection SELECT shipment_id, commodity_id, 'customs', true FROM content WHERE shipment_id IN ({shipments})"

@@ -20,14 +20,25 @@ struct Connection {
     max_allowed_packet: u64,
 }
 
-pub(in crate::engine) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+pub(in crate::engine) async fn connect(
+    url: &str,
+) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
     // A server keeps few prepared statements for all its clients, and each size of batch is one.
-    let options = url.parse::<MySqlConnectOptions>()?.statement_cache_capacity(16);
+    let options = url
+        .parse::<MySqlConnectOptions>()?
+        .statement_cache_capacity(16);
     let mut open = options.disable_statement_logging().connect().await?;
     let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
     let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
-    let engine = if version.contains("MariaDB") { &MySql::Maria } else { &MySql::Oracle };
-    let mut connection = Connection { open, max_allowed_packet };
+    let engine = if version.contains("MariaDB") {
+        &MySql::Maria
+    } else {
+        &MySql::Oracle
+    };
+    let mut connection = Connection {
+        open,
+        max_allowed_packet,
+    };
     connection.execute_all(engine.setup()).await?;
     Ok((engine, Box::new(connection)))
 }
@@ -35,27 +46,36 @@ pub(in crate::engine) async fn connect(url: &str) -> Result<(&'static dyn Engine
 fn bind(
     Statement { sql, parameters }: Statement,
 ) -> sqlx::query::Query<'static, sqlx::MySql, MySqlArguments> {
-    parameters.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| match parameter {
-        Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
-        Parameter::One(Value::Bool(truth)) => query.bind(truth),
-        Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => query.bind(number),
-        Parameter::One(Value::Int(number)) => query.bind(number as u64),
-        Parameter::One(Value::Float(number)) => query.bind(number),
-        Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
-        Parameter::One(other) => query.bind(other.to_string()),
-    })
+    parameters.into_iter().fold(
+        sqlx::query(AssertSqlSafe(sql)),
+        |query, parameter| match parameter {
+            Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
+            Parameter::One(Value::Bool(truth)) => query.bind(truth),
+            Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => {
+                query.bind(number)
+            }
+            Parameter::One(Value::Int(number)) => query.bind(number as u64),
+            Parameter::One(Value::Float(number)) => query.bind(number),
+            Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
+            Parameter::One(other) => query.bind(other.to_string()),
+        },
+    )
 }
 
 fn values(row: &MySqlRow) -> sqlx::Result<Row> {
     let value = |place| {
         Ok(match row.column(place).type_info().name() {
             // By way of its shortest decimal, so that 0.1 stays 0.1.
-            "FLOAT" => row.try_get::<Option<f32>, _>(place)?.map(|number| Value::Text(format!("{number:e}"))),
+            "FLOAT" => row
+                .try_get::<Option<f32>, _>(place)?
+                .map(|number| Value::Text(format!("{number:e}"))),
             "DOUBLE" => row.try_get::<Option<_>, _>(place)?.map(Value::Float),
-            name if name.ends_with("BLOB") || name.ends_with("BINARY") => {
-                row.try_get_unchecked::<Option<_>, _>(place)?.map(Value::Bytes)
-            }
-            _ => row.try_get_unchecked::<Option<_>, _>(place)?.map(Value::Text),
+            name if name.ends_with("BLOB") || name.ends_with("BINARY") => row
+                .try_get_unchecked::<Option<_>, _>(place)?
+                .map(Value::Bytes),
+            _ => row
+                .try_get_unchecked::<Option<_>, _>(place)?
+                .map(Value::Text),
         }
         .unwrap_or(Value::Null))
     };
@@ -65,7 +85,11 @@ fn values(row: &MySqlRow) -> sqlx::Result<Row> {
 #[async_trait]
 impl Session for Connection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
-        bind(statement).fetch(&mut self.open).map(|row| values(&row?)).map_err(plainly).boxed()
+        bind(statement)
+            .fetch(&mut self.open)
+            .map(|row| values(&row?))
+            .map_err(plainly)
+            .boxed()
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
@@ -76,7 +100,11 @@ impl Session for Connection {
                 .await
                 .map_err(plainly)?
                 .rows_affected(),
-            false => bind(statement).execute(&mut self.open).await.map_err(plainly)?.rows_affected(),
+            false => bind(statement)
+                .execute(&mut self.open)
+                .await
+                .map_err(plainly)?
+                .rows_affected(),
         })
     }
 

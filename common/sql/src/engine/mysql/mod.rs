@@ -32,20 +32,35 @@ pub(super) enum MySql {
 
 /// The labels of an `enum` or a `set`, as `word` says.
 fn labels(declared: &str, word: &str) -> Option<Vec<String>> {
-    let labels = declared.strip_prefix(word)?.strip_prefix("('")?.strip_suffix("')")?;
-    Some(labels.split("','").map(|label| label.replace("''", "'").replace("\\\\", "\\")).collect())
+    let labels = declared
+        .strip_prefix(word)?
+        .strip_prefix("('")?
+        .strip_suffix("')")?;
+    Some(
+        labels
+            .split("','")
+            .map(|label| label.replace("''", "'").replace("\\\\", "\\"))
+            .collect(),
+    )
 }
 
 /// The number by which a value of an enum or a set is ordered. Compared with text, it would be by its letters.
 fn ordinal(value: &Value, column: &Column) -> Option<Value> {
-    let Value::Text(text) = value else { return None };
+    let Value::Text(text) = value else {
+        return None;
+    };
     if let Type::Enum(labels) = &column.kind {
         return Some(Value::Int(
-            labels.iter().position(|label| label == text).map_or(0, |at| at as i128 + 1),
+            labels
+                .iter()
+                .position(|label| label == text)
+                .map_or(0, |at| at as i128 + 1),
         ));
     }
     let members = labels(&column.declared, "set")?;
-    let bits = text.split(',').filter_map(|member| members.iter().position(|label| label == member));
+    let bits = text
+        .split(',')
+        .filter_map(|member| members.iter().position(|label| label == member));
     Some(Value::Int(bits.fold(0, |all, bit| all | 1 << bit)))
 }
 
@@ -66,7 +81,11 @@ fn kind(declared: &str, comment: &str) -> Type {
         return Type::Enum(labels);
     }
     let (words, sizes) = words_and_sizes(declared);
-    let integer = if words.contains("unsigned") { Type::unsigned } else { Type::signed };
+    let integer = if words.contains("unsigned") {
+        Type::unsigned
+    } else {
+        Type::signed
+    };
     let digits = sizes.first().copied().unwrap_or(0);
     match (words.split(' ').next().unwrap_or_default(), &sizes[..]) {
         ("tinyint", [1]) => Type::Bool,
@@ -76,7 +95,10 @@ fn kind(declared: &str, comment: &str) -> Type {
         ("int", _) => integer(32),
         ("bigint", _) => integer(64),
         ("bit", _) => Type::unsigned(digits),
-        ("year", _) => Type::Int { min: 1901, max: 2155 },
+        ("year", _) => Type::Int {
+            min: 1901,
+            max: 2155,
+        },
         ("decimal" | "float" | "double", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
         ("float", _) => Type::Float32,
         ("double", _) => Type::Float64,
@@ -91,7 +113,11 @@ fn kind(declared: &str, comment: &str) -> Type {
         ("datetime" | "timestamp", _) => Type::Instant(digits),
         ("json", _) => Type::Json,
         ("uuid", _) => Type::Uuid,
-        (shape, _) if ["geom", "point", "linestring", "polygon"].iter().any(|part| shape.contains(part)) => {
+        (shape, _)
+            if ["geom", "point", "linestring", "polygon"]
+                .iter()
+                .any(|part| shape.contains(part)) =>
+        {
             Type::Geometry
         }
         _ => Type::TEXT,
@@ -110,10 +136,14 @@ impl Placeholders for MySql {
     /// Text would be compared with a decimal as a float, and no index serves a list of both signed and unsigned numbers.
     fn placeholder(&self, column: &Column) -> String {
         match column.kind {
-            _ if !column.declared.starts_with("decimal") && matches!(column.kind, Type::Decimal(_)) => {
+            _ if !column.declared.starts_with("decimal")
+                && matches!(column.kind, Type::Decimal(_)) =>
+            {
                 "?".into()
             }
-            Type::Decimal(Some((digits @ ..=65, scale))) => format!("CAST(? AS DECIMAL({digits},{scale}))"),
+            Type::Decimal(Some((digits @ ..=65, scale))) => {
+                format!("CAST(? AS DECIMAL({digits},{scale}))")
+            }
             // MySQL would first try a bare parameter as a date, and so read 24:00:00 as midnight.
             Type::Time(_) => "CAST(concat(?) AS TIME(6))".into(),
             Type::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
@@ -123,16 +153,20 @@ impl Placeholders for MySql {
 
     fn encode(&self, value: &Value, column: &Column) -> Value {
         match (value, &column.kind) {
-            (Value::Bytes(bytes), Type::Geometry) => Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default()),
+            (Value::Bytes(bytes), Type::Geometry) => {
+                Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default())
+            }
             // The shortest form of the largest float is a little larger than it.
             (Value::Float(number), Type::Float32) => Value::Float(f64::from(*number as f32)),
             // `float(p,s)` and `double(p,s)` print as decimals, and are found only by the floats that they are.
-            (Value::Decimal(_), _) if column.declared.starts_with("float") => {
-                value.to_string().parse::<f32>().map_or(value.clone(), |narrow| Value::Float(narrow.into()))
-            }
-            (Value::Decimal(_), _) if column.declared.starts_with("double") => {
-                value.to_string().parse().map_or(value.clone(), Value::Float)
-            }
+            (Value::Decimal(_), _) if column.declared.starts_with("float") => value
+                .to_string()
+                .parse::<f32>()
+                .map_or(value.clone(), |narrow| Value::Float(narrow.into())),
+            (Value::Decimal(_), _) if column.declared.starts_with("double") => value
+                .to_string()
+                .parse()
+                .map_or(value.clone(), Value::Float),
             (Value::Instant(time), _) => Value::DateTime(time.naive_utc()),
             _ => value.clone(),
         }
@@ -141,7 +175,11 @@ impl Placeholders for MySql {
 
 impl Engine for MySql {
     fn name(&self) -> &'static str {
-        if *self == Self::Maria { "mariadb" } else { "mysql" }
+        if *self == Self::Maria {
+            "mariadb"
+        } else {
+            "mysql"
+        }
     }
 
     fn setup(&self) -> Vec<String> {
@@ -160,11 +198,19 @@ impl Engine for MySql {
         let lock_timeouts = format!(
             "SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"
         );
-        all.into_iter().chain([particular]).map(String::from).chain([lock_timeouts]).collect()
+        all.into_iter()
+            .chain([particular])
+            .map(String::from)
+            .chain([lock_timeouts])
+            .collect()
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
-        if *self == Self::Maria { &triggers::MySql::MARIA } else { &triggers::MySql::ORACLE }
+        if *self == Self::Maria {
+            &triggers::MySql::MARIA
+        } else {
+            &triggers::MySql::ORACLE
+        }
     }
 
     /// An id alone comes again after a restart.
@@ -196,7 +242,10 @@ impl Engine for MySql {
 
     fn retype(&self, table: &str, column: &Column, declared: &str, _: bool) -> Option<Vec<String>> {
         let required = if column.is_required { " NOT NULL" } else { "" };
-        Some(vec![format!("ALTER TABLE {table} MODIFY {} {declared}{required}", self.quote(&column.name))])
+        Some(vec![format!(
+            "ALTER TABLE {table} MODIFY {} {declared}{required}",
+            self.quote(&column.name)
+        )])
     }
 
     fn account(&self) -> Option<&'static str> {
@@ -208,7 +257,10 @@ impl Engine for MySql {
 
     /// No rollback undoes a change of the schema. But rights are checked when a statement is prepared.
     fn rehearse(&self, create: String) -> Option<String> {
-        Some(format!("PREPARE towpath_rehearsal FROM '{}'", create.replace('\\', "\\\\").replace('\'', "''")))
+        Some(format!(
+            "PREPARE towpath_rehearsal FROM '{}'",
+            create.replace('\\', "\\\\").replace('\'', "''")
+        ))
     }
 
     fn right_to_create(&self, schema: &str) -> String {
@@ -230,7 +282,8 @@ impl Engine for MySql {
             Type::Text(Length::AtMost(most) | Length::Fixed(most)) => Some(u64::from(most) * 4),
             _ => None,
         });
-        bytes.clone().sum::<u64>() > 30_000 || bytes.filter(|bytes| *bytes < 256).sum::<u64>() > 3000
+        bytes.clone().sum::<u64>() > 30_000
+            || bytes.filter(|bytes| *bytes < 256).sum::<u64>() > 3000
     }
 
     fn own_tables(&self) -> Option<&'static str> {
@@ -315,7 +368,9 @@ impl Engine for MySql {
             Type::Float32 => "float".into(),
             Type::Float64 => "double".into(),
             Type::Uuid => "varchar(36)".into(),
-            Type::Text(Length::AtMost(most @ ..=255) | Length::Fixed(most @ ..=255)) if most * 4 <= room => {
+            Type::Text(Length::AtMost(most @ ..=255) | Length::Fixed(most @ ..=255))
+                if most * 4 <= room =>
+            {
                 format!("varchar({most})")
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
@@ -331,13 +386,20 @@ impl Engine for MySql {
             Type::Json => "json".into(),
         };
         // These tell `a`, `A` and `a ` apart.
-        let collation = if *self == Self::Maria { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
+        let collation = if *self == Self::Maria {
+            "utf8mb4_nopad_bin"
+        } else {
+            "utf8mb4_0900_bin"
+        };
         let (comment, more) = match (wanted, kind(&declared, "")) {
             (Type::Instant(_), _) => (UTC, format!(" COMMENT '{UTC}'")),
             (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
             _ => Default::default(),
         };
-        (self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]), declared + &more)
+        (
+            self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]),
+            declared + &more,
+        )
     }
 
     fn quote(&self, name: &str) -> String {
@@ -364,7 +426,9 @@ impl Engine for MySql {
             (Value::Bytes(stored), Type::Geometry) => {
                 Value::Bytes(wkb::from_mysql(&stored).unwrap_or(stored))
             }
-            (Value::Text(time), Type::Instant(_)) if !is_impossible_date(&time) => Value::Text(time + "+00"),
+            (Value::Text(time), Type::Instant(_)) if !is_impossible_date(&time) => {
+                Value::Text(time + "+00")
+            }
             // Columns differ in how many zeros they print after the seconds.
             (Value::Text(time), Type::DateTime(_) | Type::Instant(_))
                 if time.contains('.') && is_impossible_date(&time) =>
@@ -382,8 +446,14 @@ impl Engine for MySql {
 
     /// Its index is not used for a comparison of rows.
     fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
-        let in_order = |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
-        follows_by_parts(self, statement, shape, &row.iter().zip(shape.columns).map(in_order).collect())
+        let in_order =
+            |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
+        follows_by_parts(
+            self,
+            statement,
+            shape,
+            &row.iter().zip(shape.columns).map(in_order).collect(),
+        )
     }
 
     fn index_part(&self, column: &Column) -> String {
@@ -402,9 +472,10 @@ impl Engine for MySql {
 
     fn objection(&self, value: &Value, column: &Column) -> Option<Cause> {
         match (value, &column.kind) {
-            (Value::Float(number), _) if !number.is_finite() => {
-                Some(cause!("value-not-in-mysql", "is a value that MySQL's numbers do not have"))
-            }
+            (Value::Float(number), _) if !number.is_finite() => Some(cause!(
+                "value-not-in-mysql",
+                "is a value that MySQL's numbers do not have"
+            )),
             (Value::Bytes(wkb), Type::Geometry) if !wkb::suits_mysql(wkb) => Some(cause!(
                 "geometry-not-in-mysql",
                 "is empty, curved or of more than two dimensions, which MySQL's geometry cannot be"
@@ -417,12 +488,18 @@ impl Engine for MySql {
     fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
         let number = || value.to_string().parse().ok();
         match (value, &column.kind) {
-            (_, Type::Bool) => number().filter(|number| (-128..=255).contains(number)).map(Value::Int),
-            (_, Type::Int { min: 1901, .. }) => number().filter(|number| *number == 0).map(Value::Int),
+            (_, Type::Bool) => number()
+                .filter(|number| (-128..=255).contains(number))
+                .map(Value::Int),
+            (_, Type::Int { min: 1901, .. }) => {
+                number().filter(|number| *number == 0).map(Value::Int)
+            }
             (Value::Text(text), Type::Date) if text.len() == 10 && is_impossible_date(text) => {
                 Some(value.clone())
             }
-            (Value::Text(text), Type::DateTime(_) | Type::Instant(_)) if is_impossible_date(text) => {
+            (Value::Text(text), Type::DateTime(_) | Type::Instant(_))
+                if is_impossible_date(text) =>
+            {
                 Some(self.decode(value.clone(), column))
             }
             _ => None,

@@ -46,13 +46,22 @@ pub(super) fn leading_to<'a>(shared: &'a TableName, keys: &'a [ForeignKey]) -> V
     let mut cascades: Vec<Cascade> = Vec::new();
     for (place, key) in keys.iter().enumerate() {
         for event in [Event::Delete, Event::Update] {
-            let Some(first) = graph.hop(place, event).filter(|hop| graph.leads_to_shared(*hop)) else {
+            let Some(first) = graph
+                .hop(place, event)
+                .filter(|hop| graph.leads_to_shared(*hop))
+            else {
                 continue;
             };
             let ancestor = &key.parent.table;
-            let known = cascades.iter().position(|other| other.ancestor == ancestor && other.event == event);
+            let known = cascades
+                .iter()
+                .position(|other| other.ancestor == ancestor && other.event == event);
             let at = known.unwrap_or_else(|| {
-                cascades.push(Cascade { ancestor, event, chains: Vec::new() });
+                cascades.push(Cascade {
+                    ancestor,
+                    event,
+                    chains: Vec::new(),
+                });
                 cascades.len() - 1
             });
             graph.follow(&mut vec![first], &mut cascades[at].chains);
@@ -65,7 +74,14 @@ impl<'a> Graph<'a> {
     /// What a foreign key does when that happens to its parent.
     fn hop(&self, place: usize, event: Event) -> Option<Hop> {
         let key = &self.keys[place];
-        match (event, if event == Event::Delete { key.on_delete } else { key.on_update }) {
+        match (
+            event,
+            if event == Event::Delete {
+                key.on_delete
+            } else {
+                key.on_update
+            },
+        ) {
             (_, Action::Restrict) => None,
             (Event::Delete, Action::Cascade) => Some((place, Event::Delete)),
             _ => Some((place, Event::Update)),
@@ -75,10 +91,19 @@ impl<'a> Graph<'a> {
     fn after(&self, (place, event): Hop) -> impl Iterator<Item = Hop> {
         let changed = &self.keys[place].child;
         let is_affected = move |next: &ForeignKey| {
-            let is_referred_to = || changed.columns.iter().any(|column| next.parent.columns.contains(column));
+            let is_referred_to = || {
+                changed
+                    .columns
+                    .iter()
+                    .any(|column| next.parent.columns.contains(column))
+            };
             next.parent.table == changed.table && (event == Event::Delete || is_referred_to())
         };
-        let affected = self.keys.iter().enumerate().filter(move |(_, next)| is_affected(next));
+        let affected = self
+            .keys
+            .iter()
+            .enumerate()
+            .filter(move |(_, next)| is_affected(next));
         affected.filter_map(move |(next, _)| self.hop(next, event))
     }
 
@@ -101,12 +126,19 @@ impl<'a> Graph<'a> {
     fn follow(&self, path: &mut Vec<Hop>, chains: &mut Vec<Chain<'a>>) {
         let Some(&last) = path.last() else { return };
         let keys = Vec::from_iter(path.iter().map(|(place, _)| &self.keys[*place]));
-        if path.iter().filter(|hop| **hop == last).count() > MAX_LAPS || chains.len() >= MAX_CHAINS {
-            chains.push(Chain { keys, is_whole: false });
+        if path.iter().filter(|hop| **hop == last).count() > MAX_LAPS || chains.len() >= MAX_CHAINS
+        {
+            chains.push(Chain {
+                keys,
+                is_whole: false,
+            });
             return;
         }
         if self.is_at_shared(last) {
-            chains.push(Chain { keys, is_whole: true });
+            chains.push(Chain {
+                keys,
+                is_whole: true,
+            });
         }
         for next in self.after(last).filter(|next| self.leads_to_shared(*next)) {
             path.push(next);
@@ -122,7 +154,13 @@ mod tests {
     use crate::foreign_key::End;
 
     /// `child.column` refers to `parent.id`.
-    fn key(child: &str, column: &str, parent: &str, on_delete: Action, on_update: Action) -> ForeignKey {
+    fn key(
+        child: &str,
+        column: &str,
+        parent: &str,
+        on_delete: Action,
+        on_update: Action,
+    ) -> ForeignKey {
         let end = |table: &str, column: &str| End {
             table: TableName::parse(table),
             root: TableName::parse(table),
@@ -140,10 +178,18 @@ mod tests {
     fn chains(keys: &[ForeignKey]) -> Vec<String> {
         let shared = TableName::parse("t");
         let mut all = Vec::new();
-        for Cascade { ancestor, event, chains } in leading_to(&shared, keys) {
+        for Cascade {
+            ancestor,
+            event,
+            chains,
+        } in leading_to(&shared, keys)
+        {
             for Chain { keys, is_whole } in chains {
                 let path = String::from_iter(keys.iter().map(|key| format!(" {}", key.name)));
-                all.push(format!("{event:?} {ancestor}{path}{}", if is_whole { "" } else { " and on" }));
+                all.push(format!(
+                    "{event:?} {ancestor}{path}{}",
+                    if is_whole { "" } else { " and on" }
+                ));
             }
         }
         all
@@ -159,8 +205,16 @@ mod tests {
             key("p", "id", "c", Restrict, Cascade),
             key("other", "p", "p", Cascade, Cascade),
         ];
-        assert_eq!(chains(&keys), ["Delete p t", "Update p t", "Delete a p t", "Update c p t"]);
-        let tree = ["Delete t t", "Delete t t t", "Delete t t t t", "Delete t t t t t and on"];
+        assert_eq!(
+            chains(&keys),
+            ["Delete p t", "Update p t", "Delete a p t", "Update c p t"]
+        );
+        let tree = [
+            "Delete t t",
+            "Delete t t t",
+            "Delete t t t t",
+            "Delete t t t t t and on",
+        ];
         assert_eq!(chains(&[key("t", "boss", "t", Cascade, Restrict)]), tree);
     }
 }

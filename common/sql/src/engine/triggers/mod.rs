@@ -10,7 +10,9 @@ mod postgres;
 mod sql_server;
 mod sqlite;
 
-pub(super) use {mysql::MySql, oracle::Oracle, postgres::Postgres, sql_server::SqlServer, sqlite::Sqlite};
+pub(super) use {
+    mysql::MySql, oracle::Oracle, postgres::Postgres, sql_server::SqlServer, sqlite::Sqlite,
+};
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -56,7 +58,9 @@ pub(crate) struct Present {
 
 impl Trigger {
     pub(crate) fn is_among(&self, present: &[Present]) -> bool {
-        present.iter().any(|other| other.name == self.name && self.modes.contains(&other.mode))
+        present
+            .iter()
+            .any(|other| other.name == self.name && self.modes.contains(&other.mode))
     }
 }
 
@@ -83,7 +87,9 @@ pub(crate) trait Triggers: Sync {
 
     /// Whether these triggers of the table note at least an INSERT, UPDATE or DELETE that names it.
     fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
-        EVENTS.iter().all(|event| log.trigger(event).is_among(present))
+        EVENTS
+            .iter()
+            .all(|event| log.trigger(event).is_among(present))
     }
 
     /// A query about a table, for a row if a trigger of Towpath's is in a state that fails the application's writes. It says why.
@@ -154,7 +160,9 @@ pub(crate) trait Triggers: Sync {
     /// Statements that delete exactly these runs of ids, and wait for no other entry.
     fn delete_runs(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
         let statement = |runs: &[(i64, i64)]| {
-            let runs = runs.iter().map(|(first, last)| format!("{id} BETWEEN {first} AND {last}"));
+            let runs = runs
+                .iter()
+                .map(|(first, last)| format!("{id} BETWEEN {first} AND {last}"));
             format!("DELETE FROM {table} WHERE {}", list(runs, " OR "))
         };
         runs.chunks(100).map(statement).collect()
@@ -162,7 +170,10 @@ pub(crate) trait Triggers: Sync {
 
     /// Statements as the database's own command-line client reads them.
     fn script(&self, statements: &[String]) -> String {
-        statements.iter().map(|statement| format!("{statement};\n\n")).collect()
+        statements
+            .iter()
+            .map(|statement| format!("{statement};\n\n"))
+            .collect()
     }
 }
 
@@ -191,13 +202,20 @@ pub(crate) struct StorageIds {
 impl Log {
     /// One on its own table that fires for ordinary writes.
     fn trigger(&self, suffix: &str) -> Trigger {
-        Trigger { name: format!("{}_{suffix}", self.name.name), table: self.of.clone(), modes: "OA" }
+        Trigger {
+            name: format!("{}_{suffix}", self.name.name),
+            table: self.of.clone(),
+            modes: "OA",
+        }
     }
 
     /// One item for each column, given its name in the change table.
     fn each(&self, item: impl Fn(String, &Column) -> String, between: &str) -> String {
         list(
-            self.columns.iter().enumerate().map(|(place, column)| item(format!("c{place}"), column)),
+            self.columns
+                .iter()
+                .enumerate()
+                .map(|(place, column)| item(format!("c{place}"), column)),
             between,
         )
     }

@@ -56,7 +56,11 @@ fn declared(column: &Column) -> &'static str {
 /// What is noted of the row called `row`.
 fn values(log: &Log, row: &str) -> String {
     let value = |column: &Column| {
-        let as_number = if column.declared.starts_with("bit") { " + 0" } else { "" };
+        let as_number = if column.declared.starts_with("bit") {
+            " + 0"
+        } else {
+            ""
+        };
         format!("{row}.{}{as_number}", ENGINE.quote(&column.name))
     };
     log.each(|_, column| value(column), ", ")
@@ -74,9 +78,16 @@ fn note(log: &Log, values: &str) -> String {
 
 /// Has statements run only if an update changes one of these columns.
 fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -> String {
-    let is_same =
-        |name: &String| format!("CAST(OLD.{0} AS BINARY) <=> CAST(NEW.{0} AS BINARY)", ENGINE.quote(name));
-    format!("IF NOT ({}) THEN\n    {statements}\n  END IF;", list(columns.map(is_same), " AND "))
+    let is_same = |name: &String| {
+        format!(
+            "CAST(OLD.{0} AS BINARY) <=> CAST(NEW.{0} AS BINARY)",
+            ENGINE.quote(name)
+        )
+    };
+    format!(
+        "IF NOT ({}) THEN\n    {statements}\n  END IF;",
+        list(columns.map(is_same), " AND ")
+    )
 }
 
 /// The statement that notes the rows that a chain leads to from the row called `row`.
@@ -88,11 +99,18 @@ fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
     let mut parent = row.to_owned();
     for (depth, key) in chain.keys.iter().enumerate() {
         let child = format!("t{depth}");
-        tables.push(format!("{} AS {child}", ENGINE.quote_table(&key.child.table)));
+        tables.push(format!(
+            "{} AS {child}",
+            ENGINE.quote_table(&key.child.table)
+        ));
         conditions.push(key.joins(&ENGINE, &child, &parent));
         parent = child;
     }
-    let rows = format!("FROM {} WHERE {}", tables.join(" STRAIGHT_JOIN "), conditions.join(" AND "));
+    let rows = format!(
+        "FROM {} WHERE {}",
+        tables.join(" STRAIGHT_JOIN "),
+        conditions.join(" AND ")
+    );
     if !chain.is_whole {
         let name = ENGINE.quote_table(&log.name);
         return format!(
@@ -121,43 +139,82 @@ fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
 fn own_definitions(log: &Log) -> impl Iterator<Item = Definition> {
     let [old, new] = ["OLD", "NEW"].map(|row| note(log, &values(log, row)));
     let moved = if_changed(log.columns.iter().map(|column| &column.name), &old);
-    EVENTS.into_iter().zip([new.clone(), format!("{moved}\n  {new}"), old]).map(|(event, body)| Definition {
-        trigger: log.trigger(event),
-        moment: format!("AFTER {}", event.to_uppercase()),
-        body,
-    })
+    EVENTS
+        .into_iter()
+        .zip([new.clone(), format!("{moved}\n  {new}"), old])
+        .map(|(event, body)| Definition {
+            trigger: log.trigger(event),
+            moment: format!("AFTER {}", event.to_uppercase()),
+            body,
+        })
 }
 
 /// Their names come from their text, so those of an earlier schema count as missing.
 fn cascade_definitions(log: &Log) -> Vec<Definition> {
-    let shared = TableName { schema: log.of.schema.clone().or(log.name.schema.clone()), ..log.of.clone() };
+    let shared = TableName {
+        schema: log.of.schema.clone().or(log.name.schema.clone()),
+        ..log.of.clone()
+    };
     // An update that changes what is noted of a row must note the row as it is afterwards too.
     let changes_noted = |chain: &&Chain| {
-        let changed = chain.keys.last().filter(|_| chain.is_whole).map_or(&[][..], |key| &key.child.columns);
-        log.columns.iter().any(|column| changed.contains(&column.name))
+        let changed = chain
+            .keys
+            .last()
+            .filter(|_| chain.is_whole)
+            .map_or(&[][..], |key| &key.child.columns);
+        log.columns
+            .iter()
+            .any(|column| changed.contains(&column.name))
     };
     let mut definitions = Vec::new();
-    for Cascade { ancestor, event, chains } in cascades::leading_to(&shared, &log.foreign_keys) {
+    for Cascade {
+        ancestor,
+        event,
+        chains,
+    } in cascades::leading_to(&shared, &log.foreign_keys)
+    {
         let on_update = |chain: &Chain, row| {
-            if_changed(chain.keys[0].parent.columns.iter(), &note_chain(log, chain, row))
+            if_changed(
+                chain.keys[0].parent.columns.iter(),
+                &note_chain(log, chain, row),
+            )
         };
         let bodies = match event {
             Event::Delete => vec![(
                 "BEFORE DELETE",
-                list(chains.iter().map(|chain| note_chain(log, chain, "OLD")), "\n  "),
+                list(
+                    chains.iter().map(|chain| note_chain(log, chain, "OLD")),
+                    "\n  ",
+                ),
             )],
             Event::Update => vec![
-                ("BEFORE UPDATE", list(chains.iter().map(|chain| on_update(chain, "OLD")), "\n  ")),
+                (
+                    "BEFORE UPDATE",
+                    list(chains.iter().map(|chain| on_update(chain, "OLD")), "\n  "),
+                ),
                 (
                     "AFTER UPDATE",
-                    list(chains.iter().filter(changes_noted).map(|chain| on_update(chain, "NEW")), "\n  "),
+                    list(
+                        chains
+                            .iter()
+                            .filter(changes_noted)
+                            .map(|chain| on_update(chain, "NEW")),
+                        "\n  ",
+                    ),
                 ),
             ],
         };
         for (moment, body) in bodies.into_iter().filter(|(_, body)| !body.is_empty()) {
             let suffix = format!("{:.8}", fingerprint(&(ancestor, moment, &body)));
-            let trigger = Trigger { table: ancestor.clone(), ..log.trigger(&suffix) };
-            definitions.push(Definition { trigger, moment: moment.into(), body });
+            let trigger = Trigger {
+                table: ancestor.clone(),
+                ..log.trigger(&suffix)
+            };
+            definitions.push(Definition {
+                trigger,
+                moment: moment.into(),
+                body,
+            });
         }
     }
     definitions
@@ -165,10 +222,19 @@ fn cascade_definitions(log: &Log) -> Vec<Definition> {
 
 /// InnoDB calls a table `schema/table`, and a partition `schema/table#p#name`, in the spelling of file names.
 fn is_stored_as(stored: &str, table: &TableName) -> bool {
-    let Some((schema, rest)) = stored.split_once('/') else { return false };
-    let name = rest.split('#').next().unwrap_or_default().trim_end_matches("@@@");
+    let Some((schema, rest)) = stored.split_once('/') else {
+        return false;
+    };
+    let name = rest
+        .split('#')
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches("@@@");
     is_file_name_of(name, &table.name)
-        && table.schema.as_ref().is_some_and(|ours| is_file_name_of(schema, ours))
+        && table
+            .schema
+            .as_ref()
+            .is_some_and(|ours| is_file_name_of(schema, ours))
 }
 
 /// A file name has `@` and four hexadecimal digits for each special character, but `@` and two signs for some letters.
@@ -177,16 +243,25 @@ fn is_file_name_of(stored: &str, name: &str) -> bool {
         if sign.is_ascii_alphanumeric() || sign == '_' {
             return rest.strip_prefix(|other: char| other.eq_ignore_ascii_case(&sign));
         }
-        let short = || rest.strip_prefix('@').filter(|_| sign.is_alphabetic())?.get(2..);
-        rest.strip_prefix(&format!("@{:04x}", u32::from(sign))).or_else(short)
+        let short = || {
+            rest.strip_prefix('@')
+                .filter(|_| sign.is_alphabetic())?
+                .get(2..)
+        };
+        rest.strip_prefix(&format!("@{:04x}", u32::from(sign)))
+            .or_else(short)
     });
     rest == Some("")
 }
 
 /// Its rights are on whole schemas, so they last when a table is renamed.
 fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
-    let grant =
-        |schema: &String| format!("GRANT SELECT, INSERT, TRIGGER ON {}.* TO {DEFINER}", ENGINE.quote(schema));
+    let grant = |schema: &String| {
+        format!(
+            "GRANT SELECT, INSERT, TRIGGER ON {}.* TO {DEFINER}",
+            ENGINE.quote(schema)
+        )
+    };
     [format!("CREATE USER IF NOT EXISTS {DEFINER} ACCOUNT LOCK")]
         .into_iter()
         .chain(schemas.iter().map(grant))
@@ -203,7 +278,10 @@ impl Triggers for MySql {
     }
 
     fn wanted(&self, log: &Log) -> Vec<Trigger> {
-        own_definitions(log).chain(cascade_definitions(log)).map(|definition| definition.trigger).collect()
+        own_definitions(log)
+            .chain(cascade_definitions(log))
+            .map(|definition| definition.trigger)
+            .collect()
     }
 
     /// Only an account that may read the list of accounts learns this.
@@ -245,13 +323,24 @@ impl Triggers for MySql {
             "SELECT 'x' FROM information_schema.user_privileges WHERE grantee = ? AND is_grantable = 'YES'
             HAVING sum(privilege_type IN ('CREATE USER', 'SELECT', 'INSERT', 'TRIGGER')) = 4
                 AND sum(privilege_type IN ('SET USER', 'SET_USER_ID', 'SET_ANY_DEFINER')) > 0";
-        Some(Definer { account: DEFINER, create: create_definer, is_allowed, lasting: "'root'@'localhost'" })
+        Some(Definer {
+            account: DEFINER,
+            create: create_definer,
+            is_allowed,
+            lasting: "'root'@'localhost'",
+        })
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
         let name = ENGINE.quote_table(&log.name);
-        let columns = log.each(|name, column| format!("{name} {} NULL", declared(column)), ", ");
-        let definer = log.definer.map(|account| format!(" DEFINER = {account}")).unwrap_or_default();
+        let columns = log.each(
+            |name, column| format!("{name} {} NULL", declared(column)),
+            ", ",
+        );
+        let definer = log
+            .definer
+            .map(|account| format!(" DEFINER = {account}"))
+            .unwrap_or_default();
         let mut statements = vec![
             // A trigger keeps the mode that it was made in, and a strict one would refuse a zero date.
             "SET sql_mode = '', NAMES utf8mb4".to_owned(),
@@ -259,9 +348,17 @@ impl Triggers for MySql {
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint AUTO_INCREMENT PRIMARY KEY, trail text, {columns}) ENGINE = InnoDB"
             ),
         ];
-        for Definition { trigger, moment, body } in own_definitions(log).chain(cascade_definitions(log)) {
+        for Definition {
+            trigger,
+            moment,
+            body,
+        } in own_definitions(log).chain(cascade_definitions(log))
+        {
             let table = ENGINE.quote_table(&trigger.table);
-            let trigger = ENGINE.quote_table(&TableName { name: trigger.name, ..trigger.table });
+            let trigger = ENGINE.quote_table(&TableName {
+                name: trigger.name,
+                ..trigger.table
+            });
             statements.push(format!("DROP TRIGGER IF EXISTS {trigger}"));
             // The errors are those of an unknown column, and of an unknown table.
             statements.push(format!(
@@ -291,7 +388,11 @@ END"
     }
 
     fn storage_ids(&self) -> Option<StorageIds> {
-        Some(StorageIds { query: self.storage_ids, right: "PROCESS ON *.*", is_of: is_stored_as })
+        Some(StorageIds {
+            query: self.storage_ids,
+            right: "PROCESS ON *.*",
+            is_of: is_stored_as,
+        })
     }
 
     /// The time of the last write has only seconds, so one that is recent counts as new each time.
@@ -312,16 +413,25 @@ END"
 
     /// A range, or a scan, would go on to the next entry, and wait if that is not committed.
     fn delete_runs(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
-        let mut ids = runs.iter().flat_map(|&(first, last)| first..=last).map(|id| id.to_string());
-        let lists =
-            std::iter::from_fn(|| Some(list(ids.by_ref().take(900), ",")).filter(|some| !some.is_empty()));
+        let mut ids = runs
+            .iter()
+            .flat_map(|&(first, last)| first..=last)
+            .map(|id| id.to_string());
+        let lists = std::iter::from_fn(|| {
+            Some(list(ids.by_ref().take(900), ",")).filter(|some| !some.is_empty())
+        });
         lists
-            .map(|some| format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {id} IN ({some})"))
+            .map(|some| {
+                format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {id} IN ({some})")
+            })
             .collect()
     }
 
     fn script(&self, statements: &[String]) -> String {
-        let statements: String = statements.iter().map(|statement| format!("{statement} //\n\n")).collect();
+        let statements: String = statements
+            .iter()
+            .map(|statement| format!("{statement} //\n\n"))
+            .collect();
         format!("DELIMITER //\n\n{statements}DELIMITER ;\n")
     }
 }

@@ -45,7 +45,10 @@ impl Triggers for Oracle {
                 "INSERT INTO {name} {} VALUES ((SELECT MAX(trail) FROM towpath_trail), {marks})",
                 log.filled()
             );
-            format!("EXECUTE IMMEDIATE '{}' USING {values};", insert.replace('\'', "''"))
+            format!(
+                "EXECUTE IMMEDIATE '{}' USING {values};",
+                insert.replace('\'', "''")
+            )
         };
         let mut statements = Vec::from(
             [
@@ -54,13 +57,20 @@ impl Triggers for Oracle {
             ]
             .map(|create| engine.if_absent(create)),
         );
-        let is_same =
-            log.each(|_, column| format!("{} = {}", value("OLD", column), value("NEW", column)), " AND ");
-        let moved =
-            format!("IF {is_same} THEN NULL; ELSE\n    {}\n  END IF;\n  {}", note("OLD"), note("NEW"));
+        let is_same = log.each(
+            |_, column| format!("{} = {}", value("OLD", column), value("NEW", column)),
+            " AND ",
+        );
+        let moved = format!(
+            "IF {is_same} THEN NULL; ELSE\n    {}\n  END IF;\n  {}",
+            note("OLD"),
+            note("NEW")
+        );
         for (event, body) in EVENTS.into_iter().zip([note("NEW"), moved, note("OLD")]) {
-            let trigger =
-                engine.quote_table(&TableName { name: log.trigger(event).name, ..log.name.clone() });
+            let trigger = engine.quote_table(&TableName {
+                name: log.trigger(event).name,
+                ..log.name.clone()
+            });
             let event = event.to_uppercase();
             // The error is that of a missing table. In a block, a compilation that fails is an error.
             statements.push(format!(
@@ -71,8 +81,9 @@ END;"
             ));
             let [compile, enable] = ["COMPILE", "ENABLE"]
                 .map(|verb| format!("ALTER TRIGGER {trigger} {verb}").replace('\'', "''"));
-            statements
-                .push(format!("BEGIN EXECUTE IMMEDIATE '{compile}'; EXECUTE IMMEDIATE '{enable}'; END;"));
+            statements.push(format!(
+                "BEGIN EXECUTE IMMEDIATE '{compile}'; EXECUTE IMMEDIATE '{enable}'; END;"
+            ));
         }
         statements
     }
@@ -122,6 +133,10 @@ END;"
     }
 
     fn script(&self, statements: &[String]) -> String {
-        statements.iter().map(|statement| format!("{statement}\n/\n\n")).chain(["COMMIT;\n".into()]).collect()
+        statements
+            .iter()
+            .map(|statement| format!("{statement}\n/\n\n"))
+            .chain(["COMMIT;\n".into()])
+            .collect()
     }
 }

@@ -30,7 +30,9 @@ fn literal(text: &str) -> String {
 
 /// The rows of [`Triggers::facts`] that start with this word.
 fn facts<'a>(log: &'a Log, word: &'a str) -> impl Iterator<Item = &'a Row> {
-    log.facts.iter().filter(move |row| row[0].to_string() == word)
+    log.facts
+        .iter()
+        .filter(move |row| row[0].to_string() == word)
 }
 
 fn has_relatives(log: &Log) -> bool {
@@ -59,7 +61,10 @@ fn function(log: &Log) -> String {
     let types_now = log.each(|_, column| type_now(column), ",\n    ");
     let types_then = log.each(|_, column| type_name(log, column), ", ");
     let is_unusable = |(column, number): (&Column, usize)| match needs_its_type(column) {
-        true => format!("types[{number}] IS DISTINCT FROM {}", type_name(log, column)),
+        true => format!(
+            "types[{number}] IS DISTINCT FROM {}",
+            type_name(log, column)
+        ),
         false => format!("types[{number}] IS NULL"),
     };
     let is_unusable = list(log.columns.iter().zip(1..).map(is_unusable), " OR ");
@@ -69,7 +74,13 @@ fn function(log: &Log) -> String {
     };
     let keys = log.each(|_, column| key(column), ", ");
     let row = |which| {
-        format!("(SELECT {})", log.each(|_, column| format!("{which}.{}", engine.quote(&column.name)), ", "))
+        format!(
+            "(SELECT {})",
+            log.each(
+                |_, column| format!("{which}.{}", engine.quote(&column.name)),
+                ", "
+            )
+        )
     };
     let [old, new] = ["OLD", "NEW"].map(row);
     let into = format!("INSERT INTO {name} {}", log.filled());
@@ -132,39 +143,63 @@ impl Triggers for Postgres {
     }
 
     fn wanted(&self, log: &Log) -> Vec<Trigger> {
-        let row = Trigger { modes: if has_relatives(log) { "A" } else { "RA" }, ..log.trigger("row") };
+        let row = Trigger {
+            modes: if has_relatives(log) { "A" } else { "RA" },
+            ..log.trigger("row")
+        };
         let events = EVENTS.into_iter().filter(|_| !has_relatives(log));
-        events.chain(["truncate"]).map(|event| log.trigger(event)).chain([row]).collect()
+        events
+            .chain(["truncate"])
+            .map(|event| log.trigger(event))
+            .chain([row])
+            .collect()
     }
 
     fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
         log.trigger("row").is_among(present)
-            || EVENTS.iter().all(|event| log.trigger(event).is_among(present))
+            || EVENTS
+                .iter()
+                .all(|event| log.trigger(event).is_among(present))
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
         let engine = postgres::Postgres;
         let name = engine.quote_table(&log.name);
         let table = engine.quote_table(&log.of);
-        let columns =
-            log.each(|name, column| name + if is_binary(column) { " bytea" } else { " text" }, ", ");
+        let columns = log.each(
+            |name, column| name + if is_binary(column) { " bytea" } else { " text" },
+            ", ",
+        );
         let mut statements = vec![
             format!(
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, trail text, {columns})"
             ),
             function(log),
         ];
-        let counter =
-            engine.quote_table(&TableName { name: format!("{}_id_seq", log.name.name), ..log.name.clone() });
+        let counter = engine.quote_table(&TableName {
+            name: format!("{}_id_seq", log.name.name),
+            ..log.name.clone()
+        });
         statements.extend(
-            self.readers(log).iter().map(|role| format!("GRANT SELECT ON {name}, {counter} TO {role}")),
+            self.readers(log)
+                .iter()
+                .map(|role| format!("GRANT SELECT ON {name}, {counter} TO {role}")),
         );
         let old = "OLD TABLE AS towpath_old";
         let new = "NEW TABLE AS towpath_new";
         for (suffix, event) in [
-            ("insert", format!("AFTER INSERT ON {table} REFERENCING {new}")),
-            ("update", format!("AFTER UPDATE ON {table} REFERENCING {old} {new}")),
-            ("delete", format!("AFTER DELETE ON {table} REFERENCING {old}")),
+            (
+                "insert",
+                format!("AFTER INSERT ON {table} REFERENCING {new}"),
+            ),
+            (
+                "update",
+                format!("AFTER UPDATE ON {table} REFERENCING {old} {new}"),
+            ),
+            (
+                "delete",
+                format!("AFTER DELETE ON {table} REFERENCING {old}"),
+            ),
             ("truncate", format!("BEFORE TRUNCATE ON {table}")),
         ] {
             let trigger = log.trigger(suffix).name;
@@ -176,10 +211,17 @@ impl Triggers for Postgres {
             }
         }
         let children = facts(log, "child").map(|row| {
-            engine.quote_table(&TableName { schema: Some(row[1].to_string()), name: row[2].to_string() })
+            engine.quote_table(&TableName {
+                schema: Some(row[1].to_string()),
+                name: row[2].to_string(),
+            })
         });
         let trigger = log.trigger("row").name;
-        let mode = if has_relatives(log) { "ALWAYS" } else { "REPLICA" };
+        let mode = if has_relatives(log) {
+            "ALWAYS"
+        } else {
+            "REPLICA"
+        };
         for table in [table].into_iter().chain(children) {
             statements.extend([
                 format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"),

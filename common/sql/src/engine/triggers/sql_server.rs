@@ -33,15 +33,31 @@ impl Triggers for SqlServer {
         let keys = log.each(|_, column| engine.select(column, false), ", ");
         let note = |rows: &&str| {
             let trail = "CONVERT(nvarchar(4000), SESSION_CONTEXT(N'towpath_trail'))";
-            format!("  INSERT INTO {name} {} SELECT {trail}, {keys} FROM {rows} kept;\n", log.filled())
+            format!(
+                "  INSERT INTO {name} {} SELECT {trail}, {keys} FROM {rows} kept;\n",
+                log.filled()
+            )
         };
-        let create =
-            format!("CREATE TABLE {name} (id bigint IDENTITY PRIMARY KEY, trail nvarchar(4000), {columns})");
+        let create = format!(
+            "CREATE TABLE {name} (id bigint IDENTITY PRIMARY KEY, trail nvarchar(4000), {columns})"
+        );
         let mut statements = vec![engine.if_absent(create)];
-        for (event, rows) in EVENTS.iter().zip([&["inserted"][..], &["deleted", "inserted"], &["deleted"]]) {
-            let (trigger, event) =
-                (TableName { name: log.trigger(event).name, ..log.of.clone() }, event.to_uppercase());
-            let (trigger, body) = (engine.quote_table(&trigger), String::from_iter(rows.iter().map(note)));
+        for (event, rows) in
+            EVENTS
+                .iter()
+                .zip([&["inserted"][..], &["deleted", "inserted"], &["deleted"]])
+        {
+            let (trigger, event) = (
+                TableName {
+                    name: log.trigger(event).name,
+                    ..log.of.clone()
+                },
+                event.to_uppercase(),
+            );
+            let (trigger, body) = (
+                engine.quote_table(&trigger),
+                String::from_iter(rows.iter().map(note)),
+            );
             statements.push(format!("CREATE OR ALTER TRIGGER {trigger} ON {table} WITH EXECUTE AS SELF AFTER {event} AS BEGIN\n  SET NOCOUNT ON;\n{body}END"));
         }
         statements
@@ -71,6 +87,9 @@ impl Triggers for SqlServer {
     }
 
     fn script(&self, statements: &[String]) -> String {
-        statements.iter().map(|statement| format!("{statement}\nGO\n\n")).collect()
+        statements
+            .iter()
+            .map(|statement| format!("{statement}\nGO\n\n"))
+            .collect()
     }
 }

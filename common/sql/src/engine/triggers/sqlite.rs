@@ -28,7 +28,10 @@ struct Part {
 
 /// The statement that notes the columns of the row called `row`, without its end.
 fn note(log: &Log, row: &str) -> String {
-    let values = log.each(|_, column| format!("{row}.{}", ENGINE.quote(&column.name)), ", ");
+    let values = log.each(
+        |_, column| format!("{row}.{}", ENGINE.quote(&column.name)),
+        ", ",
+    );
     format!(
         "INSERT INTO {} {} SELECT (SELECT trail FROM towpath_trail), {values}",
         log.name.name,
@@ -44,16 +47,21 @@ fn terms(create: &str) -> (Vec<String>, &str) {
     let mut start = 0;
     for (at, sign) in create.char_indices() {
         match (sign, depth) {
-            _ if closing_quote.is_some() => closing_quote = closing_quote.filter(|closing| *closing != sign),
+            _ if closing_quote.is_some() => {
+                closing_quote = closing_quote.filter(|closing| *closing != sign)
+            }
             ('\'' | '"' | '`', _) => closing_quote = Some(sign),
             ('[', _) => closing_quote = Some(']'),
             ('(', 0) => (depth, start) = (1, at + 1),
             ('(', _) => depth += 1,
             (',' | ')', 1) => {
                 let term = create[start..at].trim();
-                let is_order =
-                    |word: &str| word.eq_ignore_ascii_case("asc") || word.eq_ignore_ascii_case("desc");
-                let unordered = term.rsplit_once(char::is_whitespace).filter(|(_, last)| is_order(last));
+                let is_order = |word: &str| {
+                    word.eq_ignore_ascii_case("asc") || word.eq_ignore_ascii_case("desc")
+                };
+                let unordered = term
+                    .rsplit_once(char::is_whitespace)
+                    .filter(|(_, last)| is_order(last));
                 terms.push(unordered.map_or(term, |(term, _)| term).to_owned());
                 start = at + 1;
                 if sign == ')' {
@@ -71,8 +79,10 @@ fn terms(create: &str) -> (Vec<String>, &str) {
 fn index(rows: &[Row]) -> Index {
     let create = rows[0][3].to_string();
     let (terms, rest) = terms(&create);
-    let condition =
-        rest.to_ascii_lowercase().find("where").map(|at| rest[at + "where".len()..].trim().to_owned());
+    let condition = rest
+        .to_ascii_lowercase()
+        .find("where")
+        .map(|at| rest[at + "where".len()..].trim().to_owned());
     let part = |(place, row): (usize, &Row)| Part {
         term: match &row[1] {
             Value::Null => terms.get(place).cloned().unwrap_or("NULL".into()),
@@ -80,7 +90,10 @@ fn index(rows: &[Row]) -> Index {
         },
         collation: row[2].to_string(),
     };
-    Index { parts: rows.iter().enumerate().map(part).collect(), condition }
+    Index {
+        parts: rows.iter().enumerate().map(part).collect(),
+        condition,
+    }
 }
 
 /// Whether an expression has this column's name in it.
@@ -95,17 +108,31 @@ fn names(term: &str, column: &str) -> bool {
 
 /// The statements that note the rows with which the row NEW collides, unless their own entry says as much.
 fn collisions(log: &Log) -> String {
-    let (columns, indexes): (Vec<Row>, Vec<Row>) =
-        log.facts.iter().cloned().partition(|row| row[0] == Value::Null);
+    let (columns, indexes): (Vec<Row>, Vec<Row>) = log
+        .facts
+        .iter()
+        .cloned()
+        .partition(|row| row[0] == Value::Null);
     let is_noted_anyway = |parts: &Vec<Part>| {
-        let is_exact =
-            |name: String| parts.iter().any(|part| part.term == name && part.collation == "BINARY");
-        log.columns.iter().all(|column| is_exact(ENGINE.quote(&column.name)))
+        let is_exact = |name: String| {
+            parts
+                .iter()
+                .any(|part| part.term == name && part.collation == "BINARY")
+        };
+        log.columns
+            .iter()
+            .all(|column| is_exact(ENGINE.quote(&column.name)))
     };
     let table = ENGINE.quote(&log.of.name);
     let of_new = |term: &str| {
-        let used = columns.iter().map(|row| row[1].to_string()).filter(|name| names(term, name));
-        let new = list(used.map(|name| format!(", NEW.{0} AS {0}", ENGINE.quote(&name))), "");
+        let used = columns
+            .iter()
+            .map(|row| row[1].to_string())
+            .filter(|name| names(term, name));
+        let new = list(
+            used.map(|name| format!(", NEW.{0} AS {0}", ENGINE.quote(&name))),
+            "",
+        );
         format!("(SELECT {term} FROM (SELECT 0{new}) AS {table})")
     };
     // A partial index serves only a query that has its condition, and its terms may fail for a row that does not meet that.
@@ -118,23 +145,44 @@ fn collisions(log: &Log) -> String {
             };
             format!("({term}) COLLATE {} = {new}", ENGINE.quote(collation))
         };
-        let conditions = list(condition.clone().into_iter().chain(parts.iter().map(collides)), " AND ");
+        let conditions = list(
+            condition
+                .clone()
+                .into_iter()
+                .chain(parts.iter().map(collides)),
+            " AND ",
+        );
         format!("{} FROM {table} WHERE {conditions}", note(log, &table))
     };
     let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(index);
-    list(indexes.filter(|index| !is_noted_anyway(&index.parts)).map(statement), ";\n  ")
+    list(
+        indexes
+            .filter(|index| !is_noted_anyway(&index.parts))
+            .map(statement),
+        ";\n  ",
+    )
 }
 
 /// Each trigger with when it fires, and its body. Those for collisions are named by their text, which a new index changes.
 fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
     let differs = log.each(
-        |_, column| format!("OLD.{0} IS NOT NEW.{0} COLLATE BINARY", ENGINE.quote(&column.name)),
+        |_, column| {
+            format!(
+                "OLD.{0} IS NOT NEW.{0} COLLATE BINARY",
+                ENGINE.quote(&column.name)
+            )
+        },
         " OR ",
     );
     let [old, new] = ["OLD", "NEW"].map(|row| note(log, row));
     let bodies = [new.clone(), format!("{old} WHERE {differs};\n  {new}"), old];
-    let after =
-        |(event, body): (&str, String)| (log.trigger(event), format!("AFTER {}", event.to_uppercase()), body);
+    let after = |(event, body): (&str, String)| {
+        (
+            log.trigger(event),
+            format!("AFTER {}", event.to_uppercase()),
+            body,
+        )
+    };
     let collisions = collisions(log);
     let before = |moment: &str| {
         (
@@ -143,8 +191,15 @@ fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
             collisions.clone(),
         )
     };
-    let moments = ["BEFORE INSERT", "BEFORE UPDATE"].into_iter().filter(|_| !collisions.is_empty());
-    EVENTS.into_iter().zip(bodies).map(after).chain(moments.map(before)).collect()
+    let moments = ["BEFORE INSERT", "BEFORE UPDATE"]
+        .into_iter()
+        .filter(|_| !collisions.is_empty());
+    EVENTS
+        .into_iter()
+        .zip(bodies)
+        .map(after)
+        .chain(moments.map(before))
+        .collect()
 }
 
 impl Triggers for Sqlite {
@@ -170,7 +225,10 @@ impl Triggers for Sqlite {
     }
 
     fn wanted(&self, log: &Log) -> Vec<Trigger> {
-        definitions(log).into_iter().map(|(trigger, ..)| trigger).collect()
+        definitions(log)
+            .into_iter()
+            .map(|(trigger, ..)| trigger)
+            .collect()
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
@@ -185,7 +243,9 @@ impl Triggers for Sqlite {
         ];
         for (Trigger { name, .. }, moment, body) in definitions(log) {
             statements.push(format!("DROP TRIGGER IF EXISTS {name}"));
-            statements.push(format!("CREATE TRIGGER {name} {moment} ON {table} BEGIN\n  {body};\nEND"));
+            statements.push(format!(
+                "CREATE TRIGGER {name} {moment} ON {table} BEGIN\n  {body};\nEND"
+            ));
         }
         statements
     }

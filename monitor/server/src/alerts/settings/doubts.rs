@@ -6,8 +6,10 @@ use towpath_words::Voice;
 pub(super) fn of_rule(rule: &Rule, voice: Voice) -> Option<&'static str> {
     use Metric::*;
     let thresholds = || rule.thresholds.into_iter().flatten();
-    let is_flag =
-        matches!(rule.metric, ProcessMissing | ShareHalted | SubscriptionStalled | SubscriptionEnded);
+    let is_flag = matches!(
+        rule.metric,
+        ProcessMissing | ShareHalted | SubscriptionStalled | SubscriptionEnded
+    );
     if rule.below {
         None
     } else if is_flag && thresholds().any(|threshold| threshold > 1.0) {
@@ -15,7 +17,11 @@ pub(super) fn of_rule(rule: &Rule, voice: Voice) -> Option<&'static str> {
     } else if thresholds().any(|threshold| threshold == 0.0) {
         Some(voice.say("a threshold of 0 is always reached, so the alert would never end"))
     } else if thresholds().any(|threshold| rule.margin.is_some_and(|margin| margin > threshold)) {
-        Some(voice.say("the recovery margin is larger than a threshold, so the alert would never end"))
+        Some(
+            voice.say(
+                "the recovery margin is larger than a threshold, so the alert would never end",
+            ),
+        )
     } else {
         None
     }

@@ -48,7 +48,10 @@ pub(super) fn conflict(why: String) -> Refusal {
 }
 
 fn not_found(voice: Voice) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, voice.say("There is no such setting that was made in the console."))
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        voice.say("There is no such setting that was made in the console."),
+    )
 }
 
 impl Target {
@@ -56,20 +59,27 @@ impl Target {
     fn owner<'a>(&'a self, scope: &'a AccessScope, voice: Voice) -> Answer<Option<&'a str>> {
         let named = self.organisation.as_deref().filter(|name| !name.is_empty());
         let owner = match scope.organisation() {
-            Some(own) if named.is_some_and(|named| named != own.name) => return Err(not_found(voice)),
+            Some(own) if named.is_some_and(|named| named != own.name) => {
+                return Err(not_found(voice));
+            }
             Some(own) => Some(own.name.as_str()),
             None => named,
         };
         if owner.is_some() && self.kind == Kind::Channel {
-            let why =
-                voice.say("Channels belong to the whole network. Ask an admin who has no organisation.");
+            let why = voice
+                .say("Channels belong to the whole network. Ask an admin who has no organisation.");
             return Err(Refusal::new(StatusCode::FORBIDDEN, why));
         }
         Ok(owner)
     }
 
     /// The entry as it is now, provided that this is as the caller saw it.
-    fn find<'a>(&self, setup: &'a Setup, owner: Option<&str>, voice: Voice) -> Answer<Option<&'a Entry>> {
+    fn find<'a>(
+        &self,
+        setup: &'a Setup,
+        owner: Option<&str>,
+        voice: Voice,
+    ) -> Answer<Option<&'a Entry>> {
         let Some(id) = &self.id else { return Ok(None) };
         match (setup.entry(owner, self.kind, id), self.revision) {
             (Some(entry), _) if entry.origin == Origin::File => Err(set_in_file(entry, voice)),
@@ -86,7 +96,10 @@ impl Target {
 }
 
 fn set_in_file(entry: &Entry, voice: Voice) -> Refusal {
-    conflict(voice.count("The config file sets {n}; change it there.", entry.title(voice)))
+    conflict(voice.count(
+        "The config file sets {n}; change it there.",
+        entry.title(voice),
+    ))
 }
 
 /// The field that tells one entry of this kind from another.
@@ -107,19 +120,28 @@ fn check_is_free(
     voice: Voice,
 ) -> Answer<()> {
     // Two mount points may differ in their letter case alone.
-    let folded = |id: &str| if new.kind == Kind::Rule { id.to_owned() } else { id.to_lowercase() };
+    let folded = |id: &str| {
+        if new.kind == Kind::Rule {
+            id.to_owned()
+        } else {
+            id.to_lowercase()
+        }
+    };
     if old.is_some_and(|old| old.id == new.id) {
         return Ok(());
     }
     let mut others = setup.entries_of(new.organisation.as_deref(), new.kind);
-    let taken =
-        others.find(|other| folded(&other.id) == folded(&new.id) && old.is_none_or(|old| old.id != other.id));
+    let taken = others.find(|other| {
+        folded(&other.id) == folded(&new.id) && old.is_none_or(|old| old.id != other.id)
+    });
     let refusal = match taken {
         None => return Ok(()),
         Some(other) if other.origin == Origin::File => set_in_file(other, voice),
         // A program may set a general rule without knowing which are built in.
         Some(other) if other.origin == Origin::Usual && !asks_first => return Ok(()),
-        Some(other) => conflict(voice.count("There is {n} already; edit that one.", other.title(voice))),
+        Some(other) => {
+            conflict(voice.count("There is {n} already; edit that one.", other.title(voice)))
+        }
     };
     Err(refusal.of_field(identifying_field(new.kind)))
 }
@@ -127,25 +149,48 @@ fn check_is_free(
 /// An organisation names only its own nodes, and expects only what it sends or receives. Another's node or share
 /// gets the same answer as one that does not exist.
 fn check_is_within(one: &Alerting, own: &Organisation, voice: Voice) -> Answer<()> {
-    let nodes = (one.rules.iter().flat_map(|rule| &rule.node).map(|node| ("node", node)))
-        .chain(one.expectations.iter().flat_map(|one| &one.at).map(|node| ("at", node)))
-        .chain(one.contacts.iter().flat_map(|contact| &contact.nodes).map(|node| ("nodes", node)));
+    let nodes = (one
+        .rules
+        .iter()
+        .flat_map(|rule| &rule.node)
+        .map(|node| ("node", node)))
+    .chain(
+        one.expectations
+            .iter()
+            .flat_map(|one| &one.at)
+            .map(|node| ("at", node)),
+    )
+    .chain(
+        one.contacts
+            .iter()
+            .flat_map(|contact| &contact.nodes)
+            .map(|node| ("nodes", node)),
+    );
     for (field, node) in nodes {
         if !own.nodes.contains(node) {
             return Err(
-                Refusal::mistaken(voice.count("Your organisation has no node {n}.", node)).of_field(field)
+                Refusal::mistaken(voice.count("Your organisation has no node {n}.", node))
+                    .of_field(field),
             );
         }
     }
-    for expectation in one.expectations.iter().filter(|one| !own.nodes.contains(&one.share.source)) {
+    for expectation in one
+        .expectations
+        .iter()
+        .filter(|one| !own.nodes.contains(&one.share.source))
+    {
         if !own.subscribed.contains(&expectation.share) {
-            let why =
-                voice.count("Your organisation neither sends nor receives a share {n}.", &expectation.share);
+            let why = voice.count(
+                "Your organisation neither sends nor receives a share {n}.",
+                &expectation.share,
+            );
             return Err(Refusal::mistaken(why).of_field("share"));
         }
         if expectation.at.is_none() {
-            return Err(Refusal::mistaken(voice.say("Name the node of yours that must have saved it."))
-                .of_field("at"));
+            return Err(Refusal::mistaken(
+                voice.say("Name the node of yours that must have saved it."),
+            )
+            .of_field("at"));
         }
     }
     Ok(())
@@ -154,20 +199,33 @@ fn check_is_within(one: &Alerting, own: &Organisation, voice: Voice) -> Answer<(
 /// Writes lengths of time that were typed in Chinese as the reader takes them, and drops empty values.
 fn normalise(kind: Kind, values: &mut Values, voice: Voice) {
     values.retain(|_, value| !value.is_null() && value != "");
-    let metric = values.get("metric").and_then(|metric| metric.as_str()?.parse::<Metric>().ok());
-    let has_times = kind == Kind::Rule && metric.is_some_and(|metric| metric.unit() == Unit::Seconds);
-    let in_english = |text: &str| Some(humantime::format_duration(voice.duration(text).ok()?).to_string());
+    let metric = values
+        .get("metric")
+        .and_then(|metric| metric.as_str()?.parse::<Metric>().ok());
+    let has_times =
+        kind == Kind::Rule && metric.is_some_and(|metric| metric.unit() == Unit::Seconds);
+    let in_english =
+        |text: &str| Some(humantime::format_duration(voice.duration(text).ok()?).to_string());
     for (key, value) in values {
-        let Some(text) = value.as_str().filter(|text| !text.is_ascii()).map(towpath_words::half_width) else {
+        let Some(text) = value
+            .as_str()
+            .filter(|text| !text.is_ascii())
+            .map(towpath_words::half_width)
+        else {
             continue;
         };
         let read = match key.as_str() {
             "for" | "after" | "every" | "timeout" => in_english(&text),
-            "minor" | "major" | "critical" | "margin" if has_times => in_english(&text).or(Some(text)),
+            "minor" | "major" | "critical" | "margin" if has_times => {
+                in_english(&text).or(Some(text))
+            }
             "minor" | "major" | "critical" | "margin" if kind == Kind::Rule => Some(text),
             "phone" | "by" => Some(text),
             "rate" => text.split_once('/').and_then(|(pages, per)| {
-                Some(format!("{pages}/{}", in_english(per).or_else(|| in_english(&format!("1{per}")))?))
+                Some(format!(
+                    "{pages}/{}",
+                    in_english(per).or_else(|| in_english(&format!("1{per}")))?
+                ))
             }),
             _ => None,
         };
@@ -180,7 +238,11 @@ fn normalise(kind: Kind, values: &mut Values, voice: Voice) {
 impl Monitor {
     /// Adds a setting, or puts it in the place of the one that the edit names.
     pub(crate) async fn set(&self, scope: &AccessScope, edit: Edit, voice: Voice) -> Answer<Saved> {
-        let Edit { target, mut values, asks_first } = edit;
+        let Edit {
+            target,
+            mut values,
+            asks_first,
+        } = edit;
         let kind = target.kind;
         let _editing = self.editing.lock().await;
         let setup = self.setup();
@@ -200,22 +262,33 @@ impl Monitor {
             .map_err(|mistakes| advice::refusal(kind, &mistakes, voice))?;
         let entry = Entry {
             organisation: owner.map(str::to_owned),
-            revision: Utc::now().timestamp_millis().max(old.map_or(0, |old| old.revision + 1)),
+            revision: Utc::now()
+                .timestamp_millis()
+                .max(old.map_or(0, |old| old.revision + 1)),
             values,
-            ..Entry::all_of(&one, Origin::Console).pop().context("the reader made nothing of it")?
+            ..Entry::all_of(&one, Origin::Console)
+                .pop()
+                .context("the reader made nothing of it")?
         };
-        let owners_scope =
-            owner.map_or(AccessScope::Network, |owner| self.directory.register().scope_of(owner));
+        let owners_scope = owner.map_or(AccessScope::Network, |owner| {
+            self.directory.register().scope_of(owner)
+        });
         if let Some(organisation) = owners_scope.organisation() {
             check_is_within(&one, organisation, voice)?;
         }
         check_is_free(&setup, &entry, old, asks_first, voice)?;
         let renamed = old.filter(|old| old.id != entry.id);
-        let followers =
-            renamed.map(|old| setup.follow_rename(old, &entry, voice)).transpose()?.unwrap_or_default();
+        let followers = renamed
+            .map(|old| setup.follow_rename(old, &entry, voice))
+            .transpose()?
+            .unwrap_or_default();
         let warnings = self.warnings(&setup, &one, &owners_scope, voice).await;
         if asks_first && !warnings.is_empty() {
-            let question = format!("{}\n\n{}", warnings.join("\n"), voice.say("Save it all the same?"));
+            let question = format!(
+                "{}\n\n{}",
+                warnings.join("\n"),
+                voice.say("Save it all the same?")
+            );
             return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, question));
         }
 
@@ -233,7 +306,9 @@ impl Monitor {
         self.put_in_force(new_setup, &mut board).await?;
         Ok(Saved {
             old: old.map(Entry::without_secrets),
-            changed_keys: old.map(|old| entry.keys_changed_from(old)).unwrap_or_default(),
+            changed_keys: old
+                .map(|old| entry.keys_changed_from(old))
+                .unwrap_or_default(),
             entry: entry.without_secrets(),
             warnings,
         })
@@ -251,16 +326,31 @@ impl Monitor {
         let board = self.board.lock().await;
         let mut flaws = Network::new(&setup.config, &board.nodes, scope, voice).unknown_names(one);
         flaws.extend(flaws::unknown_recipients(roster, one, voice));
-        let doubts = one.rules.iter().filter_map(|rule| doubts::of_rule(rule, voice)).map(str::to_owned);
-        flaws.into_iter().map(|flaw| flaw.text).chain(doubts).collect()
+        let doubts = one
+            .rules
+            .iter()
+            .filter_map(|rule| doubts::of_rule(rule, voice))
+            .map(str::to_owned);
+        flaws
+            .into_iter()
+            .map(|flaw| flaw.text)
+            .chain(doubts)
+            .collect()
     }
 
     /// Returns what was removed.
-    pub(crate) async fn unset(&self, scope: &AccessScope, target: Target, voice: Voice) -> Answer<Entry> {
+    pub(crate) async fn unset(
+        &self,
+        scope: &AccessScope,
+        target: Target,
+        voice: Voice,
+    ) -> Answer<Entry> {
         let _editing = self.editing.lock().await;
         let setup = self.setup();
         let found = target.find(&setup, target.owner(scope, voice)?, voice)?;
-        let entry = found.filter(|entry| entry.origin == Origin::Console).ok_or_else(|| not_found(voice))?;
+        let entry = found
+            .filter(|entry| entry.origin == Origin::Console)
+            .ok_or_else(|| not_found(voice))?;
         setup.check_unused(entry, voice)?;
         self.node.store.commit([entry.removal()]).await?;
         self.take_on(&setup.config).await?;

@@ -44,7 +44,10 @@ impl Entry {
             kind: serde_json::from_value(row.try_get::<&str, _>("kind")?.into())?,
             id: row.try_get("id")?,
             origin: Origin::Console,
-            organisation: row.try_get("organisation").ok().filter(|name: &String| !name.is_empty()),
+            organisation: row
+                .try_get("organisation")
+                .ok()
+                .filter(|name: &String| !name.is_empty()),
             revision: row.try_get("revision").unwrap_or(1),
             values: serde_json::from_str(row.try_get("body")?)?,
         })
@@ -60,7 +63,9 @@ impl Entry {
 
     pub(super) fn insertion(&self) -> Query {
         let body = Value::from(self.values.clone()).to_string();
-        self.query("REPLACE INTO console_settings VALUES (?, ?, ?, ?, ?)").bind(self.revision).bind(body)
+        self.query("REPLACE INTO console_settings VALUES (?, ?, ?, ?, ?)")
+            .bind(self.revision)
+            .bind(body)
     }
 
     pub(super) fn removal(&self) -> Query {
@@ -86,10 +91,13 @@ impl Entry {
             Kind::Channel => voice.count("the channel “{n}”", &self.id),
             Kind::Escalation => {
                 let (level, after) = self.id.split_once(' ').unwrap_or_default();
-                let level =
-                    Level::ALL.into_iter().find(|known| known.name() == level).unwrap_or(Level::Major);
-                let after =
-                    voice.duration(after).map_or(after.to_owned(), |after| voice.span(after.as_secs_f64()));
+                let level = Level::ALL
+                    .into_iter()
+                    .find(|known| known.name() == level)
+                    .unwrap_or(Level::Major);
+                let after = voice
+                    .duration(after)
+                    .map_or(after.to_owned(), |after| voice.span(after.as_secs_f64()));
                 voice.fill(
                     "the escalation of “{level}” alerts after {after}",
                     &[("level", &voice.level(level)), ("after", &after)],
@@ -104,8 +112,10 @@ impl Entry {
 
     /// The keys whose values differ from those before, secrets too.
     pub(super) fn keys_changed_from(&self, old: &Self) -> Vec<String> {
-        let keys = std::collections::BTreeSet::from_iter(old.values.keys().chain(self.values.keys()));
-        let differs = |key: &&String| old.values.get(*key).map(plain) != self.values.get(*key).map(plain);
+        let keys =
+            std::collections::BTreeSet::from_iter(old.values.keys().chain(self.values.keys()));
+        let differs =
+            |key: &&String| old.values.get(*key).map(plain) != self.values.get(*key).map(plain);
         keys.into_iter().filter(differs).cloned().collect()
     }
 
@@ -115,23 +125,59 @@ impl Entry {
     }
 
     pub(super) fn all_of(alerting: &Alerting, origin: Origin) -> Vec<Self> {
-        let all = (alerting.rules.iter().map(|one| (Kind::Rule, one.id(), rule(one))))
-            .chain(alerting.expectations.iter().map(|one| (Kind::Expect, one.name.clone(), expectation(one))))
-            .chain(alerting.contacts.iter().map(|one| (Kind::Contact, one.name.clone(), contact(one))))
-            .chain(alerting.escalations.iter().map(|one| (Kind::Escalation, one.id(), escalation(one))))
-            .chain(alerting.channels.iter().map(|one| (Kind::Channel, one.name.to_string(), channel(one))));
+        let all = (alerting
+            .rules
+            .iter()
+            .map(|one| (Kind::Rule, one.id(), rule(one))))
+        .chain(
+            alerting
+                .expectations
+                .iter()
+                .map(|one| (Kind::Expect, one.name.clone(), expectation(one))),
+        )
+        .chain(
+            alerting
+                .contacts
+                .iter()
+                .map(|one| (Kind::Contact, one.name.clone(), contact(one))),
+        )
+        .chain(
+            alerting
+                .escalations
+                .iter()
+                .map(|one| (Kind::Escalation, one.id(), escalation(one))),
+        )
+        .chain(
+            alerting
+                .channels
+                .iter()
+                .map(|one| (Kind::Channel, one.name.to_string(), channel(one))),
+        );
         let entries = all.map(|(kind, id, values)| {
             let mut values = values.as_object().cloned().unwrap_or_default();
             values.retain(|_, value| !value.is_null() && *value != json!([]));
-            Self { kind, id, origin, organisation: None, revision: 0, values }
+            Self {
+                kind,
+                id,
+                origin,
+                organisation: None,
+                revision: 0,
+                values,
+            }
         });
         entries.collect()
     }
 
     fn is_secret(&self, key: &str) -> bool {
-        let has_key_in_url = self.values.get("kind").and_then(Value::as_str).is_some_and(|kind| {
-            ["wecom-robot", "webhook"].iter().any(|known| known.eq_ignore_ascii_case(kind.trim()))
-        });
+        let has_key_in_url = self
+            .values
+            .get("kind")
+            .and_then(Value::as_str)
+            .is_some_and(|kind| {
+                ["wecom-robot", "webhook"]
+                    .iter()
+                    .any(|known| known.eq_ignore_ascii_case(kind.trim()))
+            });
         key == "secret" || (key == "url" && has_key_in_url)
     }
 
@@ -141,7 +187,12 @@ impl Entry {
 
     pub(super) fn without_secrets(&self) -> Self {
         let values = self.values.iter().filter(|(key, _)| !self.is_secret(key));
-        Self { values: values.map(|(key, value)| (key.clone(), value.clone())).collect(), ..self.clone() }
+        Self {
+            values: values
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+            ..self.clone()
+        }
     }
 }
 
@@ -150,9 +201,12 @@ fn plain(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
         Value::Array(values) => Vec::from_iter(values.iter().map(plain)).join(", "),
-        Value::Object(fields) => {
-            Vec::from_iter(fields.iter().map(|(key, value)| format!("{key}={}", plain(value)))).join(", ")
-        }
+        Value::Object(fields) => Vec::from_iter(
+            fields
+                .iter()
+                .map(|(key, value)| format!("{key}={}", plain(value))),
+        )
+        .join(", "),
         other => other.to_string(),
     }
 }
@@ -172,9 +226,16 @@ fn rule(rule: &Rule) -> Value {
 
 fn expectation(one: &Expectation) -> Value {
     let (count, by, days_back, every) = match one.due {
-        Due::Daily { count, by, days_back } => {
-            (Some(count), Some(by.to_string()), Some(days_back).filter(|&days| days > 0), None)
-        }
+        Due::Daily {
+            count,
+            by,
+            days_back,
+        } => (
+            Some(count),
+            Some(by.to_string()),
+            Some(days_back).filter(|&days| days > 0),
+            None,
+        ),
         Due::Every(every) => (None, None, None, span(every)),
     };
     json!({
@@ -185,8 +246,10 @@ fn expectation(one: &Expectation) -> Value {
 }
 
 fn contact(contact: &Contact) -> Value {
-    let ([minor, major, critical], shares) =
-        (&contact.channels, Vec::from_iter(contact.shares.iter().map(ToString::to_string)));
+    let ([minor, major, critical], shares) = (
+        &contact.channels,
+        Vec::from_iter(contact.shares.iter().map(ToString::to_string)),
+    );
     let mut values = json!({
         "name": contact.name, "language": contact.language, "nodes": contact.nodes, "shares": shares,
         "minor": minor, "major": major, "critical": critical,

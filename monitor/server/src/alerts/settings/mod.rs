@@ -46,8 +46,13 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Rule, Self::Expect, Self::Contact, Self::Escalation, Self::Channel];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Rule,
+        Self::Expect,
+        Self::Contact,
+        Self::Escalation,
+        Self::Channel,
+    ];
 
     pub(crate) fn name(self) -> &'static str {
         ["rule", "expect", "contact", "escalation", "channel"][self as usize]
@@ -74,7 +79,9 @@ pub(crate) struct Setup {
 
 /// The name by which an organisation's expectation or contact goes among those of all. No name has a comma.
 pub(super) fn qualified(name: &str, organisation: Option<&str>) -> String {
-    organisation.map_or(name.to_owned(), |organisation| format!("{name}, {organisation}"))
+    organisation.map_or(name.to_owned(), |organisation| {
+        format!("{name}, {organisation}")
+    })
 }
 
 pub(super) fn unqualified(name: &str) -> &str {
@@ -100,7 +107,11 @@ fn usual_rules(config: &Config) -> Result<Alerting> {
     let mut usual = usual.map_err(|mistakes| anyhow::anyhow!(advice::in_one_cause(&mistakes)))?;
     usual.rules.push(Rule {
         metric: Metric::BrokerOutageSeconds,
-        thresholds: [None, None, Some(config.health.page_after.as_secs_f64().max(1.0))],
+        thresholds: [
+            None,
+            None,
+            Some(config.health.page_after.as_secs_f64().max(1.0)),
+        ],
         duration: Default::default(),
         margin: None,
         ..usual.rules[0].clone()
@@ -110,17 +121,29 @@ fn usual_rules(config: &Config) -> Result<Alerting> {
 
 impl Setup {
     pub(crate) async fn load(config: &Config, state: &SqlitePool, owners: Owners) -> Result<Self> {
-        let rows = sqlx::query("SELECT * FROM console_settings ORDER BY kind, id").fetch_all(state).await?;
-        Self::new(config, rows.iter().map(Entry::of_row).collect::<Result<_>>()?, owners)
+        let rows = sqlx::query("SELECT * FROM console_settings ORDER BY kind, id")
+            .fetch_all(state)
+            .await?;
+        Self::new(
+            config,
+            rows.iter().map(Entry::of_row).collect::<Result<_>>()?,
+            owners,
+        )
     }
 
     pub(super) fn new(config: &Config, stored: Vec<Entry>, owners: Owners) -> Result<Self> {
-        let mut settings = config.monitor.clone().context("the config has no [monitor]")?;
+        let mut settings = config
+            .monitor
+            .clone()
+            .context("the config has no [monitor]")?;
         let from_file = std::mem::take(&mut settings.alerting);
         let mut setup = Self {
             config: config.clone(),
             settings,
-            voice: Voice { language: config.language, zone: config.zone },
+            voice: Voice {
+                language: config.language,
+                zone: config.zone,
+            },
             entries: Entry::all_of(&from_file, Origin::File),
             network: from_file,
             organisations: BTreeMap::new(),
@@ -133,15 +156,23 @@ impl Setup {
             setup.add_stored(entry);
         }
         let mut usual = usual_rules(config)?;
-        usual.rules.retain(|rule| setup.entry(None, Kind::Rule, &rule.id()).is_none());
+        usual
+            .rules
+            .retain(|rule| setup.entry(None, Kind::Rule, &rule.id()).is_none());
         setup.entries.extend(Entry::all_of(&usual, Origin::Usual));
         join(&mut setup.network, usual);
 
         let mut all = setup.network.clone();
         for (organisation, alerting) in &setup.organisations {
-            for one in alerting.expectations.iter().filter(|one| setup.is_in_force(one, organisation)) {
-                all.expectations
-                    .push(Expectation { name: qualified(&one.name, Some(organisation)), ..one.clone() });
+            for one in alerting
+                .expectations
+                .iter()
+                .filter(|one| setup.is_in_force(one, organisation))
+            {
+                all.expectations.push(Expectation {
+                    name: qualified(&one.name, Some(organisation)),
+                    ..one.clone()
+                });
             }
         }
         Ok(Self { all, ..setup })
@@ -149,18 +180,27 @@ impl Setup {
 
     /// One that the config file has too is left out.
     fn add_stored(&mut self, entry: Entry) {
-        if self.entry(entry.organisation.as_deref(), entry.kind, &entry.id).is_some() {
+        if self
+            .entry(entry.organisation.as_deref(), entry.kind, &entry.id)
+            .is_some()
+        {
             return;
         }
-        match (parse(entry.kind, &entry.values, &self.config.file), &entry.organisation) {
-            (Ok(one), Some(organisation)) => {
-                join(self.organisations.entry(organisation.clone()).or_default(), one)
-            }
+        match (
+            parse(entry.kind, &entry.values, &self.config.file),
+            &entry.organisation,
+        ) {
+            (Ok(one), Some(organisation)) => join(
+                self.organisations.entry(organisation.clone()).or_default(),
+                one,
+            ),
             (Ok(one), None) => {
                 self.console_channels.extend(one.channels.clone());
                 join(&mut self.network, one);
             }
-            (Err(mistakes), owner) => self.unreadable.push((owner.clone(), advice::in_one_cause(&mistakes))),
+            (Err(mistakes), owner) => self
+                .unreadable
+                .push((owner.clone(), advice::in_one_cause(&mistakes))),
         }
         self.entries.push(entry);
     }
@@ -174,17 +214,21 @@ impl Setup {
     }
 
     fn entry(&self, organisation: Option<&str>, kind: Kind, id: &str) -> Option<&Entry> {
-        self.entries_of(organisation, kind).find(|entry| entry.id == id)
+        self.entries_of(organisation, kind)
+            .find(|entry| entry.id == id)
     }
 
     fn entries_of(&self, organisation: Option<&str>, kind: Kind) -> impl Iterator<Item = &Entry> {
-        self.entries
-            .iter()
-            .filter(move |entry| entry.kind == kind && entry.organisation.as_deref() == organisation)
+        self.entries.iter().filter(move |entry| {
+            entry.kind == kind && entry.organisation.as_deref() == organisation
+        })
     }
 
     pub(super) fn channel(&self, name: &str) -> Option<&Channel> {
-        self.network.channels.iter().find(|channel| channel.name.as_str() == name)
+        self.network
+            .channels
+            .iter()
+            .find(|channel| channel.name.as_str() == name)
     }
 
     /// What one organisation has set, or the network itself.
@@ -196,27 +240,40 @@ impl Setup {
             escalations: Vec::new(),
             channels: Vec::new(),
         };
-        organisation
-            .map_or(&self.network, |organisation| self.organisations.get(organisation).unwrap_or(&NONE))
+        organisation.map_or(&self.network, |organisation| {
+            self.organisations.get(organisation).unwrap_or(&NONE)
+        })
     }
 
     /// The network's rules, and those of the node's organisation.
     pub(super) fn rules_for(&self, node: &Name) -> [&[Rule]; 2] {
-        let own = self.owners.get(node).map(|owner| &self.alerting_of(Some(owner)).rules[..]);
+        let own = self
+            .owners
+            .get(node)
+            .map(|owner| &self.alerting_of(Some(owner)).rules[..]);
         [&self.network.rules, own.unwrap_or_default()]
     }
 
     /// An organisation's expectation is in force while its alert would be about one of that organisation's nodes.
     pub(super) fn is_in_force(&self, expectation: &Expectation, organisation: &str) -> bool {
-        self.owners.get(&expect::key(expectation).node).is_some_and(|owner| owner == organisation)
+        self.owners
+            .get(&expect::key(expectation).node)
+            .is_some_and(|owner| owner == organisation)
     }
 
     /// Whether the two differ in the rules or the expectation that an alert is judged by.
     pub(super) fn judges_otherwise(&self, other: &Self, key: &Key) -> bool {
         let basis = |setup: &Self| {
-            let rules =
-                setup.rules_for(&key.node).into_iter().flatten().filter(|rule| rule.metric == key.metric);
-            let expectation = setup.all.expectations.iter().find(|one| expect::key(one) == *key);
+            let rules = setup
+                .rules_for(&key.node)
+                .into_iter()
+                .flatten()
+                .filter(|rule| rule.metric == key.metric);
+            let expectation = setup
+                .all
+                .expectations
+                .iter()
+                .find(|one| expect::key(one) == *key);
             (Vec::from_iter(rules.cloned()), expectation.cloned())
         };
         basis(self) != basis(other)
@@ -228,14 +285,21 @@ pub async fn flaws(config: &Config) -> Result<Vec<Flaw>> {
     let state = SqlitePool::connect_lazy_with(
         SqliteConnectOptions::new().filename(config.state_dir.join("state.db")),
     );
-    let rows = sqlx::query_scalar("SELECT json_array(name, json(body)) FROM known_nodes").fetch_all(&state);
+    let rows = sqlx::query_scalar("SELECT json_array(name, json(body)) FROM known_nodes")
+        .fetch_all(&state);
     let (setup, rows): (_, Vec<String>) = match rows.await {
         Ok(rows) => (Setup::load(config, &state, Owners::new()).await?, rows),
         Err(_) => (Setup::new(config, Vec::new(), Owners::new())?, Vec::new()),
     };
     state.close().await;
-    let heard = rows.iter().map(|row| serde_json::from_str(row)).collect::<Result<_, _>>()?;
-    let voice = Voice { language: Default::default(), ..setup.voice };
+    let heard = rows
+        .iter()
+        .map(|row| serde_json::from_str(row))
+        .collect::<Result<_, _>>()?;
+    let voice = Voice {
+        language: Default::default(),
+        ..setup.voice
+    };
     let network = Network::new(config, &heard, &AccessScope::Network, voice);
     Ok(super::flaws::all(Roster::of(&setup, None), &network, voice))
 }
@@ -244,11 +308,17 @@ impl Monitor {
     /// The caller holds `editing`.
     pub(crate) async fn take_on(&self, config: &Config) -> Result<()> {
         let setup = self.load_setup(config).await?;
-        self.put_in_force(setup, &mut *self.board.lock().await).await
+        self.put_in_force(setup, &mut *self.board.lock().await)
+            .await
     }
 
     async fn load_setup(&self, config: &Config) -> Result<Setup> {
-        Setup::load(config, self.node.store.reader(), self.directory.register().owners()).await
+        Setup::load(
+            config,
+            self.node.store.reader(),
+            self.directory.register().owners(),
+        )
+        .await
     }
 
     async fn put_in_force(&self, setup: Setup, board: &mut super::Board) -> Result<()> {
@@ -264,7 +334,9 @@ impl Monitor {
         let mut seen = None;
         loop {
             let register = self.directory.register();
-            let is_new = seen.as_ref().is_none_or(|seen| !Arc::ptr_eq(seen, &register));
+            let is_new = seen
+                .as_ref()
+                .is_none_or(|seen| !Arc::ptr_eq(seen, &register));
             if is_new && register.owners() != self.setup().owners {
                 let _editing = self.editing.lock().await;
                 self.take_on(&self.setup().config).await?;

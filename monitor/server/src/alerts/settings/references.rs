@@ -15,7 +15,8 @@ impl Setup {
             (Kind::Escalation, Kind::Contact) if user.organisation == used.organisation => &["to"],
             // In an escalation, a contact goes before a channel of the same name.
             (Kind::Escalation, Kind::Channel)
-                if user.organisation.is_none() && self.entry(None, Kind::Contact, &used.id).is_none() =>
+                if user.organisation.is_none()
+                    && self.entry(None, Kind::Contact, &used.id).is_none() =>
             {
                 &["to"]
             }
@@ -46,29 +47,55 @@ impl Setup {
 
     fn is_notified(&self, entry: &Entry) -> bool {
         entry.kind == Kind::Channel
-            && self.settings.notify.iter().flatten().any(|name| name.as_str() == entry.id)
+            && self
+                .settings
+                .notify
+                .iter()
+                .flatten()
+                .any(|name| name.as_str() == entry.id)
     }
 
     /// The entries that must be stored along with a new name, so that nobody is cut off.
-    pub(super) fn follow_rename(&self, old: &Entry, new: &Entry, voice: Voice) -> Answer<Vec<Entry>> {
+    pub(super) fn follow_rename(
+        &self,
+        old: &Entry,
+        new: &Entry,
+        voice: Voice,
+    ) -> Answer<Vec<Entry>> {
         let mut users = self.users_renamed(old, &new.id);
         if self.is_notified(old) || users.iter().any(|user| user.origin == Origin::File) {
-            let why = voice.count("The config file names {n}, so it must keep its name.", old.title(voice));
+            let why = voice.count(
+                "The config file names {n}, so it must keep its name.",
+                old.title(voice),
+            );
             return Err(conflict(why).of_field("name"));
         }
-        users.iter_mut().for_each(|user| user.revision = new.revision.max(user.revision + 1));
+        users
+            .iter_mut()
+            .for_each(|user| user.revision = new.revision.max(user.revision + 1));
         Ok(users)
     }
 
     pub(super) fn check_unused(&self, entry: &Entry, voice: Voice) -> Result<(), Refusal> {
-        let mut users = Vec::from_iter(self.users_renamed(entry, "").iter().map(|user| user.title(voice)));
-        users.extend(self.is_notified(entry).then(|| voice.say("the config file").to_owned()));
+        let mut users = Vec::from_iter(
+            self.users_renamed(entry, "")
+                .iter()
+                .map(|user| user.title(voice)),
+        );
+        users.extend(
+            self.is_notified(entry)
+                .then(|| voice.say("the config file").to_owned()),
+        );
         if users.is_empty() {
             return Ok(());
         }
-        let values = [("name", &entry.title(voice) as _), ("users", &users.join(voice.say(", ")) as _)];
-        Err(conflict(
-            voice.fill("Pages would be lost without {name}. First take it out of {users}.", &values),
-        ))
+        let values = [
+            ("name", &entry.title(voice) as _),
+            ("users", &users.join(voice.say(", ")) as _),
+        ];
+        Err(conflict(voice.fill(
+            "Pages would be lost without {name}. First take it out of {users}.",
+            &values,
+        )))
     }
 }

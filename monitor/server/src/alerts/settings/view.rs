@@ -20,13 +20,18 @@ pub(crate) struct SettingsView<'a> {
 
 impl Monitor {
     pub(crate) fn settings_view<'a>(&self, scope: &'a AccessScope) -> SettingsView<'a> {
-        SettingsView { setup: self.setup(), scope }
+        SettingsView {
+            setup: self.setup(),
+            scope,
+        }
     }
 }
 
 impl SettingsView<'_> {
     fn organisation(&self) -> Option<&str> {
-        self.scope.organisation().map(|organisation| organisation.name.as_str())
+        self.scope
+            .organisation()
+            .map(|organisation| organisation.name.as_str())
     }
 
     /// Without secrets. An organisation gets its own, and of the network's those that bear on its nodes.
@@ -52,12 +57,14 @@ impl SettingsView<'_> {
         let node = |key| entry.text(key).and_then(|node| node.parse::<Name>().ok());
         match (entry.kind, node("node")) {
             (Kind::Rule, Some(node)) => self.scope.has_node(&node),
-            (Kind::Rule, None) => {
-                entry.text("subject").is_none_or(|subject| known.subjects.contains(subject))
-            }
+            (Kind::Rule, None) => entry
+                .text("subject")
+                .is_none_or(|subject| known.subjects.contains(subject)),
             (Kind::Expect, _) => {
                 let source = || Some(entry.text("share")?.parse::<ShareId>().ok()?.source);
-                node("at").or_else(source).is_some_and(|node| self.scope.has_node(&node))
+                node("at")
+                    .or_else(source)
+                    .is_some_and(|node| self.scope.has_node(&node))
             }
             _ => false,
         }
@@ -65,8 +72,15 @@ impl SettingsView<'_> {
 
     /// By level: the channels that hear of every alert. They are the network's affair.
     pub(crate) fn notify(&self) -> Vec<Vec<String>> {
-        let levels = self.setup.settings.notify.iter().filter(|_| self.organisation().is_none());
-        levels.map(|names| names.iter().map(ToString::to_string).collect()).collect()
+        let levels = self
+            .setup
+            .settings
+            .notify
+            .iter()
+            .filter(|_| self.organisation().is_none());
+        levels
+            .map(|names| names.iter().map(ToString::to_string).collect())
+            .collect()
     }
 
     /// One route for each of the contact's channels that reaches it. `None` if the scope has no such contact.
@@ -77,8 +91,11 @@ impl SettingsView<'_> {
         };
         let roster = Roster::of(&self.setup, owner);
         let contact = roster.contact(name)?;
-        let mut routes =
-            Vec::from_iter(Level::ALL.into_iter().flat_map(|level| roster.to_contact(contact, level)));
+        let mut routes = Vec::from_iter(
+            Level::ALL
+                .into_iter()
+                .flat_map(|level| roster.to_contact(contact, level)),
+        );
         routes.retain(|route| route.channel.as_str() != WEB);
         routes.sort_by_key(Route::key);
         routes.dedup();
@@ -88,11 +105,18 @@ impl SettingsView<'_> {
     /// To the channel's own recipients, or else to the first of the network's contacts that it reaches.
     /// `None` if there is no such channel, and for an organisation, which pages only its own contacts.
     pub(crate) fn routes_by_channel(&self, name: &str) -> Option<Vec<Route>> {
-        let channel = self.setup.channel(name).filter(|_| self.organisation().is_none())?;
+        let channel = self
+            .setup
+            .channel(name)
+            .filter(|_| self.organisation().is_none())?;
         let mut routes = Route::all_of(channel);
         if routes.is_empty() {
             routes.extend(
-                self.setup.network.contacts.iter().find_map(|contact| Route::to_contact(channel, contact)),
+                self.setup
+                    .network
+                    .contacts
+                    .iter()
+                    .find_map(|contact| Route::to_contact(channel, contact)),
             );
         }
         Some(routes)

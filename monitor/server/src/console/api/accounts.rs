@@ -35,12 +35,18 @@ pub(crate) struct Secret {
 
 /// Reads an account's organisation. One that no node has is most likely a slip, so the console asks.
 fn organisation(caller: &Admin, text: &str, is_confirmed: bool) -> Answer<String> {
-    let known = caller.monitor.directory.register().organisations(&caller.actor());
+    let known = caller
+        .monitor
+        .directory
+        .register()
+        .organisations(&caller.actor());
     let name = Fields(caller.voice).organisation(text, known.iter().map(String::as_str))?;
     let asks = caller.is_network_admin() && caller.session.is_some() && !is_confirmed;
     if asks && !name.is_empty() && !known.contains(&name) {
-        let why =
-            caller.voice.count("No node is of the organisation “{n}”, so this account would see none.", name);
+        let why = caller.voice.count(
+            "No node is of the organisation “{n}”, so this account would see none.",
+            name,
+        );
         return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, why).of_field("organisation"));
     }
     Ok(name)
@@ -51,12 +57,23 @@ fn account(caller: &Admin, new: NewAccount) -> Answer<Account> {
         Some(text) => organisation(caller, &text, new.confirm)?,
         None => caller.account.organisation.clone(),
     };
-    Ok(Account { name: new.name.trim().to_owned(), role: new.role, organisation })
+    Ok(Account {
+        name: new.name.trim().to_owned(),
+        role: new.role,
+        organisation,
+    })
 }
 
 async fn note(caller: &Admin, action: &str, account: &Account) -> Answer<()> {
     let directory = &caller.monitor.directory;
-    Ok(directory.note(&caller.actor(), &account.organisation, action, account.describe()).await?)
+    Ok(directory
+        .note(
+            &caller.actor(),
+            &account.organisation,
+            action,
+            account.describe(),
+        )
+        .await?)
 }
 
 /// For admins.
@@ -72,7 +89,11 @@ pub(crate) async fn users(caller: Admin) -> Reply<Vec<Account>> {
 ))]
 pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
     let user = account(&caller, new)?;
-    let secret = caller.monitor.accounts.add_user(&caller.actor(), &user).await?;
+    let secret = caller
+        .monitor
+        .accounts
+        .add_user(&caller.actor(), &user)
+        .await?;
     note(&caller, "user added", &user).await?;
     Ok(Json(Secret { secret }))
 }
@@ -81,8 +102,9 @@ pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Repl
 #[utoipa::path(post, path = "/users/{name}/password", responses((status = OK, body = Secret)))]
 pub(crate) async fn reset_password(caller: Admin, Path(name): Path<String>) -> Reply<Secret> {
     let accounts = &caller.monitor.accounts;
-    let (user, secret) =
-        accounts.reset_password(&caller.actor(), name.trim(), caller.session.as_deref()).await?;
+    let (user, secret) = accounts
+        .reset_password(&caller.actor(), name.trim(), caller.session.as_deref())
+        .await?;
     note(&caller, "password reset", &user).await?;
     Ok(Json(Secret { secret }))
 }
@@ -114,7 +136,9 @@ pub(crate) async fn set_role(
     if let Some(text) = new.organisation.filter(|text| *text != user.organisation) {
         user.organisation = organisation(&caller, &text, new.confirm)?;
     }
-    accounts.change_user(&caller.actor(), &user, Some(&seen)).await?;
+    accounts
+        .change_user(&caller.actor(), &user, Some(&seen))
+        .await?;
     note(&caller, "user changed", &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -122,7 +146,11 @@ pub(crate) async fn set_role(
 /// For admins.
 #[utoipa::path(delete, path = "/users/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_user(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
-    let user = caller.monitor.accounts.remove_user(&caller.actor(), name.trim()).await?;
+    let user = caller
+        .monitor
+        .accounts
+        .remove_user(&caller.actor(), name.trim())
+        .await?;
     note(&caller, "user removed", &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -140,7 +168,11 @@ pub(crate) async fn tokens(caller: Admin) -> Reply<Vec<Account>> {
 ))]
 pub(crate) async fn add_token(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
     let token = account(&caller, new)?;
-    let secret = caller.monitor.accounts.add_token(&caller.actor(), &token).await?;
+    let secret = caller
+        .monitor
+        .accounts
+        .add_token(&caller.actor(), &token)
+        .await?;
     note(&caller, "token made", &token).await?;
     Ok(Json(Secret { secret }))
 }
@@ -148,7 +180,11 @@ pub(crate) async fn add_token(caller: Admin, Body(new): Body<NewAccount>) -> Rep
 /// For admins.
 #[utoipa::path(delete, path = "/tokens/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_token(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
-    let token = caller.monitor.accounts.remove_token(&caller.actor(), name.trim()).await?;
+    let token = caller
+        .monitor
+        .accounts
+        .remove_token(&caller.actor(), name.trim())
+        .await?;
     note(&caller, "token removed", &token).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -162,31 +198,49 @@ pub(crate) struct NewPassword {
 
 /// Changes the password of the user who is logged in, and ends their other sessions.
 #[utoipa::path(post, path = "/password", request_body = NewPassword, responses((status = NO_CONTENT)))]
-pub(crate) async fn change_password(caller: Viewer, Body(body): Body<NewPassword>) -> Answer<StatusCode> {
+pub(crate) async fn change_password(
+    caller: Viewer,
+    Body(body): Body<NewPassword>,
+) -> Answer<StatusCode> {
     let voice = caller.voice;
     let accounts = &caller.monitor.accounts;
     let Some(session) = &caller.session else {
         return Err(Refusal::mistaken(voice.say("a token has no password")));
     };
     if !PASSWORD_LENGTHS.contains(&body.new.chars().count()) {
-        return Err(Refusal::mistaken(voice.say("a password has 10 to 200 characters")).of_field("new"));
+        return Err(
+            Refusal::mistaken(voice.say("a password has 10 to 200 characters")).of_field("new"),
+        );
     }
-    let checked = accounts.check_password(&caller.account.name, &body.old, caller.address, voice).await;
+    let checked = accounts
+        .check_password(&caller.account.name, &body.old, caller.address, voice)
+        .await;
     // The status 401 would tell the console that the session has ended.
     let user = checked.map_err(|refusal| match refusal.status {
-        StatusCode::UNAUTHORIZED => {
-            Refusal::new(StatusCode::FORBIDDEN, voice.say("that is not your password")).of_field("old")
-        }
+        StatusCode::UNAUTHORIZED => Refusal::new(
+            StatusCode::FORBIDDEN,
+            voice.say("that is not your password"),
+        )
+        .of_field("old"),
         _ => refusal,
     })?;
-    accounts.set_password(&user, &body.new, Some(session)).await?;
+    accounts
+        .set_password(&user, &body.new, Some(session))
+        .await?;
     caller.note("own password changed", user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Logs out.
 #[utoipa::path(delete, path = "/session", responses((status = NO_CONTENT)))]
-pub(crate) async fn log_out(Viewer { monitor, session, .. }: Viewer) -> Answer<impl IntoResponse> {
-    monitor.accounts.end_session(&session.unwrap_or_default()).await?;
+pub(crate) async fn log_out(
+    Viewer {
+        monitor, session, ..
+    }: Viewer,
+) -> Answer<impl IntoResponse> {
+    monitor
+        .accounts
+        .end_session(&session.unwrap_or_default())
+        .await?;
     Ok((StatusCode::NO_CONTENT, access::set_cookie(&monitor, None)))
 }

@@ -54,7 +54,11 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
         node: alert.key.node.to_string(),
         metric: alert.key.metric,
         subject: alert.key.subject.clone(),
-        level: if alert.closed_at.is_some() { alert.peak } else { alert.level },
+        level: if alert.closed_at.is_some() {
+            alert.peak
+        } else {
+            alert.level
+        },
         value: alert.value,
         text: wording::headline(alert, voice),
         detail: alert.detail.clone(),
@@ -69,7 +73,9 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
 /// Of one node or of all. Those that call for somebody come first, and then the newest.
 pub(crate) async fn open(caller: &Viewer, node: Option<&str>) -> Vec<Alert> {
     let board = caller.monitor.board_view(&caller.scope).await;
-    let open = board.open_alerts().filter(|alert| node.is_none_or(|node| alert.key.node.as_str() == node));
+    let open = board
+        .open_alerts()
+        .filter(|alert| node.is_none_or(|node| alert.key.node.as_str() == node));
     let mut open = Vec::from_iter(open.map(|alert| describe(alert, &board, caller.voice)));
     open.sort_by_key(|alert| Reverse((alert.state == "firing", alert.level, alert.id)));
     open
@@ -97,13 +103,19 @@ pub(crate) struct AlertQuery {
 /// Alerts, newest first.
 #[utoipa::path(get, path = "/alerts", operation_id = "alerts", params(AlertQuery), responses((status = OK, body = Vec<Alert>)))]
 pub(crate) async fn list(
-    Viewer { monitor, voice, scope, .. }: Viewer,
+    Viewer {
+        monitor,
+        voice,
+        scope,
+        ..
+    }: Viewer,
     Query(asked): Query<AlertQuery>,
 ) -> Reply<Vec<Alert>> {
     let search = AlertSearch {
         node: filters::node(&asked.node, voice)?,
         metric: optional(&asked.metric).map_err(|_| {
-            Refusal::mistaken(voice.count("There is no metric {n}.", &asked.metric)).of_field("metric")
+            Refusal::mistaken(voice.count("There is no metric {n}.", &asked.metric))
+                .of_field("metric")
         })?,
         peak: asked.level,
         is_open: asked.open,
@@ -111,9 +123,20 @@ pub(crate) async fn list(
         until: filters::until(&asked.until, voice)?,
         before: asked.before,
     };
-    let found = alerts::history(&monitor.node.store, &scope, &search, ask::limit(asked.limit)).await?;
+    let found = alerts::history(
+        &monitor.node.store,
+        &scope,
+        &search,
+        ask::limit(asked.limit),
+    )
+    .await?;
     let board = monitor.board_view(&scope).await;
-    Ok(Json(found.iter().map(|alert| describe(alert, &board, voice)).collect()))
+    Ok(Json(
+        found
+            .iter()
+            .map(|alert| describe(alert, &board, voice))
+            .collect(),
+    ))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -128,17 +151,33 @@ pub(crate) struct AlertWithPages {
 /// One alert, and who was told of it.
 #[utoipa::path(get, path = "/alerts/{id}", operation_id = "alert", responses((status = OK, body = AlertWithPages)))]
 pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<AlertWithPages> {
-    let Viewer { monitor, voice, scope, .. } = &caller;
+    let Viewer {
+        monitor,
+        voice,
+        scope,
+        ..
+    } = &caller;
     let alert = alerts::find(&monitor.node.store, scope, id).await?;
-    let alert = alert
-        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, voice.count("There is no alert {n}.", id)))?;
-    let pages = monitor.pager.attempts().of_alert(organisation(&caller), id, alert.opened_at).await?;
+    let alert = alert.ok_or_else(|| {
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            voice.count("There is no alert {n}.", id),
+        )
+    })?;
+    let pages = monitor
+        .pager
+        .attempts()
+        .of_alert(organisation(&caller), id, alert.opened_at)
+        .await?;
     let alert = describe(&alert, &monitor.board_view(scope).await, *voice);
     Ok(Json(AlertWithPages { alert, pages }))
 }
 
 fn organisation(caller: &Viewer) -> Option<&str> {
-    caller.scope.organisation().map(|organisation| organisation.name.as_str())
+    caller
+        .scope
+        .organisation()
+        .map(|organisation| organisation.name.as_str())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -153,7 +192,9 @@ pub(crate) struct Note {
 
 pub(super) fn brief<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a str> {
     let too_long = || Refusal::mistaken(voice.say("Write up to 1,000 characters.")).of_field(field);
-    Some(text.trim()).filter(|text| text.chars().count() <= 1000).ok_or_else(too_long)
+    Some(text.trim())
+        .filter(|text| text.chars().count() <= 1000)
+        .ok_or_else(too_long)
 }
 
 /// Stops an alert's reminders and escalation, until its level rises. For operators.
@@ -167,18 +208,29 @@ pub(crate) async fn acknowledge(
     let note = brief(&body.note, "note", voice)?;
     let mut board = caller.monitor.board_view(&caller.scope).await;
     let Some(alert) = board.open_alerts().find(|alert| alert.id == id) else {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, voice.count("No alert {n} is open.", id)));
+        return Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            voice.count("No alert {n} is open.", id),
+        ));
     };
     if body.level.is_some_and(|seen| seen < alert.level) {
-        let why =
-            voice.count("The alert has risen to {n} meanwhile. Look at it again.", voice.level(alert.level));
+        let why = voice.count(
+            "The alert has risen to {n} meanwhile. Look at it again.",
+            voice.level(alert.level),
+        );
         return Err(Refusal::new(StatusCode::CONFLICT, why));
     }
-    let detail = AuditDetail::default().with("Alert", Some(id)).with("Node", Some(&alert.key.node));
-    let detail = detail.with_metric(Some(alert.key.metric)).with("Subject", Some(&alert.key.subject));
+    let detail = AuditDetail::default()
+        .with("Alert", Some(id))
+        .with("Node", Some(&alert.key.node));
+    let detail = detail
+        .with_metric(Some(alert.key.metric))
+        .with("Subject", Some(&alert.key.subject));
     board.acknowledge(id, &caller.account.name, note).await?;
     drop(board);
-    caller.note("alert acknowledged", detail.with_note(note).text()).await?;
+    caller
+        .note("alert acknowledged", detail.with_note(note).text())
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -197,8 +249,12 @@ pub(crate) struct PageQuery {
 #[utoipa::path(get, path = "/pages", params(PageQuery), responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn pages(caller: Viewer, Query(asked): Query<PageQuery>) -> Reply<Vec<Attempt>> {
     let ids = asked.after.unwrap_or(0).saturating_add(1)..asked.before.unwrap_or(i64::MAX);
-    let pages =
-        caller.monitor.pager.attempts().latest(organisation(&caller), ids, ask::limit(asked.limit)).await?;
+    let pages = caller
+        .monitor
+        .pager
+        .attempts()
+        .latest(organisation(&caller), ids, ask::limit(asked.limit))
+        .await?;
     Ok(Json(pages))
 }
 
@@ -225,16 +281,37 @@ const MAX_NEWS_SEARCHED: usize = 1000;
 /// The channel `web`.
 #[utoipa::path(get, path = "/news", params(After), responses((status = OK, body = News)))]
 pub(crate) async fn news(
-    Viewer { monitor, voice, scope, .. }: Viewer,
+    Viewer {
+        monitor,
+        voice,
+        scope,
+        ..
+    }: Viewer,
     Query(asked): Query<After>,
 ) -> Reply<News> {
     let limit = ask::limit(asked.limit.or(Some(5)));
-    let pages = monitor.pager.attempts().of_web(asked.after.unwrap_or(0), limit).await?;
-    let last = pages.first().map(|(id, _)| *id).or(asked.after).unwrap_or(0);
-    let mut news = News { last, alerts: Vec::new() };
-    let ids = pages.iter().filter(|_| asked.after.is_some()).flat_map(|(_, alerts)| alerts);
+    let pages = monitor
+        .pager
+        .attempts()
+        .of_web(asked.after.unwrap_or(0), limit)
+        .await?;
+    let last = pages
+        .first()
+        .map(|(id, _)| *id)
+        .or(asked.after)
+        .unwrap_or(0);
+    let mut news = News {
+        last,
+        alerts: Vec::new(),
+    };
+    let ids = pages
+        .iter()
+        .filter(|_| asked.after.is_some())
+        .flat_map(|(_, alerts)| alerts);
     for &id in ids.take(MAX_NEWS_SEARCHED.max(limit as usize)) {
-        let Some(alert) = alerts::find(&monitor.node.store, &scope, id).await? else { continue };
+        let Some(alert) = alerts::find(&monitor.node.store, &scope, id).await? else {
+            continue;
+        };
         let mut described = describe(&alert, &monitor.board_view(&scope).await, voice);
         if described.state == "ended" {
             described.text = wording::recovery(&alert, voice);

@@ -23,7 +23,8 @@ use crate::{
         filters,
     },
     directory::{
-        AuditSearch, Branch, EarlierRoutes, Fields, MemberView, Outcome, RequestView, RightView, ShareView,
+        AuditSearch, Branch, EarlierRoutes, Fields, MemberView, Outcome, RequestView, RightView,
+        ShareView,
     },
 };
 
@@ -51,7 +52,10 @@ pub(crate) struct CatalogueQuery {
 
 /// The shares that the caller's organisation has or may request, by name.
 #[utoipa::path(get, path = "/catalogue", params(CatalogueQuery), responses((status = OK, body = Object)))]
-pub(crate) async fn catalogue(caller: Viewer, Query(asked): Query<CatalogueQuery>) -> Reply<Catalogue> {
+pub(crate) async fn catalogue(
+    caller: Viewer,
+    Query(asked): Query<CatalogueQuery>,
+) -> Reply<Catalogue> {
     let read = Fields(caller.voice);
     let search = Search {
         category: optional(&asked.category, |text| read.category("category", text))?,
@@ -72,21 +76,41 @@ pub(crate) async fn catalogue(caller: Viewer, Query(asked): Query<CatalogueQuery
 #[utoipa::path(get, path = "/catalogue/{share}", responses((status = OK, body = ShareView)))]
 pub(crate) async fn share(caller: Viewer, Path(share): Path<String>) -> Reply<ShareView> {
     let share = Fields(caller.voice).share("share", &share)?;
-    let view = caller.monitor.directory.register().share_view(&caller.actor(), &share);
-    let why = caller.voice.count("there is no share {n} that your organisation may request", share);
-    view.map(Json).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
+    let view = caller
+        .monitor
+        .directory
+        .register()
+        .share_view(&caller.actor(), &share);
+    let why = caller.voice.count(
+        "there is no share {n} that your organisation may request",
+        share,
+    );
+    view.map(Json)
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
 }
 
 /// The tree of categories, each before those below it.
 #[utoipa::path(get, path = "/categories", responses((status = OK, body = Vec<Branch>)))]
 pub(crate) async fn categories(caller: Viewer) -> Json<Vec<Branch>> {
-    Json(caller.monitor.directory.register().branches(&caller.actor()))
+    Json(
+        caller
+            .monitor
+            .directory
+            .register()
+            .branches(&caller.actor()),
+    )
 }
 
 /// The nodes that are invited or have joined. A caller with an organisation gets only its own.
 #[utoipa::path(get, path = "/members", responses((status = OK, body = Vec<MemberView>)))]
 pub(crate) async fn members(caller: Viewer) -> Json<Vec<MemberView>> {
-    Json(caller.monitor.directory.register().member_views(&caller.actor(), Utc::now()))
+    Json(
+        caller
+            .monitor
+            .directory
+            .register()
+            .member_views(&caller.actor(), Utc::now()),
+    )
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -98,15 +122,30 @@ pub(crate) struct OfShare {
 
 /// The requests to and from the caller's organisation.
 #[utoipa::path(get, path = "/requests", params(OfShare), responses((status = OK, body = Vec<RequestView>)))]
-pub(crate) async fn requests(caller: Viewer, Query(asked): Query<OfShare>) -> Reply<Vec<RequestView>> {
+pub(crate) async fn requests(
+    caller: Viewer,
+    Query(asked): Query<OfShare>,
+) -> Reply<Vec<RequestView>> {
     let share = filters::share(&asked.share, &caller).await?;
-    Ok(Json(caller.monitor.directory.register().request_views(&caller.actor(), share.as_ref())))
+    Ok(Json(
+        caller
+            .monitor
+            .directory
+            .register()
+            .request_views(&caller.actor(), share.as_ref()),
+    ))
 }
 
 /// Who may request the shares of the caller's organisation, by their names or through groups of shares.
 #[utoipa::path(get, path = "/rights", responses((status = OK, body = Vec<RightView>)))]
 pub(crate) async fn rights(caller: Viewer) -> Json<Vec<RightView>> {
-    Json(caller.monitor.directory.register().right_views(&caller.actor()))
+    Json(
+        caller
+            .monitor
+            .directory
+            .register()
+            .right_views(&caller.actor()),
+    )
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -128,7 +167,13 @@ pub(crate) async fn audit(caller: Viewer, Query(asked): Query<AuditQuery>) -> Re
         node: filters::node(&asked.node, caller.voice)?,
         before: asked.before,
     };
-    Ok(Json(caller.monitor.directory.audit(&caller.actor(), &search, ask::limit(asked.limit)).await?))
+    Ok(Json(
+        caller
+            .monitor
+            .directory
+            .audit(&caller.actor(), &search, ask::limit(asked.limit))
+            .await?,
+    ))
 }
 
 /// Makes one change. For operators, on their own organisation's shares and requests; all else takes an admin.
@@ -141,28 +186,63 @@ pub(crate) async fn change(
     caller: Operator,
     Body(asked): Body<Asked>,
 ) -> Answer<(StatusCode, Json<Outcome>)> {
-    let outcome = caller.monitor.directory.change(asked, caller.actor()).await?;
-    Ok((if outcome.is_done { StatusCode::OK } else { StatusCode::PRECONDITION_REQUIRED }, Json(outcome)))
+    let outcome = caller
+        .monitor
+        .directory
+        .change(asked, caller.actor())
+        .await?;
+    Ok((
+        if outcome.is_done {
+            StatusCode::OK
+        } else {
+            StatusCode::PRECONDITION_REQUIRED
+        },
+        Json(outcome),
+    ))
 }
 
 /// The route tables that the monitor keeps, as CSV by name. An organisation gets those that its mailboxes use.
 #[utoipa::path(get, path = "/routes", responses((status = OK, body = BTreeMap<String, String>)))]
 pub(crate) async fn routes(caller: Viewer) -> Json<BTreeMap<String, String>> {
-    let tables = caller.monitor.directory.register().route_tables(&caller.actor());
-    Json(tables.into_iter().map(|table| (table.name, table.csv)).collect())
+    let tables = caller
+        .monitor
+        .directory
+        .register()
+        .route_tables(&caller.actor());
+    Json(
+        tables
+            .into_iter()
+            .map(|table| (table.name, table.csv))
+            .collect(),
+    )
 }
 
 /// The versions that route tables had before, newest first. For admins; one with an organisation gets none.
 #[utoipa::path(get, path = "/routes/versions", responses((status = OK, body = Vec<EarlierRoutes>)))]
 pub(crate) async fn earlier_routes(caller: Admin) -> Reply<Vec<EarlierRoutes>> {
-    Ok(Json(caller.monitor.directory.earlier_routes(&caller.actor()).await?))
+    Ok(Json(
+        caller
+            .monitor
+            .directory
+            .earlier_routes(&caller.actor())
+            .await?,
+    ))
 }
 
 /// The CSV of one of those. For admins.
 #[utoipa::path(get, path = "/routes/versions/{name}/{id}", responses((status = OK, body = String)))]
-pub(crate) async fn earlier_csv(caller: Admin, Path((name, id)): Path<(String, i64)>) -> Answer<String> {
-    let csv = caller.monitor.directory.earlier_csv(&caller.actor(), &name, id).await?;
-    let why = caller.voice.say("there is no such version of a route table");
+pub(crate) async fn earlier_csv(
+    caller: Admin,
+    Path((name, id)): Path<(String, i64)>,
+) -> Answer<String> {
+    let csv = caller
+        .monitor
+        .directory
+        .earlier_csv(&caller.actor(), &name, id)
+        .await?;
+    let why = caller
+        .voice
+        .say("there is no such version of a route table");
     csv.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
 }
 
@@ -188,27 +268,55 @@ pub(crate) async fn try_routes(
     let voice = caller.voice;
     let routes = Fields(voice).routes(&csv)?;
     let from = Fields(voice).address("from", &from)?;
-    let sender = caller.monitor.directory.register().sender_addresses(&caller.actor(), from);
+    let sender = caller
+        .monitor
+        .directory
+        .register()
+        .sender_addresses(&caller.actor(), from);
     let messages = match split(message.as_bytes()) {
         Ok(messages) => messages,
         Err(problem) => {
-            return Ok(Json(Tried { to: Vec::new(), reasons: vec![voice.cause(&Cause::shown(&problem))] }));
+            return Ok(Json(Tried {
+                to: Vec::new(),
+                reasons: vec![voice.cause(&Cause::shown(&problem))],
+            }));
         }
     };
-    let nobody =
-        || vec![caller.voice.say("Nobody would get it: it names no recipient, and no rule matches.").into()];
+    let nobody = || {
+        vec![
+            caller
+                .voice
+                .say("Nobody would get it: it names no recipient, and no rule matches.")
+                .into(),
+        ]
+    };
     let mut recipients = Vec::new();
     let mut all_reasons = Vec::new();
     for (number, bytes) in (1..).zip(&messages) {
         let (message, problem) = Message::read_what_can_be(bytes);
-        let (to, reasons) = routes
-            .choose(&message, &sender, &[])
-            .map_or_else(|| (Vec::new(), nobody()), |choice| (choice.to, choice.reasons));
-        let problems = problem.iter().chain(&message.warnings).map(|one| voice.cause(&Cause::shown(one)));
+        let (to, reasons) = routes.choose(&message, &sender, &[]).map_or_else(
+            || (Vec::new(), nobody()),
+            |choice| (choice.to, choice.reasons),
+        );
+        let problems = problem
+            .iter()
+            .chain(&message.warnings)
+            .map(|one| voice.cause(&Cause::shown(one)));
         let reasons = reasons.iter().map(|reason| voice.cause(reason));
-        let label = if messages.len() > 1 { format!("{number}: ") } else { String::new() };
+        let label = if messages.len() > 1 {
+            format!("{number}: ")
+        } else {
+            String::new()
+        };
         recipients.extend(to.iter().map(ToString::to_string));
-        all_reasons.extend(reasons.chain(problems).map(|reason| format!("{label}{reason}")));
+        all_reasons.extend(
+            reasons
+                .chain(problems)
+                .map(|reason| format!("{label}{reason}")),
+        );
     }
-    Ok(Json(Tried { to: recipients, reasons: all_reasons }))
+    Ok(Json(Tried {
+        to: recipients,
+        reasons: all_reasons,
+    }))
 }

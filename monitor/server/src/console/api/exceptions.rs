@@ -37,7 +37,10 @@ pub(crate) struct ExceptionQuery {
 /// Failed transfers and letters, differences, broker outages and gaps of the ledger, each with how it was handled.
 /// Newest first.
 #[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<Exception>)))]
-pub(crate) async fn list(caller: Viewer, Query(asked): Query<ExceptionQuery>) -> Reply<Vec<Exception>> {
+pub(crate) async fn list(
+    caller: Viewer,
+    Query(asked): Query<ExceptionQuery>,
+) -> Reply<Vec<Exception>> {
     let search = ExceptionSearch {
         node: filters::node(&asked.node, caller.voice)?,
         kind: filters::choice("kind", &asked.kind, &KINDS, caller.voice)?.map(String::from),
@@ -46,12 +49,30 @@ pub(crate) async fn list(caller: Viewer, Query(asked): Query<ExceptionQuery>) ->
         until: filters::until(&asked.until, caller.voice)?,
         before: asked.before,
     };
-    find(&caller, &search, ask::limit(asked.limit)).await.map(Json)
+    find(&caller, &search, ask::limit(asked.limit))
+        .await
+        .map(Json)
 }
 
-pub(crate) async fn find(caller: &Viewer, search: &ExceptionSearch, limit: u32) -> Answer<Vec<Exception>> {
-    let mut found = caller.monitor.ledger.view(&caller.scope).exceptions(search, limit).await?;
-    caller.hide_outsiders(found.iter_mut().filter_map(|one| one.retried_by.as_mut()).collect()).await?;
+pub(crate) async fn find(
+    caller: &Viewer,
+    search: &ExceptionSearch,
+    limit: u32,
+) -> Answer<Vec<Exception>> {
+    let mut found = caller
+        .monitor
+        .ledger
+        .view(&caller.scope)
+        .exceptions(search, limit)
+        .await?;
+    caller
+        .hide_outsiders(
+            found
+                .iter_mut()
+                .filter_map(|one| one.retried_by.as_mut())
+                .collect(),
+        )
+        .await?;
     Ok(found)
 }
 
@@ -65,13 +86,17 @@ pub(crate) struct Gaps {
 
 impl Gaps {
     pub(crate) fn behind_notice(&self, voice: Voice) -> Option<String> {
-        let phrase = "The ledger does not yet have all that {n} did. It catches up while that node runs.";
+        let phrase =
+            "The ledger does not yet have all that {n} did. It catches up while that node runs.";
         (!self.behind.is_empty()).then(|| voice.count(phrase, self.behind.join(", ")))
     }
 
     pub(crate) fn lost_notice(&self, voice: Voice) -> Option<String> {
-        let nodes = Vec::from_iter(BTreeSet::from_iter(self.lost.iter().map(|gap| gap.node.as_str())));
-        let phrase = "The ledger has a gap in this time. Some of what {n} did may be missing for good.";
+        let nodes = Vec::from_iter(BTreeSet::from_iter(
+            self.lost.iter().map(|gap| gap.node.as_str()),
+        ));
+        let phrase =
+            "The ledger has a gap in this time. Some of what {n} did may be missing for good.";
         (!nodes.is_empty()).then(|| voice.count(phrase, nodes.join(", ")))
     }
 }
@@ -97,6 +122,14 @@ pub(crate) async fn gaps_between(
     [since, until]: [Option<DateTime<Utc>>; 2],
 ) -> Answer<Gaps> {
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    let search = ExceptionSearch { kind: Some("gap".into()), since, until, ..ExceptionSearch::default() };
-    Ok(Gaps { behind: ledger.behind().await?, lost: ledger.exceptions(&search, 50).await? })
+    let search = ExceptionSearch {
+        kind: Some("gap".into()),
+        since,
+        until,
+        ..ExceptionSearch::default()
+    };
+    Ok(Gaps {
+        behind: ledger.behind().await?,
+        lost: ledger.exceptions(&search, 50).await?,
+    })
 }

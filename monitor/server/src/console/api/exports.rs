@@ -26,7 +26,11 @@ fn time(at: Option<DateTime<Utc>>, voice: Voice) -> Cell {
 }
 
 /// Makes `2h` or `today` mean the same on every page of an export, and returns what that is.
-fn pin_period(since: &mut String, until: &mut String, voice: Voice) -> Answer<[Option<DateTime<Utc>>; 2]> {
+fn pin_period(
+    since: &mut String,
+    until: &mut String,
+    voice: Voice,
+) -> Answer<[Option<DateTime<Utc>>; 2]> {
     let period = [filters::since(since, voice)?, filters::until(until, voice)?];
     [*since, *until] = period.map(|end| end.map(|time| time.to_rfc3339()).unwrap_or_default());
     Ok(period)
@@ -35,7 +39,11 @@ fn pin_period(since: &mut String, until: &mut String, voice: Voice) -> Answer<[O
 /// What the ledger lacks of this time. A file that leaves the console must say so as its page does.
 async fn gap_notes(caller: &Viewer, period: [Option<DateTime<Utc>>; 2]) -> Answer<Vec<String>> {
     let gaps = gaps_between(caller, period).await?;
-    Ok(gaps.behind_notice(caller.voice).into_iter().chain(gaps.lost_notice(caller.voice)).collect())
+    Ok(gaps
+        .behind_notice(caller.voice)
+        .into_iter()
+        .chain(gaps.lost_notice(caller.voice))
+        .collect())
 }
 
 /// Alerts as xlsx, docx or csv.
@@ -63,18 +71,41 @@ pub(crate) async fn alerts(
         let reading = super::alerts::list(caller.clone(), Query(asked.clone()));
         async move {
             let Json(found) = reading.await?;
-            let next = found.get(PAGE as usize - 1).map(|last| AlertQuery { before: Some(last.id), ..asked });
-            Ok((found.into_iter().map(|alert| alert_row(alert, voice)).collect(), next))
+            let next = found.get(PAGE as usize - 1).map(|last| AlertQuery {
+                before: Some(last.id),
+                ..asked
+            });
+            Ok((
+                found
+                    .into_iter()
+                    .map(|alert| alert_row(alert, voice))
+                    .collect(),
+                next,
+            ))
         }
     };
-    let download =
-        Download { name: "alerts", extension, head: Head::new(say("Alerts"), &headings, voice), voice };
-    download.of_pages(AlertQuery { limit: Some(PAGE), ..asked }, read_page).await
+    let download = Download {
+        name: "alerts",
+        extension,
+        head: Head::new(say("Alerts"), &headings, voice),
+        voice,
+    };
+    download
+        .of_pages(
+            AlertQuery {
+                limit: Some(PAGE),
+                ..asked
+            },
+            read_page,
+        )
+        .await
 }
 
 fn alert_row(alert: Alert, voice: Voice) -> Row {
-    let (by, note) =
-        alert.acknowledged.map(|step| (step.by.unwrap_or_default(), step.note)).unwrap_or_default();
+    let (by, note) = alert
+        .acknowledged
+        .map(|step| (step.by.unwrap_or_default(), step.note))
+        .unwrap_or_default();
     vec![
         time(Some(alert.opened_at), voice),
         time(alert.closed_at, voice),
@@ -114,18 +145,42 @@ pub(crate) async fn transfers(
         let reading = super::transfers::search(caller.clone(), Query(asked.clone()));
         async move {
             let Json(found) = reading.await?;
-            let rows = found.items.iter().flat_map(|item| transfer_rows(item, &asked, voice)).collect();
-            Ok((rows, found.before.map(|before| TransferQuery { before: Some(before), ..asked })))
+            let rows = found
+                .items
+                .iter()
+                .flat_map(|item| transfer_rows(item, &asked, voice))
+                .collect();
+            Ok((
+                rows,
+                found.before.map(|before| TransferQuery {
+                    before: Some(before),
+                    ..asked
+                }),
+            ))
         }
     };
     let head = Head::new(say("Transfers"), &headings, voice).with_notes(notes);
-    let download = Download { name: "transfers", extension, head, voice };
-    download.of_pages(TransferQuery { limit: Some(PAGE), ..asked }, read_page).await
+    let download = Download {
+        name: "transfers",
+        extension,
+        head,
+        voice,
+    };
+    download
+        .of_pages(
+            TransferQuery {
+                limit: Some(PAGE),
+                ..asked
+            },
+            read_page,
+        )
+        .await
 }
 
 /// A row for each delivery, and for each subscription that has none. An item with neither has one that names no node.
 fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
-    let is_meant = |asked: &str, word: &str| filters::plain(asked).is_none_or(|asked| asked == word);
+    let is_meant =
+        |asked: &str, word: &str| filters::plain(asked).is_none_or(|asked| asked == word);
     let row = |node: &str, outcome: &str, at: Option<DateTime<Utc>>, cause: &str| {
         vec![
             time(Some(item.announced()), voice),
@@ -140,13 +195,23 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
         ]
     };
     let mut rows = Vec::new();
-    for Delivery { node, outcome, at, reason, .. } in &item.deliveries {
+    for Delivery {
+        node,
+        outcome,
+        at,
+        reason,
+        ..
+    } in &item.deliveries
+    {
         if is_meant(&asked.node, node) && is_meant(&asked.outcome, outcome) {
             rows.push(row(
                 node,
                 outcome,
                 Some(*at),
-                &reason.as_ref().map(|why| voice.cause(why)).unwrap_or_default(),
+                &reason
+                    .as_ref()
+                    .map(|why| voice.cause(why))
+                    .unwrap_or_default(),
             ));
         }
     }
@@ -155,7 +220,11 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
             rows.push(row(&lacking.node, &lacking.state, None, &lacking.why));
         }
     }
-    if rows.is_empty() { vec![row("", "", None, "")] } else { rows }
+    if rows.is_empty() {
+        vec![row("", "", None, "")]
+    } else {
+        rows
+    }
 }
 
 /// Exceptions as xlsx, docx or csv.
@@ -184,13 +253,34 @@ pub(crate) async fn exceptions(
         async move {
             let Json(found) = reading.await?;
             let before = found.get(PAGE as usize - 1).map(|last| last.id.clone());
-            let next = before.is_some().then_some(ExceptionQuery { before, ..asked });
-            Ok((found.into_iter().map(|exception| exception_row(exception, voice)).collect(), next))
+            let next = before
+                .is_some()
+                .then_some(ExceptionQuery { before, ..asked });
+            Ok((
+                found
+                    .into_iter()
+                    .map(|exception| exception_row(exception, voice))
+                    .collect(),
+                next,
+            ))
         }
     };
     let head = Head::new(say("Exceptions"), &headings, voice);
-    let download = Download { name: "exceptions", extension, head, voice };
-    download.of_pages(ExceptionQuery { limit: Some(PAGE), ..asked }, read_page).await
+    let download = Download {
+        name: "exceptions",
+        extension,
+        head,
+        voice,
+    };
+    download
+        .of_pages(
+            ExceptionQuery {
+                limit: Some(PAGE),
+                ..asked
+            },
+            read_page,
+        )
+        .await
 }
 
 fn exception_row(exception: Exception, voice: Voice) -> Row {
@@ -234,8 +324,18 @@ pub(crate) async fn letters(
         let reading = super::letters::search(caller.clone(), Query(asked.clone()));
         async move {
             let Json(found) = reading.await?;
-            let rows = found.letters.iter().flat_map(|letter| letter_rows(letter, voice)).collect();
-            Ok((rows, found.before.map(|before| LetterQuery { before: Some(before), ..asked })))
+            let rows = found
+                .letters
+                .iter()
+                .flat_map(|letter| letter_rows(letter, voice))
+                .collect();
+            Ok((
+                rows,
+                found.before.map(|before| LetterQuery {
+                    before: Some(before),
+                    ..asked
+                }),
+            ))
         }
     };
     let download = Download {
@@ -244,7 +344,15 @@ pub(crate) async fn letters(
         head: Head::new(say("Letters"), &headings, voice).with_notes(notes),
         voice,
     };
-    download.of_pages(LetterQuery { limit: Some(PAGE), ..asked }, read_page).await
+    download
+        .of_pages(
+            LetterQuery {
+                limit: Some(PAGE),
+                ..asked
+            },
+            read_page,
+        )
+        .await
 }
 
 fn letter_rows(letter: &Letter, voice: Voice) -> Vec<Row> {
@@ -254,16 +362,25 @@ fn letter_rows(letter: &Letter, voice: Voice) -> Vec<Row> {
             (&letter.sender).into(),
             (&letter.name).into(),
             Cell::Number(letter.size),
-            Vec::from_iter(letter.kind.iter().chain(&letter.flight).cloned()).join(" ").into(),
+            Vec::from_iter(letter.kind.iter().chain(&letter.flight).cloned())
+                .join(" ")
+                .into(),
             letter.awbs.join(" ").into(),
             step.map_or("", |step| &step.recipient).into(),
             step.map_or("", |step| voice.say(&step.stage)).into(),
             time(step.map(|step| step.at), voice),
-            step.and_then(|step| step.reason.as_ref()).map(|why| voice.cause(why)).unwrap_or_default().into(),
+            step.and_then(|step| step.reason.as_ref())
+                .map(|why| voice.cause(why))
+                .unwrap_or_default()
+                .into(),
         ]
     };
     let rows = Vec::from_iter(letter.recipients.iter().map(Some).map(row));
-    if rows.is_empty() { vec![row(None)] } else { rows }
+    if rows.is_empty() {
+        vec![row(None)]
+    } else {
+        rows
+    }
 }
 
 /// Daily totals as xlsx, docx or csv.
@@ -286,7 +403,9 @@ pub(crate) async fn totals(
         say("Letters"),
     ];
     let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
-    let share = filters::share(&asked.share, &caller).await?.map(|share| share.to_string());
+    let share = filters::share(&asked.share, &caller)
+        .await?
+        .map(|share| share.to_string());
     let node = filters::node(&asked.node, voice)?.map(|node| node.to_string());
     let notes = gap_notes(&caller, voice.bounds([first, last]).map(Some)).await?;
     // A page is the newest day up to `last` that has any totals.
@@ -294,23 +413,42 @@ pub(crate) async fn totals(
         let (caller, share, node) = (caller.clone(), share.clone(), node.clone());
         async move {
             let ledger = caller.monitor.ledger.view(&caller.scope);
-            let newest = ledger.daily([first, last], share.as_deref(), node.as_deref(), 1).await?;
+            let newest = ledger
+                .daily([first, last], share.as_deref(), node.as_deref(), 1)
+                .await?;
             let Some(day) = newest.first().map(|total| total.at.date_naive()) else {
                 return Ok((Vec::new(), None));
             };
-            let totals = ledger.daily([day; 2], share.as_deref(), node.as_deref(), u32::MAX).await?;
-            Ok((totals.iter().map(|total| total_row(total, voice)).collect(), day.pred_opt()))
+            let totals = ledger
+                .daily([day; 2], share.as_deref(), node.as_deref(), u32::MAX)
+                .await?;
+            Ok((
+                totals.iter().map(|total| total_row(total, voice)).collect(),
+                day.pred_opt(),
+            ))
         }
     };
     let head = Head::new(say("Daily totals"), &headings, voice).with_notes(notes);
-    Download { name: "totals", extension, head, voice }.of_pages(last, read_page).await
+    Download {
+        name: "totals",
+        extension,
+        head,
+        voice,
+    }
+    .of_pages(last, read_page)
+    .await
 }
 
 fn total_row(total: &Total, voice: Voice) -> Row {
     vec![
         total.at.date_naive().to_string().into(),
         (&total.share).into(),
-        if total.node.is_empty() { voice.say("(announced)") } else { &total.node }.into(),
+        if total.node.is_empty() {
+            voice.say("(announced)")
+        } else {
+            &total.node
+        }
+        .into(),
         Cell::Number(total.amount.files),
         Cell::Number(total.amount.bytes),
         Cell::Number(total.amount.records),
@@ -332,17 +470,52 @@ pub(crate) async fn logs(
         let reading = super::logs::logs(caller.clone(), Query(asked.clone()));
         async move {
             let Json(found) = reading.await?;
-            let rows =
-                log_rows.of(&found.lines, found.unasked.as_ref().map(|why| voice.cause(why)).as_deref());
+            let rows = log_rows.of(
+                &found.lines,
+                found
+                    .unasked
+                    .as_ref()
+                    .map(|why| voice.cause(why))
+                    .as_deref(),
+            );
             // A node that does not answer is not waited for again: the ledger's lines are those from `warn` up.
-            let level = if found.unasked.is_some() { "warn".into() } else { asked.level };
+            let level = if found.unasked.is_some() {
+                "warn".into()
+            } else {
+                asked.level
+            };
             Ok((
                 rows,
-                found.before.map(|before| (LogQuery { before: Some(before), level, ..asked }, log_rows)),
+                found.before.map(|before| {
+                    (
+                        LogQuery {
+                            before: Some(before),
+                            level,
+                            ..asked
+                        },
+                        log_rows,
+                    )
+                }),
             ))
         }
     };
     let log_rows = LogRows::new(voice);
-    let download = Download { name: "logs", extension, head: log_rows.head(), voice };
-    download.of_pages((LogQuery { limit: Some(PAGE), ..asked }, log_rows), read_page).await
+    let download = Download {
+        name: "logs",
+        extension,
+        head: log_rows.head(),
+        voice,
+    };
+    download
+        .of_pages(
+            (
+                LogQuery {
+                    limit: Some(PAGE),
+                    ..asked
+                },
+                log_rows,
+            ),
+            read_page,
+        )
+        .await
 }

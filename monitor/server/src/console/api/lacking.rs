@@ -29,14 +29,26 @@ pub(super) struct Subscribers {
 impl Subscribers {
     pub(super) async fn as_seen_by(caller: &Viewer) -> Answer<Self> {
         let Json(nodes) = nodes::list(caller.clone()).await;
-        let outside = caller.monitor.board_view(&caller.scope).await.outside_receivers();
+        let outside = caller
+            .monitor
+            .board_view(&caller.scope)
+            .await
+            .outside_receivers();
         let behind = caller.monitor.ledger.view(&caller.scope).behind().await?;
-        Ok(Self { nodes, outside, behind, scope: caller.scope.clone(), voice: caller.voice })
+        Ok(Self {
+            nodes,
+            outside,
+            behind,
+            scope: caller.scope.clone(),
+            voice: caller.voice,
+        })
     }
 
     pub(super) fn shares_of(&self, node: &Name) -> Vec<ShareId> {
         let own = self.nodes.iter().filter(|one| one.name == node.as_str());
-        let own = own.flat_map(|one| &one.health.subscriptions).flat_map(|one| one.from.parse());
+        let own = own
+            .flat_map(|one| &one.health.subscriptions)
+            .flat_map(|one| one.from.parse());
         let outside = self.outside.iter().filter(|(_, receiver)| receiver == node);
         own.chain(outside.map(|(share, _)| share.clone())).collect()
     }
@@ -45,7 +57,11 @@ impl Subscribers {
     pub(super) fn lacking(&self, item: &Item, versions: &[Item]) -> Vec<Lacking> {
         let mut all = Vec::new();
         for node in self.nodes.iter().filter(|_| item.is_for_all()) {
-            let subscriptions = node.health.subscriptions.iter().filter(|one| one.from == item.share);
+            let subscriptions = node
+                .health
+                .subscriptions
+                .iter()
+                .filter(|one| one.from == item.share);
             for subscription in subscriptions.filter(|one| delivery(item, node, one).is_none()) {
                 let (state, why) = self
                     .not_wanted(item, subscription)
@@ -67,36 +83,66 @@ impl Subscribers {
     fn lacking_outside(&self, item: &Item) -> impl Iterator<Item = Lacking> {
         // The receipts for an item from before its producer came to the organisation are not in the scope.
         let is_own = |share: &ShareId| {
-            self.scope.has_node_since(&share.source).is_none_or(|since| since <= item.announced())
+            self.scope
+                .has_node_since(&share.source)
+                .is_none_or(|since| since <= item.announced())
         };
-        let share = item.share.parse::<ShareId>().ok().filter(|share| item.is_for_all() && is_own(share));
-        let receivers = self.outside.iter().filter(move |(of, _)| Some(of) == share.as_ref());
+        let share = item
+            .share
+            .parse::<ShareId>()
+            .ok()
+            .filter(|share| item.is_for_all() && is_own(share));
+        let receivers = self
+            .outside
+            .iter()
+            .filter(move |(of, _)| Some(of) == share.as_ref());
         let has_receipt = |node: &Name| item.deliveries.iter().any(|one| one.node == node.as_str());
-        receivers.filter(move |(_, node)| !has_receipt(node)).map(|(_, node)| Lacking {
-            node: node.to_string(),
-            subscription: String::new(),
-            state: "no receipt".into(),
-            why: self.voice.say("It has sent no receipt. Only its own organisation can see why.").into(),
-            is_settled: false,
-        })
+        receivers
+            .filter(move |(_, node)| !has_receipt(node))
+            .map(|(_, node)| Lacking {
+                node: node.to_string(),
+                subscription: String::new(),
+                state: "no receipt".into(),
+                why: self
+                    .voice
+                    .say("It has sent no receipt. Only its own organisation can see why.")
+                    .into(),
+                is_settled: false,
+            })
     }
 
-    fn not_wanted(&self, item: &Item, subscription: &SubscriptionHealth) -> Option<(&'static str, String)> {
-        let selector = Selector::new(subscription.filter.clone()).ok().filter(|_| item.op != "rows");
+    fn not_wanted(
+        &self,
+        item: &Item,
+        subscription: &SubscriptionHealth,
+    ) -> Option<(&'static str, String)> {
+        let selector = Selector::new(subscription.filter.clone())
+            .ok()
+            .filter(|_| item.op != "rows");
         if selector
             .zip(RelPath::new(&item.path).ok())
             .is_some_and(|(selector, path)| !selector.selects(&path))
         {
-            return Some(("skipped", self.voice.say("Its filter leaves this file out.").into()));
+            return Some((
+                "skipped",
+                self.voice.say("Its filter leaves this file out.").into(),
+            ));
         }
         let group = subscription.group.as_ref()?;
-        let members =
-            self.nodes.iter().flat_map(|node| node.health.subscriptions.iter().map(move |one| (node, one)));
+        let members = self
+            .nodes
+            .iter()
+            .flat_map(|node| node.health.subscriptions.iter().map(move |one| (node, one)));
         let mut members =
             members.filter(|(_, one)| one.from == item.share && one.group.as_ref() == Some(group));
-        let is_done = members.any(|(node, one)| delivery(item, node, one).is_some_and(Delivery::has_arrived));
+        let is_done =
+            members.any(|(node, one)| delivery(item, node, one).is_some_and(Delivery::has_arrived));
         is_done.then(|| {
-            ("skipped", self.voice.count("It is in the group {n}, and one member is enough.", group))
+            (
+                "skipped",
+                self.voice
+                    .count("It is in the group {n}, and one member is enough.", group),
+            )
         })
     }
 
@@ -107,21 +153,26 @@ impl Subscribers {
         node: &Node,
         subscription: &SubscriptionHealth,
     ) -> Option<(&'static str, String)> {
-        let later = versions.iter().filter(|later| later.id > item.id && item.op != "rows");
-        let (later, receipt) =
-            later.filter_map(|later| Some((later, delivery(later, node, subscription)?))).next()?;
+        let later = versions
+            .iter()
+            .filter(|later| later.id > item.id && item.op != "rows");
+        let (later, receipt) = later
+            .filter_map(|later| Some((later, delivery(later, node, subscription)?)))
+            .next()?;
         let voice = self.voice;
         let (state, why) = match later.op.as_str() {
             "remove" if item.op == "put" => (
                 "superseded",
                 voice.say("It was deleted at the source, and this node never had this version."),
             ),
-            _ if receipt.has_arrived() => {
-                ("superseded", voice.say("A later version took its place, and the node has that."))
-            }
+            _ if receipt.has_arrived() => (
+                "superseded",
+                voice.say("A later version took its place, and the node has that."),
+            ),
             _ => (
                 "no receipt",
-                voice.say("A later version took its place, and the node does not have that either."),
+                voice
+                    .say("A later version took its place, and the node does not have that either."),
             ),
         };
         Some((state, why.into()))
@@ -134,19 +185,35 @@ impl Subscribers {
         subscription: &SubscriptionHealth,
     ) -> (&'static str, String) {
         let voice = self.voice;
-        let problem = subscription.problems.first().filter(|_| is_stalled(subscription));
+        let problem = subscription
+            .problems
+            .first()
+            .filter(|_| is_stalled(subscription));
         let why = if !node.is_current() {
-            voice.count("The node has been silent since {n}.", voice.time(node.heard_at))
+            voice.count(
+                "The node has been silent since {n}.",
+                voice.time(node.heard_at),
+            )
         } else if self.behind.contains(&node.name) {
-            voice.say("The ledger is still catching up with this node's receipts.").into()
+            voice
+                .say("The ledger is still catching up with this node's receipts.")
+                .into()
         } else if node.heard_at < item.at {
-            voice.say("The node has not been heard since this was announced.").into()
+            voice
+                .say("The node has not been heard since this was announced.")
+                .into()
         } else if is_barred(subscription) {
-            return ("no receipt", voice.say("It is not approved for this share now.").into());
+            return (
+                "no receipt",
+                voice.say("It is not approved for this share now.").into(),
+            );
         } else if let Some(problem) = problem {
             voice.cause(problem)
         } else if subscription.backlog > 0 {
-            voice.count("No receipt has come yet. Its backlog is {n}.", subscription.backlog)
+            voice.count(
+                "No receipt has come yet. Its backlog is {n}.",
+                subscription.backlog,
+            )
         } else if subscription.position >= item.seq {
             let why = voice.say("It has passed this point without a receipt. It may have started later, or been brought up to date by a later change or a comparison. Verify it to be sure.");
             return ("no receipt", why.into());
@@ -157,6 +224,12 @@ impl Subscribers {
     }
 }
 
-fn delivery<'a>(item: &'a Item, node: &Node, subscription: &SubscriptionHealth) -> Option<&'a Delivery> {
-    item.deliveries.iter().find(|one| one.node == node.name && one.subscription == subscription.name)
+fn delivery<'a>(
+    item: &'a Item,
+    node: &Node,
+    subscription: &SubscriptionHealth,
+) -> Option<&'a Delivery> {
+    item.deliveries
+        .iter()
+        .find(|one| one.node == node.name && one.subscription == subscription.name)
 }

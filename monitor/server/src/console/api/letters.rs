@@ -45,34 +45,63 @@ pub(crate) struct LetterQuery {
 
 /// Letters with their trails, newest first.
 #[utoipa::path(get, path = "/letters", operation_id = "letters", params(LetterQuery), responses((status = OK, body = FoundLetters)))]
-pub(crate) async fn search(caller: Viewer, Query(asked): Query<LetterQuery>) -> Reply<FoundLetters> {
+pub(crate) async fn search(
+    caller: Viewer,
+    Query(asked): Query<LetterQuery>,
+) -> Reply<FoundLetters> {
     let voice = caller.voice;
     let Json(nodes) = nodes::list(caller.clone()).await;
     let mut search = LetterSearch {
-        name: filters::text(&asked.text, voice)?.as_deref().map(TextPattern::new),
+        name: filters::text(&asked.text, voice)?
+            .as_deref()
+            .map(TextPattern::new),
         since: filters::since(&asked.since, voice)?,
         until: filters::until(&asked.until, voice)?,
         before: filters::cursor(asked.before.as_deref(), voice)?,
         ..LetterSearch::default()
     };
     add_awb(&mut search, &asked.awb, voice)?;
-    search.terms.extend(asked.failed.then(|| vec![Term::failed()]));
+    search
+        .terms
+        .extend(asked.failed.then(|| vec![Term::failed()]));
     let flight = half_width(&asked.flight).replace([' ', '-'], "");
-    search.terms.extend((!flight.is_empty()).then(|| vec![Term::flight(&flight)]));
+    search
+        .terms
+        .extend((!flight.is_empty()).then(|| vec![Term::flight(&flight)]));
     add_address(&mut search, &asked.address, &nodes, &caller).await?;
 
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    let mut found = ledger.letters(&search, ask::limit(asked.limit).min(1000) as usize).await?;
-    found.letters.iter_mut().for_each(|letter| explain_waits(letter, &nodes, voice));
+    let mut found = ledger
+        .letters(&search, ask::limit(asked.limit).min(1000) as usize)
+        .await?;
+    found
+        .letters
+        .iter_mut()
+        .for_each(|letter| explain_waits(letter, &nodes, voice));
     Ok(Json(found))
 }
 
 /// One letter with its trail.
 #[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = Letter)))]
 pub(crate) async fn one(caller: Viewer, Path(id): Path<String>) -> Reply<Letter> {
-    let unknown = || Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("The ledger has no such letter."));
-    let mut letter = caller.monitor.ledger.view(&caller.scope).letter(&id).await?.ok_or_else(unknown)?;
-    explain_waits(&mut letter, &nodes::list(caller.clone()).await, caller.voice);
+    let unknown = || {
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            caller.voice.say("The ledger has no such letter."),
+        )
+    };
+    let mut letter = caller
+        .monitor
+        .ledger
+        .view(&caller.scope)
+        .letter(&id)
+        .await?
+        .ok_or_else(unknown)?;
+    explain_waits(
+        &mut letter,
+        &nodes::list(caller.clone()).await,
+        caller.voice,
+    );
     Ok(Json(letter))
 }
 
@@ -91,9 +120,18 @@ fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
 }
 
 /// A mailbox is found under all its names. A text that names none is taken for a part of an address.
-async fn add_address(search: &mut LetterSearch, typed: &str, nodes: &[Node], caller: &Viewer) -> Answer<()> {
+async fn add_address(
+    search: &mut LetterSearch,
+    typed: &str,
+    nodes: &[Node],
+    caller: &Viewer,
+) -> Answer<()> {
     let text = half_width(typed).trim().to_uppercase().replace(' ', "");
-    if text.len() > 40 || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-*".contains(c)) {
+    if text.len() > 40
+        || !text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-*".contains(c))
+    {
         let why = caller.voice.fill(
             "“{text}” is not an address. Write its letters, digits and hyphens, or a part of them.",
             &[("text", &filters::quoted(typed))],
@@ -102,12 +140,21 @@ async fn add_address(search: &mut LetterSearch, typed: &str, nodes: &[Node], cal
     }
     let ledger = caller.monitor.ledger.view(&caller.scope);
     // People write a Type B address as TNA-FF-XH too.
-    for address in [text.parse::<Address>(), text.replace('-', "").parse()].into_iter().flatten() {
+    for address in [text.parse::<Address>(), text.replace('-', "").parse()]
+        .into_iter()
+        .flatten()
+    {
         let mut names = registered_names(&address, caller);
         names.extend(
-            mailbox(nodes, address.as_str()).into_iter().flat_map(|(_, mailbox)| names_of(mailbox)).cloned(),
+            mailbox(nodes, address.as_str())
+                .into_iter()
+                .flat_map(|(_, mailbox)| names_of(mailbox))
+                .cloned(),
         );
-        if !names.is_empty() || !address.is_alias() || ledger.is_term_used(&Term::address(&address)).await? {
+        if !names.is_empty()
+            || !address.is_alias()
+            || ledger.is_term_used(&Term::address(&address)).await?
+        {
             names.insert(address);
             search.terms.push(names.iter().map(Term::address).collect());
             return Ok(());
@@ -120,10 +167,21 @@ async fn add_address(search: &mut LetterSearch, typed: &str, nodes: &[Node], cal
 /// The directory lists a node's addresses together, so it tells a mailbox's aliases only if the node has just one.
 fn registered_names(address: &Address, caller: &Viewer) -> BTreeSet<Address> {
     let view = caller.monitor.node.trust.view();
-    let member = view.owner(address).and_then(|owner| view.directory.members.get(owner));
-    let addresses = member.map(|member| member.addresses.clone()).unwrap_or_default();
-    let mailboxes = addresses.iter().filter(|address| !address.is_alias()).count();
-    if mailboxes == 1 { addresses } else { BTreeSet::new() }
+    let member = view
+        .owner(address)
+        .and_then(|owner| view.directory.members.get(owner));
+    let addresses = member
+        .map(|member| member.addresses.clone())
+        .unwrap_or_default();
+    let mailboxes = addresses
+        .iter()
+        .filter(|address| !address.is_alias())
+        .count();
+    if mailboxes == 1 {
+        addresses
+    } else {
+        BTreeSet::new()
+    }
 }
 
 fn names_of(mailbox: &MailboxStatus) -> impl Iterator<Item = &Address> {
@@ -131,14 +189,22 @@ fn names_of(mailbox: &MailboxStatus) -> impl Iterator<Item = &Address> {
 }
 
 fn mailbox<'a>(nodes: &'a [Node], address: &str) -> Option<(&'a Node, &'a MailboxStatus)> {
-    let mut all =
-        nodes.iter().flat_map(|node| node.health.mailboxes.iter().map(move |mailbox| (node, mailbox)));
+    let mut all = nodes.iter().flat_map(|node| {
+        node.health
+            .mailboxes
+            .iter()
+            .map(move |mailbox| (node, mailbox))
+    });
     all.find(|(_, mailbox)| names_of(mailbox).any(|name| name.as_str() == address))
 }
 
 /// Says why each recipient that the broker keeps the letter for does not have it yet.
 fn explain_waits(letter: &mut Letter, nodes: &[Node], voice: Voice) {
-    for step in letter.recipients.iter_mut().filter(|step| step.stage == "posted" && step.reason.is_none()) {
+    for step in letter
+        .recipients
+        .iter_mut()
+        .filter(|step| step.stage == "posted" && step.reason.is_none())
+    {
         step.reason = Some(match mailbox(nodes, &step.recipient) {
             Some((node, _)) if node.state == nodes::SILENT => voice
                 .fill(
@@ -150,7 +216,9 @@ fn explain_waits(letter: &mut Letter, nodes: &[Node], voice: Voice) {
                 Cause::joined("; ", problems)
             }
             _ => voice
-                .say("The broker has it. The recipient has sent no receipt yet, and may be stopped.")
+                .say(
+                    "The broker has it. The recipient has sent no receipt yet, and may be stopped.",
+                )
                 .into(),
         });
     }

@@ -47,5 +47,10 @@ pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply
     };
     let node = filters::node(&asked.node, voice)?;
     let before = filters::cursor(asked.before.as_deref(), voice)?;
-    Ok(Json(caller.monitor.search_log(&caller.scope, node.as_ref(), &search, before).await?))
+    Ok(Json(
+        caller
+            .monitor
+            .search_log(&caller.scope, node.as_ref(), &search, before)
+            .await?,
+    ))
 }

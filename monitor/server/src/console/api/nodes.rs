@@ -62,30 +62,51 @@ pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<Node> {
         let level = worst.entry(&alert.key.node).or_insert(alert.level);
         *level = alert.level.max(*level);
     }
-    let nodes =
-        board.nodes().filter(|(name, _)| only.is_none_or(|only| only == *name)).map(|(name, known)| {
-            let unalerted = if readings::has_problem(&known.health) { "problem" } else { "ok" };
+    let nodes = board
+        .nodes()
+        .filter(|(name, _)| only.is_none_or(|only| only == *name))
+        .map(|(name, known)| {
+            let unalerted = if readings::has_problem(&known.health) {
+                "problem"
+            } else {
+                "ok"
+            };
             let state = absence(board.presence(name))
                 .or(worst.get(name).map(|level| level.name()))
                 .unwrap_or(unalerted);
-            Node { name: name.to_string(), state, heard_at: known.heard_at, health: known.health.clone() }
+            Node {
+                name: name.to_string(),
+                state,
+                heard_at: known.heard_at,
+                health: known.health.clone(),
+            }
         });
     nodes.collect()
 }
 
 fn unknown(name: &str, voice: Voice) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, voice.count("There is no node {n}.", format!("{name:.60}")))
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        voice.count("There is no node {n}.", format!("{name:.60}")),
+    )
 }
 
 /// The node that a path names. One outside the scope does not exist.
 pub(super) fn named(name: &str, scope: &AccessScope, voice: Voice) -> Answer<Name> {
-    name.trim().parse().ok().filter(|node| scope.has_node(node)).ok_or_else(|| unknown(name, voice))
+    name.trim()
+        .parse()
+        .ok()
+        .filter(|node| scope.has_node(node))
+        .ok_or_else(|| unknown(name, voice))
 }
 
 /// All nodes that the monitor has heard of.
 #[utoipa::path(get, path = "/nodes", operation_id = "nodes", responses((status = OK, body = Vec<Node>)))]
 pub(crate) async fn list(caller: Viewer) -> Json<Vec<Node>> {
-    Json(describe(&caller.monitor.board_view(&caller.scope).await, None))
+    Json(describe(
+        &caller.monitor.board_view(&caller.scope).await,
+        None,
+    ))
 }
 
 /// One node.
@@ -101,11 +122,24 @@ pub(crate) async fn one(caller: Viewer, Path(node): Path<String>) -> Reply<Node>
 pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<StatusCode> {
     let name = named(&node, &caller.scope, caller.voice)?;
     // The ledger comes first: if its database is away, the node is still there to be forgotten later.
-    caller.monitor.ledger.give_up_on(std::slice::from_ref(&name)).await?;
-    if !caller.monitor.board_view(&caller.scope).await.forget(&name).await? {
+    caller
+        .monitor
+        .ledger
+        .give_up_on(std::slice::from_ref(&name))
+        .await?;
+    if !caller
+        .monitor
+        .board_view(&caller.scope)
+        .await
+        .forget(&name)
+        .await?
+    {
         return Err(unknown(&node, caller.voice));
     }
-    caller.note("node forgotten", node).await.map(|()| StatusCode::NO_CONTENT)
+    caller
+        .note("node forgotten", node)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -126,7 +160,10 @@ pub(crate) async fn history(
     let window = range.window(caller.voice)?;
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let hosts = ledger.hosts(&node, window.from, window.step).await?;
-    Ok(Json(History { hosts, delays: ledger.delays(Some(&node), window.from, window.step).await? }))
+    Ok(Json(History {
+        hosts,
+        delays: ledger.delays(Some(&node), window.from, window.step).await?,
+    }))
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]

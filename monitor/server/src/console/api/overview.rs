@@ -57,7 +57,11 @@ pub(crate) struct Flow {
 }
 
 fn either_end_silent<S: serde::Serializer>(state: &str, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(if state == SOURCE_SILENT { nodes::SILENT } else { state })
+    serializer.serialize_str(if state == SOURCE_SILENT {
+        nodes::SILENT
+    } else {
+        state
+    })
 }
 
 /// A flow to another organisation's node has this state, and tells nothing else of that node.
@@ -67,11 +71,19 @@ pub(crate) const RECEIVES: &str = "receives";
 pub(crate) const SOURCE_SILENT: &str = "source_silent";
 
 /// A feed's state, as far as it is known to be so now.
-pub(crate) fn feed_state<'a>(board: &BoardView, node: &Node, feed: &'a SubscriptionHealth) -> &'a str {
+pub(crate) fn feed_state<'a>(
+    board: &BoardView,
+    node: &Node,
+    feed: &'a SubscriptionHealth,
+) -> &'a str {
     if !node.is_current() {
         return node.state;
     }
-    let source = feed.from.parse().ok().and_then(|share| board.presence_of_source(&share));
+    let source = feed
+        .from
+        .parse()
+        .ok()
+        .and_then(|share| board.presence_of_source(&share));
     match (nodes::absence(source), readings::feed_state(feed)) {
         (Some(nodes::SILENT), _) => SOURCE_SILENT,
         (Some(absence), "in_sync" | "syncing" | "first_sync") => absence,
@@ -82,8 +94,11 @@ pub(crate) fn feed_state<'a>(board: &BoardView, node: &Node, feed: &'a Subscript
 /// Who sends to whom, with throughput and lag.
 #[utoipa::path(get, path = "/overview", params(Range), responses((status = OK, body = Overview)))]
 pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Reply<Overview> {
-    let (ledger, window, now) =
-        (caller.monitor.ledger.view(&caller.scope), range.window(caller.voice)?, Utc::now());
+    let (ledger, window, now) = (
+        caller.monitor.ledger.view(&caller.scope),
+        range.window(caller.voice)?,
+        Utc::now(),
+    );
     let figures = async {
         let (minutes, today) = (window.in_minutes(), caller.voice.day(now));
         tokio::try_join!(
@@ -96,26 +111,50 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     };
     // Who is down matters most while the ledger's database is.
     let figures = tokio::time::timeout(Duration::from_secs(3), figures).await;
-    let figures = figures
-        .unwrap_or_else(|_| Err(anyhow::anyhow!(cause!("ledger-silent", "the ledger does not answer"))));
-    let ledger_problem = figures.as_ref().err().map(|error| match caller.scope.organisation() {
-        None => caller.voice.cause(&Cause::of(error).about(caller.voice.say("The ledger cannot be read"))),
-        Some(_) => caller.voice.say("The ledger cannot be read").to_owned(),
+    let figures = figures.unwrap_or_else(|_| {
+        Err(anyhow::anyhow!(cause!(
+            "ledger-silent",
+            "the ledger does not answer"
+        )))
     });
+    let ledger_problem = figures
+        .as_ref()
+        .err()
+        .map(|error| match caller.scope.organisation() {
+            None => caller
+                .voice
+                .cause(&Cause::of(error).about(caller.voice.say("The ledger cannot be read"))),
+            Some(_) => caller.voice.say("The ledger cannot be read").to_owned(),
+        });
     let (throughput, delays, recent, today) = figures.unwrap_or_default();
     let recent = std::collections::HashMap::<_, _>::from_iter(
-        recent.into_iter().map(|one| ((one.share, one.node), one.amount)),
+        recent
+            .into_iter()
+            .map(|one| ((one.share, one.node), one.amount)),
     );
 
     let recent = |share: &str, node: &str| {
-        recent.get(&(share.to_owned(), node.to_owned())).copied().unwrap_or_default()
+        recent
+            .get(&(share.to_owned(), node.to_owned()))
+            .copied()
+            .unwrap_or_default()
     };
 
     let board = caller.monitor.board_view(&caller.scope).await;
     let all = nodes::describe(&board, None);
     let count = |state| all.iter().filter(|node| node.state == state).count();
-    let feeds = || all.iter().flat_map(|node| node.health.subscriptions.iter().map(move |feed| (node, feed)));
-    let in_err = all.iter().flat_map(|node| &node.health.mailboxes).map(|mailbox| mailbox.parked);
+    let feeds = || {
+        all.iter().flat_map(|node| {
+            node.health
+                .subscriptions
+                .iter()
+                .map(move |feed| (node, feed))
+        })
+    };
+    let in_err = all
+        .iter()
+        .flat_map(|node| &node.health.mailboxes)
+        .map(|mailbox| mailbox.parked);
     let own = feeds().map(|(node, feed)| Flow {
         state: feed_state(&board, node, feed).to_owned(),
         recent: recent(&feed.from, &node.name),
@@ -124,22 +163,32 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
         subscription: readings::feed(feed),
         lag_seconds: feed.lag_seconds,
     });
-    let outside = board.outside_receivers().into_iter().map(|(share, node)| Flow {
-        state: RECEIVES.to_owned(),
-        recent: recent(&share.to_string(), node.as_str()),
-        share: share.to_string(),
-        node: node.to_string(),
-        subscription: share.to_string(),
-        lag_seconds: 0,
-    });
+    let outside = board
+        .outside_receivers()
+        .into_iter()
+        .map(|(share, node)| Flow {
+            state: RECEIVES.to_owned(),
+            recent: recent(&share.to_string(), node.as_str()),
+            share: share.to_string(),
+            node: node.to_string(),
+            subscription: share.to_string(),
+            lag_seconds: 0,
+        });
     Ok(Json(Overview {
         nodes: all.len(),
         silent_nodes: count(nodes::SILENT),
         unknown_nodes: count(nodes::UNKNOWN),
         troubled_nodes: count("problem"),
-        parked: feeds().map(|(_, feed)| feed.parked).chain(in_err).fold(0, u64::saturating_add),
+        parked: feeds()
+            .map(|(_, feed)| feed.parked)
+            .chain(in_err)
+            .fold(0, u64::saturating_add),
         flows: own.chain(outside).collect(),
-        today: today.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum(),
+        today: today
+            .iter()
+            .filter(|total| !total.node.is_empty())
+            .map(|total| total.amount)
+            .sum(),
         throughput,
         delays,
         ledger_problem,

@@ -17,7 +17,11 @@ use crate::{
 /// Asks a node what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
-    caller.monitor.parked(&caller.scope, &caller.own_node(&node)?, caller.voice).await.map(Json)
+    caller
+        .monitor
+        .parked(&caller.scope, &caller.own_node(&node)?, caller.voice)
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -40,11 +44,24 @@ pub(crate) async fn retry(
     Body(retry): Body<Retry>,
 ) -> Reply<Changed> {
     let node = caller.own_node(&node)?;
-    let count = retry.ids.as_ref().map_or("*".to_owned(), |ids| ids.len().to_string());
-    let detail = AuditDetail::default().with("Node", Some(&node)).with("Parked", Some(count));
+    let count = retry
+        .ids
+        .as_ref()
+        .map_or("*".to_owned(), |ids| ids.len().to_string());
+    let detail = AuditDetail::default()
+        .with("Node", Some(&node))
+        .with("Parked", Some(count));
     // A node whose answer is lost has begun all the same, so the order is noted first.
     caller.note("retry ordered", detail.text()).await?;
-    let changed =
-        caller.monitor.retry(&caller.scope, &node, retry.ids, &caller.account.name, caller.voice).await?;
+    let changed = caller
+        .monitor
+        .retry(
+            &caller.scope,
+            &node,
+            retry.ids,
+            &caller.account.name,
+            caller.voice,
+        )
+        .await?;
     Ok(Json(Changed { changed }))
 }

@@ -43,7 +43,11 @@ pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
 
 /// A channel holds secrets, and says where the monitor connects to.
 pub(crate) fn editor(kind: Kind) -> Role {
-    if kind == Kind::Channel { Role::Admin } else { Role::Operator }
+    if kind == Kind::Channel {
+        Role::Admin
+    } else {
+        Role::Operator
+    }
 }
 
 fn not_found(why: String) -> Refusal {
@@ -52,16 +56,29 @@ fn not_found(why: String) -> Refusal {
 
 fn allowed(caller: &Operator, kind: &str) -> Answer<Kind> {
     let kind = Kind::ALL.into_iter().find(|known| known.name() == kind);
-    let kind = kind.ok_or_else(|| not_found(caller.voice.say("There is no such kind of setting.").into()))?;
-    let refusal =
-        || Refusal::new(StatusCode::FORBIDDEN, caller.voice.say("Only an admin can change channels."));
-    (caller.account.role >= editor(kind)).then_some(kind).ok_or_else(refusal)
+    let kind = kind
+        .ok_or_else(|| not_found(caller.voice.say("There is no such kind of setting.").into()))?;
+    let refusal = || {
+        Refusal::new(
+            StatusCode::FORBIDDEN,
+            caller.voice.say("Only an admin can change channels."),
+        )
+    };
+    (caller.account.role >= editor(kind))
+        .then_some(kind)
+        .ok_or_else(refusal)
 }
 
 /// An entry in its form's words: all of it, or what it is known by and what an edit of `old` has changed. Secrets and
 /// people's addresses are not quoted.
 fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> String {
-    let section = ["Thresholds", "Expected data", "Contacts", "Escalation", "Channels"][entry.kind as usize];
+    let section = [
+        "Thresholds",
+        "Expected data",
+        "Contacts",
+        "Escalation",
+        "Channels",
+    ][entry.kind as usize];
     let mut detail = AuditDetail::default()
         .with("Settings", Some(section))
         .with("Organisation", entry.organisation.as_ref());
@@ -73,11 +90,16 @@ fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> 
             || (entry.kind, key) == (Kind::Channel, "to");
         let is_identity = ["metric", "node", "subject", "name", "after"].contains(&key);
         let shown = |entry: &Entry| {
-            Some(field.shown(entry.written(key).unwrap_or_default())).filter(|text| !text.is_empty())
+            Some(field.shown(entry.written(key).unwrap_or_default()))
+                .filter(|text| !text.is_empty())
         };
         let value = match old.filter(|_| changed_keys.iter().any(|changed| changed == key)) {
             Some(_) if is_private => Some("***".to_owned()),
-            Some(old) => Some([old, entry].map(|entry| shown(entry).unwrap_or("–".into())).join(" → ")),
+            Some(old) => Some(
+                [old, entry]
+                    .map(|entry| shown(entry).unwrap_or("–".into()))
+                    .join(" → "),
+            ),
             None if is_private || (old.is_some() && !is_identity) => None,
             None => entry.written(key).and(shown(entry)),
         };
@@ -119,13 +141,43 @@ pub(crate) async fn set(
     Path(kind): Path<String>,
     Body(setting): Body<Setting>,
 ) -> Reply<Made> {
-    let Setting { replaces, organisation, revision, confirm, values } = setting;
-    let target = Target { kind: allowed(&caller, &kind)?, id: replaces, organisation, revision };
-    let edit = Edit { target, values, asks_first: caller.session.is_some() && !confirm };
-    let saved = caller.monitor.set(&caller.scope, edit, caller.voice).await?;
-    let action = if saved.old.is_some() { "setting changed" } else { "setting added" };
-    caller.note(action, audit_detail(&saved.entry, saved.old.as_ref(), &saved.changed_keys)).await?;
-    Ok(Json(Made { id: saved.entry.id, warnings: saved.warnings }))
+    let Setting {
+        replaces,
+        organisation,
+        revision,
+        confirm,
+        values,
+    } = setting;
+    let target = Target {
+        kind: allowed(&caller, &kind)?,
+        id: replaces,
+        organisation,
+        revision,
+    };
+    let edit = Edit {
+        target,
+        values,
+        asks_first: caller.session.is_some() && !confirm,
+    };
+    let saved = caller
+        .monitor
+        .set(&caller.scope, edit, caller.voice)
+        .await?;
+    let action = if saved.old.is_some() {
+        "setting changed"
+    } else {
+        "setting added"
+    };
+    caller
+        .note(
+            action,
+            audit_detail(&saved.entry, saved.old.as_ref(), &saved.changed_keys),
+        )
+        .await?;
+    Ok(Json(Made {
+        id: saved.entry.id,
+        warnings: saved.warnings,
+    }))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -144,11 +196,25 @@ pub(crate) struct Which {
 pub(crate) async fn unset(
     caller: Operator,
     Path((kind, id)): Path<(String, String)>,
-    Query(Which { organisation, revision }): Query<Which>,
+    Query(Which {
+        organisation,
+        revision,
+    }): Query<Which>,
 ) -> Answer<StatusCode> {
-    let target = Target { kind: allowed(&caller, &kind)?, id: Some(id), organisation, revision };
-    let removed = caller.monitor.unset(&caller.scope, target, caller.voice).await?;
-    caller.note("setting removed", audit_detail(&removed, None, &[])).await.map(|()| StatusCode::NO_CONTENT)
+    let target = Target {
+        kind: allowed(&caller, &kind)?,
+        id: Some(id),
+        organisation,
+        revision,
+    };
+    let removed = caller
+        .monitor
+        .unset(&caller.scope, target, caller.voice)
+        .await?;
+    caller
+        .note("setting removed", audit_detail(&removed, None, &[]))
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -167,20 +233,29 @@ pub(crate) async fn test_channel(
     Body(test): Body<Test>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
-    let Some(mut routes) = caller.monitor.settings_view(&caller.scope).routes_by_channel(&name) else {
-        return Err(not_found(
-            voice.count("There is no channel {n} that you could test.", format!("{name:.60}")),
-        ));
+    let Some(mut routes) = caller
+        .monitor
+        .settings_view(&caller.scope)
+        .routes_by_channel(&name)
+    else {
+        return Err(not_found(voice.count(
+            "There is no channel {n} that you could test.",
+            format!("{name:.60}"),
+        )));
     };
     if !test.to.is_empty() {
         let name = towpath_node::api::parsed(&name)?;
-        let named = towpath_pager::test_routes(&name, caller.monitor.pager.channel(&name).as_ref(), &test.to);
+        let named = towpath_pager::test_routes(
+            &name,
+            caller.monitor.pager.channel(&name).as_ref(),
+            &test.to,
+        );
         routes = named.map_err(|why| Refusal::mistaken(why).of_field("to"))?;
     }
     if routes.is_empty() {
-        return Err(Refusal::mistaken(
-            voice.say("This channel reaches nobody yet. Give it a recipient, or a contact."),
-        ));
+        return Err(Refusal::mistaken(voice.say(
+            "This channel reaches nobody yet. Give it a recipient, or a contact.",
+        )));
     }
     send_tests(&caller, routes).await
 }
@@ -201,19 +276,26 @@ pub(crate) async fn test_contact(
     Query(whose): Query<Whose>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
-    match caller.monitor.settings_view(&caller.scope).routes_to_contact(whose.organisation.as_deref(), &name)
+    match caller
+        .monitor
+        .settings_view(&caller.scope)
+        .routes_to_contact(whose.organisation.as_deref(), &name)
     {
-        None => Err(not_found(voice.count("There is no contact {n}.", format!("{name:.60}")))),
-        Some(routes) if routes.is_empty() => {
-            Err(Refusal::mistaken(voice.say("No channel reaches this contact.")))
-        }
+        None => Err(not_found(
+            voice.count("There is no contact {n}.", format!("{name:.60}")),
+        )),
+        Some(routes) if routes.is_empty() => Err(Refusal::mistaken(
+            voice.say("No channel reaches this contact."),
+        )),
         Some(routes) => send_tests(&caller, routes).await,
     }
 }
 
 /// Where a test page goes, such as `sms → +8613800000000`.
 pub(crate) fn destination(route: &Route) -> String {
-    route.to.as_ref().map_or(route.channel.to_string(), |to| format!("{} → {to}", route.channel))
+    route.to.as_ref().map_or(route.channel.to_string(), |to| {
+        format!("{} → {to}", route.channel)
+    })
 }
 
 async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode> {
@@ -221,7 +303,11 @@ async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode>
     let mut lines = Vec::new();
     let mut has_failed = false;
     for routes in routes.chunk_by(|one, other| one.channel == other.channel) {
-        let results = caller.monitor.pager.test(&routes[0].channel, routes.to_vec()).await?;
+        let results = caller
+            .monitor
+            .pager
+            .test(&routes[0].channel, routes.to_vec())
+            .await?;
         for (route, tested) in routes.iter().zip(results) {
             has_failed |= tested.error.is_some();
             lines.push(match tested.error {
@@ -238,7 +324,16 @@ async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode>
         None => route.channel.to_string(),
     }));
     reached.dedup();
-    caller.note(if has_failed { "test page failed" } else { "test page sent" }, reached.join(", ")).await?;
+    caller
+        .note(
+            if has_failed {
+                "test page failed"
+            } else {
+                "test page sent"
+            },
+            reached.join(", "),
+        )
+        .await?;
     if has_failed {
         Err(Refusal::new(StatusCode::BAD_GATEWAY, lines.join(" ")))
     } else {

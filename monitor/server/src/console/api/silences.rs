@@ -22,7 +22,13 @@ const LONGEST_SECONDS: u64 = 366 * 86_400;
 /// The silences that have not run out.
 #[utoipa::path(get, path = "/silences", operation_id = "silences", responses((status = OK, body = Vec<Silence>)))]
 pub(crate) async fn list(caller: Viewer) -> Json<Vec<Silence>> {
-    Json(caller.monitor.board_view(&caller.scope).await.silences(caller.voice))
+    Json(
+        caller
+            .monitor
+            .board_view(&caller.scope)
+            .await
+            .silences(caller.voice),
+    )
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -43,7 +49,11 @@ pub(crate) struct NewSilence {
 /// What it covers, in a few words.
 pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
     let metric = silence.metric.map(|metric| wording::name(metric, voice));
-    let parts = [silence.node.as_ref().map(Name::as_str), metric, silence.subject.as_deref()];
+    let parts = [
+        silence.node.as_ref().map(Name::as_str),
+        metric,
+        silence.subject.as_deref(),
+    ];
     match Vec::from_iter(parts.into_iter().flatten()).join(" · ") {
         none if none.is_empty() => voice.say("all alerts").to_owned(),
         title => title,
@@ -51,9 +61,12 @@ pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
 }
 
 fn audit_detail(silence: &Silence, voice: Voice) -> String {
-    let detail = AuditDetail::default().with("Node", silence.node.as_ref()).with_metric(silence.metric);
-    let detail =
-        detail.with("Subject", silence.subject.as_ref()).with("Until", Some(voice.time(silence.until)));
+    let detail = AuditDetail::default()
+        .with("Node", silence.node.as_ref())
+        .with_metric(silence.metric);
+    let detail = detail
+        .with("Subject", silence.subject.as_ref())
+        .with("Until", Some(voice.time(silence.until)));
     detail.with_note(&silence.note).text()
 }
 
@@ -63,16 +76,26 @@ fn audit_detail(silence: &Silence, voice: Voice) -> String {
 pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<Silence> {
     let voice = caller.voice;
     let duration = voice.duration(&new.duration.to_lowercase()).ok();
-    let Some(duration) = duration.filter(|duration| (1..=LONGEST_SECONDS).contains(&duration.as_secs()))
+    let Some(duration) =
+        duration.filter(|duration| (1..=LONGEST_SECONDS).contains(&duration.as_secs()))
     else {
-        return Err(Refusal::mistaken(voice.say("Say how long it lasts, such as 2h or 3d, up to a year."))
-            .of_field("for"));
+        return Err(Refusal::mistaken(
+            voice.say("Say how long it lasts, such as 2h or 3d, up to a year."),
+        )
+        .of_field("for"));
     };
     let mut board = caller.monitor.board_view(&caller.scope).await;
-    let node = new.node.trim().parse().ok().filter(|node| board.node(node).is_some());
+    let node = new
+        .node
+        .trim()
+        .parse()
+        .ok()
+        .filter(|node| board.node(node).is_some());
     if node.is_none() && !new.node.trim().is_empty() {
-        let why =
-            voice.count("The node {n} has not been heard of; check its name.", format!("{:.60}", new.node));
+        let why = voice.count(
+            "The node {n} has not been heard of; check its name.",
+            format!("{:.60}", new.node),
+        );
         return Err(Refusal::mistaken(why).of_field("node"));
     }
     let silence = Silence {
@@ -103,17 +126,34 @@ pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<
     }
     let silence = board.add_silence(silence).await?;
     drop(board);
-    caller.note("silence added", audit_detail(&silence, voice)).await?;
+    caller
+        .note("silence added", audit_detail(&silence, voice))
+        .await?;
     Ok(Json(silence))
 }
 
 /// Ends a silence early. An organisation can end only its own. For operators.
 #[utoipa::path(delete, path = "/silences/{id}", operation_id = "unsilence", responses((status = NO_CONTENT)))]
 pub(crate) async fn end(caller: Operator, Path(id): Path<i64>) -> Answer<StatusCode> {
-    let ended = caller.monitor.board_view(&caller.scope).await.end_silence(id).await?;
+    let ended = caller
+        .monitor
+        .board_view(&caller.scope)
+        .await
+        .end_silence(id)
+        .await?;
     let unknown = || {
-        Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("There is no such silence that you could end."))
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            caller
+                .voice
+                .say("There is no such silence that you could end."),
+        )
     };
-    caller.note("silence ended", audit_detail(&ended.ok_or_else(unknown)?, caller.voice)).await?;
+    caller
+        .note(
+            "silence ended",
+            audit_detail(&ended.ok_or_else(unknown)?, caller.voice),
+        )
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -11,8 +11,16 @@ use crate::{
     ledger::{Found, Hop, Item, ItemSearch, Total},
 };
 
-pub(crate) const OUTCOMES: [&str; 8] =
-    ["saved", "unchanged", "superseded", "skipped", "loading", "retrying", "parked", "dropped"];
+pub(crate) const OUTCOMES: [&str; 8] = [
+    "saved",
+    "unchanged",
+    "superseded",
+    "skipped",
+    "loading",
+    "retrying",
+    "parked",
+    "dropped",
+];
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -43,19 +51,26 @@ pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -
     let search = ItemSearch {
         text: filters::text(&asked.text, caller.voice)?,
         share: filters::share(&asked.share, &caller).await?,
-        shares_of_node: node.as_ref().map(|node| subscribers.shares_of(node)).unwrap_or_default(),
+        shares_of_node: node
+            .as_ref()
+            .map(|node| subscribers.shares_of(node))
+            .unwrap_or_default(),
         node,
-        outcome: filters::choice("outcome", &asked.outcome, &OUTCOMES, caller.voice)?.map(String::from),
+        outcome: filters::choice("outcome", &asked.outcome, &OUTCOMES, caller.voice)?
+            .map(String::from),
         since: filters::since(&asked.since, caller.voice)?,
         until: filters::until(&asked.until, caller.voice)?,
         before: asked.before,
     };
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    let mut found = ledger.search(&search, ask::limit(asked.limit).min(1000) as usize).await?;
+    let mut found = ledger
+        .search(&search, ask::limit(asked.limit).min(1000) as usize)
+        .await?;
     for place in 0..found.items.len() {
         let item = &found.items[place];
-        let later =
-            found.items[..place].iter().filter(|later| later.path == item.path && later.share == item.share);
+        let later = found.items[..place]
+            .iter()
+            .filter(|later| later.path == item.path && later.share == item.share);
         found.items[place].lacking = subscribers.lacking(item, &Vec::from_iter(later.cloned()));
     }
     Ok(Json(found))
@@ -77,8 +92,12 @@ pub(crate) struct Transfer {
 #[utoipa::path(get, path = "/transfers/{id}", operation_id = "transfer", responses((status = OK, body = Transfer)))]
 pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<Transfer> {
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    let unknown =
-        || Refusal::new(StatusCode::NOT_FOUND, caller.voice.say("The ledger has no such transfer."));
+    let unknown = || {
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            caller.voice.say("The ledger has no such transfer."),
+        )
+    };
     let (mut item, versions) = ledger.item(id).await?.ok_or_else(unknown)?;
     let subscribers = Subscribers::as_seen_by(&caller).await?;
     item.lacking = subscribers.lacking(&item, &versions);
@@ -91,7 +110,12 @@ pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<Transfer> 
             relayed.push(item);
         }
     }
-    Ok(Json(Transfer { upstream: ledger.upstream(&hop).await?, item, versions, relayed }))
+    Ok(Json(Transfer {
+        upstream: ledger.upstream(&hop).await?,
+        item,
+        versions,
+        relayed,
+    }))
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -115,8 +139,19 @@ pub(crate) fn totals_limit(asked: &TotalQuery) -> u32 {
 #[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<Total>)))]
 pub(crate) async fn totals(caller: Viewer, Query(asked): Query<TotalQuery>) -> Reply<Vec<Total>> {
     let days = filters::days(&asked.since, &asked.until, caller.voice)?;
-    let share = filters::share(&asked.share, &caller).await?.map(|share| share.to_string());
+    let share = filters::share(&asked.share, &caller)
+        .await?
+        .map(|share| share.to_string());
     let node = filters::node(&asked.node, caller.voice)?.map(|node| node.to_string());
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    Ok(Json(ledger.daily(days, share.as_deref(), node.as_deref(), totals_limit(&asked)).await?))
+    Ok(Json(
+        ledger
+            .daily(
+                days,
+                share.as_deref(),
+                node.as_deref(),
+                totals_limit(&asked),
+            )
+            .await?,
+    ))
 }

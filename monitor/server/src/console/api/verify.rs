@@ -33,12 +33,21 @@ pub(crate) struct Verify {
 /// subscription's name is used where that means the same.
 fn target(task: &Verify, feeds: &[SubscriptionHealth]) -> Option<String> {
     let subscription = task.subscription.as_ref()?;
-    let Some(share) = task.share.as_ref().map(ShareId::to_string) else { return Some(subscription.clone()) };
-    let mut meant = feeds.iter().filter(|feed| feed.name == *subscription || feed.from == *subscription);
-    let is_only_feed = meant.next().is_some_and(|feed| feed.from == share) && meant.next().is_none();
+    let Some(share) = task.share.as_ref().map(ShareId::to_string) else {
+        return Some(subscription.clone());
+    };
+    let mut meant = feeds
+        .iter()
+        .filter(|feed| feed.name == *subscription || feed.from == *subscription);
+    let is_only_feed =
+        meant.next().is_some_and(|feed| feed.from == share) && meant.next().is_none();
     // A subscription with a name of its own may have found a further share since the node's last report.
     let is_same = is_only_feed && (!task.repair || *subscription == share);
-    Some(if is_same { subscription.clone() } else { format!("{subscription}/{share}") })
+    Some(if is_same {
+        subscription.clone()
+    } else {
+        format!("{subscription}/{share}")
+    })
 }
 
 /// Has a node begin to verify, or to repair. The result appears among the verifications. For operators.
@@ -52,16 +61,24 @@ pub(crate) async fn verify(
     nodes::named(&node, &caller.scope, voice)?;
     let node = caller.own_node(&node)?;
     if asked.share.is_some() && asked.subscription.is_none() {
-        return Err(Refusal::mistaken(voice.say("Name the subscription that the share belongs to."))
-            .of_field("subscription"));
+        return Err(Refusal::mistaken(
+            voice.say("Name the subscription that the share belongs to."),
+        )
+        .of_field("subscription"));
     }
     let board = caller.monitor.board_view(&caller.scope).await;
     let known = board.node(&node);
     if let Some(known) = known.filter(|_| board.presence(&node) == Some(Presence::Silent)) {
-        let why = voice.count("The node has been silent since {n}.", voice.time(known.heard_at));
+        let why = voice.count(
+            "The node has been silent since {n}.",
+            voice.time(known.heard_at),
+        );
         return Err(Refusal::new(StatusCode::BAD_GATEWAY, why));
     }
-    let target = target(&asked, known.map_or(&[], |known| &known.health.subscriptions));
+    let target = target(
+        &asked,
+        known.map_or(&[], |known| &known.health.subscriptions),
+    );
     drop(board);
 
     let task = VerificationTask {
@@ -74,9 +91,15 @@ pub(crate) async fn verify(
     let detail = AuditDetail::default()
         .with("Node", Some(&node))
         .with("Subscriptions", Some(task.subscription.unwrap_or("*")));
-    let action = if asked.repair { "repair ordered" } else { "verification ordered" };
+    let action = if asked.repair {
+        "repair ordered"
+    } else {
+        "verification ordered"
+    };
     // A node whose answer is lost has begun all the same, so the order is noted first.
-    caller.note(action, detail.with("Share", task.share).text()).await?;
+    caller
+        .note(action, detail.with("Share", task.share).text())
+        .await?;
     caller.monitor.verify(&task, target, voice).await?;
     Ok(StatusCode::ACCEPTED)
 }
@@ -102,8 +125,19 @@ pub(crate) async fn verifications(
         before: asked.before,
         asked_since: None,
     };
-    let mut found =
-        caller.monitor.ledger.view(&caller.scope).verifications(&search, ask::limit(asked.limit)).await?;
-    caller.hide_outsiders(found.iter_mut().filter_map(|one| one.asked_by.as_mut()).collect()).await?;
+    let mut found = caller
+        .monitor
+        .ledger
+        .view(&caller.scope)
+        .verifications(&search, ask::limit(asked.limit))
+        .await?;
+    caller
+        .hide_outsiders(
+            found
+                .iter_mut()
+                .filter_map(|one| one.asked_by.as_mut())
+                .collect(),
+        )
+        .await?;
     Ok(Json(found))
 }

@@ -22,12 +22,17 @@ struct Access<'a> {
 impl Access<'_> {
     /// What the edit form starts with.
     fn filling(&self, user: &Account) -> String {
-        json!({ "role": user.role, "organisation": user.organisation, "seen": user.version() }).to_string()
+        json!({ "role": user.role, "organisation": user.organisation, "seen": user.version() })
+            .to_string()
     }
 
     /// A browser resolves `..` in a path, however it is escaped, but not with a space after it. The API trims that.
     fn in_path(&self, account: &Account) -> String {
-        if is_only_dots(&account.name) { format!("{} ", account.name) } else { account.name.clone() }
+        if is_only_dots(&account.name) {
+            format!("{} ", account.name)
+        } else {
+            account.name.clone()
+        }
     }
 }
 
@@ -39,7 +44,12 @@ pub(super) async fn access(v: View) -> Response {
             v: &v,
             users: monitor.accounts.users(&reader).await?,
             tokens: monitor.accounts.tokens(&reader).await?,
-            organisations: monitor.directory.register().organisations(&reader).into_iter().collect(),
+            organisations: monitor
+                .directory
+                .register()
+                .organisations(&reader)
+                .into_iter()
+                .collect(),
         })
     })
     .await

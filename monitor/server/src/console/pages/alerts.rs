@@ -40,7 +40,10 @@ impl OpenAlerts {
         Self {
             shown,
             left_out,
-            all_link: format!("/alerts?open=true&node={}#history", node.unwrap_or_default()),
+            all_link: format!(
+                "/alerts?open=true&node={}#history",
+                node.unwrap_or_default()
+            ),
         }
     }
 }
@@ -54,7 +57,12 @@ impl Alert {
 
 /// What a silence can name.
 async fn subjects(v: &View) -> BTreeSet<String> {
-    v.caller.monitor.board_view(&v.caller.scope).await.known_names(None).subjects
+    v.caller
+        .monitor
+        .board_view(&v.caller.scope)
+        .await
+        .known_names(None)
+        .subjects
 }
 
 #[derive(Template)]
@@ -72,11 +80,17 @@ struct List<'a> {
 impl List<'_> {
     fn may_end(&self, silence: &Silence) -> bool {
         self.v.is_operator()
-            && self.v.organisation().is_none_or(|own| silence.organisation.as_deref() == Some(own))
+            && self
+                .v
+                .organisation()
+                .is_none_or(|own| silence.organisation.as_deref() == Some(own))
     }
 
     fn ending(&self, silence: &Silence) -> String {
-        self.v.n("The silence on {n} has ended.", silences::title(silence, self.v.voice))
+        self.v.n(
+            "The silence on {n} has ended.",
+            silences::title(silence, self.v.voice),
+        )
     }
 }
 
@@ -84,7 +98,9 @@ pub(super) async fn list(v: View, asked: Answer<Query<AlertQuery>>) -> Response 
     show(&v, async {
         let Query(q) = asked?;
         let Json(history) = api::list(v.caller(), Query(q.clone())).await?;
-        let older = history.get(ask::limit(q.limit) as usize - 1).map(|alert| alert.id);
+        let older = history
+            .get(ask::limit(q.limit) as usize - 1)
+            .map(|alert| alert.id);
         Ok(List {
             v: &v,
             alerts: OpenAlerts::find(&v, None, 100).await,
@@ -110,7 +126,12 @@ struct One<'a> {
 pub(super) async fn one(v: View, id: Path<i64>) -> Response {
     show(&v, async {
         let Json(found) = api::one(v.caller(), id).await?;
-        Ok(One { v: &v, alert: found.alert, pages: found.pages, subjects: subjects(&v).await })
+        Ok(One {
+            v: &v,
+            alert: found.alert,
+            pages: found.pages,
+            subjects: subjects(&v).await,
+        })
     })
     .await
 }
@@ -125,14 +146,25 @@ struct Pages<'a> {
 
 pub(super) async fn pages(v: View, asked: Answer<Query<PageQuery>>) -> Response {
     show(&v, async {
-        let asked = PageQuery { limit: Some(PAGES_AT_ONCE), ..asked?.0 };
+        let asked = PageQuery {
+            limit: Some(PAGES_AT_ONCE),
+            ..asked?.0
+        };
         let Json(pages) = api::pages(v.caller(), Query(asked)).await?;
-        Ok(Pages { v: &v, older: pages.get(PAGES_AT_ONCE as usize - 1).map(|page| page.id), pages })
+        Ok(Pages {
+            v: &v,
+            older: pages.get(PAGES_AT_ONCE as usize - 1).map(|page| page.id),
+            pages,
+        })
     })
     .await
 }
 
 /// An alert that has `ended` has not recovered, and must not read as if it had.
 fn shown_state(state: &str) -> &str {
-    if state == "ended" { "no longer watched" } else { state }
+    if state == "ended" {
+        "no longer watched"
+    } else {
+        state
+    }
 }

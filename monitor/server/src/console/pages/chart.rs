@@ -38,11 +38,20 @@ const MOST_LINES: usize = 6;
 
 impl Chart {
     /// As many charts as it takes to give each series a colour of its own.
-    pub(super) fn all(title: &str, unit: Unit, all: &[Series], window: Window, voice: Voice) -> Vec<Self> {
+    pub(super) fn all(
+        title: &str,
+        unit: Unit,
+        all: &[Series],
+        window: Window,
+        voice: Voice,
+    ) -> Vec<Self> {
         let count = all.len().div_ceil(MOST_LINES);
         let charts = all.chunks(MOST_LINES).enumerate().map(|(number, some)| {
-            let title =
-                if count > 1 { format!("{title} ({}/{count})", number + 1) } else { title.to_owned() };
+            let title = if count > 1 {
+                format!("{title} ({}/{count})", number + 1)
+            } else {
+                title.to_owned()
+            };
             Self::new(&title, unit, some, window, voice)
         });
         charts.collect()
@@ -50,26 +59,47 @@ impl Chart {
 
     fn new(title: &str, unit: Unit, all: &[Series], window: Window, voice: Voice) -> Self {
         let top = ceiling(
-            all.iter().flat_map(|series| &series.points).map(|(_, value)| *value).fold(0.0, f64::max),
+            all.iter()
+                .flat_map(|series| &series.points)
+                .map(|(_, value)| *value)
+                .fold(0.0, f64::max),
             unit,
         );
         let span = window.to - window.from;
         let x = |at: DateTime<Utc>| {
             ((at - window.from).num_milliseconds() * 1000 / span.num_milliseconds()).clamp(0, 1000)
         };
-        let form = if span.num_hours() > 24 { "%m-%d %H:%M" } else { "%H:%M" };
+        let form = if span.num_hours() > 24 {
+            "%m-%d %H:%M"
+        } else {
+            "%H:%M"
+        };
         let mut hints = BTreeMap::new();
-        let lines = all.iter().map(|Series { name, points, current }| {
-            for &(at, value) in points {
-                *hints.entry(x(at)).or_insert_with(|| voice.time(at)) +=
-                    &format!("\n{name} {}", voice.amount(value, unit));
-            }
-            let places =
-                Vec::from_iter(points.iter().map(|&(at, value)| (x(at), 200.0 - 200.0 * value / top)));
-            let (stroke, area) = paths(&places);
-            let current = current.map_or("–".to_owned(), |value| voice.amount(value, unit));
-            Line { name: name.clone(), current, stroke, area }
-        });
+        let lines = all.iter().map(
+            |Series {
+                 name,
+                 points,
+                 current,
+             }| {
+                for &(at, value) in points {
+                    *hints.entry(x(at)).or_insert_with(|| voice.time(at)) +=
+                        &format!("\n{name} {}", voice.amount(value, unit));
+                }
+                let places = Vec::from_iter(
+                    points
+                        .iter()
+                        .map(|&(at, value)| (x(at), 200.0 - 200.0 * value / top)),
+                );
+                let (stroke, area) = paths(&places);
+                let current = current.map_or("–".to_owned(), |value| voice.amount(value, unit));
+                Line {
+                    name: name.clone(),
+                    current,
+                    stroke,
+                    area,
+                }
+            },
+        );
         Self {
             title: title.to_owned(),
             lines: lines.collect(),
@@ -83,7 +113,11 @@ impl Chart {
 /// A round number that is no less.
 fn ceiling(highest: f64, unit: Unit) -> f64 {
     let steps = |base: f64, multiples: &'static [f64]| {
-        (0..20).flat_map(move |power| multiples.iter().map(move |multiple| multiple * base.powi(power)))
+        (0..20).flat_map(move |power| {
+            multiples
+                .iter()
+                .map(move |multiple| multiple * base.powi(power))
+        })
     };
     let mut candidates = match unit {
         Unit::Percent => steps(10.0, &[100.0, 200.0, 400.0]),
@@ -91,7 +125,9 @@ fn ceiling(highest: f64, unit: Unit) -> f64 {
         Unit::Seconds => steps(60.0, &[10.0, 20.0, 60.0, 240.0]),
         Unit::Count => steps(10.0, &[2.0, 4.0, 10.0]),
     };
-    candidates.find(|&round| round >= highest).unwrap_or(highest)
+    candidates
+        .find(|&round| round >= highest)
+        .unwrap_or(highest)
 }
 
 /// The line, and the area below it. Both break off where samples are missing.
@@ -101,7 +137,10 @@ fn paths(places: &[(i64, f64)]) -> (String, String) {
     let widest = 3 * gaps.get(gaps.len() / 2).map_or(0, |usual| *usual.max(&10));
     let runs = places.chunk_by(|a, b| b.0 - a.0 <= widest).map(|run| {
         let points = Vec::from_iter(run.iter().map(|(x, y)| format!("{x} {y:.1}"))).join("L");
-        (format!("M{points}h0"), format!("M{points}V200H{}Z", run[0].0))
+        (
+            format!("M{points}h0"),
+            format!("M{points}V200H{}Z", run[0].0),
+        )
     });
     runs.unzip()
 }

@@ -10,14 +10,19 @@ use super::{show, view::View};
 use crate::{
     console::api::directory::{self as api, AuditQuery, CatalogueQuery, OfShare},
     directory::{
-        Branch, EarlierRoutes, MemberView, RequestView, RightView, RouteTable, ShareView, Suggestions,
+        Branch, EarlierRoutes, MemberView, RequestView, RightView, RouteTable, ShareView,
+        Suggestions,
     },
 };
 
 const AUDIT_PAGE: usize = 50;
 
 fn suggestions(v: &View) -> Suggestions {
-    v.caller.monitor.directory.register().suggestions(&v.caller.actor())
+    v.caller
+        .monitor
+        .directory
+        .register()
+        .suggestions(&v.caller.actor())
 }
 
 #[derive(Template)]
@@ -46,7 +51,10 @@ impl Search<'_> {
             ("category", category),
         ];
         let filled = Vec::from_iter(fields.into_iter().filter(|(_, value)| !value.is_empty()));
-        format!("?{}", serde_urlencoded::to_string(filled).unwrap_or_default())
+        format!(
+            "?{}",
+            serde_urlencoded::to_string(filled).unwrap_or_default()
+        )
     }
 }
 
@@ -54,7 +62,12 @@ pub(super) async fn catalogue(v: View, asked: Answer<Query<CatalogueQuery>>) -> 
     show(&v, async {
         let Query(q) = asked?;
         let found = api::catalogue(v.caller(), Query(q.clone())).await?.0;
-        Ok(Search { v: &v, q, found, branches: api::categories(v.caller()).await.0 })
+        Ok(Search {
+            v: &v,
+            q,
+            found,
+            branches: api::categories(v.caller()).await.0,
+        })
     })
     .await
 }
@@ -74,9 +87,18 @@ impl Share<'_> {
     /// What the edit form starts with.
     fn filling(&self) -> String {
         let about = &self.share.entry.listing.about;
-        let metadata =
-            Vec::from_iter(about.metadata.iter().map(|(name, value)| format!("{name}={value}"))).join("\n");
-        let category = about.category.as_ref().map(ToString::to_string).unwrap_or_default();
+        let metadata = Vec::from_iter(
+            about
+                .metadata
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        )
+        .join("\n");
+        let category = about
+            .category
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         let values = json!({
             "title": about.title,
             "description": about.description,
@@ -94,8 +116,18 @@ pub(super) async fn share(v: View, Path(id): Path<String>) -> Response {
         Ok(Share {
             v: &v,
             share: api::share(v.caller(), Path(id.clone())).await?.0,
-            requests: api::requests(v.caller(), Query(OfShare { share: id.clone() })).await?.0,
-            events: api::audit(v.caller(), Query(AuditQuery { share: id, ..AuditQuery::default() })).await?.0,
+            requests: api::requests(v.caller(), Query(OfShare { share: id.clone() }))
+                .await?
+                .0,
+            events: api::audit(
+                v.caller(),
+                Query(AuditQuery {
+                    share: id,
+                    ..AuditQuery::default()
+                }),
+            )
+            .await?
+            .0,
             branches: api::categories(v.caller()).await.0,
             names: suggestions(&v),
         })
@@ -113,27 +145,42 @@ struct Requests<'a> {
 
 pub(super) async fn requests(v: View) -> Response {
     show(&v, async {
-        let requests = api::requests(v.caller(), Query(OfShare::default())).await?.0;
-        Ok(Requests { v: &v, requests, names: suggestions(&v) })
+        let requests = api::requests(v.caller(), Query(OfShare::default()))
+            .await?
+            .0;
+        Ok(Requests {
+            v: &v,
+            requests,
+            names: suggestions(&v),
+        })
     })
     .await
 }
 
 impl RequestView {
     fn filling(&self) -> String {
-        let Self { share, node, purpose, place, version, .. } = self;
+        let Self {
+            share,
+            node,
+            purpose,
+            place,
+            version,
+            ..
+        } = self;
         json!({ "share": share, "node": node, "purpose": purpose, "place": place, "seen": version })
             .to_string()
     }
 
     /// The API's body for a change that needs no more than this request.
     fn body(&self, action: &str) -> String {
-        json!({ "do": action, "share": self.share, "node": self.node, "seen": self.version }).to_string()
+        json!({ "do": action, "share": self.share, "node": self.node, "seen": self.version })
+            .to_string()
     }
 
     /// A phrase with this request's `{share}` and `{node}`.
     fn say(&self, phrase: &str, v: &View) -> String {
-        v.voice.fill(phrase, &[("share", &self.share), ("node", &self.node)])
+        v.voice
+            .fill(phrase, &[("share", &self.share), ("node", &self.node)])
     }
 }
 
@@ -147,7 +194,14 @@ struct Members<'a> {
 
 impl MemberView {
     fn filling(&self) -> String {
-        let Self { node, organisation, contact, groups, version, .. } = self;
+        let Self {
+            node,
+            organisation,
+            contact,
+            groups,
+            version,
+            ..
+        } = self;
         json!({ "node": node, "organisation": organisation, "contact": contact, "groups": groups, "seen": version })
             .to_string()
     }
@@ -163,7 +217,11 @@ impl MemberView {
 
 pub(super) async fn members(v: View) -> Response {
     show(&v, async {
-        Ok(Members { v: &v, members: api::members(v.caller()).await.0, names: suggestions(&v) })
+        Ok(Members {
+            v: &v,
+            members: api::members(v.caller()).await.0,
+            names: suggestions(&v),
+        })
     })
     .await
 }
@@ -179,13 +237,20 @@ struct Rights<'a> {
 impl RightView {
     /// A phrase with this right's `{shares}` and `{nodes}`.
     fn say(&self, phrase: &str, v: &View) -> String {
-        v.voice.fill(phrase, &[("shares", &self.shares), ("nodes", &self.nodes)])
+        v.voice
+            .fill(phrase, &[("shares", &self.shares), ("nodes", &self.nodes)])
     }
 }
 
 pub(super) async fn rights(v: View) -> Response {
-    show(&v, async { Ok(Rights { v: &v, rights: api::rights(v.caller()).await.0, names: suggestions(&v) }) })
-        .await
+    show(&v, async {
+        Ok(Rights {
+            v: &v,
+            rights: api::rights(v.caller()).await.0,
+            names: suggestions(&v),
+        })
+    })
+    .await
 }
 
 #[derive(Template)]
@@ -217,7 +282,13 @@ impl Routes<'_> {
 
     /// A phrase with the `{name}` and the `{time}` of an earlier version.
     fn say(&self, phrase: &str, earlier: &EarlierRoutes) -> String {
-        self.v.voice.fill(phrase, &[("name", &earlier.name), ("time", &self.v.time(&earlier.replaced_at))])
+        self.v.voice.fill(
+            phrase,
+            &[
+                ("name", &earlier.name),
+                ("time", &self.v.time(&earlier.replaced_at)),
+            ],
+        )
     }
 }
 
@@ -230,7 +301,10 @@ pub(super) async fn routes(v: View) -> Response {
             v: &v,
             tables: directory.register().route_tables(&reader),
             earlier: directory.earlier_routes(&reader).await?,
-            senders: members.into_iter().flat_map(|member| member.addresses).collect(),
+            senders: members
+                .into_iter()
+                .flat_map(|member| member.addresses)
+                .collect(),
         })
     })
     .await
@@ -250,11 +324,20 @@ struct Audit<'a> {
 pub(super) async fn audit(v: View, asked: Answer<Query<AuditQuery>>) -> Response {
     show(&v, async {
         let Query(q) = asked?;
-        let one_more = AuditQuery { limit: Some(AUDIT_PAGE as u32 + 1), ..q.clone() };
+        let one_more = AuditQuery {
+            limit: Some(AUDIT_PAGE as u32 + 1),
+            ..q.clone()
+        };
         let mut events = api::audit(v.caller(), Query(one_more)).await?.0;
         let older = (events.len() > AUDIT_PAGE).then(|| events[AUDIT_PAGE - 1].id);
         events.truncate(AUDIT_PAGE);
-        Ok(Audit { v: &v, q, events, older, names: suggestions(&v) })
+        Ok(Audit {
+            v: &v,
+            q,
+            events,
+            older,
+            names: suggestions(&v),
+        })
     })
     .await
 }

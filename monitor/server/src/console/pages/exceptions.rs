@@ -26,8 +26,15 @@ pub(super) async fn list(v: View, asked: Answer<Query<ExceptionQuery>>) -> Respo
     show(&v, async {
         let Query(q) = asked?;
         let Json(exceptions) = api::list(v.caller(), Query(q.clone())).await?;
-        let older = exceptions.get(ask::limit(q.limit) as usize - 1).map(|last| last.id.clone());
-        Ok(Exceptions { v: &v, q, exceptions, older })
+        let older = exceptions
+            .get(ask::limit(q.limit) as usize - 1)
+            .map(|last| last.id.clone());
+        Ok(Exceptions {
+            v: &v,
+            q,
+            exceptions,
+            older,
+        })
     })
     .await
 }

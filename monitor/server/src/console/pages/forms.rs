@@ -23,7 +23,12 @@ pub(in crate::console) struct Field {
 
 impl Field {
     fn new(key: &'static str, label: &'static str, example: &'static str) -> Self {
-        Self { key, label, example, ..Self::default() }
+        Self {
+            key,
+            label,
+            example,
+            ..Self::default()
+        }
     }
 
     fn choice(
@@ -31,12 +36,18 @@ impl Field {
         label: &'static str,
         choices: impl IntoIterator<Item = (&'static str, &'static str)>,
     ) -> Self {
-        Self { choices: choices.into_iter().collect(), ..Self::new(key, label, "") }
+        Self {
+            choices: choices.into_iter().collect(),
+            ..Self::new(key, label, "")
+        }
     }
 
     /// The name of a choice, or else the value as it is.
     pub(in crate::console) fn shown(&self, value: String) -> String {
-        self.choices.iter().find(|(choice, _)| *choice == value).map_or(value, |(_, name)| (*name).to_owned())
+        self.choices
+            .iter()
+            .find(|(choice, _)| *choice == value)
+            .map_or(value, |(_, name)| (*name).to_owned())
     }
 
     fn form(self, form: &'static str) -> Self {
@@ -52,25 +63,42 @@ impl Field {
     }
 
     fn column(self) -> Self {
-        Self { is_column: true, ..self }
+        Self {
+            is_column: true,
+            ..self
+        }
     }
 }
 
 /// An organisation's escalation cannot name channels.
-pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: bool) -> Vec<Field> {
+pub(in crate::console) fn fields(
+    kind: Kind,
+    voice: Voice,
+    is_for_organisation: bool,
+) -> Vec<Field> {
     let (say, text) = (|phrase| voice.say(phrase), Field::new);
     let by_level = |example, form| {
-        Level::ALL.map(|level| text(level.name(), voice.level(level), example).form(form).column())
+        Level::ALL.map(|level| {
+            text(level.name(), voice.level(level), example)
+                .form(form)
+                .column()
+        })
     };
     let level = || {
         Field::choice(
             "level",
             say("Level"),
-            [Level::Major, Level::Critical, Level::Minor].map(|level| (level.name(), voice.level(level))),
+            [Level::Major, Level::Critical, Level::Minor]
+                .map(|level| (level.name(), voice.level(level))),
         )
     };
-    let language =
-        || Field::choice("language", say("Language"), [("", ""), ("en", "English"), ("zh", "中文")]);
+    let language = || {
+        Field::choice(
+            "language",
+            say("Language"),
+            [("", ""), ("en", "English"), ("zh", "中文")],
+        )
+    };
     let name = |example| text("name", say("Name"), example).column();
     match kind {
         Kind::Rule => {
@@ -80,8 +108,12 @@ pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: 
                 .map(|metric| (metric.name(), wording::name(*metric, voice)));
             let about = [
                 Field::choice("metric", say("Metric"), metrics).column(),
-                text("node", say("Node"), say("all")).offers("nodes").column(),
-                text("subject", say("Subject"), say("a disk, process or share")).offers("subjects").column(),
+                text("node", say("Node"), say("all"))
+                    .offers("nodes")
+                    .column(),
+                text("subject", say("Subject"), say("a disk, process or share"))
+                    .offers("subjects")
+                    .column(),
             ];
             let rest = [
                 text("for", say("For at least"), "10m").column(),
@@ -89,19 +121,35 @@ pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: 
                 Field::choice(
                     "below",
                     say("Bad values are"),
-                    [("", say("as usual")), ("false", say("high")), ("true", say("low"))],
+                    [
+                        ("", say("as usual")),
+                        ("false", say("high")),
+                        ("true", say("low")),
+                    ],
                 )
                 .form("flag"),
-                Field::choice("enabled", say("State"), [("", say("on")), ("false", say("off"))])
-                    .form("flag")
-                    .column(),
+                Field::choice(
+                    "enabled",
+                    say("State"),
+                    [("", say("on")), ("false", say("off"))],
+                )
+                .form("flag")
+                .column(),
             ];
-            about.into_iter().chain(by_level("", "")).chain(rest).collect()
+            about
+                .into_iter()
+                .chain(by_level("", ""))
+                .chain(rest)
+                .collect()
         }
         Kind::Expect => vec![
             name(""),
-            text("share", say("Share"), "centre.grid").offers("shares").column(),
-            text("at", say("Saved by"), say("announced is enough")).offers("nodes").column(),
+            text("share", say("Share"), "centre.grid")
+                .offers("shares")
+                .column(),
+            text("at", say("Saved by"), say("announced is enough"))
+                .offers("nodes")
+                .column(),
             text("files", say("Files"), "*_%Y%m%d_*.grb2").column(),
             text("table", say("Table"), ""),
             text("count", say("Count"), "81").form("number").column(),
@@ -118,8 +166,14 @@ pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: 
                 text("wecom", say("WeCom user"), ""),
                 text("openid", say("WeChat OpenID"), ""),
                 language(),
-                text("nodes", say("Nodes"), say("all")).offers("nodes").form("list").column(),
-                text("shares", say("Shares"), say("all")).offers("shares").form("list").column(),
+                text("nodes", say("Nodes"), say("all"))
+                    .offers("nodes")
+                    .form("list")
+                    .column(),
+                text("shares", say("Shares"), say("all"))
+                    .offers("shares")
+                    .form("list")
+                    .column(),
             ];
             who.into_iter()
                 .chain(by_level(say("channels"), "list").map(|field| field.offers("channels")))
@@ -127,20 +181,41 @@ pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: 
         }
         Kind::Escalation => vec![
             text("after", say("Unacknowledged for"), "15m").column(),
-            Field { label: say("From level"), ..level() }.column(),
-            text("to", if is_for_organisation { say("Contacts") } else { say("Contacts and channels") }, "")
-                .offers("recipients")
-                .form("list")
-                .column(),
+            Field {
+                label: say("From level"),
+                ..level()
+            }
+            .column(),
+            text(
+                "to",
+                if is_for_organisation {
+                    say("Contacts")
+                } else {
+                    say("Contacts and channels")
+                },
+                "",
+            )
+            .offers("recipients")
+            .form("list")
+            .column(),
         ],
         Kind::Channel => vec![
             name("duty"),
-            Field::choice("kind", say("Kind"), Provider::KINDS.map(|kind| (kind, kind))).column(),
-            text("url", say("Address"), "https://…").only("wecom-robot webhook").form("secret"),
+            Field::choice(
+                "kind",
+                say("Kind"),
+                Provider::KINDS.map(|kind| (kind, kind)),
+            )
+            .column(),
+            text("url", say("Address"), "https://…")
+                .only("wecom-robot webhook")
+                .form("secret"),
             text("url", say("Address"), say("the provider's"))
                 .only("wecom-app wechat-official aliyun-sms twilio-sms"),
             text("corp_id", "CorpID", "").only("wecom-app"),
-            text("agent_id", "AgentID", "1000002").only("wecom-app").form("number"),
+            text("agent_id", "AgentID", "1000002")
+                .only("wecom-app")
+                .form("number"),
             text("app_id", "AppID", "").only("wechat-official"),
             text("key_id", "AccessKey ID", "").only("aliyun-sms"),
             text("account", "Account SID", "").only("twilio-sms"),
@@ -158,7 +233,9 @@ pub(in crate::console) fn fields(kind: Kind, voice: Voice, is_for_organisation: 
                 .only("wecom-app wechat-official aliyun-sms twilio-sms gammu")
                 .form("list")
                 .column(),
-            text("fallback", say("Fallback"), "").offers("channels").column(),
+            text("fallback", say("Fallback"), "")
+                .offers("channels")
+                .column(),
             language(),
             text("rate", say("Rate limit"), "20/m"),
             text("size", say("Size limit"), "").form("number"),

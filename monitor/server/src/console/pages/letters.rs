@@ -38,7 +38,10 @@ fn named(letter: &Letter) -> Vec<&Step> {
 }
 
 fn how_many_named(v: &View, letter: &Letter) -> String {
-    v.voice.fill("{shown} of {all} are shown", &[("shown", &MAX_NAMED), ("all", &letter.recipients.len())])
+    v.voice.fill(
+        "{shown} of {all} are shown",
+        &[("shown", &MAX_NAMED), ("all", &letter.recipients.len())],
+    )
 }
 
 pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Response {
@@ -47,10 +50,21 @@ pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Respon
         let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
         let Json(nodes) = nodes::list(v.caller()).await;
         let mailboxes = nodes.into_iter().flat_map(|node| node.health.mailboxes);
-        let addresses = mailboxes.flat_map(|mailbox| mailbox.aliases.into_iter().chain([mailbox.address]));
-        let oldest = found.letters.last().filter(|_| found.before.is_some()).map(|letter| letter.at);
+        let addresses =
+            mailboxes.flat_map(|mailbox| mailbox.aliases.into_iter().chain([mailbox.address]));
+        let oldest = found
+            .letters
+            .last()
+            .filter(|_| found.before.is_some())
+            .map(|letter| letter.at);
         let gaps = gaps_of_page(&v.caller(), [&q.since, &q.until], oldest).await?;
-        Ok(Search { v: &v, q, found, gaps, addresses: addresses.collect() })
+        Ok(Search {
+            v: &v,
+            q,
+            found,
+            gaps,
+            addresses: addresses.collect(),
+        })
     })
     .await
 }
@@ -63,5 +77,10 @@ struct One<'a> {
 }
 
 pub(super) async fn one(v: View, id: Path<String>) -> Response {
-    show(&v, async { api::one(v.caller(), id).await.map(|Json(letter)| One { v: &v, letter }) }).await
+    show(&v, async {
+        api::one(v.caller(), id)
+            .await
+            .map(|Json(letter)| One { v: &v, letter })
+    })
+    .await
 }

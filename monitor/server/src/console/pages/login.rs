@@ -36,7 +36,14 @@ pub(super) async fn form(
     headers: HeaderMap,
     Query(fields): Query<Fields>,
 ) -> Response {
-    render(StatusCode::OK, &Page { v: Look::of(&monitor, &headers), fields, problem: None })
+    render(
+        StatusCode::OK,
+        &Page {
+            v: Look::of(&monitor, &headers),
+            fields,
+            problem: None,
+        },
+    )
 }
 
 pub(super) async fn log_in(
@@ -55,7 +62,9 @@ pub(super) async fn log_in(
         }
         Ok(accounts
             .begin_session(
-                accounts.check_password(fields.name.trim(), &fields.password, peer.ip(), v.voice).await?,
+                accounts
+                    .check_password(fields.name.trim(), &fields.password, peer.ip(), v.voice)
+                    .await?,
             )
             .await?)
     };
@@ -68,15 +77,29 @@ pub(super) async fn log_in(
                     && next.chars().all(|c| c.is_ascii_graphic() && c != '\\')
             };
             let next = Some(fields.next.as_str()).filter(is_ours).unwrap_or("/");
-            (access::set_cookie(&monitor, Some(&secret)), Redirect::to(next)).into_response()
+            (
+                access::set_cookie(&monitor, Some(&secret)),
+                Redirect::to(next),
+            )
+                .into_response()
         }
-        Err(Refusal { status, why, .. }) => render(status, &Page { problem: Some(v.cause(&why)), v, fields }),
+        Err(Refusal { status, why, .. }) => render(
+            status,
+            &Page {
+                problem: Some(v.cause(&why)),
+                v,
+                fields,
+            },
+        ),
     }
 }
 
 /// Browsers say where a request comes from only to https and loopback; to others they give its origin.
 fn is_from_another_site(headers: &HeaderMap) -> bool {
-    match (access::header(headers, "sec-fetch-site"), access::header(headers, "origin")) {
+    match (
+        access::header(headers, "sec-fetch-site"),
+        access::header(headers, "origin"),
+    ) {
         (Some(site), _) => !matches!(site, "same-origin" | "none"),
         (_, Some(origin)) => {
             origin.split_once("://").map(|(_, host)| host) != access::header(headers, "host")

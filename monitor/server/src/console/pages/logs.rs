@@ -15,8 +15,9 @@ use crate::{
     orders::FoundLines,
 };
 
-const COMPONENTS: [&str; 10] =
-    ["agent", "bus", "consumer", "disk", "mailbox", "monitor", "node", "pager", "producer", "sql"];
+const COMPONENTS: [&str; 10] = [
+    "agent", "bus", "consumer", "disk", "mailbox", "monitor", "node", "pager", "producer", "sql",
+];
 
 /// A search of the logs always fills its page or reaches the end.
 const FINISHED: Option<DateTime<Utc>> = None;
@@ -33,7 +34,14 @@ pub(super) async fn logs(v: View, asked: Answer<Query<LogQuery>>) -> Response {
     show(&v, async {
         let Query(q) = asked?;
         let limit = ask::limit(q.limit.or(Some(200)));
-        let Json(found) = api::logs(v.caller(), Query(LogQuery { limit: Some(limit), ..q.clone() })).await?;
+        let Json(found) = api::logs(
+            v.caller(),
+            Query(LogQuery {
+                limit: Some(limit),
+                ..q.clone()
+            }),
+        )
+        .await?;
         Ok(Logs { v: &v, q, found })
     })
     .await

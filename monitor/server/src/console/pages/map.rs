@@ -37,9 +37,12 @@ pub(super) struct Line {
 impl Map {
     pub(super) fn new(flows: &[Flow], v: &View) -> Self {
         let trouble = |flow: &Flow| {
-            ["busy", "minor", "major", "critical"].iter().position(|tone| *tone == v.tone(&flow.state))
+            ["busy", "minor", "major", "critical"]
+                .iter()
+                .position(|tone| *tone == v.tone(&flow.state))
         };
-        let (mut shown, mut shares, mut nodes) = (Vec::from_iter(flows), BTreeSet::new(), BTreeSet::new());
+        let (mut shown, mut shares, mut nodes) =
+            (Vec::from_iter(flows), BTreeSet::new(), BTreeSet::new());
         shown.sort_by_key(|flow| Reverse((trouble(flow), flow.recent.files + flow.recent.records)));
         shown.retain(|flow| {
             let fits = |side: &BTreeSet<&str>, name: &str| side.len() < MOST || side.contains(name);
@@ -54,10 +57,14 @@ impl Map {
         let height = ROW * shares.len().max(nodes.len()).max(3);
         // Lines cross less if each node stands about opposite its shares.
         let (shares, mut nodes) = (Vec::from_iter(shares), Vec::from_iter(nodes));
-        let row = |side: &[&str], name: &str| side.iter().take_while(|other| **other != name).count();
+        let row =
+            |side: &[&str], name: &str| side.iter().take_while(|other| **other != name).count();
         nodes.sort_by_cached_key(|node| {
             let rows = Vec::from_iter(
-                shown.iter().filter(|flow| flow.node == *node).map(|flow| row(&shares, &flow.share)),
+                shown
+                    .iter()
+                    .filter(|flow| flow.node == *node)
+                    .map(|flow| row(&shares, &flow.share)),
             );
             100 * rows.iter().sum::<usize>() / rows.len()
         });
@@ -69,28 +76,59 @@ impl Map {
                 path: format!("M0 {from}C50 {from} 50 {to} 100 {to}"),
                 tone: v.tone(&flow.state),
                 is_moving: flow.recent.files + flow.recent.records > 0 && trouble(flow) < Some(1),
-                hint: format!("{} → {}: {}", flow.subscription, flow.node, v.word(&flow.state)),
+                hint: format!(
+                    "{} → {}: {}",
+                    flow.subscription,
+                    flow.node,
+                    v.word(&flow.state)
+                ),
             }
         });
         let place = |label: &str, end: fn(&Flow) -> &str| {
             let own = Vec::from_iter(shown.iter().filter(|flow| end(flow) == label));
-            let (worst, lag) = (own[0], own.iter().map(|flow| flow.lag_seconds).max().unwrap_or(0));
+            let (worst, lag) = (
+                own[0],
+                own.iter().map(|flow| flow.lag_seconds).max().unwrap_or(0),
+            );
             let is_current = ![nodes::SILENT, nodes::UNKNOWN].contains(&worst.state.as_str());
             let note = match lag {
                 _ if !is_current => v.word(&worst.state),
                 0 => v.word(&worst.state),
-                _ => format!("{} · {}", v.word(&worst.state), v.voice.amount(lag as f64, Unit::Seconds)),
+                _ => format!(
+                    "{} · {}",
+                    v.word(&worst.state),
+                    v.voice.amount(lag as f64, Unit::Seconds)
+                ),
             };
-            let node = label.split('.').next().filter(|node| v.has_node(node)).map(str::to_owned);
-            (own.len(), Place { node, label: label.to_owned(), note, tone: v.tone(&worst.state) })
+            let node = label
+                .split('.')
+                .next()
+                .filter(|node| v.has_node(node))
+                .map(str::to_owned);
+            (
+                own.len(),
+                Place {
+                    node,
+                    label: label.to_owned(),
+                    note,
+                    tone: v.tone(&worst.state),
+                },
+            )
         };
         let senders = shares.iter().map(|share| place(share, |flow| &flow.share));
         Self {
             height,
             senders: senders
-                .map(|(count, place)| Place { note: v.n("subscribers: {n}", count), tone: "plain", ..place })
+                .map(|(count, place)| Place {
+                    note: v.n("subscribers: {n}", count),
+                    tone: "plain",
+                    ..place
+                })
                 .collect(),
-            receivers: nodes.iter().map(|node| place(node, |flow| &flow.node).1).collect(),
+            receivers: nodes
+                .iter()
+                .map(|node| place(node, |flow| &flow.node).1)
+                .collect(),
             lines: lines.collect(),
             left_out: flows.len() - shown.len(),
         }

@@ -34,7 +34,10 @@ pub(super) async fn show_beside_fields(request: Request, next: Next) -> Response
     // Each round takes a field out of the query, so it ends.
     loop {
         parts.extensions.insert(mistakes.clone());
-        let mut response = next.clone().run(Request::from_parts(parts.clone(), Body::empty())).await;
+        let mut response = next
+            .clone()
+            .run(Request::from_parts(parts.clone(), Body::empty()))
+            .await;
         let refused = response.extensions_mut().remove::<RefusedField>();
         if let Some(RefusedField { field, why }) = refused
             && let Some((rest, typed)) = take_field(&parts.uri, &field)
@@ -54,6 +57,10 @@ pub(super) async fn show_beside_fields(request: Request, next: Next) -> Response
 fn take_field(uri: &Uri, field: &str) -> Option<(Uri, String)> {
     let mut pairs: Vec<(String, String)> = serde_urlencoded::from_str(uri.query()?).ok()?;
     let (_, value) = pairs.remove(pairs.iter().position(|(name, _)| name == field)?);
-    let rest = format!("{}?{}", uri.path(), serde_urlencoded::to_string(pairs).ok()?);
+    let rest = format!(
+        "{}?{}",
+        uri.path(),
+        serde_urlencoded::to_string(pairs).ok()?
+    );
     Some((rest.parse().ok()?, value))
 }

@@ -40,7 +40,12 @@ const LARGEST_LOGIN: usize = 32 << 10;
 pub(super) fn routes() -> Router<Monitor> {
     Router::new()
         .route("/", get(overview::overview))
-        .route("/login", get(login::form).post(login::log_in).layer(DefaultBodyLimit::max(LARGEST_LOGIN)))
+        .route(
+            "/login",
+            get(login::form)
+                .post(login::log_in)
+                .layer(DefaultBodyLimit::max(LARGEST_LOGIN)),
+        )
         .route("/nodes", get(nodes::list))
         .route("/nodes/{node}", get(nodes::one))
         .route("/parked", get(parked::parked))
@@ -67,7 +72,10 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/settings/channels", get(settings::channels))
         .route("/settings/access", get(accounts::access))
         .fallback(async |v: View| {
-            fail(&v, Refusal::new(StatusCode::NOT_FOUND, v.t("There is no such page.")))
+            fail(
+                &v,
+                Refusal::new(StatusCode::NOT_FOUND, v.t("There is no such page.")),
+            )
         })
         .layer(from_fn(mistakes::show_beside_fields))
 }
@@ -91,15 +99,35 @@ async fn show<T: Template>(v: &View, page: impl Future<Output = Answer<T>>) -> R
 
 fn fail(v: &View, Refusal { status, why, field }: Refusal) -> Response {
     // The parser of queries says in English which field it could not read.
-    let unread =
-        why.strip_prefix("Failed to deserialize query string: ").and_then(|rest| rest.split(':').next());
-    let why =
-        unread.map(|field| v.n("“{n}” in it is not understood.", field)).unwrap_or_else(|| v.cause(&why));
-    let refused = field.map(|field| Extension(RefusedField { field, why: why.clone() }));
-    (refused, render(status, &Failure { v, why, is_mistaken: status == StatusCode::BAD_REQUEST }))
+    let unread = why
+        .strip_prefix("Failed to deserialize query string: ")
+        .and_then(|rest| rest.split(':').next());
+    let why = unread
+        .map(|field| v.n("“{n}” in it is not understood.", field))
+        .unwrap_or_else(|| v.cause(&why));
+    let refused = field.map(|field| {
+        Extension(RefusedField {
+            field,
+            why: why.clone(),
+        })
+    });
+    (
+        refused,
+        render(
+            status,
+            &Failure {
+                v,
+                why,
+                is_mistaken: status == StatusCode::BAD_REQUEST,
+            },
+        ),
+    )
         .into_response()
 }
 
 fn render(status: StatusCode, page: &impl Template) -> Response {
-    page.render().map(|html| (status, Html(html))).map_err(Refusal::from).into_response()
+    page.render()
+        .map(|html| (status, Html(html)))
+        .map_err(Refusal::from)
+        .into_response()
 }

@@ -65,11 +65,19 @@ pub(super) async fn parked(v: View, asked: Answer<Query<OfNode>>) -> Response {
             ..Default::default()
         };
         // The nodes can be asked, and their items retried, while the ledger's database is away.
-        let exceptions = exceptions::find(&v.caller(), &search, MAX_EXCEPTIONS).await.unwrap_or_default();
+        let exceptions = exceptions::find(&v.caller(), &search, MAX_EXCEPTIONS)
+            .await
+            .unwrap_or_default();
 
-        let sections =
-            Vec::from_iter(nodes.into_iter().map(|node| section(&v, node, &exceptions, !q.node.is_empty())));
-        let mut sections: Vec<Section> = stream::iter(sections).buffered(ASKED_AT_ONCE).collect().await;
+        let sections = Vec::from_iter(
+            nodes
+                .into_iter()
+                .map(|node| section(&v, node, &exceptions, !q.node.is_empty())),
+        );
+        let mut sections: Vec<Section> = stream::iter(sections)
+            .buffered(ASKED_AT_ONCE)
+            .collect()
+            .await;
         sections.retain(|section| !section.is_empty());
         Ok(Page { v: &v, q, sections })
     })
@@ -79,27 +87,45 @@ pub(super) async fn parked(v: View, asked: Answer<Query<OfNode>>) -> Response {
 /// A node that is not `chosen` is asked only if its health or the ledger tells of a failure.
 async fn section(v: &View, node: Node, exceptions: &[Exception], is_chosen: bool) -> Section {
     let own = |kind: &'static str| {
-        exceptions.iter().filter(|one| one.node == node.name).filter(move |one| one.kind == kind)
+        exceptions
+            .iter()
+            .filter(|one| one.node == node.name)
+            .filter(move |one| one.kind == kind)
     };
     let may_have_some = is_chosen
         || own("transfer").any(|one| one.ended_at.is_none())
         || node.health.subscriptions.iter().any(|one| one.parked > 0)
         || !node.health.problems.is_empty();
     let parked = if !node.is_current() {
-        Err(v.n("The node has been silent since {n}.", v.time(&node.heard_at)))
+        Err(v.n(
+            "The node has been silent since {n}.",
+            v.time(&node.heard_at),
+        ))
     } else if may_have_some {
         let answer = api::parked(v.caller(), Path(node.name.clone())).await;
-        answer.map(|Json(all)| all).map_err(|refusal| v.cause(&refusal.why))
+        answer
+            .map(|Json(all)| all)
+            .map_err(|refusal| v.cause(&refusal.why))
     } else {
         Ok(Vec::new())
     };
-    let is_retried =
-        |one: &&Exception| one.handling == "retrying" || (one.retried_by.is_some() && one.ended_at.is_some());
+    let is_retried = |one: &&Exception| {
+        one.handling == "retrying" || (one.retried_by.is_some() && one.ended_at.is_some())
+    };
     Section {
         parked,
         retried: own("transfer").filter(is_retried).cloned().collect(),
-        letters: own("letter").filter(|one| one.ended_at.is_none()).cloned().collect(),
-        mailboxes: node.health.mailboxes.iter().filter(|mailbox| mailbox.parked > 0).cloned().collect(),
+        letters: own("letter")
+            .filter(|one| one.ended_at.is_none())
+            .cloned()
+            .collect(),
+        mailboxes: node
+            .health
+            .mailboxes
+            .iter()
+            .filter(|mailbox| mailbox.parked > 0)
+            .cloned()
+            .collect(),
         node: node.name.clone(),
     }
 }

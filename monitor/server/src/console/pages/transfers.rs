@@ -33,7 +33,11 @@ fn outcome<'a>(item: &Item, delivery: &'a Delivery) -> &'a str {
 
 /// A node's name in a list, with that of its subscription if it has several to the item's share.
 fn holder(item: &Item, node: &str, subscription: &str) -> String {
-    let holders = item.deliveries.iter().map(|one| &one.node).chain(item.lacking.iter().map(|one| &one.node));
+    let holders = item
+        .deliveries
+        .iter()
+        .map(|one| &one.node)
+        .chain(item.lacking.iter().map(|one| &one.node));
     let has_several = holders.filter(|other| *other == node).count() > 1;
     if has_several && !subscription.is_empty() && subscription != item.share {
         format!("{node} ({subscription})")
@@ -56,9 +60,14 @@ fn size(v: &View, item: &Item) -> String {
 /// For a batch or a load that is not saved whole.
 fn rows(v: &View, delivery: &Delivery) -> Option<String> {
     let (saved, refused) = delivery.rows_saved.zip(delivery.rows_refused)?;
-    let counts = [("saved", &saved as &dyn std::fmt::Display), ("refused", &refused)];
-    (refused > 0 || delivery.outcome == "dropped")
-        .then(|| v.voice.fill("{saved} saved, {refused} still refused", &counts))
+    let counts = [
+        ("saved", &saved as &dyn std::fmt::Display),
+        ("refused", &refused),
+    ];
+    (refused > 0 || delivery.outcome == "dropped").then(|| {
+        v.voice
+            .fill("{saved} saved, {refused} still refused", &counts)
+    })
 }
 
 #[derive(Template)]
@@ -74,9 +83,18 @@ pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Resp
     show(&v, async {
         let Query(q) = asked?;
         let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
-        let oldest = found.items.last().filter(|_| found.before.is_some()).map(|item| item.at);
+        let oldest = found
+            .items
+            .last()
+            .filter(|_| found.before.is_some())
+            .map(|item| item.at);
         let gaps = gaps_of_page(&v.caller(), [&q.since, &q.until], oldest).await?;
-        Ok(Search { v: &v, q, found, gaps })
+        Ok(Search {
+            v: &v,
+            q,
+            found,
+            gaps,
+        })
     })
     .await
 }
@@ -110,14 +128,24 @@ fn timeline(transfer: &Transfer) -> Vec<Moment> {
         let is_announced = item.is_announced && item.is_for_all();
         all.extend(is_announced.then(|| moment(item.announced(), producer, "announced", None)));
         // Two clocks may differ, but nothing is received before it is announced.
-        let earliest = if is_announced { item.announced() } else { DateTime::UNIX_EPOCH };
+        let earliest = if is_announced {
+            item.announced()
+        } else {
+            DateTime::UNIX_EPOCH
+        };
         for one in &item.deliveries {
             let first_failure = one.failed_at.filter(|at| *at < one.at);
             all.extend(
-                first_failure.map(|at| moment(at.max(earliest), &one.node, "failed", one.reason.as_ref())),
+                first_failure
+                    .map(|at| moment(at.max(earliest), &one.node, "failed", one.reason.as_ref())),
             );
             let cause = one.reason.as_ref().filter(|_| one.has_failed());
-            all.push(moment(one.at.max(earliest), &one.node, outcome(item, one), cause));
+            all.push(moment(
+                one.at.max(earliest),
+                &one.node,
+                outcome(item, one),
+                cause,
+            ));
         }
     }
     all.sort_by_key(|moment| moment.at);
@@ -149,18 +177,31 @@ struct Totals<'a> {
 
 /// What was saved, and all failures. A letter's failure stands with its sender, in the row of what was announced.
 fn sum_of_day(totals: &[Total]) -> Amount {
-    let saved: Amount = totals.iter().filter(|total| !total.node.is_empty()).map(|total| total.amount).sum();
-    Amount { failures: totals.iter().map(|total| total.amount.failures).sum(), ..saved }
+    let saved: Amount = totals
+        .iter()
+        .filter(|total| !total.node.is_empty())
+        .map(|total| total.amount)
+        .sum();
+    Amount {
+        failures: totals.iter().map(|total| total.amount.failures).sum(),
+        ..saved
+    }
 }
 
 pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Response {
     show(&v, async {
         let Query(q) = asked?;
         let Json(totals) = api::totals(v.caller(), Query(q.clone())).await?;
-        let period = v.voice.bounds(filters::days(&q.since, &q.until, v.voice)?).map(Some);
+        let period = v
+            .voice
+            .bounds(filters::days(&q.since, &q.until, v.voice)?)
+            .map(Some);
         Ok(Totals {
             v: &v,
-            days: totals.chunk_by(|a, b| a.at == b.at).map(|day| (sum_of_day(day), day.to_vec())).collect(),
+            days: totals
+                .chunk_by(|a, b| a.at == b.at)
+                .map(|day| (sum_of_day(day), day.to_vec()))
+                .collect(),
             is_cut: totals.len() == api::totals_limit(&q) as usize,
             gaps: gaps_between(&v.caller(), period).await?,
             q,

@@ -61,7 +61,13 @@ struct Feed {
 impl Feed {
     /// `asked` are the verifications of this feed that were asked for in the console, newest first. The ledger
     /// has their results sooner than the node's health does.
-    fn new(node: &Node, health: &SubscriptionHealth, state: &str, asked: &[&Verified], v: &View) -> Self {
+    fn new(
+        node: &Node,
+        health: &SubscriptionHealth,
+        state: &str,
+        asked: &[&Verified],
+        v: &View,
+    ) -> Self {
         let mut feed = Self {
             node: node.name.clone(),
             name: readings::feed(health),
@@ -71,10 +77,14 @@ impl Feed {
             verified_at: health.last_verify.as_ref().map(|last| last.at),
             differences: health.different,
             is_running: node.is_current() && asked.iter().any(|one| one.outcome == "running"),
-            may_order: v.is_operator() && node.is_current() && v.caller.own_node(&node.name).is_ok(),
+            may_order: v.is_operator()
+                && node.is_current()
+                && v.caller.own_node(&node.name).is_ok(),
             repair_question: None,
         };
-        let Some(result) = asked.iter().find(|one| !matches!(one.outcome.as_str(), "running" | "failed"))
+        let Some(result) = asked
+            .iter()
+            .find(|one| !matches!(one.outcome.as_str(), "running" | "failed"))
         else {
             return feed;
         };
@@ -85,7 +95,8 @@ impl Feed {
                 feed.state = "different".into();
             }
         }
-        let is_preview = result.task.as_deref() == Some("verify") && Utc::now() - result.at < PREVIEW_LASTS;
+        let is_preview =
+            result.task.as_deref() == Some("verify") && Utc::now() - result.at < PREVIEW_LASTS;
         if is_preview && result.remaining > 0 && feed.differences > 0 {
             feed.repair_question = Some(feed.question(result, health.of, v));
         }
@@ -98,22 +109,44 @@ impl Feed {
             Kind::Files => v.n("{n} files", v.number(count)),
             Kind::Rows => v.n("{n} rows", v.number(count)),
         };
-        let values =
-            [("share", &self.name as _), ("node", &self.node as _), ("time", &v.time(&result.at) as _)];
-        let mut lines = vec![
-            v.voice.fill("Repair {share} on {node}? This is what the verification at {time} found.", &values),
+        let values = [
+            ("share", &self.name as _),
+            ("node", &self.node as _),
+            ("time", &v.time(&result.at) as _),
         ];
-        let rewritten = result.found.saturating_sub(findings.extra.unwrap_or(result.found));
-        lines.extend(
-            (rewritten > 0).then(|| v.n("It writes {n} again, as the source has them.", amount(rewritten))),
-        );
+        let mut lines = vec![v.voice.fill(
+            "Repair {share} on {node}? This is what the verification at {time} found.",
+            &values,
+        )];
+        let rewritten = result
+            .found
+            .saturating_sub(findings.extra.unwrap_or(result.found));
+        lines.extend((rewritten > 0).then(|| {
+            v.n(
+                "It writes {n} again, as the source has them.",
+                amount(rewritten),
+            )
+        }));
         lines.push(match findings.extra {
             Some(0) => v.t("It deletes nothing.").to_owned(),
-            Some(extra) => v.n("It deletes {n} that the source does not have:", amount(extra)),
-            None => v.n("It may delete up to {n} that the source does not have.", amount(result.found)),
+            Some(extra) => v.n(
+                "It deletes {n} that the source does not have:",
+                amount(extra),
+            ),
+            None => v.n(
+                "It may delete up to {n} that the source does not have.",
+                amount(result.found),
+            ),
         });
-        lines.extend(findings.named_extra().map(|subject| stored_text::difference(v.voice, subject)));
-        let unnamed = findings.extra.unwrap_or(0).saturating_sub(findings.named_extra().count() as u64);
+        lines.extend(
+            findings
+                .named_extra()
+                .map(|subject| stored_text::difference(v.voice, subject)),
+        );
+        let unnamed = findings
+            .extra
+            .unwrap_or(0)
+            .saturating_sub(findings.named_extra().count() as u64);
         lines.extend((unnamed > 0).then(|| v.n("… and {n} more", v.number(unnamed))));
         lines.join("\n")
     }
@@ -146,13 +179,18 @@ impl Page<'_> {
         }));
         match one.found.saturating_sub(named.len() as u64) {
             0 => {}
-            _ if named.is_empty() => {
-                lines.push(v.t("The node did not name them. Verify again to see some.").to_owned())
-            }
+            _ if named.is_empty() => lines.push(
+                v.t("The node did not name them. Verify again to see some.")
+                    .to_owned(),
+            ),
             unnamed => lines.push(v.n("… and {n} more", v.number(unnamed))),
         }
-        let values = [("some", &named.len() as _), ("all", &v.number(one.found) as _)];
-        let summary = (named.len() > UNFOLDED).then(|| v.voice.fill("Show {some} of {all}", &values));
+        let values = [
+            ("some", &named.len() as _),
+            ("all", &v.number(one.found) as _),
+        ];
+        let summary =
+            (named.len() > UNFOLDED).then(|| v.voice.fill("Show {some} of {all}", &values));
         (summary, lines.join("\n"))
     }
 }
@@ -161,16 +199,27 @@ pub(super) async fn verify(v: View, asked: Answer<Query<VerificationQuery>>) -> 
     show(&v, async {
         let Query(q) = asked?;
         let Json(history) = api::verifications(v.caller(), Query(q.clone())).await?;
-        let older = history.get(ask::limit(q.limit) as usize - 1).map(|last| last.id.clone());
+        let older = history
+            .get(ask::limit(q.limit) as usize - 1)
+            .map(|last| last.id.clone());
         let search = VerificationSearch {
             node: filters::node(&q.node, v.voice)?,
             before: None,
             asked_since: Some(Utc::now() - ASKED_WITHIN),
         };
-        let asked = v.caller.monitor.ledger.view(&v.caller.scope).verifications(&search, MAX_ASKED).await?;
+        let asked = v
+            .caller
+            .monitor
+            .ledger
+            .view(&v.caller.scope)
+            .verifications(&search, MAX_ASKED)
+            .await?;
         let mut asked_of_feed = BTreeMap::<_, Vec<_>>::new();
         for one in &asked {
-            asked_of_feed.entry((&one.node, &one.subscription, &one.share)).or_default().push(one);
+            asked_of_feed
+                .entry((&one.node, &one.subscription, &one.share))
+                .or_default()
+                .push(one);
         }
 
         let board = v.caller.monitor.board_view(&v.caller.scope).await;
@@ -188,8 +237,19 @@ pub(super) async fn verify(v: View, asked: Answer<Query<VerificationQuery>>) -> 
                 ));
             }
         }
-        let absent = nodes.iter().filter(|node| !node.is_current()).map(|node| node.name.clone()).collect();
-        Ok(Page { v: &v, q, feeds, history, older, absent })
+        let absent = nodes
+            .iter()
+            .filter(|node| !node.is_current())
+            .map(|node| node.name.clone())
+            .collect();
+        Ok(Page {
+            v: &v,
+            q,
+            feeds,
+            history,
+            older,
+            absent,
+        })
     })
     .await
 }

@@ -46,8 +46,14 @@ pub(super) struct Look {
 impl Look {
     pub(super) fn of(monitor: &Monitor, headers: &HeaderMap) -> Self {
         let chosen = access::cookie(headers, "towpath-theme");
-        let theme = ["light", "dark"].into_iter().find(|theme| chosen == Some(theme)).unwrap_or_default();
-        Self { voice: access::voice(monitor, headers), theme }
+        let theme = ["light", "dark"]
+            .into_iter()
+            .find(|theme| chosen == Some(theme))
+            .unwrap_or_default();
+        Self {
+            voice: access::voice(monitor, headers),
+            theme,
+        }
     }
 
     pub(super) fn t<'a>(&self, phrase: &'a str) -> &'a str {
@@ -75,11 +81,12 @@ impl FromRequestParts<Monitor> for View {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Result<Self, Response> {
-        let caller =
-            Viewer::from_request_parts(parts, monitor).await.map_err(|refusal| match refusal.status {
+        let caller = Viewer::from_request_parts(parts, monitor)
+            .await
+            .map_err(|refusal| match refusal.status {
                 StatusCode::UNAUTHORIZED => {
-                    let next =
-                        serde_urlencoded::to_string([("next", parts.uri.to_string())]).unwrap_or_default();
+                    let next = serde_urlencoded::to_string([("next", parts.uri.to_string())])
+                        .unwrap_or_default();
                     Redirect::to(&format!("/login?{next}")).into_response()
                 }
                 _ => refusal.into_response(),
@@ -87,13 +94,13 @@ impl FromRequestParts<Monitor> for View {
         let scope = caller.scope.clone();
         let board = monitor.board_view(&scope).await;
         // The problem may name the broker's host and login.
-        let broker_problem = monitor
-            .node
-            .post
-            .bus()
-            .status()
-            .problem
-            .map(|problem| if scope.organisation().is_none() { problem } else { Cause::default() });
+        let broker_problem = monitor.node.post.bus().status().problem.map(|problem| {
+            if scope.organisation().is_none() {
+                problem
+            } else {
+                Cause::default()
+            }
+        });
         let look = Look::of(monitor, &parts.headers);
         Ok(Self {
             mistakes: parts.extensions.remove().unwrap_or_default(),
@@ -102,7 +109,11 @@ impl FromRequestParts<Monitor> for View {
             look,
             uri: parts.uri.clone(),
             open: board.open_alerts().count(),
-            worst: board.open_alerts().map(|alert| alert.level).max().map_or("ok", Level::name),
+            worst: board
+                .open_alerts()
+                .map(|alert| alert.level)
+                .max()
+                .map_or("ok", Level::name),
             nodes: board.nodes().map(|(name, _)| name.to_string()).collect(),
             broker_problem,
         })
@@ -115,7 +126,11 @@ impl View {
     }
 
     pub(super) fn csrf_token(&self) -> String {
-        self.caller.session.as_deref().map(access::csrf_token).unwrap_or_default()
+        self.caller
+            .session
+            .as_deref()
+            .map(access::csrf_token)
+            .unwrap_or_default()
     }
 
     pub(super) fn is_operator(&self) -> bool {
@@ -127,12 +142,16 @@ impl View {
     }
 
     pub(super) fn organisation(&self) -> Option<&str> {
-        self.caller.scope.organisation().map(|organisation| organisation.name.as_str())
+        self.caller
+            .scope
+            .organisation()
+            .map(|organisation| organisation.name.as_str())
     }
 
     /// Whether the node's page is in the viewer's scope.
     pub(super) fn has_node(&self, name: &str) -> bool {
-        name.parse().is_ok_and(|name| self.caller.scope.has_node(&name))
+        name.parse()
+            .is_ok_and(|name| self.caller.scope.has_node(&name))
     }
 
     pub(super) fn flaws(&self) -> &[Flaw] {
@@ -150,7 +169,12 @@ impl View {
 
     /// Whether the page continues a list.
     pub(super) fn has_cursor(&self) -> bool {
-        let mut pairs = self.uri.query().unwrap_or_default().split('&').flat_map(|pair| pair.split_once('='));
+        let mut pairs = self
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .flat_map(|pair| pair.split_once('='));
         pairs.any(|(name, value)| CURSORS.contains(&name) && !value.is_empty())
     }
 
@@ -161,7 +185,10 @@ impl View {
         pairs.retain(|(name, _)| name != field && !CURSORS.contains(&name.as_str()));
         pairs.push((field.to_owned(), value.to_string()));
         pairs.retain(|(_, value)| !value.is_empty());
-        format!("?{}", serde_urlencoded::to_string(pairs).unwrap_or_default())
+        format!(
+            "?{}",
+            serde_urlencoded::to_string(pairs).unwrap_or_default()
+        )
     }
 
     pub(super) fn n(&self, phrase: &str, n: impl Display) -> String {
@@ -176,17 +203,17 @@ impl View {
     /// The class that gives such a word its colour.
     pub(super) fn tone(&self, word: impl AsRef<str>) -> &'static str {
         match word.as_ref() {
-            "critical" | "silent" | "source_silent" | "halted" | "parked" | "failed" | "different"
-            | "error" | "missing" | "firing" | "lost" => "critical",
-            "major" | "returned" | "revoked" | "unapproved" | "disabled" | "retrying" | "waiting"
-            | "dropped" | "fell_back" | "zombie" => "major",
+            "critical" | "silent" | "source_silent" | "halted" | "parked" | "failed"
+            | "different" | "error" | "missing" | "firing" | "lost" => "critical",
+            "major" | "returned" | "revoked" | "unapproved" | "disabled" | "retrying"
+            | "waiting" | "dropped" | "fell_back" | "zombie" => "major",
             "minor" | "no receipt" | "warn" | "problem" | "unknown" | "awaiting approval"
             | "awaiting_approval" | "invited" => "minor",
-            "syncing" | "loading" | "first_sync" | "scanning" | "running" | "acknowledged" | "posted"
-            | "sending" => "busy",
-            "ok" | "in_sync" | "watching" | "polling" | "saved" | "unchanged" | "equal" | "repaired"
-            | "sent" | "recovered" | "reconnected" | "alive" | "delivered" | "idle" | "approved"
-            | "subscribed" | "active" => "ok",
+            "syncing" | "loading" | "first_sync" | "scanning" | "running" | "acknowledged"
+            | "posted" | "sending" => "busy",
+            "ok" | "in_sync" | "watching" | "polling" | "saved" | "unchanged" | "equal"
+            | "repaired" | "sent" | "recovered" | "reconnected" | "alive" | "delivered"
+            | "idle" | "approved" | "subscribed" | "active" => "ok",
             _ => "plain",
         }
     }
@@ -201,11 +228,19 @@ impl View {
 
     pub(super) fn between(&self, from: &DateTime<Utc>, to: &DateTime<Utc>) -> String {
         let seconds = (*to - *from).num_milliseconds().max(0) as f64 / 1000.0;
-        self.voice.span(if seconds < 10.0 { seconds } else { seconds.round() })
+        self.voice.span(if seconds < 10.0 {
+            seconds
+        } else {
+            seconds.round()
+        })
     }
 
     pub(super) fn ago(&self, time: &DateTime<Utc>) -> String {
-        self.n("{n} ago", self.voice.span((Utc::now() - *time).num_seconds().max(0) as f64))
+        self.n(
+            "{n} ago",
+            self.voice
+                .span((Utc::now() - *time).num_seconds().max(0) as f64),
+        )
     }
 
     pub(super) fn number(&self, number: impl Borrow<u64>) -> String {

@@ -37,7 +37,9 @@ impl Draft {
         let present = before.about().category.map(|category| category.to_string());
         if let Some(text) = about.category.filter(|text| Some(text) != present.as_ref()) {
             let is_named = !text.trim().is_empty();
-            edits.category = is_named.then(|| read.new_category("category", &text)).transpose()?;
+            edits.category = is_named
+                .then(|| read.new_category("category", &text))
+                .transpose()?;
         }
         if let Some(lines) = about.metadata {
             let mistaken = |why: &str| Refusal::mistaken(why).of_field("metadata");
@@ -73,15 +75,29 @@ impl Draft {
         let to = self.fields().new_category("to", to)?;
         let too_deep = self.by.voice.say("a category lies at most 5 deep");
         let moved = |category: &Category| {
-            category.moved(&from, &to).map_err(|_| Refusal::mistaken(too_deep).of_field("to"))
+            category
+                .moved(&from, &to)
+                .map_err(|_| Refusal::mistaken(too_deep).of_field("to"))
         };
         let register = &mut self.register;
-        for share in register.shares.values_mut().filter(|share| share.withdrawn_at.is_none()) {
-            if let Some(category) = share.about().category.filter(|category| category.is_within(&from)) {
+        for share in register
+            .shares
+            .values_mut()
+            .filter(|share| share.withdrawn_at.is_none())
+        {
+            if let Some(category) = share
+                .about()
+                .category
+                .filter(|category| category.is_within(&from))
+            {
                 share.edits.category = Some(moved(&category)?);
             }
         }
-        let below = Vec::from_iter(register.categories.extract_if(.., |category| category.is_within(&from)));
+        let below = Vec::from_iter(
+            register
+                .categories
+                .extract_if(.., |category| category.is_within(&from)),
+        );
         for category in below {
             register.categories.insert(moved(&category)?);
         }
@@ -93,9 +109,15 @@ impl Draft {
     pub(super) fn remove_category(&mut self, text: &str) -> Answer<()> {
         let category = self.existing_category(text)?;
         if self.register.tree(self.register.shares.values())[&category] > 0 {
-            return Err(conflict(self.by.voice.count("a share is in {n}; move it first", category)));
+            return Err(conflict(
+                self.by
+                    .voice
+                    .count("a share is in {n}; move it first", category),
+            ));
         }
-        self.register.categories.retain(|other| !other.is_within(&category));
+        self.register
+            .categories
+            .retain(|other| !other.is_within(&category));
         self.note("category removed", None, None, category);
         Ok(())
     }
@@ -103,9 +125,15 @@ impl Draft {
     fn existing_category(&self, text: &str) -> Answer<Category> {
         self.need_network_admin()?;
         let category = self.fields().category("category", text)?;
-        match self.register.tree(self.register.shares.values()).contains_key(&category) {
+        match self
+            .register
+            .tree(self.register.shares.values())
+            .contains_key(&category)
+        {
             true => Ok(category),
-            false => Err(missing(self.by.voice.count("there is no category {n}", category))),
+            false => Err(missing(
+                self.by.voice.count("there is no category {n}", category),
+            )),
         }
     }
 }
@@ -116,14 +144,21 @@ fn pairs(lines: &[String]) -> Option<BTreeMap<String, String>> {
         let (name, value) = line.split_once('=')?;
         Some((name.trim().to_owned(), value.trim().to_owned()))
     };
-    lines.iter().filter(|line| !line.trim().is_empty()).map(pair).collect()
+    lines
+        .iter()
+        .filter(|line| !line.trim().is_empty())
+        .map(pair)
+        .collect()
 }
 
 /// What differs, for the audit log.
 fn changes(before: &ShareRecord, after: &ShareRecord) -> Vec<String> {
     let parts = |share: &ShareRecord| {
         let about = share.about();
-        let metadata = about.metadata.iter().map(|(name, value)| format!("{name}={value}"));
+        let metadata = about
+            .metadata
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
         [
             format!("title: {}", about.title),
             format!("description: {}", about.description),
@@ -132,5 +167,10 @@ fn changes(before: &ShareRecord, after: &ShareRecord) -> Vec<String> {
             format!("groups: {}", texts(&share.groups).join(", ")),
         ]
     };
-    parts(before).into_iter().zip(parts(after)).filter(|(old, new)| old != new).map(|(_, new)| new).collect()
+    parts(before)
+        .into_iter()
+        .zip(parts(after))
+        .filter(|(old, new)| old != new)
+        .map(|(_, new)| new)
+        .collect()
 }

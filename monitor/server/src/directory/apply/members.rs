@@ -27,7 +27,9 @@ impl Draft {
     fn need_admin_of(&self, node: &Name) -> Answer<()> {
         let voice = self.by.voice;
         if self.by.role < Role::Admin {
-            return Err(forbidden(voice.count("that needs the role {n}", voice.say("admin"))));
+            return Err(forbidden(
+                voice.count("that needs the role {n}", voice.say("admin")),
+            ));
         }
         if !self.register.speaks_for(&self.by, node) {
             let why = voice.count(
@@ -44,28 +46,36 @@ impl Draft {
         let node = self.fields().name("node", text)?;
         self.need_admin_of(&node)?;
         if node == *monitor {
-            return Err(conflict(self.by.voice.count("{n} is the monitor itself", node)).of_field("node"));
+            return Err(
+                conflict(self.by.voice.count("{n} is the monitor itself", node)).of_field("node"),
+            );
         }
         Ok(node)
     }
 
     pub(super) fn node(&mut self, name: &Name) -> Answer<&mut NodeRecord> {
         let voice = self.by.voice;
-        let unknown = || missing(voice.count("there is no node {n} in the directory; invite it first", name));
+        let unknown = || {
+            missing(voice.count(
+                "there is no node {n} in the directory; invite it first",
+                name,
+            ))
+        };
         self.register.nodes.get_mut(name).ok_or_else(unknown)
     }
 
     /// An organisation's admin cannot undo what an admin of the whole network has decided.
     fn need_leave_to_readmit(&self, name: &Name) -> Answer<()> {
         let is_shut_out = self.register.nodes.get(name).is_some_and(|node| {
-            node.membership().is_some_and(|state| state != Membership::Active)
+            node.membership()
+                .is_some_and(|state| state != Membership::Active)
                 && !node.is_shut_out_by_own_admin
         });
         if is_shut_out && !self.by.is_network_admin() {
-            let why = self
-                .by
-                .voice
-                .count("an admin of the whole network has shut {n} out, and must undo that", name);
+            let why = self.by.voice.count(
+                "an admin of the whole network has shut {n} out, and must undo that",
+                name,
+            );
             return Err(forbidden(why));
         }
         Ok(())
@@ -83,9 +93,17 @@ impl Draft {
             let why = voice.count("a node cannot be named {n}; choose another name", name);
             return Err(Refusal::mistaken(why).of_field("node"));
         }
-        if self.register.nodes.entry(name.clone()).or_default().has_joined() {
-            let why =
-                voice.count("a node named {n} has joined already; choose another name, or re-key it", name);
+        if self
+            .register
+            .nodes
+            .entry(name.clone())
+            .or_default()
+            .has_joined()
+        {
+            let why = voice.count(
+                "a node named {n} has joined already; choose another name, or re-key it",
+                name,
+            );
             return Err(conflict(why).of_field("node"));
         }
         self.describe_node(name, about, true)?;
@@ -94,13 +112,25 @@ impl Draft {
 
     pub(super) fn rekey(&mut self, name: &Name, valid_for: Option<String>) -> Answer<Secret> {
         self.need_leave_to_readmit(name)?;
-        if !self.register.nodes.get(name).is_some_and(NodeRecord::has_joined) {
-            return Err(conflict(self.by.voice.count("{n} has not joined; invite it", name)));
+        if !self
+            .register
+            .nodes
+            .get(name)
+            .is_some_and(NodeRecord::has_joined)
+        {
+            return Err(conflict(
+                self.by.voice.count("{n} has not joined; invite it", name),
+            ));
         }
         self.make_token(name, valid_for, "re-key token made")
     }
 
-    fn make_token(&mut self, name: &Name, valid_for: Option<String>, action: &str) -> Answer<Secret> {
+    fn make_token(
+        &mut self,
+        name: &Name,
+        valid_for: Option<String>,
+        action: &str,
+    ) -> Answer<Secret> {
         let voice = self.by.voice;
         let mistaken = |why: String| Refusal::mistaken(why).of_field("valid_for");
         let lasts = match valid_for.filter(|text| !text.trim().is_empty()) {
@@ -112,8 +142,17 @@ impl Draft {
         }
         let secret = Secret::random();
         let expires_at = self.now + lasts;
-        self.node(name)?.invitation = Some(Pending { digest: secret.digest(), expires_at, used_by: None });
-        self.note(action, None, Some(name), format!("valid until: {}", voice.time(expires_at)));
+        self.node(name)?.invitation = Some(Pending {
+            digest: secret.digest(),
+            expires_at,
+            used_by: None,
+        });
+        self.note(
+            action,
+            None,
+            Some(name),
+            format!("valid until: {}", voice.time(expires_at)),
+        );
         Ok(secret)
     }
 
@@ -125,22 +164,44 @@ impl Draft {
     fn describe_node(&mut self, name: &Name, about: AboutNode, is_invitation: bool) -> Answer<()> {
         let read = self.fields();
         let before = self.node(name)?.clone();
-        let groups = about.groups.as_deref().map(|names| read.groups(names)).transpose()?;
-        let contact = about.contact.map(|contact| read.text("contact", &contact, 200)).transpose()?;
-        let organisation = about.organisation.as_deref().map_or(before.organisation.as_str(), str::trim);
+        let groups = about
+            .groups
+            .as_deref()
+            .map(|names| read.groups(names))
+            .transpose()?;
+        let contact = about
+            .contact
+            .map(|contact| read.text("contact", &contact, 200))
+            .transpose()?;
+        let organisation = about
+            .organisation
+            .as_deref()
+            .map_or(before.organisation.as_str(), str::trim);
         // A group carries rights to the shares of other organisations.
-        if organisation != before.organisation || groups.as_ref().is_some_and(|new| *new != before.groups) {
+        if organisation != before.organisation
+            || groups.as_ref().is_some_and(|new| *new != before.groups)
+        {
             self.need_network_admin()?;
         }
         if organisation != before.organisation {
-            let others = self.register.nodes.iter().filter(|(other, _)| *other != name);
-            read.organisation(organisation, others.map(|(_, node)| node.organisation.as_str()))?;
+            let others = self
+                .register
+                .nodes
+                .iter()
+                .filter(|(other, _)| *other != name);
+            read.organisation(
+                organisation,
+                others.map(|(_, node)| node.organisation.as_str()),
+            )?;
             // To name the organisation of a node that has none says whose it is. An invitation may be for anyone.
             if is_invitation || !before.organisation.is_empty() {
                 self.leave_organisation(name);
             }
             if !before.organisation.is_empty() {
-                let handover = Handover { from: before.organisation.clone(), at: self.now };
+                let handover = Handover {
+                    from: before.organisation.clone(),
+                    at: self.now,
+                };
                 self.node(name)?.handovers.push(handover);
             }
         }
@@ -156,7 +217,8 @@ impl Draft {
             (node.organisation != before.organisation)
                 .then(|| format!("organisation: {}", node.organisation)),
             (node.contact != before.contact).then(|| format!("contact: {}", node.contact)),
-            (node.groups != before.groups).then(|| format!("groups: {}", texts(&node.groups).join(", "))),
+            (node.groups != before.groups)
+                .then(|| format!("groups: {}", texts(&node.groups).join(", "))),
         ];
         let changes = Vec::from_iter(changes.into_iter().flatten());
         if !changes.is_empty() {
@@ -170,8 +232,14 @@ impl Draft {
         let voice = self.by.voice;
         let is_own_admin = !self.by.is_network_admin();
         let node = self.node(name)?;
-        let Some(member) = node.member.as_mut().filter(|member| member.state != Membership::Removed) else {
-            return Err(conflict(voice.count("{n} has not joined, or is removed", name)));
+        let Some(member) = node
+            .member
+            .as_mut()
+            .filter(|member| member.state != Membership::Removed)
+        else {
+            return Err(conflict(
+                voice.count("{n} has not joined, or is removed", name),
+            ));
         };
         member.state = state;
         node.is_shut_out_by_own_admin = is_own_admin && state != Membership::Active;

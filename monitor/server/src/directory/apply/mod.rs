@@ -30,11 +30,19 @@ fn missing(why: impl Into<Cause>) -> Refusal {
 
 impl Draft {
     /// Returns the secret of a token, if the change makes one.
-    pub(super) fn apply(&mut self, change: Change, monitor: &Name) -> Answer<Option<(Name, Secret)>> {
+    pub(super) fn apply(
+        &mut self,
+        change: Change,
+        monitor: &Name,
+    ) -> Answer<Option<(Name, Secret)>> {
         let read = self.fields();
         let mut invited = None;
         match change {
-            Change::Invite { node, about, valid_for } => {
+            Change::Invite {
+                node,
+                about,
+                valid_for,
+            } => {
                 let node = self.other_member(&node, monitor)?;
                 invited = Some((node.clone(), self.invite(&node, about, valid_for)?));
             }
@@ -50,18 +58,36 @@ impl Draft {
                 self.set_membership(&self.other_member(&node, monitor)?, Membership::Active)?
             }
             Change::Remove { node } => self.remove(&self.other_member(&node, monitor)?)?,
-            Change::Approve { share, node } => self.decide(&share, &node, RequestState::Approved, "")?,
-            Change::Return { share, node, reason } => {
-                self.decide(&share, &node, RequestState::Returned, &reason)?
+            Change::Approve { share, node } => {
+                self.decide(&share, &node, RequestState::Approved, "")?
             }
-            Change::Revoke { share, node, reason } => {
-                self.decide(&share, &node, RequestState::Revoked, &reason.unwrap_or_default())?
-            }
-            Change::Request { share, node, purpose, place } => self.request(&share, &node, purpose, place)?,
+            Change::Return {
+                share,
+                node,
+                reason,
+            } => self.decide(&share, &node, RequestState::Returned, &reason)?,
+            Change::Revoke {
+                share,
+                node,
+                reason,
+            } => self.decide(
+                &share,
+                &node,
+                RequestState::Revoked,
+                &reason.unwrap_or_default(),
+            )?,
+            Change::Request {
+                share,
+                node,
+                purpose,
+                place,
+            } => self.request(&share, &node, purpose, place)?,
             Change::Withdraw { share, node } => self.withdraw(&share, &node)?,
             Change::Allow(rights) => self.allow(&rights)?,
             Change::Disallow(rights) => self.disallow(&rights)?,
-            Change::Describe { share, about } => self.describe_share(&read.share("share", &share)?, about)?,
+            Change::Describe { share, about } => {
+                self.describe_share(&read.share("share", &share)?, about)?
+            }
             Change::AddCategory { category } => self.add_category(&category)?,
             Change::MoveCategory { category, to } => self.move_category(&category, &to)?,
             Change::RemoveCategory { category } => self.remove_category(&category)?,
@@ -79,7 +105,11 @@ impl Draft {
     fn need_network_admin(&self) -> Answer<()> {
         match self.by.is_network_admin() {
             true => Ok(()),
-            false => Err(forbidden(self.by.voice.say("that needs an admin who has no organisation"))),
+            false => Err(forbidden(
+                self.by
+                    .voice
+                    .say("that needs an admin who has no organisation"),
+            )),
         }
     }
 
@@ -88,8 +118,9 @@ impl Draft {
         if self.by.role >= Role::Operator && self.register.speaks_for(&self.by, node) {
             return Ok(());
         }
-        Err(forbidden(
-            self.by.voice.count("that is for the operators and admins of {n}'s organisation", node),
-        ))
+        Err(forbidden(self.by.voice.count(
+            "that is for the operators and admins of {n}'s organisation",
+            node,
+        )))
     }
 }

@@ -27,10 +27,13 @@ impl Draft {
         let record = self.register.request(share, node);
         let now = record.map(|record| record.request.state);
         // To approve again accepts a purpose that has been rewritten.
-        let accepts_purpose = state == Approved && record.is_some_and(|record| record.approved_for.is_some());
+        let accepts_purpose =
+            state == Approved && record.is_some_and(|record| record.approved_for.is_some());
         let both: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
         let why = match (state, now) {
-            _ if !needs_approval => voice.count("{n} is open to all, so there is nothing to decide", share),
+            _ if !needs_approval => {
+                voice.count("{n} is open to all, so there is nothing to decide", share)
+            }
             _ if share.source == *node => voice.fill("{share} is {node}'s own", &both),
             _ if now == Some(state) && state != Returned && !accepts_purpose => return Ok(()),
             (Approved, _) if is_removed || !self.register.may_request(node, share) => {
@@ -38,7 +41,8 @@ impl Draft {
             }
             (Returned, _) if reason.is_empty() => {
                 return Err(
-                    Refusal::mistaken(voice.say("say why the request is returned")).of_field("reason")
+                    Refusal::mistaken(voice.say("say why the request is returned"))
+                        .of_field("reason"),
                 );
             }
             (Approved, _) | (Returned, Some(Awaiting)) | (Revoked, Some(Approved)) => {
@@ -72,14 +76,26 @@ impl Draft {
         let both: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
 
         // Whoever may not request the share is not told that it is there.
-        let published = self.register.shares.get(share).filter(|one| one.withdrawn_at.is_none());
+        let published = self
+            .register
+            .shares
+            .get(share)
+            .filter(|one| one.withdrawn_at.is_none());
         let Some(offered) = published.filter(|_| self.register.may_request(node, share)) else {
-            return Err(missing(voice.fill("there is no share {share} that {node} may request", &both)));
+            return Err(missing(
+                voice.fill("there is no share {share} that {node} may request", &both),
+            ));
         };
         if share.source == *node {
-            return Err(Refusal::mistaken(voice.fill("{share} is {node}'s own", &both)));
+            return Err(Refusal::mistaken(
+                voice.fill("{share} is {node}'s own", &both),
+            ));
         }
-        let known = self.register.request(share, node).map(|one| one.request.clone()).unwrap_or_default();
+        let known = self
+            .register
+            .request(share, node)
+            .map(|one| one.request.clone())
+            .unwrap_or_default();
         let place = place.or(known.place.clone());
         let places = asker.places_for(offered.listing.of);
         let has_somewhere_to_save = match &place {
@@ -88,10 +104,14 @@ impl Draft {
         };
         if !has_somewhere_to_save {
             let why = match places.is_empty() {
-                true => {
-                    voice.count("{n} offers no place for such a share; its config needs an [[offer]]", node)
-                }
-                false => voice.count("name a place that the node offers: {n}", texts(places).join(", ")),
+                true => voice.count(
+                    "{n} offers no place for such a share; its config needs an [[offer]]",
+                    node,
+                ),
+                false => voice.count(
+                    "name a place that the node offers: {n}",
+                    texts(places).join(", "),
+                ),
             };
             return Err(Refusal::mistaken(why).of_field("place"));
         }
@@ -113,8 +133,10 @@ impl Draft {
         let node = &self.fields().name("node", node)?;
         self.need_say_over(node)?;
         if self.register.request(share, node).is_none() {
-            let why =
-                self.by.voice.fill("{node} has not requested {share}", &[("share", share), ("node", node)]);
+            let why = self.by.voice.fill(
+                "{node} has not requested {share}",
+                &[("share", share), ("node", node)],
+            );
             return Err(missing(why));
         }
         self.set_state(share, node, RequestState::Withdrawn, "");

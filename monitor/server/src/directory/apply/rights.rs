@@ -33,10 +33,9 @@ impl Draft {
             }
         }
         if self.events.is_empty() {
-            let why = self
-                .by
-                .voice
-                .say("there is no such right; a node may have its right through a group, such as @all");
+            let why = self.by.voice.say(
+                "there is no such right; a node may have its right through a group, such as @all",
+            );
             return Err(missing(why).of_field("nodes"));
         }
         Ok(())
@@ -45,7 +44,10 @@ impl Draft {
     fn read_rights(&mut self, Rights { nodes, shares }: &Rights) -> Answer<Vec<Right>> {
         let read = self.fields();
         if !(1..=MAX_RIGHTS_AT_ONCE).contains(&(nodes.len() * shares.len())) {
-            let why = self.by.voice.say("name some nodes and some shares, for up to 10,000 rights at once");
+            let why = self
+                .by
+                .voice
+                .say("name some nodes and some shares, for up to 10,000 rights at once");
             return Err(Refusal::mistaken(why));
         }
         let mut rights = Vec::new();
@@ -53,20 +55,26 @@ impl Draft {
             let shares = read.subject("shares", text, |text| read.share("shares", text))?;
             match &shares {
                 Subject::One(share) => {
-                    let known = self.need_say_over(&share.source).and_then(|()| self.share(share).map(drop));
+                    let known = self
+                        .need_say_over(&share.source)
+                        .and_then(|()| self.share(share).map(drop));
                     known.map_err(|refusal| refusal.of_field("shares"))?;
                 }
                 // A group may hold the shares of many organisations.
-                Subject::Group(_) => {
-                    self.need_network_admin().map_err(|refusal| refusal.of_field("shares"))?
-                }
+                Subject::Group(_) => self
+                    .need_network_admin()
+                    .map_err(|refusal| refusal.of_field("shares"))?,
             }
             for text in nodes {
                 let nodes = read.subject("nodes", text, |text| read.name("nodes", text))?;
                 if let Subject::One(node) = &nodes {
-                    self.node(node).map_err(|refusal| refusal.of_field("nodes"))?;
+                    self.node(node)
+                        .map_err(|refusal| refusal.of_field("nodes"))?;
                 }
-                rights.push(Right { shares: shares.clone(), nodes });
+                rights.push(Right {
+                    shares: shares.clone(),
+                    nodes,
+                });
             }
         }
         Ok(rights)
@@ -75,8 +83,14 @@ impl Draft {
     /// A right may be given to a group before that has members, but more often the name is misspelt.
     fn ask_about_empty_groups(&mut self, rights: &[Right]) {
         let voice = self.by.voice;
-        let of_nodes = BTreeSet::from_iter(self.register.nodes.values().flat_map(|node| &node.groups));
-        let of_shares = BTreeSet::from_iter(self.register.shares.values().flat_map(|share| &share.groups));
+        let of_nodes =
+            BTreeSet::from_iter(self.register.nodes.values().flat_map(|node| &node.groups));
+        let of_shares = BTreeSet::from_iter(
+            self.register
+                .shares
+                .values()
+                .flat_map(|share| &share.groups),
+        );
         let mut questions = BTreeSet::new();
         for right in rights {
             if let Some(group) = empty_group(&right.nodes, &of_nodes) {
@@ -94,7 +108,12 @@ impl Draft {
             Subject::One(share) => Some(share),
             Subject::Group(_) => None,
         };
-        self.note(action, share, None, format!("shares: {}; nodes: {}", right.shares, right.nodes));
+        self.note(
+            action,
+            share,
+            None,
+            format!("shares: {}; nodes: {}", right.shares, right.nodes),
+        );
     }
 }
 

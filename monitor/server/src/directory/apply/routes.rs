@@ -13,7 +13,11 @@ impl Draft {
     pub(super) fn restore_routes(&mut self, name: &str) -> Answer<()> {
         self.need_network_admin()?;
         let Some(csv) = self.restored_routes.take() else {
-            return Err(missing(self.by.voice.say("there is no such version of a route table")));
+            return Err(missing(
+                self.by
+                    .voice
+                    .say("there is no such version of a route table"),
+            ));
         };
         self.keep_routes(name, csv, "routes restored")
     }

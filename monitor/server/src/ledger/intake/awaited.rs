@@ -42,9 +42,14 @@ impl Monitor {
             self.ledger.wait_again_for(&with_outbox, by_state).await?;
         } else if by_ledger.recorded_groups > by_state.recorded_groups {
             let save = sqlx::query("UPDATE ledger_progress SET recorded_groups = ?");
-            self.node.store.commit([save.bind(by_ledger.recorded_groups)]).await?;
+            self.node
+                .store
+                .commit([save.bind(by_ledger.recorded_groups)])
+                .await?;
         }
-        self.ledger.wait_for_unheard(&register.recovered_members()).await?;
+        self.ledger
+            .wait_for_unheard(&register.recovered_members())
+            .await?;
         self.ledger.give_up_on(&register.removed_members()).await
     }
 
@@ -70,8 +75,9 @@ impl Ledger {
     async fn wait_again_for(&self, nodes: &[Name], progress: Progress) -> Result<()> {
         let db = self.db().await?;
         let mut statements = insert_unheard(db, nodes);
-        statements
-            .push(sql!("UPDATE outbox_offsets SET is_behind = 1 WHERE node IN").then([Sql::list(nodes)]));
+        statements.push(
+            sql!("UPDATE outbox_offsets SET is_behind = 1 WHERE node IN").then([Sql::list(nodes)]),
+        );
         statements.extend(sql!("REPLACE INTO ledger_facts").values([
             row!["recorded_groups", progress.recorded_groups],
             row!["restored_from", progress.restored_from],
@@ -92,13 +98,20 @@ impl Ledger {
         let db = self.db().await?;
         let offsets = load(db, nodes.iter().collect()).await?;
         for (node, offset) in offsets.iter().filter(|(_, offset)| offset.is_behind) {
-            let gap = Gap { from: offset.at, until: Utc::now(), dropped: None };
+            let gap = Gap {
+                from: offset.at,
+                until: Utc::now(),
+                dropped: None,
+            };
             let cause = cause!(
                 "node-gone",
                 "The node was forgotten or removed while the ledger was waiting for it. What it did in this time may be missing."
             );
             let mut statements = note_gap(db, node, &gap, &cause, self.begun().await?);
-            statements.push(sql!("UPDATE outbox_offsets SET is_behind = 0 WHERE node = ?", node));
+            statements.push(sql!(
+                "UPDATE outbox_offsets SET is_behind = 0 WHERE node = ?",
+                node
+            ));
             db.commit(statements).await?;
         }
         Ok(())
@@ -107,17 +120,28 @@ impl Ledger {
 
 /// Gives each node that has no offset one that is behind, from before its first message.
 fn insert_unheard(db: &Db, nodes: &[Name]) -> Vec<Sql> {
-    db.insert_new("outbox_offsets").values(nodes.iter().map(|node| row![node, "[]", Time::UNIX_EPOCH, 1i64]))
+    db.insert_new("outbox_offsets").values(
+        nodes
+            .iter()
+            .map(|node| row![node, "[]", Time::UNIX_EPOCH, 1i64]),
+    )
 }
 
 /// Ends the wait for an unheard node that turns out to have no outbox.
 pub(super) fn release_without_outbox(node: &Name) -> Sql {
-    sql!("UPDATE outbox_offsets SET is_behind = 0 WHERE node = ? AND marks = '[]'", node)
+    sql!(
+        "UPDATE outbox_offsets SET is_behind = 0 WHERE node = ? AND marks = '[]'",
+        node
+    )
 }
 
 /// Adds one to the ledger's `recorded_groups`.
 pub(super) fn count_group(db: &Db) -> Vec<Sql> {
-    let mut statements = db.insert_new("ledger_facts").values([row!["recorded_groups", 0i64]]);
-    statements.push(sql!("UPDATE ledger_facts SET value = value + 1 WHERE name = 'recorded_groups'"));
+    let mut statements = db
+        .insert_new("ledger_facts")
+        .values([row!["recorded_groups", 0i64]]);
+    statements.push(sql!(
+        "UPDATE ledger_facts SET value = value + 1 WHERE name = 'recorded_groups'"
+    ));
     statements
 }

@@ -38,7 +38,11 @@ struct NodeState {
 
 impl CatchUp {
     pub(in crate::ledger) fn new(own_sent_at: Time, now: Instant) -> Self {
-        Self { reading_since: now, own_sent_at, nodes: HashMap::new() }
+        Self {
+            reading_since: now,
+            own_sent_at,
+            nodes: HashMap::new(),
+        }
     }
 
     /// Notes an intake that is committed, and returns the requests that are due.
@@ -52,16 +56,26 @@ impl CatchUp {
             // A backlog that is being published moves the marks too, and needs no request for each step.
             let may_ask_at_once = !before.is_behind || (is_news && intake.answers.contains(node));
             let is_alive = is_news || intake.waiting_to_join.contains(node);
-            state.advanced_at =
-                after.is_behind.then(|| state.advanced_at.filter(|_| !is_alive).unwrap_or(now));
+            state.advanced_at = after
+                .is_behind
+                .then(|| state.advanced_at.filter(|_| !is_alive).unwrap_or(now));
             let wait = match state.asked {
-                Some((at, _)) if !after.is_behind => (now >= at + ACKNOWLEDGE_EVERY).then_some(RETRY[0]),
-                Some((at, wait)) if !may_ask_at_once => (now >= at + wait).then_some(RETRY[1].min(wait * 2)),
+                Some((at, _)) if !after.is_behind => {
+                    (now >= at + ACKNOWLEDGE_EVERY).then_some(RETRY[0])
+                }
+                Some((at, wait)) if !may_ask_at_once => {
+                    (now >= at + wait).then_some(RETRY[1].min(wait * 2))
+                }
                 _ => Some(RETRY[0]),
             };
             if let Some(wait) = wait {
                 state.asked = Some((now, wait));
-                requests.push((node.clone(), Resend { has: after.marks.clone() }));
+                requests.push((
+                    node.clone(),
+                    Resend {
+                        has: after.marks.clone(),
+                    },
+                ));
             }
         }
         requests
@@ -72,7 +86,9 @@ impl CatchUp {
         let state = self.nodes.get(node);
         let is_unheard = !state.is_some_and(|state| state.has_sent_head);
         (is_unheard && now < self.reading_since + RECONNECTING)
-            || state.and_then(|state| state.advanced_at).is_some_and(|at| now < at + STALLED)
+            || state
+                .and_then(|state| state.advanced_at)
+                .is_some_and(|at| now < at + STALLED)
     }
 }
 
@@ -83,7 +99,10 @@ mod tests {
     #[test]
     fn a_node_that_must_join_first_is_waited_for_as_long_as_it_answers() {
         let node: Name = "n".parse().unwrap();
-        let behind = Offset { is_behind: true, ..Offset::default() };
+        let behind = Offset {
+            is_behind: true,
+            ..Offset::default()
+        };
         let answer = Intake {
             messages: Vec::new(),
             statements: Vec::new(),

@@ -22,7 +22,9 @@ pub(in crate::ledger) async fn without_false_claims(
     let mut kept = Vec::with_capacity(messages.len());
     for mut message in messages {
         // A message that is sent again comes inside another, and only that was checked on its arrival.
-        if directory.imposture(&message).is_none() && !is_foreign(db, &message, directory, register).await? {
+        if directory.imposture(&message).is_none()
+            && !is_foreign(db, &message, directory, register).await?
+        {
             drop_false_recipients(&mut message, directory, register);
             kept.push(message);
         }
@@ -33,28 +35,42 @@ pub(in crate::ledger) async fn without_false_claims(
 /// A sender names whose receipt it has. A joined node can have answered only for its own mailboxes, and no other node for those.
 /// Only a sender that was of its organisation at the time is believed about that, since a claim adds to its totals.
 fn drop_false_recipients(message: &mut Message, directory: &View, register: &Register) {
-    let Body::Trails(trails) = &mut message.body else { return };
+    let Body::Trails(trails) = &mut message.body else {
+        return;
+    };
     let has_joined = |node: &Name| directory.directory.members.contains_key(node);
     let is_true = |recipient: &Recipient, at| match directory.owner(&recipient.mailbox) {
         Some(owner) => {
             *owner == recipient.node
                 && has_joined(&message.source)
-                && register.organisation_at(owner, at) == register.organisation_at(&message.source, at)
+                && register.organisation_at(owner, at)
+                    == register.organisation_at(&message.source, at)
         }
         None => !has_joined(&recipient.node),
     };
     for trail in &mut trails.letters {
         for step in &mut trail.steps {
             let at = delivered_at(step, trail.taken_at, message.sent_at);
-            step.receipt_from.take_if(|recipient| !is_true(recipient, at));
+            step.receipt_from
+                .take_if(|recipient| !is_true(recipient, at));
         }
     }
 }
 
 /// Receipts may come after an approval has ended, or after an open share has come to need one.
-async fn is_foreign(db: &Db, message: &Message, directory: &View, register: &Register) -> Result<bool> {
-    let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else { return Ok(false) };
-    let share = ShareId { source: producer.clone(), share: receipts.share.clone() };
+async fn is_foreign(
+    db: &Db,
+    message: &Message,
+    directory: &View,
+    register: &Register,
+) -> Result<bool> {
+    let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else {
+        return Ok(false);
+    };
+    let share = ShareId {
+        source: producer.clone(),
+        share: receipts.share.clone(),
+    };
     let node = &message.source;
     // Only the times of an outbox's messages never go back. Any other message can claim an old one.
     let was_open = message.outbox.is_some() && register.was_open_since(&share, message.sent_at);
@@ -62,5 +78,8 @@ async fn is_foreign(db: &Db, message: &Message, directory: &View, register: &Reg
         return Ok(false);
     }
     let text = "SELECT 1 FROM totals WHERE span = 'day' AND share = ? AND node = ? LIMIT 1";
-    Ok(db.number(sql!(text, share.to_string(), node)).await?.is_none())
+    Ok(db
+        .number(sql!(text, share.to_string(), node))
+        .await?
+        .is_none())
 }

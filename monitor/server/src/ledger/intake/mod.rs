@@ -52,19 +52,32 @@ pub(super) struct Reader<'a> {
 }
 
 impl Intake {
-    pub(super) async fn of(db: &Db, mut messages: Vec<Message>, reader: Reader<'_>) -> Result<Self> {
+    pub(super) async fn of(
+        db: &Db,
+        mut messages: Vec<Message>,
+        reader: Reader<'_>,
+    ) -> Result<Self> {
         // A node that has joined another monitor seals some of its messages for that, so their numbers do not help here.
         for message in &mut messages {
-            message
-                .outbox
-                .take_if(|numbering| numbering.monitor.as_ref().is_some_and(|own| own != reader.monitor));
+            message.outbox.take_if(|numbering| {
+                numbering
+                    .monitor
+                    .as_ref()
+                    .is_some_and(|own| own != reader.monitor)
+            });
         }
-        let nodes = messages.iter().filter(|message| is_of_outbox(message)).map(|message| &message.source);
+        let nodes = messages
+            .iter()
+            .filter(|message| is_of_outbox(message))
+            .map(|message| &message.source);
         let offsets = load(db, nodes.collect()).await?;
         let mut intake = Self {
             messages: Vec::new(),
             statements: Vec::new(),
-            offsets: offsets.into_iter().map(|(node, offset)| (node, (offset.clone(), offset))).collect(),
+            offsets: offsets
+                .into_iter()
+                .map(|(node, offset)| (node, (offset.clone(), offset)))
+                .collect(),
             heads: BTreeSet::new(),
             answers: BTreeSet::new(),
             waiting_to_join: BTreeSet::new(),
@@ -73,7 +86,9 @@ impl Intake {
         let now = Utc::now();
         for message in messages {
             if matches!(&message.body, Body::Health(health) if !health.has_outbox) {
-                intake.statements.push(awaited::release_without_outbox(&message.source));
+                intake
+                    .statements
+                    .push(awaited::release_without_outbox(&message.source));
             }
             let earliest = intake.own_sent_at.unwrap_or(reader.own_sent_at) - PUBLISHING;
             if message.source == *reader.monitor {
@@ -81,12 +96,24 @@ impl Intake {
             }
             intake.take(db, message, Clock { earliest, now }, reader.begun);
         }
-        if intake.offsets.values().any(|(before, after)| before.marks != after.marks) {
+        if intake
+            .offsets
+            .values()
+            .any(|(before, after)| before.marks != after.marks)
+        {
             intake.statements.extend(awaited::count_group(db));
         }
-        let changed = intake.offsets.iter().filter(|(_, (before, after))| before != after);
+        let changed = intake
+            .offsets
+            .iter()
+            .filter(|(_, (before, after))| before != after);
         let rows = changed.map(|(node, (_, offset))| {
-            Ok(row![node, serde_json::to_string(&offset.marks)?, offset.at, i64::from(offset.is_behind)])
+            Ok(row![
+                node,
+                serde_json::to_string(&offset.marks)?,
+                offset.at,
+                i64::from(offset.is_behind)
+            ])
         });
         intake
             .statements
@@ -96,23 +123,38 @@ impl Intake {
 
     fn take(&mut self, db: &Db, mut message: Message, clock: Clock, begun: Time) {
         let node = message.source.clone();
-        let Some((_, offset)) = self.offsets.get_mut(&node).filter(|_| is_of_outbox(&message)) else {
+        let Some((_, offset)) = self
+            .offsets
+            .get_mut(&node)
+            .filter(|_| is_of_outbox(&message))
+        else {
             // A program that sends receipts may leave the time out, and a clock may be ahead.
             let is_dated = message.sent_at > Time::UNIX_EPOCH;
-            message.sent_at = if is_dated { message.sent_at.min(clock.now) } else { clock.now };
+            message.sent_at = if is_dated {
+                message.sent_at.min(clock.now)
+            } else {
+                clock.now
+            };
             return self.messages.push(message);
         };
-        self.heads.extend(matches!(message.body, Body::OutboxHead(_)).then(|| node.clone()));
-        self.answers.extend(matches!(message.body, Body::Resent(_)).then(|| node.clone()));
+        self.heads
+            .extend(matches!(message.body, Body::OutboxHead(_)).then(|| node.clone()));
+        self.answers
+            .extend(matches!(message.body, Body::Resent(_)).then(|| node.clone()));
         if matches!(&message.body, Body::Resent(page) if page.more && page.messages.is_empty()) {
             self.waiting_to_join.insert(node.clone());
         }
         let mut taken = Taken::default();
         offset.take(message, clock, &mut taken);
         self.messages.extend(taken.messages);
-        self.statements.extend(taken.reset_at.map(|at| exceptions::clear_lost(&node, at)));
         self.statements
-            .extend(taken.gaps.iter().flat_map(|gap| note_gap(db, &node, gap, &cause_of(gap), begun)));
+            .extend(taken.reset_at.map(|at| exceptions::clear_lost(&node, at)));
+        self.statements.extend(
+            taken
+                .gaps
+                .iter()
+                .flat_map(|gap| note_gap(db, &node, gap, &cause_of(gap), begun)),
+        );
     }
 }
 
@@ -130,12 +172,25 @@ async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>>
         at: Time,
         is_behind: i64,
     }
-    let mut offsets = BTreeMap::from_iter(nodes.iter().map(|&node| (node.clone(), Offset::default())));
+    let mut offsets =
+        BTreeMap::from_iter(nodes.iter().map(|&node| (node.clone(), Offset::default())));
     if !nodes.is_empty() {
         let query = sql!("SELECT * FROM outbox_offsets WHERE node IN").then([Sql::list(nodes)]);
-        for Stored { node, marks, at, is_behind } in db.rows(query).await? {
-            offsets
-                .insert(node, Offset { marks: serde_json::from_str(&marks)?, at, is_behind: is_behind != 0 });
+        for Stored {
+            node,
+            marks,
+            at,
+            is_behind,
+        } in db.rows(query).await?
+        {
+            offsets.insert(
+                node,
+                Offset {
+                    marks: serde_json::from_str(&marks)?,
+                    at,
+                    is_behind: is_behind != 0,
+                },
+            );
         }
     }
     Ok(offsets)
@@ -163,8 +218,18 @@ fn note_gap(db: &Db, node: &Name, gap: &Gap, cause: &Cause, begun: Time) -> Vec<
         // A new ledger has the past that the other nodes have kept, and a lost state leaves a hole in that.
         None => gap.until.min(begun - KEPT_FOR),
     };
-    let subject = gap.dropped.map(|count| count.to_string()).unwrap_or_default();
-    let fault = Fault { kind: "gap", node: node.as_str(), share: "", subscription: "", item: None, at };
+    let subject = gap
+        .dropped
+        .map(|count| count.to_string())
+        .unwrap_or_default();
+    let fault = Fault {
+        kind: "gap",
+        node: node.as_str(),
+        share: "",
+        subscription: "",
+        item: None,
+        at,
+    };
     // A restored node tells of its gap, and the ledger may find the same one.
     let id = super::id(&[&"gap", node, &gap.until]);
     exceptions::note(db, &id, &fault, &subject, cause, "lost", Some(gap.until))

@@ -83,7 +83,9 @@ impl Offset {
     }
 
     fn has(&self, mark: &Mark) -> bool {
-        self.marks.iter().any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
+        self.marks
+            .iter()
+            .any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
     }
 
     fn take_resent(
@@ -96,7 +98,11 @@ impl Offset {
     ) {
         if let Some(gap) = &resent.gap {
             let until = (gap.until + correction).min(clock.now);
-            taken.gaps.push(Gap { from: self.at.min(until), until, dropped: gap.dropped });
+            taken.gaps.push(Gap {
+                from: self.at.min(until),
+                until,
+                dropped: gap.dropped,
+            });
         }
         let from = self.at;
         let mut unread = resent.left_out.saturating_add(resent.messages.len() as u64);
@@ -106,24 +112,49 @@ impl Offset {
         }
         if unread > 0 {
             let until = envelope.sent_at + correction;
-            taken.gaps.push(Gap { from: from.min(until), until, dropped: Some(unread) });
+            taken.gaps.push(Gap {
+                from: from.min(until),
+                until,
+                dropped: Some(unread),
+            });
         }
         self.advance(resent.upto.clone());
         self.is_behind = resent.more;
     }
 
-    fn record(&mut self, mut message: Message, correction: TimeDelta, clock: Clock, taken: &mut Taken) {
-        let Some(Numbering { mark, after, committed_at, .. }) = message.outbox.clone() else { return };
+    fn record(
+        &mut self,
+        mut message: Message,
+        correction: TimeDelta,
+        clock: Clock,
+        taken: &mut Taken,
+    ) {
+        let Some(Numbering {
+            mark,
+            after,
+            committed_at,
+            ..
+        }) = message.outbox.clone()
+        else {
+            return;
+        };
         let committed_at = (committed_at + correction).min(clock.now);
         if after.is_none() && !self.marks.is_empty() {
             taken.reset_at = Some(committed_at);
         }
-        if let Body::Started(Started { restored_from, follows_loss }) = message.body
+        if let Body::Started(Started {
+            restored_from,
+            follows_loss,
+        }) = message.body
             && (restored_from.is_some() || follows_loss)
         {
             let copied_at = restored_from.map(|at| at + correction).unwrap_or_default();
             let from = self.at.max(copied_at).min(committed_at);
-            taken.gaps.push(Gap { from, until: committed_at, dropped: None });
+            taken.gaps.push(Gap {
+                from,
+                until: committed_at,
+                dropped: None,
+            });
         }
         // The node's clock may have been set since, but its messages are in the order of their commits.
         self.at = self.at.max(committed_at).min(clock.now);
@@ -155,7 +186,10 @@ mod tests {
     }
 
     fn mark(epoch: &str, seq: u64) -> Mark {
-        Mark { epoch: epoch.parse().unwrap(), seq }
+        Mark {
+            epoch: epoch.parse().unwrap(),
+            seq,
+        }
     }
 
     fn message(body: Body) -> Message {
@@ -169,23 +203,43 @@ mod tests {
         let mut message = message(Body::Started(Started::default()));
         message.sent_at = at(seq as i64);
         let after = after.map(|epoch| epoch.parse().unwrap());
-        message.outbox =
-            Some(Numbering { mark: mark(epoch, seq), after, committed_at: at(seq as i64), monitor: None });
+        message.outbox = Some(Numbering {
+            mark: mark(epoch, seq),
+            after,
+            committed_at: at(seq as i64),
+            monitor: None,
+        });
         message
     }
 
     /// The seconds of the messages that are recorded.
     fn take(offset: &mut Offset, message: Message, earliest: i64) -> (Vec<i64>, Vec<Gap>) {
         let mut taken = Taken::default();
-        offset.take(message, Clock { earliest: at(earliest), now: at(2000) }, &mut taken);
-        (taken.messages.iter().map(|message| message.sent_at.timestamp()).collect(), taken.gaps)
+        offset.take(
+            message,
+            Clock {
+                earliest: at(earliest),
+                now: at(2000),
+            },
+            &mut taken,
+        );
+        (
+            taken
+                .messages
+                .iter()
+                .map(|message| message.sent_at.timestamp())
+                .collect(),
+            taken.gaps,
+        )
     }
 
     #[test]
     fn each_message_is_recorded_once_and_in_order() {
         let resent = |gap| {
             let messages = [numbered(Some("b"), "b", 3), numbered(Some("b"), "b", 4)];
-            let messages = messages.map(|one| serde_json::to_value(one).unwrap()).into();
+            let messages = messages
+                .map(|one| serde_json::to_value(one).unwrap())
+                .into();
             message(Body::Resent(Resent {
                 after: Some(mark("b", 2)),
                 gap,
@@ -198,24 +252,61 @@ mod tests {
         let steps = [
             ("the first", numbered(None, "a", 1), vec![1], false),
             ("the same again", numbered(None, "a", 1), vec![], false),
-            ("after a restart", numbered(Some("a"), "b", 2), vec![2], false),
+            (
+                "after a restart",
+                numbered(Some("a"), "b", 2),
+                vec![2],
+                false,
+            ),
             ("one is missing", numbered(Some("b"), "b", 4), vec![], true),
             ("it is sent again", resent(None), vec![3, 4], false),
             ("and once more", resent(None), vec![], false),
-            ("an old head", message(Body::OutboxHead(mark("a", 1))), vec![], false),
-            ("the same number after a restore", numbered(Some("a"), "c", 2), vec![], true),
+            (
+                "an old head",
+                message(Body::OutboxHead(mark("a", 1))),
+                vec![],
+                false,
+            ),
+            (
+                "the same number after a restore",
+                numbered(Some("a"), "c", 2),
+                vec![],
+                true,
+            ),
         ];
         let mut offset = Offset::default();
         for (step, message, recorded, is_behind) in steps {
-            assert_eq!((take(&mut offset, message, 0).0, offset.is_behind), (recorded, is_behind), "{step}");
+            assert_eq!(
+                (take(&mut offset, message, 0).0, offset.is_behind),
+                (recorded, is_behind),
+                "{step}"
+            );
         }
         assert_eq!(offset.marks, [mark("b", 4), mark("a", 1)]);
 
-        let mut offset = Offset { marks: vec![mark("b", 2)], at: at(1), is_behind: false };
+        let mut offset = Offset {
+            marks: vec![mark("b", 2)],
+            at: at(1),
+            is_behind: false,
+        };
         take(&mut offset, message(Body::OutboxHead(mark("b", 4))), 0);
         assert!(offset.is_behind);
-        let (_, gaps) = take(&mut offset, resent(Some(outbox::Gap { dropped: Some(7), until: at(3) })), 0);
-        assert_eq!(gaps, [Gap { from: at(1), until: at(3), dropped: Some(7) }]);
+        let (_, gaps) = take(
+            &mut offset,
+            resent(Some(outbox::Gap {
+                dropped: Some(7),
+                until: at(3),
+            })),
+            0,
+        );
+        assert_eq!(
+            gaps,
+            [Gap {
+                from: at(1),
+                until: at(3),
+                dropped: Some(7)
+            }]
+        );
     }
 
     #[test]
@@ -232,8 +323,10 @@ mod tests {
 
     #[test]
     fn messages_that_cannot_be_read_are_a_gap() {
-        let messages =
-            vec![serde_json::json!({}), serde_json::to_value(numbered(Some("a"), "a", 4)).unwrap()];
+        let messages = vec![
+            serde_json::json!({}),
+            serde_json::to_value(numbered(Some("a"), "a", 4)).unwrap(),
+        ];
         let resent = Resent {
             after: Some(mark("a", 1)),
             gap: None,
@@ -242,8 +335,19 @@ mod tests {
             upto: mark("a", 4),
             more: false,
         };
-        let mut offset = Offset { marks: vec![mark("a", 1)], at: at(1), is_behind: false };
-        let gap = Gap { from: at(1), until: at(100), dropped: Some(2) };
-        assert_eq!(take(&mut offset, message(Body::Resent(resent)), 0), (vec![4], vec![gap]));
+        let mut offset = Offset {
+            marks: vec![mark("a", 1)],
+            at: at(1),
+            is_behind: false,
+        };
+        let gap = Gap {
+            from: at(1),
+            until: at(100),
+            dropped: Some(2),
+        };
+        assert_eq!(
+            take(&mut offset, message(Body::Resent(resent)), 0),
+            (vec![4], vec![gap])
+        );
     }
 }

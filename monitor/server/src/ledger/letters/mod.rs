@@ -33,7 +33,10 @@ impl Term {
 
     pub(crate) fn flight(flight: &str) -> Self {
         let flight = flight.trim().to_uppercase();
-        Self(format!("flight {:.20}", towpath_cargo::plain_flight(&flight).unwrap_or(flight)))
+        Self(format!(
+            "flight {:.20}",
+            towpath_cargo::plain_flight(&flight).unwrap_or(flight)
+        ))
     }
 
     pub(crate) fn failed() -> Self {
@@ -77,12 +80,21 @@ struct Known {
     steps_of_sender: i64,
 }
 
-pub(super) async fn of_messages(db: &Db, messages: &[Message], directory: &View) -> Result<Vec<Sql>> {
+pub(super) async fn of_messages(
+    db: &Db,
+    messages: &[Message],
+    directory: &View,
+) -> Result<Vec<Sql>> {
     let mut news = News::default();
-    for Message { source, to, body, .. } in messages {
+    for Message {
+        source, to, body, ..
+    } in messages
+    {
         match (body, to) {
             (Body::Trails(trails), _) => news.hear_trails(source, trails),
-            (Body::LetterReceipts(receipts), Some(sender)) => news.hear_receipts(source, sender, receipts),
+            (Body::LetterReceipts(receipts), Some(sender)) => {
+                news.hear_receipts(source, sender, receipts)
+            }
             _ => {}
         }
     }
@@ -90,7 +102,9 @@ pub(super) async fn of_messages(db: &Db, messages: &[Message], directory: &View)
     for keys in Vec::from_iter(news.letters.keys()).chunks(500) {
         let text = "SELECT id, at, (SELECT count(*) FROM letter_steps WHERE letter = id AND letter_steps.node = letters.node)
             AS steps_of_sender FROM letters WHERE id IN";
-        let found: Vec<Known> = db.rows(sql!(text).then([Sql::list(keys.iter().copied())])).await?;
+        let found: Vec<Known> = db
+            .rows(sql!(text).then([Sql::list(keys.iter().copied())]))
+            .await?;
         known.extend(found.into_iter().map(|letter| (letter.id.clone(), letter)));
     }
     Ok(news.statements(db, &known, directory))
@@ -98,7 +112,11 @@ pub(super) async fn of_messages(db: &Db, messages: &[Message], directory: &View)
 
 /// It starts as the letter's id does, which is often with a time.
 fn key(from: &Address, letter: &LetterId) -> String {
-    format!("{:.11}{:.21}", letter.original(), id(&[from, &letter.original()]))
+    format!(
+        "{:.11}{:.21}",
+        letter.original(),
+        id(&[from, &letter.original()])
+    )
 }
 
 impl<'a> News<'a> {
@@ -111,15 +129,29 @@ impl<'a> News<'a> {
                     .entry((key.clone(), to, step.at, step.stage.as_str()))
                     .or_insert((node, step.reason.clone()));
             }
-            let addresses = trail.steps.iter().flat_map(|step| &step.to).chain([from]).map(Term::address);
-            let facts =
-                trail.awbs.iter().map(|awb| Term::awb(awb)).chain(trail.flight.as_deref().map(Term::flight));
+            let addresses = trail
+                .steps
+                .iter()
+                .flat_map(|step| &step.to)
+                .chain([from])
+                .map(Term::address);
+            let facts = trail
+                .awbs
+                .iter()
+                .map(|awb| Term::awb(awb))
+                .chain(trail.flight.as_deref().map(Term::flight));
             let letter = self.letters.entry(key).or_default();
-            letter
-                .terms
-                .extend(addresses.chain(facts).chain((trail.stage() == Stage::Failed).then(Term::failed)));
+            letter.terms.extend(
+                addresses
+                    .chain(facts)
+                    .chain((trail.stage() == Stage::Failed).then(Term::failed)),
+            );
             // The ledger keeps milliseconds, and compares these with what it has kept.
-            letter.tries.get_or_insert((node, BTreeSet::new())).1.insert(trail.taken_at.trunc_subsecs(3));
+            letter
+                .tries
+                .get_or_insert((node, BTreeSet::new()))
+                .1
+                .insert(trail.taken_at.trunc_subsecs(3));
             letter.facts = row![
                 node,
                 from.as_str(),
@@ -135,20 +167,44 @@ impl<'a> News<'a> {
     }
 
     fn hear_receipts(&mut self, node: &'a Name, sender: &Name, receipts: &'a LetterReceipts) {
-        let LetterReceipts { line, mailbox, items, .. } = receipts;
-        for receipt in items.iter().filter(|receipt| receipt.outcome != Verdict::Unknown) {
-            let (key, is_delivered) = (key(&line.from, &receipt.id), receipt.outcome == Verdict::Delivered);
-            let stage = if is_delivered { Stage::Delivered } else { Stage::Failed };
-            let why = receipt
-                .reason
-                .clone()
-                .or(receipt.converted.as_ref().map(|format| format!("→ {format}").into()));
+        let LetterReceipts {
+            line,
+            mailbox,
+            items,
+            ..
+        } = receipts;
+        for receipt in items
+            .iter()
+            .filter(|receipt| receipt.outcome != Verdict::Unknown)
+        {
+            let (key, is_delivered) = (
+                key(&line.from, &receipt.id),
+                receipt.outcome == Verdict::Delivered,
+            );
+            let stage = if is_delivered {
+                Stage::Delivered
+            } else {
+                Stage::Failed
+            };
+            let why = receipt.reason.clone().or(receipt
+                .converted
+                .as_ref()
+                .map(|format| format!("→ {format}").into()));
             self.receipted
-                .entry((key.clone(), line.address.as_str(), receipt.at, stage.as_str()))
+                .entry((
+                    key.clone(),
+                    line.address.as_str(),
+                    receipt.at,
+                    stage.as_str(),
+                ))
                 .or_insert((node, why));
             let addresses = [&line.from, &line.address, mailbox].map(Term::address);
             let letter = self.letters.entry(key).or_default();
-            letter.terms.extend(addresses.into_iter().chain((!is_delivered).then(Term::failed)));
+            letter.terms.extend(
+                addresses
+                    .into_iter()
+                    .chain((!is_delivered).then(Term::failed)),
+            );
             letter.receipted_at.get_or_insert(receipt.at);
             if letter.facts.is_empty() {
                 letter.facts = row![
@@ -166,7 +222,12 @@ impl<'a> News<'a> {
         }
     }
 
-    fn statements(mut self, db: &Db, known: &BTreeMap<String, Known>, directory: &View) -> Vec<Sql> {
+    fn statements(
+        mut self,
+        db: &Db,
+        known: &BTreeMap<String, Known>,
+        directory: &View,
+    ) -> Vec<Sql> {
         let mut letters = Vec::new();
         let mut terms = Vec::new();
         let mut moves = Vec::new();
@@ -175,10 +236,17 @@ impl<'a> News<'a> {
             let at = match news.tries {
                 Some((node, mut tries)) => {
                     // A letter keeps the time of its first try. Each later one is a step.
-                    tries.extend(known.filter(|known| known.steps_of_sender > 0).map(|known| known.at));
+                    tries.extend(
+                        known
+                            .filter(|known| known.steps_of_sender > 0)
+                            .map(|known| known.at),
+                    );
                     let first = tries.pop_first().unwrap_or_default();
-                    self.steps
-                        .extend(tries.into_iter().map(|at| ((key.clone(), "", at, "resent"), (node, None))));
+                    self.steps.extend(
+                        tries
+                            .into_iter()
+                            .map(|at| ((key.clone(), "", at, "resent"), (node, None))),
+                    );
                     letters.push([row![&key, first], news.facts].concat());
                     first
                 }
@@ -193,18 +261,38 @@ impl<'a> News<'a> {
             };
             if let Some(known) = known.filter(|known| known.at != at) {
                 // A term counts while its time is its letter's.
-                let select =
-                    "SELECT term, ?, letter FROM letter_terms AS earlier WHERE letter = ? AND at = ?";
-                moves.push(db.insert_new("letter_terms").then([sql!(select, at, &key, known.at)]));
+                let select = "SELECT term, ?, letter FROM letter_terms AS earlier WHERE letter = ? AND at = ?";
+                moves.push(
+                    db.insert_new("letter_terms")
+                        .then([sql!(select, at, &key, known.at)]),
+                );
             }
-            terms.extend(news.terms.into_iter().map(|Term(term)| row![term, at, &key]));
+            terms.extend(
+                news.terms
+                    .into_iter()
+                    .map(|Term(term)| row![term, at, &key]),
+            );
         }
         let rows = |steps: Steps<'a>| {
-            steps.into_iter().map(|((key, to, at, stage), (node, why))| {
-                let why = why.map(|why| why.shortened(1000));
-                let owner = to.parse().ok().and_then(|address| directory.owner(&address));
-                row![key, to, at, stage, node, why.as_ref(), why.as_ref().and_then(Cause::stored_code), owner]
-            })
+            steps
+                .into_iter()
+                .map(|((key, to, at, stage), (node, why))| {
+                    let why = why.map(|why| why.shortened(1000));
+                    let owner = to
+                        .parse()
+                        .ok()
+                        .and_then(|address| directory.owner(&address));
+                    row![
+                        key,
+                        to,
+                        at,
+                        stage,
+                        node,
+                        why.as_ref(),
+                        why.as_ref().and_then(Cause::stored_code),
+                        owner
+                    ]
+                })
         };
         let mut statements = sql!("REPLACE INTO letters").values(letters);
         statements.extend(db.insert_new("letter_steps").values(rows(self.steps)));

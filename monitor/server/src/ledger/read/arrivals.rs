@@ -41,7 +41,11 @@ enum Source {
 impl Arrivals<'_> {
     fn sources(&self) -> &'static [Source] {
         let may_be_rows = self.expectation.at.is_some() && self.files.is_none();
-        if may_be_rows { &[Source::Share, Source::RelayedRows] } else { &[Source::Share] }
+        if may_be_rows {
+            &[Source::Share, Source::RelayedRows]
+        } else {
+            &[Source::Share]
+        }
     }
 
     /// The items between two ids, newest first.
@@ -60,14 +64,21 @@ impl Arrivals<'_> {
         };
         let table = self.expectation.table.as_ref();
         sql!("SELECT id, found.share, found.seq, blake3, at, path FROM")
-            .then([sql!(from, self.expectation.share.to_string(), first, before)])
+            .then([sql!(
+                from,
+                self.expectation.share.to_string(),
+                first,
+                before
+            )])
             .then([sql!(ops)])
             .then(table.map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
             .then([sql!("ORDER BY id DESC LIMIT ?", limit)])
     }
 
     fn selects(&self, path: &str) -> bool {
-        self.files.as_ref().is_none_or(|files| RelPath::new(path).is_ok_and(|path| files.selects(&path)))
+        self.files
+            .as_ref()
+            .is_none_or(|files| RelPath::new(path).is_ok_and(|path| files.selects(&path)))
     }
 }
 
@@ -104,17 +115,27 @@ impl LedgerView<'_> {
         source: Source,
         mut each: impl FnMut(Arrival) -> bool,
     ) -> Result<()> {
-        let Some(first) = self.first_item_from(wanted.since).await? else { return Ok(()) };
+        let Some(first) = self.first_item_from(wanted.since).await? else {
+            return Ok(());
+        };
         let mut before = i64::MAX;
         let mut limit = 8;
         loop {
-            let mut page: Vec<Arrival> = self.rows(wanted.query(source, [first, before], limit)).await?;
-            let Some(last) = page.last() else { return Ok(()) };
+            let mut page: Vec<Arrival> = self
+                .rows(wanted.query(source, [first, before], limit))
+                .await?;
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
             before = last.hop.id;
             page.retain(|arrival| wanted.selects(&arrival.path));
             if let Some(node) = &wanted.expectation.at {
-                let arrived =
-                    self.arrived_at(node, page.iter().map(|arrival| arrival.hop.clone()).collect()).await?;
+                let arrived = self
+                    .arrived_at(
+                        node,
+                        page.iter().map(|arrival| arrival.hop.clone()).collect(),
+                    )
+                    .await?;
                 page.retain(|arrival| arrived.contains(&arrival.hop.id));
             }
             if !page.into_iter().all(&mut each) {
@@ -126,11 +147,20 @@ impl LedgerView<'_> {
 
     /// The ids of those items that the node has, directly or through relays.
     async fn arrived_at(&self, node: &Name, mut items: Vec<Hop>) -> Result<HashSet<i64>> {
-        let mut arrived = self.saved_by(node, items.iter().map(|item| item.id).collect()).await?;
+        let mut arrived = self
+            .saved_by(node, items.iter().map(|item| item.id).collect())
+            .await?;
         items.retain(|item| item.blake3.is_some() && !arrived.contains(&item.id));
         let relayed = self.downstream(items).await?;
-        let saved = self.saved_by(node, relayed.iter().map(|(_, hop)| hop.id).collect()).await?;
-        arrived.extend(relayed.iter().filter(|(_, hop)| saved.contains(&hop.id)).map(|(origin, _)| *origin));
+        let saved = self
+            .saved_by(node, relayed.iter().map(|(_, hop)| hop.id).collect())
+            .await?;
+        arrived.extend(
+            relayed
+                .iter()
+                .filter(|(_, hop)| saved.contains(&hop.id))
+                .map(|(origin, _)| *origin),
+        );
         Ok(arrived)
     }
 
@@ -140,7 +170,10 @@ impl LedgerView<'_> {
         for some in items.chunks(500) {
             let text = "SELECT item FROM {deliveries}
                 WHERE node = ? AND (outcome IN ('saved', 'unchanged') OR rows_saved > 0) AND item IN";
-            saved.extend(self.numbers(sql!(text, node).then([Sql::list(some.iter().copied())])).await?);
+            saved.extend(
+                self.numbers(sql!(text, node).then([Sql::list(some.iter().copied())]))
+                    .await?,
+            );
         }
         Ok(saved)
     }

@@ -49,21 +49,33 @@ pub(crate) struct ExceptionSearch {
 
 impl LedgerView<'_> {
     /// Newest first.
-    pub(crate) async fn exceptions(&self, search: &ExceptionSearch, limit: u32) -> Result<Vec<Exception>> {
+    pub(crate) async fn exceptions(
+        &self,
+        search: &ExceptionSearch,
+        limit: u32,
+    ) -> Result<Vec<Exception>> {
         let mut query = sql!("SELECT * FROM {exceptions} WHERE 1 = 1")
             .then(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
             .then(search.kind.as_ref().map(|kind| sql!("AND kind = ?", kind)))
             .then(search.only_open.then(|| sql!("AND ended_at IS NULL")))
-            .then(search.since.map(|since| sql!("AND (ended_at IS NULL OR ended_at >= ?)", since)))
+            .then(
+                search
+                    .since
+                    .map(|since| sql!("AND (ended_at IS NULL OR ended_at >= ?)", since)),
+            )
             .then(search.until.map(|until| sql!("AND at < ?", until)));
         if let Some(id) = &search.before {
             // If that one is past `keep_for`, so are all that follow it.
-            let Some(at) = self.number(sql!("SELECT at FROM {exceptions} WHERE id = ?", id)).await? else {
+            let Some(at) = self
+                .number(sql!("SELECT at FROM {exceptions} WHERE id = ?", id))
+                .await?
+            else {
                 return Ok(Vec::new());
             };
             query = query.then([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
         }
-        self.rows(query.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))])).await
+        self.rows(query.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
+            .await
     }
 
     /// The nodes whose outboxes have messages that the ledger lacks so far.
@@ -72,13 +84,20 @@ impl LedgerView<'_> {
         struct Behind {
             node: String,
         }
-        let nodes =
-            self.rows(sql!("SELECT node FROM {outbox_offsets} WHERE is_behind = 1 ORDER BY node")).await?;
+        let nodes = self
+            .rows(sql!(
+                "SELECT node FROM {outbox_offsets} WHERE is_behind = 1 ORDER BY node"
+            ))
+            .await?;
         Ok(nodes.into_iter().map(|Behind { node }| node).collect())
     }
 
     /// The ids of a node's parked transfers: those with these paths, or all.
-    pub(crate) async fn open_exceptions(&self, node: &Name, paths: Option<&[String]>) -> Result<Vec<String>> {
+    pub(crate) async fn open_exceptions(
+        &self,
+        node: &Name,
+        paths: Option<&[String]>,
+    ) -> Result<Vec<String>> {
         let find = sql!(
             "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' AND kind = 'transfer' LIMIT 100000",
             node

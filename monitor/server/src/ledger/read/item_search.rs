@@ -58,33 +58,50 @@ struct Index {
 
 impl Index {
     fn of_share(share: &ShareId) -> Self {
-        Self { id_column: "id", rows: sql!("{items by items_by_share} WHERE share = ?", share.to_string()) }
+        Self {
+            id_column: "id",
+            rows: sql!(
+                "{items by items_by_share} WHERE share = ?",
+                share.to_string()
+            ),
+        }
     }
 
     fn of_node(node: &Name) -> Self {
-        Self { id_column: "item", rows: sql!("{deliveries by deliveries_by_node} WHERE node = ?", node) }
+        Self {
+            id_column: "item",
+            rows: sql!("{deliveries by deliveries_by_node} WHERE node = ?", node),
+        }
     }
 
     fn of_outcome(outcome: &str) -> Self {
-        let rows = sql!("{deliveries by deliveries_by_outcome} WHERE outcome = ?", outcome);
-        Self { id_column: "item", rows }
+        let rows = sql!(
+            "{deliveries by deliveries_by_outcome} WHERE outcome = ?",
+            outcome
+        );
+        Self {
+            id_column: "item",
+            rows,
+        }
     }
 
     /// From `low` up to, but not including, `high`.
     fn ids(&self, select: &'static str, low: i64, high: i64) -> Sql {
         let id = sql!(self.id_column);
-        sql!(select).then([id.clone(), sql!("AS found FROM"), self.rows.clone()]).then([
-            sql!("AND"),
-            id,
-            sql!("BETWEEN ? AND ?", low, high - 1),
-        ])
+        sql!(select)
+            .then([id.clone(), sql!("AS found FROM"), self.rows.clone()])
+            .then([sql!("AND"), id, sql!("BETWEEN ? AND ?", low, high - 1)])
     }
 }
 
 impl ItemSearch {
     /// The shares whose items match `node` without a delivery.
     fn subscribed(&self) -> &[ShareId] {
-        if self.outcome.is_none() { &self.shares_of_node } else { &[] }
+        if self.outcome.is_none() {
+            &self.shares_of_node
+        } else {
+            &[]
+        }
     }
 
     /// All that match meet these. The engines differ in letter case, so the text is compared exactly afterwards.
@@ -99,14 +116,23 @@ impl ItemSearch {
             .then(scan::beyond_ascii("path", pattern.start()))
         });
         // The function keeps the engine from choosing the index of shares.
-        let share = self.share.as_ref().map(|share| sql!("AND coalesce(share, '') = ?", share.to_string()));
+        let share = self
+            .share
+            .as_ref()
+            .map(|share| sql!("AND coalesce(share, '') = ?", share.to_string()));
         let delivered = (self.node.is_some() || self.outcome.is_some()).then(|| {
             // A count is looked up for each item. MariaDB would turn EXISTS into a join that starts at the wrong end.
             sql!("AND (share IN")
                 .then([Sql::list(self.subscribed().iter().map(ToString::to_string))])
-                .then([sql!("OR (SELECT count(*) FROM {deliveries} WHERE item = id")])
+                .then([sql!(
+                    "OR (SELECT count(*) FROM {deliveries} WHERE item = id"
+                )])
                 .then(self.node.as_ref().map(|node| sql!("AND node = ?", node)))
-                .then(self.outcome.as_ref().map(|outcome| sql!("AND outcome = ?", outcome)))
+                .then(
+                    self.outcome
+                        .as_ref()
+                        .map(|outcome| sql!("AND outcome = ?", outcome)),
+                )
                 .then([sql!(") > 0)")])
         });
         Sql::default().then(text).then(share).then(delivered)
@@ -120,14 +146,26 @@ impl ItemSearch {
         if let Some(outcome) = self.outcome.as_ref().filter(|outcome| *outcome != "saved") {
             return vec![Index::of_outcome(outcome)];
         }
-        if let Some(share) = self.share.as_ref().filter(|share| view.has_whole_share(share)) {
+        if let Some(share) = self
+            .share
+            .as_ref()
+            .filter(|share| view.has_whole_share(share))
+        {
             return vec![Index::of_share(share)];
         }
         let shares = self.subscribed();
-        let are_indexed =
-            shares.len() <= MAX_INDEXED_SHARES && shares.iter().all(|share| view.has_whole_share(share));
-        match self.node.as_ref().filter(|node| are_indexed && view.has_node(node)) {
-            Some(node) => shares.iter().map(Index::of_share).chain([Index::of_node(node)]).collect(),
+        let are_indexed = shares.len() <= MAX_INDEXED_SHARES
+            && shares.iter().all(|share| view.has_whole_share(share));
+        match self
+            .node
+            .as_ref()
+            .filter(|node| are_indexed && view.has_node(node))
+        {
+            Some(node) => shares
+                .iter()
+                .map(Index::of_share)
+                .chain([Index::of_node(node)])
+                .collect(),
             None => Vec::new(),
         }
     }
@@ -138,21 +176,37 @@ impl LedgerView<'_> {
     pub(crate) async fn search(&self, search: &ItemSearch, limit: usize) -> Result<Found> {
         let low = self.first_id_from(search.since).await?.unwrap_or(0);
         let until = self.first_id_from(search.until).await?;
-        let high = until.into_iter().chain(search.before).min().unwrap_or(i64::MAX).max(0);
+        let high = until
+            .into_iter()
+            .chain(search.before)
+            .min()
+            .unwrap_or(i64::MAX)
+            .max(0);
         let pattern = search.text.as_deref().map(TextPattern::new);
         let conditions = search.conditions(pattern.as_ref());
         let indexes = search.indexes(self);
 
-        let mut found = Found { before: Some(high), ..Found::default() };
+        let mut found = Found {
+            before: Some(high),
+            ..Found::default()
+        };
         for size in scan::windows() {
-            let Some(high) = found.before.filter(|_| found.items.len() < limit) else { break };
+            let Some(high) = found.before.filter(|_| found.items.len() < limit) else {
+                break;
+            };
             let end = self.end_of_window(&indexes, low, high, size).await?;
             let most = scan::batch(size, limit);
-            let query = window(&indexes, end.unwrap_or(low), high)
-                .then([conditions.clone(), sql!("ORDER BY id DESC LIMIT ?", most as u64)]);
+            let query = window(&indexes, end.unwrap_or(low), high).then([
+                conditions.clone(),
+                sql!("ORDER BY id DESC LIMIT ?", most as u64),
+            ]);
             let mut items: Vec<Item> = self.rows(query).await?;
             found.before = items.get(most - 1).map(|last| last.id).or(end);
-            items.retain(|item| pattern.as_ref().is_none_or(|pattern| pattern.matches(&item.path)));
+            items.retain(|item| {
+                pattern
+                    .as_ref()
+                    .is_none_or(|pattern| pattern.matches(&item.path))
+            });
             found.items.extend(items);
         }
         if found.items.len() > limit {
@@ -162,7 +216,9 @@ impl LedgerView<'_> {
         if let Some(reached) = found.before.filter(|_| found.items.len() < limit) {
             found.searched_back_to = Some(self.time_of_item(reached).await?);
             if let Some(pattern) = &pattern {
-                found.further_back = self.starting_with(pattern, conditions, low, reached).await?;
+                found.further_back = self
+                    .starting_with(pattern, conditions, low, reached)
+                    .await?;
             }
         }
         with_deliveries(self, &mut found.items).await?;
@@ -175,13 +231,21 @@ impl LedgerView<'_> {
     }
 
     /// The lowest id of the window of `size` entries below `high`. `None` if that reaches down to `low`.
-    async fn end_of_window(&self, indexes: &[Index], low: i64, high: i64, size: i64) -> Result<Option<i64>> {
+    async fn end_of_window(
+        &self,
+        indexes: &[Index],
+        low: i64,
+        high: i64,
+        size: i64,
+    ) -> Result<Option<i64>> {
         if indexes.is_empty() {
             return self.item_below(low, high, size).await;
         }
         let mut end = None;
         for index in indexes {
-            let last = index.ids("SELECT", low, high).then([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]);
+            let last = index
+                .ids("SELECT", low, high)
+                .then([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]);
             end = end.max(self.number(last).await?);
         }
         Ok(end)
@@ -200,10 +264,20 @@ impl LedgerView<'_> {
             return Ok(Vec::new());
         }
         let mut ids = Vec::new();
-        for keys in ["{items by items_by_name} WHERE name_key", "{items by items_by_path} WHERE path_key"] {
-            let range =
-                sql!("BETWEEN ? AND ? LIMIT ?", &start, format!("{start}{}", char::MAX), MAX_WITH_START);
-            ids.extend(self.numbers(sql!("SELECT id FROM").then([sql!(keys), range])).await?);
+        for keys in [
+            "{items by items_by_name} WHERE name_key",
+            "{items by items_by_path} WHERE path_key",
+        ] {
+            let range = sql!(
+                "BETWEEN ? AND ? LIMIT ?",
+                &start,
+                format!("{start}{}", char::MAX),
+                MAX_WITH_START
+            );
+            ids.extend(
+                self.numbers(sql!("SELECT id FROM").then([sql!(keys), range]))
+                    .await?,
+            );
         }
         ids.retain(|id| (low..high).contains(id));
         let query = sql!("SELECT * FROM {items} WHERE id IN").then([
@@ -227,17 +301,30 @@ impl LedgerView<'_> {
             "SELECT DISTINCT share FROM {totals} WHERE span = 'day' AND share LIKE ?",
             format!("%.{name}")
         );
-        Ok(self.rows::<Row>(query).await?.iter().flat_map(|row| row.share.parse()).collect())
+        Ok(self
+            .rows::<Row>(query)
+            .await?
+            .iter()
+            .flat_map(|row| row.share.parse())
+            .collect())
     }
 }
 
 /// A query for the items from `low` up to `high` that are in any of the indexes, to which conditions can be added.
 fn window(indexes: &[Index], low: i64, high: i64) -> Sql {
     let Some((first, others)) = indexes.split_first() else {
-        return sql!("SELECT * FROM {items} WHERE id BETWEEN ? AND ?", low, high - 1);
+        return sql!(
+            "SELECT * FROM {items} WHERE id BETWEEN ? AND ?",
+            low,
+            high - 1
+        );
     };
     sql!("SELECT items.* FROM (")
         .then([first.ids("SELECT DISTINCT", low, high)])
-        .then(others.iter().map(|index| index.ids("UNION SELECT", low, high)))
+        .then(
+            others
+                .iter()
+                .map(|index| index.ids("UNION SELECT", low, high)),
+        )
         .then([sql!(") AS walked CROSS JOIN {items} WHERE id = found")])
 }

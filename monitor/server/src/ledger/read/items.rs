@@ -110,7 +110,10 @@ impl Delivery {
 impl LedgerView<'_> {
     /// The item, and then the other changes of its path, newest first.
     pub(crate) async fn item(&self, id: i64) -> Result<Option<(Item, Vec<Item>)>> {
-        let Some(item) = self.rows::<Item>(sql!("SELECT * FROM {items} WHERE id = ?", id)).await?.pop()
+        let Some(item) = self
+            .rows::<Item>(sql!("SELECT * FROM {items} WHERE id = ?", id))
+            .await?
+            .pop()
         else {
             return Ok(None);
         };
@@ -129,7 +132,8 @@ impl LedgerView<'_> {
 
 pub(super) async fn with_deliveries(view: &LedgerView<'_>, items: &mut [Item]) -> Result<()> {
     let ids = Sql::list(items.iter().map(|item| item.id));
-    let query = sql!("SELECT * FROM {deliveries} WHERE item IN").then([ids, sql!("ORDER BY item, node")]);
+    let query =
+        sql!("SELECT * FROM {deliveries} WHERE item IN").then([ids, sql!("ORDER BY item, node")]);
     for delivery in view.rows::<Delivery>(query).await? {
         if let Some(item) = items.iter_mut().find(|item| item.id == delivery.item) {
             item.deliveries.push(delivery);

@@ -41,11 +41,17 @@ pub(crate) struct LetterCursor {
 
 impl LetterCursor {
     fn before_time(at: i64) -> Self {
-        Self { at, id: String::new() }
+        Self {
+            at,
+            id: String::new(),
+        }
     }
 
     fn of(letter: &Letter) -> Self {
-        Self { at: letter.at.timestamp_millis(), id: letter.id.clone() }
+        Self {
+            at: letter.at.timestamp_millis(),
+            id: letter.id.clone(),
+        }
     }
 }
 
@@ -60,7 +66,10 @@ impl FromStr for LetterCursor {
 
     fn from_str(text: &str) -> Result<Self> {
         let (at, id) = text.split_once('.').context("it has no dot")?;
-        Ok(Self { at: at.parse()?, id: id.to_owned() })
+        Ok(Self {
+            at: at.parse()?,
+            id: id.to_owned(),
+        })
     }
 }
 
@@ -80,52 +89,102 @@ fn list(terms: &[Term]) -> Sql {
 
 /// A condition that the letter has a term which meets `condition`.
 fn has_term(condition: Sql) -> Sql {
-    sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE other.letter = letters.id").then([
-        sql!("AND other.at = letters.at AND other.term"),
-        condition,
-        sql!(") > 0"),
-    ])
+    sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE other.letter = letters.id").then(
+        [
+            sql!("AND other.at = letters.at AND other.term"),
+            condition,
+            sql!(") > 0"),
+        ],
+    )
 }
 
 impl LetterSearch {
     /// A query for the letters that may match, from the time `low` up to `high`.
     fn window(&self, low: i64, high: &LetterCursor) -> Sql {
         let source = match self.terms.first() {
-            None => sql!("SELECT * FROM {letters by letters_by_time} WHERE at BETWEEN ? AND ?", low, high.at),
-            Some(terms) => sql!("SELECT letters.* FROM (SELECT DISTINCT at AS found_at, letter AS found")
-                .then([sql!("FROM {letter_terms} WHERE term IN"), list(terms)])
-                .then([sql!("AND at BETWEEN ? AND ?) AS walked", low, high.at)])
-                .then([sql!("CROSS JOIN {letters} WHERE id = found AND at = found_at")]),
+            None => sql!(
+                "SELECT * FROM {letters by letters_by_time} WHERE at BETWEEN ? AND ?",
+                low,
+                high.at
+            ),
+            Some(terms) => {
+                sql!("SELECT letters.* FROM (SELECT DISTINCT at AS found_at, letter AS found")
+                    .then([sql!("FROM {letter_terms} WHERE term IN"), list(terms)])
+                    .then([sql!("AND at BETWEEN ? AND ?) AS walked", low, high.at)])
+                    .then([sql!(
+                        "CROSS JOIN {letters} WHERE id = found AND at = found_at"
+                    )])
+            }
         };
-        let name = self.name.as_ref().map(|name| like(name.pieces_in_ascii_lower_case()));
+        let name = self
+            .name
+            .as_ref()
+            .map(|name| like(name.pieces_in_ascii_lower_case()));
         let awb = self.part_of_awb.as_ref().map(|part| like(part.split('*')));
-        let address = self.part_of_address.as_ref().map(|part| format!("address {}", like(part.split('*'))));
+        let address = self
+            .part_of_address
+            .as_ref()
+            .map(|part| format!("address {}", like(part.split('*'))));
         source
             .then([sql!("AND (at < ? OR id < ?)", high.at, &high.id)])
             .then(name.map(|name| sql!("AND lower(name) LIKE ? ESCAPE '!'", name)))
-            .then(self.name.as_ref().and_then(|name| scan::beyond_ascii("name", name.start())))
+            .then(
+                self.name
+                    .as_ref()
+                    .and_then(|name| scan::beyond_ascii("name", name.start())),
+            )
             .then(awb.map(|awb| sql!("AND replace(awbs, '-', '') LIKE ? ESCAPE '!'", awb)))
-            .then(self.terms.iter().skip(1).map(|terms| has_term(sql!("IN").then([list(terms)]))))
+            .then(
+                self.terms
+                    .iter()
+                    .skip(1)
+                    .map(|terms| has_term(sql!("IN").then([list(terms)]))),
+            )
             .then(address.map(|address| has_term(sql!("LIKE ? ESCAPE '!'", address))))
     }
 }
 
 impl LedgerView<'_> {
-    pub(crate) async fn letters(&self, search: &LetterSearch, limit: usize) -> Result<FoundLetters> {
-        let low = search.since.map_or(i64::MIN, |since| since.timestamp_millis());
-        let until = search.until.map_or(i64::MAX, |until| until.timestamp_millis());
-        let mut before = search.before.iter().cloned().chain([LetterCursor::before_time(until)]).min();
+    pub(crate) async fn letters(
+        &self,
+        search: &LetterSearch,
+        limit: usize,
+    ) -> Result<FoundLetters> {
+        let low = search
+            .since
+            .map_or(i64::MIN, |since| since.timestamp_millis());
+        let until = search
+            .until
+            .map_or(i64::MAX, |until| until.timestamp_millis());
+        let mut before = search
+            .before
+            .iter()
+            .cloned()
+            .chain([LetterCursor::before_time(until)])
+            .min();
         let mut found: Vec<Letter> = Vec::new();
         for size in scan::windows() {
-            let Some(high) = before.as_ref().filter(|_| found.len() < limit) else { break };
-            let end = self.end_of_letters_window(search, low, high.at, size).await?;
+            let Some(high) = before.as_ref().filter(|_| found.len() < limit) else {
+                break;
+            };
+            let end = self
+                .end_of_letters_window(search, low, high.at, size)
+                .await?;
             let most = scan::batch(size, limit);
             let query = search
                 .window(end.unwrap_or(low), high)
                 .then([sql!("ORDER BY at DESC, id DESC LIMIT ?", most as u64)]);
             let mut letters: Vec<Letter> = self.rows(query).await?;
-            before = letters.get(most - 1).map(LetterCursor::of).or(end.map(LetterCursor::before_time));
-            letters.retain(|letter| search.name.as_ref().is_none_or(|name| name.matches(&letter.name)));
+            before = letters
+                .get(most - 1)
+                .map(LetterCursor::of)
+                .or(end.map(LetterCursor::before_time));
+            letters.retain(|letter| {
+                search
+                    .name
+                    .as_ref()
+                    .is_none_or(|name| name.matches(&letter.name))
+            });
             found.extend(letters);
         }
         if found.len() > limit {
@@ -134,7 +193,8 @@ impl LedgerView<'_> {
         }
         let unfinished = before.as_ref().filter(|_| found.len() < limit);
         Ok(FoundLetters {
-            searched_back_to: unfinished.and_then(|reached| DateTime::from_timestamp_millis(reached.at)),
+            searched_back_to: unfinished
+                .and_then(|reached| DateTime::from_timestamp_millis(reached.at)),
             before: before.map(|cursor| cursor.to_string()),
             letters: self.with_trails(found).await?,
         })
@@ -148,7 +208,9 @@ impl LedgerView<'_> {
         high: i64,
         size: i64,
     ) -> Result<Option<i64>> {
-        let Some(terms) = search.terms.first() else { return self.letter_before(low, high, size).await };
+        let Some(terms) = search.terms.first() else {
+            return self.letter_before(low, high, size).await;
+        };
         let mut end = None;
         for Term(term) in terms {
             let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
@@ -159,6 +221,12 @@ impl LedgerView<'_> {
 
     /// Whether any letter has the term.
     pub(crate) async fn is_term_used(&self, Term(term): &Term) -> Result<bool> {
-        Ok(self.number(sql!("SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1", term)).await?.is_some())
+        Ok(self
+            .number(sql!(
+                "SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1",
+                term
+            ))
+            .await?
+            .is_some())
     }
 }

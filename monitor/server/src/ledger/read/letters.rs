@@ -65,20 +65,26 @@ pub(crate) struct Step {
 }
 
 fn words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, D::Error> {
-    Ok(String::deserialize(text)?.split_whitespace().map(str::to_owned).collect())
+    Ok(String::deserialize(text)?
+        .split_whitespace()
+        .map(str::to_owned)
+        .collect())
 }
 
 impl LedgerView<'_> {
     pub(crate) async fn letter(&self, id: &str) -> Result<Option<Letter>> {
-        let found = self.rows(sql!("SELECT * FROM {letters} WHERE id = ?", id)).await?;
+        let found = self
+            .rows(sql!("SELECT * FROM {letters} WHERE id = ?", id))
+            .await?;
         Ok(self.with_trails(found).await?.pop())
     }
 
     pub(super) async fn with_trails(&self, mut letters: Vec<Letter>) -> Result<Vec<Letter>> {
         for some in letters.chunks_mut(AT_ONCE) {
             let ids = Sql::list(some.iter().map(|letter| &letter.id));
-            let steps: Vec<Step> =
-                self.rows(sql!("SELECT * FROM {letter_steps} WHERE letter IN").then([ids])).await?;
+            let steps: Vec<Step> = self
+                .rows(sql!("SELECT * FROM {letter_steps} WHERE letter IN").then([ids]))
+                .await?;
             let mut trails = BTreeMap::<_, Vec<_>>::new();
             for step in steps {
                 trails.entry(step.letter.clone()).or_default().push(step);
@@ -94,19 +100,34 @@ impl LedgerView<'_> {
 
 /// Oldest first. Steps of one millisecond are in the order in which they can happen.
 fn in_order(mut steps: Vec<Step>) -> Vec<Step> {
-    const STAGES: [&str; 6] = ["resent", "waiting", "forwarded", "posted", "failed", "delivered"];
+    const STAGES: [&str; 6] = [
+        "resent",
+        "waiting",
+        "forwarded",
+        "posted",
+        "failed",
+        "delivered",
+    ];
     let mut delivered_at = BTreeMap::new();
     for step in steps.iter().filter(|step| step.stage == "delivered") {
-        let last = delivered_at.entry(step.recipient.clone()).or_insert(step.at);
+        let last = delivered_at
+            .entry(step.recipient.clone())
+            .or_insert(step.at);
         *last = step.at.max(*last);
     }
     // A receipt can be quicker than the sender's note that the broker has the letter, and two clocks differ.
     // The letter was on its way no later than it was delivered.
     for step in steps.iter_mut().filter(|step| step.stage != "failed") {
-        step.at = delivered_at.get(&step.recipient).map_or(step.at, |delivered| step.at.min(*delivered));
+        step.at = delivered_at
+            .get(&step.recipient)
+            .map_or(step.at, |delivered| step.at.min(*delivered));
     }
     steps.sort_by_cached_key(|step| {
-        (step.at, STAGES.iter().position(|stage| *stage == step.stage), step.recipient.clone())
+        (
+            step.at,
+            STAGES.iter().position(|stage| *stage == step.stage),
+            step.recipient.clone(),
+        )
     });
     steps
 }
@@ -114,11 +135,17 @@ fn in_order(mut steps: Vec<Step>) -> Vec<Step> {
 /// For each recipient, its delivery or else its last step.
 fn latest_of_each(trail: &[Step], taken_at: Time) -> Vec<Step> {
     let mut latest = BTreeMap::<&str, &Step>::new();
-    for step in trail.iter().filter(|step| !step.recipient.is_empty() || step.at >= taken_at) {
+    for step in trail
+        .iter()
+        .filter(|step| !step.recipient.is_empty() || step.at >= taken_at)
+    {
         if step.stage == "resent" {
             // A fault of the letter as a whole ends with its try.
             latest.remove("");
-        } else if latest.get(step.recipient.as_str()).is_none_or(|known| known.stage != "delivered") {
+        } else if latest
+            .get(step.recipient.as_str())
+            .is_none_or(|known| known.stage != "delivered")
+        {
             latest.insert(&step.recipient, step);
         }
     }

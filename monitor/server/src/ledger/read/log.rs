@@ -52,8 +52,22 @@ struct StoredLine {
 }
 
 impl From<StoredLine> for LogLine {
-    fn from(StoredLine { at, node, level, component, text }: StoredLine) -> Self {
-        Self { at, node, level, component, text }
+    fn from(
+        StoredLine {
+            at,
+            node,
+            level,
+            component,
+            text,
+        }: StoredLine,
+    ) -> Self {
+        Self {
+            at,
+            node,
+            level,
+            component,
+            text,
+        }
     }
 }
 
@@ -67,13 +81,29 @@ impl LedgerView<'_> {
     ) -> Result<Vec<LogLine>> {
         let text = search.text.as_deref().map(TextPattern::new);
         let query = sql!("SELECT * FROM {log_lines} WHERE 1 = 1")
-            .then(search.since.map(|since| sql!("AND at >= ?", since.timestamp_micros())))
-            .then(search.until.map(|until| sql!("AND at < ?", until.timestamp_micros())))
+            .then(
+                search
+                    .since
+                    .map(|since| sql!("AND at >= ?", since.timestamp_micros())),
+            )
+            .then(
+                search
+                    .until
+                    .map(|until| sql!("AND at < ?", until.timestamp_micros())),
+            )
             .then(node.map(|node| sql!("AND node = ?", node)))
             .then((search.level == Some(Severity::Error)).then(|| sql!("AND level = 'error'")))
-            .then(search.component.as_ref().map(|name| sql!("AND component = ?", name.to_lowercase())))
+            .then(
+                search
+                    .component
+                    .as_ref()
+                    .map(|name| sql!("AND component = ?", name.to_lowercase())),
+            )
             .then(text.map(|text| {
-                sql!("AND lower(text) LIKE ? ESCAPE '!'", like(text.pieces_in_ascii_lower_case()))
+                sql!(
+                    "AND lower(text) LIKE ? ESCAPE '!'",
+                    like(text.pieces_in_ascii_lower_case())
+                )
             }));
         let batch = search.limit.max(MIN_BATCH) as usize;
         let mut found = Vec::new();
@@ -83,11 +113,21 @@ impl LedgerView<'_> {
                 let at = at.timestamp_micros();
                 sql!("AND at <= ? AND (at < ? OR node < ?)", at, at, &node)
             });
-            let page =
-                query.clone().then(older).then([sql!("ORDER BY at DESC, node DESC LIMIT ?", batch as u64)]);
+            let page = query
+                .clone()
+                .then(older)
+                .then([sql!("ORDER BY at DESC, node DESC LIMIT ?", batch as u64)]);
             let lines: Vec<StoredLine> = self.rows(page).await?;
-            before = lines.get(batch - 1).map(|last| LogCursor { at: last.at, node: last.node.clone() });
-            found.extend(lines.into_iter().map(LogLine::from).filter(|line| search.matches(line)));
+            before = lines.get(batch - 1).map(|last| LogCursor {
+                at: last.at,
+                node: last.node.clone(),
+            });
+            found.extend(
+                lines
+                    .into_iter()
+                    .map(LogLine::from)
+                    .filter(|line| search.matches(line)),
+            );
             if before.is_none() {
                 break;
             }

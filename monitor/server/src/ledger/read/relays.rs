@@ -21,7 +21,12 @@ pub(crate) struct Hop {
 
 impl From<&Item> for Hop {
     fn from(item: &Item) -> Self {
-        Self { id: item.id, share: item.share.clone(), seq: item.seq, blake3: item.blake3.clone() }
+        Self {
+            id: item.id,
+            share: item.share.clone(),
+            seq: item.seq,
+            blake3: item.blake3.clone(),
+        }
     }
 }
 
@@ -34,7 +39,10 @@ struct Link {
 
 impl LedgerView<'_> {
     /// The items in which relays have passed these on, each with the id of the one that it began as. Nearer ones come first.
-    pub(crate) async fn downstream(&self, origins: impl IntoIterator<Item = Hop>) -> Result<Vec<(i64, Hop)>> {
+    pub(crate) async fn downstream(
+        &self,
+        origins: impl IntoIterator<Item = Hop>,
+    ) -> Result<Vec<(i64, Hop)>> {
         let mut frontier = Vec::from_iter(origins.into_iter().map(|origin| (origin.id, origin)));
         let mut seen: HashSet<i64> = frontier.iter().map(|(id, _)| *id).collect();
         let mut found = Vec::new();
@@ -51,8 +59,9 @@ impl LedgerView<'_> {
             for (share, by_seq) in &by_share {
                 for link in self.links(share, by_seq.keys().copied().collect()).await? {
                     // A producer that has lost its state uses a `seq` again.
-                    let upstream =
-                        by_seq[&link.upstream_seq].iter().find(|(_, hop)| hop.blake3 == link.hop.blake3);
+                    let upstream = by_seq[&link.upstream_seq]
+                        .iter()
+                        .find(|(_, hop)| hop.blake3 == link.hop.blake3);
                     let upstream = upstream.filter(|_| seen.insert(link.hop.id));
                     frontier.extend(upstream.map(|(origin, _)| (*origin, link.hop)));
                 }
@@ -67,7 +76,10 @@ impl LedgerView<'_> {
         for some in seqs.chunks(500) {
             let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq, passed.blake3
                 FROM {relayed as link} CROSS JOIN {items as passed} WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
-            links.extend(self.rows(sql!(text, share).then([Sql::list(some.iter().copied())])).await?);
+            links.extend(
+                self.rows(sql!(text, share).then([Sql::list(some.iter().copied())]))
+                    .await?,
+            );
         }
         Ok(links)
     }
@@ -77,6 +89,9 @@ impl LedgerView<'_> {
         let text = "SELECT origin.id, origin.share, origin.seq, origin.blake3
             FROM {relayed as link} CROSS JOIN {items by items_by_seq as origin}
             WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq AND origin.blake3 = ?";
-        Ok(self.rows(sql!(text, hop.id, hop.blake3.as_ref())).await?.pop())
+        Ok(self
+            .rows(sql!(text, hop.id, hop.blake3.as_ref()))
+            .await?
+            .pop())
     }
 }

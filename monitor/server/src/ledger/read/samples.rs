@@ -30,10 +30,17 @@ fn keep_worst(worst: &mut Host, later: Host) {
     worst.memory_used = worst.memory_used.max(earlier.memory_used);
     worst.network_in = worst.network_in.max(earlier.network_in);
     worst.network_out = worst.network_out.max(earlier.network_out);
-    let offsets = worst.clock_offset_ms.into_iter().chain(earlier.clock_offset_ms);
+    let offsets = worst
+        .clock_offset_ms
+        .into_iter()
+        .chain(earlier.clock_offset_ms);
     worst.clock_offset_ms = offsets.max_by_key(|offset| offset.unsigned_abs());
     for before in earlier.disks {
-        let Some(disk) = worst.disks.iter_mut().find(|disk| disk.mount == before.mount) else {
+        let Some(disk) = worst
+            .disks
+            .iter_mut()
+            .find(|disk| disk.mount == before.mount)
+        else {
             worst.disks.push(before);
             continue;
         };
@@ -42,7 +49,11 @@ fn keep_worst(worst: &mut Host, later: Host) {
         disk.written = disk.written.max(before.written);
     }
     for before in earlier.processes {
-        let Some(process) = worst.processes.iter_mut().find(|process| process.name == before.name) else {
+        let Some(process) = worst
+            .processes
+            .iter_mut()
+            .find(|process| process.name == before.name)
+        else {
             worst.processes.push(before);
             continue;
         };
@@ -67,10 +78,18 @@ impl LedgerView<'_> {
         let mut hosts = Vec::<Host>::new();
         let mut from = since;
         loop {
-            let samples = self.rows::<Sample>(sql!(text, node, from, SAMPLES_AT_ONCE)).await?;
+            let samples = self
+                .rows::<Sample>(sql!(text, node, from, SAMPLES_AT_ONCE))
+                .await?;
             for sample in &samples {
-                let host = Host { at: sample.at, ..serde_json::from_str(&sample.host)? };
-                match hosts.last_mut().filter(|last| stretch(last) == stretch(&host)) {
+                let host = Host {
+                    at: sample.at,
+                    ..serde_json::from_str(&sample.host)?
+                };
+                match hosts
+                    .last_mut()
+                    .filter(|last| stretch(last) == stretch(&host))
+                {
                     Some(worst) => keep_worst(worst, host),
                     None => hosts.push(host),
                 }
@@ -83,12 +102,21 @@ impl LedgerView<'_> {
     }
 
     /// Of one node or of all, oldest first.
-    pub(crate) async fn delays(&self, node: Option<&Name>, since: Time, step: i64) -> Result<Vec<Delay>> {
+    pub(crate) async fn delays(
+        &self,
+        node: Option<&Name>,
+        since: Time,
+        step: i64,
+    ) -> Result<Vec<Delay>> {
         let find = sql!(
             "SELECT max(at) AS at, max(lag_seconds) AS lag_seconds, max(backlog) AS backlog FROM {samples} WHERE at >= ?",
             since
         );
         let find = find.then(node.map(|node| sql!("AND node = ?", node)));
-        self.rows(find.then([sql!("GROUP BY samples.at - samples.at % ? ORDER BY 1", step)])).await
+        self.rows(find.then([sql!(
+            "GROUP BY samples.at - samples.at % ? ORDER BY 1",
+            step
+        )]))
+        .await
     }
 }

@@ -16,7 +16,9 @@ const MAX_WINDOW: i64 = 50_000;
 pub(super) fn windows() -> impl Iterator<Item = i64> {
     let began = Instant::now();
     let sizes = std::iter::successors(Some(FIRST_WINDOW), |size| Some(MAX_WINDOW.min(size * 4)));
-    sizes.take(MAX_WINDOWS).take_while(move |size| *size == FIRST_WINDOW || began.elapsed() < BUDGET)
+    sizes
+        .take(MAX_WINDOWS)
+        .take_while(move |size| *size == FIRST_WINDOW || began.elapsed() < BUDGET)
 }
 
 /// How many entries to fetch from a window. The exact comparison may leave out most of them.
@@ -28,12 +30,24 @@ pub(super) fn batch(window: i64, limit: usize) -> usize {
 /// [`like`] can be given no pieces, such as Korean. It asks whether the column has fewer characters than bytes.
 pub(super) fn beyond_ascii(column: &'static str, text: &str) -> Option<Sql> {
     let column = sql!(column);
-    let condition = [column.clone(), sql!(", length(hex("), column, sql!(")) / 2, 1) = ''")];
+    let condition = [
+        column.clone(),
+        sql!(", length(hex("),
+        column,
+        sql!(")) / 2, 1) = ''"),
+    ];
     (!text.is_ascii()).then(|| sql!("AND substr(").then(condition))
 }
 
 /// Matches a text that has these pieces in this order. It goes with `LIKE ? ESCAPE '!'`.
 pub(super) fn like<'a>(pieces: impl IntoIterator<Item = &'a str>) -> String {
-    let escaped = |piece: &str| piece.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-    pieces.into_iter().fold("%".to_owned(), |pattern, piece| pattern + &escaped(piece) + "%")
+    let escaped = |piece: &str| {
+        piece
+            .replace('!', "!!")
+            .replace('%', "!%")
+            .replace('_', "!_")
+    };
+    pieces.into_iter().fold("%".to_owned(), |pattern, piece| {
+        pattern + &escaped(piece) + "%"
+    })
 }

@@ -19,8 +19,16 @@ const MANY: i64 = 1500;
 
 fn odd_paths() -> [String; 7] {
     let deep = format!("{}/Ärger/x.txt", "deep/".repeat(30));
-    ["Z_NAFP_20261231_a.grb", "20261231.idx", "wind/Über", "wind/Ober", "a/Прогноз.txt", &deep, "날씨.txt"]
-        .map(String::from)
+    [
+        "Z_NAFP_20261231_a.grb",
+        "20261231.idx",
+        "wind/Über",
+        "wind/Ober",
+        "a/Прогноз.txt",
+        &deep,
+        "날씨.txt",
+    ]
+    .map(String::from)
 }
 
 async fn paths(view: LedgerView<'_>, mut search: ItemSearch, limit: usize) -> Vec<String> {
@@ -36,9 +44,15 @@ async fn paths(view: LedgerView<'_>, mut search: ItemSearch, limit: usize) -> Ve
 }
 
 async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
-    let all = odd_paths().into_iter().chain((0..MANY).map(|number| format!("temp/z_{number}.grb")));
+    let all = odd_paths()
+        .into_iter()
+        .chain((0..MANY).map(|number| format!("temp/z_{number}.grb")));
     let items = (1i64..).zip(all).map(|(id, path)| {
-        let share = if id % 2 == 0 { "centre.even" } else { "centre.odd" };
+        let share = if id % 2 == 0 {
+            "centre.even"
+        } else {
+            "centre.odd"
+        };
         let lower = path.to_lowercase();
         row![
             id * 7,
@@ -54,18 +68,32 @@ async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
     });
     let insert = sql!("INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size)");
     let mut statements = insert.values(items);
-    let deliveries = (1..=MANY).step_by(3).map(|id| row![id * 7, "harbour", "s", "saved", id, 0i64]);
+    let deliveries = (1..=MANY)
+        .step_by(3)
+        .map(|id| row![id * 7, "harbour", "s", "saved", id, 0i64]);
     statements.extend(
-        sql!("INSERT INTO deliveries (item, node, subscription, outcome, at, failures)").values(deliveries),
+        sql!("INSERT INTO deliveries (item, node, subscription, outcome, at, failures)")
+            .values(deliveries),
     );
     ledger.db().await.unwrap().commit(statements).await.unwrap();
 
     let odd = odd_paths();
     for scope in [AccessScope::Network, organisation("centre", &[])] {
         let view = ledger.view(&scope);
-        let named =
-            |text: &str| paths(view, ItemSearch { text: Some(text.into()), ..ItemSearch::default() }, 7);
-        assert_eq!(named("20261231").await, ["20261231.idx", "Z_NAFP_20261231_a.grb"]);
+        let named = |text: &str| {
+            paths(
+                view,
+                ItemSearch {
+                    text: Some(text.into()),
+                    ..ItemSearch::default()
+                },
+                7,
+            )
+        };
+        assert_eq!(
+            named("20261231").await,
+            ["20261231.idx", "Z_NAFP_20261231_a.grb"]
+        );
         for (text, place) in [
             ("wind/Über", 2),
             ("WIND/ÜBER", 2),
@@ -83,7 +111,9 @@ async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
             shares_of_node: vec!["centre.even".parse().unwrap()],
             ..ItemSearch::default()
         };
-        let expected = (1..=MANY + 7).filter(|id| id % 2 == 0 || (id % 3 == 1 && *id <= MANY)).count();
+        let expected = (1..=MANY + 7)
+            .filter(|id| id % 2 == 0 || (id % 3 == 1 && *id <= MANY))
+            .count();
         assert_eq!(paths(view, at_harbour, 400).await.len(), expected);
     }
 }
@@ -104,10 +134,15 @@ async fn letters_of_one_millisecond_are_all_found(ledger: &Ledger) {
             format!("999-1000{n:04}")
         ]
     });
-    let terms =
-        (0..MANY).flat_map(|n| ["address CENTREX", "address HARBOUR"].map(|term| row![term, at(n), id(n)]));
-    let insert = sql!("INSERT INTO letters (id, at, node, sender, sender_id, name, size, priority, awbs)");
-    let statements = [insert.values(letters), sql!("INSERT INTO letter_terms").values(terms)].concat();
+    let terms = (0..MANY)
+        .flat_map(|n| ["address CENTREX", "address HARBOUR"].map(|term| row![term, at(n), id(n)]));
+    let insert =
+        sql!("INSERT INTO letters (id, at, node, sender, sender_id, name, size, priority, awbs)");
+    let statements = [
+        insert.values(letters),
+        sql!("INSERT INTO letter_terms").values(terms),
+    ]
+    .concat();
     ledger.db().await.unwrap().commit(statements).await.unwrap();
 
     for scope in [AccessScope::Network, organisation("centre", &[])] {
@@ -116,7 +151,9 @@ async fn letters_of_one_millisecond_are_all_found(ledger: &Ledger) {
             loop {
                 let found = ledger.view(&scope).letters(&search, 250).await.unwrap();
                 ids.extend(found.letters.into_iter().map(|letter| letter.id));
-                let Some(before) = found.before else { return ids };
+                let Some(before) = found.before else {
+                    return ids;
+                };
                 search.before = Some(before.parse().unwrap());
             }
         };
@@ -124,10 +161,38 @@ async fn letters_of_one_millisecond_are_all_found(ledger: &Ledger) {
         let either = ["CENTREX", "HARBOUR"].map(|address| Term::address(&address.parse().unwrap()));
         let usual = LetterSearch::default;
         assert_eq!(ids(usual()).await, all);
-        assert_eq!(ids(LetterSearch { terms: vec![either.into()], ..usual() }).await, all);
-        assert_eq!(ids(LetterSearch { part_of_address: Some("ARB".into()), ..usual() }).await, all);
-        assert_eq!(ids(LetterSearch { part_of_awb: Some("10000007".into()), ..usual() }).await, [id(7)]);
-        assert_eq!(ids(LetterSearch { name: Some(TextPattern::new("üBER-7.")), ..usual() }).await, [id(7)]);
+        assert_eq!(
+            ids(LetterSearch {
+                terms: vec![either.into()],
+                ..usual()
+            })
+            .await,
+            all
+        );
+        assert_eq!(
+            ids(LetterSearch {
+                part_of_address: Some("ARB".into()),
+                ..usual()
+            })
+            .await,
+            all
+        );
+        assert_eq!(
+            ids(LetterSearch {
+                part_of_awb: Some("10000007".into()),
+                ..usual()
+            })
+            .await,
+            [id(7)]
+        );
+        assert_eq!(
+            ids(LetterSearch {
+                name: Some(TextPattern::new("üBER-7.")),
+                ..usual()
+            })
+            .await,
+            [id(7)]
+        );
     }
 }
 
@@ -138,20 +203,44 @@ async fn log_lines_of_one_moment_are_all_found(ledger: &Ledger) {
             format!("node-{n:03}"),
             "warn",
             "consumer",
-            if n % 100 == 0 { "Ärger on disk" } else { "merger on disk" }
+            if n % 100 == 0 {
+                "Ärger on disk"
+            } else {
+                "merger on disk"
+            }
         ]
     });
-    ledger.db().await.unwrap().commit(sql!("INSERT INTO log_lines").values(lines)).await.unwrap();
-    let search = LogSearch { text: Some("äRGER*disk".into()), limit: 2, ..LogSearch::default() };
+    ledger
+        .db()
+        .await
+        .unwrap()
+        .commit(sql!("INSERT INTO log_lines").values(lines))
+        .await
+        .unwrap();
+    let search = LogSearch {
+        text: Some("äRGER*disk".into()),
+        limit: 2,
+        ..LogSearch::default()
+    };
     let mut nodes = Vec::new();
     let mut before = None;
     loop {
-        let page = ledger.view(&AccessScope::Network).log(None, &search, before).await.unwrap();
+        let page = ledger
+            .view(&AccessScope::Network)
+            .log(None, &search, before)
+            .await
+            .unwrap();
         let Some(last) = page.last() else { break };
-        before = Some(LogCursor { at: last.at, node: last.node.clone() });
+        before = Some(LogCursor {
+            at: last.at,
+            node: last.node.clone(),
+        });
         nodes.extend(page.iter().map(|line| line.node.to_string()));
     }
-    assert_eq!(nodes, ["node-400", "node-300", "node-200", "node-100", "node-000"]);
+    assert_eq!(
+        nodes,
+        ["node-400", "node-300", "node-200", "node-100", "node-000"]
+    );
 }
 
 async fn searches_find_all_that_match(server: Option<&str>) {

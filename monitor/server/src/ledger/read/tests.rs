@@ -45,8 +45,16 @@ const ROWS: [&str; 10] = [
 fn database_url(text: String) -> towpath_config::DatabaseUrl {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("towpath.toml");
-    std::fs::write(&file, format!("node = 'mon'\n[monitor]\ndatabase = '{text}'")).unwrap();
-    towpath_config::Config::load(&file).unwrap().monitor.unwrap().database
+    std::fs::write(
+        &file,
+        format!("node = 'mon'\n[monitor]\ndatabase = '{text}'"),
+    )
+    .unwrap();
+    towpath_config::Config::load(&file)
+        .unwrap()
+        .monitor
+        .unwrap()
+        .database
 }
 
 /// An empty ledger: in a file, or in a new database of the server that this variable names.
@@ -70,7 +78,10 @@ pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
     AccessScope::Organisation(Arc::new(Organisation {
         name: node.into(),
         nodes: [node.parse().unwrap()].into(),
-        subscribed: subscribed.iter().map(|share| share.parse().unwrap()).collect(),
+        subscribed: subscribed
+            .iter()
+            .map(|share| share.parse().unwrap())
+            .collect(),
         partners: [].into(),
         addresses: [format!("{node:X<7}").to_uppercase().parse().unwrap()].into(),
         moved: Vec::new(),
@@ -78,18 +89,38 @@ pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
 }
 
 async fn item_ids(view: LedgerView<'_>, search: ItemSearch) -> Vec<i64> {
-    view.search(&search, 50).await.unwrap().items.iter().map(|item| item.id).collect()
+    view.search(&search, 50)
+        .await
+        .unwrap()
+        .items
+        .iter()
+        .map(|item| item.id)
+        .collect()
 }
 
 async fn letter_ids(view: LedgerView<'_>, term: Option<Term>) -> Vec<String> {
-    let search =
-        LetterSearch { terms: Vec::from_iter(term.map(|term| vec![term])), ..LetterSearch::default() };
-    view.letters(&search, 50).await.unwrap().letters.into_iter().map(|letter| letter.id).collect()
+    let search = LetterSearch {
+        terms: Vec::from_iter(term.map(|term| vec![term])),
+        ..LetterSearch::default()
+    };
+    view.letters(&search, 50)
+        .await
+        .unwrap()
+        .letters
+        .into_iter()
+        .map(|letter| letter.id)
+        .collect()
 }
 
 async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     let (ledger, _folder) = empty_ledger(server).await;
-    ledger.db().await.unwrap().commit(ROWS.map(|text| sql!(text)).into()).await.unwrap();
+    ledger
+        .db()
+        .await
+        .unwrap()
+        .commit(ROWS.map(|text| sql!(text)).into())
+        .await
+        .unwrap();
     let scopes = [
         AccessScope::Network,
         organisation("centre", &[]),
@@ -102,50 +133,118 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     assert_eq!(item_ids(centre, ItemSearch::default()).await, [3, 2, 1]);
     assert_eq!(item_ids(harbour, ItemSearch::default()).await, [3, 1]);
     assert!(harbour.item(2).await.unwrap().is_none());
-    let at_airport = ItemSearch { node: "airport".parse().ok(), ..ItemSearch::default() };
-    let parked = ItemSearch { outcome: Some("parked".into()), ..ItemSearch::default() };
+    let at_airport = ItemSearch {
+        node: "airport".parse().ok(),
+        ..ItemSearch::default()
+    };
+    let parked = ItemSearch {
+        outcome: Some("parked".into()),
+        ..ItemSearch::default()
+    };
     for search in [at_airport, parked] {
         assert_eq!(item_ids(centre, search.clone()).await, [1]);
         assert!(item_ids(harbour, search).await.is_empty());
     }
     let shares_of_node = vec!["centre.grid".parse().unwrap()];
-    let due_at_harbour = ItemSearch { node: "harbour".parse().ok(), shares_of_node, ..ItemSearch::default() };
+    let due_at_harbour = ItemSearch {
+        node: "harbour".parse().ok(),
+        shares_of_node,
+        ..ItemSearch::default()
+    };
     assert_eq!(item_ids(network, due_at_harbour).await, [3, 1]);
 
     let deliveries = async |view: LedgerView<'_>| view.item(1).await.unwrap().unwrap().0.deliveries;
     let own = deliveries(airport).await.remove(0);
-    assert_eq!((own.reason.as_deref(), own.failures, &*own.subscription), (Some("disk full"), 3, "inbox"));
+    assert_eq!(
+        (own.reason.as_deref(), own.failures, &*own.subscription),
+        (Some("disk full"), 3, "inbox")
+    );
     let told = deliveries(centre).await.remove(0);
     assert_eq!((&*told.node, &*told.outcome), ("airport", "parked"));
-    assert_eq!((told.reason, told.failures, told.failed_at, &*told.subscription), (None, 0, None, ""));
+    assert_eq!(
+        (
+            told.reason,
+            told.failures,
+            told.failed_at,
+            &*told.subscription
+        ),
+        (None, 0, None, "")
+    );
     assert!(deliveries(harbour).await.is_empty());
 
     let since = DateTime::UNIX_EPOCH;
     for (view, days, minutes) in [(network, 4, 1), (centre, 4, 1), (harbour, 2, 0)] {
-        assert_eq!(view.daily([NaiveDate::default(); 2], None, None, 50).await.unwrap().len(), days);
+        assert_eq!(
+            view.daily([NaiveDate::default(); 2], None, None, 50)
+                .await
+                .unwrap()
+                .len(),
+            days
+        );
         assert_eq!(view.throughput(since, 60_000).await.unwrap().len(), minutes);
         assert_eq!(view.flows(since).await.unwrap().len(), minutes);
     }
     for (view, failures) in [(network, 3), (airport, 3), (centre, 0)] {
-        let totals = view.daily([NaiveDate::default(); 2], None, Some("airport"), 50).await.unwrap();
+        let totals = view
+            .daily([NaiveDate::default(); 2], None, Some("airport"), 50)
+            .await
+            .unwrap();
         assert_eq!(totals[0].amount.failures, failures);
     }
     for (view, count) in [(network, 1), (airport, 1), (centre, 0), (harbour, 0)] {
-        let log = LogSearch { level: None, component: None, text: None, since: None, until: None, limit: 50 };
-        assert_eq!(view.exceptions(&Default::default(), 50).await.unwrap().len(), count);
+        let log = LogSearch {
+            level: None,
+            component: None,
+            text: None,
+            since: None,
+            until: None,
+            limit: 50,
+        };
+        assert_eq!(
+            view.exceptions(&Default::default(), 50)
+                .await
+                .unwrap()
+                .len(),
+            count
+        );
         assert_eq!(view.delays(None, since, 1000).await.unwrap().len(), count);
-        assert_eq!(view.verifications(&Default::default(), 50).await.unwrap().len(), count);
-        assert_eq!(view.log("airport".parse().ok().as_ref(), &log, None).await.unwrap().len(), count);
+        assert_eq!(
+            view.verifications(&Default::default(), 50)
+                .await
+                .unwrap()
+                .len(),
+            count
+        );
+        assert_eq!(
+            view.log("airport".parse().ok().as_ref(), &log, None)
+                .await
+                .unwrap()
+                .len(),
+            count
+        );
     }
     for (view, count) in [(network, 2), (centre, 0)] {
         assert_eq!(
-            view.log(None, &LogSearch { limit: 50, ..LogSearch::default() }, None).await.unwrap().len(),
+            view.log(
+                None,
+                &LogSearch {
+                    limit: 50,
+                    ..LogSearch::default()
+                },
+                None
+            )
+            .await
+            .unwrap()
+            .len(),
             count
         );
     }
 
     let address = |text: &str| Some(Term::address(&text.parse().unwrap()));
-    assert_eq!(letter_ids(centre, address("AIRPORT")).await, ["one", "both"]);
+    assert_eq!(
+        letter_ids(centre, address("AIRPORT")).await,
+        ["one", "both"]
+    );
     assert_eq!(letter_ids(airport, Some(Term::failed())).await, ["both"]);
     for term in [None, address("CENTREX"), address("HARBOUR")] {
         assert_eq!(letter_ids(harbour, term).await, ["both"]);
@@ -156,7 +255,10 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     assert!(harbour.letter("one").await.unwrap().is_none());
     assert_eq!(centre.letter("both").await.unwrap().unwrap().trail.len(), 2);
     let trail = harbour.letter("both").await.unwrap().unwrap().trail;
-    assert_eq!(Vec::from_iter(trail.iter().map(|step| &*step.recipient)), ["HARBOUR"]);
+    assert_eq!(
+        Vec::from_iter(trail.iter().map(|step| &*step.recipient)),
+        ["HARBOUR"]
+    );
 }
 
 async fn the_day_of_a_move_is_divided(server: Option<&str>) {
@@ -171,24 +273,55 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
         "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling, failed_at, ended_at)
         VALUES ('g', 0, 'centre', 'gap', '', '', '', 'state lost', 'lost', 0, 172800000)"
     );
-    ledger.db().await.unwrap().commit(vec![totals, gap]).await.unwrap();
+    ledger
+        .db()
+        .await
+        .unwrap()
+        .commit(vec![totals, gap])
+        .await
+        .unwrap();
     let time = |seconds| DateTime::from_timestamp(seconds, 0).unwrap();
     let at = time(86_490);
-    let when = Some(Move { at, day: at.date_naive(), day_bounds: [86_400, 172_800].map(time) });
-    for (from, until, files, cause) in [(None, when, [3, 4], ""), (when, None, [9, 4], "state lost")] {
+    let when = Some(Move {
+        at,
+        day: at.date_naive(),
+        day_bounds: [86_400, 172_800].map(time),
+    });
+    for (from, until, files, cause) in
+        [(None, when, [3, 4], ""), (when, None, [9, 4], "state lost")]
+    {
         let scope = AccessScope::Organisation(Arc::new(Organisation {
             name: "one".into(),
             nodes: [].into(),
             subscribed: [].into(),
             partners: [].into(),
             addresses: [].into(),
-            moved: vec![Tenure { node: "centre".parse().unwrap(), from, until }],
+            moved: vec![Tenure {
+                node: "centre".parse().unwrap(),
+                from,
+                until,
+            }],
         }));
         let view = ledger.view(&scope);
-        let days = view.daily([0, 172_800].map(|seconds| time(seconds).date_naive()), None, None, 9).await;
-        assert_eq!(Vec::from_iter(days.unwrap().iter().map(|day| day.amount.files)), files);
+        let days = view
+            .daily(
+                [0, 172_800].map(|seconds| time(seconds).date_naive()),
+                None,
+                None,
+                9,
+            )
+            .await;
+        assert_eq!(
+            Vec::from_iter(days.unwrap().iter().map(|day| day.amount.files)),
+            files
+        );
         assert!(view.behind().await.unwrap().is_empty());
-        assert_eq!(view.exceptions(&Default::default(), 9).await.unwrap()[0].cause.as_str(), cause);
+        assert_eq!(
+            view.exceptions(&Default::default(), 9).await.unwrap()[0]
+                .cause
+                .as_str(),
+            cause
+        );
     }
 }
 

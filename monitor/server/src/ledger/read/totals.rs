@@ -47,22 +47,41 @@ impl LedgerView<'_> {
             .then(share.map(|share| sql!("AND share = ?", share)))
             .then(node.map(|node| sql!("AND node = ?", node)));
         let [first, last] = days.map(midnight);
-        let whole_days =
-            sql!("SELECT * FROM {totals} WHERE span = 'day' AND at BETWEEN ? AND ?", first, last)
-                .then([filters.clone(), sql!("ORDER BY at DESC, share, node LIMIT ?", i64::from(limit))]);
+        let whole_days = sql!(
+            "SELECT * FROM {totals} WHERE span = 'day' AND at BETWEEN ? AND ?",
+            first,
+            last
+        )
+        .then([
+            filters.clone(),
+            sql!("ORDER BY at DESC, share, node LIMIT ?", i64::from(limit)),
+        ]);
         let mut totals: Vec<Total> = self.rows(whole_days).await?;
 
         // An organisation's part of the day on which a node moved is summed from its minutes.
-        let moves = Vec::from_iter(self.moves().filter(|(_, when)| (days[0]..=days[1]).contains(&when.day)));
+        let moves = Vec::from_iter(
+            self.moves()
+                .filter(|(_, when)| (days[0]..=days[1]).contains(&when.day)),
+        );
         for (moved, when) in moves {
-            let parts = sql!("SELECT CAST(? AS SIGNED) AS at, share, node,", midnight(when.day))
-                .then([sums(), sql!("FROM {totals} WHERE"), minutes_of(moved, when.day_bounds)])
-                .then([filters.clone(), sql!("GROUP BY share, node")]);
+            let parts = sql!(
+                "SELECT CAST(? AS SIGNED) AS at, share, node,",
+                midnight(when.day)
+            )
+            .then([
+                sums(),
+                sql!("FROM {totals} WHERE"),
+                minutes_of(moved, when.day_bounds),
+            ])
+            .then([filters.clone(), sql!("GROUP BY share, node")]);
             totals.extend(self.rows::<Total>(parts).await?);
-            totals.sort_by_cached_key(|total| (Reverse(total.at), total.share.clone(), total.node.clone()));
+            totals.sort_by_cached_key(|total| {
+                (Reverse(total.at), total.share.clone(), total.node.clone())
+            });
             // Whoever has the other end of a feed sees its whole day, but not the moved node's failures in that.
             totals.dedup_by(|part, whole| {
-                let is_same = (part.at, &part.share, &part.node) == (whole.at, &whole.share, &whole.node);
+                let is_same =
+                    (part.at, &part.share, &part.node) == (whole.at, &whole.share, &whole.node);
                 if is_same {
                     whole.amount.failures = whole.amount.failures.max(part.amount.failures);
                 }
@@ -77,13 +96,17 @@ impl LedgerView<'_> {
     pub(crate) async fn throughput(&self, since: Time, step: i64) -> Result<Vec<Total>> {
         let minutes = "FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures, mail FROM {totals}
             WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
-        self.rows(sql!("SELECT at, '' AS share, '' AS node,").then([sums(), sql!(minutes, step, since)]))
-            .await
+        self.rows(
+            sql!("SELECT at, '' AS share, '' AS node,").then([sums(), sql!(minutes, step, since)]),
+        )
+        .await
     }
 
     /// What each subscriber saved of each share since then.
     pub(crate) async fn flows(&self, since: Time) -> Result<Vec<Total>> {
-        let minutes = "FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
-        self.rows(sql!("SELECT min(at) AS at, share, node,").then([sums(), sql!(minutes, since)])).await
+        let minutes =
+            "FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
+        self.rows(sql!("SELECT min(at) AS at, share, node,").then([sums(), sql!(minutes, since)]))
+            .await
     }
 }

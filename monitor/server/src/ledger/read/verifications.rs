@@ -52,13 +52,20 @@ impl LedgerView<'_> {
     ) -> Result<Vec<Verified>> {
         let mut find = sql!("SELECT * FROM {verifications} WHERE 1 = 1")
             .then(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
-            .then(search.asked_since.map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)));
+            .then(
+                search
+                    .asked_since
+                    .map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)),
+            );
         // The row of one that was running is gone once it has ended. Then the list starts again from the newest.
         if let Some(id) = search.before.as_deref()
-            && let Some(at) = self.number(sql!("SELECT at FROM {verifications} WHERE id = ?", id)).await?
+            && let Some(at) = self
+                .number(sql!("SELECT at FROM {verifications} WHERE id = ?", id))
+                .await?
         {
             find = find.then([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
         }
-        self.rows(find.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))])).await
+        self.rows(find.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
+            .await
     }
 }

@@ -26,7 +26,10 @@ pub(crate) struct LedgerView<'a> {
 
 impl Ledger {
     pub(crate) fn view<'a>(&'a self, scope: &'a AccessScope) -> LedgerView<'a> {
-        LedgerView { ledger: self, scope }
+        LedgerView {
+            ledger: self,
+            scope,
+        }
     }
 }
 
@@ -51,7 +54,10 @@ impl LedgerView<'_> {
 
     /// The changes of hands that bound the scope.
     pub(super) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
-        self.scope.organisation().into_iter().flat_map(Organisation::moves)
+        self.scope
+            .organisation()
+            .into_iter()
+            .flat_map(Organisation::moves)
     }
 
     /// Whether all items of the share are in the scope.
@@ -66,25 +72,48 @@ impl LedgerView<'_> {
 
     /// The lowest id of the items recorded at `time` or later.
     pub(super) async fn first_item_from(&self, time: Time) -> Result<Option<i64>> {
-        let first = sql!("SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1", time);
+        let first = sql!(
+            "SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1",
+            time
+        );
         self.ledger.db().await?.number(first).await
     }
 
     /// The id that is `count` items below `high`, unless it is below `low`.
     pub(super) async fn item_below(&self, low: i64, high: i64, count: i64) -> Result<Option<i64>> {
-        let text = "SELECT id FROM items WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1 OFFSET ?";
-        self.ledger.db().await?.number(sql!(text, low, high, count)).await
+        let text =
+            "SELECT id FROM items WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1 OFFSET ?";
+        self.ledger
+            .db()
+            .await?
+            .number(sql!(text, low, high, count))
+            .await
     }
 
     pub(super) async fn time_of_item(&self, id: i64) -> Result<Time> {
-        let at = self.ledger.db().await?.number(sql!("SELECT at FROM items WHERE id = ?", id)).await?;
+        let at = self
+            .ledger
+            .db()
+            .await?
+            .number(sql!("SELECT at FROM items WHERE id = ?", id))
+            .await?;
         Ok(at.and_then(Time::from_timestamp_millis).unwrap_or_default())
     }
 
     /// The time that is `count` letters before `high`, unless it is before `low`. All are in milliseconds.
-    pub(super) async fn letter_before(&self, low: i64, high: i64, count: i64) -> Result<Option<i64>> {
-        let text = "SELECT at FROM letters WHERE at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
-        self.ledger.db().await?.number(sql!(text, low, high, count)).await
+    pub(super) async fn letter_before(
+        &self,
+        low: i64,
+        high: i64,
+        count: i64,
+    ) -> Result<Option<i64>> {
+        let text =
+            "SELECT at FROM letters WHERE at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
+        self.ledger
+            .db()
+            .await?
+            .number(sql!(text, low, high, count))
+            .await
     }
 
     fn scoped(&self, query: Sql) -> Result<Sql> {
@@ -103,7 +132,9 @@ impl LedgerView<'_> {
         while let Some(word) = words.next() {
             match (word, words.next()) {
                 ("as", Some(name)) => alias = Sql::identifier(name)?,
-                ("by", Some(name)) => index = Some(self.ledger.db.index_hint(Sql::identifier(name)?)),
+                ("by", Some(name)) => {
+                    index = Some(self.ledger.db.index_hint(Sql::identifier(name)?))
+                }
                 _ => bail!("{{{placeholder}}} is not of the form {{table by index as alias}}"),
             }
         }
@@ -121,16 +152,21 @@ impl LedgerView<'_> {
 
 fn check_tables_are_in_braces(text: &str) -> Result<()> {
     // Placeholders and quoted texts are at the odd places.
-    let outside = Vec::from_iter(text.split(['{', '}', '\'']).step_by(2)).join(" ( ").replace('(', " ( ");
+    let outside = Vec::from_iter(text.split(['{', '}', '\'']).step_by(2))
+        .join(" ( ")
+        .replace('(', " ( ");
     let is_separator = |c: char| !(c.is_alphanumeric() || "_.(".contains(c));
     let mut follows_from = false;
     for word in outside.split(is_separator).filter(|word| !word.is_empty()) {
-        let is_known_table = TABLES.iter().any(|table| word.eq_ignore_ascii_case(table.name));
+        let is_known_table = TABLES
+            .iter()
+            .any(|table| word.eq_ignore_ascii_case(table.name));
         ensure!(
             !is_known_table && (word == "(" || !follows_from),
             "a query of the ledger names the table {word} without a scope; write {{{word}}}"
         );
-        follows_from = word.eq_ignore_ascii_case("FROM") || word.to_ascii_uppercase().ends_with("JOIN");
+        follows_from =
+            word.eq_ignore_ascii_case("FROM") || word.to_ascii_uppercase().ends_with("JOIN");
     }
     Ok(())
 }

@@ -127,7 +127,12 @@ pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql
 fn node_in(table: &str, column: &str) -> Result<Sql> {
     let value = Sql::column(table, column)?;
     Ok(match column {
-        "share" => sql!("substr(").then([value.clone(), sql!(", 1, instr("), value, sql!(", '.') - 1)")]),
+        "share" => sql!("substr(").then([
+            value.clone(),
+            sql!(", 1, instr("),
+            value,
+            sql!(", '.') - 1)"),
+        ]),
         _ => value,
     })
 }
@@ -140,19 +145,31 @@ fn owns(organisation: &Organisation, table: &str, column: &str) -> Result<Sql> {
 /// The condition that an item's producer was the organisation's when it announced the item.
 /// The item's `at` is later if a receipt for it was recorded first.
 fn announced(organisation: &Organisation, items: &str) -> Result<Sql> {
-    let times = [Sql::column(items, "announced_at")?, sql!(","), Sql::column(items, "at")?, sql!(")")];
+    let times = [
+        Sql::column(items, "announced_at")?,
+        sql!(","),
+        Sql::column(items, "at")?,
+        sql!(")"),
+    ];
     owns_at(organisation, items, "share", &sql!("coalesce(").then(times))
 }
 
 fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> Result<Sql> {
     let node = node_in(table, column)?;
-    let unmoved =
-        organisation.nodes.iter().filter(|name| organisation.moved.iter().all(|one| one.node != **name));
+    let unmoved = organisation
+        .nodes
+        .iter()
+        .filter(|name| organisation.moved.iter().all(|one| one.node != **name));
     let mut condition = sql!("(").then([node.clone(), sql!("IN"), Sql::list(unmoved)]);
     for tenure in &organisation.moved {
         let is_within = within(tenure, table, at);
-        condition =
-            condition.then([sql!("OR ("), node.clone(), sql!("= ? AND", &tenure.node), is_within, sql!(")")]);
+        condition = condition.then([
+            sql!("OR ("),
+            node.clone(),
+            sql!("= ? AND", &tenure.node),
+            is_within,
+            sql!(")"),
+        ]);
     }
     Ok(condition.then([sql!(")")]))
 }
@@ -160,7 +177,12 @@ fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> 
 /// The condition that an exception's cause is the organisation's. What has caused a gap happened at its end.
 fn owns_cause(organisation: &Organisation) -> Result<Sql> {
     Ok(sql!("CASE WHEN exceptions.kind = 'gap' THEN").then([
-        owns_at(organisation, "exceptions", "node", &sql!("exceptions.ended_at"))?,
+        owns_at(
+            organisation,
+            "exceptions",
+            "node",
+            &sql!("exceptions.ended_at"),
+        )?,
         sql!("ELSE"),
         owns(organisation, "exceptions", "node")?,
         sql!("END"),
@@ -169,7 +191,11 @@ fn owns_cause(organisation: &Organisation) -> Result<Sql> {
 
 fn within(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
     let between = |from: Option<i64>, until: Option<i64>| {
-        at.clone().then([sql!("BETWEEN ? AND ?", from.unwrap_or(i64::MIN), until.unwrap_or(i64::MAX))])
+        at.clone().then([sql!(
+            "BETWEEN ? AND ?",
+            from.unwrap_or(i64::MIN),
+            until.unwrap_or(i64::MAX)
+        )])
     };
     let per_ms = if table == "log_lines" { 1000 } else { 1 };
     let [first, last] = [from, until].map(|end| end.map(|end| end.at.timestamp_millis() * per_ms));
@@ -179,17 +205,25 @@ fn within(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
     // The day on which the node moved has both organisations' work in it. Each sees only its minutes of that one.
     let first_day = from.map(|arrival| midnight(arrival.day) + 1);
     let last_day = until.map(|departure| midnight(departure.day) - 1);
-    let by_span = [between(first_day, last_day), sql!("ELSE"), between(first, last), sql!("END")];
+    let by_span = [
+        between(first_day, last_day),
+        sql!("ELSE"),
+        between(first, last),
+        sql!("END"),
+    ];
     sql!("CASE WHEN totals.span = 'day' THEN").then(by_span)
 }
 
 /// The condition that a node is a partner of the organisation now, has saved its files, rows or letters, or has sent it some.
 fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
-    let split_days =
-        organisation.moves().flat_map(|(moved, when)| [sql!("OR"), minutes_of(moved, when.day_bounds)]);
+    let split_days = organisation
+        .moves()
+        .flat_map(|(moved, when)| [sql!("OR"), minutes_of(moved, when.day_bounds)]);
     let is_partner = sql!("(").then([node.clone(), sql!("IN"), Sql::list(&organisation.partners)]);
     Ok(is_partner
-        .then([sql!("OR (SELECT count(*) FROM totals WHERE (totals.span = 'day'")])
+        .then([sql!(
+            "OR (SELECT count(*) FROM totals WHERE (totals.span = 'day'"
+        )])
         .then(split_days)
         .then([
             sql!(") AND ((totals.node ="),

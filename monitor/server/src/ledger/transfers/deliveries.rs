@@ -41,7 +41,15 @@ pub(super) struct Delivery {
 }
 
 /// Of two outcomes without a failure, the one that is later in this list says more.
-const RANKS: [&str; 7] = ["", "skipped", "superseded", "loading", "unchanged", "dropped", "saved"];
+const RANKS: [&str; 7] = [
+    "",
+    "skipped",
+    "superseded",
+    "loading",
+    "unchanged",
+    "dropped",
+    "saved",
+];
 
 pub(super) fn is_failure(outcome: &str) -> bool {
     matches!(outcome, "retrying" | "parked")
@@ -61,7 +69,8 @@ impl Delivery {
             (false, false) => says_more(outcome, &self.outcome),
             (false, true) => is_numbered || at >= self.at,
             (true, _) => {
-                let is_given_up = at == self.at && self.outcome == "retrying" && outcome == "parked";
+                let is_given_up =
+                    at == self.at && self.outcome == "retrying" && outcome == "parked";
                 is_numbered || at > self.at || is_given_up
             }
         }
@@ -94,7 +103,11 @@ impl Delivery {
         let saved = self.rows_saved.get_or_insert(0);
         // The stream may have brought the rows of a load's last page already, but not those of its earlier pages.
         let has_loaded_some = self.outcome == "loading" && *saved > 0;
-        let outcome = if outcome == "unchanged" && has_loaded_some { "saved" } else { outcome };
+        let outcome = if outcome == "unchanged" && has_loaded_some {
+            "saved"
+        } else {
+            outcome
+        };
         if matches!(outcome, "saved" | "unchanged" | "loading") {
             *saved = saved.saturating_add(rows);
         }
@@ -107,7 +120,13 @@ impl Delivery {
     }
 
     /// Notes a row that has failed: for the first time, if it `is_new`.
-    pub(super) fn refuse_row(&mut self, outcome: &str, reason: Option<Cause>, is_new: bool, at: Time) {
+    pub(super) fn refuse_row(
+        &mut self,
+        outcome: &str,
+        reason: Option<Cause>,
+        is_new: bool,
+        at: Time,
+    ) {
         self.rows_saved.get_or_insert(0);
         *self.rows_refused.get_or_insert(0) += u64::from(is_new);
         if self.outcome != "dropped" {
@@ -117,7 +136,10 @@ impl Delivery {
 
     /// Notes what has become of a refused row. One that was dropped leaves the item unfinished for good.
     pub(super) fn settle_row(&mut self, outcome: &str, is_loading: bool, at: Time) {
-        let saved = self.rows_saved.unwrap_or(0).saturating_add((outcome == "saved").into());
+        let saved = self
+            .rows_saved
+            .unwrap_or(0)
+            .saturating_add((outcome == "saved").into());
         let refused = self.rows_refused.unwrap_or(0).saturating_sub(1);
         self.rows_saved = Some(saved);
         self.rows_refused = Some(refused);
@@ -141,17 +163,25 @@ pub(super) struct Deliveries<'a> {
 
 impl<'a> Deliveries<'a> {
     pub(super) fn new(db: &'a Db, register: &'a Register) -> Self {
-        Self { db, register, loaded: HashSet::new(), known: HashMap::new(), touched: BTreeSet::new() }
+        Self {
+            db,
+            register,
+            loaded: HashSet::new(),
+            known: HashMap::new(),
+            touched: BTreeSet::new(),
+        }
     }
 
     /// Reads the stored deliveries of these items. Any other item counts as having none.
     pub(super) async fn load(&mut self, mut items: Vec<i64>) -> Result<()> {
         items.retain(|item| self.loaded.insert(*item));
         for some in items.chunks(500) {
-            let query =
-                sql!("SELECT * FROM deliveries WHERE item IN").then([Sql::list(some.iter().copied())]);
+            let query = sql!("SELECT * FROM deliveries WHERE item IN")
+                .then([Sql::list(some.iter().copied())]);
             for one in self.db.rows::<Delivery>(query).await? {
-                self.known.entry((one.item, one.node.clone(), one.subscription.clone())).or_insert(one);
+                self.known
+                    .entry((one.item, one.node.clone(), one.subscription.clone()))
+                    .or_insert(one);
             }
         }
         Ok(())
@@ -174,7 +204,11 @@ impl<'a> Deliveries<'a> {
     }
 
     pub(super) fn statements(self) -> Vec<Sql> {
-        let touched = self.touched.iter().map(|key| &self.known[key]).filter(|one| !one.outcome.is_empty());
+        let touched = self
+            .touched
+            .iter()
+            .map(|key| &self.known[key])
+            .filter(|one| !one.outcome.is_empty());
         sql!("REPLACE INTO deliveries").values(touched.map(|one| {
             row![
                 one.item,
@@ -202,6 +236,9 @@ mod tests {
         let mut load = Delivery::default();
         load.count_rows("loading", 64, Time::UNIX_EPOCH);
         load.count_rows("unchanged", 4, Time::UNIX_EPOCH);
-        assert_eq!((load.outcome.as_str(), load.rows_saved), ("saved", Some(68)));
+        assert_eq!(
+            (load.outcome.as_str(), load.rows_saved),
+            ("saved", Some(68))
+        );
     }
 }

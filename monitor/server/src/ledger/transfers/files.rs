@@ -21,7 +21,12 @@ fn change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> Ch
 
 /// A removal counts as nothing.
 fn amount(size: Option<u64>) -> Amount {
-    size.map(|bytes| Amount { files: 1, bytes, ..Amount::default() }).unwrap_or_default()
+    size.map(|bytes| Amount {
+        files: 1,
+        bytes,
+        ..Amount::default()
+    })
+    .unwrap_or_default()
 }
 
 pub(super) async fn announce(
@@ -31,8 +36,14 @@ pub(super) async fn announce(
     at: Time,
 ) -> Result<()> {
     let blake3 = file.blake3.map(|hash| hash.to_string());
-    let change = Change { mtime: file.mtime, blake3, ..change(share, file.seq, &file.path, file.size) };
-    let Some(item) = recorder.items.announce(&change, at).await? else { return Ok(()) };
+    let change = Change {
+        mtime: file.mtime,
+        blake3,
+        ..change(share, file.seq, &file.path, file.size)
+    };
+    let Some(item) = recorder.items.announce(&change, at).await? else {
+        return Ok(());
+    };
     recorder.totals.add(share, "", at, amount(file.size));
     if let Some(upstream) = &file.upstream {
         recorder.items.relay(item, &upstream.share, upstream.seq);
@@ -47,7 +58,10 @@ pub(super) async fn receive(
     receipt: &Receipt,
 ) -> Result<()> {
     let blake3 = receipt.blake3.map(|hash| hash.to_string());
-    let change = Change { blake3, ..change(&feed.share, receipt.seq, path, receipt.size) };
+    let change = Change {
+        blake3,
+        ..change(&feed.share, receipt.seq, path, receipt.size)
+    };
     let item = recorder.items.receipted(&change, feed.at).await?;
     let outcome = outcome(receipt);
     let delivery = recorder.deliveries.get(feed, item);
@@ -63,10 +77,19 @@ pub(super) async fn receive(
     let subject_key = feed.subject_key(receipt);
     if receipt.outcome.is_failure() {
         let cause = reason(receipt).unwrap_or_default();
-        let is_new =
-            recorder.failures.fail(&subject_key, &feed.fault(Some(item)), &change.path, &cause, &outcome);
+        let is_new = recorder.failures.fail(
+            &subject_key,
+            &feed.fault(Some(item)),
+            &change.path,
+            &cause,
+            &outcome,
+        );
         total.failures = is_new.into();
-    } else if let Some(failed) = recorder.failures.open(&subject_key).map(|failure| failure.item) {
+    } else if let Some(failed) = recorder
+        .failures
+        .open(&subject_key)
+        .map(|failure| failure.item)
+    {
         // The file is still missing while one version gives way to the next, or an earlier one is saved.
         if receipt.outcome != Outcome::Superseded && failed <= Some(item) {
             let is_removed = receipt.size.is_none() && failed != Some(item);

@@ -45,8 +45,9 @@ struct Known {
 impl Known {
     /// A producer that has lost its state counts from the start, so a share, a `seq` and a path do not name one change.
     fn is(&self, change: &Change) -> bool {
-        let may_agree =
-            |one: &Option<String>, other: &Option<String>| one.is_none() || other.is_none() || one == other;
+        let may_agree = |one: &Option<String>, other: &Option<String>| {
+            one.is_none() || other.is_none() || one == other
+        };
         self.path == change.path
             && self.op == change.op
             && may_agree(&self.blake3, &change.blake3)
@@ -87,29 +88,47 @@ impl<'a> Items<'a> {
         let mut ids = Vec::new();
         for some in Vec::from_iter(seqs).chunks(500) {
             let query = sql!("SELECT id, seq, path, op, blake3, epoch, is_announced FROM items")
-                .then([self.db.index_hint(sql!("items_by_seq")), sql!("WHERE share = ? AND seq IN", share)])
+                .then([
+                    self.db.index_hint(sql!("items_by_seq")),
+                    sql!("WHERE share = ? AND seq IN", share),
+                ])
                 .then([Sql::list(some.iter().copied()), sql!("ORDER BY id")]);
             for item in self.db.rows::<Known>(query).await? {
                 ids.push(item.id);
-                self.known.entry((share.to_owned(), item.seq)).or_default().push(item);
+                self.known
+                    .entry((share.to_owned(), item.seq))
+                    .or_default()
+                    .push(item);
             }
         }
         Ok(ids)
     }
 
     fn find(&mut self, change: &Change) -> Option<&mut Known> {
-        self.known.get_mut(&(change.share.to_owned(), change.seq))?.iter_mut().rfind(|known| known.is(change))
+        self.known
+            .get_mut(&(change.share.to_owned(), change.seq))?
+            .iter_mut()
+            .rfind(|known| known.is(change))
     }
 
     /// Records that a producer has announced a change. Returns its item, unless that was known to be announced.
     pub(super) async fn announce(&mut self, change: &Change<'_>, at: Time) -> Result<Option<i64>> {
-        let Some(known) = self.find(change) else { return self.add(change, at, true).await.map(Some) };
+        let Some(known) = self.find(change) else {
+            return self.add(change, at, true).await.map(Some);
+        };
         let is_news = std::mem::replace(&mut known.is_announced, 1) == 0;
         let id = known.id;
         if is_news || known.blake3 != change.blake3 {
             known.blake3 = change.blake3.clone();
             let text = "UPDATE items SET is_announced = 1, announced_at = ?, size = ?, mtime = ?, blake3 = ? WHERE id = ?";
-            self.updates.push(sql!(text, at, change.size, change.mtime, change.blake3.as_ref(), id));
+            self.updates.push(sql!(
+                text,
+                at,
+                change.size,
+                change.mtime,
+                change.blake3.as_ref(),
+                id
+            ));
         }
         Ok(is_news.then_some(id))
     }
@@ -122,9 +141,23 @@ impl<'a> Items<'a> {
         }
     }
 
-    pub(super) async fn add(&mut self, change: &Change<'_>, at: Time, is_announced: bool) -> Result<i64> {
+    pub(super) async fn add(
+        &mut self,
+        change: &Change<'_>,
+        at: Time,
+        is_announced: bool,
+    ) -> Result<i64> {
         let id = self.next_id(at).await?;
-        let Change { share, seq, ref path, op, size, mtime, ref blake3, ref epoch } = *change;
+        let Change {
+            share,
+            seq,
+            ref path,
+            op,
+            size,
+            mtime,
+            ref blake3,
+            ref epoch,
+        } = *change;
         let lower = path.to_lowercase();
         let name = lower.rsplit('/').next().unwrap_or_default();
         let is_announced = i64::from(is_announced);
@@ -152,12 +185,16 @@ impl<'a> Items<'a> {
             epoch: epoch.clone(),
             is_announced,
         };
-        self.known.entry((share.to_owned(), seq)).or_default().push(known);
+        self.known
+            .entry((share.to_owned(), seq))
+            .or_default()
+            .push(known);
         Ok(id)
     }
 
     pub(super) fn resize(&mut self, id: i64, size: u64) {
-        self.updates.push(sql!("UPDATE items SET size = ? WHERE id = ?", size, id));
+        self.updates
+            .push(sql!("UPDATE items SET size = ? WHERE id = ?", size, id));
     }
 
     /// Records that an item passes on a change of another share.
@@ -173,7 +210,10 @@ impl<'a> Items<'a> {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) if ms > newest => unknown.insert(ms * IDS_PER_MS),
                 Entry::Vacant(unknown) => {
-                    let last = self.db.number(sql!("SELECT max(id) FROM items WHERE at = ?", ms)).await?;
+                    let last = self
+                        .db
+                        .number(sql!("SELECT max(id) FROM items WHERE at = ?", ms))
+                        .await?;
                     unknown.insert(last.map_or(ms * IDS_PER_MS, |last| last + 1))
                 }
             };
@@ -189,6 +229,11 @@ impl<'a> Items<'a> {
         let insert = sql!(
             "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size, mtime, blake3, epoch, is_announced)"
         );
-        [insert.values(self.new), self.updates, self.db.insert_new("relayed").values(self.relayed)].concat()
+        [
+            insert.values(self.new),
+            self.updates,
+            self.db.insert_new("relayed").values(self.relayed),
+        ]
+        .concat()
     }
 }

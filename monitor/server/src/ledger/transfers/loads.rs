@@ -33,7 +33,10 @@ pub(super) struct Loads<'a> {
 
 impl<'a> Loads<'a> {
     pub(super) fn new(db: &'a Db) -> Self {
-        Self { db, of_tables: BTreeMap::new() }
+        Self {
+            db,
+            of_tables: BTreeMap::new(),
+        }
     }
 
     async fn of_table(&mut self, share: &str, table: &str) -> Result<&mut Vec<Load>> {
@@ -41,7 +44,10 @@ impl<'a> Loads<'a> {
         Ok(match self.of_tables.entry(source) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
-                let loads = self.db.rows(sql!("SELECT * FROM loads WHERE source = ?", unknown.key())).await?;
+                let loads = self
+                    .db
+                    .rows(sql!("SELECT * FROM loads WHERE source = ?", unknown.key()))
+                    .await?;
                 unknown.insert(loads)
             }
         })
@@ -49,14 +55,28 @@ impl<'a> Loads<'a> {
 
     /// Whether the item is a load of that table which has not ended.
     pub(super) async fn is_open(&mut self, share: &str, table: &str, item: i64) -> Result<bool> {
-        Ok(self.of_table(share, table).await?.iter().any(|load| load.item == item && load.is_open != 0))
+        Ok(self
+            .of_table(share, table)
+            .await?
+            .iter()
+            .any(|load| load.item == item && load.is_open != 0))
     }
 
     pub(super) fn statements(self) -> Vec<Sql> {
-        let all =
-            self.of_tables.iter().flat_map(|(source, loads)| loads.iter().map(move |load| (source, load)));
+        let all = self
+            .of_tables
+            .iter()
+            .flat_map(|(source, loads)| loads.iter().map(move |load| (source, load)));
         sql!("REPLACE INTO loads").values(all.map(|(source, load)| {
-            row![source, &load.node, &load.subscription, load.item, load.at, load.size, load.is_open]
+            row![
+                source,
+                &load.node,
+                &load.subscription,
+                load.item,
+                load.at,
+                load.size,
+                load.is_open
+            ]
         }))
     }
 }
@@ -71,19 +91,26 @@ pub(super) async fn item(
     receipt: &Receipt,
 ) -> Result<i64> {
     let loads = recorder.loads.of_table(&feed.share, table).await?;
-    let today =
-        loads.iter().filter(|load| load.is_open != 0 || recorder.totals.is_same_day(load.at, feed.at));
+    let today = loads
+        .iter()
+        .filter(|load| load.is_open != 0 || recorder.totals.is_same_day(load.at, feed.at));
     let announced = today.map(|load| load.size).max().unwrap_or(0);
 
     let is_own = |load: &Load| load.node == feed.node && load.subscription == feed.subscription;
-    let own = loads.iter().position(is_own).map(|place| loads.swap_remove(place));
+    let own = loads
+        .iter()
+        .position(is_own)
+        .map(|place| loads.swap_remove(place));
     let mut load = match own.filter(|load| load.is_open != 0) {
         Some(load) => {
             recorder.deliveries.load(vec![load.item]).await?;
             load
         }
         None => {
-            let change = Change { op: "load", ..rows::change(&feed.share, receipt.seq, table, None, 0) };
+            let change = Change {
+                op: "load",
+                ..rows::change(&feed.share, receipt.seq, table, None, 0)
+            };
             let item = recorder.items.add(&change, feed.at, true).await?;
             Load {
                 node: feed.node.into(),
@@ -99,7 +126,12 @@ pub(super) async fn item(
     // A page's refused rows are told before its other rows.
     load.is_open = i64::from(receipt.from != Some(RowSource::LastPage) || receipt.row.is_some());
     recorder.items.resize(load.item, load.size);
-    recorder.totals.add(&feed.share, "", feed.at, rows::amount(load.size.saturating_sub(announced)));
+    recorder.totals.add(
+        &feed.share,
+        "",
+        feed.at,
+        rows::amount(load.size.saturating_sub(announced)),
+    );
     let item = load.item;
     loads.push(load);
     Ok(item)

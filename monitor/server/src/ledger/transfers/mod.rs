@@ -38,7 +38,14 @@ struct Feed<'a> {
 
 impl<'a> Feed<'a> {
     fn of(message: &'a Message) -> Option<(Self, &'a [Receipt])> {
-        let Body::Receipts(Receipts { share, subscription, epoch, items, .. }) = &message.body else {
+        let Body::Receipts(Receipts {
+            share,
+            subscription,
+            epoch,
+            items,
+            ..
+        }) = &message.body
+        else {
             return None;
         };
         let feed = Self {
@@ -53,8 +60,21 @@ impl<'a> Feed<'a> {
     }
 
     fn fault(&self, item: Option<i64>) -> Fault<'_> {
-        let Self { share, node, subscription, at, .. } = self;
-        Fault { kind: "transfer", node, share, subscription, item, at: *at }
+        let Self {
+            share,
+            node,
+            subscription,
+            at,
+            ..
+        } = self;
+        Fault {
+            kind: "transfer",
+            node,
+            share,
+            subscription,
+            item,
+            at: *at,
+        }
     }
 
     /// Names the file or row that a receipt is about, in all its versions. A malformed item has only its cause.
@@ -87,7 +107,10 @@ pub(super) async fn record(
     register: &Register,
     entries: &mut Entries,
 ) -> Result<()> {
-    if !messages.iter().any(|message| matches!(message.body, Body::Summary(_) | Body::Receipts(_))) {
+    if !messages
+        .iter()
+        .any(|message| matches!(message.body, Body::Summary(_) | Body::Receipts(_)))
+    {
         return Ok(());
     }
     let mut recorder = Recorder {
@@ -102,8 +125,19 @@ pub(super) async fn record(
     for message in messages {
         recorder.record(message).await?;
     }
-    let Recorder { items, deliveries, failures, loads, .. } = recorder;
-    let statements = [items.statements(), deliveries.statements(), failures.statements(), loads.statements()];
+    let Recorder {
+        items,
+        deliveries,
+        failures,
+        loads,
+        ..
+    } = recorder;
+    let statements = [
+        items.statements(),
+        deliveries.statements(),
+        failures.statements(),
+        loads.statements(),
+    ];
     entries.statements.extend(statements.into_iter().flatten());
     Ok(())
 }
@@ -113,11 +147,14 @@ impl Recorder<'_> {
         let mut seqs = BTreeMap::<String, BTreeSet<u64>>::new();
         for message in messages {
             if let Body::Summary(summary) = &message.body {
-                let of_share = seqs.entry(format!("{}.{}", message.source, summary.share)).or_default();
+                let of_share = seqs
+                    .entry(format!("{}.{}", message.source, summary.share))
+                    .or_default();
                 of_share.extend(summary.files.iter().map(|file| file.seq));
                 of_share.extend(summary.batches.iter().map(|batch| batch.seq));
             } else if let Some((feed, receipts)) = Feed::of(message) {
-                let has_item = |one: &&Receipt| one.path.is_some() || one.from == Some(RowSource::Batch);
+                let has_item =
+                    |one: &&Receipt| one.path.is_some() || one.from == Some(RowSource::Batch);
                 seqs.entry(feed.share)
                     .or_default()
                     .extend(receipts.iter().filter(has_item).map(|one| one.seq));
@@ -132,11 +169,16 @@ impl Recorder<'_> {
 
     async fn load_failures(&mut self, messages: &[Message]) -> Result<()> {
         let feeds = Vec::from_iter(messages.iter().filter_map(Feed::of));
-        let Some(since) = feeds.iter().map(|(feed, _)| feed.at).min() else { return Ok(()) };
-        let mut failing =
-            self.failures.failing_nodes(feeds.iter().map(|(feed, _)| feed.node).collect(), since).await?;
-        let fails_now =
-            feeds.iter().filter(|(_, receipts)| receipts.iter().any(|one| one.outcome.is_failure()));
+        let Some(since) = feeds.iter().map(|(feed, _)| feed.at).min() else {
+            return Ok(());
+        };
+        let mut failing = self
+            .failures
+            .failing_nodes(feeds.iter().map(|(feed, _)| feed.node).collect(), since)
+            .await?;
+        let fails_now = feeds
+            .iter()
+            .filter(|(_, receipts)| receipts.iter().any(|one| one.outcome.is_failure()));
         failing.extend(fails_now.map(|(feed, _)| feed.node.to_owned()));
         let keys = feeds.iter().flat_map(|(feed, receipts)| {
             let is_failing = failing.contains(feed.node);
@@ -155,11 +197,17 @@ impl Recorder<'_> {
                 files::announce(self, &share, file, message.sent_at).await?;
             }
             for batch in &summary.batches {
-                rows::announce(self, &share, summary.epoch.as_ref(), batch, message.sent_at).await?;
+                rows::announce(self, &share, summary.epoch.as_ref(), batch, message.sent_at)
+                    .await?;
             }
         }
-        let Some((feed, receipts)) = Feed::of(message) else { return Ok(()) };
-        for receipt in receipts.iter().filter(|one| one.outcome != Outcome::Unknown && !one.declined) {
+        let Some((feed, receipts)) = Feed::of(message) else {
+            return Ok(());
+        };
+        for receipt in receipts
+            .iter()
+            .filter(|one| one.outcome != Outcome::Unknown && !one.declined)
+        {
             match &receipt.path {
                 Some(path) => files::receive(self, &feed, path, receipt).await?,
                 None => rows::receive(self, &feed, receipt).await?,

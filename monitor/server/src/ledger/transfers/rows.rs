@@ -13,11 +13,23 @@ pub(super) fn change<'a>(
     epoch: Option<String>,
     size: u64,
 ) -> Change<'a> {
-    Change { share, seq, path: cut(table, 200), op: "rows", size, mtime: None, blake3: None, epoch }
+    Change {
+        share,
+        seq,
+        path: cut(table, 200),
+        op: "rows",
+        size,
+        mtime: None,
+        blake3: None,
+        epoch,
+    }
 }
 
 pub(super) fn amount(rows: u64) -> Amount {
-    Amount { records: rows, ..Amount::default() }
+    Amount {
+        records: rows,
+        ..Amount::default()
+    }
 }
 
 pub(super) async fn announce(
@@ -27,14 +39,31 @@ pub(super) async fn announce(
     batch: &BatchSummary,
     at: Time,
 ) -> Result<()> {
-    let change = change(share, batch.seq, &batch.table, epoch.map(ToString::to_string), batch.rows);
-    let Some(item) = recorder.items.announce(&change, at).await? else { return Ok(()) };
-    recorder.totals.add(share, "", at, amount(batch.rows.saturating_sub(batch.gone)));
-    batch.passed.iter().for_each(|upstream| recorder.items.relay(item, upstream, 0));
+    let change = change(
+        share,
+        batch.seq,
+        &batch.table,
+        epoch.map(ToString::to_string),
+        batch.rows,
+    );
+    let Some(item) = recorder.items.announce(&change, at).await? else {
+        return Ok(());
+    };
+    recorder
+        .totals
+        .add(share, "", at, amount(batch.rows.saturating_sub(batch.gone)));
+    batch
+        .passed
+        .iter()
+        .for_each(|upstream| recorder.items.relay(item, upstream, 0));
     Ok(())
 }
 
-pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receipt: &Receipt) -> Result<()> {
+pub(super) async fn receive(
+    recorder: &mut Recorder<'_>,
+    feed: &Feed<'_>,
+    receipt: &Receipt,
+) -> Result<()> {
     let rows = receipt.rows.unwrap_or(0);
     let item = match (&receipt.table, receipt.from) {
         (Some(table), Some(RowSource::Batch)) => {
@@ -45,7 +74,10 @@ pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receip
             Some(loads::item(recorder, feed, table, receipt).await?)
         }
         (Some(table), Some(RowSource::Comparison)) => {
-            let change = Change { op: "compare", ..change(&feed.share, receipt.seq, table, None, rows) };
+            let change = Change {
+                op: "compare",
+                ..change(&feed.share, receipt.seq, table, None, rows)
+            };
             Some(recorder.items.add(&change, feed.at, true).await?)
         }
         _ => None,
@@ -55,20 +87,35 @@ pub(super) async fn receive(recorder: &mut Recorder<'_>, feed: &Feed<'_>, receip
     }
     let outcome = outcome(receipt);
     if let Some(item) = item {
-        let outcome = if receipt.from == Some(RowSource::Page) { "loading" } else { &outcome };
-        recorder.deliveries.get(feed, item).count_rows(outcome, rows, feed.at);
+        let outcome = if receipt.from == Some(RowSource::Page) {
+            "loading"
+        } else {
+            &outcome
+        };
+        recorder
+            .deliveries
+            .get(feed, item)
+            .count_rows(outcome, rows, feed.at);
     } else if receipt.row.is_some() {
         let subject_key = feed.subject_key(receipt);
-        let Some(failed) = recorder.failures.open(&subject_key).map(|failure| failure.item) else {
+        let Some(failed) = recorder
+            .failures
+            .open(&subject_key)
+            .map(|failure| failure.item)
+        else {
             return Ok(());
         };
-        recorder.failures.handle(&subject_key, &outcome, Some(feed.at));
+        recorder
+            .failures
+            .handle(&subject_key, &outcome, Some(feed.at));
         // A row that a repair was refused is in no batch, and so in no total.
         let Some(failed) = failed else { return Ok(()) };
         settle(recorder, feed, failed, receipt, &outcome).await?;
     }
     if receipt.outcome == Outcome::Saved {
-        recorder.totals.add(&feed.share, feed.node, feed.at, amount(rows));
+        recorder
+            .totals
+            .add(&feed.share, feed.node, feed.at, amount(rows));
     }
     Ok(())
 }
@@ -81,7 +128,10 @@ async fn refuse(
     receipt: &Receipt,
 ) -> Result<()> {
     let subject_key = feed.subject_key(receipt);
-    let earlier = recorder.failures.open(&subject_key).and_then(|failure| failure.item);
+    let earlier = recorder
+        .failures
+        .open(&subject_key)
+        .and_then(|failure| failure.item);
     let is_new_version = item.is_some() && item != earlier;
     if let Some(earlier) = earlier.filter(|_| is_new_version) {
         settle(recorder, feed, earlier, receipt, "superseded").await?;
@@ -89,12 +139,32 @@ async fn refuse(
     let outcome = outcome(receipt);
     if let Some(item) = item.or(earlier) {
         recorder.deliveries.load(vec![item]).await?;
-        recorder.deliveries.get(feed, item).refuse_row(&outcome, reason(receipt), is_new_version, feed.at);
+        recorder.deliveries.get(feed, item).refuse_row(
+            &outcome,
+            reason(receipt),
+            is_new_version,
+            feed.at,
+        );
     }
-    let subject = receipt.row.as_ref().map(|row| cut(&row.label, 300)).unwrap_or_default();
+    let subject = receipt
+        .row
+        .as_ref()
+        .map(|row| cut(&row.label, 300))
+        .unwrap_or_default();
     let cause = reason(receipt).unwrap_or_default();
-    if recorder.failures.fail(&subject_key, &feed.fault(item), &subject, &cause, &outcome) {
-        recorder.totals.add(&feed.share, feed.node, feed.at, Amount { failures: 1, ..Amount::default() });
+    if recorder
+        .failures
+        .fail(&subject_key, &feed.fault(item), &subject, &cause, &outcome)
+    {
+        recorder.totals.add(
+            &feed.share,
+            feed.node,
+            feed.at,
+            Amount {
+                failures: 1,
+                ..Amount::default()
+            },
+        );
     }
     Ok(())
 }

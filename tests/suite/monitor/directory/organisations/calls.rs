@@ -45,8 +45,12 @@ pub(super) fn all(network: &Network) -> Vec<Call> {
 /// The pages have no document, so their routes are read from the router's source.
 fn pages() -> Vec<String> {
     let source =
-        std::fs::read_to_string(repository().join("monitor/server/src/console/pages/mod.rs")).unwrap();
-    let routes = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap().to_owned());
+        std::fs::read_to_string(repository().join("monitor/server/src/console/pages/mod.rs"))
+            .unwrap();
+    let routes = source
+        .split(".route(")
+        .skip(1)
+        .map(|rest| rest.split('"').nth(1).unwrap().to_owned());
     let routes = Vec::from_iter(routes.filter(|route| route != "/login"));
     assert!(routes.len() > 20, "{routes:?}");
     routes
@@ -55,17 +59,26 @@ fn pages() -> Vec<String> {
 fn filters_of(operation: &Value) -> Vec<String> {
     let parameters = operation["parameters"].as_array().into_iter().flatten();
     let in_query = parameters.filter(|parameter| parameter["in"] == "query");
-    in_query.map(|parameter| parameter["name"].as_str().unwrap().to_owned()).collect()
+    in_query
+        .map(|parameter| parameter["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// The route with the owner's things in place of its parameters.
 fn urls(network: &Network, route: &str) -> Vec<String> {
-    let (prefix, path) = route.strip_prefix("/api/v1").map_or(("", route), |path| ("/api/v1", path));
-    let Some((before, rest)) = path.split_once('{') else { return vec![route.to_owned()] };
+    let (prefix, path) = route
+        .strip_prefix("/api/v1")
+        .map_or(("", route), |path| ("/api/v1", path));
+    let Some((before, rest)) = path.split_once('{') else {
+        return vec![route.to_owned()];
+    };
     let after = rest.rsplit_once('}').unwrap().1;
     let id = |id: &Value| vec![id.as_str().map_or(id.to_string(), str::to_owned)];
     let values = match before {
-        "/nodes/" => vec![network.producer.name.clone(), network.subscriber.name.clone()],
+        "/nodes/" => vec![
+            network.producer.name.clone(),
+            network.subscriber.name.clone(),
+        ],
         "/alerts/" => id(&network.alert),
         "/silences/" => id(&network.silence),
         "/transfers/" => id(&network.transfer),
@@ -81,7 +94,10 @@ fn urls(network: &Network, route: &str) -> Vec<String> {
         _ if before.starts_with("/export/") => ["csv", "xlsx", "docx"].map(String::from).into(),
         _ => panic!("say here what {route} is called with"),
     };
-    values.iter().map(|value| format!("{prefix}{before}{value}{after}")).collect()
+    values
+        .iter()
+        .map(|value| format!("{prefix}{before}{value}{after}"))
+        .collect()
 }
 
 /// Without a filter, and with each one that can name something of the owner's.
@@ -97,7 +113,9 @@ fn reads(network: &Network, route: &str, filters: &[String]) -> Vec<Call> {
         ("category", "zq-category"),
         ("text", "zq"),
     ];
-    let queries = queries.iter().filter(|(field, _)| filters.iter().any(|filter| filter == field));
+    let queries = queries
+        .iter()
+        .filter(|(field, _)| filters.iter().any(|filter| filter == field));
     let mut queries = Vec::from_iter(queries.map(|(field, value)| format!("?{field}={value}")));
     if route.ends_with("/news") {
         queries.push("?after=0".into());
@@ -105,7 +123,9 @@ fn reads(network: &Network, route: &str, filters: &[String]) -> Vec<Call> {
     let mut all = Vec::new();
     for url in urls(network, route) {
         // All formats have the same rows, and the Office ones are slow to read.
-        let filtered = queries.iter().filter(|_| !url.ends_with("xlsx") && !url.ends_with("docx"));
+        let filtered = queries
+            .iter()
+            .filter(|_| !url.ends_with("xlsx") && !url.ends_with("docx"));
         all.extend(filtered.map(|query| format!("{url}{query}")));
         all.push(url);
     }
@@ -138,7 +158,9 @@ fn changes(network: &Network, method: &str, route: &str, document: &Value) -> Ve
             ]
         }
         ("POST", "/routes/try") => {
-            vec![json!({ "csv": "type,to", "from": network.subscriber.address, "message": "FSU/15" })]
+            vec![
+                json!({ "csv": "type,to", "from": network.subscriber.address, "message": "FSU/15" }),
+            ]
         }
         ("POST", "/contacts/{name}/test") | ("DELETE", "/settings/{kind}/{id}") => {
             query = "?organisation=zq-office";
@@ -146,14 +168,20 @@ fn changes(network: &Network, method: &str, route: &str, document: &Value) -> Ve
         }
         ("POST", "/nodes/{node}/retry" | "/nodes/{node}/verify" | "/alerts/{id}/acknowledge")
         | ("POST", "/channels/{name}/test" | "/users/{name}/password")
-        | ("DELETE", "/nodes/{node}" | "/silences/{id}" | "/users/{name}" | "/tokens/{name}" | "/session") => {
+        | (
+            "DELETE",
+            "/nodes/{node}" | "/silences/{id}" | "/users/{name}" | "/tokens/{name}" | "/session",
+        ) => {
             vec![json!({})]
         }
         _ => panic!("say here how {method} {route} is called"),
     };
     let mut calls = Vec::new();
     // Of the owner's nodes, only the subscriber has something to retry and to verify.
-    for url in urls(network, route).iter().filter(|url| !url.contains(&network.producer.name)) {
+    for url in urls(network, route)
+        .iter()
+        .filter(|url| !url.contains(&network.producer.name))
+    {
         calls.extend(bodies.iter().map(|body| Call {
             method: method.into(),
             route: route.into(),
@@ -169,10 +197,14 @@ fn changes(network: &Network, method: &str, route: &str, document: &Value) -> Ve
 /// One of each kind that the document has.
 fn directory_changes(network: &Network, document: &Value) -> Vec<Value> {
     let (node, share) = (&network.subscriber.name, &network.grid);
-    let kinds = document["components"]["schemas"]["Change"]["oneOf"].as_array().unwrap();
+    let kinds = document["components"]["schemas"]["Change"]["oneOf"]
+        .as_array()
+        .unwrap();
     let change = |kind: &Value| {
         let mut parts = kind["allOf"].as_array().into_iter().flatten().chain([kind]);
-        let action = parts.find_map(|part| part["properties"]["do"]["enum"][0].as_str()).unwrap();
+        let action = parts
+            .find_map(|part| part["properties"]["do"]["enum"][0].as_str())
+            .unwrap();
         let mut body = match action {
             "invite" => json!({ "node": "zq-invited", "organisation": "strangers" }),
             "node" => json!({ "node": node, "contact": "somebody else" }),

@@ -24,9 +24,14 @@ impl Network {
     /// The status, and the answer as text. An Office file is read as its cells.
     fn send(&self, console: &Console, call: &Call) -> (u16, String) {
         let token = format!("Bearer {}", console.token);
-        let headers = [("authorization", token.as_str()), ("content-type", "application/json")];
+        let headers = [
+            ("authorization", token.as_str()),
+            ("content-type", "application/json"),
+        ];
         let response = console.send(&call.method, &call.url, &headers, &call.body.to_string());
-        let format = ["xlsx", "docx"].into_iter().find(|format| call.url.ends_with(format));
+        let format = ["xlsx", "docx"]
+            .into_iter()
+            .find(|format| call.url.ends_with(format));
         let Some(format) = format.filter(|_| response.status == 200) else {
             return (response.status, response.text());
         };
@@ -39,18 +44,37 @@ impl Network {
     fn markers_in(&self, answer: &str, call: &Call) -> Vec<String> {
         let answer = answer.to_lowercase();
         let asked = format!("{} {}", call.url, call.body).to_lowercase();
-        let found = self.markers.iter().filter(|marker| answer.contains(*marker) && !asked.contains(*marker));
+        let found = self
+            .markers
+            .iter()
+            .filter(|marker| answer.contains(*marker) && !asked.contains(*marker));
         found.cloned().collect()
     }
 
     /// All that a call could change, as an admin of the whole network sees it.
     fn snapshot(&self) -> Value {
         let console = &self.post.console;
-        let lists =
-            ["users", "tokens", "members", "requests", "rights", "routes", "categories", "silences", "audit"];
+        let lists = [
+            "users",
+            "tokens",
+            "members",
+            "requests",
+            "rights",
+            "routes",
+            "categories",
+            "silences",
+            "audit",
+        ];
         let alert = console.get(&format!("/alerts/{}", self.alert));
         let column = |path: &str, field: &str| {
-            Vec::from_iter(console.get(path).as_array().unwrap().iter().map(|one| one[field].clone()))
+            Vec::from_iter(
+                console
+                    .get(path)
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|one| one[field].clone()),
+            )
         };
         let mut askers = column("/verifications", "asked_by");
         askers.retain(Value::is_string);
@@ -72,7 +96,8 @@ fn no_route_shows_or_changes_what_is_another_organisation_s() {
     let calls = calls::all(&network);
     let (reads, changes): (Vec<_>, Vec<_>) = calls.iter().partition(|call| call.method == "GET");
     let owner = network.token("zq-office", "admin");
-    let strangers = ["viewer", "operator", "admin"].map(|role| (role, network.token("strangers", role)));
+    let strangers =
+        ["viewer", "operator", "admin"].map(|role| (role, network.token("strangers", role)));
 
     // The owner finds a marker on each route, and every marker somewhere. So the strangers' calls could find them.
     let mut seen = BTreeSet::new();
@@ -87,7 +112,11 @@ fn no_route_shows_or_changes_what_is_another_organisation_s() {
     }
     unproven.retain(|route| !WITHOUT_MARKERS.contains(route));
     assert_eq!(unproven, BTreeSet::new(), "the owner finds no marker there");
-    assert_eq!(Vec::from_iter(network.markers.difference(&seen)), [""; 0], "the owner finds these nowhere");
+    assert_eq!(
+        Vec::from_iter(network.markers.difference(&seen)),
+        [""; 0],
+        "the owner finds these nowhere"
+    );
 
     let before = network.snapshot();
     let mut faults = Vec::new();
@@ -108,14 +137,27 @@ fn no_route_shows_or_changes_what_is_another_organisation_s() {
 
     // A producer's organisation does see who got its files.
     let (_, operator) = &strangers[1];
-    assert!(operator.get("/transfers").to_string().contains(&network.subscriber.name));
+    assert!(
+        operator
+            .get("/transfers")
+            .to_string()
+            .contains(&network.subscriber.name)
+    );
     operator.post("/silences", json!({ "for": "1h" }));
-    assert_eq!(network.snapshot()["alert"], before["alert"], "a silence of everything covers only one's own");
+    assert_eq!(
+        network.snapshot()["alert"],
+        before["alert"],
+        "a silence of everything covers only one's own"
+    );
 
     // The strangers were refused for who they are: an admin of the whole network is understood.
     for call in changes.iter().filter(|call| call.is_for_tokens) {
         let (status, answer) = network.send(&network.post.console, call);
         let is_understood = status < 300 || [409, 428].contains(&status);
-        assert!(is_understood, "{} {} {}: {status} {answer}", call.method, call.url, call.body);
+        assert!(
+            is_understood,
+            "{} {} {}: {status} {answer}",
+            call.method, call.url, call.body
+        );
     }
 }

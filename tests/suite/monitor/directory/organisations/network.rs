@@ -47,14 +47,27 @@ pub(super) struct Network {
 }
 
 fn token(post: &Post, name: &str, organisation: &str, role: &str) -> Console {
-    let token = post.admin(&["token", name, "--role", role, "--organisation", organisation]);
-    Console { token, ..post.console.clone() }
+    let token = post.admin(&[
+        "token",
+        name,
+        "--role",
+        role,
+        "--organisation",
+        organisation,
+    ]);
+    Console {
+        token,
+        ..post.console.clone()
+    }
 }
 
 impl Network {
     pub(super) fn new() -> Self {
         let post = Post::new(|providers| {
-            format!("open_metrics = false\n{}", providers.channel("aliyun", "to = ['+8613800000000']"))
+            format!(
+                "open_metrics = false\n{}",
+                providers.channel("aliyun", "to = ['+8613800000000']")
+            )
         });
         let world = &post.world;
         let from = Database::new(world, Engine::Sqlite, "from");
@@ -64,8 +77,10 @@ impl Network {
 
         let producer = world.mailbox("zqsrc", "");
         let about = format!("{APPROVED}\ntitle = 'zq-title'\ncategory = 'zq-category'");
-        let rain =
-            format!("[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['zq_table']\n{APPROVED}", from.url);
+        let rain = format!(
+            "[[share]]\nname = 'rain'\ndatabase = '{}'\ntables = ['zq_table']\n{APPROVED}",
+            from.url
+        );
         producer.configure(&producer.config(&(sharing(LIVELY, &about) + &rain), ""));
         producer.run(&["capture", "install"]).expect(0, "");
         producer.out().write("zq-file", "x");
@@ -87,10 +102,23 @@ impl Network {
         post.enrol(&stranger, "strangers");
         // The monitor deals with every organisation, whichever its own node belongs to.
         post.admin(&["node", &post.monitor.name, "--organisation", "strangers"]);
-        post.admin(&["node", &subscriber.name, "--contact", "zq-desk", "--groups", "zq-group"]);
+        post.admin(&[
+            "node",
+            &subscriber.name,
+            "--contact",
+            "zq-desk",
+            "--groups",
+            "zq-group",
+        ]);
         post.admin(&["invite", "zq-invited", "--organisation", OWNER]);
-        for csv in ["type,to,note\nFSU,PEKFMCA,zq-routes", "type,to,note\nFWB,PEKFMCA,zq-routes"] {
-            post.console.post("/directory", json!({ "do": "set-routes", "name": "zq-routes", "csv": csv }));
+        for csv in [
+            "type,to,note\nFSU,PEKFMCA,zq-routes",
+            "type,to,note\nFWB,PEKFMCA,zq-routes",
+        ] {
+            post.console.post(
+                "/directory",
+                json!({ "do": "set-routes", "name": "zq-routes", "csv": csv }),
+            );
         }
         let owner = token(&post, "zq-token", OWNER, "admin");
         owner.post("/users", json!({ "name": "zq-user", "role": "operator" }));
@@ -100,12 +128,17 @@ impl Network {
         let stranger = stranger.started();
         let producer = producer.opened();
         let shares = ["grid", "rain"].map(|share| format!("{}.{share}", producer.name));
-        owner.wait_for(&format!("/catalogue/{}", shares[1]), |share| share["entry"].is_object());
+        owner.wait_for(&format!("/catalogue/{}", shares[1]), |share| {
+            share["entry"].is_object()
+        });
         owner.post(
             "/directory",
             json!({ "do": "allow", "nodes": ["@zq-group", "zq-invited"], "shares": shares }),
         );
-        owner.post("/directory", json!({ "do": "disallow", "nodes": ["@all"], "shares": shares }));
+        owner.post(
+            "/directory",
+            json!({ "do": "disallow", "nodes": ["@all"], "shares": shares }),
+        );
         let [grid, rain] = shares;
         for action in ["approve", "revoke"] {
             owner.post(
@@ -132,13 +165,18 @@ impl Network {
         wait_for_text("/pages", "zq-process");
         wait_for_text("/transfers?text=public-file", &subscriber.name);
         let silence = json!({ "node": producer.name, "for": "1h", "note": "zq-silence" });
-        let identities =
-            [&producer.name, &producer.address, &subscriber.address].map(|name| name.to_lowercase());
+        let identities = [&producer.name, &producer.address, &subscriber.address]
+            .map(|name| name.to_lowercase());
         Self {
-            markers: MARKERS.map(String::from).into_iter().chain(identities).collect(),
+            markers: MARKERS
+                .map(String::from)
+                .into_iter()
+                .chain(identities)
+                .collect(),
             alert: owner.wait_alert("process_missing")["id"].clone(),
             silence: owner.post("/silences", silence)["id"].clone(),
-            transfer: wait_for_text("/transfers?text=zq-file", &subscriber.name)["items"][0]["id"].clone(),
+            transfer: wait_for_text("/transfers?text=zq-file", &subscriber.name)["items"][0]["id"]
+                .clone(),
             letter: wait_for_text("/letters", "delivered")["letters"][0]["id"].clone(),
             grid,
             producer,
@@ -150,6 +188,11 @@ impl Network {
     }
 
     pub(super) fn token(&self, organisation: &str, role: &str) -> Console {
-        token(&self.post, &format!("{organisation}-{role}"), organisation, role)
+        token(
+            &self.post,
+            &format!("{organisation}-{role}"),
+            organisation,
+            role,
+        )
     }
 }
