@@ -67,9 +67,9 @@ fn kind(declared: &str) -> Type {
     let (words, sizes) = words_and_sizes(declared);
     let digits = sizes.first().copied().unwrap_or(6);
     match (words.as_str(), &sizes[..]) {
-        ("number", &[..=4, 0]) => Type::signed(16),
-        ("number", &[..=9, 0]) => Type::signed(32),
-        ("number", &[..=18, 0]) => Type::signed(64),
+        ("number", &[0..=4, 0]) => Type::signed(16),
+        ("number", &[0..=9, 0]) => Type::signed(32),
+        ("number", &[0..=18, 0]) => Type::signed(64),
         ("number", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
         ("number" | "float", _) => Type::Decimal(None),
         ("binary_float", _) => Type::Float32,
