@@ -14,7 +14,7 @@ pub struct Position {
     pub seq: u64,
     /// The journal's end when this subscriber began to list it. Removals up to there concern
     /// files that it never heard of, so it does not matter whether the producer still knows them.
-    #[serde(default)]
+    #[serde(rename = "began", default)]
     pub began: u64,
 }
 
@@ -22,7 +22,7 @@ pub struct Position {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Head {
     pub share: Name,
-    #[serde(default)]
+    #[serde(rename = "of", default)]
     pub of: Kind,
     pub epoch: Epoch,
     pub seq: u64,
@@ -65,16 +65,16 @@ pub struct List {
     pub after: Option<Position>,
     /// The highest `seq` that a notice of that position's epoch has brought. A journal that was
     /// restored from a backup may know the position and still have forgotten this.
-    #[serde(default)]
+    #[serde(rename = "heard", default)]
     pub heard: u64,
     /// Leaves out later changes, whose notices are still on their way.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "upto", default, skip_serializing_if = "Option::is_none")]
     pub upto: Option<u64>,
     /// Lists only the files in these buckets of a digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub buckets: Option<BTreeSet<u8>>,
     /// Whether small files should ride in the page.
-    #[serde(default)]
+    #[serde(rename = "content", default)]
     pub content: bool,
     /// Whether the asker saves growing versions. They are listed for any asker that says so either way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -114,18 +114,20 @@ pub struct Page {
     /// The position asked for means nothing to this journal, so the page starts at the beginning.
     pub reset: bool,
     pub next: Position,
+    #[serde(rename = "more")]
     pub more: bool,
     /// The journal's end.
     pub head: u64,
     /// The producer has read its whole folder, so a file that it does not list is not there.
+    #[serde(rename = "whole")]
     pub whole: bool,
     /// What the share's download URLs now start with. It may change with the epoch.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "server", default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<String>,
     /// The share holds versions, so its collectors' progress should say what they have.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "holds", default, skip_serializing_if = "std::ops::Not::not")]
     pub holds: bool,
     /// For a group's member: how many changes the group has yet to get through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -170,6 +172,7 @@ pub struct Digests {
 pub struct Inspection {
     pub done: bool,
     /// How many files have been read so far.
+    #[serde(rename = "read")]
     pub read: u64,
     /// How many paths are other than the journal says, and have been for some time; and the first of them.
     pub unannounced: u64,
@@ -177,6 +180,7 @@ pub struct Inspection {
     /// For people: why those are, and what else was left out. Then how many more such notes there are.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
+    #[serde(rename = "further_notes")]
     pub further_notes: u64,
 }
 

@@ -133,25 +133,31 @@ pub struct Report {
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Status(Status),
+    #[serde(rename = "step")]
     Step(Step),
     Verified(Verification),
     Parked(Parked),
     /// How many things the command changed.
     Changed(u64),
     Listening,
+    #[serde(rename = "passed")]
     Passed(#[serde(deserialize_with = "no_report")] Box<Message>),
+    #[serde(rename = "line")]
     Line(LogLine),
     /// Why the other replies are not all that was asked for.
     Partial(Cause),
+    #[serde(rename = "tested")]
     Tested(Tested),
     /// With one step for each recipient.
     Letter(Trail),
+    #[serde(rename = "entry")]
     Entry(Box<Entry>),
     /// One line of a list that the monitor keeps.
     Row(serde_json::Value),
     /// A password or token, which is told this once.
     Secret(String),
     /// The command named something that does not exist.
+    #[serde(rename = "mistaken")]
     Mistaken(Cause),
     Failed(Cause),
     Done,
@@ -178,6 +184,7 @@ pub struct Tested {
 /// How far a long command has come.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
+    #[serde(rename = "doing")]
     pub doing: String,
     pub done: u64,
     pub total: u64,
@@ -190,6 +197,7 @@ pub struct Verification {
     pub share: ShareId,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
+    #[serde(rename = "of")]
     pub of: Kind,
     /// How many of the producer's files or rows the subscription selects.
     pub compared: u64,
@@ -205,7 +213,7 @@ pub struct Verification {
     pub extra: Option<u64>,
     /// Some of those found.
     pub differences: Vec<Difference>,
-    #[serde(default)]
+    #[serde(rename = "checked", default)]
     pub checked: Checked,
     /// For people: what was left out, and what could not be compared.
     #[serde(flatten, with = "beside::Notes")]

@@ -19,7 +19,7 @@ pub struct Attendance {
     )]
     pub since: Option<DateTime<Utc>>,
     /// The `seq` of each file that it has taken, and has neither finished nor failed with.
-    #[serde(default)]
+    #[serde(rename = "working", default)]
     pub working: Vec<u64>,
 }
 

@@ -15,7 +15,7 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pulse {
     /// How soon the next one is due. A monitor leaves it out of those that it sends to itself.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "every_ms", default, skip_serializing_if = "Option::is_none")]
     pub every_ms: Option<u64>,
     /// The node's latest [`Health`] was sent at this time or later. A monitor that has an older one has missed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -92,6 +92,7 @@ pub struct Process {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareHealth {
     pub share: Name,
+    #[serde(rename = "of")]
     pub of: Kind,
     pub path: String,
     /// As in `status`.
@@ -110,17 +111,20 @@ pub struct ShareHealth {
 pub struct SubscriptionHealth {
     pub name: String,
     pub from: String,
+    #[serde(rename = "of")]
     pub of: Kind,
     /// As in `status`.
     pub state: String,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
+    #[serde(rename = "position")]
     pub position: u64,
     pub backlog: u64,
     pub lag_seconds: u64,
     pub retrying: u64,
     pub parked: u64,
     /// What the last comparison has left.
+    #[serde(rename = "different")]
     pub different: u64,
     pub filter: Filter,
     pub group: Option<Name>,

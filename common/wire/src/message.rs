@@ -53,45 +53,64 @@ pub enum Body {
     Head(Head),
     Receipts(Receipts),
     Progress(Progress),
+    #[serde(rename = "list")]
     List(List),
+    #[serde(rename = "page")]
     Page(Page),
+    #[serde(rename = "digest")]
     Digest(Digest),
+    #[serde(rename = "digests")]
     Digests(Digests),
+    #[serde(rename = "select")]
     Select(Select),
+    #[serde(rename = "extract")]
     Extract(Extract),
+    #[serde(rename = "read")]
     Read(Read),
     Packet(Packet),
     Letters(Letters),
+    #[serde(rename = "roll")]
     Roll(Roll),
     LetterReceipts(LetterReceipts),
     Trails(Trails),
     Summary(Summary),
+    #[serde(rename = "started")]
     Started(Started),
     /// The last message of the outbox that has been published.
     OutboxHead(Mark),
+    #[serde(rename = "resend")]
     Resend(Resend),
+    #[serde(rename = "resent")]
     Resent(Resent),
+    #[serde(rename = "pulse")]
     Pulse(Pulse),
     Health(Box<Health>),
     /// Has a node send its health again, though it has not changed. It is its own answer.
+    #[serde(rename = "refresh")]
     Refresh,
     Log(Log),
     Clock(Clock),
+    #[serde(rename = "order")]
     Order(Order),
+    #[serde(rename = "report")]
     Report(Report),
     Join(Join),
     Directory(SignedDirectory),
     /// Has a node register again.
+    #[serde(rename = "nudge")]
     Nudge,
     /// Tells a node that its messages are dropped, since the sender has had some of this later run of its.
+    #[serde(rename = "outrun")]
     Outrun {
         run: i64,
     },
     Register(Registration),
     Registered(Registered),
+    #[serde(rename = "search")]
     Search(Search),
     Catalogue(Catalogue),
     /// Asks a producer for a [`Self::ShareKey`].
+    #[serde(rename = "key")]
     Key {
         key_id: KeyId,
     },

@@ -139,6 +139,7 @@ impl Item {
 #[serde(from = "Vec<RawItem>")]
 #[schemars(with = "Vec<RawItem>")]
 pub struct Items {
+    #[serde(rename = "good")]
     pub good: Vec<Item>,
     pub rejected: Vec<Rejected>,
 }

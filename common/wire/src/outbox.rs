@@ -23,7 +23,7 @@ pub struct Numbering {
     #[serde(flatten)]
     pub mark: Mark,
     /// The epoch of the message before this one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "after", default, skip_serializing_if = "Option::is_none")]
     pub after: Option<Epoch>,
     #[serde(deserialize_with = "crate::time::required")]
     pub committed_at: DateTime<Utc>,
@@ -61,6 +61,7 @@ pub struct Started {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resend {
     /// The last message that the monitor has of each epoch, newest first. A restored node knows only the older epochs.
+    #[serde(rename = "has")]
     pub has: Vec<Mark>,
 }
 
@@ -75,10 +76,12 @@ pub struct Resent {
     /// Each is a whole message. They are read one by one, so that a bad one spoils no other.
     pub messages: Vec<Value>,
     /// How many of those up to `upto` are not among `messages`, since the node can no longer read them.
-    #[serde(default)]
+    #[serde(rename = "left_out", default)]
     pub left_out: u64,
     /// The mark to go on from.
+    #[serde(rename = "upto")]
     pub upto: Mark,
+    #[serde(rename = "more")]
     pub more: bool,
 }
 

@@ -63,7 +63,11 @@ pub struct Receipt {
     #[serde(flatten, with = "beside::OptionalReason")]
     pub reason: Option<Cause>,
     /// With `unchanged`: the destination does not show the change, since the subscription does not want it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        rename = "left_out",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub left_out: bool,
     /// It answers an offer of a file that this member has failed with already.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -167,6 +171,7 @@ impl fmt::Display for Outcome {
 pub struct Progress {
     pub share: Name,
     pub subscription: String,
+    #[serde(rename = "position")]
     pub position: Option<Position>,
     /// Files, or batches of rows, that are known of and not yet saved.
     pub backlog: u64,
@@ -182,9 +187,10 @@ pub struct Progress {
 /// The changes that a collector no longer needs, in its position's epoch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Collected {
+    #[serde(rename = "upto")]
     pub upto: u64,
     /// The exceptions, so that a few failing files do not keep all later ones held.
-    #[serde(default)]
+    #[serde(rename = "lacking", default)]
     pub lacking: BTreeSet<u64>,
 }
 

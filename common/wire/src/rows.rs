@@ -92,9 +92,10 @@ impl Rows {
 pub struct Touched {
     pub table: String,
     pub rows: u64,
+    #[serde(rename = "gone")]
     pub gone: u64,
     /// The shares that these changes passed on their way to this one.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "trail", default, skip_serializing_if = "Vec::is_empty")]
     pub trail: Vec<ShareId>,
 }
 
@@ -115,15 +116,21 @@ pub enum Want {
     /// Each table's columns and key.
     Tables,
     /// The batches that follow a mark, none of them beyond `upto`.
-    Changes { after: Mark, upto: Option<u64> },
+    Changes {
+        after: Mark,
+        #[serde(rename = "upto")]
+        upto: Option<u64>,
+    },
     /// A table's next rows. `from` is the `next` of the page before.
     Page { table: String, from: Option<String> },
     /// What these keys now have.
     Keys { table: String, keys: Vec<Value> },
     /// Digests of a table's next rows as `lens` maps them: a sum for each bucket, or each row of some buckets.
+    #[serde(rename = "sums")]
     Sums {
         table: String,
         from: Option<String>,
+        #[serde(rename = "lens")]
         lens: Value,
         buckets: Option<Vec<u16>>,
     },
@@ -133,6 +140,7 @@ pub enum Want {
 pub struct Extract {
     pub share: Name,
     /// Where the changes end. Anything else was read when the stream stood there.
+    #[serde(rename = "mark")]
     pub mark: Mark,
     /// The end of the journal.
     pub head: u64,
@@ -149,7 +157,7 @@ pub struct Extract {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
     /// It stands for `tables` if that is large, and is pulled as packets.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "parcel", default, skip_serializing_if = "Option::is_none")]
     pub parcel: Option<Parcel>,
     #[serde(skip)]
     #[schemars(!skip, with = "Option<Carried>")]

@@ -204,6 +204,7 @@ pub struct SubscriberStatus {
 pub struct SubscriptionStatus {
     pub name: String,
     pub from: String,
+    #[serde(rename = "of")]
     pub of: Kind,
     /// Its folder, or its database without the password.
     pub path: String,
@@ -214,6 +215,7 @@ pub struct SubscriptionStatus {
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
     /// The `seq` up to which it has been told everything.
+    #[serde(rename = "position")]
     pub position: u64,
     /// The highest `seq` that it has heard of.
     pub head: u64,
@@ -225,6 +227,7 @@ pub struct SubscriptionStatus {
     pub retrying: u64,
     pub parked: u64,
     /// What the last comparison has left.
+    #[serde(rename = "different")]
     pub different: u64,
     /// Files or rows saved since the subscription started.
     pub saved: u64,

@@ -55,10 +55,10 @@ pub struct BatchSummary {
     /// Those that are gone count too.
     pub rows: u64,
     /// How many of `rows` are gone.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(rename = "gone", default, skip_serializing_if = "is_zero")]
     pub gone: u64,
     /// On a relay: the shares that some of these rows have passed.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(rename = "passed", default, skip_serializing_if = "BTreeSet::is_empty")]
     pub passed: BTreeSet<ShareId>,
 }
 

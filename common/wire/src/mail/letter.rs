@@ -27,6 +27,7 @@ pub struct Letters {
 pub struct Roll {
     #[serde(flatten)]
     pub line: Line,
+    #[serde(rename = "mark")]
     pub mark: i64,
 }
 

@@ -16,10 +16,10 @@ pub struct LetterReceipts {
     pub mailbox: Address,
     pub items: Vec<LetterReceipt>,
     /// That of a roll call. All that came before it has been answered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "mark", default, skip_serializing_if = "Option::is_none")]
     pub mark: Option<i64>,
     /// With a mark: the letters of which it has some packets.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "lacking", default, skip_serializing_if = "Vec::is_empty")]
     pub lacking: Vec<Lacking>,
 }
 

@@ -69,6 +69,7 @@ pub enum Stage {
     /// With its sender.
     Waiting,
     /// The broker has it.
+    #[serde(rename = "posted")]
     Posted,
     /// No mailbox has the address, so it goes to the gateway.
     Forwarded,

@@ -123,6 +123,7 @@ impl Description {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Listing {
+    #[serde(rename = "of")]
     pub of: Kind,
     pub access: Access,
     #[serde(flatten)]
@@ -155,6 +156,7 @@ pub struct Search {
 pub struct Catalogue {
     /// In the order of their names.
     pub entries: Vec<Entry>,
+    #[serde(rename = "more")]
     pub more: bool,
 }
 

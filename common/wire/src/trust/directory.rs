@@ -54,17 +54,25 @@ impl Revision {
 pub struct Member {
     pub keys: PublicKeys,
     /// What was signed with these is stale, but no forgery.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "former_keys",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
     pub former_keys: Option<PublicKeys>,
     pub state: Membership,
     #[serde(deserialize_with = "crate::time::required")]
     pub joined_at: DateTime<Utc>,
     pub organisation: String,
     /// Oldest first. A restored monitor learns from them which organisation may see which of the node's records.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "handovers", default, skip_serializing_if = "Vec::is_empty")]
     pub handovers: Vec<Handover>,
     /// The shares for which its approval has ended. A restored monitor still takes its receipts for them.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(
+        rename = "former_shares",
+        default,
+        skip_serializing_if = "BTreeSet::is_empty"
+    )]
     pub former_shares: BTreeSet<ShareId>,
     /// Of its mailboxes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -82,6 +82,7 @@ pub struct Join {
 #[serde(default)]
 pub struct Registration {
     pub shares: BTreeMap<Name, Listing>,
+    #[serde(rename = "wants")]
     pub wants: Vec<Want>,
     /// The places into which the console may subscribe, and what each takes.
     pub offers: BTreeMap<Name, Kind>,
@@ -90,12 +91,13 @@ pub struct Registration {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mailboxes: Vec<MailboxRouting>,
     /// The version that it has.
+    #[serde(rename = "directory")]
     pub directory: i64,
     /// The run of the monitor that signed that version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub directory_run: Option<u32>,
     /// The directory itself, if the monitor has asked for it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "newer", skip_serializing_if = "Option::is_none")]
     pub newer: Option<SignedDirectory>,
 }
 
@@ -119,6 +121,7 @@ pub struct Want {
 #[serde(default)]
 pub struct Registered {
     /// It is left out until the monitor is sure to have the newest directory.
+    #[serde(rename = "standing")]
     pub standing: Option<Standing>,
     /// If the node's is older.
     pub directory: Option<SignedDirectory>,
@@ -134,7 +137,7 @@ pub struct Standing {
     /// The shares that it wants, and that their nodes no longer publish.
     pub withdrawn: BTreeSet<ShareId>,
     /// The addresses that it is not given, each with the node that has not joined and has a mailbox there.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(rename = "taken", skip_serializing_if = "BTreeMap::is_empty")]
     pub taken: BTreeMap<Address, Name>,
 }
 
@@ -147,6 +150,7 @@ pub struct Request {
     /// The owner's, for returning or revoking it.
     pub reason: String,
     /// The node's offer that it is saved into, if it was made in the console.
+    #[serde(rename = "place")]
     pub place: Option<Name>,
 }
 
