@@ -5,16 +5,16 @@ use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    schema::Shape,
-    section::Source,
-    setting::{Fault, Setting, text},
+    schema::ValueShape,
+    section::ConfigSource,
+    setting::{FromToml, ValueError, parse_text},
 };
 
 /// A number of bytes from `MIN` to `MAX`.
-pub(crate) struct Size<const MIN: u64, const MAX: u64>(pub(crate) u64);
+pub(crate) struct BoundedSize<const MIN: u64, const MAX: u64>(pub(crate) u64);
 
-impl<const MIN: u64, const MAX: u64> Setting for Size<MIN, MAX> {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl<const MIN: u64, const MAX: u64> FromToml for BoundedSize<MIN, MAX> {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let size = amount(value, |text| {
             Ok(text.parse().ok().map(|ByteSize(size)| size))
         })?;
@@ -34,16 +34,16 @@ impl<const MIN: u64, const MAX: u64> Setting for Size<MIN, MAX> {
             })
     }
 
-    fn shape() -> Shape {
-        Shape::Amount
+    fn shape() -> ValueShape {
+        ValueShape::Amount
     }
 }
 
 /// Bytes a second.
-pub(crate) struct Rate(pub(crate) u64);
+pub(crate) struct ByteRate(pub(crate) u64);
 
-impl Setting for Rate {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for ByteRate {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let rate = amount(value, |text| {
             let text = text
                 .strip_suffix("/s")
@@ -73,8 +73,8 @@ impl Setting for Rate {
         })?))
     }
 
-    fn shape() -> Shape {
-        Shape::Amount
+    fn shape() -> ValueShape {
+        ValueShape::Amount
     }
 }
 
@@ -82,9 +82,9 @@ impl Setting for Rate {
 fn amount(
     value: &DeValue,
     parse: impl FnOnce(&str) -> Result<Option<u64>, Cause>,
-) -> Result<Option<u64>, Fault> {
+) -> Result<Option<u64>, ValueError> {
     match value.as_integer() {
         Some(number) => Ok(u64::from_str_radix(number.as_str(), number.radix()).ok()),
-        None => text(value, |text| parse(text.trim())),
+        None => parse_text(value, |text| parse(text.trim())),
     }
 }

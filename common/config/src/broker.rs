@@ -7,8 +7,8 @@ use towpath_wire::{Cause, Name, cause};
 use url::Url;
 
 use crate::{
-    section::{Section, Source},
-    setting::{Fault, Setting, choices, text},
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, ValueError, choices, parse_text},
 };
 
 #[derive(Clone, PartialEq)]
@@ -61,7 +61,7 @@ impl Broker {
         let Self::Rabbit { urls, .. } = self else {
             return String::new();
         };
-        let unnamed = if self.logs_in_by_certificate() {
+        let default_login = if self.logs_in_by_certificate() {
             node.as_str()
         } else {
             "guest"
@@ -70,24 +70,27 @@ impl Broker {
             .first()
             .map(Url::username)
             .filter(|login| !login.is_empty())
-            .unwrap_or(unnamed);
+            .unwrap_or(default_login);
         percent_encoding::percent_decode_str(login)
             .decode_utf8_lossy()
             .into()
     }
 
-    pub(crate) fn read(top: &mut Section) -> Self {
-        let quorum = top.get("queue_type").is_some_and(|Quorum(quorum)| quorum);
-        Self::read_addresses(top, quorum)
+    pub(crate) fn read(root: &mut TomlSection) -> Self {
+        let quorum = root
+            .get("queue_type")
+            .is_some_and(|IsQuorum(quorum)| quorum);
+        Self::read_addresses(root, quorum)
     }
 
-    pub(crate) fn read_addresses(top: &mut Section, quorum: bool) -> Self {
-        let addresses: Option<Vec<Address>> = top.get("broker");
-        let certificate = BrokerCertificate::read(top);
-        let is_secure =
-            |Address(url): &Address| url.as_ref().is_some_and(|url| url.scheme() == "amqps");
+    pub(crate) fn read_addresses(root: &mut TomlSection, quorum: bool) -> Self {
+        let addresses: Option<Vec<BrokerAddress>> = root.get("broker");
+        let certificate = BrokerCertificate::read(root);
+        let is_secure = |BrokerAddress(url): &BrokerAddress| {
+            url.as_ref().is_some_and(|url| url.scheme() == "amqps")
+        };
         if certificate.is_some() && !addresses.iter().flatten().all(is_secure) {
-            top.refuse(
+            root.reject(
                 "broker_cert",
                 cause!(
                     "config-certificate-needs-tls",
@@ -96,14 +99,14 @@ impl Broker {
             );
         }
         match addresses.as_deref() {
-            None | Some([Address(None)]) => Self::Embedded,
+            None | Some([BrokerAddress(None)]) => Self::Embedded,
             Some(addresses) => {
                 let urls: Vec<Url> = addresses
                     .iter()
-                    .filter_map(|Address(url)| url.clone())
+                    .filter_map(|BrokerAddress(url)| url.clone())
                     .collect();
                 if urls.is_empty() || urls.len() < addresses.len() {
-                    top.refuse(
+                    root.reject(
                         "broker",
                         cause!(
                             "config-broker-list",
@@ -122,7 +125,7 @@ impl Broker {
 }
 
 impl BrokerCertificate {
-    fn read(section: &mut Section) -> Option<Self> {
+    fn read(section: &mut TomlSection) -> Option<Self> {
         let chain = section.get("broker_cert");
         let key = section.get("broker_key");
         section.needs("broker_cert", "broker");
@@ -147,11 +150,11 @@ impl fmt::Debug for Broker {
 }
 
 /// `None` is the embedded bus.
-struct Address(Option<Url>);
+struct BrokerAddress(Option<Url>);
 
-impl Setting for Address {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        fn form() -> Cause {
+impl FromToml for BrokerAddress {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        fn expected_format() -> Cause {
             cause!(
                 "config-broker-url",
                 "write amqp://user:password@host:5672/%2f, the same with amqps://, or embedded; \
@@ -160,24 +163,24 @@ impl Setting for Address {
             )
         }
 
-        text(value, |text| {
+        parse_text(value, |text| {
             if text.trim().eq_ignore_ascii_case("embedded") {
                 return Ok(Self(None));
             }
-            let url = Url::parse(text).map_err(|_| form())?;
+            let url = Url::parse(text).map_err(|_| expected_format())?;
             // An @ after the host means that a sign in the password ended the login early.
             let cut_short = url[url::Position::BeforePath..].contains('@');
             let valid = matches!(url.scheme(), "amqp" | "amqps") && url.has_host() && !cut_short;
             if valid {
                 Ok(Self(Some(url)))
             } else {
-                Err(form())
+                Err(expected_format())
             }
         })
     }
 }
 
 #[derive(Clone, Copy)]
-struct Quorum(bool);
+struct IsQuorum(bool);
 
-choices!(Quorum: "classic" => Self(false), "quorum" => Self(true));
+choices!(IsQuorum: "classic" => Self(false), "quorum" => Self(true));

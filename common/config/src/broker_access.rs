@@ -4,7 +4,7 @@ use towpath_wire::{Exchange, SharePattern};
 
 use crate::Config;
 
-pub struct BrokerAccess {
+pub struct BrokerPermissions {
     /// What it may make and delete.
     pub queues: String,
     /// What it may bind, read and publish to.
@@ -26,7 +26,7 @@ fn any_of(patterns: impl IntoIterator<Item = String>) -> String {
 }
 
 impl Config {
-    pub fn broker_access(&self) -> BrokerAccess {
+    pub fn broker_access(&self) -> BrokerPermissions {
         let (node, is_monitor) = (&self.node, self.monitor.is_some());
         let words = |from: &SharePattern, any| from.words(any).map(str::to_owned);
         let mut queues =
@@ -85,7 +85,7 @@ impl Config {
 
         let own = |is_used: bool| any_of(is_used.then(|| format!("{node}~")));
         let exchanges = Exchange::ALL.map(|exchange| exchange.name().to_owned());
-        BrokerAccess {
+        BrokerPermissions {
             usable: any_of(queues.iter().cloned().chain(exchanges)),
             queues: any_of(queues),
             topics: [

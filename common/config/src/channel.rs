@@ -9,10 +9,13 @@ use url::Url;
 
 use crate::{
     Language, Secret,
-    schema::Shape,
-    secret::Link,
-    section::{Section, Source},
-    setting::{Fault, Interval, Number, Setting, choice, choices, duration, text},
+    schema::ValueShape,
+    secret::SecretUrl,
+    section::{ConfigSource, TomlSection},
+    setting::{
+        BoundedNumber, FromToml, Interval, ValueError, choices, parse_choice, parse_duration,
+        parse_text,
+    },
 };
 
 /// The channel that every monitor has: its open consoles.
@@ -74,9 +77,9 @@ impl fmt::Display for ChannelName {
     }
 }
 
-impl Setting for ChannelName {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, str::parse)
+impl FromToml for ChannelName {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, str::parse)
     }
 }
 
@@ -186,7 +189,7 @@ impl Address {
     }
 }
 
-type Reader = fn(&mut Section) -> Option<Provider>;
+type ProviderReader = fn(&mut TomlSection) -> Option<Provider>;
 
 impl Provider {
     pub const KINDS: [&str; 7] = [
@@ -199,22 +202,25 @@ impl Provider {
         "webhook",
     ];
 
-    const READERS: [Reader; 7] = [
+    const READERS: [ProviderReader; 7] = [
         |section| {
             section
                 .require(
                     "url",
                     cause!("config-give-robot-url", "copy the robot's webhook address"),
                 )
-                .map(|Link(url)| Self::WecomRobot { url })
+                .map(|SecretUrl(url)| Self::WecomRobot { url })
         },
         |section| {
-            let (api, secret) = (api(section, "https://qyapi.weixin.qq.com"), secret(section));
+            let (api, secret) = (
+                read_api_url(section, "https://qyapi.weixin.qq.com"),
+                read_secret(section),
+            );
             let corp_id = section.require(
                 "corp_id",
                 cause!("config-give-corp-id", "give the company's id"),
             );
-            let Number::<1, { u32::MAX }>(agent_id) = section.require(
+            let BoundedNumber::<1, { u32::MAX }>(agent_id) = section.require(
                 "agent_id",
                 cause!("config-give-agent-id", "give the application's id"),
             )?;
@@ -226,13 +232,16 @@ impl Provider {
             })
         },
         |section| {
-            let (api, secret) = (api(section, "https://api.weixin.qq.com"), secret(section));
+            let (api, secret) = (
+                read_api_url(section, "https://api.weixin.qq.com"),
+                read_secret(section),
+            );
             let (app_id, template) = (
                 section.require(
                     "app_id",
                     cause!("config-give-app-id", "give the account's AppID"),
                 ),
-                template(section),
+                read_template(section),
             );
             Some(Self::WechatOfficial {
                 api: api?,
@@ -243,15 +252,15 @@ impl Provider {
         },
         |section| {
             let (api, secret) = (
-                api(section, "https://dysmsapi.aliyuncs.com"),
-                secret(section),
+                read_api_url(section, "https://dysmsapi.aliyuncs.com"),
+                read_secret(section),
             );
             let (key_id, template) = (
                 section.require(
                     "key_id",
                     cause!("config-give-key-id", "give the AccessKey ID"),
                 ),
-                template(section),
+                read_template(section),
             );
             let sign_name = section.require(
                 "sign_name",
@@ -266,7 +275,10 @@ impl Provider {
             })
         },
         |section| {
-            let (api, secret) = (api(section, "https://api.twilio.com"), secret(section));
+            let (api, secret) = (
+                read_api_url(section, "https://api.twilio.com"),
+                read_secret(section),
+            );
             let account = section.require(
                 "account",
                 cause!("config-give-account", "give the account's SID"),
@@ -297,7 +309,7 @@ impl Provider {
                     "url",
                     cause!("config-give-webhook-url", "give the address to post to"),
                 )
-                .map(|Link(url)| Self::Webhook { url, secret })
+                .map(|SecretUrl(url)| Self::Webhook { url, secret })
         },
     ];
 
@@ -326,13 +338,15 @@ impl Provider {
     }
 }
 
-fn api(section: &mut Section, usual: &str) -> Option<Url> {
+fn read_api_url(section: &mut TomlSection, default: &str) -> Option<Url> {
     section
         .get("url")
-        .map_or(usual.parse().ok(), |Link(url)| url.reveal().parse().ok())
+        .map_or(default.parse().ok(), |SecretUrl(url)| {
+            url.reveal().parse().ok()
+        })
 }
 
-fn secret(section: &mut Section) -> Option<Secret> {
+fn read_secret(section: &mut TomlSection) -> Option<Secret> {
     section.require(
         "secret",
         cause!(
@@ -343,15 +357,15 @@ fn secret(section: &mut Section) -> Option<Secret> {
     )
 }
 
-fn template(section: &mut Section) -> Option<Template> {
-    let fields = section.named("fields", |section, name| section.get(name));
+fn read_template(section: &mut TomlSection) -> Option<Template> {
+    let fields = section.read_named("fields", |section, name| section.get(name));
     if !section.has("fields") {
         let advice = cause!(
             "config-give-template-fields",
             "say what goes into the template, as in {example}",
             example = "{ host = \"node\", msg = \"text\" }"
         );
-        section.refuse_missing("fields", advice);
+        section.reject_missing("fields", advice);
     }
     Some(Template {
         id: section.require(
@@ -367,7 +381,7 @@ impl Channel {
         self.provider.address().is_none() || !self.to.is_empty()
     }
 
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let name: Option<ChannelName> = section.require(
             "name",
             cause!(
@@ -379,7 +393,7 @@ impl Channel {
             .as_ref()
             .is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB))
         {
-            section.refuse(
+            section.reject(
                 "name",
                 cause!(
                     "config-channel-named-web",
@@ -387,7 +401,7 @@ impl Channel {
                 ),
             );
         }
-        let Some(Kind(read)) = section.require(
+        let Some(ProviderKind(read)) = section.require(
             "kind",
             cause!(
                 "config-choose",
@@ -395,7 +409,7 @@ impl Channel {
                 choices = Provider::KINDS.join(", ")
             ),
         ) else {
-            section.overlook_the_rest();
+            section.ignore_remaining_keys();
             return None;
         };
         let provider = read(section);
@@ -407,10 +421,10 @@ impl Channel {
         );
         let size = section
             .get("size")
-            .map(|Number::<6, 1_000_000>(size)| size as usize);
+            .map(|BoundedNumber::<6, 1_000_000>(size)| size as usize);
         let timeout = section.get("timeout").map(|Interval(timeout)| timeout);
         if fallback.is_some() && fallback == name {
-            section.refuse(
+            section.reject(
                 "fallback",
                 cause!(
                     "config-own-fallback",
@@ -430,10 +444,10 @@ impl Channel {
             .iter()
             .map(check)
             .collect::<Result<_, _>>()
-            .map_err(|why| section.refuse("to", why))
+            .map_err(|why| section.reject("to", why))
             .ok()?;
         // The modem's daemon looks at its outbox only twice a minute.
-        let usual = Duration::from_secs(if matches!(provider, Provider::Gammu { .. }) {
+        let default = Duration::from_secs(if matches!(provider, Provider::Gammu { .. }) {
             120
         } else {
             30
@@ -446,18 +460,18 @@ impl Channel {
             rate,
             size,
             fallback,
-            timeout: timeout.unwrap_or(usual),
+            timeout: timeout.unwrap_or(default),
         })
     }
 
-    pub(crate) fn read_all(top: &mut Section) -> Vec<Self> {
-        let channels = top.each("channel", Self::read);
-        let is_whole = channels.len() == top.count("channel");
-        for (channel, section) in channels.iter().filter(|_| is_whole && !top.has("monitor")) {
+    pub(crate) fn read_all(root: &mut TomlSection) -> Vec<Self> {
+        let channels = root.read_each("channel", Self::read);
+        let is_whole = channels.len() == root.count("channel");
+        for (channel, section) in channels.iter().filter(|_| is_whole && !root.has("monitor")) {
             let is_known =
                 |name: &&ChannelName| channels.iter().any(|(other, _)| other.name == **name);
             if let Some(name) = channel.fallback.as_ref().filter(|name| !is_known(name)) {
-                section.refuse(
+                section.reject(
                     "fallback",
                     cause!(
                         "config-unknown-fallback",
@@ -467,41 +481,41 @@ impl Channel {
                 );
             }
         }
-        crate::section::distinct(channels, "name", |channel| channel.name.to_string())
+        crate::section::reject_duplicates(channels, "name", |channel| channel.name.to_string())
     }
 }
 
-struct Kind(Reader);
+struct ProviderKind(ProviderReader);
 
-impl Setting for Kind {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(
+impl FromToml for ProviderKind {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_choice(
             value,
             &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS)),
         )
         .map(Self)
     }
 
-    fn shape() -> Shape {
-        Shape::Word(Provider::KINDS.into())
+    fn shape() -> ValueShape {
+        ValueShape::Word(Provider::KINDS.into())
     }
 }
 
 choices!(Part: "level" => Self::Level, "node" => Self::Node, "text" => Self::Text, "count" => Self::Count, "time" => Self::Time);
 
-impl Setting for Quota {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for Quota {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let parse = |text: &str| {
             let (pages, per) = text.split_once('/')?;
-            let per = duration(per)
-                .or_else(|_| duration(&format!("1{}", per.trim())))
+            let per = parse_duration(per)
+                .or_else(|_| parse_duration(&format!("1{}", per.trim())))
                 .ok()?;
             let pages = pages.trim().parse().ok().filter(|&pages| pages > 0)?;
             (1..=86_400)
                 .contains(&per.as_secs())
                 .then_some(Self { pages, per })
         };
-        text(value, |text| {
+        parse_text(value, |text| {
             parse(text).ok_or_else(|| {
                 cause!(
                     "config-quota",

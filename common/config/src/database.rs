@@ -7,13 +7,13 @@ use towpath_wire::{Cause, cause};
 use url::Url;
 
 use crate::{
-    database_options::{self, Surroundings},
+    database_options::{self, UrlContext},
     real_path,
-    section::Source,
-    setting::{Fault, Setting, text},
+    section::ConfigSource,
+    setting::{FromToml, ValueError, parse_text},
 };
 
-fn form() -> Cause {
+fn server_url_format() -> Cause {
     cause!(
         "config-database-url",
         "write postgres://user:password@host/name, the same with mysql://, sqlite://path, or odbc:DSN=name; \
@@ -22,7 +22,7 @@ fn form() -> Cause {
     )
 }
 
-fn odbc_form() -> Cause {
+fn odbc_url_format() -> Cause {
     cause!(
         "config-odbc-url",
         "write odbc: and a connection string with a DSN or a Driver, as in odbc:DSN=branch;UID=towpath;PWD={example}",
@@ -33,7 +33,7 @@ fn odbc_form() -> Cause {
 /// It prints without its password.
 #[derive(Clone, PartialEq)]
 pub struct DatabaseUrl {
-    whole: String,
+    with_password: String,
     masked: String,
     place: String,
 }
@@ -41,7 +41,7 @@ pub struct DatabaseUrl {
 impl DatabaseUrl {
     /// As the driver takes it: a server's options are in sqlx's spelling, with the config's `ca_file` among them.
     pub fn with_password(&self) -> &str {
-        &self.whole
+        &self.with_password
     }
 
     /// The same for every login to it.
@@ -58,7 +58,7 @@ impl DatabaseUrl {
         let masked = format!("sqlite://{}", file.display());
         let place = format!("sqlite://{}", real_path(file).display());
         Self {
-            whole: masked.replace('%', "%25").replace('?', "%3F"),
+            with_password: masked.replace('%', "%25").replace('?', "%3F"),
             masked,
             place,
         }
@@ -95,7 +95,7 @@ impl DatabaseUrl {
             .iter()
             .any(|(key, _)| key == "DSN" || key == "DRIVER")
             .then(|| Self {
-                whole: format!("odbc:{}", settings.trim()),
+                with_password: format!("odbc:{}", settings.trim()),
                 masked: spelt(&[&place[..], &["UID"]].concat()),
                 place: spelt(&place),
             })
@@ -109,16 +109,16 @@ impl DatabaseUrl {
     }
 
     fn of_server(text: &str, folder: &Path, ca_file: Option<&Path>) -> Result<Self, Cause> {
-        let mut url = Url::parse(text).map_err(|_| form())?;
-        let scheme = engine_of(url.scheme()).ok_or_else(form)?;
+        let mut url = Url::parse(text).map_err(|_| server_url_format())?;
+        let scheme = engine_of(url.scheme()).ok_or_else(server_url_format)?;
         // An @ after the host means that a sign in the password ended the login early.
         if url[url::Position::BeforePath..].contains('@') {
-            return Err(form());
+            return Err(server_url_format());
         }
         let variable = |name: &str| std::env::var(name).ok();
         database_options::translate(
             &mut url,
-            &Surroundings {
+            &UrlContext {
                 folder,
                 ca_file,
                 variable: &variable,
@@ -131,13 +131,13 @@ impl DatabaseUrl {
             format!("{}@", url.username())
         };
         Ok(Self {
-            whole: url.to_string(),
+            with_password: url.to_string(),
             masked: format!("{scheme}://{user}{place}"),
             place: format!("{scheme}://{place}"),
         })
     }
 
-    fn of_sqlite(path: &str, source: &Source) -> Result<Self, Cause> {
+    fn of_sqlite(path: &str, source: &ConfigSource) -> Result<Self, Cause> {
         match path.strip_prefix("//").unwrap_or(path) {
             "" | ":memory:" => Err(cause!(
                 "config-sqlite-file",
@@ -168,14 +168,14 @@ fn engine_of(scheme: &str) -> Option<&'static str> {
     }
 }
 
-impl Setting for DatabaseUrl {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        text(value, |text| match text.trim().split_once(':') {
+impl FromToml for DatabaseUrl {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| match text.trim().split_once(':') {
             Some((scheme, path)) if scheme.eq_ignore_ascii_case("sqlite") => {
                 Self::of_sqlite(path, source)
             }
             Some((scheme, settings)) if scheme.eq_ignore_ascii_case("odbc") => {
-                Self::of_odbc(settings).ok_or_else(odbc_form)
+                Self::of_odbc(settings).ok_or_else(odbc_url_format)
             }
             _ => Self::of_server(
                 text.trim(),

@@ -3,13 +3,13 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use towpath_wire::cause;
 
-use crate::setting::Fault;
+use crate::setting::ValueError;
 
 /// Fills in every variable. `$${` stands for `${` itself.
 pub(crate) fn expand(
     written: &str,
     lookup: impl Fn(&str) -> Option<String>,
-) -> Result<String, Fault> {
+) -> Result<String, ValueError> {
     let (mut text, mut rest) = (String::new(), written);
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -33,15 +33,15 @@ pub(crate) fn expand(
             )
             .into());
         }
-        let unset = || Fault {
+        let is_unset_variable = || ValueError {
             why: cause!(
                 "config-variable-unset",
                 "the environment variable {name} is not set",
                 name
             ),
-            unset: true,
+            is_unset_variable: true,
         };
-        let value = lookup(name).ok_or_else(unset)?;
+        let value = lookup(name).ok_or_else(is_unset_variable)?;
         text.push_str(before);
         // A password is whatever its owner chose, and must not change the meaning of its URL.
         if text
@@ -79,7 +79,7 @@ mod tests {
         ];
         for (written, expected) in cases {
             let got = expand(written, |name| (name == "A").then(|| "p/w#1@%".into()))
-                .map_err(|fault| fault.why);
+                .map_err(|error| error.why);
             assert_eq!(
                 got.as_deref().map_err(towpath_wire::Cause::as_str),
                 expected,

@@ -8,20 +8,20 @@ use std::{
 
 use towpath_wire::cause;
 
-const LARGEST: usize = 16 << 20;
+const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// For a config or mapping file, a route table, and the files that a config names for their settings.
 pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if File::open(file)?
-        .take(LARGEST as u64 + 1)
+        .take(MAX_FILE_BYTES as u64 + 1)
         .read_to_end(&mut bytes)?
-        > LARGEST
+        > MAX_FILE_BYTES
     {
         let why = cause!(
             "config-file-too-large",
             "it has over {limit} MiB, which is the limit; check that it is the right file",
-            limit = LARGEST >> 20
+            limit = MAX_FILE_BYTES >> 20
         );
         return Err(io::Error::new(ErrorKind::FileTooLarge, why));
     }

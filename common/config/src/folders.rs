@@ -8,20 +8,20 @@ use std::{
 
 use towpath_wire::{Name, ShareId, cause};
 
-use crate::{Config, Destination, Mailbox, Share, Subscription, real_path, section::Section};
+use crate::{Config, Destination, Mailbox, Share, Subscription, real_path, section::TomlSection};
 
 pub(crate) fn check(
     node: Option<&Name>,
     state_dir: &Path,
-    shares: &[(Share, Section)],
-    subscriptions: &[(Subscription, Section)],
+    shares: &[(Share, TomlSection)],
+    subscriptions: &[(Subscription, TomlSection)],
 ) {
     let state_dir = real_path(state_dir);
     for (_, section) in shares
         .iter()
         .filter(|(share, _)| state_dir.starts_with(real_path(&share.path)))
     {
-        section.refuse(
+        section.reject(
             "path",
             cause!(
                 "config-share-holds-state",
@@ -33,7 +33,7 @@ pub(crate) fn check(
         .iter()
         .filter(|(share, _)| inside(&real_path(&share.path), &state_dir))
     {
-        section.refuse(
+        section.reject(
             "path",
             cause!(
                 "config-inside-state",
@@ -48,7 +48,7 @@ pub(crate) fn check(
     for (from, into, section) in &subscriptions {
         let base = real_path(&into.base());
         if base.starts_with(&state_dir) {
-            section.refuse(
+            section.reject(
                 "path",
                 cause!(
                     "config-inside-state",
@@ -56,7 +56,7 @@ pub(crate) fn check(
                 ),
             );
         } else if state_dir.starts_with(&base) && from.exact().is_some() {
-            section.refuse(
+            section.reject(
                 "path",
                 cause!(
                     "config-destination-holds-state",
@@ -100,13 +100,16 @@ pub(crate) fn check(
                 "leads back into the share {share} that it follows; choose a folder apart from it",
                 share = share.name
             );
-            section.refuse("path", why);
+            section.reject("path", why);
         }
     }
 }
 
 /// What the console has a node save must not be passed on unasked.
-pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription, Section)]) {
+pub(crate) fn check_offers(
+    shares: &[(Share, TomlSection)],
+    offers: &[(Subscription, TomlSection)],
+) {
     let shared = Vec::from_iter(
         shares
             .iter()
@@ -118,7 +121,7 @@ pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription,
         };
         let overlaps = |shared: &Path| shared.starts_with(&folder) || folder.starts_with(shared);
         if let Some((share, _)) = shared.iter().find(|(_, shared)| overlaps(shared)) {
-            section.refuse(
+            section.reject(
                 "path",
                 cause!(
                     "config-offer-overlaps",
@@ -130,7 +133,7 @@ pub(crate) fn check_offers(shares: &[(Share, Section)], offers: &[(Subscription,
     }
 }
 
-pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]) {
+pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, TomlSection)]) {
     let state_dir = real_path(state_dir);
     let mut earlier = BTreeSet::<PathBuf>::new();
     for (mailbox, section) in mailboxes {
@@ -149,7 +152,7 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
                     .is_some_and(|next| next.starts_with(tray))
         };
         if meets(&state_dir) {
-            section.refuse(
+            section.reject(
                 "path",
                 cause!(
                     "config-mailbox-overlaps-state",
@@ -157,7 +160,7 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
                 ),
             );
         } else if trays.iter().any(meets_earlier) {
-            section.refuse(
+            section.reject(
                 "path",
                 cause!(
                     "config-mailboxes-overlap",
@@ -170,9 +173,9 @@ pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, Section)]
 }
 
 /// Notes which shares pass on what which subscriptions save.
-pub(crate) fn find_relays(
-    shares: &mut [(Share, Section)],
-    subscriptions: &mut [(Subscription, Section)],
+pub(crate) fn find_folder_relays(
+    shares: &mut [(Share, TomlSection)],
+    subscriptions: &mut [(Subscription, TomlSection)],
 ) {
     let folders = Vec::from_iter(shares.iter().map(|(share, _)| real_path(&share.path)));
     for (subscription, _) in subscriptions {

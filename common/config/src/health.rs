@@ -7,10 +7,10 @@ use towpath_wire::{Cause, cause};
 
 use crate::{
     Channel, ChannelName,
-    pattern::LIST_SIGNS,
-    schema::Shape,
-    section::{Section, Source},
-    setting::{Fault, Interval, Setting},
+    pattern::LIST_SEPARATORS,
+    schema::ValueShape,
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, Interval, ValueError},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,48 +31,48 @@ pub struct Watched {
     pub command: Option<String>,
 }
 
-const MOST_PROCESSES: usize = 200;
+const MAX_PROCESSES: usize = 200;
 
 impl Health {
-    pub(crate) fn read(top: &mut Section, channels: &[Channel]) -> Self {
+    pub(crate) fn read(root: &mut TomlSection, channels: &[Channel]) -> Self {
         // A monitor has a rule for its broker, and would page twice.
         let all = channels
             .iter()
-            .filter(|channel| channel.reaches_somebody() && !top.has("monitor"));
-        let usual = Self {
+            .filter(|channel| channel.reaches_somebody() && !root.has("monitor"));
+        let default = Self {
             every: Duration::from_secs(300),
             processes: Vec::new(),
             probe_every: Duration::from_secs(15),
             page_after: Duration::from_secs(120),
             notify: all.map(|channel| channel.name.clone()).collect(),
         };
-        let read = top.within("health", |section| {
+        let read = root.read_within("health", |section| {
             let every = section
                 .get("every")
-                .map_or(usual.every, |Interval(every)| every);
+                .map_or(default.every, |Interval(every)| every);
             let health = Self {
                 every,
                 processes: section.get("processes").unwrap_or_default(),
                 probe_every: section
                     .get("probe_every")
-                    .map_or(every.min(usual.probe_every), |Interval(p)| p),
-                page_after: section.get("page_after").unwrap_or(usual.page_after),
-                notify: section.get("notify").unwrap_or(usual.notify.clone()),
+                    .map_or(every.min(default.probe_every), |Interval(p)| p),
+                page_after: section.get("page_after").unwrap_or(default.page_after),
+                notify: section.get("notify").unwrap_or(default.notify.clone()),
             };
             health.check(section, channels);
             health
         });
-        read.unwrap_or(usual)
+        read.unwrap_or(default)
     }
 
-    fn check(&self, section: &Section, channels: &[Channel]) {
+    fn check(&self, section: &TomlSection, channels: &[Channel]) {
         let mut names = HashSet::new();
         if let Some(twice) = self
             .processes
             .iter()
             .find(|process| !names.insert(&process.name))
         {
-            section.refuse(
+            section.reject(
                 "processes",
                 cause!(
                     "config-process-twice",
@@ -81,7 +81,8 @@ impl Health {
                 ),
             );
         }
-        let is_no_name = |name: &str| name.contains(LIST_SIGNS) || name.contains(['*', '?', '\\']);
+        let is_no_name =
+            |name: &str| name.contains(LIST_SEPARATORS) || name.contains(['*', '?', '\\']);
         if let Some(process) = self
             .processes
             .iter()
@@ -91,25 +92,25 @@ impl Health {
                 "config-not-one-program",
                 "is not one program's name; list each in full, or give part of its command line as `command`"
             );
-            section.refuse(
+            section.reject(
                 "processes",
                 Cause::joined(" ", [format!("{:?}", process.name).into(), why]),
             );
         }
-        if self.processes.len() > MOST_PROCESSES {
-            section.refuse(
+        if self.processes.len() > MAX_PROCESSES {
+            section.reject(
                 "processes",
                 cause!(
                     "config-too-many-processes",
                     "the limit is {limit} names",
-                    limit = MOST_PROCESSES
+                    limit = MAX_PROCESSES
                 ),
             );
         }
         for name in &self.notify {
             match channels.iter().find(|channel| channel.name == *name) {
                 Some(channel) if channel.reaches_somebody() => {}
-                Some(_) => section.refuse(
+                Some(_) => section.reject(
                     "notify",
                     cause!(
                         "config-channel-reaches-nobody",
@@ -117,7 +118,7 @@ impl Health {
                         name
                     ),
                 ),
-                None => section.refuse(
+                None => section.reject(
                     "notify",
                     cause!(
                         "config-unknown-channel",
@@ -130,9 +131,9 @@ impl Health {
     }
 }
 
-impl Setting for Watched {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        fn form() -> Cause {
+impl FromToml for Watched {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        fn expected_format() -> Cause {
             cause!(
                 "config-process",
                 "write a program's name, or {example}",
@@ -141,8 +142,8 @@ impl Setting for Watched {
         }
 
         let word = |value: &DeValue| match String::read(value, source)?.trim() {
-            text if (1..=200).contains(&text.len()) => Ok::<_, Fault>(text.to_owned()),
-            _ => Err(form().into()),
+            text if (1..=200).contains(&text.len()) => Ok::<_, ValueError>(text.to_owned()),
+            _ => Err(expected_format().into()),
         };
         match value
             .as_table()
@@ -156,11 +157,11 @@ impl Setting for Watched {
                 name: word(name.get_ref())?,
                 command: Some(word(command.get_ref())?),
             }),
-            Some(_) => Err(form().into()),
+            Some(_) => Err(expected_format().into()),
         }
     }
 
-    fn shape() -> Shape {
-        Shape::TextOrTable(&["name", "command"])
+    fn shape() -> ValueShape {
+        ValueShape::TextOrTable(&["name", "command"])
     }
 }

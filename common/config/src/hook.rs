@@ -8,7 +8,7 @@ use std::{
 
 use towpath_wire::cause;
 
-use crate::section::Section;
+use crate::section::TomlSection;
 
 #[derive(Clone, PartialEq)]
 pub struct Hook {
@@ -21,7 +21,7 @@ pub struct Hook {
 }
 
 impl Hook {
-    pub(crate) const SLOT: &str = "{path}";
+    pub(crate) const PATH_PLACEHOLDER: &str = "{path}";
 
     /// Its arguments as they are written.
     pub fn words(&self) -> &[String] {
@@ -30,11 +30,15 @@ impl Hook {
 
     /// The file's path takes the place of `{path}`, or else comes last.
     pub fn arguments(&self, file: &Path) -> Vec<OsString> {
-        let last = (!self.arguments.iter().any(|word| word == Self::SLOT)).then_some(Self::SLOT);
+        let last = (!self
+            .arguments
+            .iter()
+            .any(|word| word == Self::PATH_PLACEHOLDER))
+        .then_some(Self::PATH_PLACEHOLDER);
         let words = self.arguments.iter().map(String::as_str).chain(last);
         words
             .map(|word| {
-                if word == Self::SLOT {
+                if word == Self::PATH_PLACEHOLDER {
                     file.into()
                 } else {
                     word.into()
@@ -43,12 +47,12 @@ impl Hook {
             .collect()
     }
 
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let timeout = section
             .get("on_saved_timeout")
             .unwrap_or(Duration::from_secs(60));
         if timeout.is_zero() {
-            section.refuse(
+            section.reject(
                 "on_saved_timeout",
                 cause!(
                     "config-hook-timeout",
@@ -61,7 +65,7 @@ impl Hook {
     }
 
     pub(crate) fn read_program(
-        section: &mut Section,
+        section: &mut TomlSection,
         key: &'static str,
         timeout: Duration,
     ) -> Option<Self> {
@@ -92,8 +96,8 @@ impl Hook {
             )
         } else if words
             .iter()
-            .any(|word| word.contains(Self::SLOT) && word != Self::SLOT)
-            || program == Self::SLOT
+            .any(|word| word.contains(Self::PATH_PLACEHOLDER) && word != Self::PATH_PLACEHOLDER)
+            || program == Self::PATH_PLACEHOLDER
         {
             // Inside a script, a file's name could become a command.
             cause!(
@@ -101,7 +105,7 @@ impl Hook {
                 "{placeholder} must be an argument of its own; for a shell, write ['sh', '-c', 'gzip \"$1\"', 'sh']",
                 placeholder = "{path}"
             )
-        } else if arguments.iter().any(|word| is_unknown_slot(word)) {
+        } else if arguments.iter().any(|word| is_unknown_placeholder(word)) {
             cause!(
                 "config-unknown-placeholder",
                 "the only placeholder is {placeholder}; the other facts about a file are in the program's environment",
@@ -122,20 +126,20 @@ impl Hook {
                 timeout,
             });
         };
-        section.refuse(key, why);
+        section.reject(key, why);
         None
     }
 }
 
 /// Other words in braces may be a script, as `{print}` is for awk.
-fn is_unknown_slot(word: &str) -> bool {
+fn is_unknown_placeholder(word: &str) -> bool {
     let names = [
         "", "path", "file", "filename", "name", "dir", "folder", "source", "share",
     ];
     let inside = word
         .strip_prefix('{')
         .and_then(|rest| rest.strip_suffix('}'));
-    word != Hook::SLOT
+    word != Hook::PATH_PLACEHOLDER
         && inside.is_some_and(|inside| names.contains(&inside.trim().to_lowercase().as_str()))
 }
 

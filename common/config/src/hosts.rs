@@ -8,8 +8,8 @@ use towpath_wire::{Cause, cause};
 use url::Host;
 
 use crate::{
-    section::Source,
-    setting::{Fault, Setting, text},
+    section::ConfigSource,
+    setting::{FromToml, ValueError, parse_text},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -19,9 +19,9 @@ pub enum AllowedHost {
     Network(IpNet),
 }
 
-impl Setting for AllowedHost {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        fn form() -> Cause {
+impl FromToml for AllowedHost {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        fn expected_format() -> Cause {
             cause!(
                 "config-host",
                 "write a host's name, an address or a network, without a scheme or port, \
@@ -29,7 +29,7 @@ impl Setting for AllowedHost {
             )
         }
 
-        text(value, |text| {
+        parse_text(value, |text| {
             let text = text.trim();
             if let Ok(network) = text
                 .parse::<IpNet>()
@@ -46,7 +46,7 @@ impl Setting for AllowedHost {
                     Ok(Self::Name(name.trim_end_matches('.').into()))
                 }
                 Ok(Host::Ipv6(address)) => Ok(Self::Network(IpAddr::from(address).into())),
-                _ => Err(form()),
+                _ => Err(expected_format()),
             }
         })
     }

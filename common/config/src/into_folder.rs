@@ -8,9 +8,12 @@ use towpath_wire::{Name, Selector, ShareId, SharePattern, cause};
 use crate::{
     AllowedHost, Hook, Mode,
     path::PathTemplate,
-    pattern::selector,
-    section::{Section, Source},
-    setting::{Every, Fault, Number, Setting, choice, choices, duration, text},
+    pattern::read_selector,
+    section::{ConfigSource, TomlSection},
+    setting::{
+        BoundedNumber, FromToml, IntervalOrNever, ValueError, choices, parse_choice,
+        parse_duration, parse_text,
+    },
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -112,7 +115,7 @@ impl IntoFolder {
     }
 
     pub(crate) fn read(
-        section: &mut Section,
+        section: &mut TomlSection,
         from: Option<&SharePattern>,
         mode: Mode,
         topics: Vec<String>,
@@ -125,24 +128,24 @@ impl IntoFolder {
             .require("path", advice)
             .map(|PathTemplate(path)| path);
         if let Some((from, path)) = from.zip(path.as_ref()) {
-            for (word, slot) in [(&from.source, "{source}"), (&from.share, "{share}")] {
-                if word.is_none() && !path.to_string_lossy().contains(slot) {
-                    section.refuse(
+            for (word, placeholder) in [(&from.source, "{source}"), (&from.share, "{share}")] {
+                if word.is_none() && !path.to_string_lossy().contains(placeholder) {
+                    section.reject(
                         "path",
                         cause!(
                             "config-path-needs-placeholder",
                             "needs {placeholder} in it, to keep apart the shares that * matches",
-                            placeholder = slot
+                            placeholder = placeholder
                         ),
                     );
                 }
             }
         }
-        let selector = selector(section, path.as_deref(), topics);
+        let selector = read_selector(section, path.as_deref(), topics);
         let start = section.get("start").unwrap_or(Start::All);
         let parallel = section
             .get("parallel")
-            .map_or(8, |Number::<1, 64>(parallel)| parallel as usize);
+            .map_or(8, |BoundedNumber::<1, 64>(parallel)| parallel as usize);
         let retry_for = section
             .get("retry_for")
             .unwrap_or(Duration::from_secs(86_400));
@@ -151,7 +154,7 @@ impl IntoFolder {
         let group = Group::read(section, mode);
         let growing = section.get("growing").unwrap_or(mode == Mode::Mirror);
         if growing && group.is_some() && mode != Mode::Mirror {
-            section.refuse(
+            section.reject(
                 "growing",
                 cause!(
                     "config-growing-in-group",
@@ -161,8 +164,8 @@ impl IntoFolder {
         }
         let keep_versions = section
             .get("keep_versions")
-            .map_or(0, |Number::<0, 10_000>(count)| count as usize);
-        let keep_for = section.get("keep_for").and_then(|Every(age)| age);
+            .map_or(0, |BoundedNumber::<0, 10_000>(count)| count as usize);
+        let keep_for = section.get("keep_for").and_then(|IntervalOrNever(age)| age);
         let on_saved = Hook::read(section);
         Some(Self {
             path: path?,
@@ -184,10 +187,10 @@ impl IntoFolder {
 }
 
 impl Group {
-    fn read(section: &mut Section, mode: Mode) -> Option<Self> {
+    fn read(section: &mut TomlSection, mode: Mode) -> Option<Self> {
         let lease = section.get("lease").unwrap_or(Duration::from_secs(20));
         if !(Duration::from_secs(2)..=Duration::from_secs(3600)).contains(&lease) {
-            section.refuse(
+            section.reject(
                 "lease",
                 cause!("config-lease", "write a time from '2s' to '1h'"),
             );
@@ -195,7 +198,7 @@ impl Group {
         section.needs("lease", "group");
         let name = section.get("group")?;
         if mode == Mode::Mirror {
-            section.refuse(
+            section.reject(
                 "group",
                 cause!(
                     "config-mirror-in-group",
@@ -207,11 +210,11 @@ impl Group {
     }
 }
 
-impl Setting for Start {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
-            text(value, |text| {
-                duration(text)
+impl FromToml for Start {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_choice(value, &[("all", Self::All), ("now", Self::Now)]).or_else(|_| {
+            parse_text(value, |text| {
+                parse_duration(text)
                     .map(Self::Last)
                     .map_err(|_| cause!("config-start", "write all, now, or an age such as '24h'"))
             })

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use towpath_wire::{Cause, Name, ShareId, SharePattern, cause};
 
 use crate::{
-    ColumnMapping, DatabaseUrl, TableMapping, mapping::literal, pattern::LIST_SIGNS,
-    section::Section,
+    ColumnMapping, DatabaseUrl, TableMapping, mapping::read_literal, pattern::LIST_SEPARATORS,
+    section::TomlSection,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,24 +23,24 @@ pub struct IntoTables {
 }
 
 impl IntoTables {
-    pub(crate) fn read(section: &mut Section, from: Option<&SharePattern>) -> Option<Self> {
+    pub(crate) fn read(section: &mut TomlSection, from: Option<&SharePattern>) -> Option<Self> {
         let database = section.get("database");
-        let include = table_names(section, "include");
-        let exclude = table_names(section, "exclude");
-        let constants = section.named("constants", literal);
-        let tables = section.named("tables", |tables, name| {
-            tables.within(name, TableMapping::read)
+        let include = read_table_names(section, "include");
+        let exclude = read_table_names(section, "exclude");
+        let constants = section.read_named("constants", read_literal);
+        let tables = section.read_named("tables", |tables, name| {
+            tables.read_within(name, TableMapping::read)
         });
         let has_many_sources = from.is_some_and(|from| from.source.is_none());
         let names_source = constants.values().any(|value| value.contains("{source}"))
             || tables.values().any(names_source);
         if has_many_sources && !names_source {
-            section.refuse(
+            section.reject(
                 "from",
                 cause!(
                     "config-sources-mixed",
                     "the sources that * matches must be told apart; {advice}",
-                    advice = tell_apart()
+                    advice = source_column_advice()
                 ),
             );
         }
@@ -119,7 +119,7 @@ impl IntoTables {
                 "config-table-sources-mixed",
                 "the sources of table {table} cannot be told apart; {advice}",
                 table,
-                advice = tell_apart()
+                advice = source_column_advice()
             ));
         }
         let fill = |text: &str| {
@@ -141,13 +141,13 @@ impl IntoTables {
 }
 
 /// With `*` in `from`, a name that no share has is no error later, so a pattern would silently select nothing.
-fn table_names(section: &mut Section, key: &'static str) -> Vec<String> {
+fn read_table_names(section: &mut TomlSection, key: &'static str) -> Vec<String> {
     let names: Vec<String> = section.get(key).unwrap_or_default();
     let is_no_name = |name: &&String| {
-        name.contains(LIST_SIGNS) || name.contains(['*', '?', '%']) || *name != name.trim()
+        name.contains(LIST_SEPARATORS) || name.contains(['*', '?', '%']) || *name != name.trim()
     };
     if let Some(name) = names.iter().find(is_no_name) {
-        section.refuse(
+        section.reject(
             key,
             cause!(
                 "config-not-one-table",
@@ -159,7 +159,7 @@ fn table_names(section: &mut Section, key: &'static str) -> Vec<String> {
     names
 }
 
-fn tell_apart() -> Cause {
+fn source_column_advice() -> Cause {
     cause!(
         "config-tell-apart",
         "add a column for that, as in constants = {example}",

@@ -49,7 +49,7 @@ use toml::de::DeTable;
 use towpath_wire::{MAX_PACKET, Name, cause};
 
 pub use broker::{Broker, BrokerCertificate};
-pub use broker_access::BrokerAccess;
+pub use broker_access::BrokerPermissions;
 pub use channel::{Address, Channel, ChannelName, Part, Provider, Quota, Template, WEB};
 pub use database::DatabaseUrl;
 pub use file::{read_whole, read_whole_text, real_path};
@@ -76,13 +76,13 @@ pub use rollup::{Aggregate, Function, Period, Rollup};
 #[doc(hidden)]
 pub use schema::schema;
 pub use secret::{Secret, Tokens};
-pub use share::{Hold, Share, Watch};
+pub use share::{HoldConfig, Share, Watch};
 pub use sr3::{Sr3Exchange, Sr3Feed};
 pub use subscription::{Destination, Mode, Subscription};
 pub use table_share::{Capture, ChangeTable, Cursor, SharedTable, TableShare};
 
-use amount::Size;
-use section::{Section, Source};
+use amount::BoundedSize;
+use section::{ConfigSource, TomlSection};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -128,15 +128,15 @@ impl Config {
     }
 
     /// The state's folder is known even if the rest is wrong.
-    fn read(mut top: Section, source: &Source) -> (Option<Self>, PathBuf) {
-        let state_dir = top
+    fn read(mut root: TomlSection, source: &ConfigSource) -> (Option<Self>, PathBuf) {
+        let state_dir = root
             .get("state_dir")
             .unwrap_or_else(|| source.resolve("state"));
-        (Self::read_rest(top, source, &state_dir), state_dir)
+        (Self::read_rest(root, source, &state_dir), state_dir)
     }
 
-    fn read_rest(mut top: Section, source: &Source, state_dir: &Path) -> Option<Self> {
-        let node: Option<Name> = top.require(
+    fn read_rest(mut root: TomlSection, source: &ConfigSource, state_dir: &Path) -> Option<Self> {
+        let node: Option<Name> = root.require(
             "node",
             cause!(
                 "config-give-node",
@@ -144,25 +144,27 @@ impl Config {
             ),
         );
         if let Some(Err(why)) = node.as_ref().map(Name::check_for_node) {
-            top.refuse("node", why);
+            root.reject("node", why);
         }
-        let broker = Broker::read(&mut top);
-        let ca_file = top
+        let broker = Broker::read(&mut root);
+        let ca_file = root
             .get("ca_file")
             .map(|file| source.ca_file.get_or_init(|| file).clone());
-        let listener = Listener::read(&mut top, 7460);
-        let packet_size = top
+        let listener = Listener::read(&mut root, 7460);
+        let packet_size = root
             .get("packet_size")
-            .map_or(256 << 10, |Size::<4096, { 1 << 20 }>(size)| size as u32);
-        let share::Shares {
+            .map_or(256 << 10, |BoundedSize::<4096, { 1 << 20 }>(size)| {
+                size as u32
+            });
+        let share::DeclaredShares {
             folders: mut shares,
             tables: table_shares,
             publications,
-        } = share::read_all(&mut top);
-        let mut subscriptions = top.each("subscribe", Subscription::read);
-        let mut offers = top.each("offer", Offer::read);
-        let mut mailboxes = top.each("mailbox", Mailbox::read);
-        let weights = Weights::read(&mut top);
+        } = share::read_all(&mut root);
+        let mut subscriptions = root.read_each("subscribe", Subscription::read);
+        let mut offers = root.read_each("offer", Offer::read);
+        let mut mailboxes = root.read_each("mailbox", Mailbox::read);
+        let weights = Weights::read(&mut root);
         subscriptions
             .iter_mut()
             .chain(&mut offers)
@@ -170,18 +172,21 @@ impl Config {
         mailboxes
             .iter_mut()
             .for_each(|(mailbox, _)| mailbox.weights = weights.clone());
-        let mut commanders: Vec<Name> = top.get("accept_commands_from").unwrap_or_default();
+        let mut commanders: Vec<Name> = root.get("accept_commands_from").unwrap_or_default();
         let (language, zone) = (
-            top.get("language").unwrap_or_default(),
-            top.get("zone").unwrap_or_else(locale::zone_of_machine),
+            root.get("language").unwrap_or_default(),
+            root.get("zone").unwrap_or_else(locale::system_time_zone),
         );
-        let (log, channels) = (Log::read(&mut top, state_dir), Channel::read_all(&mut top));
-        let health = Health::read(&mut top, &channels);
-        let monitor = top.within("monitor", |section| {
+        let (log, channels) = (
+            Log::read(&mut root, state_dir),
+            Channel::read_all(&mut root),
+        );
+        let health = Health::read(&mut root, &channels);
+        let monitor = root.read_within("monitor", |section| {
             Monitor::read(section, state_dir, &channels)
         });
         commanders.extend(node.clone().filter(|_| monitor.is_some()));
-        top.finish();
+        root.finish();
 
         for (share, section) in &mut shares {
             share
@@ -199,11 +204,11 @@ impl Config {
         folders::check(node.as_ref(), state_dir, &shares, &subscriptions);
         folders::check(None, state_dir, &[], &offers);
         folders::check_offers(&shares, &offers);
-        subscription::find_shared_again(&table_shares, &mut offers);
-        mailbox::check_apart(&mailboxes);
+        subscription::find_table_relays(&table_shares, &mut offers);
+        mailbox::check_distinct(&mailboxes);
         folders::check_mailboxes(state_dir, &mailboxes);
-        folders::find_relays(&mut shares, &mut subscriptions);
-        subscription::find_shared_again(&table_shares, &mut subscriptions);
+        folders::find_folder_relays(&mut shares, &mut subscriptions);
+        subscription::find_table_relays(&table_shares, &mut subscriptions);
         let config = Self {
             file: source.file().to_owned(),
             node: node?,
@@ -215,7 +220,7 @@ impl Config {
             shares: shares.into_iter().map(|(share, _)| share).collect(),
             table_shares,
             publications,
-            offers: section::distinct(offers, "name", Subscription::id)
+            offers: section::reject_duplicates(offers, "name", Subscription::id)
                 .into_iter()
                 .map(Offer)
                 .collect(),
@@ -232,7 +237,7 @@ impl Config {
             channels,
             monitor,
         };
-        limits::check(&config, &top);
+        limits::check(&config, &root);
         Some(config)
     }
 
@@ -279,7 +284,7 @@ impl Config {
 /// Has `read` go through a TOML file. Returns what it made, and the mistakes that it noted.
 fn read_file<T>(
     file: &Path,
-    read: impl FnOnce(Section, &Source) -> T,
+    read: impl FnOnce(TomlSection, &ConfigSource) -> T,
 ) -> Result<(T, Mistakes), Mistakes> {
     let unread = |error| Mistakes::unreadable(file, &error);
     let text = read_whole_text(file).map_err(unread)?;
@@ -295,12 +300,12 @@ fn read_text<T>(
     text: &str,
     file: &Path,
     place: PathBuf,
-    read: impl FnOnce(Section, &Source) -> T,
+    read: impl FnOnce(TomlSection, &ConfigSource) -> T,
 ) -> (T, Mistakes) {
-    let source = Source::new(place, text);
+    let source = ConfigSource::new(place, text);
     let (table, errors) = DeTable::parse_recoverable(text);
     errors.iter().for_each(|error| source.syntax(error, text));
-    let made = read(Section::top(&source, table.get_ref()), &source);
+    let made = read(TomlSection::root(&source, table.get_ref()), &source);
     (made, source.into_mistakes(file))
 }
 

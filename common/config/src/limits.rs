@@ -2,7 +2,7 @@
 
 use towpath_wire::{cause, trust::Access};
 
-use crate::{Config, section::Section};
+use crate::{Config, section::TomlSection};
 
 /// Of a node's shares, of its subscriptions, of its offers, and of its mailboxes' addresses.
 pub const MAX_REGISTERED: usize = 2000;
@@ -11,7 +11,7 @@ pub const MAX_DIRECTORY_BYTES: usize = 64 << 10;
 /// How many shares one subscription with `*` follows.
 pub const MAX_FOLLOWED: usize = 1024;
 
-pub(crate) fn check(config: &Config, top: &Section) {
+pub(crate) fn check(config: &Config, root: &TomlSection) {
     let addresses = Vec::from_iter(
         config
             .mailboxes
@@ -48,7 +48,7 @@ pub(crate) fn check(config: &Config, top: &Section) {
         .into_iter()
         .filter(|(.., count)| *count > MAX_REGISTERED)
     {
-        top.refuse(
+        root.reject(
             key,
             cause!(
                 "config-too-many",
@@ -71,6 +71,6 @@ pub(crate) fn check(config: &Config, top: &Section) {
             "a node has 64 KiB in the directory for its addresses and the names of its approved shares; \
             shorten the names, or move some shares to another node"
         );
-        top.refuse("share", why);
+        root.reject("share", why);
     }
 }

@@ -10,8 +10,8 @@ use towpath_wire::cause;
 use url::Url;
 
 use crate::{
-    section::{Section, Source},
-    setting::{Fault, Setting, text},
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, ValueError, parse_text},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -36,19 +36,19 @@ pub enum Tls {
 }
 
 impl Listener {
-    pub(crate) fn read(top: &mut Section, port: u16) -> Self {
-        let address = top
+    pub(crate) fn read(root: &mut TomlSection, port: u16) -> Self {
+        let address = root
             .get("listen")
             .unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-        let advertise = top.get("advertise").map(|Advertised(url)| url);
-        let wanted = top
+        let advertise = root.get("advertise").map(|AdvertisedUrl(url)| url);
+        let uses_tls = root
             .get("tls")
-            .unwrap_or(!address.ip().is_loopback() || top.has("tls_cert"));
-        let files = top.get("tls_cert").zip(top.get("tls_key"));
-        top.needs("tls_cert", "tls_key");
-        top.needs("tls_key", "tls_cert");
-        if !wanted && files.is_some() {
-            top.refuse(
+            .unwrap_or(!address.ip().is_loopback() || root.has("tls_cert"));
+        let files = root.get("tls_cert").zip(root.get("tls_key"));
+        root.needs("tls_cert", "tls_key");
+        root.needs("tls_key", "tls_cert");
+        if !uses_tls && files.is_some() {
+            root.reject(
                 "tls",
                 cause!(
                     "config-tls-off-with-certificate",
@@ -56,8 +56,8 @@ impl Listener {
                 ),
             );
         }
-        if wanted && advertise.as_ref().is_some_and(|url| url.scheme() == "http") {
-            top.refuse(
+        if uses_tls && advertise.as_ref().is_some_and(|url| url.scheme() == "http") {
+            root.reject(
                 "advertise",
                 cause!(
                     "config-advertise-without-tls",
@@ -66,22 +66,22 @@ impl Listener {
             );
         }
         let tls = match files {
-            _ if !wanted => Tls::Off,
+            _ if !uses_tls => Tls::Off,
             Some((certificate, key)) => Tls::Files { certificate, key },
             None => Tls::OwnCertificate,
         };
         Self {
             address,
-            movable: !top.has("listen"),
+            movable: !root.has("listen"),
             advertise,
             tls,
         }
     }
 }
 
-impl Setting for SocketAddr {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        let address = text(value, |text| {
+impl FromToml for SocketAddr {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        let address = parse_text(value, |text| {
             text.trim()
                 .replace("localhost", "127.0.0.1")
                 .parse::<Self>()
@@ -90,15 +90,21 @@ impl Setting for SocketAddr {
             "config-socket-address",
             "write an IP address and a port, such as '127.0.0.1:7460' or '0.0.0.0:7460'"
         );
-        address.map_err(|fault| if fault.unset { fault } else { why.into() })
+        address.map_err(|error| {
+            if error.is_unset_variable {
+                error
+            } else {
+                why.into()
+            }
+        })
     }
 }
 
-struct Advertised(Url);
+struct AdvertisedUrl(Url);
 
-impl Setting for Advertised {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
+impl FromToml for AdvertisedUrl {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
             let plain =
                 |url: &Url| url.username().is_empty() && url[url::Position::AfterPath..].is_empty();
             let url = Url::parse(text)

@@ -8,8 +8,8 @@ use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    section::Source,
-    setting::{Fault, Setting, text},
+    section::ConfigSource,
+    setting::{FromToml, ValueError, parse_text},
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl fmt::Display for Language {
     }
 }
 
-pub(crate) fn zone_of_machine() -> Tz {
+pub(crate) fn system_time_zone() -> Tz {
     iana_time_zone::get_timezone()
         .ok()
         .and_then(|name| name.parse().ok())
@@ -56,9 +56,9 @@ pub fn zone_named(name: &str) -> Option<Tz> {
         .copied()
 }
 
-impl Setting for Tz {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
+impl FromToml for Tz {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
             zone_named(text).ok_or_else(|| {
                 cause!(
                     "config-zone",

@@ -7,7 +7,7 @@ use std::{
 
 use towpath_wire::log::Severity;
 
-use crate::{amount::Size, section::Section, setting::choices};
+use crate::{amount::BoundedSize, section::TomlSection, setting::choices};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Log {
@@ -29,24 +29,25 @@ pub enum Rotation {
 }
 
 impl Log {
-    pub(crate) fn read(top: &mut Section, state_dir: &Path) -> Self {
-        let usual = Self {
+    pub(crate) fn read(root: &mut TomlSection, state_dir: &Path) -> Self {
+        let default = Self {
             level: Severity::Info,
             folder: state_dir.join("logs"),
             rotate: Rotation::Day,
             keep_for: Duration::from_secs(30 * 86_400),
             quota: 1 << 30,
         };
-        let read = top.within("log", |section| Self {
-            level: section.get("level").unwrap_or(usual.level),
-            folder: section.get("folder").unwrap_or(usual.folder.clone()),
-            rotate: section.get("rotate").unwrap_or(usual.rotate),
-            keep_for: section.get("keep_for").unwrap_or(usual.keep_for),
-            quota: section
-                .get("quota")
-                .map_or(usual.quota, |Size::<{ 1 << 20 }, { u64::MAX }>(size)| size),
+        let read = root.read_within("log", |section| Self {
+            level: section.get("level").unwrap_or(default.level),
+            folder: section.get("folder").unwrap_or(default.folder.clone()),
+            rotate: section.get("rotate").unwrap_or(default.rotate),
+            keep_for: section.get("keep_for").unwrap_or(default.keep_for),
+            quota: section.get("quota").map_or(
+                default.quota,
+                |BoundedSize::<{ 1 << 20 }, { u64::MAX }>(size)| size,
+            ),
         });
-        read.unwrap_or(usual)
+        read.unwrap_or(default)
     }
 }
 

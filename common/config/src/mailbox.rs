@@ -7,11 +7,11 @@ use towpath_wire::{Address, Name, cause};
 
 use crate::{
     Hook, Secret, Watch, Weights,
-    amount::Size,
-    secret::Link,
-    secret::token,
-    section::Section,
-    setting::{Every, Interval, choices},
+    amount::BoundedSize,
+    secret::SecretUrl,
+    secret::read_token,
+    section::TomlSection,
+    setting::{Interval, IntervalOrNever, choices},
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -64,7 +64,7 @@ impl Mailbox {
             .collect()
     }
 
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let address: Option<Address> = section.require(
             "address",
             cause!(
@@ -73,7 +73,7 @@ impl Mailbox {
             ),
         );
         if address.as_ref().is_some_and(Address::is_alias) {
-            section.refuse(
+            section.reject(
                 "address",
                 cause!(
                     "config-alias-as-address",
@@ -83,7 +83,7 @@ impl Mailbox {
         }
         let aliases: Vec<Address> = section.get("aliases").unwrap_or_default();
         if !aliases.iter().all(Address::is_alias) {
-            section.refuse(
+            section.reject(
                 "aliases",
                 cause!(
                     "config-alias",
@@ -102,13 +102,13 @@ impl Mailbox {
             .get("deadline")
             .map_or(7 * DAY, |Interval(deadline)| deadline);
         if deadline > Self::LONGEST_DEADLINE {
-            section.refuse("deadline", cause!("config-deadline", "the most is '366d'"));
+            section.reject("deadline", cause!("config-deadline", "the most is '366d'"));
         }
-        let token = token(section, "token");
+        let token = read_token(section, "token");
         let (routes, gateway) = (section.get("routes"), section.get("gateway"));
         let central_routes = section.get("central_routes");
         if section.has("routes") && section.has("central_routes") {
-            section.refuse(
+            section.reject(
                 "central_routes",
                 cause!(
                     "config-two-route-tables",
@@ -119,10 +119,10 @@ impl Mailbox {
         let receipts = section.get("receipts").unwrap_or(true);
         let max_size = section
             .get("max_size")
-            .map_or(2 << 30, |Size::<1, { 1 << 40 }>(size)| size);
+            .map_or(2 << 30, |BoundedSize::<1, { 1 << 40 }>(size)| size);
         let keep_for = section
             .get("keep_for")
-            .map_or(Some(30 * DAY), |Every(age)| age);
+            .map_or(Some(30 * DAY), |IntervalOrNever(age)| age);
         let (watch, settle) = (
             section.get("watch").unwrap_or(Watch::Auto),
             section.get("settle"),
@@ -151,7 +151,7 @@ impl Mailbox {
 }
 
 impl Converter {
-    fn read(section: &mut Section) -> Option<Self> {
+    fn read(section: &mut TomlSection) -> Option<Self> {
         let timeout = section
             .get("convert_timeout")
             .map_or(Duration::from_secs(30), |Interval(limit)| limit);
@@ -159,11 +159,15 @@ impl Converter {
         if section.is_text("convert_with") {
             return section
                 .get("convert_with")
-                .map(|Link(url)| Self::Service { url, timeout });
+                .map(|SecretUrl(url)| Self::Service { url, timeout });
         }
         let program = Hook::read_program(section, "convert_with", timeout)?;
-        if program.words().iter().any(|word| word == Hook::SLOT) {
-            section.refuse(
+        if program
+            .words()
+            .iter()
+            .any(|word| word == Hook::PATH_PLACEHOLDER)
+        {
+            section.reject(
                 "convert_with",
                 cause!(
                     "config-converter-placeholder",
@@ -177,7 +181,7 @@ impl Converter {
 }
 
 /// No two may have an address or a token in common.
-pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
+pub(crate) fn check_distinct(mailboxes: &[(Mailbox, TomlSection)]) {
     let (mut addresses, mut tokens) = (HashSet::new(), HashSet::new());
     for (mailbox, section) in mailboxes {
         for address in mailbox
@@ -190,7 +194,7 @@ pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
             } else {
                 "address"
             };
-            section.refuse(
+            section.reject(
                 key,
                 cause!(
                     "config-address-twice",
@@ -204,7 +208,7 @@ pub(crate) fn check_apart(mailboxes: &[(Mailbox, Section)]) {
             .as_ref()
             .is_some_and(|token| !tokens.insert(token.reveal()))
         {
-            section.refuse(
+            section.reject(
                 "token",
                 cause!(
                     "config-token-twice",

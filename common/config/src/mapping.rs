@@ -8,9 +8,9 @@ use towpath_wire::cause;
 
 use crate::{
     Mistakes, Rollup,
-    schema::Shape,
-    section::{Section, Source},
-    setting::{Fault, Number, Setting, choices},
+    schema::ValueShape,
+    section::{ConfigSource, TomlSection},
+    setting::{BoundedNumber, FromToml, ValueError, choices},
 };
 
 /// It travels to the producer for a verification, so its fields are part of the wire.
@@ -82,9 +82,11 @@ impl Default for TableMapping {
 impl TableMapping {
     /// Reads a file that holds nothing but these, by the source's name for each table.
     pub fn load(file: &Path) -> Result<BTreeMap<String, Self>, Mistakes> {
-        let (tables, mistakes) = crate::read_file(file, |mut top, _| {
-            let tables = top.named("tables", |tables, name| tables.within(name, Self::read));
-            top.finish();
+        let (tables, mistakes) = crate::read_file(file, |mut root, _| {
+            let tables = root.read_named("tables", |tables, name| {
+                tables.read_within(name, Self::read)
+            });
+            root.finish();
             tables
         })?;
         if mistakes.is_empty() {
@@ -94,10 +96,10 @@ impl TableMapping {
         }
     }
 
-    pub(crate) fn read(section: &mut Section) -> Self {
+    pub(crate) fn read(section: &mut TomlSection) -> Self {
         let into: Option<String> = section.get("into");
         if into.as_ref().is_some_and(|name| name.trim().is_empty()) {
-            section.refuse(
+            section.reject(
                 "into",
                 cause!(
                     "config-target-table",
@@ -108,36 +110,38 @@ impl TableMapping {
         Self {
             into,
             key: section.get("key").unwrap_or_default(),
-            columns: section.named("columns", |columns, name| match columns.is_table(name) {
-                true => columns.within(name, ColumnMapping::read),
+            columns: section.read_named("columns", |columns, name| match columns.is_table(name) {
+                true => columns.read_within(name, ColumnMapping::read),
                 false => columns.get(name).map(|from| ColumnMapping {
                     from: Some(from),
                     ..ColumnMapping::default()
                 }),
             }),
             ignore: section.get("ignore").unwrap_or_default(),
-            add_columns: section.get("new_columns").is_none_or(|Add(add)| add),
+            add_columns: section
+                .get("new_columns")
+                .is_none_or(|AddNewColumns(add)| add),
             only: Condition::read_all(section),
-            rollups: section.named("rollups", |rollups, name| {
-                rollups.within(name, Rollup::read)?
+            rollups: section.read_named("rollups", |rollups, name| {
+                rollups.read_within(name, Rollup::read)?
             }),
         }
     }
 }
 
 impl Condition {
-    pub(crate) fn read_all(section: &mut Section) -> BTreeMap<String, Self> {
-        section.named("only", |only, name| match only.is_table(name) {
-            true => only.within(name, |range| Self {
+    pub(crate) fn read_all(section: &mut TomlSection) -> BTreeMap<String, Self> {
+        section.read_named("only", |only, name| match only.is_table(name) {
+            true => only.read_within(name, |range| Self {
                 any_of: Vec::new(),
                 is_numeric: range.is_number("min") || range.is_number("max"),
-                min: literal(range, "min"),
-                max: literal(range, "max"),
+                min: read_literal(range, "min"),
+                max: read_literal(range, "max"),
             }),
             false => {
-                let any_of = literals(only, name);
+                let any_of = read_literals(only, name);
                 if any_of.is_empty() {
-                    only.refuse(
+                    only.reject(
                         name,
                         cause!(
                             "config-only",
@@ -156,9 +160,9 @@ impl Condition {
 }
 
 impl ColumnMapping {
-    fn read(section: &mut Section) -> Self {
+    fn read(section: &mut TomlSection) -> Self {
         if section.has("from") && section.has("value") {
-            section.refuse(
+            section.reject(
                 "value",
                 cause!(
                     "config-from-or-value",
@@ -167,44 +171,46 @@ impl ColumnMapping {
             );
         }
         section.needs("otherwise", "lookup");
-        let lookup = section.named("lookup", literal);
+        let lookup = section.read_named("lookup", read_literal);
         Self {
             from: section.get("from"),
-            value: literal(section, "value"),
+            value: read_literal(section, "value"),
             is_name: false,
             encoding: section.get("encoding"),
-            null: literals(section, "null"),
+            null: read_literals(section, "null"),
             lookup: section.has("lookup").then_some(lookup),
-            otherwise: literal(section, "otherwise"),
+            otherwise: read_literal(section, "otherwise"),
             parse: section.get("parse"),
             from_zone: section.get("from_zone"),
             to_zone: section.get("to_zone"),
             format: section.get("format"),
-            scale: literal(section, "scale"),
-            offset: literal(section, "offset"),
-            round: section.get("round").map(|Number::<0, 30>(places)| places),
+            scale: read_literal(section, "scale"),
+            offset: read_literal(section, "offset"),
+            round: section
+                .get("round")
+                .map(|BoundedNumber::<0, 30>(places)| places),
         }
     }
 }
 
-pub(crate) fn literal<'a>(section: &mut Section<'a>, key: &'a str) -> Option<String> {
-    section.get(key).map(|Literal(text)| text)
+pub(crate) fn read_literal<'a>(section: &mut TomlSection<'a>, key: &'a str) -> Option<String> {
+    section.get(key).map(|TomlLiteral(text)| text)
 }
 
-fn literals<'a>(section: &mut Section<'a>, key: &'a str) -> Vec<String> {
+fn read_literals<'a>(section: &mut TomlSection<'a>, key: &'a str) -> Vec<String> {
     section
-        .get::<Vec<Literal>>(key)
+        .get::<Vec<TomlLiteral>>(key)
         .into_iter()
         .flatten()
-        .map(|Literal(text)| text)
+        .map(|TomlLiteral(text)| text)
         .collect()
 }
 
 /// Any single value, as it is written. So 0.1 never becomes a float.
-struct Literal(String);
+struct TomlLiteral(String);
 
-impl Setting for Literal {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+impl FromToml for TomlLiteral {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
         Ok(Self(match value {
             DeValue::Integer(number) => {
                 i128::from_str_radix(number.as_str(), number.radix())?.to_string()
@@ -216,12 +222,12 @@ impl Setting for Literal {
         }))
     }
 
-    fn shape() -> Shape {
-        Shape::Single
+    fn shape() -> ValueShape {
+        ValueShape::Single
     }
 }
 
 #[derive(Clone, Copy)]
-struct Add(bool);
+struct AddNewColumns(bool);
 
-choices!(Add: "add" => Self(true), "ignore" => Self(false));
+choices!(AddNewColumns: "add" => Self(true), "ignore" => Self(false));

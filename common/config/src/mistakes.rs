@@ -25,7 +25,7 @@ pub struct Mistake {
     pub key: String,
     pub why: Cause,
     /// The file may be right; it is the environment that lacks something.
-    pub(crate) unset: bool,
+    pub(crate) is_unset_variable: bool,
 }
 
 impl Mistake {
@@ -34,7 +34,7 @@ impl Mistake {
             line: None,
             key: String::new(),
             why,
-            unset: false,
+            is_unset_variable: false,
         }
     }
 
@@ -88,7 +88,7 @@ impl Mistakes {
 
     /// An operator's shell need not hold the passwords that the node was given.
     pub fn only_unset_variables(&self) -> bool {
-        self.list.iter().all(|mistake| mistake.unset)
+        self.list.iter().all(|mistake| mistake.is_unset_variable)
     }
 
     /// For a command that reads only the node's folders: the config, if all that it lacks is variables.

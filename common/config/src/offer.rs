@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use towpath_wire::{Name, ShareId, SharePattern, cause};
 
-use crate::{Destination, Subscription, section::Section};
+use crate::{Destination, Subscription, section::TomlSection};
 
 /// It has the keys of a subscription, but for `from`.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,7 +37,7 @@ impl Offer {
         subscription
     }
 
-    pub(crate) fn read(section: &mut Section) -> Option<Subscription> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Subscription> {
         let name: Option<Name> = section.require(
             "name",
             cause!(
@@ -46,7 +46,7 @@ impl Offer {
             ),
         );
         if section.has("group") {
-            section.refuse(
+            section.reject(
                 "group",
                 cause!(
                     "config-group-in-offer",

@@ -9,30 +9,32 @@ use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    section::Source,
-    setting::{Fault, Setting, text},
+    section::ConfigSource,
+    setting::{FromToml, ValueError, parse_text},
 };
 
 /// What the path of a subscription may hold, to be filled in for each share.
-pub(crate) const SHARE_SLOTS: [&str; 2] = ["{source}", "{share}"];
+pub(crate) const SHARE_PLACEHOLDERS: [&str; 2] = ["{source}", "{share}"];
 
 const MAX_NAME_BYTES: usize = 255;
 
-impl Setting for PathBuf {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        text(value, |text| check(text).map(|()| source.resolve(text)))
+impl FromToml for PathBuf {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| check(text).map(|()| source.resolve(text)))
     }
 }
 
-/// A path that may hold [`SHARE_SLOTS`].
+/// A path that may hold [`SHARE_PLACEHOLDERS`].
 pub(crate) struct PathTemplate(pub(crate) PathBuf);
 
-impl Setting for PathTemplate {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
-            let filled = SHARE_SLOTS
+impl FromToml for PathTemplate {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
+            let filled = SHARE_PLACEHOLDERS
                 .iter()
-                .fold(text.to_owned(), |text, slot| text.replace(slot, "name"));
+                .fold(text.to_owned(), |text, placeholder| {
+                    text.replace(placeholder, "name")
+                });
             check(&filled).map(|()| Self(source.resolve(text)))
         })
     }

@@ -11,12 +11,12 @@ use towpath_wire::{Cause, Filter, Selector, cause};
 use crate::{
     path::{has_date_field, has_drive, has_variable, is_invisible},
     real_path,
-    section::{Section, Source},
-    setting::{Fault, Setting, text},
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, ValueError, parse_text},
 };
 
 /// Signs that people put between the items of a list.
-pub(crate) const LIST_SIGNS: [char; 6] = [',', ';', '|', '，', '；', '、'];
+pub(crate) const LIST_SEPARATORS: [char; 6] = [',', ';', '|', '，', '；', '、'];
 
 /// Endings by which a word is known to be the name of a file.
 const EXTENSIONS: [&str; 26] = [
@@ -30,11 +30,11 @@ const HIDDEN_NAMES: &str = "appledouble cache config directory env fseventsd git
     temporaryitems thumbnails trash trashes venv vscode zfs";
 
 /// A glob without a date in it.
-pub(crate) struct Pattern(pub(crate) String);
+pub(crate) struct FilePattern(pub(crate) String);
 
-impl Setting for Pattern {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
+impl FromToml for FilePattern {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
             if has_date_field(text) {
                 return Err(cause!(
                     "config-pattern-date",
@@ -48,9 +48,13 @@ impl Setting for Pattern {
 }
 
 /// The patterns under `key`. They apply below `folder`.
-pub(crate) fn read(section: &mut Section, key: &'static str, folder: Option<&Path>) -> Vec<String> {
-    let patterns: Vec<Pattern> = section.get(key).unwrap_or_default();
-    let patterns = Vec::from_iter(patterns.into_iter().map(|Pattern(pattern)| pattern));
+pub(crate) fn read(
+    section: &mut TomlSection,
+    key: &'static str,
+    folder: Option<&Path>,
+) -> Vec<String> {
+    let patterns: Vec<FilePattern> = section.get(key).unwrap_or_default();
+    let patterns = Vec::from_iter(patterns.into_iter().map(|FilePattern(pattern)| pattern));
     for pattern in &patterns {
         if folder.is_some_and(|folder| starts_with_folder(pattern, folder, section)) {
             let why = cause!(
@@ -58,7 +62,7 @@ pub(crate) fn read(section: &mut Section, key: &'static str, folder: Option<&Pat
                 "starts with the folder's own path, but patterns start inside the folder; \
                 leave that part out, or put / in front if a subfolder has that name"
             );
-            section.refuse(
+            section.reject(
                 key,
                 cause!(
                     "config-pattern",
@@ -73,8 +77,8 @@ pub(crate) fn read(section: &mut Section, key: &'static str, folder: Option<&Pat
 }
 
 /// Reads `include`, `exclude` and `case_sensitive`, which shares and subscriptions both have.
-pub(crate) fn selector(
-    section: &mut Section,
+pub(crate) fn read_selector(
+    section: &mut TomlSection,
     folder: Option<&Path>,
     topics: Vec<String>,
 ) -> Option<Selector> {
@@ -109,18 +113,18 @@ pub(crate) fn selector(
     ];
     let refused = parts.map(|(key, part)| {
         Selector::new(part)
-            .map_err(|why| section.refuse(key, why))
+            .map_err(|why| section.reject(key, why))
             .is_err()
     });
     (!refused.contains(&true)).then(|| {
         Selector::new(filter)
-            .map_err(|why| section.refuse("include", why))
+            .map_err(|why| section.reject("include", why))
             .ok()
     })?
 }
 
 /// Whether the pattern is written like a path of the config: absolute, or from the config's folder.
-fn starts_with_folder(pattern: &str, folder: &Path, section: &Section) -> bool {
+fn starts_with_folder(pattern: &str, folder: &Path, section: &TomlSection) -> bool {
     let folder = real_path(folder);
     let Some((first, _)) = pattern
         .trim_start_matches("./")
@@ -140,7 +144,7 @@ pub(crate) fn check(pattern: &str) -> Result<(), Cause> {
     let bare = without_classes(pattern);
     let found = stray_characters(pattern, &bare)
         .or_else(|| other_syntax(pattern, &bare))
-        .or_else(|| list(&bare))
+        .or_else(|| several_patterns(&bare))
         .or_else(|| list_in_brackets(pattern))
         .or_else(|| foreign_path(&bare));
     found.map_or(Ok(()), |why| {
@@ -160,7 +164,7 @@ fn list_in_brackets(pattern: &str) -> Option<Cause> {
         .split('[')
         .skip(1)
         .filter_map(|rest| Some(rest.split_once(']')?.0));
-    classes.any(|class| class.contains(LIST_SIGNS) && class.split(LIST_SIGNS).any(is_word)).then(|| {
+    classes.any(|class| class.contains(LIST_SEPARATORS) && class.split(LIST_SEPARATORS).any(is_word)).then(|| {
         cause!(
             "config-pattern-list-in-brackets",
             "has several patterns in brackets, which stand for one character; write *.{example} for either",
@@ -265,7 +269,7 @@ fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
             "config-pattern-double-star",
             "has ** inside a name, where it crosses no folder; write it as in 'temp/**/*.xls'"
         ))
-    } else if bare.strip_prefix('.').is_some_and(may_be_ending) {
+    } else if bare.strip_prefix('.').is_some_and(may_be_extension) {
         Some(cause!(
             "config-pattern-bare-ending",
             "matches only a file whose whole name is that; put * in front, or write its dot as [.] if that is meant"
@@ -275,7 +279,7 @@ fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
     }
 }
 
-fn may_be_ending(word: &str) -> bool {
+fn may_be_extension(word: &str) -> bool {
     word.starts_with(char::is_alphanumeric)
         && word
             .chars()
@@ -291,7 +295,7 @@ fn is_extension(word: &str) -> bool {
         .any(|known| known.eq_ignore_ascii_case(word))
 }
 
-fn list(bare: &str) -> Option<Cause> {
+fn several_patterns(bare: &str) -> Option<Cause> {
     fn several() -> Cause {
         cause!(
             "config-pattern-several",
@@ -315,7 +319,7 @@ fn list(bare: &str) -> Option<Cause> {
                     signs = "{] and [}"
                 ));
             }
-            _ if LIST_SIGNS.contains(&sign) => return Some(several()),
+            _ if LIST_SEPARATORS.contains(&sign) => return Some(several()),
             _ => {}
         }
     }
@@ -364,11 +368,11 @@ fn foreign_path(bare: &str) -> Option<Cause> {
 }
 
 /// One of a subscription's `topics`.
-pub(crate) struct Topic(pub(crate) String);
+pub(crate) struct TopicPattern(pub(crate) String);
 
-impl Setting for Topic {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |topic| {
+impl FromToml for TopicPattern {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |topic| {
             let unescaped = ["%2E", "%2A", "%23", "%25"]
                 .iter()
                 .fold(topic.to_owned(), |rest, code| rest.replace(code, ""));
@@ -405,7 +409,7 @@ pub(crate) fn topic_mistake(topic: &str) -> Option<Cause> {
             "config-topic-backslash",
             "has a backslash; join folder names with dots, as in 'temp.daily.#'"
         ))
-    } else if topic.contains(LIST_SIGNS) {
+    } else if topic.contains(LIST_SEPARATORS) {
         Some(cause!(
             "config-topic-several",
             "looks like several topics in one; list them apart, as in ['temp.#', 'wind.#']"

@@ -11,9 +11,9 @@ use towpath_wire::{Filter, Priority, RelPath, Selector, cause};
 
 use crate::{
     pattern,
-    schema::Shape,
-    section::{Section, Source},
-    setting::{Fault, Number, Setting},
+    schema::ValueShape,
+    section::{ConfigSource, TomlSection},
+    setting::{BoundedNumber, FromToml, ValueError},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -59,31 +59,31 @@ impl Default for Weights {
 }
 
 impl Weights {
-    pub fn head_start(&self, claim: &Claim) -> TimeDelta {
+    pub fn head_start(&self, factors: &Claim) -> TimeDelta {
         let time = |points: i64| TimeDelta::milliseconds(points * 60_000 / self.per_minute);
-        let nearness = claim
+        let nearness = factors
             .time_left
             .map(|left| (time(self.deadline) - left).max(TimeDelta::zero()));
-        time(self.points(claim)) + nearness.unwrap_or_default()
+        time(self.points(factors)) + nearness.unwrap_or_default()
     }
 
     /// Whether a letter takes the queue that overtakes the other.
-    pub fn is_urgent(&self, claim: &Claim) -> bool {
-        matches!(claim.stated, Priority::Emergency | Priority::Urgent)
-            || self.points(claim) >= self.urgent
+    pub fn is_urgent(&self, factors: &Claim) -> bool {
+        matches!(factors.stated, Priority::Emergency | Priority::Urgent)
+            || self.points(factors) >= self.urgent
     }
 
-    fn points(&self, claim: &Claim) -> i64 {
-        let stated = match claim.stated {
+    fn points(&self, factors: &Claim) -> i64 {
+        let stated = match factors.stated {
             Priority::Emergency => self.emergency,
             Priority::Urgent => self.urgent,
             Priority::Normal => 0,
             Priority::Deferred => self.deferred,
         };
-        let kind = claim
+        let kind = factors
             .kind
             .and_then(|kind| self.types.get(&kind.to_uppercase()));
-        let sender = claim
+        let sender = factors
             .senders
             .iter()
             .filter_map(|sender| self.senders.get(&sender.to_uppercase()))
@@ -91,27 +91,37 @@ impl Weights {
         stated
             + kind.unwrap_or(&0)
             + sender.unwrap_or(&0)
-            + if claim.wants_receipt { self.receipt } else { 0 }
+            + if factors.wants_receipt {
+                self.receipt
+            } else {
+                0
+            }
     }
 
-    pub(crate) fn read(top: &mut Section) -> Arc<Self> {
-        let read = top.within("priority", |section| {
-            let usual = Self::default();
-            let mut points = |key, usual| section.get(key).map_or(usual, |Points(points)| points);
+    pub(crate) fn read(root: &mut TomlSection) -> Arc<Self> {
+        let read = root.read_within("priority", |section| {
+            let default = Self::default();
+            let mut points = |key, default| {
+                section
+                    .get(key)
+                    .map_or(default, |PriorityPoints(points)| points)
+            };
             let weights = Self {
-                emergency: points("emergency", usual.emergency),
-                urgent: points("urgent", usual.urgent),
-                deferred: points("deferred", usual.deferred),
-                receipt: points("receipt", usual.receipt),
-                deadline: points("deadline", usual.deadline),
+                emergency: points("emergency", default.emergency),
+                urgent: points("urgent", default.urgent),
+                deferred: points("deferred", default.deferred),
+                receipt: points("receipt", default.receipt),
+                deadline: points("deadline", default.deadline),
                 per_minute: section
                     .get("per_minute")
-                    .map_or(usual.per_minute, |Number::<1, 100_000>(rate)| rate.into()),
-                types: by_name(section, "types"),
-                senders: by_name(section, "senders"),
+                    .map_or(default.per_minute, |BoundedNumber::<1, 100_000>(rate)| {
+                        rate.into()
+                    }),
+                types: read_points_by_name(section, "types"),
+                senders: read_points_by_name(section, "senders"),
             };
             if weights.urgent <= weights.receipt.max(0) {
-                section.refuse(
+                section.reject(
                     "urgent",
                     cause!(
                         "config-all-urgent",
@@ -125,19 +135,19 @@ impl Weights {
     }
 }
 
-fn by_name(section: &mut Section, key: &'static str) -> BTreeMap<String, i64> {
+fn read_points_by_name(section: &mut TomlSection, key: &'static str) -> BTreeMap<String, i64> {
     let named = section
-        .named(key, |section, name| section.get(name))
+        .read_named(key, |section, name| section.get(name))
         .into_iter();
     named
-        .map(|(name, Points(points))| (name.trim_start_matches('.').to_uppercase(), points))
+        .map(|(name, PriorityPoints(points))| (name.trim_start_matches('.').to_uppercase(), points))
         .collect()
 }
 
-struct Points(i64);
+struct PriorityPoints(i64);
 
-impl Setting for Points {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for PriorityPoints {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let points = value
             .as_integer()
             .and_then(|number| number.as_str().parse().ok());
@@ -150,32 +160,32 @@ impl Setting for Points {
         })?))
     }
 
-    fn shape() -> Shape {
-        Shape::Whole(-100_000, 100_000)
+    fn shape() -> ValueShape {
+        ValueShape::Integer(-100_000, 100_000)
     }
 }
 
 /// A share's `priority`: one for all its files, or patterns for each.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct FilePriority {
-    usual: Priority,
+    default: Priority,
     /// The most pressing comes first.
-    chosen: Vec<(Priority, Selector)>,
+    by_pattern: Vec<(Priority, Selector)>,
 }
 
 impl FilePriority {
     pub fn of(&self, path: &RelPath) -> Priority {
-        self.chosen
+        self.by_pattern
             .iter()
             .find(|(_, files)| files.selects(path))
-            .map_or(self.usual, |(priority, _)| *priority)
+            .map_or(self.default, |(priority, _)| *priority)
     }
 
-    pub(crate) fn read(section: &mut Section, folder: Option<&Path>) -> Self {
+    pub(crate) fn read(section: &mut TomlSection, folder: Option<&Path>) -> Self {
         if !section.is_table("priority") {
             return Self {
-                usual: section.get("priority").unwrap_or_default(),
-                chosen: Vec::new(),
+                default: section.get("priority").unwrap_or_default(),
+                by_pattern: Vec::new(),
             };
         }
         let keys = [
@@ -183,7 +193,7 @@ impl FilePriority {
             ("urgent", Priority::Urgent),
             ("deferred", Priority::Deferred),
         ];
-        let chosen = section.within("priority", |section| {
+        let by_pattern = section.read_within("priority", |section| {
             let read = |(key, priority)| {
                 let include = Some(pattern::read(section, key, folder))
                     .filter(|patterns| !patterns.is_empty())?;
@@ -193,14 +203,14 @@ impl FilePriority {
                 });
                 Some((
                     priority,
-                    files.map_err(|why| section.refuse(key, why)).ok()?,
+                    files.map_err(|why| section.reject(key, why)).ok()?,
                 ))
             };
             keys.into_iter().filter_map(read).collect()
         });
         Self {
-            usual: Priority::Normal,
-            chosen: chosen.unwrap_or_default(),
+            default: Priority::Normal,
+            by_pattern: by_pattern.unwrap_or_default(),
         }
     }
 }
@@ -270,11 +280,11 @@ mod tests {
                 false,
             ),
         ];
-        for (claim, minutes, is_urgent) in cases {
+        for (factors, minutes, is_urgent) in cases {
             assert_eq!(
                 (
-                    weights.head_start(&claim).num_minutes(),
-                    weights.is_urgent(&claim)
+                    weights.head_start(&factors).num_minutes(),
+                    weights.is_urgent(&factors)
                 ),
                 (minutes, is_urgent)
             );

@@ -5,7 +5,7 @@ use towpath_wire::{
     trust::{Access, Description},
 };
 
-use crate::{section::Section, setting::choices};
+use crate::{section::TomlSection, setting::choices};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Publication {
@@ -14,22 +14,22 @@ pub struct Publication {
 }
 
 impl Publication {
-    pub(crate) fn read(section: &mut Section) -> Self {
+    pub(crate) fn read(section: &mut TomlSection) -> Self {
         let about = Description {
             title: section.get("title").unwrap_or_default(),
             description: section.get("description").unwrap_or_default(),
             category: section.get("category"),
-            metadata: section.named("metadata", crate::mapping::literal),
+            metadata: section.read_named("metadata", crate::mapping::read_literal),
         };
         if let Err((key, why)) = about.check() {
-            section.refuse(key, why);
+            section.reject(key, why);
         }
         let access = section.get("access").unwrap_or_default();
         for key in ["read_token", "announce"]
             .into_iter()
             .filter(|key| access == Access::Approved && section.has(key))
         {
-            section.refuse(
+            section.reject(
                 key,
                 cause!(
                     "config-token-of-approved-share",

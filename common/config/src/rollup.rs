@@ -8,8 +8,8 @@ use toml::de::DeValue;
 use towpath_wire::cause;
 
 use crate::{
-    section::{Section, Source},
-    setting::{Fault, Setting, choices, text},
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, ValueError, choices, parse_text},
 };
 
 /// Its columns are named as the target table has them.
@@ -51,7 +51,7 @@ pub enum Function {
 }
 
 impl Rollup {
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let time = section.require(
             "time",
             cause!(
@@ -66,7 +66,7 @@ impl Rollup {
         let (zone, by) = (section.get("zone"), section.get("by").unwrap_or_default());
         let day_starts = section.get::<NaiveTime>("day_starts").unwrap_or_default();
         if day_starts.second() > 0 {
-            section.refuse(
+            section.reject(
                 "day_starts",
                 cause!(
                     "config-day-starts",
@@ -75,9 +75,9 @@ impl Rollup {
             );
         }
         let day_starts = day_starts.num_seconds_from_midnight() / 60;
-        let columns = section.named("columns", Section::get);
+        let columns = section.read_named("columns", TomlSection::get);
         if !section.has("columns") {
-            section.refuse(
+            section.reject(
                 "columns",
                 cause!(
                     "config-rollup-columns",
@@ -99,8 +99,8 @@ impl Rollup {
 
 choices!(Period: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month);
 
-impl Setting for Aggregate {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for Aggregate {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let parse = |text: &str| {
             let (name, inside) = text.trim().strip_suffix(')')?.split_once('(')?;
             let all = [
@@ -129,7 +129,7 @@ impl Setting for Aggregate {
                 round,
             })
         };
-        text(value, |text| {
+        parse_text(value, |text| {
             parse(text).ok_or_else(|| cause!("config-aggregate", "write sum, avg, min, max, count, first or last with a column, as in 'sum(mm)' or, rounded, 'avg(mm, 2)'"))
         })
     }

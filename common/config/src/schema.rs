@@ -10,22 +10,22 @@ use crate::{Config, Provider};
 const ANY_NAME: &str = "*";
 
 /// By the prefix of their keys, such as `share.`.
-pub(crate) type Survey = BTreeMap<String, Keys>;
+pub(crate) type KeySurvey = BTreeMap<String, SurveyedKeys>;
 
 /// What all tables in one place have been asked for.
 #[derive(Default)]
-pub(crate) struct Keys {
-    shapes: BTreeMap<String, Vec<Shape>>,
+pub(crate) struct SurveyedKeys {
+    shapes: BTreeMap<String, Vec<ValueShape>>,
     /// By how many of the tables.
     required: BTreeMap<String, usize>,
     tables: usize,
 }
 
 #[derive(PartialEq)]
-pub(crate) enum Shape {
+pub(crate) enum ValueShape {
     Text,
     Flag,
-    Whole(i64, i64),
+    Integer(i64, i64),
     /// A number, or a text with a unit.
     Amount,
     /// Any one value.
@@ -38,8 +38,8 @@ pub(crate) enum Shape {
     List(Box<Self>),
 }
 
-impl Keys {
-    pub(crate) fn allow(&mut self, key: &str, shape: Shape) {
+impl SurveyedKeys {
+    pub(crate) fn allow(&mut self, key: &str, shape: ValueShape) {
         let shapes = self.shapes.entry(key.into()).or_default();
         if !shapes.contains(&shape) {
             shapes.push(shape);
@@ -55,9 +55,9 @@ impl Keys {
     }
 
     fn schema(&self) -> Value {
-        let either = |shapes: &[Shape]| match shapes {
+        let either = |shapes: &[ValueShape]| match shapes {
             [one] => one.schema(),
-            _ => json!({ "anyOf": Vec::from_iter(shapes.iter().map(Shape::schema)) }),
+            _ => json!({ "anyOf": Vec::from_iter(shapes.iter().map(ValueShape::schema)) }),
         };
         let mut keys = Map::from_iter(
             self.shapes
@@ -76,13 +76,13 @@ impl Keys {
     }
 }
 
-impl Shape {
+impl ValueShape {
     fn schema(&self) -> Value {
         match self {
             Self::Text => json!({ "type": "string" }),
             Self::Flag => json!({ "type": "boolean" }),
-            Self::Whole(least, most) => {
-                json!({ "type": "integer", "minimum": least, "maximum": most })
+            Self::Integer(min, max) => {
+                json!({ "type": "integer", "minimum": min, "maximum": max })
             }
             Self::Amount => json!({ "type": ["number", "string"] }),
             Self::Single => json!({ "type": ["boolean", "number", "string"] }),
@@ -111,9 +111,9 @@ pub fn schema() -> Value {
         include_str!("../outline.toml").to_owned() + &channels.concat(),
         Path::new("/"),
     );
-    let (mut survey, _mistakes) = crate::read_text(&outline, file, file.into(), |top, source| {
-        source.survey.replace(Some(Survey::new()));
-        Config::read(top, source);
+    let (mut survey, _mistakes) = crate::read_text(&outline, file, file.into(), |root, source| {
+        source.survey.replace(Some(KeySurvey::new()));
+        Config::read(root, source);
         source.survey.take().unwrap_or_default()
     });
     let mut schema = survey.remove("").unwrap_or_default().schema();

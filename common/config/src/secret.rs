@@ -7,8 +7,8 @@ use towpath_wire::cause;
 use url::Url;
 
 use crate::{
-    section::{Section, Source},
-    setting::{Fault, Setting, text},
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, ValueError, parse_text},
 };
 
 /// It never prints.
@@ -28,11 +28,11 @@ impl fmt::Debug for Secret {
 }
 
 /// A URL that may hold a key.
-pub(crate) struct Link(pub(crate) Secret);
+pub(crate) struct SecretUrl(pub(crate) Secret);
 
-impl Setting for Link {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
+impl FromToml for SecretUrl {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
             let url = Url::parse(text.trim())
                 .ok()
                 .filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -46,9 +46,9 @@ impl Setting for Link {
     }
 }
 
-impl Setting for Secret {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
+impl FromToml for Secret {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
             if text.trim().is_empty() {
                 Err(cause!("config-empty", "it is empty"))
             } else {
@@ -72,10 +72,10 @@ impl Tokens {
     }
 }
 
-pub(crate) fn token(section: &mut Section, key: &'static str) -> Option<Secret> {
+pub(crate) fn read_token(section: &mut TomlSection, key: &'static str) -> Option<Secret> {
     let token: Secret = section.get(key)?;
     if token.reveal().len() < 16 || !token.reveal().is_ascii() {
-        section.refuse(
+        section.reject(
             key,
             cause!(
                 "config-weak-token",

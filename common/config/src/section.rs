@@ -15,32 +15,32 @@ use towpath_wire::{Cause, cause};
 use crate::{
     Mistakes,
     mistakes::Mistake,
-    schema::{self, Shape, Survey},
-    setting::{Fault, Setting},
+    schema::{self, KeySurvey, ValueShape},
+    setting::{FromToml, ValueError},
 };
 
 /// The file being read, and the mistakes found in it so far.
-pub(crate) struct Source {
+pub(crate) struct ConfigSource {
     file: PathBuf,
     line_ends: Vec<usize>,
     mistakes: RefCell<Vec<Mistake>>,
     /// Lines that are not TOML. What the parser guessed of them is not worth a second message.
-    garbled: RefCell<Vec<usize>>,
+    invalid_lines: RefCell<Vec<usize>>,
     /// The node's `ca_file`. It is read before any database's URL, which needs it.
     pub(crate) ca_file: OnceCell<PathBuf>,
     /// Only while the schema is made.
-    pub(crate) survey: RefCell<Option<Survey>>,
+    pub(crate) survey: RefCell<Option<KeySurvey>>,
 }
 
-impl Source {
+impl ConfigSource {
     pub(crate) fn new(file: PathBuf, text: &str) -> Self {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let (mistakes, garbled, survey) = Default::default();
+        let (mistakes, invalid_lines, survey) = Default::default();
         Self {
             file,
             line_ends,
             mistakes,
-            garbled,
+            invalid_lines,
             ca_file: OnceCell::new(),
             survey,
         }
@@ -77,7 +77,7 @@ impl Source {
             }
             _ => Cause::default(),
         };
-        self.note(
+        self.record(
             offset,
             String::new(),
             cause!(
@@ -88,21 +88,21 @@ impl Source {
             ),
             false,
         );
-        self.garbled.borrow_mut().push(self.line(offset));
+        self.invalid_lines.borrow_mut().push(self.line(offset));
     }
 
     fn line(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
 
-    fn note(&self, offset: usize, key: String, why: Cause, unset: bool) {
+    fn record(&self, offset: usize, key: String, why: Cause, is_unset_variable: bool) {
         let line = self.line(offset);
-        if !self.garbled.borrow().contains(&line) {
+        if !self.invalid_lines.borrow().contains(&line) {
             self.mistakes.borrow_mut().push(Mistake {
                 line: Some(line),
                 key,
                 why,
-                unset,
+                is_unset_variable,
             });
         }
     }
@@ -120,8 +120,8 @@ impl Source {
     }
 }
 
-pub(crate) struct Section<'a> {
-    source: &'a Source,
+pub(crate) struct TomlSection<'a> {
+    source: &'a ConfigSource,
     table: &'a DeTable<'a>,
     /// What stands before a key's name in a message, such as `share.`.
     prefix: String,
@@ -129,8 +129,8 @@ pub(crate) struct Section<'a> {
     known: Vec<&'a str>,
 }
 
-impl<'a> Section<'a> {
-    pub(crate) fn top(source: &'a Source, table: &'a DeTable<'a>) -> Self {
+impl<'a> TomlSection<'a> {
+    pub(crate) fn root(source: &'a ConfigSource, table: &'a DeTable<'a>) -> Self {
         Self {
             source,
             table,
@@ -144,42 +144,47 @@ impl<'a> Section<'a> {
         self.table.contains_key(key)
     }
 
-    fn survey(&self, note: impl FnOnce(&mut schema::Keys)) {
+    fn survey(&self, record: impl FnOnce(&mut schema::SurveyedKeys)) {
         if let Some(survey) = &mut *self.source.survey.borrow_mut() {
-            note(survey.entry(self.prefix.clone()).or_default());
+            record(survey.entry(self.prefix.clone()).or_default());
         }
     }
 
     /// Notes that this table may have the key. `shape` gets the prefix of the keys below it.
-    fn know(&mut self, key: &'a str, shape: fn(&str) -> Shape) {
+    fn declare_key(&mut self, key: &'a str, shape: fn(&str) -> ValueShape) {
         self.known.push(key);
         self.survey(|keys| keys.allow(key, shape(&format!("{}{key}.", self.prefix))));
     }
 
     /// `None` if the key is absent, or wrong and noted.
-    pub(crate) fn get<T: Setting>(&mut self, key: &'a str) -> Option<T> {
-        self.know(key, |_| T::shape());
+    pub(crate) fn get<T: FromToml>(&mut self, key: &'a str) -> Option<T> {
+        self.declare_key(key, |_| T::shape());
         let read = T::read(self.table.get(key)?.get_ref(), self.source);
-        read.map_err(|Fault { why, unset }| self.note(key, why, unset))
-            .ok()
+        read.map_err(
+            |ValueError {
+                 why,
+                 is_unset_variable,
+             }| self.record(key, why, is_unset_variable),
+        )
+        .ok()
     }
 
-    pub(crate) fn require<T: Setting>(&mut self, key: &'a str, advice: Cause) -> Option<T> {
+    pub(crate) fn require<T: FromToml>(&mut self, key: &'a str, advice: Cause) -> Option<T> {
         self.survey(|keys| keys.require(key));
         if !self.has(key) {
-            self.refuse_missing(key, advice);
+            self.reject_missing(key, advice);
         }
         self.get(key)
     }
 
-    pub(crate) fn refuse_missing(&self, key: &str, advice: Cause) {
-        self.refuse(key, cause!("config-missing", "missing; {advice}", advice));
+    pub(crate) fn reject_missing(&self, key: &str, advice: Cause) {
+        self.reject(key, cause!("config-missing", "missing; {advice}", advice));
     }
 
     /// Refuses `key` if the key that it refines is absent.
     pub(crate) fn needs(&self, key: &str, other: &str) {
         if self.has(key) && !self.has(other) {
-            self.refuse(
+            self.reject(
                 key,
                 cause!("config-needs-key", "needs `{other}` too", other),
             );
@@ -191,30 +196,32 @@ impl<'a> Section<'a> {
         self.source.resolve(path)
     }
 
-    pub(crate) fn refuse(&self, key: &str, why: impl Display) {
-        self.note(key, why, false);
+    pub(crate) fn reject(&self, key: &str, why: impl Display) {
+        self.record(key, why, false);
     }
 
-    fn note(&self, key: &str, why: impl Display, unset: bool) {
+    fn record(&self, key: &str, why: impl Display, is_unset_variable: bool) {
         let offset = self
             .table
             .get_key_value(key)
             .map_or(self.start, |(key, _)| key.span().start);
-        self.source.note(
+        self.source.record(
             offset,
             format!("{}{}", self.prefix, key.escape_debug()),
             Cause::shown(&why),
-            unset,
+            is_unset_variable,
         );
     }
 
     /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
-    pub(crate) fn each<T>(
+    pub(crate) fn read_each<T>(
         &mut self,
         key: &'a str,
         read: fn(&mut Self) -> Option<T>,
     ) -> Vec<(T, Self)> {
-        self.know(key, |below| Shape::List(Shape::Table(below.into()).into()));
+        self.declare_key(key, |below| {
+            ValueShape::List(ValueShape::Table(below.into()).into())
+        });
         let Some(value) = self.table.get(key) else {
             return Vec::new();
         };
@@ -224,7 +231,7 @@ impl<'a> Section<'a> {
             .map_or(std::slice::from_ref(value), |array| &array[..]);
         let sections = values.iter().filter_map(|value| {
             let DeValue::Table(table) = value.get_ref() else {
-                self.refuse(
+                self.reject(
                     key,
                     cause!(
                         "config-section",
@@ -251,12 +258,12 @@ impl<'a> Section<'a> {
     }
 
     /// Reads a table whose keys are names that the user chose. `read` gets each name and that table.
-    pub(crate) fn named<T>(
+    pub(crate) fn read_named<T>(
         &mut self,
         key: &'a str,
         read: impl Fn(&mut Self, &'a str) -> Option<T>,
     ) -> BTreeMap<String, T> {
-        let names = self.within(key, |section| {
+        let names = self.read_within(key, |section| {
             let names = section.table.keys().map(|name| name.get_ref().as_ref());
             names
                 .filter_map(|name| Some((name.to_owned(), read(section, name)?)))
@@ -284,15 +291,15 @@ impl<'a> Section<'a> {
     }
 
     /// Reads the table under `key`.
-    pub(crate) fn within<T>(
+    pub(crate) fn read_within<T>(
         &mut self,
         key: &'a str,
         read: impl FnOnce(&mut Self) -> T,
     ) -> Option<T> {
-        self.know(key, |below| Shape::Table(below.into()));
+        self.declare_key(key, |below| ValueShape::Table(below.into()));
         let value = self.table.get(key)?;
         let DeValue::Table(table) = value.get_ref() else {
-            self.refuse(
+            self.reject(
                 key,
                 cause!(
                     "config-table",
@@ -326,14 +333,14 @@ impl<'a> Section<'a> {
     }
 
     /// For a table whose other keys depend on one that is wrong.
-    pub(crate) fn overlook_the_rest(&mut self) {
+    pub(crate) fn ignore_remaining_keys(&mut self) {
         self.known
             .extend(self.table.keys().map(|key| key.get_ref().as_ref()));
     }
 
     /// Refuses the keys that nobody asked for.
     pub(crate) fn finish(&self) {
-        self.survey(schema::Keys::count_table);
+        self.survey(schema::SurveyedKeys::count_table);
         for key in self
             .table
             .keys()
@@ -376,7 +383,7 @@ impl<'a> Section<'a> {
                     keys = self.known.join(", ")
                 ),
             };
-            self.refuse(
+            self.reject(
                 key,
                 cause!("config-unknown-key", "unknown key; {advice}", advice),
             );
@@ -385,14 +392,14 @@ impl<'a> Section<'a> {
 }
 
 /// Refuses, at `key`, each item whose id an earlier one has.
-pub(crate) fn distinct<T>(
-    items: Vec<(T, Section)>,
+pub(crate) fn reject_duplicates<T>(
+    items: Vec<(T, TomlSection)>,
     key: &str,
     id: impl Fn(&T) -> String,
 ) -> Vec<T> {
     let mut ids = HashSet::new();
     for (item, section) in items.iter().filter(|(item, _)| !ids.insert(id(item))) {
-        section.refuse(
+        section.reject(
             key,
             cause!(
                 "config-duplicate",

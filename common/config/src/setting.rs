@@ -8,35 +8,35 @@ use towpath_wire::{
     Address, Cause, Name, Priority, ShareId, SharePattern, cause, log::Severity, trust::Category,
 };
 
-use crate::{Language, Metric, environment, schema::Shape, section::Source};
+use crate::{Language, Metric, environment, schema::ValueShape, section::ConfigSource};
 
-pub(crate) trait Setting: Sized {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault>;
+pub(crate) trait FromToml: Sized {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError>;
 
-    fn shape() -> Shape {
-        Shape::Text
+    fn shape() -> ValueShape {
+        ValueShape::Text
     }
 }
 
-pub(crate) struct Fault {
+pub(crate) struct ValueError {
     pub(crate) why: Cause,
-    pub(crate) unset: bool,
+    pub(crate) is_unset_variable: bool,
 }
 
-impl<T: Display> From<T> for Fault {
+impl<T: Display> From<T> for ValueError {
     fn from(why: T) -> Self {
         Self {
             why: Cause::shown(&why),
-            unset: false,
+            is_unset_variable: false,
         }
     }
 }
 
 /// Reads a string, fills in its variables, and hands it to `parse`.
-pub(crate) fn text<T, E: Display>(
+pub(crate) fn parse_text<T, E: Display>(
     value: &DeValue,
     parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<T, Fault> {
+) -> Result<T, ValueError> {
     let written = value
         .as_str()
         .ok_or_else(|| cause!("config-text", "write the value as text, in quotes"))?;
@@ -56,8 +56,11 @@ pub(crate) fn text<T, E: Display>(
 }
 
 /// One of a few words, in any letter case.
-pub(crate) fn choice<T: Copy>(value: &DeValue, choices: &[(&str, T)]) -> Result<T, Fault> {
-    text(value, |text| {
+pub(crate) fn parse_choice<T: Copy>(
+    value: &DeValue,
+    choices: &[(&str, T)],
+) -> Result<T, ValueError> {
+    parse_text(value, |text| {
         let found = choices
             .iter()
             .find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
@@ -78,21 +81,21 @@ pub(crate) fn choice<T: Copy>(value: &DeValue, choices: &[(&str, T)]) -> Result<
 /// Makes a setting of a type whose values are each one word.
 macro_rules! choices {
     ($type:ty: $($word:literal => $value:expr),* $(,)?) => {
-        impl $crate::setting::Setting for $type {
-            fn read(value: &toml::de::DeValue, _: &$crate::section::Source) -> Result<Self, $crate::setting::Fault> {
-                $crate::setting::choice(value, &[$(($word, $value)),*])
+        impl $crate::setting::FromToml for $type {
+            fn read(value: &toml::de::DeValue, _: &$crate::section::ConfigSource) -> Result<Self, $crate::setting::ValueError> {
+                $crate::setting::parse_choice(value, &[$(($word, $value)),*])
             }
 
-            fn shape() -> $crate::schema::Shape {
-                $crate::schema::Shape::Word(vec![$($word),*])
+            fn shape() -> $crate::schema::ValueShape {
+                $crate::schema::ValueShape::Word(vec![$($word),*])
             }
         }
     };
 }
 pub(crate) use choices;
 
-pub(crate) fn duration(text: &str) -> Result<Duration, Cause> {
-    const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, Cause> {
+    const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
     // An upper-case M is a month to the parser and a minute to most people.
     if text.contains('M')
         && !text.to_lowercase().contains("min")
@@ -104,25 +107,25 @@ pub(crate) fn duration(text: &str) -> Result<Duration, Cause> {
         ));
     }
     match humantime::parse_duration(&text.trim().to_lowercase()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(cause!("config-too-long", "the limit is 100 years")),
-        Err(_) => Err(with_a_unit()),
+        Err(_) => Err(duration_needs_unit()),
     }
 }
 
-fn with_a_unit() -> Cause {
+fn duration_needs_unit() -> Cause {
     cause!(
         "config-duration",
         "write a time with its unit, in quotes, such as '500ms', '30s', '5m', '24h' or '7d'"
     )
 }
 
-impl Setting for Duration {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for Duration {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         if value.is_str() {
-            text(value, duration)
+            parse_text(value, parse_duration)
         } else {
-            Err(with_a_unit().into())
+            Err(duration_needs_unit().into())
         }
     }
 }
@@ -130,8 +133,8 @@ impl Setting for Duration {
 /// A time of a second or more.
 pub(crate) struct Interval(pub(crate) Duration);
 
-impl Setting for Interval {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+impl FromToml for Interval {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
         match Duration::read(value, source)? {
             time if time < Duration::from_secs(1) => {
                 Err(cause!("config-under-a-second", "the least is '1s'").into())
@@ -142,19 +145,19 @@ impl Setting for Interval {
 }
 
 /// How often or how long something is done: an [`Interval`], or `never`.
-pub(crate) struct Every(pub(crate) Option<Duration>);
+pub(crate) struct IntervalOrNever(pub(crate) Option<Duration>);
 
-impl Setting for Every {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
-        if choice(value, &[("never", ())]).is_ok() {
+impl FromToml for IntervalOrNever {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        if parse_choice(value, &[("never", ())]).is_ok() {
             return Ok(Self(None));
         }
         Interval::read(value, source).map(|Interval(every)| Self(Some(every)))
     }
 }
 
-impl Setting for NaiveTime {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for NaiveTime {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let parse = |text: &str| {
             text.trim()
                 .replace('：', ":")
@@ -163,28 +166,28 @@ impl Setting for NaiveTime {
         };
         match value.as_datetime() {
             Some(bare) => Ok(parse(&bare.to_string())?),
-            None => text(value, parse),
+            None => parse_text(value, parse),
         }
     }
 }
 
-impl Setting for bool {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for bool {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         Ok(value
             .as_bool()
             .ok_or_else(|| cause!("config-flag", "write true or false, without quotes"))?)
     }
 
-    fn shape() -> Shape {
-        Shape::Flag
+    fn shape() -> ValueShape {
+        ValueShape::Flag
     }
 }
 
 /// A whole number from `MIN` to `MAX`.
-pub(crate) struct Number<const MIN: u32, const MAX: u32>(pub(crate) u32);
+pub(crate) struct BoundedNumber<const MIN: u32, const MAX: u32>(pub(crate) u32);
 
-impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl<const MIN: u32, const MAX: u32> FromToml for BoundedNumber<MIN, MAX> {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         let number = value
             .as_integer()
             .and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
@@ -199,14 +202,14 @@ impl<const MIN: u32, const MAX: u32> Setting for Number<MIN, MAX> {
         })?))
     }
 
-    fn shape() -> Shape {
-        Shape::Whole(MIN.into(), MAX.into())
+    fn shape() -> ValueShape {
+        ValueShape::Integer(MIN.into(), MAX.into())
     }
 }
 
 /// One value alone counts as a list of one.
-impl<T: Setting> Setting for Vec<T> {
-    fn read(value: &DeValue, source: &Source) -> Result<Self, Fault> {
+impl<T: FromToml> FromToml for Vec<T> {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
         match value.as_array() {
             Some(values) => values
                 .iter()
@@ -216,16 +219,16 @@ impl<T: Setting> Setting for Vec<T> {
         }
     }
 
-    fn shape() -> Shape {
-        Shape::List(T::shape().into())
+    fn shape() -> ValueShape {
+        ValueShape::List(T::shape().into())
     }
 }
 
 macro_rules! parsed_from_text {
     ($($type:ty),*) => {$(
-        impl Setting for $type {
-            fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-                text(value, str::parse)
+        impl FromToml for $type {
+            fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+                parse_text(value, str::parse)
             }
         }
     )*};

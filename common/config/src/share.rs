@@ -6,11 +6,11 @@ use towpath_wire::{Name, Selector, cause};
 
 use crate::{
     FilePriority, Publication, Sr3Exchange, TableShare, Tokens,
-    amount::Size,
-    pattern::selector,
-    secret::token,
-    section::Section,
-    setting::{Every, choices},
+    amount::BoundedSize,
+    pattern::read_selector,
+    secret::read_token,
+    section::TomlSection,
+    setting::{IntervalOrNever, choices},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Share {
     pub skip_temporary: bool,
     /// Its content travels as packets only, and its notices have no URL.
     pub via_broker: bool,
-    pub hold: Option<Hold>,
+    pub hold: Option<HoldConfig>,
     pub priority: FilePriority,
     pub tokens: Tokens,
     pub max_upload: u64,
@@ -40,7 +40,7 @@ pub struct Share {
 
 /// How each version is kept for those who collect.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Hold {
+pub struct HoldConfig {
     pub at_most: Duration,
     pub quota: u64,
 }
@@ -53,7 +53,7 @@ pub enum Watch {
 }
 
 impl Share {
-    fn read(section: &mut Section) -> Option<Self> {
+    fn read(section: &mut TomlSection) -> Option<Self> {
         let name = section.require(
             "name",
             cause!(
@@ -68,44 +68,46 @@ impl Share {
                 "give the folder to share, as in path = \"products\", or a `database`"
             ),
         );
-        let selector = selector(section, path.as_deref(), Vec::new());
+        let selector = read_selector(section, path.as_deref(), Vec::new());
         let recursive = section.get("recursive").unwrap_or(true);
         let watch = section.get("watch").unwrap_or(Watch::Auto);
         let settle = section.get("settle");
-        let scan_every = section.get("scan_every").and_then(|Every(every)| {
-            every.or_else(|| {
-                section.refuse(
-                    "scan_every",
-                    cause!(
-                        "config-scans-off",
-                        "scans find what events miss and cannot be turned off; try '7d'"
-                    ),
-                );
-                None
-            })
-        });
+        let scan_every = section
+            .get("scan_every")
+            .and_then(|IntervalOrNever(every)| {
+                every.or_else(|| {
+                    section.reject(
+                        "scan_every",
+                        cause!(
+                            "config-scans-off",
+                            "scans find what events miss and cannot be turned off; try '7d'"
+                        ),
+                    );
+                    None
+                })
+            });
         let skip_temporary = section.get("skip_temporary").unwrap_or(true);
         let via_broker = section.get("via").is_some_and(|ViaBroker(broker)| broker);
         let quota = section
             .get("hold_quota")
-            .map_or(10 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+            .map_or(10 << 30, |BoundedSize::<1, { u64::MAX }>(quota)| quota);
         let hold = section
             .get("hold")
-            .and_then(|Every(hold)| hold)
-            .map(|at_most| Hold { at_most, quota });
+            .and_then(|IntervalOrNever(hold)| hold)
+            .map(|at_most| HoldConfig { at_most, quota });
         section.needs("hold_quota", "hold");
         let priority = FilePriority::read(section, path.as_deref());
         let tokens = Tokens {
-            read: token(section, "read_token"),
-            write: token(section, "write_token"),
+            read: read_token(section, "read_token"),
+            write: read_token(section, "write_token"),
         };
         let max_upload = section
             .get("max_upload")
-            .map_or(10 << 30, |Size::<1, { u64::MAX }>(size)| size);
+            .map_or(10 << 30, |BoundedSize::<1, { u64::MAX }>(size)| size);
         section.needs("max_upload", "write_token");
         let sr3 = Sr3Exchange::read_announced(section);
         if sr3.is_some() && via_broker {
-            section.refuse(
+            section.reject(
                 "announce",
                 cause!(
                     "config-sr3-via",
@@ -136,14 +138,14 @@ impl Share {
 
 /// Every `[[share]]`. Folders come with their sections, for the checks that compare them.
 #[derive(Default)]
-pub(crate) struct Shares<'a> {
-    pub(crate) folders: Vec<(Share, Section<'a>)>,
+pub(crate) struct DeclaredShares<'a> {
+    pub(crate) folders: Vec<(Share, TomlSection<'a>)>,
     pub(crate) tables: Vec<TableShare>,
     pub(crate) publications: BTreeMap<Name, Publication>,
 }
 
-pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> Shares<'a> {
-    let all = top.each("share", |section| {
+pub(crate) fn read_all<'a>(root: &mut TomlSection<'a>) -> DeclaredShares<'a> {
+    let all = root.read_each("share", |section| {
         let publication = Publication::read(section);
         match section.has("database") || section.has("tables") {
             true => TableShare::read(section)
@@ -152,14 +154,14 @@ pub(crate) fn read_all<'a>(top: &mut Section<'a>) -> Shares<'a> {
                 .map(|share| (share.name.clone(), publication, Some(share), None)),
         }
     });
-    let mut shares = Shares::default();
+    let mut shares = DeclaredShares::default();
     for ((name, publication, folder, tables), section) in all {
         if shares
             .publications
             .insert(name.clone(), publication)
             .is_some()
         {
-            section.refuse(
+            section.reject(
                 "name",
                 cause!(
                     "config-share-twice",

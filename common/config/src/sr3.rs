@@ -8,13 +8,13 @@ use crate::{
     Broker,
     path::has_drive,
     pattern::topic_mistake,
-    section::Section,
+    section::TomlSection,
     setting::{Interval, choices},
 };
 
 /// It stands for the producer's node wherever a feed is named as a share.
-const SOURCE: &str = "sr3";
-const USUAL_EXCHANGE: &str = "xpublic";
+const SR3_SOURCE: &str = "sr3";
+const DEFAULT_EXCHANGE: &str = "xpublic";
 const MAX_QUEUE_EXPIRY: Duration = Duration::from_secs(3650 * 86_400);
 
 /// Where notices are.
@@ -37,18 +37,18 @@ pub struct Sr3Feed {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Format {
+pub(crate) enum NoticeFormat {
     Towpath,
     Sr3,
 }
 
-choices!(Format: "towpath" => Format::Towpath, "sr3" => Format::Sr3);
+choices!(NoticeFormat: "towpath" => NoticeFormat::Towpath, "sr3" => NoticeFormat::Sr3);
 
 impl Sr3Exchange {
-    fn read(section: &mut Section) -> Self {
-        let name: String = section.get("exchange").unwrap_or(USUAL_EXCHANGE.into());
+    fn read(section: &mut TomlSection) -> Self {
+        let name: String = section.get("exchange").unwrap_or(DEFAULT_EXCHANGE.into());
         if !(1..=255).contains(&name.len()) || name.starts_with("towpath.") {
-            section.refuse(
+            section.reject(
                 "exchange",
                 cause!(
                     "config-sr3-exchange",
@@ -63,26 +63,26 @@ impl Sr3Exchange {
     }
 
     /// A share's. Its own notices go out in any case.
-    pub(crate) fn read_announced(section: &mut Section) -> Option<Self> {
-        let formats: Vec<Format> = section.get("announce").unwrap_or_default();
-        let exchange = section.within("sr3", Self::read);
+    pub(crate) fn read_announced(section: &mut TomlSection) -> Option<Self> {
+        let formats: Vec<NoticeFormat> = section.get("announce").unwrap_or_default();
+        let exchange = section.read_within("sr3", Self::read);
         section.needs("sr3", "announce");
-        let usual = || Self {
+        let default = || Self {
             broker: Broker::Embedded,
-            name: USUAL_EXCHANGE.into(),
+            name: DEFAULT_EXCHANGE.into(),
         };
         formats
-            .contains(&Format::Sr3)
-            .then(|| exchange.unwrap_or_else(usual))
+            .contains(&NoticeFormat::Sr3)
+            .then(|| exchange.unwrap_or_else(default))
     }
 
     /// Without a broker of its own, it has the node's.
-    pub(crate) fn default_to(&mut self, broker: &Broker, section: &Section, key: &str) {
+    pub(crate) fn default_to(&mut self, broker: &Broker, section: &TomlSection, key: &str) {
         if self.broker == Broker::Embedded {
             self.broker = broker.clone();
         }
         if self.broker == Broker::Embedded {
-            section.refuse(
+            section.reject(
                 key,
                 cause!(
                     "config-sr3-broker",
@@ -94,14 +94,14 @@ impl Sr3Exchange {
 }
 
 impl Sr3Feed {
-    pub(crate) fn read(section: &mut Section) -> Self {
+    pub(crate) fn read(section: &mut TomlSection) -> Self {
         let topics: Vec<String> = section.get("topics").unwrap_or(vec!["v03.#".into()]);
         if topics.is_empty()
             || topics
                 .iter()
                 .any(|topic| topic.len() > 255 || topic.contains('/'))
         {
-            section.refuse(
+            section.reject(
                 "topics",
                 cause!(
                     "config-sr3-topics",
@@ -118,7 +118,7 @@ impl Sr3Feed {
             if let Some(why) =
                 topic_mistake(topic).or((!topic.split('.').all(is_whole)).then_some(partly_wild))
             {
-                section.refuse(
+                section.reject(
                     "topics",
                     cause!(
                         "config-topic",
@@ -134,7 +134,7 @@ impl Sr3Feed {
             .as_ref()
             .is_some_and(|queue| !(1..=255).contains(&queue.len()))
         {
-            section.refuse(
+            section.reject(
                 "queue",
                 cause!("config-queue-name", "a queue's name has 1 to 255 bytes"),
             );
@@ -143,7 +143,7 @@ impl Sr3Feed {
             .get("queue_expires")
             .map_or(Duration::from_secs(86_400), |Interval(time)| time);
         if queue_expires > MAX_QUEUE_EXPIRY {
-            section.refuse(
+            section.reject(
                 "queue_expires",
                 cause!("config-queue-expires", "RabbitMQ takes at most '3650d'"),
             );
@@ -158,7 +158,7 @@ impl Sr3Feed {
             }
         });
         if let Some(Err(why)) = without_drive.map(crate::path::check) {
-            section.refuse("base_dir", why);
+            section.reject("base_dir", why);
         }
         for key in [
             "from",
@@ -171,7 +171,7 @@ impl Sr3Feed {
             "purpose",
         ] {
             if section.has(key) {
-                section.refuse(
+                section.reject(
                     key,
                     cause!(
                         "config-not-for-sr3",
@@ -191,19 +191,19 @@ impl Sr3Feed {
 
     pub(crate) fn share(name: Name) -> SharePattern {
         SharePattern {
-            source: SOURCE.parse().ok(),
+            source: SR3_SOURCE.parse().ok(),
             share: Some(name),
         }
     }
 
     /// Sarracenia's brokers let a login have the queues that start with `q_` and its name.
     pub fn queue(&self, node: &Name, subscription: &str) -> String {
-        let usual = || {
+        let default = || {
             format!(
                 "q_{}.towpath.{node}.{subscription}",
                 self.exchange.broker.login(node)
             )
         };
-        self.queue.clone().unwrap_or_else(usual)
+        self.queue.clone().unwrap_or_else(default)
     }
 }

@@ -6,11 +6,11 @@ use towpath_wire::{Kind, Name, Queue, ShareId, SharePattern, cause};
 
 use crate::{
     IntoFolder, IntoTables, Sr3Feed, TableShare, Weights,
-    amount::Rate,
-    pattern::Topic,
-    section::Section,
-    setting::{Every, choices},
-    sr3::Format,
+    amount::ByteRate,
+    pattern::TopicPattern,
+    section::TomlSection,
+    setting::{IntervalOrNever, choices},
+    sr3::NoticeFormat,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -94,8 +94,8 @@ impl Subscription {
         }
     }
 
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
-        if section.get("format") == Some(Format::Sr3) {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
+        if section.get("format") == Some(NoticeFormat::Sr3) {
             let name = section.require(
                 "name",
                 cause!(
@@ -118,7 +118,7 @@ impl Subscription {
         );
         let purpose: String = section.get("purpose").unwrap_or_default();
         if purpose.chars().count() > 1000 {
-            section.refuse(
+            section.reject(
                 "purpose",
                 cause!("config-purpose-too-long", "the limit is 1,000 characters"),
             );
@@ -130,7 +130,7 @@ impl Subscription {
     }
 
     pub(crate) fn read_keys(
-        section: &mut Section,
+        section: &mut TomlSection,
         from: Option<SharePattern>,
         sr3: Option<Sr3Feed>,
     ) -> Option<Self> {
@@ -145,7 +145,7 @@ impl Subscription {
                 .map(|into| Destination::Tables(into.into())),
             false => {
                 // Sarracenia's are the feed's business.
-                let topics: Option<Vec<Topic>> = if sr3.is_some() {
+                let topics: Option<Vec<TopicPattern>> = if sr3.is_some() {
                     None
                 } else {
                     section.get("topics")
@@ -153,22 +153,23 @@ impl Subscription {
                 let topics = topics
                     .into_iter()
                     .flatten()
-                    .map(|Topic(topic)| topic)
+                    .map(|TopicPattern(topic)| topic)
                     .collect();
                 IntoFolder::read(section, from.as_ref(), mode, topics)
                     .map(|into| Destination::Folder(into.into()))
             }
         };
-        let verify_every = section
-            .get("verify_every")
-            .map_or(Some(Duration::from_secs(86_400)), |Every(every)| every);
+        let verify_every = section.get("verify_every").map_or(
+            Some(Duration::from_secs(86_400)),
+            |IntervalOrNever(every)| every,
+        );
         // No member of a group knows what the others have.
         let verify_every = verify_every.filter(|_| !section.has("group"));
         let (repair, compress) = (
             section.get("repair").unwrap_or(true),
             section.get("compress").unwrap_or(true),
         );
-        let bandwidth = section.get("bandwidth").map(|Rate(rate)| rate);
+        let bandwidth = section.get("bandwidth").map(|ByteRate(rate)| rate);
         Some(Self {
             name,
             from: from?,
@@ -186,9 +187,9 @@ impl Subscription {
 }
 
 /// Notes which shares pass on the rows that which subscriptions save.
-pub(crate) fn find_shared_again(
+pub(crate) fn find_table_relays(
     shares: &[TableShare],
-    subscriptions: &mut [(Subscription, Section)],
+    subscriptions: &mut [(Subscription, TomlSection)],
 ) {
     for (subscription, _) in subscriptions {
         let Destination::Tables(into) = &mut subscription.into else {
@@ -209,14 +210,14 @@ pub(crate) fn find_shared_again(
     }
 }
 
-pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
+pub(crate) fn check_names(subscriptions: &[(Subscription, TomlSection)]) {
     let mut ids = HashSet::new();
     for (subscription, section) in subscriptions
         .iter()
         .filter(|(subscription, _)| !ids.insert(subscription.id()))
     {
         match &subscription.name {
-            Some(name) => section.refuse(
+            Some(name) => section.reject(
                 "name",
                 cause!(
                     "config-subscription-twice",
@@ -224,7 +225,7 @@ pub(crate) fn check_names(subscriptions: &[(Subscription, Section)]) {
                     name
                 ),
             ),
-            None => section.refuse(
+            None => section.reject(
                 "from",
                 cause!(
                     "config-subscription-needs-name",

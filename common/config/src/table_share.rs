@@ -6,11 +6,12 @@ use serde::Serialize;
 use towpath_wire::{Name, cause};
 
 use crate::{
-    Condition, DatabaseUrl, Tokens, amount::Size, secret::token, section::Section, setting::choices,
+    Condition, DatabaseUrl, Tokens, amount::BoundedSize, secret::read_token, section::TomlSection,
+    setting::choices,
 };
 
 /// One statement looks into all their change tables, and SQLite joins at most 500 queries.
-const MOST_TABLES: usize = 400;
+const MAX_TABLES: usize = 400;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableShare {
@@ -82,7 +83,7 @@ impl Capture {
 }
 
 impl TableShare {
-    pub(crate) fn read(section: &mut Section) -> Option<Self> {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let name = section.require(
             "name",
             cause!(
@@ -105,13 +106,13 @@ impl TableShare {
             ),
         );
         if let Some(names) = &names {
-            if !(1..=MOST_TABLES).contains(&names.len()) {
-                section.refuse(
+            if !(1..=MAX_TABLES).contains(&names.len()) {
+                section.reject(
                     "tables",
                     cause!(
                         "config-table-count",
                         "list 1 to {limit} tables",
-                        limit = MOST_TABLES
+                        limit = MAX_TABLES
                     ),
                 );
             } else if let Some((_, twice)) = names
@@ -119,7 +120,7 @@ impl TableShare {
                 .enumerate()
                 .find(|(at, name)| names[..*at].contains(name))
             {
-                section.refuse(
+                section.reject(
                     "tables",
                     cause!(
                         "config-table-twice",
@@ -129,13 +130,13 @@ impl TableShare {
                 );
             }
         }
-        let usual = Keys::read(section, &Keys::default());
-        let own = section.named("table", |tables, name| {
+        let default = CaptureKeys::read(section, &CaptureKeys::default());
+        let own = section.read_named("table", |tables, name| {
             if names
                 .as_ref()
                 .is_some_and(|names| !names.iter().any(|listed| listed == name))
             {
-                tables.refuse(
+                tables.reject(
                     name,
                     cause!(
                         "config-table-not-listed",
@@ -143,13 +144,13 @@ impl TableShare {
                     ),
                 );
             }
-            tables.within(name, |table| SharedTable::read(table, name, &usual))
+            tables.read_within(name, |table| SharedTable::read(table, name, &default))
         });
         let poll_every = section
             .get("poll_every")
             .unwrap_or(Duration::from_millis(250));
         if poll_every < Duration::from_millis(10) {
-            section.refuse(
+            section.reject(
                 "poll_every",
                 cause!("config-poll-every", "the least is '10ms'"),
             );
@@ -159,15 +160,15 @@ impl TableShare {
             .unwrap_or(Duration::from_secs(7 * 86_400));
         let journal_quota = section
             .get("journal_quota")
-            .map_or(1 << 30, |Size::<1, { u64::MAX }>(quota)| quota);
+            .map_or(1 << 30, |BoundedSize::<1, { u64::MAX }>(quota)| quota);
         let tokens = Tokens {
-            read: token(section, "read_token"),
+            read: read_token(section, "read_token"),
             write: None,
         };
         let table = |name: String| {
             own.get(&name)
                 .cloned()
-                .unwrap_or_else(|| SharedTable::whole(name, usual.capture(section)))
+                .unwrap_or_else(|| SharedTable::with_all_columns(name, default.capture(section)))
         };
         let tables = names?.into_iter().map(table).collect();
         Some(Self {
@@ -183,7 +184,7 @@ impl TableShare {
 }
 
 impl SharedTable {
-    fn whole(name: String, capture: Capture) -> Self {
+    fn with_all_columns(name: String, capture: Capture) -> Self {
         let (key, columns, ignore, only, encoding) = Default::default();
         Self {
             name,
@@ -196,9 +197,9 @@ impl SharedTable {
         }
     }
 
-    fn read(section: &mut Section, name: &str, usual: &Keys) -> Self {
+    fn read(section: &mut TomlSection, name: &str, default: &CaptureKeys) -> Self {
         if section.has("columns") && section.has("ignore") {
-            section.refuse(
+            section.reject(
                 "ignore",
                 cause!(
                     "config-columns-or-ignore",
@@ -212,16 +213,16 @@ impl SharedTable {
             columns: section.get("columns").unwrap_or_default(),
             ignore: section.get("ignore").unwrap_or_default(),
             only: Condition::read_all(section),
-            encoding: section.named("encoding", Section::get),
-            capture: Keys::read(section, usual).capture(section),
+            encoding: section.read_named("encoding", TomlSection::get),
+            capture: CaptureKeys::read(section, default).capture(section),
         }
     }
 }
 
 /// The keys about capture. A share's hold for each table that does not have its own.
 #[derive(Default)]
-struct Keys {
-    way: Option<Way>,
+struct CaptureKeys {
+    way: Option<CaptureMethod>,
     cursor: Option<String>,
     window: Option<Duration>,
     /// With whether its entries may be deleted.
@@ -229,16 +230,16 @@ struct Keys {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum CaptureMethod {
     Triggers,
     ChangeTable,
     Cursor,
     None,
 }
 
-impl Keys {
-    fn read(section: &mut Section, usual: &Self) -> Self {
-        let changes = section.within("changes", |changes| {
+impl CaptureKeys {
+    fn read(section: &mut TomlSection, default: &Self) -> Self {
+        let changes = section.read_within("changes", |changes| {
             let table = changes.require(
                 "table",
                 cause!(
@@ -256,10 +257,10 @@ impl Keys {
             (table, changes.get("delete").unwrap_or(false))
         });
         let keys = Self {
-            way: section.get("capture").or(usual.way),
-            cursor: section.get("cursor").or(usual.cursor.clone()),
-            window: section.get("window").or(usual.window),
-            changes: changes.or(usual.changes.clone()),
+            way: section.get("capture").or(default.way),
+            cursor: section.get("cursor").or(default.cursor.clone()),
+            window: section.get("window").or(default.window),
+            changes: changes.or(default.changes.clone()),
         };
         for (key, way) in [
             ("changes", "change-table"),
@@ -271,7 +272,7 @@ impl Keys {
                 && !section.has("capture")
                 && !section.has("table")
             {
-                section.refuse(
+                section.reject(
                     key,
                     cause!(
                         "config-not-for-triggers",
@@ -284,45 +285,47 @@ impl Keys {
         keys
     }
 
-    fn capture(&self, section: &Section) -> Capture {
+    fn capture(&self, section: &TomlSection) -> Capture {
         let window = self.window.unwrap_or(Duration::from_secs(300));
         let cursor = self.cursor.clone().map(|column| Cursor { column, window });
-        let lacking = match (
-            self.way.unwrap_or(Way::Triggers),
+        let missing = match (
+            self.way.unwrap_or(CaptureMethod::Triggers),
             self.changes.clone(),
             cursor,
         ) {
-            (Way::Triggers, ..) => return Capture::Triggers,
-            (Way::None, ..) => return Capture::None,
-            (Way::Cursor, _, Some(cursor)) => return Capture::Cursor(cursor),
-            (Way::ChangeTable, Some((changes, true)), _) => return Capture::ChangeTable(changes),
-            (Way::ChangeTable, Some((changes, false)), cursor @ Some(_)) => {
+            (CaptureMethod::Triggers, ..) => return Capture::Triggers,
+            (CaptureMethod::None, ..) => return Capture::None,
+            (CaptureMethod::Cursor, _, Some(cursor)) => return Capture::Cursor(cursor),
+            (CaptureMethod::ChangeTable, Some((changes, true)), _) => {
+                return Capture::ChangeTable(changes);
+            }
+            (CaptureMethod::ChangeTable, Some((changes, false)), cursor @ Some(_)) => {
                 return Capture::ChangeTable(ChangeTable { cursor, ..changes });
             }
-            (Way::Cursor, _, None) => cause!(
+            (CaptureMethod::Cursor, _, None) => cause!(
                 "config-lacks-cursor",
                 "a column that rises with each change, as in cursor = \"updated_at\""
             ),
-            (Way::ChangeTable, None, _) => {
+            (CaptureMethod::ChangeTable, None, _) => {
                 cause!(
                     "config-lacks-change-table",
                     "the change table, as in changes = {example}",
                     example = "{ table = \"log\", key = \"id\", delete = true }"
                 )
             }
-            (Way::ChangeTable, ..) => {
+            (CaptureMethod::ChangeTable, ..) => {
                 cause!(
                     "config-lacks-delete-or-cursor",
                     "`delete = true` in `changes` if Towpath may empty the change table, and else its rising column as `cursor`"
                 )
             }
         };
-        section.refuse(
+        section.reject(
             "capture",
-            cause!("config-capture-needs", "needs {what}", what = lacking),
+            cause!("config-capture-needs", "needs {what}", what = missing),
         );
         Capture::None
     }
 }
 
-choices!(Way: "triggers" => Self::Triggers, "change-table" => Self::ChangeTable, "cursor" => Self::Cursor, "none" => Self::None);
+choices!(CaptureMethod: "triggers" => Self::Triggers, "change-table" => Self::ChangeTable, "cursor" => Self::Cursor, "none" => Self::None);

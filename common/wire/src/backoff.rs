@@ -10,30 +10,30 @@ pub fn jitter(pause: Duration) -> Duration {
 /// Pauses that double up to a limit, each with [`jitter`].
 #[derive(Debug, Clone)]
 pub struct Backoff {
-    first: Duration,
-    longest: Duration,
+    initial_delay: Duration,
+    max_delay: Duration,
     next: Duration,
 }
 
 impl Backoff {
-    pub const fn new(first: Duration, longest: Duration) -> Self {
+    pub const fn new(initial_delay: Duration, max_delay: Duration) -> Self {
         Self {
-            first,
-            longest,
-            next: first,
+            initial_delay,
+            max_delay,
+            next: initial_delay,
         }
     }
 
     /// Counts a failure, and returns how long to wait before the next try.
     pub fn pause(&mut self) -> Duration {
         let pause = self.next;
-        self.next = pause.saturating_mul(2).min(self.longest);
+        self.next = pause.saturating_mul(2).min(self.max_delay);
         jitter(pause)
     }
 
     /// Starts again from the first pause.
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.next = self.initial_delay;
     }
 }
 
@@ -47,12 +47,12 @@ mod tests {
     fn pauses_double_up_to_the_limit_and_differ_between_nodes() {
         let seconds = Duration::from_secs;
         let mut nodes = vec![Backoff::new(seconds(3), seconds(15)); 100];
-        for longest in [3, 6, 12, 15, 15].map(seconds) {
+        for max_delay in [3, 6, 12, 15, 15].map(seconds) {
             let pauses: HashSet<Duration> = nodes.iter_mut().map(Backoff::pause).collect();
             assert!(
                 pauses
                     .iter()
-                    .all(|pause| (longest * 2 / 3..=longest).contains(pause)),
+                    .all(|pause| (max_delay * 2 / 3..=max_delay).contains(pause)),
                 "{pauses:?}"
             );
             assert!(pauses.len() > 90, "{pauses:?}");

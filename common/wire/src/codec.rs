@@ -16,10 +16,10 @@ use crate::{
 pub const MAX_MESSAGE: usize = 1 << 20;
 
 /// An answer repeats its request's id, and a packet has little room to spare.
-const LONGEST_ID: usize = 255;
+const MAX_ID_BYTES: usize = 255;
 /// A larger message is sent with the texts of its causes alone, so that codes never take it past the limit.
-const MOST_WITH_CODES: usize = MAX_MESSAGE - (64 << 10);
-const ZSTD_START: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
+const MAX_BYTES_WITH_CODES: usize = MAX_MESSAGE - (64 << 10);
+const ZSTD_MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
 
 /// A message as a bus carries it.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,7 +33,7 @@ pub struct Frame {
 }
 
 /// The header that says where, in a body that is more than JSON, the raw bytes start.
-const PAYLOAD_AT: &str = "payload-at";
+const PAYLOAD_AT_HEADER: &str = "payload-at";
 
 impl Frame {
     pub fn content_type(&self) -> &'static str {
@@ -50,7 +50,7 @@ impl Frame {
     }
 
     pub(crate) fn has_payload(&self) -> bool {
-        self.headers.contains_key(PAYLOAD_AT)
+        self.headers.contains_key(PAYLOAD_AT_HEADER)
     }
 }
 
@@ -64,10 +64,10 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
         ..
     }) = &message.body
     {
-        headers.insert(PAYLOAD_AT.to_owned(), body.len().to_string());
+        headers.insert(PAYLOAD_AT_HEADER.to_owned(), body.len().to_string());
         body.extend_from_slice(&packet.payload);
     }
-    within_limit(&body)?;
+    check_message_size(&body)?;
     Ok(Frame {
         exchange,
         key,
@@ -81,7 +81,7 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
 pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
     let unwritable = |error: serde_json::Error| Invalid(error.to_string().into());
     let mut json = serde_json::to_vec(message).map_err(unwritable)?;
-    if json.len() > MOST_WITH_CODES && memchr::memmem::find(&json, br#"_coded":"#).is_some() {
+    if json.len() > MAX_BYTES_WITH_CODES && memchr::memmem::find(&json, br#"_coded":"#).is_some() {
         let mut fields = serde_json::to_value(message).map_err(unwritable)?;
         crate::cause::beside::remove_codes(&mut fields);
         json = serde_json::to_vec(&fields).map_err(unwritable)?;
@@ -100,8 +100,8 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
 }
 
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
-    within_limit(&frame.body)?;
-    if frame.body.starts_with(&ZSTD_START) {
+    check_message_size(&frame.body)?;
+    if frame.body.starts_with(&ZSTD_MAGIC) {
         return Err(Invalid(cause!(
             "message-compressed",
             "the message is compressed, and is damaged or would be over 1 MiB"
@@ -110,18 +110,18 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     let mut json = frame.body.clone();
     let payload_at = frame
         .headers
-        .get(PAYLOAD_AT)
+        .get(PAYLOAD_AT_HEADER)
         .and_then(|at| at.parse().ok())
         .unwrap_or(usize::MAX);
     let payload = json.split_off(payload_at.min(json.len()));
-    let tables = lift_tables(&mut json);
+    let tables = take_tables(&mut json);
     let mut message: Message = serde_json::from_slice(&json).map_err(|error| {
         #[derive(Deserialize)]
-        struct Versioned {
+        struct WithVersion {
             v: u32,
         }
         match serde_json::from_slice(&json) {
-            Ok(Versioned { v }) if v != VERSION => other_version(v),
+            Ok(WithVersion { v }) if v != VERSION => unsupported_version(v),
             _ if error.is_data() => Invalid(cause!(
                 "message-breaks-format",
                 "the message breaks the format: {why}",
@@ -135,13 +135,13 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
         }
     })?;
     if message.v != VERSION {
-        return Err(other_version(message.v));
+        return Err(unsupported_version(message.v));
     }
-    if message.id.len() > LONGEST_ID {
+    if message.id.len() > MAX_ID_BYTES {
         return Err(Invalid(cause!(
             "message-id-too-long",
             "the message's `id` is longer than {limit} bytes",
-            limit = LONGEST_ID
+            limit = MAX_ID_BYTES
         )));
     }
     // The broker can hold a login to its own routing keys, but cannot look into a body.
@@ -167,16 +167,16 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
 }
 
 /// Takes the value of `tables` out of a message, so that its rows are parsed only once.
-fn lift_tables(json: &mut Bytes) -> Option<Bytes> {
+fn take_tables(json: &mut Bytes) -> Option<Bytes> {
     #[derive(Deserialize)]
-    struct Carrier<'a> {
+    struct WithTables<'a> {
         #[serde(borrow)]
         tables: &'a RawValue,
     }
     // Most messages have none, and need not be parsed to tell.
     memchr::memmem::find(json, br#""tables""#)?;
     let tables = json.slice_ref(
-        serde_json::from_slice::<Carrier>(json)
+        serde_json::from_slice::<WithTables>(json)
             .ok()?
             .tables
             .get()
@@ -192,11 +192,11 @@ fn lift_tables(json: &mut Bytes) -> Option<Bytes> {
 /// The envelope of a message that [`decode`] refuses, if that much can be read and believed.
 pub fn envelope(frame: &Frame) -> Option<Message> {
     #[derive(Deserialize)]
-    struct Envelope {
+    struct IdAndSource {
         id: String,
         source: Name,
     }
-    let Envelope { id, source } = serde_json::from_slice(&frame.body).ok()?;
+    let IdAndSource { id, source } = serde_json::from_slice(&frame.body).ok()?;
     (frame.key.split('.').next() == Some(source.as_str())).then(|| Message {
         id,
         ..Message::new(source, None, Body::Unknown)
@@ -206,16 +206,16 @@ pub fn envelope(frame: &Frame) -> Option<Message> {
 /// When a message says that it was sent, whatever else is in it.
 pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
     #[derive(Deserialize)]
-    struct Dated {
+    struct WithSentAt {
         sent_at: DateTime<Utc>,
     }
     // A payload may follow the JSON.
-    Dated::deserialize(&mut serde_json::Deserializer::from_slice(&frame.body))
+    WithSentAt::deserialize(&mut serde_json::Deserializer::from_slice(&frame.body))
         .ok()
         .map(|dated| dated.sent_at)
 }
 
-fn other_version(v: u32) -> Invalid {
+fn unsupported_version(v: u32) -> Invalid {
     Invalid(cause!(
         "message-other-version",
         "the message has format version {version}, and this release reads {known}: upgrade Towpath",
@@ -224,7 +224,7 @@ fn other_version(v: u32) -> Invalid {
     ))
 }
 
-pub(crate) fn within_limit(body: &[u8]) -> Result<(), Invalid> {
+pub(crate) fn check_message_size(body: &[u8]) -> Result<(), Invalid> {
     match body.len() {
         0..=MAX_MESSAGE => Ok(()),
         size => Err(Invalid(cause!(

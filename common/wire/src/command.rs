@@ -141,7 +141,7 @@ pub enum Reply {
     Changed(u64),
     Listening,
     #[serde(rename = "passed")]
-    Passed(#[serde(deserialize_with = "no_report")] Box<Message>),
+    Passed(#[serde(deserialize_with = "deserialize_tailed")] Box<Message>),
     #[serde(rename = "line")]
     Line(LogLine),
     /// Why the other replies are not all that was asked for.
@@ -164,7 +164,9 @@ pub enum Reply {
 }
 
 /// Serde copies a message to read it, so reports inside each other would multiply the memory of one.
-fn no_report<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Message>, D::Error> {
+fn deserialize_tailed<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Box<Message>, D::Error> {
     match serde_json::Value::deserialize(deserializer)? {
         message if message["kind"] == "report" => {
             Err(Error::custom("a report cannot hold another"))

@@ -22,8 +22,8 @@ pub struct Filter {
 #[derive(Debug, Clone)]
 pub struct Selector {
     filter: Filter,
-    include: Patterns,
-    exclude: Patterns,
+    include: CompiledPatterns,
+    exclude: CompiledPatterns,
 }
 
 impl Selector {
@@ -57,8 +57,8 @@ impl Selector {
             .iter()
             .try_for_each(|topic| topic::check(topic))?;
         Ok(Self {
-            include: Patterns::new(&filter.include, filter.case_sensitive)?,
-            exclude: Patterns::new(&filter.exclude, filter.case_sensitive)?,
+            include: CompiledPatterns::new(&filter.include, filter.case_sensitive)?,
+            exclude: CompiledPatterns::new(&filter.exclude, filter.case_sensitive)?,
             filter,
         })
     }
@@ -97,7 +97,7 @@ impl PartialEq for Selector {
 
 /// One list of patterns, compiled.
 #[derive(Debug, Clone)]
-struct Patterns {
+struct CompiledPatterns {
     /// globset compares bytes: its `?` is one byte, and it knows the cases of ASCII letters only.
     by_bytes: GlobSet,
     /// The same patterns for paths that are UTF-8 and not ASCII, if that can make a difference.
@@ -105,7 +105,7 @@ struct Patterns {
     case_sensitive: bool,
 }
 
-impl Patterns {
+impl CompiledPatterns {
     fn new(patterns: &[String], case_sensitive: bool) -> Result<Self, Invalid> {
         let mut by_bytes = GlobSetBuilder::new();
         let mut expressions = Vec::new();
@@ -113,14 +113,14 @@ impl Patterns {
             .iter()
             .any(|pattern| !pattern.is_ascii() || pattern.contains(['?', '[']));
         for pattern in patterns {
-            for glob in globs(pattern, case_sensitive)? {
+            for glob in compile_globs(pattern, case_sensitive)? {
                 by_bytes.add(glob);
             }
             if needs_characters {
                 expressions.extend(
-                    globs(&comparable(pattern, case_sensitive), true)?
+                    compile_globs(&normalize(pattern, case_sensitive), true)?
                         .iter()
-                        .map(over_characters),
+                        .map(character_regex),
                 );
             }
         }
@@ -157,7 +157,7 @@ impl Patterns {
             .as_ref()
             .and_then(|regex| Some((regex, text()?)))
         {
-            Some((regex, text)) => regex.is_match(&comparable(text, self.case_sensitive)),
+            Some((regex, text)) => regex.is_match(&normalize(text, self.case_sensitive)),
             None => self.by_bytes.is_match(path.as_path()),
         }
     }
@@ -165,7 +165,7 @@ impl Patterns {
 
 /// As in `.gitignore`: a pattern without a slash inside it matches a name at any depth, any other
 /// starts at the root, and one that matches a folder matches all that is below.
-fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
+fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
     let bare = pattern.trim_end_matches('/');
     if bare.is_empty() {
         return Err(Invalid(cause!(
@@ -202,7 +202,7 @@ fn globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
 
 /// Joins letters with their accents, which macOS writes apart. Folding case keeps the number of characters, and gives
 /// each the same form wherever it stands.
-fn comparable(text: &str, case_sensitive: bool) -> String {
+fn normalize(text: &str, case_sensitive: bool) -> String {
     let fold = |letter: char| {
         if case_sensitive {
             letter
@@ -214,7 +214,7 @@ fn comparable(text: &str, case_sensitive: bool) -> String {
 }
 
 /// A glob's regular expression without its flag for bytes, and with each run of `\xNN` as the character that it spells.
-fn over_characters(glob: &Glob) -> String {
+fn character_regex(glob: &Glob) -> String {
     let escaped = glob.regex().trim_start_matches("(?-u)").replace('%', "%25");
     let escaped = escaped.replace(r"\\", "%5C%5C").replace(r"\x", "%");
     percent_encoding::percent_decode_str(&escaped)
@@ -305,7 +305,7 @@ mod tests {
 
     #[test]
     fn a_filter_has_a_limit_in_patterns_and_in_bytes() {
-        let refusal = |lengths: Vec<usize>| {
+        let error_for = |lengths: Vec<usize>| {
             let exclude = Vec::from_iter(lengths.into_iter().map(|length| "7".repeat(length)));
             Selector::new(Filter {
                 exclude,
@@ -314,14 +314,14 @@ mod tests {
             .err()
             .map(|why| why.to_string())
         };
-        assert_eq!(refusal([vec![65; 999], vec![601]].concat()), None);
+        assert_eq!(error_for([vec![65; 999], vec![601]].concat()), None);
         assert!(
-            refusal([vec![65; 999], vec![602]].concat())
+            error_for([vec![65; 999], vec![602]].concat())
                 .unwrap()
                 .contains("at most 64 KiB")
         );
         assert!(
-            refusal(vec![1; 1001])
+            error_for(vec![1; 1001])
                 .unwrap()
                 .contains("at most 1000 patterns")
         );

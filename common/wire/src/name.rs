@@ -11,8 +11,8 @@ pub struct Name(Arc<str>);
 impl Name {
     /// Some words stand where a node's name would: in the names of queues, and for Sarracenia's feeds.
     pub fn check_for_node(&self) -> Result<(), &'static str> {
-        let is_kept = ["mail", "status", "control", "reply", "sr3"].contains(&self.as_str());
-        if is_kept {
+        let is_reserved = ["mail", "status", "control", "reply", "sr3"].contains(&self.as_str());
+        if is_reserved {
             Err("mail, status, control, reply and sr3 are kept for queues; choose another name")
         } else {
             Ok(())
@@ -20,7 +20,7 @@ impl Name {
     }
 
     /// Four names fit into one queue name of 255 bytes.
-    const MAX: usize = 60;
+    const MAX_BYTES: usize = 60;
 
     pub fn as_str(&self) -> &str {
         &self.0
@@ -32,11 +32,11 @@ impl FromStr for Name {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        if text.is_empty() || text.len() > Self::MAX {
+        if text.is_empty() || text.len() > Self::MAX_BYTES {
             return Err(Invalid(cause!(
                 "name-length",
                 "a name has 1 to {limit} characters",
-                limit = Self::MAX
+                limit = Self::MAX_BYTES
             )));
         }
         if !text.chars().all(allowed) {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer, ser::Error};
 use serde_json::value::RawValue;
 
 use crate::{
-    Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, path::Spelling, time,
+    Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, path::RawPath, time,
 };
 
 /// Files up to this many bytes ride in their notice.
@@ -210,7 +210,10 @@ struct RawItem {
     blake3: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "verbatim")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "serialize_unescaped"
+    )]
     content: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     held: bool,
@@ -235,7 +238,7 @@ struct RawItem {
 impl From<Item> for RawItem {
     fn from(item: Item) -> Self {
         let (version, put) = (item.version(), item.put());
-        let Spelling { path, path_b64 } = item.path.clone().into();
+        let RawPath { path, path_b64 } = item.path.clone().into();
         Self {
             seq: item.seq,
             op: if put.is_some() { "put" } else { "remove" }.into(),
@@ -276,13 +279,13 @@ impl TryFrom<RawItem> for Item {
                 )));
             }
         };
-        let path = Spelling {
+        let path = RawPath {
             path: raw.path,
             path_b64: raw.path_b64,
         }
         .try_into()?;
         Ok(Self {
-            seq: storable(raw.seq, "seq")?,
+            seq: check_fits_i64(raw.seq, "seq")?,
             path,
             change,
         })
@@ -291,7 +294,7 @@ impl TryFrom<RawItem> for Item {
 
 impl RawItem {
     fn put(&self) -> Result<Put, Invalid> {
-        let lacks = |field: &str| {
+        let missing = |field: &str| {
             Invalid(cause!(
                 "item-lacks-field",
                 "the item lacks `{field}`",
@@ -302,10 +305,10 @@ impl RawItem {
             hash: self
                 .blake3
                 .as_ref()
-                .ok_or_else(|| lacks("blake3"))?
+                .ok_or_else(|| missing("blake3"))?
                 .parse()?,
-            size: storable(self.size.ok_or_else(|| lacks("size"))?, "size")?,
-            mtime: time::check(self.mtime.ok_or_else(|| lacks("mtime"))?)?,
+            size: check_fits_i64(self.size.ok_or_else(|| missing("size"))?, "size")?,
+            mtime: time::check(self.mtime.ok_or_else(|| missing("mtime"))?)?,
             mode: self.mode.map_or(0o644, |mode| mode & 0o777),
         };
         let content = self
@@ -353,7 +356,10 @@ impl RawItem {
 }
 
 /// Base64 has nothing to escape, and to look for that takes longer than to encode it.
-fn verbatim<S: Serializer>(base64: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_unescaped<S: Serializer>(
+    base64: &Option<String>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     let json = base64
         .as_deref()
         .map(|text| RawValue::from_string(["\"", text, "\""].concat()));
@@ -363,7 +369,7 @@ fn verbatim<S: Serializer>(base64: &Option<String>, serializer: S) -> Result<S::
 }
 
 /// SQLite's integers are signed.
-fn storable(number: u64, field: &str) -> Result<u64, Invalid> {
+fn check_fits_i64(number: u64, field: &str) -> Result<u64, Invalid> {
     i64::try_from(number)
         .map(|_| number)
         .map_err(|_| Invalid(cause!("field-too-large", "`{field}` is too large", field)))

@@ -57,12 +57,12 @@ impl Packet {
 
     /// Its bytes, if they are whole and no more than `limit`.
     pub fn open(self, limit: u32) -> Result<Bytes, Invalid> {
-        self.open_if_whole(limit)
+        self.unpack_if_intact(limit)
             .unwrap_or_else(|| Err(Invalid(cause!("packet-damaged", "a packet is damaged"))))
     }
 
     /// `None` if it was damaged on the way. An error is a mistake of the sender's.
-    pub(crate) fn open_if_whole(self, limit: u32) -> Option<Result<Bytes, Invalid>> {
+    pub(crate) fn unpack_if_intact(self, limit: u32) -> Option<Result<Bytes, Invalid>> {
         let limit = limit.min(MAX_PACKET) as usize;
         let bytes = match self.zstd {
             _ if Hash::of(&self.payload) != self.blake3 => return None,

@@ -21,11 +21,11 @@ pub const WORK_PREFIX: &str = ".towpath";
 ///
 /// Flattened into a JSON object it is `path`, and `path_b64` too when it is not UTF-8.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "Spelling", into = "Spelling")]
+#[serde(try_from = "RawPath", into = "RawPath")]
 pub struct RelPath(Arc<[u8]>);
 
 impl RelPath {
-    const MAX: usize = 4095;
+    const MAX_BYTES: usize = 4095;
 
     /// The share's own folder. No notice can name it.
     pub fn root() -> Self {
@@ -35,7 +35,7 @@ impl RelPath {
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Invalid> {
         let bytes = bytes.as_ref();
         let refuse = |why: Cause| Err(Invalid(cause!("path-invalid", "the path {why}", why)));
-        if bytes.len() > Self::MAX {
+        if bytes.len() > Self::MAX_BYTES {
             return refuse(cause!("path-too-long", "is longer than 4,095 bytes"));
         }
         if bytes.starts_with(b"/") {
@@ -178,13 +178,13 @@ impl fmt::Debug for RelPath {
 
 /// A path as JSON spells it, not yet checked.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Spelling {
+pub(crate) struct RawPath {
     pub(crate) path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) path_b64: Option<String>,
 }
 
-impl From<RelPath> for Spelling {
+impl From<RelPath> for RawPath {
     fn from(path: RelPath) -> Self {
         Self {
             path: String::from_utf8_lossy(&path.0).into_owned(),
@@ -195,17 +195,17 @@ impl From<RelPath> for Spelling {
     }
 }
 
-impl TryFrom<Spelling> for RelPath {
+impl TryFrom<RawPath> for RelPath {
     type Error = Invalid;
 
-    fn try_from(spelling: Spelling) -> Result<Self, Invalid> {
-        match spelling.path_b64 {
+    fn try_from(raw: RawPath) -> Result<Self, Invalid> {
+        match raw.path_b64 {
             Some(text) => Self::new(
                 BASE64_STANDARD
                     .decode(text)
                     .map_err(|_| Invalid(cause!("path-not-base64", "`path_b64` is not base64")))?,
             ),
-            None => Self::new(spelling.path),
+            None => Self::new(raw.path),
         }
     }
 }

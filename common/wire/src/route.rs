@@ -31,13 +31,15 @@ impl Exchange {
 
 /// The exchange and routing key of a message, and how long it is worth delivering.
 pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
-    const BRIEFLY: Option<Duration> = Some(Duration::from_secs(300));
+    const SHORT_EXPIRY: Option<Duration> = Some(Duration::from_secs(300));
     let from = &message.source;
     let to = message.to.as_ref().map_or("_", Name::as_str);
     match &message.body {
-        _ if message.reply_to.is_some() => {
-            (Exchange::Control, format!("{from}.{to}.reply"), BRIEFLY)
-        }
+        _ if message.reply_to.is_some() => (
+            Exchange::Control,
+            format!("{from}.{to}.reply"),
+            SHORT_EXPIRY,
+        ),
         // An offer that nobody has taken is gone before its files are offered again.
         Body::Files(Notice {
             share,
@@ -64,7 +66,7 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         Body::Head(head) => (
             Exchange::Status,
             format!("{from}.head.{}", head.share),
-            BRIEFLY,
+            SHORT_EXPIRY,
         ),
         Body::Receipts(receipts) => (
             Exchange::Status,
@@ -97,9 +99,13 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
             None,
         ),
         Body::Started(_) => (Exchange::Status, format!("{from}.outbox"), None),
-        Body::OutboxHead(_) => (Exchange::Status, format!("{from}.outbox"), BRIEFLY),
-        Body::Resent(_) => (Exchange::Status, format!("{from}.outbox.{to}"), BRIEFLY),
-        Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), BRIEFLY),
+        Body::OutboxHead(_) => (Exchange::Status, format!("{from}.outbox"), SHORT_EXPIRY),
+        Body::Resent(_) => (
+            Exchange::Status,
+            format!("{from}.outbox.{to}"),
+            SHORT_EXPIRY,
+        ),
+        Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), SHORT_EXPIRY),
         Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
         // These may quote rows, so one that is for a certain monitor goes into no other's queue.
         Body::Log(_) if message.to.is_some() => {
@@ -110,8 +116,12 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
         }
         Body::Log(_) => (Exchange::Status, format!("{from}.log"), None),
         Body::Report(_) => (Exchange::Status, format!("{from}.report"), None),
-        Body::Join(_) => (Exchange::Control, format!("{from}.{to}.join"), BRIEFLY),
-        Body::Outrun { .. } => (Exchange::Control, format!("{from}.{to}.outrun"), BRIEFLY),
+        Body::Join(_) => (Exchange::Control, format!("{from}.{to}.join"), SHORT_EXPIRY),
+        Body::Outrun { .. } => (
+            Exchange::Control,
+            format!("{from}.{to}.outrun"),
+            SHORT_EXPIRY,
+        ),
         Body::Directory(_) | Body::Nudge => {
             (Exchange::Control, format!("{from}.{to}.directory"), None)
         }
@@ -120,12 +130,12 @@ pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
             format!("{from}._monitor.ask"),
             Some(Duration::from_secs(5)),
         ),
-        _ => (Exchange::Control, format!("{from}.{to}.ask"), BRIEFLY),
+        _ => (Exchange::Control, format!("{from}.{to}.ask"), SHORT_EXPIRY),
     }
 }
 
 /// It stands for the folders in the routing key of a sealed notice. No folder is spelt like it.
-pub(crate) const SEALED: &str = "%sealed";
+pub(crate) const SEALED_WORD: &str = "%sealed";
 
 fn mail_words(address: &Address, urgent: bool) -> String {
     format!("{address}{}", if urgent { ".urgent" } else { "" })
@@ -182,7 +192,7 @@ impl Queue {
     }
 
     /// For a queue that holds what nobody would send again.
-    fn lasting(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
+    fn permanent(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
         Self {
             abandoned_after: None,
             ..Self::new(name, bindings)
@@ -198,7 +208,7 @@ impl Queue {
     ) -> Self {
         let mut queue = format!("Q.{}.{node}", from.words("_").join("."));
         queue.extend(name.map(|name| format!(".{name}")));
-        let others = if topics.is_empty() { "#" } else { SEALED };
+        let others = if topics.is_empty() { "#" } else { SEALED_WORD };
         let notices = topics
             .iter()
             .map(String::as_str)
@@ -243,7 +253,7 @@ impl Queue {
         Self {
             bindings,
             refuses: true,
-            ..Self::lasting(format!("Q.mail.{}", mail_words(address, urgent)), [])
+            ..Self::permanent(format!("Q.mail.{}", mail_words(address, urgent)), [])
         }
     }
 
@@ -281,7 +291,7 @@ impl Queue {
             format!("*.log.{monitor}"),
             format!("*.report.{monitor}"),
         ]);
-        Self::lasting(
+        Self::permanent(
             format!("Q.status.{monitor}._ledger"),
             keys.map(|key| (Exchange::Status, key)),
         )
@@ -303,7 +313,7 @@ impl Queue {
             format!("{monitor}.{node}.directory"),
             format!("{node}.{node}.directory"),
         ];
-        let queue = Self::lasting(
+        let queue = Self::permanent(
             format!("Q.control.{node}._directory"),
             bindings.map(|key| (Exchange::Control, key)),
         );

@@ -39,7 +39,7 @@ impl fmt::Display for Mark {
 /// Holds the place of `tables` in the schema, for the crate that reads them.
 #[derive(JsonSchema)]
 #[schemars(rename = "Tables")]
-struct Carried;
+struct TablesPlaceholder;
 
 /// The notice of one batch.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +56,7 @@ pub struct Rows {
     pub summary: Vec<Touched>,
     /// A batch that is too large for a notice is asked for.
     #[serde(skip)]
-    #[schemars(!skip, with = "Option<Carried>")]
+    #[schemars(!skip, with = "Option<TablesPlaceholder>")]
     pub tables: Option<Bytes>,
 }
 
@@ -160,7 +160,7 @@ pub struct Extract {
     #[serde(rename = "parcel", default, skip_serializing_if = "Option::is_none")]
     pub parcel: Option<Parcel>,
     #[serde(skip)]
-    #[schemars(!skip, with = "Option<Carried>")]
+    #[schemars(!skip, with = "Option<TablesPlaceholder>")]
     pub tables: Option<Bytes>,
 }
 

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Sha512, digest::DynDigest};
 
-use crate::{Hash, Invalid, RelPath, Version, cause, codec::within_limit, time, topic};
+use crate::{Hash, Invalid, RelPath, Version, cause, codec::check_message_size, time, topic};
 
-const TIME: &str = "%Y%m%dT%H%M%S%.f";
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
+const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.f";
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'.')
     .remove(b'-')
@@ -75,7 +75,7 @@ pub fn url_below(folder_url: &str, inside: &RelPath) -> String {
     format!(
         "{}/{}",
         folder_url.trim_end_matches('/'),
-        percent_encode(inside.as_bytes(), IN_PATH)
+        percent_encode(inside.as_bytes(), ESCAPED_IN_PATH)
     )
 }
 
@@ -111,7 +111,7 @@ fn digest(hasher: &mut dyn DynDigest, mut content: impl Read) -> io::Result<Stri
 /// The aliases are those of Sarracenia 2. Producers write numbers as text too.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Raw {
+struct RawSr3Notice {
     pub_time: String,
     base_url: String,
     rel_path: String,
@@ -124,21 +124,21 @@ struct Raw {
     mtime: Option<String>,
     #[serde(alias = "integrity")]
     identity: Option<Value>,
-    content: Option<Content>,
+    content: Option<RawSr3Content>,
     #[serde(default)]
     file_op: Map<String, Value>,
     blocks: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Content {
+struct RawSr3Content {
     encoding: String,
     value: String,
 }
 
 pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
-    within_limit(body)?;
-    let raw: Raw = serde_json::from_slice(body).map_err(|error| {
+    check_message_size(body)?;
+    let raw: RawSr3Notice = serde_json::from_slice(body).map_err(|error| {
         Invalid(cause!(
             "not-sr3-notice",
             "it is not a v03 notice: {why}; bind only v03 topics",
@@ -163,7 +163,7 @@ fn path(names: &[&str]) -> Result<RelPath, Invalid> {
     RelPath::new(names.join("/"))
 }
 
-fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
+fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
     // sr3 prints the fraction with `%g` and drops the first character. Below 0.0001 that leaves `.00679016e-05` of
     // `6.00679016e-05`, or `e-05` of `6e-05`. The leading digit is lost, so only the whole second is known.
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
@@ -171,7 +171,7 @@ fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
         Some((time, exponent)) if is_digits(exponent) => time.split('.').next().unwrap_or(time),
         _ => text,
     };
-    let read = NaiveDateTime::parse_from_str(known, TIME);
+    let read = NaiveDateTime::parse_from_str(known, TIME_FORMAT);
     time::check(
         read.map_err(|_| {
             Invalid(cause!(
@@ -184,7 +184,7 @@ fn moment(text: &str) -> Result<DateTime<Utc>, Invalid> {
     )
 }
 
-fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
+fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
     let text = value
         .as_str()
         .map_or_else(|| value.to_string(), str::to_owned);
@@ -200,7 +200,7 @@ fn number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
     })
 }
 
-impl Raw {
+impl RawSr3Notice {
     fn notice(&self) -> Result<Notice, Invalid> {
         let method = self
             .identity
@@ -222,7 +222,7 @@ impl Raw {
         };
         Ok(Notice {
             path: path(&names(self.rename.as_ref().unwrap_or(&self.rel_path)))?,
-            published: moment(&self.pub_time)?,
+            published: parse_time(&self.pub_time)?,
             event,
             renamed_from: self
                 .file_op
@@ -248,19 +248,19 @@ impl Raw {
         let size = self
             .size
             .as_ref()
-            .map(|size| number(size, 10, "size"))
+            .map(|size| parse_number(size, 10, "size"))
             .transpose()?;
         let mode = self
             .mode
             .as_ref()
-            .map(|mode| number(mode, 8, "mode"))
+            .map(|mode| parse_number(mode, 8, "mode"))
             .transpose()?;
-        let mtime = moment(self.mtime.as_ref().unwrap_or(&self.pub_time))?;
+        let mtime = parse_time(self.mtime.as_ref().unwrap_or(&self.pub_time))?;
         // Content that is wrong, as text may be after a change of its line ends, is downloaded instead.
         let content = self
             .content
             .as_ref()
-            .and_then(Content::bytes)
+            .and_then(RawSr3Content::bytes)
             .filter(|bytes| {
                 size.is_none_or(|size| size == bytes.len() as u64)
                     && identity
@@ -292,7 +292,7 @@ impl Raw {
         let rest = match self.retrieve_path.as_ref().filter(|path| !path.is_empty()) {
             // It may have a query.
             Some(path) => path.clone(),
-            None => utf8_percent_encode(&self.rel_path, IN_PATH).to_string(),
+            None => utf8_percent_encode(&self.rel_path, ESCAPED_IN_PATH).to_string(),
         };
         format!(
             "{}/{}",
@@ -302,7 +302,7 @@ impl Raw {
     }
 }
 
-impl Content {
+impl RawSr3Content {
     fn bytes(&self) -> Option<Bytes> {
         match self.encoding.as_str() {
             "base64" => BASE64_STANDARD.decode(&self.value).ok().map(Bytes::from),
@@ -454,7 +454,7 @@ mod tests {
 
     #[test]
     fn a_former_name_is_never_guessed() {
-        for (told, base_dir, former) in [
+        for (old_name, base_dir, former) in [
             ("/srv/feed/tmp/x", "/srv/feed/", Some("tmp/x")),
             ("/srv/feed/x", "/", Some("srv/feed/x")),
             ("tmp/x", "/srv/feed", Some("tmp/x")),
@@ -462,13 +462,13 @@ mod tests {
             ("/srv/feeder/x", "/srv/feed", None),
             ("/srv/feed/../x", "/srv/feed", None),
         ] {
-            let found = notice(json!({"fileOp": {"rename": told}}))
+            let found = notice(json!({"fileOp": {"rename": old_name}}))
                 .unwrap()
                 .former(base_dir);
             assert_eq!(
                 found.map(|path| path.to_string()).as_deref(),
                 former,
-                "{told}"
+                "{old_name}"
             );
         }
     }
@@ -504,7 +504,7 @@ mod tests {
     fn what_is_announced_is_read_back() {
         let (path, mtime) = (
             RelPath::new("v1.2/#/f").unwrap(),
-            moment("20260101T060000.5").unwrap(),
+            parse_time("20260101T060000.5").unwrap(),
         );
         let version = Version {
             hash: Hash::of(b"hi"),

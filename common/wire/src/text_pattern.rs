@@ -6,7 +6,7 @@ use unicode_normalization::UnicodeNormalization;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TextPattern(String);
 
-fn fold(text: &str) -> String {
+fn normalize(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
@@ -21,11 +21,11 @@ fn has_one_spelling(character: char) -> bool {
 
 impl TextPattern {
     pub fn new(typed: &str) -> Self {
-        Self(fold(typed))
+        Self(normalize(typed))
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let text = fold(text);
+        let text = normalize(text);
         let after = |rest, piece| str::split_once(rest, piece).map(|(_, after)| after);
         self.0.split('*').try_fold(text.as_str(), after).is_some()
     }

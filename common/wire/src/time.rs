@@ -6,16 +6,16 @@ use serde::{Deserialize, Deserializer, de::Error};
 use crate::{Invalid, cause};
 
 /// RFC 3339 ends with the year 9999, which in UTC can be a few hours into the next.
-const LAST_YEAR: i32 = 10_000;
+const MAX_YEAR: i32 = 10_000;
 
 pub(crate) fn check(time: DateTime<Utc>) -> Result<DateTime<Utc>, Invalid> {
     match time.year() {
-        0..=LAST_YEAR => Ok(time),
+        0..=MAX_YEAR => Ok(time),
         year => Err(Invalid(cause!(
             "year-out-of-range",
             "a time is in the year {year}, and the limits are 0 and {limit}",
             year,
-            limit = LAST_YEAR
+            limit = MAX_YEAR
         ))),
     }
 }

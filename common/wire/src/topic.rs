@@ -3,7 +3,7 @@
 use crate::{Cause, Invalid, RelPath, cause, path::percent_escape};
 
 /// The longest routing key, binding or queue name that AMQP carries.
-const MAX_KEY: usize = 255;
+const MAX_KEY_BYTES: usize = 255;
 
 /// Whether `key` matches `pattern`, where `*` stands for one word and `#` for any number.
 pub fn matches(pattern: &str, key: &str) -> bool {
@@ -46,7 +46,7 @@ pub fn key(start: &str, file: &RelPath) -> String {
 pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> String {
     let mut key = start.to_owned();
     for word in words {
-        if key.len() + 1 + word.len() > MAX_KEY {
+        if key.len() + 1 + word.len() > MAX_KEY_BYTES {
             break;
         }
         key.push('.');
@@ -58,7 +58,7 @@ pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> St
 /// Refuses a subscription's topic that could never match, or that no broker would take.
 pub fn check(topic: &str) -> Result<(), Invalid> {
     // A binding puts two names of up to 60 bytes and their dots in front.
-    const MAX_TOPIC: usize = MAX_KEY - 122;
+    const MAX_TOPIC_BYTES: usize = MAX_KEY_BYTES - 122;
     let refuse = |why: Cause| {
         Err(Invalid(cause!(
             "topic-invalid",
@@ -67,11 +67,11 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
             why
         )))
     };
-    if topic.len() > MAX_TOPIC {
+    if topic.len() > MAX_TOPIC_BYTES {
         return Err(Invalid(cause!(
             "topic-too-long",
             "a topic has at most {limit} bytes; end it earlier with \".#\"",
-            limit = MAX_TOPIC
+            limit = MAX_TOPIC_BYTES
         )));
     }
     if topic.contains('/') {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
-use Mode::*;
+use TlsMode::*;
 use towpath_wire::{Cause, cause};
 
 /// Options that URLs for other clients often have, folded. Towpath sees to these things itself.
@@ -26,7 +26,7 @@ const WITHOUT_EFFECT: [&str; 11] = [
 ];
 
 /// What a URL is read against.
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct UrlContext<'a> {
     /// Relative paths start here.
     pub(crate) folder: &'a Path,
     pub(crate) ca_file: Option<&'a Path>,
@@ -35,9 +35,9 @@ pub(crate) struct Surroundings<'a> {
 }
 
 /// Replaces the options of `url` by those that mean the same to sqlx. No error repeats a value, which may be a secret.
-pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<(), Cause> {
-    let dialect = Dialect::of(url);
-    let mut tls = Tls::default();
+pub(crate) fn translate(url: &mut Url, context: &UrlContext) -> Result<(), Cause> {
+    let dialect = UrlDialect::of(url);
+    let mut tls = TlsOptions::default();
     let mut options = Vec::new();
     let mut follows_password = false;
     for (key, value) in url.query_pairs() {
@@ -46,20 +46,20 @@ pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<()
             options.push((known, value.into_owned()));
             continue;
         }
-        if WITHOUT_EFFECT.contains(&fold(&key).as_str()) {
+        if WITHOUT_EFFECT.contains(&normalize_key(&key).as_str()) {
             continue;
         }
-        match tls.read(dialect, &fold(&key), value.trim(), surroundings.folder) {
+        match tls.read(dialect, &normalize_key(&key), value.trim(), context.folder) {
             Ok(()) => {}
             // The "key" may be the rest of a password that has an &.
-            Err(Refusal::UnknownKey) if follows_password => {
+            Err(UrlOptionError::UnknownKey) if follows_password => {
                 return Err(cause!(
                     "config-option-after-password",
                     "an option after `password` is unknown; in a password, write & as %26"
                 ));
             }
-            Err(Refusal::UnknownKey) => return Err(dialect.unknown(&key)),
-            Err(Refusal::Value(why)) => {
+            Err(UrlOptionError::UnknownKey) => return Err(dialect.unknown(&key)),
+            Err(UrlOptionError::Value(why)) => {
                 return Err(cause!(
                     "config-url-option",
                     "the URL's option `{key}`: {why}",
@@ -69,24 +69,24 @@ pub(crate) fn translate(url: &mut Url, surroundings: &Surroundings) -> Result<()
             }
         }
     }
-    options.extend(tls.into_options(dialect, surroundings)?);
+    options.extend(tls.into_options(dialect, context)?);
     url.query_pairs_mut().clear().extend_pairs(options);
     Ok(())
 }
 
 /// Makes `sslMode`, `ssl-mode` and `SSL_MODE` the same.
-fn fold(word: &str) -> String {
+fn normalize_key(word: &str) -> String {
     word.to_lowercase().replace(['-', '_'], "")
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Dialect {
+enum UrlDialect {
     Postgres,
     MySql,
     MariaDb,
 }
 
-impl Dialect {
+impl UrlDialect {
     fn of(url: &Url) -> Self {
         match url.scheme() {
             "mysql" => Self::MySql,
@@ -127,7 +127,7 @@ impl Dialect {
         }
         self.plain_keys()
             .iter()
-            .find(|known| fold(known) == fold(key))
+            .find(|known| normalize_key(known) == normalize_key(key))
             .map(|known| known.to_string())
     }
 
@@ -155,7 +155,9 @@ impl Dialect {
 
     fn unknown(self, key: &str) -> Cause {
         let keys = [&self.tls_keys(), self.plain_keys()].concat();
-        let is_near = |known: &&&str| strsim::damerau_levenshtein(&fold(known), &fold(key)) <= 2;
+        let is_near = |known: &&&str| {
+            strsim::damerau_levenshtein(&normalize_key(known), &normalize_key(key)) <= 2
+        };
         let advice = match keys.iter().find(is_near) {
             Some(near) => cause!("config-did-you-mean", "did you mean `{key}`?", key = near),
             None => cause!(
@@ -175,7 +177,7 @@ impl Dialect {
 
 /// From the least protection to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Mode {
+enum TlsMode {
     Disable,
     Prefer,
     Require,
@@ -183,9 +185,9 @@ enum Mode {
     VerifyFull,
 }
 
-impl Mode {
-    fn named(word: &str) -> Option<Self> {
-        Some(match fold(word).as_str() {
+impl TlsMode {
+    fn from_name(word: &str) -> Option<Self> {
+        Some(match normalize_key(word).as_str() {
             "disable" | "disabled" | "none" => Disable,
             // sqlx never uses TLS under `allow`, so a server that demands TLS could not be reached.
             "allow" | "prefer" | "preferred" => Prefer,
@@ -197,12 +199,12 @@ impl Mode {
     }
 }
 
-enum Refusal {
+enum UrlOptionError {
     UnknownKey,
     Value(Cause),
 }
 
-impl<T: Into<Cause>> From<T> for Refusal {
+impl<T: Into<Cause>> From<T> for UrlOptionError {
     fn from(why: T) -> Self {
         Self::Value(why.into())
     }
@@ -210,29 +212,29 @@ impl<T: Into<Cause>> From<T> for Refusal {
 
 /// What the options say about TLS. Several may bear on the mode, so each sets a bound or a default for it.
 #[derive(Default)]
-struct Tls {
-    at_least: Option<Mode>,
-    at_most: Option<Mode>,
+struct TlsOptions {
+    at_least: Option<TlsMode>,
+    at_most: Option<TlsMode>,
     /// The mode, as far as the bounds allow it.
-    default: Option<Mode>,
+    default: Option<TlsMode>,
     authorities: Option<PathBuf>,
     certificate: Option<PathBuf>,
     private_key: Option<PathBuf>,
 }
 
-impl Tls {
+impl TlsOptions {
     /// `key` is folded.
     fn read(
         &mut self,
-        dialect: Dialect,
+        dialect: UrlDialect,
         key: &str,
         value: &str,
         folder: &Path,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), UrlOptionError> {
         let is_on =
-            || flag(value).ok_or_else(|| cause!("config-option-flag", "write true or false"));
+            || parse_flag(value).ok_or_else(|| cause!("config-option-flag", "write true or false"));
         match key {
-            "sslmode" | "ssl" | "tls" => match (Mode::named(value), flag(value)) {
+            "sslmode" | "ssl" | "tls" => match (TlsMode::from_name(value), parse_flag(value)) {
                 (Some(mode), _) => {
                     self.raise(mode);
                     self.limit(mode);
@@ -250,7 +252,7 @@ impl Tls {
             // MariaDB's JDBC driver verifies the server under this key, and MySQL's does not.
             "usessl" => self.switch(
                 is_on()?,
-                if dialect == Dialect::MySql {
+                if dialect == UrlDialect::MySql {
                     Require
                 } else {
                     VerifyFull
@@ -286,13 +288,13 @@ impl Tls {
                 self.raise(VerifyFull);
             }
             "sslrootcert" | "sslca" | "serversslcert" => {
-                self.authorities = Some(file(value, folder)?)
+                self.authorities = Some(resolve_pem_file(value, folder)?)
             }
-            "sslcert" => self.certificate = Some(file(value, folder)?),
-            "sslkey" => self.private_key = Some(file(value, folder)?),
+            "sslcert" => self.certificate = Some(resolve_pem_file(value, folder)?),
+            "sslkey" => self.private_key = Some(resolve_pem_file(value, folder)?),
             // These are accepted where they ask for what is done anyway.
             "channelbinding" | "gssencmode"
-                if matches!(Mode::named(value), Some(Disable | Prefer)) => {}
+                if matches!(TlsMode::from_name(value), Some(Disable | Prefer)) => {}
             "allowpublickeyretrieval" | "sslsni" if is_on()? => {}
             "channelbinding" | "gssencmode" | "allowpublickeyretrieval" | "sslsni" => {
                 let [mode_key, ..] = dialect.tls_keys();
@@ -305,21 +307,21 @@ impl Tls {
                 )
                 .into());
             }
-            _ => return Err(Refusal::UnknownKey),
+            _ => return Err(UrlOptionError::UnknownKey),
         }
         Ok(())
     }
 
-    fn raise(&mut self, mode: Mode) {
+    fn raise(&mut self, mode: TlsMode) {
         self.at_least = self.at_least.max(Some(mode));
     }
 
-    fn limit(&mut self, mode: Mode) {
+    fn limit(&mut self, mode: TlsMode) {
         self.at_most = Some(self.at_most.map_or(mode, |other| other.min(mode)));
     }
 
     /// For a key that turns TLS on or off. Other keys may then choose another mode than `default`.
-    fn switch(&mut self, is_on: bool, default: Mode) {
+    fn switch(&mut self, is_on: bool, default: TlsMode) {
         if is_on {
             self.raise(Prefer);
             self.default = self.default.max(Some(default));
@@ -328,7 +330,7 @@ impl Tls {
         }
     }
 
-    fn mode(&self, dialect: Dialect, surroundings: &Surroundings) -> Result<Mode, Cause> {
+    fn mode(&self, dialect: UrlDialect, context: &UrlContext) -> Result<TlsMode, Cause> {
         let at_least = self.at_least.unwrap_or(Disable);
         let at_most = self.at_most.unwrap_or(VerifyFull);
         if at_least > at_most {
@@ -340,9 +342,9 @@ impl Tls {
                 higher
             ));
         }
-        let is_postgres = dialect == Dialect::Postgres;
-        let inherited = (surroundings.variable)("PGSSLMODE").filter(|_| is_postgres);
-        let inherited = inherited.as_deref().and_then(Mode::named);
+        let is_postgres = dialect == UrlDialect::Postgres;
+        let inherited = (context.variable)("PGSSLMODE").filter(|_| is_postgres);
+        let inherited = inherited.as_deref().and_then(TlsMode::from_name);
         let implied = self.authorities.is_some().then_some(VerifyCa);
         let mode = self
             .default
@@ -362,10 +364,10 @@ impl Tls {
 
     fn into_options(
         self,
-        dialect: Dialect,
-        surroundings: &Surroundings,
+        dialect: UrlDialect,
+        context: &UrlContext,
     ) -> Result<Vec<(String, String)>, Cause> {
-        let mode = self.mode(dialect, surroundings)?;
+        let mode = self.mode(dialect, context)?;
         let [mode_key, authorities_key, certificate_key, private_key_key] = dialect.tls_keys();
         let mut options = vec![(
             mode_key.to_owned(),
@@ -395,8 +397,8 @@ impl Tls {
         }
         // sqlx takes one file of authorities besides the system's. One that is named for databases comes first.
         let is_inherited =
-            dialect == Dialect::Postgres && (surroundings.variable)("PGSSLROOTCERT").is_some();
-        if let Some(ca_file) = surroundings.ca_file
+            dialect == UrlDialect::Postgres && (context.variable)("PGSSLROOTCERT").is_some();
+        if let Some(ca_file) = context.ca_file
             && mode >= VerifyCa
             && self.authorities.is_none()
             && !is_inherited
@@ -411,7 +413,7 @@ impl Tls {
 }
 
 /// A key without a value is on, as on a command line.
-fn flag(value: &str) -> Option<bool> {
+fn parse_flag(value: &str) -> Option<bool> {
     match value.to_lowercase().as_str() {
         "" | "true" | "1" | "yes" | "on" => Some(true),
         "false" | "0" | "no" | "off" => Some(false),
@@ -419,7 +421,7 @@ fn flag(value: &str) -> Option<bool> {
     }
 }
 
-fn file(value: &str, folder: &Path) -> Result<PathBuf, Cause> {
+fn resolve_pem_file(value: &str, folder: &Path) -> Result<PathBuf, Cause> {
     // MySQL's and MariaDB's shells put a path in parentheses.
     let path = value
         .strip_prefix('(')

@@ -10,13 +10,13 @@ fn translated(scheme: &str, options: &str, variables: &[(&str, &str)]) -> Result
             .find(|(set, _)| *set == name)
             .map(|(_, value)| value.to_string())
     };
-    let surroundings = Surroundings {
+    let context = UrlContext {
         folder: folder.path(),
         ca_file: Some(Path::new("/node.pem")),
         variable: &variable,
     };
     let mut url = Url::parse(&format!("{scheme}://user@host/name?{options}")).unwrap();
-    translate(&mut url, &surroundings)?;
+    translate(&mut url, &context)?;
     let pairs = Vec::from_iter(
         url.query_pairs()
             .map(|(key, value)| format!("{key}={value}")),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use towpath_wire::{Name, SharePattern, cause};
 
 use super::Level;
-use crate::{Address, ChannelName, Language, section::Section, setting::Interval};
+use crate::{Address, ChannelName, Language, section::TomlSection, setting::Interval};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Contact {
@@ -30,8 +30,8 @@ pub struct Escalation {
 }
 
 impl Contact {
-    pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let name = super::label(
+    pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
+        let name = super::read_display_name(
             section,
             cause!(
                 "config-give-contact-name",
@@ -43,7 +43,7 @@ impl Contact {
             Some((
                 kind,
                 checked
-                    .map_err(|why| section.refuse(kind.key(), why))
+                    .map_err(|why| section.reject(kind.key(), why))
                     .ok()?,
             ))
         });
@@ -54,7 +54,7 @@ impl Contact {
         );
         let (language, channels) = (
             section.get("language"),
-            super::by_level(section, Default::default()),
+            super::read_channels_by_level(section, Default::default()),
         );
         Some(Self {
             name: name?,
@@ -73,7 +73,7 @@ impl Escalation {
         format!("{} {}", self.level, humantime::format_duration(self.after))
     }
 
-    pub(super) fn read(section: &mut Section) -> Option<Self> {
+    pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
         let after = section.require(
             "after",
             cause!(

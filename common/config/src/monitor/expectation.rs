@@ -9,8 +9,8 @@ use towpath_wire::{Cause, Filter, Name, Selector, ShareId, cause};
 
 use super::Level;
 use crate::{
-    section::{Section, Source},
-    setting::{Fault, Interval, Number, Setting, text},
+    section::{ConfigSource, TomlSection},
+    setting::{BoundedNumber, FromToml, Interval, ValueError, parse_text},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -71,10 +71,10 @@ impl std::fmt::Display for DatedPattern {
     }
 }
 
-impl Setting for DatedPattern {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        text(value, |text| {
-            fn form() -> Cause {
+impl FromToml for DatedPattern {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
+            fn expected_format() -> Cause {
                 cause!(
                     "config-dated-pattern",
                     "write a file pattern such as 'temp/*_%Y%m%d_*.grb2'; it can hold a date, but no time of day"
@@ -82,9 +82,11 @@ impl Setting for DatedPattern {
             }
 
             let dated = Self(text.into());
-            let on_some_day = dated.on([NaiveDate::default()]).ok_or_else(form)?;
+            let on_some_day = dated
+                .on([NaiveDate::default()])
+                .ok_or_else(expected_format)?;
             if text.to_lowercase().contains("yyyy") {
-                return Err(form());
+                return Err(expected_format());
             }
             crate::pattern::check(&on_some_day.filter().include.concat()).map(|()| dated)
         })
@@ -92,8 +94,8 @@ impl Setting for DatedPattern {
 }
 
 impl Expectation {
-    pub(super) fn read(section: &mut Section) -> Option<Self> {
-        let name = super::label(
+    pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
+        let name = super::read_display_name(
             section,
             cause!(
                 "config-give-expectation-name",
@@ -118,10 +120,10 @@ impl Expectation {
         );
         let count = section
             .get("count")
-            .map_or(1, |Number::<1, 1_000_000>(count)| count);
+            .map_or(1, |BoundedNumber::<1, 1_000_000>(count)| count);
         let days_back = section
             .get("days_back")
-            .map_or(0, |Number::<0, 31>(days)| days);
+            .map_or(0, |BoundedNumber::<0, 31>(days)| days);
         let daily = section.get("by").map(|by| Due::Daily {
             count,
             by,
@@ -134,7 +136,7 @@ impl Expectation {
         section.needs("days_back", "by");
         section.needs("table", "every");
         if section.has("by") == section.has("every") {
-            section.refuse(
+            section.reject(
                 "by",
                 cause!(
                     "config-by-or-every",
@@ -143,7 +145,7 @@ impl Expectation {
             );
         }
         if section.has("files") && section.has("table") {
-            section.refuse(
+            section.reject(
                 "table",
                 cause!(
                     "config-files-or-table",

@@ -16,9 +16,9 @@ pub use rule::{Level, Rule};
 
 use crate::{
     Channel, ChannelName, DatabaseUrl, Listener, Mistake, Secret, WEB,
-    secret::Link,
-    section::{Section, distinct},
-    setting::{Every, Interval},
+    secret::SecretUrl,
+    section::{TomlSection, reject_duplicates},
+    setting::{Interval, IntervalOrNever},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -59,13 +59,13 @@ pub struct Alerting {
 }
 
 impl Monitor {
-    pub(crate) fn read(section: &mut Section, state_dir: &Path, channels: &[Channel]) -> Self {
+    pub(crate) fn read(section: &mut TomlSection, state_dir: &Path, channels: &[Channel]) -> Self {
         let listener = Listener::read(section, 7470);
         let database = section
             .get("database")
             .unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
         if database.file().is_none() && !database.place().starts_with("mysql") {
-            section.refuse(
+            section.reject(
                 "database",
                 cause!(
                     "config-ledger-database",
@@ -89,8 +89,8 @@ impl Monitor {
             .filter(|channel| channel.reaches_somebody())
             .map(|channel| channel.name.clone());
         let all = Vec::from_iter(web.iter().cloned().chain(all));
-        let notify = section.within("notify", |notify| {
-            by_level(notify, [web.clone(), web.clone(), web.clone()])
+        let notify = section.read_within("notify", |notify| {
+            read_channels_by_level(notify, [web.clone(), web.clone(), web.clone()])
         });
         let heartbeat_every = section
             .get("heartbeat_every")
@@ -105,12 +105,13 @@ impl Monitor {
             keep_totals_for,
             notify: notify.unwrap_or([web, all.clone(), all]),
             group_for: section.get("group_for").unwrap_or(Duration::from_secs(60)),
-            remind_every: section
-                .get("remind_every")
-                .map_or(Some(Duration::from_secs(4 * 3600)), |Every(every)| every),
+            remind_every: section.get("remind_every").map_or(
+                Some(Duration::from_secs(4 * 3600)),
+                |IntervalOrNever(every)| every,
+            ),
             heartbeat: section
                 .get("heartbeat")
-                .map(|Link(url)| (url, heartbeat_every)),
+                .map(|SecretUrl(url)| (url, heartbeat_every)),
             open_metrics: match section.get("open_metrics") {
                 Some(true) => OpenMetrics::Always,
                 None if is_private => OpenMetrics::WithoutOrganisations,
@@ -132,17 +133,17 @@ impl Alerting {
             &text.replace("${", "$${"),
             file,
             file.to_owned(),
-            |mut top, _| {
-                let channels = top
-                    .each("channel", Channel::read)
+            |mut root, _| {
+                let channels = root
+                    .read_each("channel", Channel::read)
                     .into_iter()
                     .map(|(channel, _)| channel)
                     .collect();
                 let alerting = Self {
                     channels,
-                    ..Self::read(&mut top)
+                    ..Self::read(&mut root)
                 };
-                top.finish();
+                root.finish();
                 alerting
             },
         );
@@ -153,17 +154,21 @@ impl Alerting {
         }
     }
 
-    fn read(section: &mut Section) -> Self {
+    fn read(section: &mut TomlSection) -> Self {
         Self {
-            rules: distinct(section.each("rule", Rule::read), "metric", Rule::id),
-            expectations: distinct(section.each("expect", Expectation::read), "name", |one| {
-                one.name.clone()
-            }),
-            contacts: distinct(section.each("contact", Contact::read), "name", |one| {
-                one.name.clone()
-            }),
-            escalations: distinct(
-                section.each("escalation", Escalation::read),
+            rules: reject_duplicates(section.read_each("rule", Rule::read), "metric", Rule::id),
+            expectations: reject_duplicates(
+                section.read_each("expect", Expectation::read),
+                "name",
+                |one| one.name.clone(),
+            ),
+            contacts: reject_duplicates(
+                section.read_each("contact", Contact::read),
+                "name",
+                |one| one.name.clone(),
+            ),
+            escalations: reject_duplicates(
+                section.read_each("escalation", Escalation::read),
                 "after",
                 Escalation::id,
             ),
@@ -172,21 +177,24 @@ impl Alerting {
     }
 }
 
-fn by_level(section: &mut Section, mut usual: [Vec<ChannelName>; 3]) -> [Vec<ChannelName>; 3] {
+fn read_channels_by_level(
+    section: &mut TomlSection,
+    mut default: [Vec<ChannelName>; 3],
+) -> [Vec<ChannelName>; 3] {
     Level::ALL.map(|level| {
         section
             .get(level.name())
-            .unwrap_or(std::mem::take(&mut usual[level as usize]))
+            .unwrap_or(std::mem::take(&mut default[level as usize]))
     })
 }
 
 /// A name that only people read, in any script.
-fn label(section: &mut Section, advice: Cause) -> Option<String> {
+fn read_display_name(section: &mut TomlSection, advice: Cause) -> Option<String> {
     let name = section.require::<String>("name", advice)?.trim().to_owned();
     let is_fit = (1..=60).contains(&name.chars().count())
         && !name.contains(|c: char| c.is_control() || c == ',');
     if !is_fit {
-        section.refuse(
+        section.reject(
             "name",
             cause!(
                 "config-label",

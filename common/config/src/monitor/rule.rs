@@ -9,9 +9,9 @@ use towpath_wire::{Cause, Name, cause};
 
 use super::{Metric, Unit};
 use crate::{
-    schema::Shape,
-    section::{Section, Source},
-    setting::{Fault, Setting, choice, duration, text},
+    schema::ValueShape,
+    section::{ConfigSource, TomlSection},
+    setting::{FromToml, ValueError, parse_choice, parse_duration, parse_text},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,13 +36,13 @@ impl fmt::Display for Level {
     }
 }
 
-impl Setting for Level {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
-        choice(value, &Self::ALL.map(|level| (level.name(), level)))
+impl FromToml for Level {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_choice(value, &Self::ALL.map(|level| (level.name(), level)))
     }
 
-    fn shape() -> Shape {
-        Shape::Word(Self::ALL.map(Self::name).into())
+    fn shape() -> ValueShape {
+        ValueShape::Word(Self::ALL.map(Self::name).into())
     }
 }
 
@@ -73,7 +73,7 @@ impl Rule {
         parts.map(|part| part.unwrap_or("*")).join(" ")
     }
 
-    pub(super) fn read(section: &mut Section) -> Option<Self> {
+    pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
         let metric: Option<Metric> = section.require(
             "metric",
             cause!(
@@ -92,15 +92,15 @@ impl Rule {
         );
         let [minor, major, critical, margin] =
             ["minor", "major", "critical", "margin"].map(|key| {
-                let (amount, metric) = section.get::<Written>(key).zip(metric)?;
+                let (amount, metric) = section.get::<RawThreshold>(key).zip(metric)?;
                 amount
                     .in_unit(metric.unit())
-                    .map_err(|why| section.refuse(key, why))
+                    .map_err(|why| section.reject(key, why))
                     .ok()
             });
         let (metric, thresholds) = (metric?, [minor, major, critical]);
         if metric.is_expected() {
-            section.refuse(
+            section.reject(
                 "metric",
                 cause!(
                     "config-rule-on-expected-data",
@@ -108,7 +108,7 @@ impl Rule {
                 ),
             );
         } else if enabled && !Level::ALL.iter().any(|level| section.has(level.name())) {
-            section.refuse(
+            section.reject(
                 "metric",
                 cause!(
                     "config-no-threshold",
@@ -138,10 +138,10 @@ impl Rule {
             } else {
                 "major"
             };
-            section.refuse(key, why);
+            section.reject(key, why);
         }
         if subject.is_some() && !has_subjects(metric) {
-            section.refuse(
+            section.reject(
                 "subject",
                 cause!(
                     "config-metric-without-subjects",
@@ -156,7 +156,7 @@ impl Rule {
             if is_share_of_whole
                 && thresholds[level as usize].is_some_and(|percent| percent > 100.0)
             {
-                section.refuse(
+                section.reject(
                     level.name(),
                     cause!(
                         "config-over-100-percent",
@@ -197,33 +197,33 @@ fn has_subjects(metric: Metric) -> bool {
 }
 
 /// A threshold as it was written. Its metric says what it means.
-enum Written {
+enum RawThreshold {
     Number(f64),
     Text(String),
 }
 
-impl Setting for Written {
-    fn read(value: &DeValue, _: &Source) -> Result<Self, Fault> {
+impl FromToml for RawThreshold {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
         Ok(match value {
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-                .map(|n| Written::Number(n as f64))?,
-            DeValue::Float(number) => Written::Number(number.as_str().parse()?),
-            _ => text(value, |text| {
+                .map(|n| RawThreshold::Number(n as f64))?,
+            DeValue::Float(number) => RawThreshold::Number(number.as_str().parse()?),
+            _ => parse_text(value, |text| {
                 Ok::<_, &str>(
                     text.trim()
                         .parse()
-                        .map_or(Written::Text(text.trim().into()), Written::Number),
+                        .map_or(RawThreshold::Text(text.trim().into()), RawThreshold::Number),
                 )
             })?,
         })
     }
 
-    fn shape() -> Shape {
-        Shape::Amount
+    fn shape() -> ValueShape {
+        ValueShape::Amount
     }
 }
 
-impl Written {
+impl RawThreshold {
     fn in_unit(self, unit: Unit) -> Result<f64, Cause> {
         let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
         let amount = match (self, unit) {
@@ -232,7 +232,7 @@ impl Written {
                 .strip_suffix('%')
                 .and_then(|text| text.trim().parse().ok()),
             (Self::Text(text), Unit::Seconds) => {
-                duration(&text).ok().map(|time| time.as_secs_f64())
+                parse_duration(&text).ok().map(|time| time.as_secs_f64())
             }
             (Self::Text(text), Unit::Bytes) => bytes(&text),
             (Self::Text(text), Unit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),

@@ -13,7 +13,7 @@ use crate::command::Reply;
 const SUFFIX: &str = "_coded";
 
 /// A value with causes in it, of which serde writes only the text.
-pub trait Carrier {
+pub trait HasCodes {
     type Codes: Serialize + DeserializeOwned + JsonSchema;
 
     /// `None` if there are none to send.
@@ -21,7 +21,7 @@ pub trait Carrier {
     fn set_codes(&mut self, codes: Self::Codes);
 }
 
-impl Carrier for Cause {
+impl HasCodes for Cause {
     type Codes = Coded;
 
     fn codes(&self) -> Option<Coded> {
@@ -35,7 +35,7 @@ impl Carrier for Cause {
     }
 }
 
-impl<T: Carrier> Carrier for Option<T> {
+impl<T: HasCodes> HasCodes for Option<T> {
     type Codes = T::Codes;
 
     fn codes(&self) -> Option<T::Codes> {
@@ -50,7 +50,7 @@ impl<T: Carrier> Carrier for Option<T> {
 }
 
 /// The codes are in the order of the texts, with `null` for a text that has none.
-impl<T: Carrier> Carrier for Vec<T> {
+impl<T: HasCodes> HasCodes for Vec<T> {
     type Codes = Vec<Option<T::Codes>>;
 
     fn codes(&self) -> Option<Self::Codes> {
@@ -70,7 +70,7 @@ impl<T: Carrier> Carrier for Vec<T> {
     }
 }
 
-impl Carrier for Reply {
+impl HasCodes for Reply {
     type Codes = Coded;
 
     fn codes(&self) -> Option<Coded> {
@@ -119,7 +119,7 @@ macro_rules! beside {
             $(#[$attribute])*
             $text: $type,
             #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_well_formed")]
-            $coded: Option<<$type as Carrier>::Codes>,
+            $coded: Option<<$type as HasCodes>::Codes>,
         }
 
         impl $name {

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::Cause;
 
 /// How many causes and lists may lie inside each other.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 /// For codes, names and texts together. A larger cause travels as its text alone.
-const MOST_BYTES: usize = 8192;
+const MAX_BYTES: usize = 8192;
 /// What each value counts for beside its text, so that a long list of empty values is large too.
-const BYTES_OF_A_VALUE: usize = 8;
+const VALUE_OVERHEAD_BYTES: usize = 8;
 
 /// The code of a cause, and the values that its text has in it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -38,13 +38,13 @@ pub enum Param {
 
 impl Coded {
     /// Puts each parameter, as `say` words it, in place of its `{name}`. `None` if one is missing.
-    pub fn fill(&self, template: &str, say: impl Fn(&Param) -> String) -> Option<String> {
+    pub fn fill(&self, template: &str, render: impl Fn(&Param) -> String) -> Option<String> {
         let mut text = String::new();
         for (number, piece) in template.split(['{', '}']).enumerate() {
             if number % 2 == 0 {
                 text += piece;
             } else {
-                text += &say(self.params.get(piece)?);
+                text += &render(self.params.get(piece)?);
             }
         }
         Some(text)
@@ -62,15 +62,15 @@ impl Coded {
     }
 
     pub(super) fn is_within_limits(&self) -> bool {
-        self.bytes(DEEPEST).is_some_and(|bytes| bytes <= MOST_BYTES)
+        self.size(MAX_DEPTH).is_some_and(|bytes| bytes <= MAX_BYTES)
     }
 
     /// `None` if it has more than `levels` levels.
-    fn bytes(&self, levels: usize) -> Option<usize> {
+    fn size(&self, levels: usize) -> Option<usize> {
         let params = self
             .params
             .iter()
-            .map(|(name, value)| Some(name.len() + value.bytes(levels)?));
+            .map(|(name, value)| Some(name.len() + value.size(levels)?));
         Some(self.code.len() + params.sum::<Option<usize>>()?)
     }
 }
@@ -97,17 +97,17 @@ impl Param {
         }
     }
 
-    fn bytes(&self, levels: usize) -> Option<usize> {
+    fn size(&self, levels: usize) -> Option<usize> {
         let levels = levels.checked_sub(1)?;
         let content = match self {
             Self::Text(text) => text.len(),
             Self::List(values) => values
                 .iter()
-                .map(|value| value.bytes(levels))
+                .map(|value| value.size(levels))
                 .sum::<Option<usize>>()?,
-            Self::Cause { text, coded } => text.len() + coded.bytes(levels)?,
+            Self::Cause { text, coded } => text.len() + coded.size(levels)?,
         };
-        Some(BYTES_OF_A_VALUE + content)
+        Some(VALUE_OVERHEAD_BYTES + content)
     }
 }
 

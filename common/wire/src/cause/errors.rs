@@ -10,12 +10,12 @@ use super::{Cause, Param, system};
 
 thread_local! {
     /// `Some` while [`Cause::shown`] runs. It holds the cause that was displayed last.
-    static SHOWN: RefCell<Option<Cause>> = const { RefCell::new(None) };
+    static LAST_DISPLAYED: RefCell<Option<Cause>> = const { RefCell::new(None) };
 }
 
-pub(super) fn note_shown(cause: &Cause) {
+pub(super) fn record_display(cause: &Cause) {
     // A cause may be logged while its thread ends, when there is nowhere to note it.
-    let _ = SHOWN.try_with(|shown| {
+    let _ = LAST_DISPLAYED.try_with(|shown| {
         if let Some(last) = shown.borrow_mut().as_mut() {
             last.clone_from(cause);
         }
@@ -36,9 +36,9 @@ impl Cause {
 
     /// What a value displays. If that is exactly one cause, it has that cause's code.
     pub fn shown(value: &dyn Display) -> Self {
-        let outer = SHOWN.replace(Some(Self::default()));
+        let outer = LAST_DISPLAYED.replace(Some(Self::default()));
         let text = value.to_string();
-        let last = SHOWN.replace(outer);
+        let last = LAST_DISPLAYED.replace(outer);
         last.filter(|cause| cause.text == text)
             .unwrap_or_else(|| text.into())
     }
@@ -69,41 +69,41 @@ impl From<io::Error> for Cause {
 }
 
 /// A value in `cause!`. Method lookup takes [`ChainParam`] where that applies, and otherwise [`ShownParam`].
-pub struct Argument<'a, T: ?Sized>(pub &'a T);
+pub struct CauseArgument<'a, T: ?Sized>(pub &'a T);
 
-pub trait ChainParam {
+pub trait ErrorParam {
     fn param(&self) -> Param;
 }
 
-impl ChainParam for Argument<'_, anyhow::Error> {
+impl ErrorParam for CauseArgument<'_, anyhow::Error> {
     fn param(&self) -> Param {
         Cause::of(self.0).into()
     }
 }
 
-impl ChainParam for Argument<'_, &anyhow::Error> {
+impl ErrorParam for CauseArgument<'_, &anyhow::Error> {
     fn param(&self) -> Param {
         Cause::of(self.0).into()
     }
 }
 
-impl ChainParam for Argument<'_, io::Error> {
+impl ErrorParam for CauseArgument<'_, io::Error> {
     fn param(&self) -> Param {
         Cause::of_link(self.0).into()
     }
 }
 
-impl ChainParam for Argument<'_, &io::Error> {
+impl ErrorParam for CauseArgument<'_, &io::Error> {
     fn param(&self) -> Param {
         Cause::of_link(*self.0).into()
     }
 }
 
-pub trait ShownParam {
+pub trait DisplayParam {
     fn param(&self) -> Param;
 }
 
-impl<T: Display + ?Sized> ShownParam for &Argument<'_, T> {
+impl<T: Display + ?Sized> DisplayParam for &CauseArgument<'_, T> {
     fn param(&self) -> Param {
         Cause::shown(&self.0).into()
     }

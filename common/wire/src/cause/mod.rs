@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use coded::{Coded, Param};
 #[doc(hidden)]
-pub use errors::{Argument, ChainParam, ShownParam};
+pub use errors::{CauseArgument, DisplayParam, ErrorParam};
 pub use system::system_codes;
 
 /// The code of a cause that is several others in a row. Its parameters are `separator` and `parts`.
@@ -44,8 +44,8 @@ macro_rules! cause {
     };
     (@param $name:ident $value:expr) => {{
         #[allow(unused_imports)]
-        use $crate::cause::{ChainParam as _, ShownParam as _};
-        (&$crate::cause::Argument(&$value)).param()
+        use $crate::cause::{ErrorParam as _, DisplayParam as _};
+        (&$crate::cause::CauseArgument(&$value)).param()
     }};
 }
 
@@ -172,7 +172,7 @@ impl Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        errors::note_shown(self);
+        errors::record_display(self);
         f.pad(&self.text)
     }
 }

@@ -16,7 +16,7 @@ pub const MOST_PREDECESSORS: usize = 1000;
 pub struct Letters {
     #[serde(flatten)]
     pub line: Line,
-    items: Vec<Item>,
+    items: Vec<RawLetterPart>,
     /// The bytes of the items that have no `content`, end to end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) packet: Option<Packet>,
@@ -64,7 +64,7 @@ impl Piece {
 
 /// A piece as JSON spells it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-struct Item {
+struct RawLetterPart {
     id: LetterId,
     #[serde(flatten)]
     name: FileName,
@@ -100,7 +100,7 @@ impl Letters {
                     after,
                 } = heading;
                 let (size, blake3, length) = (Some(size), Some(hash), bytes.len());
-                Item {
+                RawLetterPart {
                     id,
                     name,
                     content: None,
@@ -123,7 +123,7 @@ impl Letters {
     /// `None` if the packet was damaged on the way. An error is a mistake of the sender's.
     pub fn open(self) -> Option<Result<Vec<Piece>, Invalid>> {
         let bytes = self.packet.map_or(Some(Ok(Bytes::new())), |packet| {
-            packet.open_if_whole(MAX_PACKET)
+            packet.unpack_if_intact(MAX_PACKET)
         })?;
         Some(bytes.and_then(|mut rest| {
             self.items
@@ -134,7 +134,7 @@ impl Letters {
     }
 }
 
-impl Item {
+impl RawLetterPart {
     fn open(self, rest: &mut Bytes) -> Result<Piece, Invalid> {
         let Self {
             id,

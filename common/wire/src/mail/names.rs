@@ -70,22 +70,22 @@ serde_as_text!(LetterId);
 
 /// The name of one visible file. Flattened into a JSON object it is `name`, and `name_b64` too when it is not UTF-8.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(from = "Spelling", into = "Spelling")]
+#[serde(from = "RawFileName", into = "RawFileName")]
 pub struct FileName(RelPath);
 
 impl FileName {
-    const MAX: usize = 255;
+    const MAX_BYTES: usize = 255;
 
     /// Whatever a name may not hold becomes `_`, so no letter is refused for its name.
     pub fn new(bytes: &[u8]) -> Self {
-        let mend = |&byte: &u8| {
+        let sanitize = |&byte: &u8| {
             if byte == b'/' || byte.is_ascii_control() {
                 b'_'
             } else {
                 byte
             }
         };
-        let mut name = Vec::from_iter(bytes.iter().map(mend));
+        let mut name = Vec::from_iter(bytes.iter().map(sanitize));
         if name.first().is_none_or(|&first| first == b'.') {
             name.insert(0, b'_');
         }
@@ -116,7 +116,7 @@ impl FileName {
 
     /// The stem gives way, by whole characters, if both do not fit.
     fn of(stem: &[u8], ending: &[u8]) -> Self {
-        let room = Self::MAX - ending.len();
+        let room = Self::MAX_BYTES - ending.len();
         let end = str::from_utf8(stem)
             .map_or(room.min(stem.len()), |stem| stem.floor_char_boundary(room));
         Self(RelPath::new([&stem[..end], ending].concat()).expect("it is one visible name"))
@@ -146,14 +146,14 @@ impl fmt::Display for FileName {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-struct Spelling {
+struct RawFileName {
     name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     name_b64: Option<String>,
 }
 
-impl From<Spelling> for FileName {
-    fn from(Spelling { name, name_b64 }: Spelling) -> Self {
+impl From<RawFileName> for FileName {
+    fn from(RawFileName { name, name_b64 }: RawFileName) -> Self {
         Self::new(
             &name_b64
                 .and_then(|text| BASE64_STANDARD.decode(text).ok())
@@ -162,7 +162,7 @@ impl From<Spelling> for FileName {
     }
 }
 
-impl From<FileName> for Spelling {
+impl From<FileName> for RawFileName {
     fn from(name: FileName) -> Self {
         let name_b64 = str::from_utf8(name.as_bytes())
             .is_err()

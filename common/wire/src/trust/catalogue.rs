@@ -24,7 +24,7 @@ pub enum Access {
 pub struct Category(Vec<String>);
 
 impl Category {
-    const DEEPEST: usize = 5;
+    const MAX_DEPTH: usize = 5;
 
     pub fn names(&self) -> &[String] {
         &self.0
@@ -58,11 +58,11 @@ impl FromStr for Category {
                 .split('/')
                 .map(|name| name.trim().to_owned()),
         );
-        if names.len() > Self::DEEPEST {
+        if names.len() > Self::MAX_DEPTH {
             return Err(Invalid(cause!(
                 "category-too-deep",
                 "a category lies at most {limit} deep",
-                limit = Self::DEEPEST
+                limit = Self::MAX_DEPTH
             )));
         }
         if names.iter().any(|name| {
@@ -98,7 +98,7 @@ pub struct Description {
 impl Description {
     /// An error names the key that is too long, and its limit.
     pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
-        let is_over = |text: &String, most| text.chars().count() > most;
+        let is_over = |text: &String, max| text.chars().count() > max;
         if is_over(&self.title, 200) {
             Err(("title", "the limit is 200 characters"))
         } else if is_over(&self.description, 4000) {

@@ -70,21 +70,21 @@ pub struct PublicKeys {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(try_from = "Stored")]
+#[serde(try_from = "StoredKeys")]
 pub struct Keys {
-    stored: Stored,
+    stored: StoredKeys,
     signing: Ed25519KeyPair,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Stored {
+struct StoredKeys {
     public: PublicKeys,
     signing: Secret,
     sealing: Secret,
 }
 
 /// What is signed: the purpose, and a hash of each part. So no signature serves another purpose, or another parting.
-fn statement(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
+fn signed_bytes(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
     let hashes = parts.iter().flat_map(|part| Hash::of(part).0);
     format!("towpath 1 {purpose}\0")
         .bytes()
@@ -92,7 +92,7 @@ fn statement(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
         .collect()
 }
 
-const WRAPPING: &[u8] = b"towpath 1 key";
+const KEY_WRAP_INFO: &[u8] = b"towpath 1 key";
 
 impl Keys {
     pub fn generate() -> Self {
@@ -109,7 +109,7 @@ impl Keys {
             sealing: key(&public.0),
         };
         Self {
-            stored: Stored {
+            stored: StoredKeys {
                 public,
                 signing: seed,
                 sealing: Secret(key(private.secret_bytes())),
@@ -123,7 +123,7 @@ impl Keys {
     }
 
     pub fn sign(&self, purpose: &str, parts: &[&[u8]]) -> String {
-        BASE64.encode(self.signing.sign(&statement(purpose, parts)))
+        BASE64.encode(self.signing.sign(&signed_bytes(purpose, parts)))
     }
 
     pub(super) fn unwrap(&self, wrapped: &str, context: &[u8]) -> Option<Secret> {
@@ -132,7 +132,7 @@ impl Keys {
         let private = HpkePrivateKey::from(self.stored.sealing.0.to_vec());
         let key = HPKE.open(
             &EncapsulatedSecret(encapsulated.into()),
-            WRAPPING,
+            KEY_WRAP_INFO,
             context,
             sealed,
             &private,
@@ -144,8 +144,10 @@ impl Keys {
 impl PublicKeys {
     pub fn signed(&self, purpose: &str, parts: &[&[u8]], signature: &str) -> bool {
         let key = UnparsedPublicKey::new(&ED25519, self.signing);
-        bytes::<64>(signature)
-            .is_some_and(|signature| key.verify(&statement(purpose, parts), &signature).is_ok())
+        bytes::<64>(signature).is_some_and(|signature| {
+            key.verify(&signed_bytes(purpose, parts), &signature)
+                .is_ok()
+        })
     }
 
     /// Whether anything can be sealed for them.
@@ -155,7 +157,7 @@ impl PublicKeys {
 
     pub(super) fn wrap(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
         let sealed = HPKE.seal(
-            WRAPPING,
+            KEY_WRAP_INFO,
             context,
             &key.0,
             &HpkePublicKey(self.sealing.into()),
@@ -176,10 +178,10 @@ impl Serialize for Keys {
     }
 }
 
-impl TryFrom<Stored> for Keys {
+impl TryFrom<StoredKeys> for Keys {
     type Error = Invalid;
 
-    fn try_from(stored: Stored) -> Result<Self, Invalid> {
+    fn try_from(stored: StoredKeys) -> Result<Self, Invalid> {
         let signing =
             Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing);
         Ok(Self {

@@ -21,7 +21,7 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    const START: &str = "towpath-join";
+    const TOKEN_PREFIX: &str = "towpath-join";
 
     pub fn token(&self) -> String {
         let Self {
@@ -32,7 +32,7 @@ impl Invitation {
         } = self;
         format!(
             "{}.{node}.{monitor}.{monitor_keys}.{}",
-            Self::START,
+            Self::TOKEN_PREFIX,
             String::from(secret.clone())
         )
     }
@@ -44,7 +44,7 @@ impl FromStr for Invitation {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let read = || {
-            let [Self::START, node, monitor, keys, secret] =
+            let [Self::TOKEN_PREFIX, node, monitor, keys, secret] =
                 Vec::from_iter(text.trim().split('.'))[..]
             else {
                 return None;

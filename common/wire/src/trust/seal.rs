@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys, Secret};
 use crate::{
-    Exchange, Frame, Invalid, MAX_MESSAGE, Name, cause, codec::within_limit, compress,
-    route::SEALED, serde_as_text,
+    Exchange, Frame, Invalid, MAX_MESSAGE, Name, cause, codec::check_message_size, compress,
+    route::SEALED_WORD, serde_as_text,
 };
 
-const SIGNATURE: &str = "signature";
-const SERIAL: &str = "serial";
+const SIGNATURE_HEADER: &str = "signature";
+const SERIAL_HEADER: &str = "serial";
 /// It says `zstd` if what is sealed is compressed.
-const SEALED_AS: &str = "sealed";
-const KEY_ID: &str = "key_id";
+const SEALED_HEADER: &str = "sealed";
+const KEY_ID_HEADER: &str = "key_id";
 /// The start of a header for each reader, which holds the message's own key.
-const KEY_FOR: &str = "key-for-";
+const READER_KEY_HEADER_PREFIX: &str = "key-for-";
 
 /// Names one of the keys that a share has had.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -74,16 +74,17 @@ impl Frame {
             Lock::Share(ShareKey { key_id, key }) => {
                 if self.exchange == Exchange::Data {
                     self.key =
-                        Vec::from_iter(self.key.split('.').take(2).chain([SEALED])).join(".");
+                        Vec::from_iter(self.key.split('.').take(2).chain([SEALED_WORD])).join(".");
                 }
-                self.headers.insert(KEY_ID.into(), key_id.to_string());
+                self.headers
+                    .insert(KEY_ID_HEADER.into(), key_id.to_string());
                 key.clone()
             }
             Lock::Nodes(readers) => {
                 let key = Secret::random();
                 for (name, keys) in readers {
                     self.headers.insert(
-                        format!("{KEY_FOR}{name}"),
+                        format!("{READER_KEY_HEADER_PREFIX}{name}"),
                         keys.wrap(&key, &self.context())?,
                     );
                 }
@@ -95,22 +96,22 @@ impl Frame {
             .then(|| compress(&self.body))
             .filter(|packed| packed.len() < self.body.len());
         self.headers.insert(
-            SEALED_AS.into(),
+            SEALED_HEADER.into(),
             if packed.is_some() { "zstd" } else { "raw" }.into(),
         );
         let body = encrypt(&key, &self.context(), packed.as_ref().unwrap_or(&self.body));
-        within_limit(&body)?;
+        check_message_size(&body)?;
         self.body = body.into();
         Ok(())
     }
 
     pub fn is_sealed(&self) -> bool {
-        self.headers.contains_key(SEALED_AS)
+        self.headers.contains_key(SEALED_HEADER)
     }
 
     /// Of the share key that it is sealed under.
     pub fn key_id(&self) -> Option<KeyId> {
-        self.headers.get(KEY_ID)?.parse().ok()
+        self.headers.get(KEY_ID_HEADER)?.parse().ok()
     }
 
     pub fn unsealed_with(&self, key: &ShareKey) -> Option<Self> {
@@ -118,17 +119,20 @@ impl Frame {
     }
 
     pub fn unsealed_for(&self, node: &Name, keys: &Keys) -> Option<Self> {
-        self.unsealed(&keys.unwrap(
-            self.headers.get(&format!("{KEY_FOR}{node}"))?,
-            &self.context(),
-        )?)
+        self.unsealed(
+            &keys.unwrap(
+                self.headers
+                    .get(&format!("{READER_KEY_HEADER_PREFIX}{node}"))?,
+                &self.context(),
+            )?,
+        )
     }
 
     fn unsealed(&self, key: &Secret) -> Option<Self> {
-        within_limit(&self.body).ok()?;
+        check_message_size(&self.body).ok()?;
         let mut body = decrypt(key, &self.context(), &self.body)?;
         let mut headers = self.headers.clone();
-        if headers.remove(SEALED_AS)? == "zstd" {
+        if headers.remove(SEALED_HEADER)? == "zstd" {
             // What stays compressed is refused by `decode`, with its cause.
             body = zstd::bulk::decompress(&body, MAX_MESSAGE).unwrap_or(body);
         }
@@ -151,13 +155,13 @@ impl Frame {
         }: Serial,
     ) {
         self.headers
-            .insert(SERIAL.into(), format!("{run} {number} {directory}"));
+            .insert(SERIAL_HEADER.into(), format!("{run} {number} {directory}"));
         let signature = self.with_signed_parts(|parts| keys.sign("message", parts));
-        self.headers.insert(SIGNATURE.into(), signature);
+        self.headers.insert(SIGNATURE_HEADER.into(), signature);
     }
 
     pub fn is_signed_by(&self, keys: &PublicKeys) -> bool {
-        let signature = self.headers.get(SIGNATURE);
+        let signature = self.headers.get(SIGNATURE_HEADER);
         signature.is_some_and(|signature| {
             self.with_signed_parts(|parts| keys.signed("message", parts, signature))
         })
@@ -167,7 +171,7 @@ impl Frame {
     pub fn serial(&self) -> Option<Serial> {
         let mut numbers = self
             .headers
-            .get(SERIAL)?
+            .get(SERIAL_HEADER)?
             .split(' ')
             .map(|word| word.parse().ok());
         Some(Serial {
@@ -182,7 +186,7 @@ impl Frame {
         let own = self
             .headers
             .iter()
-            .filter(|(name, _)| *name != SIGNATURE && !name.starts_with("x-"));
+            .filter(|(name, _)| *name != SIGNATURE_HEADER && !name.starts_with("x-"));
         let headers = own.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
         work(&Vec::from_iter(
             [
@@ -197,23 +201,25 @@ impl Frame {
 }
 
 /// What a text starts with that [`Secret::seal`] has made.
-const SEALED_TEXT: &str = "sealed.";
+const SEALED_TEXT_PREFIX: &str = "sealed.";
 
 impl Secret {
     /// A text that others can keep and hand back, and that only this secret opens.
     pub fn seal(&self, text: &str) -> String {
         format!(
-            "{SEALED_TEXT}{}",
+            "{SEALED_TEXT_PREFIX}{}",
             BASE64.encode(encrypt(self, &[], text.as_bytes()))
         )
     }
 
     pub fn has_sealed(text: &str) -> bool {
-        text.starts_with(SEALED_TEXT)
+        text.starts_with(SEALED_TEXT_PREFIX)
     }
 
     pub fn unseal(&self, sealed: &str) -> Option<String> {
-        let sealed = BASE64.decode(sealed.strip_prefix(SEALED_TEXT)?).ok()?;
+        let sealed = BASE64
+            .decode(sealed.strip_prefix(SEALED_TEXT_PREFIX)?)
+            .ok()?;
         String::from_utf8(decrypt(self, &[], &sealed)?).ok()
     }
 }
@@ -363,7 +369,7 @@ mod tests {
                 && !frame().is_signed_by(&keys.public())
         );
         for changed in [
-            with(SERIAL),
+            with(SERIAL_HEADER),
             with("payload-at"),
             Frame {
                 key: "jx.grid".into(),
