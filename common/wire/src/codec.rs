@@ -1,6 +1,6 @@
 //! The one place where a message becomes bytes, and bytes a message.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
@@ -8,12 +8,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    Body, Exchange, Extract, Invalid, Message, Name, Rows, cause, mail::Letters, message::VERSION,
-    route::route,
+    Body, Extract, Frame, Invalid, MAX_MESSAGE, Message, Name, Rows, cause, cause::beside,
+    frame::PAYLOAD_AT_HEADER, mail::Letters, message::VERSION, routing::route::MessageRoute,
+    size_limit::check_message_size,
 };
-
-/// No message is larger, coming or going.
-pub const MAX_MESSAGE: usize = 1 << 20;
 
 /// An answer repeats its request's id, and a packet has little room to spare.
 const MAX_ID_BYTES: usize = 255;
@@ -21,41 +19,8 @@ const MAX_ID_BYTES: usize = 255;
 const MAX_BYTES_WITH_CODES: usize = MAX_MESSAGE - (64 << 10);
 const ZSTD_MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
 
-/// A message as a bus carries it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Frame {
-    pub exchange: Exchange,
-    pub key: String,
-    pub headers: BTreeMap<String, String>,
-    pub body: Bytes,
-    /// A bus may drop the message when it has waited this long.
-    pub expires: Option<Duration>,
-}
-
-/// The header that says where, in a body that is more than JSON, the raw bytes start.
-const PAYLOAD_AT_HEADER: &str = "payload-at";
-
-impl Frame {
-    pub fn content_type(&self) -> &'static str {
-        if self.has_payload() || self.is_sealed() {
-            "application/octet-stream"
-        } else {
-            "application/json"
-        }
-    }
-
-    /// The node that its routing key names. Nothing but a signature shows that this is so.
-    pub fn sender(&self) -> Option<Name> {
-        self.key.split('.').next()?.parse().ok()
-    }
-
-    pub(crate) fn has_payload(&self) -> bool {
-        self.headers.contains_key(PAYLOAD_AT_HEADER)
-    }
-}
-
 pub fn encode(message: &Message) -> Result<Frame, Invalid> {
-    let (exchange, key, expires) = route(message);
+    let route = MessageRoute::of(message);
     let mut body = to_json(message)?;
     let mut headers = BTreeMap::new();
     if let Body::Packet(packet)
@@ -69,11 +34,11 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     }
     check_message_size(&body)?;
     Ok(Frame {
-        exchange,
-        key,
+        exchange: route.exchange,
+        key: route.routing_key,
         headers,
         body: body.into(),
-        expires,
+        expires: route.expires_after,
     })
 }
 
@@ -83,20 +48,19 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
     let mut json = serde_json::to_vec(message).map_err(unwritable)?;
     if json.len() > MAX_BYTES_WITH_CODES && memchr::memmem::find(&json, br#"_coded":"#).is_some() {
         let mut fields = serde_json::to_value(message).map_err(unwritable)?;
-        crate::cause::beside::remove_codes(&mut fields);
+        beside::remove_codes(&mut fields);
         json = serde_json::to_vec(&fields).map_err(unwritable)?;
     }
-    Ok(match &message.body {
-        Body::Rows(Rows {
-            tables: Some(tables),
-            ..
-        })
-        | Body::Extract(Extract {
-            tables: Some(tables),
-            ..
-        }) => [&json[..json.len() - 1], br#","tables":"#, tables, b"}"].concat(),
-        _ => json,
-    })
+    let tables = match &message.body {
+        Body::Rows(Rows { tables, .. }) | Body::Extract(Extract { tables, .. }) => tables.as_ref(),
+        _ => None,
+    };
+    let Some(tables) = tables else {
+        return Ok(json);
+    };
+    // The rows are JSON already, so they are spliced in as the object's last field.
+    let without_closing_brace = &json[..json.len() - 1];
+    Ok([without_closing_brace, br#","tables":"#, tables, b"}"].concat())
 }
 
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
@@ -115,25 +79,51 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
         .unwrap_or(usize::MAX);
     let payload = json.split_off(payload_at.min(json.len()));
     let tables = take_tables(&mut json);
-    let mut message: Message = serde_json::from_slice(&json).map_err(|error| {
-        #[derive(Deserialize)]
-        struct WithVersion {
-            v: u32,
-        }
-        match serde_json::from_slice(&json) {
-            Ok(WithVersion { v }) if v != VERSION => unsupported_version(v),
-            _ if error.is_data() => Invalid(cause!(
-                "message-breaks-format",
-                "the message breaks the format: {why}",
-                why = format!("{:.200}", error.to_string())
-            )),
-            _ => Invalid(cause!(
-                "message-not-json",
-                "the message is not JSON: {why}",
-                why = error
-            )),
-        }
-    })?;
+    let mut message: Message =
+        serde_json::from_slice(&json).map_err(|error| explain_parse_error(&json, &error))?;
+    check_envelope(&message, frame)?;
+    match &mut message.body {
+        Body::Packet(packet)
+        | Body::Letters(Letters {
+            packet: Some(packet),
+            ..
+        }) => packet.payload = payload,
+        Body::Rows(rows) => rows.tables = tables,
+        Body::Extract(result) => result.tables = tables,
+        _ => {}
+    }
+    Ok(message)
+}
+
+/// Says why `json` is not a message. Another format version explains any other error, so it is
+/// looked for first.
+fn explain_parse_error(json: &[u8], error: &serde_json::Error) -> Invalid {
+    #[derive(Deserialize)]
+    struct WithVersion {
+        v: u32,
+    }
+    if let Ok(WithVersion { v }) = serde_json::from_slice(json)
+        && v != VERSION
+    {
+        return unsupported_version(v);
+    }
+    if error.is_data() {
+        Invalid(cause!(
+            "message-breaks-format",
+            "the message breaks the format: {why}",
+            why = format!("{:.200}", error.to_string())
+        ))
+    } else {
+        Invalid(cause!(
+            "message-not-json",
+            "the message is not JSON: {why}",
+            why = error
+        ))
+    }
+}
+
+/// Checks the fields that every message has.
+fn check_envelope(message: &Message, frame: &Frame) -> Result<(), Invalid> {
     if message.v != VERSION {
         return Err(unsupported_version(message.v));
     }
@@ -144,26 +134,20 @@ pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
             limit = MAX_ID_BYTES
         )));
     }
-    // The broker can hold a login to its own routing keys, but cannot look into a body.
-    if frame.key.split('.').next() != Some(message.source.as_str()) {
+    if !is_routed_from(frame, &message.source) {
         return Err(Invalid(cause!(
             "message-wrong-source",
             "the message claims to be from {node}, but its routing key is not",
             node = message.source
         )));
     }
-    match &mut message.body {
-        Body::Packet(packet)
-        | Body::Letters(Letters {
-            packet: Some(packet),
-            ..
-        }) => packet.payload = payload,
-        Body::Rows(Rows { tables: place, .. }) | Body::Extract(Extract { tables: place, .. }) => {
-            *place = tables
-        }
-        _ => {}
-    }
-    Ok(message)
+    Ok(())
+}
+
+/// Whether the frame's routing key starts with `source`. The broker can restrict a login to its
+/// own routing keys, but cannot check the source that a body names.
+fn is_routed_from(frame: &Frame, source: &Name) -> bool {
+    frame.key.split('.').next() == Some(source.as_str())
 }
 
 /// Takes the value of `tables` out of a message, so that its rows are parsed only once.
@@ -173,15 +157,10 @@ fn take_tables(json: &mut Bytes) -> Option<Bytes> {
         #[serde(borrow)]
         tables: &'a RawValue,
     }
-    // Most messages have none, and need not be parsed to tell.
+    // Most messages have no rows, and a search finds that out faster than a parse.
     memchr::memmem::find(json, br#""tables""#)?;
-    let tables = json.slice_ref(
-        serde_json::from_slice::<WithTables>(json)
-            .ok()?
-            .tables
-            .get()
-            .as_bytes(),
-    );
+    let found: WithTables = serde_json::from_slice(json).ok()?;
+    let tables = json.slice_ref(found.tables.get().as_bytes());
     let start = tables.as_ptr().addr() - json.as_ptr().addr();
     *json = [&json[..start], b"null", &json[start + tables.len()..]]
         .concat()
@@ -197,7 +176,10 @@ pub fn envelope(frame: &Frame) -> Option<Message> {
         source: Name,
     }
     let IdAndSource { id, source } = serde_json::from_slice(&frame.body).ok()?;
-    (frame.key.split('.').next() == Some(source.as_str())).then(|| Message {
+    if !is_routed_from(frame, &source) {
+        return None;
+    }
+    Some(Message {
         id,
         ..Message::new(source, None, Body::Unknown)
     })
@@ -209,10 +191,9 @@ pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
     struct WithSentAt {
         sent_at: DateTime<Utc>,
     }
-    // A payload may follow the JSON.
-    WithSentAt::deserialize(&mut serde_json::Deserializer::from_slice(&frame.body))
-        .ok()
-        .map(|dated| dated.sent_at)
+    // `serde_json::from_slice` would reject the payload that may follow the JSON.
+    let mut json = serde_json::Deserializer::from_slice(&frame.body);
+    Some(WithSentAt::deserialize(&mut json).ok()?.sent_at)
 }
 
 fn unsupported_version(v: u32) -> Invalid {
@@ -224,23 +205,12 @@ fn unsupported_version(v: u32) -> Invalid {
     ))
 }
 
-pub(crate) fn check_message_size(body: &[u8]) -> Result<(), Invalid> {
-    match body.len() {
-        0..=MAX_MESSAGE => Ok(()),
-        size => Err(Invalid(cause!(
-            "message-too-large",
-            "the message has {size} bytes, and the limit is 1 MiB",
-            size
-        ))),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Hash, MAX_PACKET, Notice, Packet};
+    use crate::{Exchange, Hash, MAX_PACKET, Notice, Packet};
 
     fn put(path: &str) -> Value {
         json!({"seq": 1, "op": "put", "path": path, "size": 2, "mtime": "2026-01-01T00:00:00Z",
@@ -252,12 +222,11 @@ mod tests {
     }
 
     fn read(key: &str, body: impl ToString) -> Result<Message, Invalid> {
-        let (key, body) = (key.into(), body.to_string().into());
         decode(&Frame {
             exchange: Exchange::Data,
-            key,
+            key: key.into(),
             headers: BTreeMap::new(),
-            body,
+            body: body.to_string().into(),
             expires: None,
         })
     }
@@ -273,10 +242,8 @@ mod tests {
     fn a_notice_comes_back_as_it_was_sent() {
         let message = read("jx.grid", notice(json!([put("temp/a.b/c")]))).unwrap();
         let frame = encode(&message).unwrap();
-        assert_eq!(
-            (frame.exchange, frame.key.as_str()),
-            (Exchange::Data, "jx.grid.temp.a%2Eb")
-        );
+        assert_eq!(frame.exchange, Exchange::Data);
+        assert_eq!(frame.key, "jx.grid.temp.a%2Eb");
         assert_eq!(decode(&frame).unwrap(), message);
         assert_eq!(files(message).items.good[0].version().unwrap().mode, 0o755);
     }
@@ -295,10 +262,8 @@ mod tests {
             serde_json::from_slice::<Value>(&frame.body).unwrap()["tables"][0]["table"],
             "t"
         );
-        assert_eq!(
-            (frame.key.as_str(), decode(&frame).unwrap()),
-            ("jx.rain", message)
-        );
+        assert_eq!(frame.key, "jx.rain");
+        assert_eq!(decode(&frame).unwrap(), message);
     }
 
     #[test]
@@ -317,14 +282,8 @@ mod tests {
         let mut forged = put("forged");
         forged["content"] = json!("aG8=");
         let bare = json!({"seq": 3, "op": "put", "path": "bare"});
-        let items = files(
-            read(
-                "jx.grid",
-                notice(json!([put("../x"), forged, bare, put("good")])),
-            )
-            .unwrap(),
-        )
-        .items;
+        let json = notice(json!([put("../x"), forged, bare, put("good")]));
+        let items = files(read("jx.grid", json).unwrap()).items;
         assert_eq!(items.good.len(), 1);
         let reasons: Vec<_> = items
             .rejected

@@ -1,97 +1,88 @@
-//! What nodes say to each other, and the one place that turns it into bytes and back.
+//! Towpath's messages, and the one place that turns them into bytes and back.
 //!
-//! This crate does no IO. Every value that comes from outside is checked here, once, by its type:
-//! code that holds a [`Name`] or a [`RelPath`] need not doubt it.
+//! # Invariants
+//!
+//! - This crate does no IO.
+//! - A value from outside is checked once, by its type. Code that holds a [`Name`] or a
+//!   [`RelPath`] does not have to check it again.
+//! - The JSON spelling of a message never changes. Where the Rust name differs from it,
+//!   `#[serde(rename)]` gives the spelling. Readers ignore unknown fields and kinds, so a release
+//!   may add both.
+//!
+//! # Where to start reading
+//!
+//! Start with `message.rs`, which lists every kind of message. On its way out, a [`Message`] passes
+//! through `routing`, which chooses its exchange and routing key, and `codec`, which makes a
+//! [`Frame`] of it. `frame` then seals and signs that.
+//!
+//! | Module | Holds |
+//! | --- | --- |
+//! | `value` | Checked values: names, paths, hashes, addresses, filters |
+//! | `files`, `rows`, [`mail`] | The messages of the three kinds of data |
+//! | `packet` | Content that travels over the broker |
+//! | `receipt`, `summary`, [`outbox`] | What the monitor's ledger is made from |
+//! | [`status`], [`health`], [`log`], [`command`] | Reports on a node, and operators' commands |
+//! | [`trust`] | Keys, the signed directory, registration and the catalogue |
+//! | [`mod@cause`] | Error messages that can be translated |
+//! | [`sr3`] | Sarracenia's notices |
 
-mod address;
 mod backoff;
-mod catch_up;
 pub mod cause;
-mod chunk;
 mod codec;
 pub mod command;
-mod filter;
-mod group;
-mod grouping;
-mod hash;
+mod files;
+mod frame;
 pub mod health;
+mod invalid;
 pub mod log;
 pub mod mail;
 mod message;
-mod name;
-mod notice;
 pub mod outbox;
 mod packet;
-mod path;
-mod priority;
 mod receipt;
-mod route;
+mod routing;
 mod rows;
+mod size_limit;
+mod split;
 pub mod sr3;
 pub mod status;
 mod summary;
-mod text_pattern;
 mod time;
 pub mod topic;
 pub mod trust;
+mod value;
 
-pub use address::Address;
 pub use backoff::{Backoff, jitter};
-pub use catch_up::{
-    Buckets, Digest, Digests, Head, Inspect, Inspection, List, Overdue, Page, Position,
-};
 pub use cause::Cause;
-pub use chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE};
-pub use codec::{Frame, MAX_MESSAGE, decode, encode, envelope, sent_at, to_json};
-pub use filter::{Filter, Selector};
-pub use group::{Attendance, Offer};
-pub use grouping::grouped;
-pub use hash::Hash;
-pub use message::{Body, Clock, Message, Refusal};
-pub use name::{Epoch, Name, ShareId, SharePattern};
-pub use notice::{
-    Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version,
+pub use codec::{decode, encode, envelope, sent_at, to_json};
+pub use files::{
+    catch_up::{Head, List, Overdue, Page, Position},
+    chunk::{CHUNKS_TYPE, Chunk, ZSTD_TYPE},
+    digest::{Buckets, Digest, Digests, Inspect, Inspection},
+    group::{Attendance, Offer},
+    notice::{Change, INLINE_LIMIT, Item, Items, LONGEST_TRAIL, Notice, Put, Rejected, Version},
 };
+pub use frame::Frame;
+pub use invalid::Invalid;
+pub use message::{Body, Clock, Message, Refusal};
 pub use packet::{MAX_PACKET, Packet, Read, compress, compresses};
-pub use path::{RelPath, WORK_PREFIX};
-pub use priority::Priority;
 pub use receipt::{Collected, Outcome, Progress, Receipt, Receipts, RefusedRow, RowSource};
-pub use route::{Binding, Exchange, Queue};
-pub use rows::{Extract, Kind, MAX_PARCEL, Mark, Parcel, Rows, Select, Touched, Want};
+pub use routing::{
+    exchange::Exchange,
+    queue::{Binding, Queue},
+};
+pub use rows::{Extract, MAX_PARCEL, Parcel, Rows, Select, Touched, Want};
+pub use size_limit::MAX_MESSAGE;
+pub use split::grouped;
 pub use summary::{BatchSummary, FileSummary, Summary, Upstream};
-pub use text_pattern::TextPattern;
-
-/// Why a value from outside was refused, in words for the person who must mend it.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub Cause);
-
-/// Makes serde read and write a type through its `FromStr` and `Display`.
-macro_rules! serde_as_text {
-    ($type:ty) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?
-                    .parse()
-                    .map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl schemars::JsonSchema for $type {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                String::json_schema(generator)
-            }
-        }
-    };
-}
-use serde_as_text;
+pub use value::{
+    address::Address,
+    filter::{Filter, Selector},
+    hash::Hash,
+    name::Name,
+    offset::{Epoch, Mark},
+    path::{RelPath, WORK_PREFIX},
+    priority::Priority,
+    share::{Kind, ShareId, SharePattern},
+    text_pattern::TextPattern,
+};

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, TextPattern, cause, serde_as_text};
+use crate::{Invalid, Name, TextPattern, cause, value::as_text::serde_as_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -27,7 +27,13 @@ impl Severity {
     ];
 
     pub fn as_str(self) -> &'static str {
-        ["trace", "debug", "info", "warn", "error"][self as usize]
+        match self {
+            Self::Trace => "trace",
+            Self::Debug => "debug",
+            Self::Info => "info",
+            Self::Warn => "warn",
+            Self::Error => "error",
+        }
     }
 }
 
@@ -90,16 +96,12 @@ pub struct LogSearch {
 
 impl LogSearch {
     pub fn matches(&self, line: &LogLine) -> bool {
+        let is_of_component = |name: &String| name.eq_ignore_ascii_case(&line.component);
+        let has_text = |text: &String| TextPattern::new(text).matches(&line.text);
         self.level.is_none_or(|level| line.level >= level)
-            && self
-                .component
-                .as_ref()
-                .is_none_or(|component| component.eq_ignore_ascii_case(&line.component))
+            && self.component.as_ref().is_none_or(is_of_component)
             && self.since.is_none_or(|since| line.at >= since)
             && self.until.is_none_or(|until| line.at < until)
-            && self
-                .text
-                .as_ref()
-                .is_none_or(|text| TextPattern::new(text).matches(&line.text))
+            && self.text.as_ref().is_none_or(has_text)
     }
 }

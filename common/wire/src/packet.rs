@@ -39,10 +39,17 @@ pub struct Packet {
 
 impl Packet {
     /// Compresses the bytes if that is allowed, and pays.
-    pub fn new(bytes: Bytes, zstd: bool) -> Self {
-        let packed = (zstd && compresses(&bytes)).then(|| compress(&bytes));
-        let packed = packed.filter(|packed| packed.len() < bytes.len());
-        let (zstd, payload) = (packed.is_some(), packed.unwrap_or(bytes));
+    pub fn new(bytes: Bytes, allow_zstd: bool) -> Self {
+        if allow_zstd && compresses(&bytes) {
+            let compressed = compress(&bytes);
+            if compressed.len() < bytes.len() {
+                return Self::with_payload(compressed, true);
+            }
+        }
+        Self::with_payload(bytes, false)
+    }
+
+    fn with_payload(payload: Bytes, zstd: bool) -> Self {
         Self {
             zstd,
             blake3: Hash::of(&payload),
@@ -64,12 +71,15 @@ impl Packet {
     /// `None` if it was damaged on the way. An error is a mistake of the sender's.
     pub(crate) fn unpack_if_intact(self, limit: u32) -> Option<Result<Bytes, Invalid>> {
         let limit = limit.min(MAX_PACKET) as usize;
-        let bytes = match self.zstd {
-            _ if Hash::of(&self.payload) != self.blake3 => return None,
-            true => zstd::bulk::decompress(&self.payload, limit)
+        if Hash::of(&self.payload) != self.blake3 {
+            return None;
+        }
+        let bytes = if self.zstd {
+            zstd::bulk::decompress(&self.payload, limit)
                 .ok()
-                .map(Bytes::from),
-            false => Some(self.payload).filter(|payload| payload.len() <= limit),
+                .map(Bytes::from)
+        } else {
+            Some(self.payload).filter(|payload| payload.len() <= limit)
         };
         Some(bytes.ok_or_else(|| {
             Invalid(cause!(
@@ -111,14 +121,11 @@ mod tests {
             let packet = Packet::new(bytes.clone().into(), allowed);
             assert_eq!(packet.weight() < bytes.len(), shrinks);
             assert!(packet.clone().open(99_999).is_err());
-            assert!(
-                Packet {
-                    payload: packet.payload.slice(1..),
-                    ..packet.clone()
-                }
-                .open(100_000)
-                .is_err()
-            );
+            let damaged = Packet {
+                payload: packet.payload.slice(1..),
+                ..packet.clone()
+            };
+            assert!(damaged.open(100_000).is_err());
             assert_eq!(packet.open(100_000).unwrap(), bytes);
         }
     }

@@ -26,12 +26,10 @@ impl Receipts {
     /// As another organisation may see them. A reason may quote the subscriber's disks and databases.
     pub fn with_reasons_withheld(&self) -> Self {
         let mut receipts = self.clone();
-        for reason in receipts
-            .items
-            .iter_mut()
-            .flat_map(|receipt| &mut receipt.reason)
-        {
-            *reason = cause!("reason-withheld", "only its own organisation can see why");
+        for receipt in &mut receipts.items {
+            if let Some(reason) = &mut receipt.reason {
+                *reason = cause!("reason-withheld", "only its own organisation can see why");
+            }
         }
         receipts
     }

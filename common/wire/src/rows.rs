@@ -2,44 +2,15 @@
 //!
 //! The rows themselves are JSON that this crate carries unread, since only a column's type tells what a cell means.
 
-use std::fmt;
-
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Epoch, Hash, Name, ShareId};
+use crate::{Hash, Mark, Name, ShareId};
 
 /// The most bytes of rows that are pulled as one. A single row must fit.
 pub const MAX_PARCEL: u64 = 512 << 20;
-
-/// What a share is made of.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    #[default]
-    Files,
-    Rows,
-}
-
-/// A point in a stream of rows. After a restore a `seq` can come twice, but not in one epoch.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Mark {
-    pub epoch: Epoch,
-    pub seq: u64,
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.epoch, self.seq)
-    }
-}
-
-/// Holds the place of `tables` in the schema, for the crate that reads them.
-#[derive(JsonSchema)]
-#[schemars(rename = "Tables")]
-struct TablesPlaceholder;
 
 /// The notice of one batch.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,17 +35,13 @@ impl Rows {
     /// How many of some batches that follow each other can be passed on as one, given whether each is `partial` and whether the
     /// batch before them is. They are either whole rounds, or all of one round.
     pub fn together(follows_partial: bool, partial: &[bool]) -> usize {
-        let mut ends = partial
-            .iter()
-            .enumerate()
-            .filter(|(_, is_partial)| !**is_partial)
-            .map(|(at, _)| at + 1);
-        if follows_partial {
-            ends.next()
+        let ends_round = |is_partial: &bool| !is_partial;
+        let last_batch = if follows_partial {
+            partial.iter().position(ends_round)
         } else {
-            ends.next_back()
-        }
-        .unwrap_or(partial.len())
+            partial.iter().rposition(ends_round)
+        };
+        last_batch.map_or(partial.len(), |index| index + 1)
     }
 
     /// Its bytes, and some more for each row: a small one takes far more memory than JSON.
@@ -169,11 +136,12 @@ impl Extract {
     /// does not fit, they all count as the last batch's.
     pub fn batches(&self, tables: Bytes) -> Vec<(u64, Bytes)> {
         let count = self.batch_sizes.len() as u64;
-        let size = self
+        // The JSON array has an opening bracket, and a comma or closing bracket after each batch.
+        let expected_size = self
             .batch_sizes
             .iter()
             .try_fold(1usize, |sum, size| sum.checked_add(*size)?.checked_add(1));
-        if count < 2 || count > self.mark.seq || size != Some(tables.len()) {
+        if count < 2 || count > self.mark.seq || expected_size != Some(tables.len()) {
             return vec![(self.mark.seq, tables)];
         }
         let mut start = 1;
@@ -193,6 +161,11 @@ pub struct Parcel {
     pub blake3: Hash,
     pub size: u64,
 }
+
+/// Holds the place of `tables` in the schema, for the crate that reads them.
+#[derive(JsonSchema)]
+#[schemars(rename = "Tables")]
+struct TablesPlaceholder;
 
 #[cfg(test)]
 mod tests {

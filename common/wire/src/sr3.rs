@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Sha512, digest::DynDigest};
 
-use crate::{Hash, Invalid, RelPath, Version, cause, codec::check_message_size, time, topic};
+use crate::{Hash, Invalid, RelPath, Version, cause, size_limit::check_message_size, time, topic};
 
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.f";
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
@@ -34,16 +34,16 @@ pub struct Notice {
 impl Notice {
     /// Its name before a rename, if that was in the feed. `base_dir` is the feed's folder on the producer's machine.
     pub fn former(&self, base_dir: &str) -> Option<RelPath> {
-        let former = self.renamed_from.as_ref()?;
-        let is_absolute = matches!(former.as_bytes(), [b'/', ..] | [_, b':', b'/', ..]);
+        let old_path = self.renamed_from.as_ref()?;
+        // An absolute path starts with a slash, or with a drive letter on Windows.
+        let is_absolute = matches!(old_path.as_bytes(), [b'/', ..] | [_, b':', b'/', ..]);
         let base = if is_absolute {
-            names(base_dir)
+            split_path(base_dir)
         } else {
             Vec::new()
         };
-        path(names(former).strip_prefix(&base[..])?)
-            .ok()
-            .filter(|former| *former != self.path)
+        let previous = join_path(split_path(old_path).strip_prefix(&base[..])?).ok()?;
+        (previous != self.path).then_some(previous)
     }
 }
 
@@ -146,20 +146,18 @@ pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
         ))
     })?;
     raw.notice().map_err(|why| {
-        Invalid(
-            why.0
-                .about(format!("{:.200}", raw.rel_path.escape_debug().to_string())),
-        )
+        let path = raw.rel_path.escape_debug().to_string();
+        Invalid(why.0.about(format!("{path:.200}")))
     })
 }
 
-fn names(path: &str) -> Vec<&str> {
+fn split_path(path: &str) -> Vec<&str> {
     path.split('/')
         .filter(|name| !matches!(*name, "" | "."))
         .collect()
 }
 
-fn path(names: &[&str]) -> Result<RelPath, Invalid> {
+fn join_path(names: &[&str]) -> Result<RelPath, Invalid> {
     RelPath::new(names.join("/"))
 }
 
@@ -171,17 +169,14 @@ fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
         Some((time, exponent)) if is_digits(exponent) => time.split('.').next().unwrap_or(time),
         _ => text,
     };
-    let read = NaiveDateTime::parse_from_str(known, TIME_FORMAT);
-    time::check(
-        read.map_err(|_| {
-            Invalid(cause!(
-                "not-sr3-time",
-                "{text} is not a time such as 20260101T060000.5",
-                text = format!("{text:.40}")
-            ))
-        })?
-        .and_utc(),
-    )
+    let parsed = NaiveDateTime::parse_from_str(known, TIME_FORMAT).map_err(|_| {
+        Invalid(cause!(
+            "not-sr3-time",
+            "{text} is not a time such as 20260101T060000.5",
+            text = format!("{text:.40}")
+        ))
+    })?;
+    time::check(parsed.and_utc())
 }
 
 fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
@@ -206,22 +201,26 @@ impl RawSr3Notice {
             .identity
             .as_ref()
             .and_then(|identity| identity["method"].as_str());
-        let does = |what| self.file_op.contains_key(what) || method == Some(what);
-        let event = match (does("remove"), does("directory")) {
-            (true, true) => Event::RemoveFolder,
-            (true, false) => Event::Remove,
-            (false, true) => Event::MakeFolder { url: self.url() },
-            _ if does("link") => Event::Symlink,
-            _ if self.blocks.is_some() => {
-                return Err(Invalid(cause!(
-                    "sr3-block",
-                    "it is one block of a file; have its producer post whole files"
-                )));
-            }
-            _ => Event::File(self.file(method)?),
+        // An operation is a key of `fileOp`, or else takes the place of the checksum's method.
+        let has_operation = |name| self.file_op.contains_key(name) || method == Some(name);
+        let event = if has_operation("remove") && has_operation("directory") {
+            Event::RemoveFolder
+        } else if has_operation("remove") {
+            Event::Remove
+        } else if has_operation("directory") {
+            Event::MakeFolder { url: self.url() }
+        } else if has_operation("link") {
+            Event::Symlink
+        } else if self.blocks.is_some() {
+            return Err(Invalid(cause!(
+                "sr3-block",
+                "it is one block of a file; have its producer post whole files"
+            )));
+        } else {
+            Event::File(self.file(method)?)
         };
         Ok(Notice {
-            path: path(&names(self.rename.as_ref().unwrap_or(&self.rel_path)))?,
+            path: join_path(&split_path(self.rename.as_ref().unwrap_or(&self.rel_path)))?,
             published: parse_time(&self.pub_time)?,
             event,
             renamed_from: self
@@ -232,19 +231,26 @@ impl RawSr3Notice {
         })
     }
 
-    fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
-        // The other methods give nothing to check.
-        let identity = self
+    /// Returns the checksum if its method is SHA-512 or MD5. The other methods give nothing to check.
+    fn checksum(&self, method: Option<&str>) -> Result<Option<Identity>, Invalid> {
+        if !matches!(method, Some("sha512" | "md5")) {
+            return Ok(None);
+        }
+        let parsed = self
             .identity
             .as_ref()
-            .filter(|_| matches!(method, Some("sha512" | "md5")));
-        let identity = identity.map(Identity::deserialize).transpose();
-        let identity = identity.map_err(|_| {
+            .map(Identity::deserialize)
+            .transpose();
+        parsed.map_err(|_| {
             Invalid(cause!(
                 "sr3-identity-without-value",
                 "its `identity` has no `value`"
             ))
-        })?;
+        })
+    }
+
+    fn file(&self, method: Option<&str>) -> Result<File, Invalid> {
+        let identity = self.checksum(method)?;
         let size = self
             .size
             .as_ref()
@@ -256,17 +262,18 @@ impl RawSr3Notice {
             .map(|mode| parse_number(mode, 8, "mode"))
             .transpose()?;
         let mtime = parse_time(self.mtime.as_ref().unwrap_or(&self.pub_time))?;
-        // Content that is wrong, as text may be after a change of its line ends, is downloaded instead.
+        // Inline content can be wrong, for example when its line ends were changed. Then it is ignored, and
+        // the file is downloaded.
+        let is_as_announced = |bytes: &Bytes| {
+            let matches_bytes = |checksum: &Identity| checksum.is_of(&bytes[..]).unwrap_or(false);
+            size.is_none_or(|size| size == bytes.len() as u64)
+                && identity.as_ref().is_none_or(matches_bytes)
+        };
         let content = self
             .content
             .as_ref()
             .and_then(RawSr3Content::bytes)
-            .filter(|bytes| {
-                size.is_none_or(|size| size == bytes.len() as u64)
-                    && identity
-                        .as_ref()
-                        .is_none_or(|identity| identity.is_of(&bytes[..]).unwrap_or(false))
-            });
+            .filter(is_as_announced);
         let (hash, size) = match &content {
             Some(bytes) => (Hash::of(bytes), Some(bytes.len() as u64)),
             None => (
@@ -290,7 +297,7 @@ impl RawSr3Notice {
 
     fn url(&self) -> String {
         let rest = match self.retrieve_path.as_ref().filter(|path| !path.is_empty()) {
-            // It may have a query.
+            // A `retrievePath` may have a query, so it is not escaped.
             Some(path) => path.clone(),
             None => utf8_percent_encode(&self.rel_path, ESCAPED_IN_PATH).to_string(),
         };
@@ -324,41 +331,43 @@ pub struct Offered {
 
 /// The routing key and body that announce a file, or else its removal. `None` if the path is not UTF-8.
 pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(String, Vec<u8>)> {
-    let (text, spelt) = (
-        str::from_utf8(path.as_bytes()).ok()?,
-        |time: DateTime<Utc>| time.format("%Y%m%dT%H%M%S%.9f").to_string(),
-    );
+    let rel_path = str::from_utf8(path.as_bytes()).ok()?;
     let mut notice = match file {
+        Some(file) => file_fields(file),
         None => json!({ "fileOp": { "remove": "" } }),
-        Some(Offered {
-            version,
-            ticket,
-            identity,
-            content,
-        }) => {
-            let mut notice = json!({
-                "retrievePath": ticket,
-                "size": version.size,
-                "mtime": spelt(version.mtime),
-                "atime": spelt(version.mtime),
-                "mode": format!("{:o}", version.mode),
-                "identity": identity.map_or(json!({ "method": "cod", "value": "sha512" }), |known| json!(known)),
-            });
-            if let Some(content) = content {
-                notice["content"] =
-                    json!({ "encoding": "base64", "value": BASE64_STANDARD.encode(content) });
-            }
-            notice
-        }
     };
-    (notice["pubTime"], notice["baseUrl"], notice["relPath"]) =
-        (spelt(Utc::now()).into(), base_url.into(), text.into());
-    let folders = text.split('/').take(path.names().count() - 1);
-    let key = topic::joined(
-        "v03",
-        folders.map(|name| name.replace('#', "%23").replace('*', "%2a")),
-    );
-    Some((key, notice.to_string().into()))
+    notice["pubTime"] = format_time(Utc::now()).into();
+    notice["baseUrl"] = base_url.into();
+    notice["relPath"] = rel_path.into();
+    let folders = rel_path.split('/').take(path.names().count() - 1);
+    let words = folders.map(|name| name.replace('#', "%23").replace('*', "%2a"));
+    Some((topic::joined("v03", words), notice.to_string().into()))
+}
+
+/// Returns the fields of a notice that describe the file.
+fn file_fields(file: Offered) -> Value {
+    let identity = match file.identity {
+        Some(checksum) => json!(checksum),
+        // `cod` means "calculate on download".
+        None => json!({ "method": "cod", "value": "sha512" }),
+    };
+    let mut fields = json!({
+        "retrievePath": file.ticket,
+        "size": file.version.size,
+        "mtime": format_time(file.version.mtime),
+        "atime": format_time(file.version.mtime),
+        "mode": format!("{:o}", file.version.mode),
+        "identity": identity,
+    });
+    if let Some(content) = file.content {
+        fields["content"] =
+            json!({ "encoding": "base64", "value": BASE64_STANDARD.encode(content) });
+    }
+    fields
+}
+
+fn format_time(time: DateTime<Utc>) -> String {
+    time.format("%Y%m%dT%H%M%S%.9f").to_string()
 }
 
 #[cfg(test)]
@@ -416,10 +425,9 @@ mod tests {
         let plain = file(
             json!({"size": "2", "mode": "4755", "identity": {"method": "cod", "value": "sha512"}}),
         );
-        assert_eq!(
-            (plain.version.size, plain.version.mode, plain.identity),
-            (2, 0o755, None)
-        );
+        assert_eq!(plain.version.size, 2);
+        assert_eq!(plain.version.mode, 0o755);
+        assert_eq!(plain.identity, None);
         assert_eq!(
             plain.version.mtime.to_rfc3339(),
             "2026-01-01T06:00:00.123456789+00:00"
@@ -479,10 +487,8 @@ mod tests {
         let inline = |value| {
             file(json!({"identity": identity, "content": {"encoding": "utf-8", "value": value}}))
         };
-        assert_eq!(
-            (inline("hi").content, inline("hi").version.hash),
-            (Some("hi".into()), Hash::of(b"hi"))
-        );
+        assert_eq!(inline("hi").content, Some("hi".into()));
+        assert_eq!(inline("hi").version.hash, Hash::of(b"hi"));
         assert_eq!(inline("ho").content, None);
     }
 
@@ -502,31 +508,23 @@ mod tests {
 
     #[test]
     fn what_is_announced_is_read_back() {
-        let (path, mtime) = (
-            RelPath::new("v1.2/#/f").unwrap(),
-            parse_time("20260101T060000.5").unwrap(),
-        );
+        let path = RelPath::new("v1.2/#/f").unwrap();
         let version = Version {
             hash: Hash::of(b"hi"),
             size: 2,
-            mtime,
+            mtime: parse_time("20260101T060000.5").unwrap(),
             mode: 0o640,
         };
-        let (identity, content) = (Identity::of(&b"hi"[..]).ok(), Some("hi".into()));
-        let (key, body) = encode(
-            "http://h/",
-            &path,
-            Some(Offered {
-                version,
-                ticket: "t".into(),
-                identity,
-                content,
-            }),
-        )
-        .unwrap();
+        let offered = Offered {
+            version,
+            ticket: "t".into(),
+            identity: Identity::of(&b"hi"[..]).ok(),
+            content: Some("hi".into()),
+        };
+        let (key, body) = encode("http://h/", &path, Some(offered)).unwrap();
         assert_eq!(key, "v03.v1.2.%23");
-        assert!(
-            matches!(decode(&body).unwrap(), Notice { path: read, event: Event::File(file), .. } if read == path && file.version == version)
-        );
+        let notice = decode(&body).unwrap();
+        assert_eq!(notice.path, path);
+        assert!(matches!(notice.event, Event::File(file) if file.version == version));
     }
 }

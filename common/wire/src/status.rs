@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Cause, Kind, Name, ShareId, cause, cause::beside, command::Verification,
+    Address, Cause, Kind, Name, Overdue, ShareId, cause, cause::beside, command::Verification,
     mail::LetterId,
 };
 
@@ -33,20 +33,19 @@ pub struct Status {
 impl Status {
     /// Sets `ok` from the rest.
     pub fn judged(self) -> Self {
-        let ok = self.problems.is_empty()
-            && self.broker.problem.is_none()
-            && self
-                .directory
-                .as_ref()
-                .is_none_or(|directory| directory.forgeries.is_none())
-            && self.shares.iter().all(|share| share.problems.is_empty())
-            && self
-                .subscriptions
-                .iter()
-                .all(|subscription| subscription.problems.is_empty())
-            && self.mailboxes.iter().all(|mailbox| {
-                mailbox.problems.is_empty() && mailbox.parked == 0 && !mailbox.is_overdue()
-            });
+        let has_forgeries = self
+            .directory
+            .as_ref()
+            .is_some_and(|directory| directory.forgeries.is_some());
+        let is_node_ok =
+            self.problems.is_empty() && self.broker.problem.is_none() && !has_forgeries;
+        let are_shares_ok = self.shares.iter().all(|share| share.problems.is_empty());
+        let are_subscriptions_ok = self
+            .subscriptions
+            .iter()
+            .all(|subscription| subscription.problems.is_empty());
+        let are_mailboxes_ok = self.mailboxes.iter().all(MailboxStatus::is_ok);
+        let ok = is_node_ok && are_shares_ok && are_subscriptions_ok && are_mailboxes_ok;
         Self { ok, ..self }
     }
 }
@@ -292,7 +291,11 @@ impl MailboxStatus {
 
     /// Whether one of its letters has gone without a receipt for a minute.
     pub fn is_overdue(&self) -> bool {
-        self.lag_seconds >= crate::Overdue::LONG.as_secs()
+        self.lag_seconds >= Overdue::LONG.as_secs()
+    }
+
+    fn is_ok(&self) -> bool {
+        self.problems.is_empty() && self.parked == 0 && !self.is_overdue()
     }
 }
 

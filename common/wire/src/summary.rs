@@ -84,26 +84,28 @@ impl BatchSummary {
     /// One for each table that has rows in the batch, in however many sections.
     pub fn of_batch(seq: u64, sections: &[Touched]) -> Vec<Self> {
         let mut tables = Vec::<Self>::new();
-        for section in sections
-            .iter()
-            .filter(|section| section.rows + section.gone > 0)
-        {
-            let place = tables
+        for section in sections {
+            let rows = section.rows + section.gone;
+            if rows == 0 {
+                continue;
+            }
+            let known = tables
                 .iter()
-                .position(|known| known.table == section.table)
-                .unwrap_or_else(|| {
-                    tables.push(Self {
-                        seq,
-                        table: section.table.clone(),
-                        rows: 0,
-                        gone: 0,
-                        passed: BTreeSet::new(),
-                    });
-                    tables.len() - 1
+                .position(|summary| summary.table == section.table);
+            let index = known.unwrap_or(tables.len());
+            if known.is_none() {
+                tables.push(Self {
+                    seq,
+                    table: section.table.clone(),
+                    rows: 0,
+                    gone: 0,
+                    passed: BTreeSet::new(),
                 });
-            tables[place].rows += section.rows + section.gone;
-            tables[place].gone += section.gone;
-            tables[place].passed.extend(section.trail.iter().cloned());
+            }
+            let summary = &mut tables[index];
+            summary.rows += rows;
+            summary.gone += section.gone;
+            summary.passed.extend(section.trail.iter().cloned());
         }
         tables
     }

@@ -1,6 +1,6 @@
 //! AMQP's topic rules, and how folders become routing words.
 
-use crate::{Cause, Invalid, RelPath, cause, path::percent_escape};
+use crate::{Cause, Invalid, RelPath, cause, value::path::percent_escape};
 
 /// The longest routing key, binding or queue name that AMQP carries.
 const MAX_KEY_BYTES: usize = 255;
@@ -59,7 +59,7 @@ pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> St
 pub fn check(topic: &str) -> Result<(), Invalid> {
     // A binding puts two names of up to 60 bytes and their dots in front.
     const MAX_TOPIC_BYTES: usize = MAX_KEY_BYTES - 122;
-    let refuse = |why: Cause| {
+    let reject = |why: Cause| {
         Err(Invalid(cause!(
             "topic-invalid",
             "topic {topic} {why}",
@@ -75,13 +75,13 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
         )));
     }
     if topic.contains('/') {
-        return refuse(cause!(
+        return reject(cause!(
             "topic-has-slash",
             "has a slash: join folder names with dots, as in \"temp.daily.#\""
         ));
     }
     if topic.split('.').any(str::is_empty) {
-        return refuse(cause!(
+        return reject(cause!(
             "topic-empty-word",
             "has an empty word: write a dot inside a folder's name as %2E"
         ));
@@ -90,13 +90,13 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
         .split('.')
         .any(|word| word.len() > 1 && word.contains(['*', '#']))
     {
-        return refuse(cause!(
+        return reject(cause!(
             "topic-wildcard-in-word",
             "has * or # inside a word: each stands for whole folder names; `include` takes globs"
         ));
     }
     if topic.matches('#').count() > 2 {
-        return refuse(cause!(
+        return reject(cause!(
             "topic-too-many-hashes",
             "has more than two #, which RabbitMQ refuses"
         ));

@@ -45,9 +45,10 @@ fn read(frame: &Frame) -> Result<Message, Invalid> {
         Body::Page(page) => page.items.rejected.first(),
         _ => None,
     };
-    rejected
-        .map(|item| item.reason.clone())
-        .map_or(Ok(message), Err)
+    match rejected {
+        Some(item) => Err(item.reason.clone()),
+        None => Ok(message),
+    }
 }
 
 fn notice(pointer: &str, value: Value) -> Frame {
@@ -89,7 +90,8 @@ fn a_message_has_its_limits() {
         notice("/epoch", "e".repeat(length).into())
     });
     assert_limit(127, "recursion limit", |depth| {
-        let (open, close) = ("[".repeat(depth - 1), "]".repeat(depth - 1));
+        let open = "[".repeat(depth - 1);
+        let close = "]".repeat(depth - 1);
         frame(format!(
             r#"{{"v": 1, "kind": "nudge", "source": "centre", "later": {open}{close}}}"#
         ))

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Cause, Coded};
-use crate::command::Reply;
+use super::Coded;
+use crate::Cause;
 
 const SUFFIX: &str = "_coded";
 
@@ -70,24 +70,7 @@ impl<T: HasCodes> HasCodes for Vec<T> {
     }
 }
 
-impl HasCodes for Reply {
-    type Codes = Coded;
-
-    fn codes(&self) -> Option<Coded> {
-        match self {
-            Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) => why.codes(),
-            _ => None,
-        }
-    }
-
-    fn set_codes(&mut self, coded: Coded) {
-        if let Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) = self {
-            why.set_code(coded);
-        }
-    }
-}
-
-fn if_well_formed<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+pub(crate) fn if_well_formed<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(from)?).ok())
@@ -112,23 +95,27 @@ pub(crate) fn remove_codes(json: &mut Value) {
     }
 }
 
-macro_rules! beside {
-    ($($name:ident { $(#[$attribute:meta])* $text:ident: $type:ty, $coded:ident })*) => {$(
+macro_rules! coded_fields {
+    ($(
+        $vis:vis $name:ident { $(#[$attribute:meta])* $text:ident: $type:ty, $coded:ident }
+    )*) => {$(
         #[derive(Serialize, Deserialize, JsonSchema)]
-        pub struct $name {
+        $vis struct $name {
             $(#[$attribute])*
             $text: $type,
-            #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_well_formed")]
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            #[serde(deserialize_with = "crate::cause::beside::if_well_formed")]
             $coded: Option<<$type as HasCodes>::Codes>,
         }
 
         impl $name {
-            pub fn serialize<S: Serializer>(value: &$type, serializer: S) -> Result<S::Ok, S::Error> {
-                Serialize::serialize(&Self { $text: value.clone(), $coded: value.codes() }, serializer)
+            $vis fn serialize<S: Serializer>(value: &$type, to: S) -> Result<S::Ok, S::Error> {
+                let fields = Self { $text: value.clone(), $coded: value.codes() };
+                Serialize::serialize(&fields, to)
             }
 
-            pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<$type, D::Error> {
-                let Self { $text: mut value, $coded: codes } = Deserialize::deserialize(deserializer)?;
+            $vis fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<$type, D::Error> {
+                let Self { $text: mut value, $coded: codes } = Deserialize::deserialize(from)?;
                 if let Some(codes) = codes {
                     value.set_codes(codes);
                 }
@@ -138,20 +125,30 @@ macro_rules! beside {
     )*};
 }
 
-beside! {
-    CauseField { cause: Cause, cause_coded }
-    Detail { #[serde(default)] detail: Cause, detail_coded }
-    Error { error: Option<Cause>, error_coded }
-    Fault { fault: Option<Cause>, fault_coded }
-    Halted { #[serde(default, skip_serializing_if = "Option::is_none")] halted: Option<Cause>, halted_coded }
-    Last { last: Cause, last_coded }
-    Notes { #[serde(default, skip_serializing_if = "Vec::is_empty")] notes: Vec<Cause>, notes_coded }
-    NullableReason { reason: Option<Cause>, reason_coded }
-    OptionalReason { #[serde(default, skip_serializing_if = "Option::is_none")] reason: Option<Cause>, reason_coded }
-    Problem { problem: Option<Cause>, problem_coded }
-    Problems { #[serde(default)] problems: Vec<Cause>, problems_coded }
-    Reason { reason: Cause, reason_coded }
-    Replies { replies: Vec<Reply>, replies_coded }
-    What { what: Cause, what_coded }
-    Why { why: Cause, why_coded }
+pub(crate) use coded_fields;
+
+coded_fields! {
+    pub CauseField { cause: Cause, cause_coded }
+    pub Detail { #[serde(default)] detail: Cause, detail_coded }
+    pub Error { error: Option<Cause>, error_coded }
+    pub Fault { fault: Option<Cause>, fault_coded }
+    pub Halted {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        halted: Option<Cause>, halted_coded
+    }
+    pub Last { last: Cause, last_coded }
+    pub Notes {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        notes: Vec<Cause>, notes_coded
+    }
+    pub NullableReason { reason: Option<Cause>, reason_coded }
+    pub OptionalReason {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<Cause>, reason_coded
+    }
+    pub Problem { problem: Option<Cause>, problem_coded }
+    pub Problems { #[serde(default)] problems: Vec<Cause>, problems_coded }
+    pub Reason { reason: Cause, reason_coded }
+    pub What { what: Cause, what_coded }
+    pub Why { why: Cause, why_coded }
 }

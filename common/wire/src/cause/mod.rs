@@ -1,53 +1,25 @@
 //! Causes: what a node tells people about a fault, in a form that the monitor can translate.
 
 pub mod beside;
-mod coded;
-mod errors;
-mod system;
+mod code;
+mod display_capture;
+mod macros;
+mod os_errors;
 #[cfg(test)]
 mod tests;
 
-use std::{borrow::Cow, fmt, ops::Deref, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, error::Error, fmt, io, ops::Deref, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use coded::{Coded, Param};
+pub use code::{Coded, Param};
 #[doc(hidden)]
-pub use errors::{CauseArgument, DisplayParam, ErrorParam};
-pub use system::system_codes;
+pub use macros::{CauseArgument, DisplayParam, ErrorParam};
+pub use os_errors::system_codes;
 
 /// The code of a cause that is several others in a row. Its parameters are `separator` and `parts`.
 pub const JOINED: &str = "joined";
-
-/// Makes a [`Cause`] from its code, its English text, and a value for each `{name}` in that text.
-///
-/// A value that is a cause, or an error, keeps its own codes. Any other is taken as text. A code has one text
-/// wherever it is used, and its Chinese is in `monitor/words/zh/causes.toml`.
-///
-/// ```
-/// let (path, error) = ("/data", std::io::Error::from(std::io::ErrorKind::NotFound));
-/// let cause = towpath_wire::cause!("cannot-read", "cannot read {path}: {why}", path, why = error);
-/// assert_eq!(cause, "cannot read /data: entity not found");
-/// ```
-#[macro_export]
-macro_rules! cause {
-    ($code:literal, $text:literal $(, $name:ident $(= $value:expr)?)* $(,)?) => {
-        $crate::Cause::from_template(
-            $code,
-            $text,
-            [$((stringify!($name), $crate::cause!(@param $name $($value)?))),*],
-        )
-    };
-    (@param $name:ident) => {
-        $crate::cause!(@param $name $name)
-    };
-    (@param $name:ident $value:expr) => {{
-        #[allow(unused_imports)]
-        use $crate::cause::{ErrorParam as _, DisplayParam as _};
-        (&$crate::cause::CauseArgument(&$value)).param()
-    }};
-}
 
 /// An English text for people, with the code and the parameters from which it can be said in another language.
 ///
@@ -93,20 +65,12 @@ impl Cause {
         if parts.iter().all(|part| part.coded.is_none()) {
             return text.into();
         }
+        let parts = Param::List(parts.into_iter().map(Param::from).collect());
         let params = [
             ("separator".to_owned(), Param::Text(separator.to_owned())),
-            (
-                "parts".to_owned(),
-                Param::List(parts.into_iter().map(Param::from).collect()),
-            ),
+            ("parts".to_owned(), parts),
         ];
-        Self {
-            text,
-            coded: Some(Arc::new(Coded {
-                code: JOINED.to_owned(),
-                params: params.into(),
-            })),
-        }
+        Self::with_code(text, JOINED, params.into())
     }
 
     /// `<subject>: <this cause>`.
@@ -168,11 +132,43 @@ impl Cause {
     fn set_code(&mut self, coded: Coded) {
         self.coded = coded.is_within_limits().then(|| Arc::new(coded));
     }
+
+    /// An error and its sources, with the text that `anyhow` prints for `{:#}`.
+    pub fn of(error: &anyhow::Error) -> Self {
+        Self::joined(": ", error.chain().map(Self::of_link))
+    }
+
+    /// One error, without its sources.
+    pub fn of_link(error: &(dyn Error + 'static)) -> Self {
+        let os_code = error
+            .downcast_ref::<io::Error>()
+            .and_then(os_errors::code_of);
+        match os_code {
+            Some(code) => Self::with_code(error.to_string(), code, BTreeMap::new()),
+            None => Self::shown(&error),
+        }
+    }
+
+    /// What a value displays. If that is exactly one cause, it has that cause's code.
+    pub fn shown(value: &dyn fmt::Display) -> Self {
+        display_capture::display(value)
+    }
+
+    fn with_code(text: String, code: &str, params: BTreeMap<String, Param>) -> Self {
+        let coded = Coded {
+            code: code.to_owned(),
+            params,
+        };
+        Self {
+            text,
+            coded: Some(Arc::new(coded)),
+        }
+    }
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        errors::record_display(self);
+        display_capture::record_display(self);
         f.pad(&self.text)
     }
 }
@@ -183,7 +179,7 @@ impl fmt::Debug for Cause {
     }
 }
 
-impl std::error::Error for Cause {}
+impl Error for Cause {}
 
 impl Deref for Cause {
     type Target = str;
@@ -208,6 +204,24 @@ impl From<&str> for Cause {
 impl From<&Cause> for Cause {
     fn from(cause: &Cause) -> Self {
         cause.clone()
+    }
+}
+
+impl From<anyhow::Error> for Cause {
+    fn from(error: anyhow::Error) -> Self {
+        Self::of(&error)
+    }
+}
+
+impl From<&io::Error> for Cause {
+    fn from(error: &io::Error) -> Self {
+        Self::of_link(error)
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        Self::of_link(&error)
     }
 }
 
@@ -252,5 +266,17 @@ impl JsonSchema for Cause {
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         String::json_schema(generator)
+    }
+}
+
+impl From<Cause> for Param {
+    fn from(Cause { text, coded }: Cause) -> Self {
+        match coded {
+            Some(coded) => Self::Cause {
+                text,
+                coded: Arc::unwrap_or_clone(coded),
+            },
+            None => Self::Text(text),
+        }
     }
 }

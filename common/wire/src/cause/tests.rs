@@ -66,7 +66,8 @@ fn what_is_taken_out_of_a_cause_stays_in_no_parameter() {
     );
     let masked = cause.map_texts(|text| text.replace("hunter2", "***"));
     assert_eq!(codes(&masked), codes(&cause));
-    assert!(!masked.contains("hunter2") && !masked.stored_code().unwrap().contains("hunter2"));
+    assert!(!masked.contains("hunter2"));
+    assert!(!masked.stored_code().unwrap().contains("hunter2"));
 }
 
 #[test]

@@ -85,121 +85,106 @@ struct RawLetterPart {
 impl Letters {
     pub fn new(line: Line, pieces: Vec<Piece>) -> Self {
         let bytes = Vec::from_iter(pieces.iter().map(|piece| &piece.bytes[..])).concat();
-        let items = pieces.into_iter().map(
-            |Piece {
-                 heading,
-                 offset,
-                 bytes,
-             }| {
-                let Heading {
-                    id,
-                    name,
-                    size,
-                    hash,
-                    deadline,
-                    after,
-                } = heading;
-                let (size, blake3, length) = (Some(size), Some(hash), bytes.len());
-                RawLetterPart {
-                    id,
-                    name,
-                    content: None,
-                    size,
-                    blake3,
-                    offset,
-                    length,
-                    deadline,
-                    after,
-                }
-            },
-        );
         Self {
             line,
-            items: items.collect(),
+            items: pieces.into_iter().map(RawLetterPart::from).collect(),
             packet: Some(Packet::new(bytes.into(), true)),
         }
     }
 
     /// `None` if the packet was damaged on the way. An error is a mistake of the sender's.
     pub fn open(self) -> Option<Result<Vec<Piece>, Invalid>> {
-        let bytes = self.packet.map_or(Some(Ok(Bytes::new())), |packet| {
-            packet.unpack_if_intact(MAX_PACKET)
-        })?;
-        Some(bytes.and_then(|mut rest| {
-            self.items
-                .into_iter()
-                .map(|item| item.open(&mut rest))
-                .collect()
-        }))
+        let unpacked = match self.packet {
+            Some(packet) => packet.unpack_if_intact(MAX_PACKET)?,
+            None => Ok(Bytes::new()),
+        };
+        let parts = unpacked.and_then(|mut payload| {
+            let items = self.items.into_iter();
+            items.map(|item| item.into_part(&mut payload)).collect()
+        });
+        Some(parts)
+    }
+}
+
+/// Describes a part whose bytes travel in the packet.
+impl From<Piece> for RawLetterPart {
+    fn from(part: Piece) -> Self {
+        let header = part.heading;
+        Self {
+            id: header.id,
+            name: header.name,
+            content: None,
+            size: Some(header.size),
+            blake3: Some(header.hash),
+            offset: part.offset,
+            length: part.bytes.len(),
+            deadline: header.deadline,
+            after: header.after,
+        }
     }
 }
 
 impl RawLetterPart {
-    fn open(self, rest: &mut Bytes) -> Result<Piece, Invalid> {
-        let Self {
-            id,
-            name,
-            content,
-            size,
-            blake3,
-            offset,
-            length,
-            deadline,
-            after,
-        } = self;
-        let refuse =
-            |why: Cause| Invalid(cause!("letter-malformed", "the letter {id} {why}", id, why));
-        if after.len() > MOST_PREDECESSORS {
-            return Err(refuse(cause!(
+    /// Checks the part. Unless it has `content`, its bytes are taken from the front of `payload`.
+    fn into_part(self, payload: &mut Bytes) -> Result<Piece, Invalid> {
+        let malformed = |why: Cause| {
+            Invalid(cause!(
+                "letter-malformed",
+                "the letter {id} {why}",
+                id = self.id,
+                why
+            ))
+        };
+        if self.after.len() > MOST_PREDECESSORS {
+            return Err(malformed(cause!(
                 "letter-too-many-predecessors",
                 "has more than {limit} ids in `after`",
                 limit = MOST_PREDECESSORS
             )));
         }
-        let (bytes, size, hash) = match (content, size.zip(blake3)) {
-            (Some(text), _) => {
-                let bytes = BASE64_STANDARD.decode(text).map_err(|_| {
-                    refuse(cause!(
-                        "letter-not-base64",
-                        "has `content` that is not base64"
-                    ))
-                })?;
-                let (size, hash) = (
-                    size.unwrap_or(bytes.len() as u64),
-                    blake3.unwrap_or(Hash::of(&bytes)),
-                );
-                (bytes.into(), size, hash)
-            }
-            (None, Some((size, hash))) if length <= rest.len() => {
-                (rest.split_to(length), size, hash)
-            }
-            (None, _) => return Err(refuse(cause!("letter-without-content", "has no `content`"))),
-        };
-        if offset.saturating_add(bytes.len() as u64) > size.min(i64::MAX as u64) {
-            return Err(refuse(cause!(
+        let bytes = self.take_bytes(payload).map_err(malformed)?;
+        // Only a part with `content` can lack these two.
+        let size = self.size.unwrap_or(bytes.len() as u64);
+        let hash = self.blake3.unwrap_or_else(|| Hash::of(&bytes));
+        let end = self.offset.saturating_add(bytes.len() as u64);
+        if end > size.min(i64::MAX as u64) {
+            return Err(malformed(cause!(
                 "letter-longer-than-size",
                 "is longer than its `size`"
             )));
         }
-        let piece = Piece {
-            heading: Heading {
-                id: id.clone(),
-                name,
-                size,
-                hash,
-                deadline,
-                after,
-            },
-            offset,
-            bytes,
-        };
-        if piece.is_whole() && Hash::of(&piece.bytes) != hash {
-            return Err(refuse(cause!(
+        let is_whole = bytes.len() as u64 == size;
+        if is_whole && Hash::of(&bytes) != hash {
+            return Err(malformed(cause!(
                 "letter-hash-differs",
                 "does not match its `blake3`"
             )));
         }
-        Ok(piece)
+        let header = Heading {
+            id: self.id,
+            name: self.name,
+            size,
+            hash,
+            deadline: self.deadline,
+            after: self.after,
+        };
+        Ok(Piece {
+            heading: header,
+            offset: self.offset,
+            bytes,
+        })
+    }
+
+    fn take_bytes(&self, payload: &mut Bytes) -> Result<Bytes, Cause> {
+        if let Some(base64) = &self.content {
+            let decoded = BASE64_STANDARD.decode(base64).map(Bytes::from);
+            return decoded
+                .map_err(|_| cause!("letter-not-base64", "has `content` that is not base64"));
+        }
+        if self.size.is_none() || self.blake3.is_none() || self.length > payload.len() {
+            return Err(cause!("letter-without-content", "has no `content`"));
+        }
+        Ok(payload.split_to(self.length))
     }
 }
 
@@ -225,28 +210,27 @@ mod tests {
         letters.open()
     }
 
+    fn whole_letter(bytes: Vec<u8>) -> Piece {
+        let id = LetterId::of(&[&bytes]);
+        let header = Heading {
+            after: vec![id.clone()],
+            id,
+            name: FileName::new(&[0xff; 255]),
+            size: bytes.len() as u64,
+            hash: Hash::of(&bytes),
+            deadline: Some(Utc::now()),
+        };
+        Piece {
+            heading: header,
+            offset: 0,
+            bytes: bytes.into(),
+        }
+    }
+
     #[test]
     fn letters_share_a_compressed_packet_and_damage_is_seen() {
-        let pieces = Vec::from_iter([b"FWB/17 ".repeat(500), Vec::new(), vec![0xff]].map(
-            |bytes| {
-                let (id, name) = (LetterId::of(&[&bytes]), FileName::new(&[0xff; 255]));
-                let (size, hash, deadline) =
-                    (bytes.len() as u64, Hash::of(&bytes), Some(Utc::now()));
-                let heading = Heading {
-                    after: vec![id.clone()],
-                    id,
-                    name,
-                    size,
-                    hash,
-                    deadline,
-                };
-                Piece {
-                    heading,
-                    offset: 0,
-                    bytes: bytes.into(),
-                }
-            },
-        ));
+        let contents = [b"FWB/17 ".repeat(500), Vec::new(), vec![0xff]];
+        let pieces = Vec::from(contents.map(whole_letter));
         let body = Body::Letters(Letters::new(line(), pieces.clone()));
         let mut frame = encode(&Message::new("pek".parse().unwrap(), None, body)).unwrap();
         assert_eq!(frame.key, "pek.CTUFMXH.urgent");

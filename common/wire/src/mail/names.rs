@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Hash, Invalid, RelPath, cause, serde_as_text};
+use crate::{Address, Hash, Invalid, RelPath, cause, value::as_text::serde_as_text};
 
 /// It is its sender's choice, and stays the same through every retry.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -20,14 +20,9 @@ impl LetterId {
 
     /// One of the same length that starts with a time. Letters that come together then lie together in every index.
     pub fn dated(&self, milliseconds: i64) -> Self {
-        Self(
-            format!(
-                "{:011x}{:.21}",
-                milliseconds.clamp(0, (1 << 44) - 1),
-                self.0
-            )
-            .into(),
-        )
+        // The time takes 11 hex digits, which leaves 21 of the id's 32.
+        let time = milliseconds.clamp(0, (1 << 44) - 1);
+        Self(format!("{time:011x}{:.21}", self.0).into())
     }
 
     /// For a copy that a gateway gets on behalf of one address.
@@ -117,8 +112,10 @@ impl FileName {
     /// The stem gives way, by whole characters, if both do not fit.
     fn of(stem: &[u8], ending: &[u8]) -> Self {
         let room = Self::MAX_BYTES - ending.len();
-        let end = str::from_utf8(stem)
-            .map_or(room.min(stem.len()), |stem| stem.floor_char_boundary(room));
+        let end = match str::from_utf8(stem) {
+            Ok(text) => text.floor_char_boundary(room),
+            Err(_) => room.min(stem.len()),
+        };
         Self(RelPath::new([&stem[..end], ending].concat()).expect("it is one visible name"))
     }
 
@@ -154,11 +151,8 @@ struct RawFileName {
 
 impl From<RawFileName> for FileName {
     fn from(RawFileName { name, name_b64 }: RawFileName) -> Self {
-        Self::new(
-            &name_b64
-                .and_then(|text| BASE64_STANDARD.decode(text).ok())
-                .unwrap_or(name.into()),
-        )
+        let exact_bytes = name_b64.and_then(|text| BASE64_STANDARD.decode(text).ok());
+        Self::new(&exact_bytes.unwrap_or(name.into()))
     }
 }
 
@@ -201,7 +195,8 @@ mod tests {
                 (0..random.usize(..300)).map(|_| b"./a\0\xe8\x88"[random.usize(..6)]),
             );
             let name = FileName::new(&bytes).tagged("tag").followed_by(".receipt");
-            assert!(name.as_bytes().len() <= 255 && name.extension() == b".receipt");
+            assert!(name.as_bytes().len() <= 255);
+            assert_eq!(name.extension(), b".receipt");
             assert_eq!(
                 serde_json::from_str::<FileName>(&serde_json::to_string(&name).unwrap()).unwrap(),
                 name

@@ -82,13 +82,13 @@ pub enum Stage {
 
 impl Stage {
     pub fn as_str(self) -> &'static str {
-        [
-            "waiting",
-            "posted",
-            "forwarded",
-            "delivered",
-            "failed",
-            "unknown",
-        ][self as usize]
+        match self {
+            Self::Waiting => "waiting",
+            Self::Posted => "posted",
+            Self::Forwarded => "forwarded",
+            Self::Delivered => "delivered",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+        }
     }
 }

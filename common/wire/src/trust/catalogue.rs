@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Request;
-use crate::{Invalid, Kind, Name, ShareId, cause, serde_as_text};
+use crate::{Invalid, Kind, Name, ShareId, cause, value::as_text::serde_as_text};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -41,11 +41,10 @@ impl Category {
 
     /// Where it is once `from` has moved to `to`.
     pub fn moved(&self, from: &Self, to: &Self) -> Result<Self, Invalid> {
-        self.0
-            .strip_prefix(&from.0[..])
-            .map_or(Ok(self.clone()), |rest| {
-                [&to.0, rest].concat().join("/").parse()
-            })
+        match self.0.strip_prefix(&from.0[..]) {
+            Some(below) => [&to.0, below].concat().join("/").parse(),
+            None => Ok(self.clone()),
+        }
     }
 }
 
@@ -65,9 +64,10 @@ impl FromStr for Category {
                 limit = Self::MAX_DEPTH
             )));
         }
-        if names.iter().any(|name| {
-            !(1..=60).contains(&name.chars().count()) || name.contains(char::is_control)
-        }) {
+        let is_valid = |name: &String| {
+            (1..=60).contains(&name.chars().count()) && !name.contains(char::is_control)
+        };
+        if !names.iter().all(is_valid) {
             return Err(Invalid(cause!(
                 "not-a-category",
                 "a category is names of 1 to 60 characters with / between, such as weather/grids"
@@ -99,16 +99,12 @@ impl Description {
     /// An error names the key that is too long, and its limit.
     pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
         let is_over = |text: &String, max| text.chars().count() > max;
+        let is_long_entry = |(key, value)| is_over(key, 60) || is_over(value, 500);
         if is_over(&self.title, 200) {
             Err(("title", "the limit is 200 characters"))
         } else if is_over(&self.description, 4000) {
             Err(("description", "the limit is 4,000 characters"))
-        } else if self.metadata.len() > 50
-            || self
-                .metadata
-                .iter()
-                .any(|(key, value)| is_over(key, 60) || is_over(value, 500))
-        {
+        } else if self.metadata.len() > 50 || self.metadata.iter().any(is_long_entry) {
             Err((
                 "metadata",
                 "the limit is 50 names of 60 characters, with values of 500",

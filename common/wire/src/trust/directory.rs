@@ -8,10 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Keys, PublicKeys};
-use crate::{Address, Invalid, Name, ShareId, cause};
+use crate::{Address, Invalid, Name, ShareId, cause, compress};
 
-/// Compressed, it must leave room in a message. Uncompressed, it must not fill a node's memory.
-const LARGEST: [usize; 2] = [640 << 10, 32 << 20];
+/// A compressed directory, in base64, must fit into a message.
+const MAX_COMPRESSED_BYTES: usize = 640 << 10;
+/// An uncompressed directory must not fill a node's memory.
+const MAX_JSON_BYTES: usize = 32 << 20;
 /// The runs of the monitor that a directory lists. Earlier ones are taken to be included.
 const MAX_LINEAGE: usize = 1000;
 
@@ -135,11 +137,8 @@ impl Directory {
         parents: impl IntoIterator<Item = &'a Self>,
     ) -> Vec<Revision> {
         let mut latest = BTreeMap::<u32, i64>::new();
-        for Revision { run, version } in parents
-            .into_iter()
-            .flat_map(Self::revisions)
-            .chain([revision])
-        {
+        let inherited = parents.into_iter().flat_map(Self::revisions);
+        for Revision { run, version } in inherited.chain([revision]) {
             let known = latest.entry(run).or_default();
             *known = version.max(*known);
         }
@@ -170,14 +169,14 @@ impl Directory {
 
     pub fn sign(&self, keys: &Keys) -> Result<SignedDirectory, Invalid> {
         let json = serde_json::to_vec(self).map_err(|error| Invalid(error.to_string().into()))?;
-        let packed = crate::compress(&json);
-        if packed.len() > LARGEST[0] || json.len() > LARGEST[1] {
+        let compressed = compress(&json);
+        if compressed.len() > MAX_COMPRESSED_BYTES || json.len() > MAX_JSON_BYTES {
             return Err(Invalid(cause!(
                 "directory-too-large",
                 "the directory would be over 32 MiB, or 640 KiB when compressed; remove route tables or approvals"
             )));
         }
-        let directory = BASE64_STANDARD.encode(packed);
+        let directory = BASE64_STANDARD.encode(compressed);
         Ok(SignedDirectory {
             signature: keys.sign("directory", &[directory.as_bytes()]),
             directory,
@@ -196,7 +195,7 @@ impl SignedDirectory {
         let json = BASE64_STANDARD
             .decode(&self.directory)
             .ok()
-            .and_then(|packed| zstd::bulk::decompress(&packed, LARGEST[1]).ok());
+            .and_then(|compressed| zstd::bulk::decompress(&compressed, MAX_JSON_BYTES).ok());
         let json = json.ok_or_else(|| {
             Invalid(cause!(
                 "directory-damaged",
@@ -231,17 +230,21 @@ mod tests {
         let backup = after(&[&without_lineage], 1, 20);
         let revoking = after(&[&backup], 1, 30);
         let restored = after(&[&backup], 2, 40);
-        assert!(restored.may_replace(&backup) && restored.may_replace(&without_lineage));
-        assert!(!restored.may_replace(&revoking) && !revoking.may_replace(&restored));
+        assert!(restored.may_replace(&backup));
+        assert!(restored.may_replace(&without_lineage));
+        assert!(!restored.may_replace(&revoking));
+        assert!(!revoking.may_replace(&restored));
         assert!(!restored.may_replace(&Directory {
             version: 15,
             ..Directory::default()
         }));
         let merged = after(&[&restored, &revoking], 2, 50);
-        assert!(merged.may_replace(&restored) && merged.may_replace(&revoking));
+        assert!(merged.may_replace(&restored));
+        assert!(merged.may_replace(&revoking));
 
         let much_later = (3..1200).fold(merged, |last, run| after(&[&last], run, last.version + 1));
-        assert!(much_later.lineage.len() == MAX_LINEAGE && much_later.may_replace(&backup));
+        assert_eq!(much_later.lineage.len(), MAX_LINEAGE);
+        assert!(much_later.may_replace(&backup));
     }
 
     #[test]
@@ -250,7 +253,7 @@ mod tests {
         let open = |size| {
             let mut json = serde_json::to_vec(&Directory::default()).unwrap();
             json.resize(size, b' ');
-            let directory = BASE64_STANDARD.encode(crate::compress(&json));
+            let directory = BASE64_STANDARD.encode(compress(&json));
             let signature = keys.sign("directory", &[directory.as_bytes()]);
             SignedDirectory {
                 signature,
@@ -258,9 +261,9 @@ mod tests {
             }
             .open(&keys.public())
         };
-        assert_eq!(open(LARGEST[1]), Ok(Directory::default()));
+        assert_eq!(open(MAX_JSON_BYTES), Ok(Directory::default()));
         assert!(
-            open(LARGEST[1] + 1)
+            open(MAX_JSON_BYTES + 1)
                 .unwrap_err()
                 .to_string()
                 .contains("over 32 MiB")
@@ -276,9 +279,9 @@ mod tests {
             }
             .sign(&keys)
         };
-        assert!(sign(LARGEST[0] - 10_000).is_ok());
+        assert!(sign(MAX_COMPRESSED_BYTES - 10_000).is_ok());
         assert!(
-            sign(LARGEST[0])
+            sign(MAX_COMPRESSED_BYTES)
                 .unwrap_err()
                 .to_string()
                 .contains("640 KiB when compressed")

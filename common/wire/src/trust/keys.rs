@@ -8,60 +8,10 @@ use rustls::crypto::{
     aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as HPKE,
     hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey, HpkePublicKey},
 };
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Invalid, cause, serde_as_text};
-
-/// Random bytes. They are shown only by being serialised.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-pub struct Secret(pub(super) [u8; 32]);
-
-impl Secret {
-    pub fn random() -> Self {
-        let mut bytes = [0; 32];
-        aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random numbers");
-        Self(bytes)
-    }
-
-    /// What can be kept and compared in its place.
-    pub fn digest(&self) -> Hash {
-        Hash::of(&self.0)
-    }
-}
-
-impl PartialEq for Secret {
-    fn eq(&self, other: &Self) -> bool {
-        self.digest() == other.digest()
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
-    }
-}
-
-impl From<Secret> for String {
-    fn from(secret: Secret) -> Self {
-        BASE64.encode(secret.0)
-    }
-}
-
-impl TryFrom<String> for Secret {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        bytes(&text)
-            .map(Self)
-            .ok_or_else(|| Invalid(cause!("not-a-secret", "a secret is 32 bytes in base64")))
-    }
-}
-
-fn bytes<const N: usize>(text: &str) -> Option<[u8; N]> {
-    BASE64.decode(text).ok()?.try_into().ok()
-}
+use super::{Secret, secret::decode_base64};
+use crate::{Hash, Invalid, cause, value::as_text::serde_as_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PublicKeys {
@@ -83,24 +33,14 @@ struct StoredKeys {
     sealing: Secret,
 }
 
-/// What is signed: the purpose, and a hash of each part. So no signature serves another purpose, or another parting.
-fn signed_bytes(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
-    let hashes = parts.iter().flat_map(|part| Hash::of(part).0);
-    format!("towpath 1 {purpose}\0")
-        .bytes()
-        .chain(hashes)
-        .collect()
-}
-
 const KEY_WRAP_INFO: &[u8] = b"towpath 1 key";
 
 impl Keys {
     pub fn generate() -> Self {
-        let (seed, (public, private)) = (
-            Secret::random(),
-            HPKE.generate_key_pair()
-                .expect("the system gives random numbers"),
-        );
+        let seed = Secret::random();
+        let (public, private) = HPKE
+            .generate_key_pair()
+            .expect("the system gives random numbers");
         let signing =
             Ed25519KeyPair::from_seed_unchecked(&seed.0).expect("any 32 bytes are a seed");
         let key = |bytes: &[u8]| bytes.try_into().expect("these keys have 32 bytes");
@@ -126,7 +66,7 @@ impl Keys {
         BASE64.encode(self.signing.sign(&signed_bytes(purpose, parts)))
     }
 
-    pub(super) fn unwrap(&self, wrapped: &str, context: &[u8]) -> Option<Secret> {
+    pub(crate) fn unwrap_key(&self, wrapped: &str, context: &[u8]) -> Option<Secret> {
         let wrapped = BASE64.decode(wrapped).ok()?;
         let (encapsulated, sealed) = wrapped.split_at_checked(32)?;
         let private = HpkePrivateKey::from(self.stored.sealing.0.to_vec());
@@ -144,7 +84,7 @@ impl Keys {
 impl PublicKeys {
     pub fn signed(&self, purpose: &str, parts: &[&[u8]], signature: &str) -> bool {
         let key = UnparsedPublicKey::new(&ED25519, self.signing);
-        bytes::<64>(signature).is_some_and(|signature| {
+        decode_base64::<64>(signature).is_some_and(|signature| {
             key.verify(&signed_bytes(purpose, parts), &signature)
                 .is_ok()
         })
@@ -152,10 +92,10 @@ impl PublicKeys {
 
     /// Whether anything can be sealed for them.
     pub fn are_sound(&self) -> bool {
-        self.wrap(&Secret([0; 32]), b"").is_ok()
+        self.wrap_key(&Secret([0; 32]), b"").is_ok()
     }
 
-    pub(super) fn wrap(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
+    pub(crate) fn wrap_key(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
         let sealed = HPKE.seal(
             KEY_WRAP_INFO,
             context,
@@ -183,12 +123,9 @@ impl TryFrom<StoredKeys> for Keys {
 
     fn try_from(stored: StoredKeys) -> Result<Self, Invalid> {
         let signing =
-            Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing);
-        Ok(Self {
-            signing: signing
-                .map_err(|_| Invalid(cause!("keys-no-pair", "the keys are no pair")))?,
-            stored,
-        })
+            Ed25519KeyPair::from_seed_and_public_key(&stored.signing.0, &stored.public.signing)
+                .map_err(|_| Invalid(cause!("keys-no-pair", "the keys are no pair")))?;
+        Ok(Self { stored, signing })
     }
 }
 
@@ -202,7 +139,7 @@ impl FromStr for PublicKeys {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let both: [u8; 64] = bytes(text).ok_or_else(|| {
+        let both: [u8; 64] = decode_base64(text).ok_or_else(|| {
             Invalid(cause!(
                 "not-public-keys",
                 "public keys are 64 bytes in base64"
@@ -217,3 +154,12 @@ impl FromStr for PublicKeys {
 }
 
 serde_as_text!(PublicKeys);
+
+/// What is signed: the purpose, and a hash of each part. So no signature serves another purpose, or another parting.
+fn signed_bytes(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
+    let hashes = parts.iter().flat_map(|part| Hash::of(part).0);
+    format!("towpath 1 {purpose}\0")
+        .bytes()
+        .chain(hashes)
+        .collect()
+}

@@ -1,20 +1,32 @@
-//! Keys, what they do to a frame, and the directory that says whose they are.
+//! Keys, the signed directory that says whose they are, and what nodes register with the monitor.
 //!
-//! The primitives are aws-lc's Ed25519 and AES-256-GCM, and HPKE (RFC 9180) as rustls has it.
+//! - `join`: a node joins a monitor with an invitation.
+//! - `directory`: the monitor signs the list of members and approvals. Start here.
+//! - `registration`, `access_request`, `end_reason`: a node registers its shares, and requests
+//!   those of others.
+//! - `catalogue`: shares are described and searched.
+//! - `keys`, `secret`, `share_key`: the keys with which a [`Frame`](crate::Frame) is signed and
+//!   sealed.
+//!
+//! The primitives are Ed25519 and AES-256-GCM from aws-lc, and HPKE (RFC 9180) from rustls.
 
+mod access_request;
 mod catalogue;
 mod directory;
-mod ending;
+mod end_reason;
+mod join;
 mod keys;
 mod registration;
-mod seal;
+mod secret;
+mod share_key;
 
+pub use crate::frame::{Lock, Serial};
+pub use access_request::{Request, RequestState};
 pub use catalogue::{Access, Catalogue, Category, Description, Entry, Event, Listing, Search};
 pub use directory::{Directory, Handover, Member, Membership, Revision, SignedDirectory};
-pub use ending::EndReason;
-pub use keys::{Keys, PublicKeys, Secret};
-pub use registration::{
-    Invitation, Join, MailboxRouting, Registered, Registration, Request, RequestState, Standing,
-    Want,
-};
-pub use seal::{KeyId, Lock, Serial, ShareKey};
+pub use end_reason::EndReason;
+pub use join::{Invitation, Join};
+pub use keys::{Keys, PublicKeys};
+pub use registration::{MailboxRouting, Registered, Registration, Standing, Want};
+pub use secret::Secret;
+pub use share_key::{KeyId, ShareKey};

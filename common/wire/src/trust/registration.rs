@@ -1,81 +1,12 @@
 //! How a node joins, what it then tells the monitor, and what it is told.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    str::FromStr,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, PublicKeys, Secret, SignedDirectory};
-use crate::{Address, Cause, Invalid, Kind, Name, ShareId, SharePattern, cause};
-
-/// What a token holds.
-#[derive(Debug, Clone)]
-pub struct Invitation {
-    pub node: Name,
-    pub monitor: Name,
-    pub monitor_keys: PublicKeys,
-    pub secret: Secret,
-}
-
-impl Invitation {
-    const TOKEN_PREFIX: &str = "towpath-join";
-
-    pub fn token(&self) -> String {
-        let Self {
-            node,
-            monitor,
-            monitor_keys,
-            secret,
-        } = self;
-        format!(
-            "{}.{node}.{monitor}.{monitor_keys}.{}",
-            Self::TOKEN_PREFIX,
-            String::from(secret.clone())
-        )
-    }
-}
-
-/// Its error does not repeat the text.
-impl FromStr for Invitation {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let read = || {
-            let [Self::TOKEN_PREFIX, node, monitor, keys, secret] =
-                Vec::from_iter(text.trim().split('.'))[..]
-            else {
-                return None;
-            };
-            let (node, monitor, monitor_keys) = (
-                node.parse().ok()?,
-                monitor.parse().ok()?,
-                keys.parse().ok()?,
-            );
-            Some(Self {
-                node,
-                monitor,
-                monitor_keys,
-                secret: secret.to_owned().try_into().ok()?,
-            })
-        };
-        read().ok_or_else(|| {
-            Invalid(cause!(
-                "token-incomplete",
-                "that is not a whole token; copy all that `towpath admin invite` printed"
-            ))
-        })
-    }
-}
-
-/// It is sealed for the monitor, and answered with the directory.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Join {
-    pub keys: PublicKeys,
-    pub secret: Secret,
-}
+use super::{Listing, Request, SignedDirectory};
+use crate::{Address, Kind, Name, ShareId, SharePattern};
 
 /// All that a node's config has for the directory. Each one replaces the one before.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -139,53 +70,4 @@ pub struct Standing {
     /// The addresses that it is not given, each with the node that has not joined and has a mailbox there.
     #[serde(rename = "taken", skip_serializing_if = "BTreeMap::is_empty")]
     pub taken: BTreeMap<Address, Name>,
-}
-
-/// A node's request for a share.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Request {
-    pub state: RequestState,
-    pub purpose: String,
-    /// The owner's, for returning or revoking it.
-    pub reason: String,
-    /// The node's offer that it is saved into, if it was made in the console.
-    #[serde(rename = "place")]
-    pub place: Option<Name>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum RequestState {
-    Approved,
-    Returned,
-    Revoked,
-    Withdrawn,
-    /// So is a state of a later release.
-    #[default]
-    #[serde(other)]
-    Awaiting,
-}
-
-impl RequestState {
-    pub fn as_str(self) -> &'static str {
-        [
-            "approved",
-            "returned",
-            "revoked",
-            "withdrawn",
-            "awaiting approval",
-        ][self as usize]
-    }
-
-    /// The same words, for a cause that tells of a request.
-    pub fn as_cause(self) -> Cause {
-        match self {
-            Self::Approved => cause!("request-approved", "approved"),
-            Self::Returned => cause!("request-returned", "returned"),
-            Self::Revoked => cause!("request-revoked", "revoked"),
-            Self::Withdrawn => cause!("request-withdrawn", "withdrawn"),
-            Self::Awaiting => cause!("request-awaiting", "awaiting approval"),
-        }
-    }
 }

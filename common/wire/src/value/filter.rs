@@ -32,30 +32,24 @@ impl Selector {
     const MAX_BYTES: usize = 64 << 10;
 
     pub fn new(filter: Filter) -> Result<Self, Invalid> {
-        if filter.topics.len() + filter.include.len() + filter.exclude.len() > Self::MAX_PATTERNS {
+        let pattern_count = filter.topics.len() + filter.include.len() + filter.exclude.len();
+        if pattern_count > Self::MAX_PATTERNS {
             return Err(Invalid(cause!(
                 "too-many-patterns",
                 "a filter has at most {limit} patterns",
                 limit = Self::MAX_PATTERNS
             )));
         }
-        if filter
-            .include
-            .iter()
-            .chain(&filter.exclude)
-            .map(String::len)
-            .sum::<usize>()
-            > Self::MAX_BYTES
-        {
+        let globs = filter.include.iter().chain(&filter.exclude);
+        if globs.map(String::len).sum::<usize>() > Self::MAX_BYTES {
             return Err(Invalid(cause!(
                 "patterns-too-large",
                 "a filter's patterns have at most 64 KiB in all; use * for what varies"
             )));
         }
-        filter
-            .topics
-            .iter()
-            .try_for_each(|topic| topic::check(topic))?;
+        for pattern in &filter.topics {
+            topic::check(pattern)?;
+        }
         Ok(Self {
             include: CompiledPatterns::new(&filter.include, filter.case_sensitive)?,
             exclude: CompiledPatterns::new(&filter.exclude, filter.case_sensitive)?,
@@ -79,13 +73,12 @@ impl Selector {
     }
 
     fn in_topics(&self, file: &RelPath) -> bool {
-        self.filter.topics.is_empty() || {
-            let words = topic::words(file);
-            self.filter
-                .topics
-                .iter()
-                .any(|topic| topic::matches_words(topic, &words))
+        if self.filter.topics.is_empty() {
+            return true;
         }
+        let words = topic::words(file);
+        let mut patterns = self.filter.topics.iter();
+        patterns.any(|pattern| topic::matches_words(pattern, &words))
     }
 }
 
@@ -117,50 +110,49 @@ impl CompiledPatterns {
                 by_bytes.add(glob);
             }
             if needs_characters {
-                expressions.extend(
-                    compile_globs(&normalize(pattern, case_sensitive), true)?
-                        .iter()
-                        .map(character_regex),
-                );
+                let globs = compile_globs(&normalize(pattern, case_sensitive), true)?;
+                expressions.extend(globs.iter().map(character_regex));
             }
         }
-        let compile = || {
-            let built = Regex::builder()
-                .syntax(syntax::Config::new().dot_matches_new_line(true))
-                .configure(Regex::config().nfa_size_limit(Some(32 << 20)))
-                .build(&expressions.join("|"));
-            built.map_err(|error| {
-                Invalid(cause!(
-                    "patterns-not-compiled",
-                    "the patterns cannot be compiled: {why}",
-                    why = error
-                ))
-            })
+        let by_bytes = by_bytes
+            .build()
+            .map_err(|error| Invalid(error.to_string().into()))?;
+        let by_characters = if needs_characters {
+            Some(compile_any_of(&expressions)?)
+        } else {
+            None
         };
         Ok(Self {
-            by_bytes: by_bytes
-                .build()
-                .map_err(|error| Invalid(error.to_string().into()))?,
-            by_characters: needs_characters.then(compile).transpose()?,
+            by_bytes,
+            by_characters,
             case_sensitive,
         })
     }
 
     fn matches(&self, path: &RelPath) -> bool {
-        let text = || {
-            str::from_utf8(path.as_bytes())
-                .ok()
-                .filter(|text| !text.is_ascii())
-        };
-        match self
-            .by_characters
-            .as_ref()
-            .and_then(|regex| Some((regex, text()?)))
+        if let Some(regex) = &self.by_characters
+            && let Ok(text) = str::from_utf8(path.as_bytes())
+            && !text.is_ascii()
         {
-            Some((regex, text)) => regex.is_match(&normalize(text, self.case_sensitive)),
-            None => self.by_bytes.is_match(path.as_path()),
+            return regex.is_match(&normalize(text, self.case_sensitive));
         }
+        self.by_bytes.is_match(path.as_path())
     }
+}
+
+/// Compiles one regular expression that matches whatever any of `expressions` matches.
+fn compile_any_of(expressions: &[String]) -> Result<Regex, Invalid> {
+    let built = Regex::builder()
+        .syntax(syntax::Config::new().dot_matches_new_line(true))
+        .configure(Regex::config().nfa_size_limit(Some(32 << 20)))
+        .build(&expressions.join("|"));
+    built.map_err(|error| {
+        Invalid(cause!(
+            "patterns-not-compiled",
+            "the patterns cannot be compiled: {why}",
+            why = error
+        ))
+    })
 }
 
 /// As in `.gitignore`: a pattern without a slash inside it matches a name at any depth, any other
@@ -192,12 +184,13 @@ fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Inval
             ))
         })
     };
-    let itself = (bare == pattern).then_some(glob.clone());
-    itself
-        .into_iter()
-        .chain([format!("{glob}/**")])
-        .map(build)
-        .collect()
+    let mut globs = Vec::new();
+    // A pattern that ends with a slash names only a folder, so it cannot match a file itself.
+    if !pattern.ends_with('/') {
+        globs.push(build(glob.clone())?);
+    }
+    globs.push(build(format!("{glob}/**"))?);
+    Ok(globs)
 }
 
 /// Joins letters with their accents, which macOS writes apart. Folding case keeps the number of characters, and gives
@@ -249,29 +242,16 @@ mod tests {
             ("./c.grb", b"c.grb", true),
         ];
         for (pattern, path, expected) in cases {
-            let patterns = vec![pattern.to_owned()];
-            assert_eq!(
-                selects(
-                    Filter {
-                        include: patterns.clone(),
-                        ..Filter::default()
-                    },
-                    path
-                ),
-                expected,
-                "{pattern}"
-            );
-            assert_eq!(
-                selects(
-                    Filter {
-                        exclude: patterns,
-                        ..Filter::default()
-                    },
-                    path
-                ),
-                !expected,
-                "{pattern}"
-            );
+            let including = Filter {
+                include: vec![pattern.to_owned()],
+                ..Filter::default()
+            };
+            let excluding = Filter {
+                exclude: vec![pattern.to_owned()],
+                ..Filter::default()
+            };
+            assert_eq!(selects(including, path), expected, "{pattern}");
+            assert_eq!(selects(excluding, path), !expected, "{pattern}");
         }
     }
 
@@ -300,7 +280,8 @@ mod tests {
             case_sensitive: true,
             ..Filter::default()
         };
-        assert!(selects(exact.clone(), "üä".as_bytes()) && !selects(exact, "Üä".as_bytes()));
+        assert!(selects(exact.clone(), "üä".as_bytes()));
+        assert!(!selects(exact, "Üä".as_bytes()));
     }
 
     #[test]

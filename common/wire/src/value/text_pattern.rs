@@ -6,19 +6,6 @@ use unicode_normalization::UnicodeNormalization;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TextPattern(String);
 
-fn normalize(text: &str) -> String {
-    if text.is_ascii() {
-        return text.to_ascii_lowercase();
-    }
-    // Greek has a second small sigma for the end of a word, and a part of a word may end anywhere.
-    text.to_lowercase().replace('ς', "σ").nfc().collect()
-}
-
-/// Whether the character is written in one way only, once a text is in lower case.
-fn has_one_spelling(character: char) -> bool {
-    character != 'σ' && character.nfd().eq([character])
-}
-
 impl TextPattern {
     pub fn new(typed: &str) -> Self {
         Self(normalize(typed))
@@ -51,6 +38,19 @@ impl TextPattern {
             .filter(|piece| !piece.is_empty())
             .collect()
     }
+}
+
+fn normalize(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    // Greek has a second small sigma for the end of a word, and a part of a word may end anywhere.
+    text.to_lowercase().replace('ς', "σ").nfc().collect()
+}
+
+/// Whether the character is written in one way only, once a text is in lower case.
+fn has_one_spelling(character: char) -> bool {
+    character != 'σ' && character.nfd().eq([character])
 }
 
 #[cfg(test)]

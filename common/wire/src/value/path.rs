@@ -1,6 +1,7 @@
 //! A path inside a share, which cannot point outside it.
 
 use std::{
+    borrow::Cow,
     ffi::OsStr,
     fmt::{self, Write},
     os::unix::ffi::OsStrExt,
@@ -9,6 +10,7 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{percent_decode_str, percent_encode_byte};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -34,29 +36,28 @@ impl RelPath {
 
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Invalid> {
         let bytes = bytes.as_ref();
-        let refuse = |why: Cause| Err(Invalid(cause!("path-invalid", "the path {why}", why)));
+        let reject = |why: Cause| Err(Invalid(cause!("path-invalid", "the path {why}", why)));
         if bytes.len() > Self::MAX_BYTES {
-            return refuse(cause!("path-too-long", "is longer than 4,095 bytes"));
+            return reject(cause!("path-too-long", "is longer than 4,095 bytes"));
         }
         if bytes.starts_with(b"/") {
-            return refuse(cause!("path-absolute", "is absolute"));
+            return reject(cause!("path-absolute", "is absolute"));
         }
         for name in bytes.split(|&byte| byte == b'/') {
-            match name {
-                b"" => return refuse(cause!("path-empty-name", "has an empty name in it")),
-                b"." | b".." => {
-                    return refuse(cause!("path-has-dots", "has \".\" or \"..\" in it"));
-                }
-                _ if name.contains(&0) => {
-                    return refuse(cause!("path-has-nul", "has a NUL byte in it"));
-                }
-                _ if Self::is_work_file(name) => {
-                    return refuse(cause!(
-                        "path-reserved",
-                        "has a name that starts with .towpath"
-                    ));
-                }
-                _ => {}
+            if name.is_empty() {
+                return reject(cause!("path-empty-name", "has an empty name in it"));
+            }
+            if matches!(name, b"." | b"..") {
+                return reject(cause!("path-has-dots", "has \".\" or \"..\" in it"));
+            }
+            if name.contains(&0) {
+                return reject(cause!("path-has-nul", "has a NUL byte in it"));
+            }
+            if Self::is_work_file(name) {
+                return reject(cause!(
+                    "path-reserved",
+                    "has a name that starts with .towpath"
+                ));
             }
         }
         Ok(Self(bytes.into()))
@@ -121,34 +122,22 @@ impl RelPath {
     }
 
     pub fn from_key(key: &str) -> Result<Self, Invalid> {
-        Self::new(std::borrow::Cow::from(
-            percent_encoding::percent_decode_str(key),
-        ))
+        Self::new(Cow::from(percent_decode_str(key)))
     }
 }
 
 /// Writes `%XX` for each byte of a `special` character, and for each byte that is not UTF-8.
-pub(crate) fn percent_escape(bytes: &[u8], special: impl Fn(char) -> bool) -> String {
+pub(crate) fn percent_escape(bytes: &[u8], is_special: impl Fn(char) -> bool) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if special(c) {
-                text.extend(
-                    c.encode_utf8(&mut [0; 4])
-                        .bytes()
-                        .map(percent_encoding::percent_encode_byte),
-                );
+            if is_special(c) {
+                text.extend(c.encode_utf8(&mut [0; 4]).bytes().map(percent_encode_byte));
             } else {
                 text.push(c);
             }
         }
-        text.extend(
-            chunk
-                .invalid()
-                .iter()
-                .copied()
-                .map(percent_encoding::percent_encode_byte),
-        );
+        text.extend(chunk.invalid().iter().copied().map(percent_encode_byte));
     }
     text
 }
@@ -199,14 +188,13 @@ impl TryFrom<RawPath> for RelPath {
     type Error = Invalid;
 
     fn try_from(raw: RawPath) -> Result<Self, Invalid> {
-        match raw.path_b64 {
-            Some(text) => Self::new(
-                BASE64_STANDARD
-                    .decode(text)
-                    .map_err(|_| Invalid(cause!("path-not-base64", "`path_b64` is not base64")))?,
-            ),
-            None => Self::new(raw.path),
-        }
+        let Some(base64) = raw.path_b64 else {
+            return Self::new(raw.path);
+        };
+        let bytes = BASE64_STANDARD
+            .decode(base64)
+            .map_err(|_| Invalid(cause!("path-not-base64", "`path_b64` is not base64")))?;
+        Self::new(bytes)
     }
 }
 

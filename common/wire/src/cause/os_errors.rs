@@ -1,11 +1,6 @@
 //! Codes for the common errors of the operating system.
 
-use std::{
-    io::{Error, ErrorKind},
-    sync::Arc,
-};
-
-use super::{Cause, Coded};
+use std::io::{Error, ErrorKind};
 
 /// Each code, with the kind of error that it stands for. None has parameters.
 const BY_KIND: &[(&str, ErrorKind)] = &[
@@ -46,24 +41,16 @@ pub fn system_codes() -> impl Iterator<Item = &'static str> {
         .chain(BY_NUMBER.iter().map(|(code, _)| *code))
 }
 
-/// The text stays the system's own. An error that carries a message of its own is not one of the system.
-pub(super) fn cause(error: &Error) -> Option<Cause> {
+/// Returns the code of an error of the operating system. An error that carries a message of its own
+/// was made by a program, and has no code here.
+pub(super) fn code_of(error: &Error) -> Option<&'static str> {
     if error.get_ref().is_some() {
         return None;
     }
-    let by_kind = BY_KIND.iter().find(|(_, kind)| *kind == error.kind());
-    let by_number = BY_NUMBER
-        .iter()
-        .find(|(_, number)| Some(*number) == error.raw_os_error());
-    let code = by_kind
-        .map(|(code, _)| code)
-        .or(by_number.map(|(code, _)| code))?;
-    let coded = Coded {
-        code: (*code).to_owned(),
-        params: [].into(),
-    };
-    Some(Cause {
-        text: error.to_string(),
-        coded: Some(Arc::new(coded)),
-    })
+    if let Some((code, _)) = BY_KIND.iter().find(|(_, kind)| *kind == error.kind()) {
+        return Some(code);
+    }
+    let os_number = error.raw_os_error()?;
+    let (code, _) = BY_NUMBER.iter().find(|(_, number)| *number == os_number)?;
+    Some(code)
 }

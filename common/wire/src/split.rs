@@ -3,19 +3,19 @@
 /// Keeps the order. A group weighs no more than `most`, unless it has only one item.
 pub fn grouped<T>(
     items: impl IntoIterator<Item = T>,
-    most: usize,
+    max_weight: usize,
     weigh: impl Fn(&T) -> usize,
 ) -> Vec<Vec<T>> {
     let mut groups = Vec::<Vec<T>>::new();
-    let mut weight = 0;
+    let mut group_weight = 0;
     for item in items {
-        let own = weigh(&item);
-        weight += own;
+        let item_weight = weigh(&item);
+        group_weight += item_weight;
         match groups.last_mut() {
-            Some(group) if weight <= most => group.push(item),
+            Some(group) if group_weight <= max_weight => group.push(item),
             _ => {
                 groups.push(vec![item]);
-                weight = own;
+                group_weight = item_weight;
             }
         }
     }

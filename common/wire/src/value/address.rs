@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{Invalid, cause, serde_as_text};
+use super::as_text::serde_as_text;
+use crate::{Invalid, cause};
 
 /// A mailbox's 20 characters, a Type B address of 7, or an AFTN address of 8 letters. It is in upper case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

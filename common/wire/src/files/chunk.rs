@@ -9,6 +9,9 @@ pub const CHUNKS_TYPE: &str = "application/vnd.towpath.chunks";
 /// The media type of a download that is a zstd stream of the bytes asked for.
 pub const ZSTD_TYPE: &str = "application/vnd.towpath.zstd";
 
+/// The largest chunk that any file is cut into.
+const MAX_CHUNK_BYTES: u32 = 4 << 20;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Chunk {
     pub length: u32,
@@ -45,7 +48,7 @@ impl Chunk {
     }
 
     /// Reads a list that starts where `rest` bytes of its content are left.
-    pub fn read_list(list: &[u8], rest: u64) -> Result<Vec<Self>, Invalid> {
+    pub fn read_list(list: &[u8], remaining_bytes: u64) -> Result<Vec<Self>, Invalid> {
         if list.len() > Self::PER_LIST * Self::BYTES {
             return Err(Invalid(cause!(
                 "too-many-chunks",
@@ -53,24 +56,24 @@ impl Chunk {
                 limit = Self::PER_LIST
             )));
         }
-        let (entries, odd) = list.as_chunks::<{ Self::BYTES }>();
-        let read = |&[a, b, c, d, hash @ ..]: &[u8; Self::BYTES]| Self {
+        let (entries, trailing) = list.as_chunks::<{ Self::BYTES }>();
+        let decode_entry = |&[a, b, c, d, hash @ ..]: &[u8; Self::BYTES]| Self {
             length: u32::from_be_bytes([a, b, c, d]),
             hash,
         };
-        let chunks: Vec<Self> = entries.iter().map(read).collect();
+        let chunks: Vec<Self> = entries.iter().map(decode_entry).collect();
         let total: u64 = chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
-        let sound = odd.is_empty()
-            && (1..=rest).contains(&total)
-            && chunks
-                .iter()
-                .all(|chunk| (1..=4 << 20).contains(&chunk.length));
-        sound.then_some(chunks).ok_or_else(|| {
-            Invalid(cause!(
+        let has_valid_length = |chunk: &Self| (1..=MAX_CHUNK_BYTES).contains(&chunk.length);
+        let is_valid = trailing.is_empty()
+            && (1..=remaining_bytes).contains(&total)
+            && chunks.iter().all(has_valid_length);
+        if !is_valid {
+            return Err(Invalid(cause!(
                 "chunks-unfit",
                 "a list of chunks does not fit its file"
-            ))
-        })
+            )));
+        }
+        Ok(chunks)
     }
 }
 
@@ -91,16 +94,11 @@ mod tests {
     #[test]
     fn a_list_and_a_chunk_have_their_limits() {
         let read = |length, count| {
-            Chunk::read_list(
-                &Chunk::write_list(&vec![
-                    Chunk {
-                        length,
-                        hash: [0; 16]
-                    };
-                    count
-                ]),
-                u64::MAX,
-            )
+            let chunk = Chunk {
+                length,
+                hash: [0; 16],
+            };
+            Chunk::read_list(&Chunk::write_list(&vec![chunk; count]), u64::MAX)
         };
         assert!(read(4 << 20, Chunk::PER_LIST).is_ok());
         assert!(

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attendance, Cause, Epoch, Filter, Hash, Items, Kind, Name, RelPath, cause::beside};
+use crate::{Attendance, Cause, Epoch, Filter, Items, Kind, Name, cause::beside};
 
 /// The point in a share's journal up to which a subscription has been told everything.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -91,18 +91,17 @@ pub struct List {
 impl List {
     /// Asks for everything that matches.
     pub fn new(share: Name, filter: Filter) -> Self {
-        let (after, heard, upto, buckets, content, collector, member) = Default::default();
         Self {
             share,
             filter,
-            after,
-            heard,
-            upto,
-            buckets,
-            content,
+            after: None,
+            heard: 0,
+            upto: None,
+            buckets: None,
+            content: false,
             growing: None,
-            collector,
-            member,
+            collector: None,
+            member: None,
         }
     }
 }
@@ -135,108 +134,4 @@ pub struct Page {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overdue: Option<Overdue>,
     pub items: Items,
-}
-
-/// Asks for the [`Digests`] of the files that match.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Digest {
-    pub share: Name,
-    #[serde(default)]
-    pub filter: Filter,
-    /// With this, the answer has an `inspection` in place of sums.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inspect: Option<Inspect>,
-}
-
-/// Has the producer read its folder and compare that with its journal. It is asked again until that is done.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Inspect {
-    /// Made up by the asker, and the same each time.
-    pub ticket: String,
-    /// The asker saves growing versions too.
-    #[serde(default)]
-    pub growing: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Digests {
-    pub share: Name,
-    pub files: u64,
-    pub buckets: Buckets,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inspection: Option<Inspection>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Inspection {
-    pub done: bool,
-    /// How many files have been read so far.
-    #[serde(rename = "read")]
-    pub read: u64,
-    /// How many paths are other than the journal says, and have been for some time; and the first of them.
-    pub unannounced: u64,
-    pub paths: Vec<RelPath>,
-    /// For people: why those are, and what else was left out. Then how many more such notes there are.
-    #[serde(flatten, with = "beside::Notes")]
-    pub notes: Vec<Cause>,
-    #[serde(rename = "further_notes")]
-    pub further_notes: u64,
-}
-
-/// A set of files summed into 256 buckets by path, in whatever order they are added.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Buckets(Vec<Hash>);
-
-impl Default for Buckets {
-    fn default() -> Self {
-        Self(vec![Hash::default(); 256])
-    }
-}
-
-impl Buckets {
-    pub fn of(path: &RelPath) -> u8 {
-        Hash::of(path.as_bytes()).0[0]
-    }
-
-    pub fn add(&mut self, path: &RelPath, content: &Hash) {
-        let file = blake3::Hasher::new()
-            .update(path.as_bytes())
-            .update(&content.0)
-            .finalize();
-        if let Some(sum) = self.0.get_mut(usize::from(Self::of(path))) {
-            sum.0
-                .iter_mut()
-                .zip(file.as_bytes())
-                .for_each(|(sum, byte)| *sum ^= byte);
-        }
-    }
-
-    pub fn differing(&self, other: &Self) -> BTreeSet<u8> {
-        (0..=u8::MAX)
-            .filter(|&n| self.0.get(usize::from(n)) != other.0.get(usize::from(n)))
-            .collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn sum(files: &[(&str, &str)]) -> Buckets {
-        let mut buckets = Buckets::default();
-        for (path, content) in files {
-            buckets.add(&RelPath::new(path).unwrap(), &Hash::of(content.as_bytes()));
-        }
-        buckets
-    }
-
-    #[test]
-    fn only_the_bucket_of_a_changed_file_differs() {
-        let before = sum(&[("a", "1"), ("b", "2")]);
-        assert!(before.differing(&sum(&[("b", "2"), ("a", "1")])).is_empty());
-        let of_b = BTreeSet::from([Buckets::of(&RelPath::new("b").unwrap())]);
-        assert_eq!(before.differing(&sum(&[("a", "1"), ("b", "3")])), of_b);
-        assert_eq!(before.differing(&sum(&[("a", "1")])), of_b);
-    }
 }

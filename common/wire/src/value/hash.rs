@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Invalid, cause, serde_as_text};
+use super::as_text::serde_as_text;
+use crate::{Invalid, cause};
 
 /// A BLAKE3 hash, written as 64 hex digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

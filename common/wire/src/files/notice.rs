@@ -11,13 +11,19 @@ use serde::{Deserialize, Serialize, Serializer, ser::Error};
 use serde_json::value::RawValue;
 
 use crate::{
-    Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, path::RawPath, time,
+    Epoch, Hash, Invalid, Name, Offer, Priority, RelPath, ShareId, cause, time,
+    value::path::RawPath,
 };
 
 /// Files up to this many bytes ride in their notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
 /// How many relays a file is known to have passed, at most.
 pub const LONGEST_TRAIL: usize = 64;
+
+/// Room for the keys of an item's JSON, and for its values of fixed size.
+const ITEM_OVERHEAD_BYTES: usize = 450;
+/// Two names of 60 bytes, a dot, two quotes and a comma.
+const MAX_SHARE_ID_JSON_BYTES: usize = 124;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
@@ -117,20 +123,24 @@ impl Item {
 
     /// No fewer bytes than this item takes in a message.
     pub fn weight(&self) -> usize {
-        let plain = self
-            .path
-            .as_bytes()
-            .iter()
-            .all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(byte));
-        let put = self.put().map_or(0, |put| {
-            put.trail.len() * 124
-                + put.url.as_ref().map_or(0, String::len)
-                + put
-                    .content
-                    .as_ref()
-                    .map_or(0, |content| content.len() / 3 * 4)
+        let path = self.path.as_bytes();
+        let needs_no_escape = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
+        // JSON may take 6 bytes to escape a byte, and `path_b64` repeats the path.
+        let bytes_per_path_byte = if path.iter().all(needs_no_escape) {
+            1
+        } else {
+            8
+        };
+        let put_bytes = self.put().map_or(0, |put| {
+            let relay_bytes = put.trail.len() * MAX_SHARE_ID_JSON_BYTES;
+            let url_bytes = put.url.as_ref().map_or(0, String::len);
+            let base64_bytes = put
+                .content
+                .as_ref()
+                .map_or(0, |content| content.len() / 3 * 4);
+            relay_bytes + url_bytes + base64_bytes
         });
-        450 + put + self.path.as_bytes().len() * if plain { 1 } else { 8 }
+        ITEM_OVERHEAD_BYTES + put_bytes + path.len() * bytes_per_path_byte
     }
 }
 
@@ -175,7 +185,8 @@ impl From<Vec<RawItem>> for Items {
     fn from(raw: Vec<RawItem>) -> Self {
         let mut items = Self::default();
         for item in raw {
-            let (seq, path) = (item.seq, item.path.clone());
+            let seq = item.seq;
+            let path = item.path.clone();
             match item.try_into() {
                 Ok(item) => items.good.push(item),
                 Err(reason) => items.rejected.push(Rejected { seq, path, reason }),
@@ -237,7 +248,8 @@ struct RawItem {
 
 impl From<Item> for RawItem {
     fn from(item: Item) -> Self {
-        let (version, put) = (item.version(), item.put());
+        let version = item.version();
+        let put = item.put();
         let RawPath { path, path_b64 } = item.path.clone().into();
         Self {
             seq: item.seq,
@@ -301,31 +313,21 @@ impl RawItem {
                 field
             ))
         };
+        let hash = self
+            .blake3
+            .as_ref()
+            .ok_or_else(|| missing("blake3"))?
+            .parse()?;
         let version = Version {
-            hash: self
-                .blake3
-                .as_ref()
-                .ok_or_else(|| missing("blake3"))?
-                .parse()?,
+            hash,
             size: check_fits_i64(self.size.ok_or_else(|| missing("size"))?, "size")?,
             mtime: time::check(self.mtime.ok_or_else(|| missing("mtime"))?)?,
             mode: self.mode.map_or(0o644, |mode| mode & 0o777),
         };
-        let content = self
-            .content
-            .as_ref()
-            .map(|text| Simd::standard(PAD).decode(text));
-        let content = content
-            .transpose()
-            .map_err(|_| Invalid(cause!("content-not-base64", "`content` is not base64")))?;
-        if content.as_ref().is_some_and(|bytes| {
-            bytes.len() as u64 != version.size || Hash::of(bytes) != version.hash
-        }) {
-            return Err(Invalid(cause!(
-                "content-differs",
-                "`content` does not match `size` and `blake3`"
-            )));
-        }
+        let content = match &self.content {
+            Some(base64) => Some(decode_content(base64, &version)?),
+            None => None,
+        };
         if self.trail.len() > LONGEST_TRAIL {
             return Err(Invalid(cause!(
                 "too-many-relays",
@@ -333,14 +335,9 @@ impl RawItem {
                 limit = LONGEST_TRAIL
             )));
         }
-        let (url, content, trail) = (
-            self.url.clone(),
-            content.map(Bytes::from),
-            self.trail.clone(),
-        );
         Ok(Put {
             version,
-            url,
+            url: self.url.clone(),
             content,
             held: self.held,
             former: self.former,
@@ -349,10 +346,24 @@ impl RawItem {
             growing: self.growing,
             appended: self.appended,
             age: self.age,
-            trail,
+            trail: self.trail.clone(),
             priority: self.priority,
         })
     }
+}
+
+/// Decodes an item's inline content, and checks that it is the announced version.
+fn decode_content(base64: &str, version: &Version) -> Result<Bytes, Invalid> {
+    let bytes = Simd::standard(PAD)
+        .decode(base64)
+        .map_err(|_| Invalid(cause!("content-not-base64", "`content` is not base64")))?;
+    if bytes.len() as u64 != version.size || Hash::of(&bytes) != version.hash {
+        return Err(Invalid(cause!(
+            "content-differs",
+            "`content` does not match `size` and `blake3`"
+        )));
+    }
+    Ok(bytes.into())
 }
 
 /// Base64 has nothing to escape, and to look for that takes longer than to encode it.

@@ -1,11 +1,9 @@
 //! The coded form of a cause, as it is sent and stored.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::Cause;
 
 /// How many causes and lists may lie inside each other.
 const MAX_DEPTH: usize = 16;
@@ -40,8 +38,9 @@ impl Coded {
     /// Puts each parameter, as `say` words it, in place of its `{name}`. `None` if one is missing.
     pub fn fill(&self, template: &str, render: impl Fn(&Param) -> String) -> Option<String> {
         let mut text = String::new();
-        for (number, piece) in template.split(['{', '}']).enumerate() {
-            if number % 2 == 0 {
+        // Splitting at the braces gives literal text and parameter names in turn.
+        for (index, piece) in template.split(['{', '}']).enumerate() {
+            if index % 2 == 0 {
                 text += piece;
             } else {
                 text += &render(self.params.get(piece)?);
@@ -108,17 +107,5 @@ impl Param {
             Self::Cause { text, coded } => text.len() + coded.size(levels)?,
         };
         Some(VALUE_OVERHEAD_BYTES + content)
-    }
-}
-
-impl From<Cause> for Param {
-    fn from(Cause { text, coded }: Cause) -> Self {
-        match coded {
-            Some(coded) => Self::Cause {
-                text,
-                coded: Arc::unwrap_or_clone(coded),
-            },
-            None => Self::Text(text),
-        }
     }
 }

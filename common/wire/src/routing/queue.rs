@@ -1,160 +1,6 @@
-//! Where each message goes, and the queues in which it waits.
-
 use std::time::Duration;
 
-use crate::{
-    Address, Body, Message, Name, Notice, Offer, SharePattern,
-    mail::{Letters, Roll},
-    topic,
-};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Exchange {
-    Data,
-    Mail,
-    Status,
-    Control,
-}
-
-impl Exchange {
-    pub const ALL: [Self; 4] = [Self::Data, Self::Mail, Self::Status, Self::Control];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Data => "towpath.data",
-            Self::Mail => "towpath.mail",
-            Self::Status => "towpath.status",
-            Self::Control => "towpath.control",
-        }
-    }
-}
-
-/// The exchange and routing key of a message, and how long it is worth delivering.
-pub(crate) fn route(message: &Message) -> (Exchange, String, Option<Duration>) {
-    const SHORT_EXPIRY: Option<Duration> = Some(Duration::from_secs(300));
-    let from = &message.source;
-    let to = message.to.as_ref().map_or("_", Name::as_str);
-    match &message.body {
-        _ if message.reply_to.is_some() => (
-            Exchange::Control,
-            format!("{from}.{to}.reply"),
-            SHORT_EXPIRY,
-        ),
-        // An offer that nobody has taken is gone before its files are offered again.
-        Body::Files(Notice {
-            share,
-            offer: Some(Offer { group, lease_ms }),
-            ..
-        }) => {
-            let expires = Duration::from_millis((*lease_ms).into());
-            (
-                Exchange::Control,
-                format!("{from}._group.{share}.{group}"),
-                Some(expires),
-            )
-        }
-        Body::Files(notice) => {
-            let share = format!("{from}.{}", notice.share);
-            let key = notice
-                .items
-                .good
-                .first()
-                .map(|item| topic::key(&share, &item.path));
-            (Exchange::Data, key.unwrap_or(share), None)
-        }
-        Body::Rows(rows) => (Exchange::Data, format!("{from}.{}", rows.share), None),
-        Body::Head(head) => (
-            Exchange::Status,
-            format!("{from}.head.{}", head.share),
-            SHORT_EXPIRY,
-        ),
-        Body::Receipts(receipts) => (
-            Exchange::Status,
-            format!("{from}.receipt.{to}.{}", receipts.share),
-            None,
-        ),
-        Body::Progress(progress) => (
-            Exchange::Status,
-            format!("{from}.progress.{to}.{}", progress.share),
-            None,
-        ),
-        Body::Letters(Letters { line, .. }) | Body::Roll(Roll { line, .. }) => (
-            Exchange::Mail,
-            format!("{from}.{}", mail_words(&line.address, line.urgent)),
-            None,
-        ),
-        Body::LetterReceipts(receipts) => {
-            // The letters' sender gets its receipts directly, in order with the answers to its roll calls.
-            let to = if message.outbox.is_some() { "_" } else { to };
-            (
-                Exchange::Status,
-                format!("{from}.letter-receipt.{to}.{}", receipts.line.from),
-                None,
-            )
-        }
-        Body::Trails(_) => (Exchange::Status, format!("{from}.trails"), None),
-        Body::Summary(summary) => (
-            Exchange::Status,
-            format!("{from}.summary.{}", summary.share),
-            None,
-        ),
-        Body::Started(_) => (Exchange::Status, format!("{from}.outbox"), None),
-        Body::OutboxHead(_) => (Exchange::Status, format!("{from}.outbox"), SHORT_EXPIRY),
-        Body::Resent(_) => (
-            Exchange::Status,
-            format!("{from}.outbox.{to}"),
-            SHORT_EXPIRY,
-        ),
-        Body::Pulse(_) => (Exchange::Status, format!("{from}.pulse"), SHORT_EXPIRY),
-        Body::Health(_) => (Exchange::Status, format!("{from}.health"), None),
-        // These may quote rows, so one that is for a certain monitor goes into no other's queue.
-        Body::Log(_) if message.to.is_some() => {
-            (Exchange::Status, format!("{from}.log.{to}"), None)
-        }
-        Body::Report(_) if message.to.is_some() => {
-            (Exchange::Status, format!("{from}.report.{to}"), None)
-        }
-        Body::Log(_) => (Exchange::Status, format!("{from}.log"), None),
-        Body::Report(_) => (Exchange::Status, format!("{from}.report"), None),
-        Body::Join(_) => (Exchange::Control, format!("{from}.{to}.join"), SHORT_EXPIRY),
-        Body::Outrun { .. } => (
-            Exchange::Control,
-            format!("{from}.{to}.outrun"),
-            SHORT_EXPIRY,
-        ),
-        Body::Directory(_) | Body::Nudge => {
-            (Exchange::Control, format!("{from}.{to}.directory"), None)
-        }
-        Body::Clock(_) | Body::Register(_) | Body::Search(_) if message.to.is_none() => (
-            Exchange::Control,
-            format!("{from}._monitor.ask"),
-            Some(Duration::from_secs(5)),
-        ),
-        _ => (Exchange::Control, format!("{from}.{to}.ask"), SHORT_EXPIRY),
-    }
-}
-
-/// It stands for the folders in the routing key of a sealed notice. No folder is spelt like it.
-pub(crate) const SEALED_WORD: &str = "%sealed";
-
-fn mail_words(address: &Address, urgent: bool) -> String {
-    format!("{address}{}", if urgent { ".urgent" } else { "" })
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Binding {
-    pub exchange: Exchange,
-    pub pattern: String,
-}
-
-impl Binding {
-    pub fn mail(address: &Address, urgent: bool) -> Self {
-        Self {
-            exchange: Exchange::Mail,
-            pattern: format!("*.{}", mail_words(address, urgent)),
-        }
-    }
-}
+use crate::{Address, Exchange, Name, SharePattern};
 
 /// A queue as its reader wants it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -206,18 +52,19 @@ impl Queue {
         node: &Name,
         name: Option<&Name>,
     ) -> Self {
-        let mut queue = format!("Q.{}.{node}", from.words("_").join("."));
-        queue.extend(name.map(|name| format!(".{name}")));
-        let others = if topics.is_empty() { "#" } else { SEALED_WORD };
+        let mut queue_name = format!("Q.{}.{node}", from.words("_").join("."));
+        if let Some(name) = name {
+            queue_name += &format!(".{name}");
+        }
+        // The routing key of a sealed notice hides its folders, so `topics` would never match it.
+        let last_topic = if topics.is_empty() { "#" } else { SEALED_WORD };
         let notices = topics
             .iter()
             .map(String::as_str)
-            .chain([others])
+            .chain([last_topic])
             .map(|topic| (Exchange::Data, format!("{from}.{topic}")));
-        Self::new(
-            queue,
-            notices.chain([(Exchange::Status, from.words("*").join(".head."))]),
-        )
+        let heads = (Exchange::Status, from.words("*").join(".head."));
+        Self::new(queue_name, notices.chain([heads]))
     }
 
     /// The offers for a group. A member holds one at a time, which leaves the rest to the others.
@@ -227,12 +74,10 @@ impl Queue {
             format!("{}.{group}", from.words("*").join("._group.")),
         );
         let heads = (Exchange::Status, from.words("*").join(".head."));
+        let name = format!("Q.{}._group.{group}", from.words("_").join("."));
         Self {
             prefetch: 1,
-            ..Self::new(
-                format!("Q.{}._group.{group}", from.words("_").join(".")),
-                [offers, heads],
-            )
+            ..Self::new(name, [offers, heads])
         }
     }
 
@@ -352,13 +197,36 @@ impl Queue {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Binding {
+    pub exchange: Exchange,
+    pub pattern: String,
+}
+
+impl Binding {
+    pub fn mail(address: &Address, urgent: bool) -> Self {
+        Self {
+            exchange: Exchange::Mail,
+            pattern: format!("*.{}", mail_words(address, urgent)),
+        }
+    }
+}
+
+/// It stands for the folders in the routing key of a sealed notice. No folder is spelt like it.
+pub(crate) const SEALED_WORD: &str = "%sealed";
+
+pub(super) fn mail_words(address: &Address, urgent: bool) -> String {
+    format!("{address}{}", if urgent { ".urgent" } else { "" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_subscription_queue_is_named_and_bound_as_documented() {
-        let (node, name) = ("office".parse().unwrap(), "wind".parse().unwrap());
+        let node = "office".parse().unwrap();
+        let name = "wind".parse().unwrap();
         let queue = Queue::subscription(
             &"*.grid".parse().unwrap(),
             &["wind.#".into()],

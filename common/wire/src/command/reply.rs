@@ -1,0 +1,122 @@
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use super::Verification;
+use crate::{
+    Cause, Message,
+    cause::{
+        Coded,
+        beside::{self, HasCodes, coded_fields},
+    },
+    log::LogLine,
+    mail::Trail,
+    status::Status,
+    trust::Entry,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+    #[serde(flatten, with = "CodedReplies")]
+    pub replies: Vec<Reply>,
+}
+
+/// A command is answered by any number of these.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reply {
+    Status(Status),
+    #[serde(rename = "step")]
+    Step(Step),
+    Verified(Verification),
+    Parked(Parked),
+    /// How many things the command changed.
+    Changed(u64),
+    Listening,
+    #[serde(rename = "passed")]
+    Passed(#[serde(deserialize_with = "deserialize_tailed")] Box<Message>),
+    #[serde(rename = "line")]
+    Line(LogLine),
+    /// Why the other replies are not all that was asked for.
+    Partial(Cause),
+    #[serde(rename = "tested")]
+    Tested(Tested),
+    /// With one step for each recipient.
+    Letter(Trail),
+    #[serde(rename = "entry")]
+    Entry(Box<Entry>),
+    /// One line of a list that the monitor keeps.
+    Row(serde_json::Value),
+    /// A password or token, which is told this once.
+    Secret(String),
+    /// The command named something that does not exist.
+    #[serde(rename = "mistaken")]
+    Mistaken(Cause),
+    Failed(Cause),
+    Done,
+}
+
+impl HasCodes for Reply {
+    type Codes = Coded;
+
+    fn codes(&self) -> Option<Coded> {
+        match self {
+            Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) => why.codes(),
+            _ => None,
+        }
+    }
+
+    fn set_codes(&mut self, coded: Coded) {
+        if let Self::Partial(why) | Self::Mistaken(why) | Self::Failed(why) = self {
+            why.set_codes(coded);
+        }
+    }
+}
+
+coded_fields! {
+    CodedReplies { replies: Vec<Reply>, replies_coded }
+}
+
+/// Serde copies a message to read it, so reports inside each other would multiply the memory of one.
+fn deserialize_tailed<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Box<Message>, D::Error> {
+    let message = serde_json::Value::deserialize(deserializer)?;
+    if message["kind"] == "report" {
+        return Err(Error::custom("a report cannot hold another"));
+    }
+    serde_json::from_value(message).map_err(Error::custom)
+}
+
+/// How a test page fared.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tested {
+    pub to: Option<String>,
+    #[serde(flatten, with = "beside::Error")]
+    pub error: Option<Cause>,
+}
+
+/// How far a long command has come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    #[serde(rename = "doing")]
+    pub doing: String,
+    pub done: u64,
+    pub total: u64,
+}
+
+/// A job that is no longer tried.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Parked {
+    pub id: i64,
+    /// Whose job it is.
+    pub owner: String,
+    pub item: String,
+    #[serde(flatten, with = "beside::Reason")]
+    pub reason: Cause,
+    pub attempts: u32,
+    #[serde(deserialize_with = "crate::time::required")]
+    pub since: DateTime<Utc>,
+}

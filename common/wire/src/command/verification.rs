@@ -1,0 +1,99 @@
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, Kind, RelPath, ShareId, cause::beside};
+
+/// The result of comparing a subscription's folder or tables with one share.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Verification {
+    pub subscription: String,
+    pub share: ShareId,
+    #[serde(deserialize_with = "crate::time::required")]
+    pub at: DateTime<Utc>,
+    #[serde(rename = "of")]
+    pub of: Kind,
+    /// How many of the producer's files or rows the subscription selects.
+    pub compared: u64,
+    /// How many differences were found.
+    pub found: u64,
+    /// How many of those are left.
+    pub remaining: u64,
+    /// How many of those found are in tables that only comparisons bring up to date, and so are no fault.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub uncaptured: u64,
+    /// How many of those found are of the kind `extra`, which a repair deletes. Older nodes do not count them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<u64>,
+    /// Some of those found.
+    pub differences: Vec<Difference>,
+    #[serde(rename = "checked", default)]
+    pub checked: Checked,
+    /// For people: what was left out, and what could not be compared.
+    #[serde(flatten, with = "beside::Notes")]
+    pub notes: Vec<Cause>,
+    /// Why there is no result.
+    #[serde(flatten, with = "beside::Error")]
+    pub error: Option<Cause>,
+}
+
+impl Verification {
+    pub fn passed(&self) -> bool {
+        self.error.is_none() && self.remaining == 0
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+/// What a verification shows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Checked {
+    /// The destination has what the source has.
+    #[default]
+    Contents,
+    /// Each file of the source was saved once. It may have been taken away or changed since.
+    Deliveries,
+    /// The group has got through every change.
+    Group,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub kind: DifferenceKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Subject {
+    /// In the target's names and values.
+    Row {
+        table: String,
+        key: String,
+    },
+    File(RelPath),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Row { table, key } => write!(f, "{table}: {key}"),
+            Self::File(path) => path.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DifferenceKind {
+    Missing,
+    Different,
+    /// A mirror holds a file that it saved, or a row, that the producer does not have.
+    Extra,
+}

@@ -1,0 +1,293 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    Exchange, Invalid, MAX_MESSAGE, Name, compress,
+    routing::queue::SEALED_WORD,
+    size_limit::check_message_size,
+    trust::{KeyId, Keys, PublicKeys, Secret, ShareKey},
+};
+
+/// In a body that has raw bytes after its JSON, the offset at which they start.
+pub(crate) const PAYLOAD_AT_HEADER: &str = "payload-at";
+/// Marks a sealed frame. Its value is `zstd` if the body was compressed first, and otherwise `raw`.
+const SEALED_HEADER: &str = "sealed";
+/// The id of the share key under which the body is sealed.
+const KEY_ID_HEADER: &str = "key_id";
+/// Followed by a reader's name. The value is the frame's own key, wrapped for that reader.
+const READER_KEY_HEADER_PREFIX: &str = "key-for-";
+const SERIAL_HEADER: &str = "serial";
+const SIGNATURE_HEADER: &str = "signature";
+
+/// A message as a bus carries it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Frame {
+    pub exchange: Exchange,
+    pub key: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Bytes,
+    /// A bus may drop the message when it has waited this long.
+    pub expires: Option<Duration>,
+}
+
+impl Frame {
+    pub fn content_type(&self) -> &'static str {
+        if self.has_payload() || self.is_sealed() {
+            "application/octet-stream"
+        } else {
+            "application/json"
+        }
+    }
+
+    /// The node that its routing key names. Nothing but a signature shows that this is so.
+    pub fn sender(&self) -> Option<Name> {
+        self.key.split('.').next()?.parse().ok()
+    }
+
+    pub(crate) fn has_payload(&self) -> bool {
+        self.headers.contains_key(PAYLOAD_AT_HEADER)
+    }
+
+    pub fn seal(&mut self, readers: Lock) -> Result<(), Invalid> {
+        let key = match readers {
+            Lock::Share(share_key) => {
+                self.hide_folders();
+                self.headers
+                    .insert(KEY_ID_HEADER.into(), share_key.key_id.to_string());
+                share_key.key.clone()
+            }
+            Lock::Nodes(nodes) => {
+                let key = Secret::random();
+                for (name, keys) in nodes {
+                    let wrapped = keys.wrap_key(&key, &self.context())?;
+                    self.headers
+                        .insert(format!("{READER_KEY_HEADER_PREFIX}{name}"), wrapped);
+                }
+                key
+            }
+        };
+        let compressed = self.compressed_body();
+        let encoding = if compressed.is_some() { "zstd" } else { "raw" };
+        self.headers.insert(SEALED_HEADER.into(), encoding.into());
+        let body = key.encrypt(&self.context(), compressed.as_ref().unwrap_or(&self.body));
+        check_message_size(&body)?;
+        self.body = body.into();
+        Ok(())
+    }
+
+    /// Cuts a notice's routing key down to its source and share, since folder names are data too.
+    fn hide_folders(&mut self) {
+        if self.exchange == Exchange::Data {
+            let words = self.key.split('.').take(2).chain([SEALED_WORD]);
+            self.key = Vec::from_iter(words).join(".");
+        }
+    }
+
+    /// Returns the compressed body, if that is smaller.
+    fn compressed_body(&self) -> Option<Bytes> {
+        // A packet's payload is compressed already.
+        if self.has_payload() {
+            return None;
+        }
+        Some(compress(&self.body)).filter(|compressed| compressed.len() < self.body.len())
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.headers.contains_key(SEALED_HEADER)
+    }
+
+    /// Of the share key that it is sealed under.
+    pub fn key_id(&self) -> Option<KeyId> {
+        self.headers.get(KEY_ID_HEADER)?.parse().ok()
+    }
+
+    pub fn unsealed_with(&self, key: &ShareKey) -> Option<Self> {
+        self.unsealed(&key.key)
+    }
+
+    pub fn unsealed_for(&self, node: &Name, keys: &Keys) -> Option<Self> {
+        let wrapped = self
+            .headers
+            .get(&format!("{READER_KEY_HEADER_PREFIX}{node}"))?;
+        let key = keys.unwrap_key(wrapped, &self.context())?;
+        self.unsealed(&key)
+    }
+
+    fn unsealed(&self, key: &Secret) -> Option<Self> {
+        check_message_size(&self.body).ok()?;
+        let mut body = key.decrypt(&self.context(), &self.body)?;
+        let mut headers = self.headers.clone();
+        if headers.remove(SEALED_HEADER)? == "zstd" {
+            // A body that is damaged or too large stays compressed. `decode` then says what is wrong.
+            body = zstd::bulk::decompress(&body, MAX_MESSAGE).unwrap_or(body);
+        }
+        Some(Self {
+            exchange: self.exchange,
+            key: self.key.clone(),
+            headers,
+            body: body.into(),
+            expires: None,
+        })
+    }
+
+    /// What a sealed body is bound to, so that no other sender can pass it off as its own.
+    fn context(&self) -> Vec<u8> {
+        format!("{} {}", self.exchange.name(), self.key).into()
+    }
+
+    pub fn sign(&mut self, keys: &Keys, serial: Serial) {
+        let serial = format!("{} {} {}", serial.run, serial.number, serial.directory);
+        self.headers.insert(SERIAL_HEADER.into(), serial);
+        let signature = keys.sign("message", &self.signed_parts());
+        self.headers.insert(SIGNATURE_HEADER.into(), signature);
+    }
+
+    pub fn is_signed_by(&self, keys: &PublicKeys) -> bool {
+        let signature = self.headers.get(SIGNATURE_HEADER);
+        signature.is_some_and(|signature| keys.signed("message", &self.signed_parts(), signature))
+    }
+
+    /// Only a signature makes it worth believing.
+    pub fn serial(&self) -> Option<Serial> {
+        let mut numbers = self
+            .headers
+            .get(SERIAL_HEADER)?
+            .split(' ')
+            .map(|word| word.parse().ok());
+        Some(Serial {
+            run: numbers.next()??,
+            number: numbers.next()??,
+            directory: numbers.next()??,
+        })
+    }
+
+    /// Brokers and shovels add headers of their own, which start with `x-`.
+    fn signed_parts(&self) -> Vec<&[u8]> {
+        let mut parts = vec![
+            self.exchange.name().as_bytes(),
+            self.key.as_bytes(),
+            &self.body,
+        ];
+        for (name, value) in &self.headers {
+            if name != SIGNATURE_HEADER && !name.starts_with("x-") {
+                parts.extend([name.as_bytes(), value.as_bytes()]);
+            }
+        }
+        parts
+    }
+}
+
+/// Who is to read a frame.
+pub enum Lock<'a> {
+    /// Those who are given this key.
+    Share(&'a ShareKey),
+    Nodes(&'a [(&'a Name, PublicKeys)]),
+}
+
+/// Tells one signed frame from all others of its sender.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Serial {
+    /// It is higher each time that the sender starts.
+    pub run: i64,
+    pub number: i64,
+    /// The version of the sender's directory. A reader with an older one should wait for this.
+    pub directory: i64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame() -> Frame {
+        Frame {
+            exchange: Exchange::Data,
+            key: "jx.grid.secret-folder".into(),
+            headers: Default::default(),
+            body: "secret ".repeat(100).into(),
+            expires: None,
+        }
+    }
+
+    #[test]
+    fn only_its_readers_can_unseal_a_frame_and_only_in_its_own_place() {
+        let [a, b, c] = ["a", "b", "c"].map(|name| name.parse().unwrap());
+        let keys = [(); 3].map(|()| Keys::generate());
+        let mut sealed = frame();
+        sealed
+            .seal(Lock::Nodes(&[
+                (&a, keys[0].public()),
+                (&b, keys[1].public()),
+            ]))
+            .unwrap();
+        assert!(sealed.body.len() < 100);
+        assert_eq!(
+            sealed.unsealed_for(&b, &keys[1]).unwrap().body,
+            frame().body
+        );
+        assert_eq!(sealed.unsealed_for(&c, &keys[2]), None);
+        assert_eq!(sealed.unsealed_for(&a, &keys[2]), None);
+        let rerouted = Frame {
+            key: "c.grid".into(),
+            ..sealed
+        };
+        assert_eq!(rerouted.unsealed_for(&a, &keys[0]), None);
+
+        let key = ShareKey::random(a.clone());
+        let mut sealed = frame();
+        sealed.seal(Lock::Share(&key)).unwrap();
+        assert_eq!(sealed.key, "jx.grid.%sealed");
+        assert_eq!(sealed.key_id(), Some(key.key_id.clone()));
+        assert_eq!(sealed.unsealed_with(&key).unwrap().body, frame().body);
+        assert_eq!(sealed.unsealed_with(&ShareKey::random(a)), None);
+        for length in 0..30 {
+            let truncated = Frame {
+                body: sealed.body.slice(..length),
+                ..sealed.clone()
+            };
+            assert_eq!(truncated.unsealed_with(&key), None);
+        }
+    }
+
+    #[test]
+    fn any_change_breaks_a_signature_but_a_broker_s_own_header() {
+        let stored_keys = serde_json::to_string(&Keys::generate()).unwrap();
+        let keys: Keys = serde_json::from_str(&stored_keys).unwrap();
+        let serial = Serial {
+            run: 1,
+            number: 2,
+            directory: 3,
+        };
+        let mut signed = frame();
+        signed.sign(&keys, serial);
+        let with = |name: &str| {
+            let mut frame = signed.clone();
+            frame.headers.insert(name.into(), "1 9 3".into());
+            frame
+        };
+        assert!(with("x-shovelled").is_signed_by(&keys.public()));
+        assert_eq!(signed.serial(), Some(serial));
+        assert!(!signed.is_signed_by(&Keys::generate().public()));
+        assert!(!frame().is_signed_by(&keys.public()));
+        for changed in [
+            with(SERIAL_HEADER),
+            with("payload-at"),
+            Frame {
+                key: "jx.grid".into(),
+                ..signed.clone()
+            },
+            Frame {
+                exchange: Exchange::Mail,
+                ..signed.clone()
+            },
+            Frame {
+                body: signed.body.slice(1..),
+                ..signed.clone()
+            },
+        ] {
+            assert!(!changed.is_signed_by(&keys.public()));
+        }
+        assert!(keys.public().are_sound());
+        assert!(!"A".repeat(86).parse::<PublicKeys>().unwrap().are_sound());
+    }
+}

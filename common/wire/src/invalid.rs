@@ -1,0 +1,12 @@
+use crate::Cause;
+
+/// Why a value from outside was refused, in words for the person who must mend it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub Cause);
+
+impl From<Invalid> for Cause {
+    fn from(invalid: Invalid) -> Self {
+        invalid.0
+    }
+}

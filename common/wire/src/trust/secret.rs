@@ -1,0 +1,108 @@
+use std::fmt;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, Invalid, cause};
+
+/// The start of every text that [`RandomSecret::seal`] makes.
+const SEALED_TEXT_PREFIX: &str = "sealed.";
+
+/// Random bytes. They are shown only by being serialised.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub struct Secret(pub(super) [u8; 32]);
+
+impl Secret {
+    pub fn random() -> Self {
+        let mut bytes = [0; 32];
+        aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random numbers");
+        Self(bytes)
+    }
+
+    /// What can be kept and compared in its place.
+    pub fn digest(&self) -> Hash {
+        Hash::of(&self.0)
+    }
+
+    /// A text that others can keep and hand back, and that only this secret opens.
+    pub fn seal(&self, text: &str) -> String {
+        let sealed = BASE64.encode(self.encrypt(&[], text.as_bytes()));
+        format!("{SEALED_TEXT_PREFIX}{sealed}")
+    }
+
+    pub fn has_sealed(text: &str) -> bool {
+        text.starts_with(SEALED_TEXT_PREFIX)
+    }
+
+    pub fn unseal(&self, sealed: &str) -> Option<String> {
+        let sealed = BASE64
+            .decode(sealed.strip_prefix(SEALED_TEXT_PREFIX)?)
+            .ok()?;
+        String::from_utf8(self.decrypt(&[], &sealed)?).ok()
+    }
+
+    /// Encrypts `plain`, and returns the ciphertext, its tag and its nonce, in that order. `context` is
+    /// authenticated but not included, so decryption needs the same.
+    pub(crate) fn encrypt(&self, context: &[u8], plain: &[u8]) -> Vec<u8> {
+        let mut sealed = Vec::with_capacity(plain.len() + AES_256_GCM.tag_len() + NONCE_LEN);
+        sealed.extend_from_slice(plain);
+        let nonce = self
+            .cipher()
+            .seal_in_place_append_tag(Aad::from(context), &mut sealed)
+            .expect("a message is far within the cipher's limit");
+        sealed.extend_from_slice(nonce.as_ref());
+        sealed
+    }
+
+    /// Reverses [`Self::encrypt`]. Returns `None` for another key or context, or changed bytes.
+    pub(crate) fn decrypt(&self, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+        let (sealed, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
+        let mut plain = sealed.to_vec();
+        let length = self
+            .cipher()
+            .open_in_place(Nonce::from(nonce), Aad::from(context), &mut plain)
+            .ok()?
+            .len();
+        plain.truncate(length);
+        Some(plain)
+    }
+
+    fn cipher(&self) -> RandomizedNonceKey {
+        RandomizedNonceKey::new(&AES_256_GCM, &self.0).expect("a secret has the size of a key")
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+impl From<Secret> for String {
+    fn from(secret: Secret) -> Self {
+        BASE64.encode(secret.0)
+    }
+}
+
+impl TryFrom<String> for Secret {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        decode_base64(&text)
+            .map(Self)
+            .ok_or_else(|| Invalid(cause!("not-a-secret", "a secret is 32 bytes in base64")))
+    }
+}
+
+pub(super) fn decode_base64<const N: usize>(text: &str) -> Option<[u8; N]> {
+    BASE64.decode(text).ok()?.try_into().ok()
+}

@@ -1,0 +1,58 @@
+//! Sealing and signing a frame. It is sealed first, so a signature can be checked without being able to read it.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Secret;
+use crate::{Invalid, Name, cause, value::as_text::serde_as_text};
+
+/// Names one of the keys that a share has had.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct KeyId {
+    pub share: Name,
+    number: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ShareKey {
+    pub key_id: KeyId,
+    pub(crate) key: Secret,
+}
+
+impl ShareKey {
+    pub fn random(share: Name) -> Self {
+        Self {
+            key_id: KeyId {
+                share,
+                number: uuid::Uuid::new_v4().as_u64_pair().1,
+            },
+            key: Secret::random(),
+        }
+    }
+}
+
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:016x}", self.share, self.number)
+    }
+}
+
+impl FromStr for KeyId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parts = text
+            .split_once('.')
+            .and_then(|(share, number)| Some((share, u64::from_str_radix(number, 16).ok()?)));
+        let (share, number) = parts
+            .ok_or_else(|| Invalid(cause!("not-a-key-id", "a key's id is <share>.<hex digits>")))?;
+        Ok(Self {
+            share: share.parse()?,
+            number,
+        })
+    }
+}
+
+serde_as_text!(KeyId);

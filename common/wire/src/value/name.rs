@@ -1,0 +1,59 @@
+//! The names of nodes, shares, subscriptions and epochs.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use super::as_text::serde_as_text;
+use crate::{Invalid, cause};
+
+/// Lower-case letters, digits and hyphens: safe as a routing word, a file name and part of a URL.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    const MAX_BYTES: usize = 60;
+
+    /// Some words stand where a node's name would: in the names of queues, and for Sarracenia's feeds.
+    pub fn check_for_node(&self) -> Result<(), &'static str> {
+        let is_reserved = ["mail", "status", "control", "reply", "sr3"].contains(&self.as_str());
+        if is_reserved {
+            Err("mail, status, control, reply and sr3 are kept for queues; choose another name")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if text.is_empty() || text.len() > Self::MAX_BYTES {
+            return Err(Invalid(cause!(
+                "name-length",
+                "a name has 1 to {limit} characters",
+                limit = Self::MAX_BYTES
+            )));
+        }
+        if !text.chars().all(allowed) {
+            return Err(Invalid(cause!(
+                "not-a-name",
+                "{text} is not a name: use only lower-case letters, digits and hyphens",
+                text = format!("{text:?}")
+            )));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(Name);

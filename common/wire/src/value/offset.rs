@@ -1,0 +1,56 @@
+use std::{fmt, str::FromStr, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::as_text::serde_as_text;
+use crate::{Invalid, cause};
+
+/// One run of a share's journal. Sequence numbers of two epochs say nothing about each other.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Epoch(Arc<str>);
+
+impl Epoch {
+    pub fn random() -> Self {
+        Self(format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1).into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Epoch {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.len() {
+            1..=64 => Ok(Self(text.into())),
+            _ => Err(Invalid(cause!(
+                "not-an-epoch",
+                "an epoch has 1 to 64 bytes"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(Epoch);
+
+/// A point in a stream of rows. After a restore a `seq` can come twice, but not in one epoch.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Mark {
+    pub epoch: Epoch,
+    pub seq: u64,
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.epoch, self.seq)
+    }
+}
