@@ -13,11 +13,11 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 /// For a config or mapping file, a route table, and the files that a config names for their settings.
 pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if File::open(file)?
+    // One byte past the limit is enough to show that the file is too large.
+    File::open(file)?
         .take(MAX_FILE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?
-        > MAX_FILE_BYTES
-    {
+        .read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES {
         let why = cause!(
             "config-file-too-large",
             "it has over {limit} MiB, which is the limit; check that it is the right file",
@@ -38,9 +38,10 @@ pub fn read_whole_text(file: &Path) -> io::Result<String> {
 pub fn real_path(path: &Path) -> PathBuf {
     let mut real = PathBuf::new();
     for component in path.components() {
-        match component {
-            Component::ParentDir => drop(real.pop()),
-            _ => real.push(component),
+        if component == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(component);
         }
         real = real.canonicalize().unwrap_or(real);
     }

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use towpath_wire::cause;
+use towpath_wire::{Cause, cause};
 
-use crate::section::TomlSection;
+use crate::{reader::TomlSection, value::path::check_path};
 
 #[derive(Clone, PartialEq)]
 pub struct Hook {
@@ -30,21 +30,19 @@ impl Hook {
 
     /// The file's path takes the place of `{path}`, or else comes last.
     pub fn arguments(&self, file: &Path) -> Vec<OsString> {
-        let last = (!self
-            .arguments
-            .iter()
-            .any(|word| word == Self::PATH_PLACEHOLDER))
-        .then_some(Self::PATH_PLACEHOLDER);
-        let words = self.arguments.iter().map(String::as_str).chain(last);
-        words
-            .map(|word| {
-                if word == Self::PATH_PLACEHOLDER {
-                    file.into()
-                } else {
-                    word.into()
-                }
-            })
-            .collect()
+        let is_placeholder = |word: &String| word == Self::PATH_PLACEHOLDER;
+        let fill = |word: &String| {
+            if is_placeholder(word) {
+                OsString::from(file)
+            } else {
+                OsString::from(word)
+            }
+        };
+        let mut arguments = Vec::from_iter(self.arguments.iter().map(fill));
+        if !self.arguments.iter().any(is_placeholder) {
+            arguments.push(file.into());
+        }
+        arguments
     }
 
     pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
@@ -73,6 +71,30 @@ impl Hook {
         let (program, arguments) = words
             .split_first()
             .map_or(("", &[][..]), |(program, rest)| (program, rest));
+        section.accept(key, Self::check_command(section, program, arguments))?;
+        let program = if program.contains('/') {
+            section.resolve(program)
+        } else {
+            program.into()
+        };
+        Some(Self {
+            program,
+            arguments: arguments.to_vec(),
+            folder: section.resolve("."),
+            timeout,
+        })
+    }
+
+    /// Rejects a command that was written for a shell, or whose placeholders would not be filled in.
+    fn check_command(
+        section: &TomlSection,
+        program: &str,
+        arguments: &[String],
+    ) -> Result<(), Cause> {
+        let is_shell_operator =
+            |word: &String| [">", ">>", "<", "|", "&&", "||", "2>&1"].contains(&word.as_str());
+        let embeds_placeholder =
+            |word: &String| word.contains(Self::PATH_PLACEHOLDER) && word != Self::PATH_PLACEHOLDER;
         let why = if program.is_empty() {
             cause!(
                 "config-program",
@@ -86,18 +108,13 @@ impl Hook {
                 "config-program-in-one-word",
                 "no shell reads this; list the program and each argument apart, as in ['gzip', '-9']"
             )
-        } else if arguments
-            .iter()
-            .any(|word| [">", ">>", "<", "|", "&&", "||", "2>&1"].contains(&word.as_str()))
-        {
+        } else if arguments.iter().any(is_shell_operator) {
             cause!(
                 "config-program-with-shell-signs",
                 "no shell reads this, so signs such as > and | do nothing; write a script, or ['sh', '-c', '…', 'sh']"
             )
-        } else if words
-            .iter()
-            .any(|word| word.contains(Self::PATH_PLACEHOLDER) && word != Self::PATH_PLACEHOLDER)
-            || program == Self::PATH_PLACEHOLDER
+        } else if program.contains(Self::PATH_PLACEHOLDER)
+            || arguments.iter().any(embeds_placeholder)
         {
             // Inside a script, a file's name could become a command.
             cause!(
@@ -111,23 +128,10 @@ impl Hook {
                 "the only placeholder is {placeholder}; the other facts about a file are in the program's environment",
                 placeholder = "{path}"
             )
-        } else if let Err(why) = crate::path::check(program) {
-            why
         } else {
-            let program = if program.contains('/') {
-                section.resolve(program)
-            } else {
-                program.into()
-            };
-            return Some(Self {
-                program,
-                arguments: arguments.to_vec(),
-                folder: section.resolve("."),
-                timeout,
-            });
+            return check_path(program);
         };
-        section.reject(key, why);
-        None
+        Err(why)
     }
 }
 

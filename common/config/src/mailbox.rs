@@ -7,11 +7,12 @@ use towpath_wire::{Address, Name, cause};
 
 use crate::{
     Hook, Secret, Watch, Weights,
-    amount::BoundedSize,
-    secret::SecretUrl,
-    secret::read_token,
-    section::TomlSection,
-    setting::{Interval, IntervalOrNever, choices},
+    reader::{TomlSection, choices},
+    value::{
+        amount::BoundedSize,
+        duration::{Interval, IntervalOrNever},
+        secret::{SecretUrl, read_token},
+    },
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -105,7 +106,8 @@ impl Mailbox {
             section.reject("deadline", cause!("config-deadline", "the most is '366d'"));
         }
         let token = read_token(section, "token");
-        let (routes, gateway) = (section.get("routes"), section.get("gateway"));
+        let routes = section.get("routes");
+        let gateway = section.get("gateway");
         let central_routes = section.get("central_routes");
         if section.has("routes") && section.has("central_routes") {
             section.reject(
@@ -123,10 +125,8 @@ impl Mailbox {
         let keep_for = section
             .get("keep_for")
             .map_or(Some(30 * DAY), |IntervalOrNever(age)| age);
-        let (watch, settle) = (
-            section.get("watch").unwrap_or(Watch::Auto),
-            section.get("settle"),
-        );
+        let watch = section.get("watch").unwrap_or(Watch::Auto);
+        let settle = section.get("settle");
         let receive_as = section.get("receive_as").flatten();
         let converter = Converter::read(section);
         Some(Self {
@@ -181,40 +181,34 @@ impl Converter {
 }
 
 /// No two may have an address or a token in common.
-pub(crate) fn check_distinct(mailboxes: &[(Mailbox, TomlSection)]) {
-    let (mut addresses, mut tokens) = (HashSet::new(), HashSet::new());
+pub(crate) fn check_distinct_mailboxes(mailboxes: &[(Mailbox, TomlSection)]) {
+    let mut addresses = HashSet::new();
+    let mut tokens = HashSet::new();
     for (mailbox, section) in mailboxes {
-        for address in mailbox
-            .addresses()
-            .into_iter()
-            .filter(|address| !addresses.insert(address.clone()))
-        {
-            let key = if address.is_alias() {
-                "aliases"
-            } else {
-                "address"
-            };
-            section.reject(
-                key,
-                cause!(
+        for address in mailbox.addresses() {
+            let is_new = addresses.insert(address.clone());
+            if !is_new {
+                let key = if address.is_alias() {
+                    "aliases"
+                } else {
+                    "address"
+                };
+                let why = cause!(
                     "config-address-twice",
                     "{address} is named twice; give each mailbox its own",
                     address
-                ),
-            );
+                );
+                section.reject(key, why);
+            }
         }
-        if mailbox
-            .token
-            .as_ref()
-            .is_some_and(|token| !tokens.insert(token.reveal()))
+        if let Some(token) = &mailbox.token
+            && !tokens.insert(token.reveal())
         {
-            section.reject(
-                "token",
-                cause!(
-                    "config-token-twice",
-                    "an earlier mailbox has the same; give each its own"
-                ),
+            let why = cause!(
+                "config-token-twice",
+                "an earlier mailbox has the same; give each its own"
             );
+            section.reject("token", why);
         }
     }
 }

@@ -1,119 +1,21 @@
 //! The config's JSON Schema. It is what the readers ask for as they go through an outline of a config.
 
-use std::{collections::BTreeMap, path::Path};
+use serde_json::Value;
 
-use serde_json::{Map, Value, json};
-
-use crate::{Config, Provider};
-
-/// In the outline, it stands for any name that a user chooses.
-const ANY_NAME: &str = "*";
-
-/// By the prefix of their keys, such as `share.`.
-pub(crate) type KeySurvey = BTreeMap<String, SurveyedKeys>;
-
-/// What all tables in one place have been asked for.
-#[derive(Default)]
-pub(crate) struct SurveyedKeys {
-    shapes: BTreeMap<String, Vec<ValueShape>>,
-    /// By how many of the tables.
-    required: BTreeMap<String, usize>,
-    tables: usize,
-}
-
-#[derive(PartialEq)]
-pub(crate) enum ValueShape {
-    Text,
-    Flag,
-    Integer(i64, i64),
-    /// A number, or a text with a unit.
-    Amount,
-    /// Any one value.
-    Single,
-    Word(Vec<&'static str>),
-    TextOrTable(&'static [&'static str]),
-    /// With the prefix of its keys.
-    Table(String),
-    /// Or one of its items alone.
-    List(Box<Self>),
-}
-
-impl SurveyedKeys {
-    pub(crate) fn allow(&mut self, key: &str, shape: ValueShape) {
-        let shapes = self.shapes.entry(key.into()).or_default();
-        if !shapes.contains(&shape) {
-            shapes.push(shape);
-        }
-    }
-
-    pub(crate) fn require(&mut self, key: &str) {
-        *self.required.entry(key.into()).or_default() += 1;
-    }
-
-    pub(crate) fn count_table(&mut self) {
-        self.tables += 1;
-    }
-
-    fn schema(&self) -> Value {
-        let either = |shapes: &[ValueShape]| match shapes {
-            [one] => one.schema(),
-            _ => json!({ "anyOf": Vec::from_iter(shapes.iter().map(ValueShape::schema)) }),
-        };
-        let mut keys = Map::from_iter(
-            self.shapes
-                .iter()
-                .map(|(key, shapes)| (key.clone(), either(shapes))),
-        );
-        let others = keys.remove(ANY_NAME).unwrap_or(false.into());
-        let required = self
-            .required
-            .iter()
-            .filter(|(_, count)| **count == self.tables)
-            .map(|(key, _)| key);
-        json!({
-            "type": "object", "properties": keys, "required": Vec::from_iter(required), "additionalProperties": others
-        })
-    }
-}
-
-impl ValueShape {
-    fn schema(&self) -> Value {
-        match self {
-            Self::Text => json!({ "type": "string" }),
-            Self::Flag => json!({ "type": "boolean" }),
-            Self::Integer(min, max) => {
-                json!({ "type": "integer", "minimum": min, "maximum": max })
-            }
-            Self::Amount => json!({ "type": ["number", "string"] }),
-            Self::Single => json!({ "type": ["boolean", "number", "string"] }),
-            Self::Word(words) => {
-                json!({ "anyOf": [{ "enum": words }, { "type": "string", "pattern": "[$][{]" }] })
-            }
-            Self::TextOrTable(keys) => json!({
-                "type": ["string", "object"], "required": keys, "maxProperties": keys.len(),
-                "additionalProperties": Self::Text.schema()
-            }),
-            Self::Table(prefix) => {
-                json!({ "$ref": format!("#/$defs/{}", prefix.trim_end_matches('.')) })
-            }
-            Self::List(item) => {
-                json!({ "anyOf": [item.schema(), { "type": "array", "items": item.schema() }] })
-            }
-        }
-    }
-}
+use crate::{
+    Config, Provider,
+    reader::{KeySurvey, read_toml_text},
+};
 
 /// It has each key and the type of its value. Whether the values make sense together is for [`Config::load`] to say.
 pub fn schema() -> Value {
     let channels =
         Provider::KINDS.map(|kind| format!("[[channel]]\nkind = '{kind}'\nfields.'*' = 'text'\n"));
-    let (outline, file) = (
-        include_str!("../outline.toml").to_owned() + &channels.concat(),
-        Path::new("/"),
-    );
-    let (mut survey, _mistakes) = crate::read_text(&outline, file, file.into(), |root, source| {
+    let outline = include_str!("../outline.toml").to_owned() + &channels.concat();
+    // The outline is no valid config, so its mistakes mean nothing.
+    let (mut survey, _mistakes) = read_toml_text(&outline, "/".into(), |root, source| {
         source.survey.replace(Some(KeySurvey::new()));
-        Config::read(root, source);
+        Config::visit_keys(root, source);
         source.survey.take().unwrap_or_default()
     });
     let mut schema = survey.remove("").unwrap_or_default().schema();

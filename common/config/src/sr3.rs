@@ -6,16 +6,30 @@ use towpath_wire::{Name, SharePattern, cause};
 
 use crate::{
     Broker,
-    path::has_drive,
-    pattern::topic_mistake,
-    section::TomlSection,
-    setting::{Interval, choices},
+    reader::{TomlSection, choices},
+    value::{
+        duration::Interval,
+        path::{check_path, has_drive},
+        topic::topic_mistake,
+    },
 };
 
 /// It stands for the producer's node wherever a feed is named as a share.
 const SR3_SOURCE: &str = "sr3";
 const DEFAULT_EXCHANGE: &str = "xpublic";
 const MAX_QUEUE_EXPIRY: Duration = Duration::from_secs(3650 * 86_400);
+
+/// The keys of a subscription that mean nothing for a Sarracenia feed.
+const NATIVE_ONLY_KEYS: [&str; 8] = [
+    "from",
+    "database",
+    "start",
+    "group",
+    "via",
+    "verify_every",
+    "repair",
+    "purpose",
+];
 
 /// Where notices are.
 #[derive(Debug, Clone, PartialEq)]
@@ -96,39 +110,7 @@ impl Sr3Exchange {
 impl Sr3Feed {
     pub(crate) fn read(section: &mut TomlSection) -> Self {
         let topics: Vec<String> = section.get("topics").unwrap_or(vec!["v03.#".into()]);
-        if topics.is_empty()
-            || topics
-                .iter()
-                .any(|topic| topic.len() > 255 || topic.contains('/'))
-        {
-            section.reject(
-                "topics",
-                cause!(
-                    "config-sr3-topics",
-                    "list routing keys with dots between their words, such as 'v03.*.radar.#'"
-                ),
-            );
-        }
-        for topic in &topics {
-            let is_whole = |word: &str| word.len() == 1 || !word.contains(['*', '#']);
-            let partly_wild = cause!(
-                "config-topic-partly-wild",
-                "has * or # inside a word; each stands for whole words, and `include` takes globs"
-            );
-            if let Some(why) =
-                topic_mistake(topic).or((!topic.split('.').all(is_whole)).then_some(partly_wild))
-            {
-                section.reject(
-                    "topics",
-                    cause!(
-                        "config-topic",
-                        "topic {topic} {why}",
-                        topic = format!("{topic:?}"),
-                        why
-                    ),
-                );
-            }
-        }
+        check_topics(section, &topics);
         let queue: Option<String> = section.get("queue");
         if queue
             .as_ref()
@@ -149,35 +131,22 @@ impl Sr3Feed {
             );
         }
         let base_dir: Option<String> = section.get("base_dir");
-        // The producer may run on Windows.
-        let without_drive = base_dir.as_deref().map(|folder| {
-            if has_drive(folder) {
+        if let Some(folder) = &base_dir {
+            // The producer may run on Windows, so a drive letter is allowed here.
+            let without_drive = if has_drive(folder) {
                 &folder[2..]
             } else {
                 folder
-            }
-        });
-        if let Some(Err(why)) = without_drive.map(crate::path::check) {
-            section.reject("base_dir", why);
+            };
+            section.accept("base_dir", check_path(without_drive));
         }
-        for key in [
-            "from",
-            "database",
-            "start",
-            "group",
-            "via",
-            "verify_every",
-            "repair",
-            "purpose",
-        ] {
+        for key in NATIVE_ONLY_KEYS {
             if section.has(key) {
-                section.reject(
-                    key,
-                    cause!(
-                        "config-not-for-sr3",
-                        "a Sarracenia feed has no use for this; remove it"
-                    ),
+                let why = cause!(
+                    "config-not-for-sr3",
+                    "a Sarracenia feed has no use for this; remove it"
                 );
+                section.reject(key, why);
             }
         }
         Self {
@@ -205,5 +174,33 @@ impl Sr3Feed {
             )
         };
         self.queue.clone().unwrap_or_else(default)
+    }
+}
+
+/// Rejects topics that could match no routing key of Sarracenia's.
+fn check_topics(section: &TomlSection, topics: &[String]) {
+    let is_no_key = |topic: &String| topic.len() > 255 || topic.contains('/');
+    if topics.is_empty() || topics.iter().any(is_no_key) {
+        let why = cause!(
+            "config-sr3-topics",
+            "list routing keys with dots between their words, such as 'v03.*.radar.#'"
+        );
+        section.reject("topics", why);
+    }
+    let is_partly_wild = |word: &str| word.len() > 1 && word.contains(['*', '#']);
+    for topic in topics {
+        let why = match topic_mistake(topic) {
+            Some(why) => why,
+            None if topic.split('.').any(is_partly_wild) => cause!(
+                "config-topic-partly-wild",
+                "has * or # inside a word; each stands for whole words, and `include` takes globs"
+            ),
+            None => continue,
+        };
+        let topic = format!("{topic:?}");
+        section.reject(
+            "topics",
+            cause!("config-topic", "topic {topic} {why}", topic, why),
+        );
     }
 }

@@ -37,13 +37,8 @@ fn defaults_are_those_of_the_manual() {
     let folder = config.file.parent().unwrap();
     assert_eq!(config.broker, Broker::Embedded);
     assert_eq!(config.state_dir, folder.join("state"));
-    assert_eq!(
-        (
-            config.listener.address.to_string().as_str(),
-            &config.listener.tls
-        ),
-        ("127.0.0.1:7460", &Tls::Off)
-    );
+    assert_eq!(config.listener.address.to_string(), "127.0.0.1:7460");
+    assert_eq!(config.listener.tls, Tls::Off);
     assert_eq!(
         config.subscriptions[0]
             .to_folder()
@@ -77,9 +72,10 @@ fn a_file_as_people_save_it_means_the_same() {
             "{text}"
         );
         let subscription = &config.subscriptions[0];
+        assert_eq!(subscription.mode, Mode::Mirror);
         assert_eq!(
-            (subscription.mode, subscription.to_folder().unwrap().start),
-            (Mode::Mirror, Start::Last(Duration::from_secs(86_400)))
+            subscription.to_folder().unwrap().start,
+            Start::Last(Duration::from_secs(86_400))
         );
     }
     assert_eq!(
@@ -89,7 +85,7 @@ fn a_file_as_people_save_it_means_the_same() {
 }
 
 #[test]
-fn all_mistakes_are_told_at_once_with_key_and_line() {
+fn all_mistakes_are_reported_at_once_with_key_and_line() {
     let text = "node = \"Jx\"\nbrokr = 1\nlisten = 7460\n[[share]]\nname = \"a\"\nsettle = 5\ninclude = [\"[\"]\n\
         [[subscribe]]\nfrom = \"*.b\"\npath = \"in\"\nmode = \"copy\"\ntopics = [\"a/b\"]\nretry_for = \"5M\"\nx = \n";
     let expected = [
@@ -303,10 +299,8 @@ fn a_mailbox_is_checked_by_itself_and_against_the_others() {
     );
     let config = load(format!("node = 'n'\n{first}")).unwrap();
     assert_eq!(config.mailboxes[0].addresses()[1].as_str(), "CTUFMXH");
-    assert_eq!(
-        (config.mailboxes[0].max_size, config.mailboxes[0].receipts),
-        (2 << 30, true)
-    );
+    assert_eq!(config.mailboxes[0].max_size, 2 << 30);
+    assert!(config.mailboxes[0].receipts);
     assert!(!format!("{config:?}").contains("0123456789abcdef"));
 
     let other = "P-PEKXH-ILINK0000000";

@@ -210,9 +210,9 @@ fn a_path_of_another_kind_is_refused_in_every_key_that_takes_one() {
     ];
     for key in keys {
         for (cause, paths) in cases {
-            paths
-                .iter()
-                .for_each(|path| assert_refused(&key.replace("PATH", path), cause));
+            for path in paths {
+                assert_refused(&key.replace("PATH", path), cause);
+            }
         }
         for path in [
             "My Files/Smith, John",

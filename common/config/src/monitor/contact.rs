@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use towpath_wire::{Name, SharePattern, cause};
 
-use super::Level;
-use crate::{Address, ChannelName, Language, section::TomlSection, setting::Interval};
+use super::{Level, display_name::read_display_name, level::read_channels_by_level};
+use crate::{Address, ChannelName, Language, reader::TomlSection, value::duration::Interval};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Contact {
@@ -31,31 +31,25 @@ pub struct Escalation {
 
 impl Contact {
     pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
-        let name = super::read_display_name(
+        let name = read_display_name(
             section,
             cause!(
                 "config-give-contact-name",
                 "name the person or the desk, as in name = \"harbour office\""
             ),
         );
-        let addresses = Address::ALL.into_iter().filter_map(|kind| {
-            let checked = kind.check(&section.get::<String>(kind.key())?);
-            Some((
-                kind,
-                checked
-                    .map_err(|why| section.reject(kind.key(), why))
-                    .ok()?,
-            ))
-        });
-        let addresses = addresses.collect();
-        let (nodes, shares) = (
-            section.get("nodes").unwrap_or_default(),
-            section.get("shares").unwrap_or_default(),
-        );
-        let (language, channels) = (
-            section.get("language"),
-            super::read_channels_by_level(section, Default::default()),
-        );
+        let mut addresses = BTreeMap::new();
+        for kind in Address::ALL {
+            if let Some(written) = section.get::<String>(kind.key())
+                && let Some(address) = section.accept(kind.key(), kind.check(&written))
+            {
+                addresses.insert(kind, address);
+            }
+        }
+        let nodes = section.get("nodes").unwrap_or_default();
+        let shares = section.get("shares").unwrap_or_default();
+        let language = section.get("language");
+        let channels = read_channels_by_level(section, &[]);
         Some(Self {
             name: name?,
             addresses,

@@ -7,10 +7,10 @@ use chrono_tz::Tz;
 use toml::de::DeValue;
 use towpath_wire::{Cause, Filter, Name, Selector, ShareId, cause};
 
-use super::Level;
+use super::{Level, display_name::read_display_name};
 use crate::{
-    section::{ConfigSource, TomlSection},
-    setting::{BoundedNumber, FromToml, Interval, ValueError, parse_text},
+    reader::{BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, parse_text},
+    value::{duration::Interval, pattern_mistakes::check_pattern},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -52,10 +52,8 @@ impl DatedPattern {
     pub fn on(&self, days: impl IntoIterator<Item = NaiveDate>) -> Option<Selector> {
         let patterns = days.into_iter().map(|day| {
             let mut pattern = String::new();
-            day.format(&self.0)
-                .write_to(&mut pattern)
-                .ok()
-                .map(|()| pattern)
+            day.format(&self.0).write_to(&mut pattern).ok()?;
+            Some(pattern)
         });
         Selector::new(Filter {
             include: patterns.collect::<Option<_>>()?,
@@ -88,14 +86,14 @@ impl FromToml for DatedPattern {
             if text.to_lowercase().contains("yyyy") {
                 return Err(expected_format());
             }
-            crate::pattern::check(&on_some_day.filter().include.concat()).map(|()| dated)
+            check_pattern(&on_some_day.filter().include.concat()).map(|()| dated)
         })
     }
 }
 
 impl Expectation {
     pub(super) fn read(section: &mut TomlSection) -> Option<Self> {
-        let name = super::read_display_name(
+        let name = read_display_name(
             section,
             cause!(
                 "config-give-expectation-name",
@@ -109,15 +107,11 @@ impl Expectation {
                 "name the share, as in share = \"centre.grid\""
             ),
         );
-        let (at, files, table) = (
-            section.get("at"),
-            section.get("files"),
-            section.get("table"),
-        );
-        let (zone, level) = (
-            section.get("zone"),
-            section.get("level").unwrap_or(Level::Major),
-        );
+        let at = section.get("at");
+        let files = section.get("files");
+        let table = section.get("table");
+        let zone = section.get("zone");
+        let level = section.get("level").unwrap_or(Level::Major);
         let count = section
             .get("count")
             .map_or(1, |BoundedNumber::<1, 1_000_000>(count)| count);

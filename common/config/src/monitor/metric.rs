@@ -3,7 +3,10 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
+
+use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
@@ -30,6 +33,12 @@ macro_rules! metrics {
 
             pub fn unit(self) -> Unit {
                 [$(Unit::$unit),*][self as usize]
+            }
+
+            /// Whether the metric is about expected data. No rule applies to these, since each
+            /// `[[monitor.expect]]` sets its own level.
+            pub fn is_expected(self) -> bool {
+                matches!(self, Self::FilesMissing | Self::QuietSeconds)
             }
         }
     };
@@ -73,13 +82,6 @@ metrics! {
     QuietSeconds "quiet_seconds" Seconds,
 }
 
-impl Metric {
-    /// Each `[[monitor.expect]]` sets its own level for these.
-    pub fn is_expected(self) -> bool {
-        matches!(self, Self::FilesMissing | Self::QuietSeconds)
-    }
-}
-
 impl FromStr for Metric {
     type Err = Cause;
 
@@ -106,5 +108,11 @@ impl FromStr for Metric {
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+impl FromToml for Metric {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, str::parse)
     }
 }

@@ -1,25 +1,36 @@
 //! `[monitor]`: the ledger, the alerts and the console.
 
+mod alerting;
 mod contact;
+mod display_name;
 mod expectation;
+mod level;
 mod metric;
 mod rule;
+mod threshold;
 
 use std::{path::Path, time::Duration};
 
-use towpath_wire::{Cause, cause};
-
-pub use contact::{Contact, Escalation};
-pub use expectation::{DatedPattern, Due, Expectation};
-pub use metric::{Metric, Unit};
-pub use rule::{Level, Rule};
+use towpath_wire::cause;
 
 use crate::{
-    Channel, ChannelName, DatabaseUrl, Listener, Mistake, Secret, WEB,
-    secret::SecretUrl,
-    section::{TomlSection, reject_duplicates},
-    setting::{Interval, IntervalOrNever},
+    Channel, ChannelName, DatabaseUrl, Listener, Secret, WEB,
+    reader::TomlSection,
+    value::{
+        duration::{Interval, IntervalOrNever},
+        secret::SecretUrl,
+    },
 };
+use level::read_channels_by_level;
+
+pub use alerting::Alerting;
+pub use contact::{Contact, Escalation};
+pub use expectation::{DatedPattern, Due, Expectation};
+pub use level::Level;
+pub use metric::{Metric, Unit};
+pub use rule::Rule;
+
+const DEFAULT_CONSOLE_PORT: u16 = 7470;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Monitor {
@@ -48,19 +59,9 @@ pub enum OpenMetrics {
     Never,
 }
 
-/// What can be set in the console as well as in the file.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Alerting {
-    pub rules: Vec<Rule>,
-    pub expectations: Vec<Expectation>,
-    pub contacts: Vec<Contact>,
-    pub escalations: Vec<Escalation>,
-    pub channels: Vec<Channel>,
-}
-
 impl Monitor {
     pub(crate) fn read(section: &mut TomlSection, state_dir: &Path, channels: &[Channel]) -> Self {
-        let listener = Listener::read(section, 7470);
+        let listener = Listener::read(section, DEFAULT_CONSOLE_PORT);
         let database = section
             .get("database")
             .unwrap_or_else(|| DatabaseUrl::of_file(&state_dir.join("ledger.db")));
@@ -78,20 +79,10 @@ impl Monitor {
                 .get(key)
                 .map_or(Duration::from_secs(days * 86_400), |Interval(time)| time)
         };
-        let (keep_for, keep_samples_for, keep_totals_for) = (
-            days("keep_for", 90),
-            days("keep_samples_for", 30),
-            days("keep_totals_for", 3660),
-        );
-        let web = Vec::from_iter(WEB.parse().ok());
-        let all = channels
-            .iter()
-            .filter(|channel| channel.reaches_somebody())
-            .map(|channel| channel.name.clone());
-        let all = Vec::from_iter(web.iter().cloned().chain(all));
-        let notify = section.read_within("notify", |notify| {
-            read_channels_by_level(notify, [web.clone(), web.clone(), web.clone()])
-        });
+        let keep_for = days("keep_for", 90);
+        let keep_samples_for = days("keep_samples_for", 30);
+        let keep_totals_for = days("keep_totals_for", 3660);
+        let notify = read_notify(section, channels);
         let heartbeat_every = section
             .get("heartbeat_every")
             .map_or(Duration::from_secs(60), |Interval(every)| every);
@@ -103,7 +94,7 @@ impl Monitor {
             keep_for,
             keep_samples_for,
             keep_totals_for,
-            notify: notify.unwrap_or([web, all.clone(), all]),
+            notify,
             group_for: section.get("group_for").unwrap_or(Duration::from_secs(60)),
             remind_every: section.get("remind_every").map_or(
                 Some(Duration::from_secs(4 * 3600)),
@@ -125,82 +116,15 @@ impl Monitor {
     }
 }
 
-impl Alerting {
-    /// Reads `[[rule]]`, `[[expect]]`, `[[contact]]`, `[[escalation]]` and `[[channel]]` from a text that
-    /// the console has made. It reads no variable, and relative paths start at `file`.
-    pub fn parse(text: &str, file: &Path) -> Result<Self, Vec<Mistake>> {
-        let (alerting, mistakes) = crate::read_text(
-            &text.replace("${", "$${"),
-            file,
-            file.to_owned(),
-            |mut root, _| {
-                let channels = root
-                    .read_each("channel", Channel::read)
-                    .into_iter()
-                    .map(|(channel, _)| channel)
-                    .collect();
-                let alerting = Self {
-                    channels,
-                    ..Self::read(&mut root)
-                };
-                root.finish();
-                alerting
-            },
-        );
-        if mistakes.is_empty() {
-            Ok(alerting)
-        } else {
-            Err(mistakes.list)
-        }
-    }
-
-    fn read(section: &mut TomlSection) -> Self {
-        Self {
-            rules: reject_duplicates(section.read_each("rule", Rule::read), "metric", Rule::id),
-            expectations: reject_duplicates(
-                section.read_each("expect", Expectation::read),
-                "name",
-                |one| one.name.clone(),
-            ),
-            contacts: reject_duplicates(
-                section.read_each("contact", Contact::read),
-                "name",
-                |one| one.name.clone(),
-            ),
-            escalations: reject_duplicates(
-                section.read_each("escalation", Escalation::read),
-                "after",
-                Escalation::id,
-            ),
-            channels: Vec::new(),
-        }
-    }
-}
-
-fn read_channels_by_level(
-    section: &mut TomlSection,
-    mut default: [Vec<ChannelName>; 3],
-) -> [Vec<ChannelName>; 3] {
-    Level::ALL.map(|level| {
-        section
-            .get(level.name())
-            .unwrap_or(std::mem::take(&mut default[level as usize]))
+/// Reads `[monitor.notify]`, in which a level that is left out goes to the console only. Without
+/// the section, major and critical alerts also go to every channel that reaches somebody.
+fn read_notify(section: &mut TomlSection, channels: &[Channel]) -> [Vec<ChannelName>; 3] {
+    let console = Vec::from_iter(WEB.parse().ok());
+    let written = section.read_within("notify", |notify| read_channels_by_level(notify, &console));
+    written.unwrap_or_else(|| {
+        let reaching = channels.iter().filter(|channel| channel.reaches_somebody());
+        let mut all = console.clone();
+        all.extend(reaching.map(|channel| channel.name.clone()));
+        [console, all.clone(), all]
     })
-}
-
-/// A name that only people read, in any script.
-fn read_display_name(section: &mut TomlSection, advice: Cause) -> Option<String> {
-    let name = section.require::<String>("name", advice)?.trim().to_owned();
-    let is_fit = (1..=60).contains(&name.chars().count())
-        && !name.contains(|c: char| c.is_control() || c == ',');
-    if !is_fit {
-        section.reject(
-            "name",
-            cause!(
-                "config-label",
-                "a name has 1 to 60 characters, and no comma"
-            ),
-        );
-    }
-    is_fit.then_some(name)
 }

@@ -1,0 +1,55 @@
+use std::{path::Path, sync::Arc};
+
+use super::folders::overlap;
+use crate::{Destination, Share, Subscription, TableShare, reader::TomlSection, real_path};
+
+/// Notes which shares pass on what which subscriptions save.
+pub(crate) fn find_folder_relays(
+    shares: &mut [(Share, TomlSection)],
+    subscriptions: &mut [(Subscription, TomlSection)],
+) {
+    let folders = Vec::from_iter(shares.iter().map(|(share, _)| real_path(&share.path)));
+    for (subscription, _) in subscriptions {
+        let id = subscription.id();
+        let follows_one_share = subscription.from.exact().is_some();
+        let Destination::Folder(destination) = &mut subscription.into else {
+            continue;
+        };
+        let base = real_path(&destination.base());
+        for ((share, _), folder) in shares.iter_mut().zip(&folders) {
+            if !overlap(&base, folder) {
+                continue;
+            }
+            share.is_relay = true;
+            if follows_one_share {
+                let subfolder = base.strip_prefix(folder).unwrap_or(Path::new(""));
+                share.filled_by.push((id.clone(), subfolder.to_owned()));
+            }
+            Arc::make_mut(destination)
+                .relayed_by
+                .push(share.name.clone());
+        }
+    }
+}
+
+/// Notes which shares pass on the rows that which subscriptions save.
+pub(crate) fn find_table_relays(
+    shares: &[TableShare],
+    subscriptions: &mut [(Subscription, TomlSection)],
+) {
+    for (subscription, _) in subscriptions {
+        let Destination::Tables(destination) = &mut subscription.into else {
+            continue;
+        };
+        for share in shares {
+            if share.database.place() != destination.database.place() {
+                continue;
+            }
+            let tables = share
+                .tables
+                .iter()
+                .map(|table| (share.name.clone(), table.name.clone()));
+            Arc::make_mut(destination).shared_again.extend(tables);
+        }
+    }
+}

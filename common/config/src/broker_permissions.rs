@@ -1,0 +1,123 @@
+//! The least that a node must be allowed on its broker, as RabbitMQ's regular expressions.
+
+use towpath_wire::{Exchange, Name};
+
+use crate::{Config, Subscription};
+
+pub struct BrokerPermissions {
+    /// What it may make and delete.
+    pub queues: String,
+    /// What it may bind, read and publish to.
+    pub usable: String,
+    /// For each exchange, the keys that it may publish with and bind.
+    pub topics: [(Exchange, String, String); 4],
+}
+
+impl BrokerPermissions {
+    pub(crate) fn of(config: &Config) -> Self {
+        let node = &config.node;
+        let mut needed = NeededPatterns::of_every_node(node);
+        for share in config.publications.keys() {
+            needed.data.push(format!("{node}.{share}~"));
+        }
+        for subscription in &config.subscriptions {
+            if subscription.sr3.is_none() {
+                needed.add_subscription(node, subscription);
+            }
+        }
+        if !config.offers.is_empty() {
+            // The console may subscribe a node with offers to any share.
+            needed
+                .queues
+                .push(format!("Q.(?!mail.|status.|control.|reply.)%.%.{node}"));
+            needed.data.push("%.%~".into());
+            needed.status.push("%.head.%".into());
+        }
+        if config.monitor.is_some() {
+            needed.status.push("%.%~".into());
+            needed.control.push("*._monitor.ask".into());
+        }
+        for mailbox in &config.mailboxes {
+            needed.queues.push(format!("Q.mail.{}~", mailbox.address));
+            for address in mailbox.addresses() {
+                needed.mail.push(format!("*.{address}~"));
+            }
+        }
+
+        // A node publishes only with routing keys that start with its own name.
+        let own_keys = |publishes: bool| any_of(publishes.then(|| format!("{node}~")));
+        let exchanges = Exchange::ALL.map(|exchange| exchange.name().to_owned());
+        Self {
+            usable: any_of(needed.queues.iter().cloned().chain(exchanges)),
+            queues: any_of(needed.queues),
+            topics: [
+                (
+                    Exchange::Data,
+                    own_keys(!config.publications.is_empty()),
+                    any_of(needed.data),
+                ),
+                (
+                    Exchange::Mail,
+                    own_keys(!config.mailboxes.is_empty()),
+                    any_of(needed.mail),
+                ),
+                (Exchange::Status, own_keys(true), any_of(needed.status)),
+                (Exchange::Control, own_keys(true), any_of(needed.control)),
+            ],
+        }
+    }
+}
+
+/// A node's queues, and the keys that it binds on each exchange, in the syntax of [`any_of`].
+struct NeededPatterns {
+    queues: Vec<String>,
+    data: Vec<String>,
+    mail: Vec<String>,
+    status: Vec<String>,
+    control: Vec<String>,
+}
+
+impl NeededPatterns {
+    fn of_every_node(node: &Name) -> Self {
+        let queues = ["status", "control", "reply"].map(|kind| format!("Q.{kind}.{node}~"));
+        let status =
+            ["receipt", "progress", "letter-receipt"].map(|kind| format!("*.{kind}.{node}.%"));
+        Self {
+            queues: queues.into(),
+            data: Vec::new(),
+            mail: Vec::new(),
+            status: status.into(),
+            control: vec![format!("%.{node}.%"), "%._.directory".into()],
+        }
+    }
+
+    fn add_subscription(&mut self, node: &Name, subscription: &Subscription) {
+        let [source, share] = subscription.from.words("*");
+        let queue_words = subscription.from.words("_").join(".");
+        self.status.push(format!("{source}.head.{share}"));
+        match subscription.group() {
+            Some(group) => {
+                self.queues
+                    .push(format!("Q.{queue_words}._group.{}", group.name));
+                self.control
+                    .push(format!("{source}._group.{share}.{}", group.name));
+            }
+            None => {
+                self.queues.push(format!("Q.{queue_words}.{node}~"));
+                self.data.push(format!("{source}.{share}~"));
+            }
+        }
+    }
+}
+
+/// In these patterns a dot stands for itself, `*` and `#` too, `%` for any one word and `~` for any rest.
+fn any_of(patterns: impl IntoIterator<Item = String>) -> String {
+    let escaped = patterns.into_iter().map(|one| {
+        one.replace('.', r"\.")
+            .replace('*', r"\*")
+            .replace('%', "[^.]+")
+            .replace('~', r"(\..+)?")
+    });
+    // Without any pattern, the expression matches only the empty name.
+    format!("^({})$", Vec::from_iter(escaped).join("|"))
+}

@@ -1,0 +1,139 @@
+//! `[[channel]]`: a way to reach people.
+
+mod address;
+mod name;
+mod provider;
+mod quota;
+
+use std::time::Duration;
+
+use towpath_wire::cause;
+
+use crate::{
+    Language,
+    reader::{BoundedNumber, TomlSection, reject_duplicates},
+    value::duration::Interval,
+};
+use provider::ProviderKind;
+
+pub use address::Address;
+pub use name::{ChannelName, WEB};
+pub use provider::{Part, Provider, Template};
+pub use quota::Quota;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Channel {
+    pub name: ChannelName,
+    pub provider: Provider,
+    /// Whom it reaches when no contact is meant.
+    pub to: Vec<String>,
+    pub language: Option<Language>,
+    /// In place of the provider's usual limits.
+    pub rate: Option<Quota>,
+    pub size: Option<usize>,
+    pub fallback: Option<ChannelName>,
+    /// How long one try may take, and how long a page may keep failing before it goes to the fallback.
+    pub timeout: Duration,
+}
+
+impl Channel {
+    pub fn reaches_somebody(&self) -> bool {
+        self.provider.address().is_none() || !self.to.is_empty()
+    }
+
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
+        let name: Option<ChannelName> = section.require(
+            "name",
+            cause!(
+                "config-give-channel-name",
+                "name the channel, as in name = \"duty\""
+            ),
+        );
+        if name
+            .as_ref()
+            .is_some_and(|name| name.as_str().eq_ignore_ascii_case(WEB))
+        {
+            section.reject(
+                "name",
+                cause!(
+                    "config-channel-named-web",
+                    "web is the console, which every monitor has; choose another name"
+                ),
+            );
+        }
+        let choices = Provider::KINDS.join(", ");
+        let advice = cause!("config-choose", "choose one of {choices}", choices);
+        let Some(ProviderKind(read_provider)) = section.require("kind", advice) else {
+            section.ignore_remaining_keys();
+            return None;
+        };
+        let provider = read_provider(section);
+        let to: Vec<String> = section.get("to").unwrap_or_default();
+        let language = section.get("language");
+        let rate = section.get("rate");
+        let fallback = section.get("fallback");
+        let size = section
+            .get("size")
+            .map(|BoundedNumber::<6, 1_000_000>(size)| size as usize);
+        let timeout = section.get("timeout").map(|Interval(timeout)| timeout);
+        if fallback.is_some() && fallback == name {
+            section.reject(
+                "fallback",
+                cause!(
+                    "config-own-fallback",
+                    "a channel cannot stand in for itself; name another"
+                ),
+            );
+        }
+        let provider = provider?;
+        let check = |written: &String| match provider.address() {
+            Some(address) => address.check(written),
+            None => Err(cause!(
+                "config-channel-without-recipients",
+                "this kind of channel posts to its `url`; remove the key"
+            )),
+        };
+        let to = section.accept("to", to.iter().map(check).collect::<Result<_, _>>())?;
+        let default = match provider {
+            // The modem's daemon looks at its outbox only twice a minute.
+            Provider::Gammu { .. } => Duration::from_secs(120),
+            _ => Duration::from_secs(30),
+        };
+        Some(Self {
+            name: name?,
+            provider,
+            to,
+            language,
+            rate,
+            size,
+            fallback,
+            timeout: timeout.unwrap_or(default),
+        })
+    }
+
+    pub(crate) fn read_all(root: &mut TomlSection) -> Vec<Self> {
+        let channels = root.read_each("channel", Self::read);
+        // A fallback may be a channel that had a mistake, or on a monitor one that the console adds.
+        let knows_all_channels = channels.len() == root.count("channel") && !root.has("monitor");
+        if knows_all_channels {
+            check_fallbacks(&channels);
+        }
+        reject_duplicates(channels, "name", |channel| channel.name.to_string())
+    }
+}
+
+fn check_fallbacks(channels: &[(Channel, TomlSection)]) {
+    let exists = |name: &ChannelName| channels.iter().any(|(other, _)| other.name == *name);
+    for (channel, section) in channels {
+        if let Some(name) = &channel.fallback
+            && !exists(name)
+        {
+            let why = cause!(
+                "config-unknown-fallback",
+                "no [[channel]] is named {name}",
+                name
+            );
+            section.reject("fallback", why);
+        }
+    }
+}

@@ -1,0 +1,260 @@
+use std::{collections::BTreeMap, path::PathBuf};
+
+use toml::de::DeValue;
+use towpath_wire::cause;
+use url::Url;
+
+use super::Address;
+use crate::{
+    Secret,
+    reader::{
+        BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, ValueShape, choices,
+        parse_choice,
+    },
+    value::secret::SecretUrl,
+};
+
+/// `api` is where the provider's paths start.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Provider {
+    WecomRobot {
+        url: Secret,
+    },
+    WecomApp {
+        api: Url,
+        corp_id: String,
+        agent_id: u32,
+        secret: Secret,
+    },
+    WechatOfficial {
+        api: Url,
+        app_id: String,
+        secret: Secret,
+        template: Template,
+    },
+    AliyunSms {
+        api: Url,
+        key_id: String,
+        secret: Secret,
+        sign_name: String,
+        template: Template,
+    },
+    TwilioSms {
+        api: Url,
+        account: String,
+        secret: Secret,
+        from: String,
+    },
+    Gammu {
+        config: PathBuf,
+    },
+    Webhook {
+        url: Secret,
+        secret: Option<Secret>,
+    },
+}
+
+/// A text that the provider has approved, and what goes into each of its fields.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Template {
+    pub id: String,
+    pub fields: BTreeMap<String, Part>,
+}
+
+/// A part of a page.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Level,
+    Node,
+    Text,
+    Count,
+    Time,
+}
+
+impl Provider {
+    pub const KINDS: [&str; 7] = [
+        "wecom-robot",
+        "wecom-app",
+        "wechat-official",
+        "aliyun-sms",
+        "twilio-sms",
+        "gammu",
+        "webhook",
+    ];
+
+    /// The reader of each of [`Self::KINDS`], in the same order. A reader gets all its keys before it
+    /// gives up, so that every mistake is reported.
+    const READERS: [ProviderReader; 7] = [
+        read_wecom_robot,
+        read_wecom_app,
+        read_wechat_official,
+        read_aliyun_sms,
+        read_twilio_sms,
+        read_gammu,
+        read_webhook,
+    ];
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::WecomRobot { .. } => "wecom-robot",
+            Self::WecomApp { .. } => "wecom-app",
+            Self::WechatOfficial { .. } => "wechat-official",
+            Self::AliyunSms { .. } => "aliyun-sms",
+            Self::TwilioSms { .. } => "twilio-sms",
+            Self::Gammu { .. } => "gammu",
+            Self::Webhook { .. } => "webhook",
+        }
+    }
+
+    /// `None` for one that posts to a fixed place.
+    pub fn address(&self) -> Option<Address> {
+        match self {
+            Self::WecomRobot { .. } | Self::Webhook { .. } => None,
+            Self::WecomApp { .. } => Some(Address::Wecom),
+            Self::WechatOfficial { .. } => Some(Address::Openid),
+            Self::AliyunSms { .. } | Self::TwilioSms { .. } | Self::Gammu { .. } => {
+                Some(Address::Phone)
+            }
+        }
+    }
+}
+
+pub(super) type ProviderReader = fn(&mut TomlSection) -> Option<Provider>;
+
+pub(super) struct ProviderKind(pub(super) ProviderReader);
+
+impl FromToml for ProviderKind {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_choice(
+            value,
+            &Vec::from_iter(Provider::KINDS.into_iter().zip(Provider::READERS)),
+        )
+        .map(Self)
+    }
+
+    fn shape() -> ValueShape {
+        ValueShape::Word(Provider::KINDS.into())
+    }
+}
+
+fn read_wecom_robot(section: &mut TomlSection) -> Option<Provider> {
+    let advice = cause!("config-give-robot-url", "copy the robot's webhook address");
+    let SecretUrl(url) = section.require("url", advice)?;
+    Some(Provider::WecomRobot { url })
+}
+
+fn read_wecom_app(section: &mut TomlSection) -> Option<Provider> {
+    let api = read_api_url(section, "https://qyapi.weixin.qq.com");
+    let secret = read_secret(section);
+    let advice = cause!("config-give-corp-id", "give the company's id");
+    let corp_id = section.require("corp_id", advice);
+    let advice = cause!("config-give-agent-id", "give the application's id");
+    let BoundedNumber::<1, { u32::MAX }>(agent_id) = section.require("agent_id", advice)?;
+    Some(Provider::WecomApp {
+        api: api?,
+        corp_id: corp_id?,
+        agent_id,
+        secret: secret?,
+    })
+}
+
+fn read_wechat_official(section: &mut TomlSection) -> Option<Provider> {
+    let api = read_api_url(section, "https://api.weixin.qq.com");
+    let secret = read_secret(section);
+    let advice = cause!("config-give-app-id", "give the account's AppID");
+    let app_id = section.require("app_id", advice);
+    let template = read_template(section);
+    Some(Provider::WechatOfficial {
+        api: api?,
+        app_id: app_id?,
+        secret: secret?,
+        template: template?,
+    })
+}
+
+fn read_aliyun_sms(section: &mut TomlSection) -> Option<Provider> {
+    let api = read_api_url(section, "https://dysmsapi.aliyuncs.com");
+    let secret = read_secret(section);
+    let advice = cause!("config-give-key-id", "give the AccessKey ID");
+    let key_id = section.require("key_id", advice);
+    let template = read_template(section);
+    let advice = cause!("config-give-sign-name", "give the approved sender name");
+    let sign_name = section.require("sign_name", advice)?;
+    Some(Provider::AliyunSms {
+        api: api?,
+        key_id: key_id?,
+        secret: secret?,
+        sign_name,
+        template: template?,
+    })
+}
+
+fn read_twilio_sms(section: &mut TomlSection) -> Option<Provider> {
+    let api = read_api_url(section, "https://api.twilio.com");
+    let secret = read_secret(section);
+    let advice = cause!("config-give-account", "give the account's SID");
+    let account = section.require("account", advice);
+    let advice = cause!(
+        "config-give-sender",
+        "give the sender's number, or a messaging service's SID"
+    );
+    let from = section.require("from", advice)?;
+    Some(Provider::TwilioSms {
+        api: api?,
+        account: account?,
+        secret: secret?,
+        from,
+    })
+}
+
+fn read_gammu(section: &mut TomlSection) -> Option<Provider> {
+    let config = section.get("config").unwrap_or("/etc/gammu-smsdrc".into());
+    Some(Provider::Gammu { config })
+}
+
+fn read_webhook(section: &mut TomlSection) -> Option<Provider> {
+    let secret = section.get("secret");
+    let advice = cause!("config-give-webhook-url", "give the address to post to");
+    let SecretUrl(url) = section.require("url", advice)?;
+    Some(Provider::Webhook { url, secret })
+}
+
+fn read_api_url(section: &mut TomlSection, default: &str) -> Option<Url> {
+    section
+        .get("url")
+        .map_or(default.parse().ok(), |SecretUrl(url)| {
+            url.reveal().parse().ok()
+        })
+}
+
+fn read_secret(section: &mut TomlSection) -> Option<Secret> {
+    section.require(
+        "secret",
+        cause!(
+            "config-give-secret",
+            "give the provider's secret, as in secret = \"{example}\"",
+            example = "${SECRET}"
+        ),
+    )
+}
+
+fn read_template(section: &mut TomlSection) -> Option<Template> {
+    let fields = section.read_named("fields", |section, name| section.get(name));
+    if !section.has("fields") {
+        let advice = cause!(
+            "config-give-template-fields",
+            "say what goes into the template, as in {example}",
+            example = "{ host = \"node\", msg = \"text\" }"
+        );
+        section.reject_missing("fields", advice);
+    }
+    Some(Template {
+        id: section.require(
+            "template",
+            cause!("config-give-template", "give the approved template's id"),
+        )?,
+        fields,
+    })
+}
+
+choices!(Part: "level" => Self::Level, "node" => Self::Node, "text" => Self::Text, "count" => Self::Count, "time" => Self::Time);

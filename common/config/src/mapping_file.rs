@@ -1,0 +1,28 @@
+//! A mapping file: `[tables.NAME]` sections outside a config, as `towpath copy` takes them.
+
+use std::{collections::BTreeMap, path::Path};
+
+use crate::{Mistakes, TableMapping, reader::read_toml_file};
+
+/// Reads a mapping file. The result is keyed by the source's name for each table.
+pub fn load_mapping_file(file: &Path) -> Result<BTreeMap<String, TableMapping>, Mistakes> {
+    let read = read_toml_file(file, |mut root, _| {
+        let tables = root.read_named("tables", |tables, name| {
+            tables.read_within(name, TableMapping::read)
+        });
+        root.finish();
+        tables
+    });
+    match read {
+        Ok((tables, mistakes)) if mistakes.is_empty() => Ok(tables),
+        Ok((_, mistakes)) => Err(Mistakes::new(file, mistakes)),
+        Err(unreadable) => Err(Mistakes::new(file, vec![unreadable])),
+    }
+}
+
+impl TableMapping {
+    /// The same as [`load_mapping_file`].
+    pub fn load(file: &Path) -> Result<BTreeMap<String, Self>, Mistakes> {
+        load_mapping_file(file)
+    }
+}

@@ -1,0 +1,73 @@
+use bytesize::ByteSize;
+use toml::de::DeValue;
+use towpath_wire::{Cause, cause};
+
+use super::Unit;
+use crate::{
+    reader::{ConfigSource, FromToml, ValueError, ValueShape},
+    value::duration::parse_duration,
+};
+
+/// A threshold as it was written. Its metric says what it means.
+pub(super) enum RawThreshold {
+    Number(f64),
+    Text(String),
+}
+
+impl FromToml for RawThreshold {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        match value {
+            DeValue::Integer(number) => {
+                let number = i64::from_str_radix(number.as_str(), number.radix())?;
+                Ok(Self::Number(number as f64))
+            }
+            DeValue::Float(number) => Ok(Self::Number(number.as_str().parse()?)),
+            _ => {
+                let text = String::read(value, source)?;
+                let text = text.trim();
+                Ok(text.parse().map_or(Self::Text(text.into()), Self::Number))
+            }
+        }
+    }
+
+    fn shape() -> ValueShape {
+        ValueShape::Amount
+    }
+}
+
+impl RawThreshold {
+    pub(super) fn in_unit(self, unit: Unit) -> Result<f64, Cause> {
+        let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
+        let amount = match (self, unit) {
+            (Self::Number(number), _) => Some(number),
+            (Self::Text(text), Unit::Percent) => text
+                .strip_suffix('%')
+                .and_then(|text| text.trim().parse().ok()),
+            (Self::Text(text), Unit::Seconds) => {
+                parse_duration(&text).ok().map(|time| time.as_secs_f64())
+            }
+            (Self::Text(text), Unit::Bytes) => bytes(&text),
+            (Self::Text(text), Unit::BytesPerSecond) => bytes(text.trim_end_matches("/s")),
+            (Self::Text(_), Unit::Count) => None,
+        };
+        amount
+            .filter(|amount| amount.is_finite() && *amount >= 0.0)
+            .ok_or_else(|| match unit {
+                Unit::Count | Unit::Percent => {
+                    cause!("config-threshold-number", "write a number, 0 or more")
+                }
+                Unit::Seconds => {
+                    cause!(
+                        "config-threshold-seconds",
+                        "write a number of seconds, or a time such as '10m'"
+                    )
+                }
+                Unit::Bytes | Unit::BytesPerSecond => {
+                    cause!(
+                        "config-threshold-bytes",
+                        "write a number of bytes, or a size such as '10GB'"
+                    )
+                }
+            })
+    }
+}

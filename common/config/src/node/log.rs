@@ -1,0 +1,57 @@
+//! `[log]`: the node's log files.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use towpath_wire::log::Severity;
+
+use crate::{
+    reader::{TomlSection, choices},
+    value::amount::BoundedSize,
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Log {
+    pub level: Severity,
+    pub folder: PathBuf,
+    pub rotate: Rotation,
+    pub keep_for: Duration,
+    /// The oldest files go early if all together have more bytes than this.
+    pub quota: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rotation {
+    Hour,
+    Day,
+    Month,
+    Year,
+    Never,
+}
+
+impl Log {
+    pub(crate) fn read(root: &mut TomlSection, state_dir: &Path) -> Self {
+        let default = Self {
+            level: Severity::Info,
+            folder: state_dir.join("logs"),
+            rotate: Rotation::Day,
+            keep_for: Duration::from_secs(30 * 86_400),
+            quota: 1 << 30,
+        };
+        let read = root.read_within("log", |section| Self {
+            level: section.get("level").unwrap_or(default.level),
+            folder: section.get("folder").unwrap_or(default.folder.clone()),
+            rotate: section.get("rotate").unwrap_or(default.rotate),
+            keep_for: section.get("keep_for").unwrap_or(default.keep_for),
+            quota: section.get("quota").map_or(
+                default.quota,
+                |BoundedSize::<{ 1 << 20 }, { u64::MAX }>(size)| size,
+            ),
+        });
+        read.unwrap_or(default)
+    }
+}
+
+choices!(Rotation: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month, "year" => Self::Year, "never" => Self::Never);

@@ -1,0 +1,153 @@
+//! The kinds of value that a key can have.
+
+use std::fmt::Display;
+
+use toml::de::DeValue;
+use towpath_wire::{
+    Address, Cause, Name, Priority, ShareId, SharePattern, cause, log::Severity, trust::Category,
+};
+
+use super::{ConfigSource, ValueError, ValueShape, environment::expand_variables};
+
+pub(crate) trait FromToml: Sized {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError>;
+
+    fn shape() -> ValueShape {
+        ValueShape::Text
+    }
+}
+
+/// Reads a string, fills in its variables, and hands it to `parse`.
+pub(crate) fn parse_text<T, E: Display>(
+    value: &DeValue,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, ValueError> {
+    let written = value
+        .as_str()
+        .ok_or_else(|| cause!("config-text", "write the value as text, in quotes"))?;
+    let text = expand_variables(written, |name| std::env::var(name).ok())?;
+    // A parser may quote what it was given, and that may be a secret in the wrong place.
+    let may_be_secret = text != written || text.contains('@');
+    parse(&text).map_err(|error| {
+        let why = Cause::shown(&error);
+        if !may_be_secret || !why.contains('"') {
+            return why.into();
+        }
+        // The masked text has no code, because the code's parameters would still hold the secret.
+        let outside_quotes = Vec::from_iter(why.split('"').step_by(2));
+        outside_quotes.join("\"***\"").into()
+    })
+}
+
+/// One of a few words, in any letter case.
+pub(crate) fn parse_choice<T: Copy>(
+    value: &DeValue,
+    choices: &[(&str, T)],
+) -> Result<T, ValueError> {
+    parse_text(value, |text| {
+        let found = choices
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+        found.map(|&(_, choice)| choice).ok_or_else(|| {
+            let words = Vec::from_iter(choices.iter().map(|(word, _)| *word));
+            cause!(
+                "config-choose",
+                "choose one of {choices}",
+                choices = words.join(", ")
+            )
+        })
+    })
+}
+
+/// Makes a setting of a type whose values are each one word.
+macro_rules! choices {
+    ($type:ty: $($word:literal => $value:expr),* $(,)?) => {
+        impl $crate::reader::FromToml for $type {
+            fn read(
+                value: &toml::de::DeValue,
+                _: &$crate::reader::ConfigSource,
+            ) -> Result<Self, $crate::reader::ValueError> {
+                $crate::reader::parse_choice(value, &[$(($word, $value)),*])
+            }
+
+            fn shape() -> $crate::reader::ValueShape {
+                $crate::reader::ValueShape::Word(vec![$($word),*])
+            }
+        }
+    };
+}
+pub(crate) use choices;
+
+impl FromToml for bool {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        Ok(value
+            .as_bool()
+            .ok_or_else(|| cause!("config-flag", "write true or false, without quotes"))?)
+    }
+
+    fn shape() -> ValueShape {
+        ValueShape::Flag
+    }
+}
+
+/// A whole number from `MIN` to `MAX`.
+pub(crate) struct BoundedNumber<const MIN: u32, const MAX: u32>(pub(crate) u32);
+
+impl<const MIN: u32, const MAX: u32> FromToml for BoundedNumber<MIN, MAX> {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        let number = value
+            .as_integer()
+            .and_then(|number| u32::from_str_radix(number.as_str(), number.radix()).ok());
+        let number = number.filter(|number| (MIN..=MAX).contains(number));
+        Ok(Self(number.ok_or_else(|| {
+            cause!(
+                "config-whole-number",
+                "write a whole number from {min} to {max}, without quotes",
+                min = MIN,
+                max = MAX
+            )
+        })?))
+    }
+
+    fn shape() -> ValueShape {
+        ValueShape::Integer(MIN.into(), MAX.into())
+    }
+}
+
+/// One value alone counts as a list of one.
+impl<T: FromToml> FromToml for Vec<T> {
+    fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
+        match value.as_array() {
+            Some(values) => values
+                .iter()
+                .map(|value| T::read(value.get_ref(), source))
+                .collect(),
+            None => Ok(vec![T::read(value, source)?]),
+        }
+    }
+
+    fn shape() -> ValueShape {
+        ValueShape::List(T::shape().into())
+    }
+}
+
+macro_rules! parsed_from_text {
+    ($($type:ty),*) => {$(
+        impl FromToml for $type {
+            fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+                parse_text(value, str::parse)
+            }
+        }
+    )*};
+}
+
+parsed_from_text!(
+    String,
+    Address,
+    Category,
+    Name,
+    Priority,
+    ShareId,
+    SharePattern,
+    Severity
+);

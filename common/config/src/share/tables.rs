@@ -1,0 +1,177 @@
+//! `[[share]]` with a `database`: tables that this node publishes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use towpath_wire::{Name, cause};
+
+use super::{Capture, capture::CaptureKeys};
+use crate::{
+    Condition, DatabaseUrl, Tokens,
+    reader::TomlSection,
+    value::{amount::BoundedSize, secret::read_token},
+};
+
+/// One statement looks into all their change tables, and SQLite joins at most 500 queries.
+const MAX_TABLES: usize = 400;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableShare {
+    pub name: Name,
+    pub database: DatabaseUrl,
+    pub tables: Vec<SharedTable>,
+    pub poll_every: Duration,
+    /// How long, and up to how many bytes, the journal waits for a subscriber.
+    pub keep_journal: Duration,
+    pub journal_quota: u64,
+    pub tokens: Tokens,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SharedTable {
+    pub name: String,
+    /// Without it, the primary key.
+    pub key: Vec<String>,
+    /// Without any, all but those in `ignore`.
+    pub columns: Vec<String>,
+    pub ignore: Vec<String>,
+    pub only: BTreeMap<String, Condition>,
+    /// By column: what its stored bytes really are.
+    pub encoding: BTreeMap<String, String>,
+    pub capture: Capture,
+}
+
+impl TableShare {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
+        let name = section.require(
+            "name",
+            cause!(
+                "config-give-table-share-name",
+                "name the share, as in name = \"rain\""
+            ),
+        );
+        let database = section.require(
+            "database",
+            cause!(
+                "config-give-database",
+                "give its URL, as in database = \"sqlite://readings.db\""
+            ),
+        );
+        let names: Option<Vec<String>> = section.require(
+            "tables",
+            cause!(
+                "config-give-tables",
+                "list them, as in tables = [\"station\", \"rainfall\"]"
+            ),
+        );
+        if let Some(names) = &names {
+            check_table_names(section, names);
+        }
+        let default = CaptureKeys::read(section, &CaptureKeys::default());
+        let own = section.read_named("table", |tables, name| {
+            if let Some(names) = &names
+                && !names.iter().any(|listed| listed == name)
+            {
+                tables.reject(
+                    name,
+                    cause!(
+                        "config-table-not-listed",
+                        "is not in `tables`; add it there, or spell the two alike"
+                    ),
+                );
+            }
+            tables.read_within(name, |table| SharedTable::read(table, name, &default))
+        });
+        let poll_every = section
+            .get("poll_every")
+            .unwrap_or(Duration::from_millis(250));
+        if poll_every < Duration::from_millis(10) {
+            section.reject(
+                "poll_every",
+                cause!("config-poll-every", "the least is '10ms'"),
+            );
+        }
+        let keep_journal = section
+            .get("keep_journal")
+            .unwrap_or(Duration::from_secs(7 * 86_400));
+        let journal_quota = section
+            .get("journal_quota")
+            .map_or(1 << 30, |BoundedSize::<1, { u64::MAX }>(quota)| quota);
+        let tokens = Tokens {
+            read: read_token(section, "read_token"),
+            write: None,
+        };
+        let table = |name: String| {
+            own.get(&name)
+                .cloned()
+                .unwrap_or_else(|| SharedTable::with_all_columns(name, default.capture(section)))
+        };
+        let tables = names?.into_iter().map(table).collect();
+        Some(Self {
+            name: name?,
+            database: database?,
+            tables,
+            poll_every,
+            keep_journal,
+            journal_quota,
+            tokens,
+        })
+    }
+}
+
+fn check_table_names(section: &TomlSection, names: &[String]) {
+    if !(1..=MAX_TABLES).contains(&names.len()) {
+        let why = cause!(
+            "config-table-count",
+            "list 1 to {limit} tables",
+            limit = MAX_TABLES
+        );
+        section.reject("tables", why);
+        return;
+    }
+    for (index, name) in names.iter().enumerate() {
+        if names[..index].contains(name) {
+            let why = cause!(
+                "config-table-twice",
+                "{table} is listed twice",
+                table = format!("{name:?}")
+            );
+            section.reject("tables", why);
+            return;
+        }
+    }
+}
+
+impl SharedTable {
+    fn with_all_columns(name: String, capture: Capture) -> Self {
+        Self {
+            name,
+            key: Vec::new(),
+            columns: Vec::new(),
+            ignore: Vec::new(),
+            only: BTreeMap::new(),
+            encoding: BTreeMap::new(),
+            capture,
+        }
+    }
+
+    fn read(section: &mut TomlSection, name: &str, default: &CaptureKeys) -> Self {
+        if section.has("columns") && section.has("ignore") {
+            section.reject(
+                "ignore",
+                cause!(
+                    "config-columns-or-ignore",
+                    "give either the `columns` to share or those to `ignore`"
+                ),
+            );
+        }
+        Self {
+            name: name.to_owned(),
+            key: section.get("key").unwrap_or_default(),
+            columns: section.get("columns").unwrap_or_default(),
+            ignore: section.get("ignore").unwrap_or_default(),
+            only: Condition::read_all(section),
+            encoding: section.read_named("encoding", TomlSection::get),
+            capture: CaptureKeys::read(section, default).capture(section),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `[[offer]]`: a folder or database into which the console may subscribe this node.
+
+use std::sync::Arc;
+
+use towpath_wire::{Name, ShareId, SharePattern, cause};
+
+use super::{Destination, Subscription};
+use crate::reader::TomlSection;
+
+/// It has the keys of a subscription, but for `from`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Offer(pub(crate) Subscription);
+
+impl Offer {
+    pub fn name(&self) -> &Name {
+        self.0.name.as_ref().expect("it was required")
+    }
+
+    pub fn template(&self) -> &Subscription {
+        &self.0
+    }
+
+    /// Each share has a folder of its own, named as the share is, so nothing that a console's user writes is part of a path.
+    pub fn subscription(&self, share: &ShareId) -> Subscription {
+        let mut subscription = Subscription {
+            name: None,
+            from: share.clone().into(),
+            ..self.0.clone()
+        };
+        match &mut subscription.into {
+            Destination::Folder(into) => {
+                let into = Arc::make_mut(into);
+                into.path.push(share.to_string());
+                into.only_share = Some(share.clone());
+            }
+            Destination::Tables(into) => Arc::make_mut(into).from = share.clone().into(),
+        }
+        subscription
+    }
+
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Subscription> {
+        let name: Option<Name> = section.require(
+            "name",
+            cause!(
+                "config-give-offer-name",
+                "name the place, as in name = \"incoming\""
+            ),
+        );
+        if section.has("group") {
+            section.reject(
+                "group",
+                cause!(
+                    "config-group-in-offer",
+                    "a group is joined only by a [[subscribe]]; remove it here"
+                ),
+            );
+        }
+        // The share is not known yet. A reserved name, which no node can have, stands in for its source.
+        let from = name.map(|name| SharePattern {
+            source: "control".parse().ok(),
+            share: Some(name),
+        });
+        Subscription::read_keys(section, from, None)
+    }
+}

@@ -1,0 +1,146 @@
+//! `[tables.NAME.rollups.TARGET]`: a table of totals that follows a table of rows.
+
+use std::collections::BTreeMap;
+
+use chrono::{NaiveTime, Timelike};
+use serde::Serialize;
+use toml::de::DeValue;
+use towpath_wire::cause;
+
+use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, choices, parse_text};
+
+/// Its columns are named as the target table has them.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Rollup {
+    pub time: String,
+    pub every: Period,
+    pub zone: Option<String>,
+    /// In minutes after midnight.
+    pub day_starts: u32,
+    pub by: Vec<String>,
+    pub columns: BTreeMap<String, Aggregate>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Period {
+    Hour,
+    Day,
+    Month,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Aggregate {
+    pub function: Function,
+    /// `None` in `count(*)`.
+    pub of: Option<String>,
+    pub round: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Function {
+    Sum,
+    Avg,
+    Min,
+    Max,
+    Count,
+    First,
+    Last,
+}
+
+impl Rollup {
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
+        let time = section.require(
+            "time",
+            cause!(
+                "config-give-time-column",
+                "name the column that has each row's time"
+            ),
+        );
+        let every = section.require(
+            "every",
+            cause!("config-give-period", "choose one of hour, day, month"),
+        );
+        let zone = section.get("zone");
+        let by = section.get("by").unwrap_or_default();
+        let day_starts = section.get::<NaiveTime>("day_starts").unwrap_or_default();
+        if day_starts.second() > 0 {
+            section.reject(
+                "day_starts",
+                cause!(
+                    "config-day-starts",
+                    "write a time of day without seconds, such as '08:00'"
+                ),
+            );
+        }
+        let day_starts = day_starts.num_seconds_from_midnight() / 60;
+        let columns = section.read_named("columns", TomlSection::get);
+        if !section.has("columns") {
+            section.reject(
+                "columns",
+                cause!(
+                    "config-rollup-columns",
+                    "missing; write them as in columns = {example}",
+                    example = "{ mm = \"sum(drp)\" }"
+                ),
+            );
+        }
+        Some(Self {
+            time: time?,
+            every: every?,
+            zone,
+            day_starts,
+            by,
+            columns,
+        })
+    }
+}
+
+choices!(Period: "hour" => Self::Hour, "day" => Self::Day, "month" => Self::Month);
+
+impl FromToml for Aggregate {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        let expected_format = || {
+            cause!(
+                "config-aggregate",
+                "write sum, avg, min, max, count, first or last with a column, \
+            as in 'sum(mm)' or, rounded, 'avg(mm, 2)'"
+            )
+        };
+        parse_text(value, |text| {
+            parse_aggregate(text).ok_or_else(expected_format)
+        })
+    }
+}
+
+/// Parses `sum(mm)`, `count(*)`, or a sum or average with its decimal places, as in `avg(mm, 2)`.
+fn parse_aggregate(text: &str) -> Option<Aggregate> {
+    let (name, arguments) = text.trim().strip_suffix(')')?.split_once('(')?;
+    let function = match name.trim().to_ascii_lowercase().as_str() {
+        "sum" => Function::Sum,
+        "avg" => Function::Avg,
+        "min" => Function::Min,
+        "max" => Function::Max,
+        "count" => Function::Count,
+        "first" => Function::First,
+        "last" => Function::Last,
+        _ => return None,
+    };
+    let can_round = matches!(function, Function::Sum | Function::Avg);
+    let (column, round) = match arguments.rsplit_once(',') {
+        Some((column, places)) if can_round => {
+            let places = places.trim().parse().ok().filter(|places| *places <= 30)?;
+            (column, Some(places))
+        }
+        _ => (arguments, None),
+    };
+    let of = match column.trim() {
+        "*" | "" if function == Function::Count => None,
+        "*" | "" => return None,
+        column => Some(column.to_owned()),
+    };
+    Some(Aggregate {
+        function,
+        of,
+        round,
+    })
+}

@@ -1,0 +1,208 @@
+//! `[[subscribe]]`: a standing order for a share.
+
+use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
+
+use towpath_wire::{Kind, Name, Queue, ShareId, SharePattern, cause};
+
+use super::{Group, IntoFolder, IntoTables, Mode};
+use crate::{
+    Sr3Feed, Weights,
+    reader::TomlSection,
+    sr3::NoticeFormat,
+    value::{amount::ByteRate, duration::IntervalOrNever, topic::TopicPattern},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Subscription {
+    pub name: Option<Name>,
+    pub from: SharePattern,
+    /// The feed that it follows in place of a share.
+    pub sr3: Option<Sr3Feed>,
+    /// What the owner of a share that needs approval is told.
+    pub purpose: String,
+    pub into: Destination,
+    pub mode: Mode,
+    pub verify_every: Option<Duration>,
+    /// Whether a scheduled verification mends what it finds.
+    pub repair: bool,
+    pub compress: bool,
+    /// In bytes a second.
+    pub bandwidth: Option<u64>,
+    pub weights: Arc<Weights>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Destination {
+    Folder(Arc<IntoFolder>),
+    Tables(Arc<IntoTables>),
+}
+
+impl Subscription {
+    /// What the command line, receipts and state know it by.
+    pub fn id(&self) -> String {
+        self.name
+            .as_ref()
+            .map_or_else(|| self.from.to_string(), Name::to_string)
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.to_folder().is_some() {
+            Kind::Files
+        } else {
+            Kind::Rows
+        }
+    }
+
+    pub fn to_folder(&self) -> Option<&IntoFolder> {
+        match &self.into {
+            Destination::Folder(folder) => Some(folder),
+            Destination::Tables(_) => None,
+        }
+    }
+
+    /// The queue in which `node` gets its notices. A Sarracenia feed has another.
+    pub fn queue(&self, node: &Name) -> Queue {
+        if let Some(group) = self.group() {
+            return Queue::group(&self.from, &group.name);
+        }
+        let topics = self
+            .to_folder()
+            .map_or(&[][..], |folder| &folder.selector.filter().topics);
+        let mut queue = Queue::subscription(&self.from, topics, node, self.name.as_ref());
+        if self.bandwidth.is_some() {
+            // The broker sends prefetched messages at full speed, whatever the limit, and expects
+            // them to be acknowledged in time.
+            queue.prefetch = 2;
+        }
+        queue
+    }
+
+    /// The group that the subscription is a member of, if any.
+    pub(crate) fn group(&self) -> Option<&Group> {
+        self.to_folder()?.group.as_ref()
+    }
+
+    /// The folder or database into which it saves one share, or all. It holds no login.
+    pub fn place(&self, share: Option<&ShareId>) -> OsString {
+        match (&self.into, share) {
+            (Destination::Folder(into), Some(share)) => into.folder(share).into(),
+            (Destination::Folder(into), None) => into.path.clone().into(),
+            (Destination::Tables(into), _) => into.database.place().into(),
+        }
+    }
+
+    pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
+        if section.get("format") == Some(NoticeFormat::Sr3) {
+            let name = section.require(
+                "name",
+                cause!(
+                    "config-give-feed-name",
+                    "name the feed, as in name = \"radar\""
+                ),
+            );
+            let feed = Sr3Feed::read(section);
+            return Some(Self {
+                verify_every: None,
+                ..Self::read_keys(section, name.map(Sr3Feed::share), Some(feed))?
+            });
+        }
+        let from = section.require(
+            "from",
+            cause!(
+                "config-give-from",
+                "name the share, as in from = \"centre.grid\""
+            ),
+        );
+        let purpose: String = section.get("purpose").unwrap_or_default();
+        if purpose.chars().count() > 1000 {
+            section.reject(
+                "purpose",
+                cause!("config-purpose-too-long", "the limit is 1,000 characters"),
+            );
+        }
+        Some(Self {
+            purpose,
+            ..Self::read_keys(section, from, None)?
+        })
+    }
+
+    pub(crate) fn read_keys(
+        section: &mut TomlSection,
+        from: Option<SharePattern>,
+        sr3: Option<Sr3Feed>,
+    ) -> Option<Self> {
+        let name = section.get("name");
+        let has_tables = section.has("database");
+        let default_mode = if has_tables {
+            Mode::Mirror
+        } else {
+            Mode::Collect
+        };
+        let mode = section.get("mode").unwrap_or(default_mode);
+        let into = if has_tables {
+            IntoTables::read(section, from.as_ref())
+                .map(|tables| Destination::Tables(tables.into()))
+        } else {
+            // A Sarracenia feed has read `topics` itself, as patterns for whole routing keys.
+            let topics: Vec<TopicPattern> = match sr3 {
+                Some(_) => Vec::new(),
+                None => section.get("topics").unwrap_or_default(),
+            };
+            let topics = topics
+                .into_iter()
+                .map(|TopicPattern(topic)| topic)
+                .collect();
+            IntoFolder::read(section, from.as_ref(), mode, topics)
+                .map(|folder| Destination::Folder(folder.into()))
+        };
+        let verify_every = section.get("verify_every").map_or(
+            Some(Duration::from_secs(86_400)),
+            |IntervalOrNever(every)| every,
+        );
+        // A member of a group cannot verify on a schedule: it does not know what the others have.
+        let verify_every = verify_every.filter(|_| !section.has("group"));
+        let repair = section.get("repair").unwrap_or(true);
+        let compress = section.get("compress").unwrap_or(true);
+        let bandwidth = section.get("bandwidth").map(|ByteRate(rate)| rate);
+        Some(Self {
+            name,
+            from: from?,
+            sr3,
+            purpose: String::new(),
+            into: into?,
+            mode,
+            verify_every,
+            repair,
+            compress,
+            bandwidth,
+            weights: Arc::default(),
+        })
+    }
+}
+
+pub(crate) fn check_distinct_subscriptions(subscriptions: &[(Subscription, TomlSection)]) {
+    let mut ids = HashSet::new();
+    for (subscription, section) in subscriptions {
+        let is_new = ids.insert(subscription.id());
+        if is_new {
+            continue;
+        }
+        match &subscription.name {
+            Some(name) => section.reject(
+                "name",
+                cause!(
+                    "config-subscription-twice",
+                    "an earlier subscription is named {name} too; rename one",
+                    name
+                ),
+            ),
+            None => section.reject(
+                "from",
+                cause!(
+                    "config-subscription-needs-name",
+                    "an earlier subscription follows the same; give this one a `name`"
+                ),
+            ),
+        }
+    }
+}

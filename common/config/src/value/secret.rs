@@ -1,0 +1,84 @@
+//! Passwords, keys and tokens.
+
+use std::fmt;
+
+use toml::de::DeValue;
+use towpath_wire::cause;
+use url::Url;
+
+use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text};
+
+/// It never prints.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+/// A URL that may hold a key.
+pub(crate) struct SecretUrl(pub(crate) Secret);
+
+impl FromToml for SecretUrl {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
+            let url = Url::parse(text.trim())
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.map(|url| Self(Secret(url.into()))).ok_or_else(|| {
+                cause!(
+                    "config-link",
+                    "write a URL that starts with https:// or http://"
+                )
+            })
+        })
+    }
+}
+
+impl FromToml for Secret {
+    fn read(value: &DeValue, _: &ConfigSource) -> Result<Self, ValueError> {
+        parse_text(value, |text| {
+            if text.trim().is_empty() {
+                Err(cause!("config-empty", "it is empty"))
+            } else {
+                Ok(Self(text.trim().into()))
+            }
+        })
+    }
+}
+
+/// Those with which programs use a share's HTTP API.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tokens {
+    pub read: Option<Secret>,
+    /// Only a folder has one.
+    pub write: Option<Secret>,
+}
+
+impl Tokens {
+    pub fn all(&self) -> impl Iterator<Item = &Secret> {
+        self.read.iter().chain(&self.write)
+    }
+}
+
+pub(crate) fn read_token(section: &mut TomlSection, key: &'static str) -> Option<Secret> {
+    let token: Secret = section.get(key)?;
+    if token.reveal().len() < 16 || !token.reveal().is_ascii() {
+        section.reject(
+            key,
+            cause!(
+                "config-weak-token",
+                "write 16 or more random letters and digits, as from `openssl rand -hex 16`"
+            ),
+        );
+    }
+    Some(token)
+}
