@@ -1,15 +1,17 @@
-//! The least that a node must be allowed on its broker, as RabbitMQ's regular expressions.
+//! Computes the least permissions that a node needs on RabbitMQ.
 
 use towpath_wire::{Exchange, Name};
 
 use crate::{Config, Subscription};
 
+/// A login's permissions, as RabbitMQ's regular expressions.
 pub struct BrokerPermissions {
-    /// What it may make and delete.
+    /// The queues that the node may declare and delete.
     pub queues: String,
-    /// What it may bind, read and publish to.
+    /// The queues and exchanges that the node may bind, read and publish to.
     pub usable: String,
-    /// For each exchange, the keys that it may publish with and bind.
+    /// Each exchange, with the routing keys that the node may publish with, and then those that it
+    /// may bind.
     pub topics: [(Exchange, String, String); 4],
 }
 
@@ -110,7 +112,8 @@ impl NeededPatterns {
     }
 }
 
-/// In these patterns a dot stands for itself, `*` and `#` too, `%` for any one word and `~` for any rest.
+/// Returns a regular expression that matches any of `patterns`. In a pattern, `%` stands for any
+/// one word, and `~` for any further words or none. A dot, `*` and `#` stand for themselves.
 fn any_of(patterns: impl IntoIterator<Item = String>) -> String {
     let escaped = patterns.into_iter().map(|one| {
         one.replace('.', r"\.")

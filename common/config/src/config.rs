@@ -1,3 +1,5 @@
+//! A node's whole config, and the order in which its file is read.
+
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -17,29 +19,34 @@ use crate::{
 
 const DEFAULT_FILE_SERVER_PORT: u16 = 7460;
 
+/// A node's settings, all of which have been checked. Its paths are absolute.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
+    /// The file that the config was read from.
     pub file: PathBuf,
     pub node: Name,
     pub broker: Broker,
-    /// Authorities to trust besides the system's, for the broker, file servers and databases.
+    /// Certificate authorities to trust besides the system's, for the broker, file servers and
+    /// databases.
     pub ca_file: Option<PathBuf>,
     pub state_dir: PathBuf,
+    /// The listener of the file server and the HTTP API.
     pub listener: Listener,
-    /// The most bytes of content in one packet that this node sends or asks for.
+    /// The most bytes of content in one packet that this node sends or requests.
     pub packet_size: u32,
+    /// The shares of folders.
     pub shares: Vec<Share>,
     pub table_shares: Vec<TableShare>,
-    /// For each share of either kind.
+    /// The publication of each share, whether of a folder or of tables.
     pub publications: BTreeMap<Name, Publication>,
     pub subscriptions: Vec<Subscription>,
     pub offers: Vec<Offer>,
     pub mailboxes: Vec<Mailbox>,
-    /// The nodes whose consoles may have this one repair, retry and drop.
+    /// The monitors whose consoles may make this node repair, retry and drop.
     pub commanders: Vec<Name>,
-    /// Of pages, and of the console until a browser asks for another.
+    /// The language of pages, and of the console until a browser asks for another.
     pub language: Language,
-    /// Of the times that people are shown, and of the days that totals and log files go by.
+    /// The time zone in which times are shown, and in which the days of totals and log files begin.
     pub zone: Tz,
     pub log: Log,
     pub health: Health,
@@ -48,7 +55,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reports every mistake that it can find, not only the first.
+    /// Reads and checks a config file. The error has every mistake that can be found, and not only
+    /// the first.
     pub fn load(file: &Path) -> Result<Self, Mistakes> {
         let read = read_toml_file(file, |mut root, source| {
             // The state folder is read first, so that it is known even if all the rest is wrong.
@@ -135,7 +143,7 @@ impl Config {
         Self::read(root, source, &state_dir);
     }
 
-    /// Whether its listener has files to serve, or programs to answer.
+    /// Whether the listener has files to serve, or a share's HTTP API.
     pub fn serves_shares(&self) -> bool {
         let serves_folder =
             |share: &Share| !share.via_broker || share.tokens.all().next().is_some();
@@ -148,8 +156,8 @@ impl Config {
         BrokerPermissions::of(self)
     }
 
-    /// If the absolute `path` lies in a folder whose files the node sends, replaces or removes, names
-    /// that folder for a person.
+    /// If the absolute `path` lies in a folder whose files the node sends, replaces or removes,
+    /// names that folder for a person.
     pub fn folder_around(&self, path: &Path) -> Option<String> {
         let path = real_path(path);
         let holds_path = |folder: &Path| path.starts_with(real_path(folder));
@@ -172,7 +180,7 @@ impl Config {
         holds_path(&self.state_dir).then(|| "the state folder".to_owned())
     }
 
-    /// The keys that differ in `other` and that a running node cannot take on.
+    /// Returns the keys that differ in `other`, and that a reload cannot apply.
     pub fn needs_restart(&self, other: &Self) -> Vec<&'static str> {
         let monitor_keys = |config: &Self| {
             config

@@ -1,4 +1,4 @@
-//! The files that a config names: where they really are, and what they hold.
+//! Reads the files that a config names, and resolves their paths.
 
 use std::{
     fs::File,
@@ -10,7 +10,8 @@ use towpath_wire::cause;
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 
-/// For a config or mapping file, a route table, and the files that a config names for their settings.
+/// Reads a file of up to 16 MiB: a config, a mapping file, a route table, or a file that a setting
+/// names.
 pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // One byte past the limit is enough to show that the file is too large.
@@ -28,13 +29,14 @@ pub fn read_whole(file: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The same, for one that must be UTF-8.
+/// As [`read_limited`], for a file that must be UTF-8.
 pub fn read_whole_text(file: &Path) -> io::Result<String> {
     String::from_utf8(read_whole(file)?)
         .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
 }
 
-/// The path with symlinks resolved as far as it exists.
+/// Resolves symlinks and `..` in `path`. Unlike `canonicalize`, it also works if the end of the
+/// path does not exist.
 pub fn real_path(path: &Path) -> PathBuf {
     let mut real = PathBuf::new();
     for component in path.components() {

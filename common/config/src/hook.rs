@@ -1,4 +1,4 @@
-//! A program of the user's that a node runs for each file or letter.
+//! A user's program that a node runs for each file or letter: `on_saved` and `convert_with`.
 
 use std::{
     ffi::OsString,
@@ -10,12 +10,13 @@ use towpath_wire::{Cause, cause};
 
 use crate::{reader::TomlSection, value::path::check_path};
 
+/// A program and its arguments. No shell is involved.
 #[derive(Clone, PartialEq)]
 pub struct Hook {
-    /// A bare name is looked for on `PATH`.
+    /// A name without a slash is searched on `PATH`.
     pub program: PathBuf,
     arguments: Vec<String>,
-    /// Where it runs.
+    /// The working directory, which is the config's folder.
     pub folder: PathBuf,
     pub timeout: Duration,
 }
@@ -23,12 +24,13 @@ pub struct Hook {
 impl Hook {
     pub(crate) const PATH_PLACEHOLDER: &str = "{path}";
 
-    /// Its arguments as they are written.
+    /// The arguments as they are written, with any `{path}` not filled in.
     pub fn words(&self) -> &[String] {
         &self.arguments
     }
 
-    /// The file's path takes the place of `{path}`, or else comes last.
+    /// Returns the arguments for `file`. Its path replaces `{path}`, or is added at the end if
+    /// there is none.
     pub fn arguments(&self, file: &Path) -> Vec<OsString> {
         let is_placeholder = |word: &String| word == Self::PATH_PLACEHOLDER;
         let fill = |word: &String| {
@@ -45,6 +47,7 @@ impl Hook {
         arguments
     }
 
+    /// Reads a subscription's `on_saved` and `on_saved_timeout`.
     pub(crate) fn read(section: &mut TomlSection) -> Option<Self> {
         let timeout = section
             .get("on_saved_timeout")
@@ -62,6 +65,7 @@ impl Hook {
         Self::read_program(section, "on_saved", timeout)
     }
 
+    /// Reads `key` as a program followed by its arguments.
     pub(crate) fn read_program(
         section: &mut TomlSection,
         key: &'static str,
@@ -85,7 +89,8 @@ impl Hook {
         })
     }
 
-    /// Rejects a command that was written for a shell, or whose placeholders would not be filled in.
+    /// Rejects a command that was written for a shell, or whose placeholders would not be filled
+    /// in.
     fn check_command(
         section: &TomlSection,
         program: &str,
@@ -135,7 +140,8 @@ impl Hook {
     }
 }
 
-/// Other words in braces may be a script, as `{print}` is for awk.
+/// Whether `word` looks like a placeholder of another program. Not every word in braces does:
+/// `{print}` is a script for awk.
 fn is_unknown_placeholder(word: &str) -> bool {
     let names = [
         "", "path", "file", "filename", "name", "dir", "folder", "source", "share",
@@ -147,7 +153,7 @@ fn is_unknown_placeholder(word: &str) -> bool {
         && inside.is_some_and(|inside| names.contains(&inside.trim().to_lowercase().as_str()))
 }
 
-/// Its arguments may hold secrets.
+/// Leaves out the arguments, which may hold secrets.
 impl std::fmt::Debug for Hook {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Hook")

@@ -1,4 +1,4 @@
-//! `[[mailbox]]`: an address with its four folders.
+//! `[[mailbox]]`: an address with its four folders, OUT, BAK, IN and ERR.
 
 use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
@@ -17,33 +17,38 @@ use crate::{
 
 const DAY: Duration = Duration::from_secs(86_400);
 
+/// The settings of one mailbox.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mailbox {
     pub address: Address,
     pub aliases: Vec<Address>,
+    /// The folder that holds the four folders.
     pub path: PathBuf,
+    /// The file with the route table.
     pub routes: Option<PathBuf>,
-    /// The name of a table that the monitor keeps, in place of that file.
+    /// The name of a route table that the monitor keeps, instead of `routes`.
     pub central_routes: Option<Name>,
+    /// Where letters go whose address no mailbox has.
     pub gateway: Option<Address>,
     /// Whether receipts are put into IN.
     pub receipts: bool,
-    /// How long a letter may take.
+    /// How long a letter may take to be delivered.
     pub deadline: Duration,
-    /// Of a letter that is sent or received.
+    /// The largest letter that is sent or received, in bytes.
     pub max_size: u64,
-    /// How long BAK keeps a day's letters.
+    /// How long BAK keeps a day's letters. `None` is for ever.
     pub keep_for: Option<Duration>,
     pub watch: Watch,
     pub settle: Option<Duration>,
+    /// The format into which cargo messages are converted. `None` leaves them as they are.
     pub receive_as: Option<Format>,
     pub converter: Option<Converter>,
-    /// Opens the HTTP API to this mailbox.
+    /// The token for this mailbox's HTTP API. Without one, the API is closed.
     pub token: Option<Secret>,
     pub weights: Arc<Weights>,
 }
 
-/// What a letter passes through on its way into IN.
+/// A user's program or service that a letter passes through on its way into IN.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Converter {
     Program(Hook),
@@ -53,10 +58,10 @@ pub enum Converter {
 impl Mailbox {
     pub const TRAYS: [&str; 4] = ["OUT", "BAK", "IN", "ERR"];
 
-    /// No recipient remembers a letter for much longer.
+    /// A longer deadline would be unsafe, since no recipient remembers a letter for much longer.
     pub const LONGEST_DEADLINE: Duration = Duration::from_secs(366 * 86_400);
 
-    /// Its address, and then its aliases.
+    /// Returns the mailbox's address, and then its aliases.
     pub fn addresses(&self) -> Vec<Address> {
         [&self.address]
             .into_iter()
@@ -180,7 +185,7 @@ impl Converter {
     }
 }
 
-/// No two may have an address or a token in common.
+/// Rejects an address or a token that two mailboxes have in common.
 pub(crate) fn check_distinct_mailboxes(mailboxes: &[(Mailbox, TomlSection)]) {
     let mut addresses = HashSet::new();
     let mut tokens = HashSet::new();

@@ -1,4 +1,4 @@
-//! What is wrong with a config file.
+//! The error of loading a config: all its mistakes, and what could be read in spite of them.
 
 use std::{
     fmt,
@@ -9,12 +9,13 @@ use towpath_wire::Cause;
 
 use crate::{Config, Mistake};
 
+/// All that is wrong with one config or mapping file.
 #[derive(Debug)]
 pub struct Mistakes {
     pub(crate) file: PathBuf,
     pub(crate) list: Vec<Mistake>,
     pub(crate) state_dir: Option<PathBuf>,
-    /// The config without the keys that are wrong.
+    /// The config, with the wrong keys left out.
     pub(crate) partial_config: Option<Box<Config>>,
 }
 
@@ -28,17 +29,20 @@ impl Mistakes {
         }
     }
 
-    /// Where a node that runs on an earlier version of this file is likely to be found.
+    /// The state folder that the file names. A node that runs on an earlier version of the file is
+    /// likely to be found there.
     pub fn state_dir(&self) -> Option<&Path> {
         self.state_dir.as_deref()
     }
 
-    /// An operator's shell need not hold the passwords that the node was given.
+    /// Whether the only mistakes are unset environment variables. An operator's shell may well lack
+    /// the passwords that the node was given.
     pub fn only_unset_variables(&self) -> bool {
         self.list.iter().all(|mistake| mistake.is_unset_variable)
     }
 
-    /// For a command that reads only the node's folders: the config, if all that it lacks is variables.
+    /// Returns the config if it only lacks environment variables. This is for commands that read
+    /// nothing but the node's folders.
     pub fn overlook_unset_variables(self) -> Result<Config, Self> {
         if self.only_unset_variables() {
             self.overlook()
@@ -47,12 +51,13 @@ impl Mistakes {
         }
     }
 
-    /// For reading the log, which is most wanted when something is wrong: the config without the wrong keys.
+    /// Returns the config without its wrong keys, if there is one. This is for reading the log,
+    /// which is needed most when something is wrong.
     pub fn overlook(mut self) -> Result<Config, Self> {
         self.partial_config.take().map(|config| *config).ok_or(self)
     }
 
-    /// One for each mistake, as `file:line: key: what and how to mend it`.
+    /// Returns one line for each mistake, as `file:line: key: what is wrong and how to fix it`.
     pub fn lines(&self) -> impl Iterator<Item = Cause> {
         self.list.iter().map(|mistake| match mistake.line {
             Some(line) => mistake

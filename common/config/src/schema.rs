@@ -1,4 +1,7 @@
-//! The config's JSON Schema. It is what the readers ask for as they go through an outline of a config.
+//! Makes the config's JSON Schema.
+//!
+//! The sections' readers run over `outline.toml`, which has every kind of table. The keys and types
+//! that they ask for are recorded, so the schema cannot drift from the code.
 
 use serde_json::Value;
 
@@ -7,7 +10,8 @@ use crate::{
     reader::{KeySurvey, read_toml_text},
 };
 
-/// It has each key and the type of its value. Whether the values make sense together is for [`Config::load`] to say.
+/// Returns the schema, which has each key and the type of its value. Only [`Config::load`] checks
+/// whether the values make sense together.
 pub fn schema() -> Value {
     let channels =
         Provider::KINDS.map(|kind| format!("[[channel]]\nkind = '{kind}'\nfields.'*' = 'text'\n"));

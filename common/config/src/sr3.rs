@@ -1,4 +1,4 @@
-//! The keys with which a subscription follows a Sarracenia feed, and a share makes one.
+//! The keys with which a subscription follows a Sarracenia feed, and a share is announced as one.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// It stands for the producer's node wherever a feed is named as a share.
+/// Takes the place of the producer's node wherever a feed is named like a share.
 const SR3_SOURCE: &str = "sr3";
 const DEFAULT_EXCHANGE: &str = "xpublic";
 const MAX_QUEUE_EXPIRY: Duration = Duration::from_secs(3650 * 86_400);
@@ -31,13 +31,14 @@ const NATIVE_ONLY_KEYS: [&str; 8] = [
     "purpose",
 ];
 
-/// Where notices are.
+/// The exchange on which Sarracenia's notices are published, and its broker.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sr3Exchange {
     pub broker: Broker,
     pub name: String,
 }
 
+/// The Sarracenia feed that a subscription follows.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sr3Feed {
     pub exchange: Sr3Exchange,
@@ -46,10 +47,12 @@ pub struct Sr3Feed {
     queue: Option<String>,
     /// How long the broker keeps the queue without a reader.
     pub queue_expires: Duration,
-    /// The feed's folder on its producer's machine. A rename tells the old name as a path there.
+    /// The feed's folder on its producer's machine. A rename gives the old name as a path on that
+    /// machine.
     pub base_dir: Option<String>,
 }
 
+/// A value of a subscription's `format`, or of a share's `announce`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum NoticeFormat {
     Towpath,
@@ -76,7 +79,8 @@ impl Sr3Exchange {
         }
     }
 
-    /// A share's. Its own notices go out in any case.
+    /// Reads where a share is announced to Sarracenia, if it is. Towpath's own notices are
+    /// published in any case.
     pub(crate) fn read_announced(section: &mut TomlSection) -> Option<Self> {
         let formats: Vec<NoticeFormat> = section.get("announce").unwrap_or_default();
         let exchange = section.read_within("sr3", Self::read);
@@ -90,7 +94,8 @@ impl Sr3Exchange {
             .then(|| exchange.unwrap_or_else(default))
     }
 
-    /// Without a broker of its own, it has the node's.
+    /// Uses the node's `broker` if the section names none. Rejects `key` if that is the embedded
+    /// bus.
     pub(crate) fn default_to(&mut self, broker: &Broker, section: &TomlSection, key: &str) {
         if self.broker == Broker::Embedded {
             self.broker = broker.clone();
@@ -158,6 +163,7 @@ impl Sr3Feed {
         }
     }
 
+    /// Returns the share that stands for the feed with this name.
     pub(crate) fn share(name: Name) -> SharePattern {
         SharePattern {
             source: SR3_SOURCE.parse().ok(),
@@ -165,7 +171,8 @@ impl Sr3Feed {
         }
     }
 
-    /// Sarracenia's brokers let a login have the queues that start with `q_` and its name.
+    /// Returns the name of the feed's queue. The default starts with `q_` and the login, because
+    /// Sarracenia's brokers allow a login only such queues.
     pub fn queue(&self, node: &Name, subscription: &str) -> String {
         let default = || {
             format!(

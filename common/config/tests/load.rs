@@ -1,9 +1,10 @@
-//! Config files as people write them.
+//! Tests that config files load as people write them, and that each mistake is reported in place.
 
 use std::time::Duration;
 
 use towpath_config::{Broker, Capture, Config, Mode, Start, Tls};
 
+/// Loads `text` as a config. The error has the mistakes' lines, without the file's path.
 fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("towpath.toml");
@@ -17,6 +18,7 @@ fn load(text: impl AsRef<[u8]>) -> Result<Config, Vec<String>> {
     })
 }
 
+/// Asserts that there is one mistake for each of `expected`, and that it starts with that text.
 #[track_caller]
 fn assert_refused(text: &str, expected: &[&str]) {
     let lines = load(text).unwrap_err();
@@ -117,8 +119,8 @@ fn no_message_shows_a_password() {
         "node = 'a'\nsubscribe = { from = 'b.c', database = 'mysql://u:1/hunter2@host/d' }",
     ];
     for text in texts {
-        let said = load(text).unwrap_err().join("\n");
-        assert!(!said.contains("hunter2"), "{said}");
+        let message = load(text).unwrap_err().join("\n");
+        assert!(!message.contains("hunter2"), "{message}");
     }
     let config = load(
         "node = 'a'\nbroker = 'amqp://u:hunter2@host/'

@@ -1,4 +1,5 @@
-//! A setting that cannot mean what was written is a mistake, and one that can is left alone.
+//! Tests that a setting which cannot mean what was written is a mistake, and that an unusual but
+//! meaningful one is accepted.
 
 use towpath_config::Config;
 use towpath_wire::RelPath;
@@ -9,7 +10,7 @@ const FEED: &str =
     "broker = 'amqp://host'\n[[subscribe]]\nformat = 'sr3'\nname = 'f'\npath = 'in'\n";
 const EXPECT: &str = "[[monitor.expect]]\nname = 'e'\nshare = 'b.c'\nevery = '1h'\n";
 
-/// In the text, `HERE` stands for the config's folder.
+/// Loads a node's config with these keys. `HERE` in the text stands for the config's folder.
 fn load(text: &str) -> Result<Config, String> {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("towpath.toml");
@@ -20,10 +21,10 @@ fn load(text: &str) -> Result<Config, String> {
 
 #[track_caller]
 fn assert_refused(text: &str, cause: &str) {
-    let said = load(text).err().unwrap_or_default();
+    let message = load(text).err().unwrap_or_default();
     assert!(
-        said.contains(cause),
-        "wanted {cause:?} for:\n{text:.300}\nand got {said:?}"
+        message.contains(cause),
+        "wanted {cause:?} for:\n{text:.300}\nand got {message:?}"
     );
 }
 

@@ -1,13 +1,14 @@
-//! Pauses between tries. They vary at random, so that nodes which failed together do not all try again together.
+//! Delays between retries. They vary at random, so that nodes which failed together do not all
+//! retry together.
 
 use std::time::Duration;
 
-/// Shortens a pause by up to a third. It is never longer, so a stated longest pause holds.
+/// Shortens a delay by up to a third. The delay never grows, so a documented maximum holds.
 pub fn jitter(pause: Duration) -> Duration {
     pause.mul_f64(1.0 - fastrand::f64() / 3.0)
 }
 
-/// Pauses that double up to a limit, each with [`jitter`].
+/// Delays that double up to a limit, each with [`jitter`].
 #[derive(Debug, Clone)]
 pub struct Backoff {
     initial_delay: Duration,
@@ -31,7 +32,7 @@ impl Backoff {
         jitter(pause)
     }
 
-    /// Starts again from the first pause.
+    /// Starts again from the initial delay.
     pub fn reset(&mut self) {
         self.next = self.initial_delay;
     }

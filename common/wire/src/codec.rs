@@ -1,4 +1,7 @@
-//! The one place where a message becomes bytes, and bytes a message.
+//! Turns a [`Message`] into a [`Frame`] and back. No other code does that.
+//!
+//! A frame's body is one JSON object. Two things bypass serde, for speed: a packet's raw bytes
+//! follow the JSON, and the `tables` of rows are copied in and out as JSON text.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +16,15 @@ use crate::{
     size_limit::check_message_size,
 };
 
-/// An answer repeats its request's id, and a packet has little room to spare.
+/// A response repeats its request's id, and a response with a full packet has little room to spare.
 const MAX_ID_BYTES: usize = 255;
-/// A larger message is sent with the texts of its causes alone, so that codes never take it past the limit.
+/// A larger message is sent without the codes of its causes, so that codes never take a message
+/// past the size limit.
 const MAX_BYTES_WITH_CODES: usize = MAX_MESSAGE - (64 << 10);
+/// The first bytes of every zstd frame.
 const ZSTD_MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
 
+/// Makes the frame for a message, not yet sealed or signed. Fails if it would be too large.
 pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     let route = MessageRoute::of(message);
     let mut body = to_json(message)?;
@@ -42,7 +48,7 @@ pub fn encode(message: &Message) -> Result<Frame, Invalid> {
     })
 }
 
-/// Of any size, and without a packet's payload.
+/// Returns the message's JSON without a packet's payload, and without checking its size.
 pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
     let unwritable = |error: serde_json::Error| Invalid(error.to_string().into());
     let mut json = serde_json::to_vec(message).map_err(unwritable)?;
@@ -63,6 +69,8 @@ pub fn to_json(message: &Message) -> Result<Vec<u8>, Invalid> {
     Ok([without_closing_brace, br#","tables":"#, tables, b"}"].concat())
 }
 
+/// Parses and checks a frame that is not sealed, or has been unsealed. It does not check the
+/// signature.
 pub fn decode(frame: &Frame) -> Result<Message, Invalid> {
     check_message_size(&frame.body)?;
     if frame.body.starts_with(&ZSTD_MAGIC) {
@@ -150,7 +158,8 @@ fn is_routed_from(frame: &Frame, source: &Name) -> bool {
     frame.key.split('.').next() == Some(source.as_str())
 }
 
-/// Takes the value of `tables` out of a message, so that its rows are parsed only once.
+/// Cuts the value of `tables` out of `json`, and leaves `null` in its place. So the rows are parsed
+/// only once, by the crate that knows their types.
 fn take_tables(json: &mut Bytes) -> Option<Bytes> {
     #[derive(Deserialize)]
     struct WithTables<'a> {
@@ -168,7 +177,8 @@ fn take_tables(json: &mut Bytes) -> Option<Bytes> {
     Some(tables)
 }
 
-/// The envelope of a message that [`decode`] refuses, if that much can be read and believed.
+/// Reads only the `id` and `source` of a message that [`decode`] rejects, so that its sender can be
+/// answered. Returns `None` if they are unreadable, or the routing key names another sender.
 pub fn envelope(frame: &Frame) -> Option<Message> {
     #[derive(Deserialize)]
     struct IdAndSource {
@@ -185,7 +195,7 @@ pub fn envelope(frame: &Frame) -> Option<Message> {
     })
 }
 
-/// When a message says that it was sent, whatever else is in it.
+/// Reads only the `sent_at` of a message, even if the rest of it is invalid.
 pub fn sent_at(frame: &Frame) -> Option<DateTime<Utc>> {
     #[derive(Deserialize)]
     struct WithSentAt {

@@ -1,3 +1,8 @@
+//! A message as the bus carries it, and how that is sealed (encrypted) and signed.
+//!
+//! A frame is sealed first and signed second. So a node can check the signature of a frame that it
+//! cannot read.
+
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
@@ -20,18 +25,20 @@ const READER_KEY_HEADER_PREFIX: &str = "key-for-";
 const SERIAL_HEADER: &str = "serial";
 const SIGNATURE_HEADER: &str = "signature";
 
-/// A message as a bus carries it.
+/// An encoded message, with its route and headers.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Frame {
     pub exchange: Exchange,
+    /// The routing key. Its first word is the sender's name.
     pub key: String,
     pub headers: BTreeMap<String, String>,
     pub body: Bytes,
-    /// A bus may drop the message when it has waited this long.
+    /// The bus may drop the message when it has waited this long.
     pub expires: Option<Duration>,
 }
 
 impl Frame {
+    /// The media type of the body.
     pub fn content_type(&self) -> &'static str {
         if self.has_payload() || self.is_sealed() {
             "application/octet-stream"
@@ -40,15 +47,18 @@ impl Frame {
         }
     }
 
-    /// The node that its routing key names. Nothing but a signature shows that this is so.
+    /// The sender that the routing key names. Only a signature proves that this is true.
     pub fn sender(&self) -> Option<Name> {
         self.key.split('.').next()?.parse().ok()
     }
 
+    /// Whether raw bytes follow the JSON in the body.
     pub(crate) fn has_payload(&self) -> bool {
         self.headers.contains_key(PAYLOAD_AT_HEADER)
     }
 
+    /// Compresses and encrypts the body, so that only `readers` can read it. Call this before
+    /// [`Self::sign`].
     pub fn seal(&mut self, readers: Lock) -> Result<(), Invalid> {
         let key = match readers {
             Lock::Share(share_key) => {
@@ -97,15 +107,18 @@ impl Frame {
         self.headers.contains_key(SEALED_HEADER)
     }
 
-    /// Of the share key that it is sealed under.
+    /// The id of the share key under which the frame is sealed, if there is one.
     pub fn key_id(&self) -> Option<KeyId> {
         self.headers.get(KEY_ID_HEADER)?.parse().ok()
     }
 
+    /// Decrypts a frame that is sealed under a share key. Returns `None` if that fails.
     pub fn unsealed_with(&self, key: &ShareKey) -> Option<Self> {
         self.unsealed(&key.key)
     }
 
+    /// Decrypts a frame that is sealed for `node`, whose keys these are. Returns `None` if that
+    /// fails.
     pub fn unsealed_for(&self, node: &Name, keys: &Keys) -> Option<Self> {
         let wrapped = self
             .headers
@@ -119,7 +132,8 @@ impl Frame {
         let mut body = key.decrypt(&self.context(), &self.body)?;
         let mut headers = self.headers.clone();
         if headers.remove(SEALED_HEADER)? == "zstd" {
-            // A body that is damaged or too large stays compressed. `decode` then says what is wrong.
+            // A body that is damaged or too large stays compressed. `decode` then says what is
+            // wrong.
             body = zstd::bulk::decompress(&body, MAX_MESSAGE).unwrap_or(body);
         }
         Some(Self {
@@ -131,11 +145,13 @@ impl Frame {
         })
     }
 
-    /// What a sealed body is bound to, so that no other sender can pass it off as its own.
+    /// The data that encryption authenticates besides the body. It names the sender, so no other
+    /// node can pass a sealed body off as its own.
     fn context(&self) -> Vec<u8> {
         format!("{} {}", self.exchange.name(), self.key).into()
     }
 
+    /// Adds the serial, and signs the route, the body and the headers.
     pub fn sign(&mut self, keys: &Keys, serial: Serial) {
         let serial = format!("{} {} {}", serial.run, serial.number, serial.directory);
         self.headers.insert(SERIAL_HEADER.into(), serial);
@@ -148,7 +164,7 @@ impl Frame {
         signature.is_some_and(|signature| keys.signed("message", &self.signed_parts(), signature))
     }
 
-    /// Only a signature makes it worth believing.
+    /// The serial that the frame claims. Trust it only after checking the signature.
     pub fn serial(&self) -> Option<Serial> {
         let mut numbers = self
             .headers
@@ -162,7 +178,8 @@ impl Frame {
         })
     }
 
-    /// Brokers and shovels add headers of their own, which start with `x-`.
+    /// The parts that a signature covers. Headers that start with `x-` are left out, because
+    /// brokers and shovels add those on the way.
     fn signed_parts(&self) -> Vec<&[u8]> {
         let mut parts = vec![
             self.exchange.name().as_bytes(),
@@ -178,20 +195,23 @@ impl Frame {
     }
 }
 
-/// Who is to read a frame.
+/// Who may read a sealed frame.
 pub enum Lock<'a> {
-    /// Those who are given this key.
+    /// Every node that has been given this key.
     Share(&'a ShareKey),
+    /// Exactly these nodes.
     Nodes(&'a [(&'a Name, PublicKeys)]),
 }
 
-/// Tells one signed frame from all others of its sender.
+/// Identifies one signed frame among all of its sender's, so that a replay can be detected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Serial {
-    /// It is higher each time that the sender starts.
+    /// Numbers the sender's session. It is higher each time that the sender starts.
     pub run: i64,
+    /// Counts the frames within a run.
     pub number: i64,
-    /// The version of the sender's directory. A reader with an older one should wait for this.
+    /// The version of the sender's directory. A reader that has an older one should wait for this
+    /// version.
     pub directory: i64,
 }
 

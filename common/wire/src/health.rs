@@ -1,4 +1,4 @@
-//! What every node tells the monitor about itself.
+//! The heartbeats and health reports that every node sends to the monitor.
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
@@ -11,41 +11,45 @@ use crate::{
     status::{Forgeries, MailboxStatus},
 };
 
-/// The message with which a node probes the broker. It also shows that the node is alive.
+/// A heartbeat. It tests the node's way to the broker, and shows the monitor that the node is
+/// alive.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pulse {
-    /// How soon the next one is due. A monitor leaves it out of those that it sends to itself.
+    /// The time until the next heartbeat. A monitor leaves it out of those that it sends to itself.
     #[serde(rename = "every_ms", default, skip_serializing_if = "Option::is_none")]
     pub every_ms: Option<u64>,
-    /// The node's latest [`Health`] was sent at this time or later. A monitor that has an older one has missed it.
+    /// The node's latest health report was sent at this time or later. A monitor that has an older
+    /// report has missed one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported_at: Option<DateTime<Utc>>,
 }
 
-/// The whole state of a node. Each one replaces the one before.
+/// The whole state of a node. Each report replaces the one before.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Health {
+    /// The release of Towpath.
     pub version: String,
     #[serde(deserialize_with = "crate::time::required")]
     pub started_at: DateTime<Utc>,
-    /// Those of the node as a whole.
+    /// The problems of the node as a whole.
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
-    /// The latest sample, which may be older than the message.
+    /// The latest sample of the machine, which may be older than this report.
     pub host: Option<Host>,
     pub shares: Vec<ShareHealth>,
     pub subscriptions: Vec<SubscriptionHealth>,
     pub mailboxes: Vec<MailboxStatus>,
     pub forgeries: Option<Forgeries>,
-    /// The latest that have ended.
+    /// The latest broker outages that have ended.
     pub outages: Vec<Outage>,
     /// The node keeps its summaries and receipts, and can send them again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_outbox: bool,
 }
 
-/// Sizes are in bytes, and rates in bytes a second since the sample before.
+/// A sample of a node's machine. Sizes are in bytes, and rates in bytes a second since the previous
+/// sample.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Host {
@@ -53,20 +57,22 @@ pub struct Host {
     pub at: DateTime<Utc>,
     pub name: String,
     pub cores: u32,
-    /// Of all cores together.
+    /// The use of all cores together.
     pub cpu_percent: f64,
-    /// Over 1, 5 and 15 minutes.
+    /// The load average over 1, 5 and 15 minutes.
     pub load: [f64; 3],
     pub memory_used: u64,
     pub memory_total: u64,
     pub disks: Vec<Disk>,
     pub network_in: u64,
     pub network_out: u64,
-    /// How far this clock is ahead of the monitor's. Absent if no monitor answered.
+    /// How far this machine's clock is ahead of the monitor's. Absent if no monitor answered.
     pub clock_offset_ms: Option<i64>,
     pub processes: Vec<Process>,
 }
 
+/// A sample of one mounted disk. `total` and `free` are bytes, and `read` and `written` bytes a
+/// second.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Disk {
@@ -77,35 +83,36 @@ pub struct Disk {
     pub written: u64,
 }
 
-/// All the processes that go by one name in the node's config.
+/// A sample of all the processes that one name in the node's config stands for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Process {
     pub name: String,
     pub running: u32,
     pub zombies: u32,
-    /// Of one core.
+    /// The use as a percentage of one core.
     pub cpu_percent: f64,
     pub memory: u64,
 }
 
+/// The state of one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareHealth {
     pub share: Name,
     #[serde(rename = "of")]
     pub of: Kind,
     pub path: String,
-    /// As in `status`.
+    /// The state as `towpath status` shows it.
     pub state: String,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
     pub backlog: u64,
-    /// Of a folder.
+    /// The number of files, for a share of a folder.
     pub files: u64,
     pub bytes: u64,
 }
 
-/// One subscription's work on one share.
+/// The state of one subscription's work on one share.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SubscriptionHealth {
@@ -113,26 +120,27 @@ pub struct SubscriptionHealth {
     pub from: String,
     #[serde(rename = "of")]
     pub of: Kind,
-    /// As in `status`.
+    /// The state as `towpath status` shows it.
     pub state: String,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
+    /// The `seq` up to which the subscription knows of every change.
     #[serde(rename = "position")]
     pub position: u64,
     pub backlog: u64,
     pub lag_seconds: u64,
     pub retrying: u64,
     pub parked: u64,
-    /// What the last comparison has left.
+    /// How many differences the last verification has left.
     #[serde(rename = "different")]
     pub different: u64,
     pub filter: Filter,
     pub group: Option<Name>,
-    /// With a few of its differences at most.
+    /// The last verification, with at most a few of its differences.
     pub last_verify: Option<Verification>,
 }
 
-/// A time in which the node could not use the broker.
+/// A period in which the node could not use the broker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outage {
     #[serde(deserialize_with = "crate::time::required")]

@@ -1,4 +1,4 @@
-//! Lines of a node's log, and how they are searched.
+//! The lines of a node's log, and searches in them.
 
 use std::{fmt, str::FromStr};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, Name, TextPattern, cause, value::as_text::serde_as_text};
 
+/// The level of a log line, from the least severe to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Trace,
@@ -60,13 +61,14 @@ impl fmt::Display for Severity {
 
 serde_as_text!(Severity);
 
+/// One line of a node's log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogLine {
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     pub node: Name,
     pub level: Severity,
-    /// The part of Towpath that wrote it, such as `consumer`.
+    /// The part of Towpath that wrote the line, such as `consumer`.
     pub component: String,
     pub text: String,
 }
@@ -77,18 +79,18 @@ pub struct Log {
     pub lines: Vec<LogLine>,
 }
 
-/// Asks for the newest lines that match all that is given.
+/// A search for the newest lines that meet all the conditions that are given.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LogSearch {
-    /// This level and those above.
+    /// The lowest level that matches.
     pub level: Option<Severity>,
     pub component: Option<String>,
-    /// Part of the line, in any letter case. `*` is anything.
+    /// A part of the line, in any letter case. `*` matches anything.
     pub text: Option<String>,
     #[serde(default, deserialize_with = "crate::time::optional")]
     pub since: Option<DateTime<Utc>>,
-    /// Lines of this very moment are left out.
+    /// Only lines before this time match.
     #[serde(default, deserialize_with = "crate::time::optional")]
     pub until: Option<DateTime<Utc>>,
     pub limit: u32,

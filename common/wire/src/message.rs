@@ -1,4 +1,4 @@
-//! The envelope that all messages share.
+//! The envelope that all messages share, and the list of all kinds of message.
 
 use chrono::{DateTime, SubsecRound, Utc};
 use schemars::JsonSchema;
@@ -16,17 +16,22 @@ use crate::{
     trust::{Catalogue, Join, KeyId, Registered, Registration, Search, ShareKey, SignedDirectory},
 };
 
-/// Rises only for a change that an older reader would misread. New fields and kinds keep it.
+/// The format's version. It rises only for a change that an older reader would misread, and not for
+/// new fields or kinds.
 pub(crate) const VERSION: u32 = 1;
 
+/// One message between nodes: an envelope, and a body whose `kind` says what it is.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
+    /// The version of the format.
     #[schemars(extend("const" = VERSION))]
     pub(crate) v: u32,
+    /// Chosen by the sender. A response repeats it as `reply_to`.
     #[serde(default)]
     pub id: String,
+    /// The sending node.
     pub source: Name,
-    /// Everyone is written `"*"`.
+    /// The receiving node. `"*"` stands for everyone.
     #[serde(default, with = "recipient")]
     #[schemars(with = "String")]
     pub to: Option<Name>,
@@ -35,111 +40,153 @@ pub struct Message {
     /// The `id` of the request that this answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<String>,
-    /// Its place in its sender's outbox, if it is kept there.
+    /// The message's place in its sender's outbox, if it is kept there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outbox: Option<Numbering>,
-    /// Its sender is in the directory, and has signed it.
+    /// Whether the sender is in the directory and has signed this message. The receiving node sets
+    /// this; it is not sent.
     #[serde(skip)]
     pub is_verified: bool,
     #[serde(flatten)]
     pub body: Body,
 }
 
+/// The content of a message. The JSON field `kind` names the variant.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Body {
+    /// A producer announces changed files.
     Files(Notice),
+    /// A producer announces a batch of changed rows.
     Rows(Rows),
+    /// A producer says how far it has announced.
     Head(Head),
+    /// A subscriber reports what it did with some changes.
     Receipts(Receipts),
+    /// A subscriber reports its checkpoint and backlog.
     Progress(Progress),
+    /// A subscriber requests a page of the journal.
     #[serde(rename = "list")]
     List(List),
+    /// The response to `list`.
     #[serde(rename = "page")]
     Page(Page),
+    /// A subscriber requests digests, for a verification.
     #[serde(rename = "digest")]
     Digest(Digest),
+    /// The response to `digest`.
     #[serde(rename = "digests")]
     Digests(Digests),
+    /// A subscriber queries a share of rows.
     #[serde(rename = "select")]
     Select(Select),
+    /// The response to `select`.
     #[serde(rename = "extract")]
     Extract(Extract),
+    /// A subscriber requests content over the broker.
     #[serde(rename = "read")]
     Read(Read),
+    /// The response to `read`.
     Packet(Packet),
+    /// A mailbox sends letters.
     Letters(Letters),
+    /// A sender probes which of its letters have arrived.
     #[serde(rename = "roll")]
     Roll(Roll),
+    /// A mailbox answers letters, or a probe.
     LetterReceipts(LetterReceipts),
+    /// A sender reports the progress of its letters to the monitor.
     Trails(Trails),
+    /// A producer reports its changes to the monitor.
     Summary(Summary),
+    /// A node starts a new epoch of its outbox.
     #[serde(rename = "started")]
     Started(Started),
-    /// The last message of the outbox that has been published.
+    /// The offset of the last outbox message that the node has published.
     OutboxHead(Mark),
+    /// A monitor requests the outbox messages that it lacks.
     #[serde(rename = "resend")]
     Resend(Resend),
+    /// The response to `resend`.
     #[serde(rename = "resent")]
     Resent(Resent),
+    /// A node's heartbeat.
     #[serde(rename = "pulse")]
     Pulse(Pulse),
+    /// A node reports its whole state to the monitor.
     Health(Box<Health>),
-    /// Has a node send its health again, though it has not changed. It is its own answer.
+    /// Requests a node's health report even though it has not changed. The response has the same
+    /// kind.
     #[serde(rename = "refresh")]
     Refresh,
+    /// A node sends its warnings and errors to the monitor.
     Log(Log),
+    /// Requests the monitor's time. The response has the same kind.
     Clock(Clock),
+    /// A monitor gives a node a command.
     #[serde(rename = "order")]
     Order(Order),
+    /// The replies to an `order`.
     #[serde(rename = "report")]
     Report(Report),
+    /// A node asks to join a monitor.
     Join(Join),
+    /// A monitor publishes its signed directory.
     Directory(SignedDirectory),
-    /// Has a node register again.
+    /// Travels through a node's directory queue. From the monitor, it makes the node register
+    /// again. From the node itself, it is a barrier: when it returns, the node has read all
+    /// directories that were waiting.
     #[serde(rename = "nudge")]
     Nudge,
-    /// Tells a node that its messages are dropped, since the sender has had some of this later run of its.
+    /// Informs a node that its messages are being dropped, because the sender has already seen
+    /// messages of a later run of that node. This happens after a restore with a clock that is
+    /// behind.
     #[serde(rename = "outrun")]
     Outrun {
+        /// The run that the node must pass.
         run: i64,
     },
+    /// A node registers its shares, subscriptions and addresses.
     Register(Registration),
+    /// The response to `register`.
     Registered(Registered),
+    /// A node searches the monitor's catalogue.
     #[serde(rename = "search")]
     Search(Search),
+    /// The response to `search`.
     Catalogue(Catalogue),
-    /// Asks a producer for a [`Self::ShareKey`].
+    /// A subscriber requests one of a share's keys from its producer.
     #[serde(rename = "key")]
-    Key {
-        key_id: KeyId,
-    },
+    Key { key_id: KeyId },
+    /// The response to `key`.
     ShareKey(ShareKey),
+    /// The response to any request that cannot be fulfilled.
     Refusal(Refusal),
-    /// A kind of a later release.
+    /// A kind that only a later release knows.
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
 }
 
-/// Asks any monitor for the time, and is answered with it.
+/// The sender's current time. Any monitor answers it with its own.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Clock {
     #[serde(deserialize_with = "crate::time::required")]
     pub now: DateTime<Utc>,
 }
 
-/// The answer to a request that cannot be met.
+/// Says why a request cannot be fulfilled.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
     #[serde(flatten, with = "beside::Reason")]
     pub reason: Cause,
-    /// What was asked for no longer exists.
+    /// The thing that was requested no longer exists.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gone: bool,
 }
 
 impl Message {
+    /// Makes a message with a new id, dated now.
     pub fn new(source: Name, to: Option<Name>, body: Body) -> Self {
         let id = uuid::Uuid::new_v4().simple().to_string();
         Self {
@@ -156,6 +203,7 @@ impl Message {
     }
 }
 
+/// Spells the absence of a recipient as `"*"`.
 mod recipient {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

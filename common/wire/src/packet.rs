@@ -1,4 +1,6 @@
-//! A file's bytes over the broker. They are pulled, so no more are on their way than were asked for.
+//! Content that travels over the broker.
+//!
+//! A subscriber requests each packet, so no more bytes are on their way than it has asked for.
 
 use bytes::Bytes;
 use schemars::JsonSchema;
@@ -6,39 +8,43 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Hash, Invalid, MAX_MESSAGE, Name, cause};
 
-/// The most bytes that a packet carries. The rest of a message is left for its envelope.
+/// The most content that one packet carries. The rest of a message is left for its envelope.
 pub const MAX_PACKET: u32 = MAX_MESSAGE as u32 - 4096;
 
 const ZSTD_LEVEL: i32 = 1;
 
-/// Asks for one [`Packet`] of a content, or of the list of its chunks.
+/// Requests one packet of a file's content, or of the list of its chunks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Read {
     pub share: Name,
+    /// The hash of the whole content.
     pub blake3: Hash,
-    /// Where in the content the bytes, or the first chunk, start.
+    /// The offset in the content at which the bytes, or the first chunk, start.
     pub offset: u64,
-    /// The most that the packet may hold. It may hold less.
+    /// The most bytes that the packet may hold. It may hold fewer.
     pub length: u32,
+    /// Requests the list of chunks instead of the bytes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub chunks: bool,
-    /// The packet may be compressed.
+    /// Allows the packet to be compressed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub zstd: bool,
 }
 
+/// Some bytes with their checksum.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Packet {
+    /// Whether the payload is compressed.
     zstd: bool,
-    /// Of the payload as it travels.
+    /// The hash of the payload as it travels, that is after compression.
     blake3: Hash,
-    /// It follows the JSON, so that it need not be spelt as text.
+    /// The bytes follow the message's JSON, so they need no text encoding.
     #[serde(skip)]
     pub(crate) payload: Bytes,
 }
 
 impl Packet {
-    /// Compresses the bytes if that is allowed, and pays.
+    /// Makes a packet, and compresses the bytes if that is allowed and makes them smaller.
     pub fn new(bytes: Bytes, allow_zstd: bool) -> Self {
         if allow_zstd && compresses(&bytes) {
             let compressed = compress(&bytes);
@@ -57,18 +63,19 @@ impl Packet {
         }
     }
 
-    /// How many bytes it took to carry.
+    /// The size of the payload as it travels.
     pub fn weight(&self) -> usize {
         self.payload.len()
     }
 
-    /// Its bytes, if they are whole and no more than `limit`.
+    /// Returns the content. Fails if the packet is damaged, or holds more than `limit` bytes.
     pub fn open(self, limit: u32) -> Result<Bytes, Invalid> {
         self.unpack_if_intact(limit)
             .unwrap_or_else(|| Err(Invalid(cause!("packet-damaged", "a packet is damaged"))))
     }
 
-    /// `None` if it was damaged on the way. An error is a mistake of the sender's.
+    /// Returns `None` if the packet was damaged on the way, so that a retry can help. An error
+    /// means that the sender made a mistake.
     pub(crate) fn unpack_if_intact(self, limit: u32) -> Option<Result<Bytes, Invalid>> {
         let limit = limit.min(MAX_PACKET) as usize;
         if Hash::of(&self.payload) != self.blake3 {
@@ -91,14 +98,15 @@ impl Packet {
     }
 }
 
-/// Whether zstd saves a tenth of a sample from the middle of these bytes.
+/// Estimates whether compression is worth its time: whether zstd saves a tenth of a sample from the
+/// middle of `bytes`.
 pub fn compresses(bytes: &[u8]) -> bool {
     let margin = bytes.len().saturating_sub(32 << 10) / 2;
     let sample = &bytes[margin..bytes.len() - margin];
     compress(sample).len() * 10 < sample.len() * 9
 }
 
-/// One zstd frame. Frames laid end to end are a zstd stream.
+/// Compresses `bytes` into one zstd frame. Such frames can be concatenated into a zstd stream.
 pub fn compress(bytes: &[u8]) -> Bytes {
     zstd::bulk::compress(bytes, ZSTD_LEVEL)
         .expect("compressing in memory cannot fail")

@@ -1,4 +1,4 @@
-//! What a subscriber tells about itself.
+//! What a subscriber reports: a receipt for each change, and its overall progress.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Epoch, Hash, Item, Name, Position, RelPath, cause, cause::beside};
 
+/// One subscription's receipts for one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipts {
     pub share: Name,
     pub subscription: String,
+    /// The group for which the subscriber has handled these changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Name>,
-    /// Absent when the message was too broken to tell.
+    /// Absent if the notice was so malformed that its epoch is unknown.
     pub epoch: Option<Epoch>,
     pub items: Vec<Receipt>,
 }
@@ -23,7 +25,8 @@ impl Receipts {
         self.items.iter().any(|receipt| receipt.reason.is_some())
     }
 
-    /// As another organisation may see them. A reason may quote the subscriber's disks and databases.
+    /// Returns the receipts as another organisation may see them. A reason may reveal details of
+    /// the subscriber's disks and databases.
     pub fn with_reasons_withheld(&self) -> Self {
         let mut receipts = self.clone();
         for receipt in &mut receipts.items {
@@ -35,6 +38,7 @@ impl Receipts {
     }
 }
 
+/// What a subscriber did with one change of a file, or with some rows of one table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub seq: u64,
@@ -43,59 +47,66 @@ pub struct Receipt {
     pub path: Option<RelPath>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
-    /// The hash of the file that it is about.
+    /// The hash of the file's content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blake3: Option<Hash>,
-    /// The source's name for the table that it is about.
+    /// The table, by its name at the source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
-    /// How many rows had this outcome. Deletions are not among them.
+    /// How many rows had this outcome. Deleted rows are not counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<u64>,
-    /// Where the rows are from.
+    /// How the subscriber got the rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<RowSource>,
-    /// It is about this one row, which is or was refused.
+    /// Present if the receipt is about a single row that the target refuses, or has refused before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub row: Option<RefusedRow>,
     #[serde(flatten, with = "beside::OptionalReason")]
     pub reason: Option<Cause>,
-    /// With `unchanged`: the destination does not show the change, since the subscription does not want it.
+    /// With the outcome `unchanged`: the subscription does not want this change, so the destination
+    /// does not show it.
     #[serde(
         rename = "left_out",
         default,
         skip_serializing_if = "std::ops::Not::not"
     )]
     pub left_out: bool,
-    /// It answers an offer of a file that this member has failed with already.
+    /// A group's member declines a file that it was offered again after failing with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub declined: bool,
 }
 
+/// How a subscriber got the rows that a receipt is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RowSource {
-    /// The batch with the receipt's `seq`.
+    /// From the batch with the receipt's `seq`.
     Batch,
-    /// A page of the table's first load. More pages follow.
+    /// From a page of the table's first load. More pages follow.
     Page,
+    /// From the last page of the table's first load.
     LastPage,
-    /// A comparison has found them, where the stream does not tell of changes or may not have.
+    /// From a comparison of a table whose changes are not captured, or may have been missed.
     Comparison,
-    /// They were read again for a retry or a repair, or by a way of a later release.
+    /// The rows were read again for a retry or a repair. A value from a later release is read as
+    /// this too.
     #[serde(other)]
     Reread,
 }
 
+/// Identifies a row that the target refuses.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RefusedRow {
-    /// It is the same in all of the subscription's receipts for this row, and tells nothing of its key.
+    /// The same in all of the subscription's receipts for this row. It reveals nothing about the
+    /// row's key.
     pub id: String,
-    /// Its table and key, or only its table where the node may not quote rows.
+    /// The row's table and key, or only its table if the node may not quote rows.
     pub label: String,
 }
 
 impl Receipt {
+    /// Makes the receipt for a change of a file.
     pub fn new(item: &Item, outcome: Outcome) -> Self {
         Self {
             path: Some(item.path.clone()),
@@ -105,6 +116,7 @@ impl Receipt {
         }
     }
 
+    /// Makes the receipt for some rows of one table.
     pub fn of_rows(seq: u64, table: &str, from: RowSource, outcome: Outcome, rows: u64) -> Self {
         Self {
             table: Some(table.to_owned()),
@@ -114,7 +126,7 @@ impl Receipt {
         }
     }
 
-    /// One that is about no file and no table.
+    /// Makes a receipt that names no file and no table.
     pub fn bare(seq: u64, outcome: Outcome, reason: Option<Cause>) -> Self {
         Self {
             seq,
@@ -133,26 +145,29 @@ impl Receipt {
     }
 }
 
+/// What became of a change at the subscriber.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    /// The folder or table now shows the change, and it is flushed.
+    /// The folder or table now shows the change, and has been flushed.
     Saved,
     /// Nothing had to be written.
     Unchanged,
-    /// A later version took this one's place.
+    /// A later version has taken this one's place.
     Superseded,
+    /// Saving has failed, and will be tried again.
     Retrying,
+    /// Saving has failed, and is not tried again until an operator asks for it.
     Parked,
-    /// It was parked, and an operator has given it up.
+    /// The change was parked, and an operator has dropped it.
     Dropped,
-    /// An outcome of a later release.
+    /// An outcome that only a later release knows.
     #[serde(other)]
     Unknown,
 }
 
 impl Outcome {
-    /// Whether it is still being tried, or waits for an operator.
+    /// Whether the change is still being retried, or waits for an operator.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Retrying | Self::Parked)
     }
@@ -164,35 +179,41 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// Sent again and again, so that a lost receipt misleads nobody for long.
+/// How far a subscription has come with a share. It is sent periodically, so a lost receipt
+/// misleads nobody for long.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub share: Name,
     pub subscription: String,
+    /// The offset up to which the subscription knows of every change.
     #[serde(rename = "position")]
     pub position: Option<Position>,
-    /// Files, or batches of rows, that are known of and not yet saved.
+    /// The number of files, or batches of rows, that are known and not yet saved.
     pub backlog: u64,
     pub parked: u64,
-    /// From a `collect` subscription that is in no group.
+    /// Sent by a `collect` subscription that is in no group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collected: Option<Collected>,
-    /// The subscription has left its node's config.
+    /// The subscription has been removed from its node's config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
 }
 
-/// The changes that a collector no longer needs, in its position's epoch.
+/// The changes that a `collect` subscription no longer needs held. The numbers belong to the epoch
+/// of its checkpoint.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Collected {
+    /// The subscription has all changes up to this `seq`, apart from the exceptions.
     #[serde(rename = "upto")]
     pub upto: u64,
-    /// The exceptions, so that a few failing files do not keep all later ones held.
+    /// The exceptions. Listing them means that a few failing files do not keep all later versions
+    /// held.
     #[serde(rename = "lacking", default)]
     pub lacking: BTreeSet<u64>,
 }
 
 impl Collected {
+    /// Whether the change with this `seq` is no longer needed.
     pub fn has(&self, seq: u64) -> bool {
         seq <= self.upto && !self.lacking.contains(&seq)
     }

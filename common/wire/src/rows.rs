@@ -1,6 +1,7 @@
-//! Rows: one ordered stream of batches for each share, and what a subscriber can ask besides.
+//! The messages of a share of rows: its ordered stream of batches, and a subscriber's queries.
 //!
-//! The rows themselves are JSON that this crate carries unread, since only a column's type tells what a cell means.
+//! This crate carries the rows themselves as unparsed JSON, because only a column's type says what
+//! a cell means. A *round* is the batches that were read in one snapshot of the source.
 
 use bytes::Bytes;
 use schemars::JsonSchema;
@@ -9,31 +10,37 @@ use serde_json::Value;
 
 use crate::{Hash, Mark, Name, ShareId};
 
-/// The most bytes of rows that are pulled as one. A single row must fit.
+/// The most bytes of rows that are fetched as one blob. A single row must fit.
 pub const MAX_PARCEL: u64 = 512 << 20;
 
-/// The notice of one batch.
+/// The notice of one batch of changed rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rows {
     pub share: Name,
+    /// The offset of this batch.
     #[serde(flatten)]
     pub mark: Mark,
-    /// The batch that it follows.
+    /// The offset of the batch before this one.
     pub after: Mark,
-    /// The next batch was read at the same moment. To show one without the other could show part of a transaction.
+    /// The next batch belongs to the same round. Showing one without the other could show part of a
+    /// transaction.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// What the batch holds for each table.
     #[serde(default)]
     pub summary: Vec<Touched>,
-    /// A batch that is too large for a notice is asked for.
+    /// The rows. They are absent if the batch is too large for a notice, and must then be
+    /// requested.
     #[serde(skip)]
     #[schemars(!skip, with = "Option<TablesPlaceholder>")]
     pub tables: Option<Bytes>,
 }
 
 impl Rows {
-    /// How many of some batches that follow each other can be passed on as one, given whether each is `partial` and whether the
-    /// batch before them is. They are either whole rounds, or all of one round.
+    /// Returns how many of some consecutive batches can be passed on as one. They are either whole
+    /// rounds, or all belong to one round.
+    ///
+    /// `partial` has the flag of each batch, and `follows_partial` that of the batch before them.
     pub fn together(follows_partial: bool, partial: &[bool]) -> usize {
         let ends_round = |is_partial: &bool| !is_partial;
         let last_batch = if follows_partial {
@@ -44,7 +51,8 @@ impl Rows {
         last_batch.map_or(partial.len(), |index| index + 1)
     }
 
-    /// Its bytes, and some more for each row: a small one takes far more memory than JSON.
+    /// Estimates the memory of the parsed batch. It adds some bytes for each row, because a small
+    /// row takes far more memory than its JSON.
     pub fn weight(&self) -> usize {
         let rows = self
             .summary
@@ -54,76 +62,85 @@ impl Rows {
     }
 }
 
-/// How many of a table's rows a batch has, and how many it says are gone.
+/// How many rows of one table a batch writes, and how many it deletes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Touched {
     pub table: String,
     pub rows: u64,
     #[serde(rename = "gone")]
     pub gone: u64,
-    /// The shares that these changes passed on their way to this one.
+    /// The shares through which these changes were relayed before this one.
     #[serde(rename = "trail", default, skip_serializing_if = "Vec::is_empty")]
     pub trail: Vec<ShareId>,
 }
 
-/// Asks for an [`Extract`].
+/// A subscriber's request to a share of rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Select {
     pub share: Name,
-    /// The journal is kept for a subscription that names itself.
+    /// The id of the requesting subscription. If it is given, the producer keeps the journal for
+    /// that subscription.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subscription: Option<String>,
     #[serde(flatten)]
     pub want: Want,
 }
 
+/// What a subscriber requests from a share of rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "want", rename_all = "lowercase")]
 pub enum Want {
-    /// Each table's columns and key.
+    /// The columns and the key of each table.
     Tables,
-    /// The batches that follow a mark, none of them beyond `upto`.
+    /// The batches that follow the offset `after`, up to the `seq` in `upto`.
     Changes {
         after: Mark,
         #[serde(rename = "upto")]
         upto: Option<u64>,
     },
-    /// A table's next rows. `from` is the `next` of the page before.
+    /// The next rows of a table. `from` is the `next` of the previous page.
     Page { table: String, from: Option<String> },
-    /// What these keys now have.
+    /// The current rows with these keys.
     Keys { table: String, keys: Vec<Value> },
-    /// Digests of a table's next rows as `lens` maps them: a sum for each bucket, or each row of some buckets.
+    /// Digests of the next rows of a table: one sum for each bucket, or with `buckets` one for each
+    /// row in those.
     #[serde(rename = "sums")]
     Sums {
         table: String,
         from: Option<String>,
+        /// How the subscriber maps the rows. The producer applies this before it hashes them.
         #[serde(rename = "lens")]
         lens: Value,
         buckets: Option<Vec<u16>>,
     },
 }
 
+/// The response to a request for rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Extract {
     pub share: Name,
-    /// Where the changes end. Anything else was read when the stream stood there.
+    /// For changes, the offset at which they end. For any other query, the offset of the stream
+    /// when the rows were read.
     #[serde(rename = "mark")]
     pub mark: Mark,
-    /// The end of the journal.
+    /// The `seq` at the end of the journal.
     pub head: u64,
-    /// The journal does not go on from the mark that was named, so the subscriber must compare its tables.
+    /// The journal does not continue from the requested offset, so the subscriber must compare its
+    /// tables.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reset: bool,
     /// The changes end with a batch that is `partial`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
-    /// Of changes: how many bytes of `tables` each batch's sections take, without the comma between two batches.
+    /// For changes: how many bytes of `tables` the sections of each batch take, without the comma
+    /// between two batches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batch_sizes: Vec<usize>,
-    /// There is more than this answer holds.
+    /// Present if there are more rows than this response holds. The next request passes it as
+    /// `from`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
-    /// It stands for `tables` if that is large, and is pulled as packets.
+    /// Replaces `tables` if that is large. Its content is requested as packets.
     #[serde(rename = "parcel", default, skip_serializing_if = "Option::is_none")]
     pub parcel: Option<Parcel>,
     #[serde(skip)]
@@ -132,8 +149,8 @@ pub struct Extract {
 }
 
 impl Extract {
-    /// The `tables` of an answer with changes, as each batch had them, with its `seq`. Where `batch_sizes` is absent or
-    /// does not fit, they all count as the last batch's.
+    /// Splits the `tables` of a response with changes into the original batches, each with its
+    /// `seq`. If `batch_sizes` is absent or wrong, all rows count as the last batch's.
     pub fn batches(&self, tables: Bytes) -> Vec<(u64, Bytes)> {
         let count = self.batch_sizes.len() as u64;
         // The JSON array has an opening bracket, and a comma or closing bracket after each batch.
@@ -156,13 +173,14 @@ impl Extract {
     }
 }
 
+/// Refers to rows that are too large for one message.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parcel {
     pub blake3: Hash,
     pub size: u64,
 }
 
-/// Holds the place of `tables` in the schema, for the crate that reads them.
+/// Stands for `tables` in the JSON Schema. The crate that parses rows fills in the definition.
 #[derive(JsonSchema)]
 #[schemars(rename = "Tables")]
 struct TablesPlaceholder;

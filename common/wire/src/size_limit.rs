@@ -1,6 +1,8 @@
+//! The limit on the size of a message.
+
 use crate::{Invalid, cause};
 
-/// No message is larger, coming or going.
+/// The largest message that a node sends or accepts.
 pub const MAX_MESSAGE: usize = 1 << 20;
 
 pub(crate) fn check_message_size(body: &[u8]) -> Result<(), Invalid> {

@@ -1,6 +1,7 @@
-//! Parts a list into groups of a limited weight.
+//! Splits a list into groups of limited weight.
 
-/// Keeps the order. A group weighs no more than `most`, unless it has only one item.
+/// Splits `items` into groups, and keeps their order. A group weighs at most `max_weight`, unless
+/// it has only one item.
 pub fn grouped<T>(
     items: impl IntoIterator<Item = T>,
     max_weight: usize,

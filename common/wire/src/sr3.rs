@@ -1,4 +1,7 @@
-//! Sarracenia's notices, in their version v03.
+//! Decodes and encodes the notices of Sarracenia (sr3), in its format v03.
+//!
+//! [`decode`] serves a subscription to a Sarracenia feed, and [`encode`] a share that is announced
+//! to one.
 
 use std::io::{self, Read};
 
@@ -14,6 +17,7 @@ use sha2::{Sha512, digest::DynDigest};
 use crate::{Hash, Invalid, RelPath, Version, cause, size_limit::check_message_size, time, topic};
 
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.f";
+/// The bytes that are percent-escaped in the path of a URL.
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'.')
@@ -21,18 +25,20 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
+/// A checked notice of Sarracenia's. It is about one file or folder.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Notice {
     pub path: RelPath,
-    /// Its `pubTime`, by its producer's clock.
+    /// The notice's `pubTime`, by its producer's clock.
     pub published: DateTime<Utc>,
     pub event: Event,
-    /// The path of the file or folder on the producer's machine before a rename.
+    /// After a rename: the old path of the file or folder, as the producer's machine knows it.
     pub renamed_from: Option<String>,
 }
 
 impl Notice {
-    /// Its name before a rename, if that was in the feed. `base_dir` is the feed's folder on the producer's machine.
+    /// Returns the path before a rename, if that was inside the feed. `base_dir` is the feed's
+    /// folder on the producer's machine.
     pub fn former(&self, base_dir: &str) -> Option<RelPath> {
         let old_path = self.renamed_from.as_ref()?;
         // An absolute path starts with a slash, or with a drive letter on Windows.
@@ -47,11 +53,12 @@ impl Notice {
     }
 }
 
+/// What has happened to the notice's path.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     File(File),
     Remove,
-    /// A folder was made, or has got this name. The files in it are found below its URL.
+    /// A folder was made, or renamed to this path. Its files are found below `url`.
     MakeFolder {
         url: String,
     },
@@ -59,18 +66,21 @@ pub enum Event {
     Symlink,
 }
 
+/// A new or changed file.
 #[derive(Debug, Clone, PartialEq)]
 pub struct File {
-    /// Unless there is `content`, its hash only tells this announcement from others, and its size is 0 if unstated.
+    /// Without `content`, the hash is not that of the file, and only distinguishes this
+    /// announcement from others. The size is 0 if the notice gives none.
     pub version: Version,
+    /// Whether the size in `version` is known.
     pub is_sized: bool,
     pub identity: Option<Identity>,
     pub url: String,
-    /// It has been checked.
+    /// The whole file, if it came in the notice and matches the announced size and checksum.
     pub content: Option<Bytes>,
 }
 
-/// The URL of the file at `inside` in the folder that has `folder_url`.
+/// Returns the URL of the file at the path `inside` in the folder at `folder_url`.
 pub fn url_below(folder_url: &str, inside: &RelPath) -> String {
     format!(
         "{}/{}",
@@ -79,7 +89,7 @@ pub fn url_below(folder_url: &str, inside: &RelPath) -> String {
     )
 }
 
-/// A checksum in base64.
+/// The checksum of a file, in base64. Sarracenia calls it `identity`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", content = "value", rename_all = "lowercase")]
 pub enum Identity {
@@ -88,10 +98,12 @@ pub enum Identity {
 }
 
 impl Identity {
+    /// Computes the SHA-512 checksum of `content`.
     pub fn of(content: impl Read) -> io::Result<Self> {
         digest(&mut Sha512::default(), content).map(Self::Sha512)
     }
 
+    /// Whether `content` has this checksum.
     pub fn is_of(&self, content: impl Read) -> io::Result<bool> {
         Ok(match self {
             Self::Sha512(value) => digest(&mut Sha512::default(), content)? == *value,
@@ -101,21 +113,22 @@ impl Identity {
 }
 
 fn digest(hasher: &mut dyn DynDigest, mut content: impl Read) -> io::Result<String> {
-    let mut piece = vec![0; 64 << 10];
-    while let length @ 1.. = content.read(&mut piece)? {
-        hasher.update(&piece[..length]);
+    let mut buffer = vec![0; 64 << 10];
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hasher.update(&buffer[..length]);
     }
     Ok(BASE64_STANDARD.encode(hasher.finalize_reset()))
 }
 
-/// The aliases are those of Sarracenia 2. Producers write numbers as text too.
+/// A notice as JSON spells it. The aliases are the names of Sarracenia 2. Producers may write
+/// numbers as text.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct RawSr3Notice {
     pub_time: String,
     base_url: String,
     rel_path: String,
-    /// What subscribers are to save it as, in place of its `relPath`.
+    /// The path under which subscribers should save the file, instead of `relPath`.
     rename: Option<String>,
     #[serde(alias = "retPath")]
     retrieve_path: Option<String>,
@@ -136,6 +149,7 @@ struct RawSr3Content {
     value: String,
 }
 
+/// Parses and checks the body of a notice.
 pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
     check_message_size(body)?;
     let raw: RawSr3Notice = serde_json::from_slice(body).map_err(|error| {
@@ -151,6 +165,7 @@ pub fn decode(body: &[u8]) -> Result<Notice, Invalid> {
     })
 }
 
+/// Splits a path into names, and drops those that are empty or `.`.
 fn split_path(path: &str) -> Vec<&str> {
     path.split('/')
         .filter(|name| !matches!(*name, "" | "."))
@@ -162,8 +177,9 @@ fn join_path(names: &[&str]) -> Result<RelPath, Invalid> {
 }
 
 fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
-    // sr3 prints the fraction with `%g` and drops the first character. Below 0.0001 that leaves `.00679016e-05` of
-    // `6.00679016e-05`, or `e-05` of `6e-05`. The leading digit is lost, so only the whole second is known.
+    // sr3 prints the fraction with `%g` and drops the first character. Below 0.0001 that leaves
+    // `.00679016e-05` of `6.00679016e-05`, or `e-05` of `6e-05`. The leading digit is lost, so only
+    // the whole second is known.
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let known = match text.split_once("e-") {
         Some((time, exponent)) if is_digits(exponent) => time.split('.').next().unwrap_or(time),
@@ -179,6 +195,7 @@ fn parse_time(text: &str) -> Result<DateTime<Utc>, Invalid> {
     time::check(parsed.and_utc())
 }
 
+/// Parses a field that is a JSON number, or a number in a string.
 fn parse_number(value: &Value, radix: u32, field: &str) -> Result<u64, Invalid> {
     let text = value
         .as_str()
@@ -231,7 +248,8 @@ impl RawSr3Notice {
         })
     }
 
-    /// Returns the checksum if its method is SHA-512 or MD5. The other methods give nothing to check.
+    /// Returns the checksum if its method is SHA-512 or MD5. The other methods give nothing to
+    /// check.
     fn checksum(&self, method: Option<&str>) -> Result<Option<Identity>, Invalid> {
         if !matches!(method, Some("sha512" | "md5")) {
             return Ok(None);
@@ -262,8 +280,8 @@ impl RawSr3Notice {
             .map(|mode| parse_number(mode, 8, "mode"))
             .transpose()?;
         let mtime = parse_time(self.mtime.as_ref().unwrap_or(&self.pub_time))?;
-        // Inline content can be wrong, for example when its line ends were changed. Then it is ignored, and
-        // the file is downloaded.
+        // Inline content can be wrong, for example when its line ends were changed. Then it is
+        // ignored, and the file is downloaded.
         let is_as_announced = |bytes: &Bytes| {
             let matches_bytes = |checksum: &Identity| checksum.is_of(&bytes[..]).unwrap_or(false);
             size.is_none_or(|size| size == bytes.len() as u64)
@@ -319,17 +337,18 @@ impl RawSr3Content {
     }
 }
 
-/// A file as a Towpath producer offers it.
+/// A file that a Towpath producer announces to Sarracenia.
 pub struct Offered {
     pub version: Version,
-    /// What follows the base in its URL.
+    /// What follows the base URL in the file's URL.
     pub ticket: String,
-    /// `None` leaves it to the subscriber.
+    /// With `None`, the subscriber computes the checksum while it downloads.
     pub identity: Option<Identity>,
     pub content: Option<Bytes>,
 }
 
-/// The routing key and body that announce a file, or else its removal. `None` if the path is not UTF-8.
+/// Returns the routing key and the body that announce `file`, or without a file the removal of
+/// `path`. Returns `None` if the path is not UTF-8.
 pub fn encode(base_url: &str, path: &RelPath, file: Option<Offered>) -> Option<(String, Vec<u8>)> {
     let rel_path = str::from_utf8(path.as_bytes()).ok()?;
     let mut notice = match file {
@@ -376,21 +395,21 @@ mod tests {
 
     const MD5_OF_HI: &str = "SfaKXIST7CwL9ImCHCH8Ow==";
 
-    fn notice(more: Value) -> Result<Notice, String> {
+    fn notice(overrides: Value) -> Result<Notice, String> {
         let mut notice = json!({"pubTime": "20260101T060000.1234567891", "baseUrl": "http://h/d/", "relPath": "/a//b c#"});
         notice
             .as_object_mut()
             .unwrap()
-            .extend(more.as_object().unwrap().clone());
+            .extend(overrides.as_object().unwrap().clone());
         decode(notice.to_string().as_bytes()).map_err(|why| why.to_string())
     }
 
-    fn read(more: Value) -> Result<(String, Event), String> {
-        notice(more).map(|notice| (notice.path.to_string(), notice.event))
+    fn read(overrides: Value) -> Result<(String, Event), String> {
+        notice(overrides).map(|notice| (notice.path.to_string(), notice.event))
     }
 
-    fn file(more: Value) -> File {
-        match read(more).unwrap() {
+    fn file(overrides: Value) -> File {
+        match read(overrides).unwrap() {
             (_, Event::File(file)) => file,
             other => panic!("{other:?}"),
         }
@@ -398,7 +417,7 @@ mod tests {
 
     #[test]
     fn each_operation_is_told_apart() {
-        for (more, event) in [
+        for (overrides, event) in [
             (json!({"fileOp": {"remove": ""}}), Event::Remove),
             (
                 json!({"integrity": {"method": "remove", "value": "x"}}),
@@ -416,7 +435,7 @@ mod tests {
             ),
             (json!({"fileOp": {"link": "/etc"}}), Event::Symlink),
         ] {
-            assert_eq!(read(more), Ok(("a/b c#".into(), event)));
+            assert_eq!(read(overrides), Ok(("a/b c#".into(), event)));
         }
     }
 
@@ -494,7 +513,7 @@ mod tests {
 
     #[test]
     fn a_bad_notice_is_refused_with_its_cause() {
-        for (more, cause) in [
+        for (overrides, cause) in [
             (json!({"relPath": "../x"}), "\"..\""),
             (json!({"relPath": 5}), "not a v03 notice"),
             (json!({"size": -1}), "b c#: its `size`"),
@@ -502,7 +521,10 @@ mod tests {
             (json!({"identity": {"method": "sha512"}}), "no `value`"),
             (json!({"blocks": {"number": 1}}), "one block"),
         ] {
-            assert!(read(more.clone()).unwrap_err().contains(cause), "{more}");
+            assert!(
+                read(overrides.clone()).unwrap_err().contains(cause),
+                "{overrides}"
+            );
         }
     }
 

@@ -1,4 +1,4 @@
-//! What a node says about itself.
+//! A node's report on itself, which `towpath status` shows.
 
 use std::collections::BTreeMap;
 
@@ -11,19 +11,21 @@ use crate::{
     mail::LetterId,
 };
 
+/// The state of a node and of all that it runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub node: Name,
+    /// The release of Towpath.
     pub version: String,
     #[serde(deserialize_with = "crate::time::required")]
     pub started_at: DateTime<Utc>,
-    /// Nothing in this report needs a person.
+    /// Nothing in this report needs a person's attention.
     pub ok: bool,
-    /// Those of the node as a whole.
+    /// The problems of the node as a whole.
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
     pub broker: BrokerStatus,
-    /// `None` if it has joined no monitor.
+    /// Absent if the node has joined no monitor.
     pub directory: Option<DirectoryStatus>,
     pub shares: Vec<ShareStatus>,
     pub subscriptions: Vec<SubscriptionStatus>,
@@ -31,7 +33,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// Sets `ok` from the rest.
+    /// Computes `ok` from the other fields.
     pub fn judged(self) -> Self {
         let has_forgeries = self
             .directory
@@ -50,15 +52,17 @@ impl Status {
     }
 }
 
+/// The state of the node's connection to its broker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BrokerStatus {
-    /// Never with its password.
+    /// The broker's address, without the password.
     pub address: String,
     pub connected: bool,
     #[serde(flatten, with = "beside::Problem")]
     pub problem: Option<Cause>,
 }
 
+/// The monitor that the node has joined, and the version of its directory that the node has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DirectoryStatus {
     pub monitor: Name,
@@ -67,31 +71,35 @@ pub struct DirectoryStatus {
     pub forgeries: Option<Forgeries>,
 }
 
-/// Messages that were refused, with less than ten minutes between them and since the last.
+/// Recent messages that were rejected as forged. The count goes on for as long as they come less
+/// than ten minutes apart.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Forgeries {
     pub count: u64,
-    /// What was wrong with the last.
+    /// What was wrong with the last such message.
     #[serde(flatten, with = "beside::Last")]
     pub last: Cause,
 }
 
+/// The state of one share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareStatus {
     pub share: ShareId,
-    /// Its folder, or its database without the password.
+    /// The share's folder, or its database without the password.
     pub path: String,
     pub state: ShareState,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
+    /// The `seq` at the end of the journal.
     pub seq: u64,
-    /// Changes, or batches of rows, that the broker has not yet confirmed.
+    /// The number of changes, or batches of rows, that the broker has not yet confirmed.
     pub backlog: u64,
     pub subscribers: Vec<SubscriberStatus>,
     #[serde(flatten)]
     pub of: Shared,
 }
 
+/// The part of a share's status that depends on its kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "of", rename_all = "lowercase")]
 pub enum Shared {
@@ -99,50 +107,56 @@ pub enum Shared {
     Rows(SharedRows),
 }
 
+/// The status of a share of a folder.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SharedFiles {
     /// Why the folder is polled, if it is.
     pub polling: Option<String>,
     pub files: u64,
     pub bytes: u64,
-    /// Files that are being written, settling or being read.
+    /// The number of files that are being written, are settling, or are being read.
     pub pending: u64,
-    /// What is in the folder and is not shared, by reason.
+    /// How many entries of the folder are not shared, by reason.
     pub skipped: BTreeMap<Skip, u64>,
-    /// Files that have been waited for a minute, and some of those that no setting has asked to leave out.
+    /// Names files that have been pending for a minute, and some that are skipped although no
+    /// setting asks for that.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
-    /// Files read for their hash since the share started.
+    /// The number of files that were read for their hash since the share started.
     pub hashed: u64,
-    /// Bytes of content that left for subscribers since the share started.
+    /// The bytes of content that were sent to subscribers since the share started.
     pub sent_bytes: u64,
-    /// Versions that `hold` keeps now, and their size.
+    /// The number of versions that `hold` keeps now.
     pub held: u64,
+    /// The size of those versions.
     pub held_bytes: u64,
     pub groups: Vec<GroupStatus>,
 }
 
+/// The status of a share of tables.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SharedRows {
-    /// Each with its `capture`.
+    /// Each table's name, with its `capture`.
     pub tables: BTreeMap<String, String>,
-    /// Rows that entered the journal since the share started.
+    /// The number of rows that entered the journal since the share started.
     pub captured: u64,
     pub journal_bytes: u64,
-    /// Why some tables are compared more often than they would need to be.
+    /// Why some tables are compared more often than would otherwise be necessary.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
 }
 
+/// A group as its producer sees it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupStatus {
     pub name: Name,
-    /// Those whose lease is running.
+    /// The members whose lease has not expired.
     pub members: Vec<Name>,
-    /// Changes that it has yet to get through.
+    /// The number of changes that the group has not finished.
     pub backlog: u64,
 }
 
+/// How a share is finding changes now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ShareState {
@@ -152,6 +166,7 @@ pub enum ShareState {
     Halted,
 }
 
+/// Why an entry of a shared folder is not shared.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -166,7 +181,8 @@ pub enum Skip {
 }
 
 impl Skip {
-    /// For what is left out unasked: the rest of a sentence that starts with its path.
+    /// Explains a skip that the user did not ask for. The text continues a sentence that starts
+    /// with the path.
     pub fn explanation(self) -> Option<Cause> {
         match self {
             Self::Temporary => Some(cause!(
@@ -190,45 +206,46 @@ pub struct SubscriberStatus {
     pub subscription: String,
     #[serde(deserialize_with = "crate::time::required")]
     pub seen_at: DateTime<Utc>,
-    /// It has saved all that the share's journal holds for it.
+    /// The subscription has saved all that the share's journal holds for it.
     pub in_sync: bool,
     pub backlog: u64,
     pub parked: u64,
-    /// The reason in its latest receipt for a failure, while anything is outstanding.
+    /// The reason in the latest receipt for a failure, for as long as anything is outstanding.
     pub last_failure: Option<String>,
 }
 
-/// One subscription's work on one share. A subscription with `*` has one for each share it found.
+/// The state of one subscription's work on one share. A subscription with `*` has one for each
+/// share that it has found.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubscriptionStatus {
     pub name: String,
     pub from: String,
     #[serde(rename = "of")]
     pub of: Kind,
-    /// Its folder, or its database without the password.
+    /// The destination folder, or the database without the password.
     pub path: String,
     pub state: SubscriptionState,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
-    /// What is worth knowing, and needs nobody.
+    /// Things that are worth knowing, but need no action.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
-    /// The `seq` up to which it has been told everything.
+    /// The `seq` up to which the subscription knows of every change.
     #[serde(rename = "position")]
     pub position: u64,
-    /// The highest `seq` that it has heard of.
+    /// The highest `seq` that the subscription has seen.
     pub head: u64,
     pub backlog: u64,
     pub backlog_bytes: u64,
     /// The age of the oldest change that has not arrived.
     pub lag_seconds: u64,
-    /// The part of the backlog that has failed, and is tried again.
+    /// The part of the backlog that has failed, and is being retried.
     pub retrying: u64,
     pub parked: u64,
-    /// What the last comparison has left.
+    /// How many differences the last verification has left.
     #[serde(rename = "different")]
     pub different: u64,
-    /// Files or rows saved since the subscription started.
+    /// The number of files or rows saved since the subscription started.
     pub saved: u64,
     /// Bytes of content that came over the network since the subscription started.
     pub received_bytes: u64,
@@ -237,28 +254,29 @@ pub struct SubscriptionStatus {
     pub last_verify: Option<Verification>,
 }
 
+/// What a subscription is doing about a share.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SubscriptionState {
-    /// For the broker or the producer.
+    /// Waiting for the broker or the producer.
     #[default]
     Waiting,
     AwaitingApproval,
-    /// Its request was returned, revoked or withdrawn.
+    /// The request for the share was returned, revoked or withdrawn.
     Unapproved,
-    /// Its producer no longer publishes the share.
+    /// The producer no longer publishes the share.
     Withdrawn,
     FirstSync,
     Syncing,
     Retrying,
-    /// Its tables cannot be written, or its node is disabled, until somebody mends the cause.
+    /// The tables cannot be written, or the node is disabled. Somebody must fix the cause.
     Halted,
     /// Nothing is left to do but what is parked.
     Parked,
     InSync,
 }
 
-/// A letter counts once for each of its recipients.
+/// The state of one mailbox. A letter counts once for each of its recipients.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MailboxStatus {
     pub address: Address,
@@ -267,29 +285,31 @@ pub struct MailboxStatus {
     pub state: MailboxState,
     #[serde(flatten, with = "beside::Problems")]
     pub problems: Vec<Cause>,
-    /// Files in OUT that are being written or read.
+    /// The number of files in OUT that are being written or read.
     pub pending: u64,
-    /// Letters that the broker does not have.
+    /// The number of letters that the broker does not have yet.
     pub backlog: u64,
-    /// Letters that it has taken, and for which no receipt has come.
+    /// The number of letters that the broker has accepted, and for which no receipt has come.
     pub unreceipted: u64,
-    /// The age of the oldest of either kind.
+    /// The age of the oldest letter in `backlog` or `unreceipted`.
     pub lag_seconds: u64,
-    /// Files in ERR.
+    /// The number of files in ERR.
     pub parked: u64,
-    /// The ids of its own letters among those. Absent with over 100 files there, with one that has no note, or while letters are being filed.
+    /// The ids of the mailbox's own letters in ERR. Absent if ERR has over 100 files or a file
+    /// without a note, and while letters are being moved there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked_letters: Option<Vec<LetterId>>,
-    /// Its own letters that were delivered since it started.
+    /// The number of the mailbox's own letters that were delivered since it started.
     pub delivered: u64,
-    /// Letters put into IN since it started.
+    /// The number of letters that were put into IN since the mailbox started.
     pub received: u64,
 }
 
 impl MailboxStatus {
+    /// With more files than this in ERR, `parked_letters` is absent.
     pub const MAX_PARKED_LETTERS: usize = 100;
 
-    /// Whether one of its letters has gone without a receipt for a minute.
+    /// Whether one of the mailbox's letters has had no receipt for a minute.
     pub fn is_overdue(&self) -> bool {
         self.lag_seconds >= Overdue::LONG.as_secs()
     }
@@ -299,15 +319,16 @@ impl MailboxStatus {
     }
 }
 
+/// What a mailbox is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MailboxState {
-    /// For the broker.
+    /// Waiting for the broker.
     Waiting,
-    /// Some of its letters have no receipt yet.
+    /// Some letters have no receipt yet.
     Sending,
     Idle,
-    /// A state of a later release.
+    /// A state that only a later release knows.
     #[serde(other)]
     Unknown,
 }

@@ -1,4 +1,4 @@
-//! What a producer tells the monitor of its changes: names and sizes, never contents.
+//! What a producer reports to the monitor about its changes: names and sizes, never contents.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Hash, Name, RelPath, ShareId, Touched, Version, outbox::in_messages};
 
+/// Some changes of one share, for the monitor's ledger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub share: Name,
@@ -15,11 +16,12 @@ pub struct Summary {
     pub files: Vec<FileSummary>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<BatchSummary>,
-    /// That of the batches.
+    /// The epoch of the batches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch: Option<Epoch>,
 }
 
+/// One change of a file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileSummary {
     pub seq: u64,
@@ -36,11 +38,12 @@ pub struct FileSummary {
     pub mtime: Option<DateTime<Utc>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blake3: Option<Hash>,
-    /// On a relay: the change that brought the file here.
+    /// On a relay: the change that brought the file to this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
 }
 
+/// A change in the share from which a relay has a file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upstream {
     pub share: ShareId,
@@ -52,12 +55,12 @@ pub struct Upstream {
 pub struct BatchSummary {
     pub seq: u64,
     pub table: String,
-    /// Those that are gone count too.
+    /// The number of changed rows, deleted ones included.
     pub rows: u64,
-    /// How many of `rows` are gone.
+    /// How many of `rows` were deleted.
     #[serde(rename = "gone", default, skip_serializing_if = "is_zero")]
     pub gone: u64,
-    /// On a relay: the shares that some of these rows have passed.
+    /// On a relay: the shares through which some of these rows came.
     #[serde(rename = "passed", default, skip_serializing_if = "BTreeSet::is_empty")]
     pub passed: BTreeSet<ShareId>,
 }
@@ -67,7 +70,7 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl FileSummary {
-    /// Without a version, it tells of a removal.
+    /// Summarises a new version of a file, or without a version its removal.
     pub fn new(seq: u64, path: RelPath, version: Option<Version>) -> Self {
         Self {
             seq,
@@ -81,7 +84,8 @@ impl FileSummary {
 }
 
 impl BatchSummary {
-    /// One for each table that has rows in the batch, in however many sections.
+    /// Returns one summary for each table that has rows in the batch, however many sections it has
+    /// there.
     pub fn of_batch(seq: u64, sections: &[Touched]) -> Vec<Self> {
         let mut tables = Vec::<Self>::new();
         for section in sections {
@@ -112,7 +116,7 @@ impl BatchSummary {
 }
 
 impl Summary {
-    /// As many as it takes to stay within a message.
+    /// Returns as many summaries as are needed for each to fit into a message.
     pub fn of_files(
         share: &Name,
         files: impl IntoIterator<Item = FileSummary>,
@@ -125,7 +129,7 @@ impl Summary {
         })
     }
 
-    /// As many as it takes to stay within a message.
+    /// Returns as many summaries as are needed for each to fit into a message.
     pub fn of_rows(
         share: &Name,
         epoch: &Epoch,

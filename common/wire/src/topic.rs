@@ -1,4 +1,4 @@
-//! AMQP's topic rules, and how folders become routing words.
+//! AMQP's rules for matching topics, and how a file's folders become the words of a routing key.
 
 use crate::{Cause, Invalid, RelPath, cause, value::path::percent_escape};
 
@@ -10,6 +10,7 @@ pub fn matches(pattern: &str, key: &str) -> bool {
     matches_words(pattern, &key.split('.').collect::<Vec<_>>())
 }
 
+/// As [`matches()`], for a key that is already split into words.
 pub(crate) fn matches_words(pattern: &str, words: &[impl AsRef<str>]) -> bool {
     // `reached[n]` says whether the pattern so far can match the first n words.
     let mut reached = vec![false; words.len() + 1];
@@ -29,7 +30,8 @@ pub(crate) fn matches_words(pattern: &str, words: &[impl AsRef<str>]) -> bool {
     reached[words.len()]
 }
 
-/// One word for each folder above the file.
+/// Returns one word for each folder above `file`. Characters that mean something in a topic are
+/// percent-escaped.
 pub(crate) fn words(file: &RelPath) -> Vec<String> {
     let special = |c: char| matches!(c, '.' | '*' | '#' | '%') || c.is_control();
     file.folder()
@@ -38,11 +40,13 @@ pub(crate) fn words(file: &RelPath) -> Vec<String> {
         .collect()
 }
 
-/// `start`, then as many of the file's folders as fit.
+/// Returns a routing key: `start`, and then as many of the file's folders as fit.
 pub fn key(start: &str, file: &RelPath) -> String {
     joined(start, words(file))
 }
 
+/// Appends `words` to `start` with dots, and stops before the first word that does not fit into a
+/// routing key.
 pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> String {
     let mut key = start.to_owned();
     for word in words {
@@ -55,7 +59,7 @@ pub(crate) fn joined(start: &str, words: impl IntoIterator<Item = String>) -> St
     key
 }
 
-/// Refuses a subscription's topic that could never match, or that no broker would take.
+/// Rejects a subscription's topic that could never match, or that no broker would accept.
 pub fn check(topic: &str) -> Result<(), Invalid> {
     // A binding puts two names of up to 60 bytes and their dots in front.
     const MAX_TOPIC_BYTES: usize = MAX_KEY_BYTES - 122;

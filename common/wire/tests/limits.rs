@@ -1,4 +1,5 @@
-//! What is read at each limit, and refused past it. It starts from the manual's example of each kind.
+//! Tests that each value is accepted at its limit and rejected past it. The messages are the
+//! examples in `docs/messages`.
 
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use towpath_wire::{
     trust::{Lock, ShareKey},
 };
 
-/// Every time in the examples.
+/// The one time that all examples use.
 const TIME: &str = "2026-01-01T06:00:00Z";
 
 fn examples() -> impl Iterator<Item = String> {
@@ -32,7 +33,8 @@ fn frame(body: String) -> Frame {
     }
 }
 
-/// An item or a resent message that is set aside counts as a refusal.
+/// Decodes a frame. An invalid item, or an invalid message inside a resend response, is an error
+/// too.
 fn read(frame: &Frame) -> Result<Message, Invalid> {
     let message = decode(frame)?;
     if let Body::Resent(resent) = &message.body {
@@ -51,6 +53,7 @@ fn read(frame: &Frame) -> Result<Message, Invalid> {
     }
 }
 
+/// Returns the example of a notice, with `value` at the JSON pointer.
 fn notice(pointer: &str, value: Value) -> Frame {
     let mut notice: Value =
         serde_json::from_str(include_str!("../../../docs/messages/files.json")).unwrap();
@@ -58,6 +61,7 @@ fn notice(pointer: &str, value: Value) -> Frame {
     frame(notice.to_string())
 }
 
+/// Returns a valid message of exactly `size` bytes.
 fn padded(size: usize) -> Frame {
     let example = include_str!("../../../docs/messages/head.json");
     frame(example.to_owned() + &" ".repeat(size - example.len()))

@@ -1,4 +1,7 @@
-//! How a config's folders lie to each other: which make a relay, and in which files would go round for ever.
+//! Rejects folders that overlap where they must not, and folders through which files would loop.
+//!
+//! Paths are compared with their symlinks resolved. The `state_dir` that these functions take must
+//! be resolved already.
 
 use std::{
     collections::BTreeSet,
@@ -113,7 +116,8 @@ fn leads_back(flow: &LocalFlow, flows: &[LocalFlow]) -> bool {
     is_fed_by(&reached, &flow.origin) || flow.origin.starts_with(&flow.destination)
 }
 
-/// What the console has a node save must not be passed on unasked.
+/// Rejects an offer that overlaps with a share. Otherwise the node would publish whatever the
+/// console subscribes it to, although nobody asked for that.
 pub(crate) fn check_offers(
     shares: &[(Share, TomlSection)],
     offers: &[(Subscription, TomlSection)],
@@ -140,6 +144,7 @@ pub(crate) fn check_offers(
     }
 }
 
+/// Rejects a mailbox whose folders overlap with the state folder, or with another mailbox's.
 pub(crate) fn check_mailboxes(state_dir: &Path, mailboxes: &[(Mailbox, TomlSection)]) {
     let mut earlier = BTreeSet::<PathBuf>::new();
     for (mailbox, section) in mailboxes {

@@ -1,4 +1,5 @@
-//! The limits that a running node or its monitor enforces, as far as a config shows that it is past them.
+//! The limits that a running node or its monitor enforces. A config that is past them is rejected
+//! at once, so that `check` predicts `run`.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +7,12 @@ use towpath_wire::{Address, Cause, Name, cause, trust::Access};
 
 use crate::{Publication, reader::TomlSection};
 
-/// Of a node's shares, of its subscriptions, of its offers, and of its mailboxes' addresses.
+/// The limit for each of these on one node: shares, subscriptions, offers, and mailboxes'
+/// addresses.
 pub const MAX_REGISTERED: usize = 2000;
 /// A node's room in the directory, for its addresses and the names of its approved shares.
 pub const MAX_DIRECTORY_BYTES: usize = 64 << 10;
-/// How many shares one subscription with `*` follows.
+/// The most shares that one subscription with `*` follows.
 pub const MAX_FOLLOWED: usize = 1024;
 
 /// How many things of each kind a node would register with its monitor.

@@ -1,9 +1,11 @@
+//! Finds relays: shares that publish again what a subscription of the same node saves.
+
 use std::{path::Path, sync::Arc};
 
 use super::folders::overlap;
 use crate::{Destination, Share, Subscription, TableShare, reader::TomlSection, real_path};
 
-/// Notes which shares pass on what which subscriptions save.
+/// Links each share and subscription whose folders overlap.
 pub(crate) fn find_folder_relays(
     shares: &mut [(Share, TomlSection)],
     subscriptions: &mut [(Subscription, TomlSection)],
@@ -32,7 +34,7 @@ pub(crate) fn find_folder_relays(
     }
 }
 
-/// Notes which shares pass on the rows that which subscriptions save.
+/// Records in each subscription the tables that this node shares from its destination database.
 pub(crate) fn find_table_relays(
     shares: &[TableShare],
     subscriptions: &mut [(Subscription, TomlSection)],

@@ -1,10 +1,14 @@
+//! The kinds of address at which a provider reaches a person.
+
 use towpath_wire::{Cause, cause};
 
-/// What a channel needs to know of a person.
+/// The kind of address that a channel needs for a person.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Address {
     Phone,
+    /// A user id in WeCom.
     Wecom,
+    /// The id of a follower of a WeChat official account.
     Openid,
 }
 

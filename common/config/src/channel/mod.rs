@@ -1,4 +1,6 @@
-//! `[[channel]]`: a way to reach people.
+//! `[[channel]]`: a way to page people.
+//!
+//! This file has the keys that all channels share, and `provider` those of each `kind`.
 
 mod address;
 mod name;
@@ -21,22 +23,28 @@ pub use name::{ChannelName, WEB};
 pub use provider::{Part, Provider, Template};
 pub use quota::Quota;
 
+/// The settings of one channel.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Channel {
     pub name: ChannelName,
     pub provider: Provider,
-    /// Whom it reaches when no contact is meant.
+    /// The recipients of a page that is not meant for a particular contact.
     pub to: Vec<String>,
     pub language: Option<Language>,
-    /// In place of the provider's usual limits.
+    /// Replaces the provider's default limit on the number of pages.
     pub rate: Option<Quota>,
+    /// Replaces the provider's default limit on the size of a page.
     pub size: Option<usize>,
+    /// The channel that gets the pages which this one cannot deliver.
     pub fallback: Option<ChannelName>,
-    /// How long one try may take, and how long a page may keep failing before it goes to the fallback.
+    /// How long one attempt may take, and how long a page may keep failing before it goes to the
+    /// fallback.
     pub timeout: Duration,
 }
 
 impl Channel {
+    /// Whether a page arrives anywhere without a contact: the channel has a `to`, or posts to a
+    /// fixed place.
     pub fn reaches_somebody(&self) -> bool {
         self.provider.address().is_none() || !self.to.is_empty()
     }
@@ -111,9 +119,11 @@ impl Channel {
         })
     }
 
+    /// Reads every `[[channel]]`, and checks them against each other.
     pub(crate) fn read_all(root: &mut TomlSection) -> Vec<Self> {
         let channels = root.read_each("channel", Self::read);
-        // A fallback may be a channel that had a mistake, or on a monitor one that the console adds.
+        // A fallback may be a channel that had a mistake, or on a monitor one that the console
+        // adds.
         let knows_all_channels = channels.len() == root.count("channel") && !root.has("monitor");
         if knows_all_channels {
             check_fallbacks(&channels);

@@ -1,3 +1,5 @@
+//! The name of a channel.
+
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
@@ -6,7 +8,7 @@ use towpath_wire::{Cause, cause};
 
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
-/// Letters and digits of any script, hyphens and underscores.
+/// A channel's name: letters and digits of any script, hyphens and underscores.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ChannelName(String);
@@ -53,5 +55,5 @@ impl FromToml for ChannelName {
     }
 }
 
-/// The channel that every monitor has: its open consoles.
+/// The name of the channel that every monitor has, which pages its open consoles.
 pub const WEB: &str = "web";

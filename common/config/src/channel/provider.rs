@@ -1,3 +1,5 @@
+//! The services through which a channel can send, and the keys of each.
+
 use std::{collections::BTreeMap, path::PathBuf};
 
 use toml::de::DeValue;
@@ -14,7 +16,7 @@ use crate::{
     value::secret::SecretUrl,
 };
 
-/// `api` is where the provider's paths start.
+/// A service and its credentials. `api` is the URL at which the provider's paths start.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Provider {
     WecomRobot {
@@ -54,14 +56,14 @@ pub enum Provider {
     },
 }
 
-/// A text that the provider has approved, and what goes into each of its fields.
+/// A message text that the provider has approved, and what goes into each of its fields.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Template {
     pub id: String,
     pub fields: BTreeMap<String, Part>,
 }
 
-/// A part of a page.
+/// The part of a page that fills a field of a template.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Level,
@@ -72,6 +74,7 @@ pub enum Part {
 }
 
 impl Provider {
+    /// The values of `kind`.
     pub const KINDS: [&str; 7] = [
         "wecom-robot",
         "wecom-app",
@@ -82,8 +85,8 @@ impl Provider {
         "webhook",
     ];
 
-    /// The reader of each of [`Self::KINDS`], in the same order. A reader gets all its keys before it
-    /// gives up, so that every mistake is reported.
+    /// The reader of each of [`Self::KINDS`], in the same order. A reader gets all its keys before
+    /// it gives up, so that every mistake is reported.
     const READERS: [ProviderReader; 7] = [
         read_wecom_robot,
         read_wecom_app,
@@ -94,6 +97,7 @@ impl Provider {
         read_webhook,
     ];
 
+    /// The value of `kind` for this provider.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::WecomRobot { .. } => "wecom-robot",
@@ -106,7 +110,7 @@ impl Provider {
         }
     }
 
-    /// `None` for one that posts to a fixed place.
+    /// The kind of address that the provider sends to, or `None` if it posts to a fixed place.
     pub fn address(&self) -> Option<Address> {
         match self {
             Self::WecomRobot { .. } | Self::Webhook { .. } => None,
@@ -121,6 +125,7 @@ impl Provider {
 
 pub(super) type ProviderReader = fn(&mut TomlSection) -> Option<Provider>;
 
+/// The value of `kind`, as the function that reads the provider's other keys.
 pub(super) struct ProviderKind(pub(super) ProviderReader);
 
 impl FromToml for ProviderKind {
@@ -219,6 +224,7 @@ fn read_webhook(section: &mut TomlSection) -> Option<Provider> {
     Some(Provider::Webhook { url, secret })
 }
 
+/// Reads `url`, which replaces the provider's public address.
 fn read_api_url(section: &mut TomlSection, default: &str) -> Option<Url> {
     section
         .get("url")

@@ -1,3 +1,5 @@
+//! A channel's `rate`, such as `20/m`.
+
 use std::time::Duration;
 
 use toml::de::DeValue;
@@ -8,7 +10,7 @@ use crate::{
     value::duration::parse_duration,
 };
 
-/// So many pages in so much time.
+/// At most `pages` pages in any period of `per`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quota {
     pub pages: u32,

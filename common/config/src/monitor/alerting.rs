@@ -1,3 +1,5 @@
+//! The settings for alerts, which come from the config file or from the console.
+
 use std::path::Path;
 
 use super::{Contact, Escalation, Expectation, Rule};
@@ -6,7 +8,7 @@ use crate::{
     reader::{TomlSection, read_toml_text, reject_duplicates, without_sections},
 };
 
-/// What can be set in the console as well as in the file.
+/// The settings that can be made in the console as well as in the file.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Alerting {
     pub rules: Vec<Rule>,
@@ -17,8 +19,9 @@ pub struct Alerting {
 }
 
 impl Alerting {
-    /// Reads `[[rule]]`, `[[expect]]`, `[[contact]]`, `[[escalation]]` and `[[channel]]` from a text that
-    /// the console has made. It reads no variable, and relative paths start at `file`.
+    /// Reads `[[rule]]`, `[[expect]]`, `[[contact]]`, `[[escalation]]` and `[[channel]]` from TOML
+    /// that the console has made. Variables are not filled in, and relative paths start at the
+    /// folder of `file`.
     pub fn parse(text: &str, file: &Path) -> Result<Self, Vec<Mistake>> {
         // A user of the console must not be able to read the monitor's environment.
         let escaped = text.replace("${", "$${");

@@ -1,4 +1,4 @@
-//! `[[monitor.contact]]` and `[[monitor.escalation]]`: who is told.
+//! `[[monitor.contact]]` and `[[monitor.escalation]]`: who is paged, and when.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,25 +7,27 @@ use towpath_wire::{Name, SharePattern, cause};
 use super::{Level, display_name::read_display_name, level::read_channels_by_level};
 use crate::{Address, ChannelName, Language, reader::TomlSection, value::duration::Interval};
 
+/// A person or a desk that is paged.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Contact {
     pub name: String,
     pub addresses: BTreeMap<Address, String>,
     pub language: Option<Language>,
-    /// With neither nodes nor shares, the contact hears of everything.
+    /// The nodes whose alerts the contact gets. With neither nodes nor shares, the contact gets all
+    /// alerts.
     pub nodes: Vec<Name>,
     pub shares: Vec<SharePattern>,
-    /// By level.
+    /// The channels that reach the contact, indexed by level.
     pub channels: [Vec<ChannelName>; 3],
 }
 
-/// Who is told once an alert has gone unacknowledged for so long.
+/// Says who is paged once an alert has gone unacknowledged for the time `after`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Escalation {
     pub after: Duration,
-    /// This level and those above.
+    /// The lowest level of alert that escalates.
     pub level: Level,
-    /// Channels and contacts. A contact that a step names is not told any sooner.
+    /// Names of channels and contacts. A contact that an escalation names is not paged any sooner.
     pub to: Vec<String>,
 }
 
@@ -62,7 +64,7 @@ impl Contact {
 }
 
 impl Escalation {
-    /// Two steps with the same are about the same.
+    /// Two escalations with the same id are duplicates.
     pub fn id(&self) -> String {
         format!("{} {}", self.level, humantime::format_duration(self.after))
     }

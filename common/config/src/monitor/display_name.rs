@@ -1,13 +1,15 @@
+//! The `name` of a contact or an expectation.
+
 use towpath_wire::{Cause, cause};
 
 use crate::reader::TomlSection;
 
-/// A name that only people read, in any script.
+/// Reads a `name` that is only shown to people, and so may be in any script.
 pub(super) fn read_display_name(section: &mut TomlSection, advice: Cause) -> Option<String> {
     let name = section.require::<String>("name", advice)?.trim().to_owned();
-    let is_fit = (1..=60).contains(&name.chars().count())
+    let is_valid = (1..=60).contains(&name.chars().count())
         && !name.contains(|c: char| c.is_control() || c == ',');
-    if !is_fit {
+    if !is_valid {
         section.reject(
             "name",
             cause!(
@@ -16,5 +18,5 @@ pub(super) fn read_display_name(section: &mut TomlSection, advice: Cause) -> Opt
             ),
         );
     }
-    is_fit.then_some(name)
+    is_valid.then_some(name)
 }

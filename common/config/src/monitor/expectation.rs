@@ -1,4 +1,4 @@
-//! `[[monitor.expect]]`: data that must come.
+//! `[[monitor.expect]]`: data that must arrive on time, or else raises an alert.
 
 use std::time::Duration;
 
@@ -13,29 +13,33 @@ use crate::{
     value::{duration::Interval, pattern_mistakes::check_pattern},
 };
 
+/// Data that is expected from one share.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Expectation {
     pub name: String,
     pub share: ShareId,
-    /// The node that must have saved it. Without one, it is enough that the producer announced it.
+    /// The node that must have saved the data. Without one, it is enough that the producer has
+    /// announced it.
     pub at: Option<Name>,
     pub files: Option<DatedPattern>,
     pub table: Option<String>,
     pub due: Due,
-    /// Where days start.
+    /// The time zone in which days begin.
     pub zone: Option<Tz>,
     pub level: Level,
 }
 
+/// When the data must arrive.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Due {
-    /// So many files each day, by this time. They bear the date of `days_back` days before.
+    /// `count` files each day, by the time `by`. Their names have the date of `days_back` days
+    /// before.
     Daily {
         count: u32,
         by: NaiveTime,
         days_back: u32,
     },
-    /// Something, at least this often.
+    /// Some data, at least this often.
     Every(Duration),
 }
 
@@ -44,11 +48,12 @@ pub enum Due {
 pub struct DatedPattern(String);
 
 impl DatedPattern {
+    /// Whether the pattern has any date field.
     pub fn is_dated(&self) -> bool {
         self.0.replace("%%", "").contains('%')
     }
 
-    /// Selects the files of any of these days.
+    /// Returns a selector for the files of any of these days, or `None` if the pattern is invalid.
     pub fn on(&self, days: impl IntoIterator<Item = NaiveDate>) -> Option<Selector> {
         let patterns = days.into_iter().map(|day| {
             let mut pattern = String::new();

@@ -1,3 +1,5 @@
+//! The levels of alerts.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +10,7 @@ use crate::{
     reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape, parse_choice},
 };
 
+/// How serious an alert is. Arrays that are indexed by level follow this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -19,6 +22,7 @@ pub enum Level {
 impl Level {
     pub const ALL: [Self; 3] = [Self::Minor, Self::Major, Self::Critical];
 
+    /// The level as the config spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Minor => "minor",

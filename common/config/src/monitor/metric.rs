@@ -1,4 +1,4 @@
-//! What rules can be about.
+//! The metrics on which alert rules can be set.
 
 use std::{fmt, str::FromStr};
 
@@ -8,6 +8,7 @@ use towpath_wire::{Cause, cause};
 
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
+/// What a metric's values count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
     Count,
@@ -17,6 +18,7 @@ pub enum Unit {
     BytesPerSecond,
 }
 
+/// Defines `Metric` from a table of variants, their names in the config, and their units.
 macro_rules! metrics {
     ($($variant:ident $name:literal $unit:ident,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,7 +46,7 @@ macro_rules! metrics {
     };
 }
 
-// Those of the machine come first.
+// The metrics of the machine come first.
 metrics! {
     CpuPercent "cpu_percent" Percent,
     MemoryUsedPercent "memory_used_percent" Percent,

@@ -1,4 +1,7 @@
 //! `[monitor]`: the ledger, the alerts and the console.
+//!
+//! `alerting` gathers what the console can set too: each `rule` on a `metric`, each `expectation`,
+//! and each `contact`.
 
 mod alerting;
 mod contact;
@@ -32,19 +35,26 @@ pub use rule::Rule;
 
 const DEFAULT_CONSOLE_PORT: u16 = 7470;
 
+/// The settings of the monitor role.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Monitor {
+    /// The console's listener.
     pub listener: Listener,
+    /// The ledger's database.
     pub database: DatabaseUrl,
-    /// How long transfers, logs and alerts are kept, and samples, and daily totals.
+    /// How long transfers, logs and alerts are kept.
     pub keep_for: Duration,
+    /// How long samples of machines are kept.
     pub keep_samples_for: Duration,
+    /// How long daily totals are kept.
     pub keep_totals_for: Duration,
-    /// By level: the channels that hear of every alert.
+    /// The channels that get every alert, indexed by level.
     pub notify: [Vec<ChannelName>; 3],
-    /// After a page, more alerts of its kind are gathered for this long.
+    /// After a page, further alerts of the same kind are grouped for this long.
     pub group_for: Duration,
+    /// How often an alert that stays open is paged again. `None` is never.
     pub remind_every: Option<Duration>,
+    /// A URL that the monitor calls to show that it is alive, and the interval of those calls.
     pub heartbeat: Option<(Secret, Duration)>,
     pub open_metrics: OpenMetrics,
     pub alerting: Alerting,
@@ -54,7 +64,7 @@ pub struct Monitor {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum OpenMetrics {
     Always,
-    /// While no node has an organisation. After that, whoever asks might be of any.
+    /// Only while no node has an organisation. After that, a caller might belong to any of them.
     WithoutOrganisations,
     Never,
 }

@@ -7,24 +7,27 @@ use towpath_wire::{Name, cause};
 use super::{Level, Metric, Unit, threshold::RawThreshold};
 use crate::reader::TomlSection;
 
+/// Raises an alert when a metric passes a threshold.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rule {
     pub metric: Metric,
+    /// Limits the rule to one node.
     pub node: Option<Name>,
-    /// A mount point, process, share or subscription.
+    /// Limits the rule to one mount point, process, share or subscription.
     pub subject: Option<String>,
-    /// By level. A rule that is switched off has none.
+    /// The thresholds, indexed by level. A rule that is switched off has none.
     pub thresholds: [Option<f64>; 3],
-    /// It is low values that are bad.
+    /// Low values are bad, and not high ones.
     pub below: bool,
-    /// How long a threshold must have been passed.
+    /// How long a threshold must have been passed before the alert is raised.
     pub duration: Duration,
-    /// How far the value must come back for a level to end. Without it, a twentieth of the threshold.
+    /// How far the value must come back for a level to end. The default is a twentieth of the
+    /// threshold.
     pub margin: Option<f64>,
 }
 
 impl Rule {
-    /// Two rules with the same are about the same.
+    /// Two rules with the same id apply to the same readings.
     pub fn id(&self) -> String {
         let parts = [
             Some(self.metric.name()),
@@ -154,6 +157,7 @@ impl Rule {
     }
 }
 
+/// Whether a node has several readings of `metric`, such as one for each disk.
 fn has_subjects(metric: Metric) -> bool {
     use Metric::*;
     !matches!(

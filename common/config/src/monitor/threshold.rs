@@ -1,3 +1,5 @@
+//! A rule's threshold, which may be written with a unit.
+
 use bytesize::ByteSize;
 use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
@@ -8,7 +10,7 @@ use crate::{
     value::duration::parse_duration,
 };
 
-/// A threshold as it was written. Its metric says what it means.
+/// A threshold as it was written. What a text means depends on the rule's metric.
 pub(super) enum RawThreshold {
     Number(f64),
     Text(String),
@@ -36,6 +38,7 @@ impl FromToml for RawThreshold {
 }
 
 impl RawThreshold {
+    /// Converts the threshold into a number of `unit`.
     pub(super) fn in_unit(self, unit: Unit) -> Result<f64, Cause> {
         let bytes = |text: &str| text.parse().ok().map(|ByteSize(size)| size as f64);
         let amount = match (self, unit) {

@@ -1,4 +1,4 @@
-//! Which bus a node is on.
+//! `broker` and its related keys: the bus that a node is on.
 
 use std::{fmt, path::PathBuf};
 
@@ -8,11 +8,13 @@ use url::Url;
 
 use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, choices, parse_text};
 
+/// The embedded bus, or a RabbitMQ broker.
 #[derive(Clone, PartialEq)]
 pub enum Broker {
     Embedded,
     Rabbit {
         urls: Vec<Url>,
+        /// Whether queues are quorum queues, and not classic ones.
         quorum: bool,
         certificate: Option<BrokerCertificate>,
     },
@@ -26,7 +28,7 @@ pub struct BrokerCertificate {
 }
 
 impl Broker {
-    /// Whether it has a certificate, and no password that it could log in with instead.
+    /// Whether there is a client certificate, and no password to log in with instead.
     pub fn logs_in_by_certificate(&self) -> bool {
         let Self::Rabbit {
             urls, certificate, ..
@@ -37,7 +39,7 @@ impl Broker {
         certificate.is_some() && urls.iter().all(|url| url.password().is_none())
     }
 
-    /// Its password, if it logs in under this name.
+    /// Returns the password of the URL whose user is `login`, if there is one.
     pub fn password_of(&self, login: &Name) -> Option<String> {
         let Self::Rabbit { urls, .. } = self else {
             return None;
@@ -53,7 +55,8 @@ impl Broker {
         )
     }
 
-    /// A certificate is taken to be in the node's name, unless the URL names a user.
+    /// Returns the name under which `node` logs in. A certificate is assumed to be in the node's
+    /// name, unless the URL names a user.
     pub(crate) fn login(&self, node: &Name) -> String {
         let Self::Rabbit { urls, .. } = self else {
             return String::new();
@@ -80,6 +83,7 @@ impl Broker {
         Self::read_addresses(root, quorum)
     }
 
+    /// Reads `broker`, `broker_cert` and `broker_key`, which a Sarracenia section can have too.
     pub(crate) fn read_addresses(root: &mut TomlSection, quorum: bool) -> Self {
         let addresses: Option<Vec<BrokerAddress>> = root.get("broker");
         let certificate = BrokerCertificate::read(root);
@@ -136,7 +140,7 @@ impl BrokerCertificate {
     }
 }
 
-/// The URLs hold passwords.
+/// Leaves out the URLs, which hold passwords.
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Embedded {
@@ -147,7 +151,7 @@ impl fmt::Debug for Broker {
     }
 }
 
-/// `None` is the embedded bus.
+/// One value of `broker`. `None` stands for the embedded bus.
 struct BrokerAddress(Option<Url>);
 
 impl FromToml for BrokerAddress {
@@ -178,6 +182,7 @@ impl FromToml for BrokerAddress {
     }
 }
 
+/// The value of `queue_type`.
 #[derive(Clone, Copy)]
 struct IsQuorum(bool);
 

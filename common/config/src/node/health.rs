@@ -11,21 +11,26 @@ use crate::{
     value::{duration::Interval, pattern_mistakes::LIST_SEPARATORS},
 };
 
+/// The settings for a node's health reports.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Health {
+    /// The interval between samples of the machine.
     pub every: Duration,
     pub processes: Vec<Watched>,
+    /// The interval between heartbeats, which test the broker.
     pub probe_every: Duration,
-    /// How long the broker may be away before somebody is paged.
+    /// How long the broker may be unreachable before somebody is paged.
     pub page_after: Duration,
-    /// The channels through which the node itself does that.
+    /// The channels through which the node itself sends that page.
     pub notify: Vec<ChannelName>,
 }
 
+/// A program whose processes are sampled.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Watched {
     pub name: String,
-    /// Part of its command line. Without it, the program has that name.
+    /// A part of the command line that identifies the processes. Without it, `name` is the
+    /// program's name.
     pub command: Option<String>,
 }
 

@@ -11,20 +11,22 @@ use url::Url;
 
 use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text};
 
+/// The settings of one HTTP listener.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listener {
     pub address: SocketAddr,
-    /// Nobody chose the address, so another port will do if this one is taken.
+    /// The address is the default, so another port may be used if this one is taken.
     pub movable: bool,
-    /// What its URLs start with.
+    /// The start of the URLs under which others reach the listener.
     pub advertise: Option<Url>,
     pub tls: Tls,
 }
 
+/// Whether a listener uses TLS, and with which certificate.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Tls {
     Off,
-    /// The node makes a certificate, and its notices carry the pin.
+    /// The node makes a certificate for itself, and its notices carry that certificate's hash.
     OwnCertificate,
     Files {
         certificate: PathBuf,
@@ -33,6 +35,8 @@ pub enum Tls {
 }
 
 impl Listener {
+    /// Reads the listener's keys. `port` is the default. TLS is on by default, unless the address
+    /// is a loopback one without `tls_cert`.
     pub(crate) fn read(root: &mut TomlSection, port: u16) -> Self {
         let address = root
             .get("listen")

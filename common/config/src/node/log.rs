@@ -12,16 +12,18 @@ use crate::{
     value::amount::BoundedSize,
 };
 
+/// The settings for the log files.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Log {
     pub level: Severity,
     pub folder: PathBuf,
     pub rotate: Rotation,
     pub keep_for: Duration,
-    /// The oldest files go early if all together have more bytes than this.
+    /// If all files together have more bytes than this, the oldest are deleted early.
     pub quota: u64,
 }
 
+/// How often a new log file is started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rotation {
     Hour,

@@ -1,7 +1,8 @@
-//! `[priority]`: what decides which waiting letter or download goes first.
+//! `[priority]`: which waiting letter or download goes first.
 //!
-//! All that waits gains points at the same rate. So the rest of a score comes to a head start in time,
-//! and the order of a backlog needs no recomputing as time passes.
+//! Each item has a score in points, and gains points at the same rate while it waits. So the rest
+//! of its score can be expressed as a head start in time, and the order of a backlog never has to
+//! be computed again.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,29 +12,35 @@ use towpath_wire::{Priority, cause};
 
 use crate::reader::{BoundedNumber, ConfigSource, FromToml, TomlSection, ValueError, ValueShape};
 
+/// The points that each factor adds to a score.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Weights {
     emergency: i64,
     urgent: i64,
     deferred: i64,
+    /// The points for a letter that wants a receipt.
     receipt: i64,
+    /// The points for each minute of waiting.
     per_minute: i64,
-    /// For a deadline that is now. Each minute that is left takes `per_minute` off it.
+    /// The points for a deadline that is now. Each minute that is left takes `per_minute` off them.
     deadline: i64,
-    /// These two have their keys in upper case.
+    /// The points by message type or file extension, in upper case.
     types: BTreeMap<String, i64>,
+    /// The points by sender, in upper case.
     senders: BTreeMap<String, i64>,
 }
 
-/// What speaks for a letter or a download.
+/// The facts about a letter or a download that decide its score.
 #[derive(Default)]
 pub struct Claim<'a> {
+    /// The priority that the sender has stated.
     pub stated: Priority,
     /// A message's type, or a file's extension.
     pub kind: Option<&'a str>,
-    /// The names that its sender goes by.
+    /// All names of the sender. The one with the most points counts.
     pub senders: &'a [&'a str],
     pub wants_receipt: bool,
+    /// The time until the deadline.
     pub time_left: Option<TimeDelta>,
 }
 
@@ -53,6 +60,7 @@ impl Default for Weights {
 }
 
 impl Weights {
+    /// Returns the score as a time: the item is ordered as if it had arrived so much earlier.
     pub fn head_start(&self, factors: &Claim) -> TimeDelta {
         let time = |points: i64| TimeDelta::milliseconds(points * 60_000 / self.per_minute);
         let nearness = factors
@@ -61,12 +69,13 @@ impl Weights {
         time(self.points(factors)) + nearness.unwrap_or_default()
     }
 
-    /// Whether a letter takes the queue that overtakes the other.
+    /// Whether a letter goes into its recipient's urgent queue, which overtakes the other.
     pub fn is_urgent(&self, factors: &Claim) -> bool {
         matches!(factors.stated, Priority::Emergency | Priority::Urgent)
             || self.points(factors) >= self.urgent
     }
 
+    /// The score without the points for waiting and for a deadline.
     fn points(&self, factors: &Claim) -> i64 {
         let stated = match factors.stated {
             Priority::Emergency => self.emergency,

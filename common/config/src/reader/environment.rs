@@ -1,11 +1,11 @@
-//! `${NAME}` in a string value.
+//! Fills in `${NAME}` in a string value from the environment.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use towpath_wire::cause;
 
 use super::ValueError;
 
-/// Fills in every variable. `$${` stands for `${` itself.
+/// Replaces every `${NAME}` by what `lookup` gives. `$${` stands for `${` itself.
 pub(crate) fn expand_variables(
     written: &str,
     lookup: impl Fn(&str) -> Option<String>,

@@ -1,4 +1,4 @@
-//! The kinds of value that a key can have.
+//! The trait for reading a key's value, and its implementations for plain types.
 
 use std::fmt::Display;
 
@@ -9,15 +9,19 @@ use towpath_wire::{
 
 use super::{ConfigSource, ValueError, ValueShape, environment::expand_variables};
 
+/// A type that a key's value can be read as.
 pub(crate) trait FromToml: Sized {
+    /// Reads and checks `value`. The error tells the user what to write instead.
     fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError>;
 
+    /// The form of the value, for the JSON Schema.
     fn shape() -> ValueShape {
         ValueShape::Text
     }
 }
 
-/// Reads a string, fills in its variables, and hands it to `parse`.
+/// Reads a string, fills in its variables, and gives it to `parse`. If the string may hold a
+/// secret, all that the error quotes is masked.
 pub(crate) fn parse_text<T, E: Display>(
     value: &DeValue,
     parse: impl FnOnce(&str) -> Result<T, E>,
@@ -39,7 +43,7 @@ pub(crate) fn parse_text<T, E: Display>(
     })
 }
 
-/// One of a few words, in any letter case.
+/// Reads one of a few words, in any letter case.
 pub(crate) fn parse_choice<T: Copy>(
     value: &DeValue,
     choices: &[(&str, T)],
@@ -59,7 +63,7 @@ pub(crate) fn parse_choice<T: Copy>(
     })
 }
 
-/// Makes a setting of a type whose values are each one word.
+/// Implements [`FromToml`] for a type whose values are each written as one word.
 macro_rules! choices {
     ($type:ty: $($word:literal => $value:expr),* $(,)?) => {
         impl $crate::reader::FromToml for $type {
@@ -114,7 +118,7 @@ impl<const MIN: u32, const MAX: u32> FromToml for BoundedNumber<MIN, MAX> {
     }
 }
 
-/// One value alone counts as a list of one.
+/// A single value counts as a list of one.
 impl<T: FromToml> FromToml for Vec<T> {
     fn read(value: &DeValue, source: &ConfigSource) -> Result<Self, ValueError> {
         match value.as_array() {
@@ -131,6 +135,7 @@ impl<T: FromToml> FromToml for Vec<T> {
     }
 }
 
+/// Implements [`FromToml`] through `FromStr`.
 macro_rules! parsed_from_text {
     ($($type:ty),*) => {$(
         impl FromToml for $type {

@@ -1,18 +1,24 @@
+//! One mistake in a config file.
+
 use std::{fmt::Display, io};
 
 use towpath_wire::{Cause, cause};
 
+/// What is wrong, and where.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mistake {
     pub(crate) line: Option<usize>,
-    /// Such as `share.path`. It is empty for a mistake of the file as a whole.
+    /// The key with its section, such as `share.path`. It is empty for a mistake of the file as a
+    /// whole.
     pub key: String,
+    /// What is wrong, and how to fix it.
     pub why: Cause,
-    /// The file may be right; it is the environment that lacks something.
+    /// The file may be right, and only the environment lacks a variable.
     pub(crate) is_unset_variable: bool,
 }
 
 impl Mistake {
+    /// Makes a mistake that belongs to no line or key.
     pub fn of_file(why: Cause) -> Self {
         Self {
             line: None,
@@ -22,7 +28,7 @@ impl Mistake {
         }
     }
 
-    /// `key: what and how to mend it`.
+    /// Returns `key: what is wrong and how to fix it`.
     pub fn cause(&self) -> Cause {
         if self.key.is_empty() {
             self.why.clone()
@@ -55,6 +61,7 @@ impl Mistake {
     }
 }
 
+/// Why a value cannot be read. Its section adds the key and the line, which makes it a mistake.
 pub(crate) struct ValueError {
     pub(crate) why: Cause,
     pub(crate) is_unset_variable: bool,

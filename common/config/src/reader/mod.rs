@@ -2,7 +2,8 @@
 //!
 //! `document` parses a file, and gives its root table to a reader as a [`TomlSection`]. The reader
 //! gets each key as a type that implements [`FromToml`]. Mistakes are recorded in the file's
-//! [`ConfigSource`]. `environment` fills in `${NAME}`, and `survey` records the keys for the schema.
+//! [`ConfigSource`]. `environment` fills in `${NAME}`, and `survey` records the keys for the
+//! schema.
 //!
 //! No mistake quotes a line of the file, because any line may hold a password.
 

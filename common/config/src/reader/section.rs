@@ -1,6 +1,7 @@
-//! Reads one TOML table key by key, and notes mistakes instead of stopping at them.
+//! Reads one TOML table key by key.
 //!
-//! No message quotes a line of the file, because any line may hold a password.
+//! A wrong key is recorded as a mistake, and then counts as absent. So a reader should get all its
+//! keys before it returns `None`. A key that it never gets is reported as unknown.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -29,12 +30,15 @@ const TOP_LEVEL_PREFIXES: [&str; 9] = [
     "monitor.",
 ];
 
+/// One table of a TOML file, while it is being read.
 pub(crate) struct TomlSection<'a> {
     source: &'a ConfigSource,
     table: &'a DeTable<'a>,
     /// What stands before a key's name in a message, such as `share.`.
     prefix: String,
+    /// The table's offset in the file. The mistake of a missing key is reported there.
     start: usize,
+    /// The keys that the reader has asked for, in that order.
     known: Vec<&'a str>,
 }
 
@@ -53,19 +57,20 @@ impl<'a> TomlSection<'a> {
         self.table.contains_key(key)
     }
 
+    /// Updates this table's entry in the survey, if the schema is being made.
     fn survey(&self, record: impl FnOnce(&mut SurveyedKeys)) {
         if let Some(survey) = &mut *self.source.survey.borrow_mut() {
             record(survey.entry(self.prefix.clone()).or_default());
         }
     }
 
-    /// Notes that this table may have the key. `shape` gets the prefix of the keys below it.
+    /// Records that this table may have `key`. `shape` gets the prefix of the keys below it.
     fn declare_key(&mut self, key: &'a str, shape: fn(&str) -> ValueShape) {
         self.known.push(key);
         self.survey(|keys| keys.allow(key, shape(&format!("{}{key}.", self.prefix))));
     }
 
-    /// `None` if the key is absent, or wrong and noted.
+    /// Reads an optional key. Returns `None` if it is absent, or if it is wrong, which is recorded.
     pub(crate) fn get<T: FromToml>(&mut self, key: &'a str) -> Option<T> {
         self.declare_key(key, |_| T::shape());
         match T::read(self.table.get(key)?.get_ref(), self.source) {
@@ -77,6 +82,7 @@ impl<'a> TomlSection<'a> {
         }
     }
 
+    /// As [`Self::get`], but an absent key is a mistake, which ends with `advice`.
     pub(crate) fn require<T: FromToml>(&mut self, key: &'a str, advice: Cause) -> Option<T> {
         self.survey(|keys| keys.require(key));
         if !self.has(key) {
@@ -89,7 +95,7 @@ impl<'a> TomlSection<'a> {
         self.reject(key, cause!("config-missing", "missing; {advice}", advice));
     }
 
-    /// Refuses `key` if the key that it refines is absent.
+    /// Rejects `key` if it is present without `other`.
     pub(crate) fn needs(&self, key: &str, other: &str) {
         if self.has(key) && !self.has(other) {
             self.reject(
@@ -99,11 +105,12 @@ impl<'a> TomlSection<'a> {
         }
     }
 
-    /// A path as the file's other paths are read.
+    /// Makes a path absolute in the same way as the file's other paths.
     pub(crate) fn resolve(&self, path: &str) -> PathBuf {
         self.source.resolve(path)
     }
 
+    /// Records a mistake at `key`.
     pub(crate) fn reject(&self, key: &str, why: impl Display) {
         self.record(key, why, false);
     }
@@ -132,7 +139,8 @@ impl<'a> TomlSection<'a> {
         );
     }
 
-    /// Reads every `[[key]]`. Each comes with its section, for checks that compare them.
+    /// Reads every `[[key]]`. Each item comes with its section, so that later checks can reject its
+    /// keys.
     pub(crate) fn read_each<T>(
         &mut self,
         key: &'a str,
@@ -169,7 +177,8 @@ impl<'a> TomlSection<'a> {
         sections.collect()
     }
 
-    /// Reads a table whose keys are names that the user chose. `read` gets each name and that table.
+    /// Reads a table whose keys are names that the user chose. `read` gets that table and each
+    /// name.
     pub(crate) fn read_named<T>(
         &mut self,
         key: &'a str,
@@ -202,7 +211,7 @@ impl<'a> TomlSection<'a> {
             .is_some_and(|value| value.get_ref().is_table())
     }
 
-    /// Reads the table under `key`.
+    /// Reads the table under `key`, if there is one.
     pub(crate) fn read_within<T>(
         &mut self,
         key: &'a str,
@@ -238,20 +247,20 @@ impl<'a> TomlSection<'a> {
         }
     }
 
-    /// How many `[[key]]` there are, right or wrong.
+    /// How many `[[key]]` there are, including those with mistakes.
     pub(crate) fn count(&self, key: &str) -> usize {
         self.table.get(key).map_or(0, |value| {
             value.get_ref().as_array().map_or(1, |array| array.len())
         })
     }
 
-    /// For a table whose other keys depend on one that is wrong.
+    /// Treats all keys as known. This is for a table whose other keys depend on one that is wrong.
     pub(crate) fn ignore_remaining_keys(&mut self) {
         self.known
             .extend(self.table.keys().map(|key| key.get_ref().as_ref()));
     }
 
-    /// Refuses the keys that nobody asked for.
+    /// Rejects the keys that the reader has not asked for. Call this after the last key is read.
     pub(crate) fn finish(&self) {
         self.survey(SurveyedKeys::count_table);
         for key in self.table.keys() {
@@ -295,7 +304,7 @@ impl<'a> TomlSection<'a> {
     }
 }
 
-/// Refuses, at `key`, each item whose id an earlier one has.
+/// Rejects `key` in each item that has the same id as an earlier one. Returns all the items.
 pub(crate) fn reject_duplicates<T>(
     items: Vec<(T, TomlSection)>,
     key: &str,

@@ -1,3 +1,5 @@
+//! The state of reading one file.
+
 use std::{
     cell::{OnceCell, RefCell},
     path::{Path, PathBuf},
@@ -10,13 +12,15 @@ use super::{KeySurvey, Mistake};
 /// The file being read, and the mistakes found in it so far.
 pub(crate) struct ConfigSource {
     file: PathBuf,
+    /// The offset of each line break, for finding a mistake's line.
     line_ends: Vec<usize>,
     mistakes: RefCell<Vec<Mistake>>,
-    /// Lines that are not TOML. What the parser guessed of them is not worth a second message.
+    /// The lines that are not valid TOML. What the parser guessed of them is not worth a second
+    /// mistake.
     invalid_lines: RefCell<Vec<usize>>,
-    /// The node's `ca_file`. It is read before any database's URL, which needs it.
+    /// The node's `ca_file`. It is read before any database's URL, because those need it.
     pub(crate) ca_file: OnceCell<PathBuf>,
-    /// Only while the schema is made.
+    /// The keys that have been asked for. It is `Some` only while the schema is being made.
     pub(crate) survey: RefCell<Option<KeySurvey>>,
 }
 
@@ -41,7 +45,7 @@ impl ConfigSource {
         self.file.parent().unwrap_or(&self.file)
     }
 
-    /// Relative paths start at the file's folder.
+    /// Makes `path` absolute. A relative path starts at the file's folder.
     pub(crate) fn resolve(&self, path: &str) -> PathBuf {
         self.folder().join(path).components().collect()
     }
@@ -68,6 +72,7 @@ impl ConfigSource {
         self.invalid_lines.borrow_mut().push(self.line(offset));
     }
 
+    /// Returns the number of the line that holds `offset`, counting from 1.
     fn line(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
@@ -84,6 +89,7 @@ impl ConfigSource {
         }
     }
 
+    /// Returns the mistakes in the order of their lines, without duplicates.
     pub(super) fn into_mistakes(self) -> Vec<Mistake> {
         let mut list = self.mistakes.into_inner();
         list.sort();

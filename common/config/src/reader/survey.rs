@@ -1,18 +1,20 @@
+//! Records which keys the readers ask for, and turns that into JSON Schema.
+
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-/// In the outline, it stands for any name that a user chooses.
+/// In `outline.toml`, this key stands for any name that a user chooses.
 const ANY_NAME: &str = "*";
 
-/// By the prefix of their keys, such as `share.`.
+/// The keys of each kind of table, by the table's prefix, such as `share.`.
 pub(crate) type KeySurvey = BTreeMap<String, SurveyedKeys>;
 
-/// What all tables in one place have been asked for.
+/// The keys that were asked for in all tables with one prefix.
 #[derive(Default)]
 pub(crate) struct SurveyedKeys {
     shapes: BTreeMap<String, Vec<ValueShape>>,
-    /// By how many of the tables.
+    /// How many of the tables required each key. The schema requires a key only if all did.
     required: BTreeMap<String, usize>,
     tables: usize,
 }
@@ -55,20 +57,24 @@ impl SurveyedKeys {
     }
 }
 
+/// The form that a key's value may have.
 #[derive(PartialEq)]
 pub(crate) enum ValueShape {
     Text,
     Flag,
+    /// A whole number, with its minimum and maximum.
     Integer(i64, i64),
     /// A number, or a text with a unit.
     Amount,
-    /// Any one value.
+    /// Any value that is no list or table.
     Single,
+    /// One of these words, or a text with a variable.
     Word(Vec<&'static str>),
+    /// A text, or a table with exactly these keys.
     TextOrTable(&'static [&'static str]),
-    /// With the prefix of its keys.
+    /// A table, given by the prefix of its keys.
     Table(String),
-    /// Or one of its items alone.
+    /// A list, or one of its items alone.
     List(Box<Self>),
 }
 

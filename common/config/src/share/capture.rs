@@ -1,3 +1,5 @@
+//! `capture` and its related keys: how the changes of a shared table are found.
+
 use std::time::Duration;
 
 use serde::Serialize;
@@ -8,14 +10,16 @@ use crate::reader::{TomlSection, choices};
 /// How a table's changes are found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub enum Capture {
+    /// Towpath's own triggers record the changed keys.
     Triggers,
     ChangeTable(ChangeTable),
     Cursor(Cursor),
+    /// Changes are found only by comparisons.
     None,
 }
 
 impl Capture {
-    /// As the config spells it.
+    /// The method as the config spells it.
     pub fn word(&self) -> &'static str {
         match self {
             Self::Triggers => "triggers",
@@ -30,34 +34,37 @@ impl Capture {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Cursor {
     pub column: String,
-    /// How late a change may be committed.
+    /// How long after its cursor value a change may still be committed.
     #[serde(skip)]
     pub window: Duration,
 }
 
-/// A table in which the user's own programs note which keys have changed.
+/// A table in which the user's own programs record which keys have changed.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ChangeTable {
     pub table: String,
-    /// Its columns that hold the shared table's key. Without any, they have the same names.
+    /// The columns that hold the shared table's key. If this is empty, they have the same names as
+    /// there.
     pub key: Vec<String>,
     pub operation: Option<String>,
-    /// The column that says which table an entry is about, if it serves several.
+    /// The column that says which table an entry is about, if the change table serves several.
     pub table_column: Option<String>,
-    /// Without one, entries are deleted once they are journalled.
+    /// Without a cursor, entries are deleted once they are in the journal.
     pub cursor: Option<Cursor>,
 }
 
-/// The keys about capture. A share's hold for each table that does not have its own.
+/// The keys about capture, as they are written. A share's keys are the defaults for each of its
+/// tables.
 #[derive(Default)]
 pub(super) struct CaptureKeys {
     method: Option<CaptureMethod>,
     cursor: Option<String>,
     window: Option<Duration>,
-    /// With whether its entries may be deleted.
+    /// The change table, and whether its entries may be deleted.
     changes: Option<(ChangeTable, bool)>,
 }
 
+/// The value of `capture`.
 #[derive(Clone, Copy, PartialEq)]
 enum CaptureMethod {
     Triggers,
@@ -91,7 +98,8 @@ impl CaptureKeys {
             window: section.get("window").or(default.window),
             changes: changes.or(default.changes.clone()),
         };
-        // A share with `table` sections may set these keys as defaults for tables that choose a method.
+        // A share with `table` sections may set these keys as defaults for tables that choose a
+        // method.
         let uses_triggers =
             keys.method.is_none() && !section.has("capture") && !section.has("table");
         for (key, way) in [
@@ -113,6 +121,7 @@ impl CaptureKeys {
         keys
     }
 
+    /// Combines the keys. If the method lacks one, `capture` is rejected in `section`.
     pub(super) fn capture(&self, section: &TomlSection) -> Capture {
         self.try_capture().unwrap_or_else(|missing| {
             let why = cause!("config-capture-needs", "needs {what}", what = missing);

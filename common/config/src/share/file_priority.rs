@@ -1,18 +1,21 @@
+//! A share's `priority` key.
+
 use std::path::Path;
 
 use towpath_wire::{Filter, Priority, RelPath, Selector};
 
 use crate::{reader::TomlSection, value::file_pattern::read_patterns};
 
-/// A share's `priority`: one for all its files, or patterns for each.
+/// The priority of a share's files: one for all of them, or patterns for each priority.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct FilePriority {
     default: Priority,
-    /// The most pressing comes first.
+    /// The most urgent comes first, and the first match counts.
     by_pattern: Vec<(Priority, Selector)>,
 }
 
 impl FilePriority {
+    /// Returns the priority of the file at `path`.
     pub fn of(&self, path: &RelPath) -> Priority {
         self.by_pattern
             .iter()

@@ -1,4 +1,4 @@
-//! `[[share]]`: a folder that this node publishes.
+//! `[[share]]` with a `path`: a folder that this node publishes.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -14,6 +14,7 @@ use crate::{
     },
 };
 
+/// The settings of a share of a folder.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Share {
     pub name: Name,
@@ -21,31 +22,36 @@ pub struct Share {
     pub selector: Selector,
     pub recursive: bool,
     pub watch: Watch,
-    /// Set by hand, it applies even to a file that was seen to be closed.
+    /// How long a file must stay unchanged before it is announced. If this is set, it applies even
+    /// to a file that was seen to be closed.
     pub settle: Option<Duration>,
+    /// The interval between scans. `None` leaves it to the producer.
     pub scan_every: Option<Duration>,
     pub skip_temporary: bool,
-    /// Its content travels as packets only, and its notices have no URL.
+    /// The content travels only as packets, and the notices have no URL.
     pub via_broker: bool,
     pub hold: Option<HoldConfig>,
     pub priority: FilePriority,
     pub tokens: Tokens,
+    /// The largest file that the HTTP API accepts, in bytes.
     pub max_upload: u64,
-    /// Where it is announced to Sarracenia too.
+    /// The exchange on which the share is also announced to Sarracenia.
     pub sr3: Option<Sr3Exchange>,
-    /// A subscription of this node saves into it.
+    /// A subscription of this node saves into the share's folder.
     pub is_relay: bool,
-    /// Those of them that follow one share: each one's id, and the part of the folder that it fills.
+    /// The subscriptions that save exactly one share into the folder: the id of each, and the
+    /// subfolder that it fills.
     pub filled_by: Vec<(String, PathBuf)>,
 }
 
-/// How each version is kept for those who collect.
+/// For how long, and up to how many bytes, versions are kept for `collect` subscriptions.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct HoldConfig {
     pub at_most: Duration,
     pub quota: u64,
 }
 
+/// How changes in a folder are noticed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Watch {
     Auto,
@@ -139,6 +145,7 @@ fn read_scan_interval(section: &mut TomlSection) -> Option<Duration> {
 
 choices!(Watch: "auto" => Self::Auto, "events" => Self::Events, "poll" => Self::Poll);
 
+/// The value of a share's `via`.
 #[derive(Clone, Copy)]
 struct ViaBroker(bool);
 

@@ -10,6 +10,7 @@ use crate::{
     value::literal::read_literal,
 };
 
+/// Who may have a share, and how it is described.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Publication {
     pub access: Access,

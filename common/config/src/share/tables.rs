@@ -11,31 +11,35 @@ use crate::{
     value::{amount::BoundedSize, secret::read_token},
 };
 
-/// One statement looks into all their change tables, and SQLite joins at most 500 queries.
+/// One statement reads all change tables of a share, and SQLite combines at most 500 queries.
 const MAX_TABLES: usize = 400;
 
+/// The settings of a share of tables.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TableShare {
     pub name: Name,
     pub database: DatabaseUrl,
     pub tables: Vec<SharedTable>,
     pub poll_every: Duration,
-    /// How long, and up to how many bytes, the journal waits for a subscriber.
+    /// How long the journal is kept for a subscriber that is behind.
     pub keep_journal: Duration,
+    /// How many bytes of journal are kept for such a subscriber.
     pub journal_quota: u64,
     pub tokens: Tokens,
 }
 
+/// The settings of one table of a share.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SharedTable {
     pub name: String,
-    /// Without it, the primary key.
+    /// The columns that identify a row. If this is empty, they are the primary key.
     pub key: Vec<String>,
-    /// Without any, all but those in `ignore`.
+    /// The columns to share. If this is empty, they are all but those in `ignore`.
     pub columns: Vec<String>,
     pub ignore: Vec<String>,
+    /// The conditions that a row must meet to be shared, by column.
     pub only: BTreeMap<String, Condition>,
-    /// By column: what its stored bytes really are.
+    /// The real encoding of the stored bytes, by column.
     pub encoding: BTreeMap<String, String>,
     pub capture: Capture,
 }

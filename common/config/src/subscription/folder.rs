@@ -23,9 +23,10 @@ use crate::{
     },
 };
 
+/// The settings of a subscription whose destination is a folder.
 #[derive(Debug, Clone, PartialEq)]
 pub struct IntoFolder {
-    /// It may hold `{source}` and `{share}`.
+    /// The destination, which may hold `{source}` and `{share}`.
     pub path: PathBuf,
     pub selector: Selector,
     pub start: Start,
@@ -33,22 +34,23 @@ pub struct IntoFolder {
     pub growing: bool,
     /// How many downloads run at once.
     pub parallel: usize,
-    /// How long a failing file is tried before it is parked.
+    /// How long a failing file is retried before it is parked.
     pub retry_for: Duration,
     pub via: Via,
-    /// Where it may download from, besides the addresses that are allowed by default.
+    /// The hosts from which it may download, besides the addresses that are allowed by default.
     pub allow_hosts: Vec<AllowedHost>,
     pub group: Option<Group>,
-    /// How many former versions of each file are kept.
+    /// How many earlier versions of each file are kept.
     pub keep_versions: usize,
     pub keep_for: Option<Duration>,
     pub on_saved: Option<Hook>,
-    /// The shares of this node that pass on what it saves.
+    /// The shares of this node that publish again what the subscription saves.
     pub relayed_by: Vec<Name>,
     /// The one share that is followed, unless `from` has a `*`.
     pub(crate) only_share: Option<ShareId>,
 }
 
+/// The way by which content is downloaded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Via {
     /// HTTP, or the broker while the producer's URL cannot be reached.
@@ -57,6 +59,7 @@ pub enum Via {
     Broker,
 }
 
+/// The group that a subscription is a member of. Its members divide a share's files.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Group {
     pub name: Name,
@@ -69,11 +72,12 @@ pub struct Group {
 pub enum Start {
     All,
     Now,
+    /// The files that are no older than this.
     Last(Duration),
 }
 
 impl IntoFolder {
-    /// Where the files of one share go.
+    /// Returns the folder into which the files of the share `id` go.
     pub fn folder(&self, id: &ShareId) -> PathBuf {
         let fill = |name: &OsStr| match name.to_str() {
             Some(name) => PathBuf::from(fill_share_placeholders(name, id)),
@@ -82,7 +86,7 @@ impl IntoFolder {
         self.path.iter().map(fill).collect()
     }
 
-    /// The folder that holds the folders of all its shares.
+    /// Returns the deepest folder that holds the folders of all shares that are followed.
     pub fn base(&self) -> PathBuf {
         let is_fixed = |name: &str| !name.contains("{source}") && !name.contains("{share}");
         match &self.only_share {
@@ -95,7 +99,7 @@ impl IntoFolder {
         }
     }
 
-    /// The folders that are there, and that could each be that of one of its shares.
+    /// Lists the existing folders that could each be the destination of a followed share.
     pub fn existing_folders(&self) -> Vec<PathBuf> {
         let base = self.base();
         let depth = self.path.iter().count() - base.iter().count();

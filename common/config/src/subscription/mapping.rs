@@ -1,4 +1,4 @@
-//! `[tables.NAME]`: how a table's rows are to be saved.
+//! `[tables.NAME]`: how a table's rows are transformed and saved.
 
 use std::collections::BTreeMap;
 
@@ -11,30 +11,35 @@ use crate::{
     value::literal::{read_literal, read_literals},
 };
 
-/// It travels to the producer for a verification, so its fields are part of the wire.
+/// How one source table is saved. A mapping is sent to the producer for a verification, so its
+/// field names are part of the wire format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableMapping {
+    /// The target table. The default is the source's name.
     pub into: Option<String>,
-    /// The source's columns that tell its rows apart, for a target that is to be made.
+    /// The source's columns that identify a row, for a target table that is to be created.
     pub key: Vec<String>,
-    /// By the target's name for each. Columns that are not named keep their own.
+    /// The mapping of each column, by the target's name for it. A column that is not listed keeps
+    /// its name.
     pub columns: BTreeMap<String, ColumnMapping>,
     pub ignore: Vec<String>,
-    /// Whether a target that lacks one of the source's columns is given it.
+    /// Whether a column that the target lacks is added to it.
     pub add_columns: bool,
-    /// By the source's name for each column.
+    /// The conditions that a row must meet, by the source's name for each column.
     pub only: BTreeMap<String, Condition>,
-    /// By the name of the table that each fills.
+    /// The roll-ups, by the name of the table that each fills.
     #[serde(skip)]
     pub rollups: BTreeMap<String, Rollup>,
 }
 
-/// Where a column's values come from, then the steps that they go through, in this order.
+/// Where a column's values come from, and then the steps that they go through, in the order of the
+/// fields.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ColumnMapping {
     pub from: Option<String>,
+    /// A constant, instead of a column of the source.
     pub value: Option<String>,
     /// The constant holds the name of a node or share, which is text even if it is all digits.
     pub is_name: bool,
@@ -51,6 +56,7 @@ pub struct ColumnMapping {
     pub round: Option<u32>,
 }
 
+/// The values that a column must have: one of a list, or within a range.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Condition {
@@ -105,6 +111,7 @@ impl TableMapping {
 }
 
 impl Condition {
+    /// Reads the table `only`.
     pub(crate) fn read_all(section: &mut TomlSection) -> BTreeMap<String, Self> {
         section.read_named("only", |only, column| {
             if only.is_table(column) {

@@ -1,7 +1,8 @@
 //! `[[subscribe]]` and `[[offer]]`: what a node receives, and where it saves that.
 //!
-//! `subscribe` reads the keys that all subscriptions have. The rest depend on the destination, which
-//! is a `folder` or a database's `tables`. `mapping` and `rollup` say how rows are saved there.
+//! `subscribe` reads the keys that all subscriptions have. The rest depend on the destination,
+//! which is a `folder` or a database's `tables`. `mapping` and `rollup` say how rows are saved
+//! there.
 
 mod folder;
 mod mapping;

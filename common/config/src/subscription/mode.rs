@@ -1,9 +1,13 @@
+//! A subscription's `mode`.
+
 use crate::reader::choices;
 
+/// Whether a destination follows deletions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    /// Nothing is deleted, and nothing that was taken away is put back.
+    /// Nothing is deleted, and a file that was taken from the destination is not put back.
     Collect,
+    /// The destination is kept the same as the source.
     Mirror,
 }
 

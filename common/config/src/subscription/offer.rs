@@ -7,7 +7,7 @@ use towpath_wire::{Name, ShareId, SharePattern, cause};
 use super::{Destination, Subscription};
 use crate::reader::TomlSection;
 
-/// It has the keys of a subscription, but for `from`.
+/// A template for subscriptions. It has all their keys except `from`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Offer(pub(crate) Subscription);
 
@@ -16,11 +16,13 @@ impl Offer {
         self.0.name.as_ref().expect("it was required")
     }
 
+    /// The offer's keys, as a subscription to a share that does not exist.
     pub fn template(&self) -> &Subscription {
         &self.0
     }
 
-    /// Each share has a folder of its own, named as the share is, so nothing that a console's user writes is part of a path.
+    /// Makes the subscription to `share`. Each share gets a subfolder that is named after it, so no
+    /// text that a user of the console writes becomes part of a path.
     pub fn subscription(&self, share: &ShareId) -> Subscription {
         let mut subscription = Subscription {
             name: None,
@@ -55,7 +57,8 @@ impl Offer {
                 ),
             );
         }
-        // The share is not known yet. A reserved name, which no node can have, stands in for its source.
+        // The share is not known yet. A reserved name, which no node can have, stands in for its
+        // source.
         let from = name.map(|name| SharePattern {
             source: "control".parse().ok(),
             share: Some(name),

@@ -1,4 +1,4 @@
-//! `[tables.NAME.rollups.TARGET]`: a table of totals that follows a table of rows.
+//! `[tables.NAME.rollups.TARGET]`: a table of totals that is kept up to date from a table of rows.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,21 @@ use towpath_wire::cause;
 
 use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, choices, parse_text};
 
-/// Its columns are named as the target table has them.
+/// The settings of one roll-up. It refers to columns by their names in the target table.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Rollup {
+    /// The column with each row's time.
     pub time: String,
     pub every: Period,
     pub zone: Option<String>,
-    /// In minutes after midnight.
+    /// When a day begins, in minutes after midnight.
     pub day_starts: u32,
+    /// The columns to group by, besides the period.
     pub by: Vec<String>,
     pub columns: BTreeMap<String, Aggregate>,
 }
 
+/// The span of time that one row of totals covers.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub enum Period {
     Hour,
@@ -28,11 +31,13 @@ pub enum Period {
     Month,
 }
 
+/// One column of totals, such as `avg(mm, 2)`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Aggregate {
     pub function: Function,
-    /// `None` in `count(*)`.
+    /// The column to aggregate. It is `None` in `count(*)`.
     pub of: Option<String>,
+    /// The number of decimal places.
     pub round: Option<u32>,
 }
 

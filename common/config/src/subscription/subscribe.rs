@@ -1,4 +1,4 @@
-//! `[[subscribe]]`: a standing order for a share.
+//! `[[subscribe]]`: the keys that every subscription has, whatever its destination.
 
 use std::{collections::HashSet, ffi::OsString, sync::Arc, time::Duration};
 
@@ -12,25 +12,28 @@ use crate::{
     value::{amount::ByteRate, duration::IntervalOrNever, topic::TopicPattern},
 };
 
+/// The settings of one subscription.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Subscription {
     pub name: Option<Name>,
     pub from: SharePattern,
-    /// The feed that it follows in place of a share.
+    /// The Sarracenia feed that is followed instead of a share.
     pub sr3: Option<Sr3Feed>,
-    /// What the owner of a share that needs approval is told.
+    /// Why the share is wanted. The owner of a share that needs approval sees this.
     pub purpose: String,
     pub into: Destination,
     pub mode: Mode,
+    /// The interval between scheduled verifications. `None` is never.
     pub verify_every: Option<Duration>,
-    /// Whether a scheduled verification mends what it finds.
+    /// Whether a scheduled verification fixes what it finds.
     pub repair: bool,
     pub compress: bool,
-    /// In bytes a second.
+    /// The limit for downloads, in bytes a second.
     pub bandwidth: Option<u64>,
     pub weights: Arc<Weights>,
 }
 
+/// Where a subscription saves what it receives.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Destination {
     Folder(Arc<IntoFolder>),
@@ -38,7 +41,8 @@ pub enum Destination {
 }
 
 impl Subscription {
-    /// What the command line, receipts and state know it by.
+    /// The id by which the command line, receipts and the state know the subscription: its `name`,
+    /// or else its `from`.
     pub fn id(&self) -> String {
         self.name
             .as_ref()
@@ -60,7 +64,8 @@ impl Subscription {
         }
     }
 
-    /// The queue in which `node` gets its notices. A Sarracenia feed has another.
+    /// Returns the queue in which `node` gets the subscription's notices. This does not apply to a
+    /// Sarracenia feed.
     pub fn queue(&self, node: &Name) -> Queue {
         if let Some(group) = self.group() {
             return Queue::group(&self.from, &group.name);
@@ -82,7 +87,8 @@ impl Subscription {
         self.to_folder()?.group.as_ref()
     }
 
-    /// The folder or database into which it saves one share, or all. It holds no login.
+    /// Returns the folder or database into which one share is saved, or without a share all of
+    /// them. It holds no login.
     pub fn place(&self, share: Option<&ShareId>) -> OsString {
         match (&self.into, share) {
             (Destination::Folder(into), Some(share)) => into.folder(share).into(),
@@ -126,6 +132,8 @@ impl Subscription {
         })
     }
 
+    /// Reads the keys that subscriptions, Sarracenia feeds and offers have in common. `from` is
+    /// `None` if it had a mistake.
     pub(crate) fn read_keys(
         section: &mut TomlSection,
         from: Option<SharePattern>,
@@ -180,6 +188,7 @@ impl Subscription {
     }
 }
 
+/// Rejects a subscription that has the same id as an earlier one.
 pub(crate) fn check_distinct_subscriptions(subscriptions: &[(Subscription, TomlSection)]) {
     let mut ids = HashSet::new();
     for (subscription, section) in subscriptions {

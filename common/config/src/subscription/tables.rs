@@ -13,14 +13,15 @@ use crate::{
     },
 };
 
+/// The settings of a subscription whose destination is a database.
 #[derive(Debug, Clone, PartialEq)]
 pub struct IntoTables {
     pub database: DatabaseUrl,
-    /// The tables that this node shares from the same database, each with its share.
+    /// The tables that this node shares from the same database, each after its share's name.
     pub shared_again: Vec<(Name, String)>,
     include: Vec<String>,
     exclude: Vec<String>,
-    /// Columns that every table gets.
+    /// Columns with a constant value, which every table gets.
     constants: BTreeMap<String, String>,
     tables: BTreeMap<String, TableMapping>,
     pub(crate) from: SharePattern,
@@ -59,7 +60,8 @@ impl IntoTables {
         })
     }
 
-    /// The mapping of each of a share's tables that is wanted, with `{source}` and `{share}` filled in.
+    /// Returns the mapping of each wanted table among `offered`, the tables of the share `id`.
+    /// `{source}` and `{share}` are filled in.
     pub fn mappings(
         &self,
         id: &ShareId,
@@ -94,7 +96,8 @@ impl IntoTables {
         (self.include.is_empty() || lists(&self.include)) && !lists(&self.exclude)
     }
 
-    /// The tables that it is sure to save, each with its mapping, unless that depends on the share.
+    /// Returns the wanted tables that the config names, each with its mapping. A table whose target
+    /// depends on the share is left out.
     pub fn named_targets(&self) -> impl Iterator<Item = (String, TableMapping)> {
         let named = self
             .include
@@ -110,6 +113,7 @@ impl IntoTables {
         mapped.filter(|(_, mapping)| mapping.into.as_ref().is_none_or(|into| !into.contains('{')))
     }
 
+    /// Returns one table's mapping for the share `id`, with the constants added.
     fn mapping(&self, id: &ShareId, table: &str) -> Result<TableMapping, Cause> {
         let mut mapping = self.tables.get(table).cloned().unwrap_or_default();
         for (name, value) in &self.constants {
@@ -143,7 +147,8 @@ impl IntoTables {
     }
 }
 
-/// With `*` in `from`, a name that no share has is no error later, so a pattern would silently select nothing.
+/// Reads a list of tables' names, and rejects patterns. With `*` in `from`, an unknown name is no
+/// error later, so a pattern would silently select nothing.
 fn read_table_names(section: &mut TomlSection, key: &'static str) -> Vec<String> {
     let names: Vec<String> = section.get(key).unwrap_or_default();
     let is_no_name = |name: &&String| {
@@ -170,6 +175,7 @@ fn source_column_advice() -> Cause {
     )
 }
 
+/// Whether the mapping keeps sources apart, by `{source}` in a constant or in the target's name.
 fn names_source(mapping: &TableMapping) -> bool {
     mapping
         .columns

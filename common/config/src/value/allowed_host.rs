@@ -1,4 +1,5 @@
-//! `allow_hosts`: where a subscription may download from although the address is not a public one.
+//! `allow_hosts`: hosts from which a subscription may download although their address is not
+//! public.
 
 use std::net::IpAddr;
 
@@ -9,9 +10,10 @@ use url::Host;
 
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
+/// One entry of `allow_hosts`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum AllowedHost {
-    /// In lower case. It is allowed whatever address it has.
+    /// A host's name in lower case. It is allowed whatever address it has.
     Name(String),
     Network(IpNet),
 }

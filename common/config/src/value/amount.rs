@@ -1,4 +1,4 @@
-//! Sizes and rates.
+//! Sizes such as `10GiB`, and rates such as `16Mbit/s`.
 
 use bytesize::ByteSize;
 use toml::de::DeValue;
@@ -35,7 +35,7 @@ impl<const MIN: u64, const MAX: u64> FromToml for BoundedSize<MIN, MAX> {
     }
 }
 
-/// Bytes a second.
+/// A rate in bytes a second.
 pub(crate) struct ByteRate(pub(crate) u64);
 
 impl FromToml for ByteRate {
@@ -55,7 +55,8 @@ impl FromToml for ByteRate {
     }
 }
 
-/// A bare number is bytes.
+/// Reads an integer as bytes, and gives a text to `parse`. `None` means that the value is no
+/// amount.
 fn read_amount(
     value: &DeValue,
     parse: impl FnOnce(&str) -> Result<Option<u64>, Cause>,
@@ -66,8 +67,8 @@ fn read_amount(
     }
 }
 
-/// Parses a rate such as `2MB/s` or `16Mbit/s` into bytes a second. `None` means that the text is no
-/// rate, and an error that its unit is ambiguous.
+/// Parses a rate such as `2MB/s` or `16Mbit/s` into bytes a second. `None` means that the text is
+/// no rate, and an error that its unit is ambiguous.
 fn parse_rate(text: &str) -> Result<Option<u64>, Cause> {
     let text = text
         .strip_suffix("/s")

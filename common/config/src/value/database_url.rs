@@ -1,4 +1,4 @@
-//! Where a database is.
+//! A database's URL, in the forms that users write and without leaking its password.
 
 use std::{fmt, path::Path};
 
@@ -15,7 +15,7 @@ use crate::{
     real_path,
 };
 
-/// It prints without its password.
+/// The checked URL of a database. `Display` and `Debug` leave out the password.
 #[derive(Clone, PartialEq)]
 pub struct DatabaseUrl {
     with_password: String,
@@ -24,17 +24,18 @@ pub struct DatabaseUrl {
 }
 
 impl DatabaseUrl {
-    /// As the driver takes it: a server's options are in sqlx's spelling, with the config's `ca_file` among them.
+    /// The URL as the driver takes it. A server's options are in sqlx's spelling, and include the
+    /// config's `ca_file`.
     pub fn with_password(&self) -> &str {
         &self.with_password
     }
 
-    /// The same for every login to it.
+    /// Identifies the database, and is the same for every login to it.
     pub fn place(&self) -> &str {
         &self.place
     }
 
-    /// For SQLite.
+    /// The database's file, if it is SQLite.
     pub fn file(&self) -> Option<&Path> {
         self.masked.strip_prefix("sqlite://").map(Path::new)
     }
@@ -49,7 +50,7 @@ impl DatabaseUrl {
         }
     }
 
-    /// Only the keys that are known to hold no secret are ever shown.
+    /// Reads an ODBC connection string. Only keys that are known to hold no secret are ever shown.
     fn of_odbc(connection_string: &str) -> Option<Self> {
         const LOCATION_KEYS: [&str; 6] = ["DSN", "SERVER", "SERVERNAME", "PORT", "DBQ", "DATABASE"];
         let connection_string = connection_string.trim();
@@ -71,8 +72,8 @@ impl DatabaseUrl {
         })
     }
 
-    /// A server's URL that was given on the command line, where paths start at the current folder.
-    /// `None` if the text does not start like one.
+    /// Reads a server's URL from the command line, where relative paths start at the working
+    /// directory. Returns `None` if the text does not start like such a URL.
     pub fn of_argument(text: &str) -> Option<Result<Self, Cause>> {
         let (scheme, _) = text.trim().split_once(':')?;
         engine_of(&scheme.to_lowercase()).map(|_| Self::of_server(text.trim(), Path::new(""), None))
@@ -148,7 +149,7 @@ fn parse_odbc_pairs(connection_string: &str) -> Option<Vec<(String, &str)>> {
     Some(pairs)
 }
 
-/// The one scheme that stands for all those of a kind of server.
+/// Returns the one scheme that stands for all schemes of the same kind of server.
 fn engine_of(scheme: &str) -> Option<&'static str> {
     match scheme {
         "postgres" | "postgresql" => Some("postgres"),
@@ -187,6 +188,7 @@ impl fmt::Debug for DatabaseUrl {
     }
 }
 
+/// Says how to write a database's URL.
 fn server_url_format() -> Cause {
     cause!(
         "config-database-url",
@@ -196,6 +198,7 @@ fn server_url_format() -> Cause {
     )
 }
 
+/// Says how to write an ODBC connection string.
 fn odbc_url_format() -> Cause {
     cause!(
         "config-odbc-url",

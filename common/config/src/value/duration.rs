@@ -1,3 +1,5 @@
+//! Durations such as `30s`, and times of day.
+
 use std::time::Duration;
 
 use chrono::NaiveTime;
@@ -6,6 +8,7 @@ use towpath_wire::{Cause, cause};
 
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_choice, parse_text};
 
+/// Parses a duration with its unit, in any letter case.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, Cause> {
     const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 86_400);
     // An upper-case M is a month to the parser and a minute to most people.
@@ -40,7 +43,7 @@ impl FromToml for Duration {
     }
 }
 
-/// A time of a second or more.
+/// A duration of at least one second.
 pub(crate) struct Interval(pub(crate) Duration);
 
 impl FromToml for Interval {
@@ -54,7 +57,7 @@ impl FromToml for Interval {
     }
 }
 
-/// How often or how long something is done: an [`Interval`], or `never`.
+/// An [`Interval`], or the word `never`, which is `None`.
 pub(crate) struct IntervalOrNever(pub(crate) Option<Duration>);
 
 impl FromToml for IntervalOrNever {

@@ -1,7 +1,4 @@
-//! File patterns and topics as people write them.
-//!
-//! Much that is written by habit from other programs is a valid glob that matches nothing. In `exclude`, such a
-//! pattern would send the files that it was to keep back. So each is refused here, with what to write instead.
+//! Reads `include`, `exclude` and other lists of file patterns.
 
 use std::path::Path;
 
@@ -14,7 +11,7 @@ use crate::{
     real_path,
 };
 
-/// A glob without a date in it.
+/// A checked glob that has no date field.
 pub(crate) struct FilePattern(pub(crate) String);
 
 impl FromToml for FilePattern {
@@ -32,7 +29,7 @@ impl FromToml for FilePattern {
     }
 }
 
-/// The patterns under `key`. They apply below `folder`.
+/// Reads the patterns under `key`, which apply inside `folder`.
 pub(crate) fn read_patterns(
     section: &mut TomlSection,
     key: &'static str,
@@ -98,7 +95,8 @@ pub(crate) fn read_selector(
     compile("include", filter)
 }
 
-/// Whether the pattern is written like a path of the config: absolute, or from the config's folder.
+/// Whether `pattern` repeats the path of `folder`, as an absolute path or from the config's folder.
+/// Patterns start inside the folder, so it would match nothing.
 fn starts_with_folder(pattern: &str, folder: &Path, section: &TomlSection) -> bool {
     let folder = real_path(folder);
     let Some((first, _)) = pattern

@@ -1,8 +1,10 @@
+//! Values that are compared with a database's cells, or stored in them.
+
 use toml::de::DeValue;
 
 use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, ValueShape};
 
-/// Any single value, as it is written. So 0.1 never becomes a float.
+/// Any single value, kept as text. So `0.1` is never rounded to a float.
 struct TomlLiteral(String);
 
 impl FromToml for TomlLiteral {
@@ -23,10 +25,12 @@ impl FromToml for TomlLiteral {
     }
 }
 
+/// Reads one value of any type as text.
 pub(crate) fn read_literal<'a>(section: &mut TomlSection<'a>, key: &'a str) -> Option<String> {
     section.get(key).map(|TomlLiteral(text)| text)
 }
 
+/// Reads a list of values of any type as texts.
 pub(crate) fn read_literals<'a>(section: &mut TomlSection<'a>, key: &'a str) -> Vec<String> {
     section
         .get::<Vec<TomlLiteral>>(key)

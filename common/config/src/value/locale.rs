@@ -1,4 +1,4 @@
-//! The language and time zone in which people are told things.
+//! The language and time zone in which things are shown to people.
 
 use std::{fmt, str::FromStr};
 
@@ -9,17 +9,18 @@ use towpath_wire::{Cause, cause};
 
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
+/// A language that pages and the console are available in.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Language {
     #[default]
     #[serde(rename = "en")]
     English,
-    /// Simplified.
+    /// Simplified Chinese.
     #[serde(rename = "zh")]
     Chinese,
 }
 
-/// Takes a tag such as `zh-CN` too.
+/// Also accepts a language tag such as `zh-CN`.
 impl FromStr for Language {
     type Err = Cause;
 
@@ -44,6 +45,7 @@ impl FromToml for Language {
     }
 }
 
+/// Returns the machine's time zone, or UTC if that is unknown.
 pub(crate) fn system_time_zone() -> Tz {
     iana_time_zone::get_timezone()
         .ok()
@@ -51,7 +53,7 @@ pub(crate) fn system_time_zone() -> Tz {
         .unwrap_or(Tz::UTC)
 }
 
-/// In any letter case.
+/// Finds a time zone by its IANA name, in any letter case.
 pub fn zone_named(name: &str) -> Option<Tz> {
     chrono_tz::TZ_VARIANTS
         .iter()

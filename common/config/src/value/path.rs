@@ -1,7 +1,8 @@
-//! Paths as people write them.
+//! Reads paths, and recognises those that were meant as something else.
 //!
-//! Almost any text is a valid path on Linux. So a drive letter, a URL or a date field would silently become a folder
-//! of that name. Each is refused here, with what to write instead.
+//! Almost any text is a valid path on Linux. So a drive letter, a URL or a date field would
+//! silently become a folder of that name. Each is rejected here, with advice on what to write
+//! instead.
 
 use std::path::PathBuf;
 
@@ -10,7 +11,7 @@ use towpath_wire::{Cause, ShareId, cause};
 
 use crate::reader::{ConfigSource, FromToml, ValueError, parse_text};
 
-/// What the path of a subscription may hold, to be filled in for each share.
+/// The placeholders that a subscription's path may hold. They are filled in for each share.
 pub(crate) const SHARE_PLACEHOLDERS: [&str; 2] = ["{source}", "{share}"];
 
 const MAX_NAME_BYTES: usize = 255;
@@ -45,7 +46,8 @@ pub(crate) fn fill_share_placeholders(text: &str, id: &ShareId) -> String {
         .replace("{share}", id.share.as_str())
 }
 
-/// Refuses a path that was most likely meant as something else. The message does not repeat it: a URL may hold a password.
+/// Rejects a path that was most likely meant as something else. The error does not repeat the path,
+/// because a URL may hold a password.
 pub(crate) fn check_path(path: &str) -> Result<(), Cause> {
     let first = path.split('/').next().unwrap_or_default();
     let is_remote = path.contains("://")
@@ -138,14 +140,16 @@ pub(crate) fn check_path(path: &str) -> Result<(), Cause> {
     Err(why)
 }
 
+/// Whether `text` starts with a Windows drive letter.
 pub(crate) fn has_drive(text: &str) -> bool {
     matches!(text.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic())
 }
 
-/// Control characters, and what a copy from a web page or from Windows' file properties brings along.
-pub(crate) fn is_invisible(sign: char) -> bool {
-    sign.is_control()
-        || matches!(sign, '\u{a0}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{feff}')
+/// Whether this is a control character, or one that comes along when text is copied from a web page
+/// or from Windows' file properties.
+pub(crate) fn is_invisible(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{a0}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{feff}')
 }
 
 /// Finds `%Y` and the like, but neither `50%done` nor the `%F0` of a percent-encoded name.
@@ -173,7 +177,8 @@ pub(crate) fn has_variable(text: &str) -> bool {
             .is_some_and(|(_, closed)| closed.iter().any(|name| is_name(name)))
 }
 
-/// Windows programs name folders by a GUID in braces, which is no placeholder.
+/// Whether a name has braces or angle brackets. A GUID in braces is allowed, since Windows programs
+/// name folders like that.
 fn has_placeholder(name: &str) -> bool {
     let is_guid = |inside: &str| {
         inside.len() == 36 && inside.chars().all(|c| c.is_ascii_hexdigit() || c == '-')

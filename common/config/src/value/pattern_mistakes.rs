@@ -1,22 +1,29 @@
+//! Recognises file patterns that were written in the syntax of another program.
+//!
+//! Many such patterns are valid globs that match nothing. In `exclude`, one would send the files
+//! that it was meant to keep back. So each is rejected here, with advice on what to write instead.
+//!
+//! In this file, `bare` is a pattern after [`without_classes`].
+
 use towpath_wire::{Cause, cause};
 
 use super::path::{has_drive, has_variable, is_invisible};
 
-/// Endings by which a word is known to be the name of a file.
+/// Extensions by which a word is recognised as the name of a file.
 const EXTENSIONS: [&str; 26] = [
     "bak", "bin", "csv", "dat", "doc", "docx", "grb", "grb2", "grib", "grib2", "gz", "jpeg", "jpg",
     "json", "key", "nc", "pdf", "pem", "png", "ppt", "pptx", "txt", "xls", "xlsx", "xml", "zip",
 ];
 
-/// Hidden files and folders whose whole name looks like an ending.
+/// Common hidden files and folders, whose whole name looks like an extension.
 const HIDDEN_NAMES: &str = "appledouble cache config directory env fseventsd git gitattributes gitignore gitkeep \
     gnupg hg htaccess htpasswd idea keep local recycle snapshot snapshots ssh stfolder stversions svn sync \
     temporaryitems thumbnails trash trashes venv vscode zfs";
 
-/// Signs that people put between the items of a list.
+/// Characters that people put between the items of a list.
 pub(crate) const LIST_SEPARATORS: [char; 6] = [',', ';', '|', '，', '；', '、'];
 
-/// Refuses a glob that was most likely meant as something else.
+/// Rejects a glob that was most likely meant as something else.
 pub(crate) fn check_pattern(pattern: &str) -> Result<(), Cause> {
     let bare = without_classes(pattern);
     let found = stray_characters(pattern, &bare)
@@ -34,7 +41,7 @@ pub(crate) fn check_pattern(pattern: &str) -> Result<(), Cause> {
     })
 }
 
-/// Puts `_` for each `[…]`. A sign in brackets is meant as itself.
+/// Replaces each `[…]` by `_`. A character in brackets stands for itself, so it is no mistake.
 fn without_classes(pattern: &str) -> String {
     let mut bare = String::new();
     let mut rest = pattern;
@@ -51,6 +58,7 @@ fn without_classes(pattern: &str) -> String {
     bare + rest
 }
 
+/// Finds backslashes, quotes, spaces and invisible characters that came in by accident.
 fn stray_characters(pattern: &str, bare: &str) -> Option<Cause> {
     let is_quoted = pattern
         .trim_start_matches('[')
@@ -86,14 +94,17 @@ fn stray_characters(pattern: &str, bare: &str) -> Option<Cause> {
     }
 }
 
+/// Finds the syntax of regular expressions, topics, SQL and `.gitignore`'s negation.
 fn other_syntax(pattern: &str, bare: &str) -> Option<Cause> {
     // Alone, `.*` is the usual glob for hidden files.
     let has_any_text = bare.trim_start_matches("**/") != ".*"
         && bare.split('/').any(|name| name.starts_with(".*"));
     let is_regex = bare.starts_with('^')
         || bare.ends_with('$')
-        || [".+", "(?i", "(?:"].iter().any(|sign| bare.contains(sign))
-        || ["]+", "[[:"].iter().any(|sign| pattern.contains(sign))
+        || [".+", "(?i", "(?:"]
+            .iter()
+            .any(|symbol| bare.contains(symbol))
+        || ["]+", "[[:"].iter().any(|symbol| pattern.contains(symbol))
         || (bare.contains('(') && bare.contains('|'));
     let has_part_depth = bare.contains('/')
         && bare
@@ -144,7 +155,7 @@ fn may_be_extension(word: &str) -> bool {
     word.starts_with(char::is_alphanumeric)
         && word
             .chars()
-            .all(|sign| sign.is_alphanumeric() || sign == '.')
+            .all(|symbol| symbol.is_alphanumeric() || symbol == '.')
         && !HIDDEN_NAMES
             .split(' ')
             .any(|name| name.eq_ignore_ascii_case(word))
@@ -156,6 +167,7 @@ pub(super) fn is_extension(word: &str) -> bool {
         .any(|known| known.eq_ignore_ascii_case(word))
 }
 
+/// Finds a list of patterns that was written as one pattern, and braces that are misused.
 fn several_patterns(bare: &str) -> Option<Cause> {
     fn several() -> Cause {
         cause!(
@@ -167,8 +179,8 @@ fn several_patterns(bare: &str) -> Option<Cause> {
 
     // For each open brace: whether a comma has followed it.
     let mut braces = Vec::new();
-    for sign in bare.chars() {
-        match (sign, braces.last_mut()) {
+    for symbol in bare.chars() {
+        match (symbol, braces.last_mut()) {
             ('{', _) => braces.push(false),
             (',', Some(has_comma)) => *has_comma = true,
             ('}', Some(true)) => {
@@ -182,13 +194,13 @@ fn several_patterns(bare: &str) -> Option<Cause> {
                     signs = "{] and [}"
                 ));
             }
-            _ if LIST_SEPARATORS.contains(&sign) => return Some(several()),
+            _ if LIST_SEPARATORS.contains(&symbol) => return Some(several()),
             _ => {}
         }
     }
     if ["{ ", ", ", " ,", " }", "{,", ",,", ",}"]
         .iter()
-        .any(|sign| bare.contains(sign))
+        .any(|symbol| bare.contains(symbol))
     {
         return Some(cause!(
             "config-pattern-empty-alternative",
@@ -208,6 +220,7 @@ fn several_patterns(bare: &str) -> Option<Cause> {
     words.windows(2).any(are_two).then(several)
 }
 
+/// Finds alternatives in square brackets, as in `*.[doc,xls]`.
 fn list_in_brackets(pattern: &str) -> Option<Cause> {
     let is_word =
         |word: &str| word.trim().len() > 1 && word.trim().chars().all(char::is_alphanumeric);
@@ -227,6 +240,7 @@ fn list_in_brackets(pattern: &str) -> Option<Cause> {
     ))
 }
 
+/// Finds a path that does not lie inside the folder.
 fn foreign_path(bare: &str) -> Option<Cause> {
     let inside = bare
         .strip_prefix("./")

@@ -8,7 +8,7 @@ use url::Url;
 
 use crate::reader::{ConfigSource, FromToml, TomlSection, ValueError, parse_text};
 
-/// It never prints.
+/// A password, key or token. `Debug` hides it, and it has no `Display`.
 #[derive(Clone, PartialEq)]
 pub struct Secret(String);
 
@@ -24,7 +24,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A URL that may hold a key.
+/// An HTTP URL that is treated as a secret, because it may hold a key.
 pub(crate) struct SecretUrl(pub(crate) Secret);
 
 impl FromToml for SecretUrl {
@@ -55,11 +55,11 @@ impl FromToml for Secret {
     }
 }
 
-/// Those with which programs use a share's HTTP API.
+/// The tokens with which programs use a share's HTTP API.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tokens {
     pub read: Option<Secret>,
-    /// Only a folder has one.
+    /// Only a share of a folder can have this one.
     pub write: Option<Secret>,
 }
 
@@ -69,6 +69,7 @@ impl Tokens {
     }
 }
 
+/// Reads a token, and rejects one that is short enough to guess.
 pub(crate) fn read_token(section: &mut TomlSection, key: &'static str) -> Option<Secret> {
     let token: Secret = section.get(key)?;
     if token.reveal().len() < 16 || !token.reveal().is_ascii() {

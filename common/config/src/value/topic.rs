@@ -1,3 +1,5 @@
+//! Reads `topics`, and recognises those that were written in another syntax.
+
 use toml::de::DeValue;
 use towpath_wire::{Cause, cause};
 
@@ -42,7 +44,7 @@ impl FromToml for TopicPattern {
     }
 }
 
-/// What no topic can mean, be it Towpath's or Sarracenia's.
+/// Finds a mistake that neither a topic of Towpath's nor one of Sarracenia's may have.
 pub(crate) fn topic_mistake(topic: &str) -> Option<Cause> {
     if topic.contains('\\') {
         Some(cause!(

@@ -1,7 +1,8 @@
-//! Writes the codes of a field's causes beside their text: `problems_coded` beside `problems`.
+//! Serialises the codes of a field's causes in a second field: `problems_coded` beside `problems`.
 //!
-//! A field takes the type that has its name: `#[serde(flatten, with = "beside::Problems")]`. A code that is absent,
-//! malformed or past the limits leaves the text, and never spoils its message.
+//! A field opts in with the type that is named after it, as in `#[serde(flatten, with =
+//! "beside::Problems")]`. If a code is absent, malformed or too large, the text is kept and the
+//! message stays valid.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
@@ -10,14 +11,16 @@ use serde_json::Value;
 use super::Coded;
 use crate::Cause;
 
+/// The ending of the name of every field that holds codes.
 const SUFFIX: &str = "_coded";
 
-/// A value with causes in it, of which serde writes only the text.
+/// A value that contains causes, of which serde writes only the text.
 pub trait HasCodes {
     type Codes: Serialize + DeserializeOwned + JsonSchema;
 
-    /// `None` if there are none to send.
+    /// Returns the codes to send, or `None` if there are none.
     fn codes(&self) -> Option<Self::Codes>;
+    /// Attaches codes that were received to their texts.
     fn set_codes(&mut self, codes: Self::Codes);
 }
 
@@ -70,20 +73,21 @@ impl<T: HasCodes> HasCodes for Vec<T> {
     }
 }
 
+/// Deserialises a value, and gives `None` instead of an error if it is malformed.
 pub(crate) fn if_well_formed<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(from)?).ok())
 }
 
-/// How many bytes a value has as JSON in a message that is too large for codes.
+/// Returns the size of a value's JSON in a message that is too large to carry codes.
 pub fn size_without_codes(value: &impl Serialize) -> usize {
     let mut json = serde_json::to_value(value).unwrap_or_default();
     remove_codes(&mut json);
     json.to_string().len()
 }
 
-/// Takes all codes out of a message.
+/// Removes all fields with codes from a message, at any depth.
 pub(crate) fn remove_codes(json: &mut Value) {
     match json {
         Value::Array(values) => values.iter_mut().for_each(remove_codes),
@@ -95,6 +99,7 @@ pub(crate) fn remove_codes(json: &mut Value) {
     }
 }
 
+/// Defines types for serde's `with`, each as `Name { field: Type, field_coded }`.
 macro_rules! coded_fields {
     ($(
         $vis:vis $name:ident { $(#[$attribute:meta])* $text:ident: $type:ty, $coded:ident }

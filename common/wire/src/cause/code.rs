@@ -1,18 +1,19 @@
-//! The coded form of a cause, as it is sent and stored.
+//! The code and parameters of a cause, as they are sent and stored.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// How many causes and lists may lie inside each other.
+/// How deeply causes and lists may be nested.
 const MAX_DEPTH: usize = 16;
-/// For codes, names and texts together. A larger cause travels as its text alone.
+/// The limit for codes, names and texts together. A larger cause travels as its text alone.
 const MAX_BYTES: usize = 8192;
-/// What each value counts for beside its text, so that a long list of empty values is large too.
+/// Counted for each value besides its text, so that a long list of empty values is too large as
+/// well.
 const VALUE_OVERHEAD_BYTES: usize = 8;
 
-/// The code of a cause, and the values that its text has in it.
+/// The code of a cause, and the values of the placeholders in its text.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Coded {
     pub code: String,
@@ -20,6 +21,7 @@ pub struct Coded {
     pub params: BTreeMap<String, Param>,
 }
 
+/// The value of one placeholder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Param {
@@ -35,7 +37,8 @@ pub enum Param {
 }
 
 impl Coded {
-    /// Puts each parameter, as `say` words it, in place of its `{name}`. `None` if one is missing.
+    /// Replaces each `{name}` in `template` by that parameter, as `render` words it. Returns `None`
+    /// if a parameter is missing.
     pub fn fill(&self, template: &str, render: impl Fn(&Param) -> String) -> Option<String> {
         let mut text = String::new();
         // Splitting at the braces gives literal text and parameter names in turn.
@@ -64,7 +67,8 @@ impl Coded {
         self.size(MAX_DEPTH).is_some_and(|bytes| bytes <= MAX_BYTES)
     }
 
-    /// `None` if it has more than `levels` levels.
+    /// The size that counts against [`MAX_BYTES`], or `None` if the nesting is deeper than
+    /// `levels`.
     fn size(&self, levels: usize) -> Option<usize> {
         let params = self
             .params
@@ -75,7 +79,7 @@ impl Coded {
 }
 
 impl Param {
-    /// In English.
+    /// The value in English.
     pub fn text(&self) -> String {
         match self {
             Self::Text(text) | Self::Cause { text, .. } => text.clone(),

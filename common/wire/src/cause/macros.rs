@@ -1,8 +1,4 @@
-//! Finds the causes in errors.
-//!
-//! A link of an error chain is a `dyn Error` whose type may be private, as that of an `anyhow` context is. All that
-//! such a link can be asked is to display itself. So a cause that is displayed notes itself for the thread, and
-//! whoever has asked picks it up. Thus a cause keeps its code inside any error that displays it and nothing else.
+//! The `cause!` macro, and the traits with which it converts its arguments.
 
 use std::{fmt::Display, io};
 
@@ -11,11 +7,13 @@ use crate::Cause;
 
 /// Makes a [`Cause`] from its code, its English text, and a value for each `{name}` in that text.
 ///
-/// A value that is a cause, or an error, keeps its own codes. Any other is taken as text. A code has one text
-/// wherever it is used, and its Chinese is in `monitor/words/zh/causes.toml`.
+/// A value that is a cause or an error keeps its own codes. Any other value is taken as text. A
+/// code must have the same text wherever it is used, and its Chinese translation must be in
+/// `monitor/words/zh/causes.toml`.
 ///
 /// ```
-/// let (path, error) = ("/data", std::io::Error::from(std::io::ErrorKind::NotFound));
+/// let path = "/data";
+/// let error = std::io::Error::from(std::io::ErrorKind::NotFound);
 /// let cause = towpath_wire::cause!("cannot-read", "cannot read {path}: {why}", path, why = error);
 /// assert_eq!(cause, "cannot read /data: entity not found");
 /// ```
@@ -38,12 +36,16 @@ macro_rules! cause {
     }};
 }
 
+/// Wraps an argument of `cause!`, so that its type chooses the conversion. Method lookup finds
+/// [`ErrorParam`] first. [`DisplayParam`] needs one more reference, so it is the fallback.
 pub struct CauseArgument<'a, T: ?Sized>(pub &'a T);
 
+/// Converts an error, with the codes of its sources or of the operating system.
 pub trait ErrorParam {
     fn param(&self) -> Param;
 }
 
+/// Converts any other value by displaying it.
 pub trait DisplayParam {
     fn param(&self) -> Param;
 }

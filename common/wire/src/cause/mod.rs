@@ -1,4 +1,12 @@
-//! Causes: what a node tells people about a fault, in a form that the monitor can translate.
+//! Causes: messages about faults that the monitor can translate.
+//!
+//! A [`Cause`] is an English text, plus a code and parameters from which the same can be said in
+//! another language.
+//!
+//! - `macros`: `cause!`, with which causes are made.
+//! - `code`: the code and its parameters.
+//! - [`beside`]: how codes are serialised next to their texts.
+//! - `display_capture`, `os_errors`: how an error keeps or gets a code.
 
 pub mod beside;
 mod code;
@@ -18,13 +26,14 @@ pub use code::{Coded, Param};
 pub use macros::{CauseArgument, DisplayParam, ErrorParam};
 pub use os_errors::system_codes;
 
-/// The code of a cause that is several others in a row. Its parameters are `separator` and `parts`.
+/// The code of a cause that consists of several others. Its parameters are `separator` and `parts`.
 pub const JOINED: &str = "joined";
 
-/// An English text for people, with the code and the parameters from which it can be said in another language.
+/// An English text for people, with the code and the parameters from which it can be translated.
 ///
-/// A cause reads as its text, and is an error or the context of one. Text from elsewhere converts into a cause
-/// without a code. Serde writes the text alone, and the types in [`beside`] add the code.
+/// A cause dereferences to its text, and can be an error or the context of one. Other text converts
+/// into a cause without a code. Serde writes only the text, and the types in [`beside`] add the
+/// code.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cause {
     text: String,
@@ -55,7 +64,7 @@ impl Cause {
         }
     }
 
-    /// The parts in a row, with `separator` between them.
+    /// Concatenates `parts`, with `separator` between them. Each part keeps its code.
     pub fn joined(separator: &str, parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
         let mut parts: Vec<Self> = parts.into_iter().map(Into::into).collect();
         if parts.len() == 1 {
@@ -73,12 +82,12 @@ impl Cause {
         Self::with_code(text, JOINED, params.into())
     }
 
-    /// `<subject>: <this cause>`.
+    /// Returns `<subject>: <this cause>`.
     pub fn about(&self, subject: impl fmt::Display) -> Self {
         Self::joined(": ", [Self::shown(&subject), self.clone()])
     }
 
-    /// The same code and parameters, for the words in which another system has said it.
+    /// Replaces the text by another system's own words, and keeps the code and parameters.
     pub fn with_text(self, text: String) -> Self {
         Self { text, ..self }
     }
@@ -91,7 +100,8 @@ impl Cause {
         self.coded.as_deref()
     }
 
-    /// Changes the text and every parameter, so that what is taken out of one does not stay in another.
+    /// Applies `change` to the text and to every parameter. So a secret that is removed from the
+    /// text does not stay in a parameter.
     pub fn map_texts(&self, change: impl Fn(&str) -> String) -> Self {
         Self {
             text: change(&self.text),
@@ -99,22 +109,23 @@ impl Cause {
         }
     }
 
-    /// With at most this many characters in the text, and in each parameter.
+    /// Cuts the text, and each parameter, to at most this many characters.
     pub fn shortened(&self, characters: usize) -> Self {
         self.map_texts(|text| text.chars().take(characters).collect())
     }
 
-    /// With spaces in place of line breaks and other control characters.
+    /// Replaces line breaks and other control characters by spaces.
     pub fn on_one_line(&self) -> Self {
         self.map_texts(|text| text.replace(char::is_control, " "))
     }
 
-    /// The code and the parameters as JSON, for a column beside that of the text.
+    /// Returns the code and the parameters as JSON, for a database column next to that of the text.
     pub fn stored_code(&self) -> Option<String> {
         serde_json::to_string(self.coded().filter(|coded| coded.is_within_limits())?).ok()
     }
 
-    /// Puts together a text and its [`Self::stored_code`]. A code that cannot be read is left out.
+    /// Rebuilds a cause from its text and its [`Self::stored_code`]. A code that cannot be read is
+    /// left out.
     pub fn restored(text: String, stored_code: Option<String>) -> Self {
         let mut cause = Self::from(text);
         if let Some(coded) = stored_code.and_then(|json| serde_json::from_str(&json).ok()) {
@@ -123,22 +134,23 @@ impl Cause {
         cause
     }
 
-    /// As [`Self::restored`], for a column that may be null.
+    /// As [`Self::from_stored`], for a text column that may be null.
     pub fn restored_if_any(text: Option<String>, stored_code: Option<String>) -> Option<Self> {
         text.map(|text| Self::restored(text, stored_code))
     }
 
-    /// Takes a code from outside, unless it is past the limits.
+    /// Accepts a code from outside, unless it is too large or too deep.
     fn set_code(&mut self, coded: Coded) {
         self.coded = coded.is_within_limits().then(|| Arc::new(coded));
     }
 
-    /// An error and its sources, with the text that `anyhow` prints for `{:#}`.
+    /// Converts an error and its sources. The text is what `anyhow` prints for `{:#}`.
     pub fn of(error: &anyhow::Error) -> Self {
         Self::joined(": ", error.chain().map(Self::of_link))
     }
 
-    /// One error, without its sources.
+    /// Converts one error, without its sources. An error of the operating system keeps its own
+    /// text, and gets a code.
     pub fn of_link(error: &(dyn Error + 'static)) -> Self {
         let os_code = error
             .downcast_ref::<io::Error>()
@@ -149,7 +161,8 @@ impl Cause {
         }
     }
 
-    /// What a value displays. If that is exactly one cause, it has that cause's code.
+    /// Converts what `value` displays. If that is exactly one cause, the result has that cause's
+    /// code.
     pub fn shown(value: &dyn fmt::Display) -> Self {
         display_capture::display(value)
     }

@@ -2,7 +2,7 @@
 
 use std::io::{Error, ErrorKind};
 
-/// Each code, with the kind of error that it stands for. None has parameters.
+/// Each code, with the kind of error that it stands for. These codes have no parameters.
 const BY_KIND: &[(&str, ErrorKind)] = &[
     ("os-address-in-use", ErrorKind::AddrInUse),
     ("os-address-unavailable", ErrorKind::AddrNotAvailable),
@@ -31,9 +31,11 @@ const BY_KIND: &[(&str, ErrorKind)] = &[
     ("os-timed-out", ErrorKind::TimedOut),
 ];
 
-/// Each code for an error that has no kind of its own, with its number, which is the same on every Unix.
+/// The codes of errors that have no `ErrorKind`, each with its error number. These numbers are the
+/// same on every Unix.
 const BY_NUMBER: &[(&str, i32)] = &[("os-io-error", 5), ("os-too-many-open-files", 24)];
 
+/// Lists all codes of this file, so that a test can check that each is translated.
 pub fn system_codes() -> impl Iterator<Item = &'static str> {
     BY_KIND
         .iter()

@@ -1,3 +1,5 @@
+//! Tests that causes keep their codes through errors, messages and storage.
+
 use std::io;
 
 use anyhow::Context;

@@ -1,3 +1,5 @@
+//! A node's replies to a command.
+
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
@@ -15,15 +17,17 @@ use crate::{
     trust::Entry,
 };
 
+/// The replies to a command from another node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
+    /// The ticket of the long command that has finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
     #[serde(flatten, with = "CodedReplies")]
     pub replies: Vec<Reply>,
 }
 
-/// A command is answered by any number of these.
+/// One reply to a command. A command can have any number of them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
@@ -34,27 +38,30 @@ pub enum Reply {
     Parked(Parked),
     /// How many things the command changed.
     Changed(u64),
+    /// `tail` has bound its queue, so it misses no later message.
     Listening,
+    /// A message that `tail` has seen.
     #[serde(rename = "passed")]
     Passed(#[serde(deserialize_with = "deserialize_tailed")] Box<Message>),
     #[serde(rename = "line")]
     Line(LogLine),
-    /// Why the other replies are not all that was asked for.
+    /// Why the other replies are not all that was requested.
     Partial(Cause),
     #[serde(rename = "tested")]
     Tested(Tested),
-    /// With one step for each recipient.
+    /// The progress of a letter, with one step for each recipient.
     Letter(Trail),
     #[serde(rename = "entry")]
     Entry(Box<Entry>),
     /// One line of a list that the monitor keeps.
     Row(serde_json::Value),
-    /// A password or token, which is told this once.
+    /// A new password or token. It is shown only this once.
     Secret(String),
     /// The command named something that does not exist.
     #[serde(rename = "mistaken")]
     Mistaken(Cause),
     Failed(Cause),
+    /// The command has finished.
     Done,
 }
 
@@ -79,7 +86,8 @@ coded_fields! {
     CodedReplies { replies: Vec<Reply>, replies_coded }
 }
 
-/// Serde copies a message to read it, so reports inside each other would multiply the memory of one.
+/// Deserialises a message inside a reply, and rejects one that is itself a report. Serde copies a
+/// message in order to read it, so nested reports would multiply the memory that one takes.
 fn deserialize_tailed<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Box<Message>, D::Error> {
@@ -90,7 +98,7 @@ fn deserialize_tailed<'de, D: Deserializer<'de>>(
     serde_json::from_value(message).map_err(Error::custom)
 }
 
-/// How a test page fared.
+/// The result of sending a test page to one recipient.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tested {
     pub to: Option<String>,
@@ -107,11 +115,11 @@ pub struct Step {
     pub total: u64,
 }
 
-/// A job that is no longer tried.
+/// A job that has failed, and is not tried again until an operator asks for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parked {
     pub id: i64,
-    /// Whose job it is.
+    /// The part of the node that the job belongs to, such as a subscription.
     pub owner: String,
     pub item: String,
     #[serde(flatten, with = "beside::Reason")]

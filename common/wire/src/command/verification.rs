@@ -1,3 +1,5 @@
+//! The result of a verification, which compares a subscription's destination with a share.
+
 use std::fmt;
 
 use chrono::{DateTime, Utc};
@@ -19,27 +21,30 @@ pub struct Verification {
     pub compared: u64,
     /// How many differences were found.
     pub found: u64,
-    /// How many of those are left.
+    /// How many of the differences are left, after any repair.
     pub remaining: u64,
-    /// How many of those found are in tables that only comparisons bring up to date, and so are no fault.
+    /// How many of the differences are in tables that only comparisons bring up to date. Those are
+    /// expected, and are no fault.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub uncaptured: u64,
-    /// How many of those found are of the kind `extra`, which a repair deletes. Older nodes do not count them.
+    /// How many of the differences are of the kind `extra`, which a repair deletes. Older nodes do
+    /// not count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<u64>,
-    /// Some of those found.
+    /// Examples of the differences that were found.
     pub differences: Vec<Difference>,
     #[serde(rename = "checked", default)]
     pub checked: Checked,
     /// For people: what was left out, and what could not be compared.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
-    /// Why there is no result.
+    /// Why the verification has no result.
     #[serde(flatten, with = "beside::Error")]
     pub error: Option<Cause>,
 }
 
 impl Verification {
+    /// Whether the verification finished and left no difference.
     pub fn passed(&self) -> bool {
         self.error.is_none() && self.remaining == 0
     }
@@ -49,19 +54,20 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-/// What a verification shows.
+/// What a verification that passes has shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Checked {
     /// The destination has what the source has.
     #[default]
     Contents,
-    /// Each file of the source was saved once. It may have been taken away or changed since.
+    /// Each file of the source was saved once. It may have been removed or changed since.
     Deliveries,
-    /// The group has got through every change.
+    /// The group has finished every change.
     Group,
 }
 
+/// One file or row in which the destination differs from the source.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     #[serde(flatten)]
@@ -69,10 +75,11 @@ pub struct Difference {
     pub kind: DifferenceKind,
 }
 
+/// The file or row that differs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Subject {
-    /// In the target's names and values.
+    /// A row, by the target's name for its table and the target's values for its key.
     Row {
         table: String,
         key: String,
@@ -89,6 +96,7 @@ impl fmt::Display for Subject {
     }
 }
 
+/// How the destination differs from the source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DifferenceKind {

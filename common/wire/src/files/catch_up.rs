@@ -1,4 +1,7 @@
-//! How a subscriber finds out what it has missed, and whether both sides agree.
+//! How a subscriber finds the changes that it has missed.
+//!
+//! The producer publishes a [`ShareHead`] to say how far it has announced. A subscriber that is
+//! behind sends a [`ListRequest`], and gets a [`JournalPage`].
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -7,18 +10,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Attendance, Cause, Epoch, Filter, Items, Kind, Name, cause::beside};
 
-/// The point in a share's journal up to which a subscription has been told everything.
+/// An offset in the journal of a share of files. A subscriber knows of every change up to it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Position {
     pub epoch: Epoch,
     pub seq: u64,
-    /// The journal's end when this subscriber began to list it. Removals up to there concern
-    /// files that it never heard of, so it does not matter whether the producer still knows them.
+    /// The end of the journal when this subscriber began to list it. Removals up to there concern
+    /// files that the subscriber never knew, so it does not matter whether the producer has
+    /// forgotten them.
     #[serde(rename = "began", default)]
     pub began: u64,
 }
 
-/// Says that everything up to `seq` has been announced.
+/// Says that every change of a share up to `seq` has been announced.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Head {
     pub share: Name,
@@ -29,67 +33,71 @@ pub struct Head {
     /// Why the share is not being watched now.
     #[serde(flatten, with = "beside::Halted")]
     pub halted: Option<Cause>,
-    /// Some change is held up at the source. A page tells a subscriber whether it is one that it wants.
+    /// Some change is held up at the source. A page of the journal tells a subscriber whether it
+    /// wants that change.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delayed: bool,
 }
 
-/// The oldest change that a subscriber wants, and has not been told of.
+/// The oldest change that a subscriber wants, and that has not been announced to it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Overdue {
-    /// For people: mostly a path, and the rest of a sentence that starts with it.
+    /// For people: what is held up, which is mostly a path.
     #[serde(flatten, with = "beside::What")]
     pub what: Cause,
+    /// For people: the rest of a sentence that starts with `what`.
     #[serde(flatten, with = "beside::Why")]
     pub why: Cause,
-    /// Its age, by the producer's clock.
+    /// The age of the change, by the producer's clock.
     pub seconds: u64,
-    /// Those who follow growing files have it.
+    /// The file is unfinished, and subscribers that save growing versions have it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_growing: bool,
 }
 
 impl Overdue {
-    /// A file that has been waited for this long is named in `status`.
+    /// `status` names a file that has been waited for this long.
     pub const LONG: Duration = Duration::from_secs(60);
 }
 
-/// Asks for one [`Page`] of the journal.
+/// Requests one page of a share's journal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct List {
     pub share: Name,
     #[serde(default)]
     pub filter: Filter,
-    /// Without it, the list starts at the beginning.
+    /// The offset after which the page starts. Without it, the page starts at the beginning.
     #[serde(default)]
     pub after: Option<Position>,
-    /// The highest `seq` that a notice of that position's epoch has brought. A journal that was
-    /// restored from a backup may know the position and still have forgotten this.
+    /// The highest `seq` that the subscriber has seen in a notice of that offset's epoch. A journal
+    /// that was restored from a backup may know the offset, and still have lost this change.
     #[serde(rename = "heard", default)]
     pub heard: u64,
-    /// Leaves out later changes, whose notices are still on their way.
+    /// Leaves out changes after this `seq`, whose notices are still on their way.
     #[serde(rename = "upto", default, skip_serializing_if = "Option::is_none")]
     pub upto: Option<u64>,
     /// Lists only the files in these buckets of a digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub buckets: Option<BTreeSet<u8>>,
-    /// Whether small files should ride in the page.
+    /// Whether the page should include the content of small files.
     #[serde(rename = "content", default)]
     pub content: bool,
-    /// Whether the asker saves growing versions. They are listed for any asker that says so either way.
+    /// Whether the subscriber saves growing versions. They are listed if this is present, whether
+    /// true or false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growing: Option<bool>,
-    /// The id of the `collect` subscription that asks. Held versions are listed too, and from now
-    /// on they are kept for it.
+    /// The id of the requesting `collect` subscription. Held versions are listed too, and from now
+    /// on they are kept for that subscription.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collector: Option<String>,
-    /// A group's member asks. It is offered its files, so its page lists none.
+    /// Present if a member of a group makes the request. A member is offered its files, so its page
+    /// lists none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<Attendance>,
 }
 
 impl List {
-    /// Asks for everything that matches.
+    /// Makes a request for everything that matches `filter`.
     pub fn new(share: Name, filter: Filter) -> Self {
         Self {
             share,
@@ -106,29 +114,33 @@ impl List {
     }
 }
 
-/// Everything that matches the filter between the position asked for and `next`.
+/// Every change that matches the filter, from the requested offset up to `next`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Page {
     pub share: Name,
-    /// The position asked for means nothing to this journal, so the page starts at the beginning.
+    /// The journal does not know the requested offset, so the page starts at the beginning.
     pub reset: bool,
+    /// The offset for the next request.
     pub next: Position,
+    /// More changes follow this page.
     #[serde(rename = "more")]
     pub more: bool,
-    /// The journal's end.
+    /// The `seq` at the end of the journal.
     pub head: u64,
-    /// The producer has read its whole folder, so a file that it does not list is not there.
+    /// The producer has scanned its whole folder, so a file that it does not list does not exist.
     #[serde(rename = "whole")]
     pub whole: bool,
     /// What the share's download URLs now start with. It may change with the epoch.
     #[serde(rename = "server", default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// The SHA-256 of the file server's self-made certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<String>,
-    /// The share holds versions, so its collectors' progress should say what they have.
+    /// The share holds versions, so a `collect` subscription should report in its progress which it
+    /// has.
     #[serde(rename = "holds", default, skip_serializing_if = "std::ops::Not::not")]
     pub holds: bool,
-    /// For a group's member: how many changes the group has yet to get through.
+    /// For a member of a group: how many changes the group has not finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outstanding: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

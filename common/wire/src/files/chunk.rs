@@ -1,4 +1,6 @@
-//! Content-defined chunks: the same bytes are cut the same way, wherever in a file they lie.
+//! Lists of content-defined chunks, with which a subscriber downloads only what has changed.
+//!
+//! The same bytes are cut in the same way, wherever in a file they lie.
 
 use bytes::Bytes;
 
@@ -6,23 +8,24 @@ use crate::{Hash, Invalid, cause};
 
 /// The media type of a list of chunks.
 pub const CHUNKS_TYPE: &str = "application/vnd.towpath.chunks";
-/// The media type of a download that is a zstd stream of the bytes asked for.
+/// The media type of a download that is a zstd stream of the requested bytes.
 pub const ZSTD_TYPE: &str = "application/vnd.towpath.zstd";
 
 /// The largest chunk that any file is cut into.
 const MAX_CHUNK_BYTES: u32 = 4 << 20;
 
+/// Identifies one chunk of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Chunk {
     pub length: u32,
-    /// The start of its BLAKE3 hash.
+    /// The first 16 bytes of the chunk's BLAKE3 hash.
     pub hash: [u8; 16],
 }
 
 impl Chunk {
-    /// What one takes in a list.
+    /// The size of one chunk's entry in a list.
     pub const BYTES: usize = 20;
-    /// How many one list may have.
+    /// The most chunks that one list may have.
     pub const PER_LIST: usize = 16_384;
 
     pub fn of(bytes: &[u8]) -> Self {
@@ -33,13 +36,16 @@ impl Chunk {
         }
     }
 
-    /// FastCDC's least, average and greatest size for a content of `size` bytes. It looks for no cut
-    /// within the least, so with this one it passes over two bytes in three.
+    /// Returns FastCDC's minimum, average and maximum chunk size for a content of `size` bytes.
+    ///
+    /// FastCDC looks for no cut within the minimum. Setting that to the average lets it skip two
+    /// bytes in three.
     pub fn sizes(size: u64) -> [usize; 3] {
         let average = (size / 16_384).next_power_of_two().clamp(8 << 10, 1 << 20) as usize;
         [average, average, average * 4]
     }
 
+    /// Encodes each chunk as its length in big-endian order, followed by its hash.
     pub fn write_list(chunks: &[Self]) -> Bytes {
         chunks
             .iter()
@@ -47,7 +53,8 @@ impl Chunk {
             .collect()
     }
 
-    /// Reads a list that starts where `rest` bytes of its content are left.
+    /// Decodes and checks a list. `remaining_bytes` is the size of the content from the list's
+    /// first chunk to the end.
     pub fn read_list(list: &[u8], remaining_bytes: u64) -> Result<Vec<Self>, Invalid> {
         if list.len() > Self::PER_LIST * Self::BYTES {
             return Err(Invalid(cause!(

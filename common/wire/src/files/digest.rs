@@ -1,3 +1,9 @@
+//! The messages with which a subscriber verifies that it has the same files as the producer.
+//!
+//! Both sides sum their files into buckets, and then list only the buckets that differ. That checks
+//! the subscriber against the journal. An inspection checks the journal against the producer's
+//! disk.
+
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
@@ -5,36 +11,40 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Filter, Hash, Name, RelPath, cause::beside};
 
-/// Asks for the [`Digests`] of the files that match.
+/// Requests the digests of the files that match a filter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Digest {
     pub share: Name,
     #[serde(default)]
     pub filter: Filter,
-    /// With this, the answer has an `inspection` in place of sums.
+    /// If this is present, the response has an `inspection` instead of sums.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inspect: Option<Inspect>,
 }
 
-/// Has the producer read its folder and compare that with its journal. It is asked again until that is done.
+/// Asks the producer to read its folder and compare that with its journal. The subscriber repeats
+/// the request until the inspection is done.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inspect {
-    /// Made up by the asker, and the same each time.
+    /// Chosen by the subscriber, and the same in each repetition.
     pub ticket: String,
-    /// The asker saves growing versions too.
+    /// The subscriber saves growing versions too.
     #[serde(default)]
     pub growing: bool,
 }
 
+/// The digests of a share's files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Digests {
     pub share: Name,
+    /// The number of files that match the filter.
     pub files: u64,
     pub buckets: Buckets,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inspection: Option<Inspection>,
 }
 
+/// The state of an inspection, and what it has found so far.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Inspection {
@@ -42,17 +52,20 @@ pub struct Inspection {
     /// How many files have been read so far.
     #[serde(rename = "read")]
     pub read: u64,
-    /// How many paths are other than the journal says, and have been for some time; and the first of them.
+    /// How many paths differ from the journal, and have done so for some time.
     pub unannounced: u64,
+    /// The first few of those paths.
     pub paths: Vec<RelPath>,
-    /// For people: why those are, and what else was left out. Then how many more such notes there are.
+    /// For people: why those paths differ, and what else was left out.
     #[serde(flatten, with = "beside::Notes")]
     pub notes: Vec<Cause>,
+    /// How many more such notes there are.
     #[serde(rename = "further_notes")]
     pub further_notes: u64,
 }
 
-/// A set of files summed into 256 buckets by path, in whatever order they are added.
+/// A set of files, summed into 256 buckets by path. The order in which files are added does not
+/// matter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Buckets(Vec<Hash>);
 
@@ -63,10 +76,12 @@ impl Default for Buckets {
 }
 
 impl Buckets {
+    /// Returns the bucket that a path belongs to.
     pub fn of(path: &RelPath) -> u8 {
         Hash::of(path.as_bytes()).0[0]
     }
 
+    /// Adds a file, given the hash of its content.
     pub fn add(&mut self, path: &RelPath, content: &Hash) {
         let file = blake3::Hasher::new()
             .update(path.as_bytes())
@@ -79,6 +94,7 @@ impl Buckets {
         }
     }
 
+    /// Returns the buckets whose sums differ.
     pub fn differing(&self, other: &Self) -> BTreeSet<u8> {
         (0..=u8::MAX)
             .filter(|&n| self.0.get(usize::from(n)) != other.0.get(usize::from(n)))

@@ -1,4 +1,4 @@
-//! Notices: what some files of a share now are.
+//! Notices of files. A notice gives the new state of some paths, and not edits to them.
 
 use base64::{
     Engine,
@@ -15,9 +15,9 @@ use crate::{
     value::path::RawPath,
 };
 
-/// Files up to this many bytes ride in their notice.
+/// The content of a file of up to this size travels in its notice.
 pub const INLINE_LIMIT: u64 = 16 * 1024;
-/// How many relays a file is known to have passed, at most.
+/// The most relays that a file may have passed.
 pub const LONGEST_TRAIL: usize = 64;
 
 /// Room for the keys of an item's JSON, and for its values of fixed size.
@@ -25,16 +25,18 @@ const ITEM_OVERHEAD_BYTES: usize = 450;
 /// Two names of 60 bytes, a dot, two quotes and a comma.
 const MAX_SHARE_ID_JSON_BYTES: usize = 124;
 
+/// Announces the current state of some paths of a share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
     pub share: Name,
     pub epoch: Epoch,
-    /// Where the share lies on its producer. For people only.
+    /// The share's folder on its producer. It is only shown to people.
     #[serde(default)]
     pub root: String,
-    /// SHA-256 of the certificate that the file server made for itself.
+    /// The SHA-256 of the file server's self-made certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<String>,
+    /// Present if the notice is an offer to a group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Offer>,
     pub items: Items,
@@ -49,33 +51,37 @@ pub struct Item {
     pub change: Change,
 }
 
+/// Whether a path now has a file.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
     Put(Put),
     Remove,
 }
 
+/// A new version of a file.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Put {
     pub version: Version,
+    /// Where the content can be downloaded.
     pub url: Option<String>,
-    /// The whole file. It matches the version's size and hash.
+    /// The whole content, which has been checked against the version's size and hash.
     pub content: Option<Bytes>,
-    /// The producer keeps this version for those who collect, whatever becomes of the file.
+    /// The producer keeps this version for `collect` subscriptions, whatever becomes of the file.
     pub held: bool,
-    /// It is held, and its path has changed again since.
+    /// This version is held, and its path has changed again since.
     pub former: bool,
-    /// The `seq` of the path's previous version, while that is held.
+    /// The `seq` of the path's previous version, for as long as that is held.
     pub follows: Option<u64>,
-    /// The file was in the folder before that was first shared.
+    /// The file was in the folder before the folder was first shared.
     pub initial: bool,
-    /// The file was not finished, and this is what it had so far.
+    /// The file was not finished, and this version is what it held so far.
     pub growing: bool,
-    /// This version begins with the path's previous one.
+    /// This version's content begins with that of the path's previous version.
     pub appended: bool,
-    /// For how many seconds the producer has known of this version, if that is more than a few.
+    /// How many seconds ago the producer learnt of this version. It is given only if that is more
+    /// than a few.
     pub age: Option<u64>,
-    /// The shares that the file passed on its way to this one, its origin first.
+    /// The shares through which the file was relayed to this one, starting with its origin.
     pub trail: Vec<ShareId>,
     pub priority: Priority,
 }
@@ -105,11 +111,12 @@ pub struct Version {
     pub hash: Hash,
     pub size: u64,
     pub mtime: DateTime<Utc>,
-    /// Permission bits; never setuid, setgid or sticky.
+    /// The permission bits, without setuid, setgid and sticky.
     pub mode: u32,
 }
 
 impl Item {
+    /// The new version with its details, or `None` for a removal.
     pub fn put(&self) -> Option<&Put> {
         match &self.change {
             Change::Put(put) => Some(put),
@@ -117,11 +124,12 @@ impl Item {
         }
     }
 
+    /// The new version, or `None` for a removal.
     pub fn version(&self) -> Option<Version> {
         self.put().map(|put| put.version)
     }
 
-    /// No fewer bytes than this item takes in a message.
+    /// An upper bound for the bytes that this item takes in a message.
     pub fn weight(&self) -> usize {
         let path = self.path.as_bytes();
         let needs_no_escape = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
@@ -144,7 +152,7 @@ impl Item {
     }
 }
 
-/// The items of one message. One that breaks the rules is set aside, and does not spoil the rest.
+/// The items of one message. An invalid item is set aside, and the others are still used.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "Vec<RawItem>")]
 #[schemars(with = "Vec<RawItem>")]
@@ -154,16 +162,17 @@ pub struct Items {
     pub rejected: Vec<Rejected>,
 }
 
+/// An item that failed its checks.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rejected {
     pub seq: u64,
-    /// As the sender wrote it; never a path to use.
+    /// The path as the sender wrote it. It is unchecked, so it must never be used to reach a file.
     pub path: String,
     pub reason: Invalid,
 }
 
 impl Items {
-    /// The size of the files that ride along.
+    /// The total size of the content that travels in the items.
     pub fn content_bytes(&self) -> usize {
         self.good
             .iter()
@@ -202,7 +211,7 @@ impl Serialize for Items {
     }
 }
 
-/// An item as JSON spells it.
+/// The state of one path, as JSON spells it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct RawItem {
     seq: u64,
@@ -366,7 +375,8 @@ fn decode_content(base64: &str, version: &Version) -> Result<Bytes, Invalid> {
     Ok(bytes.into())
 }
 
-/// Base64 has nothing to escape, and to look for that takes longer than to encode it.
+/// Writes base64 without looking for characters to escape. It has none, and looking for them takes
+/// longer than the encoding did.
 fn serialize_unescaped<S: Serializer>(
     base64: &Option<String>,
     serializer: S,
@@ -379,7 +389,7 @@ fn serialize_unescaped<S: Serializer>(
         .serialize(serializer)
 }
 
-/// SQLite's integers are signed.
+/// Rejects a number that SQLite cannot store, since its integers are signed.
 fn check_fits_i64(number: u64, field: &str) -> Result<u64, Invalid> {
     i64::try_from(number)
         .map(|_| number)

@@ -1,4 +1,5 @@
-//! Letters as they travel: many small ones in one packet, or a large one in many.
+//! Letters as they travel. Many small letters share one message, and a large one is split over
+//! many.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -9,28 +10,32 @@ use serde::{Deserialize, Serialize};
 use super::{FileName, LetterId, Line};
 use crate::{Cause, Hash, Invalid, MAX_PACKET, Packet, cause};
 
-/// How many letters one may have to come after.
+/// The most letters that one letter can be ordered after.
 pub const MOST_PREDECESSORS: usize = 1000;
 
+/// Some letters, or parts of letters, on one route.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Letters {
     #[serde(flatten)]
     pub line: Line,
     items: Vec<RawLetterPart>,
-    /// The bytes of the items that have no `content`, end to end.
+    /// The concatenated bytes of the items that have no `content`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) packet: Option<Packet>,
 }
 
-/// Asks the recipient to say when it has read this far. Whatever has no receipt by then was lost.
+/// A probe that follows letters through their queue. The recipient answers when it has read this
+/// far, so any earlier letter without a receipt was lost.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Roll {
     #[serde(flatten)]
     pub line: Line,
+    /// Identifies the probe. The answer repeats it.
     #[serde(rename = "mark")]
     pub mark: i64,
 }
 
+/// Describes a whole letter. Each of its parts carries this.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Heading {
     pub id: LetterId,
@@ -42,7 +47,7 @@ pub struct Heading {
     pub after: Vec<LetterId>,
 }
 
-/// Some of a letter's bytes, or all.
+/// A range of a letter's bytes, which may be all of them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Piece {
     pub heading: Heading,
@@ -51,18 +56,20 @@ pub struct Piece {
 }
 
 impl Piece {
+    /// Whether this part is the whole letter.
     pub fn is_whole(&self) -> bool {
         self.bytes.len() as u64 == self.heading.size
     }
 
-    /// No fewer bytes than this takes in a message.
+    /// An upper bound for the bytes that this part takes in a message.
     pub fn weight(&self) -> usize {
         let Heading { name, after, .. } = &self.heading;
         320 + name.as_bytes().len() * 5 + after.len() * 67 + self.bytes.len()
     }
 }
 
-/// A piece as JSON spells it.
+/// A letter, or a part of one, as JSON spells it. A program only has to give `id`, `name` and
+/// `content`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct RawLetterPart {
     id: LetterId,
@@ -83,16 +90,18 @@ struct RawLetterPart {
 }
 
 impl Letters {
-    pub fn new(line: Line, pieces: Vec<Piece>) -> Self {
-        let bytes = Vec::from_iter(pieces.iter().map(|piece| &piece.bytes[..])).concat();
+    /// Puts the bytes of all parts into one packet, which is compressed if that helps.
+    pub fn new(line: Line, parts: Vec<Piece>) -> Self {
+        let bytes = Vec::from_iter(parts.iter().map(|part| &part.bytes[..])).concat();
         Self {
             line,
-            items: pieces.into_iter().map(RawLetterPart::from).collect(),
+            items: parts.into_iter().map(RawLetterPart::from).collect(),
             packet: Some(Packet::new(bytes.into(), true)),
         }
     }
 
-    /// `None` if the packet was damaged on the way. An error is a mistake of the sender's.
+    /// Checks and returns the parts. Returns `None` if the packet was damaged on the way. An error
+    /// means that the sender made a mistake.
     pub fn open(self) -> Option<Result<Vec<Piece>, Invalid>> {
         let unpacked = match self.packet {
             Some(packet) => packet.unpack_if_intact(MAX_PACKET)?,
@@ -230,12 +239,12 @@ mod tests {
     #[test]
     fn letters_share_a_compressed_packet_and_damage_is_seen() {
         let contents = [b"FWB/17 ".repeat(500), Vec::new(), vec![0xff]];
-        let pieces = Vec::from(contents.map(whole_letter));
-        let body = Body::Letters(Letters::new(line(), pieces.clone()));
+        let parts = Vec::from(contents.map(whole_letter));
+        let body = Body::Letters(Letters::new(line(), parts.clone()));
         let mut frame = encode(&Message::new("pek".parse().unwrap(), None, body)).unwrap();
         assert_eq!(frame.key, "pek.CTUFMXH.urgent");
-        assert!(frame.body.len() < pieces.iter().map(Piece::weight).sum::<usize>() - 3000);
-        assert_eq!(opened(&frame), Some(Ok(pieces)));
+        assert!(frame.body.len() < parts.iter().map(Piece::weight).sum::<usize>() - 3000);
+        assert_eq!(opened(&frame), Some(Ok(parts)));
         frame.body.truncate(frame.body.len() - 1);
         assert_eq!(opened(&frame), None);
     }
@@ -263,11 +272,11 @@ mod tests {
 
     #[test]
     fn a_program_need_only_give_id_name_and_content() {
-        let open = |more: Value| {
+        let open = |overrides: Value| {
             let mut item = json!({"id": "1", "name": "a.txt", "content": "aGk="});
             item.as_object_mut()
                 .unwrap()
-                .extend(more.as_object().unwrap().clone());
+                .extend(overrides.as_object().unwrap().clone());
             let letters = json!({"from": "PEKFMXH", "address": "ctufmxh", "items": [item]});
             serde_json::from_value::<Letters>(letters)
                 .unwrap()
@@ -276,7 +285,7 @@ mod tests {
         };
         assert!(open(json!({})).unwrap()[0].is_whole());
         assert!(open(json!({"after": vec!["0"; MOST_PREDECESSORS]})).is_ok());
-        for (more, cause) in [
+        for (overrides, cause) in [
             (
                 json!({"after": vec!["0"; MOST_PREDECESSORS + 1]}),
                 "more than 1000 ids",
@@ -287,7 +296,7 @@ mod tests {
             (json!({"offset": u64::MAX, "size": u64::MAX}), "longer than"),
             (json!({"blake3": Hash::default()}), "does not match"),
         ] {
-            assert!(open(more).unwrap_err().to_string().contains(cause));
+            assert!(open(overrides).unwrap_err().to_string().contains(cause));
         }
     }
 }

@@ -1,4 +1,9 @@
-//! Letters, their receipts, and what a monitor is told of both.
+//! The messages of mailboxes.
+//!
+//! - `letter`: letters as they travel. Start here.
+//! - `receipt`: what a recipient answers.
+//! - `trail`: what a sender reports to the monitor.
+//! - `route`, `names`: the way that a letter takes, and its id and file name.
 
 mod letter;
 mod names;

@@ -1,4 +1,4 @@
-//! What a letter is known by.
+//! A letter's id and file name.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -8,29 +8,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Address, Hash, Invalid, RelPath, cause, value::as_text::serde_as_text};
 
-/// It is its sender's choice, and stays the same through every retry.
+/// Identifies a letter. The sender chooses it, and it stays the same through every retry.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct LetterId(Arc<str>);
 
 impl LetterId {
-    /// The same parts give the same id.
+    /// Derives an id from `parts`. The same parts always give the same id.
     pub fn of(parts: &[&[u8]]) -> Self {
         Self(Hash::of(&parts.join(&0)).short().into())
     }
 
-    /// One of the same length that starts with a time. Letters that come together then lie together in every index.
+    /// Returns an id of the same length that starts with a time. Letters that are sent together are
+    /// then neighbours in every index.
     pub fn dated(&self, milliseconds: i64) -> Self {
         // The time takes 11 hex digits, which leaves 21 of the id's 32.
         let time = milliseconds.clamp(0, (1 << 44) - 1);
         Self(format!("{time:011x}{:.21}", self.0).into())
     }
 
-    /// For a copy that a gateway gets on behalf of one address.
+    /// Returns the id of the copy that a gateway gets on behalf of `address`.
     pub fn on_behalf_of(&self, address: &Address) -> Self {
         Self(format!("{self}~{address}").into())
     }
 
-    /// The id of the letter that this is, or is a copy of.
+    /// The id without the part that [`Self::on_behalf_of`] adds.
     pub fn original(&self) -> &str {
         self.0.split('~').next().unwrap_or_default()
     }
@@ -63,7 +64,8 @@ impl fmt::Display for LetterId {
 
 serde_as_text!(LetterId);
 
-/// The name of one visible file. Flattened into a JSON object it is `name`, and `name_b64` too when it is not UTF-8.
+/// The name of one file, which is never hidden and never a path. In JSON it is `name`, and also
+/// `name_b64` if it is not UTF-8.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "RawFileName", into = "RawFileName")]
 pub struct FileName(RelPath);
@@ -71,7 +73,8 @@ pub struct FileName(RelPath);
 impl FileName {
     const MAX_BYTES: usize = 255;
 
-    /// Whatever a name may not hold becomes `_`, so no letter is refused for its name.
+    /// Makes a valid name from any bytes, so that no letter is rejected for its name. A forbidden
+    /// byte becomes `_`.
     pub fn new(bytes: &[u8]) -> Self {
         let sanitize = |&byte: &u8| {
             if byte == b'/' || byte.is_ascii_control() {
@@ -104,12 +107,13 @@ impl FileName {
         Self::of(split(self.as_bytes()).0, extension.as_bytes())
     }
 
-    /// With its dot. It may be empty.
+    /// The extension with its dot, or nothing if the name has none.
     pub fn extension(&self) -> &[u8] {
         split(self.as_bytes()).1
     }
 
-    /// The stem gives way, by whole characters, if both do not fit.
+    /// Joins `stem` and `ending`. If they are too long together, the stem is shortened by whole
+    /// characters.
     fn of(stem: &[u8], ending: &[u8]) -> Self {
         let room = Self::MAX_BYTES - ending.len();
         let end = match str::from_utf8(stem) {
@@ -128,6 +132,7 @@ impl FileName {
     }
 }
 
+/// Splits a name into its stem and its extension. An ending of over 16 bytes is no extension.
 fn split(name: &[u8]) -> (&[u8], &[u8]) {
     let dot = name
         .iter()
@@ -142,6 +147,7 @@ impl fmt::Display for FileName {
     }
 }
 
+/// A file name as JSON spells it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct RawFileName {
     name: String,

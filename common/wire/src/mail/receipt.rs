@@ -1,4 +1,4 @@
-//! What a mailbox tells a sender.
+//! A mailbox's receipts for the letters that it has received.
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
@@ -7,29 +7,33 @@ use serde::{Deserialize, Serialize};
 use super::{FileName, LetterId, Line};
 use crate::{Address, Cause, cause::beside};
 
+/// A mailbox's receipts for the letters of one route, or its answer to a probe.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LetterReceipts {
-    /// The one by which the letters came.
+    /// The route by which the letters came.
     #[serde(flatten)]
     pub line: Line,
-    /// The recipient's own address, where the line may have an alias.
+    /// The recipient's own address. The route may have an alias instead.
     pub mailbox: Address,
     pub items: Vec<LetterReceipt>,
-    /// That of a roll call. All that came before it has been answered.
+    /// The id of the probe that this answers. All letters that came before that probe have been
+    /// answered.
     #[serde(rename = "mark", default, skip_serializing_if = "Option::is_none")]
     pub mark: Option<i64>,
-    /// With a mark: the letters of which it has some packets.
+    /// In the answer to a probe: the letters of which only some parts have arrived.
     #[serde(rename = "lacking", default, skip_serializing_if = "Vec::is_empty")]
     pub lacking: Vec<Lacking>,
 }
 
+/// The bytes of a letter that its recipient does not have.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lacking {
     pub id: LetterId,
-    /// Each from its first byte to the one after its last.
+    /// Each range is the offset of its first byte, and the offset after its last.
     pub ranges: Vec<(u64, u64)>,
 }
 
+/// What a mailbox did with one letter.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LetterReceipt {
     pub id: LetterId,
@@ -39,16 +43,17 @@ pub struct LetterReceipt {
     pub outcome: Verdict,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
-    /// Why it was refused, or delivered without being converted.
+    /// Why the letter was refused, or was delivered without being converted.
     #[serde(flatten, with = "beside::OptionalReason")]
     pub reason: Option<Cause>,
-    /// The format in which it was delivered, if that is not the sender's.
+    /// The format in which the letter was delivered, if that is not the sender's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub converted: Option<String>,
     /// What that format could not carry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<String>,
-    /// Of a letter that is not delivered. A retry has another, and so is not ended by this receipt.
+    /// For a letter that was not delivered: its deadline. A retry has another deadline, so this
+    /// receipt does not end the retry.
     #[serde(
         default,
         skip_serializing_if = "Option::is_none",
@@ -57,12 +62,13 @@ pub struct LetterReceipt {
     pub deadline: Option<DateTime<Utc>>,
 }
 
+/// Whether a mailbox has accepted a letter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Delivered,
     Refused,
-    /// An outcome of a later release.
+    /// An outcome that only a later release knows.
     #[serde(other)]
     Unknown,
 }

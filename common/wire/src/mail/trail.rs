@@ -1,4 +1,4 @@
-//! What a sender tells the monitor of its letters: never their contents.
+//! What a sender reports to the monitor about its letters. It never includes their contents.
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
@@ -7,32 +7,37 @@ use serde::{Deserialize, Serialize};
 use super::LetterId;
 use crate::{Address, Cause, Name, Priority, cause::beside};
 
+/// The trails of some letters from one mailbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trails {
     pub from: Address,
     pub letters: Vec<Trail>,
 }
 
-/// A letter, and the latest steps on its way. It is whole each time, since an earlier one may be lost.
+/// A letter, and the latest steps on its way. Every trail describes the letter in full, because an
+/// earlier one may have been lost.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trail {
     pub id: LetterId,
     pub name: String,
     pub size: u64,
+    /// When the mailbox took the letter in for sending.
     #[serde(deserialize_with = "crate::time::required")]
     pub taken_at: DateTime<Utc>,
     #[serde(default)]
     pub priority: Priority,
+    /// The type of the cargo message, such as `FWB`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
     pub flight: Option<String>,
+    /// The numbers of the air waybills that the letter is about.
     #[serde(default)]
     pub awbs: Vec<String>,
     pub steps: Vec<Step>,
 }
 
 impl Trail {
-    /// That of the step which is furthest behind, where a failure is furthest of all.
+    /// The stage of the step that is furthest behind. A failure counts as furthest behind of all.
     pub fn stage(&self) -> Stage {
         let stages = [Stage::Failed, Stage::Waiting, Stage::Posted];
         let is_at = |stage: &Stage| self.steps.iter().any(|step| step.stage == *stage);
@@ -40,16 +45,17 @@ impl Trail {
     }
 }
 
+/// Says that a letter has reached a stage.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
-    /// Absent if it concerns the letter as a whole.
+    /// The recipient. Absent if the step concerns the letter as a whole.
     pub to: Option<Address>,
     pub stage: Stage,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
     #[serde(flatten, with = "beside::OptionalReason")]
     pub reason: Option<Cause>,
-    /// Whose receipt the sender has for this step.
+    /// Who sent the receipt on which this step is based.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt_from: Option<Recipient>,
 }
@@ -58,7 +64,7 @@ pub struct Step {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Recipient {
     pub node: Name,
-    /// It differs from the letter's address for an alias and for a gateway.
+    /// The mailbox's own address. For an alias or a gateway, that is not the letter's address.
     pub mailbox: Address,
 }
 
@@ -66,16 +72,16 @@ pub struct Recipient {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
-    /// With its sender.
+    /// The letter is still with its sender.
     Waiting,
-    /// The broker has it.
+    /// The broker has the letter.
     #[serde(rename = "posted")]
     Posted,
-    /// No mailbox has the address, so it goes to the gateway.
+    /// No mailbox has the address, so the letter goes to the gateway.
     Forwarded,
     Delivered,
     Failed,
-    /// A stage of a later release.
+    /// A stage that only a later release knows.
     #[serde(other)]
     Unknown,
 }

@@ -1,3 +1,5 @@
+//! How a monitor gets the outbox messages that it has missed.
+
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -5,10 +7,11 @@ use serde_json::Value;
 
 use crate::{Body, Mark, Message, Name, message::VERSION};
 
-/// A monitor asks for what follows the messages that it has.
+/// A monitor's request for the outbox messages that follow those that it has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resend {
-    /// The last message that the monitor has of each epoch, newest first. A restored node knows only the older epochs.
+    /// The offset of the last message that the monitor has of each epoch, newest first. A restored
+    /// node knows only the older epochs.
     #[serde(rename = "has")]
     pub has: Vec<Mark>,
 }
@@ -16,25 +19,29 @@ pub struct Resend {
 /// The next messages of an outbox, for one monitor's ledger.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resent {
-    /// The first of the request's `has`.
+    /// The first offset in the request's `has`.
     pub after: Option<Mark>,
-    /// What lies between `after` and the first of `messages`, and cannot be sent.
+    /// Present if messages between `after` and the first of `messages` cannot be sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gap: Option<Gap>,
-    /// Each is a whole message. They are read one by one, so that a bad one spoils no other.
+    /// Whole messages. They are parsed one by one, so that a malformed one does not affect the
+    /// others.
     pub messages: Vec<Value>,
-    /// How many of those up to `upto` are not among `messages`, since the node can no longer read them.
+    /// How many messages up to `upto` are missing from `messages`, because the node can no longer
+    /// read them.
     #[serde(rename = "left_out", default)]
     pub left_out: u64,
-    /// The mark to go on from.
+    /// The offset from which to continue.
     #[serde(rename = "upto")]
     pub upto: Mark,
+    /// More messages follow these.
     #[serde(rename = "more")]
     pub more: bool,
 }
 
 impl Resent {
-    /// Those of its messages that are well formed, are from `source`, and are of a kind that an outbox has.
+    /// Returns the messages that are well formed, are from `source`, and are of a kind that an
+    /// outbox holds.
     pub fn readable(&self, source: &Name) -> impl Iterator<Item = Message> {
         let messages = self
             .messages
@@ -57,9 +64,11 @@ impl Resent {
     }
 }
 
+/// Messages that an outbox no longer has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
-    /// How many messages the node has dropped for their age or size. Absent if its state was lost or restored.
+    /// How many messages the node has dropped because of their age or size. Absent if its state was
+    /// lost or restored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped: Option<u64>,
     /// When the first message after the gap was committed.

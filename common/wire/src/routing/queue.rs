@@ -1,25 +1,29 @@
+//! The name, bindings and limits of each kind of queue.
+
 use std::time::Duration;
 
 use crate::{Address, Exchange, Name, SharePattern};
 
-/// A queue as its reader wants it.
+/// Describes a queue that a reader wants the bus to declare.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Queue {
     pub name: String,
     pub bindings: Vec<Binding>,
     pub max_messages: u32,
     pub max_bytes: u32,
-    /// When it is full, it refuses new messages instead of dropping its oldest.
+    /// When the queue is full, it rejects new messages instead of dropping its oldest.
     pub refuses: bool,
-    /// How many messages its reader may hold unacknowledged.
+    /// How many messages the reader may hold without acknowledging them.
     pub prefetch: u16,
-    /// It goes when its reader does.
+    /// The queue is deleted when its reader goes.
     pub temporary: bool,
-    /// RabbitMQ removes it when it has had no reader for this long. All in it must be of a kind that is asked for again.
+    /// RabbitMQ deletes the queue when it has had no reader for this long. Set this only if lost
+    /// messages are requested again.
     pub abandoned_after: Option<Duration>,
 }
 
 impl Queue {
+    /// Describes a queue with the default limits.
     pub fn new(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
         let bindings = bindings
             .into_iter()
@@ -37,7 +41,8 @@ impl Queue {
         }
     }
 
-    /// For a queue that holds what nobody would send again.
+    /// Describes a queue that is never deleted for being unused, because nobody would send its
+    /// messages again.
     fn permanent(name: String, bindings: impl IntoIterator<Item = (Exchange, String)>) -> Self {
         Self {
             abandoned_after: None,
@@ -45,7 +50,8 @@ impl Queue {
         }
     }
 
-    /// Notices, and behind them the heads that say how many there were.
+    /// A subscription's notices. The heads, which say how many notices there were, follow in the
+    /// same queue.
     pub fn subscription(
         from: &SharePattern,
         topics: &[String],
@@ -67,7 +73,8 @@ impl Queue {
         Self::new(queue_name, notices.chain([heads]))
     }
 
-    /// The offers for a group. A member holds one at a time, which leaves the rest to the others.
+    /// The offers to a group. A member holds one offer at a time, which leaves the rest to the
+    /// other members.
     pub fn group(from: &SharePattern, group: &Name) -> Self {
         let offers = (
             Exchange::Control,
@@ -81,14 +88,15 @@ impl Queue {
         }
     }
 
-    /// What subscribers say about this node's shares.
+    /// The receipts and progress that subscribers report for this node's shares.
     pub fn status(node: &Name) -> Self {
         let bindings =
             ["receipt", "progress"].map(|kind| (Exchange::Status, format!("*.{kind}.{node}.*")));
         Self::new(format!("Q.status.{node}"), bindings)
     }
 
-    /// The urgent letters for a mailbox, or the others. Two queues overtake each other alike on every RabbitMQ.
+    /// A mailbox's urgent letters, or its other letters. Two queues are used instead of message
+    /// priorities, because they behave the same on every RabbitMQ.
     pub fn mail(address: &Address, aliases: &[Address], urgent: bool) -> Self {
         let bindings = [address]
             .into_iter()
@@ -102,7 +110,7 @@ impl Queue {
         }
     }
 
-    /// What recipients say about the letters from one of this node's mailboxes.
+    /// The receipts for the letters from one of this node's mailboxes.
     pub fn letter_receipts(node: &Name, address: &Address) -> Self {
         let receipts = (
             Exchange::Status,
@@ -111,14 +119,15 @@ impl Queue {
         Self::new(format!("Q.status.{node}.{address}"), [receipts])
     }
 
-    /// What a monitor judges by. No flood of receipts can delay it, or push it out.
+    /// The messages from which a monitor raises alerts. They have their own queue, so that no flood
+    /// of receipts can delay them or push them out.
     pub fn alerts(monitor: &Name) -> Self {
         let bindings =
             ["*.health", "*.pulse", "*.head.*"].map(|key| (Exchange::Status, key.to_owned()));
         Self::new(format!("Q.status.{monitor}._alerts"), bindings)
     }
 
-    /// What a monitor records. Its own pulses tell it how far it has come.
+    /// The messages that a monitor records. Its own heartbeats show it how far it has read.
     pub fn ledger(monitor: &Name) -> Self {
         let kinds = [
             "summary.*",
@@ -142,7 +151,7 @@ impl Queue {
         )
     }
 
-    /// Requests for any monitor, and those of nodes that want to join this one.
+    /// The requests that any monitor may answer, and those of nodes that want to join this one.
     pub fn enquiries(monitor: &Name) -> Self {
         let bindings = ["*._monitor.ask".to_owned(), format!("*.{monitor}.join")];
         Self::new(
@@ -151,7 +160,8 @@ impl Queue {
         )
     }
 
-    /// Each directory replaces those before it, so few need be kept.
+    /// The monitor's directories, and barriers. Each directory replaces those before it, so the
+    /// queue keeps only a few.
     pub fn directory(node: &Name, monitor: &Name) -> Self {
         let bindings = [
             format!("{monitor}._.directory"),
@@ -169,6 +179,7 @@ impl Queue {
         }
     }
 
+    /// The requests to a node.
     pub fn requests(node: &Name) -> Self {
         Self::new(
             format!("Q.control.{node}"),
@@ -176,6 +187,7 @@ impl Queue {
         )
     }
 
+    /// The responses to a node's requests.
     pub fn replies(node: &Name) -> Self {
         Self::new(
             format!("Q.reply.{node}"),
@@ -183,7 +195,7 @@ impl Queue {
         )
     }
 
-    /// A copy of the notices that match `pattern`, and of all receipts.
+    /// For `towpath tail`: a copy of the notices that match `pattern`, and of all receipts.
     pub fn tail(node: &Name, pattern: &str) -> Self {
         let bindings = [
             (Exchange::Data, pattern.to_owned()),
@@ -197,6 +209,7 @@ impl Queue {
     }
 }
 
+/// Routes the messages of an exchange whose keys match `pattern` into a queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Binding {
     pub exchange: Exchange,
@@ -204,6 +217,7 @@ pub struct Binding {
 }
 
 impl Binding {
+    /// The binding for letters to `address`, from any node.
     pub fn mail(address: &Address, urgent: bool) -> Self {
         Self {
             exchange: Exchange::Mail,
@@ -212,9 +226,11 @@ impl Binding {
     }
 }
 
-/// It stands for the folders in the routing key of a sealed notice. No folder is spelt like it.
+/// Replaces the folders in the routing key of a sealed notice. No folder's word can be the same,
+/// since `%` in a name is escaped.
 pub(crate) const SEALED_WORD: &str = "%sealed";
 
+/// The words that name a mailbox's queue, in routing keys and in the queue's name.
 pub(super) fn mail_words(address: &Address, urgent: bool) -> String {
     format!("{address}{}", if urgent { ".urgent" } else { "" })
 }

@@ -1,4 +1,4 @@
-//! Where each message goes, and the queues in which it waits.
+//! Chooses each message's exchange, routing key and expiry.
 
 use std::time::Duration;
 

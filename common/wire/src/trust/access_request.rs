@@ -1,29 +1,36 @@
+//! A node's request for access to a share that needs approval.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Name, cause};
 
-/// A node's request for a share.
+/// A node's request for a share, and the owner's decision.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Request {
     pub state: RequestState,
+    /// Why the node wants the share.
     pub purpose: String,
-    /// The owner's, for returning or revoking it.
+    /// Why the request was returned or revoked.
     pub reason: String,
-    /// The node's offer that it is saved into, if it was made in the console.
+    /// For a request that was made in the console: the node's offer into which the share is saved.
     #[serde(rename = "place")]
     pub place: Option<Name>,
 }
 
+/// What has become of a request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RequestState {
     Approved,
+    /// The owner has declined the request.
     Returned,
+    /// An approval has been taken back.
     Revoked,
+    /// The request has been withdrawn.
     Withdrawn,
-    /// So is a state of a later release.
+    /// The request awaits a decision. A state that only a later release knows is read as this too.
     #[default]
     #[serde(other)]
     Awaiting,
@@ -40,7 +47,7 @@ impl RequestState {
         }
     }
 
-    /// The same words, for a cause that tells of a request.
+    /// The same words as [`Self::as_str`], in a form that can be translated.
     pub fn as_cause(self) -> Cause {
         match self {
             Self::Approved => cause!("request-approved", "approved"),

@@ -1,4 +1,4 @@
-//! What shares say about themselves, and how others find them.
+//! The monitor's catalogue: how shares are described, and how other nodes find them.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::Request;
 use crate::{Invalid, Kind, Name, ShareId, cause, value::as_text::serde_as_text};
 
+/// Who may subscribe to a share.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
+    /// Any node.
     #[default]
     Open,
-    /// So is an access of a later release.
+    /// Only nodes that the owner has approved. A value that only a later release knows is read as
+    /// this too.
     #[serde(other)]
     Approved,
 }
@@ -30,16 +33,17 @@ impl Category {
         &self.0
     }
 
+    /// Whether this category is `other`, or lies below it.
     pub fn is_within(&self, other: &Self) -> bool {
         self.0.starts_with(&other.0)
     }
 
-    /// Those above it, from the top, and then itself.
+    /// Returns the categories above this one, starting at the top, and then this one.
     pub fn line(&self) -> impl Iterator<Item = Self> {
         (1..=self.0.len()).map(|depth| Self(self.0[..depth].to_vec()))
     }
 
-    /// Where it is once `from` has moved to `to`.
+    /// Returns what this category becomes when `from` is moved to `to`.
     pub fn moved(&self, from: &Self, to: &Self) -> Result<Self, Invalid> {
         match self.0.strip_prefix(&from.0[..]) {
             Some(below) => [&to.0, below].concat().join("/").parse(),
@@ -96,7 +100,7 @@ pub struct Description {
 }
 
 impl Description {
-    /// An error names the key that is too long, and its limit.
+    /// Checks the lengths. The error is the key that is too long, and its limit in words.
     pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
         let is_over = |text: &String, max| text.chars().count() > max;
         let is_long_entry = |(key, value)| is_over(key, 60) || is_over(value, 500);
@@ -124,38 +128,41 @@ pub struct Listing {
     pub access: Access,
     #[serde(flatten)]
     pub about: Description,
-    /// Of the files that it includes.
+    /// The `include` patterns of a share of files.
     pub patterns: Vec<String>,
-    /// Each with its columns and their types.
+    /// The tables of a share of rows, each with the names and types of its columns.
     pub tables: BTreeMap<String, Vec<(String, String)>>,
 }
 
-/// Asks for a [`Catalogue`]. What is left out matches anything.
+/// A search in the catalogue. A field that is left out matches anything.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Search {
-    /// Words that must all be there, in any letter case.
+    /// Words that must all occur, in any letter case.
     pub text: String,
-    /// It or any below it.
+    /// Matches this category and all below it.
     pub category: Option<Category>,
     pub node: Option<Name>,
-    /// Of the last change to its entry.
+    /// With `until`, limits the time of the last change to a share's entry.
     #[serde(default, deserialize_with = "crate::time::optional")]
     pub since: Option<DateTime<Utc>>,
     #[serde(default, deserialize_with = "crate::time::optional")]
     pub until: Option<DateTime<Utc>>,
-    /// Only the shares whose names follow this.
+    /// For paging: only shares whose names sort after this one match.
     pub after: Option<ShareId>,
 }
 
+/// One page of the results of a search.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Catalogue {
-    /// In the order of their names.
+    /// The entries, in the order of their shares' names.
     pub entries: Vec<Entry>,
+    /// More entries follow this page.
     #[serde(rename = "more")]
     pub more: bool,
 }
 
+/// One share in the catalogue.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
     pub share: ShareId,
@@ -165,20 +172,21 @@ pub struct Entry {
     pub updated_at: DateTime<Utc>,
     #[serde(flatten)]
     pub listing: Listing,
-    /// The asker's own, and the latest of what has happened to it.
+    /// The searching node's own request for this share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
+    /// The latest events of that request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Event>,
 }
 
-/// A line of the audit log.
+/// One line of the audit log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub id: i64,
     #[serde(deserialize_with = "crate::time::required")]
     pub at: DateTime<Utc>,
-    /// A user, a token, `shell`, or a node.
+    /// Who acted: a user, a token, `shell`, or a node.
     pub by: String,
     pub action: String,
     pub share: Option<ShareId>,

@@ -1,4 +1,6 @@
-//! The monitor's signed word on who has which keys, addresses and shares. With it, nodes need no monitor.
+//! The directory: the monitor's signed list of members, with their keys, addresses and approvals.
+//!
+//! Every node keeps a copy, so data keeps flowing while the monitor is away.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,17 +16,20 @@ use crate::{Address, Invalid, Name, ShareId, cause, compress};
 const MAX_COMPRESSED_BYTES: usize = 640 << 10;
 /// An uncompressed directory must not fill a node's memory.
 const MAX_JSON_BYTES: usize = 32 << 20;
-/// The runs of the monitor that a directory lists. Earlier ones are taken to be included.
+/// The most runs of the monitor that a lineage lists. Earlier runs are assumed to be included.
 const MAX_LINEAGE: usize = 1000;
 
+/// What nodes need to know in order to trust each other.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Directory {
+    /// Rises with every change.
     pub version: i64,
     /// Every node that has ever joined.
     pub members: BTreeMap<Name, Member>,
-    /// The shares that need approval, each with the nodes that have it.
+    /// The shares that need approval, each with the nodes that are approved.
     pub shares: BTreeMap<ShareId, BTreeSet<Name>>,
-    /// Of the shares that were open to all before they came to need approval: until when. Only the monitor reads it.
+    /// For each share that was open to all before it came to need approval: when that ended. Only
+    /// the monitor reads this.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub open_until: BTreeMap<ShareId, DateTime<Utc>>,
     /// Route tables by name, as CSV.
@@ -32,16 +37,18 @@ pub struct Directory {
     /// An opaque id for each password and token of the console. Only the monitor reads them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub logins: Option<BTreeSet<String>>,
-    /// The directories that this one follows from: the last of each run of the monitor, oldest first, and then itself.
-    /// A higher `version` does not show that, since a restored monitor signs one without knowing its latest.
+    /// The directories that this one descends from: the last of each run of the monitor, oldest
+    /// first, and then this one. A higher `version` does not prove descent, because a restored
+    /// monitor signs one without knowing its latest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lineage: Vec<Revision>,
 }
 
-/// Names one signed directory.
+/// Identifies one signed directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
-    /// A random number for the run of the monitor that signed it. It is 0 for a directory without a lineage.
+    /// A random number for the run of the monitor that signed the directory. It is 0 for a
+    /// directory without a lineage.
     pub run: u32,
     pub version: i64,
 }
@@ -52,10 +59,12 @@ impl Revision {
     }
 }
 
+/// A node that has joined the monitor.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub keys: PublicKeys,
-    /// What was signed with these is stale, but no forgery.
+    /// The node's keys before the current ones. A message that is signed with them is stale, but is
+    /// no forgery.
     #[serde(
         rename = "former_keys",
         default,
@@ -66,22 +75,24 @@ pub struct Member {
     #[serde(deserialize_with = "crate::time::required")]
     pub joined_at: DateTime<Utc>,
     pub organisation: String,
-    /// Oldest first. A restored monitor learns from them which organisation may see which of the node's records.
+    /// The organisations that the node has left, oldest first. A restored monitor learns from them
+    /// which organisation may see which of the node's records.
     #[serde(rename = "handovers", default, skip_serializing_if = "Vec::is_empty")]
     pub handovers: Vec<Handover>,
-    /// The shares for which its approval has ended. A restored monitor still takes its receipts for them.
+    /// The shares for which the node's approval has ended. A restored monitor still accepts the
+    /// node's receipts for them.
     #[serde(
         rename = "former_shares",
         default,
         skip_serializing_if = "BTreeSet::is_empty"
     )]
     pub former_shares: BTreeSet<ShareId>,
-    /// Of its mailboxes.
+    /// The addresses of the node's mailboxes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<Address>,
 }
 
-/// A node's leaving of an organisation.
+/// Records that a node has left the organisation `from`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Handover {
     pub from: String,
@@ -89,24 +100,27 @@ pub struct Handover {
     pub at: DateTime<Utc>,
 }
 
+/// Whether a member may take part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Membership {
     Active,
     Removed,
-    /// So is a state of a later release.
+    /// A state that only a later release knows is read as this too.
     #[serde(other)]
     Disabled,
 }
 
+/// A directory with the monitor's signature.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SignedDirectory {
-    /// Its JSON, compressed with zstd, in base64.
+    /// The directory's JSON, compressed with zstd, in base64.
     directory: String,
     signature: String,
 }
 
 impl Directory {
+    /// This directory's own revision.
     pub fn revision(&self) -> Revision {
         self.lineage.last().copied().unwrap_or(Revision {
             run: 0,
@@ -118,7 +132,7 @@ impl Directory {
         self.lineage.iter().copied().chain([self.revision()])
     }
 
-    /// Whether all that was decided up to that revision was known when this directory was made.
+    /// Whether this directory was made with knowledge of every decision up to the revision `other`.
     pub fn includes(&self, other: Revision) -> bool {
         let is_too_old =
             self.lineage.len() >= MAX_LINEAGE && other.version < self.lineage[0].version;
@@ -127,11 +141,13 @@ impl Directory {
         other.version == 0 || is_too_old || self.revisions().any(follows)
     }
 
+    /// Whether this directory descends from `older`, so that a node loses no decision by taking it.
     pub fn may_replace(&self, older: &Self) -> bool {
         self.includes(older.revision())
     }
 
-    /// The lineage of a directory that has this revision, and follows from all of `parents`.
+    /// Returns the lineage of a new directory that has this revision, and descends from all of
+    /// `parents`.
     pub fn lineage_of<'a>(
         revision: Revision,
         parents: impl IntoIterator<Item = &'a Self>,
@@ -151,13 +167,15 @@ impl Directory {
         lineage.split_off(lineage.len().saturating_sub(MAX_LINEAGE))
     }
 
+    /// Returns the member with this name, unless it is disabled or removed.
     pub fn active(&self, node: &Name) -> Option<&Member> {
         self.members
             .get(node)
             .filter(|member| member.state == Membership::Active)
     }
 
-    /// Whether the node may have an approved share now. A share's own node always may.
+    /// Whether `node` may now have a share that needs approval. An active node may always have its
+    /// own shares.
     pub fn grants(&self, share: &ShareId, node: &Name) -> bool {
         let is_approved = share.source == *node
             || self
@@ -167,6 +185,7 @@ impl Directory {
         is_approved && self.active(node).is_some()
     }
 
+    /// Compresses and signs the directory. Fails if it is too large.
     pub fn sign(&self, keys: &Keys) -> Result<SignedDirectory, Invalid> {
         let json = serde_json::to_vec(self).map_err(|error| Invalid(error.to_string().into()))?;
         let compressed = compress(&json);
@@ -185,6 +204,7 @@ impl Directory {
 }
 
 impl SignedDirectory {
+    /// Checks the monitor's signature, and returns the directory.
     pub fn open(&self, monitor: &PublicKeys) -> Result<Directory, Invalid> {
         if !monitor.signed("directory", &[self.directory.as_bytes()], &self.signature) {
             return Err(Invalid(cause!(

@@ -1,8 +1,9 @@
-//! The reasons for which the monitor itself ends a request.
+//! The reasons for which the monitor itself ends a request for a share.
 
 use crate::{Cause, cause};
 
-/// A request keeps only the English text of its reason, whether a person wrote it or the monitor.
+/// Why the monitor has ended a request. A request stores only the English text of its reason, since
+/// a person may have written that.
 #[derive(Clone, Copy)]
 pub enum EndReason<'a> {
     RightLost,
@@ -37,7 +38,8 @@ impl EndReason<'_> {
         }
     }
 
-    /// Gives a stored reason its code back. What a person wrote has none.
+    /// Gives a stored reason its code back, by recognising the text. A reason that a person wrote
+    /// gets no code.
     pub fn restore(stored: &str) -> Cause {
         let node = stored.split(' ').next().unwrap_or_default();
         let all = [

@@ -1,3 +1,6 @@
+//! How a node joins a monitor: an operator gives it a token, and it sends the token's secret back
+//! with its keys.
+
 use std::str::FromStr;
 
 use schemars::JsonSchema;
@@ -6,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{PublicKeys, Secret};
 use crate::{Invalid, Name, cause};
 
-/// What a token holds.
+/// The content of the token that `towpath admin invite` prints.
 #[derive(Debug, Clone)]
 pub struct Invitation {
     pub node: Name,
@@ -18,6 +21,7 @@ pub struct Invitation {
 impl Invitation {
     const TOKEN_PREFIX: &str = "towpath-join";
 
+    /// Returns the token, which contains the secret.
     pub fn token(&self) -> String {
         let Self {
             node,
@@ -46,7 +50,7 @@ impl Invitation {
     }
 }
 
-/// Its error does not repeat the text.
+/// The error does not repeat the text, which may contain the secret.
 impl FromStr for Invitation {
     type Err = Invalid;
 
@@ -60,9 +64,10 @@ impl FromStr for Invitation {
     }
 }
 
-/// It is sealed for the monitor, and answered with the directory.
+/// A node's request to join. It is sealed for the monitor, which responds with the directory.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Join {
     pub keys: PublicKeys,
+    /// The secret from the invitation.
     pub secret: Secret,
 }

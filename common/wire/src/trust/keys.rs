@@ -1,4 +1,4 @@
-//! A node's two key pairs: one to sign with, and one for what is sealed for it.
+//! A node's two key pairs: one for signing, and one for opening what is sealed for the node.
 
 use std::{fmt, str::FromStr};
 
@@ -13,12 +13,14 @@ use serde::{Deserialize, Serialize};
 use super::{Secret, secret::decode_base64};
 use crate::{Hash, Invalid, cause, value::as_text::serde_as_text};
 
+/// The public halves of a node's keys: Ed25519 for signing, and X25519 for sealing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PublicKeys {
     signing: [u8; 32],
     sealing: [u8; 32],
 }
 
+/// A node's own keys, including the private halves.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "StoredKeys")]
 pub struct Keys {
@@ -26,6 +28,7 @@ pub struct Keys {
     signing: Ed25519KeyPair,
 }
 
+/// The keys as the node's identity file has them.
 #[derive(Debug, Serialize, Deserialize)]
 struct StoredKeys {
     public: PublicKeys,
@@ -33,6 +36,7 @@ struct StoredKeys {
     sealing: Secret,
 }
 
+/// HPKE's `info`, which ties a wrapped key to this purpose.
 const KEY_WRAP_INFO: &[u8] = b"towpath 1 key";
 
 impl Keys {
@@ -62,10 +66,13 @@ impl Keys {
         self.stored.public
     }
 
+    /// Signs `parts` for one purpose, such as `message`. Returns the signature in base64.
     pub fn sign(&self, purpose: &str, parts: &[&[u8]]) -> String {
         BASE64.encode(self.signing.sign(&signed_bytes(purpose, parts)))
     }
 
+    /// Reverses [`PublicKeys::wrap_key`]. Returns `None` if the key was wrapped for other keys or
+    /// another context.
     pub(crate) fn unwrap_key(&self, wrapped: &str, context: &[u8]) -> Option<Secret> {
         let wrapped = BASE64.decode(wrapped).ok()?;
         let (encapsulated, sealed) = wrapped.split_at_checked(32)?;
@@ -82,6 +89,7 @@ impl Keys {
 }
 
 impl PublicKeys {
+    /// Whether `signature` was made by these keys' owner, for this purpose and these parts.
     pub fn signed(&self, purpose: &str, parts: &[&[u8]], signature: &str) -> bool {
         let key = UnparsedPublicKey::new(&ED25519, self.signing);
         decode_base64::<64>(signature).is_some_and(|signature| {
@@ -90,11 +98,12 @@ impl PublicKeys {
         })
     }
 
-    /// Whether anything can be sealed for them.
+    /// Whether anything can be sealed for these keys.
     pub fn are_sound(&self) -> bool {
         self.wrap_key(&Secret([0; 32]), b"").is_ok()
     }
 
+    /// Encrypts `key` for the owner of these keys. Returns it in base64.
     pub(crate) fn wrap_key(&self, key: &Secret, context: &[u8]) -> Result<String, Invalid> {
         let sealed = HPKE.seal(
             KEY_WRAP_INFO,
@@ -155,7 +164,8 @@ impl FromStr for PublicKeys {
 
 serde_as_text!(PublicKeys);
 
-/// What is signed: the purpose, and a hash of each part. So no signature serves another purpose, or another parting.
+/// Returns what is really signed: the purpose, and the hash of each part. So a signature is valid
+/// neither for another purpose, nor for the same bytes split differently.
 fn signed_bytes(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
     let hashes = parts.iter().flat_map(|part| Hash::of(part).0);
     format!("towpath 1 {purpose}\0")

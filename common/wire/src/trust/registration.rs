@@ -1,4 +1,4 @@
-//! How a node joins, what it then tells the monitor, and what it is told.
+//! What a member registers with the monitor, and what the monitor responds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,39 +8,45 @@ use serde::{Deserialize, Serialize};
 use super::{Listing, Request, SignedDirectory};
 use crate::{Address, Kind, Name, ShareId, SharePattern};
 
-/// All that a node's config has for the directory. Each one replaces the one before.
+/// All that the monitor needs to know of a node's config. Each registration replaces the one
+/// before.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Registration {
     pub shares: BTreeMap<Name, Listing>,
+    /// What the node's subscriptions follow.
     #[serde(rename = "wants")]
     pub wants: Vec<Want>,
-    /// The places into which the console may subscribe, and what each takes.
+    /// The destinations into which the console may subscribe the node, each with the kind of share
+    /// that it takes.
     pub offers: BTreeMap<Name, Kind>,
+    /// The addresses of the node's mailboxes.
     pub addresses: BTreeSet<Address>,
-    /// Those of its mailboxes that use one of the monitor's route tables, or that have aliases.
+    /// The mailboxes that use one of the monitor's route tables, or that have aliases.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mailboxes: Vec<MailboxRouting>,
-    /// The version that it has.
+    /// The version of the directory that the node has.
     #[serde(rename = "directory")]
     pub directory: i64,
     /// The run of the monitor that signed that version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub directory_run: Option<u32>,
-    /// The directory itself, if the monitor has asked for it.
+    /// The node's directory itself, if the monitor has asked for it.
     #[serde(rename = "newer", skip_serializing_if = "Option::is_none")]
     pub newer: Option<SignedDirectory>,
 }
 
-/// What decides where a mailbox's letters go.
+/// The settings that decide where a mailbox's letters go.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct MailboxRouting {
-    /// Its address, and then its aliases.
+    /// The mailbox's address, and then its aliases.
     pub addresses: Vec<Address>,
+    /// The name of the monitor's route table that the mailbox uses.
     pub central_routes: Option<Name>,
 }
 
+/// The shares that one subscription follows, and why.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Want {
     pub from: SharePattern,
@@ -48,26 +54,30 @@ pub struct Want {
     pub purpose: String,
 }
 
+/// The monitor's response to a registration.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Registered {
-    /// It is left out until the monitor is sure to have the newest directory.
+    /// Left out until the monitor is sure that it has the newest directory.
     #[serde(rename = "standing")]
     pub standing: Option<Standing>,
-    /// If the node's is older.
+    /// The monitor's directory, if the node's is older.
     pub directory: Option<SignedDirectory>,
-    /// The monitor does not know the node's, so the monitor has been restored from a backup.
+    /// Requests the node's directory. The monitor does not know that one, so it must have been
+    /// restored from a backup.
     pub wants_directory: bool,
 }
 
-/// What the monitor has to say to one node alone.
+/// The monitor's decisions that concern one node, and that only this node is sent.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Standing {
+    /// The node's requests for shares.
     pub requests: BTreeMap<ShareId, Request>,
-    /// The shares that it wants, and that their nodes no longer publish.
+    /// The shares that the node wants, and that their producers no longer publish.
     pub withdrawn: BTreeSet<ShareId>,
-    /// The addresses that it is not given, each with the node that has not joined and has a mailbox there.
+    /// The addresses that the node is not given. Each comes with the node that has a mailbox there
+    /// and has not joined.
     #[serde(rename = "taken", skip_serializing_if = "BTreeMap::is_empty")]
     pub taken: BTreeMap<Address, Name>,
 }

@@ -1,3 +1,5 @@
+//! A random secret, and symmetric encryption with it as the key.
+
 use std::fmt;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
@@ -10,7 +12,7 @@ use crate::{Hash, Invalid, cause};
 /// The start of every text that [`RandomSecret::seal`] makes.
 const SEALED_TEXT_PREFIX: &str = "sealed.";
 
-/// Random bytes. They are shown only by being serialised.
+/// 32 random bytes. `Debug` hides them, so they are revealed only by being serialised.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Secret(pub(super) [u8; 32]);
@@ -22,21 +24,24 @@ impl Secret {
         Self(bytes)
     }
 
-    /// What can be kept and compared in its place.
+    /// Returns a hash that can be stored and compared instead of the secret.
     pub fn digest(&self) -> Hash {
         Hash::of(&self.0)
     }
 
-    /// A text that others can keep and hand back, and that only this secret opens.
+    /// Encrypts a text, so that others can keep it and hand it back without being able to read it.
     pub fn seal(&self, text: &str) -> String {
         let sealed = BASE64.encode(self.encrypt(&[], text.as_bytes()));
         format!("{SEALED_TEXT_PREFIX}{sealed}")
     }
 
+    /// Whether `text` looks like a result of [`Self::seal`].
     pub fn has_sealed(text: &str) -> bool {
         text.starts_with(SEALED_TEXT_PREFIX)
     }
 
+    /// Reverses [`Self::seal`]. Returns `None` if the text was changed, or sealed with another
+    /// secret.
     pub fn unseal(&self, sealed: &str) -> Option<String> {
         let sealed = BASE64
             .decode(sealed.strip_prefix(SEALED_TEXT_PREFIX)?)
@@ -44,8 +49,8 @@ impl Secret {
         String::from_utf8(self.decrypt(&[], &sealed)?).ok()
     }
 
-    /// Encrypts `plain`, and returns the ciphertext, its tag and its nonce, in that order. `context` is
-    /// authenticated but not included, so decryption needs the same.
+    /// Encrypts `plain`, and returns the ciphertext, its tag and its nonce, in that order.
+    /// `context` is authenticated but not included, so decryption needs the same.
     pub(crate) fn encrypt(&self, context: &[u8], plain: &[u8]) -> Vec<u8> {
         let mut sealed = Vec::with_capacity(plain.len() + AES_256_GCM.tag_len() + NONCE_LEN);
         sealed.extend_from_slice(plain);
@@ -75,6 +80,7 @@ impl Secret {
     }
 }
 
+/// Compares hashes, so that the time taken reveals nothing about the secret.
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
         self.digest() == other.digest()
@@ -103,6 +109,7 @@ impl TryFrom<String> for Secret {
     }
 }
 
+/// Decodes base64 that holds exactly `N` bytes.
 pub(super) fn decode_base64<const N: usize>(text: &str) -> Option<[u8; N]> {
     BASE64.decode(text).ok()?.try_into().ok()
 }

@@ -1,4 +1,4 @@
-//! Sealing and signing a frame. It is sealed first, so a signature can be checked without being able to read it.
+//! The keys under which the notices of an approved share are sealed.
 
 use std::{fmt, str::FromStr};
 
@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::Secret;
 use crate::{Invalid, Name, cause, value::as_text::serde_as_text};
 
-/// Names one of the keys that a share has had.
+/// Identifies one of the keys that a share has had.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct KeyId {
     pub share: Name,
     number: u64,
 }
 
+/// A key that a producer gives to the nodes that are approved for a share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ShareKey {
     pub key_id: KeyId,

@@ -1,11 +1,12 @@
-//! Who a letter is from or for.
+//! The address of a letter's sender or recipient.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
 use super::as_text::serde_as_text;
 use crate::{Invalid, cause};
 
-/// A mailbox's 20 characters, a Type B address of 7, or an AFTN address of 8 letters. It is in upper case.
+/// A mailbox's address of 20 characters, a Type B address of 7, or an AFTN address of 8 letters. It
+/// is kept in upper case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(Arc<str>);
 
@@ -14,7 +15,7 @@ impl Address {
         &self.0
     }
 
-    /// Whether it is of Type B or the AFTN.
+    /// Whether this is a Type B or AFTN address, which a mailbox can have besides its own.
     pub fn is_alias(&self) -> bool {
         self.0.len() < 20
     }

@@ -1,3 +1,5 @@
+//! A macro for values that are strings in JSON.
+
 /// Makes serde read and write a type through its `FromStr` and `Display`.
 macro_rules! serde_as_text {
     ($type:ty) => {

@@ -1,4 +1,4 @@
-//! Which files of a folder someone wants.
+//! Selects the files of a share by topics and glob patterns.
 
 use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use regex_automata::{meta::Regex, util::syntax};
@@ -8,7 +8,8 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::{Invalid, RelPath, cause, topic};
 
-/// A selection as it is written in config and sent to a producer. An empty one selects everything.
+/// A selection of files, as a config has it and as it is sent to a producer. An empty filter
+/// selects everything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Filter {
@@ -18,7 +19,7 @@ pub struct Filter {
     pub case_sensitive: bool,
 }
 
-/// A [`Filter`] that has been checked and can be applied.
+/// A [`Filter`] that has been checked and compiled.
 #[derive(Debug, Clone)]
 pub struct Selector {
     filter: Filter,
@@ -28,7 +29,8 @@ pub struct Selector {
 
 impl Selector {
     const MAX_PATTERNS: usize = 1000;
-    /// Of `include` and `exclude` together. Compiling takes hundreds of bytes for each.
+    /// The limit for `include` and `exclude` together. Compiling takes hundreds of bytes of memory
+    /// for each byte of a pattern.
     const MAX_BYTES: usize = 64 << 10;
 
     pub fn new(filter: Filter) -> Result<Self, Invalid> {
@@ -61,13 +63,14 @@ impl Selector {
         &self.filter
     }
 
+    /// Whether `file` is included, is not excluded, and lies in one of the topics.
     pub fn selects(&self, file: &RelPath) -> bool {
         (self.filter.include.is_empty() || self.include.matches(file))
             && !self.excludes(file)
             && self.in_topics(file)
     }
 
-    /// Whether `exclude` names this file or folder, or a folder above it.
+    /// Whether `exclude` matches this file or folder, or a folder above it.
     pub fn excludes(&self, path: &RelPath) -> bool {
         self.exclude.matches(path)
     }
@@ -91,9 +94,11 @@ impl PartialEq for Selector {
 /// One list of patterns, compiled.
 #[derive(Debug, Clone)]
 struct CompiledPatterns {
-    /// globset compares bytes: its `?` is one byte, and it knows the cases of ASCII letters only.
+    /// The patterns for ASCII paths, and for those that are not UTF-8. globset compares bytes: its
+    /// `?` is one byte, and it knows the cases of ASCII letters only.
     by_bytes: GlobSet,
-    /// The same patterns for paths that are UTF-8 and not ASCII, if that can make a difference.
+    /// The same patterns for all other paths. It is `None` if comparing characters would make no
+    /// difference.
     by_characters: Option<Regex>,
     case_sensitive: bool,
 }
@@ -155,8 +160,9 @@ fn compile_any_of(expressions: &[String]) -> Result<Regex, Invalid> {
     })
 }
 
-/// As in `.gitignore`: a pattern without a slash inside it matches a name at any depth, any other
-/// starts at the root, and one that matches a folder matches all that is below.
+/// Translates a pattern into globs, by the rules of `.gitignore`. A pattern without a slash inside
+/// it matches a name at any depth, and any other starts at the root. A pattern that matches a
+/// folder matches all that is below it.
 fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Invalid> {
     let bare = pattern.trim_end_matches('/');
     if bare.is_empty() {
@@ -193,8 +199,9 @@ fn compile_globs(pattern: &str, case_sensitive: bool) -> Result<Vec<Glob>, Inval
     Ok(globs)
 }
 
-/// Joins letters with their accents, which macOS writes apart. Folding case keeps the number of characters, and gives
-/// each the same form wherever it stands.
+/// Prepares text for comparison. It composes letters with their accents, which macOS writes apart.
+/// Case is folded one character at a time, so the number of characters stays, and a letter has the
+/// same form wherever it stands.
 fn normalize(text: &str, case_sensitive: bool) -> String {
     let fold = |letter: char| {
         if case_sensitive {
@@ -206,7 +213,8 @@ fn normalize(text: &str, case_sensitive: bool) -> String {
     text.nfc().map(fold).collect()
 }
 
-/// A glob's regular expression without its flag for bytes, and with each run of `\xNN` as the character that it spells.
+/// Converts a glob's regular expression from bytes to characters. It drops the flag for bytes, and
+/// turns each run of `\xNN` into the character that those bytes spell.
 fn character_regex(glob: &Glob) -> String {
     let escaped = glob.regex().trim_start_matches("(?-u)").replace('%', "%25");
     let escaped = escaped.replace(r"\\", "%5C%5C").replace(r"\x", "%");

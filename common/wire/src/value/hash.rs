@@ -1,4 +1,4 @@
-//! The identity of a file's content.
+//! The hash that identifies a file's content.
 
 use std::{fmt, str::FromStr};
 
@@ -14,7 +14,7 @@ impl Hash {
         blake3::hash(bytes).into()
     }
 
-    /// The first 128 bits, where the whole would make a name unwieldy.
+    /// The first 128 bits in hex, for names in which the whole hash would be too long.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..16])
     }

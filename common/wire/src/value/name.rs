@@ -1,18 +1,21 @@
-//! The names of nodes, shares, subscriptions and epochs.
+//! The name of a node, share, subscription or group.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
 use super::as_text::serde_as_text;
 use crate::{Invalid, cause};
 
-/// Lower-case letters, digits and hyphens: safe as a routing word, a file name and part of a URL.
+/// A name of lower-case letters, digits and hyphens. It is safe as a word of a routing key, as a
+/// file name, and in a URL.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(Arc<str>);
 
 impl Name {
+    /// With this limit, four names fit into a queue's name of 255 bytes.
     const MAX_BYTES: usize = 60;
 
-    /// Some words stand where a node's name would: in the names of queues, and for Sarracenia's feeds.
+    /// Rejects the names that a node cannot have. They stand in a node's place in the names of
+    /// queues, and for Sarracenia's feeds.
     pub fn check_for_node(&self) -> Result<(), &'static str> {
         let is_reserved = ["mail", "status", "control", "reply", "sr3"].contains(&self.as_str());
         if is_reserved {

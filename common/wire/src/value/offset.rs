@@ -1,3 +1,5 @@
+//! Epochs, and offsets in the streams that have them.
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use schemars::JsonSchema;
@@ -6,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::as_text::serde_as_text;
 use crate::{Invalid, cause};
 
-/// One run of a share's journal. Sequence numbers of two epochs say nothing about each other.
+/// Identifies one run of a journal. Sequence numbers of two epochs cannot be compared.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Epoch(Arc<str>);
 
@@ -42,7 +44,8 @@ impl fmt::Display for Epoch {
 
 serde_as_text!(Epoch);
 
-/// A point in a stream of rows. After a restore a `seq` can come twice, but not in one epoch.
+/// An offset in a stream of batches of rows, or in an outbox. After a restore a `seq` can occur
+/// twice, but never in the same epoch.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mark {
     pub epoch: Epoch,

@@ -16,12 +16,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Invalid, cause};
 
-/// Names that start with this are Towpath's work files, and are never shared or saved.
+/// Names that start with this are Towpath's work files, which are never shared or saved.
 pub const WORK_PREFIX: &str = ".towpath";
 
-/// Names joined by `/`, none of them empty, `.`, `..` or a work file. The bytes need not be UTF-8.
+/// A relative path whose names are joined by `/`. No name is empty, `.`, `..` or that of a work
+/// file. The bytes need not be UTF-8.
 ///
-/// Flattened into a JSON object it is `path`, and `path_b64` too when it is not UTF-8.
+/// In JSON it is `path`, and also `path_b64` if it is not UTF-8.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "RawPath", into = "RawPath")]
 pub struct RelPath(Arc<[u8]>);
@@ -34,6 +35,7 @@ impl RelPath {
         Self(Arc::new([]))
     }
 
+    /// Checks a path, and rejects one that could leave its folder or reach a work file.
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Invalid> {
         let bytes = bytes.as_ref();
         let reject = |why: Cause| Err(Invalid(cause!("path-invalid", "the path {why}", why)));
@@ -63,7 +65,8 @@ impl RelPath {
         Ok(Self(bytes.into()))
     }
 
-    /// Letter case is ignored because some filesystems ignore it.
+    /// Whether `name` starts with [`WORK_FILE_PREFIX`]. Letter case is ignored, because some
+    /// filesystems ignore it.
     pub fn is_work_file(name: &[u8]) -> bool {
         name.get(..WORK_PREFIX.len())
             .is_some_and(|start| start.eq_ignore_ascii_case(WORK_PREFIX.as_bytes()))
@@ -101,13 +104,13 @@ impl RelPath {
         self.names().last().unwrap_or_default()
     }
 
-    /// The folder that holds this. The root is its own folder.
+    /// The folder that holds this path. The root is its own parent.
     pub fn folder(&self) -> Self {
         let end = self.0.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
         Self(self.0[..end].into())
     }
 
-    /// Whether this is `other`, or lies below it.
+    /// Whether this path is `other`, or lies below it.
     pub fn is_within(&self, other: &Self) -> bool {
         other.is_root()
             || self
@@ -116,17 +119,19 @@ impl RelPath {
                 .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
 
-    /// The path as text for a database, with `%` and bytes that are not UTF-8 written as `%XX`.
+    /// Returns the path as text for a database. `%` and bytes that are not UTF-8 are written as
+    /// `%XX`.
     pub fn key(&self) -> String {
         percent_escape(&self.0, |c| c == '%')
     }
 
+    /// Reverses [`Self::to_key`].
     pub fn from_key(key: &str) -> Result<Self, Invalid> {
         Self::new(Cow::from(percent_decode_str(key)))
     }
 }
 
-/// Writes `%XX` for each byte of a `special` character, and for each byte that is not UTF-8.
+/// Writes `%XX` for each byte of a special character, and for each byte that is not UTF-8.
 pub(crate) fn percent_escape(bytes: &[u8], is_special: impl Fn(char) -> bool) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -142,7 +147,7 @@ pub(crate) fn percent_escape(bytes: &[u8], is_special: impl Fn(char) -> bool) ->
     text
 }
 
-/// One line that is safe in a log or on a terminal.
+/// Writes one line that is safe in a log or on a terminal.
 impl fmt::Display for RelPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {

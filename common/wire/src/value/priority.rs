@@ -1,4 +1,4 @@
-//! How pressing a letter or a file is, as its sender states it.
+//! The priority that a sender states for a letter or a file.
 
 use std::{fmt, str::FromStr};
 
@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, cause};
 
+/// How urgent a letter or a file is, according to its sender.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Priority {
     Emergency,
     Urgent,
     Deferred,
-    /// So is a priority of a later release.
+    /// A priority that only a later release knows is read as this too.
     #[default]
     #[serde(other)]
     Normal,
@@ -25,7 +26,7 @@ impl Priority {
     }
 }
 
-/// Takes the codes of Type B and the AFTN too.
+/// Also accepts the priority codes of Type B and the AFTN.
 impl FromStr for Priority {
     type Err = Invalid;
 

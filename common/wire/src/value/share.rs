@@ -1,3 +1,5 @@
+//! How shares are identified and matched, and what they consist of.
+
 use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
@@ -6,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::as_text::serde_as_text;
 use crate::{Invalid, Name, cause};
 
-/// A share as everyone knows it: `<source>.<share>`.
+/// The full name of a share: `<source>.<share>`, where the source is its node.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShareId {
     pub source: Name,
@@ -35,7 +37,8 @@ impl fmt::Display for ShareId {
 
 serde_as_text!(ShareId);
 
-/// The shares that a subscription follows: `<source>.<share>`, where either word may be `*`.
+/// The shares that a subscription follows: `<source>.<share>`, where either word may be `*`. `None`
+/// stands for `*`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SharePattern {
     pub source: Option<Name>,
@@ -50,7 +53,7 @@ impl SharePattern {
             && self.share.as_ref().is_none_or(|share| *share == id.share)
     }
 
-    /// The one share meant, if neither word is `*`.
+    /// The one share that matches, if neither word is `*`.
     pub fn exact(&self) -> Option<ShareId> {
         Some(ShareId {
             source: self.source.clone()?,
@@ -58,6 +61,7 @@ impl SharePattern {
         })
     }
 
+    /// Returns the source and the share, with `any` in place of a wildcard.
     pub fn words<'a>(&'a self, any: &'a str) -> [&'a str; 2] {
         [&self.source, &self.share].map(|word| word.as_ref().map_or(any, Name::as_str))
     }
@@ -99,7 +103,7 @@ impl fmt::Display for SharePattern {
 
 serde_as_text!(SharePattern);
 
-/// What a share is made of.
+/// Whether a share consists of files or of rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {

@@ -1,8 +1,9 @@
-//! What a search box means, in the console and in `towpath logs`.
+//! Text search, as the console's search boxes and `towpath logs` do it.
 
 use unicode_normalization::UnicodeNormalization;
 
-/// Matches any part of a text, in any letter case and either Unicode form. `*` stands for anything.
+/// Matches any part of a text, in any letter case and in composed or decomposed Unicode. `*`
+/// matches anything.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TextPattern(String);
 
@@ -17,17 +18,18 @@ impl TextPattern {
         self.0.split('*').try_fold(text.as_str(), after).is_some()
     }
 
-    /// What comes before the first `*`, in lower case.
+    /// The part before the first `*`, in lower case.
     pub fn start(&self) -> &str {
         self.0.split('*').next().unwrap_or_default()
     }
 
-    /// Pieces that the lower case of every match contains, in this order. A database can narrow a search by them.
+    /// Returns pieces that every matching text contains in this order, once it is in lower case. A
+    /// database can narrow a search by them.
     pub fn pieces_in_lower_case(&self) -> Vec<&str> {
         self.pieces(has_one_spelling)
     }
 
-    /// The same for a database that knows the lower case of ASCII only.
+    /// As [`Self::pieces_in_lower_case`], for a database that can lower only ASCII letters.
     pub fn pieces_in_ascii_lower_case(&self) -> Vec<&str> {
         self.pieces(|c| c.is_ascii() || (has_one_spelling(c) && !c.is_lowercase()))
     }
@@ -40,6 +42,7 @@ impl TextPattern {
     }
 }
 
+/// Converts to lower case and composed Unicode.
 fn normalize(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -48,7 +51,7 @@ fn normalize(text: &str) -> String {
     text.to_lowercase().replace('ς', "σ").nfc().collect()
 }
 
-/// Whether the character is written in one way only, once a text is in lower case.
+/// Whether lower-case text has only one way to write this character.
 fn has_one_spelling(character: char) -> bool {
     character != 'σ' && character.nfd().eq([character])
 }

@@ -1,6 +1,9 @@
+//! The URL options that sqlx accepts for each kind of server.
+
 use towpath_wire::{Cause, cause};
 use url::Url;
 
+/// The kind of server that a URL's scheme names.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum UrlDialect {
     Postgres,
@@ -17,7 +20,7 @@ impl UrlDialect {
         }
     }
 
-    /// The keys that sqlx knows, and whose values go to it as they are.
+    /// The keys that sqlx knows, and whose values are passed on unchanged.
     fn plain_keys(self) -> &'static [&'static str] {
         match self {
             Self::Postgres => &[
@@ -42,7 +45,7 @@ impl UrlDialect {
         }
     }
 
-    /// How sqlx spells `key`, if that is a plain one.
+    /// Returns sqlx's spelling of `key`, if that is one of the plain keys.
     pub(super) fn plain_key(self, key: &str) -> Option<String> {
         if self == Self::Postgres && key.starts_with("options[") && key.ends_with(']') {
             return Some(key.to_owned());
@@ -61,7 +64,7 @@ impl UrlDialect {
         }
     }
 
-    /// In the order of [`Mode`].
+    /// The names of the TLS modes, from the least protection to the most, as `TlsMode` orders them.
     pub(super) fn modes(self) -> [&'static str; 5] {
         match self {
             Self::Postgres => ["disable", "prefer", "require", "verify-ca", "verify-full"],
@@ -75,6 +78,7 @@ impl UrlDialect {
         }
     }
 
+    /// Returns the mistake for an unknown key, with a suggestion.
     pub(super) fn unknown(self, key: &str) -> Cause {
         let keys = [&self.tls_keys(), self.plain_keys()].concat();
         let is_near = |known: &&&str| {

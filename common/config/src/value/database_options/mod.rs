@@ -1,7 +1,10 @@
-//! The options after the `?` of a database server's URL, above all those of TLS.
+//! Translates the options after the `?` of a database server's URL, above all those of TLS.
 //!
-//! Each client library spells TLS in its own way. sqlx knows few of the spellings and ignores the others, and then
-//! x
+//! Each client library spells TLS in its own way. sqlx knows few of the spellings and ignores the
+//! others, and would then connect with less protection than was asked for. So each option is either
+//! translated here or rejected.
+//!
+//! `dialect` has the spellings that sqlx takes, and `tls` those of other clients.
 
 mod dialect;
 #[cfg(test)]
@@ -16,7 +19,8 @@ use url::Url;
 use dialect::{UrlDialect, normalize_key};
 use tls::{TlsOptions, UrlOptionError};
 
-/// Options that URLs for other clients often have, folded. Towpath sees to these things itself.
+/// Options that URLs for other clients often have, as normalised keys. They are dropped, because
+/// Towpath handles these things itself.
 const WITHOUT_EFFECT: [&str; 11] = [
     "autoreconnect",
     "characterencoding",
@@ -31,16 +35,17 @@ const WITHOUT_EFFECT: [&str; 11] = [
     "useunicode",
 ];
 
-/// What a URL is read against.
+/// What a URL's meaning depends on, besides its text.
 pub(crate) struct UrlContext<'a> {
-    /// Relative paths start here.
+    /// The folder at which relative paths start.
     pub(crate) folder: &'a Path,
     pub(crate) ca_file: Option<&'a Path>,
     /// Reads an environment variable.
     pub(crate) variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
-/// Replaces the options of `url` by those that mean the same to sqlx. No error repeats a value, which may be a secret.
+/// Replaces the options of `url` by those that mean the same to sqlx. No error repeats a value,
+/// since that may be a secret.
 pub(crate) fn translate_options(url: &mut Url, context: &UrlContext) -> Result<(), Cause> {
     let dialect = UrlDialect::of(url);
     let mut tls = TlsOptions::default();

@@ -1,8 +1,11 @@
+//! Tests the translation of URL options against the spellings of real clients.
+
 use std::path::Path;
 
 use super::*;
 
-/// The options that sqlx gets, decoded, with `.` for the config's folder. That holds the file `own.pem`.
+/// Returns the options that sqlx gets, decoded. `.` stands for the config's folder, which holds the
+/// file `own.pem`.
 fn translated(scheme: &str, options: &str, variables: &[(&str, &str)]) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("own.pem"), "").unwrap();
@@ -28,6 +31,7 @@ fn translated(scheme: &str, options: &str, variables: &[(&str, &str)]) -> Result
         .replace(folder.path().to_str().unwrap(), "."))
 }
 
+/// Each case is the expected result, and then spellings that are separated by white space.
 #[track_caller]
 fn assert_translated(scheme: &str, cases: &[(&str, &str)]) {
     for (expected, spellings) in cases {
@@ -206,10 +210,10 @@ fn an_option_that_would_not_do_what_it_says_is_refused() {
         ),
     ];
     for (scheme, options, cause) in cases {
-        let said = translated(scheme, options, &[]).unwrap_err();
+        let message = translated(scheme, options, &[]).unwrap_err();
         assert!(
-            said.contains(cause) && !said.contains("hunter2"),
-            "{options}: {said}"
+            message.contains(cause) && !message.contains("hunter2"),
+            "{options}: {message}"
         );
     }
 }

@@ -1,3 +1,5 @@
+//! Reads the TLS options of many database clients, and reduces them to a mode and three files.
+
 use std::path::{Path, PathBuf};
 
 use towpath_wire::{Cause, cause};
@@ -9,12 +11,13 @@ use super::{
 use crate::value::path::check_path;
 use TlsMode::*;
 
-/// What the options say about TLS. Several may bear on the mode, so each sets a bound or a default for it.
+/// What a URL's options say about TLS. Several options may affect the mode, so each sets a bound or
+/// a default for it.
 #[derive(Default)]
 pub(super) struct TlsOptions {
     at_least: Option<TlsMode>,
     at_most: Option<TlsMode>,
-    /// The mode, as far as the bounds allow it.
+    /// The mode to use, as far as the bounds allow it.
     default: Option<TlsMode>,
     authorities: Option<PathBuf>,
     certificate: Option<PathBuf>,
@@ -22,7 +25,7 @@ pub(super) struct TlsOptions {
 }
 
 impl TlsOptions {
-    /// `key` is folded.
+    /// Applies one option. `key` must be normalised.
     pub(super) fn read(
         &mut self,
         dialect: UrlDialect,
@@ -112,15 +115,18 @@ impl TlsOptions {
         Ok(())
     }
 
+    /// Demands at least `mode`.
     fn raise(&mut self, mode: TlsMode) {
         self.at_least = self.at_least.max(Some(mode));
     }
 
+    /// Allows at most `mode`.
     fn limit(&mut self, mode: TlsMode) {
         self.at_most = Some(self.at_most.map_or(mode, |other| other.min(mode)));
     }
 
-    /// For a key that turns TLS on or off. Other keys may then choose another mode than `default`.
+    /// Applies a key that turns TLS on or off. If it is on, other keys may still choose another
+    /// mode than `default`.
     fn switch(&mut self, is_on: bool, default: TlsMode) {
         if is_on {
             self.raise(Prefer);
@@ -130,6 +136,7 @@ impl TlsOptions {
         }
     }
 
+    /// Decides the mode from the options and, for PostgreSQL, from `PGSSLMODE`.
     fn mode(&self, dialect: UrlDialect, context: &UrlContext) -> Result<TlsMode, Cause> {
         let at_least = self.at_least.unwrap_or(Disable);
         let at_most = self.at_most.unwrap_or(VerifyFull);
@@ -159,6 +166,7 @@ impl TlsOptions {
         Ok(mode)
     }
 
+    /// Returns the options in sqlx's spelling.
     pub(super) fn into_options(
         self,
         dialect: UrlDialect,
@@ -208,7 +216,7 @@ impl TlsOptions {
     }
 }
 
-/// From the least protection to the most.
+/// The modes, from the least protection to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum TlsMode {
     Disable,
@@ -232,6 +240,7 @@ impl TlsMode {
     }
 }
 
+/// Why one option cannot be applied.
 pub(super) enum UrlOptionError {
     UnknownKey,
     Value(Cause),
@@ -243,7 +252,7 @@ impl<T: Into<Cause>> From<T> for UrlOptionError {
     }
 }
 
-/// A key without a value is on, as on a command line.
+/// Parses true or false. A key without a value is true, as on a command line.
 fn parse_flag(value: &str) -> Option<bool> {
     match value.to_lowercase().as_str() {
         "" | "true" | "1" | "yes" | "on" => Some(true),
