@@ -8,19 +8,23 @@ use towpath_monitor::{Asked, Change, List, Task};
 use towpath_wire::command::{Command, Reply};
 
 use crate::{
-    cli::{Admin, AdminTask},
+    cli::{AdminArgs, AdminCommand},
     client,
-    output::{Mistaken, Output, words},
+    output::{Output, UsageError, plain_text},
 };
 
-pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) -> Result<bool> {
+pub(crate) async fn admin(
+    file: &Path,
+    AdminArgs { task, yes }: AdminArgs,
+    out: Output,
+) -> Result<bool> {
     let change = match task {
-        AdminTask::Password {
+        AdminCommand::Password {
             user,
             role,
             organisation,
         } => {
-            return secret(
+            return print_new_secret(
                 file,
                 Command::NewPassword {
                     user,
@@ -31,12 +35,12 @@ pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) 
             )
             .await;
         }
-        AdminTask::Token {
+        AdminCommand::Token {
             name,
             role,
             organisation,
         } => {
-            return secret(
+            return print_new_secret(
                 file,
                 Command::NewToken {
                     name,
@@ -47,21 +51,21 @@ pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) 
             )
             .await;
         }
-        AdminTask::List { what } => {
-            let rows = ask(file, Task::List(what)).await?;
+        AdminCommand::List { what } => {
+            let rows = run_task(file, Task::List(what)).await?;
             return out.report(&rows, || table(what, &rows)).map(|()| true);
         }
-        AdminTask::SetRoutes { name, file } => {
-            let (_, csv) =
-                towpath_mailbox::read_routes(&file).map_err(|why| Mistaken(format!("{why:#}")))?;
+        AdminCommand::SetRoutes { name, file } => {
+            let (_, csv) = towpath_mailbox::read_routes(&file)
+                .map_err(|why| UsageError(format!("{why:#}")))?;
             Change::SetRoutes {
                 name: name.to_string(),
                 csv,
             }
         }
-        AdminTask::Change(change) => change,
+        AdminCommand::Change(change) => change,
     };
-    let outcome = ask(
+    let outcome = run_task(
         file,
         Task::Change(Asked {
             change,
@@ -81,15 +85,15 @@ pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) 
             let verb = if is_done { "ended" } else { "would end" };
             format!(
                 "{verb}: {} for {}",
-                words(&ending["share"]),
-                words(&ending["node"])
+                plain_text(&ending["share"]),
+                plain_text(&ending["node"])
             )
         });
     let warnings = outcome["warnings"]
         .as_array()
         .into_iter()
         .flatten()
-        .map(words);
+        .map(plain_text);
     let ends = ends.chain(warnings);
     let last = if is_done {
         "done"
@@ -102,7 +106,7 @@ pub(crate) async fn admin(file: &Path, Admin { task, yes }: Admin, out: Output) 
     Ok(is_done)
 }
 
-async fn secret(file: &Path, command: Command, out: Output) -> Result<bool> {
+async fn print_new_secret(file: &Path, command: Command, out: Output) -> Result<bool> {
     let print = |reply| match reply {
         Reply::Secret(secret) => out.report(&json!({ "secret": secret }), || [secret.clone()]),
         _ => Ok(()),
@@ -110,7 +114,7 @@ async fn secret(file: &Path, command: Command, out: Output) -> Result<bool> {
     client::call(file, command, print).await.map(|()| true)
 }
 
-async fn ask(file: &Path, task: Task) -> Result<Vec<Value>> {
+async fn run_task(file: &Path, task: Task) -> Result<Vec<Value>> {
     let pick = |reply| {
         if let Reply::Row(row) = reply {
             Some(row)
@@ -140,9 +144,13 @@ fn table(list: List, rows: &[Value]) -> Vec<String> {
         List::Routes => {
             let lines = |row: &Value| {
                 Vec::from_iter(
-                    format!("# {}\n{}", words(&row["name"]), words(&row["csv"]))
-                        .lines()
-                        .map(str::to_owned),
+                    format!(
+                        "# {}\n{}",
+                        plain_text(&row["name"]),
+                        plain_text(&row["csv"])
+                    )
+                    .lines()
+                    .map(str::to_owned),
                 )
             };
             return rows.iter().flat_map(lines).collect();
@@ -153,7 +161,7 @@ fn table(list: List, rows: &[Value]) -> Vec<String> {
     )];
     cells.extend(
         rows.iter()
-            .map(|row| columns.iter().map(|name| words(&row[name])).collect()),
+            .map(|row| columns.iter().map(|name| plain_text(&row[name])).collect()),
     );
     let width = |column: usize| {
         cells

@@ -7,15 +7,15 @@ use towpath_config::Config;
 use towpath_wire::command::{Command, Reply, Tested};
 
 use crate::{
-    cli::AlertTask,
+    cli::AlertCommand,
     client,
-    output::{Mistaken, Output},
+    output::{Output, UsageError},
 };
 
 /// A running node sends it, since it has the secrets and the console's channels.
 pub(crate) async fn alert(
     file: &Path,
-    AlertTask::Test { channel, to }: AlertTask,
+    AlertCommand::Test { channel, to }: AlertCommand,
     out: Output,
 ) -> Result<bool> {
     let results = if client::is_running(&client::locate(file)?.0).await? {
@@ -38,7 +38,7 @@ pub(crate) async fn alert(
     } else {
         towpath_pager::test_alone(&Config::load(file)?, &channel, &to)
             .await?
-            .map_err(|why| Mistaken(why.into()))?
+            .map_err(|why| UsageError(why.into()))?
     };
     let describe = |Tested { to, error }: &Tested| {
         let whom = to

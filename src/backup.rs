@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use towpath_config::{Config, Mistakes};
 use towpath_node::backup::{Misplaced, take};
 
-use crate::output::{Mistaken, Output, count};
+use crate::output::{Output, UsageError, count};
 
 pub(crate) async fn backup(file: &Path, dir: &Path, out: Output) -> Result<bool> {
     let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
@@ -21,7 +21,7 @@ pub(crate) async fn backup(file: &Path, dir: &Path, out: Output) -> Result<bool>
     )
     .await;
     let made = made.map_err(|error| match error.is::<Misplaced>() {
-        true => Mistaken(error.to_string()).into(),
+        true => UsageError(error.to_string()).into(),
         false => error,
     })?;
     let (files, bytes) = (count(made.files, "file"), ByteSize(made.bytes));

@@ -9,16 +9,16 @@ use towpath_sql::source::{Installer, Task};
 use towpath_wire::ShareId;
 
 use crate::{
-    cli::{CaptureTask, Shares},
-    output::{Mistaken, Output, remark},
+    cli::{CaptureArgs, CaptureCommand},
+    output::{Output, UsageError, print_stderr},
 };
 
-pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Result<bool> {
+pub(crate) async fn capture(file: &Path, task: CaptureCommand, out: Output) -> Result<bool> {
     let config = Config::load(file)?;
-    let (Shares { share: name }, wanted, prints) = match task {
-        CaptureTask::Install(shares) => (shares, true, false),
-        CaptureTask::Remove(shares) => (shares, false, false),
-        CaptureTask::Sql { shares, remove } => (shares, !remove, true),
+    let (CaptureArgs { share: name }, wanted, prints) = match task {
+        CaptureCommand::Install(shares) => (shares, true, false),
+        CaptureCommand::Remove(shares) => (shares, false, false),
+        CaptureCommand::Sql { shares, remove } => (shares, !remove, true),
     };
     let shares = Vec::from_iter(
         config
@@ -30,7 +30,7 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
         let which = name
             .map(|name| format!(" named {name}"))
             .unwrap_or_default();
-        return Err(Mistaken(format!(
+        return Err(UsageError(format!(
             "this node has no share of tables{which}; run this where the database is shared"
         ))
         .into());
@@ -62,7 +62,7 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
                 .iter()
                 .any(|table| table.capture == Capture::Triggers);
         let said = match (changed, has_triggers) {
-            (true, _) if prints => format!("-- For share {id}. {IMPATIENT}\n\n{sql}"),
+            (true, _) if prints => format!("-- For share {id}. {LOCK_TIMEOUT_NOTE}\n\n{sql}"),
             (false, _) if prints && !sql.is_empty() => {
                 format!("-- For share {id}, whose triggers are as it needs them.\n\n{sql}")
             }
@@ -84,15 +84,15 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
         if !prints {
             let warning = installer.remark().map(|said| format!("warning: {said}"));
             let on_wait = || {
-                remark(format!(
+                print_stderr(format!(
                     "{id}: a table is in use; waiting for a moment at which it is not"
                 ))
             };
             installer.run(on_wait).await.with_context(context)?;
-            warning.into_iter().for_each(remark);
+            warning.into_iter().for_each(print_stderr);
         }
         if !out.json {
-            crate::output::verbatim(said + "\n")?;
+            crate::output::print_bytes(said + "\n")?;
         }
         results.push(json!({ "share": id, "changed": changed && !prints, "sql": (changed || (prints && !sql.is_empty())).then_some(sql) }));
     }
@@ -100,4 +100,4 @@ pub(crate) async fn capture(file: &Path, task: CaptureTask, out: Output) -> Resu
     Ok(true)
 }
 
-const IMPATIENT: &str = "So as not to hold up the application, it soon gives up on a table that is in use. Then run it again.";
+const LOCK_TIMEOUT_NOTE: &str = "So as not to hold up the application, it soon gives up on a table that is in use. Then run it again.";

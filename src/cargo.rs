@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use towpath_cargo::{By, Converted, Format, LARGEST, Message, Routes, convert_file, decode, split};
 use towpath_wire::Address;
 
-use crate::output::{self, Mistaken, Output, words};
+use crate::output::{self, Output, UsageError, plain_text};
 
 /// Of a file that is too large to be a message, only enough to tell so.
 fn start_of(file: &Path) -> Result<Vec<u8>> {
@@ -20,7 +20,7 @@ fn start_of(file: &Path) -> Result<Vec<u8>> {
 }
 
 /// What a command has found out about one message.
-struct Finding {
+struct MessageReport {
     json: Value,
     lines: Vec<String>,
     is_good: bool,
@@ -30,7 +30,7 @@ struct Finding {
 fn report_each(
     file: &Path,
     out: Output,
-    examine: impl Fn(&[u8]) -> Result<Finding>,
+    examine: impl Fn(&[u8]) -> Result<MessageReport>,
 ) -> Result<bool> {
     let bytes = start_of(file)?;
     let messages = split(&bytes).with_context(|| {
@@ -40,14 +40,14 @@ fn report_each(
         )
     })?;
     if let [only] = &messages[..] {
-        let Finding {
+        let MessageReport {
             json,
             lines,
             is_good,
         } = examine(only).with_context(|| file.display().to_string())?;
         return out.report(&json, || lines).map(|()| is_good);
     }
-    let failure = |error| Finding {
+    let failure = |error| MessageReport {
         json: json!({ "error": format!("{error:#}") }),
         lines: vec![format!("{error:#}")],
         is_good: false,
@@ -74,7 +74,7 @@ pub(crate) fn inspect(file: &Path, out: Output) -> Result<bool> {
     report_each(file, out, facts_of)
 }
 
-fn facts_of(bytes: &[u8]) -> Result<Finding> {
+fn facts_of(bytes: &[u8]) -> Result<MessageReport> {
     let message = Message::read(bytes)?;
     let mut facts = json!(message.facts());
     facts["envelope"] = json!(message.envelope);
@@ -88,7 +88,7 @@ fn facts_of(bytes: &[u8]) -> Result<Finding> {
     let stated = own
         .into_iter()
         .chain(envelope)
-        .map(|(name, value)| (name, words(value)))
+        .map(|(name, value)| (name, plain_text(value)))
         .filter(|(_, words)| !words.is_empty());
     let unknown = message
         .format()
@@ -103,7 +103,7 @@ fn facts_of(bytes: &[u8]) -> Result<Finding> {
         .chain(unknown)
         .chain(warnings)
         .collect();
-    Ok(Finding {
+    Ok(MessageReport {
         json: facts,
         lines,
         is_good: true,
@@ -122,7 +122,7 @@ pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
                 message.convert(to, Utc::now()).with_context(name)?;
             }
             if !out.json {
-                return output::verbatim(&bytes).map(|()| true);
+                return output::print_bytes(&bytes).map(|()| true);
             }
             let decoded = decode(&bytes);
             if let Some(fault) = decoded.fault {
@@ -140,8 +140,8 @@ pub(crate) fn convert(file: &Path, to: Format, out: Output) -> Result<bool> {
     converted
         .lost
         .iter()
-        .for_each(|loss| output::complain(&anyhow!("not carried: {loss}")));
-    output::verbatim(converted.documents.concat()).map(|()| true)
+        .for_each(|loss| output::print_error(&anyhow!("not carried: {loss}")));
+    output::print_bytes(converted.documents.concat()).map(|()| true)
 }
 
 pub(crate) fn route(
@@ -152,11 +152,11 @@ pub(crate) fn route(
     out: Output,
 ) -> Result<bool> {
     let (routes, _) =
-        towpath_mailbox::read_routes(table).map_err(|why| Mistaken(format!("{why:#}")))?;
+        towpath_mailbox::read_routes(table).map_err(|why| UsageError(format!("{why:#}")))?;
     let sender = std::slice::from_ref(from);
     if !named.is_empty() && !routes.has_fixed_rule_by_type(sender) {
         // All its messages have the same recipients, so the file travels whole.
-        let Finding {
+        let MessageReport {
             json,
             lines,
             is_good,
@@ -173,7 +173,7 @@ fn recipients_of(
     routes: &Routes,
     sender: &[Address],
     named: &[Address],
-) -> Result<Finding> {
+) -> Result<MessageReport> {
     let (message, problem) = Message::read_what_can_be(bytes);
     let choice = routes.choose(&message, sender, named);
     if let Some(problem) =
@@ -184,18 +184,18 @@ fn recipients_of(
     let Some(choice) = choice else {
         let why = "nobody would get it: it names no recipient, and no rule matches; `towpath inspect` shows its facts";
         let json = json!({ "to": [], "by": null, "weight": 0, "reasons": [why] });
-        return Ok(Finding {
+        return Ok(MessageReport {
             json,
             lines: vec![why.to_owned()],
             is_good: false,
         });
     };
-    let to = format!("to {}", words(&json!(choice.to)));
+    let to = format!("to {}", plain_text(&json!(choice.to)));
     let lines = [to]
         .into_iter()
         .chain(choice.reasons.iter().map(|reason| format!("  {reason}")))
         .collect();
-    Ok(Finding {
+    Ok(MessageReport {
         json: json!(choice),
         lines,
         is_good: true,

@@ -14,20 +14,20 @@ use towpath_wire::{
 use towpath_words::Voice;
 
 use crate::{
-    cli::Catalog,
+    cli::CatalogArgs,
     client,
-    output::{Mistaken, Output, ago},
+    output::{Output, UsageError, ago},
 };
 
 pub(crate) async fn catalog(
     file: &Path,
-    Catalog {
+    CatalogArgs {
         text,
         category,
         node,
         since,
         until,
-    }: Catalog,
+    }: CatalogArgs,
     out: Output,
 ) -> Result<bool> {
     let config = Config::load(file).or_else(|mistakes| mistakes.overlook_unset_variables())?;
@@ -36,10 +36,10 @@ pub(crate) async fn catalog(
         zone: config.zone,
     };
     let since = since
-        .map(|time| voice.moment(&time, Utc::now()).map_err(Mistaken))
+        .map(|time| voice.moment(&time, Utc::now()).map_err(UsageError))
         .transpose();
     let until = until
-        .map(|time| voice.until(&time, Utc::now()).map_err(Mistaken))
+        .map(|time| voice.until(&time, Utc::now()).map_err(UsageError))
         .transpose();
     let search = Search {
         text: text.join(" "),

@@ -23,14 +23,14 @@ use towpath_wire::{Kind, RelPath, ShareId, trust::Access};
 use crate::output::Output;
 
 #[derive(Serialize)]
-struct Check {
+struct CheckResult {
     what: String,
     problem: Option<String>,
     /// They do not make it fail.
     warnings: Vec<String>,
 }
 
-impl Check {
+impl CheckResult {
     fn of(what: String, outcome: Result<()>) -> Self {
         Self {
             what,
@@ -63,14 +63,17 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             return Err(mistakes.into());
         }
     };
-    let mut checks = vec![Check::of(format!("config of node {}", config.node), Ok(()))];
+    let mut checks = vec![CheckResult::of(
+        format!("config of node {}", config.node),
+        Ok(()),
+    )];
     let brokers = brokers(&config).await;
     let has_broker = brokers.iter().any(|check| check.problem.is_none());
     checks.extend(brokers);
     if has_broker {
         checks.extend(permissions::on_own_broker(&config).await);
     }
-    checks.push(Check::of(
+    checks.push(CheckResult::of(
         "what a monitor is told".into(),
         towpath_agent::check_registration(&config),
     ));
@@ -78,7 +81,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     let state = check_state_disk(&config.state_dir)
         .map_err(Into::into)
         .and_then(|()| writable(&config.state_dir));
-    checks.push(Check::of(
+    checks.push(CheckResult::of(
         format!("state folder {}", config.state_dir.display()),
         state,
     ));
@@ -87,7 +90,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
         Ok(false)
     );
     if config.serves_shares() || config.mailboxes.iter().any(|one| one.token.is_some()) {
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("listener on {}", config.listener.address),
             Listener::check(&config.listener, stopped).await,
         ));
@@ -100,7 +103,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             readable => readable,
         };
         let readable = source_disks(&config, share).and(readable);
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("share {} in {}", share.name, share.path.display()),
             readable,
         ));
@@ -144,18 +147,18 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
                 },
             ),
         };
-        let check = Check::of(
+        let check = CheckResult::of(
             format!("{word} {} into {place}", subscription.id()),
             usable.and(has_share),
         );
-        checks.push(Check { warnings, ..check });
+        checks.push(CheckResult { warnings, ..check });
     }
     for hook in config
         .subscriptions
         .iter()
         .filter_map(|subscription| subscription.to_folder()?.on_saved.as_ref())
     {
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("on_saved program {}", hook.program.display()),
             runnable(&hook.program),
         ));
@@ -167,22 +170,22 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
             .iter()
             .flat_map(|one| mailbox(&config, one)),
     );
-    checks.push(Check::of(
+    checks.push(CheckResult::of(
         format!("log in {}", config.log.folder.display()),
         writable(&config.log.folder),
     ));
     for channel in &config.channels {
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("channel {}", channel.name),
             towpath_pager::check(channel),
         ));
     }
     if let Some(monitor) = &config.monitor {
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("console on {}", monitor.listener.address),
             Listener::check(&monitor.listener, stopped).await,
         ));
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("ledger in {}", monitor.database),
             towpath_monitor::check_ledger(&monitor.database).await,
         ));
@@ -190,7 +193,7 @@ pub(crate) async fn check(file: &Path, out: Output) -> Result<bool> {
     }
     let ok = checks.iter().all(|check| check.problem.is_none());
     out.report(&json!({ "ok": ok, "checks": checks }), || {
-        checks.iter().flat_map(Check::lines)
+        checks.iter().flat_map(CheckResult::lines)
     })?;
     Ok(ok)
 }
@@ -234,7 +237,7 @@ fn has_share(config: &Config, subscription: &Subscription) -> Result<()> {
 }
 
 /// A check that fails for each part that does nothing until the node has joined a monitor, unless it has.
-fn needs_joining(config: &Config) -> Vec<Check> {
+fn needs_joining(config: &Config) -> Vec<CheckResult> {
     if config.monitor.is_some() || Identity::is_in(&config.state_dir) {
         return Vec::new();
     }
@@ -255,10 +258,12 @@ fn needs_joining(config: &Config) -> Vec<Check> {
                 .map(|offer| format!("offer {}", offer.name())),
         );
     let unjoined = || anyhow::anyhow!("this node has not joined a monitor; run `towpath join`");
-    parts.map(|what| Check::of(what, Err(unjoined()))).collect()
+    parts
+        .map(|what| CheckResult::of(what, Err(unjoined())))
+        .collect()
 }
 
-async fn tables(config: &Config, share: &TableShare) -> Check {
+async fn tables(config: &Config, share: &TableShare) -> CheckResult {
     let id = ShareId {
         source: config.node.clone(),
         share: share.name.clone(),
@@ -273,14 +278,14 @@ async fn tables(config: &Config, share: &TableShare) -> Check {
         ensure!(faults.is_empty(), towpath_wire::Cause::joined("; ", faults));
         Ok(())
     };
-    let check = Check::of(
+    let check = CheckResult::of(
         format!("share {} in {}", share.name, share.database),
         opened.await,
     );
-    Check { warnings, ..check }
+    CheckResult { warnings, ..check }
 }
 
-async fn sarracenia(config: &Config) -> Vec<Check> {
+async fn sarracenia(config: &Config) -> Vec<CheckResult> {
     let mut checks = Vec::new();
     for (subscription, feed) in config
         .subscriptions
@@ -298,7 +303,7 @@ async fn sarracenia(config: &Config) -> Vec<Check> {
             check_guest(config, broker, Some(name)).await?;
             permissions::as_guest(config, broker, operation).await
         };
-        let check = Check::of(
+        let check = CheckResult::of(
             format!("Sarracenia feed {subscription} on {name}"),
             usable.await,
         );
@@ -310,7 +315,7 @@ async fn sarracenia(config: &Config) -> Vec<Check> {
         let warnings = subtopics.map(|topic| {
             format!("the topic {topic} is matched against whole routing keys, which usually start with v03.")
         });
-        checks.push(Check {
+        checks.push(CheckResult {
             warnings: warnings.collect(),
             ..check
         });
@@ -344,15 +349,15 @@ async fn sarracenia(config: &Config) -> Vec<Check> {
             key: "v03".into(),
         };
         let usable = permissions::as_guest(config, &exchange.broker, operation).await;
-        checks.push(Check {
+        checks.push(CheckResult {
             warnings,
-            ..Check::of(what, usable)
+            ..CheckResult::of(what, usable)
         });
     }
     checks
 }
 
-fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<Check> {
+fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<CheckResult> {
     // A tray that is a symlink may lead to another disk.
     let try_tray = |tray: &&str| match mailbox.path.join(tray) {
         linked if linked.is_symlink() => destination(config, &linked),
@@ -360,18 +365,18 @@ fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<Check> {
     };
     let usable = destination_disk(config, &mailbox.path)
         .and_then(|()| Mailbox::TRAYS.iter().try_for_each(try_tray));
-    let mut checks = vec![Check::of(
+    let mut checks = vec![CheckResult::of(
         format!("mailbox {} in {}", mailbox.address, mailbox.path.display()),
         usable,
     )];
     if let Some(table) = &mailbox.routes {
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("route table of {}", mailbox.address),
             towpath_mailbox::read_routes(table).map(drop),
         ));
     }
     if let Some(Converter::Program(hook)) = &mailbox.converter {
-        checks.push(Check::of(
+        checks.push(CheckResult::of(
             format!("convert_with program {}", hook.program.display()),
             runnable(&hook.program),
         ));
@@ -379,35 +384,35 @@ fn mailbox(config: &Config, mailbox: &Mailbox) -> Vec<Check> {
     checks
 }
 
-async fn paging(config: &Config) -> Check {
+async fn paging(config: &Config) -> CheckResult {
     let what = "who is paged".to_owned();
     let (mistakes, warnings): (Vec<_>, Vec<_>) = match towpath_monitor::flaws(config).await {
         Ok(flaws) => flaws.into_iter().partition(|flaw| flaw.is_mistake),
-        Err(error) => return Check::of(what, Err(error)),
+        Err(error) => return CheckResult::of(what, Err(error)),
     };
     let [mistakes, warnings] =
         [mistakes, warnings].map(|flaws| Vec::from_iter(flaws.into_iter().map(|flaw| flaw.text)));
-    Check {
+    CheckResult {
         what,
         problem: (!mistakes.is_empty()).then(|| mistakes.join("; ")),
         warnings,
     }
 }
 
-async fn brokers(config: &Config) -> Vec<Check> {
+async fn brokers(config: &Config) -> Vec<CheckResult> {
     match towpath_node::rabbit_options(config) {
         Ok(Some(options)) => {
             let probes = Rabbit::probe(&options).await.into_iter();
             probes
-                .map(|probe| Check {
+                .map(|probe| CheckResult {
                     what: format!("broker {}", probe.address),
                     problem: probe.problem.map(String::from),
                     warnings: Vec::new(),
                 })
                 .collect()
         }
-        Ok(None) => vec![Check::of("broker embedded".into(), Ok(()))],
-        Err(error) => vec![Check::of("broker".into(), Err(error))],
+        Ok(None) => vec![CheckResult::of("broker embedded".into(), Ok(()))],
+        Err(error) => vec![CheckResult::of("broker".into(), Err(error))],
     }
 }
 

@@ -28,11 +28,11 @@ pub(crate) struct Cli {
     #[arg(long, global = true, display_order = 91)]
     pub(crate) json: bool,
     #[command(subcommand)]
-    pub(crate) task: Task,
+    pub(crate) task: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Task {
+pub(crate) enum CliCommand {
     /// Write a working example into a folder, and run it
     Quickstart {
         #[arg(default_value = "towpath-quickstart")]
@@ -73,7 +73,7 @@ pub(crate) enum Task {
     },
     /// List, retry or drop what has failed for good
     #[command(subcommand)]
-    Parked(ParkedTask),
+    Parked(ParkedCommand),
     /// Print notices and receipts as they pass
     Tail {
         /// <source>.<share>.<folder>..., where * is one word and # any number
@@ -117,10 +117,10 @@ pub(crate) enum Task {
         dir: PathBuf,
     },
     /// Search the log, newest first
-    Logs(Logs),
+    Logs(LogsArgs),
     /// Try a channel that pages are sent by
     #[command(subcommand)]
-    Alert(AlertTask),
+    Alert(AlertCommand),
     /// Enrol this node with a monitor, before it runs
     Join {
         /// From `towpath admin invite`; with -, it is read from standard input
@@ -128,18 +128,18 @@ pub(crate) enum Task {
     },
     /// Search the shares that this node may have or request
     #[command(alias = "catalogue")]
-    Catalog(Catalog),
+    Catalog(CatalogArgs),
     /// On the monitor's machine: invite nodes, decide on requests, and make logins for the console
-    Admin(Admin),
+    Admin(AdminArgs),
     /// Print RabbitMQ users and permissions of least privilege for some nodes
-    BrokerDefinitions(Definitions),
+    BrokerDefinitions(BrokerDefinitionsArgs),
     /// Install or remove the triggers that note a shared table's changes
     #[command(subcommand)]
-    Capture(CaptureTask),
+    Capture(CaptureCommand),
     /// Copy tables or views straight from one database into another
-    Copy(Copy),
+    Copy(CopyArgs),
     /// Post a file as a letter, and say how far it has come
-    Send(Send),
+    Send(SendArgs),
     /// Show a cargo message's envelope, and the facts that it is routed by
     Inspect { file: PathBuf },
     /// Print a cargo message in the other format, and list on standard error what that cannot carry
@@ -176,7 +176,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 #[derive(Args)]
-pub(crate) struct Send {
+pub(crate) struct SendArgs {
     pub(crate) file: PathBuf,
     /// Its recipients, with commas between [default: the envelope's, or the route table's]
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
@@ -199,7 +199,7 @@ pub(crate) struct Send {
 }
 
 #[derive(Args)]
-pub(crate) struct Logs {
+pub(crate) struct LogsArgs {
     /// Part of the line, in any letter case
     pub(crate) text: Option<String>,
     /// On the monitor's machine: this node's log
@@ -231,7 +231,7 @@ pub(crate) struct Logs {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum AlertTask {
+pub(crate) enum AlertCommand {
     /// Send a test page
     Test {
         channel: towpath_config::ChannelName,
@@ -242,16 +242,16 @@ pub(crate) enum AlertTask {
 }
 
 #[derive(Args)]
-pub(crate) struct Admin {
+pub(crate) struct AdminArgs {
     #[command(subcommand)]
-    pub(crate) task: AdminTask,
+    pub(crate) task: AdminCommand,
     /// Make a change even though it ends subscriptions, or is warned of
     #[arg(long, short, global = true, display_order = 80)]
     pub(crate) yes: bool,
 }
 
 #[derive(Subcommand)]
-pub(crate) enum AdminTask {
+pub(crate) enum AdminCommand {
     /// Show what the directory holds
     List { what: List },
     #[command(flatten)]
@@ -284,7 +284,7 @@ pub(crate) enum AdminTask {
 }
 
 #[derive(Args)]
-pub(crate) struct Catalog {
+pub(crate) struct CatalogArgs {
     /// Words that must all be in a share's name, title, description, metadata, patterns or columns
     pub(crate) text: Vec<String>,
     /// It or any below it
@@ -301,7 +301,7 @@ pub(crate) struct Catalog {
 }
 
 #[derive(Args)]
-pub(crate) struct Definitions {
+pub(crate) struct BrokerDefinitionsArgs {
     /// The nodes' config files [default: that of -c]
     #[arg(value_name = "CONFIG")]
     pub(crate) files: Vec<PathBuf>,
@@ -313,7 +313,7 @@ pub(crate) struct Definitions {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum ParkedTask {
+pub(crate) enum ParkedCommand {
     /// Show what is parked, and why
     List,
     /// Try again, with a new deadline
@@ -325,19 +325,19 @@ pub(crate) enum ParkedTask {
         all: bool,
     },
     /// Give up
-    Drop(Dropped),
+    Drop(DropArgs),
 }
 
 #[derive(Subcommand)]
-pub(crate) enum CaptureTask {
+pub(crate) enum CaptureCommand {
     /// Make the triggers and change tables that are missing, and drop those no longer needed
-    Install(Shares),
+    Install(CaptureArgs),
     /// Drop them
-    Remove(Shares),
+    Remove(CaptureArgs),
     /// Print what `install` would run, for a DBA
     Sql {
         #[command(flatten)]
-        shares: Shares,
+        shares: CaptureArgs,
         /// Print what `remove` would run instead
         #[arg(long)]
         remove: bool,
@@ -345,14 +345,14 @@ pub(crate) enum CaptureTask {
 }
 
 #[derive(Args)]
-pub(crate) struct Shares {
+pub(crate) struct CaptureArgs {
     /// A share's name [default: all that have tables]
     pub(crate) share: Option<Name>,
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub(crate) struct Dropped {
+pub(crate) struct DropArgs {
     /// From `parked list`
     pub(crate) ids: Vec<i64>,
     /// All that is parked
@@ -361,7 +361,7 @@ pub(crate) struct Dropped {
 }
 
 #[derive(Args)]
-pub(crate) struct Copy {
+pub(crate) struct CopyArgs {
     /// postgres://user@host/name, mysql://user@host/name, sqlite://path or odbc:DSN=name
     #[arg(value_name = "FROM_URL")]
     pub(crate) from: String,

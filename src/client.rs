@@ -8,7 +8,7 @@ use towpath_config::{Config, Mistakes};
 use towpath_node::commands::Call;
 use towpath_wire::command::{Command, Reply};
 
-use crate::output::{Mistaken, Output};
+use crate::output::{Output, UsageError};
 
 /// The state folder, and the file's mistakes. A running node does not mind those, so they do not
 /// keep an operator from it.
@@ -53,7 +53,7 @@ pub(crate) async fn call(
     let mut call = open(file, &command).await?;
     while let Some(reply) = call.next().await? {
         match reply {
-            Reply::Mistaken(why) => return Err(Mistaken(why.into()).into()),
+            Reply::Mistaken(why) => return Err(UsageError(why.into()).into()),
             reply => each(reply)?,
         }
     }

@@ -7,27 +7,27 @@ use towpath_sql::{Access, Copied, Copier, Database};
 
 use crate::{
     cli,
-    output::{Mistaken, Output, count, say},
+    output::{Output, UsageError, count, print_line},
     progress,
 };
 
-pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
+pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     let (tables, access) = (
-        tables(&task)?,
-        if task.dry_run {
+        tables(&args)?,
+        if args.dry_run {
             Access::Rehearse
         } else {
             Access::Write
         },
     );
-    if task.from.starts_with("sqlite:") && task.from == task.to {
-        return Err(Mistaken(
+    if args.from.starts_with("sqlite:") && args.from == args.to {
+        return Err(UsageError(
             "one SQLite file cannot be read and written at once; copy into another".into(),
         )
         .into());
     }
-    let from = for_driver(&task.from).context("cannot open the source database")?;
-    let to = for_driver(&task.to).context("cannot open the target database")?;
+    let from = for_driver(&args.from).context("cannot open the source database")?;
+    let to = for_driver(&args.to).context("cannot open the target database")?;
     let from = Database::open(&from, Access::Read)
         .await
         .context("cannot open the source database")?;
@@ -37,7 +37,7 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
     [&from, &to]
         .into_iter()
         .filter_map(Database::caveat)
-        .for_each(|caveat| crate::output::remark(format!("warning: {caveat}")));
+        .for_each(|caveat| crate::output::print_stderr(format!("warning: {caveat}")));
     let (mut copier, mut all) = (Copier::prepare(from, to, &tables).await?, Vec::new());
     while let Some(table) = copier.next_table() {
         let bar = progress::bar().with_prefix(table);
@@ -45,14 +45,14 @@ pub(crate) async fn copy(task: cli::Copy, out: Output) -> Result<bool> {
             bar.set_length(copier.count_next().await?);
         }
         let copied = copier
-            .copy_next(task.dry_run, |rows| bar.set_position(rows))
+            .copy_next(args.dry_run, |rows| bar.set_position(rows))
             .await;
         bar.finish_and_clear();
         let copied = copied?;
         if !out.json {
-            describe(&copied, task.dry_run)
+            describe(&copied, args.dry_run)
                 .into_iter()
-                .try_for_each(say)?;
+                .try_for_each(print_line)?;
         }
         all.push(copied);
     }
@@ -72,17 +72,17 @@ fn for_driver(url: &str) -> Result<String> {
         .to_owned())
 }
 
-fn tables(task: &cli::Copy) -> Result<Vec<(String, TableMapping)>> {
-    if let Some(file) = task.mapping.as_ref().filter(|file| !file.exists()) {
-        return Err(Mistaken(format!("there is no mapping file {}", file.display())).into());
+fn tables(args: &cli::CopyArgs) -> Result<Vec<(String, TableMapping)>> {
+    if let Some(file) = args.mapping.as_ref().filter(|file| !file.exists()) {
+        return Err(UsageError(format!("there is no mapping file {}", file.display())).into());
     }
-    let mappings = task
+    let mappings = args
         .mapping
         .as_deref()
         .map(TableMapping::load)
         .transpose()?
         .unwrap_or_default();
-    let named = task.tables.iter().map(|table| {
+    let named = args.tables.iter().map(|table| {
         let (name, into) = table
             .split_once('=')
             .map_or((table.as_str(), None), |(name, into)| {
@@ -93,7 +93,7 @@ fn tables(task: &cli::Copy) -> Result<Vec<(String, TableMapping)>> {
             .keys()
             .find(|near| near.eq_ignore_ascii_case(name) && !mappings.contains_key(name))
         {
-            return Err(Mistaken(format!(
+            return Err(UsageError(format!(
                 "the mapping has [tables.{near}] and --table has {name}; spell them alike"
             ))
             .into());
@@ -108,7 +108,7 @@ fn tables(task: &cli::Copy) -> Result<Vec<(String, TableMapping)>> {
         ))
     });
     match named.collect::<Result<Vec<_>>>()? {
-        none if none.is_empty() && mappings.is_empty() => Err(Mistaken(
+        none if none.is_empty() && mappings.is_empty() => Err(UsageError(
             "the mapping has no [tables.NAME]; add one, or give --table".into(),
         )
         .into()),

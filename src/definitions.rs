@@ -10,17 +10,17 @@ use towpath_config::Config;
 use towpath_wire::{Exchange, trust::Secret};
 
 use crate::{
-    cli::Definitions,
-    output::{Mistaken, Output},
+    cli::BrokerDefinitionsArgs,
+    output::{Output, UsageError},
 };
 
 pub(crate) fn definitions(
     own: &Path,
-    Definitions {
+    BrokerDefinitionsArgs {
         mut files,
         vhost,
         passwords,
-    }: Definitions,
+    }: BrokerDefinitionsArgs,
 ) -> Result<bool> {
     files.extend(files.is_empty().then(|| own.to_owned()));
     let (mut users, mut permissions, mut topics, mut made_up, mut names) = (
@@ -35,14 +35,14 @@ pub(crate) fn definitions(
         let config = Config::load(file)?;
         let (node, access) = (config.node.as_str(), config.broker_access());
         if !names.insert(node.to_owned()) {
-            bail!(Mistaken(format!(
+            bail!(UsageError(format!(
                 "two of the configs are for the node {node}"
             )));
         }
         let password = match (config.broker.password_of(&config.node), &passwords) {
             _ if config.broker.logs_in_by_certificate() => None,
             (Some(password), None) if used.insert(password.clone()) => Some(password),
-            (Some(_), None) => bail!(Mistaken(format!(
+            (Some(_), None) => bail!(UsageError(format!(
                 "{node} has the password of another login; give each its own, or have them made with --passwords FILE"
             ))),
             (_, Some(_)) => {
@@ -50,7 +50,7 @@ pub(crate) fn definitions(
                 made_up += &format!("{node} {password}\n");
                 Some(password)
             }
-            (None, None) => bail!(Mistaken(format!(
+            (None, None) => bail!(UsageError(format!(
                 "{} has no password for the login {node}; put that login in its `broker`, or have passwords made with --passwords FILE",
                 file.display()
             ))),

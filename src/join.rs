@@ -10,23 +10,23 @@ use serde_json::json;
 use towpath_config::{Broker, Config};
 use towpath_wire::{Invalid, trust::Invitation};
 
-use crate::output::{Mistaken, Output};
+use crate::output::{Output, UsageError};
 
-const LONGEST_TOKEN: u64 = 4096;
+const MAX_TOKEN_BYTES: u64 = 4096;
 
 pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool> {
     let token = if token == "-" {
-        io::read_to_string(io::stdin().take(LONGEST_TOKEN))?
+        io::read_to_string(io::stdin().take(MAX_TOKEN_BYTES))?
     } else {
         token
     };
     let invitation: Invitation = token
         .parse()
-        .map_err(|why: Invalid| Mistaken(why.to_string()))?;
+        .map_err(|why: Invalid| UsageError(why.to_string()))?;
     let config = Config::load(file)?;
     ensure!(
         config.broker != Broker::Embedded,
-        Mistaken("the embedded bus reaches no monitor; set `broker`".into())
+        UsageError("the embedded bus reaches no monitor; set `broker`".into())
     );
     ensure!(
         !crate::client::is_running(&config.state_dir).await?,

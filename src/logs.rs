@@ -14,16 +14,16 @@ use towpath_wire::{
 use towpath_words::Voice;
 
 use crate::{
-    cli::Logs,
+    cli::LogsArgs,
     client,
-    output::{self, Mistaken, Output, count},
+    output::{self, Output, UsageError, count},
 };
 
 /// How many lines an export asks for at once.
-const BATCH: u32 = 10_000;
+const EXPORT_BATCH_LINES: u32 = 10_000;
 
-pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
-    if task.rotate {
+pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<bool> {
+    if args.rotate {
         return client::change(file, Command::RotateLogs, out, |_| {
             "a new log file has begun".into()
         })
@@ -34,7 +34,7 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
         language: config.language,
         zone: config.zone,
     };
-    let export = task.export.as_ref().map(|path| {
+    let export = args.export.as_ref().map(|path| {
         let format = path
             .extension()
             .unwrap_or_default()
@@ -42,34 +42,37 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
             .parse::<Format>();
         format
             .map(|format| (path, format))
-            .map_err(|why| Mistaken(why.into()))
+            .map_err(|why| UsageError(why.into()))
     });
     let (export, moment) = (export.transpose()?, |text: String| {
-        voice.moment(&text, Utc::now()).map_err(Mistaken)
+        voice.moment(&text, Utc::now()).map_err(UsageError)
     });
     let search = LogSearch {
-        level: task.level,
-        component: task.component,
-        text: task.text,
-        since: task.since.map(moment).transpose()?,
-        until: task
+        level: args.level,
+        component: args.component,
+        text: args.text,
+        since: args.since.map(moment).transpose()?,
+        until: args
             .until
-            .map(|text| voice.until(&text, Utc::now()).map_err(Mistaken))
+            .map(|text| voice.until(&text, Utc::now()).map_err(UsageError))
             .transpose()?,
-        limit: task
+        limit: args
             .limit
             .unwrap_or(if export.is_some() { u32::MAX } else { 100 }),
     };
-    let node = task.node.filter(|node| *node != config.node);
-    let source = Source {
+    let node = args.node.filter(|node| *node != config.node);
+    let source = LogSource {
         file,
         config: &config,
         node,
-        all: task.all,
+        all: args.all,
     };
 
     let Some((path, format)) = export else {
-        let Found { lines, unasked } = source.search(search).await?;
+        let LogSearchResult {
+            lines,
+            partial_reason,
+        } = source.search(search).await?;
         let describe = |LogLine {
                             at,
                             node,
@@ -79,10 +82,10 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
                         }: &_| {
             format!("{} {level:5} {node} {component}: {text}", voice.time(*at))
         };
-        unasked.iter().for_each(|why| warn_of_part(why));
+        partial_reason.iter().for_each(|why| warn_partial(why));
         return out
             .report(&lines, || lines.iter().map(describe))
-            .map(|()| unasked.is_none());
+            .map(|()| partial_reason.is_none());
     };
     // It gets its name only when it is whole.
     let partial = path.with_added_extension("part");
@@ -96,21 +99,22 @@ pub(crate) async fn logs(file: &Path, task: Logs, out: Output) -> Result<bool> {
     let written = written
         .await
         .inspect_err(|_| drop(std::fs::remove_file(&partial)));
-    let (lines, unasked) = written.with_context(|| format!("cannot write {}", path.display()))?;
-    unasked.iter().for_each(|why| warn_of_part(why));
+    let (lines, partial_reason) =
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    partial_reason.iter().for_each(|why| warn_partial(why));
     let said = format!("wrote {} to {}", count(lines, "line"), path.display());
     out.report(&serde_json::json!({ "lines": lines }), || [said])
-        .map(|()| unasked.is_none())
+        .map(|()| partial_reason.is_none())
 }
 
-fn warn_of_part(why: &str) {
-    output::complain(&anyhow!(
+fn warn_partial(why: &str) {
+    output::print_error(&anyhow!(
         "these are only the warnings and errors that reached the monitor: {why}"
     ));
 }
 
 /// Whose log is searched: this node's own files, or what the monitor has or can ask for.
-struct Source<'a> {
+struct LogSource<'a> {
     file: &'a Path,
     config: &'a Config,
     node: Option<Name>,
@@ -118,15 +122,15 @@ struct Source<'a> {
 }
 
 #[derive(Default)]
-struct Found {
+struct LogSearchResult {
     lines: Vec<LogLine>,
     /// Why the node could not be asked.
-    unasked: Option<String>,
+    partial_reason: Option<String>,
 }
 
-impl Source<'_> {
-    async fn search(&self, search: LogSearch) -> Result<Found> {
-        let mut found = Found::default();
+impl LogSource<'_> {
+    async fn search(&self, search: LogSearch) -> Result<LogSearchResult> {
+        let mut found = LogSearchResult::default();
         if self.node.is_none() && !self.all {
             let folder = &self.config.log.folder;
             found.lines = towpath_node::log::search(folder, &search)
@@ -136,7 +140,7 @@ impl Source<'_> {
         let keep = |reply| {
             match reply {
                 Reply::Line(line) => found.lines.push(line),
-                Reply::Partial(why) => found.unasked = Some(why.into()),
+                Reply::Partial(why) => found.partial_reason = Some(why.into()),
                 _ => {}
             }
             Ok(())
@@ -157,16 +161,19 @@ impl Source<'_> {
 
 /// Returns how many lines it wrote, and why the node could not be asked for some.
 async fn write_export(
-    source: &Source<'_>,
+    source: &LogSource<'_>,
     mut search: LogSearch,
     mut export: LogExport,
     target: &mut File,
 ) -> Result<(u64, Option<String>)> {
     let mut written = 0;
-    let mut first_unasked = None;
+    let mut first_partial_reason = None;
     loop {
-        let limit = search.limit.min(BATCH);
-        let Found { mut lines, unasked } = source
+        let limit = search.limit.min(EXPORT_BATCH_LINES);
+        let LogSearchResult {
+            mut lines,
+            partial_reason,
+        } = source
             .search(LogSearch {
                 limit,
                 ..search.clone()
@@ -184,13 +191,13 @@ async fn write_export(
             });
             lines.truncate(if newer > 0 { newer } else { lines.len() });
         }
-        target.write_all(&export.write(&lines, unasked.as_deref())?)?;
+        target.write_all(&export.write(&lines, partial_reason.as_deref())?)?;
         written += lines.len() as u64;
         search.limit -= lines.len() as u32;
-        first_unasked = first_unasked.or(unasked);
+        first_partial_reason = first_partial_reason.or(partial_reason);
         if !has_more {
             target.write_all(&export.finish()?)?;
-            return Ok((written, first_unasked));
+            return Ok((written, first_partial_reason));
         }
     }
 }

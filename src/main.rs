@@ -31,15 +31,15 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use towpath_config::{Config, Mistakes};
 
-use cli::{Cli, Task};
-use output::{Mistaken, Output};
+use cli::{Cli, CliCommand};
+use output::{Output, UsageError};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = tokio::runtime::Runtime::new()
         .map_err(anyhow::Error::from)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(perform(cli));
+            let outcome = runtime.block_on(dispatch(cli));
             // A thread that is still hashing a large file has nothing to finish.
             runtime.shutdown_timeout(Duration::from_millis(200));
             outcome
@@ -47,10 +47,10 @@ fn main() -> ExitCode {
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::OutputClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            output::complain(&error);
-            ExitCode::from(if error.is::<Mistakes>() || error.is::<Mistaken>() {
+            output::print_error(&error);
+            ExitCode::from(if error.is::<Mistakes>() || error.is::<UsageError>() {
                 2
             } else {
                 1
@@ -60,7 +60,7 @@ fn main() -> ExitCode {
 }
 
 /// Returns whether all was found well.
-async fn perform(
+async fn dispatch(
     Cli {
         config: file,
         json,
@@ -69,62 +69,64 @@ async fn perform(
 ) -> Result<bool> {
     let out = Output { json };
     match task {
-        Task::Quickstart { dir, broker } => {
+        CliCommand::Quickstart { dir, broker } => {
             let config = starter::quickstart(&dir, broker.as_deref()).await?;
             run::run(config.clone(), |console| {
                 starter::advise(&dir, &config, console)
             })
             .await
         }
-        Task::Init { node, broker } => starter::init(&file, node, broker.as_deref()),
-        Task::Check => check::check(&file, out).await,
-        Task::Run {
+        CliCommand::Init { node, broker } => starter::init(&file, node, broker.as_deref()),
+        CliCommand::Check => check::check(&file, out).await,
+        CliCommand::Run {
             supervise: false, ..
         } => run::run(Config::load(&file)?, |_| Ok(())).await,
-        Task::Run { hang_after, .. } => run::supervise(Config::load(&file)?, hang_after).await,
-        Task::Status => status::status(&file, out).await,
-        Task::Verify {
+        CliCommand::Run { hang_after, .. } => {
+            run::supervise(Config::load(&file)?, hang_after).await
+        }
+        CliCommand::Status => status::status(&file, out).await,
+        CliCommand::Verify {
             subscription,
             repair,
         } => verify::verify(&file, subscription, repair, out).await,
-        Task::Parked(task) => parked::parked(&file, task, out).await,
-        Task::Tail { pattern } => tail::tail(&file, &pattern, out).await,
-        Task::Accept {
+        CliCommand::Parked(task) => parked::parked(&file, task, out).await,
+        CliCommand::Tail { pattern } => tail::tail(&file, &pattern, out).await,
+        CliCommand::Accept {
             share: Some(share), ..
         } => share::accept(&file, share, out).await,
-        Task::Accept { folder, .. } => {
+        CliCommand::Accept { folder, .. } => {
             share::accept_folder(&file, &folder.unwrap_or_default(), out)
         }
-        Task::Forget { share, group } => share::forget(&file, share, group, out).await,
-        Task::Versions {
+        CliCommand::Forget { share, group } => share::forget(&file, share, group, out).await,
+        CliCommand::Versions {
             path,
             restore,
             number,
         } => versions::versions(&file, path.as_deref(), restore.as_deref(), number, out),
-        Task::Backup { dir } => backup::backup(&file, &dir, out).await,
-        Task::Logs(task) => logs::logs(&file, task, out).await,
-        Task::Alert(task) => alert::alert(&file, task, out).await,
-        Task::Admin(task) => admin::admin(&file, task, out).await,
-        Task::Join { token } => join::join(&file, token, out).await,
-        Task::Catalog(task) => catalog::catalog(&file, task, out).await,
-        Task::BrokerDefinitions(task) => definitions::definitions(&file, task),
-        Task::Capture(task) => capture::capture(&file, task, out).await,
-        Task::Copy(task) => copy::copy(task, out).await,
-        Task::Send(task) => send::send(&file, task, out).await,
-        Task::Inspect { file } => cargo::inspect(&file, out),
-        Task::Convert { file, to } => cargo::convert(&file, to, out),
-        Task::Route {
+        CliCommand::Backup { dir } => backup::backup(&file, &dir, out).await,
+        CliCommand::Logs(task) => logs::logs(&file, task, out).await,
+        CliCommand::Alert(task) => alert::alert(&file, task, out).await,
+        CliCommand::Admin(task) => admin::admin(&file, task, out).await,
+        CliCommand::Join { token } => join::join(&file, token, out).await,
+        CliCommand::Catalog(task) => catalog::catalog(&file, task, out).await,
+        CliCommand::BrokerDefinitions(task) => definitions::definitions(&file, task),
+        CliCommand::Capture(task) => capture::capture(&file, task, out).await,
+        CliCommand::Copy(task) => copy::copy(task, out).await,
+        CliCommand::Send(task) => send::send(&file, task, out).await,
+        CliCommand::Inspect { file } => cargo::inspect(&file, out),
+        CliCommand::Convert { file, to } => cargo::convert(&file, to, out),
+        CliCommand::Route {
             file,
             routes,
             from,
             to,
         } => cargo::route(&file, &routes, &from, &to, out),
-        Task::Completions { shell } => {
+        CliCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "towpath", &mut script);
-            output::verbatim(script).map(|()| true)
+            output::print_bytes(script).map(|()| true)
         }
-        Task::Man { dir } => {
+        CliCommand::Man { dir } => {
             let written = fs::create_dir_all(&dir)
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
             written

@@ -26,39 +26,40 @@ impl Output {
         describe: impl FnOnce() -> L,
     ) -> Result<()> {
         if self.json {
-            writeln!(io::stdout(), "{}", serde_json::to_string(value)?).map_err(Closed::or_other)
+            writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+                .map_err(OutputClosed::or_other)
         } else {
-            describe().into_iter().try_for_each(say)
+            describe().into_iter().try_for_each(print_line)
         }
     }
 }
 
-pub(crate) fn say(line: impl fmt::Display) -> Result<()> {
-    writeln!(io::stdout(), "{}", inert(&line.to_string())).map_err(Closed::or_other)
+pub(crate) fn print_line(line: impl fmt::Display) -> Result<()> {
+    writeln!(io::stdout(), "{}", escape_controls(&line.to_string())).map_err(OutputClosed::or_other)
 }
 
 /// For what another program will read.
-pub(crate) fn verbatim(bytes: impl AsRef<[u8]>) -> Result<()> {
+pub(crate) fn print_bytes(bytes: impl AsRef<[u8]>) -> Result<()> {
     io::stdout()
         .write_all(bytes.as_ref())
-        .map_err(Closed::or_other)
+        .map_err(OutputClosed::or_other)
 }
 
-pub(crate) fn complain(error: &anyhow::Error) {
+pub(crate) fn print_error(error: &anyhow::Error) {
     let lines = match error.downcast_ref::<Mistakes>() {
         Some(mistakes) => mistakes.lines().map(String::from).collect(),
         None => vec![format!("towpath: {error:#}")],
     };
-    lines.into_iter().for_each(remark);
+    lines.into_iter().for_each(print_stderr);
 }
 
 /// Says it on standard error.
-pub(crate) fn remark(line: String) {
-    let _ = writeln!(io::stderr(), "{}", inert(&line));
+pub(crate) fn print_stderr(line: String) {
+    let _ = writeln!(io::stderr(), "{}", escape_controls(&line));
 }
 
 /// Text from other nodes and from file names must not drive the terminal.
-fn inert(line: &str) -> String {
+fn escape_controls(line: &str) -> String {
     line.chars()
         .map(|c| {
             if c.is_control() {
@@ -71,9 +72,9 @@ fn inert(line: &str) -> String {
 }
 
 /// A JSON value without its punctuation.
-pub(crate) fn words(value: &Value) -> String {
+pub(crate) fn plain_text(value: &Value) -> String {
     match value {
-        Value::Array(values) => Vec::from_iter(values.iter().map(words)).join(" "),
+        Value::Array(values) => Vec::from_iter(values.iter().map(plain_text)).join(" "),
         Value::String(text) => text.clone(),
         Value::Null => String::new(),
         other => other.to_string(),
@@ -105,14 +106,14 @@ pub(crate) fn span(seconds: u64) -> String {
 /// Bad usage. The exit status is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Mistaken(pub(crate) String);
+pub(crate) struct UsageError(pub(crate) String);
 
 /// Whoever reads the output has seen enough.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
-pub(crate) struct Closed;
+pub(crate) struct OutputClosed;
 
-impl Closed {
+impl OutputClosed {
     pub(crate) fn or_other(error: io::Error) -> anyhow::Error {
         if error.kind() == io::ErrorKind::BrokenPipe {
             Self.into()

@@ -6,22 +6,22 @@ use anyhow::Result;
 use towpath_wire::command::{Command, Parked, Reply};
 
 use crate::{
-    cli::{Dropped, ParkedTask},
+    cli::{DropArgs, ParkedCommand},
     client,
     output::{Output, ago, count},
 };
 
-pub(crate) async fn parked(file: &Path, task: ParkedTask, out: Output) -> Result<bool> {
+pub(crate) async fn parked(file: &Path, task: ParkedCommand, out: Output) -> Result<bool> {
     let some = |ids: Vec<i64>| (!ids.is_empty()).then_some(ids);
     match task {
-        ParkedTask::List => list(file, out).await,
-        ParkedTask::Retry { ids, .. } => {
+        ParkedCommand::List => list(file, out).await,
+        ParkedCommand::Retry { ids, .. } => {
             client::change(file, Command::ParkedRetry { ids: some(ids) }, out, |n| {
                 format!("{n} will be tried again")
             })
             .await
         }
-        ParkedTask::Drop(Dropped { ids, .. }) => {
+        ParkedCommand::Drop(DropArgs { ids, .. }) => {
             client::change(file, Command::ParkedDrop { ids: some(ids) }, out, |n| {
                 format!("{n} dropped")
             })

@@ -25,9 +25,9 @@ pub(crate) fn bar() -> ProgressBar {
 
 /// A bar for each first sync of a running node. Log lines are written through it, to pass above the bars.
 #[derive(Clone, Default)]
-pub(crate) struct FirstSync(MultiProgress);
+pub(crate) struct FirstSyncProgress(MultiProgress);
 
-impl FirstSync {
+impl FirstSyncProgress {
     /// Ends when no first sync runs or is still to come.
     pub(crate) async fn show(self, state_dir: PathBuf) {
         let mut bars = HashMap::new();
@@ -79,7 +79,7 @@ async fn subscriptions(state_dir: &Path) -> Option<Vec<SubscriptionStatus>> {
     }
 }
 
-impl Write for FirstSync {
+impl Write for FirstSyncProgress {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         // A log that cannot be written must not stop the node.
         let _ = self.0.suspend(|| io::stderr().write_all(line));

@@ -18,14 +18,14 @@ use towpath_pager::Pager;
 use towpath_producer::Producer;
 use tracing_subscriber::prelude::*;
 
-use crate::{output::Mistaken, progress::FirstSync};
+use crate::{output::UsageError, progress::FirstSyncProgress};
 
 /// `opened` is told the console's address, if the node has one.
 pub(crate) async fn run(
     config: Config,
     opened: impl FnOnce(Option<&str>) -> Result<()>,
 ) -> Result<bool> {
-    let first_sync = FirstSync::default();
+    let first_sync = FirstSyncProgress::default();
     let log = start_log(&config, &first_sync)?;
     // Each download holds a few descriptors, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
@@ -57,21 +57,21 @@ pub(crate) async fn run(
 }
 
 pub(crate) async fn supervise(config: Config, hang_after: Duration) -> Result<bool> {
-    start_log(&config, &FirstSync::default())?;
+    start_log(&config, &FirstSyncProgress::default())?;
     // By its path, so that a restart takes up a new release.
     let mut node = Command::new(std::env::current_exe()?);
     node.arg("run").arg("--config").arg(&config.file);
     towpath_node::supervise(node, hang_after).await
 }
 
-fn start_log(config: &Config, first_sync: &FirstSync) -> Result<Log> {
+fn start_log(config: &Config, first_sync: &FirstSyncProgress) -> Result<Log> {
     let level = std::env::var("TOWPATH_LOG")
         .ok()
         .map(|level| level.parse())
         .transpose();
     let log = Log::new(
         config,
-        level.map_err(|why| Mistaken(format!("TOWPATH_LOG: {why}")))?,
+        level.map_err(|why| UsageError(format!("TOWPATH_LOG: {why}")))?,
     );
     let first_sync = first_sync.clone();
     let lines = tracing_subscriber::fmt::layer()

@@ -10,16 +10,16 @@ use towpath_wire::{
 };
 
 use crate::{
-    cli::Send,
+    cli::SendArgs,
     client,
-    output::{Mistaken, Output},
+    output::{Output, UsageError},
 };
 
 /// After this long without news, a letter that the broker has not taken is left to the node.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) async fn send(config: &Path, task: Send, out: Output) -> Result<bool> {
-    let Send {
+pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<bool> {
+    let SendArgs {
         file,
         to,
         from,
@@ -27,7 +27,7 @@ pub(crate) async fn send(config: &Path, task: Send, out: Output) -> Result<bool>
         deadline,
         no_receipts,
         wait,
-    } = task;
+    } = args;
     let wishes = Wishes {
         to,
         priority,
@@ -49,14 +49,17 @@ pub(crate) async fn send(config: &Path, task: Send, out: Output) -> Result<bool>
             .as_ref()
             .is_none_or(|trail| trail.steps.iter().any(|step| step.stage == Stage::Waiting))
     {
-        let patience = if wait || latest.is_none() {
+        let reply_timeout = if wait || latest.is_none() {
             Duration::MAX
         } else {
-            PATIENCE
+            PUBLISH_TIMEOUT
         };
-        match timeout(patience, call.next()).await.unwrap_or(Ok(None))? {
+        match timeout(reply_timeout, call.next())
+            .await
+            .unwrap_or(Ok(None))?
+        {
             Some(Reply::Letter(trail)) => latest = Some(trail),
-            Some(Reply::Mistaken(why)) => return Err(Mistaken(why.into()).into()),
+            Some(Reply::Mistaken(why)) => return Err(UsageError(why.into()).into()),
             _ => break,
         }
     }

@@ -10,7 +10,7 @@ use towpath_wire::{Name, ShareId, command::Command};
 
 use crate::{
     client::{change, locate},
-    output::{Mistaken, Output},
+    output::{Output, UsageError},
 };
 
 pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool> {
@@ -35,7 +35,7 @@ pub(crate) fn accept_folder(file: &Path, folder: &Path, out: Output) -> Result<b
     let folder = real_path(&std::path::absolute(folder)?);
     let shown = folder.display();
     if !Guard::new(&state_dir, &folder).accept()? {
-        return Err(Mistaken(format!(
+        return Err(UsageError(format!(
             "nothing waits for a disk at {shown}; see `towpath status`"
         ))
         .into());

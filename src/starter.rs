@@ -15,7 +15,7 @@ use towpath_sql::{
 };
 use towpath_wire::{Hash, Name, ShareId};
 
-use crate::output::{Mistaken, say};
+use crate::output::{UsageError, print_line};
 
 const SAMPLES: [(&str, &str); 5] = [
     (
@@ -62,7 +62,7 @@ pub(crate) fn init(file: &Path, node: Option<Name>, broker: Option<&str>) -> Res
             broker.unwrap_or("embedded"),
         ),
     )?;
-    say(format!(
+    print_line(format!(
         "Wrote {}. Add a share or a subscription to it, then run `towpath check` and `towpath run`.",
         file.display()
     ))?;
@@ -163,7 +163,9 @@ It has two mailboxes. The airline's route table sends a flight manifest to the t
 
 {console}Ctrl-C stops it. {file} is an ordinary config to build on.\n "
     );
-    advice.lines().try_for_each(|line| say(line.trim_end()))
+    advice
+        .lines()
+        .try_for_each(|line| print_line(line.trim_end()))
 }
 
 /// As a shell would need it.
@@ -214,7 +216,7 @@ fn write(file: &Path, text: &str) -> Result<()> {
         .mode(0o600)
         .open(file)
     {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Mistaken(format!(
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(UsageError(format!(
             "{} is there already; edit it, or name another file with -c",
             file.display()
         )))?,

@@ -16,11 +16,11 @@ use towpath_wire::{
 
 use crate::{
     client,
-    output::{Mistaken, Output, count},
+    output::{Output, UsageError, count},
 };
 
 pub(crate) async fn tail(file: &Path, pattern: &str, out: Output) -> Result<bool> {
-    topic::check(pattern).map_err(|why| Mistaken(why.to_string()))?;
+    topic::check(pattern).map_err(|why| UsageError(why.to_string()))?;
     // Whoever names a node or a share means its folders too.
     let whole = pattern.split('.').count() <= 2 && !pattern.contains('#');
     let pattern = if whole {

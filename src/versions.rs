@@ -14,10 +14,10 @@ use towpath_config::{Config, Mistakes, real_path};
 use towpath_disk::{Kept, Reason, Tree, Versions, is_absent};
 use towpath_wire::RelPath;
 
-use crate::output::{Mistaken, Output, complain};
+use crate::output::{Output, UsageError, print_error};
 
 #[derive(Serialize)]
-struct Line {
+struct VersionEntry {
     file: String,
     number: usize,
     replaced_at: DateTime<Utc>,
@@ -63,9 +63,9 @@ pub(crate) fn versions(
                     into,
                 )
             });
-            let restored_to = copied.and_then(|copied| copied.inspect_err(complain).ok());
+            let restored_to = copied.and_then(|copied| copied.inspect_err(print_error).ok());
             all_well &= restore.is_none() || restored_to.is_some();
-            lines.push(Line {
+            lines.push(VersionEntry {
                 file: file.display().to_string(),
                 number,
                 replaced_at: kept.replaced_at,
@@ -84,17 +84,19 @@ pub(crate) fn versions(
     let none = lines
         .is_empty()
         .then(|| "no such version is kept".to_owned());
-    out.report(&lines, || lines.iter().map(Line::describe).chain(none))?;
+    out.report(&lines, || {
+        lines.iter().map(VersionEntry::describe).chain(none)
+    })?;
     Ok(all_well && (restore.is_none() || !lines.is_empty()))
 }
 
 /// A destination's folders of versions, and versions that each have the index of their folder.
-type Listing = (Vec<(Reason, Versions)>, Vec<(usize, Kept)>);
+type KeptVersions = (Vec<(Reason, Versions)>, Vec<(usize, Kept)>);
 
 /// All that is kept at and below a path, file by file and newest first.
-fn list(destination: &Path, below: &RelPath) -> Result<Listing> {
+fn list(destination: &Path, below: &RelPath) -> Result<KeptVersions> {
     let tree = match Tree::open(destination) {
-        Err(error) if is_absent(&error) => return Ok(Listing::default()),
+        Err(error) if is_absent(&error) => return Ok(KeptVersions::default()),
         tree => tree?,
     };
     let mut all = Vec::new();
@@ -131,7 +133,7 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
         }) {
             None | Some((_, true)) => RelPath::root(),
             Some((Ok(below), _)) => RelPath::new(below.as_os_str().as_bytes())
-                .map_err(|why| Mistaken(why.to_string()))?,
+                .map_err(|why| UsageError(why.to_string()))?,
             Some(_) => continue,
         };
         found.push((destination, below));
@@ -140,7 +142,7 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
     found.dedup();
     match path {
         Some(path) if found.is_empty() => {
-            Err(Mistaken(format!("{} is in no subscription's folder", path.display())).into())
+            Err(UsageError(format!("{} is in no subscription's folder", path.display())).into())
         }
         _ => Ok(found),
     }
@@ -158,7 +160,7 @@ fn copy(versions: &mut Versions, kept: &Kept, name: &Path, into: &Path) -> Resul
         .map(|()| target)
 }
 
-impl Line {
+impl VersionEntry {
     fn describe(&self) -> String {
         let (time, size) = (
             self.replaced_at.format("%Y-%m-%d %H:%M:%SZ"),

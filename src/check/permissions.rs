@@ -6,10 +6,10 @@ use towpath_config::{Broker, Config, Mailbox, Subscription};
 use towpath_node::rabbit_options;
 use towpath_wire::{Exchange, Name, Queue};
 
-use super::Check;
+use super::CheckResult;
 
 /// One check that passes, or one for each part that would be refused.
-pub(super) async fn on_own_broker(config: &Config) -> Vec<Check> {
+pub(super) async fn on_own_broker(config: &Config) -> Vec<CheckResult> {
     const WHAT: &str = "permissions on the broker";
     let Ok(Some(options)) = rabbit_options(config) else {
         return Vec::new();
@@ -17,13 +17,13 @@ pub(super) async fn on_own_broker(config: &Config) -> Vec<Check> {
     let (parts, operations): (Vec<_>, Vec<_>) = needs(config).into_iter().unzip();
     let outcomes = match try_operations(&options, &operations).await {
         Ok(outcomes) => outcomes,
-        Err(error) => return vec![Check::of(WHAT.into(), Err(error.into()))],
+        Err(error) => return vec![CheckResult::of(WHAT.into(), Err(error.into()))],
     };
     let refused = parts
         .into_iter()
         .zip(outcomes)
         .filter_map(|(part, outcome)| {
-            Some(Check::of(
+            Some(CheckResult::of(
                 format!("{part} on the broker"),
                 Err(outcome.err()?.into()),
             ))
@@ -33,7 +33,7 @@ pub(super) async fn on_own_broker(config: &Config) -> Vec<Check> {
         Some(last) => last.warnings.push(
             "`towpath broker-definitions` writes the permissions that this config needs".into(),
         ),
-        None => checks.push(Check::of(WHAT.into(), Ok(()))),
+        None => checks.push(CheckResult::of(WHAT.into(), Ok(()))),
     }
     checks
 }

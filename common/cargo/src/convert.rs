@@ -10,13 +10,14 @@ use serde::Serialize;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    LARGEST, Message, Problem, imp, losses::Differences, model::Document, split, too_large, xml,
+    LARGEST, Message, Problem, diff::ConversionDiff, imp, model::CargoDocument, split, too_large,
+    xml,
 };
 
-const MOST_DOCUMENTS: usize = 1000;
+const MAX_DOCUMENTS: usize = 1000;
 /// The bytes of all documents that one message makes.
-const MOST_OUTPUT: usize = 4 * LARGEST;
-const MOST_CAUSES: usize = 3;
+const MAX_OUTPUT_BYTES: usize = 4 * LARGEST;
+const MAX_CAUSES: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -79,7 +80,7 @@ impl Message {
                 ),
             ));
         };
-        if self.has_sequel {
+        if self.has_more_messages {
             return Err(Problem::new(
                 0,
                 cause!(
@@ -88,7 +89,7 @@ impl Message {
                 ),
             ));
         }
-        refuse_for(&self.obstacles, |why| why)?;
+        refuse_for(&self.blockers, |why| why)?;
         let documents = match to {
             Format::Imp => within_limits([imp::write(document)].into_iter())?,
             Format::Xml => within_limits(xml::write(document, self.envelope.as_ref(), now))?,
@@ -112,12 +113,12 @@ impl Message {
                 ),
             };
             let again = Self::read(text.as_bytes()).map_err(unfit)?;
-            unreadable.extend(again.obstacles);
+            unreadable.extend(again.blockers);
             match (&mut written, again.document.map(|(_, part)| part)) {
-                (Some(Document::Houses(all)), Some(Document::Houses(part))) => {
+                (Some(CargoDocument::Houses(all)), Some(CargoDocument::Houses(part))) => {
                     all.houses.extend(part.houses)
                 }
-                (Some(Document::Status(all)), Some(Document::Status(part))) => {
+                (Some(CargoDocument::Status(all)), Some(CargoDocument::Status(part))) => {
                     all.reports.extend(part.reports)
                 }
                 (_, part) => written = part,
@@ -133,12 +134,12 @@ impl Message {
             )
         })?;
         let meant = match (document, to) {
-            (Document::Status(status), Format::Xml) => {
-                &Document::Status(status.with_whole_dates(now.date_naive()))
+            (CargoDocument::Status(status), Format::Xml) => {
+                &CargoDocument::Status(status.with_whole_dates(now.date_naive()))
             }
             _ => document,
         };
-        let Differences { lost, changed } = Differences::between(meant, &written);
+        let ConversionDiff { lost, changed } = ConversionDiff::between(meant, &written);
         refuse_for(&changed, |what| {
             cause!(
                 "cargo-cannot-carry",
@@ -160,7 +161,7 @@ impl Message {
             return Vec::new();
         };
         let has_other_sender = |from: &str| match &self.document {
-            Some((_, Document::Waybill(bill))) => !["", from].contains(&bill.sender.as_str()),
+            Some((_, CargoDocument::Waybill(bill))) => !["", from].contains(&bill.sender.as_str()),
             _ => false,
         };
         let from = envelope
@@ -189,10 +190,10 @@ fn refuse_for(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Resul
         "; ",
         causes
             .iter()
-            .take(MOST_CAUSES)
+            .take(MAX_CAUSES)
             .map(|cause| cause.shortened(200)),
     ));
-    let more = if causes.len() > MOST_CAUSES {
+    let more = if causes.len() > MAX_CAUSES {
         cause!("and-more", "; and more")
     } else {
         Cause::default()
@@ -264,11 +265,11 @@ pub fn convert_file(
         all.documents.extend(documents);
         all.lost
             .extend(lost.iter().map(|loss| format!("{label}{loss}")));
-        if all.documents.len() > MOST_DOCUMENTS || size > MOST_OUTPUT {
+        if all.documents.len() > MAX_DOCUMENTS || size > MAX_OUTPUT_BYTES {
             let cause = cause!(
                 "cargo-too-many-documents",
                 "it would make more than {limit} documents or 32 MiB; send it in parts",
-                limit = MOST_DOCUMENTS
+                limit = MAX_DOCUMENTS
             );
             return Err(Problem::new(0, cause));
         }
@@ -300,11 +301,11 @@ fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec
             ),
         )
     };
-    if documents.len() > MOST_DOCUMENTS {
+    if documents.len() > MAX_DOCUMENTS {
         return Err(refuse(cause!(
             "documents-over-count",
             "more than {limit} documents",
-            limit = MOST_DOCUMENTS
+            limit = MAX_DOCUMENTS
         )));
     }
     let mut bytes = 0;
@@ -315,7 +316,7 @@ fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec
                 "document-over-size",
                 "a document of more than 8 MiB"
             ))),
-            _ if bytes > MOST_OUTPUT => Err(refuse(cause!(
+            _ if bytes > MAX_OUTPUT_BYTES => Err(refuse(cause!(
                 "documents-over-size",
                 "more than 32 MiB of documents"
             ))),

@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use towpath_wire::{Cause, cause};
 
 /// An XML declaration is looked for within so many bytes, which leaves room for an envelope before it.
-const DECLARED_WITHIN: usize = 16 << 10;
+const MAX_DECLARATION_OFFSET: usize = 16 << 10;
 
 pub struct Decoded<'a> {
     /// Without its byte order mark. Bytes that could not be decoded are replaced, and ASCII always stays.
@@ -60,7 +60,7 @@ pub(crate) fn utf_16(bytes: &[u8]) -> Option<&'static Encoding> {
 }
 
 fn declared_label(bytes: &[u8]) -> Option<String> {
-    let head = &bytes[..bytes.len().min(DECLARED_WITHIN)];
+    let head = &bytes[..bytes.len().min(MAX_DECLARATION_OFFSET)];
     let start = head.windows(5).position(|five| five == b"<?xml")?;
     let declaration = String::from_utf8_lossy(head[start..].split(|&byte| byte == b'>').next()?);
     let [label] = fields!(

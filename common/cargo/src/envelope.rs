@@ -8,14 +8,14 @@ use towpath_wire::{Address, Cause, cause};
 use crate::{Message, Problem, imp};
 
 /// A line that is not blank, with its number.
-pub(crate) type Line<'a> = (usize, Cow<'a, str>);
+pub(crate) type NumberedLine<'a> = (usize, Cow<'a, str>);
 
 const END_OF_TEXT: char = '\u{3}';
 /// Lines before the type line: a possible duplicate, and a correction of an earlier message.
-pub(crate) const MARKS: [&str; 2] = ["PDM", "COR"];
-const MOST_RECIPIENTS: usize = 1000;
+pub(crate) const RESEND_MARKS: [&str; 2] = ["PDM", "COR"];
+const MAX_RECIPIENTS: usize = 1000;
 /// Enough for any envelope, and to tell that the Cargo-IMP inside it is too long. XML needs only its first line.
-const KEPT_LINES: usize = 2 * imp::MOST_FIELDS;
+const MAX_KEPT_LINES: usize = 2 * imp::MAX_FIELDS;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Envelope {
@@ -43,7 +43,10 @@ impl Envelope {
 }
 
 /// Notes the envelope, if there is one, and returns the lines inside it.
-pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<'a>>, Problem> {
+pub(crate) fn open<'a>(
+    text: &'a str,
+    message: &mut Message,
+) -> Result<Vec<NumberedLine<'a>>, Problem> {
     let (framed, rest) = text.split_once(END_OF_TEXT).unwrap_or((text, ""));
     let lines = framed.split(if framed.contains('\n') { '\n' } else { '\r' });
     let lines = lines.map(|line| {
@@ -53,13 +56,13 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
     let mut later = (1..)
         .zip(lines.map(Cow::from))
         .filter(|(_, line)| !line.is_empty());
-    let mut lines = Vec::from_iter(later.by_ref().take(KEPT_LINES));
+    let mut lines = Vec::from_iter(later.by_ref().take(MAX_KEPT_LINES));
     if let Some((envelope, used)) = find(&mut lines) {
-        if envelope.to.len() + envelope.misspelt.len() > MOST_RECIPIENTS {
+        if envelope.to.len() + envelope.misspelt.len() > MAX_RECIPIENTS {
             let cause = cause!(
                 "envelope-too-many-recipients",
                 "its envelope names more than {limit} recipients; send it to fewer at a time",
-                limit = MOST_RECIPIENTS
+                limit = MAX_RECIPIENTS
             );
             return Err(Problem::new(0, cause));
         }
@@ -77,7 +80,7 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
             .others
             .iter()
             .flat_map(|other| other.split([' ', '/']));
-        message.obstacles.extend(words.filter_map(explain_mark));
+        message.blockers.extend(words.filter_map(resend_blocker));
         message.envelope = Some(envelope);
         lines.drain(..used);
     }
@@ -90,22 +93,22 @@ pub(crate) fn open<'a>(text: &'a str, message: &mut Message) -> Result<Vec<Line<
         .chain(later)
         .skip_while(|(_, line)| line != "NNNN")
         .nth(1);
-    message.has_sequel =
+    message.has_more_messages =
         after_end.is_some() || rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     lines.pop_if(|(_, line)| line == "=");
     let marks = Vec::from_iter(
         lines
             .iter()
             .take(10)
-            .map_while(|(_, line)| explain_mark(line.trim())),
+            .map_while(|(_, line)| resend_blocker(line.trim())),
     );
     let text = lines.split_off(marks.len());
-    message.obstacles.extend(marks);
+    message.blockers.extend(marks);
     Ok(text)
 }
 
 /// A recipient that misses such a mark would take the message for a new one.
-fn explain_mark(word: &str) -> Option<Cause> {
+fn resend_blocker(word: &str) -> Option<Cause> {
     let meaning = match word.to_ascii_uppercase().as_str() {
         "PDM" | "DUPE" => cause!("cargo-mark-duplicate", "a possible duplicate"),
         "COR" => cause!("cargo-mark-correction", "a correction"),
@@ -120,12 +123,12 @@ fn explain_mark(word: &str) -> Option<Cause> {
 }
 
 /// The envelope at the start of these lines, and how many of them it takes.
-pub(crate) fn find(lines: &mut [Line]) -> Option<(Envelope, usize)> {
-    keyed(lines).or_else(|| plain(lines))
+pub(crate) fn find(lines: &mut [NumberedLine]) -> Option<(Envelope, usize)> {
+    find_keyword_form(lines).or_else(|| find_address_form(lines))
 }
 
 /// The form with address lines and an origin line.
-fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
+fn find_address_form(lines: &[NumberedLine]) -> Option<(Envelope, usize)> {
     let mut envelope = Envelope::default();
     // Words of a title or remark above the envelope may be shaped like addresses.
     let mut first_line = None;
@@ -158,7 +161,7 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
         let mut words = line.split_whitespace().peekable();
         let priority = words.next_if(|word| word.len() == 2).map(str::to_owned);
         words
-            .take(MOST_RECIPIENTS + 1)
+            .take(MAX_RECIPIENTS + 1)
             .for_each(|word| envelope.add(word));
         if first_line.is_none() {
             is_under_text = priority.is_none() && !envelope.misspelt.is_empty();
@@ -175,7 +178,7 @@ fn plain(lines: &[Line]) -> Option<(Envelope, usize)> {
 }
 
 /// The form in which a keyword such as `=ORIGIN` stands on a line before its value.
-fn keyed(lines: &mut [Line]) -> Option<(Envelope, usize)> {
+fn find_keyword_form(lines: &mut [NumberedLine]) -> Option<(Envelope, usize)> {
     let text = lines
         .iter()
         .take(100)

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     Message,
-    model::{Consignment, Document},
+    model::{CargoDocument, Consignment},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -50,7 +50,7 @@ impl Message {
     pub fn facts(&self) -> Facts {
         let mut facts = match self.document.as_ref().map(|(_, document)| document) {
             None => Facts::default(),
-            Some(Document::Manifest(manifest)) => {
+            Some(CargoDocument::Manifest(manifest)) => {
                 let mut stops =
                     Vec::from_iter(manifest.stops.iter().map(|stop| stop.airport.clone()));
                 stops.dedup();
@@ -70,7 +70,7 @@ impl Message {
                     ..Facts::default()
                 }
             }
-            Some(Document::Waybill(waybill)) => {
+            Some(CargoDocument::Waybill(waybill)) => {
                 let airports = waybill
                     .routing
                     .iter()
@@ -85,8 +85,8 @@ impl Message {
                     ..of_awb(&waybill.consignment)
                 }
             }
-            Some(Document::Houses(houses)) => of_awb(&houses.master),
-            Some(Document::Status(status)) => {
+            Some(CargoDocument::Houses(houses)) => of_awb(&houses.master),
+            Some(CargoDocument::Status(status)) => {
                 let events = || status.reports.iter().flat_map(|report| &report.events);
                 Facts {
                     flight: first(events().map(|event| &event.flight)),

@@ -13,15 +13,15 @@ macro_rules! fields {
 }
 
 mod convert;
+mod date;
+mod diff;
 mod encoding;
 mod envelope;
 mod facts;
 mod imp;
-mod losses;
 mod model;
 mod routes;
 mod split;
-mod when;
 mod xml;
 
 use std::fmt;
@@ -35,7 +35,7 @@ pub use facts::Facts;
 pub use routes::{BadRows, By, Choice, Routes, plain_flight};
 pub use split::split;
 
-use model::Document;
+use model::CargoDocument;
 use towpath_wire::{Cause, cause};
 
 /// No cargo message or route table is larger. Any other file that is can only travel as it is.
@@ -47,7 +47,7 @@ fn too_large() -> Cause {
     )
 }
 
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
 fn groups<'a, const N: usize>(pattern: &regex_lite::Regex, text: &'a str) -> Option<[&'a str; N]> {
     let found = pattern.captures(text)?;
@@ -102,13 +102,13 @@ pub struct Message {
     kind: Option<String>,
     version: Option<String>,
     /// Only the four known types have one.
-    document: Option<(Format, Document)>,
+    document: Option<(Format, CargoDocument)>,
     /// What it holds that the model has no place for.
     unread: Vec<String>,
     /// Why any conversion would change its meaning, each with the place in the message.
-    obstacles: Vec<Cause>,
+    blockers: Vec<Cause>,
     /// The file goes on after the message's end.
-    has_sequel: bool,
+    has_more_messages: bool,
     is_too_large: bool,
 }
 
@@ -142,7 +142,7 @@ impl Message {
             }
             _ => imp::read(&body, self)?,
         }
-        if self.has_sequel && (self.envelope.is_some() || self.document.is_some()) {
+        if self.has_more_messages && (self.envelope.is_some() || self.document.is_some()) {
             self.warn(
                 0,
                 cause!(
@@ -153,7 +153,7 @@ impl Message {
         }
         if let Some(fault) = fault.filter(|_| self.document.is_some()) {
             self.warn(0, &fault);
-            self.obstacles.insert(0, fault);
+            self.blockers.insert(0, fault);
         }
         for awb in self
             .facts()
@@ -174,7 +174,7 @@ impl Message {
     }
 
     fn warn(&mut self, line: usize, cause: impl Into<Cause>) {
-        if self.warnings.len() < MOST_WARNINGS {
+        if self.warnings.len() < MAX_WARNINGS {
             self.warnings.push(Problem::new(line, cause));
         }
     }

@@ -6,15 +6,15 @@
 use chrono::{NaiveDate, NaiveTime};
 use serde::Serialize;
 
-use crate::when::When;
+use crate::date::PartialDate;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Document {
-    Manifest(Manifest),
+pub(crate) enum CargoDocument {
+    Manifest(FlightManifest),
     Waybill(Box<Waybill>),
-    Houses(Box<Houses>),
-    Status(Status),
+    Houses(Box<HouseList>),
+    Status(StatusUpdate),
 }
 
 /// The last digit is the first seven of the serial, modulo 7.
@@ -104,11 +104,11 @@ pub(crate) struct Party {
 
 /// One movement: to this airport, by this carrier or flight.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Hop {
+pub(crate) struct RoutingHop {
     pub(crate) airport: String,
     pub(crate) carrier: String,
     pub(crate) flight: String,
-    pub(crate) date: Option<When>,
+    pub(crate) date: Option<PartialDate>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -123,41 +123,41 @@ pub(crate) struct Valuation {
 
 /// FFM and XFFM.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Manifest {
+pub(crate) struct FlightManifest {
     /// Only for one part of several, such as `2 LAST`.
     pub(crate) part: String,
     /// With its carrier.
     pub(crate) flight: String,
-    pub(crate) departs: Option<When>,
+    pub(crate) departs: Option<PartialDate>,
     pub(crate) origin: String,
     pub(crate) registration: String,
     /// Country, time and airport.
     pub(crate) first_arrival: String,
-    pub(crate) stops: Vec<Stop>,
+    pub(crate) stops: Vec<ManifestStop>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Stop {
+pub(crate) struct ManifestStop {
     pub(crate) airport: String,
-    pub(crate) arrives: Option<When>,
-    pub(crate) departs: Option<When>,
-    pub(crate) groups: Vec<Group>,
+    pub(crate) arrives: Option<PartialDate>,
+    pub(crate) departs: Option<PartialDate>,
+    pub(crate) groups: Vec<LoadGroup>,
 }
 
 /// The bulk, or one ULD.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Group {
+pub(crate) struct LoadGroup {
     pub(crate) uld: Option<Uld>,
-    pub(crate) onward: Vec<Hop>,
-    pub(crate) loads: Vec<Load>,
+    pub(crate) onward: Vec<RoutingHop>,
+    pub(crate) loads: Vec<ManifestLoad>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Load {
+pub(crate) struct ManifestLoad {
     pub(crate) consignment: Consignment,
     pub(crate) goods: String,
     pub(crate) dimensions: Vec<Dimensions>,
-    pub(crate) onward: Vec<Hop>,
+    pub(crate) onward: Vec<RoutingHop>,
     pub(crate) priority: String,
     pub(crate) handling: Handling,
 }
@@ -168,21 +168,21 @@ pub(crate) struct Waybill {
     pub(crate) consignment: Consignment,
     /// Each with its day of the month.
     pub(crate) flights: Vec<(String, String)>,
-    pub(crate) routing: Vec<Hop>,
+    pub(crate) routing: Vec<RoutingHop>,
     pub(crate) shipper: Party,
     pub(crate) consignee: Party,
     pub(crate) notify: Party,
-    pub(crate) agent: Agent,
+    pub(crate) agent: CargoAgent,
     pub(crate) handling: Handling,
     pub(crate) accounting: Vec<(String, String)>,
     pub(crate) valuation: Valuation,
     pub(crate) is_consolidation: bool,
     pub(crate) rates: Vec<RateLine>,
     pub(crate) other_charges: Vec<OtherCharge>,
-    pub(crate) prepaid: Option<Totals>,
-    pub(crate) collect: Option<Totals>,
+    pub(crate) prepaid: Option<ChargeTotals>,
+    pub(crate) collect: Option<ChargeTotals>,
     pub(crate) shipper_signature: String,
-    pub(crate) issued: Option<When>,
+    pub(crate) issued: Option<PartialDate>,
     pub(crate) issued_at: String,
     pub(crate) carrier_signature: String,
     /// The destination's currency, and its rate.
@@ -193,7 +193,7 @@ pub(crate) struct Waybill {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Agent {
+pub(crate) struct CargoAgent {
     pub(crate) name: String,
     pub(crate) place: String,
     pub(crate) account: String,
@@ -237,11 +237,11 @@ pub(crate) struct OtherCharge {
 }
 
 /// For weight, valuation, tax, the agent, the carrier, and in all.
-pub(crate) type Totals = [String; 6];
+pub(crate) type ChargeTotals = [String; 6];
 
 /// FHL and XFZB.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Houses {
+pub(crate) struct HouseList {
     pub(crate) master: Consignment,
     pub(crate) houses: Vec<House>,
     pub(crate) shipper: Party,
@@ -261,11 +261,11 @@ pub(crate) struct House {
 
 /// FSU, FSA and XFSU.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Status {
-    pub(crate) reports: Vec<Report>,
+pub(crate) struct StatusUpdate {
+    pub(crate) reports: Vec<StatusReport>,
 }
 
-impl Status {
+impl StatusUpdate {
     /// The same as Cargo-XML says it: each event has its own date, and not its flight's with the days since.
     pub(crate) fn with_whole_dates(&self, today: NaiveDate) -> Self {
         let mut status = self.clone();
@@ -287,26 +287,26 @@ impl Status {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Report {
+pub(crate) struct StatusReport {
     pub(crate) consignment: Consignment,
-    pub(crate) events: Vec<Event>,
+    pub(crate) events: Vec<StatusEvent>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Event {
+pub(crate) struct StatusEvent {
     /// Remarks or customs data that follow no status have the code OSI or OCI.
     pub(crate) code: String,
     pub(crate) flight: String,
     /// The carrier that receives or gives it.
     pub(crate) carrier: String,
-    pub(crate) when: Option<When>,
+    pub(crate) when: Option<PartialDate>,
     /// How many days after `when` it happened.
     pub(crate) days_later: Option<i64>,
     /// One, or from and to.
     pub(crate) airports: Vec<String>,
     pub(crate) quantity: Quantity,
-    pub(crate) departure: Option<Timing>,
-    pub(crate) arrival: Option<Timing>,
+    pub(crate) departure: Option<FlightTime>,
+    pub(crate) arrival: Option<FlightTime>,
     pub(crate) discrepancy: String,
     pub(crate) manifest: String,
     /// The other party: its carrier code, and its name.
@@ -317,7 +317,7 @@ pub(crate) struct Event {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub(crate) struct Timing {
+pub(crate) struct FlightTime {
     /// S for scheduled, E for estimated, A for actual.
     pub(crate) kind: String,
     pub(crate) time: NaiveTime,

@@ -23,19 +23,19 @@ const SENDER: usize = 1;
 const CARRIER: usize = 3;
 const FLIGHT: usize = 4;
 
-const MOST_RULES: usize = 100_000;
+const MAX_RULES: usize = 100_000;
 /// As many as a spreadsheet has. It may save them all, empty.
-const MOST_COLUMNS: usize = 16_384;
+const MAX_COLUMNS: usize = 16_384;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Routes(Vec<Rule>);
+pub struct Routes(Vec<RouteRule>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}", Cause::joined(". ", .0.iter().take(20).map(|problem| Cause::shown(problem))))]
 pub struct BadRows(pub Vec<Problem>);
 
 #[derive(Debug, Clone, PartialEq)]
-struct Rule {
+struct RouteRule {
     line: usize,
     /// By column. An empty one matches anything.
     cells: [String; 8],
@@ -113,7 +113,7 @@ impl Routes {
     /// Whether a fixed rule sends this sender's messages of some type, and no others, to someone.
     pub fn has_fixed_rule_by_type(&self, sender: &[Address]) -> bool {
         self.0.iter().any(
-            |Rule {
+            |RouteRule {
                  cells, is_fixed, ..
              }| {
                 let is_for_sender = cells[SENDER].is_empty()
@@ -202,8 +202,8 @@ impl Routes {
                 ));
             }
         }
-        let rules = rows.by_ref().take(MOST_RULES).filter_map(|(line, cells)| {
-            Rule::read(line, &header, &places, &cells, separator.into())
+        let rules = rows.by_ref().take(MAX_RULES).filter_map(|(line, cells)| {
+            RouteRule::read(line, &header, &places, &cells, separator.into())
                 .map_err(|cause| problems.push(Problem::new(line, cause)))
                 .ok()
         });
@@ -212,7 +212,7 @@ impl Routes {
             let cause = cause!(
                 "routes-too-many-rules",
                 "a table has at most {limit} rules; leave cells empty to match more with fewer",
-                limit = MOST_RULES
+                limit = MAX_RULES
             );
             problems.insert(0, Problem::new(line, cause));
         }
@@ -244,7 +244,7 @@ impl Routes {
             stop2,
             facts.destination,
         ];
-        let matches = |rule: &&Rule| {
+        let matches = |rule: &&RouteRule| {
             rule.cells
                 .iter()
                 .enumerate()
@@ -336,18 +336,16 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, Vec<String>)>
                 .iter()
                 .take_while(|&&byte| byte == b'\n')
                 .count();
-        let cells = row.iter().take(MOST_COLUMNS + 1);
+        let cells = row.iter().take(MAX_COLUMNS + 1);
         (
             line,
             Vec::from_iter(cells.map(|cell| cell.trim().trim_matches('"').to_uppercase())),
         )
     });
-    rows.filter(|(_, cells)| {
-        cells.len() > MOST_COLUMNS || cells.iter().any(|cell| !cell.is_empty())
-    })
+    rows.filter(|(_, cells)| cells.len() > MAX_COLUMNS || cells.iter().any(|cell| !cell.is_empty()))
 }
 
-impl Rule {
+impl RouteRule {
     /// `places` says where in the header each known column is.
     fn read(
         line: usize,
@@ -356,11 +354,11 @@ impl Rule {
         row: &[String],
         separator: char,
     ) -> Result<Self, Cause> {
-        if row.len().max(header.len()) > MOST_COLUMNS {
+        if row.len().max(header.len()) > MAX_COLUMNS {
             return Err(cause!(
                 "routes-too-many-columns",
                 "the table has more than {limit} columns; remove the empty ones",
-                limit = MOST_COLUMNS
+                limit = MAX_COLUMNS
             ));
         }
         let before_to = places.get("to").map_or(2, |&place| place.max(2));

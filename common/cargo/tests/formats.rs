@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use towpath_cargo::{Converted, Format, Message};
 
-fn own(name: &str) -> String {
+fn sample(name: &str) -> String {
     std::fs::read_to_string(format!(
         "{}/tests/messages/{name}",
         env!("CARGO_MANIFEST_DIR")
@@ -13,7 +13,7 @@ fn own(name: &str) -> String {
     .unwrap()
 }
 
-fn all() -> Vec<(PathBuf, Vec<u8>)> {
+fn all_samples() -> Vec<(PathBuf, Vec<u8>)> {
     let more = std::env::var_os("TOWPATH_TEST_CARGO")
         .map(|folders| Vec::from_iter(std::env::split_paths(&folders)));
     let folders = more
@@ -101,7 +101,7 @@ fn each_type_has_its_routing_facts() {
             json!(["ZZ", null, "CTU", ["PVG"], "AMS", ["999-10000056"], null]),
         ),
     ] {
-        let text = own(name);
+        let text = sample(name);
         let saved = [
             format!("\u{feff}\n{}\n\n", text.replace('\n', " \r\n")),
             text.replace('\n', "\r\r\n"),
@@ -133,12 +133,12 @@ fn each_type_has_its_routing_facts() {
 #[test]
 fn cargo_imp_comes_back_from_xml_letter_for_letter() {
     for name in ["manifest.ffm", "waybill.fwb", "statuses.fsa"] {
-        let there = convert(&own(name), Format::Xml);
+        let there = convert(&sample(name), Format::Xml);
         let back = convert(&there.documents[0], Format::Imp);
-        assert_eq!(back.documents[0].replace('\r', ""), own(name));
+        assert_eq!(back.documents[0].replace('\r', ""), sample(name));
         assert_eq!([there.lost, back.lost].concat(), [""; 0]);
     }
-    let there = convert(&own("houses.fhl"), Format::Xml);
+    let there = convert(&sample("houses.fhl"), Format::Xml);
     let houses = Vec::from_iter(there.documents.iter().map(|house| {
         convert(house, Format::Imp)
             .documents
@@ -147,7 +147,7 @@ fn cargo_imp_comes_back_from_xml_letter_for_letter() {
     }));
     assert_eq!(
         houses[0],
-        own("houses.fhl").replace("HBS/TWL0002/CANMAN/5/K129.5//KITES\n", "")
+        sample("houses.fhl").replace("HBS/TWL0002/CANMAN/5/K129.5//KITES\n", "")
     );
     assert!(
         houses[1].contains("K230\nHBS/TWL0002/CANMAN/5/K129.5//KITES\nSHP\n")
@@ -159,7 +159,7 @@ fn cargo_imp_comes_back_from_xml_letter_for_letter() {
 #[test]
 fn xml_has_the_schema_s_names_units_and_whole_dates() {
     let xml = String::from_iter(
-        convert(&own("waybill.fwb"), Format::Xml).documents[0]
+        convert(&sample("waybill.fwb"), Format::Xml).documents[0]
             .lines()
             .map(str::trim),
     )
@@ -178,7 +178,7 @@ fn xml_has_the_schema_s_names_units_and_whole_dates() {
 
 #[test]
 fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
-    let converted = convert(&own("waybill.xml"), Format::Imp);
+    let converted = convert(&sample("waybill.xml"), Format::Imp);
     assert!(
         converted.documents[0].contains("\r\nNAM/LOOM   DYE WORKS CNE\r\n")
             && converted.documents[0].contains("REF///AGT/TOWLINE/CTU")
@@ -190,12 +190,12 @@ fn whatever_is_not_carried_is_listed_and_no_text_can_start_a_line() {
     ];
     assert_eq!(converted.lost, lost);
 
-    let extra = own("waybill.fwb").replace("COR/T1\n", "COR/T1\nNOM/EAST SHED/AMS\n");
+    let extra = sample("waybill.fwb").replace("COR/T1\n", "COR/T1\nNOM/EAST SHED/AMS\n");
     assert_eq!(
         convert(&extra, Format::Xml).lost,
         ["line 47: NOM/EAST SHED/AMS"]
     );
-    let split = own("manifest.ffm").replace("T1K3/", "P1K3T5/");
+    let split = sample("manifest.ffm").replace("T1K3/", "P1K3T5/");
     assert_eq!(
         convert(&split, Format::Xml).lost,
         [r#"stops 3 groups loads 2 consignment quantity total pieces: "5""#]
@@ -209,34 +209,34 @@ fn older_versions_say_the_same() {
             .replace("ADR/", "/")
             .replace("LOC/", "/")
     };
-    let new = own("waybill.fwb").replace(" OF CHE\n/NGDU", "");
+    let new = sample("waybill.fwb").replace(" OF CHE\n/NGDU", "");
     let old = untagged(new.replace("FWB/17", "FWB/16").replace("NFY\nNAM", "NFY"));
     assert_eq!(
         convert(&old, Format::Imp).documents[0].replace('\r', ""),
         new
     );
     let old = untagged(
-        own("houses.fhl")
+        sample("houses.fhl")
             .replace("FHL/5", "FHL/4")
             .replace("\nNAM", ""),
     );
     assert_eq!(
         convert(&old, Format::Imp).documents[0].replace('\r', ""),
-        own("houses.fhl")
+        sample("houses.fhl")
     );
-    let old = own("manifest.ffm")
+    let old = sample("manifest.ffm")
         .replace("FFM/8", "FFM/5")
         .replace("\n/PER/COL", "/PERCOL");
     assert_eq!(
         convert(&old, Format::Imp).documents[0].replace('\r', ""),
-        own("manifest.ffm")
+        sample("manifest.ffm")
     );
 }
 
 #[test]
 fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
     let odd = read(
-        &own("waybill.fwb")
+        &sample("waybill.fwb")
             .replace("10000023", "10000024")
             .replace("DO NOT STACK", "DO NOT\nSTACK – EVER"),
     );
@@ -257,11 +257,11 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
         ),
         ("FWB/16".into(), "line 1: nothing follows FWB/16"),
         (
-            own("waybill.xml").replace("</OriginLocation>", ""),
+            sample("waybill.xml").replace("</OriginLocation>", ""),
             "line 24: the XML is broken",
         ),
         (
-            own("waybill.xml").replace("999-10000056", ""),
+            sample("waybill.xml").replace("999-10000056", ""),
             "line 1: this XFWB has no BusinessHeaderDocument/ID",
         ),
         (
@@ -288,8 +288,8 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
 #[test]
 fn several_messages_that_are_read_as_one_give_the_first_s_facts_and_are_not_converted() {
     let (first, second) = (
-        own("manifest.ffm"),
-        own("manifest.ffm").replace("TNA", "SHA"),
+        sample("manifest.ffm"),
+        sample("manifest.ffm").replace("TNA", "SHA"),
     );
     for between in ["", "NNNN\n", "\u{3}", "QU SHAFFZZ\n.PEKFMZZ 010800\n"] {
         let both = read(&[&first, between, &second].concat());
@@ -304,7 +304,7 @@ fn several_messages_that_are_read_as_one_give_the_first_s_facts_and_are_not_conv
 
 #[test]
 fn an_odd_stop_a_footer_or_a_misspelt_recipient_changes_no_fact() {
-    let clean = own("manifest.ffm");
+    let clean = sample("manifest.ffm");
     for odd in [
         clean.replace("\nTNA\n", "\nTNA/18JUL\n"),
         clean.replace("WUH//18JUL1140/18JUL1300", "WUH/X"),
@@ -329,9 +329,12 @@ fn no_word_of_a_line_above_the_envelope_is_a_recipient() {
         "MESSAGES\nQD TNAFFZZ",
         "To CCCFFZZ\nQD TNAFFZZ",
     ] {
-        let envelope = read(&format!("{head}\n.PEKFMZZ 010800\n{}", own("manifest.ffm")))
-            .envelope
-            .unwrap();
+        let envelope = read(&format!(
+            "{head}\n.PEKFMZZ 010800\n{}",
+            sample("manifest.ffm")
+        ))
+        .envelope
+        .unwrap();
         assert_eq!(envelope.to, [], "{head}");
         assert_eq!(
             envelope.misspelt,
@@ -348,7 +351,7 @@ fn what_the_model_has_no_place_for_is_listed() {
             "date 18JUL",
         ),
         (
-            own("waybill.fwb").replace("/3/NV/MC2.16", "/3/NC/CONSOL"),
+            sample("waybill.fwb").replace("/3/NV/MC2.16", "/3/NC/CONSOL"),
             "are NG",
         ),
     ] {
@@ -359,7 +362,7 @@ fn what_the_model_has_no_place_for_is_listed() {
 
 #[test]
 fn every_form_of_envelope_gives_its_addresses_and_its_message() {
-    let (body, two) = (own("houses.fhl"), json!(["LHRFFZZ", "MANFF2Y"]));
+    let (body, two) = (sample("houses.fhl"), json!(["LHRFFZZ", "MANFF2Y"]));
     let type_b = json!({ "network": "type-b", "priority": "QU", "to": two, "from": "CANFMZZ" });
     let keyed = "=HEADER\nSND,2026/07/01 08:00\n=PRIORITY\nQU\n=DESTINATION TYPE B\nSTX,LHRFFZZ\nSTX,MANFF2Y\n=ORIGIN\nCANFMZZ\n";
     let aftn =
@@ -404,16 +407,16 @@ fn every_form_of_envelope_gives_its_addresses_and_its_message() {
     assert_eq!(
         read(&format!(
             "QD LHRFFZZ\n.CANFMZZ 010800\n{}",
-            own("waybill.xml")
+            sample("waybill.xml")
         ))
         .facts(),
-        read(&own("waybill.xml")).facts()
+        read(&sample("waybill.xml")).facts()
     );
 }
 
 #[test]
 fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
-    for (file, bytes) in all() {
+    for (file, bytes) in all_samples() {
         let original = Message::read(&bytes).unwrap();
         let Some(format) = original.format() else {
             continue;
@@ -465,9 +468,14 @@ fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
 
 #[test]
 fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
-    let mut seeds = Vec::from_iter(all().into_iter().map(|(_, bytes)| bytes));
+    let mut seeds = Vec::from_iter(all_samples().into_iter().map(|(_, bytes)| bytes));
     for name in ["manifest.ffm", "waybill.fwb", "houses.fhl", "statuses.fsa"] {
-        seeds.push(convert(&own(name), Format::Xml).documents.remove(0).into());
+        seeds.push(
+            convert(&sample(name), Format::Xml)
+                .documents
+                .remove(0)
+                .into(),
+        );
     }
     let (mut random, now, mut converted) = (fastrand::Rng::with_seed(6), chrono::Utc::now(), 0);
     let pieces = [

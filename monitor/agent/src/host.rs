@@ -13,20 +13,20 @@ use sysinfo::{
 use towpath_config::Watched;
 use towpath_wire::health::{Disk, Host, Process};
 
-use crate::process::Seen;
+use crate::process::ProcessIdentity;
 
-const MOST_DISKS: usize = 64;
+const MAX_DISKS: usize = 64;
 
 /// It remembers its last look, since rates and CPU use are differences. Its methods block.
-pub(crate) struct Sampler {
+pub(crate) struct HostSampler {
     watched: Vec<Watched>,
     system: System,
     disks: Disks,
     networks: Networks,
-    looked_at: Instant,
+    refreshed_at: Instant,
 }
 
-impl Sampler {
+impl HostSampler {
     pub(crate) fn new(watched: Vec<Watched>) -> Result<Self> {
         let (system, disks, networks) = (System::new()?, Disks::new()?, Networks::new()?);
         let mut sampler = Self {
@@ -34,15 +34,15 @@ impl Sampler {
             system,
             disks,
             networks,
-            looked_at: Instant::now(),
+            refreshed_at: Instant::now(),
         };
-        sampler.look();
+        sampler.refresh();
         std::thread::sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL * 2);
         Ok(sampler)
     }
 
     /// Returns the time since the last look.
-    fn look(&mut self) -> Duration {
+    fn refresh(&mut self) -> Duration {
         self.system.refresh_cpu_usage();
         self.system.refresh_memory();
         self.disks.refresh(true);
@@ -59,11 +59,11 @@ impl Sampler {
                 facts.without_tasks(),
             );
         }
-        std::mem::replace(&mut self.looked_at, Instant::now()).elapsed()
+        std::mem::replace(&mut self.refreshed_at, Instant::now()).elapsed()
     }
 
     pub(crate) fn sample(&mut self) -> Host {
-        let seconds = self.look().as_secs_f64().max(0.001);
+        let seconds = self.refresh().as_secs_f64().max(0.001);
         let rate = |bytes: u64| (bytes as f64 / seconds) as u64;
         let outward = || {
             self.networks
@@ -115,7 +115,7 @@ impl Sampler {
                 && devices.insert((disk.name(), disk.total_space()))
                 && mounts.insert(disk.mount_point())
         });
-        let disks = disks.iter().take(MOST_DISKS).map(|disk| Disk {
+        let disks = disks.iter().take(MAX_DISKS).map(|disk| Disk {
             mount: disk.mount_point().display().to_string(),
             total: disk.total_space(),
             free: disk.available_space(),
@@ -134,7 +134,7 @@ impl Sampler {
             .system
             .processes()
             .values()
-            .filter(|process| is_meant(watched, process))
+            .filter(|process| is_watched(watched, process))
         {
             if matches!(
                 process.status(),
@@ -151,13 +151,13 @@ impl Sampler {
     }
 }
 
-fn is_meant(watched: &Watched, process: &sysinfo::Process) -> bool {
-    Seen {
+fn is_watched(watched: &Watched, process: &sysinfo::Process) -> bool {
+    ProcessIdentity {
         name: process.name(),
         command: process.cmd(),
         executable: process.exe(),
     }
-    .is(watched)
+    .matches(watched)
 }
 
 fn rounded(percent: f32) -> f64 {

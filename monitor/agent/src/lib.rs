@@ -28,10 +28,10 @@ use towpath_wire::{
 };
 
 pub use limits::check_registration;
-use probe::Prober;
+use probe::BrokerProber;
 use register::Registrar;
 pub use register::catalogue;
-use report::{LastReport, Reporter};
+use report::{HealthReporter, LastReport};
 
 pub struct Agent {
     node: Arc<Node>,
@@ -52,7 +52,7 @@ impl Agent {
         node.scope.supervise(
             cause!("task-sending-warnings", "sending warnings to the monitor"),
             node,
-            send_complaints,
+            forward_warnings,
         );
         Ok(Self {
             node: node.clone(),
@@ -65,7 +65,7 @@ impl Agent {
 }
 
 /// A line may quote rows. So it is sealed for the node's monitor, or else goes only to the monitors that the config names.
-async fn send_complaints(node: Arc<Node>) -> Result<()> {
+async fn forward_warnings(node: Arc<Node>) -> Result<()> {
     loop {
         let log = Body::Log(Log {
             lines: node.log.complaints().await,
@@ -91,27 +91,28 @@ impl Role for Agent {
             (config.health.clone(), config.subscriptions.clone()),
         )];
         let start = |(settings, subscriptions): (Health, _), scope: towpath_node::Scope| {
-            let prober = Prober {
+            let prober = BrokerProber {
                 node: self.node.clone(),
                 pager: self.pager.clone(),
                 settings: settings.clone(),
                 last_report: self.last_report.clone(),
             };
-            let reporter = Reporter::new(&self.node, &self.last_report, settings, subscriptions);
+            let reporter =
+                HealthReporter::new(&self.node, &self.last_report, settings, subscriptions);
             scope.supervise(
                 cause!("task-probing-broker", "probing the broker"),
                 &prober,
-                Prober::run,
+                BrokerProber::run,
             );
             scope.supervise(
                 cause!("task-sampling", "sampling the machine"),
                 &reporter,
-                Reporter::sample,
+                HealthReporter::sample,
             );
             scope.supervise(
                 cause!("task-reporting-health", "reporting health"),
                 &reporter,
-                Reporter::report,
+                HealthReporter::report,
             );
             std::future::ready(Ok(Arc::new(())))
         };
@@ -119,7 +120,10 @@ impl Role for Agent {
 
         let desired = [(
             String::new(),
-            (register::of(config), config.health.notify.clone()),
+            (
+                register::registration_of(config),
+                config.health.notify.clone(),
+            ),
         )];
         let start = |(registration, notify), scope: towpath_node::Scope| {
             let registrar = Registrar {
@@ -128,7 +132,7 @@ impl Role for Agent {
                 registration,
                 notify,
                 in_use: Arc::default(),
-                lacks_keys: Arc::default(),
+                missing_keys: Arc::default(),
             };
             scope.supervise(
                 cause!("task-registering", "registering with the monitor"),
@@ -142,7 +146,7 @@ impl Role for Agent {
 
     async fn answer(&self, request: &Message) -> Option<Result<Body>> {
         (request.body == Body::Refresh).then(|| {
-            self.last_report.is_missed.store(true, Relaxed);
+            self.last_report.resend_requested.store(true, Relaxed);
             Ok(Body::Refresh)
         })
     }

@@ -9,7 +9,8 @@ const ENVELOPE_BYTES: usize = 4096;
 
 /// For `towpath check`.
 pub fn check_registration(config: &Config) -> Result<()> {
-    let bytes = serde_json::to_vec(&crate::register::of(config))?.len() + ENVELOPE_BYTES;
+    let bytes =
+        serde_json::to_vec(&crate::register::registration_of(config))?.len() + ENVELOPE_BYTES;
     ensure!(
         bytes <= MAX_MESSAGE,
         cause!(

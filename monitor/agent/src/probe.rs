@@ -18,13 +18,13 @@ use towpath_wire::{
 use crate::report::LastReport;
 
 /// For the broker to confirm a probe.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a connection that is being made.
-const TO_CONNECT: Duration = Duration::from_secs(3);
-const KEPT: u32 = 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_KEPT_OUTAGES: u32 = 20;
 
 #[derive(Clone)]
-pub(crate) struct Prober {
+pub(crate) struct BrokerProber {
     pub(crate) node: Arc<Node>,
     pub(crate) pager: Pager,
     pub(crate) settings: Health,
@@ -32,19 +32,19 @@ pub(crate) struct Prober {
 }
 
 /// The outage that is going on.
-struct Open {
+struct OngoingOutage {
     began: i64,
     cause: Cause,
     paged: bool,
 }
 
-impl Prober {
+impl BrokerProber {
     pub(crate) async fn run(self) -> Result<()> {
         let store = &self.node.store;
         store.settled().await?;
         let sql = "SELECT began, cause, cause_coded, paged FROM outages WHERE ended IS NULL";
         let open = sqlx::query_as(sql).fetch_optional(store.reader()).await?;
-        let mut open = open.map(|(began, cause, coded, paged)| Open {
+        let mut open = open.map(|(began, cause, coded, paged)| OngoingOutage {
             began,
             cause: Cause::restored(cause, coded),
             paged,
@@ -57,14 +57,14 @@ impl Prober {
             );
             match (self.probe().await, open.take()) {
                 (Ok(()), None) => {}
-                (Ok(()), Some(outage)) => self.end(&mut batch, &outage),
+                (Ok(()), Some(outage)) => self.record_recovery(&mut batch, &outage),
                 (Err(cause), outage) => {
-                    let outage = outage.unwrap_or(Open {
+                    let outage = outage.unwrap_or(OngoingOutage {
                         began,
                         cause: Cause::default(),
                         paged: false,
                     });
-                    open = Some(self.go_on(&mut batch, outage, cause));
+                    open = Some(self.record_failure(&mut batch, outage, cause));
                 }
             }
             store.commit(batch).await?;
@@ -78,12 +78,12 @@ impl Prober {
             &self.node.post,
             Some(self.settings.probe_every.as_millis() as u64),
         );
-        let _ = timeout(TO_CONNECT, post.bus().connected()).await;
+        let _ = timeout(CONNECT_TIMEOUT, post.bus().connected()).await;
         let pulse = Pulse {
             every_ms,
             reported_at: *towpath_node::lock(&self.last_report.sent_at),
         };
-        let why = match timeout(PATIENCE, post.announce([Body::Pulse(pulse)])).await {
+        let why = match timeout(PROBE_TIMEOUT, post.announce([Body::Pulse(pulse)])).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.into(),
             Err(_) => {
@@ -96,9 +96,14 @@ impl Prober {
         Err(post.bus().status().problem.unwrap_or(why))
     }
 
-    fn go_on(&self, batch: &mut Batch, before: Open, cause: Cause) -> Open {
+    fn record_failure(
+        &self,
+        batch: &mut Batch,
+        before: OngoingOutage,
+        cause: Cause,
+    ) -> OngoingOutage {
         let is_due = now() - before.began >= self.settings.page_after.as_millis() as i64;
-        let outage = Open {
+        let outage = OngoingOutage {
             cause,
             paged: before.paged || is_due,
             ..before
@@ -120,7 +125,7 @@ impl Prober {
         outage
     }
 
-    fn end(&self, batch: &mut Batch, outage: &Open) {
+    fn record_recovery(&self, batch: &mut Batch, outage: &OngoingOutage) {
         let seconds = (now() - outage.began) / 1000;
         tracing::warn!(
             "the broker was out of reach for {seconds} s, from {}: {}",
@@ -132,10 +137,10 @@ impl Prober {
         }
         batch.push(sqlx::query("UPDATE outages SET ended = ? WHERE ended IS NULL").bind(now()));
         let trim = "DELETE FROM outages WHERE began IN (SELECT began FROM outages ORDER BY began DESC LIMIT -1 OFFSET ?)";
-        batch.push(sqlx::query(trim).bind(KEPT));
+        batch.push(sqlx::query(trim).bind(MAX_KEPT_OUTAGES));
     }
 
-    fn page(&self, batch: &mut Batch, outage: &Open, event: Event) {
+    fn page(&self, batch: &mut Batch, outage: &OngoingOutage, event: Event) {
         let channels = self
             .settings
             .notify

@@ -9,10 +9,10 @@ use std::{
 use towpath_config::Watched;
 
 /// How much of a program's name the kernel keeps.
-const NAME_BYTES: usize = 15;
+const MAX_KERNEL_NAME_BYTES: usize = 15;
 
 /// What the system tells of a process.
-pub(crate) struct Seen<'a> {
+pub(crate) struct ProcessIdentity<'a> {
     /// The kernel's name for it, which may be cut.
     pub(crate) name: &'a OsStr,
     /// A zombie has none.
@@ -21,8 +21,8 @@ pub(crate) struct Seen<'a> {
     pub(crate) executable: Option<&'a Path>,
 }
 
-impl Seen<'_> {
-    pub(crate) fn is(&self, watched: &Watched) -> bool {
+impl ProcessIdentity<'_> {
+    pub(crate) fn matches(&self, watched: &Watched) -> bool {
         if let Some(part) = &watched.command {
             return self
                 .command
@@ -39,7 +39,7 @@ impl Seen<'_> {
         }
         let wanted = watched.name.as_bytes();
         let kept = self.name.as_bytes();
-        if kept.len() < NAME_BYTES {
+        if kept.len() < MAX_KERNEL_NAME_BYTES {
             return kept == wanted;
         }
         match self.whole_name() {
@@ -125,13 +125,13 @@ mod tests {
         ];
         for (name, kept, command, expected) in cases {
             let words = Vec::from_iter(command.split('|').map(OsString::from));
-            let seen = Seen {
+            let seen = ProcessIdentity {
                 name: kept.as_ref(),
                 command: &words,
                 executable: None,
             };
             assert_eq!(
-                seen.is(&Watched {
+                seen.matches(&Watched {
                     name: name.into(),
                     command: None
                 }),

@@ -18,11 +18,11 @@ use towpath_wire::{
     trust::{Entry, Listing, MailboxRouting, Registered, Registration, Search, Standing, Want},
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Between registrations that nothing has prompted: the least, after one that had no answer, and the most.
 const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
 /// How soon it looks again whether an address has become free.
-const IN_USE_PAUSE: Duration = Duration::from_secs(5);
+const IN_USE_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Registrar {
@@ -35,10 +35,10 @@ pub(crate) struct Registrar {
     /// The addresses that it does not claim, since another node is reading their letters.
     pub(crate) in_use: Arc<Mutex<BTreeSet<Address>>>,
     /// The monitor's word that this node has joined it, if the node has no keys.
-    pub(crate) lacks_keys: Arc<Mutex<Option<Cause>>>,
+    pub(crate) missing_keys: Arc<Mutex<Option<Cause>>>,
 }
 
-pub(crate) fn of(config: &Config) -> Registration {
+pub(crate) fn registration_of(config: &Config) -> Registration {
     let listing = |(name, publication): (&Name, &towpath_config::Publication)| {
         let folder = config.shares.iter().find(|share| share.name == *name);
         let tables = config
@@ -96,13 +96,13 @@ pub(crate) fn of(config: &Config) -> Registration {
 }
 
 /// A node that has joined none takes the answer of any monitor. A refusal counts as an answer.
-async fn ask(node: &Node, request: Body) -> Result<Body> {
+async fn request_monitor(node: &Node, request: Body) -> Result<Body> {
     match node.trust.monitor() {
-        Some(monitor) => match node.post.ask(monitor, request, PATIENCE).await {
+        Some(monitor) => match node.post.ask(monitor, request, REQUEST_TIMEOUT).await {
             Err(AskError::Refused(_, refusal)) => Ok(Body::Refusal(refusal)),
             answer => Ok(answer?),
         },
-        None => (node.post.ask_monitor(request, PATIENCE).await).with_context(|| {
+        None => (node.post.ask_monitor(request, REQUEST_TIMEOUT).await).with_context(|| {
             cause!(
                 "no-monitor-answers",
                 "no monitor answers; check that one is running, and on the same broker"
@@ -122,7 +122,7 @@ fn quoted(refusal: &Refusal) -> Cause {
     )
 }
 
-fn lack_of_keys(answer: &Body) -> Option<Cause> {
+fn missing_keys_cause(answer: &Body) -> Option<Cause> {
     let Body::Refusal(refusal) = answer else {
         return None;
     };
@@ -137,7 +137,7 @@ fn lack_of_keys(answer: &Body) -> Option<Cause> {
 pub async fn catalogue(node: &Node, mut search: Search) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
     loop {
-        let page = match ask(node, Body::Search(search.clone())).await? {
+        let page = match request_monitor(node, Body::Search(search.clone())).await? {
             Body::Catalogue(page) => page,
             Body::Refusal(refusal) => bail!(quoted(&refusal)),
             _ => bail!(cause!(
@@ -183,12 +183,13 @@ impl Registrar {
                 }
             }
             let answer = tokio::select! {
-                answer = ask(&self.node, Body::Register(registration)) => answer,
+                answer = request_monitor(&self.node, Body::Register(registration)) => answer,
                 // The monitor may have just started, or have news that the answer would lack.
                 () = self.nudged() => continue,
             };
             if let Ok(answer) = &answer {
-                *lock(&self.lacks_keys) = lack_of_keys(answer).filter(|_| trust.keys().is_none());
+                *lock(&self.missing_keys) =
+                    missing_keys_cause(answer).filter(|_| trust.keys().is_none());
             }
             match answer {
                 Ok(Body::Registered(answer)) => {
@@ -198,7 +199,7 @@ impl Registrar {
                     } else {
                         PAUSES[1]
                     };
-                    self.take_on(answer).await?;
+                    self.apply_response(answer).await?;
                 }
                 answer => {
                     let why = match &answer {
@@ -224,7 +225,7 @@ impl Registrar {
                 }
             }
             tokio::select! {
-                () = sleep(jitter(if in_use.is_empty() { pause } else { pause.min(IN_USE_PAUSE) })) => {}
+                () = sleep(jitter(if in_use.is_empty() { pause } else { pause.min(IN_USE_RECHECK_INTERVAL) })) => {}
                 () = trust.nudged.notified() => {}
                 _ = columns.changed() => {}
             }
@@ -271,7 +272,7 @@ impl Registrar {
             .iter()
             .take(8)
             .map(describe)
-            .chain(lock(&self.lacks_keys).clone())
+            .chain(lock(&self.missing_keys).clone())
             .collect()
     }
 
@@ -281,7 +282,7 @@ impl Registrar {
         self.node.trust.nudged.notified().await;
     }
 
-    async fn take_on(
+    async fn apply_response(
         &self,
         Registered {
             standing,

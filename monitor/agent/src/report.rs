@@ -25,10 +25,10 @@ use towpath_wire::{
     status::{ShareStatus, Shared, SubscriptionStatus},
 };
 
-use crate::{host::Sampler, probe};
+use crate::{host::HostSampler, probe};
 
 /// What shares, subscriptions and mailboxes may each take of a message.
-const MOST_BYTES: usize = 300 << 10;
+const MAX_SECTION_BYTES: usize = 300 << 10;
 /// How many differences a report names of one verification, and how long the names of all may be together.
 const MAX_DIFFERENCES: usize = 20;
 const MAX_DIFFERENCE_BYTES: usize = 16 << 10;
@@ -38,11 +38,11 @@ const MAX_DIFFERENCE_BYTES: usize = 16 << 10;
 pub(crate) struct LastReport {
     pub(crate) sent_at: Mutex<Option<DateTime<Utc>>>,
     /// A monitor has asked for it again.
-    pub(crate) is_missed: AtomicBool,
+    pub(crate) resend_requested: AtomicBool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Reporter {
+pub(crate) struct HealthReporter {
     node: Arc<Node>,
     last: Arc<LastReport>,
     settings: towpath_config::Health,
@@ -50,7 +50,7 @@ pub(crate) struct Reporter {
     host: watch::Sender<Option<Host>>,
 }
 
-impl Reporter {
+impl HealthReporter {
     pub(crate) fn new(
         node: &Arc<Node>,
         last: &Arc<LastReport>,
@@ -68,7 +68,7 @@ impl Reporter {
 
     pub(crate) async fn sample(self) -> Result<()> {
         let watched = self.settings.processes.clone();
-        let mut sampler = blocking(move || Sampler::new(watched)).await?;
+        let mut sampler = blocking(move || HostSampler::new(watched)).await?;
         let mut ticks = every(self.settings.every, Utc::now());
         loop {
             let clock_offset_ms = self.clock_offset().await;
@@ -110,7 +110,7 @@ impl Reporter {
                 .settings
                 .probe_every
                 .max(self.settings.every.min(began.elapsed() * 200));
-            if self.last.is_missed.swap(false, Relaxed) || sent.as_ref() != Some(&health) {
+            if self.last.resend_requested.swap(false, Relaxed) || sent.as_ref() != Some(&health) {
                 let now = Utc::now().trunc_subsecs(3);
                 let outcome = self
                     .node
@@ -137,13 +137,13 @@ impl Reporter {
         Ok(Health {
             version: status.version,
             started_at: status.started_at,
-            problems: brief(status.problems),
+            problems: shorten_problems(status.problems),
             host,
-            shares: fitting(status.shares.into_iter().map(share).collect(), |one| {
+            shares: fit_section(status.shares.into_iter().map(share).collect(), |one| {
                 one.problems.len()
             }),
-            subscriptions: fitting(subscriptions, |one| one.problems.len()),
-            mailboxes: fitting(status.mailboxes, |one| one.problems.len()),
+            subscriptions: fit_section(subscriptions, |one| one.problems.len()),
+            mailboxes: fit_section(status.mailboxes, |one| one.problems.len()),
             forgeries: status.directory.and_then(|directory| directory.forgeries),
             outages: probe::outages(&self.node.store).await?,
             has_outbox: true,
@@ -186,10 +186,10 @@ impl Reporter {
                 node = self.node.name
             )]
         } else {
-            brief(status.problems)
+            shorten_problems(status.problems)
         };
         SubscriptionHealth {
-            state: word(status.state),
+            state: state_name(status.state),
             name: status.name,
             from: status.from,
             of: status.of,
@@ -214,7 +214,7 @@ fn share(status: ShareStatus) -> ShareHealth {
         Shared::Files(folder) => (Kind::Files, folder.files, folder.bytes),
         Shared::Rows(_) => (Kind::Rows, 0, 0),
     };
-    let (state, problems) = (word(status.state), brief(status.problems));
+    let (state, problems) = (state_name(status.state), shorten_problems(status.problems));
     ShareHealth {
         share: status.share.share,
         of,
@@ -228,14 +228,14 @@ fn share(status: ShareStatus) -> ShareHealth {
 }
 
 /// As `status --json` spells it.
-fn word(state: impl Serialize) -> String {
+fn state_name(state: impl Serialize) -> String {
     serde_json::json!(state)
         .as_str()
         .unwrap_or_default()
         .to_owned()
 }
 
-fn brief(problems: Vec<Cause>) -> Vec<Cause> {
+fn shorten_problems(problems: Vec<Cause>) -> Vec<Cause> {
     problems
         .iter()
         .take(8)
@@ -244,14 +244,14 @@ fn brief(problems: Vec<Cause>) -> Vec<Cause> {
 }
 
 /// If not all fit into a message, those with the most problems do.
-fn fitting<T: Serialize>(mut all: Vec<T>, problems: impl Fn(&T) -> usize) -> Vec<T> {
+fn fit_section<T: Serialize>(mut all: Vec<T>, problems: impl Fn(&T) -> usize) -> Vec<T> {
     let size = |one: &T| towpath_wire::cause::beside::size_without_codes(one);
-    if all.iter().map(size).sum::<usize>() > MOST_BYTES {
+    if all.iter().map(size).sum::<usize>() > MAX_SECTION_BYTES {
         all.sort_by_key(|one| Reverse(problems(one)));
         let mut bytes = 0;
         all.retain(|one| {
             bytes += size(one);
-            bytes <= MOST_BYTES
+            bytes <= MAX_SECTION_BYTES
         });
     }
     all

@@ -15,7 +15,7 @@ use towpath_wire::{Cause, cause::beside};
 use crate::{Page, Route};
 
 const DAY_MS: i64 = 86_400_000;
-const KEPT_FOR_MS: i64 = 400 * DAY_MS;
+const RETENTION_MS: i64 = 400 * DAY_MS;
 
 /// The stored outcome of a page that was not sent, since its news had gone the same way for somebody else.
 /// Only the contact's organisation is shown it, as one that was sent. It counts for no quota.
@@ -192,7 +192,7 @@ impl Attempts {
     }
 
     /// The ids of the news that has lately gone this way.
-    pub(crate) async fn told(&self, route: &Route) -> Result<HashSet<String>> {
+    pub(crate) async fn recently_sent(&self, route: &Route) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
         let query = sqlx::query_scalar(sql)
@@ -207,7 +207,7 @@ impl Attempts {
     }
 
     /// The ids of the news that the record shows as lately gone this way to the route's own contact.
-    pub(crate) async fn shown_as_told(&self, route: &Route) -> Result<HashSet<String>> {
+    pub(crate) async fn recently_sent_to_contact(&self, route: &Route) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'shared')
                 AND organisation IS ? AND contact IS ?";
@@ -226,7 +226,7 @@ impl Attempts {
     }
 
     /// The alerts of which this route's fallback was the last to tell. A node's own outage counts as alert 0.
-    pub(crate) async fn diverted(&self, route: &Route) -> Result<HashSet<i64>> {
+    pub(crate) async fn alerts_sent_by_fallback(&self, route: &Route) -> Result<HashSet<i64>> {
         let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'fell_back') AND value NOT LIKE '% Test %'
             GROUP BY 1 HAVING max(attempt.id) = max(attempt.id) FILTER (WHERE outcome = 'fell_back')";
@@ -242,7 +242,11 @@ impl Attempts {
     }
 
     /// How long the next page must wait for the quota.
-    pub(crate) async fn wait(&self, route: &Route, quota: Quota) -> Result<Option<Duration>> {
+    pub(crate) async fn quota_delay(
+        &self,
+        route: &Route,
+        quota: Quota,
+    ) -> Result<Option<Duration>> {
         let sql = "SELECT at FROM page_attempts WHERE channel = ? AND recipient = ? AND at BETWEEN ? AND ?
             AND outcome = 'sent' ORDER BY at DESC LIMIT 1 OFFSET ?";
         let (now, query) = (
@@ -282,7 +286,7 @@ impl Attempts {
                 "DELETE FROM unreached WHERE at < ?",
             ];
             self.0
-                .commit(tables.map(|sql| sqlx::query(sql).bind(now() - KEPT_FOR_MS)))
+                .commit(tables.map(|sql| sqlx::query(sql).bind(now() - RETENTION_MS)))
                 .await?;
         }
         Ok(())

@@ -5,10 +5,10 @@
 
 mod attempts;
 
-mod letter;
 mod page;
 mod providers;
 mod queue;
+mod text;
 
 use std::{
     collections::BTreeMap,
@@ -33,8 +33,8 @@ pub use attempts::{Attempt, Attempts, Outcome};
 pub use page::{Event, News, Page, Route};
 pub use providers::check;
 
-use letter::Letter;
 use providers::Providers;
+use text::PageText;
 
 /// The owner of the jobs that are pages, as `parked list` shows it.
 pub const JOB_OWNER: &str = "pages";
@@ -46,17 +46,17 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 #[derive(Clone)]
-pub struct Pager(Arc<Inner>);
+pub struct Pager(Arc<PagerState>);
 
-struct Inner {
+struct PagerState {
     node: Name,
     store: Store,
     jobs: Jobs<Page>,
     providers: Providers,
-    settings: Mutex<Settings>,
+    settings: Mutex<PagerSettings>,
 }
 
-struct Settings {
+struct PagerSettings {
     voice: Voice,
     from_file: Vec<Channel>,
     from_console: Vec<Channel>,
@@ -66,12 +66,12 @@ impl Pager {
     /// Pages that wait are sent from [`Self::start`] on.
     pub async fn open(node: &Node, config: &Config) -> Result<Self> {
         node.store.migrate("pager", MIGRATIONS).await?;
-        let settings = Settings {
+        let settings = PagerSettings {
             voice: voice(config),
             from_file: config.channels.clone(),
             from_console: Vec::new(),
         };
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(PagerState {
             node: node.name.clone(),
             store: node.store.clone(),
             jobs: Jobs::new(&node.store, JOB_OWNER.into()),
@@ -146,7 +146,7 @@ impl Pager {
     /// Sends a test page at once, with no retry and no fallback.
     pub async fn test(&self, name: &ChannelName, routes: Vec<Route>) -> Result<Vec<Tested>> {
         let Some(channel) = self.channel(name) else {
-            bail!(unknown(name))
+            bail!(unknown_channel(name))
         };
         // An organisation's test says nothing of the recipients of others.
         let is_networks = routes.iter().all(|route| route.organisation.is_none());
@@ -154,7 +154,7 @@ impl Pager {
         for route in routes {
             let voice = self.voice(route.language);
             let (page, tested) =
-                try_out(&self.0.providers, &self.0.node, &channel, route, voice).await;
+                send_test_page(&self.0.providers, &self.0.node, &channel, route, voice).await;
             let outcome = if tested.error.is_none() {
                 Outcome::Sent
             } else {
@@ -198,7 +198,7 @@ fn masked(recipient: &str) -> String {
     }
 }
 
-fn unknown(channel: &ChannelName) -> Cause {
+fn unknown_channel(channel: &ChannelName) -> Cause {
     match channel.as_str() {
         WEB => cause!(
             "web-channel-untestable",
@@ -218,7 +218,7 @@ pub fn test_routes(
     channel: Option<&Channel>,
     to: &[String],
 ) -> Result<Vec<Route>, Cause> {
-    let mut channel = channel.ok_or_else(|| unknown(name))?.clone();
+    let mut channel = channel.ok_or_else(|| unknown_channel(name))?.clone();
     if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
         channel.to = to
             .iter()
@@ -253,7 +253,7 @@ pub async fn test_alone(
             ..voice(config)
         };
         results.push(
-            try_out(&providers, &config.node, channel, route, voice)
+            send_test_page(&providers, &config.node, channel, route, voice)
                 .await
                 .1,
         );
@@ -261,7 +261,7 @@ pub async fn test_alone(
     Ok(Ok(results))
 }
 
-async fn try_out(
+async fn send_test_page(
     providers: &Providers,
     node: &Name,
     channel: &Channel,
@@ -289,7 +289,7 @@ async fn try_out(
         .send(
             channel,
             page.route.to.as_deref(),
-            &Letter::new(&page, voice),
+            &PageText::new(&page, voice),
         )
         .await;
     let tested = Tested {

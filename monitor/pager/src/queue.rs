@@ -10,31 +10,31 @@ use towpath_wire::{Cause, cause};
 
 use crate::{
     News, Outcome, Page, Pager, Route, attempts,
-    letter::{CHARACTERS, Letter},
-    providers::{self, Failure, Remedy},
-    unknown,
+    providers::{self, RetryHint, SendFailure},
+    text::{CHARACTERS, PageText},
+    unknown_channel,
 };
 
 /// A page that cannot fall back is tried for this long.
-const DEADLINE: Duration = Duration::from_secs(86_400);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(86_400);
 /// A page does not wait longer for a rate limit if it can fall back.
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const MAX_RATE_LIMIT_DELAY: Duration = Duration::from_secs(300);
 /// After so many tries a page goes to the fallback, even if the channel's `timeout` is not over.
-const TRIES: u32 = 4;
+const MAX_ATTEMPTS: u32 = 4;
 /// Of each kind of channel.
-const MOST_PARKED: u32 = 1000;
+const MAX_PARKED_PAGES: u32 = 1000;
 
 /// How much of a page's text the record keeps.
 const RECORDED_CHARACTERS: usize = 2000;
 
 /// One try at all the pages that waited for one recipient.
-struct Tried {
+struct SendAttempt {
     ids: Vec<i64>,
     page: Page,
     text: String,
-    sent: Result<(), Failure>,
+    sent: Result<(), SendFailure>,
     /// The recoveries of alerts that the fallback has told of.
-    owed: Vec<News>,
+    fallback_recoveries: Vec<News>,
     /// The news for an organisation's contact that has already gone this way for somebody else.
     shared: Vec<News>,
 }
@@ -55,15 +55,15 @@ impl Pager {
             let mut batch = Batch::default();
             for (job, result) in scheduler.finished().await {
                 match result {
-                    Ok(tried) => self.settle(&mut batch, &job, tried),
-                    Err(fault) => drop(self.0.jobs.fail(&mut batch, &job, &fault, DEADLINE)),
+                    Ok(tried) => self.record_attempt(&mut batch, &job, tried),
+                    Err(fault) => drop(self.0.jobs.fail(&mut batch, &job, &fault, RETRY_TIMEOUT)),
                 }
             }
             self.0.store.commit(batch).await?;
         }
     }
 
-    async fn attempt(self, job: Job<Page>) -> Result<Tried, Fault> {
+    async fn attempt(self, job: Job<Page>) -> Result<SendAttempt, Fault> {
         let unread = |error| Fault::Retry(Cause::of(&error));
         let (mut ids, mut page) = (vec![job.id], job.payload);
         let (id, waiting) = (
@@ -79,7 +79,11 @@ impl Pager {
             page.tried.extend(later.payload.tried);
         }
         // Several failed pages may have fallen back to one chat.
-        let told = self.attempts().told(&page.route).await.map_err(unread)?;
+        let told = self
+            .attempts()
+            .recently_sent(&page.route)
+            .await
+            .map_err(unread)?;
         let voice = self.voice(page.route.language);
         let mut shared = Vec::from_iter(
             page.news
@@ -91,51 +95,54 @@ impl Pager {
         if !shared.is_empty() {
             let shown = self
                 .attempts()
-                .shown_as_told(&page.route)
+                .recently_sent_to_contact(&page.route)
                 .await
                 .map_err(unread)?;
             shared.retain(|news| !shown.contains(&news.id(voice.language)));
         }
         let diverted = self
             .attempts()
-            .diverted(&page.route)
+            .alerts_sent_by_fallback(&page.route)
             .await
             .map_err(unread)?;
-        let owed = page
+        let fallback_recoveries = page
             .news
             .iter()
             .filter(|news| !news.is_bad() && diverted.contains(&news.alert.unwrap_or(0)))
             .cloned()
             .collect();
         if page.news.is_empty() {
-            return Ok(Tried {
+            return Ok(SendAttempt {
                 ids,
                 page,
                 text: String::new(),
                 sent: Ok(()),
-                owed,
+                fallback_recoveries,
                 shared,
             });
         }
 
-        let (route, letter) = (&page.route, Letter::new(&page, voice));
+        let (route, page_text) = (&page.route, PageText::new(&page, voice));
         let sent = match self.channel(&route.channel) {
             None if route.channel.as_str() == WEB => Ok(()),
-            None => Err(Failure::new(Remedy::None, unknown(&route.channel))),
-            Some(channel) => match self.wait(&channel, &page).await.map_err(unread)? {
+            None => Err(SendFailure::new(
+                RetryHint::Never,
+                unknown_channel(&route.channel),
+            )),
+            Some(channel) => match self.quota_delay(&channel, &page).await.map_err(unread)? {
                 None => {
                     crash::point("page-due");
                     let sent = self
                         .0
                         .providers
-                        .send(&channel, route.to.as_deref(), &letter)
+                        .send(&channel, route.to.as_deref(), &page_text)
                         .await;
                     crash::point("page-sent");
                     sent
                 }
-                Some(wait) if wait > LONGEST_WAIT && !self.fallback(&page).is_empty() => {
-                    Err(Failure::new(
-                        Remedy::Wait(wait),
+                Some(wait) if wait > MAX_RATE_LIMIT_DELAY && !self.fallback(&page).is_empty() => {
+                    Err(SendFailure::new(
+                        RetryHint::Wait(wait),
                         cause!("rate-limit-reached", "its rate limit is reached"),
                     ))
                 }
@@ -147,22 +154,22 @@ impl Pager {
                 }
             },
         };
-        Ok(Tried {
+        Ok(SendAttempt {
             ids,
-            text: letter.text(RECORDED_CHARACTERS, CHARACTERS),
+            text: page_text.text(RECORDED_CHARACTERS, CHARACTERS),
             page,
             sent,
-            owed,
+            fallback_recoveries,
             shared,
         })
     }
 
-    async fn wait(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
-        let rest = self.0.providers.rest(channel, page.route.to.as_deref());
+    async fn quota_delay(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
+        let rest = self.0.providers.cooldown(channel, page.route.to.as_deref());
         let Some(quota) = providers::quota(channel) else {
             return Ok(rest);
         };
-        Ok(rest.max(self.attempts().wait(&page.route, quota).await?))
+        Ok(rest.max(self.attempts().quota_delay(&page.route, quota).await?))
     }
 
     /// The pages that would take this one's place.
@@ -187,13 +194,13 @@ impl Pager {
             .collect()
     }
 
-    fn settle(&self, batch: &mut Batch, job: &Job<Page>, tried: Tried) {
-        let Tried {
+    fn record_attempt(&self, batch: &mut Batch, job: &Job<Page>, tried: SendAttempt) {
+        let SendAttempt {
             ids,
             mut page,
             text,
             sent,
-            owed,
+            fallback_recoveries,
             shared,
         } = tried;
         let voice = self.voice(page.route.language);
@@ -203,16 +210,22 @@ impl Pager {
                 news: shared,
                 ..page.clone()
             };
-            let text = Letter::new(&shared, voice).text(RECORDED_CHARACTERS, CHARACTERS);
+            let text = PageText::new(&shared, voice).text(RECORDED_CHARACTERS, CHARACTERS);
             attempts::record_shared(batch, &shared, language, &text);
         }
-        let Err(Failure { remedy, why }) = sent else {
+        let Err(SendFailure { retry_hint, why }) = sent else {
             if !page.news.is_empty() {
                 tracing::info!("paged {}", page.label());
                 attempts::record(batch, &page, language, &text, Outcome::Sent, None);
             }
-            if !owed.is_empty() {
-                self.add(batch, self.fallback(&Page { news: owed, ..page }));
+            if !fallback_recoveries.is_empty() {
+                self.add(
+                    batch,
+                    self.fallback(&Page {
+                        news: fallback_recoveries,
+                        ..page
+                    }),
+                );
             }
             return self.0.jobs.finish(batch, &ids);
         };
@@ -221,27 +234,27 @@ impl Pager {
             .map_or(Duration::ZERO, |channel| channel.timeout);
         let failing_for =
             Duration::from_millis(job.failing_since.map_or(0, |since| now().abs_diff(since)));
-        let is_hopeless = match remedy {
-            Remedy::Retry => job.attempts + 1 >= TRIES || failing_for >= timeout,
-            Remedy::Wait(wait) => wait > LONGEST_WAIT,
-            Remedy::Elsewhere | Remedy::None => true,
+        let is_exhausted = match retry_hint {
+            RetryHint::Retry => job.attempts + 1 >= MAX_ATTEMPTS || failing_for >= timeout,
+            RetryHint::Wait(wait) => wait > MAX_RATE_LIMIT_DELAY,
+            RetryHint::FallBack | RetryHint::Never => true,
         };
-        if is_hopeless {
+        if is_exhausted {
             batch.push(attempts::note_unreached(&page.route, &why));
         }
         page.tried
             .insert(page.route.channel.clone(), why.to_string());
-        let heirs = if is_hopeless {
+        let fallback_pages = if is_exhausted {
             self.fallback(&page)
         } else {
             Vec::new()
         };
-        let outcome = if heirs.is_empty() {
-            let fault = match remedy {
-                Remedy::None => Fault::Park(why.clone()),
+        let outcome = if fallback_pages.is_empty() {
+            let fault = match retry_hint {
+                RetryHint::Never => Fault::Park(why.clone()),
                 _ => Fault::Retry(why.clone()),
             };
-            match self.0.jobs.fail(batch, job, &fault, DEADLINE) {
+            match self.0.jobs.fail(batch, job, &fault, RETRY_TIMEOUT) {
                 Verdict::RetryIn(_) => Outcome::Retrying,
                 Verdict::Park => {
                     self.0.jobs.finish(batch, &ids);
@@ -252,14 +265,14 @@ impl Pager {
                             ..page.clone()
                         }),
                         &why,
-                        MOST_PARKED,
+                        MAX_PARKED_PAGES,
                     );
                     Outcome::Failed
                 }
             }
         } else {
             self.0.jobs.finish(batch, &ids);
-            self.add(batch, heirs);
+            self.add(batch, fallback_pages);
             Outcome::FellBack
         };
         if outcome != Outcome::Retrying || job.reason.as_ref() != Some(&why) {

@@ -5,7 +5,7 @@
 
 mod causes;
 mod durations;
-mod moments;
+mod times;
 
 use std::{collections::HashMap, fmt::Display, sync::LazyLock};
 

@@ -3,29 +3,29 @@
 use towpath_wire::cause;
 
 use super::{
-    Lines, Segment,
-    parts::{awb_line, code, number, text, unwrap, wrap},
+    ImpWriter, Segment,
+    parts::{awb_line_form, code, join_wrapped, number, text, wrap},
 };
 use crate::{Message, Problem, model::*};
 
-pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
+pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoDocument, Problem> {
     let head = &segments[0];
-    let found = Consignment::from_whole_line(head.line, head.split().1, message);
+    let found = Consignment::from_whole_line(head.line, head.tag_and_rest().1, message);
     let master = found.ok_or_else(|| {
         head.error(cause!(
             "form-master-line",
             "MBI/ and {form}",
-            form = awb_line()
+            form = awb_line_form()
         ))
     })?;
     let (mut list, mut is_shipper) = (
-        Houses {
+        HouseList {
             master,
-            ..Houses::default()
+            ..HouseList::default()
         },
         true,
     );
-    head.done(Some(()), message);
+    head.finish(Some(()), message);
     message.note_repeats(segments, &["SHP", "CNE", "CVD"], |_| false);
     message.note_repeats(segments, &["TXT", "COR"], |segment| {
         segment.text.starts_with("HBS")
@@ -33,13 +33,13 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
     message.note_repeats_in_parties(segments);
     let mut from_parties = segments
         .iter()
-        .skip_while(|segment| !["SHP", "CNE", "CVD"].contains(&segment.split().0));
-    if let Some(house) = from_parties.find(|segment| segment.split().0 == "HBS") {
+        .skip_while(|segment| !["SHP", "CNE", "CVD"].contains(&segment.tag_and_rest().0));
+    if let Some(house) = from_parties.find(|segment| segment.tag_and_rest().0 == "HBS") {
         let doubt = cause!(
             "cargo-house-after-parties",
             "this house follows parties or charges, which may not be its own"
         );
-        message.obstacles.push(cause!(
+        message.blockers.push(cause!(
             "in-line",
             "line {line}: {why}",
             line = house.line,
@@ -47,7 +47,7 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
         ));
     }
     for segment in &segments[1..] {
-        let (tag, rest) = segment.split();
+        let (tag, rest) = segment.tag_and_rest();
         is_shipper = tag == "SHP" || (is_shipper && tag != "CNE");
         let party = if is_shipper {
             &mut list.shipper
@@ -58,33 +58,33 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
             ("HBS", _) => match house(rest) {
                 Some(mut house) => {
                     for (line, text) in segment
-                        .more
+                        .continuations
                         .iter()
                         .filter(|(_, text)| house.handling.read_codes(text).is_none())
                     {
-                        message.skip(*line, text);
+                        message.unreadable_line(*line, text);
                     }
                     list.houses.push(house);
                 }
-                None => segment.done(None, message),
+                None => segment.finish(None, message),
             },
             ("SHP" | "CNE", _) => party.read(segment, true, message),
             ("NAM" | "ADR" | "LOC", _) => party.read_tagged(segment, message),
-            ("CVD", _) => segment.done(
+            ("CVD", _) => segment.finish(
                 Valuation::from_imp(rest).map(|valuation| list.valuation = valuation),
                 message,
             ),
-            ("TXT", Some(house)) => house.description = unwrap(segment.texts(), 65),
+            ("TXT", Some(house)) => house.description = join_wrapped(segment.texts(), 65),
             ("HTS", Some(house)) => house.tariff_codes.extend(segment.texts().map(String::from)),
-            ("" | "MBI", _) | (_, None) => segment.done(None, message),
+            ("" | "MBI", _) | (_, None) => segment.finish(None, message),
             (_, Some(house)) => {
                 if !house.handling.read(segment, message) {
-                    message.leave_out(segment);
+                    message.ignore_segment(segment);
                 }
             }
         }
     }
-    Ok(Document::Houses(list.into()))
+    Ok(CargoDocument::Houses(list.into()))
 }
 
 fn house(line: &str) -> Option<House> {
@@ -120,9 +120,9 @@ fn house(line: &str) -> Option<House> {
     })
 }
 
-pub(super) fn write(list: &Houses, out: &mut Lines) {
-    out.put("FHL/5");
-    out.put(format!("MBI/{}", list.master.to_imp()));
+pub(super) fn write(list: &HouseList, out: &mut ImpWriter) {
+    out.line("FHL/5");
+    out.line(format!("MBI/{}", list.master.to_imp()));
     for House {
         consignment,
         shippers_count,
@@ -138,13 +138,13 @@ pub(super) fn write(list: &Houses, out: &mut Lines) {
             &consignment.quantity,
         );
         let goods = text(if goods.is_empty() { description } else { goods }, 15);
-        out.put(format!(
+        out.line(format!(
             "HBS/{id}/{route}/{}/{}/{}/{goods}",
             number(&quantity.pieces, 4),
             quantity.weight.to_imp(7),
             number(shippers_count, 5)
         ));
-        out.put(format!("/{}", handling.codes_to_imp()));
+        out.line(format!("/{}", handling.codes_to_imp()));
         out.segment("TXT", wrap(description, 65, 9));
         out.segment(
             "HTS",

@@ -1,19 +1,19 @@
 //! FSU and FSA: what has become of a consignment.
 
 use super::{
-    Lines, Segment,
-    parts::{FLIGHT, awb_line, code, remarks, split, text},
+    ImpWriter, Segment,
+    parts::{FLIGHT, awb_line_form, code, remarks, split_fields, text},
 };
 use crate::{
     Message, Problem,
+    date::{self, PartialDate},
     model::*,
-    when::{self, When},
 };
-use Field::*;
+use StatusField::*;
 
 /// A field of a status line. One table of them serves for reading and for writing.
 #[derive(Clone, Copy, PartialEq)]
-enum Field {
+enum StatusField {
     Flight,
     Carrier,
     Date,
@@ -29,12 +29,12 @@ enum Field {
     Name,
 }
 
-const ON_THE_GROUND: &[Field] = &[Moment, Airport, Amount, Name];
-const FROM_A_FLIGHT: &[Field] = &[Flight, Moment, Airport, Amount, Departure, Arrival];
+const ON_THE_GROUND: &[StatusField] = &[Moment, Airport, Amount, Name];
+const FROM_A_FLIGHT: &[StatusField] = &[Flight, Moment, Airport, Amount, Departure, Arrival];
 /// The letters for a day before, and for 0 to 15 days later.
-const SHIFTS: &str = "P NSTABCDEFGHIJKL";
+const DAY_OFFSET_LETTERS: &str = "P NSTABCDEFGHIJKL";
 
-fn layout(code: &str) -> Option<&'static [Field]> {
+fn layout(code: &str) -> Option<&'static [StatusField]> {
     Some(match code {
         "RCS" | "FOH" | "NFD" | "AWD" | "DLV" | "DDL" | "CCD" | "TGC" => ON_THE_GROUND,
         "BKD" | "PRE" | "MAN" | "DEP" => &[Flight, Date, Route, Amount, Departure, Arrival, Volume],
@@ -47,49 +47,49 @@ fn layout(code: &str) -> Option<&'static [Field]> {
     })
 }
 
-pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
-    let mut reports = Vec::<Report>::new();
+pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoDocument, Problem> {
+    let mut reports = Vec::<StatusReport>::new();
     for segment in segments {
         if let Some(consignment) = Consignment::from_whole_line(segment.line, segment.text, message)
         {
-            reports.push(Report {
+            reports.push(StatusReport {
                 consignment,
                 events: Vec::new(),
             });
-            segment.done(Some(()), message);
+            segment.finish(Some(()), message);
             continue;
         }
         let (events, (tag, rest)) = (
             &mut reports
                 .last_mut()
-                .ok_or_else(|| segment.error(awb_line()))?
+                .ok_or_else(|| segment.error(awb_line_form()))?
                 .events,
-            segment.split(),
+            segment.tag_and_rest(),
         );
         if events.is_empty() && ["OSI", "OCI"].contains(&tag) {
-            events.push(Event {
+            events.push(StatusEvent {
                 code: tag.into(),
-                ..Event::default()
+                ..StatusEvent::default()
             });
         }
         match (tag, events.last_mut()) {
-            ("ULD", Some(event)) => segment.each(message, |line| {
+            ("ULD", Some(event)) => segment.read_lines(message, |line| {
                 line.split('/')
                     .try_for_each(|id| Uld::from_imp(id).map(|uld| event.ulds.push(uld)))
             }),
             ("OSI" | "OCI", Some(event)) => drop(event.handling.read(segment, message)),
-            ("" | "ULD", _) => segment.done(None, message),
+            ("" | "ULD", _) => segment.finish(None, message),
             _ => events.push(read_event(segment, tag, rest, message)),
         }
     }
-    Ok(Document::Status(Status { reports }))
+    Ok(CargoDocument::Status(StatusUpdate { reports }))
 }
 
 /// A status whose line is odd keeps its code.
-fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) -> Event {
-    let bare = Event {
+fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) -> StatusEvent {
+    let bare = StatusEvent {
         code: code.into(),
-        ..Event::default()
+        ..StatusEvent::default()
     };
     let layouts = layout(code).map_or(vec![ON_THE_GROUND, FROM_A_FLIGHT], |layout| vec![layout]);
     let found = layouts.into_iter().find_map(|layout| {
@@ -102,7 +102,7 @@ fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) 
             .map(|()| event)
     });
     let Some(mut event) = found else {
-        segment.done(None, message);
+        segment.finish(None, message);
         return bare;
     };
     if let Some(date) = line
@@ -114,13 +114,13 @@ fn read_event(segment: &Segment, code: &str, line: &str, message: &mut Message) 
             .unread
             .push(format!("line {}: the flight's date {date}", segment.line));
     }
-    for (number, &(line, text)) in segment.more.iter().enumerate() {
+    for (number, &(line, text)) in segment.continuations.iter().enumerate() {
         if number > 0 {
-            message.skip(line, text);
+            message.unreadable_line(line, text);
         } else if ["TFD", "RCT"].contains(&code) {
-            [event.party_code, event.name] = split(text);
+            [event.party_code, event.name] = split_fields(text);
         } else if event.quantity.read_volume(text).is_none() {
-            message.skip(line, text);
+            message.unreadable_line(line, text);
         }
     }
     event
@@ -130,13 +130,17 @@ fn days(letter: &str) -> Option<i64> {
     if letter.is_empty() {
         Some(0)
     } else {
-        SHIFTS.find(letter).map(|place| place as i64 - 1)
+        DAY_OFFSET_LETTERS
+            .find(letter)
+            .map(|place| place as i64 - 1)
     }
 }
 
 /// `None` if no letter says that. The time is then left out, since it would be wrong.
 fn shift(days: i64) -> Option<String> {
-    let letter = SHIFTS.chars().nth((days + 1).try_into().ok()?)?;
+    let letter = DAY_OFFSET_LETTERS
+        .chars()
+        .nth((days + 1).try_into().ok()?)?;
     Some(if days == 0 {
         String::new()
     } else {
@@ -144,13 +148,13 @@ fn shift(days: i64) -> Option<String> {
     })
 }
 
-impl Event {
-    fn read(&mut self, field: Field, text: &str) -> Option<()> {
+impl StatusEvent {
+    fn read(&mut self, field: StatusField, text: &str) -> Option<()> {
         let timing = || {
             let [kind, time, letter] = fields!(text, "([SEA])([0-9]{4})(?:-([A-Z]))?")?;
-            Some(Timing {
+            Some(FlightTime {
                 kind: kind.into(),
-                time: when::time(time)?,
+                time: date::time(time)?,
                 days_later: days(letter)?,
             })
         };
@@ -158,11 +162,11 @@ impl Event {
             Flight => self.flight = fields!(text, FLIGHT).map(|[]| text.into())?,
             Carrier => self.carrier = fields!(text, "[A-Z0-9]{2}").map(|[]| text.into())?,
             // A CRC has its own time first, and then its flight's date.
-            Date => self.when = self.when.or(Some(When::from_imp(text)?)),
+            Date => self.when = self.when.or(Some(PartialDate::from_imp(text)?)),
             Moment => {
                 let (date, letter) = text.split_once('-').unwrap_or((text, ""));
                 (self.when, self.days_later) = (
-                    Some(When::from_imp(date)?),
+                    Some(PartialDate::from_imp(date)?),
                     Some(days(letter)?).filter(|&days| days != 0),
                 );
             }
@@ -186,8 +190,8 @@ impl Event {
         Some(())
     }
 
-    fn write(&self, field: Field, layout: &[Field]) -> String {
-        let timing = |timing: &Timing| {
+    fn write(&self, field: StatusField, layout: &[StatusField]) -> String {
+        let timing = |timing: &FlightTime| {
             Some(format!(
                 "{}{}{}",
                 code(&timing.kind, 1),
@@ -210,7 +214,7 @@ impl Event {
             Date => self
                 .when
                 .filter(|_| !layout.contains(&Moment))
-                .map(When::date)
+                .map(PartialDate::date)
                 .unwrap_or_default(),
             Moment => self
                 .when
@@ -230,19 +234,19 @@ impl Event {
 }
 
 /// An FSU has one status, so several make an FSA.
-pub(super) fn write(status: &Status, out: &mut Lines) {
+pub(super) fn write(status: &StatusUpdate, out: &mut ImpWriter) {
     let events = Vec::from_iter(status.reports.iter().flat_map(|report| &report.events));
-    out.put(if matches!(events[..], [only] if only.code != "OSI") {
+    out.line(if matches!(events[..], [only] if only.code != "OSI") {
         "FSU/15"
     } else {
         "FSA/15"
     });
-    for Report {
+    for StatusReport {
         consignment,
         events,
     } in &status.reports
     {
-        out.put(consignment.to_imp() + &consignment.quantity.total_to_imp());
+        out.line(consignment.to_imp() + &consignment.quantity.total_to_imp());
         for event in events {
             if !["OSI", "OCI"].contains(&event.code.as_str()) {
                 let layout = layout(&event.code).unwrap_or(if event.flight.is_empty() {
@@ -250,19 +254,19 @@ pub(super) fn write(status: &Status, out: &mut Lines) {
                 } else {
                     FROM_A_FLIGHT
                 });
-                out.put(format!(
+                out.line(format!(
                     "{}/{}",
                     code(&event.code, 3),
                     Vec::from_iter(layout.iter().map(|field| event.write(*field, layout)))
                         .join("/")
                 ));
                 match event.code.as_str() {
-                    "TFD" | "RCT" => out.put(format!(
+                    "TFD" | "RCT" => out.line(format!(
                         "/{}/{}",
                         code(&event.party_code, 2),
                         text(&event.name, 35)
                     )),
-                    "RCS" | "FOH" => out.put(format!("/{}", event.quantity.volume_to_imp())),
+                    "RCS" | "FOH" => out.line(format!("/{}", event.quantity.volume_to_imp())),
                     _ => {}
                 }
             }

@@ -1,22 +1,22 @@
 //! FWB: an air waybill.
 
 use super::{
-    Lines, Segment,
-    parts::{FLIGHT, awb_line, code, identifier, number, remarks, split, text},
+    ImpWriter, Segment,
+    parts::{FLIGHT, awb_line_form, code, identifier, number, remarks, split_fields, text},
 };
-use crate::{Message, Problem, model::*, when::When};
+use crate::{Message, Problem, date::PartialDate, model::*};
 
 const TOTALS: [&str; 6] = ["WT", "VC", "TX", "OA", "OC", "CT"];
 /// The segments that have one line, and those that have several.
 const SINGLE_LINES: [&str; 4] = ["CVD", "CER", "ISU", "REF"];
 const LISTS: [&str; 5] = ["FLT", "RTG", "ACC", "RTD", "OTH"];
-const MOST_RATE_LINES: usize = 12;
+const MAX_RATE_LINES: usize = 12;
 
-pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Document, Problem> {
+pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoDocument, Problem> {
     let rates = || {
         segments
             .iter()
-            .filter(|segment| segment.split().0 == "RTD")
+            .filter(|segment| segment.tag_and_rest().0 == "RTD")
             .flat_map(Segment::texts)
     };
     if ["NG", "NC"]
@@ -29,7 +29,7 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
     }
     let head = &segments[0];
     let consignment = Consignment::from_whole_line(head.line, head.text, message)
-        .ok_or_else(|| head.error(awb_line()))?;
+        .ok_or_else(|| head.error(awb_line_form()))?;
     let (mut bill, mut party) = (
         Waybill {
             consignment,
@@ -37,14 +37,14 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
         },
         "SHP",
     );
-    head.done(Some(()), message);
+    head.finish(Some(()), message);
     let once = [
         "SHP", "CNE", "NFY", "AGT", "CVD", "PPD", "COL", "CER", "ISU", "CDC", "REF", "COR",
     ];
     message.note_repeats(segments, &once, |_| false);
     message.note_repeats_in_parties(segments);
     for segment in &segments[1..] {
-        match segment.split() {
+        match segment.tag_and_rest() {
             (tag @ ("SHP" | "CNE" | "NFY"), _) => {
                 party = tag;
                 bill.party(tag).read(segment, tag == "NFY", message);
@@ -52,10 +52,13 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
             ("NAM" | "ADR" | "LOC", _) => bill.party(party).read_tagged(segment, message),
             ("AGT", rest) => {
                 let ([account, code, cass, participant], mut lines) = (
-                    split(rest),
-                    segment.more.iter().map(|(_, text)| text.to_string()),
+                    split_fields(rest),
+                    segment
+                        .continuations
+                        .iter()
+                        .map(|(_, text)| text.to_string()),
                 );
-                bill.agent = Agent {
+                bill.agent = CargoAgent {
                     name: lines.next().unwrap_or_default(),
                     place: lines.next().unwrap_or_default(),
                     account,
@@ -63,10 +66,10 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
                     cass,
                 };
                 segment
-                    .more
+                    .continuations
                     .iter()
                     .skip(2)
-                    .for_each(|&(line, text)| message.skip(line, text));
+                    .for_each(|&(line, text)| message.unreadable_line(line, text));
                 message.unread.extend(
                     (!participant.is_empty())
                         .then(|| format!("line {}: {participant}", segment.line)),
@@ -84,34 +87,34 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<Docume
                         );
                     },
                 );
-                segment.done(found, message);
+                segment.finish(found, message);
             }
             // These are lawful, and Cargo-XML has no place for them.
             ("COI" | "SII" | "ARD" | "NOM" | "SRI" | "OPI", _) => {
                 message.unread.push(format!(
                     "line {}: {}/{}",
                     segment.line,
-                    segment.split().0,
+                    segment.tag_and_rest().0,
                     Vec::from_iter(segment.texts()).join("/")
                 ));
             }
             _ if bill.handling.read(segment, message) => {}
-            (tag, "") if SINGLE_LINES.contains(&tag) => segment.done(Some(()), message),
+            (tag, "") if SINGLE_LINES.contains(&tag) => segment.finish(Some(()), message),
             (tag, rest) if SINGLE_LINES.contains(&tag) => {
-                segment.done(bill.read_line(tag, rest), message)
+                segment.finish(bill.read_line(tag, rest), message)
             }
             (tag, _) if LISTS.contains(&tag) => {
-                segment.each(message, |line| bill.read_line(tag, line))
+                segment.read_lines(message, |line| bill.read_line(tag, line))
             }
-            ("", _) => segment.done(None, message),
-            _ => message.leave_out(segment),
+            ("", _) => segment.finish(None, message),
+            _ => message.ignore_segment(segment),
         }
     }
-    Ok(Document::Waybill(bill.into()))
+    Ok(CargoDocument::Waybill(bill.into()))
 }
 
-fn read_totals(segment: &Segment, totals: &mut Totals, message: &mut Message) {
-    segment.each(message, |line| {
+fn read_totals(segment: &Segment, totals: &mut ChargeTotals, message: &mut Message) {
+    segment.read_lines(message, |line| {
         line.split('/').try_for_each(|field| {
             let [code, amount] = fields!(field, "([A-Z]{2})([0-9.]+)")?;
             set_once(
@@ -157,10 +160,10 @@ impl Waybill {
                 for field in line.split('/') {
                     let [airport, carrier] =
                         fields!(field, "([A-Z]{3})?([A-Z0-9]{2})?")?.map(String::from);
-                    self.routing.push(Hop {
+                    self.routing.push(RoutingHop {
                         airport,
                         carrier,
-                        ..Hop::default()
+                        ..RoutingHop::default()
                     });
                 }
             }
@@ -191,12 +194,12 @@ impl Waybill {
             }
             "CER" => self.shipper_signature = line.into(),
             "ISU" => {
-                let [date, place, signature] = split(line);
+                let [date, place, signature] = split_fields(line);
                 (self.issued_at, self.carrier_signature, self.issued) =
-                    (place, signature, Some(When::from_imp(&date)?));
+                    (place, signature, Some(PartialDate::from_imp(&date)?));
             }
             "REF" => {
-                let [address, reference, participant] = split(line);
+                let [address, reference, participant] = split_fields(line);
                 if !address.is_empty() && !participant.is_empty() {
                     return None;
                 }
@@ -266,10 +269,10 @@ impl Waybill {
     }
 }
 
-pub(super) fn write(bill: &Waybill, out: &mut Lines) {
+pub(super) fn write(bill: &Waybill, out: &mut ImpWriter) {
     let (agent, handling) = (&bill.agent, &bill.handling);
-    out.put("FWB/17");
-    out.put(bill.consignment.to_imp() + &bill.consignment.quantity.volume_to_imp());
+    out.line("FWB/17");
+    out.line(bill.consignment.to_imp() + &bill.consignment.quantity.volume_to_imp());
     let flights = bill
         .flights
         .iter()
@@ -350,11 +353,11 @@ pub(super) fn write(bill: &Waybill, out: &mut Lines) {
                     .map(|field| format!("/{field}")),
             )
         };
-        out.put(format!("{tag}{}", line(&fields[..3])));
-        out.put(line(&fields[3..]));
+        out.line(format!("{tag}{}", line(&fields[..3])));
+        out.line(line(&fields[3..]));
     }
     out.segment("CER", [text(&bill.shipper_signature, 20)]);
-    let issue = |date: When| {
+    let issue = |date: PartialDate| {
         [
             date.date_and_year(),
             text(&bill.issued_at, 17),
@@ -364,11 +367,11 @@ pub(super) fn write(bill: &Waybill, out: &mut Lines) {
     };
     out.segment("ISU", bill.issued.map(issue));
     out.segment("OSI", remarks(&handling.remarks, 3));
-    match (split(&bill.sender), identifier(&bill.reference, 15)) {
+    match (split_fields(&bill.sender), identifier(&bill.reference, 15)) {
         ([address, none, _], reference) if none.is_empty() => {
-            out.put(format!("REF/{}/{reference}", code(&address, 7)))
+            out.line(format!("REF/{}/{reference}", code(&address, 7)))
         }
-        ([kind, name, airport], reference) => out.put(format!(
+        ([kind, name, airport], reference) => out.line(format!(
             "REF//{reference}/{}/{}/{}",
             code(&kind, 3),
             code(&name, 17),
@@ -381,7 +384,7 @@ pub(super) fn write(bill: &Waybill, out: &mut Lines) {
 }
 
 /// Where there are too many, lines without charges give way from the end.
-fn write_rates(bill: &Waybill, out: &mut Lines) {
+fn write_rates(bill: &Waybill, out: &mut ImpWriter) {
     let columns = |rate: &RateLine| {
         let codes = [
             ("P", code(&rate.pieces, 4)),
@@ -396,7 +399,7 @@ fn write_rates(bill: &Waybill, out: &mut Lines) {
         ];
         let all = codes
             .into_iter()
-            .chain(numbers.map(|(letter, value, room)| (letter, number(value, room).to_owned())));
+            .chain(numbers.map(|(letter, value, width)| (letter, number(value, width).to_owned())));
         Vec::from_iter(
             all.filter(|(_, value)| !value.is_empty())
                 .map(|(letter, value)| format!("{letter}{value}")),
@@ -404,16 +407,16 @@ fn write_rates(bill: &Waybill, out: &mut Lines) {
         .join("/")
     };
     let mut rates = Vec::from_iter(bill.rates.iter().map(|rate| (columns(rate), &rate.goods)));
-    let mut room = MOST_RATE_LINES.saturating_sub(
+    let mut width = MAX_RATE_LINES.saturating_sub(
         rates
             .iter()
             .filter(|(columns, _)| !columns.is_empty())
             .count(),
     );
     rates.retain(|(columns, _)| {
-        !columns.is_empty() || room.checked_sub(1).map(|left| room = left).is_some()
+        !columns.is_empty() || width.checked_sub(1).map(|left| width = left).is_some()
     });
-    let lines = (1..=MOST_RATE_LINES)
+    let lines = (1..=MAX_RATE_LINES)
         .zip(rates)
         .flat_map(|(line, (columns, goods))| {
             let goods = goods.as_ref().map_or(String::new(), |goods| match goods {

@@ -8,34 +8,34 @@ mod parts;
 
 use towpath_wire::{Cause, cause};
 
-use crate::{Format, Message, Problem, envelope::Line, model::Document};
+use crate::{Format, Message, Problem, envelope::NumberedLine, model::CargoDocument};
 
 /// Of one message, without its line ends. It is less than XML's, since a few bytes here make a large part of the model.
-const LARGEST: usize = 1 << 20;
+const MAX_IMP_BYTES: usize = 1 << 20;
 /// Each line starts a field, and so does each slash.
-pub(crate) const MOST_FIELDS: usize = 100_000;
+pub(crate) const MAX_FIELDS: usize = 100_000;
 
 /// A line that starts with a tag or with no slash, and the lines with slashes that go on from it.
 struct Segment<'a> {
     line: usize,
     text: &'a str,
     /// Without their first slash.
-    more: Vec<(usize, &'a str)>,
+    continuations: Vec<(usize, &'a str)>,
 }
 
 impl<'a> Segment<'a> {
     /// The tag and what follows its slash. The tag is empty if there is none.
-    fn split(&self) -> (&'a str, &'a str) {
+    fn tag_and_rest(&self) -> (&'a str, &'a str) {
         fields!(self.text, "([A-Z]{3})(?:/(.*))?")
             .map_or(("", self.text), |[tag, rest]| (tag, rest))
     }
 
     /// What follows the tag, if anything does, and then the further lines.
     fn lines(&self) -> impl Iterator<Item = (usize, &'a str)> {
-        Some((self.line, self.split().1))
+        Some((self.line, self.tag_and_rest().1))
             .filter(|(_, rest)| !rest.is_empty())
             .into_iter()
-            .chain(self.more.iter().copied())
+            .chain(self.continuations.iter().copied())
     }
 
     fn texts(&self) -> impl Iterator<Item = &'a str> {
@@ -43,21 +43,21 @@ impl<'a> Segment<'a> {
     }
 
     /// Hands each of its lines to `read`, and warns of those that it cannot.
-    fn each(&self, message: &mut Message, mut read: impl FnMut(&'a str) -> Option<()>) {
+    fn read_lines(&self, message: &mut Message, mut read: impl FnMut(&'a str) -> Option<()>) {
         for (line, text) in self.lines().filter(|(_, text)| read(text).is_none()) {
-            message.skip(line, text);
+            message.unreadable_line(line, text);
         }
     }
 
     /// For a segment of one line, which has been read or not.
-    fn done(&self, read: Option<()>, message: &mut Message) {
+    fn finish(&self, read: Option<()>, message: &mut Message) {
         for (line, text) in read
             .is_none()
             .then_some((self.line, self.text))
             .into_iter()
-            .chain(self.more.iter().copied())
+            .chain(self.continuations.iter().copied())
         {
-            message.skip(line, text);
+            message.unreadable_line(line, text);
         }
     }
 
@@ -76,7 +76,7 @@ impl<'a> Segment<'a> {
 
 impl Message {
     /// For a line that belongs to the message, and cannot be read. Without it the message may mean something else.
-    fn skip(&mut self, line: usize, text: &str) {
+    fn unreadable_line(&mut self, line: usize, text: &str) {
         self.warn(
             line,
             cause!(
@@ -85,7 +85,7 @@ impl Message {
                 text = format!("{text:.70}")
             ),
         );
-        self.obstacles.push(cause!(
+        self.blockers.push(cause!(
             "cargo-line-not-understood",
             "line {line}: {text} is not understood",
             line,
@@ -94,8 +94,11 @@ impl Message {
     }
 
     /// For a segment that the rest of the message does not depend on: one with an unknown tag, or a footer.
-    fn leave_out(&mut self, segment: &Segment) {
-        for &(line, text) in [(segment.line, segment.text)].iter().chain(&segment.more) {
+    fn ignore_segment(&mut self, segment: &Segment) {
+        for &(line, text) in [(segment.line, segment.text)]
+            .iter()
+            .chain(&segment.continuations)
+        {
             self.warn(
                 line,
                 cause!(
@@ -123,7 +126,7 @@ impl Message {
             }
             let tag = segment.text.split('/').next().unwrap_or_default();
             if seen.contains(&tag) {
-                self.obstacles.push(cause!(
+                self.blockers.push(cause!(
                     "cargo-second-segment",
                     "line {line}: there is a second {tag}",
                     line = segment.line,
@@ -144,7 +147,7 @@ impl Message {
     }
 }
 
-pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem> {
+pub(crate) fn read(lines: &[NumberedLine], message: &mut Message) -> Result<(), Problem> {
     let Some((first, heading)) = lines.first() else {
         return Ok(());
     };
@@ -182,11 +185,11 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
     let mut segments = Vec::<Segment>::new();
     for (line, text) in &upper {
         match (segments.last_mut(), text.strip_prefix('/')) {
-            (Some(segment), Some(rest)) => segment.more.push((*line, rest)),
+            (Some(segment), Some(rest)) => segment.continuations.push((*line, rest)),
             _ => segments.push(Segment {
                 line: *line,
                 text,
-                more: Vec::new(),
+                continuations: Vec::new(),
             }),
         }
     }
@@ -200,7 +203,7 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
         .iter()
         .filter(|segment| segment.text.starts_with("PART/"))
     {
-        message.obstacles.push(cause!(
+        message.blockers.push(cause!(
             "cargo-part-of-message",
             "{text} makes it one part of a longer message",
             text = format!("{:.20}", segment.text)
@@ -211,20 +214,20 @@ pub(crate) fn read(lines: &[Line], message: &mut Message) -> Result<(), Problem>
 }
 
 /// The lines between the heading and the next message, in upper case.
-fn body(lines: &[Line], message: &mut Message) -> Result<Vec<(usize, String)>, Problem> {
+fn body(lines: &[NumberedLine], message: &mut Message) -> Result<Vec<(usize, String)>, Problem> {
     let (mut body, mut bytes, mut count) = (Vec::new(), 0, 0);
     for (place, (line, text)) in lines.iter().enumerate() {
         let upper = text.trim_start().trim_end_matches('=').to_uppercase();
         if place > 0 && fields!(&upper, "(?:FFM|FWB|FHL|FSU|FSA)/[0-9]{1,3}") == Some([]) {
-            message.has_sequel = true;
+            message.has_more_messages = true;
             break;
         }
         (bytes, count) = (bytes + text.len(), count + text.split('/').count());
-        if bytes > LARGEST || count > MOST_FIELDS {
+        if bytes > MAX_IMP_BYTES || count > MAX_FIELDS {
             let cause = cause!(
                 "cargo-imp-too-large",
                 "it has more than 1 MiB or {limit} fields of Cargo-IMP; send it in parts",
-                limit = MOST_FIELDS
+                limit = MAX_FIELDS
             );
             return Err(Problem::new(0, cause));
         }
@@ -235,11 +238,11 @@ fn body(lines: &[Line], message: &mut Message) -> Result<Vec<(usize, String)>, P
 
 /// The lines of a message that is being written.
 #[derive(Default)]
-struct Lines(String);
+struct ImpWriter(String);
 
-impl Lines {
+impl ImpWriter {
     /// Slashes at its end are left out.
-    fn put(&mut self, line: impl AsRef<str>) {
+    fn line(&mut self, line: impl AsRef<str>) {
         let line = line.as_ref().trim_end_matches('/');
         if !line.is_empty() {
             self.0.extend([line, "\r\n"]);
@@ -253,18 +256,18 @@ impl Lines {
             .filter(|line| !line.is_empty())
             .enumerate()
         {
-            self.put(format!("{}/{line}", if number == 0 { tag } else { "" }));
+            self.line(format!("{}/{line}", if number == 0 { tag } else { "" }));
         }
     }
 }
 
-pub(crate) fn write(document: &Document) -> String {
-    let mut out = Lines::default();
+pub(crate) fn write(document: &CargoDocument) -> String {
+    let mut out = ImpWriter::default();
     match document {
-        Document::Manifest(manifest) => ffm::write(manifest, &mut out),
-        Document::Waybill(waybill) => fwb::write(waybill, &mut out),
-        Document::Houses(houses) => fhl::write(houses, &mut out),
-        Document::Status(status) => fsu::write(status, &mut out),
+        CargoDocument::Manifest(manifest) => ffm::write(manifest, &mut out),
+        CargoDocument::Waybill(waybill) => fwb::write(waybill, &mut out),
+        CargoDocument::Houses(houses) => fhl::write(houses, &mut out),
+        CargoDocument::Status(status) => fsu::write(status, &mut out),
     }
     out.0
 }

@@ -2,7 +2,7 @@
 
 use towpath_wire::{Cause, cause};
 
-use super::{Lines, Segment};
+use super::{ImpWriter, Segment};
 use crate::{
     Message,
     model::{
@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) const FLIGHT: &str = "[A-Z0-9]{2}[0-9]{1,4}[A-Z]?";
-pub(super) fn awb_line() -> Cause {
+pub(super) fn awb_line_form() -> Cause {
     cause!(
         "form-waybill-line",
         "an air waybill with its airports and pieces, such as 999-12345675PEKTNA/T2K40.5"
@@ -22,7 +22,7 @@ const VOLUME: &str = "(?:(MC|CC|CF|CI)([0-9.]+)|DG([0-9]+))?";
 const UNDECLARED: [&str; 3] = ["NVD", "NCV", "XXX"];
 
 /// In the characters that Cargo-IMP has, so that no text can end its field or line.
-pub(super) fn text(text: &str, room: usize) -> String {
+pub(super) fn text(text: &str, width: usize) -> String {
     let allowed = |c: char| {
         if c.is_ascii_alphanumeric() || ".-".contains(c) {
             c.to_ascii_uppercase()
@@ -30,28 +30,30 @@ pub(super) fn text(text: &str, room: usize) -> String {
             ' '
         }
     };
-    String::from_iter(text.chars().take(room).map(allowed))
+    String::from_iter(text.chars().take(width).map(allowed))
 }
 
 /// Its letters and digits.
-pub(super) fn code(text: &str, room: usize) -> String {
-    String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(room))
+pub(super) fn code(text: &str, width: usize) -> String {
+    String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(width))
         .to_ascii_uppercase()
 }
 
 /// An account, a post code or the like. One that does not fit is left out, since a part of it would be another's.
-pub(super) fn identifier(id: &str, room: usize) -> String {
-    if id.is_ascii() && id.len() <= room {
-        text(id, room)
+pub(super) fn identifier(id: &str, width: usize) -> String {
+    if id.is_ascii() && id.len() <= width {
+        text(id, width)
     } else {
         String::new()
     }
 }
 
 /// A number that does not fit loses decimals. One that still does not is left out, never cut.
-pub(super) fn number(text: &str, room: usize) -> &str {
+pub(super) fn number(text: &str, width: usize) -> &str {
     match fields!(text, r"([0-9]*)(?:\.[0-9]*)?") {
-        Some([whole]) if whole.len() <= room => text[..text.len().min(room)].trim_end_matches('.'),
+        Some([whole]) if whole.len() <= width => {
+            text[..text.len().min(width)].trim_end_matches('.')
+        }
         _ => "",
     }
 }
@@ -66,14 +68,14 @@ pub(super) fn wrap(long: &str, width: usize, lines: usize) -> Vec<String> {
 }
 
 /// A line that is full may have been cut in the middle of a word.
-pub(super) fn unwrap<'a>(lines: impl Iterator<Item = &'a str>, width: usize) -> String {
+pub(super) fn join_wrapped<'a>(lines: impl Iterator<Item = &'a str>, width: usize) -> String {
     String::from_iter(lines.flat_map(|line| [line, if line.len() < width { " " } else { "" }]))
         .trim()
         .to_owned()
 }
 
 /// The parts of a line between its slashes. The last has all the rest.
-pub(super) fn split<const N: usize>(line: &str) -> [String; N] {
+pub(super) fn split_fields<const N: usize>(line: &str) -> [String; N] {
     let mut parts = line.splitn(N, '/');
     std::array::from_fn(|_| parts.next().unwrap_or_default().to_owned())
 }
@@ -86,8 +88,8 @@ impl Measure {
         }
     }
 
-    pub(super) fn to_imp(&self, room: usize) -> String {
-        match number(&self.value, room) {
+    pub(super) fn to_imp(&self, width: usize) -> String {
+        match number(&self.value, width) {
             value if value.is_empty() || self.unit.is_empty() => String::new(),
             value => code(&self.unit, 2) + value,
         }
@@ -168,7 +170,7 @@ impl Consignment {
         )?;
         let read = Quantity::from_imp(quantity);
         if read.is_none() && !quantity.is_empty() {
-            message.skip(line, quantity);
+            message.unreadable_line(line, quantity);
         }
         let (number, quantity) = (format!("{prefix}-{serial}"), read.unwrap_or_default());
         Some((
@@ -280,12 +282,12 @@ impl Handling {
 
     /// Returns whether the segment was one of its own.
     pub(super) fn read(&mut self, segment: &Segment, message: &mut Message) -> bool {
-        match segment.split().0 {
-            "SPH" => segment.each(message, |line| self.read_codes(line)),
+        match segment.tag_and_rest().0 {
+            "SPH" => segment.read_lines(message, |line| self.read_codes(line)),
             "SSR" => self.requests.extend(segment.texts().map(String::from)),
             "OSI" => self.remarks.extend(segment.texts().map(String::from)),
             "COR" => self.customs_origin = String::from_iter(segment.texts()),
-            "OCI" => segment.each(message, |line| {
+            "OCI" => segment.read_lines(message, |line| {
                 let [country, subject, code, value] =
                     fields!(line, "([A-Z]{2})?/([A-Z]{3})?/([A-Z0-9]{1,2})?/(.*)")?
                         .map(String::from);
@@ -313,7 +315,7 @@ impl Handling {
         .join("/")
     }
 
-    pub(super) fn write_customs(&self, out: &mut Lines) {
+    pub(super) fn write_customs(&self, out: &mut ImpWriter) {
         let note = |note: &CustomsNote| {
             [
                 code(&note.country, 2),
@@ -350,30 +352,30 @@ impl Party {
         message: &mut Message,
     ) {
         let mut lines = Vec::from_iter(segment.lines());
-        if !starts_with_name && !segment.split().1.is_empty() {
+        if !starts_with_name && !segment.tag_and_rest().1.is_empty() {
             self.account = lines.remove(0).1.into();
         }
         for (number, (line, text)) in lines.into_iter().enumerate() {
             match number {
                 0 => self.name = text.into(),
                 1 => self.street = text.into(),
-                2 => [self.place, self.state] = split(text),
+                2 => [self.place, self.state] = split_fields(text),
                 3 => self.read_country(line, text, message),
-                _ => message.skip(line, text),
+                _ => message.unreadable_line(line, text),
             }
         }
     }
 
     pub(super) fn read_tagged(&mut self, segment: &Segment, message: &mut Message) {
-        match segment.split() {
-            ("NAM", _) => self.name = unwrap(segment.texts(), 35),
-            ("ADR", _) => self.street = unwrap(segment.texts(), 35),
+        match segment.tag_and_rest() {
+            ("NAM", _) => self.name = join_wrapped(segment.texts(), 35),
+            ("ADR", _) => self.street = join_wrapped(segment.texts(), 35),
             (_, place) => {
-                [self.place, self.state] = split(place);
-                for (number, &(line, text)) in segment.more.iter().enumerate() {
+                [self.place, self.state] = split_fields(place);
+                for (number, &(line, text)) in segment.continuations.iter().enumerate() {
                     match number {
                         0 => self.read_country(line, text, message),
-                        _ => message.skip(line, text),
+                        _ => message.unreadable_line(line, text),
                     }
                 }
             }
@@ -381,7 +383,7 @@ impl Party {
     }
 
     fn read_country(&mut self, line: usize, text: &str, message: &mut Message) {
-        let [country, post_code, contacts] = split(text);
+        let [country, post_code, contacts] = split_fields(text);
         let contacts = Vec::from_iter(contacts.split('/'));
         let unpaired = contacts
             .chunks_exact(2)
@@ -399,17 +401,17 @@ impl Party {
         (self.country, self.post_code) = (country, post_code);
     }
 
-    pub(super) fn write(&self, tag: &str, has_account: bool, out: &mut Lines) {
+    pub(super) fn write(&self, tag: &str, has_account: bool, out: &mut ImpWriter) {
         if *self == Self::default() {
             return;
         }
-        out.put(format!(
+        out.line(format!(
             "{tag}/{}",
             identifier(&self.account, if has_account { 14 } else { 0 })
         ));
         out.segment("NAM", wrap(&self.name, 35, 2));
         out.segment("ADR", wrap(&self.street, 35, 2));
-        out.put(format!(
+        out.line(format!(
             "LOC/{}/{}",
             text(&self.place, 17),
             text(&self.state, 9)
@@ -420,7 +422,7 @@ impl Party {
                 .take(2)
                 .map(|(kind, number)| format!("/{kind}/{}", code(number, 25))),
         );
-        out.put(format!(
+        out.line(format!(
             "/{}/{}{contacts}",
             code(&self.country, 2),
             identifier(&self.post_code, 9)
@@ -451,7 +453,7 @@ impl Valuation {
         })
     }
 
-    pub(super) fn write(&self, has_charge_code: bool, out: &mut Lines) {
+    pub(super) fn write(&self, has_charge_code: bool, out: &mut ImpWriter) {
         let values = self.values.iter().zip(UNDECLARED).map(|(value, none)| {
             Some(number(value, 12))
                 .filter(|value| !value.is_empty())
@@ -463,7 +465,7 @@ impl Valuation {
             String::new()
         };
         if !self.currency.is_empty() && !self.payment.is_empty() {
-            out.put(format!(
+            out.line(format!(
                 "CVD/{}/{charge_code}{}/{}",
                 code(&self.currency, 3),
                 self.payment,

@@ -8,7 +8,7 @@ use crate::{Problem, xml};
 
 const SOH: u8 = 1;
 const ETX: u8 = 3;
-pub(super) const UTF_8_MARK: &[u8] = "\u{feff}".as_bytes();
+pub(super) const UTF_8_BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// The types that are looked into. They have a fixed grammar, so they never quote another message.
 const READ_TYPES: [&str; 5] = ["FFM", "FWB", "FHL", "FSU", "FSA"];
@@ -24,13 +24,13 @@ const OPERATIONAL_TYPES: [&str; 16] = [
 
 /// The lines of a file that say something. A clone looks ahead.
 #[derive(Clone)]
-pub(super) struct Lines<'a> {
+pub(super) struct LineCursor<'a> {
     pub(super) bytes: &'a [u8],
     offset: usize,
     number: usize,
 }
 
-pub(super) struct Line<'a> {
+pub(super) struct ScannedLine<'a> {
     pub(super) number: usize,
     pub(super) offset: usize,
     /// Without control characters and spaces at its ends.
@@ -41,20 +41,20 @@ pub(super) struct Line<'a> {
 
 /// Where a line starts.
 #[derive(Clone, Copy)]
-pub(super) struct Start {
+pub(super) struct LineStart {
     offset: usize,
     number: usize,
 }
 
-impl<'a> Iterator for Lines<'a> {
-    type Item = Line<'a>;
+impl<'a> Iterator for LineCursor<'a> {
+    type Item = ScannedLine<'a>;
 
-    fn next(&mut self) -> Option<Line<'a>> {
+    fn next(&mut self) -> Option<ScannedLine<'a>> {
         while self.offset < self.bytes.len() {
             let offset = self.offset;
             let number = self.number;
             let raw = self.take_raw();
-            let has_soh = raw.strip_prefix(UTF_8_MARK).unwrap_or(raw).first() == Some(&SOH);
+            let has_soh = raw.strip_prefix(UTF_8_BOM).unwrap_or(raw).first() == Some(&SOH);
             let has_etx = raw.last() == Some(&ETX);
             let is_padding = |c: char| c.is_control() || c == ' ' || c == '\u{feff}';
             let text = match String::from_utf8_lossy(raw) {
@@ -62,7 +62,7 @@ impl<'a> Iterator for Lines<'a> {
                 Cow::Owned(text) => Cow::from(text.trim_matches(is_padding).to_owned()),
             };
             if has_soh || has_etx || !text.chars().all(|c| c.is_ascii() && !c.is_alphanumeric()) {
-                return Some(Line {
+                return Some(ScannedLine {
                     number,
                     offset,
                     text,
@@ -75,7 +75,7 @@ impl<'a> Iterator for Lines<'a> {
     }
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineCursor<'a> {
     pub(super) fn of(bytes: &'a [u8]) -> Self {
         Self {
             bytes,
@@ -87,8 +87,8 @@ impl<'a> Lines<'a> {
     /// Frames need no line end between them, so a line also ends before SOH, after ETX, and within `NNNNZCZC`.
     fn take_raw(&mut self) -> &'a [u8] {
         let rest = &self.bytes[self.offset..];
-        let skipped = if rest.starts_with(UTF_8_MARK) {
-            UTF_8_MARK.len()
+        let skipped = if rest.starts_with(UTF_8_BOM) {
+            UTF_8_BOM.len()
         } else {
             0
         };
@@ -117,13 +117,13 @@ impl<'a> Lines<'a> {
         self.offset += length;
     }
 
-    pub(super) fn go_to(&mut self, start: Start) {
+    pub(super) fn go_to(&mut self, start: LineStart) {
         self.offset = start.offset;
         self.number = start.number;
     }
 }
 
-impl Line<'_> {
+impl ScannedLine<'_> {
     pub(super) fn problem(&self, what: Cause) -> Problem {
         Problem::new(
             self.number,
@@ -136,8 +136,8 @@ impl Line<'_> {
         )
     }
 
-    pub(super) fn start(&self) -> Start {
-        Start {
+    pub(super) fn start(&self) -> LineStart {
+        LineStart {
             offset: self.offset,
             number: self.number,
         }
@@ -194,7 +194,7 @@ impl Line<'_> {
         })
     }
 
-    pub(super) fn starts_xml(&self, lines: &Lines) -> bool {
+    pub(super) fn starts_xml(&self, lines: &LineCursor) -> bool {
         self.text.starts_with('<') && xml::is_cargo(&lines.bytes[self.offset..])
     }
 

@@ -9,13 +9,13 @@ use std::borrow::Cow;
 
 use crate::{
     LARGEST, Problem, encoding,
-    envelope::{self, MARKS},
+    envelope::{self, RESEND_MARKS},
     xml,
 };
-use lines::{Line, Lines, Start, UTF_8_MARK};
+use lines::{LineCursor, LineStart, ScannedLine, UTF_8_BOM};
 use towpath_wire::cause;
 
-const MOST_MESSAGES: usize = 10_000;
+const MAX_MESSAGES: usize = 10_000;
 
 /// The messages of a file, each with its own envelope and framing. Together they hold every byte of the file.
 ///
@@ -25,10 +25,13 @@ pub fn split(bytes: &[u8]) -> Result<Vec<Cow<'_, [u8]>>, Problem> {
         return Ok(vec![bytes.into()]);
     }
     let Some(order) = encoding::utf_16(bytes) else {
-        return Ok(cut(bytes)?.into_iter().map(Cow::from).collect());
+        return Ok(split_ascii_compatible(bytes)?
+            .into_iter()
+            .map(Cow::from)
+            .collect());
     };
     let text = encoding::decode(bytes).text;
-    let messages = cut(text.as_bytes())?;
+    let messages = split_ascii_compatible(text.as_bytes())?;
     if messages.len() == 1 {
         return Ok(vec![bytes.into()]);
     }
@@ -48,10 +51,10 @@ pub fn split(bytes: &[u8]) -> Result<Vec<Cow<'_, [u8]>>, Problem> {
 }
 
 /// `bytes` are in an encoding that has ASCII in it.
-fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
-    let mut lines = Lines::of(bytes);
+fn split_ascii_compatible(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
+    let mut lines = LineCursor::of(bytes);
     // A framed message starts with a line end of its own. If the first one has that, so have the others.
-    let unmarked = bytes.strip_prefix(UTF_8_MARK).unwrap_or(bytes);
+    let unmarked = bytes.strip_prefix(UTF_8_BOM).unwrap_or(bytes);
     let lead = &unmarked[..unmarked
         .iter()
         .take_while(|byte| b"\r\n".contains(byte))
@@ -59,7 +62,7 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
     let mut messages = Vec::new();
     let mut start = 0;
     while let Some(first) = lines.clone().next() {
-        let Some(head) = Head::read(&mut lines)? else {
+        let Some(head) = MessageHead::read(&mut lines)? else {
             if messages.is_empty() {
                 break;
             }
@@ -68,9 +71,9 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
                 "follows the end of a message, and starts no other"
             )));
         };
-        let is_sound = head.read_text(&mut lines)?;
+        let ends_properly = head.read_body(&mut lines)?;
         let next = lines.clone().next();
-        if !is_sound && (next.is_some() || !messages.is_empty()) {
+        if !ends_properly && (next.is_some() || !messages.is_empty()) {
             return Err(first.problem(cause!(
                 "split-no-end",
                 "starts a message that has no proper end"
@@ -84,13 +87,13 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
             .unwrap_or(message);
         start += message.len();
         messages.push(message);
-        if messages.len() == MOST_MESSAGES {
+        if messages.len() == MAX_MESSAGES {
             return Err(Problem::new(
                 0,
                 cause!(
                     "split-too-many",
                     "it holds more than {limit} messages",
-                    limit = MOST_MESSAGES
+                    limit = MAX_MESSAGES
                 ),
             ));
         }
@@ -100,7 +103,7 @@ fn cut(bytes: &[u8]) -> Result<Vec<&[u8]>, Problem> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Frame {
+enum Framing {
     None,
     /// From `ZCZC`, up to an `NNNN` that may be left out.
     Heading,
@@ -109,19 +112,19 @@ enum Frame {
 }
 
 /// What the first lines of a message tell of where it can end.
-struct Head {
-    frame: Frame,
+struct MessageHead {
+    frame: Framing,
     has_envelope: bool,
     /// `None` for free text, which may quote other messages.
     kind: Option<&'static str>,
     is_broken_xml: bool,
 }
 
-impl Head {
+impl MessageHead {
     /// Takes the envelope and the type line, or the whole of an XML document. `None` if no message starts here.
-    fn read(lines: &mut Lines) -> Result<Option<Self>, Problem> {
+    fn read(lines: &mut LineCursor) -> Result<Option<Self>, Problem> {
         let mut head = Self {
-            frame: Frame::None,
+            frame: Framing::None,
             has_envelope: false,
             kind: None,
             is_broken_xml: false,
@@ -130,7 +133,7 @@ impl Head {
             return Ok(None);
         };
         let most = if first.text.starts_with('=') { 101 } else { 12 };
-        let mut ahead = Vec::<Line>::new();
+        let mut ahead = Vec::<ScannedLine>::new();
         for line in lines.clone().take(most) {
             if ahead.last().is_some_and(|last| last.has_etx) {
                 break;
@@ -153,9 +156,9 @@ impl Head {
                 )));
             }
             if first.has_soh || envelope.iter().any(|line| line.has_soh) {
-                head.frame = Frame::Control;
+                head.frame = Framing::Control;
             } else if first.is_heading() {
-                head.frame = Frame::Heading;
+                head.frame = Framing::Heading;
             }
             head.has_envelope = true;
             // The last line of the envelope is read again as text if the message ends with it.
@@ -168,7 +171,7 @@ impl Head {
             if let Some(((_, text), line)) = texts.get(used).zip(ahead.get(used))
                 && *text != line.text
             {
-                head.kind = Line {
+                head.kind = ScannedLine {
                     text: text.clone(),
                     ..*line
                 }
@@ -177,12 +180,12 @@ impl Head {
                 return Ok(Some(head));
             }
         } else if first.has_soh {
-            head.frame = Frame::Control;
+            head.frame = Framing::Control;
         }
         let mut text = lines
             .clone()
             .take(10)
-            .skip_while(|line| MARKS.contains(&line.text.as_ref()));
+            .skip_while(|line| RESEND_MARKS.contains(&line.text.as_ref()));
         let Some(line) = text
             .next()
             .filter(|line| !head.has_envelope || !line.is_opening())
@@ -208,12 +211,12 @@ impl Head {
     }
 
     /// Takes the rest of the message. Returns whether it ends as its start promises.
-    fn read_text(&self, lines: &mut Lines) -> Result<bool, Problem> {
-        let mut text = Text {
+    fn read_body(&self, lines: &mut LineCursor) -> Result<bool, Problem> {
+        let mut text = BodyScanner {
             head: self,
             addresses: None,
             mark: None,
-            doubt: None,
+            ambiguity: None,
             has_last_line: false,
         };
         let mut is_closed = false;
@@ -230,8 +233,9 @@ impl Head {
             if line.is_end() {
                 is_closed = true;
                 // A message may end in both ways.
-                let is_bare_end =
-                    |line: &Line| line.is_end() && ["", "NNNN"].contains(&line.text.as_ref());
+                let is_bare_end = |line: &ScannedLine| {
+                    line.is_end() && ["", "NNNN"].contains(&line.text.as_ref())
+                };
                 while lines
                     .clone()
                     .next()
@@ -242,36 +246,40 @@ impl Head {
                 break;
             }
         }
-        match text.doubt {
-            Some(doubt) if !is_closed || self.frame == Frame::None => Err(doubt),
-            _ => Ok(!self.is_broken_xml && (is_closed || self.frame != Frame::Control)),
+        match text.ambiguity {
+            Some(ambiguity) if !is_closed || self.frame == Framing::None => Err(ambiguity),
+            _ => Ok(!self.is_broken_xml && (is_closed || self.frame != Framing::Control)),
         }
     }
 }
 
 /// Lines of addresses that have just been passed, which an origin line would show to be an envelope.
-struct Addresses {
-    start: Start,
+struct AddressLines {
+    start: LineStart,
     /// Whether they surely start there. Without a priority, an earlier line may be a word of the text.
     is_clear: bool,
     has_priority: bool,
 }
 
 /// The text of one message, as it is searched for the start of the next.
-struct Text<'a> {
-    head: &'a Head,
-    addresses: Option<Addresses>,
+struct BodyScanner<'a> {
+    head: &'a MessageHead,
+    addresses: Option<AddressLines>,
     /// Where `PDM` or `COR` stood, if on the line before.
-    mark: Option<Start>,
+    mark: Option<LineStart>,
     /// What is safe only within a frame that is closed, since all in that is meant for its envelope's recipients.
-    doubt: Option<Problem>,
+    ambiguity: Option<Problem>,
     /// Whether a manifest's `LAST` or `CONT` has come. Until then, three letters alone are an airport.
     has_last_line: bool,
 }
 
-impl Text<'_> {
+impl BodyScanner<'_> {
     /// Returns where the next message starts, if this line shows that.
-    fn take(&mut self, line: &Line, lines: &Lines) -> Result<Option<Start>, Problem> {
+    fn take(
+        &mut self,
+        line: &ScannedLine,
+        lines: &LineCursor,
+    ) -> Result<Option<LineStart>, Problem> {
         let addresses = self.addresses.take();
         let mark = self.mark.take();
         if let Some(is_sure) = line.origin()
@@ -284,17 +292,17 @@ impl Text<'_> {
         }
         self.addresses = match (line.addresses(), addresses) {
             (None, _) => None,
-            (Some(false), Some(earlier)) => Some(Addresses {
+            (Some(false), Some(earlier)) => Some(AddressLines {
                 is_clear: earlier.has_priority,
                 ..earlier
             }),
-            (Some(has_priority), _) => Some(Addresses {
+            (Some(has_priority), _) => Some(AddressLines {
                 start: line.start(),
                 is_clear: true,
                 has_priority,
             }),
         };
-        self.mark = MARKS
+        self.mark = RESEND_MARKS
             .contains(&line.text.as_ref())
             .then(|| mark.unwrap_or(line.start()));
         self.has_last_line |= ["LAST", "CONT"]
@@ -335,16 +343,16 @@ impl Text<'_> {
             None => Ok(None),
             Some(_) if !self.head.has_envelope => Ok(Some(mark.unwrap_or(line.start()))),
             Some(kind) => {
-                let doubt = line.problem(cause!(
+                let ambiguity = line.problem(cause!(
                     "split-other-envelope",
                     "starts a message that may not be meant for the envelope before it"
                 ));
                 // Fixed rules go by the type, so one envelope must not hold two.
                 if kind != own_kind || kind == "XML" {
-                    return Err(doubt);
+                    return Err(ambiguity);
                 }
                 self.has_last_line = false;
-                self.doubt.get_or_insert(doubt);
+                self.ambiguity.get_or_insert(ambiguity);
                 Ok(None)
             }
         }
@@ -352,18 +360,18 @@ impl Text<'_> {
 
     fn take_envelope(
         &mut self,
-        origin: &Line,
-        addresses: Option<Addresses>,
-    ) -> Result<Option<Start>, Problem> {
+        origin: &ScannedLine,
+        addresses: Option<AddressLines>,
+    ) -> Result<Option<LineStart>, Problem> {
         if self.head.kind.is_none() {
-            self.doubt.get_or_insert(origin.problem(cause!(
+            self.ambiguity.get_or_insert(origin.problem(cause!(
                 "split-quoted-envelope",
                 "is in an envelope that may be quoted, or may start a message"
             )));
             return Ok(None);
         }
         match addresses.filter(|addresses| addresses.is_clear) {
-            Some(addresses) if self.head.frame == Frame::None => Ok(Some(addresses.start)),
+            Some(addresses) if self.head.frame == Framing::None => Ok(Some(addresses.start)),
             Some(_) => Err(origin.problem(cause!(
                 "split-second-envelope",
                 "is in a second envelope within one frame"
@@ -377,7 +385,7 @@ impl Text<'_> {
 }
 
 /// Whether it is shaped like the second line of a type that is looked into.
-fn follows_type_line(line: &Line) -> bool {
+fn follows_type_line(line: &ScannedLine) -> bool {
     fields!(
         &line.text,
         "(?:MBI/)?[0-9]{3}-?[0-9]{8}.*|[0-9]{1,2}/[A-Z0-9]{3,7}/.*"

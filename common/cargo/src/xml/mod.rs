@@ -9,25 +9,26 @@ mod xfzb;
 
 use chrono::{DateTime, Utc};
 
-use crate::{Envelope, Format, Message, Problem, model::Document};
-use parts::Lacking;
+use crate::{Envelope, Format, Message, Problem, model::CargoDocument};
+use parts::MissingElement;
 use towpath_wire::cause;
 use tree::Element;
 pub(crate) use tree::length;
 
 /// A type's root element, name in the header, type code and version.
-struct Kind(&'static str, &'static str, &'static str, &'static str);
+struct XmlMessageType(&'static str, &'static str, &'static str, &'static str);
 
-const XFFM: Kind = Kind("FlightManifest", "Transport Loading Report", "122", "2.00");
-const XFWB: Kind = Kind("Waybill", "Air Waybill", "740", "3.00");
-const MASTER: Kind = Kind("Waybill", "Master Air Waybill", "741", "3.00");
-const XFZB: Kind = Kind("HouseWaybill", "House Waybill", "703", "3.00");
-const XFSU: Kind = Kind("StatusMessage", "Cargo Status", "34", "3.00");
+const XFFM: XmlMessageType =
+    XmlMessageType("FlightManifest", "Transport Loading Report", "122", "2.00");
+const XFWB: XmlMessageType = XmlMessageType("Waybill", "Air Waybill", "740", "3.00");
+const MASTER: XmlMessageType = XmlMessageType("Waybill", "Master Air Waybill", "741", "3.00");
+const XFZB: XmlMessageType = XmlMessageType("HouseWaybill", "House Waybill", "703", "3.00");
+const XFSU: XmlMessageType = XmlMessageType("StatusMessage", "Cargo Status", "34", "3.00");
 
-type Read = fn(&Element) -> Result<Document, Lacking>;
+type ReadXmlDocument = fn(&Element) -> Result<CargoDocument, MissingElement>;
 
 /// The type of the document that these bytes start with, and its reader.
-fn reader(bytes: &[u8]) -> Option<(&'static str, Read)> {
+fn reader(bytes: &[u8]) -> Option<(&'static str, ReadXmlDocument)> {
     match tree::root_name(bytes)?
         .to_lowercase()
         .trim_end_matches("type")
@@ -60,7 +61,7 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
     let rest = length(text.as_bytes())
         .and_then(|length| text.get(length..))
         .unwrap_or_default();
-    message.has_sequel |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
+    message.has_more_messages |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
     message.version =
         Some(root.get("MessageHeaderDocument/VersionID")).filter(|version| !version.is_empty());
     read_header(&root, &document);
@@ -68,7 +69,7 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
         .iter()
         .filter_map(|name| root.all(name).get(1).copied())
     {
-        second.object(cause!("xml-twice", "is there twice"));
+        second.block_conversion(cause!("xml-twice", "is there twice"));
     }
     root.report("", message);
     (message.kind, message.document) = (Some(kind.into()), Some((Format::Xml, document)));
@@ -76,60 +77,60 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
 }
 
 /// Marks as read what the header has in common with the one that [`write`] would make.
-fn read_header(root: &Element, document: &Document) {
+fn read_header(root: &Element, document: &CargoDocument) {
     let id = root
-        .one("BusinessHeaderDocument/ID")
+        .first("BusinessHeaderDocument/ID")
         .map_or("", Element::peek);
     for header in root.all("MessageHeaderDocument") {
         for purpose in header.all("PurposeCode") {
             if !["", "Creation", "Original", "9"]
                 .iter()
-                .any(|new| purpose.is(new))
+                .any(|new| purpose.has_text(new))
             {
-                purpose.object(cause!(
+                purpose.block_conversion(cause!(
                     "xml-purpose",
                     "cannot be said in Cargo-IMP, where it would pass for a new message"
                 ));
             }
         }
-        header.pass_over(&["Name", "IssueDateTime"]);
-        header.expect("ID", &[id]);
-        header.expect("TypeCode", &[kind_of(document).2]);
-        header.expect("SenderParty/PrimaryID", &["UNKNOWN"]);
-        header.expect("RecipientParty/PrimaryID", &["UNKNOWN"]);
+        header.ignore(&["Name", "IssueDateTime"]);
+        header.ignore_if_one_of("ID", &[id]);
+        header.ignore_if_one_of("TypeCode", &[kind_of(document).2]);
+        header.ignore_if_one_of("SenderParty/PrimaryID", &["UNKNOWN"]);
+        header.ignore_if_one_of("RecipientParty/PrimaryID", &["UNKNOWN"]);
     }
 }
 
-fn kind_of(document: &Document) -> Kind {
+fn kind_of(document: &CargoDocument) -> XmlMessageType {
     match document {
-        Document::Manifest(_) => XFFM,
-        Document::Waybill(bill) if bill.is_consolidation => MASTER,
-        Document::Waybill(_) => XFWB,
-        Document::Houses(_) => XFZB,
-        Document::Status(_) => XFSU,
+        CargoDocument::Manifest(_) => XFFM,
+        CargoDocument::Waybill(bill) if bill.is_consolidation => MASTER,
+        CargoDocument::Waybill(_) => XFWB,
+        CargoDocument::Houses(_) => XFZB,
+        CargoDocument::Status(_) => XFSU,
     }
 }
 
 /// Each document is written only when it is asked for, since all of them repeat the parties.
 pub(crate) fn write(
-    document: &Document,
+    document: &CargoDocument,
     envelope: Option<&Envelope>,
     now: DateTime<Utc>,
 ) -> impl ExactSizeIterator<Item = String> {
-    let Kind(root, name, code, version) = kind_of(document);
+    let XmlMessageType(root, name, code, version) = kind_of(document);
     let count = match document {
-        Document::Manifest(_) | Document::Waybill(_) => 1,
-        Document::Houses(list) => list.houses.len(),
-        Document::Status(status) => status.reports.len(),
+        CargoDocument::Manifest(_) | CargoDocument::Waybill(_) => 1,
+        CargoDocument::Houses(list) => list.houses.len(),
+        CargoDocument::Status(status) => status.reports.len(),
     };
     let today = now.date_naive();
     let bodies = (0..count).map(move |number| match document {
-        Document::Manifest(manifest) => xffm::write(manifest, today),
-        Document::Waybill(bill) => xfwb::write(bill, today),
-        Document::Houses(list) => xfzb::write(list, &list.houses[number]),
-        Document::Status(status) => xfsu::write(&status.reports[number], today),
+        CargoDocument::Manifest(manifest) => xffm::write(manifest, today),
+        CargoDocument::Waybill(bill) => xfwb::write(bill, today),
+        CargoDocument::Houses(list) => xfzb::write(list, &list.houses[number]),
+        CargoDocument::Status(status) => xfsu::write(&status.reports[number], today),
     });
-    let own = if let Document::Waybill(bill) = document {
+    let own = if let CargoDocument::Waybill(bill) = document {
         bill.sender.clone()
     } else {
         String::new()
@@ -146,7 +147,7 @@ pub(crate) fn write(
     let party = |role, id: &str| {
         Element::group(
             role,
-            [Element::leaf("PrimaryID", id).marked("schemeID", "C")],
+            [Element::leaf("PrimaryID", id).with_attribute("schemeID", "C")],
         )
     };
     bodies.map(move |body| {
@@ -173,9 +174,9 @@ pub(crate) fn write(
         );
         let root = Element::group(root, [header])
             .and(body)
-            .marked("xmlns:rsm", &format!("iata:{}:1", root.to_lowercase()));
+            .with_attribute("xmlns:rsm", &format!("iata:{}:1", root.to_lowercase()));
         let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-        root.marked("xmlns:ram", "iata:datamodel:3")
+        root.with_attribute("xmlns:ram", "iata:datamodel:3")
             .write(0, &mut text);
         text
     })

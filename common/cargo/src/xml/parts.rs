@@ -3,11 +3,11 @@
 use chrono::NaiveDate;
 use towpath_wire::cause;
 
-use super::tree::Element as E;
-use crate::{model::*, when::When};
+use super::tree::Element;
+use crate::{date::PartialDate, model::*};
 
 /// The element that a message cannot be told without.
-pub(super) type Lacking = &'static str;
+pub(super) type MissingElement = &'static str;
 
 /// In Cargo-IMP, and in Cargo-XML.
 const UNITS: [[&str; 2]; 6] = [
@@ -38,19 +38,19 @@ const PAYMENTS: [&str; 2] = [
 pub(super) const CURRENCY: &str = "ApplicableOriginCurrencyExchange/SourceCurrencyCode";
 
 /// Reads an indicator. `P` and `C` are how some senders write one for prepaid and collect.
-pub(super) fn is_true(indicator: &E) -> bool {
+pub(super) fn is_true(indicator: &Element) -> bool {
     let text = indicator.value().to_lowercase();
     let is_true = ["true", "1", "p"].contains(&text.as_str());
     if !is_true && !["false", "0", "c"].contains(&text.as_str()) {
-        indicator.object(cause!("xml-not-a-flag", "is neither true nor false"));
+        indicator.block_conversion(cause!("xml-not-a-flag", "is neither true nor false"));
     }
     is_true
 }
 
-pub(super) fn is_prepaid(charge: &E) -> bool {
-    let indicator = charge.one("PrepaidIndicator");
+pub(super) fn is_prepaid(charge: &Element) -> bool {
+    let indicator = charge.first("PrepaidIndicator");
     if indicator.is_none() {
-        charge.object(cause!(
+        charge.block_conversion(cause!(
             "xml-no-prepaid-indicator",
             "has no PrepaidIndicator"
         ));
@@ -59,12 +59,12 @@ pub(super) fn is_prepaid(charge: &E) -> bool {
 }
 
 /// Reads the date at a path. Midnight stands for a date alone unless `is_timed`.
-pub(super) fn date(parent: &E, path: &str, is_timed: bool) -> Option<When> {
+pub(super) fn date(parent: &Element, path: &str, is_timed: bool) -> Option<PartialDate> {
     let element = parent
-        .one(path)
+        .first(path)
         .filter(|element| !element.peek().is_empty())?;
     let text = element.value();
-    let when = When::from_xml(&text, is_timed);
+    let when = PartialDate::from_xml(&text, is_timed);
     match fields!(
         &text,
         r"[0-9-]{10}(?:T(?:[01][0-9]|2[0-3]):[0-5][0-9](:[0-9]{2}(?:\.[0-9]+)?)?)?(Z|[+-][0-9:]+)?"
@@ -72,22 +72,22 @@ pub(super) fn date(parent: &E, path: &str, is_timed: bool) -> Option<When> {
         Some([seconds, zone]) if when.is_some() => {
             match (seconds.trim_matches([':', '.', '0']), zone) {
                 ("", "") => {}
-                ("", _) => element.lose("the time zone"),
-                (_, "") => element.lose("the seconds"),
-                _ => element.lose("the seconds and the time zone"),
+                ("", _) => element.note_lost_part("the time zone"),
+                (_, "") => element.note_lost_part("the seconds"),
+                _ => element.note_lost_part("the seconds and the time zone"),
             }
         }
-        _ => element.object(cause!("xml-not-a-date", "is no date")),
+        _ => element.block_conversion(cause!("xml-not-a-date", "is no date")),
     }
     when
 }
 
 /// Cargo-IMP states one currency for all amounts. Call this when the amounts have been read.
-pub(super) fn require_currency(parent: &E, currency: &str) {
-    parent.descend(&|amount| {
+pub(super) fn require_currency(parent: &Element, currency: &str) {
+    parent.for_each_descendant(&|amount| {
         let own = amount.attribute("currencyID");
         if amount.is_read() && !own.is_empty() && !own.eq_ignore_ascii_case(currency) {
-            amount.object(cause!(
+            amount.block_conversion(cause!(
                 "xml-other-currency",
                 "is in {own}, and Cargo-IMP would give it in {currency}",
                 own,
@@ -98,36 +98,36 @@ pub(super) fn require_currency(parent: &E, currency: &str) {
 }
 
 /// For a leg that Cargo-IMP takes to be a flight.
-pub(super) fn expect_flight(movement: &E) {
-    movement.expect("StageCode", &["Main-Carriage"]);
-    movement.expect("ModeCode", &["4"]);
-    movement.expect("Mode", &["Air", "Air transport"]);
+pub(super) fn expect_flight(movement: &Element) {
+    movement.ignore_if_one_of("StageCode", &["Main-Carriage"]);
+    movement.ignore_if_one_of("ModeCode", &["4"]);
+    movement.ignore_if_one_of("Mode", &["Air", "Air transport"]);
 }
 
-pub(super) fn moment(name: &str, when: Option<When>, today: NaiveDate) -> E {
-    E::leaf(
+pub(super) fn date_element(name: &str, when: Option<PartialDate>, today: NaiveDate) -> Element {
+    Element::leaf(
         name,
         when.map(|when| when.resolve(today).format("%FT%T").to_string())
             .unwrap_or_default(),
     )
 }
 
-pub(super) fn money(name: &str, amount: &str, currency: &str) -> E {
-    E::leaf(name, amount).marked("currencyID", currency)
+pub(super) fn amount_element(name: &str, amount: &str, currency: &str) -> Element {
+    Element::leaf(name, amount).with_attribute("currencyID", currency)
 }
 
-pub(super) fn airport(name: &str, code: &str) -> E {
-    E::group(
+pub(super) fn airport(name: &str, code: &str) -> Element {
+    Element::group(
         name,
         [
-            E::leaf("ID", code),
-            E::leaf("TypeCode", if code.is_empty() { "" } else { "Airport" }),
+            Element::leaf("ID", code),
+            Element::leaf("TypeCode", if code.is_empty() { "" } else { "Airport" }),
         ],
     )
 }
 
 impl Measure {
-    pub(super) fn from_xml(element: &E) -> Self {
+    pub(super) fn from_xml(element: &Element) -> Self {
         let stated = element.attribute("unitCode");
         let unit = UNITS
             .iter()
@@ -140,8 +140,10 @@ impl Measure {
                     value: element.value(),
                 };
             }
-            None if stated.is_empty() => element.object(cause!("xml-no-unit", "has no unitCode")),
-            None => element.object(cause!(
+            None if stated.is_empty() => {
+                element.block_conversion(cause!("xml-no-unit", "has no unitCode"))
+            }
+            None => element.block_conversion(cause!(
                 "xml-unknown-unit",
                 "is in {unit}, a unit that Cargo-IMP lacks",
                 unit = stated
@@ -150,8 +152,8 @@ impl Measure {
         Self::default()
     }
 
-    pub(super) fn to_xml(&self, name: &str) -> E {
-        E::leaf(name, &self.value).marked(
+    pub(super) fn to_xml(&self, name: &str) -> Element {
+        Element::leaf(name, &self.value).with_attribute(
             "unitCode",
             UNITS
                 .iter()
@@ -163,28 +165,28 @@ impl Measure {
 
 impl Quantity {
     /// The types differ in what they call the weight and the pieces.
-    pub(super) fn from_xml(parent: &E, weight: &str, pieces: &str) -> Self {
+    pub(super) fn from_xml(parent: &Element, weight: &str, pieces: &str) -> Self {
         Self {
             code: parent.code("TransportSplitDescription"),
             pieces: parent.get(pieces),
-            weight: parent.with(weight, Measure::from_xml),
-            volume: parent.with("GrossVolumeMeasure", Measure::from_xml),
+            weight: parent.read_first(weight, Measure::from_xml),
+            volume: parent.read_first("GrossVolumeMeasure", Measure::from_xml),
             density: parent.get("DensityGroupCode"),
             total_pieces: String::new(),
         }
     }
 
-    pub(super) fn measures_to_xml(&self, weight: &str) -> [E; 3] {
+    pub(super) fn measures_to_xml(&self, weight: &str) -> [Element; 3] {
         [
             self.weight.to_xml(weight),
             self.volume.to_xml("GrossVolumeMeasure"),
-            E::leaf("DensityGroupCode", &self.density),
+            Element::leaf("DensityGroupCode", &self.density),
         ]
     }
 }
 
 impl Consignment {
-    pub(super) fn from_xml(parent: &E, number: String, quantity: Quantity) -> Self {
+    pub(super) fn from_xml(parent: &Element, number: String, quantity: Quantity) -> Self {
         let number = fields!(&number, "([0-9]{3})[- ]?([0-9]{8})")
             .map_or(number.clone(), |parts: [_; 2]| parts.join("-"));
         Self {
@@ -196,7 +198,7 @@ impl Consignment {
     }
 
     /// For a master air waybill, which is whole unless it says otherwise.
-    pub(super) fn master_from_xml(parent: &E, number: String) -> Self {
+    pub(super) fn master_from_xml(parent: &Element, number: String) -> Self {
         let quantity = Quantity::from_xml(
             parent,
             "IncludedTareGrossWeightMeasure",
@@ -210,45 +212,45 @@ impl Consignment {
         Self::from_xml(parent, number, Quantity { code, ..quantity })
     }
 
-    pub(super) fn route_to_xml(&self) -> [E; 2] {
+    pub(super) fn route_to_xml(&self) -> [Element; 2] {
         [
-            E::leaf("OriginLocation/ID", &self.origin),
-            E::leaf("FinalDestinationLocation/ID", &self.destination),
+            Element::leaf("OriginLocation/ID", &self.origin),
+            Element::leaf("FinalDestinationLocation/ID", &self.destination),
         ]
     }
 }
 
 impl Dimensions {
     /// Cargo-IMP has no place for a package without its size, so such a one stays unread.
-    pub(super) fn all_from_xml(parent: &E) -> Vec<Self> {
+    pub(super) fn all_from_xml(parent: &Element) -> Vec<Self> {
         let packages = parent.all("TransportLogisticsPackage").into_iter();
-        let has_size = |package: &&E| {
+        let has_size = |package: &&Element| {
             package
-                .one("LinearSpatialDimension/LengthMeasure")
+                .first("LinearSpatialDimension/LengthMeasure")
                 .is_some()
         };
         packages.filter(has_size).map(Self::from_xml).collect()
     }
 
-    fn from_xml(package: &E) -> Self {
+    fn from_xml(package: &Element) -> Self {
         let [length, width, height] = ["Length", "Width", "Height"]
             .map(|side| package.get(&format!("LinearSpatialDimension/{side}Measure")));
-        let unit = package.with("LinearSpatialDimension/LengthMeasure", |length| {
+        let unit = package.read_first("LinearSpatialDimension/LengthMeasure", |length| {
             length.attribute("unitCode").to_owned()
         });
         for side in ["Width", "Height"]
             .iter()
-            .filter_map(|side| package.one(&format!("LinearSpatialDimension/{side}Measure")))
+            .filter_map(|side| package.first(&format!("LinearSpatialDimension/{side}Measure")))
         {
             if !side.attribute("unitCode").eq_ignore_ascii_case(&unit) {
-                side.object(cause!(
+                side.block_conversion(cause!(
                     "xml-unit-of-side",
                     "is in another unit than the length"
                 ));
             }
         }
         Self {
-            weight: package.with("GrossWeightMeasure", Measure::from_xml),
+            weight: package.read_first("GrossWeightMeasure", Measure::from_xml),
             unit,
             length,
             width,
@@ -257,20 +259,22 @@ impl Dimensions {
         }
     }
 
-    pub(super) fn to_xml(&self) -> E {
+    pub(super) fn to_xml(&self) -> Element {
         let sides = [
             ("WidthMeasure", &self.width),
             ("LengthMeasure", &self.length),
             ("HeightMeasure", &self.height),
         ];
-        let sides = E::group(
+        let sides = Element::group(
             "LinearSpatialDimension",
-            sides.map(|(name, side)| E::leaf(name, side).marked("unitCode", &self.unit)),
+            sides.map(|(name, side)| {
+                Element::leaf(name, side).with_attribute("unitCode", &self.unit)
+            }),
         );
-        E::group(
+        Element::group(
             "TransportLogisticsPackage",
             [
-                E::leaf("ItemQuantity", &self.pieces),
+                Element::leaf("ItemQuantity", &self.pieces),
                 self.weight.to_xml("GrossWeightMeasure"),
                 sides,
             ],
@@ -288,7 +292,7 @@ const ULD: [&str; 6] = [
 ];
 
 impl Uld {
-    pub(super) fn from_xml(equipment: &E) -> Self {
+    pub(super) fn from_xml(equipment: &Element) -> Self {
         let [serial, kind, space_left, loading, remarks, owner] =
             ULD.map(|path| equipment.get(path));
         Self {
@@ -301,7 +305,7 @@ impl Uld {
         }
     }
 
-    pub(super) fn to_xml(&self, name: &str) -> E {
+    pub(super) fn to_xml(&self, name: &str) -> Element {
         let values = [
             &self.serial,
             &self.kind,
@@ -310,11 +314,11 @@ impl Uld {
             &self.remarks,
             &self.owner,
         ];
-        E::group(
+        Element::group(
             name,
             ULD.into_iter()
                 .zip(values)
-                .map(|(path, value)| E::leaf(path, value)),
+                .map(|(path, value)| Element::leaf(path, value)),
         )
     }
 }
@@ -328,9 +332,10 @@ const NOTE: [&str; 4] = ["ContentCode", "Content", "SubjectCode", "CountryID"];
 const CUSTOMS_ORIGIN: &str = "AssociatedConsignmentCustomsProcedure/GoodsStatusCode";
 
 impl Handling {
-    pub(super) fn from_xml(parent: &E) -> Self {
-        let [codes, requests, remarks] = INSTRUCTIONS.map(|path| parent.each(path, E::value));
-        let customs = parent.each("IncludedCustomsNote", |note| {
+    pub(super) fn from_xml(parent: &Element) -> Self {
+        let [codes, requests, remarks] =
+            INSTRUCTIONS.map(|path| parent.read_each(path, Element::value));
+        let customs = parent.read_each("IncludedCustomsNote", |note| {
             let [code, value, subject, country] = NOTE.map(|name| note.get(name));
             CustomsNote {
                 country,
@@ -348,24 +353,24 @@ impl Handling {
         }
     }
 
-    pub(super) fn instructions_to_xml(&self) -> impl Iterator<Item = E> {
+    pub(super) fn instructions_to_xml(&self) -> impl Iterator<Item = Element> {
         let lists = INSTRUCTIONS
             .into_iter()
             .zip([&self.codes, &self.requests, &self.remarks]);
-        lists.flat_map(|(path, texts)| texts.iter().map(move |text| E::leaf(path, text)))
+        lists.flat_map(|(path, texts)| texts.iter().map(move |text| Element::leaf(path, text)))
     }
 
-    pub(super) fn customs_to_xml(&self) -> impl Iterator<Item = E> {
+    pub(super) fn customs_to_xml(&self) -> impl Iterator<Item = Element> {
         let notes = self.customs.iter().map(|note| {
             let values =
                 NOTE.into_iter()
                     .zip([&note.code, &note.value, &note.subject, &note.country]);
-            E::group(
+            Element::group(
                 "IncludedCustomsNote",
-                values.map(|(name, value)| E::leaf(name, value)),
+                values.map(|(name, value)| Element::leaf(name, value)),
             )
         });
-        notes.chain([E::leaf(CUSTOMS_ORIGIN, &self.customs_origin)])
+        notes.chain([Element::leaf(CUSTOMS_ORIGIN, &self.customs_origin)])
     }
 }
 
@@ -378,7 +383,7 @@ const ADDRESS: [&str; 5] = [
 ];
 
 impl Party {
-    pub(super) fn from_xml(party: &E) -> Self {
+    pub(super) fn from_xml(party: &Element) -> Self {
         let part = |name| party.get(&format!("PostalStructuredAddress/{name}"));
         let [post_code, street, place, country] = [0, 1, 2, 3].map(|place| part(ADDRESS[place]));
         let state = Some(part("CountrySubDivisionID")).filter(|id| !id.is_empty());
@@ -388,7 +393,7 @@ impl Party {
             .into_iter()
             .flat_map(|contact| {
                 CONTACTS.into_iter().flat_map(|[kind, name]| {
-                    contact.each(&format!("{name}/CompleteNumber"), |number| {
+                    contact.read_each(&format!("{name}/CompleteNumber"), |number| {
                         (kind.to_owned(), number.value())
                     })
                 })
@@ -406,7 +411,7 @@ impl Party {
     }
 
     /// Only a party that is none of the two main ones has a role.
-    pub(super) fn to_xml(&self, name: &str, role: &str) -> E {
+    pub(super) fn to_xml(&self, name: &str, role: &str) -> Element {
         let address = ADDRESS.into_iter().zip([
             &self.post_code,
             &self.street,
@@ -416,38 +421,38 @@ impl Party {
         ]);
         let contacts = self.contacts.iter().filter_map(|(kind, number)| {
             let [_, name] = CONTACTS.iter().find(|[known, _]| known == kind)?;
-            Some(E::leaf(
+            Some(Element::leaf(
                 &format!("DefinedTradeContact/{name}/CompleteNumber"),
                 number,
             ))
         });
-        let role = E::leaf("RoleCode", if self.name.is_empty() { "" } else { role });
-        E::group(
+        let role = Element::leaf("RoleCode", if self.name.is_empty() { "" } else { role });
+        Element::group(
             name,
             [
-                E::leaf("Name", &self.name),
-                E::leaf("AccountID", &self.account),
+                Element::leaf("Name", &self.name),
+                Element::leaf("AccountID", &self.account),
                 role,
             ],
         )
-        .and([E::group(
+        .and([Element::group(
             "PostalStructuredAddress",
-            address.map(|(name, value)| E::leaf(name, value)),
+            address.map(|(name, value)| Element::leaf(name, value)),
         )])
         .and(contacts)
     }
 }
 
 impl Valuation {
-    pub(super) fn from_xml(parent: &E) -> Self {
+    pub(super) fn from_xml(parent: &Element) -> Self {
         let currency = Some(parent.code(CURRENCY)).filter(|code| !code.is_empty());
         let paid = PAYMENTS.map(|name| {
             parent
-                .one(name)
+                .first(name)
                 .map(|flag| if is_true(flag) { "P" } else { "C" })
         });
         if paid[0].is_some() != paid[1].is_some() {
-            parent.object(cause!(
+            parent.block_conversion(cause!(
                 "xml-one-payment",
                 "has only one of {one} and {other}",
                 one = PAYMENTS[0],
@@ -461,7 +466,7 @@ impl Valuation {
             charge_code: parent.code("ApplicableLogisticsServiceCharge/TransportPaymentMethodCode"),
             payment: paid.into_iter().flatten().collect(),
             values: VALUES.map(|[nil, amount]| {
-                if parent.with(nil, is_true) {
+                if parent.read_first(nil, is_true) {
                     String::new()
                 } else {
                     parent.get(amount)
@@ -471,20 +476,20 @@ impl Valuation {
     }
 
     /// Its currency stands further down.
-    pub(super) fn to_xml(&self) -> Vec<E> {
+    pub(super) fn to_xml(&self) -> Vec<Element> {
         let values = VALUES
             .iter()
             .zip(&self.values)
             .flat_map(|([nil, name], value)| {
                 [
-                    E::leaf(nil, value.is_empty()),
-                    money(name, value, &self.currency),
+                    Element::leaf(nil, value.is_empty()),
+                    amount_element(name, value, &self.currency),
                 ]
             });
         let payments = PAYMENTS
             .iter()
             .zip(self.payment.chars())
-            .map(|(name, letter)| E::leaf(name, letter == 'P'));
+            .map(|(name, letter)| Element::leaf(name, letter == 'P'));
         values
             .chain(payments)
             .filter(|_| !self.payment.is_empty())

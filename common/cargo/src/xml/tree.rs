@@ -11,12 +11,12 @@ use towpath_wire::{Cause, cause};
 
 use crate::{Message, Problem};
 
-const DEEPEST: usize = 40;
+const MAX_DEPTH: usize = 40;
 /// Elements and attributes together. A sound message of 8 MiB has about half as many.
-const MOST_NODES: usize = 300_000;
+const MAX_NODES: usize = 300_000;
 /// Codes and paths are cut to these, because one of them can be repeated for each of many elements.
-const LONGEST_CODE: usize = 64;
-const LONGEST_PATH: usize = 300;
+const MAX_CODE_BYTES: usize = 64;
+const MAX_PATH_BYTES: usize = 300;
 /// Attributes that only say how to read their element's text.
 const QUALIFIERS: [&str; 3] = ["unitCode", "currencyID", "schemeID"];
 
@@ -29,7 +29,7 @@ pub(super) struct Element {
     is_read: Cell<bool>,
     lost_part: Cell<Option<&'static str>>,
     /// Why a conversion that drops or misreads this element would change the message's meaning.
-    objection: RefCell<Option<Cause>>,
+    blocker: RefCell<Option<Cause>>,
 }
 
 /// The name of the first element, if the text gets that far.
@@ -55,7 +55,7 @@ pub(crate) fn length(bytes: &[u8]) -> Option<usize> {
     let mut depth = 0;
     loop {
         match reader.read_event().ok()? {
-            Event::Start(_) if depth < DEEPEST => depth += 1,
+            Event::Start(_) if depth < MAX_DEPTH => depth += 1,
             Event::Start(_) | Event::Eof => return None,
             Event::End(_) if depth > 1 => depth -= 1,
             Event::End(_) => break,
@@ -69,7 +69,7 @@ pub(crate) fn length(bytes: &[u8]) -> Option<usize> {
     Some(end)
 }
 
-fn cut(mut text: String, bytes: usize) -> String {
+fn truncated(mut text: String, bytes: usize) -> String {
     text.truncate(text.floor_char_boundary(bytes));
     text
 }
@@ -81,11 +81,11 @@ impl Element {
         reader.config_mut().expand_empty_elements = true;
         loop {
             match Self::step(&mut reader, &mut open, &mut nodes) {
-                _ if nodes > MOST_NODES => {
+                _ if nodes > MAX_NODES => {
                     let cause = cause!(
                         "xml-too-large",
                         "it has more than {limit} elements and attributes; send it in parts",
-                        limit = MOST_NODES
+                        limit = MAX_NODES
                     );
                     return Err(Problem::new(0, cause));
                 }
@@ -117,10 +117,10 @@ impl Element {
         nodes: &mut usize,
     ) -> Result<Option<Self>, Box<dyn std::error::Error>> {
         let text = match reader.read_event()? {
-            Event::Start(_) if open.len() == DEEPEST => Err(cause!(
+            Event::Start(_) if open.len() == MAX_DEPTH => Err(cause!(
                 "xml-too-deep",
                 "it is nested more than {limit} deep",
-                limit = DEEPEST
+                limit = MAX_DEPTH
             ))?,
             Event::Start(tag) => {
                 let element = Self::begin(&tag)?;
@@ -155,14 +155,14 @@ impl Element {
             |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(),
             Vec::new(),
         );
-        for attribute in tag.attributes().with_checks(false).take(MOST_NODES) {
+        for attribute in tag.attributes().with_checks(false).take(MAX_NODES) {
             let attribute = attribute?;
             let key = attribute.key.as_ref();
             let is_about_xml = key.starts_with(b"xmlns") || key.starts_with(b"xsi:");
             let value = if is_about_xml {
                 String::new()
             } else {
-                cut(text(&attribute.value), LONGEST_CODE)
+                truncated(text(&attribute.value), MAX_CODE_BYTES)
             };
             attributes.push((text(attribute.key.local_name().as_ref()), value));
         }
@@ -184,16 +184,16 @@ impl Element {
         })
     }
 
-    pub(super) fn one(&self, path: &str) -> Option<&Self> {
+    pub(super) fn first(&self, path: &str) -> Option<&Self> {
         self.all(path).first().copied()
     }
 
     /// Reads the first element at the path. Without one, the result is empty.
-    pub(super) fn with<T: Default>(&self, path: &str, read: impl FnOnce(&Self) -> T) -> T {
-        self.one(path).map(read).unwrap_or_default()
+    pub(super) fn read_first<T: Default>(&self, path: &str, read: impl FnOnce(&Self) -> T) -> T {
+        self.first(path).map(read).unwrap_or_default()
     }
 
-    pub(super) fn each<T>(&self, path: &str, read: impl FnMut(&Self) -> T) -> Vec<T> {
+    pub(super) fn read_each<T>(&self, path: &str, read: impl FnMut(&Self) -> T) -> Vec<T> {
         self.all(path).into_iter().map(read).collect()
     }
 
@@ -203,19 +203,19 @@ impl Element {
     }
 
     /// It counts as looked at only if it holds this text.
-    pub(super) fn is(&self, text: &str) -> bool {
+    pub(super) fn has_text(&self, text: &str) -> bool {
         let is_so = self.peek().eq_ignore_ascii_case(text);
         self.is_read.set(self.is_read() || is_so);
         is_so
     }
 
     pub(super) fn get(&self, path: &str) -> String {
-        self.with(path, Self::value)
+        self.read_first(path, Self::value)
     }
 
     /// A code, in upper case.
     pub(super) fn code(&self, path: &str) -> String {
-        cut(self.get(path), LONGEST_CODE).to_uppercase()
+        truncated(self.get(path), MAX_CODE_BYTES).to_uppercase()
     }
 
     pub(super) fn attribute(&self, name: &str) -> &str {
@@ -237,7 +237,7 @@ impl Element {
     }
 
     /// For what says nothing about the shipment.
-    pub(super) fn pass_over(&self, paths: &[&str]) {
+    pub(super) fn ignore(&self, paths: &[&str]) {
         paths
             .iter()
             .flat_map(|path| self.all(path))
@@ -245,7 +245,7 @@ impl Element {
     }
 
     /// For what goes without saying if it has one of these texts. With any other it is listed as unread.
-    pub(super) fn expect(&self, path: &str, usual: &[&str]) {
+    pub(super) fn ignore_if_one_of(&self, path: &str, usual: &[&str]) {
         let is_usual = |element: &&Self| {
             usual
                 .iter()
@@ -263,20 +263,20 @@ impl Element {
     }
 
     /// Forbids converting the message. `why` follows the element's path and text.
-    pub(super) fn object(&self, why: Cause) {
-        self.objection.replace(Some(why));
+    pub(super) fn block_conversion(&self, why: Cause) {
+        self.blocker.replace(Some(why));
     }
 
     /// Lists a part of its text as not carried.
-    pub(super) fn lose(&self, part: &'static str) {
+    pub(super) fn note_lost_part(&self, part: &'static str) {
         self.lost_part.set(Some(part));
     }
 
     /// Calls `visit` for every element below this one.
-    pub(super) fn descend(&self, visit: &impl Fn(&Self)) {
+    pub(super) fn for_each_descendant(&self, visit: &impl Fn(&Self)) {
         for child in &self.children {
             visit(child);
-            child.descend(visit);
+            child.for_each_descendant(visit);
         }
     }
 
@@ -287,9 +287,9 @@ impl Element {
     /// Notes in `message` each text and attribute that nobody has looked at, and each objection, after its path.
     pub(super) fn report(&self, path: &str, message: &mut Message) {
         for child in &self.children {
-            let path = cut(format!("{path}{}", child.name), LONGEST_PATH);
+            let path = truncated(format!("{path}{}", child.name), MAX_PATH_BYTES);
             let text = child.peek();
-            if let Some(why) = child.objection.take() {
+            if let Some(why) = child.blocker.take() {
                 let place = if text.is_empty() {
                     path.clone()
                 } else {
@@ -298,7 +298,7 @@ impl Element {
                 // The end of a long path says most.
                 let start = place.ceil_char_boundary(place.len().saturating_sub(100));
                 message
-                    .obstacles
+                    .blockers
                     .push(Cause::joined(" ", [place[start..].into(), why]));
             }
             let is_airport = child.name == "TypeCode" && text == "Airport";
@@ -353,7 +353,7 @@ impl Element {
         self.text.is_empty() && self.children.is_empty()
     }
 
-    pub(super) fn marked(mut self, name: &str, value: &str) -> Self {
+    pub(super) fn with_attribute(mut self, name: &str, value: &str) -> Self {
         self.attributes
             .extend((!value.is_empty()).then(|| (name.into(), value.into())));
         self

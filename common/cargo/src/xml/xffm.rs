@@ -4,35 +4,35 @@ use chrono::NaiveDate;
 use towpath_wire::cause;
 
 use super::{
-    parts::{Lacking, airport, date, expect_flight, moment},
-    tree::Element as E,
+    parts::{MissingElement, airport, date, date_element, expect_flight},
+    tree::Element,
 };
-use crate::{model::*, when::When};
+use crate::{date::PartialDate, model::*};
 
 const EQUIPMENT: &str = "UtilizedUnitLoadTransportEquipment";
 
-pub(super) fn read(root: &E) -> Result<Document, Lacking> {
+pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let movement = root
-        .one("LogisticsTransportMovement")
+        .first("LogisticsTransportMovement")
         .filter(|one| !one.get("ID").is_empty())
         .ok_or("LogisticsTransportMovement/ID")?;
     expect_flight(movement);
-    movement.expect("SequenceNumeric", &["1"]);
-    movement.expect("DepartureEvent/DepartureDateTimeTypeCode", &["S"]);
-    let stops = root.each("ArrivalEvent", |event| {
-        event.expect("ArrivalDateTimeTypeCode", &["S"]);
-        event.expect("DepartureDateTimeTypeCode", &["S"]);
+    movement.ignore_if_one_of("SequenceNumeric", &["1"]);
+    movement.ignore_if_one_of("DepartureEvent/DepartureDateTimeTypeCode", &["S"]);
+    let stops = root.read_each("ArrivalEvent", |event| {
+        event.ignore_if_one_of("ArrivalDateTimeTypeCode", &["S"]);
+        event.ignore_if_one_of("DepartureDateTimeTypeCode", &["S"]);
         for cargo in event.all("AssociatedTransportCargo") {
-            cargo.expect(
+            cargo.ignore_if_one_of(
                 "TypeCode",
-                if cargo.one(EQUIPMENT).is_some() {
+                if cargo.first(EQUIPMENT).is_some() {
                     &["ULD"]
                 } else {
                     &["BLK", "NIL"]
                 },
             );
             if let Some(second) = cargo.all(EQUIPMENT).get(1) {
-                second.object(cause!(
+                second.block_conversion(cause!(
                     "xml-uld-twice",
                     "is there twice, so which ULD holds what cannot be told"
                 ));
@@ -40,21 +40,21 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         }
         let [arrives, departs] = ["Arrival", "Departure"]
             .map(|what| date(event, &format!("{what}OccurrenceDateTime"), true));
-        let mut groups = event.each("AssociatedTransportCargo", |cargo| Group {
-            uld: cargo.one(EQUIPMENT).map(Uld::from_xml),
-            onward: cargo.with(EQUIPMENT, read_hops),
-            loads: cargo.each("IncludedMasterConsignment", read_load),
+        let mut groups = event.read_each("AssociatedTransportCargo", |cargo| LoadGroup {
+            uld: cargo.first(EQUIPMENT).map(Uld::from_xml),
+            onward: cargo.read_first(EQUIPMENT, read_hops),
+            loads: cargo.read_each("IncludedMasterConsignment", read_load),
         });
-        groups.retain(|group| *group != Group::default());
+        groups.retain(|group| *group != LoadGroup::default());
         groups.sort_by_key(|group| group.uld.is_some());
-        Stop {
+        ManifestStop {
             airport: event.code("OccurrenceArrivalLocation/ID"),
             arrives,
             departs,
             groups,
         }
     });
-    let manifest = Manifest {
+    let manifest = FlightManifest {
         flight: movement.code("ID").replace(' ', ""),
         departs: date(
             movement,
@@ -64,17 +64,17 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         origin: movement.code("DepartureEvent/OccurrenceDepartureLocation/ID"),
         registration: movement.get("UsedLogisticsTransportMeans/Name"),
         stops,
-        ..Manifest::default()
+        ..FlightManifest::default()
     };
-    root.expect(
+    root.ignore_if_one_of(
         "BusinessHeaderDocument/ID",
         &[&id(&manifest, NaiveDate::default())],
     );
-    Ok(Document::Manifest(manifest))
+    Ok(CargoDocument::Manifest(manifest))
 }
 
 /// Its flight, date and loading airport.
-fn id(manifest: &Manifest, today: NaiveDate) -> String {
+fn id(manifest: &FlightManifest, today: NaiveDate) -> String {
     let day = manifest
         .departs
         .map_or(today, |when| when.resolve(today).date());
@@ -86,9 +86,9 @@ fn id(manifest: &Manifest, today: NaiveDate) -> String {
     )
 }
 
-fn read_load(load: &E) -> Load {
+fn read_load(load: &Element) -> ManifestLoad {
     let quantity = Quantity::from_xml(load, "GrossWeightMeasure", "TotalPieceQuantity");
-    Load {
+    ManifestLoad {
         consignment: Consignment::from_xml(
             load,
             load.get("TransportContractDocument/ID"),
@@ -102,10 +102,10 @@ fn read_load(load: &E) -> Load {
     }
 }
 
-fn read_hops(parent: &E) -> Vec<Hop> {
-    parent.each("OnCarriageTransportMovement", |movement| {
-        movement.expect("OnCarriageEvent/DepartureDateTimeTypeCode", &["S"]);
-        Hop {
+fn read_hops(parent: &Element) -> Vec<RoutingHop> {
+    parent.read_each("OnCarriageTransportMovement", |movement| {
+        movement.ignore_if_one_of("OnCarriageEvent/DepartureDateTimeTypeCode", &["S"]);
+        RoutingHop {
             airport: movement.code("ArrivalDestinationEvent/OccurrenceDestinationLocation/ID"),
             carrier: movement.code("CarrierParty/PrimaryID"),
             flight: movement.code("ID"),
@@ -119,14 +119,14 @@ fn read_hops(parent: &E) -> Vec<Hop> {
 }
 
 /// A time, and that it is a scheduled one.
-fn scheduled(what: &str, when: Option<When>, today: NaiveDate) -> [E; 2] {
+fn scheduled(what: &str, when: Option<PartialDate>, today: NaiveDate) -> [Element; 2] {
     [
-        moment(&format!("{what}OccurrenceDateTime"), when, today),
-        E::leaf(&format!("{what}DateTimeTypeCode"), when.map_or("", |_| "S")),
+        date_element(&format!("{what}OccurrenceDateTime"), when, today),
+        Element::leaf(&format!("{what}DateTimeTypeCode"), when.map_or("", |_| "S")),
     ]
 }
 
-pub(super) fn write(manifest: &Manifest, today: NaiveDate) -> Vec<E> {
+pub(super) fn write(manifest: &FlightManifest, today: NaiveDate) -> Vec<Element> {
     let day = manifest
         .departs
         .map_or(today, |when| when.resolve(today).date());
@@ -137,21 +137,21 @@ pub(super) fn write(manifest: &Manifest, today: NaiveDate) -> Vec<E> {
         ("SequenceNumeric", "1"),
         ("UsedLogisticsTransportMeans/Name", &manifest.registration),
     ];
-    let departure = E::group(
+    let departure = Element::group(
         "DepartureEvent",
         scheduled("Departure", manifest.departs, day),
     )
     .and([airport("OccurrenceDepartureLocation", &manifest.origin)]);
-    let movement = E::group(
+    let movement = Element::group(
         "LogisticsTransportMovement",
-        facts.map(|(path, text)| E::leaf(path, text)),
+        facts.map(|(path, text)| Element::leaf(path, text)),
     )
     .and([departure]);
     let stops = manifest.stops.iter().map(|stop| {
         let groups = stop.groups.iter().map(|group| {
-            E::group(
+            Element::group(
                 "AssociatedTransportCargo",
-                [E::leaf(
+                [Element::leaf(
                     "TypeCode",
                     if group.uld.is_some() { "ULD" } else { "BLK" },
                 )],
@@ -164,18 +164,18 @@ pub(super) fn write(manifest: &Manifest, today: NaiveDate) -> Vec<E> {
             )
             .and(group.loads.iter().map(|load| write_load(load, day)))
         });
-        E::group("ArrivalEvent", scheduled("Arrival", stop.arrives, day))
+        Element::group("ArrivalEvent", scheduled("Arrival", stop.arrives, day))
             .and(scheduled("Departure", stop.departs, day))
             .and([airport("OccurrenceArrivalLocation", &stop.airport)])
             .and(groups)
             .and(
                 stop.groups
                     .is_empty()
-                    .then(|| E::leaf("AssociatedTransportCargo/TypeCode", "NIL")),
+                    .then(|| Element::leaf("AssociatedTransportCargo/TypeCode", "NIL")),
             )
     });
     [
-        E::leaf("BusinessHeaderDocument/ID", id(manifest, today)),
+        Element::leaf("BusinessHeaderDocument/ID", id(manifest, today)),
         movement,
     ]
     .into_iter()
@@ -183,7 +183,7 @@ pub(super) fn write(manifest: &Manifest, today: NaiveDate) -> Vec<E> {
     .collect()
 }
 
-fn write_load(load: &Load, day: NaiveDate) -> E {
+fn write_load(load: &ManifestLoad, day: NaiveDate) -> Element {
     let Consignment {
         number, quantity, ..
     } = &load.consignment;
@@ -194,11 +194,11 @@ fn write_load(load: &Load, day: NaiveDate) -> E {
         ("MovementPriorityCode", &load.priority),
         ("TransportContractDocument/ID", number),
     ];
-    E::group(
+    Element::group(
         "IncludedMasterConsignment",
         quantity.measures_to_xml("GrossWeightMeasure"),
     )
-    .and(facts.map(|(path, text)| E::leaf(path, text)))
+    .and(facts.map(|(path, text)| Element::leaf(path, text)))
     .and(load.consignment.route_to_xml())
     .and(load.handling.instructions_to_xml())
     .and(load.handling.customs_to_xml())
@@ -206,20 +206,20 @@ fn write_load(load: &Load, day: NaiveDate) -> E {
     .and(write_hops(&load.onward, day))
 }
 
-fn write_hops(hops: &[Hop], day: NaiveDate) -> impl Iterator<Item = E> {
+fn write_hops(hops: &[RoutingHop], day: NaiveDate) -> impl Iterator<Item = Element> {
     hops.iter().map(move |hop| {
-        E::group(
+        Element::group(
             "OnCarriageTransportMovement",
             [
-                E::leaf("ID", &hop.flight),
-                E::leaf("CarrierParty/PrimaryID", &hop.carrier),
+                Element::leaf("ID", &hop.flight),
+                Element::leaf("CarrierParty/PrimaryID", &hop.carrier),
             ],
         )
-        .and([E::group(
+        .and([Element::group(
             "OnCarriageEvent",
             scheduled("Departure", hop.date, day),
         )])
-        .and([E::group(
+        .and([Element::group(
             "ArrivalDestinationEvent",
             [airport("OccurrenceDestinationLocation", &hop.airport)],
         )])

@@ -4,8 +4,8 @@ use chrono::{NaiveDate, TimeDelta};
 use towpath_wire::cause;
 
 use super::{
-    parts::{Lacking, airport, date},
-    tree::Element as E,
+    parts::{MissingElement, airport, date},
+    tree::Element,
 };
 use crate::model::*;
 
@@ -24,21 +24,21 @@ fn party(code: &str) -> &'static str {
     }
 }
 
-pub(super) fn read(root: &E) -> Result<Document, Lacking> {
+pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let master = root
-        .one("MasterConsignment")
+        .first("MasterConsignment")
         .filter(|one| !one.get("TransportContractDocument/ID").is_empty());
     let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
-    root.expect(
+    root.ignore_if_one_of(
         "BusinessHeaderDocument/ID",
         &[&master.get("TransportContractDocument/ID")],
     );
-    master.expect("TransportContractDocument/TypeCode", &["740", "741"]);
-    master.descend(&|element| {
+    master.ignore_if_one_of("TransportContractDocument/TypeCode", &["740", "741"]);
+    master.for_each_descendant(&|element| {
         if element.name == "IncludedHouseConsignment"
             || (element.name == "TypeCode" && element.peek() == "703")
         {
-            element.object(cause!(
+            element.block_conversion(cause!(
                 "xml-status-of-house",
                 "is about a house waybill, and an FSU would say it of the whole air waybill"
             ));
@@ -54,18 +54,18 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
     if quantity.code.is_empty()
         && ![quantity.pieces.as_str(), ""].contains(&quantity.total_pieces.as_str())
     {
-        master.object(cause!(
+        master.block_conversion(cause!(
             "xml-part-without-split",
             "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole"
         ));
     }
-    let events = master.each("ReportedStatus", |status| {
+    let events = master.read_each("ReportedStatus", |status| {
         let code = status.code("ReasonCode");
-        let events = status.each("AssociatedStatusConsignment", |one| read_event(&code, one));
+        let events = status.read_each("AssociatedStatusConsignment", |one| read_event(&code, one));
         if events.is_empty() {
-            vec![Event {
+            vec![StatusEvent {
                 code,
-                ..Event::default()
+                ..StatusEvent::default()
             }]
         } else {
             events
@@ -74,22 +74,22 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
     let consignment =
         Consignment::from_xml(master, master.get("TransportContractDocument/ID"), quantity);
     let events = events.into_iter().flatten().collect();
-    Ok(Document::Status(Status {
-        reports: vec![Report {
+    Ok(CargoDocument::Status(StatusUpdate {
+        reports: vec![StatusReport {
             consignment,
             events,
         }],
     }))
 }
 
-fn read_event(code: &str, status: &E) -> Event {
+fn read_event(code: &str, status: &Element) -> StatusEvent {
     let movement = |path: &str| status.code(&format!("{MOVEMENT}/{path}"));
     let is_timed = !UNTIMED.contains(&code);
     let kind_of_time = format!("{MOVEMENT}/SpecifiedEvent/DateTimeTypeCode");
-    status.expect(&kind_of_time, &[if is_timed { "A" } else { "S" }]);
+    status.ignore_if_one_of(&kind_of_time, &[if is_timed { "A" } else { "S" }]);
     for kind in status.all(&kind_of_time) {
-        if is_timed && ["E", "S"].iter().any(|planned| kind.is(planned)) {
-            kind.object(cause!(
+        if is_timed && ["E", "S"].iter().any(|planned| kind.has_text(planned)) {
+            kind.block_conversion(cause!(
                 "xml-planned-status",
                 "makes it a plan, and an FSU would say that {code} has happened",
                 code
@@ -111,26 +111,26 @@ fn read_event(code: &str, status: &E) -> Event {
             )?,
         );
         if at.time.is_none() {
-            status.with(
+            status.read_first(
                 &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"),
-                |at| at.lose("the date"),
+                |at| at.note_lost_part("the date"),
             );
             return None;
         }
         let kind = movement(&format!("{what}Event/{what}DateTimeTypeCode"));
-        Some(Timing {
+        Some(FlightTime {
             kind,
             time: at.time?,
             days_later: (at.resolve(day).date() - day).num_days(),
         })
     };
-    Event {
+    StatusEvent {
         code: code.into(),
         flight: movement("ID").replace(' ', ""),
         carrier: movement("CarrierParty/PrimaryID"),
         when,
         days_later: None,
-        airports: status.each(&format!("{MOVEMENT}/SpecifiedLocation"), |place| {
+        airports: status.read_each(&format!("{MOVEMENT}/SpecifiedLocation"), |place| {
             place.code("ID")
         }),
         quantity: Quantity::from_xml(status, "GrossWeightMeasure", "PieceQuantity"),
@@ -138,75 +138,78 @@ fn read_event(code: &str, status: &E) -> Event {
         arrival: timing("Arrival"),
         discrepancy: status.code("DiscrepancyDescriptionCode"),
         manifest: status.get("AssociatedManifestDocument/ID"),
-        party_code: status.with(party(code), |party| party.code("PrimaryID")),
-        name: status.with(party(code), |party| party.get("Name")),
-        ulds: status.each(EQUIPMENT, Uld::from_xml),
+        party_code: status.read_first(party(code), |party| party.code("PrimaryID")),
+        name: status.read_first(party(code), |party| party.get("Name")),
+        ulds: status.read_each(EQUIPMENT, Uld::from_xml),
         handling: Handling::from_xml(status),
     }
 }
 
 pub(super) fn write(
-    Report {
+    StatusReport {
         consignment,
         events,
-    }: &Report,
+    }: &StatusReport,
     today: NaiveDate,
-) -> Vec<E> {
+) -> Vec<Element> {
     let quantity = &consignment.quantity;
     let total = if quantity.total_pieces.is_empty() && quantity.code == "T" {
         &quantity.pieces
     } else {
         &quantity.total_pieces
     };
-    let master = E::group(
+    let master = Element::group(
         "MasterConsignment",
         [
             quantity.weight.to_xml("GrossWeightMeasure"),
-            E::leaf("PieceQuantity", &quantity.pieces),
+            Element::leaf("PieceQuantity", &quantity.pieces),
         ],
     )
     .and([
-        E::leaf("TotalPieceQuantity", total),
-        E::leaf("TransportSplitDescription", &quantity.code),
+        Element::leaf("TotalPieceQuantity", total),
+        Element::leaf("TransportSplitDescription", &quantity.code),
     ])
-    .and([E::group(
+    .and([Element::group(
         "TransportContractDocument",
-        [E::leaf("ID", &consignment.number), E::leaf("TypeCode", 740)],
+        [
+            Element::leaf("ID", &consignment.number),
+            Element::leaf("TypeCode", 740),
+        ],
     )])
     .and(consignment.route_to_xml())
     .and(events.iter().map(|event| {
-        E::group(
+        Element::group(
             "ReportedStatus",
             [
-                E::leaf("ReasonCode", &event.code),
+                Element::leaf("ReasonCode", &event.code),
                 write_event(event, today),
             ],
         )
     }));
     vec![
-        E::leaf("BusinessHeaderDocument/ID", &consignment.number),
+        Element::leaf("BusinessHeaderDocument/ID", &consignment.number),
         master,
     ]
 }
 
-fn write_event(event: &Event, today: NaiveDate) -> E {
+fn write_event(event: &StatusEvent, today: NaiveDate) -> Element {
     let (at, quantity) = (event.when.map(|when| when.resolve(today)), &event.quantity);
     let stamp = |what: &str, time: chrono::NaiveDateTime, days, kind: &str| {
         let time = (time + TimeDelta::days(days)).format("%FT%T");
         [
-            E::leaf(&format!("{what}OccurrenceDateTime"), time),
-            E::leaf(&format!("{what}DateTimeTypeCode"), kind),
+            Element::leaf(&format!("{what}OccurrenceDateTime"), time),
+            Element::leaf(&format!("{what}DateTimeTypeCode"), kind),
         ]
     };
     let timings = [("Arrival", &event.arrival), ("Departure", &event.departure)]
         .into_iter()
         .filter_map(|(what, timing)| {
-            let Timing {
+            let FlightTime {
                 kind,
                 time,
                 days_later,
             } = timing.as_ref()?;
-            Some(E::group(
+            Some(Element::group(
                 &format!("{what}Event"),
                 stamp(what, at?.date().and_time(*time), *days_later, kind),
             ))
@@ -216,9 +219,9 @@ fn write_event(event: &Event, today: NaiveDate) -> E {
     } else {
         "A"
     };
-    let movement = E::group(MOVEMENT, [E::leaf("ID", &event.flight)])
+    let movement = Element::group(MOVEMENT, [Element::leaf("ID", &event.flight)])
         .and(timings)
-        .and([E::leaf("CarrierParty/PrimaryID", &event.carrier)])
+        .and([Element::leaf("CarrierParty/PrimaryID", &event.carrier)])
         .and(
             event
                 .airports
@@ -226,29 +229,29 @@ fn write_event(event: &Event, today: NaiveDate) -> E {
                 .map(|code| airport("SpecifiedLocation", code)),
         )
         .and(at.map(|at| {
-            E::group(
+            Element::group(
                 "SpecifiedEvent",
                 stamp("", at, event.days_later.unwrap_or(0), kind),
             )
         }));
-    E::group(
+    Element::group(
         "AssociatedStatusConsignment",
         quantity.measures_to_xml("GrossWeightMeasure"),
     )
     .and([
-        E::leaf("PieceQuantity", &quantity.pieces),
-        E::leaf("TransportSplitDescription", &quantity.code),
+        Element::leaf("PieceQuantity", &quantity.pieces),
+        Element::leaf("TransportSplitDescription", &quantity.code),
     ])
     .and([
-        E::leaf("DiscrepancyDescriptionCode", &event.discrepancy),
-        E::leaf("AssociatedManifestDocument/ID", &event.manifest),
+        Element::leaf("DiscrepancyDescriptionCode", &event.discrepancy),
+        Element::leaf("AssociatedManifestDocument/ID", &event.manifest),
         movement,
     ])
-    .and([E::group(
+    .and([Element::group(
         party(&event.code),
         [
-            E::leaf("PrimaryID", &event.party_code),
-            E::leaf("Name", &event.name),
+            Element::leaf("PrimaryID", &event.party_code),
+            Element::leaf("Name", &event.name),
         ],
     )])
     .and(event.handling.instructions_to_xml())

@@ -5,12 +5,12 @@ use towpath_wire::cause;
 
 use super::{
     parts::{
-        CURRENCY, Lacking, airport, date, expect_flight, is_prepaid, moment, money,
-        require_currency,
+        CURRENCY, MissingElement, airport, amount_element, date, date_element, expect_flight,
+        is_prepaid, require_currency,
     },
-    tree::Element as E,
+    tree::Element,
 };
-use crate::{model::*, when::When};
+use crate::{date::PartialDate, model::*};
 
 const TOTALS: [&str; 6] = [
     "WeightChargeTotalAmount",
@@ -32,32 +32,34 @@ const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
 const DEPARTURE: &str = "DepartureEvent/ScheduledOccurrenceDateTime";
 const RATE: &str = "ApplicableFreightRateServiceCharge";
 
-pub(super) fn read(root: &E) -> Result<Document, Lacking> {
+pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let header = root
-        .one("BusinessHeaderDocument")
+        .first("BusinessHeaderDocument")
         .filter(|one| !one.get("ID").is_empty())
         .ok_or("BusinessHeaderDocument/ID")?;
-    let master = root.one("MasterConsignment").ok_or("MasterConsignment")?;
-    master.pass_over(&["ApplicableRating/ConsignmentItemQuantity"]);
+    let master = root.first("MasterConsignment").ok_or("MasterConsignment")?;
+    master.ignore(&["ApplicableRating/ConsignmentItemQuantity"]);
     let consignment = Consignment::master_from_xml(master, header.get("ID"));
     let mut airport = consignment.origin.clone();
-    let legs = master.each(MOVEMENT, |leg| {
+    let legs = master.read_each(MOVEMENT, |leg| {
         expect_flight(leg);
-        leg.pass_over(&["SequenceNumeric"]);
-        leg.expect("DepartureEvent/OccurrenceDepartureLocation/ID", &[&airport]);
+        leg.ignore(&["SequenceNumeric"]);
+        leg.ignore_if_one_of("DepartureEvent/OccurrenceDepartureLocation/ID", &[&airport]);
         airport = leg.code("ArrivalEvent/OccurrenceArrivalLocation/ID");
         // An FWB has only the day, and that only beside a flight.
         let departs = (!leg.get("ID").is_empty())
             .then(|| date(leg, DEPARTURE, false))
             .flatten();
         if departs.is_some_and(|departs| departs.time.is_some()) {
-            leg.with(DEPARTURE, |departs| departs.lose("the time of day"));
+            leg.read_first(DEPARTURE, |departs| {
+                departs.note_lost_part("the time of day")
+            });
         }
-        let day = departs.map(When::day);
-        let hop = Hop {
+        let day = departs.map(PartialDate::day);
+        let hop = RoutingHop {
             airport: airport.clone(),
             carrier: leg.code("UsedLogisticsTransportMeans/Name"),
-            ..Hop::default()
+            ..RoutingHop::default()
         };
         (
             (leg.code("ID").replace(' ', ""), day.unwrap_or_default()),
@@ -76,7 +78,7 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
             .replace(TOTALS.map(|name| summation.get(name)))
             .is_some()
         {
-            summation.object(cause!(
+            summation.block_conversion(cause!(
                 "xml-payment-twice",
                 "is there twice for one kind of payment"
             ));
@@ -87,7 +89,7 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         .into_iter()
         .flat_map(|item| read_item(item, &consignment.quantity.weight.unit))
         .collect();
-    header.expect("IncludedHeaderNote/ContentCode", &["D"]);
+    header.ignore_if_one_of("IncludedHeaderNote/ContentCode", &["D"]);
     let [name, account, code, place, cass] =
         AGENT.map(|path| master.get(&format!("FreightForwarderParty/{path}")));
     let (issue, exchange) = (
@@ -104,17 +106,17 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         routing: legs
             .into_iter()
             .map(|(_, hop)| hop)
-            .filter(|hop| *hop != Hop::default())
+            .filter(|hop| *hop != RoutingHop::default())
             .collect(),
-        shipper: master.with("ConsignorParty", Party::from_xml),
-        consignee: master.with("ConsigneeParty", Party::from_xml),
+        shipper: master.read_first("ConsignorParty", Party::from_xml),
+        consignee: master.read_first("ConsigneeParty", Party::from_xml),
         notify: master
             .all("AssociatedParty")
             .into_iter()
-            .find(|party| party.with("RoleCode", |role| role.is("NI")))
+            .find(|party| party.read_first("RoleCode", |role| role.has_text("NI")))
             .map(Party::from_xml)
             .unwrap_or_default(),
-        agent: Agent {
+        agent: CargoAgent {
             name,
             place,
             account,
@@ -122,20 +124,22 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
             cass,
         },
         handling: Handling::from_xml(master),
-        accounting: master.each("IncludedAccountingNote", |note| {
+        accounting: master.read_each("IncludedAccountingNote", |note| {
             (note.code("ContentCode"), note.get("Content"))
         }),
         valuation: Valuation::from_xml(master),
         is_consolidation: header
             .all("IncludedHeaderNote/ContentCode")
             .iter()
-            .any(|code| code.is("C")),
+            .any(|code| code.has_text("C")),
         rates,
-        other_charges: master.each("ApplicableLogisticsAllowanceCharge", |charge| OtherCharge {
-            is_prepaid: is_prepaid(charge),
-            code: charge.code("ID"),
-            due_to: charge.code("PartyTypeCode"),
-            amount: charge.get("ActualAmount"),
+        other_charges: master.read_each("ApplicableLogisticsAllowanceCharge", |charge| {
+            OtherCharge {
+                is_prepaid: is_prepaid(charge),
+                code: charge.code("ID"),
+                due_to: charge.code("PartyTypeCode"),
+                amount: charge.get("ActualAmount"),
+            }
         }),
         prepaid,
         collect,
@@ -156,12 +160,16 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
         reference: header.get("SenderAssignedID"),
     };
     require_currency(master, &bill.valuation.currency);
-    Ok(Document::Waybill(bill.into()))
+    Ok(CargoDocument::Waybill(bill.into()))
 }
 
 /// The `parts` of the ratings that stand on the waybill's face. Actual and published ratings stay unread.
-fn on_the_face<'a>(master: &'a E, rating: &str, parts: &str) -> Vec<&'a E> {
-    let is_on_the_face = |rating: &&E| rating.one("TypeCode").is_none_or(|code| code.is("F"));
+fn on_the_face<'a>(master: &'a Element, rating: &str, parts: &str) -> Vec<&'a Element> {
+    let is_on_the_face = |rating: &&Element| {
+        rating
+            .first("TypeCode")
+            .is_none_or(|code| code.has_text("F"))
+    };
     master
         .all(rating)
         .into_iter()
@@ -180,8 +188,8 @@ fn sender(id: &str) -> Option<String> {
 }
 
 /// A rate line holds one thing about the goods, so an item can make several.
-fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
-    item.pass_over(&["SequenceNumeric"]);
+fn read_item(item: &Element, waybill_unit: &str) -> Vec<RateLine> {
+    item.ignore(&["SequenceNumeric"]);
     let some = |text: String| Some(text).filter(|text| !text.is_empty());
     let description = Vec::from_iter(
         item.get("NatureIdentificationTransportCargo/Identification")
@@ -196,40 +204,40 @@ fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
             .map(Goods::Dimensions),
     )
     .chain(
-        item.one("Information")
-            .filter(|note| note.is("NDA"))
+        item.first("Information")
+            .filter(|note| note.has_text("NDA"))
             .map(|_| Goods::NoDimensions),
     )
     .chain(
-        item.one("GrossVolumeMeasure")
+        item.first("GrossVolumeMeasure")
             .map(Measure::from_xml)
             .map(Goods::Volume),
     )
     .chain(
-        item.each("AssociatedUnitLoadTransportEquipment", Uld::from_xml)
+        item.read_each("AssociatedUnitLoadTransportEquipment", Uld::from_xml)
             .into_iter()
             .map(Goods::Uld),
     )
     .chain(some(item.get("PackageQuantity")).map(Goods::ShippersCount))
     .chain(
-        item.each("TypeCode", E::value)
+        item.read_each("TypeCode", Element::value)
             .into_iter()
             .map(Goods::TariffCode),
     )
     .chain(some(item.get("OriginCountry/ID")).map(Goods::Country));
     let rate = |name| item.get(&format!("{RATE}/{name}"));
-    let weight = item.with("GrossWeightMeasure", Measure::from_xml);
+    let weight = item.read_first("GrossWeightMeasure", Measure::from_xml);
     // A chargeable weight has no unit of its own in an FWB.
     let unit = if weight.unit.is_empty() {
         waybill_unit
     } else {
         &weight.unit
     };
-    item.with(&format!("{RATE}/ChargeableWeightMeasure"), |chargeable| {
+    item.read_first(&format!("{RATE}/ChargeableWeightMeasure"), |chargeable| {
         if !chargeable.attribute("unitCode").is_empty()
             && !["", unit].contains(&&*Measure::from_xml(chargeable).unit)
         {
-            chargeable.object(cause!(
+            chargeable.block_conversion(cause!(
                 "xml-unit-of-chargeable-weight",
                 "is in another unit than the gross weight"
             ));
@@ -255,29 +263,29 @@ fn read_item(item: &E, waybill_unit: &str) -> Vec<RateLine> {
         .collect()
 }
 
-pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
+pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<Element> {
     let (quantity, agent, currency) = (
         &bill.consignment.quantity,
         &bill.agent,
         &bill.valuation.currency,
     );
     let issue = [
-        moment("ActualDateTime", bill.issued, today),
-        E::leaf("Signatory", &bill.carrier_signature),
-        E::leaf("IssueAuthenticationLocation/Name", &bill.issued_at),
+        date_element("ActualDateTime", bill.issued, today),
+        Element::leaf("Signatory", &bill.carrier_signature),
+        Element::leaf("IssueAuthenticationLocation/Name", &bill.issued_at),
     ];
     let header = [
-        E::leaf("ID", &bill.consignment.number),
-        E::leaf("SenderAssignedID", &bill.reference),
-        E::leaf(
+        Element::leaf("ID", &bill.consignment.number),
+        Element::leaf("SenderAssignedID", &bill.reference),
+        Element::leaf(
             "IncludedHeaderNote/ContentCode",
             if bill.is_consolidation { "C" } else { "D" },
         ),
-        E::leaf(
+        Element::leaf(
             "SignatoryConsignorAuthentication/Signatory",
             &bill.shipper_signature,
         ),
-        E::group("SignatoryCarrierAuthentication", issue),
+        Element::group("SignatoryCarrierAuthentication", issue),
     ];
     let agent = AGENT.into_iter().zip([
         &agent.name,
@@ -287,22 +295,25 @@ pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
         &agent.cass,
     ]);
     let notes = bill.accounting.iter().map(|(code, text)| {
-        E::group(
+        Element::group(
             "IncludedAccountingNote",
-            [E::leaf("ContentCode", code), E::leaf("Content", text)],
+            [
+                Element::leaf("ContentCode", code),
+                Element::leaf("Content", text),
+            ],
         )
     });
     let exchange = [
-        E::leaf("TargetCurrencyCode", &bill.conversion.0),
-        E::leaf("ConversionRate", &bill.conversion.1),
+        Element::leaf("TargetCurrencyCode", &bill.conversion.0),
+        Element::leaf("ConversionRate", &bill.conversion.1),
     ];
     let charges = bill.other_charges.iter().map(|charge| {
         let about = [
-            E::leaf("ID", &charge.code),
-            E::leaf("PrepaidIndicator", charge.is_prepaid),
-            E::leaf("PartyTypeCode", &charge.due_to),
+            Element::leaf("ID", &charge.code),
+            Element::leaf("PrepaidIndicator", charge.is_prepaid),
+            Element::leaf("PartyTypeCode", &charge.due_to),
         ];
-        E::group("ApplicableLogisticsAllowanceCharge", about).and([money(
+        Element::group("ApplicableLogisticsAllowanceCharge", about).and([amount_element(
             "ActualAmount",
             &charge.amount,
             currency,
@@ -314,20 +325,23 @@ pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
             let amounts = TOTALS
                 .iter()
                 .zip(totals.as_ref()?)
-                .map(|(name, amount)| money(name, amount, currency));
-            Some(E::group(SUMMATION, [E::leaf("PrepaidIndicator", is_prepaid)]).and(amounts))
+                .map(|(name, amount)| amount_element(name, amount, currency));
+            Some(
+                Element::group(SUMMATION, [Element::leaf("PrepaidIndicator", is_prepaid)])
+                    .and(amounts),
+            )
         });
-    let master = E::group("MasterConsignment", bill.valuation.to_xml())
+    let master = Element::group("MasterConsignment", bill.valuation.to_xml())
         .and(quantity.measures_to_xml("IncludedTareGrossWeightMeasure"))
         .and([
-            E::leaf("TotalPieceQuantity", &quantity.pieces),
+            Element::leaf("TotalPieceQuantity", &quantity.pieces),
             bill.shipper.to_xml("ConsignorParty", ""),
             bill.consignee.to_xml("ConsigneeParty", ""),
         ])
         .and([
-            E::group(
+            Element::group(
                 "FreightForwarderParty",
-                agent.map(|(path, text)| E::leaf(path, text)),
+                agent.map(|(path, text)| Element::leaf(path, text)),
             ),
             bill.notify.to_xml("AssociatedParty", "NI"),
         ])
@@ -341,70 +355,72 @@ pub(super) fn write(bill: &Waybill, today: NaiveDate) -> Vec<E> {
         .and(notes)
         .and(bill.handling.customs_to_xml())
         .and([
-            E::leaf(CURRENCY, currency),
-            E::group("ApplicableDestinationCurrencyExchange", exchange),
+            Element::leaf(CURRENCY, currency),
+            Element::group("ApplicableDestinationCurrencyExchange", exchange),
         ])
-        .and([E::leaf(
+        .and([Element::leaf(
             "ApplicableLogisticsServiceCharge/TransportPaymentMethodCode",
             &bill.valuation.charge_code,
         )])
         .and(charges)
         .and([
-            E::group("ApplicableRating", [E::leaf("TypeCode", "F")]).and(
+            Element::group("ApplicableRating", [Element::leaf("TypeCode", "F")]).and(
                 (1..)
                     .zip(&bill.rates)
                     .map(|(number, rate)| write_item(number, rate, bill)),
             ),
         ])
-        .and([E::group("ApplicableTotalRating", [E::leaf("TypeCode", "F")]).and(totals)]);
-    vec![E::group("BusinessHeaderDocument", header), master]
+        .and([
+            Element::group("ApplicableTotalRating", [Element::leaf("TypeCode", "F")]).and(totals),
+        ]);
+    vec![Element::group("BusinessHeaderDocument", header), master]
 }
 
 /// The first flight is taken to be that of the first hop, and so on.
-fn write_legs(bill: &Waybill, issued: NaiveDate) -> impl Iterator<Item = E> {
+fn write_legs(bill: &Waybill, issued: NaiveDate) -> impl Iterator<Item = Element> {
     (0..bill.flights.len().max(bill.routing.len())).map(move |number| {
         let ((flight, day), hop) = (
             bill.flights.get(number).cloned().unwrap_or_default(),
             bill.routing.get(number).cloned().unwrap_or_default(),
         );
-        E::group(
+        Element::group(
             MOVEMENT,
             [
-                E::leaf("StageCode", "Main-Carriage"),
-                E::leaf("ModeCode", 4),
-                E::leaf("ID", flight),
-                E::leaf("SequenceNumeric", number + 1),
+                Element::leaf("StageCode", "Main-Carriage"),
+                Element::leaf("ModeCode", 4),
+                Element::leaf("ID", flight),
+                Element::leaf("SequenceNumeric", number + 1),
             ],
         )
         .and([
-            E::leaf("UsedLogisticsTransportMeans/Name", hop.carrier),
-            E::group(
+            Element::leaf("UsedLogisticsTransportMeans/Name", hop.carrier),
+            Element::group(
                 "ArrivalEvent",
                 [airport("OccurrenceArrivalLocation", &hop.airport)],
             ),
         ])
-        .and([moment(DEPARTURE, When::from_imp(&day), issued)])
+        .and([date_element(DEPARTURE, PartialDate::from_imp(&day), issued)])
     })
 }
 
-fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> E {
+fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> Element {
     let (pieces, point) = if rate.pieces.bytes().all(|byte| byte.is_ascii_digit()) {
         (&*rate.pieces, "")
     } else {
         ("", &*rate.pieces)
     };
     // Each kind of goods has its own place among the other elements.
-    let mut goods: [E; 3] = Default::default();
+    let mut goods: [Element; 3] = Default::default();
     match &rate.goods {
         None => {}
-        Some(Goods::TariffCode(code)) => goods[0] = E::leaf("TypeCode", code),
+        Some(Goods::TariffCode(code)) => goods[0] = Element::leaf("TypeCode", code),
         Some(Goods::Volume(volume)) => goods[1] = volume.to_xml("GrossVolumeMeasure"),
-        Some(Goods::ShippersCount(count)) => goods[1] = E::leaf("PackageQuantity", count),
-        Some(Goods::NoDimensions) => goods[2] = E::leaf("Information", "NDA"),
+        Some(Goods::ShippersCount(count)) => goods[1] = Element::leaf("PackageQuantity", count),
+        Some(Goods::NoDimensions) => goods[2] = Element::leaf("Information", "NDA"),
         Some(Goods::Description(text)) => {
-            goods[2] = E::leaf("NatureIdentificationTransportCargo/Identification", text)
+            goods[2] = Element::leaf("NatureIdentificationTransportCargo/Identification", text)
         }
-        Some(Goods::Country(country)) => goods[2] = E::leaf("OriginCountry/ID", country),
+        Some(Goods::Country(country)) => goods[2] = Element::leaf("OriginCountry/ID", country),
         Some(Goods::Uld(uld)) => goods[2] = uld.to_xml("AssociatedUnitLoadTransportEquipment"),
         Some(Goods::Dimensions(dimensions)) => goods[2] = dimensions.to_xml(),
     }
@@ -418,26 +434,26 @@ fn write_item(number: usize, rate: &RateLine, bill: &Waybill) -> E {
         unit: gross.unit.clone(),
     };
     let charge = [
-        E::leaf("CategoryCode", &rate.class),
-        E::leaf("CommodityItemID", &rate.commodity),
+        Element::leaf("CategoryCode", &rate.class),
+        Element::leaf("CommodityItemID", &rate.commodity),
         chargeable.to_xml("ChargeableWeightMeasure"),
-        E::leaf("AppliedRate", &rate.rate),
-        money("AppliedAmount", &rate.total, &bill.valuation.currency),
+        Element::leaf("AppliedRate", &rate.rate),
+        amount_element("AppliedAmount", &rate.total, &bill.valuation.currency),
     ];
     let [first, second, third] = goods;
-    E::group(
+    Element::group(
         "IncludedMasterConsignmentItem",
         [
-            E::leaf("SequenceNumeric", number),
+            Element::leaf("SequenceNumeric", number),
             first,
             rate.weight.to_xml("GrossWeightMeasure"),
             second,
         ],
     )
     .and([
-        E::leaf("PieceQuantity", pieces),
+        Element::leaf("PieceQuantity", pieces),
         third,
-        E::group(RATE, charge),
-        E::leaf("SpecifiedRateCombinationPointLocation/ID", point),
+        Element::group(RATE, charge),
+        Element::leaf("SpecifiedRateCombinationPointLocation/ID", point),
     ])
 }

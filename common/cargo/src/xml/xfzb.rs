@@ -3,8 +3,8 @@
 use towpath_wire::cause;
 
 use super::{
-    parts::{CURRENCY, Lacking, require_currency},
-    tree::Element as E,
+    parts::{CURRENCY, MissingElement, require_currency},
+    tree::Element,
 };
 use crate::model::*;
 
@@ -12,18 +12,18 @@ const ITEM: &str = "IncludedHouseConsignmentItem";
 const GOODS: &str = "NatureIdentificationTransportCargo/Identification";
 const WEIGHT: &str = "IncludedTareGrossWeightMeasure";
 
-pub(super) fn read(root: &E) -> Result<Document, Lacking> {
+pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let master = root
-        .one("MasterConsignment")
+        .first("MasterConsignment")
         .filter(|one| !one.get("TransportContractDocument/ID").is_empty());
     let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
-    let mut list = Houses {
+    let mut list = HouseList {
         master: Consignment::master_from_xml(master, master.get("TransportContractDocument/ID")),
-        ..Houses::default()
+        ..HouseList::default()
     };
-    if let Some(house) = master.one("IncludedHouseConsignment") {
-        house.pass_over(&[&format!("{ITEM}/SequenceNumeric")]);
-        house.expect("ID", &[&root.get("BusinessHeaderDocument/ID")]);
+    if let Some(house) = master.first("IncludedHouseConsignment") {
+        house.ignore(&[&format!("{ITEM}/SequenceNumeric")]);
+        house.ignore_if_one_of("ID", &[&root.get("BusinessHeaderDocument/ID")]);
         let (goods, summary) = (
             house.get(&format!("{ITEM}/{GOODS}")),
             house.get("SummaryDescription"),
@@ -45,46 +45,46 @@ pub(super) fn read(root: &E) -> Result<Document, Lacking> {
                 summary
             },
             goods,
-            tariff_codes: house.each(&format!("{ITEM}/TypeCode"), E::value),
+            tariff_codes: house.read_each(&format!("{ITEM}/TypeCode"), Element::value),
             handling: Handling::from_xml(house),
         });
         (list.shipper, list.consignee) = (
-            house.with("ConsignorParty", Party::from_xml),
-            house.with("ConsigneeParty", Party::from_xml),
+            house.read_first("ConsignorParty", Party::from_xml),
+            house.read_first("ConsigneeParty", Party::from_xml),
         );
         list.valuation = Valuation::from_xml(house);
         require_currency(house, &list.valuation.currency);
     }
     if let Some(second) = master.all("IncludedHouseConsignment").get(1) {
-        second.object(cause!(
+        second.block_conversion(cause!(
             "xml-second-house",
             "is there twice, though an XFZB holds one house"
         ));
     }
-    Ok(Document::Houses(list.into()))
+    Ok(CargoDocument::Houses(list.into()))
 }
 
-pub(super) fn write(list: &Houses, house: &House) -> Vec<E> {
+pub(super) fn write(list: &HouseList, house: &House) -> Vec<Element> {
     let (own, whole) = (&house.consignment.quantity, &list.master.quantity);
-    let item = E::group(ITEM, [E::leaf("SequenceNumeric", 1)])
+    let item = Element::group(ITEM, [Element::leaf("SequenceNumeric", 1)])
         .and(
             house
                 .tariff_codes
                 .iter()
-                .map(|code| E::leaf("TypeCode", code)),
+                .map(|code| Element::leaf("TypeCode", code)),
         )
-        .and([E::leaf(GOODS, &house.goods)]);
-    let included = E::group(
+        .and([Element::leaf(GOODS, &house.goods)]);
+    let included = Element::group(
         "IncludedHouseConsignment",
-        [E::leaf("ID", &house.consignment.number)],
+        [Element::leaf("ID", &house.consignment.number)],
     )
     .and(list.valuation.to_xml())
     .and([
         own.weight.to_xml(WEIGHT),
-        E::leaf("PackageQuantity", &house.shippers_count),
-        E::leaf("TotalPieceQuantity", &own.pieces),
+        Element::leaf("PackageQuantity", &house.shippers_count),
+        Element::leaf("TotalPieceQuantity", &own.pieces),
     ])
-    .and([E::leaf(
+    .and([Element::leaf(
         "SummaryDescription",
         if house.description.is_empty() {
             &house.goods
@@ -99,19 +99,22 @@ pub(super) fn write(list: &Houses, house: &House) -> Vec<E> {
     .and(house.consignment.route_to_xml())
     .and(house.handling.instructions_to_xml())
     .and(house.handling.customs_to_xml())
-    .and([E::leaf(CURRENCY, &list.valuation.currency), item]);
-    let master = E::group(
+    .and([Element::leaf(CURRENCY, &list.valuation.currency), item]);
+    let master = Element::group(
         "MasterConsignment",
         [
             whole.weight.to_xml(WEIGHT),
-            E::leaf("TotalPieceQuantity", &whole.pieces),
+            Element::leaf("TotalPieceQuantity", &whole.pieces),
         ],
     )
-    .and([E::leaf("TransportContractDocument/ID", &list.master.number)])
+    .and([Element::leaf(
+        "TransportContractDocument/ID",
+        &list.master.number,
+    )])
     .and(list.master.route_to_xml())
     .and([included]);
     vec![
-        E::leaf("BusinessHeaderDocument/ID", &house.consignment.number),
+        Element::leaf("BusinessHeaderDocument/ID", &house.consignment.number),
         master,
     ]
 }

@@ -9,8 +9,8 @@ use reqwest::Method;
 use towpath_config::{Secret, Template};
 use url::{Position, Url};
 
-use super::{Call, Failure, HOUR, Remedy, Sent};
-use crate::letter::{CHARACTERS, cut};
+use super::{HOUR, ProviderCall, RetryHint, SendFailure, SendResult};
+use crate::text::{CHARACTERS, truncate};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -19,16 +19,16 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~');
 
 pub(super) async fn send(
-    call: &Call<'_>,
+    call: &ProviderCall<'_>,
     api: &Url,
     key: (&str, &Secret),
     sign_name: &str,
     template: &Template,
-) -> Sent {
+) -> SendResult {
     let fields = call
-        .letter
+        .page_text
         .fields(template)
-        .map(|(name, value)| (name, cut(&allowed(&value), call.size(35), CHARACTERS)));
+        .map(|(name, value)| (name, truncate(&allowed(&value), call.size(35), CHARACTERS)));
     let fields = serde_json::json!(BTreeMap::from_iter(fields)).to_string();
     let query = query(call.to, sign_name, &template.id, &fields);
     let (host, nonce) = (
@@ -40,24 +40,29 @@ pub(super) async fn send(
     let request = headers.into_iter().fold(request, |request, (name, value)| {
         request.header(name, value)
     });
-    let answer = call
-        .answer(
+    let response = call
+        .response(
             request
                 .header("accept", "application/json")
                 .header("content-length", 0),
         )
         .await?;
-    let remedy = match answer.body["Code"].as_str() {
-        Some("OK") if answer.status.is_success() => return Ok(()),
-        None => return Err(answer.unexpected()),
-        Some("isv.BUSINESS_LIMIT_CONTROL") => Remedy::Wait(HOUR),
-        Some(code) if code == "isp.SYSTEM_ERROR" || code.starts_with("Throttling") => Remedy::Retry,
-        Some(_) if answer.status.is_server_error() => Remedy::Retry,
-        Some(_) => Remedy::None,
+    let retry_hint = match response.body["Code"].as_str() {
+        Some("OK") if response.status.is_success() => return Ok(()),
+        None => return Err(response.unexpected()),
+        Some("isv.BUSINESS_LIMIT_CONTROL") => RetryHint::Wait(HOUR),
+        Some(code) if code == "isp.SYSTEM_ERROR" || code.starts_with("Throttling") => {
+            RetryHint::Retry
+        }
+        Some(_) if response.status.is_server_error() => RetryHint::Retry,
+        Some(_) => RetryHint::Never,
     };
     let [code, message] =
-        ["Code", "Message"].map(|field| answer.body[field].as_str().unwrap_or_default());
-    Err(Failure::new(remedy, format!("{code}: {message:.200}")))
+        ["Code", "Message"].map(|field| response.body[field].as_str().unwrap_or_default());
+    Err(SendFailure::new(
+        retry_hint,
+        format!("{code}: {message:.200}"),
+    ))
 }
 
 /// A variable may hold no link, no IP address, and not the brackets that mark a sender's name.

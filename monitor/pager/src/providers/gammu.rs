@@ -15,19 +15,21 @@ use tokio::{
 };
 use towpath_wire::cause;
 
-use super::{Call, Failure, Remedy, Sent};
-use crate::letter::CHARACTERS;
+use super::{ProviderCall, RetryHint, SendFailure, SendResult};
+use crate::text::CHARACTERS;
 
 const INJECT: &str = "gammu-smsd-inject";
 /// Four parts, if any character is not ASCII.
-const SIZE: usize = 268;
+const DEFAULT_CHARACTERS: usize = 268;
 
-pub(super) async fn send(call: &Call<'_>, config: &Path) -> Sent {
-    let unusable = |error: anyhow::Error| Failure::new(Remedy::Elsewhere, error);
+pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
+    let unusable = |error: anyhow::Error| SendFailure::new(RetryHint::FallBack, error);
     let [_, sent, failed] = folders(config).map_err(unusable)?;
-    let text = call.letter.text(call.size(SIZE).min(50 * 67), CHARACTERS);
-    let patience = call.channel.timeout;
-    let injected = timeout(patience, inject(config, call.to, &text))
+    let text = call
+        .page_text
+        .text(call.size(DEFAULT_CHARACTERS).min(50 * 67), CHARACTERS);
+    let send_timeout = call.channel.timeout;
+    let injected = timeout(send_timeout, inject(config, call.to, &text))
         .await
         .with_context(|| cause!("gammu-hangs", "gammu-smsd-inject hangs"));
     let waiting = injected.flatten().map_err(unusable)?;
@@ -38,20 +40,20 @@ pub(super) async fn send(call: &Call<'_>, config: &Path) -> Sent {
             sleep(Duration::from_millis(200)).await;
         }
     };
-    if timeout(patience, moved).await.is_err() {
+    if timeout(send_timeout, moved).await.is_err() {
         // Left there, it would go out some day, long after the page that takes its place.
         let _ = std::fs::remove_file(&waiting);
         let why = cause!(
             "gammu-not-sent",
             "the text stayed in Gammu's outbox for {seconds} s; check gammu-smsd and the modem",
-            seconds = patience.as_secs()
+            seconds = send_timeout.as_secs()
         );
-        return Err(Failure::new(Remedy::Elsewhere, why));
+        return Err(SendFailure::new(RetryHint::FallBack, why));
     }
     match sent.join(name).exists() {
         true => Ok(()),
-        false => Err(Failure::new(
-            Remedy::Elsewhere,
+        false => Err(SendFailure::new(
+            RetryHint::FallBack,
             cause!(
                 "gammu-modem-failed",
                 "the modem could not send the text; see gammu-smsd's log"

@@ -19,55 +19,55 @@ use towpath_node::{Clients, lock};
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use crate::letter::Letter;
+use crate::text::PageText;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 /// No provider's answer is longer.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Providers {
     clients: Clients,
-    tokens: tencent::Tokens,
+    tokens: tencent::TokenCache,
     /// By channel and recipient: until when the provider wants no page.
-    rests: Mutex<HashMap<(String, String), Instant>>,
+    cooldowns: Mutex<HashMap<(String, String), Instant>>,
 }
 
 /// Why a page did not leave. It never holds a URL or a secret.
 #[derive(Debug)]
-pub(crate) struct Failure {
-    pub(crate) remedy: Remedy,
+pub(crate) struct SendFailure {
+    pub(crate) retry_hint: RetryHint,
     pub(crate) why: Cause,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Remedy {
+pub(crate) enum RetryHint {
     Retry,
     /// A rate limit has been hit.
     Wait(Duration),
     /// The channel has had its time. It is tried again only if there is no other.
-    Elsewhere,
+    FallBack,
     /// No try can succeed until somebody mends the cause.
-    None,
+    Never,
 }
 
-type Sent = Result<(), Failure>;
+type SendResult = Result<(), SendFailure>;
 
-impl Failure {
-    pub(crate) fn new(remedy: Remedy, why: impl Into<Cause>) -> Self {
+impl SendFailure {
+    pub(crate) fn new(retry_hint: RetryHint, why: impl Into<Cause>) -> Self {
         Self {
-            remedy,
+            retry_hint,
             why: why.into(),
         }
     }
 }
 
 /// What one try at one recipient has to work with.
-struct Call<'a> {
+struct ProviderCall<'a> {
     providers: &'a Providers,
     channel: &'a Channel,
     to: &'a str,
-    letter: &'a Letter,
+    page_text: &'a PageText,
 }
 
 /// How many pages one recipient may get.
@@ -101,17 +101,22 @@ impl Providers {
     pub(crate) fn new(clients: Clients) -> Self {
         Self {
             clients,
-            tokens: tencent::Tokens::default(),
-            rests: Mutex::default(),
+            tokens: tencent::TokenCache::default(),
+            cooldowns: Mutex::default(),
         }
     }
 
-    pub(crate) async fn send(&self, channel: &Channel, to: Option<&str>, letter: &Letter) -> Sent {
-        let call = Call {
+    pub(crate) async fn send(
+        &self,
+        channel: &Channel,
+        to: Option<&str>,
+        page_text: &PageText,
+    ) -> SendResult {
+        let call = ProviderCall {
             providers: self,
             channel,
             to: to.unwrap_or_default(),
-            letter,
+            page_text,
         };
         let sent = match &channel.provider {
             Provider::WecomRobot { url } => wecom::robot(&call, url).await,
@@ -143,50 +148,50 @@ impl Providers {
             Provider::Gammu { config } => gammu::send(&call, config).await,
             Provider::Webhook { url, secret } => webhook::send(&call, url, secret.as_ref()).await,
         };
-        if let Err(Failure {
-            remedy: Remedy::Wait(wait),
+        if let Err(SendFailure {
+            retry_hint: RetryHint::Wait(wait),
             ..
         }) = sent
         {
-            let (mut rests, now) = (lock(&self.rests), Instant::now());
-            rests.retain(|_, until| *until > now);
-            rests.insert((channel.name.to_string(), call.to.to_owned()), now + wait);
+            let (mut cooldowns, now) = (lock(&self.cooldowns), Instant::now());
+            cooldowns.retain(|_, until| *until > now);
+            cooldowns.insert((channel.name.to_string(), call.to.to_owned()), now + wait);
         }
-        sent.map_err(|failure| Failure {
+        sent.map_err(|failure| SendFailure {
             why: call.without_secrets(&failure.why),
             ..failure
         })
     }
 
     /// What is left of the wait that a provider has asked for.
-    pub(crate) fn rest(&self, channel: &Channel, to: Option<&str>) -> Option<Duration> {
+    pub(crate) fn cooldown(&self, channel: &Channel, to: Option<&str>) -> Option<Duration> {
         let key = (channel.name.to_string(), to.unwrap_or_default().to_owned());
-        lock(&self.rests)
+        lock(&self.cooldowns)
             .get(&key)?
             .checked_duration_since(Instant::now())
     }
 }
 
 /// A provider's answer. Its body is null unless it is JSON.
-struct Answer {
+struct ProviderResponse {
     status: StatusCode,
     body: Value,
 }
 
-impl Answer {
+impl ProviderResponse {
     /// For one that says nothing that its provider's module knows.
-    fn unexpected(&self) -> Failure {
-        let remedy = match self.status.as_u16() {
-            408 | 429 | 500.. | ..300 => Remedy::Retry,
-            _ => Remedy::None,
+    fn unexpected(&self) -> SendFailure {
+        let retry_hint = match self.status.as_u16() {
+            408 | 429 | 500.. | ..300 => RetryHint::Retry,
+            _ => RetryHint::Never,
         };
         let lack = if self.status.is_success() {
             cause!("provider-lacks-result", ", without the expected result")
         } else {
             Cause::default()
         };
-        Failure::new(
-            remedy,
+        SendFailure::new(
+            retry_hint,
             cause!(
                 "provider-answered",
                 "the provider answered {status}{lack}",
@@ -197,39 +202,39 @@ impl Answer {
     }
 }
 
-impl Call<'_> {
-    fn request(&self, method: Method, url: &str) -> Result<RequestBuilder, Failure> {
+impl ProviderCall<'_> {
+    fn request(&self, method: Method, url: &str) -> Result<RequestBuilder, SendFailure> {
         let client = self.providers.clients.for_url(url, None);
-        let client = client.map_err(|error| Failure::new(Remedy::Retry, error))?;
+        let client = client.map_err(|error| SendFailure::new(RetryHint::Retry, error))?;
         Ok(client.request(method, url).timeout(self.channel.timeout))
     }
 
-    fn post_json(&self, url: &str, body: &Value) -> Result<RequestBuilder, Failure> {
+    fn post_json(&self, url: &str, body: &Value) -> Result<RequestBuilder, SendFailure> {
         Ok(self
             .request(Method::POST, url)?
             .header("content-type", "application/json")
             .body(body.to_string()))
     }
 
-    async fn answer(&self, request: RequestBuilder) -> Result<Answer, Failure> {
+    async fn response(&self, request: RequestBuilder) -> Result<ProviderResponse, SendFailure> {
         let failed = |error: reqwest::Error| {
-            let remedy = if error.is_timeout() {
-                Remedy::Elsewhere
+            let retry_hint = if error.is_timeout() {
+                RetryHint::FallBack
             } else {
-                Remedy::Retry
+                RetryHint::Retry
             };
-            Failure::new(remedy, towpath_node::http_failure(error))
+            SendFailure::new(retry_hint, towpath_node::http_failure(error))
         };
         let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
         while let Some(chunk) = response
             .chunk()
             .await
             .map_err(failed)?
-            .filter(|_| body.len() < MOST_BYTES)
+            .filter(|_| body.len() < MAX_RESPONSE_BYTES)
         {
             body.extend_from_slice(&chunk);
         }
-        Ok(Answer {
+        Ok(ProviderResponse {
             status: response.status(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
         })
@@ -240,8 +245,8 @@ impl Call<'_> {
     }
 
     /// For a provider that says "too often": one turn of the channel's rate.
-    fn rate_wait(&self) -> Remedy {
-        Remedy::Wait(quota(self.channel).map_or(MINUTE, |quota| quota.per.min(HOUR)))
+    fn rate_wait(&self) -> RetryHint {
+        RetryHint::Wait(quota(self.channel).map_or(MINUTE, |quota| quota.per.min(HOUR)))
     }
 
     /// A provider may quote the request in its error.

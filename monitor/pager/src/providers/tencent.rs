@@ -8,30 +8,34 @@ use tokio::{sync::Mutex, time::Instant};
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{Answer, Call, Failure, Remedy, endpoint};
+use super::{ProviderCall, ProviderResponse, RetryHint, SendFailure, endpoint};
 
 /// The codes for a token that has been revoked or has expired.
-const STALE: [i64; 3] = [40001, 40014, 42001];
-const RENEW_BEFORE: u64 = 300;
+const STALE_TOKEN_CODES: [i64; 3] = [40001, 40014, 42001];
+const RENEW_MARGIN_SECONDS: u64 = 300;
 
 /// By channel, with the time to renew each. Fetching them often gets an account blocked.
 #[derive(Default)]
-pub(super) struct Tokens(Mutex<HashMap<String, (towpath_config::Provider, String, Instant)>>);
+pub(super) struct TokenCache(Mutex<HashMap<String, (towpath_config::Provider, String, Instant)>>);
 
 /// How a provider words an error code, and what follows from it.
-pub(super) type Meaning = fn(&Call, i64) -> (Remedy, Cause);
+pub(super) type ExplainError = fn(&ProviderCall, i64) -> (RetryHint, Cause);
 
-impl Call<'_> {
+impl ProviderCall<'_> {
     /// The body of an answer whose `errcode` is 0.
-    pub(super) fn accepted(&self, answer: Answer, meaning: Meaning) -> Result<Value, Failure> {
-        match answer.body["errcode"].as_i64() {
-            Some(0) if answer.status.is_success() => Ok(answer.body),
-            Some(0) | None => Err(answer.unexpected()),
+    pub(super) fn accepted(
+        &self,
+        response: ProviderResponse,
+        explain_error: ExplainError,
+    ) -> Result<Value, SendFailure> {
+        match response.body["errcode"].as_i64() {
+            Some(0) if response.status.is_success() => Ok(response.body),
+            Some(0) | None => Err(response.unexpected()),
             // The provider's own message varies, and may quote the token.
             Some(code) => {
-                let (remedy, words) = meaning(self, code);
-                Err(Failure::new(
-                    remedy,
+                let (retry_hint, words) = explain_error(self, code);
+                Err(SendFailure::new(
+                    retry_hint,
                     cause!(
                         "provider-error",
                         "error {number}: {why}",
@@ -48,18 +52,22 @@ impl Call<'_> {
         &self,
         (api, path): (&Url, &str),
         body: &Value,
-        fetch: impl Fn() -> Result<RequestBuilder, Failure>,
-        meaning: Meaning,
-    ) -> Result<Value, Failure> {
+        fetch: impl Fn() -> Result<RequestBuilder, SendFailure>,
+        explain_error: ExplainError,
+    ) -> Result<Value, SendFailure> {
         let mut stale = None;
         loop {
-            let token = self.token(stale.as_deref(), fetch()?, meaning).await?;
-            let answer = self
-                .answer(self.post_json(&endpoint(api, path, &[("access_token", &token)]), body)?)
+            let token = self
+                .token(stale.as_deref(), fetch()?, explain_error)
                 .await?;
-            match answer.body["errcode"].as_i64() {
-                Some(code) if STALE.contains(&code) && stale.is_none() => stale = Some(token),
-                _ => return self.accepted(answer, meaning),
+            let response = self
+                .response(self.post_json(&endpoint(api, path, &[("access_token", &token)]), body)?)
+                .await?;
+            match response.body["errcode"].as_i64() {
+                Some(code) if STALE_TOKEN_CODES.contains(&code) && stale.is_none() => {
+                    stale = Some(token)
+                }
+                _ => return self.accepted(response, explain_error),
             }
         }
     }
@@ -68,8 +76,8 @@ impl Call<'_> {
         &self,
         stale: Option<&str>,
         fetch: RequestBuilder,
-        meaning: Meaning,
-    ) -> Result<String, Failure> {
+        explain_error: ExplainError,
+    ) -> Result<String, SendFailure> {
         // Held while fetching, so that pages to several people share one fetch.
         let (mut tokens, name) = (
             self.providers.tokens.0.lock().await,
@@ -82,17 +90,17 @@ impl Call<'_> {
         {
             return Ok(token.clone());
         }
-        let answer = self.answer(fetch).await?;
-        let Some(token) = answer.body["access_token"]
+        let response = self.response(fetch).await?;
+        let Some(token) = response.body["access_token"]
             .as_str()
             .filter(|token| !token.is_empty())
         else {
-            let lack = answer.unexpected();
-            return Err(self.accepted(answer, meaning).err().unwrap_or(lack));
+            let lack = response.unexpected();
+            return Err(self.accepted(response, explain_error).err().unwrap_or(lack));
         };
-        let lasts = answer.body["expires_in"].as_u64().unwrap_or(0).min(7200);
-        let until =
-            Instant::now() + Duration::from_secs(lasts.saturating_sub(RENEW_BEFORE).max(lasts / 2));
+        let lasts = response.body["expires_in"].as_u64().unwrap_or(0).min(7200);
+        let until = Instant::now()
+            + Duration::from_secs(lasts.saturating_sub(RENEW_MARGIN_SECONDS).max(lasts / 2));
         tokens.insert(
             name,
             (self.channel.provider.clone(), token.to_owned(), until),

@@ -5,25 +5,27 @@ use towpath_config::Secret;
 use towpath_wire::cause;
 use url::{Url, form_urlencoded::Serializer};
 
-use super::{Call, Failure, Sent, endpoint};
-use crate::letter::CHARACTERS;
+use super::{ProviderCall, SendFailure, SendResult, endpoint};
+use crate::text::CHARACTERS;
 
 /// Twilio takes 1,600 characters, and advises no more than this for China.
-const SIZE: usize = 500;
+const DEFAULT_CHARACTERS: usize = 500;
 /// A page that has stood in Twilio's queue for an hour is of no use.
 const VALID_SECONDS: &str = "3600";
 
 pub(super) async fn send(
-    call: &Call<'_>,
+    call: &ProviderCall<'_>,
     api: &Url,
     account: &str,
     secret: &Secret,
     from: &str,
-) -> Sent {
-    let mut text = call.letter.text(call.size(SIZE).min(1600), CHARACTERS);
+) -> SendResult {
+    let mut text = call
+        .page_text
+        .text(call.size(DEFAULT_CHARACTERS).min(1600), CHARACTERS);
     // Twilio forbids links in a message to China. It accepts such a message, and filters it out afterwards.
     if may_be_in_china(call.to) {
-        text = without_links(&text, call.letter.link.as_deref());
+        text = without_links(&text, call.page_text.link.as_deref());
     }
     let sender = if from.starts_with("MG") && from.len() == 34 {
         "MessagingServiceSid"
@@ -45,31 +47,31 @@ pub(super) async fn send(
     let request = call
         .request(Method::POST, &url)?
         .basic_auth(account, Some(secret.reveal()));
-    let answer = call
-        .answer(
+    let response = call
+        .response(
             request
                 .header("content-type", "application/x-www-form-urlencoded")
                 .body(form),
         )
         .await?;
-    if answer.status == StatusCode::CREATED && answer.body["sid"].is_string() {
+    if response.status == StatusCode::CREATED && response.body["sid"].is_string() {
         return Ok(());
     }
-    let message = answer.body["message"]
+    let message = response.body["message"]
         .as_str()
-        .or(answer.body["title"].as_str())
+        .or(response.body["title"].as_str())
         .unwrap_or_default();
-    Err(match answer.body["code"].as_i64() {
-        Some(code) => Failure {
+    Err(match response.body["code"].as_i64() {
+        Some(code) => SendFailure {
             why: cause!(
                 "provider-error",
                 "error {number}: {why}",
                 number = code,
                 why = format!("{message:.200}")
             ),
-            ..answer.unexpected()
+            ..response.unexpected()
         },
-        None => answer.unexpected(),
+        None => response.unexpected(),
     })
 }
 

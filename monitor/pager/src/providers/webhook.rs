@@ -5,15 +5,19 @@ use reqwest::StatusCode;
 use serde_json::json;
 use towpath_config::Secret;
 
-use super::{Call, Failure, Sent};
-use crate::letter::CHARACTERS;
+use super::{ProviderCall, SendFailure, SendResult};
+use crate::text::CHARACTERS;
 
-const MOST_ALERTS: usize = 500;
+const MAX_ALERTS: usize = 500;
 
-pub(super) async fn send(call: &Call<'_>, url: &Secret, secret: Option<&Secret>) -> Sent {
-    let (letter, count) = (call.letter, call.letter.news.len());
-    let text = letter.text(call.size(4000), CHARACTERS);
-    let body = json!({ "v": 1, "text": text, "link": letter.link, "count": count, "alerts": letter.news[..count.min(MOST_ALERTS)] });
+pub(super) async fn send(
+    call: &ProviderCall<'_>,
+    url: &Secret,
+    secret: Option<&Secret>,
+) -> SendResult {
+    let (page_text, count) = (call.page_text, call.page_text.news.len());
+    let text = page_text.text(call.size(4000), CHARACTERS);
+    let body = json!({ "v": 1, "text": text, "link": page_text.link, "count": count, "alerts": page_text.news[..count.min(MAX_ALERTS)] });
     let mut request = call.post_json(url.reveal(), &body)?;
     if let Some(secret) = secret {
         let signature = hmac::sign(
@@ -25,13 +29,13 @@ pub(super) async fn send(call: &Call<'_>, url: &Secret, secret: Option<&Secret>)
             format!("sha256={}", hex::encode(signature)),
         );
     }
-    let answer = call.answer(request).await?;
-    match answer.status {
+    let response = call.response(request).await?;
+    match response.status {
         status if status.is_success() => Ok(()),
-        StatusCode::TOO_MANY_REQUESTS => Err(Failure {
-            remedy: call.rate_wait(),
-            ..answer.unexpected()
+        StatusCode::TOO_MANY_REQUESTS => Err(SendFailure {
+            retry_hint: call.rate_wait(),
+            ..response.unexpected()
         }),
-        _ => Err(answer.unexpected()),
+        _ => Err(response.unexpected()),
     }
 }

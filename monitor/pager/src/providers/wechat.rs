@@ -6,37 +6,37 @@ use towpath_config::{Secret, Template};
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{Call, HOUR, Remedy, Sent, endpoint};
-use crate::letter::{CHARACTERS, cut};
+use super::{HOUR, ProviderCall, RetryHint, SendResult, endpoint};
+use crate::text::{CHARACTERS, truncate};
 
 pub(super) async fn send(
-    call: &Call<'_>,
+    call: &ProviderCall<'_>,
     api: &Url,
     app_id: &str,
     secret: &Secret,
     template: &Template,
-) -> Sent {
-    let data = call.letter.fields(template).map(|(name, value)| {
+) -> SendResult {
+    let data = call.page_text.fields(template).map(|(name, value)| {
         let value = match name.starts_with("character_string") {
             true => value
                 .chars()
                 .filter(char::is_ascii)
                 .take(call.size(32))
                 .collect(),
-            false => cut(&value, call.size(20), CHARACTERS),
+            false => truncate(&value, call.size(20), CHARACTERS),
         };
         (name.to_owned(), json!({ "value": value }))
     });
     // WeChat sends a message with the same id only once, so a retry is harmless.
     let news = String::from_iter(
-        call.letter
+        call.page_text
             .news
             .iter()
-            .map(|news| news.id(call.letter.voice.language)),
+            .map(|news| news.id(call.page_text.voice.language)),
     );
     let id = hex::encode(&digest(&SHA256, news.as_bytes()).as_ref()[..16]);
     let mut body = json!({ "touser": call.to, "template_id": template.id, "client_msg_id": id, "data": Map::from_iter(data) });
-    if let Some(link) = &call.letter.link {
+    if let Some(link) = &call.page_text.link {
         body["url"] = Value::from(link.as_str());
     }
     let login = json!({ "grant_type": "client_credential", "appid": app_id, "secret": secret.reveal(), "force_refresh": false });
@@ -45,15 +45,15 @@ pub(super) async fn send(
         (api, "/cgi-bin/message/template/send"),
         &body,
         fetch,
-        meaning,
+        explain_error,
     )
     .await
     .map(drop)
 }
 
-fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
+fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
     let lasting = match code {
-        -1 => return (Remedy::Retry, cause!("wechat-busy", "WeChat is busy")),
+        -1 => return (RetryHint::Retry, cause!("wechat-busy", "WeChat is busy")),
         45011 => {
             return (
                 call.rate_wait(),
@@ -62,7 +62,7 @@ fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
         }
         45009 => {
             return (
-                Remedy::Wait(HOUR),
+                RetryHint::Wait(HOUR),
                 cause!("wechat-quota", "the account's daily quota is spent"),
             );
         }
@@ -100,5 +100,5 @@ fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
             "look it up in WeChat's list of error codes"
         ),
     };
-    (Remedy::None, lasting)
+    (RetryHint::Never, lasting)
 }

@@ -6,33 +6,33 @@ use towpath_config::Secret;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{Call, Failure, Remedy, Sent, endpoint};
-use crate::letter::BYTES;
+use super::{ProviderCall, RetryHint, SendFailure, SendResult, endpoint};
+use crate::text::BYTES;
 
-const MOST_BYTES: usize = 2048;
+const DEFAULT_BYTES: usize = 2048;
 
-pub(super) async fn robot(call: &Call<'_>, url: &Secret) -> Sent {
-    let body = json!({ "msgtype": "text", "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) } });
+pub(super) async fn robot(call: &ProviderCall<'_>, url: &Secret) -> SendResult {
+    let body = json!({ "msgtype": "text", "text": { "content": call.page_text.text(call.size(DEFAULT_BYTES), BYTES) } });
     call.accepted(
-        call.answer(call.post_json(url.reveal(), &body)?).await?,
-        meaning,
+        call.response(call.post_json(url.reveal(), &body)?).await?,
+        explain_error,
     )
     .map(drop)
 }
 
 pub(super) async fn app(
-    call: &Call<'_>,
+    call: &ProviderCall<'_>,
     api: &Url,
     corp_id: &str,
     agent_id: u32,
     secret: &Secret,
-) -> Sent {
+) -> SendResult {
     // A retry has the same text and is dropped if the first try came through. A reminder has another time.
     let body = json!({
         "touser": call.to,
         "msgtype": "text",
         "agentid": agent_id,
-        "text": { "content": call.letter.text(call.size(MOST_BYTES), BYTES) },
+        "text": { "content": call.page_text.text(call.size(DEFAULT_BYTES), BYTES) },
         "enable_duplicate_check": 1,
     });
     let login = endpoint(
@@ -41,8 +41,8 @@ pub(super) async fn app(
         &[("corpid", corp_id), ("corpsecret", secret.reveal())],
     );
     let fetch = || call.request(Method::GET, &login);
-    let answer = call
-        .post_with_token((api, "/cgi-bin/message/send"), &body, fetch, meaning)
+    let response = call
+        .post_with_token((api, "/cgi-bin/message/send"), &body, fetch, explain_error)
         .await?;
     let lists = [
         ("invaliduser", unknown_user()),
@@ -51,11 +51,12 @@ pub(super) async fn app(
             cause!("wecom-no-licence", "the user has no licence"),
         ),
     ];
-    match lists
-        .iter()
-        .find(|(list, _)| answer[list].as_str().is_some_and(|users| !users.is_empty()))
-    {
-        Some((_, why)) => Err(Failure::new(Remedy::None, why)),
+    match lists.iter().find(|(list, _)| {
+        response[list]
+            .as_str()
+            .is_some_and(|users| !users.is_empty())
+    }) {
+        Some((_, why)) => Err(SendFailure::new(RetryHint::Never, why)),
         None => Ok(()),
     }
 }
@@ -67,9 +68,9 @@ fn unknown_user() -> Cause {
     )
 }
 
-fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
+fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
     let lasting = match code {
-        -1 | 45033 => return (Remedy::Retry, cause!("wecom-busy", "WeCom is busy")),
+        -1 | 45033 => return (RetryHint::Retry, cause!("wecom-busy", "WeCom is busy")),
         45009 => {
             return (
                 call.rate_wait(),
@@ -100,5 +101,5 @@ fn meaning(call: &Call, code: i64) -> (Remedy, Cause) {
             "look it up in WeCom's list of error codes"
         ),
     };
-    (Remedy::None, lasting)
+    (RetryHint::Never, lasting)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde_json::{from_str, value::RawValue};
 use towpath_wire::{Cause, cause};
 
-use crate::model::Document;
+use crate::model::CargoDocument;
 
 /// Text for people, which may be cut, lose signs, or be left out.
 const PROSE: [&str; 11] = [
@@ -54,12 +54,12 @@ const DETAILS: [&str; 26] = [
 ];
 /// Weights and sizes, which may lose decimals that are worth less than [`ROUNDING`] of them. Money may not.
 const MEASURES: [&str; 5] = ["value", "length", "width", "height", "chargeable_weight"];
-const ROUNDING: f64 = 0.01;
+const MAX_ROUNDING_ERROR: f64 = 0.01;
 /// Dates, which may lose their time of day where the other format has a date alone.
 const DATES: [&str; 3] = ["when", "date", "issued"];
 
 #[derive(Default)]
-pub(crate) struct Differences {
+pub(crate) struct ConversionDiff {
     /// Details that were dropped.
     pub(crate) lost: Vec<String>,
     /// What would make the converted message say something else.
@@ -68,7 +68,7 @@ pub(crate) struct Differences {
 
 /// Where a value stands in the model.
 #[derive(Clone, Default)]
-struct Place<'a> {
+struct FieldPath<'a> {
     /// For people, such as `stops 2 airport`.
     words: String,
     /// The name of its field, and of the one that holds that.
@@ -78,19 +78,19 @@ struct Place<'a> {
     is_dropped_detail: bool,
 }
 
-type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+type JsonFields<'a> = BTreeMap<&'a str, &'a RawValue>;
 
-impl Differences {
-    pub(crate) fn between(meant: &Document, written: &Document) -> Self {
+impl ConversionDiff {
+    pub(crate) fn between(meant: &CargoDocument, written: &CargoDocument) -> Self {
         let json = |document| serde_json::to_string(document).expect("the model is plain data");
         let mut differences = Self::default();
-        differences.compare(&json(meant), &json(written), &Place::default());
+        differences.compare(&json(meant), &json(written), &FieldPath::default());
         differences
     }
 
     /// Both are JSON. It is parsed a level at a time, and only where it differs: as a whole tree it would take ten
     /// times the memory.
-    fn compare(&mut self, meant: &str, written: &str, place: &Place) {
+    fn compare(&mut self, meant: &str, written: &str, place: &FieldPath) {
         fn or_null<'a>(part: Option<&&'a RawValue>) -> &'a str {
             part.map_or("null", |part| part.get())
         }
@@ -101,11 +101,11 @@ impl Differences {
             place.is_dropped_detail || (DETAILS.contains(&place.field) && is_blank(written));
         match meant.as_bytes()[0] {
             b'{' => {
-                let [fields, others]: [Fields; 2] =
+                let [fields, others]: [JsonFields; 2] =
                     [meant, written].map(|json| from_str(json).unwrap_or_default());
                 for (field, value) in fields {
                     let words = format!("{} {}", place.words, field.replace('_', " "));
-                    let place = Place {
+                    let place = FieldPath {
                         words,
                         field,
                         parent: place.field,
@@ -116,12 +116,12 @@ impl Differences {
             }
             // A long line of these is wrapped into several.
             b'[' if ["requests", "remarks"].contains(&place.field)
-                && run_on(meant) == run_on(written) => {}
+                && concatenated_texts(meant) == concatenated_texts(written) => {}
             b'[' => {
                 let [items, others]: [Vec<&RawValue>; 2] =
                     [meant, written].map(|json| from_str(json).unwrap_or_default());
                 for (number, item) in items.iter().enumerate() {
-                    let mut place = Place {
+                    let mut place = FieldPath {
                         is_dropped_detail,
                         ..place.clone()
                     };
@@ -134,7 +134,7 @@ impl Differences {
             _ => self.compare_values(
                 meant,
                 written,
-                &Place {
+                &FieldPath {
                     is_dropped_detail,
                     ..place.clone()
                 },
@@ -142,10 +142,10 @@ impl Differences {
         }
     }
 
-    fn compare_values(&mut self, meant_json: &str, written_json: &str, place: &Place) {
-        let meant = words(meant_json);
-        let written = words(written_json);
-        if meant == written || without_idle_zeros(&meant) == without_idle_zeros(&written) {
+    fn compare_values(&mut self, meant_json: &str, written_json: &str, place: &FieldPath) {
+        let meant = normalized_text(meant_json);
+        let written = normalized_text(written_json);
+        if meant == written || without_trailing_zeros(&meant) == without_trailing_zeros(&written) {
             return;
         }
         let words = place.words.trim();
@@ -167,7 +167,7 @@ impl Differences {
     }
 }
 
-impl Place<'_> {
+impl FieldPath<'_> {
     fn keeps_meaning(&self, meant: &str, written: &str) -> bool {
         let only_signs_differ = letters_and_digits(meant) == letters_and_digits(written);
         match (self.parent, self.field) {
@@ -180,7 +180,9 @@ impl Place<'_> {
             }
             (_, field) if MEASURES.contains(&field) => {
                 let numbers = meant.parse::<f64>().ok().zip(written.parse::<f64>().ok());
-                numbers.is_some_and(|(meant, written)| (meant - written).abs() < meant * ROUNDING)
+                numbers.is_some_and(|(meant, written)| {
+                    (meant - written).abs() < meant * MAX_ROUNDING_ERROR
+                })
             }
             (_, field) => DETAILS.contains(&field) && only_signs_differ,
         }
@@ -190,14 +192,14 @@ impl Place<'_> {
 /// Whether this JSON holds no text and no number.
 fn is_blank(json: &str) -> bool {
     match json.as_bytes()[0] {
-        b'{' => from_str::<Fields>(json)
+        b'{' => from_str::<JsonFields>(json)
             .is_ok_and(|fields| fields.values().all(|value| is_blank(value.get()))),
         _ => ["null", "\"\"", "[]"].contains(&json),
     }
 }
 
 /// A JSON value as text in upper case, with single spaces.
-fn words(json: &str) -> String {
+fn normalized_text(json: &str) -> String {
     let text = from_str::<Option<String>>(json)
         .map_or_else(|_| json.to_owned(), Option::unwrap_or_default);
     Vec::from_iter(text.split_whitespace())
@@ -206,7 +208,7 @@ fn words(json: &str) -> String {
 }
 
 /// The texts of a JSON list as one, in upper case and without spaces.
-fn run_on(json: &str) -> String {
+fn concatenated_texts(json: &str) -> String {
     let texts: Vec<String> = from_str(json).unwrap_or_default();
     texts
         .concat()
@@ -219,7 +221,7 @@ fn letters_and_digits(text: &str) -> String {
 }
 
 /// 12.50 and 12.5 are one number.
-fn without_idle_zeros(text: &str) -> &str {
+fn without_trailing_zeros(text: &str) -> &str {
     match fields!(text, r"[0-9]+\.[0-9]*") {
         Some([]) => text.trim_end_matches('0').trim_end_matches('.'),
         None => text,

@@ -4,7 +4,7 @@ use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct When {
+pub(crate) struct PartialDate {
     day: u32,
     month: Option<u32>,
     year: Option<i32>,
@@ -19,7 +19,7 @@ pub(crate) fn time(hhmm: &str) -> Option<NaiveTime> {
     NaiveTime::parse_from_str(hhmm, "%H%M").ok()
 }
 
-impl When {
+impl PartialDate {
     /// `18`, `18JUL`, `18JUL26` or `18JUL1400`.
     pub(crate) fn from_imp(text: &str) -> Option<Self> {
         let [day, month, clock, year] =
@@ -119,7 +119,7 @@ impl When {
 }
 
 /// Without its year, which a conversion adds or leaves out as a matter of course.
-impl Serialize for When {
+impl Serialize for PartialDate {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(
             &Self {
@@ -146,7 +146,7 @@ mod tests {
             ("01OCT06", "2006-10-01 00:00"),
         ] {
             assert_eq!(
-                When::from_imp(text)
+                PartialDate::from_imp(text)
                     .unwrap()
                     .resolve(near)
                     .format("%F %R")
@@ -155,7 +155,7 @@ mod tests {
             );
         }
         assert_eq!(
-            ["31APR", "32", "01XYZ", "01JAN2500"].map(When::from_imp),
+            ["31APR", "32", "01XYZ", "01JAN2500"].map(PartialDate::from_imp),
             [None; 4]
         );
     }

@@ -4,7 +4,7 @@ use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 
 use crate::{Voice, durations, half_width};
 
-type Time = DateTime<Utc>;
+type UtcTime = DateTime<Utc>;
 
 /// With how many days ago each is.
 const DAY_WORDS: [(&str, i64); 7] = [
@@ -17,33 +17,33 @@ const DAY_WORDS: [(&str, i64); 7] = [
     ("前天", 2),
 ];
 
-enum Typed {
+enum ParsedTime {
     Day(NaiveDate),
-    Instant(Time),
+    Instant(UtcTime),
 }
 
 impl Voice {
     /// Reads a time with its offset, a time or a day in this zone, or how long ago it was. A day means its start.
-    pub fn moment(&self, written: &str, now: Time) -> Result<Time, String> {
+    pub fn moment(&self, written: &str, now: UtcTime) -> Result<UtcTime, String> {
         Ok(match self.read_time(written, now)? {
-            Typed::Day(day) => self.local(day.and_time(NaiveTime::MIN)),
-            Typed::Instant(time) => time,
+            ParsedTime::Day(day) => self.local(day.and_time(NaiveTime::MIN)),
+            ParsedTime::Instant(time) => time,
         })
     }
 
     /// Reads the end of a period, which is not part of it. A day is included whole.
-    pub fn until(&self, written: &str, now: Time) -> Result<Time, String> {
+    pub fn until(&self, written: &str, now: UtcTime) -> Result<UtcTime, String> {
         Ok(match self.read_time(written, now)? {
-            Typed::Day(day) => self.local(day.and_time(NaiveTime::MIN) + TimeDelta::days(1)),
-            Typed::Instant(time) => time,
+            ParsedTime::Day(day) => self.local(day.and_time(NaiveTime::MIN) + TimeDelta::days(1)),
+            ParsedTime::Instant(time) => time,
         })
     }
 
-    fn read_time(&self, written: &str, now: Time) -> Result<Typed, String> {
+    fn read_time(&self, written: &str, now: UtcTime) -> Result<ParsedTime, String> {
         let text = half_width(written).trim().to_owned();
-        let typed = text.parse().ok().map(Typed::Instant);
+        let typed = text.parse().ok().map(ParsedTime::Instant);
         let typed = typed.or_else(|| self.local_time(&text.to_lowercase(), now));
-        typed.or_else(|| ago(&text, now).map(Typed::Instant)).ok_or_else(|| {
+        typed.or_else(|| ago(&text, now).map(ParsedTime::Instant)).ok_or_else(|| {
             self.fill(
                 "“{text}” is not a time. Write 08:30, today, 2026-01-31, 2026-01-31 08:30, or 2h for two hours ago.",
                 &[("text", &format!("{:.40}", written.trim()))],
@@ -52,11 +52,11 @@ impl Voice {
     }
 
     /// A day, a time of today, or both.
-    fn local_time(&self, text: &str, now: Time) -> Option<Typed> {
+    fn local_time(&self, text: &str, now: UtcTime) -> Option<ParsedTime> {
         let today = self.day(now);
         let (day, rest) = leading_day(text, today).unwrap_or((today, text));
         if rest.is_empty() && !text.is_empty() {
-            return Some(Typed::Day(day));
+            return Some(ParsedTime::Day(day));
         }
         let clock = rest
             .trim_start_matches([' ', 't'])
@@ -67,7 +67,7 @@ impl Voice {
         } else {
             clock
         };
-        Some(Typed::Instant(
+        Some(ParsedTime::Instant(
             self.local(day.and_time(clock.parse().ok()?)),
         ))
     }
@@ -89,7 +89,7 @@ fn leading_day(text: &str, today: NaiveDate) -> Option<(NaiveDate, &str)> {
     named.or_else(|| dated().filter(|_| starts_with_year))
 }
 
-fn ago(text: &str, now: Time) -> Option<Time> {
+fn ago(text: &str, now: UtcTime) -> Option<UtcTime> {
     if text.eq_ignore_ascii_case("now") || text == "现在" {
         return Some(now);
     }
@@ -98,7 +98,7 @@ fn ago(text: &str, now: Time) -> Option<Time> {
         .find_map(|word| text.strip_suffix(word))
         .unwrap_or(text);
     let length = TimeDelta::from_std(durations::parse(length)?).ok()?;
-    Some(now.checked_sub_signed(length)?.max(Time::UNIX_EPOCH))
+    Some(now.checked_sub_signed(length)?.max(UtcTime::UNIX_EPOCH))
 }
 
 #[cfg(test)]
@@ -113,7 +113,7 @@ mod tests {
         zone: Tz::Asia__Shanghai,
     };
 
-    fn time(text: &str) -> Time {
+    fn time(text: &str) -> UtcTime {
         text.parse().unwrap()
     }
 

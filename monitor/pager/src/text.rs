@@ -8,9 +8,9 @@ use towpath_words::Voice;
 use crate::{Event, News, Page};
 
 /// In characters. One long file name must not crowd out the other alerts.
-const LONGEST_LINE: usize = 300;
+const MAX_LINE_CHARACTERS: usize = 300;
 
-pub(crate) struct Letter {
+pub(crate) struct PageText {
     /// The latest about each alert, the worst first. There is at least one.
     pub(crate) news: Vec<News>,
     pub(crate) link: Option<String>,
@@ -18,11 +18,11 @@ pub(crate) struct Letter {
 }
 
 /// How a provider counts.
-pub(crate) type Measure = fn(&str) -> usize;
-pub(crate) const BYTES: Measure = str::len;
-pub(crate) const CHARACTERS: Measure = |text| text.encode_utf16().count();
+pub(crate) type TextMeasure = fn(&str) -> usize;
+pub(crate) const BYTES: TextMeasure = str::len;
+pub(crate) const CHARACTERS: TextMeasure = |text| text.encode_utf16().count();
 
-impl Letter {
+impl PageText {
     pub(crate) fn new(page: &Page, voice: Voice) -> Self {
         let mut topics = HashSet::new();
         let mut news = Vec::from_iter(
@@ -54,7 +54,7 @@ impl Letter {
 
     /// As many alerts as fit, with their count and the link. In a chat, `<…>` could mention everyone or make
     /// a link, so no text has those signs.
-    pub(crate) fn text(&self, room: usize, measure: Measure) -> String {
+    pub(crate) fn text(&self, limit: usize, measure: TextMeasure) -> String {
         let bad = self.news.iter().filter(|news| news.is_bad()).count();
         let counts = [("bad", &bad as _), ("good", &(self.news.len() - bad) as _)];
         let mut text = match self.news.len() {
@@ -75,27 +75,27 @@ impl Letter {
         let link = self
             .link
             .iter()
-            .filter(|link| measure(link) < room / 2)
+            .filter(|link| measure(link) < limit / 2)
             .map(|link| format!("\n{link}"));
         let link = String::from_iter(link);
         let ending = |left: usize| match left {
             0 => link.clone(),
             _ => format!("\n{}{link}", self.voice.count("… and {n} more", left)),
         };
-        let first = room.saturating_sub(measure(&text) + measure(&ending(self.news.len() - 1)));
-        text += &cut(&self.line(&self.news[0]), first, measure);
+        let first = limit.saturating_sub(measure(&text) + measure(&ending(self.news.len() - 1)));
+        text += &truncate(&self.line(&self.news[0]), first, measure);
         let mut left = self.news.len() - 1;
         for line in self.news[1..]
             .iter()
             .map(|news| format!("\n{}", self.line(news)))
         {
-            if measure(&text) + measure(&line) + measure(&ending(left - 1)) > room {
+            if measure(&text) + measure(&line) + measure(&ending(left - 1)) > limit {
                 break;
             }
             text += &line;
             left -= 1;
         }
-        cut(&(text + &ending(left)), room, measure)
+        truncate(&(text + &ending(left)), limit, measure)
     }
 
     fn line(&self, news: &News) -> String {
@@ -105,12 +105,12 @@ impl Letter {
         } else {
             format!(" · {}", news.detail)
         };
-        cut(
-            &plain(&format!(
+        truncate(
+            &sanitize(&format!(
                 "[{tag}] {}: {} ({time}){detail}",
                 news.node, news.text
             )),
-            LONGEST_LINE,
+            MAX_LINE_CHARACTERS,
             CHARACTERS,
         )
     }
@@ -155,7 +155,7 @@ impl Letter {
             ),
             unless(Part::Level, format!("{level} ")),
             unless(Part::Node, format!("{} ", first.node)),
-            plain(&first.text),
+            sanitize(&first.text),
         ];
         template.fields.iter().map(move |(name, part)| {
             let value = match part {
@@ -170,25 +170,25 @@ impl Letter {
     }
 }
 
-fn plain(text: &str) -> String {
+fn sanitize(text: &str) -> String {
     text.replace('<', "‹")
         .replace('>', "›")
         .replace(char::is_control, " ")
 }
 
 /// Ends with … if anything is left out.
-pub(crate) fn cut(text: &str, room: usize, measure: Measure) -> String {
-    if measure(text) <= room {
+pub(crate) fn truncate(text: &str, limit: usize, measure: TextMeasure) -> String {
+    if measure(text) <= limit {
         return text.to_owned();
     }
     let mut used = measure("…");
     let fits = |c: &char| {
         used += measure(c.encode_utf8(&mut [0; 4]));
-        used <= room
+        used <= limit
     };
     text.chars()
         .take_while(fits)
-        .chain(Some('…').filter(|_| measure("…") <= room))
+        .chain(Some('…').filter(|_| measure("…") <= limit))
         .collect()
 }
 
@@ -200,7 +200,7 @@ mod tests {
     use super::*;
     use crate::Route;
 
-    fn letter(count: i64, text: &str) -> Letter {
+    fn page_text(count: i64, text: &str) -> PageText {
         let news = (1..=count).map(|id| News {
             unwatched: false,
             alert: Some(id),
@@ -230,7 +230,7 @@ mod tests {
             console,
             tried: Default::default(),
         };
-        Letter::new(
+        PageText::new(
             &page,
             Voice {
                 language: Language::English,
@@ -242,28 +242,28 @@ mod tests {
     #[test]
     fn the_worst_comes_first_and_nothing_can_mention_or_link() {
         assert_eq!(
-            letter(1, "<@all>\nx").text(999, BYTES),
+            page_text(1, "<@all>\nx").text(999, BYTES),
             "[Major] jx: ‹@all› x (01-01 00:00:00)\nhttps://m/alerts/1"
         );
         assert_eq!(
-            letter(3, "x").text(150, BYTES),
+            page_text(3, "x").text(150, BYTES),
             "Towpath: 2 in trouble, 1 recovered\n[Critical] jx: x (01-01 00:00:00)\n[Major] jx: x (01-01 00:00:00)\n… and 1 more\nhttps://m/alerts"
         );
     }
 
     #[test]
     fn every_size_is_kept_to_with_the_count_and_the_link() {
-        let letter = letter(500, &"江西省气象台😀".repeat(60));
-        for (room, measure) in (6..2100)
+        let page_text = page_text(500, &"江西省气象台😀".repeat(60));
+        for (limit, measure) in (6..2100)
             .step_by(7)
-            .flat_map(|room| [(room, BYTES), (room, CHARACTERS)])
+            .flat_map(|limit| [(limit, BYTES), (limit, CHARACTERS)])
         {
-            let text = letter.text(room, measure);
-            assert!(measure(&text) <= room, "{room}: {text}");
+            let text = page_text.text(limit, measure);
+            assert!(measure(&text) <= limit, "{limit}: {text}");
             assert!(
-                room < 100
+                limit < 100
                     || (text.contains("499 in trouble") && text.ends_with("https://m/alerts")),
-                "{room}: {text}"
+                "{limit}: {text}"
             );
         }
     }
