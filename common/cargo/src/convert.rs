@@ -1,305 +1,212 @@
-//! From one format to the other.
+//! Converts one message into the other format.
 //!
-//! What was written is read again and compared with what was meant, so nothing is lost without being listed,
-//! and a conversion that would change the meaning fails.
-
-use std::{fmt, str::FromStr};
+//! The output is read again and compared with the original. So every lost detail is listed, and a
+//! conversion that would change the meaning fails.
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    LARGEST, Message, Problem, diff::ConversionDiff, imp, model::CargoDocument, split, too_large,
+    diff::ConversionDiff,
+    format::Format,
+    imp,
+    limits::{LARGEST, too_large},
+    message::Message,
+    model::CargoDocument,
+    problem::Problem,
     xml,
 };
 
-const MAX_DOCUMENTS: usize = 1000;
-/// The bytes of all documents that one message makes.
-const MAX_OUTPUT_BYTES: usize = 4 * LARGEST;
+/// The most documents that one conversion may produce.
+pub(crate) const MAX_DOCUMENTS: usize = 1000;
+/// The most bytes in all documents of one conversion together.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 4 * LARGEST;
+/// How many reasons a refusal quotes.
 const MAX_CAUSES: usize = 3;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    Imp,
-    Xml,
-}
-
-impl FromStr for Format {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().to_lowercase().as_str() {
-            "cargo-imp" => Ok(Self::Imp),
-            "cargo-xml" => Ok(Self::Xml),
-            _ => Err("choose cargo-imp or cargo-xml"),
-        }
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Imp {
-            "cargo-imp"
-        } else {
-            "cargo-xml"
-        })
-    }
-}
-
+/// The result of a conversion.
 #[derive(Debug, Serialize)]
 pub struct Converted {
-    /// An XFZB holds one house and an XFSU one consignment, so there can be several.
+    /// The converted texts. One message can give several, because an XFZB holds only one house
+    /// waybill and an XFSU only one consignment.
     pub documents: Vec<String>,
-    /// What could not be carried.
+    /// A description of each detail that the other format could not carry.
     pub lost: Vec<String>,
 }
 
-impl Message {
-    /// `None` for a type that is not known.
-    pub fn format(&self) -> Option<Format> {
-        self.document.as_ref().map(|(format, _)| *format)
-    }
-
-    /// A date without a year gets the one that is nearest to `now`.
-    pub fn convert(&self, to: Format, now: DateTime<Utc>) -> Result<Converted, Problem> {
-        if self.is_too_large {
-            return Err(Problem::new(0, too_large()));
+/// Implements [`Message::convert`].
+pub(crate) fn convert(
+    message: &Message,
+    to: Format,
+    now: DateTime<Utc>,
+) -> Result<Converted, Problem> {
+    let document = convertible_document(message)?;
+    let documents = match to {
+        Format::Imp => collect_within_limits([imp::write(document)].into_iter())?,
+        Format::Xml => collect_within_limits(xml::write(document, message.envelope.as_ref(), now))?,
+    };
+    let (written, new_blockers) = read_back(&documents)?;
+    let meant = match (document, to) {
+        (CargoDocument::Status(status), Format::Xml) => {
+            &CargoDocument::Status(status.with_whole_dates(now.date_naive()))
         }
-        let Some((_, document)) = &self.document else {
-            let what = self.kind.as_ref().map_or_else(
-                || cause!("cargo-of-no-type", "no message of a known type"),
-                |kind| cause!("cargo-of-type", "of the type {kind}", kind),
-            );
-            return Err(Problem::new(
-                0,
-                cause!(
-                    "cargo-not-converted",
-                    "it is {what}; only FFM, FWB, FHL and FSU, and their XML forms, are converted",
-                    what
-                ),
-            ));
-        };
-        if self.has_more_messages {
-            return Err(Problem::new(
-                0,
-                cause!(
-                    "cargo-several-messages",
-                    "it holds more than one message; put each in a file of its own"
-                ),
-            ));
-        }
-        refuse_for(&self.blockers, |why| why)?;
-        let documents = match to {
-            Format::Imp => within_limits([imp::write(document)].into_iter())?,
-            Format::Xml => within_limits(xml::write(document, self.envelope.as_ref(), now))?,
-        };
-        let mut written = None;
-        let mut unreadable = Vec::new();
-        for text in &documents {
-            // Only a limit concerns a document as a whole.
-            let unfit = |Problem { line, cause }| match line {
-                0 => Problem::new(
-                    0,
-                    cause!("cargo-once-converted", "once converted, {why}", why = cause),
-                ),
-                _ => Problem::new(
-                    0,
-                    cause!(
-                        "cargo-lacks-part",
-                        "it lacks something that the other format needs: {why}",
-                        why = cause
-                    ),
-                ),
-            };
-            let again = Self::read(text.as_bytes()).map_err(unfit)?;
-            unreadable.extend(again.blockers);
-            match (&mut written, again.document.map(|(_, part)| part)) {
-                (Some(CargoDocument::Houses(all)), Some(CargoDocument::Houses(part))) => {
-                    all.houses.extend(part.houses)
-                }
-                (Some(CargoDocument::Status(all)), Some(CargoDocument::Status(part))) => {
-                    all.reports.extend(part.reports)
-                }
-                (_, part) => written = part,
-            }
-        }
-        let written = written.ok_or_else(|| {
-            Problem::new(
-                0,
-                cause!(
-                    "cargo-nothing-carried",
-                    "it holds nothing that the other format can carry"
-                ),
-            )
-        })?;
-        let meant = match (document, to) {
-            (CargoDocument::Status(status), Format::Xml) => {
-                &CargoDocument::Status(status.with_whole_dates(now.date_naive()))
-            }
-            _ => document,
-        };
-        let ConversionDiff { lost, changed } = ConversionDiff::between(meant, &written);
-        refuse_for(&changed, |what| {
-            cause!(
-                "cargo-cannot-carry",
-                "{format} cannot carry {what}",
-                format = to,
-                what
-            )
-        })?;
-        refuse_for(&unreadable, |why| {
-            cause!("cargo-once-converted", "once converted, {why}", why)
-        })?;
-        let lost = [self.unread.clone(), self.lost_of_envelope(to), lost].concat();
-        Ok(Converted { documents, lost })
-    }
-
-    /// Cargo-XML names the sender and the recipients in its header. Cargo-IMP is written without an envelope.
-    fn lost_of_envelope(&self, to: Format) -> Vec<String> {
-        let Some(envelope) = &self.envelope else {
-            return Vec::new();
-        };
-        let has_other_sender = |from: &str| match &self.document {
-            Some((_, CargoDocument::Waybill(bill))) => !["", from].contains(&bill.sender.as_str()),
-            _ => false,
-        };
-        let from = envelope
-            .from
-            .iter()
-            .filter(|from| to == Format::Imp || has_other_sender(from.as_str()));
-        let recipients = envelope.to.iter().filter(|_| to == Format::Imp);
-        let parts = (envelope
-            .priority
-            .iter()
-            .map(|priority| format!("priority: {priority}")))
-        .chain(from.map(|from| format!("from: {from}")))
-        .chain(recipients.map(|to| format!("to: {to}")))
-        .chain(envelope.misspelt.iter().map(|to| format!("to: {to}")))
-        .chain(envelope.others.iter().cloned());
-        parts.map(|part| format!("envelope {part}")).collect()
-    }
+        _ => document,
+    };
+    let ConversionDiff { lost, changed } = ConversionDiff::between(meant, &written);
+    refuse_if_any(&changed, |what| {
+        cause!(
+            "cargo-cannot-carry",
+            "{format} cannot carry {what}",
+            format = to,
+            what
+        )
+    })?;
+    refuse_if_any(&new_blockers, |why| {
+        cause!("cargo-once-converted", "once converted, {why}", why)
+    })?;
+    let lost = [
+        message.diagnostics.unread.clone(),
+        lost_from_envelope(message, to),
+        lost,
+    ]
+    .concat();
+    Ok(Converted { documents, lost })
 }
 
-/// `introduce` puts the first causes into a sentence.
-fn refuse_for(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Result<(), Problem> {
+/// Returns the message's document, unless something that was found in reading forbids a conversion.
+fn convertible_document(message: &Message) -> Result<&CargoDocument, Problem> {
+    if message.is_too_large {
+        return Err(Problem::of_file(too_large()));
+    }
+    let Some((_, document)) = &message.content.document else {
+        let what = match &message.content.kind {
+            Some(kind) => cause!("cargo-of-type", "of the type {kind}", kind),
+            None => cause!("cargo-of-no-type", "no message of a known type"),
+        };
+        return Err(Problem::of_file(cause!(
+            "cargo-not-converted",
+            "it is {what}; only FFM, FWB, FHL and FSU, and their XML forms, are converted",
+            what
+        )));
+    };
+    if message.diagnostics.has_more_messages {
+        return Err(Problem::of_file(cause!(
+            "cargo-several-messages",
+            "it holds more than one message; put each in a file of its own"
+        )));
+    }
+    refuse_if_any(&message.diagnostics.blockers, |why| why)?;
+    Ok(document)
+}
+
+/// Reads the converted texts, and merges them into one document that can be compared with the
+/// original. Also returns the blockers that the reading found.
+fn read_back(texts: &[String]) -> Result<(CargoDocument, Vec<Cause>), Problem> {
+    let mut merged = None;
+    let mut blockers = Vec::new();
+    for text in texts {
+        let message = Message::read(text.as_bytes()).map_err(unreadable_output)?;
+        blockers.extend(message.diagnostics.blockers);
+        let document = message.content.document.map(|(_, document)| document);
+        match (&mut merged, document) {
+            (Some(CargoDocument::Houses(all)), Some(CargoDocument::Houses(part))) => {
+                all.houses.extend(part.houses)
+            }
+            (Some(CargoDocument::Status(all)), Some(CargoDocument::Status(part))) => {
+                all.reports.extend(part.reports)
+            }
+            (_, document) => merged = document,
+        }
+    }
+    let merged = merged.ok_or_else(|| {
+        Problem::of_file(cause!(
+            "cargo-nothing-carried",
+            "it holds nothing that the other format can carry"
+        ))
+    })?;
+    Ok((merged, blockers))
+}
+
+/// Explains why a converted text cannot be read again.
+fn unreadable_output(Problem { line, cause }: Problem) -> Problem {
+    // A problem without a line is always an exceeded limit.
+    Problem::of_file(match line {
+        0 => cause!("cargo-once-converted", "once converted, {why}", why = cause),
+        _ => cause!(
+            "cargo-lacks-part",
+            "it lacks something that the other format needs: {why}",
+            why = cause
+        ),
+    })
+}
+
+/// Lists the parts of the envelope that a conversion drops. Cargo-XML names the sender and the
+/// recipients in its header, while Cargo-IMP is written without an envelope.
+fn lost_from_envelope(message: &Message, to: Format) -> Vec<String> {
+    let Some(envelope) = &message.envelope else {
+        return Vec::new();
+    };
+    // A waybill's own sender takes the place of the envelope's in the XML header.
+    let has_other_sender = |from: &str| match &message.content.document {
+        Some((_, CargoDocument::Waybill(bill))) => !["", from].contains(&bill.sender.as_str()),
+        _ => false,
+    };
+    let mut parts = Vec::new();
+    if let Some(priority) = &envelope.priority {
+        parts.push(format!("priority: {priority}"));
+    }
+    if let Some(from) = &envelope.from
+        && (to == Format::Imp || has_other_sender(from.as_str()))
+    {
+        parts.push(format!("from: {from}"));
+    }
+    if to == Format::Imp {
+        parts.extend(envelope.to.iter().map(|to| format!("to: {to}")));
+    }
+    parts.extend(envelope.misspelt.iter().map(|to| format!("to: {to}")));
+    parts.extend(envelope.others.iter().cloned());
+    parts
+        .iter()
+        .map(|part| format!("envelope {part}"))
+        .collect()
+}
+
+/// Fails with "converting it would change its meaning" if there are any `causes`. `introduce` puts
+/// the first few of them into a sentence.
+fn refuse_if_any(causes: &[Cause], introduce: impl FnOnce(Cause) -> Cause) -> Result<(), Problem> {
     if causes.is_empty() {
         return Ok(());
     }
-    let first = introduce(Cause::joined(
-        "; ",
-        causes
-            .iter()
-            .take(MAX_CAUSES)
-            .map(|cause| cause.shortened(200)),
-    ));
+    let quoted = causes
+        .iter()
+        .take(MAX_CAUSES)
+        .map(|cause| cause.shortened(200));
+    let first = introduce(Cause::joined("; ", quoted));
     let more = if causes.len() > MAX_CAUSES {
         cause!("and-more", "; and more")
     } else {
         Cause::default()
     };
-    Err(Problem::new(
-        0,
-        cause!(
-            "cargo-meaning-changes",
-            "converting it would change its meaning: {first}{more}",
-            first,
-            more
-        ),
-    ))
+    Err(Problem::of_file(cause!(
+        "cargo-meaning-changes",
+        "converting it would change its meaning: {first}{more}",
+        first,
+        more
+    )))
 }
 
-/// Converts every message of a file, or none. `None` if none is of a known type and in the other format.
-pub fn convert_file(
-    bytes: &[u8],
-    to: Format,
-    now: DateTime<Utc>,
-) -> Result<Option<Converted>, Problem> {
-    let needs_converting = |message: &Message| message.format().is_some_and(|own| own != to);
-    let messages = match split(bytes) {
-        Ok(messages) => messages,
-        Err(problem) if needs_converting(&Message::read(bytes)?) => {
-            let cause = cause!(
-                "cargo-cannot-split",
-                "it may hold more than one message, and cannot be split: {why}",
-                why = problem
-            );
-            return Err(Problem::new(0, cause));
-        }
-        Err(_) => return Ok(None),
-    };
-    let mut all = Converted {
-        documents: Vec::new(),
-        lost: Vec::new(),
-    };
-    let mut size = 0;
-    let mut unconverted = None;
-    for (number, bytes) in (1..).zip(&messages) {
-        let label = if messages.len() > 1 {
-            format!("message {number}: ")
-        } else {
-            String::new()
-        };
-        let labelled = |problem: Problem| {
-            if label.is_empty() {
-                problem
-            } else {
-                Problem::new(
-                    0,
-                    cause!(
-                        "in-message",
-                        "message {number}: {why}",
-                        number,
-                        why = problem
-                    ),
-                )
-            }
-        };
-        let message = Message::read(bytes).map_err(labelled)?;
-        if !needs_converting(&message) {
-            unconverted.get_or_insert(number);
-            continue;
-        }
-        let Converted { documents, lost } = message.convert(to, now).map_err(labelled)?;
-        size += documents.iter().map(String::len).sum::<usize>();
-        all.documents.extend(documents);
-        all.lost
-            .extend(lost.iter().map(|loss| format!("{label}{loss}")));
-        if all.documents.len() > MAX_DOCUMENTS || size > MAX_OUTPUT_BYTES {
-            let cause = cause!(
-                "cargo-too-many-documents",
-                "it would make more than {limit} documents or 32 MiB; send it in parts",
-                limit = MAX_DOCUMENTS
-            );
-            return Err(Problem::new(0, cause));
-        }
-    }
-    match unconverted {
-        None => Ok(Some(all)),
-        Some(_) if all.documents.is_empty() => Ok(None),
-        Some(number) => {
-            let cause = cause!(
-                "cargo-mixed",
-                "message {number} is of an unknown type, or in {format} already; send it on its own",
-                number,
-                format = to
-            );
-            Err(Problem::new(0, cause))
-        }
-    }
-}
-
-/// Stops at the first document that is past a limit.
-fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec<String>, Problem> {
+/// Collects the documents, and fails at the first one that exceeds a limit. The rest are then never
+/// written.
+fn collect_within_limits(
+    documents: impl ExactSizeIterator<Item = String>,
+) -> Result<Vec<String>, Problem> {
     let refuse = |what: Cause| {
-        Problem::new(
-            0,
-            cause!(
-                "cargo-would-make",
-                "it would make {what}; send it in parts",
-                what
-            ),
-        )
+        Problem::of_file(cause!(
+            "cargo-would-make",
+            "it would make {what}; send it in parts",
+            what
+        ))
     };
     if documents.len() > MAX_DOCUMENTS {
         return Err(refuse(cause!(
@@ -308,20 +215,23 @@ fn within_limits(documents: impl ExactSizeIterator<Item = String>) -> Result<Vec
             limit = MAX_DOCUMENTS
         )));
     }
-    let mut bytes = 0;
-    let check = |text: String| {
-        bytes += text.len();
-        match text.len() {
-            size if size > LARGEST => Err(refuse(cause!(
+    let mut texts = Vec::new();
+    let mut total_bytes = 0;
+    for text in documents {
+        total_bytes += text.len();
+        if text.len() > LARGEST {
+            return Err(refuse(cause!(
                 "document-over-size",
                 "a document of more than 8 MiB"
-            ))),
-            _ if bytes > MAX_OUTPUT_BYTES => Err(refuse(cause!(
+            )));
+        }
+        if total_bytes > MAX_OUTPUT_BYTES {
+            return Err(refuse(cause!(
                 "documents-over-size",
                 "more than 32 MiB of documents"
-            ))),
-            _ => Ok(text),
+            )));
         }
-    };
-    documents.map(check).collect()
+        texts.push(text);
+    }
+    Ok(texts)
 }

@@ -1,6 +1,8 @@
-//! Compares what a conversion wrote with what was meant, and tells a loss of detail from a change of meaning.
+//! Compares a converted document with the original, and separates lost details from changes of
+//! meaning.
 //!
-//! Fields are known by their names in the model. One that is not named here must come back exactly.
+//! The two are compared as JSON, so the lists below name fields of the model. A field that is in
+//! none of the lists must survive a conversion exactly.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,7 @@ use towpath_wire::{Cause, cause};
 
 use crate::model::CargoDocument;
 
-/// Text for people, which may be cut, lose signs, or be left out.
+/// Free text for people. It may be cut, lose punctuation, or be left out.
 const PROSE: [&str; 11] = [
     "name",
     "street",
@@ -23,7 +25,8 @@ const PROSE: [&str; 11] = [
     "shipper_signature",
     "carrier_signature",
 ];
-/// What may be left out whole, with all that is below it, or lose its punctuation. It must not become another.
+/// Optional details. Each may be left out whole, with everything below it, or lose its punctuation.
+/// None may turn into another value.
 const DETAILS: [&str; 26] = [
     "account",
     "post_code",
@@ -52,35 +55,39 @@ const DETAILS: [&str; 26] = [
     "space_left",
     "priority",
 ];
-/// Weights and sizes, which may lose decimals that are worth less than [`ROUNDING`] of them. Money may not.
+/// Weights and sizes. They may lose decimals within [`MAX_ROUNDING_ERROR`], which money may not.
 const MEASURES: [&str; 5] = ["value", "length", "width", "height", "chargeable_weight"];
+/// The relative error that a weight or size must stay below.
 const MAX_ROUNDING_ERROR: f64 = 0.01;
-/// Dates, which may lose their time of day where the other format has a date alone.
+/// Dates. They may lose their time of day, where the other format has only a date.
 const DATES: [&str; 3] = ["when", "date", "issued"];
 
+/// The differences between an original and its converted form.
 #[derive(Default)]
 pub(crate) struct ConversionDiff {
     /// Details that were dropped.
     pub(crate) lost: Vec<String>,
-    /// What would make the converted message say something else.
+    /// Differences that would make the converted message say something else.
     pub(crate) changed: Vec<Cause>,
 }
 
 /// Where a value stands in the model.
 #[derive(Clone, Default)]
 struct FieldPath<'a> {
-    /// For people, such as `stops 2 airport`.
+    /// The path as users see it, such as `stops 2 airport`.
     words: String,
-    /// The name of its field, and of the one that holds that.
+    /// The name of the value's own field.
     field: &'a str,
+    /// The name of the field that contains `field`.
     parent: &'a str,
-    /// Whether it is within one of the [`DETAILS`] that is left out whole.
+    /// Whether the value is inside one of the [`DETAILS`] that was left out whole.
     is_dropped_detail: bool,
 }
 
 type JsonFields<'a> = BTreeMap<&'a str, &'a RawValue>;
 
 impl ConversionDiff {
+    /// Compares the original (`meant`) with what was read back from the converted text (`written`).
     pub(crate) fn between(meant: &CargoDocument, written: &CargoDocument) -> Self {
         let json = |document| serde_json::to_string(document).expect("the model is plain data");
         let mut differences = Self::default();
@@ -88,8 +95,8 @@ impl ConversionDiff {
         differences
     }
 
-    /// Both are JSON. It is parsed a level at a time, and only where it differs: as a whole tree it would take ten
-    /// times the memory.
+    /// Compares two JSON texts. They are parsed one level at a time, and only where they differ,
+    /// because whole trees would take ten times the memory.
     fn compare(&mut self, meant: &str, written: &str, place: &FieldPath) {
         fn or_null<'a>(part: Option<&&'a RawValue>) -> &'a str {
             part.map_or("null", |part| part.get())
@@ -114,7 +121,7 @@ impl ConversionDiff {
                     self.compare(value.get(), or_null(others.get(field)), &place);
                 }
             }
-            // A long line of these is wrapped into several.
+            // A long request or remark is wrapped into several lines, which is no difference.
             b'[' if ["requests", "remarks"].contains(&place.field)
                 && concatenated_texts(meant) == concatenated_texts(written) => {}
             b'[' => {
@@ -142,6 +149,7 @@ impl ConversionDiff {
         }
     }
 
+    /// Compares two single values, and files a difference as either lost or changed.
     fn compare_values(&mut self, meant_json: &str, written_json: &str, place: &FieldPath) {
         let meant = normalized_text(meant_json);
         let written = normalized_text(written_json);
@@ -149,15 +157,16 @@ impl ConversionDiff {
             return;
         }
         let words = place.words.trim();
-        let difference = match written.is_empty() {
-            true => format!("{words}: {meant_json}").into(),
-            false => cause!(
+        let difference = if written.is_empty() {
+            format!("{words}: {meant_json}").into()
+        } else {
+            cause!(
                 "cargo-value-changed",
                 "{place}: {meant} became {written}",
                 place = words,
                 meant = meant_json,
                 written = written_json
-            ),
+            )
         };
         if place.keeps_meaning(&meant, &written) {
             self.lost.push(difference.into());
@@ -168,6 +177,7 @@ impl ConversionDiff {
 }
 
 impl FieldPath<'_> {
+    /// Whether the value at this path may change from `meant` to `written`.
     fn keeps_meaning(&self, meant: &str, written: &str) -> bool {
         let only_signs_differ = letters_and_digits(meant) == letters_and_digits(written);
         match (self.parent, self.field) {
@@ -207,7 +217,7 @@ fn normalized_text(json: &str) -> String {
         .to_uppercase()
 }
 
-/// The texts of a JSON list as one, in upper case and without spaces.
+/// Joins the texts of a JSON list, in upper case and without spaces.
 fn concatenated_texts(json: &str) -> String {
     let texts: Vec<String> = from_str(json).unwrap_or_default();
     texts
@@ -220,7 +230,7 @@ fn letters_and_digits(text: &str) -> String {
     text.replace(|c: char| !c.is_alphanumeric(), "")
 }
 
-/// 12.50 and 12.5 are one number.
+/// Drops the zeros at the end of a decimal, so that 12.50 equals 12.5.
 fn without_trailing_zeros(text: &str) -> &str {
     match fields!(text, r"[0-9]+\.[0-9]*") {
         Some([]) => text.trim_end_matches('0').trim_end_matches('.'),

@@ -1,17 +1,19 @@
-//! Turns a file's bytes into text.
+//! Detects a file's character encoding, and decodes its bytes into text.
 
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use towpath_wire::{Cause, cause};
 
-/// An XML declaration is looked for within so many bytes, which leaves room for an envelope before it.
+/// How far into a file the XML declaration may be. This leaves room for an envelope before it.
 const MAX_DECLARATION_OFFSET: usize = 16 << 10;
 
+/// The text of a file.
 pub struct Decoded<'a> {
-    /// Without its byte order mark. Bytes that could not be decoded are replaced, and ASCII always stays.
+    /// The text without its byte order mark. Invalid bytes are replaced, but ASCII is always kept,
+    /// so that the message can still be routed.
     pub text: Cow<'a, str>,
-    /// Why `text` is not exactly what the file says, if it is not.
+    /// Set if `text` is not exactly what the file says, with the reason.
     pub fault: Option<Cause>,
 }
 
@@ -50,7 +52,7 @@ pub fn decode(bytes: &[u8]) -> Decoded<'_> {
     Decoded { text, fault }
 }
 
-/// The byte order of a file in UTF-16, which shows in its byte order mark or in its XML declaration.
+/// Detects UTF-16 and its byte order, from a byte order mark or from how `<?` is encoded.
 pub(crate) fn utf_16(bytes: &[u8]) -> Option<&'static Encoding> {
     match bytes {
         [0xff, 0xfe, ..] | [b'<', 0, b'?', 0, ..] => Some(UTF_16LE),
@@ -59,6 +61,7 @@ pub(crate) fn utf_16(bytes: &[u8]) -> Option<&'static Encoding> {
     }
 }
 
+/// The value of `encoding` in the XML declaration, if there is one.
 fn declared_label(bytes: &[u8]) -> Option<String> {
     let head = &bytes[..bytes.len().min(MAX_DECLARATION_OFFSET)];
     let start = head.windows(5).position(|five| five == b"<?xml")?;

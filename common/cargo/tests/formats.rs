@@ -1,10 +1,14 @@
-//! Reading and converting. The files in the folders named by `TOWPATH_TEST_CARGO` are tried beside the tests' own.
+//! Tests of reading and converting.
+//!
+//! The samples are in `tests/messages`. `TOWPATH_TEST_CARGO` may name more folders of messages,
+//! which some tests then use too.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use towpath_cargo::{Converted, Format, Message};
 
+/// The text of a file in `tests/messages`.
 fn sample(name: &str) -> String {
     std::fs::read_to_string(format!(
         "{}/tests/messages/{name}",
@@ -13,6 +17,7 @@ fn sample(name: &str) -> String {
     .unwrap()
 }
 
+/// Every sample with its bytes, including those from `TOWPATH_TEST_CARGO`.
 fn all_samples() -> Vec<(PathBuf, Vec<u8>)> {
     let more = std::env::var_os("TOWPATH_TEST_CARGO")
         .map(|folders| Vec::from_iter(std::env::split_paths(&folders)));
@@ -42,7 +47,7 @@ fn convert(text: &str, to: Format) -> Converted {
         .unwrap()
 }
 
-/// Without type and version.
+/// A message's facts without its type and version, which differ between the formats.
 fn facts(message: &Message) -> Value {
     let facts = message.facts();
     json!([
@@ -287,10 +292,8 @@ fn an_odd_line_or_check_digit_only_warns_and_an_error_names_its_line() {
 
 #[test]
 fn several_messages_that_are_read_as_one_give_the_first_s_facts_and_are_not_converted() {
-    let (first, second) = (
-        sample("manifest.ffm"),
-        sample("manifest.ffm").replace("TNA", "SHA"),
-    );
+    let first = sample("manifest.ffm");
+    let second = first.replace("TNA", "SHA");
     for between in ["", "NNNN\n", "\u{3}", "QU SHAFFZZ\n.PEKFMZZ 010800\n"] {
         let both = read(&[&first, between, &second].concat());
         assert_eq!(both.facts(), read(&first).facts());
@@ -362,7 +365,8 @@ fn what_the_model_has_no_place_for_is_listed() {
 
 #[test]
 fn every_form_of_envelope_gives_its_addresses_and_its_message() {
-    let (body, two) = (sample("houses.fhl"), json!(["LHRFFZZ", "MANFF2Y"]));
+    let body = sample("houses.fhl");
+    let two = json!(["LHRFFZZ", "MANFF2Y"]);
     let type_b = json!({ "network": "type-b", "priority": "QU", "to": two, "from": "CANFMZZ" });
     let keyed = "=HEADER\nSND,2026/07/01 08:00\n=PRIORITY\nQU\n=DESTINATION TYPE B\nSTX,LHRFFZZ\nSTX,MANFF2Y\n=ORIGIN\nCANFMZZ\n";
     let aftn =
@@ -443,7 +447,8 @@ fn every_message_keeps_its_facts_parties_weights_and_charges_there_and_back() {
             facts(&original),
             "{file:?}"
         );
-        // What the model has is listed by its name there, and what it lacks by line or element.
+        // A loss is named by its field in the model. If the model has no such field, it is named by
+        // its line or element, and these words do not match.
         let is_vital = |loss: &&String| {
             [
                 "weight",
@@ -477,7 +482,9 @@ fn no_damage_to_a_message_makes_reading_or_converting_it_panic() {
                 .into(),
         );
     }
-    let (mut random, now, mut converted) = (fastrand::Rng::with_seed(6), chrono::Utc::now(), 0);
+    let mut random = fastrand::Rng::with_seed(6);
+    let now = chrono::Utc::now();
+    let mut converted = 0;
     let pieces = [
         "/",
         "//",

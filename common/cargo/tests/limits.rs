@@ -1,8 +1,8 @@
-//! What is read and converted at each limit, and refused past it.
+//! Tests that input at each limit is accepted, and that input just past it is refused.
 
 use towpath_cargo::{Converted, Format, LARGEST, Message, Routes};
 
-/// It has 4 fields and 29 bytes.
+/// The shortest status update: 4 fields and 29 bytes, without its line ends.
 const STATUS: &str = "FSU/15\n999-10000045PEKTNA/T1K3\n";
 const HOUSES: &str = "FHL/5\nMBI/999-10000034CANLHR/T9K230\n";
 const HOUSE: &str = "HBS/TWL0002/CANMAN/5/K129.5//KITES\n";
@@ -22,7 +22,7 @@ fn routes(text: &str) -> Result<Routes, String> {
     Routes::parse(text).map_err(|rows| rows.to_string())
 }
 
-/// It has 4 elements besides, and is 2 deep where they stand.
+/// Wraps `elements` in a status message, which adds 4 elements and 2 levels of depth.
 fn xml_status(elements: &str) -> String {
     let number = "<TransportContractDocument><ID>999-10000045</ID></TransportContractDocument>";
     format!(
@@ -34,6 +34,7 @@ fn padded(text: &str, size: usize) -> String {
     text.to_owned() + &" ".repeat(size - text.len())
 }
 
+/// Asserts that `attempt` succeeds at `limit`, and fails with `cause` at one more.
 #[track_caller]
 fn assert_limit<T>(limit: usize, cause: &str, attempt: impl Fn(usize) -> Result<T, String>) {
     assert_eq!(attempt(limit).err(), None);
@@ -108,10 +109,8 @@ fn xml_has_a_limit_in_depth_and_in_elements_and_attributes() {
 
 #[test]
 fn a_long_name_or_code_is_not_repeated_for_each_element_below_it() {
-    let (long, events) = (
-        "X".repeat(10_000),
-        "<AssociatedStatusConsignment/>".repeat(100),
-    );
+    let long = "X".repeat(10_000);
+    let events = "<AssociatedStatusConsignment/>".repeat(100);
     let lost = convert(
         &xml_status(&format!("<{long}>{}</{long}>", "<a>1</a>".repeat(100))),
         Format::Imp,
@@ -147,7 +146,7 @@ fn a_conversion_has_a_limit_in_documents_and_in_their_size() {
         convert(&format!("{HOUSES}{}", HOUSE.repeat(count)), Format::Xml)
     });
 
-    // Each house repeats the shipper, and XML takes five bytes for this sign.
+    // Each house's document repeats the shipper, and XML needs five bytes for an ampersand.
     let shipper = format!("SHP/{}\n", "&".repeat(830_000));
     assert_limit(8, "more than 32 MiB", |count| {
         convert(

@@ -1,4 +1,5 @@
-//! A conversion fails rather than change what a message means, and lists all that it drops.
+//! Tests that a conversion fails rather than change a message's meaning, and lists all that it
+//! drops.
 
 use towpath_cargo::{Converted, Format, Message, Routes};
 
@@ -8,7 +9,7 @@ const FHL: &str = include_str!("messages/houses.fhl");
 const FSA: &str = include_str!("messages/statuses.fsa");
 const XFWB: &str = include_str!("messages/waybill.xml");
 
-/// To the other format.
+/// Converts a message into the other format.
 fn convert(bytes: impl AsRef<[u8]>) -> Result<Converted, String> {
     let message = Message::read(bytes.as_ref()).unwrap();
     let to = if message.format().unwrap() == Format::Imp {
@@ -21,19 +22,21 @@ fn convert(bytes: impl AsRef<[u8]>) -> Result<Converted, String> {
         .map_err(|problem| problem.to_string())
 }
 
-/// Without its prefixes.
+/// Converts Cargo-IMP into XML without namespace prefixes, which is easier to edit.
 fn xml(imp: &str) -> String {
     convert(imp).unwrap().documents[0]
         .replace("ram:", "")
         .replace("rsm:", "")
 }
 
+/// Replaces the first `old` by `new`. An empty `old` puts `new` in front.
 #[track_caller]
 fn edited(text: &str, old: &str, new: &str) -> String {
     assert!(text.contains(old), "{old} is not in {text}");
     text.replacen(old, new, 1)
 }
 
+/// Each case is a message, a text in it, its replacement, and a part of the expected refusal.
 fn assert_refused(cases: &[(&str, &str, &str, &str)]) {
     for (text, old, new, cause) in cases {
         let said = convert(edited(text, old, new)).expect_err(new);

@@ -1,4 +1,4 @@
-//! Route tables.
+//! Tests of reading route tables, and of choosing recipients with them.
 
 use towpath_cargo::{By, Message, Routes};
 
@@ -6,12 +6,11 @@ const HEADER: &str = "type,sender,origin,carrier,flight,stop1,stop2,final,to,fix
 const SENDER: &str = "P-PEKXH-ILINK0000000";
 const DIRECT: &str = "FFM/8\n1/FM9374/18JUL/PEK\nTNA/NIL\nLAST";
 
-/// The recipients, how they were chosen, and the weight.
+/// Routes `message` by a table of these `rows`. Returns the recipients, how they were chosen, and
+/// the winning weight.
 fn choose(rows: &str, message: &str, named: &[&str]) -> Option<(String, By, u32)> {
-    let (routes, message) = (
-        Routes::parse(&format!("{HEADER}{rows}")).unwrap(),
-        Message::read(message.as_bytes()).unwrap(),
-    );
+    let routes = Routes::parse(&format!("{HEADER}{rows}")).unwrap();
+    let message = Message::read(message.as_bytes()).unwrap();
     let named = Vec::from_iter(named.iter().map(|to| to.parse().unwrap()));
     let choice = routes.choose(&message, &[SENDER.parse().unwrap()], &named)?;
     Some((

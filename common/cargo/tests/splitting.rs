@@ -1,4 +1,4 @@
-//! Files that hold several messages.
+//! Tests of splitting and converting files that hold several messages.
 
 use towpath_cargo::{Format, Message, convert_file, split};
 
@@ -6,18 +6,22 @@ const STATUS: &str = "FSU/15\r\n999-10000045PEKTNA/T1K3\r\nRCS/17JUL1605/PEK/T1K
 const MANIFEST: &str = "FFM/8\r\n1/ZZ9374/18JUL/PEK\r\nADL/NIL\r\nMVT\r\nLAST\r\n";
 const XML: &str = include_str!("messages/waybill.xml");
 
+/// Puts `text` into a Type B envelope without framing.
 fn plain(to: &str, text: &str) -> String {
     format!("QU {to}\r\n.PEKFMZZ 010800\r\n{text}")
 }
 
+/// Puts `text` into a Type B envelope between SOH and ETX.
 fn framed(to: &str, text: &str) -> String {
     format!("\u{1}QU {to}\r\n.PEKFMZZ 010800\r\n\u{2}{text}\u{3}")
 }
 
+/// Puts `text` into an AFTN envelope between `ZCZC` and `NNNN`.
 fn aftn(to: &str, text: &str) -> String {
     format!("ZCZC PEK001\r\nGG {to}X\r\n010800 ZBAAYFYX\r\n{text}\r\n\n\nNNNN")
 }
 
+/// Puts `text` into a telex client's `=HEADER` envelope.
 fn keyed(to: &str, text: &str) -> String {
     format!(
         "=HEADER\r\nSND,2026/07/01 08:00\r\n=DESTINATION TYPE B\r\nSTX,{to}\r\n=ORIGIN\r\nPEKFMZZ\r\n=TEXT\r\n{text}"

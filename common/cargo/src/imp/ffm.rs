@@ -1,17 +1,29 @@
-//! FFM: a flight's manifest.
+//! Reads and writes an FFM, the manifest of a flight.
+//!
+//! A flight line is followed by each stop's airport, and each airport by the consignments that are
+//! unloaded there. `LAST` ends the manifest, and `CONT` ends a part of it.
 
 use towpath_wire::cause;
 
 use super::{
-    ImpWriter, Segment,
-    parts::{FLIGHT, code, identifier, remarks, split_fields, text},
+    consignment::{
+        format_consignment, format_dimensions, format_total_pieces, format_uld, format_volume,
+        parse_consignment, parse_dimensions, parse_uld,
+    },
+    field::{FLIGHT, code, identifier, remarks, split_fields, text},
+    handling,
+    segment::{Segment, block_repeated_tags},
+    writer::ImpWriter,
 };
-use crate::{Message, Problem, date::PartialDate, model::*};
+use crate::{date::PartialDate, diagnostics::Diagnostics, model::*, problem::Problem};
 
-/// Any other three letters at the start of a line are an airport.
+/// The tags of an FFM. Any other three letters at the start of a line are an airport.
 const TAGS: [&str; 8] = ["ULD", "DIM", "OSI", "COR", "OCI", "SCI", "SSR", "SPH"];
 
-pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoDocument, Problem> {
+pub(super) fn read(
+    segments: &[Segment],
+    diagnostics: &mut Diagnostics,
+) -> Result<CargoDocument, Problem> {
     let head = &segments[0];
     let found = fields!(
         head.text,
@@ -31,54 +43,85 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoD
     } else {
         split_fields(rest)
     };
-    let (flight, origin, departs) = (flight.into(), origin.into(), PartialDate::from_imp(date));
+    let departs = PartialDate::from_imp(date);
     let mut manifest = FlightManifest {
-        flight,
+        flight: flight.into(),
         departs,
-        origin,
+        origin: origin.into(),
         registration,
         first_arrival,
         ..FlightManifest::default()
     };
-    head.finish(departs.map(drop), message);
+    head.finish(departs.is_some(), diagnostics);
     let mut has_ended = false;
     for segment in &segments[1..] {
         if !has_ended && ["LAST", "CONT"].contains(&segment.text) {
             has_ended = true;
-            if (part.trim_start_matches('0'), segment.text) != ("1", "LAST") {
+            let is_whole = part.trim_start_matches('0') == "1" && segment.text == "LAST";
+            if !is_whole {
                 manifest.part = format!("{part} {}", segment.text);
-                message.blockers.push(cause!(
+                diagnostics.blockers.push(cause!(
                     "cargo-manifest-part",
                     "it is part {part} of a manifest in several parts ({ending}), and would pass for the whole manifest",
                     part,
                     ending = segment.text
                 ));
             }
-            segment.finish(Some(()), message);
+            segment.finish(true, diagnostics);
         } else if has_ended && !segment.text.contains('/') {
-            message.ignore_segment(segment);
-        } else if has_ended || read_segment(&mut manifest.stops, segment, message).is_none() {
-            segment.finish(None, message);
+            // A footer, such as `END`.
+            segment.ignore(diagnostics);
+        } else if has_ended || read_segment(&mut manifest.stops, segment, diagnostics).is_none() {
+            segment.finish(false, diagnostics);
         }
     }
     if !has_ended {
-        message.blockers.push(cause!(
+        diagnostics.blockers.push(cause!(
             "cargo-manifest-unended",
             "it does not end with LAST, so it may be only a part of the manifest"
         ));
     }
-    message.note_repeats(segments, &["COR"], |segment| {
+    block_repeated_tags(segments, &["COR"], diagnostics, |segment| {
         segment.text.starts_with(|c: char| c.is_ascii_digit())
     });
     Ok(CargoDocument::Manifest(manifest))
 }
 
+/// Adds one segment to the stops. Returns `None` if the segment is not understood.
 fn read_segment(
     stops: &mut Vec<ManifestStop>,
     segment: &Segment,
-    message: &mut Message,
+    diagnostics: &mut Diagnostics,
 ) -> Option<()> {
-    // An airport can be spelt like a tag, so the whole line's shape decides.
+    if let Some(stop) = read_stop(segment, diagnostics) {
+        stops.push(stop);
+        segment.finish(true, diagnostics);
+        return Some(());
+    }
+    let (tag, rest) = segment.tag_and_rest();
+    let groups = &mut stops.last_mut()?.groups;
+    if let Some(load) = read_load(segment, diagnostics) {
+        if groups.is_empty() {
+            groups.push(LoadGroup::default());
+        }
+        groups.last_mut()?.loads.push(load);
+        return Some(());
+    }
+    if tag == "ULD" {
+        groups.push(read_uld_group(rest, segment, diagnostics)?);
+        return Some(());
+    }
+    let load = groups.last_mut()?.loads.last_mut()?;
+    if tag == "DIM" {
+        read_load_details(load, &Vec::from_iter(segment.lines()), diagnostics);
+        return Some(());
+    }
+    handling::read(&mut load.handling, segment, diagnostics).then_some(())
+}
+
+/// Returns the stop that the segment starts, if it starts one.
+fn read_stop(segment: &Segment, diagnostics: &mut Diagnostics) -> Option<ManifestStop> {
+    // An airport can be spelt like a tag, so the shape of the whole line decides.
     const TIME: &str = "(?:/([0-9]{2}[A-Z]{3}[0-9]{4})?)?";
     if let Some([airport, arrives, departs]) =
         fields!(segment.text, "([A-Z]{3})(?:/(?:NIL)?)?", TIME, TIME)
@@ -86,98 +129,95 @@ fn read_segment(
         let [arrives, departs] = [arrives, departs].map(|text| {
             let when = PartialDate::from_imp(text);
             if when.is_none() && !text.is_empty() {
-                message.unreadable_line(segment.line, text);
+                diagnostics.unreadable_line(segment.line, text);
             }
             when
         });
-        stops.push(ManifestStop {
+        return Some(ManifestStop {
             airport: airport.into(),
             arrives,
             departs,
             groups: Vec::new(),
         });
-        segment.finish(Some(()), message);
-        return Some(());
     }
     let (tag, rest) = segment.tag_and_rest();
-    if !tag.is_empty() && !TAGS.contains(&tag) {
-        // Without this stop, its cargo would be unloaded at the one before.
-        stops.push(ManifestStop {
-            airport: tag.into(),
-            arrives: None,
-            departs: None,
-            groups: Vec::new(),
-        });
-        message.unreadable_line(segment.line, rest);
-        segment.finish(Some(()), message);
-        return Some(());
+    if tag.is_empty() || TAGS.contains(&tag) {
+        return None;
     }
-    let groups = &mut stops.last_mut()?.groups;
-    if let Some((consignment, rest)) = Consignment::from_imp(segment.line, segment.text, message) {
-        let ([goods, codes], mut load) = (
-            split_fields(rest),
-            ManifestLoad {
-                consignment,
-                ..ManifestLoad::default()
-            },
-        );
-        load.goods = if codes.is_empty() || load.handling.read_codes(&codes).is_some() {
-            goods
-        } else {
-            rest.into()
-        };
-        read_more(&mut load, &segment.continuations, message);
-        groups.extend(groups.is_empty().then(LoadGroup::default));
-        groups.last_mut()?.loads.push(load);
-        return Some(());
-    }
-    if tag == "ULD" {
-        let [id, remarks] = split_fields(rest);
-        let (mut uld, mut onward) = (
-            Uld {
-                remarks,
-                ..Uld::from_imp(&id)?
-            },
-            Vec::new(),
-        );
-        for &(line, text) in &segment.continuations {
-            match hop(text) {
-                Some(hop) => onward.push(hop),
-                None if fields!(text, "[0-9]") == Some([]) => uld.space_left = text.into(),
-                None => message.unreadable_line(line, text),
-            }
-        }
-        groups.push(LoadGroup {
-            uld: Some(uld),
-            onward,
-            loads: Vec::new(),
-        });
-        return Some(());
-    }
-    let load = groups.last_mut()?.loads.last_mut()?;
-    if tag == "DIM" {
-        read_more(load, &Vec::from_iter(segment.lines()), message);
-        return Some(());
-    }
-    load.handling.read(segment, message).then_some(())
+    // The line is odd, but it must count as a stop. Otherwise the cargo that follows would seem to
+    // be unloaded at the stop before.
+    diagnostics.unreadable_line(segment.line, rest);
+    Some(ManifestStop {
+        airport: tag.into(),
+        ..ManifestStop::default()
+    })
 }
 
-/// Lines without a tag are told apart by their shape.
-fn read_more(load: &mut ManifestLoad, lines: &[(usize, &str)], message: &mut Message) {
+/// Returns the consignment that the segment describes, if it starts with an air waybill number.
+fn read_load(segment: &Segment, diagnostics: &mut Diagnostics) -> Option<ManifestLoad> {
+    let (consignment, rest) = parse_consignment(segment.line, segment.text, diagnostics)?;
+    let mut load = ManifestLoad {
+        consignment,
+        ..ManifestLoad::default()
+    };
+    // What follows a slash is either handling codes or more of the goods' description.
+    let [goods, codes] = split_fields(rest);
+    load.goods = if codes.is_empty() || handling::read_codes(&mut load.handling, &codes).is_some() {
+        goods
+    } else {
+        rest.into()
+    };
+    read_load_details(&mut load, &segment.continuations, diagnostics);
+    Some(load)
+}
+
+/// Reads a `ULD` segment, in which `rest` follows the tag.
+fn read_uld_group(
+    rest: &str,
+    segment: &Segment,
+    diagnostics: &mut Diagnostics,
+) -> Option<LoadGroup> {
+    let [id, remarks] = split_fields(rest);
+    let mut uld = Uld {
+        remarks,
+        ..parse_uld(&id)?
+    };
+    let mut onward = Vec::new();
+    for &(line, text) in &segment.continuations {
+        match parse_hop(text) {
+            Some(hop) => onward.push(hop),
+            None if fields!(text, "[0-9]") == Some([]) => uld.space_left = text.into(),
+            None => diagnostics.unreadable_line(line, text),
+        }
+    }
+    Some(LoadGroup {
+        uld: Some(uld),
+        onward,
+        loads: Vec::new(),
+    })
+}
+
+/// Reads the further lines of a consignment. They have no tags, so their shape says what each is.
+fn read_load_details(
+    load: &mut ManifestLoad,
+    lines: &[(usize, &str)],
+    diagnostics: &mut Diagnostics,
+) {
     for &(line, text) in lines {
-        if let Some(dimensions) = Dimensions::from_imp(text) {
+        if let Some(dimensions) = parse_dimensions(text) {
             load.dimensions.push(dimensions);
-        } else if let Some(hop) = hop(text) {
+        } else if let Some(hop) = parse_hop(text) {
             load.onward.push(hop);
         } else if fields!(text, "[A-Z]") == Some([]) {
             load.priority = text.into();
-        } else if load.handling.read_codes(text).is_none() {
-            message.unreadable_line(line, text);
+        } else if handling::read_codes(&mut load.handling, text).is_none() {
+            diagnostics.unreadable_line(line, text);
         }
     }
 }
 
-fn hop(line: &str) -> Option<RoutingHop> {
+/// Parses an onward movement, such as `AMSZZ412/19JUL`.
+fn parse_hop(line: &str) -> Option<RoutingHop> {
     let [airport, carrier, number, date] = fields!(
         line,
         "([A-Z]{3})([A-Z0-9]{2})(?:([0-9]{2,4}[A-Z]?)(?:/([0-9]{2}[A-Z]{3}))?)?"
@@ -202,7 +242,7 @@ fn hop(line: &str) -> Option<RoutingHop> {
 
 fn write_hops(hops: &[RoutingHop], out: &mut ImpWriter) {
     for hop in hops.iter().take(3) {
-        let by = if hop.flight.is_empty() {
+        let carrier_or_flight = if hop.flight.is_empty() {
             code(&hop.carrier, 2)
         } else {
             format!(
@@ -211,14 +251,15 @@ fn write_hops(hops: &[RoutingHop], out: &mut ImpWriter) {
                 hop.date.map(PartialDate::date).unwrap_or_default()
             )
         };
-        out.line(format!("/{}{by}", code(&hop.airport, 3)));
+        out.line(format!("/{}{carrier_or_flight}", code(&hop.airport, 3)));
     }
 }
 
 pub(super) fn write(manifest: &FlightManifest, out: &mut ImpWriter) {
     let (part, end) = manifest.part.split_once(' ').unwrap_or(("1", "LAST"));
     let at = |when: Option<PartialDate>| when.map(PartialDate::date_and_time).unwrap_or_default();
-    let (flight, origin) = (code(&manifest.flight, 7), code(&manifest.origin, 3));
+    let flight = code(&manifest.flight, 7);
+    let origin = code(&manifest.origin, 3);
     out.line("FFM/8");
     out.line(format!(
         "{part}/{flight}/{}/{origin}/{}/{}",
@@ -234,45 +275,49 @@ pub(super) fn write(manifest: &FlightManifest, out: &mut ImpWriter) {
             at(stop.arrives),
             at(stop.departs)
         ));
-        // What follows a ULD's line is in that ULD.
+        // The bulk comes first, because everything after a ULD's line is in that ULD.
         let (bulk, ulds): (Vec<_>, Vec<_>) =
             stop.groups.iter().partition(|group| group.uld.is_none());
         for group in [bulk, ulds].concat() {
             if let Some(uld) = &group.uld {
-                out.line(format!("ULD/{}/{}", uld.to_imp(), text(&uld.remarks, 53)));
+                out.line(format!(
+                    "ULD/{}/{}",
+                    format_uld(uld),
+                    text(&uld.remarks, 53)
+                ));
                 write_hops(&group.onward, out);
                 out.line(format!("/{}", code(&uld.space_left, 1)));
             }
-            group.loads.iter().for_each(|load| write_load(load, out));
+            for load in &group.loads {
+                write_load(load, out);
+            }
         }
     }
     out.line(end);
 }
 
-fn write_load(
-    ManifestLoad {
+fn write_load(load: &ManifestLoad, out: &mut ImpWriter) {
+    let ManifestLoad {
         consignment,
         goods,
         dimensions,
         onward,
         priority,
         handling,
-    }: &ManifestLoad,
-    out: &mut ImpWriter,
-) {
+    } = load;
     let quantity = &consignment.quantity;
     out.line(format!(
         "{}{}{}/{}",
-        consignment.to_imp(),
-        quantity.volume_to_imp(),
-        quantity.total_to_imp(),
+        format_consignment(consignment),
+        format_volume(quantity),
+        format_total_pieces(quantity),
         text(goods, 15)
     ));
-    out.line(format!("/{}", handling.codes_to_imp()));
-    out.segment("DIM", dimensions.iter().map(Dimensions::to_imp));
+    out.line(format!("/{}", handling::format_codes(handling)));
+    out.segment("DIM", dimensions.iter().map(format_dimensions));
     write_hops(onward, out);
     out.line(format!("/{}", code(priority, 1)));
     out.segment("OSI", remarks(&handling.remarks, 2));
     out.segment("COR", [code(&handling.customs_origin, 2)]);
-    handling.write_customs(out);
+    handling::write_customs(handling, out);
 }

@@ -1,16 +1,28 @@
-//! FHL: the house waybills of one air waybill.
+//! Reads and writes an FHL, the list of house waybills under one air waybill.
 
 use towpath_wire::cause;
 
 use super::{
-    ImpWriter, Segment,
-    parts::{awb_line_form, code, join_wrapped, number, text, wrap},
+    consignment::{
+        awb_line_form, format_consignment, format_measure, format_route, parse_consignment_line,
+    },
+    field::{code, join_wrapped, number, text, wrap},
+    handling, party,
+    segment::{Segment, block_repeated_party_tags, block_repeated_tags},
+    valuation,
+    writer::ImpWriter,
 };
-use crate::{Message, Problem, model::*};
+use crate::{diagnostics::Diagnostics, model::*, problem::Problem};
 
-pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoDocument, Problem> {
+/// Segments that apply to all houses of the message, and may occur only once.
+const SHARED_TAGS: [&str; 3] = ["SHP", "CNE", "CVD"];
+
+pub(super) fn read(
+    segments: &[Segment],
+    diagnostics: &mut Diagnostics,
+) -> Result<CargoDocument, Problem> {
     let head = &segments[0];
-    let found = Consignment::from_whole_line(head.line, head.tag_and_rest().1, message);
+    let found = parse_consignment_line(head.line, head.tag_and_rest().1, diagnostics);
     let master = found.ok_or_else(|| {
         head.error(cause!(
             "form-master-line",
@@ -18,34 +30,13 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoD
             form = awb_line_form()
         ))
     })?;
-    let (mut list, mut is_shipper) = (
-        HouseList {
-            master,
-            ..HouseList::default()
-        },
-        true,
-    );
-    head.finish(Some(()), message);
-    message.note_repeats(segments, &["SHP", "CNE", "CVD"], |_| false);
-    message.note_repeats(segments, &["TXT", "COR"], |segment| {
-        segment.text.starts_with("HBS")
-    });
-    message.note_repeats_in_parties(segments);
-    let mut from_parties = segments
-        .iter()
-        .skip_while(|segment| !["SHP", "CNE", "CVD"].contains(&segment.tag_and_rest().0));
-    if let Some(house) = from_parties.find(|segment| segment.tag_and_rest().0 == "HBS") {
-        let doubt = cause!(
-            "cargo-house-after-parties",
-            "this house follows parties or charges, which may not be its own"
-        );
-        message.blockers.push(cause!(
-            "in-line",
-            "line {line}: {why}",
-            line = house.line,
-            why = doubt
-        ));
-    }
+    let mut list = HouseList {
+        master,
+        ..HouseList::default()
+    };
+    head.finish(true, diagnostics);
+    block_ambiguous_segments(segments, diagnostics);
+    let mut is_shipper = true;
     for segment in &segments[1..] {
         let (tag, rest) = segment.tag_and_rest();
         is_shipper = tag == "SHP" || (is_shipper && tag != "CNE");
@@ -55,31 +46,22 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoD
             &mut list.consignee
         };
         match (tag, list.houses.last_mut()) {
-            ("HBS", _) => match house(rest) {
-                Some(mut house) => {
-                    for (line, text) in segment
-                        .continuations
-                        .iter()
-                        .filter(|(_, text)| house.handling.read_codes(text).is_none())
-                    {
-                        message.unreadable_line(*line, text);
-                    }
-                    list.houses.push(house);
+            ("HBS", _) => list.houses.extend(read_house(rest, segment, diagnostics)),
+            ("SHP" | "CNE", _) => party::read(party, segment, true, diagnostics),
+            ("NAM" | "ADR" | "LOC", _) => party::read_tagged(party, segment, diagnostics),
+            ("CVD", _) => match valuation::parse(rest) {
+                Some(valuation) => {
+                    list.valuation = valuation;
+                    segment.finish(true, diagnostics);
                 }
-                None => segment.finish(None, message),
+                None => segment.finish(false, diagnostics),
             },
-            ("SHP" | "CNE", _) => party.read(segment, true, message),
-            ("NAM" | "ADR" | "LOC", _) => party.read_tagged(segment, message),
-            ("CVD", _) => segment.finish(
-                Valuation::from_imp(rest).map(|valuation| list.valuation = valuation),
-                message,
-            ),
             ("TXT", Some(house)) => house.description = join_wrapped(segment.texts(), 65),
             ("HTS", Some(house)) => house.tariff_codes.extend(segment.texts().map(String::from)),
-            ("" | "MBI", _) | (_, None) => segment.finish(None, message),
+            ("" | "MBI", _) | (_, None) => segment.finish(false, diagnostics),
             (_, Some(house)) => {
-                if !house.handling.read(segment, message) {
-                    message.ignore_segment(segment);
+                if !handling::read(&mut house.handling, segment, diagnostics) {
+                    segment.ignore(diagnostics);
                 }
             }
         }
@@ -87,7 +69,46 @@ pub(super) fn read(segments: &[Segment], message: &mut Message) -> Result<CargoD
     Ok(CargoDocument::Houses(list.into()))
 }
 
-fn house(line: &str) -> Option<House> {
+/// Blocks conversion if it is unclear which house a segment belongs to.
+fn block_ambiguous_segments(segments: &[Segment], diagnostics: &mut Diagnostics) {
+    block_repeated_tags(segments, &SHARED_TAGS, diagnostics, |_| false);
+    block_repeated_tags(segments, &["TXT", "COR"], diagnostics, |segment| {
+        segment.text.starts_with("HBS")
+    });
+    block_repeated_party_tags(segments, diagnostics);
+    let late_house = segments
+        .iter()
+        .skip_while(|segment| !SHARED_TAGS.contains(&segment.tag()))
+        .find(|segment| segment.tag() == "HBS");
+    if let Some(house) = late_house {
+        let why = cause!(
+            "cargo-house-after-parties",
+            "this house follows parties or charges, which may not be its own"
+        );
+        diagnostics.blockers.push(cause!(
+            "in-line",
+            "line {line}: {why}",
+            line = house.line,
+            why
+        ));
+    }
+}
+
+/// Reads an `HBS` segment, in which `rest` follows the tag. Further lines hold handling codes.
+fn read_house(rest: &str, segment: &Segment, diagnostics: &mut Diagnostics) -> Option<House> {
+    let Some(mut house) = parse_house(rest) else {
+        segment.finish(false, diagnostics);
+        return None;
+    };
+    for &(line, text) in &segment.continuations {
+        if handling::read_codes(&mut house.handling, text).is_none() {
+            diagnostics.unreadable_line(line, text);
+        }
+    }
+    Some(house)
+}
+
+fn parse_house(line: &str) -> Option<House> {
     let found = fields!(
         line,
         "([^/]+)/([A-Z]{3})([A-Z]{3})/([0-9]+)/([KL])([0-9.]+)(?:/([0-9]*)(?:/(.*))?)?"
@@ -122,7 +143,7 @@ fn house(line: &str) -> Option<House> {
 
 pub(super) fn write(list: &HouseList, out: &mut ImpWriter) {
     out.line("FHL/5");
-    out.line(format!("MBI/{}", list.master.to_imp()));
+    out.line(format!("MBI/{}", format_consignment(&list.master)));
     for House {
         consignment,
         shippers_count,
@@ -132,27 +153,25 @@ pub(super) fn write(list: &HouseList, out: &mut ImpWriter) {
         handling,
     } in &list.houses
     {
-        let (id, route, quantity) = (
-            code(&consignment.number, 12),
-            consignment.route_to_imp(),
-            &consignment.quantity,
-        );
+        let id = code(&consignment.number, 12);
+        let route = format_route(consignment);
+        let quantity = &consignment.quantity;
         let goods = text(if goods.is_empty() { description } else { goods }, 15);
         out.line(format!(
             "HBS/{id}/{route}/{}/{}/{}/{goods}",
             number(&quantity.pieces, 4),
-            quantity.weight.to_imp(7),
+            format_measure(&quantity.weight, 7),
             number(shippers_count, 5)
         ));
-        out.line(format!("/{}", handling.codes_to_imp()));
+        out.line(format!("/{}", handling::format_codes(handling)));
         out.segment("TXT", wrap(description, 65, 9));
         out.segment(
             "HTS",
             tariff_codes.iter().take(9).map(|tariff| code(tariff, 18)),
         );
-        handling.write_customs(out);
+        handling::write_customs(handling, out);
     }
-    list.shipper.write("SHP", false, out);
-    list.consignee.write("CNE", false, out);
-    list.valuation.write(false, out);
+    party::write(&list.shipper, "SHP", false, out);
+    party::write(&list.consignee, "CNE", false, out);
+    valuation::write(&list.valuation, false, out);
 }

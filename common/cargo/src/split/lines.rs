@@ -1,18 +1,22 @@
-//! The lines of a file, and what the shape of each says about where a message starts or ends.
+//! Reads a file line by line, and recognises the lines at which a message can start or end.
 
 use std::borrow::Cow;
 
 use towpath_wire::{Cause, cause};
 
-use crate::{Problem, xml};
+use crate::{problem::Problem, xml};
 
+/// The control character "start of heading", which opens a frame.
 const SOH: u8 = 1;
+/// The control character "end of text", which closes a frame.
 const ETX: u8 = 3;
 pub(super) const UTF_8_BOM: &[u8] = "\u{feff}".as_bytes();
 
-/// The types that are looked into. They have a fixed grammar, so they never quote another message.
+/// The types that this crate parses. They have a fixed grammar, so they never quote another
+/// message.
 const READ_TYPES: [&str; 5] = ["FFM", "FWB", "FHL", "FSU", "FSA"];
-/// Other Cargo-IMP types that quote nothing. FNA and FMA are left out: they repeat the message that they answer.
+/// Other Cargo-IMP types that quote nothing. FNA and FMA are left out: they repeat the message that
+/// they answer.
 const OTHER_IMP_TYPES: [&str; 9] = [
     "FFR", "FFA", "FBL", "FBR", "FSR", "FWR", "FZA", "FZB", "FUM",
 ];
@@ -22,7 +26,8 @@ const OPERATIONAL_TYPES: [&str; 16] = [
     "BSM", "ASM", "SSM",
 ];
 
-/// The lines of a file that say something. A clone looks ahead.
+/// An iterator over the lines of a file. It skips lines that hold only punctuation or nothing.
+/// Clone it to look ahead.
 #[derive(Clone)]
 pub(super) struct LineCursor<'a> {
     pub(super) bytes: &'a [u8],
@@ -30,16 +35,32 @@ pub(super) struct LineCursor<'a> {
     number: usize,
 }
 
+/// One line of a file.
 pub(super) struct ScannedLine<'a> {
     pub(super) number: usize,
     pub(super) offset: usize,
-    /// Without control characters and spaces at its ends.
+    /// The text, without control characters and spaces at its ends.
     pub(super) text: Cow<'a, str>,
     pub(super) has_soh: bool,
     pub(super) has_etx: bool,
 }
 
-/// Where a line starts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AddressLineKind {
+    /// A priority code stands before the addresses, as on the first line of an envelope.
+    WithPriority,
+    Plain,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OriginLineKind {
+    /// A Type B address with a time. Ordinary text is very unlikely to look like that.
+    Certain,
+    /// Ordinary text could look the same.
+    Possible,
+}
+
+/// A place to which a [`LineCursor`] can return.
 #[derive(Clone, Copy)]
 pub(super) struct LineStart {
     offset: usize,
@@ -61,7 +82,8 @@ impl<'a> Iterator for LineCursor<'a> {
                 Cow::Borrowed(text) => Cow::from(text.trim_matches(is_padding)),
                 Cow::Owned(text) => Cow::from(text.trim_matches(is_padding).to_owned()),
             };
-            if has_soh || has_etx || !text.chars().all(|c| c.is_ascii() && !c.is_alphanumeric()) {
+            let is_filler = text.chars().all(|c| c.is_ascii() && !c.is_alphanumeric());
+            if has_soh || has_etx || !is_filler {
                 return Some(ScannedLine {
                     number,
                     offset,
@@ -84,7 +106,8 @@ impl<'a> LineCursor<'a> {
         }
     }
 
-    /// Frames need no line end between them, so a line also ends before SOH, after ETX, and within `NNNNZCZC`.
+    /// Takes the bytes of the next line. Frames need no line end between them, so a line also ends
+    /// before SOH, after ETX, and in the middle of `NNNNZCZC`.
     fn take_raw(&mut self) -> &'a [u8] {
         let rest = &self.bytes[self.offset..];
         let skipped = if rest.starts_with(UTF_8_BOM) {
@@ -97,18 +120,19 @@ impl<'a> LineCursor<'a> {
             SOH if place > skipped => Some(place),
             _ => None,
         };
-        let length = match rest.starts_with(b"NNNNZCZC") {
-            true => 4,
-            false => rest
-                .iter()
+        let length = if rest.starts_with(b"NNNNZCZC") {
+            4
+        } else {
+            rest.iter()
                 .enumerate()
                 .find_map(end_at)
-                .unwrap_or(rest.len()),
+                .unwrap_or(rest.len())
         };
         self.advance(length);
         &rest[..length]
     }
 
+    /// Skips `length` bytes, and counts the lines in them.
     pub(super) fn advance(&mut self, length: usize) {
         self.number += self.bytes[self.offset..][..length]
             .iter()
@@ -124,6 +148,7 @@ impl<'a> LineCursor<'a> {
 }
 
 impl ScannedLine<'_> {
+    /// A problem that quotes this line, followed by `what`.
     pub(super) fn problem(&self, what: Cause) -> Problem {
         Problem::new(
             self.number,
@@ -143,17 +168,19 @@ impl ScannedLine<'_> {
         }
     }
 
+    /// Whether this line ends a message.
     pub(super) fn is_end(&self) -> bool {
         self.has_etx || self.text.eq_ignore_ascii_case("NNNN")
     }
 
+    /// Whether this is the `ZCZC` line that starts a telex.
     pub(super) fn is_heading(&self) -> bool {
         self.text
             .get(..4)
             .is_some_and(|start| start.eq_ignore_ascii_case("ZCZC"))
     }
 
-    /// Whether nothing but a new message can start like this.
+    /// Whether this line can only be the start of a new message.
     pub(super) fn is_opening(&self) -> bool {
         self.has_soh
             || self.is_heading()
@@ -180,47 +207,63 @@ impl ScannedLine<'_> {
         }
     }
 
-    /// As [`Self::kind`], for the first line of a text. There a type needs no version to be told from an airport.
+    /// Like [`Self::kind`], for the first line of a message's text. There three letters cannot be
+    /// an airport, so the version may be missing.
     pub(super) fn first_kind(&self) -> Option<&'static str> {
         self.kind().or(READ_TYPES
             .into_iter()
             .find(|kind| self.text.eq_ignore_ascii_case(kind)))
     }
 
-    /// Whether it ends like a type line, as when files without a last line end are joined.
+    /// Whether the line ends like a type line. That happens when files without a final line end are
+    /// concatenated.
     pub(super) fn ends_with_type(&self) -> bool {
         self.text.rsplit_once('/').is_some_and(|(before, version)| {
             is_digits(version, 1..=2) && READ_TYPES.iter().any(|kind| before.ends_with(kind))
         })
     }
 
+    /// Whether a Cargo-XML document of a known type starts on this line.
     pub(super) fn starts_xml(&self, lines: &LineCursor) -> bool {
         self.text.starts_with('<') && xml::is_cargo(&lines.bytes[self.offset..])
     }
 
-    /// `None` unless it holds addresses alone. Otherwise, whether a priority stands before them.
-    pub(super) fn addresses(&self) -> Option<bool> {
+    /// Classifies a line that holds only addresses. Returns `None` for any other line.
+    pub(super) fn addresses(&self) -> Option<AddressLineKind> {
         let mut words = self.text.split_ascii_whitespace().peekable();
         let has_priority = words.next_if(|word| word.len() == 2).is_some();
         let is_address = |word: &str| {
             (7..=8).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphanumeric())
         };
-        (words.peek().is_some() && words.all(is_address)).then_some(has_priority)
+        let kind = if has_priority {
+            AddressLineKind::WithPriority
+        } else {
+            AddressLineKind::Plain
+        };
+        (words.peek().is_some() && words.all(is_address)).then_some(kind)
     }
 
-    /// `None` unless it is shaped like an origin line. Otherwise, whether ordinary text is unlikely to be so.
-    pub(super) fn origin(&self) -> Option<bool> {
-        let may_be = self.text.starts_with('.')
+    /// Classifies a line that looks like an envelope's origin line. Returns `None` for any other
+    /// line.
+    pub(super) fn origin(&self) -> Option<OriginLineKind> {
+        let may_be_origin = self.text.starts_with('.')
             || self
                 .text
                 .get(..6)
                 .is_some_and(|time| is_digits(time, 6..=6));
-        let upper = may_be.then(|| self.text.to_ascii_uppercase())?;
+        if !may_be_origin {
+            return None;
+        }
+        let upper = self.text.to_ascii_uppercase();
         let [timed] = fields!(
             &upper,
             r"\.[A-Z0-9]{7}(?:( *(?:../)?[0-9]{6}).*| .*)?|[0-9]{6} +[A-Z]{8}(?: .*)?"
         )?;
-        Some(!timed.is_empty())
+        Some(if timed.is_empty() {
+            OriginLineKind::Possible
+        } else {
+            OriginLineKind::Certain
+        })
     }
 }
 

@@ -1,35 +1,39 @@
-//! Cargo-XML. Elements are known by their local names, and written in the order of the schemas.
+//! Reads and writes Cargo-XML. Elements are found by their local names, and written in the order
+//! that the schemas prescribe.
+//!
+//! `xffm`, `xfwb`, `xfzb` and `xfsu` each handle one type, and `header` handles the header of all.
+//! They work on the `element` tree, which `parse` builds. `consignment`, `handling`, `party`,
+//! `valuation` and `value` hold what several types share.
 
-mod parts;
-mod tree;
+mod consignment;
+mod element;
+mod handling;
+mod header;
+mod parse;
+mod party;
+mod valuation;
+mod value;
 mod xffm;
 mod xfsu;
 mod xfwb;
 mod xfzb;
 
 use chrono::{DateTime, Utc};
-
-use crate::{Envelope, Format, Message, Problem, model::CargoDocument};
-use parts::MissingElement;
 use towpath_wire::cause;
-use tree::Element;
-pub(crate) use tree::length;
 
-/// A type's root element, name in the header, type code and version.
-struct XmlMessageType(&'static str, &'static str, &'static str, &'static str);
-
-const XFFM: XmlMessageType =
-    XmlMessageType("FlightManifest", "Transport Loading Report", "122", "2.00");
-const XFWB: XmlMessageType = XmlMessageType("Waybill", "Air Waybill", "740", "3.00");
-const MASTER: XmlMessageType = XmlMessageType("Waybill", "Master Air Waybill", "741", "3.00");
-const XFZB: XmlMessageType = XmlMessageType("HouseWaybill", "House Waybill", "703", "3.00");
-const XFSU: XmlMessageType = XmlMessageType("StatusMessage", "Cargo Status", "34", "3.00");
+use crate::{
+    content::MessageContent, diagnostics::Diagnostics, envelope::Envelope, format::Format,
+    model::CargoDocument, problem::Problem,
+};
+use element::{Element, MissingElement};
+use header::XmlHeader;
+pub(crate) use parse::length;
 
 type ReadXmlDocument = fn(&Element) -> Result<CargoDocument, MissingElement>;
 
-/// The type of the document that these bytes start with, and its reader.
+/// Returns the type of the document that `bytes` start with, and the function that reads it.
 fn reader(bytes: &[u8]) -> Option<(&'static str, ReadXmlDocument)> {
-    match tree::root_name(bytes)?
+    match parse::root_name(bytes)?
         .to_lowercase()
         .trim_end_matches("type")
     {
@@ -46,12 +50,18 @@ pub(crate) fn is_cargo(bytes: &[u8]) -> bool {
     reader(&bytes[..bytes.len().min(16 << 10)]).is_some()
 }
 
-/// XML of any other kind is no concern of ours, even if it is broken.
-pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Result<(), Problem> {
+/// Reads a document into `content`. XML of any other type is no error, even if it is broken:
+/// `content` then gets no document. `first_line` is the number of the text's first line.
+pub(crate) fn read(
+    text: &str,
+    first_line: usize,
+    content: &mut MessageContent,
+    diagnostics: &mut Diagnostics,
+) -> Result<(), Problem> {
     let Some((kind, read)) = reader(text.as_bytes()) else {
         return Ok(());
     };
-    let root = Element::parse(text, first_line)?;
+    let root = parse::tree(text, first_line)?;
     let document = read(&root).map_err(|place| {
         Problem::new(
             first_line,
@@ -61,63 +71,32 @@ pub(crate) fn read(text: &str, first_line: usize, message: &mut Message) -> Resu
     let rest = length(text.as_bytes())
         .and_then(|length| text.get(length..))
         .unwrap_or_default();
-    message.has_more_messages |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
-    message.version =
-        Some(root.get("MessageHeaderDocument/VersionID")).filter(|version| !version.is_empty());
-    read_header(&root, &document);
-    for second in ["MasterConsignment", "LogisticsTransportMovement"]
-        .iter()
-        .filter_map(|name| root.all(name).get(1).copied())
-    {
-        second.block_conversion(cause!("xml-twice", "is there twice"));
+    // What follows the document may be a telex's `NNNN`.
+    diagnostics.has_more_messages |= rest.contains(|c: char| c.is_alphanumeric() && c != 'N');
+    let version = root.get("MessageHeaderDocument/VersionID");
+    header::check(&root, &document);
+    for name in ["MasterConsignment", "LogisticsTransportMovement"] {
+        if let Some(second) = root.all(name).get(1) {
+            second.block_conversion(cause!("xml-twice", "is there twice"));
+        }
     }
-    root.report("", message);
-    (message.kind, message.document) = (Some(kind.into()), Some((Format::Xml, document)));
+    root.report("", diagnostics);
+    *content = MessageContent {
+        kind: Some(kind.into()),
+        version: (!version.is_empty()).then_some(version),
+        document: Some((Format::Xml, document)),
+    };
     Ok(())
 }
 
-/// Marks as read what the header has in common with the one that [`write`] would make.
-fn read_header(root: &Element, document: &CargoDocument) {
-    let id = root
-        .first("BusinessHeaderDocument/ID")
-        .map_or("", Element::peek);
-    for header in root.all("MessageHeaderDocument") {
-        for purpose in header.all("PurposeCode") {
-            if !["", "Creation", "Original", "9"]
-                .iter()
-                .any(|new| purpose.has_text(new))
-            {
-                purpose.block_conversion(cause!(
-                    "xml-purpose",
-                    "cannot be said in Cargo-IMP, where it would pass for a new message"
-                ));
-            }
-        }
-        header.ignore(&["Name", "IssueDateTime"]);
-        header.ignore_if_one_of("ID", &[id]);
-        header.ignore_if_one_of("TypeCode", &[kind_of(document).2]);
-        header.ignore_if_one_of("SenderParty/PrimaryID", &["UNKNOWN"]);
-        header.ignore_if_one_of("RecipientParty/PrimaryID", &["UNKNOWN"]);
-    }
-}
-
-fn kind_of(document: &CargoDocument) -> XmlMessageType {
-    match document {
-        CargoDocument::Manifest(_) => XFFM,
-        CargoDocument::Waybill(bill) if bill.is_consolidation => MASTER,
-        CargoDocument::Waybill(_) => XFWB,
-        CargoDocument::Houses(_) => XFZB,
-        CargoDocument::Status(_) => XFSU,
-    }
-}
-
-/// Each document is written only when it is asked for, since all of them repeat the parties.
+/// Returns the XML documents for `document`. Each is written only when the iterator reaches it,
+/// since all of them repeat the parties, and together they may be very large.
 pub(crate) fn write(
     document: &CargoDocument,
     envelope: Option<&Envelope>,
     now: DateTime<Utc>,
 ) -> impl ExactSizeIterator<Item = String> {
-    let XmlMessageType(root, name, code, version) = kind_of(document);
+    let header = XmlHeader::new(document, envelope, now);
     let count = match document {
         CargoDocument::Manifest(_) | CargoDocument::Waybill(_) => 1,
         CargoDocument::Houses(list) => list.houses.len(),
@@ -130,54 +109,9 @@ pub(crate) fn write(
         CargoDocument::Houses(list) => xfzb::write(list, &list.houses[number]),
         CargoDocument::Status(status) => xfsu::write(&status.reports[number], today),
     });
-    let own = if let CargoDocument::Waybill(bill) = document {
-        bill.sender.clone()
-    } else {
-        String::new()
-    };
-    let from = Some(own)
-        .filter(|own| !own.is_empty())
-        .or(envelope.and_then(|envelope| Some(envelope.from.as_ref()?.to_string())));
-    let to = Vec::from_iter(
-        envelope
-            .iter()
-            .flat_map(|envelope| &envelope.to)
-            .map(ToString::to_string),
-    );
-    let party = |role, id: &str| {
-        Element::group(
-            role,
-            [Element::leaf("PrimaryID", id).with_attribute("schemeID", "C")],
-        )
-    };
     bodies.map(move |body| {
-        let (id, issued) = (body[0].get("ID"), now.format("%FT%TZ").to_string());
-        let facts = [
-            ("ID", &*id),
-            ("Name", name),
-            ("TypeCode", code),
-            ("IssueDateTime", &issued),
-            ("PurposeCode", "Creation"),
-            ("VersionID", version),
-        ];
-        // The schemas want both parties, and a bare Cargo-IMP message names neither.
-        let header = Element::group(
-            "MessageHeaderDocument",
-            facts.map(|(name, text)| Element::leaf(name, text)),
-        )
-        .and([party("SenderParty", from.as_deref().unwrap_or("UNKNOWN"))])
-        .and(
-            to.iter()
-                .map(String::as_str)
-                .chain(to.is_empty().then_some("UNKNOWN"))
-                .map(|to| party("RecipientParty", to)),
-        );
-        let root = Element::group(root, [header])
-            .and(body)
-            .with_attribute("xmlns:rsm", &format!("iata:{}:1", root.to_lowercase()));
         let mut text = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-        root.with_attribute("xmlns:ram", "iata:datamodel:3")
-            .write(0, &mut text);
+        header.wrap(body).write(0, &mut text);
         text
     })
 }

@@ -1,21 +1,26 @@
-//! XFSU: what has become of a consignment.
+//! Reads and writes an XFSU, which says what has happened to one consignment.
 
-use chrono::{NaiveDate, TimeDelta};
+use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
 use towpath_wire::cause;
 
 use super::{
-    parts::{MissingElement, airport, date},
-    tree::Element,
+    consignment::{
+        read_consignment, read_quantity, read_uld, route_elements, uld_element,
+        weight_and_volume_elements,
+    },
+    element::{Element, MissingElement},
+    handling::{customs_elements, instruction_elements, read_handling},
+    value::{airport_element, measure_element, read_date},
 };
-use crate::model::*;
+use crate::{date::PartialDate, model::*};
 
 const MOVEMENT: &str = "SpecifiedLogisticsTransportMovement";
 const EQUIPMENT: &str = "UtilizedUnitLoadTransportEquipment";
-/// These have only their flight's date.
+/// The statuses that have only their flight's date, and no time of their own.
 const UNTIMED: [&str; 4] = ["BKD", "PRE", "MAN", "DEP"];
 
-/// Where the other party of a status stands.
-fn party(code: &str) -> &'static str {
+/// The name of the element that holds the other party of a status.
+fn party_path(code: &str) -> &'static str {
     match code {
         "NFD" => "NotifiedParty",
         "DLV" | "DDL" | "AWD" => "DeliveryParty",
@@ -27,7 +32,7 @@ fn party(code: &str) -> &'static str {
 pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let master = root
         .first("MasterConsignment")
-        .filter(|one| !one.get("TransportContractDocument/ID").is_empty());
+        .filter(|element| !element.get("TransportContractDocument/ID").is_empty());
     let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
     root.ignore_if_one_of(
         "BusinessHeaderDocument/ID",
@@ -44,21 +49,7 @@ pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
             ));
         }
     });
-    let quantity = Quantity::from_xml(master, "GrossWeightMeasure", "PieceQuantity");
-    let total_pieces = Some(master.get("TotalPieceQuantity"))
-        .filter(|total| quantity.code != "T" || *total != quantity.pieces);
-    let quantity = Quantity {
-        total_pieces: total_pieces.unwrap_or_default(),
-        ..quantity
-    };
-    if quantity.code.is_empty()
-        && ![quantity.pieces.as_str(), ""].contains(&quantity.total_pieces.as_str())
-    {
-        master.block_conversion(cause!(
-            "xml-part-without-split",
-            "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole"
-        ));
-    }
+    let quantity = read_master_quantity(master);
     let events = master.read_each("ReportedStatus", |status| {
         let code = status.code("ReasonCode");
         let events = status.read_each("AssociatedStatusConsignment", |one| read_event(&code, one));
@@ -72,7 +63,7 @@ pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
         }
     });
     let consignment =
-        Consignment::from_xml(master, master.get("TransportContractDocument/ID"), quantity);
+        read_consignment(master, master.get("TransportContractDocument/ID"), quantity);
     let events = events.into_iter().flatten().collect();
     Ok(CargoDocument::Status(StatusUpdate {
         reports: vec![StatusReport {
@@ -80,6 +71,21 @@ pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
             events,
         }],
     }))
+}
+
+/// Reads the quantity that the statuses are about. The total is kept only if it says more than the
+/// pieces do.
+fn read_master_quantity(master: &Element) -> Quantity {
+    let mut quantity = read_quantity(master, "GrossWeightMeasure", "PieceQuantity");
+    let total = master.get("TotalPieceQuantity");
+    let differs_from_total = total != quantity.pieces;
+    if quantity.code.is_empty() && !total.is_empty() && differs_from_total {
+        master.block_conversion(cause!("xml-part-without-split", "has fewer pieces than its total and no TransportSplitDescription, so an FSU would call it whole"));
+    }
+    if quantity.code != "T" || differs_from_total {
+        quantity.total_pieces = total;
+    }
+    quantity
 }
 
 fn read_event(code: &str, status: &Element) -> StatusEvent {
@@ -96,34 +102,11 @@ fn read_event(code: &str, status: &Element) -> StatusEvent {
             ));
         }
     }
-    let when = date(
+    let when = read_date(
         status,
         &format!("{MOVEMENT}/SpecifiedEvent/OccurrenceDateTime"),
         is_timed,
     );
-    let timing = |what: &str| {
-        let (day, at) = (
-            when?.resolve(NaiveDate::default()).date(),
-            date(
-                status,
-                &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"),
-                true,
-            )?,
-        );
-        if at.time.is_none() {
-            status.read_first(
-                &format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime"),
-                |at| at.note_lost_part("the date"),
-            );
-            return None;
-        }
-        let kind = movement(&format!("{what}Event/{what}DateTimeTypeCode"));
-        Some(FlightTime {
-            kind,
-            time: at.time?,
-            days_later: (at.resolve(day).date() - day).num_days(),
-        })
-    };
     StatusEvent {
         code: code.into(),
         flight: movement("ID").replace(' ', ""),
@@ -133,128 +116,126 @@ fn read_event(code: &str, status: &Element) -> StatusEvent {
         airports: status.read_each(&format!("{MOVEMENT}/SpecifiedLocation"), |place| {
             place.code("ID")
         }),
-        quantity: Quantity::from_xml(status, "GrossWeightMeasure", "PieceQuantity"),
-        departure: timing("Departure"),
-        arrival: timing("Arrival"),
+        quantity: read_quantity(status, "GrossWeightMeasure", "PieceQuantity"),
+        departure: read_flight_time(status, "Departure", when),
+        arrival: read_flight_time(status, "Arrival", when),
         discrepancy: status.code("DiscrepancyDescriptionCode"),
         manifest: status.get("AssociatedManifestDocument/ID"),
-        party_code: status.read_first(party(code), |party| party.code("PrimaryID")),
-        name: status.read_first(party(code), |party| party.get("Name")),
-        ulds: status.read_each(EQUIPMENT, Uld::from_xml),
-        handling: Handling::from_xml(status),
+        party_code: status.read_first(party_path(code), |party| party.code("PrimaryID")),
+        name: status.read_first(party_path(code), |party| party.get("Name")),
+        ulds: status.read_each(EQUIPMENT, read_uld),
+        handling: read_handling(status),
     }
 }
 
-pub(super) fn write(
-    StatusReport {
-        consignment,
-        events,
-    }: &StatusReport,
-    today: NaiveDate,
-) -> Vec<Element> {
+/// Reads the time of the flight's `Departure` or `Arrival`, as `what` says. Cargo-IMP gives it
+/// relative to the event's date, so without that date it stays unread.
+fn read_flight_time(
+    status: &Element,
+    what: &str,
+    event_date: Option<PartialDate>,
+) -> Option<FlightTime> {
+    let day = event_date?.resolve(NaiveDate::default()).date();
+    let path = format!("{MOVEMENT}/{what}Event/{what}OccurrenceDateTime");
+    let at = read_date(status, &path, true)?;
+    let Some(time) = at.time else {
+        status.read_first(&path, |element| element.note_lost_part("the date"));
+        return None;
+    };
+    Some(FlightTime {
+        kind: status.code(&format!("{MOVEMENT}/{what}Event/{what}DateTimeTypeCode")),
+        time,
+        days_later: (at.resolve(day).date() - day).num_days(),
+    })
+}
+
+/// Returns the elements that follow the message header.
+pub(super) fn write(report: &StatusReport, today: NaiveDate) -> Vec<Element> {
+    let consignment = &report.consignment;
     let quantity = &consignment.quantity;
     let total = if quantity.total_pieces.is_empty() && quantity.code == "T" {
         &quantity.pieces
     } else {
         &quantity.total_pieces
     };
-    let master = Element::group(
-        "MasterConsignment",
-        [
-            quantity.weight.to_xml("GrossWeightMeasure"),
-            Element::leaf("PieceQuantity", &quantity.pieces),
-        ],
-    )
-    .and([
-        Element::leaf("TotalPieceQuantity", total),
-        Element::leaf("TransportSplitDescription", &quantity.code),
-    ])
-    .and([Element::group(
-        "TransportContractDocument",
-        [
-            Element::leaf("ID", &consignment.number),
-            Element::leaf("TypeCode", 740),
-        ],
-    )])
-    .and(consignment.route_to_xml())
-    .and(events.iter().map(|event| {
-        Element::group(
-            "ReportedStatus",
-            [
-                Element::leaf("ReasonCode", &event.code),
-                write_event(event, today),
-            ],
-        )
-    }));
+    let waybill = Element::named("TransportContractDocument")
+        .field("ID", &consignment.number)
+        .field("TypeCode", 740);
+    let statuses = report.events.iter().map(|event| {
+        Element::named("ReportedStatus")
+            .field("ReasonCode", &event.code)
+            .child(event_element(event, today))
+    });
+    let master = Element::named("MasterConsignment")
+        .child(measure_element("GrossWeightMeasure", &quantity.weight))
+        .field("PieceQuantity", &quantity.pieces)
+        .field("TotalPieceQuantity", total)
+        .field("TransportSplitDescription", &quantity.code)
+        .child(waybill)
+        .children(route_elements(consignment))
+        .children(statuses);
     vec![
         Element::leaf("BusinessHeaderDocument/ID", &consignment.number),
         master,
     ]
 }
 
-fn write_event(event: &StatusEvent, today: NaiveDate) -> Element {
-    let (at, quantity) = (event.when.map(|when| when.resolve(today)), &event.quantity);
-    let stamp = |what: &str, time: chrono::NaiveDateTime, days, kind: &str| {
-        let time = (time + TimeDelta::days(days)).format("%FT%T");
-        [
-            Element::leaf(&format!("{what}OccurrenceDateTime"), time),
-            Element::leaf(&format!("{what}DateTimeTypeCode"), kind),
-        ]
+fn event_element(event: &StatusEvent, today: NaiveDate) -> Element {
+    let quantity = &event.quantity;
+    let other_party = Element::named(party_path(&event.code))
+        .field("PrimaryID", &event.party_code)
+        .field("Name", &event.name);
+    Element::named("AssociatedStatusConsignment")
+        .children(weight_and_volume_elements(quantity, "GrossWeightMeasure"))
+        .field("PieceQuantity", &quantity.pieces)
+        .field("TransportSplitDescription", &quantity.code)
+        .field("DiscrepancyDescriptionCode", &event.discrepancy)
+        .field("AssociatedManifestDocument/ID", &event.manifest)
+        .child(movement_element(event, today))
+        .child(other_party)
+        .children(instruction_elements(&event.handling))
+        .children(customs_elements(&event.handling))
+        .children(event.ulds.iter().map(|uld| uld_element(EQUIPMENT, uld)))
+}
+
+/// The flight, the places and the times of an event.
+fn movement_element(event: &StatusEvent, today: NaiveDate) -> Element {
+    let at = event.when.map(|when| when.resolve(today));
+    let flight_time = |what: &str, flight_time: &Option<FlightTime>| {
+        let FlightTime {
+            kind,
+            time,
+            days_later,
+        } = flight_time.as_ref()?;
+        let time = at?.date().and_time(*time) + TimeDelta::days(*days_later);
+        Some(Element::named(format!("{what}Event")).children(time_elements(what, time, kind)))
     };
-    let timings = [("Arrival", &event.arrival), ("Departure", &event.departure)]
-        .into_iter()
-        .filter_map(|(what, timing)| {
-            let FlightTime {
-                kind,
-                time,
-                days_later,
-            } = timing.as_ref()?;
-            Some(Element::group(
-                &format!("{what}Event"),
-                stamp(what, at?.date().and_time(*time), *days_later, kind),
-            ))
-        });
-    let kind = if UNTIMED.contains(&event.code.as_str()) {
-        "S"
-    } else {
-        "A"
-    };
-    let movement = Element::group(MOVEMENT, [Element::leaf("ID", &event.flight)])
-        .and(timings)
-        .and([Element::leaf("CarrierParty/PrimaryID", &event.carrier)])
-        .and(
-            event
-                .airports
-                .iter()
-                .map(|code| airport("SpecifiedLocation", code)),
-        )
-        .and(at.map(|at| {
-            Element::group(
-                "SpecifiedEvent",
-                stamp("", at, event.days_later.unwrap_or(0), kind),
-            )
-        }));
-    Element::group(
-        "AssociatedStatusConsignment",
-        quantity.measures_to_xml("GrossWeightMeasure"),
-    )
-    .and([
-        Element::leaf("PieceQuantity", &quantity.pieces),
-        Element::leaf("TransportSplitDescription", &quantity.code),
-    ])
-    .and([
-        Element::leaf("DiscrepancyDescriptionCode", &event.discrepancy),
-        Element::leaf("AssociatedManifestDocument/ID", &event.manifest),
-        movement,
-    ])
-    .and([Element::group(
-        party(&event.code),
-        [
-            Element::leaf("PrimaryID", &event.party_code),
-            Element::leaf("Name", &event.name),
-        ],
-    )])
-    .and(event.handling.instructions_to_xml())
-    .and(event.handling.customs_to_xml())
-    .and(event.ulds.iter().map(|uld| uld.to_xml(EQUIPMENT)))
+    let own_time = at.map(|at| {
+        let kind = if UNTIMED.contains(&event.code.as_str()) {
+            "S"
+        } else {
+            "A"
+        };
+        let time = at + TimeDelta::days(event.days_later.unwrap_or(0));
+        Element::named("SpecifiedEvent").children(time_elements("", time, kind))
+    });
+    let airports = event
+        .airports
+        .iter()
+        .map(|code| airport_element("SpecifiedLocation", code));
+    Element::named(MOVEMENT)
+        .field("ID", &event.flight)
+        .children(flight_time("Arrival", &event.arrival))
+        .children(flight_time("Departure", &event.departure))
+        .field("CarrierParty/PrimaryID", &event.carrier)
+        .children(airports)
+        .children(own_time)
+}
+
+/// A time and its `kind`: S for scheduled, E for estimated, A for actual.
+fn time_elements(prefix: &str, time: NaiveDateTime, kind: &str) -> [Element; 2] {
+    [
+        Element::leaf(&format!("{prefix}OccurrenceDateTime"), time.format("%FT%T")),
+        Element::leaf(&format!("{prefix}DateTimeTypeCode"), kind),
+    ]
 }

@@ -1,10 +1,15 @@
-//! XFZB: one house waybill.
+//! Reads and writes an XFZB, which holds one house waybill. An FHL with several houses becomes
+//! several of these.
 
 use towpath_wire::cause;
 
 use super::{
-    parts::{CURRENCY, MissingElement, require_currency},
-    tree::Element,
+    consignment::{read_consignment, read_master_consignment, read_quantity, route_elements},
+    element::{Element, MissingElement},
+    handling::{customs_elements, instruction_elements, read_handling},
+    party::{party_element, read_party},
+    valuation::{CURRENCY, read_valuation, valuation_elements},
+    value::{measure_element, require_currency},
 };
 use crate::model::*;
 
@@ -15,44 +20,18 @@ const WEIGHT: &str = "IncludedTareGrossWeightMeasure";
 pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     let master = root
         .first("MasterConsignment")
-        .filter(|one| !one.get("TransportContractDocument/ID").is_empty());
+        .filter(|element| !element.get("TransportContractDocument/ID").is_empty());
     let master = master.ok_or("MasterConsignment/TransportContractDocument/ID")?;
     let mut list = HouseList {
-        master: Consignment::master_from_xml(master, master.get("TransportContractDocument/ID")),
+        master: read_master_consignment(master, master.get("TransportContractDocument/ID")),
         ..HouseList::default()
     };
     if let Some(house) = master.first("IncludedHouseConsignment") {
-        house.ignore(&[&format!("{ITEM}/SequenceNumeric")]);
-        house.ignore_if_one_of("ID", &[&root.get("BusinessHeaderDocument/ID")]);
-        let (goods, summary) = (
-            house.get(&format!("{ITEM}/{GOODS}")),
-            house.get("SummaryDescription"),
-        );
-        let consignment = Consignment::from_xml(
-            house,
-            String::new(),
-            Quantity::from_xml(house, WEIGHT, "TotalPieceQuantity"),
-        );
-        list.houses.push(House {
-            consignment: Consignment {
-                number: root.get("BusinessHeaderDocument/ID"),
-                ..consignment
-            },
-            shippers_count: house.get("PackageQuantity"),
-            description: if summary == goods && goods.len() <= 15 {
-                String::new()
-            } else {
-                summary
-            },
-            goods,
-            tariff_codes: house.read_each(&format!("{ITEM}/TypeCode"), Element::value),
-            handling: Handling::from_xml(house),
-        });
-        (list.shipper, list.consignee) = (
-            house.read_first("ConsignorParty", Party::from_xml),
-            house.read_first("ConsigneeParty", Party::from_xml),
-        );
-        list.valuation = Valuation::from_xml(house);
+        list.houses
+            .push(read_house(house, root.get("BusinessHeaderDocument/ID")));
+        list.shipper = house.read_first("ConsignorParty", read_party);
+        list.consignee = house.read_first("ConsigneeParty", read_party);
+        list.valuation = read_valuation(house);
         require_currency(house, &list.valuation.currency);
     }
     if let Some(second) = master.all("IncludedHouseConsignment").get(1) {
@@ -64,57 +43,74 @@ pub(super) fn read(root: &Element) -> Result<CargoDocument, MissingElement> {
     Ok(CargoDocument::Houses(list.into()))
 }
 
-pub(super) fn write(list: &HouseList, house: &House) -> Vec<Element> {
-    let (own, whole) = (&house.consignment.quantity, &list.master.quantity);
-    let item = Element::group(ITEM, [Element::leaf("SequenceNumeric", 1)])
-        .and(
-            house
-                .tariff_codes
-                .iter()
-                .map(|code| Element::leaf("TypeCode", code)),
-        )
-        .and([Element::leaf(GOODS, &house.goods)]);
-    let included = Element::group(
-        "IncludedHouseConsignment",
-        [Element::leaf("ID", &house.consignment.number)],
-    )
-    .and(list.valuation.to_xml())
-    .and([
-        own.weight.to_xml(WEIGHT),
-        Element::leaf("PackageQuantity", &house.shippers_count),
-        Element::leaf("TotalPieceQuantity", &own.pieces),
-    ])
-    .and([Element::leaf(
-        "SummaryDescription",
-        if house.description.is_empty() {
-            &house.goods
-        } else {
-            &house.description
+fn read_house(house: &Element, number: String) -> House {
+    house.ignore(&[&format!("{ITEM}/SequenceNumeric")]);
+    house.ignore_if_one_of("ID", &[&number]);
+    let goods = house.get(&format!("{ITEM}/{GOODS}"));
+    let summary = house.get("SummaryDescription");
+    // An FHL has 15 characters for the goods, and needs a description only for more than that.
+    let is_summary_redundant = summary == goods && goods.len() <= 15;
+    let quantity = read_quantity(house, WEIGHT, "TotalPieceQuantity");
+    House {
+        // The number is set apart, so that it is never respelt like that of an air waybill.
+        consignment: Consignment {
+            number,
+            ..read_consignment(house, String::new(), quantity)
         },
-    )])
-    .and([
-        list.shipper.to_xml("ConsignorParty", ""),
-        list.consignee.to_xml("ConsigneeParty", ""),
-    ])
-    .and(house.consignment.route_to_xml())
-    .and(house.handling.instructions_to_xml())
-    .and(house.handling.customs_to_xml())
-    .and([Element::leaf(CURRENCY, &list.valuation.currency), item]);
-    let master = Element::group(
-        "MasterConsignment",
-        [
-            whole.weight.to_xml(WEIGHT),
-            Element::leaf("TotalPieceQuantity", &whole.pieces),
-        ],
-    )
-    .and([Element::leaf(
-        "TransportContractDocument/ID",
-        &list.master.number,
-    )])
-    .and(list.master.route_to_xml())
-    .and([included]);
+        shippers_count: house.get("PackageQuantity"),
+        description: if is_summary_redundant {
+            String::new()
+        } else {
+            summary
+        },
+        goods,
+        tariff_codes: house.read_each(&format!("{ITEM}/TypeCode"), Element::value),
+        handling: read_handling(house),
+    }
+}
+
+/// Returns the elements that follow the message header, for one house of the list.
+pub(super) fn write(list: &HouseList, house: &House) -> Vec<Element> {
+    let quantity = &list.master.quantity;
+    let master = Element::named("MasterConsignment")
+        .child(measure_element(WEIGHT, &quantity.weight))
+        .field("TotalPieceQuantity", &quantity.pieces)
+        .field("TransportContractDocument/ID", &list.master.number)
+        .children(route_elements(&list.master))
+        .child(house_element(list, house));
     vec![
         Element::leaf("BusinessHeaderDocument/ID", &house.consignment.number),
         master,
     ]
+}
+
+fn house_element(list: &HouseList, house: &House) -> Element {
+    let quantity = &house.consignment.quantity;
+    let summary = if house.description.is_empty() {
+        &house.goods
+    } else {
+        &house.description
+    };
+    let tariff_codes = house
+        .tariff_codes
+        .iter()
+        .map(|code| Element::leaf("TypeCode", code));
+    let item = Element::named(ITEM)
+        .field("SequenceNumeric", 1)
+        .children(tariff_codes)
+        .field(GOODS, &house.goods);
+    Element::named("IncludedHouseConsignment")
+        .field("ID", &house.consignment.number)
+        .children(valuation_elements(&list.valuation))
+        .child(measure_element(WEIGHT, &quantity.weight))
+        .field("PackageQuantity", &house.shippers_count)
+        .field("TotalPieceQuantity", &quantity.pieces)
+        .field("SummaryDescription", summary)
+        .child(party_element("ConsignorParty", &list.shipper, ""))
+        .child(party_element("ConsigneeParty", &list.consignee, ""))
+        .children(route_elements(&house.consignment))
+        .children(instruction_elements(&house.handling))
+        .children(customs_elements(&house.handling))
+        .field(CURRENCY, &list.valuation.currency)
+        .child(item)
 }

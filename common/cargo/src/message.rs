@@ -1,0 +1,114 @@
+//! Reads one cargo message: decodes its bytes, takes off its envelope, and parses its text.
+
+use chrono::{DateTime, Utc};
+use towpath_wire::cause;
+
+use crate::{
+    content::MessageContent,
+    convert::{self, Converted},
+    diagnostics::Diagnostics,
+    encoding::{Decoded, decode},
+    envelope::{self, Envelope},
+    facts::Facts,
+    format::Format,
+    imp,
+    limits::{LARGEST, too_large},
+    model,
+    problem::Problem,
+    xml,
+};
+
+/// A file, as far as it could be read as a cargo message. Any file gives one: if its type is not
+/// known, [`Self::format`] is `None`.
+#[derive(Debug, Default)]
+pub struct Message {
+    pub envelope: Option<Envelope>,
+    /// Oddities that did not stop the reading.
+    pub warnings: Vec<Problem>,
+    pub(crate) content: MessageContent,
+    /// The findings that matter to a conversion. Their warnings have moved to `warnings`.
+    pub(crate) diagnostics: Diagnostics,
+    pub(crate) is_too_large: bool,
+}
+
+impl Message {
+    /// Reads the first message of a file. Fails only past a limit, or if the type is known and the
+    /// flight or air waybill cannot be identified.
+    pub fn read(bytes: &[u8]) -> Result<Self, Problem> {
+        let (message, problem) = Self::read_what_can_be(bytes);
+        problem.map_or(Ok(message), Err)
+    }
+
+    /// Like [`Self::read`], but also returns a message that has a problem. Such a message still has
+    /// its envelope and type, so the recipients that it names can get it.
+    pub fn read_what_can_be(bytes: &[u8]) -> (Self, Option<Problem>) {
+        let mut message = Self::default();
+        let problem = message.parse(bytes).err();
+        message.warnings = std::mem::take(&mut message.diagnostics.warnings);
+        (message, problem)
+    }
+
+    /// The format that the message is in, or `None` if its type is not known.
+    pub fn format(&self) -> Option<Format> {
+        self.content.document.as_ref().map(|(format, _)| *format)
+    }
+
+    /// The values that route tables match on.
+    pub fn facts(&self) -> Facts {
+        Facts::of(&self.content)
+    }
+
+    /// Writes the message in the format `to`, or fails if that would change its meaning. A date
+    /// without a year gets the year that puts it nearest to `now`.
+    pub fn convert(&self, to: Format, now: DateTime<Utc>) -> Result<Converted, Problem> {
+        convert::convert(self, to, now)
+    }
+
+    fn parse(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+        let diagnostics = &mut self.diagnostics;
+        if bytes.len() > LARGEST {
+            self.is_too_large = true;
+            diagnostics.warn(0, too_large());
+            return Ok(());
+        }
+        let Decoded { text, fault } = decode(bytes);
+        let text = text.trim_start_matches('\u{feff}');
+        let (envelope, body) = envelope::open(text, diagnostics)?;
+        self.envelope = envelope;
+        match body.first() {
+            Some((first_line, line)) if line.trim_start().starts_with('<') => {
+                let start = text.find(line.trim()).unwrap_or(0);
+                xml::read(&text[start..], *first_line, &mut self.content, diagnostics)?
+            }
+            _ => imp::read(&body, &mut self.content, diagnostics)?,
+        }
+
+        let is_known_type = self.content.document.is_some();
+        if diagnostics.has_more_messages && (self.envelope.is_some() || is_known_type) {
+            diagnostics.warn(
+                0,
+                cause!(
+                    "cargo-sequel",
+                    "more follows the end of the message, and is not looked into"
+                ),
+            );
+        }
+        if is_known_type && let Some(fault) = fault {
+            diagnostics.warn(0, &fault);
+            diagnostics.blockers.insert(0, fault);
+        }
+        for awb in Facts::of(&self.content).awbs {
+            if !model::has_check_digit(&awb) {
+                diagnostics.warn(
+                    0,
+                    cause!(
+                        "cargo-check-digit",
+                        "the check digit of {awb} is wrong",
+                        awb
+                    ),
+                );
+            }
+        }
+        Ok(())
+    }
+}
