@@ -1,4 +1,4 @@
-//! Samples the machine.
+//! Samples the machine's CPU, memory, disks and network, and the processes that the config watches.
 
 use std::{
     collections::HashSet,
@@ -15,9 +15,11 @@ use towpath_wire::health::{Disk, Host, Process};
 
 use crate::process::ProcessIdentity;
 
+/// The most disks that a sample lists.
 const MAX_DISKS: usize = 64;
 
-/// It remembers its last look, since rates and CPU use are differences. Its methods block.
+/// Takes samples of the machine. It keeps the previous counters, because rates and CPU use are
+/// differences between two readings. All its methods block.
 pub(crate) struct HostSampler {
     watched: Vec<Watched>,
     system: System,
@@ -27,13 +29,13 @@ pub(crate) struct HostSampler {
 }
 
 impl HostSampler {
+    /// Takes a first reading, and sleeps long enough for the first sample to show CPU use.
     pub(crate) fn new(watched: Vec<Watched>) -> Result<Self> {
-        let (system, disks, networks) = (System::new()?, Disks::new()?, Networks::new()?);
         let mut sampler = Self {
             watched,
-            system,
-            disks,
-            networks,
+            system: System::new()?,
+            disks: Disks::new()?,
+            networks: Networks::new()?,
             refreshed_at: Instant::now(),
         };
         sampler.refresh();
@@ -41,7 +43,7 @@ impl HostSampler {
         Ok(sampler)
     }
 
-    /// Returns the time since the last look.
+    /// Reads all counters again, and returns the time since they were last read.
     fn refresh(&mut self) -> Duration {
         self.system.refresh_cpu_usage();
         self.system.refresh_memory();
@@ -62,6 +64,7 @@ impl HostSampler {
         std::mem::replace(&mut self.refreshed_at, Instant::now()).elapsed()
     }
 
+    /// The sample's clock offset is left for the caller to fill in.
     pub(crate) fn sample(&mut self) -> Host {
         let seconds = self.refresh().as_secs_f64().max(0.001);
         let rate = |bytes: u64| (bytes as f64 / seconds) as u64;
@@ -96,7 +99,8 @@ impl HostSampler {
         }
     }
 
-    /// Each filesystem once, at its shortest mount point. Images, which are always full, are left out.
+    /// Lists each filesystem once, at its shortest mount point. Read-only images are left out,
+    /// because they are always full.
     fn disks(&self, rate: impl Fn(u64) -> u64) -> Vec<Disk> {
         let is_image = |disk: &sysinfo::Disk| {
             ["squashfs", "iso9660", "erofs", "udf"]
@@ -109,7 +113,8 @@ impl HostSampler {
                 .filter(|disk| disk.total_space() > 0 && !is_image(disk)),
         );
         disks.sort_by_key(|disk| (disk.mount_point().as_os_str().len(), disk.mount_point()));
-        let (mut devices, mut mounts) = (HashSet::new(), HashSet::new());
+        let mut devices = HashSet::new();
+        let mut mounts = HashSet::new();
         disks.retain(|disk| {
             disk.mount_point().is_dir()
                 && devices.insert((disk.name(), disk.total_space()))
@@ -125,17 +130,14 @@ impl HostSampler {
         disks.collect()
     }
 
+    /// Sums up all processes of one watched program.
     fn process(&self, watched: &Watched) -> Process {
         let mut sum = Process {
             name: watched.name.clone(),
             ..Process::default()
         };
-        for process in self
-            .system
-            .processes()
-            .values()
-            .filter(|process| is_watched(watched, process))
-        {
+        let processes = self.system.processes().values();
+        for process in processes.filter(|process| is_watched(watched, process)) {
             if matches!(
                 process.status(),
                 ProcessStatus::Zombie | ProcessStatus::Dead
@@ -160,6 +162,7 @@ fn is_watched(watched: &Watched, process: &sysinfo::Process) -> bool {
     .matches(watched)
 }
 
+/// Rounds to one decimal. A value that is not finite becomes 0, since JSON cannot hold it.
 fn rounded(percent: f32) -> f64 {
     if percent.is_finite() {
         (f64::from(percent) * 10.0).round() / 10.0

@@ -1,48 +1,72 @@
-//! The role that every node plays for the monitor: it samples the machine, probes the broker,
-//! reports how the node is doing, and registers it in the directory.
+//! The agent is the role that every node plays for the monitor. It samples the machine, probes the
+//! broker, reports the node's health, and registers the node in the directory.
+//!
+//! # Invariants
+//!
+//! - The agent can page without the broker or the monitor, so a node reports a broker outage
+//!   itself.
+//! - Text that may quote a user's rows goes only to monitors that the node trusts.
+//!
+//! # Where to start
+//!
+//! [`Agent`] starts these tasks, and restarts them when their settings change.
+//!
+//! | Module | Does |
+//! | --- | --- |
+//! | `report` | sends health reports, which `health` builds |
+//! | `host`, `process` | sample the machine and its watched processes |
+//! | `probe` | sends heartbeats, and records and pages about broker outages |
+//! | `register` | registers with the monitor; `registration` builds the message |
+//! | `catalogue`, `request` | search the monitor's catalogue, and send it requests |
+//! | `warnings` | forwards the log's warnings and errors |
 
+mod catalogue;
+mod health;
 mod host;
-mod limits;
 mod probe;
 mod process;
 mod register;
+mod registration;
 mod report;
+mod request;
+mod warnings;
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use towpath_config::{Config, Health, Subscription};
+use towpath_config::{ChannelName, Config, Health, Subscription};
 use towpath_node::{Fleet, Node, Role, commands::Replies};
 use towpath_pager::Pager;
 use towpath_wire::{
     Body, Message, cause,
     command::{Command, Reply},
-    jitter,
-    log::Log,
     status::Status,
     trust::Registration,
 };
 
-pub use limits::check_registration;
+pub use catalogue::catalogue;
 use probe::BrokerProber;
 use register::Registrar;
-pub use register::catalogue;
+pub use registration::check_registration;
+use registration::registration_of;
 use report::{HealthReporter, LastReport};
+use warnings::forward_warnings;
 
+/// The role that reports on its node to the monitor.
 pub struct Agent {
     node: Arc<Node>,
     pager: Pager,
     last_report: Arc<LastReport>,
-    /// It has one member, whose tasks start afresh when their settings change.
-    tasks: Fleet<(Health, Vec<Subscription>), ()>,
-    registrar: Fleet<(Registration, Vec<towpath_config::ChannelName>), Registrar>,
+    /// The tasks that probe, sample and report. Like `registrar`, this fleet has one member, which
+    /// starts afresh whenever its settings change.
+    health_tasks: Fleet<(Health, Vec<Subscription>), ()>,
+    registrar: Fleet<(Registration, Vec<ChannelName>), Registrar>,
 }
 
 impl Agent {
+    /// Migrates the agent's tables, and starts to forward warnings. The other tasks start when the
+    /// role is configured.
     pub async fn open(node: &Arc<Node>, pager: &Pager) -> Result<Self> {
         let migrations = [
             include_str!("../migrations/1_outages.sql"),
@@ -58,34 +82,12 @@ impl Agent {
             node: node.clone(),
             pager: pager.clone(),
             last_report: Arc::default(),
-            tasks: Fleet::new(&node.scope),
+            health_tasks: Fleet::new(&node.scope),
             registrar: Fleet::new(&node.scope),
         })
     }
-}
 
-/// A line may quote rows. So it is sealed for the node's monitor, or else goes only to the monitors that the config names.
-async fn forward_warnings(node: Arc<Node>) -> Result<()> {
-    loop {
-        let log = Body::Log(Log {
-            lines: node.log.complaints().await,
-        });
-        let addressees = match node.trust.monitor() {
-            Some(_) => vec![None],
-            None => node.trust.commanders().into_iter().map(Some).collect(),
-        };
-        for to in addressees {
-            while node.post.send(to.clone(), log.clone()).await.is_err() {
-                tokio::time::sleep(jitter(Duration::from_secs(1))).await;
-                node.post.bus().connected().await;
-            }
-        }
-    }
-}
-
-#[async_trait]
-impl Role for Agent {
-    async fn configure(&self, config: &Config) -> Result<()> {
+    async fn reconcile_health_tasks(&self, config: &Config) -> Result<()> {
         let desired = [(
             String::new(),
             (config.health.clone(), config.subscriptions.clone()),
@@ -116,24 +118,16 @@ impl Role for Agent {
             );
             std::future::ready(Ok(Arc::new(())))
         };
-        self.tasks.reconcile(desired.into(), start).await?;
+        self.health_tasks.reconcile(desired.into(), start).await
+    }
 
+    async fn reconcile_registrar(&self, config: &Config) -> Result<()> {
         let desired = [(
             String::new(),
-            (
-                register::registration_of(config),
-                config.health.notify.clone(),
-            ),
+            (registration_of(config), config.health.notify.clone()),
         )];
         let start = |(registration, notify), scope: towpath_node::Scope| {
-            let registrar = Registrar {
-                node: self.node.clone(),
-                pager: self.pager.clone(),
-                registration,
-                notify,
-                in_use: Arc::default(),
-                missing_keys: Arc::default(),
-            };
+            let registrar = Registrar::new(&self.node, &self.pager, registration, notify);
             scope.supervise(
                 cause!("task-registering", "registering with the monitor"),
                 &registrar,
@@ -143,21 +137,28 @@ impl Role for Agent {
         };
         self.registrar.reconcile(desired.into(), start).await
     }
+}
 
+#[async_trait]
+impl Role for Agent {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        self.reconcile_health_tasks(config).await?;
+        self.reconcile_registrar(config).await
+    }
+
+    /// A monitor sends `Refresh` when it lacks this node's latest report.
     async fn answer(&self, request: &Message) -> Option<Result<Body>> {
-        (request.body == Body::Refresh).then(|| {
-            self.last_report.resend_requested.store(true, Relaxed);
-            Ok(Body::Refresh)
-        })
+        if request.body != Body::Refresh {
+            return None;
+        }
+        self.last_report.resend_requested.store(true, Relaxed);
+        Some(Ok(Body::Refresh))
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
-        status.problems.extend(
-            self.registrar
-                .members()
-                .iter()
-                .flat_map(|registrar| registrar.problems()),
-        );
+        for registrar in self.registrar.members() {
+            status.problems.extend(registrar.problems());
+        }
         Ok(())
     }
 

@@ -1,15 +1,17 @@
-//! Probes the broker, records its outages, and pages about them without the monitor.
+//! Probes the broker with heartbeats, records its outages, and pages about them.
+//!
+//! The monitor cannot be reached during an outage, so the node sends these pages itself.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use chrono::Utc;
+use sqlx::{Row, sqlite::SqliteRow};
 use tokio::time::{Instant, sleep_until, timeout};
 use towpath_config::{Health, Level, Metric};
 use towpath_node::Node;
 use towpath_pager::{Event, News, Page, Pager, Route};
-use towpath_store::time;
-use towpath_store::{Batch, Store, now};
+use towpath_store::{Batch, Store, now, time};
 use towpath_wire::{
     Body, Cause, cause,
     health::{Outage, Pulse},
@@ -17,12 +19,14 @@ use towpath_wire::{
 
 use crate::report::LastReport;
 
-/// For the broker to confirm a probe.
+/// How long the broker may take to confirm a heartbeat.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a connection that is being made.
+/// How long a probe waits for a connection that is being made.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many outages stay in the state, and in health reports.
 const MAX_KEPT_OUTAGES: u32 = 20;
 
+/// The task that sends a heartbeat every `probe_every`.
 #[derive(Clone)]
 pub(crate) struct BrokerProber {
     pub(crate) node: Arc<Node>,
@@ -31,10 +35,12 @@ pub(crate) struct BrokerProber {
     pub(crate) last_report: Arc<LastReport>,
 }
 
-/// The outage that is going on.
+/// An outage that has not ended. It is also in the table `outages`, so it outlives a restart.
 struct OngoingOutage {
+    /// When the first probe that failed began, in Unix milliseconds.
     began: i64,
     cause: Cause,
+    /// Whether a page about it has been queued.
     paged: bool,
 }
 
@@ -42,20 +48,12 @@ impl BrokerProber {
     pub(crate) async fn run(self) -> Result<()> {
         let store = &self.node.store;
         store.settled().await?;
-        let sql = "SELECT began, cause, cause_coded, paged FROM outages WHERE ended IS NULL";
-        let open = sqlx::query_as(sql).fetch_optional(store.reader()).await?;
-        let mut open = open.map(|(began, cause, coded, paged)| OngoingOutage {
-            began,
-            cause: Cause::restored(cause, coded),
-            paged,
-        });
+        let mut ongoing = ongoing_outage(store).await?;
         loop {
-            let (next, began, mut batch) = (
-                Instant::now() + self.settings.probe_every,
-                now(),
-                Batch::default(),
-            );
-            match (self.probe().await, open.take()) {
+            let next = Instant::now() + self.settings.probe_every;
+            let began = now();
+            let mut batch = Batch::default();
+            match (self.probe().await, ongoing.take()) {
                 (Ok(()), None) => {}
                 (Ok(()), Some(outage)) => self.record_recovery(&mut batch, &outage),
                 (Err(cause), outage) => {
@@ -64,7 +62,7 @@ impl BrokerProber {
                         cause: Cause::default(),
                         paged: false,
                     });
-                    open = Some(self.record_failure(&mut batch, outage, cause));
+                    ongoing = Some(self.record_failure(&mut batch, outage, cause));
                 }
             }
             store.commit(batch).await?;
@@ -72,12 +70,10 @@ impl BrokerProber {
         }
     }
 
-    /// Fails with the likely cause.
+    /// Publishes one heartbeat, and waits for the broker's confirm. Fails with the likely cause.
     async fn probe(&self) -> Result<(), Cause> {
-        let (post, every_ms) = (
-            &self.node.post,
-            Some(self.settings.probe_every.as_millis() as u64),
-        );
+        let post = &self.node.post;
+        let every_ms = Some(self.settings.probe_every.as_millis() as u64);
         let _ = timeout(CONNECT_TIMEOUT, post.bus().connected()).await;
         let pulse = Pulse {
             every_ms,
@@ -96,6 +92,8 @@ impl BrokerProber {
         Err(post.bus().status().problem.unwrap_or(why))
     }
 
+    /// Updates the outage after a failed probe, and pages once it has lasted `page_after`. The page
+    /// and the record of it are in one batch, so a restart neither repeats nor loses the page.
     fn record_failure(
         &self,
         batch: &mut Batch,
@@ -112,19 +110,18 @@ impl BrokerProber {
             self.page(batch, &outage, Event::Opened);
         }
         if (&outage.cause, outage.paged) != (&before.cause, before.paged) {
-            let query = sqlx::query(
-                "REPLACE INTO outages (began, paged, cause, cause_coded) VALUES (?, ?, ?, ?)",
-            );
-            let query = query.bind(outage.began).bind(outage.paged);
-            batch.push(
-                query
-                    .bind(outage.cause.to_string())
-                    .bind(outage.cause.stored_code()),
-            );
+            let sql = "REPLACE INTO outages (began, paged, cause, cause_coded) VALUES (?, ?, ?, ?)";
+            let query = sqlx::query(sql)
+                .bind(outage.began)
+                .bind(outage.paged)
+                .bind(outage.cause.to_string())
+                .bind(outage.cause.stored_code());
+            batch.push(query);
         }
         outage
     }
 
+    /// Ends the outage, and pages about the recovery if the outage was paged about.
     fn record_recovery(&self, batch: &mut Batch, outage: &OngoingOutage) {
         let seconds = (now() - outage.began) / 1000;
         tracing::warn!(
@@ -140,13 +137,15 @@ impl BrokerProber {
         batch.push(sqlx::query(trim).bind(MAX_KEPT_OUTAGES));
     }
 
+    /// Queues a page for each recipient of the channels in `notify`.
     fn page(&self, batch: &mut Batch, outage: &OngoingOutage, event: Event) {
         let channels = self
             .settings
             .notify
             .iter()
             .filter_map(|name| self.pager.channel(name));
-        let (at, seconds) = (Utc::now(), (now() - outage.began) as f64 / 1000.0);
+        let at = Utc::now();
+        let seconds = (now() - outage.began) as f64 / 1000.0;
         let pages = channels
             .flat_map(|channel| Route::all_of(&channel))
             .map(|route| {
@@ -162,39 +161,52 @@ impl BrokerProber {
                         voice.cause(&outage.cause),
                     ),
                 };
-                let (metric, node) = (Some(Metric::BrokerOutageSeconds), self.node.name.clone());
                 let news = News {
                     alert: None,
                     event,
                     level: Level::Critical,
-                    metric,
-                    node,
+                    metric: Some(Metric::BrokerOutageSeconds),
+                    node: self.node.name.clone(),
                     text,
                     detail,
                     at,
                     unwatched: false,
                 };
-                Page {
-                    route,
-                    news: vec![news],
-                    console: None,
-                    tried: Default::default(),
-                }
+                Page::new(route, vec![news])
             });
         self.pager.add(batch, pages);
     }
 }
 
-/// The latest that have ended.
+/// The outage that was going on when the task last stopped, if any.
+async fn ongoing_outage(store: &Store) -> Result<Option<OngoingOutage>> {
+    let sql = "SELECT began, cause, cause_coded, paged FROM outages WHERE ended IS NULL";
+    let row = sqlx::query(sql).fetch_optional(store.reader()).await?;
+    let Some(row) = row else { return Ok(None) };
+    Ok(Some(OngoingOutage {
+        began: row.try_get("began")?,
+        cause: stored_cause(&row)?,
+        paged: row.try_get("paged")?,
+    }))
+}
+
+/// The latest outages that have ended, oldest first.
 pub(crate) async fn outages(store: &Store) -> Result<Vec<Outage>> {
     let sql = "SELECT began, ended, cause, cause_coded FROM outages WHERE ended IS NOT NULL ORDER BY began";
-    let rows = sqlx::query_as(sql).fetch_all(store.reader()).await?;
-    Ok(rows
-        .into_iter()
-        .map(|(from, until, cause, coded)| Outage {
-            from: time(from),
-            until: time(until),
-            cause: Cause::restored(cause, coded),
-        })
-        .collect())
+    let mut outages = Vec::new();
+    for row in sqlx::query(sql).fetch_all(store.reader()).await? {
+        outages.push(Outage {
+            from: time(row.try_get("began")?),
+            until: time(row.try_get("ended")?),
+            cause: stored_cause(&row)?,
+        });
+    }
+    Ok(outages)
+}
+
+fn stored_cause(row: &SqliteRow) -> Result<Cause> {
+    Ok(Cause::restored(
+        row.try_get("cause")?,
+        row.try_get("cause_coded")?,
+    ))
 }

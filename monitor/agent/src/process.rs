@@ -1,4 +1,4 @@
-//! Tells whether a process is one of a watched program.
+//! Decides whether a running process belongs to a program that the config watches.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -8,33 +8,29 @@ use std::{
 
 use towpath_config::Watched;
 
-/// How much of a program's name the kernel keeps.
+/// The kernel cuts a program's name to this length.
 const MAX_KERNEL_NAME_BYTES: usize = 15;
 
-/// What the system tells of a process.
+/// What the operating system knows about which program a process runs.
 pub(crate) struct ProcessIdentity<'a> {
-    /// The kernel's name for it, which may be cut.
+    /// The kernel's name for the process, which may be cut short.
     pub(crate) name: &'a OsStr,
-    /// A zombie has none.
+    /// The command line. A zombie has none.
     pub(crate) command: &'a [OsString],
-    /// Known only for the processes of the node's own user.
+    /// The executable is known only for processes of the node's own user.
     pub(crate) executable: Option<&'a Path>,
 }
 
 impl ProcessIdentity<'_> {
+    /// A `watched` with a `command` matches on that text alone. Otherwise its name must be the
+    /// program's whole name, even where the kernel has cut that.
     pub(crate) fn matches(&self, watched: &Watched) -> bool {
         if let Some(part) = &watched.command {
-            return self
-                .command
-                .join(" ".as_ref())
-                .to_string_lossy()
-                .contains(part);
+            let command_line = self.command.join(" ".as_ref());
+            return command_line.to_string_lossy().contains(part);
         }
-        if self
-            .command
-            .first()
-            .is_some_and(|program| Path::new(program).ends_with(&watched.name))
-        {
+        let program = self.command.first().map(Path::new);
+        if program.is_some_and(|program| program.ends_with(&watched.name)) {
             return true;
         }
         let wanted = watched.name.as_bytes();
@@ -43,13 +39,15 @@ impl ProcessIdentity<'_> {
             return kept == wanted;
         }
         match self.whole_name() {
-            // A title such as `name: worker`, or an executable that an upgrade has left as `name (deleted)`.
+            // The name may be followed by a title, as in `name: worker`, or by ` (deleted)` after
+            // an upgrade has replaced the executable.
             Some(whole) => matches!(whole.strip_prefix(wanted), Some([] | [b':' | b' ', ..])),
             None => kept == wanted || (self.command.is_empty() && wanted.starts_with(kept)),
         }
     }
 
-    /// The name that the kernel's was cut from. That of a script follows its interpreter on the command line.
+    /// Finds the whole name from which the kernel's was cut. The whole command line is searched,
+    /// because a script's name follows its interpreter.
     fn whole_name(&self) -> Option<&[u8]> {
         let paths = self.command.iter().map(Path::new).chain(self.executable);
         paths
@@ -66,7 +64,7 @@ mod tests {
     #[test]
     fn programs_whose_names_start_alike_are_told_apart() {
         let cases = [
-            // watched, the kernel's name, command line, whether it is meant
+            // The watched name, the kernel's name, the command line, and whether they match.
             ("nginx", "nginx", "nginx: worker", true),
             (
                 "radar-collector-north",

@@ -1,4 +1,5 @@
-//! Tells the monitor what the node's config has for the directory, and takes on what it answers.
+//! Keeps the node registered with the monitor, and applies the directory and the grants that the
+//! monitor answers with.
 
 use std::{
     collections::BTreeSet,
@@ -6,253 +7,175 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use chrono::Utc;
 use tokio::time::sleep;
-use towpath_config::{Config, Level, Metric};
-use towpath_node::{AskError, Node, lock};
+use towpath_config::{ChannelName, Level, Metric};
+use towpath_node::{Node, lock};
 use towpath_pager::{Event, News, Page, Pager, Route};
 use towpath_store::Batch;
 use towpath_wire::{
-    Address, Body, Cause, Kind, Name, Queue, Refusal, ShareId, cause, jitter,
-    trust::{Entry, Listing, MailboxRouting, Registered, Registration, Search, Standing, Want},
+    Address, Body, Cause, Kind, Queue, ShareId, cause, jitter,
+    trust::{Registered, Registration},
 };
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Between registrations that nothing has prompted: the least, after one that had no answer, and the most.
-const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
-/// How soon it looks again whether an address has become free.
-const IN_USE_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+use crate::request::{quote_refusal, request_monitor};
 
+/// How often the node registers again while nothing changes.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+/// The delay after a failed registration doubles from the first of these up to the second.
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// How often the node checks whether an address that another node reads has become free.
+const IN_USE_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// Columns that take this much are left out, before they make the message too large.
+const MAX_COLUMN_BYTES: usize = 512 << 10;
+
+/// The task that registers the node: at its start, when the monitor prompts it, when the columns of
+/// its tables change, and every [`REFRESH_INTERVAL`].
 #[derive(Clone)]
 pub(crate) struct Registrar {
-    pub(crate) node: Arc<Node>,
-    pub(crate) pager: Pager,
-    /// Without the tables' columns, which the config does not know.
-    pub(crate) registration: Registration,
+    node: Arc<Node>,
+    pager: Pager,
+    /// What the config says. It lacks the tables' columns, which only the databases know.
+    registration: Registration,
     /// The channels through which the node itself pages.
-    pub(crate) notify: Vec<towpath_config::ChannelName>,
-    /// The addresses that it does not claim, since another node is reading their letters.
-    pub(crate) in_use: Arc<Mutex<BTreeSet<Address>>>,
-    /// The monitor's word that this node has joined it, if the node has no keys.
-    pub(crate) missing_keys: Arc<Mutex<Option<Cause>>>,
-}
-
-pub(crate) fn registration_of(config: &Config) -> Registration {
-    let listing = |(name, publication): (&Name, &towpath_config::Publication)| {
-        let folder = config.shares.iter().find(|share| share.name == *name);
-        let tables = config
-            .table_shares
-            .iter()
-            .filter(|share| share.name == *name)
-            .flat_map(|share| &share.tables);
-        let listing = Listing {
-            of: if folder.is_some() {
-                Kind::Files
-            } else {
-                Kind::Rows
-            },
-            access: publication.access,
-            about: publication.about.clone(),
-            patterns: folder
-                .map(|share| share.selector.filter().include.clone())
-                .unwrap_or_default(),
-            tables: tables
-                .map(|table| (table.name.clone(), Vec::new()))
-                .collect(),
-        };
-        (name.clone(), listing)
-    };
-    Registration {
-        shares: config.publications.iter().map(listing).collect(),
-        wants: config
-            .subscriptions
-            .iter()
-            .filter(|one| one.sr3.is_none())
-            .map(|one| Want {
-                from: one.from.clone(),
-                purpose: one.purpose.clone(),
-            })
-            .collect(),
-        offers: config
-            .offers
-            .iter()
-            .map(|offer| (offer.name().clone(), offer.template().kind()))
-            .collect(),
-        addresses: config
-            .mailboxes
-            .iter()
-            .flat_map(|mailbox| mailbox.addresses())
-            .collect(),
-        mailboxes: (config.mailboxes.iter())
-            .filter(|one| one.central_routes.is_some() || !one.aliases.is_empty())
-            .map(|one| MailboxRouting {
-                addresses: one.addresses(),
-                central_routes: one.central_routes.clone(),
-            })
-            .collect(),
-        ..Registration::default()
-    }
-}
-
-/// A node that has joined none takes the answer of any monitor. A refusal counts as an answer.
-async fn request_monitor(node: &Node, request: Body) -> Result<Body> {
-    match node.trust.monitor() {
-        Some(monitor) => match node.post.ask(monitor, request, REQUEST_TIMEOUT).await {
-            Err(AskError::Refused(_, refusal)) => Ok(Body::Refusal(refusal)),
-            answer => Ok(answer?),
-        },
-        None => (node.post.ask_monitor(request, REQUEST_TIMEOUT).await).with_context(|| {
-            cause!(
-                "no-monitor-answers",
-                "no monitor answers; check that one is running, and on the same broker"
-            )
-        }),
-    }
-}
-
-fn quoted(refusal: &Refusal) -> Cause {
-    cause!(
-        "monitor-says",
-        "the monitor says: {reason}",
-        reason = refusal
-            .reason
-            .map_texts(|text| text.escape_debug().to_string())
-            .shortened(500)
-    )
-}
-
-fn missing_keys_cause(answer: &Body) -> Option<Cause> {
-    let Body::Refusal(refusal) = answer else {
-        return None;
-    };
-    refusal
-        .reason
-        .coded()
-        .is_some_and(|coded| coded.code == "keys-missing")
-        .then(|| quoted(refusal))
-}
-
-/// The shares that this node may have or request.
-pub async fn catalogue(node: &Node, mut search: Search) -> Result<Vec<Entry>> {
-    let mut all = Vec::new();
-    loop {
-        let page = match request_monitor(node, Body::Search(search.clone())).await? {
-            Body::Catalogue(page) => page,
-            Body::Refusal(refusal) => bail!(quoted(&refusal)),
-            _ => bail!(cause!(
-                "monitor-answer-unknown",
-                "the monitor gave an answer that this release cannot read"
-            )),
-        };
-        let last = page.entries.last().map(|entry| entry.share.clone());
-        all.extend(page.entries);
-        if !page.more || last <= search.after {
-            return Ok(all);
-        }
-        search.after = last;
-    }
+    notify: Vec<ChannelName>,
+    /// The addresses that the node does not claim, because another node is reading their letters.
+    in_use: Arc<Mutex<BTreeSet<Address>>>,
+    /// The monitor's refusal, if it knows this node as a member while the node has no keys.
+    missing_keys: Arc<Mutex<Option<Cause>>>,
 }
 
 impl Registrar {
+    pub(crate) fn new(
+        node: &Arc<Node>,
+        pager: &Pager,
+        registration: Registration,
+        notify: Vec<ChannelName>,
+    ) -> Self {
+        Self {
+            node: node.clone(),
+            pager: pager.clone(),
+            registration,
+            notify,
+            in_use: Arc::default(),
+            missing_keys: Arc::default(),
+        }
+    }
+
     pub(crate) async fn run(self) -> Result<()> {
-        let (trust, mut columns) = (&self.node.trust, self.node.columns.subscribe());
-        let (mut pause, mut wants_directory, mut said) = (PAUSES[0], false, None);
+        let trust = &self.node.trust;
+        let mut columns = self.node.columns.subscribe();
+        let mut delay = MIN_RETRY_DELAY;
+        // A restored monitor may ask for the node's directory, which is newer than its own.
+        let mut wants_directory = false;
+        let mut logged_failure = None;
         loop {
             self.node.until_answering().await;
-            let (view, mut registration) = (trust.view(), self.registration.clone());
-            (registration.directory, registration.newer) = (
-                view.directory.version,
-                view.signed.clone().filter(|_| wants_directory),
-            );
-            registration.directory_run = Some(view.directory.revision().run);
+            let mut registration = self.current_registration(wants_directory);
             let in_use = self.addresses_in_use().await;
             registration
                 .addresses
                 .retain(|address| !in_use.contains(address));
             lock(&self.in_use).clone_from(&in_use);
-            let known = columns.borrow_and_update().clone();
-            // Names and types are left out before they would make the message too large.
-            if !wants_directory && serde_json::to_vec(&known)?.len() < 512 << 10 {
-                for (name, tables) in known {
-                    registration.shares.entry(name).and_modify(|listing| {
-                        listing
-                            .tables
-                            .extend(tables.into_iter().filter(|_| listing.of == Kind::Rows))
-                    });
+            let known_columns = columns.borrow_and_update().clone();
+            if !wants_directory && serde_json::to_vec(&known_columns)?.len() < MAX_COLUMN_BYTES {
+                for (name, tables) in known_columns {
+                    if let Some(listing) = registration.shares.get_mut(&name)
+                        && listing.of == Kind::Rows
+                    {
+                        listing.tables.extend(tables);
+                    }
                 }
             }
-            let answer = tokio::select! {
-                answer = request_monitor(&self.node, Body::Register(registration)) => answer,
-                // The monitor may have just started, or have news that the answer would lack.
-                () = self.nudged() => continue,
+
+            let response = tokio::select! {
+                response = request_monitor(&self.node, Body::Register(registration)) => response,
+                // The monitor may have just started, or know something that the response will lack.
+                () = self.prompted_again() => continue,
             };
-            if let Ok(answer) = &answer {
+            if let Ok(response) = &response {
                 *lock(&self.missing_keys) =
-                    missing_keys_cause(answer).filter(|_| trust.keys().is_none());
+                    missing_keys_cause(response).filter(|_| trust.keys().is_none());
             }
-            match answer {
-                Ok(Body::Registered(answer)) => {
-                    let was_asked = std::mem::replace(&mut wants_directory, answer.wants_directory);
-                    pause = if wants_directory && !was_asked {
+            match response {
+                Ok(Body::Registered(response)) => {
+                    let is_new_request = response.wants_directory && !wants_directory;
+                    wants_directory = response.wants_directory;
+                    delay = if is_new_request {
                         Duration::ZERO
                     } else {
-                        PAUSES[1]
+                        REFRESH_INTERVAL
                     };
-                    self.apply_response(answer).await?;
+                    self.apply_response(response).await?;
                 }
-                answer => {
-                    let why = match &answer {
-                        Ok(Body::Refusal(refusal)) => Some(quoted(refusal)),
-                        Err(error) if trust.monitor().is_some() => Some(Cause::shown(error)),
-                        _ => None,
-                    };
-                    match why.as_ref().filter(|_| why != said) {
-                        Some(why) if answer.is_ok() => {
-                            tracing::warn!("this node is not registered anew: {why}")
-                        }
-                        Some(why) => tracing::info!("this node is not registered anew: {why}"),
-                        None => {}
-                    }
-                    (said, pause) = (
-                        why,
-                        if pause == PAUSES[1] {
-                            PAUSES[0]
-                        } else {
-                            (pause * 2).clamp(PAUSES[0], PAUSES[1] / 5)
-                        },
-                    );
+                failure => {
+                    self.log_failure(&failure, &mut logged_failure);
+                    delay = next_retry_delay(delay);
                 }
             }
+
+            let wait = if in_use.is_empty() {
+                delay
+            } else {
+                delay.min(IN_USE_RECHECK_INTERVAL)
+            };
             tokio::select! {
-                () = sleep(jitter(if in_use.is_empty() { pause } else { pause.min(IN_USE_RECHECK_INTERVAL) })) => {}
+                () = sleep(jitter(wait)) => {}
                 () = trust.nudged.notified() => {}
                 _ = columns.changed() => {}
             }
         }
     }
 
-    /// The monitor may not have heard yet of a running mailbox whose node has not joined, so the broker is asked too.
-    /// This node reads no queue before the address is its own, so any reader is another node.
+    /// The config's registration, with the version of the node's directory. The directory itself is
+    /// added if the monitor `wants_directory`.
+    fn current_registration(&self, wants_directory: bool) -> Registration {
+        let view = self.node.trust.view();
+        let mut registration = self.registration.clone();
+        registration.directory = view.directory.version;
+        registration.directory_run = Some(view.directory.revision().run);
+        registration.newer = view.signed.clone().filter(|_| wants_directory);
+        registration
+    }
+
+    /// Logs why a registration failed, unless that is the cause that was `logged` last. For a node
+    /// that has not joined, getting no response is normal.
+    fn log_failure(&self, failure: &Result<Body>, logged: &mut Option<Cause>) {
+        let cause = match failure {
+            Ok(Body::Refusal(refusal)) => Some(quote_refusal(refusal)),
+            Err(error) if self.node.trust.monitor().is_some() => Some(Cause::shown(error)),
+            _ => None,
+        };
+        if let Some(why) = &cause
+            && cause != *logged
+        {
+            if failure.is_ok() {
+                tracing::warn!("this node is not registered anew: {why}");
+            } else {
+                tracing::info!("this node is not registered anew: {why}");
+            }
+        }
+        *logged = cause;
+    }
+
+    /// Returns those of the node's addresses whose queues another node is reading.
+    ///
+    /// The monitor may not know yet of a running mailbox whose node has not joined, so the broker
+    /// is asked too. This node reads no queue before the address is its own, so any reader is
+    /// another node.
     async fn addresses_in_use(&self) -> BTreeSet<Address> {
         let view = self.node.trust.view();
         let mut in_use = BTreeSet::new();
         if self.node.trust.monitor().is_none() {
             return in_use;
         }
-        for address in self
-            .registration
-            .addresses
-            .iter()
-            .filter(|address| view.owner(address).is_none())
-        {
-            // Asking fails if there is no such queue.
-            let readers = self
-                .node
-                .post
-                .bus()
-                .readers(&Queue::mail(address, &[], false).name)
-                .await;
+        let addresses = self.registration.addresses.iter();
+        for address in addresses.filter(|address| view.owner(address).is_none()) {
+            let queue = Queue::mail(address, &[], false);
+            // The request fails if there is no such queue.
+            let readers = self.node.post.bus().readers(&queue.name).await;
             if readers.is_ok_and(|readers| readers > 0) {
                 in_use.insert(address.clone());
             }
@@ -260,8 +183,9 @@ impl Registrar {
         in_use
     }
 
+    /// What `towpath status` should say about the registration.
     pub(crate) fn problems(&self) -> Vec<Cause> {
-        let describe = |address: &towpath_wire::Address| {
+        let describe = |address: &Address| {
             cause!(
                 "address-in-use",
                 "{address} is a running mailbox of another node; stop that one, or give this node's mailbox another address",
@@ -276,20 +200,21 @@ impl Registrar {
             .collect()
     }
 
-    /// Nudges that come thick and fast must not keep every answer from being waited for.
-    async fn nudged(&self) {
+    /// Waits for the monitor's next prompt to register, but for at least a second. Otherwise
+    /// frequent prompts could cancel every request before its response.
+    async fn prompted_again(&self) {
         sleep(Duration::from_secs(1)).await;
         self.node.trust.nudged.notified().await;
     }
 
-    async fn apply_response(
-        &self,
-        Registered {
+    /// Adopts the directory and the node's grants, if the node has joined this monitor. Pages about
+    /// newly withdrawn shares are committed together with the grants.
+    async fn apply_response(&self, response: Registered) -> Result<()> {
+        let Registered {
             standing,
             directory,
             ..
-        }: Registered,
-    ) -> Result<()> {
+        } = response;
         let trust = &self.node.trust;
         let Some(standing) = standing.filter(|_| trust.monitor().is_some()) else {
             return Ok(());
@@ -297,26 +222,21 @@ impl Registrar {
         if let Some(directory) = directory {
             trust.adopt(directory).await?;
         }
-        let (
-            Standing {
-                withdrawn: known, ..
-            },
-            mut pages,
-        ) = (&trust.view().standing, Batch::default());
-        self.page(
-            &mut pages,
-            &Vec::from_iter(standing.withdrawn.difference(known)),
-        );
+        let view = trust.view();
+        let newly_withdrawn =
+            Vec::from_iter(standing.withdrawn.difference(&view.standing.withdrawn));
+        let mut pages = Batch::default();
+        self.page_withdrawals(&mut pages, &newly_withdrawn);
         trust.set_standing(standing, pages).await
     }
 
-    fn page(&self, batch: &mut Batch, withdrawn: &[&ShareId]) {
+    fn page_withdrawals(&self, batch: &mut Batch, withdrawn: &[&ShareId]) {
         if withdrawn.is_empty() {
             return;
         }
-        withdrawn
-            .iter()
-            .for_each(|share| tracing::warn!("the share {share} has been withdrawn"));
+        for share in withdrawn {
+            tracing::warn!("the share {share} has been withdrawn");
+        }
         let channels = self
             .notify
             .iter()
@@ -338,13 +258,28 @@ impl Registrar {
                     at: Utc::now(),
                     unwatched: false,
                 });
-                Page {
-                    news: news.collect(),
-                    route,
-                    console: None,
-                    tried: Default::default(),
-                }
+                let news = news.collect();
+                Page::new(route, news)
             });
         self.pager.add(batch, pages);
     }
+}
+
+/// The delay after a failure, given the delay before it. The first failure after a success starts
+/// from the minimum again.
+fn next_retry_delay(previous: Duration) -> Duration {
+    if previous == REFRESH_INTERVAL {
+        MIN_RETRY_DELAY
+    } else {
+        (previous * 2).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY)
+    }
+}
+
+/// Returns the monitor's reason, if it refused because the node has lost its keys.
+fn missing_keys_cause(response: &Body) -> Option<Cause> {
+    let Body::Refusal(refusal) = response else {
+        return None;
+    };
+    let is_about_keys = refusal.reason.coded()?.code == "keys-missing";
+    is_about_keys.then(|| quote_refusal(refusal))
 }

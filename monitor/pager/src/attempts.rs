@@ -1,4 +1,7 @@
-//! The record of each try at sending a page.
+//! The record of every attempt to send a page.
+//!
+//! The console shows this record. The send queue also reads it, to keep to quotas and to avoid
+//! sending the same news twice.
 
 use std::{collections::HashSet, ops::Range, time::Duration};
 
@@ -12,18 +15,21 @@ use towpath_node::every;
 use towpath_store::{Batch, Query, Store, json_rows, now};
 use towpath_wire::{Cause, cause::beside};
 
-use crate::{Page, Route};
+use crate::page::{Page, Route};
 
 const DAY_MS: i64 = 86_400_000;
 const RETENTION_MS: i64 = 400 * DAY_MS;
 
-/// The stored outcome of a page that was not sent, since its news had gone the same way for somebody else.
-/// Only the contact's organisation is shown it, as one that was sent. It counts for no quota.
+/// The stored outcome of a page that was not sent, because its news had already gone to the same
+/// chat or phone for somebody else. Only the contact's organisation sees such a row, as a page that
+/// was sent. It counts for no quota.
 const SHARED: &str = "shared";
 
+/// Reads the record of attempts.
 #[derive(Clone)]
 pub struct Attempts(pub(crate) Store);
 
+/// One attempt to send a page.
 #[derive(Debug, Clone, Serialize)]
 pub struct Attempt {
     pub id: i64,
@@ -31,36 +37,55 @@ pub struct Attempt {
     pub channel: String,
     pub recipient: String,
     pub contact: Option<String>,
-    /// The contact's, if it has one.
+    /// The organisation of the contact, if it has one.
     pub organisation: Option<String>,
     pub outcome: Outcome,
     #[serde(flatten, with = "beside::Error")]
     pub error: Option<Cause>,
     pub text: String,
+    /// The ids of the alerts that the page was about.
     pub alerts: Vec<i64>,
 }
 
+/// How an attempt ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// The provider took it. That does not prove that it was read.
+    /// The provider accepted the page. That does not prove that anyone has read it.
     Sent,
+    /// The attempt failed, and the same channel will be tried again.
     Retrying,
-    /// It goes by the channel's fallback instead.
+    /// The attempt failed, and the page goes by the channel's fallback instead.
     FellBack,
+    /// The attempt failed, and none will follow.
     Failed,
 }
 
 impl Outcome {
+    /// The outcome as it is stored.
     pub fn name(self) -> &'static str {
-        ["sent", "retrying", "fell_back", "failed"][self as usize]
+        match self {
+            Self::Sent => "sent",
+            Self::Retrying => "retrying",
+            Self::FellBack => "fell_back",
+            Self::Failed => "failed",
+        }
     }
 }
 
+/// A recipient that a channel has lately failed to reach.
+pub(crate) struct UnreachedRecipient {
+    pub(crate) channel: String,
+    pub(crate) recipient: String,
+    pub(crate) error: Cause,
+}
+
+/// The recipient as it is stored: empty for a channel that posts to a fixed place.
 fn recipient(route: &Route) -> String {
     route.to.clone().unwrap_or_default()
 }
 
+/// Records an attempt. A success also clears the recipient's mark as unreached.
 pub(crate) fn record(
     batch: &mut Batch,
     page: &Page,
@@ -80,6 +105,7 @@ pub(crate) fn record(
     }
 }
 
+/// Records a page with the outcome [`SHARED`].
 pub(crate) fn record_shared(batch: &mut Batch, page: &Page, language: Language, text: &str) {
     batch.push(insertion(page, language, text, SHARED, None));
 }
@@ -94,25 +120,23 @@ fn insertion(
     let sql =
         "INSERT INTO page_attempts (channel, recipient, at, contact, outcome, error, error_coded, text, alerts, news, organisation)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-    let attempt = sqlx::query(sql)
-        .bind(page.route.channel.to_string())
-        .bind(recipient(&page.route));
-    let attempt = attempt
-        .bind(now())
-        .bind(page.route.contact.clone())
-        .bind(outcome);
-    let attempt = attempt
-        .bind(error.map(Cause::to_string))
-        .bind(error.and_then(Cause::stored_code));
-    let attempt = attempt.bind(text.to_owned());
     let alerts = json_rows(page.news.iter().filter_map(|news| news.alert));
     let news = json_rows(page.news.iter().map(|news| news.id(language)));
-    attempt
+    sqlx::query(sql)
+        .bind(page.route.channel.to_string())
+        .bind(recipient(&page.route))
+        .bind(now())
+        .bind(page.route.contact.clone())
+        .bind(outcome)
+        .bind(error.map(Cause::to_string))
+        .bind(error.and_then(Cause::stored_code))
+        .bind(text.to_owned())
         .bind(alerts)
         .bind(news)
         .bind(page.route.organisation.clone())
 }
 
+/// Marks a recipient as unreached, which the node's status then shows as a problem.
 pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
     let query = sqlx::query(
         "REPLACE INTO unreached (channel, recipient, at, error, error_coded) VALUES (?, ?, ?, ?, ?)",
@@ -124,12 +148,14 @@ pub(crate) fn note_unreached(route: &Route, error: &Cause) -> Query {
     query.bind(error.to_string()).bind(error.stored_code())
 }
 
+/// Clears the marks of all recipients of a channel.
 pub(crate) fn forget_unreached(channel: &ChannelName) -> Query {
     sqlx::query("DELETE FROM unreached WHERE channel = ?").bind(channel.to_string())
 }
 
 impl Attempts {
-    /// Those about an alert that opened at `since`, oldest first. An organisation gets those to its own contacts.
+    /// The attempts about an alert that opened at `since`, oldest first. With an `organisation`,
+    /// only the attempts to its own contacts.
     pub async fn of_alert(
         &self,
         organisation: Option<&str>,
@@ -142,15 +168,12 @@ impl Attempts {
             .bind(organisation)
             .bind(since.timestamp_millis())
             .bind(alert);
-        query
-            .fetch_all(self.0.reader())
-            .await?
-            .iter()
-            .map(read)
-            .collect()
+        let rows = query.fetch_all(self.0.reader()).await?;
+        rows.iter().map(read_attempt).collect()
     }
 
-    /// Those by any channel but the console, newest first. An organisation gets those to its own contacts.
+    /// The attempts by all channels except the console, newest first. With an `organisation`, only
+    /// the attempts to its own contacts.
     pub async fn latest(
         &self,
         organisation: Option<&str>,
@@ -173,15 +196,11 @@ impl Attempts {
             .bind(ids.end)
             .bind(WEB)
             .bind(limit);
-        query
-            .fetch_all(self.0.reader())
-            .await?
-            .iter()
-            .map(read)
-            .collect()
+        let rows = query.fetch_all(self.0.reader()).await?;
+        rows.iter().map(read_attempt).collect()
     }
 
-    /// The console's own pages, newest first: the id of each, and those of the alerts that it was about.
+    /// The pages to the console, newest first: each attempt's id, and the ids of its alerts.
     pub async fn of_web(&self, after: i64, limit: u32) -> Result<Vec<(i64, Vec<i64>)>> {
         let sql = "SELECT id, alerts FROM page_attempts WHERE id > ? AND channel = ? AND outcome != 'shared' ORDER BY id DESC LIMIT ?";
         let query = sqlx::query_as(sql).bind(after).bind(WEB).bind(limit);
@@ -191,22 +210,22 @@ impl Attempts {
             .collect()
     }
 
-    /// The ids of the news that has lately gone this way.
+    /// The ids of the news that was sent to this route's channel and recipient in the last day.
     pub(crate) async fn recently_sent(&self, route: &Route) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome = 'sent'";
         let query = sqlx::query_scalar(sql)
             .bind(route.channel.as_str())
             .bind(recipient(route));
-        Ok(query
+        let ids = query
             .bind(now() - DAY_MS)
             .fetch_all(self.0.reader())
-            .await?
-            .into_iter()
-            .collect())
+            .await?;
+        Ok(HashSet::from_iter(ids))
     }
 
-    /// The ids of the news that the record shows as lately gone this way to the route's own contact.
+    /// Like [`Self::recently_sent`], but only the news that the record shows as sent to this
+    /// route's own contact.
     pub(crate) async fn recently_sent_to_contact(&self, route: &Route) -> Result<HashSet<String>> {
         let sql = "SELECT value FROM page_attempts, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'shared')
@@ -218,14 +237,11 @@ impl Attempts {
             .bind(now() - DAY_MS)
             .bind(&route.organisation)
             .bind(&route.contact);
-        Ok(query
-            .fetch_all(self.0.reader())
-            .await?
-            .into_iter()
-            .collect())
+        Ok(HashSet::from_iter(query.fetch_all(self.0.reader()).await?))
     }
 
-    /// The alerts of which this route's fallback was the last to tell. A node's own outage counts as alert 0.
+    /// The alerts whose latest page for this route went by the fallback, within 30 days. A node's
+    /// page about its own broker outage counts as alert 0.
     pub(crate) async fn alerts_sent_by_fallback(&self, route: &Route) -> Result<HashSet<i64>> {
         let sql = "SELECT CAST(value AS INTEGER) FROM page_attempts AS attempt, jsonb_each(news)
             WHERE channel = ? AND recipient = ? AND at > ? AND outcome IN ('sent', 'fell_back') AND value NOT LIKE '% Test %'
@@ -233,15 +249,14 @@ impl Attempts {
         let query = sqlx::query_scalar(sql)
             .bind(route.channel.as_str())
             .bind(recipient(route));
-        Ok(query
+        let alerts = query
             .bind(now() - 30 * DAY_MS)
             .fetch_all(self.0.reader())
-            .await?
-            .into_iter()
-            .collect())
+            .await?;
+        Ok(HashSet::from_iter(alerts))
     }
 
-    /// How long the next page must wait for the quota.
+    /// How long the next page must wait to stay within `quota`, or `None` if it can go now.
     pub(crate) async fn quota_delay(
         &self,
         route: &Route,
@@ -249,35 +264,29 @@ impl Attempts {
     ) -> Result<Option<Duration>> {
         let sql = "SELECT at FROM page_attempts WHERE channel = ? AND recipient = ? AND at BETWEEN ? AND ?
             AND outcome = 'sent' ORDER BY at DESC LIMIT 1 OFFSET ?";
-        let (now, query) = (
-            now(),
-            sqlx::query_scalar(sql)
-                .bind(route.channel.as_str())
-                .bind(recipient(route)),
-        );
+        let now = now();
         let start = now - quota.per.as_millis() as i64;
-        let oldest: Option<i64> = query
+        let query = sqlx::query_scalar(sql)
+            .bind(route.channel.as_str())
+            .bind(recipient(route))
             .bind(start)
             .bind(now)
-            .bind(quota.pages - 1)
-            .fetch_optional(self.0.reader())
-            .await?;
+            .bind(quota.pages - 1);
+        // If the quota is used up, there is room again when this page leaves the period.
+        let oldest: Option<i64> = query.fetch_optional(self.0.reader()).await?;
         Ok(oldest.map(|at| Duration::from_millis(at.abs_diff(start))))
     }
 
-    /// A recipient may have been removed since, so a failure counts for a day.
-    pub(crate) async fn unreached(&self) -> Result<Vec<(String, String, Cause)>> {
+    /// The recipients that could not be reached. A failure counts for only a day, since the
+    /// recipient may have been removed since.
+    pub(crate) async fn unreached(&self) -> Result<Vec<UnreachedRecipient>> {
         let sql = "SELECT channel, recipient, error, error_coded FROM unreached WHERE at > ? ORDER BY channel, recipient LIMIT 20";
-        let rows = sqlx::query_as(sql)
-            .bind(now() - DAY_MS)
-            .fetch_all(self.0.reader())
-            .await?;
-        let read = |(channel, recipient, error, coded)| {
-            (channel, recipient, Cause::restored(error, coded))
-        };
-        Ok(rows.into_iter().map(read).collect())
+        let query = sqlx::query(sql).bind(now() - DAY_MS);
+        let rows = query.fetch_all(self.0.reader()).await?;
+        rows.iter().map(read_unreached).collect()
     }
 
+    /// The task that deletes old records once a day.
     pub(crate) async fn trim_daily(self) -> Result<()> {
         let mut days = every(Duration::from_millis(DAY_MS as u64), DateTime::UNIX_EPOCH);
         while days.next().await.is_some() {
@@ -293,7 +302,15 @@ impl Attempts {
     }
 }
 
-fn read(row: &SqliteRow) -> Result<Attempt> {
+fn read_unreached(row: &SqliteRow) -> Result<UnreachedRecipient> {
+    Ok(UnreachedRecipient {
+        channel: row.try_get("channel")?,
+        recipient: row.try_get("recipient")?,
+        error: Cause::restored(row.try_get("error")?, row.try_get("error_coded")?),
+    })
+}
+
+fn read_attempt(row: &SqliteRow) -> Result<Attempt> {
     Ok(Attempt {
         id: row.try_get("id")?,
         at: towpath_store::time(row.try_get("at")?),

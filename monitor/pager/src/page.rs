@@ -1,4 +1,7 @@
-//! A page: some news, and the way to one recipient.
+//! What a page is made of: news about alerts, and the route to one recipient.
+//!
+//! Pages are stored as the payloads of jobs, and webhooks receive the news as JSON. So the names of
+//! these fields are part of the stored state and of the interface.
 
 use std::collections::BTreeMap;
 
@@ -7,33 +10,38 @@ use serde::{Deserialize, Serialize};
 use towpath_config::{Channel, ChannelName, Contact, Language, Level, Metric};
 use towpath_wire::Name;
 
+/// A message to one recipient about one or more alerts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Page {
     pub route: Route,
     pub news: Vec<News>,
-    /// What links start with.
+    /// The console's URL, with which the page's link starts.
     pub console: Option<String>,
-    /// The channels that have failed it, and why.
+    /// The channels that have failed to send this page, and why.
     #[serde(default)]
     pub tried: BTreeMap<ChannelName, String>,
 }
 
+/// The way to one recipient: a channel, and an address on it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub channel: ChannelName,
-    /// `None` if the channel posts to a fixed place.
+    /// The address, or `None` if the channel posts to a fixed place such as a group chat.
     pub to: Option<String>,
     pub language: Option<Language>,
+    /// The name of the contact, unless the recipient is one of the channel's own.
     pub contact: Option<String>,
     /// The organisation that the contact belongs to. `None` for the network's own recipients.
     #[serde(default)]
     pub organisation: Option<String>,
-    /// All the contact's addresses, for a fallback.
+    /// All addresses of the contact by kind, so that a fallback channel can find its own.
     pub addresses: BTreeMap<String, String>,
 }
 
+/// One thing that has happened to one alert.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct News {
+    /// The alert's id. `None` for a test, and for what a node pages about by itself.
     pub alert: Option<i64>,
     pub event: Event,
     pub level: Level,
@@ -44,24 +52,36 @@ pub struct News {
     /// The cause, in the recipient's language.
     pub detail: String,
     pub at: DateTime<Utc>,
-    /// With [`Event::Recovered`]: the alert has closed because it is no longer watched, and the fault may last.
+    /// With [`Event::Recovered`]: the alert closed only because it is no longer watched, so the
+    /// fault may still be there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unwatched: bool,
 }
 
+/// What has happened to an alert.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Event {
     Opened,
+    /// The alert's level has risen.
     Raised,
     Reminder,
-    /// Nobody has acknowledged it.
+    /// Nobody has acknowledged the alert in time.
     Escalated,
     Recovered,
     Test,
 }
 
+/// See [`News::topic`].
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct NewsTopic<'a> {
+    alert: Option<i64>,
+    metric: Option<Metric>,
+    text: Option<&'a str>,
+}
+
 impl Route {
+    /// The route of a channel that posts to a fixed place.
     pub fn fixed(channel: ChannelName) -> Self {
         Self {
             channel,
@@ -73,7 +93,7 @@ impl Route {
         }
     }
 
-    /// To each of the channel's own recipients.
+    /// A route to each of the channel's own recipients.
     pub fn all_of(channel: &Channel) -> Vec<Self> {
         let fixed = Self {
             language: channel.language,
@@ -92,26 +112,24 @@ impl Route {
         }
     }
 
-    /// `None` if the contact lacks the address that the channel needs.
+    /// The route to a contact, or `None` if the contact lacks the kind of address that the channel
+    /// needs.
     pub fn to_contact(channel: &Channel, contact: &Contact) -> Option<Self> {
         let addresses = contact
             .addresses
             .iter()
             .map(|(kind, address)| (kind.key().to_owned(), address.clone()));
-        let (language, name) = (
-            contact.language.or(channel.language),
-            Some(contact.name.clone()),
-        );
-        Self {
-            language,
-            contact: name,
+        let route = Self {
+            language: contact.language.or(channel.language),
+            contact: Some(contact.name.clone()),
             addresses: addresses.collect(),
             ..Self::fixed(channel.name.clone())
-        }
-        .by(channel)
+        };
+        route.with_channel(channel)
     }
 
-    fn by(&self, channel: &Channel) -> Option<Self> {
+    /// The route to the same person by `channel`, if they have an address for it.
+    fn with_channel(&self, channel: &Channel) -> Option<Self> {
         let to = match channel.provider.address() {
             Some(kind) => Some(self.addresses.get(kind.key())?.clone()),
             None => None,
@@ -123,25 +141,29 @@ impl Route {
         })
     }
 
-    /// The same person by another channel, or else that channel's own recipients.
+    /// The route to the same person by `fallback`, or else the routes to that channel's own
+    /// recipients.
     pub(crate) fn by_fallback(&self, failed: &Channel, fallback: &Channel) -> Vec<Self> {
         let mut known = self.clone();
-        if self.contact.is_none() && fallback.to.is_empty() {
-            known.addresses.extend(
-                failed
-                    .provider
-                    .address()
-                    .map(|kind| kind.key().to_owned())
-                    .zip(self.to.clone()),
-            );
+        // A recipient who is not a contact has only the failed channel's address. That is used if
+        // the fallback has no recipients of its own.
+        if self.contact.is_none()
+            && fallback.to.is_empty()
+            && let Some(kind) = failed.provider.address()
+            && let Some(to) = &self.to
+        {
+            known.addresses.insert(kind.key().to_owned(), to.clone());
         }
-        known
-            .by(fallback)
-            .map_or_else(|| Self::all_of(fallback), |route| vec![route])
+        match known.with_channel(fallback) {
+            Some(route) => vec![route],
+            None => Self::all_of(fallback),
+        }
     }
 
-    /// Contacts who share a chat are told apart, since a fallback reaches each by their own address.
-    /// So are organisations, since each reads the pages that went to its contacts.
+    /// Identifies the recipient. Only pages whose routes have the same id are merged.
+    ///
+    /// Contacts who share a chat have different ids, since a fallback reaches each at their own
+    /// address. So do organisations, since each reads the pages that went to its contacts.
     pub fn id(&self) -> String {
         let id = match (&self.to, &self.contact) {
             (None, Some(contact)) => format!("{} for {contact}", self.channel),
@@ -153,20 +175,17 @@ impl Route {
         }
     }
 
-    /// Two routes with the same end at the same phone, or in the same chat.
+    /// Identifies the destination: routes with the same key end at the same phone or in the same
+    /// chat.
     pub fn key(&self) -> String {
-        format!(
-            "{} {}",
-            self.channel,
-            self.to.as_deref().unwrap_or_default()
-        )
-        .trim_end()
-        .to_owned()
+        let to = self.to.as_deref().unwrap_or_default();
+        format!("{} {to}", self.channel).trim_end().to_owned()
     }
 }
 
 impl News {
-    /// The same for every recipient who reads this language.
+    /// Identifies this news for all recipients who read `language`. The id is stored, and holds the
+    /// `Debug` spelling of the event.
     pub(crate) fn id(&self, language: Language) -> String {
         format!(
             "{} {:?} {} {language}",
@@ -176,10 +195,15 @@ impl News {
         )
     }
 
-    /// Later news about the same makes this stale. Of a withdrawn share, only the text says which it is.
-    pub(crate) fn topic(&self) -> (Option<i64>, Option<Metric>, Option<&str>) {
+    /// What the news is about. Later news with the same topic replaces this. News of a withdrawn
+    /// share has no alert, so only its text says which share it is.
+    pub(crate) fn topic(&self) -> NewsTopic<'_> {
         let is_withdrawal = (self.alert, self.metric) == (None, Some(Metric::SubscriptionEnded));
-        (self.alert, self.metric, is_withdrawal.then_some(&self.text))
+        NewsTopic {
+            alert: self.alert,
+            metric: self.metric,
+            text: is_withdrawal.then_some(&self.text),
+        }
     }
 
     pub(crate) fn is_bad(&self) -> bool {
@@ -188,7 +212,17 @@ impl News {
 }
 
 impl Page {
-    /// The highest among the bad news.
+    /// A page without a link to the console.
+    pub fn new(route: Route, news: Vec<News>) -> Self {
+        Self {
+            route,
+            news,
+            console: None,
+            tried: BTreeMap::new(),
+        }
+    }
+
+    /// The highest level among the bad news, or `None` if all news is good.
     pub(crate) fn level(&self) -> Option<Level> {
         self.news
             .iter()
@@ -197,6 +231,7 @@ impl Page {
             .max()
     }
 
+    /// Describes the page in the log and in `towpath parked list`.
     pub(crate) fn label(&self) -> String {
         let first = self
             .news

@@ -1,209 +1,247 @@
-//! Works through the pages in the job table: merges those that wait, retries, and falls back.
+//! Sends the pages in the job table: merges those that wait for one recipient, retries, and falls
+//! back to another channel.
+//!
+//! An attempt first sends, and its outcome is committed afterwards. So a crash in between sends the
+//! page again, and never loses it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use towpath_config::{Channel, Provider, WEB};
+use chrono::TimeDelta;
+use towpath_config::{Channel, Language, Provider, WEB};
 use towpath_node::crash;
-use towpath_store::{Batch, Fault, Job, Lane, Scheduler, Verdict, now};
+use towpath_store::{Batch, Fault, Job, Jobs, Lane, NewJob, Scheduler, Store, Verdict, now};
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    News, Outcome, Page, Pager, Route, attempts,
-    providers::{self, RetryHint, SendFailure},
+    attempts::{self, Attempts, Outcome},
+    channels::{PagerChannels, unknown_channel},
+    page::{News, Page},
+    providers::{self, Providers, RetryHint, SendFailure, SendResult},
     text::{CHARACTERS, PageText},
-    unknown_channel,
 };
 
-/// A page that cannot fall back is tried for this long.
+/// How long a page that cannot fall back is retried before it is parked.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(86_400);
-/// A page does not wait longer for a rate limit if it can fall back.
+/// A page that can fall back waits no longer than this for a rate limit.
 const MAX_RATE_LIMIT_DELAY: Duration = Duration::from_secs(300);
-/// After so many tries a page goes to the fallback, even if the channel's `timeout` is not over.
+/// After this many attempts a page falls back, even if the channel's `timeout` is not over.
 const MAX_ATTEMPTS: u32 = 4;
-/// Of each kind of channel.
+/// The most parked pages for each kind of channel.
 const MAX_PARKED_PAGES: u32 = 1000;
-
+/// How many pages may be on their way at once, for each kind of channel.
+const MAX_CONCURRENT_PAGES: usize = 8;
 /// How much of a page's text the record keeps.
 const RECORDED_CHARACTERS: usize = 2000;
 
-/// One try at all the pages that waited for one recipient.
+/// The pages that wait, and the task that sends them.
+pub(crate) struct PageQueue {
+    store: Store,
+    jobs: Jobs<Page>,
+    attempts: Attempts,
+    channels: Arc<PagerChannels>,
+    providers: Arc<Providers>,
+}
+
+/// One attempt at all the pages that were waiting for one recipient.
 struct SendAttempt {
-    ids: Vec<i64>,
+    /// The jobs that were merged into `page`.
+    job_ids: Vec<i64>,
     page: Page,
+    /// The page's text for the record.
     text: String,
-    sent: Result<(), SendFailure>,
-    /// The recoveries of alerts that the fallback has told of.
+    sent: SendResult,
+    /// Recoveries of alerts whose last page went by the fallback. The fallback's recipients must
+    /// get these too.
     fallback_recoveries: Vec<News>,
-    /// The news for an organisation's contact that has already gone this way for somebody else.
+    /// News for an organisation's contact that already went to the same place for somebody else. It
+    /// is not sent again, but is recorded for that organisation.
     shared: Vec<News>,
 }
 
-impl Pager {
-    pub(crate) async fn send_pages(self) -> Result<()> {
-        // A modem that hangs must not hold up the chat.
-        let lanes = Provider::KINDS
-            .into_iter()
-            .chain([WEB])
-            .map(|kind| Lane::new(kind, 8))
+impl PageQueue {
+    pub(crate) fn new(
+        store: &Store,
+        jobs: Jobs<Page>,
+        channels: &Arc<PagerChannels>,
+        providers: &Arc<Providers>,
+    ) -> Self {
+        Self {
+            store: store.clone(),
+            jobs,
+            attempts: Attempts(store.clone()),
+            channels: channels.clone(),
+            providers: providers.clone(),
+        }
+    }
+
+    /// Queues pages. They are sent once `batch` is committed.
+    pub(crate) fn add(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
+        let jobs = Vec::from_iter(pages.into_iter().map(|page| self.new_job(page)));
+        self.jobs.add(batch, &jobs);
+    }
+
+    /// The task that sends pages.
+    pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
+        // Each kind of channel has its own lane, so that a modem that hangs does not hold up a
+        // chat.
+        let kinds = Provider::KINDS.into_iter().chain([WEB]);
+        let lanes = kinds
+            .map(|kind| Lane::new(kind, MAX_CONCURRENT_PAGES))
             .collect();
-        let pager = self.clone();
-        let work = move |job: &Job<Page>| pager.clone().attempt(job.clone());
-        let mut scheduler = Scheduler::new(self.0.jobs.clone(), lanes, work);
+        let queue = self.clone();
+        let work = move |job: &Job<Page>| queue.clone().attempt(job.clone());
+        let mut scheduler = Scheduler::new(self.jobs.clone(), lanes, work);
         loop {
             scheduler.start_due().await?;
             let mut batch = Batch::default();
             for (job, result) in scheduler.finished().await {
                 match result {
-                    Ok(tried) => self.record_attempt(&mut batch, &job, tried),
-                    Err(fault) => drop(self.0.jobs.fail(&mut batch, &job, &fault, RETRY_TIMEOUT)),
+                    Ok(attempt) => self.record_attempt(&mut batch, &job, attempt),
+                    Err(fault) => {
+                        self.jobs.fail(&mut batch, &job, &fault, RETRY_TIMEOUT);
+                    }
                 }
             }
-            self.0.store.commit(batch).await?;
+            self.store.commit(batch).await?;
         }
     }
 
-    async fn attempt(self, job: Job<Page>) -> Result<SendAttempt, Fault> {
-        let unread = |error| Fault::Retry(Cause::of(&error));
-        let (mut ids, mut page) = (vec![job.id], job.payload);
-        let (id, waiting) = (
-            page.route.id(),
-            self.0.jobs.with_keys([job.key]).await.map_err(unread)?,
-        );
-        for later in waiting
-            .into_iter()
-            .filter(|later| later.id > job.id && !later.parked && later.payload.route.id() == id)
-        {
-            ids.push(later.id);
-            page.news.extend(later.payload.news);
-            page.tried.extend(later.payload.tried);
+    fn new_job(&self, page: Page) -> NewJob<Page> {
+        let channel = self.channels.get(&page.route.channel);
+        // Each level gives a day's head start, so worse news goes first.
+        let head_start_days = page.level().map_or(0, |level| level as i64 + 1);
+        NewJob {
+            lane: channel.map_or(WEB, |channel| channel.provider.kind()),
+            key: page.route.key(),
+            label: page.label(),
+            head_start: TimeDelta::days(head_start_days),
+            bytes: 0,
+            payload: page,
         }
-        // Several failed pages may have fallen back to one chat.
-        let told = self
-            .attempts()
-            .recently_sent(&page.route)
-            .await
-            .map_err(unread)?;
-        let voice = self.voice(page.route.language);
-        let mut shared = Vec::from_iter(
-            page.news
-                .extract_if(.., |news| told.contains(&news.id(voice.language))),
-        );
-        if page.route.organisation.is_none() {
-            shared.clear();
-        }
-        if !shared.is_empty() {
-            let shown = self
-                .attempts()
-                .recently_sent_to_contact(&page.route)
-                .await
-                .map_err(unread)?;
-            shared.retain(|news| !shown.contains(&news.id(voice.language)));
-        }
-        let diverted = self
-            .attempts()
-            .alerts_sent_by_fallback(&page.route)
-            .await
-            .map_err(unread)?;
-        let fallback_recoveries = page
-            .news
-            .iter()
-            .filter(|news| !news.is_bad() && diverted.contains(&news.alert.unwrap_or(0)))
-            .cloned()
-            .collect();
-        if page.news.is_empty() {
-            return Ok(SendAttempt {
-                ids,
-                page,
-                text: String::new(),
-                sent: Ok(()),
-                fallback_recoveries,
-                shared,
-            });
-        }
+    }
 
-        let (route, page_text) = (&page.route, PageText::new(&page, voice));
-        let sent = match self.channel(&route.channel) {
-            None if route.channel.as_str() == WEB => Ok(()),
-            None => Err(SendFailure::new(
-                RetryHint::Never,
-                unknown_channel(&route.channel),
-            )),
-            Some(channel) => match self.quota_delay(&channel, &page).await.map_err(unread)? {
-                None => {
-                    crash::point("page-due");
-                    let sent = self
-                        .0
-                        .providers
-                        .send(&channel, route.to.as_deref(), &page_text)
-                        .await;
-                    crash::point("page-sent");
-                    sent
-                }
-                Some(wait) if wait > MAX_RATE_LIMIT_DELAY && !self.fallback(&page).is_empty() => {
-                    Err(SendFailure::new(
-                        RetryHint::Wait(wait),
-                        cause!("rate-limit-reached", "its rate limit is reached"),
-                    ))
-                }
-                Some(_) => {
-                    return Err(Fault::Blocked(cause!(
-                        "channel-rate-limit-reached",
-                        "the channel's rate limit is reached"
-                    )));
-                }
-            },
-        };
+    /// Sends the job's page, merged with later ones. A provider's failure is part of the result. An
+    /// error means that nothing was tried.
+    async fn attempt(self: Arc<Self>, job: Job<Page>) -> Result<SendAttempt, Fault> {
+        let (job_ids, mut page) = self.merge_waiting(job).await.map_err(retry_later)?;
+        let voice = self.channels.voice(page.route.language);
+        let shared = self
+            .remove_already_sent(&mut page, voice.language)
+            .await
+            .map_err(retry_later)?;
+        let fallback_recoveries = self.fallback_recoveries(&page).await.map_err(retry_later)?;
+        let mut text = String::new();
+        let mut sent = Ok(());
+        if !page.news.is_empty() {
+            let page_text = PageText::new(&page, voice);
+            sent = self.send(&page, &page_text).await?;
+            text = page_text.text(RECORDED_CHARACTERS, CHARACTERS);
+        }
         Ok(SendAttempt {
-            ids,
-            text: page_text.text(RECORDED_CHARACTERS, CHARACTERS),
+            job_ids,
             page,
+            text,
             sent,
             fallback_recoveries,
             shared,
         })
     }
 
-    async fn quota_delay(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
-        let rest = self.0.providers.cooldown(channel, page.route.to.as_deref());
-        let Some(quota) = providers::quota(channel) else {
-            return Ok(rest);
-        };
-        Ok(rest.max(self.attempts().quota_delay(&page.route, quota).await?))
-    }
-
-    /// The pages that would take this one's place.
-    fn fallback(&self, page: &Page) -> Vec<Page> {
-        let routes = self.channel(&page.route.channel).and_then(|failed| {
-            let name = failed
-                .fallback
-                .as_ref()
-                .filter(|name| !page.tried.contains_key(name))?;
-            match self.channel(name) {
-                Some(fallback) => Some(page.route.by_fallback(&failed, &fallback)),
-                None => (name.as_str() == WEB).then(|| vec![Route::fixed(name.clone())]),
+    /// Merges the job's page with all later pages for the same recipient. Returns the ids of all
+    /// their jobs, and the merged page.
+    async fn merge_waiting(&self, job: Job<Page>) -> Result<(Vec<i64>, Page)> {
+        let mut job_ids = vec![job.id];
+        let mut page = job.payload;
+        let route_id = page.route.id();
+        for other in self.jobs.with_keys([job.key]).await? {
+            if other.id > job.id && !other.parked && other.payload.route.id() == route_id {
+                job_ids.push(other.id);
+                page.news.extend(other.payload.news);
+                page.tried.extend(other.payload.tried);
             }
-        });
-        routes
-            .into_iter()
-            .flatten()
-            .map(|route| Page {
-                route,
-                ..page.clone()
-            })
-            .collect()
+        }
+        Ok((job_ids, page))
     }
 
-    fn record_attempt(&self, batch: &mut Batch, job: &Job<Page>, tried: SendAttempt) {
+    /// Removes the news that the destination has had already, as when several failed pages fall
+    /// back to one chat. Returns what belongs in [`SendAttempt::shared`].
+    async fn remove_already_sent(&self, page: &mut Page, language: Language) -> Result<Vec<News>> {
+        let sent = self.attempts.recently_sent(&page.route).await?;
+        let was_sent = |news: &mut News| sent.contains(&news.id(language));
+        let mut removed = Vec::from_iter(page.news.extract_if(.., was_sent));
+        if page.route.organisation.is_none() || removed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let recorded = self.attempts.recently_sent_to_contact(&page.route).await?;
+        removed.retain(|news| !recorded.contains(&news.id(language)));
+        Ok(removed)
+    }
+
+    async fn fallback_recoveries(&self, page: &Page) -> Result<Vec<News>> {
+        let alerts = self.attempts.alerts_sent_by_fallback(&page.route).await?;
+        let recoveries = page
+            .news
+            .iter()
+            .filter(|news| !news.is_bad() && alerts.contains(&news.alert.unwrap_or(0)));
+        Ok(recoveries.cloned().collect())
+    }
+
+    /// Hands the page to its provider, unless a rate limit forbids that. A page that must wait is
+    /// blocked, but it fails at once if the wait is long and it can fall back.
+    async fn send(&self, page: &Page, page_text: &PageText) -> Result<SendResult, Fault> {
+        let route = &page.route;
+        let Some(channel) = self.channels.get(&route.channel) else {
+            // The console reads its pages from the record of attempts.
+            if route.channel.as_str() == WEB {
+                return Ok(Ok(()));
+            }
+            let why = unknown_channel(&route.channel);
+            return Ok(Err(SendFailure::new(RetryHint::Never, why)));
+        };
+        if let Some(delay) = self
+            .rate_limit_delay(&channel, page)
+            .await
+            .map_err(retry_later)?
+        {
+            if delay > MAX_RATE_LIMIT_DELAY && !self.channels.fallback_pages(page).is_empty() {
+                let why = cause!("rate-limit-reached", "its rate limit is reached");
+                return Ok(Err(SendFailure::new(RetryHint::Wait(delay), why)));
+            }
+            return Err(Fault::Blocked(cause!(
+                "channel-rate-limit-reached",
+                "the channel's rate limit is reached"
+            )));
+        }
+        crash::point("page-due");
+        let sent = self
+            .providers
+            .send(&channel, route.to.as_deref(), page_text)
+            .await;
+        crash::point("page-sent");
+        Ok(sent)
+    }
+
+    /// The longer of the provider's cooldown and the wait for the channel's quota.
+    async fn rate_limit_delay(&self, channel: &Channel, page: &Page) -> Result<Option<Duration>> {
+        let cooldown = self.providers.cooldown(channel, page.route.to.as_deref());
+        let Some(quota) = providers::quota(channel) else {
+            return Ok(cooldown);
+        };
+        Ok(cooldown.max(self.attempts.quota_delay(&page.route, quota).await?))
+    }
+
+    /// Adds to `batch` the record of an attempt, and what becomes of its jobs.
+    fn record_attempt(&self, batch: &mut Batch, job: &Job<Page>, attempt: SendAttempt) {
         let SendAttempt {
-            ids,
+            job_ids,
             mut page,
             text,
             sent,
             fallback_recoveries,
             shared,
-        } = tried;
-        let voice = self.voice(page.route.language);
+        } = attempt;
+        let voice = self.channels.voice(page.route.language);
         let language = voice.language;
         if !shared.is_empty() {
             let shared = Page {
@@ -213,71 +251,87 @@ impl Pager {
             let text = PageText::new(&shared, voice).text(RECORDED_CHARACTERS, CHARACTERS);
             attempts::record_shared(batch, &shared, language, &text);
         }
-        let Err(SendFailure { retry_hint, why }) = sent else {
-            if !page.news.is_empty() {
-                tracing::info!("paged {}", page.label());
-                attempts::record(batch, &page, language, &text, Outcome::Sent, None);
+        match sent {
+            Ok(()) => {
+                if !page.news.is_empty() {
+                    tracing::info!("paged {}", page.label());
+                    attempts::record(batch, &page, language, &text, Outcome::Sent, None);
+                }
+                if !fallback_recoveries.is_empty() {
+                    page.news = fallback_recoveries;
+                    self.add(batch, self.channels.fallback_pages(&page));
+                }
+                self.jobs.finish(batch, &job_ids);
             }
-            if !fallback_recoveries.is_empty() {
-                self.add(
-                    batch,
-                    self.fallback(&Page {
-                        news: fallback_recoveries,
-                        ..page
-                    }),
-                );
+            Err(failure) => {
+                let why = &failure.why;
+                page.tried
+                    .insert(page.route.channel.clone(), why.to_string());
+                let outcome = self.handle_failure(batch, job, &job_ids, &page, &failure);
+                let is_repeat = outcome == Outcome::Retrying && job.reason.as_ref() == Some(why);
+                if !is_repeat {
+                    tracing::warn!("a page by {} failed: {why}", page.route.key());
+                }
+                attempts::record(batch, &page, language, &text, outcome, Some(why));
             }
-            return self.0.jobs.finish(batch, &ids);
+        }
+    }
+
+    /// Lets a failed page fall back, be retried, or be parked, and returns which it was.
+    fn handle_failure(
+        &self,
+        batch: &mut Batch,
+        job: &Job<Page>,
+        job_ids: &[i64],
+        page: &Page,
+        failure: &SendFailure,
+    ) -> Outcome {
+        let SendFailure { retry_hint, why } = failure;
+        if self.is_channel_exhausted(job, *retry_hint) {
+            batch.push(attempts::note_unreached(&page.route, why));
+            let fallback_pages = self.channels.fallback_pages(page);
+            if !fallback_pages.is_empty() {
+                self.jobs.finish(batch, job_ids);
+                self.add(batch, fallback_pages);
+                return Outcome::FellBack;
+            }
+        }
+        let fault = match retry_hint {
+            RetryHint::Never => Fault::Park(why.clone()),
+            _ => Fault::Retry(why.clone()),
         };
-        let timeout = self
-            .channel(&page.route.channel)
-            .map_or(Duration::ZERO, |channel| channel.timeout);
-        let failing_for =
-            Duration::from_millis(job.failing_since.map_or(0, |since| now().abs_diff(since)));
-        let is_exhausted = match retry_hint {
-            RetryHint::Retry => job.attempts + 1 >= MAX_ATTEMPTS || failing_for >= timeout,
+        match self.jobs.fail(batch, job, &fault, RETRY_TIMEOUT) {
+            Verdict::RetryIn(_) => Outcome::Retrying,
+            Verdict::Park => {
+                // The merged page is parked as one job. It forgets the channels that it has tried,
+                // so that a retry by an operator can fall back again.
+                self.jobs.finish(batch, job_ids);
+                let parked = self.new_job(Page {
+                    tried: BTreeMap::new(),
+                    ..page.clone()
+                });
+                self.jobs.add_parked(batch, parked, why, MAX_PARKED_PAGES);
+                Outcome::Failed
+            }
+        }
+    }
+
+    /// Whether the job's channel has had its chance, so that the page should fall back if it can.
+    fn is_channel_exhausted(&self, job: &Job<Page>, retry_hint: RetryHint) -> bool {
+        match retry_hint {
+            RetryHint::Retry => {
+                let channel = self.channels.get(&job.payload.route.channel);
+                let timeout = channel.map_or(Duration::ZERO, |channel| channel.timeout);
+                let failing_ms = job.failing_since.map_or(0, |since| now().abs_diff(since));
+                job.attempts + 1 >= MAX_ATTEMPTS || Duration::from_millis(failing_ms) >= timeout
+            }
             RetryHint::Wait(wait) => wait > MAX_RATE_LIMIT_DELAY,
             RetryHint::FallBack | RetryHint::Never => true,
-        };
-        if is_exhausted {
-            batch.push(attempts::note_unreached(&page.route, &why));
         }
-        page.tried
-            .insert(page.route.channel.clone(), why.to_string());
-        let fallback_pages = if is_exhausted {
-            self.fallback(&page)
-        } else {
-            Vec::new()
-        };
-        let outcome = if fallback_pages.is_empty() {
-            let fault = match retry_hint {
-                RetryHint::Never => Fault::Park(why.clone()),
-                _ => Fault::Retry(why.clone()),
-            };
-            match self.0.jobs.fail(batch, job, &fault, RETRY_TIMEOUT) {
-                Verdict::RetryIn(_) => Outcome::Retrying,
-                Verdict::Park => {
-                    self.0.jobs.finish(batch, &ids);
-                    self.0.jobs.add_parked(
-                        batch,
-                        self.job(Page {
-                            tried: BTreeMap::new(),
-                            ..page.clone()
-                        }),
-                        &why,
-                        MAX_PARKED_PAGES,
-                    );
-                    Outcome::Failed
-                }
-            }
-        } else {
-            self.0.jobs.finish(batch, &ids);
-            self.add(batch, fallback_pages);
-            Outcome::FellBack
-        };
-        if outcome != Outcome::Retrying || job.reason.as_ref() != Some(&why) {
-            tracing::warn!("a page by {} failed: {why}", page.route.key());
-        }
-        attempts::record(batch, &page, language, &text, outcome, Some(&why));
     }
+}
+
+/// The fault for an error in reading the node's own state.
+fn retry_later(error: anyhow::Error) -> Fault {
+    Fault::Retry(Cause::of(&error))
 }

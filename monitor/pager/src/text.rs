@@ -1,25 +1,28 @@
-//! A page put into words, within whatever room its channel has.
+//! Puts a page into words, within the size that its channel allows.
 
 use std::{cmp::Reverse, collections::HashSet};
 
 use towpath_config::{Part, Template};
 use towpath_words::Voice;
 
-use crate::{Event, News, Page};
+use crate::page::{Event, News, Page};
 
-/// In characters. One long file name must not crowd out the other alerts.
+/// The limit for one alert's line, so that a long file name cannot crowd out the other alerts.
 const MAX_LINE_CHARACTERS: usize = 300;
 
+/// A page that is ready to be worded, as free text or as the fields of a template.
 pub(crate) struct PageText {
-    /// The latest about each alert, the worst first. There is at least one.
+    /// The latest news about each alert, the worst first. There is at least one.
     pub(crate) news: Vec<News>,
+    /// The address of the alert in the console, or of the list if there are several.
     pub(crate) link: Option<String>,
     pub(crate) voice: Voice,
 }
 
-/// How a provider counts.
+/// How a provider measures the length of a text.
 pub(crate) type TextMeasure = fn(&str) -> usize;
 pub(crate) const BYTES: TextMeasure = str::len;
+/// Counts UTF-16 units, as SMS does.
 pub(crate) const CHARACTERS: TextMeasure = |text| text.encode_utf16().count();
 
 impl PageText {
@@ -52,43 +55,25 @@ impl PageText {
         }
     }
 
-    /// As many alerts as fit, with their count and the link. In a chat, `<…>` could mention everyone or make
-    /// a link, so no text has those signs.
+    /// Returns a heading, as many alerts as fit into `limit`, the number of those left out, and the
+    /// link. The worst alert is always included, if need be cut short.
     pub(crate) fn text(&self, limit: usize, measure: TextMeasure) -> String {
-        let bad = self.news.iter().filter(|news| news.is_bad()).count();
-        let counts = [("bad", &bad as _), ("good", &(self.news.len() - bad) as _)];
-        let mut text = match self.news.len() {
-            1 => String::new(),
-            all if all == bad => self.voice.fill("Towpath: {bad} in trouble", &counts) + "\n",
-            _ if self.news.iter().any(|news| news.unwatched) => {
-                self.voice
-                    .fill("Towpath: {bad} in trouble, {good} closed", &counts)
-                    + "\n"
-            }
-            _ if bad == 0 => self.voice.fill("Towpath: {good} recovered", &counts) + "\n",
-            _ => {
-                self.voice
-                    .fill("Towpath: {bad} in trouble, {good} recovered", &counts)
-                    + "\n"
-            }
+        let mut text = self.heading();
+        // A link that would take half of the room is left out.
+        let link = match &self.link {
+            Some(link) if measure(link) < limit / 2 => format!("\n{link}"),
+            _ => String::new(),
         };
-        let link = self
-            .link
-            .iter()
-            .filter(|link| measure(link) < limit / 2)
-            .map(|link| format!("\n{link}"));
-        let link = String::from_iter(link);
         let ending = |left: usize| match left {
             0 => link.clone(),
             _ => format!("\n{}{link}", self.voice.count("… and {n} more", left)),
         };
-        let first = limit.saturating_sub(measure(&text) + measure(&ending(self.news.len() - 1)));
-        text += &truncate(&self.line(&self.news[0]), first, measure);
+        let first_limit =
+            limit.saturating_sub(measure(&text) + measure(&ending(self.news.len() - 1)));
+        text += &truncate(&self.line(&self.news[0]), first_limit, measure);
         let mut left = self.news.len() - 1;
-        for line in self.news[1..]
-            .iter()
-            .map(|news| format!("\n{}", self.line(news)))
-        {
+        for news in &self.news[1..] {
+            let line = format!("\n{}", self.line(news));
             if measure(&text) + measure(&line) + measure(&ending(left - 1)) > limit {
                 break;
             }
@@ -98,25 +83,43 @@ impl PageText {
         truncate(&(text + &ending(left)), limit, measure)
     }
 
+    /// A line that counts the alerts, with its line end. A single alert has no heading.
+    fn heading(&self) -> String {
+        if self.news.len() == 1 {
+            return String::new();
+        }
+        let bad = self.news.iter().filter(|news| news.is_bad()).count();
+        let good = self.news.len() - bad;
+        let counts = [("bad", &bad as _), ("good", &good as _)];
+        let voice = &self.voice;
+        let heading = if good == 0 {
+            voice.fill("Towpath: {bad} in trouble", &counts)
+        } else if self.news.iter().any(|news| news.unwatched) {
+            voice.fill("Towpath: {bad} in trouble, {good} closed", &counts)
+        } else if bad == 0 {
+            voice.fill("Towpath: {good} recovered", &counts)
+        } else {
+            voice.fill("Towpath: {bad} in trouble, {good} recovered", &counts)
+        };
+        heading + "\n"
+    }
+
     fn line(&self, news: &News) -> String {
-        let (tag, time) = (self.tag(news), self.voice.time_as(news.at, "%m-%d %T"));
+        let tag = self.tag(news);
+        let time = self.voice.time_as(news.at, "%m-%d %T");
         let detail = if news.detail.is_empty() {
             String::new()
         } else {
             format!(" · {}", news.detail)
         };
-        truncate(
-            &sanitize(&format!(
-                "[{tag}] {}: {} ({time}){detail}",
-                news.node, news.text
-            )),
-            MAX_LINE_CHARACTERS,
-            CHARACTERS,
-        )
+        let line = format!("[{tag}] {}: {} ({time}){detail}", news.node, news.text);
+        truncate(&sanitize(&line), MAX_LINE_CHARACTERS, CHARACTERS)
     }
 
+    /// The word in brackets at the start of an alert's line.
     fn tag(&self, news: &News) -> String {
-        let (voice, level) = (&self.voice, self.voice.level(news.level));
+        let voice = &self.voice;
+        let level = voice.level(news.level);
         match news.event {
             Event::Opened | Event::Raised => level.into(),
             Event::Reminder => voice.fill("{level}, reminder", &[("level", &level)]),
@@ -127,41 +130,36 @@ impl PageText {
         }
     }
 
-    /// What goes into each of a template's fields. What has no field of its own joins the text.
+    /// Returns the name and the value of each of a template's fields, for the worst alert. A count,
+    /// level or node that has no field of its own is put in front of the text.
     pub(crate) fn fields<'a>(
         &self,
         template: &'a Template,
     ) -> impl Iterator<Item = (&'a str, String)> {
-        let (first, count) = (&self.news[0], self.news.len());
-        let level = match first.is_bad() {
-            true => self.voice.level(first.level).to_owned(),
-            false => self.tag(first),
+        let first = &self.news[0];
+        let count = self.news.len();
+        let level = if first.is_bad() {
+            self.voice.level(first.level).to_owned()
+        } else {
+            self.tag(first)
         };
-        let unless = |part, text: String| {
-            if template.fields.values().any(|&has| has == part) {
-                String::new()
-            } else {
-                text
-            }
-        };
-        let text = [
-            unless(
-                Part::Count,
-                if count > 1 {
-                    format!("({count}) ")
-                } else {
-                    String::new()
-                },
-            ),
-            unless(Part::Level, format!("{level} ")),
-            unless(Part::Node, format!("{} ", first.node)),
-            sanitize(&first.text),
-        ];
+        let has_field = |part| template.fields.values().any(|&field| field == part);
+        let mut text = String::new();
+        if count > 1 && !has_field(Part::Count) {
+            text += &format!("({count}) ");
+        }
+        if !has_field(Part::Level) {
+            text += &format!("{level} ");
+        }
+        if !has_field(Part::Node) {
+            text += &format!("{} ", first.node);
+        }
+        text += &sanitize(&first.text);
         template.fields.iter().map(move |(name, part)| {
             let value = match part {
                 Part::Level => level.clone(),
                 Part::Node => first.node.to_string(),
-                Part::Text => text.concat(),
+                Part::Text => text.clone(),
                 Part::Count => count.to_string(),
                 Part::Time => self.voice.time(first.at),
             };
@@ -170,13 +168,15 @@ impl PageText {
     }
 }
 
+/// Replaces angle brackets and control characters. In a chat, `<…>` could mention everyone or make
+/// a link.
 fn sanitize(text: &str) -> String {
     text.replace('<', "‹")
         .replace('>', "›")
         .replace(char::is_control, " ")
 }
 
-/// Ends with … if anything is left out.
+/// Cuts a text to `limit`, and ends it with … if anything is left out.
 pub(crate) fn truncate(text: &str, limit: usize, measure: TextMeasure) -> String {
     if measure(text) <= limit {
         return text.to_owned();
@@ -198,7 +198,7 @@ mod tests {
     use towpath_config::{Language, Level};
 
     use super::*;
-    use crate::Route;
+    use crate::page::Route;
 
     fn page_text(count: i64, text: &str) -> PageText {
         let news = (1..=count).map(|id| News {
@@ -220,15 +220,10 @@ mod tests {
             detail: String::new(),
             at: DateTime::UNIX_EPOCH,
         });
-        let (route, console) = (
-            Route::fixed("duty".parse().unwrap()),
-            Some("https://m".into()),
-        );
+        let route = Route::fixed("duty".parse().unwrap());
         let page = Page {
-            route,
-            news: news.collect(),
-            console,
-            tried: Default::default(),
+            console: Some("https://m".into()),
+            ..Page::new(route, news.collect())
         };
         PageText::new(
             &page,

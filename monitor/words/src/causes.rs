@@ -1,34 +1,19 @@
-//! Causes in the reader's language. `zh/causes.toml` has the Chinese for each code.
+//! Translates causes into Chinese. `zh/causes.toml` has a template for each cause's code.
 
 use std::{collections::HashMap, sync::LazyLock};
 
-use towpath_config::Language;
-use towpath_wire::{
-    Cause,
-    cause::{Coded, JOINED, Param},
-};
-
-use crate::Voice;
+use towpath_wire::cause::{Coded, JOINED, Param};
 
 static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
     toml::from_str(include_str!("../zh/causes.toml")).expect("the file is a table of texts")
 });
 
-impl Voice {
-    /// A cause without a code, or with one that this release does not know, stays as it is.
-    pub fn cause(&self, cause: &Cause) -> String {
-        let translated = match self.language {
-            Language::English => None,
-            Language::Chinese => cause.coded().and_then(in_chinese),
-        };
-        translated.unwrap_or_else(|| cause.to_string())
-    }
-}
-
-fn in_chinese(coded: &Coded) -> Option<String> {
+/// Returns `None` if the code is not known, or if a parameter of its template is missing.
+pub(crate) fn in_chinese(coded: &Coded) -> Option<String> {
     if coded.code != JOINED {
         return coded.fill(CHINESE.get(&coded.code)?, param_in_chinese);
     }
+    // A joined cause has no template. Its parts are translated, and so is the punctuation between.
     let Param::List(parts) = coded.params.get("parts")? else {
         return None;
     };
@@ -55,9 +40,10 @@ fn param_in_chinese(param: &Param) -> String {
 mod tests {
     use std::io::{Error, ErrorKind};
 
-    use towpath_wire::cause;
+    use towpath_config::Language;
+    use towpath_wire::{Cause, cause};
 
-    use super::*;
+    use crate::Voice;
 
     #[test]
     fn what_is_known_of_a_cause_is_translated_and_the_rest_stays() {

@@ -1,10 +1,9 @@
-//! Reads a length of time as people type it, in either language.
+//! Parses a length of time as people type it, in English or Chinese.
 
 use std::time::Duration;
 
-use crate::Voice;
-
-/// Each Chinese unit comes before the shorter ones that it contains.
+/// Each Chinese unit with its English form. They are replaced in order, so each comes before any
+/// shorter unit that it contains.
 const CHINESE_UNITS: [(&str, &str); 16] = [
     ("半个小时", "30m"),
     ("半小时", "30m"),
@@ -24,26 +23,13 @@ const CHINESE_UNITS: [(&str, &str); 16] = [
     ("年", "y"),
 ];
 
-impl Voice {
-    /// Reads `2h`, `2H`, `1h 30m`, `2小时`, `10分钟` and the like, whatever the voice's language.
-    pub fn duration(&self, written: &str) -> Result<Duration, String> {
-        parse(written).ok_or_else(|| {
-            let text = format!("{:.40}", written.trim());
-            self.fill(
-                "“{text}” is not a length of time. Write 10m, 2h or 3d.",
-                &[("text", &text)],
-            )
-        })
-    }
-}
-
+/// Parses `2h`, `2H`, `1h 30m`, `2小时`, `10分钟` and the like.
 pub(crate) fn parse(written: &str) -> Option<Duration> {
     let text = half_width(written);
-    // A capital M is months in a config file, but minutes to someone who also types 2H.
-    if text
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .any(|unit| unit == "M")
-    {
+    // A capital M means months in a config file, but minutes to someone who also types 2H. So it is
+    // refused.
+    let mut units = text.split(|c: char| !c.is_ascii_alphabetic());
+    if units.any(|unit| unit == "M") {
         return None;
     }
     // "2个半小时" is two and a half hours, and must not become 230 minutes.
@@ -59,7 +45,8 @@ pub(crate) fn parse(written: &str) -> Option<Duration> {
     humantime::parse_duration(english.trim()).ok()
 }
 
-/// A Chinese keyboard may type digits, letters and signs in their full-width forms.
+/// Replaces the full-width digits, letters and signs that a Chinese keyboard types by their ASCII
+/// forms.
 pub fn half_width(text: &str) -> String {
     let narrow = |c: char| match c {
         '！'..='～' => char::from_u32(c as u32 - 0xFEE0).unwrap_or(c),
@@ -75,6 +62,7 @@ mod tests {
     use towpath_config::Language;
 
     use super::*;
+    use crate::Voice;
 
     #[test]
     fn a_length_of_time_is_read_in_either_language() {

@@ -1,12 +1,10 @@
-//! Reads a time as people type it, in either language.
+//! Parses a point in time as people type it, in English or Chinese.
 
-use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
-use crate::{Voice, durations, half_width};
+use crate::durations::{self, half_width};
 
-type UtcTime = DateTime<Utc>;
-
-/// With how many days ago each is.
+/// The words for days, each with how many days ago that is.
 const DAY_WORDS: [(&str, i64); 7] = [
     ("today", 0),
     ("今天", 0),
@@ -17,68 +15,52 @@ const DAY_WORDS: [(&str, i64); 7] = [
     ("前天", 2),
 ];
 
-enum ParsedTime {
+/// What someone typed. The caller applies the time zone.
+pub(crate) enum ParsedTime {
+    /// A day without a time.
     Day(NaiveDate),
-    Instant(UtcTime),
+    /// A time on the reader's clock.
+    Local(NaiveDateTime),
+    /// A time that does not depend on the zone.
+    Instant(DateTime<Utc>),
 }
 
-impl Voice {
-    /// Reads a time with its offset, a time or a day in this zone, or how long ago it was. A day means its start.
-    pub fn moment(&self, written: &str, now: UtcTime) -> Result<UtcTime, String> {
-        Ok(match self.read_time(written, now)? {
-            ParsedTime::Day(day) => self.local(day.and_time(NaiveTime::MIN)),
-            ParsedTime::Instant(time) => time,
-        })
+/// Parses a time with its UTC offset, a local day or time, or how long ago it was. `today` is the
+/// reader's date at `now`.
+pub(crate) fn parse(written: &str, now: DateTime<Utc>, today: NaiveDate) -> Option<ParsedTime> {
+    let text = half_width(written);
+    let text = text.trim();
+    if let Ok(time) = text.parse() {
+        return Some(ParsedTime::Instant(time));
     }
-
-    /// Reads the end of a period, which is not part of it. A day is included whole.
-    pub fn until(&self, written: &str, now: UtcTime) -> Result<UtcTime, String> {
-        Ok(match self.read_time(written, now)? {
-            ParsedTime::Day(day) => self.local(day.and_time(NaiveTime::MIN) + TimeDelta::days(1)),
-            ParsedTime::Instant(time) => time,
-        })
-    }
-
-    fn read_time(&self, written: &str, now: UtcTime) -> Result<ParsedTime, String> {
-        let text = half_width(written).trim().to_owned();
-        let typed = text.parse().ok().map(ParsedTime::Instant);
-        let typed = typed.or_else(|| self.local_time(&text.to_lowercase(), now));
-        typed.or_else(|| ago(&text, now).map(ParsedTime::Instant)).ok_or_else(|| {
-            self.fill(
-                "“{text}” is not a time. Write 08:30, today, 2026-01-31, 2026-01-31 08:30, or 2h for two hours ago.",
-                &[("text", &format!("{:.40}", written.trim()))],
-            )
-        })
-    }
-
-    /// A day, a time of today, or both.
-    fn local_time(&self, text: &str, now: UtcTime) -> Option<ParsedTime> {
-        let today = self.day(now);
-        let (day, rest) = leading_day(text, today).unwrap_or((today, text));
-        if rest.is_empty() && !text.is_empty() {
-            return Some(ParsedTime::Day(day));
-        }
-        let clock = rest
-            .trim_start_matches([' ', 't'])
-            .replace('点', ":")
-            .replace('分', "");
-        let clock = if clock.ends_with(':') {
-            clock + "00"
-        } else {
-            clock
-        };
-        Some(ParsedTime::Instant(
-            self.local(day.and_time(clock.parse().ok()?)),
-        ))
-    }
+    parse_local(&text.to_lowercase(), today)
+        .or_else(|| parse_ago(text, now).map(ParsedTime::Instant))
 }
 
-/// The day that the text starts with, and the rest of the text.
+/// Parses a day, a time of today, or a day with a time.
+fn parse_local(text: &str, today: NaiveDate) -> Option<ParsedTime> {
+    let (day, rest) = leading_day(text, today).unwrap_or((today, text));
+    if rest.is_empty() && !text.is_empty() {
+        return Some(ParsedTime::Day(day));
+    }
+    let clock = rest
+        .trim_start_matches([' ', 't'])
+        .replace('点', ":")
+        .replace('分', "");
+    let clock = if clock.ends_with(':') {
+        clock + "00"
+    } else {
+        clock
+    };
+    Some(ParsedTime::Local(day.and_time(clock.parse().ok()?)))
+}
+
+/// Returns the day that the text starts with, and the rest of the text.
 fn leading_day(text: &str, today: NaiveDate) -> Option<(NaiveDate, &str)> {
     let named = DAY_WORDS.iter().find_map(|(word, days_ago)| {
         Some((today - TimeDelta::days(*days_ago), text.strip_prefix(word)?))
     });
-    // With a shorter year, 01/02/03 could be read in three ways.
+    // The year must have four digits, since 01/02/03 could be read in three ways.
     let starts_with_year = text.bytes().take_while(u8::is_ascii_digit).count() >= 4;
     let forms = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y%m%d"];
     let dated = || {
@@ -89,7 +71,8 @@ fn leading_day(text: &str, today: NaiveDate) -> Option<(NaiveDate, &str)> {
     named.or_else(|| dated().filter(|_| starts_with_year))
 }
 
-fn ago(text: &str, now: UtcTime) -> Option<UtcTime> {
+/// Parses `now`, `2h`, `2h ago` and their Chinese forms. The result is never before 1970.
+fn parse_ago(text: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
     if text.eq_ignore_ascii_case("now") || text == "现在" {
         return Some(now);
     }
@@ -98,7 +81,7 @@ fn ago(text: &str, now: UtcTime) -> Option<UtcTime> {
         .find_map(|word| text.strip_suffix(word))
         .unwrap_or(text);
     let length = TimeDelta::from_std(durations::parse(length)?).ok()?;
-    Some(now.checked_sub_signed(length)?.max(UtcTime::UNIX_EPOCH))
+    Some(now.checked_sub_signed(length)?.max(DateTime::UNIX_EPOCH))
 }
 
 #[cfg(test)]
@@ -107,13 +90,14 @@ mod tests {
     use towpath_config::Language;
 
     use super::*;
+    use crate::Voice;
 
     const VOICE: Voice = Voice {
         language: Language::English,
         zone: Tz::Asia__Shanghai,
     };
 
-    fn time(text: &str) -> UtcTime {
+    fn time(text: &str) -> DateTime<Utc> {
         text.parse().unwrap()
     }
 

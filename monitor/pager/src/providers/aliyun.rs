@@ -1,4 +1,5 @@
-//! Alibaba Cloud SMS: an approved template, in a request signed with ACS3-HMAC-SHA256.
+//! Sends a page by Alibaba Cloud SMS: it fills an approved template, and signs the request with
+//! ACS3-HMAC-SHA256.
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
@@ -9,9 +10,13 @@ use reqwest::Method;
 use towpath_config::{Secret, Template};
 use url::{Position, Url};
 
-use super::{HOUR, ProviderCall, RetryHint, SendFailure, SendResult};
+use super::{
+    call::{HOUR, ProviderCall},
+    failure::{RetryHint, SendFailure, SendResult},
+};
 use crate::text::{CHARACTERS, truncate};
 
+/// The characters that are percent-encoded in the signed query.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_')
@@ -21,32 +26,30 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 pub(super) async fn send(
     call: &ProviderCall<'_>,
     api: &Url,
-    key: (&str, &Secret),
+    key_id: &str,
+    secret: &Secret,
     sign_name: &str,
     template: &Template,
 ) -> SendResult {
-    let fields = call
-        .page_text
-        .fields(template)
-        .map(|(name, value)| (name, truncate(&allowed(&value), call.size(35), CHARACTERS)));
+    let fields = call.page_text.fields(template).map(|(name, value)| {
+        (
+            name,
+            truncate(&without_forbidden(&value), call.size(35), CHARACTERS),
+        )
+    });
     let fields = serde_json::json!(BTreeMap::from_iter(fields)).to_string();
     let query = query(call.to, sign_name, &template.id, &fields);
-    let (host, nonce) = (
-        &api[Position::BeforeHost..Position::AfterPort],
-        uuid::Uuid::new_v4().to_string(),
-    );
-    let headers = signed(host, &query, (key.0, key.1.reveal()), Utc::now(), &nonce);
-    let request = call.request(Method::POST, &format!("{}://{host}/?{query}", api.scheme()))?;
-    let request = headers.into_iter().fold(request, |request, (name, value)| {
-        request.header(name, value)
-    });
-    let response = call
-        .response(
-            request
-                .header("accept", "application/json")
-                .header("content-length", 0),
-        )
-        .await?;
+    let host = &api[Position::BeforeHost..Position::AfterPort];
+    let nonce = uuid::Uuid::new_v4().to_string();
+    let headers = signed_headers(host, &query, key_id, secret.reveal(), Utc::now(), &nonce);
+    let mut request = call.request(Method::POST, &format!("{}://{host}/?{query}", api.scheme()))?;
+    for (name, value) in headers {
+        request = request.header(name, value);
+    }
+    let request = request
+        .header("accept", "application/json")
+        .header("content-length", 0);
+    let response = call.execute(request).await?;
     let retry_hint = match response.body["Code"].as_str() {
         Some("OK") if response.status.is_success() => return Ok(()),
         None => return Err(response.unexpected()),
@@ -65,8 +68,9 @@ pub(super) async fn send(
     ))
 }
 
-/// A variable may hold no link, no IP address, and not the brackets that mark a sender's name.
-fn allowed(value: &str) -> String {
+/// Removes what Alibaba forbids in a template's variable: links, IP addresses, and the brackets
+/// that mark a sender's name.
+fn without_forbidden(value: &str) -> String {
     let has_address = |word: &str| {
         word.split(|c: char| c != '.' && !c.is_ascii_digit())
             .any(|part| part.parse::<Ipv4Addr>().is_ok())
@@ -81,6 +85,7 @@ fn allowed(value: &str) -> String {
     Vec::from_iter(words).join(" ").replace(['【', '】'], " ")
 }
 
+/// The query in canonical form, which the signature needs: sorted by name, and percent-encoded.
 fn query(phone: &str, sign_name: &str, template: &str, fields: &str) -> String {
     let sorted = [
         ("PhoneNumbers", phone),
@@ -93,10 +98,13 @@ fn query(phone: &str, sign_name: &str, template: &str, fields: &str) -> String {
         .join("&")
 }
 
-fn signed(
+/// The headers of a request, ending with its signature. They are listed in sorted order, as the
+/// signature needs.
+fn signed_headers(
     host: &str,
     query: &str,
-    (id, secret): (&str, &str),
+    id: &str,
+    secret: &str,
     now: DateTime<Utc>,
     nonce: &str,
 ) -> Vec<(&'static str, String)> {
@@ -117,10 +125,8 @@ fn signed(
     let names = Vec::from_iter(headers.iter().map(|(name, _)| *name)).join(";");
     let request = ["POST", "/", query, &block, &names, &sha256("")].join("\n");
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    let signature = hex::encode(hmac::sign(
-        &key,
-        format!("ACS3-HMAC-SHA256\n{}", sha256(&request)).as_bytes(),
-    ));
+    let string_to_sign = format!("ACS3-HMAC-SHA256\n{}", sha256(&request));
+    let signature = hex::encode(hmac::sign(&key, string_to_sign.as_bytes()));
     headers.push((
         "authorization",
         format!("ACS3-HMAC-SHA256 Credential={id},SignedHeaders={names},Signature={signature}"),
@@ -141,10 +147,11 @@ mod tests {
             r#"{"host":"db-1","msg":"CPU 95% a*b~c"}"#,
         );
         let now = "2025-01-01T16:30:00Z".parse().unwrap();
-        let headers = signed(
+        let headers = signed_headers(
             "dysmsapi.aliyuncs.com",
             &query,
-            ("test-id", "test-secret"),
+            "test-id",
+            "test-secret",
             now,
             "test-nonce-0001",
         );
@@ -157,7 +164,7 @@ mod tests {
     #[test]
     fn a_variable_holds_no_link_or_address() {
         assert_eq!(
-            allowed("【x】 amqp://mq at 10.0.0.1:5672, 95.5%"),
+            without_forbidden("【x】 amqp://mq at 10.0.0.1:5672, 95.5%"),
             " x  * at * 95.5%"
         );
     }

@@ -1,6 +1,7 @@
-//! A GSM modem, through Gammu's SMS daemon and its `files` service.
+//! Sends a page through a GSM modem, by Gammu's SMS daemon and its `files` service.
 //!
-//! Putting a text into the outbox succeeds with no daemon and no modem. Only its move to the sent folder counts.
+//! Putting a text into the daemon's outbox succeeds even with no daemon and no modem. So a page
+//! counts as sent only when its file has moved to the folder of sent texts.
 
 use std::{
     path::{Path, PathBuf},
@@ -15,19 +16,33 @@ use tokio::{
 };
 use towpath_wire::cause;
 
-use super::{ProviderCall, RetryHint, SendFailure, SendResult};
+use super::{
+    call::ProviderCall,
+    failure::{RetryHint, SendFailure, SendResult},
+};
 use crate::text::CHARACTERS;
 
 const INJECT: &str = "gammu-smsd-inject";
-/// Four parts, if any character is not ASCII.
-const DEFAULT_CHARACTERS: usize = 268;
+/// An SMS that is not ASCII holds this many characters in each of its parts.
+const CHARACTERS_PER_PART: usize = 67;
+const DEFAULT_CHARACTERS: usize = 4 * CHARACTERS_PER_PART;
+const MAX_CHARACTERS: usize = 50 * CHARACTERS_PER_PART;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// The folders between which the daemon moves a text's file.
+struct GammuFolders {
+    outbox: PathBuf,
+    sent: PathBuf,
+    failed: PathBuf,
+}
+
+/// Sends a text through the daemon whose config file is `config`. The channel's timeout applies
+/// once to handing the text over, and once more to its leaving.
 pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
     let unusable = |error: anyhow::Error| SendFailure::new(RetryHint::FallBack, error);
-    let [_, sent, failed] = folders(config).map_err(unusable)?;
-    let text = call
-        .page_text
-        .text(call.size(DEFAULT_CHARACTERS).min(50 * 67), CHARACTERS);
+    let GammuFolders { sent, failed, .. } = folders(config).map_err(unusable)?;
+    let limit = call.size(DEFAULT_CHARACTERS).min(MAX_CHARACTERS);
+    let text = call.page_text.text(limit, CHARACTERS);
     let send_timeout = call.channel.timeout;
     let injected = timeout(send_timeout, inject(config, call.to, &text))
         .await
@@ -37,11 +52,12 @@ pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
     let moved = async {
         // The daemon may copy the file before it removes it.
         while waiting.exists() || !(sent.join(name).exists() || failed.join(name).exists()) {
-            sleep(Duration::from_millis(200)).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     if timeout(send_timeout, moved).await.is_err() {
-        // Left there, it would go out some day, long after the page that takes its place.
+        // If the text stayed there, it would be sent some day, long after the page that replaces
+        // it.
         let _ = std::fs::remove_file(&waiting);
         let why = cause!(
             "gammu-not-sent",
@@ -50,29 +66,29 @@ pub(super) async fn send(call: &ProviderCall<'_>, config: &Path) -> SendResult {
         );
         return Err(SendFailure::new(RetryHint::FallBack, why));
     }
-    match sent.join(name).exists() {
-        true => Ok(()),
-        false => Err(SendFailure::new(
-            RetryHint::FallBack,
-            cause!(
-                "gammu-modem-failed",
-                "the modem could not send the text; see gammu-smsd's log"
-            ),
-        )),
+    if sent.join(name).exists() {
+        return Ok(());
     }
+    let why = cause!(
+        "gammu-modem-failed",
+        "the modem could not send the text; see gammu-smsd's log"
+    );
+    Err(SendFailure::new(RetryHint::FallBack, why))
 }
 
-/// Returns the text's file in the outbox.
+/// Puts a text into the outbox, and returns the path of its file.
 async fn inject(config: &Path, number: &str, text: &str) -> Result<PathBuf> {
     let mut command = Command::new(INJECT);
     command
         .arg("-c")
         .arg(config)
         .args(["TEXT", number, "-validity", "6HOURS"]);
-    // Without a length Gammu cuts the text to one part, and without -textutf8 it depends on the locale.
-    command
-        .args((!text.is_ascii()).then_some("-unicode"))
-        .args(["-len", "9999", "-textutf8", text]);
+    if !text.is_ascii() {
+        command.arg("-unicode");
+    }
+    // Without `-len` Gammu cuts the text to one part, and without `-textutf8` it reads the text in
+    // the locale's encoding.
+    command.args(["-len", "9999", "-textutf8", text]);
     let output = command
         .env("LC_ALL", "C")
         .stdin(Stdio::null())
@@ -101,13 +117,15 @@ async fn inject(config: &Path, number: &str, text: &str) -> Result<PathBuf> {
     })
 }
 
-/// The outbox, and the folders for sent and for failed texts.
-fn folders(config: &Path) -> Result<[PathBuf; 3]> {
+/// Reads the folders from the daemon's config file.
+fn folders(config: &Path) -> Result<GammuFolders> {
     let text = towpath_config::read_whole_text(config)
         .with_context(|| cause!("cannot-read", "cannot read {path}", path = config.display()))?;
     let settings = Vec::from_iter(text.lines().filter_map(|line| line.split_once('=')));
-    let [outbox, sent, failed] = ["outboxpath", "sentsmspath", "errorsmspath"].map(|key| {
-        let found = settings.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+    let folder = |key: &str| {
+        let found = settings
+            .iter()
+            .find(|(name, _)| name.trim().eq_ignore_ascii_case(key));
         let folder = found.map(|(_, folder)| PathBuf::from(folder.trim()));
         folder.with_context(|| {
             cause!(
@@ -117,10 +135,14 @@ fn folders(config: &Path) -> Result<[PathBuf; 3]> {
                 path = config.display()
             )
         })
-    });
-    let folders = [outbox?, sent?, failed?];
+    };
+    let folders = GammuFolders {
+        outbox: folder("outboxpath")?,
+        sent: folder("sentsmspath")?,
+        failed: folder("errorsmspath")?,
+    };
     ensure!(
-        folders[1] != folders[2],
+        folders.sent != folders.failed,
         cause!(
             "gammu-same-folders",
             "sentsmspath and errorsmspath must differ in {path}",
@@ -130,8 +152,14 @@ fn folders(config: &Path) -> Result<[PathBuf; 3]> {
     Ok(folders)
 }
 
+/// Checks that the daemon's folders can be read, and that its program is installed.
 pub(super) fn check(config: &Path) -> Result<()> {
-    for folder in folders(config)? {
+    let GammuFolders {
+        outbox,
+        sent,
+        failed,
+    } = folders(config)?;
+    for folder in [outbox, sent, failed] {
         let advice = || {
             cause!(
                 "gammu-unreadable",

@@ -1,110 +1,126 @@
-//! What WeCom and WeChat have in common: error codes under HTTP 200, and access tokens that can end early.
+//! What WeCom and WeChat have in common: errors that come as codes under HTTP 200, and access
+//! tokens that can be revoked before they expire.
 
 use std::{collections::HashMap, time::Duration};
 
 use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
+use towpath_config::Provider;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{ProviderCall, ProviderResponse, RetryHint, SendFailure, endpoint};
+use super::{
+    call::{ProviderCall, ProviderResponse, endpoint},
+    failure::{RetryHint, SendFailure},
+};
 
 /// The codes for a token that has been revoked or has expired.
 const STALE_TOKEN_CODES: [i64; 3] = [40001, 40014, 42001];
+/// A token is renewed this long before it expires, but not before half of its life is over.
 const RENEW_MARGIN_SECONDS: u64 = 300;
 
-/// By channel, with the time to renew each. Fetching them often gets an account blocked.
-#[derive(Default)]
-pub(super) struct TokenCache(Mutex<HashMap<String, (towpath_config::Provider, String, Instant)>>);
-
-/// How a provider words an error code, and what follows from it.
+/// Returns what an error code means, and whether to retry.
 pub(super) type ExplainError = fn(&ProviderCall, i64) -> (RetryHint, Cause);
 
-impl ProviderCall<'_> {
-    /// The body of an answer whose `errcode` is 0.
-    pub(super) fn accepted(
-        &self,
-        response: ProviderResponse,
-        explain_error: ExplainError,
-    ) -> Result<Value, SendFailure> {
-        match response.body["errcode"].as_i64() {
-            Some(0) if response.status.is_success() => Ok(response.body),
-            Some(0) | None => Err(response.unexpected()),
-            // The provider's own message varies, and may quote the token.
-            Some(code) => {
-                let (retry_hint, words) = explain_error(self, code);
-                Err(SendFailure::new(
-                    retry_hint,
-                    cause!(
-                        "provider-error",
-                        "error {number}: {why}",
-                        number = code,
-                        why = words
-                    ),
-                ))
-            }
+/// Returns the body of a response whose `errcode` is 0, and otherwise the failure.
+pub(super) fn check_errcode(
+    call: &ProviderCall,
+    response: ProviderResponse,
+    explain_error: ExplainError,
+) -> Result<Value, SendFailure> {
+    match response.body["errcode"].as_i64() {
+        Some(0) if response.status.is_success() => Ok(response.body),
+        Some(0) | None => Err(response.unexpected()),
+        // The provider's own message is not used, since it varies and may quote the token.
+        Some(code) => {
+            let (retry_hint, why) = explain_error(call, code);
+            let why = cause!(
+                "provider-error",
+                "error {number}: {why}",
+                number = code,
+                why
+            );
+            Err(SendFailure::new(retry_hint, why))
         }
     }
+}
 
-    /// Posts with an access token. If the provider calls that stale, a new one is fetched, once.
-    pub(super) async fn post_with_token(
+/// The access token of each channel, by the channel's name. Tokens are kept because fetching them
+/// often gets an account blocked.
+#[derive(Default)]
+pub(super) struct TokenCache(Mutex<HashMap<String, CachedToken>>);
+
+struct CachedToken {
+    /// The settings that the token was fetched with. It is not used once they change.
+    provider: Provider,
+    token: String,
+    renew_at: Instant,
+}
+
+impl TokenCache {
+    /// Posts `body` to `path` with an access token. `token_request` builds the request that fetches
+    /// a token. If the provider refuses the token as stale, a new one is fetched, once.
+    pub(super) async fn post(
         &self,
-        (api, path): (&Url, &str),
+        call: &ProviderCall<'_>,
+        api: &Url,
+        path: &str,
         body: &Value,
-        fetch: impl Fn() -> Result<RequestBuilder, SendFailure>,
+        token_request: impl Fn() -> Result<RequestBuilder, SendFailure>,
         explain_error: ExplainError,
     ) -> Result<Value, SendFailure> {
         let mut stale = None;
         loop {
             let token = self
-                .token(stale.as_deref(), fetch()?, explain_error)
+                .token(call, stale.as_deref(), token_request()?, explain_error)
                 .await?;
-            let response = self
-                .response(self.post_json(&endpoint(api, path, &[("access_token", &token)]), body)?)
-                .await?;
+            let url = endpoint(api, path, &[("access_token", &token)]);
+            let response = call.execute(call.post_json(&url, body)?).await?;
             match response.body["errcode"].as_i64() {
                 Some(code) if STALE_TOKEN_CODES.contains(&code) && stale.is_none() => {
                     stale = Some(token)
                 }
-                _ => return self.accepted(response, explain_error),
+                _ => return check_errcode(call, response, explain_error),
             }
         }
     }
 
+    /// Returns the channel's token. A new one is fetched if the cached one is due, or is `stale`.
     async fn token(
         &self,
+        call: &ProviderCall<'_>,
         stale: Option<&str>,
-        fetch: RequestBuilder,
+        token_request: RequestBuilder,
         explain_error: ExplainError,
     ) -> Result<String, SendFailure> {
-        // Held while fetching, so that pages to several people share one fetch.
-        let (mut tokens, name) = (
-            self.providers.tokens.0.lock().await,
-            self.channel.name.to_string(),
-        );
-        if let Some((provider, token, until)) = tokens.get(&name)
-            && *provider == self.channel.provider
-            && *until > Instant::now()
-            && stale != Some(token)
+        // The lock is held during the fetch, so that pages to several people share one fetch.
+        let mut tokens = self.0.lock().await;
+        let name = call.channel.name.to_string();
+        if let Some(cached) = tokens.get(&name)
+            && cached.provider == call.channel.provider
+            && cached.renew_at > Instant::now()
+            && stale != Some(&cached.token)
         {
-            return Ok(token.clone());
+            return Ok(cached.token.clone());
         }
-        let response = self.response(fetch).await?;
-        let Some(token) = response.body["access_token"]
-            .as_str()
-            .filter(|token| !token.is_empty())
-        else {
-            let lack = response.unexpected();
-            return Err(self.accepted(response, explain_error).err().unwrap_or(lack));
+        let response = call.execute(token_request).await?;
+        let token = response.body["access_token"].as_str().unwrap_or_default();
+        if token.is_empty() {
+            let unexpected = response.unexpected();
+            check_errcode(call, response, explain_error)?;
+            return Err(unexpected);
+        }
+        let lifetime = response.body["expires_in"].as_u64().unwrap_or(0).min(7200);
+        let renew_after = lifetime
+            .saturating_sub(RENEW_MARGIN_SECONDS)
+            .max(lifetime / 2);
+        let cached = CachedToken {
+            provider: call.channel.provider.clone(),
+            token: token.to_owned(),
+            renew_at: Instant::now() + Duration::from_secs(renew_after),
         };
-        let lasts = response.body["expires_in"].as_u64().unwrap_or(0).min(7200);
-        let until = Instant::now()
-            + Duration::from_secs(lasts.saturating_sub(RENEW_MARGIN_SECONDS).max(lasts / 2));
-        tokens.insert(
-            name,
-            (self.channel.provider.clone(), token.to_owned(), until),
-        );
+        tokens.insert(name, cached);
         Ok(token.to_owned())
     }
 }

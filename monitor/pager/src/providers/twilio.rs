@@ -1,15 +1,19 @@
-//! Twilio SMS.
+//! Sends a page as an SMS through Twilio.
 
 use reqwest::{Method, StatusCode};
 use towpath_config::Secret;
 use towpath_wire::cause;
 use url::{Url, form_urlencoded::Serializer};
 
-use super::{ProviderCall, SendFailure, SendResult, endpoint};
+use super::{
+    call::{ProviderCall, endpoint},
+    failure::{SendFailure, SendResult},
+};
 use crate::text::CHARACTERS;
 
-/// Twilio takes 1,600 characters, and advises no more than this for China.
+/// Twilio advises no more than this for China.
 const DEFAULT_CHARACTERS: usize = 500;
+const MAX_CHARACTERS: usize = 1600;
 /// A page that has stood in Twilio's queue for an hour is of no use.
 const VALID_SECONDS: &str = "3600";
 
@@ -20,13 +24,14 @@ pub(super) async fn send(
     secret: &Secret,
     from: &str,
 ) -> SendResult {
-    let mut text = call
-        .page_text
-        .text(call.size(DEFAULT_CHARACTERS).min(1600), CHARACTERS);
-    // Twilio forbids links in a message to China. It accepts such a message, and filters it out afterwards.
+    let limit = call.size(DEFAULT_CHARACTERS).min(MAX_CHARACTERS);
+    let mut text = call.page_text.text(limit, CHARACTERS);
+    // Twilio forbids links in a message to China. It accepts such a message, and filters it out
+    // afterwards.
     if may_be_in_china(call.to) {
         text = without_links(&text, call.page_text.link.as_deref());
     }
+    // `from` is a phone number, or the id of a messaging service.
     let sender = if from.starts_with("MG") && from.len() == 34 {
         "MessagingServiceSid"
     } else {
@@ -46,14 +51,10 @@ pub(super) async fn send(
     );
     let request = call
         .request(Method::POST, &url)?
-        .basic_auth(account, Some(secret.reveal()));
-    let response = call
-        .response(
-            request
-                .header("content-type", "application/x-www-form-urlencoded")
-                .body(form),
-        )
-        .await?;
+        .basic_auth(account, Some(secret.reveal()))
+        .header("content-type", "application/x-www-form-urlencoded")
+        .body(form);
+    let response = call.execute(request).await?;
     if response.status == StatusCode::CREATED && response.body["sid"].is_string() {
         return Ok(());
     }
@@ -75,8 +76,9 @@ pub(super) async fn send(
     })
 }
 
-/// Whether a phone number has the country code 86, or is written as a Chinese mobile number without a country code.
-/// The second form can also be a North American number, whose page then only lacks its link.
+/// Whether a phone number has the country code 86, or is written as a Chinese mobile number without
+/// a country code. The second form can also be a North American number, whose page then only lacks
+/// its link.
 fn may_be_in_china(number: &str) -> bool {
     let digits = String::from_iter(number.chars().filter(char::is_ascii_digit));
     // 00 and 011 are dialled before a country code, and 0 before a national number.
@@ -89,7 +91,8 @@ fn may_be_in_china(number: &str) -> bool {
     significant.starts_with("86") || is_national_mobile
 }
 
-/// Removes the console's link from the end of a page, and writes … for each URL that an alert quotes.
+/// Removes the console's link from the end of a page, and writes … for each URL that an alert
+/// quotes.
 fn without_links(page: &str, console: Option<&str>) -> String {
     let mut rest = console
         .and_then(|link| page.strip_suffix(link))

@@ -1,4 +1,4 @@
-//! Template messages from a WeChat Official Account to one follower.
+//! Sends a page as a template message from a WeChat Official Account to one follower.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
@@ -6,24 +6,31 @@ use towpath_config::{Secret, Template};
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{HOUR, ProviderCall, RetryHint, SendResult, endpoint};
+use super::{
+    call::{HOUR, ProviderCall, endpoint},
+    failure::{RetryHint, SendResult},
+    tencent::TokenCache,
+};
 use crate::text::{CHARACTERS, truncate};
 
 pub(super) async fn send(
     call: &ProviderCall<'_>,
+    tokens: &TokenCache,
     api: &Url,
     app_id: &str,
     secret: &Secret,
     template: &Template,
 ) -> SendResult {
     let data = call.page_text.fields(template).map(|(name, value)| {
-        let value = match name.starts_with("character_string") {
-            true => value
+        // A field's name gives its type, and a `character_string` may hold only ASCII.
+        let value = if name.starts_with("character_string") {
+            value
                 .chars()
                 .filter(char::is_ascii)
                 .take(call.size(32))
-                .collect(),
-            false => truncate(&value, call.size(20), CHARACTERS),
+                .collect()
+        } else {
+            truncate(&value, call.size(20), CHARACTERS)
         };
         (name.to_owned(), json!({ "value": value }))
     });
@@ -35,24 +42,31 @@ pub(super) async fn send(
             .map(|news| news.id(call.page_text.voice.language)),
     );
     let id = hex::encode(&digest(&SHA256, news.as_bytes()).as_ref()[..16]);
-    let mut body = json!({ "touser": call.to, "template_id": template.id, "client_msg_id": id, "data": Map::from_iter(data) });
+    let mut body = json!({
+        "touser": call.to,
+        "template_id": template.id,
+        "client_msg_id": id,
+        "data": Map::from_iter(data),
+    });
     if let Some(link) = &call.page_text.link {
         body["url"] = Value::from(link.as_str());
     }
-    let login = json!({ "grant_type": "client_credential", "appid": app_id, "secret": secret.reveal(), "force_refresh": false });
-    let fetch = || call.post_json(&endpoint(api, "/cgi-bin/stable_token", &[]), &login);
-    call.post_with_token(
-        (api, "/cgi-bin/message/template/send"),
-        &body,
-        fetch,
-        explain_error,
-    )
-    .await
-    .map(drop)
+    let login = json!({
+        "grant_type": "client_credential",
+        "appid": app_id,
+        "secret": secret.reveal(),
+        "force_refresh": false,
+    });
+    let token_request = || call.post_json(&endpoint(api, "/cgi-bin/stable_token", &[]), &login);
+    let path = "/cgi-bin/message/template/send";
+    tokens
+        .post(call, api, path, &body, token_request, explain_error)
+        .await?;
+    Ok(())
 }
 
 fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
-    let lasting = match code {
+    let permanent_cause = match code {
         -1 => return (RetryHint::Retry, cause!("wechat-busy", "WeChat is busy")),
         45011 => {
             return (
@@ -100,5 +114,5 @@ fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
             "look it up in WeChat's list of error codes"
         ),
     };
-    (RetryHint::Never, lasting)
+    (RetryHint::Never, permanent_cause)
 }

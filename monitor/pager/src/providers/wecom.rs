@@ -1,4 +1,4 @@
-//! WeCom: a group's robot, and messages from an application to one person.
+//! Sends a page by WeCom: through a robot into a group chat, or from an application to one person.
 
 use reqwest::Method;
 use serde_json::json;
@@ -6,28 +6,35 @@ use towpath_config::Secret;
 use towpath_wire::{Cause, cause};
 use url::Url;
 
-use super::{ProviderCall, RetryHint, SendFailure, SendResult, endpoint};
+use super::{
+    call::{ProviderCall, endpoint},
+    failure::{RetryHint, SendFailure, SendResult},
+    tencent::{TokenCache, check_errcode},
+};
 use crate::text::BYTES;
 
+/// The size of the longest text that WeCom accepts.
 const DEFAULT_BYTES: usize = 2048;
 
+/// Posts to a group's robot. The robot's key is part of `url`.
 pub(super) async fn robot(call: &ProviderCall<'_>, url: &Secret) -> SendResult {
-    let body = json!({ "msgtype": "text", "text": { "content": call.page_text.text(call.size(DEFAULT_BYTES), BYTES) } });
-    call.accepted(
-        call.response(call.post_json(url.reveal(), &body)?).await?,
-        explain_error,
-    )
-    .map(drop)
+    let text = call.page_text.text(call.size(DEFAULT_BYTES), BYTES);
+    let body = json!({ "msgtype": "text", "text": { "content": text } });
+    let response = call.execute(call.post_json(url.reveal(), &body)?).await?;
+    check_errcode(call, response, explain_error).map(drop)
 }
 
+/// Sends a message from an application to one person.
 pub(super) async fn app(
     call: &ProviderCall<'_>,
+    tokens: &TokenCache,
     api: &Url,
     corp_id: &str,
     agent_id: u32,
     secret: &Secret,
 ) -> SendResult {
-    // A retry has the same text and is dropped if the first try came through. A reminder has another time.
+    // With the duplicate check, WeCom drops a retry if the first attempt came through, since the
+    // text is the same. A reminder is not dropped, since its text has another time.
     let body = json!({
         "touser": call.to,
         "msgtype": "text",
@@ -40,25 +47,25 @@ pub(super) async fn app(
         "/cgi-bin/gettoken",
         &[("corpid", corp_id), ("corpsecret", secret.reveal())],
     );
-    let fetch = || call.request(Method::GET, &login);
-    let response = call
-        .post_with_token((api, "/cgi-bin/message/send"), &body, fetch, explain_error)
+    let token_request = || call.request(Method::GET, &login);
+    let path = "/cgi-bin/message/send";
+    let response = tokens
+        .post(call, api, path, &body, token_request, explain_error)
         .await?;
-    let lists = [
-        ("invaliduser", unknown_user()),
-        (
-            "unlicenseduser",
-            cause!("wecom-no-licence", "the user has no licence"),
-        ),
-    ];
-    match lists.iter().find(|(list, _)| {
+    // WeCom reports success, and lists the users that it has left out.
+    let lists_user = |list: &str| {
         response[list]
             .as_str()
             .is_some_and(|users| !users.is_empty())
-    }) {
-        Some((_, why)) => Err(SendFailure::new(RetryHint::Never, why)),
-        None => Ok(()),
+    };
+    if lists_user("invaliduser") {
+        return Err(SendFailure::new(RetryHint::Never, unknown_user()));
     }
+    if lists_user("unlicenseduser") {
+        let why = cause!("wecom-no-licence", "the user has no licence");
+        return Err(SendFailure::new(RetryHint::Never, why));
+    }
+    Ok(())
 }
 
 fn unknown_user() -> Cause {
@@ -69,7 +76,7 @@ fn unknown_user() -> Cause {
 }
 
 fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
-    let lasting = match code {
+    let permanent_cause = match code {
         -1 | 45033 => return (RetryHint::Retry, cause!("wecom-busy", "WeCom is busy")),
         45009 => {
             return (
@@ -101,5 +108,5 @@ fn explain_error(call: &ProviderCall, code: i64) -> (RetryHint, Cause) {
             "look it up in WeCom's list of error codes"
         ),
     };
-    (RetryHint::Never, lasting)
+    (RetryHint::Never, permanent_cause)
 }

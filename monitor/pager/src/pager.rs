@@ -1,0 +1,211 @@
+//! The pager's role in a node, and the interface through which other crates queue pages.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use towpath_config::{Channel, ChannelName, Config, Language};
+use towpath_node::{Clients, Node, Role, commands::Replies};
+use towpath_store::{Batch, Jobs, Store};
+use towpath_wire::{
+    Cause, Name, cause,
+    command::{Command, Reply, Tested},
+    status::Status,
+};
+use towpath_words::Voice;
+
+use crate::{
+    attempts::{self, Attempts, Outcome, UnreachedRecipient},
+    channels::{PagerChannels, unknown_channel},
+    page::{Page, Route},
+    providers::Providers,
+    queue::PageQueue,
+    test_page::{send_test_page, test_routes},
+};
+
+/// The owner of the jobs that are pages, as `parked list` shows it.
+pub const JOB_OWNER: &str = "pages";
+
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1_attempts.sql"),
+    include_str!("../migrations/2_organisations.sql"),
+    include_str!("../migrations/3_cause_codes.sql"),
+];
+
+/// Queues and sends a node's pages. Clones share their state.
+#[derive(Clone)]
+pub struct Pager {
+    node: Name,
+    store: Store,
+    channels: Arc<PagerChannels>,
+    providers: Arc<Providers>,
+    queue: Arc<PageQueue>,
+}
+
+impl Pager {
+    /// Migrates the pager's tables. Pages can be queued from now on, but none is sent before
+    /// [`Self::start`].
+    pub async fn open(node: &Node, config: &Config) -> Result<Self> {
+        node.store.migrate("pager", MIGRATIONS).await?;
+        let channels = Arc::new(PagerChannels::new(config));
+        let providers = Arc::new(Providers::new(Clients::new(config)?));
+        let jobs = Jobs::new(&node.store, JOB_OWNER.into());
+        let queue = PageQueue::new(&node.store, jobs, &channels, &providers);
+        Ok(Self {
+            node: node.name.clone(),
+            store: node.store.clone(),
+            channels,
+            providers,
+            queue: Arc::new(queue),
+        })
+    }
+
+    /// Starts sending. Add the console's channels first, because a page for an unknown channel is
+    /// parked.
+    pub fn start(&self, node: &Node) {
+        node.scope.supervise(
+            cause!("task-sending-pages", "sending pages"),
+            &self.queue,
+            PageQueue::run,
+        );
+        node.scope.supervise(
+            cause!("task-forgetting-pages", "forgetting old pages"),
+            &self.attempts(),
+            Attempts::trim_daily,
+        );
+    }
+
+    /// Replaces the channels that were set up in the console, as opposed to the config file.
+    pub fn add_channels(&self, channels: Vec<Channel>) {
+        self.channels.set_from_console(channels);
+    }
+
+    pub fn channel(&self, name: &ChannelName) -> Option<Channel> {
+        self.channels.get(name)
+    }
+
+    /// The voice for a recipient who reads `language`, or else the node's language.
+    pub fn voice(&self, language: Option<Language>) -> Voice {
+        self.channels.voice(language)
+    }
+
+    pub fn attempts(&self) -> Attempts {
+        Attempts(self.store.clone())
+    }
+
+    /// Queues pages. They are sent once `batch` is committed.
+    pub fn add(&self, batch: &mut Batch, pages: impl IntoIterator<Item = Page>) {
+        self.queue.add(batch, pages);
+    }
+
+    /// Sends a test page by each route at once, with no retry and no fallback, and records the
+    /// attempts.
+    pub async fn test(&self, name: &ChannelName, routes: Vec<Route>) -> Result<Vec<Tested>> {
+        let Some(channel) = self.channel(name) else {
+            bail!(unknown_channel(name))
+        };
+        // A test by one organisation proves nothing about the recipients of others.
+        let is_network_test = routes.iter().all(|route| route.organisation.is_none());
+        let mut batch = Batch::default();
+        let mut results = Vec::new();
+        for route in routes {
+            let voice = self.voice(route.language);
+            let (page, tested) =
+                send_test_page(&self.providers, &self.node, &channel, route, voice).await;
+            let outcome = if tested.error.is_none() {
+                Outcome::Sent
+            } else {
+                Outcome::Failed
+            };
+            attempts::record(
+                &mut batch,
+                &page,
+                voice.language,
+                &page.news[0].text,
+                outcome,
+                tested.error.as_ref(),
+            );
+            results.push(tested);
+        }
+        if is_network_test && results.iter().all(|tested| tested.error.is_none()) {
+            batch.push(attempts::forget_unreached(name));
+        }
+        self.store.commit(batch).await?;
+        Ok(results)
+    }
+}
+
+#[async_trait]
+impl Role for Pager {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        self.channels.configure(config);
+        Ok(())
+    }
+
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        for unreached in self.attempts().unreached().await? {
+            let name = unreached.channel.parse();
+            let still_exists = name.is_ok_and(|name| self.channel(&name).is_some());
+            if still_exists {
+                status.problems.push(describe_unreached(unreached));
+            }
+        }
+        Ok(())
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let Command::TestChannel { channel, to } = command else {
+            return Ok(());
+        };
+        let channel = &match channel.parse::<ChannelName>() {
+            Ok(channel) => channel,
+            Err(why) => return replies.send(Reply::Mistaken(why)).await,
+        };
+        match test_routes(channel, self.channel(channel).as_ref(), to) {
+            Err(why) => replies.send(Reply::Mistaken(why)).await,
+            Ok(routes) => {
+                for tested in self.test(channel, routes).await? {
+                    replies.send(Reply::Tested(tested)).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// A node's problems appear in the console and in other people's pages, so phone numbers are
+/// masked.
+fn describe_unreached(unreached: UnreachedRecipient) -> Cause {
+    let UnreachedRecipient {
+        channel,
+        recipient,
+        error,
+    } = unreached;
+    let shown = masked(&recipient);
+    let error = error.map_texts(|text| text.replace(&recipient, &shown));
+    let whom = if shown.is_empty() {
+        Cause::default()
+    } else {
+        cause!("channel-recipient", " for {recipient}", recipient = shown)
+    };
+    cause!(
+        "channel-failed",
+        "channel {channel} failed{whom}: {why}; once it is mended, run `towpath alert test {channel}`",
+        channel,
+        whom,
+        why = error
+    )
+}
+
+/// Hides all but the last four digits of a phone number. Any other recipient is returned as it is.
+fn masked(recipient: &str) -> String {
+    let is_phone = recipient.len() > 4
+        && recipient
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'+');
+    if is_phone {
+        format!("…{}", &recipient[recipient.len() - 4..])
+    } else {
+        recipient.to_owned()
+    }
+}

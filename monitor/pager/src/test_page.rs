@@ -1,0 +1,99 @@
+//! Sends the test page with which an operator tries a channel. It bypasses the queue, so it has no
+//! retry and no fallback.
+
+use anyhow::Result;
+use chrono::Utc;
+use towpath_config::{Channel, ChannelName, Config, Level};
+use towpath_node::Clients;
+use towpath_wire::{Cause, Name, cause, command::Tested};
+use towpath_words::Voice;
+
+use crate::{
+    channels::{default_voice, unknown_channel},
+    page::{Event, News, Page, Route},
+    providers::Providers,
+    text::PageText,
+};
+
+/// The routes for a test: to the recipients in `to`, or else to the channel's own. `channel` is
+/// `None` if there is no channel with this `name`.
+pub fn test_routes(
+    name: &ChannelName,
+    channel: Option<&Channel>,
+    to: &[String],
+) -> Result<Vec<Route>, Cause> {
+    let mut channel = channel.ok_or_else(|| unknown_channel(name))?.clone();
+    if let Some(address) = channel.provider.address().filter(|_| !to.is_empty()) {
+        channel.to = to
+            .iter()
+            .map(|written| address.check(written))
+            .collect::<Result<_, _>>()?;
+    }
+    let routes = Route::all_of(&channel);
+    if routes.is_empty() {
+        return Err(cause!(
+            "channel-without-recipient",
+            "channel {channel} has no `to`; name a recipient for the test",
+            channel = name
+        ));
+    }
+    Ok(routes)
+}
+
+/// Like [`crate::Pager::test`], for a node that is not running. Nothing is recorded. The inner
+/// error is a mistake in `name` or `to`.
+pub async fn test_alone(
+    config: &Config,
+    name: &ChannelName,
+    to: &[String],
+) -> Result<Result<Vec<Tested>, Cause>> {
+    let providers = Providers::new(Clients::new(config)?);
+    let Some(channel) = config.channels.iter().find(|channel| channel.name == *name) else {
+        return Ok(Err(unknown_channel(name)));
+    };
+    let routes = match test_routes(name, Some(channel), to) {
+        Ok(routes) => routes,
+        Err(why) => return Ok(Err(why)),
+    };
+    let mut results = Vec::new();
+    for route in routes {
+        let voice = Voice {
+            language: route.language.unwrap_or(config.language),
+            ..default_voice(config)
+        };
+        let (_, tested) = send_test_page(&providers, &config.node, channel, route, voice).await;
+        results.push(tested);
+    }
+    Ok(Ok(results))
+}
+
+/// Sends one test page, and returns it with the result.
+pub(crate) async fn send_test_page(
+    providers: &Providers,
+    node: &Name,
+    channel: &Channel,
+    route: Route,
+    voice: Voice,
+) -> (Page, Tested) {
+    let news = News {
+        alert: None,
+        event: Event::Test,
+        level: Level::Minor,
+        metric: None,
+        node: node.clone(),
+        text: voice.say("Towpath can reach you here").into(),
+        detail: String::new(),
+        at: Utc::now(),
+        unwatched: false,
+    };
+    let page = Page::new(route, vec![news]);
+    let text = PageText::new(&page, voice);
+    let sent = providers
+        .send(channel, page.route.to.as_deref(), &text)
+        .await;
+    let tested = Tested {
+        to: page.route.to.clone(),
+        error: sent.err().map(|failure| failure.why),
+    };
+    (page, tested)
+}
