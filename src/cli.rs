@@ -1,4 +1,5 @@
-//! The command line. These comments are its help.
+//! The commands and their arguments, as clap parses them. The doc comments here are the text of
+//! `--help` and of the man pages. Each command is implemented in its file in `commands`.
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
@@ -7,7 +8,8 @@ use towpath_cargo::Format;
 use towpath_monitor::{Change, List};
 use towpath_wire::{Address, Name, Priority, ShareId, log::Severity, trust::Category};
 
-/// Syncs files, database rows and messages between organisations over RabbitMQ, and proves that they arrived.
+/// Syncs files, database rows and messages between organisations over RabbitMQ, and proves that
+/// they arrived.
 #[derive(Parser)]
 #[command(
     version,
@@ -58,16 +60,17 @@ pub(crate) enum CliCommand {
         #[arg(long)]
         supervise: bool,
         /// How long it may show no sign of life
-        #[arg(long, requires = "supervise", value_name = "TIME", default_value = "60s", value_parser = seconds)]
+        #[arg(long, requires = "supervise", value_name = "TIME", default_value = "60s", value_parser = parse_hang_timeout)]
         hang_after: Duration,
     },
     /// Show how each share, subscription and mailbox is doing
     Status,
     /// Compare what was saved with what the producer has
     Verify {
-        /// A subscription's `name` or `from`; with `/SHARE` after it, that share alone [default: all]
+        /// A subscription's `name` or `from`; with `/SHARE` after it, that share alone [default:
+        /// all]
         subscription: Option<String>,
-        /// Mend the differences
+        /// Repair the differences
         #[arg(long)]
         repair: bool,
     },
@@ -98,14 +101,15 @@ pub(crate) enum CliCommand {
         #[arg(long)]
         group: Option<Name>,
     },
-    /// List or restore the former versions that `keep_versions` has kept
+    /// List or restore the earlier versions that `keep_versions` has kept
     Versions {
         /// A file or folder in a subscription's folder [default: all]
         path: Option<PathBuf>,
         /// Copy them into this folder; nothing there is overwritten
         #[arg(long, value_name = "DIR")]
         restore: Option<PathBuf>,
-        /// Which version of each file, by its number in the list [default for --restore: 1, the newest]
+        /// Which version of each file, by its number in the list [default for --restore: 1, the
+        /// newest]
         #[arg(long, short)]
         number: Option<NonZeroUsize>,
     },
@@ -113,7 +117,7 @@ pub(crate) enum CliCommand {
     ///
     /// To restore it, stop the node, put the copy in place of the state folder, and start the node.
     Backup {
-        /// It must not exist yet
+        /// The new folder, which must not exist yet
         dir: PathBuf,
     },
     /// Search the log, newest first
@@ -168,7 +172,8 @@ pub(crate) enum CliCommand {
     Man { dir: PathBuf },
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+/// Parses the value of `--hang-after`.
+fn parse_hang_timeout(text: &str) -> Result<Duration, &'static str> {
     let time = humantime::parse_duration(text)
         .ok()
         .filter(|time| (1..=86_400).contains(&time.as_secs()));
@@ -214,9 +219,10 @@ pub(crate) struct LogsArgs {
     /// Such as producer, consumer, mailbox, bus, agent, pager or monitor
     #[arg(long)]
     pub(crate) component: Option<String>,
-    /// Such as 2h, 2026-01-31 or "2026-01-31 08:30"
+    /// Only lines since then, such as 2h, 2026-01-31 or "2026-01-31 08:30"
     #[arg(long, value_name = "TIME")]
     pub(crate) since: Option<String>,
+    /// Only lines before then
     #[arg(long, value_name = "TIME")]
     pub(crate) until: Option<String>,
     /// How many lines [default: 100, or all for --export]
@@ -287,15 +293,16 @@ pub(crate) enum AdminCommand {
 pub(crate) struct CatalogArgs {
     /// Words that must all be in a share's name, title, description, metadata, patterns or columns
     pub(crate) text: Vec<String>,
-    /// It or any below it
+    /// Only this category, and those below it
     #[arg(long)]
     pub(crate) category: Option<Category>,
     /// Only this node's shares
     #[arg(long)]
     pub(crate) node: Option<Name>,
-    /// Of the last change to the entry, such as 7d or 2026-01-31
+    /// Only entries last changed since then, such as 7d or 2026-01-31
     #[arg(long, value_name = "TIME")]
     pub(crate) since: Option<String>,
+    /// Only entries last changed before then
     #[arg(long, value_name = "TIME")]
     pub(crate) until: Option<String>,
 }
@@ -324,7 +331,7 @@ pub(crate) enum ParkedCommand {
         #[arg(long, conflicts_with = "ids")]
         all: bool,
     },
-    /// Give up
+    /// Give up on what is parked
     Drop(DropArgs),
 }
 
@@ -332,7 +339,7 @@ pub(crate) enum ParkedCommand {
 pub(crate) enum CaptureCommand {
     /// Make the triggers and change tables that are missing, and drop those no longer needed
     Install(CaptureArgs),
-    /// Drop them
+    /// Drop the triggers and change tables
     Remove(CaptureArgs),
     /// Print what `install` would run, for a DBA
     Sql {

@@ -1,4 +1,4 @@
-//! Reaches the node that runs on a config file.
+//! Sends commands to the running node, through the socket in its state folder.
 
 use std::path::{Path, PathBuf};
 
@@ -10,18 +10,21 @@ use towpath_wire::command::{Command, Reply};
 
 use crate::output::{Output, UsageError};
 
-/// The state folder, and the file's mistakes. A running node does not mind those, so they do not
-/// keep an operator from it.
+/// Returns the state folder of a config file, and the file's mistakes if it has any.
+///
+/// A running node keeps its old config, so mistakes in the file must not stop an operator from
+/// reaching it. Unset variables do not count, since the operator's shell may lack the node's
+/// secrets.
 pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Option<Mistakes>)> {
     match Config::load(file) {
         Ok(config) => Ok((config.state_dir, None)),
-        Err(mistakes) => match mistakes.state_dir().map(Path::to_owned) {
-            Some(state_dir) => Ok((
-                state_dir,
-                (!mistakes.only_unset_variables()).then_some(mistakes),
-            )),
-            None => Err(mistakes.into()),
-        },
+        Err(mistakes) => {
+            let Some(state_dir) = mistakes.state_dir().map(Path::to_owned) else {
+                return Err(mistakes.into());
+            };
+            let has_mistakes = !mistakes.only_unset_variables();
+            Ok((state_dir, has_mistakes.then_some(mistakes)))
+        }
     }
 }
 
@@ -29,6 +32,7 @@ pub(crate) async fn is_running(state_dir: &Path) -> Result<bool> {
     Ok(Call::open(state_dir, &Command::Status).await?.is_some())
 }
 
+/// The message for a state folder on which no node runs.
 pub(crate) fn not_running(state_dir: &Path) -> String {
     format!(
         "no node is running on {}; start it with `towpath run`",
@@ -36,6 +40,8 @@ pub(crate) fn not_running(state_dir: &Path) -> String {
     )
 }
 
+/// Sends a command, and returns the stream of its replies. If no node is running, mistakes in the
+/// config are reported first, since they may be the reason.
 pub(crate) async fn open(file: &Path, command: &Command) -> Result<Call> {
     let (state_dir, mistakes) = locate(file)?;
     match (Call::open(&state_dir, command).await?, mistakes) {
@@ -44,7 +50,7 @@ pub(crate) async fn open(file: &Path, command: &Command) -> Result<Call> {
     }
 }
 
-/// Has the node carry out a command, and hands each reply to `each`.
+/// Has the node carry out a command, and calls `each` with every reply.
 pub(crate) async fn call(
     file: &Path,
     command: Command,
@@ -60,7 +66,7 @@ pub(crate) async fn call(
     Ok(())
 }
 
-/// What `pick` finds in a command's replies.
+/// Has the node carry out a command, and returns what `pick` finds in the replies.
 pub(crate) async fn collect<T>(
     file: &Path,
     command: Command,
@@ -74,7 +80,7 @@ pub(crate) async fn collect<T>(
     call(file, command, keep).await.map(|()| all)
 }
 
-/// For a command that answers with how many things it changed.
+/// Has the node carry out a command that replies with how many things it changed, and prints that.
 pub(crate) async fn change(
     file: &Path,
     command: Command,

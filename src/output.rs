@@ -1,4 +1,4 @@
-//! Printing, for people or as JSON.
+//! Prints results, for people or as JSON, and defines the errors that decide the exit status.
 
 use std::{
     fmt,
@@ -13,6 +13,7 @@ use serde_json::Value;
 use towpath_config::Mistakes;
 use towpath_wire::Kind;
 
+/// The form in which a command prints its result.
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
     pub(crate) json: bool,
@@ -34,17 +35,19 @@ impl Output {
     }
 }
 
+/// Prints a line for people on standard output, with its control characters escaped.
 pub(crate) fn print_line(line: impl fmt::Display) -> Result<()> {
     writeln!(io::stdout(), "{}", escape_controls(&line.to_string())).map_err(OutputClosed::or_other)
 }
 
-/// For what another program will read.
+/// Prints bytes exactly as they are, for another program to read.
 pub(crate) fn print_bytes(bytes: impl AsRef<[u8]>) -> Result<()> {
     io::stdout()
         .write_all(bytes.as_ref())
         .map_err(OutputClosed::or_other)
 }
 
+/// Prints an error on standard error. Each mistake in a config gets a line of its own.
 pub(crate) fn print_error(error: &anyhow::Error) {
     let lines = match error.downcast_ref::<Mistakes>() {
         Some(mistakes) => mistakes.lines().map(String::from).collect(),
@@ -53,12 +56,13 @@ pub(crate) fn print_error(error: &anyhow::Error) {
     lines.into_iter().for_each(print_stderr);
 }
 
-/// Says it on standard error.
+/// Prints a line on standard error. A failure to print is ignored.
 pub(crate) fn print_stderr(line: String) {
     let _ = writeln!(io::stderr(), "{}", escape_controls(&line));
 }
 
-/// Text from other nodes and from file names must not drive the terminal.
+/// Escapes control characters, so that file names and text from other nodes cannot control the
+/// terminal.
 fn escape_controls(line: &str) -> String {
     line.chars()
         .map(|c| {
@@ -71,7 +75,7 @@ fn escape_controls(line: &str) -> String {
         .collect()
 }
 
-/// A JSON value without its punctuation.
+/// A JSON value without its quotes and brackets.
 pub(crate) fn plain_text(value: &Value) -> String {
     match value {
         Value::Array(values) => Vec::from_iter(values.iter().map(plain_text)).join(" "),
@@ -81,15 +85,17 @@ pub(crate) fn plain_text(value: &Value) -> String {
     }
 }
 
-/// "1 file", "2 files".
+/// A number with its noun, such as "1 file" or "2 files".
 pub(crate) fn count(number: u64, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The noun for the things that a share of this kind holds.
 pub(crate) fn unit(kind: Kind) -> &'static str {
     if kind == Kind::Rows { "row" } else { "file" }
 }
 
+/// How long ago a time was, such as "2h 5m ago".
 pub(crate) fn ago(time: DateTime<Utc>) -> String {
     format!(
         "{} ago",
@@ -97,23 +103,24 @@ pub(crate) fn ago(time: DateTime<Utc>) -> String {
     )
 }
 
-/// In its two largest units.
+/// A length of time in its two largest units, such as "2h 5m".
 pub(crate) fn span(seconds: u64) -> String {
     let exact = humantime::format_duration(Duration::from_secs(seconds)).to_string();
     exact.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
-/// Bad usage. The exit status is 2.
+/// An error in how a command was used. The exit status is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct UsageError(pub(crate) String);
 
-/// Whoever reads the output has seen enough.
+/// The reader of the output has closed it, as `head` does. The program then ends with status 0.
 #[derive(Debug, thiserror::Error)]
 #[error("the output was closed")]
 pub(crate) struct OutputClosed;
 
 impl OutputClosed {
+    /// Turns a broken pipe into this error, and leaves any other as it is.
     pub(crate) fn or_other(error: io::Error) -> anyhow::Error {
         if error.kind() == io::ErrorKind::BrokenPipe {
             Self.into()

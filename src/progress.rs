@@ -17,22 +17,27 @@ use towpath_wire::{
 
 use crate::output::unit;
 
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A bar in the style that all commands use. It has no length yet.
 pub(crate) fn bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} {msg}")
         .expect("the template is valid");
     ProgressBar::no_length().with_style(style)
 }
 
-/// A bar for each first sync of a running node. Log lines are written through it, to pass above the bars.
+/// Shows a bar for each subscription that is in its first sync. Log lines are written through this
+/// type, so that they appear above the bars.
 #[derive(Clone, Default)]
 pub(crate) struct FirstSyncProgress(MultiProgress);
 
 impl FirstSyncProgress {
-    /// Ends when no first sync runs or is still to come.
+    /// Polls the node's status and updates the bars, until no first sync is running or still to
+    /// come.
     pub(crate) async fn show(self, state_dir: PathBuf) {
         let mut bars = HashMap::new();
         loop {
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let Some(subscriptions) = subscriptions(&state_dir).await else {
                 continue;
             };
@@ -43,7 +48,7 @@ impl FirstSyncProgress {
                         self.0
                             .add(bar().with_prefix(format!("first sync of {}", status.from)))
                     });
-                    // Changes that are not yet listed may each be a file.
+                    // Each change that has not been listed yet may be one more file.
                     bar.set_length(status.saved + status.backlog + (status.head - status.position));
                     bar.set_message(format!(
                         "{}s, {}",
@@ -55,25 +60,20 @@ impl FirstSyncProgress {
                     bar.finish_and_clear();
                 }
             }
-            if bars.is_empty()
-                && subscriptions
-                    .iter()
-                    .all(|status| status.state != SubscriptionState::Waiting)
-            {
+            let is_any_waiting = subscriptions
+                .iter()
+                .any(|status| status.state == SubscriptionState::Waiting);
+            if bars.is_empty() && !is_any_waiting {
                 return;
             }
         }
     }
 }
 
+/// The status of each subscription, or `None` if the node does not answer yet.
 async fn subscriptions(state_dir: &Path) -> Option<Vec<SubscriptionStatus>> {
-    match Call::open(state_dir, &Command::Status)
-        .await
-        .ok()??
-        .next()
-        .await
-        .ok()??
-    {
+    let mut call = Call::open(state_dir, &Command::Status).await.ok()??;
+    match call.next().await.ok()?? {
         Reply::Status(status) => Some(status.subscriptions),
         _ => None,
     }

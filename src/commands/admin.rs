@@ -1,4 +1,5 @@
-//! `towpath admin`.
+//! `towpath admin`: lists and changes the directory, and makes logins for the console. It must run
+//! on the monitor's machine, since it goes through the running node's command socket.
 
 use std::path::Path;
 
@@ -13,47 +14,36 @@ use crate::{
     output::{Output, UsageError, plain_text},
 };
 
-pub(crate) async fn admin(
-    file: &Path,
-    AdminArgs { task, yes }: AdminArgs,
-    out: Output,
-) -> Result<bool> {
-    let change = match task {
+pub(crate) async fn admin(file: &Path, args: AdminArgs, out: Output) -> Result<bool> {
+    let change = match args.task {
         AdminCommand::Password {
             user,
             role,
             organisation,
         } => {
-            return print_new_secret(
-                file,
-                Command::NewPassword {
-                    user,
-                    role,
-                    organisation,
-                },
-                out,
-            )
-            .await;
+            let command = Command::NewPassword {
+                user,
+                role,
+                organisation,
+            };
+            return print_new_secret(file, command, out).await;
         }
         AdminCommand::Token {
             name,
             role,
             organisation,
         } => {
-            return print_new_secret(
-                file,
-                Command::NewToken {
-                    name,
-                    role,
-                    organisation,
-                },
-                out,
-            )
-            .await;
+            let command = Command::NewToken {
+                name,
+                role,
+                organisation,
+            };
+            return print_new_secret(file, command, out).await;
         }
         AdminCommand::List { what } => {
             let rows = run_task(file, Task::List(what)).await?;
-            return out.report(&rows, || table(what, &rows)).map(|()| true);
+            out.report(&rows, || describe_list(what, &rows))?;
+            return Ok(true);
         }
         AdminCommand::SetRoutes { name, file } => {
             let (_, csv) = towpath_mailbox::read_routes(&file)
@@ -65,45 +55,37 @@ pub(crate) async fn admin(
         }
         AdminCommand::Change(change) => change,
     };
-    let outcome = run_task(
-        file,
-        Task::Change(Asked {
-            change,
-            confirm: yes,
-            seen: None,
-        }),
-    )
-    .await?
-    .pop()
-    .unwrap_or_default();
+    let request = Asked {
+        change,
+        confirm: args.yes,
+        seen: None,
+    };
+    let mut rows = run_task(file, Task::Change(request)).await?;
+    let outcome = rows.pop().unwrap_or_default();
     let is_done = outcome["done"] == true;
-    let ends = outcome["ends"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|ending| {
-            let verb = if is_done { "ended" } else { "would end" };
-            format!(
-                "{verb}: {} for {}",
-                plain_text(&ending["share"]),
-                plain_text(&ending["node"])
-            )
-        });
-    let warnings = outcome["warnings"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(plain_text);
-    let ends = ends.chain(warnings);
-    let last = if is_done {
+    out.report(&outcome, || describe_outcome(&outcome, is_done))?;
+    Ok(is_done)
+}
+
+/// Says which subscriptions a change ends, its warnings, and whether it was made. A change that
+/// makes a secret, such as an invitation, prints that as its last line.
+fn describe_outcome(outcome: &Value, is_done: bool) -> Vec<String> {
+    let entries = |name: &str| outcome[name].as_array().into_iter().flatten();
+    let verb = if is_done { "ended" } else { "would end" };
+    let mut lines = Vec::new();
+    for ending in entries("ends") {
+        let share = plain_text(&ending["share"]);
+        let node = plain_text(&ending["node"]);
+        lines.push(format!("{verb}: {share} for {node}"));
+    }
+    lines.extend(entries("warnings").map(plain_text));
+    let verdict = if is_done {
         "done"
     } else {
         "nothing was changed; to go ahead, give the command again with --yes"
     };
-    out.report(&outcome, || {
-        ends.chain([outcome["secret"].as_str().unwrap_or(last).to_owned()])
-    })?;
-    Ok(is_done)
+    lines.push(outcome["secret"].as_str().unwrap_or(verdict).to_owned());
+    lines
 }
 
 async fn print_new_secret(file: &Path, command: Command, out: Output) -> Result<bool> {
@@ -114,18 +96,16 @@ async fn print_new_secret(file: &Path, command: Command, out: Output) -> Result<
     client::call(file, command, print).await.map(|()| true)
 }
 
+/// Has the running monitor carry out a task on its directory, and returns the rows of the result.
 async fn run_task(file: &Path, task: Task) -> Result<Vec<Value>> {
-    let pick = |reply| {
-        if let Reply::Row(row) = reply {
-            Some(row)
-        } else {
-            None
-        }
+    let pick = |reply| match reply {
+        Reply::Row(row) => Some(row),
+        _ => None,
     };
     client::collect(file, Command::Directory { task: json!(task) }, pick).await
 }
 
-fn table(list: List, rows: &[Value]) -> Vec<String> {
+fn describe_list(list: List, rows: &[Value]) -> Vec<String> {
     let columns: &[&str] = match list {
         List::Nodes => &[
             "node",
@@ -141,21 +121,23 @@ fn table(list: List, rows: &[Value]) -> Vec<String> {
         List::Rights => &["shares", "nodes"],
         List::RouteVersions => &["name", "version", "replaced_at", "replaced_by", "rules"],
         List::Audit => &["at", "by", "action", "share", "node", "detail"],
-        List::Routes => {
-            let lines = |row: &Value| {
-                Vec::from_iter(
-                    format!(
-                        "# {}\n{}",
-                        plain_text(&row["name"]),
-                        plain_text(&row["csv"])
-                    )
-                    .lines()
-                    .map(str::to_owned),
-                )
-            };
-            return rows.iter().flat_map(lines).collect();
-        }
+        List::Routes => return rows.iter().flat_map(describe_route_table).collect(),
     };
+    table(columns, rows)
+}
+
+/// A route table's CSV, under a comment with its name.
+fn describe_route_table(row: &Value) -> Vec<String> {
+    let text = format!(
+        "# {}\n{}",
+        plain_text(&row["name"]),
+        plain_text(&row["csv"])
+    );
+    text.lines().map(str::to_owned).collect()
+}
+
+/// Lays out the named fields of the rows in aligned columns, under a heading.
+fn table(columns: &[&str], rows: &[Value]) -> Vec<String> {
     let mut cells = vec![Vec::from_iter(
         columns.iter().map(|name| name.to_uppercase()),
     )];

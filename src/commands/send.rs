@@ -1,4 +1,5 @@
-//! `towpath send`.
+//! `towpath send`: has the running node send a file as a letter, and says how far the letter has
+//! come.
 
 use std::{path::Path, time::Duration};
 
@@ -15,7 +16,8 @@ use crate::{
     output::{Output, UsageError},
 };
 
-/// After this long without news, a letter that the broker has not taken is left to the node.
+/// How long to wait for the next update on a letter that the broker does not have yet. The node
+/// goes on trying after that.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<bool> {
@@ -34,21 +36,17 @@ pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<b
         deadline: deadline.map(Into::into),
         receipts: no_receipts.then_some(false),
     };
-    let mut call = client::open(
-        config,
-        &Command::Send {
-            file: std::path::absolute(file)?,
-            from,
-            wishes,
-        },
-    )
-    .await?;
+    let command = Command::Send {
+        file: std::path::absolute(file)?,
+        from,
+        wishes,
+    };
+    let mut call = client::open(config, &command).await?;
+    let is_at_this_node =
+        |trail: &Trail| trail.steps.iter().any(|step| step.stage == Stage::Waiting);
+    // The node replies with the letter's trail whenever that changes.
     let mut latest: Option<Trail> = None;
-    while wait
-        || latest
-            .as_ref()
-            .is_none_or(|trail| trail.steps.iter().any(|step| step.stage == Stage::Waiting))
-    {
+    while wait || latest.as_ref().is_none_or(is_at_this_node) {
         let reply_timeout = if wait || latest.is_none() {
             Duration::MAX
         } else {
@@ -73,23 +71,18 @@ pub(crate) async fn send(config: &Path, args: SendArgs, out: Output) -> Result<b
     Ok(trail.stage() != Stage::Failed)
 }
 
-fn describe(
-    Step {
+fn describe(step: &Step) -> String {
+    let Step {
         to, stage, reason, ..
-    }: &Step,
-) -> String {
+    } = step;
     let stage = match stage {
         Stage::Waiting => "it waits at this node, which goes on trying",
         Stage::Posted => "the broker has it",
         other => other.as_str(),
     };
-    let [to, reason] = [
-        to.as_ref().map(|to| format!("{to}: ")),
-        reason.as_ref().map(|why| format!(": {why}")),
-    ];
-    format!(
-        "  {}{stage}{}",
-        to.unwrap_or_default(),
-        reason.unwrap_or_default()
-    )
+    let to = to.as_ref().map_or(String::new(), |to| format!("{to}: "));
+    let reason = reason
+        .as_ref()
+        .map_or(String::new(), |why| format!(": {why}"));
+    format!("  {to}{stage}{reason}")
 }

@@ -1,4 +1,5 @@
-//! `towpath accept` and `towpath forget`: an operator's word on a share or a folder.
+//! `towpath accept`: confirms that a folder is meant to be as it is now, after the node has stopped
+//! because the folder or its disk seemed to be missing.
 
 use std::path::Path;
 
@@ -6,30 +7,27 @@ use anyhow::Result;
 use serde_json::json;
 use towpath_config::real_path;
 use towpath_disk::Guard;
-use towpath_wire::{Name, ShareId, command::Command};
+use towpath_wire::{Name, command::Command};
 
 use crate::{
     client::{change, locate},
     output::{Output, UsageError},
 };
 
+/// Lets a halted share go on. Files that its folder now lacks are announced as removed.
 pub(crate) async fn accept(file: &Path, share: Name, out: Output) -> Result<bool> {
     let describe = |changed| match changed {
         0 => format!("{share} has its own folder already"),
         _ => format!("{share} goes on with the folder as it is now"),
     };
-    change(
-        file,
-        Command::Accept {
-            share: share.clone(),
-        },
-        out,
-        describe,
-    )
-    .await
+    let command = Command::Accept {
+        share: share.clone(),
+    };
+    change(file, command, out, describe).await
 }
 
-/// It changes the state folder alone, so the node may be running or stopped.
+/// Lets whatever waits for a disk at `folder` go on without that disk. This changes only the state
+/// folder, so the node may be running or stopped.
 pub(crate) fn accept_folder(file: &Path, folder: &Path, out: Output) -> Result<bool> {
     let (state_dir, _) = locate(file)?;
     let folder = real_path(&std::path::absolute(folder)?);
@@ -44,22 +42,4 @@ pub(crate) fn accept_folder(file: &Path, folder: &Path, out: Output) -> Result<b
         [format!("the node goes on with {shown} as it is now")]
     })?;
     Ok(true)
-}
-
-pub(crate) async fn forget(
-    file: &Path,
-    share: ShareId,
-    group: Option<Name>,
-    out: Output,
-) -> Result<bool> {
-    let said = match &group {
-        Some(group) => format!("group {group} is forgotten; a member that comes founds it anew"),
-        None => format!(
-            "{share} is no longer expected; its files stay, and it is followed again if it comes back"
-        ),
-    };
-    change(file, Command::Forget { share, group }, out, |_| {
-        said.clone()
-    })
-    .await
 }

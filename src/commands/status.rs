@@ -1,4 +1,5 @@
-//! `towpath status`.
+//! `towpath status`: shows how the running node and each of its shares, subscriptions and mailboxes
+//! are doing.
 
 use std::{path::Path, time::Duration};
 
@@ -19,22 +20,22 @@ use crate::{
     output::{Output, ago, count, span, unit},
 };
 
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Prints the status even if the config file has mistakes, and then fails with those mistakes.
 pub(crate) async fn status(file: &Path, out: Output) -> Result<bool> {
     let (state_dir, mistakes) = client::locate(file)?;
     let ok = match Call::open(&state_dir, &Command::Status).await? {
         Some(mut call) => {
-            let reply = tokio::time::timeout(Duration::from_secs(30), call.next()).await;
-            let Some(Reply::Status(mut status)) = reply
-                .ok()
-                .context("the node does not answer; is it suspended?")??
-            else {
+            let reply = tokio::time::timeout(REPLY_TIMEOUT, call.next()).await.ok();
+            let reply = reply.context("the node does not answer; is it suspended?")??;
+            let Some(Reply::Status(mut status)) = reply else {
                 bail!("the node runs another release; restart it")
             };
-            status.problems.extend(
-                mistakes
-                    .is_some()
-                    .then(|| "the config file has mistakes; see `towpath check`".into()),
-            );
+            if mistakes.is_some() {
+                let problem = "the config file has mistakes; see `towpath check`";
+                status.problems.push(problem.into());
+            }
             let status = status.judged();
             out.report(&status, || describe(&status))?;
             status.ok
@@ -61,40 +62,37 @@ fn describe(status: &Status) -> Vec<String> {
         status.node,
         ago(status.started_at)
     )];
-    lines.extend(problems(&status.problems));
+    lines.extend(problem_lines(&status.problems));
     let broker = &status.broker;
-    lines.push(format!(
-        "broker {}: {}",
-        broker.address,
-        if broker.connected {
-            "connected"
-        } else {
-            "not connected"
-        }
-    ));
-    lines.extend(problems(broker.problem.as_slice()));
-    lines.extend(status.directory.iter().flat_map(directory));
-    lines.extend(status.shares.iter().flat_map(share));
-    lines.extend(status.subscriptions.iter().flat_map(subscription));
-    lines.extend(status.mailboxes.iter().flat_map(mailbox));
+    let connection = if broker.connected {
+        "connected"
+    } else {
+        "not connected"
+    };
+    lines.push(format!("broker {}: {connection}", broker.address));
+    lines.extend(problem_lines(broker.problem.as_slice()));
+    lines.extend(status.directory.iter().flat_map(describe_directory));
+    lines.extend(status.shares.iter().flat_map(describe_share));
+    lines.extend(status.subscriptions.iter().flat_map(describe_subscription));
+    lines.extend(status.mailboxes.iter().flat_map(describe_mailbox));
     lines
 }
 
-fn problems(problems: &[impl std::fmt::Display]) -> impl Iterator<Item = String> {
+fn problem_lines(problems: &[impl std::fmt::Display]) -> impl Iterator<Item = String> {
     problems.iter().map(|problem| format!("  ! {problem}"))
 }
 
-fn notes(notes: &[impl std::fmt::Display]) -> impl Iterator<Item = String> {
+fn note_lines(notes: &[impl std::fmt::Display]) -> impl Iterator<Item = String> {
     notes.iter().map(|note| format!("  {note}"))
 }
 
-/// A state as its JSON spells it, in words.
-fn words(state: &impl serde::Serialize) -> String {
+/// A state's name in JSON, with spaces for its underscores.
+fn state_name(state: &impl serde::Serialize) -> String {
     json!(state).as_str().unwrap_or_default().replace('_', " ")
 }
 
-/// Those of the facts whose number is not 0, joined by commas.
-fn facts<const N: usize>(facts: [(u64, String); N]) -> String {
+/// Joins the facts whose number is not 0, with a comma before each.
+fn nonzero_facts<const N: usize>(facts: [(u64, String); N]) -> String {
     facts
         .into_iter()
         .filter(|(number, _)| *number > 0)
@@ -102,61 +100,61 @@ fn facts<const N: usize>(facts: [(u64, String); N]) -> String {
         .collect()
 }
 
-fn directory(
-    DirectoryStatus {
+fn describe_directory(directory: &DirectoryStatus) -> Vec<String> {
+    let DirectoryStatus {
         monitor,
         organisation,
         forgeries,
         ..
-    }: &DirectoryStatus,
-) -> Vec<String> {
+    } = directory;
     let forged = forgeries.as_ref().map(|Forgeries { count, last }| {
         format!("refused as forged: {count}, such as {last}; see who can write to the broker")
     });
-    let joined = format!(
-        "directory of {monitor}: joined{}{organisation}",
-        if organisation.is_empty() {
-            ""
-        } else {
-            ", for "
-        }
-    );
+    let separator = if organisation.is_empty() {
+        ""
+    } else {
+        ", for "
+    };
+    let joined = format!("directory of {monitor}: joined{separator}{organisation}");
     [joined]
         .into_iter()
-        .chain(problems(forged.as_slice()))
+        .chain(problem_lines(forged.as_slice()))
         .collect()
 }
 
-fn share(share: &ShareStatus) -> Vec<String> {
-    let unannounced = facts([(
+fn describe_share(share: &ShareStatus) -> Vec<String> {
+    let unannounced = nonzero_facts([(
         share.backlog,
         format!("{} not yet announced", share.backlog),
     )]);
     let mut lines = vec![
         String::new(),
-        format!("share {}: {}", share.share, words(&share.state)),
+        format!("share {}: {}", share.share, state_name(&share.state)),
     ];
     lines.extend(match &share.of {
-        Shared::Files(files) => folder(&share.path, files, &unannounced),
-        Shared::Rows(rows) => tables(&share.path, rows, &unannounced),
+        Shared::Files(files) => describe_folder(&share.path, files, &unannounced),
+        Shared::Rows(rows) => describe_tables(&share.path, rows, &unannounced),
     });
-    lines.extend(share.subscribers.iter().map(subscriber));
-    lines.extend(problems(&share.problems));
+    lines.extend(share.subscribers.iter().map(describe_subscriber));
+    lines.extend(problem_lines(&share.problems));
     lines
 }
 
-fn tables(database: &str, share: &SharedRows, unannounced: &str) -> Vec<String> {
+fn describe_tables(database: &str, share: &SharedRows, unannounced: &str) -> Vec<String> {
     let first = format!(
         "  {database}: {}, {} captured since the start, {} in the journal{unannounced}",
         count(share.tables.len() as u64, "table"),
         count(share.captured, "row"),
         ByteSize(share.journal_bytes)
     );
-    [first].into_iter().chain(notes(&share.notes)).collect()
+    [first]
+        .into_iter()
+        .chain(note_lines(&share.notes))
+        .collect()
 }
 
-fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
-    let pending = facts([(
+fn describe_folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
+    let pending = nonzero_facts([(
         share.pending,
         format!("{} being written or read", share.pending),
     )]);
@@ -165,38 +163,34 @@ fn folder(path: &str, share: &SharedFiles, unannounced: &str) -> Vec<String> {
         count(share.files, "file"),
         ByteSize(share.bytes)
     )];
-    lines.extend(
-        share
-            .polling
-            .as_ref()
-            .map(|why| format!("  polled, because {why}")),
-    );
+    if let Some(why) = &share.polling {
+        lines.push(format!("  polled, because {why}"));
+    }
     let skipped: Vec<_> = share
         .skipped
         .iter()
-        .map(|(why, number)| format!("{number} {}", words(why)))
+        .map(|(why, number)| format!("{number} {}", state_name(why)))
         .collect();
-    lines.extend((!skipped.is_empty()).then(|| format!("  skipped: {}", skipped.join(", "))));
-    lines.extend(notes(&share.notes));
-    lines.extend((share.held > 0).then(|| {
-        format!(
-            "  holding {} for collectors, {}",
-            count(share.held, "version"),
-            ByteSize(share.held_bytes)
-        )
-    }));
-    lines.extend(share.groups.iter().map(|group| {
-        format!(
-            "  group {}: {}, {} to get through",
-            group.name,
-            count(group.members.len() as u64, "member"),
-            group.backlog
-        )
-    }));
+    if !skipped.is_empty() {
+        lines.push(format!("  skipped: {}", skipped.join(", ")));
+    }
+    lines.extend(note_lines(&share.notes));
+    if share.held > 0 {
+        let versions = count(share.held, "version");
+        let size = ByteSize(share.held_bytes);
+        lines.push(format!("  holding {versions} for collectors, {size}"));
+    }
+    for group in &share.groups {
+        let members = count(group.members.len() as u64, "member");
+        lines.push(format!(
+            "  group {}: {members}, {} to get through",
+            group.name, group.backlog
+        ));
+    }
     lines
 }
 
-fn subscriber(subscriber: &SubscriberStatus) -> String {
+fn describe_subscriber(subscriber: &SubscriberStatus) -> String {
     let SubscriberStatus {
         node,
         subscription,
@@ -204,27 +198,24 @@ fn subscriber(subscriber: &SubscriberStatus) -> String {
         parked,
         ..
     } = subscriber;
-    format!(
-        "  subscriber {node} ({subscription}): {}{}, heard {}{}",
-        if subscriber.in_sync {
-            "in sync"
-        } else {
-            "behind"
-        },
-        facts([
-            (*backlog, format!("{backlog} to fetch")),
-            (*parked, format!("{parked} parked"))
-        ]),
-        ago(subscriber.seen_at),
-        subscriber
-            .last_failure
-            .as_ref()
-            .map(|failure| format!("; last failure: {failure}"))
-            .unwrap_or_default(),
-    )
+    let state = if subscriber.in_sync {
+        "in sync"
+    } else {
+        "behind"
+    };
+    let outstanding = nonzero_facts([
+        (*backlog, format!("{backlog} to fetch")),
+        (*parked, format!("{parked} parked")),
+    ]);
+    let seen = ago(subscriber.seen_at);
+    let failure = match &subscriber.last_failure {
+        Some(failure) => format!("; last failure: {failure}"),
+        None => String::new(),
+    };
+    format!("  subscriber {node} ({subscription}): {state}{outstanding}, heard {seen}{failure}")
 }
 
-fn subscription(status: &SubscriptionStatus) -> Vec<String> {
+fn describe_subscription(status: &SubscriptionStatus) -> Vec<String> {
     let SubscriptionStatus {
         name,
         from,
@@ -242,7 +233,7 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
     } else {
         String::new()
     };
-    let outstanding = facts([
+    let outstanding = nonzero_facts([
         (*backlog, format!("{backlog} to fetch{size}")),
         (
             *backlog + status.lag_seconds,
@@ -252,32 +243,26 @@ fn subscription(status: &SubscriptionStatus) -> Vec<String> {
     ]);
     let mut lines = vec![
         String::new(),
-        format!("subscription {title}: {}", words(&status.state)),
+        format!("subscription {title}: {}", state_name(&status.state)),
         format!(
             "  {}: {} saved since the start{outstanding}",
             status.path,
             count(status.saved, unit(status.of))
         ),
     ];
-    lines.extend(
-        status
-            .via_broker
-            .as_ref()
-            .map(|why| format!("  content comes as packets over the broker: {why}")),
-    );
-    lines.extend(status.last_verify.as_ref().map(|last| {
-        format!(
-            "  verified {}: {}",
-            ago(last.at),
-            crate::verify::summary(last)
-        )
-    }));
-    lines.extend(notes(&status.notes));
-    lines.extend(problems(&status.problems));
+    if let Some(why) = &status.via_broker {
+        lines.push(format!("  content comes as packets over the broker: {why}"));
+    }
+    if let Some(last) = &status.last_verify {
+        let summary = super::verify::summary(last);
+        lines.push(format!("  verified {}: {summary}", ago(last.at)));
+    }
+    lines.extend(note_lines(&status.notes));
+    lines.extend(problem_lines(&status.problems));
     lines
 }
 
-fn mailbox(status: &MailboxStatus) -> Vec<String> {
+fn describe_mailbox(status: &MailboxStatus) -> Vec<String> {
     let MailboxStatus {
         path,
         pending,
@@ -293,7 +278,7 @@ fn mailbox(status: &MailboxStatus) -> Vec<String> {
         .iter()
         .map(|alias| format!(", {alias}"))
         .collect();
-    let outstanding = facts([
+    let outstanding = nonzero_facts([
         (*pending, format!("{pending} being written or read")),
         (*backlog, format!("{backlog} to post")),
         (*unreceipted, format!("{unreceipted} without a receipt")),
@@ -307,7 +292,7 @@ fn mailbox(status: &MailboxStatus) -> Vec<String> {
         format!(
             "mailbox {}{aliases}: {}",
             status.address,
-            words(&status.state)
+            state_name(&status.state)
         ),
         format!(
             "  {path}: {delivered} delivered and {received} received since the start{outstanding}"
@@ -325,7 +310,7 @@ fn mailbox(status: &MailboxStatus) -> Vec<String> {
             span(status.lag_seconds)
         )
     });
-    lines.extend(problems(in_err.as_slice()).chain(problems(overdue.as_slice())));
-    lines.extend(problems(&status.problems));
+    lines.extend(problem_lines(in_err.as_slice()).chain(problem_lines(overdue.as_slice())));
+    lines.extend(problem_lines(&status.problems));
     lines
 }

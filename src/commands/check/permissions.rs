@@ -1,4 +1,4 @@
-//! Whether the brokers would let each part of a config do what it does.
+//! Checks that the brokers would permit what each part of a config does.
 
 use anyhow::{Context, Result};
 use towpath_bus::{Operation, RabbitOptions, try_operations};
@@ -6,9 +6,9 @@ use towpath_config::{Broker, Config, Mailbox, Subscription};
 use towpath_node::rabbit_options;
 use towpath_wire::{Exchange, Name, Queue};
 
-use super::CheckResult;
+use super::result::CheckResult;
 
-/// One check that passes, or one for each part that would be refused.
+/// Returns one check that passes, or else a failed one for each part that would be refused.
 pub(super) async fn on_own_broker(config: &Config) -> Vec<CheckResult> {
     const WHAT: &str = "permissions on the broker";
     let Ok(Some(options)) = rabbit_options(config) else {
@@ -38,8 +38,12 @@ pub(super) async fn on_own_broker(config: &Config) -> Vec<CheckResult> {
     checks
 }
 
-/// For a broker of Sarracenia's.
-pub(super) async fn as_guest(config: &Config, broker: &Broker, operation: Operation) -> Result<()> {
+/// Tries one operation on a broker that belongs to Sarracenia.
+pub(super) async fn on_external_broker(
+    config: &Config,
+    broker: &Broker,
+    operation: Operation,
+) -> Result<()> {
     let options = rabbit_options(&Config {
         broker: broker.clone(),
         ..config.clone()
@@ -48,13 +52,13 @@ pub(super) async fn as_guest(config: &Config, broker: &Broker, operation: Operat
         is_guest: true,
         ..options.context("Sarracenia needs RabbitMQ")?
     };
-    Ok(try_operations(&options, &[vec![operation]])
-        .await?
-        .into_iter()
-        .collect::<Result<(), _>>()?)
+    for outcome in try_operations(&options, &[vec![operation]]).await? {
+        outcome?;
+    }
+    Ok(())
 }
 
-/// Each part of the config in words, with what it does on the node's broker.
+/// Each part of the config in words, with the operations that it needs on the node's broker.
 fn needs(config: &Config) -> Vec<(String, Vec<Operation>)> {
     let node = &config.node;
     let mut own = consume([
@@ -122,7 +126,7 @@ fn of_mailbox(
         Queue::mail(address, aliases, true),
         Queue::letter_receipts(node, address),
     ]);
-    // Its recipients are not known yet, so it stands for them itself.
+    // The recipients are not known yet, so the mailbox's own address stands in for them.
     operations.push(publish(Exchange::Mail, format!("{node}.{address}")));
     operations
 }

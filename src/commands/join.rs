@@ -1,4 +1,5 @@
-//! `towpath join`.
+//! `towpath join`: enrols a stopped node with a monitor, using the token from `towpath admin
+//! invite`.
 
 use std::{
     io::{self, Read},
@@ -32,18 +33,18 @@ pub(crate) async fn join(file: &Path, token: String, out: Output) -> Result<bool
         !crate::client::is_running(&config.state_dir).await?,
         "the node is running; stop it, join, and start it again"
     );
-    let (organisation, Invitation { node, monitor, .. }) =
-        (towpath_node::join(&config, &invitation).await?, &invitation);
+    let organisation = towpath_node::join(&config, &invitation).await?;
+    let Invitation { node, monitor, .. } = &invitation;
     let of = if organisation.is_empty() {
         String::new()
     } else {
         format!(" of {organisation}")
     };
-    let said =
+    let summary =
         format!("{node}{of} has joined {monitor}. Next: `towpath catalog`, or `towpath run`.");
     out.report(
         &json!({ "node": node, "monitor": monitor, "organisation": organisation }),
-        || [said],
+        || [summary],
     )
     .map(|()| true)
 }

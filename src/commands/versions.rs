@@ -1,4 +1,5 @@
-//! `towpath versions`. It reads the folders alone, so it works with no node running and no state.
+//! `towpath versions`: lists or restores the earlier versions of files that subscriptions have
+//! kept. It reads only their folders, so it needs no running node and no state.
 
 use std::{
     num::NonZeroUsize,
@@ -16,14 +17,16 @@ use towpath_wire::RelPath;
 
 use crate::output::{Output, UsageError, print_error};
 
+/// One kept version, as it is printed.
 #[derive(Serialize)]
 struct VersionEntry {
     file: String,
+    /// The version's number among those of its file. The newest is 1.
     number: usize,
     replaced_at: DateTime<Utc>,
     mtime: DateTime<Utc>,
     size: u64,
-    /// For a file that made way for another writer's: `local`, or `<source>.<share>@<node>`.
+    /// Set for a file that was replaced by another writer's: `local`, or `<source>.<share>@<node>`.
     written_by: Option<String>,
     restored_to: Option<String>,
 }
@@ -36,35 +39,40 @@ pub(crate) fn versions(
     out: Output,
 ) -> Result<bool> {
     let config = Config::load(file).or_else(Mistakes::overlook_unset_variables)?;
+    // Without a number, a listing shows all versions, and a restore takes the newest.
     let number = number
         .or(restore.map(|_| NonZeroUsize::MIN))
         .map(NonZeroUsize::get);
     let path = path
         .map(|path| std::path::absolute(path).map(|path| real_path(&path)))
         .transpose()?;
-    let (mut lines, mut all_well) = (Vec::new(), true);
+    let mut lines = Vec::new();
+    let mut all_restored = true;
     for (destination, below) in destinations(&config, path.as_deref())? {
-        let (mut all, kept) = list(&destination, &below)?;
-        // What was asked for keeps its own name, as with `cp -r`.
-        let start = path.as_deref().unwrap_or(&destination);
-        let numbered = kept
+        let KeptVersions {
+            mut folders,
+            versions,
+        } = list(&destination, &below)?;
+        // A restored file or folder keeps its own name, as with `cp -r`.
+        let requested = path.as_deref().unwrap_or(&destination);
+        let base = requested.parent().unwrap_or(requested);
+        let selected = versions
             .chunk_by(|(_, a), (_, b)| a.path == b.path)
-            .flat_map(|of_file| (1..).zip(of_file));
-        for (number, (index, kept)) in
-            numbered.filter(|(this, _)| number.is_none_or(|number| number == *this))
-        {
-            let (reason, versions) = &mut all[*index];
+            .flat_map(|of_file| (1..).zip(of_file))
+            .filter(|(own_number, _)| number.is_none_or(|number| number == *own_number));
+        for (number, (index, kept)) in selected {
+            let (reason, folder) = &mut folders[*index];
             let file = destination.join(kept.path.as_path());
-            let copied = restore.map(|into| {
-                copy(
-                    versions,
-                    kept,
-                    file.strip_prefix(start.parent().unwrap_or(start))?,
-                    into,
-                )
-            });
-            let restored_to = copied.and_then(|copied| copied.inspect_err(print_error).ok());
-            all_well &= restore.is_none() || restored_to.is_some();
+            let mut restored_to = None;
+            if let Some(into) = restore {
+                match restore_version(folder, kept, &file, base, into) {
+                    Ok(target) => restored_to = Some(target),
+                    Err(error) => {
+                        print_error(&error);
+                        all_restored = false;
+                    }
+                }
+            }
             lines.push(VersionEntry {
                 file: file.display().to_string(),
                 number,
@@ -87,13 +95,19 @@ pub(crate) fn versions(
     out.report(&lines, || {
         lines.iter().map(VersionEntry::describe).chain(none)
     })?;
-    Ok(all_well && (restore.is_none() || !lines.is_empty()))
+    Ok(all_restored && (restore.is_none() || !lines.is_empty()))
 }
 
-/// A destination's folders of versions, and versions that each have the index of their folder.
-type KeptVersions = (Vec<(Reason, Versions)>, Vec<(usize, Kept)>);
+/// The versions that are kept in one destination.
+#[derive(Default)]
+struct KeptVersions {
+    /// The folders of versions, one for each reason to keep them.
+    folders: Vec<(Reason, Versions)>,
+    /// Each version with the index of its folder, sorted by file and then newest first.
+    versions: Vec<(usize, Kept)>,
+}
 
-/// All that is kept at and below a path, file by file and newest first.
+/// Lists the versions that are kept at and below the path `below`.
 fn list(destination: &Path, below: &RelPath) -> Result<KeptVersions> {
     let tree = match Tree::open(destination) {
         Err(error) if is_absent(&error) => return Ok(KeptVersions::default()),
@@ -112,10 +126,14 @@ fn list(destination: &Path, below: &RelPath) -> Result<KeptVersions> {
         all.push((reason, versions));
     }
     found.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path).then(b.replaced_at.cmp(&a.replaced_at)));
-    Ok((all, found))
+    Ok(KeptVersions {
+        folders: all,
+        versions: found,
+    })
 }
 
-/// The folders that subscriptions save in and that `path` concerns, each with the part of it that is meant.
+/// Returns the subscriptions' folders that overlap with `path`, each with the part of it that
+/// `path` covers. Without a path, that is all of every folder.
 fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, RelPath)>> {
     let mut found = Vec::new();
     for destination in config
@@ -125,16 +143,15 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
         .flat_map(|into| into.existing_folders())
     {
         let destination = real_path(&destination);
-        let below = match path.map(|path| {
-            (
-                path.strip_prefix(&destination),
-                destination.starts_with(path),
-            )
-        }) {
-            None | Some((_, true)) => RelPath::root(),
-            Some((Ok(below), _)) => RelPath::new(below.as_os_str().as_bytes())
-                .map_err(|why| UsageError(why.to_string()))?,
-            Some(_) => continue,
+        let below = match path {
+            Some(path) if !destination.starts_with(path) => {
+                let Ok(below) = path.strip_prefix(&destination) else {
+                    continue;
+                };
+                RelPath::new(below.as_os_str().as_bytes())
+                    .map_err(|why| UsageError(why.to_string()))?
+            }
+            _ => RelPath::root(),
         };
         found.push((destination, below));
     }
@@ -148,11 +165,18 @@ fn destinations(config: &Config, path: Option<&Path>) -> Result<Vec<(PathBuf, Re
     }
 }
 
-fn copy(versions: &mut Versions, kept: &Kept, name: &Path, into: &Path) -> Result<String> {
-    let (target, name) = (
-        into.join(name).display().to_string(),
-        RelPath::new(name.as_os_str().as_bytes())?,
-    );
+/// Copies a kept version of `file` into the folder `into`, under the file's path below `base`.
+/// Returns the path of the copy.
+fn restore_version(
+    versions: &mut Versions,
+    kept: &Kept,
+    file: &Path,
+    base: &Path,
+    into: &Path,
+) -> Result<String> {
+    let name = file.strip_prefix(base)?;
+    let target = into.join(name).display().to_string();
+    let name = RelPath::new(name.as_os_str().as_bytes())?;
     let copied = std::path::absolute(into)
         .and_then(|into| versions.restore(kept, &mut Tree::create(&into)?, &name));
     copied
@@ -162,10 +186,8 @@ fn copy(versions: &mut Versions, kept: &Kept, name: &Path, into: &Path) -> Resul
 
 impl VersionEntry {
     fn describe(&self) -> String {
-        let (time, size) = (
-            self.replaced_at.format("%Y-%m-%d %H:%M:%SZ"),
-            ByteSize(self.size).to_string(),
-        );
+        let time = self.replaced_at.format("%Y-%m-%d %H:%M:%SZ");
+        let size = ByteSize(self.size).to_string();
         let restored = self
             .restored_to
             .as_ref()

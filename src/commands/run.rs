@@ -1,4 +1,4 @@
-//! `towpath run`: the roles, wired to a node.
+//! `towpath run`: starts a node with all its roles. This is the one place that knows every role.
 
 use std::{
     io::{self, IsTerminal},
@@ -20,22 +20,15 @@ use tracing_subscriber::prelude::*;
 
 use crate::{output::UsageError, progress::FirstSyncProgress};
 
-/// `opened` is told the console's address, if the node has one.
+/// Runs the node until it is stopped. `on_open` is called during the start, with the console's URL
+/// if the node is a monitor.
 pub(crate) async fn run(
     config: Config,
-    opened: impl FnOnce(Option<&str>) -> Result<()>,
+    on_open: impl FnOnce(Option<&str>) -> Result<()>,
 ) -> Result<bool> {
     let first_sync = FirstSyncProgress::default();
     let log = start_log(&config, &first_sync)?;
-    // Each download holds a few descriptors, and the usual soft limit is only 1,024.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum.or(files.current),
-            ..files
-        },
-    );
+    raise_open_file_limit();
 
     let node = Node::open(&config, log).await?;
     if io::stderr().is_terminal() {
@@ -43,8 +36,10 @@ pub(crate) async fn run(
     }
     let pager = Pager::open(&node, &config).await?;
     let monitor = Monitor::start(&node, &pager, &config).await?;
+    // The pager starts after the monitor, which gives it the channels that were set up in the
+    // console.
     pager.start(&node);
-    opened(monitor.as_ref().map(Monitor::url))?;
+    on_open(monitor.as_ref().map(Monitor::url))?;
     let mut roles: Vec<Box<dyn Role>> = vec![
         Box::new(Producer::open(&node).await?),
         Box::new(Consumer::open(&node).await?),
@@ -56,14 +51,28 @@ pub(crate) async fn run(
     node.run(config, roles).await.map(|()| true)
 }
 
+/// `towpath run --supervise`: runs the node as a child process, and starts it again whenever it
+/// ends, or shows no sign of life for `hang_after`.
 pub(crate) async fn supervise(config: Config, hang_after: Duration) -> Result<bool> {
     start_log(&config, &FirstSyncProgress::default())?;
-    // By its path, so that a restart takes up a new release.
+    // The program is started by its path, so that a restart picks up a new release.
     let mut node = Command::new(std::env::current_exe()?);
     node.arg("run").arg("--config").arg(&config.file);
     towpath_node::supervise(node, hang_after).await
 }
 
+/// Each download holds a few descriptors, and the usual soft limit is only 1,024.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: limit.maximum.or(limit.current),
+        ..limit
+    };
+    let _ = setrlimit(Resource::Nofile, raised);
+}
+
+/// Sends log lines and panics to standard error and to the node's log. `TOWPATH_LOG` overrides the
+/// config's level.
 fn start_log(config: &Config, first_sync: &FirstSyncProgress) -> Result<Log> {
     let level = std::env::var("TOWPATH_LOG")
         .ok()

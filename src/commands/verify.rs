@@ -1,4 +1,5 @@
-//! `towpath verify`.
+//! `towpath verify`: has the running node compare what it has saved with what the producer has, and
+//! repair the differences if asked.
 
 use std::path::Path;
 
@@ -18,27 +19,25 @@ pub(crate) async fn verify(
     repair: bool,
     out: Output,
 ) -> Result<bool> {
-    let (bar, mut results) = (progress::bar(), Vec::new());
-    let called = client::call(
-        file,
-        Command::Verify {
-            subscription,
-            repair,
-        },
-        |reply| {
-            match reply {
-                Reply::Step(step) => {
-                    bar.set_prefix(step.doing);
-                    bar.set_length(step.total);
-                    bar.set_position(step.done);
-                }
-                Reply::Verified(verification) => results.push(verification),
-                _ => {}
+    let bar = progress::bar();
+    let mut results = Vec::new();
+    let on_reply = |reply| {
+        match reply {
+            Reply::Step(step) => {
+                bar.set_prefix(step.doing);
+                bar.set_length(step.total);
+                bar.set_position(step.done);
             }
-            Ok(())
-        },
-    );
-    let called = called.await;
+            Reply::Verified(verification) => results.push(verification),
+            _ => {}
+        }
+        Ok(())
+    };
+    let command = Command::Verify {
+        subscription,
+        repair,
+    };
+    let called = client::call(file, command, on_reply).await;
     bar.finish_and_clear();
     called?;
     let ok = results.iter().all(Verification::passed);
@@ -54,25 +53,22 @@ fn describe(result: &Verification) -> Vec<String> {
         share => format!("{} of {share}", result.subscription),
     };
     let mut lines = vec![format!("{title}: {}", summary(result))];
-    let named = result.differences.iter();
-    lines.extend(named.map(|difference| {
-        format!(
-            "  {:9} {}",
-            format!("{:?}", difference.kind).to_lowercase(),
-            difference.subject
-        )
-    }));
+    for difference in &result.differences {
+        let kind = format!("{:?}", difference.kind).to_lowercase();
+        lines.push(format!("  {kind:9} {}", difference.subject));
+    }
     let unnamed = result.found - result.differences.len() as u64;
-    lines.extend((unnamed > 0).then(|| format!("  and {unnamed} more")));
+    if unnamed > 0 {
+        lines.push(format!("  and {unnamed} more"));
+    }
     lines.extend(result.notes.iter().map(|note| format!("  {note}")));
     lines
 }
 
+/// A verification's result in one line. `towpath status` shows this too.
 pub(crate) fn summary(result: &Verification) -> String {
-    let (all, found) = (
-        count(result.compared, unit(result.of)),
-        count(result.found, "difference"),
-    );
+    let all = count(result.compared, unit(result.of));
+    let found = count(result.found, "difference");
     match (&result.error, result.found, result.remaining) {
         (Some(why), ..) => format!("not verified: {why}"),
         (_, 0, _) => match result.checked {

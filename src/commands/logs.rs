@@ -1,4 +1,4 @@
-//! `towpath logs`.
+//! `towpath logs`: searches or exports the log of this node or, on a monitor, of other nodes.
 
 use std::{fs::File, io::Write, path::Path};
 
@@ -19,7 +19,7 @@ use crate::{
     output::{self, Output, UsageError, count},
 };
 
-/// How many lines an export asks for at once.
+/// How many lines an export requests at once.
 const EXPORT_BATCH_LINES: u32 = 10_000;
 
 pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<bool> {
@@ -34,19 +34,8 @@ pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<boo
         language: config.language,
         zone: config.zone,
     };
-    let export = args.export.as_ref().map(|path| {
-        let format = path
-            .extension()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .parse::<Format>();
-        format
-            .map(|format| (path, format))
-            .map_err(|why| UsageError(why.into()))
-    });
-    let (export, moment) = (export.transpose()?, |text: String| {
-        voice.moment(&text, Utc::now()).map_err(UsageError)
-    });
+    let export = args.export.as_deref().map(export_format).transpose()?;
+    let moment = |text: String| voice.moment(&text, Utc::now()).map_err(UsageError);
     let search = LogSearch {
         level: args.level,
         component: args.component,
@@ -68,43 +57,79 @@ pub(crate) async fn logs(file: &Path, args: LogsArgs, out: Output) -> Result<boo
         all: args.all,
     };
 
-    let Some((path, format)) = export else {
-        let LogSearchResult {
-            lines,
-            partial_reason,
-        } = source.search(search).await?;
-        let describe = |LogLine {
-                            at,
-                            node,
-                            level,
-                            component,
-                            text,
-                        }: &_| {
-            format!("{} {level:5} {node} {component}: {text}", voice.time(*at))
-        };
-        partial_reason.iter().for_each(|why| warn_partial(why));
-        return out
-            .report(&lines, || lines.iter().map(describe))
-            .map(|()| partial_reason.is_none());
+    match args.export.zip(export) {
+        Some((path, format)) => {
+            let export = LogExport::new(format, voice);
+            export_to_file(&source, search, export, &path, out).await
+        }
+        None => print_lines(&source, search, voice, out).await,
+    }
+}
+
+/// The format that a file's extension stands for.
+fn export_format(path: &Path) -> Result<Format, UsageError> {
+    let extension = path.extension().unwrap_or_default().to_string_lossy();
+    extension
+        .parse::<Format>()
+        .map_err(|why| UsageError(why.into()))
+}
+
+/// Prints the lines that match. Returns `false` if the result is only partial.
+async fn print_lines(
+    source: &LogSource<'_>,
+    search: LogSearch,
+    voice: Voice,
+    out: Output,
+) -> Result<bool> {
+    let LogSearchResult {
+        lines,
+        partial_reason,
+    } = source.search(search).await?;
+    let describe = |line: &LogLine| {
+        let LogLine {
+            at,
+            node,
+            level,
+            component,
+            text,
+        } = line;
+        format!("{} {level:5} {node} {component}: {text}", voice.time(*at))
     };
-    // It gets its name only when it is whole.
-    let partial = path.with_added_extension("part");
-    let written = async {
-        let mut target = File::create(&partial)?;
-        let written =
-            write_export(&source, search, LogExport::new(format, voice), &mut target).await?;
-        std::fs::rename(&partial, path)?;
+    if let Some(why) = &partial_reason {
+        warn_partial(why);
+    }
+    out.report(&lines, || lines.iter().map(describe))?;
+    Ok(partial_reason.is_none())
+}
+
+/// Writes the lines that match to `path`. Returns `false` if the result is only partial.
+async fn export_to_file(
+    source: &LogSource<'_>,
+    search: LogSearch,
+    export: LogExport,
+    path: &Path,
+    out: Output,
+) -> Result<bool> {
+    // The file gets its name only when it is complete.
+    let temporary = path.with_added_extension("part");
+    let write = async {
+        let mut target = File::create(&temporary)?;
+        let written = write_export(source, search, export, &mut target).await?;
+        std::fs::rename(&temporary, path)?;
         anyhow::Ok(written)
     };
-    let written = written
-        .await
-        .inspect_err(|_| drop(std::fs::remove_file(&partial)));
+    let written = write.await;
+    if written.is_err() {
+        let _ = std::fs::remove_file(&temporary);
+    }
     let (lines, partial_reason) =
         written.with_context(|| format!("cannot write {}", path.display()))?;
-    partial_reason.iter().for_each(|why| warn_partial(why));
-    let said = format!("wrote {} to {}", count(lines, "line"), path.display());
-    out.report(&serde_json::json!({ "lines": lines }), || [said])
-        .map(|()| partial_reason.is_none())
+    if let Some(why) = &partial_reason {
+        warn_partial(why);
+    }
+    let summary = format!("wrote {} to {}", count(lines, "line"), path.display());
+    out.report(&serde_json::json!({ "lines": lines }), || [summary])?;
+    Ok(partial_reason.is_none())
 }
 
 fn warn_partial(why: &str) {
@@ -113,7 +138,8 @@ fn warn_partial(why: &str) {
     ));
 }
 
-/// Whose log is searched: this node's own files, or what the monitor has or can ask for.
+/// Whose log is searched. With neither `node` nor `all`, it is this node's own files. Otherwise the
+/// search goes through the running monitor.
 struct LogSource<'a> {
     file: &'a Path,
     config: &'a Config,
@@ -124,7 +150,8 @@ struct LogSource<'a> {
 #[derive(Default)]
 struct LogSearchResult {
     lines: Vec<LogLine>,
-    /// Why the node could not be asked.
+    /// Why the other node could not be asked, if so. The lines are then only the warnings and
+    /// errors that it had sent to the monitor.
     partial_reason: Option<String>,
 }
 
@@ -159,7 +186,8 @@ impl LogSource<'_> {
     }
 }
 
-/// Returns how many lines it wrote, and why the node could not be asked for some.
+/// Searches in batches, from the newest lines back, and writes each batch. Returns how many lines
+/// it wrote, and the first reason why a batch was partial.
 async fn write_export(
     source: &LogSource<'_>,
     mut search: LogSearch,
@@ -181,15 +209,16 @@ async fn write_export(
             .await?;
         let has_more = lines.len() == limit as usize && limit < search.limit;
         if has_more {
-            // Other nodes may have more lines of the last one's time, so that time is left for the next batch.
-            let last = lines[lines.len() - 1].at;
-            let newer = lines.iter().take_while(|line| line.at > last).count();
-            search.until = Some(if newer > 0 {
-                last + TimeDelta::microseconds(1)
+            // Other nodes may have more lines with the same time as the oldest line, so all lines
+            // of that time are left for the next batch, unless there are no others.
+            let oldest = lines[lines.len() - 1].at;
+            let newer_count = lines.iter().take_while(|line| line.at > oldest).count();
+            if newer_count > 0 {
+                search.until = Some(oldest + TimeDelta::microseconds(1));
+                lines.truncate(newer_count);
             } else {
-                last
-            });
-            lines.truncate(if newer > 0 { newer } else { lines.len() });
+                search.until = Some(oldest);
+            }
         }
         target.write_all(&export.write(&lines, partial_reason.as_deref())?)?;
         written += lines.len() as u64;

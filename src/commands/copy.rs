@@ -1,4 +1,5 @@
-//! `towpath copy`.
+//! `towpath copy`: copies tables straight from one database into another. It needs no config, no
+//! node and no broker.
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -7,19 +8,17 @@ use towpath_sql::{Access, Copied, Copier, Database};
 
 use crate::{
     cli,
-    output::{Output, UsageError, count, print_line},
+    output::{Output, UsageError, count, print_line, print_stderr},
     progress,
 };
 
 pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
-    let (tables, access) = (
-        tables(&args)?,
-        if args.dry_run {
-            Access::Rehearse
-        } else {
-            Access::Write
-        },
-    );
+    let tables = tables_to_copy(&args)?;
+    let access = if args.dry_run {
+        Access::Rehearse
+    } else {
+        Access::Write
+    };
     if args.from.starts_with("sqlite:") && args.from == args.to {
         return Err(UsageError(
             "one SQLite file cannot be read and written at once; copy into another".into(),
@@ -34,13 +33,14 @@ pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     let to = Database::open(&to, access)
         .await
         .context("cannot open the target database")?;
-    [&from, &to]
-        .into_iter()
-        .filter_map(Database::caveat)
-        .for_each(|caveat| crate::output::print_stderr(format!("warning: {caveat}")));
-    let (mut copier, mut all) = (Copier::prepare(from, to, &tables).await?, Vec::new());
+    for caveat in [&from, &to].into_iter().filter_map(Database::caveat) {
+        print_stderr(format!("warning: {caveat}"));
+    }
+    let mut copier = Copier::prepare(from, to, &tables).await?;
+    let mut all = Vec::new();
     while let Some(table) = copier.next_table() {
         let bar = progress::bar().with_prefix(table);
+        // Counting the rows takes time, so it is done only for a bar that is shown.
         if !bar.is_hidden() {
             bar.set_length(copier.count_next().await?);
         }
@@ -61,7 +61,8 @@ pub(crate) async fn copy(args: cli::CopyArgs, out: Output) -> Result<bool> {
     Ok(ok)
 }
 
-/// A server's URL is read as in a config. Any other goes to its driver as it is.
+/// Returns the URL for the database's driver. A server's URL is read as it would be in a config,
+/// and any other is passed on as it is.
 fn for_driver(url: &str) -> Result<String> {
     let server = DatabaseUrl::of_argument(url)
         .transpose()
@@ -72,7 +73,8 @@ fn for_driver(url: &str) -> Result<String> {
         .to_owned())
 }
 
-fn tables(args: &cli::CopyArgs) -> Result<Vec<(String, TableMapping)>> {
+/// The tables that `--table` names, or else those of the mapping file, each with its mapping.
+fn tables_to_copy(args: &cli::CopyArgs) -> Result<Vec<(String, TableMapping)>> {
     if let Some(file) = args.mapping.as_ref().filter(|file| !file.exists()) {
         return Err(UsageError(format!("there is no mapping file {}", file.display())).into());
     }
@@ -82,39 +84,37 @@ fn tables(args: &cli::CopyArgs) -> Result<Vec<(String, TableMapping)>> {
         .map(TableMapping::load)
         .transpose()?
         .unwrap_or_default();
-    let named = args.tables.iter().map(|table| {
-        let (name, into) = table
-            .split_once('=')
-            .map_or((table.as_str(), None), |(name, into)| {
-                (name, Some(into.to_owned()))
-            });
-        // A mapping that only just misses its table would else be passed over in silence.
-        if let Some(near) = mappings
-            .keys()
-            .find(|near| near.eq_ignore_ascii_case(name) && !mappings.contains_key(name))
+    if args.tables.is_empty() {
+        if mappings.is_empty() {
+            return Err(UsageError(
+                "the mapping has no [tables.NAME]; add one, or give --table".into(),
+            )
+            .into());
+        }
+        return Ok(mappings.into_iter().collect());
+    }
+    let mut tables = Vec::new();
+    for table in &args.tables {
+        let (name, target) = match table.split_once('=') {
+            Some((name, target)) => (name, Some(target)),
+            None => (table.as_str(), None),
+        };
+        // A mapping whose name differs only in letter case would otherwise be ignored silently.
+        if !mappings.contains_key(name)
+            && let Some(near) = mappings.keys().find(|key| key.eq_ignore_ascii_case(name))
         {
             return Err(UsageError(format!(
                 "the mapping has [tables.{near}] and --table has {name}; spell them alike"
             ))
             .into());
         }
-        let mapping = mappings.get(name).cloned().unwrap_or_default();
-        Ok((
-            name.to_owned(),
-            TableMapping {
-                into: into.or(mapping.into.clone()),
-                ..mapping
-            },
-        ))
-    });
-    match named.collect::<Result<Vec<_>>>()? {
-        none if none.is_empty() && mappings.is_empty() => Err(UsageError(
-            "the mapping has no [tables.NAME]; add one, or give --table".into(),
-        )
-        .into()),
-        none if none.is_empty() => Ok(mappings.into_iter().collect()),
-        named => Ok(named),
+        let mut mapping = mappings.get(name).cloned().unwrap_or_default();
+        if let Some(target) = target {
+            mapping.into = Some(target.to_owned());
+        }
+        tables.push((name.to_owned(), mapping));
     }
+    Ok(tables)
 }
 
 fn describe(copied: &Copied, dry_run: bool) -> Vec<String> {
@@ -145,19 +145,16 @@ fn describe(copied: &Copied, dry_run: bool) -> Vec<String> {
         "{table} -> {into}: {} read{outcomes}",
         count(*read, "row")
     )];
-    lines.extend(
-        copied
-            .changes
-            .iter()
-            .map(|sql| format!("  {}: {sql}", if dry_run { "would run" } else { "ran" })),
-    );
-    lines.extend(
-        copied
-            .refusals
-            .iter()
-            .map(|refusal| format!("  refused {}: {}", refusal.row, refusal.reason)),
-    );
+    let verb = if dry_run { "would run" } else { "ran" };
+    for sql in &copied.changes {
+        lines.push(format!("  {verb}: {sql}"));
+    }
+    for refusal in &copied.refusals {
+        lines.push(format!("  refused {}: {}", refusal.row, refusal.reason));
+    }
     let unnamed = refused - copied.refusals.len() as u64;
-    lines.extend((unnamed > 0).then(|| format!("  and {unnamed} more")));
+    if unnamed > 0 {
+        lines.push(format!("  and {unnamed} more"));
+    }
     lines
 }
