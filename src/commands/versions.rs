@@ -49,7 +49,7 @@ pub(crate) fn versions(
     let mut lines = Vec::new();
     let mut all_restored = true;
     for (destination, below) in destinations(&config, path.as_deref())? {
-        let KeptVersions {
+        let DestinationVersions {
             mut folders,
             versions,
         } = list(&destination, &below)?;
@@ -100,7 +100,7 @@ pub(crate) fn versions(
 
 /// The versions that are kept in one destination.
 #[derive(Default)]
-struct KeptVersions {
+struct DestinationVersions {
     /// The folders of versions, one for each reason to keep them.
     folders: Vec<(Reason, Versions)>,
     /// Each version with the index of its folder, sorted by file and then newest first.
@@ -108,9 +108,9 @@ struct KeptVersions {
 }
 
 /// Lists the versions that are kept at and below the path `below`.
-fn list(destination: &Path, below: &RelPath) -> Result<KeptVersions> {
+fn list(destination: &Path, below: &RelPath) -> Result<DestinationVersions> {
     let tree = match Tree::open(destination) {
-        Err(error) if is_absent(&error) => return Ok(KeptVersions::default()),
+        Err(error) if is_absent(&error) => return Ok(DestinationVersions::default()),
         tree => tree?,
     };
     let mut all = Vec::new();
@@ -126,7 +126,7 @@ fn list(destination: &Path, below: &RelPath) -> Result<KeptVersions> {
         all.push((reason, versions));
     }
     found.sort_by(|(_, a), (_, b)| a.path.cmp(&b.path).then(b.replaced_at.cmp(&a.replaced_at)));
-    Ok(KeptVersions {
+    Ok(DestinationVersions {
         folders: all,
         versions: found,
     })
