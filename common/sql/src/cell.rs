@@ -14,22 +14,22 @@ use towpath_wire::cause;
 use crate::{
     engine::Shape,
     fit::interpret,
-    table::{Column, words_and_sizes},
+    table::{Column, split_declared_type},
     value::{Length, Row, Type, Value},
 };
 
 pub type Cell = serde_json::Value;
 
 /// Every reader of JSON holds integers of so many bits exactly.
-const SAFE_BITS: u32 = 54;
+const JSON_SAFE_BITS: u32 = 54;
 
 /// A value that is not of its column's type, as SQLite allows and a zero date is, says what it is.
 pub(crate) fn write(value: Value, kind: &Type) -> Cell {
     match (value, kind) {
         (Value::Null, _) => Cell::Null,
-        (Value::Bool(truth), _) => truth.into(),
+        (Value::Bool(boolean), _) => boolean.into(),
         (Value::Int(number), Type::Int { .. })
-            if kind.fits_signed(SAFE_BITS) && number.abs() < 1 << SAFE_BITS =>
+            if kind.fits_signed(JSON_SAFE_BITS) && number.abs() < 1 << JSON_SAFE_BITS =>
         {
             (number as i64).into()
         }
@@ -44,7 +44,7 @@ pub(crate) fn write(value: Value, kind: &Type) -> Cell {
             number.into()
         }
         (float @ Value::Float(_), Type::Float32 | Type::Float64 | Type::Decimal(_))
-            if is_special(&float) =>
+            if is_non_finite(&float) =>
         {
             float.to_string().into()
         }
@@ -68,7 +68,7 @@ pub(crate) fn write(value: Value, kind: &Type) -> Cell {
     }
 }
 
-fn is_special(float: &Value) -> bool {
+fn is_non_finite(float: &Value) -> bool {
     matches!(float, Value::Float(number) if !number.is_finite())
 }
 
@@ -76,7 +76,7 @@ pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
     let bytes = |text: &str| BASE64_STANDARD.decode(text).ok().map(Value::Bytes);
     match (cell, kind) {
         (Cell::Null, _) => Some(Value::Null),
-        (Cell::Bool(truth), _) => Some(Value::Bool(truth)),
+        (Cell::Bool(boolean), _) => Some(Value::Bool(boolean)),
         (Cell::Number(number), Type::Float32 | Type::Float64) => number.as_f64().map(Value::Float),
         (Cell::Number(number), _) => number.as_i128().map(Value::Int),
         (Cell::String(text), Type::Bytes(_) | Type::Geometry) => bytes(&text),
@@ -126,7 +126,7 @@ impl Shape<'_> {
     pub(crate) fn key_cells(&self, row: &Row) -> Vec<Cell> {
         self.key
             .iter()
-            .map(|&place| write(row[place].clone(), &self.columns[place].kind))
+            .map(|&index| write(row[index].clone(), &self.columns[index].kind))
             .collect()
     }
 
@@ -136,7 +136,7 @@ impl Shape<'_> {
     }
 }
 
-const PLAIN: [(&str, Type); 13] = [
+const UNSIZED_TYPES: [(&str, Type); 13] = [
     ("bool", Type::Bool),
     ("decimal", Type::Decimal(None)),
     ("number", Type::Numeric),
@@ -161,15 +161,15 @@ const PLAIN: [(&str, Type); 13] = [
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            _ if let Some((word, _)) = PLAIN.iter().find(|(_, kind)| kind == self) => {
+            _ if let Some((word, _)) = UNSIZED_TYPES.iter().find(|(_, kind)| kind == self) => {
                 f.write_str(word)
             }
             Self::Int { min: 0, max } => write!(f, "uint{}", max.count_ones()),
             Self::Int { max, .. } => write!(f, "int{}", max.count_ones() + 1),
             Self::Decimal(Some((digits, scale))) => write!(f, "decimal({digits},{scale})"),
-            Self::Text(Length::AtMost(most)) => write!(f, "text({most})"),
+            Self::Text(Length::AtMost(max)) => write!(f, "text({max})"),
             Self::Text(Length::Fixed(size)) => write!(f, "char({size})"),
-            Self::Bytes(Length::AtMost(most)) => write!(f, "bytes({most})"),
+            Self::Bytes(Length::AtMost(max)) => write!(f, "bytes({max})"),
             Self::Bytes(Length::Fixed(size)) => write!(f, "binary({size})"),
             Self::Time(digits) => write!(f, "time({digits})"),
             Self::DateTime(digits) => write!(f, "datetime({digits})"),
@@ -184,7 +184,7 @@ impl FromStr for Type {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (word, sizes) = words_and_sizes(text);
+        let (word, sizes) = split_declared_type(text);
         let bits = |prefix| {
             word.strip_prefix(prefix)?
                 .parse()
@@ -196,14 +196,14 @@ impl FromStr for Type {
             ("decimal", &[digits @ 1..=1000, scale @ ..=1000]) => {
                 Some(Self::Decimal(Some((digits, scale))))
             }
-            ("text", &[most]) => Some(Self::Text(Length::AtMost(most))),
+            ("text", &[max]) => Some(Self::Text(Length::AtMost(max))),
             ("char", &[size]) => Some(Self::Text(Length::Fixed(size))),
-            ("bytes", &[most]) => Some(Self::Bytes(Length::AtMost(most))),
+            ("bytes", &[max]) => Some(Self::Bytes(Length::AtMost(max))),
             ("binary", &[size]) => Some(Self::Bytes(Length::Fixed(size))),
             ("time", &[digits @ ..=9]) => Some(Self::Time(digits)),
             ("datetime", &[digits @ ..=9]) => Some(Self::DateTime(digits)),
             ("instant", &[digits @ ..=9]) => Some(Self::Instant(digits)),
-            _ => (PLAIN
+            _ => (UNSIZED_TYPES
                 .into_iter()
                 .find(|(plain, _)| *plain == text)
                 .map(|(_, kind)| kind))
@@ -243,7 +243,7 @@ mod tests {
         let sized = "int8 int64 uint1 uint64 decimal(40,10) text(3) char(3) bytes(2) binary(2) time(6) datetime(0) instant(9)";
         let names = sized
             .split(' ')
-            .chain(PLAIN.map(|(name, _)| name))
+            .chain(UNSIZED_TYPES.map(|(name, _)| name))
             .chain([r#"enum["a(1)","b"]"#]);
         let texts = [
             "",

@@ -13,32 +13,32 @@ use crate::{
     Database,
     database::COUNT,
     fit::interpret,
-    plan::Plan,
-    rollup::Rollup,
-    value::{Row, weight},
-    write::{Act, Edit, Edits, Rules, Sink, Subject, Writing},
+    plan::MappingPlan,
+    rollup::RollupTable,
+    value::{Row, row_size},
+    write::{Edits, RowAction, RowEdit, RulesSubject, TableRules, TransactionWriter, WriteTable},
 };
 
 /// A batch ends at so many rows, or bytes.
 const BATCH: (usize, usize) = (5000, 4 << 20);
 /// Up to so many bytes of refused rows get another try at the end, when their parents may have come.
-const MOST_RETRIED: usize = 32 << 20;
+const MAX_RETRY_BYTES: usize = 32 << 20;
 /// How many refused rows a report names.
-const NAMED: usize = 20;
+const MAX_REPORTED_REFUSALS: usize = 20;
 
 pub struct Copier {
     from: Arc<Mutex<Database>>,
     to: Database,
     /// The next to be copied is last.
-    tables: Vec<Planned>,
+    pending: Vec<PlannedCopy>,
     /// Those that are copied, and are again if a trigger writes them afterwards.
-    done: Vec<Planned>,
+    finished: Vec<PlannedCopy>,
 }
 
-struct Planned {
-    plan: Arc<Plan>,
-    rules: Rules,
-    rollups: Vec<Rollup>,
+struct PlannedCopy {
+    plan: Arc<MappingPlan>,
+    rules: TableRules,
+    rollups: Vec<RollupTable>,
     is_repeat: bool,
 }
 
@@ -68,8 +68,9 @@ pub struct Refused {
 impl Copied {
     fn refuse(&mut self, row: String, reason: Cause) {
         self.refused += 1;
-        self.refusals
-            .extend((self.refusals.len() < NAMED).then_some(Refused { row, reason }));
+        self.refusals.extend(
+            (self.refusals.len() < MAX_REPORTED_REFUSALS).then_some(Refused { row, reason }),
+        );
     }
 }
 
@@ -80,10 +81,10 @@ impl Copier {
         mut to: Database,
         tables: &[(String, TableMapping)],
     ) -> Result<Self> {
-        let mut unsorted: Vec<(Plan, _)> = Vec::new();
+        let mut unsorted: Vec<(MappingPlan, _)> = Vec::new();
         let mut targets = HashSet::new();
         for (name, mapping) in tables {
-            let plan = plan(&mut from, &mut to, name, mapping)
+            let plan = plan_table(&mut from, &mut to, name, mapping)
                 .await
                 .with_context(|| cause!("in-table", "table {table}", table = name))?;
             ensure!(
@@ -91,7 +92,7 @@ impl Copier {
                 "two tables go into {}; copy one at a time",
                 plan.target
             );
-            let rollups = Rollup::all(&mut to, &plan, mapping)
+            let rollups = RollupTable::plan_all(&mut to, &plan, mapping)
                 .await
                 .with_context(|| cause!("in-table", "table {table}", table = name))?;
             unsorted.push((plan, rollups));
@@ -100,12 +101,12 @@ impl Copier {
         let subjects = unsorted
             .iter()
             .zip(whole)
-            .map(|((plan, _), is_whole)| Subject {
+            .map(|((plan, _), is_whole)| RulesSubject {
                 target: &plan.target,
                 source: is_whole.then_some(&plan.source),
             });
-        let (rules, ancestry) = Rules::read(&mut to, &Vec::from_iter(subjects), &[]).await?;
-        let planned = |((plan, rollups), rules)| Planned {
+        let (rules, ancestry) = TableRules::read(&mut to, &Vec::from_iter(subjects), &[]).await?;
+        let planned = |((plan, rollups), rules)| PlannedCopy {
             plan: Arc::new(plan),
             rules,
             rollups,
@@ -117,14 +118,14 @@ impl Copier {
         Ok(Self {
             from: Arc::new(from.into()),
             to,
-            tables,
-            done: Vec::new(),
+            pending: tables,
+            finished: Vec::new(),
         })
     }
 
     /// `None` when all are copied.
     pub fn next_table(&self) -> Option<String> {
-        self.tables
+        self.pending
             .last()
             .map(|table| table.plan.source.name.to_string())
     }
@@ -134,7 +135,7 @@ impl Copier {
         let mut from = self.from.lock().await;
         let table = from.engine.quote_table(
             &self
-                .tables
+                .pending
                 .last()
                 .context("no table is left")?
                 .plan
@@ -146,35 +147,38 @@ impl Copier {
 
     /// A dry run reads and converts every row, and writes nothing. `progress` is told how many rows are through.
     pub async fn copy_next(&mut self, dry_run: bool, progress: impl Fn(u64)) -> Result<Copied> {
-        let planned = self.tables.pop().context("no table is left")?;
+        let planned = self.pending.pop().context("no table is left")?;
         let copied = self.copy(&planned, dry_run, progress).await?;
-        let may_spoil = copied.added + copied.changed > 0
-            && !planned.plan.is_new
-            && planned.rules.usually_fires();
-        let is_opaque = planned.rules.is_opaque();
+        let may_alter_others = copied.added + copied.changed > 0
+            && !planned.plan.creates_table
+            && planned.rules.usually_fires_triggers();
+        let is_opaque = planned.rules.has_opaque_triggers();
         let writes_into = planned.rules.writes_into.clone();
-        self.done.extend(
+        self.finished.extend(
             Some(planned)
                 .filter(|planned| !planned.is_repeat && !planned.plan.shape().key.is_empty()),
         );
-        let is_spoilt = |done: &mut Planned| {
-            may_spoil && (is_opaque || writes_into.contains(&done.plan.target))
+        let needs_repeat = |done: &mut PlannedCopy| {
+            may_alter_others && (is_opaque || writes_into.contains(&done.plan.target))
         };
-        let repeats = self.done.extract_if(.., is_spoilt).map(|done| Planned {
-            is_repeat: true,
-            ..done
-        });
-        self.tables.splice(..0, repeats);
+        let repeats = self
+            .finished
+            .extract_if(.., needs_repeat)
+            .map(|done| PlannedCopy {
+                is_repeat: true,
+                ..done
+            });
+        self.pending.splice(..0, repeats);
         Ok(copied)
     }
 
     async fn copy(
         &mut self,
-        planned: &Planned,
+        planned: &PlannedCopy,
         dry_run: bool,
         progress: impl Fn(u64),
     ) -> Result<Copied> {
-        let Planned {
+        let PlannedCopy {
             plan,
             rules,
             rollups,
@@ -182,9 +186,9 @@ impl Copier {
         } = planned;
         let (table, into) = (plan.source.name.to_string(), plan.target.to_string());
         let changes = plan
-            .changes
+            .schema_changes
             .iter()
-            .chain(rollups.iter().flat_map(Rollup::changes))
+            .chain(rollups.iter().flat_map(RollupTable::schema_changes))
             .filter(|_| !is_repeat)
             .cloned()
             .collect();
@@ -205,7 +209,7 @@ impl Copier {
         }
         let (sender, mut batches) = mpsc::channel::<Vec<Row>>(1);
         // On a task of its own, it decodes the next batch while this one waits for the target.
-        let reading = tokio::spawn(read(self.from.clone(), plan.clone(), sender));
+        let reading = tokio::spawn(read_source(self.from.clone(), plan.clone(), sender));
         let (mut refused, mut keys) = (Vec::new(), plan.may_merge_keys().then(HashSet::new));
         while let Some(mut batch) = batches.recv().await {
             let read = batch.len() as u64;
@@ -215,7 +219,7 @@ impl Copier {
                 copied.left_out + read - batch.len() as u64,
             );
             refused.extend(
-                store(
+                store_batch(
                     &mut self.to,
                     planned,
                     batch,
@@ -225,10 +229,10 @@ impl Copier {
                 )
                 .await?,
             );
-            if refused.iter().map(|(row, _)| weight(row)).sum::<usize>() > MOST_RETRIED {
+            if refused.iter().map(|(row, _)| row_size(row)).sum::<usize>() > MAX_RETRY_BYTES {
                 refused
                     .drain(..)
-                    .for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+                    .for_each(|(row, reason)| copied.refuse(plan.label(&row), reason));
             }
             progress(copied.read);
         }
@@ -237,11 +241,11 @@ impl Copier {
         while rules.is_its_own_parent() && (1..before).contains(&refused.len()) {
             before = refused.len();
             let rows = refused.into_iter().rev().map(|(row, _)| row).collect();
-            refused = store(&mut self.to, planned, rows, None, dry_run, &mut copied).await?;
+            refused = store_batch(&mut self.to, planned, rows, None, dry_run, &mut copied).await?;
         }
         refused
             .into_iter()
-            .for_each(|(row, reason)| copied.refuse(plan.name(&row), reason));
+            .for_each(|(row, reason)| copied.refuse(plan.label(&row), reason));
         reading.await?.with_context(|| {
             cause!("cannot-read", "cannot read {path}", path = plan.source.name)
         })?;
@@ -252,17 +256,17 @@ impl Copier {
     }
 }
 
-async fn plan(
+async fn plan_table(
     from: &mut Database,
     to: &mut Database,
     name: &str,
     mapping: &TableMapping,
-) -> Result<Plan> {
+) -> Result<MappingPlan> {
     let source = from.require(name).await?;
-    let target = source.name.mapped(mapping);
+    let target = source.name.mapped_by(mapping);
     let existing = to.describe(&target).await?;
     let is_there = existing.is_some();
-    let plan = Plan::new(source, mapping, target, existing, to.engine)?;
+    let plan = MappingPlan::new(source, mapping, target, existing, to.engine)?;
 
     let (origins, table) = (
         plan.key_origins(),
@@ -306,16 +310,16 @@ async fn plan(
 }
 
 /// One statement, so the rows are those of one moment.
-async fn read(
+async fn read_source(
     from: Arc<Mutex<Database>>,
-    plan: Arc<Plan>,
+    plan: Arc<MappingPlan>,
     batches: mpsc::Sender<Vec<Row>>,
 ) -> Result<()> {
     let mut from = from.lock().await;
     let columns = Vec::from_iter(
         plan.reads
             .iter()
-            .map(|&(place, raw)| (&plan.source.columns[place], raw)),
+            .map(|&(index, raw)| (&plan.source.columns[index], raw)),
     );
     let selected = Vec::from_iter(
         columns
@@ -327,7 +331,7 @@ async fn read(
         "SELECT {selected} FROM {} kept",
         from.engine.quote_table(&plan.source.name)
     );
-    let engine = from.engine;
+    let dialect = from.engine;
     let mut rows = from.session.query(sql.into()).fuse();
     loop {
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -342,11 +346,11 @@ async fn read(
                     if raw {
                         value
                     } else {
-                        interpret(engine.decode(value, column), &column.kind)
+                        interpret(dialect.decode(value, column), &column.kind)
                     }
                 });
             batch.push(typed.collect());
-            bytes += batch.last().map_or(0, weight);
+            bytes += batch.last().map_or(0, row_size);
         }
         if batch.is_empty() || batches.send(batch).await.is_err() {
             return Ok(());
@@ -355,14 +359,14 @@ async fn read(
 }
 
 /// Returns the rows that the database refused, as they were read, each with its reason.
-async fn store(
+async fn store_batch(
     to: &mut Database,
-    Planned {
+    PlannedCopy {
         plan,
         rules,
         is_repeat,
         ..
-    }: &Planned,
+    }: &PlannedCopy,
     batch: Vec<Row>,
     mut keys: Option<&mut HashSet<u128>>,
     dry_run: bool,
@@ -378,33 +382,34 @@ async fn store(
                     .is_some_and(|keys| !keys.insert(plan.shape().key_digest(&target))) =>
             {
                 copied.refuse(
-                    plan.name(&row),
+                    plan.label(&row),
                     "an earlier row has the same key in the target".into(),
                 );
             }
             Ok(target) => {
                 read.push(row);
-                edits.list.push(Edit {
+                edits.list.push(RowEdit {
                     table: 0,
                     trail: 0,
                     key: Vec::new(),
-                    act: Act::Put(target),
+                    action: RowAction::Put(target),
                 });
             }
-            Err(reason) => copied.refuse(plan.name(&row), reason),
+            Err(reason) => copied.refuse(plan.label(&row), reason),
         }
     }
     if dry_run {
         return Ok(Vec::new());
     }
-    let sinks = [Sink {
+    let tables = [WriteTable {
         plan,
         rules,
         rollups: &[],
         is_captured: false,
     }];
     let folder = std::env::temp_dir();
-    let mut writing = Writing::new(&sinks, &edits, &folder, plan.is_new && !is_repeat);
+    let mut writing =
+        TransactionWriter::new(&tables, &edits, &folder, plan.creates_table && !is_repeat);
     let written = loop {
         let written = writing.write(to).await?;
         if writing.commit(to).await? {
@@ -416,6 +421,6 @@ async fn store(
     copied.unchanged += written.unchanged;
     let refused = writing.refused.into_iter();
     Ok(refused
-        .map(|((_, place), refused)| (std::mem::take(&mut read[place]), refused.reason))
+        .map(|((_, index), refused)| (std::mem::take(&mut read[index]), refused.reason))
         .collect())
 }

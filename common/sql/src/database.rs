@@ -8,8 +8,8 @@ use towpath_wire::cause;
 
 use crate::{
     engine::{self, Engine, Parameter, Shape, Statement, typed},
-    error::{Denied, plainly},
-    liveness::Liveness,
+    error::{Denied, from_sqlx},
+    liveness::LivenessProbe,
     table::{Column, Table, TableName},
     value::{Row, Value},
     watchdog::{Watchdog, WatchedSession},
@@ -37,7 +37,7 @@ impl Database {
     pub async fn open(url: &str, access: Access) -> Result<Self> {
         let connecting = async {
             let (engine, mut session) = engine::connect(url, access).await?;
-            let liveness = Liveness::of(url, engine, &mut *session).await?;
+            let liveness = LivenessProbe::for_session(url, engine, &mut *session).await?;
             anyhow::Ok(Self {
                 engine,
                 session: WatchedSession::new(session, liveness),
@@ -47,7 +47,7 @@ impl Database {
         let connected = connected
             .ok()
             .with_context(|| cause!("database-connect-timeout", "it did not answer within 30 s"))?;
-        connected.map_err(|error| error.downcast().map_or_else(|other| other, plainly))
+        connected.map_err(|error| error.downcast().map_or_else(|other| other, from_sqlx))
     }
 
     /// Has its calls watched by one who shows their stalls, and tries again when one has missed its deadline.
@@ -115,8 +115,8 @@ impl Database {
         let finish = move |row: Row| {
             let cells = row.into_iter().zip(shape.columns).enumerate();
             cells
-                .map(|(place, (value, column))| {
-                    typed(engine, value, column, shape.key.contains(&place))
+                .map(|(index, (value, column))| {
+                    typed(engine, value, column, shape.key.contains(&index))
                 })
                 .collect()
         };
@@ -193,7 +193,7 @@ impl Database {
             schema: Some(schema),
             ..table.clone()
         });
-        Ok(match self.engine.folds_names() {
+        Ok(match self.engine.case_folding_query() {
             Some(query) if !self.rows(query).await?.is_empty() => quoted.to_ascii_lowercase(),
             _ => quoted,
         })
@@ -208,7 +208,7 @@ impl Database {
 
     /// Fails if a policy hides rows of this table from the account. They would pass for deleted.
     pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
-        let Some(probe) = self.engine.catalogue().hiding else {
+        let Some(probe) = self.engine.catalogue().row_security else {
             return Ok(());
         };
         match self

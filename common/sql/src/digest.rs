@@ -11,23 +11,24 @@ use crate::{
     value::{Row, Value},
 };
 
-const DEEPEST_JSON: u32 = 64;
+const MAX_JSON_DEPTH: u32 = 64;
 
 impl Shape<'_> {
     pub(crate) fn key_digest(&self, row: &Row) -> u128 {
-        of(self.key.iter().map(|&place| (&row[place], false)))
+        hash_values(self.key.iter().map(|&index| (&row[index], false)))
     }
 
-    pub(crate) fn row_digest(&self, row: &Row, engine: &dyn Engine) -> u128 {
-        of(row
-            .iter()
-            .zip(self.columns)
-            .map(|(value, column)| (value, engine.rewrites_json(column))))
+    pub(crate) fn row_digest(&self, row: &Row, dialect: &dyn Engine) -> u128 {
+        hash_values(
+            row.iter()
+                .zip(self.columns)
+                .map(|(value, column)| (value, dialect.rewrites_json(column))),
+        )
     }
 }
 
 /// Each value comes with whether it is JSON of which only the meaning counts.
-pub(crate) fn of<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
+pub(crate) fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
     let mut bytes = Vec::with_capacity(128);
     for (value, is_json) in values {
         let start = bytes.len();
@@ -37,7 +38,9 @@ pub(crate) fn of<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
             Value::Decimal(number) => write!(bytes, "d{}", Value::Decimal(number.normalized())),
             // Adding zero takes the sign off a zero, as SQLite and MariaDB do.
             Value::Float(number) => write!(bytes, "f{}", Value::Float(number + 0.0)),
-            Value::Text(text) if is_json && let Some(meaning) = meaning(text, DEEPEST_JSON) => {
+            Value::Text(text)
+                if is_json && let Some(meaning) = canonical_json(text, MAX_JSON_DEPTH) =>
+            {
                 write!(bytes, "t{meaning}")
             }
             Value::Text(text) => write!(bytes, "t{text}"),
@@ -48,7 +51,7 @@ pub(crate) fn of<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
     }
     u128::from_le_bytes(std::array::from_fn({
         let hash = blake3::hash(&bytes);
-        move |place| hash.as_bytes()[place]
+        move |index| hash.as_bytes()[index]
     }))
 }
 
@@ -59,9 +62,9 @@ pub(crate) fn fingerprint(settings: &impl Serialize) -> String {
 }
 
 /// JSON in one spelling: keys in order, no spaces, and numbers exact and shortest.
-fn meaning(json: &str, depth: u32) -> Option<String> {
+fn canonical_json(json: &str, depth: u32) -> Option<String> {
     let (json, deeper) = (json.trim(), |inner: &RawValue| {
-        meaning(inner.get(), depth.checked_sub(1)?)
+        canonical_json(inner.get(), depth.checked_sub(1)?)
     });
     Some(match json.bytes().next()? {
         b'{' => {
@@ -99,13 +102,13 @@ mod tests {
 
     #[test]
     fn only_what_a_database_tells_apart_differs() {
-        let json = |text: &str| of([(&Value::Text(text.into()), true)].into_iter());
+        let json = |text: &str| hash_values([(&Value::Text(text.into()), true)].into_iter());
         assert_eq!(
             json(r#"{"b": [1e2, "\u0041"], "a": 1.50}"#),
             json(r#"{"a":1.5,"b":[100,"A"]}"#)
         );
         assert_ne!(json("[9007199254740993]"), json("[9007199254740992]"));
-        let row = |values: &[Value]| of(values.iter().map(|value| (value, false)));
+        let row = |values: &[Value]| hash_values(values.iter().map(|value| (value, false)));
         let (text, decimal) = (
             |text: &str| Value::Text(text.into()),
             |text: &str| Value::Decimal(text.parse().unwrap()),

@@ -7,13 +7,13 @@ use towpath_wire::{Cause, cause};
 /// The data is at fault, and not the connection, the rights or the disk.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
-pub(crate) struct AboutARow {
+pub(crate) struct RowError {
     reason: Cause,
     /// Another row is in the way, or is missing. Written in another order, the row may be taken.
     pub(crate) is_conflict: bool,
 }
 
-impl AboutARow {
+impl RowError {
     pub(crate) fn value(reason: impl Into<Cause>) -> Self {
         Self {
             reason: reason.into(),
@@ -42,11 +42,11 @@ pub(crate) struct LockTimeout(String);
 /// An index of that name exists.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct NameTaken(String);
+pub(crate) struct IndexNameTaken(String);
 
 /// How a server has numbered an error.
 #[derive(Clone, Copy)]
-pub(crate) enum Code<'a> {
+pub(crate) enum DatabaseErrorCode<'a> {
     SqlState(&'a str),
     /// MySQL gives many errors the general SQLSTATE `HY000`, so its own number counts first.
     MySql(i32, &'a str),
@@ -58,18 +58,21 @@ pub(crate) enum Code<'a> {
     SqlServer(i32, &'a str),
 }
 
-pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
+pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
     match code {
-        Code::MySql(1062 | 1216 | 1217 | 1451 | 1452 | 1586 | 1761 | 1762 | 3008, _)
-        | Code::Sqlite(787 | 1555 | 1811 | 2067 | 2579)
-        | Code::Oracle(1 | 2091 | 2291 | 2292, _)
-        | Code::SqlServer(547 | 2601 | 2627, _)
-        | Code::SqlState("23001" | "23503" | "23505" | "23P01") => {
-            AboutARow::conflict(message).into()
+        DatabaseErrorCode::MySql(
+            1062 | 1216 | 1217 | 1451 | 1452 | 1586 | 1761 | 1762 | 3008,
+            _,
+        )
+        | DatabaseErrorCode::Sqlite(787 | 1555 | 1811 | 2067 | 2579)
+        | DatabaseErrorCode::Oracle(1 | 2091 | 2291 | 2292, _)
+        | DatabaseErrorCode::SqlServer(547 | 2601 | 2627, _)
+        | DatabaseErrorCode::SqlState("23001" | "23503" | "23505" | "23P01") => {
+            RowError::conflict(message).into()
         }
 
         // A value that does not fit a character set, a partition, an index, an SRID, a row's size or a CHECK; or a missing one.
-        Code::MySql(
+        DatabaseErrorCode::MySql(
             1118
             | 1267
             | 1270
@@ -91,59 +94,66 @@ pub(crate) fn classified(code: Code, message: String) -> anyhow::Error {
             | 3988,
             _,
         )
-        | Code::Oracle(
+        | DatabaseErrorCode::Oracle(
             1400 | 1407 | 1426 | 1438 | 1461 | 2290 | 12713 | 12899 | 14400 | 20000..=20999,
             _,
         )
-        | Code::SqlServer(2628 | 8114 | 50000.., _) => AboutARow::value(message).into(),
+        | DatabaseErrorCode::SqlServer(2628 | 8114 | 50000.., _) => RowError::value(message).into(),
         // TOOBIG, CONSTRAINT and MISMATCH.
-        Code::Sqlite(number) if matches!(number & 0xff, 18..=20) => {
-            AboutARow::value(message).into()
+        DatabaseErrorCode::Sqlite(number) if matches!(number & 0xff, 18..=20) => {
+            RowError::value(message).into()
         }
 
-        Code::SqlState("42501") if message.contains("row-level security") => anyhow!(cause!(
-            "row-security-denied",
-            "{said}; rows that the account cannot see would pass for deleted, so run ALTER ROLE … BYPASSRLS for it",
-            said = message
-        )),
-        Code::SqlState("42501")
-        | Code::MySql(1044 | 1142 | 1143 | 1227, _)
-        | Code::Oracle(1031, _)
-        | Code::SqlServer(229 | 230 | 262, _) => Denied(message).into(),
+        DatabaseErrorCode::SqlState("42501") if message.contains("row-level security") => {
+            anyhow!(cause!(
+                "row-security-denied",
+                "{said}; rows that the account cannot see would pass for deleted, so run ALTER ROLE … BYPASSRLS for it",
+                said = message
+            ))
+        }
+        DatabaseErrorCode::SqlState("42501")
+        | DatabaseErrorCode::MySql(1044 | 1142 | 1143 | 1227, _)
+        | DatabaseErrorCode::Oracle(1031, _)
+        | DatabaseErrorCode::SqlServer(229 | 230 | 262, _) => Denied(message).into(),
 
-        Code::SqlState("55P03" | "40P01")
-        | Code::MySql(1205 | 1213, _)
-        | Code::Oracle(54, _)
-        | Code::SqlServer(1222, _) => LockTimeout(message).into(),
-        Code::MySql(1061, _) => NameTaken(message).into(),
+        DatabaseErrorCode::SqlState("55P03" | "40P01")
+        | DatabaseErrorCode::MySql(1205 | 1213, _)
+        | DatabaseErrorCode::Oracle(54, _)
+        | DatabaseErrorCode::SqlServer(1222, _) => LockTimeout(message).into(),
+        DatabaseErrorCode::MySql(1061, _) => IndexNameTaken(message).into(),
 
-        Code::MySql(_, state) | Code::Oracle(_, state) | Code::SqlServer(_, state) => {
-            classified(Code::SqlState(state), message)
+        DatabaseErrorCode::MySql(_, state)
+        | DatabaseErrorCode::Oracle(_, state)
+        | DatabaseErrorCode::SqlServer(_, state) => {
+            classify(DatabaseErrorCode::SqlState(state), message)
         }
         // A warning made an error, bad data, a constraint, a view's check, a trigger's refusal, and too large for an index.
-        Code::SqlState(state)
+        DatabaseErrorCode::SqlState(state)
             if matches!(
                 state.get(..2),
                 Some("01" | "22" | "23" | "44" | "45" | "P0" | "54")
             ) =>
         {
-            AboutARow::value(message).into()
+            RowError::value(message).into()
         }
-        Code::SqlState(_) | Code::Sqlite(_) => anyhow!(message),
+        DatabaseErrorCode::SqlState(_) | DatabaseErrorCode::Sqlite(_) => anyhow!(message),
     }
 }
 
 /// sqlx tells a cause twice, and wraps the database's words in its own.
-pub(crate) fn plainly(error: sqlx::Error) -> anyhow::Error {
+pub(crate) fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
     match error {
-        sqlx::Error::Database(said) => {
-            let state = said.code().unwrap_or_default();
-            let code = match (said.try_downcast_ref::<MySqlDatabaseError>(), state.parse()) {
-                (Some(mysql), _) => Code::MySql(mysql.number().into(), &state),
-                (None, Ok(number)) if state.len() < 5 => Code::Sqlite(number),
-                _ => Code::SqlState(&state),
+        sqlx::Error::Database(reported) => {
+            let state = reported.code().unwrap_or_default();
+            let code = match (
+                reported.try_downcast_ref::<MySqlDatabaseError>(),
+                state.parse(),
+            ) {
+                (Some(mysql), _) => DatabaseErrorCode::MySql(mysql.number().into(), &state),
+                (None, Ok(number)) if state.len() < 5 => DatabaseErrorCode::Sqlite(number),
+                _ => DatabaseErrorCode::SqlState(&state),
             };
-            classified(code, said.message().to_owned())
+            classify(code, reported.message().to_owned())
         }
         sqlx::Error::Configuration(_) => {
             anyhow!(cause!(

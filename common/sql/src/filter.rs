@@ -7,7 +7,7 @@ use towpath_config::Condition;
 use towpath_wire::cause;
 
 use crate::{
-    fit::{decimal, fit, interpret, spelt_out},
+    fit::{decimal, fit, fully_typed, interpret},
     value::{Length, Type, Value},
 };
 
@@ -70,7 +70,7 @@ pub(crate) fn holds(
     value: &Value,
     kind: &Type,
 ) -> bool {
-    let value = &*spelt_out(value, kind);
+    let value = &*fully_typed(value, kind);
     let is = |literal: &String, wanted: fn(Ordering) -> bool| match (value, kind) {
         // The padding of a `char(n)` does not count.
         (Value::Text(text), Type::Text(Length::Fixed(_))) => wanted(

@@ -16,23 +16,23 @@ pub(crate) type Misfit = (Value, Cause);
 
 pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let fitted = match kind {
-        _ if value == Value::Null || is_plainly_right(&value, kind) => return Ok(value),
-        Type::Text(_) | Type::Json | Type::Enum(_) => return text(value, kind),
-        Type::Bytes(_) | Type::Geometry => return bytes(value, kind),
-        Type::Any => return Ok(stored_as_it_is(value)),
-        Type::Bool => truth(&value),
+        _ if value == Value::Null || is_fitting_decimal(&value, kind) => return Ok(value),
+        Type::Text(_) | Type::Json | Type::Enum(_) => return fit_text(value, kind),
+        Type::Bytes(_) | Type::Geometry => return fit_bytes(value, kind),
+        Type::Any => return Ok(to_storage_class(value)),
+        Type::Bool => fit_bool(&value),
         Type::Int { .. } | Type::Decimal(_) | Type::Numeric | Type::Float32 | Type::Float64 => {
-            number(&value, kind)
+            fit_number(&value, kind)
         }
-        Type::Date | Type::DateTime(_) | Type::Instant(_) => moment(&value, kind),
-        Type::Time(digits) => time(&value, *digits),
-        Type::Uuid => uuid(&value),
+        Type::Date | Type::DateTime(_) | Type::Instant(_) => fit_date_time(&value, kind),
+        Type::Time(digits) => fit_time(&value, *digits),
+        Type::Uuid => fit_uuid(&value),
     };
     fitted.map_err(|why| (value, why))
 }
 
 /// Most decimals come with their column's scale, and need no arithmetic.
-fn is_plainly_right(value: &Value, kind: &Type) -> bool {
+fn is_fitting_decimal(value: &Value, kind: &Type) -> bool {
     matches!((value, kind), (Value::Decimal(number), &Type::Decimal(Some((digits, scale))))
         if number.fractional_digit_count() == i64::from(scale) && number.digits() <= u64::from(digits))
 }
@@ -43,7 +43,7 @@ pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
 }
 
 /// The same for a value that is typed already, unless it is a key that SQLite has in an unusual spelling.
-pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
+pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
     match (value, kind) {
         (_, Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any) => Cow::Borrowed(value),
         (Value::Text(_), _) | (Value::Bytes(_), Type::Uuid) => {
@@ -53,7 +53,7 @@ pub(crate) fn spelt_out<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
     }
 }
 
-fn truth(value: &Value) -> Result<Value, Cause> {
+fn fit_bool(value: &Value) -> Result<Value, Cause> {
     match value {
         Value::Bool(_) => Ok(value.clone()),
         Value::Text(text) if text == "1" || text.eq_ignore_ascii_case("true") => {
@@ -62,7 +62,7 @@ fn truth(value: &Value) -> Result<Value, Cause> {
         Value::Text(text) if text == "0" || text.eq_ignore_ascii_case("false") => {
             Ok(Value::Bool(false))
         }
-        Value::Int(_) | Value::Decimal(_) => truth(&Value::Text(value.to_string())),
+        Value::Int(_) | Value::Decimal(_) => fit_bool(&Value::Text(value.to_string())),
         _ => Err(cause!(
             "value-not-boolean",
             "is neither true nor false; give a `lookup`"
@@ -73,7 +73,7 @@ fn truth(value: &Value) -> Result<Value, Cause> {
 /// A float stands for the shortest decimal that reads back as it.
 pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
     match value {
-        Value::Bool(truth) => Some(u8::from(*truth).into()),
+        Value::Bool(boolean) => Some(u8::from(*boolean).into()),
         Value::Int(number) => Some((*number).into()),
         Value::Decimal(number) => Some(number.clone()),
         Value::Float(number) => format!("{number:e}").parse().ok(),
@@ -82,7 +82,7 @@ pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
     }
 }
 
-fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
+fn fit_number(value: &Value, kind: &Type) -> Result<Value, Cause> {
     fn rounded() -> Cause {
         cause!(
             "value-rounded",
@@ -106,10 +106,10 @@ fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
         (Value::Text(text), _) => {
             let read = literal::number(text)
                 .ok_or_else(|| cause!("value-not-number", "is not a number"))?;
-            return if is_plainly_right(&read, kind) {
+            return if is_fitting_decimal(&read, kind) {
                 Ok(read)
             } else {
-                number(&read, kind)
+                fit_number(&read, kind)
             };
         }
         (Value::Int(number), Type::Int { min, max }) => {
@@ -139,7 +139,7 @@ fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
     };
     match *kind {
         Type::Int { .. } if !exact.is_integer() => Err(rounded()),
-        Type::Int { .. } => number(&Value::Int(exact.to_i128().ok_or_else(too_large)?), kind),
+        Type::Int { .. } => fit_number(&Value::Int(exact.to_i128().ok_or_else(too_large)?), kind),
         Type::Decimal(Some((digits, scale))) => {
             let scaled = Some(exact.with_scale(scale.into()))
                 .filter(|scaled| *scaled == exact)
@@ -149,7 +149,7 @@ fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
                 .ok_or_else(too_large)
         }
         Type::Decimal(None) => Ok(Value::Decimal(exact)),
-        Type::Numeric => number(value, &Type::signed(64)).or_else(|_| {
+        Type::Numeric => fit_number(value, &Type::signed(64)).or_else(|_| {
             float().ok_or_else(|| {
                 cause!(
                     "value-made-float",
@@ -174,10 +174,10 @@ fn number(value: &Value, kind: &Type) -> Result<Value, Cause> {
     }
 }
 
-fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
+fn fit_date_time(value: &Value, kind: &Type) -> Result<Value, Cause> {
     match (value, kind) {
-        (Value::Text(text), _) => moment(
-            &literal::moment(text).ok_or_else(|| {
+        (Value::Text(text), _) => fit_date_time(
+            &literal::date_time(text).ok_or_else(|| {
                 cause!(
                     "value-not-iso-date",
                     "is not a valid ISO 8601 date; give `parse`, or list it under `null`"
@@ -186,7 +186,9 @@ fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
             kind,
         ),
         (Value::Date(_), Type::Date) => Ok(value.clone()),
-        (Value::Date(date), _) => moment(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind),
+        (Value::Date(date), _) => {
+            fit_date_time(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind)
+        }
         (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => {
             Ok(Value::Date(time.date()))
         }
@@ -195,9 +197,11 @@ fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
             "would lose its time of day; say so with `format`"
         )),
         (Value::DateTime(time), Type::DateTime(digits)) => {
-            within(time.nanosecond(), *digits, value)
+            fit_precision(time.nanosecond(), *digits, value)
         }
-        (Value::Instant(time), Type::Instant(digits)) => within(time.nanosecond(), *digits, value),
+        (Value::Instant(time), Type::Instant(digits)) => {
+            fit_precision(time.nanosecond(), *digits, value)
+        }
         (Value::DateTime(_), _) => Err(cause!(
             "value-lacks-zone",
             "has no time zone and the column has; give `from_zone`"
@@ -210,20 +214,20 @@ fn moment(value: &Value, kind: &Type) -> Result<Value, Cause> {
     }
 }
 
-fn time(value: &Value, digits: u32) -> Result<Value, Cause> {
+fn fit_time(value: &Value, digits: u32) -> Result<Value, Cause> {
     match value {
-        Value::Text(text) => time(
+        Value::Text(text) => fit_time(
             &Value::Time(
                 literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?,
             ),
             digits,
         ),
-        Value::Time(time) => within(time.subsec_nanos().unsigned_abs(), digits, value),
+        Value::Time(time) => fit_precision(time.subsec_nanos().unsigned_abs(), digits, value),
         _ => Err(cause!("value-not-time", "is not a time")),
     }
 }
 
-fn within(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, Cause> {
+fn fit_precision(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, Cause> {
     let fits = nanoseconds.is_multiple_of(10u32.pow(9 - digits.min(9)));
     fits.then(|| value.clone()).ok_or_else(|| {
         cause!(
@@ -233,7 +237,7 @@ fn within(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, Cause> 
     })
 }
 
-fn uuid(value: &Value) -> Result<Value, Cause> {
+fn fit_uuid(value: &Value) -> Result<Value, Cause> {
     let read = match value {
         Value::Text(text) => text.parse().ok(),
         Value::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok(),
@@ -243,7 +247,7 @@ fn uuid(value: &Value) -> Result<Value, Cause> {
         .ok_or_else(|| cause!("value-not-uuid", "is not a UUID"))
 }
 
-fn text(value: Value, kind: &Type) -> Result<Value, Misfit> {
+fn fit_text(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let text = match value {
         Value::Text(text) => text,
         Value::Bytes(bytes) => String::from_utf8(bytes).map_err(|error| {
@@ -255,8 +259,8 @@ fn text(value: Value, kind: &Type) -> Result<Value, Misfit> {
         other => other.to_string(),
     };
     let why = match kind {
-        Type::Text(Length::AtMost(most) | Length::Fixed(most))
-            if text.chars().count() > *most as usize =>
+        Type::Text(Length::AtMost(max) | Length::Fixed(max))
+            if text.chars().count() > *max as usize =>
         {
             cause!("value-too-long", "is longer than the column")
         }
@@ -280,14 +284,14 @@ fn text(value: Value, kind: &Type) -> Result<Value, Misfit> {
     Err((Value::Text(text), why))
 }
 
-fn bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
+fn fit_bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
     let bytes = match (value, kind) {
         (Value::Bytes(bytes), _) => bytes,
         (Value::Text(text), Type::Bytes(_)) => text.into(),
         (other, _) => return Err((other, cause!("value-not-binary", "is not binary"))),
     };
     let why = match kind {
-        Type::Bytes(Length::AtMost(most)) if bytes.len() > *most as usize => {
+        Type::Bytes(Length::AtMost(max)) if bytes.len() > *max as usize => {
             cause!("value-too-long", "is longer than the column")
         }
         Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
@@ -303,9 +307,9 @@ fn bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
 }
 
 /// In the SQLite storage class that keeps it.
-pub(crate) fn stored_as_it_is(value: Value) -> Value {
+pub(crate) fn to_storage_class(value: Value) -> Value {
     match value {
-        Value::Bool(truth) => Value::Int(truth.into()),
+        Value::Bool(boolean) => Value::Int(boolean.into()),
         Value::Int(number) if i64::try_from(number).is_ok() => value,
         Value::Null | Value::Float(_) | Value::Text(_) | Value::Bytes(_) => value,
         other => Value::Text(other.to_string()),

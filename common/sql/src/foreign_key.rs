@@ -13,15 +13,15 @@ use crate::{
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ForeignKey {
     pub(crate) name: String,
-    pub(crate) child: End,
-    pub(crate) parent: End,
-    pub(crate) on_delete: Action,
-    pub(crate) on_update: Action,
+    pub(crate) child: ForeignKeyEnd,
+    pub(crate) parent: ForeignKeyEnd,
+    pub(crate) on_delete: ReferentialAction,
+    pub(crate) on_update: ReferentialAction,
 }
 
 /// The columns of one table that a foreign key ties to those of another.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct End {
+pub(crate) struct ForeignKeyEnd {
     pub(crate) table: TableName,
     /// The table itself, or the one of which it is a partition.
     pub(crate) root: TableName,
@@ -30,16 +30,16 @@ pub(crate) struct End {
 
 /// What becomes of the children when their parent goes or changes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Action {
+pub(crate) enum ReferentialAction {
     Restrict,
     Cascade,
     /// SET NULL or SET DEFAULT.
     Clear,
 }
 
-impl Action {
+impl ReferentialAction {
     /// From the words that follow ON DELETE or ON UPDATE.
-    fn of(words: &str) -> Self {
+    fn parse(words: &str) -> Self {
         match words {
             _ if words.starts_with("CASCADE") => Self::Cascade,
             _ if words.starts_with("SET") => Self::Clear,
@@ -50,7 +50,7 @@ impl Action {
 
 impl ForeignKey {
     /// The condition that the row called `child` refers to the one called `parent`.
-    pub(crate) fn joins(&self, engine: &dyn Engine, child: &str, parent: &str) -> String {
+    pub(crate) fn join_condition(&self, engine: &dyn Engine, child: &str, parent: &str) -> String {
         let pairs = self.child.columns.iter().zip(&self.parent.columns);
         let equal = |(ours, theirs): (&String, &String)| {
             format!(
@@ -63,7 +63,7 @@ impl ForeignKey {
     }
 
     /// From its rows of [`crate::engine::Catalogue::foreign_keys`].
-    fn read(rows: &[Row]) -> Option<Self> {
+    fn from_catalogue(rows: &[Row]) -> Option<Self> {
         let first: &[Value; 13] = rows[0].first_chunk()?;
         let name = |at: usize| TableName {
             schema: (first[at] != Value::Null).then(|| first[at].to_string()),
@@ -71,7 +71,7 @@ impl ForeignKey {
         };
         let end = |at: usize, column: usize| {
             let columns = rows.iter().map(|row| row[column].to_string()).collect();
-            End {
+            ForeignKeyEnd {
                 table: name(at),
                 root: name(at + 2),
                 columns,
@@ -81,8 +81,8 @@ impl ForeignKey {
             name: first[0].to_string(),
             child: end(1, 11),
             parent: end(5, 12),
-            on_delete: Action::of(&first[9].to_string()),
-            on_update: Action::of(&first[10].to_string()),
+            on_delete: ReferentialAction::parse(&first[9].to_string()),
+            on_update: ReferentialAction::parse(&first[10].to_string()),
         })
     }
 }
@@ -93,10 +93,10 @@ impl Database {
         &mut self,
         tables: Vec<&TableName>,
     ) -> Result<Vec<ForeignKey>> {
-        let mut unread = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
+        let mut pending = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
         let mut read = Vec::new();
         let mut all = Vec::new();
-        while let Some(schema) = unread.pop() {
+        while let Some(schema) = pending.pop() {
             if read.contains(&schema) {
                 continue;
             }
@@ -109,14 +109,14 @@ impl Database {
                 })
                 .await?;
             for rows in rows.chunk_by(|a, b| a[..3] == b[..3]) {
-                let mut key = ForeignKey::read(rows).with_context(|| {
+                let mut key = ForeignKey::from_catalogue(rows).with_context(|| {
                     cause!("unexpected-catalogue", "the catalogue is not as expected")
                 })?;
                 if rows[0][9] == Value::Null {
                     self.read_actions(&mut key).await?;
                 }
                 if !all.contains(&key) {
-                    unread.push(key.parent.root.schema.clone());
+                    pending.push(key.parent.root.schema.clone());
                     all.push(key);
                 }
             }
@@ -143,7 +143,9 @@ impl Database {
             .lines()
             .find(|line| line.trim_start().starts_with(&start))
             .unwrap_or_default();
-        let action = |event| Action::of(line.rsplit_once(event).map_or("", |(_, words)| words));
+        let action = |event| {
+            ReferentialAction::parse(line.rsplit_once(event).map_or("", |(_, words)| words))
+        };
         key.on_delete = action(" ON DELETE ");
         key.on_update = action(" ON UPDATE ");
         Ok(())

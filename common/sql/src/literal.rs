@@ -11,10 +11,10 @@ use chrono::{
 use crate::value::Value;
 
 /// PostgreSQL's widest numbers have fewer digits. A short text such as `1e999999999` must not fill the memory.
-const MOST_DIGITS: usize = 150_000;
+const MAX_DIGITS: usize = 150_000;
 
 /// A moment may end after any of these.
-static PARTS: LazyLock<[Vec<Item>; 4]> = LazyLock::new(|| {
+static DATE_TIME_PARTS: LazyLock<[Vec<Item>; 4]> = LazyLock::new(|| {
     ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|form| StrftimeItems::new(form).collect())
 });
 
@@ -29,16 +29,16 @@ pub(crate) fn number(text: &str) -> Option<Value> {
     } else if let Some((_, float)) = special.iter().find(|(name, _)| *name == text) {
         Some(Value::Float(*float))
     } else {
-        let is_plain = text.len() <= MOST_DIGITS
-            && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte));
+        let is_plain =
+            text.len() <= MAX_DIGITS && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte));
         let decimal: BigDecimal = is_plain.then(|| text.parse().ok())??;
-        (decimal.fractional_digit_count().unsigned_abs() <= MOST_DIGITS as u64)
+        (decimal.fractional_digit_count().unsigned_abs() <= MAX_DIGITS as u64)
             .then_some(Value::Decimal(decimal))
     }
 }
 
 /// An ISO 8601 date, with or without a time and an offset.
-pub(crate) fn moment(text: &str) -> Option<Value> {
+pub(crate) fn date_time(text: &str) -> Option<Value> {
     // The parser would take `24-01-02` for the year 24, and drop a tenth digit of a second.
     let fraction = text.split_once('.').map_or(0, |(_, rest)| {
         rest.bytes().take_while(u8::is_ascii_digit).count()
@@ -46,7 +46,7 @@ pub(crate) fn moment(text: &str) -> Option<Value> {
     if text.find('-') != Some(4) || fraction > 9 {
         return None;
     }
-    let ([date, minutes, seconds, offset], mut parts) = (&*PARTS, Parsed::new());
+    let ([date, minutes, seconds, offset], mut parts) = (&*DATE_TIME_PARTS, Parsed::new());
     let rest = parse_and_remainder(&mut parts, text, date.iter()).ok()?;
     if rest.is_empty() {
         return parts.to_naive_date().ok().map(Value::Date);
@@ -123,7 +123,7 @@ mod tests {
             ("26-01-02", None),
         ] {
             assert_eq!(
-                moment(text).map(|value| value.to_string()).as_deref(),
+                date_time(text).map(|value| value.to_string()).as_deref(),
                 read,
                 "{text}"
             );

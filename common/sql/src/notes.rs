@@ -20,30 +20,30 @@ impl Notes {
         TableName::parse(self.table)
     }
 
-    pub(crate) fn create(&self, engine: &dyn Engine) -> String {
-        let column = |(place, name): (usize, &&str)| {
+    pub(crate) fn create(&self, dialect: &dyn Engine) -> String {
+        let column = |(index, name): (usize, &&str)| {
             // Not every engine compares text of any length.
-            let declared = engine.declare(name, &Type::TEXT, usize::from(place < 2)).1;
-            format!("{} {declared} NOT NULL", engine.quote(name))
+            let declared = dialect.declare(name, &Type::TEXT, usize::from(index < 2)).1;
+            format!("{} {declared} NOT NULL", dialect.quote(name))
         };
         let columns = list(self.columns.iter().enumerate().map(column), ", ");
-        engine.if_absent(format!(
+        dialect.if_absent(format!(
             "CREATE TABLE {} ({columns}, PRIMARY KEY ({}))",
             self.table,
-            self.key(engine)
+            self.key(dialect)
         ))
     }
 
     /// The first column's name, quoted.
-    pub(crate) fn key(&self, engine: &dyn Engine) -> String {
-        engine.quote(self.columns[0])
+    pub(crate) fn key(&self, dialect: &dyn Engine) -> String {
+        dialect.quote(self.columns[0])
     }
 
     /// The other columns of the row with this key.
     pub(crate) async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
         let sql = format!(
             "SELECT {} FROM {} kept WHERE {} = ?",
-            self.selected(db.engine, 1),
+            self.select_list(db.engine, 1),
             self.table,
             self.key(db.engine)
         );
@@ -66,7 +66,7 @@ impl Notes {
             db,
             format!(
                 "SELECT {} FROM {} kept",
-                self.selected(db.engine, 0),
+                self.select_list(db.engine, 0),
                 self.table
             )
             .into(),
@@ -74,11 +74,11 @@ impl Notes {
         .await
     }
 
-    fn selected(&self, engine: &dyn Engine, skipped: usize) -> String {
+    fn select_list(&self, dialect: &dyn Engine, skipped: usize) -> String {
         list(
             self.columns[skipped..]
                 .iter()
-                .map(|name| engine.select(&text(name), false)),
+                .map(|name| dialect.select(&text_column(name), false)),
             ", ",
         )
     }
@@ -93,17 +93,17 @@ impl Notes {
     }
 }
 
-fn text(name: &str) -> Column {
+fn text_column(name: &str) -> Column {
     Column::new(name, Type::TEXT, "text")
 }
 
 /// A statement that has a `?` for each of these texts, and no name of a user's.
-pub(crate) fn with_texts(engine: &dyn Engine, sql: &str, texts: &[&str]) -> Statement {
+pub(crate) fn with_texts(dialect: &dyn Engine, sql: &str, texts: &[&str]) -> Statement {
     let mut statement = Statement::default();
-    for (place, part) in sql.split('?').enumerate() {
-        let bound = texts
-            .get(place)
-            .map(|&value| engine.bind(&mut statement, &Value::Text(value.into()), &text("")));
+    for (index, part) in sql.split('?').enumerate() {
+        let bound = texts.get(index).map(|&value| {
+            dialect.bind(&mut statement, &Value::Text(value.into()), &text_column(""))
+        });
         statement.sql.extend([part, &bound.unwrap_or_default()]);
     }
     statement

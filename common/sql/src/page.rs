@@ -10,7 +10,7 @@ use crate::{
     cell::Cell,
     database::COUNT,
     engine::{Engine, Shape, Statement, list},
-    value::{Row, Value, weight},
+    value::{Row, Value, row_size},
 };
 
 /// The most rows, and bytes in memory, of a page. It has at least one row.
@@ -22,7 +22,7 @@ pub(crate) struct Budget {
 
 /// The last key of a page, and how many rows seemed to fit the budget.
 #[derive(Serialize, Deserialize)]
-struct Bookmark(Vec<Cell>, usize);
+struct PageBookmark(Vec<Cell>, usize);
 
 impl Database {
     /// Reads those of the rows after `from` that have the values of `scope`, and no NULL in their key.
@@ -38,13 +38,13 @@ impl Database {
         let (engine, mut statement) = (self.engine, Statement::default());
         let mut conditions =
             Vec::from_iter(shape.key_columns().map(|column| engine.has_value(column)));
-        conditions.extend(within(engine, &mut statement, shape, scope));
+        conditions.extend(scope_conditions(engine, &mut statement, shape, scope));
         // Rows beyond the budget are sent even though they are not used, so the limit starts low.
         let mut limit = budget.bytes >> 16;
         if let Some(from) = from {
-            let Bookmark(key, fitting) = serde_json::from_str(from)
+            let PageBookmark(key, fitting) = serde_json::from_str(from)
                 .with_context(|| cause!("bad-page-start", "that is not where a page ended"))?;
-            conditions.push(engine.follows(&mut statement, shape, &shape.read_key(key)?));
+            conditions.push(engine.after_key(&mut statement, shape, &shape.read_key(key)?));
             limit = fitting;
         }
         let limit = limit.clamp(1, budget.rows);
@@ -61,9 +61,9 @@ impl Database {
 
         let (mut rows, mut count, mut bytes) = (self.read(shape, statement), 0, 0);
         while let Some(row) = rows.try_next().await? {
-            (count, bytes) = (count + 1, bytes + weight(&row));
+            (count, bytes) = (count + 1, bytes + row_size(&row));
             if count == limit || bytes >= budget.bytes {
-                let bookmark = Bookmark(
+                let bookmark = PageBookmark(
                     shape.key_cells(&row),
                     (budget.bytes / (bytes / count)).min(count * 16),
                 );
@@ -89,8 +89,8 @@ impl Database {
                 .number(format!("SELECT {COUNT} FROM {}", shape.table))
                 .await;
         }
-        let needed = Vec::from_iter(needed.iter().chain(scope.iter().map(|(place, _)| place)));
-        let columns = Vec::from_iter(needed.iter().map(|&&place| shape.columns[place].clone()));
+        let needed = Vec::from_iter(needed.iter().chain(scope.iter().map(|(index, _)| index)));
+        let columns = Vec::from_iter(needed.iter().map(|&&index| shape.columns[index].clone()));
         let narrow = Shape {
             table: shape.table,
             columns: &columns,
@@ -98,7 +98,7 @@ impl Database {
         };
         let mut statement = Statement::default();
         let conditions = list(
-            within(self.engine, &mut statement, shape, scope)
+            scope_conditions(self.engine, &mut statement, shape, scope)
                 .into_iter()
                 .chain(["1 = 1".into()]),
             " AND ",
@@ -116,7 +116,7 @@ impl Database {
             needed
                 .iter()
                 .zip(values)
-                .for_each(|(&&place, value)| row[place] = value);
+                .for_each(|(&&index, value)| row[index] = value);
             count += u64::from(counts(&row));
         }
         Ok(count)
@@ -124,14 +124,14 @@ impl Database {
 }
 
 /// The conditions that a row has the values of `scope`.
-fn within(
+fn scope_conditions(
     engine: &dyn Engine,
     statement: &mut Statement,
     shape: Shape,
     scope: &[(usize, Value)],
 ) -> Vec<String> {
-    let has = |(place, value): &(usize, Value)| {
-        let column = &shape.columns[*place];
+    let has = |(index, value): &(usize, Value)| {
+        let column = &shape.columns[*index];
         engine.compare(column, "=", &engine.bind(statement, value, column))
     };
     scope.iter().map(has).collect()

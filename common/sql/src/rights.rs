@@ -5,7 +5,7 @@ use towpath_wire::cause;
 
 use crate::{
     Database,
-    error::{AboutARow, Denied},
+    error::{Denied, RowError},
     table::TableName,
 };
 
@@ -19,7 +19,7 @@ pub(crate) struct Need {
 impl Database {
     /// As a GRANT names it. `None` if the engine has no accounts.
     pub(crate) async fn account(&mut self) -> Result<Option<String>> {
-        let Some(query) = self.engine.account() else {
+        let Some(query) = self.engine.account_query() else {
             return Ok(None);
         };
         Ok(self.texts(query).await?.pop())
@@ -44,7 +44,7 @@ impl Database {
                     missing.push(format!("GRANT {right} TO {account}"))
                 }
                 // It has passed the check of its rights.
-                Err(error) if error.is::<AboutARow>() => {}
+                Err(error) if error.is::<RowError>() => {}
                 outcome => outcome?,
             }
             self.run("ROLLBACK").await?;
@@ -72,7 +72,7 @@ impl Database {
         table: &TableName,
     ) -> Result<Option<String>> {
         let engine = self.engine;
-        let Some(query) = engine.grants_to_see_triggers() else {
+        let Some(query) = engine.trigger_grants_query() else {
             return Ok(None);
         };
         let schema = engine.quote(
@@ -83,12 +83,12 @@ impl Database {
                 .unwrap_or_default(),
         );
         let whole = format!("{schema}.{}", engine.quote(&table.name));
-        let places = ["*.*".to_owned(), format!("{schema}.*"), whole.clone()];
+        let indexes = ["*.*".to_owned(), format!("{schema}.*"), whole.clone()];
         let covers = |grant: &String| {
-            let (rights, place) = grant.split_once(" ON ").unwrap_or_default();
-            let place = place.replace("\\_", "_");
+            let (rights, index) = grant.split_once(" ON ").unwrap_or_default();
+            let index = index.replace("\\_", "_");
             (rights.contains("TRIGGER") || rights.contains("ALL PRIVILEGES"))
-                && places.iter().any(|ours| place.starts_with(ours))
+                && indexes.iter().any(|ours| index.starts_with(ours))
         };
         if self.texts(query).await?.iter().any(covers) {
             return Ok(None);
@@ -103,7 +103,7 @@ impl Database {
     pub(crate) async fn missing_grant_to_uncheck(&mut self) -> Result<Option<String>> {
         let Some(right) = self
             .engine
-            .unchecked()
+            .foreign_key_switch()
             .and_then(|unchecked| unchecked.right)
         else {
             return Ok(None);

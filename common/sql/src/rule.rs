@@ -19,13 +19,13 @@ use crate::{
     value::{Type, Value},
 };
 
-pub(crate) struct Rule {
-    steps: Vec<Step>,
+pub(crate) struct ValueRule {
+    steps: Vec<RuleStep>,
     /// The type of what comes out.
     pub(crate) kind: Type,
 }
 
-enum Step {
+enum RuleStep {
     Decode(&'static Encoding),
     Null(Vec<Value>),
     Lookup(HashMap<String, String>, Option<String>),
@@ -37,25 +37,25 @@ enum Step {
     Round(u32),
 }
 
-impl Rule {
+impl ValueRule {
     /// `kind` is the type of what goes in.
     pub(crate) fn new(mapping: &ColumnMapping, mut kind: Type) -> Result<Self> {
         let mut steps = Vec::new();
         if let Some(label) = &mapping.encoding {
-            steps.push(Step::Decode(encoding(label)?));
+            steps.push(RuleStep::Decode(encoding(label)?));
             kind = Type::TEXT;
         }
         // Codes are written as text, and `1.0` must find the number 1.
         let typed = |code: &String| interpret(Value::Text(code.clone()), &kind);
         steps.extend(
             (!mapping.null.is_empty())
-                .then(|| Step::Null(mapping.null.iter().map(typed).collect())),
+                .then(|| RuleStep::Null(mapping.null.iter().map(typed).collect())),
         );
         if let Some(lookup) = &mapping.lookup {
             let codes = lookup
                 .iter()
                 .map(|(code, meaning)| (typed(code).to_string(), meaning.clone()));
-            steps.push(Step::Lookup(codes.collect(), mapping.otherwise.clone()));
+            steps.push(RuleStep::Lookup(codes.collect(), mapping.otherwise.clone()));
             kind = kind_of_literals(lookup.values().chain(&mapping.otherwise));
         }
         if let Some(form) = &mapping.parse {
@@ -65,15 +65,15 @@ impl Rule {
                 (_, true) => Type::DateTime(6),
                 _ => Type::Date,
             };
-            steps.push(Step::Parse(checked(form)?));
+            steps.push(RuleStep::Parse(checked_format(form)?));
         }
         for (zone, step, result) in [
             (
                 &mapping.from_zone,
-                Step::FromZone as fn(Tz) -> Step,
+                RuleStep::FromZone as fn(Tz) -> RuleStep,
                 Type::Instant(6),
             ),
-            (&mapping.to_zone, Step::ToZone, Type::DateTime(6)),
+            (&mapping.to_zone, RuleStep::ToZone, Type::DateTime(6)),
         ] {
             if let Some(zone) = zone {
                 steps.push(step(time_zone(zone)?));
@@ -81,7 +81,7 @@ impl Rule {
             }
         }
         if let Some(form) = &mapping.format {
-            steps.push(Step::Format(checked(form)?));
+            steps.push(RuleStep::Format(checked_format(form)?));
             kind = Type::TEXT;
         }
         if mapping.scale.is_some() || mapping.offset.is_some() {
@@ -95,19 +95,19 @@ impl Rule {
                     },
                 )
             };
-            steps.push(Step::Scale(
+            steps.push(RuleStep::Scale(
                 number(&mapping.scale, "1")?,
                 number(&mapping.offset, "0")?,
             ));
             kind = Type::Decimal(None);
         }
-        if let Some(places) = mapping.round {
+        if let Some(indexes) = mapping.round {
             ensure!(
-                places <= 30,
+                indexes <= 30,
                 cause!("rule-round-too-large", "`round` is at most 30")
             );
-            steps.push(Step::Round(places));
-            kind = Type::Decimal(Some((35 + places, places)));
+            steps.push(RuleStep::Round(indexes));
+            kind = Type::Decimal(Some((35 + indexes, indexes)));
         }
         Ok(Self { steps, kind })
     }
@@ -127,25 +127,25 @@ impl Rule {
 
     /// Whether this value is one that the rule or the column's type takes for another. Of two values that become one, that
     /// holds for at least one.
-    pub(crate) fn blurs(&self, mut value: Value, stored: &Value) -> bool {
+    pub(crate) fn is_lossy(&self, mut value: Value, stored: &Value) -> bool {
         for step in &self.steps {
             let Ok(next) = step.apply(&value) else {
                 return false;
             };
-            if step.blurs(&value, &next) {
+            if step.is_lossy(&value, &next) {
                 return true;
             }
             value = next;
         }
         match self.kind {
             Type::Any => value != *stored,
-            _ => !matches!(stored, Value::Bytes(_)) && is_respelt(&value, stored),
+            _ => !matches!(stored, Value::Bytes(_)) && is_non_canonical(&value, stored),
         }
     }
 }
 
 /// Whether a text is not the one that its value prints as, like `007`.
-fn is_respelt(given: &Value, read: &Value) -> bool {
+fn is_non_canonical(given: &Value, read: &Value) -> bool {
     matches!(given, Value::Text(text) if *text != read.to_string())
 }
 
@@ -182,7 +182,7 @@ pub(crate) fn time_zone(name: &str) -> Result<Tz> {
     })
 }
 
-fn checked(form: &str) -> Result<String> {
+fn checked_format(form: &str) -> Result<String> {
     ensure!(
         form.contains('%'),
         cause!(
@@ -201,10 +201,10 @@ fn checked(form: &str) -> Result<String> {
     Ok(form.to_owned())
 }
 
-impl Step {
-    /// See [`Rule::blurs`].
-    fn blurs(&self, given: &Value, result: &Value) -> bool {
-        let as_moment = || literal::moment(&given.to_string()).unwrap_or(Value::Null);
+impl RuleStep {
+    /// See [`ValueRule::is_lossy`].
+    fn is_lossy(&self, given: &Value, result: &Value) -> bool {
+        let as_moment = || literal::date_time(&given.to_string()).unwrap_or(Value::Null);
         match self {
             Self::Decode(_) | Self::Null(_) => false,
             Self::Lookup(codes, _) => {
@@ -216,22 +216,23 @@ impl Step {
                 .apply(result)
                 .is_ok_and(|text| text.to_string() == given.to_string()),
             Self::Format(form) => {
-                parse(&result.to_string(), form) != Some(as_moment())
-                    || is_respelt(given, &as_moment())
+                parse_date_time(&result.to_string(), form) != Some(as_moment())
+                    || is_non_canonical(given, &as_moment())
             }
-            Self::FromZone(_) => is_respelt(given, &as_moment()),
+            Self::FromZone(_) => is_non_canonical(given, &as_moment()),
             Self::ToZone(zone) => {
                 let is_repeated = matches!(result, Value::DateTime(local) if zone.from_local_datetime(local).single().is_none());
-                is_repeated || is_respelt(given, &as_moment())
+                is_repeated || is_non_canonical(given, &as_moment())
             }
-            Self::Scale(..) => decimal(given)
-                .is_some_and(|number| is_respelt(given, &Value::Decimal(number.normalized()))),
-            Self::Round(_) => decimal(given) != decimal(result) || is_respelt(given, result),
+            Self::Scale(..) => decimal(given).is_some_and(|number| {
+                is_non_canonical(given, &Value::Decimal(number.normalized()))
+            }),
+            Self::Round(_) => decimal(given) != decimal(result) || is_non_canonical(given, result),
         }
     }
 
     fn apply(&self, value: &Value) -> Result<Value, Cause> {
-        let moment = || literal::moment(&value.to_string());
+        let moment = || literal::date_time(&value.to_string());
         match self {
             Self::Decode(encoding) => {
                 let Value::Bytes(bytes) = value else {
@@ -255,7 +256,7 @@ impl Step {
                     )
                 })
             }
-            Self::Parse(form) => parse(&value.to_string(), form)
+            Self::Parse(form) => parse_date_time(&value.to_string(), form)
                 .ok_or_else(|| cause!("value-not-parsed", "does not match `parse`")),
             Self::FromZone(zone) => {
                 let local = match moment() {
@@ -306,16 +307,16 @@ impl Step {
                     * factor
                     + offset,
             )),
-            Self::Round(places) => Ok(Value::Decimal(
+            Self::Round(indexes) => Ok(Value::Decimal(
                 decimal(value)
                     .ok_or_else(|| cause!("value-not-number", "is not a number"))?
-                    .with_scale_round((*places).into(), RoundingMode::HalfUp),
+                    .with_scale_round((*indexes).into(), RoundingMode::HalfUp),
             )),
         }
     }
 }
 
-fn parse(text: &str, form: &str) -> Option<Value> {
+fn parse_date_time(text: &str, form: &str) -> Option<Value> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, StrftimeItems::new(form)).ok()?;
     if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {

@@ -10,13 +10,13 @@ use anyhow::{Context, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use towpath_wire::cause;
 
-const CHUNK: usize = 2000;
+const ITEMS_PER_CHUNK: usize = 2000;
 
 /// It is filled, and then read once, in chunks. All but the last chunk wait in a file without a name.
 pub(crate) struct Spool<T> {
     folder: PathBuf,
     file: Option<File>,
-    last: Vec<T>,
+    last_chunk: Vec<T>,
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
@@ -24,13 +24,13 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
         Self {
             folder: folder.to_owned(),
             file: None,
-            last: Vec::new(),
+            last_chunk: Vec::new(),
         }
     }
 
     pub(crate) fn push(&mut self, item: T) -> Result<()> {
-        if self.last.len() == CHUNK {
-            let mut line = serde_json::to_vec(&std::mem::take(&mut self.last))?;
+        if self.last_chunk.len() == ITEMS_PER_CHUNK {
+            let mut line = serde_json::to_vec(&std::mem::take(&mut self.last_chunk))?;
             line.push(b'\n');
             let file = self
                 .file
@@ -41,7 +41,7 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
                 cause!("cannot-write-state", "cannot write to the state folder")
             })?);
         }
-        self.last.push(item);
+        self.last_chunk.push(item);
         Ok(())
     }
 
@@ -61,7 +61,9 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
             .file
             .into_iter()
             .flat_map(|file| BufReader::new(file).split(b'\n'));
-        let last = Some(self.last).filter(|last| !last.is_empty()).map(Ok);
+        let last = Some(self.last_chunk)
+            .filter(|last| !last.is_empty())
+            .map(Ok);
         Ok(spilled
             .map(|line| Ok(serde_json::from_slice(&line?)?))
             .chain(last))

@@ -10,7 +10,7 @@ use crate::{
 /// What is read once for all tables.
 pub(crate) struct Storage {
     /// The schema of the tables that are named without one.
-    home: Option<String>,
+    default_schema: Option<String>,
     /// The answer to [`crate::engine::triggers::StorageIds::query`], or the GRANT that it needs.
     ids: Result<Vec<Row>, String>,
 }
@@ -19,7 +19,7 @@ impl Storage {
     pub(crate) async fn read(db: &mut Database) -> Result<Self> {
         let Some(listing) = db.engine.triggers().storage_ids() else {
             return Ok(Self {
-                home: None,
+                default_schema: None,
                 ids: Ok(Vec::new()),
             });
         };
@@ -32,7 +32,7 @@ impl Storage {
             rows => Ok(rows?),
         };
         Ok(Self {
-            home: db.home().await?,
+            default_schema: db.home().await?,
             ids,
         })
     }
@@ -42,7 +42,7 @@ impl Storage {
             return Vec::new();
         };
         let table = TableName {
-            schema: table.schema.clone().or(self.home.clone()),
+            schema: table.schema.clone().or(self.default_schema.clone()),
             ..table.clone()
         };
         self.ids

@@ -11,7 +11,7 @@ use towpath_config::TableMapping;
 use towpath_wire::cause;
 
 use crate::{
-    cell::Cell, engine, page::Budget, plan::Plan, section::Section, table::Table, value::Row,
+    cell::Cell, engine, page::Budget, plan::MappingPlan, section::Section, table::Table, value::Row,
 };
 
 pub(crate) const BUCKETS: usize = 4096;
@@ -25,14 +25,14 @@ pub(crate) struct Lens {
 }
 
 impl Lens {
-    pub(crate) fn plan(&self, heading: &Section) -> Result<Plan> {
+    pub(crate) fn plan(&self, heading: &Section) -> Result<MappingPlan> {
         let engine = engine::by_name(&self.engine).with_context(|| {
             cause!(
                 "unknown-target-engine",
                 "this release does not know the target's engine; upgrade Towpath"
             )
         })?;
-        Plan::new(
+        MappingPlan::new(
             heading.to_table(),
             &self.mapping,
             self.target.name.clone(),
@@ -90,7 +90,7 @@ impl Sums {
     }
 }
 
-pub(crate) fn digests(plan: &Plan, mapped: &Row) -> (u64, u64) {
+pub(crate) fn digests(plan: &MappingPlan, mapped: &Row) -> (u64, u64) {
     (
         plan.shape().key_digest(mapped) as u64,
         plan.digest(mapped) as u64,

@@ -46,7 +46,7 @@ pub(crate) struct Column {
     pub(crate) may_alter: bool,
     /// It has no default, collation or comment of a user's, so giving it a wider type loses nothing.
     #[serde(skip)]
-    pub(crate) is_bare: bool,
+    pub(crate) has_only_type: bool,
     /// It is NOT NULL.
     #[serde(skip)]
     pub(crate) is_required: bool,
@@ -68,7 +68,7 @@ impl Column {
             is_padded: false,
             is_immutable: false,
             may_alter: false,
-            is_bare: false,
+            has_only_type: false,
             is_required: false,
             encoding: None,
             most_bytes: None,
@@ -76,7 +76,7 @@ impl Column {
     }
 
     /// The type of a column that is made for its values. That pads them only if this one does.
-    pub(crate) fn kind_to_make(&self) -> Type {
+    pub(crate) fn kind_to_create(&self) -> Type {
         match self.kind {
             Type::Text(Length::Fixed(size)) if !self.is_padded => Type::Text(Length::AtMost(size)),
             _ => self.kind.clone(),
@@ -106,7 +106,7 @@ impl TableName {
     }
 
     /// The name of the table that its rows go into.
-    pub(crate) fn mapped(&self, mapping: &TableMapping) -> Self {
+    pub(crate) fn mapped_by(&self, mapping: &TableMapping) -> Self {
         mapping.into.as_deref().map_or(
             Self {
                 schema: None,
@@ -159,7 +159,7 @@ impl Table {
 }
 
 /// Splits `decimal(10,2) unsigned` into `decimal unsigned` and its numbers.
-pub(crate) fn words_and_sizes(declared: &str) -> (String, Vec<u32>) {
+pub(crate) fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
     let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
     let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));
     let sizes = sizes

@@ -63,7 +63,7 @@ pub(crate) enum Length {
 }
 
 impl Length {
-    fn joined(self, other: Self) -> Self {
+    fn widened_for(self, other: Self) -> Self {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => Self::Any,
             (Self::Fixed(ours), Self::Fixed(theirs)) => Self::Fixed(ours.max(theirs)),
@@ -99,13 +99,12 @@ impl Type {
     }
 
     /// The least type that holds every value of both, if one of their kinds does.
-    pub(crate) fn joined(&self, other: &Self) -> Option<Self> {
-        self.joined_upward(other)
-            .or_else(|| other.joined_upward(self))
+    pub(crate) fn common_supertype(&self, other: &Self) -> Option<Self> {
+        self.widened_to(other).or_else(|| other.widened_to(self))
     }
 
     /// For types of which `other` is of the same kind, or of a wider one.
-    fn joined_upward(&self, other: &Self) -> Option<Self> {
+    fn widened_to(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             _ if self == other => self.clone(),
             (
@@ -119,7 +118,7 @@ impl Type {
                 max: *max.max(high),
             },
             (Self::Int { min, max }, Self::Decimal(_)) => {
-                Self::Decimal(Some((min.abs().max(*max).ilog10() + 1, 0))).joined_upward(other)?
+                Self::Decimal(Some((min.abs().max(*max).ilog10() + 1, 0))).widened_to(other)?
             }
             (Self::Decimal(Some((digits, scale))), Self::Decimal(Some((more, finer)))) => {
                 let whole = digits
@@ -130,8 +129,8 @@ impl Type {
             (Self::Decimal(_), Self::Decimal(None))
             | (Self::Float32, Self::Float64)
             | (Self::Date, Self::DateTime(_)) => other.clone(),
-            (Self::Text(ours), Self::Text(theirs)) => Self::Text(ours.joined(*theirs)),
-            (Self::Bytes(ours), Self::Bytes(theirs)) => Self::Bytes(ours.joined(*theirs)),
+            (Self::Text(ours), Self::Text(theirs)) => Self::Text(ours.widened_for(*theirs)),
+            (Self::Bytes(ours), Self::Bytes(theirs)) => Self::Bytes(ours.widened_for(*theirs)),
             (Self::Uuid | Self::Json, &Self::TEXT) => Self::TEXT,
             _ => return None,
         })
@@ -171,7 +170,7 @@ pub(crate) fn family_in_words(family: &str) -> Cause {
 }
 
 /// As `collect`, which would grow the row step by step.
-pub(crate) fn try_row<E>(
+pub(crate) fn try_collect_row<E>(
     mut values: impl ExactSizeIterator<Item = Result<Value, E>>,
 ) -> Result<Row, E> {
     let mut row = Row::with_capacity(values.len());
@@ -180,8 +179,8 @@ pub(crate) fn try_row<E>(
         .map(|()| row)
 }
 
-pub(crate) fn weight(row: &Row) -> usize {
-    row.iter().map(Value::weight).sum()
+pub(crate) fn row_size(row: &Row) -> usize {
+    row.iter().map(Value::memory_size).sum()
 }
 
 impl Value {
@@ -192,7 +191,7 @@ impl Value {
     }
 
     /// About how much memory it takes.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn memory_size(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Text(text) => text.len(),
@@ -217,7 +216,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Null => f.write_str("NULL"),
-            Self::Bool(truth) => write!(f, "{truth}"),
+            Self::Bool(boolean) => write!(f, "{boolean}"),
             Self::Int(number) => write!(f, "{number}"),
             Self::Decimal(number) => number.write_plain_string(f),
             Self::Float(number) if number.is_infinite() => f.write_str(if *number > 0.0 {

@@ -18,9 +18,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use towpath_wire::{Cause, cause};
 
 use crate::{
-    engine::{Session, Statement},
-    error::AboutARow,
-    liveness::Liveness,
+    engine::{DriverSession, Statement},
+    error::RowError,
+    liveness::LivenessProbe,
     value::Row,
 };
 
@@ -28,51 +28,51 @@ use crate::{
 /// that the client has given up, and such connections would pile up.
 pub(crate) const LOCK_TIMEOUT_SECONDS: u64 = 30;
 /// A call counts as stalled after this much silence. It is a little less than the lock timeout, whose error is a stall too.
-const STALLED_AFTER: Duration = Duration::from_secs(LOCK_TIMEOUT_SECONDS - 2);
+const STALL_TIMEOUT: Duration = Duration::from_secs(LOCK_TIMEOUT_SECONDS - 2);
 /// The deadline of work that is tried again. It doubles each time that it is missed, so a slow query gets through in the end.
-const FIRST_DEADLINE: Duration = Duration::from_secs(120);
+const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// The deadline of work that is tried only once, and the longest of all.
-const LONGEST_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+const MAX_CALL_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 /// A deadline that has not been missed for this long is the first one again.
-const RESET_AFTER: Duration = Duration::from_secs(86_400);
+const TIMEOUT_RESET_DELAY: Duration = Duration::from_secs(86_400);
 
 /// After this much silence, the server is asked whether it is still working on the call.
-const ASK_AFTER: Duration = Duration::from_secs(8);
+const PROBE_DELAY: Duration = Duration::from_secs(8);
 /// The server knows nothing of a statement that is still on its way, so each gets the time that a link this slow would need.
 const SLOW_BYTES_PER_SECOND: u64 = 50_000;
 
 /// The context of an error that came after a stall. Such an error is not the quick failure of an old connection.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", cause!("database-stalled", "the database has not answered for over {seconds} s; look for a lock on its tables, and check the link to it", seconds = STALLED_AFTER.as_secs()))]
+#[error("{}", cause!("database-stalled", "the database has not answered for over {seconds} s; look for a lock on its tables, and check the link to it", seconds = STALL_TIMEOUT.as_secs()))]
 pub struct Stalled;
 
 /// Watches the calls of one share or subscription, over all its connections.
 #[derive(Clone)]
-pub struct Watchdog(Arc<Inner>);
+pub struct Watchdog(Arc<WatchdogShared>);
 
-struct Inner {
+struct WatchdogShared {
     stalled_after: Duration,
     first_deadline: Duration,
-    state: Mutex<State>,
+    state: Mutex<WatchdogState>,
 }
 
 #[derive(Default)]
-struct State {
+struct WatchdogState {
     stalled_calls: usize,
-    last_miss: Option<Miss>,
+    last_miss: Option<MissedDeadline>,
     /// When a connection was last found lost, and how many were in a row.
     last_loss: Option<(Instant, u32)>,
 }
 
 /// What the watchdog knows of one connection.
 #[derive(Default)]
-struct Connection {
+struct ConnectionHealth {
     /// It was given up in the middle of an exchange.
     is_abandoned: bool,
-    liveness: Option<Liveness>,
+    liveness: Option<LivenessProbe>,
 }
 
-struct Miss {
+struct MissedDeadline {
     at: Instant,
     deadline: Duration,
 }
@@ -82,13 +82,13 @@ struct StalledCall<'a>(&'a Watchdog);
 
 impl Default for Watchdog {
     fn default() -> Self {
-        Self::new(STALLED_AFTER, FIRST_DEADLINE)
+        Self::new(STALL_TIMEOUT, FIRST_CALL_TIMEOUT)
     }
 }
 
 impl Watchdog {
     fn new(stalled_after: Duration, first_deadline: Duration) -> Self {
-        Self(Arc::new(Inner {
+        Self(Arc::new(WatchdogShared {
             stalled_after,
             first_deadline,
             state: Mutex::default(),
@@ -96,7 +96,7 @@ impl Watchdog {
     }
 
     pub(crate) fn for_one_try() -> Self {
-        Self::new(STALLED_AFTER, LONGEST_DEADLINE)
+        Self::new(STALL_TIMEOUT, MAX_CALL_TIMEOUT)
     }
 
     /// Says so while a call is stalled.
@@ -104,7 +104,7 @@ impl Watchdog {
         (self.state().stalled_calls > 0).then(|| Cause::shown(&Stalled))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, WatchdogState> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -113,16 +113,16 @@ impl Watchdog {
         let recent = state
             .last_miss
             .as_ref()
-            .filter(|miss| miss.at.elapsed() < RESET_AFTER);
+            .filter(|miss| miss.at.elapsed() < TIMEOUT_RESET_DELAY);
         recent.map_or(self.0.first_deadline, |miss| {
-            LONGEST_DEADLINE.min(miss.deadline * 2)
+            MAX_CALL_TIMEOUT.min(miss.deadline * 2)
         })
     }
 
     /// How many connections were lost one right after the other.
-    fn losses(&self) -> u32 {
+    fn consecutive_losses(&self) -> u32 {
         let is_recent =
-            |(at, losses): &(Instant, u32)| at.elapsed() < ask_after(*losses) + ASK_AFTER * 8;
+            |(at, losses): &(Instant, u32)| at.elapsed() < probe_delay(*losses) + PROBE_DELAY * 8;
         self.state()
             .last_loss
             .filter(is_recent)
@@ -132,7 +132,7 @@ impl Watchdog {
     /// `bytes` is the size of the call's statement.
     async fn wait<T>(
         &self,
-        connection: &mut Connection,
+        connection: &mut ConnectionHealth,
         bytes: usize,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
@@ -142,12 +142,12 @@ impl Watchdog {
         if let Some(outcome) = poll_immediate(&mut call).await {
             return outcome;
         }
-        let losses = self.losses();
+        let losses = self.consecutive_losses();
         let lost = async {
-            sleep(ask_after(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND))
+            sleep(probe_delay(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND))
                 .await;
             match &connection.liveness {
-                Some(liveness) => Box::pin(liveness.lost()).await,
+                Some(liveness) => Box::pin(liveness.wait_until_lost()).await,
                 None => std::future::pending().await,
             }
         };
@@ -180,7 +180,7 @@ impl Watchdog {
             .await
             .unwrap_or_else(|_| {
                 *is_abandoned = true;
-                self.state().last_miss = Some(Miss {
+                self.state().last_miss = Some(MissedDeadline {
                     at: Instant::now(),
                     deadline,
                 });
@@ -190,7 +190,7 @@ impl Watchdog {
                 )))
             });
         outcome.map_err(|error| {
-            if error.is::<AboutARow>() {
+            if error.is::<RowError>() {
                 error
             } else {
                 error.context(Stalled)
@@ -200,8 +200,8 @@ impl Watchdog {
 }
 
 /// A huge row on a slow link looks like a lost answer each time. So from the third loss in a row, the wait doubles.
-fn ask_after(losses: u32) -> Duration {
-    ASK_AFTER * (1 << losses.saturating_sub(2).min(10))
+fn probe_delay(losses: u32) -> Duration {
+    PROBE_DELAY * (1 << losses.saturating_sub(2).min(10))
 }
 
 impl<'a> StalledCall<'a> {
@@ -217,19 +217,19 @@ impl Drop for StalledCall<'_> {
     }
 }
 
-/// A [`Session`] whose every call is watched.
+/// A [`DriverSession`] whose every call is watched.
 pub(crate) struct WatchedSession {
-    session: Box<dyn Session>,
+    session: Box<dyn DriverSession>,
     pub(crate) watchdog: Watchdog,
-    connection: Connection,
+    health: ConnectionHealth,
 }
 
 impl WatchedSession {
-    pub(crate) fn new(session: Box<dyn Session>, liveness: Option<Liveness>) -> Self {
+    pub(crate) fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
         Self {
             session,
             watchdog: Watchdog::for_one_try(),
-            connection: Connection {
+            health: ConnectionHealth {
                 is_abandoned: false,
                 liveness,
             },
@@ -238,8 +238,8 @@ impl WatchedSession {
 
     pub(crate) fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         let watchdog = &self.watchdog;
-        let bytes = statement.weight();
-        let start = (self.session.query(statement), &mut self.connection);
+        let bytes = statement.parameter_bytes();
+        let start = (self.session.query(statement), &mut self.health);
         let rows = stream::try_unfold(start, move |(mut rows, connection)| async move {
             let row = watchdog.wait(connection, bytes, rows.try_next()).await?;
             Ok(row.map(|row| (row, (rows, connection))))
@@ -250,8 +250,8 @@ impl WatchedSession {
     pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
         self.watchdog
             .wait(
-                &mut self.connection,
-                statement.weight(),
+                &mut self.health,
+                statement.parameter_bytes(),
                 self.session.execute(statement),
             )
             .await
@@ -259,20 +259,16 @@ impl WatchedSession {
 
     pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
         self.watchdog
-            .wait(
-                &mut self.connection,
-                0,
-                self.session.execute_all(statements),
-            )
+            .wait(&mut self.health, 0, self.session.execute_all(statements))
             .await
     }
 
-    pub(crate) fn most_bytes(&self) -> usize {
-        self.session.most_bytes()
+    pub(crate) fn max_statement_bytes(&self) -> usize {
+        self.session.max_statement_bytes()
     }
 
     pub(crate) fn is_stale(&self) -> bool {
-        self.connection.is_abandoned || self.session.is_stale()
+        self.health.is_abandoned || self.session.is_stale()
     }
 }
 
@@ -284,7 +280,7 @@ mod tests {
     async fn a_silent_call_is_shown_and_given_up_and_the_next_try_may_take_longer() {
         let deadline = Duration::from_millis(20);
         let watchdog = Watchdog::new(Duration::from_millis(1), deadline);
-        let mut connection = Connection::default();
+        let mut connection = ConnectionHealth::default();
         let mut was_shown = false;
         let silent = std::future::poll_fn(|_| {
             was_shown |= watchdog.stall().is_some();

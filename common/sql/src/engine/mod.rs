@@ -22,7 +22,7 @@ use futures_util::stream::BoxStream;
 
 use crate::{
     Access,
-    fit::{interpret, stored_as_it_is},
+    fit::{interpret, to_storage_class},
     rights::Need,
     table::{Column, TableName},
     value::{Row, Type, Value},
@@ -33,14 +33,14 @@ use towpath_wire::{Cause, cause};
 use triggers::Triggers;
 
 /// A query that finds a row if something is wrong.
-pub(crate) struct Probe {
+pub(crate) struct DiagnosticQuery {
     pub(crate) query: &'static str,
     /// Says what is wrong, or what to do, given the row's one text.
     pub(crate) explain: fn(&str) -> Cause,
 }
 
 /// Queries about a table. Each takes its schema, which may be NULL, and its name.
-pub(crate) struct Catalogue {
+pub(crate) struct CatalogueQueries {
     /// For each column: its name, its type, whether it is generated (`1`), and what [`Engine::column`] wants besides.
     pub(crate) columns: &'static str,
     /// The name of each unique index with each of its columns, in order, the primary key first.
@@ -50,14 +50,14 @@ pub(crate) struct Catalogue {
     /// Its triggers that are switched on: the name, when it fires (see [`triggers::Trigger`]), and what changes when it is made anew.
     pub(crate) triggers: &'static str,
     /// For each trigger and rule that a write to it sets off, other than Towpath's: its name, its text, whether a delete may set
-    /// it off (`1`), and whether it fires in spite of [`Unchecked`] (`1`).
-    pub(crate) reactions: &'static str,
+    /// it off (`1`), and whether it fires in spite of [`ForeignKeySwitch`] (`1`).
+    pub(crate) user_triggers: &'static str,
     /// This one takes nothing, and lists what a trigger may run in turn: `table` or `routine`, that one's name, and the text of
     /// one of the table's triggers or of the routine. A text that the account may not read is NULL.
-    pub(crate) code: &'static str,
+    pub(crate) stored_code: &'static str,
     /// A row if a policy hides some of its rows from the account. It says what to do about that.
-    pub(crate) hiding: Option<Probe>,
-    /// For each unique key that [`Unchecked`] switches off too: its name, and the condition that the row `written` breaks it.
+    pub(crate) row_security: Option<DiagnosticQuery>,
+    /// For each unique key that [`ForeignKeySwitch`] switches off too: its name, and the condition that the row `written` breaks it.
     pub(crate) deferrable_uniques: Option<&'static str>,
     /// This one takes a schema twice, and has a row for each column of each foreign key there, in order: its name; the schema and
     /// name of the child, of the child's root, of the parent and of the parent's root; its actions on delete and on update; and
@@ -70,26 +70,26 @@ pub(crate) struct Catalogue {
 pub(crate) struct SessionQueries {
     pub(crate) own_id: &'static str,
     /// A row if that session is running a statement.
-    pub(crate) working: &'static str,
+    pub(crate) is_busy: &'static str,
     /// The statement that ends that session, if it is there.
-    pub(crate) ending: &'static str,
+    pub(crate) terminate: &'static str,
 }
 
 /// The statements between which foreign keys are neither checked nor followed.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Unchecked {
-    pub(crate) begin: &'static str,
-    pub(crate) end: &'static str,
+pub(crate) struct ForeignKeySwitch {
+    pub(crate) off: &'static str,
+    pub(crate) on: &'static str,
     /// They work only outside a transaction.
     pub(crate) spans_transaction: bool,
     /// No trigger fires between them either.
     pub(crate) stops_triggers: bool,
     /// Where it takes a right of its own.
-    pub(crate) right: Option<Right>,
+    pub(crate) right: Option<SwitchRight>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Right {
+pub(crate) struct SwitchRight {
     /// What follows GRANT.
     pub(crate) name: &'static str,
     /// After the first, in a transaction that is rolled back, the second gives a row if the account has the right.
@@ -98,7 +98,7 @@ pub(crate) struct Right {
 
 /// One connection, with its session set to UTC and to refuse what it would otherwise bend.
 #[async_trait]
-pub(crate) trait Session: Send + Sync {
+pub(crate) trait DriverSession: Send + Sync {
     /// Values come as the engine stores or prints them.
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>>;
 
@@ -111,7 +111,7 @@ pub(crate) trait Session: Send + Sync {
     }
 
     /// The most bytes of values that one statement may have.
-    fn most_bytes(&self) -> usize {
+    fn max_statement_bytes(&self) -> usize {
         usize::MAX
     }
 
@@ -147,7 +147,7 @@ pub(crate) trait Engine: Sync {
         None
     }
 
-    fn catalogue(&self) -> Catalogue;
+    fn catalogue(&self) -> CatalogueQueries;
 
     fn triggers(&self) -> &'static dyn Triggers;
 
@@ -155,22 +155,22 @@ pub(crate) trait Engine: Sync {
         None
     }
 
-    fn unchecked(&self) -> Option<Unchecked> {
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
         None
     }
 
     /// Where an account sees a table's triggers only by a right of its own: a query for its grants, each as one line.
-    fn grants_to_see_triggers(&self) -> Option<&'static str> {
+    fn trigger_grants_query(&self) -> Option<&'static str> {
         None
     }
 
     /// A query for the names of the tables in the connection's own schema. It has those on which the account has no right, if it can.
-    fn own_tables(&self) -> Option<&'static str> {
+    fn own_tables_query(&self) -> Option<&'static str> {
         None
     }
 
     /// A query for a row if names of tables that differ only in letter case are one.
-    fn folds_names(&self) -> Option<&'static str> {
+    fn case_folding_query(&self) -> Option<&'static str> {
         None
     }
 
@@ -190,7 +190,7 @@ pub(crate) trait Engine: Sync {
     }
 
     /// Whether a trigger can be dropped, and made again from its text, without another session noticing.
-    fn can_lift_triggers(&self) -> bool {
+    fn can_recreate_triggers(&self) -> bool {
         false
     }
 
@@ -211,10 +211,10 @@ pub(crate) trait Engine: Sync {
     }
 
     /// A query for the account, as a GRANT names it. `None` if the engine has no accounts.
-    fn account(&self) -> Option<&'static str>;
+    fn account_query(&self) -> Option<&'static str>;
 
     /// A statement that fails as this `CREATE TABLE` would for lack of a right, and that a rollback undoes.
-    fn rehearse(&self, create: String) -> Option<String> {
+    fn dry_run_create(&self, create: String) -> Option<String> {
         Some(create)
     }
 
@@ -228,7 +228,7 @@ pub(crate) trait Engine: Sync {
         &[]
     }
 
-    /// Reads a row of [`Catalogue::columns`].
+    /// Reads a row of [`CatalogueQueries::columns`].
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column;
 
     /// The column that it would make for values of this type. `keys` is how many columns the
@@ -254,8 +254,8 @@ pub(crate) trait Engine: Sync {
     fn select(&self, column: &Column, raw: bool) -> String;
 
     /// What [`Self::select`] reads; or, if that is over `most` bytes, something shorter that is still over.
-    fn cut(&self, _column: &Column, selected: String, most: usize) -> String {
-        format!("substr({selected}, 1, {})", most + 1)
+    fn truncate(&self, _column: &Column, selected: String, max: usize) -> String {
+        format!("substr({selected}, 1, {})", max + 1)
     }
 
     /// A query for the first rows of another.
@@ -288,18 +288,18 @@ pub(crate) trait Engine: Sync {
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String;
 
     /// The condition that a stored column is equal to a bound value, or greater, as `sign` says.
-    fn compare(&self, column: &Column, sign: &str, value: &str) -> String {
-        format!("{} {sign} {value}", self.stored(column))
+    fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
+        format!("{} {operator} {value}", self.stored(column))
     }
 
     /// The condition that a row comes after this one in the order of the key.
-    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
         let names = list(shape.key_columns().map(|column| self.stored(column)), ", ");
         let values = list(
             shape
                 .key
                 .iter()
-                .map(|&place| self.bind(statement, &row[place], &shape.columns[place])),
+                .map(|&index| self.bind(statement, &row[index], &shape.columns[index])),
             ", ",
         );
         format!("({names}) > ({values})")
@@ -320,12 +320,12 @@ pub(crate) trait Engine: Sync {
     }
 
     /// What it makes of a value that fits its column's type.
-    fn stores(&self, value: Value) -> Value {
+    fn as_stored(&self, value: Value) -> Value {
         value
     }
 
     /// Why it cannot store this, though it fits the column's type.
-    fn objection(&self, value: &Value, column: &Column) -> Option<Cause>;
+    fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause>;
 
     /// What it would read back, if the column takes this value though its [`Type`] does not.
     fn takes_anyway(&self, _value: &Value, _column: &Column) -> Option<Value> {
@@ -333,7 +333,7 @@ pub(crate) trait Engine: Sync {
     }
 
     /// What must come before a table can be made in this schema.
-    fn make_schema(&self, _schema: &str) -> Option<String> {
+    fn create_schema(&self, _schema: &str) -> Option<String> {
         None
     }
 
@@ -366,7 +366,7 @@ pub(crate) trait Engine: Sync {
 pub(crate) async fn connect(
     url: &str,
     access: Access,
-) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
     match url.split_once(':').map_or("", |(scheme, _)| scheme) {
         "postgres" | "postgresql" => postgres::connect(url).await,
         "mysql" | "mariadb" => mysql::connect(url).await,
@@ -396,11 +396,11 @@ pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
         &oracle::Oracle,
         &sql_server::SqlServer,
     ];
-    all.into_iter().find(|engine| engine.name() == name)
+    all.into_iter().find(|dialect| dialect.name() == name)
 }
 
 /// A value as it was read, typed as its column says. A key stays in the form that finds its row.
-pub(crate) fn typed(engine: &dyn Engine, value: Value, column: &Column, is_key: bool) -> Value {
+pub(crate) fn typed(dialect: &dyn Engine, value: Value, column: &Column, is_key: bool) -> Value {
     match (value, column.encoding) {
         (Value::Bytes(bytes), Some(encoding)) => {
             let text = encoding
@@ -408,25 +408,29 @@ pub(crate) fn typed(engine: &dyn Engine, value: Value, column: &Column, is_key: 
                 .map(String::from);
             text.map_or(Value::Bytes(bytes), Value::Text)
         }
-        (value, _) if is_key && engine.keeps_spelling() => {
+        (value, _) if is_key && dialect.keeps_spelling() => {
             Some(interpret(value.clone(), &column.kind))
-                .filter(|typed| stored_as_it_is(typed.clone()) == value)
+                .filter(|typed| to_storage_class(typed.clone()) == value)
                 .unwrap_or(value)
         }
-        (value, _) => interpret(engine.decode(value, column), &column.kind),
+        (value, _) => interpret(dialect.decode(value, column), &column.kind),
     }
 }
 
-/// [`Engine::follows`] without a comparison of rows.
-fn follows_by_parts(
-    engine: &dyn Engine,
+/// [`Engine::after_key`] without a comparison of rows.
+fn after_key_by_columns(
+    dialect: &dyn Engine,
     statement: &mut Statement,
     shape: Shape,
     row: &Row,
 ) -> String {
-    let mut compare = |place: usize, sign| {
-        let column = &shape.columns[place];
-        engine.compare(column, sign, &engine.bind(statement, &row[place], column))
+    let mut compare = |index: usize, operator| {
+        let column = &shape.columns[index];
+        dialect.compare(
+            column,
+            operator,
+            &dialect.bind(statement, &row[index], column),
+        )
     };
     let ways = (0..shape.key.len()).map(|last| {
         list(

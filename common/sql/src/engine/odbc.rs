@@ -16,73 +16,76 @@ use tokio::sync::{mpsc, oneshot};
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Engine, Parameter, Session, Statement, mysql::MySql, oracle::Oracle, postgres::Postgres,
+    DriverSession, Engine, Parameter, Statement, mysql::MySql, oracle::Oracle, postgres::Postgres,
     sql_server::SqlServer,
 };
 use crate::{
-    error::{Code, classified},
-    value::{Row, Value, weight},
+    error::{DatabaseErrorCode, classify},
+    value::{Row, Value, row_size},
 };
 
 /// Rows are handed over in lots of about so many bytes.
-const LOT: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 /// Longer values are bound as a large object.
-const SHORT: usize = 2000;
+const MAX_SHORT_BYTES: usize = 2000;
 
-type Work = Box<dyn FnOnce(&mut Connection) + Send>;
+type OdbcTask = Box<dyn FnOnce(&mut OdbcConnection) + Send>;
 
-struct Odbc(mpsc::UnboundedSender<Work>);
+struct OdbcSession(mpsc::UnboundedSender<OdbcTask>);
 
-struct Connection {
-    open: odbc_api::Connection<'static>,
-    engine: &'static dyn Engine,
+struct OdbcConnection {
+    handle: odbc_api::Connection<'static>,
+    dialect: &'static dyn Engine,
     is_in_transaction: bool,
 }
 
-pub(super) async fn connect(settings: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
-    let (settings, (sender, mut works), (tell, opened)) = (
+pub(super) async fn connect(
+    settings: &str,
+) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
+    let (settings, (sender, mut tasks), (reply, opened)) = (
         settings.to_owned(),
-        mpsc::unbounded_channel::<Work>(),
+        mpsc::unbounded_channel::<OdbcTask>(),
         oneshot::channel(),
     );
     std::thread::Builder::new()
         .name("odbc".into())
-        .spawn(move || match Connection::open(&settings) {
+        .spawn(move || match OdbcConnection::open(&settings) {
             Ok(mut connection) => {
-                let _ = tell.send(Ok(connection.engine));
-                std::iter::from_fn(|| works.blocking_recv()).for_each(|work| work(&mut connection));
+                let _ = reply.send(Ok(connection.dialect));
+                std::iter::from_fn(|| tasks.blocking_recv()).for_each(|task| task(&mut connection));
                 connection.close();
             }
-            Err(error) => drop(tell.send(Err(error))),
+            Err(error) => drop(reply.send(Err(error))),
         })?;
-    Ok((opened.await??, Box::new(Odbc(sender))))
+    Ok((opened.await??, Box::new(OdbcSession(sender))))
 }
 
 #[async_trait]
-impl Session for Odbc {
+impl DriverSession for OdbcSession {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
-        let (sender, lots) = mpsc::channel(1);
-        let work = move |connection: &mut Connection| {
-            let outcome =
-                connection.query(statement, |lot| sender.blocking_send(Ok(Some(lot))).is_ok());
-            let _ = sender.blocking_send(connection.recovered(outcome).map(|()| None));
+        let (sender, chunks) = mpsc::channel(1);
+        let task = move |connection: &mut OdbcConnection| {
+            let outcome = connection.query(statement, |chunk| {
+                sender.blocking_send(Ok(Some(chunk))).is_ok()
+            });
+            let _ = sender.blocking_send(connection.recover_from(outcome).map(|()| None));
         };
         // Without its thread, the stream ends too early, and so fails.
-        let _ = self.0.send(Box::new(work));
-        let lots = stream::try_unfold(lots, async |mut lots| {
-            let lot: Option<Vec<Row>> = lots.recv().await.with_context(ended)??;
-            anyhow::Ok(lot.map(|rows| (stream::iter(rows).map(Ok), lots)))
+        let _ = self.0.send(Box::new(task));
+        let chunks = stream::try_unfold(chunks, async |mut chunks| {
+            let chunk: Option<Vec<Row>> = chunks.recv().await.with_context(thread_stopped)??;
+            anyhow::Ok(chunk.map(|rows| (stream::iter(rows).map(Ok), chunks)))
         });
-        lots.try_flatten().boxed()
+        chunks.try_flatten().boxed()
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        let (tell, outcome) = oneshot::channel();
+        let (reply, outcome) = oneshot::channel();
         let _ = self.0.send(Box::new(move |connection| {
             let outcome = connection.execute(statement);
-            let _ = tell.send(connection.recovered(outcome));
+            let _ = reply.send(connection.recover_from(outcome));
         }));
-        outcome.await.with_context(ended)?
+        outcome.await.with_context(thread_stopped)?
     }
 
     async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
@@ -95,11 +98,11 @@ impl Session for Odbc {
 
 /// PostgreSQL's driver would put a savepoint of its own around each statement, and lose Towpath's as it undoes one.
 const NO_OWN_SAVEPOINTS: &str = "Protocol=7.4-0";
-fn ended() -> Cause {
+fn thread_stopped() -> Cause {
     cause!("odbc-stopped", "the ODBC driver has stopped")
 }
 
-impl Connection {
+impl OdbcConnection {
     fn open(settings: &str) -> Result<Self> {
         let options = ConnectionOptions {
             login_timeout_sec: Some(25),
@@ -107,8 +110,8 @@ impl Connection {
         };
         let open = odbc_api::environment()?
             .connect_with_connection_string(settings, options)
-            .map_err(plainly)?;
-        let engine: &dyn Engine = match open.database_management_system_name()?.as_str() {
+            .map_err(from_odbc)?;
+        let dialect: &dyn Engine = match open.database_management_system_name()?.as_str() {
             "PostgreSQL" if !settings.ends_with(NO_OWN_SAVEPOINTS) => {
                 return Self::open(&format!(
                     "{};{NO_OWN_SAVEPOINTS}",
@@ -129,11 +132,11 @@ impl Connection {
             }
         };
         let mut connection = Self {
-            open,
-            engine,
+            handle: open,
+            dialect,
             is_in_transaction: false,
         };
-        engine
+        dialect
             .setup()
             .into_iter()
             .try_for_each(|statement| connection.execute(statement.into()).map(drop))?;
@@ -142,19 +145,19 @@ impl Connection {
 
     /// PostgreSQL's driver begins a transaction of its own for a cursor. With [`NO_OWN_SAVEPOINTS`] it leaves that open
     /// after a failure, and the server would refuse every later statement.
-    fn recovered<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        if outcome.is_err() && !self.is_in_transaction && self.engine.name() == Postgres.name() {
+    fn recover_from<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() && !self.is_in_transaction && self.dialect.name() == Postgres.name() {
             // If this fails too, the connection is lost, and the first error says more.
-            let _ = self.open.execute("ROLLBACK", (), None);
+            let _ = self.handle.execute("ROLLBACK", (), None);
         }
         outcome
     }
 
     /// Some drivers would commit as they disconnect.
     fn close(mut self) {
-        if self.is_in_transaction && self.end(false).is_err() {
+        if self.is_in_transaction && self.end_transaction(false).is_err() {
             // Dropping it would try again, and panic.
-            std::mem::forget(self.open);
+            std::mem::forget(self.handle);
         }
     }
 
@@ -163,22 +166,26 @@ impl Connection {
         match (statement.sql.as_str(), self.is_in_transaction) {
             ("BEGIN", _) => {
                 self.is_in_transaction = true;
-                return self.open.set_autocommit(false).map(|()| 0).map_err(plainly);
+                return self
+                    .handle
+                    .set_autocommit(false)
+                    .map(|()| 0)
+                    .map_err(from_odbc);
             }
             (word @ ("COMMIT" | "ROLLBACK"), true) => {
-                return self.end(word == "COMMIT").map(|()| 0);
+                return self.end_transaction(word == "COMMIT").map(|()| 0);
             }
             _ => {}
         }
         if let Some(count) = self
-            .engine
+            .dialect
             .count_query()
             .filter(|_| !statement.parameters.is_empty())
         {
             let mut rows = Vec::new();
             statement.sql.extend(["; ", count]);
-            self.query(statement, |lot| {
-                rows.extend(lot);
+            self.query(statement, |chunk| {
+                rows.extend(chunk);
                 true
             })?;
             return Ok(rows
@@ -190,24 +197,28 @@ impl Connection {
         }
         let ((sql, parameters), mut handle) = (
             self.bind(statement)?,
-            self.open.preallocate().map_err(plainly)?,
+            self.handle.preallocate().map_err(from_odbc)?,
         );
         handle
             .execute(&sql, &parameters[..])
             .map(drop)
-            .map_err(plainly)?;
+            .map_err(from_odbc)?;
         Ok(handle.row_count().ok().flatten().unwrap_or(0) as u64)
     }
 
-    fn end(&mut self, commits: bool) -> Result<()> {
-        let committed = if commits { self.open.commit() } else { Ok(()) };
+    fn end_transaction(&mut self, commits: bool) -> Result<()> {
+        let committed = if commits {
+            self.handle.commit()
+        } else {
+            Ok(())
+        };
         if !commits || committed.is_err() {
-            self.open.rollback().map_err(plainly)?;
+            self.handle.rollback().map_err(from_odbc)?;
         }
         self.is_in_transaction = false;
         committed
-            .and(self.open.set_autocommit(true))
-            .map_err(plainly)
+            .and(self.handle.set_autocommit(true))
+            .map_err(from_odbc)
     }
 
     /// It stops early if `take` returns false.
@@ -218,35 +229,35 @@ impl Connection {
     ) -> Result<()> {
         let (sql, parameters) = self.bind(statement)?;
         let Some(mut cursor) = self
-            .open
+            .handle
             .execute(&sql, &parameters[..], None)
-            .map_err(plainly)?
+            .map_err(from_odbc)?
         else {
             return Ok(());
         };
-        let columns = 1..=cursor.num_result_cols().map_err(plainly)? as u16;
+        let columns = 1..=cursor.num_result_cols().map_err(from_odbc)? as u16;
         let kinds =
-            columns.map(|number| Ok((number, cursor.col_data_type(number).map_err(plainly)?)));
-        let (kinds, mut lot, mut bytes) = (kinds.collect::<Result<Vec<_>>>()?, Vec::new(), 0);
-        while let Some(mut row) = cursor.next_row().map_err(plainly)? {
+            columns.map(|number| Ok((number, cursor.col_data_type(number).map_err(from_odbc)?)));
+        let (kinds, mut chunk, mut bytes) = (kinds.collect::<Result<Vec<_>>>()?, Vec::new(), 0);
+        while let Some(mut row) = cursor.next_row().map_err(from_odbc)? {
             let row: Row = kinds
                 .iter()
-                .map(|&(number, kind)| self.value(&mut row, number, kind))
+                .map(|&(number, kind)| self.read_value(&mut row, number, kind))
                 .collect::<Result<_>>()?;
-            bytes += weight(&row);
-            lot.push(row);
-            if bytes >= LOT {
+            bytes += row_size(&row);
+            chunk.push(row);
+            if bytes >= CHUNK_BYTES {
                 bytes = 0;
-                if !take(std::mem::take(&mut lot)) {
+                if !take(std::mem::take(&mut chunk)) {
                     return Ok(());
                 }
             }
         }
-        take(lot);
+        take(chunk);
         Ok(())
     }
 
-    fn value(&self, row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
+    fn read_value(&self, row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
         use DataType::*;
         let is_text = matches!(
             kind,
@@ -258,7 +269,7 @@ impl Connection {
                 | WLongVarchar { .. }
         );
         // MariaDB's driver would end a text at its first NUL, but leaves its bytes alone.
-        if is_text && is_mysql(self.engine) {
+        if is_text && is_mysql(self.dialect) {
             let text = |bytes| {
                 String::from_utf8(bytes).with_context(|| {
                     cause!(
@@ -267,62 +278,64 @@ impl Connection {
                     )
                 })
             };
-            return match value(row, number, Varbinary { length: None })? {
+            return match read_column(row, number, Varbinary { length: None })? {
                 Value::Bytes(bytes) => text(bytes).map(Value::Text),
                 null => Ok(null),
             };
         }
-        value(row, number, kind)
+        read_column(row, number, kind)
     }
 
     fn bind(
         &self,
         Statement { sql, parameters }: Statement,
     ) -> Result<(String, Vec<Box<dyn InputParameter>>)> {
-        if let Some(sign) = sql
+        if let Some(character) = sql
             .chars()
-            .find(|sign| is_mysql(self.engine) && is_misread(*sign))
+            .find(|character| is_mysql(self.dialect) && is_misread(*character))
         {
             bail!(cause!(
                 "odbc-misreads-name",
                 "MariaDB's ODBC driver misreads {sign} in a name; use a mysql:// URL",
-                sign
+                sign = character
             ));
         }
-        let (sql, order) = match self.engine.name() {
-            "postgres" if !parameters.is_empty() => unnumbered(&sql),
+        let (sql, order) = match self.dialect.name() {
+            "postgres" if !parameters.is_empty() => to_question_marks(&sql),
             _ => (sql, (0..parameters.len()).collect()),
         };
         Ok((
             sql,
             order
                 .into_iter()
-                .filter_map(|place| parameters.get(place))
-                .map(|one| parameter(self.engine, one))
+                .filter_map(|index| parameters.get(index))
+                .map(|one| to_odbc_parameter(self.dialect, one))
                 .collect(),
         ))
     }
 }
 
 /// MariaDB's driver looks for the start of a surrogate pair in the wrong byte of UTF-16, and then reads past the text's end.
-fn is_misread(sign: char) -> bool {
-    sign.encode_utf16(&mut [0; 2])
+fn is_misread(character: char) -> bool {
+    character
+        .encode_utf16(&mut [0; 2])
         .iter()
         .any(|unit| unit & 0xFC == 0xD8)
 }
 
-fn is_mysql(engine: &dyn Engine) -> bool {
-    [MySql::Maria.name(), MySql::Oracle.name()].contains(&engine.name())
+fn is_mysql(dialect: &dyn Engine) -> bool {
+    [MySql::Maria.name(), MySql::Oracle.name()].contains(&dialect.name())
 }
 
 /// Puts `?` for each `$1` outside quotes, and returns the place of each one's parameter.
-fn unnumbered(sql: &str) -> (String, Vec<usize>) {
-    let (mut plain, mut order, mut quote, mut signs) =
+fn to_question_marks(sql: &str) -> (String, Vec<usize>) {
+    let (mut plain, mut order, mut quote, mut characters) =
         (String::new(), Vec::new(), None, sql.chars().peekable());
-    while let Some(sign) = signs.next() {
-        if sign == '$' && quote.is_none() {
-            let digits =
-                String::from_iter(std::iter::from_fn(|| signs.next_if(char::is_ascii_digit)));
+    while let Some(character) = characters.next() {
+        if character == '$' && quote.is_none() {
+            let digits = String::from_iter(std::iter::from_fn(|| {
+                characters.next_if(char::is_ascii_digit)
+            }));
             order.extend(
                 digits
                     .parse::<usize>()
@@ -333,26 +346,26 @@ fn unnumbered(sql: &str) -> (String, Vec<usize>) {
             continue;
         }
         quote = match quote {
-            None => Some(sign).filter(|sign| matches!(sign, '"' | '\'')),
-            open => open.filter(|open| *open != sign),
+            None => Some(character).filter(|character| matches!(character, '"' | '\'')),
+            open => open.filter(|open| *open != character),
         };
-        plain.push(sign);
+        plain.push(character);
     }
     (plain, order)
 }
 
-fn parameter(engine: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParameter> {
+fn to_odbc_parameter(dialect: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParameter> {
     let text = |text: &str| Box::new(VarWCharBox::from_str_slice(text));
     match parameter {
         Parameter::One(Value::Null) => Box::new(VarWCharBox::null()),
-        Parameter::One(Value::Bool(truth)) => Box::new(i64::from(*truth)),
+        Parameter::One(Value::Bool(boolean)) => Box::new(i64::from(*boolean)),
         Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(*number) => {
             Box::new(number)
         }
         Parameter::One(Value::Float(number)) => Box::new(*number),
         Parameter::One(Value::Bytes(bytes)) => {
             let length = bytes.len().max(1).try_into().ok();
-            let kind = if bytes.len() > SHORT {
+            let kind = if bytes.len() > MAX_SHORT_BYTES {
                 DataType::LongVarbinary { length }
             } else {
                 DataType::Varbinary { length }
@@ -363,12 +376,12 @@ fn parameter(engine: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParamet
             ))
         }
         // See `is_misread`.
-        Parameter::One(Value::Text(text)) if is_mysql(engine) => {
+        Parameter::One(Value::Text(text)) if is_mysql(dialect) => {
             Box::new(VarCharBox::from_string(text.clone()))
         }
         // As a long text it would be an `ntext`, which some collations refuse.
         Parameter::One(Value::Text(long))
-            if long.len() > SHORT && engine.name() == SqlServer.name() =>
+            if long.len() > MAX_SHORT_BYTES && dialect.name() == SqlServer.name() =>
         {
             Box::new(WithDataType::new(
                 *text(long),
@@ -376,25 +389,25 @@ fn parameter(engine: &dyn Engine, parameter: &Parameter) -> Box<dyn InputParamet
             ))
         }
         Parameter::One(other) => text(&other.to_string()),
-        Parameter::Texts(all, places) => {
+        Parameter::TextArray(all, indexes) => {
             let quoted =
                 |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-            let items = places.iter().map(|place| {
-                place
+            let items = indexes.iter().map(|index| {
+                index
                     .clone()
-                    .map_or("NULL".into(), |place| quoted(&all[place]))
+                    .map_or("NULL".into(), |index| quoted(&all[index]))
             });
             text(&format!("{{{}}}", super::list(items, ",")))
         }
     }
 }
 
-fn value(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
+fn read_column(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
     let read = match kind {
         // By way of its shortest decimal, so that 0.1 stays 0.1.
         DataType::Real => {
             let mut float = Nullable::<f32>::null();
-            row.get_data(number, &mut float).map_err(plainly)?;
+            row.get_data(number, &mut float).map_err(from_odbc)?;
             float.into_opt().map(|float| match float.is_finite() {
                 true => Value::Text(format!("{float:e}")),
                 false => Value::Float(float.into()),
@@ -402,18 +415,18 @@ fn value(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
         }
         DataType::Double | DataType::Float { .. } => {
             let mut float = Nullable::<f64>::null();
-            row.get_data(number, &mut float).map_err(plainly)?;
+            row.get_data(number, &mut float).map_err(from_odbc)?;
             float.into_opt().map(Value::Float)
         }
         DataType::Binary { .. } | DataType::Varbinary { .. } | DataType::LongVarbinary { .. } => {
             let mut bytes = Vec::new();
             row.get_binary(number, &mut bytes)
-                .map_err(plainly)?
+                .map_err(from_odbc)?
                 .then_some(Value::Bytes(bytes))
         }
         _ => {
             let mut units = Vec::new();
-            let is_there = row.get_wide_text(number, &mut units).map_err(plainly)?;
+            let is_there = row.get_wide_text(number, &mut units).map_err(from_odbc)?;
             is_there
                 .then(|| String::from_utf16(&units).map(Value::Text))
                 .transpose()?
@@ -422,13 +435,13 @@ fn value(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
     Ok(read.unwrap_or(Value::Null))
 }
 
-fn plainly(error: odbc_api::Error) -> anyhow::Error {
+fn from_odbc(error: odbc_api::Error) -> anyhow::Error {
     let odbc_api::Error::Diagnostics { record, .. } = error else {
         return error.into();
     };
-    let said = String::from_utf16_lossy(&record.message);
+    let reported = String::from_utf16_lossy(&record.message);
     // Each layer puts its name in front, in brackets.
-    let bare = std::iter::successors(Some(said.as_str()), |rest| {
+    let bare = std::iter::successors(Some(reported.as_str()), |rest| {
         Some(rest.strip_prefix('[')?.split_once(']')?.1)
     })
     .last();
@@ -439,7 +452,7 @@ fn plainly(error: odbc_api::Error) -> anyhow::Error {
         .unwrap_or_default()
         .trim_matches([' ', ';'])
         .to_owned();
-    if said.contains("Driver Manager") {
+    if reported.contains("Driver Manager") {
         return anyhow!(cause!(
             "odbc-no-driver",
             "{said}; `odbcinst -q -d` and `-q -s` list the drivers and DSNs",
@@ -448,13 +461,13 @@ fn plainly(error: odbc_api::Error) -> anyhow::Error {
     }
     let state = record.state.as_str();
     let code = match record.native_error {
-        number if said.contains("ORA-") => Code::Oracle(number, state),
-        number if said.contains("SQL Server") => Code::SqlServer(number, state),
+        number if reported.contains("ORA-") => DatabaseErrorCode::Oracle(number, state),
+        number if reported.contains("SQL Server") => DatabaseErrorCode::SqlServer(number, state),
         // PostgreSQL's driver has only small numbers.
-        number @ 1000.. => Code::MySql(number, state),
-        _ => Code::SqlState(state),
+        number @ 1000.. => DatabaseErrorCode::MySql(number, state),
+        _ => DatabaseErrorCode::SqlState(state),
     };
-    classified(code, words)
+    classify(code, words)
 }
 
 #[cfg(test)]
@@ -463,7 +476,7 @@ mod tests {
 
     #[test]
     fn only_real_parameters_lose_their_numbers() {
-        let (sql, order) = unnumbered(r#"SELECT "a$1""'" || '$2"', $12::text, $1, $12"#);
+        let (sql, order) = to_question_marks(r#"SELECT "a$1""'" || '$2"', $12::text, $1, $12"#);
         assert_eq!(
             (sql.as_str(), order),
             (

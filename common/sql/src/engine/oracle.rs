@@ -5,18 +5,18 @@
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Catalogue, Engine, Probe, Shape, Statement, follows_by_parts, list,
-    merging::{self, Merging},
-    placeholders::{self, Placeholders},
+    CatalogueQueries, DiagnosticQuery, Engine, Shape, Statement, after_key_by_columns, list,
+    merging::{self, MergeDialect},
+    placeholders::{self, PlaceholderDialect},
     triggers::{self, Triggers},
 };
 use crate::{
-    table::{Column, words_and_sizes},
+    table::{Column, split_declared_type},
     value::{Length, Row, Type, Value},
 };
 
-const NUMBERS: &str = "'TM9', 'NLS_NUMERIC_CHARACTERS=''.,'''";
-const SECONDS: &str = "YYYY-MM-DD HH24:MI:SS";
+const NUMBER_FORMAT: &str = "'TM9', 'NLS_NUMERIC_CHARACTERS=''.,'''";
+const DATE_TIME_FORMAT: &str = "YYYY-MM-DD HH24:MI:SS";
 
 pub(super) struct Oracle;
 
@@ -63,8 +63,8 @@ macro_rules! about_a_table {
     };
 }
 
-fn kind(declared: &str) -> Type {
-    let (words, sizes) = words_and_sizes(declared);
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(declared);
     let digits = sizes.first().copied().unwrap_or(6);
     match (words.as_str(), &sizes[..]) {
         ("number", &[0..=4, 0]) => Type::signed(16),
@@ -74,9 +74,9 @@ fn kind(declared: &str) -> Type {
         ("number" | "float", _) => Type::Decimal(None),
         ("binary_float", _) => Type::Float32,
         ("binary_double", _) => Type::Float64,
-        ("varchar2" | "nvarchar2", &[most]) => Type::Text(Length::AtMost(most)),
+        ("varchar2" | "nvarchar2", &[max]) => Type::Text(Length::AtMost(max)),
         ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
-        ("raw", &[most]) => Type::Bytes(Length::AtMost(most)),
+        ("raw", &[max]) => Type::Bytes(Length::AtMost(max)),
         ("blob" | "long raw", _) => Type::BYTES,
         ("date", _) => Type::DateTime(0),
         ("timestamp", _) => Type::DateTime(digits),
@@ -88,13 +88,15 @@ fn kind(declared: &str) -> Type {
 pub(super) use {about_a_table, stored_name};
 
 /// The expression that reads `name`, which has this column's type, whatever the session's settings.
-pub(super) fn spelt(name: &str, column: &Column) -> String {
+pub(super) fn read_expression(name: &str, column: &Column) -> String {
     match column.kind {
-        Type::Int { .. } | Type::Decimal(_) => format!("TO_CHAR({name}, {NUMBERS})"),
+        Type::Int { .. } | Type::Decimal(_) => format!("TO_CHAR({name}, {NUMBER_FORMAT})"),
         Type::Text(Length::Fixed(_)) => format!("RTRIM({name})"),
-        Type::DateTime(0) => format!("TO_CHAR({name}, '{SECONDS}')"),
-        Type::DateTime(_) => format!("TO_CHAR({name}, '{SECONDS}.FF9')"),
-        Type::Instant(_) => format!("TO_CHAR(SYS_EXTRACT_UTC({name}), '{SECONDS}.FF9\"Z\"')"),
+        Type::DateTime(0) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}')"),
+        Type::DateTime(_) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}.FF9')"),
+        Type::Instant(_) => {
+            format!("TO_CHAR(SYS_EXTRACT_UTC({name}), '{DATE_TIME_FORMAT}.FF9\"Z\"')")
+        }
         _ => name.to_owned(),
     }
 }
@@ -110,14 +112,14 @@ fn has_large_objects(shape: Shape) -> bool {
 impl Oracle {
     fn update_one(&self, shape: Shape, row: &Row) -> Statement {
         let mut statement = Statement::default();
-        let mut bind = |place: usize| {
+        let mut bind = |index: usize| {
             (
-                &shape.columns[place],
-                self.bind(&mut statement, &row[place], &shape.columns[place]),
+                &shape.columns[index],
+                self.bind(&mut statement, &row[index], &shape.columns[index]),
             )
         };
         let changes = shape
-            .rest()
+            .updatable_indexes()
             .map(&mut bind)
             .map(|(column, value)| format!("{} = {value}", self.quote(&column.name)));
         let changes = list(changes, ", ");
@@ -136,19 +138,24 @@ impl Oracle {
     }
 }
 
-impl Placeholders for Oracle {
+impl PlaceholderDialect for Oracle {
     const ROWS: [&str; 2] = ["(", ")"];
     const STRICTLY: &str = "";
 
     /// Text is cast to its column's sort, or no index would serve it.
     fn placeholder(&self, column: &Column) -> String {
-        match (&column.kind, words_and_sizes(&column.declared).0.as_str()) {
+        match (
+            &column.kind,
+            split_declared_type(&column.declared).0.as_str(),
+        ) {
             (Type::Int { .. } | Type::Decimal(_), _) => "TO_NUMBER(?)".into(),
             (Type::Float32, _) => "TO_BINARY_FLOAT(?)".into(),
             (Type::Float64, _) => "TO_BINARY_DOUBLE(?)".into(),
-            (_, "date") => format!("CAST(TO_TIMESTAMP(?, '{SECONDS}.FF9') AS DATE)"),
-            (Type::DateTime(_), _) => format!("TO_TIMESTAMP(?, '{SECONDS}.FF9')"),
-            (Type::Instant(_), _) => format!("FROM_TZ(TO_TIMESTAMP(?, '{SECONDS}.FF9'), '+00:00')"),
+            (_, "date") => format!("CAST(TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9') AS DATE)"),
+            (Type::DateTime(_), _) => format!("TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9')"),
+            (Type::Instant(_), _) => {
+                format!("FROM_TZ(TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9'), '+00:00')")
+            }
             (_, "raw") => "HEXTORAW(?)".into(),
             (_, "varchar2" | "char") => "TO_CHAR(?)".into(),
             (_, "nvarchar2" | "nchar") => "TO_NCHAR(?)".into(),
@@ -170,8 +177,8 @@ impl Placeholders for Oracle {
     }
 }
 
-impl Merging for Oracle {
-    fn given(&self, names: &[String], rows: &[Vec<String>]) -> String {
+impl MergeDialect for Oracle {
+    fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
         let named = |row: &Vec<String>| {
             list(
                 row.iter()
@@ -209,24 +216,24 @@ impl Engine for Oracle {
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
-        &triggers::Oracle
+        &triggers::OracleTriggers
     }
 
     fn defers_constraints(&self) -> bool {
         true
     }
 
-    fn account(&self) -> Option<&'static str> {
+    fn account_query(&self) -> Option<&'static str> {
         Some("SELECT '\"' || USER || '\"' FROM dual")
     }
 
     /// No rollback undoes a change of the schema.
-    fn rehearse(&self, _: String) -> Option<String> {
+    fn dry_run_create(&self, _: String) -> Option<String> {
         None
     }
 
-    fn catalogue(&self) -> Catalogue {
-        Catalogue {
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
             columns: about_a_table!("SELECT ", known_name!("column_name"), ", LOWER(data_type) || CASE
                     WHEN data_type = 'NUMBER' AND data_scale IS NOT NULL THEN '(' || NVL(data_precision, 38) || ',' || data_scale || ')'
                     WHEN data_type = 'RAW' THEN '(' || data_length || ')'
@@ -245,13 +252,13 @@ impl Engine for Oracle {
             triggers: about_a_table!("SELECT LOWER(trigger_name), 'O', TO_CHAR(object_id)
                 FROM all_triggers own JOIN all_objects thing ON thing.owner = own.owner AND object_name = trigger_name, asked
                 WHERE table_owner = home AND table_name = name AND object_type = 'TRIGGER' AND own.status = 'ENABLED'"),
-            reactions: about_a_table!("SELECT LOWER(trigger_name), NULL, CASE WHEN triggering_event LIKE '%DELETE%' THEN '1' ELSE '0' END, '1'
+            user_triggers: about_a_table!("SELECT LOWER(trigger_name), NULL, CASE WHEN triggering_event LIKE '%DELETE%' THEN '1' ELSE '0' END, '1'
                 FROM all_triggers, asked
                 WHERE table_owner = home AND table_name = name AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'
                 ORDER BY trigger_name"),
-            code: "SELECT 'routine', object_name, NULL FROM user_objects WHERE object_type IN ('PROCEDURE', 'FUNCTION', 'PACKAGE')
+            stored_code: "SELECT 'routine', object_name, NULL FROM user_objects WHERE object_type IN ('PROCEDURE', 'FUNCTION', 'PACKAGE')
                 UNION ALL SELECT 'table', table_name, NULL FROM user_triggers WHERE SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'",
-            hiding: Some(Probe {
+            row_security: Some(DiagnosticQuery {
                 query: about_a_table!("SELECT USER FROM all_policies, asked
                     WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
                         AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')"),
@@ -279,7 +286,7 @@ impl Engine for Oracle {
     }
 
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let kind = kind(declared);
+        let kind = parse_type(declared);
         let is_required = more
             .first()
             .is_some_and(|nullable| nullable.to_string() == "N");
@@ -303,10 +310,10 @@ impl Engine for Oracle {
             Type::Float32 => "binary_float".into(),
             Type::Float64 => "binary_double".into(),
             Type::Uuid | Type::Time(_) => "varchar2(36)".into(),
-            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..))
-                if *most <= room / 2 =>
+            Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
+                if *max <= room / 2 =>
             {
-                format!("nvarchar2({})", most * 2)
+                format!("nvarchar2({})", max * 2)
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
                 format!("nvarchar2({room})")
@@ -339,11 +346,11 @@ impl Engine for Oracle {
     fn select(&self, column: &Column, raw: bool) -> String {
         match raw && column.declared.contains("char") {
             true => format!("UTL_RAW.CAST_TO_RAW({})", self.stored(column)),
-            false => spelt(&self.stored(column), column),
+            false => read_expression(&self.stored(column), column),
         }
     }
 
-    fn cut(&self, _: &Column, selected: String, _: usize) -> String {
+    fn truncate(&self, _: &Column, selected: String, _: usize) -> String {
         selected
     }
 
@@ -360,24 +367,24 @@ impl Engine for Oracle {
     }
 
     /// Only two values of a fixed size are compared without their padding, and large objects only by a function.
-    fn compare(&self, column: &Column, sign: &str, value: &str) -> String {
+    fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
         let stored = self.stored(column);
-        match words_and_sizes(&column.declared).0.as_str() {
-            "char" => format!("{stored} {sign} CAST({value} AS CHAR(2000 BYTE))"),
-            "nchar" => format!("{stored} {sign} CAST({value} AS NCHAR(1000))"),
+        match split_declared_type(&column.declared).0.as_str() {
+            "char" => format!("{stored} {operator} CAST({value} AS CHAR(2000 BYTE))"),
+            "nchar" => format!("{stored} {operator} CAST({value} AS NCHAR(1000))"),
             kind @ ("clob" | "nclob" | "blob") => {
-                format!("DBMS_LOB.COMPARE({stored}, TO_{kind}({value})) {sign} 0")
+                format!("DBMS_LOB.COMPARE({stored}, TO_{kind}({value})) {operator} 0")
             }
-            _ => format!("{stored} {sign} {value}"),
+            _ => format!("{stored} {operator} {value}"),
         }
     }
 
-    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
-        follows_by_parts(self, statement, shape, row)
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        after_key_by_columns(self, statement, shape, row)
     }
 
     /// It has no empty text: that is NULL.
-    fn stores(&self, value: Value) -> Value {
+    fn as_stored(&self, value: Value) -> Value {
         match &value {
             Value::Text(text) if text.is_empty() => Value::Null,
             Value::Bytes(bytes) if bytes.is_empty() => Value::Null,
@@ -385,7 +392,7 @@ impl Engine for Oracle {
         }
     }
 
-    fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
+    fn refusal_reason(&self, value: &Value, _: &Column) -> Option<Cause> {
         matches!(value, Value::Decimal(number) if number.normalized().digits() > 38).then(|| {
             cause!(
                 "value-too-precise-for-oracle",
@@ -429,14 +436,14 @@ impl Engine for Oracle {
                 self,
                 shape,
                 rows,
-                &shape.all(),
-                &format!("UPDATE SET {}", shape.changes(self)),
+                &shape.all_indexes(),
+                &format!("UPDATE SET {}", shape.assignments_from_given(self)),
             ),
         }
     }
 
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let (table, same_key) = (shape.table, shape.same_key(self));
+        let (table, same_key) = (shape.table, shape.key_matches_given(self));
         merging::statements(self, shape, rows, shape.key, |given| {
             format!(
                 "DELETE FROM {table} WHERE ROWID IN (SELECT kept.ROWID FROM {given} JOIN {table} kept ON {same_key})"

@@ -7,12 +7,12 @@ use crate::{
 };
 
 /// SQLite allows 32,766 in a statement. With far more than this, MySQL gives up on looking keys up by their index.
-const MOST_PARAMETERS: usize = 5000;
+const MAX_PARAMETERS: usize = 5000;
 
 /// Each row that is found is compared with up to so many keys, where those are not one list.
-const MOST_ALTERNATIVES: usize = 250;
+const MAX_ALTERNATIVES: usize = 250;
 
-pub(super) trait Placeholders: Engine {
+pub(super) trait PlaceholderDialect: Engine {
     /// What stands before and behind the list of rows that follows `IN`.
     const ROWS: [&str; 2];
     /// What follows `INSERT` and `UPDATE` to make any conflict an error.
@@ -33,47 +33,47 @@ pub(super) trait Placeholders: Engine {
 }
 
 pub(super) fn bind(
-    engine: &impl Placeholders,
+    dialect: &impl PlaceholderDialect,
     statement: &mut Statement,
     value: &Value,
     column: &Column,
 ) -> String {
     statement
         .parameters
-        .push(Parameter::One(engine.encode(value, column)));
-    engine.placeholder(column)
+        .push(Parameter::One(dialect.encode(value, column)));
+    dialect.placeholder(column)
 }
 
-fn bound<'a>(
-    engine: &'a impl Placeholders,
+fn parameters_of<'a>(
+    dialect: &'a impl PlaceholderDialect,
     shape: Shape<'a>,
     row: &'a Row,
-    places: &'a [usize],
+    indexes: &'a [usize],
 ) -> impl Iterator<Item = Parameter> {
-    places
+    indexes
         .iter()
-        .map(move |&place| Parameter::One(engine.encode(&row[place], &shape.columns[place])))
+        .map(move |&index| Parameter::One(dialect.encode(&row[index], &shape.columns[index])))
 }
 
 /// `start`, a tuple for these places of each row, and `end`, in as many statements as that takes.
-fn tuples(
-    engine: &impl Placeholders,
+fn with_tuples(
+    dialect: &impl PlaceholderDialect,
     shape: Shape,
     rows: &[&Row],
-    places: &[usize],
+    indexes: &[usize],
     [start, end]: [&str; 2],
 ) -> Vec<Statement> {
     let tuple = format!(
         "({})",
         list(
-            places
+            indexes
                 .iter()
-                .map(|&place| engine.placeholder(&shape.columns[place])),
+                .map(|&index| dialect.placeholder(&shape.columns[index])),
             ", "
         )
     );
     let statements = rows
-        .chunks((MOST_PARAMETERS / places.len()).max(1))
+        .chunks((MAX_PARAMETERS / indexes.len()).max(1))
         .map(|rows| Statement {
             sql: format!(
                 "{start}{}{end}",
@@ -81,29 +81,29 @@ fn tuples(
             ),
             parameters: rows
                 .iter()
-                .flat_map(|row| bound(engine, shape, row, places))
+                .flat_map(|row| parameters_of(dialect, shape, row, indexes))
                 .collect(),
         });
     statements.collect()
 }
 
 /// `start`, and the condition that a row has the key of one of these. `name` says what the statement calls a column.
-fn with_keys<E: Placeholders>(
-    engine: &E,
+fn with_keys<E: PlaceholderDialect>(
+    dialect: &E,
     shape: Shape,
     rows: &[&Row],
     start: &str,
     name: impl Fn(&Column) -> String,
 ) -> Vec<Statement> {
-    if shape.key_columns().all(|column| engine.can_list(column)) {
+    if shape.key_columns().all(|column| dialect.can_list(column)) {
         let [before, after] = E::ROWS;
         let start = format!(
             "{start} WHERE ({}) IN {before}",
             list(shape.key_columns().map(name), ", ")
         );
-        return tuples(engine, shape, rows, shape.key, [&start, after]);
+        return with_tuples(dialect, shape, rows, shape.key, [&start, after]);
     }
-    let equals = |column| format!("{} = {}", name(column), engine.placeholder(column));
+    let equals = |column| format!("{} = {}", name(column), dialect.placeholder(column));
     let alternative = list(shape.key_columns().map(equals), " AND ");
     let statement = |rows: &[&Row]| Statement {
         sql: format!(
@@ -112,38 +112,52 @@ fn with_keys<E: Placeholders>(
         ),
         parameters: rows
             .iter()
-            .flat_map(|row| bound(engine, shape, row, shape.key))
+            .flat_map(|row| parameters_of(dialect, shape, row, shape.key))
             .collect(),
     };
-    rows.chunks(MOST_ALTERNATIVES).map(statement).collect()
+    rows.chunks(MAX_ALTERNATIVES).map(statement).collect()
 }
 
-pub(super) fn lookup<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+pub(super) fn lookup<E: PlaceholderDialect>(
+    dialect: &E,
+    shape: Shape,
+    rows: &[&Row],
+) -> Vec<Statement> {
     let start = format!(
         "SELECT {} FROM {} kept",
-        shape.selected(engine),
+        shape.selected(dialect),
         shape.table
     );
-    with_keys(engine, shape, rows, &start, |column| engine.stored(column))
+    with_keys(dialect, shape, rows, &start, |column| {
+        dialect.stored(column)
+    })
 }
 
-pub(super) fn delete<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+pub(super) fn delete<E: PlaceholderDialect>(
+    dialect: &E,
+    shape: Shape,
+    rows: &[&Row],
+) -> Vec<Statement> {
     with_keys(
-        engine,
+        dialect,
         shape,
         rows,
         &format!("DELETE FROM {}", shape.table),
-        |column| engine.quote(&column.name),
+        |column| dialect.quote(&column.name),
     )
 }
 
-pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-    let names = shape.names(engine);
-    tuples(
-        engine,
+pub(super) fn insert<E: PlaceholderDialect>(
+    dialect: &E,
+    shape: Shape,
+    rows: &[&Row],
+) -> Vec<Statement> {
+    let names = shape.column_list(dialect);
+    with_tuples(
+        dialect,
         shape,
         rows,
-        &shape.all(),
+        &shape.all_indexes(),
         [
             &format!(
                 "INSERT{} INTO {} ({names}) VALUES ",
@@ -155,16 +169,22 @@ pub(super) fn insert<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -
     )
 }
 
-pub(super) fn update<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+pub(super) fn update<E: PlaceholderDialect>(
+    dialect: &E,
+    shape: Shape,
+    rows: &[&Row],
+) -> Vec<Statement> {
     let equals = |column: &Column| {
         format!(
             "{} = {}",
-            engine.quote(&column.name),
-            engine.placeholder(column)
+            dialect.quote(&column.name),
+            dialect.placeholder(column)
         )
     };
     let changes = list(
-        shape.rest().map(|place| equals(&shape.columns[place])),
+        shape
+            .updatable_indexes()
+            .map(|index| equals(&shape.columns[index])),
         ", ",
     );
     let sql = format!(
@@ -173,11 +193,11 @@ pub(super) fn update<E: Placeholders>(engine: &E, shape: Shape, rows: &[&Row]) -
         shape.table,
         list(shape.key_columns().map(equals), " AND ")
     );
-    let places = Vec::from_iter(shape.rest().chain(shape.key.iter().copied()));
+    let indexes = Vec::from_iter(shape.updatable_indexes().chain(shape.key.iter().copied()));
     rows.iter()
         .map(|row| Statement {
             sql: sql.clone(),
-            parameters: bound(engine, shape, row, &places).collect(),
+            parameters: parameters_of(dialect, shape, row, &indexes).collect(),
         })
         .collect()
 }

@@ -12,20 +12,20 @@ use sqlx::{
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Catalogue, Engine, Parameter, Probe, Right, Session, SessionQueries, Shape, Statement,
-    Unchecked, list, pooler,
+    CatalogueQueries, DiagnosticQuery, DriverSession, Engine, ForeignKeySwitch, Parameter,
+    SessionQueries, Shape, Statement, SwitchRight, list, pooler,
     triggers::{self, Triggers},
 };
 use crate::{
-    error::plainly,
+    error::from_sqlx,
     rights::Need,
-    table::{Column, words_and_sizes},
-    value::{Length, Row, Type, Value, try_row},
+    table::{Column, split_declared_type},
+    value::{Length, Row, Type, Value, try_collect_row},
     watchdog::LOCK_TIMEOUT_SECONDS,
 };
 
 /// With these, a value prints the same on every server.
-pub(super) const SPELLING: [&str; 4] = [
+pub(super) const OUTPUT_SETTINGS: [&str; 4] = [
     "SET TimeZone = 'UTC'",
     "SET DateStyle = 'ISO, YMD'",
     "SET IntervalStyle = 'postgres'",
@@ -54,7 +54,7 @@ pub(crate) fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
         .disable_statement_logging())
 }
 
-pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
     let options = options(url)?;
     let mut connection = options.connect().await?;
     pooler::require_own_session(&mut connection, &options).await?;
@@ -63,7 +63,7 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn S
 }
 
 /// Adds a value to `all`, and returns where it lies there. NULL lies nowhere.
-fn spell(all: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
+fn append_text(all: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
     let start = all.len();
     match value {
         Value::Null => return None,
@@ -75,37 +75,37 @@ fn spell(all: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
 
 impl Postgres {
     /// The rows as a table `given`, whose columns `c0`, `c1` and so on have the types of those at `places`.
-    fn given(
+    fn with_values_table(
         shape: Shape,
         rows: &[&Row],
-        places: &[usize],
+        indexes: &[usize],
         around: impl FnOnce(String) -> String,
     ) -> Vec<Statement> {
-        let column = |&place: &usize| {
-            let (mut all, kind) = (String::new(), &shape.columns[place].kind);
-            let places = rows
+        let column = |&index: &usize| {
+            let (mut all, kind) = (String::new(), &shape.columns[index].kind);
+            let indexes = rows
                 .iter()
-                .map(|row| spell(&mut all, &row[place], kind))
+                .map(|row| append_text(&mut all, &row[index], kind))
                 .collect();
-            Parameter::Texts(all, places)
+            Parameter::TextArray(all, indexes)
         };
         let casts = list(
-            places
+            indexes
                 .iter()
-                .map(|place| format!("c{place}::{} AS c{place}", shape.columns[*place].declared)),
+                .map(|index| format!("c{index}::{} AS c{index}", shape.columns[*index].declared)),
             ", ",
         );
         let arrays = list(
-            (1..=places.len()).map(|number| format!("${number}::text[]")),
+            (1..=indexes.len()).map(|number| format!("${number}::text[]")),
             ", ",
         );
-        let names = list(places.iter().map(|place| format!("c{place}")), ", ");
+        let names = list(indexes.iter().map(|index| format!("c{index}")), ", ");
         let sql = around(format!(
             "(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"
         ));
         vec![Statement {
             sql,
-            parameters: places.iter().map(column).collect(),
+            parameters: indexes.iter().map(column).collect(),
         }]
     }
 }
@@ -117,30 +117,30 @@ fn bind(
         sqlx::query(AssertSqlSafe(sql)),
         |query, parameter| match parameter {
             Parameter::One(value) => query.bind((value != Value::Null).then(|| value.to_string())),
-            Parameter::Texts(all, places) => query.bind(Vec::from_iter(
-                places.into_iter().map(|place| Some(&all[place?])),
+            Parameter::TextArray(all, indexes) => query.bind(Vec::from_iter(
+                indexes.into_iter().map(|index| Some(&all[index?])),
             )),
         },
     )
 }
 
-fn values(row: &PgRow) -> sqlx::Result<Row> {
-    let value = |place| match row.column(place).type_info().name() {
+fn read_row(row: &PgRow) -> sqlx::Result<Row> {
+    let value = |index| match row.column(index).type_info().name() {
         "TEXT" => Ok(row
-            .try_get_unchecked::<Option<_>, _>(place)?
+            .try_get_unchecked::<Option<_>, _>(index)?
             .map_or(Value::Null, Value::Text)),
         "BYTEA" => Ok(row
-            .try_get::<Option<_>, _>(place)?
+            .try_get::<Option<_>, _>(index)?
             .map_or(Value::Null, Value::Bytes)),
         _ => Ok(row
-            .try_get::<Option<_>, _>(place)?
+            .try_get::<Option<_>, _>(index)?
             .map_or(Value::Null, Value::Text)),
     };
-    try_row((0..row.len()).map(value))
+    try_collect_row((0..row.len()).map(value))
 }
 
-fn kind(declared: &str) -> Type {
-    let (words, sizes) = words_and_sizes(declared);
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(declared);
     let digits = sizes.first().copied().unwrap_or(6);
     // An extension's type may come with its schema.
     match (words.rsplit('.').next().unwrap_or_default(), &sizes[..]) {
@@ -153,7 +153,7 @@ fn kind(declared: &str) -> Type {
         ("money", _) => Type::Decimal(Some((19, 2))),
         ("real", _) => Type::Float32,
         ("double precision", _) => Type::Float64,
-        ("character varying", &[most]) => Type::Text(Length::AtMost(most)),
+        ("character varying", &[max]) => Type::Text(Length::AtMost(max)),
         ("character", &[size]) => Type::Text(Length::Fixed(size)),
         ("bytea", _) => Type::BYTES,
         ("date", _) => Type::Date,
@@ -168,12 +168,12 @@ fn kind(declared: &str) -> Type {
 }
 
 #[async_trait]
-impl Session for PgConnection {
+impl DriverSession for PgConnection {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         bind(statement)
             .fetch(self)
-            .map(|row| values(&row?))
-            .map_err(plainly)
+            .map(|row| read_row(&row?))
+            .map_err(from_sqlx)
             .boxed()
     }
 
@@ -182,12 +182,12 @@ impl Session for PgConnection {
             true => sqlx::raw_sql(AssertSqlSafe(statement.sql))
                 .execute(self)
                 .await
-                .map_err(plainly)?
+                .map_err(from_sqlx)?
                 .rows_affected(),
             false => bind(statement)
                 .execute(self)
                 .await
-                .map_err(plainly)?
+                .map_err(from_sqlx)?
                 .rows_affected(),
         })
     }
@@ -220,7 +220,7 @@ impl Engine for Postgres {
         let lock_timeout = format!("SET lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'");
         // With this, a query fails where a policy would hide rows from it, also behind a view.
         let sight = ["SET row_security = off"];
-        SPELLING
+        OUTPUT_SETTINGS
             .into_iter()
             .chain(planning)
             .chain(sight)
@@ -230,31 +230,31 @@ impl Engine for Postgres {
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
-        &triggers::Postgres
+        &triggers::PostgresTriggers
     }
 
     /// A process id alone comes again after a restart.
     fn session_queries(&self) -> Option<SessionQueries> {
         Some(SessionQueries {
             own_id: "SELECT pid || ' ' || backend_start FROM pg_stat_get_activity(pg_backend_pid())",
-            working:
+            is_busy:
                 "SELECT 'x'::text FROM pg_stat_activity
                 WHERE pid || ' ' || backend_start = $1 AND wait_event IS DISTINCT FROM 'ClientRead'",
-            ending: "SELECT format('SELECT pg_terminate_backend(%s)', pid) FROM pg_stat_activity WHERE pid || ' ' || backend_start = $1",
+            terminate: "SELECT format('SELECT pg_terminate_backend(%s)', pid) FROM pg_stat_activity WHERE pid || ' ' || backend_start = $1",
         })
     }
 
-    fn unchecked(&self) -> Option<Unchecked> {
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
         let probe = [
             "DO $$ BEGIN SET LOCAL session_replication_role = local; EXCEPTION WHEN insufficient_privilege THEN END $$",
             "SELECT 'x'::text WHERE current_setting('session_replication_role') = 'local'",
         ];
-        Some(Unchecked {
-            begin: "SET LOCAL session_replication_role = replica",
-            end: "SET LOCAL session_replication_role = DEFAULT",
+        Some(ForeignKeySwitch {
+            off: "SET LOCAL session_replication_role = replica",
+            on: "SET LOCAL session_replication_role = DEFAULT",
             spans_transaction: false,
             stops_triggers: true,
-            right: Some(Right {
+            right: Some(SwitchRight {
                 name: "SET ON PARAMETER session_replication_role",
                 probe,
             }),
@@ -272,7 +272,7 @@ impl Engine for Postgres {
         )])
     }
 
-    fn account(&self) -> Option<&'static str> {
+    fn account_query(&self) -> Option<&'static str> {
         Some("SELECT quote_ident(current_user)")
     }
 
@@ -291,7 +291,7 @@ impl Engine for Postgres {
         })
     }
 
-    fn own_tables(&self) -> Option<&'static str> {
+    fn own_tables_query(&self) -> Option<&'static str> {
         Some(
             "SELECT relname::text FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
             WHERE nspname = current_schema() AND relkind IN ('r', 'p') AND NOT relispartition
@@ -303,8 +303,8 @@ impl Engine for Postgres {
         &["SET lock_timeout = '300ms'"]
     }
 
-    fn catalogue(&self) -> Catalogue {
-        Catalogue {
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
             // A domain counts as the type beneath it. The second type has no length, because a cast to one cuts what an
             // assignment refuses.
             columns: about_a_table!("SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
@@ -329,20 +329,20 @@ impl Engine for Postgres {
                         SELECT FROM tree LEFT JOIN pg_trigger AS copy ON copy.tgrelid = tree.oid AND copy.tgname = own.tgname
                         WHERE copy.tgenabled IS DISTINCT FROM 'A') THEN 'O' ELSE tgenabled::text END, own.oid::text
                 FROM pg_trigger AS own JOIN asked ON tgrelid = asked.oid WHERE tgenabled <> 'D' AND NOT tgisinternal"),
-            reactions: about_a_table!("SELECT tgname::text, prosrc, (tgtype & 8 > 0)::int::text, (tgenabled <> 'O')::int::text
+            user_triggers: about_a_table!("SELECT tgname::text, prosrc, (tgtype & 8 > 0)::int::text, (tgenabled <> 'O')::int::text
                     FROM pg_trigger JOIN tree ON tgrelid = tree.oid JOIN pg_proc ON pg_proc.oid = tgfoid
                     WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
                 UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid), (ev_type = '4')::int::text, (ev_enabled <> 'O')::int::text
                     FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_enabled <> 'D' AND ev_type <> '1'
                 ORDER BY 1, 2"),
             // Only a volatile function can write. Objects below that number came with the server.
-            code: "SELECT 'table', relname::text, prosrc FROM pg_trigger
+            stored_code: "SELECT 'table', relname::text, prosrc FROM pg_trigger
                     JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
                     WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
                 UNION ALL SELECT 'table', tablename::text, definition FROM pg_rules
                 UNION ALL SELECT 'routine', proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
                     FROM pg_proc WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND oid >= 16384",
-            hiding: Some(Probe {
+            row_security: Some(DiagnosticQuery {
                 query: about_a_table!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"),
                 explain: |account| cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account),
             }),
@@ -370,15 +370,15 @@ impl Engine for Postgres {
     }
 
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let fact = |place: usize| more.get(place).map(Value::to_string);
+        let fact = |index: usize| more.get(index).map(Value::to_string);
         let labels = fact(1).and_then(|labels| serde_json::from_str(&labels).ok());
-        let kind = labels.map_or_else(|| kind(declared), Type::Enum);
+        let kind = labels.map_or_else(|| parse_type(declared), Type::Enum);
         let cast = fact(0).unwrap_or(declared.to_owned());
         Column {
             is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
             is_immutable: fact(2).as_deref() == Some("a"),
             is_required: fact(3).as_deref() == Some("true"),
-            is_bare: fact(4).as_deref() == Some("true"),
+            has_only_type: fact(4).as_deref() == Some("true"),
             // A type that Towpath knows only as text may respell or round it. A negative scale rounds too.
             may_alter: match kind {
                 Type::TEXT => !matches!(declared, "text" | "character varying"),
@@ -409,7 +409,7 @@ impl Engine for Postgres {
             Type::Decimal(None) | Type::Numeric => "numeric".into(),
             Type::Float32 => "real".into(),
             Type::Float64 => "double precision".into(),
-            Type::Text(Length::AtMost(most @ 1..)) => format!("character varying({most})"),
+            Type::Text(Length::AtMost(max @ 1..)) => format!("character varying({max})"),
             Type::Text(Length::Fixed(size @ 1..)) => format!("character({size})"),
             Type::Text(_) | Type::Enum(_) | Type::Any => "text".into(),
             Type::Bytes(_) | Type::Geometry => "bytea".into(),
@@ -442,13 +442,11 @@ impl Engine for Postgres {
     }
 
     /// To cut text is to count its characters, whereas its bytes are known.
-    fn cut(&self, column: &Column, selected: String, most: usize) -> String {
-        let cut = format!("substr({selected}, 1, {})", most + 1);
+    fn truncate(&self, column: &Column, selected: String, max: usize) -> String {
+        let cut = format!("substr({selected}, 1, {})", max + 1);
         match column.declared.as_str() {
             "text" | "character varying" => {
-                format!(
-                    "CASE WHEN octet_length({selected}) > {most} THEN {cut} ELSE {selected} END"
-                )
+                format!("CASE WHEN octet_length({selected}) > {max} THEN {cut} ELSE {selected} END")
             }
             _ => cut,
         }
@@ -488,9 +486,9 @@ impl Engine for Postgres {
 
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
         let mut text = String::new();
-        let spelt = spell(&mut text, value, &column.kind);
+        let range = append_text(&mut text, value, &column.kind);
         statement.parameters.push(Parameter::One(
-            spelt.map_or(Value::Null, |_| Value::Text(text)),
+            range.map_or(Value::Null, |_| Value::Text(text)),
         ));
         format!("${}::text::{}", statement.parameters.len(), column.declared)
     }
@@ -512,7 +510,7 @@ impl Engine for Postgres {
         statements
     }
 
-    fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
+    fn refusal_reason(&self, value: &Value, _: &Column) -> Option<Cause> {
         matches!(value, Value::Text(text) if text.contains('\0')).then(|| {
             cause!(
                 "value-has-nul",
@@ -543,24 +541,24 @@ impl Engine for Postgres {
         ((is_far && suits) || is_infinite).then(|| value.clone())
     }
 
-    fn make_schema(&self, schema: &str) -> Option<String> {
+    fn create_schema(&self, schema: &str) -> Option<String> {
         (schema != "public").then(|| format!("CREATE SCHEMA IF NOT EXISTS {}", self.quote(schema)))
     }
 
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let selected = shape.selected(self);
-        Self::given(shape, rows, shape.key, |given| {
+        Self::with_values_table(shape, rows, shape.key, |given| {
             format!(
                 "SELECT {selected} FROM {given} JOIN {} kept ON {}",
                 shape.table,
-                shape.same_key(self)
+                shape.key_matches_given(self)
             )
         })
     }
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let names = shape.names(self);
-        Self::given(shape, rows, &shape.all(), |given| {
+        let names = shape.column_list(self);
+        Self::with_values_table(shape, rows, &shape.all_indexes(), |given| {
             format!(
                 "INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {given}",
                 shape.table
@@ -569,22 +567,22 @@ impl Engine for Postgres {
     }
 
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        let changes = shape.changes(self);
-        Self::given(shape, rows, &shape.all(), |given| {
+        let changes = shape.assignments_from_given(self);
+        Self::with_values_table(shape, rows, &shape.all_indexes(), |given| {
             format!(
                 "UPDATE {} kept SET {changes} FROM {given} WHERE {}",
                 shape.table,
-                shape.same_key(self)
+                shape.key_matches_given(self)
             )
         })
     }
 
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
-        Self::given(shape, rows, shape.key, |given| {
+        Self::with_values_table(shape, rows, shape.key, |given| {
             format!(
                 "DELETE FROM {} kept USING {given} WHERE {}",
                 shape.table,
-                shape.same_key(self)
+                shape.key_matches_given(self)
             )
         })
     }

@@ -18,16 +18,16 @@ pub(crate) struct Shape<'a> {
 
 impl Shape<'_> {
     pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.key.iter().map(|&place| &self.columns[place])
+        self.key.iter().map(|&index| &self.columns[index])
     }
 
     /// What follows SELECT to read its columns.
-    pub(crate) fn selected(&self, engine: &dyn Engine) -> String {
+    pub(crate) fn selected(&self, dialect: &dyn Engine) -> String {
         let select = |column: &Column| match (
-            engine.select(column, column.encoding.is_some()),
+            dialect.select(column, column.encoding.is_some()),
             column.most_bytes,
         ) {
-            (whole, Some(most)) => engine.cut(column, whole, most),
+            (whole, Some(max)) => dialect.truncate(column, whole, max),
             (whole, None) => whole,
         };
         list(self.columns.iter().map(select), ", ")
@@ -39,38 +39,40 @@ impl Shape<'_> {
         self.key
             .iter()
             .zip(key)
-            .for_each(|(&place, value)| row[place] = value);
+            .for_each(|(&index, value)| row[index] = value);
         row
     }
 
-    pub(super) fn all(&self) -> Vec<usize> {
+    pub(super) fn all_indexes(&self) -> Vec<usize> {
         (0..self.columns.len()).collect()
     }
 
-    pub(super) fn names(&self, engine: &dyn Engine) -> String {
+    pub(super) fn column_list(&self, dialect: &dyn Engine) -> String {
         list(
-            self.columns.iter().map(|column| engine.quote(&column.name)),
+            self.columns
+                .iter()
+                .map(|column| dialect.quote(&column.name)),
             ", ",
         )
     }
 
     /// The condition that a row has the key of one in `given`, whose columns are `c0`, `c1` and so on.
-    pub(super) fn same_key(&self, engine: &dyn Engine) -> String {
+    pub(super) fn key_matches_given(&self, dialect: &dyn Engine) -> String {
         list(
-            self.key.iter().map(|&place| {
-                engine.compare(&self.columns[place], "=", &format!("given.c{place}"))
+            self.key.iter().map(|&index| {
+                dialect.compare(&self.columns[index], "=", &format!("given.c{index}"))
             }),
             " AND ",
         )
     }
 
     /// What follows SET to give a row the other values of that one.
-    pub(super) fn changes(&self, engine: &dyn Engine) -> String {
+    pub(super) fn assignments_from_given(&self, dialect: &dyn Engine) -> String {
         list(
-            self.rest().map(|place| {
+            self.updatable_indexes().map(|index| {
                 format!(
-                    "{} = given.c{place}",
-                    engine.quote(&self.columns[place].name)
+                    "{} = given.c{index}",
+                    dialect.quote(&self.columns[index].name)
                 )
             }),
             ", ",
@@ -78,8 +80,8 @@ impl Shape<'_> {
     }
 
     /// The places of the columns that an update sets.
-    pub(crate) fn rest(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn updatable_indexes(&self) -> impl Iterator<Item = usize> {
         (0..self.columns.len())
-            .filter(|place| !self.key.contains(place) && !self.columns[*place].is_immutable)
+            .filter(|index| !self.key.contains(index) && !self.columns[*index].is_immutable)
     }
 }

@@ -6,17 +6,18 @@ use chrono::Timelike;
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Catalogue, Engine, Parameter, Probe, Shape, Statement, follows_by_parts, list,
-    merging::{self, Merging},
+    CatalogueQueries, DiagnosticQuery, Engine, Parameter, Shape, Statement, after_key_by_columns,
+    list,
+    merging::{self, MergeDialect},
     triggers::{self, Triggers},
 };
 use crate::{
-    table::{Column, words_and_sizes},
+    table::{Column, split_declared_type},
     value::{Length, Row, Type, Value},
 };
 
 /// The bytes that a primary key may have.
-const KEY_BYTES: u32 = 900;
+const MAX_KEY_BYTES: u32 = 900;
 
 pub(super) struct SqlServer;
 
@@ -33,12 +34,12 @@ macro_rules! about_a_table {
 pub(super) use about_a_table;
 
 /// The type alone.
-fn plain(declared: &str) -> &str {
+fn base_type(declared: &str) -> &str {
     declared.split(' ').next().unwrap_or_default()
 }
 
-fn kind(declared: &str) -> Type {
-    let (words, sizes) = words_and_sizes(plain(declared));
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(base_type(declared));
     let digits = sizes.first().copied().unwrap_or(7);
     match (words.as_str(), &sizes[..]) {
         ("bit", _) => Type::Bool,
@@ -51,9 +52,9 @@ fn kind(declared: &str) -> Type {
         ("smallmoney", _) => Type::Decimal(Some((10, 4))),
         ("real", _) => Type::Float32,
         ("float", _) => Type::Float64,
-        ("varchar" | "nvarchar", &[most]) => Type::Text(Length::AtMost(most)),
+        ("varchar" | "nvarchar", &[max]) => Type::Text(Length::AtMost(max)),
         ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
-        ("varbinary", &[most]) => Type::Bytes(Length::AtMost(most)),
+        ("varbinary", &[max]) => Type::Bytes(Length::AtMost(max)),
         ("binary", &[size]) => Type::Bytes(Length::Fixed(size)),
         ("varbinary" | "image" | "timestamp", _) => Type::BYTES,
         ("date", _) => Type::Date,
@@ -67,8 +68,8 @@ fn kind(declared: &str) -> Type {
     }
 }
 
-impl Merging for SqlServer {
-    fn given(&self, names: &[String], rows: &[Vec<String>]) -> String {
+impl MergeDialect for SqlServer {
+    fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
         format!(
             "(VALUES {}) given ({})",
             list(rows.iter().map(|row| format!("({})", row.join(", "))), ", "),
@@ -102,14 +103,14 @@ impl Engine for SqlServer {
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
-        &triggers::SqlServer
+        &triggers::SqlServerTriggers
     }
 
-    fn folds_names(&self) -> Option<&'static str> {
+    fn case_folding_query(&self) -> Option<&'static str> {
         Some("SELECT 'x' WHERE 'a' = 'A'")
     }
 
-    fn account(&self) -> Option<&'static str> {
+    fn account_query(&self) -> Option<&'static str> {
         Some("SELECT QUOTENAME(USER_NAME())")
     }
 
@@ -117,8 +118,8 @@ impl Engine for SqlServer {
         &["SET LOCK_TIMEOUT 300"]
     }
 
-    fn catalogue(&self) -> Catalogue {
-        Catalogue {
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
             columns: about_a_table!("SELECT name, CONCAT(word, CASE
                     WHEN word IN ('decimal', 'numeric') THEN CONCAT('(', precision, ',', scale, ')')
                     WHEN word IN ('time', 'datetime2', 'datetimeoffset') THEN CONCAT('(', scale, ')')
@@ -138,13 +139,13 @@ impl Engine for SqlServer {
                 ORDER BY is_primary_key DESC, whole.name, key_ordinal"),
             parents: about_a_table!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
             triggers: about_a_table!("SELECT name, 'O', CONCAT(object_id, '') FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
-            reactions: about_a_table!("SELECT name, OBJECT_DEFINITION(object_id), CONCAT(OBJECTPROPERTY(object_id, 'ExecIsDeleteTrigger'), ''), '1'
+            user_triggers: about_a_table!("SELECT name, OBJECT_DEFINITION(object_id), CONCAT(OBJECTPROPERTY(object_id, 'ExecIsDeleteTrigger'), ''), '1'
                 FROM sys.triggers JOIN asked ON parent_id = id
                 WHERE is_disabled = 0 AND LEFT(name, 8) <> 'towpath_' ORDER BY name"),
-            code: "SELECT 'table', OBJECT_NAME(parent_id), OBJECT_DEFINITION(object_id) FROM sys.triggers
+            stored_code: "SELECT 'table', OBJECT_NAME(parent_id), OBJECT_DEFINITION(object_id) FROM sys.triggers
                     WHERE parent_class = 1 AND is_disabled = 0 AND LEFT(name, 8) <> 'towpath_'
                 UNION ALL SELECT 'routine', name, OBJECT_DEFINITION(object_id) FROM sys.procedures",
-            hiding: Some(Probe {
+            row_security: Some(DiagnosticQuery {
                 query: about_a_table!("SELECT whole.name
                     FROM sys.security_predicates part JOIN asked ON target_object_id = id
                     JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1"),
@@ -170,7 +171,7 @@ impl Engine for SqlServer {
 
     /// A `varchar` replaces the characters that its code page lacks.
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let kind = kind(declared);
+        let kind = parse_type(declared);
         Column {
             is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
             is_immutable: declared.ends_with(" identity"),
@@ -185,7 +186,7 @@ impl Engine for SqlServer {
     /// Some characters take two units of an `nvarchar`.
     fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
         let room = if keys > 0 {
-            KEY_BYTES / keys as u32
+            MAX_KEY_BYTES / keys as u32
         } else {
             8000
         };
@@ -201,10 +202,10 @@ impl Engine for SqlServer {
             Type::Decimal(_) | Type::Numeric => "decimal(38,15)".into(),
             Type::Float32 => "real".into(),
             Type::Float64 => "float".into(),
-            Type::Text(Length::AtMost(most @ 1..) | Length::Fixed(most @ 1..))
-                if *most <= room / 4 =>
+            Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
+                if *max <= room / 4 =>
             {
-                format!("nvarchar({})", most * 2)
+                format!("nvarchar({})", max * 2)
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
                 format!("nvarchar({})", room / 2)
@@ -255,8 +256,8 @@ impl Engine for SqlServer {
         }
     }
 
-    fn cut(&self, _: &Column, selected: String, most: usize) -> String {
-        format!("SUBSTRING({selected}, 1, {})", most + 1)
+    fn truncate(&self, _: &Column, selected: String, max: usize) -> String {
+        format!("SUBSTRING({selected}, 1, {})", max + 1)
     }
 
     fn at_most(&self, rows: usize, query: String) -> String {
@@ -271,12 +272,12 @@ impl Engine for SqlServer {
         )
     }
 
-    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
-        follows_by_parts(self, statement, shape, row)
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        after_key_by_columns(self, statement, shape, row)
     }
 
-    fn objection(&self, value: &Value, column: &Column) -> Option<Cause> {
-        match (value, plain(&column.declared)) {
+    fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause> {
+        match (value, base_type(&column.declared)) {
             (Value::Float(number), _) if !number.is_finite() => Some(cause!(
                 "value-not-in-sql-server",
                 "is a value that SQL Server's numbers do not have"
@@ -319,7 +320,7 @@ impl Engine for SqlServer {
             .declared
             .find(" collate ")
             .map_or("", |at| &column.declared[at..]);
-        match (&column.kind, plain(&column.declared)) {
+        match (&column.kind, base_type(&column.declared)) {
             (Type::Text(Length::AtMost(_) | Length::Fixed(_)), word) if !word.starts_with('n') => {
                 format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(max))")
             }
@@ -354,8 +355,8 @@ impl Engine for SqlServer {
             self,
             shape,
             rows,
-            &shape.all(),
-            &format!("UPDATE SET {};", shape.changes(self)),
+            &shape.all_indexes(),
+            &format!("UPDATE SET {};", shape.assignments_from_given(self)),
         )
     }
 
@@ -378,7 +379,8 @@ mod tests {
             ("datetime2(3)", "2026-01-01T08:00:00.999", false),
         ] {
             let column = SqlServer.column("at".into(), declared, &[]);
-            let objection = SqlServer.objection(&Value::DateTime(time.parse().unwrap()), &column);
+            let objection =
+                SqlServer.refusal_reason(&Value::DateTime(time.parse().unwrap()), &column);
             assert_eq!(objection.is_some(), is_refused, "{time} in {declared}");
         }
         for declared in ["varchar(8000)", "nvarchar(4000)", "varbinary(8000)"] {

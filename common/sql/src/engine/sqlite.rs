@@ -16,21 +16,21 @@ use sqlx::{
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Catalogue, Engine, Parameter, Session, Shape, Statement, Unchecked,
-    placeholders::{self, Placeholders},
+    CatalogueQueries, DriverSession, Engine, ForeignKeySwitch, Parameter, Shape, Statement,
+    placeholders::{self, PlaceholderDialect},
     triggers::{self, Triggers},
 };
 use crate::{
     Access,
-    error::plainly,
-    table::{Column, words_and_sizes},
+    error::from_sqlx,
+    table::{Column, split_declared_type},
     value::{Row, Type, Value},
 };
 
 pub(super) struct Sqlite;
 
-struct Connection {
-    open: SqliteConnection,
+struct SqliteSession {
+    connection: SqliteConnection,
     file: PathBuf,
     inode: Option<u64>,
 }
@@ -38,7 +38,7 @@ struct Connection {
 pub(super) async fn connect(
     url: &str,
     access: Access,
-) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
     let options = match (url.parse::<SqliteConnectOptions>()?, access) {
         (options, Access::Write) => options.create_if_missing(true),
         (options, _) if options.get_filename().exists() => {
@@ -61,8 +61,8 @@ pub(super) async fn connect(
     );
     Ok((
         &Sqlite,
-        Box::new(Connection {
-            open,
+        Box::new(SqliteSession {
+            connection: open,
             inode: inode(&file),
             file,
         }),
@@ -79,8 +79,8 @@ fn bind(
     parameters.into_iter().fold(
         sqlx::query(AssertSqlSafe(sql)),
         |query, parameter| match parameter {
-            Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
-            Parameter::One(Value::Bool(truth)) => query.bind(truth),
+            Parameter::One(Value::Null) | Parameter::TextArray(..) => query.bind(None::<String>),
+            Parameter::One(Value::Bool(boolean)) => query.bind(boolean),
             Parameter::One(Value::Int(number)) if i64::try_from(number).is_ok() => {
                 query.bind(number as i64)
             }
@@ -91,15 +91,15 @@ fn bind(
     )
 }
 
-fn values(row: &SqliteRow) -> sqlx::Result<Row> {
-    let value = |place| {
-        let stored = row.try_get_raw(place)?;
+fn read_row(row: &SqliteRow) -> sqlx::Result<Row> {
+    let value = |index| {
+        let stored = row.try_get_raw(index)?;
         Ok(match stored.type_info().name() {
             _ if stored.is_null() => Value::Null,
-            "INTEGER" => Value::Int(row.try_get_unchecked::<i64, _>(place)?.into()),
-            "REAL" => Value::Float(row.try_get_unchecked(place)?),
-            "BLOB" => Value::Bytes(row.try_get_unchecked(place)?),
-            _ => String::from_utf8(row.try_get_unchecked(place)?)
+            "INTEGER" => Value::Int(row.try_get_unchecked::<i64, _>(index)?.into()),
+            "REAL" => Value::Float(row.try_get_unchecked(index)?),
+            "BLOB" => Value::Bytes(row.try_get_unchecked(index)?),
+            _ => String::from_utf8(row.try_get_unchecked(index)?)
                 .map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text),
         })
     };
@@ -107,8 +107,8 @@ fn values(row: &SqliteRow) -> sqlx::Result<Row> {
 }
 
 /// The names that are known by custom, then SQLite's own rules of affinity in their order.
-fn kind(declared: &str) -> Type {
-    let (words, sizes) = words_and_sizes(declared);
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(declared);
     let has = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
     match (words.as_str(), &sizes[..]) {
         ("" | "any", _) => Type::Any,
@@ -130,7 +130,7 @@ fn kind(declared: &str) -> Type {
     }
 }
 
-impl Placeholders for Sqlite {
+impl PlaceholderDialect for Sqlite {
     /// Without the SELECT, a key of several columns would not be looked up by its index.
     const ROWS: [&str; 2] = ["(SELECT * FROM (VALUES ", "))"];
     /// A table may say ON CONFLICT REPLACE, which would delete another row.
@@ -138,20 +138,20 @@ impl Placeholders for Sqlite {
 }
 
 #[async_trait]
-impl Session for Connection {
+impl DriverSession for SqliteSession {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         bind(statement)
-            .fetch(&mut self.open)
-            .map(|row| values(&row?))
-            .map_err(plainly)
+            .fetch(&mut self.connection)
+            .map(|row| read_row(&row?))
+            .map_err(from_sqlx)
             .boxed()
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
         Ok(bind(statement)
-            .execute(&mut self.open)
+            .execute(&mut self.connection)
             .await
-            .map_err(plainly)?
+            .map_err(from_sqlx)?
             .rows_affected())
     }
 
@@ -166,20 +166,20 @@ impl Engine for Sqlite {
     }
 
     fn triggers(&self) -> &'static dyn Triggers {
-        &triggers::Sqlite
+        &triggers::SqliteTriggers
     }
 
-    fn unchecked(&self) -> Option<Unchecked> {
-        Some(Unchecked {
-            begin: "PRAGMA foreign_keys = OFF",
-            end: "PRAGMA foreign_keys = ON",
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
+        Some(ForeignKeySwitch {
+            off: "PRAGMA foreign_keys = OFF",
+            on: "PRAGMA foreign_keys = ON",
             spans_transaction: true,
             stops_triggers: false,
             right: None,
         })
     }
 
-    fn can_lift_triggers(&self) -> bool {
+    fn can_recreate_triggers(&self) -> bool {
         true
     }
 
@@ -201,16 +201,16 @@ impl Engine for Sqlite {
         (!is_key).then(|| steps.into())
     }
 
-    fn folds_names(&self) -> Option<&'static str> {
+    fn case_folding_query(&self) -> Option<&'static str> {
         Some("SELECT 'x'")
     }
 
-    fn account(&self) -> Option<&'static str> {
+    fn account_query(&self) -> Option<&'static str> {
         None
     }
 
-    fn catalogue(&self) -> Catalogue {
-        Catalogue {
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
             columns: "SELECT name, type, hidden > 1, dflt_value IS NULL AND NOT \"notnull\", \"notnull\"
                 FROM pragma_table_xinfo(?2, coalesce(?1, 'main')) WHERE hidden != 1 ORDER BY cid",
             uniques: "SELECT '' AS label, name, pk AS place FROM pragma_table_info(?2, coalesce(?1, 'main')) WHERE pk > 0
@@ -222,10 +222,10 @@ impl Engine for Sqlite {
             parents: "SELECT \"table\" FROM pragma_foreign_key_list(?2, coalesce(?1, 'main'))",
             triggers: "SELECT name, 'O', (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema
                 WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE",
-            reactions: "SELECT name, sql, sql LIKE '%delete%', 1 FROM sqlite_schema
+            user_triggers: "SELECT name, sql, sql LIKE '%delete%', 1 FROM sqlite_schema
                 WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE AND substr(name, 1, 8) <> 'towpath_' ORDER BY rowid",
-            code: "SELECT 'table', tbl_name, sql FROM sqlite_schema WHERE type = 'trigger' AND substr(name, 1, 8) <> 'towpath_'",
-            hiding: None,
+            stored_code: "SELECT 'table', tbl_name, sql FROM sqlite_schema WHERE type = 'trigger' AND substr(name, 1, 8) <> 'towpath_'",
+            row_security: None,
             deferrable_uniques: None,
             // A key that names no columns of its parent refers to the primary key.
             foreign_keys: "SELECT child.name || ' ' || id, NULL, child.name, NULL, child.name, NULL, \"table\", NULL, \"table\",
@@ -236,12 +236,12 @@ impl Engine for Sqlite {
     }
 
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let kind = kind(declared);
+        let kind = parse_type(declared);
         Column {
             // Without TEXT in its type, text that looks like a number becomes one.
             may_alter: matches!(kind, Type::Json | Type::Uuid)
                 && !declared.to_lowercase().contains("text"),
-            is_bare: more.first() == Some(&Value::Int(1)),
+            has_only_type: more.first() == Some(&Value::Int(1)),
             is_required: more.get(1) == Some(&Value::Int(1)),
             ..Column::new(name, kind, declared)
         }
@@ -282,11 +282,11 @@ impl Engine for Sqlite {
     }
 
     /// `substr` would load the value, and turn a number into text.
-    fn cut(&self, _: &Column, selected: String, most: usize) -> String {
-        format!("iif(octet_length({selected}) > {most}, zeroblob({most} + 1), {selected})")
+    fn truncate(&self, _: &Column, selected: String, max: usize) -> String {
+        format!("iif(octet_length({selected}) > {max}, zeroblob({max} + 1), {selected})")
     }
 
-    fn objection(&self, value: &Value, _: &Column) -> Option<Cause> {
+    fn refusal_reason(&self, value: &Value, _: &Column) -> Option<Cause> {
         matches!(value, Value::Float(number) if number.is_nan())
             .then(|| cause!("value-null-in-sqlite", "would become NULL in SQLite"))
     }

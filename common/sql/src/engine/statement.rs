@@ -14,14 +14,14 @@ pub(crate) struct Statement {
 pub(crate) enum Parameter {
     One(Value),
     /// A column's values as one array of text: all of them, and where each lies. Only PostgreSQL has these.
-    Texts(String, Vec<Option<Range<usize>>>),
+    TextArray(String, Vec<Option<Range<usize>>>),
 }
 
 impl Statement {
     /// About how many bytes its values have.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn parameter_bytes(&self) -> usize {
         let weight = |parameter: &Parameter| match parameter {
-            Parameter::One(Value::Text(text)) | Parameter::Texts(text, _) => text.len(),
+            Parameter::One(Value::Text(text)) | Parameter::TextArray(text, _) => text.len(),
             Parameter::One(Value::Bytes(bytes)) => bytes.len(),
             Parameter::One(_) => 8,
         };

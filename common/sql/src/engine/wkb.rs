@@ -12,8 +12,8 @@ pub(super) fn from_mysql(stored: &[u8]) -> Option<Vec<u8>> {
         0 => wkb.to_vec(),
         srid => [
             &[order][..],
-            &write(order, kind | HAS_SRID),
-            &write(order, srid),
+            &write_u32(order, kind | HAS_SRID),
+            &write_u32(order, srid),
             rest,
         ]
         .concat(),
@@ -29,9 +29,9 @@ pub(super) fn to_mysql(wkb: &[u8]) -> Option<Vec<u8>> {
     };
     Some(
         [
-            &read(order, *srid).to_le_bytes()[..],
+            &read_u32(order, *srid).to_le_bytes()[..],
             &[order],
-            &write(order, kind & !HAS_SRID),
+            &write_u32(order, kind & !HAS_SRID),
             rest,
         ]
         .concat(),
@@ -61,13 +61,9 @@ fn after_geometry(wkb: &[u8], depth: u32) -> Option<&[u8]> {
     }
 }
 
-fn after_list(
-    wkb: &[u8],
-    least: u32,
-    after_item: impl Fn(&[u8]) -> Option<&[u8]>,
-) -> Option<&[u8]> {
+fn after_list(wkb: &[u8], min: u32, after_item: impl Fn(&[u8]) -> Option<&[u8]>) -> Option<&[u8]> {
     let (count, rest) = wkb.split_first_chunk()?;
-    let count = Some(u32::from_le_bytes(*count)).filter(|count| *count >= least)?;
+    let count = Some(u32::from_le_bytes(*count)).filter(|count| *count >= min)?;
     (0..count).try_fold(rest, |rest, _| after_item(rest))
 }
 
@@ -82,10 +78,10 @@ fn after_point(wkb: &[u8]) -> Option<&[u8]> {
 fn header(wkb: &[u8]) -> Option<(u8, u32, &[u8])> {
     let (&order, rest) = wkb.split_first()?;
     let (kind, rest) = rest.split_first_chunk()?;
-    Some((order, read(order, *kind), rest))
+    Some((order, read_u32(order, *kind), rest))
 }
 
-fn read(order: u8, bytes: [u8; 4]) -> u32 {
+fn read_u32(order: u8, bytes: [u8; 4]) -> u32 {
     if order == 0 {
         u32::from_be_bytes(bytes)
     } else {
@@ -93,7 +89,7 @@ fn read(order: u8, bytes: [u8; 4]) -> u32 {
     }
 }
 
-fn write(order: u8, number: u32) -> [u8; 4] {
+fn write_u32(order: u8, number: u32) -> [u8; 4] {
     if order == 0 {
         number.to_be_bytes()
     } else {

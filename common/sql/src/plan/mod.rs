@@ -11,19 +11,19 @@ use towpath_wire::cause;
 use crate::{
     engine::{Engine, Shape},
     filter,
-    rule::{Rule, kind_of_literals},
+    rule::{ValueRule, kind_of_literals},
     table::{Column, Table, TableName},
     value::{Row, Type, Value},
 };
 
-pub(crate) struct Plan {
+pub(crate) struct MappingPlan {
     pub(crate) source: Table,
     pub(crate) target: TableName,
-    engine: &'static dyn Engine,
-    quoted: String,
+    dialect: &'static dyn Engine,
+    quoted_target: String,
     /// The target's columns that are written, and where each gets its values.
     columns: Vec<Column>,
-    inputs: Vec<(Input, Rule)>,
+    inputs: Vec<(ColumnInput, ValueRule)>,
     /// Places among `columns`. Without any, rows can only be added.
     key: Vec<usize>,
     /// What is read of the source: a column's place, and whether as its stored bytes.
@@ -32,31 +32,31 @@ pub(crate) struct Plan {
     /// The constants, by their place among `columns`. They tell this source's rows from another's.
     pub(crate) scope: Vec<(usize, Value)>,
     /// What makes the target ready.
-    pub(crate) changes: Vec<String>,
+    pub(crate) schema_changes: Vec<String>,
     /// Those make the table.
-    pub(crate) is_new: bool,
+    pub(crate) creates_table: bool,
 }
 
 #[derive(Clone, PartialEq)]
-enum Input {
+enum ColumnInput {
     /// A place among `reads`.
     Read(usize),
     Constant(String),
 }
 
-impl Plan {
+impl MappingPlan {
     /// `existing` is the target, unless it has yet to be made in `engine`.
     pub(crate) fn new(
         source: Table,
         mapping: &TableMapping,
         target: TableName,
         existing: Option<Table>,
-        engine: &'static dyn Engine,
+        dialect: &'static dyn Engine,
     ) -> Result<Self> {
         let (columns, inputs, key, reads, conditions, changes) = Default::default();
         let mut plan = Self {
-            quoted: engine.quote_table(&target),
-            engine,
+            quoted_target: dialect.quote_table(&target),
+            dialect,
             scope: Vec::new(),
             source,
             target,
@@ -65,15 +65,15 @@ impl Plan {
             key,
             reads,
             conditions,
-            changes,
-            is_new: existing.is_none(),
+            schema_changes: changes,
+            creates_table: existing.is_none(),
         };
         for (name, condition) in &mapping.only {
             let column = plan.source.require(name)?;
             filter::check(condition, &plan.source.columns[column].kind)
                 .with_context(|| format!("only.{name}"))?;
-            let place = plan.read(column, false);
-            plan.conditions.push((place, condition.clone()));
+            let index = plan.read(column, false);
+            plan.conditions.push((index, condition.clone()));
         }
         let mut outputs = Vec::new();
         for (name, column) in plan.named_columns(mapping)? {
@@ -95,11 +95,13 @@ impl Plan {
                 table = plan.target
             )
         );
-        for place in 0..plan.inputs.len() {
-            if let Input::Constant(_) = plan.inputs[place].0 {
-                let constant = plan.cell(place, &Row::new()).map_err(anyhow::Error::msg)?;
+        for index in 0..plan.inputs.len() {
+            if let ColumnInput::Constant(_) = plan.inputs[index].0 {
+                let constant = plan
+                    .map_value(index, &Row::new())
+                    .map_err(anyhow::Error::msg)?;
                 plan.scope
-                    .extend((constant != Value::Null).then_some((place, constant)));
+                    .extend((constant != Value::Null).then_some((index, constant)));
             }
         }
         Ok(plan)
@@ -107,8 +109,8 @@ impl Plan {
 
     /// Has it take rows with all the source's columns, as they come over the wire.
     pub(crate) fn for_whole_rows(mut self) -> Result<Self> {
-        for (place, _) in self.reads.iter().filter(|(_, raw)| *raw) {
-            let Column { name, kind, .. } = &self.source.columns[*place];
+        for (index, _) in self.reads.iter().filter(|(_, raw)| *raw) {
+            let Column { name, kind, .. } = &self.source.columns[*index];
             ensure!(
                 matches!(kind, Type::Bytes(_)),
                 cause!(
@@ -119,7 +121,7 @@ impl Plan {
             );
         }
         let inputs = self.inputs.iter_mut().filter_map(|(input, _)| {
-            if let Input::Read(read) = input {
+            if let ColumnInput::Read(read) = input {
                 Some(read)
             } else {
                 None
@@ -129,7 +131,7 @@ impl Plan {
             *read = self.reads[*read].0;
         }
         self.reads = (0..self.source.columns.len())
-            .map(|place| (place, false))
+            .map(|index| (index, false))
             .collect();
         Ok(self)
     }
@@ -152,14 +154,14 @@ impl Plan {
         for (name, column) in &mapping.columns {
             named.push((origin(name, column)?, name.clone(), column.clone()));
         }
-        for (place, column) in self.source.columns.iter().enumerate() {
-            let is_taken = named.iter().any(|(origin, ..)| *origin == Some(place));
+        for (index, column) in self.source.columns.iter().enumerate() {
+            let is_taken = named.iter().any(|(origin, ..)| *origin == Some(index));
             let is_replaced = mapping
                 .columns
                 .keys()
                 .any(|name| name.eq_ignore_ascii_case(&column.name));
-            if !is_taken && !is_replaced && !ignored.contains(&place) {
-                named.push((Some(place), column.name.clone(), ColumnMapping::default()));
+            if !is_taken && !is_replaced && !ignored.contains(&index) {
+                named.push((Some(index), column.name.clone(), ColumnMapping::default()));
             }
         }
         named.sort_by_key(|(origin, ..)| *origin);
@@ -169,31 +171,34 @@ impl Plan {
             .collect())
     }
 
-    fn input(&mut self, name: &str, column: &ColumnMapping) -> Result<(Input, Rule)> {
+    fn input(&mut self, name: &str, column: &ColumnMapping) -> Result<(ColumnInput, ValueRule)> {
         if let Some(constant) = &column.value {
             let kind = if column.is_name {
                 Type::TEXT
             } else {
                 kind_of_literals([constant].into_iter())
             };
-            return Ok((Input::Constant(constant.clone()), Rule::new(column, kind)?));
+            return Ok((
+                ColumnInput::Constant(constant.clone()),
+                ValueRule::new(column, kind)?,
+            ));
         }
-        let place = self
+        let index = self
             .source
             .require(column.from.as_deref().unwrap_or(name))?;
-        let rule = Rule::new(column, self.source.columns[place].kind.clone())?;
+        let rule = ValueRule::new(column, self.source.columns[index].kind.clone())?;
         Ok((
-            Input::Read(self.read(place, column.encoding.is_some())),
+            ColumnInput::Read(self.read(index, column.encoding.is_some())),
             rule,
         ))
     }
 
-    fn read(&mut self, place: usize, raw: bool) -> usize {
+    fn read(&mut self, index: usize, raw: bool) -> usize {
         self.reads
             .iter()
-            .position(|read| *read == (place, raw))
+            .position(|read| *read == (index, raw))
             .unwrap_or_else(|| {
-                self.reads.push((place, raw));
+                self.reads.push((index, raw));
                 self.reads.len() - 1
             })
     }
@@ -201,24 +206,24 @@ impl Plan {
     /// The key is the constants and the source's key, so that several sources can share the table.
     fn create(
         &mut self,
-        outputs: Vec<((Input, Rule), String)>,
+        outputs: Vec<((ColumnInput, ValueRule), String)>,
         mapping: &TableMapping,
     ) -> Result<()> {
-        let engine = self.engine;
+        let dialect = self.dialect;
         let names = Some(&mapping.key)
             .filter(|key| !key.is_empty())
             .or(self.source.uniques.first());
         let constants = outputs
             .iter()
             .enumerate()
-            .filter(|(_, ((input, _), _))| matches!(input, Input::Constant(_)));
+            .filter(|(_, ((input, _), _))| matches!(input, ColumnInput::Constant(_)));
         self.key = constants
-            .map(|(place, _)| place)
+            .map(|(index, _)| index)
             .filter(|_| names.is_some())
             .collect();
         for name in names.into_iter().flatten() {
-            let place = self.source.require(name)?;
-            let is_from_it = |((input, _), _): &((Input, Rule), String)| matches!(*input, Input::Read(read) if self.reads[read].0 == place);
+            let index = self.source.require(name)?;
+            let is_from_it = |((input, _), _): &((ColumnInput, ValueRule), String)| matches!(*input, ColumnInput::Read(read) if self.reads[read].0 == index);
             self.key
                 .push(outputs.iter().position(is_from_it).with_context(|| {
                     cause!(
@@ -229,14 +234,14 @@ impl Plan {
                 })?);
         }
         let mut definitions = Vec::new();
-        for (place, (input, name)) in outputs.into_iter().enumerate() {
-            engine.check_name(&name)?;
-            let is_key = self.key.contains(&place);
+        for (index, (input, name)) in outputs.into_iter().enumerate() {
+            dialect.check_name(&name)?;
+            let is_key = self.key.contains(&index);
             let (column, declared) =
                 self.declare(&name, &input, if is_key { self.key.len() } else { 0 });
             definitions.push(format!(
                 "{} {declared}{}",
-                engine.quote(&name),
+                dialect.quote(&name),
                 if is_key { " NOT NULL" } else { "" }
             ));
             self.columns.push(column);
@@ -245,18 +250,18 @@ impl Plan {
         let key = Vec::from_iter(
             self.key
                 .iter()
-                .map(|&place| engine.quote(&self.columns[place].name)),
+                .map(|&index| dialect.quote(&self.columns[index].name)),
         );
         definitions.extend((!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", "))));
-        self.changes.extend(
+        self.schema_changes.extend(
             self.target
                 .schema
                 .as_ref()
-                .and_then(|schema| engine.make_schema(schema)),
+                .and_then(|schema| dialect.create_schema(schema)),
         );
-        self.changes.push(format!(
+        self.schema_changes.push(format!(
             "CREATE TABLE {} ({})",
-            self.quoted,
+            self.quoted_target,
             definitions.join(", ")
         ));
         Ok(())
@@ -264,26 +269,26 @@ impl Plan {
 
     fn fill(
         &mut self,
-        outputs: Vec<((Input, Rule), String)>,
+        outputs: Vec<((ColumnInput, ValueRule), String)>,
         existing: &Table,
         mapping: &TableMapping,
     ) -> Result<()> {
-        let engine = self.engine;
+        let dialect = self.dialect;
         for (input, name) in outputs {
-            let column = match existing.find(&name).map(|place| &existing.columns[place]) {
+            let column = match existing.find(&name).map(|index| &existing.columns[index]) {
                 Some(column) if column.generated => continue,
                 Some(column) => column.clone(),
                 // A name that the mapping spells out is more likely misspelt than new.
                 None if mapping.columns.contains_key(&name) => existing
                     .require(&name)
-                    .map(|place| existing.columns[place].clone())?,
+                    .map(|index| existing.columns[index].clone())?,
                 None if !mapping.add_columns => continue,
                 None => {
                     let (column, declared) = self.declare(&name, &input, 0);
-                    self.changes.push(format!(
+                    self.schema_changes.push(format!(
                         "ALTER TABLE {} ADD {} {declared}",
-                        self.quoted,
-                        engine.quote(&name)
+                        self.quoted_target,
+                        dialect.quote(&name)
                     ));
                     column
                 }
@@ -302,12 +307,12 @@ impl Plan {
             self.columns.push(column);
             self.inputs.push(input);
         }
-        let place = |name: &String| self.columns.iter().position(|column| column.name == *name);
+        let index = |name: &String| self.columns.iter().position(|column| column.name == *name);
         let keys = Vec::from_iter(
             existing
                 .uniques
                 .iter()
-                .filter_map(|unique| unique.iter().map(place).collect::<Option<Vec<_>>>()),
+                .filter_map(|unique| unique.iter().map(index).collect::<Option<Vec<_>>>()),
         );
         self.key = keys
             .iter()
@@ -320,7 +325,7 @@ impl Plan {
 
     pub(crate) fn shape(&self) -> Shape<'_> {
         Shape {
-            table: &self.quoted,
+            table: &self.quoted_target,
             columns: &self.columns,
             key: &self.key,
         }
@@ -330,12 +335,12 @@ impl Plan {
     pub(crate) fn key_origins(&self) -> Vec<&Column> {
         self.key
             .iter()
-            .filter_map(|&place| self.origin(place))
+            .filter_map(|&index| self.origin(index))
             .collect()
     }
 
-    fn origin(&self, place: usize) -> Option<&Column> {
-        if let Input::Read(read) = self.inputs[place].0 {
+    fn origin(&self, index: usize) -> Option<&Column> {
+        if let ColumnInput::Read(read) = self.inputs[index].0 {
             Some(&self.source.columns[self.reads[read].0])
         } else {
             None
@@ -343,11 +348,11 @@ impl Plan {
     }
 
     /// Whether these columns are made of the source's key, all of it, and else only of constants.
-    pub(crate) fn is_made_of_source_key(&self, places: &[usize]) -> bool {
+    pub(crate) fn is_made_of_source_key(&self, indexes: &[usize]) -> bool {
         let origins = HashSet::<_>::from_iter(
-            places
+            indexes
                 .iter()
-                .filter_map(|&place| Some(&self.origin(place)?.name)),
+                .filter_map(|&index| Some(&self.origin(index)?.name)),
         );
         self.source
             .uniques
@@ -356,11 +361,11 @@ impl Plan {
     }
 
     /// The places of the columns whose values have the type of a source column, each with that.
-    pub(crate) fn unconverted(&self) -> Vec<(usize, &Column)> {
+    pub(crate) fn unconverted_columns(&self) -> Vec<(usize, &Column)> {
         let origins =
-            (0..self.columns.len()).filter_map(|place| Some((place, self.origin(place)?)));
+            (0..self.columns.len()).filter_map(|index| Some((index, self.origin(index)?)));
         origins
-            .filter(|(place, origin)| self.inputs[*place].1.kind == origin.kind)
+            .filter(|(index, origin)| self.inputs[*index].1.kind == origin.kind)
             .collect()
     }
 
@@ -370,22 +375,27 @@ impl Plan {
     }
 
     /// The next column, as [`Engine::declare`] gives it.
-    fn declare(&self, name: &str, input: &(Input, Rule), keys: usize) -> (Column, String) {
-        let kind = match self.kind_to_make(input) {
-            Type::Text(_) if keys == 0 && self.engine.is_row_full(&self.columns) => Type::TEXT,
+    fn declare(
+        &self,
+        name: &str,
+        input: &(ColumnInput, ValueRule),
+        keys: usize,
+    ) -> (Column, String) {
+        let kind = match self.kind_to_create(input) {
+            Type::Text(_) if keys == 0 && self.dialect.is_row_full(&self.columns) => Type::TEXT,
             kind => kind,
         };
-        self.engine.declare(name, &kind, keys)
+        self.dialect.declare(name, &kind, keys)
     }
 
     /// The type of a column that is made for this input.
-    fn kind_to_make(&self, (input, rule): &(Input, Rule)) -> Type {
+    fn kind_to_create(&self, (input, rule): &(ColumnInput, ValueRule)) -> Type {
         match input {
-            Input::Read(read)
+            ColumnInput::Read(read)
                 if let origin = &self.source.columns[self.reads[*read].0]
                     && origin.kind == rule.kind =>
             {
-                origin.kind_to_make()
+                origin.kind_to_create()
             }
             _ => rule.kind.clone(),
         }
@@ -400,15 +410,15 @@ impl Plan {
 
     /// Whether keys that differ in the source can become one, as the texts `1` and `01` do in an integer.
     pub(crate) fn may_merge_keys(&self) -> bool {
-        self.key.iter().any(|&place| self.may_merge(place))
+        self.key.iter().any(|&index| self.may_merge(index))
     }
 
-    fn may_merge(&self, place: usize) -> bool {
-        match &self.inputs[place] {
-            (Input::Constant(_), _) => false,
-            (Input::Read(_), rule) => {
+    fn may_merge(&self, index: usize) -> bool {
+        match &self.inputs[index] {
+            (ColumnInput::Constant(_), _) => false,
+            (ColumnInput::Read(_), rule) => {
                 let reads_text = matches!(rule.kind, Type::Text(_))
-                    && !matches!(self.columns[place].kind, Type::Text(_));
+                    && !matches!(self.columns[index].kind, Type::Text(_));
                 !rule.is_empty() || reads_text || rule.kind == Type::Any
             }
         }

@@ -6,26 +6,26 @@ use towpath_wire::{
     command::{Difference, DifferenceKind, Subject},
 };
 
-use super::{Input, Plan};
+use super::{ColumnInput, MappingPlan};
 use crate::{
     digest,
     engine::Engine,
     filter,
-    fit::{Misfit, fit, spelt_out},
-    rule::Rule,
+    fit::{Misfit, fit, fully_typed},
+    rule::ValueRule,
     table::Column,
-    value::{Length, Row, Type, Value, try_row},
+    value::{Length, Row, Type, Value, try_collect_row},
 };
 
-impl Plan {
+impl MappingPlan {
     /// What a message calls a row that was read.
-    pub(crate) fn name(&self, read: &Row) -> String {
+    pub(crate) fn label(&self, read: &Row) -> String {
         let keys = self.key_origins();
         let cells = self
             .reads
             .iter()
             .zip(read)
-            .map(|(&(place, _), value)| (&self.source.columns[place].name, value));
+            .map(|(&(index, _), value)| (&self.source.columns[index].name, value));
         let naming = cells
             .filter(|(name, _)| keys.is_empty() || keys.iter().any(|key| key.name == **name))
             .take(keys.len().max(1));
@@ -33,18 +33,18 @@ impl Plan {
     }
 
     pub(crate) fn selects(&self, read: &Row) -> bool {
-        self.conditions.iter().all(|(place, condition)| {
+        self.conditions.iter().all(|(index, condition)| {
             filter::holds(
                 condition,
-                &read[*place],
-                &self.source.columns[self.reads[*place].0].kind,
+                &read[*index],
+                &self.source.columns[self.reads[*index].0].kind,
             )
         })
     }
 
     /// The target's row, or why there can be none.
     pub(crate) fn map(&self, read: &Row) -> Result<Row, Cause> {
-        try_row((0..self.columns.len()).map(|place| self.cell(place, read)))
+        try_collect_row((0..self.columns.len()).map(|index| self.map_value(index, read)))
     }
 
     /// The same with nothing but its key.
@@ -52,37 +52,37 @@ impl Plan {
         Ok(self.shape().row_of(
             self.key
                 .iter()
-                .map(|&place| self.cell(place, read))
+                .map(|&index| self.map_value(index, read))
                 .collect::<Result<Row, _>>()?,
         ))
     }
 
     /// Whether another key of the source could become the key that this row has got.
-    pub(crate) fn blurs_key(&self, read: &Row, mapped: &Row) -> bool {
-        self.key.iter().any(|&place| match &self.inputs[place] {
-            (Input::Read(at), rule) => {
-                self.may_merge(place) && rule.blurs(read[*at].clone(), &mapped[place])
+    pub(crate) fn has_lossy_key(&self, read: &Row, mapped: &Row) -> bool {
+        self.key.iter().any(|&index| match &self.inputs[index] {
+            (ColumnInput::Read(at), rule) => {
+                self.may_merge(index) && rule.is_lossy(read[*at].clone(), &mapped[index])
             }
-            (Input::Constant(_), _) => false,
+            (ColumnInput::Constant(_), _) => false,
         })
     }
 
-    pub(super) fn cell(&self, place: usize, read: &Row) -> Result<Value, Cause> {
-        let ((input, rule), column) = (&self.inputs[place], &self.columns[place]);
+    pub(super) fn map_value(&self, index: usize, read: &Row) -> Result<Value, Cause> {
+        let ((input, rule), column) = (&self.inputs[index], &self.columns[index]);
         let value = match *input {
-            Input::Read(at) if self.reads[at].1 => read[at].clone(),
-            Input::Read(at) => {
-                spelt_out(&read[at], &self.source.columns[self.reads[at].0].kind).into_owned()
+            ColumnInput::Read(at) if self.reads[at].1 => read[at].clone(),
+            ColumnInput::Read(at) => {
+                fully_typed(&read[at], &self.source.columns[self.reads[at].0].kind).into_owned()
             }
-            Input::Constant(ref text) => Value::Text(text.clone()),
+            ColumnInput::Constant(ref text) => Value::Text(text.clone()),
         };
-        let value = match self.origin(place) {
+        let value = match self.origin(index) {
             Some(origin) if rule.is_empty() => with_padding(value, origin, column),
             _ => value,
         };
         let stored = rule
             .apply(value)
-            .and_then(|value| storable(value, column, self.key.contains(&place), self.engine));
+            .and_then(|value| to_storable(value, column, self.key.contains(&index), self.dialect));
         stored.map_err(|(value, why)| {
             cause!(
                 "value-refused",
@@ -95,7 +95,7 @@ impl Plan {
     }
 
     pub(crate) fn digest(&self, row: &Row) -> u128 {
-        self.shape().row_digest(row, self.engine)
+        self.shape().row_digest(row, self.dialect)
     }
 
     pub(crate) fn is_same(&self, row: &Row, stored: &Row) -> bool {
@@ -105,20 +105,21 @@ impl Plan {
 
     /// Whether a stored row is among those that this mapping could have written.
     pub(crate) fn owns(&self, stored: &Row) -> bool {
-        let passes = |(place, condition): (usize, &Condition)| {
-            filter::holds(condition, &stored[place], &self.inputs[place].1.kind)
+        let passes = |(index, condition): (usize, &Condition)| {
+            filter::holds(condition, &stored[index], &self.inputs[index].1.kind)
         };
         self.scope
             .iter()
-            .all(|(place, constant)| stored[*place].is(constant))
+            .all(|(index, constant)| stored[*index].is(constant))
             && self.stored_conditions().all(passes)
     }
 
     /// The conditions of `only` that a stored row shows, each with the place of its column.
     pub(crate) fn stored_conditions(&self) -> impl Iterator<Item = (usize, &Condition)> {
         self.conditions.iter().filter_map(|(read, condition)| {
-            let is_plain =
-                |(input, rule): &(Input, Rule)| *input == Input::Read(*read) && rule.is_empty();
+            let is_plain = |(input, rule): &(ColumnInput, ValueRule)| {
+                *input == ColumnInput::Read(*read) && rule.is_empty()
+            };
             Some((self.inputs.iter().position(is_plain)?, condition))
         })
     }
@@ -140,9 +141,10 @@ impl Plan {
     }
 
     /// Says how the database has altered a row that it was given.
-    pub(crate) fn alteration(&self, row: &Row, stored: &Row) -> Cause {
-        let digest =
-            |value, column| digest::of([(value, self.engine.rewrites_json(column))].into_iter());
+    pub(crate) fn describe_alteration(&self, row: &Row, stored: &Row) -> Cause {
+        let digest = |value, column| {
+            digest::hash_values([(value, self.dialect.rewrites_json(column))].into_iter())
+        };
         let mut values = self.columns.iter().zip(row.iter().zip(stored));
         let altered = values
             .find(|(column, (ours, theirs))| digest(*ours, column) != digest(*theirs, column));
@@ -159,13 +161,13 @@ impl Plan {
 
     /// The constant by which a stored row is another source's.
     pub(crate) fn other_owner(&self, stored: &Row) -> Option<String> {
-        let (place, _) = self.scope.iter().find(|(place, constant)| {
-            stored[*place] != Value::Null && !stored[*place].is(constant)
+        let (index, _) = self.scope.iter().find(|(index, constant)| {
+            stored[*index] != Value::Null && !stored[*index].is(constant)
         })?;
         Some(format!(
             "{} = {}",
-            self.columns[*place].name,
-            stored[*place].brief()
+            self.columns[*index].name,
+            stored[*index].brief()
         ))
     }
 }
@@ -178,7 +180,7 @@ fn with_padding(mut value: Value, origin: &Column, target: &Column) -> Value {
     match (&origin.kind, &target.kind) {
         (&Type::Text(Length::Fixed(size)), kind) if origin.is_padded => {
             let has_room = match *kind {
-                Type::Text(Length::AtMost(most)) => most >= size,
+                Type::Text(Length::AtMost(max)) => max >= size,
                 _ => matches!(*kind, Type::TEXT | Type::Any),
             };
             let lacking = if has_room {
@@ -198,18 +200,18 @@ fn with_padding(mut value: Value, origin: &Column, target: &Column) -> Value {
     value
 }
 
-fn storable(
+fn to_storable(
     value: Value,
     column: &Column,
     is_key: bool,
-    engine: &dyn Engine,
+    dialect: &dyn Engine,
 ) -> Result<Value, Misfit> {
     let value = match fit(value, &column.kind) {
-        Err((value, _)) if let Some(taken) = engine.takes_anyway(&value, column) => taken,
-        fitted => engine.stores(fitted?),
+        Err((value, _)) if let Some(taken) = dialect.takes_anyway(&value, column) => taken,
+        fitted => dialect.as_stored(fitted?),
     };
-    match engine
-        .objection(&value, column)
+    match dialect
+        .refusal_reason(&value, column)
         .or((is_key && value == Value::Null)
             .then(|| cause!("value-not-key", "cannot be part of a key")))
     {

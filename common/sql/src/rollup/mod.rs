@@ -13,46 +13,46 @@ use towpath_config::{Aggregate, TableMapping};
 use crate::{
     Database, digest,
     engine::{Shape, Statement, list},
-    error::{AboutARow, NameTaken},
-    plan::Plan,
+    error::{IndexNameTaken, RowError},
+    plan::MappingPlan,
     table::{Column, Table, TableName},
     value::{Row, Value},
 };
-use period::Calendar;
+use period::RollupCalendar;
 pub use review::Review;
-use total::Total;
+use total::Accumulator;
 use towpath_wire::{Cause, cause};
 
-pub(crate) struct Rollup {
+pub(crate) struct RollupTable {
     /// From a group's values, its start and its aggregates, to a row of the table of totals.
-    pub(crate) plan: Plan,
+    pub(crate) plan: MappingPlan,
     /// That table as it was found.
     pub(crate) table: Option<Table>,
-    calendar: Calendar,
+    calendar: RollupCalendar,
     /// The table of rows, quoted, and the order of its rows within a group.
-    of: String,
+    source_table: String,
     order: String,
     /// What is read of that: the columns that make a group, the time, and one for each aggregate.
     columns: Vec<Column>,
     /// The places of the group's columns and the time among those that the subscription writes.
-    places: Vec<usize>,
+    group_indexes: Vec<usize>,
     aggregates: Vec<Aggregate>,
 }
 
 /// The values that a group's rows have in common, then its start and its end.
-type Group = Row;
+type RollupGroup = Row;
 
 /// Rows of the table of totals: those of groups that have rows, and the keys of those that have none.
-struct Computed {
+struct ComputedTotals {
     filled: Vec<Row>,
     emptied: Vec<Row>,
 }
 
-impl Rollup {
+impl RollupTable {
     /// Those that a mapping asks for. `rows` is the plan of the table that they are about.
-    pub(crate) async fn all(
+    pub(crate) async fn plan_all(
         db: &mut Database,
-        rows: &Plan,
+        rows: &MappingPlan,
         mapping: &TableMapping,
     ) -> Result<Vec<Self>> {
         let mut all = Vec::new();
@@ -68,11 +68,11 @@ impl Rollup {
 
     async fn new(
         db: &mut Database,
-        rows: &Plan,
+        rows: &MappingPlan,
         name: &str,
         settings: &towpath_config::Rollup,
     ) -> Result<Self> {
-        let (engine, shape, name) = (db.engine, rows.shape(), TableName::parse(name));
+        let (dialect, shape, name) = (db.engine, rows.shape(), TableName::parse(name));
         ensure!(
             name != rows.target && !shape.key.is_empty(),
             cause!(
@@ -87,18 +87,18 @@ impl Rollup {
             uniques: Vec::new(),
             parents: Vec::new(),
         };
-        let mut places = Vec::from_iter(rows.scope.iter().map(|(place, _)| *place));
-        for place in settings
+        let mut indexes = Vec::from_iter(rows.scope.iter().map(|(index, _)| *index));
+        for index in settings
             .by
             .iter()
             .map(|name| written.require(name))
             .collect::<Result<Vec<_>>>()?
         {
-            places.extend((!places.contains(&place)).then_some(place));
+            indexes.extend((!indexes.contains(&index)).then_some(index));
         }
         let time = written.require(&settings.time)?;
-        places.push(time);
-        let mut columns = Vec::from_iter(places.iter().map(|&place| shape.columns[place].clone()));
+        indexes.push(time);
+        let mut columns = Vec::from_iter(indexes.iter().map(|&index| shape.columns[index].clone()));
         let key = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
         let mut totals = Table {
             name: name.clone(),
@@ -113,7 +113,7 @@ impl Rollup {
                 .map_or(Ok(time), |of| written.require(of))?];
             totals
                 .columns
-                .push(Column::new(name, total::kind(aggregate, of)?, ""));
+                .push(Column::new(name, total::result_type(aggregate, of)?, ""));
             columns.push(of.clone());
         }
         ensure!(
@@ -125,12 +125,12 @@ impl Rollup {
         );
 
         let existing = db.describe(&name).await?;
-        let plan = Plan::new(
+        let plan = MappingPlan::new(
             totals,
             &TableMapping::default(),
             name,
             existing.clone(),
-            engine,
+            dialect,
         )?
         .for_whole_rows()?;
         ensure!(
@@ -144,8 +144,8 @@ impl Rollup {
         Ok(Self {
             plan,
             table: existing,
-            calendar: Calendar::new(settings, &shape.columns[time])?,
-            of: shape.table.to_owned(),
+            calendar: RollupCalendar::new(settings, &shape.columns[time])?,
+            source_table: shape.table.to_owned(),
             order: list(
                 [&shape.columns[time]]
                     .into_iter()
@@ -154,39 +154,42 @@ impl Rollup {
                             .key_columns()
                             .filter(|column| column.name != shape.columns[time].name),
                     )
-                    .map(|column| engine.stored(column)),
+                    .map(|column| dialect.stored(column)),
                 ", ",
             ),
             columns,
-            places,
+            group_indexes: indexes,
             aggregates: settings.columns.values().cloned().collect(),
         })
     }
 
     /// The statements that make its table ready.
-    pub(crate) fn changes(&self) -> &[String] {
-        &self.plan.changes
+    pub(crate) fn schema_changes(&self) -> &[String] {
+        &self.plan.schema_changes
     }
 
     /// `values` are those of the group's columns and the time. With a NULL among them, a row is in no group.
-    fn group(&self, values: impl Iterator<Item = Value>) -> Option<(u128, Group)> {
+    fn group(&self, values: impl Iterator<Item = Value>) -> Option<(u128, RollupGroup)> {
         let mut group: Row = values
             .map(|value| (value != Value::Null).then_some(value))
             .collect::<Option<_>>()?;
-        let bounds = self.calendar.around(&group.pop()?)?;
+        let bounds = self.calendar.period_of(&group.pop()?)?;
         group.extend(bounds);
-        Some((digest::of(group.iter().map(|value| (value, false))), group))
+        Some((
+            digest::hash_values(group.iter().map(|value| (value, false))),
+            group,
+        ))
     }
 
-    fn group_of(&self, row: &Row) -> Option<(u128, Group)> {
-        self.group(self.places.iter().map(|&place| row[place].clone()))
+    fn group_of(&self, row: &Row) -> Option<(u128, RollupGroup)> {
+        self.group(self.group_indexes.iter().map(|&index| row[index].clone()))
     }
 
-    async fn compute(&self, db: &mut Database, groups: Vec<Group>) -> Result<Computed> {
+    async fn compute(&self, db: &mut Database, groups: Vec<RollupGroup>) -> Result<ComputedTotals> {
         let (mut filled, mut emptied) = (Vec::new(), Vec::new());
         for group in groups {
             let refused = |why: Cause| {
-                AboutARow::value(cause!(
+                RowError::value(cause!(
                     "rollup-refused",
                     "roll-up {name}: {why}",
                     name = self.plan.target,
@@ -198,41 +201,49 @@ impl Rollup {
                 (row, false) => emptied.extend(self.plan.map_key(&row)),
             }
         }
-        Ok(Computed { filled, emptied })
+        Ok(ComputedTotals { filled, emptied })
     }
 
     /// The group with its aggregates, and whether it has any rows.
-    async fn total(&self, db: &mut Database, mut group: Group) -> Result<(Row, bool)> {
-        let (engine, time, mut statement) =
-            (db.engine, self.places.len() - 1, Statement::default());
-        let signs = std::iter::repeat_n("=", time).chain([">=", "<"]);
-        let conditions = group
-            .iter()
-            .zip(signs)
-            .enumerate()
-            .map(|(place, (value, sign))| {
-                let column = &self.columns[place.min(time)];
-                engine.compare(column, sign, &engine.bind(&mut statement, value, column))
-            });
+    async fn total(&self, db: &mut Database, mut group: RollupGroup) -> Result<(Row, bool)> {
+        let (dialect, time, mut statement) = (
+            db.engine,
+            self.group_indexes.len() - 1,
+            Statement::default(),
+        );
+        let operators = std::iter::repeat_n("=", time).chain([">=", "<"]);
+        let conditions =
+            group
+                .iter()
+                .zip(operators)
+                .enumerate()
+                .map(|(index, (value, operator))| {
+                    let column = &self.columns[index.min(time)];
+                    dialect.compare(
+                        column,
+                        operator,
+                        &dialect.bind(&mut statement, value, column),
+                    )
+                });
         let (conditions, shape) = (
             list(conditions, " AND "),
             Shape {
-                table: &self.of,
+                table: &self.source_table,
                 columns: &self.columns,
                 key: &[],
             },
         );
         statement.sql = format!(
             "SELECT {} FROM {} kept WHERE {conditions} ORDER BY {}",
-            shape.selected(engine),
-            self.of,
+            shape.selected(dialect),
+            self.source_table,
             self.order
         );
 
         let mut totals = Vec::from_iter(
             self.aggregates
                 .iter()
-                .map(|aggregate| (aggregate, Total::default())),
+                .map(|aggregate| (aggregate, Accumulator::default())),
         );
         let (mut rows, mut has_rows) = (db.read(shape, statement), false);
         while let Some(row) = rows.try_next().await? {
@@ -263,8 +274,8 @@ impl Rollup {
     }
 
     /// Without an index, each group would cost a reading of the whole table.
-    async fn index(&self, db: &mut Database, rows: &Plan) -> Result<()> {
-        let columns = &self.columns[..self.places.len()];
+    async fn ensure_index(&self, db: &mut Database, rows: &MappingPlan) -> Result<()> {
+        let columns = &self.columns[..self.group_indexes.len()];
         let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
         if db.describe(&rows.target).await?.is_some_and(|table| {
             table
@@ -280,11 +291,11 @@ impl Rollup {
         );
         let sql = format!(
             "CREATE INDEX towpath_{:.12} ON {} ({parts})",
-            digest::fingerprint(&(&self.of, &names)),
-            self.of
+            digest::fingerprint(&(&self.source_table, &names)),
+            self.source_table
         );
         if let Err(error) = db.run(db.engine.if_absent(sql)).await
-            && !error.is::<NameTaken>()
+            && !error.is::<IndexNameTaken>()
         {
             tracing::warn!(
                 "roll-ups are slow unless {} has an index on {parts}, and none could be made: {error:#}",
@@ -296,10 +307,10 @@ impl Rollup {
 }
 
 /// The groups that a write has touched, for each roll-up of its table.
-pub(crate) struct Groups<'a>(Vec<(&'a Rollup, BTreeMap<u128, Group>)>);
+pub(crate) struct TouchedGroups<'a>(Vec<(&'a RollupTable, BTreeMap<u128, RollupGroup>)>);
 
-impl<'a> Groups<'a> {
-    pub(crate) fn of(rollups: &'a [Rollup]) -> Self {
+impl<'a> TouchedGroups<'a> {
+    pub(crate) fn new(rollups: &'a [RollupTable]) -> Self {
         Self(
             rollups
                 .iter()
@@ -316,7 +327,7 @@ impl<'a> Groups<'a> {
 
     pub(crate) async fn recompute(self, db: &mut Database) -> Result<()> {
         for (rollup, groups) in self.0 {
-            let Computed { filled, emptied } =
+            let ComputedTotals { filled, emptied } =
                 rollup.compute(db, groups.into_values().collect()).await?;
             db.store(&rollup.plan, &emptied, true).await?;
             db.store(&rollup.plan, &filled, false).await?;

@@ -15,13 +15,13 @@ use crate::{
     value::{Type, Value},
 };
 
-pub(super) struct Calendar {
+pub(super) struct RollupCalendar {
     every: Period,
     zone: Tz,
     day_starts: TimeDelta,
 }
 
-impl Calendar {
+impl RollupCalendar {
     pub(super) fn new(settings: &Rollup, time: &Column) -> Result<Self> {
         let name = &time.name;
         match (&time.kind, &settings.zone) {
@@ -65,7 +65,7 @@ impl Calendar {
     }
 
     /// The start of the period that holds this time, and the start of the next.
-    pub(super) fn around(&self, time: &Value) -> Option<[Value; 2]> {
+    pub(super) fn period_of(&self, time: &Value) -> Option<[Value; 2]> {
         Some(match time {
             Value::Instant(time) => self.bounds(*time)?.map(Value::Instant),
             Value::DateTime(time) => self
@@ -134,7 +134,7 @@ mod tests {
             (Period::Day, "Europe/Berlin", 150, "2026-10-25T02:10:00+01:00", "2026-10-25T02:30:00+02:00", 25 * 60),
         ];
         for (every, zone, day_starts, time, start, minutes) in cases {
-            let calendar = Calendar {
+            let calendar = RollupCalendar {
                 every,
                 zone: zone.parse().unwrap(),
                 day_starts: TimeDelta::minutes(day_starts),

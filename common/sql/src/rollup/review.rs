@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use anyhow::Result;
 use towpath_wire::command::{Difference, DifferenceKind};
 
-use super::{Computed, Group, Rollup};
-use crate::{Database, page::Budget, plan::Plan, value::Row};
+use super::{ComputedTotals, RollupGroup, RollupTable};
+use crate::{Database, page::Budget, plan::MappingPlan, value::Row};
 
 const PAGE: Budget = Budget {
     rows: 5000,
     bytes: 8 << 20,
 };
 /// A review remembers so many groups that it has done. If it forgets one, it only does that again.
-const REMEMBERED: usize = 500_000;
+const MAX_REMEMBERED_GROUPS: usize = 500_000;
 
 /// How far a review has come. It goes through the groups that have rows, and then through those that have totals.
 #[derive(Default)]
@@ -41,8 +41,8 @@ impl Review {
     }
 }
 
-impl Rollup {
-    pub(crate) async fn rebuild(&self, db: &mut Database, rows: &Plan) -> Result<()> {
+impl RollupTable {
+    pub(crate) async fn rebuild(&self, db: &mut Database, rows: &MappingPlan) -> Result<()> {
         let mut review = Review::new(true, false);
         while !review.is_over {
             self.review(db, rows, &mut review).await?;
@@ -54,14 +54,14 @@ impl Rollup {
     pub(crate) async fn review(
         &self,
         db: &mut Database,
-        rows: &Plan,
+        rows: &MappingPlan,
         review: &mut Review,
     ) -> Result<Vec<Difference>> {
         if review.repairs && !review.is_at_totals && review.from.is_none() {
-            self.index(db, rows).await?;
+            self.ensure_index(db, rows).await?;
         }
         let (groups, strays) = self.next_groups(db, rows, review).await?;
-        let Computed { filled, emptied } = self.compute(db, groups).await?;
+        let ComputedTotals { filled, emptied } = self.compute(db, groups).await?;
         let gone = if review.keeps_history {
             strays
         } else {
@@ -71,9 +71,9 @@ impl Rollup {
         let plan = &self.plan;
         let mut found = Vec::new();
         let comparing = db
-            .match_up(plan.shape(), &Vec::from_iter(&filled), |place, stored| {
+            .match_up(plan.shape(), &Vec::from_iter(&filled), |index, stored| {
                 found.extend(
-                    (!plan.is_same(&filled[place], &stored))
+                    (!plan.is_same(&filled[index], &stored))
                         .then(|| plan.difference(&stored, DifferenceKind::Different)),
                 );
                 Ok(())
@@ -82,7 +82,7 @@ impl Rollup {
         found.extend(
             comparing
                 .into_iter()
-                .map(|place| plan.difference(&filled[place], DifferenceKind::Missing)),
+                .map(|index| plan.difference(&filled[index], DifferenceKind::Missing)),
         );
         db.match_up(plan.shape(), &Vec::from_iter(&gone), |_, stored| {
             found.push(plan.difference(&stored, DifferenceKind::Extra));
@@ -102,9 +102,9 @@ impl Rollup {
     async fn next_groups(
         &self,
         db: &mut Database,
-        rows: &Plan,
+        rows: &MappingPlan,
         review: &mut Review,
-    ) -> Result<(Vec<Group>, Vec<Row>)> {
+    ) -> Result<(Vec<RollupGroup>, Vec<Row>)> {
         // The table of totals has its columns in the order of a group's, and the constants first.
         let own_scope = Vec::from_iter(
             rows.scope
@@ -112,14 +112,18 @@ impl Rollup {
                 .map(|(_, constant)| constant.clone())
                 .enumerate(),
         );
-        let (plan, scope, places) = match review.is_at_totals {
-            false => (rows, &rows.scope, self.places.clone()),
-            true => (&self.plan, &own_scope, (0..self.places.len()).collect()),
+        let (plan, scope, indexes) = match review.is_at_totals {
+            false => (rows, &rows.scope, self.group_indexes.clone()),
+            true => (
+                &self.plan,
+                &own_scope,
+                (0..self.group_indexes.len()).collect(),
+            ),
         };
         let mut groups = Vec::new();
         let mut strays = Vec::new();
         let note = |row: Row| {
-            let group = self.group(places.iter().map(|&place| row[place].clone()));
+            let group = self.group(indexes.iter().map(|&index| row[index].clone()));
             if review.is_at_totals
                 && group
                     .as_ref()
@@ -139,14 +143,14 @@ impl Rollup {
             .await?;
         if review.from.is_none() {
             review.is_over = std::mem::replace(&mut review.is_at_totals, true);
-        } else if review.done.len() > REMEMBERED {
+        } else if review.done.len() > MAX_REMEMBERED_GROUPS {
             review.done.clear();
         }
         Ok((groups, strays))
     }
 
     /// Whether a stored total starts where no group does, as after a change of `every` or `day_starts`.
-    fn is_stray(&self, total: &Row, group: &Group) -> bool {
+    fn is_stray(&self, total: &Row, group: &RollupGroup) -> bool {
         let digest = |row: &Row| self.plan.shape().key_digest(row);
         self.plan
             .map_key(group)

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The type of an aggregate of this column.
-pub(super) fn kind(aggregate: &Aggregate, of: &Column) -> Result<Type> {
+pub(super) fn result_type(aggregate: &Aggregate, of: &Column) -> Result<Type> {
     Ok(match (aggregate.function, &of.kind, aggregate.round) {
         (Function::Count, ..) => Type::signed(64),
         (Function::Min | Function::Max | Function::First | Function::Last, kind, _) => kind.clone(),
@@ -26,7 +26,7 @@ pub(super) fn kind(aggregate: &Aggregate, of: &Column) -> Result<Type> {
                 column = of.name
             ))
         }
-        (_, _, Some(places)) => Type::Decimal(Some((35 + places, places))),
+        (_, _, Some(indexes)) => Type::Decimal(Some((35 + indexes, indexes))),
         (Function::Avg, ..) | (_, Type::Float32 | Type::Float64, _) => Type::Float64,
         (_, Type::Decimal(Some((digits, scale))), _) => Type::Decimal(Some((digits + 10, *scale))),
         (_, Type::Decimal(None) | Type::Numeric, _) => Type::Decimal(None),
@@ -35,16 +35,16 @@ pub(super) fn kind(aggregate: &Aggregate, of: &Column) -> Result<Type> {
 }
 
 #[derive(Default)]
-pub(super) struct Total {
+pub(super) struct Accumulator {
     count: u64,
     /// Exact, so it does not depend on the order of the rows.
     sum: BigDecimal,
     /// The sum of what is infinite or not a number.
-    special: f64,
+    non_finite_sum: f64,
     chosen: Option<Value>,
 }
 
-impl Total {
+impl Accumulator {
     /// Values come in the order of their time.
     pub(super) fn add(&mut self, function: Function, value: &Value) {
         if *value == Value::Null {
@@ -65,8 +65,8 @@ impl Total {
             Function::Sum | Function::Avg => {
                 match (decimal(value), value) {
                     (Some(number), _) => self.sum += number,
-                    (None, Value::Float(special)) => self.special += special,
-                    (None, _) => self.special = f64::NAN,
+                    (None, Value::Float(special)) => self.non_finite_sum += special,
+                    (None, _) => self.non_finite_sum = f64::NAN,
                 }
                 false
             }
@@ -79,14 +79,14 @@ impl Total {
     pub(super) fn finish(self, aggregate: &Aggregate, kind: &Type) -> Value {
         let exact = match aggregate.function {
             Function::Count => return Value::Int(self.count.into()),
-            _ if !self.special.is_finite() => return Value::Float(self.special),
+            _ if !self.non_finite_sum.is_finite() => return Value::Float(self.non_finite_sum),
             Function::Sum if self.count > 0 => self.sum,
             Function::Avg if self.count > 0 => self.sum / BigDecimal::from(self.count),
             _ => return self.chosen.unwrap_or(Value::Null),
         };
         match (aggregate.round, kind) {
-            (Some(places), _) => {
-                Value::Decimal(exact.with_scale_round(places.into(), RoundingMode::HalfUp))
+            (Some(indexes), _) => {
+                Value::Decimal(exact.with_scale_round(indexes.into(), RoundingMode::HalfUp))
             }
             (None, Type::Float64) => {
                 Value::Float(exact.to_scientific_notation().parse().unwrap_or(f64::NAN))

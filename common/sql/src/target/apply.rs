@@ -5,17 +5,17 @@ use towpath_wire::{Cause, Mark, cause};
 
 use super::{
     Edits, Mapped, RowId, Spill, Target,
-    spill::Whole,
-    standing::{Progress, Standing},
+    spill::WholeTransaction,
+    standing::{FeedCheckpoint, TableProgress},
 };
 use crate::{
     Database,
     section::Doubt,
-    write::{Act, Counts, Refused, Sink, Writing, Written},
+    write::{Counts, RefusedEdit, RowAction, TransactionWriter, WriteOutcome, WriteTable},
 };
 
 /// After so many rows that were all new, the next are taken to be. A wrong guess leaves an error in the server's log.
-const APPENDING: u64 = 10_000;
+const APPEND_THRESHOLD: u64 = 10_000;
 /// When so many rows of one transaction are refused, something is wrong with the table and not with its rows.
 const MAX_REFUSED: usize = 100_000;
 
@@ -50,7 +50,7 @@ pub struct Applied {
     pub counts: Counts,
 }
 
-pub(super) fn require_few(refused: &[Refusal]) -> Result<()> {
+pub(super) fn require_few_refusals(refused: &[Refusal]) -> Result<()> {
     match refused.get(MAX_REFUSED) {
         Some(Refusal { label, reason, .. }) => {
             bail!(cause!(
@@ -66,12 +66,12 @@ pub(super) fn require_few(refused: &[Refusal]) -> Result<()> {
 }
 
 impl Mapped {
-    fn sink(&self, standing: &Standing) -> Sink<'_> {
+    fn destination(&self, standing: &FeedCheckpoint) -> WriteTable<'_> {
         let is_unrolled = standing
             .tables
             .get(self.name())
             .is_some_and(|progress| progress.unrolled);
-        Sink {
+        WriteTable {
             plan: &self.plan,
             rules: &self.rules,
             rollups: if is_unrolled { &[] } else { &self.rollups },
@@ -86,7 +86,7 @@ impl Mapped {
     fn casts_doubt(
         &self,
         table: &Self,
-        progress: &Progress,
+        progress: &TableProgress,
         is_whole_transaction: bool,
     ) -> Option<Doubt> {
         let is_written = self.rules.writes_into.contains(&table.plan.target);
@@ -94,7 +94,7 @@ impl Mapped {
         if is_written && progress.differing == 0 {
             Some(Doubt::Deliberate)
         } else {
-            (is_written || (self.rules.is_opaque() && !is_whole_transaction))
+            (is_written || (self.rules.has_opaque_triggers() && !is_whole_transaction))
                 .then_some(Doubt::Unexplained)
         }
     }
@@ -116,21 +116,30 @@ impl Target {
         } else {
             &nothing
         };
-        let whole = Whole {
+        let whole = WholeTransaction {
             target: self,
-            first,
+            spilled: first,
             last: edits,
         };
-        let sinks = Vec::from_iter(self.tables.iter().map(|table| table.sink(&self.standing)));
-        let mut writing = Writing::new(&sinks, &whole, &self.folder, self.appended >= APPENDING);
+        let tables = Vec::from_iter(
+            self.tables
+                .iter()
+                .map(|table| table.destination(&self.checkpoint)),
+        );
+        let mut writing = TransactionWriter::new(
+            &tables,
+            &whole,
+            &self.folder,
+            self.appended >= APPEND_THRESHOLD,
+        );
         loop {
             let written = writing.write(db).await?;
             let next = self.standing_after(&whole, &reached, &written);
-            self.standing.replace(db, &next).await?;
+            self.checkpoint.replace(db, &next).await?;
             let by_database = writing
                 .refused
                 .values()
-                .map(|Refused { table, key, reason }| {
+                .map(|RefusedEdit { table, key, reason }| {
                     self.refusal(self.row_id(*table, key), reason.clone(), true)
                 });
             let refused = first
@@ -155,16 +164,21 @@ impl Target {
                 } else {
                     0
                 };
-                self.standing = next;
+                self.checkpoint = next;
                 return Ok(applied);
             }
         }
     }
 
-    fn standing_after(&self, whole: &Whole, reached: &Reached, written: &Written) -> Standing {
-        let mut next = self.standing.clone();
+    fn standing_after(
+        &self,
+        whole: &WholeTransaction,
+        reached: &Reached,
+        written: &WriteOutcome,
+    ) -> FeedCheckpoint {
+        let mut next = self.checkpoint.clone();
         match reached {
-            Reached::Batch(mark, _) => next.mark = (*mark).clone(),
+            Reached::Batch(mark, _) => next.offset = (*mark).clone(),
             Reached::Page(table, from) => {
                 let progress = next.tables.entry((*table).to_owned()).or_default();
                 progress.loading = from.is_some();
@@ -174,39 +188,42 @@ impl Target {
             Reached::Nothing => {}
         }
         let told = whole
-            .first
-            .doubted
+            .spilled
+            .to_compare
             .iter()
-            .chain(&whole.last.doubted)
+            .chain(&whole.last.to_compare)
             .map(|(table, doubt)| (&self.tables[*table], *doubt));
         let is_whole_transaction = matches!(reached, Reached::Batch(..));
         for (table, doubt) in told {
             next.tables
                 .entry(table.name().to_owned())
                 .or_default()
-                .doubt(doubt);
+                .request_comparison(doubt);
         }
-        for (place, table) in self.tables.iter().enumerate() {
+        for (index, table) in self.tables.iter().enumerate() {
             let Some(progress) = next.tables.get_mut(table.name()) else {
                 continue;
             };
-            let writers = written.reacting.iter().map(|&writer| &self.tables[writer]);
+            let writers = written
+                .fired_triggers
+                .iter()
+                .map(|&writer| &self.tables[writer]);
             if let Some(doubt) = writers
                 .filter_map(|writer| writer.casts_doubt(table, progress, is_whole_transaction))
                 .min()
             {
-                progress.doubt(doubt);
+                progress.request_comparison(doubt);
             }
-            progress.has_rows = written.grown.contains(&place)
-                || (progress.has_rows && !written.shrunk.contains(&place));
-            progress.blurred |=
-                whole.first.blurred.contains(&place) || whole.last.blurred.contains(&place);
+            progress.has_rows = written.grown.contains(&index)
+                || (progress.has_rows && !written.shrunk.contains(&index));
+            progress.blurred |= whole.spilled.with_lossy_keys.contains(&index)
+                || whole.last.with_lossy_keys.contains(&index);
             // The row that was there may be that of another key of the source. A repair follows a comparison already.
             if progress.blurred
-                && written.revisited.contains(&place)
+                && written.with_existing_keys.contains(&index)
                 && !matches!(reached, Reached::Compared(_) | Reached::Nothing)
             {
-                progress.doubt(Doubt::Unexplained);
+                progress.request_comparison(Doubt::Unexplained);
             }
         }
         next
@@ -214,8 +231,8 @@ impl Target {
 
     /// The rows that the mapping has refused.
     pub(super) fn unmapped<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = Refusal> + 'a {
-        edits.list.iter().filter_map(|edit| match &edit.act {
-            Act::Refuse(reason) => {
+        edits.list.iter().filter_map(|edit| match &edit.action {
+            RowAction::Refuse(reason) => {
                 Some(self.refusal(self.row_id(edit.table, &edit.key), reason.clone(), false))
             }
             _ => None,

@@ -20,13 +20,13 @@ use crate::{
     cell::Cell,
     spool::Spool,
     sums::{self, BUCKETS, Listed, Sums},
-    write::{Act, Edit},
+    write::{RowAction, RowEdit},
 };
 
 /// About so many rows of a side are in memory at once.
-const PART: u64 = 100_000;
+const ROWS_PER_PARTITION: u64 = 100_000;
 /// One comparison notes the keys of at most so many rows that the stream stores meanwhile.
-const MOST_TOUCHED: usize = 2_000_000;
+const MAX_TOUCHED_KEYS: usize = 2_000_000;
 
 /// Each side is read twice: for its sums, and then for the rows of the buckets that differ.
 pub struct Comparison {
@@ -39,15 +39,15 @@ pub struct Comparison {
     pub their_count: Option<u64>,
     buckets: Option<Vec<u16>>,
     /// The listed rows, the source's and the target's, spread by their key.
-    parts: Vec<[Spool<Listed>; 2]>,
+    partitions: Vec<[Spool<Listed>; 2]>,
 }
 
-type Chunks<T> = Box<dyn Iterator<Item = Result<Vec<T>>> + Send>;
+type ChunkIterator<T> = Box<dyn Iterator<Item = Result<Vec<T>>> + Send>;
 
 pub struct Suspects {
-    pub keys: Chunks<Suspect>,
+    pub keys: ChunkIterator<Suspect>,
     /// Rows that only the target had.
-    pub extra: Chunks<Extra>,
+    pub extra: ChunkIterator<Extra>,
     /// How many of the source's rows have, or are mapped to, the key of another, and so cannot arrive, and the first such key.
     pub repeated: (u64, Option<String>),
 }
@@ -87,7 +87,7 @@ impl Comparison {
             our_rows: 0,
             their_count: None,
             buckets: None,
-            parts: Vec::new(),
+            partitions: Vec::new(),
         }
     }
 
@@ -145,9 +145,9 @@ impl Comparison {
                 };
             }
         } else {
-            let count = self.parts.len() as u64;
+            let count = self.partitions.len() as u64;
             sums.listed.into_iter().try_for_each(|row| {
-                self.parts[(row.0 / BUCKETS as u64 % count) as usize][side].push(row)
+                self.partitions[(row.0 / BUCKETS as u64 % count) as usize][side].push(row)
             })?;
         }
         Ok(sums.rows)
@@ -159,7 +159,7 @@ impl Comparison {
             (0..BUCKETS as u16).filter(|&bucket| self.balance[usize::from(bucket)] != 0),
         );
         let listed = self.their_rows.max(self.our_rows) / BUCKETS as u64 * differing.len() as u64;
-        self.parts = (0..=(listed / PART).min(255))
+        self.partitions = (0..=(listed / ROWS_PER_PARTITION).min(255))
             .map(|_| [Spool::new(&self.folder), Spool::new(&self.folder)])
             .collect();
         !self.buckets.insert(differing).is_empty()
@@ -168,7 +168,7 @@ impl Comparison {
     pub fn suspects(self) -> Result<Suspects> {
         let (mut keys, mut extra) = (Spool::new(&self.folder), Spool::new(&self.folder));
         let mut repeated = (0, None);
-        for [theirs, ours] in self.parts {
+        for [theirs, ours] in self.partitions {
             let (mut stored, mut seen) = (HashMap::new(), HashSet::new());
             for chunk in ours.chunks()? {
                 stored.extend(
@@ -222,24 +222,24 @@ impl Mapped {
             .iter()
             .map(|suspect| (&suspect.key, suspect.ours))
             .collect();
-        let (places, rows): (Vec<_>, Vec<_>) = edits
+        let (indexes, rows): (Vec<_>, Vec<_>) = edits
             .list
             .iter()
             .enumerate()
-            .filter_map(|(place, edit)| Some((place, edit.row(false).or(edit.row(true))?)))
+            .filter_map(|(index, edit)| Some((index, edit.row(false).or(edit.row(true))?)))
             .unzip();
         let mut now = vec![None; rows.len()];
         db.match_up_any(self.plan.shape(), &rows, |at, stored| {
             now[at] = Some(sums::digests(&self.plan, &stored).1)
         })
         .await?;
-        for (place, now) in places.into_iter().zip(now) {
-            let edit = &mut edits.list[place];
+        for (index, now) in indexes.into_iter().zip(now) {
+            let edit = &mut edits.list[index];
             if listed
                 .get(&Cell::from(edit.key.clone()))
                 .is_some_and(|listed| *listed != now)
             {
-                edit.act = Act::Pass;
+                edit.action = RowAction::Skip;
             }
         }
         Ok(())
@@ -248,7 +248,7 @@ impl Mapped {
     /// How many rows of this source the table has by its own count.
     pub async fn count(&self, db: &mut Database) -> Result<u64> {
         let plan = &self.plan;
-        let needed = Vec::from_iter(plan.stored_conditions().map(|(place, _)| place));
+        let needed = Vec::from_iter(plan.stored_conditions().map(|(index, _)| index));
         db.count(plan.shape(), &plan.scope, &needed, |row| plan.owns(row))
             .await
     }
@@ -257,10 +257,10 @@ impl Mapped {
 impl Target {
     /// Adds the rows that these edits store.
     pub fn note_touched(&self, edits: &Edits, touched: &mut Touched) {
-        for Edit { table, act, .. } in &edits.list {
+        for RowEdit { table, action, .. } in &edits.list {
             *touched.edits.entry(*table).or_default() += 1;
-            if let Act::Put(row) = act
-                && touched.count < MOST_TOUCHED
+            if let RowAction::Put(row) = action
+                && touched.count < MAX_TOUCHED_KEYS
             {
                 let digest = self.tables[*table].plan.shape().key_digest(row) as u64;
                 touched.count +=
@@ -271,21 +271,21 @@ impl Target {
 
     /// By how many rows the stream may have changed a table's count meanwhile.
     pub fn leeway(&self, table: &str, touched: &Touched) -> Result<u64> {
-        Ok(touched.edits.get(&self.place(table)?).copied().unwrap_or(0))
+        Ok(touched.edits.get(&self.index(table)?).copied().unwrap_or(0))
     }
 
     /// Edits that remove these rows of a table, except those that the stream has stored meanwhile.
     pub fn removing(&self, table: &str, rows: Vec<Extra>, touched: &Touched) -> Result<Edits> {
         ensure!(
-            touched.count < MOST_TOUCHED,
+            touched.count < MAX_TOUCHED_KEYS,
             cause!(
                 "too-many-rows-changed",
                 "more than {limit} rows have changed meanwhile; try again",
-                limit = MOST_TOUCHED
+                limit = MAX_TOUCHED_KEYS
             )
         );
-        let (table, mut edits) = (self.place(table)?, Edits::default());
-        let trail = edits.trail([&self.share].into_iter())?;
+        let (table, mut edits) = (self.index(table)?, Edits::default());
+        let trail = edits.add_trail([&self.share].into_iter())?;
         let is_untouched = |row: &Extra| {
             touched
                 .keys
@@ -293,11 +293,11 @@ impl Target {
                 .is_none_or(|keys| !keys.contains(&row.digest))
         };
         for Extra { key, .. } in rows.into_iter().filter(is_untouched) {
-            edits.list.push(Edit {
+            edits.list.push(RowEdit {
                 table,
                 trail,
                 key: Vec::new(),
-                act: Act::Remove(self.tables[table].plan.shape().read_key(key)?),
+                action: RowAction::Remove(self.tables[table].plan.shape().read_key(key)?),
             });
         }
         Ok(edits)
@@ -310,7 +310,7 @@ impl Target {
         table: &str,
         edits: &Edits,
     ) -> Result<Vec<Difference>> {
-        let plan = &self.tables[self.place(table)?].plan;
+        let plan = &self.tables[self.index(table)?].plan;
         let unmapped = self.unmapped(edits).map(|refusal| Difference {
             subject: Subject::Row {
                 table: plan.target.to_string(),
@@ -319,11 +319,12 @@ impl Target {
             kind: DifferenceKind::Missing,
         });
         let mut found = Vec::from_iter(unmapped);
-        let [puts, removals] = [false, true]
-            .map(|removes| Vec::from_iter(edits.list.iter().filter_map(|edit| edit.row(removes))));
-        let missing = db.match_up_any(plan.shape(), &puts, |place, stored| {
+        let [puts, removals] = [false, true].map(|is_removal| {
+            Vec::from_iter(edits.list.iter().filter_map(|edit| edit.row(is_removal)))
+        });
+        let missing = db.match_up_any(plan.shape(), &puts, |index, stored| {
             found.extend(
-                (!plan.is_same(puts[place], &stored))
+                (!plan.is_same(puts[index], &stored))
                     .then(|| plan.difference(&stored, DifferenceKind::Different)),
             );
         });
@@ -331,7 +332,7 @@ impl Target {
         found.extend(
             missing
                 .into_iter()
-                .map(|place| plan.difference(puts[place], DifferenceKind::Missing)),
+                .map(|index| plan.difference(puts[index], DifferenceKind::Missing)),
         );
         let extra = db.match_up_any(plan.shape(), &removals, |_, stored| {
             found.extend(

@@ -11,10 +11,10 @@ use crate::{
     cell::{self, Cell},
     digest::fingerprint,
     engine::Shape,
-    plan::Plan,
+    plan::MappingPlan,
     section::{Doubt, Section},
     value::Row,
-    write::{Act, Change, Edit, Edits, Intent},
+    write::{BatchRow, Edits, RowAction, RowEdit, RowIntent},
 };
 
 /// A row as its source knows it.
@@ -78,25 +78,25 @@ impl Target {
                 edits.count_of(seq, mapped.name()).left_out += size;
                 continue;
             }
-            let former;
+            let previous;
             let plan = if section.is_headed_like(&mapped.heading) {
                 &mapped.plan
             } else {
                 anyhow::ensure!(seq <= self.planned_at, Altered::source(&section.table));
                 // Rows from before the table was altered are taken if they can be, and a comparison follows.
-                edits.doubt(table, Doubt::Unexplained);
+                edits.request_comparison(table, Doubt::Unexplained);
                 let Some(plan) = mapped.widen(&mut section) else {
                     edits.count_of(seq, mapped.name()).superseded += size;
                     continue;
                 };
-                former = plan;
-                &former
+                previous = plan;
+                &previous
             };
             // Its load will bring these rows as they are then, and their parents before them.
-            let progress = self.standing.tables.get(mapped.name());
+            let progress = self.checkpoint.tables.get(mapped.name());
             if mapped.is_mirror
                 && seq != ASKED_FOR
-                && progress.is_some_and(|progress| progress.is_unbegun())
+                && progress.is_some_and(|progress| progress.awaits_first_page())
             {
                 edits.count_of(seq, mapped.name()).superseded += size;
                 continue;
@@ -104,10 +104,16 @@ impl Target {
             section
                 .compare
                 .into_iter()
-                .for_each(|doubt| edits.doubt(table, doubt));
-            let trail = edits.trail(section.trail.iter().chain([&self.share]))?;
-            add(edits, mapped, plan, Origin { seq, table, trail }, section)
-                .with_context(|| cause!("in-table", "table {table}", table = mapped.name()))?;
+                .for_each(|doubt| edits.request_comparison(table, doubt));
+            let trail = edits.add_trail(section.trail.iter().chain([&self.share]))?;
+            add(
+                edits,
+                mapped,
+                plan,
+                SectionOrigin { seq, table, trail },
+                section,
+            )
+            .with_context(|| cause!("in-table", "table {table}", table = mapped.name()))?;
         }
         Ok(())
     }
@@ -115,7 +121,7 @@ impl Target {
 
 impl Mapped {
     /// Gives an older section today's columns, with NULL in those that it lacks.
-    fn widen(&self, section: &mut Section) -> Option<Plan> {
+    fn widen(&self, section: &mut Section) -> Option<MappingPlan> {
         let lacking = self
             .heading
             .columns
@@ -127,29 +133,29 @@ impl Mapped {
             .iter_mut()
             .for_each(|row| row.extend(lacking.iter().map(|_| Cell::Null)));
         section.columns.extend(lacking);
-        let place = |name: &String| {
+        let index = |name: &String| {
             section
                 .columns
                 .iter()
                 .position(|column| column.name == *name)
         };
-        let places = self
+        let indexes = self
             .heading
             .columns
             .iter()
-            .map(|column| place(&column.name))
+            .map(|column| index(&column.name))
             .collect::<Option<Vec<_>>>()?;
         for row in &mut section.rows {
-            *row = places
+            *row = indexes
                 .iter()
                 .map(|&at| row.get_mut(at).map(Cell::take))
                 .collect::<Option<_>>()?;
         }
-        section.columns = places
+        section.columns = indexes
             .iter()
             .map(|&at| section.columns[at].clone())
             .collect();
-        self.lens
+        self.projection
             .plan(section)
             .ok()
             .filter(|_| section.key == self.heading.key)
@@ -157,7 +163,7 @@ impl Mapped {
 }
 
 /// Where a section's rows are from: their batch, and the places of their table and their trail.
-struct Origin {
+struct SectionOrigin {
     seq: u64,
     table: usize,
     trail: usize,
@@ -166,11 +172,11 @@ struct Origin {
 fn add(
     edits: &mut Edits,
     mapped: &Mapped,
-    plan: &Plan,
-    origin: Origin,
+    plan: &MappingPlan,
+    origin: SectionOrigin,
     section: Section,
 ) -> Result<()> {
-    let Origin { seq, table, trail } = origin;
+    let SectionOrigin { seq, table, trail } = origin;
     let key = section
         .key
         .iter()
@@ -181,10 +187,14 @@ fn add(
         columns: &plan.source.columns,
         key: &key,
     };
-    let removal = |read: &Row| plan.map_key(read).map_or(Act::Pass, Act::Remove);
-    let note_blur = |edits: &mut Edits, read: &Row, act: &Act| {
-        if matches!(act, Act::Put(row) | Act::Remove(row) if plan.blurs_key(read, row)) {
-            edits.blurred.insert(table);
+    let removal = |read: &Row| {
+        plan.map_key(read)
+            .map_or(RowAction::Skip, RowAction::Remove)
+    };
+    let note_blur = |edits: &mut Edits, read: &Row, action: &RowAction| {
+        if matches!(action, RowAction::Put(row) | RowAction::Remove(row) if plan.has_lossy_key(read, row))
+        {
+            edits.with_lossy_keys.insert(table);
         }
     };
     edits.reserve(section.rows.len());
@@ -197,49 +207,51 @@ fn add(
         let read = cell::read_all(cells, shape.columns.iter())?;
         let is_selected = plan.selects(&read);
         selected += u64::from(is_selected);
-        let act = match is_selected {
-            true => plan.map(&read).map_or_else(Act::Refuse, Act::Put),
+        let action = match is_selected {
+            true => plan
+                .map(&read)
+                .map_or_else(RowAction::Refuse, RowAction::Put),
             false if mapped.is_mirror => removal(&read),
-            false => Act::Pass,
+            false => RowAction::Skip,
         };
-        note_blur(edits, &read, &act);
-        let edit = edits.push(Edit {
+        note_blur(edits, &read, &action);
+        let edit = edits.push(RowEdit {
             table,
             trail,
             key: shape.key_cells(&read),
-            act,
+            action,
         });
-        edits.changes.push(Change {
+        edits.batch_rows.push(BatchRow {
             seq,
             edit,
             intent: if is_selected {
-                Intent::Store
+                RowIntent::Store
             } else {
-                Intent::LeaveOut
+                RowIntent::LeaveOut
             },
         });
     }
     for key in section.gone {
         let read = shape.read_key(key.clone())?;
-        let act = if mapped.is_mirror {
+        let action = if mapped.is_mirror {
             removal(&read)
         } else {
-            Act::Keep
+            RowAction::Keep
         };
-        note_blur(edits, &read, &act);
-        let edit = edits.push(Edit {
+        note_blur(edits, &read, &action);
+        let edit = edits.push(RowEdit {
             table,
             trail,
             key,
-            act,
+            action,
         });
-        edits.changes.push(Change {
+        edits.batch_rows.push(BatchRow {
             seq,
             edit,
             intent: if mapped.is_mirror {
-                Intent::Remove
+                RowIntent::Remove
             } else {
-                Intent::LeaveOut
+                RowIntent::LeaveOut
             },
         });
     }
@@ -261,8 +273,8 @@ impl Target {
 
     /// Whether the row's table is still followed, and its key still fits the source's key columns.
     pub fn can_ask_for(&self, row: &RowId) -> bool {
-        self.place(&row.table).is_ok_and(|place| {
-            let Mapped { heading, plan, .. } = &*self.tables[place];
+        self.index(&row.table).is_ok_and(|index| {
+            let Mapped { heading, plan, .. } = &*self.tables[index];
             let key = heading.key.iter().filter_map(|name| plan.source.find(name));
             cell::read_all(row.key.clone(), key.map(|at| &plan.source.columns[at])).is_ok()
         })
@@ -271,10 +283,10 @@ impl Target {
     /// Has the edits remove rows only from these tables.
     pub fn limit_removals(&self, edits: &mut Edits, tables: &HashSet<&str>) {
         for edit in &mut edits.list {
-            if matches!(edit.act, Act::Remove(_))
+            if matches!(edit.action, RowAction::Remove(_))
                 && !tables.contains(self.tables[edit.table].name())
             {
-                edit.act = Act::Keep;
+                edit.action = RowAction::Keep;
             }
         }
     }
@@ -287,11 +299,11 @@ impl Target {
         let settled = edits
             .list
             .iter()
-            .filter(|edit| !matches!(edit.act, Act::Keep));
+            .filter(|edit| !matches!(edit.action, RowAction::Keep));
         settled.map(|edit| {
             (
                 self.row_id(edit.table, &edit.key),
-                matches!(edit.act, Act::Put(_)),
+                matches!(edit.action, RowAction::Put(_)),
             )
         })
     }
@@ -301,7 +313,7 @@ impl Target {
         edits.list.iter().map(|edit| {
             (
                 self.row_id(edit.table, &edit.key),
-                matches!(edit.act, Act::Keep),
+                matches!(edit.action, RowAction::Keep),
             )
         })
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{
     Database,
     engine::Engine,
-    plan::Plan,
+    plan::MappingPlan,
     section::Named,
     table::{Column, Table},
     value::Type,
@@ -15,10 +15,13 @@ use crate::{
 ///
 /// No catalogue tells a rename from a drop and an add. It counts as one if the column is where the other was, and of the
 /// same family. The comparison that follows gives it the source's values either way.
-pub(super) fn renamed<'a>(former: &'a [Named], now: &'a [Named]) -> Vec<(&'a Named, &'a Named)> {
-    let mut gained = strangers(now, former);
+pub(super) fn renamed_columns<'a>(
+    previous: &'a [Named],
+    now: &'a [Named],
+) -> Vec<(&'a Named, &'a Named)> {
+    let mut gained = unmatched_columns(now, previous);
     let mut pairs = Vec::new();
-    for (neighbour, lost) in strangers(former, now) {
+    for (neighbour, lost) in unmatched_columns(previous, now) {
         let is_successor = |(other, new): &(_, &Named)| {
             *other == neighbour && new.kind.family() == lost.kind.family()
         };
@@ -26,14 +29,17 @@ pub(super) fn renamed<'a>(former: &'a [Named], now: &'a [Named]) -> Vec<(&'a Nam
             gained
                 .iter()
                 .position(is_successor)
-                .map(|place| (lost, gained.remove(place).1)),
+                .map(|index| (lost, gained.remove(index).1)),
         );
     }
     pairs
 }
 
 /// The columns that `others` lacks, each with the last before it that `others` has.
-fn strangers<'a>(columns: &'a [Named], others: &[Named]) -> Vec<(Option<&'a String>, &'a Named)> {
+fn unmatched_columns<'a>(
+    columns: &'a [Named],
+    others: &[Named],
+) -> Vec<(Option<&'a String>, &'a Named)> {
     let mut neighbour = None;
     let mut all = Vec::new();
     for column in columns {
@@ -46,25 +52,25 @@ fn strangers<'a>(columns: &'a [Named], others: &[Named]) -> Vec<(Option<&'a Stri
 }
 
 /// Returns whether it has renamed one.
-pub(super) async fn rename(
+pub(super) async fn rename_columns(
     db: &mut Database,
     table: &Table,
     renamed: &[(&Named, &Named)],
 ) -> Result<bool> {
-    let engine = db.engine;
+    let dialect = db.engine;
     let mut has_renamed = false;
-    for (former, now) in renamed
+    for (previous, now) in renamed
         .iter()
         .filter(|(_, now)| table.find(&now.name).is_none())
     {
-        let Some(place) = table.find(&former.name) else {
+        let Some(index) = table.find(&previous.name) else {
             continue;
         };
-        engine.check_name(&now.name)?;
-        let [from, to] = [&table.columns[place].name, &now.name].map(|name| engine.quote(name));
+        dialect.check_name(&now.name)?;
+        let [from, to] = [&table.columns[index].name, &now.name].map(|name| dialect.quote(name));
         let statement = format!(
             "ALTER TABLE {} RENAME COLUMN {from} TO {to}",
-            engine.quote_table(&table.name)
+            dialect.quote_table(&table.name)
         );
         has_renamed |= alter(db, vec![statement]).await?;
     }
@@ -73,25 +79,26 @@ pub(super) async fn rename(
 
 /// Widens the columns of a table that Towpath has made, where they held all that their origins did, and no longer do.
 /// `former` gives the type that a column of the source had. Returns whether it has widened one.
-pub(super) async fn widen(
+pub(super) async fn widen_columns(
     db: &mut Database,
-    plan: &Plan,
-    former: impl Fn(&Column, &Column) -> Option<Type>,
+    plan: &MappingPlan,
+    previous: impl Fn(&Column, &Column) -> Option<Type>,
 ) -> Result<bool> {
-    let engine = db.engine;
+    let dialect = db.engine;
     let shape = plan.shape();
     let mut has_widened = false;
-    for (place, origin) in plan.unconverted() {
-        let column = &shape.columns[place];
-        let keys = if shape.key.contains(&place) {
+    for (index, origin) in plan.unconverted_columns() {
+        let column = &shape.columns[index];
+        let keys = if shape.key.contains(&index) {
             shape.key.len()
         } else {
             0
         };
-        let wider = former(origin, column)
-            .and_then(|former| wider(engine, column, keys, &former, &origin.kind_to_make()));
+        let wider = previous(origin, column).and_then(|previous| {
+            wider_declaration(dialect, column, keys, &previous, &origin.kind_to_create())
+        });
         if let Some(statements) =
-            wider.and_then(|declared| engine.retype(shape.table, column, &declared, keys > 0))
+            wider.and_then(|declared| dialect.retype(shape.table, column, &declared, keys > 0))
         {
             has_widened |= alter(db, statements).await?;
         }
@@ -100,26 +107,27 @@ pub(super) async fn widen(
 }
 
 /// How to declare a column that is to hold values of `now` too, unless it does, or a user has shaped it.
-fn wider(
-    engine: &dyn Engine,
+fn wider_declaration(
+    dialect: &dyn Engine,
     column: &Column,
     keys: usize,
-    former: &Type,
+    previous: &Type,
     now: &Type,
 ) -> Option<String> {
-    let made = |kind: &Type| engine.declare(&column.name, kind, keys).0.kind;
-    let is_as_made =
-        column.is_bare && (keys > 0 || !column.is_required) && made(&column.kind) == column.kind;
+    let made = |kind: &Type| dialect.declare(&column.name, kind, keys).0.kind;
+    let is_as_made = column.has_only_type
+        && (keys > 0 || !column.is_required)
+        && made(&column.kind) == column.kind;
     let joined = column
         .kind
-        .joined(&made(now))
+        .common_supertype(&made(now))
         .filter(|joined| *joined != column.kind)?;
     let has_held_all = column
         .kind
-        .joined(&made(former))
+        .common_supertype(&made(previous))
         .is_some_and(|joined| joined == column.kind);
     (is_as_made && has_held_all && made(&joined) == joined)
-        .then(|| engine.declare(&column.name, &joined, keys).1)
+        .then(|| dialect.declare(&column.name, &joined, keys).1)
 }
 
 /// Returns false if the database refuses. Then the rows that need the change are parked with their cause, and the others flow.
@@ -163,17 +171,17 @@ mod tests {
                 padded: false,
             }))
         };
-        for (former, now, expected) in [
+        for (previous, now, expected) in [
             ("id a b", "id c b", "a>c"),
             ("id a b", "key c d e", "id>key a>c b>d"),
             ("id a b", "id b c", ""),
             ("id a", "id n", ""),
             ("id n a b", "id c b d", "a>c"),
         ] {
-            let [former, now] = [former, now].map(columns);
-            let pairs = renamed(&former, &now)
+            let [previous, now] = [previous, now].map(columns);
+            let pairs = renamed_columns(&previous, &now)
                 .into_iter()
-                .map(|(former, now)| format!("{}>{}", former.name, now.name));
+                .map(|(previous, now)| format!("{}>{}", previous.name, now.name));
             assert_eq!(Vec::from_iter(pairs).join(" "), expected);
         }
     }

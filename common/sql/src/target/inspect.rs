@@ -4,13 +4,13 @@ use anyhow::{Result, bail, ensure};
 use towpath_config::IntoTables;
 use towpath_wire::{Name, cause};
 
-use super::standing::{POSITIONS, Standing};
+use super::standing::{CHECKPOINTS, FeedCheckpoint};
 use crate::{
     Access, Database,
     notes::with_texts,
     rights::Need,
     table::{Table, TableName},
-    write::{Rules, Subject},
+    write::{RulesSubject, TableRules},
 };
 
 /// A subscription, as far as its target is concerned.
@@ -27,7 +27,7 @@ pub struct Saving<'a> {
 /// the account sees.
 pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
     let mut db = Database::open(saving.into.database.with_password(), Access::Read).await?;
-    let positions = db.describe(&POSITIONS.name()).await?;
+    let positions = db.describe(&CHECKPOINTS.name()).await?;
     let mut warnings = Vec::from_iter(db.caveat().map(String::from));
     if db.account().await?.is_none() {
         return Ok(warnings);
@@ -36,12 +36,12 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
         saving
             .into
             .named_targets()
-            .map(|(table, mapping)| TableName::parse(&table).mapped(&mapping)),
+            .map(|(table, mapping)| TableName::parse(&table).mapped_by(&mapping)),
     );
     if let Some(positions) = &positions {
-        db.require_rights(vec![writing(&db, positions, false)])
+        db.require_rights(vec![need_to_write(&db, positions, false)])
             .await?;
-        names.extend(Standing::targets_of(&mut db, saving.node, saving.subscription).await?);
+        names.extend(FeedCheckpoint::targets_of(&mut db, saving.node, saving.subscription).await?);
     }
     names.sort_by_key(ToString::to_string);
     names.dedup();
@@ -49,11 +49,11 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
     if is_guess {
         names = visible_tables(&mut db).await?;
     }
-    let subjects = Vec::from_iter(names.iter().map(|target| Subject {
+    let subjects = Vec::from_iter(names.iter().map(|target| RulesSubject {
         target,
         source: None,
     }));
-    let (rules, _) = Rules::read(&mut db, &subjects, &[]).await?;
+    let (rules, _) = TableRules::read(&mut db, &subjects, &[]).await?;
 
     let home = TableName {
         schema: None,
@@ -67,21 +67,25 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
     let to_make = absent.chain((positions.is_none() || names.is_empty()).then_some(&home));
     let mut needs = Vec::new();
     for name in Vec::from_iter(to_make) {
-        needs.extend(making(&mut db, name).await?);
+        needs.extend(need_to_create(&mut db, name).await?);
     }
     for rules in rules.iter().filter(|_| !is_guess) {
         needs.extend(
             rules
                 .table
                 .as_ref()
-                .map(|table| writing(&db, table, saving.is_mirror)),
+                .map(|table| need_to_write(&db, table, saving.is_mirror)),
         );
-        needs.extend(rules.relatives().map(|relative| reading(&db, relative)));
+        needs.extend(
+            rules
+                .related_tables()
+                .map(|relative| need_to_read(&db, relative)),
+        );
     }
     db.require_rights(needs).await?;
 
     if is_guess {
-        let need = making(&mut db, &home).await?;
+        let need = need_to_create(&mut db, &home).await?;
         let missing = db.missing_grants(Vec::from_iter(need)).await?;
         warnings.extend(
             missing
@@ -94,19 +98,20 @@ pub async fn check(saving: Saving<'_>) -> Result<Vec<String>> {
         rules
             .iter()
             .filter(|rules| rules.table.is_some())
-            .filter_map(Rules::missing_grant_to_see),
+            .filter_map(TableRules::missing_trigger_grant),
     );
     warnings.extend(blind.first().map(|grant| {
-        format!("the account cannot see triggers, so all tables are compared after a load or a repair; have a DBA run {grant}{}", likewise(&blind))
+        format!("the account cannot see triggers, so all tables are compared after a load or a repair; have a DBA run {grant}{}", and_more(&blind))
     }));
-    require_unchecking(&names, &rules, is_guess)?;
+    require_switch_right(&names, &rules, is_guess)?;
     Ok(warnings)
 }
 
 /// Fails if a table has rules that get in the way, and the account cannot write past them.
-fn require_unchecking(names: &[TableName], rules: &[Rules], is_guess: bool) -> Result<()> {
+fn require_switch_right(names: &[TableName], rules: &[TableRules], is_guess: bool) -> Result<()> {
     for (name, rules) in names.iter().zip(rules) {
-        let Some((grant, obstacle)) = rules.missing_grant.as_ref().zip(rules.obstacle()) else {
+        let Some((grant, obstacle)) = rules.missing_switch_grant.as_ref().zip(rules.obstacle())
+        else {
             continue;
         };
         let problem = cause!(
@@ -128,7 +133,7 @@ fn require_unchecking(names: &[TableName], rules: &[Rules], is_guess: bool) -> R
 
 async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
     // Only an engine with a right to bypass its rules has more to say of tables that may not be the subscription's.
-    let has_right = db.engine.unchecked().is_some();
+    let has_right = db.engine.foreign_key_switch().is_some();
     let Some(home) = db.home().await?.filter(|_| has_right) else {
         return Ok(Vec::new());
     };
@@ -142,8 +147,8 @@ async fn visible_tables(db: &mut Database) -> Result<Vec<TableName>> {
 }
 
 /// A warning about the tables that are there, and that the account could not write if they turned out to be the subscription's.
-async fn unwritable_tables(db: &mut Database, removes: bool) -> Result<Option<String>> {
-    let Some(query) = db.engine.own_tables() else {
+async fn unwritable_tables(db: &mut Database, is_removal: bool) -> Result<Option<String>> {
+    let Some(query) = db.engine.own_tables_query() else {
         return Ok(None);
     };
     let mut needs = Vec::new();
@@ -154,19 +159,19 @@ async fn unwritable_tables(db: &mut Database, removes: bool) -> Result<Option<St
         .filter(|name| !name.starts_with("towpath_"))
     {
         let table = db.describe(&TableName { schema: None, name }).await?;
-        needs.extend(table.map(|table| writing(db, &table, removes)));
+        needs.extend(table.map(|table| need_to_write(db, &table, is_removal)));
     }
     let missing = db.missing_grants(needs).await?;
     Ok(missing.first().map(|grant| {
         format!(
             "a table that is there can be written only after {grant}{}",
-            likewise(&missing)
+            and_more(&missing)
         )
     }))
 }
 
 /// What follows the first of some GRANTs in a warning.
-fn likewise<T>(grants: &[T]) -> String {
+fn and_more<T>(grants: &[T]) -> String {
     if grants.len() > 1 {
         format!(", and likewise for {} more", grants.len() - 1)
     } else {
@@ -175,8 +180,8 @@ fn likewise<T>(grants: &[T]) -> String {
 }
 
 /// What it takes to make a table beside this one.
-async fn making(db: &mut Database, table: &TableName) -> Result<Option<Need>> {
-    let engine = db.engine;
+async fn need_to_create(db: &mut Database, table: &TableName) -> Result<Option<Need>> {
+    let dialect = db.engine;
     let beside = TableName {
         name: "towpath_rehearsal".into(),
         ..table.clone()
@@ -189,18 +194,18 @@ async fn making(db: &mut Database, table: &TableName) -> Result<Option<Need>> {
     let making_schema = table
         .schema
         .as_deref()
-        .and_then(|schema| engine.make_schema(schema));
-    let create = engine.rehearse(format!(
+        .and_then(|schema| dialect.create_schema(schema));
+    let create = dialect.dry_run_create(format!(
         "CREATE TABLE {} (id int)",
-        engine.quote_table(&beside)
+        dialect.quote_table(&beside)
     ));
     Ok(create.map(|create| Need {
-        right: engine.right_to_create(&engine.quote(&schema)),
+        right: dialect.right_to_create(&dialect.quote(&schema)),
         trials: making_schema.into_iter().chain([create]).collect(),
     }))
 }
 
-fn reading(db: &Database, table: &TableName) -> Need {
+fn need_to_read(db: &Database, table: &TableName) -> Need {
     let quoted = db.engine.quote_table(table);
     Need {
         right: format!("SELECT ON {quoted}"),
@@ -208,7 +213,7 @@ fn reading(db: &Database, table: &TableName) -> Need {
     }
 }
 
-fn writing(db: &Database, table: &Table, removes: bool) -> Need {
+fn need_to_write(db: &Database, table: &Table, is_removal: bool) -> Need {
     let quoted = db.engine.quote_table(&table.name);
     let plain = table
         .columns
@@ -223,11 +228,11 @@ fn writing(db: &Database, table: &Table, removes: bool) -> Need {
                 format!("UPDATE {quoted} SET {name} = {name}"),
             ]
         });
-    let trials = storing.chain(removes.then(|| format!("DELETE FROM {quoted}")));
+    let trials = storing.chain(is_removal.then(|| format!("DELETE FROM {quoted}")));
     Need {
         right: format!(
             "SELECT, INSERT, UPDATE{} ON {quoted}",
-            if removes { ", DELETE" } else { "" }
+            if is_removal { ", DELETE" } else { "" }
         ),
         trials: trials.map(|trial| trial + " WHERE 1 = 0").collect(),
     }

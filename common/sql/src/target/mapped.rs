@@ -6,40 +6,40 @@ use anyhow::{Context, Result, bail, ensure};
 use towpath_config::TableMapping;
 use towpath_wire::{ShareId, cause};
 
-use super::{Order, evolve, standing::Progress};
+use super::{Order, evolve, standing::TableProgress};
 use crate::{
     Database,
     cell::Cell,
     digest::fingerprint,
     error::Denied,
     page::Budget,
-    plan::Plan,
-    rollup::Rollup,
+    plan::MappingPlan,
+    rollup::RollupTable,
     section::{Doubt, Named, Section},
     sums::Lens,
     table::{Column, Table, TableName},
     value::family_in_words,
-    write::{Rules, Subject},
+    write::{RulesSubject, TableRules},
 };
 
 /// What is known of a table from before.
 #[derive(Clone, Copy)]
-pub(super) struct Past<'a> {
-    pub(super) progress: Option<&'a Progress>,
+pub(super) struct TableHistory<'a> {
+    pub(super) progress: Option<&'a TableProgress>,
     /// Towpath has made its target.
-    pub(super) is_made: bool,
+    pub(super) is_created: bool,
     /// Another feed writes its target too.
-    pub(super) has_neighbour: bool,
+    pub(super) has_other_writer: bool,
 }
 
 pub struct Mapped {
     pub(super) heading: Section,
-    pub(super) lens: Lens,
-    pub(super) plan: Plan,
+    pub(super) projection: Lens,
+    pub(super) plan: MappingPlan,
     /// See [`Database::identity`].
     pub(super) identity: String,
-    pub(super) rules: Rules,
-    pub(super) rollups: Vec<Rollup>,
+    pub(super) rules: TableRules,
+    pub(super) rollups: Vec<RollupTable>,
     /// The shares of this node that pass the target's rows on.
     pub(super) shared_by: Vec<ShareId>,
     pub(super) is_mirror: bool,
@@ -52,22 +52,24 @@ impl Mapped {
         order: &Order<'_>,
         heading: Section,
         mapping: TableMapping,
-        past: Past<'_>,
+        history: TableHistory<'_>,
     ) -> Result<(Self, bool)> {
-        let name = heading.to_table().name.mapped(&mapping);
-        let former = past.progress.map_or(&[][..], |progress| &progress.columns);
-        let renamed = evolve::renamed(former, &heading.columns);
+        let name = heading.to_table().name.mapped_by(&mapping);
+        let former = history
+            .progress
+            .map_or(&[][..], |progress| &progress.columns);
+        let renamed = evolve::renamed_columns(former, &heading.columns);
         let mut existing = db.describe(&name).await?;
         let mut is_altered = false;
         if let Some(table) = existing
             .as_ref()
-            .filter(|_| mapping.add_columns && !past.has_neighbour)
+            .filter(|_| mapping.add_columns && !history.has_other_writer)
         {
             // The rows that only a collection still has could not be put right, if it was no rename after all.
             let is_safe =
                 |(_, now): &(&Named, &Named)| order.is_mirror || heading.key.contains(&now.name);
             let is_written = |(former, _): &(&Named, &Named)| {
-                let mut written = past
+                let mut written = history
                     .progress
                     .iter()
                     .flat_map(|progress| progress.families.keys());
@@ -77,14 +79,15 @@ impl Mapped {
                 Vec::from_iter(renamed.iter().copied().filter(is_safe).filter(is_written));
             // A mapping that names a lost column halts the feed, and is to be fixed against the table as it is.
             if !renamed.is_empty()
-                && Plan::new(heading.to_table(), &mapping, name.clone(), None, db.engine).is_err()
+                && MappingPlan::new(heading.to_table(), &mapping, name.clone(), None, db.engine)
+                    .is_err()
             {
                 renamed.clear();
             }
-            is_altered = evolve::rename(db, table, &renamed).await?;
+            is_altered = evolve::rename_columns(db, table, &renamed).await?;
             existing = db.describe(&name).await?;
         }
-        let draft = Plan::new(
+        let draft = MappingPlan::new(
             heading.to_table(),
             &mapping,
             name.clone(),
@@ -92,8 +95,8 @@ impl Mapped {
             db.engine,
         )?
         .for_whole_rows()?;
-        check(&draft, order.is_mirror, past.progress)?;
-        if past.is_made && mapping.add_columns {
+        check_plan(&draft, order.is_mirror, history.progress)?;
+        if history.is_created && mapping.add_columns {
             let former_kind = |origin: &Column, _: &Column| {
                 let by_rename = renamed
                     .iter()
@@ -103,21 +106,21 @@ impl Mapped {
                     .iter()
                     .find(|former| former.name == origin.name)
                     .or(by_rename)?;
-                Some(former.to_column().kind_to_make())
+                Some(former.to_column().kind_to_create())
             };
-            is_altered |= evolve::widen(db, &draft, former_kind).await?;
+            is_altered |= evolve::widen_columns(db, &draft, former_kind).await?;
         }
-        let rollups = Rollup::all(db, &draft, &mapping).await?;
+        let rollups = RollupTable::plan_all(db, &draft, &mapping).await?;
         let changes = Vec::from_iter(
             draft
-                .changes
+                .schema_changes
                 .iter()
-                .chain(rollups.iter().flat_map(Rollup::changes))
+                .chain(rollups.iter().flat_map(RollupTable::schema_changes))
                 .cloned(),
         );
         is_altered |= !changes.is_empty();
         match db.run_all(changes.clone()).await {
-            Err(error) if error.is::<Denied>() && !draft.is_new => bail!(cause!(
+            Err(error) if error.is::<Denied>() && !draft.creates_table => bail!(cause!(
                 "cannot-alter",
                 "cannot alter {table}: {why}; have its owner run {statements}, or set new_columns = \"ignore\"",
                 table = name,
@@ -163,20 +166,20 @@ impl Mapped {
                 share: share.clone(),
             })
             .collect();
-        for rollup in Rollup::all(db, &plan, &lens.mapping)
+        for rollup in RollupTable::plan_all(db, &plan, &lens.mapping)
             .await?
             .iter()
             .filter(|_| is_altered)
         {
-            evolve::widen(db, &rollup.plan, |_, column| Some(column.kind.clone())).await?;
+            evolve::widen_columns(db, &rollup.plan, |_, column| Some(column.kind.clone())).await?;
         }
-        let rollups = Rollup::all(db, &plan, &lens.mapping).await?;
-        let rules = Rules::default();
+        let rollups = RollupTable::plan_all(db, &plan, &lens.mapping).await?;
+        let rules = TableRules::default();
         let identity = db.identity(&name).await?;
         Ok((
             Self {
                 heading,
-                lens,
+                projection: lens,
                 plan,
                 identity,
                 rules,
@@ -188,14 +191,14 @@ impl Mapped {
         ))
     }
 
-    pub(super) fn subject(&self) -> Subject<'_> {
+    pub(super) fn subject(&self) -> RulesSubject<'_> {
         let source: Option<&Table> = self
-            .lens
+            .projection
             .mapping
             .only
             .is_empty()
             .then_some(&self.plan.source);
-        Subject {
+        RulesSubject {
             target: &self.plan.target,
             source,
         }
@@ -221,7 +224,7 @@ impl Mapped {
 
     /// What the source needs to map its rows in the same way.
     pub fn lens(&self) -> Result<Cell> {
-        Ok(serde_json::to_value(&self.lens)?)
+        Ok(serde_json::to_value(&self.projection)?)
     }
 
     fn constants(&self) -> BTreeMap<String, String> {
@@ -258,18 +261,18 @@ impl Mapped {
     pub(super) async fn progress(
         &self,
         db: &mut Database,
-        before: Option<Progress>,
+        before: Option<TableProgress>,
         is_altered: bool,
         born: i64,
-    ) -> Result<Progress> {
+    ) -> Result<TableProgress> {
         let terms = fingerprint(&(
             &self.heading.columns,
             &self.heading.key,
-            &self.lens.mapping,
+            &self.projection.mapping,
             self.is_mirror,
             born,
         ));
-        let (scope, rollups) = (self.scope(), fingerprint(&self.lens.mapping.rollups));
+        let (scope, rollups) = (self.scope(), fingerprint(&self.projection.mapping.rollups));
         let before = before.filter(|before| before.scope == scope);
         let (is_new, mut progress) = (before.is_none(), before.unwrap_or_default());
         let kinds = Vec::from_iter(
@@ -294,11 +297,12 @@ impl Mapped {
             .collect();
         let target = self.plan.target.to_string();
         let once_written = progress.families.keys().chain(&progress.stale);
-        let is_stale =
-            |name: &&String| !families.contains_key(*name) && self.lens.target.find(name).is_some();
+        let is_stale = |name: &&String| {
+            !families.contains_key(*name) && self.projection.target.find(name).is_some()
+        };
         let stale = once_written.filter(is_stale).cloned().collect();
         let columns = self.heading.columns.clone();
-        Ok(Progress {
+        Ok(TableProgress {
             terms,
             rollups,
             scope,
@@ -314,11 +318,15 @@ impl Mapped {
     }
 
     /// A table without rows of this source is loaded. Any other is compared.
-    pub(super) async fn doubt(&self, db: &mut Database, progress: &mut Progress) -> Result<()> {
+    pub(super) async fn doubt(
+        &self,
+        db: &mut Database,
+        progress: &mut TableProgress,
+    ) -> Result<()> {
         match self.has_rows(db).await? {
-            true => progress.doubt(Doubt::Unexplained),
+            true => progress.request_comparison(Doubt::Unexplained),
             false => {
-                *progress = Progress {
+                *progress = TableProgress {
                     loading: true,
                     from: None,
                     unrolled: !self.rollups.is_empty(),
@@ -334,7 +342,7 @@ impl Mapped {
     }
 }
 
-fn check(plan: &Plan, is_mirror: bool, before: Option<&Progress>) -> Result<()> {
+fn check_plan(plan: &MappingPlan, is_mirror: bool, before: Option<&TableProgress>) -> Result<()> {
     let (target, key) = (&plan.target, plan.source.uniques.concat().join(", "));
     ensure!(
         !plan.key_origins().is_empty(),

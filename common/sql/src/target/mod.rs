@@ -29,7 +29,7 @@ use crate::{
     cell::{self, Cell},
     section::{Doubt, Section},
     table::TableName,
-    write::Rules,
+    write::TableRules,
 };
 pub use crate::{
     rollup::Review,
@@ -40,9 +40,9 @@ pub use compare::{Comparison, Extra, Suspect, Suspects, Touched};
 pub use edits::{ASKED_FOR, Altered, RowId};
 pub use inspect::{Saving, check};
 pub use mapped::Mapped;
-use mapped::Past;
+use mapped::TableHistory;
 pub use spill::Spill;
-use standing::{Progress, Standing};
+use standing::{FeedCheckpoint, TableProgress};
 
 /// What a feed asks of its target.
 pub struct Order<'a> {
@@ -78,7 +78,7 @@ pub struct Target {
     folder: PathBuf,
     /// The `seq` at which its tables had the columns that were planned for.
     planned_at: u64,
-    standing: Standing,
+    checkpoint: FeedCheckpoint,
     /// How many rows it has added since it last did anything else.
     appended: u64,
 }
@@ -102,21 +102,21 @@ impl Target {
                 .iter()
                 .filter_map(|heading| Some((heading, mappings.remove(&heading.table)?))),
         );
-        let mut standing = Standing::open(
+        let mut standing = FeedCheckpoint::open(
             db,
-            Standing::feed(order.node, order.share, order.subscription),
+            FeedCheckpoint::feed_key(order.node, order.share, order.subscription),
             mark,
         )
         .await?;
-        let neighbours = standing.neighbours(db).await?;
+        let other_feeds = standing.other_feeds(db).await?;
 
         // A table is noted before it is made, or a failure in between would pass it off as a user's.
         let mut next = standing.clone();
         next.wanted.clear();
         for (heading, mapping) in &wanted {
-            let name = TableName::parse(&heading.table).mapped(mapping);
+            let name = TableName::parse(&heading.table).mapped_by(mapping);
             next.wanted.insert(name.to_string());
-            next.made.extend(
+            next.created.extend(
                 db.describe(&name)
                     .await?
                     .is_none()
@@ -128,17 +128,17 @@ impl Target {
 
         let mut prepared: Vec<(Mapped, bool)> = Vec::new();
         for (heading, mapping) in wanted {
-            let name = TableName::parse(&heading.table).mapped(&mapping);
-            let past = Past {
+            let name = TableName::parse(&heading.table).mapped_by(&mapping);
+            let history = TableHistory {
                 progress: standing.tables.get(&heading.table),
-                is_made: standing
-                    .made
+                is_created: standing
+                    .created
                     .iter()
-                    .chain(&neighbours.made)
+                    .chain(&other_feeds.created)
                     .any(|made| *made == name.to_string()),
-                has_neighbour: neighbours.targets.iter().any(|other| other.may_be(&name)),
+                has_other_writer: other_feeds.targets.iter().any(|other| other.may_be(&name)),
             };
-            let outcome = Mapped::prepare(db, &order, heading.clone(), mapping, past).await;
+            let outcome = Mapped::prepare(db, &order, heading.clone(), mapping, history).await;
             let (table, is_altered) = outcome
                 .with_context(|| cause!("in-table", "table {table}", table = heading.table))?;
             ensure!(
@@ -152,7 +152,7 @@ impl Target {
             prepared.push((table, is_altered));
         }
         let subjects = Vec::from_iter(prepared.iter().map(|(table, _)| table.subject()));
-        let (rules, ancestry) = Rules::read(db, &subjects, &neighbours.targets).await?;
+        let (rules, ancestry) = TableRules::read(db, &subjects, &other_feeds.targets).await?;
         let mut tables = Vec::new();
         next.tables.clear();
         for ((table, is_altered), rules) in prepared.into_iter().zip(rules) {
@@ -165,9 +165,9 @@ impl Target {
             tables.push(Arc::new(table));
         }
         let running = order.running.iter();
-        let running = Vec::from_iter(
-            running.map(|(subscription, share)| Standing::feed(order.node, share, subscription)),
-        );
+        let running = Vec::from_iter(running.map(|(subscription, share)| {
+            FeedCheckpoint::feed_key(order.node, share, subscription)
+        }));
         // A newcomer notes nothing, and so does not stop the feed that was there. Two that start together both stop.
         if standing.tables.is_empty() {
             next.require_own_rows(db, &running).await?;
@@ -180,7 +180,7 @@ impl Target {
             offered,
             folder: order.folder.to_owned(),
             planned_at: mark.seq,
-            standing: next,
+            checkpoint: next,
             appended: 0,
         };
         target.watch_storage(db).await?;
@@ -191,7 +191,7 @@ impl Target {
         &self.tables
     }
 
-    fn place(&self, table: &str) -> Result<usize> {
+    fn index(&self, table: &str) -> Result<usize> {
         self.tables
             .iter()
             .position(|mapped| mapped.name() == table)
@@ -205,24 +205,24 @@ impl Target {
     }
 
     pub fn position(&self) -> &Mark {
-        &self.standing.mark
+        &self.checkpoint.offset
     }
 
     /// It rises with each commit of [`Reached::Compared`].
     pub fn compared_writes(&self) -> u64 {
-        self.standing.compared_writes
+        self.checkpoint.compared_writes
     }
 
     /// Fails if the database has gone back to an earlier position.
     pub async fn check_position(&self, db: &mut Database) -> Result<()> {
-        self.standing.check(db).await
+        self.checkpoint.check(db).await
     }
 
     /// Fails if a table is not as it was made ready.
     pub async fn review(&mut self, db: &mut Database) -> Result<()> {
-        let neighbours = self.standing.neighbours(db).await?.targets;
+        let other_feeds = self.checkpoint.other_feeds(db).await?.targets;
         let subjects = Vec::from_iter(self.tables.iter().map(|table| table.subject()));
-        let (rules, _) = Rules::read(db, &subjects, &neighbours).await?;
+        let (rules, _) = TableRules::read(db, &subjects, &other_feeds).await?;
         for (table, rules) in self.tables.iter().zip(rules) {
             ensure!(
                 table.rules == rules,
@@ -271,10 +271,10 @@ impl Target {
         stale.chain(blurred).collect()
     }
 
-    fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &Progress)> {
+    fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &TableProgress)> {
         self.tables
             .iter()
-            .filter_map(|table| Some((table, self.standing.tables.get(table.name())?)))
+            .filter_map(|table| Some((table, self.checkpoint.tables.get(table.name())?)))
     }
 
     /// The table whose first load comes next, and where that goes on.
@@ -285,7 +285,7 @@ impl Target {
     }
 
     pub fn doubted(&self) -> Vec<Doubted> {
-        let doubted = |(table, progress): (&Arc<Mapped>, &Progress)| Doubted {
+        let doubted = |(table, progress): (&Arc<Mapped>, &TableProgress)| Doubted {
             table: table.name().to_owned(),
             doubts: progress.doubts,
             is_deliberate: progress.deliberate,
@@ -315,44 +315,44 @@ impl Target {
         &mut self,
         db: &mut Database,
         table: &str,
-        change: impl FnOnce(&mut Progress),
+        change: impl FnOnce(&mut TableProgress),
     ) -> Result<()> {
-        let mut next = self.standing.clone();
+        let mut next = self.checkpoint.clone();
         if let Some(progress) = next.tables.get_mut(table) {
             change(progress);
         }
-        if next != self.standing {
-            self.standing.replace(db, &next).await?;
-            self.standing = next;
+        if next != self.checkpoint {
+            self.checkpoint.replace(db, &next).await?;
+            self.checkpoint = next;
         }
         Ok(())
     }
 
     /// Goes on from a mark that the journal cannot lead to, and doubts every table.
     pub async fn reset(&mut self, db: &mut Database, mark: &Mark) -> Result<()> {
-        let mut next = self.standing.clone();
-        next.mark = mark.clone();
+        let mut next = self.checkpoint.clone();
+        next.offset = mark.clone();
         for table in &self.tables {
             table
                 .doubt(db, next.tables.entry(table.name().to_owned()).or_default())
                 .await?;
         }
-        self.standing.replace(db, &next).await?;
-        self.standing = next;
+        self.checkpoint.replace(db, &next).await?;
+        self.checkpoint = next;
         Ok(())
     }
 
     /// Goes on from a later mark without the batches up to it, and doubts every table that has got rows.
     pub async fn skip_to(&mut self, db: &mut Database, mark: &Mark) -> Result<()> {
-        let mut next = self.standing.clone();
-        next.mark = mark.clone();
+        let mut next = self.checkpoint.clone();
+        next.offset = mark.clone();
         let begun = next
             .tables
             .values_mut()
-            .filter(|progress| !progress.is_unbegun());
-        begun.for_each(|progress| progress.doubt(Doubt::Unexplained));
-        self.standing.replace(db, &next).await?;
-        self.standing = next;
+            .filter(|progress| !progress.awaits_first_page());
+        begun.for_each(|progress| progress.request_comparison(Doubt::Unexplained));
+        self.checkpoint.replace(db, &next).await?;
+        self.checkpoint = next;
         Ok(())
     }
 
@@ -380,15 +380,18 @@ impl Target {
 
     /// Whether the rows that only this side has could be another writer's.
     pub async fn is_spared(&self, db: &mut Database, table: &str) -> Result<bool> {
-        let mapped = &self.tables[self.place(table)?];
+        let mapped = &self.tables[self.index(table)?];
         let is_noted = self
-            .standing
+            .checkpoint
             .tables
             .get(table)
             .is_some_and(|progress| progress.spared);
         Ok(is_noted
             || mapped.is_shared_again()
-            || self.standing.has_rival(db, &mapped.scope()).await?)
+            || self
+                .checkpoint
+                .has_other_writer(db, &mapped.scope())
+                .await?)
     }
 
     /// Whether some roll-ups wait for [`Self::roll_up`].
@@ -404,7 +407,7 @@ impl Target {
         rollup: usize,
         review: &mut Review,
     ) -> Result<Vec<Difference>> {
-        let table = &self.tables[self.place(table)?];
+        let table = &self.tables[self.index(table)?];
         table.rollups[rollup].review(db, &table.plan, review).await
     }
 
@@ -428,8 +431,8 @@ impl Target {
     /// What a message calls a row, without its table.
     fn label(&self, row: &RowId) -> String {
         let Ok(table) = self
-            .place(&row.table)
-            .map(|place| &self.tables[place].plan.source)
+            .index(&row.table)
+            .map(|index| &self.tables[index].plan.source)
         else {
             return String::new();
         };

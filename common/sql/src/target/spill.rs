@@ -16,22 +16,22 @@ use towpath_wire::cause;
 use super::{Refusal, Target};
 use crate::{
     section::Doubt,
-    write::{Counts, Edits, Parts},
+    write::{Counts, EditParts, Edits},
 };
 
 #[derive(Default)]
 pub struct Spill {
     file: Option<File>,
     size: u64,
-    parts: Vec<Part>,
+    parts: Vec<SpilledPart>,
     /// What reading them has shown.
-    pub(super) doubted: BTreeMap<usize, Doubt>,
-    pub(super) blurred: BTreeSet<usize>,
+    pub(super) to_compare: BTreeMap<usize, Doubt>,
+    pub(super) with_lossy_keys: BTreeSet<usize>,
     pub(super) refused: Vec<Refusal>,
     pub(super) counts: Counts,
 }
 
-struct Part {
+struct SpilledPart {
     /// The `seq` of each of its batches, and where that lies in the file.
     batches: Vec<(u64, Range<u64>)>,
     /// Each table that it has edits for, with whether those remove rows.
@@ -39,9 +39,9 @@ struct Part {
 }
 
 /// A whole transaction.
-pub(super) struct Whole<'a> {
+pub(super) struct WholeTransaction<'a> {
     pub(super) target: &'a Target,
-    pub(super) first: &'a Spill,
+    pub(super) spilled: &'a Spill,
     pub(super) last: &'a Edits,
 }
 
@@ -50,7 +50,7 @@ impl Spill {
         self.parts.is_empty()
     }
 
-    fn keep(&mut self, folder: &Path, tables: &[u8]) -> std::io::Result<Range<u64>> {
+    fn append(&mut self, folder: &Path, tables: &[u8]) -> std::io::Result<Range<u64>> {
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(folder)?),
@@ -69,15 +69,17 @@ impl Target {
         batches: &[(u64, impl AsRef<[u8]>)],
         edits: &Edits,
     ) -> Result<()> {
-        let mut part = Part {
+        let mut part = SpilledPart {
             batches: Vec::new(),
             touches: BTreeSet::new(),
         };
         for (seq, tables) in batches {
-            let place = spill.keep(&self.folder, tables.as_ref()).with_context(|| {
-                cause!("cannot-write-state", "cannot write to the state folder")
-            })?;
-            part.batches.push((*seq, place));
+            let index = spill
+                .append(&self.folder, tables.as_ref())
+                .with_context(|| {
+                    cause!("cannot-write-state", "cannot write to the state folder")
+                })?;
+            part.batches.push((*seq, index));
         }
         part.touches.extend(
             edits
@@ -86,17 +88,17 @@ impl Target {
                 .map(|edit| (edit.table, edit.row(true).is_some())),
         );
         spill.parts.push(part);
-        for (&table, &doubt) in &edits.doubted {
+        for (&table, &doubt) in &edits.to_compare {
             spill
-                .doubted
+                .to_compare
                 .entry(table)
                 .and_modify(|earlier| *earlier = doubt.min(*earlier))
                 .or_insert(doubt);
         }
-        spill.blurred.extend(&edits.blurred);
+        spill.with_lossy_keys.extend(&edits.with_lossy_keys);
         edits.add_counts_to(&mut spill.counts);
         spill.refused.extend(self.unmapped(edits));
-        super::apply::require_few(&spill.refused)
+        super::apply::require_few_refusals(&spill.refused)
     }
 
     /// The edits of each part, one part at a time.
@@ -104,36 +106,36 @@ impl Target {
         spill.parts.iter().map(|part| self.read_part(spill, part))
     }
 
-    fn read_part(&self, spill: &Spill, part: &Part) -> Result<Edits> {
+    fn read_part(&self, spill: &Spill, part: &SpilledPart) -> Result<Edits> {
         let mut edits = Edits::default();
-        for (seq, place) in &part.batches {
-            let mut tables = vec![0; (place.end - place.start) as usize];
+        for (seq, index) in &part.batches {
+            let mut tables = vec![0; (index.end - index.start) as usize];
             spill
                 .file
                 .as_ref()
                 .context("nothing was kept")?
-                .read_exact_at(&mut tables, place.start)?;
+                .read_exact_at(&mut tables, index.start)?;
             self.read(&mut edits, &tables, *seq)?;
         }
         Ok(edits)
     }
 }
 
-impl Parts for Whole<'_> {
+impl EditParts for WholeTransaction<'_> {
     fn count(&self) -> usize {
-        self.first.parts.len() + 1
+        self.spilled.parts.len() + 1
     }
 
-    fn may_touch(&self, part: usize, table: usize, removes: bool) -> bool {
-        self.first
+    fn may_touch(&self, part: usize, table: usize, is_removal: bool) -> bool {
+        self.spilled
             .parts
             .get(part)
-            .is_none_or(|part| part.touches.contains(&(table, removes)))
+            .is_none_or(|part| part.touches.contains(&(table, is_removal)))
     }
 
     fn get(&self, part: usize) -> Result<Cow<'_, Edits>> {
-        match self.first.parts.get(part) {
-            Some(part) => self.target.read_part(self.first, part).map(Cow::Owned),
+        match self.spilled.parts.get(part) {
+            Some(part) => self.target.read_part(self.spilled, part).map(Cow::Owned),
             None => Ok(Cow::Borrowed(self.last)),
         }
     }

@@ -13,20 +13,20 @@ use crate::{
     table::TableName,
 };
 
-pub(super) const POSITIONS: Notes = Notes {
+pub(super) const CHECKPOINTS: Notes = Notes {
     table: "towpath_positions",
     columns: &["feed", "mark", "standing"],
 };
-const VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Standing {
+pub(super) struct FeedCheckpoint {
     feed: String,
-    pub(super) mark: Mark,
+    pub(super) offset: Mark,
     /// By the source's name for each.
-    pub(super) tables: BTreeMap<String, Progress>,
+    pub(super) tables: BTreeMap<String, TableProgress>,
     /// The tables that it has made, or is about to.
-    pub(super) made: BTreeSet<String>,
+    pub(super) created: BTreeSet<String>,
     /// The tables that it has last set out to write. They are noted for `check`, which cannot ask the source.
     pub(super) wanted: BTreeSet<String>,
     /// How many writes have brought rows in the stream's place. They leave the mark as it is.
@@ -34,9 +34,9 @@ pub(super) struct Standing {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredCheckpoint {
     v: u32,
-    tables: BTreeMap<String, Progress>,
+    tables: BTreeMap<String, TableProgress>,
     made: Option<BTreeSet<String>>,
     #[serde(default)]
     wanted: BTreeSet<String>,
@@ -44,9 +44,9 @@ struct Stored {
     compared_writes: u64,
 }
 
-impl Stored {
+impl StoredCheckpoint {
     /// Format 1 has not noted them. There any table counts, as long as its columns look as Towpath makes them.
-    fn made(&self) -> BTreeSet<String> {
+    fn created_tables(&self) -> BTreeSet<String> {
         self.made.clone().unwrap_or_else(|| {
             self.tables
                 .keys()
@@ -58,14 +58,14 @@ impl Stored {
 
 /// What the other feeds of a database write.
 #[derive(Default)]
-pub(super) struct Neighbours {
+pub(super) struct OtherFeeds {
     pub(super) targets: Vec<TableName>,
-    pub(super) made: BTreeSet<String>,
+    pub(super) created: BTreeSet<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Progress {
+pub(super) struct TableProgress {
     /// Fingerprints of all that decides what its rows become, of its roll-ups, and of which stored rows are its.
     pub(super) terms: String,
     pub(super) rollups: String,
@@ -103,14 +103,14 @@ pub(super) struct Progress {
     pub(super) has_rows: bool,
 }
 
-impl Progress {
-    pub(super) fn doubt(&mut self, doubt: Doubt) {
+impl TableProgress {
+    pub(super) fn request_comparison(&mut self, doubt: Doubt) {
         self.deliberate = doubt == Doubt::Deliberate && (self.deliberate || self.doubts == 0);
         self.doubts = self.doubts.wrapping_add(1).max(1);
     }
 
     /// Whether its first load has yet to bring a row.
-    pub(super) fn is_unbegun(&self) -> bool {
+    pub(super) fn awaits_first_page(&self) -> bool {
         self.loading && self.from.is_none()
     }
 
@@ -128,36 +128,38 @@ impl Progress {
     }
 }
 
-impl Standing {
-    pub(super) fn feed(node: &Name, share: &ShareId, subscription: &str) -> String {
+impl FeedCheckpoint {
+    pub(super) fn feed_key(node: &Name, share: &ShareId, subscription: &str) -> String {
         format!("{node} {share} {subscription}")
     }
 
     /// A feed that is new starts at `mark`.
     pub(super) async fn open(db: &mut Database, feed: String, mark: &Mark) -> Result<Self> {
-        if db.describe(&POSITIONS.name()).await?.is_none() {
-            db.run(POSITIONS.create(db.engine)).await.with_context(|| {
-                cause!(
-                    "cannot-make-table",
-                    "cannot make the table {table}",
-                    table = POSITIONS.table
-                )
-            })?;
+        if db.describe(&CHECKPOINTS.name()).await?.is_none() {
+            db.run(CHECKPOINTS.create(db.engine))
+                .await
+                .with_context(|| {
+                    cause!(
+                        "cannot-make-table",
+                        "cannot make the table {table}",
+                        table = CHECKPOINTS.table
+                    )
+                })?;
         }
-        let Some(row) = POSITIONS.get(db, &feed).await? else {
+        let Some(row) = CHECKPOINTS.get(db, &feed).await? else {
             let new = Self {
                 feed,
-                mark: mark.clone(),
+                offset: mark.clone(),
                 tables: BTreeMap::new(),
-                made: BTreeSet::new(),
+                created: BTreeSet::new(),
                 wanted: BTreeSet::new(),
                 compared_writes: 0,
             };
-            let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", POSITIONS.table);
+            let sql = format!("INSERT INTO {} VALUES (?, ?, ?)", CHECKPOINTS.table);
             db.run(with_texts(
                 db.engine,
                 &sql,
-                &[&new.feed, &mark.to_string(), &new.json()?],
+                &[&new.feed, &mark.to_string(), &new.to_json()?],
             ))
             .await?;
             return Ok(new);
@@ -169,7 +171,7 @@ impl Standing {
                     epoch: epoch.parse().ok()?,
                     seq: seq.parse().ok()?,
                 },
-                serde_json::from_str::<Stored>(&row[1]).ok()?,
+                serde_json::from_str::<StoredCheckpoint>(&row[1]).ok()?,
             ))
         };
         let (mark, stored) = read().with_context(|| {
@@ -177,32 +179,32 @@ impl Standing {
                 "position-row-damaged",
                 "the row {row} of {table} is damaged; delete it",
                 row = format!("{feed:?}"),
-                table = POSITIONS.table
+                table = CHECKPOINTS.table
             )
         })?;
         ensure!(
-            stored.v == VERSION,
+            stored.v == FORMAT_VERSION,
             cause!(
                 "position-of-later-release",
                 "a later release of Towpath wrote {table}; run that release or a newer one",
-                table = POSITIONS.table
+                table = CHECKPOINTS.table
             )
         );
         Ok(Self {
             feed,
-            mark,
-            made: stored.made(),
+            offset: mark,
+            created: stored.created_tables(),
             tables: stored.tables,
             wanted: stored.wanted,
             compared_writes: stored.compared_writes,
         })
     }
 
-    fn json(&self) -> Result<String> {
-        Ok(serde_json::to_string(&Stored {
-            v: VERSION,
+    fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string(&StoredCheckpoint {
+            v: FORMAT_VERSION,
             tables: self.tables.clone(),
-            made: Some(self.made.clone()),
+            made: Some(self.created.clone()),
             wanted: self.wanted.clone(),
             compared_writes: self.compared_writes,
         })?)
@@ -210,15 +212,15 @@ impl Standing {
 
     /// Fails unless the database still has this one, as it would not after a restore.
     pub(super) async fn replace(&self, db: &mut Database, next: &Self) -> Result<()> {
-        let (old, new) = (self.mark.to_string(), next.mark.to_string());
+        let (old, new) = (self.offset.to_string(), next.offset.to_string());
         let has_changed = next.tables != self.tables
-            || next.made != self.made
+            || next.created != self.created
             || next.wanted != self.wanted
             || next.compared_writes != self.compared_writes;
-        let json = has_changed.then(|| next.json()).transpose()?;
+        let json = has_changed.then(|| next.to_json()).transpose()?;
         let sql = format!(
             "UPDATE {} SET {}mark = ? WHERE feed = ? AND mark = ?",
-            POSITIONS.table,
+            CHECKPOINTS.table,
             if json.is_some() { "standing = ?, " } else { "" }
         );
         let values = Vec::from_iter(
@@ -230,24 +232,27 @@ impl Standing {
             1 => Ok(()),
             // Some ODBC drivers do not count a row that stays as it was.
             0 if json.is_none() && old == new => self.check(db).await,
-            _ => bail!(moved()),
+            _ => bail!(checkpoint_moved()),
         }
     }
 
     pub(super) async fn check(&self, db: &mut Database) -> Result<()> {
         ensure!(
-            POSITIONS
+            CHECKPOINTS
                 .get(db, &self.feed)
                 .await?
-                .is_some_and(|row| row[0] == self.mark.to_string()),
-            moved()
+                .is_some_and(|row| row[0] == self.offset.to_string()),
+            checkpoint_moved()
         );
         Ok(())
     }
 
     /// What each feed that passes `is_wanted` has stored.
-    async fn stored(db: &mut Database, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Stored>> {
-        let rows = POSITIONS.all(db).await?;
+    async fn read_stored(
+        db: &mut Database,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<StoredCheckpoint>> {
+        let rows = CHECKPOINTS.all(db).await?;
         Ok(rows
             .iter()
             .filter(|row| is_wanted(&row[0]))
@@ -255,11 +260,14 @@ impl Standing {
             .collect())
     }
 
-    pub(super) async fn neighbours(&self, db: &mut Database) -> Result<Neighbours> {
-        let others = Self::stored(db, |feed| feed != self.feed).await?;
-        Ok(Neighbours {
+    pub(super) async fn other_feeds(&self, db: &mut Database) -> Result<OtherFeeds> {
+        let others = Self::read_stored(db, |feed| feed != self.feed).await?;
+        Ok(OtherFeeds {
             targets: targets(&others),
-            made: others.iter().flat_map(Stored::made).collect(),
+            created: others
+                .iter()
+                .flat_map(StoredCheckpoint::created_tables)
+                .collect(),
         })
     }
 
@@ -270,7 +278,7 @@ impl Standing {
         subscription: &str,
     ) -> Result<Vec<TableName>> {
         let is_its = |feed: &str| matches!(Vec::from_iter(feed.splitn(3, ' '))[..], [whose, _, name] if whose == node.as_str() && name == subscription);
-        let feeds = Self::stored(db, is_its).await?;
+        let feeds = Self::read_stored(db, is_its).await?;
         let wanted = feeds
             .iter()
             .flat_map(|feed| &feed.wanted)
@@ -286,7 +294,7 @@ impl Standing {
         running: &[String],
     ) -> Result<()> {
         let own = Vec::from_iter(self.feed.splitn(3, ' '));
-        for row in POSITIONS.all(db).await? {
+        for row in CHECKPOINTS.all(db).await? {
             let feed = &row[0];
             let [node, share, _] = Vec::from_iter(feed.splitn(3, ' '))[..] else {
                 continue;
@@ -294,12 +302,12 @@ impl Standing {
             if share == own[1] || (node == own[0] && !running.contains(feed)) {
                 continue;
             }
-            let Ok(stored) = serde_json::from_str::<Stored>(&row[2]) else {
+            let Ok(stored) = serde_json::from_str::<StoredCheckpoint>(&row[2]) else {
                 continue;
             };
             let is_shared =
-                |table: &&Progress| stored.tables.values().any(|other| table.overlaps(other));
-            if let Some(Progress { target, .. }) = self.tables.values().find(is_shared) {
+                |table: &&TableProgress| stored.tables.values().any(|other| table.overlaps(other));
+            if let Some(TableProgress { target, .. }) = self.tables.values().find(is_shared) {
                 bail!(cause!(
                     "rows-clash",
                     "it clashes with {share}, which the node {node} saves into {target} too, and each would \
@@ -311,7 +319,7 @@ impl Standing {
                     target,
                     constants = r#"{ origin = "{source}.{share}" }"#,
                     row = format!("{feed:?}"),
-                    table = POSITIONS.table
+                    table = CHECKPOINTS.table
                 ));
             }
         }
@@ -319,18 +327,18 @@ impl Standing {
     }
 
     /// Whether another node, or a feed of another share, writes rows that cannot be told from this scope's.
-    pub(super) async fn has_rival(&self, db: &mut Database, scope: &str) -> Result<bool> {
+    pub(super) async fn has_other_writer(&self, db: &mut Database, scope: &str) -> Result<bool> {
         let whose = |feed: &str| feed.rsplit_once(' ').map(|(whose, _)| whose.to_owned());
         let is_rival = |row: &Vec<String>| {
             whose(&row[0]) != whose(&self.feed)
-                && serde_json::from_str::<Stored>(&row[2])
+                && serde_json::from_str::<StoredCheckpoint>(&row[2])
                     .is_ok_and(|stored| stored.tables.values().any(|table| table.scope == scope))
         };
-        Ok(POSITIONS.all(db).await?.iter().any(is_rival))
+        Ok(CHECKPOINTS.all(db).await?.iter().any(is_rival))
     }
 }
 
-fn targets(feeds: &[Stored]) -> Vec<TableName> {
+fn targets(feeds: &[StoredCheckpoint]) -> Vec<TableName> {
     let names = BTreeSet::from_iter(
         feeds
             .iter()
@@ -344,7 +352,7 @@ fn targets(feeds: &[Stored]) -> Vec<TableName> {
         .collect()
 }
 
-fn moved() -> Cause {
+fn checkpoint_moved() -> Cause {
     cause!(
         "position-moved",
         "its position in the database has moved; it goes on from there"

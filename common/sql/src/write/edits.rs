@@ -11,22 +11,22 @@ use towpath_wire::{Cause, LONGEST_TRAIL, ShareId};
 use crate::{
     cell::Cell,
     section::Doubt,
-    value::{Row, weight},
+    value::{Row, row_size},
 };
 
 /// The latest state of some rows.
 #[derive(Default, Clone)]
 pub struct Edits {
-    pub(crate) list: Vec<Edit>,
-    places: HashMap<(usize, Vec<Cell>), usize>,
+    pub(crate) list: Vec<RowEdit>,
+    index_by_key: HashMap<(usize, Vec<Cell>), usize>,
     /// As JSON.
     pub(crate) trails: Vec<String>,
     /// The tables that must be compared once these are written.
-    pub(crate) doubted: BTreeMap<usize, Doubt>,
+    pub(crate) to_compare: BTreeMap<usize, Doubt>,
     /// The tables with a row whose key another of the source's could become too.
-    pub(crate) blurred: BTreeSet<usize>,
+    pub(crate) with_lossy_keys: BTreeSet<usize>,
     /// The rows as they were read, before later ones took the place of earlier.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) batch_rows: Vec<BatchRow>,
     pub(crate) counts: Counts,
 }
 
@@ -46,52 +46,52 @@ pub struct Count {
 
 /// One row of one batch.
 #[derive(Clone)]
-pub(crate) struct Change {
+pub(crate) struct BatchRow {
     pub(crate) seq: u64,
     /// The place of its row's edit.
     pub(crate) edit: usize,
-    pub(crate) intent: Intent,
+    pub(crate) intent: RowIntent,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Intent {
+pub(crate) enum RowIntent {
     Store,
     Remove,
     LeaveOut,
 }
 
 #[derive(Clone)]
-pub(crate) struct Edit {
+pub(crate) struct RowEdit {
     /// Places among the target's tables, and among `trails`.
     pub(crate) table: usize,
     pub(crate) trail: usize,
     /// The row's key at the source. It is empty for a row that only the target has, and in a copy.
     pub(crate) key: Vec<Cell>,
-    pub(crate) act: Act,
+    pub(crate) action: RowAction,
 }
 
 #[derive(Clone)]
-pub(crate) enum Act {
+pub(crate) enum RowAction {
     Put(Row),
     Remove(Row),
     /// It is not wanted, and could not be stored.
-    Pass,
+    Skip,
     /// The source no longer has it, and yet it stays, as it does where the subscription collects.
     Keep,
     Refuse(Cause),
 }
 
 /// The edits of one transaction, in parts that each fit the memory.
-pub(crate) trait Parts: Sync {
+pub(crate) trait EditParts: Sync {
     fn count(&self) -> usize;
 
     /// Whether a part may store rows of this table, or if `removes`, remove some.
-    fn may_touch(&self, part: usize, table: usize, removes: bool) -> bool;
+    fn may_touch(&self, part: usize, table: usize, is_removal: bool) -> bool;
 
     fn get(&self, part: usize) -> Result<Cow<'_, Edits>>;
 }
 
-impl Parts for Edits {
+impl EditParts for Edits {
     fn count(&self) -> usize {
         1
     }
@@ -105,24 +105,27 @@ impl Parts for Edits {
     }
 }
 
-impl Edit {
+impl RowEdit {
     /// Its row if it stores one, or if `removes`, the row with the key that it removes.
-    pub(crate) fn row(&self, removes: bool) -> Option<&Row> {
-        match (&self.act, removes) {
-            (Act::Put(row), false) | (Act::Remove(row), true) => Some(row),
+    pub(crate) fn row(&self, is_removal: bool) -> Option<&Row> {
+        match (&self.action, is_removal) {
+            (RowAction::Put(row), false) | (RowAction::Remove(row), true) => Some(row),
             _ => None,
         }
     }
 }
 
 impl Edits {
-    pub(crate) fn trail<'a>(&mut self, shares: impl Iterator<Item = &'a ShareId>) -> Result<usize> {
-        Ok(self.place_of_trail(&serde_json::to_string(&Vec::from_iter(
+    pub(crate) fn add_trail<'a>(
+        &mut self,
+        shares: impl Iterator<Item = &'a ShareId>,
+    ) -> Result<usize> {
+        Ok(self.trail_index(&serde_json::to_string(&Vec::from_iter(
             shares.take(LONGEST_TRAIL),
         ))?))
     }
 
-    fn place_of_trail(&mut self, trail: &str) -> usize {
+    fn trail_index(&mut self, trail: &str) -> usize {
         self.trails
             .iter()
             .position(|known| known == trail)
@@ -135,8 +138,8 @@ impl Edits {
     /// Adds later edits.
     pub fn append(&mut self, later: Self) {
         for edit in later.list {
-            let edit = Edit {
-                trail: self.place_of_trail(&later.trails[edit.trail]),
+            let edit = RowEdit {
+                trail: self.trail_index(&later.trails[edit.trail]),
                 ..edit
             };
             if edit.key.is_empty() {
@@ -150,9 +153,12 @@ impl Edits {
     /// Takes over those later edits that are of its own rows.
     pub fn update(&mut self, later: &Self) {
         for edit in &later.list {
-            if self.places.contains_key(&(edit.table, edit.key.clone())) {
-                let trail = self.place_of_trail(&later.trails[edit.trail]);
-                self.push(Edit {
+            if self
+                .index_by_key
+                .contains_key(&(edit.table, edit.key.clone()))
+            {
+                let trail = self.trail_index(&later.trails[edit.trail]);
+                self.push(RowEdit {
                     trail,
                     ..edit.clone()
                 });
@@ -165,32 +171,33 @@ impl Edits {
         self.list
             .iter()
             .filter_map(|edit| edit.row(false))
-            .map(weight)
+            .map(row_size)
             .sum()
     }
 
     pub(crate) fn reserve(&mut self, more: usize) {
-        self.places.reserve(more);
+        self.index_by_key.reserve(more);
     }
 
     /// It takes the place of an earlier edit of its row, unless that is to be collected. Returns its place.
-    pub(crate) fn push(&mut self, edit: Edit) -> usize {
-        let place = *self
-            .places
+    pub(crate) fn push(&mut self, edit: RowEdit) -> usize {
+        let index = *self
+            .index_by_key
             .entry((edit.table, edit.key.clone()))
             .or_insert(self.list.len());
-        match self.list.get_mut(place) {
+        match self.list.get_mut(index) {
             None => self.list.push(edit),
-            Some(Edit {
-                act: Act::Put(_), ..
-            }) if matches!(edit.act, Act::Keep | Act::Pass) => {}
-            Some(Edit {
-                act: Act::Refuse(_),
+            Some(RowEdit {
+                action: RowAction::Put(_),
                 ..
-            }) if matches!(edit.act, Act::Keep) => {}
+            }) if matches!(edit.action, RowAction::Keep | RowAction::Skip) => {}
+            Some(RowEdit {
+                action: RowAction::Refuse(_),
+                ..
+            }) if matches!(edit.action, RowAction::Keep) => {}
             Some(earlier) => *earlier = edit,
         }
-        place
+        index
     }
 
     pub(crate) fn count_of(&mut self, seq: u64, table: &str) -> &mut Count {
@@ -208,8 +215,8 @@ impl Edits {
     }
 
     /// Of two doubts, the one that allows less stands.
-    pub(crate) fn doubt(&mut self, table: usize, doubt: Doubt) {
-        self.doubted
+    pub(crate) fn request_comparison(&mut self, table: usize, doubt: Doubt) {
+        self.to_compare
             .entry(table)
             .and_modify(|earlier| *earlier = doubt.min(*earlier))
             .or_insert(doubt);

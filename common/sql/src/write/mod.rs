@@ -24,28 +24,28 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{Database, cell::Cell, error::AboutARow, plan::Plan, rollup::Rollup};
-pub(crate) use edits::{Act, Change, Edit, Intent, Parts};
+use crate::{Database, cell::Cell, error::RowError, plan::MappingPlan, rollup::RollupTable};
+pub(crate) use edits::{BatchRow, EditParts, RowAction, RowEdit, RowIntent};
 pub use edits::{Count, Counts, Edits};
-pub(crate) use rules::{Rules, Subject};
-use tactics::{Setback, Tactics};
+pub(crate) use rules::{RulesSubject, TableRules};
+use tactics::{RetryReason, WriteStrategy};
 use towpath_wire::Cause;
-use trial::Trial;
+use trial::WriteAttempt;
 
 /// A table that is written.
-pub(crate) struct Sink<'a> {
-    pub(crate) plan: &'a Plan,
-    pub(crate) rules: &'a Rules,
-    pub(crate) rollups: &'a [Rollup],
+pub(crate) struct WriteTable<'a> {
+    pub(crate) plan: &'a MappingPlan,
+    pub(crate) rules: &'a TableRules,
+    pub(crate) rollups: &'a [RollupTable],
     /// Towpath's triggers are on it, and are told each row's trail.
     pub(crate) is_captured: bool,
 }
 
 /// Where an edit is: its part, and its place in that.
-pub(crate) type EditAt = (usize, usize);
+pub(crate) type EditId = (usize, usize);
 
 /// A row that the database would not take, or not as it is.
-pub(crate) struct Refused {
+pub(crate) struct RefusedEdit {
     pub(crate) table: usize,
     /// The row's key at the source.
     pub(crate) key: Vec<Cell>,
@@ -53,69 +53,69 @@ pub(crate) struct Refused {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Written {
+pub(crate) struct WriteOutcome {
     pub(crate) added: u64,
     /// The rows that were changed or removed.
     pub(crate) changed: u64,
     pub(crate) unchanged: u64,
     /// The tables that were written while their own triggers fired.
-    pub(crate) reacting: BTreeSet<usize>,
+    pub(crate) fired_triggers: BTreeSet<usize>,
     /// The tables in which some key was there already.
-    pub(crate) revisited: BTreeSet<usize>,
+    pub(crate) with_existing_keys: BTreeSet<usize>,
     /// The tables to which rows were added, and those from which some were removed.
     pub(crate) grown: BTreeSet<usize>,
     pub(crate) shrunk: BTreeSet<usize>,
 }
 
 /// Call [`Self::write`] and [`Self::commit`] in turn, until that succeeds. After an error, the connection must be dropped.
-pub(crate) struct Writing<'a> {
+pub(crate) struct TransactionWriter<'a> {
     /// Parents first.
-    sinks: &'a [Sink<'a>],
-    parts: &'a dyn Parts,
+    tables: &'a [WriteTable<'a>],
+    parts: &'a dyn EditParts,
     /// For temporary files.
     folder: &'a Path,
-    tactics: Tactics,
+    strategy: WriteStrategy,
     /// A row that is refused keeps no other out.
-    pub(crate) refused: BTreeMap<EditAt, Refused>,
+    pub(crate) refused: BTreeMap<EditId, RefusedEdit>,
 }
 
-impl<'a> Writing<'a> {
+impl<'a> TransactionWriter<'a> {
     /// With `seems_new`, none of the keys is likely to be stored, so the first trial adds the rows without looking them up.
     pub(crate) fn new(
-        sinks: &'a [Sink<'a>],
-        parts: &'a dyn Parts,
+        tables: &'a [WriteTable<'a>],
+        parts: &'a dyn EditParts,
         folder: &'a Path,
         seems_new: bool,
     ) -> Self {
         Self {
-            sinks,
+            tables,
             parts,
             folder,
-            tactics: Tactics::new(sinks, seems_new),
+            strategy: WriteStrategy::new(tables, seems_new),
             refused: BTreeMap::new(),
         }
     }
 
     /// Writes all that can be written, and leaves the transaction open.
-    pub(crate) async fn write(&mut self, db: &mut Database) -> Result<Written> {
+    pub(crate) async fn write(&mut self, db: &mut Database) -> Result<WriteOutcome> {
         loop {
             self.begin(db).await?;
-            let trial = Trial::new(
+            let trial = WriteAttempt::new(
                 db,
-                self.sinks,
+                self.tables,
                 self.parts,
                 self.folder,
-                &self.tactics,
+                &self.strategy,
                 &mut self.refused,
             );
             let setback = match trial.run().await {
                 Ok(written) => return Ok(written),
-                Err(error) => error.downcast::<Setback>()?,
+                Err(error) => error.downcast::<RetryReason>()?,
             };
             // A trigger of SQLite's may have ended the transaction already.
             let _ = db.run("ROLLBACK").await;
             self.end(db).await?;
-            self.tactics.learn(setback);
+            self.strategy.adapt(setback);
         }
     }
 
@@ -123,7 +123,7 @@ impl<'a> Writing<'a> {
     pub(crate) async fn commit(&mut self, db: &mut Database) -> Result<bool> {
         let is_committed = match db.run("COMMIT").await {
             Ok(_) => true,
-            Err(error) if error.is::<AboutARow>() && self.tactics.defers => {
+            Err(error) if error.is::<RowError>() && self.strategy.defers_constraints => {
                 let _ = db.run("ROLLBACK").await;
                 false
             }
@@ -131,26 +131,26 @@ impl<'a> Writing<'a> {
         };
         self.end(db).await?;
         if !is_committed {
-            self.tactics.learn(Setback::Deferred);
+            self.strategy.adapt(RetryReason::DeferredConstraint);
         }
         Ok(is_committed)
     }
 
     async fn begin(&self, db: &mut Database) -> Result<()> {
-        let engine = db.engine;
-        let unchecked = engine
-            .unchecked()
-            .filter(|_| self.tactics.is_all_unchecked())
-            .map(|unchecked| unchecked.begin);
-        let constraints = if self.tactics.defers {
+        let dialect = db.engine;
+        let unchecked = dialect
+            .foreign_key_switch()
+            .filter(|_| self.strategy.is_all_unchecked())
+            .map(|unchecked| unchecked.off);
+        let constraints = if self.strategy.defers_constraints {
             "SET CONSTRAINTS ALL DEFERRED"
         } else {
             "SET CONSTRAINTS ALL IMMEDIATE"
         };
-        let constraints = engine.defers_constraints().then_some(constraints);
+        let constraints = dialect.defers_constraints().then_some(constraints);
         db.run_all(Vec::from_iter(unchecked)).await?;
         db.run_script(&Vec::from_iter(
-            [engine.begin()].into_iter().chain(constraints),
+            [dialect.begin()].into_iter().chain(constraints),
         ))
         .await
     }
@@ -158,9 +158,9 @@ impl<'a> Writing<'a> {
     async fn end(&self, db: &mut Database) -> Result<()> {
         let unchecked = db
             .engine
-            .unchecked()
-            .filter(|_| self.tactics.is_all_unchecked());
-        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.end)))
+            .foreign_key_switch()
+            .filter(|_| self.strategy.is_all_unchecked());
+        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.on)))
             .await
     }
 }

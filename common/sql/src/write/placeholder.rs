@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Days, NaiveDate};
 
-use super::Sink;
+use super::WriteTable;
 use crate::{
     fit::fit,
     table::Column,
@@ -11,40 +11,48 @@ use crate::{
 
 /// The stored row with a placeholder in each unique key that `wanted` changes. `None` if it changes none that can take one.
 /// No two rows of a transaction may have the same `number`.
-pub(super) fn set_aside(
-    sink: &Sink,
+pub(super) fn with_placeholders(
+    destination: &WriteTable,
     stored: &Row,
     wanted: &Row,
     number: u32,
     is_unchecked: bool,
 ) -> Option<Row> {
-    let shape = sink.plan.shape();
+    let shape = destination.plan.shape();
     // A foreign key that is on would hand the placeholder down to the children.
     let is_referred_to = |name| {
         !is_unchecked
-            && sink
+            && destination
                 .rules
                 .children
                 .iter()
                 .any(|child| child.key.parent.columns.contains(name))
     };
     let mut aside = None;
-    for unique in sink.rules.table.iter().flat_map(|table| &table.uniques) {
-        let places = Vec::from_iter(
+    for unique in destination
+        .rules
+        .table
+        .iter()
+        .flat_map(|table| &table.uniques)
+    {
+        let indexes = Vec::from_iter(
             shape
-                .rest()
-                .filter(|&place| unique.contains(&shape.columns[place].name)),
+                .updatable_indexes()
+                .filter(|&index| unique.contains(&shape.columns[index].name)),
         );
-        if places.iter().all(|&place| stored[place].is(&wanted[place])) {
+        if indexes
+            .iter()
+            .all(|&index| stored[index].is(&wanted[index]))
+        {
             continue;
         }
-        let mut free = places
+        let mut free = indexes
             .into_iter()
-            .filter(|&place| !is_referred_to(&shape.columns[place].name));
-        if let Some((place, value)) =
-            free.find_map(|place| Some((place, placeholder(&shape.columns[place], number)?)))
+            .filter(|&index| !is_referred_to(&shape.columns[index].name));
+        if let Some((index, value)) =
+            free.find_map(|index| Some((index, placeholder(&shape.columns[index], number)?)))
         {
-            aside.get_or_insert_with(|| stored.clone())[place] = value;
+            aside.get_or_insert_with(|| stored.clone())[index] = value;
         }
     }
     aside

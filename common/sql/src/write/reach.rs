@@ -8,49 +8,49 @@ use anyhow::Result;
 
 use crate::{Database, table::TableName, value::Value};
 
-const WRITING: [&str; 6] = ["insert", "replace", "update", "delete", "merge", "truncate"];
+const WRITE_KEYWORDS: [&str; 6] = ["insert", "replace", "update", "delete", "merge", "truncate"];
 /// After these, such a word names an event or a lock.
 const NOT_A_STATEMENT: [&str; 6] = ["before", "after", "of", "on", "or", "for"];
 /// These end the part of a statement that names the tables which it writes.
 const AFTER_THE_TABLES: [&str; 9] = [
     "set", "values", "select", "where", "using", "(", ";", "'", "=",
 ];
-const CALLING: [&str; 3] = ["call", "exec", "execute"];
+const CALL_KEYWORDS: [&str; 3] = ["call", "exec", "execute"];
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Reach {
+pub(super) struct TriggerReach {
     /// As the texts name them.
     tables: BTreeSet<String>,
     /// It may write any other too: some text is hidden, or makes its statements as it runs.
     pub(super) is_opaque: bool,
 }
 
-impl Reach {
+impl TriggerReach {
     /// `table` is named with its schema, where the engine has those.
-    pub(super) fn has(&self, table: &TableName) -> bool {
+    pub(super) fn includes(&self, table: &TableName) -> bool {
         self.tables.iter().any(|name| is_name_of(name, table))
     }
 }
 
 /// A trigger's or a routine's. `None` if the account may not read it.
-pub(super) type Text = Option<String>;
+pub(super) type CodeText = Option<String>;
 
 /// What a trigger may run in turn.
 #[derive(Default)]
-pub(super) struct Code {
+pub(super) struct StoredCode {
     /// By their table.
-    triggers: HashMap<String, Vec<Text>>,
-    routines: HashMap<String, Vec<Text>>,
+    triggers: HashMap<String, Vec<CodeText>>,
+    routines: HashMap<String, Vec<CodeText>>,
 }
 
-pub(super) fn text(value: &Value) -> Text {
+pub(super) fn code_text(value: &Value) -> CodeText {
     (*value != Value::Null).then(|| value.to_string())
 }
 
-impl Code {
+impl StoredCode {
     pub(super) async fn read(db: &mut Database) -> Result<Self> {
         let mut code = Self::default();
-        for row in db.rows(db.engine.catalogue().code).await? {
+        for row in db.rows(db.engine.catalogue().stored_code).await? {
             let texts = if row[0].to_string() == "table" {
                 &mut code.triggers
             } else {
@@ -59,23 +59,23 @@ impl Code {
             texts
                 .entry(row[1].to_string().to_lowercase())
                 .or_default()
-                .push(text(&row[2]));
+                .push(code_text(&row[2]));
         }
         Ok(code)
     }
 
-    pub(super) fn reach<'a>(&'a self, mut unread: Vec<&'a Text>) -> Reach {
-        let mut reach = Reach::default();
+    pub(super) fn reach<'a>(&'a self, mut pending: Vec<&'a CodeText>) -> TriggerReach {
+        let mut reach = TriggerReach::default();
         let mut called = BTreeSet::new();
-        while let Some(text) = unread.pop() {
+        while let Some(text) = pending.pop() {
             let Some(text) = text else {
                 reach.is_opaque = true;
                 continue;
             };
-            let words = words(text);
+            let words = tokenize(text);
             for table in tables_written(&words) {
                 if reach.tables.insert(table.clone()) {
-                    unread.extend(self.triggers.get(last_part(table)).into_iter().flatten());
+                    pending.extend(self.triggers.get(last_part(table)).into_iter().flatten());
                 }
             }
             for (name, texts) in words
@@ -83,11 +83,11 @@ impl Code {
                 .filter_map(|word| self.routines.get_key_value(last_part(word)))
             {
                 if called.insert(name) {
-                    unread.extend(texts);
+                    pending.extend(texts);
                 }
             }
             let is_unknown_call = |two: &[String]| {
-                CALLING.contains(&two[0].as_str())
+                CALL_KEYWORDS.contains(&two[0].as_str())
                     && !self.routines.contains_key(last_part(&two[1]))
             };
             reach.is_opaque |= words.windows(2).any(is_unknown_call);
@@ -108,20 +108,20 @@ fn is_name_of(name: &str, table: &TableName) -> bool {
 
 /// Whether the triggers of a table do write it, and only the row for which they fire, as those do that stamp a row in SQLite.
 /// Each of `keys` is a column that tells its rows apart.
-pub(super) fn write_only_own_row(texts: &[&Text], table: &TableName, keys: &[String]) -> bool {
+pub(super) fn write_only_own_row(texts: &[&CodeText], table: &TableName, keys: &[String]) -> bool {
     let words = Vec::from_iter(
         texts
             .iter()
             .copied()
             .flatten()
-            .flat_map(|text| words(&format!("{text}\n;"))),
+            .flat_map(|text| tokenize(&format!("{text}\n;"))),
     );
     let statements = words.split(|word| word == ";");
     let mut own = statements
         .filter(|statement| tables_written(statement).any(|name| is_name_of(name, table)))
         .peekable();
     let finds_own_row = |statement: &[String]| match statement {
-        [.., word, column, sign, value] if word == "where" && sign == "=" => {
+        [.., word, column, symbol, value] if word == "where" && symbol == "=" => {
             keys.iter().any(|key| {
                 last_part(column) == key
                     && [format!("new.{key}"), format!("old.{key}")].contains(value)
@@ -133,16 +133,16 @@ pub(super) fn write_only_own_row(texts: &[&Text], table: &TableName, keys: &[Str
 }
 
 /// The names and signs of a text, without its comments.
-fn words(text: &str) -> Vec<String> {
-    let is_in_name = |sign: char| sign.is_alphanumeric() || "_$.-".contains(sign);
+fn tokenize(text: &str) -> Vec<String> {
+    let is_in_name = |symbol: char| symbol.is_alphanumeric() || "_$.-".contains(symbol);
     let text = text.to_lowercase().replace(['"', '`', '[', ']'], "");
     let mut words = Vec::new();
     for line in text.lines().filter_map(|line| line.split("--").next()) {
-        for piece in line.split_inclusive(|sign| !is_in_name(sign)) {
-            let (name, sign) =
-                piece.split_at(piece.trim_end_matches(|sign| !is_in_name(sign)).len());
+        for piece in line.split_inclusive(|symbol| !is_in_name(symbol)) {
+            let (name, symbol) =
+                piece.split_at(piece.trim_end_matches(|symbol| !is_in_name(symbol)).len());
             words.extend(
-                [name, sign.trim()]
+                [name, symbol.trim()]
                     .into_iter()
                     .filter(|word| !word.is_empty())
                     .map(String::from),
@@ -156,7 +156,7 @@ fn words(text: &str) -> Vec<String> {
 fn tables_written(words: &[String]) -> impl Iterator<Item = &String> {
     let begins_statement = |at: &usize| {
         let before = at.checked_sub(1).map_or("", |before| &words[before]);
-        WRITING.contains(&words[*at].as_str()) && !NOT_A_STATEMENT.contains(&before)
+        WRITE_KEYWORDS.contains(&words[*at].as_str()) && !NOT_A_STATEMENT.contains(&before)
     };
     let named = |at: usize| {
         words[at + 1..]
@@ -174,7 +174,7 @@ mod tests {
     fn a_trigger_reaches_what_it_writes_and_not_what_it_reads() {
         let texts =
             |name: &str, text: Option<&str>| (name.to_owned(), vec![text.map(String::from)]);
-        let code = Code {
+        let code = StoredCode {
             triggers: [texts(
                 "queue",
                 Some("DELETE FROM b WHERE true; DELETE FROM queue"),
@@ -218,7 +218,7 @@ mod tests {
             let found = String::from_iter(
                 ["a", "b"]
                     .into_iter()
-                    .filter(|name| reach.has(&TableName::parse(&format!("hydro.{name}")))),
+                    .filter(|name| reach.includes(&TableName::parse(&format!("hydro.{name}")))),
             );
             assert_eq!(
                 (found.as_str(), reach.is_opaque),

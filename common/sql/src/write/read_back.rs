@@ -7,21 +7,21 @@ use chrono::{DateTime, NaiveTime, Utc};
 use towpath_wire::{Cause, cause};
 
 use super::{
-    Sink,
-    statements::{Sorted, pick},
+    WriteTable,
+    statements::{RowDiff, pick},
     whole_row::WholeRow,
 };
 use crate::{
     Database,
     engine::list,
-    error::AboutARow,
-    rollup::Groups,
+    error::RowError,
+    rollup::TouchedGroups,
     value::{Row, Value},
 };
 
 /// A way to make a row stay as it is written.
 #[derive(Clone, Copy)]
-enum Remedy {
+enum Correction {
     /// Without triggers where they can be stopped. Elsewhere this undoes what a trigger on inserts has done.
     WriteAgain,
     /// For a trigger that stamps the time: the session's clock is set to the time that is wanted.
@@ -31,7 +31,7 @@ enum Remedy {
 }
 
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct ReadBackOutcome {
     /// Some rows were written again, perhaps without their foreign keys being checked.
     pub(super) has_corrected: bool,
     /// The rows that are not as they should be: each by its place, with the reason.
@@ -39,62 +39,66 @@ pub(super) struct Outcome {
 }
 
 struct ReadBack<'a, 'r> {
-    sink: &'a Sink<'a>,
+    destination: &'a WriteTable<'a>,
     rows: &'r [&'r Row],
-    removes: bool,
-    groups: Groups<'a>,
+    is_removal: bool,
+    groups: TouchedGroups<'a>,
     /// By a row's place, a time of it that was found altered.
-    stamps: HashMap<usize, DateTime<Utc>>,
+    timestamps: HashMap<usize, DateTime<Utc>>,
 }
 
 /// The rows that are not as they should be, and how those that differ are stored.
-struct Wrong {
-    sorted: Sorted,
+struct Mismatches {
+    diff: RowDiff,
     stored: Vec<Row>,
 }
 
-impl Wrong {
-    fn places(&self) -> Vec<usize> {
-        [&self.sorted.changed[..], &self.sorted.absent].concat()
+impl Mismatches {
+    fn indexes(&self) -> Vec<usize> {
+        [&self.diff.changed[..], &self.diff.absent].concat()
     }
 }
 
 /// `is_unchecked` says whether the table's foreign keys are off already.
 pub(super) async fn correct(
     db: &mut Database,
-    sink: &Sink<'_>,
+    destination: &WriteTable<'_>,
     rows: &[&Row],
-    removes: bool,
+    is_removal: bool,
     is_unchecked: bool,
-) -> Result<Outcome> {
+) -> Result<ReadBackOutcome> {
     let mut read_back = ReadBack {
-        sink,
+        destination,
         rows,
-        removes,
-        groups: Groups::of(sink.rollups),
-        stamps: HashMap::new(),
+        is_removal,
+        groups: TouchedGroups::new(destination.rollups),
+        timestamps: HashMap::new(),
     };
-    let mut wrong = read_back.find(db, &Vec::from_iter(0..rows.len())).await?;
-    let mut outcome = Outcome::default();
-    for remedy in [
-        Remedy::WriteAgain,
-        Remedy::SetClock,
-        Remedy::Replace,
-        Remedy::Replace,
+    let mut wrong = read_back
+        .find_mismatches(db, &Vec::from_iter(0..rows.len()))
+        .await?;
+    let mut outcome = ReadBackOutcome::default();
+    for correction in [
+        Correction::WriteAgain,
+        Correction::SetClock,
+        Correction::Replace,
+        Correction::Replace,
     ] {
-        if wrong.places().is_empty() {
+        if wrong.indexes().is_empty() {
             break;
         }
         outcome.has_corrected = true;
-        read_back.attempt(db, remedy, &wrong, is_unchecked).await?;
-        wrong = read_back.find(db, &wrong.places()).await?;
+        read_back
+            .attempt(db, correction, &wrong, is_unchecked)
+            .await?;
+        wrong = read_back.find_mismatches(db, &wrong.indexes()).await?;
     }
     let stored = wrong.stored.iter().map(Some).chain(std::iter::repeat(None));
     let reasons = wrong
-        .places()
+        .indexes()
         .into_iter()
         .zip(stored)
-        .map(|(place, stored)| (place, read_back.reason(place, stored)));
+        .map(|(index, stored)| (index, read_back.reason(index, stored)));
     outcome.altered = reasons.collect();
     if outcome.altered.is_empty() {
         read_back.groups.recompute(db).await?;
@@ -103,39 +107,43 @@ pub(super) async fn correct(
 }
 
 impl ReadBack<'_, '_> {
-    async fn find(&mut self, db: &mut Database, places: &[usize]) -> Result<Wrong> {
-        let rows = pick(self.rows, places);
+    async fn find_mismatches(
+        &mut self,
+        db: &mut Database,
+        indexes: &[usize],
+    ) -> Result<Mismatches> {
+        let rows = pick(self.rows, indexes);
         let mut stored = Vec::new();
         let sorted = db
-            .sort(self.sink.plan, &rows, self.removes, |_, row| {
+            .sort(self.destination.plan, &rows, self.is_removal, |_, row| {
                 stored.push(row.clone())
             })
             .await?;
-        let absent = if self.removes {
+        let absent = if self.is_removal {
             Vec::new()
         } else {
             sorted.absent
         };
         let [absent, changed] = [absent, sorted.changed]
-            .map(|some| Vec::from_iter(some.into_iter().map(|at| places[at])));
-        for (&place, stored) in changed.iter().zip(&stored) {
-            let mut altered = self.rows[place]
+            .map(|some| Vec::from_iter(some.into_iter().map(|at| indexes[at])));
+        for (&index, stored) in changed.iter().zip(&stored) {
+            let mut altered = self.rows[index]
                 .iter()
                 .zip(stored)
                 .filter(|(ours, theirs)| !ours.is(theirs));
-            self.stamps.extend(
+            self.timestamps.extend(
                 altered
                     .find_map(|(ours, _)| as_time(ours))
-                    .map(|time| (place, time)),
+                    .map(|time| (index, time)),
             );
             self.groups.touch(stored);
         }
         absent
             .iter()
             .chain(&changed)
-            .for_each(|&place| self.groups.touch(self.rows[place]));
-        Ok(Wrong {
-            sorted: Sorted { absent, changed },
+            .for_each(|&index| self.groups.touch(self.rows[index]));
+        Ok(Mismatches {
+            diff: RowDiff { absent, changed },
             stored,
         })
     }
@@ -144,67 +152,69 @@ impl ReadBack<'_, '_> {
     async fn attempt(
         &self,
         db: &mut Database,
-        remedy: Remedy,
-        wrong: &Wrong,
+        correction: Correction,
+        wrong: &Mismatches,
         is_unchecked: bool,
     ) -> Result<()> {
-        let engine = db.engine;
-        let rules = self.sink.rules;
+        let dialect = db.engine;
+        let rules = self.destination.rules;
         let can_stop = rules
-            .unchecked
+            .switch
             .is_some_and(|unchecked| unchecked.stops_triggers);
-        let unchecks = match remedy {
-            Remedy::WriteAgain => can_stop && !rules.reactions.known.is_empty(),
-            Remedy::SetClock | Remedy::Replace
-                if self.removes || can_stop || engine.can_lift_triggers() =>
+        let unchecks = match correction {
+            Correction::WriteAgain => can_stop && !rules.triggers.visible.is_empty(),
+            Correction::SetClock | Correction::Replace
+                if self.is_removal || can_stop || dialect.can_recreate_triggers() =>
             {
                 return Ok(());
             }
-            Remedy::SetClock => false,
-            Remedy::Replace if rules.reactions.may_fire_on_delete() => return Ok(()),
-            Remedy::Replace if rules.unchecked.is_none() && !rules.children.is_empty() => {
+            Correction::SetClock => false,
+            Correction::Replace if rules.triggers.may_fire_on_delete() => return Ok(()),
+            Correction::Replace if rules.switch.is_none() && !rules.children.is_empty() => {
                 return Ok(());
             }
-            Remedy::Replace => true,
+            Correction::Replace => true,
         };
-        let unchecked = rules.unchecked.filter(|_| unchecks && !is_unchecked);
-        let [begin, keep, undo] = engine.savepoint();
-        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.begin)))
+        let unchecked = rules.switch.filter(|_| unchecks && !is_unchecked);
+        let [begin, keep, undo] = dialect.savepoint();
+        db.run_all(Vec::from_iter(unchecked.map(|unchecked| unchecked.off)))
             .await?;
         db.run_script(begin).await?;
-        let outcome = match remedy {
-            Remedy::WriteAgain => self.write_again(db, &wrong.sorted).await,
-            Remedy::SetClock => self.update_on_time(db, &wrong.sorted.changed).await,
-            Remedy::Replace => self.replace(db, &wrong.sorted.changed).await,
+        let outcome = match correction {
+            Correction::WriteAgain => self.write_again(db, &wrong.diff).await,
+            Correction::SetClock => self.update_with_clock(db, &wrong.diff.changed).await,
+            Correction::Replace => self.replace(db, &wrong.diff.changed).await,
         };
         match outcome {
             Ok(()) => db.run_script(keep).await?,
-            Err(error) if error.is::<AboutARow>() => db.run_script(undo).await?,
+            Err(error) if error.is::<RowError>() => db.run_script(undo).await?,
             Err(error) => return Err(error),
         }
-        let running = engine.set_clock(None).filter(|_| !self.stamps.is_empty());
+        let running = dialect
+            .set_clock(None)
+            .filter(|_| !self.timestamps.is_empty());
         db.run_all(
             running
                 .into_iter()
-                .chain(unchecked.map(|unchecked| unchecked.end.into()))
+                .chain(unchecked.map(|unchecked| unchecked.on.into()))
                 .collect(),
         )
         .await
     }
 
-    async fn write_again(&self, db: &mut Database, wrong: &Sorted) -> Result<()> {
-        let engine = db.engine;
-        let shape = self.sink.plan.shape();
-        let lifted = if engine.can_lift_triggers() {
-            &self.sink.rules.reactions.known[..]
+    async fn write_again(&self, db: &mut Database, wrong: &RowDiff) -> Result<()> {
+        let dialect = db.engine;
+        let shape = self.destination.plan.shape();
+        let lifted = if dialect.can_recreate_triggers() {
+            &self.destination.rules.triggers.visible[..]
         } else {
             &[]
         };
         db.run_all(Vec::from_iter(lifted.iter().map(|trigger| {
-            format!("DROP TRIGGER {}", engine.quote(&trigger.name))
+            format!("DROP TRIGGER {}", dialect.quote(&trigger.name))
         })))
         .await?;
-        if self.removes {
+        if self.is_removal {
             db.delete(shape, &pick(self.rows, &wrong.changed)).await?;
         } else {
             db.update(shape, &pick(self.rows, &wrong.changed)).await?;
@@ -217,46 +227,46 @@ impl ReadBack<'_, '_> {
     }
 
     /// Returns false if the row has no stamp, or the clock cannot be set to that.
-    async fn set_clock(&self, db: &mut Database, place: usize) -> Result<bool> {
+    async fn set_clock(&self, db: &mut Database, index: usize) -> Result<bool> {
         let statement = self
-            .stamps
-            .get(&place)
+            .timestamps
+            .get(&index)
             .and_then(|time| db.engine.set_clock(Some(*time)));
         let is_set = statement.is_some();
         db.run_all(Vec::from_iter(statement)).await.map(|()| is_set)
     }
 
-    async fn update_on_time(&self, db: &mut Database, places: &[usize]) -> Result<()> {
-        for &place in places {
-            if self.set_clock(db, place).await? {
-                db.update(self.sink.plan.shape(), &[self.rows[place]])
+    async fn update_with_clock(&self, db: &mut Database, indexes: &[usize]) -> Result<()> {
+        for &index in indexes {
+            if self.set_clock(db, index).await? {
+                db.update(self.destination.plan.shape(), &[self.rows[index]])
                     .await?;
             }
         }
         Ok(())
     }
 
-    async fn replace(&self, db: &mut Database, places: &[usize]) -> Result<()> {
-        let whole = WholeRow::of(self.sink);
-        let others = whole.take_out(db, &pick(self.rows, places)).await?;
-        for (&place, others) in places.iter().zip(&others) {
-            self.set_clock(db, place).await?;
-            whole.put_back(db, vec![(self.rows[place], others)]).await?;
+    async fn replace(&self, db: &mut Database, indexes: &[usize]) -> Result<()> {
+        let whole = WholeRow::of(self.destination);
+        let others = whole.take_out(db, &pick(self.rows, indexes)).await?;
+        for (&index, others) in indexes.iter().zip(&others) {
+            self.set_clock(db, index).await?;
+            whole.put_back(db, vec![(self.rows[index], others)]).await?;
         }
         Ok(())
     }
 
-    fn reason(&self, place: usize, stored: Option<&Row>) -> Cause {
-        let Sink { plan, rules, .. } = self.sink;
+    fn reason(&self, index: usize, stored: Option<&Row>) -> Cause {
+        let WriteTable { plan, rules, .. } = self.destination;
         let what = match stored {
-            _ if self.removes => cause!("row-not-deleted", "the database does not delete it"),
+            _ if self.is_removal => cause!("row-not-deleted", "the database does not delete it"),
             None => cause!(
                 "row-not-stored",
                 "the database does not store it under this key"
             ),
-            Some(stored) => plan.alteration(self.rows[place], stored),
+            Some(stored) => plan.describe_alteration(self.rows[index], stored),
         };
-        if let Some(grant) = &rules.reactions.missing_grant {
+        if let Some(grant) = &rules.triggers.missing_grant {
             return cause!(
                 "advice-trigger-grant",
                 "{what}; if a trigger does that, have a DBA run {grant}",
@@ -264,18 +274,18 @@ impl ReadBack<'_, '_> {
                 grant
             );
         }
-        if rules.reactions.known.is_empty() {
+        if rules.triggers.visible.is_empty() {
             return what;
         }
         let names = list(
             rules
-                .reactions
-                .known
+                .triggers
+                .visible
                 .iter()
-                .map(|reaction| reaction.name.clone()),
+                .map(|trigger| trigger.name.clone()),
             ", ",
         );
-        match &rules.missing_grant {
+        match &rules.missing_switch_grant {
             Some(grant) => cause!(
                 "advice-named-trigger-grant",
                 "{what}; if a trigger does that ({names}), have a DBA run {grant}",

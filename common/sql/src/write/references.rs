@@ -5,7 +5,7 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause};
 
-use super::{EditAt, Sink, rules::Reference};
+use super::{EditId, WriteTable, rules::ForeignKeyRule};
 use crate::{
     Database,
     cell::{self, Cell},
@@ -18,8 +18,8 @@ use crate::{
 /// A row that had children when it went, or when the values changed by which they refer to it. They must have gone or
 /// changed too by the end of the transaction.
 #[derive(Serialize, Deserialize)]
-pub(super) struct FormerParent {
-    pub(super) at: EditAt,
+pub(super) struct RemovedParent {
+    pub(super) at: EditId,
     pub(super) table: usize,
     /// The row's key at the source.
     pub(super) key: Vec<Cell>,
@@ -29,13 +29,13 @@ pub(super) struct FormerParent {
 }
 
 /// The rows of a quoted table that meet a condition, in which a row is called `written`. It can stand for a table in a lookup.
-fn those_that<'a>(
-    engine: &dyn Engine,
+fn filtered_table<'a>(
+    dialect: &dyn Engine,
     table: &str,
     columns: impl Iterator<Item = &'a Column>,
     condition: &str,
 ) -> String {
-    let mut names = Vec::from_iter(columns.map(|column| engine.quote(&column.name)));
+    let mut names = Vec::from_iter(columns.map(|column| dialect.quote(&column.name)));
     names.sort();
     names.dedup();
     format!(
@@ -45,25 +45,25 @@ fn those_that<'a>(
 }
 
 /// The condition that the row `written` refers to a parent which is not there.
-fn is_orphan(engine: &dyn Engine, Reference { key, .. }: &Reference) -> String {
+fn is_orphan(dialect: &dyn Engine, ForeignKeyRule { key, .. }: &ForeignKeyRule) -> String {
     let refers = list(
         key.child
             .columns
             .iter()
-            .map(|name| format!("written.{} IS NOT NULL", engine.quote(name))),
+            .map(|name| format!("written.{} IS NOT NULL", dialect.quote(name))),
         " AND ",
     );
-    let parents = engine.quote_table(&key.parent.table);
+    let parents = dialect.quote_table(&key.parent.table);
     format!(
         "{refers} AND NOT EXISTS (SELECT 1 FROM {parents} other WHERE {})",
-        key.joins(engine, "written", "other")
+        key.join_condition(dialect, "written", "other")
     )
 }
 
 /// The columns of this table that a foreign key refers to.
-fn referred_to(sink: &Sink, reference: &Reference) -> Vec<Column> {
+fn referenced_columns(destination: &WriteTable, reference: &ForeignKeyRule) -> Vec<Column> {
     let column = |name: &String| {
-        let table = sink.rules.table.as_ref()?;
+        let table = destination.rules.table.as_ref()?;
         Some(table.columns[table.find(name)?].clone())
     };
     reference
@@ -76,7 +76,7 @@ fn referred_to(sink: &Sink, reference: &Reference) -> Vec<Column> {
 }
 
 /// Those of the rows whose stored versions in a quoted table meet a condition: each by its place, with its values in `more`.
-async fn meeting(
+async fn rows_matching(
     db: &mut Database,
     shape: Shape<'_>,
     rows: &[&Row],
@@ -85,10 +85,10 @@ async fn meeting(
 ) -> Result<Vec<(usize, Row)>> {
     let columns = Vec::from_iter(shape.key_columns().chain(more).cloned());
     let key = Vec::from_iter(0..shape.key.len());
-    let table = those_that(db.engine, shape.table, columns.iter(), condition);
+    let table = filtered_table(db.engine, shape.table, columns.iter(), condition);
     let keys = Vec::from_iter(
         rows.iter()
-            .map(|row| Row::from_iter(shape.key.iter().map(|&place| row[place].clone()))),
+            .map(|row| Row::from_iter(shape.key.iter().map(|&index| row[index].clone()))),
     );
     let mut found = Vec::new();
     let keys = Vec::from_iter(&keys);
@@ -99,8 +99,8 @@ async fn meeting(
             key: &key,
         },
         &keys,
-        |place, mut stored| {
-            found.push((place, stored.split_off(key.len())));
+        |index, mut stored| {
+            found.push((index, stored.split_off(key.len())));
             Ok(())
         },
     );
@@ -109,43 +109,43 @@ async fn meeting(
 }
 
 /// The condition that a chain of foreign keys leads from the row called `parent` to some row.
-fn leads_on(engine: &dyn Engine, parent: &str, chain: &[&ForeignKey]) -> String {
+fn chain_exists(dialect: &dyn Engine, parent: &str, chain: &[&ForeignKey]) -> String {
     let Some((key, rest)) = chain.split_first() else {
         return "1 = 1".into();
     };
     let child = format!("other{}", rest.len());
-    let children = engine.quote_table(&key.child.table);
-    let joins = key.joins(engine, &child, parent);
+    let children = dialect.quote_table(&key.child.table);
+    let joins = key.join_condition(dialect, &child, parent);
     format!(
         "EXISTS (SELECT 1 FROM {children} {child} WHERE {joins} AND {})",
-        leads_on(engine, &child, rest)
+        chain_exists(dialect, &child, rest)
     )
 }
 
 /// Those of the rows that have children by this foreign key: each by its place, with the values that are referred to. With
-/// `must_lead_on`, a child counts only if a delete of it would cascade along one of [`Reference::onward`].
+/// `must_lead_on`, a child counts only if a delete of it would cascade along one of [`ForeignKeyRule::onward`].
 pub(super) async fn with_children(
     db: &mut Database,
-    sink: &Sink<'_>,
-    reference: &Reference,
+    destination: &WriteTable<'_>,
+    reference: &ForeignKeyRule,
     rows: &[&Row],
     must_lead_on: bool,
 ) -> Result<Vec<(usize, Vec<Cell>)>> {
     let chains = if must_lead_on {
-        &reference.onward[..]
+        &reference.indirect_cascades[..]
     } else {
         &[Vec::new()]
     };
     let follows = |chain: &Vec<ForeignKey>| {
-        leads_on(
+        chain_exists(
             db.engine,
             "written",
             &Vec::from_iter([&reference.key].into_iter().chain(chain)),
         )
     };
     let condition = list(chains.iter().map(follows), " OR ");
-    let columns = referred_to(sink, reference);
-    let found = meeting(db, sink.plan.shape(), rows, &condition, &columns).await?;
+    let columns = referenced_columns(destination, reference);
+    let found = rows_matching(db, destination.plan.shape(), rows, &condition, &columns).await?;
     let cells = |values: Row| {
         values
             .into_iter()
@@ -155,12 +155,17 @@ pub(super) async fn with_children(
     };
     Ok(found
         .into_iter()
-        .map(|(place, values)| (place, cells(values)))
+        .map(|(index, values)| (index, cells(values)))
         .collect())
 }
 
 /// Whether a change of a row is one of the values that this foreign key refers to.
-pub(super) fn moves(shape: Shape, reference: &Reference, row: &Row, stored: &Row) -> bool {
+pub(super) fn changes_referenced_values(
+    shape: Shape,
+    reference: &ForeignKeyRule,
+    row: &Row,
+    stored: &Row,
+) -> bool {
     let is_referred_to = |column: &Column| {
         reference
             .key
@@ -173,19 +178,19 @@ pub(super) fn moves(shape: Shape, reference: &Reference, row: &Row, stored: &Row
         .columns
         .iter()
         .enumerate()
-        .any(|(place, column)| is_referred_to(column) && !row[place].is(&stored[place]))
+        .any(|(index, column)| is_referred_to(column) && !row[index].is(&stored[index]))
 }
 
 /// Those of the stored rows that break a constraint which was switched off: each by its place, with the reason.
-pub(super) async fn breaking(
+pub(super) async fn violations(
     db: &mut Database,
-    sink: &Sink<'_>,
+    destination: &WriteTable<'_>,
     rows: &[&Row],
 ) -> Result<Vec<(usize, Cause)>> {
-    let engine = db.engine;
-    let shape = sink.plan.shape();
+    let dialect = db.engine;
+    let shape = destination.plan.shape();
     let mut checks = Vec::new();
-    for reference in sink
+    for reference in destination
         .rules
         .parents
         .iter()
@@ -200,12 +205,12 @@ pub(super) async fn breaking(
         );
         // A foreign key may be one partition's alone.
         checks.push((
-            engine.quote_table(&key.child.table),
-            is_orphan(engine, reference),
+            dialect.quote_table(&key.child.table),
+            is_orphan(dialect, reference),
             reason,
         ));
     }
-    for (name, condition) in &sink.rules.deferrable_uniques {
+    for (name, condition) in &destination.rules.deferrable_uniques {
         checks.push((
             shape.table.to_owned(),
             condition.clone(),
@@ -218,7 +223,7 @@ pub(super) async fn breaking(
     }
     let mut all = Vec::new();
     for (table, condition, reason) in checks {
-        let found = meeting(
+        let found = rows_matching(
             db,
             Shape {
                 table: &table,
@@ -229,7 +234,7 @@ pub(super) async fn breaking(
             &[],
         )
         .await?;
-        all.extend(found.into_iter().map(|(place, _)| (place, reason.clone())));
+        all.extend(found.into_iter().map(|(index, _)| (index, reason.clone())));
     }
     Ok(all)
 }
@@ -237,27 +242,27 @@ pub(super) async fn breaking(
 /// Whether some row still refers to one of these former parents, which are all of one foreign key, and finds no other.
 pub(super) async fn has_orphans(
     db: &mut Database,
-    sink: &Sink<'_>,
-    parents: &[FormerParent],
+    destination: &WriteTable<'_>,
+    parents: &[RemovedParent],
 ) -> Result<bool> {
-    let engine = db.engine;
+    let dialect = db.engine;
     let Some(first) = parents.first() else {
         return Ok(false);
     };
-    let reference = &sink.rules.children[first.reference];
-    let named = referred_to(sink, reference)
+    let reference = &destination.rules.children[first.reference];
+    let named = referenced_columns(destination, reference)
         .into_iter()
         .zip(&reference.key.child.columns);
     let columns = Vec::from_iter(named.map(|(column, name)| Column {
         name: name.clone(),
         ..column
     }));
-    let children = engine.quote_table(&reference.key.child.table);
-    let table = those_that(
-        engine,
+    let children = dialect.quote_table(&reference.key.child.table);
+    let table = filtered_table(
+        dialect,
         &children,
         columns.iter(),
-        &is_orphan(engine, reference),
+        &is_orphan(dialect, reference),
     );
     let key = Vec::from_iter(0..columns.len());
     let shape = Shape {
@@ -269,7 +274,7 @@ pub(super) async fn has_orphans(
         .iter()
         .map(|parent| shape.read_key(parent.values.clone()))
         .collect::<Result<Vec<Vec<Value>>>>()?;
-    for lookup in engine.lookup(shape, &Vec::from_iter(&keys)) {
+    for lookup in dialect.lookup(shape, &Vec::from_iter(&keys)) {
         if db.read(shape, lookup).try_next().await?.is_some() {
             return Ok(true);
         }
@@ -277,7 +282,7 @@ pub(super) async fn has_orphans(
     Ok(false)
 }
 
-pub(super) fn still_referred_to(reference: &Reference) -> Cause {
+pub(super) fn still_referred_to(reference: &ForeignKeyRule) -> Cause {
     let key = &reference.key;
     cause!(
         "row-still-referred-to",

@@ -4,65 +4,65 @@ use anyhow::Result;
 use towpath_wire::{Cause, cause};
 
 use super::{
-    reach::{self, Code},
-    reactions::Reactions,
+    reach::{self, StoredCode},
+    reactions::UserTriggers,
 };
 use crate::{
     Database,
     ancestry::Ancestry,
     database::about,
-    engine::Unchecked,
-    error::AboutARow,
-    foreign_key::{Action, End, ForeignKey},
+    engine::ForeignKeySwitch,
+    error::RowError,
+    foreign_key::{ForeignKey, ForeignKeyEnd, ReferentialAction},
     table::{Table, TableName},
 };
 
 /// A cascade is followed through at most so many tables that Towpath does not write.
-const MAX_DETOUR: usize = 4;
+const MAX_CASCADE_DEPTH: usize = 4;
 
 /// A table that is to be written.
-pub(crate) struct Subject<'a> {
+pub(crate) struct RulesSubject<'a> {
     pub(crate) target: &'a TableName,
     /// Where its rows come from, if it gets all of them.
     pub(crate) source: Option<&'a Table>,
 }
 
 #[derive(Default, PartialEq)]
-pub(crate) struct Rules {
+pub(crate) struct TableRules {
     /// `None` while it is not made.
     pub(crate) table: Option<Table>,
     /// The foreign keys of which it is the child, and those of which it is the parent.
-    pub(super) parents: Vec<Reference>,
-    pub(super) children: Vec<Reference>,
-    pub(super) reactions: Reactions,
+    pub(super) parents: Vec<ForeignKeyRule>,
+    pub(super) children: Vec<ForeignKeyRule>,
+    pub(super) triggers: UserTriggers,
     /// The tables that Towpath writes, and that its triggers are known to write too. It may be among them itself.
     pub(crate) writes_into: Vec<TableName>,
     /// Each by its name, with the condition that the row `written` breaks it.
     pub(super) deferrable_uniques: Vec<(String, String)>,
     /// How foreign keys are switched off, if the engine can do that and the account may.
-    pub(super) unchecked: Option<Unchecked>,
+    pub(super) switch: Option<ForeignKeySwitch>,
     /// What the account lacks for that.
-    pub(crate) missing_grant: Option<String>,
+    pub(crate) missing_switch_grant: Option<String>,
 }
 
 #[derive(PartialEq)]
-pub(super) struct Reference {
+pub(super) struct ForeignKeyRule {
     pub(super) key: ForeignKey,
     /// Towpath writes both its tables. So the source says what becomes of the children, and no cascade may.
     pub(super) is_synced: bool,
     /// Otherwise, each chain of foreign keys by which a delete cascades from its child on into a table that Towpath writes.
-    pub(super) onward: Vec<Vec<ForeignKey>>,
+    pub(super) indirect_cascades: Vec<Vec<ForeignKey>>,
     /// It is part of a circle, whose tables cannot be filled one after the other.
     is_circular: bool,
     /// The source has that circle too, and answers for it.
     pub(super) is_trusted: bool,
 }
 
-impl Rules {
+impl TableRules {
     /// The rules of each table, and the order in which to write them. `others` are those that other feeds write.
     pub(crate) async fn read(
         db: &mut Database,
-        subjects: &[Subject<'_>],
+        subjects: &[RulesSubject<'_>],
         others: &[TableName],
     ) -> Result<(Vec<Self>, Ancestry)> {
         let keys = db
@@ -72,31 +72,31 @@ impl Rules {
         for subject in subjects {
             names.push(db.locate(subject.target, &keys).await?);
         }
-        let place = |end: &End| {
+        let index = |end: &ForeignKeyEnd| {
             names
                 .iter()
                 .position(|name| name.may_be(&end.root) || name.may_be(&end.table))
         };
-        let places = Vec::from_iter(
+        let indexes = Vec::from_iter(
             keys.iter()
-                .map(|key| (place(&key.child), place(&key.parent))),
+                .map(|key| (index(&key.child), index(&key.parent))),
         );
-        let is_parent = |child, parent| places.contains(&(Some(child), Some(parent)));
+        let is_parent = |child, parent| indexes.contains(&(Some(child), Some(parent)));
         let by_keys = Ancestry::new(subjects.len(), is_parent);
         let is_synced = |key: &ForeignKey| {
-            place(&key.child).is_some() || others.iter().any(|other| other.may_be(&key.child.root))
+            index(&key.child).is_some() || others.iter().any(|other| other.may_be(&key.child.root))
         };
-        let reference = |(key, places): (&ForeignKey, &(Option<usize>, Option<usize>))| {
-            let circle = places
+        let reference = |(key, indexes): (&ForeignKey, &(Option<usize>, Option<usize>))| {
+            let circle = indexes
                 .0
-                .zip(places.1)
+                .zip(indexes.1)
                 .filter(|(child, parent)| by_keys.descends(*parent, *child));
             let sources = circle
                 .and_then(|(child, parent)| subjects[child].source.zip(subjects[parent].source));
-            Reference {
+            ForeignKeyRule {
                 key: key.clone(),
                 is_synced: is_synced(key),
-                onward: onward(&mut vec![key], &keys, &is_synced),
+                indirect_cascades: indirect_cascades(&mut vec![key], &keys, &is_synced),
                 is_circular: circle.is_some(),
                 is_trusted: sources.is_some_and(|(child, parent)| child.points_to(&parent.name)),
             }
@@ -104,32 +104,33 @@ impl Rules {
 
         let missing_grant = db.missing_grant_to_uncheck().await?;
         let home = db.home().await?;
-        let in_full = |table: &TableName| TableName {
+        let qualified = |table: &TableName| TableName {
             schema: table.schema.clone().or(home.clone()),
             ..table.clone()
         };
         let mut code = None;
         let mut all = Vec::new();
         for (own, subject) in subjects.iter().enumerate() {
-            let mut rules = Self::of(db, subject.target, missing_grant.clone(), &mut code).await?;
-            let keys = keys.iter().zip(&places);
+            let mut rules =
+                Self::read_own(db, subject.target, missing_grant.clone(), &mut code).await?;
+            let keys = keys.iter().zip(&indexes);
             rules.parents = keys
                 .clone()
-                .filter(|(_, places)| places.0 == Some(own))
+                .filter(|(_, indexes)| indexes.0 == Some(own))
                 .map(reference)
                 .collect();
             rules.children = keys
-                .filter(|(_, places)| places.1 == Some(own))
+                .filter(|(_, indexes)| indexes.1 == Some(own))
                 .map(reference)
                 .collect();
-            let is_written = |other: &&TableName| rules.reactions.reach.has(&in_full(other));
+            let is_written = |other: &&TableName| rules.triggers.reach.includes(&qualified(other));
             rules.writes_into = subjects
                 .iter()
                 .map(|other| other.target)
                 .filter(is_written)
                 .cloned()
                 .collect();
-            if rules.only_stamps(&in_full(subject.target)) {
+            if rules.writes_only_own_row(&qualified(subject.target)) {
                 rules.writes_into.retain(|other| other != subject.target);
             }
             rules.writes_into.sort_by_key(ToString::to_string);
@@ -144,10 +145,10 @@ impl Rules {
             let chains = all[ancestor]
                 .children
                 .iter()
-                .flat_map(|child| &child.onward);
+                .flat_map(|child| &child.indirect_cascades);
             chains
                 .filter_map(|chain| chain.last())
-                .any(|key| place(&key.child) == Some(table))
+                .any(|key| index(&key.child) == Some(table))
         };
         let order = Ancestry::new(subjects.len(), |late, early| {
             is_parent(late, early) || is_filled_by(late, early) || is_reached_from(late, early)
@@ -156,11 +157,11 @@ impl Rules {
     }
 
     /// All but what concerns other tables.
-    async fn of(
+    async fn read_own(
         db: &mut Database,
         name: &TableName,
         missing_grant: Option<String>,
-        code: &mut Option<Code>,
+        code: &mut Option<StoredCode>,
     ) -> Result<Self> {
         let catalogue = db.engine.catalogue();
         let table = db.describe(name).await?;
@@ -171,24 +172,27 @@ impl Rules {
         };
         Ok(Self {
             table,
-            reactions: Reactions::read(db, name, code).await?,
+            triggers: UserTriggers::read(db, name, code).await?,
             deferrable_uniques: uniques
                 .iter()
                 .map(|row| (row[0].to_string(), row[1].to_string()))
                 .collect(),
-            unchecked: db.engine.unchecked().filter(|_| missing_grant.is_none()),
-            missing_grant,
+            switch: db
+                .engine
+                .foreign_key_switch()
+                .filter(|_| missing_grant.is_none()),
+            missing_switch_grant: missing_grant,
             ..Self::default()
         })
     }
 
     /// Whether its triggers write no other row of it than their own, which is read back.
-    fn only_stamps(&self, name: &TableName) -> bool {
+    fn writes_only_own_row(&self, name: &TableName) -> bool {
         let uniques = self.table.iter().flat_map(|table| &table.uniques);
         let single = uniques
             .filter(|unique| unique.len() == 1)
             .map(|unique| unique[0].to_lowercase());
-        let texts = Vec::from_iter(self.reactions.known.iter().map(|reaction| &reaction.text));
+        let texts = Vec::from_iter(self.triggers.visible.iter().map(|trigger| &trigger.text));
         reach::write_only_own_row(
             &texts,
             name,
@@ -197,8 +201,8 @@ impl Rules {
     }
 
     /// The GRANT that the account lacks to see its triggers.
-    pub(crate) fn missing_grant_to_see(&self) -> Option<&str> {
-        self.reactions.missing_grant.as_deref()
+    pub(crate) fn missing_trigger_grant(&self) -> Option<&str> {
+        self.triggers.missing_grant.as_deref()
     }
 
     /// What decides which rows it takes, in short. When that changes, a row that was refused may no longer be.
@@ -209,18 +213,18 @@ impl Rules {
             .chain(&self.children)
             .map(|reference| &reference.key.name);
         let reactions = self
-            .reactions
-            .known
+            .triggers
+            .visible
             .iter()
-            .flat_map(|reaction| &reaction.text);
+            .flat_map(|trigger| &trigger.text);
         let uniques = self
             .table
             .iter()
             .flat_map(|table| table.uniques.iter().flatten());
         let grants = self
-            .missing_grant
+            .missing_switch_grant
             .iter()
-            .chain(&self.reactions.missing_grant);
+            .chain(&self.triggers.missing_grant);
         keys.chain(reactions)
             .chain(uniques)
             .chain(grants)
@@ -236,36 +240,36 @@ impl Rules {
     pub(super) fn is_always_unchecked(&self) -> bool {
         !self.writes_into.is_empty()
             && self
-                .unchecked
+                .switch
                 .is_some_and(|unchecked| unchecked.stops_triggers)
     }
 
     /// Whether an ordinary write of it may set off a trigger.
-    pub(crate) fn usually_fires(&self) -> bool {
-        self.reactions.may_fire(self.is_always_unchecked())
+    pub(crate) fn usually_fires_triggers(&self) -> bool {
+        self.triggers.may_fire(self.is_always_unchecked())
     }
 
     /// Whether its triggers may write any table, for all that can be told.
-    pub(crate) fn is_opaque(&self) -> bool {
-        self.reactions.reach.is_opaque
+    pub(crate) fn has_opaque_triggers(&self) -> bool {
+        self.triggers.reach.is_opaque
     }
 
     /// Whether a delete is to cascade into a table that Towpath does not write.
     pub(super) fn cascades_outside(&self) -> bool {
         self.children
             .iter()
-            .any(|child| !child.is_synced && child.key.on_delete != Action::Restrict)
+            .any(|child| !child.is_synced && child.key.on_delete != ReferentialAction::Restrict)
     }
 
     /// Whether a row can be deleted and added again without a trigger or a foreign key acting on that.
     pub(super) fn can_replace_quietly(&self) -> bool {
-        let can_uncheck = self.unchecked.is_some();
-        !self.reactions.may_fire(can_uncheck) && (can_uncheck || self.children.is_empty())
+        let can_uncheck = self.switch.is_some();
+        !self.triggers.may_fire(can_uncheck) && (can_uncheck || self.children.is_empty())
     }
 
     /// What is likely to refuse or alter the source's rows unless it is bypassed.
     pub(crate) fn obstacle(&self) -> Option<Cause> {
-        let is_obstacle = |child: &&Reference| child.is_circular || child.would_cascade(true);
+        let is_obstacle = |child: &&ForeignKeyRule| child.is_circular || child.would_cascade(true);
         let by_key = self.children.iter().find(is_obstacle).map(|child| {
             cause!(
                 "the-foreign-key",
@@ -273,20 +277,20 @@ impl Rules {
                 name = child.key.name
             )
         });
-        by_key.or(self.reactions.known.first().map(|reaction| {
+        by_key.or(self.triggers.visible.first().map(|trigger| {
             cause!(
                 "the-trigger",
                 "the trigger or rule {name}",
-                name = reaction.name
+                name = trigger.name
             )
         }))
     }
 
     /// Why a row is refused, and the right that might have let it in.
-    pub(super) fn explain(&self, fault: &AboutARow) -> Cause {
-        let has_rules = self.has_foreign_keys() || self.reactions.may_fire(false);
+    pub(super) fn explain(&self, fault: &RowError) -> Cause {
+        let has_rules = self.has_foreign_keys() || self.triggers.may_fire(false);
         match self
-            .missing_grant
+            .missing_switch_grant
             .as_ref()
             .filter(|_| fault.is_conflict && has_rules)
         {
@@ -301,12 +305,12 @@ impl Rules {
     }
 
     /// The tables that are read to check its foreign keys.
-    pub(crate) fn relatives(&self) -> impl Iterator<Item = &TableName> {
+    pub(crate) fn related_tables(&self) -> impl Iterator<Item = &TableName> {
         let parents = self.parents.iter().map(|parent| &parent.key.parent.table);
         let keys = self
             .children
             .iter()
-            .flat_map(|child| child.onward.iter().flatten().chain([&child.key]));
+            .flat_map(|child| child.indirect_cascades.iter().flatten().chain([&child.key]));
         parents.chain(keys.map(|key| &key.child.table))
     }
 
@@ -317,39 +321,41 @@ impl Rules {
     }
 }
 
-impl Reference {
+impl ForeignKeyRule {
     /// Whether it would change or delete rows that only the source may.
-    pub(super) fn would_cascade(&self, removes: bool) -> bool {
-        match removes {
+    pub(super) fn would_cascade(&self, is_removal: bool) -> bool {
+        match is_removal {
             true => {
-                (self.is_synced && self.key.on_delete != Action::Restrict)
-                    || !self.onward.is_empty()
+                (self.is_synced && self.key.on_delete != ReferentialAction::Restrict)
+                    || !self.indirect_cascades.is_empty()
             }
-            false => self.is_synced && self.key.on_update != Action::Restrict,
+            false => self.is_synced && self.key.on_update != ReferentialAction::Restrict,
         }
     }
 }
 
-/// The chains that lead on from the last key of `path`. See [`Reference::onward`].
-fn onward<'k>(
+/// The chains that lead on from the last key of `path`. See [`ForeignKeyRule::indirect_cascades`].
+fn indirect_cascades<'k>(
     path: &mut Vec<&'k ForeignKey>,
     keys: &'k [ForeignKey],
     is_synced: &dyn Fn(&ForeignKey) -> bool,
 ) -> Vec<Vec<ForeignKey>> {
     let last = path[path.len() - 1];
     let mut chains = Vec::new();
-    if is_synced(last) || last.on_delete != Action::Cascade || path.len() > MAX_DETOUR {
+    if is_synced(last)
+        || last.on_delete != ReferentialAction::Cascade
+        || path.len() > MAX_CASCADE_DEPTH
+    {
         return chains;
     }
-    for next in keys
-        .iter()
-        .filter(|next| next.parent.root == last.child.root && next.on_delete != Action::Restrict)
-    {
+    for next in keys.iter().filter(|next| {
+        next.parent.root == last.child.root && next.on_delete != ReferentialAction::Restrict
+    }) {
         path.push(next);
         if is_synced(next) {
             chains.push(path[1..].iter().copied().cloned().collect());
         }
-        chains.extend(onward(path, keys, is_synced));
+        chains.extend(indirect_cascades(path, keys, is_synced));
         path.pop();
     }
     chains
@@ -364,12 +370,12 @@ impl Database {
         if table.schema.is_some() || !ends.any(|end| end.may_be(table)) {
             return Ok(table.clone());
         }
-        let at_home = TableName {
+        let qualified = TableName {
             schema: self.home().await?,
             ..table.clone()
         };
-        Ok(if self.describe(&at_home).await?.is_some() {
-            at_home
+        Ok(if self.describe(&qualified).await?.is_some() {
+            qualified
         } else {
             table.clone()
         })

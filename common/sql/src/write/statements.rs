@@ -12,8 +12,8 @@ use towpath_wire::cause;
 use crate::{
     Database,
     engine::{Shape, Statement},
-    error::AboutARow,
-    plan::Plan,
+    error::RowError,
+    plan::MappingPlan,
     value::Row,
 };
 
@@ -24,14 +24,14 @@ pub(super) struct UnstorableKey;
 
 /// Some rows by their places, as they stand to those that are stored.
 #[derive(Default)]
-pub(super) struct Sorted {
+pub(super) struct RowDiff {
     pub(super) absent: Vec<usize>,
     /// Those that differ; or, of rows that are to go, those that are there.
     pub(super) changed: Vec<usize>,
 }
 
-pub(super) fn pick<'r>(rows: &[&'r Row], places: &[usize]) -> Vec<&'r Row> {
-    places.iter().map(|&place| rows[place]).collect()
+pub(super) fn pick<'r>(rows: &[&'r Row], indexes: &[usize]) -> Vec<&'r Row> {
+    indexes.iter().map(|&index| rows[index]).collect()
 }
 
 impl Database {
@@ -46,7 +46,7 @@ impl Database {
         let mut latest: HashMap<_, _> = rows
             .iter()
             .enumerate()
-            .map(|(place, row)| (shape.key_digest(row), place))
+            .map(|(index, row)| (shape.key_digest(row), index))
             .collect();
         for lookup in if rows.is_empty() {
             Vec::new()
@@ -55,21 +55,21 @@ impl Database {
         } {
             let mut found = self.read(shape, lookup);
             let blame = |error: anyhow::Error| {
-                if error.is::<AboutARow>() {
+                if error.is::<RowError>() {
                     error.context(UnstorableKey)
                 } else {
                     error
                 }
             };
             while let Some(stored) = found.try_next().await.map_err(blame)? {
-                if let Some(place) = latest.remove(&shape.key_digest(&stored)) {
-                    each(place, stored)?;
+                if let Some(index) = latest.remove(&shape.key_digest(&stored)) {
+                    each(index, stored)?;
                 }
             }
         }
-        let mut places = Vec::from_iter(latest.into_values());
-        places.sort_unstable();
-        Ok(places)
+        let mut indexes = Vec::from_iter(latest.into_values());
+        indexes.sort_unstable();
+        Ok(indexes)
     }
 
     /// Like [`Self::match_up`] outside a transaction, where a key that the table cannot hold counts as absent.
@@ -83,16 +83,16 @@ impl Database {
         let mut pending = Vec::from_iter(Some(0..rows.len()));
         while let Some(range) = pending.pop() {
             let mut found = Vec::new();
-            let matching = self.match_up(shape, &rows[range.clone()], |place, stored| {
-                found.push((range.start + place, stored));
+            let matching = self.match_up(shape, &rows[range.clone()], |index, stored| {
+                found.push((range.start + index, stored));
                 Ok(())
             });
             match matching.await {
-                Ok(places) => {
-                    absent.extend(places.into_iter().map(|place| range.start + place));
+                Ok(indexes) => {
+                    absent.extend(indexes.into_iter().map(|index| range.start + index));
                     found
                         .into_iter()
-                        .for_each(|(place, stored)| each(place, stored));
+                        .for_each(|(index, stored)| each(index, stored));
                 }
                 Err(error) if !error.is::<UnstorableKey>() => return Err(error),
                 Err(_) if range.len() == 1 => absent.push(range.start),
@@ -108,41 +108,46 @@ impl Database {
     /// `on_change` is given the place of each row that is to change or go, with the stored one.
     pub(super) async fn sort(
         &mut self,
-        plan: &Plan,
+        plan: &MappingPlan,
         rows: &[&Row],
-        removes: bool,
+        is_removal: bool,
         mut on_change: impl FnMut(usize, &Row),
-    ) -> Result<Sorted> {
+    ) -> Result<RowDiff> {
         let mut changed = Vec::new();
-        let absent = self.match_up(plan.shape(), rows, |place, stored| {
-            let is_changed = match removes {
+        let absent = self.match_up(plan.shape(), rows, |index, stored| {
+            let is_changed = match is_removal {
                 true => plan.owns(&stored),
                 false if let Some(owner) = plan.other_owner(&stored) => {
-                    bail!(AboutARow::value(cause!(
+                    bail!(RowError::value(cause!(
                         "row-of-other-source",
                         "the row with this key belongs to another source: {owner}",
                         owner
                     )))
                 }
-                false => !plan.is_same(rows[place], &stored),
+                false => !plan.is_same(rows[index], &stored),
             };
             if is_changed {
-                on_change(place, &stored);
-                changed.push(place);
+                on_change(index, &stored);
+                changed.push(index);
             }
             Ok(())
         });
-        Ok(Sorted {
+        Ok(RowDiff {
             absent: absent.await?,
             changed,
         })
     }
 
     /// For a table of Towpath's own, which has no rules.
-    pub(crate) async fn store(&mut self, plan: &Plan, rows: &[Row], removes: bool) -> Result<()> {
+    pub(crate) async fn store(
+        &mut self,
+        plan: &MappingPlan,
+        rows: &[Row],
+        is_removal: bool,
+    ) -> Result<()> {
         let rows = Vec::from_iter(rows);
-        let Sorted { absent, changed } = self.sort(plan, &rows, removes, |_, _| {}).await?;
-        if removes {
+        let RowDiff { absent, changed } = self.sort(plan, &rows, is_removal, |_, _| {}).await?;
+        if is_removal {
             self.delete(plan.shape(), &pick(&rows, &changed)).await?;
         } else {
             self.update(plan.shape(), &pick(&rows, &changed)).await?;
@@ -158,7 +163,7 @@ impl Database {
     }
 
     pub(super) async fn update(&mut self, shape: Shape<'_>, rows: &[&Row]) -> Result<u64> {
-        let statements = (!rows.is_empty() && shape.rest().next().is_some())
+        let statements = (!rows.is_empty() && shape.updatable_indexes().next().is_some())
             .then(|| self.engine.update(shape, rows));
         self.run_counting(statements).await
     }

@@ -6,136 +6,142 @@ use anyhow::{Result, ensure};
 use towpath_wire::cause;
 
 use super::{
-    EditAt, Sink, placeholder,
-    references::{self, FormerParent},
-    statements::{Sorted, pick},
+    EditId, WriteTable, placeholder,
+    references::{self, RemovedParent},
+    statements::{RowDiff, pick},
     whole_row::WholeRow,
 };
 use crate::{
     Database,
     cell::{self, Cell},
-    error::AboutARow,
-    rollup::Groups,
-    value::{Row, weight},
+    error::RowError,
+    rollup::TouchedGroups,
+    value::{Row, row_size},
 };
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Job {
+pub(super) enum WriteOperation {
     Remove,
-    /// Deletes the rows that are to change. [`Job::Store`] puts them back.
+    /// Deletes the rows that are to change. [`WriteOperation::Store`] puts them back.
     TakeOut,
-    /// Gives the rows that are to change placeholders for their unique values. [`Job::Store`] gives them their own.
+    /// Gives the rows that are to change placeholders for their unique values. [`WriteOperation::Store`] gives them their own.
     SetAside,
     Store,
 }
 
-pub(super) struct Item<'e> {
-    pub(super) at: EditAt,
+pub(super) struct StepRow<'e> {
+    pub(super) id: EditId,
     /// The row's key at the source.
     pub(super) key: &'e [Cell],
     pub(super) row: &'e Row,
 }
 
-pub(super) struct Step<'a> {
+pub(super) struct WriteStep<'a> {
     pub(super) table: usize,
-    pub(super) sink: &'a Sink<'a>,
-    pub(super) job: Job,
+    pub(super) destination: &'a WriteTable<'a>,
+    pub(super) operation: WriteOperation,
     /// Rows are added without being looked up.
-    pub(super) guesses: bool,
+    pub(super) assumes_new: bool,
     pub(super) is_unchecked: bool,
     /// The rows that were taken out, each with its values in the columns that Towpath does not write.
-    pub(super) coming_back: &'a HashMap<EditAt, Row>,
+    pub(super) taken_out: &'a HashMap<EditId, Row>,
 }
 
 #[derive(Default)]
-pub(super) struct Done {
+pub(super) struct StepOutcome {
     pub(super) added: u64,
     /// The rows that were changed or removed.
     pub(super) changed: u64,
     pub(super) unchanged: u64,
-    pub(super) former_parents: Vec<FormerParent>,
-    pub(super) taken_out: Vec<(EditAt, Vec<Cell>)>,
+    pub(super) removed_parents: Vec<RemovedParent>,
+    pub(super) taken_out: Vec<(EditId, Vec<Cell>)>,
     pub(super) set_aside: u32,
 }
 
-impl Step<'_> {
+impl WriteStep<'_> {
     /// `set_aside` counts the rows of the table that have been set aside before these.
     pub(super) async fn run(
         &self,
         db: &mut Database,
-        items: &[Item<'_>],
+        items: &[StepRow<'_>],
         set_aside: u32,
-    ) -> Result<Done> {
-        let Sink {
+    ) -> Result<StepOutcome> {
+        let WriteTable {
             plan,
             rules,
             rollups,
             ..
-        } = self.sink;
+        } = self.destination;
         let shape = plan.shape();
         let rows = Vec::from_iter(items.iter().map(|item| item.row));
         ensure!(
-            rows.iter().copied().map(weight).sum::<usize>() <= db.session.most_bytes(),
-            AboutARow::value(cause!(
+            rows.iter().copied().map(row_size).sum::<usize>() <= db.session.max_statement_bytes(),
+            RowError::value(cause!(
                 "row-over-max-packet",
                 "it is larger than the server's max_allowed_packet; raise that"
             ))
         );
-        let removes = self.job == Job::Remove;
-        let is_guessing = self.guesses && self.job == Job::Store;
-        let mut groups = Groups::of(rollups);
+        let is_removal = self.operation == WriteOperation::Remove;
+        let skips_lookup = self.assumes_new && self.operation == WriteOperation::Store;
+        let mut groups = TouchedGroups::new(rollups);
         // For each foreign key that refers to the table, the rows that its children will no longer find.
         let mut leaving = vec![Vec::new(); rules.children.len()];
         let mut immutable = None;
         let mut aside = Vec::new();
-        let on_change = |place: usize, stored: &Row| {
+        let on_change = |index: usize, stored: &Row| {
             groups.touch(stored);
-            if self.job == Job::SetAside {
+            if self.operation == WriteOperation::SetAside {
                 let number = set_aside + aside.len() as u32;
-                aside.extend(placeholder::set_aside(
-                    self.sink,
+                aside.extend(placeholder::with_placeholders(
+                    self.destination,
                     stored,
-                    rows[place],
+                    rows[index],
                     number,
                     self.is_unchecked,
                 ));
             }
             for (reference, leaving) in rules.children.iter().zip(&mut leaving) {
                 leaving.extend(
-                    (removes || references::moves(shape, reference, rows[place], stored))
-                        .then_some(place),
+                    (is_removal
+                        || references::changes_referenced_values(
+                            shape,
+                            reference,
+                            rows[index],
+                            stored,
+                        ))
+                    .then_some(index),
                 );
             }
-            let values = shape.columns.iter().zip(rows[place].iter().zip(stored));
+            let values = shape.columns.iter().zip(rows[index].iter().zip(stored));
             immutable = immutable.or(values
                 .into_iter()
                 .find(|(column, (ours, theirs))| column.is_immutable && !ours.is(theirs))
                 .map(|(column, _)| column));
         };
-        let Sorted { absent, changed } = match shape.key.is_empty() || is_guessing {
-            true => Sorted {
+        let RowDiff { absent, changed } = match shape.key.is_empty() || skips_lookup {
+            true => RowDiff {
                 absent: (0..rows.len()).collect(),
                 changed: Vec::new(),
             },
-            false => db.sort(plan, &rows, removes, on_change).await?,
+            false => db.sort(plan, &rows, is_removal, on_change).await?,
         };
-        let mut done = Done {
-            former_parents: self.former_parents(db, items, &leaving).await?,
-            ..Done::default()
+        let mut done = StepOutcome {
+            removed_parents: self.removed_parents(db, items, &leaving).await?,
+            ..StepOutcome::default()
         };
-        match self.job {
-            Job::Remove => {
+        match self.operation {
+            WriteOperation::Remove => {
                 db.delete(shape, &pick(&rows, &changed)).await?;
                 done.changed = changed.len() as u64;
             }
-            Job::TakeOut => done.taken_out = self.take_out(db, items, &changed).await?,
-            Job::SetAside => {
+            WriteOperation::TakeOut => done.taken_out = self.take_out(db, items, &changed).await?,
+            WriteOperation::SetAside => {
                 db.update(shape, &Vec::from_iter(&aside)).await?;
                 done.set_aside = aside.len() as u32;
             }
-            Job::Store => {
+            WriteOperation::Store => {
                 if let Some(column) = immutable {
-                    anyhow::bail!(AboutARow::conflict(cause!(
+                    anyhow::bail!(RowError::conflict(cause!(
                         "identity-unchangeable",
                         "{column} is an identity, and cannot be changed",
                         column = column.name
@@ -144,29 +150,32 @@ impl Step<'_> {
                 absent
                     .iter()
                     .chain(&changed)
-                    .for_each(|&place| groups.touch(rows[place]));
+                    .for_each(|&index| groups.touch(rows[index]));
                 let (back, new): (Vec<_>, Vec<_>) = absent
                     .iter()
-                    .partition(|&&place| self.coming_back.contains_key(&items[place].at));
+                    .partition(|&&index| self.taken_out.contains_key(&items[index].id));
                 // A change may free a unique value that a new row takes.
                 db.update(shape, &pick(&rows, &changed)).await?;
                 let with_others = back
                     .iter()
-                    .map(|&place: &usize| (rows[place], &self.coming_back[&items[place].at]));
-                WholeRow::of(self.sink)
+                    .map(|&index: &usize| (rows[index], &self.taken_out[&items[index].id]));
+                WholeRow::of(self.destination)
                     .put_back(db, with_others.collect())
                     .await?;
                 let added = db.insert(shape, &pick(&rows, &new)).await?;
                 // A trigger or a rule may drop a row whose key is taken, and say nothing.
                 ensure!(
-                    !is_guessing || added == rows.len() as u64,
-                    AboutARow::value(cause!("row-not-added", "it was not added"))
+                    !skips_lookup || added == rows.len() as u64,
+                    RowError::value(cause!("row-not-added", "it was not added"))
                 );
                 done.added = new.len() as u64;
                 done.changed = (changed.len() + back.len()) as u64;
             }
         }
-        if matches!(self.job, Job::Remove | Job::Store) {
+        if matches!(
+            self.operation,
+            WriteOperation::Remove | WriteOperation::Store
+        ) {
             done.unchanged = (rows.len() as u64).saturating_sub(done.added + done.changed);
         }
         groups.recompute(db).await?;
@@ -175,35 +184,38 @@ impl Step<'_> {
 
     /// With the foreign keys off, the rows that leave children behind are noted. With them on, none may set off a cascade
     /// into a table that Towpath writes: a parent whose key changes is removed too, and its children live on.
-    async fn former_parents(
+    async fn removed_parents(
         &self,
         db: &mut Database,
-        items: &[Item<'_>],
+        items: &[StepRow<'_>],
         leaving: &[Vec<usize>],
-    ) -> Result<Vec<FormerParent>> {
-        let rules = self.sink.rules;
-        let removes = self.job == Job::Remove;
+    ) -> Result<Vec<RemovedParent>> {
+        let rules = self.destination.rules;
+        let is_removal = self.operation == WriteOperation::Remove;
         let mut all = Vec::new();
         for (number, (reference, leaving)) in rules.children.iter().zip(leaving).enumerate() {
             let matters = match self.is_unchecked {
                 true => !reference.is_trusted,
                 // Where it cannot be stopped, a cascade of an update does what it has done at the source.
-                false => reference.would_cascade(removes) && (removes || rules.unchecked.is_some()),
+                false => {
+                    reference.would_cascade(is_removal) && (is_removal || rules.switch.is_some())
+                }
             };
             if !matters || leaving.is_empty() {
                 continue;
             }
-            let rows = Vec::from_iter(leaving.iter().map(|&place| items[place].row));
+            let rows = Vec::from_iter(leaving.iter().map(|&index| items[index].row));
             let must_lead_on = !self.is_unchecked && !reference.is_synced;
             let parents =
-                references::with_children(db, self.sink, reference, &rows, must_lead_on).await?;
+                references::with_children(db, self.destination, reference, &rows, must_lead_on)
+                    .await?;
             ensure!(
                 self.is_unchecked || parents.is_empty(),
-                AboutARow::conflict(references::still_referred_to(reference))
+                RowError::conflict(references::still_referred_to(reference))
             );
-            all.extend(parents.into_iter().map(|(place, values)| {
-                let Item { at, key, .. } = items[leaving[place]];
-                FormerParent {
+            all.extend(parents.into_iter().map(|(index, values)| {
+                let StepRow { id: at, key, .. } = items[leaving[index]];
+                RemovedParent {
                     at,
                     table: self.table,
                     key: key.to_vec(),
@@ -218,14 +230,14 @@ impl Step<'_> {
     async fn take_out(
         &self,
         db: &mut Database,
-        items: &[Item<'_>],
-        places: &[usize],
-    ) -> Result<Vec<(EditAt, Vec<Cell>)>> {
-        let whole = WholeRow::of(self.sink);
+        items: &[StepRow<'_>],
+        indexes: &[usize],
+    ) -> Result<Vec<(EditId, Vec<Cell>)>> {
+        let whole = WholeRow::of(self.destination);
         let others = whole
             .take_out(
                 db,
-                &Vec::from_iter(places.iter().map(|&place| items[place].row)),
+                &Vec::from_iter(indexes.iter().map(|&index| items[index].row)),
             )
             .await?;
         let cells = |values: Row| {
@@ -235,10 +247,10 @@ impl Step<'_> {
                 .map(|(value, column)| cell::write(value, &column.kind))
                 .collect()
         };
-        Ok(places
+        Ok(indexes
             .iter()
             .zip(others)
-            .map(|(&place, values)| (items[place].at, cells(values)))
+            .map(|(&index, values)| (items[index].id, cells(values)))
             .collect())
     }
 }

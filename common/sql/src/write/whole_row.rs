@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Sink;
+use super::WriteTable;
 use crate::{
     Database,
     engine::Shape,
@@ -17,12 +17,12 @@ pub(super) struct WholeRow<'a> {
 }
 
 impl<'a> WholeRow<'a> {
-    pub(super) fn of(sink: &Sink<'a>) -> Self {
-        let written = sink.plan.shape();
+    pub(super) fn of(destination: &WriteTable<'a>) -> Self {
+        let written = destination.plan.shape();
         let is_other = |column: &&Column| {
             !column.generated && written.columns.iter().all(|ours| ours.name != column.name)
         };
-        let others = sink
+        let others = destination
             .rules
             .table
             .iter()
@@ -49,8 +49,8 @@ impl<'a> WholeRow<'a> {
     pub(super) async fn take_out(&self, db: &mut Database, rows: &[&Row]) -> Result<Vec<Row>> {
         let mut others = vec![vec![Value::Null; self.others().len()]; rows.len()];
         if !self.others().is_empty() {
-            let keeping = db.match_up(self.shape(), rows, |place, mut stored| {
-                others[place] = stored.split_off(self.written.columns.len());
+            let keeping = db.match_up(self.shape(), rows, |index, mut stored| {
+                others[index] = stored.split_off(self.written.columns.len());
                 Ok(())
             });
             keeping.await?;

@@ -10,19 +10,19 @@ use sqlx::{
 
 use super::MySql;
 use crate::{
-    engine::{Engine, Parameter, Session, Statement},
-    error::plainly,
-    value::{Row, Value, try_row},
+    engine::{DriverSession, Engine, Parameter, Statement},
+    error::from_sqlx,
+    value::{Row, Value, try_collect_row},
 };
 
-struct Connection {
-    open: MySqlConnection,
+struct MySqlSession {
+    connection: MySqlConnection,
     max_allowed_packet: u64,
 }
 
 pub(in crate::engine) async fn connect(
     url: &str,
-) -> Result<(&'static dyn Engine, Box<dyn Session>)> {
+) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
     // A server keeps few prepared statements for all its clients, and each size of batch is one.
     let options = url
         .parse::<MySqlConnectOptions>()?
@@ -30,17 +30,17 @@ pub(in crate::engine) async fn connect(
     let mut open = options.disable_statement_logging().connect().await?;
     let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
     let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
-    let engine = if version.contains("MariaDB") {
+    let dialect = if version.contains("MariaDB") {
         &MySql::Maria
     } else {
         &MySql::Oracle
     };
-    let mut connection = Connection {
-        open,
+    let mut connection = MySqlSession {
+        connection: open,
         max_allowed_packet,
     };
-    connection.execute_all(engine.setup()).await?;
-    Ok((engine, Box::new(connection)))
+    connection.execute_all(dialect.setup()).await?;
+    Ok((dialect, Box::new(connection)))
 }
 
 fn bind(
@@ -49,8 +49,8 @@ fn bind(
     parameters.into_iter().fold(
         sqlx::query(AssertSqlSafe(sql)),
         |query, parameter| match parameter {
-            Parameter::One(Value::Null) | Parameter::Texts(..) => query.bind(None::<String>),
-            Parameter::One(Value::Bool(truth)) => query.bind(truth),
+            Parameter::One(Value::Null) | Parameter::TextArray(..) => query.bind(None::<String>),
+            Parameter::One(Value::Bool(boolean)) => query.bind(boolean),
             Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => {
                 query.bind(number)
             }
@@ -62,33 +62,33 @@ fn bind(
     )
 }
 
-fn values(row: &MySqlRow) -> sqlx::Result<Row> {
-    let value = |place| {
-        Ok(match row.column(place).type_info().name() {
+fn read_row(row: &MySqlRow) -> sqlx::Result<Row> {
+    let value = |index| {
+        Ok(match row.column(index).type_info().name() {
             // By way of its shortest decimal, so that 0.1 stays 0.1.
             "FLOAT" => row
-                .try_get::<Option<f32>, _>(place)?
+                .try_get::<Option<f32>, _>(index)?
                 .map(|number| Value::Text(format!("{number:e}"))),
-            "DOUBLE" => row.try_get::<Option<_>, _>(place)?.map(Value::Float),
+            "DOUBLE" => row.try_get::<Option<_>, _>(index)?.map(Value::Float),
             name if name.ends_with("BLOB") || name.ends_with("BINARY") => row
-                .try_get_unchecked::<Option<_>, _>(place)?
+                .try_get_unchecked::<Option<_>, _>(index)?
                 .map(Value::Bytes),
             _ => row
-                .try_get_unchecked::<Option<_>, _>(place)?
+                .try_get_unchecked::<Option<_>, _>(index)?
                 .map(Value::Text),
         }
         .unwrap_or(Value::Null))
     };
-    try_row((0..row.len()).map(value))
+    try_collect_row((0..row.len()).map(value))
 }
 
 #[async_trait]
-impl Session for Connection {
+impl DriverSession for MySqlSession {
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
         bind(statement)
-            .fetch(&mut self.open)
-            .map(|row| values(&row?))
-            .map_err(plainly)
+            .fetch(&mut self.connection)
+            .map(|row| read_row(&row?))
+            .map_err(from_sqlx)
             .boxed()
     }
 
@@ -96,19 +96,19 @@ impl Session for Connection {
         Ok(match statement.parameters.is_empty() {
             // Not every statement can be prepared.
             true => sqlx::raw_sql(AssertSqlSafe(statement.sql))
-                .execute(&mut self.open)
+                .execute(&mut self.connection)
                 .await
-                .map_err(plainly)?
+                .map_err(from_sqlx)?
                 .rows_affected(),
             false => bind(statement)
-                .execute(&mut self.open)
+                .execute(&mut self.connection)
                 .await
-                .map_err(plainly)?
+                .map_err(from_sqlx)?
                 .rows_affected(),
         })
     }
 
-    fn most_bytes(&self) -> usize {
+    fn max_statement_bytes(&self) -> usize {
         self.max_allowed_packet as usize
     }
 }

@@ -7,22 +7,23 @@ use towpath_wire::{Cause, cause};
 
 pub(super) use self::connection::connect;
 use super::{
-    Catalogue, Engine, SessionQueries, Shape, Statement, Unchecked, follows_by_parts,
-    placeholders::{self, Placeholders},
+    CatalogueQueries, Engine, ForeignKeySwitch, SessionQueries, Shape, Statement,
+    after_key_by_columns,
+    placeholders::{self, PlaceholderDialect},
     triggers::{self, Triggers},
     wkb,
 };
 use crate::{
     literal,
-    table::{Column, words_and_sizes},
+    table::{Column, split_declared_type},
     value::{Length, Row, Type, Value},
     watchdog::LOCK_TIMEOUT_SECONDS,
 };
 
 /// TIMESTAMP ends in 2038, so instants go into a DATETIME that has this comment.
-const UTC: &str = "UTC";
+const UTC_COMMENT: &str = "UTC";
 /// The bytes that InnoDB allows a key.
-const KEY_BYTES: usize = 3072;
+const MAX_KEY_BYTES: usize = 3072;
 
 #[derive(PartialEq)]
 pub(super) enum MySql {
@@ -73,14 +74,14 @@ fn is_impossible_date(text: &str) -> bool {
             .bytes()
             .zip(pattern)
             .all(|(byte, wanted)| byte == wanted || (wanted == b'0' && byte.is_ascii_digit()));
-    has_form && literal::moment(text).is_none()
+    has_form && literal::date_time(text).is_none()
 }
 
-fn kind(declared: &str, comment: &str) -> Type {
+fn parse_type(declared: &str, comment: &str) -> Type {
     if let Some(labels) = labels(declared, "enum") {
         return Type::Enum(labels);
     }
-    let (words, sizes) = words_and_sizes(declared);
+    let (words, sizes) = split_declared_type(declared);
     let integer = if words.contains("unsigned") {
         Type::unsigned
     } else {
@@ -109,7 +110,7 @@ fn kind(declared: &str, comment: &str) -> Type {
         (blob, _) if blob.ends_with("blob") => Type::BYTES,
         ("date", _) => Type::Date,
         ("time", _) => Type::Time(digits),
-        ("datetime", _) if comment != UTC => Type::DateTime(digits),
+        ("datetime", _) if comment != UTC_COMMENT => Type::DateTime(digits),
         ("datetime" | "timestamp", _) => Type::Instant(digits),
         ("json", _) => Type::Json,
         ("uuid", _) => Type::Uuid,
@@ -124,7 +125,7 @@ fn kind(declared: &str, comment: &str) -> Type {
     }
 }
 
-impl Placeholders for MySql {
+impl PlaceholderDialect for MySql {
     const ROWS: [&str; 2] = ["(", ")"];
     const STRICTLY: &str = "";
 
@@ -207,9 +208,9 @@ impl Engine for MySql {
 
     fn triggers(&self) -> &'static dyn Triggers {
         if *self == Self::Maria {
-            &triggers::MySql::MARIA
+            &triggers::MySqlTriggers::MARIA
         } else {
-            &triggers::MySql::ORACLE
+            &triggers::MySqlTriggers::ORACLE
         }
     }
 
@@ -217,15 +218,15 @@ impl Engine for MySql {
     fn session_queries(&self) -> Option<SessionQueries> {
         Some(SessionQueries {
             own_id: "SELECT CAST(concat(id, ' ', host) AS CHAR) FROM information_schema.processlist WHERE id = connection_id()",
-            working: "SELECT 'x' FROM information_schema.processlist WHERE concat(id, ' ', host) = ? AND command <> 'Sleep'",
-            ending: "SELECT CAST(concat('KILL ', id) AS CHAR) FROM information_schema.processlist WHERE concat(id, ' ', host) = ?",
+            is_busy: "SELECT 'x' FROM information_schema.processlist WHERE concat(id, ' ', host) = ? AND command <> 'Sleep'",
+            terminate: "SELECT CAST(concat('KILL ', id) AS CHAR) FROM information_schema.processlist WHERE concat(id, ' ', host) = ?",
         })
     }
 
-    fn unchecked(&self) -> Option<Unchecked> {
-        Some(Unchecked {
-            begin: "SET foreign_key_checks = 0",
-            end: "SET foreign_key_checks = 1",
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
+        Some(ForeignKeySwitch {
+            off: "SET foreign_key_checks = 0",
+            on: "SET foreign_key_checks = 1",
             spans_transaction: false,
             stops_triggers: false,
             right: None,
@@ -248,7 +249,7 @@ impl Engine for MySql {
         )])
     }
 
-    fn account(&self) -> Option<&'static str> {
+    fn account_query(&self) -> Option<&'static str> {
         Some(
             "SELECT CAST(concat(quote(left(account, char_length(account) - char_length(host) - 1)), '@', quote(host)) AS CHAR)
             FROM (SELECT current_user() AS account, substring_index(current_user(), '@', -1) AS host) AS own",
@@ -256,7 +257,7 @@ impl Engine for MySql {
     }
 
     /// No rollback undoes a change of the schema. But rights are checked when a statement is prepared.
-    fn rehearse(&self, create: String) -> Option<String> {
+    fn dry_run_create(&self, create: String) -> Option<String> {
         Some(format!(
             "PREPARE towpath_rehearsal FROM '{}'",
             create.replace('\\', "\\\\").replace('\'', "''")
@@ -267,11 +268,11 @@ impl Engine for MySql {
         format!("CREATE, ALTER, INDEX, SELECT, INSERT, UPDATE, DELETE, TRIGGER ON {schema}.*")
     }
 
-    fn grants_to_see_triggers(&self) -> Option<&'static str> {
+    fn trigger_grants_query(&self) -> Option<&'static str> {
         Some("SHOW GRANTS")
     }
 
-    fn folds_names(&self) -> Option<&'static str> {
+    fn case_folding_query(&self) -> Option<&'static str> {
         Some("SELECT 'x' FROM dual WHERE @@lower_case_table_names > 0")
     }
 
@@ -279,14 +280,14 @@ impl Engine for MySql {
     /// half of each is left for the other columns.
     fn is_row_full(&self, columns: &[Column]) -> bool {
         let bytes = columns.iter().filter_map(|column| match column.kind {
-            Type::Text(Length::AtMost(most) | Length::Fixed(most)) => Some(u64::from(most) * 4),
+            Type::Text(Length::AtMost(max) | Length::Fixed(max)) => Some(u64::from(max) * 4),
             _ => None,
         });
         bytes.clone().sum::<u64>() > 30_000
             || bytes.filter(|bytes| *bytes < 256).sum::<u64>() > 3000
     }
 
-    fn own_tables(&self) -> Option<&'static str> {
+    fn own_tables_query(&self) -> Option<&'static str> {
         Some(
             "SELECT CAST(table_name AS CHAR) FROM information_schema.tables WHERE table_schema = database() AND table_type = 'BASE TABLE'",
         )
@@ -301,8 +302,8 @@ impl Engine for MySql {
         create.replacen("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", 1)
     }
 
-    fn catalogue(&self) -> Catalogue {
-        Catalogue {
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
             columns: "SELECT CAST(column_name AS CHAR), CAST(column_type AS CHAR),
                     CAST(coalesce(generation_expression, '') <> '' AS CHAR), CAST(column_comment AS CHAR),
                     CAST(is_nullable AS CHAR), CAST(coalesce(column_default, 'NULL') = 'NULL' AND extra = ''
@@ -316,15 +317,15 @@ impl Engine for MySql {
                 WHERE constraint_schema = coalesce(?, database()) AND table_name = ?",
             triggers: "SELECT CAST(trigger_name AS CHAR), 'O', CAST(created AS CHAR) FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ?",
-            reactions: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR), CAST(event_manipulation = 'DELETE' AS CHAR), '1'
+            user_triggers: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR), CAST(event_manipulation = 'DELETE' AS CHAR), '1'
                 FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) <> 'towpath_'
                 ORDER BY trigger_name",
-            code: "SELECT 'table', CAST(event_object_table AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
+            stored_code: "SELECT 'table', CAST(event_object_table AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
                     WHERE event_object_schema = database() AND left(trigger_name, 8) <> 'towpath_'
                 UNION ALL SELECT 'routine', CAST(routine_name AS CHAR), CAST(routine_definition AS CHAR) FROM information_schema.routines
                     WHERE routine_schema <> 'sys'",
-            hiding: None,
+            row_security: None,
             deferrable_uniques: None,
             foreign_keys: "SELECT CAST(part.constraint_name AS CHAR),
                     CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
@@ -343,18 +344,18 @@ impl Engine for MySql {
 
     /// It rounds the numbers in JSON, reorders a set, and replaces what some character sets lack.
     fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let fact = |place: usize| more.get(place).map(Value::to_string).unwrap_or_default();
+        let fact = |index: usize| more.get(index).map(Value::to_string).unwrap_or_default();
         let comment = fact(0);
         Column {
             may_alter: true,
             is_required: fact(1) == "NO",
-            is_bare: fact(2) == "1" && (comment.is_empty() || comment == UTC),
-            ..Column::new(name, kind(declared, &comment), declared)
+            has_only_type: fact(2) == "1" && (comment.is_empty() || comment == UTC_COMMENT),
+            ..Column::new(name, parse_type(declared, &comment), declared)
         }
     }
 
     fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
-        let room = (KEY_BYTES / keys.max(1)) as u32;
+        let room = (MAX_KEY_BYTES / keys.max(1)) as u32;
         let declared = match wanted {
             Type::Bool => "tinyint(1)".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
@@ -368,10 +369,10 @@ impl Engine for MySql {
             Type::Float32 => "float".into(),
             Type::Float64 => "double".into(),
             Type::Uuid => "varchar(36)".into(),
-            Type::Text(Length::AtMost(most @ ..=255) | Length::Fixed(most @ ..=255))
-                if most * 4 <= room =>
+            Type::Text(Length::AtMost(max @ ..=255) | Length::Fixed(max @ ..=255))
+                if max * 4 <= room =>
             {
-                format!("varchar({most})")
+                format!("varchar({max})")
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
                 format!("varchar({})", room / 4)
@@ -391,8 +392,8 @@ impl Engine for MySql {
         } else {
             "utf8mb4_0900_bin"
         };
-        let (comment, more) = match (wanted, kind(&declared, "")) {
-            (Type::Instant(_), _) => (UTC, format!(" COMMENT '{UTC}'")),
+        let (comment, more) = match (wanted, parse_type(&declared, "")) {
+            (Type::Instant(_), _) => (UTC_COMMENT, format!(" COMMENT '{UTC_COMMENT}'")),
             (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
             _ => Default::default(),
         };
@@ -445,10 +446,10 @@ impl Engine for MySql {
     }
 
     /// Its index is not used for a comparison of rows.
-    fn follows(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
         let in_order =
             |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
-        follows_by_parts(
+        after_key_by_columns(
             self,
             statement,
             shape,
@@ -470,7 +471,7 @@ impl Engine for MySql {
         .into()
     }
 
-    fn objection(&self, value: &Value, column: &Column) -> Option<Cause> {
+    fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause> {
         match (value, &column.kind) {
             (Value::Float(number), _) if !number.is_finite() => Some(cause!(
                 "value-not-in-mysql",

@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 
 use crate::{
-    foreign_key::{Action, ForeignKey},
+    foreign_key::{ForeignKey, ReferentialAction},
     table::TableName,
 };
 
 /// A circle of foreign keys, as in a tree of rows, is followed so many times.
-const MAX_LAPS: usize = 3;
+const MAX_CYCLE_LAPS: usize = 3;
 /// One trigger follows at most so many chains.
 const MAX_CHAINS: usize = 48;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Event {
+pub(super) enum CascadeEvent {
     Delete,
     Update,
 }
@@ -21,33 +21,33 @@ pub(super) enum Event {
 /// What one kind of change of an ancestor does to the shared table.
 pub(super) struct Cascade<'a> {
     pub(super) ancestor: &'a TableName,
-    pub(super) event: Event,
-    pub(super) chains: Vec<Chain<'a>>,
+    pub(super) event: CascadeEvent,
+    pub(super) chains: Vec<CascadeChain<'a>>,
 }
 
 /// Foreign keys that follow each other, from the ancestor down.
-pub(super) struct Chain<'a> {
+pub(super) struct CascadeChain<'a> {
     pub(super) keys: Vec<&'a ForeignKey>,
     /// It ends in the shared table. Otherwise it leads on towards that, and was not followed further.
-    pub(super) is_whole: bool,
+    pub(super) is_complete: bool,
 }
 
 /// A foreign key by its place, and what it does to its children.
-type Hop = (usize, Event);
+type CascadeHop = (usize, CascadeEvent);
 
-struct Graph<'a> {
+struct ForeignKeyGraph<'a> {
     keys: &'a [ForeignKey],
     shared: &'a TableName,
 }
 
 /// `shared` is named with its schema.
 pub(super) fn leading_to<'a>(shared: &'a TableName, keys: &'a [ForeignKey]) -> Vec<Cascade<'a>> {
-    let graph = Graph { keys, shared };
+    let graph = ForeignKeyGraph { keys, shared };
     let mut cascades: Vec<Cascade> = Vec::new();
-    for (place, key) in keys.iter().enumerate() {
-        for event in [Event::Delete, Event::Update] {
+    for (index, key) in keys.iter().enumerate() {
+        for event in [CascadeEvent::Delete, CascadeEvent::Update] {
             let Some(first) = graph
-                .hop(place, event)
+                .hop(index, event)
                 .filter(|hop| graph.leads_to_shared(*hop))
             else {
                 continue;
@@ -70,26 +70,28 @@ pub(super) fn leading_to<'a>(shared: &'a TableName, keys: &'a [ForeignKey]) -> V
     cascades
 }
 
-impl<'a> Graph<'a> {
+impl<'a> ForeignKeyGraph<'a> {
     /// What a foreign key does when that happens to its parent.
-    fn hop(&self, place: usize, event: Event) -> Option<Hop> {
-        let key = &self.keys[place];
+    fn hop(&self, index: usize, event: CascadeEvent) -> Option<CascadeHop> {
+        let key = &self.keys[index];
         match (
             event,
-            if event == Event::Delete {
+            if event == CascadeEvent::Delete {
                 key.on_delete
             } else {
                 key.on_update
             },
         ) {
-            (_, Action::Restrict) => None,
-            (Event::Delete, Action::Cascade) => Some((place, Event::Delete)),
-            _ => Some((place, Event::Update)),
+            (_, ReferentialAction::Restrict) => None,
+            (CascadeEvent::Delete, ReferentialAction::Cascade) => {
+                Some((index, CascadeEvent::Delete))
+            }
+            _ => Some((index, CascadeEvent::Update)),
         }
     }
 
-    fn after(&self, (place, event): Hop) -> impl Iterator<Item = Hop> {
-        let changed = &self.keys[place].child;
+    fn next_hops(&self, (index, event): CascadeHop) -> impl Iterator<Item = CascadeHop> {
+        let changed = &self.keys[index].child;
         let is_affected = move |next: &ForeignKey| {
             let is_referred_to = || {
                 changed
@@ -97,7 +99,8 @@ impl<'a> Graph<'a> {
                     .iter()
                     .any(|column| next.parent.columns.contains(column))
             };
-            next.parent.table == changed.table && (event == Event::Delete || is_referred_to())
+            next.parent.table == changed.table
+                && (event == CascadeEvent::Delete || is_referred_to())
         };
         let affected = self
             .keys
@@ -107,40 +110,44 @@ impl<'a> Graph<'a> {
         affected.filter_map(move |(next, _)| self.hop(next, event))
     }
 
-    fn is_at_shared(&self, (place, _): Hop) -> bool {
-        self.keys[place].child.table.may_be(self.shared)
+    fn is_at_shared(&self, (index, _): CascadeHop) -> bool {
+        self.keys[index].child.table.may_be(self.shared)
     }
 
-    fn leads_to_shared(&self, first: Hop) -> bool {
+    fn leads_to_shared(&self, first: CascadeHop) -> bool {
         let mut seen = HashSet::new();
         let mut unvisited = vec![first];
         while let Some(hop) = unvisited.pop() {
             if self.is_at_shared(hop) {
                 return true;
             }
-            unvisited.extend(self.after(hop).filter(|next| seen.insert(*next)));
+            unvisited.extend(self.next_hops(hop).filter(|next| seen.insert(*next)));
         }
         false
     }
 
-    fn follow(&self, path: &mut Vec<Hop>, chains: &mut Vec<Chain<'a>>) {
+    fn follow(&self, path: &mut Vec<CascadeHop>, chains: &mut Vec<CascadeChain<'a>>) {
         let Some(&last) = path.last() else { return };
-        let keys = Vec::from_iter(path.iter().map(|(place, _)| &self.keys[*place]));
-        if path.iter().filter(|hop| **hop == last).count() > MAX_LAPS || chains.len() >= MAX_CHAINS
+        let keys = Vec::from_iter(path.iter().map(|(index, _)| &self.keys[*index]));
+        if path.iter().filter(|hop| **hop == last).count() > MAX_CYCLE_LAPS
+            || chains.len() >= MAX_CHAINS
         {
-            chains.push(Chain {
+            chains.push(CascadeChain {
                 keys,
-                is_whole: false,
+                is_complete: false,
             });
             return;
         }
         if self.is_at_shared(last) {
-            chains.push(Chain {
+            chains.push(CascadeChain {
                 keys,
-                is_whole: true,
+                is_complete: true,
             });
         }
-        for next in self.after(last).filter(|next| self.leads_to_shared(*next)) {
+        for next in self
+            .next_hops(last)
+            .filter(|next| self.leads_to_shared(*next))
+        {
             path.push(next);
             self.follow(path, chains);
             path.pop();
@@ -151,17 +158,17 @@ impl<'a> Graph<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::foreign_key::End;
+    use crate::foreign_key::ForeignKeyEnd;
 
     /// `child.column` refers to `parent.id`.
     fn key(
         child: &str,
         column: &str,
         parent: &str,
-        on_delete: Action,
-        on_update: Action,
+        on_delete: ReferentialAction,
+        on_update: ReferentialAction,
     ) -> ForeignKey {
-        let end = |table: &str, column: &str| End {
+        let end = |table: &str, column: &str| ForeignKeyEnd {
             table: TableName::parse(table),
             root: TableName::parse(table),
             columns: vec![column.into()],
@@ -184,7 +191,11 @@ mod tests {
             chains,
         } in leading_to(&shared, keys)
         {
-            for Chain { keys, is_whole } in chains {
+            for CascadeChain {
+                keys,
+                is_complete: is_whole,
+            } in chains
+            {
                 let path = String::from_iter(keys.iter().map(|key| format!(" {}", key.name)));
                 all.push(format!(
                     "{event:?} {ancestor}{path}{}",
@@ -197,7 +208,7 @@ mod tests {
 
     #[test]
     fn only_what_reaches_the_shared_table_is_followed() {
-        use Action::*;
+        use ReferentialAction::*;
         let keys = [
             key("t", "p", "p", Cascade, Cascade),
             key("p", "deleting", "a", Cascade, Cascade),

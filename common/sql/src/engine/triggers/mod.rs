@@ -11,12 +11,13 @@ mod sql_server;
 mod sqlite;
 
 pub(super) use {
-    mysql::MySql, oracle::Oracle, postgres::Postgres, sql_server::SqlServer, sqlite::Sqlite,
+    mysql::MySqlTriggers, oracle::OracleTriggers, postgres::PostgresTriggers,
+    sql_server::SqlServerTriggers, sqlite::SqliteTriggers,
 };
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Probe, list};
+use super::{DiagnosticQuery, list};
 use crate::{
     foreign_key::ForeignKey,
     table::{Column, TableName},
@@ -93,7 +94,7 @@ pub(crate) trait Triggers: Sync {
     }
 
     /// A query about a table, for a row if a trigger of Towpath's is in a state that fails the application's writes. It says why.
-    fn broken(&self) -> Option<Probe> {
+    fn broken(&self) -> Option<DiagnosticQuery> {
         None
     }
 
@@ -103,7 +104,7 @@ pub(crate) trait Triggers: Sync {
     }
 
     /// A query about an account, for a row if a setting of the server is likely to keep it from making triggers.
-    fn obstacle(&self) -> Option<Probe> {
+    fn obstacle(&self) -> Option<DiagnosticQuery> {
         None
     }
 
@@ -210,18 +211,18 @@ impl Log {
     }
 
     /// One item for each column, given its name in the change table.
-    fn each(&self, item: impl Fn(String, &Column) -> String, between: &str) -> String {
+    fn list_columns(&self, item: impl Fn(String, &Column) -> String, between: &str) -> String {
         list(
             self.columns
                 .iter()
                 .enumerate()
-                .map(|(place, column)| item(format!("c{place}"), column)),
+                .map(|(index, column)| item(format!("c{index}"), column)),
             between,
         )
     }
 
     /// What follows `INSERT INTO` and the change table's name.
-    fn filled(&self) -> String {
-        format!("(trail, {})", self.each(|name, _| name, ", "))
+    fn insert_columns(&self) -> String {
+        format!("(trail, {})", self.list_columns(|name, _| name, ", "))
     }
 }

@@ -8,25 +8,25 @@ use towpath_wire::cause;
 
 use super::{
     Definer, EVENTS, LOST, Log, StorageIds, Trigger, Triggers, UNSEEN,
-    cascades::{self, Cascade, Chain, Event},
+    cascades::{self, Cascade, CascadeChain, CascadeEvent},
 };
 use crate::{
     digest::fingerprint,
-    engine::{Engine, Probe, list, mysql},
+    engine::{DiagnosticQuery, Engine, list, mysql},
     table::{Column, TableName},
     value::Type,
 };
 
-pub(in crate::engine) struct MySql {
+pub(in crate::engine) struct MySqlTriggers {
     storage_ids: &'static str,
 }
 
 /// Both spell names alike.
-const ENGINE: mysql::MySql = mysql::MySql::Maria;
+const DIALECT: mysql::MySql = mysql::MySql::Maria;
 
 const DEFINER: &str = "'towpath_triggers'@'localhost'";
 
-impl MySql {
+impl MySqlTriggers {
     pub(in crate::engine) const MARIA: Self = Self {
         storage_ids: "SELECT CAST(name AS CHAR), CAST(table_id AS CHAR) FROM information_schema.innodb_sys_tables",
     };
@@ -35,14 +35,14 @@ impl MySql {
     };
 }
 
-struct Definition {
+struct MySqlTriggerDefinition {
     trigger: Trigger,
     /// As in `AFTER DELETE`.
-    moment: String,
+    timing: String,
     body: String,
 }
 
-fn declared(column: &Column) -> &'static str {
+fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
         // As text, it would be in the zone of whoever writes.
         _ if column.declared.starts_with("timestamp") => "timestamp(6)",
@@ -54,25 +54,25 @@ fn declared(column: &Column) -> &'static str {
 }
 
 /// What is noted of the row called `row`.
-fn values(log: &Log, row: &str) -> String {
+fn logged_values(log: &Log, row: &str) -> String {
     let value = |column: &Column| {
         let as_number = if column.declared.starts_with("bit") {
             " + 0"
         } else {
             ""
         };
-        format!("{row}.{}{as_number}", ENGINE.quote(&column.name))
+        format!("{row}.{}{as_number}", DIALECT.quote(&column.name))
     };
-    log.each(|_, column| value(column), ", ")
+    log.list_columns(|_, column| value(column), ", ")
 }
 
 /// It is never an `INSERT … SELECT`. That would lock the change table's counter until the application's statement ends,
 /// and so make all writers of the table wait for each other.
-fn note(log: &Log, values: &str) -> String {
+fn log_insert(log: &Log, values: &str) -> String {
     format!(
         "INSERT INTO {} {} VALUES (@towpath_trail, {values});",
-        ENGINE.quote_table(&log.name),
-        log.filled()
+        DIALECT.quote_table(&log.name),
+        log.insert_columns()
     )
 }
 
@@ -81,7 +81,7 @@ fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -
     let is_same = |name: &String| {
         format!(
             "CAST(OLD.{0} AS BINARY) <=> CAST(NEW.{0} AS BINARY)",
-            ENGINE.quote(name)
+            DIALECT.quote(name)
         )
     };
     format!(
@@ -93,7 +93,7 @@ fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -
 /// The statement that notes the rows that a chain leads to from the row called `row`.
 ///
 /// It locks them as the cascade will, since a plain read could miss one that was committed a moment ago.
-fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
+fn log_chain(log: &Log, chain: &CascadeChain, row: &str) -> String {
     let mut tables = Vec::new();
     let mut conditions = Vec::new();
     let mut parent = row.to_owned();
@@ -101,9 +101,9 @@ fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
         let child = format!("t{depth}");
         tables.push(format!(
             "{} AS {child}",
-            ENGINE.quote_table(&key.child.table)
+            DIALECT.quote_table(&key.child.table)
         ));
-        conditions.push(key.joins(&ENGINE, &child, &parent));
+        conditions.push(key.join_condition(&DIALECT, &child, &parent));
         parent = child;
     }
     let rows = format!(
@@ -111,14 +111,15 @@ fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
         tables.join(" STRAIGHT_JOIN "),
         conditions.join(" AND ")
     );
-    if !chain.is_whole {
-        let name = ENGINE.quote_table(&log.name);
+    if !chain.is_complete {
+        let name = DIALECT.quote_table(&log.name);
         return format!(
             "IF EXISTS (SELECT 1 {rows} LOCK IN SHARE MODE) THEN INSERT INTO {name} (trail) VALUES ('{UNSEEN}'); END IF;"
         );
     }
-    let declare = |name, column: &Column| format!("DECLARE towpath_{name} {};", declared(column));
-    let variables = log.each(|name, _| format!("towpath_{name}"), ", ");
+    let declare =
+        |name, column: &Column| format!("DECLARE towpath_{name} {};", log_column_type(column));
+    let variables = log.list_columns(|name, _| format!("towpath_{name}"), ", ");
     format!(
         "BEGIN
     {}
@@ -130,37 +131,37 @@ fn note_chain(log: &Log, chain: &Chain, row: &str) -> String {
       {}
     END LOOP;
   END;",
-        log.each(declare, " "),
-        values(log, &parent),
-        note(log, &variables)
+        log.list_columns(declare, " "),
+        logged_values(log, &parent),
+        log_insert(log, &variables)
     )
 }
 
-fn own_definitions(log: &Log) -> impl Iterator<Item = Definition> {
-    let [old, new] = ["OLD", "NEW"].map(|row| note(log, &values(log, row)));
+fn own_definitions(log: &Log) -> impl Iterator<Item = MySqlTriggerDefinition> {
+    let [old, new] = ["OLD", "NEW"].map(|row| log_insert(log, &logged_values(log, row)));
     let moved = if_changed(log.columns.iter().map(|column| &column.name), &old);
     EVENTS
         .into_iter()
         .zip([new.clone(), format!("{moved}\n  {new}"), old])
-        .map(|(event, body)| Definition {
+        .map(|(event, body)| MySqlTriggerDefinition {
             trigger: log.trigger(event),
-            moment: format!("AFTER {}", event.to_uppercase()),
+            timing: format!("AFTER {}", event.to_uppercase()),
             body,
         })
 }
 
 /// Their names come from their text, so those of an earlier schema count as missing.
-fn cascade_definitions(log: &Log) -> Vec<Definition> {
+fn cascade_definitions(log: &Log) -> Vec<MySqlTriggerDefinition> {
     let shared = TableName {
         schema: log.of.schema.clone().or(log.name.schema.clone()),
         ..log.of.clone()
     };
     // An update that changes what is noted of a row must note the row as it is afterwards too.
-    let changes_noted = |chain: &&Chain| {
+    let changes_noted = |chain: &&CascadeChain| {
         let changed = chain
             .keys
             .last()
-            .filter(|_| chain.is_whole)
+            .filter(|_| chain.is_complete)
             .map_or(&[][..], |key| &key.child.columns);
         log.columns
             .iter()
@@ -173,21 +174,21 @@ fn cascade_definitions(log: &Log) -> Vec<Definition> {
         chains,
     } in cascades::leading_to(&shared, &log.foreign_keys)
     {
-        let on_update = |chain: &Chain, row| {
+        let on_update = |chain: &CascadeChain, row| {
             if_changed(
                 chain.keys[0].parent.columns.iter(),
-                &note_chain(log, chain, row),
+                &log_chain(log, chain, row),
             )
         };
         let bodies = match event {
-            Event::Delete => vec![(
+            CascadeEvent::Delete => vec![(
                 "BEFORE DELETE",
                 list(
-                    chains.iter().map(|chain| note_chain(log, chain, "OLD")),
+                    chains.iter().map(|chain| log_chain(log, chain, "OLD")),
                     "\n  ",
                 ),
             )],
-            Event::Update => vec![
+            CascadeEvent::Update => vec![
                 (
                     "BEFORE UPDATE",
                     list(chains.iter().map(|chain| on_update(chain, "OLD")), "\n  "),
@@ -204,15 +205,15 @@ fn cascade_definitions(log: &Log) -> Vec<Definition> {
                 ),
             ],
         };
-        for (moment, body) in bodies.into_iter().filter(|(_, body)| !body.is_empty()) {
-            let suffix = format!("{:.8}", fingerprint(&(ancestor, moment, &body)));
+        for (timing, body) in bodies.into_iter().filter(|(_, body)| !body.is_empty()) {
+            let suffix = format!("{:.8}", fingerprint(&(ancestor, timing, &body)));
             let trigger = Trigger {
                 table: ancestor.clone(),
                 ..log.trigger(&suffix)
             };
-            definitions.push(Definition {
+            definitions.push(MySqlTriggerDefinition {
                 trigger,
-                moment: moment.into(),
+                timing: timing.into(),
                 body,
             });
         }
@@ -239,16 +240,16 @@ fn is_stored_as(stored: &str, table: &TableName) -> bool {
 
 /// A file name has `@` and four hexadecimal digits for each special character, but `@` and two signs for some letters.
 fn is_file_name_of(stored: &str, name: &str) -> bool {
-    let rest = name.chars().try_fold(stored, |rest, sign| {
-        if sign.is_ascii_alphanumeric() || sign == '_' {
-            return rest.strip_prefix(|other: char| other.eq_ignore_ascii_case(&sign));
+    let rest = name.chars().try_fold(stored, |rest, character| {
+        if character.is_ascii_alphanumeric() || character == '_' {
+            return rest.strip_prefix(|other: char| other.eq_ignore_ascii_case(&character));
         }
         let short = || {
             rest.strip_prefix('@')
-                .filter(|_| sign.is_alphabetic())?
+                .filter(|_| character.is_alphabetic())?
                 .get(2..)
         };
-        rest.strip_prefix(&format!("@{:04x}", u32::from(sign)))
+        rest.strip_prefix(&format!("@{:04x}", u32::from(character)))
             .or_else(short)
     });
     rest == Some("")
@@ -259,7 +260,7 @@ fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
     let grant = |schema: &String| {
         format!(
             "GRANT SELECT, INSERT, TRIGGER ON {}.* TO {DEFINER}",
-            ENGINE.quote(schema)
+            DIALECT.quote(schema)
         )
     };
     [format!("CREATE USER IF NOT EXISTS {DEFINER} ACCOUNT LOCK")]
@@ -268,7 +269,7 @@ fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
         .collect()
 }
 
-impl Triggers for MySql {
+impl Triggers for MySqlTriggers {
     fn home(&self) -> &'static str {
         "SELECT CAST(database() AS CHAR)"
     }
@@ -285,8 +286,8 @@ impl Triggers for MySql {
     }
 
     /// Only an account that may read the list of accounts learns this.
-    fn broken(&self) -> Option<Probe> {
-        Some(Probe {
+    fn broken(&self) -> Option<DiagnosticQuery> {
+        Some(DiagnosticQuery {
             query: "SELECT CAST(definer AS CHAR) FROM information_schema.triggers
                 WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) = 'towpath_'
                     AND CAST(definer AS BINARY) NOT IN (SELECT CAST(concat(user, '@', host) AS BINARY) FROM mysql.user)",
@@ -304,8 +305,8 @@ impl Triggers for MySql {
         Some("TRIGGER")
     }
 
-    fn obstacle(&self) -> Option<Probe> {
-        Some(Probe {
+    fn obstacle(&self) -> Option<DiagnosticQuery> {
+        Some(DiagnosticQuery {
             query: "SELECT 'untrusted'
                 FROM dual WHERE @@log_bin AND NOT @@log_bin_trust_function_creators
                     AND NOT EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE grantee = ? AND privilege_type = 'SUPER')",
@@ -332,9 +333,9 @@ impl Triggers for MySql {
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
-        let name = ENGINE.quote_table(&log.name);
-        let columns = log.each(
-            |name, column| format!("{name} {} NULL", declared(column)),
+        let name = DIALECT.quote_table(&log.name);
+        let columns = log.list_columns(
+            |name, column| format!("{name} {} NULL", log_column_type(column)),
             ", ",
         );
         let definer = log
@@ -348,21 +349,21 @@ impl Triggers for MySql {
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint AUTO_INCREMENT PRIMARY KEY, trail text, {columns}) ENGINE = InnoDB"
             ),
         ];
-        for Definition {
+        for MySqlTriggerDefinition {
             trigger,
-            moment,
+            timing,
             body,
         } in own_definitions(log).chain(cascade_definitions(log))
         {
-            let table = ENGINE.quote_table(&trigger.table);
-            let trigger = ENGINE.quote_table(&TableName {
+            let table = DIALECT.quote_table(&trigger.table);
+            let trigger = DIALECT.quote_table(&TableName {
                 name: trigger.name,
                 ..trigger.table
             });
             statements.push(format!("DROP TRIGGER IF EXISTS {trigger}"));
             // The errors are those of an unknown column, and of an unknown table.
             statements.push(format!(
-                "CREATE{definer} TRIGGER {trigger} {moment} ON {table} FOR EACH ROW BEGIN
+                "CREATE{definer} TRIGGER {trigger} {timing} ON {table} FOR EACH ROW BEGIN
   DECLARE EXIT HANDLER FOR 1054, 1146 BEGIN
     DECLARE CONTINUE HANDLER FOR 1146 BEGIN END;
     INSERT INTO {name} (trail) VALUES ('{LOST}');

@@ -8,16 +8,16 @@ use towpath_wire::cause;
 use super::{EVENTS, Log, Triggers};
 use crate::{
     engine::{
-        Engine, Probe,
+        DiagnosticQuery, Engine,
         oracle::{self, about_a_table, stored_name},
     },
     table::{Column, TableName},
     value::Type,
 };
 
-pub(in crate::engine) struct Oracle;
+pub(in crate::engine) struct OracleTriggers;
 
-fn declared(column: &Column) -> &'static str {
+fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
         Type::Float32 => "binary_float",
         Type::Float64 => "binary_double",
@@ -26,24 +26,27 @@ fn declared(column: &Column) -> &'static str {
     }
 }
 
-impl Triggers for Oracle {
+impl Triggers for OracleTriggers {
     fn home(&self) -> &'static str {
         "SELECT SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
-        let engine = oracle::Oracle;
-        let (name, table) = (engine.quote_table(&log.name), engine.quote_table(&log.of));
-        let columns = log.each(|name, column| format!("{name} {}", declared(column)), ", ");
+        let dialect = oracle::Oracle;
+        let (name, table) = (dialect.quote_table(&log.name), dialect.quote_table(&log.of));
+        let columns = log.list_columns(
+            |name, column| format!("{name} {}", log_column_type(column)),
+            ", ",
+        );
         let value = |of: &str, column: &Column| {
-            oracle::spelt(&format!(":{of}.{}", engine.quote(&column.name)), column)
+            oracle::read_expression(&format!(":{of}.{}", dialect.quote(&column.name)), column)
         };
         let note = |of| {
-            let values = log.each(|_, column| value(of, column), ", ");
-            let marks = log.each(|name, _| format!(":{name}"), ", ");
+            let values = log.list_columns(|_, column| value(of, column), ", ");
+            let marks = log.list_columns(|name, _| format!(":{name}"), ", ");
             let insert = format!(
                 "INSERT INTO {name} {} VALUES ((SELECT MAX(trail) FROM towpath_trail), {marks})",
-                log.filled()
+                log.insert_columns()
             );
             format!(
                 "EXECUTE IMMEDIATE '{}' USING {values};",
@@ -55,9 +58,9 @@ impl Triggers for Oracle {
                 "CREATE GLOBAL TEMPORARY TABLE towpath_trail (trail varchar2(4000)) ON COMMIT DELETE ROWS".to_owned(),
                 format!("CREATE TABLE {name} (id number(18,0) GENERATED ALWAYS AS IDENTITY PRIMARY KEY, trail varchar2(4000), {columns})"),
             ]
-            .map(|create| engine.if_absent(create)),
+            .map(|create| dialect.if_absent(create)),
         );
-        let is_same = log.each(
+        let is_same = log.list_columns(
             |_, column| format!("{} = {}", value("OLD", column), value("NEW", column)),
             " AND ",
         );
@@ -67,7 +70,7 @@ impl Triggers for Oracle {
             note("NEW")
         );
         for (event, body) in EVENTS.into_iter().zip([note("NEW"), moved, note("OLD")]) {
-            let trigger = engine.quote_table(&TableName {
+            let trigger = dialect.quote_table(&TableName {
                 name: log.trigger(event).name,
                 ..log.name.clone()
             });
@@ -93,8 +96,8 @@ END;"
         WHERE object_type IN ('TABLE', 'TRIGGER') AND LOWER(object_name) LIKE ? ORDER BY object_type DESC"
     }
 
-    fn broken(&self) -> Option<Probe> {
-        Some(Probe {
+    fn broken(&self) -> Option<DiagnosticQuery> {
+        Some(DiagnosticQuery {
             query: about_a_table!("SELECT trigger_name
                 FROM all_triggers own JOIN all_errors fault ON fault.owner = own.owner AND fault.name = trigger_name, asked
                 WHERE table_owner = home AND table_name = asked.name AND fault.type = 'TRIGGER' AND attribute = 'ERROR'

@@ -13,7 +13,7 @@ use crate::{
     value::{Row, Type},
 };
 
-pub(in crate::engine) struct Postgres;
+pub(in crate::engine) struct PostgresTriggers;
 
 fn is_binary(column: &Column) -> bool {
     matches!(column.kind, Type::Bytes(_) | Type::Geometry)
@@ -47,19 +47,19 @@ fn type_name(log: &Log, column: &Column) -> String {
 
 /// It catches no error, since that would open a subtransaction for each call, and more than 64 of those slow down the whole
 /// server. Instead it looks at the catalogue first, and so does nothing that a change of the table's columns could make fail.
-fn function(log: &Log) -> String {
-    let engine = postgres::Postgres;
-    let name = engine.quote_table(&log.name);
+fn trigger_function(log: &Log) -> String {
+    let dialect = postgres::Postgres;
+    let name = dialect.quote_table(&log.name);
     let tag = &log.name.name;
-    let settings = postgres::SPELLING.join(" ");
+    let settings = postgres::OUTPUT_SETTINGS.join(" ");
     let type_now = |column: &Column| {
         format!(
             "(SELECT typname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid WHERE attrelid = TG_RELID AND attname = {})",
             literal(&column.name)
         )
     };
-    let types_now = log.each(|_, column| type_now(column), ",\n    ");
-    let types_then = log.each(|_, column| type_name(log, column), ", ");
+    let types_now = log.list_columns(|_, column| type_now(column), ",\n    ");
+    let types_then = log.list_columns(|_, column| type_name(log, column), ", ");
     let is_unusable = |(column, number): (&Column, usize)| match needs_its_type(column) {
         true => format!(
             "types[{number}] IS DISTINCT FROM {}",
@@ -69,21 +69,21 @@ fn function(log: &Log) -> String {
     };
     let is_unusable = list(log.columns.iter().zip(1..).map(is_unusable), " OR ");
     let key = |column: &Column| match needs_its_type(column) {
-        true => engine.select(column, false),
-        false => format!("{}::text", engine.stored(column)),
+        true => dialect.select(column, false),
+        false => format!("{}::text", dialect.stored(column)),
     };
-    let keys = log.each(|_, column| key(column), ", ");
+    let keys = log.list_columns(|_, column| key(column), ", ");
     let row = |which| {
         format!(
             "(SELECT {})",
-            log.each(
-                |_, column| format!("{which}.{}", engine.quote(&column.name)),
+            log.list_columns(
+                |_, column| format!("{which}.{}", dialect.quote(&column.name)),
                 ", "
             )
         )
     };
     let [old, new] = ["OLD", "NEW"].map(row);
-    let into = format!("INSERT INTO {name} {}", log.filled());
+    let into = format!("INSERT INTO {name} {}", log.insert_columns());
     let replanned = literal(&format!("{into} SELECT $1, {keys} FROM "));
     let log_name = literal(&name);
     // A plan for OLD or NEW fails once a column has another type. A transaction that has notified cannot be prepared.
@@ -122,7 +122,7 @@ END ${tag}$"
     )
 }
 
-impl Triggers for Postgres {
+impl Triggers for PostgresTriggers {
     fn home(&self) -> &'static str {
         "SELECT current_schema()::text"
     }
@@ -163,10 +163,10 @@ impl Triggers for Postgres {
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
-        let engine = postgres::Postgres;
-        let name = engine.quote_table(&log.name);
-        let table = engine.quote_table(&log.of);
-        let columns = log.each(
+        let dialect = postgres::Postgres;
+        let name = dialect.quote_table(&log.name);
+        let table = dialect.quote_table(&log.of);
+        let columns = log.list_columns(
             |name, column| name + if is_binary(column) { " bytea" } else { " text" },
             ", ",
         );
@@ -174,9 +174,9 @@ impl Triggers for Postgres {
             format!(
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, trail text, {columns})"
             ),
-            function(log),
+            trigger_function(log),
         ];
-        let counter = engine.quote_table(&TableName {
+        let counter = dialect.quote_table(&TableName {
             name: format!("{}_id_seq", log.name.name),
             ..log.name.clone()
         });
@@ -211,7 +211,7 @@ impl Triggers for Postgres {
             }
         }
         let children = facts(log, "child").map(|row| {
-            engine.quote_table(&TableName {
+            dialect.quote_table(&TableName {
                 schema: Some(row[1].to_string()),
                 name: row[2].to_string(),
             })

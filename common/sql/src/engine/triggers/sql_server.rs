@@ -10,9 +10,9 @@ use crate::{
     value::Type,
 };
 
-pub(in crate::engine) struct SqlServer;
+pub(in crate::engine) struct SqlServerTriggers;
 
-fn declared(column: &Column) -> &'static str {
+fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
         Type::Float32 => "real",
         Type::Float64 => "float",
@@ -21,27 +21,30 @@ fn declared(column: &Column) -> &'static str {
     }
 }
 
-impl Triggers for SqlServer {
+impl Triggers for SqlServerTriggers {
     fn home(&self) -> &'static str {
         "SELECT SCHEMA_NAME()"
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
-        let engine = sql_server::SqlServer;
-        let (name, table) = (engine.quote_table(&log.name), engine.quote_table(&log.of));
-        let columns = log.each(|name, column| format!("{name} {}", declared(column)), ", ");
-        let keys = log.each(|_, column| engine.select(column, false), ", ");
+        let dialect = sql_server::SqlServer;
+        let (name, table) = (dialect.quote_table(&log.name), dialect.quote_table(&log.of));
+        let columns = log.list_columns(
+            |name, column| format!("{name} {}", log_column_type(column)),
+            ", ",
+        );
+        let keys = log.list_columns(|_, column| dialect.select(column, false), ", ");
         let note = |rows: &&str| {
             let trail = "CONVERT(nvarchar(4000), SESSION_CONTEXT(N'towpath_trail'))";
             format!(
                 "  INSERT INTO {name} {} SELECT {trail}, {keys} FROM {rows} kept;\n",
-                log.filled()
+                log.insert_columns()
             )
         };
         let create = format!(
             "CREATE TABLE {name} (id bigint IDENTITY PRIMARY KEY, trail nvarchar(4000), {columns})"
         );
-        let mut statements = vec![engine.if_absent(create)];
+        let mut statements = vec![dialect.if_absent(create)];
         for (event, rows) in
             EVENTS
                 .iter()
@@ -55,7 +58,7 @@ impl Triggers for SqlServer {
                 event.to_uppercase(),
             );
             let (trigger, body) = (
-                engine.quote_table(&trigger),
+                dialect.quote_table(&trigger),
                 String::from_iter(rows.iter().map(note)),
             );
             statements.push(format!("CREATE OR ALTER TRIGGER {trigger} ON {table} WITH EXECUTE AS SELF AFTER {event} AS BEGIN\n  SET NOCOUNT ON;\n{body}END"));

@@ -9,48 +9,48 @@ use crate::{
     value::{Row, Value},
 };
 
-pub(in crate::engine) struct Sqlite;
+pub(in crate::engine) struct SqliteTriggers;
 
-const ENGINE: sqlite::Sqlite = sqlite::Sqlite;
+const DIALECT: sqlite::Sqlite = sqlite::Sqlite;
 
 /// A unique index.
-struct Index {
-    parts: Vec<Part>,
+struct UniqueIndex {
+    parts: Vec<IndexPart>,
     /// What follows WHERE, if it is partial.
     condition: Option<String>,
 }
 
 /// A column or an expression of an index.
-struct Part {
+struct IndexPart {
     term: String,
     collation: String,
 }
 
 /// The statement that notes the columns of the row called `row`, without its end.
-fn note(log: &Log, row: &str) -> String {
-    let values = log.each(
-        |_, column| format!("{row}.{}", ENGINE.quote(&column.name)),
+fn log_insert(log: &Log, row: &str) -> String {
+    let values = log.list_columns(
+        |_, column| format!("{row}.{}", DIALECT.quote(&column.name)),
         ", ",
     );
     format!(
         "INSERT INTO {} {} SELECT (SELECT trail FROM towpath_trail), {values}",
         log.name.name,
-        log.filled()
+        log.insert_columns()
     )
 }
 
 /// The terms in the parentheses of a CREATE INDEX, without their order, and what follows them.
-fn terms(create: &str) -> (Vec<String>, &str) {
+fn index_terms(create: &str) -> (Vec<String>, &str) {
     let mut terms = Vec::new();
     let mut depth = 0;
     let mut closing_quote = None;
     let mut start = 0;
-    for (at, sign) in create.char_indices() {
-        match (sign, depth) {
+    for (at, character) in create.char_indices() {
+        match (character, depth) {
             _ if closing_quote.is_some() => {
-                closing_quote = closing_quote.filter(|closing| *closing != sign)
+                closing_quote = closing_quote.filter(|closing| *closing != character)
             }
-            ('\'' | '"' | '`', _) => closing_quote = Some(sign),
+            ('\'' | '"' | '`', _) => closing_quote = Some(character),
             ('[', _) => closing_quote = Some(']'),
             ('(', 0) => (depth, start) = (1, at + 1),
             ('(', _) => depth += 1,
@@ -64,7 +64,7 @@ fn terms(create: &str) -> (Vec<String>, &str) {
                     .filter(|(_, last)| is_order(last));
                 terms.push(unordered.map_or(term, |(term, _)| term).to_owned());
                 start = at + 1;
-                if sign == ')' {
+                if character == ')' {
                     break;
                 }
             }
@@ -76,44 +76,44 @@ fn terms(create: &str) -> (Vec<String>, &str) {
 }
 
 /// From its rows of [`Triggers::facts`].
-fn index(rows: &[Row]) -> Index {
+fn parse_index(rows: &[Row]) -> UniqueIndex {
     let create = rows[0][3].to_string();
-    let (terms, rest) = terms(&create);
+    let (terms, rest) = index_terms(&create);
     let condition = rest
         .to_ascii_lowercase()
         .find("where")
         .map(|at| rest[at + "where".len()..].trim().to_owned());
-    let part = |(place, row): (usize, &Row)| Part {
+    let part = |(index, row): (usize, &Row)| IndexPart {
         term: match &row[1] {
-            Value::Null => terms.get(place).cloned().unwrap_or("NULL".into()),
-            column => ENGINE.quote(&column.to_string()),
+            Value::Null => terms.get(index).cloned().unwrap_or("NULL".into()),
+            column => DIALECT.quote(&column.to_string()),
         },
         collation: row[2].to_string(),
     };
-    Index {
+    UniqueIndex {
         parts: rows.iter().enumerate().map(part).collect(),
         condition,
     }
 }
 
 /// Whether an expression has this column's name in it.
-fn names(term: &str, column: &str) -> bool {
+fn mentions_column(term: &str, column: &str) -> bool {
     let term = term.to_lowercase();
     let column = column.replace('"', "\"\"").to_lowercase();
-    let is_in_word = |sign: char| sign.is_alphanumeric() || sign == '_';
+    let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
     term.match_indices(&column).any(|(at, _)| {
         !term[..at].ends_with(is_in_word) && !term[at + column.len()..].starts_with(is_in_word)
     })
 }
 
 /// The statements that note the rows with which the row NEW collides, unless their own entry says as much.
-fn collisions(log: &Log) -> String {
+fn log_collisions(log: &Log) -> String {
     let (columns, indexes): (Vec<Row>, Vec<Row>) = log
         .facts
         .iter()
         .cloned()
         .partition(|row| row[0] == Value::Null);
-    let is_noted_anyway = |parts: &Vec<Part>| {
+    let is_noted_anyway = |parts: &Vec<IndexPart>| {
         let is_exact = |name: String| {
             parts
                 .iter()
@@ -121,29 +121,29 @@ fn collisions(log: &Log) -> String {
         };
         log.columns
             .iter()
-            .all(|column| is_exact(ENGINE.quote(&column.name)))
+            .all(|column| is_exact(DIALECT.quote(&column.name)))
     };
-    let table = ENGINE.quote(&log.of.name);
+    let table = DIALECT.quote(&log.of.name);
     let of_new = |term: &str| {
         let used = columns
             .iter()
             .map(|row| row[1].to_string())
-            .filter(|name| names(term, name));
+            .filter(|name| mentions_column(term, name));
         let new = list(
-            used.map(|name| format!(", NEW.{0} AS {0}", ENGINE.quote(&name))),
+            used.map(|name| format!(", NEW.{0} AS {0}", DIALECT.quote(&name))),
             "",
         );
         format!("(SELECT {term} FROM (SELECT 0{new}) AS {table})")
     };
     // A partial index serves only a query that has its condition, and its terms may fail for a row that does not meet that.
-    let statement = |Index { parts, condition }: Index| {
+    let statement = |UniqueIndex { parts, condition }: UniqueIndex| {
         let condition = condition.map(|condition| format!("({condition}\n  )"));
-        let collides = |Part { term, collation }: &Part| {
+        let collides = |IndexPart { term, collation }: &IndexPart| {
             let new = match &condition {
                 Some(condition) => of_new(&format!("CASE WHEN {condition} THEN {term} END")),
                 None => of_new(term),
             };
-            format!("({term}) COLLATE {} = {new}", ENGINE.quote(collation))
+            format!("({term}) COLLATE {} = {new}", DIALECT.quote(collation))
         };
         let conditions = list(
             condition
@@ -152,9 +152,12 @@ fn collisions(log: &Log) -> String {
                 .chain(parts.iter().map(collides)),
             " AND ",
         );
-        format!("{} FROM {table} WHERE {conditions}", note(log, &table))
+        format!(
+            "{} FROM {table} WHERE {conditions}",
+            log_insert(log, &table)
+        )
     };
-    let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(index);
+    let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(parse_index);
     list(
         indexes
             .filter(|index| !is_noted_anyway(&index.parts))
@@ -165,16 +168,16 @@ fn collisions(log: &Log) -> String {
 
 /// Each trigger with when it fires, and its body. Those for collisions are named by their text, which a new index changes.
 fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
-    let differs = log.each(
+    let differs = log.list_columns(
         |_, column| {
             format!(
                 "OLD.{0} IS NOT NEW.{0} COLLATE BINARY",
-                ENGINE.quote(&column.name)
+                DIALECT.quote(&column.name)
             )
         },
         " OR ",
     );
-    let [old, new] = ["OLD", "NEW"].map(|row| note(log, row));
+    let [old, new] = ["OLD", "NEW"].map(|row| log_insert(log, row));
     let bodies = [new.clone(), format!("{old} WHERE {differs};\n  {new}"), old];
     let after = |(event, body): (&str, String)| {
         (
@@ -183,26 +186,26 @@ fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
             body,
         )
     };
-    let collisions = collisions(log);
-    let before = |moment: &str| {
+    let collisions = log_collisions(log);
+    let before = |timing: &str| {
         (
-            log.trigger(&format!("{:.8}", fingerprint(&(moment, &collisions)))),
-            moment.to_owned(),
+            log.trigger(&format!("{:.8}", fingerprint(&(timing, &collisions)))),
+            timing.to_owned(),
             collisions.clone(),
         )
     };
-    let moments = ["BEFORE INSERT", "BEFORE UPDATE"]
+    let timings = ["BEFORE INSERT", "BEFORE UPDATE"]
         .into_iter()
         .filter(|_| !collisions.is_empty());
     EVENTS
         .into_iter()
         .zip(bodies)
         .map(after)
-        .chain(moments.map(before))
+        .chain(timings.map(before))
         .collect()
 }
 
-impl Triggers for Sqlite {
+impl Triggers for SqliteTriggers {
     fn home(&self) -> &'static str {
         "SELECT NULL"
     }
@@ -232,19 +235,19 @@ impl Triggers for Sqlite {
     }
 
     fn install(&self, log: &Log) -> Vec<String> {
-        let columns = log.each(|name, _| name, ", ");
-        let table = ENGINE.quote(&log.of.name);
+        let columns = log.list_columns(|name, _| name, ", ");
+        let table = DIALECT.quote(&log.of.name);
         let mut statements = vec![
-            TRAIL.to_owned(),
+            CREATE_TRAIL_TABLE.to_owned(),
             format!(
                 "CREATE TABLE IF NOT EXISTS {} (id INTEGER PRIMARY KEY, trail, {columns})",
                 log.name.name
             ),
         ];
-        for (Trigger { name, .. }, moment, body) in definitions(log) {
+        for (Trigger { name, .. }, timing, body) in definitions(log) {
             statements.push(format!("DROP TRIGGER IF EXISTS {name}"));
             statements.push(format!(
-                "CREATE TRIGGER {name} {moment} ON {table} BEGIN\n  {body};\nEND"
+                "CREATE TRIGGER {name} {timing} ON {table} BEGIN\n  {body};\nEND"
             ));
         }
         statements
@@ -284,4 +287,4 @@ impl Triggers for Sqlite {
     }
 }
 
-const TRAIL: &str = "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT)";
+const CREATE_TRAIL_TABLE: &str = "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT)";
