@@ -28,7 +28,8 @@ impl Ancestry {
         self.0[child].contains(&ancestor)
     }
 
-    /// Puts each table after its ancestors. Otherwise, and within a circle, the order given decides.
+    /// Puts each table after its ancestors. Otherwise, and within a circle, the order given
+    /// decides.
     pub(crate) fn parents_first<T>(&self, tables: Vec<T>) -> Vec<T> {
         let mut unsorted = Vec::from_iter(tables.into_iter().map(Some));
         let mut sorted = Vec::new();

@@ -71,7 +71,8 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
             RowError::conflict(message).into()
         }
 
-        // A value that does not fit a character set, a partition, an index, an SRID, a row's size or a CHECK; or a missing one.
+        // A value that does not fit a character set, a partition, an index, an SRID, a row's size
+        // or a CHECK; or a missing one.
         DatabaseErrorCode::MySql(
             1118
             | 1267
@@ -127,7 +128,8 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
         | DatabaseErrorCode::SqlServer(_, state) => {
             classify(DatabaseErrorCode::SqlState(state), message)
         }
-        // A warning made an error, bad data, a constraint, a view's check, a trigger's refusal, and too large for an index.
+        // A warning made an error, bad data, a constraint, a view's check, a trigger's refusal, and
+        // too large for an index.
         DatabaseErrorCode::SqlState(state)
             if matches!(
                 state.get(..2),

@@ -1,11 +1,7 @@
 //! The foreign keys between a database's tables.
 
-use anyhow::{Context, Result};
-use towpath_wire::cause;
-
 use crate::{
-    Database,
-    engine::{Engine, Parameter, Statement, list},
+    dialect::{Engine, list},
     table::TableName,
     value::{Row, Value},
 };
@@ -63,7 +59,7 @@ impl ForeignKey {
     }
 
     /// From its rows of [`crate::engine::Catalogue::foreign_keys`].
-    fn from_catalogue(rows: &[Row]) -> Option<Self> {
+    pub(crate) fn from_catalogue(rows: &[Row]) -> Option<Self> {
         let first: &[Value; 13] = rows[0].first_chunk()?;
         let name = |at: usize| TableName {
             schema: (first[at] != Value::Null).then(|| first[at].to_string()),
@@ -85,69 +81,19 @@ impl ForeignKey {
             on_update: ReferentialAction::parse(&first[10].to_string()),
         })
     }
-}
 
-impl Database {
-    /// At least the foreign keys of all tables in the schemas of these tables, and in those of their ancestors.
-    pub(crate) async fn foreign_keys(
-        &mut self,
-        tables: Vec<&TableName>,
-    ) -> Result<Vec<ForeignKey>> {
-        let mut pending = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
-        let mut read = Vec::new();
-        let mut all = Vec::new();
-        while let Some(schema) = pending.pop() {
-            if read.contains(&schema) {
-                continue;
-            }
-            let parameter = || Parameter::One(schema.clone().map_or(Value::Null, Value::Text));
-            let sql = self.engine.catalogue().foreign_keys.to_owned();
-            let rows = self
-                .rows(Statement {
-                    sql,
-                    parameters: vec![parameter(), parameter()],
-                })
-                .await?;
-            for rows in rows.chunk_by(|a, b| a[..3] == b[..3]) {
-                let mut key = ForeignKey::from_catalogue(rows).with_context(|| {
-                    cause!("unexpected-catalogue", "the catalogue is not as expected")
-                })?;
-                if rows[0][9] == Value::Null {
-                    self.read_actions(&mut key).await?;
-                }
-                if !all.contains(&key) {
-                    pending.push(key.parent.root.schema.clone());
-                    all.push(key);
-                }
-            }
-            read.push(schema);
-        }
-        Ok(all)
-    }
-
-    /// MariaDB's catalogue hides the actions from an account that has rights only on single tables.
-    async fn read_actions(&mut self, key: &mut ForeignKey) -> Result<()> {
-        let show = format!(
-            "SHOW CREATE TABLE {}",
-            self.engine.quote_table(&key.child.table)
-        );
-        let definition = self
-            .rows(show)
-            .await?
-            .concat()
-            .pop()
-            .map(|text| text.to_string())
-            .unwrap_or_default();
-        let start = format!("CONSTRAINT {} FOREIGN KEY", self.engine.quote(&key.name));
+    /// Takes the actions from the child table's definition, as `SHOW CREATE TABLE` prints it.
+    pub(crate) fn set_actions_from(&mut self, dialect: &dyn Engine, definition: &str) {
+        let start = format!("CONSTRAINT {} FOREIGN KEY", dialect.quote(&self.name));
         let line = definition
             .lines()
             .find(|line| line.trim_start().starts_with(&start))
             .unwrap_or_default();
-        let action = |event| {
-            ReferentialAction::parse(line.rsplit_once(event).map_or("", |(_, words)| words))
+        let action_after = |event| {
+            let words = line.rsplit_once(event).map_or("", |(_, words)| words);
+            ReferentialAction::parse(words)
         };
-        key.on_delete = action(" ON DELETE ");
-        key.on_update = action(" ON UPDATE ");
-        Ok(())
+        self.on_delete = action_after(" ON DELETE ");
+        self.on_update = action_after(" ON UPDATE ");
     }
 }

@@ -12,7 +12,8 @@ use towpath_wire::cause;
 
 const ITEMS_PER_CHUNK: usize = 2000;
 
-/// It is filled, and then read once, in chunks. All but the last chunk wait in a file without a name.
+/// It is filled, and then read once, in chunks. All but the last chunk wait in a file without a
+/// name.
 pub(crate) struct Spool<T> {
     folder: PathBuf,
     file: Option<File>,

@@ -35,7 +35,8 @@ pub(crate) struct Column {
     pub(crate) declared: String,
     /// The database computes it.
     pub(crate) generated: bool,
-    /// Its values are filled up with spaces, as in PostgreSQL's `char(n)`. They are read, and travel, without those.
+    /// Its values are filled up with spaces, as in PostgreSQL's `char(n)`. They are read, and
+    /// travel, without those.
     #[serde(default)]
     pub(crate) is_padded: bool,
     /// An identity, which can be inserted and not updated.
@@ -44,7 +45,8 @@ pub(crate) struct Column {
     /// The database may store another value than it is given, and not say so.
     #[serde(skip)]
     pub(crate) may_alter: bool,
-    /// It has no default, collation or comment of a user's, so giving it a wider type loses nothing.
+    /// It has no default, collation or comment of a user's, so giving it a wider type loses
+    /// nothing.
     #[serde(skip)]
     pub(crate) has_only_type: bool,
     /// It is NOT NULL.
@@ -133,7 +135,8 @@ impl Table {
             .any(|parent| parent.eq_ignore_ascii_case(&other.name))
     }
 
-    /// Engines differ in the letter case that they give to names, so that counts only between equals.
+    /// Engines differ in the letter case that they give to names, so that counts only between
+    /// equals.
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);
         exact.or_else(|| {
@@ -156,18 +159,4 @@ impl Table {
             )
         })
     }
-}
-
-/// Splits `decimal(10,2) unsigned` into `decimal unsigned` and its numbers.
-pub(crate) fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
-    let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
-    let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));
-    let sizes = sizes
-        .split(',')
-        .map(|size| size.trim().parse())
-        .collect::<Result<_, _>>();
-    (
-        format!("{}{after}", before.trim()).to_lowercase(),
-        sizes.unwrap_or_default(),
-    )
 }

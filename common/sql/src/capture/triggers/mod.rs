@@ -1,0 +1,40 @@
+//! The triggers that log which keys of a table have changed.
+//!
+//! This folder only makes SQL text. [`log`] describes a trigger log, [`interface`] is what each
+//! database must provide, and [`cascades`] follows foreign keys for MySQL. The other files have one
+//! database each.
+//!
+//! On PostgreSQL and MySQL a trigger does not fail the application's write, even after the table's
+//! columns have changed. If it cannot log the keys, it adds an entry whose trail is [`LOST`].
+
+mod cascades;
+mod interface;
+mod log;
+mod mysql;
+mod oracle;
+mod postgres;
+mod sql_server;
+mod sqlite;
+
+pub(crate) use self::{
+    interface::Triggers,
+    log::{LOST, Log, Present, UNSEEN},
+};
+
+use self::{
+    mysql::MySqlTriggers, oracle::OracleTriggers, postgres::PostgresTriggers,
+    sql_server::SqlServerTriggers, sqlite::SqliteTriggers,
+};
+use crate::dialect::{DatabaseKind, Engine, mysql::MySql};
+
+/// The triggers for the database that speaks this dialect.
+pub(crate) fn for_dialect(dialect: &dyn Engine) -> &'static dyn Triggers {
+    match dialect.kind() {
+        DatabaseKind::Postgres => &PostgresTriggers,
+        DatabaseKind::MariaDb => &MySqlTriggers(MySql::Maria),
+        DatabaseKind::MySql => &MySqlTriggers(MySql::Oracle),
+        DatabaseKind::Sqlite => &SqliteTriggers,
+        DatabaseKind::Oracle => &OracleTriggers,
+        DatabaseKind::SqlServer => &SqlServerTriggers,
+    }
+}

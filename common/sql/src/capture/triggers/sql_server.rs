@@ -1,0 +1,81 @@
+//! Triggers for each statement, which note their keys as text.
+
+use super::{
+    interface::Triggers,
+    log::{EVENTS, Log},
+};
+use crate::{
+    dialect::{Engine, sql_server},
+    table::{Column, TableName},
+    value::Type,
+};
+
+pub(super) struct SqlServerTriggers;
+
+fn log_column_type(column: &Column) -> &'static str {
+    match column.kind {
+        Type::Float32 => "real",
+        Type::Float64 => "float",
+        Type::Bytes(_) => "varbinary(max)",
+        _ => "nvarchar(max)",
+    }
+}
+
+impl Triggers for SqlServerTriggers {
+    fn dialect(&self) -> &'static dyn Engine {
+        &sql_server::SqlServer
+    }
+
+    fn install(&self, log: &Log) -> Vec<String> {
+        let dialect = sql_server::SqlServer;
+        let name = dialect.quote_table(&log.name);
+        let table = dialect.quote_table(&log.of);
+        let columns = log.list_columns(
+            |name, column| format!("{name} {}", log_column_type(column)),
+            ", ",
+        );
+        let keys = log.list_columns(|_, column| dialect.select(column, false), ", ");
+        let note = |rows: &&str| {
+            let trail = "CONVERT(nvarchar(4000), SESSION_CONTEXT(N'towpath_trail'))";
+            format!(
+                "  INSERT INTO {name} {} SELECT {trail}, {keys} FROM {rows} kept;\n",
+                log.insert_columns()
+            )
+        };
+        let create = format!(
+            "CREATE TABLE {name} (id bigint IDENTITY PRIMARY KEY, trail nvarchar(4000), {columns})"
+        );
+        let mut statements = vec![dialect.if_absent(create)];
+        for (event, rows) in
+            EVENTS
+                .iter()
+                .zip([&["inserted"][..], &["deleted", "inserted"], &["deleted"]])
+        {
+            let trigger = TableName {
+                name: log.trigger(event).name,
+                ..log.of.clone()
+            };
+            let event = event.to_uppercase();
+            let trigger = dialect.quote_table(&trigger);
+            let body = String::from_iter(rows.iter().map(note));
+            statements.push(format!("CREATE OR ALTER TRIGGER {trigger} ON {table} WITH EXECUTE AS SELF AFTER {event} AS BEGIN\n  SET NOCOUNT ON;\n{body}END"));
+        }
+        statements
+    }
+
+    fn removals(&self) -> &'static str {
+        "SELECT name, CONCAT('DROP ', IIF(type = 'U', 'TABLE', 'TRIGGER'), ' ', QUOTENAME(SCHEMA_NAME(schema_id)), '.', QUOTENAME(name))
+        FROM sys.objects WHERE type IN ('TR', 'U') AND name LIKE ? ORDER BY type"
+    }
+
+    fn blind_spots(&self) -> Option<&'static str> {
+        Some("TRUNCATE, and BULK INSERT without FIRE_TRIGGERS, fire no trigger on SQL Server")
+    }
+
+    fn script(&self, statements: &[String]) -> String {
+        statements
+            .iter()
+            .map(|statement| format!("{statement}\nGO\n\n"))
+            .collect()
+    }
+}

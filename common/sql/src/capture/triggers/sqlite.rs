@@ -1,0 +1,279 @@
+//! Triggers for each row. SQLite itself refuses to drop a column that they name.
+//!
+//! A row that REPLACE removes fires no trigger. So before each write, the rows that it would
+//! collide with are noted.
+
+use super::{
+    interface::Triggers,
+    log::{EVENTS, Log, Trigger},
+};
+use crate::{
+    dialect::{Engine, list, sqlite},
+    value::{Row, Value, digest::fingerprint},
+};
+
+pub(super) struct SqliteTriggers;
+
+const DIALECT: sqlite::Sqlite = sqlite::Sqlite;
+
+/// A unique index.
+struct UniqueIndex {
+    parts: Vec<IndexPart>,
+    /// What follows WHERE, if it is partial.
+    condition: Option<String>,
+}
+
+/// A column or an expression of an index.
+struct IndexPart {
+    term: String,
+    collation: String,
+}
+
+/// The statement that notes the columns of the row called `row`, without its end.
+fn log_insert(log: &Log, row: &str) -> String {
+    let values = log.list_columns(
+        |_, column| format!("{row}.{}", DIALECT.quote(&column.name)),
+        ", ",
+    );
+    format!(
+        "INSERT INTO {} {} SELECT (SELECT trail FROM towpath_trail), {values}",
+        log.name.name,
+        log.insert_columns()
+    )
+}
+
+/// The terms in the parentheses of a CREATE INDEX, without their order, and what follows them.
+fn index_terms(create: &str) -> (Vec<String>, &str) {
+    let mut terms = Vec::new();
+    let mut depth = 0;
+    let mut closing_quote = None;
+    let mut start = 0;
+    for (at, character) in create.char_indices() {
+        match (character, depth) {
+            _ if closing_quote.is_some() => {
+                closing_quote = closing_quote.filter(|closing| *closing != character)
+            }
+            ('\'' | '"' | '`', _) => closing_quote = Some(character),
+            ('[', _) => closing_quote = Some(']'),
+            ('(', 0) => (depth, start) = (1, at + 1),
+            ('(', _) => depth += 1,
+            (',' | ')', 1) => {
+                let term = create[start..at].trim();
+                let is_order = |word: &str| {
+                    word.eq_ignore_ascii_case("asc") || word.eq_ignore_ascii_case("desc")
+                };
+                let unordered = term
+                    .rsplit_once(char::is_whitespace)
+                    .filter(|(_, last)| is_order(last));
+                terms.push(unordered.map_or(term, |(term, _)| term).to_owned());
+                start = at + 1;
+                if character == ')' {
+                    break;
+                }
+            }
+            (')', _) => depth -= 1,
+            _ => {}
+        }
+    }
+    (terms, &create[start..])
+}
+
+/// From its rows of [`Triggers::facts`].
+fn parse_index(rows: &[Row]) -> UniqueIndex {
+    let create = rows[0][3].to_string();
+    let (terms, rest) = index_terms(&create);
+    let condition = rest
+        .to_ascii_lowercase()
+        .find("where")
+        .map(|at| rest[at + "where".len()..].trim().to_owned());
+    let part = |(index, row): (usize, &Row)| IndexPart {
+        term: match &row[1] {
+            Value::Null => terms.get(index).cloned().unwrap_or("NULL".into()),
+            column => DIALECT.quote(&column.to_string()),
+        },
+        collation: row[2].to_string(),
+    };
+    UniqueIndex {
+        parts: rows.iter().enumerate().map(part).collect(),
+        condition,
+    }
+}
+
+/// Whether an expression has this column's name in it.
+fn mentions_column(term: &str, column: &str) -> bool {
+    let term = term.to_lowercase();
+    let column = column.replace('"', "\"\"").to_lowercase();
+    let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+    term.match_indices(&column).any(|(at, _)| {
+        !term[..at].ends_with(is_in_word) && !term[at + column.len()..].starts_with(is_in_word)
+    })
+}
+
+/// The statements that note the rows with which the row NEW collides, unless their own entry says
+/// as much.
+fn log_collisions(log: &Log) -> String {
+    let (columns, indexes): (Vec<Row>, Vec<Row>) = log
+        .facts
+        .iter()
+        .cloned()
+        .partition(|row| row[0] == Value::Null);
+    let is_noted_anyway = |parts: &Vec<IndexPart>| {
+        let is_exact = |name: String| {
+            parts
+                .iter()
+                .any(|part| part.term == name && part.collation == "BINARY")
+        };
+        log.columns
+            .iter()
+            .all(|column| is_exact(DIALECT.quote(&column.name)))
+    };
+    let table = DIALECT.quote(&log.of.name);
+    let of_new = |term: &str| {
+        let used = columns
+            .iter()
+            .map(|row| row[1].to_string())
+            .filter(|name| mentions_column(term, name));
+        let new = list(
+            used.map(|name| format!(", NEW.{0} AS {0}", DIALECT.quote(&name))),
+            "",
+        );
+        format!("(SELECT {term} FROM (SELECT 0{new}) AS {table})")
+    };
+    // A partial index serves only a query that has its condition, and its terms may fail for a row
+    // that does not meet that.
+    let statement = |UniqueIndex { parts, condition }: UniqueIndex| {
+        let condition = condition.map(|condition| format!("({condition}\n  )"));
+        let collides = |IndexPart { term, collation }: &IndexPart| {
+            let new = match &condition {
+                Some(condition) => of_new(&format!("CASE WHEN {condition} THEN {term} END")),
+                None => of_new(term),
+            };
+            format!("({term}) COLLATE {} = {new}", DIALECT.quote(collation))
+        };
+        let conditions = list(
+            condition
+                .clone()
+                .into_iter()
+                .chain(parts.iter().map(collides)),
+            " AND ",
+        );
+        format!(
+            "{} FROM {table} WHERE {conditions}",
+            log_insert(log, &table)
+        )
+    };
+    let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(parse_index);
+    list(
+        indexes
+            .filter(|index| !is_noted_anyway(&index.parts))
+            .map(statement),
+        ";\n  ",
+    )
+}
+
+/// Each trigger with when it fires, and its body. Those for collisions are named by their text,
+/// which a new index changes.
+fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
+    let differs = log.list_columns(
+        |_, column| {
+            format!(
+                "OLD.{0} IS NOT NEW.{0} COLLATE BINARY",
+                DIALECT.quote(&column.name)
+            )
+        },
+        " OR ",
+    );
+    let [old, new] = ["OLD", "NEW"].map(|row| log_insert(log, row));
+    let bodies = [new.clone(), format!("{old} WHERE {differs};\n  {new}"), old];
+    let after = |(event, body): (&str, String)| {
+        (
+            log.trigger(event),
+            format!("AFTER {}", event.to_uppercase()),
+            body,
+        )
+    };
+    let collisions = log_collisions(log);
+    let before = |timing: &str| {
+        (
+            log.trigger(&format!("{:.8}", fingerprint(&(timing, &collisions)))),
+            timing.to_owned(),
+            collisions.clone(),
+        )
+    };
+    let timings = ["BEFORE INSERT", "BEFORE UPDATE"]
+        .into_iter()
+        .filter(|_| !collisions.is_empty());
+    EVENTS
+        .into_iter()
+        .zip(bodies)
+        .map(after)
+        .chain(timings.map(before))
+        .collect()
+}
+
+impl Triggers for SqliteTriggers {
+    fn dialect(&self) -> &'static dyn Engine {
+        &DIALECT
+    }
+
+    /// For each part of each unique index: the index, the column, its collation and the index's
+    /// text. Then the table's columns,
+    /// with NULL for the index. An integer primary key has no index of its own, nor has the rowid
+    /// that a table without one has.
+    fn facts(&self) -> Option<&'static str> {
+        Some(
+            "SELECT list.name AS label, part.name, upper(coll), (SELECT sql FROM sqlite_schema WHERE name = list.name), seqno AS place
+                FROM pragma_index_list(?2, coalesce(?1, 'main')) AS list, pragma_index_xinfo(list.name) AS part
+                WHERE list.\"unique\" AND part.key
+            UNION ALL SELECT '', name, 'BINARY', NULL, 0 FROM pragma_table_info(?2) WHERE pk
+                AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?2) WHERE origin = 'pk')
+            UNION ALL SELECT label, '_rowid_', 'BINARY', NULL, 0 FROM pragma_table_list(?2), (SELECT '' AS label UNION ALL SELECT NULL)
+                WHERE NOT wr AND schema = coalesce(?1, 'main') AND (EXISTS (SELECT 1 FROM pragma_index_list(?2) WHERE origin = 'pk')
+                    OR NOT EXISTS (SELECT 1 FROM pragma_table_info(?2) WHERE pk))
+            UNION ALL SELECT NULL, name, NULL, NULL, cid FROM pragma_table_xinfo(?2)
+            ORDER BY label, place",
+        )
+    }
+
+    fn wanted(&self, log: &Log) -> Vec<Trigger> {
+        definitions(log)
+            .into_iter()
+            .map(|(trigger, ..)| trigger)
+            .collect()
+    }
+
+    fn install(&self, log: &Log) -> Vec<String> {
+        let columns = log.list_columns(|name, _| name, ", ");
+        let table = DIALECT.quote(&log.of.name);
+        let mut statements = vec![
+            CREATE_TRAIL_TABLE.to_owned(),
+            format!(
+                "CREATE TABLE IF NOT EXISTS {} (id INTEGER PRIMARY KEY, trail, {columns})",
+                log.name.name
+            ),
+        ];
+        for (Trigger { name, .. }, timing, body) in definitions(log) {
+            statements.push(format!("DROP TRIGGER IF EXISTS {name}"));
+            statements.push(format!(
+                "CREATE TRIGGER {name} {timing} ON {table} BEGIN\n  {body};\nEND"
+            ));
+        }
+        statements
+    }
+
+    fn is_transactional(&self) -> bool {
+        true
+    }
+
+    fn removals(&self) -> &'static str {
+        "SELECT name, format('DROP %s \"%w\"', upper(type), name) FROM sqlite_schema
+        WHERE type IN ('table', 'trigger') AND name LIKE ? ORDER BY type DESC"
+    }
+
+    /// That is of the whole file too.
+    fn activity(&self) -> Option<&'static str> {
+        Some("SELECT data_version FROM pragma_data_version WHERE coalesce(?1, ?2) IS NOT NULL")
+    }
+}
+
+const CREATE_TRAIL_TABLE: &str = "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT)";

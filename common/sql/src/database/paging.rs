@@ -1,0 +1,122 @@
+//! The queries that read a table page by page in the order of its key, and that count its rows.
+//!
+//! [`super::Database::page`] and [`super::Database::count`] run them. A `scope` is a list of column
+//! indexes, each with the value that a row must have there.
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use towpath_wire::cause;
+
+use crate::{
+    dialect::{Engine, Shape, Statement, list},
+    value::{Row, Value, cell::Cell},
+};
+
+/// The limits of one page. A page has at least one row, however large that is.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    pub(crate) rows: usize,
+    /// The size of the rows in memory.
+    pub(crate) bytes: usize,
+}
+
+/// Where a page ended: its last key, and how many rows seem to fit the budget.
+///
+/// It is a JSON array in messages and in checkpoints.
+#[derive(Serialize, Deserialize)]
+struct PageBookmark(Vec<Cell>, usize);
+
+/// The query for one page.
+pub(super) struct PageQuery {
+    pub(super) statement: Statement,
+    /// The query returns at most this many rows.
+    pub(super) limit: usize,
+}
+
+impl PageQuery {
+    /// Selects the rows in `scope` that follow the bookmark `from` and have no NULL in their key.
+    pub(super) fn new(
+        dialect: &dyn Engine,
+        shape: Shape,
+        scope: &[(usize, Value)],
+        from: Option<&str>,
+        budget: Budget,
+    ) -> Result<Self> {
+        let mut statement = Statement::default();
+        let mut conditions =
+            Vec::from_iter(shape.key_columns().map(|column| dialect.has_value(column)));
+        conditions.extend(scope_conditions(dialect, &mut statement, shape, scope));
+        // The server sends all rows up to the limit, even those beyond the budget. So the first
+        // page assumes large rows, of 64 KiB each.
+        let mut limit = budget.bytes >> 16;
+        if let Some(from) = from {
+            let PageBookmark(key, fitting_rows) = serde_json::from_str(from)
+                .with_context(|| cause!("bad-page-start", "that is not where a page ended"))?;
+            conditions.push(dialect.after_key(&mut statement, shape, &shape.read_key(key)?));
+            limit = fitting_rows;
+        }
+        let limit = limit.clamp(1, budget.rows);
+        let order = list(
+            shape.key_columns().map(|column| dialect.stored(column)),
+            ", ",
+        );
+        let selected = shape.selected(dialect);
+        let conditions = conditions.join(" AND ");
+        let unlimited = format!(
+            "SELECT {selected} FROM {} kept WHERE {conditions} ORDER BY {order}",
+            shape.table
+        );
+        statement.sql = dialect.at_most(limit, unlimited);
+        Ok(Self { statement, limit })
+    }
+}
+
+/// The bookmark of a page that ends with `last_row`, and has `rows` rows of `bytes` bytes in all.
+///
+/// The next page may have as many rows of that average size as fit the budget, but at most 16 times
+/// as many as this one.
+pub(super) fn bookmark(
+    shape: Shape,
+    last_row: &Row,
+    rows: usize,
+    bytes: usize,
+    budget: Budget,
+) -> Result<String> {
+    let average_size = bytes / rows;
+    let fitting_rows = (budget.bytes / average_size).min(rows * 16);
+    let bookmark = PageBookmark(shape.key_cells(last_row), fitting_rows);
+    Ok(serde_json::to_string(&bookmark)?)
+}
+
+/// Selects the columns of `narrow` from all rows of `shape` that are in `scope`, in no order.
+pub(super) fn scan(
+    dialect: &dyn Engine,
+    shape: Shape,
+    narrow: Shape,
+    scope: &[(usize, Value)],
+) -> Statement {
+    let mut statement = Statement::default();
+    let mut conditions = scope_conditions(dialect, &mut statement, shape, scope);
+    conditions.push("1 = 1".into());
+    let conditions = conditions.join(" AND ");
+    statement.sql = format!(
+        "SELECT {} FROM {} kept WHERE {conditions}",
+        narrow.selected(dialect),
+        shape.table
+    );
+    statement
+}
+
+/// The conditions that a row has the values of `scope`.
+fn scope_conditions(
+    engine: &dyn Engine,
+    statement: &mut Statement,
+    shape: Shape,
+    scope: &[(usize, Value)],
+) -> Vec<String> {
+    let has = |(index, value): &(usize, Value)| {
+        let column = &shape.columns[*index];
+        engine.compare(column, "=", &engine.bind(statement, value, column))
+    };
+    scope.iter().map(has).collect()
+}

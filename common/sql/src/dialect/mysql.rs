@@ -1,0 +1,560 @@
+//! The SQL and the types of MySQL and MariaDB, whether they are reached by the native driver or by
+//! ODBC.
+
+use chrono::{DateTime, Utc};
+use towpath_wire::{Cause, cause};
+
+use super::{
+    catalogue::{CatalogueQueries, SessionQueries, StorageIds},
+    innodb,
+    interface::{
+        DatabaseKind, Engine, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, after_key_by_columns,
+    },
+    placeholders::{self, PlaceholderDialect},
+    shape::Shape,
+    statement::Statement,
+    wkb,
+};
+use crate::{
+    table::Column,
+    value::{Length, Row, Type, Value, literal, split_declared_type},
+};
+
+/// TIMESTAMP ends in 2038, so instants go into a DATETIME that has this comment.
+const UTC_COMMENT: &str = "UTC";
+/// The bytes that InnoDB allows a key.
+const MAX_KEY_BYTES: usize = 3072;
+
+#[derive(PartialEq)]
+pub(crate) enum MySql {
+    Maria,
+    Oracle,
+}
+
+/// The labels of an `enum` or a `set`, as `word` says.
+fn labels(declared: &str, word: &str) -> Option<Vec<String>> {
+    let labels = declared
+        .strip_prefix(word)?
+        .strip_prefix("('")?
+        .strip_suffix("')")?;
+    Some(
+        labels
+            .split("','")
+            .map(|label| label.replace("''", "'").replace("\\\\", "\\"))
+            .collect(),
+    )
+}
+
+/// The number by which a value of an enum or a set is ordered. Compared with text, it would be by
+/// its letters.
+fn ordinal(value: &Value, column: &Column) -> Option<Value> {
+    let Value::Text(text) = value else {
+        return None;
+    };
+    if let Type::Enum(labels) = &column.kind {
+        return Some(Value::Int(
+            labels
+                .iter()
+                .position(|label| label == text)
+                .map_or(0, |at| at as i128 + 1),
+        ));
+    }
+    let members = labels(&column.declared, "set")?;
+    let bits = text
+        .split(',')
+        .filter_map(|member| members.iter().position(|label| label == member));
+    Some(Value::Int(bits.fold(0, |all, bit| all | 1 << bit)))
+}
+
+/// Whether this is spelt as a date with a part that is zero, or that its month does not have.
+fn is_impossible_date(text: &str) -> bool {
+    let pattern = "0000-00-00 00:00:00.000000".bytes();
+    let has_form = text.len() >= 10
+        && text.len() <= pattern.len()
+        && text
+            .bytes()
+            .zip(pattern)
+            .all(|(byte, wanted)| byte == wanted || (wanted == b'0' && byte.is_ascii_digit()));
+    has_form && literal::date_time(text).is_none()
+}
+
+fn parse_type(declared: &str, comment: &str) -> Type {
+    if let Some(labels) = labels(declared, "enum") {
+        return Type::Enum(labels);
+    }
+    let (words, sizes) = split_declared_type(declared);
+    let integer = if words.contains("unsigned") {
+        Type::unsigned
+    } else {
+        Type::signed
+    };
+    let digits = sizes.first().copied().unwrap_or(0);
+    match (words.split(' ').next().unwrap_or_default(), &sizes[..]) {
+        ("tinyint", [1]) => Type::Bool,
+        ("tinyint", _) => integer(8),
+        ("smallint", _) => integer(16),
+        ("mediumint", _) => integer(24),
+        ("int", _) => integer(32),
+        ("bigint", _) => integer(64),
+        ("bit", _) => Type::unsigned(digits),
+        ("year", _) => Type::Int {
+            min: 1901,
+            max: 2155,
+        },
+        ("decimal" | "float" | "double", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("float", _) => Type::Float32,
+        ("double", _) => Type::Float64,
+        ("varchar", _) => Type::Text(Length::AtMost(digits)),
+        ("char", _) => Type::Text(Length::Fixed(digits)),
+        ("varbinary", _) => Type::Bytes(Length::AtMost(digits)),
+        ("binary", _) => Type::Bytes(Length::Fixed(digits)),
+        (blob, _) if blob.ends_with("blob") => Type::BYTES,
+        ("date", _) => Type::Date,
+        ("time", _) => Type::Time(digits),
+        ("datetime", _) if comment != UTC_COMMENT => Type::DateTime(digits),
+        ("datetime" | "timestamp", _) => Type::Instant(digits),
+        ("json", _) => Type::Json,
+        ("uuid", _) => Type::Uuid,
+        (shape, _)
+            if ["geom", "point", "linestring", "polygon"]
+                .iter()
+                .any(|part| shape.contains(part)) =>
+        {
+            Type::Geometry
+        }
+        _ => Type::TEXT,
+    }
+}
+
+impl PlaceholderDialect for MySql {
+    const ROWS: [&str; 2] = ["(", ")"];
+    const STRICTLY: &str = "";
+
+    /// In a list it converts neither character sets nor times as it does for `=`.
+    fn can_list(&self, column: &Column) -> bool {
+        matches!(column.kind, Type::Int { .. }) && column.declared.contains("int")
+    }
+
+    /// Text would be compared with a decimal as a float, and no index serves a list of both signed
+    /// and unsigned numbers.
+    fn placeholder(&self, column: &Column) -> String {
+        match column.kind {
+            _ if !column.declared.starts_with("decimal")
+                && matches!(column.kind, Type::Decimal(_)) =>
+            {
+                "?".into()
+            }
+            Type::Decimal(Some((digits @ ..=65, scale))) => {
+                format!("CAST(? AS DECIMAL({digits},{scale}))")
+            }
+            // MySQL would first try a bare parameter as a date, and so read 24:00:00 as midnight.
+            Type::Time(_) => "CAST(concat(?) AS TIME(6))".into(),
+            Type::Int { max, .. } if max > i64::MAX.into() => "CAST(? AS UNSIGNED)".into(),
+            _ => "?".into(),
+        }
+    }
+
+    fn encode(&self, value: &Value, column: &Column) -> Value {
+        match (value, &column.kind) {
+            (Value::Bytes(bytes), Type::Geometry) => {
+                Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default())
+            }
+            // The shortest form of the largest float is a little larger than it.
+            (Value::Float(number), Type::Float32) => Value::Float(f64::from(*number as f32)),
+            // `float(p,s)` and `double(p,s)` print as decimals, and are found only by the floats
+            // that they are.
+            (Value::Decimal(_), _) if column.declared.starts_with("float") => value
+                .to_string()
+                .parse::<f32>()
+                .map_or(value.clone(), |narrow| Value::Float(narrow.into())),
+            (Value::Decimal(_), _) if column.declared.starts_with("double") => value
+                .to_string()
+                .parse()
+                .map_or(value.clone(), Value::Float),
+            (Value::Instant(time), _) => Value::DateTime(time.naive_utc()),
+            _ => value.clone(),
+        }
+    }
+}
+
+impl Engine for MySql {
+    fn kind(&self) -> DatabaseKind {
+        match self {
+            Self::Maria => DatabaseKind::MariaDb,
+            Self::Oracle => DatabaseKind::MySql,
+        }
+    }
+
+    fn setup(&self) -> Vec<String> {
+        let all = [
+            "SET time_zone = '+00:00', net_write_timeout = 3600,
+                sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'",
+            // A stricter level would lock the gaps between rows, and so hold up the application.
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        ];
+        let particular = match self {
+            // It would turn a long list of keys into a table without an index, and may then read
+            // that for each row.
+            Self::Maria => "SET in_predicate_conversion_threshold = 0",
+            // Its catalogue would tell what a table was like up to a day ago.
+            Self::Oracle => "SET information_schema_stats_expiry = 0",
+        };
+        let lock_timeouts = format!(
+            "SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"
+        );
+        all.into_iter()
+            .chain([particular])
+            .map(String::from)
+            .chain([lock_timeouts])
+            .collect()
+    }
+
+    /// An id alone comes again after a restart.
+    fn session_queries(&self) -> Option<SessionQueries> {
+        Some(SessionQueries {
+            own_id: "SELECT CAST(concat(id, ' ', host) AS CHAR) FROM information_schema.processlist WHERE id = connection_id()",
+            is_busy: "SELECT 'x' FROM information_schema.processlist WHERE concat(id, ' ', host) = ? AND command <> 'Sleep'",
+            terminate: "SELECT CAST(concat('KILL ', id) AS CHAR) FROM information_schema.processlist WHERE concat(id, ' ', host) = ?",
+        })
+    }
+
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
+        Some(ForeignKeySwitch {
+            off: "SET foreign_key_checks = 0",
+            on: "SET foreign_key_checks = 1",
+            spans_transaction: false,
+            stops_triggers: false,
+            right: None,
+        })
+    }
+
+    fn set_clock(&self, time: Option<DateTime<Utc>>) -> Option<String> {
+        match time {
+            Some(time) if time.timestamp() < 1 || time.timestamp() > i32::MAX.into() => None,
+            Some(time) => Some(format!("SET timestamp = {}", time.format("%s%.6f"))),
+            None => Some("SET timestamp = DEFAULT".into()),
+        }
+    }
+
+    fn retype(&self, table: &str, column: &Column, declared: &str, _: bool) -> Option<Vec<String>> {
+        let required = if column.is_required { " NOT NULL" } else { "" };
+        Some(vec![format!(
+            "ALTER TABLE {table} MODIFY {} {declared}{required}",
+            self.quote(&column.name)
+        )])
+    }
+
+    fn account_query(&self) -> Option<&'static str> {
+        Some(
+            "SELECT CAST(concat(quote(left(account, char_length(account) - char_length(host) - 1)), '@', quote(host)) AS CHAR)
+            FROM (SELECT current_user() AS account, substring_index(current_user(), '@', -1) AS host) AS own",
+        )
+    }
+
+    /// No rollback undoes a change of the schema. But rights are checked when a statement is
+    /// prepared.
+    fn dry_run_create(&self, create: String) -> Option<String> {
+        Some(format!(
+            "PREPARE towpath_rehearsal FROM '{}'",
+            create.replace('\\', "\\\\").replace('\'', "''")
+        ))
+    }
+
+    fn right_to_create(&self, schema: &str) -> String {
+        format!("CREATE, ALTER, INDEX, SELECT, INSERT, UPDATE, DELETE, TRIGGER ON {schema}.*")
+    }
+
+    fn trigger_grants_query(&self) -> Option<&'static str> {
+        Some("SHOW GRANTS")
+    }
+
+    fn case_folding_query(&self) -> Option<&'static str> {
+        Some("SELECT 'x' FROM dual WHERE @@lower_case_table_names > 0")
+    }
+
+    /// A row may declare 65,535 bytes, and InnoDB keeps a column of under 256 within a page, which
+    /// has 8,126 for a row. About
+    /// half of each is left for the other columns.
+    fn is_row_full(&self, columns: &[Column]) -> bool {
+        let bytes = columns.iter().filter_map(|column| match column.kind {
+            Type::Text(Length::AtMost(max) | Length::Fixed(max)) => Some(u64::from(max) * 4),
+            _ => None,
+        });
+        bytes.clone().sum::<u64>() > 30_000
+            || bytes.filter(|bytes| *bytes < 256).sum::<u64>() > 3000
+    }
+
+    fn own_tables_query(&self) -> Option<&'static str> {
+        Some(
+            "SELECT CAST(table_name AS CHAR) FROM information_schema.tables WHERE table_schema = database() AND table_type = 'BASE TABLE'",
+        )
+    }
+
+    fn impatience(&self) -> &'static [&'static str] {
+        &["SET lock_wait_timeout = 1"]
+    }
+
+    /// MySQL has no `IF NOT EXISTS` for an index. There the error tells.
+    fn if_absent(&self, create: String) -> String {
+        create.replacen("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", 1)
+    }
+
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
+            columns: "SELECT CAST(column_name AS CHAR), CAST(column_type AS CHAR),
+                    CAST(coalesce(generation_expression, '') <> '' AS CHAR), CAST(column_comment AS CHAR),
+                    CAST(is_nullable AS CHAR), CAST(coalesce(column_default, 'NULL') = 'NULL' AND extra = ''
+                        AND coalesce(collation_name, 'utf8mb4_nopad_bin') IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin') AS CHAR)
+                FROM information_schema.columns WHERE table_schema = coalesce(?, database()) AND table_name = ?
+                ORDER BY ordinal_position",
+            uniques: "SELECT CAST(index_name AS CHAR), CAST(column_name AS CHAR) FROM information_schema.statistics
+                WHERE table_schema = coalesce(?, database()) AND table_name = ? AND non_unique = 0
+                ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index",
+            parents: "SELECT CAST(referenced_table_name AS CHAR) FROM information_schema.referential_constraints
+                WHERE constraint_schema = coalesce(?, database()) AND table_name = ?",
+            triggers: "SELECT CAST(trigger_name AS CHAR), 'O', CAST(created AS CHAR) FROM information_schema.triggers
+                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ?",
+            user_triggers: "SELECT CAST(trigger_name AS CHAR), CAST(action_statement AS CHAR), CAST(event_manipulation = 'DELETE' AS CHAR), '1'
+                FROM information_schema.triggers
+                WHERE event_object_schema = coalesce(?, database()) AND event_object_table = ? AND left(trigger_name, 8) <> 'towpath_'
+                ORDER BY trigger_name",
+            stored_code: "SELECT 'table', CAST(event_object_table AS CHAR), CAST(action_statement AS CHAR) FROM information_schema.triggers
+                    WHERE event_object_schema = database() AND left(trigger_name, 8) <> 'towpath_'
+                UNION ALL SELECT 'routine', CAST(routine_name AS CHAR), CAST(routine_definition AS CHAR) FROM information_schema.routines
+                    WHERE routine_schema <> 'sys'",
+            row_security: None,
+            deferrable_uniques: None,
+            foreign_keys: "SELECT CAST(part.constraint_name AS CHAR),
+                    CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
+                    CAST(part.table_schema AS CHAR), CAST(part.table_name AS CHAR),
+                    CAST(referenced_table_schema AS CHAR), CAST(part.referenced_table_name AS CHAR),
+                    CAST(referenced_table_schema AS CHAR), CAST(part.referenced_table_name AS CHAR),
+                    CAST(delete_rule AS CHAR), CAST(update_rule AS CHAR), CAST(column_name AS CHAR), CAST(referenced_column_name AS CHAR)
+                FROM information_schema.key_column_usage AS part LEFT JOIN (
+                    SELECT DISTINCT constraint_name, table_name, delete_rule, update_rule FROM information_schema.referential_constraints
+                    WHERE constraint_schema = coalesce(?, database())
+                ) AS whole ON whole.constraint_name = part.constraint_name AND whole.table_name = part.table_name
+                WHERE part.table_schema = coalesce(?, database()) AND part.referenced_table_name IS NOT NULL
+                ORDER BY part.table_name, part.constraint_name, ordinal_position",
+        }
+    }
+
+    fn default_schema_query(&self) -> &'static str {
+        "SELECT CAST(database() AS CHAR)"
+    }
+
+    /// An ALTER TABLE that rebuilds nothing keeps the table's id.
+    fn storage_query(&self) -> &'static str {
+        "SELECT CAST(create_time AS CHAR) FROM information_schema.tables WHERE table_schema = coalesce(?, database()) AND table_name = ?"
+    }
+
+    fn storage_ids(&self) -> Option<StorageIds> {
+        let query = match self {
+            Self::Maria => {
+                "SELECT CAST(name AS CHAR), CAST(table_id AS CHAR) FROM information_schema.innodb_sys_tables"
+            }
+            Self::Oracle => {
+                "SELECT CAST(name AS CHAR), CAST(table_id AS CHAR) FROM information_schema.innodb_tables"
+            }
+        };
+        Some(StorageIds {
+            query,
+            right: "PROCESS ON *.*",
+            is_of: innodb::is_stored_as,
+        })
+    }
+
+    fn set_trail(&self) -> &'static str {
+        "SET @towpath_trail = ?"
+    }
+
+    fn clear_trail(&self) -> &'static str {
+        "SET @towpath_trail = NULL"
+    }
+
+    /// It rounds the numbers in JSON, reorders a set, and replaces what some character sets lack.
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let fact = |index: usize| more.get(index).map(Value::to_string).unwrap_or_default();
+        let comment = fact(0);
+        Column {
+            may_alter: true,
+            is_required: fact(1) == "NO",
+            has_only_type: fact(2) == "1" && (comment.is_empty() || comment == UTC_COMMENT),
+            ..Column::new(name, parse_type(declared, &comment), declared)
+        }
+    }
+
+    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
+        let room = (MAX_KEY_BYTES / keys.max(1)) as u32;
+        let declared = match wanted {
+            Type::Bool => "tinyint(1)".into(),
+            _ if wanted.fits_signed(16) => "smallint".into(),
+            _ if wanted.fits_signed(32) => "int".into(),
+            _ if wanted.fits_signed(64) => "bigint".into(),
+            Type::Int { .. } => "bigint unsigned".into(),
+            Type::Decimal(Some((digits @ ..=65, scale @ ..=30))) if scale <= digits => {
+                format!("decimal({digits},{scale})")
+            }
+            Type::Decimal(_) | Type::Numeric => "decimal(65,30)".into(),
+            Type::Float32 => "float".into(),
+            Type::Float64 => "double".into(),
+            Type::Uuid => "varchar(36)".into(),
+            Type::Text(Length::AtMost(max @ ..=255) | Length::Fixed(max @ ..=255))
+                if max * 4 <= room =>
+            {
+                format!("varchar({max})")
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
+                format!("varchar({})", room / 4)
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any => "longtext".into(),
+            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("varbinary({room})"),
+            Type::Bytes(_) => "longblob".into(),
+            Type::Geometry => "geometry".into(),
+            Type::Date => "date".into(),
+            Type::Time(_) => "time(6)".into(),
+            Type::DateTime(_) | Type::Instant(_) => "datetime(6)".into(),
+            Type::Json => "json".into(),
+        };
+        // These tell `a`, `A` and `a ` apart.
+        let collation = if *self == Self::Maria {
+            "utf8mb4_nopad_bin"
+        } else {
+            "utf8mb4_0900_bin"
+        };
+        let (comment, more) = match (wanted, parse_type(&declared, "")) {
+            (Type::Instant(_), _) => (UTC_COMMENT, format!(" COMMENT '{UTC_COMMENT}'")),
+            (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
+            _ => Default::default(),
+        };
+        (
+            self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]),
+            declared + &more,
+        )
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    /// As text, a zero date and the whole range of TIME survive.
+    fn select(&self, column: &Column, raw: bool) -> String {
+        let name = self.stored(column);
+        match column.kind {
+            Type::Bytes(_) | Type::Geometry => format!("CAST({name} AS BINARY)"),
+            _ if raw => format!("CAST({name} AS BINARY)"),
+            Type::Float32 | Type::Float64 => name,
+            Type::Int { .. } => format!("CAST({name} + 0 AS CHAR)"),
+            _ => format!("CAST({name} AS CHAR)"),
+        }
+    }
+
+    fn decode(&self, value: Value, column: &Column) -> Value {
+        match (value, &column.kind) {
+            (Value::Text(text), Type::Bool | Type::Int { .. }) => {
+                text.parse().map_or(Value::Text(text), Value::Int)
+            }
+            (Value::Bytes(stored), Type::Geometry) => {
+                Value::Bytes(wkb::from_mysql(&stored).unwrap_or(stored))
+            }
+            (Value::Text(time), Type::Instant(_)) if !is_impossible_date(&time) => {
+                Value::Text(time + "+00")
+            }
+            // Columns differ in how many zeros they print after the seconds.
+            (Value::Text(time), Type::DateTime(_) | Type::Instant(_))
+                if time.contains('.') && is_impossible_date(&time) =>
+            {
+                Value::Text(time.trim_end_matches('0').trim_end_matches('.').into())
+            }
+            (value, _) => value,
+        }
+    }
+
+    /// MariaDB's JSON is text.
+    fn rewrites_json(&self, column: &Column) -> bool {
+        *self == Self::Oracle && column.kind == Type::Json
+    }
+
+    /// Its index is not used for a comparison of rows.
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        let in_order =
+            |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
+        after_key_by_columns(
+            self,
+            statement,
+            shape,
+            &row.iter().zip(shape.columns).map(in_order).collect(),
+        )
+    }
+
+    fn index_part(&self, column: &Column) -> String {
+        let is_long = column.declared.ends_with("text") || column.declared.ends_with("blob");
+        self.quote(&column.name) + if is_long { "(100)" } else { "" }
+    }
+
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        [
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        ]
+        .map(String::from)
+        .into()
+    }
+
+    fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause> {
+        match (value, &column.kind) {
+            (Value::Float(number), _) if !number.is_finite() => Some(cause!(
+                "value-not-in-mysql",
+                "is a value that MySQL's numbers do not have"
+            )),
+            (Value::Bytes(wkb), Type::Geometry) if !wkb::suits_mysql(wkb) => Some(cause!(
+                "geometry-not-in-mysql",
+                "is empty, curved or of more than two dimensions, which MySQL's geometry cannot be"
+            )),
+            _ => None,
+        }
+    }
+
+    /// A `tinyint(1)` holds more than true and false, there is a year 0, and a date may be one that
+    /// never was.
+    fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
+        let number = || value.to_string().parse().ok();
+        match (value, &column.kind) {
+            (_, Type::Bool) => number()
+                .filter(|number| (-128..=255).contains(number))
+                .map(Value::Int),
+            (_, Type::Int { min: 1901, .. }) => {
+                number().filter(|number| *number == 0).map(Value::Int)
+            }
+            (Value::Text(text), Type::Date) if text.len() == 10 && is_impossible_date(text) => {
+                Some(value.clone())
+            }
+            (Value::Text(text), Type::DateTime(_) | Type::Instant(_))
+                if is_impossible_date(text) =>
+            {
+                Some(self.decode(value.clone(), column))
+            }
+            _ => None,
+        }
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::lookup(self, shape, rows)
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::insert(self, shape, rows)
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::update(self, shape, rows)
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::delete(self, shape, rows)
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        placeholders::bind(self, statement, value, column)
+    }
+}

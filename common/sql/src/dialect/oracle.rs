@@ -1,0 +1,484 @@
+//! Oracle 12.2 and later. Values travel as text in fixed formats.
+//!
+//! It puts unquoted names in upper case. Towpath knows those in lower case, as the other engines
+//! spell them.
+
+use towpath_wire::{Cause, cause};
+
+use super::{
+    catalogue::{CatalogueQueries, DiagnosticQuery},
+    interface::{DatabaseKind, Engine, SavepointStatements, after_key_by_columns},
+    merging::{self, MergeDialect},
+    placeholders::{self, PlaceholderDialect},
+    shape::Shape,
+    statement::{Statement, list},
+};
+use crate::{
+    table::Column,
+    value::{Length, Row, Type, Value, split_declared_type},
+};
+
+const NUMBER_FORMAT: &str = "'TM9', 'NLS_NUMERIC_CHARACTERS=''.,'''";
+const DATE_TIME_FORMAT: &str = "YYYY-MM-DD HH24:MI:SS";
+
+pub(crate) struct Oracle;
+
+/// The SQL for what Oracle calls a name that Towpath knows, and for the reverse.
+macro_rules! stored_name {
+    ($name:literal) => {
+        concat!(
+            "CASE WHEN ",
+            $name,
+            " = LOWER(",
+            $name,
+            ") THEN UPPER(",
+            $name,
+            ") ELSE ",
+            $name,
+            " END"
+        )
+    };
+}
+
+macro_rules! known_name {
+    ($name:literal) => {
+        concat!(
+            "CASE WHEN ",
+            $name,
+            " = UPPER(",
+            $name,
+            ") THEN LOWER(",
+            $name,
+            ") ELSE ",
+            $name,
+            " END"
+        )
+    };
+}
+
+/// A query in which `asked` has the `home` and the `name` of the table that it is about.
+macro_rules! about_a_table {
+    ($($part:expr),*) => {
+        concat!(
+            "WITH asked AS (SELECT NVL(", stored_name!("home"), ", SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')) AS home, ",
+            stored_name!("name"), " AS name FROM (SELECT TO_CHAR(?) AS home, TO_CHAR(?) AS name FROM dual)) ", $($part),*
+        )
+    };
+}
+
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(declared);
+    let digits = sizes.first().copied().unwrap_or(6);
+    match (words.as_str(), &sizes[..]) {
+        ("number", &[0..=4, 0]) => Type::signed(16),
+        ("number", &[0..=9, 0]) => Type::signed(32),
+        ("number", &[0..=18, 0]) => Type::signed(64),
+        ("number", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("number" | "float", _) => Type::Decimal(None),
+        ("binary_float", _) => Type::Float32,
+        ("binary_double", _) => Type::Float64,
+        ("varchar2" | "nvarchar2", &[max]) => Type::Text(Length::AtMost(max)),
+        ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
+        ("raw", &[max]) => Type::Bytes(Length::AtMost(max)),
+        ("blob" | "long raw", _) => Type::BYTES,
+        ("date", _) => Type::DateTime(0),
+        ("timestamp", _) => Type::DateTime(digits),
+        ("timestamp with time zone" | "timestamp with local time zone", _) => Type::Instant(digits),
+        _ => Type::TEXT,
+    }
+}
+
+pub(crate) use {about_a_table, stored_name};
+
+/// The expression that reads `name`, which has this column's type, whatever the session's settings.
+pub(crate) fn read_expression(name: &str, column: &Column) -> String {
+    match column.kind {
+        Type::Int { .. } | Type::Decimal(_) => format!("TO_CHAR({name}, {NUMBER_FORMAT})"),
+        Type::Text(Length::Fixed(_)) => format!("RTRIM({name})"),
+        Type::DateTime(0) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}')"),
+        Type::DateTime(_) => format!("TO_CHAR({name}, '{DATE_TIME_FORMAT}.FF9')"),
+        Type::Instant(_) => {
+            format!("TO_CHAR(SYS_EXTRACT_UTC({name}), '{DATE_TIME_FORMAT}.FF9\"Z\"')")
+        }
+        _ => name.to_owned(),
+    }
+}
+
+/// A large object can be bound only straight into its column.
+fn has_large_objects(shape: Shape) -> bool {
+    shape
+        .columns
+        .iter()
+        .any(|column| column.declared.ends_with("lob") || column.declared.starts_with("long"))
+}
+
+impl Oracle {
+    fn update_one(&self, shape: Shape, row: &Row) -> Statement {
+        let mut statement = Statement::default();
+        let mut bind = |index: usize| {
+            (
+                &shape.columns[index],
+                self.bind(&mut statement, &row[index], &shape.columns[index]),
+            )
+        };
+        let changes = shape
+            .updatable_indexes()
+            .map(&mut bind)
+            .map(|(column, value)| format!("{} = {value}", self.quote(&column.name)));
+        let changes = list(changes, ", ");
+        let key = shape
+            .key
+            .iter()
+            .copied()
+            .map(bind)
+            .map(|(column, value)| self.compare(column, "=", &value));
+        let sql = format!(
+            "UPDATE {} kept SET {changes} WHERE {}",
+            shape.table,
+            list(key, " AND ")
+        );
+        Statement { sql, ..statement }
+    }
+}
+
+impl PlaceholderDialect for Oracle {
+    const ROWS: [&str; 2] = ["(", ")"];
+    const STRICTLY: &str = "";
+
+    /// Text is cast to its column's sort, or no index would serve it.
+    fn placeholder(&self, column: &Column) -> String {
+        match (
+            &column.kind,
+            split_declared_type(&column.declared).0.as_str(),
+        ) {
+            (Type::Int { .. } | Type::Decimal(_), _) => "TO_NUMBER(?)".into(),
+            (Type::Float32, _) => "TO_BINARY_FLOAT(?)".into(),
+            (Type::Float64, _) => "TO_BINARY_DOUBLE(?)".into(),
+            (_, "date") => format!("CAST(TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9') AS DATE)"),
+            (Type::DateTime(_), _) => format!("TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9')"),
+            (Type::Instant(_), _) => {
+                format!("FROM_TZ(TO_TIMESTAMP(?, '{DATE_TIME_FORMAT}.FF9'), '+00:00')")
+            }
+            (_, "raw") => "HEXTORAW(?)".into(),
+            (_, "varchar2" | "char") => "TO_CHAR(?)".into(),
+            (_, "nvarchar2" | "nchar") => "TO_NCHAR(?)".into(),
+            _ => "?".into(),
+        }
+    }
+
+    /// Its driver binds no 64-bit integer.
+    fn encode(&self, value: &Value, column: &Column) -> Value {
+        let nanoseconds = "%Y-%m-%d %H:%M:%S%.9f";
+        Value::Text(match value {
+            Value::Bytes(bytes) if column.declared.starts_with("raw") => hex::encode(bytes),
+            Value::Null | Value::Bytes(_) => return value.clone(),
+            Value::Float(_) => value.to_string().replace("Infinity", "INF"),
+            Value::DateTime(time) => time.format(nanoseconds).to_string(),
+            Value::Instant(time) => time.format(nanoseconds).to_string(),
+            other => other.to_string(),
+        })
+    }
+}
+
+impl MergeDialect for Oracle {
+    fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
+        let named = |row: &Vec<String>| {
+            list(
+                row.iter()
+                    .zip(names)
+                    .map(|(value, name)| format!("{value} AS {name}")),
+                ", ",
+            )
+        };
+        format!(
+            "({}) given",
+            list(
+                rows.iter()
+                    .map(|row| format!("SELECT {} FROM dual", named(row))),
+                " UNION ALL "
+            )
+        )
+    }
+}
+
+impl Engine for Oracle {
+    fn kind(&self) -> DatabaseKind {
+        DatabaseKind::Oracle
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        Some(
+            "Towpath's dialect for Oracle has not met a real server; try it on a copy first, and run `towpath verify`",
+        )
+    }
+
+    /// Without the last setting, a character that the database lacks would be replaced.
+    fn setup(&self) -> Vec<String> {
+        vec!["ALTER SESSION SET TIME_ZONE = '+00:00' NLS_NUMERIC_CHARACTERS = '.,' NLS_CALENDAR = 'GREGORIAN' NLS_SORT = BINARY NLS_COMP = BINARY \
+            NLS_NCHAR_CONV_EXCP = TRUE".into()]
+    }
+
+    fn defers_constraints(&self) -> bool {
+        true
+    }
+
+    fn account_query(&self) -> Option<&'static str> {
+        Some("SELECT '\"' || USER || '\"' FROM dual")
+    }
+
+    /// No rollback undoes a change of the schema.
+    fn dry_run_create(&self, _: String) -> Option<String> {
+        None
+    }
+
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
+            columns: about_a_table!("SELECT ", known_name!("column_name"), ", LOWER(data_type) || CASE
+                    WHEN data_type = 'NUMBER' AND data_scale IS NOT NULL THEN '(' || NVL(data_precision, 38) || ',' || data_scale || ')'
+                    WHEN data_type = 'RAW' THEN '(' || data_length || ')'
+                    WHEN char_length > 0 THEN '(' || char_length || ')' END,
+                    CASE virtual_column WHEN 'YES' THEN '1' ELSE '0' END, nullable
+                FROM all_tab_cols, asked WHERE owner = home AND table_name = name AND hidden_column = 'NO' ORDER BY column_id"),
+            uniques: about_a_table!("SELECT part.constraint_name, ", known_name!("column_name"), "
+                FROM all_constraints rule JOIN all_cons_columns part
+                    ON part.owner = rule.owner AND part.constraint_name = rule.constraint_name, asked
+                WHERE rule.owner = home AND rule.table_name = name AND constraint_type IN ('P', 'U') AND status = 'ENABLED'
+                ORDER BY constraint_type, part.constraint_name, position"),
+            parents: about_a_table!("SELECT ", known_name!("parent.table_name"), "
+                FROM all_constraints child JOIN all_constraints parent
+                    ON parent.owner = child.r_owner AND parent.constraint_name = child.r_constraint_name, asked
+                WHERE child.owner = home AND child.table_name = name"),
+            triggers: about_a_table!("SELECT LOWER(trigger_name), 'O', TO_CHAR(object_id)
+                FROM all_triggers own JOIN all_objects thing ON thing.owner = own.owner AND object_name = trigger_name, asked
+                WHERE table_owner = home AND table_name = name AND object_type = 'TRIGGER' AND own.status = 'ENABLED'"),
+            user_triggers: about_a_table!("SELECT LOWER(trigger_name), NULL, CASE WHEN triggering_event LIKE '%DELETE%' THEN '1' ELSE '0' END, '1'
+                FROM all_triggers, asked
+                WHERE table_owner = home AND table_name = name AND status = 'ENABLED' AND SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'
+                ORDER BY trigger_name"),
+            stored_code: "SELECT 'routine', object_name, NULL FROM user_objects WHERE object_type IN ('PROCEDURE', 'FUNCTION', 'PACKAGE')
+                UNION ALL SELECT 'table', table_name, NULL FROM user_triggers WHERE SUBSTR(trigger_name, 1, 8) <> 'TOWPATH_'",
+            row_security: Some(DiagnosticQuery {
+                query: about_a_table!("SELECT USER FROM all_policies, asked
+                    WHERE object_owner = home AND object_name = name AND enable = 'YES' AND sel = 'YES'
+                        AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')"),
+                explain: |account| {
+                    cause!(
+                        "remedy-exempt-access-policy",
+                        "run GRANT EXEMPT ACCESS POLICY TO {account}",
+                        account
+                    )
+                },
+            }),
+            deferrable_uniques: None,
+            foreign_keys: about_a_table!("SELECT child.constraint_name, ",
+                known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",
+                known_name!("child.owner"), ", ", known_name!("child.table_name"), ", ",
+                known_name!("theirs.owner"), ", ", known_name!("theirs.table_name"), ", ",
+                known_name!("theirs.owner"), ", ", known_name!("theirs.table_name"), ", delete_rule, 'NO ACTION', ",
+                known_name!("ours.column_name"), ", ", known_name!("theirs.column_name"), "
+                FROM all_constraints child
+                JOIN all_cons_columns ours ON ours.owner = child.owner AND ours.constraint_name = child.constraint_name
+                JOIN all_cons_columns theirs ON theirs.owner = child.r_owner AND theirs.constraint_name = child.r_constraint_name
+                    AND theirs.position = ours.position, asked
+                WHERE child.owner = home AND constraint_type = 'R' AND status = 'ENABLED' ORDER BY child.constraint_name, ours.position"),
+        }
+    }
+
+    fn default_schema_query(&self) -> &'static str {
+        "SELECT SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
+    }
+
+    /// TRUNCATE gives a table or partition a new data object.
+    fn storage_query(&self) -> &'static str {
+        about_a_table!(
+            "SELECT TO_CHAR(object_id), TO_CHAR(data_object_id), TO_CHAR(last_ddl_time, 'YYYYMMDDHH24MISS')
+            FROM all_objects, asked WHERE owner = home AND object_name = name ORDER BY object_id"
+        )
+    }
+
+    /// A table that is shared without triggers has no use for it.
+    fn set_trail(&self) -> &'static str {
+        "BEGIN EXECUTE IMMEDIATE 'INSERT INTO towpath_trail VALUES (:1)' USING ?;
+        EXCEPTION WHEN OTHERS THEN IF SQLCODE <> -942 THEN RAISE; END IF; END;"
+    }
+
+    fn clear_trail(&self) -> &'static str {
+        "BEGIN EXECUTE IMMEDIATE 'DELETE FROM towpath_trail';
+        EXCEPTION WHEN OTHERS THEN IF SQLCODE <> -942 THEN RAISE; END IF; END;"
+    }
+
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let kind = parse_type(declared);
+        let is_required = more
+            .first()
+            .is_some_and(|nullable| nullable.to_string() == "N");
+        let is_padded = matches!(kind, Type::Text(Length::Fixed(_)));
+        Column {
+            is_padded,
+            is_required,
+            may_alter: true,
+            ..Column::new(name, kind, declared)
+        }
+    }
+
+    /// The national types hold every character, whatever the database's character set. Some take
+    /// two units.
+    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
+        let room = 2000 / keys.max(1) as u32;
+        let declared = match wanted {
+            Type::Bool => "number(1,0)".into(),
+            Type::Int { min, max } => format!("number({},0)", min.abs().max(*max).ilog10() + 1),
+            Type::Decimal(Some((digits @ ..=38, scale))) => format!("number({digits},{scale})"),
+            Type::Decimal(_) | Type::Numeric => "number".into(),
+            Type::Float32 => "binary_float".into(),
+            Type::Float64 => "binary_double".into(),
+            Type::Uuid | Type::Time(_) => "varchar2(36)".into(),
+            Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
+                if *max <= room / 2 =>
+            {
+                format!("nvarchar2({})", max * 2)
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
+                format!("nvarchar2({room})")
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nclob".into(),
+            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("raw({room})"),
+            Type::Bytes(_) | Type::Geometry => "blob".into(),
+            Type::Date => "date".into(),
+            Type::DateTime(_) => "timestamp(9)".into(),
+            // No key may have the kind that keeps its offset.
+            Type::Instant(_) if keys > 0 => "timestamp(9) with local time zone".into(),
+            Type::Instant(_) => "timestamp(9) with time zone".into(),
+        };
+        (self.column(name.to_owned(), &declared, &[]), declared)
+    }
+
+    fn quote(&self, name: &str) -> String {
+        let is_lower = name == name.to_lowercase();
+        format!(
+            "\"{}\"",
+            if is_lower {
+                name.to_uppercase()
+            } else {
+                name.to_owned()
+            }
+            .replace('"', "\"\"")
+        )
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        if raw && column.declared.contains("char") {
+            format!("UTL_RAW.CAST_TO_RAW({})", self.stored(column))
+        } else {
+            read_expression(&self.stored(column), column)
+        }
+    }
+
+    fn truncate(&self, _: &Column, selected: String, _: usize) -> String {
+        selected
+    }
+
+    fn at_most(&self, rows: usize, query: String) -> String {
+        format!("{query} FETCH FIRST {rows} ROWS ONLY")
+    }
+
+    fn if_absent(&self, create: String) -> String {
+        // The name is taken; the columns have an index.
+        let create = create.replace('\'', "''");
+        format!(
+            "BEGIN EXECUTE IMMEDIATE '{create}'; EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-955, -1408) THEN RAISE; END IF; END;"
+        )
+    }
+
+    /// Only two values of a fixed size are compared without their padding, and large objects only
+    /// by a function.
+    fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
+        let stored = self.stored(column);
+        match split_declared_type(&column.declared).0.as_str() {
+            "char" => format!("{stored} {operator} CAST({value} AS CHAR(2000 BYTE))"),
+            "nchar" => format!("{stored} {operator} CAST({value} AS NCHAR(1000))"),
+            kind @ ("clob" | "nclob" | "blob") => {
+                format!("DBMS_LOB.COMPARE({stored}, TO_{kind}({value})) {operator} 0")
+            }
+            _ => format!("{stored} {operator} {value}"),
+        }
+    }
+
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        after_key_by_columns(self, statement, shape, row)
+    }
+
+    /// It has no empty text: that is NULL.
+    fn as_stored(&self, value: Value) -> Value {
+        match &value {
+            Value::Text(text) if text.is_empty() => Value::Null,
+            Value::Bytes(bytes) if bytes.is_empty() => Value::Null,
+            _ => value,
+        }
+    }
+
+    fn refusal_reason(&self, value: &Value, _: &Column) -> Option<Cause> {
+        matches!(value, Value::Decimal(number) if number.normalized().digits() > 38).then(|| {
+            cause!(
+                "value-too-precise-for-oracle",
+                "has more than the 38 digits that Oracle keeps"
+            )
+        })
+    }
+
+    fn savepoint(&self) -> SavepointStatements {
+        SavepointStatements {
+            set: &["SAVEPOINT part"],
+            release: &[],
+            rollback: &["ROLLBACK TO SAVEPOINT part"],
+        }
+    }
+
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        ["BEGIN", "SET TRANSACTION READ ONLY"]
+            .map(String::from)
+            .into()
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        placeholders::bind(self, statement, value, column)
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::lookup(self, shape, rows)
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        if has_large_objects(shape) {
+            rows.chunks(1)
+                .flat_map(|row| placeholders::insert(self, shape, row))
+                .collect()
+        } else {
+            merging::insert(self, shape, rows)
+        }
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        if has_large_objects(shape) {
+            rows.iter().map(|row| self.update_one(shape, row)).collect()
+        } else {
+            merging::merge(
+                self,
+                shape,
+                rows,
+                &shape.all_indexes(),
+                &format!("UPDATE SET {}", shape.assignments_from_given(self)),
+            )
+        }
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let table = shape.table;
+        let same_key = shape.key_matches_given(self);
+        merging::statements(self, shape, rows, shape.key, |given| {
+            format!(
+                "DELETE FROM {table} WHERE ROWID IN (SELECT kept.ROWID FROM {given} JOIN {table} kept ON {same_key})"
+            )
+        })
+    }
+}

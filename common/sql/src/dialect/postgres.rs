@@ -1,0 +1,553 @@
+//! PostgreSQL. Values travel as text, and a column of them as one array.
+
+use std::{fmt::Write, ops::Range};
+
+use anyhow::Result;
+
+use towpath_wire::{Cause, cause};
+
+use super::{
+    catalogue::{CatalogueQueries, DiagnosticQuery, SessionQueries},
+    interface::{DatabaseKind, Engine, ForeignKeySwitch, LOCK_TIMEOUT_SECONDS, Need, SwitchRight},
+    shape::Shape,
+    statement::{Parameter, Statement, list},
+};
+use crate::{
+    table::Column,
+    value::{Length, Row, Type, Value, split_declared_type},
+};
+
+/// With these, a value prints the same on every server.
+pub(crate) const OUTPUT_SETTINGS: [&str; 4] = [
+    "SET TimeZone = 'UTC'",
+    "SET DateStyle = 'ISO, YMD'",
+    "SET IntervalStyle = 'postgres'",
+    "SET extra_float_digits = 3",
+];
+
+pub(crate) struct Postgres;
+
+/// A query in which `asked` has the `oid` of the table that it is about, and `tree` those of it and
+/// its partitions and children.
+macro_rules! about_a_table {
+    ($query:literal) => {
+        concat!(
+            "WITH RECURSIVE asked AS (SELECT to_regclass(concat(quote_ident($1) || '.', quote_ident($2)))::oid AS oid),
+            tree AS (SELECT oid FROM asked UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid) ",
+            $query
+        )
+    };
+}
+pub(crate) use about_a_table;
+
+/// Adds a value to `all`, and returns where it lies there. NULL lies nowhere.
+fn append_text(all: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
+    let start = all.len();
+    match value {
+        Value::Null => return None,
+        Value::Bytes(wkb) if *kind == Type::Geometry => all.push_str(&hex::encode(wkb)),
+        value => _ = write!(all, "{value}"),
+    }
+    Some(start..all.len())
+}
+
+impl Postgres {
+    /// The rows as a table `given`, whose columns `c0`, `c1` and so on have the types of those at
+    /// `places`.
+    fn with_values_table(
+        shape: Shape,
+        rows: &[&Row],
+        indexes: &[usize],
+        around: impl FnOnce(String) -> String,
+    ) -> Vec<Statement> {
+        let column = |&index: &usize| {
+            let mut all = String::new();
+            let kind = &shape.columns[index].kind;
+            let indexes = rows
+                .iter()
+                .map(|row| append_text(&mut all, &row[index], kind))
+                .collect();
+            Parameter::TextArray(all, indexes)
+        };
+        let casts = list(
+            indexes
+                .iter()
+                .map(|index| format!("c{index}::{} AS c{index}", shape.columns[*index].declared)),
+            ", ",
+        );
+        let arrays = list(
+            (1..=indexes.len()).map(|number| format!("${number}::text[]")),
+            ", ",
+        );
+        let names = list(indexes.iter().map(|index| format!("c{index}")), ", ");
+        let sql = around(format!(
+            "(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"
+        ));
+        vec![Statement {
+            sql,
+            parameters: indexes.iter().map(column).collect(),
+        }]
+    }
+}
+
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(declared);
+    let digits = sizes.first().copied().unwrap_or(6);
+    // An extension's type may come with its schema.
+    match (words.rsplit('.').next().unwrap_or_default(), &sizes[..]) {
+        ("boolean", _) => Type::Bool,
+        ("smallint", _) => Type::signed(16),
+        ("integer", _) => Type::signed(32),
+        ("bigint", _) => Type::signed(64),
+        ("numeric", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("numeric", _) => Type::Decimal(None),
+        ("money", _) => Type::Decimal(Some((19, 2))),
+        ("real", _) => Type::Float32,
+        ("double precision", _) => Type::Float64,
+        ("character varying", &[max]) => Type::Text(Length::AtMost(max)),
+        ("character", &[size]) => Type::Text(Length::Fixed(size)),
+        ("bytea", _) => Type::BYTES,
+        ("date", _) => Type::Date,
+        ("time without time zone", _) => Type::Time(digits),
+        ("timestamp without time zone", _) => Type::DateTime(digits),
+        ("timestamp with time zone", _) => Type::Instant(digits),
+        ("json" | "jsonb", _) => Type::Json,
+        ("uuid", _) => Type::Uuid,
+        ("geometry" | "geography", _) => Type::Geometry,
+        _ => Type::TEXT,
+    }
+}
+
+impl Engine for Postgres {
+    fn kind(&self) -> DatabaseKind {
+        DatabaseKind::Postgres
+    }
+
+    fn check_name(&self, name: &str) -> Result<()> {
+        anyhow::ensure!(
+            name.len() <= 63,
+            cause!(
+                "name-too-long-for-postgres",
+                "PostgreSQL would cut the name {name} to 63 bytes, and could take it for another; choose a shorter one",
+                name
+            )
+        );
+        Ok(())
+    }
+
+    fn setup(&self) -> Vec<String> {
+        // Rows are looked up by key, in tables that may grow a thousandfold while the connection
+        // lasts.
+        let planning = [
+            "SET jit = off",
+            "SET plan_cache_mode = force_custom_plan",
+            "SET random_page_cost = 1.1",
+        ];
+        let lock_timeout = format!("SET lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'");
+        // With this, a query fails where a policy would hide rows from it, also behind a view.
+        let sight = ["SET row_security = off"];
+        OUTPUT_SETTINGS
+            .into_iter()
+            .chain(planning)
+            .chain(sight)
+            .map(String::from)
+            .chain([lock_timeout])
+            .collect()
+    }
+
+    /// A process id alone comes again after a restart.
+    fn session_queries(&self) -> Option<SessionQueries> {
+        Some(SessionQueries {
+            own_id: "SELECT pid || ' ' || backend_start FROM pg_stat_get_activity(pg_backend_pid())",
+            is_busy:
+                "SELECT 'x'::text FROM pg_stat_activity
+                WHERE pid || ' ' || backend_start = $1 AND wait_event IS DISTINCT FROM 'ClientRead'",
+            terminate: "SELECT format('SELECT pg_terminate_backend(%s)', pid) FROM pg_stat_activity WHERE pid || ' ' || backend_start = $1",
+        })
+    }
+
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
+        let attempt = "DO $$ BEGIN SET LOCAL session_replication_role = local; EXCEPTION WHEN insufficient_privilege THEN END $$";
+        let succeeded =
+            "SELECT 'x'::text WHERE current_setting('session_replication_role') = 'local'";
+        Some(ForeignKeySwitch {
+            off: "SET LOCAL session_replication_role = replica",
+            on: "SET LOCAL session_replication_role = DEFAULT",
+            spans_transaction: false,
+            stops_triggers: true,
+            right: Some(SwitchRight {
+                name: "SET ON PARAMETER session_replication_role",
+                attempt,
+                succeeded,
+            }),
+        })
+    }
+
+    fn defers_constraints(&self) -> bool {
+        true
+    }
+
+    fn retype(&self, table: &str, column: &Column, declared: &str, _: bool) -> Option<Vec<String>> {
+        Some(vec![format!(
+            "ALTER TABLE {table} ALTER {} TYPE {declared}",
+            self.quote(&column.name)
+        )])
+    }
+
+    fn account_query(&self) -> Option<&'static str> {
+        Some("SELECT quote_ident(current_user)")
+    }
+
+    fn right_to_create(&self, schema: &str) -> String {
+        format!("USAGE, CREATE ON SCHEMA {schema}")
+    }
+
+    fn need_to_enter(&self, schema: &str) -> Option<Need> {
+        let trial = format!(
+            "SELECT to_regclass(E'{}.towpath')::text",
+            schema.replace('\\', "\\\\").replace('\'', "''")
+        );
+        Some(Need {
+            right: format!("USAGE ON SCHEMA {schema}"),
+            trials: vec![trial],
+        })
+    }
+
+    fn own_tables_query(&self) -> Option<&'static str> {
+        Some(
+            "SELECT relname::text FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+            WHERE nspname = current_schema() AND relkind IN ('r', 'p') AND NOT relispartition
+                AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = pg_class.oid AND deptype = 'e') ORDER BY 1",
+        )
+    }
+
+    fn impatience(&self) -> &'static [&'static str] {
+        &["SET lock_timeout = '300ms'"]
+    }
+
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
+            // A domain counts as the type beneath it. The second type has no length, because a cast
+            // to one cuts what an
+            // assignment refuses.
+            columns: about_a_table!("SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
+                    (SELECT json_agg(enumlabel ORDER BY enumsortorder)::text FROM pg_enum WHERE enumtypid = base),
+                    attidentity::text, attnotnull::text, (NOT atthasdef AND base = atttypid AND attcollation IN (0, 100))::text
+                FROM pg_attribute JOIN asked ON attrelid = asked.oid, LATERAL (
+                    WITH RECURSIVE layer (base, size, depth) AS (
+                        SELECT atttypid, atttypmod, 0
+                        UNION ALL
+                        SELECT typbasetype, greatest(size, typtypmod), depth + 1 FROM pg_type JOIN layer ON oid = base WHERE typtype = 'd')
+                    SELECT base, size FROM layer ORDER BY depth DESC LIMIT 1) AS plain
+                WHERE attnum > 0 AND NOT attisdropped ORDER BY attnum"),
+            uniques: "SELECT indexrelid::text, attname::text
+                FROM pg_index, unnest(indkey) WITH ORDINALITY AS part (number, place), pg_attribute
+                WHERE indrelid = to_regclass(concat(quote_ident($1) || '.', quote_ident($2))) AND indisunique
+                    AND indpred IS NULL AND indexprs IS NULL AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
+                ORDER BY indisprimary DESC, indexrelid, place",
+            parents: about_a_table!("SELECT DISTINCT relname::text FROM pg_constraint JOIN tree ON conrelid = tree.oid
+                JOIN pg_class ON pg_class.oid = coalesce(pg_partition_root(confrelid), confrelid)"),
+            // A trigger fires always only if it does so in every partition and child.
+            triggers: about_a_table!("SELECT tgname::text, CASE WHEN tgenabled = 'A' AND EXISTS (
+                        SELECT FROM tree LEFT JOIN pg_trigger AS copy ON copy.tgrelid = tree.oid AND copy.tgname = own.tgname
+                        WHERE copy.tgenabled IS DISTINCT FROM 'A') THEN 'O' ELSE tgenabled::text END, own.oid::text
+                FROM pg_trigger AS own JOIN asked ON tgrelid = asked.oid WHERE tgenabled <> 'D' AND NOT tgisinternal"),
+            user_triggers: about_a_table!("SELECT tgname::text, prosrc, (tgtype & 8 > 0)::int::text, (tgenabled <> 'O')::int::text
+                    FROM pg_trigger JOIN tree ON tgrelid = tree.oid JOIN pg_proc ON pg_proc.oid = tgfoid
+                    WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
+                UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid), (ev_type = '4')::int::text, (ev_enabled <> 'O')::int::text
+                    FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_enabled <> 'D' AND ev_type <> '1'
+                ORDER BY 1, 2"),
+            // Only a volatile function can write. Objects below that number came with the server.
+            stored_code: "SELECT 'table', relname::text, prosrc FROM pg_trigger
+                    JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
+                    WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
+                UNION ALL SELECT 'table', tablename::text, definition FROM pg_rules
+                UNION ALL SELECT 'routine', proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END
+                    FROM pg_proc WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND oid >= 16384",
+            row_security: Some(DiagnosticQuery {
+                query: about_a_table!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"),
+                explain: |account| cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account),
+            }),
+            deferrable_uniques: Some(about_a_table!("SELECT conname::text, format(
+                        'EXISTS (SELECT FROM %s other WHERE (other.tableoid, other.ctid) <> (written.tableoid, written.ctid) AND %s)',
+                        conrelid::regclass, string_agg(format('other.%1$I = written.%1$I', attname), ' AND ' ORDER BY attnum))
+                FROM pg_constraint JOIN asked ON conrelid = asked.oid JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+                WHERE condeferrable AND contype IN ('p', 'u') GROUP BY conname, conrelid ORDER BY conname")),
+            // It lists those of every schema, and leaves out the copies that partitions get.
+            foreign_keys: "WITH named AS (SELECT pg_class.oid, nspname::text AS home, relname::text AS name
+                    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relkind IN ('r', 'p')),
+                action (code, words) AS (VALUES ('a', 'NO ACTION'), ('r', 'RESTRICT'), ('c', 'CASCADE'), ('n', 'SET NULL'), ('d', 'SET DEFAULT'))
+                SELECT conname::text, child.home, child.name, child_root.home, child_root.name,
+                    parent.home, parent.name, parent_root.home, parent_root.name,
+                    (SELECT words FROM action WHERE code = confdeltype::text), (SELECT words FROM action WHERE code = confupdtype::text),
+                    (SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ours),
+                    (SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = theirs)
+                FROM pg_constraint JOIN named child ON child.oid = conrelid JOIN named parent ON parent.oid = confrelid
+                JOIN named child_root ON child_root.oid = coalesce(pg_partition_root(conrelid), conrelid)
+                JOIN named parent_root ON parent_root.oid = coalesce(pg_partition_root(confrelid), confrelid),
+                unnest(conkey, confkey) WITH ORDINALITY AS part (ours, theirs, place)
+                WHERE contype = 'f' AND conparentid = 0 AND $1::text IS NOT DISTINCT FROM $2::text
+                ORDER BY pg_constraint.oid, place",
+        }
+    }
+
+    fn default_schema_query(&self) -> &'static str {
+        "SELECT current_schema()::text"
+    }
+
+    /// TRUNCATE and a rewrite give a table a new file. `xmin` shows that a row of the catalogue was
+    /// written, as when a trigger was
+    /// switched off for a moment. A crash empties an unlogged table, and ends every session. A
+    /// change of an enum or a composite type
+    /// changes the values that are of it, however deep within a column.
+    fn storage_query(&self) -> &'static str {
+        about_a_table!(
+            ", used (id) AS (
+                SELECT atttypid FROM pg_attribute JOIN asked ON attrelid = asked.oid WHERE attnum > 0
+                UNION SELECT unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid))
+                FROM pg_type JOIN used ON oid = id)
+            SELECT md5(string_agg(concat_ws(' ', oid, relfilenode, CASE relpersistence WHEN 'u' THEN pg_backend_pid() END,
+                ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = tree.oid ORDER BY inhseqno),
+                ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = tree.oid AND left(tgname, 8) = 'towpath_' ORDER BY tgname),
+                ARRAY(SELECT concat(xmin, ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum AND attgenerated <> ''))
+                    FROM pg_attribute WHERE attrelid = tree.oid AND attnum > 0 ORDER BY attnum)
+            ), ' ' ORDER BY oid)) FROM tree JOIN pg_class USING (oid)
+            UNION ALL SELECT xmin::text FROM pg_enum WHERE enumtypid = ANY (ARRAY(TABLE used))
+            UNION ALL SELECT xmin::text FROM pg_attribute
+                WHERE attrelid = ANY (ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (ARRAY(TABLE used))))"
+        )
+    }
+
+    fn files_query(&self) -> &'static str {
+        about_a_table!("SELECT relfilenode::text FROM tree JOIN pg_class USING (oid)")
+    }
+
+    fn set_trail(&self) -> &'static str {
+        "SELECT set_config('towpath.trail', $1, true)"
+    }
+
+    fn clear_trail(&self) -> &'static str {
+        "SET LOCAL towpath.trail = ''"
+    }
+
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let fact = |index: usize| more.get(index).map(Value::to_string);
+        let labels = fact(1).and_then(|labels| serde_json::from_str(&labels).ok());
+        let kind = labels.map_or_else(|| parse_type(declared), Type::Enum);
+        let cast = fact(0).unwrap_or(declared.to_owned());
+        Column {
+            is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
+            is_immutable: fact(2).as_deref() == Some("a"),
+            is_required: fact(3).as_deref() == Some("true"),
+            has_only_type: fact(4).as_deref() == Some("true"),
+            // A type that Towpath knows only as text may respell or round it. A negative scale
+            // rounds too.
+            may_alter: match kind {
+                Type::TEXT => !matches!(declared, "text" | "character varying"),
+                Type::Decimal(None) => declared != "numeric",
+                _ => kind == Type::Geometry,
+            },
+            // Text is read as money by the server's locale, and a number is not.
+            ..Column::new(
+                name,
+                kind,
+                if cast == "money" {
+                    "numeric::money".into()
+                } else {
+                    cast
+                },
+            )
+        }
+    }
+
+    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
+        let declared = match wanted {
+            Type::Bool => "boolean".into(),
+            _ if wanted.fits_signed(16) => "smallint".into(),
+            _ if wanted.fits_signed(32) => "integer".into(),
+            _ if wanted.fits_signed(64) => "bigint".into(),
+            Type::Int { .. } => "numeric(20,0)".into(),
+            Type::Decimal(Some((digits, scale))) => format!("numeric({digits},{scale})"),
+            Type::Decimal(None) | Type::Numeric => "numeric".into(),
+            Type::Float32 => "real".into(),
+            Type::Float64 => "double precision".into(),
+            Type::Text(Length::AtMost(max @ 1..)) => format!("character varying({max})"),
+            Type::Text(Length::Fixed(size @ 1..)) => format!("character({size})"),
+            Type::Text(_) | Type::Enum(_) | Type::Any => "text".into(),
+            Type::Bytes(_) | Type::Geometry => "bytea".into(),
+            Type::Date => "date".into(),
+            Type::Time(_) => "time without time zone".into(),
+            Type::DateTime(_) => "timestamp without time zone".into(),
+            Type::Instant(_) => "timestamp with time zone".into(),
+            // No index takes `json`.
+            Type::Json if keys > 0 => "text".into(),
+            Type::Json => "json".into(),
+            Type::Uuid => "uuid".into(),
+        };
+        let cast = Value::Text(if declared.starts_with("character(") {
+            "bpchar".into()
+        } else {
+            declared.clone()
+        });
+        (self.column(name.to_owned(), &declared, &[cast]), declared)
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        let name = self.stored(column);
+        match column.kind {
+            Type::Bytes(_) => format!("{name}::bytea"),
+            _ if raw => format!("convert_to({name}::text, current_setting('server_encoding'))"),
+            Type::Geometry => format!("decode({name}::text, 'hex')"),
+            Type::Decimal(_) => format!("{name}::numeric::text"),
+            _ => format!("{name}::text"),
+        }
+    }
+
+    /// To cut text is to count its characters, whereas its bytes are known.
+    fn truncate(&self, column: &Column, selected: String, max: usize) -> String {
+        let cut = format!("substr({selected}, 1, {})", max + 1);
+        match column.declared.as_str() {
+            "text" | "character varying" => {
+                format!("CASE WHEN octet_length({selected}) > {max} THEN {cut} ELSE {selected} END")
+            }
+            _ => cut,
+        }
+    }
+
+    fn decode(&self, value: Value, column: &Column) -> Value {
+        let Value::Text(text) = &value else {
+            return value;
+        };
+        let decoded = match column.kind {
+            // A float may have two shortest spellings, and PostgreSQL need not choose as Towpath
+            // does.
+            Type::Float64 => text.parse().ok().map(Value::Float),
+            Type::Float32 => text
+                .parse::<f32>()
+                .ok()
+                .and_then(|narrow| format!("{narrow:e}").parse().ok())
+                .map(Value::Float),
+            // Cast to text, a single address gains a netmask that it does not print with.
+            Type::TEXT if column.declared == "inet" => {
+                let whole = if text.contains(':') { "/128" } else { "/32" };
+                text.strip_suffix(whole)
+                    .map(|address| Value::Text(address.into()))
+            }
+            _ => None,
+        };
+        decoded.unwrap_or(value)
+    }
+
+    /// `IS NOT NULL` would also ask that of each field of a composite value.
+    fn has_value(&self, column: &Column) -> String {
+        format!("{} IS DISTINCT FROM NULL", self.stored(column))
+    }
+
+    fn rewrites_json(&self, column: &Column) -> bool {
+        column.declared == "jsonb"
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        let mut text = String::new();
+        let range = append_text(&mut text, value, &column.kind);
+        statement.parameters.push(Parameter::One(
+            range.map_or(Value::Null, |_| Value::Text(text)),
+        ));
+        format!("${}::text::{}", statement.parameters.len(), column.declared)
+    }
+
+    /// A table that is truncated or rewritten after a snapshot began would look empty to it, so the
+    /// locks come first. They are given up before a deadlock could make the application the victim.
+    fn snapshot(&self, tables: &[&str]) -> Vec<String> {
+        let mut statements = Vec::from(
+            [
+                "BEGIN",
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            ]
+            .map(String::from),
+        );
+        if !tables.is_empty() {
+            statements.push("SET LOCAL lock_timeout = '500ms'".into());
+            statements.push(format!("LOCK {} IN ACCESS SHARE MODE", tables.join(", ")));
+        }
+        statements
+    }
+
+    fn refusal_reason(&self, value: &Value, _: &Column) -> Option<Cause> {
+        matches!(value, Value::Text(text) if text.contains('\0')).then(|| {
+            cause!(
+                "value-has-nul",
+                "has a NUL character, which PostgreSQL's text cannot hold"
+            )
+        })
+    }
+
+    /// Its dates reach further than the years 1 to 9999.
+    fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
+        let Value::Text(text) = value else {
+            return None;
+        };
+        let kind = &column.kind;
+        let is_far = text.ends_with(" BC")
+            || text
+                .find('-')
+                .is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
+        // Whether a far time has an offset must suit the column, as for any other.
+        let suits = match kind {
+            Type::Date => !text.contains(':'),
+            Type::DateTime(6) => !text.contains('+'),
+            Type::Instant(6) => text.contains('+'),
+            _ => false,
+        };
+        let is_infinite =
+            matches!(text.as_str(), "infinity" | "-infinity") && kind.family().starts_with("dates");
+        ((is_far && suits) || is_infinite).then(|| value.clone())
+    }
+
+    fn create_schema(&self, schema: &str) -> Option<String> {
+        (schema != "public").then(|| format!("CREATE SCHEMA IF NOT EXISTS {}", self.quote(schema)))
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let selected = shape.selected(self);
+        Self::with_values_table(shape, rows, shape.key, |given| {
+            format!(
+                "SELECT {selected} FROM {given} JOIN {} kept ON {}",
+                shape.table,
+                shape.key_matches_given(self)
+            )
+        })
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let names = shape.column_list(self);
+        Self::with_values_table(shape, rows, &shape.all_indexes(), |given| {
+            format!(
+                "INSERT INTO {} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM {given}",
+                shape.table
+            )
+        })
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let changes = shape.assignments_from_given(self);
+        Self::with_values_table(shape, rows, &shape.all_indexes(), |given| {
+            format!(
+                "UPDATE {} kept SET {changes} FROM {given} WHERE {}",
+                shape.table,
+                shape.key_matches_given(self)
+            )
+        })
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        Self::with_values_table(shape, rows, shape.key, |given| {
+            format!(
+                "DELETE FROM {} kept USING {given} WHERE {}",
+                shape.table,
+                shape.key_matches_given(self)
+            )
+        })
+    }
+}

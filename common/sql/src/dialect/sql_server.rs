@@ -1,0 +1,408 @@
+//! SQL Server 2016 SP1 and later.
+//!
+//! A column's declared type is followed by `collate` and its collation, or by `identity`, where it
+//! has one.
+
+use chrono::Timelike;
+use towpath_wire::{Cause, cause};
+
+use super::{
+    catalogue::{CatalogueQueries, DiagnosticQuery},
+    interface::{
+        DatabaseKind, Engine, LOCK_TIMEOUT_SECONDS, SavepointStatements, after_key_by_columns,
+    },
+    merging::{self, MergeDialect},
+    shape::Shape,
+    statement::{Parameter, Statement, list},
+};
+use crate::{
+    table::Column,
+    value::{Length, Row, Type, Value, split_declared_type},
+};
+
+/// The bytes that a primary key may have.
+const MAX_KEY_BYTES: u32 = 900;
+
+pub(crate) struct SqlServer;
+
+/// A query in which `id` is that of the table that it is about.
+macro_rules! about_a_table {
+    ($query:literal) => {
+        concat!(
+            "WITH asked AS (SELECT OBJECT_ID(ISNULL(QUOTENAME(?) + '.', '') + QUOTENAME(?)) AS id) ",
+            $query
+        )
+    };
+}
+
+/// The type alone.
+fn base_type(declared: &str) -> &str {
+    declared.split(' ').next().unwrap_or_default()
+}
+
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(base_type(declared));
+    let digits = sizes.first().copied().unwrap_or(7);
+    match (words.as_str(), &sizes[..]) {
+        ("bit", _) => Type::Bool,
+        ("tinyint", _) => Type::unsigned(8),
+        ("smallint", _) => Type::signed(16),
+        ("int", _) => Type::signed(32),
+        ("bigint", _) => Type::signed(64),
+        ("decimal" | "numeric", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("money", _) => Type::Decimal(Some((19, 4))),
+        ("smallmoney", _) => Type::Decimal(Some((10, 4))),
+        ("real", _) => Type::Float32,
+        ("float", _) => Type::Float64,
+        ("varchar" | "nvarchar", &[max]) => Type::Text(Length::AtMost(max)),
+        ("char" | "nchar", &[size]) => Type::Text(Length::Fixed(size)),
+        ("varbinary", &[max]) => Type::Bytes(Length::AtMost(max)),
+        ("binary", &[size]) => Type::Bytes(Length::Fixed(size)),
+        ("varbinary" | "image" | "timestamp", _) => Type::BYTES,
+        ("date", _) => Type::Date,
+        ("time", _) => Type::Time(digits),
+        ("smalldatetime", _) => Type::DateTime(0),
+        ("datetime", _) => Type::DateTime(3),
+        ("datetime2", _) => Type::DateTime(digits),
+        ("datetimeoffset", _) => Type::Instant(digits),
+        ("uniqueidentifier", _) => Type::Uuid,
+        _ => Type::TEXT,
+    }
+}
+
+impl MergeDialect for SqlServer {
+    fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
+        format!(
+            "(VALUES {}) given ({})",
+            list(rows.iter().map(|row| format!("({})", row.join(", "))), ", "),
+            names.join(", ")
+        )
+    }
+}
+
+impl Engine for SqlServer {
+    fn kind(&self) -> DatabaseKind {
+        DatabaseKind::SqlServer
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        Some(
+            "Towpath's dialect for SQL Server has not met a real server; try it on a copy first, and run `towpath verify`",
+        )
+    }
+
+    /// With counts, an error could hide behind those of a table's triggers.
+    fn setup(&self) -> Vec<String> {
+        vec![
+            "SET NOCOUNT ON; SET DATEFORMAT ymd; SET ANSI_WARNINGS ON; SET XACT_ABORT OFF; SET TEXTSIZE -1"
+                .into(),
+            format!("SET LOCK_TIMEOUT {}", LOCK_TIMEOUT_SECONDS * 1000),
+        ]
+    }
+
+    fn count_query(&self) -> Option<&'static str> {
+        Some("SELECT @@ROWCOUNT")
+    }
+
+    fn case_folding_query(&self) -> Option<&'static str> {
+        Some("SELECT 'x' WHERE 'a' = 'A'")
+    }
+
+    fn account_query(&self) -> Option<&'static str> {
+        Some("SELECT QUOTENAME(USER_NAME())")
+    }
+
+    fn impatience(&self) -> &'static [&'static str] {
+        &["SET LOCK_TIMEOUT 300"]
+    }
+
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
+            columns: about_a_table!("SELECT name, CONCAT(word, CASE
+                    WHEN word IN ('decimal', 'numeric') THEN CONCAT('(', precision, ',', scale, ')')
+                    WHEN word IN ('time', 'datetime2', 'datetimeoffset') THEN CONCAT('(', scale, ')')
+                    WHEN word NOT LIKE '%char' AND word NOT LIKE '%binary' THEN ''
+                    WHEN max_length < 0 THEN '(max)'
+                    ELSE CONCAT('(', max_length / IIF(word LIKE 'n%', 2, 1), ')') END,
+                    IIF(collation_name IS NULL, '', CONCAT(' collate ', collation_name COLLATE DATABASE_DEFAULT)),
+                    IIF(is_identity = 1, ' identity', '')),
+                    IIF(is_computed = 1 OR generated_always_type > 0 OR word = 'timestamp', '1', '0'), IIF(is_nullable = 1, 'Y', 'N')
+                FROM sys.columns JOIN asked ON object_id = id
+                CROSS APPLY (SELECT COALESCE(TYPE_NAME(system_type_id), TYPE_NAME(user_type_id)) AS word) base
+                ORDER BY column_id"),
+            uniques: about_a_table!("SELECT whole.name, COL_NAME(id, column_id)
+                FROM sys.indexes whole JOIN asked ON whole.object_id = id
+                JOIN sys.index_columns part ON part.object_id = id AND part.index_id = whole.index_id
+                WHERE is_unique = 1 AND has_filter = 0 AND is_disabled = 0 AND key_ordinal > 0
+                ORDER BY is_primary_key DESC, whole.name, key_ordinal"),
+            parents: about_a_table!("SELECT OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys JOIN asked ON parent_object_id = id"),
+            triggers: about_a_table!("SELECT name, 'O', CONCAT(object_id, '') FROM sys.triggers JOIN asked ON parent_id = id WHERE is_disabled = 0"),
+            user_triggers: about_a_table!("SELECT name, OBJECT_DEFINITION(object_id), CONCAT(OBJECTPROPERTY(object_id, 'ExecIsDeleteTrigger'), ''), '1'
+                FROM sys.triggers JOIN asked ON parent_id = id
+                WHERE is_disabled = 0 AND LEFT(name, 8) <> 'towpath_' ORDER BY name"),
+            stored_code: "SELECT 'table', OBJECT_NAME(parent_id), OBJECT_DEFINITION(object_id) FROM sys.triggers
+                    WHERE parent_class = 1 AND is_disabled = 0 AND LEFT(name, 8) <> 'towpath_'
+                UNION ALL SELECT 'routine', name, OBJECT_DEFINITION(object_id) FROM sys.procedures",
+            row_security: Some(DiagnosticQuery {
+                query: about_a_table!("SELECT whole.name
+                    FROM sys.security_predicates part JOIN asked ON target_object_id = id
+                    JOIN sys.security_policies whole ON whole.object_id = part.object_id WHERE predicate_type = 0 AND is_enabled = 1"),
+                explain: |policy| {
+                    cause!(
+                        "remedy-switch-off-policy",
+                        "switch off the security policy {policy}",
+                        policy
+                    )
+                },
+            }),
+            deferrable_uniques: None,
+            // It lists those of every schema.
+            foreign_keys: "SELECT name, child_home, child, child_home, child, parent_home, parent, parent_home, parent,
+                    delete_referential_action_desc, update_referential_action_desc,
+                    COL_NAME(part.parent_object_id, parent_column_id), COL_NAME(part.referenced_object_id, referenced_column_id)
+                FROM sys.foreign_keys whole JOIN sys.foreign_key_columns part ON constraint_object_id = whole.object_id
+                CROSS APPLY (SELECT OBJECT_SCHEMA_NAME(whole.parent_object_id) AS child_home, OBJECT_NAME(whole.parent_object_id) AS child,
+                    OBJECT_SCHEMA_NAME(whole.referenced_object_id) AS parent_home, OBJECT_NAME(whole.referenced_object_id) AS parent) named
+                WHERE is_disabled = 0 AND CONCAT(?, ?) IS NOT NULL ORDER BY whole.object_id, constraint_column_id",
+        }
+    }
+
+    fn default_schema_query(&self) -> &'static str {
+        "SELECT SCHEMA_NAME()"
+    }
+
+    fn storage_query(&self) -> &'static str {
+        about_a_table!(
+            "SELECT CONVERT(varchar(40), modify_date, 121) FROM sys.objects JOIN asked ON object_id = id"
+        )
+    }
+
+    fn set_trail(&self) -> &'static str {
+        "EXEC sp_set_session_context N'towpath_trail', ?"
+    }
+
+    fn clear_trail(&self) -> &'static str {
+        "EXEC sp_set_session_context N'towpath_trail', NULL"
+    }
+
+    /// A `varchar` replaces the characters that its code page lacks.
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let kind = parse_type(declared);
+        Column {
+            is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
+            is_immutable: declared.ends_with(" identity"),
+            is_required: more
+                .first()
+                .is_some_and(|nullable| nullable.to_string() == "N"),
+            may_alter: true,
+            ..Column::new(name, kind, declared)
+        }
+    }
+
+    /// Some characters take two units of an `nvarchar`.
+    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
+        let room = if keys > 0 {
+            MAX_KEY_BYTES / keys as u32
+        } else {
+            8000
+        };
+        let declared = match wanted {
+            Type::Bool => "bit".into(),
+            _ if wanted.fits_signed(16) => "smallint".into(),
+            _ if wanted.fits_signed(32) => "int".into(),
+            _ if wanted.fits_signed(64) => "bigint".into(),
+            Type::Int { .. } => "decimal(20,0)".into(),
+            Type::Decimal(Some((digits @ ..=38, scale))) if scale <= digits => {
+                format!("decimal({digits},{scale})")
+            }
+            Type::Decimal(_) | Type::Numeric => "decimal(38,15)".into(),
+            Type::Float32 => "real".into(),
+            Type::Float64 => "float".into(),
+            Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
+                if *max <= room / 4 =>
+            {
+                format!("nvarchar({})", max * 2)
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
+                format!("nvarchar({})", room / 2)
+            }
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nvarchar(max)".into(),
+            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("varbinary({room})"),
+            Type::Bytes(_) | Type::Geometry => "varbinary(max)".into(),
+            Type::Date => "date".into(),
+            Type::Time(_) => "time(7)".into(),
+            Type::DateTime(_) => "datetime2(7)".into(),
+            Type::Instant(_) => "datetimeoffset(7)".into(),
+            Type::Uuid => "uniqueidentifier".into(),
+        };
+        // It tells `a` from `A`.
+        let collation = if declared.starts_with("nvarchar") {
+            " collate Latin1_General_100_BIN2"
+        } else {
+            ""
+        };
+        let declared = declared + collation;
+        (self.column(name.to_owned(), &declared, &[]), declared)
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("[{}]", name.replace(']', "]]"))
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        let name = self.stored(column);
+        match column.kind {
+            _ if raw => format!("CONVERT(varbinary(max), {name})"),
+            Type::Bytes(_) => format!("CONVERT(varbinary(max), {name})"),
+            Type::Float32 | Type::Float64 => name,
+            Type::Decimal(Some((digits, scale))) => {
+                format!("CONVERT(varchar(50), CONVERT(decimal({digits},{scale}), {name}))")
+            }
+            Type::Date | Type::Time(_) | Type::DateTime(_) => {
+                format!("CONVERT(varchar(40), {name}, 121)")
+            }
+            Type::Instant(_) => {
+                format!(
+                    "CONVERT(varchar(40), CONVERT(datetime2(7), SWITCHOFFSET({name}, 0)), 121) + 'Z'"
+                )
+            }
+            Type::Text(Length::Fixed(_)) => format!("RTRIM(CONVERT(nvarchar(max), {name}))"),
+            Type::Text(_) => format!("CONVERT(nvarchar(max), {name})"),
+            _ => format!("CONVERT(varchar(40), {name})"),
+        }
+    }
+
+    fn truncate(&self, _: &Column, selected: String, max: usize) -> String {
+        format!("SUBSTRING({selected}, 1, {})", max + 1)
+    }
+
+    fn at_most(&self, rows: usize, query: String) -> String {
+        query.replacen("SELECT ", &format!("SELECT TOP ({rows}) "), 1)
+    }
+
+    fn if_absent(&self, create: String) -> String {
+        // The name of a table, or of an index, is taken.
+        let create = create.replace('\'', "''");
+        format!(
+            "BEGIN TRY EXEC (N'{create}') END TRY BEGIN CATCH IF ERROR_NUMBER() NOT IN (2714, 1913) THROW END CATCH"
+        )
+    }
+
+    fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
+        after_key_by_columns(self, statement, shape, row)
+    }
+
+    fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause> {
+        match (value, base_type(&column.declared)) {
+            (Value::Float(number), _) if !number.is_finite() => Some(cause!(
+                "value-not-in-sql-server",
+                "is a value that SQL Server's numbers do not have"
+            )),
+            (Value::DateTime(time), "smalldatetime") if time.second() != 0 => Some(cause!(
+                "value-rounded-to-minute",
+                "would be rounded to a minute"
+            )),
+            // Its steps of 1/300 s print as 0, 3 and 7 in the third digit.
+            (Value::DateTime(time), "datetime")
+                if !matches!(time.nanosecond() / 1_000_000 % 10, 0 | 3 | 7) =>
+            {
+                Some(cause!(
+                    "value-rounded-to-tick",
+                    "would be rounded to 1/300 s; make the column a datetime2"
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    fn savepoint(&self) -> SavepointStatements {
+        SavepointStatements {
+            set: &["SAVE TRANSACTION part"],
+            release: &[],
+            rollback: &["ROLLBACK TRANSACTION part"],
+        }
+    }
+
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        ["SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "BEGIN"]
+            .map(String::from)
+            .into()
+    }
+
+    /// A cast to a length would cut what an assignment refuses.
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        statement.parameters.push(Parameter::One(value.clone()));
+        let collation = column
+            .declared
+            .find(" collate ")
+            .map_or("", |at| &column.declared[at..]);
+        match (&column.kind, base_type(&column.declared)) {
+            (Type::Text(Length::AtMost(_) | Length::Fixed(_)), word) if !word.starts_with('n') => {
+                format!("CAST(CAST(? AS nvarchar(max)){collation} AS varchar(max))")
+            }
+            (Type::Text(_), _) => format!("CAST(? AS nvarchar(max)){collation}"),
+            (Type::Bytes(_), _) => "CAST(? AS varbinary(max))".into(),
+            (_, word) => format!("CAST(? AS {word})"),
+        }
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::lookup(self, shape, rows)
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        let mut statements = merging::insert(self, shape, rows);
+        if shape
+            .columns
+            .iter()
+            .any(|column| column.declared.ends_with(" identity"))
+        {
+            // In a statement with parameters, the setting ends with that.
+            for one in statements.iter_mut() {
+                one.sql
+                    .insert_str(0, &format!("SET IDENTITY_INSERT {} ON; ", shape.table))
+            }
+        }
+        statements
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::merge(
+            self,
+            shape,
+            rows,
+            &shape.all_indexes(),
+            &format!("UPDATE SET {};", shape.assignments_from_given(self)),
+        )
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        merging::merge(self, shape, rows, shape.key, "DELETE;")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_would_be_rounded_is_refused_and_no_cast_cuts() {
+        for (declared, time, is_refused) in [
+            ("smalldatetime", "2026-01-01T08:00:00", false),
+            ("smalldatetime", "2026-01-01T08:00:29", true),
+            ("datetime", "2026-01-01T08:00:00.997", false),
+            ("datetime", "2026-01-01T08:00:00.999", true),
+            ("datetime2(3)", "2026-01-01T08:00:00.999", false),
+        ] {
+            let column = SqlServer.column("at".into(), declared, &[]);
+            let objection =
+                SqlServer.refusal_reason(&Value::DateTime(time.parse().unwrap()), &column);
+            assert_eq!(objection.is_some(), is_refused, "{time} in {declared}");
+        }
+        for declared in ["varchar(8000)", "nvarchar(4000)", "varbinary(8000)"] {
+            let column = SqlServer.column("long".into(), declared, &[]);
+            let cast = SqlServer.bind(&mut Statement::default(), &Value::Null, &column);
+            assert!(!cast.contains("000") && column.may_alter, "{cast}");
+        }
+    }
+}

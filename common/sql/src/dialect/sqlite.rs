@@ -1,0 +1,231 @@
+//! SQLite, whose columns take anything and quietly turn text that looks like a number into a float.
+
+use towpath_wire::{Cause, cause};
+
+use super::{
+    catalogue::CatalogueQueries,
+    interface::{DatabaseKind, Engine, ForeignKeySwitch},
+    placeholders::{self, PlaceholderDialect},
+    shape::Shape,
+    statement::Statement,
+};
+use crate::{
+    table::Column,
+    value::{Row, Type, Value, split_declared_type},
+};
+
+pub(crate) struct Sqlite;
+
+/// The names that are known by custom, then SQLite's own rules of affinity in their order.
+fn parse_type(declared: &str) -> Type {
+    let (words, sizes) = split_declared_type(declared);
+    let has = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
+    match (words.as_str(), &sizes[..]) {
+        ("" | "any", _) => Type::Any,
+        ("bool" | "boolean", _) => Type::Bool,
+        ("decimal_text", &[digits, scale]) => Type::Decimal(Some((digits, scale))),
+        ("decimal_text", _) => Type::Decimal(None),
+        ("date", _) => Type::Date,
+        ("time", _) => Type::Time(9),
+        ("datetime" | "timestamp", _) => Type::DateTime(9),
+        ("timestamptz", _) => Type::Instant(9),
+        ("json" | "json_text", _) => Type::Json,
+        ("uuid" | "uuid_text", _) => Type::Uuid,
+        ("geometry", _) => Type::Geometry,
+        _ if has(&["int"]) => Type::signed(64),
+        _ if has(&["char", "clob", "text"]) => Type::TEXT,
+        _ if has(&["blob"]) => Type::BYTES,
+        _ if has(&["real", "floa", "doub"]) => Type::Float64,
+        _ => Type::Numeric,
+    }
+}
+
+impl PlaceholderDialect for Sqlite {
+    /// Without the SELECT, a key of several columns would not be looked up by its index.
+    const ROWS: [&str; 2] = ["(SELECT * FROM (VALUES ", "))"];
+    /// A table may say ON CONFLICT REPLACE, which would delete another row.
+    const STRICTLY: &str = " OR ABORT";
+}
+
+impl Engine for Sqlite {
+    fn kind(&self) -> DatabaseKind {
+        DatabaseKind::Sqlite
+    }
+
+    fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
+        Some(ForeignKeySwitch {
+            off: "PRAGMA foreign_keys = OFF",
+            on: "PRAGMA foreign_keys = ON",
+            spans_transaction: true,
+            stops_triggers: false,
+            right: None,
+        })
+    }
+
+    fn can_recreate_triggers(&self) -> bool {
+        true
+    }
+
+    /// It cannot alter a column, so a new one takes the old one's place.
+    fn retype(
+        &self,
+        table: &str,
+        column: &Column,
+        declared: &str,
+        is_key: bool,
+    ) -> Option<Vec<String>> {
+        let name = self.quote(&column.name);
+        let steps = [
+            format!("ALTER TABLE {table} ADD towpath_wider {declared}"),
+            format!("UPDATE {table} SET towpath_wider = {name}"),
+            format!("ALTER TABLE {table} DROP {name}"),
+            format!("ALTER TABLE {table} RENAME towpath_wider TO {name}"),
+        ];
+        (!is_key).then(|| steps.into())
+    }
+
+    fn case_folding_query(&self) -> Option<&'static str> {
+        Some("SELECT 'x'")
+    }
+
+    fn account_query(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn catalogue(&self) -> CatalogueQueries {
+        CatalogueQueries {
+            columns: "SELECT name, type, hidden > 1, dflt_value IS NULL AND NOT \"notnull\", \"notnull\"
+                FROM pragma_table_xinfo(?2, coalesce(?1, 'main')) WHERE hidden != 1 ORDER BY cid",
+            uniques: "SELECT '' AS label, name, pk AS place FROM pragma_table_info(?2, coalesce(?1, 'main')) WHERE pk > 0
+                UNION ALL
+                SELECT list.name, part.name, seqno
+                FROM pragma_index_list(?2, coalesce(?1, 'main')) AS list, pragma_index_info(list.name) AS part
+                WHERE list.\"unique\" AND NOT partial AND origin != 'pk'
+                ORDER BY label, place",
+            parents: "SELECT \"table\" FROM pragma_foreign_key_list(?2, coalesce(?1, 'main'))",
+            triggers: "SELECT name, 'O', (SELECT schema_version FROM pragma_schema_version) FROM sqlite_schema
+                WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE",
+            user_triggers: "SELECT name, sql, sql LIKE '%delete%', 1 FROM sqlite_schema
+                WHERE type = 'trigger' AND tbl_name = ?2 COLLATE NOCASE AND substr(name, 1, 8) <> 'towpath_' ORDER BY rowid",
+            stored_code: "SELECT 'table', tbl_name, sql FROM sqlite_schema WHERE type = 'trigger' AND substr(name, 1, 8) <> 'towpath_'",
+            row_security: None,
+            deferrable_uniques: None,
+            // A key that names no columns of its parent refers to the primary key.
+            foreign_keys: "SELECT child.name || ' ' || id, NULL, child.name, NULL, child.name, NULL, \"table\", NULL, \"table\",
+                    on_delete, on_update, \"from\", coalesce(\"to\", (SELECT name FROM pragma_table_info(\"table\") WHERE pk = seq + 1))
+                FROM sqlite_schema AS child, pragma_foreign_key_list(child.name)
+                WHERE child.type = 'table' AND ?1 IS ?2 ORDER BY child.name, id, seq",
+        }
+    }
+
+    fn default_schema_query(&self) -> &'static str {
+        "SELECT NULL"
+    }
+
+    /// It does not tell which table a change of the schema was about.
+    fn storage_query(&self) -> &'static str {
+        "SELECT schema_version FROM pragma_schema_version WHERE coalesce(?1, ?2) IS NOT NULL"
+    }
+
+    /// A table that is made anew becomes the last of the schema, unless it was that already.
+    fn files_query(&self) -> &'static str {
+        "SELECT rowid, rootpage FROM sqlite_schema WHERE type = 'table' AND name = ?2 COLLATE NOCASE AND coalesce(?1, 'main') = 'main'"
+    }
+
+    /// It has no variables. But it has one writer at a time, so nobody else sees this row.
+    fn set_trail(&self) -> &'static str {
+        "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT); INSERT INTO towpath_trail VALUES (?)"
+    }
+
+    fn clear_trail(&self) -> &'static str {
+        "DELETE FROM towpath_trail"
+    }
+
+    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+        let kind = parse_type(declared);
+        Column {
+            // Without TEXT in its type, text that looks like a number becomes one.
+            may_alter: matches!(kind, Type::Json | Type::Uuid)
+                && !declared.to_lowercase().contains("text"),
+            has_only_type: more.first() == Some(&Value::Int(1)),
+            is_required: more.get(1) == Some(&Value::Int(1)),
+            ..Column::new(name, kind, declared)
+        }
+    }
+
+    /// A type with TEXT in its name keeps its values as they are written.
+    fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
+        let declared = match wanted {
+            Type::Bool => "BOOLEAN".into(),
+            _ if wanted.fits_signed(64) => "INTEGER".into(),
+            Type::Int { .. } => "DECIMAL_TEXT(20,0)".into(),
+            Type::Decimal(Some((digits, scale))) => format!("DECIMAL_TEXT({digits},{scale})"),
+            Type::Decimal(None) => "DECIMAL_TEXT".into(),
+            Type::Numeric => "NUMERIC".into(),
+            Type::Float32 | Type::Float64 => "REAL".into(),
+            Type::Text(_) | Type::Enum(_) => "TEXT".into(),
+            Type::Bytes(_) => "BLOB".into(),
+            Type::Geometry => "GEOMETRY".into(),
+            Type::Date => "DATE".into(),
+            Type::Time(_) => "TIME".into(),
+            Type::DateTime(_) => "DATETIME".into(),
+            Type::Instant(_) => "TIMESTAMPTZ".into(),
+            Type::Json => "JSON_TEXT".into(),
+            Type::Uuid => "UUID_TEXT".into(),
+            Type::Any => String::new(),
+        };
+        (self.column(name.to_owned(), &declared, &[]), declared)
+    }
+
+    fn select(&self, column: &Column, raw: bool) -> String {
+        // Alone, the quoted name of a column that has been dropped would be read as text.
+        let name = self.stored(column);
+        if raw {
+            format!("CAST({name} AS BLOB)")
+        } else {
+            name
+        }
+    }
+
+    /// `substr` would load the value, and turn a number into text.
+    fn truncate(&self, _: &Column, selected: String, max: usize) -> String {
+        format!("iif(octet_length({selected}) > {max}, zeroblob({max} + 1), {selected})")
+    }
+
+    fn refusal_reason(&self, value: &Value, _: &Column) -> Option<Cause> {
+        matches!(value, Value::Float(number) if number.is_nan())
+            .then(|| cause!("value-null-in-sqlite", "would become NULL in SQLite"))
+    }
+
+    fn keeps_spelling(&self) -> bool {
+        true
+    }
+
+    fn snapshot(&self, _: &[&str]) -> Vec<String> {
+        vec!["BEGIN".into()]
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN IMMEDIATE"
+    }
+
+    fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::lookup(self, shape, rows)
+    }
+
+    fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::insert(self, shape, rows)
+    }
+
+    fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::update(self, shape, rows)
+    }
+
+    fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
+        placeholders::delete(self, shape, rows)
+    }
+
+    fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
+        placeholders::bind(self, statement, value, column)
+    }
+}

@@ -1,0 +1,89 @@
+//! Tells a connection that has gone silent from a query that is slow, by asking the server on a
+//! second connection.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::TryStreamExt;
+use tokio::time::{sleep, timeout};
+
+use super::session::{Access, DriverSession};
+use crate::{
+    dialect::{Engine, SessionQueries, with_text},
+    value::{Row, Value},
+};
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Knows how to find one connection among the server's sessions.
+pub(crate) struct LivenessProbe {
+    url: String,
+    queries: SessionQueries,
+    session_id: String,
+}
+
+impl LivenessProbe {
+    /// `None` if the engine does not list its sessions.
+    pub(crate) async fn for_session(
+        url: &str,
+        dialect: &dyn Engine,
+        session: &mut dyn DriverSession,
+    ) -> Result<Option<Self>> {
+        let Some(queries) = dialect.session_queries() else {
+            return Ok(None);
+        };
+        let rows: Vec<Row> = session.query(queries.own_id.into()).try_collect().await?;
+        let id = rows.concat().pop().filter(|id| *id != Value::Null);
+        Ok(id.map(|id| Self {
+            url: url.to_owned(),
+            queries,
+            session_id: id.to_string(),
+        }))
+    }
+
+    /// Returns when the server has said twice that it is not working for this connection. Then the
+    /// request or its
+    /// answer is lost. The server's side of the connection is ended, since it may hold locks.
+    pub(crate) async fn wait_until_lost(&self) {
+        let mut second = None;
+        let mut was_idle = false;
+        loop {
+            let answer = timeout(PROBE_TIMEOUT, self.is_idle(&mut second)).await;
+            let is_idle = matches!(answer, Ok(Ok(true)));
+            if is_idle && was_idle {
+                break;
+            }
+            was_idle = is_idle;
+            sleep(PROBE_INTERVAL).await;
+        }
+        if let Some(mut second) = second {
+            let _ = timeout(PROBE_TIMEOUT, self.terminate(&mut *second)).await;
+        }
+    }
+
+    /// A second connection that has failed is not put back.
+    async fn is_idle(&self, slot: &mut Option<Box<dyn DriverSession>>) -> Result<bool> {
+        let mut second = match slot.take() {
+            Some(second) => second,
+            None => super::connect(&self.url, Access::Read).await?.1,
+        };
+        let working: Vec<Row> = second
+            .query(with_text(self.queries.is_busy, &self.session_id))
+            .try_collect()
+            .await?;
+        *slot = Some(second);
+        Ok(working.is_empty())
+    }
+
+    async fn terminate(&self, second: &mut dyn DriverSession) -> Result<()> {
+        let statements: Vec<Row> = second
+            .query(with_text(self.queries.terminate, &self.session_id))
+            .try_collect()
+            .await?;
+        for statement in statements.concat() {
+            second.execute(statement.to_string().into()).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,309 @@
+//! Deadlines for calls to a database, and noticing one that has long had no answer.
+//!
+//! A query may take any time while rows come. Only silence counts, and a silent call ends early if
+//! the server knows nothing of it.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    future::poll_immediate,
+    stream::{self, BoxStream},
+};
+use tokio::time::{Instant, sleep, timeout_at};
+use towpath_wire::{Cause, cause};
+
+use super::{liveness::LivenessProbe, session::DriverSession};
+use crate::{
+    dialect::{LOCK_TIMEOUT_SECONDS, Statement},
+    error::RowError,
+    value::Row,
+};
+
+/// A call counts as stalled after this much silence. It is a little less than the lock timeout,
+/// whose error is a stall too.
+const STALL_TIMEOUT: Duration = Duration::from_secs(LOCK_TIMEOUT_SECONDS - 2);
+/// The deadline of work that is tried again. It doubles each time that it is missed, so a slow
+/// query gets through in the end.
+const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// The deadline of work that is tried only once, and the longest of all.
+const MAX_CALL_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+/// A deadline that has not been missed for this long is the first one again.
+const TIMEOUT_RESET_DELAY: Duration = Duration::from_secs(86_400);
+
+/// After this much silence, the server is asked whether it is still working on the call.
+const PROBE_DELAY: Duration = Duration::from_secs(8);
+/// The server knows nothing of a statement that is still on its way, so each gets the time that a
+/// link this slow would need.
+const SLOW_BYTES_PER_SECOND: u64 = 50_000;
+
+/// The context of an error that came after a stall. Such an error is not the quick failure of an
+/// old connection.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", cause!("database-stalled", "the database has not answered for over {seconds} s; look for a lock on its tables, and check the link to it", seconds = STALL_TIMEOUT.as_secs()))]
+pub struct Stalled;
+
+/// Watches the calls of one share or subscription, over all its connections.
+#[derive(Clone)]
+pub struct Watchdog(Arc<WatchdogShared>);
+
+struct WatchdogShared {
+    stalled_after: Duration,
+    first_deadline: Duration,
+    state: Mutex<WatchdogState>,
+}
+
+#[derive(Default)]
+struct WatchdogState {
+    stalled_calls: usize,
+    last_miss: Option<MissedDeadline>,
+    /// When a connection was last found lost, and how many were in a row.
+    last_loss: Option<(Instant, u32)>,
+}
+
+/// What the watchdog knows of one connection.
+#[derive(Default)]
+struct ConnectionHealth {
+    /// It was given up in the middle of an exchange.
+    is_abandoned: bool,
+    liveness: Option<LivenessProbe>,
+}
+
+struct MissedDeadline {
+    at: Instant,
+    deadline: Duration,
+}
+
+/// Counts a call as stalled while it exists.
+struct StalledCall<'a>(&'a Watchdog);
+
+impl Default for Watchdog {
+    fn default() -> Self {
+        Self::new(STALL_TIMEOUT, FIRST_CALL_TIMEOUT)
+    }
+}
+
+impl Watchdog {
+    fn new(stalled_after: Duration, first_deadline: Duration) -> Self {
+        Self(Arc::new(WatchdogShared {
+            stalled_after,
+            first_deadline,
+            state: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn for_one_try() -> Self {
+        Self::new(STALL_TIMEOUT, MAX_CALL_TIMEOUT)
+    }
+
+    /// Says so while a call is stalled.
+    pub fn stall(&self) -> Option<Cause> {
+        (self.state().stalled_calls > 0).then(|| Cause::shown(&Stalled))
+    }
+
+    fn state(&self) -> MutexGuard<'_, WatchdogState> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn deadline(&self) -> Duration {
+        let state = self.state();
+        let recent = state
+            .last_miss
+            .as_ref()
+            .filter(|miss| miss.at.elapsed() < TIMEOUT_RESET_DELAY);
+        recent.map_or(self.0.first_deadline, |miss| {
+            MAX_CALL_TIMEOUT.min(miss.deadline * 2)
+        })
+    }
+
+    /// How many connections were lost one right after the other.
+    fn consecutive_losses(&self) -> u32 {
+        let is_recent =
+            |(at, losses): &(Instant, u32)| at.elapsed() < probe_delay(*losses) + PROBE_DELAY * 8;
+        self.state()
+            .last_loss
+            .filter(is_recent)
+            .map_or(0, |(_, losses)| losses)
+    }
+
+    /// `bytes` is the size of the call's statement.
+    async fn wait<T>(
+        &self,
+        connection: &mut ConnectionHealth,
+        bytes: usize,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        ensure!(!connection.is_abandoned, Stalled);
+        let mut call = pin!(call);
+        // Most rows have arrived already, and need no timer.
+        if let Some(outcome) = poll_immediate(&mut call).await {
+            return outcome;
+        }
+        let losses = self.consecutive_losses();
+        let lost = async {
+            sleep(probe_delay(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND))
+                .await;
+            match &connection.liveness {
+                Some(liveness) => Box::pin(liveness.wait_until_lost()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = self.until_deadline(&mut connection.is_abandoned, call) => return outcome,
+            () = lost => {}
+        }
+        connection.is_abandoned = true;
+        self.state().last_loss = Some((Instant::now(), losses + 1));
+        tracing::warn!("a connection to a database has gone silent, and is made again");
+        Err(anyhow!(cause!(
+            "database-connection-silent",
+            "the connection has gone silent; check the firewalls and proxies on the way to the database"
+        )))
+    }
+
+    async fn until_deadline<T>(
+        &self,
+        is_abandoned: &mut bool,
+        mut call: impl Future<Output = Result<T>> + Unpin,
+    ) -> Result<T> {
+        let began = Instant::now();
+        if let Ok(outcome) = timeout_at(began + self.0.stalled_after, &mut call).await {
+            return outcome;
+        }
+        let _stalled = StalledCall::new(self);
+        let deadline = self.deadline();
+        let outcome = timeout_at(began + deadline, call)
+            .await
+            .unwrap_or_else(|_| {
+                *is_abandoned = true;
+                self.state().last_miss = Some(MissedDeadline {
+                    at: Instant::now(),
+                    deadline,
+                });
+                Err(anyhow!(cause!(
+                    "database-connection-given-up",
+                    "the connection was given up"
+                )))
+            });
+        outcome.map_err(|error| {
+            if error.is::<RowError>() {
+                error
+            } else {
+                error.context(Stalled)
+            }
+        })
+    }
+}
+
+/// A huge row on a slow link looks like a lost answer each time. So from the third loss in a row,
+/// the wait doubles.
+fn probe_delay(losses: u32) -> Duration {
+    PROBE_DELAY * (1 << losses.saturating_sub(2).min(10))
+}
+
+impl<'a> StalledCall<'a> {
+    fn new(watchdog: &'a Watchdog) -> Self {
+        watchdog.state().stalled_calls += 1;
+        Self(watchdog)
+    }
+}
+
+impl Drop for StalledCall<'_> {
+    fn drop(&mut self) {
+        self.0.state().stalled_calls -= 1;
+    }
+}
+
+/// A [`DriverSession`] whose every call is watched.
+pub(crate) struct WatchedSession {
+    session: Box<dyn DriverSession>,
+    pub(crate) watchdog: Watchdog,
+    health: ConnectionHealth,
+}
+
+impl WatchedSession {
+    pub(crate) fn new(session: Box<dyn DriverSession>, liveness: Option<LivenessProbe>) -> Self {
+        Self {
+            session,
+            watchdog: Watchdog::for_one_try(),
+            health: ConnectionHealth {
+                is_abandoned: false,
+                liveness,
+            },
+        }
+    }
+
+    pub(crate) fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>> {
+        let watchdog = &self.watchdog;
+        let bytes = statement.parameter_bytes();
+        let start = (self.session.query(statement), &mut self.health);
+        let rows = stream::try_unfold(start, move |(mut rows, connection)| async move {
+            let row = watchdog.wait(connection, bytes, rows.try_next()).await?;
+            Ok(row.map(|row| (row, (rows, connection))))
+        });
+        rows.boxed()
+    }
+
+    pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
+        self.watchdog
+            .wait(
+                &mut self.health,
+                statement.parameter_bytes(),
+                self.session.execute(statement),
+            )
+            .await
+    }
+
+    pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
+        self.watchdog
+            .wait(&mut self.health, 0, self.session.execute_all(statements))
+            .await
+    }
+
+    pub(crate) fn max_statement_bytes(&self) -> usize {
+        self.session.max_statement_bytes()
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.health.is_abandoned || self.session.is_stale()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_call_is_shown_and_given_up_and_the_next_try_may_take_longer() {
+        let deadline = Duration::from_millis(20);
+        let watchdog = Watchdog::new(Duration::from_millis(1), deadline);
+        let mut connection = ConnectionHealth::default();
+        let mut was_shown = false;
+        let silent = std::future::poll_fn(|_| {
+            was_shown |= watchdog.stall().is_some();
+            std::task::Poll::<Result<()>>::Pending
+        });
+        assert!(
+            watchdog
+                .wait(&mut connection, 0, silent)
+                .await
+                .unwrap_err()
+                .is::<Stalled>()
+        );
+        assert!(was_shown && watchdog.stall().is_none());
+        assert_eq!(watchdog.deadline(), deadline * 2);
+        assert!(
+            watchdog
+                .wait(&mut connection, 0, async { Ok(()) })
+                .await
+                .is_err(),
+            "the connection is unusable"
+        );
+    }
+}

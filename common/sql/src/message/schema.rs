@@ -1,0 +1,17 @@
+//! The JSON Schema of every message. It is made here because only this crate knows what `tables`
+//! holds.
+
+use schemars::SchemaGenerator;
+use serde_json::json;
+use towpath_wire::Message;
+
+use super::section::Section;
+
+pub fn message_schema() -> serde_json::Value {
+    let mut generator = SchemaGenerator::default();
+    let sections = generator.subschema_for::<Vec<Section>>();
+    let sums = json!({ "type": "object", "description": "The answer to `sums`, for Towpath's own verification." });
+    let mut schema = generator.into_root_schema_for::<Message>().to_value();
+    schema["$defs"]["Tables"] = json!({ "anyOf": [sections, sums] });
+    schema
+}

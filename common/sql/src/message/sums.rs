@@ -1,0 +1,135 @@
+//! What the two sides of a verification tell each other about a table.
+//!
+//! Both hash each row as the target holds it. A row's bucket comes from its key, so the engines
+//! need not agree on any order.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use towpath_config::TableMapping;
+use towpath_wire::cause;
+
+use super::section::Section;
+use crate::{
+    database::paging::Budget,
+    mapping::{plan::MappingPlan, planner},
+    table::Table,
+    value::{Row, cell::Cell},
+};
+
+pub(crate) const BUCKETS: usize = 4096;
+
+/// All that the source needs to map its rows as the subscriber does.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Lens {
+    pub(crate) engine: String,
+    pub(crate) mapping: TableMapping,
+    pub(crate) target: Table,
+}
+
+impl Lens {
+    pub(crate) fn plan(&self, heading: &Section) -> Result<MappingPlan> {
+        let engine = crate::dialect::by_name(&self.engine).with_context(|| {
+            cause!(
+                "unknown-target-engine",
+                "this release does not know the target's engine; upgrade Towpath"
+            )
+        })?;
+        planner::build(
+            heading.to_table(),
+            &self.mapping,
+            self.target.name.clone(),
+            Some(self.target.clone()),
+            engine,
+        )?
+        .for_whole_rows()
+    }
+}
+
+/// One row of a bucket whose sums differ. In JSON it is an array of these three values.
+pub(crate) struct ListedRow {
+    pub(crate) key_digest: u64,
+    pub(crate) row_digest: u64,
+    /// The key as the side that lists the row has it.
+    pub(crate) key: Vec<Cell>,
+}
+
+impl Serialize for ListedRow {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.key_digest, self.row_digest, &self.key).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ListedRow {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (key_digest, row_digest, key) = Deserialize::deserialize(deserializer)?;
+        Ok(Self {
+            key_digest,
+            row_digest,
+            key,
+        })
+    }
+}
+
+/// One page of a table.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    pub(crate) rows: u64,
+    /// By bucket, the wrapping sum of its rows' digests. Unlike XOR, that shows a row that comes
+    /// twice.
+    pub(crate) sums: BTreeMap<u16, u64>,
+    /// The rows of the buckets that were asked for.
+    pub(crate) listed: Vec<ListedRow>,
+    /// With the last page of sums: how many rows the table has by its own count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) count: Option<u64>,
+}
+
+impl Sums {
+    pub(crate) fn budget(buckets: Option<&[u16]>) -> Budget {
+        Budget {
+            rows: if buckets.is_some() { 50_000 } else { 200_000 },
+            bytes: 256 << 20,
+        }
+    }
+
+    /// Adds one row, given its [`digests`].
+    ///
+    /// Without `buckets` the row is summed. Otherwise it is listed with `key_cells` if it is in one
+    /// of those buckets, which must be sorted.
+    pub(crate) fn add(
+        &mut self,
+        (key_digest, row_digest): (u64, u64),
+        buckets: Option<&[u16]>,
+        key_cells: impl FnOnce() -> Vec<Cell>,
+    ) {
+        self.rows += 1;
+        let bucket = bucket(key_digest);
+        match buckets {
+            None => {
+                let sum = self.sums.entry(bucket).or_default();
+                *sum = sum.wrapping_add(row_digest);
+            }
+            Some(buckets) if buckets.binary_search(&bucket).is_ok() => {
+                self.listed.push(ListedRow {
+                    key_digest,
+                    row_digest,
+                    key: key_cells(),
+                })
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+pub(crate) fn digests(plan: &MappingPlan, mapped: &Row) -> (u64, u64) {
+    (
+        plan.shape().key_digest(mapped) as u64,
+        plan.digest(mapped) as u64,
+    )
+}
+
+fn bucket(key: u64) -> u16 {
+    (key % BUCKETS as u64) as u16
+}

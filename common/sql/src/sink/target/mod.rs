@@ -1,0 +1,489 @@
+//! The tables into which one feed saves one share. [`Target`] is all that a feed needs; start
+//! there.
+//!
+//! - Opening: [`open`] takes the [`settings`] and has [`prepare`] create or alter each table, so
+//!   that it can [`evolve`] with its source. The result is the set of [`tables`], each of which is
+//!   [`mapped`].
+//! - Writing: [`decode`] turns messages into edits, and [`spill`] holds those of a large
+//!   transaction. [`apply`] commits them together with the [`checkpoint`], which has the
+//!   [`progress`] of each table. It reports [`counts`] and each [`refusal`].
+//! - Verifying: [`compare`] finds the [`suspects`], and [`repair`] makes edits of them.
+//!   [`storage_watch`] notices a table that was emptied or restored.
+//! - [`preflight`] is what `towpath check` does with a target.
+
+mod apply;
+mod checkpoint;
+mod compare;
+mod counts;
+mod decode;
+mod evolve;
+mod mapped;
+mod open;
+mod preflight;
+mod prepare;
+mod progress;
+mod refusal;
+mod repair;
+mod settings;
+mod spill;
+mod storage_watch;
+mod suspects;
+mod tables;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use towpath_wire::{Mark, command::Difference};
+
+pub use self::{
+    apply::{Applied, Reached},
+    compare::Comparison,
+    decode::{ASKED_FOR, Altered},
+    mapped::Mapped,
+    preflight::{Saving, check},
+    refusal::{Refusal, RowId},
+    repair::Touched,
+    settings::Order,
+    spill::Spill,
+    suspects::{Extra, Suspect, Suspects},
+};
+pub use super::{
+    rollup::Review,
+    write::{Count, Counts, Edits},
+};
+
+use self::{
+    apply::CommittedWrite, checkpoint::FeedCheckpoint, decode::SectionDecoder, open::open_tables,
+    progress::TableProgress, spill::WholeTransaction, tables::FollowedTables,
+};
+use crate::{
+    database::Database,
+    message::section::{Doubt, Section},
+    sink::{
+        rollup,
+        write::{RowAction, TableRules},
+    },
+    table::TableName,
+};
+
+/// After this many rows that were all new, the next are inserted without a lookup. It is high
+/// because a wrong guess leaves an error in the server's log.
+const APPEND_THRESHOLD: u64 = 10_000;
+
+/// One feed's tables in a database, and its checkpoint there.
+///
+/// A target holds no connection. Each call is given one to the same database.
+pub struct Target {
+    tables: FollowedTables,
+    /// The checkpoint as it was last committed.
+    checkpoint: FeedCheckpoint,
+    /// The folder for temporary files.
+    folder: PathBuf,
+    /// How many rows were added since a write last met a stored row, or refused one.
+    appended: u64,
+}
+
+/// A table that must be compared with its source.
+#[derive(Clone)]
+pub struct Doubted {
+    pub table: String,
+    /// The state of the table's requests for a comparison. Give it back to [`Target::compared`].
+    pub doubts: u32,
+    /// The rows that the source lacks were deleted there on purpose, however many they are.
+    pub is_deliberate: bool,
+}
+
+/// Opening, and noticing changes of the tables.
+impl Target {
+    /// Creates or alters the target tables for `tables`, which is the source's description of its
+    /// tables at `offset`. A new feed starts at that offset.
+    pub async fn open(
+        db: &mut Database,
+        settings: Order<'_>,
+        tables: &[u8],
+        offset: &Mark,
+    ) -> Result<Self> {
+        let offered = Section::parse(tables)?;
+        let (tables, mut checkpoint) = open_tables(db, &settings, offered, offset).await?;
+        storage_watch::check(db, &tables, &mut checkpoint).await?;
+        Ok(Self {
+            tables,
+            checkpoint,
+            folder: settings.folder.to_owned(),
+            appended: 0,
+        })
+    }
+
+    /// The tables that are followed, with parents before their children.
+    pub fn tables(&self) -> &[Arc<Mapped>] {
+        &self.tables.mapped
+    }
+
+    /// Whether this description of the source's tables is the one that the target was opened for.
+    pub fn is_ready_for(&self, tables: &[u8]) -> Result<bool> {
+        Ok(self.tables.were_offered(&Section::parse(tables)?))
+    }
+
+    /// Fails with [`Altered`] if a target table has changed since the target was opened. Schedules
+    /// a comparison of each table that was emptied or restored.
+    pub async fn review(&mut self, db: &mut Database) -> Result<()> {
+        let other_targets = self.checkpoint.other_feeds(db).await?.targets;
+        let subjects = Vec::from_iter(self.tables().iter().map(|table| table.subject()));
+        let (rules, _) = TableRules::read(db, &subjects, &other_targets).await?;
+        let altered = |table: &TableName| Altered(table.to_string().into());
+        for (table, rules) in self.tables().iter().zip(rules) {
+            ensure!(table.rules == rules, altered(&table.plan.target));
+            for rollup in &table.rollups {
+                let totals = &rollup.plan.target;
+                ensure!(db.describe(totals).await? == rollup.table, altered(totals));
+            }
+        }
+        storage_watch::check(db, &self.tables, &mut self.checkpoint).await
+    }
+
+    /// Notes for the operator. None of them means that rows fail to arrive.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (mapped, progress) in self.progress() {
+            let table = &mapped.plan.target;
+            for column in &progress.stale_columns {
+                notes.push(format!(
+                    "{table}.{column} is no longer written, and keeps its last values; drop it if they are not needed"
+                ));
+            }
+        }
+        for (mapped, progress) in self.progress() {
+            if progress.has_lossy_keys {
+                notes.push(format!(
+                    "several keys of the source could become one key of {}, as 007 and 7 do in a number, so it is compared after updates \
+                     and deletes; a key column that takes the source's values as they are needs none of that",
+                    mapped.plan.target
+                ));
+            }
+        }
+        notes
+    }
+}
+
+/// Decoding and applying rows.
+impl Target {
+    /// Adds the rows of a message's `tables` to the edits. `seq` is that of the message's offset,
+    /// or [`ASKED_FOR`].
+    pub fn read(&self, edits: &mut Edits, tables: &[u8], seq: u64) -> Result<()> {
+        self.decoder().decode(edits, tables, seq)
+    }
+
+    fn decoder(&self) -> SectionDecoder<'_> {
+        SectionDecoder {
+            tables: &self.tables,
+            checkpoint: &self.checkpoint,
+        }
+    }
+
+    /// Adds a part to a spill: some batches, each with its `seq`, and the edits that were read from
+    /// them.
+    pub fn spill(
+        &self,
+        spill: &mut Spill,
+        batches: &[(u64, impl AsRef<[u8]>)],
+        edits: &Edits,
+    ) -> Result<()> {
+        spill.add_part(&self.tables, &self.folder, batches, edits)
+    }
+
+    /// The edits of each part of a spill, one part at a time.
+    pub fn unspill<'a>(&'a self, spill: &'a Spill) -> impl Iterator<Item = Result<Edits>> + 'a {
+        spill.read_parts(self.decoder())
+    }
+
+    /// Writes edits and the new checkpoint in one transaction.
+    ///
+    /// `before_commit` is given what is about to be committed, and is called again if the commit is
+    /// retried. It must save the refused rows: once the checkpoint has passed them, nothing else
+    /// knows of them. After an error, the connection must be dropped.
+    pub async fn apply<F: Future<Output = Result<()>>>(
+        &mut self,
+        db: &mut Database,
+        edits: &Edits,
+        reached: Reached<'_>,
+        before_commit: impl Fn(Applied) -> F,
+    ) -> Result<Applied> {
+        let no_spill = Spill::default();
+        let spilled = match reached {
+            Reached::Batch(_, spill) => spill,
+            _ => &no_spill,
+        };
+        let transaction = WholeTransaction {
+            decoder: self.decoder(),
+            spilled,
+            last: edits,
+        };
+        let assumes_new = self.appended >= APPEND_THRESHOLD;
+        let CommittedWrite {
+            applied,
+            outcome,
+            checkpoint,
+        } = apply::commit(
+            db,
+            &transaction,
+            &reached,
+            &self.folder,
+            assumes_new,
+            before_commit,
+        )
+        .await?;
+        let has_only_added = outcome.changed + outcome.unchanged == 0 && applied.refused.is_empty();
+        if has_only_added {
+            self.appended += outcome.added;
+        } else {
+            self.appended = 0;
+        }
+        self.checkpoint = checkpoint;
+        Ok(applied)
+    }
+
+    /// Whether a row can still be requested: its table is followed, and its key fits the source's
+    /// key columns.
+    pub fn can_ask_for(&self, row: &RowId) -> bool {
+        self.tables.has_valid_key(row)
+    }
+
+    /// Cancels the removals from all tables but these.
+    pub fn limit_removals(&self, edits: &mut Edits, tables: &HashSet<&str>) {
+        for edit in &mut edits.list {
+            let table = self.tables()[edit.table].name();
+            if matches!(edit.action, RowAction::Remove(_)) && !tables.contains(table) {
+                edit.action = RowAction::Keep;
+            }
+        }
+    }
+
+    /// Each row that the edits decide about, with whether they store it. A row that is only kept,
+    /// though its source has deleted it, is left out.
+    pub fn settled_rows<'a>(
+        &'a self,
+        edits: &'a Edits,
+    ) -> impl Iterator<Item = (RowId, bool)> + 'a {
+        edits
+            .list
+            .iter()
+            .filter(|edit| !matches!(edit.action, RowAction::Keep))
+            .map(|edit| {
+                let is_stored = matches!(edit.action, RowAction::Put(_));
+                (self.tables.row_id(edit.table, &edit.key), is_stored)
+            })
+    }
+
+    /// Each row of the edits, with whether it is only kept. Of such a row, nothing is known but
+    /// that its source has deleted it.
+    pub fn rows<'a>(&'a self, edits: &'a Edits) -> impl Iterator<Item = (RowId, bool)> + 'a {
+        edits.list.iter().map(|edit| {
+            let is_kept = matches!(edit.action, RowAction::Keep);
+            (self.tables.row_id(edit.table, &edit.key), is_kept)
+        })
+    }
+}
+
+/// The checkpoint, and first loads.
+impl Target {
+    /// The offset up to which all batches are applied.
+    pub fn position(&self) -> &Mark {
+        &self.checkpoint.offset
+    }
+
+    /// How many commits of [`Reached::Compared`] there have been.
+    pub fn compared_writes(&self) -> u64 {
+        self.checkpoint.compared_writes
+    }
+
+    /// Fails if the database has another offset than [`Self::position`], as after a restore.
+    pub async fn check_position(&self, db: &mut Database) -> Result<()> {
+        self.checkpoint.check(db).await
+    }
+
+    /// The table whose first load comes next, and the bookmark at which that goes on.
+    pub fn loading(&self) -> Option<(String, Option<String>)> {
+        let (table, progress) = self.progress().find(|(_, progress)| progress.is_loading)?;
+        Some((table.name().to_owned(), progress.bookmark.clone()))
+    }
+
+    /// Whether the first load of some table has ended.
+    pub fn has_loaded_table(&self) -> bool {
+        self.progress().any(|(_, progress)| !progress.is_loading)
+    }
+
+    /// Moves to an offset that no batches lead to. Every table is then compared, or loaded if it is
+    /// empty.
+    pub async fn reset(&mut self, db: &mut Database, offset: &Mark) -> Result<()> {
+        let mut next = self.checkpoint.clone();
+        next.offset = offset.clone();
+        for table in &self.tables.mapped {
+            let progress = next.tables.entry(table.name().to_owned()).or_default();
+            table.schedule_resync(db, progress).await?;
+        }
+        self.checkpoint.advance(db, next).await
+    }
+
+    /// Moves to a later offset without applying the batches up to it. Every table whose first load
+    /// has begun is then compared.
+    pub async fn skip_to(&mut self, db: &mut Database, offset: &Mark) -> Result<()> {
+        let mut next = self.checkpoint.clone();
+        next.offset = offset.clone();
+        for progress in next.tables.values_mut() {
+            if !progress.awaits_first_page() {
+                progress.request_comparison(Doubt::Unexplained);
+            }
+        }
+        self.checkpoint.advance(db, next).await
+    }
+
+    fn progress(&self) -> impl Iterator<Item = (&Arc<Mapped>, &TableProgress)> {
+        self.tables()
+            .iter()
+            .filter_map(|table| Some((table, self.checkpoint.tables.get(table.name())?)))
+    }
+
+    /// Changes one table's progress, and stores the checkpoint if that has made a difference.
+    async fn change_progress(
+        &mut self,
+        db: &mut Database,
+        table: &str,
+        change: impl FnOnce(&mut TableProgress),
+    ) -> Result<()> {
+        let mut next = self.checkpoint.clone();
+        if let Some(progress) = next.tables.get_mut(table) {
+            change(progress);
+        }
+        if next != self.checkpoint {
+            self.checkpoint.advance(db, next).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Comparisons and repairs.
+impl Target {
+    /// The tables that must be compared with their source.
+    pub fn doubted(&self) -> Vec<Doubted> {
+        self.progress()
+            .filter(|(_, progress)| progress.comparison_requests > 0)
+            .map(|(table, progress)| Doubted {
+                table: table.name().to_owned(),
+                doubts: progress.comparison_requests,
+                is_deliberate: progress.is_deliberate,
+            })
+            .collect()
+    }
+
+    /// The tables in which the last comparison has left differences, each with their number.
+    pub fn differing(&self) -> BTreeMap<String, u64> {
+        self.progress()
+            .filter(|(_, progress)| progress.differing > 0)
+            .map(|(table, progress)| (table.name().to_owned(), progress.differing))
+            .collect()
+    }
+
+    /// Records the end of a comparison.
+    ///
+    /// `requests` is the table's [`Doubted::doubts`] from when it began. `remaining` is how many
+    /// differences it has left, and `has_extra` whether some of those are rows that only the target
+    /// has.
+    pub async fn compared(
+        &mut self,
+        db: &mut Database,
+        table: &str,
+        requests: u32,
+        remaining: u64,
+        has_extra: bool,
+    ) -> Result<()> {
+        let record = |progress: &mut TableProgress| {
+            if progress.comparison_requests == requests {
+                progress.comparison_requests = 0;
+            }
+            progress.differing = remaining;
+            progress.withholds_deletes &= has_extra;
+        };
+        self.change_progress(db, table, record).await
+    }
+
+    /// Whether the rows that only the target has must be kept, since they could be another
+    /// writer's.
+    pub async fn is_spared(&self, db: &mut Database, table: &str) -> Result<bool> {
+        let mapped = self.tables.named(table)?;
+        let progress = self.checkpoint.tables.get(table);
+        if progress.is_some_and(|progress| progress.withholds_deletes) || mapped.is_shared_again() {
+            return Ok(true);
+        }
+        self.checkpoint.has_other_writer(db, &mapped.scope()).await
+    }
+
+    /// Adds the rows of these edits to those that were written during a comparison.
+    pub fn note_touched(&self, edits: &Edits, touched: &mut Touched) {
+        touched.add(&self.tables, edits);
+    }
+
+    /// By how many rows the writes during a comparison may have changed a table's count.
+    pub fn leeway(&self, table: &str, touched: &Touched) -> Result<u64> {
+        Ok(touched.edit_count(self.tables.index_of(table)?))
+    }
+
+    /// Edits that remove these rows of a table, except those that were stored during the
+    /// comparison.
+    pub fn removing(&self, table: &str, rows: Vec<Extra>, touched: &Touched) -> Result<Edits> {
+        repair::removals(&self.tables, table, rows, touched)
+    }
+
+    /// The differences that applying these edits of one table would fix. Nothing is written.
+    pub async fn differences(
+        &self,
+        db: &mut Database,
+        table: &str,
+        edits: &Edits,
+    ) -> Result<Vec<Difference>> {
+        repair::differences(db, &self.tables, table, edits).await
+    }
+}
+
+/// Roll-ups.
+impl Target {
+    /// Whether some roll-ups wait for [`Self::roll_up`].
+    pub fn is_unrolled(&self) -> bool {
+        self.progress()
+            .any(|(_, progress)| progress.has_pending_rollups)
+    }
+
+    /// Builds the roll-ups that are new, or were postponed during a load.
+    pub async fn roll_up(&mut self, db: &mut Database) -> Result<()> {
+        let pending: Vec<_> = self
+            .progress()
+            .filter(|(_, progress)| progress.has_pending_rollups)
+            .map(|(table, _)| table.clone())
+            .collect();
+        for table in pending {
+            for rollup in &table.rollups {
+                rollup::rebuild(db, rollup, &table.plan).await?;
+            }
+            let finish = |progress: &mut TableProgress| progress.has_pending_rollups = false;
+            self.change_progress(db, table.name(), finish).await?;
+        }
+        Ok(())
+    }
+
+    /// Checks the next page of the table's roll-up with this index. Returns the totals that were
+    /// wrong.
+    pub async fn review_rollup(
+        &self,
+        db: &mut Database,
+        table: &str,
+        rollup: usize,
+        review: &mut Review,
+    ) -> Result<Vec<Difference>> {
+        let table = self.tables.named(table)?;
+        let rollup = &table.rollups[rollup];
+        review.next_page(db, rollup, &table.plan).await
+    }
+}

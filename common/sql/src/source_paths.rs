@@ -1,0 +1,25 @@
+//! The short paths under which `source` imports the rest of this crate.
+//!
+//! No other module may use these paths. This file can be deleted once `source` names the real ones.
+
+pub(crate) use crate::{
+    database::{metadata_table as notes, paging as page, storage},
+    mapping::{filter, rule},
+    message::{section, sums},
+    value::{cell, digest, fit},
+};
+
+pub(crate) mod engine {
+    pub(crate) use crate::{capture::triggers, dialect::*, driver::postgres};
+}
+
+pub(crate) mod rights {
+    pub(crate) use crate::dialect::Need;
+}
+
+impl dyn crate::dialect::Engine + '_ {
+    /// The same as [`crate::capture::triggers::for_dialect`].
+    pub(crate) fn triggers(&self) -> &'static dyn crate::capture::triggers::Triggers {
+        crate::capture::triggers::for_dialect(self)
+    }
+}

@@ -1,0 +1,185 @@
+//! Types and values as JSON spells them on the wire.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use serde_json::json;
+use towpath_wire::cause;
+
+use super::{Row, Value, fit::interpret, types::Type};
+use crate::table::Column;
+
+pub type Cell = serde_json::Value;
+
+/// Every reader of JSON holds integers of so many bits exactly.
+const JSON_SAFE_BITS: u32 = 54;
+
+/// A value that is not of its column's type, as SQLite allows and a zero date is, says what it is.
+pub(crate) fn write(value: Value, kind: &Type) -> Cell {
+    match (value, kind) {
+        (Value::Null, _) => Cell::Null,
+        (Value::Bool(boolean), _) => boolean.into(),
+        (Value::Int(number), Type::Int { .. })
+            if kind.fits_signed(JSON_SAFE_BITS) && number.abs() < 1 << JSON_SAFE_BITS =>
+        {
+            (number as i64).into()
+        }
+        (Value::Int(number), Type::Int { min, max }) if (*min..=*max).contains(&number) => {
+            number.to_string().into()
+        }
+        (Value::Int(number), Type::Numeric) => number.to_string().into(),
+        (Value::Int(number), _) => json!({ "int": number.to_string() }),
+        (Value::Float(number), _)
+            if number.is_finite() && matches!(kind, Type::Float32 | Type::Float64) =>
+        {
+            number.into()
+        }
+        (float @ Value::Float(_), Type::Float32 | Type::Float64 | Type::Decimal(_))
+            if is_non_finite(&float) =>
+        {
+            float.to_string().into()
+        }
+        (float @ Value::Float(_), Type::Numeric) => float.to_string().into(),
+        (float @ Value::Float(_), _) => json!({ "float": float.to_string() }),
+        (
+            Value::Text(text),
+            Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid,
+        ) => text.into(),
+        (Value::Text(text), _) => json!({ "text": text }),
+        (Value::Bytes(bytes), Type::Bytes(_) | Type::Geometry) => {
+            BASE64_STANDARD.encode(bytes).into()
+        }
+        (Value::Bytes(bytes), _) => json!({ "bytes": BASE64_STANDARD.encode(bytes) }),
+        (other, _) => {
+            // A time would outgrow an empty string three times.
+            let mut text = String::with_capacity(40);
+            let _ = write!(text, "{other}");
+            text.into()
+        }
+    }
+}
+
+fn is_non_finite(float: &Value) -> bool {
+    matches!(float, Value::Float(number) if !number.is_finite())
+}
+
+pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
+    let bytes = |text: &str| BASE64_STANDARD.decode(text).ok().map(Value::Bytes);
+    match (cell, kind) {
+        (Cell::Null, _) => Some(Value::Null),
+        (Cell::Bool(boolean), _) => Some(Value::Bool(boolean)),
+        (Cell::Number(number), Type::Float32 | Type::Float64) => number.as_f64().map(Value::Float),
+        (Cell::Number(number), _) => number.as_i128().map(Value::Int),
+        (Cell::String(text), Type::Bytes(_) | Type::Geometry) => bytes(&text),
+        (
+            Cell::String(text),
+            Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any | Type::Uuid,
+        ) => Some(Value::Text(text)),
+        (Cell::String(text), _) => Some(interpret(Value::Text(text), kind)),
+        (Cell::Object(tagged), _) => match tagged.into_iter().next()? {
+            (tag, Cell::String(text)) if tag == "text" => Some(Value::Text(text)),
+            (tag, Cell::String(text)) if tag == "bytes" => bytes(&text),
+            (tag, Cell::String(text)) if tag == "int" => text.parse().ok().map(Value::Int),
+            (tag, Cell::String(text)) if tag == "float" => text.parse().ok().map(Value::Float),
+            _ => None,
+        },
+        (Cell::Array(_), _) => None,
+    }
+}
+
+/// Writes one cell for each column.
+pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<Cell> {
+    row.into_iter()
+        .zip(columns)
+        .map(|(value, column)| write(value, &column.kind))
+        .collect()
+}
+
+/// One cell for each column.
+pub(crate) fn read_all<'a>(
+    cells: Vec<Cell>,
+    columns: impl Iterator<Item = &'a Column>,
+) -> Result<Row> {
+    let mut cells = cells.into_iter();
+    let mut row = Row::with_capacity(columns.size_hint().0);
+    for column in columns {
+        let value = cells.next().and_then(|cell| read(cell, &column.kind));
+        row.push(value.with_context(|| {
+            cause!(
+                "row-breaks-format",
+                "a row breaks the format at column {column}",
+                column = column.name
+            )
+        })?);
+    }
+    ensure!(
+        cells.next().is_none(),
+        cause!(
+            "row-too-many-cells",
+            "a row has more cells than there are columns"
+        )
+    );
+    Ok(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::value::types::UNSIZED_TYPES;
+
+    #[test]
+    fn every_value_comes_back_from_json_in_every_type_of_column() {
+        let sized = "int8 int64 uint1 uint64 decimal(40,10) text(3) char(3) bytes(2) binary(2) time(6) datetime(0) instant(9)";
+        let names = sized
+            .split(' ')
+            .chain(UNSIZED_TYPES.map(|(name, _)| name))
+            .chain([r#"enum["a(1)","b"]"#]);
+        let texts = [
+            "",
+            "1",
+            "1.50",
+            "NaN",
+            "-Infinity",
+            "18446744073709551615",
+            "0000-00-00",
+            "2026-01-01 08:00:00+08",
+            "-838:59:59",
+        ];
+        let others = [
+            Value::Null,
+            Value::Int(i64::MIN.into()),
+            Value::Float(0.1 + 0.2),
+            Value::Float(f64::INFINITY),
+            Value::Bytes(vec![0, 255]),
+        ];
+        for name in names {
+            let kind: Type = name.parse().unwrap();
+            assert_eq!(kind.to_string(), name);
+            for value in texts
+                .map(|text| Value::Text(text.into()))
+                .into_iter()
+                .chain(others.clone())
+            {
+                let value = interpret(value, &kind);
+                let json = write(value.clone(), &kind).to_string();
+                let back = read(serde_json::from_str(&json).unwrap(), &kind).unwrap();
+                assert!(
+                    back.is(&value),
+                    "{value:?} in {name} came back as {back:?} from {json}"
+                );
+            }
+        }
+        for name in [
+            "int0",
+            "int128",
+            "decimal(1,4000000000)",
+            "time(10)",
+            "blob",
+            "enum[1]",
+        ] {
+            assert!(name.parse::<Type>().is_err(), "{name}");
+        }
+    }
+}

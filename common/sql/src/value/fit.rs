@@ -1,0 +1,382 @@
+//! Makes a value one of a column's type, if that changes nothing of what it says.
+
+use std::borrow::Cow;
+
+use bigdecimal::{BigDecimal, ToPrimitive};
+use chrono::{NaiveTime, Timelike};
+use towpath_wire::{Cause, cause};
+
+use super::{
+    Value, literal,
+    types::{Length, Type},
+};
+
+/// Says what is wrong with the value, which is given back.
+pub(crate) type Misfit = (Value, Cause);
+
+pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    let fitted = match kind {
+        _ if value == Value::Null || is_fitting_decimal(&value, kind) => return Ok(value),
+        Type::Text(_) | Type::Json | Type::Enum(_) => return fit_text(value, kind),
+        Type::Bytes(_) | Type::Geometry => return fit_bytes(value, kind),
+        Type::Any => return Ok(to_storage_class(value)),
+        Type::Bool => fit_bool(&value),
+        Type::Int { .. } | Type::Decimal(_) | Type::Numeric | Type::Float32 | Type::Float64 => {
+            fit_number(&value, kind)
+        }
+        Type::Date | Type::DateTime(_) | Type::Instant(_) => fit_date_time(&value, kind),
+        Type::Time(digits) => fit_time(&value, *digits),
+        Type::Uuid => fit_uuid(&value),
+    };
+    fitted.map_err(|why| (value, why))
+}
+
+/// Most decimals come with their column's scale, and need no arithmetic.
+fn is_fitting_decimal(value: &Value, kind: &Type) -> bool {
+    matches!((value, kind), (Value::Decimal(number), &Type::Decimal(Some((digits, scale))))
+        if number.fractional_digit_count() == i64::from(scale) && number.digits() <= u64::from(digits))
+}
+
+/// A value as it was read, typed as its column says if it can be. SQLite's columns promise nothing.
+pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
+    fit(value, kind).unwrap_or_else(|(value, _)| value)
+}
+
+/// The same for a value that is typed already, unless it is a key that SQLite has in an unusual
+/// spelling.
+pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
+    match (value, kind) {
+        (_, Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any) => Cow::Borrowed(value),
+        (Value::Text(_), _) | (Value::Bytes(_), Type::Uuid) => {
+            Cow::Owned(interpret(value.clone(), kind))
+        }
+        _ => Cow::Borrowed(value),
+    }
+}
+
+fn fit_bool(value: &Value) -> Result<Value, Cause> {
+    match value {
+        Value::Bool(_) => Ok(value.clone()),
+        Value::Text(text) if text == "1" || text.eq_ignore_ascii_case("true") => {
+            Ok(Value::Bool(true))
+        }
+        Value::Text(text) if text == "0" || text.eq_ignore_ascii_case("false") => {
+            Ok(Value::Bool(false))
+        }
+        Value::Int(_) | Value::Decimal(_) => fit_bool(&Value::Text(value.to_string())),
+        _ => Err(cause!(
+            "value-not-boolean",
+            "is neither true nor false; give a `lookup`"
+        )),
+    }
+}
+
+/// A float stands for the shortest decimal that reads back as it.
+pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
+    match value {
+        Value::Bool(boolean) => Some(u8::from(*boolean).into()),
+        Value::Int(number) => Some((*number).into()),
+        Value::Decimal(number) => Some(number.clone()),
+        Value::Float(number) => format!("{number:e}").parse().ok(),
+        Value::Text(text) => decimal(&literal::number(text)?),
+        _ => None,
+    }
+}
+
+fn fit_number(value: &Value, kind: &Type) -> Result<Value, Cause> {
+    fn rounded() -> Cause {
+        cause!(
+            "value-rounded",
+            "would be rounded; say so with `round`, or widen the column"
+        )
+    }
+
+    fn too_large() -> Cause {
+        cause!("value-out-of-range", "is out of the column's range")
+    }
+
+    let exact = match (value, kind) {
+        // A float keeps so many digits, whatever they are.
+        (Value::Text(text), Type::Float64)
+            if let Ok(float) = text.parse::<f64>()
+                && float.is_normal()
+                && text.len() <= f64::DIGITS as usize =>
+        {
+            return Ok(Value::Float(float));
+        }
+        (Value::Text(text), _) => {
+            let read = literal::number(text)
+                .ok_or_else(|| cause!("value-not-number", "is not a number"))?;
+            return if is_fitting_decimal(&read, kind) {
+                Ok(read)
+            } else {
+                fit_number(&read, kind)
+            };
+        }
+        (Value::Int(number), Type::Int { min, max }) => {
+            return (min..=max)
+                .contains(&number)
+                .then(|| value.clone())
+                .ok_or_else(too_large);
+        }
+        // No decimal has the sign of a zero.
+        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => {
+            return Ok(value.clone());
+        }
+        (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric)
+            if !special.is_finite() =>
+        {
+            return Ok(value.clone());
+        }
+        _ => decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))?,
+    };
+    let float = || {
+        exact
+            .to_scientific_notation()
+            .parse()
+            .ok()
+            .map(Value::Float)
+            .filter(|float| decimal(float).as_ref() == Some(&exact))
+    };
+    match *kind {
+        Type::Int { .. } if !exact.is_integer() => Err(rounded()),
+        Type::Int { .. } => fit_number(&Value::Int(exact.to_i128().ok_or_else(too_large)?), kind),
+        Type::Decimal(Some((digits, scale))) => {
+            let scaled = Some(exact.with_scale(scale.into()))
+                .filter(|scaled| *scaled == exact)
+                .ok_or_else(rounded)?;
+            (scaled.digits() <= digits.into())
+                .then_some(Value::Decimal(scaled))
+                .ok_or_else(too_large)
+        }
+        Type::Decimal(None) => Ok(Value::Decimal(exact)),
+        Type::Numeric => fit_number(value, &Type::signed(64)).or_else(|_| {
+            float().ok_or_else(|| {
+                cause!(
+                    "value-made-float",
+                    "would be made a float; declare the column TEXT"
+                )
+            })
+        }),
+        Type::Float32 => {
+            let (Some(Value::Float(wide)), shortest) =
+                (float(), |narrow: f32| format!("{narrow:e}").parse::<f64>())
+            else {
+                return Err(rounded());
+            };
+            let narrow = format!("{wide:e}").parse::<f32>().map_err(|_| rounded())?;
+            // It may be a 32-bit float in its shortest form, or one that was widened.
+            let shortest = shortest(narrow).map_err(|_| rounded())?;
+            (shortest == wide || f64::from(narrow) == wide)
+                .then_some(Value::Float(shortest))
+                .ok_or_else(rounded)
+        }
+        _ => float().ok_or_else(rounded),
+    }
+}
+
+fn fit_date_time(value: &Value, kind: &Type) -> Result<Value, Cause> {
+    match (value, kind) {
+        (Value::Text(text), _) => fit_date_time(
+            &literal::date_time(text).ok_or_else(|| {
+                cause!(
+                    "value-not-iso-date",
+                    "is not a valid ISO 8601 date; give `parse`, or list it under `null`"
+                )
+            })?,
+            kind,
+        ),
+        (Value::Date(_), Type::Date) => Ok(value.clone()),
+        (Value::Date(date), _) => {
+            fit_date_time(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind)
+        }
+        (Value::DateTime(time), Type::Date) if time.time() == NaiveTime::MIN => {
+            Ok(Value::Date(time.date()))
+        }
+        (Value::DateTime(_), Type::Date) => Err(cause!(
+            "value-loses-time",
+            "would lose its time of day; say so with `format`"
+        )),
+        (Value::DateTime(time), Type::DateTime(digits)) => {
+            fit_precision(time.nanosecond(), *digits, value)
+        }
+        (Value::Instant(time), Type::Instant(digits)) => {
+            fit_precision(time.nanosecond(), *digits, value)
+        }
+        (Value::DateTime(_), _) => Err(cause!(
+            "value-lacks-zone",
+            "has no time zone and the column has; give `from_zone`"
+        )),
+        (Value::Instant(_), _) => Err(cause!(
+            "value-has-zone",
+            "has a time zone and the column has none; give `to_zone`"
+        )),
+        _ => Err(cause!("value-needs-parse", "is not a date; give `parse`")),
+    }
+}
+
+fn fit_time(value: &Value, digits: u32) -> Result<Value, Cause> {
+    match value {
+        Value::Text(text) => fit_time(
+            &Value::Time(
+                literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?,
+            ),
+            digits,
+        ),
+        Value::Time(time) => fit_precision(time.subsec_nanos().unsigned_abs(), digits, value),
+        _ => Err(cause!("value-not-time", "is not a time")),
+    }
+}
+
+fn fit_precision(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, Cause> {
+    let fits = nanoseconds.is_multiple_of(10u32.pow(9 - digits.min(9)));
+    fits.then(|| value.clone()).ok_or_else(|| {
+        cause!(
+            "value-too-precise",
+            "has more digits of a second than the column; widen it, or cut them with `format`"
+        )
+    })
+}
+
+fn fit_uuid(value: &Value) -> Result<Value, Cause> {
+    let read = match value {
+        Value::Text(text) => text.parse().ok(),
+        Value::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok(),
+        _ => None,
+    };
+    read.map(|uuid: uuid::Uuid| Value::Text(uuid.to_string()))
+        .ok_or_else(|| cause!("value-not-uuid", "is not a UUID"))
+}
+
+fn fit_text(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    let text = match value {
+        Value::Text(text) => text,
+        Value::Bytes(bytes) => String::from_utf8(bytes).map_err(|error| {
+            (
+                Value::Bytes(error.into_bytes()),
+                cause!("value-not-utf8", "is not UTF-8; give its `encoding`"),
+            )
+        })?,
+        other => other.to_string(),
+    };
+    let why = match kind {
+        Type::Text(Length::AtMost(max) | Length::Fixed(max))
+            if text.chars().count() > *max as usize =>
+        {
+            cause!("value-too-long", "is longer than the column")
+        }
+        Type::Text(Length::Fixed(_)) if text.ends_with(' ') => {
+            cause!(
+                "value-loses-spaces",
+                "would lose its last spaces in a CHAR column"
+            )
+        }
+        Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
+            cause!("value-not-json", "is not JSON")
+        }
+        Type::Enum(labels) if !labels.contains(&text) => {
+            cause!(
+                "value-not-label",
+                "is not among the column's labels; give a `lookup`"
+            )
+        }
+        _ => return Ok(Value::Text(text)),
+    };
+    Err((Value::Text(text), why))
+}
+
+fn fit_bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    let bytes = match (value, kind) {
+        (Value::Bytes(bytes), _) => bytes,
+        (Value::Text(text), Type::Bytes(_)) => text.into(),
+        (other, _) => return Err((other, cause!("value-not-binary", "is not binary"))),
+    };
+    let why = match kind {
+        Type::Bytes(Length::AtMost(max)) if bytes.len() > *max as usize => {
+            cause!("value-too-long", "is longer than the column")
+        }
+        Type::Bytes(Length::Fixed(size)) if bytes.len() != *size as usize => {
+            cause!(
+                "value-wrong-length",
+                "does not have the column's fixed length"
+            )
+        }
+        Type::Geometry if bytes.len() < 9 || bytes[0] > 1 => cause!("value-not-wkb", "is not WKB"),
+        _ => return Ok(Value::Bytes(bytes)),
+    };
+    Err((Value::Bytes(bytes), why))
+}
+
+/// In the SQLite storage class that keeps it.
+pub(crate) fn to_storage_class(value: Value) -> Value {
+    match value {
+        Value::Bool(boolean) => Value::Int(boolean.into()),
+        Value::Int(number) if i64::try_from(number).is_ok() => value,
+        Value::Null | Value::Float(_) | Value::Text(_) | Value::Bytes(_) => value,
+        other => Value::Text(other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_kept_exactly_or_refused() {
+        let money = Type::Decimal(Some((5, 2)));
+        let short = Type::Text(Length::AtMost(2));
+        #[rustfmt::skip]
+        let cases = [
+            ("18446744073709551615", Type::unsigned(64), Ok("18446744073709551615")),
+            ("18446744073709551615", Type::signed(64), Err("range")),
+            ("18446744073709551615", Type::Numeric, Err("made a float")),
+            ("-1", Type::unsigned(8), Err("range")),
+            ("12.00", Type::signed(8), Ok("12")),
+            ("12.5", Type::signed(8), Err("rounded")),
+            ("NaN", Type::signed(8), Err("not a number")),
+            ("1_000", Type::signed(16), Err("not a number")),
+            ("1e999999999", Type::Decimal(None), Err("not a number")),
+            ("999.9", money.clone(), Ok("999.90")),
+            ("1000", money.clone(), Err("range")),
+            ("0.001", money, Err("rounded")),
+            ("0.1", Type::Float64, Ok("0.1")),
+            ("9007199254740993", Type::Float64, Err("rounded")),
+            ("1e400", Type::Float64, Err("rounded")),
+            ("0.1", Type::Float32, Ok("0.1")),
+            ("0.10000000149011612", Type::Float32, Ok("0.1")),
+            ("0.123456789", Type::Float32, Err("rounded")),
+            ("1e39", Type::Float32, Err("rounded")),
+            ("2", Type::Bool, Err("neither")),
+            ("中文", short.clone(), Ok("中文")),
+            ("ab ", short, Err("longer")),
+            ("a ", Type::Text(Length::Fixed(2)), Err("last spaces")),
+            ("0009-12-04", Type::Date, Ok("0009-12-04")),
+            ("0000-00-00", Type::Date, Err("not a valid")),
+            ("24-01-02", Type::Date, Err("not a valid")),
+            ("2026-01-01 08:00", Type::Date, Err("time of day")),
+            ("2026-01-01T08:00:00.120", Type::DateTime(2), Ok("2026-01-01 08:00:00.120")),
+            ("2026-01-01 08:00:00.123", Type::DateTime(2), Err("more digits")),
+            ("2026-01-01 08:00:00.0000000001", Type::DateTime(9), Err("not a valid")),
+            ("2026-01-01 08:00:00+08", Type::Instant(0), Ok("2026-01-01 00:00:00+00:00")),
+            ("2026-01-01T08:00:00Z", Type::DateTime(0), Err("to_zone")),
+            ("2026-01-01 08:00:00", Type::Instant(0), Err("from_zone")),
+            ("-838:59:59.5", Type::Time(1), Ok("-838:59:59.500")),
+            ("-00:00:00.000001", Type::Time(6), Ok("-00:00:00.000001")),
+            ("12:60", Type::Time(0), Err("not a time")),
+            ("{\"a\": 1e999}", Type::Json, Ok("{\"a\": 1e999}")),
+            ("{a}", Type::Json, Err("not JSON")),
+            ("Wet", Type::Enum(vec!["wet".into()]), Err("labels")),
+        ];
+        for (text, kind, expected) in cases {
+            let got = fit(Value::Text(text.into()), &kind)
+                .map(|value| value.to_string())
+                .map_err(|(_, why)| why);
+            let agrees = match (&got, expected) {
+                (Ok(got), Ok(expected)) => got == expected,
+                (Err(why), Err(part)) => why.contains(part),
+                _ => false,
+            };
+            assert!(agrees, "{text} as {kind:?}: {got:?}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads numbers and times from text. Only forms that can mean one thing are taken.
+
+use std::sync::LazyLock;
+
+use bigdecimal::BigDecimal;
+use chrono::{
+    TimeDelta,
+    format::{Item, Parsed, StrftimeItems, parse, parse_and_remainder},
+};
+
+use super::Value;
+
+/// PostgreSQL's widest numbers have fewer digits. A short text such as `1e999999999` must not fill
+/// the memory.
+const MAX_DIGITS: usize = 150_000;
+
+/// A moment may end after any of these.
+static DATE_TIME_PARTS: LazyLock<[Vec<Item>; 4]> = LazyLock::new(|| {
+    ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|form| StrftimeItems::new(form).collect())
+});
+
+pub(crate) fn number(text: &str) -> Option<Value> {
+    let special = [
+        ("NaN", f64::NAN),
+        ("Infinity", f64::INFINITY),
+        ("-Infinity", f64::NEG_INFINITY),
+    ];
+    if let Ok(integer) = text.parse() {
+        Some(Value::Int(integer))
+    } else if let Some((_, float)) = special.iter().find(|(name, _)| *name == text) {
+        Some(Value::Float(*float))
+    } else {
+        let is_plain =
+            text.len() <= MAX_DIGITS && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte));
+        let decimal: BigDecimal = is_plain.then(|| text.parse().ok())??;
+        (decimal.fractional_digit_count().unsigned_abs() <= MAX_DIGITS as u64)
+            .then_some(Value::Decimal(decimal))
+    }
+}
+
+/// An ISO 8601 date, with or without a time and an offset.
+pub(crate) fn date_time(text: &str) -> Option<Value> {
+    // The parser would take `24-01-02` for the year 24, and drop a tenth digit of a second.
+    let fraction = text.split_once('.').map_or(0, |(_, rest)| {
+        rest.bytes().take_while(u8::is_ascii_digit).count()
+    });
+    if text.find('-') != Some(4) || fraction > 9 {
+        return None;
+    }
+    let [date, minutes, seconds, offset] = &*DATE_TIME_PARTS;
+    let mut parts = Parsed::new();
+    let rest = parse_and_remainder(&mut parts, text, date.iter()).ok()?;
+    if rest.is_empty() {
+        return parts.to_naive_date().ok().map(Value::Date);
+    }
+    let mut rest = parse_and_remainder(
+        &mut parts,
+        rest.strip_prefix('T').unwrap_or(rest),
+        minutes.iter(),
+    )
+    .ok()?;
+    if !rest.is_empty() {
+        rest = parse_and_remainder(&mut parts, rest, seconds.iter()).ok()?;
+    }
+    if parts.second() == Some(60) {
+        None
+    } else if rest.is_empty() {
+        parts
+            .to_naive_datetime_with_offset(0)
+            .ok()
+            .map(Value::DateTime)
+    } else {
+        parse(&mut parts, rest, offset.iter()).ok()?;
+        Some(Value::Instant(parts.to_datetime().ok()?.to_utc()))
+    }
+}
+
+/// `[-]H:MM[:SS[.fff]]`.
+pub(crate) fn time(text: &str) -> Option<TimeDelta> {
+    let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let (clock, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    let digits = |text: &str| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_digit())
+            .then(|| text.parse::<u32>().ok())?
+    };
+    let (hours, minutes, seconds) =
+        match clock.split(':').map(digits).collect::<Option<Vec<_>>>()?[..] {
+            [hours, minutes @ ..60] if clock == text => (hours, minutes, 0),
+            [hours, minutes @ ..60, seconds @ ..60] => (hours, minutes, seconds),
+            _ => return None,
+        };
+    let nanoseconds = digits(fraction)? * 10u32.pow(9u32.checked_sub(fraction.len() as u32)?);
+    Some(
+        TimeDelta::new(
+            i64::from(hours) * 3600 + i64::from(minutes * 60 + seconds),
+            nanoseconds,
+        )? * sign,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_read_as_far_as_it_goes() {
+        for (text, read) in [
+            ("2026-01-02", Some("2026-01-02")),
+            ("2026-01-02T03:04", Some("2026-01-02 03:04:00")),
+            ("2026-01-02 03:04:05.5", Some("2026-01-02 03:04:05.500")),
+            ("2026-01-02 03:04:05+08", Some("2026-01-01 19:04:05+00:00")),
+            (
+                "2026-01-02T03:04:05.25Z",
+                Some("2026-01-02 03:04:05.250+00:00"),
+            ),
+            (
+                "2026-01-02 03:04:05-03:30",
+                Some("2026-01-02 06:34:05+00:00"),
+            ),
+            ("2026-02-30", None),
+            ("2026-01-02 03", None),
+            ("2026-06-30 23:59:60", None),
+            ("2026-01-02 03:04:05 BC", None),
+            ("26-01-02", None),
+        ] {
+            assert_eq!(
+                date_time(text).map(|value| value.to_string()).as_deref(),
+                read,
+                "{text}"
+            );
+        }
+    }
+}

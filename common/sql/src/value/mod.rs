@@ -1,0 +1,111 @@
+//! One cell, whatever engine it came from, and the types that a column can have.
+
+pub(crate) mod cell;
+pub(crate) mod digest;
+pub(crate) mod fit;
+pub(crate) mod literal;
+mod types;
+
+use std::fmt;
+
+use bigdecimal::BigDecimal;
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
+
+pub(crate) use self::types::{Length, Type, family_in_words, split_declared_type};
+
+/// What an engine holds and none of these can, such as a zero date, is the `Text` that it prints.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Value {
+    Null,
+    Bool(bool),
+    Int(i128),
+    Decimal(BigDecimal),
+    Float(f64),
+    Text(String),
+    Bytes(Vec<u8>),
+    Date(NaiveDate),
+    /// MySQL's may be negative, or longer than a day.
+    Time(TimeDelta),
+    DateTime(NaiveDateTime),
+    Instant(DateTime<Utc>),
+}
+
+pub(crate) type Row = Vec<Value>;
+
+/// As `collect`, which would grow the row step by step.
+pub(crate) fn try_collect_row<E>(
+    mut values: impl ExactSizeIterator<Item = Result<Value, E>>,
+) -> Result<Row, E> {
+    let mut row = Row::with_capacity(values.len());
+    values
+        .try_for_each(|value| value.map(|value| row.push(value)))
+        .map(|()| row)
+}
+
+pub(crate) fn row_size(row: &Row) -> usize {
+    row.iter().map(Value::memory_size).sum()
+}
+
+impl Value {
+    /// Unlike `==`, this holds for two NaNs.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self == other
+            || matches!((self, other), (Self::Float(a), Self::Float(b)) if a.is_nan() && b.is_nan())
+    }
+
+    /// About how much memory it takes.
+    pub(crate) fn memory_size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                _ => 0,
+            }
+    }
+
+    /// Short enough for a message.
+    pub(crate) fn brief(&self) -> String {
+        match self {
+            Self::Text(text) if text.len() > 60 => format!("{:?}…", format!("{text:.40}")),
+            Self::Text(text) => format!("{text:?}"),
+            Self::Bytes(bytes) if bytes.len() > 20 => format!("{} bytes", bytes.len()),
+            other => format!("{:.80}", other.to_string()),
+        }
+    }
+}
+
+/// The form that loses nothing.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Bool(boolean) => write!(f, "{boolean}"),
+            Self::Int(number) => write!(f, "{number}"),
+            Self::Decimal(number) => number.write_plain_string(f),
+            Self::Float(number) if number.is_infinite() => f.write_str(if *number > 0.0 {
+                "Infinity"
+            } else {
+                "-Infinity"
+            }),
+            Self::Float(number) => write!(f, "{number:?}"),
+            Self::Text(text) => f.write_str(text),
+            Self::Bytes(bytes) => write!(f, "\\x{}", hex::encode(bytes)),
+            Self::Date(date) => write!(f, "{date}"),
+            Self::Time(time) => {
+                let sign = if *time < TimeDelta::zero() { "-" } else { "" };
+                let seconds = time.num_seconds().abs();
+                let fraction =
+                    DateTime::from_timestamp_nanos(time.subsec_nanos().abs().into()).format("%.f");
+                write!(
+                    f,
+                    "{sign}{:02}:{:02}:{:02}{fraction}",
+                    seconds / 3600,
+                    seconds / 60 % 60,
+                    seconds % 60
+                )
+            }
+            Self::DateTime(time) => write!(f, "{time}"),
+            Self::Instant(time) => write!(f, "{}+00:00", time.naive_utc()),
+        }
+    }
+}

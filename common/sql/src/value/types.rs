@@ -1,0 +1,264 @@
+//! The types that a column can have, whatever its database calls them, and their names in messages.
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize, de::Error};
+use serde_json::json;
+use towpath_wire::{Cause, cause};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Type {
+    Bool,
+    Int {
+        min: i128,
+        max: i128,
+    },
+    /// With its digits in all, and after the point.
+    Decimal(Option<(u32, u32)>),
+    /// SQLite's NUMERIC and DECIMAL, which hold a 64-bit integer or else a float.
+    Numeric,
+    Float32,
+    Float64,
+    Text(Length),
+    Bytes(Length),
+    Date,
+    /// Each with its digits of a second.
+    Time(u32),
+    DateTime(u32),
+    Instant(u32),
+    Json,
+    Uuid,
+    Enum(Vec<String>),
+    /// WKB, in its extended form where it has an SRID.
+    Geometry,
+    /// An SQLite column without a type.
+    Any,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Length {
+    Any,
+    AtMost(u32),
+    /// Shorter values are padded.
+    Fixed(u32),
+}
+
+impl Type {
+    pub(crate) const TEXT: Self = Self::Text(Length::Any);
+    pub(crate) const BYTES: Self = Self::Bytes(Length::Any);
+
+    pub(crate) const fn signed(bits: u32) -> Self {
+        Self::Int {
+            min: -(1 << (bits - 1)),
+            max: (1 << (bits - 1)) - 1,
+        }
+    }
+
+    pub(crate) const fn unsigned(bits: u32) -> Self {
+        Self::Int {
+            min: 0,
+            max: (1 << bits) - 1,
+        }
+    }
+
+    /// Whether it is an integer type whose every value fits a signed one of so many bits.
+    pub(crate) fn fits_signed(&self, bits: u32) -> bool {
+        matches!(*self, Self::Int { min, max } if min >= -(1 << (bits - 1)) && max < 1 << (bits - 1))
+    }
+
+    /// The least type that holds every value of both, if one of their kinds does.
+    pub(crate) fn common_supertype(&self, other: &Self) -> Option<Self> {
+        self.widened_to(other).or_else(|| other.widened_to(self))
+    }
+
+    /// For types of which `other` is of the same kind, or of a wider one.
+    fn widened_to(&self, other: &Self) -> Option<Self> {
+        Some(match (self, other) {
+            _ if self == other => self.clone(),
+            (
+                Self::Int { min, max },
+                Self::Int {
+                    min: low,
+                    max: high,
+                },
+            ) => Self::Int {
+                min: *min.min(low),
+                max: *max.max(high),
+            },
+            (Self::Int { min, max }, Self::Decimal(_)) => {
+                Self::Decimal(Some((min.abs().max(*max).ilog10() + 1, 0))).widened_to(other)?
+            }
+            (Self::Decimal(Some((digits, scale))), Self::Decimal(Some((more, finer)))) => {
+                let whole = digits
+                    .saturating_sub(*scale)
+                    .max(more.saturating_sub(*finer));
+                Self::Decimal(Some((whole + scale.max(finer), *scale.max(finer))))
+            }
+            (Self::Decimal(_), Self::Decimal(None))
+            | (Self::Float32, Self::Float64)
+            | (Self::Date, Self::DateTime(_)) => other.clone(),
+            (Self::Text(ours), Self::Text(theirs)) => Self::Text(ours.widened_for(*theirs)),
+            (Self::Bytes(ours), Self::Bytes(theirs)) => Self::Bytes(ours.widened_for(*theirs)),
+            (Self::Uuid | Self::Json, &Self::TEXT) => Self::TEXT,
+            _ => return None,
+        })
+    }
+
+    /// Types of one family hold the same sort of thing, in different sizes.
+    pub(crate) fn family(&self) -> &'static str {
+        match self {
+            Self::Bool
+            | Self::Int { .. }
+            | Self::Decimal(_)
+            | Self::Numeric
+            | Self::Float32
+            | Self::Float64 => "numbers",
+            Self::Text(_) | Self::Json | Self::Uuid | Self::Enum(_) | Self::Any => "text",
+            Self::Bytes(_) | Self::Geometry => "bytes",
+            Self::Date | Self::DateTime(_) => "dates without a zone",
+            Self::Instant(_) => "dates with a zone",
+            Self::Time(_) => "times",
+        }
+    }
+}
+
+impl Length {
+    fn widened_for(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Any, _) | (_, Self::Any) => Self::Any,
+            (Self::Fixed(ours), Self::Fixed(theirs)) => Self::Fixed(ours.max(theirs)),
+            (
+                Self::AtMost(ours) | Self::Fixed(ours),
+                Self::AtMost(theirs) | Self::Fixed(theirs),
+            ) => Self::AtMost(ours.max(theirs)),
+        }
+    }
+}
+
+/// A family's name is stored with a table's progress, so it comes as text.
+pub(crate) fn family_in_words(family: &str) -> Cause {
+    let all = [
+        cause!("family-numbers", "numbers"),
+        cause!("family-text", "text"),
+        cause!("family-bytes", "bytes"),
+        cause!("family-dates", "dates without a zone"),
+        cause!("family-instants", "dates with a zone"),
+        cause!("family-times", "times"),
+    ];
+    all.into_iter()
+        .find(|words| *words == family)
+        .unwrap_or_else(|| family.into())
+}
+
+pub(super) const UNSIZED_TYPES: [(&str, Type); 13] = [
+    ("bool", Type::Bool),
+    ("decimal", Type::Decimal(None)),
+    ("number", Type::Numeric),
+    ("float32", Type::Float32),
+    ("float64", Type::Float64),
+    ("text", Type::TEXT),
+    ("bytes", Type::BYTES),
+    ("date", Type::Date),
+    ("json", Type::Json),
+    ("uuid", Type::Uuid),
+    ("geometry", Type::Geometry),
+    ("any", Type::Any),
+    (
+        "year",
+        Type::Int {
+            min: 1901,
+            max: 2155,
+        },
+    ),
+];
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            _ if let Some((word, _)) = UNSIZED_TYPES.iter().find(|(_, kind)| kind == self) => {
+                f.write_str(word)
+            }
+            Self::Int { min: 0, max } => write!(f, "uint{}", max.count_ones()),
+            Self::Int { max, .. } => write!(f, "int{}", max.count_ones() + 1),
+            Self::Decimal(Some((digits, scale))) => write!(f, "decimal({digits},{scale})"),
+            Self::Text(Length::AtMost(max)) => write!(f, "text({max})"),
+            Self::Text(Length::Fixed(size)) => write!(f, "char({size})"),
+            Self::Bytes(Length::AtMost(max)) => write!(f, "bytes({max})"),
+            Self::Bytes(Length::Fixed(size)) => write!(f, "binary({size})"),
+            Self::Time(digits) => write!(f, "time({digits})"),
+            Self::DateTime(digits) => write!(f, "datetime({digits})"),
+            Self::Instant(digits) => write!(f, "instant({digits})"),
+            Self::Enum(labels) => write!(f, "enum{}", json!(labels)),
+            _ => f.write_str("any"),
+        }
+    }
+}
+
+impl FromStr for Type {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (word, sizes) = split_declared_type(text);
+        let bits = |prefix| {
+            word.strip_prefix(prefix)?
+                .parse()
+                .ok()
+                .filter(|bits| (1..=64).contains(bits))
+        };
+        let kind = match (word.as_str(), &sizes[..]) {
+            _ if text.starts_with("enum[") => serde_json::from_str(&text[4..]).ok().map(Self::Enum),
+            ("decimal", &[digits @ 1..=1000, scale @ ..=1000]) => {
+                Some(Self::Decimal(Some((digits, scale))))
+            }
+            ("text", &[max]) => Some(Self::Text(Length::AtMost(max))),
+            ("char", &[size]) => Some(Self::Text(Length::Fixed(size))),
+            ("bytes", &[max]) => Some(Self::Bytes(Length::AtMost(max))),
+            ("binary", &[size]) => Some(Self::Bytes(Length::Fixed(size))),
+            ("time", &[digits @ ..=9]) => Some(Self::Time(digits)),
+            ("datetime", &[digits @ ..=9]) => Some(Self::DateTime(digits)),
+            ("instant", &[digits @ ..=9]) => Some(Self::Instant(digits)),
+            _ => (UNSIZED_TYPES
+                .into_iter()
+                .find(|(plain, _)| *plain == text)
+                .map(|(_, kind)| kind))
+            .or(bits("int").map(Self::signed))
+            .or(bits("uint").map(Self::unsigned)),
+        };
+        kind.with_context(|| {
+            cause!(
+                "unknown-type",
+                "this release does not know the type {name}; upgrade Towpath",
+                name = format!("{:.40}", format!("{text:?}"))
+            )
+        })
+    }
+}
+
+impl Serialize for Type {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Type {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(Error::custom)
+    }
+}
+
+/// Splits `decimal(10,2) unsigned` into `decimal unsigned` and its numbers.
+pub(crate) fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
+    let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
+    let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));
+    let sizes = sizes
+        .split(',')
+        .map(|size| size.trim().parse())
+        .collect::<Result<_, _>>();
+    (
+        format!("{}{after}", before.trim()).to_lowercase(),
+        sizes.unwrap_or_default(),
+    )
+}
