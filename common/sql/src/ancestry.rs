@@ -1,12 +1,13 @@
-//! Which tables must be written before which.
+//! Orders tables so that each is written after the tables that it depends on.
 
 use std::collections::BTreeSet;
 
-/// For each of some tables, the places of those that it depends on, directly or through others.
+/// For each table, the indexes of the tables that it depends on, directly or through others.
 pub(crate) struct Ancestry(Vec<BTreeSet<usize>>);
 
 impl Ancestry {
-    /// `is_parent` takes the place of a child, and then that of a table which may be its parent.
+    /// Computes the ancestry of `count` tables. `is_parent` gets the index of a child, and then
+    /// that of a possible parent.
     pub(crate) fn new(count: usize, is_parent: impl Fn(usize, usize) -> bool) -> Self {
         let parents_of =
             |child| Vec::from_iter((0..count).filter(|&parent| is_parent(child, parent)));
@@ -24,21 +25,21 @@ impl Ancestry {
         Self((0..count).map(ancestors_of).collect())
     }
 
+    /// Whether `child` depends on `ancestor`. A table in a cycle descends from itself.
     pub(crate) fn descends(&self, child: usize, ancestor: usize) -> bool {
         self.0[child].contains(&ancestor)
     }
 
-    /// Puts each table after its ancestors. Otherwise, and within a circle, the order given
-    /// decides.
+    /// Puts each table after its ancestors. Otherwise, and within a cycle, the given order is kept.
     pub(crate) fn parents_first<T>(&self, tables: Vec<T>) -> Vec<T> {
         let mut unsorted = Vec::from_iter(tables.into_iter().map(Some));
         let mut sorted = Vec::new();
-        let is_free = |unsorted: &[Option<T>], table: usize| {
-            let is_no_obstacle =
+        let is_ready = |unsorted: &[Option<T>], table: usize| {
+            let is_sorted_or_in_cycle =
                 |&ancestor: &usize| unsorted[ancestor].is_none() || self.descends(ancestor, table);
-            unsorted[table].is_some() && self.0[table].iter().all(is_no_obstacle)
+            unsorted[table].is_some() && self.0[table].iter().all(is_sorted_or_in_cycle)
         };
-        while let Some(next) = (0..unsorted.len()).find(|&table| is_free(&unsorted, table)) {
+        while let Some(next) = (0..unsorted.len()).find(|&table| is_ready(&unsorted, table)) {
             sorted.extend(unsorted[next].take());
         }
         sorted
@@ -50,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_children_of_a_circle_come_after_it_and_its_parents_before() {
+    fn the_children_of_a_cycle_come_after_it_and_its_parents_before() {
         let tables = vec!["rental", "staff", "store", "address"];
         let keys = [
             ("rental", "staff"),

@@ -1,19 +1,24 @@
-//! What a database's error means to Towpath.
+//! Classifies the errors of all databases by what Towpath must do about them.
+//!
+//! Callers test an error with `is::<T>()` for one of the types here. Any other error means that the
+//! connection is to be dropped.
 
 use anyhow::anyhow;
 use sqlx::mysql::MySqlDatabaseError;
 use towpath_wire::{Cause, cause};
 
-/// The data is at fault, and not the connection, the rights or the disk.
+/// The data of a row is at fault, and not the connection, the rights or the disk.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(crate) struct RowError {
     reason: Cause,
-    /// Another row is in the way, or is missing. Written in another order, the row may be taken.
+    /// Another row is in the way, or is missing. In another order of writes, the row may be
+    /// accepted.
     pub(crate) is_conflict: bool,
 }
 
 impl RowError {
+    /// A row that is unacceptable in itself.
     pub(crate) fn value(reason: impl Into<Cause>) -> Self {
         Self {
             reason: reason.into(),
@@ -21,6 +26,7 @@ impl RowError {
         }
     }
 
+    /// A row that is unacceptable beside the other rows.
     pub(crate) fn conflict(reason: impl Into<Cause>) -> Self {
         Self {
             reason: reason.into(),
@@ -34,17 +40,17 @@ impl RowError {
 #[error("{0}")]
 pub struct Denied(String);
 
-/// The server has ended a wait for a lock.
+/// The server has ended a wait for a lock, by a timeout or because of a deadlock.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct LockTimeout(String);
 
-/// An index of that name exists.
+/// An index of that name exists already.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct IndexNameTaken(String);
 
-/// How a server has numbered an error.
+/// The code that a server has given to an error. The texts are SQLSTATEs.
 #[derive(Clone, Copy)]
 pub(crate) enum DatabaseErrorCode<'a> {
     SqlState(&'a str),
@@ -58,8 +64,10 @@ pub(crate) enum DatabaseErrorCode<'a> {
     SqlServer(i32, &'a str),
 }
 
+/// Turns a server's error into one of this module's types, if its code is known.
 pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Error {
     match code {
+        // A unique key, a foreign key or an exclusion constraint is violated.
         DatabaseErrorCode::MySql(
             1062 | 1216 | 1217 | 1451 | 1452 | 1586 | 1761 | 1762 | 3008,
             _,
@@ -71,8 +79,8 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
             RowError::conflict(message).into()
         }
 
-        // A value that does not fit a character set, a partition, an index, an SRID, a row's size
-        // or a CHECK; or a missing one.
+        // A value is missing, or does not fit a character set, a partition, an index, an SRID, the
+        // size of a row or a CHECK.
         DatabaseErrorCode::MySql(
             1118
             | 1267
@@ -100,7 +108,7 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
             _,
         )
         | DatabaseErrorCode::SqlServer(2628 | 8114 | 50000.., _) => RowError::value(message).into(),
-        // TOOBIG, CONSTRAINT and MISMATCH.
+        // These are SQLITE_TOOBIG, SQLITE_CONSTRAINT and SQLITE_MISMATCH.
         DatabaseErrorCode::Sqlite(number) if matches!(number & 0xff, 18..=20) => {
             RowError::value(message).into()
         }
@@ -128,8 +136,8 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
         | DatabaseErrorCode::SqlServer(_, state) => {
             classify(DatabaseErrorCode::SqlState(state), message)
         }
-        // A warning made an error, bad data, a constraint, a view's check, a trigger's refusal, and
-        // too large for an index.
+        // These classes are a warning raised as an error, bad data, a constraint, a view's check
+        // option, a trigger's refusal (two), and a value too large for an index.
         DatabaseErrorCode::SqlState(state)
             if matches!(
                 state.get(..2),
@@ -142,7 +150,8 @@ pub(crate) fn classify(code: DatabaseErrorCode, message: String) -> anyhow::Erro
     }
 }
 
-/// sqlx tells a cause twice, and wraps the database's words in its own.
+/// Classifies an error of sqlx, and keeps only the database's own message. sqlx would wrap that in
+/// its own words, and show its cause twice.
 pub(crate) fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
     match error {
         sqlx::Error::Database(reported) => {
@@ -152,6 +161,7 @@ pub(crate) fn from_sqlx(error: sqlx::Error) -> anyhow::Error {
                 state.parse(),
             ) {
                 (Some(mysql), _) => DatabaseErrorCode::MySql(mysql.number().into(), &state),
+                // An SQLSTATE has five characters, so a shorter number is SQLite's.
                 (None, Ok(number)) if state.len() < 5 => DatabaseErrorCode::Sqlite(number),
                 _ => DatabaseErrorCode::SqlState(&state),
             };

@@ -1,4 +1,4 @@
-//! The foreign keys between a database's tables.
+//! A foreign key, as a database's catalogue describes it.
 
 use crate::{
     dialect::{Engine, list},
@@ -6,6 +6,7 @@ use crate::{
     value::{Row, Value},
 };
 
+/// A constraint by which the rows of `child` refer to those of `parent`.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ForeignKey {
     pub(crate) name: String,
@@ -15,18 +16,19 @@ pub(crate) struct ForeignKey {
     pub(crate) on_update: ReferentialAction,
 }
 
-/// The columns of one table that a foreign key ties to those of another.
+/// One table of a foreign key, and its columns in that key.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ForeignKeyEnd {
     pub(crate) table: TableName,
-    /// The table itself, or the one of which it is a partition.
+    /// The partitioned table of which `table` is a partition, or else `table` itself.
     pub(crate) root: TableName,
     pub(crate) columns: Vec<String>,
 }
 
-/// What becomes of the children when their parent goes or changes.
+/// What happens to the children when their parent is deleted, or its key changes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum ReferentialAction {
+    /// RESTRICT or NO ACTION.
     Restrict,
     Cascade,
     /// SET NULL or SET DEFAULT.
@@ -34,49 +36,54 @@ pub(crate) enum ReferentialAction {
 }
 
 impl ReferentialAction {
-    /// From the words that follow ON DELETE or ON UPDATE.
+    /// Reads the words that follow ON DELETE or ON UPDATE.
     fn parse(words: &str) -> Self {
-        match words {
-            _ if words.starts_with("CASCADE") => Self::Cascade,
-            _ if words.starts_with("SET") => Self::Clear,
-            _ => Self::Restrict,
+        if words.starts_with("CASCADE") {
+            Self::Cascade
+        } else if words.starts_with("SET") {
+            Self::Clear
+        } else {
+            Self::Restrict
         }
     }
 }
 
 impl ForeignKey {
-    /// The condition that the row called `child` refers to the one called `parent`.
+    /// The condition that the row with the alias `child` refers to the row with the alias `parent`.
     pub(crate) fn join_condition(&self, engine: &dyn Engine, child: &str, parent: &str) -> String {
         let pairs = self.child.columns.iter().zip(&self.parent.columns);
-        let equal = |(ours, theirs): (&String, &String)| {
+        let equal = |(child_column, parent_column): (&String, &String)| {
             format!(
                 "{child}.{} = {parent}.{}",
-                engine.quote(ours),
-                engine.quote(theirs)
+                engine.quote(child_column),
+                engine.quote(parent_column)
             )
         };
         list(pairs.map(equal), " AND ")
     }
 
-    /// From its rows of [`crate::engine::Catalogue::foreign_keys`].
+    /// Reads one key from its rows of the dialect's `foreign_keys` query. `None` if those are too
+    /// short.
     pub(crate) fn from_catalogue(rows: &[Row]) -> Option<Self> {
         let first: &[Value; 13] = rows[0].first_chunk()?;
-        let name = |at: usize| TableName {
-            schema: (first[at] != Value::Null).then(|| first[at].to_string()),
-            name: first[at + 1].to_string(),
+        // A name takes two values: the schema, and then the table.
+        let name_at = |index: usize| TableName {
+            schema: (first[index] != Value::Null).then(|| first[index].to_string()),
+            name: first[index + 1].to_string(),
         };
-        let end = |at: usize, column: usize| {
-            let columns = rows.iter().map(|row| row[column].to_string()).collect();
-            ForeignKeyEnd {
-                table: name(at),
-                root: name(at + 2),
-                columns,
-            }
-        };
+        let columns_at = |index: usize| rows.iter().map(|row| row[index].to_string()).collect();
         Some(Self {
             name: first[0].to_string(),
-            child: end(1, 11),
-            parent: end(5, 12),
+            child: ForeignKeyEnd {
+                table: name_at(1),
+                root: name_at(3),
+                columns: columns_at(11),
+            },
+            parent: ForeignKeyEnd {
+                table: name_at(5),
+                root: name_at(7),
+                columns: columns_at(12),
+            },
             on_delete: ReferentialAction::parse(&first[9].to_string()),
             on_update: ReferentialAction::parse(&first[10].to_string()),
         })

@@ -1,4 +1,4 @@
-//! A list that may be too long for the memory.
+//! A list that may be too long for memory, and so overflows into a temporary file.
 
 use std::{
     fs::File,
@@ -12,8 +12,10 @@ use towpath_wire::cause;
 
 const ITEMS_PER_CHUNK: usize = 2000;
 
-/// It is filled, and then read once, in chunks. All but the last chunk wait in a file without a
-/// name.
+/// A list that is filled, and then read once in the same order.
+///
+/// All chunks but the last are in an unnamed file, one line of JSON each. A short list needs no
+/// file.
 pub(crate) struct Spool<T> {
     folder: PathBuf,
     file: Option<File>,
@@ -21,6 +23,7 @@ pub(crate) struct Spool<T> {
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
+    /// An empty list, whose file will be in `folder`.
     pub(crate) fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
@@ -29,35 +32,43 @@ impl<T: Serialize + DeserializeOwned + Send> Spool<T> {
         }
     }
 
+    /// Appends an item. After an error, the list must not be used.
     pub(crate) fn push(&mut self, item: T) -> Result<()> {
         if self.last_chunk.len() == ITEMS_PER_CHUNK {
             let mut line = serde_json::to_vec(&std::mem::take(&mut self.last_chunk))?;
             line.push(b'\n');
-            let file = self
-                .file
-                .take()
-                .map_or_else(|| tempfile::tempfile_in(&self.folder), Ok);
-            let file = file.and_then(|mut file| file.write_all(&line).map(|()| file));
-            self.file = Some(file.with_context(|| {
+            self.append_to_file(&line).with_context(|| {
                 cause!("cannot-write-state", "cannot write to the state folder")
-            })?);
+            })?;
         }
         self.last_chunk.push(item);
         Ok(())
     }
 
+    fn append_to_file(&mut self, line: &[u8]) -> std::io::Result<()> {
+        let mut file = match self.file.take() {
+            Some(file) => file,
+            None => tempfile::tempfile_in(&self.folder)?,
+        };
+        file.write_all(line)?;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    /// Reads the list, an item at a time.
     pub(crate) fn items(self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
-        let items = |chunk: Result<Vec<T>>| {
-            chunk.map_or_else(
-                |error| vec![Err(error)],
-                |items| items.into_iter().map(Ok).collect(),
-            )
+        let items = |chunk: Result<Vec<T>>| match chunk {
+            Ok(items) => items.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
         };
         Ok(self.chunks()?.flat_map(items))
     }
 
+    /// Reads the list, a chunk at a time. No chunk is empty.
     pub(crate) fn chunks(mut self) -> Result<impl Iterator<Item = Result<Vec<T>>> + Send + use<T>> {
-        self.file.as_mut().map(File::rewind).transpose()?;
+        if let Some(file) = &mut self.file {
+            file.rewind()?;
+        }
         let spilled = self
             .file
             .into_iter()

@@ -1,4 +1,6 @@
-//! What a database says about one of its tables or views.
+//! The description of a table or view, as a database's catalogue gives it.
+//!
+//! These types also travel to the producer, in the projection of a verification.
 
 use std::fmt;
 
@@ -10,57 +12,61 @@ use towpath_wire::cause;
 
 use crate::value::{Length, Type};
 
+/// A table or view.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Table {
+    pub(crate) name: TableName,
+    pub(crate) columns: Vec<Column>,
+    /// The unique keys as lists of column names, with the primary key first.
+    pub(crate) uniques: Vec<Vec<String>>,
+    /// The names of the tables that its foreign keys refer to, without their schemas.
+    pub(crate) parents: Vec<String>,
+}
+
+/// A column of a table or view.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) kind: Type,
+    /// The type as the database spells it.
+    pub(crate) declared: String,
+    /// The database computes its values.
+    pub(crate) generated: bool,
+    /// The values are padded with spaces, as in PostgreSQL's `char(n)`. They are read, and travel,
+    /// without the padding.
+    #[serde(default)]
+    pub(crate) is_padded: bool,
+    /// The column is an identity, which can be inserted but not updated.
+    #[serde(skip)]
+    pub(crate) is_immutable: bool,
+    /// The database may silently store another value than it is given, so rows must be read back.
+    #[serde(skip)]
+    pub(crate) may_alter: bool,
+    /// The column has no default, collation or comment of a user's. So declaring it again with a
+    /// wider type loses nothing.
+    #[serde(skip)]
+    pub(crate) has_only_type: bool,
+    /// The column is NOT NULL.
+    #[serde(skip)]
+    pub(crate) is_required: bool,
+    /// The real encoding of its stored bytes, if the config gives one.
+    #[serde(skip)]
+    pub(crate) encoding: Option<&'static Encoding>,
+    /// A value longer than this need not be read whole, since its row will be refused.
+    #[serde(skip)]
+    pub(crate) most_bytes: Option<usize>,
+}
+
+/// The name of a table or view, unquoted. Without a schema, it is in the connection's default one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableName {
     pub(crate) schema: Option<String>,
     pub(crate) name: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Table {
-    pub(crate) name: TableName,
-    pub(crate) columns: Vec<Column>,
-    /// The sets of columns that no two rows have in common, the primary key first.
-    pub(crate) uniques: Vec<Vec<String>>,
-    /// The tables that its foreign keys point to, without their schemas.
-    pub(crate) parents: Vec<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Column {
-    pub(crate) name: String,
-    #[serde(rename = "type")]
-    pub(crate) kind: Type,
-    /// Its type in the engine's own words.
-    pub(crate) declared: String,
-    /// The database computes it.
-    pub(crate) generated: bool,
-    /// Its values are filled up with spaces, as in PostgreSQL's `char(n)`. They are read, and
-    /// travel, without those.
-    #[serde(default)]
-    pub(crate) is_padded: bool,
-    /// An identity, which can be inserted and not updated.
-    #[serde(skip)]
-    pub(crate) is_immutable: bool,
-    /// The database may store another value than it is given, and not say so.
-    #[serde(skip)]
-    pub(crate) may_alter: bool,
-    /// It has no default, collation or comment of a user's, so giving it a wider type loses
-    /// nothing.
-    #[serde(skip)]
-    pub(crate) has_only_type: bool,
-    /// It is NOT NULL.
-    #[serde(skip)]
-    pub(crate) is_required: bool,
-    /// What its stored bytes really are.
-    #[serde(skip)]
-    pub(crate) encoding: Option<&'static Encoding>,
-    /// A longer value need not be read whole, since its row will be refused.
-    #[serde(skip)]
-    pub(crate) most_bytes: Option<usize>,
-}
-
 impl Column {
+    /// A column with no special properties.
     pub(crate) fn new(name: impl Into<String>, kind: Type, declared: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -77,7 +83,8 @@ impl Column {
         }
     }
 
-    /// The type of a column that is made for its values. That pads them only if this one does.
+    /// The type of a new column for this column's values. It is a `char(n)` only if this column
+    /// pads its values.
     pub(crate) fn kind_to_create(&self) -> Type {
         match self.kind {
             Type::Text(Length::Fixed(size)) if !self.is_padded => Type::Text(Length::AtMost(size)),
@@ -87,56 +94,57 @@ impl Column {
 }
 
 impl TableName {
-    /// `name` or `schema.name`. A dot inside either is written `\.`.
+    /// Reads `name` or `schema.name`. A dot inside either part is written `\.`.
     pub(crate) fn parse(text: &str) -> Self {
-        let dot = text
-            .match_indices('.')
-            .map(|(at, _)| at)
-            .find(|&at| !text[..at].ends_with('\\'));
-        let plain = |part: &str| part.replace("\\.", ".");
+        let mut dots = text.match_indices('.').map(|(at, _)| at);
+        let separator = dots.find(|&at| !text[..at].ends_with('\\'));
+        let unescape = |part: &str| part.replace("\\.", ".");
         Self {
-            schema: dot.map(|at| plain(&text[..at])),
-            name: plain(&text[dot.map_or(0, |at| at + 1)..]),
+            schema: separator.map(|at| unescape(&text[..at])),
+            name: unescape(&text[separator.map_or(0, |at| at + 1)..]),
         }
     }
 
-    /// A name without a schema may be in any.
+    /// Whether the two may name the same table. Letter case is ignored, and a name without a schema
+    /// may be in any.
     pub(crate) fn may_be(&self, other: &Self) -> bool {
         let schemas = self.schema.as_ref().zip(other.schema.as_ref());
         self.name.eq_ignore_ascii_case(&other.name)
             && schemas.is_none_or(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
     }
 
-    /// The name of the table that its rows go into.
+    /// The name of the table that this table's rows go into. By default that is the same name, in
+    /// the target's default schema.
     pub(crate) fn mapped_by(&self, mapping: &TableMapping) -> Self {
-        mapping.into.as_deref().map_or(
-            Self {
+        match &mapping.into {
+            Some(name) => Self::parse(name),
+            None => Self {
                 schema: None,
-                ..self.clone()
+                name: self.name.clone(),
             },
-            Self::parse,
-        )
+        }
     }
 }
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema
-            .iter()
-            .try_for_each(|schema| write!(f, "{schema}."))?;
+        if let Some(schema) = &self.schema {
+            write!(f, "{schema}.")?;
+        }
         f.write_str(&self.name)
     }
 }
 
 impl Table {
+    /// Whether one of its foreign keys refers to a table of this name.
     pub(crate) fn points_to(&self, other: &TableName) -> bool {
         self.parents
             .iter()
             .any(|parent| parent.eq_ignore_ascii_case(&other.name))
     }
 
-    /// Engines differ in the letter case that they give to names, so that counts only between
-    /// equals.
+    /// The index of a column. Databases differ in the letter case that they give to names, so case
+    /// counts only where an exact match exists.
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         let exact = self.columns.iter().position(|column| column.name == name);
         exact.or_else(|| {
@@ -146,16 +154,16 @@ impl Table {
         })
     }
 
+    /// Like [`Self::find`], but fails with a list of the columns.
     pub(crate) fn require(&self, name: &str) -> Result<usize> {
         self.find(name).with_context(|| {
-            let names =
-                Vec::from_iter(self.columns.iter().map(|column| column.name.as_str())).join(", ");
+            let names = Vec::from_iter(self.columns.iter().map(|column| column.name.as_str()));
             cause!(
                 "no-such-column",
                 "{table} has no column {column}; it has {columns}",
                 table = self.name,
                 column = format!("{name:?}"),
-                columns = names
+                columns = names.join(", ")
             )
         })
     }

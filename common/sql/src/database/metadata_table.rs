@@ -1,5 +1,4 @@
-//! A small table of Towpath's in a user's database. Its columns are text, the first is its key, and
-//! the second is short.
+//! A small table that Towpath keeps in a user's database, such as the table of checkpoints.
 
 use anyhow::Result;
 
@@ -8,11 +7,14 @@ use crate::{
     dialect::{Engine, Statement, list},
     error::Denied,
     table::{Column, TableName},
-    value::{Type, Value},
+    value::{Row, Type, Value},
 };
 
+/// The definition of such a table. All its columns are text.
 pub(crate) struct Notes {
     pub(crate) table: &'static str,
+    /// The first column is the key. The values of the second must be short, so that they can be
+    /// compared.
     pub(crate) columns: &'static [&'static str],
 }
 
@@ -21,10 +23,13 @@ impl Notes {
         TableName::parse(self.table)
     }
 
+    /// The statement that creates the table, unless it exists.
     pub(crate) fn create(&self, dialect: &dyn Engine) -> String {
         let column = |(index, name): (usize, &&str)| {
-            // Not every engine compares text of any length.
-            let declared = dialect.declare(name, &Type::TEXT, usize::from(index < 2)).1;
+            // Not every database can compare text of unlimited length, so the first two columns are
+            // declared like keys.
+            let key_length = usize::from(index < 2);
+            let (_, declared) = dialect.declare(name, &Type::TEXT, key_length);
             format!("{} {declared} NOT NULL", dialect.quote(name))
         };
         let columns = list(self.columns.iter().enumerate().map(column), ", ");
@@ -35,12 +40,12 @@ impl Notes {
         ))
     }
 
-    /// The first column's name, quoted.
+    /// The quoted name of the key column.
     pub(crate) fn key(&self, dialect: &dyn Engine) -> String {
         dialect.quote(self.columns[0])
     }
 
-    /// The other columns of the row with this key.
+    /// The row with this key, without the key itself.
     pub(crate) async fn get(&self, db: &mut Database, key: &str) -> Result<Option<Vec<String>>> {
         let sql = format!(
             "SELECT {} FROM {} kept WHERE {} = ?",
@@ -48,13 +53,11 @@ impl Notes {
             self.table,
             self.key(db.engine)
         );
-        Ok(self
-            .query(db, with_texts(db.engine, &sql, &[key]))
-            .await?
-            .pop())
+        let query = with_texts(db.engine, &sql, &[key]);
+        Ok(self.query(db, query).await?.pop())
     }
 
-    /// Whether it has a row with this key, as far as the account may see.
+    /// Whether there is a row with this key. That is false if the account may not read the table.
     pub(crate) async fn has(&self, db: &mut Database, key: &str) -> Result<bool> {
         match self.get(db, key).await {
             Err(error) if error.is::<Denied>() => Ok(false),
@@ -62,35 +65,23 @@ impl Notes {
         }
     }
 
+    /// All rows, with their keys.
     pub(crate) async fn all(&self, db: &mut Database) -> Result<Vec<Vec<String>>> {
-        self.query(
-            db,
-            format!(
-                "SELECT {} FROM {} kept",
-                self.select_list(db.engine, 0),
-                self.table
-            )
-            .into(),
-        )
-        .await
+        let selected = self.select_list(db.engine, 0);
+        let sql = format!("SELECT {selected} FROM {} kept", self.table);
+        self.query(db, sql.into()).await
     }
 
+    /// What follows SELECT to read all columns but the first `skipped`.
     fn select_list(&self, dialect: &dyn Engine, skipped: usize) -> String {
-        list(
-            self.columns[skipped..]
-                .iter()
-                .map(|name| dialect.select(&text_column(name), false)),
-            ", ",
-        )
+        let select = |name: &&str| dialect.select(&text_column(name), false);
+        list(self.columns[skipped..].iter().map(select), ", ")
     }
 
     async fn query(&self, db: &mut Database, statement: Statement) -> Result<Vec<Vec<String>>> {
-        Ok(db
-            .rows(statement)
-            .await?
-            .iter()
-            .map(|row| row.iter().map(Value::to_string).collect())
-            .collect())
+        let rows = db.rows(statement).await?;
+        let as_texts = |row: &Row| row.iter().map(Value::to_string).collect();
+        Ok(rows.iter().map(as_texts).collect())
     }
 }
 
@@ -98,14 +89,18 @@ fn text_column(name: &str) -> Column {
     Column::new(name, Type::TEXT, "text")
 }
 
-/// A statement that has a `?` for each of these texts, and no name of a user's.
+/// Binds one of these texts to each `?` of a statement, in any dialect.
+///
+/// The SQL must hold no name that a user has chosen, since such a name could contain a `?`.
 pub(crate) fn with_texts(dialect: &dyn Engine, sql: &str, texts: &[&str]) -> Statement {
     let mut statement = Statement::default();
     for (index, part) in sql.split('?').enumerate() {
-        let bound = texts.get(index).map(|&value| {
-            dialect.bind(&mut statement, &Value::Text(value.into()), &text_column(""))
-        });
-        statement.sql.extend([part, &bound.unwrap_or_default()]);
+        statement.sql.push_str(part);
+        if let Some(&text) = texts.get(index) {
+            let value = Value::Text(text.into());
+            let placeholder = dialect.bind(&mut statement, &value, &text_column(""));
+            statement.sql.push_str(&placeholder);
+        }
     }
     statement
 }

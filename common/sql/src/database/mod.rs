@@ -1,4 +1,9 @@
-//! One connection to any engine, and what can be done with it whichever that is.
+//! One connection to a database of any kind, with its dialect.
+//!
+//! - [`Database`] runs statements, reads rows, describes tables and tests rights.
+//! - [`paging`] makes its queries for pages and counts.
+//! - [`storage`] notices a table that was truncated or rebuilt.
+//! - [`metadata_table`] is for Towpath's own small tables in a user's database.
 
 pub(crate) mod metadata_table;
 pub(crate) mod paging;
@@ -8,77 +13,91 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use towpath_wire::cause;
+use towpath_wire::{Cause, cause};
 
 pub(crate) use crate::dialect::{COUNT, about, with_text};
 
-use self::paging::{Budget, PageQuery};
+use self::paging::{Budget, KeysetPageQuery};
 use crate::{
     dialect::{Engine, Need, Parameter, Shape, Statement, typed},
-    driver::{Access, Watchdog, connect, liveness::LivenessProbe, watchdog::WatchedSession},
+    driver::{self, Access, Watchdog, liveness::LivenessProbe, watchdog::WatchedSession},
     error::{Denied, RowError, from_sqlx},
     foreign_key::ForeignKey,
     table::{Column, Table, TableName},
     value::{Row, Value, row_size},
 };
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// An open connection. Every call has a deadline.
+///
+/// After an error that is not about a row or a right, the connection should be dropped.
 pub struct Database {
     pub(crate) engine: &'static dyn Engine,
     pub(crate) session: WatchedSession,
 }
 
+/// Connecting, running statements and reading rows.
 impl Database {
-    /// No error repeats the URL, which may hold a password.
+    /// Connects to the database at this URL. No error repeats the URL, which may hold a password.
     pub async fn open(url: &str, access: Access) -> Result<Self> {
         let connecting = async {
-            let (engine, mut session) = connect(url, access).await?;
+            let (engine, mut session) = driver::connect(url, access).await?;
             let liveness = LivenessProbe::for_session(url, engine, &mut *session).await?;
             anyhow::Ok(Self {
                 engine,
                 session: WatchedSession::new(session, liveness),
             })
         };
-        let connected = tokio::time::timeout(Duration::from_secs(30), connecting).await;
-        let connected = connected
-            .ok()
-            .with_context(|| cause!("database-connect-timeout", "it did not answer within 30 s"))?;
-        connected.map_err(|error| error.downcast().map_or_else(|other| other, from_sqlx))
+        let Ok(connected) = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await else {
+            bail!(cause!(
+                "database-connect-timeout",
+                "it did not answer within 30 s"
+            ));
+        };
+        connected.map_err(|error| match error.downcast() {
+            Ok(of_sqlx) => from_sqlx(of_sqlx),
+            Err(other) => other,
+        })
     }
 
-    /// Has its calls watched by one who shows their stalls, and tries again when one has missed its
-    /// deadline.
+    /// Has this watchdog time the calls from now on.
+    ///
+    /// Its owner must show stalls, and try again after a missed deadline. Without this call, the
+    /// deadline is the longest one.
     pub fn watch_with(&mut self, watchdog: &Watchdog) {
         self.session.watchdog = watchdog.clone();
     }
 
-    /// What users must know before they rely on its engine.
+    /// What users must know before they rely on Towpath with this kind of database.
     pub fn caveat(&self) -> Option<&'static str> {
         self.engine.caveat()
     }
 
-    /// Runs statements that were written for this engine, and that hold nothing from outside.
+    /// Runs fixed statements that were written for this kind of database.
     pub async fn execute(&mut self, sql: &'static str) -> Result<()> {
         self.run(sql).await.map(drop)
     }
 
-    /// Whether it has been given up, or another SQLite file has taken the place of the one that is
-    /// open.
+    /// Whether the connection must be opened again: a call was given up, or another SQLite file has
+    /// replaced the open one.
     pub fn is_stale(&self) -> bool {
         self.session.is_stale()
     }
 
-    /// Returns how many rows the statement matched.
+    /// Runs a statement. Returns how many rows it has matched.
     pub(crate) async fn run(&mut self, statement: impl Into<Statement>) -> Result<u64> {
         self.session.execute(statement.into()).await
     }
 
-    /// For statements without parameters.
+    /// Runs statements without parameters, in one round trip where the driver can.
     pub(crate) async fn run_script(&mut self, statements: &[impl ToString]) -> Result<()> {
         self.session
             .execute_all(statements.iter().map(ToString::to_string).collect())
             .await
     }
 
+    /// Runs statements one at a time, up to the first error.
     pub(crate) async fn run_all(&mut self, statements: Vec<impl Into<Statement>>) -> Result<()> {
         for statement in statements {
             self.run(statement).await?;
@@ -86,12 +105,12 @@ impl Database {
         Ok(())
     }
 
-    /// Values come as the engine stores or prints them.
+    /// All rows of a query. Values are untyped, as the database stores or prints them.
     pub(crate) async fn rows(&mut self, statement: impl Into<Statement>) -> Result<Vec<Row>> {
         self.session.query(statement.into()).try_collect().await
     }
 
-    /// The first value of each row.
+    /// The first value of each row of a query, as text.
     pub(crate) async fn texts(&mut self, statement: impl Into<Statement>) -> Result<Vec<String>> {
         Ok(self
             .rows(statement)
@@ -102,33 +121,32 @@ impl Database {
             .collect())
     }
 
-    /// The rows of a statement that selects the columns of `shape`, typed.
+    /// Streams the rows of a query that selects the columns of `shape`. Values get their columns'
+    /// types.
     pub(crate) fn read<'a>(
         &'a mut self,
         shape: Shape<'a>,
         statement: Statement,
     ) -> BoxStream<'a, Result<Row>> {
-        let engine = self.engine;
-        let finish = move |row: Row| {
-            let cells = row.into_iter().zip(shape.columns).enumerate();
-            cells
+        let dialect = self.engine;
+        let with_types = move |row: Row| {
+            let values = row.into_iter().zip(shape.columns).enumerate();
+            values
                 .map(|(index, (value, column))| {
-                    typed(engine, value, column, shape.key.contains(&index))
+                    typed(dialect, value, column, shape.key.contains(&index))
                 })
                 .collect()
         };
-        self.session.query(statement).map_ok(finish).boxed()
+        self.session.query(statement).map_ok(with_types).boxed()
     }
 
-    /// For a query that selects [`COUNT`].
+    /// The result of a query that selects [`COUNT`].
     pub(crate) async fn number(&mut self, statement: impl Into<Statement>) -> Result<u64> {
-        Ok(self
-            .texts(statement)
-            .await?
+        let texts = self.texts(statement).await?;
+        let count = texts
             .first()
-            .with_context(|| cause!("no-count", "there is no count"))?
-            .trim()
-            .parse()?)
+            .with_context(|| cause!("no-count", "there is no count"))?;
+        Ok(count.trim().parse()?)
     }
 
     /// Reads one page of the rows in `scope`, in the order of their key, and gives each row to
@@ -144,8 +162,8 @@ impl Database {
         budget: Budget,
         mut each: impl FnMut(Row) -> Result<()>,
     ) -> Result<Option<String>> {
-        let PageQuery { statement, limit } =
-            PageQuery::new(self.engine, shape, scope, from, budget)?;
+        let KeysetPageQuery { statement, limit } =
+            KeysetPageQuery::new(self.engine, shape, scope, from, budget)?;
         let mut rows = self.read(shape, statement);
         let mut count = 0;
         let mut bytes = 0;
@@ -198,44 +216,22 @@ impl Database {
         }
         Ok(count)
     }
+}
 
-    /// `None` if there is no such table or view.
+/// The catalogue.
+impl Database {
+    /// Describes a table or view. `None` if it does not exist.
     pub(crate) async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
-        name.schema
-            .iter()
-            .chain([&name.name])
-            .try_for_each(|part| self.engine.check_name(part))?;
-        let catalogue = self.engine.catalogue();
-        let mut columns = Vec::new();
-        let described = self.rows(about(catalogue.columns, name)).await;
-        if described.as_ref().is_err_and(|error| error.is::<Denied>()) {
-            self.require_rights(Vec::from_iter(self.need_to_enter(name)))
-                .await?;
+        for part in name.schema.iter().chain([&name.name]) {
+            self.engine.check_name(part)?;
         }
-        for row in described? {
-            let ([name, declared, generated], more) =
-                row.split_first_chunk().with_context(|| {
-                    cause!("unexpected-catalogue", "the catalogue is not as expected")
-                })?;
-            let column = self
-                .engine
-                .column(name.to_string(), &declared.to_string(), more);
-            columns.push(Column {
-                generated: generated.to_string() == "1",
-                ..column
-            });
-        }
+        let columns = self.read_columns(name).await?;
         if columns.is_empty() {
             return Ok(None);
         }
-        let uniques = self.rows(about(catalogue.uniques, name)).await?;
-        // A part without a name is an expression.
-        let uniques = uniques
-            .chunk_by(|a, b| a[0] == b[0])
-            .filter(|index| index.iter().all(|row| row[1] != Value::Null))
-            .map(|index| index.iter().map(|row| row[1].to_string()).collect());
-        let uniques = uniques.collect();
-        let mut parents = self.texts(about(catalogue.parents, name)).await?;
+        let uniques = self.read_unique_keys(name).await?;
+        let query = self.engine.catalogue().parents;
+        let mut parents = self.texts(about(query, name)).await?;
         parents.sort();
         parents.dedup();
         Ok(Some(Table {
@@ -246,99 +242,132 @@ impl Database {
         }))
     }
 
-    /// The schema in which this connection makes its tables, if the engine has schemas.
-    pub(crate) async fn home(&mut self) -> Result<Option<String>> {
-        let home = self
-            .rows(self.engine.default_schema_query())
-            .await?
-            .concat()
-            .pop();
-        Ok(home
-            .filter(|home| *home != Value::Null)
-            .map(|home| home.to_string()))
+    async fn read_columns(&mut self, table: &TableName) -> Result<Vec<Column>> {
+        let query = self.engine.catalogue().columns;
+        let rows = self.rows(about(query, table)).await;
+        if rows.as_ref().is_err_and(|error| error.is::<Denied>()) {
+            // If the right to the schema is missing, this fails with the GRANT for it.
+            let need = self.need_to_enter(table);
+            self.require_rights(Vec::from_iter(need)).await?;
+        }
+        let mut columns = Vec::new();
+        for row in rows? {
+            let ([name, declared, generated], details) =
+                row.split_first_chunk().with_context(unexpected_catalogue)?;
+            let mut column = self
+                .engine
+                .column(name.to_string(), &declared.to_string(), details);
+            column.generated = generated.to_string() == "1";
+            columns.push(column);
+        }
+        Ok(columns)
     }
 
-    /// The same for all the ways to spell a table's name. The table need not exist.
+    async fn read_unique_keys(&mut self, table: &TableName) -> Result<Vec<Vec<String>>> {
+        let query = self.engine.catalogue().uniques;
+        let rows = self.rows(about(query, table)).await?;
+        let mut keys = Vec::new();
+        for parts in rows.chunk_by(|a, b| a[0] == b[0]) {
+            // A part without a column name is an expression. Such an index is of no use as a key.
+            if parts.iter().all(|part| part[1] != Value::Null) {
+                keys.push(parts.iter().map(|part| part[1].to_string()).collect());
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The default schema, in which this connection creates tables. `None` if there are no schemas.
+    pub(crate) async fn home(&mut self) -> Result<Option<String>> {
+        let rows = self.rows(self.engine.default_schema_query()).await?;
+        let schema = rows.concat().pop().filter(|schema| *schema != Value::Null);
+        Ok(schema.map(|schema| schema.to_string()))
+    }
+
+    /// A text that is the same for all spellings of a table's name. The table need not exist.
     pub(crate) async fn identity(&mut self, table: &TableName) -> Result<String> {
-        let schema = table
-            .schema
-            .clone()
-            .or(self.home().await?)
-            .unwrap_or("main".into());
-        let quoted = self.engine.quote_table(&TableName {
-            schema: Some(schema),
+        let schema = table.schema.clone().or(self.home().await?);
+        let qualified = TableName {
+            schema: Some(schema.unwrap_or("main".into())),
             ..table.clone()
-        });
-        Ok(match self.engine.case_folding_query() {
-            Some(query) if !self.rows(query).await?.is_empty() => quoted.to_ascii_lowercase(),
-            _ => quoted,
+        };
+        let quoted = self.engine.quote_table(&qualified);
+        let ignores_case = match self.engine.case_folding_query() {
+            Some(query) => !self.rows(query).await?.is_empty(),
+            None => false,
+        };
+        Ok(if ignores_case {
+            quoted.to_ascii_lowercase()
+        } else {
+            quoted
         })
     }
 
-    /// A table or view that the user has named.
+    /// Describes a source table or view that the user has named. Fails unless it exists and the
+    /// account sees all its rows.
     pub(crate) async fn require(&mut self, name: &str) -> Result<Table> {
-        let table = self.describe(&TableName::parse(name)).await?.with_context(|| cause!("no-such-table", "the source has no such table or view that the account may read; letter case counts, and a schema is written schema.table"))?;
+        let Some(table) = self.describe(&TableName::parse(name)).await? else {
+            bail!(cause!(
+                "no-such-table",
+                "the source has no such table or view that the account may read; letter case counts, and a schema is written schema.table"
+            ));
+        };
         self.require_full_sight(&table.name).await?;
         Ok(table)
     }
 
-    /// Fails if a policy hides rows of this table from the account. They would pass for deleted.
+    /// Fails if row-level security hides rows of this table from the account. They would look
+    /// deleted.
     pub(crate) async fn require_full_sight(&mut self, table: &TableName) -> Result<()> {
-        let Some(probe) = self.engine.catalogue().row_security else {
+        let Some(diagnostic) = self.engine.catalogue().row_security else {
             return Ok(());
         };
-        match self
-            .texts(about(probe.query, table))
-            .await?
-            .first()
-            .map(|name| (probe.explain)(name))
-        {
-            Some(remedy) => bail!(cause!(
+        let findings = self.texts(about(diagnostic.query, table)).await?;
+        if let Some(finding) = findings.first() {
+            bail!(cause!(
                 "row-security-hides",
                 "row-level security hides rows of {table} from the account, and they would pass for deleted; {remedy}",
                 table,
-                remedy
-            )),
-            None => Ok(()),
+                remedy = (diagnostic.explain)(finding)
+            ));
         }
+        Ok(())
     }
 
-    /// At least the foreign keys of all tables in the schemas of these tables, and in those of
-    /// their ancestors.
+    /// The foreign keys in the schemas of these tables, and in the schemas that those keys refer
+    /// to. Some dialects return more.
     pub(crate) async fn foreign_keys(
         &mut self,
         tables: Vec<&TableName>,
     ) -> Result<Vec<ForeignKey>> {
         let mut pending = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
-        let mut read = Vec::new();
-        let mut all = Vec::new();
+        let mut visited = Vec::new();
+        let mut keys = Vec::new();
         while let Some(schema) = pending.pop() {
-            if read.contains(&schema) {
+            if visited.contains(&schema) {
                 continue;
             }
             let parameter = || Parameter::One(schema.clone().map_or(Value::Null, Value::Text));
-            let sql = self.engine.catalogue().foreign_keys.to_owned();
-            let rows = self
-                .rows(Statement {
-                    sql,
-                    parameters: vec![parameter(), parameter()],
-                })
-                .await?;
+            let query = Statement {
+                sql: self.engine.catalogue().foreign_keys.to_owned(),
+                parameters: vec![parameter(), parameter()],
+            };
+            let rows = self.rows(query).await?;
+            // The first three values are the name of the key, and the schema and name of its table.
             for rows in rows.chunk_by(|a, b| a[..3] == b[..3]) {
-                let mut key = ForeignKey::from_catalogue(rows).with_context(|| {
-                    cause!("unexpected-catalogue", "the catalogue is not as expected")
-                })?;
-                if rows[0][9] == Value::Null {
+                let mut key =
+                    ForeignKey::from_catalogue(rows).with_context(unexpected_catalogue)?;
+                let on_delete = &rows[0][9];
+                if *on_delete == Value::Null {
                     self.read_actions(&mut key).await?;
                 }
-                if !all.contains(&key) {
+                if !keys.contains(&key) {
                     pending.push(key.parent.root.schema.clone());
-                    all.push(key);
+                    keys.push(key);
                 }
             }
-            read.push(schema);
+            visited.push(schema);
         }
-        Ok(all)
+        Ok(keys)
     }
 
     /// Reads a foreign key's actions from the definition of its table.
@@ -354,8 +383,11 @@ impl Database {
         key.set_actions_from(self.engine, &definition);
         Ok(())
     }
+}
 
-    /// As a GRANT names it. `None` if the engine has no accounts.
+/// The account's rights.
+impl Database {
+    /// The account, as a GRANT names it. `None` if the database has no accounts.
     pub(crate) async fn account(&mut self) -> Result<Option<String>> {
         let Some(query) = self.engine.account_query() else {
             return Ok(None);
@@ -363,13 +395,14 @@ impl Database {
         Ok(self.texts(query).await?.pop())
     }
 
-    /// For a table that is named with its schema.
+    /// The right to use the schema that this name has, if it has one and that takes a right.
     pub(crate) fn need_to_enter(&self, table: &TableName) -> Option<Need> {
         self.engine
             .need_to_enter(&self.engine.quote(table.schema.as_ref()?))
     }
 
-    /// A GRANT for each need that is not met.
+    /// A GRANT for each right that the account lacks. Each is tested in a transaction that is
+    /// rolled back.
     pub(crate) async fn missing_grants(&mut self, needs: Vec<Need>) -> Result<Vec<String>> {
         let Some(account) = self.account().await? else {
             return Ok(Vec::new());
@@ -381,7 +414,7 @@ impl Database {
                 Err(error) if error.is::<Denied>() => {
                     missing.push(format!("GRANT {right} TO {account}"))
                 }
-                // It has passed the check of its rights.
+                // An error about a row shows that the statement has passed the check of rights.
                 Err(error) if error.is::<RowError>() => {}
                 outcome => outcome?,
             }
@@ -391,6 +424,7 @@ impl Database {
         Ok(missing)
     }
 
+    /// Fails with the GRANTs for the rights that the account lacks.
     pub(crate) async fn require_rights(&mut self, needs: Vec<Need>) -> Result<()> {
         let missing = self.missing_grants(needs).await?;
         ensure!(
@@ -403,4 +437,8 @@ impl Database {
         );
         Ok(())
     }
+}
+
+fn unexpected_catalogue() -> Cause {
+    cause!("unexpected-catalogue", "the catalogue is not as expected")
 }

@@ -27,13 +27,13 @@ pub(crate) struct Budget {
 struct PageBookmark(Vec<Cell>, usize);
 
 /// The query for one page.
-pub(super) struct PageQuery {
+pub(super) struct KeysetPageQuery {
     pub(super) statement: Statement,
     /// The query returns at most this many rows.
     pub(super) limit: usize,
 }
 
-impl PageQuery {
+impl KeysetPageQuery {
     /// Selects the rows in `scope` that follow the bookmark `from` and have no NULL in their key.
     pub(super) fn new(
         dialect: &dyn Engine,
@@ -107,16 +107,16 @@ pub(super) fn scan(
     statement
 }
 
-/// The conditions that a row has the values of `scope`.
+/// The conditions that a row is in `scope`. Their values are bound to `statement`.
 fn scope_conditions(
     engine: &dyn Engine,
     statement: &mut Statement,
     shape: Shape,
     scope: &[(usize, Value)],
 ) -> Vec<String> {
-    let has = |(index, value): &(usize, Value)| {
+    let equals = |(index, value): &(usize, Value)| {
         let column = &shape.columns[*index];
         engine.compare(column, "=", &engine.bind(statement, value, column))
     };
-    scope.iter().map(has).collect()
+    scope.iter().map(equals).collect()
 }

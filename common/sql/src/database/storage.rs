@@ -1,5 +1,5 @@
-//! What the catalogue shows of how tables are stored. It changes when one is emptied or rebuilt,
-//! which fires no trigger.
+//! Fingerprints of how tables are stored. One changes when its table is truncated or rebuilt, which
+//! fires no trigger.
 
 use anyhow::Result;
 use towpath_wire::{Cause, cause};
@@ -12,11 +12,12 @@ use crate::{
     value::{Row, digest::fingerprint},
 };
 
-/// What is read once for all tables.
+/// The facts about storage that are read once for all tables.
 pub(crate) struct Storage {
     /// The schema of the tables that are named without one.
     default_schema: Option<String>,
-    /// The answer to [`crate::engine::triggers::StorageIds::query`], or the GRANT that it needs.
+    /// The rows of the dialect's `storage_ids` query, or the GRANT that the account lacks to run
+    /// it.
     ids: Result<Vec<Row>, String>,
 }
 
@@ -29,11 +30,10 @@ impl Storage {
             });
         };
         let ids = match db.rows(listing.query).await {
-            Err(error) if error.is::<Denied>() => Err(format!(
-                "GRANT {} TO {}",
-                listing.right,
-                db.account().await?.unwrap_or_default()
-            )),
+            Err(error) if error.is::<Denied>() => {
+                let account = db.account().await?.unwrap_or_default();
+                Err(format!("GRANT {} TO {account}", listing.right))
+            }
             rows => Ok(rows?),
         };
         Ok(Self {
@@ -42,6 +42,7 @@ impl Storage {
         })
     }
 
+    /// The storage ids of a table and its partitions.
     fn ids_of(&self, db: &Database, table: &TableName) -> Vec<Row> {
         let Some(listing) = db.engine.storage_ids() else {
             return Vec::new();
@@ -58,20 +59,22 @@ impl Storage {
             .collect()
     }
 
-    /// Of a table's ids, and of the answer to a query about it.
+    /// A fingerprint of a table's storage ids, and of the result of a catalogue query about it.
     pub(crate) async fn fingerprint(
         &self,
         db: &mut Database,
         query: &str,
         table: &TableName,
     ) -> Result<String> {
-        let facts = [db.rows(about(query, table)).await?, self.ids_of(db, table)].concat();
-        let mut facts = Vec::from_iter(facts.iter().flatten().map(ToString::to_string));
+        let mut rows = db.rows(about(query, table)).await?;
+        rows.extend(self.ids_of(db, table));
+        let mut facts = Vec::from_iter(rows.iter().flatten().map(ToString::to_string));
         facts.sort();
         Ok(fingerprint(&facts))
     }
 
-    /// What to do so that a TRUNCATE of the table shows, if it does not.
+    /// If a TRUNCATE of this table would not change its fingerprint: what the operator can do about
+    /// that.
     pub(crate) fn remedy(&self, db: &Database, table: &TableName) -> Option<Cause> {
         db.engine.storage_ids()?;
         match &self.ids {

@@ -4,64 +4,71 @@ use towpath_wire::Cause;
 
 use crate::table::TableName;
 
-/// Queries about a table. Each takes its schema, which may be NULL, and its name.
+/// Queries about tables. Unless a field says otherwise, its query takes two parameters: a table's
+/// schema, which may be NULL, and its name.
 pub(crate) struct CatalogueQueries {
-    /// For each column: its name, its type, whether it is generated (`1`), and what
-    /// [`Engine::column`] wants besides.
+    /// For each column: its name, its type, whether it is generated (`1`), and then the details
+    /// that the dialect's `column` method reads.
     pub(crate) columns: &'static str,
-    /// The name of each unique index with each of its columns, in order, the primary key first.
+    /// For each column of each unique index: the names of the index and the column. The rows are in
+    /// order, with the primary key first.
     pub(crate) uniques: &'static str,
-    /// The tables that its foreign keys point to.
+    /// The names of the tables that the table's foreign keys refer to.
     pub(crate) parents: &'static str,
-    /// Its triggers that are switched on: the name, when it fires (see [`triggers::Trigger`]), and
-    /// what changes when it is made anew.
+    /// For each enabled trigger: its name, its mode, and a value that changes when it is created
+    /// anew. The mode is one of PostgreSQL's letters: it fires for (O)rdinary writes, for those of
+    /// a (R)eplica, or (A)lways.
     pub(crate) triggers: &'static str,
-    /// For each trigger and rule that a write to it sets off, other than Towpath's: its name, its
-    /// text, whether a delete may set
-    /// it off (`1`), and whether it fires in spite of [`ForeignKeySwitch`] (`1`).
+    /// For each trigger and rule that a write fires, other than Towpath's: its name, its text,
+    /// whether a delete may fire it (`1`), and whether it fires while foreign keys are switched off
+    /// (`1`).
     pub(crate) user_triggers: &'static str,
-    /// This one takes nothing, and lists what a trigger may run in turn: `table` or `routine`, that
-    /// one's name, and the text of
-    /// one of the table's triggers or of the routine. A text that the account may not read is NULL.
+    /// All code that a trigger may cause to run. This query has no parameters. Each row has `table`
+    /// or `routine`, the name of that, and the text of one of the table's triggers or of the
+    /// routine. A text that the account may not read is NULL.
     pub(crate) stored_code: &'static str,
-    /// A row if a policy hides some of its rows from the account. It says what to do about that.
+    /// Finds a policy that hides rows of the table from the account, and says what to do about it.
     pub(crate) row_security: Option<DiagnosticQuery>,
-    /// For each unique key that [`ForeignKeySwitch`] switches off too: its name, and the condition
-    /// that the row `written` breaks it.
+    /// For each unique key that is switched off together with the foreign keys: its name, and the
+    /// condition that the row `written` breaks it.
     pub(crate) deferrable_uniques: Option<&'static str>,
-    /// This one takes a schema twice, and has a row for each column of each foreign key there, in
-    /// order: its name; the schema and
-    /// name of the child, of the child's root, of the parent and of the parent's root; its actions
-    /// on delete and on update; and
-    /// the column of the child and of the parent.
+    /// One row for each column of each foreign key of a schema, in order. This query takes the
+    /// schema twice. A row has:
+    ///
+    /// - the name of the key;
+    /// - the schema and name of the child, of the child's root, of the parent and of the parent's
+    ///   root;
+    /// - the actions on delete and on update;
+    /// - the column of the child, and that of the parent.
     pub(crate) foreign_keys: &'static str,
 }
 
-/// A query that finds a row if something is wrong.
+/// A query that returns a row if something is wrong.
 pub(crate) struct DiagnosticQuery {
     pub(crate) query: &'static str,
-    /// Says what is wrong, or what to do, given the row's one text.
+    /// Says what is wrong, or what to do, given the text in that row.
     pub(crate) explain: fn(&str) -> Cause,
 }
 
-/// Queries about the server's sessions. The last two take what the first gives.
+/// Queries about the server's sessions, with which a lost connection is detected.
 #[derive(Clone, Copy)]
 pub(crate) struct SessionQueries {
+    /// Returns the id of the session that runs it.
     pub(crate) own_id: &'static str,
-    /// A row if that session is running a statement.
+    /// Takes such an id, and returns a row if that session is running a statement.
     pub(crate) is_busy: &'static str,
-    /// The statement that ends that session, if it is there.
+    /// Takes such an id, and returns the statement that ends that session, if it exists.
     pub(crate) terminate: &'static str,
 }
 
-/// A list of the server's tables, each with an id that changes when it is emptied or rebuilt.
+/// A list of the server's tables, each with an id that changes when it is truncated or rebuilt.
 #[derive(Clone, Copy)]
 pub(crate) struct StorageIds {
-    /// For the name and the id of each.
+    /// Returns the name and the id of each table.
     pub(crate) query: &'static str,
-    /// What follows GRANT to let an account run that.
+    /// What follows GRANT to let an account run the query.
     pub(crate) right: &'static str,
-    /// Whether a name in the list is that of this table, which is named with its schema, or of one
-    /// of its partitions.
+    /// Whether a name in the list is that of a table, or of one of its partitions. The table's name
+    /// must include its schema.
     pub(crate) is_of: fn(&str, &TableName) -> bool,
 }

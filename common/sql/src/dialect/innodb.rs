@@ -2,8 +2,8 @@
 
 use crate::table::TableName;
 
-/// InnoDB calls a table `schema/table`, and a partition `schema/table#p#name`, in the spelling of
-/// file names.
+/// Whether InnoDB's name `stored` is that of this table, or of one of its partitions. InnoDB calls
+/// a table `schema/table`, and a partition `schema/table#p#name`.
 pub(super) fn is_stored_as(stored: &str, table: &TableName) -> bool {
     let Some((schema, rest)) = stored.split_once('/') else {
         return false;
@@ -20,8 +20,8 @@ pub(super) fn is_stored_as(stored: &str, table: &TableName) -> bool {
             .is_some_and(|ours| is_file_name_of(schema, ours))
 }
 
-/// A file name has `@` and four hexadecimal digits for each special character, but `@` and two
-/// signs for some letters.
+/// Whether `stored` is the file name for `name`. In a file name, a special character is `@` and
+/// four hexadecimal digits, but some letters are `@` and two characters.
 fn is_file_name_of(stored: &str, name: &str) -> bool {
     let rest = name.chars().try_fold(stored, |rest, character| {
         if character.is_ascii_alphanumeric() || character == '_' {

@@ -20,7 +20,10 @@ use crate::{
 /// connections would pile up.
 pub(crate) const LOCK_TIMEOUT_SECONDS: u64 = 30;
 
-/// How a kind of database is spoken to. It touches none.
+/// A dialect: the SQL and the types of one kind of database. No method touches a database.
+///
+/// A *query about a table* takes two parameters: the table's schema, which may be NULL, and its
+/// name.
 pub(crate) trait Engine: Sync {
     /// Which database this dialect is for.
     fn kind(&self) -> DatabaseKind;
@@ -37,108 +40,112 @@ pub(crate) trait Engine: Sync {
         }
     }
 
-    /// What its users must know before they rely on it.
+    /// What users must know before they rely on this dialect.
     fn caveat(&self) -> Option<&'static str> {
         None
     }
 
-    /// Refuses the name of a table or column if the engine would silently take it for a shorter
-    /// one.
+    /// Refuses the name of a table or column if the database would silently shorten it.
     fn check_name(&self, _name: &str) -> Result<()> {
         Ok(())
     }
 
-    /// The statements that a session begins with.
+    /// The statements that every session begins with.
     fn setup(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// What must follow a statement to learn how many rows that matched, unless the driver tells.
+    /// A query to append to a statement to learn how many rows that has matched, if the driver does
+    /// not report it.
     #[cfg_attr(not(feature = "odbc"), expect(dead_code))]
     fn count_query(&self) -> Option<&'static str> {
         None
     }
 
+    /// The queries that describe tables.
     fn catalogue(&self) -> CatalogueQueries;
 
-    /// A query for the schema in which this connection makes its tables.
+    /// A query for the schema in which this connection creates tables.
     fn default_schema_query(&self) -> &'static str;
 
-    /// A query about a table, whose answer changes when its rows may have changed without a trigger
+    /// A query about a table, whose result changes when its rows may have changed without a trigger
     /// firing.
     fn storage_query(&self) -> &'static str;
 
-    /// A query about a table, whose answer changes when it is made anew or its partitions change,
-    /// and seldom otherwise.
+    /// A query about a table, whose result changes when it is created anew or its partitions
+    /// change, and seldom otherwise.
     fn files_query(&self) -> &'static str {
         self.storage_query()
     }
 
-    /// Where [`Self::storage`] does not show a TRUNCATE, what does.
+    /// The list that shows a TRUNCATE, if [`Self::storage_query`] does not.
     fn storage_ids(&self) -> Option<StorageIds> {
         None
     }
 
-    /// A statement that gives this transaction's entries its parameter as their trail.
+    /// A statement that takes a trail as its parameter. Towpath's triggers then log this
+    /// transaction's writes with that trail.
     fn set_trail(&self) -> &'static str;
 
-    /// A statement that must follow that before the transaction ends.
+    /// The statement that must follow [`Self::set_trail`] before the transaction ends.
     fn clear_trail(&self) -> &'static str;
 
+    /// The queries about sessions, if the server lists those.
     fn session_queries(&self) -> Option<SessionQueries> {
         None
     }
 
+    /// How to switch foreign keys off, if that is possible.
     fn foreign_key_switch(&self) -> Option<ForeignKeySwitch> {
         None
     }
 
-    /// Where an account sees a table's triggers only by a right of its own: a query for its grants,
-    /// each as one line.
+    /// A query for the account's grants, one in each row. It exists only where seeing a table's
+    /// triggers takes a right of its own.
     fn trigger_grants_query(&self) -> Option<&'static str> {
         None
     }
 
-    /// A query for the names of the tables in the connection's own schema. It has those on which
-    /// the account has no right, if it can.
+    /// A query for the names of the tables in the default schema. If possible, it includes those on
+    /// which the account has no right.
     fn own_tables_query(&self) -> Option<&'static str> {
         None
     }
 
-    /// A query for a row if names of tables that differ only in letter case are one.
+    /// A query that returns a row if letter case does not count in the names of tables.
     fn case_folding_query(&self) -> Option<&'static str> {
         None
     }
 
-    /// What it takes to reach the tables of this quoted schema, if that is a right of its own.
+    /// The right to use this quoted schema, if that is a right of its own.
     fn need_to_enter(&self, _schema: &str) -> Option<Need> {
         None
     }
 
-    /// Whether a table with these columns should get no more text that is stored within its rows.
+    /// Whether a table with these columns should get no further column of text that is stored
+    /// inside the row.
     fn is_row_full(&self, _columns: &[Column]) -> bool {
         false
     }
 
-    /// Whether it knows `SET CONSTRAINTS`.
+    /// Whether the database has `SET CONSTRAINTS`.
     fn defers_constraints(&self) -> bool {
         false
     }
 
-    /// Whether a trigger can be dropped, and made again from its text, without another session
+    /// Whether a trigger can be dropped and created again from its text, without another session
     /// noticing.
     fn can_recreate_triggers(&self) -> bool {
         false
     }
 
-    /// The statement after which the session's clock stands at this time; or, for `None`, runs
-    /// again.
+    /// The statement that stops the session's clock at this time or, for `None`, lets it run again.
     fn set_clock(&self, _time: Option<DateTime<Utc>>) -> Option<String> {
         None
     }
 
-    /// The statements that give a column of this quoted table the type `declared`, unless that must
-    /// be done by hand.
+    /// The statements that give a column of this quoted table the type `declared`. `None` if a
+    /// person must do that.
     fn retype(
         &self,
         _table: &str,
@@ -149,104 +156,102 @@ pub(crate) trait Engine: Sync {
         None
     }
 
-    /// A query for the account, as a GRANT names it. `None` if the engine has no accounts.
+    /// A query for the account, as a GRANT names it. `None` if the database has no accounts.
     fn account_query(&self) -> Option<&'static str>;
 
-    /// A statement that fails as this `CREATE TABLE` would for lack of a right, and that a rollback
-    /// undoes.
+    /// A statement that needs the same rights as this `CREATE TABLE`, and leaves nothing after a
+    /// rollback. `None` if there is no such statement.
     fn dry_run_create(&self, create: String) -> Option<String> {
         Some(create)
     }
 
-    /// What follows GRANT to let an account make tables in this quoted schema.
+    /// What follows GRANT to let an account create tables in this quoted schema.
     fn right_to_create(&self, _schema: &str) -> String {
         "CREATE TABLE".into()
     }
 
-    /// The statements after which another soon gives up its wait for the lock of a table.
-    /// [`Self::setup`] undoes them.
+    /// The statements that shorten the wait for a table's lock to a moment. [`Self::setup`] undoes
+    /// them.
     fn impatience(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// Reads a row of [`CatalogueQueries::columns`].
-    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column;
+    /// Interprets a row of [`CatalogueQueries::columns`]. `details` are its values after the first
+    /// three.
+    fn column(&self, name: String, declared: &str, details: &[Value]) -> Column;
 
-    /// The column that it would make for values of this type. `keys` is how many columns the
-    /// table's key has if this is one of them, and else 0.
-    fn declare(&self, name: &str, kind: &Type, keys: usize) -> (Column, String);
+    /// How to create a column for values of this type. Returns the column as it would then be
+    /// described, and its declaration in SQL.
+    ///
+    /// `key_length` is the number of columns in the table's key if this is one of them, and
+    /// otherwise 0.
+    fn declare(&self, name: &str, kind: &Type, key_length: usize) -> (Column, String);
 
+    /// Quotes the name of a table, column or schema.
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
     }
 
+    /// Quotes a table's name, with its schema if it has one.
     fn quote_table(&self, table: &TableName) -> String {
-        Vec::from_iter(
-            table
-                .schema
-                .iter()
-                .chain([&table.name])
-                .map(|name| self.quote(name)),
-        )
-        .join(".")
+        let parts = table.schema.iter().chain([&table.name]);
+        list(parts.map(|name| self.quote(name)), ".")
     }
 
-    /// The expression that reads a column without loss, or its stored bytes if `raw`.
+    /// The expression that reads a column without loss or, if `raw`, reads its stored bytes.
     fn select(&self, column: &Column, raw: bool) -> String;
 
-    /// What [`Self::select`] reads; or, if that is over `most` bytes, something shorter that is
-    /// still over.
+    /// Wraps an expression of [`Self::select`], so that a value of over `max` bytes comes
+    /// shortened, but still over that limit.
     fn truncate(&self, _column: &Column, selected: String, max: usize) -> String {
         format!("substr({selected}, 1, {})", max + 1)
     }
 
-    /// A query for the first rows of another.
+    /// Limits a query to its first `rows` rows.
     fn at_most(&self, rows: usize, query: String) -> String {
         format!("{query} LIMIT {rows}")
     }
 
-    /// A `CREATE TABLE` or `CREATE INDEX` that does nothing if its name is taken.
+    /// Changes a `CREATE TABLE` or `CREATE INDEX` so that it does nothing if its name is taken.
     fn if_absent(&self, create: String) -> String {
         let end = create.match_indices(' ').nth(1).map_or(0, |(at, _)| at);
         format!("{} IF NOT EXISTS{}", &create[..end], &create[end..])
     }
 
-    /// Finishes a value that [`Self::select`] has read.
+    /// Undoes the peculiarities of a value that [`Self::select`] has read, before it gets its type.
     fn decode(&self, value: Value, _column: &Column) -> Value {
         value
     }
 
-    /// Whether it keeps each value as it was spelt, and finds it only by that spelling.
+    /// Whether the database stores each value as it was written, and finds it only by that
+    /// spelling.
     fn keeps_spelling(&self) -> bool {
         false
     }
 
-    /// Whether the column keeps what a JSON value means, and not how it was written.
+    /// Whether the column keeps only the meaning of a JSON value, and not its spelling.
     fn rewrites_json(&self, _column: &Column) -> bool {
         false
     }
 
-    /// Adds a parameter, and returns what stands for it.
+    /// Adds a value for this column to a statement's parameters, and returns the SQL that stands
+    /// for it.
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String;
 
-    /// The condition that a stored column is equal to a bound value, or greater, as `sign` says.
+    /// The condition that compares a stored column with the expression `value` by this operator.
     fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
         format!("{} {operator} {value}", self.stored(column))
     }
 
-    /// The condition that a row comes after this one in the order of the key.
+    /// The condition that a stored row comes after this one in the order of the key.
     fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
         let names = list(shape.key_columns().map(|column| self.stored(column)), ", ");
-        let values = list(
-            shape
-                .key
-                .iter()
-                .map(|&index| self.bind(statement, &row[index], &shape.columns[index])),
-            ", ",
-        );
+        let bind = |&index: &usize| self.bind(statement, &row[index], &shape.columns[index]);
+        let values = list(shape.key.iter().map(bind), ", ");
         format!("({names}) > ({values})")
     }
 
+    /// The expression for a column of the stored table, whose alias is `kept`.
     fn stored(&self, column: &Column) -> String {
         format!("kept.{}", self.quote(&column.name))
     }
@@ -256,29 +261,31 @@ pub(crate) trait Engine: Sync {
         format!("{} IS NOT NULL", self.stored(column))
     }
 
-    /// How an index names a column.
+    /// How a `CREATE INDEX` names this column.
     fn index_part(&self, column: &Column) -> String {
         self.quote(&column.name)
     }
 
-    /// What it makes of a value that fits its column's type.
+    /// What the database makes of a value that fits its column's type.
     fn as_stored(&self, value: Value) -> Value {
         value
     }
 
-    /// Why it cannot store this, though it fits the column's type.
+    /// Why the database cannot store this value exactly, although it fits the column's type.
     fn refusal_reason(&self, value: &Value, column: &Column) -> Option<Cause>;
 
-    /// What it would read back, if the column takes this value though its [`Type`] does not.
+    /// For a value that does not fit the column's [`Type`]: what would be read back, if the column
+    /// accepts it nevertheless.
     fn takes_anyway(&self, _value: &Value, _column: &Column) -> Option<Value> {
         None
     }
 
-    /// What must come before a table can be made in this schema.
+    /// The statement that must run before a table can be created in this schema, if any.
     fn create_schema(&self, _schema: &str) -> Option<String> {
         None
     }
 
+    /// The statement that begins a transaction which writes.
     fn begin(&self) -> &'static str {
         "BEGIN"
     }
@@ -292,16 +299,21 @@ pub(crate) trait Engine: Sync {
         }
     }
 
-    /// Begins a transaction that sees these tables, and all others, as of one moment.
+    /// The statements that begin a transaction which sees these quoted tables, and all others, as
+    /// of one moment.
     fn snapshot(&self, tables: &[&str]) -> Vec<String>;
 
-    /// Reads at least the stored rows that have the keys of `rows`.
+    /// Queries for the stored rows that have the keys of `rows`. A collation may make them return
+    /// other rows too.
     fn lookup(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 
+    /// Statements that insert these rows, and fail on any conflict.
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 
+    /// Statements that give these values to the stored rows with the same keys. They never insert.
     fn update(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 
+    /// Statements that delete the stored rows with the keys of `rows`.
     fn delete(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement>;
 }
 
@@ -325,38 +337,43 @@ pub(crate) struct SavepointStatements {
     pub(crate) rollback: &'static [&'static str],
 }
 
-/// The statements between which foreign keys are neither checked nor followed.
+/// The statements that switch foreign keys off and on. In between, they are not checked and do not
+/// cascade.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ForeignKeySwitch {
     pub(crate) off: &'static str,
     pub(crate) on: &'static str,
-    /// They work only outside a transaction.
+    /// The statements work only outside a transaction.
     pub(crate) spans_transaction: bool,
-    /// No trigger fires between them either.
+    /// Ordinary triggers do not fire in between either.
     pub(crate) stops_triggers: bool,
-    /// Where it takes a right of its own.
+    /// The right that the switch needs, if it needs one of its own.
     pub(crate) right: Option<SwitchRight>,
 }
 
+/// The right to use a [`ForeignKeySwitch`], and how to test for it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct SwitchRight {
     /// What follows GRANT.
     pub(crate) name: &'static str,
-    /// After the first, in a transaction that is rolled back, the second gives a row if the account
-    /// has the right.
+    /// A statement that tries to use the right, and does not fail without it. It must be rolled
+    /// back.
     pub(crate) attempt: &'static str,
     /// A query that returns a row if `attempt` has succeeded.
     pub(crate) succeeded: &'static str,
 }
 
-/// A right, and statements that fail without it.
+/// A right that the account needs, and how to test for it.
 pub(crate) struct Need {
     /// What follows GRANT.
     pub(crate) right: String,
+    /// Statements that fail without the right. They run in a transaction that is rolled back.
     pub(crate) trials: Vec<String>,
 }
 
-/// [`Engine::after_key`] without a comparison of rows.
+/// [`Engine::after_key`] for a database that cannot compare row values, or not with an index.
+///
+/// For the key `(a, b)`, the condition is `a > ? OR a = ? AND b > ?`.
 pub(super) fn after_key_by_columns(
     dialect: &dyn Engine,
     statement: &mut Statement,
@@ -365,17 +382,15 @@ pub(super) fn after_key_by_columns(
 ) -> String {
     let mut compare = |index: usize, operator| {
         let column = &shape.columns[index];
-        dialect.compare(
-            column,
-            operator,
-            &dialect.bind(statement, &row[index], column),
-        )
+        let value = dialect.bind(statement, &row[index], column);
+        dialect.compare(column, operator, &value)
     };
-    let ways = (0..shape.key.len()).map(|last| {
-        list(
-            (0..=last).map(|part| compare(shape.key[part], if part == last { ">" } else { "=" })),
-            " AND ",
-        )
-    });
-    format!("({})", list(ways, " OR "))
+    let mut alternatives = Vec::new();
+    for (position, &greater) in shape.key.iter().enumerate() {
+        let equal = &shape.key[..position];
+        let mut conditions = Vec::from_iter(equal.iter().map(|&index| compare(index, "=")));
+        conditions.push(compare(greater, ">"));
+        alternatives.push(conditions.join(" AND "));
+    }
+    format!("({})", alternatives.join(" OR "))
 }

@@ -1,18 +1,22 @@
-//! Statements for the engines that join a table with rows given as values, and change it by MERGE.
+//! Statements for the dialects that join a table with rows given as values, and change it by MERGE.
+//! Those are Oracle and SQL Server.
 
 use super::{interface::Engine, shape::Shape, statement::Statement};
 use crate::value::Row;
 
-/// SQL Server allows 2,100 in a statement, and 1,000 rows of values.
+/// SQL Server allows 2,100 parameters in a statement.
 const MAX_PARAMETERS: usize = 2000;
+/// SQL Server allows 1,000 rows in a list of values.
 const MAX_ROWS: usize = 500;
 
+/// What this module needs from a dialect.
 pub(super) trait MergeDialect: Engine {
-    /// A table `given` with these column names and rows.
+    /// A table with the alias `given`, these column names, and these rows of expressions.
     fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String;
 }
 
-/// `around` makes a statement of a table whose columns `c0`, `c1` and so on are those at `places`.
+/// Binds the columns at `indexes` of some rows as the table `given`, in as many statements as that
+/// takes. `around` makes each statement from the SQL for that table.
 pub(super) fn statements(
     dialect: &impl MergeDialect,
     shape: Shape,
@@ -21,26 +25,23 @@ pub(super) fn statements(
     around: impl Fn(String) -> String,
 ) -> Vec<Statement> {
     let names = Vec::from_iter(indexes.iter().map(|index| format!("c{index}")));
-    let statement = |rows: &[&Row]| {
+    let rows_per_statement = (MAX_PARAMETERS / indexes.len()).clamp(1, MAX_ROWS);
+    let mut statements = Vec::new();
+    for chunk in rows.chunks(rows_per_statement) {
         let mut statement = Statement::default();
-        let mut bind = |row: &&Row| {
-            Vec::from_iter(
-                indexes
-                    .iter()
-                    .map(|&index| dialect.bind(&mut statement, &row[index], &shape.columns[index])),
-            )
-        };
-        let given = dialect.values_table(&names, &Vec::from_iter(rows.iter().map(&mut bind)));
-        Statement {
-            sql: around(given),
-            ..statement
+        let mut bound_rows = Vec::with_capacity(chunk.len());
+        for row in chunk {
+            let bind =
+                |&index: &usize| dialect.bind(&mut statement, &row[index], &shape.columns[index]);
+            bound_rows.push(indexes.iter().map(bind).collect());
         }
-    };
-    rows.chunks((MAX_PARAMETERS / indexes.len()).clamp(1, MAX_ROWS))
-        .map(statement)
-        .collect()
+        statement.sql = around(dialect.values_table(&names, &bound_rows));
+        statements.push(statement);
+    }
+    statements
 }
 
+/// See [`Engine::lookup`].
 pub(super) fn lookup(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
     let selected = shape.selected(dialect);
     let same_key = shape.key_matches_given(dialect);
@@ -52,6 +53,7 @@ pub(super) fn lookup(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -
     })
 }
 
+/// See [`Engine::insert`].
 pub(super) fn insert(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
     statements(dialect, shape, rows, &shape.all_indexes(), |given| {
         format!(
@@ -62,7 +64,10 @@ pub(super) fn insert(dialect: &impl MergeDialect, shape: Shape, rows: &[&Row]) -
     })
 }
 
-/// It never inserts, so a row that collides on another unique column fails as it does elsewhere.
+/// A MERGE that does `action` to each stored row with one of these keys.
+///
+/// It never inserts. So a row that collides on another unique column fails, as it does in other
+/// dialects.
 pub(super) fn merge(
     dialect: &impl MergeDialect,
     shape: Shape,

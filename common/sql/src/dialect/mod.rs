@@ -1,4 +1,15 @@
-//! All that differs between databases.
+//! The SQL and the types of each kind of database. A dialect only makes text, and has no
+//! connection.
+//!
+//! - [`interface`] is the trait of a dialect; start there. [`catalogue`] has the queries that it
+//!   provides.
+//! - [`statement`] and [`shape`] are what its methods return and take.
+//! - [`postgres`], [`mysql`], [`sqlite`], [`oracle`] and [`sql_server`] implement it.
+//! - [`placeholders`] and [`merging`] build the statements that several dialects have in common.
+//! - [`wkb`] and [`innodb`] are helpers for MySQL.
+//!
+//! In all SQL, `kept` is the alias of the stored table. `given` is a table of bound rows, whose
+//! columns are called `c0`, `c1` and so on, by their index in the shape.
 
 mod catalogue;
 mod innodb;
@@ -29,6 +40,7 @@ use crate::{
     },
 };
 
+/// Finds a dialect by its [`Engine::name`].
 pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
     let all: [&dyn Engine; 6] = [
         &postgres::Postgres,
@@ -41,7 +53,10 @@ pub(crate) fn by_name(name: &str) -> Option<&'static dyn Engine> {
     all.into_iter().find(|dialect| dialect.name() == name)
 }
 
-/// A value as it was read, typed as its column says. A key stays in the form that finds its row.
+/// Gives a value that was read the type of its column.
+///
+/// Where the database finds a key only by its stored spelling, a key is left untyped if typing
+/// would change that spelling.
 pub(crate) fn typed(dialect: &dyn Engine, value: Value, column: &Column, is_key: bool) -> Value {
     match (value, column.encoding) {
         (Value::Bytes(bytes), Some(encoding)) => {
@@ -51,9 +66,12 @@ pub(crate) fn typed(dialect: &dyn Engine, value: Value, column: &Column, is_key:
             text.map_or(Value::Bytes(bytes), Value::Text)
         }
         (value, _) if is_key && dialect.keeps_spelling() => {
-            Some(interpret(value.clone(), &column.kind))
-                .filter(|typed| to_storage_class(typed.clone()) == value)
-                .unwrap_or(value)
+            let typed = interpret(value.clone(), &column.kind);
+            if to_storage_class(typed.clone()) == value {
+                typed
+            } else {
+                value
+            }
         }
         (value, _) => interpret(dialect.decode(value, column), &column.kind),
     }

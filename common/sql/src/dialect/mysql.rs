@@ -1,5 +1,4 @@
-//! The SQL and the types of MySQL and MariaDB, whether they are reached by the native driver or by
-//! ODBC.
+//! The dialects of MySQL and MariaDB, whether they are reached by the native driver or by ODBC.
 
 use chrono::{DateTime, Utc};
 use towpath_wire::{Cause, cause};
@@ -20,18 +19,21 @@ use crate::{
     value::{Length, Row, Type, Value, literal, split_declared_type},
 };
 
-/// TIMESTAMP ends in 2038, so instants go into a DATETIME that has this comment.
+/// TIMESTAMP ends in 2038, so instants go into a DATETIME column with this comment.
 const UTC_COMMENT: &str = "UTC";
-/// The bytes that InnoDB allows a key.
+/// InnoDB's limit on the size of a key.
 const MAX_KEY_BYTES: usize = 3072;
 
+/// The two flavours of this dialect.
 #[derive(PartialEq)]
 pub(crate) enum MySql {
+    /// MariaDB.
     Maria,
+    /// MySQL itself, which Oracle publishes.
     Oracle,
 }
 
-/// The labels of an `enum` or a `set`, as `word` says.
+/// The labels of a declared type, if that is an `enum` or a `set`, whichever `word` names.
 fn labels(declared: &str, word: &str) -> Option<Vec<String>> {
     let labels = declared
         .strip_prefix(word)?
@@ -45,28 +47,25 @@ fn labels(declared: &str, word: &str) -> Option<Vec<String>> {
     )
 }
 
-/// The number by which a value of an enum or a set is ordered. Compared with text, it would be by
-/// its letters.
+/// The number by which a value of an enum or a set is sorted. Compared with text, the column would
+/// be compared alphabetically instead.
 fn ordinal(value: &Value, column: &Column) -> Option<Value> {
     let Value::Text(text) = value else {
         return None;
     };
     if let Type::Enum(labels) = &column.kind {
-        return Some(Value::Int(
-            labels
-                .iter()
-                .position(|label| label == text)
-                .map_or(0, |at| at as i128 + 1),
-        ));
+        let position = labels.iter().position(|label| label == text);
+        return Some(Value::Int(position.map_or(0, |at| at as i128 + 1)));
     }
     let members = labels(&column.declared, "set")?;
     let bits = text
         .split(',')
         .filter_map(|member| members.iter().position(|label| label == member));
-    Some(Value::Int(bits.fold(0, |all, bit| all | 1 << bit)))
+    Some(Value::Int(bits.fold(0, |mask, bit| mask | 1 << bit)))
 }
 
-/// Whether this is spelt as a date with a part that is zero, or that its month does not have.
+/// Whether a text has the form of a date, but has a zero part or a day that its month does not
+/// have.
 fn is_impossible_date(text: &str) -> bool {
     let pattern = "0000-00-00 00:00:00.000000".bytes();
     let has_form = text.len() >= 10
@@ -78,6 +77,7 @@ fn is_impossible_date(text: &str) -> bool {
     has_form && literal::date_time(text).is_none()
 }
 
+/// Interprets a declared type. An unknown type is treated as text.
 fn parse_type(declared: &str, comment: &str) -> Type {
     if let Some(labels) = labels(declared, "enum") {
         return Type::Enum(labels);
@@ -130,13 +130,13 @@ impl PlaceholderDialect for MySql {
     const ROWS: [&str; 2] = ["(", ")"];
     const STRICTLY: &str = "";
 
-    /// In a list it converts neither character sets nor times as it does for `=`.
+    /// In an `IN` list, MySQL converts neither character sets nor times as it does for `=`.
     fn can_list(&self, column: &Column) -> bool {
         matches!(column.kind, Type::Int { .. }) && column.declared.contains("int")
     }
 
-    /// Text would be compared with a decimal as a float, and no index serves a list of both signed
-    /// and unsigned numbers.
+    /// Numbers are cast. Text would be compared with a decimal as a float, and no index is used for
+    /// a list with both signed and unsigned numbers.
     fn placeholder(&self, column: &Column) -> String {
         match column.kind {
             _ if !column.declared.starts_with("decimal")
@@ -159,10 +159,11 @@ impl PlaceholderDialect for MySql {
             (Value::Bytes(bytes), Type::Geometry) => {
                 Value::Bytes(wkb::to_mysql(bytes).unwrap_or_default())
             }
-            // The shortest form of the largest float is a little larger than it.
+            // The shortest decimal for the largest 32-bit float is a little above it, and would be
+            // out of range.
             (Value::Float(number), Type::Float32) => Value::Float(f64::from(*number as f32)),
-            // `float(p,s)` and `double(p,s)` print as decimals, and are found only by the floats
-            // that they are.
+            // `float(p,s)` and `double(p,s)` print as decimals, but are found only by the floats
+            // that they store.
             (Value::Decimal(_), _) if column.declared.starts_with("float") => value
                 .to_string()
                 .parse::<f32>()
@@ -186,30 +187,32 @@ impl Engine for MySql {
     }
 
     fn setup(&self) -> Vec<String> {
-        let all = [
+        let common = [
             "SET time_zone = '+00:00', net_write_timeout = 3600,
                 sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'",
             // A stricter level would lock the gaps between rows, and so hold up the application.
             "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
         ];
-        let particular = match self {
-            // It would turn a long list of keys into a table without an index, and may then read
-            // that for each row.
+        let of_flavour = match self {
+            // MariaDB would turn a long list of keys into a table without an index, and might then
+            // scan that for each row.
             Self::Maria => "SET in_predicate_conversion_threshold = 0",
-            // Its catalogue would tell what a table was like up to a day ago.
+            // MySQL's catalogue would otherwise show a table's statistics of up to a day ago.
             Self::Oracle => "SET information_schema_stats_expiry = 0",
         };
         let lock_timeouts = format!(
             "SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"
         );
-        all.into_iter()
-            .chain([particular])
+        common
+            .into_iter()
+            .chain([of_flavour])
             .map(String::from)
             .chain([lock_timeouts])
             .collect()
     }
 
-    /// An id alone comes again after a restart.
+    /// The id includes the client's address, because a number alone may be used again after a
+    /// restart.
     fn session_queries(&self) -> Option<SessionQueries> {
         Some(SessionQueries {
             own_id: "SELECT CAST(concat(id, ' ', host) AS CHAR) FROM information_schema.processlist WHERE id = connection_id()",
@@ -251,8 +254,8 @@ impl Engine for MySql {
         )
     }
 
-    /// No rollback undoes a change of the schema. But rights are checked when a statement is
-    /// prepared.
+    /// A rollback does not undo a change of the schema. But preparing a statement checks its
+    /// rights.
     fn dry_run_create(&self, create: String) -> Option<String> {
         Some(format!(
             "PREPARE towpath_rehearsal FROM '{}'",
@@ -272,9 +275,8 @@ impl Engine for MySql {
         Some("SELECT 'x' FROM dual WHERE @@lower_case_table_names > 0")
     }
 
-    /// A row may declare 65,535 bytes, and InnoDB keeps a column of under 256 within a page, which
-    /// has 8,126 for a row. About
-    /// half of each is left for the other columns.
+    /// A row may declare 65,535 bytes. InnoDB also keeps each column of under 256 bytes inside the
+    /// page, which has 8,126 bytes for a row. About half of each limit is left for other columns.
     fn is_row_full(&self, columns: &[Column]) -> bool {
         let bytes = columns.iter().filter_map(|column| match column.kind {
             Type::Text(Length::AtMost(max) | Length::Fixed(max)) => Some(u64::from(max) * 4),
@@ -294,7 +296,7 @@ impl Engine for MySql {
         &["SET lock_wait_timeout = 1"]
     }
 
-    /// MySQL has no `IF NOT EXISTS` for an index. There the error tells.
+    /// MySQL has no `IF NOT EXISTS` for an index. The caller must recognise the error instead.
     fn if_absent(&self, create: String) -> String {
         create.replacen("CREATE TABLE", "CREATE TABLE IF NOT EXISTS", 1)
     }
@@ -343,7 +345,8 @@ impl Engine for MySql {
         "SELECT CAST(database() AS CHAR)"
     }
 
-    /// An ALTER TABLE that rebuilds nothing keeps the table's id.
+    /// The time of creation shows an ALTER TABLE, which keeps the table's id if it rebuilds
+    /// nothing.
     fn storage_query(&self) -> &'static str {
         "SELECT CAST(create_time AS CHAR) FROM information_schema.tables WHERE table_schema = coalesce(?, database()) AND table_name = ?"
     }
@@ -372,20 +375,24 @@ impl Engine for MySql {
         "SET @towpath_trail = NULL"
     }
 
-    /// It rounds the numbers in JSON, reorders a set, and replaces what some character sets lack.
-    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let fact = |index: usize| more.get(index).map(Value::to_string).unwrap_or_default();
-        let comment = fact(0);
+    /// The details are: the comment, whether it is nullable, and whether it has nothing but its
+    /// type.
+    ///
+    /// Any column may alter a value: MySQL rounds the numbers in JSON, reorders a set, and replaces
+    /// characters that some character sets lack.
+    fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
+        let detail = |index: usize| details.get(index).map(Value::to_string).unwrap_or_default();
+        let comment = detail(0);
         Column {
             may_alter: true,
-            is_required: fact(1) == "NO",
-            has_only_type: fact(2) == "1" && (comment.is_empty() || comment == UTC_COMMENT),
+            is_required: detail(1) == "NO",
+            has_only_type: detail(2) == "1" && (comment.is_empty() || comment == UTC_COMMENT),
             ..Column::new(name, parse_type(declared, &comment), declared)
         }
     }
 
-    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
-        let room = (MAX_KEY_BYTES / keys.max(1)) as u32;
+    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+        let key_bytes = (MAX_KEY_BYTES / key_length.max(1)) as u32;
         let declared = match wanted {
             Type::Bool => "tinyint(1)".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
@@ -400,15 +407,15 @@ impl Engine for MySql {
             Type::Float64 => "double".into(),
             Type::Uuid => "varchar(36)".into(),
             Type::Text(Length::AtMost(max @ ..=255) | Length::Fixed(max @ ..=255))
-                if max * 4 <= room =>
+                if max * 4 <= key_bytes =>
             {
                 format!("varchar({max})")
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
-                format!("varchar({})", room / 4)
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if key_length > 0 => {
+                format!("varchar({})", key_bytes / 4)
             }
             Type::Text(_) | Type::Enum(_) | Type::Any => "longtext".into(),
-            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("varbinary({room})"),
+            Type::Bytes(_) | Type::Geometry if key_length > 0 => format!("varbinary({key_bytes})"),
             Type::Bytes(_) => "longblob".into(),
             Type::Geometry => "geometry".into(),
             Type::Date => "date".into(),
@@ -416,28 +423,26 @@ impl Engine for MySql {
             Type::DateTime(_) | Type::Instant(_) => "datetime(6)".into(),
             Type::Json => "json".into(),
         };
-        // These tell `a`, `A` and `a ` apart.
+        // These collations tell `a`, `A` and `a ` apart.
         let collation = if *self == Self::Maria {
             "utf8mb4_nopad_bin"
         } else {
             "utf8mb4_0900_bin"
         };
-        let (comment, more) = match (wanted, parse_type(&declared, "")) {
+        let (comment, attributes) = match (wanted, parse_type(&declared, "")) {
             (Type::Instant(_), _) => (UTC_COMMENT, format!(" COMMENT '{UTC_COMMENT}'")),
             (_, Type::Text(_)) => ("", format!(" CHARACTER SET utf8mb4 COLLATE {collation}")),
             _ => Default::default(),
         };
-        (
-            self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]),
-            declared + &more,
-        )
+        let column = self.column(name.to_owned(), &declared, &[Value::Text(comment.into())]);
+        (column, declared + &attributes)
     }
 
     fn quote(&self, name: &str) -> String {
         format!("`{}`", name.replace('`', "``"))
     }
 
-    /// As text, a zero date and the whole range of TIME survive.
+    /// Most types are read as text, which keeps a zero date and the whole range of TIME.
     fn select(&self, column: &Column, raw: bool) -> String {
         let name = self.stored(column);
         match column.kind {
@@ -470,21 +475,17 @@ impl Engine for MySql {
         }
     }
 
-    /// MariaDB's JSON is text.
+    /// MariaDB stores JSON as plain text, and so does not rewrite it.
     fn rewrites_json(&self, column: &Column) -> bool {
         *self == Self::Oracle && column.kind == Type::Json
     }
 
-    /// Its index is not used for a comparison of rows.
+    /// MySQL uses no index for a comparison of row values.
     fn after_key(&self, statement: &mut Statement, shape: Shape, row: &Row) -> String {
         let in_order =
             |(value, column)| ordinal(value, column).unwrap_or_else(|| Value::clone(value));
-        after_key_by_columns(
-            self,
-            statement,
-            shape,
-            &row.iter().zip(shape.columns).map(in_order).collect(),
-        )
+        let row = row.iter().zip(shape.columns).map(in_order).collect();
+        after_key_by_columns(self, statement, shape, &row)
     }
 
     fn index_part(&self, column: &Column) -> String {
@@ -515,8 +516,8 @@ impl Engine for MySql {
         }
     }
 
-    /// A `tinyint(1)` holds more than true and false, there is a year 0, and a date may be one that
-    /// never was.
+    /// A `tinyint(1)` holds more than true and false, a `year` may be 0, and a date may be
+    /// impossible.
     fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
         let number = || value.to_string().parse().ok();
         match (value, &column.kind) {

@@ -1,7 +1,7 @@
-//! Oracle 12.2 and later. Values travel as text in fixed formats.
+//! The dialect of Oracle 12.2 and later. Values are sent and read as text, in fixed formats.
 //!
-//! It puts unquoted names in upper case. Towpath knows those in lower case, as the other engines
-//! spell them.
+//! Oracle stores unquoted names in upper case. Towpath uses those names in lower case, as the other
+//! databases spell them.
 
 use towpath_wire::{Cause, cause};
 
@@ -23,7 +23,7 @@ const DATE_TIME_FORMAT: &str = "YYYY-MM-DD HH24:MI:SS";
 
 pub(crate) struct Oracle;
 
-/// The SQL for what Oracle calls a name that Towpath knows, and for the reverse.
+/// The SQL that converts a name from Towpath's spelling to Oracle's.
 macro_rules! stored_name {
     ($name:literal) => {
         concat!(
@@ -40,6 +40,7 @@ macro_rules! stored_name {
     };
 }
 
+/// The SQL that converts a name from Oracle's spelling to Towpath's.
 macro_rules! known_name {
     ($name:literal) => {
         concat!(
@@ -56,7 +57,7 @@ macro_rules! known_name {
     };
 }
 
-/// A query in which `asked` has the `home` and the `name` of the table that it is about.
+/// Makes a query about a table. In it, `asked` has the table's schema as `home`, and its `name`.
 macro_rules! about_a_table {
     ($($part:expr),*) => {
         concat!(
@@ -66,6 +67,7 @@ macro_rules! about_a_table {
     };
 }
 
+/// Interprets a declared type. An unknown type is treated as text.
 fn parse_type(declared: &str) -> Type {
     let (words, sizes) = split_declared_type(declared);
     let digits = sizes.first().copied().unwrap_or(6);
@@ -90,7 +92,8 @@ fn parse_type(declared: &str) -> Type {
 
 pub(crate) use {about_a_table, stored_name};
 
-/// The expression that reads `name`, which has this column's type, whatever the session's settings.
+/// The SQL that reads the expression `name`, which has this column's type, whatever the session's
+/// settings are.
 pub(crate) fn read_expression(name: &str, column: &Column) -> String {
     match column.kind {
         Type::Int { .. } | Type::Decimal(_) => format!("TO_CHAR({name}, {NUMBER_FORMAT})"),
@@ -104,7 +107,8 @@ pub(crate) fn read_expression(name: &str, column: &Column) -> String {
     }
 }
 
-/// A large object can be bound only straight into its column.
+/// Whether the shape has a large object. One can be bound only directly into its column, so such
+/// rows are written one at a time.
 fn has_large_objects(shape: Shape) -> bool {
     shape
         .columns
@@ -113,31 +117,28 @@ fn has_large_objects(shape: Shape) -> bool {
 }
 
 impl Oracle {
+    /// Updates one row without a MERGE.
     fn update_one(&self, shape: Shape, row: &Row) -> Statement {
         let mut statement = Statement::default();
-        let mut bind = |index: usize| {
-            (
-                &shape.columns[index],
-                self.bind(&mut statement, &row[index], &shape.columns[index]),
-            )
-        };
-        let changes = shape
-            .updatable_indexes()
-            .map(&mut bind)
-            .map(|(column, value)| format!("{} = {value}", self.quote(&column.name)));
-        let changes = list(changes, ", ");
-        let key = shape
-            .key
-            .iter()
-            .copied()
-            .map(bind)
-            .map(|(column, value)| self.compare(column, "=", &value));
-        let sql = format!(
-            "UPDATE {} kept SET {changes} WHERE {}",
+        let mut assignments = Vec::new();
+        for index in shape.updatable_indexes() {
+            let column = &shape.columns[index];
+            let value = self.bind(&mut statement, &row[index], column);
+            assignments.push(format!("{} = {value}", self.quote(&column.name)));
+        }
+        let mut conditions = Vec::new();
+        for &index in shape.key {
+            let column = &shape.columns[index];
+            let value = self.bind(&mut statement, &row[index], column);
+            conditions.push(self.compare(column, "=", &value));
+        }
+        statement.sql = format!(
+            "UPDATE {} kept SET {} WHERE {}",
             shape.table,
-            list(key, " AND ")
+            assignments.join(", "),
+            conditions.join(" AND ")
         );
-        Statement { sql, ..statement }
+        statement
     }
 }
 
@@ -145,7 +146,7 @@ impl PlaceholderDialect for Oracle {
     const ROWS: [&str; 2] = ["(", ")"];
     const STRICTLY: &str = "";
 
-    /// Text is cast to its column's sort, or no index would serve it.
+    /// Text is cast to the character set of its column. Otherwise no index would be used.
     fn placeholder(&self, column: &Column) -> String {
         match (
             &column.kind,
@@ -166,7 +167,7 @@ impl PlaceholderDialect for Oracle {
         }
     }
 
-    /// Its driver binds no 64-bit integer.
+    /// Numbers are bound as text too, because Oracle's driver cannot bind a 64-bit integer.
     fn encode(&self, value: &Value, column: &Column) -> Value {
         let nanoseconds = "%Y-%m-%d %H:%M:%S%.9f";
         Value::Text(match value {
@@ -182,22 +183,14 @@ impl PlaceholderDialect for Oracle {
 
 impl MergeDialect for Oracle {
     fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
-        let named = |row: &Vec<String>| {
-            list(
-                row.iter()
-                    .zip(names)
-                    .map(|(value, name)| format!("{value} AS {name}")),
-                ", ",
-            )
+        let select = |row: &Vec<String>| {
+            let values = row
+                .iter()
+                .zip(names)
+                .map(|(value, name)| format!("{value} AS {name}"));
+            format!("SELECT {} FROM dual", list(values, ", "))
         };
-        format!(
-            "({}) given",
-            list(
-                rows.iter()
-                    .map(|row| format!("SELECT {} FROM dual", named(row))),
-                " UNION ALL "
-            )
-        )
+        format!("({}) given", list(rows.iter().map(select), " UNION ALL "))
     }
 }
 
@@ -212,7 +205,8 @@ impl Engine for Oracle {
         )
     }
 
-    /// Without the last setting, a character that the database lacks would be replaced.
+    /// Without the last setting, a character that the database's character set lacks would be
+    /// replaced silently.
     fn setup(&self) -> Vec<String> {
         vec!["ALTER SESSION SET TIME_ZONE = '+00:00' NLS_NUMERIC_CHARACTERS = '.,' NLS_CALENDAR = 'GREGORIAN' NLS_SORT = BINARY NLS_COMP = BINARY \
             NLS_NCHAR_CONV_EXCP = TRUE".into()]
@@ -226,7 +220,7 @@ impl Engine for Oracle {
         Some("SELECT '\"' || USER || '\"' FROM dual")
     }
 
-    /// No rollback undoes a change of the schema.
+    /// A rollback does not undo a change of the schema.
     fn dry_run_create(&self, _: String) -> Option<String> {
         None
     }
@@ -288,7 +282,7 @@ impl Engine for Oracle {
         "SELECT SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
     }
 
-    /// TRUNCATE gives a table or partition a new data object.
+    /// TRUNCATE gives a table or partition a new data object id.
     fn storage_query(&self) -> &'static str {
         about_a_table!(
             "SELECT TO_CHAR(object_id), TO_CHAR(data_object_id), TO_CHAR(last_ddl_time, 'YYYYMMDDHH24MISS')
@@ -296,7 +290,8 @@ impl Engine for Oracle {
         )
     }
 
-    /// A table that is shared without triggers has no use for it.
+    /// The trail is a row of a temporary table. That is missing (ORA-00942) if the table is shared
+    /// without triggers, and then no trail is needed.
     fn set_trail(&self) -> &'static str {
         "BEGIN EXECUTE IMMEDIATE 'INSERT INTO towpath_trail VALUES (:1)' USING ?;
         EXCEPTION WHEN OTHERS THEN IF SQLCODE <> -942 THEN RAISE; END IF; END;"
@@ -307,9 +302,9 @@ impl Engine for Oracle {
         EXCEPTION WHEN OTHERS THEN IF SQLCODE <> -942 THEN RAISE; END IF; END;"
     }
 
-    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+    fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
         let kind = parse_type(declared);
-        let is_required = more
+        let is_required = details
             .first()
             .is_some_and(|nullable| nullable.to_string() == "N");
         let is_padded = matches!(kind, Type::Text(Length::Fixed(_)));
@@ -321,10 +316,10 @@ impl Engine for Oracle {
         }
     }
 
-    /// The national types hold every character, whatever the database's character set. Some take
-    /// two units.
-    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
-        let room = 2000 / keys.max(1) as u32;
+    /// Text goes into the national types, which hold every character whatever the database's
+    /// character set is. Some characters take two units there.
+    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+        let max_size = 2000 / key_length.max(1) as u32;
         let declared = match wanted {
             Type::Bool => "number(1,0)".into(),
             Type::Int { min, max } => format!("number({},0)", min.abs().max(*max).ilog10() + 1),
@@ -334,36 +329,33 @@ impl Engine for Oracle {
             Type::Float64 => "binary_double".into(),
             Type::Uuid | Type::Time(_) => "varchar2(36)".into(),
             Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
-                if *max <= room / 2 =>
+                if *max <= max_size / 2 =>
             {
                 format!("nvarchar2({})", max * 2)
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
-                format!("nvarchar2({room})")
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if key_length > 0 => {
+                format!("nvarchar2({max_size})")
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nclob".into(),
-            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("raw({room})"),
+            Type::Bytes(_) | Type::Geometry if key_length > 0 => format!("raw({max_size})"),
             Type::Bytes(_) | Type::Geometry => "blob".into(),
             Type::Date => "date".into(),
             Type::DateTime(_) => "timestamp(9)".into(),
-            // No key may have the kind that keeps its offset.
-            Type::Instant(_) if keys > 0 => "timestamp(9) with local time zone".into(),
+            // A key cannot be of the type that keeps its offset.
+            Type::Instant(_) if key_length > 0 => "timestamp(9) with local time zone".into(),
             Type::Instant(_) => "timestamp(9) with time zone".into(),
         };
         (self.column(name.to_owned(), &declared, &[]), declared)
     }
 
     fn quote(&self, name: &str) -> String {
-        let is_lower = name == name.to_lowercase();
-        format!(
-            "\"{}\"",
-            if is_lower {
-                name.to_uppercase()
-            } else {
-                name.to_owned()
-            }
-            .replace('"', "\"\"")
-        )
+        let is_lower_case = name == name.to_lowercase();
+        let stored = if is_lower_case {
+            name.to_uppercase()
+        } else {
+            name.to_owned()
+        };
+        format!("\"{}\"", stored.replace('"', "\"\""))
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
@@ -383,15 +375,16 @@ impl Engine for Oracle {
     }
 
     fn if_absent(&self, create: String) -> String {
-        // The name is taken; the columns have an index.
+        // ORA-00955 says that the name is taken, and ORA-01408 that the columns have an index
+        // already.
         let create = create.replace('\'', "''");
         format!(
             "BEGIN EXECUTE IMMEDIATE '{create}'; EXCEPTION WHEN OTHERS THEN IF SQLCODE NOT IN (-955, -1408) THEN RAISE; END IF; END;"
         )
     }
 
-    /// Only two values of a fixed size are compared without their padding, and large objects only
-    /// by a function.
+    /// Padding is ignored only if both sides have a fixed size, and large objects can be compared
+    /// only by a function.
     fn compare(&self, column: &Column, operator: &str, value: &str) -> String {
         let stored = self.stored(column);
         match split_declared_type(&column.declared).0.as_str() {
@@ -408,7 +401,7 @@ impl Engine for Oracle {
         after_key_by_columns(self, statement, shape, row)
     }
 
-    /// It has no empty text: that is NULL.
+    /// Oracle stores an empty text or an empty binary value as NULL.
     fn as_stored(&self, value: Value) -> Value {
         match &value {
             Value::Text(text) if text.is_empty() => Value::Null,

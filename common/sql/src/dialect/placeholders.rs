@@ -1,4 +1,5 @@
-//! Statements for the engines that bind one value to each `?`.
+//! Statements for the dialects that bind one value to each `?`. Those are MySQL and SQLite, and in
+//! part Oracle.
 
 use super::{
     interface::Engine,
@@ -10,33 +11,38 @@ use crate::{
     value::{Row, Value},
 };
 
-/// SQLite allows 32,766 in a statement. With far more than this, MySQL gives up on looking keys up
-/// by their index.
+/// SQLite allows 32,766 parameters in a statement. With far more than this limit, MySQL stops using
+/// the index to look keys up.
 const MAX_PARAMETERS: usize = 5000;
 
-/// Each row that is found is compared with up to so many keys, where those are not one list.
+/// The limit on keys that are joined by OR. The database compares each row that it finds with all
+/// of them.
 const MAX_ALTERNATIVES: usize = 250;
 
+/// What this module needs from a dialect.
 pub(super) trait PlaceholderDialect: Engine {
-    /// What stands before and behind the list of rows that follows `IN`.
+    /// The SQL before and after the list of rows that follows `IN`.
     const ROWS: [&str; 2];
     /// What follows `INSERT` and `UPDATE` to make any conflict an error.
     const STRICTLY: &str;
 
-    /// Whether `IN` finds a value of this column just as `=` does.
+    /// Whether `IN` finds a value of this column exactly as `=` does.
     fn can_list(&self, _column: &Column) -> bool {
         true
     }
 
+    /// The SQL that stands for one bound value of this column.
     fn placeholder(&self, _column: &Column) -> String {
         "?".into()
     }
 
+    /// Converts a value to the form in which it is bound.
     fn encode(&self, value: &Value, _column: &Column) -> Value {
         value.clone()
     }
 }
 
+/// See [`Engine::bind`].
 pub(super) fn bind(
     dialect: &impl PlaceholderDialect,
     statement: &mut Statement,
@@ -49,6 +55,7 @@ pub(super) fn bind(
     dialect.placeholder(column)
 }
 
+/// The values at these indexes of a row, as parameters.
 fn parameters_of<'a>(
     dialect: &'a impl PlaceholderDialect,
     shape: Shape<'a>,
@@ -60,7 +67,8 @@ fn parameters_of<'a>(
         .map(move |&index| Parameter::One(dialect.encode(&row[index], &shape.columns[index])))
 }
 
-/// `start`, a tuple for these places of each row, and `end`, in as many statements as that takes.
+/// Statements that consist of `start`, a tuple for each row, and `end`. A tuple has the row's
+/// values at `indexes`.
 fn with_tuples(
     dialect: &impl PlaceholderDialect,
     shape: Shape,
@@ -68,32 +76,24 @@ fn with_tuples(
     indexes: &[usize],
     [start, end]: [&str; 2],
 ) -> Vec<Statement> {
-    let tuple = format!(
-        "({})",
-        list(
-            indexes
-                .iter()
-                .map(|&index| dialect.placeholder(&shape.columns[index])),
-            ", "
-        )
-    );
-    let statements = rows
-        .chunks((MAX_PARAMETERS / indexes.len()).max(1))
-        .map(|rows| Statement {
-            sql: format!(
-                "{start}{}{end}",
-                vec![tuple.as_str(); rows.len()].join(", ")
-            ),
+    let placeholder = |&index: &usize| dialect.placeholder(&shape.columns[index]);
+    let tuple = format!("({})", list(indexes.iter().map(placeholder), ", "));
+    let statement = |rows: &[&Row]| {
+        let tuples = vec![tuple.as_str(); rows.len()].join(", ");
+        Statement {
+            sql: format!("{start}{tuples}{end}"),
             parameters: rows
                 .iter()
                 .flat_map(|row| parameters_of(dialect, shape, row, indexes))
                 .collect(),
-        });
-    statements.collect()
+        }
+    };
+    let rows_per_statement = (MAX_PARAMETERS / indexes.len()).max(1);
+    rows.chunks(rows_per_statement).map(statement).collect()
 }
 
-/// `start`, and the condition that a row has the key of one of these. `name` says what the
-/// statement calls a column.
+/// Statements that consist of `start`, and the condition that a stored row has the key of one of
+/// `rows`. `name` gives the SQL for a column.
 fn with_keys<E: PlaceholderDialect>(
     dialect: &E,
     shape: Shape,
@@ -124,6 +124,7 @@ fn with_keys<E: PlaceholderDialect>(
     rows.chunks(MAX_ALTERNATIVES).map(statement).collect()
 }
 
+/// See [`Engine::lookup`].
 pub(super) fn lookup<E: PlaceholderDialect>(
     dialect: &E,
     shape: Shape,
@@ -139,42 +140,34 @@ pub(super) fn lookup<E: PlaceholderDialect>(
     })
 }
 
+/// See [`Engine::delete`].
 pub(super) fn delete<E: PlaceholderDialect>(
     dialect: &E,
     shape: Shape,
     rows: &[&Row],
 ) -> Vec<Statement> {
-    with_keys(
-        dialect,
-        shape,
-        rows,
-        &format!("DELETE FROM {}", shape.table),
-        |column| dialect.quote(&column.name),
-    )
+    let start = format!("DELETE FROM {}", shape.table);
+    with_keys(dialect, shape, rows, &start, |column| {
+        dialect.quote(&column.name)
+    })
 }
 
+/// See [`Engine::insert`].
 pub(super) fn insert<E: PlaceholderDialect>(
     dialect: &E,
     shape: Shape,
     rows: &[&Row],
 ) -> Vec<Statement> {
     let names = shape.column_list(dialect);
-    with_tuples(
-        dialect,
-        shape,
-        rows,
-        &shape.all_indexes(),
-        [
-            &format!(
-                "INSERT{} INTO {} ({names}) VALUES ",
-                E::STRICTLY,
-                shape.table
-            ),
-            "",
-        ],
-    )
+    let start = format!(
+        "INSERT{} INTO {} ({names}) VALUES ",
+        E::STRICTLY,
+        shape.table
+    );
+    with_tuples(dialect, shape, rows, &shape.all_indexes(), [&start, ""])
 }
 
+/// See [`Engine::update`]. Each row takes one statement.
 pub(super) fn update<E: PlaceholderDialect>(
     dialect: &E,
     shape: Shape,

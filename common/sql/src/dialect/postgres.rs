@@ -1,4 +1,5 @@
-//! PostgreSQL. Values travel as text, and a column of them as one array.
+//! The dialect of PostgreSQL. Values are sent and read as text, and each column of a batch is sent
+//! as one array.
 
 use std::{fmt::Write, ops::Range};
 
@@ -17,7 +18,7 @@ use crate::{
     value::{Length, Row, Type, Value, split_declared_type},
 };
 
-/// With these, a value prints the same on every server.
+/// With these settings, a value prints the same on every server.
 pub(crate) const OUTPUT_SETTINGS: [&str; 4] = [
     "SET TimeZone = 'UTC'",
     "SET DateStyle = 'ISO, YMD'",
@@ -27,8 +28,8 @@ pub(crate) const OUTPUT_SETTINGS: [&str; 4] = [
 
 pub(crate) struct Postgres;
 
-/// A query in which `asked` has the `oid` of the table that it is about, and `tree` those of it and
-/// its partitions and children.
+/// Makes a query about a table. In it, `asked` has the table's `oid`, and `tree` has the oids of
+/// the table and of its partitions and children.
 macro_rules! about_a_table {
     ($query:literal) => {
         concat!(
@@ -40,56 +41,52 @@ macro_rules! about_a_table {
 }
 pub(crate) use about_a_table;
 
-/// Adds a value to `all`, and returns where it lies there. NULL lies nowhere.
-fn append_text(all: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
-    let start = all.len();
+/// Appends a value's text to `buffer`, and returns its range there. `None` for NULL.
+fn append_text(buffer: &mut String, value: &Value, kind: &Type) -> Option<Range<usize>> {
+    let start = buffer.len();
     match value {
         Value::Null => return None,
-        Value::Bytes(wkb) if *kind == Type::Geometry => all.push_str(&hex::encode(wkb)),
-        value => _ = write!(all, "{value}"),
+        Value::Bytes(wkb) if *kind == Type::Geometry => buffer.push_str(&hex::encode(wkb)),
+        value => _ = write!(buffer, "{value}"),
     }
-    Some(start..all.len())
+    Some(start..buffer.len())
 }
 
 impl Postgres {
-    /// The rows as a table `given`, whose columns `c0`, `c1` and so on have the types of those at
-    /// `places`.
+    /// Binds the columns at `indexes` of some rows as the table `given`. `around` makes the
+    /// statement from the SQL for that table.
     fn with_values_table(
         shape: Shape,
         rows: &[&Row],
         indexes: &[usize],
         around: impl FnOnce(String) -> String,
     ) -> Vec<Statement> {
-        let column = |&index: &usize| {
-            let mut all = String::new();
+        let array = |&index: &usize| {
             let kind = &shape.columns[index].kind;
-            let indexes = rows
+            let mut buffer = String::new();
+            let ranges = rows
                 .iter()
-                .map(|row| append_text(&mut all, &row[index], kind))
+                .map(|row| append_text(&mut buffer, &row[index], kind))
                 .collect();
-            Parameter::TextArray(all, indexes)
+            Parameter::TextArray(buffer, ranges)
         };
-        let casts = list(
-            indexes
-                .iter()
-                .map(|index| format!("c{index}::{} AS c{index}", shape.columns[*index].declared)),
-            ", ",
-        );
+        let cast =
+            |&index: &usize| format!("c{index}::{} AS c{index}", shape.columns[index].declared);
+        let casts = list(indexes.iter().map(cast), ", ");
         let arrays = list(
             (1..=indexes.len()).map(|number| format!("${number}::text[]")),
             ", ",
         );
         let names = list(indexes.iter().map(|index| format!("c{index}")), ", ");
-        let sql = around(format!(
-            "(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given"
-        ));
+        let given = format!("(SELECT {casts} FROM unnest({arrays}) AS texts ({names})) AS given");
         vec![Statement {
-            sql,
-            parameters: indexes.iter().map(column).collect(),
+            sql: around(given),
+            parameters: indexes.iter().map(array).collect(),
         }]
     }
 }
 
+/// Interprets a type as `format_type` prints it. An unknown type is treated as text.
 fn parse_type(declared: &str) -> Type {
     let (words, sizes) = split_declared_type(declared);
     let digits = sizes.first().copied().unwrap_or(6);
@@ -137,25 +134,26 @@ impl Engine for Postgres {
 
     fn setup(&self) -> Vec<String> {
         // Rows are looked up by key, in tables that may grow a thousandfold while the connection
-        // lasts.
+        // lasts. So plans are not cached, and indexes are preferred.
         let planning = [
             "SET jit = off",
             "SET plan_cache_mode = force_custom_plan",
             "SET random_page_cost = 1.1",
         ];
         let lock_timeout = format!("SET lock_timeout = '{LOCK_TIMEOUT_SECONDS}s'");
-        // With this, a query fails where a policy would hide rows from it, also behind a view.
-        let sight = ["SET row_security = off"];
+        // With this setting, a query fails if a policy would hide rows from it, even behind a view.
+        let row_security = ["SET row_security = off"];
         OUTPUT_SETTINGS
             .into_iter()
             .chain(planning)
-            .chain(sight)
+            .chain(row_security)
             .map(String::from)
             .chain([lock_timeout])
             .collect()
     }
 
-    /// A process id alone comes again after a restart.
+    /// The id includes the start time, because a process id alone may be used again after a
+    /// restart.
     fn session_queries(&self) -> Option<SessionQueries> {
         Some(SessionQueries {
             own_id: "SELECT pid || ' ' || backend_start FROM pg_stat_get_activity(pg_backend_pid())",
@@ -227,9 +225,8 @@ impl Engine for Postgres {
 
     fn catalogue(&self) -> CatalogueQueries {
         CatalogueQueries {
-            // A domain counts as the type beneath it. The second type has no length, because a cast
-            // to one cuts what an
-            // assignment refuses.
+            // A domain counts as its base type. The type is selected again without its length, for
+            // casts: a cast to a length would cut a value that an assignment refuses.
             columns: about_a_table!("SELECT attname::text, format_type(base, size), (attgenerated <> '')::int::text, format_type(base, -1),
                     (SELECT json_agg(enumlabel ORDER BY enumsortorder)::text FROM pg_enum WHERE enumtypid = base),
                     attidentity::text, attnotnull::text, (NOT atthasdef AND base = atttypid AND attcollation IN (0, 100))::text
@@ -247,7 +244,7 @@ impl Engine for Postgres {
                 ORDER BY indisprimary DESC, indexrelid, place",
             parents: about_a_table!("SELECT DISTINCT relname::text FROM pg_constraint JOIN tree ON conrelid = tree.oid
                 JOIN pg_class ON pg_class.oid = coalesce(pg_partition_root(confrelid), confrelid)"),
-            // A trigger fires always only if it does so in every partition and child.
+            // A trigger counts as firing always only if it does so in every partition and child.
             triggers: about_a_table!("SELECT tgname::text, CASE WHEN tgenabled = 'A' AND EXISTS (
                         SELECT FROM tree LEFT JOIN pg_trigger AS copy ON copy.tgrelid = tree.oid AND copy.tgname = own.tgname
                         WHERE copy.tgenabled IS DISTINCT FROM 'A') THEN 'O' ELSE tgenabled::text END, own.oid::text
@@ -258,7 +255,8 @@ impl Engine for Postgres {
                 UNION SELECT rulename::text, pg_get_ruledef(pg_rewrite.oid), (ev_type = '4')::int::text, (ev_enabled <> 'O')::int::text
                     FROM pg_rewrite JOIN tree ON ev_class = tree.oid WHERE ev_enabled <> 'D' AND ev_type <> '1'
                 ORDER BY 1, 2"),
-            // Only a volatile function can write. Objects below that number came with the server.
+            // Only a volatile function can write. Objects with an oid below 16384 came with the
+            // server.
             stored_code: "SELECT 'table', relname::text, prosrc FROM pg_trigger
                     JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
                     WHERE tgenabled <> 'D' AND NOT tgisinternal AND left(tgname, 8) <> 'towpath_'
@@ -267,14 +265,16 @@ impl Engine for Postgres {
                     FROM pg_proc WHERE provolatile = 'v' AND prokind IN ('f', 'p') AND oid >= 16384",
             row_security: Some(DiagnosticQuery {
                 query: about_a_table!("SELECT quote_ident(current_user) FROM asked WHERE row_security_active(oid)"),
-                explain: |account| cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account),
+                explain: |account| {
+                    cause!("remedy-bypass-rls", "run ALTER ROLE {account} BYPASSRLS", account)
+                },
             }),
             deferrable_uniques: Some(about_a_table!("SELECT conname::text, format(
                         'EXISTS (SELECT FROM %s other WHERE (other.tableoid, other.ctid) <> (written.tableoid, written.ctid) AND %s)',
                         conrelid::regclass, string_agg(format('other.%1$I = written.%1$I', attname), ' AND ' ORDER BY attnum))
                 FROM pg_constraint JOIN asked ON conrelid = asked.oid JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
                 WHERE condeferrable AND contype IN ('p', 'u') GROUP BY conname, conrelid ORDER BY conname")),
-            // It lists those of every schema, and leaves out the copies that partitions get.
+            // This lists the keys of every schema, and leaves out the copies that partitions get.
             foreign_keys: "WITH named AS (SELECT pg_class.oid, nspname::text AS home, relname::text AS name
                     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relkind IN ('r', 'p')),
                 action (code, words) AS (VALUES ('a', 'NO ACTION'), ('r', 'RESTRICT'), ('c', 'CASCADE'), ('n', 'SET NULL'), ('d', 'SET DEFAULT'))
@@ -296,11 +296,14 @@ impl Engine for Postgres {
         "SELECT current_schema()::text"
     }
 
-    /// TRUNCATE and a rewrite give a table a new file. `xmin` shows that a row of the catalogue was
-    /// written, as when a trigger was
-    /// switched off for a moment. A crash empties an unlogged table, and ends every session. A
-    /// change of an enum or a composite type
-    /// changes the values that are of it, however deep within a column.
+    /// The result covers several ways in which rows change without a trigger:
+    ///
+    /// - TRUNCATE and a rewrite give the table a new file.
+    /// - `xmin` shows that a row of the catalogue was written, as when a trigger was disabled for a
+    ///   moment.
+    /// - A crash empties an unlogged table. It also ends every session, so the process id shows it.
+    /// - A change of an enum or a composite type changes the values of that type, however deep
+    ///   inside a column they are.
     fn storage_query(&self) -> &'static str {
         about_a_table!(
             ", used (id) AS (
@@ -331,37 +334,35 @@ impl Engine for Postgres {
         "SET LOCAL towpath.trail = ''"
     }
 
-    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
-        let fact = |index: usize| more.get(index).map(Value::to_string);
-        let labels = fact(1).and_then(|labels| serde_json::from_str(&labels).ok());
+    /// The details are: the type without its length, an enum's labels, the kind of identity, NOT
+    /// NULL, and whether the column has nothing but its type.
+    fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
+        let detail = |index: usize| details.get(index).map(Value::to_string);
+        let labels = detail(1).and_then(|labels| serde_json::from_str(&labels).ok());
         let kind = labels.map_or_else(|| parse_type(declared), Type::Enum);
-        let cast = fact(0).unwrap_or(declared.to_owned());
+        let mut cast = detail(0).unwrap_or(declared.to_owned());
+        // Text would be read as money by the server's locale, whereas a number is not.
+        if cast == "money" {
+            cast = "numeric::money".into();
+        }
+        // A type that Towpath knows only as text may reformat or round a value. So does a numeric
+        // with a negative scale.
+        let may_alter = match kind {
+            Type::TEXT => !matches!(declared, "text" | "character varying"),
+            Type::Decimal(None) => declared != "numeric",
+            _ => kind == Type::Geometry,
+        };
         Column {
             is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
-            is_immutable: fact(2).as_deref() == Some("a"),
-            is_required: fact(3).as_deref() == Some("true"),
-            has_only_type: fact(4).as_deref() == Some("true"),
-            // A type that Towpath knows only as text may respell or round it. A negative scale
-            // rounds too.
-            may_alter: match kind {
-                Type::TEXT => !matches!(declared, "text" | "character varying"),
-                Type::Decimal(None) => declared != "numeric",
-                _ => kind == Type::Geometry,
-            },
-            // Text is read as money by the server's locale, and a number is not.
-            ..Column::new(
-                name,
-                kind,
-                if cast == "money" {
-                    "numeric::money".into()
-                } else {
-                    cast
-                },
-            )
+            is_immutable: detail(2).as_deref() == Some("a"),
+            is_required: detail(3).as_deref() == Some("true"),
+            has_only_type: detail(4).as_deref() == Some("true"),
+            may_alter,
+            ..Column::new(name, kind, cast)
         }
     }
 
-    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
+    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
         let declared = match wanted {
             Type::Bool => "boolean".into(),
             _ if wanted.fits_signed(16) => "smallint".into(),
@@ -380,8 +381,8 @@ impl Engine for Postgres {
             Type::Time(_) => "time without time zone".into(),
             Type::DateTime(_) => "timestamp without time zone".into(),
             Type::Instant(_) => "timestamp with time zone".into(),
-            // No index takes `json`.
-            Type::Json if keys > 0 => "text".into(),
+            // A `json` column cannot be indexed.
+            Type::Json if key_length > 0 => "text".into(),
             Type::Json => "json".into(),
             Type::Uuid => "uuid".into(),
         };
@@ -404,7 +405,8 @@ impl Engine for Postgres {
         }
     }
 
-    /// To cut text is to count its characters, whereas its bytes are known.
+    /// `substr` must count characters, whereas a text's length in bytes is known. So short texts
+    /// skip it.
     fn truncate(&self, column: &Column, selected: String, max: usize) -> String {
         let cut = format!("substr({selected}, 1, {})", max + 1);
         match column.declared.as_str() {
@@ -420,15 +422,16 @@ impl Engine for Postgres {
             return value;
         };
         let decoded = match column.kind {
-            // A float may have two shortest spellings, and PostgreSQL need not choose as Towpath
-            // does.
+            // A float may have two shortest spellings, and PostgreSQL may not choose the one that
+            // Towpath does.
             Type::Float64 => text.parse().ok().map(Value::Float),
             Type::Float32 => text
                 .parse::<f32>()
                 .ok()
                 .and_then(|narrow| format!("{narrow:e}").parse().ok())
                 .map(Value::Float),
-            // Cast to text, a single address gains a netmask that it does not print with.
+            // The cast to text adds a netmask to a single address, which otherwise prints without
+            // one.
             Type::TEXT if column.declared == "inet" => {
                 let whole = if text.contains(':') { "/128" } else { "/32" };
                 text.strip_suffix(whole)
@@ -439,7 +442,7 @@ impl Engine for Postgres {
         decoded.unwrap_or(value)
     }
 
-    /// `IS NOT NULL` would also ask that of each field of a composite value.
+    /// `IS NOT NULL` would also require that of each field of a composite value.
     fn has_value(&self, column: &Column) -> String {
         format!("{} IS DISTINCT FROM NULL", self.stored(column))
     }
@@ -457,8 +460,9 @@ impl Engine for Postgres {
         format!("${}::text::{}", statement.parameters.len(), column.declared)
     }
 
-    /// A table that is truncated or rewritten after a snapshot began would look empty to it, so the
-    /// locks come first. They are given up before a deadlock could make the application the victim.
+    /// The tables are locked first, because one that is truncated or rewritten after a snapshot
+    /// began would look empty in it. The wait for the locks is short, so that it ends before a
+    /// deadlock could abort the application's transaction.
     fn snapshot(&self, tables: &[&str]) -> Vec<String> {
         let mut statements = Vec::from(
             [
@@ -483,17 +487,17 @@ impl Engine for Postgres {
         })
     }
 
-    /// Its dates reach further than the years 1 to 9999.
+    /// PostgreSQL has dates outside the years 1 to 9999, and infinite ones.
     fn takes_anyway(&self, value: &Value, column: &Column) -> Option<Value> {
         let Value::Text(text) = value else {
             return None;
         };
         let kind = &column.kind;
-        let is_far = text.ends_with(" BC")
+        let is_out_of_range = text.ends_with(" BC")
             || text
                 .find('-')
                 .is_some_and(|year| year > 4 && text[..year].parse::<u32>().is_ok());
-        // Whether a far time has an offset must suit the column, as for any other.
+        // Like any other time, such a time must have an offset exactly if its column has a zone.
         let suits = match kind {
             Type::Date => !text.contains(':'),
             Type::DateTime(6) => !text.contains('+'),
@@ -502,7 +506,7 @@ impl Engine for Postgres {
         };
         let is_infinite =
             matches!(text.as_str(), "infinity" | "-infinity") && kind.family().starts_with("dates");
-        ((is_far && suits) || is_infinite).then(|| value.clone())
+        ((is_out_of_range && suits) || is_infinite).then(|| value.clone())
     }
 
     fn create_schema(&self, schema: &str) -> Option<String> {

@@ -1,4 +1,4 @@
-//! The columns that a statement reads or writes, and the parts of SQL that name them.
+//! The table and columns that a statement reads or writes, and the pieces of SQL that name them.
 
 use anyhow::Result;
 
@@ -12,14 +12,14 @@ use crate::{
     },
 };
 
-/// Some columns of a table, which rows are read from or written to. A statement calls the table
-/// `kept`.
+/// Some columns of a table, and its key among them. A row of this shape has one value for each of
+/// the columns.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape<'a> {
-    /// Quoted.
+    /// The quoted name of the table, or a subquery that stands for it.
     pub(crate) table: &'a str,
     pub(crate) columns: &'a [Column],
-    /// Places among `columns`.
+    /// The key, as indexes into `columns`.
     pub(crate) key: &'a [usize],
 }
 
@@ -28,19 +28,19 @@ impl Shape<'_> {
         self.key.iter().map(|&index| &self.columns[index])
     }
 
-    /// What follows SELECT to read its columns.
+    /// What follows SELECT to read these columns.
     pub(crate) fn selected(&self, dialect: &dyn Engine) -> String {
-        let select = |column: &Column| match (
-            dialect.select(column, column.encoding.is_some()),
-            column.most_bytes,
-        ) {
-            (whole, Some(max)) => dialect.truncate(column, whole, max),
-            (whole, None) => whole,
+        let select = |column: &Column| {
+            let whole = dialect.select(column, column.encoding.is_some());
+            match column.most_bytes {
+                Some(max) => dialect.truncate(column, whole, max),
+                None => whole,
+            }
         };
         list(self.columns.iter().map(select), ", ")
     }
 
-    /// A row with this key, and nothing else in it.
+    /// A row with this key, and NULL in its other columns.
     pub(crate) fn row_of(&self, key: impl IntoIterator<Item = Value>) -> Row {
         let mut row = vec![Value::Null; self.columns.len()];
         for (&index, value) in self.key.iter().zip(key) {
@@ -49,6 +49,7 @@ impl Shape<'_> {
         row
     }
 
+    /// A row's key in its JSON form.
     pub(crate) fn key_cells(&self, row: &Row) -> Vec<Cell> {
         self.key
             .iter()
@@ -56,15 +57,17 @@ impl Shape<'_> {
             .collect()
     }
 
-    /// A row with the key that these cells spell, and nothing else in it.
+    /// A row with the key that these cells hold, and NULL in its other columns.
     pub(crate) fn read_key(&self, cells: Vec<Cell>) -> Result<Row> {
         Ok(self.row_of(cell::read_all(cells, self.key_columns())?))
     }
 
+    /// A hash that is the same for rows with the same key.
     pub(crate) fn key_digest(&self, row: &Row) -> u128 {
         hash_values(self.key.iter().map(|&index| (&row[index], false)))
     }
 
+    /// A hash that is the same for rows that the database would store alike.
     pub(crate) fn row_digest(&self, row: &Row, dialect: &dyn Engine) -> u128 {
         hash_values(
             row.iter()
@@ -77,6 +80,7 @@ impl Shape<'_> {
         (0..self.columns.len()).collect()
     }
 
+    /// The quoted names of the columns, separated by commas.
     pub(super) fn column_list(&self, dialect: &dyn Engine) -> String {
         list(
             self.columns
@@ -86,31 +90,23 @@ impl Shape<'_> {
         )
     }
 
-    /// The condition that a row has the key of one in `given`, whose columns are `c0`, `c1` and so
-    /// on.
+    /// The condition that a stored row has the key of a row of `given`.
     pub(super) fn key_matches_given(&self, dialect: &dyn Engine) -> String {
-        list(
-            self.key.iter().map(|&index| {
-                dialect.compare(&self.columns[index], "=", &format!("given.c{index}"))
-            }),
-            " AND ",
-        )
+        let equals =
+            |&index: &usize| dialect.compare(&self.columns[index], "=", &format!("given.c{index}"));
+        list(self.key.iter().map(equals), " AND ")
     }
 
-    /// What follows SET to give a row the other values of that one.
+    /// What follows SET to give a stored row the values of a row of `given`.
     pub(super) fn assignments_from_given(&self, dialect: &dyn Engine) -> String {
-        list(
-            self.updatable_indexes().map(|index| {
-                format!(
-                    "{} = given.c{index}",
-                    dialect.quote(&self.columns[index].name)
-                )
-            }),
-            ", ",
-        )
+        let assign = |index: usize| {
+            let name = dialect.quote(&self.columns[index].name);
+            format!("{name} = given.c{index}")
+        };
+        list(self.updatable_indexes().map(assign), ", ")
     }
 
-    /// The places of the columns that an update sets.
+    /// The indexes of the columns that an update sets: all but the key and identities.
     pub(crate) fn updatable_indexes(&self) -> impl Iterator<Item = usize> {
         (0..self.columns.len())
             .filter(|index| !self.key.contains(index) && !self.columns[*index].is_immutable)

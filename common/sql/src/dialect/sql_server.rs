@@ -1,7 +1,7 @@
-//! SQL Server 2016 SP1 and later.
+//! The dialect of SQL Server 2016 SP1 and later.
 //!
-//! A column's declared type is followed by `collate` and its collation, or by `identity`, where it
-//! has one.
+//! Here a column's declared type is followed by `collate` and its collation, or by `identity`, if
+//! it has one of those.
 
 use chrono::Timelike;
 use towpath_wire::{Cause, cause};
@@ -20,12 +20,12 @@ use crate::{
     value::{Length, Row, Type, Value, split_declared_type},
 };
 
-/// The bytes that a primary key may have.
+/// The limit on the size of a primary key.
 const MAX_KEY_BYTES: u32 = 900;
 
 pub(crate) struct SqlServer;
 
-/// A query in which `id` is that of the table that it is about.
+/// Makes a query about a table. In it, `asked` has the table's `id`.
 macro_rules! about_a_table {
     ($query:literal) => {
         concat!(
@@ -35,11 +35,12 @@ macro_rules! about_a_table {
     };
 }
 
-/// The type alone.
+/// A declared type without its collation or `identity`.
 fn base_type(declared: &str) -> &str {
     declared.split(' ').next().unwrap_or_default()
 }
 
+/// Interprets a declared type. An unknown type is treated as text.
 fn parse_type(declared: &str) -> Type {
     let (words, sizes) = split_declared_type(base_type(declared));
     let digits = sizes.first().copied().unwrap_or(7);
@@ -72,11 +73,8 @@ fn parse_type(declared: &str) -> Type {
 
 impl MergeDialect for SqlServer {
     fn values_table(&self, names: &[String], rows: &[Vec<String>]) -> String {
-        format!(
-            "(VALUES {}) given ({})",
-            list(rows.iter().map(|row| format!("({})", row.join(", "))), ", "),
-            names.join(", ")
-        )
+        let tuples = list(rows.iter().map(|row| format!("({})", row.join(", "))), ", ");
+        format!("(VALUES {tuples}) given ({})", names.join(", "))
     }
 }
 
@@ -91,7 +89,8 @@ impl Engine for SqlServer {
         )
     }
 
-    /// With counts, an error could hide behind those of a table's triggers.
+    /// Row counts are off, because an error could hide behind the counts that a table's triggers
+    /// return.
     fn setup(&self) -> Vec<String> {
         vec![
             "SET NOCOUNT ON; SET DATEFORMAT ymd; SET ANSI_WARNINGS ON; SET XACT_ABORT OFF; SET TEXTSIZE -1"
@@ -156,7 +155,7 @@ impl Engine for SqlServer {
                 },
             }),
             deferrable_uniques: None,
-            // It lists those of every schema.
+            // This lists the keys of every schema.
             foreign_keys: "SELECT name, child_home, child, child_home, child, parent_home, parent, parent_home, parent,
                     delete_referential_action_desc, update_referential_action_desc,
                     COL_NAME(part.parent_object_id, parent_column_id), COL_NAME(part.referenced_object_id, referenced_column_id)
@@ -185,13 +184,14 @@ impl Engine for SqlServer {
         "EXEC sp_set_session_context N'towpath_trail', NULL"
     }
 
-    /// A `varchar` replaces the characters that its code page lacks.
-    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+    /// Any column may alter a value. For example, a `varchar` replaces the characters that its code
+    /// page lacks.
+    fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
         let kind = parse_type(declared);
         Column {
             is_padded: matches!(kind, Type::Text(Length::Fixed(_))),
             is_immutable: declared.ends_with(" identity"),
-            is_required: more
+            is_required: details
                 .first()
                 .is_some_and(|nullable| nullable.to_string() == "N"),
             may_alter: true,
@@ -199,10 +199,10 @@ impl Engine for SqlServer {
         }
     }
 
-    /// Some characters take two units of an `nvarchar`.
-    fn declare(&self, name: &str, wanted: &Type, keys: usize) -> (Column, String) {
-        let room = if keys > 0 {
-            MAX_KEY_BYTES / keys as u32
+    /// Lengths are doubled, because some characters take two units of an `nvarchar`.
+    fn declare(&self, name: &str, wanted: &Type, key_length: usize) -> (Column, String) {
+        let max_size = if key_length > 0 {
+            MAX_KEY_BYTES / key_length as u32
         } else {
             8000
         };
@@ -219,15 +219,15 @@ impl Engine for SqlServer {
             Type::Float32 => "real".into(),
             Type::Float64 => "float".into(),
             Type::Text(Length::AtMost(max @ 1..) | Length::Fixed(max @ 1..))
-                if *max <= room / 4 =>
+                if *max <= max_size / 4 =>
             {
                 format!("nvarchar({})", max * 2)
             }
-            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if keys > 0 => {
-                format!("nvarchar({})", room / 2)
+            Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json if key_length > 0 => {
+                format!("nvarchar({})", max_size / 2)
             }
             Type::Text(_) | Type::Enum(_) | Type::Any | Type::Json => "nvarchar(max)".into(),
-            Type::Bytes(_) | Type::Geometry if keys > 0 => format!("varbinary({room})"),
+            Type::Bytes(_) | Type::Geometry if key_length > 0 => format!("varbinary({max_size})"),
             Type::Bytes(_) | Type::Geometry => "varbinary(max)".into(),
             Type::Date => "date".into(),
             Type::Time(_) => "time(7)".into(),
@@ -235,7 +235,7 @@ impl Engine for SqlServer {
             Type::Instant(_) => "datetimeoffset(7)".into(),
             Type::Uuid => "uniqueidentifier".into(),
         };
-        // It tells `a` from `A`.
+        // This collation tells `a` from `A`.
         let collation = if declared.starts_with("nvarchar") {
             " collate Latin1_General_100_BIN2"
         } else {
@@ -281,7 +281,7 @@ impl Engine for SqlServer {
     }
 
     fn if_absent(&self, create: String) -> String {
-        // The name of a table, or of an index, is taken.
+        // The errors say that the name of a table (2714) or of an index (1913) is taken.
         let create = create.replace('\'', "''");
         format!(
             "BEGIN TRY EXEC (N'{create}') END TRY BEGIN CATCH IF ERROR_NUMBER() NOT IN (2714, 1913) THROW END CATCH"
@@ -302,7 +302,7 @@ impl Engine for SqlServer {
                 "value-rounded-to-minute",
                 "would be rounded to a minute"
             )),
-            // Its steps of 1/300 s print as 0, 3 and 7 in the third digit.
+            // A `datetime` has steps of 1/300 s, which print as 0, 3 and 7 in the third digit.
             (Value::DateTime(time), "datetime")
                 if !matches!(time.nanosecond() / 1_000_000 % 10, 0 | 3 | 7) =>
             {
@@ -329,7 +329,7 @@ impl Engine for SqlServer {
             .into()
     }
 
-    /// A cast to a length would cut what an assignment refuses.
+    /// The casts have no length, because such a cast would cut a value that an assignment refuses.
     fn bind(&self, statement: &mut Statement, value: &Value, column: &Column) -> String {
         statement.parameters.push(Parameter::One(value.clone()));
         let collation = column
@@ -352,15 +352,12 @@ impl Engine for SqlServer {
 
     fn insert(&self, shape: Shape, rows: &[&Row]) -> Vec<Statement> {
         let mut statements = merging::insert(self, shape, rows);
-        if shape
-            .columns
-            .iter()
-            .any(|column| column.declared.ends_with(" identity"))
-        {
-            // In a statement with parameters, the setting ends with that.
-            for one in statements.iter_mut() {
-                one.sql
-                    .insert_str(0, &format!("SET IDENTITY_INSERT {} ON; ", shape.table))
+        let is_identity = |column: &Column| column.declared.ends_with(" identity");
+        if shape.columns.iter().any(is_identity) {
+            // In a statement with parameters, the setting ends with that statement.
+            let allow_identity = format!("SET IDENTITY_INSERT {} ON; ", shape.table);
+            for statement in &mut statements {
+                statement.sql.insert_str(0, &allow_identity);
             }
         }
         statements
@@ -395,9 +392,9 @@ mod tests {
             ("datetime2(3)", "2026-01-01T08:00:00.999", false),
         ] {
             let column = SqlServer.column("at".into(), declared, &[]);
-            let objection =
+            let refusal =
                 SqlServer.refusal_reason(&Value::DateTime(time.parse().unwrap()), &column);
-            assert_eq!(objection.is_some(), is_refused, "{time} in {declared}");
+            assert_eq!(refusal.is_some(), is_refused, "{time} in {declared}");
         }
         for declared in ["varchar(8000)", "nvarchar(4000)", "varbinary(8000)"] {
             let column = SqlServer.column("long".into(), declared, &[]);

@@ -1,4 +1,5 @@
-//! SQLite, whose columns take anything and quietly turn text that looks like a number into a float.
+//! The dialect of SQLite. Its columns accept any value, and some silently turn text that looks like
+//! a number into a float.
 
 use towpath_wire::{Cause, cause};
 
@@ -16,7 +17,8 @@ use crate::{
 
 pub(crate) struct Sqlite;
 
-/// The names that are known by custom, then SQLite's own rules of affinity in their order.
+/// Interprets a declared type: first by the customary names, and then by SQLite's own rules of
+/// affinity, in their order.
 fn parse_type(declared: &str) -> Type {
     let (words, sizes) = split_declared_type(declared);
     let has = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
@@ -43,7 +45,7 @@ fn parse_type(declared: &str) -> Type {
 impl PlaceholderDialect for Sqlite {
     /// Without the SELECT, a key of several columns would not be looked up by its index.
     const ROWS: [&str; 2] = ["(SELECT * FROM (VALUES ", "))"];
-    /// A table may say ON CONFLICT REPLACE, which would delete another row.
+    /// A table may be declared with ON CONFLICT REPLACE, which would delete another row.
     const STRICTLY: &str = " OR ABORT";
 }
 
@@ -66,7 +68,8 @@ impl Engine for Sqlite {
         true
     }
 
-    /// It cannot alter a column, so a new one takes the old one's place.
+    /// SQLite cannot alter a column, so a new column replaces the old one. That is not possible for
+    /// a key.
     fn retype(
         &self,
         table: &str,
@@ -122,17 +125,19 @@ impl Engine for Sqlite {
         "SELECT NULL"
     }
 
-    /// It does not tell which table a change of the schema was about.
+    /// The schema's version is that of the whole file. It does not say which table has changed.
     fn storage_query(&self) -> &'static str {
         "SELECT schema_version FROM pragma_schema_version WHERE coalesce(?1, ?2) IS NOT NULL"
     }
 
-    /// A table that is made anew becomes the last of the schema, unless it was that already.
+    /// A table that is created anew gets the last row of the schema. That goes unnoticed only if it
+    /// had that row before.
     fn files_query(&self) -> &'static str {
         "SELECT rowid, rootpage FROM sqlite_schema WHERE type = 'table' AND name = ?2 COLLATE NOCASE AND coalesce(?1, 'main') = 'main'"
     }
 
-    /// It has no variables. But it has one writer at a time, so nobody else sees this row.
+    /// SQLite has no session variables, so the trail is a row. There is one writer at a time, so no
+    /// other sees it.
     fn set_trail(&self) -> &'static str {
         "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT); INSERT INTO towpath_trail VALUES (?)"
     }
@@ -141,19 +146,21 @@ impl Engine for Sqlite {
         "DELETE FROM towpath_trail"
     }
 
-    fn column(&self, name: String, declared: &str, more: &[Value]) -> Column {
+    /// The details are: whether the column has nothing but its type, and NOT NULL.
+    fn column(&self, name: String, declared: &str, details: &[Value]) -> Column {
         let kind = parse_type(declared);
         Column {
-            // Without TEXT in its type, text that looks like a number becomes one.
+            // Unless the type's name contains TEXT, text that looks like a number is stored as a
+            // number.
             may_alter: matches!(kind, Type::Json | Type::Uuid)
                 && !declared.to_lowercase().contains("text"),
-            has_only_type: more.first() == Some(&Value::Int(1)),
-            is_required: more.get(1) == Some(&Value::Int(1)),
+            has_only_type: details.first() == Some(&Value::Int(1)),
+            is_required: details.get(1) == Some(&Value::Int(1)),
             ..Column::new(name, kind, declared)
         }
     }
 
-    /// A type with TEXT in its name keeps its values as they are written.
+    /// A type with TEXT in its name keeps values exactly as they are written.
     fn declare(&self, name: &str, wanted: &Type, _: usize) -> (Column, String) {
         let declared = match wanted {
             Type::Bool => "BOOLEAN".into(),
@@ -178,7 +185,8 @@ impl Engine for Sqlite {
     }
 
     fn select(&self, column: &Column, raw: bool) -> String {
-        // Alone, the quoted name of a column that has been dropped would be read as text.
+        // The name is qualified. Alone, the quoted name of a dropped column would be read as a
+        // string.
         let name = self.stored(column);
         if raw {
             format!("CAST({name} AS BLOB)")
@@ -187,7 +195,7 @@ impl Engine for Sqlite {
         }
     }
 
-    /// `substr` would load the value, and turn a number into text.
+    /// `substr` would load the whole value, and would turn a number into text.
     fn truncate(&self, _: &Column, selected: String, max: usize) -> String {
         format!("iif(octet_length({selected}) > {max}, zeroblob({max} + 1), {selected})")
     }

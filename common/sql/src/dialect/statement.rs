@@ -1,32 +1,33 @@
-//! A statement with its bound values.
+//! A statement with its parameters, and small helpers for writing SQL.
 
 use std::ops::Range;
 
 use crate::{table::TableName, value::Value};
 
-/// SQL in which every name is quoted and every value bound.
+/// SQL in which every name is quoted, and every value is a parameter.
 #[derive(Default)]
 pub(crate) struct Statement {
     pub(crate) sql: String,
     pub(crate) parameters: Vec<Parameter>,
 }
 
+/// What is bound to one placeholder.
 pub(crate) enum Parameter {
     One(Value),
-    /// A column's values as one array of text: all of them, and where each lies. Only PostgreSQL
-    /// has these.
+    /// One column of many rows as an array of text, which only PostgreSQL takes. The string holds
+    /// all the values, and each range is one of them. `None` is NULL.
     TextArray(String, Vec<Option<Range<usize>>>),
 }
 
 impl Statement {
-    /// About how many bytes its values have.
+    /// About how many bytes the parameters take.
     pub(crate) fn parameter_bytes(&self) -> usize {
-        let weight = |parameter: &Parameter| match parameter {
+        let size = |parameter: &Parameter| match parameter {
             Parameter::One(Value::Text(text)) | Parameter::TextArray(text, _) => text.len(),
             Parameter::One(Value::Bytes(bytes)) => bytes.len(),
             Parameter::One(_) => 8,
         };
-        self.parameters.iter().map(weight).sum()
+        self.parameters.iter().map(size).sum()
     }
 }
 
@@ -45,11 +46,12 @@ impl From<&str> for Statement {
     }
 }
 
-pub(crate) fn list(items: impl IntoIterator<Item = String>, between: &str) -> String {
-    Vec::from_iter(items).join(between)
+/// Joins pieces of SQL.
+pub(crate) fn list(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+    Vec::from_iter(items).join(separator)
 }
 
-/// A statement with one parameter.
+/// A statement with one text parameter. The SQL must have the dialect's own placeholder.
 pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
     Statement {
         sql: sql.to_owned(),
@@ -57,7 +59,7 @@ pub(crate) fn with_text(sql: &str, text: &str) -> Statement {
     }
 }
 
-/// A query of the catalogue about one table.
+/// A catalogue query about one table. Its parameters are the table's schema and its name.
 pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
     let parts = [
         table.schema.clone().map_or(Value::Null, Value::Text),
@@ -69,5 +71,5 @@ pub(crate) fn about(sql: &str, table: &TableName) -> Statement {
     }
 }
 
-/// `count(*)` as every engine can give it.
+/// `count(*)` as text, in a form that every database accepts.
 pub(crate) const COUNT: &str = "CAST(count(*) AS CHAR(20))";

@@ -1,5 +1,4 @@
-//! Tells a connection that has gone silent from a query that is slow, by asking the server on a
-//! second connection.
+//! Tells a lost connection from a slow query, by asking the server on a second connection.
 
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use crate::{
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Knows how to find one connection among the server's sessions.
+/// Can find one connection in the server's list of sessions.
 pub(crate) struct LivenessProbe {
     url: String,
     queries: SessionQueries,
@@ -24,7 +23,7 @@ pub(crate) struct LivenessProbe {
 }
 
 impl LivenessProbe {
-    /// `None` if the engine does not list its sessions.
+    /// A probe for this session. `None` if the database does not list its sessions.
     pub(crate) async fn for_session(
         url: &str,
         dialect: &dyn Engine,
@@ -42,9 +41,10 @@ impl LivenessProbe {
         }))
     }
 
-    /// Returns when the server has said twice that it is not working for this connection. Then the
-    /// request or its
-    /// answer is lost. The server's side of the connection is ended, since it may hold locks.
+    /// Returns when the server has said twice in a row that the session is idle. Call this while a
+    /// statement waits for its answer: the statement or the answer is then lost.
+    ///
+    /// The server's side of the session is ended, since it may hold locks.
     pub(crate) async fn wait_until_lost(&self) {
         let mut second = None;
         let mut was_idle = false;
@@ -62,20 +62,22 @@ impl LivenessProbe {
         }
     }
 
-    /// A second connection that has failed is not put back.
+    /// Asks whether the session is idle or gone. `slot` keeps the second connection between calls,
+    /// unless that has failed.
     async fn is_idle(&self, slot: &mut Option<Box<dyn DriverSession>>) -> Result<bool> {
         let mut second = match slot.take() {
             Some(second) => second,
             None => super::connect(&self.url, Access::Read).await?.1,
         };
-        let working: Vec<Row> = second
+        let busy: Vec<Row> = second
             .query(with_text(self.queries.is_busy, &self.session_id))
             .try_collect()
             .await?;
         *slot = Some(second);
-        Ok(working.is_empty())
+        Ok(busy.is_empty())
     }
 
+    /// Ends the session from the second connection.
     async fn terminate(&self, second: &mut dyn DriverSession) -> Result<()> {
         let statements: Vec<Row> = second
             .query(with_text(self.queries.terminate, &self.session_id))

@@ -29,6 +29,7 @@ pub use self::{
 
 use crate::dialect::Engine;
 
+/// Connects with the driver that the URL's scheme names, and sets the session up.
 pub(crate) async fn connect(
     url: &str,
     access: Access,

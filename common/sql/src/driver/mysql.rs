@@ -17,36 +17,38 @@ use crate::{
 
 struct MySqlSession {
     connection: MySqlConnection,
+    /// The server's limit on the size of one statement.
     max_allowed_packet: u64,
 }
 
+/// Connects, finds out whether the server is MySQL or MariaDB, and sets the session up.
 pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
-    // A server keeps few prepared statements for all its clients, and each size of batch is one.
+    // A server keeps a limited number of prepared statements for all its clients, and each size of
+    // batch is another statement.
     let options = url
         .parse::<MySqlConnectOptions>()?
         .statement_cache_capacity(16);
-    let mut open = options.disable_statement_logging().connect().await?;
-    let about = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
-    let (version, max_allowed_packet): (String, u64) = about.fetch_one(&mut open).await?;
+    let mut connection = options.disable_statement_logging().connect().await?;
+    let server_facts = sqlx::query_as("SELECT version(), CAST(@@max_allowed_packet AS UNSIGNED)");
+    let (version, max_allowed_packet): (String, u64) =
+        server_facts.fetch_one(&mut connection).await?;
     let dialect = if version.contains("MariaDB") {
         &MySql::Maria
     } else {
         &MySql::Oracle
     };
-    let mut connection = MySqlSession {
-        connection: open,
+    let mut session = MySqlSession {
+        connection,
         max_allowed_packet,
     };
-    connection.execute_all(dialect.setup()).await?;
-    Ok((dialect, Box::new(connection)))
+    session.execute_all(dialect.setup()).await?;
+    Ok((dialect, Box::new(session)))
 }
 
-fn bind(
-    Statement { sql, parameters }: Statement,
-) -> sqlx::query::Query<'static, sqlx::MySql, MySqlArguments> {
-    parameters.into_iter().fold(
-        sqlx::query(AssertSqlSafe(sql)),
-        |query, parameter| match parameter {
+fn bind(statement: Statement) -> sqlx::query::Query<'static, sqlx::MySql, MySqlArguments> {
+    let mut query = sqlx::query(AssertSqlSafe(statement.sql));
+    for parameter in statement.parameters {
+        query = match parameter {
             Parameter::One(Value::Null) | Parameter::TextArray(..) => query.bind(None::<String>),
             Parameter::One(Value::Bool(boolean)) => query.bind(boolean),
             Parameter::One(Value::Int(number)) if let Ok(number) = i64::try_from(number) => {
@@ -56,14 +58,15 @@ fn bind(
             Parameter::One(Value::Float(number)) => query.bind(number),
             Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
             Parameter::One(other) => query.bind(other.to_string()),
-        },
-    )
+        };
+    }
+    query
 }
 
 fn read_row(row: &MySqlRow) -> sqlx::Result<Row> {
     let value = |index| {
-        Ok(match row.column(index).type_info().name() {
-            // By way of its shortest decimal, so that 0.1 stays 0.1.
+        let value = match row.column(index).type_info().name() {
+            // A 32-bit float is read as its shortest decimal, so that 0.1 stays 0.1.
             "FLOAT" => row
                 .try_get::<Option<f32>, _>(index)?
                 .map(|number| Value::Text(format!("{number:e}"))),
@@ -74,8 +77,8 @@ fn read_row(row: &MySqlRow) -> sqlx::Result<Row> {
             _ => row
                 .try_get_unchecked::<Option<_>, _>(index)?
                 .map(Value::Text),
-        }
-        .unwrap_or(Value::Null))
+        };
+        Ok(value.unwrap_or(Value::Null))
     };
     try_collect_row((0..row.len()).map(value))
 }
@@ -91,19 +94,16 @@ impl DriverSession for MySqlSession {
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        Ok(match statement.parameters.is_empty() {
-            // Not every statement can be prepared.
-            true => sqlx::raw_sql(AssertSqlSafe(statement.sql))
-                .execute(&mut self.connection)
+        let connection = &mut self.connection;
+        // Not every statement can be prepared, so one without parameters is sent as it is.
+        let result = if statement.parameters.is_empty() {
+            sqlx::raw_sql(AssertSqlSafe(statement.sql))
+                .execute(connection)
                 .await
-                .map_err(from_sqlx)?
-                .rows_affected(),
-            false => bind(statement)
-                .execute(&mut self.connection)
-                .await
-                .map_err(from_sqlx)?
-                .rows_affected(),
-        })
+        } else {
+            bind(statement).execute(connection).await
+        };
+        Ok(result.map_err(from_sqlx)?.rows_affected())
     }
 
     fn max_statement_bytes(&self) -> usize {

@@ -1,6 +1,7 @@
-//! A session through an ODBC driver, with whichever engine is behind that.
+//! A connection through an ODBC driver, to whichever database is behind it.
 //!
-//! Drivers block, so each connection has a thread of its own.
+//! ODBC calls block, so each connection has a thread of its own. [`OdbcSession`] sends tasks to
+//! that thread, where they run on the [`OdbcConnection`].
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
@@ -25,39 +26,46 @@ use crate::{
     value::{Row, Value, row_size},
 };
 
-/// Rows are handed over in lots of about so many bytes.
+/// The thread hands rows over in chunks of about this many bytes.
 const CHUNK_BYTES: usize = 256 << 10;
-/// Longer values are bound as a large object.
+/// Longer values are bound as large objects.
 const MAX_SHORT_BYTES: usize = 2000;
 
+/// Work for a connection's thread.
 type OdbcTask = Box<dyn FnOnce(&mut OdbcConnection) + Send>;
 
+/// The asynchronous side of a connection. When it is dropped, the thread closes the connection.
 struct OdbcSession(mpsc::UnboundedSender<OdbcTask>);
 
+/// The blocking side of a connection.
 struct OdbcConnection {
     handle: odbc_api::Connection<'static>,
     dialect: &'static dyn Engine,
     is_in_transaction: bool,
 }
 
+/// Starts a thread, which connects with this ODBC connection string.
 pub(super) async fn connect(
     settings: &str,
 ) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
     let settings = settings.to_owned();
     let (sender, mut tasks) = mpsc::unbounded_channel::<OdbcTask>();
     let (reply, opened) = oneshot::channel();
+    let serve = move || match OdbcConnection::open(&settings) {
+        Ok(mut connection) => {
+            let _ = reply.send(Ok(connection.dialect));
+            while let Some(task) = tasks.blocking_recv() {
+                task(&mut connection);
+            }
+            connection.close();
+        }
+        Err(error) => {
+            let _ = reply.send(Err(error));
+        }
+    };
     std::thread::Builder::new()
         .name("odbc".into())
-        .spawn(move || match OdbcConnection::open(&settings) {
-            Ok(mut connection) => {
-                let _ = reply.send(Ok(connection.dialect));
-                for task in std::iter::from_fn(|| tasks.blocking_recv()) {
-                    task(&mut connection);
-                }
-                connection.close();
-            }
-            Err(error) => drop(reply.send(Err(error))),
-        })?;
+        .spawn(serve)?;
     Ok((opened.await??, Box::new(OdbcSession(sender))))
 }
 
@@ -69,9 +77,11 @@ impl DriverSession for OdbcSession {
             let outcome = connection.query(statement, |chunk| {
                 sender.blocking_send(Ok(Some(chunk))).is_ok()
             });
-            let _ = sender.blocking_send(connection.recover_from(outcome).map(|()| None));
+            // `None` marks the proper end of the rows.
+            let end = connection.recover_from(outcome).map(|()| None);
+            let _ = sender.blocking_send(end);
         };
-        // Without its thread, the stream ends too early, and so fails.
+        // If the thread has stopped, the channel closes without that mark, and the stream fails.
         let _ = self.0.send(Box::new(task));
         let chunks = stream::try_unfold(chunks, async |mut chunks| {
             let chunk: Option<Vec<Row>> = chunks.recv().await.with_context(thread_stopped)??;
@@ -97,23 +107,25 @@ impl DriverSession for OdbcSession {
     }
 }
 
-/// PostgreSQL's driver would put a savepoint of its own around each statement, and lose Towpath's
-/// as it undoes one.
+/// A setting for PostgreSQL's driver. Without it, the driver puts its own savepoint around each
+/// statement, and loses Towpath's savepoint when it rolls back to its own.
 const NO_OWN_SAVEPOINTS: &str = "Protocol=7.4-0";
 fn thread_stopped() -> Cause {
     cause!("odbc-stopped", "the ODBC driver has stopped")
 }
 
 impl OdbcConnection {
+    /// Connects, finds the dialect, and sets the session up. PostgreSQL is connected to a second
+    /// time, with [`NO_OWN_SAVEPOINTS`].
     fn open(settings: &str) -> Result<Self> {
         let options = ConnectionOptions {
             login_timeout_sec: Some(25),
             ..Default::default()
         };
-        let open = odbc_api::environment()?
+        let handle = odbc_api::environment()?
             .connect_with_connection_string(settings, options)
             .map_err(from_odbc)?;
-        let dialect: &dyn Engine = match open.database_management_system_name()?.as_str() {
+        let dialect: &dyn Engine = match handle.database_management_system_name()?.as_str() {
             "PostgreSQL" if !settings.ends_with(NO_OWN_SAVEPOINTS) => {
                 return Self::open(&format!(
                     "{};{NO_OWN_SAVEPOINTS}",
@@ -134,20 +146,21 @@ impl OdbcConnection {
             }
         };
         let mut connection = Self {
-            handle: open,
+            handle,
             dialect,
             is_in_transaction: false,
         };
-        dialect
-            .setup()
-            .into_iter()
-            .try_for_each(|statement| connection.execute(statement.into()).map(drop))?;
+        for statement in dialect.setup() {
+            connection.execute(statement.into())?;
+        }
         Ok(connection)
     }
 
-    /// PostgreSQL's driver begins a transaction of its own for a cursor. With [`NO_OWN_SAVEPOINTS`]
-    /// it leaves that open
-    /// after a failure, and the server would refuse every later statement.
+    /// Ends the transaction that PostgreSQL's driver leaves open after a failure, and passes the
+    /// outcome on.
+    ///
+    /// That driver begins a transaction of its own for a cursor. With [`NO_OWN_SAVEPOINTS`] it does
+    /// not end that after a failure, and the server would refuse every later statement.
     fn recover_from<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if outcome.is_err()
             && !self.is_in_transaction
@@ -159,47 +172,35 @@ impl OdbcConnection {
         outcome
     }
 
-    /// Some drivers would commit as they disconnect.
+    /// Rolls back an open transaction first, because some drivers commit when they disconnect.
     fn close(mut self) {
         if self.is_in_transaction && self.end_transaction(false).is_err() {
-            // Dropping it would try again, and panic.
+            // Dropping the handle would try the rollback again, and panic.
             std::mem::forget(self.handle);
         }
     }
 
-    /// ODBC has transactions of its own, and Oracle has no other way to begin one.
-    fn execute(&mut self, mut statement: Statement) -> Result<u64> {
-        match (statement.sql.as_str(), self.is_in_transaction) {
-            ("BEGIN", _) => {
+    /// Runs a statement, and returns how many rows it has matched.
+    ///
+    /// BEGIN, COMMIT and ROLLBACK become ODBC's own calls, since Oracle has no other way to begin a
+    /// transaction.
+    fn execute(&mut self, statement: Statement) -> Result<u64> {
+        match statement.sql.as_str() {
+            "BEGIN" => {
                 self.is_in_transaction = true;
-                return self
-                    .handle
-                    .set_autocommit(false)
-                    .map(|()| 0)
-                    .map_err(from_odbc);
+                self.handle.set_autocommit(false).map_err(from_odbc)?;
+                return Ok(0);
             }
-            (word @ ("COMMIT" | "ROLLBACK"), true) => {
-                return self.end_transaction(word == "COMMIT").map(|()| 0);
+            word @ ("COMMIT" | "ROLLBACK") if self.is_in_transaction => {
+                self.end_transaction(word == "COMMIT")?;
+                return Ok(0);
             }
             _ => {}
         }
-        if let Some(count) = self
-            .dialect
-            .count_query()
-            .filter(|_| !statement.parameters.is_empty())
+        if let Some(count_query) = self.dialect.count_query()
+            && !statement.parameters.is_empty()
         {
-            let mut rows = Vec::new();
-            statement.sql.extend(["; ", count]);
-            self.query(statement, |chunk| {
-                rows.extend(chunk);
-                true
-            })?;
-            return Ok(rows
-                .concat()
-                .first()
-                .with_context(|| cause!("no-row-count", "there is no count of rows"))?
-                .to_string()
-                .parse()?);
+            return self.execute_and_count(statement, count_query);
         }
         let (sql, parameters) = self.bind(statement)?;
         let mut handle = self.handle.preallocate().map_err(from_odbc)?;
@@ -210,6 +211,23 @@ impl OdbcConnection {
         Ok(handle.row_count().ok().flatten().unwrap_or(0) as u64)
     }
 
+    /// Runs a statement together with the query that says how many rows it has matched.
+    fn execute_and_count(&mut self, mut statement: Statement, count_query: &str) -> Result<u64> {
+        statement.sql.extend(["; ", count_query]);
+        let mut rows = Vec::new();
+        self.query(statement, |chunk| {
+            rows.extend(chunk);
+            true
+        })?;
+        let count = rows
+            .iter()
+            .flatten()
+            .next()
+            .with_context(|| cause!("no-row-count", "there is no count of rows"))?;
+        Ok(count.to_string().parse()?)
+    }
+
+    /// Commits or rolls back, and returns to autocommit. A commit that fails is rolled back.
     fn end_transaction(&mut self, commits: bool) -> Result<()> {
         let committed = if commits {
             self.handle.commit()
@@ -225,7 +243,7 @@ impl OdbcConnection {
             .map_err(from_odbc)
     }
 
-    /// It stops early if `take` returns false.
+    /// Runs a query, and gives its rows to `take` in chunks. Stops early if `take` returns false.
     fn query(
         &mut self,
         statement: Statement,
@@ -274,7 +292,7 @@ impl OdbcConnection {
                 | LongVarchar { .. }
                 | WLongVarchar { .. }
         );
-        // MariaDB's driver would end a text at its first NUL, but leaves its bytes alone.
+        // MariaDB's driver would end a text at its first NUL, but returns all of it as bytes.
         if is_text && is_mysql(self.dialect) {
             let text = |bytes| {
                 String::from_utf8(bytes).with_context(|| {
@@ -292,13 +310,13 @@ impl OdbcConnection {
         read_column(row, number, kind)
     }
 
+    /// The SQL and the parameters of a statement, as ODBC takes them.
     fn bind(
         &self,
         Statement { sql, parameters }: Statement,
     ) -> Result<(String, Vec<Box<dyn InputParameter>>)> {
-        if let Some(character) = sql
-            .chars()
-            .find(|character| is_mysql(self.dialect) && is_misread(*character))
+        if is_mysql(self.dialect)
+            && let Some(character) = sql.chars().find(|character| is_misread(*character))
         {
             bail!(cause!(
                 "odbc-misreads-name",
@@ -310,19 +328,16 @@ impl OdbcConnection {
             DatabaseKind::Postgres if !parameters.is_empty() => to_question_marks(&sql),
             _ => (sql, (0..parameters.len()).collect()),
         };
-        Ok((
-            sql,
-            order
-                .into_iter()
-                .filter_map(|index| parameters.get(index))
-                .map(|one| to_odbc_parameter(self.dialect, one))
-                .collect(),
-        ))
+        let bound = order
+            .into_iter()
+            .filter_map(|index| parameters.get(index))
+            .map(|parameter| to_odbc_parameter(self.dialect, parameter));
+        Ok((sql, bound.collect()))
     }
 }
 
-/// MariaDB's driver looks for the start of a surrogate pair in the wrong byte of UTF-16, and then
-/// reads past the text's end.
+/// Whether MariaDB's driver misreads this character in UTF-16. It looks for the start of a
+/// surrogate pair in the wrong byte, and then reads past the end of the text.
 fn is_misread(character: char) -> bool {
     character
         .encode_utf16(&mut [0; 2])
@@ -334,7 +349,7 @@ fn is_mysql(dialect: &dyn Engine) -> bool {
     matches!(dialect.kind(), DatabaseKind::MariaDb | DatabaseKind::MySql)
 }
 
-/// Puts `?` for each `$1` outside quotes, and returns the place of each one's parameter.
+/// Replaces each `$n` outside quotes by `?`. Also returns the index of the parameter for each `?`.
 fn to_question_marks(sql: &str) -> (String, Vec<usize>) {
     let mut plain = String::new();
     let mut order = Vec::new();
@@ -384,11 +399,11 @@ fn to_odbc_parameter(dialect: &dyn Engine, parameter: &Parameter) -> Box<dyn Inp
                 kind,
             ))
         }
-        // See `is_misread`.
+        // MariaDB's driver gets UTF-8, because it misreads some UTF-16. See `is_misread`.
         Parameter::One(Value::Text(text)) if is_mysql(dialect) => {
             Box::new(VarCharBox::from_string(text.clone()))
         }
-        // As a long text it would be an `ntext`, which some collations refuse.
+        // A long text would be bound as `ntext`, which some collations refuse.
         Parameter::One(Value::Text(long))
             if long.len() > MAX_SHORT_BYTES && dialect.kind() == DatabaseKind::SqlServer =>
         {
@@ -398,22 +413,23 @@ fn to_odbc_parameter(dialect: &dyn Engine, parameter: &Parameter) -> Box<dyn Inp
             ))
         }
         Parameter::One(other) => text(&other.to_string()),
-        Parameter::TextArray(all, indexes) => {
+        // ODBC has no arrays, so this is the text of a PostgreSQL array.
+        Parameter::TextArray(buffer, ranges) => {
             let quoted =
                 |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-            let items = indexes.iter().map(|index| {
-                index
-                    .clone()
-                    .map_or("NULL".into(), |index| quoted(&all[index]))
+            let items = ranges.iter().map(|range| match range {
+                Some(range) => quoted(&buffer[range.clone()]),
+                None => "NULL".into(),
             });
             text(&format!("{{{}}}", list(items, ",")))
         }
     }
 }
 
+/// Reads the value of the column with this number, which counts from 1.
 fn read_column(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value> {
     let read = match kind {
-        // By way of its shortest decimal, so that 0.1 stays 0.1.
+        // A 32-bit float is read as its shortest decimal, so that 0.1 stays 0.1.
         DataType::Real => {
             let mut float = Nullable::<f32>::null();
             row.get_data(number, &mut float).map_err(from_odbc)?;
@@ -432,9 +448,8 @@ fn read_column(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value
         }
         DataType::Binary { .. } | DataType::Varbinary { .. } | DataType::LongVarbinary { .. } => {
             let mut bytes = Vec::new();
-            row.get_binary(number, &mut bytes)
-                .map_err(from_odbc)?
-                .then_some(Value::Bytes(bytes))
+            let is_there = row.get_binary(number, &mut bytes).map_err(from_odbc)?;
+            is_there.then_some(Value::Bytes(bytes))
         }
         _ => {
             let mut units = Vec::new();
@@ -447,18 +462,18 @@ fn read_column(row: &mut CursorRow, number: u16, kind: DataType) -> Result<Value
     Ok(read.unwrap_or(Value::Null))
 }
 
+/// Classifies an ODBC error, and keeps only the first line of the database's own message.
 fn from_odbc(error: odbc_api::Error) -> anyhow::Error {
     let odbc_api::Error::Diagnostics { record, .. } = error else {
         return error.into();
     };
     let reported = String::from_utf16_lossy(&record.message);
-    // Each layer puts its name in front, in brackets.
-    let bare = std::iter::successors(Some(reported.as_str()), |rest| {
-        Some(rest.strip_prefix('[')?.split_once(']')?.1)
-    })
-    .last();
+    // Each layer of ODBC puts its name in front, in brackets.
+    let mut bare = reported.as_str();
+    while let Some((_, rest)) = bare.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        bare = rest;
+    }
     let words = bare
-        .unwrap_or_default()
         .lines()
         .next()
         .unwrap_or_default()
@@ -475,7 +490,7 @@ fn from_odbc(error: odbc_api::Error) -> anyhow::Error {
     let code = match record.native_error {
         number if reported.contains("ORA-") => DatabaseErrorCode::Oracle(number, state),
         number if reported.contains("SQL Server") => DatabaseErrorCode::SqlServer(number, state),
-        // PostgreSQL's driver has only small numbers.
+        // PostgreSQL's driver has only small numbers, so a large one is MySQL's.
         number @ 1000.. => DatabaseErrorCode::MySql(number, state),
         _ => DatabaseErrorCode::SqlState(state),
     };

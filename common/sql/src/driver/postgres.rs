@@ -15,6 +15,7 @@ use crate::{
     value::{Row, Value, try_collect_row},
 };
 
+/// Connects, refuses a pooler that shares sessions, and sets the session up.
 pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
     let options = options(url)?;
     let mut connection = options.connect().await?;
@@ -23,7 +24,8 @@ pub(super) async fn connect(url: &str) -> Result<(&'static dyn Engine, Box<dyn D
     Ok((&Postgres, Box::new(connection)))
 }
 
-/// PgBouncer refuses a connection that starts with `extra_float_digits`.
+/// The options for a URL. They leave out `extra_float_digits`, because PgBouncer refuses a
+/// connection that starts with it.
 pub(crate) fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
     Ok(url
         .parse::<PgConnectOptions>()?
@@ -42,36 +44,35 @@ impl DriverSession for PgConnection {
     }
 
     async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        Ok(if statement.parameters.is_empty() {
+        // Only a simple query may hold several statements.
+        let result = if statement.parameters.is_empty() {
             sqlx::raw_sql(AssertSqlSafe(statement.sql))
                 .execute(self)
                 .await
-                .map_err(from_sqlx)?
-                .rows_affected()
         } else {
-            bind(statement)
-                .execute(self)
-                .await
-                .map_err(from_sqlx)?
-                .rows_affected()
-        })
+            bind(statement).execute(self).await
+        };
+        Ok(result.map_err(from_sqlx)?.rows_affected())
     }
 }
 
-fn bind(
-    Statement { sql, parameters }: Statement,
-) -> sqlx::query::Query<'static, sqlx::Postgres, PgArguments> {
-    parameters.into_iter().fold(
-        sqlx::query(AssertSqlSafe(sql)),
-        |query, parameter| match parameter {
-            Parameter::One(value) => query.bind((value != Value::Null).then(|| value.to_string())),
-            Parameter::TextArray(all, indexes) => query.bind(Vec::from_iter(
-                indexes.into_iter().map(|index| Some(&all[index?])),
-            )),
-        },
-    )
+/// Binds every parameter as text, or as an array of text. The SQL casts them.
+fn bind(statement: Statement) -> sqlx::query::Query<'static, sqlx::Postgres, PgArguments> {
+    let mut query = sqlx::query(AssertSqlSafe(statement.sql));
+    for parameter in statement.parameters {
+        query = match parameter {
+            Parameter::One(Value::Null) => query.bind(None::<String>),
+            Parameter::One(value) => query.bind(value.to_string()),
+            Parameter::TextArray(buffer, ranges) => {
+                let texts = ranges.into_iter().map(|range| Some(&buffer[range?]));
+                query.bind(Vec::from_iter(texts))
+            }
+        };
+    }
+    query
 }
 
+/// Reads a row whose columns are all text or `bytea`, as the dialect selects them.
 fn read_row(row: &PgRow) -> sqlx::Result<Row> {
     let value = |index| match row.column(index).type_info().name() {
         "TEXT" => Ok(row

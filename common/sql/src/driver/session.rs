@@ -6,39 +6,41 @@ use futures_util::stream::BoxStream;
 
 use crate::{dialect::Statement, value::Row};
 
-/// One connection, with its session set to UTC and to refuse what it would otherwise bend.
+/// One connection. Its session uses UTC, and is set to refuse values that the database would
+/// otherwise alter.
 #[async_trait]
 pub(crate) trait DriverSession: Send + Sync {
-    /// Values come as the engine stores or prints them.
+    /// Streams the rows of a query. Values are untyped, as the database stores or prints them.
     fn query(&mut self, statement: Statement) -> BoxStream<'_, Result<Row>>;
 
-    /// Returns how many rows it matched.
+    /// Runs a statement. Returns how many rows it has matched.
     async fn execute(&mut self, statement: Statement) -> Result<u64>;
 
-    /// In one trip to the server, where that can be done.
+    /// Runs statements without parameters, in one round trip where the driver can.
     async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
         self.execute(statements.join("; ").into()).await.map(drop)
     }
 
-    /// The most bytes of values that one statement may have.
+    /// The limit on the size of the values in one statement.
     fn max_statement_bytes(&self) -> usize {
         usize::MAX
     }
 
-    /// Whether another file has taken the place of the one that it has open.
+    /// Whether another file has replaced the one that is open.
     fn is_stale(&self) -> bool {
         false
     }
 }
 
-/// What is done with an SQLite file. A server needs no such word.
+/// How an SQLite file is opened. It has no effect on a database server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
+    /// The file must exist, and is only read.
     Read,
-    /// It is read, and its change tables are emptied.
+    /// The file must exist. It is read, and its trigger logs are emptied.
     Capture,
-    /// It is made if it is missing.
+    /// The file is created if it is missing.
     Write,
-    /// Nothing is written, and one that is missing counts as empty.
+    /// For a dry run: nothing is written, and a missing file counts as an empty database.
     Rehearse,
 }

@@ -25,39 +25,41 @@ use crate::{
 struct SqliteSession {
     connection: SqliteConnection,
     file: PathBuf,
+    /// The inode that the file had when it was opened. Another one means that it was replaced.
     inode: Option<u64>,
 }
 
+/// Opens the file that the URL names.
 pub(super) async fn connect(
     url: &str,
     access: Access,
 ) -> Result<(&'static dyn Engine, Box<dyn DriverSession>)> {
-    let options = match (url.parse::<SqliteConnectOptions>()?, access) {
-        (options, Access::Write) => options.create_if_missing(true),
-        (options, _) if options.get_filename().exists() => {
-            options.read_only(access != Access::Capture)
-        }
-        (_, Access::Rehearse) => SqliteConnectOptions::new().in_memory(true),
-        (options, _) => anyhow::bail!(cause!(
+    let options: SqliteConnectOptions = url.parse()?;
+    let options = if access == Access::Write {
+        options.create_if_missing(true)
+    } else if options.get_filename().exists() {
+        options.read_only(access != Access::Capture)
+    } else if access == Access::Rehearse {
+        SqliteConnectOptions::new().in_memory(true)
+    } else {
+        anyhow::bail!(cause!(
             "no-such-file",
             "there is no file {path}",
             path = options.get_filename().display()
-        )),
+        ))
     };
     let options = options
         .busy_timeout(Duration::from_secs(60))
         .statement_cache_capacity(16)
         .row_buffer_size(16);
     let file = options.get_filename().to_owned();
-    let open = options.disable_statement_logging().connect().await?;
-    Ok((
-        &Sqlite,
-        Box::new(SqliteSession {
-            connection: open,
-            inode: inode(&file),
-            file,
-        }),
-    ))
+    let connection = options.disable_statement_logging().connect().await?;
+    let session = SqliteSession {
+        connection,
+        inode: inode(&file),
+        file,
+    };
+    Ok((&Sqlite, Box::new(session)))
 }
 
 #[async_trait]
@@ -84,15 +86,13 @@ impl DriverSession for SqliteSession {
 }
 
 fn inode(file: &Path) -> Option<u64> {
-    file.metadata().ok().map(|about| about.ino())
+    file.metadata().ok().map(|metadata| metadata.ino())
 }
 
-fn bind(
-    Statement { sql, parameters }: Statement,
-) -> sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments> {
-    parameters.into_iter().fold(
-        sqlx::query(AssertSqlSafe(sql)),
-        |query, parameter| match parameter {
+fn bind(statement: Statement) -> sqlx::query::Query<'static, sqlx::Sqlite, SqliteArguments> {
+    let mut query = sqlx::query(AssertSqlSafe(statement.sql));
+    for parameter in statement.parameters {
+        query = match parameter {
             Parameter::One(Value::Null) | Parameter::TextArray(..) => query.bind(None::<String>),
             Parameter::One(Value::Bool(boolean)) => query.bind(boolean),
             Parameter::One(Value::Int(number)) if i64::try_from(number).is_ok() => {
@@ -101,10 +101,12 @@ fn bind(
             Parameter::One(Value::Float(number)) => query.bind(number),
             Parameter::One(Value::Bytes(bytes)) => query.bind(bytes),
             Parameter::One(other) => query.bind(other.to_string()),
-        },
-    )
+        };
+    }
+    query
 }
 
+/// Reads each value by its own storage class. Text that is not UTF-8 is returned as bytes.
 fn read_row(row: &SqliteRow) -> sqlx::Result<Row> {
     let value = |index| {
         let stored = row.try_get_raw(index)?;

@@ -1,7 +1,8 @@
-//! Deadlines for calls to a database, and noticing one that has long had no answer.
+//! Deadlines for calls to a database, and reports of calls that have long had no answer.
 //!
-//! A query may take any time while rows come. Only silence counts, and a silent call ends early if
-//! the server knows nothing of it.
+//! A query may take any time while its rows keep coming. Only silence counts. A silent call is
+//! first shown as stalled, and is given up at its deadline. It ends earlier if the server says that
+//! it is not working on it.
 
 use std::{
     pin::pin,
@@ -25,32 +26,33 @@ use crate::{
     value::Row,
 };
 
-/// A call counts as stalled after this much silence. It is a little less than the lock timeout,
-/// whose error is a stall too.
+/// A call counts as stalled after this much silence. That is a little less than the lock timeout,
+/// so that a lock timeout counts as a stall too.
 const STALL_TIMEOUT: Duration = Duration::from_secs(LOCK_TIMEOUT_SECONDS - 2);
-/// The deadline of work that is tried again. It doubles each time that it is missed, so a slow
-/// query gets through in the end.
+/// The deadline for work that is tried again. It doubles each time that it is missed, so a slow
+/// query succeeds in the end.
 const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(120);
-/// The deadline of work that is tried only once, and the longest of all.
+/// The longest deadline, and the one for work that is tried only once.
 const MAX_CALL_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
-/// A deadline that has not been missed for this long is the first one again.
+/// When no deadline was missed for this long, the first one applies again.
 const TIMEOUT_RESET_DELAY: Duration = Duration::from_secs(86_400);
 
 /// After this much silence, the server is asked whether it is still working on the call.
 const PROBE_DELAY: Duration = Duration::from_secs(8);
-/// The server knows nothing of a statement that is still on its way, so each gets the time that a
-/// link this slow would need.
+/// The server knows nothing of a statement that is still on its way. So the probe also waits as
+/// long as a link of this speed would need to send the statement.
 const SLOW_BYTES_PER_SECOND: u64 = 50_000;
 
-/// The context of an error that came after a stall. Such an error is not the quick failure of an
-/// old connection.
+/// Watches the calls of one share or subscription, over all its connections. Clones share their
+/// state.
+#[derive(Clone)]
+pub struct Watchdog(Arc<WatchdogShared>);
+
+/// The context of an error that came after a stall. It tells such an error from the quick failure
+/// of an old connection.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", cause!("database-stalled", "the database has not answered for over {seconds} s; look for a lock on its tables, and check the link to it", seconds = STALL_TIMEOUT.as_secs()))]
 pub struct Stalled;
-
-/// Watches the calls of one share or subscription, over all its connections.
-#[derive(Clone)]
-pub struct Watchdog(Arc<WatchdogShared>);
 
 struct WatchdogShared {
     stalled_after: Duration,
@@ -62,24 +64,25 @@ struct WatchdogShared {
 struct WatchdogState {
     stalled_calls: usize,
     last_miss: Option<MissedDeadline>,
-    /// When a connection was last found lost, and how many were in a row.
+    /// When a connection was last found lost, and how many were lost in a row.
     last_loss: Option<(Instant, u32)>,
 }
 
 /// What the watchdog knows of one connection.
 #[derive(Default)]
 struct ConnectionHealth {
-    /// It was given up in the middle of an exchange.
+    /// A call was given up in the middle of an exchange, so the connection cannot be used again.
     is_abandoned: bool,
     liveness: Option<LivenessProbe>,
 }
 
+/// When a call was given up, and how long it had been allowed.
 struct MissedDeadline {
     at: Instant,
     deadline: Duration,
 }
 
-/// Counts a call as stalled while it exists.
+/// A guard that counts one call as stalled for as long as it exists.
 struct StalledCall<'a>(&'a Watchdog);
 
 impl Default for Watchdog {
@@ -97,11 +100,12 @@ impl Watchdog {
         }))
     }
 
+    /// A watchdog for work that nobody tries again, which therefore gets the longest deadline.
     pub(crate) fn for_one_try() -> Self {
         Self::new(STALL_TIMEOUT, MAX_CALL_TIMEOUT)
     }
 
-    /// Says so while a call is stalled.
+    /// The cause to show while some call is stalled.
     pub fn stall(&self) -> Option<Cause> {
         (self.state().stalled_calls > 0).then(|| Cause::shown(&Stalled))
     }
@@ -110,6 +114,7 @@ impl Watchdog {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// How long a call may be silent now.
     fn deadline(&self) -> Duration {
         let state = self.state();
         let recent = state
@@ -121,7 +126,7 @@ impl Watchdog {
         })
     }
 
-    /// How many connections were lost one right after the other.
+    /// How many connections were lost one right after the other, up to now.
     fn consecutive_losses(&self) -> u32 {
         let is_recent =
             |(at, losses): &(Instant, u32)| at.elapsed() < probe_delay(*losses) + PROBE_DELAY * 8;
@@ -131,34 +136,35 @@ impl Watchdog {
             .map_or(0, |(_, losses)| losses)
     }
 
-    /// `bytes` is the size of the call's statement.
+    /// Waits for a call, until its deadline or until its connection is found lost. `bytes` is the
+    /// size of its statement.
     async fn wait<T>(
         &self,
-        connection: &mut ConnectionHealth,
+        health: &mut ConnectionHealth,
         bytes: usize,
         call: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        ensure!(!connection.is_abandoned, Stalled);
+        ensure!(!health.is_abandoned, Stalled);
         let mut call = pin!(call);
-        // Most rows have arrived already, and need no timer.
+        // Most rows of a query have arrived already, and need no timer.
         if let Some(outcome) = poll_immediate(&mut call).await {
             return outcome;
         }
         let losses = self.consecutive_losses();
         let lost = async {
-            sleep(probe_delay(losses) + Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND))
-                .await;
-            match &connection.liveness {
+            let sending_time = Duration::from_secs(bytes as u64 / SLOW_BYTES_PER_SECOND);
+            sleep(probe_delay(losses) + sending_time).await;
+            match &health.liveness {
                 Some(liveness) => Box::pin(liveness.wait_until_lost()).await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
             biased;
-            outcome = self.until_deadline(&mut connection.is_abandoned, call) => return outcome,
+            outcome = self.until_deadline(&mut health.is_abandoned, call) => return outcome,
             () = lost => {}
         }
-        connection.is_abandoned = true;
+        health.is_abandoned = true;
         self.state().last_loss = Some((Instant::now(), losses + 1));
         tracing::warn!("a connection to a database has gone silent, and is made again");
         Err(anyhow!(cause!(
@@ -167,6 +173,7 @@ impl Watchdog {
         )))
     }
 
+    /// Waits for a call, counts it as stalled while it is slow, and gives it up at the deadline.
     async fn until_deadline<T>(
         &self,
         is_abandoned: &mut bool,
@@ -178,9 +185,9 @@ impl Watchdog {
         }
         let _stalled = StalledCall::new(self);
         let deadline = self.deadline();
-        let outcome = timeout_at(began + deadline, call)
-            .await
-            .unwrap_or_else(|_| {
+        let outcome = match timeout_at(began + deadline, call).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
                 *is_abandoned = true;
                 self.state().last_miss = Some(MissedDeadline {
                     at: Instant::now(),
@@ -190,7 +197,8 @@ impl Watchdog {
                     "database-connection-given-up",
                     "the connection was given up"
                 )))
-            });
+            }
+        };
         outcome.map_err(|error| {
             if error.is::<RowError>() {
                 error
@@ -201,8 +209,8 @@ impl Watchdog {
     }
 }
 
-/// A huge row on a slow link looks like a lost answer each time. So from the third loss in a row,
-/// the wait doubles.
+/// How long to wait before probing. A huge row on a slow link looks like a lost answer every time,
+/// so the delay doubles from the third loss in a row.
 fn probe_delay(losses: u32) -> Duration {
     PROBE_DELAY * (1 << losses.saturating_sub(2).min(10))
 }
@@ -220,7 +228,7 @@ impl Drop for StalledCall<'_> {
     }
 }
 
-/// A [`DriverSession`] whose every call is watched.
+/// A [`DriverSession`] whose calls are all watched.
 pub(crate) struct WatchedSession {
     session: Box<dyn DriverSession>,
     pub(crate) watchdog: Watchdog,
@@ -243,27 +251,22 @@ impl WatchedSession {
         let watchdog = &self.watchdog;
         let bytes = statement.parameter_bytes();
         let start = (self.session.query(statement), &mut self.health);
-        let rows = stream::try_unfold(start, move |(mut rows, connection)| async move {
-            let row = watchdog.wait(connection, bytes, rows.try_next()).await?;
-            Ok(row.map(|row| (row, (rows, connection))))
+        let rows = stream::try_unfold(start, move |(mut rows, health)| async move {
+            let row = watchdog.wait(health, bytes, rows.try_next()).await?;
+            Ok(row.map(|row| (row, (rows, health))))
         });
         rows.boxed()
     }
 
     pub(crate) async fn execute(&mut self, statement: Statement) -> Result<u64> {
-        self.watchdog
-            .wait(
-                &mut self.health,
-                statement.parameter_bytes(),
-                self.session.execute(statement),
-            )
-            .await
+        let bytes = statement.parameter_bytes();
+        let call = self.session.execute(statement);
+        self.watchdog.wait(&mut self.health, bytes, call).await
     }
 
     pub(crate) async fn execute_all(&mut self, statements: Vec<String>) -> Result<()> {
-        self.watchdog
-            .wait(&mut self.health, 0, self.session.execute_all(statements))
-            .await
+        let call = self.session.execute_all(statements);
+        self.watchdog.wait(&mut self.health, 0, call).await
     }
 
     pub(crate) fn max_statement_bytes(&self) -> usize {
@@ -283,7 +286,7 @@ mod tests {
     async fn a_silent_call_is_shown_and_given_up_and_the_next_try_may_take_longer() {
         let deadline = Duration::from_millis(20);
         let watchdog = Watchdog::new(Duration::from_millis(1), deadline);
-        let mut connection = ConnectionHealth::default();
+        let mut health = ConnectionHealth::default();
         let mut was_shown = false;
         let silent = std::future::poll_fn(|_| {
             was_shown |= watchdog.stall().is_some();
@@ -291,7 +294,7 @@ mod tests {
         });
         assert!(
             watchdog
-                .wait(&mut connection, 0, silent)
+                .wait(&mut health, 0, silent)
                 .await
                 .unwrap_err()
                 .is::<Stalled>()
@@ -300,7 +303,7 @@ mod tests {
         assert_eq!(watchdog.deadline(), deadline * 2);
         assert!(
             watchdog
-                .wait(&mut connection, 0, async { Ok(()) })
+                .wait(&mut health, 0, async { Ok(()) })
                 .await
                 .is_err(),
             "the connection is unusable"

@@ -1,4 +1,4 @@
-//! `only`: which rows are taken.
+//! The `only` setting of a table: which rows are taken.
 
 use std::cmp::Ordering;
 
@@ -11,19 +11,15 @@ use crate::value::{
     fit::{decimal, fit, fully_typed, interpret},
 };
 
-/// Refuses a condition that no value could be compared with, since it would drop every row in
-/// silence.
+/// Refuses a condition that cannot be compared with the values of a column of this type. Such a
+/// condition would silently drop every row.
 pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
     let is_a_time = matches!(
         kind,
         Type::Date | Type::Time(_) | Type::DateTime(_) | Type::Instant(_)
     );
-    for literal in condition
-        .any_of
-        .iter()
-        .chain(&condition.min)
-        .chain(&condition.max)
-    {
+    let bounds = condition.min.iter().chain(&condition.max);
+    for literal in condition.any_of.iter().chain(bounds) {
         match fit(Value::Text(literal.clone()), kind) {
             Err((value, _)) if matches!(kind, Type::Instant(_)) => {
                 bail!(cause!(
@@ -50,11 +46,10 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
             "the column holds text, in which 9 comes after 1000; if that order is meant, put min and max in quotes"
         ));
     }
-    let [min, max] = [&condition.min, &condition.max]
-        .map(|bound| Some(interpret(Value::Text(bound.clone()?), kind)));
-    if min
-        .zip(max)
-        .is_some_and(|(min, max)| compare(&min, &max) == Some(Ordering::Greater))
+    let typed = |bound: &String| interpret(Value::Text(bound.clone()), kind);
+    if let Some(min) = &condition.min
+        && let Some(max) = &condition.max
+        && compare(&typed(min), &typed(max)) == Some(Ordering::Greater)
     {
         bail!(cause!(
             "filter-min-above-max",
@@ -64,28 +59,28 @@ pub(crate) fn check(condition: &Condition, kind: &Type) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn holds(
-    Condition {
+/// Whether a value of a column of this type meets a condition. NULL meets no test.
+pub(crate) fn holds(condition: &Condition, value: &Value, kind: &Type) -> bool {
+    let Condition {
         any_of, min, max, ..
-    }: &Condition,
-    value: &Value,
-    kind: &Type,
-) -> bool {
+    } = condition;
     let value = &*fully_typed(value, kind);
-    let is = |literal: &String, wanted: fn(Ordering) -> bool| match (value, kind) {
+    let order_to = |literal: &String| match (value, kind) {
         // The padding of a `char(n)` does not count.
-        (Value::Text(text), Type::Text(Length::Fixed(_))) => wanted(
-            text.trim_end_matches(' ')
-                .cmp(literal.trim_end_matches(' ')),
-        ),
-        _ => compare(value, &interpret(Value::Text(literal.clone()), kind)).is_some_and(wanted),
+        (Value::Text(text), Type::Text(Length::Fixed(_))) => {
+            let unpadded = text.trim_end_matches(' ');
+            Some(unpadded.cmp(literal.trim_end_matches(' ')))
+        }
+        _ => compare(value, &interpret(Value::Text(literal.clone()), kind)),
     };
+    let is = |literal: &String, wanted: fn(Ordering) -> bool| order_to(literal).is_some_and(wanted);
     (any_of.is_empty() || any_of.iter().any(|literal| is(literal, Ordering::is_eq)))
         && min.iter().all(|min| is(min, Ordering::is_ge))
         && max.iter().all(|max| is(max, Ordering::is_le))
 }
 
-/// `None` where there is no order, as with NULL.
+/// Compares two values. Numbers of different types are compared exactly. `None` if the two have no
+/// order, as with NULL.
 pub(crate) fn compare(a: &Value, b: &Value) -> Option<Ordering> {
     match (a, b) {
         (Value::Text(a), Value::Text(b)) => Some(a.cmp(b)),

@@ -1,4 +1,4 @@
-//! What a mapping says about one column, as steps that a value goes through.
+//! The conversions that a mapping asks for in one column, as steps that each value goes through.
 
 use std::{collections::HashMap, fmt::Write};
 
@@ -19,115 +19,144 @@ use crate::value::{
     literal,
 };
 
+/// The steps for one column. Their order is fixed, whatever their order in the config.
 pub(crate) struct ValueRule {
     steps: Vec<RuleStep>,
-    /// The type of what comes out.
+    /// The type of the values that come out.
     pub(crate) kind: Type,
 }
 
+/// One conversion. Each is named after its setting.
 enum RuleStep {
+    /// `encoding`: reads bytes as text.
     Decode(&'static Encoding),
+    /// Turns these codes into NULL.
     Null(Vec<Value>),
+    /// Replaces codes by their meanings. The second value is for all other codes.
     Lookup(HashMap<String, String>, Option<String>),
+    /// Reads a date or time by this strftime format.
     Parse(String),
     FromZone(Tz),
     ToZone(Tz),
+    /// Prints a date or time by this strftime format.
     Format(String),
+    /// Multiplies by the first number, and adds the second.
     Scale(BigDecimal, BigDecimal),
+    /// Rounds to this many decimals, with halves away from zero.
     Round(u32),
 }
 
 impl ValueRule {
-    /// `kind` is the type of what goes in.
-    pub(crate) fn new(mapping: &ColumnMapping, mut kind: Type) -> Result<Self> {
-        let mut steps = Vec::new();
+    /// Checks a column's settings. `kind` is the type of the values that go in.
+    pub(crate) fn new(mapping: &ColumnMapping, kind: Type) -> Result<Self> {
+        let mut rule = Self {
+            steps: Vec::new(),
+            kind,
+        };
         if let Some(label) = &mapping.encoding {
-            steps.push(RuleStep::Decode(encoding(label)?));
-            kind = Type::TEXT;
+            rule.push(RuleStep::Decode(encoding(label)?), Type::TEXT);
         }
-        // Codes are written as text, and `1.0` must find the number 1.
-        let typed = |code: &String| interpret(Value::Text(code.clone()), &kind);
-        steps.extend(
-            (!mapping.null.is_empty())
-                .then(|| RuleStep::Null(mapping.null.iter().map(typed).collect())),
-        );
+        rule.add_code_steps(mapping);
+        rule.add_time_steps(mapping)?;
+        rule.add_number_steps(mapping)?;
+        Ok(rule)
+    }
+
+    /// Adds a step whose results have the type `kind`.
+    fn push(&mut self, step: RuleStep, kind: Type) {
+        self.steps.push(step);
+        self.kind = kind;
+    }
+
+    /// Adds `null` and `lookup`.
+    fn add_code_steps(&mut self, mapping: &ColumnMapping) {
+        // Codes are text in the config. They get the column's type, so that `1.0` finds the number
+        // 1.
+        let typed = |code: &String| interpret(Value::Text(code.clone()), &self.kind);
+        if !mapping.null.is_empty() {
+            let codes = mapping.null.iter().map(typed).collect();
+            self.steps.push(RuleStep::Null(codes));
+        }
         if let Some(lookup) = &mapping.lookup {
             let codes = lookup
                 .iter()
-                .map(|(code, meaning)| (typed(code).to_string(), meaning.clone()));
-            steps.push(RuleStep::Lookup(codes.collect(), mapping.otherwise.clone()));
-            kind = kind_of_literals(lookup.values().chain(&mapping.otherwise));
+                .map(|(code, meaning)| (typed(code).to_string(), meaning.clone()))
+                .collect();
+            let kind = kind_of_literals(lookup.values().chain(&mapping.otherwise));
+            self.push(RuleStep::Lookup(codes, mapping.otherwise.clone()), kind);
         }
+    }
+
+    /// Adds `parse`, `from_zone`, `to_zone` and `format`.
+    fn add_time_steps(&mut self, mapping: &ColumnMapping) -> Result<()> {
         if let Some(form) = &mapping.parse {
-            let has = |codes: &[&str]| codes.iter().any(|code| form.contains(code));
-            kind = match (has(&["z", "%s", "%+"]), has(&["%H", "%I", "%T", "%R"])) {
-                (true, _) => Type::Instant(6),
-                (_, true) => Type::DateTime(6),
-                _ => Type::Date,
+            let has_any = |codes: &[&str]| codes.iter().any(|code| form.contains(code));
+            let kind = if has_any(&["z", "%s", "%+"]) {
+                Type::Instant(6)
+            } else if has_any(&["%H", "%I", "%T", "%R"]) {
+                Type::DateTime(6)
+            } else {
+                Type::Date
             };
-            steps.push(RuleStep::Parse(checked_format(form)?));
+            self.push(RuleStep::Parse(checked_format(form)?), kind);
         }
-        for (zone, step, result) in [
-            (
-                &mapping.from_zone,
-                RuleStep::FromZone as fn(Tz) -> RuleStep,
-                Type::Instant(6),
-            ),
-            (&mapping.to_zone, RuleStep::ToZone, Type::DateTime(6)),
-        ] {
-            if let Some(zone) = zone {
-                steps.push(step(time_zone(zone)?));
-                kind = result;
-            }
+        if let Some(zone) = &mapping.from_zone {
+            self.push(RuleStep::FromZone(time_zone(zone)?), Type::Instant(6));
+        }
+        if let Some(zone) = &mapping.to_zone {
+            self.push(RuleStep::ToZone(time_zone(zone)?), Type::DateTime(6));
         }
         if let Some(form) = &mapping.format {
-            steps.push(RuleStep::Format(checked_format(form)?));
-            kind = Type::TEXT;
+            self.push(RuleStep::Format(checked_format(form)?), Type::TEXT);
         }
+        Ok(())
+    }
+
+    /// Adds `scale` with `offset`, and `round`.
+    fn add_number_steps(&mut self, mapping: &ColumnMapping) -> Result<()> {
         if mapping.scale.is_some() || mapping.offset.is_some() {
-            let number = |text: &Option<String>, usual: &str| {
-                decimal(&Value::Text(text.as_deref().unwrap_or(usual).to_owned())).with_context(
-                    || {
-                        cause!(
-                            "rule-not-decimal",
-                            "`scale` and `offset` are decimal numbers"
-                        )
-                    },
-                )
+            let number = |text: &str| {
+                decimal(&Value::Text(text.to_owned())).with_context(|| {
+                    cause!(
+                        "rule-not-decimal",
+                        "`scale` and `offset` are decimal numbers"
+                    )
+                })
             };
-            steps.push(RuleStep::Scale(
-                number(&mapping.scale, "1")?,
-                number(&mapping.offset, "0")?,
-            ));
-            kind = Type::Decimal(None);
+            let factor = number(mapping.scale.as_deref().unwrap_or("1"))?;
+            let offset = number(mapping.offset.as_deref().unwrap_or("0"))?;
+            self.push(RuleStep::Scale(factor, offset), Type::Decimal(None));
         }
-        if let Some(indexes) = mapping.round {
+        if let Some(decimals) = mapping.round {
             ensure!(
-                indexes <= 30,
+                decimals <= 30,
                 cause!("rule-round-too-large", "`round` is at most 30")
             );
-            steps.push(RuleStep::Round(indexes));
-            kind = Type::Decimal(Some((35 + indexes, indexes)));
+            let kind = Type::Decimal(Some((35 + decimals, decimals)));
+            self.push(RuleStep::Round(decimals), kind);
         }
-        Ok(Self { steps, kind })
+        Ok(())
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
 
-    pub(crate) fn apply(&self, value: Value) -> Result<Value, Misfit> {
-        self.steps
-            .iter()
-            .try_fold(value, |value, step| match value {
-                Value::Null => Ok(value),
-                _ => step.apply(&value).map_err(|why| (value, why)),
-            })
+    /// Runs a value through all steps. Once it is NULL, it stays NULL.
+    pub(crate) fn apply(&self, mut value: Value) -> Result<Value, Misfit> {
+        for step in &self.steps {
+            if value == Value::Null {
+                break;
+            }
+            value = step.apply(&value).map_err(|why| (value, why))?;
+        }
+        Ok(value)
     }
 
-    /// Whether this value is one that the rule or the column's type takes for another. Of two
-    /// values that become one, that
-    /// holds for at least one.
+    /// Whether the rule, or the target's type, has lost something of `value` on its way to
+    /// `stored`.
+    ///
+    /// Whenever two different values become the same, this holds for at least one of them.
     pub(crate) fn is_lossy(&self, mut value: Value, stored: &Value) -> bool {
         for step in &self.steps {
             let Ok(next) = step.apply(&value) else {
@@ -145,12 +174,13 @@ impl ValueRule {
     }
 }
 
-/// Whether a text is not the one that its value prints as, like `007`.
+/// Whether `given` is a text that differs from how its parsed value prints, as `007` does from 7.
 fn is_non_canonical(given: &Value, read: &Value) -> bool {
     matches!(given, Value::Text(text) if *text != read.to_string())
 }
 
-/// Whole numbers stay numbers, unless they are written as codes such as `007`.
+/// The type for these literals of a config: integer if all are whole numbers, and else text. A code
+/// such as `007` counts as text.
 pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String>) -> Type {
     let is_whole = |text: &String| {
         text.parse::<i64>()
@@ -163,6 +193,7 @@ pub(crate) fn kind_of_literals<'a>(mut literals: impl Iterator<Item = &'a String
     }
 }
 
+/// Finds a text encoding by its label.
 pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).with_context(|| {
         cause!(
@@ -173,6 +204,7 @@ pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
     })
 }
 
+/// Finds a time zone by its name.
 pub(crate) fn time_zone(name: &str) -> Result<Tz> {
     towpath_config::zone_named(name).with_context(|| {
         cause!(
@@ -183,6 +215,7 @@ pub(crate) fn time_zone(name: &str) -> Result<Tz> {
     })
 }
 
+/// Refuses a strftime format that has no code, or an unknown one.
 fn checked_format(form: &str) -> Result<String> {
     ensure!(
         form.contains('%'),
@@ -203,9 +236,9 @@ fn checked_format(form: &str) -> Result<String> {
 }
 
 impl RuleStep {
-    /// See [`ValueRule::is_lossy`].
+    /// [`ValueRule::is_lossy`] for one step, which has turned `given` into `result`.
     fn is_lossy(&self, given: &Value, result: &Value) -> bool {
-        let as_moment = || literal::date_time(&given.to_string()).unwrap_or(Value::Null);
+        let as_date_time = || literal::date_time(&given.to_string()).unwrap_or(Value::Null);
         match self {
             Self::Decode(_) | Self::Null(_) => false,
             Self::Lookup(codes, _) => {
@@ -213,17 +246,22 @@ impl RuleStep {
                 !codes.contains_key(&given.to_string())
                     || codes.values().filter(|other| **other == meaning).count() > 1
             }
-            Self::Parse(form) => !Self::Format(form.clone())
-                .apply(result)
-                .is_ok_and(|text| text.to_string() == given.to_string()),
-            Self::Format(form) => {
-                parse_date_time(&result.to_string(), form) != Some(as_moment())
-                    || is_non_canonical(given, &as_moment())
+            Self::Parse(form) => {
+                let printed = Self::Format(form.clone()).apply(result);
+                !printed.is_ok_and(|text| text.to_string() == given.to_string())
             }
-            Self::FromZone(_) => is_non_canonical(given, &as_moment()),
+            Self::Format(form) => {
+                parse_date_time(&result.to_string(), form) != Some(as_date_time())
+                    || is_non_canonical(given, &as_date_time())
+            }
+            Self::FromZone(_) => is_non_canonical(given, &as_date_time()),
             Self::ToZone(zone) => {
-                let is_repeated = matches!(result, Value::DateTime(local) if zone.from_local_datetime(local).single().is_none());
-                is_repeated || is_non_canonical(given, &as_moment())
+                // A local time occurs twice when the clocks go back.
+                let is_repeated = match result {
+                    Value::DateTime(local) => zone.from_local_datetime(local).single().is_none(),
+                    _ => false,
+                };
+                is_repeated || is_non_canonical(given, &as_date_time())
             }
             Self::Scale(..) => decimal(given).is_some_and(|number| {
                 is_non_canonical(given, &Value::Decimal(number.normalized()))
@@ -233,7 +271,8 @@ impl RuleStep {
     }
 
     fn apply(&self, value: &Value) -> Result<Value, Cause> {
-        let moment = || literal::date_time(&value.to_string());
+        let date_time = || literal::date_time(&value.to_string());
+        let number = || decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"));
         match self {
             Self::Decode(encoding) => {
                 let Value::Bytes(bytes) = value else {
@@ -243,11 +282,8 @@ impl RuleStep {
                 text.map(|text| Value::Text(text.into()))
                     .ok_or_else(|| cause!("value-not-in-encoding", "is not in that `encoding`"))
             }
-            Self::Null(codes) => Ok(if codes.iter().any(|code| code.is(value)) {
-                Value::Null
-            } else {
-                value.clone()
-            }),
+            Self::Null(codes) if codes.iter().any(|code| code.is(value)) => Ok(Value::Null),
+            Self::Null(_) => Ok(value.clone()),
             Self::Lookup(codes, otherwise) => {
                 let meaning = codes.get(&value.to_string()).or(otherwise.as_ref());
                 meaning.cloned().map(Value::Text).ok_or_else(|| {
@@ -260,7 +296,7 @@ impl RuleStep {
             Self::Parse(form) => parse_date_time(&value.to_string(), form)
                 .ok_or_else(|| cause!("value-not-parsed", "does not match `parse`")),
             Self::FromZone(zone) => {
-                let local = match moment() {
+                let local = match date_time() {
                     Some(Value::DateTime(local)) => local,
                     Some(Value::Date(date)) => date.into(),
                     Some(instant) => return Ok(instant),
@@ -276,7 +312,7 @@ impl RuleStep {
                         )
                     })
             }
-            Self::ToZone(zone) => match moment() {
+            Self::ToZone(zone) => match date_time() {
                 Some(Value::Instant(instant)) => {
                     Ok(Value::DateTime(instant.with_timezone(zone).naive_local()))
                 }
@@ -288,7 +324,7 @@ impl RuleStep {
             Self::Format(form) => {
                 let mut text = String::new();
                 let written =
-                    match moment().ok_or_else(|| cause!("value-not-date", "is not a date"))? {
+                    match date_time().ok_or_else(|| cause!("value-not-date", "is not a date"))? {
                         Value::Instant(time) => write!(text, "{}", time.format(form)),
                         Value::DateTime(time) => write!(text, "{}", time.format(form)),
                         Value::Date(date) => {
@@ -303,38 +339,29 @@ impl RuleStep {
                     )
                 })
             }
-            Self::Scale(factor, offset) => Ok(Value::Decimal(
-                decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))?
-                    * factor
-                    + offset,
-            )),
-            Self::Round(indexes) => Ok(Value::Decimal(
-                decimal(value)
-                    .ok_or_else(|| cause!("value-not-number", "is not a number"))?
-                    .with_scale_round((*indexes).into(), RoundingMode::HalfUp),
-            )),
+            Self::Scale(factor, offset) => Ok(Value::Decimal(number()? * factor + offset)),
+            Self::Round(decimals) => {
+                let rounded = number()?.with_scale_round((*decimals).into(), RoundingMode::HalfUp);
+                Ok(Value::Decimal(rounded))
+            }
         }
     }
 }
 
+/// Parses a date or time by a strftime format. An hour without minutes is a full hour.
 fn parse_date_time(text: &str, form: &str) -> Option<Value> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, StrftimeItems::new(form)).ok()?;
-    if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
+    let has_hour = parsed.hour_mod_12().is_some();
+    if has_hour && parsed.minute().is_none() {
         parsed.set_minute(0).ok()?;
     }
-    match (
-        parsed.offset().is_some() || parsed.timestamp().is_some(),
-        parsed.hour_mod_12(),
-    ) {
-        (true, _) => parsed
-            .to_datetime()
-            .ok()
-            .map(|time| Value::Instant(time.to_utc())),
-        (_, Some(_)) => parsed
-            .to_naive_datetime_with_offset(0)
-            .ok()
-            .map(Value::DateTime),
-        _ => parsed.to_naive_date().ok().map(Value::Date),
+    if parsed.offset().is_some() || parsed.timestamp().is_some() {
+        Some(Value::Instant(parsed.to_datetime().ok()?.to_utc()))
+    } else if has_hour {
+        let time = parsed.to_naive_datetime_with_offset(0).ok()?;
+        Some(Value::DateTime(time))
+    } else {
+        parsed.to_naive_date().ok().map(Value::Date)
     }
 }

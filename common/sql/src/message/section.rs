@@ -1,4 +1,7 @@
-//! What `tables` holds in a message: a list of sections, each with some rows of one table.
+//! The `tables` field of a message with rows: a list of sections, each with some rows of one table.
+//!
+//! A section without rows is called a heading, and describes its table. The doc comments of the
+//! types that derive `JsonSchema` are published.
 
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
@@ -10,53 +13,61 @@ use crate::{
     value::{Type, cell::Cell},
 };
 
+/// Some rows of one table, with the description of that table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Section {
+    /// The table's name in the share.
     pub(crate) table: String,
     pub(crate) columns: Vec<Named>,
+    /// The names of the columns that identify a row.
     pub(crate) key: Vec<String>,
-    /// Only where a subscriber has asked for the tables.
+    /// How the table's changes are captured. Present only in the answer to a request for the
+    /// tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) capture: Option<String>,
-    /// Likewise: the shared tables that its foreign keys point to, if all rows of those are shared.
+    /// The shared tables that this table's foreign keys refer to, if all their rows are shared.
+    /// Present only in the answer to a request for the tables.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) parents: Vec<String>,
-    /// The table may have changed in ways that no batch tells, so it must be compared with its
-    /// source.
+    /// If present, the table may have changed in ways that no batch shows, and must be compared
+    /// with its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) compare: Option<Doubt>,
-    /// The shares that these changes passed on their way to this one.
+    /// The shares that these changes have passed on their way to this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) trail: Vec<ShareId>,
+    /// The current state of some rows. Each has one cell for each of `columns`.
     #[serde(default)]
     pub(crate) rows: Vec<Vec<Cell>>,
-    /// Keys.
+    /// The keys of rows that no longer exist. Each has one cell for each column of `key`.
     #[serde(default)]
     pub(crate) gone: Vec<Vec<Cell>>,
 }
 
+/// A column's name and type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Named {
     pub(crate) name: String,
     #[serde(rename = "type")]
     #[schemars(with = "String")]
     pub(crate) kind: Type,
-    /// Its values are filled up with spaces to the type's length. Those are left out of its cells.
+    /// The column's values are padded with spaces to the length of its type. Its cells leave those
+    /// spaces out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) padded: bool,
 }
 
-/// What is known of changes whose keys are not.
+/// Why a table must be compared with its source, when the keys of the changed rows are not known.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Doubt {
-    /// The table may be another, or half restored. If most of its rows are missing, that may be a
-    /// mishap.
+    /// The table may have been replaced, or be half restored. If most of its rows are missing, that
+    /// may be an accident.
     Unexplained,
-    /// Statements have changed the table, so the rows that it lacks were deleted, however many they
-    /// are.
+    /// Statements have changed the table. So the rows that it lacks were deleted on purpose,
+    /// however many they are.
     Deliberate,
 }
 
@@ -78,6 +89,7 @@ impl Named {
 }
 
 impl Section {
+    /// Decodes and checks the `tables` of a message.
     pub(crate) fn parse(tables: &[u8]) -> Result<Vec<Self>> {
         let sections: Vec<Self> = serde_json::from_slice(tables)
             .with_context(|| cause!("rows-break-format", "the rows break the format"))?;
@@ -106,11 +118,12 @@ impl Section {
         Ok(sections)
     }
 
+    /// Whether both have the same columns and the same key.
     pub(crate) fn is_headed_like(&self, other: &Self) -> bool {
         self.columns == other.columns && self.key == other.key
     }
 
-    /// The table as a subscriber knows it.
+    /// The source table, as far as this heading describes it.
     pub(crate) fn to_table(&self) -> Table {
         Table {
             name: TableName::parse(&self.table),
@@ -125,22 +138,24 @@ impl Section {
     }
 }
 
-/// Sections as JSON, and how many rows they have.
+/// The `tables` of one message as JSON, and how many rows each of its sections has.
 #[derive(Default)]
 pub struct Packed {
     pub tables: Vec<u8>,
     pub summary: Vec<Touched>,
 }
 
+/// Collects rows into the sections of one message.
 #[derive(Default)]
 pub(crate) struct Packer {
     sections: Vec<Section>,
-    /// About as many bytes as they take as JSON.
+    /// About how many bytes the sections take as JSON.
     pub(crate) weight: usize,
 }
 
 impl Packer {
-    /// The section that the next row of this table goes into.
+    /// The section for the next row of this table and trail. A new one is begun unless the last one
+    /// fits.
     pub(crate) fn section(&mut self, heading: &Section, trail: &[ShareId]) -> &mut Section {
         if self
             .sections
@@ -156,48 +171,42 @@ impl Packer {
         self.sections.last_mut().expect("there is one")
     }
 
+    /// Adds the current state of a row.
     pub(crate) fn put(&mut self, heading: &Section, trail: &[ShareId], row: Vec<Cell>) {
         self.weight += weight(&row);
         self.section(heading, trail).rows.push(row);
     }
 
+    /// Adds the key of a row that no longer exists.
     pub(crate) fn remove(&mut self, heading: &Section, trail: &[ShareId], key: Vec<Cell>) {
         self.weight += weight(&key);
         self.section(heading, trail).gone.push(key);
     }
 
+    /// Encodes what was collected, and leaves the packer empty.
     pub(crate) fn take(&mut self) -> Result<Packed> {
         let Self { sections, weight } = std::mem::take(self);
-        let mut packed = Packed {
-            tables: Vec::with_capacity(weight + weight / 8),
-            summary: Vec::new(),
-        };
-        serde_json::to_writer(&mut packed.tables, &sections)?;
-        packed.summary.extend(sections.into_iter().map(
-            |Section {
-                 table,
-                 rows,
-                 gone,
-                 trail,
-                 ..
-             }| Touched {
-                table,
-                trail,
-                rows: rows.len() as u64,
-                gone: gone.len() as u64,
-            },
-        ));
-        Ok(packed)
+        let mut tables = Vec::with_capacity(weight + weight / 8);
+        serde_json::to_writer(&mut tables, &sections)?;
+        let summary = sections.into_iter().map(|section| Touched {
+            table: section.table,
+            trail: section.trail,
+            rows: section.rows.len() as u64,
+            gone: section.gone.len() as u64,
+        });
+        Ok(Packed {
+            tables,
+            summary: summary.collect(),
+        })
     }
 }
 
+/// About how many bytes these cells take as JSON.
 pub(crate) fn weight(cells: &[Cell]) -> usize {
-    let text = |cell: &Cell| {
-        cell.as_object()
-            .and_then(|tagged| tagged.values().next())
-            .unwrap_or(cell)
-            .as_str()
-            .map(str::len)
+    let size = |cell: &Cell| {
+        let tagged = cell.as_object().and_then(|object| object.values().next());
+        let text = tagged.unwrap_or(cell).as_str();
+        4 + text.map_or(8, str::len)
     };
-    cells.iter().map(|cell| 4 + text(cell).unwrap_or(8)).sum()
+    cells.iter().map(size).sum()
 }

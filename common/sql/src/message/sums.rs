@@ -1,7 +1,7 @@
-//! What the two sides of a verification tell each other about a table.
+//! What the two sides of a verification send each other about a table.
 //!
-//! Both hash each row as the target holds it. A row's bucket comes from its key, so the engines
-//! need not agree on any order.
+//! Both sides hash each row in the form that the target stores. A row's bucket comes from the hash
+//! of its key, so the two databases need not agree on the order of keys.
 
 use std::collections::BTreeMap;
 
@@ -18,17 +18,20 @@ use crate::{
     value::{Row, cell::Cell},
 };
 
+/// How many buckets the rows of a table are spread over.
 pub(crate) const BUCKETS: usize = 4096;
 
-/// All that the source needs to map its rows as the subscriber does.
+/// A projection: all that the source needs to map its rows as the subscriber does.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Lens {
+    /// The name of the target's dialect.
     pub(crate) engine: String,
     pub(crate) mapping: TableMapping,
     pub(crate) target: Table,
 }
 
 impl Lens {
+    /// The plan for whole rows of the table that `heading` describes.
     pub(crate) fn plan(&self, heading: &Section) -> Result<MappingPlan> {
         let engine = crate::dialect::by_name(&self.engine).with_context(|| {
             cause!(
@@ -72,21 +75,23 @@ impl<'de> Deserialize<'de> for ListedRow {
     }
 }
 
-/// One page of a table.
+/// The result for one page of a table: sums in the first pass, and listed rows in the second.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sums {
+    /// How many rows the page covers.
     pub(crate) rows: u64,
-    /// By bucket, the wrapping sum of its rows' digests. Unlike XOR, that shows a row that comes
-    /// twice.
+    /// For each bucket, the wrapping sum of its rows' digests. Unlike XOR, a sum shows a row that
+    /// comes twice.
     pub(crate) sums: BTreeMap<u16, u64>,
-    /// The rows of the buckets that were asked for.
+    /// The rows of the requested buckets.
     pub(crate) listed: Vec<ListedRow>,
-    /// With the last page of sums: how many rows the table has by its own count.
+    /// In the last page of sums: how many rows the table has by a separate count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) count: Option<u64>,
 }
 
 impl Sums {
+    /// The size of a page. One that lists `buckets` is smaller, since its rows go into the message.
     pub(crate) fn budget(buckets: Option<&[u16]>) -> Budget {
         Budget {
             rows: if buckets.is_some() { 50_000 } else { 200_000 },
@@ -123,6 +128,7 @@ impl Sums {
     }
 }
 
+/// The digests of a mapped row's key, and of the whole row.
 pub(crate) fn digests(plan: &MappingPlan, mapped: &Row) -> (u64, u64) {
     (
         plan.shape().key_digest(mapped) as u64,

@@ -1,4 +1,8 @@
-//! Types and values as JSON spells them on the wire.
+//! The form of values in JSON messages.
+//!
+//! A cell is read with the type of its column, so most are a plain number or string. A value that
+//! is not of its column's type is an object with a tag, such as `{"text": "0000-00-00"}`. SQLite
+//! allows such values, and MySQL's zero dates are among them.
 
 use std::fmt::Write;
 
@@ -11,12 +15,14 @@ use towpath_wire::cause;
 use super::{Row, Value, fit::interpret, types::Type};
 use crate::table::Column;
 
+/// A value in JSON.
 pub type Cell = serde_json::Value;
 
-/// Every reader of JSON holds integers of so many bits exactly.
+/// Every JSON reader holds signed integers of this many bits exactly. Wider types travel as
+/// strings.
 const JSON_SAFE_BITS: u32 = 54;
 
-/// A value that is not of its column's type, as SQLite allows and a zero date is, says what it is.
+/// Encodes a value of a column of this type.
 pub(crate) fn write(value: Value, kind: &Type) -> Cell {
     match (value, kind) {
         (Value::Null, _) => Cell::Null,
@@ -53,7 +59,7 @@ pub(crate) fn write(value: Value, kind: &Type) -> Cell {
         }
         (Value::Bytes(bytes), _) => json!({ "bytes": BASE64_STANDARD.encode(bytes) }),
         (other, _) => {
-            // A time would outgrow an empty string three times.
+            // Without this capacity, printing a time would reallocate the string three times.
             let mut text = String::with_capacity(40);
             let _ = write!(text, "{other}");
             text.into()
@@ -65,6 +71,7 @@ fn is_non_finite(float: &Value) -> bool {
     matches!(float, Value::Float(number) if !number.is_finite())
 }
 
+/// Decodes a cell of a column of this type. `None` if the cell breaks the format.
 pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
     let bytes = |text: &str| BASE64_STANDARD.decode(text).ok().map(Value::Bytes);
     match (cell, kind) {
@@ -89,7 +96,7 @@ pub(crate) fn read(cell: Cell, kind: &Type) -> Option<Value> {
     }
 }
 
-/// Writes one cell for each column.
+/// Encodes a row, with one cell for each column.
 pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<Cell> {
     row.into_iter()
         .zip(columns)
@@ -97,7 +104,7 @@ pub(crate) fn write_all(row: Row, columns: &[Column]) -> Vec<Cell> {
         .collect()
 }
 
-/// One cell for each column.
+/// Decodes a row. Fails unless it has exactly one valid cell for each column.
 pub(crate) fn read_all<'a>(
     cells: Vec<Cell>,
     columns: impl Iterator<Item = &'a Column>,

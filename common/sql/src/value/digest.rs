@@ -1,5 +1,7 @@
-//! Hashes of keys and rows. Values that a database holds to be one, as the decimals 1.0 and 1.00,
-//! hash alike.
+//! Hashes of keys, rows and settings.
+//!
+//! Values that a database treats as equal, such as the decimals 1.0 and 1.00, have the same hash.
+//! Producers and subscribers compare these hashes, so their form must not change.
 
 use std::{collections::BTreeMap, io::Write};
 
@@ -8,9 +10,11 @@ use serde_json::value::RawValue;
 
 use super::{Value, fit::decimal, literal};
 
+/// JSON that is nested deeper than this is hashed as plain text.
 const MAX_JSON_DEPTH: u32 = 64;
 
-/// Each value comes with whether it is JSON of which only the meaning counts.
+/// Hashes a list of values. Each comes with whether it is JSON of which only the meaning counts,
+/// and not the spelling.
 pub(crate) fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -> u128 {
     let mut bytes = Vec::with_capacity(128);
     for (value, is_json) in values {
@@ -19,7 +23,7 @@ pub(crate) fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -
             Value::Null => Ok(()),
             Value::Int(number) => write!(bytes, "i{number}"),
             Value::Decimal(number) => write!(bytes, "d{}", Value::Decimal(number.normalized())),
-            // Adding zero takes the sign off a zero, as SQLite and MariaDB do.
+            // Adding zero turns -0.0 into 0.0, as SQLite and MariaDB do.
             Value::Float(number) => write!(bytes, "f{}", Value::Float(number + 0.0)),
             Value::Text(text)
                 if is_json && let Some(meaning) = canonical_json(text, MAX_JSON_DEPTH) =>
@@ -30,52 +34,49 @@ pub(crate) fn hash_values<'a>(values: impl Iterator<Item = (&'a Value, bool)>) -
             Value::Bytes(raw) => bytes.write_all(b"b").and_then(|()| bytes.write_all(raw)),
             other => write!(bytes, "o{other}"),
         };
-        bytes.extend(((bytes.len() - start) as u64).to_le_bytes());
+        // The length keeps ("a", "b") apart from ("ab", "").
+        let length = (bytes.len() - start) as u64;
+        bytes.extend(length.to_le_bytes());
     }
-    u128::from_le_bytes(std::array::from_fn({
-        let hash = blake3::hash(&bytes);
-        move |index| hash.as_bytes()[index]
-    }))
+    let hash = blake3::hash(&bytes);
+    u128::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
 }
 
-/// A short name for some settings.
+/// A short text that changes when these settings do.
 pub(crate) fn fingerprint(settings: &impl Serialize) -> String {
-    towpath_wire::Hash::of(&serde_json::to_vec(settings).expect("settings are text and numbers"))
-        .short()
+    let json = serde_json::to_vec(settings).expect("settings are text and numbers");
+    towpath_wire::Hash::of(&json).short()
 }
 
-/// JSON in one spelling: keys in order, no spaces, and numbers exact and shortest.
+/// Rewrites JSON in one spelling: keys sorted, no spaces, and numbers exact and as short as
+/// possible. `None` if it is invalid, or nested deeper than `depth`.
 fn canonical_json(json: &str, depth: u32) -> Option<String> {
     let json = json.trim();
-    let deeper = |inner: &RawValue| canonical_json(inner.get(), depth.checked_sub(1)?);
-    Some(match json.bytes().next()? {
+    let nested = |inner: &RawValue| canonical_json(inner.get(), depth.checked_sub(1)?);
+    match json.bytes().next()? {
         b'{' => {
-            let members = serde_json::from_str::<BTreeMap<String, &RawValue>>(json)
-                .ok()?
-                .into_iter();
-            let members = members.map(|(name, value)| {
-                Some(format!(
-                    "{}:{}",
-                    serde_json::Value::from(name),
-                    deeper(value)?
-                ))
-            });
-            format!("{{{}}}", members.collect::<Option<Vec<_>>>()?.join(","))
+            let object: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+            let mut members = Vec::new();
+            for (name, value) in object {
+                let name = serde_json::Value::from(name);
+                members.push(format!("{name}:{}", nested(value)?));
+            }
+            Some(format!("{{{}}}", members.join(",")))
         }
         b'[' => {
-            let items = serde_json::from_str::<Vec<&RawValue>>(json)
-                .ok()?
-                .into_iter()
-                .map(deeper);
-            format!("[{}]", items.collect::<Option<Vec<_>>>()?.join(","))
+            let array: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+            let items: Vec<String> = array.into_iter().map(nested).collect::<Option<_>>()?;
+            Some(format!("[{}]", items.join(",")))
         }
-        b'-' | b'0'..=b'9' => decimal(&literal::number(json)?)?
-            .normalized()
-            .to_scientific_notation(),
-        _ => serde_json::from_str::<serde_json::Value>(json)
-            .ok()?
-            .to_string(),
-    })
+        b'-' | b'0'..=b'9' => {
+            let number = decimal(&literal::number(json)?)?;
+            Some(number.normalized().to_scientific_notation())
+        }
+        _ => {
+            let scalar: serde_json::Value = serde_json::from_str(json).ok()?;
+            Some(scalar.to_string())
+        }
+    }
 }
 
 #[cfg(test)]
@@ -91,10 +92,8 @@ mod tests {
         );
         assert_ne!(json("[9007199254740993]"), json("[9007199254740992]"));
         let row = |values: &[Value]| hash_values(values.iter().map(|value| (value, false)));
-        let (text, decimal) = (
-            |text: &str| Value::Text(text.into()),
-            |text: &str| Value::Decimal(text.parse().unwrap()),
-        );
+        let text = |text: &str| Value::Text(text.into());
+        let decimal = |text: &str| Value::Decimal(text.parse().unwrap());
         assert_eq!(
             row(&[decimal("10.0"), Value::Float(-0.0)]),
             row(&[decimal("10.00"), Value::Float(0.0)])

@@ -1,4 +1,7 @@
-//! Makes a value one of a column's type, if that changes nothing of what it says.
+//! Converts a value to a column's type, but only if its meaning stays exactly the same.
+//!
+//! Nothing is rounded, cut or guessed. The causes here are phrases that follow the value in a
+//! message, and they say which setting of the mapping would help.
 
 use std::borrow::Cow;
 
@@ -11,12 +14,15 @@ use super::{
     types::{Length, Type},
 };
 
-/// Says what is wrong with the value, which is given back.
+/// A value that does not fit, given back with the reason.
 pub(crate) type Misfit = (Value, Cause);
 
+/// Converts a value to the type `kind`. NULL fits every type.
 pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
+    if value == Value::Null || is_fitting_decimal(&value, kind) {
+        return Ok(value);
+    }
     let fitted = match kind {
-        _ if value == Value::Null || is_fitting_decimal(&value, kind) => return Ok(value),
         Type::Text(_) | Type::Json | Type::Enum(_) => return fit_text(value, kind),
         Type::Bytes(_) | Type::Geometry => return fit_bytes(value, kind),
         Type::Any => return Ok(to_storage_class(value)),
@@ -31,19 +37,22 @@ pub(crate) fn fit(value: Value, kind: &Type) -> Result<Value, Misfit> {
     fitted.map_err(|why| (value, why))
 }
 
-/// Most decimals come with their column's scale, and need no arithmetic.
+/// The fast path for decimals. Most have their column's scale already, and need no arithmetic.
 fn is_fitting_decimal(value: &Value, kind: &Type) -> bool {
-    matches!((value, kind), (Value::Decimal(number), &Type::Decimal(Some((digits, scale))))
-        if number.fractional_digit_count() == i64::from(scale) && number.digits() <= u64::from(digits))
+    let (Value::Decimal(number), &Type::Decimal(Some((digits, scale)))) = (value, kind) else {
+        return false;
+    };
+    number.fractional_digit_count() == i64::from(scale) && number.digits() <= u64::from(digits)
 }
 
-/// A value as it was read, typed as its column says if it can be. SQLite's columns promise nothing.
+/// Gives a value that was read the type of its column, if it fits. Otherwise it stays as it is,
+/// since an SQLite column may hold anything.
 pub(crate) fn interpret(value: Value, kind: &Type) -> Value {
     fit(value, kind).unwrap_or_else(|(value, _)| value)
 }
 
-/// The same for a value that is typed already, unless it is a key that SQLite has in an unusual
-/// spelling.
+/// [`interpret`] for a value that has been through it already. Only a key that SQLite stores in an
+/// unusual spelling is still untyped then.
 pub(crate) fn fully_typed<'a>(value: &'a Value, kind: &Type) -> Cow<'a, Value> {
     match (value, kind) {
         (_, Type::Text(_) | Type::Json | Type::Enum(_) | Type::Any) => Cow::Borrowed(value),
@@ -71,7 +80,8 @@ fn fit_bool(value: &Value) -> Result<Value, Cause> {
     }
 }
 
-/// A float stands for the shortest decimal that reads back as it.
+/// A number as an exact decimal. A float stands for the shortest decimal that reads back as the
+/// same float.
 pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
     match value {
         Value::Bool(boolean) => Some(u8::from(*boolean).into()),
@@ -84,108 +94,120 @@ pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
 }
 
 fn fit_number(value: &Value, kind: &Type) -> Result<Value, Cause> {
-    fn rounded() -> Cause {
-        cause!(
-            "value-rounded",
-            "would be rounded; say so with `round`, or widen the column"
-        )
-    }
-
-    fn too_large() -> Cause {
-        cause!("value-out-of-range", "is out of the column's range")
-    }
-
-    let exact = match (value, kind) {
-        // A float keeps so many digits, whatever they are.
+    match (value, kind) {
+        // A fast path: a 64-bit float keeps this many digits exactly, whatever they are.
         (Value::Text(text), Type::Float64)
             if let Ok(float) = text.parse::<f64>()
                 && float.is_normal()
                 && text.len() <= f64::DIGITS as usize =>
         {
-            return Ok(Value::Float(float));
+            Ok(Value::Float(float))
         }
         (Value::Text(text), _) => {
-            let read = literal::number(text)
-                .ok_or_else(|| cause!("value-not-number", "is not a number"))?;
-            return if is_fitting_decimal(&read, kind) {
-                Ok(read)
+            let number = literal::number(text).ok_or_else(not_a_number)?;
+            if is_fitting_decimal(&number, kind) {
+                Ok(number)
             } else {
-                fit_number(&read, kind)
-            };
+                fit_number(&number, kind)
+            }
         }
-        (Value::Int(number), Type::Int { min, max }) => {
-            return (min..=max)
-                .contains(&number)
-                .then(|| value.clone())
-                .ok_or_else(too_large);
+        (Value::Int(number), Type::Int { min, max }) if (min..=max).contains(&number) => {
+            Ok(value.clone())
         }
-        // No decimal has the sign of a zero.
-        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => {
-            return Ok(value.clone());
-        }
-        (Value::Float(special), Type::Float32 | Type::Decimal(_) | Type::Numeric)
-            if !special.is_finite() =>
+        (Value::Int(_), Type::Int { .. }) => Err(out_of_range()),
+        // A zero must not pass through a decimal, which would lose its sign.
+        (Value::Float(0.0), Type::Float32) | (Value::Float(_), Type::Float64) => Ok(value.clone()),
+        (Value::Float(float), Type::Float32 | Type::Decimal(_) | Type::Numeric)
+            if !float.is_finite() =>
         {
-            return Ok(value.clone());
+            Ok(value.clone())
         }
-        _ => decimal(value).ok_or_else(|| cause!("value-not-number", "is not a number"))?,
-    };
-    let float = || {
-        exact
-            .to_scientific_notation()
-            .parse()
-            .ok()
-            .map(Value::Float)
-            .filter(|float| decimal(float).as_ref() == Some(&exact))
-    };
+        _ => fit_decimal(decimal(value).ok_or_else(not_a_number)?, kind),
+    }
+}
+
+/// Converts an exact number to any numeric type.
+fn fit_decimal(exact: BigDecimal, kind: &Type) -> Result<Value, Cause> {
     match *kind {
-        Type::Int { .. } if !exact.is_integer() => Err(rounded()),
-        Type::Int { .. } => fit_number(&Value::Int(exact.to_i128().ok_or_else(too_large)?), kind),
+        Type::Int { .. } if !exact.is_integer() => Err(would_be_rounded()),
+        Type::Int { .. } => {
+            let integer = exact.to_i128().ok_or_else(out_of_range)?;
+            fit_number(&Value::Int(integer), kind)
+        }
         Type::Decimal(Some((digits, scale))) => {
-            let scaled = Some(exact.with_scale(scale.into()))
-                .filter(|scaled| *scaled == exact)
-                .ok_or_else(rounded)?;
-            (scaled.digits() <= digits.into())
-                .then_some(Value::Decimal(scaled))
-                .ok_or_else(too_large)
+            let scaled = exact.with_scale(scale.into());
+            if scaled != exact {
+                Err(would_be_rounded())
+            } else if scaled.digits() > digits.into() {
+                Err(out_of_range())
+            } else {
+                Ok(Value::Decimal(scaled))
+            }
         }
         Type::Decimal(None) => Ok(Value::Decimal(exact)),
-        Type::Numeric => fit_number(value, &Type::signed(64)).or_else(|_| {
-            float().ok_or_else(|| {
+        Type::Numeric => {
+            if exact.is_integer()
+                && let Some(integer) = exact.to_i64()
+            {
+                return Ok(Value::Int(integer.into()));
+            }
+            exact_f64(&exact).map(Value::Float).ok_or_else(|| {
                 cause!(
                     "value-made-float",
                     "would be made a float; declare the column TEXT"
                 )
             })
-        }),
-        Type::Float32 => {
-            let (Some(Value::Float(wide)), shortest) =
-                (float(), |narrow: f32| format!("{narrow:e}").parse::<f64>())
-            else {
-                return Err(rounded());
-            };
-            let narrow = format!("{wide:e}").parse::<f32>().map_err(|_| rounded())?;
-            // It may be a 32-bit float in its shortest form, or one that was widened.
-            let shortest = shortest(narrow).map_err(|_| rounded())?;
-            (shortest == wide || f64::from(narrow) == wide)
-                .then_some(Value::Float(shortest))
-                .ok_or_else(rounded)
         }
-        _ => float().ok_or_else(rounded),
+        Type::Float32 => exact_f32(&exact)
+            .map(Value::Float)
+            .ok_or_else(would_be_rounded),
+        _ => exact_f64(&exact)
+            .map(Value::Float)
+            .ok_or_else(would_be_rounded),
     }
+}
+
+/// The 64-bit float that stands for exactly this number, if there is one.
+fn exact_f64(exact: &BigDecimal) -> Option<f64> {
+    let float = exact.to_scientific_notation().parse().ok()?;
+    (decimal(&Value::Float(float))? == *exact).then_some(float)
+}
+
+/// The shortest form of the 32-bit float that stands for this number, if there is one.
+fn exact_f32(exact: &BigDecimal) -> Option<f64> {
+    let wide = exact_f64(exact)?;
+    let narrow: f32 = format!("{wide:e}").parse().ok()?;
+    let shortest: f64 = format!("{narrow:e}").parse().ok()?;
+    // The number may be a 32-bit float in its shortest form, or one that was widened to 64 bits.
+    (shortest == wide || f64::from(narrow) == wide).then_some(shortest)
+}
+
+fn not_a_number() -> Cause {
+    cause!("value-not-number", "is not a number")
+}
+
+fn would_be_rounded() -> Cause {
+    cause!(
+        "value-rounded",
+        "would be rounded; say so with `round`, or widen the column"
+    )
+}
+
+fn out_of_range() -> Cause {
+    cause!("value-out-of-range", "is out of the column's range")
 }
 
 fn fit_date_time(value: &Value, kind: &Type) -> Result<Value, Cause> {
     match (value, kind) {
-        (Value::Text(text), _) => fit_date_time(
-            &literal::date_time(text).ok_or_else(|| {
+        (Value::Text(text), _) => {
+            let parsed = literal::date_time(text).ok_or_else(|| {
                 cause!(
                     "value-not-iso-date",
                     "is not a valid ISO 8601 date; give `parse`, or list it under `null`"
                 )
-            })?,
-            kind,
-        ),
+            })?;
+            fit_date_time(&parsed, kind)
+        }
         (Value::Date(_), Type::Date) => Ok(value.clone()),
         (Value::Date(date), _) => {
             fit_date_time(&Value::DateTime(date.and_time(NaiveTime::MIN)), kind)
@@ -217,17 +239,17 @@ fn fit_date_time(value: &Value, kind: &Type) -> Result<Value, Cause> {
 
 fn fit_time(value: &Value, digits: u32) -> Result<Value, Cause> {
     match value {
-        Value::Text(text) => fit_time(
-            &Value::Time(
-                literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?,
-            ),
-            digits,
-        ),
+        Value::Text(text) => {
+            let time =
+                literal::time(text).ok_or_else(|| cause!("value-not-time", "is not a time"))?;
+            fit_time(&Value::Time(time), digits)
+        }
         Value::Time(time) => fit_precision(time.subsec_nanos().unsigned_abs(), digits, value),
         _ => Err(cause!("value-not-time", "is not a time")),
     }
 }
 
+/// Refuses a time whose `nanoseconds` need more than `digits` digits after the point.
 fn fit_precision(nanoseconds: u32, digits: u32, value: &Value) -> Result<Value, Cause> {
     let fits = nanoseconds.is_multiple_of(10u32.pow(9 - digits.min(9)));
     fits.then(|| value.clone()).ok_or_else(|| {
@@ -307,7 +329,7 @@ fn fit_bytes(value: Value, kind: &Type) -> Result<Value, Misfit> {
     Err((Value::Bytes(bytes), why))
 }
 
-/// In the SQLite storage class that keeps it.
+/// Converts a value to the SQLite storage class that keeps it exactly.
 pub(crate) fn to_storage_class(value: Value) -> Value {
     match value {
         Value::Bool(boolean) => Value::Int(boolean.into()),

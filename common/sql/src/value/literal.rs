@@ -1,4 +1,4 @@
-//! Reads numbers and times from text. Only forms that can mean one thing are taken.
+//! Parses numbers and times from text. Only forms that have exactly one meaning are accepted.
 
 use std::sync::LazyLock;
 
@@ -10,37 +10,39 @@ use chrono::{
 
 use super::Value;
 
-/// PostgreSQL's widest numbers have fewer digits. A short text such as `1e999999999` must not fill
-/// the memory.
+/// The limit on a number's digits, so that a short text such as `1e999999999` cannot fill the
+/// memory. PostgreSQL's widest numbers have fewer.
 const MAX_DIGITS: usize = 150_000;
 
-/// A moment may end after any of these.
+/// The formats of the date, the hour and minute, the seconds, and the offset. A text may end after
+/// any of them.
 static DATE_TIME_PARTS: LazyLock<[Vec<Item>; 4]> = LazyLock::new(|| {
     ["%Y-%m-%d", "%H:%M", ":%S%.f", "%#z"].map(|form| StrftimeItems::new(form).collect())
 });
 
+/// Parses an integer, a decimal, `NaN`, `Infinity` or `-Infinity`.
 pub(crate) fn number(text: &str) -> Option<Value> {
-    let special = [
-        ("NaN", f64::NAN),
-        ("Infinity", f64::INFINITY),
-        ("-Infinity", f64::NEG_INFINITY),
-    ];
     if let Ok(integer) = text.parse() {
-        Some(Value::Int(integer))
-    } else if let Some((_, float)) = special.iter().find(|(name, _)| *name == text) {
-        Some(Value::Float(*float))
-    } else {
-        let is_plain =
-            text.len() <= MAX_DIGITS && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte));
-        let decimal: BigDecimal = is_plain.then(|| text.parse().ok())??;
-        (decimal.fractional_digit_count().unsigned_abs() <= MAX_DIGITS as u64)
-            .then_some(Value::Decimal(decimal))
+        return Some(Value::Int(integer));
     }
+    match text {
+        "NaN" => return Some(Value::Float(f64::NAN)),
+        "Infinity" => return Some(Value::Float(f64::INFINITY)),
+        "-Infinity" => return Some(Value::Float(f64::NEG_INFINITY)),
+        _ => {}
+    }
+    let is_number_byte = |byte| b"0123456789+-.eE".contains(&byte);
+    if text.len() > MAX_DIGITS || !text.bytes().all(is_number_byte) {
+        return None;
+    }
+    let decimal: BigDecimal = text.parse().ok()?;
+    let scale = decimal.fractional_digit_count().unsigned_abs();
+    (scale <= MAX_DIGITS as u64).then_some(Value::Decimal(decimal))
 }
 
-/// An ISO 8601 date, with or without a time and an offset.
+/// Parses an ISO 8601 date, with or without a time and an offset. Leap seconds are refused.
 pub(crate) fn date_time(text: &str) -> Option<Value> {
-    // The parser would take `24-01-02` for the year 24, and drop a tenth digit of a second.
+    // chrono would take `24-01-02` for the year 24, and would drop a tenth digit of a second.
     let fraction = text.split_once('.').map_or(0, |(_, rest)| {
         rest.bytes().take_while(u8::is_ascii_digit).count()
     });
@@ -53,12 +55,8 @@ pub(crate) fn date_time(text: &str) -> Option<Value> {
     if rest.is_empty() {
         return parts.to_naive_date().ok().map(Value::Date);
     }
-    let mut rest = parse_and_remainder(
-        &mut parts,
-        rest.strip_prefix('T').unwrap_or(rest),
-        minutes.iter(),
-    )
-    .ok()?;
+    let clock = rest.strip_prefix('T').unwrap_or(rest);
+    let mut rest = parse_and_remainder(&mut parts, clock, minutes.iter()).ok()?;
     if !rest.is_empty() {
         rest = parse_and_remainder(&mut parts, rest, seconds.iter()).ok()?;
     }
@@ -75,28 +73,32 @@ pub(crate) fn date_time(text: &str) -> Option<Value> {
     }
 }
 
-/// `[-]H:MM[:SS[.fff]]`.
+/// Parses `[-]H:MM[:SS[.fff]]`. The hours may be above 23.
 pub(crate) fn time(text: &str) -> Option<TimeDelta> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let (clock, fraction) = text.split_once('.').unwrap_or((text, "0"));
-    let digits = |text: &str| {
-        text.bytes()
-            .all(|byte| byte.is_ascii_digit())
-            .then(|| text.parse::<u32>().ok())?
+    let has_fraction = clock != text;
+    let parts: Vec<u32> = clock.split(':').map(digits).collect::<Option<_>>()?;
+    let seconds = match parts[..] {
+        [hours, minutes @ ..60] if !has_fraction => {
+            i64::from(hours) * 3600 + i64::from(minutes * 60)
+        }
+        [hours, minutes @ ..60, seconds @ ..60] => {
+            i64::from(hours) * 3600 + i64::from(minutes * 60 + seconds)
+        }
+        _ => return None,
     };
-    let (hours, minutes, seconds) =
-        match clock.split(':').map(digits).collect::<Option<Vec<_>>>()?[..] {
-            [hours, minutes @ ..60] if clock == text => (hours, minutes, 0),
-            [hours, minutes @ ..60, seconds @ ..60] => (hours, minutes, seconds),
-            _ => return None,
-        };
-    let nanoseconds = digits(fraction)? * 10u32.pow(9u32.checked_sub(fraction.len() as u32)?);
-    Some(
-        TimeDelta::new(
-            i64::from(hours) * 3600 + i64::from(minutes * 60 + seconds),
-            nanoseconds,
-        )? * sign,
-    )
+    let missing_digits = 9u32.checked_sub(fraction.len() as u32)?;
+    let nanoseconds = digits(fraction)? * 10u32.pow(missing_digits);
+    Some(TimeDelta::new(seconds, nanoseconds)? * sign)
+}
+
+/// Parses a number that consists of digits alone. `str::parse` would also accept a plus sign.
+fn digits(text: &str) -> Option<u32> {
+    if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    text.parse().ok()
 }
 
 #[cfg(test)]

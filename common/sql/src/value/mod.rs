@@ -1,4 +1,10 @@
-//! One cell, whatever engine it came from, and the types that a column can have.
+//! One type for the values of all databases, and the conversions that keep them exact.
+//!
+//! - [`Value`] is a value, and [`types`] has the types that a column can have.
+//! - [`fit`] converts a value to a column's type, or refuses it.
+//! - [`literal`] parses numbers and times from text.
+//! - [`cell`] is the form of a value in JSON.
+//! - [`digest`] hashes keys and rows.
 
 pub(crate) mod cell;
 pub(crate) mod digest;
@@ -13,7 +19,10 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 
 pub(crate) use self::types::{Length, Type, family_in_words, split_declared_type};
 
-/// What an engine holds and none of these can, such as a zero date, is the `Text` that it prints.
+/// One value of a row.
+///
+/// A value that no other variant can hold, such as MySQL's zero date, is the `Text` that its
+/// database prints.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Value {
     Null,
@@ -24,46 +33,51 @@ pub(crate) enum Value {
     Text(String),
     Bytes(Vec<u8>),
     Date(NaiveDate),
-    /// MySQL's may be negative, or longer than a day.
+    /// A time of day. MySQL's may also be negative, or longer than a day.
     Time(TimeDelta),
+    /// A date and time without a zone.
     DateTime(NaiveDateTime),
+    /// A moment that is independent of any zone.
     Instant(DateTime<Utc>),
 }
 
+/// One value for each of some columns.
 pub(crate) type Row = Vec<Value>;
 
-/// As `collect`, which would grow the row step by step.
+/// Collects a row with one allocation. `collect` into a `Result` would grow it step by step.
 pub(crate) fn try_collect_row<E>(
-    mut values: impl ExactSizeIterator<Item = Result<Value, E>>,
+    values: impl ExactSizeIterator<Item = Result<Value, E>>,
 ) -> Result<Row, E> {
     let mut row = Row::with_capacity(values.len());
-    values
-        .try_for_each(|value| value.map(|value| row.push(value)))
-        .map(|()| row)
+    for value in values {
+        row.push(value?);
+    }
+    Ok(row)
 }
 
+/// About how many bytes of memory a row takes.
 pub(crate) fn row_size(row: &Row) -> usize {
     row.iter().map(Value::memory_size).sum()
 }
 
 impl Value {
-    /// Unlike `==`, this holds for two NaNs.
+    /// Whether two values are the same. Unlike `==`, this holds for two NaNs.
     pub(crate) fn is(&self, other: &Self) -> bool {
         self == other
             || matches!((self, other), (Self::Float(a), Self::Float(b)) if a.is_nan() && b.is_nan())
     }
 
-    /// About how much memory it takes.
+    /// About how many bytes of memory the value takes.
     pub(crate) fn memory_size(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Text(text) => text.len(),
-                Self::Bytes(bytes) => bytes.len(),
-                _ => 0,
-            }
+        let on_heap = match self {
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        size_of::<Self>() + on_heap
     }
 
-    /// Short enough for a message.
+    /// The value as text that is short enough for a message.
     pub(crate) fn brief(&self) -> String {
         match self {
             Self::Text(text) if text.len() > 60 => format!("{:?}…", format!("{text:.40}")),
@@ -74,7 +88,7 @@ impl Value {
     }
 }
 
-/// The form that loses nothing.
+/// Prints a value without loss. Digests and bound parameters depend on this form.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::Error};
 use serde_json::json;
 use towpath_wire::{Cause, cause};
 
+/// The set of values that a column can hold.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Type {
     Bool,
@@ -14,7 +15,7 @@ pub(crate) enum Type {
         min: i128,
         max: i128,
     },
-    /// With its digits in all, and after the point.
+    /// An exact number. If it is limited: its number of digits in all, and after the point.
     Decimal(Option<(u32, u32)>),
     /// SQLite's NUMERIC and DECIMAL, which hold a 64-bit integer or else a float.
     Numeric,
@@ -23,12 +24,16 @@ pub(crate) enum Type {
     Text(Length),
     Bytes(Length),
     Date,
-    /// Each with its digits of a second.
+    /// A time of day, with its number of digits for fractions of a second.
     Time(u32),
+    /// A date and time without a zone, with its number of digits for fractions of a second.
     DateTime(u32),
+    /// A moment that is independent of any zone, with its number of digits for fractions of a
+    /// second.
     Instant(u32),
     Json,
     Uuid,
+    /// One of these labels.
     Enum(Vec<String>),
     /// WKB, in its extended form where it has an SRID.
     Geometry,
@@ -36,6 +41,7 @@ pub(crate) enum Type {
     Any,
 }
 
+/// The length of a text in characters, or of a binary value in bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Length {
     Any,
@@ -62,38 +68,48 @@ impl Type {
         }
     }
 
-    /// Whether it is an integer type whose every value fits a signed one of so many bits.
+    /// Whether this is an integer type whose values all fit a signed integer of this many bits.
     pub(crate) fn fits_signed(&self, bits: u32) -> bool {
-        matches!(*self, Self::Int { min, max } if min >= -(1 << (bits - 1)) && max < 1 << (bits - 1))
+        let limit = 1 << (bits - 1);
+        matches!(*self, Self::Int { min, max } if min >= -limit && max < limit)
     }
 
-    /// The least type that holds every value of both, if one of their kinds does.
+    /// The smallest type that holds every value of both, if there is one of the same sort as
+    /// either.
     pub(crate) fn common_supertype(&self, other: &Self) -> Option<Self> {
         self.widened_to(other).or_else(|| other.widened_to(self))
     }
 
-    /// For types of which `other` is of the same kind, or of a wider one.
+    /// [`Self::common_supertype`] for the cases in which `other` is of the same sort or a wider
+    /// one.
     fn widened_to(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             _ if self == other => self.clone(),
             (
                 Self::Int { min, max },
                 Self::Int {
-                    min: low,
-                    max: high,
+                    min: other_min,
+                    max: other_max,
                 },
             ) => Self::Int {
-                min: *min.min(low),
-                max: *max.max(high),
+                min: *min.min(other_min),
+                max: *max.max(other_max),
             },
             (Self::Int { min, max }, Self::Decimal(_)) => {
-                Self::Decimal(Some((min.abs().max(*max).ilog10() + 1, 0))).widened_to(other)?
+                let digits = min.abs().max(*max).ilog10() + 1;
+                Self::Decimal(Some((digits, 0))).widened_to(other)?
             }
-            (Self::Decimal(Some((digits, scale))), Self::Decimal(Some((more, finer)))) => {
+            (
+                Self::Decimal(Some((digits, scale))),
+                Self::Decimal(Some((other_digits, other_scale))),
+            ) => {
                 let whole = digits
                     .saturating_sub(*scale)
-                    .max(more.saturating_sub(*finer));
-                Self::Decimal(Some((whole + scale.max(finer), *scale.max(finer))))
+                    .max(other_digits.saturating_sub(*other_scale));
+                Self::Decimal(Some((
+                    whole + scale.max(other_scale),
+                    *scale.max(other_scale),
+                )))
             }
             (Self::Decimal(_), Self::Decimal(None))
             | (Self::Float32, Self::Float64)
@@ -105,7 +121,8 @@ impl Type {
         })
     }
 
-    /// Types of one family hold the same sort of thing, in different sizes.
+    /// The name of the type's family. The types of a family hold the same sort of thing, in
+    /// different sizes. These names are stored in checkpoints.
     pub(crate) fn family(&self) -> &'static str {
         match self {
             Self::Bool
@@ -124,6 +141,7 @@ impl Type {
 }
 
 impl Length {
+    /// The shortest length that allows all values of both.
     fn widened_for(self, other: Self) -> Self {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => Self::Any,
@@ -136,7 +154,8 @@ impl Length {
     }
 }
 
-/// A family's name is stored with a table's progress, so it comes as text.
+/// A family's name as a cause that can be translated. It takes text, because the name may come from
+/// a checkpoint.
 pub(crate) fn family_in_words(family: &str) -> Cause {
     let all = [
         cause!("family-numbers", "numbers"),
@@ -151,6 +170,7 @@ pub(crate) fn family_in_words(family: &str) -> Cause {
         .unwrap_or_else(|| family.into())
 }
 
+/// The types whose names in messages have no parameters.
 pub(super) const UNSIZED_TYPES: [(&str, Type); 13] = [
     ("bool", Type::Bool),
     ("decimal", Type::Decimal(None)),
@@ -173,12 +193,13 @@ pub(super) const UNSIZED_TYPES: [(&str, Type); 13] = [
     ),
 ];
 
+/// Prints the type's name in messages.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((name, _)) = UNSIZED_TYPES.iter().find(|(_, kind)| kind == self) {
+            return f.write_str(name);
+        }
         match self {
-            _ if let Some((word, _)) = UNSIZED_TYPES.iter().find(|(_, kind)| kind == self) => {
-                f.write_str(word)
-            }
             Self::Int { min: 0, max } => write!(f, "uint{}", max.count_ones()),
             Self::Int { max, .. } => write!(f, "int{}", max.count_ones() + 1),
             Self::Decimal(Some((digits, scale))) => write!(f, "decimal({digits},{scale})"),
@@ -218,12 +239,13 @@ impl FromStr for Type {
             ("time", &[digits @ ..=9]) => Some(Self::Time(digits)),
             ("datetime", &[digits @ ..=9]) => Some(Self::DateTime(digits)),
             ("instant", &[digits @ ..=9]) => Some(Self::Instant(digits)),
-            _ => (UNSIZED_TYPES
-                .into_iter()
-                .find(|(plain, _)| *plain == text)
-                .map(|(_, kind)| kind))
-            .or(bits("int").map(Self::signed))
-            .or(bits("uint").map(Self::unsigned)),
+            _ => {
+                let named = UNSIZED_TYPES.into_iter().find(|(name, _)| *name == text);
+                named
+                    .map(|(_, kind)| kind)
+                    .or(bits("int").map(Self::signed))
+                    .or(bits("uint").map(Self::unsigned))
+            }
         };
         kind.with_context(|| {
             cause!(
@@ -249,7 +271,8 @@ impl<'de> Deserialize<'de> for Type {
     }
 }
 
-/// Splits `decimal(10,2) unsigned` into `decimal unsigned` and its numbers.
+/// Splits a declared type into its words, in lower case, and its numbers. `DECIMAL(10,2) unsigned`
+/// gives `decimal unsigned` and `[10, 2]`.
 pub(crate) fn split_declared_type(declared: &str) -> (String, Vec<u32>) {
     let (before, rest) = declared.split_once('(').unwrap_or((declared, ")"));
     let (sizes, after) = rest.rsplit_once(')').unwrap_or((rest, ""));

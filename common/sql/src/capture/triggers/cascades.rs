@@ -1,5 +1,5 @@
-//! The ways in which foreign keys carry a change of another table into a shared one. MySQL fires no
-//! trigger along them.
+//! Finds the chains of foreign keys by which a change of another table cascades into a shared
+//! table. MySQL fires no trigger for such a cascade.
 
 use std::collections::HashSet;
 
@@ -8,41 +8,48 @@ use crate::{
     table::TableName,
 };
 
-/// A circle of foreign keys, as in a tree of rows, is followed so many times.
+/// A cycle of foreign keys, as in a tree of rows, is followed this many times.
 const MAX_CYCLE_LAPS: usize = 3;
-/// One trigger follows at most so many chains.
+/// One trigger follows at most this many chains.
 const MAX_CHAINS: usize = 48;
 
+/// A change that can cascade.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum CascadeEvent {
     Delete,
     Update,
 }
 
-/// What one kind of change of an ancestor does to the shared table.
+/// All the ways in which one kind of change of one ancestor reaches the shared table.
 pub(super) struct Cascade<'a> {
     pub(super) ancestor: &'a TableName,
     pub(super) event: CascadeEvent,
     pub(super) chains: Vec<CascadeChain<'a>>,
 }
 
-/// Foreign keys that follow each other, from the ancestor down.
+/// Consecutive foreign keys, from the ancestor down.
 pub(super) struct CascadeChain<'a> {
     pub(super) keys: Vec<&'a ForeignKey>,
-    /// It ends in the shared table. Otherwise it leads on towards that, and was not followed
-    /// further.
+    /// The chain ends in the shared table. Otherwise it leads towards that, and was cut off by a
+    /// limit.
     pub(super) is_complete: bool,
 }
 
-/// A foreign key by its place, and what it does to its children.
-type CascadeHop = (usize, CascadeEvent);
+/// One step of a cascade.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct CascadeHop {
+    /// The index of the foreign key.
+    key: usize,
+    /// What the step does to that key's children.
+    effect: CascadeEvent,
+}
 
 struct ForeignKeyGraph<'a> {
     keys: &'a [ForeignKey],
     shared: &'a TableName,
 }
 
-/// `shared` is named with its schema.
+/// All cascades that lead into the table `shared`, whose name must include its schema.
 pub(super) fn leading_to<'a>(shared: &'a TableName, keys: &'a [ForeignKey]) -> Vec<Cascade<'a>> {
     let graph = ForeignKeyGraph { keys, shared };
     let mut cascades: Vec<Cascade> = Vec::new();
@@ -58,14 +65,14 @@ pub(super) fn leading_to<'a>(shared: &'a TableName, keys: &'a [ForeignKey]) -> V
             let known = cascades
                 .iter()
                 .position(|other| other.ancestor == ancestor && other.event == event);
-            let at = known.unwrap_or_else(|| {
+            let at = known.unwrap_or(cascades.len());
+            if known.is_none() {
                 cascades.push(Cascade {
                     ancestor,
                     event,
                     chains: Vec::new(),
                 });
-                cascades.len() - 1
-            });
+            }
             graph.follow(&mut vec![first], &mut cascades[at].chains);
         }
     }
@@ -73,27 +80,25 @@ pub(super) fn leading_to<'a>(shared: &'a TableName, keys: &'a [ForeignKey]) -> V
 }
 
 impl<'a> ForeignKeyGraph<'a> {
-    /// What a foreign key does when that happens to its parent.
-    fn hop(&self, index: usize, event: CascadeEvent) -> Option<CascadeHop> {
-        let key = &self.keys[index];
-        match (
-            event,
-            if event == CascadeEvent::Delete {
-                key.on_delete
-            } else {
-                key.on_update
-            },
-        ) {
-            (_, ReferentialAction::Restrict) => None,
-            (CascadeEvent::Delete, ReferentialAction::Cascade) => {
-                Some((index, CascadeEvent::Delete))
-            }
-            _ => Some((index, CascadeEvent::Update)),
-        }
+    /// What the foreign key with this index does when `event` happens to its parent. `None` if it
+    /// does not cascade.
+    fn hop(&self, key: usize, event: CascadeEvent) -> Option<CascadeHop> {
+        let action = match event {
+            CascadeEvent::Delete => self.keys[key].on_delete,
+            CascadeEvent::Update => self.keys[key].on_update,
+        };
+        let effect = match (event, action) {
+            (_, ReferentialAction::Restrict) => return None,
+            (CascadeEvent::Delete, ReferentialAction::Cascade) => CascadeEvent::Delete,
+            _ => CascadeEvent::Update,
+        };
+        Some(CascadeHop { key, effect })
     }
 
-    fn next_hops(&self, (index, event): CascadeHop) -> impl Iterator<Item = CascadeHop> {
-        let changed = &self.keys[index].child;
+    /// The steps that this step causes in turn.
+    fn next_hops(&self, hop: CascadeHop) -> impl Iterator<Item = CascadeHop> {
+        let event = hop.effect;
+        let changed = &self.keys[hop.key].child;
         let is_affected = move |next: &ForeignKey| {
             let is_referred_to = || {
                 changed
@@ -112,8 +117,8 @@ impl<'a> ForeignKeyGraph<'a> {
         affected.filter_map(move |(next, _)| self.hop(next, event))
     }
 
-    fn is_at_shared(&self, (index, _): CascadeHop) -> bool {
-        self.keys[index].child.table.may_be(self.shared)
+    fn is_at_shared(&self, hop: CascadeHop) -> bool {
+        self.keys[hop.key].child.table.may_be(self.shared)
     }
 
     fn leads_to_shared(&self, first: CascadeHop) -> bool {
@@ -128,12 +133,12 @@ impl<'a> ForeignKeyGraph<'a> {
         false
     }
 
+    /// Adds every chain that begins with `path` and leads to the shared table.
     fn follow(&self, path: &mut Vec<CascadeHop>, chains: &mut Vec<CascadeChain<'a>>) {
         let Some(&last) = path.last() else { return };
-        let keys = Vec::from_iter(path.iter().map(|(index, _)| &self.keys[*index]));
-        if path.iter().filter(|hop| **hop == last).count() > MAX_CYCLE_LAPS
-            || chains.len() >= MAX_CHAINS
-        {
+        let keys = Vec::from_iter(path.iter().map(|hop| &self.keys[hop.key]));
+        let laps = path.iter().filter(|hop| **hop == last).count();
+        if laps > MAX_CYCLE_LAPS || chains.len() >= MAX_CHAINS {
             chains.push(CascadeChain {
                 keys,
                 is_complete: false,
@@ -162,7 +167,7 @@ mod tests {
     use super::*;
     use crate::foreign_key::ForeignKeyEnd;
 
-    /// `child.column` refers to `parent.id`.
+    /// A foreign key by which `child.column` refers to `parent.id`.
     fn key(
         child: &str,
         column: &str,

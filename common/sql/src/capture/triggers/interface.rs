@@ -5,6 +5,10 @@ use std::collections::BTreeSet;
 use super::log::{EVENTS, Log, Present, Trigger};
 use crate::dialect::{DiagnosticQuery, Engine, StorageIds, list};
 
+/// The SQL for capture by triggers in one kind of database. No method touches a database.
+///
+/// A *query about a table* takes two parameters: the table's schema, which may be NULL, and its
+/// name.
 pub(crate) trait Triggers: Sync {
     /// The dialect of the same database.
     fn dialect(&self) -> &'static dyn Engine;
@@ -24,79 +28,82 @@ pub(crate) trait Triggers: Sync {
         self.dialect().storage_ids()
     }
 
-    /// A query about a table, for what its triggers depend on besides the columns that they note.
+    /// A query about a table, for all that its triggers depend on besides the logged columns.
     fn facts(&self) -> Option<&'static str> {
         None
     }
 
-    /// Whether a foreign key's cascade fires no trigger.
+    /// Whether the cascade of a foreign key fires no trigger.
     fn misses_cascades(&self) -> bool {
         false
     }
 
-    /// All that it takes to note every write.
+    /// All the triggers that are needed to log every write.
     fn wanted(&self, log: &Log) -> Vec<Trigger> {
         EVENTS.map(|event| log.trigger(event)).into()
     }
 
-    /// Whether these triggers of the table note at least an INSERT, UPDATE or DELETE that names it.
+    /// Whether the installed triggers log at least each INSERT, UPDATE and DELETE that names the
+    /// table.
     fn see_ordinary_writes(&self, log: &Log, present: &[Present]) -> bool {
         EVENTS
             .iter()
             .all(|event| log.trigger(event).is_among(present))
     }
 
-    /// A query about a table, for a row if a trigger of Towpath's is in a state that fails the
-    /// application's writes. It says why.
+    /// A query about a table that finds a trigger of Towpath's which makes the application's writes
+    /// fail.
     fn broken(&self) -> Option<DiagnosticQuery> {
         None
     }
 
-    /// What an account must be granted on a table to see its triggers.
+    /// The right that an account needs on a table to see its triggers.
     fn right_to_see(&self) -> Option<&'static str> {
         None
     }
 
-    /// A query about an account, for a row if a setting of the server is likely to keep it from
-    /// making triggers.
+    /// A query that takes an account, and finds a server setting that is likely to keep it from
+    /// creating triggers.
     fn obstacle(&self) -> Option<DiagnosticQuery> {
         None
     }
 
-    /// Where triggers fail the application's writes once the account that made them is dropped.
+    /// A separate account for the triggers, if they would fail the application's writes once the
+    /// account that created them is dropped.
     fn definer(&self) -> Option<Definer> {
         None
     }
 
-    /// The quoted roles that must be able to read Towpath's tables, or else a backup that they make
-    /// of the database would fail.
+    /// The quoted roles that must be able to read the log. Otherwise their backups of the database
+    /// would fail.
     fn readers(&self, _log: &Log) -> Vec<String> {
         Vec::new()
     }
 
-    /// Makes the change table if it is missing, and the triggers anew.
+    /// The statements that create the log if it is missing, and create its triggers anew.
     fn install(&self, log: &Log) -> Vec<String>;
 
-    /// Whether those statements can be one transaction.
+    /// Whether the statements of [`Self::install`] can run in one transaction.
     fn is_transactional(&self) -> bool {
         false
     }
 
-    /// A query for all whose name is like its parameter: that name, and the statement that drops
-    /// it.
+    /// A query for the objects whose name is LIKE its parameter. Each row has the name, and the
+    /// statement that drops the object.
     fn removals(&self) -> &'static str;
 
-    /// A query about a table, whose answer changes with every write to it.
+    /// A query about a table, whose result changes with every write to it.
     fn activity(&self) -> Option<&'static str> {
         None
     }
 
-    /// A sentence on the changes that neither the triggers nor the catalogue show.
+    /// A sentence about the changes that neither the triggers nor the catalogue show.
     fn blind_spots(&self) -> Option<&'static str> {
         None
     }
 
-    /// Statements that delete exactly these runs of ids, and wait for no other entry.
+    /// Statements that delete exactly these inclusive ranges of ids from a log, without waiting for
+    /// the lock of any other entry.
     fn delete_runs(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
         let statement = |runs: &[(i64, i64)]| {
             let runs = runs
@@ -107,7 +114,7 @@ pub(crate) trait Triggers: Sync {
         runs.chunks(100).map(statement).collect()
     }
 
-    /// Statements as the database's own command-line client reads them.
+    /// Formats statements as a script for the database's own command-line client.
     fn script(&self, statements: &[String]) -> String {
         statements
             .iter()
@@ -116,13 +123,14 @@ pub(crate) trait Triggers: Sync {
     }
 }
 
-/// An account of Towpath's that nobody logs in with, and as which its triggers run.
+/// An account that nobody logs in with, and as which Towpath's triggers run.
 pub(crate) struct Definer {
     pub(crate) account: &'static str,
-    /// The statements that make it, with its rights in these schemas.
+    /// Returns the statements that create the account, with its rights in these schemas.
     pub(crate) create: fn(&BTreeSet<String>) -> Vec<String>,
-    /// A query about an account, for a row if that may run them and name the definer.
+    /// A query that takes an account, and returns a row if that may run those statements and name
+    /// the definer.
     pub(crate) is_allowed: &'static str,
-    /// An account that needs none, since every server has it.
+    /// An account that needs no separate definer, since every server has it and it is not dropped.
     pub(crate) lasting: &'static str,
 }

@@ -1,4 +1,5 @@
-//! A trigger log, and the triggers that fill it.
+//! A trigger log, which is the table into which triggers write the keys that change, and the
+//! triggers that a log needs.
 
 use std::sync::Arc;
 
@@ -9,30 +10,33 @@ use crate::{
     value::Row,
 };
 
+/// The trail of an entry from a trigger that could not log its keys.
 pub(crate) const LOST: &str = "!";
 
-/// The trail of an entry that stands for rows of its table which were changed by a cascade too long
-/// to follow.
+/// The trail of an entry that stands for rows which were changed by a cascade too long to follow.
 pub(crate) const UNSEEN: &str = "?";
 
+/// The events that every log has a trigger for.
 pub(super) const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
-/// A change table of Towpath's. Its columns are `id`, `trail`, and `c0`, `c1` and so on.
+/// The trigger log of one shared table. Its columns are `id`, `trail`, and then `c0`, `c1` and so
+/// on.
 pub(crate) struct Log {
     pub(crate) name: TableName,
-    /// The table that it is about, and the columns of that which it notes.
+    /// The shared table.
     pub(crate) of: TableName,
+    /// The columns of the shared table whose values are logged.
     pub(crate) columns: Vec<Column>,
-    /// The answer to [`Triggers::facts`].
+    /// The rows of the [`super::Triggers::facts`] query.
     pub(crate) facts: Vec<Row>,
-    /// The database's foreign keys, where [`Triggers::misses_cascades`].
+    /// The database's foreign keys, if [`super::Triggers::misses_cascades`].
     pub(crate) foreign_keys: Arc<[ForeignKey]>,
-    /// The account as which MySQL's triggers are to run, if not the one that makes them.
+    /// The account as which MySQL's triggers run, if not the one that creates them.
     pub(crate) definer: Option<&'static str>,
 }
 
 impl Log {
-    /// One on its own table that fires for ordinary writes.
+    /// A trigger on the shared table that fires for ordinary writes.
     pub(super) fn trigger(&self, suffix: &str) -> Trigger {
         Trigger {
             name: format!("{}_{suffix}", self.name.name),
@@ -41,37 +45,39 @@ impl Log {
         }
     }
 
-    /// One item for each column, given its name in the change table.
+    /// Joins one piece of SQL for each logged column. `item` gets the column's name in the log, and
+    /// the column of the shared table.
     pub(super) fn list_columns(
         &self,
         item: impl Fn(String, &Column) -> String,
-        between: &str,
+        separator: &str,
     ) -> String {
         list(
             self.columns
                 .iter()
                 .enumerate()
                 .map(|(index, column)| item(format!("c{index}"), column)),
-            between,
+            separator,
         )
     }
 
-    /// What follows `INSERT INTO` and the change table's name.
+    /// The list of columns for an INSERT into the log.
     pub(super) fn insert_columns(&self) -> String {
         format!("(trail, {})", self.list_columns(|name, _| name, ", "))
     }
 }
 
-/// A trigger that a table needs.
+/// A trigger that a log needs.
 pub(crate) struct Trigger {
     pub(crate) name: String,
     pub(crate) table: TableName,
-    /// The modes that will do, in PostgreSQL's letters: it fires for Ordinary writes, for those of
-    /// a Replica, or Always.
+    /// The modes that are acceptable, in PostgreSQL's letters: it fires for (O)rdinary writes, for
+    /// those of a (R)eplica, or (A)lways.
     pub(super) modes: &'static str,
 }
 
 impl Trigger {
+    /// Whether it is installed, in an acceptable mode.
     pub(crate) fn is_among(&self, present: &[Present]) -> bool {
         present
             .iter()
@@ -79,9 +85,10 @@ impl Trigger {
     }
 }
 
-/// A row of [`crate::engine::Catalogue::triggers`].
+/// An installed trigger: one row of the dialect's `triggers` query.
 pub(crate) struct Present {
     pub(crate) name: String,
     pub(crate) mode: String,
+    /// A value that changes when the trigger is created anew.
     pub(crate) identity: String,
 }

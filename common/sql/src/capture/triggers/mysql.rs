@@ -1,7 +1,8 @@
-//! Triggers for each row. Their columns are wide enough for whatever the table's may become.
+//! Capture triggers for MySQL and MariaDB. They fire for each row, and the log's columns are wide
+//! enough for whatever the shared table's may become.
 //!
-//! A cascade fires no trigger. So each table from which one can start has triggers that note the
-//! rows that it will reach.
+//! A cascade fires no trigger. So each table at which one can start gets triggers that log the rows
+//! that it will reach.
 
 use std::collections::BTreeSet;
 
@@ -18,23 +19,24 @@ use crate::{
     value::{Type, digest::fingerprint},
 };
 
+/// The triggers for one flavour of MySQL.
 pub(super) struct MySqlTriggers(pub(super) mysql::MySql);
 
-/// Both spell names alike.
+/// For quoting names, which both flavours do alike.
 const DIALECT: mysql::MySql = mysql::MySql::Maria;
 
 const DEFINER: &str = "'towpath_triggers'@'localhost'";
 
 struct MySqlTriggerDefinition {
     trigger: Trigger,
-    /// As in `AFTER DELETE`.
+    /// When the trigger fires, as in `AFTER DELETE`.
     timing: String,
     body: String,
 }
 
 fn log_column_type(column: &Column) -> &'static str {
     match column.kind {
-        // As text, it would be in the zone of whoever writes.
+        // As text, a timestamp would be in the time zone of whoever writes it.
         _ if column.declared.starts_with("timestamp") => "timestamp(6)",
         Type::Float32 => "float",
         Type::Float64 => "double",
@@ -43,7 +45,7 @@ fn log_column_type(column: &Column) -> &'static str {
     }
 }
 
-/// What is noted of the row called `row`.
+/// The expressions for the logged columns of the row with this alias.
 fn logged_values(log: &Log, row: &str) -> String {
     let value = |column: &Column| {
         let as_number = if column.declared.starts_with("bit") {
@@ -56,9 +58,10 @@ fn logged_values(log: &Log, row: &str) -> String {
     log.list_columns(|_, column| value(column), ", ")
 }
 
-/// It is never an `INSERT … SELECT`. That would lock the change table's counter until the
-/// application's statement ends,
-/// and so make all writers of the table wait for each other.
+/// The statement that logs one row's values.
+///
+/// It is never an `INSERT … SELECT`. That would lock the log's counter until the application's
+/// statement ends, and so make all writers of the table wait for each other.
 fn log_insert(log: &Log, values: &str) -> String {
     format!(
         "INSERT INTO {} {} VALUES (@towpath_trail, {values});",
@@ -67,7 +70,7 @@ fn log_insert(log: &Log, values: &str) -> String {
     )
 }
 
-/// Has statements run only if an update changes one of these columns.
+/// Wraps statements so that they run only if an update changes one of these columns.
 fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -> String {
     let is_same = |name: &String| {
         format!(
@@ -81,10 +84,11 @@ fn if_changed<'a>(columns: impl Iterator<Item = &'a String>, statements: &str) -
     )
 }
 
-/// The statement that notes the rows that a chain leads to from the row called `row`.
+/// The statement that logs the rows that a chain leads to, from the row with the alias `row`. For
+/// an incomplete chain it logs an [`UNSEEN`] entry instead.
 ///
-/// It locks them as the cascade will, since a plain read could miss one that was committed a moment
-/// ago.
+/// The rows are locked as the cascade will lock them, since a plain read could miss one that was
+/// committed a moment ago.
 fn log_chain(log: &Log, chain: &CascadeChain, row: &str) -> String {
     let mut tables = Vec::new();
     let mut conditions = Vec::new();
@@ -129,6 +133,8 @@ fn log_chain(log: &Log, chain: &CascadeChain, row: &str) -> String {
     )
 }
 
+/// The triggers on the shared table itself. An update that changes a logged value logs both the old
+/// and the new one.
 fn own_definitions(log: &Log) -> impl Iterator<Item = MySqlTriggerDefinition> {
     let [old, new] = ["OLD", "NEW"].map(|row| log_insert(log, &logged_values(log, row)));
     let moved = if_changed(log.columns.iter().map(|column| &column.name), &old);
@@ -142,62 +148,22 @@ fn own_definitions(log: &Log) -> impl Iterator<Item = MySqlTriggerDefinition> {
         })
 }
 
-/// Their names come from their text, so those of an earlier schema count as missing.
+/// The triggers on the shared table's ancestors.
+///
+/// Their names come from their text, so those made for an earlier schema count as missing.
 fn cascade_definitions(log: &Log) -> Vec<MySqlTriggerDefinition> {
     let shared = TableName {
         schema: log.of.schema.clone().or(log.name.schema.clone()),
         ..log.of.clone()
     };
-    // An update that changes what is noted of a row must note the row as it is afterwards too.
-    let changes_noted = |chain: &&CascadeChain| {
-        let changed = chain
-            .keys
-            .last()
-            .filter(|_| chain.is_complete)
-            .map_or(&[][..], |key| &key.child.columns);
-        log.columns
-            .iter()
-            .any(|column| changed.contains(&column.name))
-    };
     let mut definitions = Vec::new();
-    for Cascade {
-        ancestor,
-        event,
-        chains,
-    } in cascades::leading_to(&shared, &log.foreign_keys)
-    {
-        let on_update = |chain: &CascadeChain, row| {
-            if_changed(
-                chain.keys[0].parent.columns.iter(),
-                &log_chain(log, chain, row),
-            )
-        };
-        let bodies = match event {
-            CascadeEvent::Delete => vec![(
-                "BEFORE DELETE",
-                list(
-                    chains.iter().map(|chain| log_chain(log, chain, "OLD")),
-                    "\n  ",
-                ),
-            )],
-            CascadeEvent::Update => vec![
-                (
-                    "BEFORE UPDATE",
-                    list(chains.iter().map(|chain| on_update(chain, "OLD")), "\n  "),
-                ),
-                (
-                    "AFTER UPDATE",
-                    list(
-                        chains
-                            .iter()
-                            .filter(changes_noted)
-                            .map(|chain| on_update(chain, "NEW")),
-                        "\n  ",
-                    ),
-                ),
-            ],
-        };
-        for (timing, body) in bodies.into_iter().filter(|(_, body)| !body.is_empty()) {
+    for cascade in cascades::leading_to(&shared, &log.foreign_keys) {
+        let ancestor = cascade.ancestor;
+        for (timing, statements) in cascade_statements(log, &cascade) {
+            if statements.is_empty() {
+                continue;
+            }
+            let body = statements.join("\n  ");
             let suffix = format!("{:.8}", fingerprint(&(ancestor, timing, &body)));
             let trigger = Trigger {
                 table: ancestor.clone(),
@@ -213,7 +179,38 @@ fn cascade_definitions(log: &Log) -> Vec<MySqlTriggerDefinition> {
     definitions
 }
 
-/// Its rights are on whole schemas, so they last when a table is renamed.
+/// When the triggers for one cascade fire, each with its statements.
+fn cascade_statements(log: &Log, cascade: &Cascade) -> Vec<(&'static str, Vec<String>)> {
+    let chains = cascade.chains.iter();
+    if cascade.event == CascadeEvent::Delete {
+        let before = chains.map(|chain| log_chain(log, chain, "OLD"));
+        return vec![("BEFORE DELETE", before.collect())];
+    }
+    let on_update = |chain: &CascadeChain, row| {
+        let referenced = chain.keys[0].parent.columns.iter();
+        if_changed(referenced, &log_chain(log, chain, row))
+    };
+    let before = chains.clone().map(|chain| on_update(chain, "OLD"));
+    // If the cascade changes a logged value, the row must also be logged as it is afterwards.
+    let after = chains
+        .filter(|chain| changes_logged_column(log, chain))
+        .map(|chain| on_update(chain, "NEW"));
+    vec![
+        ("BEFORE UPDATE", before.collect()),
+        ("AFTER UPDATE", after.collect()),
+    ]
+}
+
+fn changes_logged_column(log: &Log, chain: &CascadeChain) -> bool {
+    let Some(last) = chain.keys.last() else {
+        return false;
+    };
+    let is_changed = |column: &Column| last.child.columns.contains(&column.name);
+    chain.is_complete && log.columns.iter().any(is_changed)
+}
+
+/// The statements that create the definer. Its rights are on whole schemas, so that they last when
+/// a table is renamed.
 fn create_definer(schemas: &BTreeSet<String>) -> Vec<String> {
     let grant = |schema: &String| {
         format!(
@@ -246,7 +243,8 @@ impl Triggers for MySqlTriggers {
             .collect()
     }
 
-    /// Only an account that may read the list of accounts learns this.
+    /// Finds triggers whose definer was dropped. Only an account that may read the list of accounts
+    /// can run this.
     fn broken(&self) -> Option<DiagnosticQuery> {
         Some(DiagnosticQuery {
             query: "SELECT CAST(definer AS CHAR) FROM information_schema.triggers
@@ -304,8 +302,8 @@ impl Triggers for MySqlTriggers {
             .map(|account| format!(" DEFINER = {account}"))
             .unwrap_or_default();
         let mut statements = vec![
-            // A trigger keeps the mode that it was made in, and a strict one would refuse a zero
-            // date.
+            // A trigger keeps the SQL mode that it was created in, and a strict one would refuse a
+            // zero date.
             "SET sql_mode = '', NAMES utf8mb4".to_owned(),
             format!(
                 "CREATE TABLE IF NOT EXISTS {name} (id bigint AUTO_INCREMENT PRIMARY KEY, trail text, {columns}) ENGINE = InnoDB"
@@ -323,7 +321,7 @@ impl Triggers for MySqlTriggers {
                 ..trigger.table
             });
             statements.push(format!("DROP TRIGGER IF EXISTS {trigger}"));
-            // The errors are those of an unknown column, and of an unknown table.
+            // The handlers are for an unknown column (1054) and an unknown table (1146).
             statements.push(format!(
                 "CREATE{definer} TRIGGER {trigger} {timing} ON {table} FOR EACH ROW BEGIN
   DECLARE EXIT HANDLER FOR 1054, 1146 BEGIN
@@ -345,7 +343,8 @@ END"
         WHERE name LIKE ? ORDER BY what DESC"
     }
 
-    /// The time of the last write has only seconds, so one that is recent counts as new each time.
+    /// The time of the last write has only whole seconds. So while it is recent, the result differs
+    /// on each call.
     fn activity(&self) -> Option<&'static str> {
         Some(
             "SELECT CAST(concat_ws(' ', table_rows, data_length, IF(update_time >= now() - INTERVAL 1 SECOND, concat(uuid()), concat(update_time))) AS CHAR)
@@ -353,20 +352,22 @@ END"
         )
     }
 
-    /// A range, or a scan, would go on to the next entry, and wait if that is not committed.
+    /// Each id is named. A range or a scan would go on to the next entry, and wait if that is not
+    /// committed yet.
     fn delete_runs(&self, table: &str, id: &str, runs: &[(i64, i64)]) -> Vec<String> {
         let mut ids = runs
             .iter()
             .flat_map(|&(first, last)| first..=last)
-            .map(|id| id.to_string());
-        let lists = std::iter::from_fn(|| {
-            Some(list(ids.by_ref().take(900), ",")).filter(|some| !some.is_empty())
-        });
-        lists
-            .map(|some| {
-                format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {id} IN ({some})")
-            })
-            .collect()
+            .map(|id| id.to_string())
+            .peekable();
+        let mut statements = Vec::new();
+        while ids.peek().is_some() {
+            let chunk = list(ids.by_ref().take(900), ",");
+            statements.push(format!(
+                "DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {id} IN ({chunk})"
+            ));
+        }
+        statements
     }
 
     fn script(&self, statements: &[String]) -> String {

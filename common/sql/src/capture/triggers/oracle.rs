@@ -1,8 +1,7 @@
-//! Triggers for each row, which note their keys as text.
+//! Capture triggers for Oracle. They fire for each row, and log keys as text.
 //!
-//! A trigger that does not compile fails every write to its table. So these name Towpath's own
-//! tables only in dynamic SQL, and
-//! are switched on only once they have compiled.
+//! A trigger that does not compile fails every write to its table. So these triggers name Towpath's
+//! own tables only in dynamic SQL, and are enabled only after they have compiled.
 
 use crate::dialect::oracle::{about_a_table, stored_name};
 use towpath_wire::cause;
@@ -41,14 +40,14 @@ impl Triggers for OracleTriggers {
             |name, column| format!("{name} {}", log_column_type(column)),
             ", ",
         );
-        let value = |of: &str, column: &Column| {
-            oracle::read_expression(&format!(":{of}.{}", dialect.quote(&column.name)), column)
+        let value = |row: &str, column: &Column| {
+            oracle::read_expression(&format!(":{row}.{}", dialect.quote(&column.name)), column)
         };
-        let note = |of| {
-            let values = log.list_columns(|_, column| value(of, column), ", ");
-            let marks = log.list_columns(|name, _| format!(":{name}"), ", ");
+        let log_row = |row| {
+            let values = log.list_columns(|_, column| value(row, column), ", ");
+            let placeholders = log.list_columns(|name, _| format!(":{name}"), ", ");
             let insert = format!(
-                "INSERT INTO {name} {} VALUES ((SELECT MAX(trail) FROM towpath_trail), {marks})",
+                "INSERT INTO {name} {} VALUES ((SELECT MAX(trail) FROM towpath_trail), {placeholders})",
                 log.insert_columns()
             );
             format!(
@@ -67,19 +66,22 @@ impl Triggers for OracleTriggers {
             |_, column| format!("{} = {}", value("OLD", column), value("NEW", column)),
             " AND ",
         );
-        let moved = format!(
+        let on_update = format!(
             "IF {is_same} THEN NULL; ELSE\n    {}\n  END IF;\n  {}",
-            note("OLD"),
-            note("NEW")
+            log_row("OLD"),
+            log_row("NEW")
         );
-        for (event, body) in EVENTS.into_iter().zip([note("NEW"), moved, note("OLD")]) {
+        for (event, body) in EVENTS
+            .into_iter()
+            .zip([log_row("NEW"), on_update, log_row("OLD")])
+        {
             let trigger = dialect.quote_table(&TableName {
                 name: log.trigger(event).name,
                 ..log.name.clone()
             });
             let event = event.to_uppercase();
-            // The error is that of a missing table. In a block, a compilation that fails is an
-            // error.
+            // ORA-00942 says that the log is missing. The trigger is then compiled inside a block,
+            // where a failed compilation is an error.
             statements.push(format!(
                 "CREATE OR REPLACE TRIGGER {trigger} AFTER {event} ON {table} FOR EACH ROW DISABLE BEGIN
   {body}

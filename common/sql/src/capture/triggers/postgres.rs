@@ -1,9 +1,8 @@
-//! Triggers that note keys as text and send a notification.
+//! Capture triggers for PostgreSQL. They log keys as text, and send a notification.
 //!
-//! A table has triggers for each statement, which are the fastest. But those do not fire for a
-//! statement that names a
+//! Triggers for each statement are the fastest. But they do not fire for a statement that names a
 //! partition, a child or a parent, nor for the writes of a logical replica. A trigger for each row
-//! covers these.
+//! covers those cases.
 
 use crate::dialect::postgres::about_a_table;
 
@@ -23,37 +22,40 @@ fn is_binary(column: &Column) -> bool {
     matches!(column.kind, Type::Bytes(_) | Type::Geometry)
 }
 
-/// Whether it is noted by an expression that only its own type allows. Any type can be cast to
-/// text.
+/// Whether the column is logged by an expression that works only for its present type. Other
+/// columns are cast to text, which works for any type.
 fn needs_its_type(column: &Column) -> bool {
     is_binary(column) || column.declared.ends_with("money")
 }
 
+/// A text as an SQL string literal.
 fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-/// The rows of [`Triggers::facts`] that start with this word.
+/// The rows of [`Triggers::facts`] whose first value is this word.
 fn facts<'a>(log: &'a Log, word: &'a str) -> impl Iterator<Item = &'a Row> {
     log.facts
         .iter()
         .filter(move |row| row[0].to_string() == word)
 }
 
+/// Whether the table has partitions, children or a parent.
 fn has_relatives(log: &Log) -> bool {
     facts(log, "relative").next().is_some()
 }
 
-/// What the type of a column is called now, as a literal.
+/// The name that a column's type has at installation, as an SQL literal.
 fn type_name(log: &Log, column: &Column) -> String {
     let row = facts(log, "column").find(|row| row[1].to_string() == column.name);
     literal(&row.map(|row| row[2].to_string()).unwrap_or_default())
 }
 
-/// It catches no error, since that would open a subtransaction for each call, and more than 64 of
-/// those slow down the whole
-/// server. Instead it looks at the catalogue first, and so does nothing that a change of the
-/// table's columns could make fail.
+/// The statement that creates the function which all the log's triggers call.
+///
+/// The function catches no error. That would open a subtransaction for each call, and more than 64
+/// of those slow down the whole server. Instead it looks at the catalogue first, and so does
+/// nothing that a change of the table's columns could make fail.
 fn trigger_function(log: &Log) -> String {
     let dialect = postgres::Postgres;
     let name = dialect.quote_table(&log.name);
@@ -99,8 +101,9 @@ fn trigger_function(log: &Log) -> String {
     let into = format!("INSERT INTO {name} {}", log.insert_columns());
     let replanned = literal(&format!("{into} SELECT $1, {keys} FROM "));
     let log_name = literal(&name);
-    // A plan for OLD or NEW fails once a column has another type. A transaction that has notified
-    // cannot be prepared.
+    // A cached plan for OLD or NEW fails once a column has another type, so dynamic SQL is used
+    // then. NOTIFY is left out where prepared transactions are enabled, since a transaction that
+    // has notified cannot be prepared.
     format!(
         "CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET row_security = on {settings} AS ${tag}$
@@ -141,9 +144,12 @@ impl Triggers for PostgresTriggers {
         &postgres::Postgres
     }
 
-    /// The type of each column; whether it has partitions, children or a parent; each child that
-    /// does not inherit triggers; and each
-    /// role that sees all its rows.
+    /// Each row begins with a word that says what it is:
+    ///
+    /// - `column`: a column and its type.
+    /// - `relative`: the table has partitions, children or a parent.
+    /// - `child`: a child table, which does not inherit triggers.
+    /// - `reader`: a role that sees all the table's rows.
     fn facts(&self) -> Option<&'static str> {
         Some(about_a_table!(
             "SELECT 'column', attname::text, typname::text FROM pg_attribute JOIN asked ON attrelid = asked.oid
@@ -180,70 +186,23 @@ impl Triggers for PostgresTriggers {
     fn install(&self, log: &Log) -> Vec<String> {
         let dialect = postgres::Postgres;
         let name = dialect.quote_table(&log.name);
-        let table = dialect.quote_table(&log.of);
         let columns = log.list_columns(
             |name, column| name + if is_binary(column) { " bytea" } else { " text" },
             ", ",
         );
-        let mut statements = vec![
-            format!(
-                "CREATE TABLE IF NOT EXISTS {name} (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, trail text, {columns})"
-            ),
-            trigger_function(log),
-        ];
+        let create = format!(
+            "CREATE TABLE IF NOT EXISTS {name} (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, trail text, {columns})"
+        );
+        let mut statements = vec![create, trigger_function(log)];
         let counter = dialect.quote_table(&TableName {
             name: format!("{}_id_seq", log.name.name),
             ..log.name.clone()
         });
-        statements.extend(
-            self.readers(log)
-                .iter()
-                .map(|role| format!("GRANT SELECT ON {name}, {counter} TO {role}")),
-        );
-        let old = "OLD TABLE AS towpath_old";
-        let new = "NEW TABLE AS towpath_new";
-        for (suffix, event) in [
-            (
-                "insert",
-                format!("AFTER INSERT ON {table} REFERENCING {new}"),
-            ),
-            (
-                "update",
-                format!("AFTER UPDATE ON {table} REFERENCING {old} {new}"),
-            ),
-            (
-                "delete",
-                format!("AFTER DELETE ON {table} REFERENCING {old}"),
-            ),
-            ("truncate", format!("BEFORE TRUNCATE ON {table}")),
-        ] {
-            let trigger = log.trigger(suffix).name;
-            statements.push(format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"));
-            if suffix == "truncate" || !has_relatives(log) {
-                statements.push(format!(
-                    "CREATE TRIGGER {trigger} {event} FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
-                ));
-            }
+        for role in self.readers(log) {
+            statements.push(format!("GRANT SELECT ON {name}, {counter} TO {role}"));
         }
-        let children = facts(log, "child").map(|row| {
-            dialect.quote_table(&TableName {
-                schema: Some(row[1].to_string()),
-                name: row[2].to_string(),
-            })
-        });
-        let trigger = log.trigger("row").name;
-        let mode = if has_relatives(log) {
-            "ALWAYS"
-        } else {
-            "REPLICA"
-        };
-        for table in [table].into_iter().chain(children) {
-            statements.extend([
-                format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"),
-                format!("CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION {name}()"),
-                format!("ALTER TABLE {table} ENABLE {mode} TRIGGER {trigger}"),
-            ]);
-        }
+        statements.extend(statement_triggers(log));
+        statements.extend(row_triggers(log));
         statements
     }
 
@@ -268,4 +227,67 @@ impl Triggers for PostgresTriggers {
                 ELSE now()::text END FROM tree"
         ))
     }
+}
+
+/// Creates the triggers for each statement anew. A table with relatives gets only that for
+/// TRUNCATE.
+fn statement_triggers(log: &Log) -> Vec<String> {
+    let name = postgres::Postgres.quote_table(&log.name);
+    let table = postgres::Postgres.quote_table(&log.of);
+    let old = "OLD TABLE AS towpath_old";
+    let new = "NEW TABLE AS towpath_new";
+    let events = [
+        (
+            "insert",
+            format!("AFTER INSERT ON {table} REFERENCING {new}"),
+        ),
+        (
+            "update",
+            format!("AFTER UPDATE ON {table} REFERENCING {old} {new}"),
+        ),
+        (
+            "delete",
+            format!("AFTER DELETE ON {table} REFERENCING {old}"),
+        ),
+        ("truncate", format!("BEFORE TRUNCATE ON {table}")),
+    ];
+    let mut statements = Vec::new();
+    for (suffix, event) in events {
+        let trigger = log.trigger(suffix).name;
+        statements.push(format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"));
+        if suffix == "truncate" || !has_relatives(log) {
+            statements.push(format!(
+                "CREATE TRIGGER {trigger} {event} FOR EACH STATEMENT EXECUTE FUNCTION {name}()"
+            ));
+        }
+    }
+    statements
+}
+
+/// Creates the trigger for each row anew, on the table and on its children. On a table without
+/// relatives, it fires only for a replica's writes.
+fn row_triggers(log: &Log) -> Vec<String> {
+    let name = postgres::Postgres.quote_table(&log.name);
+    let trigger = log.trigger("row").name;
+    let mode = if has_relatives(log) {
+        "ALWAYS"
+    } else {
+        "REPLICA"
+    };
+    let children = facts(log, "child").map(|row| TableName {
+        schema: Some(row[1].to_string()),
+        name: row[2].to_string(),
+    });
+    let mut statements = Vec::new();
+    for table in [log.of.clone()].into_iter().chain(children) {
+        let table = postgres::Postgres.quote_table(&table);
+        statements.push(format!("DROP TRIGGER IF EXISTS {trigger} ON {table}"));
+        statements.push(format!(
+            "CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW EXECUTE FUNCTION {name}()"
+        ));
+        statements.push(format!(
+            "ALTER TABLE {table} ENABLE {mode} TRIGGER {trigger}"
+        ));
+    }
+    statements
 }

@@ -1,4 +1,4 @@
-//! Triggers for each statement, which note their keys as text.
+//! Capture triggers for SQL Server. They fire for each statement, and log keys as text.
 
 use super::{
     interface::Triggers,
@@ -35,7 +35,7 @@ impl Triggers for SqlServerTriggers {
             ", ",
         );
         let keys = log.list_columns(|_, column| dialect.select(column, false), ", ");
-        let note = |rows: &&str| {
+        let log_rows = |rows: &&str| {
             let trail = "CONVERT(nvarchar(4000), SESSION_CONTEXT(N'towpath_trail'))";
             format!(
                 "  INSERT INTO {name} {} SELECT {trail}, {keys} FROM {rows} kept;\n",
@@ -57,7 +57,7 @@ impl Triggers for SqlServerTriggers {
             };
             let event = event.to_uppercase();
             let trigger = dialect.quote_table(&trigger);
-            let body = String::from_iter(rows.iter().map(note));
+            let body = String::from_iter(rows.iter().map(log_rows));
             statements.push(format!("CREATE OR ALTER TRIGGER {trigger} ON {table} WITH EXECUTE AS SELF AFTER {event} AS BEGIN\n  SET NOCOUNT ON;\n{body}END"));
         }
         statements

@@ -1,7 +1,8 @@
-//! Triggers for each row. SQLite itself refuses to drop a column that they name.
+//! Capture triggers for SQLite. They fire for each row. SQLite itself refuses to drop a column that
+//! they name.
 //!
 //! A row that REPLACE removes fires no trigger. So before each write, the rows that it would
-//! collide with are noted.
+//! collide with are logged.
 
 use super::{
     interface::Triggers,
@@ -9,17 +10,20 @@ use super::{
 };
 use crate::{
     dialect::{Engine, list, sqlite},
+    table::Column,
     value::{Row, Value, digest::fingerprint},
 };
+
+const CREATE_TRAIL_TABLE: &str = "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT)";
 
 pub(super) struct SqliteTriggers;
 
 const DIALECT: sqlite::Sqlite = sqlite::Sqlite;
 
-/// A unique index.
+/// A unique index, on which a write may collide with other rows.
 struct UniqueIndex {
     parts: Vec<IndexPart>,
-    /// What follows WHERE, if it is partial.
+    /// What follows WHERE, if the index is partial.
     condition: Option<String>,
 }
 
@@ -29,7 +33,7 @@ struct IndexPart {
     collation: String,
 }
 
-/// The statement that notes the columns of the row called `row`, without its end.
+/// The start of a statement that logs the row with this alias. FROM or WHERE may follow.
 fn log_insert(log: &Log, row: &str) -> String {
     let values = log.list_columns(
         |_, column| format!("{row}.{}", DIALECT.quote(&column.name)),
@@ -42,7 +46,8 @@ fn log_insert(log: &Log, row: &str) -> String {
     )
 }
 
-/// The terms in the parentheses of a CREATE INDEX, without their order, and what follows them.
+/// Splits a CREATE INDEX into the terms in its parentheses, without ASC or DESC, and the text after
+/// them.
 fn index_terms(create: &str) -> (Vec<String>, &str) {
     let mut terms = Vec::new();
     let mut depth = 0;
@@ -55,7 +60,10 @@ fn index_terms(create: &str) -> (Vec<String>, &str) {
             }
             ('\'' | '"' | '`', _) => closing_quote = Some(character),
             ('[', _) => closing_quote = Some(']'),
-            ('(', 0) => (depth, start) = (1, at + 1),
+            ('(', 0) => {
+                depth = 1;
+                start = at + 1;
+            }
             ('(', _) => depth += 1,
             (',' | ')', 1) => {
                 let term = create[start..at].trim();
@@ -78,7 +86,7 @@ fn index_terms(create: &str) -> (Vec<String>, &str) {
     (terms, &create[start..])
 }
 
-/// From its rows of [`Triggers::facts`].
+/// Reads one index from its rows of [`Triggers::facts`].
 fn parse_index(rows: &[Row]) -> UniqueIndex {
     let create = rows[0][3].to_string();
     let (terms, rest) = index_terms(&create);
@@ -99,7 +107,7 @@ fn parse_index(rows: &[Row]) -> UniqueIndex {
     }
 }
 
-/// Whether an expression has this column's name in it.
+/// Whether an expression contains this column's name as a whole word.
 fn mentions_column(term: &str, column: &str) -> bool {
     let term = term.to_lowercase();
     let column = column.replace('"', "\"\"").to_lowercase();
@@ -109,15 +117,17 @@ fn mentions_column(term: &str, column: &str) -> bool {
     })
 }
 
-/// The statements that note the rows with which the row NEW collides, unless their own entry says
-/// as much.
+/// The statements that log the rows with which the row NEW collides.
+///
+/// An index that has all the logged columns, compared exactly, needs none: the entry for NEW then
+/// has the same key.
 fn log_collisions(log: &Log) -> String {
     let (columns, indexes): (Vec<Row>, Vec<Row>) = log
         .facts
         .iter()
         .cloned()
         .partition(|row| row[0] == Value::Null);
-    let is_noted_anyway = |parts: &Vec<IndexPart>| {
+    let is_logged_anyway = |parts: &Vec<IndexPart>| {
         let is_exact = |name: String| {
             parts
                 .iter()
@@ -139,8 +149,8 @@ fn log_collisions(log: &Log) -> String {
         );
         format!("(SELECT {term} FROM (SELECT 0{new}) AS {table})")
     };
-    // A partial index serves only a query that has its condition, and its terms may fail for a row
-    // that does not meet that.
+    // A partial index is used only by a query that has its condition. And its terms may fail for a
+    // row that does not meet that condition.
     let statement = |UniqueIndex { parts, condition }: UniqueIndex| {
         let condition = condition.map(|condition| format!("({condition}\n  )"));
         let collides = |IndexPart { term, collation }: &IndexPart| {
@@ -165,50 +175,51 @@ fn log_collisions(log: &Log) -> String {
     let indexes = indexes.chunk_by(|a, b| a[0] == b[0]).map(parse_index);
     list(
         indexes
-            .filter(|index| !is_noted_anyway(&index.parts))
+            .filter(|index| !is_logged_anyway(&index.parts))
             .map(statement),
         ";\n  ",
     )
 }
 
-/// Each trigger with when it fires, and its body. Those for collisions are named by their text,
-/// which a new index changes.
-fn definitions(log: &Log) -> Vec<(Trigger, String, String)> {
-    let differs = log.list_columns(
-        |_, column| {
-            format!(
-                "OLD.{0} IS NOT NEW.{0} COLLATE BINARY",
-                DIALECT.quote(&column.name)
-            )
-        },
-        " OR ",
-    );
-    let [old, new] = ["OLD", "NEW"].map(|row| log_insert(log, row));
+/// A trigger with its SQL.
+struct SqliteTriggerDefinition {
+    trigger: Trigger,
+    /// When the trigger fires, as in `AFTER DELETE`.
+    timing: String,
+    body: String,
+}
+
+/// All triggers of a log. Those for collisions are named by their text, so that they count as
+/// missing after a unique index has changed.
+fn definitions(log: &Log) -> Vec<SqliteTriggerDefinition> {
+    let has_changed = |_, column: &Column| {
+        let name = DIALECT.quote(&column.name);
+        format!("OLD.{name} IS NOT NEW.{name} COLLATE BINARY")
+    };
+    let differs = log.list_columns(has_changed, " OR ");
+    let old = log_insert(log, "OLD");
+    let new = log_insert(log, "NEW");
     let bodies = [new.clone(), format!("{old} WHERE {differs};\n  {new}"), old];
-    let after = |(event, body): (&str, String)| {
-        (
-            log.trigger(event),
-            format!("AFTER {}", event.to_uppercase()),
+    let mut definitions = Vec::new();
+    for (event, body) in EVENTS.into_iter().zip(bodies) {
+        definitions.push(SqliteTriggerDefinition {
+            trigger: log.trigger(event),
+            timing: format!("AFTER {}", event.to_uppercase()),
             body,
-        )
-    };
+        });
+    }
     let collisions = log_collisions(log);
-    let before = |timing: &str| {
-        (
-            log.trigger(&format!("{:.8}", fingerprint(&(timing, &collisions)))),
-            timing.to_owned(),
-            collisions.clone(),
-        )
-    };
-    let timings = ["BEFORE INSERT", "BEFORE UPDATE"]
-        .into_iter()
-        .filter(|_| !collisions.is_empty());
-    EVENTS
-        .into_iter()
-        .zip(bodies)
-        .map(after)
-        .chain(timings.map(before))
-        .collect()
+    if !collisions.is_empty() {
+        for timing in ["BEFORE INSERT", "BEFORE UPDATE"] {
+            let suffix = format!("{:.8}", fingerprint(&(timing, &collisions)));
+            definitions.push(SqliteTriggerDefinition {
+                trigger: log.trigger(&suffix),
+                timing: timing.to_owned(),
+                body: collisions.clone(),
+            });
+        }
+    }
+    definitions
 }
 
 impl Triggers for SqliteTriggers {
@@ -217,9 +228,10 @@ impl Triggers for SqliteTriggers {
     }
 
     /// For each part of each unique index: the index, the column, its collation and the index's
-    /// text. Then the table's columns,
-    /// with NULL for the index. An integer primary key has no index of its own, nor has the rowid
-    /// that a table without one has.
+    /// SQL. The table's columns are listed too, with NULL for the index.
+    ///
+    /// An integer primary key has no index of its own, nor has the rowid of a table without one.
+    /// They are listed as an index with an empty name.
     fn facts(&self) -> Option<&'static str> {
         Some(
             "SELECT list.name AS label, part.name, upper(coll), (SELECT sql FROM sqlite_schema WHERE name = list.name), seqno AS place
@@ -238,7 +250,7 @@ impl Triggers for SqliteTriggers {
     fn wanted(&self, log: &Log) -> Vec<Trigger> {
         definitions(log)
             .into_iter()
-            .map(|(trigger, ..)| trigger)
+            .map(|definition| definition.trigger)
             .collect()
     }
 
@@ -252,7 +264,13 @@ impl Triggers for SqliteTriggers {
                 log.name.name
             ),
         ];
-        for (Trigger { name, .. }, timing, body) in definitions(log) {
+        for SqliteTriggerDefinition {
+            trigger,
+            timing,
+            body,
+        } in definitions(log)
+        {
+            let name = trigger.name;
             statements.push(format!("DROP TRIGGER IF EXISTS {name}"));
             statements.push(format!(
                 "CREATE TRIGGER {name} {timing} ON {table} BEGIN\n  {body};\nEND"
@@ -270,10 +288,8 @@ impl Triggers for SqliteTriggers {
         WHERE type IN ('table', 'trigger') AND name LIKE ? ORDER BY type DESC"
     }
 
-    /// That is of the whole file too.
+    /// The data version is that of the whole file, so a write to any table changes it.
     fn activity(&self) -> Option<&'static str> {
         Some("SELECT data_version FROM pragma_data_version WHERE coalesce(?1, ?2) IS NOT NULL")
     }
 }
-
-const CREATE_TRAIL_TABLE: &str = "CREATE TABLE IF NOT EXISTS towpath_trail (trail TEXT)";

@@ -36,7 +36,7 @@ pub(super) struct TableHistory<'a> {
 
 /// A table whose target is ready for rows.
 pub(super) struct PreparedTable {
-    /// Its `rules` are still empty, because they are read for all tables together.
+    /// The table, with its `rules` still empty. Those are read for all tables together.
     pub(super) mapped: Mapped,
     /// The target, or a table of its totals, had to be created or altered.
     pub(super) is_altered: bool,

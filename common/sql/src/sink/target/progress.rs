@@ -38,7 +38,7 @@ pub(super) struct TableProgress {
     /// Where the first load goes on. `None` before its first page, and after its last.
     #[serde(rename = "from")]
     pub(super) bookmark: Option<String>,
-    /// Its roll-ups have not been built yet, and so writes do not update them.
+    /// The table's roll-ups have not been built yet, and so writes do not update them.
     #[serde(rename = "unrolled")]
     pub(super) has_pending_rollups: bool,
     /// Above zero if batches may have missed changes, so that the table must be compared. Each new

@@ -33,6 +33,6 @@ pub struct Suspect {
 pub struct Extra {
     /// The digest of its key.
     pub(super) digest: u64,
-    /// Its key in the target.
+    /// The row's key in the target.
     pub(super) key: Vec<Cell>,
 }

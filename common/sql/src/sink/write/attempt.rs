@@ -2,23 +2,20 @@
 //!
 //! A `table` here is an index into the tables of the write.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause};
 
 use super::{
-    edits::{EditId, EditParts, Edits},
+    edits::EditId,
+    input::{TrailGroup, WriteInput},
     outcome::{RefusedEdit, WriteOutcome},
     read_back,
     references::{self, RemovedParent},
     step::{StepOutcome, StepRow, WriteOperation, WriteStep},
     strategy::{RetryReason, WriteOrder, WriteStrategy},
-    table::WriteTable,
     whole_row::WholeRow,
 };
 use crate::{
@@ -56,29 +53,12 @@ pub(super) struct WriteAttempt<'a> {
     unchecked: BTreeSet<usize>,
 }
 
-/// What every attempt of one write is given.
-#[derive(Clone, Copy)]
-pub(super) struct WriteInput<'a> {
-    /// Parents come before their children.
-    pub(super) tables: &'a [WriteTable<'a>],
-    pub(super) parts: &'a dyn EditParts,
-    /// The folder for temporary files.
-    pub(super) folder: &'a Path,
-}
-
 /// A row that was deleted in order to be inserted again.
 #[derive(Serialize, Deserialize)]
 struct TakenOutRow {
     id: EditId,
-    /// Its values in the columns that Towpath does not write.
+    /// The row's values in the columns that Towpath does not write.
     others: Vec<Cell>,
-}
-
-/// The rows that one part stores in one table, or removes from it, and that have the same trail.
-struct TrailGroup<'e> {
-    /// `None` if the table is not captured, so that trails do not matter.
-    trail: Option<&'e str>,
-    rows: Vec<StepRow<'e>>,
 }
 
 impl<'a> WriteAttempt<'a> {
@@ -158,68 +138,12 @@ impl<'a> WriteAttempt<'a> {
     /// Whether a table's removals come before its other edits.
     ///
     /// Two source keys may be one key in the target. If one is removed and the other is stored, the
-    /// stored row must stay. Within one part, [`Self::groups`] drops such a removal. Across parts,
+    /// stored row must stay. Within one part, [`WriteInput::groups`] drops such a removal. Across
+    /// parts,
     /// the removals must come first.
     fn removes_first(&self, table: usize) -> bool {
         self.strategy.removes_first(table)
             || (self.input.parts.count() > 1 && self.input.tables[table].plan.may_merge_keys())
-    }
-
-    /// The parts that may store rows in this table, or remove rows from it.
-    fn parts_with(&self, table: usize, is_removal: bool) -> Vec<usize> {
-        let parts = self.input.parts;
-        (0..parts.count())
-            .filter(|&part| parts.may_touch(part, table, is_removal))
-            .collect()
-    }
-
-    /// The rows that one part stores in this table, or removes from it, without the refused ones.
-    fn groups<'e>(
-        &self,
-        edits: &'e Edits,
-        part: usize,
-        table: usize,
-        is_removal: bool,
-    ) -> Vec<TrailGroup<'e>> {
-        let destination = &self.input.tables[table];
-        let of_table = edits
-            .list
-            .iter()
-            .enumerate()
-            .filter(|(_, edit)| edit.table == table);
-        let mut by_trail = BTreeMap::<_, Vec<_>>::new();
-        for (index, edit) in of_table.clone() {
-            let id = EditId { part, index };
-            if !self.refused.contains_key(&id)
-                && let Some(row) = edit.row(is_removal)
-            {
-                let trail = edits
-                    .trails
-                    .get(edit.trail)
-                    .filter(|_| destination.is_captured)
-                    .map(String::as_str);
-                by_trail.entry(trail).or_default().push(StepRow {
-                    id,
-                    key: &edit.key,
-                    row,
-                });
-            }
-        }
-        if is_removal && !by_trail.is_empty() {
-            // A target key that this part also stores is not removed.
-            let digest = |row| destination.plan.shape().key_digest(row);
-            let stored_keys: HashSet<_> = of_table
-                .filter_map(|(_, edit)| edit.row(false))
-                .map(digest)
-                .collect();
-            for removals in by_trail.values_mut() {
-                removals.retain(|removal| !stored_keys.contains(&digest(removal.row)));
-            }
-        }
-        by_trail
-            .into_iter()
-            .map(|(trail, rows)| TrailGroup { trail, rows })
-            .collect()
     }
 
     /// Does one operation for all the edits of a table, one part at a time.
@@ -233,7 +157,7 @@ impl<'a> WriteAttempt<'a> {
         };
         let to_put_back = to_put_back.unwrap_or_else(|| Spool::new(self.input.folder));
         let mut to_put_back = to_put_back.items()?.peekable();
-        for part in self.parts_with(table, is_removal) {
+        for part in self.input.parts_with(table, is_removal) {
             let is_of_later_part =
                 |row: &Result<TakenOutRow>| row.as_ref().is_ok_and(|row| row.id.part > part);
             let mut taken_out = HashMap::new();
@@ -242,7 +166,10 @@ impl<'a> WriteAttempt<'a> {
                 taken_out.insert(id, cell::read_all(others, whole_row.others().iter())?);
             }
             let edits = parts.get(part)?;
-            for TrailGroup { trail, rows } in self.groups(&edits, part, table, is_removal) {
+            let groups = self
+                .input
+                .groups(&edits, part, table, is_removal, self.refused);
+            for TrailGroup { trail, rows } in groups {
                 self.prepare_session(table, is_removal, trail).await?;
                 let result = self.write_rows(table, operation, &rows, &taken_out).await;
                 self.restore_session(table, is_removal, trail, result)
@@ -486,9 +413,12 @@ impl<'a> WriteAttempt<'a> {
         let destination = &self.input.tables[table];
         let is_unchecked = self.strategy.is_unchecked(table, is_removal);
         let mut has_corrected = false;
-        for part in self.parts_with(table, is_removal) {
+        for part in self.input.parts_with(table, is_removal) {
             let edits = parts.get(part)?;
-            for TrailGroup { trail, rows } in self.groups(&edits, part, table, is_removal) {
+            let groups = self
+                .input
+                .groups(&edits, part, table, is_removal, self.refused);
+            for TrailGroup { trail, rows } in groups {
                 let values = Vec::from_iter(rows.iter().map(|row| row.row));
                 self.prepare_session(table, is_removal, trail).await?;
                 let result =
@@ -515,9 +445,10 @@ impl<'a> WriteAttempt<'a> {
         let parts = self.input.parts;
         for table in std::mem::take(&mut self.unchecked) {
             let destination = &self.input.tables[table];
-            for part in self.parts_with(table, false) {
+            for part in self.input.parts_with(table, false) {
                 let edits = parts.get(part)?;
-                for TrailGroup { rows, .. } in self.groups(&edits, part, table, false) {
+                let groups = self.input.groups(&edits, part, table, false, self.refused);
+                for TrailGroup { rows, .. } in groups {
                     let values = Vec::from_iter(rows.iter().map(|row| row.row));
                     let violations = references::violations(self.db, destination, &values).await?;
                     for (index, reason) in violations {

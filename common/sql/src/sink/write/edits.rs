@@ -94,9 +94,9 @@ pub(crate) enum RowAction {
 /// Identifies an edit within a transaction.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct EditId {
-    /// Its part of the [`EditParts`].
+    /// Which of the [`EditParts`] has the edit.
     pub(crate) part: usize,
-    /// Its index in that part's list.
+    /// The edit's index in that part's list.
     pub(crate) index: usize,
 }
 

@@ -8,7 +8,7 @@
 //! its foreign keys are switched off.
 //!
 //! - [`TransactionWriter`] runs the attempts. Start there.
-//! - [`edits`] and [`table`] are its input, and [`outcome`] is its result.
+//! - [`edits`] and [`table`] are its [`input`], and [`outcome`] is its result.
 //! - [`strategy`] decides what the next attempt does differently.
 //! - [`attempt`] is one attempt, and [`step`] is one operation of it on some rows.
 //! - [`rules`] describes a table's foreign keys and triggers, with [`key_graph`],
@@ -20,6 +20,7 @@
 mod attempt;
 mod edits;
 mod grants;
+mod input;
 mod key_graph;
 mod outcome;
 mod placeholder;
@@ -47,8 +48,9 @@ pub(crate) use self::{
 };
 
 use self::{
-    attempt::{WriteAttempt, WriteInput},
+    attempt::WriteAttempt,
     edits::EditId,
+    input::WriteInput,
     strategy::{RetryReason, WriteStrategy},
 };
 use crate::{

@@ -260,7 +260,8 @@ fn is_orphan(dialect: &dyn Engine, key: &ForeignKey) -> String {
     format!("{refers} AND NOT EXISTS (SELECT 1 FROM {parents} other WHERE {joins})")
 }
 
-/// The condition that a chain of foreign keys leads from the row called `parent` to some row.
+/// The condition that a chain of foreign keys leads from the row with the alias `parent` to some
+/// row.
 fn chain_exists(dialect: &dyn Engine, parent: &str, chain: &[&ForeignKey]) -> String {
     let Some((key, rest)) = chain.split_first() else {
         return "1 = 1".into();

@@ -133,11 +133,8 @@ impl TableRules {
             .filter(|unique| unique.len() == 1)
             .map(|unique| unique[0].to_lowercase());
         let texts = Vec::from_iter(self.triggers.visible.iter().map(|trigger| &trigger.text));
-        trigger_reach::write_only_own_row(
-            &texts,
-            name,
-            &Vec::from_iter(single.chain(["rowid".into()])),
-        )
+        let keys = Vec::from_iter(single.chain(["rowid".into()]));
+        trigger_reach::write_only_own_row(&texts, name, &keys)
     }
 
     /// The GRANT that the account lacks to see the table's triggers.
@@ -153,7 +150,7 @@ impl TableRules {
             .iter()
             .chain(&self.children)
             .map(|reference| &reference.key.name);
-        let reactions = self
+        let triggers = self
             .triggers
             .visible
             .iter()
@@ -166,7 +163,7 @@ impl TableRules {
             .missing_switch_grant
             .iter()
             .chain(&self.triggers.missing_grant);
-        keys.chain(reactions)
+        keys.chain(triggers)
             .chain(uniques)
             .chain(grants)
             .map(String::as_str)
@@ -235,18 +232,14 @@ impl TableRules {
     /// Says why a row is refused, and names the right that might have let it in.
     pub(super) fn explain(&self, fault: &RowError) -> Cause {
         let has_rules = self.has_foreign_keys() || self.triggers.may_fire(false);
-        match self
-            .missing_switch_grant
-            .as_ref()
-            .filter(|_| fault.is_conflict && has_rules)
-        {
-            Some(grant) => cause!(
+        match &self.missing_switch_grant {
+            Some(grant) if fault.is_conflict && has_rules => cause!(
                 "advice-same-keys",
                 "{fault}; if the source has the same keys, have a DBA run {grant}",
                 fault,
                 grant
             ),
-            None => Cause::shown(fault),
+            _ => Cause::shown(fault),
         }
     }
 

@@ -62,7 +62,7 @@ struct TableStrategy {
     can_uncheck: bool,
     /// The switch is used from the first attempt on, to keep the table's triggers from firing.
     is_always_unchecked: bool,
-    /// Its removals must cascade into a table that Towpath does not write.
+    /// The table's removals must cascade into a table that Towpath does not write.
     cascades_outside: bool,
 }
 
