@@ -189,3 +189,53 @@ impl Copier {
         Ok(report)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Access;
+
+    const SCHEMA: &str = "
+        CREATE TABLE station (id INTEGER PRIMARY KEY, code TEXT NOT NULL UNIQUE);
+        CREATE TABLE reading (id INTEGER PRIMARY KEY, station INTEGER REFERENCES station, note TEXT)";
+
+    #[tokio::test]
+    async fn rows_arrive_exactly_in_spite_of_the_targets_keys_and_triggers() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let url = |name| format!("sqlite://{}/{name}.db", folder.path().display());
+        let mut from = Database::open(&url("from"), Access::Write).await?;
+        from.execute(SCHEMA).await?;
+        from.execute(
+            "PRAGMA foreign_keys = OFF;
+            INSERT INTO station VALUES (1, 'b'), (2, 'a'), (3, 'c');
+            INSERT INTO reading VALUES (1, 1, 'kept'), (2, 9, 'orphan'), (3, 3, 'new')",
+        )
+        .await?;
+        // The first two stations must exchange their codes, and a trigger alters new readings.
+        let mut to = Database::open(&url("to"), Access::Write).await?;
+        to.execute(SCHEMA).await?;
+        to.execute(
+            "INSERT INTO station VALUES (1, 'a'), (2, 'b');
+            INSERT INTO reading VALUES (1, 1, 'kept');
+            CREATE TRIGGER stamp AFTER INSERT ON reading
+            BEGIN UPDATE reading SET note = 'stamped' WHERE id = NEW.id; END",
+        )
+        .await?;
+
+        let tables = ["reading", "station"].map(|name| (name.into(), TableMapping::default()));
+        let mut copier = Copier::prepare(from, to, &tables).await?;
+        let stations = copier.copy_next(false, |_| {}).await?;
+        assert_eq!((stations.added, stations.changed), (1, 2));
+        let readings = copier.copy_next(false, |_| {}).await?;
+        assert_eq!((readings.added, readings.unchanged), (1, 1));
+        assert_eq!(readings.refused, 1);
+        assert_eq!(readings.refusals[0].row, "id = 2");
+        assert_eq!(copier.next_table(), None);
+
+        let codes = copier.to.texts("SELECT code FROM station ORDER BY id");
+        assert_eq!(codes.await?, ["b", "a", "c"]);
+        let notes = copier.to.texts("SELECT note FROM reading ORDER BY id");
+        assert_eq!(notes.await?, ["kept", "new"]);
+        Ok(())
+    }
+}

@@ -29,7 +29,7 @@ pub enum Reached<'a> {
     Page(&'a str, Option<String>),
     /// Rows of this table that no batch has brought, and that a comparison has found.
     Compared(&'a str),
-    /// Edits that do not move the checkpoint, such as parked rows that are tried again.
+    /// Edits that leave the checkpoint as it is: repairs, and parked rows that are tried again.
     Nothing,
 }
 
