@@ -16,12 +16,12 @@ use crate::{
     directory::{Actor, Fields},
 };
 
-pub(super) type Viewer = Caller<{ Role::Viewer as u8 }>;
-pub(super) type Operator = Caller<{ Role::Operator as u8 }>;
-pub(super) type Admin = Caller<{ Role::Admin as u8 }>;
+pub(super) type ViewerCaller = ConsoleCaller<{ Role::Viewer as u8 }>;
+pub(super) type OperatorCaller = ConsoleCaller<{ Role::Operator as u8 }>;
+pub(super) type AdminCaller = ConsoleCaller<{ Role::Admin as u8 }>;
 
 #[derive(Clone)]
-pub(super) struct Caller<const LEAST: u8> {
+pub(super) struct ConsoleCaller<const MIN_ROLE: u8> {
     pub(super) monitor: Monitor,
     pub(super) voice: Voice,
     pub(super) account: Account,
@@ -31,7 +31,7 @@ pub(super) struct Caller<const LEAST: u8> {
     pub(super) address: IpAddr,
 }
 
-impl<const LEAST: u8> Caller<LEAST> {
+impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
     pub(super) fn actor(&self) -> Actor {
         Actor::of(&self.account, self.voice)
     }
@@ -42,7 +42,7 @@ impl<const LEAST: u8> Caller<LEAST> {
     }
 
     /// A node that the caller may ask what it has parked, or give an order to.
-    pub(super) fn own_node(&self, name: &str) -> Answer<towpath_wire::Name> {
+    pub(super) fn commandable_node(&self, name: &str) -> Answer<towpath_wire::Name> {
         let node = Fields(self.voice).name("node", name)?;
         if !self.scope.has_node(&node) {
             let why = self.voice.count("your organisation has no node {n}", node);
@@ -69,7 +69,7 @@ impl<const LEAST: u8> Caller<LEAST> {
     }
 
     /// Replaces the names of those accounts that are not of the caller's organisation.
-    pub(super) async fn hide_outsiders(&self, names: Vec<&mut String>) -> Answer<()> {
+    pub(super) async fn anonymise_outsiders(&self, names: Vec<&mut String>) -> Answer<()> {
         let Some(organisation) = self.scope.organisation().filter(|_| !names.is_empty()) else {
             return Ok(());
         };
@@ -88,7 +88,7 @@ impl<const LEAST: u8> Caller<LEAST> {
     }
 
     /// Adds a line to the audit log, for the admins of the network and of the caller's organisation.
-    pub(super) async fn note(&self, action: &str, detail: String) -> Answer<()> {
+    pub(super) async fn record_audit(&self, action: &str, detail: String) -> Answer<()> {
         Ok(self
             .monitor
             .directory
@@ -151,7 +151,7 @@ pub(super) fn csrf_token(session: &str) -> String {
     fingerprint(&format!("csrf {session}"))
 }
 
-impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
+impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Answer<Self> {
@@ -180,12 +180,12 @@ impl<const LEAST: u8> FromRequestParts<Monitor> for Caller<LEAST> {
                 voice.say("the request did not come from the console; reload the page"),
             ));
         }
-        if (account.role as u8) < LEAST {
+        if (account.role as u8) < MIN_ROLE {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
                 voice.count(
                     "that needs the role {n}",
-                    voice.say(Role::ALL[LEAST as usize].name()),
+                    voice.say(Role::ALL[MIN_ROLE as usize].name()),
                 ),
             ));
         }

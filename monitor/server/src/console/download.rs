@@ -17,47 +17,47 @@ use towpath_words::Voice;
 
 use crate::{
     Format,
-    export::{Export, Head, Row},
+    export::{ExportLayout, ExportRow, TableExport},
 };
 
 /// The rows of one page of a list, and what to ask for the next page with, if there may be one.
-pub(super) type Page<Asked> = (Vec<Row>, Option<Asked>);
+pub(super) type ExportPage<Cursor> = (Vec<ExportRow>, Option<Cursor>);
 
-pub(super) struct Download {
+pub(super) struct ExportDownload {
     /// What the file is named after.
     pub(super) name: &'static str,
     pub(super) extension: String,
-    pub(super) head: Head,
+    pub(super) layout: ExportLayout,
     pub(super) voice: Voice,
 }
 
-impl Download {
+impl ExportDownload {
     /// The first page is read before the answer begins, so a mistake in the query is refused in the usual way.
-    pub(super) async fn of_pages<Asked, Reading>(
+    pub(super) async fn stream_pages<Cursor, PageFuture>(
         self,
-        asked: Asked,
-        read_page: impl Fn(Asked) -> Reading + Send + 'static,
+        cursor: Cursor,
+        read_page: impl Fn(Cursor) -> PageFuture + Send + 'static,
     ) -> Answer<Response>
     where
-        Asked: Send + 'static,
-        Reading: Future<Output = Answer<Page<Asked>>> + Send + 'static,
+        Cursor: Send + 'static,
+        PageFuture: Future<Output = Answer<ExportPage<Cursor>>> + Send + 'static,
     {
         let Self {
             name,
             extension,
-            head,
+            layout,
             voice,
         } = self;
         let format: Format = extension
             .parse()
             .map_err(|_| Refusal::mistaken(voice.say("An export is xlsx, docx or csv.")))?;
-        let reading = read_page(asked);
-        let (first, next) = reading.await?;
-        let others = stream::try_unfold(next, move |asked| {
-            let reading = asked.map(&read_page);
+        let pending_page = read_page(cursor);
+        let (first, next) = pending_page.await?;
+        let others = stream::try_unfold(next, move |cursor| {
+            let pending_page = cursor.map(&read_page);
             async move {
-                match reading {
-                    Some(reading) => reading.await.map(Some),
+                match pending_page {
+                    Some(pending_page) => pending_page.await.map(Some),
                     None => Ok(None),
                 }
             }
@@ -73,7 +73,7 @@ impl Download {
         ];
         Ok((
             headers,
-            Body::from_stream(encode(pages, Export::new(format, head), voice)),
+            Body::from_stream(encode(pages, TableExport::new(format, layout), voice)),
         )
             .into_response())
     }
@@ -81,8 +81,8 @@ impl Download {
 
 /// After a failure it ends with an error. The server then breaks the connection, so the download fails.
 fn encode(
-    pages: impl Stream<Item = Answer<Vec<Row>>> + Send + 'static,
-    export: Export,
+    pages: impl Stream<Item = Answer<Vec<ExportRow>>> + Send + 'static,
+    export: TableExport,
     voice: Voice,
 ) -> impl Stream<Item = io::Result<Vec<u8>>> {
     let chunks = stream::unfold(Some((pages.boxed(), export)), move |state| async move {
@@ -101,8 +101,8 @@ fn encode(
             Ok(bytes) => Some((vec![Ok(bytes)], (!is_last).then_some((pages, export)))),
             Err(Refusal { why, .. }) => {
                 tracing::warn!("an export broke off: {why}");
-                let last = export
-                    .break_off(&voice.count("This export is incomplete: {n}", voice.cause(&why)));
+                let last =
+                    export.abort(&voice.count("This export is incomplete: {n}", voice.cause(&why)));
                 Some((vec![Ok(last), Err(io::Error::other(why))], None))
             }
         }
@@ -131,7 +131,7 @@ mod tests {
                 Ok(vec![vec!["a".into()]]),
                 Err(anyhow::anyhow!("the ledger is away").into()),
             ];
-            let export = Export::new(format, Head::new("Files", &["Name"], voice));
+            let export = TableExport::new(format, ExportLayout::new("Files", &["Name"], voice));
             let mut chunks: Vec<_> = encode(stream::iter(pages), export, voice).collect().await;
             assert!(chunks.pop().unwrap().is_err());
             let file = Vec::from_iter(chunks.into_iter().flat_map(Result::unwrap));

@@ -9,29 +9,29 @@ use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{Cause, Name, ShareId, trust::Search};
 use towpath_words::{Voice, half_width};
 
-use super::access::Viewer;
+use super::access::ViewerCaller;
 
 /// How many shares a field offers.
-const MAX_OFFERED: usize = 1000;
+const MAX_SUGGESTIONS: usize = 1000;
 /// A longer search could be no part of a path or a log line.
-const MAX_TEXT: usize = 4096;
+const MAX_TEXT_BYTES: usize = 4096;
 
-pub(super) fn mistake(field: &str, why: impl Into<Cause>) -> Refusal {
+pub(super) fn field_refusal(field: &str, why: impl Into<Cause>) -> Refusal {
     Refusal::mistaken(why).of_field(field)
 }
 
 /// For names, which are in lower case and ASCII.
-pub(super) fn plain(typed: &str) -> Option<String> {
+pub(super) fn normalised(typed: &str) -> Option<String> {
     Some(half_width(typed).trim().to_lowercase()).filter(|text| !text.is_empty())
 }
 
-pub(super) fn quoted(typed: &str) -> String {
+pub(super) fn excerpt(typed: &str) -> String {
     format!("{:.60}", typed.trim())
 }
 
 pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
-    if typed.len() > MAX_TEXT {
-        return Err(mistake(
+    if typed.len() > MAX_TEXT_BYTES {
+        return Err(field_refusal(
             "text",
             voice.say("That is too long to search for. Write a part of it."),
         ));
@@ -40,22 +40,22 @@ pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
 }
 
 pub(super) fn since(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    plain(typed)
+    normalised(typed)
         .map(|_| {
             voice
                 .moment(typed, Utc::now())
-                .map_err(|why| mistake("since", why))
+                .map_err(|why| field_refusal("since", why))
         })
         .transpose()
 }
 
 /// The end of a period, which is not part of it. A day is included whole.
 pub(super) fn until(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    plain(typed)
+    normalised(typed)
         .map(|_| {
             voice
                 .until(typed, Utc::now())
-                .map_err(|why| mistake("until", why))
+                .map_err(|why| field_refusal("until", why))
         })
         .transpose()
 }
@@ -71,11 +71,11 @@ pub(super) fn node(typed: &str, voice: Voice) -> Answer<Option<Name>> {
     let why = || {
         voice.fill(
             "“{text}” is not the name of a node.",
-            &[("text", &quoted(typed))],
+            &[("text", &excerpt(typed))],
         )
     };
-    plain(typed)
-        .map(|name| name.parse().map_err(|_| mistake("node", why())))
+    normalised(typed)
+        .map(|name| name.parse().map_err(|_| field_refusal("node", why())))
         .transpose()
 }
 
@@ -86,12 +86,12 @@ pub(super) fn choice(
     choices: &[&'static str],
     voice: Voice,
 ) -> Answer<Option<&'static str>> {
-    let Some(word) = plain(typed) else {
+    let Some(word) = normalised(typed) else {
         return Ok(None);
     };
     let chosen = choices.iter().copied().find(|choice| *choice == word);
     chosen.map(Some).ok_or_else(|| {
-        mistake(
+        field_refusal(
             field,
             voice.count("Choose one of these: {n}.", choices.join(", ")),
         )
@@ -99,18 +99,19 @@ pub(super) fn choice(
 }
 
 /// A share's name is enough without its node's, if only one node in the caller's scope has such a share.
-pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId>> {
-    let Some(text) = plain(typed) else {
+pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<ShareId>> {
+    let Some(text) = normalised(typed) else {
         return Ok(None);
     };
     if let Ok(share) = text.parse() {
         return Ok(Some(share));
     }
-    let mut meant = BTreeSet::new();
+    let mut candidates = BTreeSet::new();
     if let Ok(name) = text.parse::<Name>() {
-        meant.extend(in_catalogue(caller, text, usize::MAX).filter(|share| share.share == name));
-        if meant.is_empty() {
-            meant.extend(
+        candidates
+            .extend(in_catalogue(caller, text, usize::MAX).filter(|share| share.share == name));
+        if candidates.is_empty() {
+            candidates.extend(
                 caller
                     .monitor
                     .ledger
@@ -120,36 +121,40 @@ pub(super) async fn share(typed: &str, caller: &Viewer) -> Answer<Option<ShareId
             );
         }
     }
-    let why = match meant.len() {
-        1 => return Ok(meant.pop_first()),
+    let why = match candidates.len() {
+        1 => return Ok(candidates.pop_first()),
         0 => caller.voice.fill(
             "No share is called “{text}”. Write its node and its name, as in centre.grid.",
-            &[("text", &quoted(typed))],
+            &[("text", &excerpt(typed))],
         ),
         _ => {
-            let names = Vec::from_iter(meant.iter().take(10).map(ToString::to_string));
+            let names = Vec::from_iter(candidates.iter().take(10).map(ToString::to_string));
             caller.voice.count(
                 "Several shares have that name. Write one of them, such as {n}.",
                 names.join(", "),
             )
         }
     };
-    Err(mistake("share", why))
+    Err(field_refusal("share", why))
 }
 
 /// Where a list goes on, as the answer before gave it.
 pub(super) fn cursor<T: FromStr>(given: Option<&str>, voice: Voice) -> Answer<Option<T>> {
     let why = voice.say("This link to a further page is broken. Search again.");
     given
-        .map(|text| text.parse().map_err(|_| mistake("before", why)))
+        .map(|text| text.parse().map_err(|_| field_refusal("before", why)))
         .transpose()
 }
 
-pub(super) fn offered_shares(caller: &Viewer) -> Vec<ShareId> {
-    in_catalogue(caller, String::new(), MAX_OFFERED).collect()
+pub(super) fn suggested_shares(caller: &ViewerCaller) -> Vec<ShareId> {
+    in_catalogue(caller, String::new(), MAX_SUGGESTIONS).collect()
 }
 
-fn in_catalogue(caller: &Viewer, text: String, limit: usize) -> impl Iterator<Item = ShareId> {
+fn in_catalogue(
+    caller: &ViewerCaller,
+    text: String,
+    limit: usize,
+) -> impl Iterator<Item = ShareId> {
     let search = Search {
         text,
         ..Search::default()

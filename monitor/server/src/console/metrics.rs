@@ -13,7 +13,7 @@ use towpath_config::{Level, OpenMetrics};
 use towpath_node::api::Answer;
 use towpath_words::Voice;
 
-use super::access::Viewer;
+use super::access::ViewerCaller;
 use crate::{
     Monitor,
     access_scope::AccessScope,
@@ -24,7 +24,7 @@ type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
 pub(super) async fn metrics(
     State(monitor): State<Monitor>,
-    caller: Answer<Viewer>,
+    caller: Answer<ViewerCaller>,
 ) -> Answer<impl IntoResponse> {
     let setup = monitor.setup();
     let is_open = match setup.settings.open_metrics {

@@ -2,12 +2,12 @@
 
 mod access;
 mod api;
-mod ask;
 mod download;
 mod filters;
 mod metrics;
 mod pages;
 mod refusals;
+mod request;
 
 use axum::{
     Router,
@@ -20,7 +20,7 @@ use axum::{
 
 use crate::Monitor;
 
-const LARGEST_BODY: usize = 2 << 20;
+const MAX_BODY_BYTES: usize = 2 << 20;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
@@ -87,13 +87,13 @@ pub(crate) fn routes(monitor: &Monitor) -> Router {
             )
         });
     routes
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .layer(map_response(guard))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(map_response(add_security_headers))
         .with_state(monitor.clone())
 }
 
 /// Even if some text were to slip into a page as markup, it could run no script.
-async fn guard(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let policy = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy),

@@ -2,27 +2,27 @@
 
 use anyhow::Result;
 
-use super::{Cell, Encoder, Head, Row};
+use super::{ExportCell, ExportLayout, ExportRow, TableEncoder};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-pub(super) struct Csv {
+pub(super) struct CsvEncoder {
     columns: usize,
     ready: Vec<u8>,
 }
 
-impl Csv {
-    pub(super) fn begin(head: &Head) -> Result<Self> {
+impl CsvEncoder {
+    pub(super) fn begin(layout: &ExportLayout) -> Result<Self> {
         let mut csv = Self {
-            columns: head.headings.len(),
+            columns: layout.headings.len(),
             ready: BYTE_ORDER_MARK.into(),
         };
-        csv.ready = csv.write(std::slice::from_ref(&head.headings))?;
+        csv.ready = csv.write(std::slice::from_ref(&layout.headings))?;
         Ok(csv)
     }
 }
 
-fn harmless(cell: &Cell) -> String {
+fn without_formula(cell: &ExportCell) -> String {
     let text = cell.text();
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{text}")
@@ -31,11 +31,11 @@ fn harmless(cell: &Cell) -> String {
     }
 }
 
-impl Encoder for Csv {
-    fn write(&mut self, rows: &[Row]) -> Result<Vec<u8>> {
+impl TableEncoder for CsvEncoder {
+    fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>> {
         let mut writer = csv::Writer::from_writer(std::mem::take(&mut self.ready));
         for row in rows {
-            writer.write_record(row.iter().map(harmless))?;
+            writer.write_record(row.iter().map(without_formula))?;
         }
         Ok(writer.into_inner()?)
     }
@@ -44,9 +44,9 @@ impl Encoder for Csv {
         Ok(self.ready)
     }
 
-    fn break_off(&mut self, why: &str) -> Vec<u8> {
-        let mut row = vec![Cell::from(why)];
-        row.resize(self.columns, Cell::from(""));
+    fn abort(&mut self, reason: &str) -> Vec<u8> {
+        let mut row = vec![ExportCell::from(reason)];
+        row.resize(self.columns, ExportCell::from(""));
         self.write(&[row]).unwrap_or_default()
     }
 }

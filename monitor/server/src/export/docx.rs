@@ -4,34 +4,33 @@ use anyhow::Result;
 use quick_xml::escape::escape;
 
 use super::{
-    Encoder, Head, Row,
-    package::{Package, SCHEMAS},
-    width,
+    ExportLayout, ExportRow, TableEncoder, display_width,
+    package::{OfficePackage, SCHEMAS},
 };
 
 // Lengths are in twentieths of a point. The paper is A4 on its side.
 const PAGE_WIDTH: usize = 16_838;
 const PAGE_HEIGHT: usize = 11_906;
 const MARGIN: usize = 720;
-const ROOM: usize = PAGE_WIDTH - 2 * MARGIN;
+const TABLE_WIDTH: usize = PAGE_WIDTH - 2 * MARGIN;
 const CELL_MARGIN: usize = 60;
 /// Of Arial at 8 points, with a little to spare for bold type.
 const DIGIT_WIDTH: usize = 94;
 /// Rows after the first may have longer words, so no column is narrower than this many digits.
-const MIN_COLUMN: usize = 10;
+const MIN_COLUMN_DIGITS: usize = 10;
 
-pub(super) struct Docx {
+pub(super) struct DocxEncoder {
     widths: Vec<usize>,
-    package: Package,
+    package: OfficePackage,
 }
 
-impl Docx {
-    pub(super) fn begin(head: &Head, first_rows: &[Row]) -> Result<Self> {
+impl DocxEncoder {
+    pub(super) fn begin(layout: &ExportLayout, first_rows: &[ExportRow]) -> Result<Self> {
         let types = [
             ("word/document.xml", "wordprocessingml.document.main"),
             ("word/styles.xml", "wordprocessingml.styles"),
         ];
-        let mut package = Package::begin(&types, "application/xml")?;
+        let mut package = OfficePackage::begin(&types, "application/xml")?;
         package.relationships(
             "word/_rels/document.xml.rels",
             [("styles", "styles.xml".into())],
@@ -42,7 +41,7 @@ impl Docx {
 <w:rFonts w:ascii="Arial" w:hAnsi="Arial" w:cs="Arial"/><w:sz w:val="16"/></w:rPr></w:rPrDefault></w:docDefaults></w:styles>"#
         ))?;
 
-        let widths = column_widths(head, first_rows);
+        let widths = column_widths(layout, first_rows);
         let grid = String::from_iter(
             widths
                 .iter()
@@ -56,17 +55,22 @@ impl Docx {
         package.write(&format!(
             r#"<w:document xmlns:w="{SCHEMAS}/wordprocessingml/2006/main"><w:body>
 <w:p><w:r><w:rPr><w:b/><w:sz w:val="28"/></w:rPr><w:t>{title}</w:t></w:r></w:p>
-<w:tbl><w:tblPr><w:tblW w:w="{ROOM}" w:type="dxa"/><w:tblBorders>{borders}</w:tblBorders><w:tblLayout w:type="fixed"/>
+<w:tbl><w:tblPr><w:tblW w:w="{TABLE_WIDTH}" w:type="dxa"/><w:tblBorders>{borders}</w:tblBorders><w:tblLayout w:type="fixed"/>
 <w:tblCellMar><w:left w:w="{CELL_MARGIN}" w:type="dxa"/><w:right w:w="{CELL_MARGIN}" w:type="dxa"/></w:tblCellMar>
 </w:tblPr><w:tblGrid>{grid}</w:tblGrid>"#,
-            title = escape(&head.title)
+            title = escape(&layout.title)
         ))?;
         let mut docx = Self { package, widths };
-        docx.write_row(&head.headings, "<w:tblHeader/>", "<w:rPr><w:b/></w:rPr>")?;
+        docx.write_row(&layout.headings, "<w:tblHeader/>", "<w:rPr><w:b/></w:rPr>")?;
         Ok(docx)
     }
 
-    fn write_row(&mut self, row: &Row, row_properties: &str, run_properties: &str) -> Result<()> {
+    fn write_row(
+        &mut self,
+        row: &ExportRow,
+        row_properties: &str,
+        run_properties: &str,
+    ) -> Result<()> {
         let cells = String::from_iter(row.iter().zip(&self.widths).map(|(cell, width)| {
             format!(
                 r#"<w:tc><w:tcPr><w:tcW w:w="{width}" w:type="dxa"/></w:tcPr><w:p><w:r>{run_properties}<w:t xml:space="preserve">{}</w:t></w:r></w:p></w:tc>"#,
@@ -81,16 +85,16 @@ impl Docx {
 
 /// Each column first gets room for its longest word, and then for its longest text, as far as the page allows.
 /// Where it does not, the widest columns give way.
-fn column_widths(head: &Head, rows: &[Row]) -> Vec<usize> {
-    let room_for = |digits: usize| digits.max(MIN_COLUMN) * DIGIT_WIDTH + 2 * CELL_MARGIN;
+fn column_widths(layout: &ExportLayout, rows: &[ExportRow]) -> Vec<usize> {
+    let room_for = |digits: usize| digits.max(MIN_COLUMN_DIGITS) * DIGIT_WIDTH + 2 * CELL_MARGIN;
     // Chinese may be broken between any two characters.
     let is_break = |c: char| c.is_whitespace() || c >= '\u{2e80}';
-    let words = head.widest(rows, |text| {
-        room_for(text.split(is_break).map(width).max().unwrap_or(0))
+    let words = layout.widest(rows, |text| {
+        room_for(text.split(is_break).map(display_width).max().unwrap_or(0))
     });
-    let texts = head.widest(rows, |text| room_for(width(text)));
+    let texts = layout.widest(rows, |text| room_for(display_width(text)));
     let mut widths = vec![0; words.len()];
-    for wanted in [words, texts, vec![ROOM; widths.len()]] {
+    for wanted in [words, texts, vec![TABLE_WIDTH; widths.len()]] {
         loop {
             let used: usize = widths.iter().sum();
             let wanting = widths
@@ -98,7 +102,7 @@ fn column_widths(head: &Head, rows: &[Row]) -> Vec<usize> {
                 .zip(&wanted)
                 .filter(|(width, wanted)| **width < **wanted);
             match wanting.map(|(width, _)| width).min() {
-                Some(narrowest) if used < ROOM => *narrowest += (ROOM - used).min(10),
+                Some(narrowest) if used < TABLE_WIDTH => *narrowest += (TABLE_WIDTH - used).min(10),
                 _ => break,
             }
         }
@@ -106,8 +110,8 @@ fn column_widths(head: &Head, rows: &[Row]) -> Vec<usize> {
     widths
 }
 
-impl Encoder for Docx {
-    fn write(&mut self, rows: &[Row]) -> Result<Vec<u8>> {
+impl TableEncoder for DocxEncoder {
+    fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>> {
         rows.iter()
             .try_for_each(|row| self.write_row(row, "", ""))?;
         Ok(self.package.take_ready())
@@ -129,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_long_text_does_not_take_the_room_of_another_column_s_words() {
-        let head = Head {
+        let layout = ExportLayout {
             title: String::new(),
             headings: vec!["Share".into(), "File".into(), "Cause".into()],
             notes: Vec::new(),
@@ -140,11 +144,11 @@ mod tests {
             path.into(),
             "the disk is full ".repeat(200).into(),
         ];
-        let widths = column_widths(&head, &[row]);
+        let widths = column_widths(&layout, &[row]);
         assert!(
             widths[0] > 19 * DIGIT_WIDTH && widths[1] > path.len() * DIGIT_WIDTH,
             "{widths:?}"
         );
-        assert_eq!(widths.iter().sum::<usize>(), ROOM);
+        assert_eq!(widths.iter().sum::<usize>(), TABLE_WIDTH);
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use towpath_wire::log::LogLine;
 use towpath_words::Voice;
 
-use super::{Cell, Export, Format, Head, Row};
+use super::{ExportCell, ExportLayout, ExportRow, Format, TableExport};
 
 pub(crate) struct LogRows {
     voice: Voice,
@@ -20,7 +20,7 @@ impl LogRows {
         }
     }
 
-    pub(crate) fn head(&self) -> Head {
+    pub(crate) fn layout(&self) -> ExportLayout {
         let say = |phrase| self.voice.say(phrase);
         let headings = [
             say("Time"),
@@ -29,20 +29,24 @@ impl LogRows {
             say("Component"),
             say("Message"),
         ];
-        Head::new(say("Logs"), &headings, self.voice)
+        ExportLayout::new(say("Logs"), &headings, self.voice)
     }
 
     /// `unasked` is why the node could not be asked for these lines. A row says so where that begins.
-    pub(crate) fn of(&mut self, lines: &[LogLine], unasked: Option<&str>) -> Vec<Row> {
+    pub(crate) fn rows_for(
+        &mut self,
+        lines: &[LogLine],
+        partial_reason: Option<&str>,
+    ) -> Vec<ExportRow> {
         let mut rows = Vec::new();
-        if let Some(why) = unasked.filter(|_| !self.was_partial) {
+        if let Some(reason) = partial_reason.filter(|_| !self.was_partial) {
             let note = self.voice.count(
                 "The node could not be asked, so from here on there are only its warnings and errors: {n}",
-                why,
+                reason,
             );
-            rows.push(["", "", "", "", &note].map(Cell::from).into());
+            rows.push(["", "", "", "", &note].map(ExportCell::from).into());
         }
-        self.was_partial = unasked.is_some();
+        self.was_partial = partial_reason.is_some();
         for LogLine {
             at,
             node,
@@ -58,7 +62,7 @@ impl LogRows {
                 component,
                 text,
             ];
-            rows.push(texts.map(Cell::from).into());
+            rows.push(texts.map(ExportCell::from).into());
         }
         rows
     }
@@ -67,21 +71,22 @@ impl LogRows {
 /// Each call returns the next bytes of the file.
 pub struct LogExport {
     rows: LogRows,
-    export: Export,
+    export: TableExport,
 }
 
 impl LogExport {
     pub fn new(format: Format, voice: Voice) -> Self {
         let rows = LogRows::new(voice);
         Self {
-            export: Export::new(format, rows.head()),
+            export: TableExport::new(format, rows.layout()),
             rows,
         }
     }
 
     /// `unasked` is why the node could not be asked for these lines, so that they are only warnings and errors.
-    pub fn write(&mut self, lines: &[LogLine], unasked: Option<&str>) -> Result<Vec<u8>> {
-        self.export.write(&self.rows.of(lines, unasked))
+    pub fn write(&mut self, lines: &[LogLine], partial_reason: Option<&str>) -> Result<Vec<u8>> {
+        self.export
+            .write(&self.rows.rows_for(lines, partial_reason))
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {

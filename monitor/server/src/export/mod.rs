@@ -48,14 +48,14 @@ impl Format {
 }
 
 #[derive(Clone)]
-pub(crate) enum Cell {
+pub(crate) enum ExportCell {
     Text(String),
     Number(u64),
 }
 
-pub(crate) type Row = Vec<Cell>;
+pub(crate) type ExportRow = Vec<ExportCell>;
 
-impl<T: AsRef<str>> From<T> for Cell {
+impl<T: AsRef<str>> From<T> for ExportCell {
     fn from(text: T) -> Self {
         // XML has no way to write most control characters, and a cell of Excel has at most 32,767 UTF-16 units.
         let is_unwritable =
@@ -70,7 +70,7 @@ impl<T: AsRef<str>> From<T> for Cell {
     }
 }
 
-impl Cell {
+impl ExportCell {
     fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
@@ -81,18 +81,18 @@ impl Cell {
 
 /// What stands above and below the rows.
 #[derive(Clone)]
-pub(crate) struct Head {
+pub(crate) struct ExportLayout {
     title: String,
-    headings: Row,
+    headings: ExportRow,
     /// Each gets a row below all others.
     notes: Vec<String>,
 }
 
-impl Head {
+impl ExportLayout {
     pub(crate) fn new(title: &str, headings: &[&str], voice: Voice) -> Self {
         Self {
             title: format!("{title} ({})", voice.zone.name()),
-            headings: headings.iter().map(Cell::from).collect(),
+            headings: headings.iter().map(ExportCell::from).collect(),
             notes: Vec::new(),
         }
     }
@@ -102,16 +102,21 @@ impl Head {
         Self { notes, ..self }
     }
 
-    fn note_rows(&self) -> Vec<Row> {
-        let blanks = || std::iter::repeat_n(Cell::from(""), self.headings.len() - 1);
+    fn note_rows(&self) -> Vec<ExportRow> {
+        let blanks = || std::iter::repeat_n(ExportCell::from(""), self.headings.len() - 1);
         self.notes
             .iter()
-            .map(|note| [Cell::from(note)].into_iter().chain(blanks()).collect())
+            .map(|note| {
+                [ExportCell::from(note)]
+                    .into_iter()
+                    .chain(blanks())
+                    .collect()
+            })
             .collect()
     }
 
     /// For each column, the largest `measure` of its heading and of its cells in these rows.
-    fn widest(&self, rows: &[Row], measure: impl Fn(&str) -> usize) -> Vec<usize> {
+    fn widest(&self, rows: &[ExportRow], measure: impl Fn(&str) -> usize) -> Vec<usize> {
         let widest = |column: usize| {
             let cells = rows
                 .iter()
@@ -124,7 +129,7 @@ impl Head {
 }
 
 /// In widths of a digit. Chinese characters and the widest capitals take about two.
-fn width(text: &str) -> usize {
+fn display_width(text: &str) -> usize {
     let tenths = |c: char| match c {
         'A'..='Z' | 'm' | 'w' => 14,
         '\u{2e80}'.. => 20,
@@ -134,47 +139,49 @@ fn width(text: &str) -> usize {
 }
 
 /// One format's way to write a table.
-trait Encoder: Send {
+trait TableEncoder: Send {
     /// Returns the bytes that are ready.
-    fn write(&mut self, rows: &[Row]) -> Result<Vec<u8>>;
+    fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>>;
 
     fn finish(self: Box<Self>) -> Result<Vec<u8>>;
 
     /// What a file that breaks off ends with. A format that cannot be opened without its proper end needs nothing.
-    fn break_off(&mut self, _why: &str) -> Vec<u8> {
+    fn abort(&mut self, _why: &str) -> Vec<u8> {
         Vec::new()
     }
 }
 
-pub(crate) struct Export {
+pub(crate) struct TableExport {
     format: Format,
-    head: Head,
+    layout: ExportLayout,
     /// It is made with the first rows, which set the widths of the columns.
-    encoder: Option<Box<dyn Encoder>>,
+    encoder: Option<Box<dyn TableEncoder>>,
 }
 
-impl Export {
-    pub(crate) fn new(format: Format, head: Head) -> Self {
+impl TableExport {
+    pub(crate) fn new(format: Format, layout: ExportLayout) -> Self {
         Self {
             format,
-            head,
+            layout,
             encoder: None,
         }
     }
 
-    fn take_encoder(&mut self, first_rows: &[Row]) -> Result<Box<dyn Encoder>> {
+    fn take_encoder(&mut self, first_rows: &[ExportRow]) -> Result<Box<dyn TableEncoder>> {
         Ok(match (self.encoder.take(), self.format) {
             (Some(encoder), _) => encoder,
-            (None, Format::Xlsx) => {
-                Box::new(xlsx::Xlsx::begin(&self.head, first_rows, xlsx::MAX_ROWS)?)
-            }
-            (None, Format::Docx) => Box::new(docx::Docx::begin(&self.head, first_rows)?),
-            (None, Format::Csv) => Box::new(csv::Csv::begin(&self.head)?),
+            (None, Format::Xlsx) => Box::new(xlsx::XlsxEncoder::begin(
+                &self.layout,
+                first_rows,
+                xlsx::MAX_ROWS,
+            )?),
+            (None, Format::Docx) => Box::new(docx::DocxEncoder::begin(&self.layout, first_rows)?),
+            (None, Format::Csv) => Box::new(csv::CsvEncoder::begin(&self.layout)?),
         })
     }
 
     /// Returns the bytes that are ready.
-    pub(crate) fn write(&mut self, rows: &[Row]) -> Result<Vec<u8>> {
+    pub(crate) fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>> {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
@@ -183,15 +190,15 @@ impl Export {
     }
 
     pub(crate) fn finish(&mut self) -> Result<Vec<u8>> {
-        let mut bytes = self.write(&self.head.note_rows())?;
+        let mut bytes = self.write(&self.layout.note_rows())?;
         bytes.extend(self.take_encoder(&[])?.finish()?);
         Ok(bytes)
     }
 
     /// The last bytes of an export that has failed. With them, the file cannot be taken for a whole one.
-    pub(crate) fn break_off(&mut self, why: &str) -> Vec<u8> {
+    pub(crate) fn abort(&mut self, reason: &str) -> Vec<u8> {
         self.take_encoder(&[])
-            .map(|mut encoder| encoder.break_off(why))
+            .map(|mut encoder| encoder.abort(reason))
             .unwrap_or_default()
     }
 }

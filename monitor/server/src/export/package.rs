@@ -17,9 +17,9 @@ const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="ye
 
 /// What the archive has written and nobody has taken yet.
 #[derive(Clone, Default)]
-struct Ready(Arc<Mutex<Vec<u8>>>);
+struct OutputBuffer(Arc<Mutex<Vec<u8>>>);
 
-impl Write for Ready {
+impl Write for OutputBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         lock(&self.0).write(bytes)
     }
@@ -29,16 +29,16 @@ impl Write for Ready {
     }
 }
 
-pub(super) struct Package {
-    zip: ZipWriter<StreamWriter<Ready>>,
-    ready: Ready,
+pub(super) struct OfficePackage {
+    zip: ZipWriter<StreamWriter<OutputBuffer>>,
+    ready: OutputBuffer,
 }
 
-impl Package {
+impl OfficePackage {
     /// Each of `types` is a part's name and the end of its media type. Any other part has `usual_type`.
     /// The first of them is the main part.
-    pub(super) fn begin(types: &[(&str, &str)], usual_type: &str) -> Result<Self> {
-        let ready = Ready::default();
+    pub(super) fn begin(types: &[(&str, &str)], default_type: &str) -> Result<Self> {
+        let ready = OutputBuffer::default();
         let mut package = Self {
             zip: ZipWriter::new_stream(ready.clone()),
             ready,
@@ -51,7 +51,7 @@ impl Package {
         package.write(&format!(
             r#"<Types xmlns="{SCHEMAS}/package/2006/content-types">
 <Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>
-<Default Extension="xml" ContentType="{usual_type}"/>{overrides}</Types>"#
+<Default Extension="xml" ContentType="{default_type}"/>{overrides}</Types>"#
         ))?;
         package.relationships("_rels/.rels", [("officeDocument", types[0].0.to_owned())])?;
         Ok(package)

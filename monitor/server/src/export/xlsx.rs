@@ -4,9 +4,8 @@ use anyhow::Result;
 use quick_xml::escape::escape;
 
 use super::{
-    Cell, Encoder, Head, Row,
-    package::{Package, SCHEMAS},
-    width,
+    ExportCell, ExportLayout, ExportRow, TableEncoder, display_width,
+    package::{OfficePackage, SCHEMAS},
 };
 
 /// Excel's limit for a sheet. Further rows go to further sheets.
@@ -27,9 +26,9 @@ const STYLES: &str = r#"<fonts count="2"><font><sz val="11"/><name val="Calibri"
 <xf numFmtId="0" fontId="1" fillId="0" borderId="0" xfId="0" applyFont="1"/></cellXfs>
 <cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles>"#;
 
-pub(super) struct Xlsx {
-    package: Package,
-    head: Head,
+pub(super) struct XlsxEncoder {
+    package: OfficePackage,
+    layout: ExportLayout,
     widths: Vec<usize>,
     max_rows: usize,
     sheets: usize,
@@ -38,8 +37,12 @@ pub(super) struct Xlsx {
     bytes: usize,
 }
 
-impl Xlsx {
-    pub(super) fn begin(head: &Head, first_rows: &[Row], max_rows: usize) -> Result<Self> {
+impl XlsxEncoder {
+    pub(super) fn begin(
+        layout: &ExportLayout,
+        first_rows: &[ExportRow],
+        max_rows: usize,
+    ) -> Result<Self> {
         let types = [
             ("xl/workbook.xml", "spreadsheetml.sheet.main"),
             ("xl/styles.xml", "spreadsheetml.styles"),
@@ -47,9 +50,9 @@ impl Xlsx {
         // How many sheets there will be is not known yet, so theirs is the usual type.
         let worksheet = "application/vnd.openxmlformats-officedocument.spreadsheetml.worksheet+xml";
         let mut xlsx = Self {
-            package: Package::begin(&types, worksheet)?,
-            head: head.clone(),
-            widths: head.widest(first_rows, |text| width(text).clamp(10, 60) + 2),
+            package: OfficePackage::begin(&types, worksheet)?,
+            layout: layout.clone(),
+            widths: layout.widest(first_rows, |text| display_width(text).clamp(10, 60) + 2),
             max_rows,
             sheets: 0,
             rows: 0,
@@ -73,17 +76,17 @@ impl Xlsx {
 <sheetViews><sheetView workbookViewId="0"><pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>
 </sheetView></sheetViews><sheetFormatPr defaultRowHeight="15"/><cols>{columns}</cols><sheetData>"#
         ))?;
-        self.write_row(&self.head.headings.clone(), BOLD)
+        self.write_row(&self.layout.headings.clone(), BOLD)
     }
 
-    fn write_row(&mut self, row: &Row, style: u8) -> Result<()> {
+    fn write_row(&mut self, row: &ExportRow, style: u8) -> Result<()> {
         self.rows += 1;
         let number = self.rows;
         let cells = ('A'..='Z').zip(row).map(|(column, cell)| match cell {
-            Cell::Number(value) => format!(r#"<c r="{column}{number}" s="{style}"><v>{value}</v></c>"#),
-            Cell::Text(text) => format!(
+            ExportCell::Number(value) => format!(r#"<c r="{column}{number}" s="{style}"><v>{value}</v></c>"#),
+            ExportCell::Text(text) => format!(
                 r#"<c r="{column}{number}" s="{style}" t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>"#,
-                escape(literal(text))
+                escape(escape_excel_codes(text))
             ),
         });
         let xml = format!(r#"<row r="{number}">{}</row>"#, String::from_iter(cells));
@@ -92,7 +95,7 @@ impl Xlsx {
     }
 
     fn end_sheet(&mut self) -> Result<()> {
-        let header = format!("&L{}&R&P / &N", self.head.title.replace('&', "&&"));
+        let header = format!("&L{}&R&P / &N", self.layout.title.replace('&', "&&"));
         self.package.write(&format!(
             r#"</sheetData><pageSetup paperSize="9" orientation="landscape" fitToHeight="0"/>
 <headerFooter><oddHeader>{}</oddHeader></headerFooter></worksheet>"#,
@@ -102,7 +105,7 @@ impl Xlsx {
 }
 
 /// Excel reads `_x0041_` as `A`, unless the first underscore is written in that way itself.
-fn literal(text: &str) -> String {
+fn escape_excel_codes(text: &str) -> String {
     let is_code = |rest: &str| {
         let rest = rest.as_bytes();
         rest.len() > 6
@@ -120,8 +123,8 @@ fn literal(text: &str) -> String {
     written
 }
 
-impl Encoder for Xlsx {
-    fn write(&mut self, rows: &[Row]) -> Result<Vec<u8>> {
+impl TableEncoder for XlsxEncoder {
+    fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>> {
         for row in rows {
             if self.rows == self.max_rows || self.bytes > MAX_SHEET_BYTES {
                 self.end_sheet()?;
@@ -175,14 +178,15 @@ mod tests {
 
     #[test]
     fn rows_past_a_sheet_s_limit_go_to_further_sheets_under_the_headings() {
-        let head = Head {
+        let layout = ExportLayout {
             title: "Files".into(),
             headings: vec!["Name".into()],
             notes: Vec::new(),
         };
-        let rows =
-            Vec::from_iter(["a", "b", "c", "d", "_x0041_"].map(|name| vec![Cell::from(name)]));
-        let mut xlsx = Box::new(Xlsx::begin(&head, &rows, 3).unwrap());
+        let rows = Vec::from_iter(
+            ["a", "b", "c", "d", "_x0041_"].map(|name| vec![ExportCell::from(name)]),
+        );
+        let mut xlsx = Box::new(XlsxEncoder::begin(&layout, &rows, 3).unwrap());
         let file = [xlsx.write(&rows).unwrap(), xlsx.finish().unwrap()].concat();
         let mut archive = zip::ZipArchive::new(Cursor::new(file)).unwrap();
         let mut part = |name: &str| {

@@ -16,18 +16,18 @@ use towpath_config::DatabaseUrl;
 use towpath_wire::cause;
 
 /// The rows of one statement that writes several.
-const SIZES: [usize; 2] = [64, 8];
+const ROWS_PER_INSERT: [usize; 2] = [64, 8];
 /// For each statement that writes, and for a query, which may be a search of the whole ledger.
-const WRITE_DEADLINE: Duration = Duration::from_secs(120);
-const READ_DEADLINE: Duration = Duration::from_secs(600);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(super) enum Db {
+pub(super) enum LedgerDb {
     Sqlite(SqlitePool),
     MySql(MySqlPool),
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Param {
+pub(super) enum BoundValue {
     Number(Option<i64>),
     Text(Option<String>),
 }
@@ -36,9 +36,9 @@ pub(super) enum Param {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sql {
     text: String,
-    params: Vec<Param>,
+    params: Vec<BoundValue>,
     /// It has a list. Those come in every length, and would push the other statements out of the cache.
-    is_rare: bool,
+    is_uncached: bool,
 }
 
 /// `sql!("… ? …", value, …)`
@@ -49,28 +49,28 @@ macro_rules! sql {
 }
 
 macro_rules! row {
-    ($($value:expr),* $(,)?) => { vec![$($crate::ledger::db::Param::from($value)),*] };
+    ($($value:expr),* $(,)?) => { vec![$($crate::ledger::db::BoundValue::from($value)),*] };
 }
 
 pub(super) use {row, sql};
 
 impl Sql {
-    pub(super) fn new(text: &'static str, params: Vec<Param>) -> Self {
+    pub(super) fn new(text: &'static str, params: Vec<BoundValue>) -> Self {
         Self {
             text: text.into(),
             params,
-            is_rare: false,
+            is_uncached: false,
         }
     }
 
-    pub(super) fn then(mut self, more: impl IntoIterator<Item = Self>) -> Self {
+    pub(super) fn append(mut self, more: impl IntoIterator<Item = Self>) -> Self {
         for Self {
             text,
             params,
-            is_rare,
+            is_uncached,
         } in more
         {
-            self.is_rare |= is_rare;
+            self.is_uncached |= is_uncached;
             self.text.extend([" ", &text]);
             self.params.extend(params);
         }
@@ -106,15 +106,15 @@ impl Sql {
     }
 
     /// Replaces each `{placeholder}` in the text by what `meaning` makes of it, with its values.
-    pub(super) fn expand(self, meaning: impl Fn(&str) -> Result<Self>) -> Result<Self> {
+    pub(super) fn expand(self, resolve: impl Fn(&str) -> Result<Self>) -> Result<Self> {
         let mut expanded = Self {
-            is_rare: self.is_rare,
+            is_uncached: self.is_uncached,
             ..Self::default()
         };
         let mut params = self.params.into_iter();
-        for (place, piece) in self.text.split(['{', '}']).enumerate() {
-            if place % 2 == 1 {
-                expanded = expanded.then([meaning(piece)?]);
+        for (index, piece) in self.text.split(['{', '}']).enumerate() {
+            if index % 2 == 1 {
+                expanded = expanded.append([resolve(piece)?]);
             } else {
                 expanded.text.push_str(piece);
                 expanded
@@ -126,31 +126,31 @@ impl Sql {
     }
 
     /// `(?, ?, …)`
-    pub(super) fn list(values: impl IntoIterator<Item = impl Into<Param>>) -> Self {
+    pub(super) fn list(values: impl IntoIterator<Item = impl Into<BoundValue>>) -> Self {
         let mut params = Vec::from_iter(values.into_iter().map(Into::into));
-        params.extend(params.is_empty().then_some(Param::Number(None)));
+        params.extend(params.is_empty().then_some(BoundValue::Number(None)));
         Self {
             text: format!("({})", vec!["?"; params.len()].join(",")),
-            is_rare: params.len() > 1,
+            is_uncached: params.len() > 1,
             params,
         }
     }
 
     /// As many statements as it takes to write these rows.
-    pub(super) fn values(&self, rows: impl IntoIterator<Item = Vec<Param>>) -> Vec<Self> {
+    pub(super) fn values(&self, rows: impl IntoIterator<Item = Vec<BoundValue>>) -> Vec<Self> {
         let (mut rows, mut statements) = (Vec::from_iter(rows).into_iter(), Vec::new());
         while let Some(width) = rows.as_slice().first().map(Vec::len) {
             // With few sizes, each is prepared only once.
-            let count = SIZES
+            let count = ROWS_PER_INSERT
                 .into_iter()
                 .find(|count| *count <= rows.len())
                 .unwrap_or(1);
-            let marks = vec![format!("({})", vec!["?"; width].join(",")); count].join(",");
+            let placeholders = vec![format!("({})", vec!["?"; width].join(",")); count].join(",");
             let params = rows.by_ref().take(count).flatten().collect();
             statements.push(Self {
-                text: format!("{} VALUES {marks}", self.text),
+                text: format!("{} VALUES {placeholders}", self.text),
                 params,
-                is_rare: false,
+                is_uncached: false,
             });
         }
         statements
@@ -158,14 +158,14 @@ impl Sql {
 }
 
 /// Runs the same code on either engine's pool.
-macro_rules! on_either {
+macro_rules! with_pool {
     ($db:expr, $pool:ident, $engine:ident, $body:expr) => {
         match $db {
-            Db::Sqlite($pool) => {
+            LedgerDb::Sqlite($pool) => {
                 type $engine = Sqlite;
                 $body
             }
-            Db::MySql($pool) => {
+            LedgerDb::MySql($pool) => {
                 type $engine = MySql;
                 $body
             }
@@ -178,20 +178,20 @@ macro_rules! query {
         let Sql {
             text,
             params,
-            is_rare,
+            is_uncached,
         } = $sql;
-        let query = sqlx::query::<$engine>(AssertSqlSafe(text)).persistent(!is_rare);
+        let query = sqlx::query::<$engine>(AssertSqlSafe(text)).persistent(!is_uncached);
         params.into_iter().fold(query, |query, param| match param {
-            Param::Number(number) => query.bind(number),
-            Param::Text(text) => query.bind(text),
+            BoundValue::Number(number) => query.bind(number),
+            BoundValue::Text(text) => query.bind(text),
         })
     }};
 }
 
-impl Db {
+impl LedgerDb {
     /// It connects when it is first used.
     pub(super) fn new(url: &DatabaseUrl) -> Result<Self> {
-        let patience = Duration::from_secs(10);
+        let connect_timeout = Duration::from_secs(10);
         Ok(match url.file() {
             Some(file) => {
                 let options = SqliteConnectOptions::new()
@@ -203,7 +203,7 @@ impl Db {
                     // Each commit changes pages all over the indexes of names and waybills.
                     .pragma("cache_size", "-16384")
                     .pragma("wal_autocheckpoint", "8192")
-                    .busy_timeout(3 * patience);
+                    .busy_timeout(3 * connect_timeout);
                 Self::Sqlite(
                     SqlitePoolOptions::new()
                         .max_connections(4)
@@ -216,7 +216,7 @@ impl Db {
                 Self::MySql(
                     MySqlPoolOptions::new()
                         .max_connections(6)
-                        .acquire_timeout(patience)
+                        .acquire_timeout(connect_timeout)
                         .connect_lazy_with(options),
                 )
             }
@@ -234,13 +234,13 @@ impl Db {
     }
 
     /// The start of an insert that leaves a row alone if its key is taken.
-    pub(super) fn insert_new(&self, table: &'static str) -> Sql {
+    pub(super) fn insert_or_ignore(&self, table: &'static str) -> Sql {
         let verb = if matches!(self, Self::Sqlite(_)) {
             "INSERT OR IGNORE INTO"
         } else {
             "INSERT IGNORE INTO"
         };
-        sql!(verb).then([sql!(table)])
+        sql!(verb).append([sql!(table)])
     }
 
     /// Holds a query to an index. It follows the table's name.
@@ -250,27 +250,27 @@ impl Db {
         } else {
             ["FORCE INDEX (", ")"]
         };
-        sql!(before).then([index, sql!(after)])
+        sql!(before).append([index, sql!(after)])
     }
 
     /// Each row is read as an object with a field for each column. A column with the code of a cause holds JSON.
     pub(super) async fn rows<T: DeserializeOwned>(&self, sql: Sql) -> Result<Vec<T>> {
-        on_either!(self, pool, Engine, {
-            let rows = within(READ_DEADLINE, query!(Engine, sql).fetch_all(pool)).await?;
+        with_pool!(self, pool, Engine, {
+            let rows = with_timeout(READ_TIMEOUT, query!(Engine, sql).fetch_all(pool)).await?;
             let read = rows.iter().map(|row| {
                 let mut fields = Map::new();
                 for column in row.columns() {
-                    let (place, raw) = (column.ordinal(), row.try_get_raw(column.ordinal())?);
+                    let (index, raw) = (column.ordinal(), row.try_get_raw(column.ordinal())?);
                     let value = match raw.is_null() {
                         true => Value::Null,
                         false if <i64 as Type<Engine>>::compatible(&raw.type_info()) => {
-                            row.try_get::<i64, _>(place)?.into()
+                            row.try_get::<i64, _>(index)?.into()
                         }
                         false if column.name().ends_with("_coded") => {
-                            serde_json::from_str(&row.try_get_unchecked::<String, _>(place)?)
+                            serde_json::from_str(&row.try_get_unchecked::<String, _>(index)?)
                                 .unwrap_or_default()
                         }
-                        false => row.try_get_unchecked::<String, _>(place)?.into(),
+                        false => row.try_get_unchecked::<String, _>(index)?.into(),
                     };
                     fields.insert(column.name().to_owned(), value);
                 }
@@ -282,8 +282,8 @@ impl Db {
 
     /// For a query whose one column is a number. Nulls are left out.
     pub(super) async fn numbers(&self, sql: Sql) -> Result<Vec<i64>> {
-        on_either!(self, pool, Engine, {
-            let rows = within(READ_DEADLINE, query!(Engine, sql).fetch_all(pool)).await?;
+        with_pool!(self, pool, Engine, {
+            let rows = with_timeout(READ_TIMEOUT, query!(Engine, sql).fetch_all(pool)).await?;
             rows.iter()
                 .filter_map(|row| row.try_get(0).transpose())
                 .map(|number| Ok(number?))
@@ -306,22 +306,25 @@ impl Db {
         if statements.is_empty() {
             return Ok(());
         }
-        on_either!(self, pool, Engine, {
-            let mut transaction = within(WRITE_DEADLINE, pool.begin()).await?;
+        with_pool!(self, pool, Engine, {
+            let mut transaction = with_timeout(WRITE_TIMEOUT, pool.begin()).await?;
             for sql in statements {
-                within(
-                    WRITE_DEADLINE,
+                with_timeout(
+                    WRITE_TIMEOUT,
                     query!(Engine, sql).execute(&mut *transaction),
                 )
                 .await?;
             }
-            within(WRITE_DEADLINE, transaction.commit()).await
+            with_timeout(WRITE_TIMEOUT, transaction.commit()).await
         })
     }
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    match tokio::time::timeout(deadline, call).await {
+async fn with_timeout<T>(
+    timeout: Duration,
+    call: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T> {
+    match tokio::time::timeout(timeout, call).await {
         Ok(Err(sqlx::Error::PoolTimedOut)) => bail!(cause!(
             "ledger-database-away",
             "there is no connection to the ledger's database; see that it is running, and check the link to it"
@@ -330,20 +333,20 @@ async fn within<T>(deadline: Duration, call: impl Future<Output = sqlx::Result<T
         Err(_) => bail!(cause!(
             "ledger-database-silent",
             "the ledger's database has not answered for {seconds} s; look for a lock on its tables, and check the link to it",
-            seconds = deadline.as_secs()
+            seconds = timeout.as_secs()
         )),
     }
 }
 
 macro_rules! params {
     ($($type:ty => $variant:ident $convert:expr,)*) => {$(
-        impl From<$type> for Param {
+        impl From<$type> for BoundValue {
             fn from(value: $type) -> Self {
                 Some(value).into()
             }
         }
 
-        impl From<Option<$type>> for Param {
+        impl From<Option<$type>> for BoundValue {
             fn from(value: Option<$type>) -> Self {
                 Self::$variant(value.map($convert))
             }

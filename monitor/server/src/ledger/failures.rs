@@ -12,17 +12,17 @@ use towpath_wire::Cause;
 
 use super::{
     Time,
-    db::{Db, Sql, sql},
-    exceptions::{self, Fault},
+    db::{LedgerDb, Sql, sql},
+    exceptions::{self, ExceptionOrigin},
 };
 use crate::directory::Register;
 
 /// A failure that comes this soon after its subject's last exception has ended opens that again.
-const RELAPSE: TimeDelta = TimeDelta::minutes(10);
+const REOPEN_WINDOW: TimeDelta = TimeDelta::minutes(10);
 
 /// The latest exception of one subject.
 #[derive(Clone, Deserialize)]
-pub(super) struct Failure {
+pub(super) struct LatestException {
     id: String,
     subject_key: String,
     #[serde(with = "ts_milliseconds")]
@@ -34,23 +34,23 @@ pub(super) struct Failure {
     ended_at: Option<Time>,
 }
 
-impl Failure {
+impl LatestException {
     /// One that is `cleared` was ended by its node's health, and still waits for its outcome.
     fn is_open(&self) -> bool {
         self.ended_at.is_none() || self.handling == "cleared"
     }
 }
 
-pub(super) struct Failures<'a> {
-    db: &'a Db,
+pub(super) struct FailureTracker<'a> {
+    db: &'a LedgerDb,
     register: &'a Register,
     /// By the key of their subject.
-    latest: HashMap<String, Failure>,
+    latest: HashMap<String, LatestException>,
     statements: Vec<Sql>,
 }
 
-impl<'a> Failures<'a> {
-    pub(super) fn new(db: &'a Db, register: &'a Register) -> Self {
+impl<'a> FailureTracker<'a> {
+    pub(super) fn new(db: &'a LedgerDb, register: &'a Register) -> Self {
         Self {
             db,
             register,
@@ -80,12 +80,12 @@ impl<'a> Failures<'a> {
 
     /// Reads the stored exceptions of these subjects. Any other subject counts as having none.
     pub(super) async fn load(&mut self, subject_keys: BTreeSet<String>) -> Result<()> {
-        for some in Vec::from_iter(subject_keys).chunks(500) {
+        for chunk in Vec::from_iter(subject_keys).chunks(500) {
             let query = sql!(
                 "SELECT id, subject_key, at, item, handling, ended_at FROM exceptions WHERE subject_key IN"
             )
-            .then([Sql::list(some), sql!("ORDER BY at")]);
-            let found = self.db.rows::<Failure>(query).await?;
+            .append([Sql::list(chunk), sql!("ORDER BY at")]);
+            let found = self.db.rows::<LatestException>(query).await?;
             self.latest.extend(
                 found
                     .into_iter()
@@ -95,56 +95,58 @@ impl<'a> Failures<'a> {
         Ok(())
     }
 
-    pub(super) fn open(&self, subject_key: &str) -> Option<&Failure> {
+    pub(super) fn open_exception(&self, subject_key: &str) -> Option<&LatestException> {
         self.latest
             .get(subject_key)
             .filter(|failure| failure.is_open())
     }
 
     /// Records a failure, or with an empty cause an operator's retry. Returns whether it counts as a new failure.
-    pub(super) fn fail(
+    pub(super) fn record_failure(
         &mut self,
         subject_key: &str,
-        fault: &Fault,
+        origin: &ExceptionOrigin,
         subject: &str,
         cause: &Cause,
         handling: &str,
     ) -> bool {
-        let item = fault
+        let item = origin
             .item
-            .or(self.open(subject_key).and_then(|open| open.item));
+            .or(self.open_exception(subject_key).and_then(|open| open.item));
         let was_failing = self
             .latest
             .get(subject_key)
             .is_some_and(|last| last.ended_at.is_none());
         if !cause.is_empty() {
-            self.leave_with_former_organisation(subject_key, fault);
+            self.end_at_handover(subject_key, origin);
         }
-        let goes_on =
-            |last: &&Failure| last.ended_at.is_none_or(|ended| fault.at < ended + RELAPSE);
-        let last = self.latest.get(subject_key).filter(goes_on);
+        let continues = |last: &&LatestException| {
+            last.ended_at
+                .is_none_or(|ended| origin.at < ended + REOPEN_WINDOW)
+        };
+        let last = self.latest.get(subject_key).filter(continues);
         let id = last.map_or_else(
-            || super::id(&[&subject_key, &fault.at]),
+            || super::row_id(&[&subject_key, &origin.at]),
             |last| last.id.clone(),
         );
-        let at = last.map_or(fault.at, |last| last.at);
+        let at = last.map_or(origin.at, |last| last.at);
         let is_new = last.is_none();
         if is_new {
-            self.statements.extend(exceptions::note(
-                self.db, &id, fault, subject, cause, handling, None,
+            self.statements.extend(exceptions::insert(
+                self.db, &id, origin, subject, cause, handling, None,
             ));
         }
         let text =
             "UPDATE exceptions SET subject_key = ?, item = ?, handling = ?, failed_at = ?, ended_at = NULL
             WHERE id = ?";
         self.statements
-            .push(sql!(text, subject_key, item, handling, fault.at, &id));
+            .push(sql!(text, subject_key, item, handling, origin.at, &id));
         if !is_new && !cause.is_empty() {
             let text = "UPDATE exceptions SET cause = ?, cause_coded = ? WHERE id = ?";
             self.statements
                 .push(sql!(text, cause, cause.stored_code(), &id));
         }
-        let failure = Failure {
+        let failure = LatestException {
             id,
             subject_key: subject_key.into(),
             at,
@@ -159,25 +161,30 @@ impl<'a> Failures<'a> {
 
     /// Ends and forgets the subject's exception if its node has changed hands since that began.
     /// The former organisation sees that one, and must not learn of later failures from it.
-    fn leave_with_former_organisation(&mut self, subject_key: &str, fault: &Fault) {
-        let Some(moved_at) = self.register.last_handover(fault.node, fault.at) else {
+    fn end_at_handover(&mut self, subject_key: &str, origin: &ExceptionOrigin) {
+        let Some(handover_at) = self.register.last_handover(origin.node, origin.at) else {
             return;
         };
         let Some(last) = self
             .latest
             .get(subject_key)
-            .filter(|last| last.at <= moved_at)
+            .filter(|last| last.at <= handover_at)
         else {
             return;
         };
         if last.ended_at.is_none() {
-            self.handle(subject_key, "cleared", Some(moved_at));
+            self.set_handling(subject_key, "cleared", Some(handover_at));
         }
         self.latest.remove(subject_key);
     }
 
     /// Changes the handling of a subject's open exception, if it has one. With a time, that ends it.
-    pub(super) fn handle(&mut self, subject_key: &str, handling: &str, ended_at: Option<Time>) {
+    pub(super) fn set_handling(
+        &mut self,
+        subject_key: &str,
+        handling: &str,
+        ended_at: Option<Time>,
+    ) {
         if let Some(failure) = self
             .latest
             .get_mut(subject_key)

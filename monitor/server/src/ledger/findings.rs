@@ -3,28 +3,28 @@
 use towpath_wire::command::{Difference, DifferenceKind, Verification};
 
 /// So many differences are kept, and as many further ones that a repair would delete.
-const NAMED: usize = 20;
-const EXTRA_IN_ALL: &str = "Extra in all";
-const KINDS: [(&str, DifferenceKind); 3] = [
+const MAX_NAMED: usize = 20;
+const EXTRA_TOTAL_LABEL: &str = "Extra in all";
+const KIND_LABELS: [(&str, DifferenceKind); 3] = [
     ("Missing", DifferenceKind::Missing),
     ("Different", DifferenceKind::Different),
     ("Extra", DifferenceKind::Extra),
 ];
 
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct VerificationFindings {
     pub(crate) named: Vec<(DifferenceKind, String)>,
     /// How many of all that were found are extra, if the node has said.
     pub(crate) extra: Option<u64>,
 }
 
-impl Findings {
+impl VerificationFindings {
     pub(super) fn write(result: &Verification) -> String {
         let (first, later) = result
             .differences
-            .split_at(result.differences.len().min(NAMED));
+            .split_at(result.differences.len().min(MAX_NAMED));
         let is_extra = |difference: &&Difference| difference.kind == DifferenceKind::Extra;
-        let room = NAMED - first.iter().filter(is_extra).count();
+        let room = MAX_NAMED - first.iter().filter(is_extra).count();
         let named = Vec::from_iter(first.iter().chain(later.iter().filter(is_extra).take(room)));
         let mut lines = Vec::from_iter(named.iter().map(|difference| {
             format!(
@@ -41,7 +41,7 @@ impl Findings {
             result
                 .extra
                 .filter(|_| !is_complete)
-                .map(|extra| format!("{EXTRA_IN_ALL}: {extra}")),
+                .map(|extra| format!("{EXTRA_TOTAL_LABEL}: {extra}")),
         );
         lines.join("\n")
     }
@@ -50,9 +50,9 @@ impl Findings {
     pub(crate) fn read(detail: &str, found: u64) -> Self {
         let mut findings = Self::default();
         for (label, text) in detail.lines().filter_map(|line| line.split_once(": ")) {
-            match KINDS.iter().find(|(name, _)| *name == label) {
+            match KIND_LABELS.iter().find(|(name, _)| *name == label) {
                 Some((_, kind)) => findings.named.push((*kind, text.to_owned())),
-                None if label == EXTRA_IN_ALL => findings.extra = text.parse().ok(),
+                None if label == EXTRA_TOTAL_LABEL => findings.extra = text.parse().ok(),
                 None => {}
             }
         }

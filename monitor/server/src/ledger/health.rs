@@ -9,46 +9,58 @@ use towpath_wire::{
 use super::{
     Ledger, Time,
     db::{Sql, row},
-    exceptions::{self, Fault},
+    exceptions::{self, ExceptionOrigin},
     verifications,
 };
 use crate::directory::Register;
 
 impl Ledger {
-    pub(super) fn of_health(
+    pub(super) fn health_statements(
         &self,
         node: &Name,
         health: &Health,
         register: &Register,
         at: Time,
     ) -> Vec<Sql> {
-        let all = &health.subscriptions;
-        let lag = all.iter().map(|one| one.lag_seconds).max().unwrap_or(0);
-        let backlog = all
+        let subscriptions = &health.subscriptions;
+        let lag = subscriptions
             .iter()
-            .fold(0, |sum, one| one.backlog.saturating_add(sum));
-        let host = health
-            .host
-            .as_ref()
-            .filter(|host| lock(&self.sampled).insert(node.clone(), host.at) != Some(host.at));
+            .map(|feed| feed.lag_seconds)
+            .max()
+            .unwrap_or(0);
+        let backlog = subscriptions
+            .iter()
+            .fold(0, |sum, feed| feed.backlog.saturating_add(sum));
+        let host = health.host.as_ref().filter(|host| {
+            lock(&self.last_sample_at).insert(node.clone(), host.at) != Some(host.at)
+        });
         let host = host.and_then(|host| serde_json::to_string(host).ok());
         let mut statements = self
             .db
-            .insert_new("samples")
+            .insert_or_ignore("samples")
             .values([row![node, at, lag, backlog, host]]);
 
-        if let Some(moved_at) = register.last_handover(node.as_str(), at) {
+        if let Some(handover_at) = register.last_handover(node.as_str(), at) {
             let is_received = |share: &&str| {
                 share
                     .parse()
                     .is_ok_and(|share| register.receives(node, &share))
             };
-            let receives =
-                Vec::from_iter(all.iter().map(|one| one.from.as_str()).filter(is_received));
-            statements.extend(exceptions::hand_over(&self.db, node, moved_at, &receives));
+            let receives = Vec::from_iter(
+                subscriptions
+                    .iter()
+                    .map(|feed| feed.from.as_str())
+                    .filter(is_received),
+            );
+            statements.extend(exceptions::split_at_handover(
+                &self.db,
+                node,
+                handover_at,
+                &receives,
+            ));
         }
         for outage in health.outages.iter().take(100) {
-            let fault = Fault {
+            let origin = ExceptionOrigin {
                 kind: "outage",
                 node: node.as_str(),
                 share: "",
@@ -56,20 +68,23 @@ impl Ledger {
                 item: None,
                 at: outage.from,
             };
-            let id = super::id(&[node, &outage.from]);
+            let id = super::row_id(&[node, &outage.from]);
             let cause = outage.cause.shortened(2000);
-            statements.extend(exceptions::note(
+            statements.extend(exceptions::insert(
                 &self.db,
                 &id,
-                &fault,
+                &origin,
                 "",
                 &cause,
                 "reconnected",
                 Some(outage.until),
             ));
         }
-        for verification in all.iter().filter_map(|one| one.last_verify.as_ref()) {
-            statements.extend(verifications::of_result(
+        for verification in subscriptions
+            .iter()
+            .filter_map(|feed| feed.last_verify.as_ref())
+        {
+            statements.extend(verifications::result_statements(
                 &self.db,
                 node,
                 verification,
@@ -79,24 +94,25 @@ impl Ledger {
             ));
         }
         let feeds = |fails: fn(&SubscriptionHealth) -> bool| {
-            all.iter()
-                .filter(|one| fails(one))
-                .map(|one| (&*one.name, &*one.from))
+            subscriptions
+                .iter()
+                .filter(|feed| fails(feed))
+                .map(|feed| (&*feed.name, &*feed.from))
                 .collect()
         };
-        statements.extend(exceptions::clear(
+        statements.extend(exceptions::clear_resolved(
             node,
             "transfer",
-            feeds(|one| one.backlog > 0 || one.parked > 0 || one.retrying > 0),
+            feeds(|feed| feed.backlog > 0 || feed.parked > 0 || feed.retrying > 0),
             at,
         ));
-        statements.extend(exceptions::clear(
+        statements.extend(exceptions::clear_resolved(
             node,
             "verification",
-            feeds(|one| one.different > 0),
+            feeds(|feed| feed.different > 0),
             at,
         ));
-        statements.push(verifications::cut_short(node, health.started_at));
+        statements.push(verifications::fail_interrupted(node, health.started_at));
         statements
     }
 }

@@ -3,20 +3,20 @@
 use towpath_wire::{Name, log::LogLine};
 
 use super::{
-    cut,
-    db::{Db, Sql, row},
+    db::{LedgerDb, Sql, row},
+    truncated,
 };
 
 /// A line counts as its sender's, whatever node it names.
-pub(super) fn of_lines(db: &Db, node: &Name, lines: &[LogLine]) -> Vec<Sql> {
+pub(super) fn line_statements(db: &LedgerDb, node: &Name, lines: &[LogLine]) -> Vec<Sql> {
     let rows = lines.iter().map(|line| {
         row![
             line.at.timestamp_micros(),
             node,
             line.level.as_str(),
-            cut(&line.component, 20),
-            cut(&line.text, 4000)
+            truncated(&line.component, 20),
+            truncated(&line.text, 4000)
         ]
     });
-    db.insert_new("log_lines").values(rows)
+    db.insert_or_ignore("log_lines").values(rows)
 }

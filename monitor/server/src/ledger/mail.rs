@@ -11,23 +11,23 @@ use towpath_wire::{
 };
 
 use super::{
-    Amount, Entries, Time, cut,
-    db::{Db, Sql, row, sql},
-    exceptions::{self, Fault},
-    failures::Failures,
-    id,
+    LedgerWrites, Time, TransferAmount,
+    db::{LedgerDb, Sql, row, sql},
+    exceptions::{self, ExceptionOrigin},
+    failures::FailureTracker,
+    row_id, truncated,
 };
 use crate::directory::Register;
 
 pub(super) async fn record(
-    db: &Db,
+    db: &LedgerDb,
     messages: &[Message],
     register: &Register,
     horizon: Time,
-    entries: &mut Entries,
+    writes: &mut LedgerWrites,
 ) -> Result<()> {
-    count(db, messages, horizon, entries).await?;
-    record_failures(db, messages, register, entries).await?;
+    count_letters(db, messages, horizon, writes).await?;
+    record_failures(db, messages, register, writes).await?;
     for Message {
         source,
         sent_at,
@@ -36,31 +36,31 @@ pub(super) async fn record(
     } in messages
     {
         if let Body::Health(health) = body {
-            entries
+            writes
                 .statements
-                .extend(clear_taken_out(source, &health.mailboxes, *sent_at));
+                .extend(clear_removed_from_err(source, &health.mailboxes, *sent_at));
         }
     }
     Ok(())
 }
 
 /// Ends the exceptions of letters that somebody has taken out of ERR. Only the node's health tells of that.
-fn clear_taken_out(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sql> {
+fn clear_removed_from_err(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sql> {
     let share = |mailbox: &MailboxStatus| format!("{node}.{}", mailbox.address);
     let may_fail = Vec::from_iter(
         mailboxes
             .iter()
-            .filter(|one| [one.parked, one.backlog, one.unreceipted] != [0; 3]),
+            .filter(|mailbox| [mailbox.parked, mailbox.backlog, mailbox.unreceipted] != [0; 3]),
     );
     let shares = Vec::from_iter(may_fail.iter().copied().map(share));
-    let mut statements = Vec::from_iter(exceptions::clear(
+    let mut statements = Vec::from_iter(exceptions::clear_resolved(
         node,
         "letter",
         shares.iter().map(|share| ("", &**share)).collect(),
         at,
     ));
     // A letter that has failed for one recipient goes to ERR only once it is posted to the others.
-    for mailbox in may_fail.into_iter().filter(|one| one.backlog == 0) {
+    for mailbox in may_fail.into_iter().filter(|mailbox| mailbox.backlog == 0) {
         if let Some(letters) = mailbox
             .parked_letters
             .as_ref()
@@ -69,7 +69,7 @@ fn clear_taken_out(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sq
             let parked = Vec::from_iter(
                 letters
                     .iter()
-                    .map(|letter| letter_key(&mailbox.address, letter)),
+                    .map(|letter| subject_key_prefix(&mailbox.address, letter)),
             );
             statements.push(exceptions::clear_letters(
                 node,
@@ -83,17 +83,17 @@ fn clear_taken_out(node: &Name, mailboxes: &[MailboxStatus], at: Time) -> Vec<Sq
 }
 
 /// How the `subject_key` of a letter's exception starts, whichever recipient it has failed for.
-fn letter_key(from: &Address, letter: &LetterId) -> String {
-    cut(&id(&[from, &letter.original()]), 20)
+fn subject_key_prefix(from: &Address, letter: &LetterId) -> String {
+    truncated(&row_id(&[from, &letter.original()]), 20)
 }
 
 /// When a letter counts as delivered by its sender's word. The step has the receipt's time, by the recipient's clock.
-pub(super) fn delivered_at(step: &Step, taken_at: Time, told_at: Time) -> Time {
-    step.at.max(taken_at).min(told_at)
+pub(super) fn delivered_at(step: &Step, taken_at: Time, reported_at: Time) -> Time {
+    step.at.max(taken_at).min(reported_at)
 }
 
 /// A letter that a mailbox has sent or got.
-struct Counted {
+struct CountedLetter {
     share: String,
     /// Who got it. Empty for its sender.
     node: String,
@@ -105,16 +105,21 @@ struct Counted {
 ///
 /// The ledger has forgotten what it counted before `horizon`. Of that time, only the first word of a sending or a
 /// delivery counts: the trail with which the letter was taken, and the recipient's own receipt.
-async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entries) -> Result<()> {
+async fn count_letters(
+    db: &LedgerDb,
+    messages: &[Message],
+    horizon: Time,
+    writes: &mut LedgerWrites,
+) -> Result<()> {
     // A letter's id often starts with a time, which keeps new keys together in their index.
     let key = |from: &Address, letter: &LetterId, mailbox: &str| {
         format!(
             "{:.11}{}",
             letter.original(),
-            id(&[from, &letter.original(), &mailbox])
+            row_id(&[from, &letter.original(), &mailbox])
         )
     };
-    let mut told = BTreeMap::new();
+    let mut uncounted = BTreeMap::new();
     for Message {
         source,
         to,
@@ -125,7 +130,7 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
     {
         match (body, to) {
             (Body::Trails(trails), _) => {
-                let counted = |node: &str, at| Counted {
+                let counted = |node: &str, at| CountedLetter {
                     share: format!("{source}.{}", trails.from),
                     node: node.to_owned(),
                     at,
@@ -133,7 +138,8 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
                 for trail in &trails.letters {
                     let is_first = trail.steps.iter().all(|step| step.at == trail.taken_at);
                     if is_first || trail.taken_at >= horizon {
-                        told.entry(key(&trails.from, &trail.id, ""))
+                        uncounted
+                            .entry(key(&trails.from, &trail.id, ""))
                             .or_insert_with(|| counted("", *sent_at));
                     }
                     for step in trail
@@ -145,7 +151,8 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
                         if let Some(Recipient { node, mailbox }) =
                             step.receipt_from.as_ref().filter(|_| at >= horizon)
                         {
-                            told.entry(key(&trails.from, &trail.id, mailbox.as_str()))
+                            uncounted
+                                .entry(key(&trails.from, &trail.id, mailbox.as_str()))
                                 .or_insert_with(|| counted(node.as_str(), at));
                         }
                     }
@@ -158,12 +165,13 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
                     .iter()
                     .filter(|receipt| receipt.outcome == Verdict::Delivered)
                 {
-                    let got = || Counted {
+                    let got = || CountedLetter {
                         share: format!("{sender}.{from}"),
                         node: source.to_string(),
                         at: *sent_at,
                     };
-                    told.entry(key(from, &receipt.id, receipts.mailbox.as_str()))
+                    uncounted
+                        .entry(key(from, &receipt.id, receipts.mailbox.as_str()))
                         .or_insert_with(got);
                 }
             }
@@ -171,54 +179,54 @@ async fn count(db: &Db, messages: &[Message], horizon: Time, entries: &mut Entri
         }
     }
     #[derive(Deserialize)]
-    struct Known {
+    struct CountedLetterId {
         id: String,
     }
-    for some in Vec::from_iter(told.keys().cloned()).chunks(500) {
-        let query = sql!("SELECT id FROM counted_letters WHERE id IN").then([Sql::list(some)]);
-        for known in db.rows::<Known>(query).await? {
-            told.remove(&known.id);
+    for chunk in Vec::from_iter(uncounted.keys().cloned()).chunks(500) {
+        let query = sql!("SELECT id FROM counted_letters WHERE id IN").append([Sql::list(chunk)]);
+        for known in db.rows::<CountedLetterId>(query).await? {
+            uncounted.remove(&known.id);
         }
     }
-    for Counted { share, node, at } in told.values() {
-        entries.totals.add(
+    for CountedLetter { share, node, at } in uncounted.values() {
+        writes.totals.add(
             share,
             node,
             *at,
-            Amount {
+            TransferAmount {
                 letters: 1,
-                ..Amount::default()
+                ..TransferAmount::default()
             },
         );
     }
-    entries.statements.extend(
-        db.insert_new("counted_letters")
-            .values(told.iter().map(|(key, one)| row![key, one.at])),
+    writes.statements.extend(
+        db.insert_or_ignore("counted_letters")
+            .values(uncounted.iter().map(|(key, letter)| row![key, letter.at])),
     );
     Ok(())
 }
 
 /// One step of one letter, as its sender tells it.
-struct Told<'a> {
+struct ReportedStep<'a> {
     message: &'a Message,
     from: &'a Address,
     trail: &'a Trail,
     step: &'a Step,
 }
 
-impl Told<'_> {
+impl ReportedStep<'_> {
     fn subject_key(&self) -> String {
         let recipient = self.step.to.as_ref().map_or("", Address::as_str);
-        letter_key(self.from, &self.trail.id) + &cut(&id(&[&recipient]), 12)
+        subject_key_prefix(self.from, &self.trail.id) + &truncated(&row_id(&[&recipient]), 12)
     }
 }
 
 /// A letter that fails for a recipient goes to ERR, and is an exception until it is delivered after all.
 async fn record_failures(
-    db: &Db,
+    db: &LedgerDb,
     messages: &[Message],
     register: &Register,
-    entries: &mut Entries,
+    writes: &mut LedgerWrites,
 ) -> Result<()> {
     let mut steps = Vec::new();
     for message in messages {
@@ -226,7 +234,7 @@ async fn record_failures(
             continue;
         };
         for trail in &trails.letters {
-            steps.extend(trail.steps.iter().map(|step| Told {
+            steps.extend(trail.steps.iter().map(|step| ReportedStep {
                 message,
                 from: &trails.from,
                 trail,
@@ -234,32 +242,38 @@ async fn record_failures(
             }));
         }
     }
-    let Some(since) = steps.iter().map(|told| told.message.sent_at).min() else {
+    let Some(since) = steps.iter().map(|reported| reported.message.sent_at).min() else {
         return Ok(());
     };
-    let mut failures = Failures::new(db, register);
-    let nodes = BTreeSet::from_iter(steps.iter().map(|told| told.message.source.as_str()));
+    let mut failures = FailureTracker::new(db, register);
+    let nodes = BTreeSet::from_iter(
+        steps
+            .iter()
+            .map(|reported| reported.message.source.as_str()),
+    );
     let mut failing = failures.failing_nodes(nodes, since).await?;
-    let fails_now = steps.iter().filter(|told| told.step.stage == Stage::Failed);
-    failing.extend(fails_now.map(|told| told.message.source.to_string()));
-    steps.retain(|told| failing.contains(told.message.source.as_str()));
+    let fails_now = steps
+        .iter()
+        .filter(|reported| reported.step.stage == Stage::Failed);
+    failing.extend(fails_now.map(|reported| reported.message.source.to_string()));
+    steps.retain(|reported| failing.contains(reported.message.source.as_str()));
     failures
-        .load(steps.iter().map(Told::subject_key).collect())
+        .load(steps.iter().map(ReportedStep::subject_key).collect())
         .await?;
 
-    for told in &steps {
-        let Told {
+    for reported in &steps {
+        let ReportedStep {
             message: Message {
                 source, sent_at, ..
             },
             from,
             trail,
             step,
-        } = told;
+        } = reported;
         match step.stage {
             Stage::Failed => {
                 let share = format!("{source}.{from}");
-                let fault = Fault {
+                let origin = ExceptionOrigin {
                     kind: "letter",
                     node: source.as_str(),
                     share: &share,
@@ -267,27 +281,35 @@ async fn record_failures(
                     item: None,
                     at: *sent_at,
                 };
-                let subject = step.to.as_ref().map_or(cut(&trail.name, 255), |to| {
+                let subject = step.to.as_ref().map_or(truncated(&trail.name, 255), |to| {
                     format!("{:.255} → {to}", trail.name)
                 });
                 let cause = step.reason.clone().unwrap_or_default().shortened(2000);
-                if failures.fail(&told.subject_key(), &fault, &subject, &cause, "parked") {
-                    entries.totals.add(
+                if failures.record_failure(
+                    &reported.subject_key(),
+                    &origin,
+                    &subject,
+                    &cause,
+                    "parked",
+                ) {
+                    writes.totals.add(
                         &share,
                         "",
                         *sent_at,
-                        Amount {
+                        TransferAmount {
                             failures: 1,
-                            ..Amount::default()
+                            ..TransferAmount::default()
                         },
                     );
                 }
             }
-            Stage::Waiting => failures.handle(&told.subject_key(), "retrying", None),
-            Stage::Delivered => failures.handle(&told.subject_key(), "delivered", Some(*sent_at)),
+            Stage::Waiting => failures.set_handling(&reported.subject_key(), "retrying", None),
+            Stage::Delivered => {
+                failures.set_handling(&reported.subject_key(), "delivered", Some(*sent_at))
+            }
             _ => {}
         }
     }
-    entries.statements.extend(failures.statements());
+    writes.statements.extend(failures.statements());
     Ok(())
 }

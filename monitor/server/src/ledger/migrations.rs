@@ -9,16 +9,16 @@ use sqlx::{
 };
 use towpath_wire::cause;
 
-use super::db::{Db, sql};
+use super::db::{LedgerDb, sql};
 
-const STEPS: [&str; 2] = [
+const MIGRATION_SCRIPTS: [&str; 2] = [
     include_str!("../../migrations/1_ledger.sql"),
     include_str!("../../migrations/2_ledger.sql"),
 ];
 /// MySQL's errors for a table, a column, an index and a row that exist, and for a table that does not.
-const DONE_BEFORE: [u16; 5] = [1050, 1060, 1061, 1062, 1051];
+const ALREADY_DONE_ERRORS: [u16; 5] = [1050, 1060, 1061, 1062, 1051];
 
-impl Db {
+impl LedgerDb {
     pub(super) async fn migrate(&self) -> Result<()> {
         let steps = self.steps();
         let numbered = (1..).zip(&steps).map(|(version, step)| {
@@ -55,13 +55,13 @@ impl Db {
     }
 
     /// In this engine's SQL.
-    fn steps(&self) -> [String; STEPS.len()] {
+    fn steps(&self) -> [String; MIGRATION_SCRIPTS.len()] {
         let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
         let [id, plain, keyed] = match self {
             Self::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
             Self::MySql(_) => ["BIGINT", utf8, utf8],
         };
-        STEPS.map(|step| {
+        MIGRATION_SCRIPTS.map(|step| {
             step.replace("{id}", id)
                 .replace("{plain}", plain)
                 .replace("{keyed}", keyed)
@@ -75,7 +75,7 @@ async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
     let unfinished =
         sqlx::query_scalar::<_, i64>("SELECT version FROM ledger_migrations WHERE NOT success");
     let version = match unfinished.fetch_optional(pool).await {
-        Err(error) if number(&error) == Some(NO_SUCH_TABLE) => None,
+        Err(error) if mysql_error_number(&error) == Some(NO_SUCH_TABLE) => None,
         found => found?,
     };
     let Some((version, step)) = (1..)
@@ -89,7 +89,9 @@ async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
             .execute(pool)
             .await
         {
-            Err(error) if number(&error).is_some_and(|number| DONE_BEFORE.contains(&number)) => {}
+            Err(error)
+                if mysql_error_number(&error)
+                    .is_some_and(|number| ALREADY_DONE_ERRORS.contains(&number)) => {}
             outcome => _ = outcome?,
         }
     }
@@ -100,7 +102,7 @@ async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn number(error: &sqlx::Error) -> Option<u16> {
+fn mysql_error_number(error: &sqlx::Error) -> Option<u16> {
     Some(
         error
             .as_database_error()?
@@ -121,7 +123,7 @@ mod tests {
     async fn an_interrupted_upgrade_is_finished(server: &str) {
         for done in [0, 3, 9, usize::MAX] {
             let (ledger, _folder) = empty_ledger(Some(server)).await;
-            let Db::MySql(pool) = &ledger.db else {
+            let LedgerDb::MySql(pool) = &ledger.db else {
                 unreachable!()
             };
             let [first, second] = ledger.db.steps();

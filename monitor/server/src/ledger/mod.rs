@@ -32,36 +32,36 @@ use towpath_node::{View, lock};
 use towpath_wire::{Body, Hash, Message, Name, cause, outbox::Resend};
 use towpath_words::Voice;
 
-pub(crate) use findings::Findings;
-pub(crate) use letters::Term;
+pub(crate) use findings::VerificationFindings;
+pub(crate) use letters::LetterTerm;
 pub(crate) use read::VerificationSearch;
 pub(crate) use read::*;
-pub(crate) use totals::Amount;
+pub(crate) use totals::TransferAmount;
 pub(crate) use verifications::VerificationTask;
 
-use db::{Db, Sql, row, sql};
-use intake::{CatchUp, Intake, Reader};
-use totals::Totals;
+use db::{LedgerDb, Sql, row, sql};
+use intake::{Intake, IntakeContext, ResendTracker};
+use totals::TotalsAccumulator;
 
 use crate::directory::Register;
 
 type Time = DateTime<Utc>;
 
 pub(crate) struct Ledger {
-    db: Db,
+    db: LedgerDb,
     place: String,
     /// When it was made. It is known once the tables are there.
     begun: OnceCell<Time>,
     heard_upto: Mutex<Option<Time>>,
-    catch_up: Mutex<CatchUp>,
+    resend: Mutex<ResendTracker>,
     /// By node: the time of the last sample of its machine that was recorded.
-    sampled: Mutex<std::collections::HashMap<Name, Time>>,
+    last_sample_at: Mutex<std::collections::HashMap<Name, Time>>,
 }
 
 /// What a group of messages adds to the ledger. It is written in one transaction.
-struct Entries {
+struct LedgerWrites {
     statements: Vec<Sql>,
-    totals: Totals,
+    totals: TotalsAccumulator,
 }
 
 /// For `towpath check`.
@@ -69,32 +69,32 @@ pub async fn check_ledger(url: &DatabaseUrl) -> Result<()> {
     if url.file().is_some_and(|file| !file.exists()) {
         return Ok(());
     }
-    Db::new(url)?.number(sql!("SELECT 1")).await.map(drop)
+    LedgerDb::new(url)?.number(sql!("SELECT 1")).await.map(drop)
 }
 
 /// Names a row by what it is about.
-fn id(parts: &[&dyn std::fmt::Display]) -> String {
+fn row_id(parts: &[&dyn std::fmt::Display]) -> String {
     let text = Vec::from_iter(parts.iter().map(ToString::to_string)).join("\n");
     hex::encode(&Hash::of(text.as_bytes()).0[..16])
 }
 
 /// Text from outside, cut to its column.
-fn cut(text: &str, characters: usize) -> String {
+fn truncated(text: &str, characters: usize) -> String {
     text.chars().take(characters).collect()
 }
 
 impl Ledger {
     /// The monitor starts, and pages, even while the ledger's database is away.
     pub(crate) fn new(url: &DatabaseUrl) -> Result<Self> {
-        let (begun, heard_upto, sampled) = Default::default();
-        let catch_up = Mutex::new(CatchUp::new(Time::UNIX_EPOCH, Instant::now()));
+        let (begun, heard_upto, last_sample_at) = Default::default();
+        let resend = Mutex::new(ResendTracker::new(Time::UNIX_EPOCH, Instant::now()));
         Ok(Self {
-            db: Db::new(url)?,
+            db: LedgerDb::new(url)?,
             place: url.to_string(),
             begun,
             heard_upto,
-            catch_up,
-            sampled,
+            resend,
+            last_sample_at,
         })
     }
 
@@ -104,7 +104,7 @@ impl Ledger {
             self.db
                 .commit(
                     self.db
-                        .insert_new("ledger_facts")
+                        .insert_or_ignore("ledger_facts")
                         .values([row!["begun", Utc::now()]]),
                 )
                 .await?;
@@ -128,7 +128,7 @@ impl Ledger {
             })
     }
 
-    async fn db(&self) -> Result<&Db> {
+    async fn db(&self) -> Result<&LedgerDb> {
         self.begun().await.map(|_| &self.db)
     }
 
@@ -155,7 +155,7 @@ impl Ledger {
         let newest = newest
             .and_then(DateTime::from_timestamp_millis)
             .unwrap_or_default();
-        *lock(&self.catch_up) = CatchUp::new(newest, Instant::now());
+        *lock(&self.resend) = ResendTracker::new(newest, Instant::now());
         Ok(())
     }
 
@@ -166,13 +166,13 @@ impl Ledger {
             nodes
                 .iter()
                 .copied()
-                .filter(|node| lock(&self.catch_up).is_catching_up(node, now)),
+                .filter(|node| lock(&self.resend).is_catching_up(node, now)),
         );
         if unsure.is_empty() {
             return Ok(false);
         }
         let with_outbox =
-            sql!("SELECT 1 FROM outbox_offsets WHERE node IN").then([Sql::list(unsure)]);
+            sql!("SELECT 1 FROM outbox_offsets WHERE node IN").append([Sql::list(unsure)]);
         Ok(self.db().await?.number(with_outbox).await?.is_some())
     }
 
@@ -188,13 +188,13 @@ impl Ledger {
         horizon: Time,
     ) -> Result<Vec<(Name, Resend)>> {
         let db = self.db().await?;
-        let own_sent_at = lock(&self.catch_up).own_sent_at;
+        let own_sent_at = lock(&self.resend).own_sent_at;
         let mut intake = Intake::of(
             db,
             messages,
-            Reader {
+            IntakeContext {
                 monitor,
-                begun: self.begun().await?,
+                ledger_created_at: self.begun().await?,
                 own_sent_at,
             },
         )
@@ -202,15 +202,15 @@ impl Ledger {
         let messages = std::mem::take(&mut intake.messages);
         let messages = intake::without_false_claims(db, messages, directory, register).await?;
 
-        let mut entries = Entries {
+        let mut writes = LedgerWrites {
             statements: std::mem::take(&mut intake.statements),
-            totals: Totals::new(voice, register.clone()),
+            totals: TotalsAccumulator::new(voice, register.clone()),
         };
-        transfers::record(db, &messages, register, &mut entries).await?;
-        mail::record(db, &messages, register, horizon, &mut entries).await?;
-        entries
+        transfers::record(db, &messages, register, &mut writes).await?;
+        mail::record(db, &messages, register, horizon, &mut writes).await?;
+        writes
             .statements
-            .extend(letters::of_messages(db, &messages, directory).await?);
+            .extend(letters::trail_statements(db, &messages, directory).await?);
         for Message {
             source,
             sent_at,
@@ -219,22 +219,23 @@ impl Ledger {
         } in &messages
         {
             match body {
-                Body::Health(health) => entries
+                Body::Health(health) => writes
                     .statements
-                    .extend(self.of_health(source, health, register, *sent_at)),
-                Body::Log(log) => entries
+                    .extend(self.health_statements(source, health, register, *sent_at)),
+                Body::Log(log) => writes
                     .statements
-                    .extend(log::of_lines(db, source, &log.lines)),
-                Body::Report(report) => entries.statements.extend(
-                    verifications::of_report(db, source, report, register, *sent_at).await?,
+                    .extend(log::line_statements(db, source, &log.lines)),
+                Body::Report(report) => writes.statements.extend(
+                    verifications::report_statements(db, source, report, register, *sent_at)
+                        .await?,
                 ),
                 _ => {}
             }
         }
-        entries.statements.extend(entries.totals.statements(db));
-        let written = db.commit(entries.statements).await;
-        written.inspect_err(|_| lock(&self.sampled).clear())?;
-        let requests = lock(&self.catch_up).note(&intake, Instant::now());
+        writes.statements.extend(writes.totals.statements(db));
+        let written = db.commit(writes.statements).await;
+        written.inspect_err(|_| lock(&self.last_sample_at).clear())?;
+        let requests = lock(&self.resend).observe(&intake, Instant::now());
         if let Some(mark) = messages
             .iter()
             .rfind(|message| message.source == *monitor && matches!(message.body, Body::Pulse(_)))

@@ -10,15 +10,15 @@ use towpath_node::{every, lock};
 use super::{
     Ledger, Time,
     db::{Sql, sql},
-    totals::minutes_of,
+    totals::node_minutes_condition,
 };
 use crate::{Monitor, alerts, directory::Keeper};
 
-const AT_ONCE: i64 = 2000;
+const ROWS_PER_DELETE: i64 = 2000;
 /// The overview's charts reach back a week.
-const MINUTES_KEPT: TimeDelta = TimeDelta::days(8);
+const MINUTE_TOTALS_RETENTION: TimeDelta = TimeDelta::days(8);
 /// With a change of the clocks in it.
-const LONGEST_DAY: TimeDelta = TimeDelta::hours(26);
+const MAX_DAY_LENGTH: TimeDelta = TimeDelta::hours(26);
 
 impl Monitor {
     pub(crate) async fn trim(self) -> Result<()> {
@@ -44,7 +44,7 @@ impl Monitor {
             let unless_split = Vec::from_iter(register.handovers().flat_map(|(node, at)| {
                 [
                     sql!("NOT"),
-                    minutes_of(node, [at - LONGEST_DAY, at + LONGEST_DAY]),
+                    node_minutes_condition(node, [at - MAX_DAY_LENGTH, at + MAX_DAY_LENGTH]),
                     sql!("AND"),
                 ]
             }));
@@ -59,8 +59,8 @@ impl Monitor {
                 (sql!("log_lines WHERE"), horizon.timestamp_micros()),
                 (sql!("samples WHERE"), ms(now - settings.keep_samples_for)),
                 (
-                    sql!("totals WHERE span = 'minute' AND").then(unless_split),
-                    ms(now - MINUTES_KEPT),
+                    sql!("totals WHERE span = 'minute' AND").append(unless_split),
+                    ms(now - MINUTE_TOTALS_RETENTION),
                 ),
                 (sql!("totals WHERE span = 'minute' AND"), totals_horizon),
                 (sql!("totals WHERE span = 'day' AND"), totals_horizon),
@@ -75,7 +75,7 @@ impl Monitor {
             }
             ledger.db().await?.compact().await?;
             // At worst, each node's latest sample is recorded once more.
-            lock(&ledger.sampled).retain(|_, at| *at > now - TimeDelta::days(1));
+            lock(&ledger.last_sample_at).retain(|_, at| *at > now - TimeDelta::days(1));
         }
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Ledger {
             sql!(
                 "SELECT id FROM items WHERE at < ? ORDER BY at, id LIMIT ?",
                 horizon,
-                AT_ONCE
+                ROWS_PER_DELETE
             )
         };
         while let ids @ [_, ..] = &db.numbers(oldest()).await?[..] {
@@ -99,7 +99,7 @@ impl Ledger {
             ];
             db.commit(
                 tables
-                    .map(|delete| delete.then([Sql::list(ids.iter().copied())]))
+                    .map(|delete| delete.append([Sql::list(ids.iter().copied())]))
                     .into(),
             )
             .await?;
@@ -114,7 +114,7 @@ impl Ledger {
             sql!(
                 "SELECT id FROM letters WHERE at < ? ORDER BY at LIMIT ?",
                 horizon,
-                AT_ONCE
+                ROWS_PER_DELETE
             )
         };
         while let old @ [_, ..] = &db.rows::<HashMap<String, String>>(oldest()).await?[..] {
@@ -125,7 +125,7 @@ impl Ledger {
             ];
             db.commit(
                 tables
-                    .map(|delete| delete.then([Sql::list(old.iter().flat_map(HashMap::values))]))
+                    .map(|delete| delete.append([Sql::list(old.iter().flat_map(HashMap::values))]))
                     .into(),
             )
             .await?;
@@ -136,13 +136,13 @@ impl Ledger {
 
     async fn trim_rows(&self, rows: Sql, horizon: i64) -> Result<()> {
         let db = self.db().await?;
-        let oldest = sql!("SELECT at FROM").then([
+        let oldest = sql!("SELECT at FROM").append([
             rows.clone(),
-            sql!("at < ? ORDER BY at LIMIT ?", horizon, AT_ONCE),
+            sql!("at < ? ORDER BY at LIMIT ?", horizon, ROWS_PER_DELETE),
         ]);
         while let Some(last) = db.number(oldest.clone()).await? {
             db.commit(vec![
-                sql!("DELETE FROM").then([rows.clone(), sql!("at <= ?", last)]),
+                sql!("DELETE FROM").append([rows.clone(), sql!("at <= ?", last)]),
             ])
             .await?;
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -10,15 +10,15 @@ use utoipa::ToSchema;
 
 use super::{
     Time,
-    db::{Db, Sql, row, sql},
+    db::{LedgerDb, Sql, row, sql},
 };
 use crate::directory::Register;
 
 /// No sum of messages, however wrong, may overflow a column.
-const MOST: u64 = 1 << 60;
+const MAX_SUM: u64 = 1 << 60;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Amount {
+pub(crate) struct TransferAmount {
     pub(crate) files: u64,
     pub(crate) bytes: u64,
     #[serde(rename(serialize = "rows"))]
@@ -31,9 +31,9 @@ pub(crate) struct Amount {
     pub(crate) failures: u64,
 }
 
-impl std::iter::Sum for Amount {
+impl std::iter::Sum for TransferAmount {
     fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        let add = |a: u64, b| a.saturating_add(b).min(MOST);
+        let add = |a: u64, b| a.saturating_add(b).min(MAX_SUM);
         amounts.fold(Self::default(), |sum, more| Self {
             files: add(sum.files, more.files),
             bytes: add(sum.bytes, more.bytes),
@@ -44,24 +44,24 @@ impl std::iter::Sum for Amount {
     }
 }
 
-pub(super) struct Totals {
+pub(super) struct TotalsAccumulator {
     voice: Voice,
     register: Arc<Register>,
-    sums: BTreeMap<(&'static str, i64, String, String), Amount>,
+    sums: BTreeMap<(&'static str, i64, String, String), TransferAmount>,
 }
 
-pub(super) fn midnight(day: NaiveDate) -> i64 {
+pub(super) fn midnight_millis(day: NaiveDate) -> i64 {
     day.and_time(NaiveTime::MIN).and_utc().timestamp_millis()
 }
 
 /// The condition for the minutes between two times in which a node announced or saved something, or was saved from.
-pub(super) fn minutes_of(node: &Name, [from, until]: [Time; 2]) -> Sql {
+pub(super) fn node_minutes_condition(node: &Name, [from, until]: [Time; 2]) -> Sql {
     let text = "(totals.span = 'minute' AND totals.at >= ? AND totals.at < ?
         AND ? IN (totals.node, substr(totals.share, 1, instr(totals.share, '.') - 1)))";
     sql!(text, from, until, node)
 }
 
-impl Totals {
+impl TotalsAccumulator {
     pub(super) fn new(voice: Voice, register: Arc<Register>) -> Self {
         Self {
             voice,
@@ -74,13 +74,13 @@ impl Totals {
         self.voice.day(one) == self.voice.day(other)
     }
 
-    pub(super) fn add(&mut self, share: &str, node: &str, at: Time, more: Amount) {
-        if more == Amount::default() {
+    pub(super) fn add(&mut self, share: &str, node: &str, at: Time, more: TransferAmount) {
+        if more == TransferAmount::default() {
             return;
         }
         for (span, start) in [
-            ("minute", self.minute(share, node, at)),
-            ("day", midnight(self.voice.day(at))),
+            ("minute", self.minute_start(share, node, at)),
+            ("day", midnight_millis(self.voice.day(at))),
         ] {
             let sum = self
                 .sums
@@ -91,26 +91,26 @@ impl Totals {
     }
 
     /// When the minute of `at` began. A new one begins as soon as either end of the feed changes hands.
-    fn minute(&self, share: &str, node: &str, at: Time) -> i64 {
+    fn minute_start(&self, share: &str, node: &str, at: Time) -> i64 {
         let source = share.split_once('.').map_or(share, |(source, _)| source);
         let handovers = [source, node]
             .into_iter()
             .filter_map(|end| self.register.last_handover(end, at));
         handovers
-            .map(|moved_at| moved_at.timestamp_millis() + 1)
+            .map(|handover_at| handover_at.timestamp_millis() + 1)
             .fold(at.timestamp_millis() / 60_000 * 60_000, i64::max)
     }
 
-    pub(super) fn statements(&self, db: &Db) -> Vec<Sql> {
+    pub(super) fn statements(&self, db: &LedgerDb) -> Vec<Sql> {
         let zeros = self.sums.keys().map(|(span, at, share, node)| {
             row![*span, *at, share, node, 0i64, 0i64, 0i64, 0i64, 0i64]
         });
         let additions = self.sums.iter().map(|((span, at, share, node), sum)| {
             let text = "UPDATE totals SET files = files + ?, bytes = bytes + ?, records = records + ?, failures = failures + ?,
                 mail = mail + ? WHERE span = ? AND at = ? AND share = ? AND node = ? AND files + bytes + records < ?";
-            sql!(text, sum.files, sum.bytes, sum.records, sum.failures, sum.letters, *span, *at, share, node, MOST)
+            sql!(text, sum.files, sum.bytes, sum.records, sum.failures, sum.letters, *span, *at, share, node, MAX_SUM)
         });
-        db.insert_new("totals")
+        db.insert_or_ignore("totals")
             .values(zeros)
             .into_iter()
             .chain(additions)

@@ -7,20 +7,21 @@ use towpath_wire::{
 };
 
 use super::{
-    Ledger, Time, Verified, cut,
-    db::{Db, Sql, row, sql},
-    exceptions::{self, Fault},
+    Ledger, Time, VerificationRecord,
+    db::{LedgerDb, Sql, row, sql},
+    exceptions::{self, ExceptionOrigin},
+    truncated,
 };
 use crate::directory::Register;
 
 /// A node tells of its last verification in every report, and with none `remaining` once it has mended them.
-pub(super) fn of_result(
-    db: &Db,
+pub(super) fn result_statements(
+    db: &LedgerDb,
     node: &Name,
     result: &Verification,
-    asked: Option<&Verified>,
+    order: Option<&VerificationRecord>,
     register: &Register,
-    told_at: Time,
+    reported_at: Time,
 ) -> Vec<Sql> {
     let Verification {
         at,
@@ -39,19 +40,22 @@ pub(super) fn of_result(
     let detail = result
         .error
         .clone()
-        .unwrap_or_else(|| super::Findings::write(result).into())
+        .unwrap_or_else(|| super::VerificationFindings::write(result).into())
         .shortened(8000);
-    let (share, subscription) = (result.share.to_string(), cut(&result.subscription, 121));
-    let id = super::id(&[node, &subscription, &share, &at]);
+    let (share, subscription) = (
+        result.share.to_string(),
+        truncated(&result.subscription, 121),
+    );
+    let id = super::row_id(&[node, &subscription, &share, &at]);
     let (by, task) = (
-        asked.and_then(|asked| asked.asked_by.as_ref()),
-        asked.and_then(|asked| asked.task.as_ref()),
+        order.and_then(|order| order.asked_by.as_ref()),
+        order.and_then(|order| order.task.as_ref()),
     );
     // The node's health tells of the same one, with less detail.
-    let insert = if asked.is_some() {
+    let insert = if order.is_some() {
         sql!("REPLACE INTO verifications")
     } else {
-        db.insert_new("verifications")
+        db.insert_or_ignore("verifications")
     };
     let mut statements = insert.values([row![
         &id,
@@ -68,7 +72,7 @@ pub(super) fn of_result(
         &detail,
         detail.stored_code()
     ]]);
-    let fault = Fault {
+    let origin = ExceptionOrigin {
         kind: "verification",
         node: node.as_str(),
         share: &share,
@@ -85,44 +89,44 @@ pub(super) fn of_result(
         );
         let ended_at = (remaining == 0).then_some(at);
         // An exception from before the node changed hands stays with the former organisation.
-        if let Some(moved_at) = register.last_handover(node.as_str(), at) {
+        if let Some(handover_at) = register.last_handover(node.as_str(), at) {
             statements.push(exceptions::end_covering(
-                &Fault {
-                    at: moved_at,
-                    ..fault
+                &ExceptionOrigin {
+                    at: handover_at,
+                    ..origin
                 },
                 "cleared",
-                moved_at,
+                handover_at,
             ));
         }
-        statements.push(exceptions::note_unless_covered(
-            db, &id, &fault, &cause, outcome, ended_at,
+        statements.push(exceptions::insert_unless_covered(
+            db, &id, &origin, &cause, outcome, ended_at,
         ));
     }
     if outcome == "repaired" {
-        let mended = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";
+        let mark_repaired = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";
         statements.extend([
-            sql!(mended, &id),
-            exceptions::end_covering(&fault, outcome, told_at.max(at)),
+            sql!(mark_repaired, &id),
+            exceptions::end_covering(&origin, outcome, reported_at.max(at)),
         ]);
     }
     statements
 }
 
-pub(super) async fn of_report(
-    db: &Db,
+pub(super) async fn report_statements(
+    db: &LedgerDb,
     node: &Name,
     report: &Report,
     register: &Register,
     at: Time,
 ) -> Result<Vec<Sql>> {
     let ticket = report.ticket.as_deref().unwrap_or_default();
-    let find = sql!(
+    let query = sql!(
         "SELECT * FROM verifications WHERE id = ? AND node = ?",
         ticket,
         node
     );
-    let Some(asked) = db.rows(find).await?.pop() else {
+    let Some(order) = db.rows(query).await?.pop() else {
         return Ok(Vec::new());
     };
     let (mut statements, mut last) = (
@@ -131,29 +135,34 @@ pub(super) async fn of_report(
     );
     for reply in &report.replies {
         match reply {
-            Reply::Verified(result) => {
-                statements.extend(of_result(db, node, result, Some(&asked), register, at))
-            }
-            Reply::Failed(why) | Reply::Mistaken(why) => last = failure(ticket, why),
+            Reply::Verified(result) => statements.extend(result_statements(
+                db,
+                node,
+                result,
+                Some(&order),
+                register,
+                at,
+            )),
+            Reply::Failed(cause) | Reply::Mistaken(cause) => last = mark_failed(ticket, cause),
             _ => {}
         }
     }
     Ok([statements, vec![last]].concat())
 }
 
-fn failure(ticket: &str, why: &Cause) -> Sql {
-    let why = why.shortened(2000);
+fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
+    let cause = cause.shortened(2000);
     let text =
         "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ? WHERE id = ?";
-    sql!(text, &why, why.stored_code(), ticket)
+    sql!(text, &cause, cause.stored_code(), ticket)
 }
 
 /// For those that were running when their node stopped.
-pub(super) fn cut_short(node: &Name, started_at: Time) -> Sql {
+pub(super) fn fail_interrupted(node: &Name, started_at: Time) -> Sql {
     let text = "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ?
         WHERE node = ? AND outcome = 'running' AND at < ?";
-    let why = cause!("node-restarted", "the node was restarted");
-    sql!(text, &why, why.stored_code(), node, started_at)
+    let cause = cause!("node-restarted", "the node was restarted");
+    sql!(text, &cause, cause.stored_code(), node, started_at)
 }
 
 /// What somebody has asked for in the console.
@@ -172,7 +181,7 @@ impl Ledger {
         task: &VerificationTask<'_>,
         at: Time,
     ) -> Result<()> {
-        let subscription = cut(task.subscription.unwrap_or("*"), 121);
+        let subscription = truncated(task.subscription.unwrap_or("*"), 121);
         let share = task.share.map(ShareId::to_string).unwrap_or_default();
         let word = if task.repair { "repair" } else { "verify" };
         let row = row![
@@ -196,7 +205,10 @@ impl Ledger {
             .await
     }
 
-    pub(crate) async fn fail_verification(&self, ticket: &str, why: &Cause) -> Result<()> {
-        self.db().await?.commit(vec![failure(ticket, why)]).await
+    pub(crate) async fn fail_verification(&self, ticket: &str, cause: &Cause) -> Result<()> {
+        self.db()
+            .await?
+            .commit(vec![mark_failed(ticket, cause)])
+            .await
     }
 }

@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use towpath_node::api::{Answer, Refusal};
 use utoipa::ToSchema;
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
     accounts::{Account, PASSWORD_LENGTHS, Role},
     console::{
-        access::{self, Admin, Viewer},
-        ask::Body,
+        access::{self, AdminCaller, ViewerCaller},
+        request::JsonBody,
     },
     directory::Fields,
 };
@@ -28,21 +28,21 @@ pub(crate) struct NewAccount {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Secret {
+pub(crate) struct IssuedSecret {
     /// It is told this once.
     secret: String,
 }
 
 /// Reads an account's organisation. One that no node has is most likely a slip, so the console asks.
-fn organisation(caller: &Admin, text: &str, is_confirmed: bool) -> Answer<String> {
+fn parse_organisation(caller: &AdminCaller, text: &str, is_confirmed: bool) -> Answer<String> {
     let known = caller
         .monitor
         .directory
         .register()
         .organisations(&caller.actor());
     let name = Fields(caller.voice).organisation(text, known.iter().map(String::as_str))?;
-    let asks = caller.is_network_admin() && caller.session.is_some() && !is_confirmed;
-    if asks && !name.is_empty() && !known.contains(&name) {
+    let needs_confirmation = caller.is_network_admin() && caller.session.is_some() && !is_confirmed;
+    if needs_confirmation && !name.is_empty() && !known.contains(&name) {
         let why = caller.voice.count(
             "No node is of the organisation “{n}”, so this account would see none.",
             name,
@@ -52,9 +52,9 @@ fn organisation(caller: &Admin, text: &str, is_confirmed: bool) -> Answer<String
     Ok(name)
 }
 
-fn account(caller: &Admin, new: NewAccount) -> Answer<Account> {
+fn parse_account(caller: &AdminCaller, new: NewAccount) -> Answer<Account> {
     let organisation = match new.organisation {
-        Some(text) => organisation(caller, &text, new.confirm)?,
+        Some(text) => parse_organisation(caller, &text, new.confirm)?,
         None => caller.account.organisation.clone(),
     };
     Ok(Account {
@@ -64,7 +64,7 @@ fn account(caller: &Admin, new: NewAccount) -> Answer<Account> {
     })
 }
 
-async fn note(caller: &Admin, action: &str, account: &Account) -> Answer<()> {
+async fn audit_account_change(caller: &AdminCaller, action: &str, account: &Account) -> Answer<()> {
     let directory = &caller.monitor.directory;
     Ok(directory
         .note(
@@ -78,35 +78,41 @@ async fn note(caller: &Admin, action: &str, account: &Account) -> Answer<()> {
 
 /// For admins.
 #[utoipa::path(get, path = "/users", responses((status = OK, body = Vec<Account>)))]
-pub(crate) async fn users(caller: Admin) -> Reply<Vec<Account>> {
+pub(crate) async fn users(caller: AdminCaller) -> JsonReply<Vec<Account>> {
     Ok(Json(caller.monitor.accounts.users(&caller.actor()).await?))
 }
 
 /// Makes a user. For admins.
 #[utoipa::path(post, path = "/users", request_body = NewAccount, responses(
-    (status = OK, body = Secret),
+    (status = OK, body = IssuedSecret),
     (status = CONFLICT, description = "The name is taken, in some letter case."),
 ))]
-pub(crate) async fn add_user(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
-    let user = account(&caller, new)?;
+pub(crate) async fn add_user(
+    caller: AdminCaller,
+    JsonBody(new): JsonBody<NewAccount>,
+) -> JsonReply<IssuedSecret> {
+    let user = parse_account(&caller, new)?;
     let secret = caller
         .monitor
         .accounts
         .add_user(&caller.actor(), &user)
         .await?;
-    note(&caller, "user added", &user).await?;
-    Ok(Json(Secret { secret }))
+    audit_account_change(&caller, "user added", &user).await?;
+    Ok(Json(IssuedSecret { secret }))
 }
 
 /// Gives a user a new password, and ends their sessions other than the caller's. For admins.
-#[utoipa::path(post, path = "/users/{name}/password", responses((status = OK, body = Secret)))]
-pub(crate) async fn reset_password(caller: Admin, Path(name): Path<String>) -> Reply<Secret> {
+#[utoipa::path(post, path = "/users/{name}/password", responses((status = OK, body = IssuedSecret)))]
+pub(crate) async fn reset_password(
+    caller: AdminCaller,
+    Path(name): Path<String>,
+) -> JsonReply<IssuedSecret> {
     let accounts = &caller.monitor.accounts;
     let (user, secret) = accounts
         .reset_password(&caller.actor(), name.trim(), caller.session.as_deref())
         .await?;
-    note(&caller, "password reset", &user).await?;
-    Ok(Json(Secret { secret }))
+    audit_account_change(&caller, "password reset", &user).await?;
+    Ok(Json(IssuedSecret { secret }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -125,67 +131,76 @@ pub(crate) struct NewRole {
 /// Gives a user another role or organisation. For admins.
 #[utoipa::path(put, path = "/users/{name}", request_body = NewRole, responses((status = NO_CONTENT)))]
 pub(crate) async fn set_role(
-    caller: Admin,
+    caller: AdminCaller,
     Path(name): Path<String>,
-    Body(new): Body<NewRole>,
+    JsonBody(new): JsonBody<NewRole>,
 ) -> Answer<StatusCode> {
     let accounts = &caller.monitor.accounts;
     let mut user = accounts.user(&caller.actor(), name.trim()).await?;
     let seen = new.seen.unwrap_or(user.version());
     user.role = new.role;
     if let Some(text) = new.organisation.filter(|text| *text != user.organisation) {
-        user.organisation = organisation(&caller, &text, new.confirm)?;
+        user.organisation = parse_organisation(&caller, &text, new.confirm)?;
     }
     accounts
         .change_user(&caller.actor(), &user, Some(&seen))
         .await?;
-    note(&caller, "user changed", &user).await?;
+    audit_account_change(&caller, "user changed", &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// For admins.
 #[utoipa::path(delete, path = "/users/{name}", responses((status = NO_CONTENT)))]
-pub(crate) async fn remove_user(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
+pub(crate) async fn remove_user(
+    caller: AdminCaller,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
     let user = caller
         .monitor
         .accounts
         .remove_user(&caller.actor(), name.trim())
         .await?;
-    note(&caller, "user removed", &user).await?;
+    audit_account_change(&caller, "user removed", &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// For admins.
 #[utoipa::path(get, path = "/tokens", responses((status = OK, body = Vec<Account>)))]
-pub(crate) async fn tokens(caller: Admin) -> Reply<Vec<Account>> {
+pub(crate) async fn tokens(caller: AdminCaller) -> JsonReply<Vec<Account>> {
     Ok(Json(caller.monitor.accounts.tokens(&caller.actor()).await?))
 }
 
 /// Makes a token. For admins.
 #[utoipa::path(post, path = "/tokens", request_body = NewAccount, responses(
-    (status = OK, body = Secret),
+    (status = OK, body = IssuedSecret),
     (status = CONFLICT, description = "The name is taken, in some letter case."),
 ))]
-pub(crate) async fn add_token(caller: Admin, Body(new): Body<NewAccount>) -> Reply<Secret> {
-    let token = account(&caller, new)?;
+pub(crate) async fn add_token(
+    caller: AdminCaller,
+    JsonBody(new): JsonBody<NewAccount>,
+) -> JsonReply<IssuedSecret> {
+    let token = parse_account(&caller, new)?;
     let secret = caller
         .monitor
         .accounts
         .add_token(&caller.actor(), &token)
         .await?;
-    note(&caller, "token made", &token).await?;
-    Ok(Json(Secret { secret }))
+    audit_account_change(&caller, "token made", &token).await?;
+    Ok(Json(IssuedSecret { secret }))
 }
 
 /// For admins.
 #[utoipa::path(delete, path = "/tokens/{name}", responses((status = NO_CONTENT)))]
-pub(crate) async fn remove_token(caller: Admin, Path(name): Path<String>) -> Answer<StatusCode> {
+pub(crate) async fn remove_token(
+    caller: AdminCaller,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
     let token = caller
         .monitor
         .accounts
         .remove_token(&caller.actor(), name.trim())
         .await?;
-    note(&caller, "token removed", &token).await?;
+    audit_account_change(&caller, "token removed", &token).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -199,8 +214,8 @@ pub(crate) struct NewPassword {
 /// Changes the password of the user who is logged in, and ends their other sessions.
 #[utoipa::path(post, path = "/password", request_body = NewPassword, responses((status = NO_CONTENT)))]
 pub(crate) async fn change_password(
-    caller: Viewer,
-    Body(body): Body<NewPassword>,
+    caller: ViewerCaller,
+    JsonBody(body): JsonBody<NewPassword>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
     let accounts = &caller.monitor.accounts;
@@ -227,16 +242,16 @@ pub(crate) async fn change_password(
     accounts
         .set_password(&user, &body.new, Some(session))
         .await?;
-    caller.note("own password changed", user).await?;
+    caller.record_audit("own password changed", user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Logs out.
 #[utoipa::path(delete, path = "/session", responses((status = NO_CONTENT)))]
 pub(crate) async fn log_out(
-    Viewer {
+    ViewerCaller {
         monitor, session, ..
-    }: Viewer,
+    }: ViewerCaller,
 ) -> Answer<impl IntoResponse> {
     monitor
         .accounts

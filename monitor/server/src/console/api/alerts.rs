@@ -12,18 +12,18 @@ use towpath_wire::{Cause, cause::beside};
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
     alerts::{self, AlertSearch, BoardView, Step, audit::AuditDetail, wording},
     console::{
-        access::{Operator, Viewer},
-        ask::{self, Body},
+        access::{OperatorCaller, ViewerCaller},
         filters,
+        request::{self, JsonBody},
     },
 };
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Alert {
+pub(crate) struct AlertDetail {
     pub(crate) id: i64,
     pub(crate) node: String,
     #[schema(value_type = String)]
@@ -46,10 +46,10 @@ pub(crate) struct Alert {
     pub(crate) steps: Vec<Step>,
 }
 
-fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
+fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> AlertDetail {
     let alert = board.latest(saved);
     let steps = board.steps(alert, voice);
-    Alert {
+    AlertDetail {
         id: alert.id,
         node: alert.key.node.to_string(),
         metric: alert.key.metric,
@@ -71,7 +71,7 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> Alert {
 }
 
 /// Of one node or of all. Those that call for somebody come first, and then the newest.
-pub(crate) async fn open(caller: &Viewer, node: Option<&str>) -> Vec<Alert> {
+pub(crate) async fn open(caller: &ViewerCaller, node: Option<&str>) -> Vec<AlertDetail> {
     let board = caller.monitor.board_view(&caller.scope).await;
     let open = board
         .open_alerts()
@@ -101,33 +101,33 @@ pub(crate) struct AlertQuery {
 }
 
 /// Alerts, newest first.
-#[utoipa::path(get, path = "/alerts", operation_id = "alerts", params(AlertQuery), responses((status = OK, body = Vec<Alert>)))]
+#[utoipa::path(get, path = "/alerts", operation_id = "alerts", params(AlertQuery), responses((status = OK, body = Vec<AlertDetail>)))]
 pub(crate) async fn list(
-    Viewer {
+    ViewerCaller {
         monitor,
         voice,
         scope,
         ..
-    }: Viewer,
-    Query(asked): Query<AlertQuery>,
-) -> Reply<Vec<Alert>> {
+    }: ViewerCaller,
+    Query(query): Query<AlertQuery>,
+) -> JsonReply<Vec<AlertDetail>> {
     let search = AlertSearch {
-        node: filters::node(&asked.node, voice)?,
-        metric: optional(&asked.metric).map_err(|_| {
-            Refusal::mistaken(voice.count("There is no metric {n}.", &asked.metric))
+        node: filters::node(&query.node, voice)?,
+        metric: optional(&query.metric).map_err(|_| {
+            Refusal::mistaken(voice.count("There is no metric {n}.", &query.metric))
                 .of_field("metric")
         })?,
-        peak: asked.level,
-        is_open: asked.open,
-        since: filters::since(&asked.since, voice)?,
-        until: filters::until(&asked.until, voice)?,
-        before: asked.before,
+        peak: query.level,
+        is_open: query.open,
+        since: filters::since(&query.since, voice)?,
+        until: filters::until(&query.until, voice)?,
+        before: query.before,
     };
     let found = alerts::history(
         &monitor.node.store,
         &scope,
         &search,
-        ask::limit(asked.limit),
+        request::limit(query.limit),
     )
     .await?;
     let board = monitor.board_view(&scope).await;
@@ -142,7 +142,7 @@ pub(crate) async fn list(
 #[derive(Serialize, ToSchema)]
 pub(crate) struct AlertWithPages {
     #[serde(flatten)]
-    pub(crate) alert: Alert,
+    pub(crate) alert: AlertDetail,
     /// Each try at sending a page about it.
     #[schema(value_type = Vec<Object>)]
     pub(crate) pages: Vec<Attempt>,
@@ -150,8 +150,8 @@ pub(crate) struct AlertWithPages {
 
 /// One alert, and who was told of it.
 #[utoipa::path(get, path = "/alerts/{id}", operation_id = "alert", responses((status = OK, body = AlertWithPages)))]
-pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<AlertWithPages> {
-    let Viewer {
+pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<AlertWithPages> {
+    let ViewerCaller {
         monitor,
         voice,
         scope,
@@ -173,7 +173,7 @@ pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<AlertWithP
     Ok(Json(AlertWithPages { alert, pages }))
 }
 
-fn organisation(caller: &Viewer) -> Option<&str> {
+fn organisation(caller: &ViewerCaller) -> Option<&str> {
     caller
         .scope
         .organisation()
@@ -182,7 +182,7 @@ fn organisation(caller: &Viewer) -> Option<&str> {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Note {
+pub(crate) struct Acknowledgement {
     #[serde(default)]
     note: String,
     /// The level at which the alert was seen. If it has risen since, it is not acknowledged.
@@ -190,7 +190,7 @@ pub(crate) struct Note {
     level: Option<Level>,
 }
 
-pub(super) fn brief<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a str> {
+pub(super) fn limited_text<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a str> {
     let too_long = || Refusal::mistaken(voice.say("Write up to 1,000 characters.")).of_field(field);
     Some(text.trim())
         .filter(|text| text.chars().count() <= 1000)
@@ -198,14 +198,14 @@ pub(super) fn brief<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a 
 }
 
 /// Stops an alert's reminders and escalation, until its level rises. For operators.
-#[utoipa::path(post, path = "/alerts/{id}/acknowledge", request_body = Note, responses((status = NO_CONTENT)))]
+#[utoipa::path(post, path = "/alerts/{id}/acknowledge", request_body = Acknowledgement, responses((status = NO_CONTENT)))]
 pub(crate) async fn acknowledge(
-    caller: Operator,
+    caller: OperatorCaller,
     Path(id): Path<i64>,
-    Body(body): Body<Note>,
+    JsonBody(body): JsonBody<Acknowledgement>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
-    let note = brief(&body.note, "note", voice)?;
+    let note = limited_text(&body.note, "note", voice)?;
     let mut board = caller.monitor.board_view(&caller.scope).await;
     let Some(alert) = board.open_alerts().find(|alert| alert.id == id) else {
         return Err(Refusal::new(
@@ -229,7 +229,7 @@ pub(crate) async fn acknowledge(
     board.acknowledge(id, &caller.account.name, note).await?;
     drop(board);
     caller
-        .note("alert acknowledged", detail.with_note(note).text())
+        .record_audit("alert acknowledged", detail.with_note(note).text())
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -247,13 +247,16 @@ pub(crate) struct PageQuery {
 
 /// Each try at sending a page by any channel but `web`, newest first. An organisation gets those to its own contacts.
 #[utoipa::path(get, path = "/pages", params(PageQuery), responses((status = OK, body = Vec<Object>)))]
-pub(crate) async fn pages(caller: Viewer, Query(asked): Query<PageQuery>) -> Reply<Vec<Attempt>> {
-    let ids = asked.after.unwrap_or(0).saturating_add(1)..asked.before.unwrap_or(i64::MAX);
+pub(crate) async fn pages(
+    caller: ViewerCaller,
+    Query(query): Query<PageQuery>,
+) -> JsonReply<Vec<Attempt>> {
+    let ids = query.after.unwrap_or(0).saturating_add(1)..query.before.unwrap_or(i64::MAX);
     let pages = caller
         .monitor
         .pager
         .attempts()
-        .latest(organisation(&caller), ids, ask::limit(asked.limit))
+        .latest(organisation(&caller), ids, request::limit(query.limit))
         .await?;
     Ok(Json(pages))
 }
@@ -261,54 +264,54 @@ pub(crate) async fn pages(caller: Viewer, Query(asked): Query<PageQuery>) -> Rep
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct After {
+pub(crate) struct WebPageQuery {
     /// The id of the last page that is known.
     after: Option<i64>,
     limit: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct News {
+pub(crate) struct WebPages {
     /// To be given as `after` next time.
     pub(crate) last: i64,
     /// What the pages since `after` were about.
-    alerts: Vec<Alert>,
+    alerts: Vec<AlertDetail>,
 }
 
 /// So many alerts of the latest pages are looked through for those in the caller's scope.
-const MAX_NEWS_SEARCHED: usize = 1000;
+const MAX_WEB_ALERTS_SEARCHED: usize = 1000;
 
 /// The channel `web`.
-#[utoipa::path(get, path = "/news", params(After), responses((status = OK, body = News)))]
+#[utoipa::path(get, path = "/news", params(WebPageQuery), responses((status = OK, body = WebPages)))]
 pub(crate) async fn news(
-    Viewer {
+    ViewerCaller {
         monitor,
         voice,
         scope,
         ..
-    }: Viewer,
-    Query(asked): Query<After>,
-) -> Reply<News> {
-    let limit = ask::limit(asked.limit.or(Some(5)));
+    }: ViewerCaller,
+    Query(query): Query<WebPageQuery>,
+) -> JsonReply<WebPages> {
+    let limit = request::limit(query.limit.or(Some(5)));
     let pages = monitor
         .pager
         .attempts()
-        .of_web(asked.after.unwrap_or(0), limit)
+        .of_web(query.after.unwrap_or(0), limit)
         .await?;
     let last = pages
         .first()
         .map(|(id, _)| *id)
-        .or(asked.after)
+        .or(query.after)
         .unwrap_or(0);
-    let mut news = News {
+    let mut news = WebPages {
         last,
         alerts: Vec::new(),
     };
     let ids = pages
         .iter()
-        .filter(|_| asked.after.is_some())
+        .filter(|_| query.after.is_some())
         .flat_map(|(_, alerts)| alerts);
-    for &id in ids.take(MAX_NEWS_SEARCHED.max(limit as usize)) {
+    for &id in ids.take(MAX_WEB_ALERTS_SEARCHED.max(limit as usize)) {
         let Some(alert) = alerts::find(&monitor.node.store, &scope, id).await? else {
             continue;
         };

@@ -14,13 +14,13 @@ use towpath_wire::{
 };
 use utoipa::{IntoParams, ToSchema};
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
     Asked,
     console::{
-        access::{Admin, Operator, Viewer},
-        ask::{self, Body},
+        access::{AdminCaller, OperatorCaller, ViewerCaller},
         filters,
+        request::{self, JsonBody},
     },
     directory::{
         AuditSearch, Branch, EarlierRoutes, Fields, MemberView, Outcome, RequestView, RightView,
@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Reads a filter's field, unless it is empty.
-fn optional<T>(text: &str, read: impl FnOnce(&str) -> Answer<T>) -> Answer<Option<T>> {
+fn parse_optional<T>(text: &str, read: impl FnOnce(&str) -> Answer<T>) -> Answer<Option<T>> {
     (!text.trim().is_empty()).then(|| read(text)).transpose()
 }
 
@@ -53,28 +53,28 @@ pub(crate) struct CatalogueQuery {
 /// The shares that the caller's organisation has or may request, by name.
 #[utoipa::path(get, path = "/catalogue", params(CatalogueQuery), responses((status = OK, body = Object)))]
 pub(crate) async fn catalogue(
-    caller: Viewer,
-    Query(asked): Query<CatalogueQuery>,
-) -> Reply<Catalogue> {
+    caller: ViewerCaller,
+    Query(query): Query<CatalogueQuery>,
+) -> JsonReply<Catalogue> {
     let read = Fields(caller.voice);
     let search = Search {
-        category: optional(&asked.category, |text| read.category("category", text))?,
-        node: filters::node(&asked.node, caller.voice)?,
-        since: filters::since(&asked.since, caller.voice)?,
-        until: filters::until(&asked.until, caller.voice)?,
-        after: optional(&asked.after, |text| read.share("after", text))?,
-        text: asked.text,
+        category: parse_optional(&query.category, |text| read.category("category", text))?,
+        node: filters::node(&query.node, caller.voice)?,
+        since: filters::since(&query.since, caller.voice)?,
+        until: filters::until(&query.until, caller.voice)?,
+        after: parse_optional(&query.after, |text| read.share("after", text))?,
+        text: query.text,
     };
     Ok(Json(caller.monitor.directory.register().catalogue(
         &caller.actor(),
         &search,
-        ask::limit(asked.limit) as usize,
+        request::limit(query.limit) as usize,
     )))
 }
 
 /// One of them, with the places into which the caller can subscribe to it.
 #[utoipa::path(get, path = "/catalogue/{share}", responses((status = OK, body = ShareView)))]
-pub(crate) async fn share(caller: Viewer, Path(share): Path<String>) -> Reply<ShareView> {
+pub(crate) async fn share(caller: ViewerCaller, Path(share): Path<String>) -> JsonReply<ShareView> {
     let share = Fields(caller.voice).share("share", &share)?;
     let view = caller
         .monitor
@@ -91,7 +91,7 @@ pub(crate) async fn share(caller: Viewer, Path(share): Path<String>) -> Reply<Sh
 
 /// The tree of categories, each before those below it.
 #[utoipa::path(get, path = "/categories", responses((status = OK, body = Vec<Branch>)))]
-pub(crate) async fn categories(caller: Viewer) -> Json<Vec<Branch>> {
+pub(crate) async fn categories(caller: ViewerCaller) -> Json<Vec<Branch>> {
     Json(
         caller
             .monitor
@@ -103,7 +103,7 @@ pub(crate) async fn categories(caller: Viewer) -> Json<Vec<Branch>> {
 
 /// The nodes that are invited or have joined. A caller with an organisation gets only its own.
 #[utoipa::path(get, path = "/members", responses((status = OK, body = Vec<MemberView>)))]
-pub(crate) async fn members(caller: Viewer) -> Json<Vec<MemberView>> {
+pub(crate) async fn members(caller: ViewerCaller) -> Json<Vec<MemberView>> {
     Json(
         caller
             .monitor
@@ -116,17 +116,17 @@ pub(crate) async fn members(caller: Viewer) -> Json<Vec<MemberView>> {
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct OfShare {
+pub(crate) struct ShareFilter {
     pub(crate) share: String,
 }
 
 /// The requests to and from the caller's organisation.
-#[utoipa::path(get, path = "/requests", params(OfShare), responses((status = OK, body = Vec<RequestView>)))]
+#[utoipa::path(get, path = "/requests", params(ShareFilter), responses((status = OK, body = Vec<RequestView>)))]
 pub(crate) async fn requests(
-    caller: Viewer,
-    Query(asked): Query<OfShare>,
-) -> Reply<Vec<RequestView>> {
-    let share = filters::share(&asked.share, &caller).await?;
+    caller: ViewerCaller,
+    Query(query): Query<ShareFilter>,
+) -> JsonReply<Vec<RequestView>> {
+    let share = filters::share(&query.share, &caller).await?;
     Ok(Json(
         caller
             .monitor
@@ -138,7 +138,7 @@ pub(crate) async fn requests(
 
 /// Who may request the shares of the caller's organisation, by their names or through groups of shares.
 #[utoipa::path(get, path = "/rights", responses((status = OK, body = Vec<RightView>)))]
-pub(crate) async fn rights(caller: Viewer) -> Json<Vec<RightView>> {
+pub(crate) async fn rights(caller: ViewerCaller) -> Json<Vec<RightView>> {
     Json(
         caller
             .monitor
@@ -161,17 +161,20 @@ pub(crate) struct AuditQuery {
 
 /// The changes that concern the caller's organisation, newest first. With a share and a node, that request's history.
 #[utoipa::path(get, path = "/audit", params(AuditQuery), responses((status = OK, body = Vec<Object>)))]
-pub(crate) async fn audit(caller: Viewer, Query(asked): Query<AuditQuery>) -> Reply<Vec<Event>> {
+pub(crate) async fn audit(
+    caller: ViewerCaller,
+    Query(query): Query<AuditQuery>,
+) -> JsonReply<Vec<Event>> {
     let search = AuditSearch {
-        share: filters::share(&asked.share, &caller).await?,
-        node: filters::node(&asked.node, caller.voice)?,
-        before: asked.before,
+        share: filters::share(&query.share, &caller).await?,
+        node: filters::node(&query.node, caller.voice)?,
+        before: query.before,
     };
     Ok(Json(
         caller
             .monitor
             .directory
-            .audit(&caller.actor(), &search, ask::limit(asked.limit))
+            .audit(&caller.actor(), &search, request::limit(query.limit))
             .await?,
     ))
 }
@@ -183,13 +186,13 @@ pub(crate) async fn audit(caller: Viewer, Query(asked): Query<AuditQuery>) -> Re
     (status = CONFLICT, description = "It is not possible now, or the thing is no longer as `seen`."),
 ))]
 pub(crate) async fn change(
-    caller: Operator,
-    Body(asked): Body<Asked>,
+    caller: OperatorCaller,
+    JsonBody(change): JsonBody<Asked>,
 ) -> Answer<(StatusCode, Json<Outcome>)> {
     let outcome = caller
         .monitor
         .directory
-        .change(asked, caller.actor())
+        .change(change, caller.actor())
         .await?;
     Ok((
         if outcome.is_done {
@@ -203,7 +206,7 @@ pub(crate) async fn change(
 
 /// The route tables that the monitor keeps, as CSV by name. An organisation gets those that its mailboxes use.
 #[utoipa::path(get, path = "/routes", responses((status = OK, body = BTreeMap<String, String>)))]
-pub(crate) async fn routes(caller: Viewer) -> Json<BTreeMap<String, String>> {
+pub(crate) async fn routes(caller: ViewerCaller) -> Json<BTreeMap<String, String>> {
     let tables = caller
         .monitor
         .directory
@@ -219,7 +222,7 @@ pub(crate) async fn routes(caller: Viewer) -> Json<BTreeMap<String, String>> {
 
 /// The versions that route tables had before, newest first. For admins; one with an organisation gets none.
 #[utoipa::path(get, path = "/routes/versions", responses((status = OK, body = Vec<EarlierRoutes>)))]
-pub(crate) async fn earlier_routes(caller: Admin) -> Reply<Vec<EarlierRoutes>> {
+pub(crate) async fn earlier_routes(caller: AdminCaller) -> JsonReply<Vec<EarlierRoutes>> {
     Ok(Json(
         caller
             .monitor
@@ -232,7 +235,7 @@ pub(crate) async fn earlier_routes(caller: Admin) -> Reply<Vec<EarlierRoutes>> {
 /// The CSV of one of those. For admins.
 #[utoipa::path(get, path = "/routes/versions/{name}/{id}", responses((status = OK, body = String)))]
 pub(crate) async fn earlier_csv(
-    caller: Admin,
+    caller: AdminCaller,
     Path((name, id)): Path<(String, i64)>,
 ) -> Answer<String> {
     let csv = caller
@@ -247,24 +250,24 @@ pub(crate) async fn earlier_csv(
 }
 
 #[derive(Deserialize, ToSchema)]
-pub(crate) struct Trial {
+pub(crate) struct RouteTest {
     csv: String,
     from: String,
     message: String,
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Tried {
+pub(crate) struct RouteTestResult {
     to: Vec<String>,
     reasons: Vec<String>,
 }
 
 /// Who would get a message by a route table. Rules for the sender's aliases count too. It sends and saves nothing. For operators.
-#[utoipa::path(post, path = "/routes/try", request_body = Trial, responses((status = OK, body = Tried)))]
+#[utoipa::path(post, path = "/routes/try", request_body = RouteTest, responses((status = OK, body = RouteTestResult)))]
 pub(crate) async fn try_routes(
-    caller: Operator,
-    Body(Trial { csv, from, message }): Body<Trial>,
-) -> Reply<Tried> {
+    caller: OperatorCaller,
+    JsonBody(RouteTest { csv, from, message }): JsonBody<RouteTest>,
+) -> JsonReply<RouteTestResult> {
     let voice = caller.voice;
     let routes = Fields(voice).routes(&csv)?;
     let from = Fields(voice).address("from", &from)?;
@@ -276,7 +279,7 @@ pub(crate) async fn try_routes(
     let messages = match split(message.as_bytes()) {
         Ok(messages) => messages,
         Err(problem) => {
-            return Ok(Json(Tried {
+            return Ok(Json(RouteTestResult {
                 to: Vec::new(),
                 reasons: vec![voice.cause(&Cause::shown(&problem))],
             }));
@@ -315,7 +318,7 @@ pub(crate) async fn try_routes(
                 .map(|reason| format!("{label}{reason}")),
         );
     }
-    Ok(Json(Tried {
+    Ok(Json(RouteTestResult {
         to: recipients,
         reasons: all_reasons,
     }))

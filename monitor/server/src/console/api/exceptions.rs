@@ -9,10 +9,10 @@ use towpath_node::api::{Answer, Query};
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
-    console::{access::Viewer, ask, filters},
-    ledger::{Exception, ExceptionSearch},
+    console::{access::ViewerCaller, filters, request},
+    ledger::{ExceptionSearch, LedgerException},
 };
 
 pub(crate) const KINDS: [&str; 5] = ["transfer", "letter", "verification", "outage", "gap"];
@@ -36,29 +36,29 @@ pub(crate) struct ExceptionQuery {
 
 /// Failed transfers and letters, differences, broker outages and gaps of the ledger, each with how it was handled.
 /// Newest first.
-#[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<Exception>)))]
+#[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<LedgerException>)))]
 pub(crate) async fn list(
-    caller: Viewer,
-    Query(asked): Query<ExceptionQuery>,
-) -> Reply<Vec<Exception>> {
+    caller: ViewerCaller,
+    Query(query): Query<ExceptionQuery>,
+) -> JsonReply<Vec<LedgerException>> {
     let search = ExceptionSearch {
-        node: filters::node(&asked.node, caller.voice)?,
-        kind: filters::choice("kind", &asked.kind, &KINDS, caller.voice)?.map(String::from),
-        only_open: asked.open,
-        since: filters::since(&asked.since, caller.voice)?,
-        until: filters::until(&asked.until, caller.voice)?,
-        before: asked.before,
+        node: filters::node(&query.node, caller.voice)?,
+        kind: filters::choice("kind", &query.kind, &KINDS, caller.voice)?.map(String::from),
+        only_open: query.open,
+        since: filters::since(&query.since, caller.voice)?,
+        until: filters::until(&query.until, caller.voice)?,
+        before: query.before,
     };
-    find(&caller, &search, ask::limit(asked.limit))
+    find(&caller, &search, request::limit(query.limit))
         .await
         .map(Json)
 }
 
 pub(crate) async fn find(
-    caller: &Viewer,
+    caller: &ViewerCaller,
     search: &ExceptionSearch,
     limit: u32,
-) -> Answer<Vec<Exception>> {
+) -> Answer<Vec<LedgerException>> {
     let mut found = caller
         .monitor
         .ledger
@@ -66,10 +66,10 @@ pub(crate) async fn find(
         .exceptions(search, limit)
         .await?;
     caller
-        .hide_outsiders(
+        .anonymise_outsiders(
             found
                 .iter_mut()
-                .filter_map(|one| one.retried_by.as_mut())
+                .filter_map(|exception| exception.retried_by.as_mut())
                 .collect(),
         )
         .await?;
@@ -77,14 +77,14 @@ pub(crate) async fn find(
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Gaps {
+pub(crate) struct LedgerGaps {
     /// The nodes that have receipts or summaries which the ledger lacks so far. It has those sent again.
     pub(crate) behind: Vec<String>,
     /// The newest 50 times of which the ledger lacks some for good.
-    pub(crate) lost: Vec<Exception>,
+    pub(crate) lost: Vec<LedgerException>,
 }
 
-impl Gaps {
+impl LedgerGaps {
     pub(crate) fn behind_notice(&self, voice: Voice) -> Option<String> {
         let phrase =
             "The ledger does not yet have all that {n} did. It catches up while that node runs.";
@@ -102,25 +102,25 @@ impl Gaps {
 }
 
 /// What the ledger lacks.
-#[utoipa::path(get, path = "/gaps", responses((status = OK, body = Gaps)))]
-pub(crate) async fn gaps(caller: Viewer) -> Reply<Gaps> {
+#[utoipa::path(get, path = "/gaps", responses((status = OK, body = LedgerGaps)))]
+pub(crate) async fn gaps(caller: ViewerCaller) -> JsonReply<LedgerGaps> {
     gaps_between(&caller, [None; 2]).await.map(Json)
 }
 
 /// The gaps in the time that a page of a search answers for. That begins at `oldest`, its last entry, if more pages follow.
 pub(crate) async fn gaps_of_page(
-    caller: &Viewer,
+    caller: &ViewerCaller,
     [since, until]: [&str; 2],
     oldest: Option<DateTime<Utc>>,
-) -> Answer<Gaps> {
+) -> Answer<LedgerGaps> {
     let since = oldest.or(filters::since(since, caller.voice)?);
     gaps_between(caller, [since, filters::until(until, caller.voice)?]).await
 }
 
 pub(crate) async fn gaps_between(
-    caller: &Viewer,
+    caller: &ViewerCaller,
     [since, until]: [Option<DateTime<Utc>>; 2],
-) -> Answer<Gaps> {
+) -> Answer<LedgerGaps> {
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let search = ExceptionSearch {
         kind: Some("gap".into()),
@@ -128,8 +128,8 @@ pub(crate) async fn gaps_between(
         until,
         ..ExceptionSearch::default()
     };
-    Ok(Gaps {
-        behind: ledger.behind().await?,
+    Ok(LedgerGaps {
+        behind: ledger.nodes_behind().await?,
         lost: ledger.exceptions(&search, 50).await?,
     })
 }

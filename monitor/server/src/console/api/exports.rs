@@ -6,22 +6,24 @@ use towpath_node::api::{Answer, Query};
 use towpath_words::Voice;
 
 use super::{
-    alerts::{Alert, AlertQuery},
+    alerts::{AlertDetail, AlertQuery},
     exceptions::{ExceptionQuery, gaps_between},
     letters::LetterQuery,
     logs::LogQuery,
     transfers::{TotalQuery, TransferQuery},
 };
 use crate::{
-    console::{access::Viewer, download::Download, filters},
-    export::{Cell, Head, LogRows, Row},
-    ledger::{Delivery, Exception, Item, Letter, Step, Total},
+    console::{access::ViewerCaller, download::ExportDownload, filters},
+    export::{ExportCell, ExportLayout, ExportRow, LogRows},
+    ledger::{
+        ItemDelivery, LedgerException, LedgerItem, LedgerLetter, LedgerLetterStep, PeriodTotal,
+    },
 };
 
 /// How many entries are read at once.
-const PAGE: u32 = 1000;
+const PAGE_SIZE: u32 = 1000;
 
-fn time(at: Option<DateTime<Utc>>, voice: Voice) -> Cell {
+fn time(at: Option<DateTime<Utc>>, voice: Voice) -> ExportCell {
     at.map(|at| voice.time(at)).unwrap_or_default().into()
 }
 
@@ -37,7 +39,10 @@ fn pin_period(
 }
 
 /// What the ledger lacks of this time. A file that leaves the console must say so as its page does.
-async fn gap_notes(caller: &Viewer, period: [Option<DateTime<Utc>>; 2]) -> Answer<Vec<String>> {
+async fn gap_notes(
+    caller: &ViewerCaller,
+    period: [Option<DateTime<Utc>>; 2],
+) -> Answer<Vec<String>> {
     let gaps = gaps_between(caller, period).await?;
     Ok(gaps
         .behind_notice(caller.voice)
@@ -49,9 +54,9 @@ async fn gap_notes(caller: &Viewer, period: [Option<DateTime<Utc>>; 2]) -> Answe
 /// Alerts as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/alerts/{format}", operation_id = "export_alerts", params(AlertQuery), responses((status = OK)))]
 pub(crate) async fn alerts(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut asked): Query<AlertQuery>,
+    Query(mut query): Query<AlertQuery>,
 ) -> Answer<Response> {
     let voice = caller.voice;
     let say = |phrase| voice.say(phrase);
@@ -66,14 +71,14 @@ pub(crate) async fn alerts(
         say("Acknowledged by"),
         say("Note"),
     ];
-    pin_period(&mut asked.since, &mut asked.until, voice)?;
-    let read_page = move |asked: AlertQuery| {
-        let reading = super::alerts::list(caller.clone(), Query(asked.clone()));
+    pin_period(&mut query.since, &mut query.until, voice)?;
+    let read_page = move |query: AlertQuery| {
+        let pending_page = super::alerts::list(caller.clone(), Query(query.clone()));
         async move {
-            let Json(found) = reading.await?;
-            let next = found.get(PAGE as usize - 1).map(|last| AlertQuery {
+            let Json(found) = pending_page.await?;
+            let next = found.get(PAGE_SIZE as usize - 1).map(|last| AlertQuery {
                 before: Some(last.id),
-                ..asked
+                ..query
             });
             Ok((
                 found
@@ -84,24 +89,24 @@ pub(crate) async fn alerts(
             ))
         }
     };
-    let download = Download {
+    let download = ExportDownload {
         name: "alerts",
         extension,
-        head: Head::new(say("Alerts"), &headings, voice),
+        layout: ExportLayout::new(say("Alerts"), &headings, voice),
         voice,
     };
     download
-        .of_pages(
+        .stream_pages(
             AlertQuery {
-                limit: Some(PAGE),
-                ..asked
+                limit: Some(PAGE_SIZE),
+                ..query
             },
             read_page,
         )
         .await
 }
 
-fn alert_row(alert: Alert, voice: Voice) -> Row {
+fn alert_row(alert: AlertDetail, voice: Voice) -> ExportRow {
     let (by, note) = alert
         .acknowledged
         .map(|step| (step.by.unwrap_or_default(), step.note))
@@ -122,9 +127,9 @@ fn alert_row(alert: Alert, voice: Voice) -> Row {
 /// Transfers as xlsx, docx or csv, with a row for each delivery.
 #[utoipa::path(get, path = "/export/transfers/{format}", operation_id = "export_transfers", params(TransferQuery), responses((status = OK)))]
 pub(crate) async fn transfers(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut asked): Query<TransferQuery>,
+    Query(mut query): Query<TransferQuery>,
 ) -> Answer<Response> {
     let voice = caller.voice;
     let say = |phrase| voice.say(phrase);
@@ -139,38 +144,38 @@ pub(crate) async fn transfers(
         say("Time"),
         say("Cause"),
     ];
-    let period = pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let period = pin_period(&mut query.since, &mut query.until, voice)?;
     let notes = gap_notes(&caller, period).await?;
-    let read_page = move |asked: TransferQuery| {
-        let reading = super::transfers::search(caller.clone(), Query(asked.clone()));
+    let read_page = move |query: TransferQuery| {
+        let pending_page = super::transfers::search(caller.clone(), Query(query.clone()));
         async move {
-            let Json(found) = reading.await?;
+            let Json(found) = pending_page.await?;
             let rows = found
                 .items
                 .iter()
-                .flat_map(|item| transfer_rows(item, &asked, voice))
+                .flat_map(|item| transfer_rows(item, &query, voice))
                 .collect();
             Ok((
                 rows,
                 found.before.map(|before| TransferQuery {
                     before: Some(before),
-                    ..asked
+                    ..query
                 }),
             ))
         }
     };
-    let head = Head::new(say("Transfers"), &headings, voice).with_notes(notes);
-    let download = Download {
+    let layout = ExportLayout::new(say("Transfers"), &headings, voice).with_notes(notes);
+    let download = ExportDownload {
         name: "transfers",
         extension,
-        head,
+        layout,
         voice,
     };
     download
-        .of_pages(
+        .stream_pages(
             TransferQuery {
-                limit: Some(PAGE),
-                ..asked
+                limit: Some(PAGE_SIZE),
+                ..query
             },
             read_page,
         )
@@ -178,16 +183,16 @@ pub(crate) async fn transfers(
 }
 
 /// A row for each delivery, and for each subscription that has none. An item with neither has one that names no node.
-fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
-    let is_meant =
-        |asked: &str, word: &str| filters::plain(asked).is_none_or(|asked| asked == word);
+fn transfer_rows(item: &LedgerItem, query: &TransferQuery, voice: Voice) -> Vec<ExportRow> {
+    let passes_filter =
+        |query: &str, actual: &str| filters::normalised(query).is_none_or(|query| query == actual);
     let row = |node: &str, outcome: &str, at: Option<DateTime<Utc>>, cause: &str| {
         vec![
-            time(Some(item.announced()), voice),
+            time(Some(item.announce_time()), voice),
             (&item.share).into(),
             (&item.path).into(),
             voice.say(&item.op).into(),
-            Cell::Number(item.size),
+            ExportCell::Number(item.size),
             node.into(),
             voice.say(outcome).into(),
             time(at, voice),
@@ -195,7 +200,7 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
         ]
     };
     let mut rows = Vec::new();
-    for Delivery {
+    for ItemDelivery {
         node,
         outcome,
         at,
@@ -203,7 +208,7 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
         ..
     } in &item.deliveries
     {
-        if is_meant(&asked.node, node) && is_meant(&asked.outcome, outcome) {
+        if passes_filter(&query.node, node) && passes_filter(&query.outcome, outcome) {
             rows.push(row(
                 node,
                 outcome,
@@ -216,7 +221,9 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
         }
     }
     for lacking in &item.lacking {
-        if is_meant(&asked.node, &lacking.node) && is_meant(&asked.outcome, &lacking.state) {
+        if passes_filter(&query.node, &lacking.node)
+            && passes_filter(&query.outcome, &lacking.state)
+        {
             rows.push(row(&lacking.node, &lacking.state, None, &lacking.why));
         }
     }
@@ -230,9 +237,9 @@ fn transfer_rows(item: &Item, asked: &TransferQuery, voice: Voice) -> Vec<Row> {
 /// Exceptions as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/exceptions/{format}", operation_id = "export_exceptions", params(ExceptionQuery), responses((status = OK)))]
 pub(crate) async fn exceptions(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut asked): Query<ExceptionQuery>,
+    Query(mut query): Query<ExceptionQuery>,
 ) -> Answer<Response> {
     let voice = caller.voice;
     let say = |phrase| voice.say(phrase);
@@ -247,15 +254,17 @@ pub(crate) async fn exceptions(
         say("Handling"),
         say("Retried by"),
     ];
-    pin_period(&mut asked.since, &mut asked.until, voice)?;
-    let read_page = move |asked: ExceptionQuery| {
-        let reading = super::exceptions::list(caller.clone(), Query(asked.clone()));
+    pin_period(&mut query.since, &mut query.until, voice)?;
+    let read_page = move |query: ExceptionQuery| {
+        let pending_page = super::exceptions::list(caller.clone(), Query(query.clone()));
         async move {
-            let Json(found) = reading.await?;
-            let before = found.get(PAGE as usize - 1).map(|last| last.id.clone());
+            let Json(found) = pending_page.await?;
+            let before = found
+                .get(PAGE_SIZE as usize - 1)
+                .map(|last| last.id.clone());
             let next = before
                 .is_some()
-                .then_some(ExceptionQuery { before, ..asked });
+                .then_some(ExceptionQuery { before, ..query });
             Ok((
                 found
                     .into_iter()
@@ -265,25 +274,25 @@ pub(crate) async fn exceptions(
             ))
         }
     };
-    let head = Head::new(say("Exceptions"), &headings, voice);
-    let download = Download {
+    let layout = ExportLayout::new(say("Exceptions"), &headings, voice);
+    let download = ExportDownload {
         name: "exceptions",
         extension,
-        head,
+        layout,
         voice,
     };
     download
-        .of_pages(
+        .stream_pages(
             ExceptionQuery {
-                limit: Some(PAGE),
-                ..asked
+                limit: Some(PAGE_SIZE),
+                ..query
             },
             read_page,
         )
         .await
 }
 
-fn exception_row(exception: Exception, voice: Voice) -> Row {
+fn exception_row(exception: LedgerException, voice: Voice) -> ExportRow {
     vec![
         time(Some(exception.at), voice),
         time(exception.ended_at, voice),
@@ -300,9 +309,9 @@ fn exception_row(exception: Exception, voice: Voice) -> Row {
 /// Letters as xlsx, docx or csv, with a row for each recipient.
 #[utoipa::path(get, path = "/export/letters/{format}", operation_id = "export_letters", params(LetterQuery), responses((status = OK)))]
 pub(crate) async fn letters(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut asked): Query<LetterQuery>,
+    Query(mut query): Query<LetterQuery>,
 ) -> Answer<Response> {
     let voice = caller.voice;
     let say = |phrase| voice.say(phrase);
@@ -318,12 +327,12 @@ pub(crate) async fn letters(
         say("Time of the outcome"),
         say("Cause"),
     ];
-    let period = pin_period(&mut asked.since, &mut asked.until, voice)?;
+    let period = pin_period(&mut query.since, &mut query.until, voice)?;
     let notes = gap_notes(&caller, period).await?;
-    let read_page = move |asked: LetterQuery| {
-        let reading = super::letters::search(caller.clone(), Query(asked.clone()));
+    let read_page = move |query: LetterQuery| {
+        let pending_page = super::letters::search(caller.clone(), Query(query.clone()));
         async move {
-            let Json(found) = reading.await?;
+            let Json(found) = pending_page.await?;
             let rows = found
                 .letters
                 .iter()
@@ -333,35 +342,35 @@ pub(crate) async fn letters(
                 rows,
                 found.before.map(|before| LetterQuery {
                     before: Some(before),
-                    ..asked
+                    ..query
                 }),
             ))
         }
     };
-    let download = Download {
+    let download = ExportDownload {
         name: "letters",
         extension,
-        head: Head::new(say("Letters"), &headings, voice).with_notes(notes),
+        layout: ExportLayout::new(say("Letters"), &headings, voice).with_notes(notes),
         voice,
     };
     download
-        .of_pages(
+        .stream_pages(
             LetterQuery {
-                limit: Some(PAGE),
-                ..asked
+                limit: Some(PAGE_SIZE),
+                ..query
             },
             read_page,
         )
         .await
 }
 
-fn letter_rows(letter: &Letter, voice: Voice) -> Vec<Row> {
-    let row = |step: Option<&Step>| {
+fn letter_rows(letter: &LedgerLetter, voice: Voice) -> Vec<ExportRow> {
+    let row = |step: Option<&LedgerLetterStep>| {
         vec![
             time(Some(letter.at), voice),
             (&letter.sender).into(),
             (&letter.name).into(),
-            Cell::Number(letter.size),
+            ExportCell::Number(letter.size),
             Vec::from_iter(letter.kind.iter().chain(&letter.flight).cloned())
                 .join(" ")
                 .into(),
@@ -386,9 +395,9 @@ fn letter_rows(letter: &Letter, voice: Voice) -> Vec<Row> {
 /// Daily totals as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/totals/{format}", operation_id = "export_totals", params(TotalQuery), responses((status = OK)))]
 pub(crate) async fn totals(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(asked): Query<TotalQuery>,
+    Query(query): Query<TotalQuery>,
 ) -> Answer<Response> {
     let voice = caller.voice;
     let say = |phrase| voice.say(phrase);
@@ -402,11 +411,11 @@ pub(crate) async fn totals(
         say("Failures"),
         say("Letters"),
     ];
-    let [first, last] = filters::days(&asked.since, &asked.until, voice)?;
-    let share = filters::share(&asked.share, &caller)
+    let [first, last] = filters::days(&query.since, &query.until, voice)?;
+    let share = filters::share(&query.share, &caller)
         .await?
         .map(|share| share.to_string());
-    let node = filters::node(&asked.node, voice)?.map(|node| node.to_string());
+    let node = filters::node(&query.node, voice)?.map(|node| node.to_string());
     let notes = gap_notes(&caller, voice.bounds([first, last]).map(Some)).await?;
     // A page is the newest day up to `last` that has any totals.
     let read_page = move |last: NaiveDate| {
@@ -414,13 +423,13 @@ pub(crate) async fn totals(
         async move {
             let ledger = caller.monitor.ledger.view(&caller.scope);
             let newest = ledger
-                .daily([first, last], share.as_deref(), node.as_deref(), 1)
+                .daily_totals([first, last], share.as_deref(), node.as_deref(), 1)
                 .await?;
             let Some(day) = newest.first().map(|total| total.at.date_naive()) else {
                 return Ok((Vec::new(), None));
             };
             let totals = ledger
-                .daily([day; 2], share.as_deref(), node.as_deref(), u32::MAX)
+                .daily_totals([day; 2], share.as_deref(), node.as_deref(), u32::MAX)
                 .await?;
             Ok((
                 totals.iter().map(|total| total_row(total, voice)).collect(),
@@ -428,18 +437,18 @@ pub(crate) async fn totals(
             ))
         }
     };
-    let head = Head::new(say("Daily totals"), &headings, voice).with_notes(notes);
-    Download {
+    let layout = ExportLayout::new(say("Daily totals"), &headings, voice).with_notes(notes);
+    ExportDownload {
         name: "totals",
         extension,
-        head,
+        layout,
         voice,
     }
-    .of_pages(last, read_page)
+    .stream_pages(last, read_page)
     .await
 }
 
-fn total_row(total: &Total, voice: Voice) -> Row {
+fn total_row(total: &PeriodTotal, voice: Voice) -> ExportRow {
     vec![
         total.at.date_naive().to_string().into(),
         (&total.share).into(),
@@ -449,28 +458,28 @@ fn total_row(total: &Total, voice: Voice) -> Row {
             &total.node
         }
         .into(),
-        Cell::Number(total.amount.files),
-        Cell::Number(total.amount.bytes),
-        Cell::Number(total.amount.records),
-        Cell::Number(total.amount.failures),
-        Cell::Number(total.amount.letters),
+        ExportCell::Number(total.amount.files),
+        ExportCell::Number(total.amount.bytes),
+        ExportCell::Number(total.amount.records),
+        ExportCell::Number(total.amount.failures),
+        ExportCell::Number(total.amount.letters),
     ]
 }
 
 /// Log lines as xlsx, docx or csv.
 #[utoipa::path(get, path = "/export/logs/{format}", operation_id = "export_logs", params(LogQuery), responses((status = OK)))]
 pub(crate) async fn logs(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(extension): Path<String>,
-    Query(mut asked): Query<LogQuery>,
+    Query(mut query): Query<LogQuery>,
 ) -> Answer<Response> {
     let voice = caller.voice;
-    pin_period(&mut asked.since, &mut asked.until, voice)?;
-    let read_page = move |(asked, mut log_rows): (LogQuery, LogRows)| {
-        let reading = super::logs::logs(caller.clone(), Query(asked.clone()));
+    pin_period(&mut query.since, &mut query.until, voice)?;
+    let read_page = move |(query, mut log_rows): (LogQuery, LogRows)| {
+        let pending_page = super::logs::logs(caller.clone(), Query(query.clone()));
         async move {
-            let Json(found) = reading.await?;
-            let rows = log_rows.of(
+            let Json(found) = pending_page.await?;
+            let rows = log_rows.rows_for(
                 &found.lines,
                 found
                     .unasked
@@ -482,7 +491,7 @@ pub(crate) async fn logs(
             let level = if found.unasked.is_some() {
                 "warn".into()
             } else {
-                asked.level
+                query.level
             };
             Ok((
                 rows,
@@ -491,7 +500,7 @@ pub(crate) async fn logs(
                         LogQuery {
                             before: Some(before),
                             level,
-                            ..asked
+                            ..query
                         },
                         log_rows,
                     )
@@ -500,18 +509,18 @@ pub(crate) async fn logs(
         }
     };
     let log_rows = LogRows::new(voice);
-    let download = Download {
+    let download = ExportDownload {
         name: "logs",
         extension,
-        head: log_rows.head(),
+        layout: log_rows.layout(),
         voice,
     };
     download
-        .of_pages(
+        .stream_pages(
             (
                 LogQuery {
-                    limit: Some(PAGE),
-                    ..asked
+                    limit: Some(PAGE_SIZE),
+                    ..query
                 },
                 log_rows,
             ),

@@ -10,12 +10,12 @@ use towpath_words::{Voice, half_width};
 use utoipa::IntoParams;
 
 use super::{
-    Reply,
-    nodes::{self, Node},
+    JsonReply,
+    nodes::{self, NodeOverview},
 };
 use crate::{
-    console::{access::Viewer, ask, filters},
-    ledger::{FoundLetters, Letter, LetterSearch, Term},
+    console::{access::ViewerCaller, filters, request},
+    ledger::{FoundLetters, LedgerLetter, LetterSearch, LetterTerm},
 };
 
 /// An air waybill's number has a prefix of 3 digits and a serial of 8.
@@ -46,33 +46,33 @@ pub(crate) struct LetterQuery {
 /// Letters with their trails, newest first.
 #[utoipa::path(get, path = "/letters", operation_id = "letters", params(LetterQuery), responses((status = OK, body = FoundLetters)))]
 pub(crate) async fn search(
-    caller: Viewer,
-    Query(asked): Query<LetterQuery>,
-) -> Reply<FoundLetters> {
+    caller: ViewerCaller,
+    Query(query): Query<LetterQuery>,
+) -> JsonReply<FoundLetters> {
     let voice = caller.voice;
     let Json(nodes) = nodes::list(caller.clone()).await;
     let mut search = LetterSearch {
-        name: filters::text(&asked.text, voice)?
+        name: filters::text(&query.text, voice)?
             .as_deref()
             .map(TextPattern::new),
-        since: filters::since(&asked.since, voice)?,
-        until: filters::until(&asked.until, voice)?,
-        before: filters::cursor(asked.before.as_deref(), voice)?,
+        since: filters::since(&query.since, voice)?,
+        until: filters::until(&query.until, voice)?,
+        before: filters::cursor(query.before.as_deref(), voice)?,
         ..LetterSearch::default()
     };
-    add_awb(&mut search, &asked.awb, voice)?;
+    add_awb(&mut search, &query.awb, voice)?;
     search
         .terms
-        .extend(asked.failed.then(|| vec![Term::failed()]));
-    let flight = half_width(&asked.flight).replace([' ', '-'], "");
+        .extend(query.failed.then(|| vec![LetterTerm::failed()]));
+    let flight = half_width(&query.flight).replace([' ', '-'], "");
     search
         .terms
-        .extend((!flight.is_empty()).then(|| vec![Term::flight(&flight)]));
-    add_address(&mut search, &asked.address, &nodes, &caller).await?;
+        .extend((!flight.is_empty()).then(|| vec![LetterTerm::flight(&flight)]));
+    add_address(&mut search, &query.address, &nodes, &caller).await?;
 
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let mut found = ledger
-        .letters(&search, ask::limit(asked.limit).min(1000) as usize)
+        .letters(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
     found
         .letters
@@ -82,8 +82,8 @@ pub(crate) async fn search(
 }
 
 /// One letter with its trail.
-#[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = Letter)))]
-pub(crate) async fn one(caller: Viewer, Path(id): Path<String>) -> Reply<Letter> {
+#[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = LedgerLetter)))]
+pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<String>) -> JsonReply<LedgerLetter> {
     let unknown = || {
         Refusal::new(
             StatusCode::NOT_FOUND,
@@ -109,10 +109,10 @@ fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
     let number = half_width(typed).trim().replace([' ', '-'], "");
     if number.len() > 2 * AWB_DIGITS || !number.chars().all(|c| c.is_ascii_digit() || c == '*') {
         let why = voice.say("Write a waybill's number, such as 999-12345675, or a part of it.");
-        return Err(filters::mistake("awb", why));
+        return Err(filters::field_refusal("awb", why));
     }
     if number.len() == AWB_DIGITS && !number.contains('*') {
-        search.terms.push(vec![Term::awb(&number)]);
+        search.terms.push(vec![LetterTerm::awb(&number)]);
     } else if !number.is_empty() {
         search.part_of_awb = Some(number);
     }
@@ -123,8 +123,8 @@ fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
 async fn add_address(
     search: &mut LetterSearch,
     typed: &str,
-    nodes: &[Node],
-    caller: &Viewer,
+    nodes: &[NodeOverview],
+    caller: &ViewerCaller,
 ) -> Answer<()> {
     let text = half_width(typed).trim().to_uppercase().replace(' ', "");
     if text.len() > 40
@@ -134,9 +134,9 @@ async fn add_address(
     {
         let why = caller.voice.fill(
             "“{text}” is not an address. Write its letters, digits and hyphens, or a part of them.",
-            &[("text", &filters::quoted(typed))],
+            &[("text", &filters::excerpt(typed))],
         );
-        return Err(filters::mistake("address", why));
+        return Err(filters::field_refusal("address", why));
     }
     let ledger = caller.monitor.ledger.view(&caller.scope);
     // People write a Type B address as TNA-FF-XH too.
@@ -153,10 +153,12 @@ async fn add_address(
         );
         if !names.is_empty()
             || !address.is_alias()
-            || ledger.is_term_used(&Term::address(&address)).await?
+            || ledger.is_term_used(&LetterTerm::address(&address)).await?
         {
             names.insert(address);
-            search.terms.push(names.iter().map(Term::address).collect());
+            search
+                .terms
+                .push(names.iter().map(LetterTerm::address).collect());
             return Ok(());
         }
     }
@@ -165,7 +167,7 @@ async fn add_address(
 }
 
 /// The directory lists a node's addresses together, so it tells a mailbox's aliases only if the node has just one.
-fn registered_names(address: &Address, caller: &Viewer) -> BTreeSet<Address> {
+fn registered_names(address: &Address, caller: &ViewerCaller) -> BTreeSet<Address> {
     let view = caller.monitor.node.trust.view();
     let member = view
         .owner(address)
@@ -188,7 +190,10 @@ fn names_of(mailbox: &MailboxStatus) -> impl Iterator<Item = &Address> {
     mailbox.aliases.iter().chain([&mailbox.address])
 }
 
-fn mailbox<'a>(nodes: &'a [Node], address: &str) -> Option<(&'a Node, &'a MailboxStatus)> {
+fn mailbox<'a>(
+    nodes: &'a [NodeOverview],
+    address: &str,
+) -> Option<(&'a NodeOverview, &'a MailboxStatus)> {
     let mut all = nodes.iter().flat_map(|node| {
         node.health
             .mailboxes
@@ -199,7 +204,7 @@ fn mailbox<'a>(nodes: &'a [Node], address: &str) -> Option<(&'a Node, &'a Mailbo
 }
 
 /// Says why each recipient that the broker keeps the letter for does not have it yet.
-fn explain_waits(letter: &mut Letter, nodes: &[Node], voice: Voice) {
+fn explain_waits(letter: &mut LedgerLetter, nodes: &[NodeOverview], voice: Voice) {
     for step in letter
         .recipients
         .iter_mut()

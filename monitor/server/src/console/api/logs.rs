@@ -6,9 +6,9 @@ use towpath_node::api::Query;
 use towpath_wire::log::{LogSearch, Severity};
 use utoipa::IntoParams;
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
-    console::{access::Viewer, ask, filters},
+    console::{access::ViewerCaller, filters, request},
     orders::FoundLines,
 };
 
@@ -33,20 +33,23 @@ pub(crate) struct LogQuery {
 
 /// Log lines, newest first.
 #[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = FoundLines)))]
-pub(crate) async fn logs(caller: Viewer, Query(asked): Query<LogQuery>) -> Reply<FoundLines> {
+pub(crate) async fn logs(
+    caller: ViewerCaller,
+    Query(query): Query<LogQuery>,
+) -> JsonReply<FoundLines> {
     let voice = caller.voice;
-    let level = asked.level.to_lowercase().replace("warning", "warn");
+    let level = query.level.to_lowercase().replace("warning", "warn");
     let level = filters::choice("level", &level, &Severity::ALL.map(Severity::as_str), voice)?;
     let search = LogSearch {
         level: level.and_then(|level| level.parse().ok()),
-        component: filters::text(&asked.component, voice)?,
-        text: filters::text(&asked.text, voice)?,
-        since: filters::since(&asked.since, voice)?,
-        until: filters::until(&asked.until, voice)?,
-        limit: ask::limit(asked.limit),
+        component: filters::text(&query.component, voice)?,
+        text: filters::text(&query.text, voice)?,
+        since: filters::since(&query.since, voice)?,
+        until: filters::until(&query.until, voice)?,
+        limit: request::limit(query.limit),
     };
-    let node = filters::node(&asked.node, voice)?;
-    let before = filters::cursor(asked.before.as_deref(), voice)?;
+    let node = filters::node(&query.node, voice)?;
+    let before = filters::cursor(query.before.as_deref(), voice)?;
     Ok(Json(
         caller
             .monitor

@@ -5,9 +5,9 @@ pub(super) mod alerts;
 pub(super) mod directory;
 pub(super) mod exceptions;
 pub(super) mod exports;
-mod lacking;
 pub(super) mod letters;
 pub(super) mod logs;
+mod missing_receipts;
 pub(super) mod nodes;
 pub(super) mod overview;
 pub(super) mod parked;
@@ -20,10 +20,10 @@ use axum::{Json, Router};
 use towpath_node::api::{Answer, documented};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::access::Viewer;
+use super::access::ViewerCaller;
 use crate::Monitor;
 
-type Reply<T> = Answer<Json<T>>;
+type JsonReply<T> = Answer<Json<T>>;
 
 pub(super) fn routes() -> Router<Monitor> {
     let handlers = OpenApiRouter::new()
@@ -80,5 +80,5 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(accounts::remove_token))
         .routes(routes!(accounts::change_password))
         .routes(routes!(accounts::log_out));
-    documented::<_, Viewer>("Towpath", handlers)
+    documented::<_, ViewerCaller>("Towpath", handlers)
 }

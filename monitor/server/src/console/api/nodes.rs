@@ -13,22 +13,22 @@ use towpath_wire::{
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
     access_scope::AccessScope,
     alerts::{BoardView, Presence, readings},
     console::{
-        access::{Admin, Viewer},
-        ask::Range,
+        access::{AdminCaller, ViewerCaller},
+        request::ChartRange,
     },
-    ledger::Delay,
+    ledger::LagSample,
 };
 
 pub(crate) const SILENT: &str = "silent";
 pub(crate) const UNKNOWN: &str = "unknown";
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Node {
+pub(crate) struct NodeOverview {
     pub(crate) name: String,
     /// silent; unknown while the monitor cannot tell; the level of its worst open alert; problem if it reports one for
     /// which no alert is open; or ok.
@@ -39,7 +39,7 @@ pub(crate) struct Node {
     pub(crate) health: Health,
 }
 
-impl Node {
+impl NodeOverview {
     /// Whether its report tells how it is now.
     pub(crate) fn is_current(&self) -> bool {
         self.state != SILENT && self.state != UNKNOWN
@@ -47,7 +47,7 @@ impl Node {
 }
 
 /// What stands in place of a state that cannot be known now.
-pub(crate) fn absence(presence: Option<Presence>) -> Option<&'static str> {
+pub(crate) fn absence_state(presence: Option<Presence>) -> Option<&'static str> {
     match presence? {
         Presence::Heard => None,
         Presence::Silent => Some(SILENT),
@@ -56,7 +56,7 @@ pub(crate) fn absence(presence: Option<Presence>) -> Option<&'static str> {
 }
 
 /// All the scope's nodes, or one.
-pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<Node> {
+pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<NodeOverview> {
     let mut worst = BTreeMap::new();
     for alert in board.open_alerts() {
         let level = worst.entry(&alert.key.node).or_insert(alert.level);
@@ -71,10 +71,10 @@ pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<Node> {
             } else {
                 "ok"
             };
-            let state = absence(board.presence(name))
+            let state = absence_state(board.presence(name))
                 .or(worst.get(name).map(|level| level.name()))
                 .unwrap_or(unalerted);
-            Node {
+            NodeOverview {
                 name: name.to_string(),
                 state,
                 heard_at: known.heard_at,
@@ -84,7 +84,7 @@ pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<Node> {
     nodes.collect()
 }
 
-fn unknown(name: &str, voice: Voice) -> Refusal {
+fn no_such_node(name: &str, voice: Voice) -> Refusal {
     Refusal::new(
         StatusCode::NOT_FOUND,
         voice.count("There is no node {n}.", format!("{name:.60}")),
@@ -92,17 +92,17 @@ fn unknown(name: &str, voice: Voice) -> Refusal {
 }
 
 /// The node that a path names. One outside the scope does not exist.
-pub(super) fn named(name: &str, scope: &AccessScope, voice: Voice) -> Answer<Name> {
+pub(super) fn node_in_scope(name: &str, scope: &AccessScope, voice: Voice) -> Answer<Name> {
     name.trim()
         .parse()
         .ok()
         .filter(|node| scope.has_node(node))
-        .ok_or_else(|| unknown(name, voice))
+        .ok_or_else(|| no_such_node(name, voice))
 }
 
 /// All nodes that the monitor has heard of.
-#[utoipa::path(get, path = "/nodes", operation_id = "nodes", responses((status = OK, body = Vec<Node>)))]
-pub(crate) async fn list(caller: Viewer) -> Json<Vec<Node>> {
+#[utoipa::path(get, path = "/nodes", operation_id = "nodes", responses((status = OK, body = Vec<NodeOverview>)))]
+pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<NodeOverview>> {
     Json(describe(
         &caller.monitor.board_view(&caller.scope).await,
         None,
@@ -110,22 +110,24 @@ pub(crate) async fn list(caller: Viewer) -> Json<Vec<Node>> {
 }
 
 /// One node.
-#[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = Node)))]
-pub(crate) async fn one(caller: Viewer, Path(node): Path<String>) -> Reply<Node> {
-    let name = named(&node, &caller.scope, caller.voice)?;
+#[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = NodeOverview)))]
+pub(crate) async fn one(caller: ViewerCaller, Path(node): Path<String>) -> JsonReply<NodeOverview> {
+    let name = node_in_scope(&node, &caller.scope, caller.voice)?;
     let found = describe(&caller.monitor.board_view(&caller.scope).await, Some(&name)).pop();
-    found.map(Json).ok_or_else(|| unknown(&node, caller.voice))
+    found
+        .map(Json)
+        .ok_or_else(|| no_such_node(&node, caller.voice))
 }
 
 /// Forgets a node that is gone for good, and ends its alerts. For admins.
 #[utoipa::path(delete, path = "/nodes/{node}", responses((status = NO_CONTENT)))]
-pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<StatusCode> {
-    let name = named(&node, &caller.scope, caller.voice)?;
+pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> Answer<StatusCode> {
+    let name = node_in_scope(&node, &caller.scope, caller.voice)?;
     // The ledger comes first: if its database is away, the node is still there to be forgotten later.
     caller
         .monitor
         .ledger
-        .give_up_on(std::slice::from_ref(&name))
+        .stop_waiting_for(std::slice::from_ref(&name))
         .await?;
     if !caller
         .monitor
@@ -134,42 +136,44 @@ pub(crate) async fn forget(caller: Admin, Path(node): Path<String>) -> Answer<St
         .forget(&name)
         .await?
     {
-        return Err(unknown(&node, caller.voice));
+        return Err(no_such_node(&node, caller.voice));
     }
     caller
-        .note("node forgotten", node)
+        .record_audit("node forgotten", node)
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct History {
+pub(crate) struct NodeHistory {
     #[schema(value_type = Vec<Object>)]
     pub(crate) hosts: Vec<Host>,
-    pub(crate) delays: Vec<Delay>,
+    pub(crate) delays: Vec<LagSample>,
 }
 
 /// A node's samples in up to 120 stretches of time, oldest first. Each has the worst values of its stretch.
-#[utoipa::path(get, path = "/nodes/{node}/history", params(Range), responses((status = OK, body = History)))]
+#[utoipa::path(get, path = "/nodes/{node}/history", params(ChartRange), responses((status = OK, body = NodeHistory)))]
 pub(crate) async fn history(
-    caller: Viewer,
+    caller: ViewerCaller,
     Path(node): Path<String>,
-    Query(range): Query<Range>,
-) -> Reply<History> {
-    let node = named(&node, &caller.scope, caller.voice)?;
+    Query(range): Query<ChartRange>,
+) -> JsonReply<NodeHistory> {
+    let node = node_in_scope(&node, &caller.scope, caller.voice)?;
     let window = range.window(caller.voice)?;
     let ledger = caller.monitor.ledger.view(&caller.scope);
-    let hosts = ledger.hosts(&node, window.from, window.step).await?;
-    Ok(Json(History {
+    let hosts = ledger.host_samples(&node, window.from, window.step).await?;
+    Ok(Json(NodeHistory {
         hosts,
-        delays: ledger.delays(Some(&node), window.from, window.step).await?,
+        delays: ledger
+            .lag_samples(Some(&node), window.from, window.step)
+            .await?,
     }))
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct OfNode {
+pub(crate) struct NodeFilter {
     pub(crate) node: String,
     pub(crate) limit: Option<u32>,
 }

@@ -10,20 +10,20 @@ use towpath_wire::{Cause, cause, health::SubscriptionHealth};
 use utoipa::ToSchema;
 
 use super::{
-    Reply,
-    nodes::{self, Node},
+    JsonReply,
+    nodes::{self, NodeOverview},
 };
 use crate::{
     alerts::{BoardView, readings},
-    console::{access::Viewer, ask::Range},
-    ledger::{Amount, Delay, Total},
+    console::{access::ViewerCaller, request::ChartRange},
+    ledger::{LagSample, PeriodTotal, TransferAmount},
 };
 
 /// What a flow's `recent` covers.
-const RECENT: TimeDelta = TimeDelta::minutes(5);
+const RECENT_WINDOW: TimeDelta = TimeDelta::minutes(5);
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Overview {
+pub(crate) struct NetworkOverview {
     pub(crate) nodes: usize,
     pub(crate) silent_nodes: usize,
     /// Those of which the monitor cannot tell yet whether they are silent.
@@ -32,18 +32,18 @@ pub(crate) struct Overview {
     pub(crate) troubled_nodes: usize,
     /// Files, rows, and letters in ERR.
     pub(crate) parked: u64,
-    pub(crate) flows: Vec<Flow>,
+    pub(crate) flows: Vec<FeedFlow>,
     /// What subscribers have saved today.
-    pub(crate) today: Amount,
-    pub(crate) throughput: Vec<Total>,
-    pub(crate) delays: Vec<Delay>,
+    pub(crate) today: TransferAmount,
+    pub(crate) throughput: Vec<PeriodTotal>,
+    pub(crate) delays: Vec<LagSample>,
     /// Why the figures from the ledger are missing.
     pub(crate) ledger_problem: Option<String>,
 }
 
 /// One share on its way to one subscription.
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Flow {
+pub(crate) struct FeedFlow {
     pub(crate) share: String,
     pub(crate) node: String,
     pub(crate) subscription: String,
@@ -53,7 +53,7 @@ pub(crate) struct Flow {
     pub(crate) state: String,
     pub(crate) lag_seconds: u64,
     /// What the node has saved of the share in the last five minutes.
-    pub(crate) recent: Amount,
+    pub(crate) recent: TransferAmount,
 }
 
 fn either_end_silent<S: serde::Serializer>(state: &str, serializer: S) -> Result<S::Ok, S::Error> {
@@ -73,7 +73,7 @@ pub(crate) const SOURCE_SILENT: &str = "source_silent";
 /// A feed's state, as far as it is known to be so now.
 pub(crate) fn feed_state<'a>(
     board: &BoardView,
-    node: &Node,
+    node: &NodeOverview,
     feed: &'a SubscriptionHealth,
 ) -> &'a str {
     if !node.is_current() {
@@ -84,16 +84,19 @@ pub(crate) fn feed_state<'a>(
         .parse()
         .ok()
         .and_then(|share| board.presence_of_source(&share));
-    match (nodes::absence(source), readings::feed_state(feed)) {
+    match (nodes::absence_state(source), readings::feed_state(feed)) {
         (Some(nodes::SILENT), _) => SOURCE_SILENT,
-        (Some(absence), "in_sync" | "syncing" | "first_sync") => absence,
+        (Some(absence_state), "in_sync" | "syncing" | "first_sync") => absence_state,
         (_, state) => state,
     }
 }
 
 /// Who sends to whom, with throughput and lag.
-#[utoipa::path(get, path = "/overview", params(Range), responses((status = OK, body = Overview)))]
-pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Reply<Overview> {
+#[utoipa::path(get, path = "/overview", params(ChartRange), responses((status = OK, body = NetworkOverview)))]
+pub(crate) async fn overview(
+    caller: ViewerCaller,
+    Query(range): Query<ChartRange>,
+) -> JsonReply<NetworkOverview> {
     let (ledger, window, now) = (
         caller.monitor.ledger.view(&caller.scope),
         range.window(caller.voice)?,
@@ -104,9 +107,9 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
         tokio::try_join!(
             ledger.throughput(minutes.from, minutes.step),
             // In a shorter stretch, the node with the worst lag might not have reported.
-            ledger.delays(None, window.from, window.step.max(30_000)),
-            ledger.flows(now - RECENT),
-            ledger.daily([today; 2], None, None, 100_000),
+            ledger.lag_samples(None, window.from, window.step.max(30_000)),
+            ledger.flows(now - RECENT_WINDOW),
+            ledger.daily_totals([today; 2], None, None, 100_000),
         )
     };
     // Who is down matters most while the ledger's database is.
@@ -130,7 +133,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     let recent = std::collections::HashMap::<_, _>::from_iter(
         recent
             .into_iter()
-            .map(|one| ((one.share, one.node), one.amount)),
+            .map(|total| ((total.share, total.node), total.amount)),
     );
 
     let recent = |share: &str, node: &str| {
@@ -155,7 +158,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
         .iter()
         .flat_map(|node| &node.health.mailboxes)
         .map(|mailbox| mailbox.parked);
-    let own = feeds().map(|(node, feed)| Flow {
+    let own = feeds().map(|(node, feed)| FeedFlow {
         state: feed_state(&board, node, feed).to_owned(),
         recent: recent(&feed.from, &node.name),
         share: feed.from.clone(),
@@ -166,7 +169,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
     let outside = board
         .outside_receivers()
         .into_iter()
-        .map(|(share, node)| Flow {
+        .map(|(share, node)| FeedFlow {
             state: RECEIVES.to_owned(),
             recent: recent(&share.to_string(), node.as_str()),
             share: share.to_string(),
@@ -174,7 +177,7 @@ pub(crate) async fn overview(caller: Viewer, Query(range): Query<Range>) -> Repl
             subscription: share.to_string(),
             lag_seconds: 0,
         });
-    Ok(Json(Overview {
+    Ok(Json(NetworkOverview {
         nodes: all.len(),
         silent_nodes: count(nodes::SILENT),
         unknown_nodes: count(nodes::UNKNOWN),

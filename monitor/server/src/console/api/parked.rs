@@ -5,45 +5,52 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::command::Parked;
 use utoipa::ToSchema;
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
     alerts::audit::AuditDetail,
     console::{
-        access::{Operator, Viewer},
-        ask::Body,
+        access::{OperatorCaller, ViewerCaller},
+        request::JsonBody,
     },
 };
 
 /// Asks a node what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
-pub(crate) async fn parked(caller: Viewer, Path(node): Path<String>) -> Reply<Vec<Parked>> {
+pub(crate) async fn parked(
+    caller: ViewerCaller,
+    Path(node): Path<String>,
+) -> JsonReply<Vec<Parked>> {
     caller
         .monitor
-        .parked(&caller.scope, &caller.own_node(&node)?, caller.voice)
+        .parked(
+            &caller.scope,
+            &caller.commandable_node(&node)?,
+            caller.voice,
+        )
         .await
         .map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Retry {
+pub(crate) struct RetryRequest {
     /// Without them, all that is parked.
     ids: Option<Vec<i64>>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Changed {
+pub(crate) struct RetryResult {
     changed: u64,
 }
 
 /// Has a node try parked items again. For operators.
-#[utoipa::path(post, path = "/nodes/{node}/retry", request_body = Retry, responses((status = OK, body = Changed)))]
+#[utoipa::path(post, path = "/nodes/{node}/retry", request_body = RetryRequest, responses((status = OK, body = RetryResult)))]
 pub(crate) async fn retry(
-    caller: Operator,
+    caller: OperatorCaller,
     Path(node): Path<String>,
-    Body(retry): Body<Retry>,
-) -> Reply<Changed> {
-    let node = caller.own_node(&node)?;
+    JsonBody(retry): JsonBody<RetryRequest>,
+) -> JsonReply<RetryResult> {
+    let node = caller.commandable_node(&node)?;
     let count = retry
         .ids
         .as_ref()
@@ -52,7 +59,7 @@ pub(crate) async fn retry(
         .with("Node", Some(&node))
         .with("Parked", Some(count));
     // A node whose answer is lost has begun all the same, so the order is noted first.
-    caller.note("retry ordered", detail.text()).await?;
+    caller.record_audit("retry ordered", detail.text()).await?;
     let changed = caller
         .monitor
         .retry(
@@ -63,5 +70,5 @@ pub(crate) async fn retry(
             caller.voice,
         )
         .await?;
-    Ok(Json(Changed { changed }))
+    Ok(Json(RetryResult { changed }))
 }

@@ -6,21 +6,21 @@ use towpath_node::api::{Answer, Query, Refusal};
 use towpath_pager::Route;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Reply;
+use super::JsonReply;
 use crate::{
     Flaw,
     accounts::Role,
     alerts::audit::{AuditDetail, ENGLISH},
     console::{
-        access::{Operator, Viewer},
-        ask::Body,
+        access::{OperatorCaller, ViewerCaller},
         pages::forms,
+        request::JsonBody,
     },
     settings::{Edit, Entry, Kind, Target, Values},
 };
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Settings {
+pub(crate) struct SettingsListing {
     pub(crate) entries: Vec<Entry>,
     /// For minor, major and critical: the channels that hear of every alert.
     pub(crate) notify: Vec<Vec<String>>,
@@ -30,11 +30,11 @@ pub(crate) struct Settings {
 
 /// All that is set, wherever it was set, without secrets. An organisation gets its own settings, the network's rules and
 /// expectations for its nodes, and the names of the channels.
-#[utoipa::path(get, path = "/settings", operation_id = "settings", responses((status = OK, body = Settings)))]
-pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
+#[utoipa::path(get, path = "/settings", operation_id = "settings", responses((status = OK, body = SettingsListing)))]
+pub(crate) async fn list(caller: ViewerCaller) -> Json<SettingsListing> {
     let board = caller.monitor.board_view(&caller.scope).await;
     let settings = caller.monitor.settings_view(&caller.scope);
-    Json(Settings {
+    Json(SettingsListing {
         entries: settings.entries(&board.known_names(None)),
         notify: settings.notify(),
         flaws: board.flaws(caller.voice),
@@ -42,7 +42,7 @@ pub(crate) async fn list(caller: Viewer) -> Json<Settings> {
 }
 
 /// A channel holds secrets, and says where the monitor connects to.
-pub(crate) fn editor(kind: Kind) -> Role {
+pub(crate) fn editor_role(kind: Kind) -> Role {
     if kind == Kind::Channel {
         Role::Admin
     } else {
@@ -54,7 +54,7 @@ fn not_found(why: String) -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, why)
 }
 
-fn allowed(caller: &Operator, kind: &str) -> Answer<Kind> {
+fn editable_kind(caller: &OperatorCaller, kind: &str) -> Answer<Kind> {
     let kind = Kind::ALL.into_iter().find(|known| known.name() == kind);
     let kind = kind
         .ok_or_else(|| not_found(caller.voice.say("There is no such kind of setting.").into()))?;
@@ -64,7 +64,7 @@ fn allowed(caller: &Operator, kind: &str) -> Answer<Kind> {
             caller.voice.say("Only an admin can change channels."),
         )
     };
-    (caller.account.role >= editor(kind))
+    (caller.account.role >= editor_role(kind))
         .then_some(kind)
         .ok_or_else(refusal)
 }
@@ -90,7 +90,7 @@ fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> 
             || (entry.kind, key) == (Kind::Channel, "to");
         let is_identity = ["metric", "node", "subject", "name", "after"].contains(&key);
         let shown = |entry: &Entry| {
-            Some(field.shown(entry.written(key).unwrap_or_default()))
+            Some(field.display_value(entry.written(key).unwrap_or_default()))
                 .filter(|text| !text.is_empty())
         };
         let value = match old.filter(|_| changed_keys.iter().any(|changed| changed == key)) {
@@ -109,7 +109,7 @@ fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> 
 }
 
 #[derive(Deserialize, ToSchema)]
-pub(crate) struct Setting {
+pub(crate) struct SettingRequest {
     /// The id of the one that is edited. Secrets that are left out stay as they were.
     replaces: Option<String>,
     /// Its `organisation`, if the caller has none.
@@ -126,7 +126,7 @@ pub(crate) struct Setting {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Made {
+pub(crate) struct SavedSettingReply {
     id: String,
     /// Names in it that are not known, and values that can hardly be meant.
     warnings: Vec<String>,
@@ -135,13 +135,13 @@ pub(crate) struct Made {
 /// Adds or edits a rule, expect, contact or escalation, for operators, or a channel, for admins. What an
 /// organisation's account sets holds only for that organisation's nodes. The settings that name a channel or a
 /// contact follow its new name.
-#[utoipa::path(post, path = "/settings/{kind}", request_body = Setting, responses((status = OK, body = Made)))]
+#[utoipa::path(post, path = "/settings/{kind}", request_body = SettingRequest, responses((status = OK, body = SavedSettingReply)))]
 pub(crate) async fn set(
-    caller: Operator,
+    caller: OperatorCaller,
     Path(kind): Path<String>,
-    Body(setting): Body<Setting>,
-) -> Reply<Made> {
-    let Setting {
+    JsonBody(setting): JsonBody<SettingRequest>,
+) -> JsonReply<SavedSettingReply> {
+    let SettingRequest {
         replaces,
         organisation,
         revision,
@@ -149,7 +149,7 @@ pub(crate) async fn set(
         values,
     } = setting;
     let target = Target {
-        kind: allowed(&caller, &kind)?,
+        kind: editable_kind(&caller, &kind)?,
         id: replaces,
         organisation,
         revision,
@@ -169,12 +169,12 @@ pub(crate) async fn set(
         "setting added"
     };
     caller
-        .note(
+        .record_audit(
             action,
             audit_detail(&saved.entry, saved.old.as_ref(), &saved.changed_keys),
         )
         .await?;
-    Ok(Json(Made {
+    Ok(Json(SavedSettingReply {
         id: saved.entry.id,
         warnings: saved.warnings,
     }))
@@ -183,7 +183,7 @@ pub(crate) async fn set(
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Which {
+pub(crate) struct SettingSelector {
     /// The entry's `organisation`, if the caller has none.
     organisation: Option<String>,
     /// Its `revision` as it was read. It is not removed if somebody has changed it since.
@@ -192,17 +192,17 @@ pub(crate) struct Which {
 
 /// Removes what was set here, unless another setting names it. A built-in rule that it had replaced holds again.
 /// For operators, and a channel for admins.
-#[utoipa::path(delete, path = "/settings/{kind}/{id}", params(Which), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/settings/{kind}/{id}", params(SettingSelector), responses((status = NO_CONTENT)))]
 pub(crate) async fn unset(
-    caller: Operator,
+    caller: OperatorCaller,
     Path((kind, id)): Path<(String, String)>,
-    Query(Which {
+    Query(SettingSelector {
         organisation,
         revision,
-    }): Query<Which>,
+    }): Query<SettingSelector>,
 ) -> Answer<StatusCode> {
     let target = Target {
-        kind: allowed(&caller, &kind)?,
+        kind: editable_kind(&caller, &kind)?,
         id: Some(id),
         organisation,
         revision,
@@ -212,25 +212,25 @@ pub(crate) async fn unset(
         .unset(&caller.scope, target, caller.voice)
         .await?;
     caller
-        .note("setting removed", audit_detail(&removed, None, &[]))
+        .record_audit("setting removed", audit_detail(&removed, None, &[]))
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Test {
+pub(crate) struct ChannelTestRequest {
     /// Without them, the channel's own recipients, or else the first contact that it reaches.
     #[serde(default)]
     to: Vec<String>,
 }
 
 /// Sends a test page by a channel. It fails if any recipient was refused. For operators who have no organisation.
-#[utoipa::path(post, path = "/channels/{name}/test", request_body = Test, responses((status = NO_CONTENT)))]
+#[utoipa::path(post, path = "/channels/{name}/test", request_body = ChannelTestRequest, responses((status = NO_CONTENT)))]
 pub(crate) async fn test_channel(
-    caller: Operator,
+    caller: OperatorCaller,
     Path(name): Path<String>,
-    Body(test): Body<Test>,
+    JsonBody(test): JsonBody<ChannelTestRequest>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
     let Some(mut routes) = caller
@@ -263,23 +263,23 @@ pub(crate) async fn test_channel(
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Whose {
+pub(crate) struct ContactOwner {
     /// The contact's `organisation`, if the caller has none.
     organisation: Option<String>,
 }
 
 /// Sends a contact a test page by each of its channels. For operators.
-#[utoipa::path(post, path = "/contacts/{name}/test", params(Whose), responses((status = NO_CONTENT)))]
+#[utoipa::path(post, path = "/contacts/{name}/test", params(ContactOwner), responses((status = NO_CONTENT)))]
 pub(crate) async fn test_contact(
-    caller: Operator,
+    caller: OperatorCaller,
     Path(name): Path<String>,
-    Query(whose): Query<Whose>,
+    Query(owner): Query<ContactOwner>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
     match caller
         .monitor
         .settings_view(&caller.scope)
-        .routes_to_contact(whose.organisation.as_deref(), &name)
+        .routes_to_contact(owner.organisation.as_deref(), &name)
     {
         None => Err(not_found(
             voice.count("There is no contact {n}.", format!("{name:.60}")),
@@ -298,7 +298,7 @@ pub(crate) fn destination(route: &Route) -> String {
     })
 }
 
-async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode> {
+async fn send_tests(caller: &OperatorCaller, routes: Vec<Route>) -> Answer<StatusCode> {
     let voice = caller.voice;
     let mut lines = Vec::new();
     let mut has_failed = false;
@@ -325,7 +325,7 @@ async fn send_tests(caller: &Operator, routes: Vec<Route>) -> Answer<StatusCode>
     }));
     reached.dedup();
     caller
-        .note(
+        .record_audit(
             if has_failed {
                 "test page failed"
             } else {

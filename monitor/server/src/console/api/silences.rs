@@ -8,20 +8,20 @@ use towpath_wire::Name;
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
-use super::{Reply, alerts::brief};
+use super::{JsonReply, alerts::limited_text};
 use crate::{
     alerts::{Silence, audit::AuditDetail, wording},
     console::{
-        access::{Operator, Viewer},
-        ask::Body,
+        access::{OperatorCaller, ViewerCaller},
+        request::JsonBody,
     },
 };
 
-const LONGEST_SECONDS: u64 = 366 * 86_400;
+const MAX_SILENCE_SECONDS: u64 = 366 * 86_400;
 
 /// The silences that have not run out.
 #[utoipa::path(get, path = "/silences", operation_id = "silences", responses((status = OK, body = Vec<Silence>)))]
-pub(crate) async fn list(caller: Viewer) -> Json<Vec<Silence>> {
+pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<Silence>> {
     Json(
         caller
             .monitor
@@ -73,11 +73,14 @@ fn audit_detail(silence: &Silence, voice: Voice) -> String {
 /// Keeps the alerts that match all that is given from paging, for a time. An organisation's silence covers only its
 /// own nodes. For operators.
 #[utoipa::path(post, path = "/silences", operation_id = "silence", request_body = NewSilence, responses((status = OK, body = Silence)))]
-pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<Silence> {
+pub(crate) async fn add(
+    caller: OperatorCaller,
+    JsonBody(new): JsonBody<NewSilence>,
+) -> JsonReply<Silence> {
     let voice = caller.voice;
     let duration = voice.duration(&new.duration.to_lowercase()).ok();
     let Some(duration) =
-        duration.filter(|duration| (1..=LONGEST_SECONDS).contains(&duration.as_secs()))
+        duration.filter(|duration| (1..=MAX_SILENCE_SECONDS).contains(&duration.as_secs()))
     else {
         return Err(Refusal::mistaken(
             voice.say("Say how long it lasts, such as 2h or 3d, up to a year."),
@@ -103,10 +106,10 @@ pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<
         organisation: None,
         node,
         metric: optional(&new.metric).map_err(|refusal| refusal.of_field("metric"))?,
-        subject: optional(brief(&new.subject, "subject", voice)?)?,
+        subject: optional(limited_text(&new.subject, "subject", voice)?)?,
         until: Utc::now() + duration,
         by: caller.account.name.clone(),
-        note: brief(&new.note, "note", voice)?.to_owned(),
+        note: limited_text(&new.note, "note", voice)?.to_owned(),
     };
     let question = match (&silence.node, silence.metric, &silence.subject) {
         _ if new.confirm || caller.session.is_none() => None,
@@ -127,14 +130,14 @@ pub(crate) async fn add(caller: Operator, Body(new): Body<NewSilence>) -> Reply<
     let silence = board.add_silence(silence).await?;
     drop(board);
     caller
-        .note("silence added", audit_detail(&silence, voice))
+        .record_audit("silence added", audit_detail(&silence, voice))
         .await?;
     Ok(Json(silence))
 }
 
 /// Ends a silence early. An organisation can end only its own. For operators.
 #[utoipa::path(delete, path = "/silences/{id}", operation_id = "unsilence", responses((status = NO_CONTENT)))]
-pub(crate) async fn end(caller: Operator, Path(id): Path<i64>) -> Answer<StatusCode> {
+pub(crate) async fn end(caller: OperatorCaller, Path(id): Path<i64>) -> Answer<StatusCode> {
     let ended = caller
         .monitor
         .board_view(&caller.scope)
@@ -150,7 +153,7 @@ pub(crate) async fn end(caller: Operator, Path(id): Path<i64>) -> Answer<StatusC
         )
     };
     caller
-        .note(
+        .record_audit(
             "silence ended",
             audit_detail(&ended.ok_or_else(unknown)?, caller.voice),
         )

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use towpath_node::api::{Query, Refusal};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Reply, lacking::Subscribers};
+use super::{JsonReply, missing_receipts::SubscriberStates};
 use crate::{
-    console::{access::Viewer, ask, filters},
-    ledger::{Found, Hop, Item, ItemSearch, Total},
+    console::{access::ViewerCaller, filters, request},
+    ledger::{FoundItems, ItemSearch, LedgerItem, PeriodTotal, RelayHop},
 };
 
 pub(crate) const OUTCOMES: [&str; 8] = [
@@ -44,53 +44,57 @@ pub(crate) struct TransferQuery {
 }
 
 /// Files and batches of rows with their deliveries, newest first.
-#[utoipa::path(get, path = "/transfers", params(TransferQuery), responses((status = OK, body = Found)))]
-pub(crate) async fn search(caller: Viewer, Query(asked): Query<TransferQuery>) -> Reply<Found> {
-    let subscribers = Subscribers::as_seen_by(&caller).await?;
-    let node = filters::node(&asked.node, caller.voice)?;
+#[utoipa::path(get, path = "/transfers", params(TransferQuery), responses((status = OK, body = FoundItems)))]
+pub(crate) async fn search(
+    caller: ViewerCaller,
+    Query(query): Query<TransferQuery>,
+) -> JsonReply<FoundItems> {
+    let subscribers = SubscriberStates::as_seen_by(&caller).await?;
+    let node = filters::node(&query.node, caller.voice)?;
     let search = ItemSearch {
-        text: filters::text(&asked.text, caller.voice)?,
-        share: filters::share(&asked.share, &caller).await?,
+        text: filters::text(&query.text, caller.voice)?,
+        share: filters::share(&query.share, &caller).await?,
         shares_of_node: node
             .as_ref()
             .map(|node| subscribers.shares_of(node))
             .unwrap_or_default(),
         node,
-        outcome: filters::choice("outcome", &asked.outcome, &OUTCOMES, caller.voice)?
+        outcome: filters::choice("outcome", &query.outcome, &OUTCOMES, caller.voice)?
             .map(String::from),
-        since: filters::since(&asked.since, caller.voice)?,
-        until: filters::until(&asked.until, caller.voice)?,
-        before: asked.before,
+        since: filters::since(&query.since, caller.voice)?,
+        until: filters::until(&query.until, caller.voice)?,
+        before: query.before,
     };
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let mut found = ledger
-        .search(&search, ask::limit(asked.limit).min(1000) as usize)
+        .search(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
     for place in 0..found.items.len() {
         let item = &found.items[place];
         let later = found.items[..place]
             .iter()
             .filter(|later| later.path == item.path && later.share == item.share);
-        found.items[place].lacking = subscribers.lacking(item, &Vec::from_iter(later.cloned()));
+        found.items[place].lacking =
+            subscribers.missing_receipts(item, &Vec::from_iter(later.cloned()));
     }
     Ok(Json(found))
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Transfer {
+pub(crate) struct TransferDetail {
     #[serde(flatten)]
-    pub(crate) item: Item,
+    pub(crate) item: LedgerItem,
     /// The latest other changes of the same path.
-    pub(crate) versions: Vec<Item>,
+    pub(crate) versions: Vec<LedgerItem>,
     /// On a relay: the transfer that brought the file there.
-    pub(crate) upstream: Option<Hop>,
+    pub(crate) upstream: Option<RelayHop>,
     /// The transfers in which relays have passed the file on, nearer ones first.
-    pub(crate) relayed: Vec<Item>,
+    pub(crate) relayed: Vec<LedgerItem>,
 }
 
 /// One transfer: who has it, who does not, and why.
-#[utoipa::path(get, path = "/transfers/{id}", operation_id = "transfer", responses((status = OK, body = Transfer)))]
-pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<Transfer> {
+#[utoipa::path(get, path = "/transfers/{id}", operation_id = "transfer", responses((status = OK, body = TransferDetail)))]
+pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<TransferDetail> {
     let ledger = caller.monitor.ledger.view(&caller.scope);
     let unknown = || {
         Refusal::new(
@@ -99,18 +103,18 @@ pub(crate) async fn one(caller: Viewer, Path(id): Path<i64>) -> Reply<Transfer> 
         )
     };
     let (mut item, versions) = ledger.item(id).await?.ok_or_else(unknown)?;
-    let subscribers = Subscribers::as_seen_by(&caller).await?;
-    item.lacking = subscribers.lacking(&item, &versions);
+    let subscribers = SubscriberStates::as_seen_by(&caller).await?;
+    item.lacking = subscribers.missing_receipts(&item, &versions);
 
-    let hop = Hop::from(&item);
+    let hop = RelayHop::from(&item);
     let mut relayed = Vec::new();
     for (_, next) in ledger.downstream([hop.clone()]).await? {
         if let Some((mut item, versions)) = ledger.item(next.id).await? {
-            item.lacking = subscribers.lacking(&item, &versions);
+            item.lacking = subscribers.missing_receipts(&item, &versions);
             relayed.push(item);
         }
     }
-    Ok(Json(Transfer {
+    Ok(Json(TransferDetail {
         upstream: ledger.upstream(&hop).await?,
         item,
         versions,
@@ -131,26 +135,29 @@ pub(crate) struct TotalQuery {
     pub(crate) limit: Option<u32>,
 }
 
-pub(crate) fn totals_limit(asked: &TotalQuery) -> u32 {
-    ask::limit(asked.limit.or(Some(1000)))
+pub(crate) fn totals_limit(query: &TotalQuery) -> u32 {
+    request::limit(query.limit.or(Some(1000)))
 }
 
 /// For each day and share, what was announced and what each node saved. Newest first.
-#[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<Total>)))]
-pub(crate) async fn totals(caller: Viewer, Query(asked): Query<TotalQuery>) -> Reply<Vec<Total>> {
-    let days = filters::days(&asked.since, &asked.until, caller.voice)?;
-    let share = filters::share(&asked.share, &caller)
+#[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<PeriodTotal>)))]
+pub(crate) async fn totals(
+    caller: ViewerCaller,
+    Query(query): Query<TotalQuery>,
+) -> JsonReply<Vec<PeriodTotal>> {
+    let days = filters::days(&query.since, &query.until, caller.voice)?;
+    let share = filters::share(&query.share, &caller)
         .await?
         .map(|share| share.to_string());
-    let node = filters::node(&asked.node, caller.voice)?.map(|node| node.to_string());
+    let node = filters::node(&query.node, caller.voice)?.map(|node| node.to_string());
     let ledger = caller.monitor.ledger.view(&caller.scope);
     Ok(Json(
         ledger
-            .daily(
+            .daily_totals(
                 days,
                 share.as_deref(),
                 node.as_deref(),
-                totals_limit(&asked),
+                totals_limit(&query),
             )
             .await?,
     ))

@@ -6,20 +6,20 @@ use towpath_node::api::{Answer, Query, Refusal};
 use towpath_wire::{ShareId, health::SubscriptionHealth};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Reply, nodes};
+use super::{JsonReply, nodes};
 use crate::{
     alerts::{Presence, audit::AuditDetail},
     console::{
-        access::{Operator, Viewer},
-        ask::{self, Body},
+        access::{OperatorCaller, ViewerCaller},
         filters,
+        request::{self, JsonBody},
     },
-    ledger::{VerificationSearch, VerificationTask, Verified},
+    ledger::{VerificationRecord, VerificationSearch, VerificationTask},
 };
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Verify {
+pub(crate) struct VerifyOrder {
     /// Without one, all.
     subscription: Option<String>,
     /// One of the subscription's shares. Without one, all that it follows.
@@ -31,16 +31,16 @@ pub(crate) struct Verify {
 
 /// What the node is told to verify. `<subscription>/<share>` is exact, but an older node refuses it. So the
 /// subscription's name is used where that means the same.
-fn target(task: &Verify, feeds: &[SubscriptionHealth]) -> Option<String> {
+fn target(task: &VerifyOrder, feeds: &[SubscriptionHealth]) -> Option<String> {
     let subscription = task.subscription.as_ref()?;
     let Some(share) = task.share.as_ref().map(ShareId::to_string) else {
         return Some(subscription.clone());
     };
-    let mut meant = feeds
+    let mut matching = feeds
         .iter()
         .filter(|feed| feed.name == *subscription || feed.from == *subscription);
     let is_only_feed =
-        meant.next().is_some_and(|feed| feed.from == share) && meant.next().is_none();
+        matching.next().is_some_and(|feed| feed.from == share) && matching.next().is_none();
     // A subscription with a name of its own may have found a further share since the node's last report.
     let is_same = is_only_feed && (!task.repair || *subscription == share);
     Some(if is_same {
@@ -51,16 +51,16 @@ fn target(task: &Verify, feeds: &[SubscriptionHealth]) -> Option<String> {
 }
 
 /// Has a node begin to verify, or to repair. The result appears among the verifications. For operators.
-#[utoipa::path(post, path = "/nodes/{node}/verify", request_body = Verify, responses((status = ACCEPTED)))]
+#[utoipa::path(post, path = "/nodes/{node}/verify", request_body = VerifyOrder, responses((status = ACCEPTED)))]
 pub(crate) async fn verify(
-    caller: Operator,
+    caller: OperatorCaller,
     Path(node): Path<String>,
-    Body(asked): Body<Verify>,
+    JsonBody(order): JsonBody<VerifyOrder>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
-    nodes::named(&node, &caller.scope, voice)?;
-    let node = caller.own_node(&node)?;
-    if asked.share.is_some() && asked.subscription.is_none() {
+    nodes::node_in_scope(&node, &caller.scope, voice)?;
+    let node = caller.commandable_node(&node)?;
+    if order.share.is_some() && order.subscription.is_none() {
         return Err(Refusal::mistaken(
             voice.say("Name the subscription that the share belongs to."),
         )
@@ -76,29 +76,29 @@ pub(crate) async fn verify(
         return Err(Refusal::new(StatusCode::BAD_GATEWAY, why));
     }
     let target = target(
-        &asked,
+        &order,
         known.map_or(&[], |known| &known.health.subscriptions),
     );
     drop(board);
 
     let task = VerificationTask {
         node: &node,
-        subscription: asked.subscription.as_deref(),
-        share: asked.share.as_ref(),
-        repair: asked.repair,
+        subscription: order.subscription.as_deref(),
+        share: order.share.as_ref(),
+        repair: order.repair,
         by: &caller.account.name,
     };
     let detail = AuditDetail::default()
         .with("Node", Some(&node))
         .with("Subscriptions", Some(task.subscription.unwrap_or("*")));
-    let action = if asked.repair {
+    let action = if order.repair {
         "repair ordered"
     } else {
         "verification ordered"
     };
     // A node whose answer is lost has begun all the same, so the order is noted first.
     caller
-        .note(action, detail.with("Share", task.share).text())
+        .record_audit(action, detail.with("Share", task.share).text())
         .await?;
     caller.monitor.verify(&task, target, voice).await?;
     Ok(StatusCode::ACCEPTED)
@@ -115,27 +115,27 @@ pub(crate) struct VerificationQuery {
 }
 
 /// Verifications, newest first. An organisation is told who asked only if that is one of its own accounts.
-#[utoipa::path(get, path = "/verifications", params(VerificationQuery), responses((status = OK, body = Vec<Verified>)))]
+#[utoipa::path(get, path = "/verifications", params(VerificationQuery), responses((status = OK, body = Vec<VerificationRecord>)))]
 pub(crate) async fn verifications(
-    caller: Viewer,
-    Query(asked): Query<VerificationQuery>,
-) -> Reply<Vec<Verified>> {
+    caller: ViewerCaller,
+    Query(query): Query<VerificationQuery>,
+) -> JsonReply<Vec<VerificationRecord>> {
     let search = VerificationSearch {
-        node: filters::node(&asked.node, caller.voice)?,
-        before: asked.before,
-        asked_since: None,
+        node: filters::node(&query.node, caller.voice)?,
+        before: query.before,
+        ordered_since: None,
     };
     let mut found = caller
         .monitor
         .ledger
         .view(&caller.scope)
-        .verifications(&search, ask::limit(asked.limit))
+        .verifications(&search, request::limit(query.limit))
         .await?;
     caller
-        .hide_outsiders(
+        .anonymise_outsiders(
             found
                 .iter_mut()
-                .filter_map(|one| one.asked_by.as_mut())
+                .filter_map(|verification| verification.asked_by.as_mut())
                 .collect(),
         )
         .await?;

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::Response;
 use serde_json::json;
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     accounts::{Account, Role},
     directory::is_only_dots,
@@ -12,22 +12,22 @@ use crate::{
 
 #[derive(Template)]
 #[template(path = "access.html")]
-struct Access<'a> {
-    v: &'a View,
+struct AccessPage<'a> {
+    ctx: &'a PageContext,
     users: Vec<Account>,
     tokens: Vec<Account>,
     organisations: Vec<String>,
 }
 
-impl Access<'_> {
+impl AccessPage<'_> {
     /// What the edit form starts with.
-    fn filling(&self, user: &Account) -> String {
+    fn form_values(&self, user: &Account) -> String {
         json!({ "role": user.role, "organisation": user.organisation, "seen": user.version() })
             .to_string()
     }
 
     /// A browser resolves `..` in a path, however it is escaped, but not with a space after it. The API trims that.
-    fn in_path(&self, account: &Account) -> String {
+    fn path_segment(&self, account: &Account) -> String {
         if is_only_dots(&account.name) {
             format!("{} ", account.name)
         } else {
@@ -36,12 +36,12 @@ impl Access<'_> {
     }
 }
 
-pub(super) async fn access(v: View) -> Response {
-    let monitor = &v.caller.monitor;
-    let reader = v.caller.actor();
-    show(&v, async {
-        Ok(Access {
-            v: &v,
+pub(super) async fn access(ctx: PageContext) -> Response {
+    let monitor = &ctx.caller.monitor;
+    let reader = ctx.caller.actor();
+    render_or_error(&ctx, async {
+        Ok(AccessPage {
+            ctx: &ctx,
             users: monitor.accounts.users(&reader).await?,
             tokens: monitor.accounts.tokens(&reader).await?,
             organisations: monitor

@@ -8,35 +8,35 @@ use towpath_config::{Level, Metric};
 use towpath_node::api::{Answer, Query};
 use towpath_pager::Attempt;
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     alerts::Silence,
     console::{
         api::{
-            alerts::{self as api, Alert, AlertQuery, PageQuery},
+            alerts::{self as api, AlertDetail, AlertQuery, PageQuery},
             silences,
         },
-        ask,
+        request,
     },
 };
 
 /// How many names a field offers, and how many pages are listed at once.
-pub(super) const MAX_OFFERED: usize = 2000;
-const PAGES_AT_ONCE: u32 = 200;
+pub(super) const MAX_SUGGESTIONS: usize = 2000;
+const PAGES_PER_SCREEN: u32 = 200;
 
 /// The first of the open alerts, of one node or of all.
 pub(super) struct OpenAlerts {
-    pub(super) shown: Vec<Alert>,
+    pub(super) shown: Vec<AlertDetail>,
     pub(super) left_out: usize,
     /// Where those that are left out are listed.
     pub(super) all_link: String,
 }
 
 impl OpenAlerts {
-    pub(super) async fn find(v: &View, node: Option<&str>, most: usize) -> Self {
-        let mut shown = api::open(&v.caller, node).await;
-        let left_out = shown.len().saturating_sub(most);
-        shown.truncate(most);
+    pub(super) async fn find(ctx: &PageContext, node: Option<&str>, max_shown: usize) -> Self {
+        let mut shown = api::open(&ctx.caller, node).await;
+        let left_out = shown.len().saturating_sub(max_shown);
+        shown.truncate(max_shown);
         Self {
             shown,
             left_out,
@@ -48,18 +48,18 @@ impl OpenAlerts {
     }
 }
 
-impl Alert {
+impl AlertDetail {
     /// The heading of the dialog that acknowledges it.
-    pub(super) fn acknowledging(&self, v: &View) -> String {
-        v.n("Acknowledge: {n}", format!("{} · {}", self.node, self.text))
+    pub(super) fn acknowledge_title(&self, ctx: &PageContext) -> String {
+        ctx.n("Acknowledge: {n}", format!("{} · {}", self.node, self.text))
     }
 }
 
 /// What a silence can name.
-async fn subjects(v: &View) -> BTreeSet<String> {
-    v.caller
+async fn subjects(ctx: &PageContext) -> BTreeSet<String> {
+    ctx.caller
         .monitor
-        .board_view(&v.caller.scope)
+        .board_view(&ctx.caller.scope)
         .await
         .known_names(None)
         .subjects
@@ -67,48 +67,48 @@ async fn subjects(v: &View) -> BTreeSet<String> {
 
 #[derive(Template)]
 #[template(path = "alerts.html")]
-struct List<'a> {
-    v: &'a View,
-    q: AlertQuery,
+struct AlertsPage<'a> {
+    ctx: &'a PageContext,
+    query: AlertQuery,
     alerts: OpenAlerts,
-    history: Vec<Alert>,
+    history: Vec<AlertDetail>,
     older: Option<i64>,
     silences: Vec<Silence>,
     subjects: BTreeSet<String>,
 }
 
-impl List<'_> {
+impl AlertsPage<'_> {
     fn may_end(&self, silence: &Silence) -> bool {
-        self.v.is_operator()
+        self.ctx.is_operator()
             && self
-                .v
+                .ctx
                 .organisation()
                 .is_none_or(|own| silence.organisation.as_deref() == Some(own))
     }
 
-    fn ending(&self, silence: &Silence) -> String {
-        self.v.n(
+    fn ended_message(&self, silence: &Silence) -> String {
+        self.ctx.n(
             "The silence on {n} has ended.",
-            silences::title(silence, self.v.voice),
+            silences::title(silence, self.ctx.voice),
         )
     }
 }
 
-pub(super) async fn list(v: View, asked: Answer<Query<AlertQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(history) = api::list(v.caller(), Query(q.clone())).await?;
+pub(super) async fn list(ctx: PageContext, query: Answer<Query<AlertQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(history) = api::list(ctx.caller(), Query(query.clone())).await?;
         let older = history
-            .get(ask::limit(q.limit) as usize - 1)
+            .get(request::limit(query.limit) as usize - 1)
             .map(|alert| alert.id);
-        Ok(List {
-            v: &v,
-            alerts: OpenAlerts::find(&v, None, 100).await,
-            q,
+        Ok(AlertsPage {
+            ctx: &ctx,
+            alerts: OpenAlerts::find(&ctx, None, 100).await,
+            query,
             history,
             older,
-            silences: silences::list(v.caller()).await.0,
-            subjects: subjects(&v).await,
+            silences: silences::list(ctx.caller()).await.0,
+            subjects: subjects(&ctx).await,
         })
     })
     .await
@@ -116,44 +116,44 @@ pub(super) async fn list(v: View, asked: Answer<Query<AlertQuery>>) -> Response 
 
 #[derive(Template)]
 #[template(path = "alert.html")]
-struct One<'a> {
-    v: &'a View,
-    alert: Alert,
+struct AlertPage<'a> {
+    ctx: &'a PageContext,
+    alert: AlertDetail,
     pages: Vec<Attempt>,
     subjects: BTreeSet<String>,
 }
 
-pub(super) async fn one(v: View, id: Path<i64>) -> Response {
-    show(&v, async {
-        let Json(found) = api::one(v.caller(), id).await?;
-        Ok(One {
-            v: &v,
+pub(super) async fn one(ctx: PageContext, id: Path<i64>) -> Response {
+    render_or_error(&ctx, async {
+        let Json(found) = api::one(ctx.caller(), id).await?;
+        Ok(AlertPage {
+            ctx: &ctx,
             alert: found.alert,
             pages: found.pages,
-            subjects: subjects(&v).await,
+            subjects: subjects(&ctx).await,
         })
     })
     .await
 }
 
 #[derive(Template)]
-#[template(path = "pages.html")]
-struct Pages<'a> {
-    v: &'a View,
+#[template(path = "sent_pages.html")]
+struct SentPagesPage<'a> {
+    ctx: &'a PageContext,
     pages: Vec<Attempt>,
     older: Option<i64>,
 }
 
-pub(super) async fn pages(v: View, asked: Answer<Query<PageQuery>>) -> Response {
-    show(&v, async {
-        let asked = PageQuery {
-            limit: Some(PAGES_AT_ONCE),
-            ..asked?.0
+pub(super) async fn pages(ctx: PageContext, query: Answer<Query<PageQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let query = PageQuery {
+            limit: Some(PAGES_PER_SCREEN),
+            ..query?.0
         };
-        let Json(pages) = api::pages(v.caller(), Query(asked)).await?;
-        Ok(Pages {
-            v: &v,
-            older: pages.get(PAGES_AT_ONCE as usize - 1).map(|page| page.id),
+        let Json(pages) = api::pages(ctx.caller(), Query(query)).await?;
+        Ok(SentPagesPage {
+            ctx: &ctx,
+            older: pages.get(PAGES_PER_SCREEN as usize - 1).map(|page| page.id),
             pages,
         })
     })

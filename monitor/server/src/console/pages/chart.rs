@@ -6,9 +6,9 @@ use chrono::{DateTime, Utc};
 use towpath_config::Unit;
 use towpath_words::Voice;
 
-use crate::console::ask::Window;
+use crate::console::request::ChartWindow;
 
-pub(super) struct Series {
+pub(super) struct ChartSeries {
     pub(super) name: String,
     /// Oldest first.
     pub(super) points: Vec<(DateTime<Utc>, f64)>,
@@ -16,9 +16,9 @@ pub(super) struct Series {
     pub(super) current: Option<f64>,
 }
 
-pub(super) struct Chart {
+pub(super) struct LineChart {
     pub(super) title: String,
-    pub(super) lines: Vec<Line>,
+    pub(super) lines: Vec<ChartLine>,
     /// From the top down, and from left to right.
     pub(super) values: [String; 3],
     pub(super) times: [String; 3],
@@ -26,7 +26,7 @@ pub(super) struct Chart {
     pub(super) hints: BTreeMap<i64, String>,
 }
 
-pub(super) struct Line {
+pub(super) struct ChartLine {
     pub(super) name: String,
     pub(super) current: String,
     pub(super) stroke: String,
@@ -34,31 +34,37 @@ pub(super) struct Line {
 }
 
 /// There are so many colours.
-const MOST_LINES: usize = 6;
+const MAX_LINES: usize = 6;
 
-impl Chart {
+impl LineChart {
     /// As many charts as it takes to give each series a colour of its own.
     pub(super) fn all(
         title: &str,
         unit: Unit,
-        all: &[Series],
-        window: Window,
+        all: &[ChartSeries],
+        window: ChartWindow,
         voice: Voice,
     ) -> Vec<Self> {
-        let count = all.len().div_ceil(MOST_LINES);
-        let charts = all.chunks(MOST_LINES).enumerate().map(|(number, some)| {
+        let count = all.len().div_ceil(MAX_LINES);
+        let charts = all.chunks(MAX_LINES).enumerate().map(|(number, chunk)| {
             let title = if count > 1 {
                 format!("{title} ({}/{count})", number + 1)
             } else {
                 title.to_owned()
             };
-            Self::new(&title, unit, some, window, voice)
+            Self::new(&title, unit, chunk, window, voice)
         });
         charts.collect()
     }
 
-    fn new(title: &str, unit: Unit, all: &[Series], window: Window, voice: Voice) -> Self {
-        let top = ceiling(
+    fn new(
+        title: &str,
+        unit: Unit,
+        all: &[ChartSeries],
+        window: ChartWindow,
+        voice: Voice,
+    ) -> Self {
+        let top = axis_maximum(
             all.iter()
                 .flat_map(|series| &series.points)
                 .map(|(_, value)| *value)
@@ -69,14 +75,14 @@ impl Chart {
         let x = |at: DateTime<Utc>| {
             ((at - window.from).num_milliseconds() * 1000 / span.num_milliseconds()).clamp(0, 1000)
         };
-        let form = if span.num_hours() > 24 {
+        let time_format = if span.num_hours() > 24 {
             "%m-%d %H:%M"
         } else {
             "%H:%M"
         };
         let mut hints = BTreeMap::new();
         let lines = all.iter().map(
-            |Series {
+            |ChartSeries {
                  name,
                  points,
                  current,
@@ -85,14 +91,14 @@ impl Chart {
                     *hints.entry(x(at)).or_insert_with(|| voice.time(at)) +=
                         &format!("\n{name} {}", voice.amount(value, unit));
                 }
-                let places = Vec::from_iter(
+                let coordinates = Vec::from_iter(
                     points
                         .iter()
                         .map(|&(at, value)| (x(at), 200.0 - 200.0 * value / top)),
                 );
-                let (stroke, area) = paths(&places);
+                let (stroke, area) = svg_paths(&coordinates);
                 let current = current.map_or("–".to_owned(), |value| voice.amount(value, unit));
-                Line {
+                ChartLine {
                     name: name.clone(),
                     current,
                     stroke,
@@ -104,14 +110,15 @@ impl Chart {
             title: title.to_owned(),
             lines: lines.collect(),
             values: [top, top / 2.0, 0.0].map(|value| voice.amount(value, unit)),
-            times: [0, 1, 2].map(|halves| voice.time_as(window.from + span / 2 * halves, form)),
+            times: [0, 1, 2]
+                .map(|halves| voice.time_as(window.from + span / 2 * halves, time_format)),
             hints,
         }
     }
 }
 
 /// A round number that is no less.
-fn ceiling(highest: f64, unit: Unit) -> f64 {
+fn axis_maximum(highest: f64, unit: Unit) -> f64 {
     let steps = |base: f64, multiples: &'static [f64]| {
         (0..20).flat_map(move |power| {
             multiples
@@ -131,11 +138,11 @@ fn ceiling(highest: f64, unit: Unit) -> f64 {
 }
 
 /// The line, and the area below it. Both break off where samples are missing.
-fn paths(places: &[(i64, f64)]) -> (String, String) {
-    let mut gaps = Vec::from_iter(places.windows(2).map(|pair| pair[1].0 - pair[0].0));
+fn svg_paths(coordinates: &[(i64, f64)]) -> (String, String) {
+    let mut gaps = Vec::from_iter(coordinates.windows(2).map(|pair| pair[1].0 - pair[0].0));
     gaps.sort_unstable();
     let widest = 3 * gaps.get(gaps.len() / 2).map_or(0, |usual| *usual.max(&10));
-    let runs = places.chunk_by(|a, b| b.0 - a.0 <= widest).map(|run| {
+    let runs = coordinates.chunk_by(|a, b| b.0 - a.0 <= widest).map(|run| {
         let points = Vec::from_iter(run.iter().map(|(x, y)| format!("{x} {y:.1}"))).join("L");
         (
             format!("M{points}h0"),

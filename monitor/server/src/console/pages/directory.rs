@@ -6,48 +6,48 @@ use serde_json::json;
 use towpath_node::api::{Answer, Query};
 use towpath_wire::trust::{Access, Catalogue, Event};
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
-    console::api::directory::{self as api, AuditQuery, CatalogueQuery, OfShare},
+    console::api::directory::{self as api, AuditQuery, CatalogueQuery, ShareFilter},
     directory::{
         Branch, EarlierRoutes, MemberView, RequestView, RightView, RouteTable, ShareView,
         Suggestions,
     },
 };
 
-const AUDIT_PAGE: usize = 50;
+const AUDIT_PAGE_SIZE: usize = 50;
 
-fn suggestions(v: &View) -> Suggestions {
-    v.caller
+fn suggestions(ctx: &PageContext) -> Suggestions {
+    ctx.caller
         .monitor
         .directory
         .register()
-        .suggestions(&v.caller.actor())
+        .suggestions(&ctx.caller.actor())
 }
 
 #[derive(Template)]
 #[template(path = "catalogue.html")]
-struct Search<'a> {
-    v: &'a View,
-    q: CatalogueQuery,
+struct CataloguePage<'a> {
+    ctx: &'a PageContext,
+    query: CatalogueQuery,
     found: Catalogue,
     branches: Vec<Branch>,
 }
 
-impl Search<'_> {
+impl CataloguePage<'_> {
     /// What the form that moves a category starts with.
-    fn moving(&self, branch: &Branch) -> String {
+    fn move_form_values(&self, branch: &Branch) -> String {
         json!({ "category": branch.category, "to": branch.category }).to_string()
     }
 
     /// The same search in another category, from its first page.
-    fn in_category(&self, category: &str) -> String {
-        let q = &self.q;
+    fn category_link(&self, category: &str) -> String {
+        let query = &self.query;
         let fields = [
-            ("text", &*q.text),
-            ("node", &q.node),
-            ("since", &q.since),
-            ("until", &q.until),
+            ("text", &*query.text),
+            ("node", &query.node),
+            ("since", &query.since),
+            ("until", &query.until),
             ("category", category),
         ];
         let filled = Vec::from_iter(fields.into_iter().filter(|(_, value)| !value.is_empty()));
@@ -58,15 +58,15 @@ impl Search<'_> {
     }
 }
 
-pub(super) async fn catalogue(v: View, asked: Answer<Query<CatalogueQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let found = api::catalogue(v.caller(), Query(q.clone())).await?.0;
-        Ok(Search {
-            v: &v,
-            q,
+pub(super) async fn catalogue(ctx: PageContext, query: Answer<Query<CatalogueQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let found = api::catalogue(ctx.caller(), Query(query.clone())).await?.0;
+        Ok(CataloguePage {
+            ctx: &ctx,
+            query,
             found,
-            branches: api::categories(v.caller()).await.0,
+            branches: api::categories(ctx.caller()).await.0,
         })
     })
     .await
@@ -74,8 +74,8 @@ pub(super) async fn catalogue(v: View, asked: Answer<Query<CatalogueQuery>>) -> 
 
 #[derive(Template)]
 #[template(path = "share.html")]
-struct Share<'a> {
-    v: &'a View,
+struct SharePage<'a> {
+    ctx: &'a PageContext,
     share: ShareView,
     requests: Vec<RequestView>,
     events: Vec<Event>,
@@ -83,9 +83,9 @@ struct Share<'a> {
     names: Suggestions,
 }
 
-impl Share<'_> {
+impl SharePage<'_> {
     /// What the edit form starts with.
-    fn filling(&self) -> String {
+    fn form_values(&self) -> String {
         let about = &self.share.entry.listing.about;
         let metadata = Vec::from_iter(
             about
@@ -111,16 +111,16 @@ impl Share<'_> {
     }
 }
 
-pub(super) async fn share(v: View, Path(id): Path<String>) -> Response {
-    show(&v, async {
-        Ok(Share {
-            v: &v,
-            share: api::share(v.caller(), Path(id.clone())).await?.0,
-            requests: api::requests(v.caller(), Query(OfShare { share: id.clone() }))
+pub(super) async fn share(ctx: PageContext, Path(id): Path<String>) -> Response {
+    render_or_error(&ctx, async {
+        Ok(SharePage {
+            ctx: &ctx,
+            share: api::share(ctx.caller(), Path(id.clone())).await?.0,
+            requests: api::requests(ctx.caller(), Query(ShareFilter { share: id.clone() }))
                 .await?
                 .0,
             events: api::audit(
-                v.caller(),
+                ctx.caller(),
                 Query(AuditQuery {
                     share: id,
                     ..AuditQuery::default()
@@ -128,8 +128,8 @@ pub(super) async fn share(v: View, Path(id): Path<String>) -> Response {
             )
             .await?
             .0,
-            branches: api::categories(v.caller()).await.0,
-            names: suggestions(&v),
+            branches: api::categories(ctx.caller()).await.0,
+            names: suggestions(&ctx),
         })
     })
     .await
@@ -137,28 +137,28 @@ pub(super) async fn share(v: View, Path(id): Path<String>) -> Response {
 
 #[derive(Template)]
 #[template(path = "requests.html")]
-struct Requests<'a> {
-    v: &'a View,
+struct RequestsPage<'a> {
+    ctx: &'a PageContext,
     requests: Vec<RequestView>,
     names: Suggestions,
 }
 
-pub(super) async fn requests(v: View) -> Response {
-    show(&v, async {
-        let requests = api::requests(v.caller(), Query(OfShare::default()))
+pub(super) async fn requests(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        let requests = api::requests(ctx.caller(), Query(ShareFilter::default()))
             .await?
             .0;
-        Ok(Requests {
-            v: &v,
+        Ok(RequestsPage {
+            ctx: &ctx,
             requests,
-            names: suggestions(&v),
+            names: suggestions(&ctx),
         })
     })
     .await
 }
 
 impl RequestView {
-    fn filling(&self) -> String {
+    fn form_values(&self) -> String {
         let Self {
             share,
             node,
@@ -178,22 +178,22 @@ impl RequestView {
     }
 
     /// A phrase with this request's `{share}` and `{node}`.
-    fn say(&self, phrase: &str, v: &View) -> String {
-        v.voice
+    fn say(&self, phrase: &str, ctx: &PageContext) -> String {
+        ctx.voice
             .fill(phrase, &[("share", &self.share), ("node", &self.node)])
     }
 }
 
 #[derive(Template)]
 #[template(path = "members.html")]
-struct Members<'a> {
-    v: &'a View,
+struct MembersPage<'a> {
+    ctx: &'a PageContext,
     members: Vec<MemberView>,
     names: Suggestions,
 }
 
 impl MemberView {
-    fn filling(&self) -> String {
+    fn form_values(&self) -> String {
         let Self {
             node,
             organisation,
@@ -215,12 +215,12 @@ impl MemberView {
     }
 }
 
-pub(super) async fn members(v: View) -> Response {
-    show(&v, async {
-        Ok(Members {
-            v: &v,
-            members: api::members(v.caller()).await.0,
-            names: suggestions(&v),
+pub(super) async fn members(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        Ok(MembersPage {
+            ctx: &ctx,
+            members: api::members(ctx.caller()).await.0,
+            names: suggestions(&ctx),
         })
     })
     .await
@@ -228,26 +228,26 @@ pub(super) async fn members(v: View) -> Response {
 
 #[derive(Template)]
 #[template(path = "rights.html")]
-struct Rights<'a> {
-    v: &'a View,
+struct RightsPage<'a> {
+    ctx: &'a PageContext,
     rights: Vec<RightView>,
     names: Suggestions,
 }
 
 impl RightView {
     /// A phrase with this right's `{shares}` and `{nodes}`.
-    fn say(&self, phrase: &str, v: &View) -> String {
-        v.voice
+    fn say(&self, phrase: &str, ctx: &PageContext) -> String {
+        ctx.voice
             .fill(phrase, &[("shares", &self.shares), ("nodes", &self.nodes)])
     }
 }
 
-pub(super) async fn rights(v: View) -> Response {
-    show(&v, async {
-        Ok(Rights {
-            v: &v,
-            rights: api::rights(v.caller()).await.0,
-            names: suggestions(&v),
+pub(super) async fn rights(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        Ok(RightsPage {
+            ctx: &ctx,
+            rights: api::rights(ctx.caller()).await.0,
+            names: suggestions(&ctx),
         })
     })
     .await
@@ -255,25 +255,25 @@ pub(super) async fn rights(v: View) -> Response {
 
 #[derive(Template)]
 #[template(path = "routes.html")]
-struct Routes<'a> {
-    v: &'a View,
+struct RoutesPage<'a> {
+    ctx: &'a PageContext,
     tables: Vec<RouteTable>,
     earlier: Vec<EarlierRoutes>,
     senders: Vec<String>,
 }
 
-impl Routes<'_> {
-    fn blank(&self) -> String {
+impl RoutesPage<'_> {
+    fn blank_form_values(&self) -> String {
         let csv = "type,sender,origin,carrier,flight,stop1,stop2,final,to,fixed,note\n";
         json!({ "csv": csv, "seen": "none" }).to_string()
     }
 
-    fn filling(&self, table: &RouteTable) -> String {
+    fn form_values(&self, table: &RouteTable) -> String {
         json!({ "name": table.name, "csv": table.csv, "seen": table.version }).to_string()
     }
 
     /// The API's body that brings back an earlier version.
-    fn restoring(&self, earlier: &EarlierRoutes) -> String {
+    fn restore_body(&self, earlier: &EarlierRoutes) -> String {
         let present = self.tables.iter().find(|table| table.name == earlier.name);
         let seen = present.map_or("none", |table| &table.version);
         json!({ "do": "restore-routes", "name": earlier.name, "version": earlier.version, "seen": seen })
@@ -282,23 +282,23 @@ impl Routes<'_> {
 
     /// A phrase with the `{name}` and the `{time}` of an earlier version.
     fn say(&self, phrase: &str, earlier: &EarlierRoutes) -> String {
-        self.v.voice.fill(
+        self.ctx.voice.fill(
             phrase,
             &[
                 ("name", &earlier.name),
-                ("time", &self.v.time(&earlier.replaced_at)),
+                ("time", &self.ctx.time(&earlier.replaced_at)),
             ],
         )
     }
 }
 
-pub(super) async fn routes(v: View) -> Response {
-    let directory = &v.caller.monitor.directory;
-    let reader = v.caller.actor();
-    show(&v, async {
-        let members = api::members(v.caller()).await.0;
-        Ok(Routes {
-            v: &v,
+pub(super) async fn routes(ctx: PageContext) -> Response {
+    let directory = &ctx.caller.monitor.directory;
+    let reader = ctx.caller.actor();
+    render_or_error(&ctx, async {
+        let members = api::members(ctx.caller()).await.0;
+        Ok(RoutesPage {
+            ctx: &ctx,
             tables: directory.register().route_tables(&reader),
             earlier: directory.earlier_routes(&reader).await?,
             senders: members
@@ -312,31 +312,31 @@ pub(super) async fn routes(v: View) -> Response {
 
 #[derive(Template)]
 #[template(path = "audit.html")]
-struct Audit<'a> {
-    v: &'a View,
-    q: AuditQuery,
+struct AuditPage<'a> {
+    ctx: &'a PageContext,
+    query: AuditQuery,
     events: Vec<Event>,
     /// Where the next page starts, if there is one.
     older: Option<i64>,
     names: Suggestions,
 }
 
-pub(super) async fn audit(v: View, asked: Answer<Query<AuditQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
+pub(super) async fn audit(ctx: PageContext, query: Answer<Query<AuditQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
         let one_more = AuditQuery {
-            limit: Some(AUDIT_PAGE as u32 + 1),
-            ..q.clone()
+            limit: Some(AUDIT_PAGE_SIZE as u32 + 1),
+            ..query.clone()
         };
-        let mut events = api::audit(v.caller(), Query(one_more)).await?.0;
-        let older = (events.len() > AUDIT_PAGE).then(|| events[AUDIT_PAGE - 1].id);
-        events.truncate(AUDIT_PAGE);
-        Ok(Audit {
-            v: &v,
-            q,
+        let mut events = api::audit(ctx.caller(), Query(one_more)).await?.0;
+        let older = (events.len() > AUDIT_PAGE_SIZE).then(|| events[AUDIT_PAGE_SIZE - 1].id);
+        events.truncate(AUDIT_PAGE_SIZE);
+        Ok(AuditPage {
+            ctx: &ctx,
+            query,
             events,
             older,
-            names: suggestions(&v),
+            names: suggestions(&ctx),
         })
     })
     .await

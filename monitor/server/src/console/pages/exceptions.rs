@@ -4,34 +4,34 @@ use askama::Template;
 use axum::{Json, response::Response};
 use towpath_node::api::{Answer, Query};
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     console::{
         api::exceptions::{self as api, ExceptionQuery, KINDS},
-        ask,
+        request,
     },
-    ledger::Exception,
+    ledger::LedgerException,
 };
 
 #[derive(Template)]
 #[template(path = "exceptions.html")]
-struct Exceptions<'a> {
-    v: &'a View,
-    q: ExceptionQuery,
-    exceptions: Vec<Exception>,
+struct ExceptionsPage<'a> {
+    ctx: &'a PageContext,
+    query: ExceptionQuery,
+    exceptions: Vec<LedgerException>,
     older: Option<String>,
 }
 
-pub(super) async fn list(v: View, asked: Answer<Query<ExceptionQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(exceptions) = api::list(v.caller(), Query(q.clone())).await?;
+pub(super) async fn list(ctx: PageContext, query: Answer<Query<ExceptionQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(exceptions) = api::list(ctx.caller(), Query(query.clone())).await?;
         let older = exceptions
-            .get(ask::limit(q.limit) as usize - 1)
+            .get(request::limit(query.limit) as usize - 1)
             .map(|last| last.id.clone());
-        Ok(Exceptions {
-            v: &v,
-            q,
+        Ok(ExceptionsPage {
+            ctx: &ctx,
+            query,
             exceptions,
             older,
         })

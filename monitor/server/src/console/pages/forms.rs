@@ -6,7 +6,7 @@ use towpath_words::Voice;
 use crate::{alerts::wording, settings::Kind};
 
 #[derive(Default)]
-pub(in crate::console) struct Field {
+pub(in crate::console) struct SettingField {
     pub(in crate::console) key: &'static str,
     pub(in crate::console) label: &'static str,
     pub(super) example: &'static str,
@@ -15,13 +15,13 @@ pub(in crate::console) struct Field {
     /// Values with their names.
     pub(super) choices: Vec<(&'static str, &'static str)>,
     /// The kinds of channel that have it. Empty for all.
-    pub(super) only: &'static str,
+    pub(super) channel_kinds: &'static str,
     /// The id of the list of names that it offers.
-    pub(super) offers: &'static str,
+    pub(super) suggestions: &'static str,
     pub(super) is_column: bool,
 }
 
-impl Field {
+impl SettingField {
     fn new(key: &'static str, label: &'static str, example: &'static str) -> Self {
         Self {
             key,
@@ -43,7 +43,7 @@ impl Field {
     }
 
     /// The name of a choice, or else the value as it is.
-    pub(in crate::console) fn shown(&self, value: String) -> String {
+    pub(in crate::console) fn display_value(&self, value: String) -> String {
         self.choices
             .iter()
             .find(|(choice, _)| *choice == value)
@@ -54,12 +54,18 @@ impl Field {
         Self { form, ..self }
     }
 
-    fn only(self, only: &'static str) -> Self {
-        Self { only, ..self }
+    fn channel_kinds(self, channel_kinds: &'static str) -> Self {
+        Self {
+            channel_kinds,
+            ..self
+        }
     }
 
-    fn offers(self, offers: &'static str) -> Self {
-        Self { offers, ..self }
+    fn suggestions(self, suggestions: &'static str) -> Self {
+        Self {
+            suggestions,
+            ..self
+        }
     }
 
     fn column(self) -> Self {
@@ -75,8 +81,8 @@ pub(in crate::console) fn fields(
     kind: Kind,
     voice: Voice,
     is_for_organisation: bool,
-) -> Vec<Field> {
-    let (say, text) = (|phrase| voice.say(phrase), Field::new);
+) -> Vec<SettingField> {
+    let (say, text) = (|phrase| voice.say(phrase), SettingField::new);
     let by_level = |example, form| {
         Level::ALL.map(|level| {
             text(level.name(), voice.level(level), example)
@@ -85,7 +91,7 @@ pub(in crate::console) fn fields(
         })
     };
     let level = || {
-        Field::choice(
+        SettingField::choice(
             "level",
             say("Level"),
             [Level::Major, Level::Critical, Level::Minor]
@@ -93,7 +99,7 @@ pub(in crate::console) fn fields(
         )
     };
     let language = || {
-        Field::choice(
+        SettingField::choice(
             "language",
             say("Language"),
             [("", ""), ("en", "English"), ("zh", "中文")],
@@ -107,18 +113,18 @@ pub(in crate::console) fn fields(
                 .filter(|metric| !metric.is_expected())
                 .map(|metric| (metric.name(), wording::name(*metric, voice)));
             let about = [
-                Field::choice("metric", say("Metric"), metrics).column(),
+                SettingField::choice("metric", say("Metric"), metrics).column(),
                 text("node", say("Node"), say("all"))
-                    .offers("nodes")
+                    .suggestions("nodes")
                     .column(),
                 text("subject", say("Subject"), say("a disk, process or share"))
-                    .offers("subjects")
+                    .suggestions("subjects")
                     .column(),
             ];
             let rest = [
                 text("for", say("For at least"), "10m").column(),
                 text("margin", say("Recovery margin"), say("a twentieth")),
-                Field::choice(
+                SettingField::choice(
                     "below",
                     say("Bad values are"),
                     [
@@ -128,7 +134,7 @@ pub(in crate::console) fn fields(
                     ],
                 )
                 .form("flag"),
-                Field::choice(
+                SettingField::choice(
                     "enabled",
                     say("State"),
                     [("", say("on")), ("false", say("off"))],
@@ -145,10 +151,10 @@ pub(in crate::console) fn fields(
         Kind::Expect => vec![
             name(""),
             text("share", say("Share"), "centre.grid")
-                .offers("shares")
+                .suggestions("shares")
                 .column(),
             text("at", say("Saved by"), say("announced is enough"))
-                .offers("nodes")
+                .suggestions("nodes")
                 .column(),
             text("files", say("Files"), "*_%Y%m%d_*.grb2").column(),
             text("table", say("Table"), ""),
@@ -167,21 +173,21 @@ pub(in crate::console) fn fields(
                 text("openid", say("WeChat OpenID"), ""),
                 language(),
                 text("nodes", say("Nodes"), say("all"))
-                    .offers("nodes")
+                    .suggestions("nodes")
                     .form("list")
                     .column(),
                 text("shares", say("Shares"), say("all"))
-                    .offers("shares")
+                    .suggestions("shares")
                     .form("list")
                     .column(),
             ];
             who.into_iter()
-                .chain(by_level(say("channels"), "list").map(|field| field.offers("channels")))
+                .chain(by_level(say("channels"), "list").map(|field| field.suggestions("channels")))
                 .collect()
         }
         Kind::Escalation => vec![
             text("after", say("Unacknowledged for"), "15m").column(),
-            Field {
+            SettingField {
                 label: say("From level"),
                 ..level()
             }
@@ -195,46 +201,46 @@ pub(in crate::console) fn fields(
                 },
                 "",
             )
-            .offers("recipients")
+            .suggestions("recipients")
             .form("list")
             .column(),
         ],
         Kind::Channel => vec![
             name("duty"),
-            Field::choice(
+            SettingField::choice(
                 "kind",
                 say("Kind"),
                 Provider::KINDS.map(|kind| (kind, kind)),
             )
             .column(),
             text("url", say("Address"), "https://…")
-                .only("wecom-robot webhook")
+                .channel_kinds("wecom-robot webhook")
                 .form("secret"),
             text("url", say("Address"), say("the provider's"))
-                .only("wecom-app wechat-official aliyun-sms twilio-sms"),
-            text("corp_id", "CorpID", "").only("wecom-app"),
+                .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms"),
+            text("corp_id", "CorpID", "").channel_kinds("wecom-app"),
             text("agent_id", "AgentID", "1000002")
-                .only("wecom-app")
+                .channel_kinds("wecom-app")
                 .form("number"),
-            text("app_id", "AppID", "").only("wechat-official"),
-            text("key_id", "AccessKey ID", "").only("aliyun-sms"),
-            text("account", "Account SID", "").only("twilio-sms"),
+            text("app_id", "AppID", "").channel_kinds("wechat-official"),
+            text("key_id", "AccessKey ID", "").channel_kinds("aliyun-sms"),
+            text("account", "Account SID", "").channel_kinds("twilio-sms"),
             text("secret", say("Secret"), "")
-                .only("wecom-app wechat-official aliyun-sms twilio-sms webhook")
+                .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms webhook")
                 .form("secret"),
-            text("from", say("Sender"), "+15005550006").only("twilio-sms"),
-            text("sign_name", say("Sender"), "").only("aliyun-sms"),
-            text("template", say("Template"), "").only("wechat-official aliyun-sms"),
+            text("from", say("Sender"), "+15005550006").channel_kinds("twilio-sms"),
+            text("sign_name", say("Sender"), "").channel_kinds("aliyun-sms"),
+            text("template", say("Template"), "").channel_kinds("wechat-official aliyun-sms"),
             text("fields", say("Template fields"), "host=node, msg=text")
-                .only("wechat-official aliyun-sms")
+                .channel_kinds("wechat-official aliyun-sms")
                 .form("table"),
-            text("config", say("Gammu's config file"), "/etc/gammu-smsdrc").only("gammu"),
+            text("config", say("Gammu's config file"), "/etc/gammu-smsdrc").channel_kinds("gammu"),
             text("to", say("Recipients"), "")
-                .only("wecom-app wechat-official aliyun-sms twilio-sms gammu")
+                .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms gammu")
                 .form("list")
                 .column(),
             text("fallback", say("Fallback"), "")
-                .offers("channels")
+                .suggestions("channels")
                 .column(),
             language(),
             text("rate", say("Rate limit"), "20/m"),

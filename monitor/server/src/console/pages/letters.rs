@@ -5,50 +5,50 @@ use axum::{Json, extract::Path, response::Response};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::Address;
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     console::api::{
-        exceptions::{Gaps, gaps_of_page},
+        exceptions::{LedgerGaps, gaps_of_page},
         letters::{self as api, LetterQuery},
         nodes,
     },
-    ledger::{FoundLetters, Letter, Step},
+    ledger::{FoundLetters, LedgerLetter, LedgerLetterStep},
 };
 
 /// Of the recipients of a letter in the list.
-const MAX_NAMED: usize = 12;
+const MAX_LISTED: usize = 12;
 
 #[derive(Template)]
 #[template(path = "letters.html")]
-struct Search<'a> {
-    v: &'a View,
-    q: LetterQuery,
+struct LettersPage<'a> {
+    ctx: &'a PageContext,
+    query: LetterQuery,
     found: FoundLetters,
-    gaps: Gaps,
+    gaps: LedgerGaps,
     /// Of the mailboxes in the viewer's scope, to be offered.
     addresses: Vec<Address>,
 }
 
 /// The recipients that a row names. Those that have the letter are the first to be left out.
-fn named(letter: &Letter) -> Vec<&Step> {
+fn listed_recipients(letter: &LedgerLetter) -> Vec<&LedgerLetterStep> {
     let mut steps = Vec::from_iter(&letter.recipients);
     steps.sort_by_key(|step| (step.stage != "failed", step.stage == "delivered"));
-    steps.truncate(MAX_NAMED);
+    steps.truncate(MAX_LISTED);
     steps
 }
 
-fn how_many_named(v: &View, letter: &Letter) -> String {
-    v.voice.fill(
+fn listed_count_text(ctx: &PageContext, letter: &LedgerLetter) -> String {
+    ctx.voice.fill(
         "{shown} of {all} are shown",
-        &[("shown", &MAX_NAMED), ("all", &letter.recipients.len())],
+        &[("shown", &MAX_LISTED), ("all", &letter.recipients.len())],
     )
 }
 
-pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
-        let Json(nodes) = nodes::list(v.caller()).await;
+pub(super) async fn search(ctx: PageContext, query: Answer<Query<LetterQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(found) = api::search(ctx.caller(), Query(query.clone())).await?;
+        let Json(nodes) = nodes::list(ctx.caller()).await;
         let mailboxes = nodes.into_iter().flat_map(|node| node.health.mailboxes);
         let addresses =
             mailboxes.flat_map(|mailbox| mailbox.aliases.into_iter().chain([mailbox.address]));
@@ -57,10 +57,10 @@ pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Respon
             .last()
             .filter(|_| found.before.is_some())
             .map(|letter| letter.at);
-        let gaps = gaps_of_page(&v.caller(), [&q.since, &q.until], oldest).await?;
-        Ok(Search {
-            v: &v,
-            q,
+        let gaps = gaps_of_page(&ctx.caller(), [&query.since, &query.until], oldest).await?;
+        Ok(LettersPage {
+            ctx: &ctx,
+            query,
             found,
             gaps,
             addresses: addresses.collect(),
@@ -71,16 +71,16 @@ pub(super) async fn search(v: View, asked: Answer<Query<LetterQuery>>) -> Respon
 
 #[derive(Template)]
 #[template(path = "letter.html")]
-struct One<'a> {
-    v: &'a View,
-    letter: Letter,
+struct LetterPage<'a> {
+    ctx: &'a PageContext,
+    letter: LedgerLetter,
 }
 
-pub(super) async fn one(v: View, id: Path<String>) -> Response {
-    show(&v, async {
-        api::one(v.caller(), id)
+pub(super) async fn one(ctx: PageContext, id: Path<String>) -> Response {
+    render_or_error(&ctx, async {
+        api::one(ctx.caller(), id)
             .await
-            .map(|Json(letter)| One { v: &v, letter })
+            .map(|Json(letter)| LetterPage { ctx: &ctx, letter })
     })
     .await
 }

@@ -12,12 +12,12 @@ use axum::{
 use serde::Deserialize;
 use towpath_node::api::{Query, Refusal};
 
-use super::{render, view::Look};
+use super::{context::PageAppearance, render};
 use crate::{Monitor, console::access};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Fields {
+pub(super) struct LoginFields {
     name: String,
     password: String,
     next: String,
@@ -25,21 +25,21 @@ pub(super) struct Fields {
 
 #[derive(Template)]
 #[template(path = "login.html")]
-struct Page {
-    v: Look,
-    fields: Fields,
+struct LoginPage {
+    ctx: PageAppearance,
+    fields: LoginFields,
     problem: Option<String>,
 }
 
 pub(super) async fn form(
     State(monitor): State<Monitor>,
     headers: HeaderMap,
-    Query(fields): Query<Fields>,
+    Query(fields): Query<LoginFields>,
 ) -> Response {
     render(
         StatusCode::OK,
-        &Page {
-            v: Look::of(&monitor, &headers),
+        &LoginPage {
+            ctx: PageAppearance::of(&monitor, &headers),
             fields,
             problem: None,
         },
@@ -50,20 +50,20 @@ pub(super) async fn log_in(
     State(monitor): State<Monitor>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
-    Form(fields): Form<Fields>,
+    Form(fields): Form<LoginFields>,
 ) -> Response {
-    let (accounts, v) = (&monitor.accounts, Look::of(&monitor, &headers));
+    let (accounts, ctx) = (&monitor.accounts, PageAppearance::of(&monitor, &headers));
     let session = async {
         if is_from_another_site(&headers) {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
-                v.t("Log in on this page, not from another site."),
+                ctx.t("Log in on this page, not from another site."),
             ));
         }
         Ok(accounts
             .begin_session(
                 accounts
-                    .check_password(fields.name.trim(), &fields.password, peer.ip(), v.voice)
+                    .check_password(fields.name.trim(), &fields.password, peer.ip(), ctx.voice)
                     .await?,
             )
             .await?)
@@ -85,9 +85,9 @@ pub(super) async fn log_in(
         }
         Err(Refusal { status, why, .. }) => render(
             status,
-            &Page {
-                problem: Some(v.cause(&why)),
-                v,
+            &LoginPage {
+                problem: Some(ctx.cause(&why)),
+                ctx,
                 fields,
             },
         ),

@@ -6,11 +6,11 @@ use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::log::Severity;
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     console::{
         api::logs::{self as api, LogQuery},
-        ask,
+        request,
     },
     orders::FoundLines,
 };
@@ -24,25 +24,29 @@ const FINISHED: Option<DateTime<Utc>> = None;
 
 #[derive(Template)]
 #[template(path = "logs.html")]
-struct Logs<'a> {
-    v: &'a View,
-    q: LogQuery,
+struct LogsPage<'a> {
+    ctx: &'a PageContext,
+    query: LogQuery,
     found: FoundLines,
 }
 
-pub(super) async fn logs(v: View, asked: Answer<Query<LogQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let limit = ask::limit(q.limit.or(Some(200)));
+pub(super) async fn logs(ctx: PageContext, query: Answer<Query<LogQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let limit = request::limit(query.limit.or(Some(200)));
         let Json(found) = api::logs(
-            v.caller(),
+            ctx.caller(),
             Query(LogQuery {
                 limit: Some(limit),
-                ..q.clone()
+                ..query.clone()
             }),
         )
         .await?;
-        Ok(Logs { v: &v, q, found })
+        Ok(LogsPage {
+            ctx: &ctx,
+            query,
+            found,
+        })
     })
     .await
 }

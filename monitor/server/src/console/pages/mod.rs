@@ -3,21 +3,21 @@
 mod accounts;
 mod alerts;
 mod chart;
+mod context;
 mod directory;
 mod exceptions;
+mod filter_errors;
+mod flow_map;
 pub(super) mod forms;
 mod letters;
 mod login;
 mod logs;
-mod map;
-mod mistakes;
 mod nodes;
 mod overview;
 mod parked;
 mod settings;
 mod transfers;
 mod verify;
-mod view;
 
 use askama::Template;
 use axum::{
@@ -31,11 +31,11 @@ use axum::{
 use towpath_node::api::{Answer, Refusal};
 
 use crate::Monitor;
-use mistakes::RefusedField;
-use view::View;
+use context::PageContext;
+use filter_errors::RefusedField;
 
 /// It is the one body that is read before its sender is known.
-const LARGEST_LOGIN: usize = 32 << 10;
+const MAX_LOGIN_BODY_BYTES: usize = 32 << 10;
 
 pub(super) fn routes() -> Router<Monitor> {
     Router::new()
@@ -44,7 +44,7 @@ pub(super) fn routes() -> Router<Monitor> {
             "/login",
             get(login::form)
                 .post(login::log_in)
-                .layer(DefaultBodyLimit::max(LARGEST_LOGIN)),
+                .layer(DefaultBodyLimit::max(MAX_LOGIN_BODY_BYTES)),
         )
         .route("/nodes", get(nodes::list))
         .route("/nodes/{node}", get(nodes::one))
@@ -71,40 +71,43 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/settings/contacts", get(settings::contacts))
         .route("/settings/channels", get(settings::channels))
         .route("/settings/access", get(accounts::access))
-        .fallback(async |v: View| {
-            fail(
-                &v,
-                Refusal::new(StatusCode::NOT_FOUND, v.t("There is no such page.")),
+        .fallback(async |ctx: PageContext| {
+            error_page(
+                &ctx,
+                Refusal::new(StatusCode::NOT_FOUND, ctx.t("There is no such page.")),
             )
         })
-        .layer(from_fn(mistakes::show_beside_fields))
+        .layer(from_fn(filter_errors::show_beside_fields))
 }
 
 #[derive(Template)]
-#[template(path = "failure.html")]
-struct Failure<'a> {
-    v: &'a View,
+#[template(path = "error.html")]
+struct ErrorPage<'a> {
+    ctx: &'a PageContext,
     why: String,
     /// The page may work without its query.
     is_mistaken: bool,
 }
 
 /// Renders the page, or one that says why it cannot be made.
-async fn show<T: Template>(v: &View, page: impl Future<Output = Answer<T>>) -> Response {
+async fn render_or_error<T: Template>(
+    ctx: &PageContext,
+    page: impl Future<Output = Answer<T>>,
+) -> Response {
     match page.await {
         Ok(page) => render(StatusCode::OK, &page),
-        Err(refusal) => fail(v, refusal),
+        Err(refusal) => error_page(ctx, refusal),
     }
 }
 
-fn fail(v: &View, Refusal { status, why, field }: Refusal) -> Response {
+fn error_page(ctx: &PageContext, Refusal { status, why, field }: Refusal) -> Response {
     // The parser of queries says in English which field it could not read.
     let unread = why
         .strip_prefix("Failed to deserialize query string: ")
         .and_then(|rest| rest.split(':').next());
     let why = unread
-        .map(|field| v.n("“{n}” in it is not understood.", field))
-        .unwrap_or_else(|| v.cause(&why));
+        .map(|field| ctx.n("“{n}” in it is not understood.", field))
+        .unwrap_or_else(|| ctx.cause(&why));
     let refused = field.map(|field| {
         Extension(RefusedField {
             field,
@@ -115,8 +118,8 @@ fn fail(v: &View, Refusal { status, why, field }: Refusal) -> Response {
         refused,
         render(
             status,
-            &Failure {
-                v,
+            &ErrorPage {
+                ctx,
                 why,
                 is_mistaken: status == StatusCode::BAD_REQUEST,
             },

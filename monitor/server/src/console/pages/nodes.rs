@@ -13,39 +13,39 @@ use towpath_wire::{
 
 use super::{
     alerts::OpenAlerts,
-    chart::{Chart, Series},
-    show,
-    view::View,
+    chart::{ChartSeries, LineChart},
+    context::PageContext,
+    render_or_error,
 };
 use crate::{
     alerts::readings,
     console::{
         api::{
-            nodes::{self as api, History, Node},
+            nodes::{self as api, NodeHistory, NodeOverview},
             overview::feed_state,
         },
-        ask::{Range, Window},
+        request::{ChartRange, ChartWindow},
     },
 };
 
 #[derive(Template)]
 #[template(path = "nodes.html")]
-struct List<'a> {
-    v: &'a View,
-    nodes: Vec<Node>,
+struct NodesPage<'a> {
+    ctx: &'a PageContext,
+    nodes: Vec<NodeOverview>,
 }
 
-fn fullest(host: &Host) -> Option<&Disk> {
+fn fullest_disk(host: &Host) -> Option<&Disk> {
     host.disks
         .iter()
         .min_by_key(|disk| readings::percent(disk.free, disk.total) as u64)
 }
 
-pub(super) async fn list(v: View) -> Response {
-    show(&v, async {
-        Ok(List {
-            v: &v,
-            nodes: api::list(v.caller()).await.0,
+pub(super) async fn list(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        Ok(NodesPage {
+            ctx: &ctx,
+            nodes: api::list(ctx.caller()).await.0,
         })
     })
     .await
@@ -53,52 +53,52 @@ pub(super) async fn list(v: View) -> Response {
 
 #[derive(Template)]
 #[template(path = "node.html")]
-struct One<'a> {
-    v: &'a View,
-    node: Node,
-    range: Range,
+struct NodePage<'a> {
+    ctx: &'a PageContext,
+    node: NodeOverview,
+    range: ChartRange,
     alerts: OpenAlerts,
     /// In the order of the node's subscriptions.
     feed_states: Vec<String>,
-    charts: Vec<Chart>,
+    charts: Vec<LineChart>,
     ledger_problem: Option<String>,
 }
 
 pub(super) async fn one(
-    v: View,
+    ctx: PageContext,
     Path(name): Path<String>,
-    range: Answer<Query<Range>>,
+    range: Answer<Query<ChartRange>>,
 ) -> Response {
-    show(&v, async {
+    render_or_error(&ctx, async {
         let Query(range) = range?;
-        let window = range.window(v.voice)?;
-        let Json(node) = api::one(v.caller(), Path(name.clone())).await?;
+        let window = range.window(ctx.voice)?;
+        let Json(node) = api::one(ctx.caller(), Path(name.clone())).await?;
         let (charts, ledger_problem) =
-            match api::history(v.caller(), Path(name.clone()), Query(range.clone())).await {
-                Ok(Json(history)) => (charts(&parsed(&name)?, &node, &history, window, &v), None),
-                Err(_) if v.organisation().is_some() => (
+            match api::history(ctx.caller(), Path(name.clone()), Query(range.clone())).await {
+                Ok(Json(history)) => (charts(&parsed(&name)?, &node, &history, window, &ctx), None),
+                Err(_) if ctx.organisation().is_some() => (
                     Vec::new(),
-                    Some(v.t("The ledger cannot be read").to_owned()),
+                    Some(ctx.t("The ledger cannot be read").to_owned()),
                 ),
                 Err(refusal) => (
                     Vec::new(),
                     Some(format!(
                         "{}: {}",
-                        v.t("The ledger cannot be read"),
-                        v.cause(&refusal.why)
+                        ctx.t("The ledger cannot be read"),
+                        ctx.cause(&refusal.why)
                     )),
                 ),
             };
-        let alerts = OpenAlerts::find(&v, Some(&node.name), 20).await;
-        let board = v.caller.monitor.board_view(&v.caller.scope).await;
+        let alerts = OpenAlerts::find(&ctx, Some(&node.name), 20).await;
+        let board = ctx.caller.monitor.board_view(&ctx.caller.scope).await;
         let feed_states = node
             .health
             .subscriptions
             .iter()
             .map(|feed| feed_state(&board, &node, feed).to_owned())
             .collect();
-        Ok(One {
-            v: &v,
+        Ok(NodePage {
+            ctx: &ctx,
             alerts,
             feed_states,
             node,
@@ -111,7 +111,7 @@ pub(super) async fn one(
 }
 
 /// The values in a node's latest report, if that is current.
-fn current_values(name: &Name, node: &Node) -> BTreeMap<(Metric, String), f64> {
+fn current_values(name: &Name, node: &NodeOverview) -> BTreeMap<(Metric, String), f64> {
     if !node.is_current() {
         return BTreeMap::new();
     }
@@ -133,7 +133,13 @@ fn current_values(name: &Name, node: &Node) -> BTreeMap<(Metric, String), f64> {
     values
 }
 
-fn charts(name: &Name, node: &Node, history: &History, window: Window, v: &View) -> Vec<Chart> {
+fn charts(
+    name: &Name,
+    node: &NodeOverview,
+    history: &NodeHistory,
+    window: ChartWindow,
+    ctx: &PageContext,
+) -> Vec<LineChart> {
     use Metric::*;
     let mut series = BTreeMap::<(Metric, String), Vec<_>>::new();
     for reading in history
@@ -157,16 +163,16 @@ fn charts(name: &Name, node: &Node, history: &History, window: Window, v: &View)
             .push((delay.at, delay.backlog as f64));
     }
     let groups: [(&str, &[Metric]); 10] = [
-        (v.t("CPU and memory"), &[CpuPercent, MemoryUsedPercent]),
-        (v.metric(&LoadPerCore), &[LoadPerCore]),
-        (v.metric(&DiskUsedPercent), &[DiskUsedPercent]),
-        (v.t("Disk traffic"), &[DiskRead, DiskWritten]),
-        (v.t("Network"), &[NetworkIn, NetworkOut]),
-        (v.metric(&LagSeconds), &[LagSeconds]),
-        (v.metric(&Backlog), &[Backlog]),
-        (v.metric(&ClockOffsetSeconds), &[ClockOffsetSeconds]),
-        (v.metric(&ProcessCpuPercent), &[ProcessCpuPercent]),
-        (v.metric(&ProcessMemoryBytes), &[ProcessMemoryBytes]),
+        (ctx.t("CPU and memory"), &[CpuPercent, MemoryUsedPercent]),
+        (ctx.metric(&LoadPerCore), &[LoadPerCore]),
+        (ctx.metric(&DiskUsedPercent), &[DiskUsedPercent]),
+        (ctx.t("Disk traffic"), &[DiskRead, DiskWritten]),
+        (ctx.t("Network"), &[NetworkIn, NetworkOut]),
+        (ctx.metric(&LagSeconds), &[LagSeconds]),
+        (ctx.metric(&Backlog), &[Backlog]),
+        (ctx.metric(&ClockOffsetSeconds), &[ClockOffsetSeconds]),
+        (ctx.metric(&ProcessCpuPercent), &[ProcessCpuPercent]),
+        (ctx.metric(&ProcessMemoryBytes), &[ProcessMemoryBytes]),
     ];
     let current = current_values(name, node);
     let charts = groups.into_iter().flat_map(|(title, metrics)| {
@@ -176,23 +182,23 @@ fn charts(name: &Name, node: &Node, history: &History, window: Window, v: &View)
             .map(|(key, points)| {
                 let (metric, subject) = key;
                 let name = if metrics.len() > 1 {
-                    v.metric(metric)
+                    ctx.metric(metric)
                 } else {
                     ""
                 };
                 let name = format!("{name} {subject}").trim().to_owned();
-                Series {
+                ChartSeries {
                     name,
                     points: points.clone(),
                     current: current.get(key).copied(),
                 }
             });
-        Chart::all(
+        LineChart::all(
             title,
             metrics[0].unit(),
             &Vec::from_iter(lines),
             window,
-            v.voice,
+            ctx.voice,
         )
     });
     charts.collect()

@@ -10,65 +10,68 @@ use towpath_node::api::{Answer, Query};
 
 use super::{
     alerts::OpenAlerts,
-    chart::{Chart, Series},
-    map::Map,
-    show,
-    view::View,
+    chart::{ChartSeries, LineChart},
+    context::PageContext,
+    flow_map::FlowMap,
+    render_or_error,
 };
 use crate::{
     console::{
         api::{
             self, nodes,
-            overview::{Flow, Overview, RECEIVES},
+            overview::{FeedFlow, NetworkOverview, RECEIVES},
         },
-        ask::Range,
+        request::ChartRange,
     },
-    ledger::Amount,
+    ledger::TransferAmount,
 };
 
 #[derive(Template)]
 #[template(path = "overview.html")]
-struct Page<'a> {
-    v: &'a View,
-    range: Range,
-    overview: Overview,
+struct OverviewPage<'a> {
+    ctx: &'a PageContext,
+    range: ChartRange,
+    overview: NetworkOverview,
     alerts: OpenAlerts,
-    map: Map,
-    charts: Vec<Chart>,
+    map: FlowMap,
+    charts: Vec<LineChart>,
     waiting_requests: usize,
 }
 
-impl Page<'_> {
+impl OverviewPage<'_> {
     /// The colour and the words of the first tile. All is well only if every node is heard, and none has a problem.
     fn verdict(&self) -> (&'static str, String) {
-        let (v, overview) = (self.v, &self.overview);
-        if v.broker_problem.is_some() {
-            ("critical", v.t("nothing is being heard").into())
-        } else if v.open > 0 {
-            (v.worst, v.n("worst: {n}", v.word(v.worst)))
+        let (ctx, overview) = (self.ctx, &self.overview);
+        if ctx.broker_problem.is_some() {
+            ("critical", ctx.t("nothing is being heard").into())
+        } else if ctx.open_alert_count > 0 {
+            (
+                ctx.worst_level,
+                ctx.n("worst: {n}", ctx.word(ctx.worst_level)),
+            )
         } else if overview.silent_nodes + overview.unknown_nodes > 0 {
-            ("minor", v.t("not every node is heard").into())
+            ("minor", ctx.t("not every node is heard").into())
         } else if overview.troubled_nodes > 0 {
             (
                 "minor",
-                v.n("nodes with a problem: {n}", overview.troubled_nodes),
+                ctx.n("nodes with a problem: {n}", overview.troubled_nodes),
             )
         } else if overview.ledger_problem.is_some() {
-            ("minor", v.t("The ledger cannot be read").into())
+            ("minor", ctx.t("The ledger cannot be read").into())
         } else if overview.nodes == 0 {
-            ("plain", v.t("No node has been heard of yet.").into())
+            ("plain", ctx.t("No node has been heard of yet.").into())
         } else {
-            ("ok", v.t("all is well").into())
+            ("ok", ctx.t("all is well").into())
         }
     }
 }
 
-pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
-    show(&v, async {
-        let (v, Query(range)) = (&v, range?);
+pub(super) async fn overview(ctx: PageContext, range: Answer<Query<ChartRange>>) -> Response {
+    render_or_error(&ctx, async {
+        let (ctx, Query(range)) = (&ctx, range?);
         let (Json(overview), window) = (
-            api::overview::overview(v.caller(), Query(range.clone())).await?,
-            range.window(v.voice)?,
+            api::overview::overview(ctx.caller(), Query(range.clone())).await?,
+            range.window(ctx.voice)?,
         );
         let (step, totals) = (
             window.in_minutes().step,
@@ -84,7 +87,7 @@ pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
             .filter_map(|n| DateTime::from_timestamp_millis(n * step));
         // The last stretch is still running. While it has only just begun, it would look like a standstill.
         let passed = |at: DateTime<Utc>| (window.to - at).num_milliseconds().min(step);
-        let rate = |name: &str, per_ms: f64, of: fn(&Amount) -> u64| {
+        let rate = |name: &str, per_ms: f64, of: fn(&TransferAmount) -> u64| {
             let stretches = stretches.clone().filter(|&at| passed(at) >= step / 3);
             let points = stretches.map(|at| {
                 (
@@ -96,23 +99,23 @@ pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
             let current = points
                 .last()
                 .map(|(_, rate)| *rate)
-                .filter(|_| v.broker_problem.is_none());
-            Series {
+                .filter(|_| ctx.broker_problem.is_none());
+            ChartSeries {
                 name: name.to_owned(),
                 points,
                 current,
             }
         };
         let items = vec![
-            rate(v.t("Files"), 60_000.0, |sum| sum.files),
-            rate(v.t("Rows"), 60_000.0, |sum| sum.records),
+            rate(ctx.t("Files"), 60_000.0, |sum| sum.files),
+            rate(ctx.t("Rows"), 60_000.0, |sum| sum.records),
         ];
         let lag = overview
             .delays
             .iter()
             .map(|delay| (delay.at, delay.lag_seconds as f64))
             .collect();
-        let is_known = |flow: &&Flow| {
+        let is_known = |flow: &&FeedFlow| {
             ![nodes::SILENT, nodes::UNKNOWN, RECEIVES].contains(&flow.state.as_str())
         };
         let current = overview
@@ -121,34 +124,36 @@ pub(super) async fn overview(v: View, range: Answer<Query<Range>>) -> Response {
             .filter(is_known)
             .map(|flow| flow.lag_seconds)
             .max();
-        let lag = Series {
-            name: v.t("Worst").to_owned(),
+        let lag = ChartSeries {
+            name: ctx.t("Worst").to_owned(),
             points: lag,
             current: current.map(|lag| lag as f64),
         };
         let charts = [
-            (v.t("Saved per minute"), Unit::Count, items),
+            (ctx.t("Saved per minute"), Unit::Count, items),
             (
-                v.t("Throughput"),
+                ctx.t("Throughput"),
                 Unit::BytesPerSecond,
-                vec![rate(v.t("Files"), 1000.0, |sum| sum.bytes)],
+                vec![rate(ctx.t("Files"), 1000.0, |sum| sum.bytes)],
             ),
-            (v.t("Lag"), Unit::Seconds, vec![lag]),
+            (ctx.t("Lag"), Unit::Seconds, vec![lag]),
         ];
         let charts = charts
             .iter()
-            .flat_map(|(title, unit, series)| Chart::all(title, *unit, series, window, v.voice))
+            .flat_map(|(title, unit, series)| {
+                LineChart::all(title, *unit, series, window, ctx.voice)
+            })
             .collect();
-        Ok(Page {
-            v,
-            alerts: OpenAlerts::find(v, None, 6).await,
-            waiting_requests: v
+        Ok(OverviewPage {
+            ctx,
+            alerts: OpenAlerts::find(ctx, None, 6).await,
+            waiting_requests: ctx
                 .caller
                 .monitor
                 .directory
                 .register()
-                .waiting_requests(&v.caller.actor()),
-            map: Map::new(&overview.flows, v),
+                .waiting_requests(&ctx.caller.actor()),
+            map: FlowMap::new(&overview.flows, ctx),
             range,
             overview,
             charts,

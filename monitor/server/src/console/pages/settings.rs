@@ -6,10 +6,10 @@ use serde_json::Value;
 use towpath_config::{Level, Metric, Unit, WEB};
 
 use super::{
-    alerts::MAX_OFFERED,
-    forms::{self, Field},
-    show,
-    view::View,
+    alerts::MAX_SUGGESTIONS,
+    context::PageContext,
+    forms::{self, SettingField},
+    render_or_error,
 };
 use crate::{
     console::api,
@@ -18,34 +18,34 @@ use crate::{
 
 #[derive(Template)]
 #[template(path = "settings.html")]
-struct Page<'a> {
-    v: &'a View,
-    sections: Vec<Section>,
+struct SettingsPage<'a> {
+    ctx: &'a PageContext,
+    sections: Vec<SettingsSection>,
     /// By level, on the page of the channels.
     notify: Vec<Vec<String>>,
     /// The names that fields offer, by the id of their list.
-    offers: Vec<(&'static str, Vec<String>)>,
+    suggestions: Vec<(&'static str, Vec<String>)>,
     settings: SettingsView<'a>,
 }
 
-struct Section {
+struct SettingsSection {
     kind: Kind,
     title: &'static str,
     help: &'static str,
-    fields: Vec<Field>,
+    fields: Vec<SettingField>,
     entries: Vec<Entry>,
     may_edit: bool,
 }
 
-impl Page<'_> {
-    fn cell(&self, entry: &Entry, field: &Field) -> String {
-        let voice = self.v.voice;
-        let usual = if field.key == "level" {
+impl SettingsPage<'_> {
+    fn cell(&self, entry: &Entry, field: &SettingField) -> String {
+        let voice = self.ctx.voice;
+        let default = if field.key == "level" {
             Level::Major.name()
         } else {
             ""
         };
-        let text = entry.written(field.key).unwrap_or(usual.to_owned());
+        let text = entry.written(field.key).unwrap_or(default.to_owned());
         let metric = entry
             .written("metric")
             .and_then(|name| name.parse::<Metric>().ok());
@@ -61,13 +61,13 @@ impl Page<'_> {
             {
                 voice.span(time.as_secs_f64())
             }
-            _ if field.form == "list" => text.replace(", ", self.v.t(", ")),
-            _ => field.shown(text),
+            _ if field.form == "list" => text.replace(", ", self.ctx.t(", ")),
+            _ => field.display_value(text),
         }
     }
 
     /// What the edit form starts with.
-    fn filling(&self, entry: &Entry) -> String {
+    fn form_values(&self, entry: &Entry) -> String {
         let mut values = entry.values.clone();
         values.insert("replaces".into(), entry.id.as_str().into());
         values.insert("organisation".into(), entry.organisation.clone().into());
@@ -77,37 +77,37 @@ impl Page<'_> {
 
     /// An organisation sees some of the network's entries, and changes only its own.
     fn is_own(&self, entry: &Entry) -> bool {
-        self.v
+        self.ctx
             .organisation()
             .is_none_or(|own| entry.organisation.as_deref() == Some(own))
     }
 
     fn title(&self, entry: &Entry) -> String {
-        entry.title(self.v.voice)
+        entry.title(self.ctx.voice)
     }
 
     fn removal_question(&self, entry: &Entry) -> String {
         let loss = match entry.kind {
             Kind::Rule if entry.organisation.is_some() => {
-                self.v.t("Only the network's rules hold then.")
+                self.ctx.t("Only the network's rules hold then.")
             }
             Kind::Rule => self
-                .v
+                .ctx
                 .t("A more general or built-in rule holds then, if there is one."),
             Kind::Expect => self
-                .v
+                .ctx
                 .t("Nobody is told any more when this data does not come."),
-            Kind::Contact => self.v.t("This contact is paged no more."),
-            Kind::Escalation => self.v.t("Alerts no longer escalate at this step."),
-            Kind::Channel => self.v.t("Its address and secret are lost."),
+            Kind::Contact => self.ctx.t("This contact is paged no more."),
+            Kind::Escalation => self.ctx.t("Alerts no longer escalate at this step."),
+            Kind::Channel => self.ctx.t("Its address and secret are lost."),
         };
-        format!("{}\n{loss}", self.v.n("Remove {n}?", self.title(entry)))
+        format!("{}\n{loss}", self.ctx.n("Remove {n}?", self.title(entry)))
     }
 
     /// What is said after a test that has worked. `None` if the viewer cannot test this entry.
     fn test_result(&self, entry: &Entry) -> Option<String> {
         let routes = match entry.kind {
-            _ if !self.v.is_operator() => None,
+            _ if !self.ctx.is_operator() => None,
             Kind::Contact => self
                 .settings
                 .routes_to_contact(entry.organisation.as_deref(), &entry.id),
@@ -115,24 +115,24 @@ impl Page<'_> {
             _ => None,
         };
         let destinations = Vec::from_iter(routes?.iter().map(api::settings::destination));
-        Some(self.v.n(
+        Some(self.ctx.n(
             "The provider took the test page: {n}.",
-            destinations.join(self.v.t(", ")),
+            destinations.join(self.ctx.t(", ")),
         ))
     }
 }
 
-async fn offers(v: &View, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)> {
-    let known = v
+async fn suggestions(ctx: &PageContext, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)> {
+    let known = ctx
         .caller
         .monitor
-        .board_view(&v.caller.scope)
+        .board_view(&ctx.caller.scope)
         .await
         .known_names(None);
     let ids = |kind| {
         let own = entries.iter().filter(move |entry| entry.kind == kind);
         own.filter(move |entry| {
-            kind == Kind::Channel || entry.organisation.as_deref() == v.organisation()
+            kind == Kind::Channel || entry.organisation.as_deref() == ctx.organisation()
         })
         .map(|entry| entry.id.clone())
     };
@@ -140,108 +140,113 @@ async fn offers(v: &View, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)>
     let recipients = ids(Kind::Contact).chain(
         channels
             .iter()
-            .filter(|_| v.organisation().is_none())
+            .filter(|_| ctx.organisation().is_none())
             .cloned(),
     );
-    let mut offers = vec![
-        ("nodes", v.nodes.clone()),
+    let mut suggestions = vec![
+        ("nodes", ctx.nodes.clone()),
         ("shares", known.shares.into_iter().collect()),
         ("subjects", known.subjects.into_iter().collect()),
         ("recipients", recipients.collect()),
         ("channels", channels),
     ];
-    offers
+    suggestions
         .iter_mut()
-        .for_each(|(_, names)| names.truncate(MAX_OFFERED));
-    offers
+        .for_each(|(_, names)| names.truncate(MAX_SUGGESTIONS));
+    suggestions
 }
 
-async fn page(v: &View, sections: &[(Kind, &'static str, &'static str)]) -> Response {
-    let Json(all) = api::settings::list(v.caller()).await;
+async fn settings_page(
+    ctx: &PageContext,
+    sections: &[(Kind, &'static str, &'static str)],
+) -> Response {
+    let Json(all) = api::settings::list(ctx.caller()).await;
     let notify = if sections[0].0 == Kind::Channel {
         all.notify
     } else {
         Vec::new()
     };
-    let sections = sections.iter().map(|&(kind, title, help)| Section {
+    let sections = sections.iter().map(|&(kind, title, help)| SettingsSection {
         kind,
         title,
         help,
-        fields: forms::fields(kind, v.voice, v.organisation().is_some()),
+        fields: forms::fields(kind, ctx.voice, ctx.organisation().is_some()),
         entries: all
             .entries
             .iter()
             .filter(|entry| entry.kind == kind)
             .cloned()
             .collect(),
-        may_edit: v.caller.account.role >= api::settings::editor(kind)
-            && (kind != Kind::Channel || v.organisation().is_none()),
+        may_edit: ctx.caller.account.role >= api::settings::editor_role(kind)
+            && (kind != Kind::Channel || ctx.organisation().is_none()),
     });
     let sections = sections.collect();
-    let offers = offers(v, &all.entries).await;
-    let settings = v.caller.monitor.settings_view(&v.caller.scope);
-    show(
-        v,
-        std::future::ready(Ok(Page {
-            v,
+    let suggestions = suggestions(ctx, &all.entries).await;
+    let settings = ctx.caller.monitor.settings_view(&ctx.caller.scope);
+    render_or_error(
+        ctx,
+        std::future::ready(Ok(SettingsPage {
+            ctx,
             sections,
             notify,
-            offers,
+            suggestions,
             settings,
         })),
     )
     .await
 }
 
-pub(super) async fn rules(v: View) -> Response {
+pub(super) async fn rules(ctx: PageContext) -> Response {
     let rules = (
         Kind::Rule,
-        v.t("Thresholds"),
-        match v.organisation() {
-            None => v.t("A rule that names a node or a subject goes before one that does not."),
-            Some(_) => v.t(
+        ctx.t("Thresholds"),
+        match ctx.organisation() {
+            None => ctx.t("A rule that names a node or a subject goes before one that does not."),
+            Some(_) => ctx.t(
                 "Your rules hold for your nodes, beside the network's. The higher level counts.",
             ),
         },
     );
-    page(
-        &v,
+    settings_page(
+        &ctx,
         &[
             rules,
             (
                 Kind::Expect,
-                v.t("Expected data"),
-                v.t("An alert opens when it does not come."),
+                ctx.t("Expected data"),
+                ctx.t("An alert opens when it does not come."),
             ),
         ],
     )
     .await
 }
 
-pub(super) async fn contacts(v: View) -> Response {
+pub(super) async fn contacts(ctx: PageContext) -> Response {
     let contacts = (
         Kind::Contact,
-        v.t("Contacts"),
-        v.t("Each hears of its own nodes and shares, by the channels that it chose for the level."),
+        ctx.t("Contacts"),
+        ctx.t(
+            "Each hears of its own nodes and shares, by the channels that it chose for the level.",
+        ),
     );
-    page(
-        &v,
+    settings_page(
+        &ctx,
         &[
             contacts,
             (
                 Kind::Escalation,
-                v.t("Escalation"),
-                v.t("A contact that a step names is not told any sooner."),
+                ctx.t("Escalation"),
+                ctx.t("A contact that a step names is not told any sooner."),
             ),
         ],
     )
     .await
 }
 
-pub(super) async fn channels(v: View) -> Response {
-    let help = match v.organisation() {
-        None => v.t("A secret is never shown. Leave it empty to keep it."),
-        Some(_) => v.t("The network provides these. Your contacts can be paged by them."),
+pub(super) async fn channels(ctx: PageContext) -> Response {
+    let help = match ctx.organisation() {
+        None => ctx.t("A secret is never shown. Leave it empty to keep it."),
+        Some(_) => ctx.t("The network provides these. Your contacts can be paged by them."),
     };
-    page(&v, &[(Kind::Channel, v.t("Channels"), help)]).await
+    settings_page(&ctx, &[(Kind::Channel, ctx.t("Channels"), help)]).await
 }

@@ -6,23 +6,23 @@ use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::Cause;
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     console::{
         api::{
-            exceptions::{Gaps, gaps_between, gaps_of_page},
-            transfers::{self as api, OUTCOMES, TotalQuery, Transfer, TransferQuery},
+            exceptions::{LedgerGaps, gaps_between, gaps_of_page},
+            transfers::{self as api, OUTCOMES, TotalQuery, TransferDetail, TransferQuery},
         },
         filters,
     },
-    ledger::{Amount, Delivery, Found, Item, Total},
+    ledger::{FoundItems, ItemDelivery, LedgerItem, PeriodTotal, TransferAmount},
 };
 
 /// A list names so many of an item's holders, and all whose outcome needs attention.
-const MAX_NAMED: usize = 6;
+const MAX_LISTED: usize = 6;
 
 /// The word for a delivery. A node that has followed a removal does not have the file, so that is never "saved".
-fn outcome<'a>(item: &Item, delivery: &'a Delivery) -> &'a str {
+fn outcome_word<'a>(item: &LedgerItem, delivery: &'a ItemDelivery) -> &'a str {
     match (item.op.as_str(), delivery.outcome.as_str()) {
         ("remove", "saved") => "deleted",
         ("remove", "unchanged") => "did not have it",
@@ -32,12 +32,12 @@ fn outcome<'a>(item: &Item, delivery: &'a Delivery) -> &'a str {
 }
 
 /// A node's name in a list, with that of its subscription if it has several to the item's share.
-fn holder(item: &Item, node: &str, subscription: &str) -> String {
+fn subscriber_label(item: &LedgerItem, node: &str, subscription: &str) -> String {
     let holders = item
         .deliveries
         .iter()
-        .map(|one| &one.node)
-        .chain(item.lacking.iter().map(|one| &one.node));
+        .map(|entry| &entry.node)
+        .chain(item.lacking.iter().map(|entry| &entry.node));
     let has_several = holders.filter(|other| *other == node).count() > 1;
     if has_several && !subscription.is_empty() && subscription != item.share {
         format!("{node} ({subscription})")
@@ -46,52 +46,52 @@ fn holder(item: &Item, node: &str, subscription: &str) -> String {
     }
 }
 
-fn size(v: &View, item: &Item) -> String {
+fn size_text(ctx: &PageContext, item: &LedgerItem) -> String {
     match item.op.as_str() {
-        "put" => v.bytes(item.size),
-        "rows" if item.size == 1 => v.t("1 row").to_owned(),
-        "rows" => v.n("{n} rows", v.number(item.size)),
-        "load" => v.n("first load, {n} rows", v.number(item.size)),
-        "compare" => v.n("by comparison, {n} rows", v.number(item.size)),
-        _ => v.t("deleted at the source").to_owned(),
+        "put" => ctx.bytes(item.size),
+        "rows" if item.size == 1 => ctx.t("1 row").to_owned(),
+        "rows" => ctx.n("{n} rows", ctx.number(item.size)),
+        "load" => ctx.n("first load, {n} rows", ctx.number(item.size)),
+        "compare" => ctx.n("by comparison, {n} rows", ctx.number(item.size)),
+        _ => ctx.t("deleted at the source").to_owned(),
     }
 }
 
 /// For a batch or a load that is not saved whole.
-fn rows(v: &View, delivery: &Delivery) -> Option<String> {
+fn row_counts_text(ctx: &PageContext, delivery: &ItemDelivery) -> Option<String> {
     let (saved, refused) = delivery.rows_saved.zip(delivery.rows_refused)?;
     let counts = [
         ("saved", &saved as &dyn std::fmt::Display),
         ("refused", &refused),
     ];
     (refused > 0 || delivery.outcome == "dropped").then(|| {
-        v.voice
+        ctx.voice
             .fill("{saved} saved, {refused} still refused", &counts)
     })
 }
 
 #[derive(Template)]
 #[template(path = "transfers.html")]
-struct Search<'a> {
-    v: &'a View,
-    q: TransferQuery,
-    found: Found,
-    gaps: Gaps,
+struct TransfersPage<'a> {
+    ctx: &'a PageContext,
+    query: TransferQuery,
+    found: FoundItems,
+    gaps: LedgerGaps,
 }
 
-pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(found) = api::search(v.caller(), Query(q.clone())).await?;
+pub(super) async fn search(ctx: PageContext, query: Answer<Query<TransferQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(found) = api::search(ctx.caller(), Query(query.clone())).await?;
         let oldest = found
             .items
             .last()
             .filter(|_| found.before.is_some())
             .map(|item| item.at);
-        let gaps = gaps_of_page(&v.caller(), [&q.since, &q.until], oldest).await?;
-        Ok(Search {
-            v: &v,
-            q,
+        let gaps = gaps_of_page(&ctx.caller(), [&query.since, &query.until], oldest).await?;
+        Ok(TransfersPage {
+            ctx: &ctx,
+            query,
             found,
             gaps,
         })
@@ -101,13 +101,13 @@ pub(super) async fn search(v: View, asked: Answer<Query<TransferQuery>>) -> Resp
 
 #[derive(Template)]
 #[template(path = "transfer.html")]
-struct One<'a> {
-    v: &'a View,
-    transfer: Transfer,
-    timeline: Vec<Moment>,
+struct TransferPage<'a> {
+    ctx: &'a PageContext,
+    transfer: TransferDetail,
+    timeline: Vec<TimelineEvent>,
 }
 
-struct Moment {
+struct TimelineEvent {
     at: DateTime<Utc>,
     node: String,
     what: String,
@@ -115,8 +115,8 @@ struct Moment {
 }
 
 /// The item's own moments, and those of the relays that have passed it on.
-fn timeline(transfer: &Transfer) -> Vec<Moment> {
-    let moment = |at, node: &str, what: &str, cause: Option<&Cause>| Moment {
+fn timeline(transfer: &TransferDetail) -> Vec<TimelineEvent> {
+    let event = |at, node: &str, what: &str, cause: Option<&Cause>| TimelineEvent {
         at,
         node: node.to_owned(),
         what: what.to_owned(),
@@ -125,86 +125,92 @@ fn timeline(transfer: &Transfer) -> Vec<Moment> {
     let mut all = Vec::new();
     for item in [&transfer.item].into_iter().chain(&transfer.relayed) {
         let producer = item.share.split('.').next().unwrap_or_default();
-        let is_announced = item.is_announced && item.is_for_all();
-        all.extend(is_announced.then(|| moment(item.announced(), producer, "announced", None)));
+        let is_announced = item.is_announced && item.is_for_all_subscribers();
+        all.extend(is_announced.then(|| event(item.announce_time(), producer, "announced", None)));
         // Two clocks may differ, but nothing is received before it is announced.
         let earliest = if is_announced {
-            item.announced()
+            item.announce_time()
         } else {
             DateTime::UNIX_EPOCH
         };
-        for one in &item.deliveries {
-            let first_failure = one.failed_at.filter(|at| *at < one.at);
-            all.extend(
-                first_failure
-                    .map(|at| moment(at.max(earliest), &one.node, "failed", one.reason.as_ref())),
-            );
-            let cause = one.reason.as_ref().filter(|_| one.has_failed());
-            all.push(moment(
-                one.at.max(earliest),
-                &one.node,
-                outcome(item, one),
+        for delivery in &item.deliveries {
+            let first_failure = delivery.failed_at.filter(|at| *at < delivery.at);
+            all.extend(first_failure.map(|at| {
+                event(
+                    at.max(earliest),
+                    &delivery.node,
+                    "failed",
+                    delivery.reason.as_ref(),
+                )
+            }));
+            let cause = delivery.reason.as_ref().filter(|_| delivery.has_failed());
+            all.push(event(
+                delivery.at.max(earliest),
+                &delivery.node,
+                outcome_word(item, delivery),
                 cause,
             ));
         }
     }
-    all.sort_by_key(|moment| moment.at);
+    all.sort_by_key(|event| event.at);
     all
 }
 
-pub(super) async fn one(v: View, id: Path<i64>) -> Response {
-    show(&v, async {
-        api::one(v.caller(), id).await.map(|Json(transfer)| One {
-            v: &v,
-            timeline: timeline(&transfer),
-            transfer,
-        })
+pub(super) async fn one(ctx: PageContext, id: Path<i64>) -> Response {
+    render_or_error(&ctx, async {
+        api::one(ctx.caller(), id)
+            .await
+            .map(|Json(transfer)| TransferPage {
+                ctx: &ctx,
+                timeline: timeline(&transfer),
+                transfer,
+            })
     })
     .await
 }
 
 #[derive(Template)]
 #[template(path = "totals.html")]
-struct Totals<'a> {
-    v: &'a View,
-    q: TotalQuery,
+struct TotalsPage<'a> {
+    ctx: &'a PageContext,
+    query: TotalQuery,
     /// Each with what its subscribers saved in all.
-    days: Vec<(Amount, Vec<Total>)>,
+    days: Vec<(TransferAmount, Vec<PeriodTotal>)>,
     /// The oldest day may lack rows, and older days are left out.
-    is_cut: bool,
-    gaps: Gaps,
+    is_truncated: bool,
+    gaps: LedgerGaps,
 }
 
 /// What was saved, and all failures. A letter's failure stands with its sender, in the row of what was announced.
-fn sum_of_day(totals: &[Total]) -> Amount {
-    let saved: Amount = totals
+fn sum_of_day(totals: &[PeriodTotal]) -> TransferAmount {
+    let saved: TransferAmount = totals
         .iter()
         .filter(|total| !total.node.is_empty())
         .map(|total| total.amount)
         .sum();
-    Amount {
+    TransferAmount {
         failures: totals.iter().map(|total| total.amount.failures).sum(),
         ..saved
     }
 }
 
-pub(super) async fn totals(v: View, asked: Answer<Query<TotalQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(totals) = api::totals(v.caller(), Query(q.clone())).await?;
-        let period = v
+pub(super) async fn totals(ctx: PageContext, query: Answer<Query<TotalQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(totals) = api::totals(ctx.caller(), Query(query.clone())).await?;
+        let period = ctx
             .voice
-            .bounds(filters::days(&q.since, &q.until, v.voice)?)
+            .bounds(filters::days(&query.since, &query.until, ctx.voice)?)
             .map(Some);
-        Ok(Totals {
-            v: &v,
+        Ok(TotalsPage {
+            ctx: &ctx,
             days: totals
                 .chunk_by(|a, b| a.at == b.at)
                 .map(|day| (sum_of_day(day), day.to_vec()))
                 .collect(),
-            is_cut: totals.len() == api::totals_limit(&q) as usize,
-            gaps: gaps_between(&v.caller(), period).await?,
-            q,
+            is_truncated: totals.len() == api::totals_limit(&query) as usize,
+            gaps: gaps_between(&ctx.caller(), period).await?,
+            query,
         })
     })
     .await

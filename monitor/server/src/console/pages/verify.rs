@@ -8,43 +8,43 @@ use chrono::{DateTime, TimeDelta, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::{Kind, command::DifferenceKind, health::SubscriptionHealth};
 
-use super::{show, view::View};
+use super::{context::PageContext, render_or_error};
 use crate::{
     alerts::readings,
     console::{
         api::{
-            nodes::{self, Node},
+            nodes::{self, NodeOverview},
             overview::feed_state,
             verify::{self as api, VerificationQuery},
         },
-        ask, filters,
+        filters, request,
     },
-    ledger::{Findings, VerificationSearch, Verified},
+    ledger::{VerificationFindings, VerificationRecord, VerificationSearch},
     stored_text,
 };
 
 /// A repair is offered for so long after a verification that has shown what it would do.
-const PREVIEW_LASTS: TimeDelta = TimeDelta::minutes(30);
+const PREVIEW_LIFETIME: TimeDelta = TimeDelta::minutes(30);
 /// How far back, and through how many, the verifications that were asked for are looked up.
-const ASKED_WITHIN: TimeDelta = TimeDelta::days(1);
-const MAX_ASKED: u32 = 5000;
+const ORDER_LOOKBACK: TimeDelta = TimeDelta::days(1);
+const MAX_ORDERS: u32 = 5000;
 /// So many differences are listed without being folded.
-const UNFOLDED: usize = 3;
+const MAX_UNFOLDED: usize = 3;
 
 #[derive(Template)]
 #[template(path = "verify.html")]
-struct Page<'a> {
-    v: &'a View,
-    q: VerificationQuery,
-    feeds: Vec<Feed>,
-    history: Vec<Verified>,
+struct VerifyPage<'a> {
+    ctx: &'a PageContext,
+    query: VerificationQuery,
+    feeds: Vec<VerifyRow>,
+    history: Vec<VerificationRecord>,
     older: Option<String>,
     /// The nodes that are not heard now.
     absent: Vec<String>,
 }
 
 /// One subscription's work on one share.
-struct Feed {
+struct VerifyRow {
     node: String,
     name: String,
     subscription: String,
@@ -58,15 +58,15 @@ struct Feed {
     repair_question: Option<String>,
 }
 
-impl Feed {
+impl VerifyRow {
     /// `asked` are the verifications of this feed that were asked for in the console, newest first. The ledger
     /// has their results sooner than the node's health does.
     fn new(
-        node: &Node,
+        node: &NodeOverview,
         health: &SubscriptionHealth,
         state: &str,
-        asked: &[&Verified],
-        v: &View,
+        orders: &[&VerificationRecord],
+        ctx: &PageContext,
     ) -> Self {
         let mut feed = Self {
             node: node.name.clone(),
@@ -76,15 +76,18 @@ impl Feed {
             state: state.to_owned(),
             verified_at: health.last_verify.as_ref().map(|last| last.at),
             differences: health.different,
-            is_running: node.is_current() && asked.iter().any(|one| one.outcome == "running"),
-            may_order: v.is_operator()
+            is_running: node.is_current()
+                && orders
+                    .iter()
+                    .any(|verification| verification.outcome == "running"),
+            may_order: ctx.is_operator()
                 && node.is_current()
-                && v.caller.own_node(&node.name).is_ok(),
+                && ctx.caller.commandable_node(&node.name).is_ok(),
             repair_question: None,
         };
-        let Some(result) = asked
+        let Some(result) = orders
             .iter()
-            .find(|one| !matches!(one.outcome.as_str(), "running" | "failed"))
+            .find(|verification| !matches!(verification.outcome.as_str(), "running" | "failed"))
         else {
             return feed;
         };
@@ -96,25 +99,25 @@ impl Feed {
             }
         }
         let is_preview =
-            result.task.as_deref() == Some("verify") && Utc::now() - result.at < PREVIEW_LASTS;
+            result.task.as_deref() == Some("verify") && Utc::now() - result.at < PREVIEW_LIFETIME;
         if is_preview && result.remaining > 0 && feed.differences > 0 {
-            feed.repair_question = Some(feed.question(result, health.of, v));
+            feed.repair_question = Some(feed.describe_repair(result, health.of, ctx));
         }
         feed
     }
 
-    fn question(&self, result: &Verified, of: Kind, v: &View) -> String {
-        let findings = Findings::read(&result.detail, result.found);
+    fn describe_repair(&self, result: &VerificationRecord, of: Kind, ctx: &PageContext) -> String {
+        let findings = VerificationFindings::read(&result.detail, result.found);
         let amount = |count: u64| match of {
-            Kind::Files => v.n("{n} files", v.number(count)),
-            Kind::Rows => v.n("{n} rows", v.number(count)),
+            Kind::Files => ctx.n("{n} files", ctx.number(count)),
+            Kind::Rows => ctx.n("{n} rows", ctx.number(count)),
         };
         let values = [
             ("share", &self.name as _),
             ("node", &self.node as _),
-            ("time", &v.time(&result.at) as _),
+            ("time", &ctx.time(&result.at) as _),
         ];
-        let mut lines = vec![v.voice.fill(
+        let mut lines = vec![ctx.voice.fill(
             "Repair {share} on {node}? This is what the verification at {time} found.",
             &values,
         )];
@@ -122,18 +125,18 @@ impl Feed {
             .found
             .saturating_sub(findings.extra.unwrap_or(result.found));
         lines.extend((rewritten > 0).then(|| {
-            v.n(
+            ctx.n(
                 "It writes {n} again, as the source has them.",
                 amount(rewritten),
             )
         }));
         lines.push(match findings.extra {
-            Some(0) => v.t("It deletes nothing.").to_owned(),
-            Some(extra) => v.n(
+            Some(0) => ctx.t("It deletes nothing.").to_owned(),
+            Some(extra) => ctx.n(
                 "It deletes {n} that the source does not have:",
                 amount(extra),
             ),
-            None => v.n(
+            None => ctx.n(
                 "It may delete up to {n} that the source does not have.",
                 amount(result.found),
             ),
@@ -141,99 +144,103 @@ impl Feed {
         lines.extend(
             findings
                 .named_extra()
-                .map(|subject| stored_text::difference(v.voice, subject)),
+                .map(|subject| stored_text::difference(ctx.voice, subject)),
         );
         let unnamed = findings
             .extra
             .unwrap_or(0)
             .saturating_sub(findings.named_extra().count() as u64);
-        lines.extend((unnamed > 0).then(|| v.n("… and {n} more", v.number(unnamed))));
+        lines.extend((unnamed > 0).then(|| ctx.n("… and {n} more", ctx.number(unnamed))));
         lines.join("\n")
     }
 }
 
-impl Page<'_> {
-    fn outcome<'a>(&self, one: &'a Verified) -> &'a str {
-        if one.outcome == "running" && self.absent.contains(&one.node) {
+impl VerifyPage<'_> {
+    fn outcome<'a>(&self, verification: &'a VerificationRecord) -> &'a str {
+        if verification.outcome == "running" && self.absent.contains(&verification.node) {
             nodes::UNKNOWN
         } else {
-            &one.outcome
+            &verification.outcome
         }
     }
 
     /// The differences that are named and how many are not, or why there is no result. A long list is folded under a
     /// summary, which comes first.
-    fn detail(&self, one: &Verified) -> (Option<String>, String) {
-        let v = self.v;
-        if one.outcome == "failed" {
-            return (None, v.cause(&one.detail));
+    fn detail(&self, verification: &VerificationRecord) -> (Option<String>, String) {
+        let ctx = self.ctx;
+        if verification.outcome == "failed" {
+            return (None, ctx.cause(&verification.detail));
         }
-        let mut named = Findings::read(&one.detail, one.found).named;
+        let mut named = VerificationFindings::read(&verification.detail, verification.found).named;
         for (_, subject) in &mut named {
-            *subject = stored_text::difference(v.voice, subject);
+            *subject = stored_text::difference(ctx.voice, subject);
         }
         let mut lines = Vec::from_iter(named.iter().map(|(kind, subject)| match kind {
-            DifferenceKind::Missing => v.n("Missing: {n}", subject),
-            DifferenceKind::Different => v.n("Different: {n}", subject),
-            DifferenceKind::Extra => v.n("Not at the source: {n}", subject),
+            DifferenceKind::Missing => ctx.n("Missing: {n}", subject),
+            DifferenceKind::Different => ctx.n("Different: {n}", subject),
+            DifferenceKind::Extra => ctx.n("Not at the source: {n}", subject),
         }));
-        match one.found.saturating_sub(named.len() as u64) {
+        match verification.found.saturating_sub(named.len() as u64) {
             0 => {}
             _ if named.is_empty() => lines.push(
-                v.t("The node did not name them. Verify again to see some.")
+                ctx.t("The node did not name them. Verify again to see some.")
                     .to_owned(),
             ),
-            unnamed => lines.push(v.n("… and {n} more", v.number(unnamed))),
+            unnamed => lines.push(ctx.n("… and {n} more", ctx.number(unnamed))),
         }
         let values = [
             ("some", &named.len() as _),
-            ("all", &v.number(one.found) as _),
+            ("all", &ctx.number(verification.found) as _),
         ];
         let summary =
-            (named.len() > UNFOLDED).then(|| v.voice.fill("Show {some} of {all}", &values));
+            (named.len() > MAX_UNFOLDED).then(|| ctx.voice.fill("Show {some} of {all}", &values));
         (summary, lines.join("\n"))
     }
 }
 
-pub(super) async fn verify(v: View, asked: Answer<Query<VerificationQuery>>) -> Response {
-    show(&v, async {
-        let Query(q) = asked?;
-        let Json(history) = api::verifications(v.caller(), Query(q.clone())).await?;
+pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(history) = api::verifications(ctx.caller(), Query(query.clone())).await?;
         let older = history
-            .get(ask::limit(q.limit) as usize - 1)
+            .get(request::limit(query.limit) as usize - 1)
             .map(|last| last.id.clone());
         let search = VerificationSearch {
-            node: filters::node(&q.node, v.voice)?,
+            node: filters::node(&query.node, ctx.voice)?,
             before: None,
-            asked_since: Some(Utc::now() - ASKED_WITHIN),
+            ordered_since: Some(Utc::now() - ORDER_LOOKBACK),
         };
-        let asked = v
+        let orders = ctx
             .caller
             .monitor
             .ledger
-            .view(&v.caller.scope)
-            .verifications(&search, MAX_ASKED)
+            .view(&ctx.caller.scope)
+            .verifications(&search, MAX_ORDERS)
             .await?;
-        let mut asked_of_feed = BTreeMap::<_, Vec<_>>::new();
-        for one in &asked {
-            asked_of_feed
-                .entry((&one.node, &one.subscription, &one.share))
+        let mut orders_by_feed = BTreeMap::<_, Vec<_>>::new();
+        for verification in &orders {
+            orders_by_feed
+                .entry((
+                    &verification.node,
+                    &verification.subscription,
+                    &verification.share,
+                ))
                 .or_default()
-                .push(one);
+                .push(verification);
         }
 
-        let board = v.caller.monitor.board_view(&v.caller.scope).await;
+        let board = ctx.caller.monitor.board_view(&ctx.caller.scope).await;
         let nodes = nodes::describe(&board, search.node.as_ref());
         let mut feeds = Vec::new();
         for node in &nodes {
             for health in &node.health.subscriptions {
-                let asked = asked_of_feed.get(&(&node.name, &health.name, &health.from));
-                feeds.push(Feed::new(
+                let feed_orders = orders_by_feed.get(&(&node.name, &health.name, &health.from));
+                feeds.push(VerifyRow::new(
                     node,
                     health,
                     feed_state(&board, node, health),
-                    asked.map_or(&[], Vec::as_slice),
-                    &v,
+                    feed_orders.map_or(&[], Vec::as_slice),
+                    &ctx,
                 ));
             }
         }
@@ -242,9 +249,9 @@ pub(super) async fn verify(v: View, asked: Answer<Query<VerificationQuery>>) -> 
             .filter(|node| !node.is_current())
             .map(|node| node.name.clone())
             .collect();
-        Ok(Page {
-            v: &v,
-            q,
+        Ok(VerifyPage {
+            ctx: &ctx,
+            query,
             feeds,
             history,
             older,

@@ -7,20 +7,20 @@ use anyhow::Result;
 use chrono::Utc;
 use towpath_wire::{Name, cause};
 
-use super::{load, note_gap, offset::Gap};
+use super::{gap_statements, load_offsets, offset::LedgerGap};
 use crate::{
     Monitor,
     access_scope::AccessScope,
     ledger::{
         Ledger, Time,
-        db::{Db, Sql, row, sql},
+        db::{LedgerDb, Sql, row, sql},
     },
 };
 
 /// How far the ledger has come. The ledger and the monitor's state each keep a copy, and the copies disagree when either
 /// has been put back to an earlier time.
 #[derive(Clone, Copy)]
-struct Progress {
+struct LedgerProgress {
     /// How many groups of outbox messages have been recorded.
     recorded_groups: i64,
     /// When the last backup that the state was restored from was made, in milliseconds. It is 0 without one.
@@ -30,32 +30,34 @@ struct Progress {
 impl Monitor {
     /// Must be called before the ledger's queue is read, and after each group of its messages.
     pub(crate) async fn update_awaited_nodes(&self) -> Result<()> {
-        let (by_state, by_ledger) = (self.progress().await?, self.ledger.progress().await?);
+        let (in_state, in_ledger) = (self.progress().await?, self.ledger.progress().await?);
         let register = self.directory.register();
-        if by_ledger.recorded_groups < by_state.recorded_groups
-            || by_ledger.restored_from != by_state.restored_from
+        if in_ledger.recorded_groups < in_state.recorded_groups
+            || in_ledger.restored_from != in_state.restored_from
         {
             let board = self.board_view(&AccessScope::Network).await;
             let with_outbox = board.nodes().filter(|(_, known)| known.health.has_outbox);
             let with_outbox = Vec::from_iter(with_outbox.map(|(name, _)| name.clone()));
             drop(board);
-            self.ledger.wait_again_for(&with_outbox, by_state).await?;
-        } else if by_ledger.recorded_groups > by_state.recorded_groups {
+            self.ledger.wait_again_for(&with_outbox, in_state).await?;
+        } else if in_ledger.recorded_groups > in_state.recorded_groups {
             let save = sqlx::query("UPDATE ledger_progress SET recorded_groups = ?");
             self.node
                 .store
-                .commit([save.bind(by_ledger.recorded_groups)])
+                .commit([save.bind(in_ledger.recorded_groups)])
                 .await?;
         }
         self.ledger
-            .wait_for_unheard(&register.recovered_members())
+            .wait_for_unknown(&register.recovered_members())
             .await?;
-        self.ledger.give_up_on(&register.removed_members()).await
+        self.ledger
+            .stop_waiting_for(&register.removed_members())
+            .await
     }
 
-    async fn progress(&self) -> Result<Progress> {
+    async fn progress(&self) -> Result<LedgerProgress> {
         let recorded_groups = sqlx::query_scalar("SELECT recorded_groups FROM ledger_progress");
-        Ok(Progress {
+        Ok(LedgerProgress {
             recorded_groups: recorded_groups.fetch_one(self.node.store.reader()).await?,
             restored_from: self.node.outbox.last_restored_from().unwrap_or(0),
         })
@@ -63,20 +65,21 @@ impl Monitor {
 }
 
 impl Ledger {
-    async fn progress(&self) -> Result<Progress> {
+    async fn progress(&self) -> Result<LedgerProgress> {
         let db = self.db().await?;
-        Ok(Progress {
+        Ok(LedgerProgress {
             recorded_groups: db.fact("recorded_groups").await?.unwrap_or(0),
             restored_from: db.fact("restored_from").await?.unwrap_or(0),
         })
     }
 
     /// Notes that the ledger is behind with all these nodes, and takes on the state's progress, so that this is done once.
-    async fn wait_again_for(&self, nodes: &[Name], progress: Progress) -> Result<()> {
+    async fn wait_again_for(&self, nodes: &[Name], progress: LedgerProgress) -> Result<()> {
         let db = self.db().await?;
-        let mut statements = insert_unheard(db, nodes);
+        let mut statements = insert_awaited(db, nodes);
         statements.push(
-            sql!("UPDATE outbox_offsets SET is_behind = 1 WHERE node IN").then([Sql::list(nodes)]),
+            sql!("UPDATE outbox_offsets SET is_behind = 1 WHERE node IN")
+                .append([Sql::list(nodes)]),
         );
         statements.extend(sql!("REPLACE INTO ledger_facts").values([
             row!["recorded_groups", progress.recorded_groups],
@@ -85,20 +88,20 @@ impl Ledger {
         db.commit(statements).await
     }
 
-    async fn wait_for_unheard(&self, nodes: &[Name]) -> Result<()> {
+    async fn wait_for_unknown(&self, nodes: &[Name]) -> Result<()> {
         if nodes.is_empty() {
             return Ok(());
         }
         let db = self.db().await?;
-        db.commit(insert_unheard(db, nodes)).await
+        db.commit(insert_awaited(db, nodes)).await
     }
 
     /// For nodes that are gone for good: what the ledger was still to get from them becomes a gap.
-    pub(crate) async fn give_up_on(&self, nodes: &[Name]) -> Result<()> {
+    pub(crate) async fn stop_waiting_for(&self, nodes: &[Name]) -> Result<()> {
         let db = self.db().await?;
-        let offsets = load(db, nodes.iter().collect()).await?;
+        let offsets = load_offsets(db, nodes.iter().collect()).await?;
         for (node, offset) in offsets.iter().filter(|(_, offset)| offset.is_behind) {
-            let gap = Gap {
+            let gap = LedgerGap {
                 from: offset.at,
                 until: Utc::now(),
                 dropped: None,
@@ -107,7 +110,7 @@ impl Ledger {
                 "node-gone",
                 "The node was forgotten or removed while the ledger was waiting for it. What it did in this time may be missing."
             );
-            let mut statements = note_gap(db, node, &gap, &cause, self.begun().await?);
+            let mut statements = gap_statements(db, node, &gap, &cause, self.begun().await?);
             statements.push(sql!(
                 "UPDATE outbox_offsets SET is_behind = 0 WHERE node = ?",
                 node
@@ -119,8 +122,8 @@ impl Ledger {
 }
 
 /// Gives each node that has no offset one that is behind, from before its first message.
-fn insert_unheard(db: &Db, nodes: &[Name]) -> Vec<Sql> {
-    db.insert_new("outbox_offsets").values(
+fn insert_awaited(db: &LedgerDb, nodes: &[Name]) -> Vec<Sql> {
+    db.insert_or_ignore("outbox_offsets").values(
         nodes
             .iter()
             .map(|node| row![node, "[]", Time::UNIX_EPOCH, 1i64]),
@@ -136,9 +139,9 @@ pub(super) fn release_without_outbox(node: &Name) -> Sql {
 }
 
 /// Adds one to the ledger's `recorded_groups`.
-pub(super) fn count_group(db: &Db) -> Vec<Sql> {
+pub(super) fn count_group(db: &LedgerDb) -> Vec<Sql> {
     let mut statements = db
-        .insert_new("ledger_facts")
+        .insert_or_ignore("ledger_facts")
         .values([row!["recorded_groups", 0i64]]);
     statements.push(sql!(
         "UPDATE ledger_facts SET value = value + 1 WHERE name = 'recorded_groups'"

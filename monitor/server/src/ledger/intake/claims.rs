@@ -7,14 +7,14 @@ use towpath_wire::{Body, Message, Name, ShareId, mail::Recipient};
 use crate::{
     directory::Register,
     ledger::{
-        db::{Db, sql},
+        db::{LedgerDb, sql},
         mail::delivered_at,
     },
 };
 
 /// The messages, without those in another mailbox's name, and without receipts for a share that their sender never had.
 pub(in crate::ledger) async fn without_false_claims(
-    db: &Db,
+    db: &LedgerDb,
     messages: Vec<Message>,
     directory: &View,
     register: &Register,
@@ -23,7 +23,7 @@ pub(in crate::ledger) async fn without_false_claims(
     for mut message in messages {
         // A message that is sent again comes inside another, and only that was checked on its arrival.
         if directory.imposture(&message).is_none()
-            && !is_foreign(db, &message, directory, register).await?
+            && !is_receipt_for_foreign_share(db, &message, directory, register).await?
         {
             drop_false_recipients(&mut message, directory, register);
             kept.push(message);
@@ -39,7 +39,7 @@ fn drop_false_recipients(message: &mut Message, directory: &View, register: &Reg
         return;
     };
     let has_joined = |node: &Name| directory.directory.members.contains_key(node);
-    let is_true = |recipient: &Recipient, at| match directory.owner(&recipient.mailbox) {
+    let is_credible = |recipient: &Recipient, at| match directory.owner(&recipient.mailbox) {
         Some(owner) => {
             *owner == recipient.node
                 && has_joined(&message.source)
@@ -52,14 +52,14 @@ fn drop_false_recipients(message: &mut Message, directory: &View, register: &Reg
         for step in &mut trail.steps {
             let at = delivered_at(step, trail.taken_at, message.sent_at);
             step.receipt_from
-                .take_if(|recipient| !is_true(recipient, at));
+                .take_if(|recipient| !is_credible(recipient, at));
         }
     }
 }
 
 /// Receipts may come after an approval has ended, or after an open share has come to need one.
-async fn is_foreign(
-    db: &Db,
+async fn is_receipt_for_foreign_share(
+    db: &LedgerDb,
     message: &Message,
     directory: &View,
     register: &Register,

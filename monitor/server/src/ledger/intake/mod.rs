@@ -1,9 +1,9 @@
 //! Decides which messages the ledger records, finds those that it has missed, and has them sent again.
 
 mod awaited;
-mod catch_up;
 mod claims;
 mod offset;
+mod resend;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,15 +14,15 @@ use towpath_wire::{Body, Cause, Message, Name, cause, outbox::KEPT_FOR};
 
 use super::{
     Time,
-    db::{Db, Sql, row, sql},
-    exceptions::{self, Fault},
+    db::{LedgerDb, Sql, row, sql},
+    exceptions::{self, ExceptionOrigin},
 };
-pub(super) use catch_up::CatchUp;
 pub(super) use claims::without_false_claims;
-use offset::{Clock, Gap, Offset, Taken};
+use offset::{AcceptedMessages, ClockBounds, LedgerGap, OutboxOffset};
+pub(super) use resend::ResendTracker;
 
 /// A message may be published this much later than it was made, without its sender's clock being wrong.
-const PUBLISHING: TimeDelta = TimeDelta::seconds(30);
+const MAX_PUBLISH_DELAY: TimeDelta = TimeDelta::seconds(30);
 
 /// What the ledger makes of a group of messages from its queue.
 pub(super) struct Intake {
@@ -31,11 +31,11 @@ pub(super) struct Intake {
     /// They must be committed with the records of the messages.
     pub(super) statements: Vec<Sql>,
     /// Of the nodes that have spoken of their outboxes: before the group, and after it.
-    offsets: BTreeMap<Name, (Offset, Offset)>,
+    offsets: BTreeMap<Name, (OutboxOffset, OutboxOffset)>,
     /// The nodes from which a head has come.
-    heads: BTreeSet<Name>,
+    head_senders: BTreeSet<Name>,
     /// The nodes that have answered a request to send again.
-    answers: BTreeSet<Name>,
+    responders: BTreeSet<Name>,
     /// Those among them that have more, and cannot send it until they have joined.
     waiting_to_join: BTreeSet<Name>,
     /// When the monitor sent the last of its own messages in the group.
@@ -43,19 +43,19 @@ pub(super) struct Intake {
 }
 
 /// Who reads the queue.
-pub(super) struct Reader<'a> {
+pub(super) struct IntakeContext<'a> {
     pub(super) monitor: &'a Name,
     /// When the ledger was made.
-    pub(super) begun: Time,
+    pub(super) ledger_created_at: Time,
     /// When the monitor sent the last of its own messages that it has read. What follows that in the queue is newer.
     pub(super) own_sent_at: Time,
 }
 
 impl Intake {
     pub(super) async fn of(
-        db: &Db,
+        db: &LedgerDb,
         mut messages: Vec<Message>,
-        reader: Reader<'_>,
+        context: IntakeContext<'_>,
     ) -> Result<Self> {
         // A node that has joined another monitor seals some of its messages for that, so their numbers do not help here.
         for message in &mut messages {
@@ -63,14 +63,14 @@ impl Intake {
                 numbering
                     .monitor
                     .as_ref()
-                    .is_some_and(|own| own != reader.monitor)
+                    .is_some_and(|own| own != context.monitor)
             });
         }
         let nodes = messages
             .iter()
             .filter(|message| is_of_outbox(message))
             .map(|message| &message.source);
-        let offsets = load(db, nodes.collect()).await?;
+        let offsets = load_offsets(db, nodes.collect()).await?;
         let mut intake = Self {
             messages: Vec::new(),
             statements: Vec::new(),
@@ -78,8 +78,8 @@ impl Intake {
                 .into_iter()
                 .map(|(node, offset)| (node, (offset.clone(), offset)))
                 .collect(),
-            heads: BTreeSet::new(),
-            answers: BTreeSet::new(),
+            head_senders: BTreeSet::new(),
+            responders: BTreeSet::new(),
             waiting_to_join: BTreeSet::new(),
             own_sent_at: None,
         };
@@ -90,11 +90,16 @@ impl Intake {
                     .statements
                     .push(awaited::release_without_outbox(&message.source));
             }
-            let earliest = intake.own_sent_at.unwrap_or(reader.own_sent_at) - PUBLISHING;
-            if message.source == *reader.monitor {
+            let earliest = intake.own_sent_at.unwrap_or(context.own_sent_at) - MAX_PUBLISH_DELAY;
+            if message.source == *context.monitor {
                 intake.own_sent_at = Some(message.sent_at);
             }
-            intake.take(db, message, Clock { earliest, now }, reader.begun);
+            intake.accept(
+                db,
+                message,
+                ClockBounds { earliest, now },
+                context.ledger_created_at,
+            );
         }
         if intake
             .offsets
@@ -121,7 +126,13 @@ impl Intake {
         Ok(intake)
     }
 
-    fn take(&mut self, db: &Db, mut message: Message, clock: Clock, begun: Time) {
+    fn accept(
+        &mut self,
+        db: &LedgerDb,
+        mut message: Message,
+        clock: ClockBounds,
+        ledger_created_at: Time,
+    ) {
         let node = message.source.clone();
         let Some((_, offset)) = self
             .offsets
@@ -137,23 +148,26 @@ impl Intake {
             };
             return self.messages.push(message);
         };
-        self.heads
+        self.head_senders
             .extend(matches!(message.body, Body::OutboxHead(_)).then(|| node.clone()));
-        self.answers
+        self.responders
             .extend(matches!(message.body, Body::Resent(_)).then(|| node.clone()));
         if matches!(&message.body, Body::Resent(page) if page.more && page.messages.is_empty()) {
             self.waiting_to_join.insert(node.clone());
         }
-        let mut taken = Taken::default();
-        offset.take(message, clock, &mut taken);
-        self.messages.extend(taken.messages);
-        self.statements
-            .extend(taken.reset_at.map(|at| exceptions::clear_lost(&node, at)));
+        let mut accepted = AcceptedMessages::default();
+        offset.accept(message, clock, &mut accepted);
+        self.messages.extend(accepted.messages);
         self.statements.extend(
-            taken
+            accepted
+                .reset_at
+                .map(|at| exceptions::clear_after_state_loss(&node, at)),
+        );
+        self.statements.extend(
+            accepted
                 .gaps
                 .iter()
-                .flat_map(|gap| note_gap(db, &node, gap, &cause_of(gap), begun)),
+                .flat_map(|gap| gap_statements(db, &node, gap, &gap_cause(gap), ledger_created_at)),
         );
     }
 }
@@ -163,20 +177,26 @@ fn is_of_outbox(message: &Message) -> bool {
 }
 
 /// A node of which nothing is known has an offset before its first message.
-async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>> {
+async fn load_offsets(
+    db: &LedgerDb,
+    nodes: BTreeSet<&Name>,
+) -> Result<BTreeMap<Name, OutboxOffset>> {
     #[derive(Deserialize)]
-    struct Stored {
+    struct StoredOffset {
         node: Name,
         marks: String,
         #[serde(with = "ts_milliseconds")]
         at: Time,
         is_behind: i64,
     }
-    let mut offsets =
-        BTreeMap::from_iter(nodes.iter().map(|&node| (node.clone(), Offset::default())));
+    let mut offsets = BTreeMap::from_iter(
+        nodes
+            .iter()
+            .map(|&node| (node.clone(), OutboxOffset::default())),
+    );
     if !nodes.is_empty() {
-        let query = sql!("SELECT * FROM outbox_offsets WHERE node IN").then([Sql::list(nodes)]);
-        for Stored {
+        let query = sql!("SELECT * FROM outbox_offsets WHERE node IN").append([Sql::list(nodes)]);
+        for StoredOffset {
             node,
             marks,
             at,
@@ -185,7 +205,7 @@ async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>>
         {
             offsets.insert(
                 node,
-                Offset {
+                OutboxOffset {
                     marks: serde_json::from_str(&marks)?,
                     at,
                     is_behind: is_behind != 0,
@@ -196,7 +216,7 @@ async fn load(db: &Db, nodes: BTreeSet<&Name>) -> Result<BTreeMap<Name, Offset>>
     Ok(offsets)
 }
 
-fn cause_of(gap: &Gap) -> Cause {
+fn gap_cause(gap: &LedgerGap) -> Cause {
     match gap.dropped {
         Some(_) => cause!(
             "outbox-dropped",
@@ -209,20 +229,26 @@ fn cause_of(gap: &Gap) -> Cause {
     }
 }
 
-fn note_gap(db: &Db, node: &Name, gap: &Gap, cause: &Cause, begun: Time) -> Vec<Sql> {
+fn gap_statements(
+    db: &LedgerDb,
+    node: &Name,
+    gap: &LedgerGap,
+    cause: &Cause,
+    ledger_created_at: Time,
+) -> Vec<Sql> {
     let at = match gap.dropped {
         _ if gap.from != Time::UNIX_EPOCH => gap.from,
         // A new ledger is not owed the messages that a node had dropped in the usual way before it was made.
-        Some(_) if gap.until <= begun => return Vec::new(),
-        Some(_) => begun,
+        Some(_) if gap.until <= ledger_created_at => return Vec::new(),
+        Some(_) => ledger_created_at,
         // A new ledger has the past that the other nodes have kept, and a lost state leaves a hole in that.
-        None => gap.until.min(begun - KEPT_FOR),
+        None => gap.until.min(ledger_created_at - KEPT_FOR),
     };
     let subject = gap
         .dropped
         .map(|count| count.to_string())
         .unwrap_or_default();
-    let fault = Fault {
+    let origin = ExceptionOrigin {
         kind: "gap",
         node: node.as_str(),
         share: "",
@@ -231,6 +257,6 @@ fn note_gap(db: &Db, node: &Name, gap: &Gap, cause: &Cause, begun: Time) -> Vec<
         at,
     };
     // A restored node tells of its gap, and the ledger may find the same one.
-    let id = super::id(&[&"gap", node, &gap.until]);
-    exceptions::note(db, &id, &fault, &subject, cause, "lost", Some(gap.until))
+    let id = super::row_id(&[&"gap", node, &gap.until]);
+    exceptions::insert(db, &id, &origin, &subject, cause, "lost", Some(gap.until))
 }

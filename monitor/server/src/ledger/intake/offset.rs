@@ -12,13 +12,13 @@ use towpath_wire::{
 use crate::ledger::Time;
 
 /// A node that is restored from a backup of over so many starts ago has its whole outbox recorded again.
-const REMEMBERED_EPOCHS: usize = 1000;
+const MAX_EPOCHS: usize = 1000;
 
 /// A message that is published this long after its commit is part of a backlog, whose end a head will tell.
 const BACKLOG_AGE: TimeDelta = TimeDelta::seconds(10);
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Offset {
+pub(super) struct OutboxOffset {
     /// The last message that was recorded of each epoch, newest first.
     pub(super) marks: Vec<Mark>,
     /// The ledger has all that the node committed up to this time.
@@ -29,17 +29,17 @@ pub(super) struct Offset {
 
 /// What a message adds to the ledger.
 #[derive(Default)]
-pub(super) struct Taken {
+pub(super) struct AcceptedMessages {
     /// Each has the time of its commit as `sent_at`.
     pub(super) messages: Vec<Message>,
-    pub(super) gaps: Vec<Gap>,
+    pub(super) gaps: Vec<LedgerGap>,
     /// When the node began again without its state.
     pub(super) reset_at: Option<Time>,
 }
 
 /// A time of which the ledger lacks some of a node's messages for good.
 #[derive(Debug, PartialEq)]
-pub(super) struct Gap {
+pub(super) struct LedgerGap {
     pub(super) from: Time,
     pub(super) until: Time,
     /// How many the node has dropped from its outbox, or are unreadable. `None` if its state was lost or restored.
@@ -48,21 +48,26 @@ pub(super) struct Gap {
 
 /// Turns the times of a message's sender into the monitor's.
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub(super) struct ClockBounds {
     /// The message was published no earlier than this.
     pub(super) earliest: Time,
     pub(super) now: Time,
 }
 
-impl Clock {
+impl ClockBounds {
     /// How much must be added to the times in a message. It is nothing unless its sender's clock is clearly wrong.
     fn correction(self, sent_at: Time) -> TimeDelta {
         sent_at.max(self.earliest).min(self.now) - sent_at
     }
 }
 
-impl Offset {
-    pub(super) fn take(&mut self, message: Message, clock: Clock, taken: &mut Taken) {
+impl OutboxOffset {
+    pub(super) fn accept(
+        &mut self,
+        message: Message,
+        clock: ClockBounds,
+        accepted: &mut AcceptedMessages,
+    ) {
         let correction = clock.correction(message.sent_at);
         match (&message.body, &message.outbox) {
             (Body::OutboxHead(head), _) if self.marks.first() == Some(head) => {
@@ -71,11 +76,11 @@ impl Offset {
             }
             (Body::OutboxHead(head), _) => self.is_behind |= !self.has(head),
             (Body::Resent(resent), _) if resent.after.as_ref() == self.marks.first() => {
-                self.take_resent(resent, &message, correction, clock, taken)
+                self.accept_resent(resent, &message, correction, clock, accepted)
             }
             (_, Some(numbering)) if numbering.previous().as_ref() == self.marks.first() => {
                 self.is_behind |= message.sent_at - numbering.committed_at > BACKLOG_AGE;
-                self.record(message, correction, clock, taken)
+                self.record(message, correction, clock, accepted)
             }
             (_, Some(numbering)) => self.is_behind |= !self.has(&numbering.mark),
             _ => {}
@@ -88,17 +93,17 @@ impl Offset {
             .any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
     }
 
-    fn take_resent(
+    fn accept_resent(
         &mut self,
         resent: &Resent,
         envelope: &Message,
         correction: TimeDelta,
-        clock: Clock,
-        taken: &mut Taken,
+        clock: ClockBounds,
+        accepted: &mut AcceptedMessages,
     ) {
         if let Some(gap) = &resent.gap {
             let until = (gap.until + correction).min(clock.now);
-            taken.gaps.push(Gap {
+            accepted.gaps.push(LedgerGap {
                 from: self.at.min(until),
                 until,
                 dropped: gap.dropped,
@@ -108,11 +113,11 @@ impl Offset {
         let mut unread = resent.left_out.saturating_add(resent.messages.len() as u64);
         for message in resent.readable(&envelope.source) {
             unread -= 1;
-            self.record(message, correction, clock, taken);
+            self.record(message, correction, clock, accepted);
         }
         if unread > 0 {
             let until = envelope.sent_at + correction;
-            taken.gaps.push(Gap {
+            accepted.gaps.push(LedgerGap {
                 from: from.min(until),
                 until,
                 dropped: Some(unread),
@@ -126,8 +131,8 @@ impl Offset {
         &mut self,
         mut message: Message,
         correction: TimeDelta,
-        clock: Clock,
-        taken: &mut Taken,
+        clock: ClockBounds,
+        accepted: &mut AcceptedMessages,
     ) {
         let Some(Numbering {
             mark,
@@ -140,7 +145,7 @@ impl Offset {
         };
         let committed_at = (committed_at + correction).min(clock.now);
         if after.is_none() && !self.marks.is_empty() {
-            taken.reset_at = Some(committed_at);
+            accepted.reset_at = Some(committed_at);
         }
         if let Body::Started(Started {
             restored_from,
@@ -150,7 +155,7 @@ impl Offset {
         {
             let copied_at = restored_from.map(|at| at + correction).unwrap_or_default();
             let from = self.at.max(copied_at).min(committed_at);
-            taken.gaps.push(Gap {
+            accepted.gaps.push(LedgerGap {
                 from,
                 until: committed_at,
                 dropped: None,
@@ -160,7 +165,7 @@ impl Offset {
         self.at = self.at.max(committed_at).min(clock.now);
         message.sent_at = self.at;
         self.advance(mark);
-        taken.messages.push(message);
+        accepted.messages.push(message);
     }
 
     fn advance(&mut self, mark: Mark) {
@@ -169,7 +174,7 @@ impl Offset {
             _ => {
                 self.marks.retain(|other| other.epoch != mark.epoch);
                 self.marks.insert(0, mark);
-                self.marks.truncate(REMEMBERED_EPOCHS);
+                self.marks.truncate(MAX_EPOCHS);
             }
         }
     }
@@ -213,23 +218,27 @@ mod tests {
     }
 
     /// The seconds of the messages that are recorded.
-    fn take(offset: &mut Offset, message: Message, earliest: i64) -> (Vec<i64>, Vec<Gap>) {
-        let mut taken = Taken::default();
-        offset.take(
+    fn accept(
+        offset: &mut OutboxOffset,
+        message: Message,
+        earliest: i64,
+    ) -> (Vec<i64>, Vec<LedgerGap>) {
+        let mut accepted = AcceptedMessages::default();
+        offset.accept(
             message,
-            Clock {
+            ClockBounds {
                 earliest: at(earliest),
                 now: at(2000),
             },
-            &mut taken,
+            &mut accepted,
         );
         (
-            taken
+            accepted
                 .messages
                 .iter()
                 .map(|message| message.sent_at.timestamp())
                 .collect(),
-            taken.gaps,
+            accepted.gaps,
         )
     }
 
@@ -274,24 +283,24 @@ mod tests {
                 true,
             ),
         ];
-        let mut offset = Offset::default();
+        let mut offset = OutboxOffset::default();
         for (step, message, recorded, is_behind) in steps {
             assert_eq!(
-                (take(&mut offset, message, 0).0, offset.is_behind),
+                (accept(&mut offset, message, 0).0, offset.is_behind),
                 (recorded, is_behind),
                 "{step}"
             );
         }
         assert_eq!(offset.marks, [mark("b", 4), mark("a", 1)]);
 
-        let mut offset = Offset {
+        let mut offset = OutboxOffset {
             marks: vec![mark("b", 2)],
             at: at(1),
             is_behind: false,
         };
-        take(&mut offset, message(Body::OutboxHead(mark("b", 4))), 0);
+        accept(&mut offset, message(Body::OutboxHead(mark("b", 4))), 0);
         assert!(offset.is_behind);
-        let (_, gaps) = take(
+        let (_, gaps) = accept(
             &mut offset,
             resent(Some(outbox::Gap {
                 dropped: Some(7),
@@ -301,7 +310,7 @@ mod tests {
         );
         assert_eq!(
             gaps,
-            [Gap {
+            [LedgerGap {
                 from: at(1),
                 until: at(3),
                 dropped: Some(7)
@@ -313,11 +322,11 @@ mod tests {
     fn a_slow_clock_is_corrected_and_the_age_of_a_message_kept() {
         let mut late = numbered(None, "a", 1);
         late.sent_at = at(100);
-        let mut offset = Offset::default();
-        assert_eq!(take(&mut offset, late, 1100).0, [1001]);
+        let mut offset = OutboxOffset::default();
+        assert_eq!(accept(&mut offset, late, 1100).0, [1001]);
 
         assert!(offset.is_behind, "more of the backlog may follow");
-        take(&mut offset, message(Body::OutboxHead(mark("a", 1))), 1100);
+        accept(&mut offset, message(Body::OutboxHead(mark("a", 1))), 1100);
         assert!(!offset.is_behind);
     }
 
@@ -335,18 +344,18 @@ mod tests {
             upto: mark("a", 4),
             more: false,
         };
-        let mut offset = Offset {
+        let mut offset = OutboxOffset {
             marks: vec![mark("a", 1)],
             at: at(1),
             is_behind: false,
         };
-        let gap = Gap {
+        let gap = LedgerGap {
             from: at(1),
             until: at(100),
             dropped: Some(2),
         };
         assert_eq!(
-            take(&mut offset, message(Body::Resent(resent)), 0),
+            accept(&mut offset, message(Body::Resent(resent)), 0),
             (vec![4], vec![gap])
         );
     }

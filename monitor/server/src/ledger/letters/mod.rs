@@ -12,16 +12,16 @@ use towpath_wire::{
 };
 
 use super::{
-    Time, cut,
-    db::{Db, Param, Sql, row, sql},
-    id,
+    Time,
+    db::{BoundValue, LedgerDb, Sql, row, sql},
+    row_id, truncated,
 };
 
 /// Something that a letter can be found by.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Term(pub(super) String);
+pub(crate) struct LetterTerm(pub(super) String);
 
-impl Term {
+impl LetterTerm {
     pub(crate) fn address(address: &Address) -> Self {
         Self(format!("address {address}"))
     }
@@ -47,32 +47,32 @@ impl Term {
 /// A letter, its recipient, and when what happened.
 type StepKey<'a> = (String, &'a str, Time, &'static str);
 
-type Steps<'a> = BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>;
+type StepMap<'a> = BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>;
 
 /// What a group of messages tells of one letter. Several messages tell of each, and much the same.
 #[derive(Default)]
-struct LetterNews<'a> {
+struct LetterUpdate<'a> {
     /// The sender's node, and when it took the letter for each try.
     tries: Option<(&'a Name, BTreeSet<Time>)>,
     /// When a recipient answered. A program that publishes letters by itself sends no summaries.
     receipted_at: Option<Time>,
     /// The columns after `id` and `at`.
-    facts: Vec<Param>,
-    terms: BTreeSet<Term>,
+    facts: Vec<BoundValue>,
+    terms: BTreeSet<LetterTerm>,
 }
 
 #[derive(Default)]
-struct News<'a> {
-    letters: BTreeMap<String, LetterNews<'a>>,
+struct TrailUpdates<'a> {
+    letters: BTreeMap<String, LetterUpdate<'a>>,
     /// As senders tell them, each with its node and its reason.
-    steps: Steps<'a>,
+    steps: StepMap<'a>,
     /// As recipients tell them. These take the place of a sender's word for the same step, whichever comes first.
-    receipted: Steps<'a>,
+    receipted: StepMap<'a>,
 }
 
 /// A letter that the ledger has.
 #[derive(Deserialize)]
-struct Known {
+struct StoredLetter {
     id: String,
     #[serde(with = "ts_milliseconds")]
     at: Time,
@@ -80,49 +80,49 @@ struct Known {
     steps_of_sender: i64,
 }
 
-pub(super) async fn of_messages(
-    db: &Db,
+pub(super) async fn trail_statements(
+    db: &LedgerDb,
     messages: &[Message],
     directory: &View,
 ) -> Result<Vec<Sql>> {
-    let mut news = News::default();
+    let mut update = TrailUpdates::default();
     for Message {
         source, to, body, ..
     } in messages
     {
         match (body, to) {
-            (Body::Trails(trails), _) => news.hear_trails(source, trails),
+            (Body::Trails(trails), _) => update.add_trails(source, trails),
             (Body::LetterReceipts(receipts), Some(sender)) => {
-                news.hear_receipts(source, sender, receipts)
+                update.add_receipts(source, sender, receipts)
             }
             _ => {}
         }
     }
-    let mut known = BTreeMap::new();
-    for keys in Vec::from_iter(news.letters.keys()).chunks(500) {
+    let mut stored = BTreeMap::new();
+    for keys in Vec::from_iter(update.letters.keys()).chunks(500) {
         let text = "SELECT id, at, (SELECT count(*) FROM letter_steps WHERE letter = id AND letter_steps.node = letters.node)
             AS steps_of_sender FROM letters WHERE id IN";
-        let found: Vec<Known> = db
-            .rows(sql!(text).then([Sql::list(keys.iter().copied())]))
+        let found: Vec<StoredLetter> = db
+            .rows(sql!(text).append([Sql::list(keys.iter().copied())]))
             .await?;
-        known.extend(found.into_iter().map(|letter| (letter.id.clone(), letter)));
+        stored.extend(found.into_iter().map(|letter| (letter.id.clone(), letter)));
     }
-    Ok(news.statements(db, &known, directory))
+    Ok(update.statements(db, &stored, directory))
 }
 
 /// It starts as the letter's id does, which is often with a time.
-fn key(from: &Address, letter: &LetterId) -> String {
+fn letter_row_id(from: &Address, letter: &LetterId) -> String {
     format!(
         "{:.11}{:.21}",
         letter.original(),
-        id(&[from, &letter.original()])
+        row_id(&[from, &letter.original()])
     )
 }
 
-impl<'a> News<'a> {
-    fn hear_trails(&mut self, node: &'a Name, Trails { from, letters }: &'a Trails) {
+impl<'a> TrailUpdates<'a> {
+    fn add_trails(&mut self, node: &'a Name, Trails { from, letters }: &'a Trails) {
         for trail in letters {
-            let key = key(from, &trail.id);
+            let key = letter_row_id(from, &trail.id);
             for step in &trail.steps {
                 let to = step.to.as_ref().map_or("", Address::as_str);
                 self.steps
@@ -134,17 +134,17 @@ impl<'a> News<'a> {
                 .iter()
                 .flat_map(|step| &step.to)
                 .chain([from])
-                .map(Term::address);
+                .map(LetterTerm::address);
             let facts = trail
                 .awbs
                 .iter()
-                .map(|awb| Term::awb(awb))
-                .chain(trail.flight.as_deref().map(Term::flight));
+                .map(|awb| LetterTerm::awb(awb))
+                .chain(trail.flight.as_deref().map(LetterTerm::flight));
             let letter = self.letters.entry(key).or_default();
             letter.terms.extend(
                 addresses
                     .chain(facts)
-                    .chain((trail.stage() == Stage::Failed).then(Term::failed)),
+                    .chain((trail.stage() == Stage::Failed).then(LetterTerm::failed)),
             );
             // The ledger keeps milliseconds, and compares these with what it has kept.
             letter
@@ -156,17 +156,17 @@ impl<'a> News<'a> {
                 node,
                 from.as_str(),
                 trail.id.original(),
-                cut(&trail.name, 255),
+                truncated(&trail.name, 255),
                 trail.size,
                 trail.priority.to_string(),
-                trail.kind.as_deref().map(|kind| cut(kind, 20)),
-                trail.flight.as_deref().map(|flight| cut(flight, 20)),
+                trail.kind.as_deref().map(|kind| truncated(kind, 20)),
+                trail.flight.as_deref().map(|flight| truncated(flight, 20)),
                 trail.awbs.join(" ")
             ];
         }
     }
 
-    fn hear_receipts(&mut self, node: &'a Name, sender: &Name, receipts: &'a LetterReceipts) {
+    fn add_receipts(&mut self, node: &'a Name, sender: &Name, receipts: &'a LetterReceipts) {
         let LetterReceipts {
             line,
             mailbox,
@@ -178,7 +178,7 @@ impl<'a> News<'a> {
             .filter(|receipt| receipt.outcome != Verdict::Unknown)
         {
             let (key, is_delivered) = (
-                key(&line.from, &receipt.id),
+                letter_row_id(&line.from, &receipt.id),
                 receipt.outcome == Verdict::Delivered,
             );
             let stage = if is_delivered {
@@ -186,7 +186,7 @@ impl<'a> News<'a> {
             } else {
                 Stage::Failed
             };
-            let why = receipt.reason.clone().or(receipt
+            let reason = receipt.reason.clone().or(receipt
                 .converted
                 .as_ref()
                 .map(|format| format!("→ {format}").into()));
@@ -197,13 +197,13 @@ impl<'a> News<'a> {
                     receipt.at,
                     stage.as_str(),
                 ))
-                .or_insert((node, why));
-            let addresses = [&line.from, &line.address, mailbox].map(Term::address);
+                .or_insert((node, reason));
+            let addresses = [&line.from, &line.address, mailbox].map(LetterTerm::address);
             let letter = self.letters.entry(key).or_default();
             letter.terms.extend(
                 addresses
                     .into_iter()
-                    .chain((!is_delivered).then(Term::failed)),
+                    .chain((!is_delivered).then(LetterTerm::failed)),
             );
             letter.receipted_at.get_or_insert(receipt.at);
             if letter.facts.is_empty() {
@@ -224,22 +224,22 @@ impl<'a> News<'a> {
 
     fn statements(
         mut self,
-        db: &Db,
-        known: &BTreeMap<String, Known>,
+        db: &LedgerDb,
+        stored: &BTreeMap<String, StoredLetter>,
         directory: &View,
     ) -> Vec<Sql> {
         let mut letters = Vec::new();
         let mut terms = Vec::new();
         let mut moves = Vec::new();
-        for (key, news) in self.letters {
-            let known = known.get(&key);
-            let at = match news.tries {
+        for (key, update) in self.letters {
+            let stored = stored.get(&key);
+            let at = match update.tries {
                 Some((node, mut tries)) => {
                     // A letter keeps the time of its first try. Each later one is a step.
                     tries.extend(
-                        known
-                            .filter(|known| known.steps_of_sender > 0)
-                            .map(|known| known.at),
+                        stored
+                            .filter(|stored| stored.steps_of_sender > 0)
+                            .map(|stored| stored.at),
                     );
                     let first = tries.pop_first().unwrap_or_default();
                     self.steps.extend(
@@ -247,37 +247,38 @@ impl<'a> News<'a> {
                             .into_iter()
                             .map(|at| ((key.clone(), "", at, "resent"), (node, None))),
                     );
-                    letters.push([row![&key, first], news.facts].concat());
+                    letters.push([row![&key, first], update.facts].concat());
                     first
                 }
-                None => match known {
-                    Some(known) => known.at,
+                None => match stored {
+                    Some(stored) => stored.at,
                     None => {
-                        let at = news.receipted_at.unwrap_or_default();
-                        letters.push([row![&key, at], news.facts].concat());
+                        let at = update.receipted_at.unwrap_or_default();
+                        letters.push([row![&key, at], update.facts].concat());
                         at
                     }
                 },
             };
-            if let Some(known) = known.filter(|known| known.at != at) {
+            if let Some(stored) = stored.filter(|stored| stored.at != at) {
                 // A term counts while its time is its letter's.
                 let select = "SELECT term, ?, letter FROM letter_terms AS earlier WHERE letter = ? AND at = ?";
                 moves.push(
-                    db.insert_new("letter_terms")
-                        .then([sql!(select, at, &key, known.at)]),
+                    db.insert_or_ignore("letter_terms")
+                        .append([sql!(select, at, &key, stored.at)]),
                 );
             }
             terms.extend(
-                news.terms
+                update
+                    .terms
                     .into_iter()
-                    .map(|Term(term)| row![term, at, &key]),
+                    .map(|LetterTerm(term)| row![term, at, &key]),
             );
         }
-        let rows = |steps: Steps<'a>| {
+        let rows = |steps: StepMap<'a>| {
             steps
                 .into_iter()
-                .map(|((key, to, at, stage), (node, why))| {
-                    let why = why.map(|why| why.shortened(1000));
+                .map(|((key, to, at, stage), (node, reason))| {
+                    let reason = reason.map(|reason| reason.shortened(1000));
                     let owner = to
                         .parse()
                         .ok()
@@ -288,17 +289,17 @@ impl<'a> News<'a> {
                         at,
                         stage,
                         node,
-                        why.as_ref(),
-                        why.as_ref().and_then(Cause::stored_code),
+                        reason.as_ref(),
+                        reason.as_ref().and_then(Cause::stored_code),
                         owner
                     ]
                 })
         };
         let mut statements = sql!("REPLACE INTO letters").values(letters);
-        statements.extend(db.insert_new("letter_steps").values(rows(self.steps)));
+        statements.extend(db.insert_or_ignore("letter_steps").values(rows(self.steps)));
         statements.extend(sql!("REPLACE INTO letter_steps").values(rows(self.receipted)));
         statements.extend(moves);
-        statements.extend(db.insert_new("letter_terms").values(terms));
+        statements.extend(db.insert_or_ignore("letter_terms").values(terms));
         statements
     }
 }

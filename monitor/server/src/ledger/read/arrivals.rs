@@ -8,7 +8,7 @@ use serde::Deserialize;
 use towpath_config::Expectation;
 use towpath_wire::{Name, RelPath, Selector};
 
-use super::{Hop, LedgerView};
+use super::{LedgerView, RelayHop};
 use crate::ledger::{
     Time,
     db::{Sql, sql},
@@ -22,9 +22,9 @@ pub(crate) struct Arrivals<'a> {
 }
 
 #[derive(Deserialize)]
-struct Arrival {
+struct ArrivedItem {
     #[serde(flatten)]
-    hop: Hop,
+    hop: RelayHop,
     #[serde(with = "ts_milliseconds")]
     at: Time,
     path: String,
@@ -32,27 +32,27 @@ struct Arrival {
 
 /// Where the items that an expectation is about are found.
 #[derive(Clone, Copy)]
-enum Source {
+enum ArrivalSource {
     Share,
     /// The batches in which relays pass on rows of the share.
     RelayedRows,
 }
 
 impl Arrivals<'_> {
-    fn sources(&self) -> &'static [Source] {
+    fn sources(&self) -> &'static [ArrivalSource] {
         let may_be_rows = self.expectation.at.is_some() && self.files.is_none();
         if may_be_rows {
-            &[Source::Share, Source::RelayedRows]
+            &[ArrivalSource::Share, ArrivalSource::RelayedRows]
         } else {
-            &[Source::Share]
+            &[ArrivalSource::Share]
         }
     }
 
     /// The items between two ids, newest first.
-    fn query(&self, source: Source, [first, before]: [i64; 2], limit: i64) -> Sql {
+    fn query(&self, source: ArrivalSource, [first, before]: [i64; 2], limit: i64) -> Sql {
         let from = match source {
-            Source::Share => "{items by items_by_share as found} WHERE share = ? AND id >= ? AND id < ?",
-            Source::RelayedRows => {
+            ArrivalSource::Share => "{items by items_by_share as found} WHERE share = ? AND id >= ? AND id < ?",
+            ArrivalSource::RelayedRows => {
                 "{relayed as link} CROSS JOIN {items as found}
                 WHERE link.share = ? AND link.seq = 0 AND link.item >= ? AND link.item < ? AND id = link.item"
             }
@@ -64,15 +64,15 @@ impl Arrivals<'_> {
         };
         let table = self.expectation.table.as_ref();
         sql!("SELECT id, found.share, found.seq, blake3, at, path FROM")
-            .then([sql!(
+            .append([sql!(
                 from,
                 self.expectation.share.to_string(),
                 first,
                 before
             )])
-            .then([sql!(ops)])
-            .then(table.map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
-            .then([sql!("ORDER BY id DESC LIMIT ?", limit)])
+            .append([sql!(ops)])
+            .append(table.map(|table| sql!("AND lower(path) = ?", table.to_lowercase())))
+            .append([sql!("ORDER BY id DESC LIMIT ?", limit)])
     }
 
     fn selects(&self, path: &str) -> bool {
@@ -86,11 +86,11 @@ impl LedgerView<'_> {
     pub(crate) async fn last_arrival(&self, wanted: &Arrivals<'_>) -> Result<Option<Time>> {
         let mut last = None;
         for source in wanted.sources() {
-            let newest = |arrival: Arrival| {
+            let newest = |arrival: ArrivedItem| {
                 last = last.max(Some(arrival.at));
                 false
             };
-            self.each_arrival(wanted, *source, newest).await?;
+            self.visit_arrivals(wanted, *source, newest).await?;
         }
         Ok(last)
     }
@@ -99,21 +99,21 @@ impl LedgerView<'_> {
     pub(crate) async fn count_arrivals(&self, wanted: &Arrivals<'_>, enough: u32) -> Result<u32> {
         let mut paths = HashSet::new();
         for source in wanted.sources() {
-            let count = |arrival: Arrival| {
+            let count = |arrival: ArrivedItem| {
                 paths.insert(towpath_wire::Hash::of(arrival.path.as_bytes()).0);
                 paths.len() < enough as usize
             };
-            self.each_arrival(wanted, *source, count).await?;
+            self.visit_arrivals(wanted, *source, count).await?;
         }
         Ok(enough.min(paths.len() as u32))
     }
 
     /// Newest first, for as long as `each` returns true.
-    async fn each_arrival(
+    async fn visit_arrivals(
         &self,
         wanted: &Arrivals<'_>,
-        source: Source,
-        mut each: impl FnMut(Arrival) -> bool,
+        source: ArrivalSource,
+        mut visit: impl FnMut(ArrivedItem) -> bool,
     ) -> Result<()> {
         let Some(first) = self.first_item_from(wanted.since).await? else {
             return Ok(());
@@ -121,7 +121,7 @@ impl LedgerView<'_> {
         let mut before = i64::MAX;
         let mut limit = 8;
         loop {
-            let mut page: Vec<Arrival> = self
+            let mut page: Vec<ArrivedItem> = self
                 .rows(wanted.query(source, [first, before], limit))
                 .await?;
             let Some(last) = page.last() else {
@@ -138,7 +138,7 @@ impl LedgerView<'_> {
                     .await?;
                 page.retain(|arrival| arrived.contains(&arrival.hop.id));
             }
-            if !page.into_iter().all(&mut each) {
+            if !page.into_iter().all(&mut visit) {
                 return Ok(());
             }
             limit = 4096.min(limit * 8);
@@ -146,7 +146,7 @@ impl LedgerView<'_> {
     }
 
     /// The ids of those items that the node has, directly or through relays.
-    async fn arrived_at(&self, node: &Name, mut items: Vec<Hop>) -> Result<HashSet<i64>> {
+    async fn arrived_at(&self, node: &Name, mut items: Vec<RelayHop>) -> Result<HashSet<i64>> {
         let mut arrived = self
             .saved_by(node, items.iter().map(|item| item.id).collect())
             .await?;
@@ -167,11 +167,11 @@ impl LedgerView<'_> {
     /// A batch counts if any of its rows is saved.
     async fn saved_by(&self, node: &Name, items: Vec<i64>) -> Result<HashSet<i64>> {
         let mut saved = HashSet::new();
-        for some in items.chunks(500) {
+        for chunk in items.chunks(500) {
             let text = "SELECT item FROM {deliveries}
                 WHERE node = ? AND (outcome IN ('saved', 'unchanged') OR rows_saved > 0) AND item IN";
             saved.extend(
-                self.numbers(sql!(text, node).then([Sql::list(some.iter().copied())]))
+                self.numbers(sql!(text, node).append([Sql::list(chunk.iter().copied())]))
                     .await?,
             );
         }

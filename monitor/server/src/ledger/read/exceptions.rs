@@ -10,7 +10,7 @@ use super::LedgerView;
 use crate::ledger::{Time, db::sql};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Exception {
+pub(crate) struct LedgerException {
     pub(crate) id: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
@@ -53,17 +53,17 @@ impl LedgerView<'_> {
         &self,
         search: &ExceptionSearch,
         limit: u32,
-    ) -> Result<Vec<Exception>> {
+    ) -> Result<Vec<LedgerException>> {
         let mut query = sql!("SELECT * FROM {exceptions} WHERE 1 = 1")
-            .then(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
-            .then(search.kind.as_ref().map(|kind| sql!("AND kind = ?", kind)))
-            .then(search.only_open.then(|| sql!("AND ended_at IS NULL")))
-            .then(
+            .append(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
+            .append(search.kind.as_ref().map(|kind| sql!("AND kind = ?", kind)))
+            .append(search.only_open.then(|| sql!("AND ended_at IS NULL")))
+            .append(
                 search
                     .since
                     .map(|since| sql!("AND (ended_at IS NULL OR ended_at >= ?)", since)),
             )
-            .then(search.until.map(|until| sql!("AND at < ?", until)));
+            .append(search.until.map(|until| sql!("AND at < ?", until)));
         if let Some(id) = &search.before {
             // If that one is past `keep_for`, so are all that follow it.
             let Some(at) = self
@@ -72,16 +72,16 @@ impl LedgerView<'_> {
             else {
                 return Ok(Vec::new());
             };
-            query = query.then([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
+            query = query.append([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
         }
-        self.rows(query.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
+        self.rows(query.append([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
             .await
     }
 
     /// The nodes whose outboxes have messages that the ledger lacks so far.
-    pub(crate) async fn behind(&self) -> Result<Vec<String>> {
+    pub(crate) async fn nodes_behind(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]
-        struct Behind {
+        struct BehindNode {
             node: String,
         }
         let nodes = self
@@ -89,7 +89,7 @@ impl LedgerView<'_> {
                 "SELECT node FROM {outbox_offsets} WHERE is_behind = 1 ORDER BY node"
             ))
             .await?;
-        Ok(nodes.into_iter().map(|Behind { node }| node).collect())
+        Ok(nodes.into_iter().map(|BehindNode { node }| node).collect())
     }
 
     /// The ids of a node's parked transfers: those with these paths, or all.
@@ -98,14 +98,14 @@ impl LedgerView<'_> {
         node: &Name,
         paths: Option<&[String]>,
     ) -> Result<Vec<String>> {
-        let find = sql!(
+        let query = sql!(
             "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' AND kind = 'transfer' LIMIT 100000",
             node
         );
-        let all = self.rows::<Exception>(find).await?.into_iter();
+        let all = self.rows::<LedgerException>(query).await?.into_iter();
         Ok(all
-            .filter(|one| paths.is_none_or(|paths| paths.contains(&one.subject)))
-            .map(|one| one.id)
+            .filter(|exception| paths.is_none_or(|paths| paths.contains(&exception.subject)))
+            .map(|exception| exception.id)
             .collect())
     }
 }

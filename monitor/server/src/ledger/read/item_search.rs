@@ -6,13 +6,14 @@ use towpath_wire::{Name, ShareId, TextPattern};
 use utoipa::ToSchema;
 
 use super::{
-    Item, LedgerView,
-    items::with_deliveries,
-    scan::{self, like},
+    LedgerItem, LedgerView,
+    items::attach_deliveries,
+    scan::{self, like_pattern},
 };
 use crate::ledger::{
-    Time, cut,
+    Time,
     db::{Sql, sql},
+    truncated,
 };
 
 /// The length of `path_key` and `name_key`.
@@ -20,7 +21,7 @@ const KEY_LENGTH: usize = 100;
 /// With more shares than this, it is quicker to read all items than the index of each share.
 const MAX_INDEXED_SHARES: usize = 16;
 /// How many of the names that have the same start are looked at for `further_back`.
-const MAX_WITH_START: i64 = 2000;
+const MAX_PREFIX_MATCHES: i64 = 2000;
 const MAX_FURTHER_BACK: usize = 10;
 
 #[derive(Default, Clone)]
@@ -38,25 +39,25 @@ pub(crate) struct ItemSearch {
 }
 
 #[derive(Debug, Default, Serialize, ToSchema)]
-pub(crate) struct Found {
-    pub(crate) items: Vec<Item>,
+pub(crate) struct FoundItems {
+    pub(crate) items: Vec<LedgerItem>,
     /// There may be older ones, even if `items` is short. Ask again with this as `before`.
     pub(crate) before: Option<i64>,
     /// If the search ran out of time before `items` was full: it has not looked at anything older than this.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) searched_back_to: Option<Time>,
     /// In that case, some older items whose name or path starts with the text. Later answers have them in `items`.
-    pub(crate) further_back: Vec<Item>,
+    pub(crate) further_back: Vec<LedgerItem>,
 }
 
 /// An index that has the ids of some items in order.
-struct Index {
+struct ItemIndex {
     id_column: &'static str,
     /// The table and a condition.
     rows: Sql,
 }
 
-impl Index {
+impl ItemIndex {
     fn of_share(share: &ShareId) -> Self {
         Self {
             id_column: "id",
@@ -89,8 +90,8 @@ impl Index {
     fn ids(&self, select: &'static str, low: i64, high: i64) -> Sql {
         let id = sql!(self.id_column);
         sql!(select)
-            .then([id.clone(), sql!("AS found FROM"), self.rows.clone()])
-            .then([sql!("AND"), id, sql!("BETWEEN ? AND ?", low, high - 1)])
+            .append([id.clone(), sql!("AS found FROM"), self.rows.clone()])
+            .append([sql!("AND"), id, sql!("BETWEEN ? AND ?", low, high - 1)])
     }
 }
 
@@ -109,11 +110,11 @@ impl ItemSearch {
         let text = pattern.map(|pattern| {
             sql!(
                 "AND (path_key LIKE ? ESCAPE '!' OR (length(path_key) >= ? AND lower(path) LIKE ? ESCAPE '!'))",
-                like(pattern.pieces_in_lower_case()),
+                like_pattern(pattern.pieces_in_lower_case()),
                 KEY_LENGTH as i64,
-                like(pattern.pieces_in_ascii_lower_case()),
+                like_pattern(pattern.pieces_in_ascii_lower_case()),
             )
-            .then(scan::beyond_ascii("path", pattern.start()))
+            .append(scan::non_ascii_condition("path", pattern.start()))
         });
         // The function keeps the engine from choosing the index of shares.
         let share = self
@@ -123,35 +124,35 @@ impl ItemSearch {
         let delivered = (self.node.is_some() || self.outcome.is_some()).then(|| {
             // A count is looked up for each item. MariaDB would turn EXISTS into a join that starts at the wrong end.
             sql!("AND (share IN")
-                .then([Sql::list(self.subscribed().iter().map(ToString::to_string))])
-                .then([sql!(
+                .append([Sql::list(self.subscribed().iter().map(ToString::to_string))])
+                .append([sql!(
                     "OR (SELECT count(*) FROM {deliveries} WHERE item = id"
                 )])
-                .then(self.node.as_ref().map(|node| sql!("AND node = ?", node)))
-                .then(
+                .append(self.node.as_ref().map(|node| sql!("AND node = ?", node)))
+                .append(
                     self.outcome
                         .as_ref()
                         .map(|outcome| sql!("AND outcome = ?", outcome)),
                 )
-                .then([sql!(") > 0)")])
+                .append([sql!(") > 0)")])
         });
-        Sql::default().then(text).then(share).then(delivered)
+        Sql::default().append(text).append(share).append(delivered)
     }
 
     /// The indexes that together have all that match. With none, all items are read.
     ///
     /// The index of another organisation's node or share is left alone: a window of it could take very long to fill
     /// with entries that are in the scope.
-    fn indexes(&self, view: &LedgerView<'_>) -> Vec<Index> {
+    fn indexes(&self, view: &LedgerView<'_>) -> Vec<ItemIndex> {
         if let Some(outcome) = self.outcome.as_ref().filter(|outcome| *outcome != "saved") {
-            return vec![Index::of_outcome(outcome)];
+            return vec![ItemIndex::of_outcome(outcome)];
         }
         if let Some(share) = self
             .share
             .as_ref()
             .filter(|share| view.has_whole_share(share))
         {
-            return vec![Index::of_share(share)];
+            return vec![ItemIndex::of_share(share)];
         }
         let shares = self.subscribed();
         let are_indexed = shares.len() <= MAX_INDEXED_SHARES
@@ -163,8 +164,8 @@ impl ItemSearch {
         {
             Some(node) => shares
                 .iter()
-                .map(Index::of_share)
-                .chain([Index::of_node(node)])
+                .map(ItemIndex::of_share)
+                .chain([ItemIndex::of_node(node)])
                 .collect(),
             None => Vec::new(),
         }
@@ -173,7 +174,7 @@ impl ItemSearch {
 
 impl LedgerView<'_> {
     /// Newest first.
-    pub(crate) async fn search(&self, search: &ItemSearch, limit: usize) -> Result<Found> {
+    pub(crate) async fn search(&self, search: &ItemSearch, limit: usize) -> Result<FoundItems> {
         let low = self.first_id_from(search.since).await?.unwrap_or(0);
         let until = self.first_id_from(search.until).await?;
         let high = until
@@ -186,22 +187,22 @@ impl LedgerView<'_> {
         let conditions = search.conditions(pattern.as_ref());
         let indexes = search.indexes(self);
 
-        let mut found = Found {
+        let mut found = FoundItems {
             before: Some(high),
-            ..Found::default()
+            ..FoundItems::default()
         };
-        for size in scan::windows() {
+        for size in scan::window_sizes() {
             let Some(high) = found.before.filter(|_| found.items.len() < limit) else {
                 break;
             };
             let end = self.end_of_window(&indexes, low, high, size).await?;
-            let most = scan::batch(size, limit);
-            let query = window(&indexes, end.unwrap_or(low), high).then([
+            let batch_size = scan::batch_size_for(size, limit);
+            let query = window_query(&indexes, end.unwrap_or(low), high).append([
                 conditions.clone(),
-                sql!("ORDER BY id DESC LIMIT ?", most as u64),
+                sql!("ORDER BY id DESC LIMIT ?", batch_size as u64),
             ]);
-            let mut items: Vec<Item> = self.rows(query).await?;
-            found.before = items.get(most - 1).map(|last| last.id).or(end);
+            let mut items: Vec<LedgerItem> = self.rows(query).await?;
+            found.before = items.get(batch_size - 1).map(|last| last.id).or(end);
             items.retain(|item| {
                 pattern
                     .as_ref()
@@ -221,7 +222,7 @@ impl LedgerView<'_> {
                     .await?;
             }
         }
-        with_deliveries(self, &mut found.items).await?;
+        attach_deliveries(self, &mut found.items).await?;
         Ok(found)
     }
 
@@ -233,19 +234,19 @@ impl LedgerView<'_> {
     /// The lowest id of the window of `size` entries below `high`. `None` if that reaches down to `low`.
     async fn end_of_window(
         &self,
-        indexes: &[Index],
+        indexes: &[ItemIndex],
         low: i64,
         high: i64,
         size: i64,
     ) -> Result<Option<i64>> {
         if indexes.is_empty() {
-            return self.item_below(low, high, size).await;
+            return self.item_id_below(low, high, size).await;
         }
         let mut end = None;
         for index in indexes {
             let last = index
                 .ids("SELECT", low, high)
-                .then([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]);
+                .append([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]);
             end = end.max(self.number(last).await?);
         }
         Ok(end)
@@ -258,8 +259,8 @@ impl LedgerView<'_> {
         conditions: Sql,
         low: i64,
         high: i64,
-    ) -> Result<Vec<Item>> {
-        let start = cut(pattern.start(), KEY_LENGTH);
+    ) -> Result<Vec<LedgerItem>> {
+        let start = truncated(pattern.start(), KEY_LENGTH);
         if start.is_empty() {
             return Ok(Vec::new());
         }
@@ -272,29 +273,29 @@ impl LedgerView<'_> {
                 "BETWEEN ? AND ? LIMIT ?",
                 &start,
                 format!("{start}{}", char::MAX),
-                MAX_WITH_START
+                MAX_PREFIX_MATCHES
             );
             ids.extend(
-                self.numbers(sql!("SELECT id FROM").then([sql!(keys), range]))
+                self.numbers(sql!("SELECT id FROM").append([sql!(keys), range]))
                     .await?,
             );
         }
         ids.retain(|id| (low..high).contains(id));
-        let query = sql!("SELECT * FROM {items} WHERE id IN").then([
+        let query = sql!("SELECT * FROM {items} WHERE id IN").append([
             Sql::list(ids),
             conditions,
             sql!("ORDER BY id DESC LIMIT ?", MAX_FURTHER_BACK as u64),
         ]);
-        let mut items: Vec<Item> = self.rows(query).await?;
+        let mut items: Vec<LedgerItem> = self.rows(query).await?;
         items.retain(|item| pattern.matches(&item.path));
-        with_deliveries(self, &mut items).await?;
+        attach_deliveries(self, &mut items).await?;
         Ok(items)
     }
 
     /// The shares of this name, of any node, that have totals.
     pub(crate) async fn shares_named(&self, name: &Name) -> Result<Vec<ShareId>> {
         #[derive(serde::Deserialize)]
-        struct Row {
+        struct ShareRow {
             share: String,
         }
         let query = sql!(
@@ -302,7 +303,7 @@ impl LedgerView<'_> {
             format!("%.{name}")
         );
         Ok(self
-            .rows::<Row>(query)
+            .rows::<ShareRow>(query)
             .await?
             .iter()
             .flat_map(|row| row.share.parse())
@@ -311,7 +312,7 @@ impl LedgerView<'_> {
 }
 
 /// A query for the items from `low` up to `high` that are in any of the indexes, to which conditions can be added.
-fn window(indexes: &[Index], low: i64, high: i64) -> Sql {
+fn window_query(indexes: &[ItemIndex], low: i64, high: i64) -> Sql {
     let Some((first, others)) = indexes.split_first() else {
         return sql!(
             "SELECT * FROM {items} WHERE id BETWEEN ? AND ?",
@@ -320,11 +321,11 @@ fn window(indexes: &[Index], low: i64, high: i64) -> Sql {
         );
     };
     sql!("SELECT items.* FROM (")
-        .then([first.ids("SELECT DISTINCT", low, high)])
-        .then(
+        .append([first.ids("SELECT DISTINCT", low, high)])
+        .append(
             others
                 .iter()
                 .map(|index| index.ids("UNION SELECT", low, high)),
         )
-        .then([sql!(") AS walked CROSS JOIN {items} WHERE id = found")])
+        .append([sql!(") AS walked CROSS JOIN {items} WHERE id = found")])
 }

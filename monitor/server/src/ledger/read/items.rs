@@ -8,12 +8,13 @@ use utoipa::ToSchema;
 
 use super::LedgerView;
 use crate::ledger::{
-    Time, cut,
+    Time,
     db::{Sql, sql},
+    truncated,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Item {
+pub(crate) struct LedgerItem {
     pub(crate) id: i64,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
@@ -31,36 +32,36 @@ pub(crate) struct Item {
     pub(crate) mtime: Option<Time>,
     pub(crate) blake3: Option<String>,
     /// False while only a receipt has told of it.
-    #[serde(deserialize_with = "flag")]
+    #[serde(deserialize_with = "deserialize_flag")]
     pub(crate) is_announced: bool,
     /// When it was announced, if a receipt was recorded first and gave it its `at`.
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) announced_at: Option<Time>,
     #[serde(default)]
-    pub(crate) deliveries: Vec<Delivery>,
+    pub(crate) deliveries: Vec<ItemDelivery>,
     /// The subscriptions to its share that have sent no receipt for it.
     #[serde(default)]
-    pub(crate) lacking: Vec<Lacking>,
+    pub(crate) lacking: Vec<MissingReceipt>,
 }
 
-fn flag<'de, D: serde::Deserializer<'de>>(number: D) -> Result<bool, D::Error> {
+fn deserialize_flag<'de, D: serde::Deserializer<'de>>(number: D) -> Result<bool, D::Error> {
     Ok(i64::deserialize(number)? != 0)
 }
 
-impl Item {
+impl LedgerItem {
     /// Whether it is for all subscribers. A first load or a comparison is one subscription's alone.
-    pub(crate) fn is_for_all(&self) -> bool {
+    pub(crate) fn is_for_all_subscribers(&self) -> bool {
         !matches!(self.op.as_str(), "load" | "compare")
     }
 
-    pub(crate) fn announced(&self) -> Time {
+    pub(crate) fn announce_time(&self) -> Time {
         self.announced_at.unwrap_or(self.at)
     }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Lacking {
+pub(crate) struct MissingReceipt {
     pub(crate) node: String,
     pub(crate) subscription: String,
     /// waiting, skipped, superseded or `no receipt`.
@@ -71,7 +72,7 @@ pub(crate) struct Lacking {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Delivery {
+pub(crate) struct ItemDelivery {
     #[serde(skip_serializing)]
     #[schema(ignore)]
     pub(crate) item: i64,
@@ -96,7 +97,7 @@ pub(crate) struct Delivery {
     pub(crate) rows_refused: Option<u64>,
 }
 
-impl Delivery {
+impl ItemDelivery {
     /// Whether the destination shows the change.
     pub(crate) fn has_arrived(&self) -> bool {
         matches!(self.outcome.as_str(), "saved" | "unchanged")
@@ -109,32 +110,35 @@ impl Delivery {
 
 impl LedgerView<'_> {
     /// The item, and then the other changes of its path, newest first.
-    pub(crate) async fn item(&self, id: i64) -> Result<Option<(Item, Vec<Item>)>> {
+    pub(crate) async fn item(&self, id: i64) -> Result<Option<(LedgerItem, Vec<LedgerItem>)>> {
         let Some(item) = self
-            .rows::<Item>(sql!("SELECT * FROM {items} WHERE id = ?", id))
+            .rows::<LedgerItem>(sql!("SELECT * FROM {items} WHERE id = ?", id))
             .await?
             .pop()
         else {
             return Ok(None);
         };
-        let others = sql!("SELECT * FROM {items by items_by_path}").then([sql!(
+        let others = sql!("SELECT * FROM {items by items_by_path}").append([sql!(
             "WHERE path_key = ? AND path = ? AND share = ? AND id <> ? ORDER BY id DESC LIMIT 20",
-            cut(&item.path.to_lowercase(), 100),
+            truncated(&item.path.to_lowercase(), 100),
             &item.path,
             &item.share,
             id
         )]);
         let mut all = [vec![item], self.rows(others).await?].concat();
-        with_deliveries(self, &mut all).await?;
+        attach_deliveries(self, &mut all).await?;
         Ok(Some((all.remove(0), all)))
     }
 }
 
-pub(super) async fn with_deliveries(view: &LedgerView<'_>, items: &mut [Item]) -> Result<()> {
+pub(super) async fn attach_deliveries(
+    view: &LedgerView<'_>,
+    items: &mut [LedgerItem],
+) -> Result<()> {
     let ids = Sql::list(items.iter().map(|item| item.id));
     let query =
-        sql!("SELECT * FROM {deliveries} WHERE item IN").then([ids, sql!("ORDER BY item, node")]);
-    for delivery in view.rows::<Delivery>(query).await? {
+        sql!("SELECT * FROM {deliveries} WHERE item IN").append([ids, sql!("ORDER BY item, node")]);
+    for delivery in view.rows::<ItemDelivery>(query).await? {
         if let Some(item) = items.iter_mut().find(|item| item.id == delivery.item) {
             item.deliveries.push(delivery);
         }

@@ -9,18 +9,18 @@ use towpath_wire::TextPattern;
 use utoipa::ToSchema;
 
 use super::{
-    LedgerView, Letter,
-    scan::{self, like},
+    LedgerLetter, LedgerView,
+    scan::{self, like_pattern},
 };
 use crate::ledger::{
-    Term, Time,
+    LetterTerm, Time,
     db::{Sql, sql},
 };
 
 #[derive(Default)]
 pub(crate) struct LetterSearch {
     /// A letter must have one term of each group. The rarest group comes first.
-    pub(crate) terms: Vec<Vec<Term>>,
+    pub(crate) terms: Vec<Vec<LetterTerm>>,
     /// Any part of its file's name.
     pub(crate) name: Option<TextPattern>,
     /// Any part of its sender's or a recipient's address, in upper case. `*` is anything.
@@ -47,7 +47,7 @@ impl LetterCursor {
         }
     }
 
-    fn of(letter: &Letter) -> Self {
+    fn of(letter: &LedgerLetter) -> Self {
         Self {
             at: letter.at.timestamp_millis(),
             id: letter.id.clone(),
@@ -75,7 +75,7 @@ impl FromStr for LetterCursor {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FoundLetters {
-    pub(crate) letters: Vec<Letter>,
+    pub(crate) letters: Vec<LedgerLetter>,
     /// There may be older ones, even if `letters` is short. Ask again with this as `before`.
     pub(crate) before: Option<String>,
     /// If the search ran out of time before `letters` was full: it has not looked at anything older than this.
@@ -83,24 +83,23 @@ pub(crate) struct FoundLetters {
     pub(crate) searched_back_to: Option<Time>,
 }
 
-fn list(terms: &[Term]) -> Sql {
-    Sql::list(terms.iter().map(|Term(term)| term))
+fn term_list(terms: &[LetterTerm]) -> Sql {
+    Sql::list(terms.iter().map(|LetterTerm(term)| term))
 }
 
 /// A condition that the letter has a term which meets `condition`.
 fn has_term(condition: Sql) -> Sql {
-    sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE other.letter = letters.id").then(
-        [
+    sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE other.letter = letters.id")
+        .append([
             sql!("AND other.at = letters.at AND other.term"),
             condition,
             sql!(") > 0"),
-        ],
-    )
+        ])
 }
 
 impl LetterSearch {
     /// A query for the letters that may match, from the time `low` up to `high`.
-    fn window(&self, low: i64, high: &LetterCursor) -> Sql {
+    fn window_query(&self, low: i64, high: &LetterCursor) -> Sql {
         let source = match self.terms.first() {
             None => sql!(
                 "SELECT * FROM {letters by letters_by_time} WHERE at BETWEEN ? AND ?",
@@ -109,9 +108,9 @@ impl LetterSearch {
             ),
             Some(terms) => {
                 sql!("SELECT letters.* FROM (SELECT DISTINCT at AS found_at, letter AS found")
-                    .then([sql!("FROM {letter_terms} WHERE term IN"), list(terms)])
-                    .then([sql!("AND at BETWEEN ? AND ?) AS walked", low, high.at)])
-                    .then([sql!(
+                    .append([sql!("FROM {letter_terms} WHERE term IN"), term_list(terms)])
+                    .append([sql!("AND at BETWEEN ? AND ?) AS walked", low, high.at)])
+                    .append([sql!(
                         "CROSS JOIN {letters} WHERE id = found AND at = found_at"
                     )])
             }
@@ -119,28 +118,31 @@ impl LetterSearch {
         let name = self
             .name
             .as_ref()
-            .map(|name| like(name.pieces_in_ascii_lower_case()));
-        let awb = self.part_of_awb.as_ref().map(|part| like(part.split('*')));
+            .map(|name| like_pattern(name.pieces_in_ascii_lower_case()));
+        let awb = self
+            .part_of_awb
+            .as_ref()
+            .map(|part| like_pattern(part.split('*')));
         let address = self
             .part_of_address
             .as_ref()
-            .map(|part| format!("address {}", like(part.split('*'))));
+            .map(|part| format!("address {}", like_pattern(part.split('*'))));
         source
-            .then([sql!("AND (at < ? OR id < ?)", high.at, &high.id)])
-            .then(name.map(|name| sql!("AND lower(name) LIKE ? ESCAPE '!'", name)))
-            .then(
+            .append([sql!("AND (at < ? OR id < ?)", high.at, &high.id)])
+            .append(name.map(|name| sql!("AND lower(name) LIKE ? ESCAPE '!'", name)))
+            .append(
                 self.name
                     .as_ref()
-                    .and_then(|name| scan::beyond_ascii("name", name.start())),
+                    .and_then(|name| scan::non_ascii_condition("name", name.start())),
             )
-            .then(awb.map(|awb| sql!("AND replace(awbs, '-', '') LIKE ? ESCAPE '!'", awb)))
-            .then(
+            .append(awb.map(|awb| sql!("AND replace(awbs, '-', '') LIKE ? ESCAPE '!'", awb)))
+            .append(
                 self.terms
                     .iter()
                     .skip(1)
-                    .map(|terms| has_term(sql!("IN").then([list(terms)]))),
+                    .map(|terms| has_term(sql!("IN").append([term_list(terms)]))),
             )
-            .then(address.map(|address| has_term(sql!("LIKE ? ESCAPE '!'", address))))
+            .append(address.map(|address| has_term(sql!("LIKE ? ESCAPE '!'", address))))
     }
 }
 
@@ -162,21 +164,21 @@ impl LedgerView<'_> {
             .cloned()
             .chain([LetterCursor::before_time(until)])
             .min();
-        let mut found: Vec<Letter> = Vec::new();
-        for size in scan::windows() {
+        let mut found: Vec<LedgerLetter> = Vec::new();
+        for size in scan::window_sizes() {
             let Some(high) = before.as_ref().filter(|_| found.len() < limit) else {
                 break;
             };
             let end = self
                 .end_of_letters_window(search, low, high.at, size)
                 .await?;
-            let most = scan::batch(size, limit);
+            let batch_size = scan::batch_size_for(size, limit);
             let query = search
-                .window(end.unwrap_or(low), high)
-                .then([sql!("ORDER BY at DESC, id DESC LIMIT ?", most as u64)]);
-            let mut letters: Vec<Letter> = self.rows(query).await?;
+                .window_query(end.unwrap_or(low), high)
+                .append([sql!("ORDER BY at DESC, id DESC LIMIT ?", batch_size as u64)]);
+            let mut letters: Vec<LedgerLetter> = self.rows(query).await?;
             before = letters
-                .get(most - 1)
+                .get(batch_size - 1)
                 .map(LetterCursor::of)
                 .or(end.map(LetterCursor::before_time));
             letters.retain(|letter| {
@@ -196,7 +198,7 @@ impl LedgerView<'_> {
             searched_back_to: unfinished
                 .and_then(|reached| DateTime::from_timestamp_millis(reached.at)),
             before: before.map(|cursor| cursor.to_string()),
-            letters: self.with_trails(found).await?,
+            letters: self.attach_trails(found).await?,
         })
     }
 
@@ -209,10 +211,10 @@ impl LedgerView<'_> {
         size: i64,
     ) -> Result<Option<i64>> {
         let Some(terms) = search.terms.first() else {
-            return self.letter_before(low, high, size).await;
+            return self.letter_time_before(low, high, size).await;
         };
         let mut end = None;
-        for Term(term) in terms {
+        for LetterTerm(term) in terms {
             let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
             end = end.max(self.number(sql!(text, term, low, high, size)).await?);
         }
@@ -220,7 +222,7 @@ impl LedgerView<'_> {
     }
 
     /// Whether any letter has the term.
-    pub(crate) async fn is_term_used(&self, Term(term): &Term) -> Result<bool> {
+    pub(crate) async fn is_term_used(&self, LetterTerm(term): &LetterTerm) -> Result<bool> {
         Ok(self
             .number(sql!(
                 "SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1",

@@ -15,10 +15,10 @@ use crate::ledger::{
 };
 
 /// How many letters have their steps read at once.
-const AT_ONCE: usize = 100;
+const LETTERS_PER_QUERY: usize = 100;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Letter {
+pub(crate) struct LedgerLetter {
     pub(crate) id: String,
     /// When its sender first took it.
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
@@ -35,18 +35,18 @@ pub(crate) struct Letter {
     #[schema(rename = "type")]
     pub(crate) kind: Option<String>,
     pub(crate) flight: Option<String>,
-    #[serde(deserialize_with = "words")]
+    #[serde(deserialize_with = "deserialize_words")]
     pub(crate) awbs: Vec<String>,
     /// For each recipient, the step that counts.
     #[serde(default)]
-    pub(crate) recipients: Vec<Step>,
+    pub(crate) recipients: Vec<LedgerLetterStep>,
     /// Oldest first.
     #[serde(default)]
-    pub(crate) trail: Vec<Step>,
+    pub(crate) trail: Vec<LedgerLetterStep>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Step {
+pub(crate) struct LedgerLetterStep {
     #[serde(skip_serializing)]
     #[schema(ignore)]
     letter: String,
@@ -64,7 +64,7 @@ pub(crate) struct Step {
     pub(crate) reason: Option<Cause>,
 }
 
-fn words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, D::Error> {
+fn deserialize_words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, D::Error> {
     Ok(String::deserialize(text)?
         .split_whitespace()
         .map(str::to_owned)
@@ -72,26 +72,29 @@ fn words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, D::Error> {
 }
 
 impl LedgerView<'_> {
-    pub(crate) async fn letter(&self, id: &str) -> Result<Option<Letter>> {
+    pub(crate) async fn letter(&self, id: &str) -> Result<Option<LedgerLetter>> {
         let found = self
             .rows(sql!("SELECT * FROM {letters} WHERE id = ?", id))
             .await?;
-        Ok(self.with_trails(found).await?.pop())
+        Ok(self.attach_trails(found).await?.pop())
     }
 
-    pub(super) async fn with_trails(&self, mut letters: Vec<Letter>) -> Result<Vec<Letter>> {
-        for some in letters.chunks_mut(AT_ONCE) {
-            let ids = Sql::list(some.iter().map(|letter| &letter.id));
-            let steps: Vec<Step> = self
-                .rows(sql!("SELECT * FROM {letter_steps} WHERE letter IN").then([ids]))
+    pub(super) async fn attach_trails(
+        &self,
+        mut letters: Vec<LedgerLetter>,
+    ) -> Result<Vec<LedgerLetter>> {
+        for chunk in letters.chunks_mut(LETTERS_PER_QUERY) {
+            let ids = Sql::list(chunk.iter().map(|letter| &letter.id));
+            let steps: Vec<LedgerLetterStep> = self
+                .rows(sql!("SELECT * FROM {letter_steps} WHERE letter IN").append([ids]))
                 .await?;
             let mut trails = BTreeMap::<_, Vec<_>>::new();
             for step in steps {
                 trails.entry(step.letter.clone()).or_default().push(step);
             }
-            for letter in some {
-                letter.trail = in_order(trails.remove(&letter.id).unwrap_or_default());
-                letter.recipients = latest_of_each(&letter.trail, letter.at);
+            for letter in chunk {
+                letter.trail = sort_steps(trails.remove(&letter.id).unwrap_or_default());
+                letter.recipients = current_steps(&letter.trail, letter.at);
             }
         }
         Ok(letters)
@@ -99,7 +102,7 @@ impl LedgerView<'_> {
 }
 
 /// Oldest first. Steps of one millisecond are in the order in which they can happen.
-fn in_order(mut steps: Vec<Step>) -> Vec<Step> {
+fn sort_steps(mut steps: Vec<LedgerLetterStep>) -> Vec<LedgerLetterStep> {
     const STAGES: [&str; 6] = [
         "resent",
         "waiting",
@@ -133,8 +136,8 @@ fn in_order(mut steps: Vec<Step>) -> Vec<Step> {
 }
 
 /// For each recipient, its delivery or else its last step.
-fn latest_of_each(trail: &[Step], taken_at: Time) -> Vec<Step> {
-    let mut latest = BTreeMap::<&str, &Step>::new();
+fn current_steps(trail: &[LedgerLetterStep], taken_at: Time) -> Vec<LedgerLetterStep> {
+    let mut latest = BTreeMap::<&str, &LedgerLetterStep>::new();
     for step in trail
         .iter()
         .filter(|step| !step.recipient.is_empty() || step.at >= taken_at)

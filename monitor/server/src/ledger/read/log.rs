@@ -10,7 +10,7 @@ use towpath_wire::{
     log::{LogLine, LogSearch, Severity},
 };
 
-use super::{LedgerView, scan::like};
+use super::{LedgerView, scan::like_pattern};
 use crate::ledger::{Time, db::sql};
 
 /// Of the lines that are read at once.
@@ -42,7 +42,7 @@ impl FromStr for LogCursor {
 }
 
 #[derive(Deserialize)]
-struct StoredLine {
+struct StoredLogLine {
     #[serde(with = "ts_microseconds")]
     at: Time,
     node: Name,
@@ -51,15 +51,15 @@ struct StoredLine {
     text: String,
 }
 
-impl From<StoredLine> for LogLine {
+impl From<StoredLogLine> for LogLine {
     fn from(
-        StoredLine {
+        StoredLogLine {
             at,
             node,
             level,
             component,
             text,
-        }: StoredLine,
+        }: StoredLogLine,
     ) -> Self {
         Self {
             at,
@@ -81,28 +81,28 @@ impl LedgerView<'_> {
     ) -> Result<Vec<LogLine>> {
         let text = search.text.as_deref().map(TextPattern::new);
         let query = sql!("SELECT * FROM {log_lines} WHERE 1 = 1")
-            .then(
+            .append(
                 search
                     .since
                     .map(|since| sql!("AND at >= ?", since.timestamp_micros())),
             )
-            .then(
+            .append(
                 search
                     .until
                     .map(|until| sql!("AND at < ?", until.timestamp_micros())),
             )
-            .then(node.map(|node| sql!("AND node = ?", node)))
-            .then((search.level == Some(Severity::Error)).then(|| sql!("AND level = 'error'")))
-            .then(
+            .append(node.map(|node| sql!("AND node = ?", node)))
+            .append((search.level == Some(Severity::Error)).then(|| sql!("AND level = 'error'")))
+            .append(
                 search
                     .component
                     .as_ref()
                     .map(|name| sql!("AND component = ?", name.to_lowercase())),
             )
-            .then(text.map(|text| {
+            .append(text.map(|text| {
                 sql!(
                     "AND lower(text) LIKE ? ESCAPE '!'",
-                    like(text.pieces_in_ascii_lower_case())
+                    like_pattern(text.pieces_in_ascii_lower_case())
                 )
             }));
         let batch = search.limit.max(MIN_BATCH) as usize;
@@ -115,9 +115,9 @@ impl LedgerView<'_> {
             });
             let page = query
                 .clone()
-                .then(older)
-                .then([sql!("ORDER BY at DESC, node DESC LIMIT ?", batch as u64)]);
-            let lines: Vec<StoredLine> = self.rows(page).await?;
+                .append(older)
+                .append([sql!("ORDER BY at DESC, node DESC LIMIT ?", batch as u64)]);
+            let lines: Vec<StoredLogLine> = self.rows(page).await?;
             before = lines.get(batch - 1).map(|last| LogCursor {
                 at: last.at,
                 node: last.node.clone(),

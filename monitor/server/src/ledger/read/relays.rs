@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::LONGEST_TRAIL;
 use utoipa::ToSchema;
 
-use super::{Item, LedgerView};
+use super::{LedgerItem, LedgerView};
 use crate::ledger::db::{Sql, sql};
 
 /// One version of a file in one share.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Hop {
+pub(crate) struct RelayHop {
     pub(crate) id: i64,
     pub(crate) share: String,
     pub(crate) seq: u64,
     pub(crate) blake3: Option<String>,
 }
 
-impl From<&Item> for Hop {
-    fn from(item: &Item) -> Self {
+impl From<&LedgerItem> for RelayHop {
+    fn from(item: &LedgerItem) -> Self {
         Self {
             id: item.id,
             share: item.share.clone(),
@@ -31,23 +31,23 @@ impl From<&Item> for Hop {
 }
 
 #[derive(Deserialize)]
-struct Link {
+struct RelayLink {
     upstream_seq: u64,
     #[serde(flatten)]
-    hop: Hop,
+    hop: RelayHop,
 }
 
 impl LedgerView<'_> {
     /// The items in which relays have passed these on, each with the id of the one that it began as. Nearer ones come first.
     pub(crate) async fn downstream(
         &self,
-        origins: impl IntoIterator<Item = Hop>,
-    ) -> Result<Vec<(i64, Hop)>> {
+        origins: impl IntoIterator<Item = RelayHop>,
+    ) -> Result<Vec<(i64, RelayHop)>> {
         let mut frontier = Vec::from_iter(origins.into_iter().map(|origin| (origin.id, origin)));
         let mut seen: HashSet<i64> = frontier.iter().map(|(id, _)| *id).collect();
         let mut found = Vec::new();
         for _ in 0..LONGEST_TRAIL {
-            let mut by_share = BTreeMap::<String, BTreeMap<u64, Vec<(i64, Hop)>>>::new();
+            let mut by_share = BTreeMap::<String, BTreeMap<u64, Vec<(i64, RelayHop)>>>::new();
             for (origin, hop) in frontier.drain(..) {
                 by_share
                     .entry(hop.share.clone())
@@ -71,13 +71,13 @@ impl LedgerView<'_> {
         Ok(found)
     }
 
-    async fn links(&self, share: &str, seqs: Vec<u64>) -> Result<Vec<Link>> {
+    async fn links(&self, share: &str, seqs: Vec<u64>) -> Result<Vec<RelayLink>> {
         let mut links = Vec::new();
-        for some in seqs.chunks(500) {
+        for chunk in seqs.chunks(500) {
             let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq, passed.blake3
                 FROM {relayed as link} CROSS JOIN {items as passed} WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
             links.extend(
-                self.rows(sql!(text, share).then([Sql::list(some.iter().copied())]))
+                self.rows(sql!(text, share).append([Sql::list(chunk.iter().copied())]))
                     .await?,
             );
         }
@@ -85,7 +85,7 @@ impl LedgerView<'_> {
     }
 
     /// The item that a relay's item passes on.
-    pub(crate) async fn upstream(&self, hop: &Hop) -> Result<Option<Hop>> {
+    pub(crate) async fn upstream(&self, hop: &RelayHop) -> Result<Option<RelayHop>> {
         let text = "SELECT origin.id, origin.share, origin.seq, origin.blake3
             FROM {relayed as link} CROSS JOIN {items by items_by_seq as origin}
             WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq AND origin.blake3 = ?";

@@ -11,7 +11,7 @@ use crate::ledger::{Time, db::sql};
 
 /// The worst lag, and the largest backlog of a node, in one stretch of time.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Delay {
+pub(crate) struct LagSample {
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: Time,
@@ -20,7 +20,7 @@ pub(crate) struct Delay {
 }
 
 /// So many samples are held in memory at once.
-const SAMPLES_AT_ONCE: i64 = 2000;
+const SAMPLES_PER_QUERY: i64 = 2000;
 
 /// Takes a later sample into the worst values of its stretch.
 fn keep_worst(worst: &mut Host, later: Host) {
@@ -66,20 +66,25 @@ fn keep_worst(worst: &mut Host, later: Host) {
 
 impl LedgerView<'_> {
     /// The worst values of each stretch of so many milliseconds, at the time of its last sample, oldest first.
-    pub(crate) async fn hosts(&self, node: &Name, since: Time, step: i64) -> Result<Vec<Host>> {
+    pub(crate) async fn host_samples(
+        &self,
+        node: &Name,
+        since: Time,
+        step: i64,
+    ) -> Result<Vec<Host>> {
         #[derive(Deserialize)]
-        struct Sample {
+        struct StoredHostSample {
             #[serde(with = "ts_milliseconds")]
             at: Time,
             host: String,
         }
         let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL ORDER BY at LIMIT ?";
-        let stretch = |host: &Host| host.at.timestamp_millis() / step;
+        let bucket = |host: &Host| host.at.timestamp_millis() / step;
         let mut hosts = Vec::<Host>::new();
         let mut from = since;
         loop {
             let samples = self
-                .rows::<Sample>(sql!(text, node, from, SAMPLES_AT_ONCE))
+                .rows::<StoredHostSample>(sql!(text, node, from, SAMPLES_PER_QUERY))
                 .await?;
             for sample in &samples {
                 let host = Host {
@@ -88,13 +93,13 @@ impl LedgerView<'_> {
                 };
                 match hosts
                     .last_mut()
-                    .filter(|last| stretch(last) == stretch(&host))
+                    .filter(|last| bucket(last) == bucket(&host))
                 {
                     Some(worst) => keep_worst(worst, host),
                     None => hosts.push(host),
                 }
             }
-            match samples.get(SAMPLES_AT_ONCE as usize - 1) {
+            match samples.get(SAMPLES_PER_QUERY as usize - 1) {
                 Some(last) => from = last.at + chrono::TimeDelta::milliseconds(1),
                 None => return Ok(hosts),
             }
@@ -102,18 +107,18 @@ impl LedgerView<'_> {
     }
 
     /// Of one node or of all, oldest first.
-    pub(crate) async fn delays(
+    pub(crate) async fn lag_samples(
         &self,
         node: Option<&Name>,
         since: Time,
         step: i64,
-    ) -> Result<Vec<Delay>> {
-        let find = sql!(
+    ) -> Result<Vec<LagSample>> {
+        let query = sql!(
             "SELECT max(at) AS at, max(lag_seconds) AS lag_seconds, max(backlog) AS backlog FROM {samples} WHERE at >= ?",
             since
         );
-        let find = find.then(node.map(|node| sql!("AND node = ?", node)));
-        self.rows(find.then([sql!(
+        let query = query.append(node.map(|node| sql!("AND node = ?", node)));
+        self.rows(query.append([sql!(
             "GROUP BY samples.at - samples.at % ? ORDER BY 1",
             step
         )]))

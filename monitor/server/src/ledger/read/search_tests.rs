@@ -9,8 +9,9 @@ use super::{
 use crate::{
     access_scope::AccessScope,
     ledger::{
-        Ledger, Term, cut,
+        Ledger, LetterTerm,
         db::{row, sql},
+        truncated,
     },
 };
 
@@ -61,8 +62,8 @@ async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
             id,
             "put",
             &path,
-            cut(&lower, 100),
-            cut(lower.rsplit('/').next().unwrap(), 100),
+            truncated(&lower, 100),
+            truncated(lower.rsplit('/').next().unwrap(), 100),
             1i64
         ]
     });
@@ -158,7 +159,8 @@ async fn letters_of_one_millisecond_are_all_found(ledger: &Ledger) {
             }
         };
         let all = Vec::from_iter((0..MANY).rev().map(id));
-        let either = ["CENTREX", "HARBOUR"].map(|address| Term::address(&address.parse().unwrap()));
+        let either =
+            ["CENTREX", "HARBOUR"].map(|address| LetterTerm::address(&address.parse().unwrap()));
         let usual = LetterSearch::default;
         assert_eq!(ids(usual()).await, all);
         assert_eq!(

@@ -9,8 +9,8 @@ use super::*;
 use crate::{
     access_scope::{AccessScope, Move, Organisation, Tenure},
     ledger::{
-        Ledger, Term,
-        db::{Db, sql},
+        Ledger, LetterTerm,
+        db::{LedgerDb, sql},
     },
 };
 
@@ -66,7 +66,7 @@ pub(in crate::ledger) async fn empty_ledger(server: Option<&str>) -> (Ledger, te
             let server = std::env::var(variable).expect("tests/run starts the servers");
             let name = format!("ledger_{}", towpath_wire::Epoch::random()).replace('-', "_");
             let create = sql!(format!("CREATE DATABASE {name}").leak());
-            let db = Db::new(&database_url(format!("{server}/mysql"))).unwrap();
+            let db = LedgerDb::new(&database_url(format!("{server}/mysql"))).unwrap();
             db.commit(vec![create]).await.unwrap();
             format!("{server}/{name}")
         }
@@ -98,7 +98,7 @@ async fn item_ids(view: LedgerView<'_>, search: ItemSearch) -> Vec<i64> {
         .collect()
 }
 
-async fn letter_ids(view: LedgerView<'_>, term: Option<Term>) -> Vec<String> {
+async fn letter_ids(view: LedgerView<'_>, term: Option<LetterTerm>) -> Vec<String> {
     let search = LetterSearch {
         terms: Vec::from_iter(term.map(|term| vec![term])),
         ..LetterSearch::default()
@@ -159,14 +159,17 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
         (own.reason.as_deref(), own.failures, &*own.subscription),
         (Some("disk full"), 3, "inbox")
     );
-    let told = deliveries(centre).await.remove(0);
-    assert_eq!((&*told.node, &*told.outcome), ("airport", "parked"));
+    let seen_by_producer = deliveries(centre).await.remove(0);
+    assert_eq!(
+        (&*seen_by_producer.node, &*seen_by_producer.outcome),
+        ("airport", "parked")
+    );
     assert_eq!(
         (
-            told.reason,
-            told.failures,
-            told.failed_at,
-            &*told.subscription
+            seen_by_producer.reason,
+            seen_by_producer.failures,
+            seen_by_producer.failed_at,
+            &*seen_by_producer.subscription
         ),
         (None, 0, None, "")
     );
@@ -175,7 +178,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     let since = DateTime::UNIX_EPOCH;
     for (view, days, minutes) in [(network, 4, 1), (centre, 4, 1), (harbour, 2, 0)] {
         assert_eq!(
-            view.daily([NaiveDate::default(); 2], None, None, 50)
+            view.daily_totals([NaiveDate::default(); 2], None, None, 50)
                 .await
                 .unwrap()
                 .len(),
@@ -186,7 +189,7 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     }
     for (view, failures) in [(network, 3), (airport, 3), (centre, 0)] {
         let totals = view
-            .daily([NaiveDate::default(); 2], None, Some("airport"), 50)
+            .daily_totals([NaiveDate::default(); 2], None, Some("airport"), 50)
             .await
             .unwrap();
         assert_eq!(totals[0].amount.failures, failures);
@@ -207,7 +210,10 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
                 .len(),
             count
         );
-        assert_eq!(view.delays(None, since, 1000).await.unwrap().len(), count);
+        assert_eq!(
+            view.lag_samples(None, since, 1000).await.unwrap().len(),
+            count
+        );
         assert_eq!(
             view.verifications(&Default::default(), 50)
                 .await
@@ -240,16 +246,19 @@ async fn an_organisation_sees_only_its_part(server: Option<&str>) {
         );
     }
 
-    let address = |text: &str| Some(Term::address(&text.parse().unwrap()));
+    let address = |text: &str| Some(LetterTerm::address(&text.parse().unwrap()));
     assert_eq!(
         letter_ids(centre, address("AIRPORT")).await,
         ["one", "both"]
     );
-    assert_eq!(letter_ids(airport, Some(Term::failed())).await, ["both"]);
+    assert_eq!(
+        letter_ids(airport, Some(LetterTerm::failed())).await,
+        ["both"]
+    );
     for term in [None, address("CENTREX"), address("HARBOUR")] {
         assert_eq!(letter_ids(harbour, term).await, ["both"]);
     }
-    for term in [address("AIRPORT"), Some(Term::failed())] {
+    for term in [address("AIRPORT"), Some(LetterTerm::failed())] {
         assert!(letter_ids(harbour, term).await.is_empty());
     }
     assert!(harbour.letter("one").await.unwrap().is_none());
@@ -304,7 +313,7 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
         }));
         let view = ledger.view(&scope);
         let days = view
-            .daily(
+            .daily_totals(
                 [0, 172_800].map(|seconds| time(seconds).date_naive()),
                 None,
                 None,
@@ -315,7 +324,7 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
             Vec::from_iter(days.unwrap().iter().map(|day| day.amount.files)),
             files
         );
-        assert!(view.behind().await.unwrap().is_empty());
+        assert!(view.nodes_behind().await.unwrap().is_empty());
         assert_eq!(
             view.exceptions(&Default::default(), 9).await.unwrap()[0]
                 .cause

@@ -9,13 +9,13 @@ use utoipa::ToSchema;
 
 use super::LedgerView;
 use crate::ledger::{
-    Amount, Time,
+    Time, TransferAmount,
     db::{Sql, sql},
-    totals::{midnight, minutes_of},
+    totals::{midnight_millis, node_minutes_condition},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Total {
+pub(crate) struct PeriodTotal {
     /// When its stretch of time began. For a day, its date's midnight in UTC.
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
@@ -24,7 +24,7 @@ pub(crate) struct Total {
     /// Who saved it. Empty for what the share announced.
     pub(crate) node: String,
     #[serde(flatten)]
-    pub(crate) amount: Amount,
+    pub(crate) amount: TransferAmount,
 }
 
 fn sums() -> Sql {
@@ -36,27 +36,27 @@ fn sums() -> Sql {
 
 impl LedgerView<'_> {
     /// Newest first.
-    pub(crate) async fn daily(
+    pub(crate) async fn daily_totals(
         &self,
         days: [NaiveDate; 2],
         share: Option<&str>,
         node: Option<&str>,
         limit: u32,
-    ) -> Result<Vec<Total>> {
+    ) -> Result<Vec<PeriodTotal>> {
         let filters = Sql::default()
-            .then(share.map(|share| sql!("AND share = ?", share)))
-            .then(node.map(|node| sql!("AND node = ?", node)));
-        let [first, last] = days.map(midnight);
+            .append(share.map(|share| sql!("AND share = ?", share)))
+            .append(node.map(|node| sql!("AND node = ?", node)));
+        let [first, last] = days.map(midnight_millis);
         let whole_days = sql!(
             "SELECT * FROM {totals} WHERE span = 'day' AND at BETWEEN ? AND ?",
             first,
             last
         )
-        .then([
+        .append([
             filters.clone(),
             sql!("ORDER BY at DESC, share, node LIMIT ?", i64::from(limit)),
         ]);
-        let mut totals: Vec<Total> = self.rows(whole_days).await?;
+        let mut totals: Vec<PeriodTotal> = self.rows(whole_days).await?;
 
         // An organisation's part of the day on which a node moved is summed from its minutes.
         let moves = Vec::from_iter(
@@ -66,15 +66,15 @@ impl LedgerView<'_> {
         for (moved, when) in moves {
             let parts = sql!(
                 "SELECT CAST(? AS SIGNED) AS at, share, node,",
-                midnight(when.day)
+                midnight_millis(when.day)
             )
-            .then([
+            .append([
                 sums(),
                 sql!("FROM {totals} WHERE"),
-                minutes_of(moved, when.day_bounds),
+                node_minutes_condition(moved, when.day_bounds),
             ])
-            .then([filters.clone(), sql!("GROUP BY share, node")]);
-            totals.extend(self.rows::<Total>(parts).await?);
+            .append([filters.clone(), sql!("GROUP BY share, node")]);
+            totals.extend(self.rows::<PeriodTotal>(parts).await?);
             totals.sort_by_cached_key(|total| {
                 (Reverse(total.at), total.share.clone(), total.node.clone())
             });
@@ -93,20 +93,21 @@ impl LedgerView<'_> {
     }
 
     /// What subscribers saved, all together, in stretches of so many milliseconds.
-    pub(crate) async fn throughput(&self, since: Time, step: i64) -> Result<Vec<Total>> {
+    pub(crate) async fn throughput(&self, since: Time, step: i64) -> Result<Vec<PeriodTotal>> {
         let minutes = "FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures, mail FROM {totals}
             WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
         self.rows(
-            sql!("SELECT at, '' AS share, '' AS node,").then([sums(), sql!(minutes, step, since)]),
+            sql!("SELECT at, '' AS share, '' AS node,")
+                .append([sums(), sql!(minutes, step, since)]),
         )
         .await
     }
 
     /// What each subscriber saved of each share since then.
-    pub(crate) async fn flows(&self, since: Time) -> Result<Vec<Total>> {
+    pub(crate) async fn flows(&self, since: Time) -> Result<Vec<PeriodTotal>> {
         let minutes =
             "FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";
-        self.rows(sql!("SELECT min(at) AS at, share, node,").then([sums(), sql!(minutes, since)]))
+        self.rows(sql!("SELECT min(at) AS at, share, node,").append([sums(), sql!(minutes, since)]))
             .await
     }
 }

@@ -10,7 +10,7 @@ use super::LedgerView;
 use crate::ledger::{Time, db::sql};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Verified {
+pub(crate) struct VerificationRecord {
     pub(crate) id: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
@@ -40,7 +40,7 @@ pub(crate) struct VerificationSearch {
     /// It is older than the one with this id.
     pub(crate) before: Option<String>,
     /// It was asked for in the console, and began or ended after this time.
-    pub(crate) asked_since: Option<Time>,
+    pub(crate) ordered_since: Option<Time>,
 }
 
 impl LedgerView<'_> {
@@ -49,12 +49,12 @@ impl LedgerView<'_> {
         &self,
         search: &VerificationSearch,
         limit: u32,
-    ) -> Result<Vec<Verified>> {
-        let mut find = sql!("SELECT * FROM {verifications} WHERE 1 = 1")
-            .then(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
-            .then(
+    ) -> Result<Vec<VerificationRecord>> {
+        let mut query = sql!("SELECT * FROM {verifications} WHERE 1 = 1")
+            .append(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
+            .append(
                 search
-                    .asked_since
+                    .ordered_since
                     .map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)),
             );
         // The row of one that was running is gone once it has ended. Then the list starts again from the newest.
@@ -63,9 +63,9 @@ impl LedgerView<'_> {
                 .number(sql!("SELECT at FROM {verifications} WHERE id = ?", id))
                 .await?
         {
-            find = find.then([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
+            query = query.append([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
         }
-        self.rows(find.then([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
+        self.rows(query.append([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
             .await
     }
 }

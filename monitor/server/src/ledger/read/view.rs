@@ -80,7 +80,12 @@ impl LedgerView<'_> {
     }
 
     /// The id that is `count` items below `high`, unless it is below `low`.
-    pub(super) async fn item_below(&self, low: i64, high: i64, count: i64) -> Result<Option<i64>> {
+    pub(super) async fn item_id_below(
+        &self,
+        low: i64,
+        high: i64,
+        count: i64,
+    ) -> Result<Option<i64>> {
         let text =
             "SELECT id FROM items WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1 OFFSET ?";
         self.ledger
@@ -101,7 +106,7 @@ impl LedgerView<'_> {
     }
 
     /// The time that is `count` letters before `high`, unless it is before `low`. All are in milliseconds.
-    pub(super) async fn letter_before(
+    pub(super) async fn letter_time_before(
         &self,
         low: i64,
         high: i64,
@@ -139,14 +144,14 @@ impl LedgerView<'_> {
             }
         }
         let Some(organisation) = self.scope.organisation() else {
-            return Ok(sql!(table.name).then([sql!("AS"), alias]).then(index));
+            return Ok(sql!(table.name).append([sql!("AS"), alias]).append(index));
         };
         // SQLite, MySQL and MariaDB all merge such a subquery into the query around it, and use its indexes.
         let visible = sql!("(SELECT")
-            .then([sql!(table.columns), sql!("FROM"), sql!(table.name)])
-            .then(index)
-            .then([sql!("WHERE"), sql!(table.rows), sql!(") AS"), alias]);
-        visible.expand(|placeholder| visible::fill(organisation, placeholder))
+            .append([sql!(table.columns), sql!("FROM"), sql!(table.name)])
+            .append(index)
+            .append([sql!("WHERE"), sql!(table.rows), sql!(") AS"), alias]);
+        visible.expand(|placeholder| visible::expand_placeholder(organisation, placeholder))
     }
 }
 

@@ -9,19 +9,19 @@ use crate::{
     access_scope::{Organisation, Tenure},
     ledger::{
         db::{Sql, sql},
-        totals::{midnight, minutes_of},
+        totals::{midnight_millis, node_minutes_condition},
     },
 };
 
 /// In `columns` and `rows`, braces stand for a list or a condition of the organisation: see [`fill`].
-pub(super) struct Table {
+pub(super) struct TableVisibility {
     pub(super) name: &'static str,
     pub(super) columns: &'static str,
     pub(super) rows: &'static str,
 }
 
-pub(super) const TABLES: &[Table] = &[
-    Table {
+pub(super) const TABLES: &[TableVisibility] = &[
+    TableVisibility {
         name: "items",
         columns: "*",
         rows: "{announced items} OR share IN {subscribed}
@@ -29,7 +29,7 @@ pub(super) const TABLES: &[Table] = &[
     },
     // A producer sees who got its files and when, and nothing else of those nodes.
     // An organisation that has taken a node over sees how far the node had got with its present subscriptions, without causes.
-    Table {
+    TableVisibility {
         name: "deliveries",
         columns: "item, node, outcome, at, rows_saved, rows_refused,
             CASE WHEN {owns deliveries.node} OR node IN {nodes} THEN subscription ELSE '' END AS subscription,
@@ -41,37 +41,37 @@ pub(super) const TABLES: &[Table] = &[
             OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item
                 AND ({announced own} OR (own.share IN {subscribed} AND deliveries.node IN {nodes}))) > 0",
     },
-    Table {
+    TableVisibility {
         name: "totals",
         columns: "span, at, share, node, files, bytes, records, mail,
             CASE WHEN {owns totals.node} OR (node = '' AND {owns totals.share}) THEN failures ELSE 0 END AS failures",
         rows: "{owns totals.node} OR {owns totals.share} OR (node = '' AND share IN {subscribed})",
     },
-    Table {
+    TableVisibility {
         name: "relayed",
         columns: "*",
         rows: "(SELECT count(*) FROM items AS own WHERE own.id = relayed.item
             AND ({announced own} OR own.share IN {subscribed})) > 0",
     },
     // What the ledger lacks of a partner is missing from the organisation's own transfers and totals. It is not told why.
-    Table {
+    TableVisibility {
         name: "outbox_offsets",
         columns: "node, is_behind",
         rows: "node IN {nodes} OR (is_behind = 1 AND {deals_with outbox_offsets.node})",
     },
-    Table {
+    TableVisibility {
         name: "exceptions",
         columns: "id, at, node, kind, share, subscription, item, subject, handling, ended_at, retried_by,
             CASE WHEN {owns_cause} THEN cause ELSE '' END AS cause,
             CASE WHEN {owns_cause} THEN cause_coded END AS cause_coded",
         rows: "{owns exceptions.node} OR {owns_cause} OR (kind = 'gap' AND {deals_with exceptions.node})",
     },
-    Table { name: "samples", columns: "*", rows: "{owns samples.node}" },
-    Table { name: "verifications", columns: "*", rows: "{owns verifications.node}" },
+    TableVisibility { name: "samples", columns: "*", rows: "{owns samples.node}" },
+    TableVisibility { name: "verifications", columns: "*", rows: "{owns verifications.node}" },
     // What a monitor and its pager write may be about any organisation, whoever has the monitor's node.
-    Table { name: "log_lines", columns: "*", rows: "{owns log_lines.node} AND component NOT IN ('monitor', 'pager')" },
+    TableVisibility { name: "log_lines", columns: "*", rows: "{owns log_lines.node} AND component NOT IN ('monitor', 'pager')" },
     // A letter that is merely on its way when its sender changes hands stays the former organisation's.
-    Table {
+    TableVisibility {
         name: "letters",
         columns: "*",
         rows: "{owns letters.node} OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
@@ -80,7 +80,7 @@ pub(super) const TABLES: &[Table] = &[
     },
     // A sender sees every step. A recipient sees its own, and does not learn of other recipients.
     // Each try at a letter is the organisation's that had the sending node when the try began.
-    Table {
+    TableVisibility {
         name: "letter_steps",
         columns: "*",
         rows: "{owns letter_steps.recipient_node} OR {owns letter_steps.node}
@@ -93,7 +93,7 @@ pub(super) const TABLES: &[Table] = &[
                     AND again.stage = 'resent' AND again.at <= letter_steps.at)) > 0",
     },
     // So a recipient cannot find a letter by another recipient's address, or by another recipient's failure.
-    Table {
+    TableVisibility {
         name: "letter_terms",
         columns: "*",
         rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter AND (({owns sent.node}
@@ -108,8 +108,8 @@ pub(super) const TABLES: &[Table] = &[
     },
 ];
 
-/// What a placeholder in a [`Table`] stands for.
-pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql> {
+/// What a placeholder in a [`TableVisibility`] stands for.
+pub(super) fn expand_placeholder(organisation: &Organisation, placeholder: &str) -> Result<Sql> {
     let words = Vec::from_iter(placeholder.split([' ', '.']));
     Ok(match words[..] {
         ["nodes"] => Sql::list(&organisation.nodes),
@@ -127,7 +127,7 @@ pub(super) fn fill(organisation: &Organisation, placeholder: &str) -> Result<Sql
 fn node_in(table: &str, column: &str) -> Result<Sql> {
     let value = Sql::column(table, column)?;
     Ok(match column {
-        "share" => sql!("substr(").then([
+        "share" => sql!("substr(").append([
             value.clone(),
             sql!(", 1, instr("),
             value,
@@ -151,19 +151,26 @@ fn announced(organisation: &Organisation, items: &str) -> Result<Sql> {
         Sql::column(items, "at")?,
         sql!(")"),
     ];
-    owns_at(organisation, items, "share", &sql!("coalesce(").then(times))
+    owns_at(
+        organisation,
+        items,
+        "share",
+        &sql!("coalesce(").append(times),
+    )
 }
 
 fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> Result<Sql> {
     let node = node_in(table, column)?;
-    let unmoved = organisation
-        .nodes
-        .iter()
-        .filter(|name| organisation.moved.iter().all(|one| one.node != **name));
-    let mut condition = sql!("(").then([node.clone(), sql!("IN"), Sql::list(unmoved)]);
+    let unmoved = organisation.nodes.iter().filter(|name| {
+        organisation
+            .moved
+            .iter()
+            .all(|tenure| tenure.node != **name)
+    });
+    let mut condition = sql!("(").append([node.clone(), sql!("IN"), Sql::list(unmoved)]);
     for tenure in &organisation.moved {
-        let is_within = within(tenure, table, at);
-        condition = condition.then([
+        let is_within = within_tenure(tenure, table, at);
+        condition = condition.append([
             sql!("OR ("),
             node.clone(),
             sql!("= ? AND", &tenure.node),
@@ -171,12 +178,12 @@ fn owns_at(organisation: &Organisation, table: &str, column: &str, at: &Sql) -> 
             sql!(")"),
         ]);
     }
-    Ok(condition.then([sql!(")")]))
+    Ok(condition.append([sql!(")")]))
 }
 
 /// The condition that an exception's cause is the organisation's. What has caused a gap happened at its end.
 fn owns_cause(organisation: &Organisation) -> Result<Sql> {
-    Ok(sql!("CASE WHEN exceptions.kind = 'gap' THEN").then([
+    Ok(sql!("CASE WHEN exceptions.kind = 'gap' THEN").append([
         owns_at(
             organisation,
             "exceptions",
@@ -189,9 +196,9 @@ fn owns_cause(organisation: &Organisation) -> Result<Sql> {
     ]))
 }
 
-fn within(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
+fn within_tenure(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
     let between = |from: Option<i64>, until: Option<i64>| {
-        at.clone().then([sql!(
+        at.clone().append([sql!(
             "BETWEEN ? AND ?",
             from.unwrap_or(i64::MIN),
             until.unwrap_or(i64::MAX)
@@ -203,29 +210,30 @@ fn within(Tenure { from, until, .. }: &Tenure, table: &str, at: &Sql) -> Sql {
         return between(first, last);
     }
     // The day on which the node moved has both organisations' work in it. Each sees only its minutes of that one.
-    let first_day = from.map(|arrival| midnight(arrival.day) + 1);
-    let last_day = until.map(|departure| midnight(departure.day) - 1);
+    let first_day = from.map(|arrival| midnight_millis(arrival.day) + 1);
+    let last_day = until.map(|departure| midnight_millis(departure.day) - 1);
     let by_span = [
         between(first_day, last_day),
         sql!("ELSE"),
         between(first, last),
         sql!("END"),
     ];
-    sql!("CASE WHEN totals.span = 'day' THEN").then(by_span)
+    sql!("CASE WHEN totals.span = 'day' THEN").append(by_span)
 }
 
 /// The condition that a node is a partner of the organisation now, has saved its files, rows or letters, or has sent it some.
 fn deals_with(organisation: &Organisation, node: Sql) -> Result<Sql> {
     let split_days = organisation
         .moves()
-        .flat_map(|(moved, when)| [sql!("OR"), minutes_of(moved, when.day_bounds)]);
-    let is_partner = sql!("(").then([node.clone(), sql!("IN"), Sql::list(&organisation.partners)]);
+        .flat_map(|(moved, when)| [sql!("OR"), node_minutes_condition(moved, when.day_bounds)]);
+    let is_partner =
+        sql!("(").append([node.clone(), sql!("IN"), Sql::list(&organisation.partners)]);
     Ok(is_partner
-        .then([sql!(
+        .append([sql!(
             "OR (SELECT count(*) FROM totals WHERE (totals.span = 'day'"
         )])
-        .then(split_days)
-        .then([
+        .append(split_days)
+        .append([
             sql!(") AND ((totals.node ="),
             node.clone(),
             sql!("AND"),

@@ -7,21 +7,21 @@ use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
 use serde::Deserialize;
 use towpath_wire::{Cause, cause::beside};
 
-use super::Feed;
+use super::ReceiptContext;
 use crate::{
     directory::Register,
     ledger::{
         Time,
-        db::{Db, Sql, row, sql},
+        db::{LedgerDb, Sql, row, sql},
     },
 };
 
 /// An item, a node and its subscription.
-type Key = (i64, String, String);
+type DeliveryKey = (i64, String, String);
 
 /// A delivery of which no receipt has told yet has no outcome.
 #[derive(Default, Deserialize)]
-pub(super) struct Delivery {
+pub(super) struct DeliveryState {
     item: i64,
     node: String,
     subscription: String,
@@ -37,11 +37,11 @@ pub(super) struct Delivery {
     rows_refused: Option<u64>,
     /// When its node last changed hands before the receipt that is being recorded.
     #[serde(skip)]
-    moved_at: Option<Time>,
+    handover_at: Option<Time>,
 }
 
 /// Of two outcomes without a failure, the one that is later in this list says more.
-const RANKS: [&str; 7] = [
+const OUTCOME_RANKS: [&str; 7] = [
     "",
     "skipped",
     "superseded",
@@ -55,35 +55,39 @@ pub(super) fn is_failure(outcome: &str) -> bool {
     matches!(outcome, "retrying" | "parked")
 }
 
-fn says_more(outcome: &str, than: &str) -> bool {
-    RANKS.iter().position(|one| *one == outcome) > RANKS.iter().position(|one| *one == than)
+fn outranks(outcome: &str, than: &str) -> bool {
+    OUTCOME_RANKS.iter().position(|ranked| *ranked == outcome)
+        > OUTCOME_RANKS.iter().position(|ranked| *ranked == than)
 }
 
-impl Delivery {
+impl DeliveryState {
     /// Whether a receipt for a file is news. Only one that `is_numbered` is sure to be neither late nor repeated.
-    pub(super) fn is_news(&self, outcome: &str, at: Time, is_numbered: bool) -> bool {
-        if self.outlasts(outcome) {
+    pub(super) fn is_new_information(&self, outcome: &str, at: Time, is_numbered: bool) -> bool {
+        if self.is_final_against(outcome) {
             return is_numbered || at > self.at;
         }
         match (is_failure(outcome), is_failure(&self.outcome)) {
-            (false, false) => says_more(outcome, &self.outcome),
+            (false, false) => outranks(outcome, &self.outcome),
             (false, true) => is_numbered || at >= self.at,
             (true, _) => {
-                let is_given_up =
+                let is_now_parked =
                     at == self.at && self.outcome == "retrying" && outcome == "parked";
-                is_numbered || at > self.at || is_given_up
+                is_numbered || at > self.at || is_now_parked
             }
         }
     }
 
     /// A version that has arrived stays so, whatever comes of fetching it again, as after its producer's restore.
-    pub(super) fn outlasts(&self, outcome: &str) -> bool {
+    pub(super) fn is_final_against(&self, outcome: &str) -> bool {
         self.outcome == "saved" || (self.outcome == "unchanged" && outcome != "saved")
     }
 
     pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: Time) {
         // A delivery is shown to whoever had its node at `at`, and the failures so far were the former organisation's.
-        if self.moved_at.is_some_and(|moved_at| self.at <= moved_at) {
+        if self
+            .handover_at
+            .is_some_and(|handover_at| self.at <= handover_at)
+        {
             self.failures = 0;
             self.failed_at = None;
             self.reason = None;
@@ -113,7 +117,7 @@ impl Delivery {
         }
         if *self.rows_refused.get_or_insert(0) == 0
             && self.outcome != "dropped"
-            && says_more(outcome, &self.outcome)
+            && outranks(outcome, &self.outcome)
         {
             self.set(outcome, None, at);
         }
@@ -135,7 +139,7 @@ impl Delivery {
     }
 
     /// Notes what has become of a refused row. One that was dropped leaves the item unfinished for good.
-    pub(super) fn settle_row(&mut self, outcome: &str, is_loading: bool, at: Time) {
+    pub(super) fn resolve_row(&mut self, outcome: &str, is_loading: bool, at: Time) {
         let saved = self
             .rows_saved
             .unwrap_or(0)
@@ -152,17 +156,17 @@ impl Delivery {
     }
 }
 
-pub(super) struct Deliveries<'a> {
-    db: &'a Db,
+pub(super) struct DeliveryTracker<'a> {
+    db: &'a LedgerDb,
     register: &'a Register,
     /// The items whose deliveries are all in `known`.
     loaded: HashSet<i64>,
-    known: HashMap<Key, Delivery>,
-    touched: BTreeSet<Key>,
+    known: HashMap<DeliveryKey, DeliveryState>,
+    touched: BTreeSet<DeliveryKey>,
 }
 
-impl<'a> Deliveries<'a> {
-    pub(super) fn new(db: &'a Db, register: &'a Register) -> Self {
+impl<'a> DeliveryTracker<'a> {
+    pub(super) fn new(db: &'a LedgerDb, register: &'a Register) -> Self {
         Self {
             db,
             register,
@@ -175,31 +179,35 @@ impl<'a> Deliveries<'a> {
     /// Reads the stored deliveries of these items. Any other item counts as having none.
     pub(super) async fn load(&mut self, mut items: Vec<i64>) -> Result<()> {
         items.retain(|item| self.loaded.insert(*item));
-        for some in items.chunks(500) {
+        for chunk in items.chunks(500) {
             let query = sql!("SELECT * FROM deliveries WHERE item IN")
-                .then([Sql::list(some.iter().copied())]);
-            for one in self.db.rows::<Delivery>(query).await? {
+                .append([Sql::list(chunk.iter().copied())]);
+            for delivery in self.db.rows::<DeliveryState>(query).await? {
                 self.known
-                    .entry((one.item, one.node.clone(), one.subscription.clone()))
-                    .or_insert(one);
+                    .entry((
+                        delivery.item,
+                        delivery.node.clone(),
+                        delivery.subscription.clone(),
+                    ))
+                    .or_insert(delivery);
             }
         }
         Ok(())
     }
 
     /// The feed's delivery of an item. It is written back.
-    pub(super) fn get(&mut self, feed: &Feed, item: i64) -> &mut Delivery {
+    pub(super) fn get(&mut self, feed: &ReceiptContext, item: i64) -> &mut DeliveryState {
         let node = feed.node.to_owned();
         let subscription = feed.subscription.clone();
         let key = (item, node.clone(), subscription.clone());
         self.touched.insert(key.clone());
-        let delivery = self.known.entry(key).or_insert_with(|| Delivery {
+        let delivery = self.known.entry(key).or_insert_with(|| DeliveryState {
             item,
             node,
             subscription,
-            ..Delivery::default()
+            ..DeliveryState::default()
         });
-        delivery.moved_at = self.register.last_handover(feed.node, feed.at);
+        delivery.handover_at = self.register.last_handover(feed.node, feed.at);
         delivery
     }
 
@@ -208,20 +216,20 @@ impl<'a> Deliveries<'a> {
             .touched
             .iter()
             .map(|key| &self.known[key])
-            .filter(|one| !one.outcome.is_empty());
-        sql!("REPLACE INTO deliveries").values(touched.map(|one| {
+            .filter(|delivery| !delivery.outcome.is_empty());
+        sql!("REPLACE INTO deliveries").values(touched.map(|delivery| {
             row![
-                one.item,
-                &one.node,
-                &one.subscription,
-                &one.outcome,
-                one.at,
-                one.failures,
-                one.failed_at,
-                one.reason.as_ref(),
-                one.rows_saved,
-                one.rows_refused,
-                one.reason.as_ref().and_then(Cause::stored_code)
+                delivery.item,
+                &delivery.node,
+                &delivery.subscription,
+                &delivery.outcome,
+                delivery.at,
+                delivery.failures,
+                delivery.failed_at,
+                delivery.reason.as_ref(),
+                delivery.rows_saved,
+                delivery.rows_refused,
+                delivery.reason.as_ref().and_then(Cause::stored_code)
             ]
         }))
     }
@@ -233,7 +241,7 @@ mod tests {
 
     #[test]
     fn a_load_is_saved_though_its_last_page_changed_nothing() {
-        let mut load = Delivery::default();
+        let mut load = DeliveryState::default();
         load.count_rows("loading", 64, Time::UNIX_EPOCH);
         load.count_rows("unchanged", 4, Time::UNIX_EPOCH);
         assert_eq!(

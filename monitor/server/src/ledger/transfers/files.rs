@@ -3,11 +3,11 @@
 use anyhow::Result;
 use towpath_wire::{FileSummary, Outcome, Receipt, RelPath};
 
-use super::{Feed, Recorder, items::Change, outcome, reason};
-use crate::ledger::{Amount, Time};
+use super::{ReceiptContext, TransferRecorder, items::ItemChange, outcome, reason};
+use crate::ledger::{Time, TransferAmount};
 
-fn change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> Change<'a> {
-    Change {
+fn change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> ItemChange<'a> {
+    ItemChange {
         share,
         seq,
         path: path.to_string(),
@@ -20,23 +20,23 @@ fn change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> Ch
 }
 
 /// A removal counts as nothing.
-fn amount(size: Option<u64>) -> Amount {
-    size.map(|bytes| Amount {
+fn amount(size: Option<u64>) -> TransferAmount {
+    size.map(|bytes| TransferAmount {
         files: 1,
         bytes,
-        ..Amount::default()
+        ..TransferAmount::default()
     })
     .unwrap_or_default()
 }
 
 pub(super) async fn announce(
-    recorder: &mut Recorder<'_>,
+    recorder: &mut TransferRecorder<'_>,
     share: &str,
     file: &FileSummary,
     at: Time,
 ) -> Result<()> {
     let blake3 = file.blake3.map(|hash| hash.to_string());
-    let change = Change {
+    let change = ItemChange {
         mtime: file.mtime,
         blake3,
         ..change(share, file.seq, &file.path, file.size)
@@ -46,30 +46,32 @@ pub(super) async fn announce(
     };
     recorder.totals.add(share, "", at, amount(file.size));
     if let Some(upstream) = &file.upstream {
-        recorder.items.relay(item, &upstream.share, upstream.seq);
+        recorder
+            .items
+            .add_relay_link(item, &upstream.share, upstream.seq);
     }
     Ok(())
 }
 
-pub(super) async fn receive(
-    recorder: &mut Recorder<'_>,
-    feed: &Feed<'_>,
+pub(super) async fn record_receipt(
+    recorder: &mut TransferRecorder<'_>,
+    feed: &ReceiptContext<'_>,
     path: &RelPath,
     receipt: &Receipt,
 ) -> Result<()> {
     let blake3 = receipt.blake3.map(|hash| hash.to_string());
-    let change = Change {
+    let change = ItemChange {
         blake3,
         ..change(&feed.share, receipt.seq, path, receipt.size)
     };
-    let item = recorder.items.receipted(&change, feed.at).await?;
+    let item = recorder.items.find_or_add(&change, feed.at).await?;
     let outcome = outcome(receipt);
     let delivery = recorder.deliveries.get(feed, item);
-    if !delivery.is_news(&outcome, feed.at, feed.is_numbered) {
+    if !delivery.is_new_information(&outcome, feed.at, feed.is_numbered) {
         return Ok(());
     }
-    let mut total = Amount::default();
-    if !delivery.outlasts(&outcome) {
+    let mut total = TransferAmount::default();
+    if !delivery.is_final_against(&outcome) {
         delivery.set(&outcome, reason(receipt), feed.at);
         total = amount(receipt.size.filter(|_| receipt.outcome == Outcome::Saved));
     }
@@ -77,9 +79,9 @@ pub(super) async fn receive(
     let subject_key = feed.subject_key(receipt);
     if receipt.outcome.is_failure() {
         let cause = reason(receipt).unwrap_or_default();
-        let is_new = recorder.failures.fail(
+        let is_new = recorder.failures.record_failure(
             &subject_key,
-            &feed.fault(Some(item)),
+            &feed.origin(Some(item)),
             &change.path,
             &cause,
             &outcome,
@@ -87,13 +89,13 @@ pub(super) async fn receive(
         total.failures = is_new.into();
     } else if let Some(failed) = recorder
         .failures
-        .open(&subject_key)
+        .open_exception(&subject_key)
         .map(|failure| failure.item)
     {
         // The file is still missing while one version gives way to the next, or an earlier one is saved.
         if receipt.outcome != Outcome::Superseded && failed <= Some(item) {
             let is_removed = receipt.size.is_none() && failed != Some(item);
-            recorder.failures.handle(
+            recorder.failures.set_handling(
                 &subject_key,
                 if is_removed { "superseded" } else { &outcome },
                 Some(feed.at),

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use towpath_wire::ShareId;
 
 use crate::ledger::{
-    Time, cut,
-    db::{Db, Param, Sql, row, sql},
+    Time,
+    db::{BoundValue, LedgerDb, Sql, row, sql},
+    truncated,
 };
 
 /// An item's id is its time in milliseconds, times this, plus a number. So ids are in the order of time, however late an
@@ -17,7 +18,7 @@ use crate::ledger::{
 const IDS_PER_MS: i64 = 1024;
 
 /// One change of a share, as a summary or a receipt describes it.
-pub(super) struct Change<'a> {
+pub(super) struct ItemChange<'a> {
     pub(super) share: &'a str,
     pub(super) seq: u64,
     /// For rows, the table.
@@ -32,7 +33,7 @@ pub(super) struct Change<'a> {
 }
 
 #[derive(Deserialize)]
-struct Known {
+struct StoredItem {
     id: i64,
     seq: u64,
     path: String,
@@ -42,9 +43,9 @@ struct Known {
     is_announced: i64,
 }
 
-impl Known {
+impl StoredItem {
     /// A producer that has lost its state counts from the start, so a share, a `seq` and a path do not name one change.
-    fn is(&self, change: &Change) -> bool {
+    fn matches(&self, change: &ItemChange) -> bool {
         let may_agree = |one: &Option<String>, other: &Option<String>| {
             one.is_none() || other.is_none() || one == other
         };
@@ -55,21 +56,21 @@ impl Known {
     }
 }
 
-pub(super) struct Items<'a> {
-    db: &'a Db,
+pub(super) struct ItemTracker<'a> {
+    db: &'a LedgerDb,
     /// By share and `seq`, oldest first.
-    known: HashMap<(String, u64), Vec<Known>>,
+    known: HashMap<(String, u64), Vec<StoredItem>>,
     /// The next free id of each millisecond that has been looked at.
     next_ids: HashMap<i64, i64>,
     /// No new item may be older than the first of these. No stored one is newer than the second.
     stored_times: [i64; 2],
-    new: Vec<Vec<Param>>,
-    relayed: Vec<Vec<Param>>,
+    new: Vec<Vec<BoundValue>>,
+    relayed: Vec<Vec<BoundValue>>,
     updates: Vec<Sql>,
 }
 
-impl<'a> Items<'a> {
-    pub(super) async fn open(db: &'a Db) -> Result<Self> {
+impl<'a> ItemTracker<'a> {
+    pub(super) async fn open(db: &'a LedgerDb) -> Result<Self> {
         let earliest = db.fact("earliest_new_item").await?;
         let newest = db.number(sql!("SELECT max(at) FROM items")).await?;
         Ok(Self {
@@ -86,14 +87,14 @@ impl<'a> Items<'a> {
     /// Reads the stored items with these `seq`s, and returns their ids. Only those can be found afterwards.
     pub(super) async fn load(&mut self, share: &str, seqs: BTreeSet<u64>) -> Result<Vec<i64>> {
         let mut ids = Vec::new();
-        for some in Vec::from_iter(seqs).chunks(500) {
+        for chunk in Vec::from_iter(seqs).chunks(500) {
             let query = sql!("SELECT id, seq, path, op, blake3, epoch, is_announced FROM items")
-                .then([
+                .append([
                     self.db.index_hint(sql!("items_by_seq")),
                     sql!("WHERE share = ? AND seq IN", share),
                 ])
-                .then([Sql::list(some.iter().copied()), sql!("ORDER BY id")]);
-            for item in self.db.rows::<Known>(query).await? {
+                .append([Sql::list(chunk.iter().copied()), sql!("ORDER BY id")]);
+            for item in self.db.rows::<StoredItem>(query).await? {
                 ids.push(item.id);
                 self.known
                     .entry((share.to_owned(), item.seq))
@@ -104,21 +105,25 @@ impl<'a> Items<'a> {
         Ok(ids)
     }
 
-    fn find(&mut self, change: &Change) -> Option<&mut Known> {
+    fn find(&mut self, change: &ItemChange) -> Option<&mut StoredItem> {
         self.known
             .get_mut(&(change.share.to_owned(), change.seq))?
             .iter_mut()
-            .rfind(|known| known.is(change))
+            .rfind(|known| known.matches(change))
     }
 
     /// Records that a producer has announced a change. Returns its item, unless that was known to be announced.
-    pub(super) async fn announce(&mut self, change: &Change<'_>, at: Time) -> Result<Option<i64>> {
+    pub(super) async fn announce(
+        &mut self,
+        change: &ItemChange<'_>,
+        at: Time,
+    ) -> Result<Option<i64>> {
         let Some(known) = self.find(change) else {
             return self.add(change, at, true).await.map(Some);
         };
-        let is_news = std::mem::replace(&mut known.is_announced, 1) == 0;
+        let is_new_information = std::mem::replace(&mut known.is_announced, 1) == 0;
         let id = known.id;
-        if is_news || known.blake3 != change.blake3 {
+        if is_new_information || known.blake3 != change.blake3 {
             known.blake3 = change.blake3.clone();
             let text = "UPDATE items SET is_announced = 1, announced_at = ?, size = ?, mtime = ?, blake3 = ? WHERE id = ?";
             self.updates.push(sql!(
@@ -130,11 +135,11 @@ impl<'a> Items<'a> {
                 id
             ));
         }
-        Ok(is_news.then_some(id))
+        Ok(is_new_information.then_some(id))
     }
 
     /// The item that a receipt is about. The receipt may be the first news of it.
-    pub(super) async fn receipted(&mut self, change: &Change<'_>, at: Time) -> Result<i64> {
+    pub(super) async fn find_or_add(&mut self, change: &ItemChange<'_>, at: Time) -> Result<i64> {
         match self.find(change) {
             Some(known) => Ok(known.id),
             None => self.add(change, at, false).await,
@@ -143,12 +148,12 @@ impl<'a> Items<'a> {
 
     pub(super) async fn add(
         &mut self,
-        change: &Change<'_>,
+        change: &ItemChange<'_>,
         at: Time,
         is_announced: bool,
     ) -> Result<i64> {
         let id = self.next_id(at).await?;
-        let Change {
+        let ItemChange {
             share,
             seq,
             ref path,
@@ -168,15 +173,15 @@ impl<'a> Items<'a> {
             seq,
             op,
             path,
-            cut(&lower, 100),
-            cut(name, 100),
+            truncated(&lower, 100),
+            truncated(name, 100),
             size,
             mtime,
             blake3.as_ref(),
             epoch.as_ref(),
             is_announced
         ]);
-        let known = Known {
+        let known = StoredItem {
             id,
             seq,
             path: path.clone(),
@@ -198,7 +203,7 @@ impl<'a> Items<'a> {
     }
 
     /// Records that an item passes on a change of another share.
-    pub(super) fn relay(&mut self, id: i64, share: &ShareId, seq: u64) {
+    pub(super) fn add_relay_link(&mut self, id: i64, share: &ShareId, seq: u64) {
         self.relayed.push(row![share.to_string(), seq, id]);
     }
 
@@ -232,7 +237,7 @@ impl<'a> Items<'a> {
         [
             insert.values(self.new),
             self.updates,
-            self.db.insert_new("relayed").values(self.relayed),
+            self.db.insert_or_ignore("relayed").values(self.relayed),
         ]
         .concat()
     }

@@ -7,15 +7,15 @@ use chrono::serde::ts_milliseconds;
 use serde::Deserialize;
 use towpath_wire::{Receipt, RowSource};
 
-use super::{Feed, Recorder, items::Change, rows};
+use super::{ReceiptContext, TransferRecorder, items::ItemChange, rows};
 use crate::ledger::{
     Time,
-    db::{Db, Sql, row, sql},
-    id,
+    db::{LedgerDb, Sql, row, sql},
+    row_id,
 };
 
 #[derive(Deserialize)]
-struct Load {
+struct FirstLoad {
     node: String,
     subscription: String,
     item: i64,
@@ -25,23 +25,23 @@ struct Load {
     is_open: i64,
 }
 
-pub(super) struct Loads<'a> {
-    db: &'a Db,
+pub(super) struct LoadTracker<'a> {
+    db: &'a LedgerDb,
     /// By a hash of the share and the table: the latest load of each subscription.
-    of_tables: BTreeMap<String, Vec<Load>>,
+    by_table: BTreeMap<String, Vec<FirstLoad>>,
 }
 
-impl<'a> Loads<'a> {
-    pub(super) fn new(db: &'a Db) -> Self {
+impl<'a> LoadTracker<'a> {
+    pub(super) fn new(db: &'a LedgerDb) -> Self {
         Self {
             db,
-            of_tables: BTreeMap::new(),
+            by_table: BTreeMap::new(),
         }
     }
 
-    async fn of_table(&mut self, share: &str, table: &str) -> Result<&mut Vec<Load>> {
-        let source = id(&[&share, &table]);
-        Ok(match self.of_tables.entry(source) {
+    async fn of_table(&mut self, share: &str, table: &str) -> Result<&mut Vec<FirstLoad>> {
+        let source = row_id(&[&share, &table]);
+        Ok(match self.by_table.entry(source) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
                 let loads = self
@@ -64,7 +64,7 @@ impl<'a> Loads<'a> {
 
     pub(super) fn statements(self) -> Vec<Sql> {
         let all = self
-            .of_tables
+            .by_table
             .iter()
             .flat_map(|(source, loads)| loads.iter().map(move |load| (source, load)));
         sql!("REPLACE INTO loads").values(all.map(|(source, load)| {
@@ -85,8 +85,8 @@ impl<'a> Loads<'a> {
 ///
 /// A table's rows count as announced once a day, however many subscriptions load them.
 pub(super) async fn item(
-    recorder: &mut Recorder<'_>,
-    feed: &Feed<'_>,
+    recorder: &mut TransferRecorder<'_>,
+    feed: &ReceiptContext<'_>,
     table: &str,
     receipt: &Receipt,
 ) -> Result<i64> {
@@ -96,7 +96,8 @@ pub(super) async fn item(
         .filter(|load| load.is_open != 0 || recorder.totals.is_same_day(load.at, feed.at));
     let announced = today.map(|load| load.size).max().unwrap_or(0);
 
-    let is_own = |load: &Load| load.node == feed.node && load.subscription == feed.subscription;
+    let is_own =
+        |load: &FirstLoad| load.node == feed.node && load.subscription == feed.subscription;
     let own = loads
         .iter()
         .position(is_own)
@@ -107,12 +108,12 @@ pub(super) async fn item(
             load
         }
         None => {
-            let change = Change {
+            let change = ItemChange {
                 op: "load",
                 ..rows::change(&feed.share, receipt.seq, table, None, 0)
             };
             let item = recorder.items.add(&change, feed.at, true).await?;
-            Load {
+            FirstLoad {
                 node: feed.node.into(),
                 subscription: feed.subscription.clone(),
                 item,

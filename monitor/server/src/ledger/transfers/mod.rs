@@ -11,22 +11,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use towpath_wire::{Body, Cause, Message, Outcome, Receipt, Receipts, RowSource};
 
-use super::{Entries, Time, cut, db::Db, exceptions::Fault, failures::Failures, totals::Totals};
+use super::{
+    LedgerWrites, Time, db::LedgerDb, exceptions::ExceptionOrigin, failures::FailureTracker,
+    totals::TotalsAccumulator, truncated,
+};
 use crate::directory::Register;
-use deliveries::Deliveries;
-use items::Items;
-use loads::Loads;
+use deliveries::DeliveryTracker;
+use items::ItemTracker;
+use loads::LoadTracker;
 
-struct Recorder<'a> {
-    items: Items<'a>,
-    deliveries: Deliveries<'a>,
-    failures: Failures<'a>,
-    loads: Loads<'a>,
-    totals: &'a mut Totals,
+struct TransferRecorder<'a> {
+    items: ItemTracker<'a>,
+    deliveries: DeliveryTracker<'a>,
+    failures: FailureTracker<'a>,
+    loads: LoadTracker<'a>,
+    totals: &'a mut TotalsAccumulator,
 }
 
 /// What all receipts of one message have in common.
-struct Feed<'a> {
+struct ReceiptContext<'a> {
     share: String,
     node: &'a str,
     subscription: String,
@@ -36,7 +39,7 @@ struct Feed<'a> {
     is_numbered: bool,
 }
 
-impl<'a> Feed<'a> {
+impl<'a> ReceiptContext<'a> {
     fn of(message: &'a Message) -> Option<(Self, &'a [Receipt])> {
         let Body::Receipts(Receipts {
             share,
@@ -51,7 +54,7 @@ impl<'a> Feed<'a> {
         let feed = Self {
             share: format!("{}.{share}", message.to.as_ref()?),
             node: message.source.as_str(),
-            subscription: cut(subscription, 121),
+            subscription: truncated(subscription, 121),
             epoch: epoch.as_ref().map(ToString::to_string),
             at: message.sent_at,
             is_numbered: message.outbox.is_some(),
@@ -59,7 +62,7 @@ impl<'a> Feed<'a> {
         Some((feed, items))
     }
 
-    fn fault(&self, item: Option<i64>) -> Fault<'_> {
+    fn origin(&self, item: Option<i64>) -> ExceptionOrigin<'_> {
         let Self {
             share,
             node,
@@ -67,7 +70,7 @@ impl<'a> Feed<'a> {
             at,
             ..
         } = self;
-        Fault {
+        ExceptionOrigin {
             kind: "transfer",
             node,
             share,
@@ -84,7 +87,7 @@ impl<'a> Feed<'a> {
             (_, Some(row)) => format!("row {}", row.id),
             _ => format!("cause {} {:?}", receipt.seq, receipt.reason),
         };
-        super::id(&[&self.node, &self.share, &self.subscription, &subject])
+        super::row_id(&[&self.node, &self.share, &self.subscription, &subject])
     }
 }
 
@@ -98,14 +101,14 @@ fn outcome(receipt: &Receipt) -> String {
 }
 
 fn reason(receipt: &Receipt) -> Option<Cause> {
-    receipt.reason.as_ref().map(|why| why.shortened(2000))
+    receipt.reason.as_ref().map(|reason| reason.shortened(2000))
 }
 
 pub(super) async fn record(
-    db: &Db,
+    db: &LedgerDb,
     messages: &[Message],
     register: &Register,
-    entries: &mut Entries,
+    writes: &mut LedgerWrites,
 ) -> Result<()> {
     if !messages
         .iter()
@@ -113,19 +116,19 @@ pub(super) async fn record(
     {
         return Ok(());
     }
-    let mut recorder = Recorder {
-        items: Items::open(db).await?,
-        deliveries: Deliveries::new(db, register),
-        failures: Failures::new(db, register),
-        loads: Loads::new(db),
-        totals: &mut entries.totals,
+    let mut recorder = TransferRecorder {
+        items: ItemTracker::open(db).await?,
+        deliveries: DeliveryTracker::new(db, register),
+        failures: FailureTracker::new(db, register),
+        loads: LoadTracker::new(db),
+        totals: &mut writes.totals,
     };
     recorder.load_items(messages).await?;
     recorder.load_failures(messages).await?;
     for message in messages {
         recorder.record(message).await?;
     }
-    let Recorder {
+    let TransferRecorder {
         items,
         deliveries,
         failures,
@@ -138,11 +141,11 @@ pub(super) async fn record(
         failures.statements(),
         loads.statements(),
     ];
-    entries.statements.extend(statements.into_iter().flatten());
+    writes.statements.extend(statements.into_iter().flatten());
     Ok(())
 }
 
-impl Recorder<'_> {
+impl TransferRecorder<'_> {
     async fn load_items(&mut self, messages: &[Message]) -> Result<()> {
         let mut seqs = BTreeMap::<String, BTreeSet<u64>>::new();
         for message in messages {
@@ -152,12 +155,13 @@ impl Recorder<'_> {
                     .or_default();
                 of_share.extend(summary.files.iter().map(|file| file.seq));
                 of_share.extend(summary.batches.iter().map(|batch| batch.seq));
-            } else if let Some((feed, receipts)) = Feed::of(message) {
-                let has_item =
-                    |one: &&Receipt| one.path.is_some() || one.from == Some(RowSource::Batch);
+            } else if let Some((feed, receipts)) = ReceiptContext::of(message) {
+                let has_item = |receipt: &&Receipt| {
+                    receipt.path.is_some() || receipt.from == Some(RowSource::Batch)
+                };
                 seqs.entry(feed.share)
                     .or_default()
-                    .extend(receipts.iter().filter(has_item).map(|one| one.seq));
+                    .extend(receipts.iter().filter(has_item).map(|receipt| receipt.seq));
             }
         }
         let mut ids = Vec::new();
@@ -168,7 +172,7 @@ impl Recorder<'_> {
     }
 
     async fn load_failures(&mut self, messages: &[Message]) -> Result<()> {
-        let feeds = Vec::from_iter(messages.iter().filter_map(Feed::of));
+        let feeds = Vec::from_iter(messages.iter().filter_map(ReceiptContext::of));
         let Some(since) = feeds.iter().map(|(feed, _)| feed.at).min() else {
             return Ok(());
         };
@@ -178,14 +182,14 @@ impl Recorder<'_> {
             .await?;
         let fails_now = feeds
             .iter()
-            .filter(|(_, receipts)| receipts.iter().any(|one| one.outcome.is_failure()));
+            .filter(|(_, receipts)| receipts.iter().any(|receipt| receipt.outcome.is_failure()));
         failing.extend(fails_now.map(|(feed, _)| feed.node.to_owned()));
         let keys = feeds.iter().flat_map(|(feed, receipts)| {
             let is_failing = failing.contains(feed.node);
             receipts
                 .iter()
-                .filter(move |one| is_failing || one.row.is_some())
-                .map(|one| feed.subject_key(one))
+                .filter(move |receipt| is_failing || receipt.row.is_some())
+                .map(|receipt| feed.subject_key(receipt))
         });
         self.failures.load(keys.collect()).await
     }
@@ -201,16 +205,16 @@ impl Recorder<'_> {
                     .await?;
             }
         }
-        let Some((feed, receipts)) = Feed::of(message) else {
+        let Some((feed, receipts)) = ReceiptContext::of(message) else {
             return Ok(());
         };
         for receipt in receipts
             .iter()
-            .filter(|one| one.outcome != Outcome::Unknown && !one.declined)
+            .filter(|receipt| receipt.outcome != Outcome::Unknown && !receipt.declined)
         {
             match &receipt.path {
-                Some(path) => files::receive(self, &feed, path, receipt).await?,
-                None => rows::receive(self, &feed, receipt).await?,
+                Some(path) => files::record_receipt(self, &feed, path, receipt).await?,
+                None => rows::record_receipt(self, &feed, receipt).await?,
             }
         }
         Ok(())

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use towpath_wire::{BatchSummary, Epoch, Outcome, Receipt, RowSource};
 
-use super::{Feed, Recorder, items::Change, loads, outcome, reason};
-use crate::ledger::{Amount, Time, cut};
+use super::{ReceiptContext, TransferRecorder, items::ItemChange, loads, outcome, reason};
+use crate::ledger::{Time, TransferAmount, truncated};
 
 pub(super) fn change<'a>(
     share: &'a str,
@@ -12,11 +12,11 @@ pub(super) fn change<'a>(
     table: &str,
     epoch: Option<String>,
     size: u64,
-) -> Change<'a> {
-    Change {
+) -> ItemChange<'a> {
+    ItemChange {
         share,
         seq,
-        path: cut(table, 200),
+        path: truncated(table, 200),
         op: "rows",
         size,
         mtime: None,
@@ -25,15 +25,15 @@ pub(super) fn change<'a>(
     }
 }
 
-pub(super) fn amount(rows: u64) -> Amount {
-    Amount {
+pub(super) fn amount(rows: u64) -> TransferAmount {
+    TransferAmount {
         records: rows,
-        ..Amount::default()
+        ..TransferAmount::default()
     }
 }
 
 pub(super) async fn announce(
-    recorder: &mut Recorder<'_>,
+    recorder: &mut TransferRecorder<'_>,
     share: &str,
     epoch: Option<&Epoch>,
     batch: &BatchSummary,
@@ -55,26 +55,26 @@ pub(super) async fn announce(
     batch
         .passed
         .iter()
-        .for_each(|upstream| recorder.items.relay(item, upstream, 0));
+        .for_each(|upstream| recorder.items.add_relay_link(item, upstream, 0));
     Ok(())
 }
 
-pub(super) async fn receive(
-    recorder: &mut Recorder<'_>,
-    feed: &Feed<'_>,
+pub(super) async fn record_receipt(
+    recorder: &mut TransferRecorder<'_>,
+    feed: &ReceiptContext<'_>,
     receipt: &Receipt,
 ) -> Result<()> {
     let rows = receipt.rows.unwrap_or(0);
     let item = match (&receipt.table, receipt.from) {
         (Some(table), Some(RowSource::Batch)) => {
             let change = change(&feed.share, receipt.seq, table, feed.epoch.clone(), rows);
-            Some(recorder.items.receipted(&change, feed.at).await?)
+            Some(recorder.items.find_or_add(&change, feed.at).await?)
         }
         (Some(table), Some(RowSource::Page | RowSource::LastPage)) => {
             Some(loads::item(recorder, feed, table, receipt).await?)
         }
         (Some(table), Some(RowSource::Comparison)) => {
-            let change = Change {
+            let change = ItemChange {
                 op: "compare",
                 ..change(&feed.share, receipt.seq, table, None, rows)
             };
@@ -83,7 +83,7 @@ pub(super) async fn receive(
         _ => None,
     };
     if receipt.outcome.is_failure() {
-        return refuse(recorder, feed, item, receipt).await;
+        return record_refused_row(recorder, feed, item, receipt).await;
     }
     let outcome = outcome(receipt);
     if let Some(item) = item {
@@ -100,17 +100,17 @@ pub(super) async fn receive(
         let subject_key = feed.subject_key(receipt);
         let Some(failed) = recorder
             .failures
-            .open(&subject_key)
+            .open_exception(&subject_key)
             .map(|failure| failure.item)
         else {
             return Ok(());
         };
         recorder
             .failures
-            .handle(&subject_key, &outcome, Some(feed.at));
+            .set_handling(&subject_key, &outcome, Some(feed.at));
         // A row that a repair was refused is in no batch, and so in no total.
         let Some(failed) = failed else { return Ok(()) };
-        settle(recorder, feed, failed, receipt, &outcome).await?;
+        resolve_refused_row(recorder, feed, failed, receipt, &outcome).await?;
     }
     if receipt.outcome == Outcome::Saved {
         recorder
@@ -121,20 +121,20 @@ pub(super) async fn receive(
 }
 
 /// `item` is the batch or load that has brought the row. A row that fails in a retry comes with none.
-async fn refuse(
-    recorder: &mut Recorder<'_>,
-    feed: &Feed<'_>,
+async fn record_refused_row(
+    recorder: &mut TransferRecorder<'_>,
+    feed: &ReceiptContext<'_>,
     item: Option<i64>,
     receipt: &Receipt,
 ) -> Result<()> {
     let subject_key = feed.subject_key(receipt);
     let earlier = recorder
         .failures
-        .open(&subject_key)
+        .open_exception(&subject_key)
         .and_then(|failure| failure.item);
     let is_new_version = item.is_some() && item != earlier;
     if let Some(earlier) = earlier.filter(|_| is_new_version) {
-        settle(recorder, feed, earlier, receipt, "superseded").await?;
+        resolve_refused_row(recorder, feed, earlier, receipt, "superseded").await?;
     }
     let outcome = outcome(receipt);
     if let Some(item) = item.or(earlier) {
@@ -149,29 +149,32 @@ async fn refuse(
     let subject = receipt
         .row
         .as_ref()
-        .map(|row| cut(&row.label, 300))
+        .map(|row| truncated(&row.label, 300))
         .unwrap_or_default();
     let cause = reason(receipt).unwrap_or_default();
-    if recorder
-        .failures
-        .fail(&subject_key, &feed.fault(item), &subject, &cause, &outcome)
-    {
+    if recorder.failures.record_failure(
+        &subject_key,
+        &feed.origin(item),
+        &subject,
+        &cause,
+        &outcome,
+    ) {
         recorder.totals.add(
             &feed.share,
             feed.node,
             feed.at,
-            Amount {
+            TransferAmount {
                 failures: 1,
-                ..Amount::default()
+                ..TransferAmount::default()
             },
         );
     }
     Ok(())
 }
 
-async fn settle(
-    recorder: &mut Recorder<'_>,
-    feed: &Feed<'_>,
+async fn resolve_refused_row(
+    recorder: &mut TransferRecorder<'_>,
+    feed: &ReceiptContext<'_>,
     item: i64,
     receipt: &Receipt,
     outcome: &str,
@@ -182,7 +185,7 @@ async fn settle(
     let delivery = recorder.deliveries.get(feed, item);
     // The item may be past `keep_for`.
     if !delivery.outcome.is_empty() {
-        delivery.settle_row(outcome, is_loading, feed.at);
+        delivery.resolve_row(outcome, is_loading, feed.at);
     }
     Ok(())
 }

@@ -7,17 +7,17 @@ use towpath_node::api::Answer;
 use towpath_wire::{Name, RelPath, Selector, ShareId, health::SubscriptionHealth};
 use towpath_words::Voice;
 
-use super::nodes::{self, Node};
+use super::nodes::{self, NodeOverview};
 use crate::{
     access_scope::AccessScope,
     alerts::readings::{is_barred, is_stalled},
-    console::access::Viewer,
-    ledger::{Delivery, Item, Lacking},
+    console::access::ViewerCaller,
+    ledger::{ItemDelivery, LedgerItem, MissingReceipt},
 };
 
 /// What is known of the subscribers now.
-pub(super) struct Subscribers {
-    nodes: Vec<Node>,
+pub(super) struct SubscriberStates {
+    nodes: Vec<NodeOverview>,
     /// The nodes of other organisations that receive a share of the caller's. Nothing else is told of those.
     outside: BTreeSet<(ShareId, Name)>,
     /// The nodes whose outboxes the ledger is still catching up with.
@@ -26,15 +26,20 @@ pub(super) struct Subscribers {
     voice: Voice,
 }
 
-impl Subscribers {
-    pub(super) async fn as_seen_by(caller: &Viewer) -> Answer<Self> {
+impl SubscriberStates {
+    pub(super) async fn as_seen_by(caller: &ViewerCaller) -> Answer<Self> {
         let Json(nodes) = nodes::list(caller.clone()).await;
         let outside = caller
             .monitor
             .board_view(&caller.scope)
             .await
             .outside_receivers();
-        let behind = caller.monitor.ledger.view(&caller.scope).behind().await?;
+        let behind = caller
+            .monitor
+            .ledger
+            .view(&caller.scope)
+            .nodes_behind()
+            .await?;
         Ok(Self {
             nodes,
             outside,
@@ -45,29 +50,33 @@ impl Subscribers {
     }
 
     pub(super) fn shares_of(&self, node: &Name) -> Vec<ShareId> {
-        let own = self.nodes.iter().filter(|one| one.name == node.as_str());
+        let own = self.nodes.iter().filter(|own| own.name == node.as_str());
         let own = own
-            .flat_map(|one| &one.health.subscriptions)
-            .flat_map(|one| one.from.parse());
+            .flat_map(|own| &own.health.subscriptions)
+            .flat_map(|own| own.from.parse());
         let outside = self.outside.iter().filter(|(_, receiver)| receiver == node);
         own.chain(outside.map(|(share, _)| share.clone())).collect()
     }
 
     /// `versions` are other changes of the item's path.
-    pub(super) fn lacking(&self, item: &Item, versions: &[Item]) -> Vec<Lacking> {
+    pub(super) fn missing_receipts(
+        &self,
+        item: &LedgerItem,
+        versions: &[LedgerItem],
+    ) -> Vec<MissingReceipt> {
         let mut all = Vec::new();
-        for node in self.nodes.iter().filter(|_| item.is_for_all()) {
+        for node in self.nodes.iter().filter(|_| item.is_for_all_subscribers()) {
             let subscriptions = node
                 .health
                 .subscriptions
                 .iter()
-                .filter(|one| one.from == item.share);
-            for subscription in subscriptions.filter(|one| delivery(item, node, one).is_none()) {
+                .filter(|feed| feed.from == item.share);
+            for subscription in subscriptions.filter(|feed| delivery(item, node, feed).is_none()) {
                 let (state, why) = self
-                    .not_wanted(item, subscription)
-                    .or_else(|| self.replaced(item, versions, node, subscription))
-                    .unwrap_or_else(|| self.unanswered(item, node, subscription));
-                all.push(Lacking {
+                    .skipped_reason(item, subscription)
+                    .or_else(|| self.superseded_reason(item, versions, node, subscription))
+                    .unwrap_or_else(|| self.pending_reason(item, node, subscription));
+                all.push(MissingReceipt {
                     node: node.name.clone(),
                     subscription: subscription.name.clone(),
                     is_settled: state != "waiting",
@@ -76,30 +85,34 @@ impl Subscribers {
                 });
             }
         }
-        all.extend(self.lacking_outside(item));
+        all.extend(self.missing_outside(item));
         all
     }
 
-    fn lacking_outside(&self, item: &Item) -> impl Iterator<Item = Lacking> {
+    fn missing_outside(&self, item: &LedgerItem) -> impl Iterator<Item = MissingReceipt> {
         // The receipts for an item from before its producer came to the organisation are not in the scope.
         let is_own = |share: &ShareId| {
             self.scope
                 .has_node_since(&share.source)
-                .is_none_or(|since| since <= item.announced())
+                .is_none_or(|since| since <= item.announce_time())
         };
         let share = item
             .share
             .parse::<ShareId>()
             .ok()
-            .filter(|share| item.is_for_all() && is_own(share));
+            .filter(|share| item.is_for_all_subscribers() && is_own(share));
         let receivers = self
             .outside
             .iter()
             .filter(move |(of, _)| Some(of) == share.as_ref());
-        let has_receipt = |node: &Name| item.deliveries.iter().any(|one| one.node == node.as_str());
+        let has_receipt = |node: &Name| {
+            item.deliveries
+                .iter()
+                .any(|delivery| delivery.node == node.as_str())
+        };
         receivers
             .filter(move |(_, node)| !has_receipt(node))
-            .map(|(_, node)| Lacking {
+            .map(|(_, node)| MissingReceipt {
                 node: node.to_string(),
                 subscription: String::new(),
                 state: "no receipt".into(),
@@ -111,9 +124,9 @@ impl Subscribers {
             })
     }
 
-    fn not_wanted(
+    fn skipped_reason(
         &self,
-        item: &Item,
+        item: &LedgerItem,
         subscription: &SubscriptionHealth,
     ) -> Option<(&'static str, String)> {
         let selector = Selector::new(subscription.filter.clone())
@@ -129,14 +142,16 @@ impl Subscribers {
             ));
         }
         let group = subscription.group.as_ref()?;
-        let members = self
-            .nodes
-            .iter()
-            .flat_map(|node| node.health.subscriptions.iter().map(move |one| (node, one)));
-        let mut members =
-            members.filter(|(_, one)| one.from == item.share && one.group.as_ref() == Some(group));
-        let is_done =
-            members.any(|(node, one)| delivery(item, node, one).is_some_and(Delivery::has_arrived));
+        let members = self.nodes.iter().flat_map(|node| {
+            node.health
+                .subscriptions
+                .iter()
+                .map(move |feed| (node, feed))
+        });
+        let mut members = members
+            .filter(|(_, feed)| feed.from == item.share && feed.group.as_ref() == Some(group));
+        let is_done = members
+            .any(|(node, feed)| delivery(item, node, feed).is_some_and(ItemDelivery::has_arrived));
         is_done.then(|| {
             (
                 "skipped",
@@ -146,11 +161,11 @@ impl Subscribers {
         })
     }
 
-    fn replaced(
+    fn superseded_reason(
         &self,
-        item: &Item,
-        versions: &[Item],
-        node: &Node,
+        item: &LedgerItem,
+        versions: &[LedgerItem],
+        node: &NodeOverview,
         subscription: &SubscriptionHealth,
     ) -> Option<(&'static str, String)> {
         let later = versions
@@ -178,10 +193,10 @@ impl Subscribers {
         Some((state, why.into()))
     }
 
-    fn unanswered(
+    fn pending_reason(
         &self,
-        item: &Item,
-        node: &Node,
+        item: &LedgerItem,
+        node: &NodeOverview,
         subscription: &SubscriptionHealth,
     ) -> (&'static str, String) {
         let voice = self.voice;
@@ -225,11 +240,11 @@ impl Subscribers {
 }
 
 fn delivery<'a>(
-    item: &'a Item,
-    node: &Node,
+    item: &'a LedgerItem,
+    node: &NodeOverview,
     subscription: &SubscriptionHealth,
-) -> Option<&'a Delivery> {
+) -> Option<&'a ItemDelivery> {
     item.deliveries
         .iter()
-        .find(|one| one.node == node.name && one.subscription == subscription.name)
+        .find(|delivery| delivery.node == node.name && delivery.subscription == subscription.name)
 }

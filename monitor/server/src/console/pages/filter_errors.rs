@@ -19,7 +19,7 @@ pub(super) struct RefusedField {
 }
 
 #[derive(Clone)]
-pub(super) struct Mistake {
+pub(super) struct FilterError {
     pub(super) field: String,
     pub(super) typed: String,
     pub(super) why: String,
@@ -30,10 +30,10 @@ pub(super) async fn show_beside_fields(request: Request, next: Next) -> Response
         return next.run(request).await;
     }
     let (mut parts, _) = request.into_parts();
-    let mut mistakes = Vec::new();
+    let mut filter_errors = Vec::new();
     // Each round takes a field out of the query, so it ends.
     loop {
-        parts.extensions.insert(mistakes.clone());
+        parts.extensions.insert(filter_errors.clone());
         let mut response = next
             .clone()
             .run(Request::from_parts(parts.clone(), Body::empty()))
@@ -43,10 +43,10 @@ pub(super) async fn show_beside_fields(request: Request, next: Next) -> Response
             && let Some((rest, typed)) = take_field(&parts.uri, &field)
         {
             parts.uri = rest;
-            mistakes.push(Mistake { field, typed, why });
+            filter_errors.push(FilterError { field, typed, why });
             continue;
         }
-        if !mistakes.is_empty() && response.status().is_success() {
+        if !filter_errors.is_empty() && response.status().is_success() {
             *response.status_mut() = StatusCode::BAD_REQUEST;
         }
         return response;

@@ -4,22 +4,22 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use towpath_config::Unit;
 
-use super::view::View;
-use crate::console::api::{nodes, overview::Flow};
+use super::context::PageContext;
+use crate::console::api::{nodes, overview::FeedFlow};
 
-const ROW: usize = 52;
+const ROW_HEIGHT: usize = 52;
 /// On each side. The flows in trouble come first, then the busiest.
-const MOST: usize = 12;
+const MAX_BOXES: usize = 12;
 
-pub(super) struct Map {
+pub(super) struct FlowMap {
     pub(super) height: usize,
-    pub(super) senders: Vec<Place>,
-    pub(super) receivers: Vec<Place>,
-    pub(super) lines: Vec<Line>,
+    pub(super) senders: Vec<FlowMapBox>,
+    pub(super) receivers: Vec<FlowMapBox>,
+    pub(super) lines: Vec<FlowMapLine>,
     pub(super) left_out: usize,
 }
 
-pub(super) struct Place {
+pub(super) struct FlowMapBox {
     /// The node whose page it leads to. `None` for another organisation's.
     pub(super) node: Option<String>,
     pub(super) label: String,
@@ -27,25 +27,26 @@ pub(super) struct Place {
     pub(super) tone: &'static str,
 }
 
-pub(super) struct Line {
+pub(super) struct FlowMapLine {
     pub(super) path: String,
     pub(super) tone: &'static str,
     pub(super) is_moving: bool,
     pub(super) hint: String,
 }
 
-impl Map {
-    pub(super) fn new(flows: &[Flow], v: &View) -> Self {
-        let trouble = |flow: &Flow| {
+impl FlowMap {
+    pub(super) fn new(flows: &[FeedFlow], ctx: &PageContext) -> Self {
+        let trouble = |flow: &FeedFlow| {
             ["busy", "minor", "major", "critical"]
                 .iter()
-                .position(|tone| *tone == v.tone(&flow.state))
+                .position(|tone| *tone == ctx.tone(&flow.state))
         };
         let (mut shown, mut shares, mut nodes) =
             (Vec::from_iter(flows), BTreeSet::new(), BTreeSet::new());
         shown.sort_by_key(|flow| Reverse((trouble(flow), flow.recent.files + flow.recent.records)));
         shown.retain(|flow| {
-            let fits = |side: &BTreeSet<&str>, name: &str| side.len() < MOST || side.contains(name);
+            let fits =
+                |side: &BTreeSet<&str>, name: &str| side.len() < MAX_BOXES || side.contains(name);
             let both_fit = fits(&shares, &flow.share) && fits(&nodes, &flow.node);
             if both_fit {
                 shares.insert(&flow.share);
@@ -54,7 +55,7 @@ impl Map {
             both_fit
         });
 
-        let height = ROW * shares.len().max(nodes.len()).max(3);
+        let height = ROW_HEIGHT * shares.len().max(nodes.len()).max(3);
         // Lines cross less if each node stands about opposite its shares.
         let (shares, mut nodes) = (Vec::from_iter(shares), Vec::from_iter(nodes));
         let row =
@@ -72,19 +73,19 @@ impl Map {
         let y = |side: &[&str], name: &str| (2 * row(side, name) + 1) * height / (2 * side.len());
         let lines = shown.iter().rev().map(|flow| {
             let (from, to) = (y(&shares, &flow.share), y(&nodes, &flow.node));
-            Line {
+            FlowMapLine {
                 path: format!("M0 {from}C50 {from} 50 {to} 100 {to}"),
-                tone: v.tone(&flow.state),
+                tone: ctx.tone(&flow.state),
                 is_moving: flow.recent.files + flow.recent.records > 0 && trouble(flow) < Some(1),
                 hint: format!(
                     "{} → {}: {}",
                     flow.subscription,
                     flow.node,
-                    v.word(&flow.state)
+                    ctx.word(&flow.state)
                 ),
             }
         });
-        let place = |label: &str, end: fn(&Flow) -> &str| {
+        let place = |label: &str, end: fn(&FeedFlow) -> &str| {
             let own = Vec::from_iter(shown.iter().filter(|flow| end(flow) == label));
             let (worst, lag) = (
                 own[0],
@@ -92,26 +93,26 @@ impl Map {
             );
             let is_current = ![nodes::SILENT, nodes::UNKNOWN].contains(&worst.state.as_str());
             let note = match lag {
-                _ if !is_current => v.word(&worst.state),
-                0 => v.word(&worst.state),
+                _ if !is_current => ctx.word(&worst.state),
+                0 => ctx.word(&worst.state),
                 _ => format!(
                     "{} · {}",
-                    v.word(&worst.state),
-                    v.voice.amount(lag as f64, Unit::Seconds)
+                    ctx.word(&worst.state),
+                    ctx.voice.amount(lag as f64, Unit::Seconds)
                 ),
             };
             let node = label
                 .split('.')
                 .next()
-                .filter(|node| v.has_node(node))
+                .filter(|node| ctx.has_node(node))
                 .map(str::to_owned);
             (
                 own.len(),
-                Place {
+                FlowMapBox {
                     node,
                     label: label.to_owned(),
                     note,
-                    tone: v.tone(&worst.state),
+                    tone: ctx.tone(&worst.state),
                 },
             )
         };
@@ -119,8 +120,8 @@ impl Map {
         Self {
             height,
             senders: senders
-                .map(|(count, place)| Place {
-                    note: v.n("subscribers: {n}", count),
+                .map(|(count, place)| FlowMapBox {
+                    note: ctx.n("subscribers: {n}", count),
                     tone: "plain",
                     ..place
                 })

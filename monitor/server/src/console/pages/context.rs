@@ -16,34 +16,34 @@ use crate::{
     Flaw, Monitor,
     accounts::Role,
     alerts::{self, wording},
-    console::access::{self, Viewer},
+    console::access::{self, ViewerCaller},
 };
 
 /// The fields that say where a list goes on. They hold only for the filters that they were made with.
 const CURSORS: [&str; 2] = ["before", "after"];
 
-pub(super) struct View {
-    pub(super) caller: Viewer,
-    pub(super) look: Look,
+pub(super) struct PageContext {
+    pub(super) caller: ViewerCaller,
+    pub(super) appearance: PageAppearance,
     /// The fields that were taken out of the query.
-    pub(super) mistakes: Vec<super::mistakes::Mistake>,
+    pub(super) filter_errors: Vec<super::filter_errors::FilterError>,
     uri: Uri,
     /// How many alerts are open, and the worst of their levels.
-    pub(super) open: usize,
-    pub(super) worst: &'static str,
+    pub(super) open_alert_count: usize,
+    pub(super) worst_level: &'static str,
     pub(super) nodes: Vec<String>,
     flaws: Vec<Flaw>,
     pub(super) broker_problem: Option<Cause>,
 }
 
 /// What even the login page has.
-pub(super) struct Look {
+pub(super) struct PageAppearance {
     pub(super) voice: Voice,
     /// light, dark, or empty for the system's.
     pub(super) theme: &'static str,
 }
 
-impl Look {
+impl PageAppearance {
     pub(super) fn of(monitor: &Monitor, headers: &HeaderMap) -> Self {
         let chosen = access::cookie(headers, "towpath-theme");
         let theme = ["light", "dark"]
@@ -69,19 +69,19 @@ impl Look {
     }
 }
 
-impl std::ops::Deref for View {
-    type Target = Look;
+impl std::ops::Deref for PageContext {
+    type Target = PageAppearance;
 
-    fn deref(&self) -> &Look {
-        &self.look
+    fn deref(&self) -> &PageAppearance {
+        &self.appearance
     }
 }
 
-impl FromRequestParts<Monitor> for View {
+impl FromRequestParts<Monitor> for PageContext {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, monitor: &Monitor) -> Result<Self, Response> {
-        let caller = Viewer::from_request_parts(parts, monitor)
+        let caller = ViewerCaller::from_request_parts(parts, monitor)
             .await
             .map_err(|refusal| match refusal.status {
                 StatusCode::UNAUTHORIZED => {
@@ -101,15 +101,15 @@ impl FromRequestParts<Monitor> for View {
                 Cause::default()
             }
         });
-        let look = Look::of(monitor, &parts.headers);
+        let appearance = PageAppearance::of(monitor, &parts.headers);
         Ok(Self {
-            mistakes: parts.extensions.remove().unwrap_or_default(),
+            filter_errors: parts.extensions.remove().unwrap_or_default(),
             caller,
-            flaws: board.flaws(look.voice),
-            look,
+            flaws: board.flaws(appearance.voice),
+            appearance,
             uri: parts.uri.clone(),
-            open: board.open_alerts().count(),
-            worst: board
+            open_alert_count: board.open_alerts().count(),
+            worst_level: board
                 .open_alerts()
                 .map(|alert| alert.level)
                 .max()
@@ -120,8 +120,8 @@ impl FromRequestParts<Monitor> for View {
     }
 }
 
-impl View {
-    pub(super) fn caller(&self) -> Viewer {
+impl PageContext {
+    pub(super) fn caller(&self) -> ViewerCaller {
         self.caller.clone()
     }
 
@@ -179,7 +179,7 @@ impl View {
     }
 
     /// This page's query without its cursor, and with one field set. An empty value removes it.
-    pub(super) fn with(&self, field: &str, value: impl Display) -> String {
+    pub(super) fn query_with(&self, field: &str, value: impl Display) -> String {
         let mut pairs: Vec<(String, String)> =
             serde_urlencoded::from_str(self.uri.query().unwrap_or_default()).unwrap_or_default();
         pairs.retain(|(name, _)| name != field && !CURSORS.contains(&name.as_str()));

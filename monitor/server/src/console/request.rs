@@ -11,16 +11,16 @@ use towpath_node::api::{Answer, Refusal};
 use towpath_words::Voice;
 use utoipa::IntoParams;
 
-use super::{access, filters::mistake};
+use super::{access, filters::field_refusal};
 use crate::Monitor;
 
 /// Of the entries of one answer.
 const MAX_LIMIT: u32 = 10_001;
 
 /// A JSON body.
-pub(super) struct Body<T>(pub(super) T);
+pub(super) struct JsonBody<T>(pub(super) T);
 
-impl<T: DeserializeOwned> FromRequest<Monitor> for Body<T> {
+impl<T: DeserializeOwned> FromRequest<Monitor> for JsonBody<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, monitor: &Monitor) -> Answer<Self> {
@@ -32,7 +32,7 @@ impl<T: DeserializeOwned> FromRequest<Monitor> for Body<T> {
                     status,
                     voice.count(
                         "That is too large: a request has at most {n} MiB. Split it.",
-                        super::LARGEST_BODY >> 20,
+                        super::MAX_BODY_BYTES >> 20,
                     ),
                 ),
                 status => Refusal::new(status, error.body_text()),
@@ -41,28 +41,28 @@ impl<T: DeserializeOwned> FromRequest<Monitor> for Body<T> {
 }
 
 /// How many a list holds.
-pub(super) fn limit(asked: Option<u32>) -> u32 {
-    asked.unwrap_or(50).clamp(1, MAX_LIMIT)
+pub(super) fn limit(query: Option<u32>) -> u32 {
+    query.unwrap_or(50).clamp(1, MAX_LIMIT)
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Range {
+pub(super) struct ChartRange {
     /// How far back the charts reach, such as `6h`. The default is `1h`.
     pub(super) range: String,
 }
 
 /// The time that a chart covers, in stretches of `step` milliseconds.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
+pub(super) struct ChartWindow {
     pub(super) from: DateTime<Utc>,
     pub(super) to: DateTime<Utc>,
     pub(super) step: i64,
 }
 
-impl Range {
-    pub(super) fn or_usual(&self) -> &str {
+impl ChartRange {
+    pub(super) fn or_default_range(&self) -> &str {
         if self.range.is_empty() {
             "1h"
         } else {
@@ -70,17 +70,17 @@ impl Range {
         }
     }
 
-    pub(super) fn window(&self, voice: Voice) -> Answer<Window> {
+    pub(super) fn window(&self, voice: Voice) -> Answer<ChartWindow> {
         let span = voice
-            .duration(self.or_usual())
-            .map_err(|why| mistake("range", why))?;
+            .duration(self.or_default_range())
+            .map_err(|why| field_refusal("range", why))?;
         let span = TimeDelta::from_std(span)
             .ok()
             .filter(|span| (1..=400 * 1440).contains(&span.num_minutes()));
         let span =
-            span.ok_or_else(|| mistake("range", voice.say("A range is from 1m to 400d.")))?;
+            span.ok_or_else(|| field_refusal("range", voice.say("A range is from 1m to 400d.")))?;
         let to = Utc::now();
-        Ok(Window {
+        Ok(ChartWindow {
             from: to - span,
             to,
             step: span.num_milliseconds() / 120,
@@ -88,7 +88,7 @@ impl Range {
     }
 }
 
-impl Window {
+impl ChartWindow {
     /// Totals are kept by the minute.
     pub(super) fn in_minutes(self) -> Self {
         Self {
