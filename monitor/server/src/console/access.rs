@@ -1,6 +1,9 @@
 //! Who is calling. A handler names the least role that it needs by the type of its first argument.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{
     extract::{ConnectInfo, FromRequestParts},
@@ -13,7 +16,10 @@ use crate::{
     Monitor,
     access_scope::AccessScope,
     accounts::{Account, Role, SESSION, fingerprint},
-    directory::{Actor, Fields},
+    alerts::BoardView,
+    directory::{Actor, Fields, Register},
+    ledger::LedgerView,
+    settings::SettingsView,
 };
 
 pub(super) type ViewerCaller = ConsoleCaller<{ Role::Viewer as u8 }>;
@@ -36,6 +42,27 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
         Actor::of(&self.account, self.voice)
     }
 
+    /// Returns the ledger as the caller's scope sees it.
+    pub(super) fn ledger(&self) -> LedgerView<'_> {
+        self.monitor.ledger.view(&self.scope)
+    }
+
+    /// Returns the nodes and alerts in the caller's scope. The view holds the lock of the alert
+    /// state, so drop it before anything slow.
+    pub(super) async fn board(&self) -> BoardView<'_> {
+        self.monitor.board_view(&self.scope).await
+    }
+
+    /// Returns the settings of alerts that the caller's scope sees.
+    pub(super) fn settings(&self) -> SettingsView<'_> {
+        self.monitor.settings_view(&self.scope)
+    }
+
+    /// Returns a snapshot of the registry. Its views take the caller's [`Self::actor`].
+    pub(super) fn register(&self) -> Arc<Register> {
+        self.monitor.directory.register()
+    }
+
     /// An admin with an organisation administers only that.
     pub(super) fn is_network_admin(&self) -> bool {
         self.account.is_network_admin()
@@ -48,12 +75,7 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
             let why = self.voice.count("your organisation has no node {n}", node);
             return Err(Refusal::new(StatusCode::NOT_FOUND, why));
         }
-        if !self
-            .monitor
-            .directory
-            .register()
-            .may_command(&self.actor(), &node)
-        {
+        if !self.register().may_command(&self.actor(), &node) {
             let why = self.voice.count("{n} is another organisation's node", node);
             return Err(Refusal::new(StatusCode::FORBIDDEN, why));
         }
@@ -62,10 +84,7 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
 
     /// How many requests for shares await a decision by the caller's organisation.
     pub(super) fn waiting_requests(&self) -> usize {
-        self.monitor
-            .directory
-            .register()
-            .waiting_requests(&self.actor())
+        self.register().waiting_requests(&self.actor())
     }
 
     /// Replaces the names of those accounts that are not of the caller's organisation.

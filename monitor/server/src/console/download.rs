@@ -15,10 +15,7 @@ use towpath_node::{
 };
 use towpath_words::Voice;
 
-use crate::{
-    Format,
-    export::{ExportLayout, ExportRow, TableExport},
-};
+use crate::export::{ExportLayout, ExportRow, Format, TableExport};
 
 /// The rows of one page of a list, and what to ask for the next page with, if there may be one.
 pub(super) type ExportPage<Cursor> = (Vec<ExportRow>, Option<Cursor>);

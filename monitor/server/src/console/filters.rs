@@ -111,14 +111,7 @@ pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<S
         candidates
             .extend(in_catalogue(caller, text, usize::MAX).filter(|share| share.share == name));
         if candidates.is_empty() {
-            candidates.extend(
-                caller
-                    .monitor
-                    .ledger
-                    .view(&caller.scope)
-                    .shares_named(&name)
-                    .await?,
-            );
+            candidates.extend(caller.ledger().shares_named(&name).await?);
         }
     }
     let why = match candidates.len() {
@@ -159,10 +152,6 @@ fn in_catalogue(
         text,
         ..Search::default()
     };
-    let found = caller
-        .monitor
-        .directory
-        .register()
-        .catalogue(&caller.actor(), &search, limit);
+    let found = caller.register().catalogue(&caller.actor(), &search, limit);
     found.entries.into_iter().map(|entry| entry.share)
 }

@@ -8,6 +8,7 @@ mod metrics;
 mod pages;
 mod refusals;
 mod request;
+mod setting_fields;
 
 use axum::{
     Router,
@@ -19,8 +20,7 @@ use axum::{
 };
 
 use crate::Monitor;
-
-const MAX_BODY_BYTES: usize = 2 << 20;
+use request::MAX_BODY_BYTES;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 

@@ -17,6 +17,12 @@ use crate::Monitor;
 /// Of the entries of one answer.
 const MAX_LIMIT: u32 = 10_001;
 
+/// The console refuses a request with a larger body.
+pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
+
+/// What a handler of the API returns: JSON, or a refusal.
+pub(super) type JsonReply<T> = Answer<Json<T>>;
+
 /// A JSON body.
 pub(super) struct JsonBody<T>(pub(super) T);
 
@@ -32,7 +38,7 @@ impl<T: DeserializeOwned> FromRequest<Monitor> for JsonBody<T> {
                     status,
                     voice.count(
                         "That is too large: a request has at most {n} MiB. Split it.",
-                        super::MAX_BODY_BYTES >> 20,
+                        MAX_BODY_BYTES >> 20,
                     ),
                 ),
                 status => Refusal::new(status, error.body_text()),

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 
-use super::{ExportCell, ExportLayout, ExportRow, TableEncoder};
+use super::{
+    encoder::TableEncoder,
+    table::{ExportCell, ExportLayout, ExportRow},
+};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 

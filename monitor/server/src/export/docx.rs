@@ -4,8 +4,9 @@ use anyhow::Result;
 use quick_xml::escape::escape;
 
 use super::{
-    ExportLayout, ExportRow, TableEncoder, display_width,
+    encoder::TableEncoder,
     package::{OfficePackage, SCHEMAS},
+    table::{ExportLayout, ExportRow, display_width},
 };
 
 // Lengths are in twentieths of a point. The paper is A4 on its side.

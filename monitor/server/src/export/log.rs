@@ -4,7 +4,11 @@ use anyhow::Result;
 use towpath_wire::log::LogLine;
 use towpath_words::Voice;
 
-use super::{ExportCell, ExportLayout, ExportRow, Format, TableExport};
+use super::{
+    format::Format,
+    table::{ExportCell, ExportLayout, ExportRow},
+    writer::TableExport,
+};
 
 pub(crate) struct LogRows {
     voice: Voice,

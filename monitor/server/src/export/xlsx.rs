@@ -4,8 +4,9 @@ use anyhow::Result;
 use quick_xml::escape::escape;
 
 use super::{
-    ExportCell, ExportLayout, ExportRow, TableEncoder, display_width,
+    encoder::TableEncoder,
     package::{OfficePackage, SCHEMAS},
+    table::{ExportCell, ExportLayout, ExportRow, display_width},
 };
 
 /// Excel's limit for a sheet. Further rows go to further sheets.

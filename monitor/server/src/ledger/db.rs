@@ -17,6 +17,11 @@ use towpath_wire::cause;
 
 /// The rows of one statement that writes several.
 const ROWS_PER_INSERT: [usize; 2] = [64, 8];
+
+/// A longer list of keys is split over several statements, because the engines limit the number of
+/// values in one.
+pub(super) const MAX_LIST_LENGTH: usize = 500;
+
 /// For each statement that writes, and for a query, which may be a search of the whole ledger.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
 const READ_TIMEOUT: Duration = Duration::from_secs(600);

@@ -1,13 +1,9 @@
 //! What went wrong, and how each was handled.
 
-use anyhow::Result;
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use towpath_wire::{Cause, Name, cause};
 
-use super::{
-    Ledger, Time,
-    db::{LedgerDb, Sql, row, sql},
-};
+use super::db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql};
 
 /// A node may look at itself this long before it sends its report.
 const MAX_REPORT_DELAY: TimeDelta = TimeDelta::seconds(5);
@@ -18,7 +14,7 @@ pub(super) struct ExceptionOrigin<'a> {
     pub(super) share: &'a str,
     pub(super) subscription: &'a str,
     pub(super) item: Option<i64>,
-    pub(super) at: Time,
+    pub(super) at: DateTime<Utc>,
 }
 
 /// Records one, unless it is known.
@@ -29,7 +25,7 @@ pub(super) fn insert(
     subject: &str,
     cause: &Cause,
     handling: &str,
-    ended_at: Option<Time>,
+    ended_at: Option<DateTime<Utc>>,
 ) -> Vec<Sql> {
     let ExceptionOrigin {
         kind,
@@ -89,7 +85,7 @@ pub(super) fn insert_unless_covered(
     origin: &ExceptionOrigin,
     cause: &Cause,
     handling: &str,
-    ended_at: Option<Time>,
+    ended_at: Option<DateTime<Utc>>,
 ) -> Sql {
     let ExceptionOrigin {
         kind,
@@ -123,7 +119,7 @@ pub(super) fn insert_unless_covered(
 }
 
 /// Ends the exception about a whole feed that was open at the fault's time.
-pub(super) fn end_covering(origin: &ExceptionOrigin, handling: &str, at: Time) -> Sql {
+pub(super) fn end_covering(origin: &ExceptionOrigin, handling: &str, at: DateTime<Utc>) -> Sql {
     sql!(
         "UPDATE exceptions SET handling = ?, ended_at = ? WHERE ended_at IS NULL AND",
         handling,
@@ -138,7 +134,7 @@ pub(super) fn clear_resolved(
     node: &Name,
     kind: &'static str,
     still_failing: Vec<(&str, &str)>,
-    at: Time,
+    at: DateTime<Utc>,
 ) -> Option<Sql> {
     let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ? WHERE node = ? AND ended_at IS NULL AND kind = ? AND failed_at < ?";
     let clear = sql!(text, at, node, kind, at - MAX_REPORT_DELAY);
@@ -149,7 +145,12 @@ pub(super) fn clear_resolved(
 }
 
 /// Ends the exceptions of a mailbox's parked letters, but for those whose `subject_key` has one of these starts.
-pub(super) fn clear_letters(node: &Name, share: &str, still_parked: &[String], at: Time) -> Sql {
+pub(super) fn clear_letters(
+    node: &Name,
+    share: &str,
+    still_parked: &[String],
+    at: DateTime<Utc>,
+) -> Sql {
     let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ?
         WHERE node = ? AND ended_at IS NULL AND kind = 'letter' AND share = ? AND handling = 'parked' AND failed_at < ?";
     let exclusions = still_parked
@@ -164,7 +165,7 @@ pub(super) fn clear_letters(node: &Name, share: &str, still_parked: &[String], a
 pub(super) fn split_at_handover(
     db: &LedgerDb,
     node: &Name,
-    handover_at: Time,
+    handover_at: DateTime<Utc>,
     receives: &[&str],
 ) -> [Sql; 2] {
     // A node without an outbox has no offset, and nothing of the time before that is still to come.
@@ -197,16 +198,15 @@ pub(super) fn split_at_handover(
 }
 
 /// Ends the exceptions of files and rows at a node that has lost its state, and with it all that it had parked.
-pub(super) fn clear_after_state_loss(node: &Name, at: Time) -> Sql {
+pub(super) fn clear_after_state_loss(node: &Name, at: DateTime<Utc>) -> Sql {
     let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ? WHERE node = ? AND ended_at IS NULL AND kind = 'transfer'";
     sql!(text, at, node)
 }
 
-impl Ledger {
-    pub(crate) async fn note_retry(&self, ids: &[String], by: &str) -> Result<()> {
-        let notes = ids.chunks(500).map(|chunk| {
-            sql!("UPDATE exceptions SET retried_by = ? WHERE id IN", by).append([Sql::list(chunk)])
-        });
-        self.db().await?.commit(notes.collect()).await
-    }
+/// Notes on the exceptions with these ids which account ordered their retry.
+pub(super) fn mark_retried(ids: &[String], by: &str) -> Vec<Sql> {
+    let update = |chunk: &[String]| {
+        sql!("UPDATE exceptions SET retried_by = ? WHERE id IN", by).append([Sql::list(chunk)])
+    };
+    ids.chunks(MAX_LIST_LENGTH).map(update).collect()
 }

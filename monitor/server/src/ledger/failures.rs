@@ -4,18 +4,18 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use chrono::{
-    TimeDelta,
+    DateTime, TimeDelta, Utc,
     serde::{ts_milliseconds, ts_milliseconds_option},
 };
 use serde::Deserialize;
 use towpath_wire::Cause;
 
 use super::{
-    Time,
-    db::{LedgerDb, Sql, sql},
+    columns::row_id,
+    db::{LedgerDb, MAX_LIST_LENGTH, Sql, sql},
     exceptions::{self, ExceptionOrigin},
+    registry::RegistryFacts,
 };
-use crate::directory::Register;
 
 /// A failure that comes this soon after its subject's last exception has ended opens that again.
 const REOPEN_WINDOW: TimeDelta = TimeDelta::minutes(10);
@@ -26,12 +26,12 @@ pub(super) struct LatestException {
     id: String,
     subject_key: String,
     #[serde(with = "ts_milliseconds")]
-    at: Time,
+    at: DateTime<Utc>,
     /// The item that has failed last.
     pub(super) item: Option<i64>,
     handling: String,
     #[serde(with = "ts_milliseconds_option")]
-    ended_at: Option<Time>,
+    ended_at: Option<DateTime<Utc>>,
 }
 
 impl LatestException {
@@ -43,14 +43,14 @@ impl LatestException {
 
 pub(super) struct FailureTracker<'a> {
     db: &'a LedgerDb,
-    register: &'a Register,
+    register: &'a dyn RegistryFacts,
     /// By the key of their subject.
     latest: HashMap<String, LatestException>,
     statements: Vec<Sql>,
 }
 
 impl<'a> FailureTracker<'a> {
-    pub(super) fn new(db: &'a LedgerDb, register: &'a Register) -> Self {
+    pub(super) fn new(db: &'a LedgerDb, register: &'a dyn RegistryFacts) -> Self {
         Self {
             db,
             register,
@@ -63,7 +63,7 @@ impl<'a> FailureTracker<'a> {
     pub(super) async fn failing_nodes(
         &self,
         nodes: BTreeSet<&str>,
-        since: Time,
+        since: DateTime<Utc>,
     ) -> Result<HashSet<String>> {
         let mut failing = HashSet::new();
         for node in nodes {
@@ -80,7 +80,7 @@ impl<'a> FailureTracker<'a> {
 
     /// Reads the stored exceptions of these subjects. Any other subject counts as having none.
     pub(super) async fn load(&mut self, subject_keys: BTreeSet<String>) -> Result<()> {
-        for chunk in Vec::from_iter(subject_keys).chunks(500) {
+        for chunk in Vec::from_iter(subject_keys).chunks(MAX_LIST_LENGTH) {
             let query = sql!(
                 "SELECT id, subject_key, at, item, handling, ended_at FROM exceptions WHERE subject_key IN"
             )
@@ -126,7 +126,7 @@ impl<'a> FailureTracker<'a> {
         };
         let last = self.latest.get(subject_key).filter(continues);
         let id = last.map_or_else(
-            || super::row_id(&[&subject_key, &origin.at]),
+            || row_id(&[&subject_key, &origin.at]),
             |last| last.id.clone(),
         );
         let at = last.map_or(origin.at, |last| last.at);
@@ -183,7 +183,7 @@ impl<'a> FailureTracker<'a> {
         &mut self,
         subject_key: &str,
         handling: &str,
-        ended_at: Option<Time>,
+        ended_at: Option<DateTime<Utc>>,
     ) {
         if let Some(failure) = self
             .latest

@@ -3,8 +3,8 @@
 use towpath_wire::{Name, log::LogLine};
 
 use super::{
+    columns::truncated,
     db::{LedgerDb, Sql, row},
-    truncated,
 };
 
 /// A line counts as its sender's, whatever node it names.

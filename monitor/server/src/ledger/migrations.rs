@@ -18,55 +18,53 @@ const MIGRATION_SCRIPTS: [&str; 2] = [
 /// MySQL's errors for a table, a column, an index and a row that exist, and for a table that does not.
 const ALREADY_DONE_ERRORS: [u16; 5] = [1050, 1060, 1061, 1062, 1051];
 
-impl LedgerDb {
-    pub(super) async fn migrate(&self) -> Result<()> {
-        let steps = self.steps();
-        let numbered = (1..).zip(&steps).map(|(version, step)| {
-            let text = AssertSqlSafe(step.clone()).into_sql_str();
-            Migration::new(version, "ledger".into(), MigrationType::Simple, text, false)
-        });
-        let mut migrator = Migrator::with_migrations(numbered.collect());
-        migrator.dangerous_set_table_name("ledger_migrations");
-        let outcome = match self {
-            Self::Sqlite(pool) => {
-                // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
-                let first = (*pool.connect_options())
-                    .clone()
-                    .auto_vacuum(SqliteAutoVacuum::Incremental);
-                sqlx::Connection::close(first.connect().await?).await?;
-                migrator.run(pool).await
-            }
-            Self::MySql(pool) => {
-                // So that a server that is away is reported as it is later on.
-                self.number(sql!("SELECT 1")).await?;
-                finish_interrupted(pool, &steps).await?;
-                migrator.run(pool).await
-            }
-        };
-        match outcome {
-            Err(MigrateError::VersionMissing(_)) => {
-                bail!(cause!(
-                    "ledger-of-later-release",
-                    "a later release of Towpath wrote it; run that release or a newer one"
-                ))
-            }
-            outcome => Ok(outcome?),
+pub(super) async fn migrate(db: &LedgerDb) -> Result<()> {
+    let steps = scripts(db);
+    let numbered = (1..).zip(&steps).map(|(version, step)| {
+        let text = AssertSqlSafe(step.clone()).into_sql_str();
+        Migration::new(version, "ledger".into(), MigrationType::Simple, text, false)
+    });
+    let mut migrator = Migrator::with_migrations(numbered.collect());
+    migrator.dangerous_set_table_name("ledger_migrations");
+    let outcome = match db {
+        LedgerDb::Sqlite(pool) => {
+            // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
+            let first = (*pool.connect_options())
+                .clone()
+                .auto_vacuum(SqliteAutoVacuum::Incremental);
+            sqlx::Connection::close(first.connect().await?).await?;
+            migrator.run(pool).await
         }
+        LedgerDb::MySql(pool) => {
+            // So that a server that is away is reported as it is later on.
+            db.number(sql!("SELECT 1")).await?;
+            finish_interrupted(pool, &steps).await?;
+            migrator.run(pool).await
+        }
+    };
+    match outcome {
+        Err(MigrateError::VersionMissing(_)) => {
+            bail!(cause!(
+                "ledger-of-later-release",
+                "a later release of Towpath wrote it; run that release or a newer one"
+            ))
+        }
+        outcome => Ok(outcome?),
     }
+}
 
-    /// In this engine's SQL.
-    fn steps(&self) -> [String; MIGRATION_SCRIPTS.len()] {
-        let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
-        let [id, plain, keyed] = match self {
-            Self::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
-            Self::MySql(_) => ["BIGINT", utf8, utf8],
-        };
-        MIGRATION_SCRIPTS.map(|step| {
-            step.replace("{id}", id)
-                .replace("{plain}", plain)
-                .replace("{keyed}", keyed)
-        })
-    }
+/// In this engine's SQL.
+fn scripts(db: &LedgerDb) -> [String; MIGRATION_SCRIPTS.len()] {
+    let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
+    let [id, plain, keyed] = match db {
+        LedgerDb::Sqlite(_) => ["INTEGER", "", "WITHOUT ROWID"],
+        LedgerDb::MySql(_) => ["BIGINT", utf8, utf8],
+    };
+    MIGRATION_SCRIPTS.map(|step| {
+        step.replace("{id}", id)
+            .replace("{plain}", plain)
+            .replace("{keyed}", keyed)
+    })
 }
 
 /// MySQL commits each change of a table by itself, so a monitor that is stopped during a step leaves part of it done.
@@ -123,10 +121,11 @@ mod tests {
     async fn an_interrupted_upgrade_is_finished(server: &str) {
         for done in [0, 3, 9, usize::MAX] {
             let (ledger, _folder) = empty_ledger(Some(server)).await;
-            let LedgerDb::MySql(pool) = &ledger.db else {
+            let db = ledger.store.unmigrated_db();
+            let LedgerDb::MySql(pool) = db else {
                 unreachable!()
             };
-            let [first, second] = ledger.db.steps();
+            let [first, second] = scripts(db);
             let text = |step: &str| AssertSqlSafe(step.to_owned()).into_sql_str();
             let step = |version, step| {
                 Migration::new(
@@ -145,7 +144,7 @@ mod tests {
                 .unwrap();
             let item = "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size)
                 VALUES (1, 1, 'centre.grid', 1, 'put', 'a', 'a', 'a', 1)";
-            ledger.db.commit(vec![sql!(item)]).await.unwrap();
+            db.commit(vec![sql!(item)]).await.unwrap();
 
             let begun =
                 "INSERT INTO ledger_migrations (version, description, success, checksum, execution_time)
@@ -162,9 +161,7 @@ mod tests {
             let view = ledger.view(&AccessScope::Network);
             assert_eq!(view.item(1).await.unwrap().unwrap().0.path, "a");
             assert_eq!(
-                ledger
-                    .db
-                    .number(sql!("SELECT count(recipient_node) FROM letter_steps"))
+                db.number(sql!("SELECT count(recipient_node) FROM letter_steps"))
                     .await
                     .unwrap(),
                 Some(0)

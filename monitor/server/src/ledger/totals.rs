@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use chrono::{NaiveDate, NaiveTime};
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_wire::Name;
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
 use super::{
-    Time,
     db::{LedgerDb, Sql, row, sql},
+    registry::RegistryFacts,
 };
-use crate::directory::Register;
 
 /// No sum of messages, however wrong, may overflow a column.
 const MAX_SUM: u64 = 1 << 60;
@@ -31,6 +30,29 @@ pub(crate) struct TransferAmount {
     pub(crate) failures: u64,
 }
 
+impl TransferAmount {
+    pub(super) fn of_rows(records: u64) -> Self {
+        Self {
+            records,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn one_failure() -> Self {
+        Self {
+            failures: 1,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn one_letter() -> Self {
+        Self {
+            letters: 1,
+            ..Self::default()
+        }
+    }
+}
+
 impl std::iter::Sum for TransferAmount {
     fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
         let add = |a: u64, b| a.saturating_add(b).min(MAX_SUM);
@@ -46,7 +68,7 @@ impl std::iter::Sum for TransferAmount {
 
 pub(super) struct TotalsAccumulator {
     voice: Voice,
-    register: Arc<Register>,
+    register: Arc<dyn RegistryFacts>,
     sums: BTreeMap<(&'static str, i64, String, String), TransferAmount>,
 }
 
@@ -55,14 +77,14 @@ pub(super) fn midnight_millis(day: NaiveDate) -> i64 {
 }
 
 /// The condition for the minutes between two times in which a node announced or saved something, or was saved from.
-pub(super) fn node_minutes_condition(node: &Name, [from, until]: [Time; 2]) -> Sql {
+pub(super) fn node_minutes_condition(node: &Name, [from, until]: [DateTime<Utc>; 2]) -> Sql {
     let text = "(totals.span = 'minute' AND totals.at >= ? AND totals.at < ?
         AND ? IN (totals.node, substr(totals.share, 1, instr(totals.share, '.') - 1)))";
     sql!(text, from, until, node)
 }
 
 impl TotalsAccumulator {
-    pub(super) fn new(voice: Voice, register: Arc<Register>) -> Self {
+    pub(super) fn new(voice: Voice, register: Arc<dyn RegistryFacts>) -> Self {
         Self {
             voice,
             register,
@@ -70,11 +92,11 @@ impl TotalsAccumulator {
         }
     }
 
-    pub(super) fn is_same_day(&self, one: Time, other: Time) -> bool {
+    pub(super) fn is_same_day(&self, one: DateTime<Utc>, other: DateTime<Utc>) -> bool {
         self.voice.day(one) == self.voice.day(other)
     }
 
-    pub(super) fn add(&mut self, share: &str, node: &str, at: Time, more: TransferAmount) {
+    pub(super) fn add(&mut self, share: &str, node: &str, at: DateTime<Utc>, more: TransferAmount) {
         if more == TransferAmount::default() {
             return;
         }
@@ -91,7 +113,7 @@ impl TotalsAccumulator {
     }
 
     /// When the minute of `at` began. A new one begins as soon as either end of the feed changes hands.
-    fn minute_start(&self, share: &str, node: &str, at: Time) -> i64 {
+    fn minute_start(&self, share: &str, node: &str, at: DateTime<Utc>) -> i64 {
         let source = share.split_once('.').map_or(share, |(source, _)| source);
         let handovers = [source, node]
             .into_iter()

@@ -1,18 +1,20 @@
 //! The history of verifications: those that nodes make by themselves, and those asked for in the console.
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 use towpath_wire::{
     Cause, Name, ShareId, cause,
     command::{Reply, Report, Verification},
 };
 
 use super::{
-    Ledger, Time, VerificationRecord,
+    columns::{row_id, truncated},
     db::{LedgerDb, Sql, row, sql},
     exceptions::{self, ExceptionOrigin},
-    truncated,
+    findings::VerificationFindings,
+    read::VerificationRecord,
+    registry::RegistryFacts,
 };
-use crate::directory::Register;
 
 /// A node tells of its last verification in every report, and with none `remaining` once it has mended them.
 pub(super) fn result_statements(
@@ -20,8 +22,8 @@ pub(super) fn result_statements(
     node: &Name,
     result: &Verification,
     order: Option<&VerificationRecord>,
-    register: &Register,
-    reported_at: Time,
+    register: &dyn RegistryFacts,
+    reported_at: DateTime<Utc>,
 ) -> Vec<Sql> {
     let Verification {
         at,
@@ -40,13 +42,13 @@ pub(super) fn result_statements(
     let detail = result
         .error
         .clone()
-        .unwrap_or_else(|| super::VerificationFindings::write(result).into())
+        .unwrap_or_else(|| VerificationFindings::write(result).into())
         .shortened(8000);
     let (share, subscription) = (
         result.share.to_string(),
         truncated(&result.subscription, 121),
     );
-    let id = super::row_id(&[node, &subscription, &share, &at]);
+    let id = row_id(&[node, &subscription, &share, &at]);
     let (by, task) = (
         order.and_then(|order| order.asked_by.as_ref()),
         order.and_then(|order| order.task.as_ref()),
@@ -117,8 +119,8 @@ pub(super) async fn report_statements(
     db: &LedgerDb,
     node: &Name,
     report: &Report,
-    register: &Register,
-    at: Time,
+    register: &dyn RegistryFacts,
+    at: DateTime<Utc>,
 ) -> Result<Vec<Sql>> {
     let ticket = report.ticket.as_deref().unwrap_or_default();
     let query = sql!(
@@ -150,7 +152,7 @@ pub(super) async fn report_statements(
     Ok([statements, vec![last]].concat())
 }
 
-fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
+pub(super) fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
     let cause = cause.shortened(2000);
     let text =
         "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ? WHERE id = ?";
@@ -158,7 +160,7 @@ fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
 }
 
 /// For those that were running when their node stopped.
-pub(super) fn fail_interrupted(node: &Name, started_at: Time) -> Sql {
+pub(super) fn fail_interrupted(node: &Name, started_at: DateTime<Utc>) -> Sql {
     let text = "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ?
         WHERE node = ? AND outcome = 'running' AND at < ?";
     let cause = cause!("node-restarted", "the node was restarted");
@@ -174,41 +176,29 @@ pub(crate) struct VerificationTask<'a> {
     pub(crate) by: &'a str,
 }
 
-impl Ledger {
-    pub(crate) async fn begin_verification(
-        &self,
-        ticket: &str,
-        task: &VerificationTask<'_>,
-        at: Time,
-    ) -> Result<()> {
-        let subscription = truncated(task.subscription.unwrap_or("*"), 121);
-        let share = task.share.map(ShareId::to_string).unwrap_or_default();
-        let word = if task.repair { "repair" } else { "verify" };
-        let row = row![
-            ticket,
-            at,
-            task.node,
-            subscription,
-            share,
-            task.by,
-            word,
-            "running",
-            0i64,
-            0i64,
-            0i64,
-            "",
-            None::<&str>
-        ];
-        self.db()
-            .await?
-            .commit(sql!("INSERT INTO verifications").values([row]))
-            .await
-    }
-
-    pub(crate) async fn fail_verification(&self, ticket: &str, cause: &Cause) -> Result<()> {
-        self.db()
-            .await?
-            .commit(vec![mark_failed(ticket, cause)])
-            .await
-    }
+/// Stores an ordered verification as running, with its ticket as its id.
+pub(super) fn insert_running(
+    ticket: &str,
+    task: &VerificationTask<'_>,
+    at: DateTime<Utc>,
+) -> Vec<Sql> {
+    let subscription = truncated(task.subscription.unwrap_or("*"), 121);
+    let share = task.share.map(ShareId::to_string).unwrap_or_default();
+    let task_name = if task.repair { "repair" } else { "verify" };
+    let row = row![
+        ticket,
+        at,
+        task.node,
+        subscription,
+        share,
+        task.by,
+        task_name,
+        "running",
+        0i64,
+        0i64,
+        0i64,
+        "",
+        None::<&str>
+    ];
+    sql!("INSERT INTO verifications").values([row])
 }

@@ -5,12 +5,11 @@ use serde::{Deserialize, Serialize};
 use towpath_node::api::{Answer, Refusal};
 use utoipa::ToSchema;
 
-use super::JsonReply;
 use crate::{
     accounts::{Account, PASSWORD_LENGTHS, Role},
     console::{
         access::{self, AdminCaller, ViewerCaller},
-        request::JsonBody,
+        request::{JsonBody, JsonReply},
     },
     directory::Fields,
 };
@@ -35,11 +34,7 @@ pub(crate) struct IssuedSecret {
 
 /// Reads an account's organisation. One that no node has is most likely a slip, so the console asks.
 fn parse_organisation(caller: &AdminCaller, text: &str, is_confirmed: bool) -> Answer<String> {
-    let known = caller
-        .monitor
-        .directory
-        .register()
-        .organisations(&caller.actor());
+    let known = caller.register().organisations(&caller.actor());
     let name = Fields(caller.voice).organisation(text, known.iter().map(String::as_str))?;
     let needs_confirmation = caller.is_network_admin() && caller.session.is_some() && !is_confirmed;
     if needs_confirmation && !name.is_empty() && !known.contains(&name) {

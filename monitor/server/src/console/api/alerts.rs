@@ -12,13 +12,12 @@ use towpath_wire::{Cause, cause::beside};
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonReply;
 use crate::{
     alerts::{self, AlertSearch, BoardView, Step, audit::AuditDetail, wording},
     console::{
         access::{OperatorCaller, ViewerCaller},
         filters,
-        request::{self, JsonBody},
+        request::{self, JsonBody, JsonReply},
     },
 };
 
@@ -72,7 +71,7 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> AlertDeta
 
 /// Of one node or of all. Those that call for somebody come first, and then the newest.
 pub(crate) async fn open(caller: &ViewerCaller, node: Option<&str>) -> Vec<AlertDetail> {
-    let board = caller.monitor.board_view(&caller.scope).await;
+    let board = caller.board().await;
     let open = board
         .open_alerts()
         .filter(|alert| node.is_none_or(|node| alert.key.node.as_str() == node));
@@ -206,7 +205,7 @@ pub(crate) async fn acknowledge(
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
     let note = limited_text(&body.note, "note", voice)?;
-    let mut board = caller.monitor.board_view(&caller.scope).await;
+    let mut board = caller.board().await;
     let Some(alert) = board.open_alerts().find(|alert| alert.id == id) else {
         return Err(Refusal::new(
             StatusCode::NOT_FOUND,

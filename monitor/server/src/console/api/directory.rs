@@ -14,13 +14,12 @@ use towpath_wire::{
 };
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonReply;
 use crate::{
     Asked,
     console::{
         access::{AdminCaller, OperatorCaller, ViewerCaller},
         filters,
-        request::{self, JsonBody},
+        request::{self, JsonBody, JsonReply},
     },
     directory::{
         AuditSearch, Branch, EarlierRoutes, Fields, MemberView, Outcome, RequestView, RightView,
@@ -65,7 +64,7 @@ pub(crate) async fn catalogue(
         after: parse_optional(&query.after, |text| read.share("after", text))?,
         text: query.text,
     };
-    Ok(Json(caller.monitor.directory.register().catalogue(
+    Ok(Json(caller.register().catalogue(
         &caller.actor(),
         &search,
         request::limit(query.limit) as usize,
@@ -76,11 +75,7 @@ pub(crate) async fn catalogue(
 #[utoipa::path(get, path = "/catalogue/{share}", responses((status = OK, body = ShareView)))]
 pub(crate) async fn share(caller: ViewerCaller, Path(share): Path<String>) -> JsonReply<ShareView> {
     let share = Fields(caller.voice).share("share", &share)?;
-    let view = caller
-        .monitor
-        .directory
-        .register()
-        .share_view(&caller.actor(), &share);
+    let view = caller.register().share_view(&caller.actor(), &share);
     let why = caller.voice.count(
         "there is no share {n} that your organisation may request",
         share,
@@ -92,25 +87,13 @@ pub(crate) async fn share(caller: ViewerCaller, Path(share): Path<String>) -> Js
 /// The tree of categories, each before those below it.
 #[utoipa::path(get, path = "/categories", responses((status = OK, body = Vec<Branch>)))]
 pub(crate) async fn categories(caller: ViewerCaller) -> Json<Vec<Branch>> {
-    Json(
-        caller
-            .monitor
-            .directory
-            .register()
-            .branches(&caller.actor()),
-    )
+    Json(caller.register().branches(&caller.actor()))
 }
 
 /// The nodes that are invited or have joined. A caller with an organisation gets only its own.
 #[utoipa::path(get, path = "/members", responses((status = OK, body = Vec<MemberView>)))]
 pub(crate) async fn members(caller: ViewerCaller) -> Json<Vec<MemberView>> {
-    Json(
-        caller
-            .monitor
-            .directory
-            .register()
-            .member_views(&caller.actor(), Utc::now()),
-    )
+    Json(caller.register().member_views(&caller.actor(), Utc::now()))
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -129,8 +112,6 @@ pub(crate) async fn requests(
     let share = filters::share(&query.share, &caller).await?;
     Ok(Json(
         caller
-            .monitor
-            .directory
             .register()
             .request_views(&caller.actor(), share.as_ref()),
     ))
@@ -139,13 +120,7 @@ pub(crate) async fn requests(
 /// Who may request the shares of the caller's organisation, by their names or through groups of shares.
 #[utoipa::path(get, path = "/rights", responses((status = OK, body = Vec<RightView>)))]
 pub(crate) async fn rights(caller: ViewerCaller) -> Json<Vec<RightView>> {
-    Json(
-        caller
-            .monitor
-            .directory
-            .register()
-            .right_views(&caller.actor()),
-    )
+    Json(caller.register().right_views(&caller.actor()))
 }
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -207,11 +182,7 @@ pub(crate) async fn change(
 /// The route tables that the monitor keeps, as CSV by name. An organisation gets those that its mailboxes use.
 #[utoipa::path(get, path = "/routes", responses((status = OK, body = BTreeMap<String, String>)))]
 pub(crate) async fn routes(caller: ViewerCaller) -> Json<BTreeMap<String, String>> {
-    let tables = caller
-        .monitor
-        .directory
-        .register()
-        .route_tables(&caller.actor());
+    let tables = caller.register().route_tables(&caller.actor());
     Json(
         tables
             .into_iter()
@@ -271,11 +242,7 @@ pub(crate) async fn try_routes(
     let voice = caller.voice;
     let routes = Fields(voice).routes(&csv)?;
     let from = Fields(voice).address("from", &from)?;
-    let sender = caller
-        .monitor
-        .directory
-        .register()
-        .sender_addresses(&caller.actor(), from);
+    let sender = caller.register().sender_addresses(&caller.actor(), from);
     let messages = match split(message.as_bytes()) {
         Ok(messages) => messages,
         Err(problem) => {

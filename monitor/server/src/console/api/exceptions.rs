@@ -9,9 +9,12 @@ use towpath_node::api::{Answer, Query};
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonReply;
 use crate::{
-    console::{access::ViewerCaller, filters, request},
+    console::{
+        access::ViewerCaller,
+        filters,
+        request::{self, JsonReply},
+    },
     ledger::{ExceptionSearch, LedgerException},
 };
 
@@ -59,12 +62,7 @@ pub(crate) async fn find(
     search: &ExceptionSearch,
     limit: u32,
 ) -> Answer<Vec<LedgerException>> {
-    let mut found = caller
-        .monitor
-        .ledger
-        .view(&caller.scope)
-        .exceptions(search, limit)
-        .await?;
+    let mut found = caller.ledger().exceptions(search, limit).await?;
     caller
         .anonymise_outsiders(
             found
@@ -121,7 +119,7 @@ pub(crate) async fn gaps_between(
     caller: &ViewerCaller,
     [since, until]: [Option<DateTime<Utc>>; 2],
 ) -> Answer<LedgerGaps> {
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     let search = ExceptionSearch {
         kind: Some("gap".into()),
         since,

@@ -9,12 +9,13 @@ use towpath_wire::{Address, Cause, TextPattern, status::MailboxStatus};
 use towpath_words::{Voice, half_width};
 use utoipa::IntoParams;
 
-use super::{
-    JsonReply,
-    nodes::{self, NodeOverview},
-};
+use super::nodes::{self, NodeOverview};
 use crate::{
-    console::{access::ViewerCaller, filters, request},
+    console::{
+        access::ViewerCaller,
+        filters,
+        request::{self, JsonReply},
+    },
     ledger::{FoundLetters, LedgerLetter, LetterSearch, LetterTerm},
 };
 
@@ -70,9 +71,9 @@ pub(crate) async fn search(
         .extend((!flight.is_empty()).then(|| vec![LetterTerm::flight(&flight)]));
     add_address(&mut search, &query.address, &nodes, &caller).await?;
 
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     let mut found = ledger
-        .letters(&search, request::limit(query.limit).min(1000) as usize)
+        .search_letters(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
     found
         .letters
@@ -90,13 +91,7 @@ pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<String>) -> JsonRep
             caller.voice.say("The ledger has no such letter."),
         )
     };
-    let mut letter = caller
-        .monitor
-        .ledger
-        .view(&caller.scope)
-        .letter(&id)
-        .await?
-        .ok_or_else(unknown)?;
+    let mut letter = caller.ledger().letter(&id).await?.ok_or_else(unknown)?;
     explain_waits(
         &mut letter,
         &nodes::list(caller.clone()).await,
@@ -138,7 +133,7 @@ async fn add_address(
         );
         return Err(filters::field_refusal("address", why));
     }
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     // People write a Type B address as TNA-FF-XH too.
     for address in [text.parse::<Address>(), text.replace('-', "").parse()]
         .into_iter()

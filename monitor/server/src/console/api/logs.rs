@@ -6,9 +6,12 @@ use towpath_node::api::Query;
 use towpath_wire::log::{LogSearch, Severity};
 use utoipa::IntoParams;
 
-use super::JsonReply;
 use crate::{
-    console::{access::ViewerCaller, filters, request},
+    console::{
+        access::ViewerCaller,
+        filters,
+        request::{self, JsonReply},
+    },
     orders::FoundLines,
 };
 

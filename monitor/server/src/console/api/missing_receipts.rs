@@ -29,17 +29,8 @@ pub(super) struct SubscriberStates {
 impl SubscriberStates {
     pub(super) async fn as_seen_by(caller: &ViewerCaller) -> Answer<Self> {
         let Json(nodes) = nodes::list(caller.clone()).await;
-        let outside = caller
-            .monitor
-            .board_view(&caller.scope)
-            .await
-            .outside_receivers();
-        let behind = caller
-            .monitor
-            .ledger
-            .view(&caller.scope)
-            .nodes_behind()
-            .await?;
+        let outside = caller.board().await.outside_receivers();
+        let behind = caller.ledger().nodes_behind().await?;
         Ok(Self {
             nodes,
             outside,

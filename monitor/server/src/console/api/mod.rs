@@ -16,14 +16,12 @@ pub(super) mod silences;
 pub(super) mod transfers;
 pub(super) mod verify;
 
-use axum::{Json, Router};
-use towpath_node::api::{Answer, documented};
+use axum::Router;
+use towpath_node::api::documented;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::access::ViewerCaller;
 use crate::Monitor;
-
-type JsonReply<T> = Answer<Json<T>>;
 
 pub(super) fn routes() -> Router<Monitor> {
     let handlers = OpenApiRouter::new()
@@ -67,12 +65,12 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(settings::unset))
         .routes(routes!(settings::test_channel))
         .routes(routes!(settings::test_contact))
-        .routes(routes!(exports::alerts))
-        .routes(routes!(exports::transfers))
-        .routes(routes!(exports::totals))
-        .routes(routes!(exports::logs))
-        .routes(routes!(exports::letters))
-        .routes(routes!(exports::exceptions))
+        .routes(routes!(exports::alerts::export))
+        .routes(routes!(exports::transfers::export))
+        .routes(routes!(exports::totals::export))
+        .routes(routes!(exports::logs::export))
+        .routes(routes!(exports::letters::export))
+        .routes(routes!(exports::exceptions::export))
         .routes(routes!(accounts::users, accounts::add_user))
         .routes(routes!(accounts::set_role, accounts::remove_user))
         .routes(routes!(accounts::reset_password))

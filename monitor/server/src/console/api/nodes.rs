@@ -13,13 +13,12 @@ use towpath_wire::{
 use towpath_words::Voice;
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonReply;
 use crate::{
     access_scope::AccessScope,
     alerts::{BoardView, Presence, readings},
     console::{
         access::{AdminCaller, ViewerCaller},
-        request::ChartRange,
+        request::{ChartRange, JsonReply},
     },
     ledger::LagSample,
 };
@@ -103,17 +102,14 @@ pub(super) fn node_in_scope(name: &str, scope: &AccessScope, voice: Voice) -> An
 /// All nodes that the monitor has heard of.
 #[utoipa::path(get, path = "/nodes", operation_id = "nodes", responses((status = OK, body = Vec<NodeOverview>)))]
 pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<NodeOverview>> {
-    Json(describe(
-        &caller.monitor.board_view(&caller.scope).await,
-        None,
-    ))
+    Json(describe(&caller.board().await, None))
 }
 
 /// One node.
 #[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = NodeOverview)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(node): Path<String>) -> JsonReply<NodeOverview> {
     let name = node_in_scope(&node, &caller.scope, caller.voice)?;
-    let found = describe(&caller.monitor.board_view(&caller.scope).await, Some(&name)).pop();
+    let found = describe(&caller.board().await, Some(&name)).pop();
     found
         .map(Json)
         .ok_or_else(|| no_such_node(&node, caller.voice))
@@ -129,13 +125,7 @@ pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> Ans
         .ledger
         .stop_waiting_for(std::slice::from_ref(&name))
         .await?;
-    if !caller
-        .monitor
-        .board_view(&caller.scope)
-        .await
-        .forget(&name)
-        .await?
-    {
+    if !caller.board().await.forget(&name).await? {
         return Err(no_such_node(&node, caller.voice));
     }
     caller
@@ -160,7 +150,7 @@ pub(crate) async fn history(
 ) -> JsonReply<NodeHistory> {
     let node = node_in_scope(&node, &caller.scope, caller.voice)?;
     let window = range.window(caller.voice)?;
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     let hosts = ledger.host_samples(&node, window.from, window.step).await?;
     Ok(Json(NodeHistory {
         hosts,

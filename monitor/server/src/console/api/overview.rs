@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use axum::Json;
 use chrono::{TimeDelta, Utc};
 use serde::Serialize;
@@ -9,13 +10,13 @@ use towpath_node::api::Query;
 use towpath_wire::{Cause, cause, health::SubscriptionHealth};
 use utoipa::ToSchema;
 
-use super::{
-    JsonReply,
-    nodes::{self, NodeOverview},
-};
+use super::nodes::{self, NodeOverview};
 use crate::{
     alerts::{BoardView, readings},
-    console::{access::ViewerCaller, request::ChartRange},
+    console::{
+        access::ViewerCaller,
+        request::{ChartRange, JsonReply},
+    },
     ledger::{LagSample, PeriodTotal, TransferAmount},
 };
 
@@ -97,11 +98,7 @@ pub(crate) async fn overview(
     caller: ViewerCaller,
     Query(range): Query<ChartRange>,
 ) -> JsonReply<NetworkOverview> {
-    let (ledger, window, now) = (
-        caller.monitor.ledger.view(&caller.scope),
-        range.window(caller.voice)?,
-        Utc::now(),
-    );
+    let (ledger, window, now) = (caller.ledger(), range.window(caller.voice)?, Utc::now());
     let figures = async {
         let (minutes, today) = (window.in_minutes(), caller.voice.day(now));
         tokio::try_join!(
@@ -143,7 +140,7 @@ pub(crate) async fn overview(
             .unwrap_or_default()
     };
 
-    let board = caller.monitor.board_view(&caller.scope).await;
+    let board = caller.board().await;
     let all = nodes::describe(&board, None);
     let count = |state| all.iter().filter(|node| node.state == state).count();
     let feeds = || {

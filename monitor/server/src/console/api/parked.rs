@@ -5,12 +5,11 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::command::Parked;
 use utoipa::ToSchema;
 
-use super::JsonReply;
 use crate::{
     alerts::audit::AuditDetail,
     console::{
         access::{OperatorCaller, ViewerCaller},
-        request::JsonBody,
+        request::{JsonBody, JsonReply},
     },
 };
 

@@ -6,15 +6,14 @@ use towpath_node::api::{Answer, Query, Refusal};
 use towpath_pager::Route;
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonReply;
 use crate::{
     Flaw,
     accounts::Role,
     alerts::audit::{AuditDetail, ENGLISH},
     console::{
         access::{OperatorCaller, ViewerCaller},
-        pages::forms,
-        request::JsonBody,
+        request::{JsonBody, JsonReply},
+        setting_fields,
     },
     settings::{Edit, Entry, Kind, Target, Values},
 };
@@ -32,8 +31,8 @@ pub(crate) struct SettingsListing {
 /// expectations for its nodes, and the names of the channels.
 #[utoipa::path(get, path = "/settings", operation_id = "settings", responses((status = OK, body = SettingsListing)))]
 pub(crate) async fn list(caller: ViewerCaller) -> Json<SettingsListing> {
-    let board = caller.monitor.board_view(&caller.scope).await;
-    let settings = caller.monitor.settings_view(&caller.scope);
+    let board = caller.board().await;
+    let settings = caller.settings();
     Json(SettingsListing {
         entries: settings.entries(&board.known_names(None)),
         notify: settings.notify(),
@@ -82,7 +81,7 @@ fn audit_detail(entry: &Entry, old: Option<&Entry>, changed_keys: &[String]) -> 
     let mut detail = AuditDetail::default()
         .with("Settings", Some(section))
         .with("Organisation", entry.organisation.as_ref());
-    let mut fields = forms::fields(entry.kind, ENGLISH, false);
+    let mut fields = setting_fields::fields(entry.kind, ENGLISH, false);
     fields.dedup_by_key(|field| field.key);
     for field in fields {
         let key = field.key;
@@ -233,11 +232,7 @@ pub(crate) async fn test_channel(
     JsonBody(test): JsonBody<ChannelTestRequest>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
-    let Some(mut routes) = caller
-        .monitor
-        .settings_view(&caller.scope)
-        .routes_by_channel(&name)
-    else {
+    let Some(mut routes) = caller.settings().routes_by_channel(&name) else {
         return Err(not_found(voice.count(
             "There is no channel {n} that you could test.",
             format!("{name:.60}"),
@@ -277,8 +272,7 @@ pub(crate) async fn test_contact(
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
     match caller
-        .monitor
-        .settings_view(&caller.scope)
+        .settings()
         .routes_to_contact(owner.organisation.as_deref(), &name)
     {
         None => Err(not_found(

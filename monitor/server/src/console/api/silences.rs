@@ -8,12 +8,12 @@ use towpath_wire::Name;
 use towpath_words::Voice;
 use utoipa::ToSchema;
 
-use super::{JsonReply, alerts::limited_text};
+use super::alerts::limited_text;
 use crate::{
     alerts::{Silence, audit::AuditDetail, wording},
     console::{
         access::{OperatorCaller, ViewerCaller},
-        request::JsonBody,
+        request::{JsonBody, JsonReply},
     },
 };
 
@@ -22,13 +22,7 @@ const MAX_SILENCE_SECONDS: u64 = 366 * 86_400;
 /// The silences that have not run out.
 #[utoipa::path(get, path = "/silences", operation_id = "silences", responses((status = OK, body = Vec<Silence>)))]
 pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<Silence>> {
-    Json(
-        caller
-            .monitor
-            .board_view(&caller.scope)
-            .await
-            .silences(caller.voice),
-    )
+    Json(caller.board().await.silences(caller.voice))
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -87,7 +81,7 @@ pub(crate) async fn add(
         )
         .of_field("for"));
     };
-    let mut board = caller.monitor.board_view(&caller.scope).await;
+    let mut board = caller.board().await;
     let node = new
         .node
         .trim()
@@ -138,12 +132,7 @@ pub(crate) async fn add(
 /// Ends a silence early. An organisation can end only its own. For operators.
 #[utoipa::path(delete, path = "/silences/{id}", operation_id = "unsilence", responses((status = NO_CONTENT)))]
 pub(crate) async fn end(caller: OperatorCaller, Path(id): Path<i64>) -> Answer<StatusCode> {
-    let ended = caller
-        .monitor
-        .board_view(&caller.scope)
-        .await
-        .end_silence(id)
-        .await?;
+    let ended = caller.board().await.end_silence(id).await?;
     let unknown = || {
         Refusal::new(
             StatusCode::NOT_FOUND,

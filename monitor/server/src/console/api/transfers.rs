@@ -5,9 +5,13 @@ use serde::{Deserialize, Serialize};
 use towpath_node::api::{Query, Refusal};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{JsonReply, missing_receipts::SubscriberStates};
+use super::missing_receipts::SubscriberStates;
 use crate::{
-    console::{access::ViewerCaller, filters, request},
+    console::{
+        access::ViewerCaller,
+        filters,
+        request::{self, JsonReply},
+    },
     ledger::{FoundItems, ItemSearch, LedgerItem, PeriodTotal, RelayHop},
 };
 
@@ -65,9 +69,9 @@ pub(crate) async fn search(
         until: filters::until(&query.until, caller.voice)?,
         before: query.before,
     };
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     let mut found = ledger
-        .search(&search, request::limit(query.limit).min(1000) as usize)
+        .search_items(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
     for place in 0..found.items.len() {
         let item = &found.items[place];
@@ -95,7 +99,7 @@ pub(crate) struct TransferDetail {
 /// One transfer: who has it, who does not, and why.
 #[utoipa::path(get, path = "/transfers/{id}", operation_id = "transfer", responses((status = OK, body = TransferDetail)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<TransferDetail> {
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     let unknown = || {
         Refusal::new(
             StatusCode::NOT_FOUND,
@@ -150,7 +154,7 @@ pub(crate) async fn totals(
         .await?
         .map(|share| share.to_string());
     let node = filters::node(&query.node, caller.voice)?.map(|node| node.to_string());
-    let ledger = caller.monitor.ledger.view(&caller.scope);
+    let ledger = caller.ledger();
     Ok(Json(
         ledger
             .daily_totals(

@@ -6,13 +6,13 @@ use towpath_node::api::{Answer, Query, Refusal};
 use towpath_wire::{ShareId, health::SubscriptionHealth};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{JsonReply, nodes};
+use super::nodes;
 use crate::{
     alerts::{Presence, audit::AuditDetail},
     console::{
         access::{OperatorCaller, ViewerCaller},
         filters,
-        request::{self, JsonBody},
+        request::{self, JsonBody, JsonReply},
     },
     ledger::{VerificationRecord, VerificationSearch, VerificationTask},
 };
@@ -66,7 +66,7 @@ pub(crate) async fn verify(
         )
         .of_field("subscription"));
     }
-    let board = caller.monitor.board_view(&caller.scope).await;
+    let board = caller.board().await;
     let known = board.node(&node);
     if let Some(known) = known.filter(|_| board.presence(&node) == Some(Presence::Silent)) {
         let why = voice.count(
@@ -126,9 +126,7 @@ pub(crate) async fn verifications(
         ordered_since: None,
     };
     let mut found = caller
-        .monitor
-        .ledger
-        .view(&caller.scope)
+        .ledger()
         .verifications(&search, request::limit(query.limit))
         .await?;
     caller

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::Response;
 use serde_json::json;
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     accounts::{Account, Role},
     directory::is_only_dots,

@@ -8,12 +8,13 @@ use towpath_config::{Level, Metric};
 use towpath_node::api::{Answer, Query};
 use towpath_pager::Attempt;
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     alerts::Silence,
     console::{
         api::{
-            alerts::{self as api, AlertDetail, AlertQuery, PageQuery},
+            alerts as api,
+            alerts::{AlertDetail, AlertQuery, PageQuery},
             silences,
         },
         request,
@@ -48,21 +49,17 @@ impl OpenAlerts {
     }
 }
 
-impl AlertDetail {
-    /// The heading of the dialog that acknowledges it.
-    pub(super) fn acknowledge_title(&self, ctx: &PageContext) -> String {
-        ctx.n("Acknowledge: {n}", format!("{} · {}", self.node, self.text))
-    }
+/// Returns the heading of the dialog that acknowledges an alert.
+pub(super) fn acknowledge_title(ctx: &PageContext, alert: &AlertDetail) -> String {
+    ctx.n(
+        "Acknowledge: {n}",
+        format!("{} · {}", alert.node, alert.text),
+    )
 }
 
 /// What a silence can name.
 async fn subjects(ctx: &PageContext) -> BTreeSet<String> {
-    ctx.caller
-        .monitor
-        .board_view(&ctx.caller.scope)
-        .await
-        .known_names(None)
-        .subjects
+    ctx.caller.board().await.known_names(None).subjects
 }
 
 #[derive(Template)]

@@ -2,6 +2,7 @@
 
 use std::{borrow::Borrow, fmt::Display};
 
+use anyhow::Result;
 use axum::{
     extract::FromRequestParts,
     http::{HeaderMap, StatusCode, Uri, request::Parts},

@@ -4,10 +4,13 @@ use askama::Template;
 use axum::{Json, response::Response};
 use towpath_node::api::{Answer, Query};
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     console::{
-        api::exceptions::{self as api, ExceptionQuery, KINDS},
+        api::{
+            exceptions as api,
+            exceptions::{ExceptionQuery, KINDS},
+        },
         request,
     },
     ledger::LedgerException,

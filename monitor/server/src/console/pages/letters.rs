@@ -5,11 +5,12 @@ use axum::{Json, extract::Path, response::Response};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::Address;
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     console::api::{
         exceptions::{LedgerGaps, gaps_of_page},
-        letters::{self as api, LetterQuery},
+        letters as api,
+        letters::LetterQuery,
         nodes,
     },
     ledger::{FoundLetters, LedgerLetter, LedgerLetterStep},

@@ -12,7 +12,7 @@ use axum::{
 use serde::Deserialize;
 use towpath_node::api::{Query, Refusal};
 
-use super::{context::PageAppearance, render};
+use super::{context::PageAppearance, render::render};
 use crate::{Monitor, console::access};
 
 #[derive(Default, Deserialize)]

@@ -6,10 +6,10 @@ use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::log::Severity;
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     console::{
-        api::logs::{self as api, LogQuery},
+        api::{logs as api, logs::LogQuery},
         request,
     },
     orders::FoundLines,

@@ -8,31 +8,25 @@ mod directory;
 mod exceptions;
 mod filter_errors;
 mod flow_map;
-pub(super) mod forms;
 mod letters;
 mod login;
 mod logs;
 mod nodes;
 mod overview;
 mod parked;
+mod render;
 mod settings;
 mod transfers;
 mod verify;
 
-use askama::Template;
 use axum::{
-    Extension, Router,
-    extract::DefaultBodyLimit,
-    http::StatusCode,
-    middleware::from_fn,
-    response::{Html, IntoResponse, Response},
-    routing::get,
+    Router, extract::DefaultBodyLimit, http::StatusCode, middleware::from_fn, routing::get,
 };
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::Refusal;
 
 use crate::Monitor;
 use context::PageContext;
-use filter_errors::RefusedField;
+use render::error_page;
 
 /// It is the one body that is read before its sender is known.
 const MAX_LOGIN_BODY_BYTES: usize = 32 << 10;
@@ -60,13 +54,13 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/alerts", get(alerts::list))
         .route("/alerts/{id}", get(alerts::one))
         .route("/pages", get(alerts::pages))
-        .route("/catalogue", get(directory::catalogue))
-        .route("/catalogue/{share}", get(directory::share))
-        .route("/directory/requests", get(directory::requests))
-        .route("/directory/members", get(directory::members))
-        .route("/directory/rights", get(directory::rights))
-        .route("/directory/routes", get(directory::routes))
-        .route("/directory/audit", get(directory::audit))
+        .route("/catalogue", get(directory::catalogue::catalogue))
+        .route("/catalogue/{share}", get(directory::catalogue::share))
+        .route("/directory/requests", get(directory::requests::requests))
+        .route("/directory/members", get(directory::members::members))
+        .route("/directory/rights", get(directory::rights::rights))
+        .route("/directory/routes", get(directory::routes::routes))
+        .route("/directory/audit", get(directory::audit::audit))
         .route("/settings", get(settings::rules))
         .route("/settings/contacts", get(settings::contacts))
         .route("/settings/channels", get(settings::channels))
@@ -78,59 +72,4 @@ pub(super) fn routes() -> Router<Monitor> {
             )
         })
         .layer(from_fn(filter_errors::show_beside_fields))
-}
-
-#[derive(Template)]
-#[template(path = "error.html")]
-struct ErrorPage<'a> {
-    ctx: &'a PageContext,
-    why: String,
-    /// The page may work without its query.
-    is_mistaken: bool,
-}
-
-/// Renders the page, or one that says why it cannot be made.
-async fn render_or_error<T: Template>(
-    ctx: &PageContext,
-    page: impl Future<Output = Answer<T>>,
-) -> Response {
-    match page.await {
-        Ok(page) => render(StatusCode::OK, &page),
-        Err(refusal) => error_page(ctx, refusal),
-    }
-}
-
-fn error_page(ctx: &PageContext, Refusal { status, why, field }: Refusal) -> Response {
-    // The parser of queries says in English which field it could not read.
-    let unread = why
-        .strip_prefix("Failed to deserialize query string: ")
-        .and_then(|rest| rest.split(':').next());
-    let why = unread
-        .map(|field| ctx.n("“{n}” in it is not understood.", field))
-        .unwrap_or_else(|| ctx.cause(&why));
-    let refused = field.map(|field| {
-        Extension(RefusedField {
-            field,
-            why: why.clone(),
-        })
-    });
-    (
-        refused,
-        render(
-            status,
-            &ErrorPage {
-                ctx,
-                why,
-                is_mistaken: status == StatusCode::BAD_REQUEST,
-            },
-        ),
-    )
-        .into_response()
-}
-
-fn render(status: StatusCode, page: &impl Template) -> Response {
-    page.render()
-        .map(|html| (status, Html(html)))
-        .map_err(Refusal::from)
-        .into_response()
 }

@@ -15,13 +15,14 @@ use super::{
     alerts::OpenAlerts,
     chart::{ChartSeries, LineChart},
     context::PageContext,
-    render_or_error,
+    render::render_or_error,
 };
 use crate::{
     alerts::readings,
     console::{
         api::{
-            nodes::{self as api, NodeHistory, NodeOverview},
+            nodes as api,
+            nodes::{NodeHistory, NodeOverview},
             overview::feed_state,
         },
         request::{ChartRange, ChartWindow},
@@ -90,7 +91,7 @@ pub(super) async fn one(
                 ),
             };
         let alerts = OpenAlerts::find(&ctx, Some(&node.name), 20).await;
-        let board = ctx.caller.monitor.board_view(&ctx.caller.scope).await;
+        let board = ctx.caller.board().await;
         let feed_states = node
             .health
             .subscriptions

@@ -13,7 +13,7 @@ use super::{
     chart::{ChartSeries, LineChart},
     context::PageContext,
     flow_map::FlowMap,
-    render_or_error,
+    render::render_or_error,
 };
 use crate::{
     console::{
@@ -147,12 +147,7 @@ pub(super) async fn overview(ctx: PageContext, range: Answer<Query<ChartRange>>)
         Ok(OverviewPage {
             ctx,
             alerts: OpenAlerts::find(ctx, None, 6).await,
-            waiting_requests: ctx
-                .caller
-                .monitor
-                .directory
-                .register()
-                .waiting_requests(&ctx.caller.actor()),
+            waiting_requests: ctx.caller.register().waiting_requests(&ctx.caller.actor()),
             map: FlowMap::new(&overview.flows, ctx),
             range,
             overview,

@@ -1,5 +1,6 @@
 //! The page of what nodes have parked, with what is being retried and the letters in ERR.
 
+use anyhow::Result;
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
 use chrono::{TimeDelta, Utc};
@@ -7,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::{command::Parked, status::MailboxStatus};
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     console::api::{
         exceptions,

@@ -5,14 +5,12 @@ use axum::{Json, response::Response};
 use serde_json::Value;
 use towpath_config::{Level, Metric, Unit, WEB};
 
-use super::{
-    alerts::MAX_SUGGESTIONS,
-    context::PageContext,
-    forms::{self, SettingField},
-    render_or_error,
-};
+use super::{alerts::MAX_SUGGESTIONS, context::PageContext, render::render_or_error};
 use crate::{
-    console::api,
+    console::{
+        api,
+        setting_fields::{self, SettingField},
+    },
     settings::{Entry, Kind, Origin, SettingsView},
 };
 
@@ -123,12 +121,7 @@ impl SettingsPage<'_> {
 }
 
 async fn suggestions(ctx: &PageContext, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)> {
-    let known = ctx
-        .caller
-        .monitor
-        .board_view(&ctx.caller.scope)
-        .await
-        .known_names(None);
+    let known = ctx.caller.board().await.known_names(None);
     let ids = |kind| {
         let own = entries.iter().filter(move |entry| entry.kind == kind);
         own.filter(move |entry| {
@@ -170,7 +163,7 @@ async fn settings_page(
         kind,
         title,
         help,
-        fields: forms::fields(kind, ctx.voice, ctx.organisation().is_some()),
+        fields: setting_fields::fields(kind, ctx.voice, ctx.organisation().is_some()),
         entries: all
             .entries
             .iter()
@@ -182,7 +175,7 @@ async fn settings_page(
     });
     let sections = sections.collect();
     let suggestions = suggestions(ctx, &all.entries).await;
-    let settings = ctx.caller.monitor.settings_view(&ctx.caller.scope);
+    let settings = ctx.caller.settings();
     render_or_error(
         ctx,
         std::future::ready(Ok(SettingsPage {

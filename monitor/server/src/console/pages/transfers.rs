@@ -6,12 +6,13 @@ use chrono::{DateTime, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::Cause;
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     console::{
         api::{
             exceptions::{LedgerGaps, gaps_between, gaps_of_page},
-            transfers::{self as api, OUTCOMES, TotalQuery, TransferDetail, TransferQuery},
+            transfers as api,
+            transfers::{OUTCOMES, TotalQuery, TransferDetail, TransferQuery},
         },
         filters,
     },

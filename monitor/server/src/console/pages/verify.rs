@@ -8,14 +8,15 @@ use chrono::{DateTime, TimeDelta, Utc};
 use towpath_node::api::{Answer, Query};
 use towpath_wire::{Kind, command::DifferenceKind, health::SubscriptionHealth};
 
-use super::{context::PageContext, render_or_error};
+use super::{context::PageContext, render::render_or_error};
 use crate::{
     alerts::readings,
     console::{
         api::{
             nodes::{self, NodeOverview},
             overview::feed_state,
-            verify::{self as api, VerificationQuery},
+            verify as api,
+            verify::VerificationQuery,
         },
         filters, request,
     },
@@ -212,9 +213,7 @@ pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQue
         };
         let orders = ctx
             .caller
-            .monitor
-            .ledger
-            .view(&ctx.caller.scope)
+            .ledger()
             .verifications(&search, MAX_ORDERS)
             .await?;
         let mut orders_by_feed = BTreeMap::<_, Vec<_>>::new();
@@ -229,7 +228,7 @@ pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQue
                 .push(verification);
         }
 
-        let board = ctx.caller.monitor.board_view(&ctx.caller.scope).await;
+        let board = ctx.caller.board().await;
         let nodes = nodes::describe(&board, search.node.as_ref());
         let mut feeds = Vec::new();
         for node in &nodes {

@@ -4,12 +4,10 @@ use anyhow::Result;
 use towpath_node::View;
 use towpath_wire::{Body, Message, Name, ShareId, mail::Recipient};
 
-use crate::{
-    directory::Register,
-    ledger::{
-        db::{LedgerDb, sql},
-        mail::delivered_at,
-    },
+use crate::ledger::{
+    db::{LedgerDb, sql},
+    letters::totals::delivered_at,
+    registry::RegistryFacts,
 };
 
 /// The messages, without those in another mailbox's name, and without receipts for a share that their sender never had.
@@ -17,7 +15,7 @@ pub(in crate::ledger) async fn without_false_claims(
     db: &LedgerDb,
     messages: Vec<Message>,
     directory: &View,
-    register: &Register,
+    register: &dyn RegistryFacts,
 ) -> Result<Vec<Message>> {
     let mut kept = Vec::with_capacity(messages.len());
     for mut message in messages {
@@ -34,7 +32,7 @@ pub(in crate::ledger) async fn without_false_claims(
 
 /// A sender names whose receipt it has. A joined node can have answered only for its own mailboxes, and no other node for those.
 /// Only a sender that was of its organisation at the time is believed about that, since a claim adds to its totals.
-fn drop_false_recipients(message: &mut Message, directory: &View, register: &Register) {
+fn drop_false_recipients(message: &mut Message, directory: &View, register: &dyn RegistryFacts) {
     let Body::Trails(trails) = &mut message.body else {
         return;
     };
@@ -62,7 +60,7 @@ async fn is_receipt_for_foreign_share(
     db: &LedgerDb,
     message: &Message,
     directory: &View,
-    register: &Register,
+    register: &dyn RegistryFacts,
 ) -> Result<bool> {
     let (Body::Receipts(receipts), Some(producer)) = (&message.body, &message.to) else {
         return Ok(false);

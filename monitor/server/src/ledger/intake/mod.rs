@@ -1,25 +1,25 @@
 //! Decides which messages the ledger records, finds those that it has missed, and has them sent again.
 
-mod awaited;
-mod claims;
+pub(super) mod awaited;
+pub(super) mod claims;
+mod gaps;
 mod offset;
-mod resend;
+mod offset_table;
+pub(super) mod resend;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use chrono::{TimeDelta, Utc, serde::ts_milliseconds};
-use serde::Deserialize;
-use towpath_wire::{Body, Cause, Message, Name, cause, outbox::KEPT_FOR};
+use chrono::{DateTime, TimeDelta, Utc};
+use towpath_wire::{Body, Message, Name};
 
 use super::{
-    Time,
     db::{LedgerDb, Sql, row, sql},
-    exceptions::{self, ExceptionOrigin},
+    exceptions,
 };
-pub(super) use claims::without_false_claims;
-use offset::{AcceptedMessages, ClockBounds, LedgerGap, OutboxOffset};
-pub(super) use resend::ResendTracker;
+use gaps::{gap_cause, gap_statements};
+use offset::{AcceptedMessages, ClockBounds, OutboxOffset};
+use offset_table::load_offsets;
 
 /// A message may be published this much later than it was made, without its sender's clock being wrong.
 const MAX_PUBLISH_DELAY: TimeDelta = TimeDelta::seconds(30);
@@ -39,16 +39,16 @@ pub(super) struct Intake {
     /// Those among them that have more, and cannot send it until they have joined.
     waiting_to_join: BTreeSet<Name>,
     /// When the monitor sent the last of its own messages in the group.
-    own_sent_at: Option<Time>,
+    own_sent_at: Option<DateTime<Utc>>,
 }
 
 /// Who reads the queue.
 pub(super) struct IntakeContext<'a> {
     pub(super) monitor: &'a Name,
     /// When the ledger was made.
-    pub(super) ledger_created_at: Time,
+    pub(super) ledger_created_at: DateTime<Utc>,
     /// When the monitor sent the last of its own messages that it has read. What follows that in the queue is newer.
-    pub(super) own_sent_at: Time,
+    pub(super) own_sent_at: DateTime<Utc>,
 }
 
 impl Intake {
@@ -131,7 +131,7 @@ impl Intake {
         db: &LedgerDb,
         mut message: Message,
         clock: ClockBounds,
-        ledger_created_at: Time,
+        ledger_created_at: DateTime<Utc>,
     ) {
         let node = message.source.clone();
         let Some((_, offset)) = self
@@ -140,7 +140,7 @@ impl Intake {
             .filter(|_| is_of_outbox(&message))
         else {
             // A program that sends receipts may leave the time out, and a clock may be ahead.
-            let is_dated = message.sent_at > Time::UNIX_EPOCH;
+            let is_dated = message.sent_at > DateTime::UNIX_EPOCH;
             message.sent_at = if is_dated {
                 message.sent_at.min(clock.now)
             } else {
@@ -174,89 +174,4 @@ impl Intake {
 
 fn is_of_outbox(message: &Message) -> bool {
     message.outbox.is_some() || matches!(message.body, Body::OutboxHead(_) | Body::Resent(_))
-}
-
-/// A node of which nothing is known has an offset before its first message.
-async fn load_offsets(
-    db: &LedgerDb,
-    nodes: BTreeSet<&Name>,
-) -> Result<BTreeMap<Name, OutboxOffset>> {
-    #[derive(Deserialize)]
-    struct StoredOffset {
-        node: Name,
-        marks: String,
-        #[serde(with = "ts_milliseconds")]
-        at: Time,
-        is_behind: i64,
-    }
-    let mut offsets = BTreeMap::from_iter(
-        nodes
-            .iter()
-            .map(|&node| (node.clone(), OutboxOffset::default())),
-    );
-    if !nodes.is_empty() {
-        let query = sql!("SELECT * FROM outbox_offsets WHERE node IN").append([Sql::list(nodes)]);
-        for StoredOffset {
-            node,
-            marks,
-            at,
-            is_behind,
-        } in db.rows(query).await?
-        {
-            offsets.insert(
-                node,
-                OutboxOffset {
-                    marks: serde_json::from_str(&marks)?,
-                    at,
-                    is_behind: is_behind != 0,
-                },
-            );
-        }
-    }
-    Ok(offsets)
-}
-
-fn gap_cause(gap: &LedgerGap) -> Cause {
-    match gap.dropped {
-        Some(_) => cause!(
-            "outbox-dropped",
-            "The node dropped these messages from its outbox before the monitor had them."
-        ),
-        None => cause!(
-            "state-lost",
-            "The node's state was lost or restored. What it did in this time may be missing."
-        ),
-    }
-}
-
-fn gap_statements(
-    db: &LedgerDb,
-    node: &Name,
-    gap: &LedgerGap,
-    cause: &Cause,
-    ledger_created_at: Time,
-) -> Vec<Sql> {
-    let at = match gap.dropped {
-        _ if gap.from != Time::UNIX_EPOCH => gap.from,
-        // A new ledger is not owed the messages that a node had dropped in the usual way before it was made.
-        Some(_) if gap.until <= ledger_created_at => return Vec::new(),
-        Some(_) => ledger_created_at,
-        // A new ledger has the past that the other nodes have kept, and a lost state leaves a hole in that.
-        None => gap.until.min(ledger_created_at - KEPT_FOR),
-    };
-    let subject = gap
-        .dropped
-        .map(|count| count.to_string())
-        .unwrap_or_default();
-    let origin = ExceptionOrigin {
-        kind: "gap",
-        node: node.as_str(),
-        share: "",
-        subscription: "",
-        item: None,
-        at,
-    };
-    // A restored node tells of its gap, and the ledger may find the same one.
-    let id = super::row_id(&[&"gap", node, &gap.until]);
-    exceptions::insert(db, &id, &origin, &subject, cause, "lost", Some(gap.until))
 }

@@ -3,13 +3,11 @@
 //! The ledger takes a node's numbered messages in their order, and each once. One that does not follow the last is left
 //! out, and the node is asked for all from there on.
 
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use towpath_wire::{
     Body, Mark, Message,
     outbox::{Numbering, Resent, Started},
 };
-
-use crate::ledger::Time;
 
 /// A node that is restored from a backup of over so many starts ago has its whole outbox recorded again.
 const MAX_EPOCHS: usize = 1000;
@@ -22,7 +20,7 @@ pub(super) struct OutboxOffset {
     /// The last message that was recorded of each epoch, newest first.
     pub(super) marks: Vec<Mark>,
     /// The ledger has all that the node committed up to this time.
-    pub(super) at: Time,
+    pub(super) at: DateTime<Utc>,
     /// The node has more, which did not come in order or is yet to be published.
     pub(super) is_behind: bool,
 }
@@ -34,14 +32,14 @@ pub(super) struct AcceptedMessages {
     pub(super) messages: Vec<Message>,
     pub(super) gaps: Vec<LedgerGap>,
     /// When the node began again without its state.
-    pub(super) reset_at: Option<Time>,
+    pub(super) reset_at: Option<DateTime<Utc>>,
 }
 
 /// A time of which the ledger lacks some of a node's messages for good.
 #[derive(Debug, PartialEq)]
 pub(super) struct LedgerGap {
-    pub(super) from: Time,
-    pub(super) until: Time,
+    pub(super) from: DateTime<Utc>,
+    pub(super) until: DateTime<Utc>,
     /// How many the node has dropped from its outbox, or are unreadable. `None` if its state was lost or restored.
     pub(super) dropped: Option<u64>,
 }
@@ -50,13 +48,13 @@ pub(super) struct LedgerGap {
 #[derive(Clone, Copy)]
 pub(super) struct ClockBounds {
     /// The message was published no earlier than this.
-    pub(super) earliest: Time,
-    pub(super) now: Time,
+    pub(super) earliest: DateTime<Utc>,
+    pub(super) now: DateTime<Utc>,
 }
 
 impl ClockBounds {
     /// How much must be added to the times in a message. It is nothing unless its sender's clock is clearly wrong.
-    fn correction(self, sent_at: Time) -> TimeDelta {
+    fn correction(self, sent_at: DateTime<Utc>) -> TimeDelta {
         sent_at.max(self.earliest).min(self.now) - sent_at
     }
 }
@@ -186,8 +184,8 @@ mod tests {
 
     use super::*;
 
-    fn at(second: i64) -> Time {
-        Time::UNIX_EPOCH + TimeDelta::seconds(second)
+    fn at(second: i64) -> DateTime<Utc> {
+        DateTime::UNIX_EPOCH + TimeDelta::seconds(second)
     }
 
     fn mark(epoch: &str, seq: u64) -> Mark {

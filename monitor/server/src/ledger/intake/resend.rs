@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chrono::{DateTime, Utc};
 use towpath_wire::{Name, outbox::Resend};
 
 use super::Intake;
-use crate::ledger::Time;
 
 /// A request that has brought nothing is repeated after the first of these, and then ever more slowly.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
@@ -23,7 +23,7 @@ pub(in crate::ledger) struct ResendTracker {
     /// Since when the ledger's queue has been read without a break.
     reading_since: Instant,
     /// When the monitor sent the last of its own messages that has been recorded.
-    pub(in crate::ledger) own_sent_at: Time,
+    pub(in crate::ledger) own_sent_at: DateTime<Utc>,
     nodes: HashMap<Name, NodeResendState>,
 }
 
@@ -37,7 +37,7 @@ struct NodeResendState {
 }
 
 impl ResendTracker {
-    pub(in crate::ledger) fn new(own_sent_at: Time, now: Instant) -> Self {
+    pub(in crate::ledger) fn new(own_sent_at: DateTime<Utc>, now: Instant) -> Self {
         Self {
             reading_since: now,
             own_sent_at,
@@ -118,7 +118,7 @@ mod tests {
             own_sent_at: None,
         };
         let began = Instant::now();
-        let mut resend = ResendTracker::new(Time::UNIX_EPOCH, began);
+        let mut resend = ResendTracker::new(DateTime::UNIX_EPOCH, began);
         for minutes in 0..3 {
             resend.observe(&answer, began + minutes * RETRY_DELAYS[1]);
         }

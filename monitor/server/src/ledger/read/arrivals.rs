@@ -3,22 +3,22 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
 use towpath_config::Expectation;
 use towpath_wire::{Name, RelPath, Selector};
 
-use super::{LedgerView, RelayHop};
-use crate::ledger::{
-    Time,
-    db::{Sql, sql},
+use super::{
+    relays::{self, RelayHop},
+    scoped_db::ScopedDb,
 };
+use crate::ledger::db::{MAX_LIST_LENGTH, Sql, sql};
 
 pub(crate) struct Arrivals<'a> {
     pub(crate) expectation: &'a Expectation,
     /// Its pattern, with the date filled in.
     pub(crate) files: Option<Selector>,
-    pub(crate) since: Time,
+    pub(crate) since: DateTime<Utc>,
 }
 
 #[derive(Deserialize)]
@@ -26,7 +26,7 @@ struct ArrivedItem {
     #[serde(flatten)]
     hop: RelayHop,
     #[serde(with = "ts_milliseconds")]
-    at: Time,
+    at: DateTime<Utc>,
     path: String,
 }
 
@@ -82,99 +82,104 @@ impl Arrivals<'_> {
     }
 }
 
-impl LedgerView<'_> {
-    pub(crate) async fn last_arrival(&self, wanted: &Arrivals<'_>) -> Result<Option<Time>> {
-        let mut last = None;
-        for source in wanted.sources() {
-            let newest = |arrival: ArrivedItem| {
-                last = last.max(Some(arrival.at));
-                false
-            };
-            self.visit_arrivals(wanted, *source, newest).await?;
-        }
-        Ok(last)
+pub(super) async fn last_arrival(
+    db: ScopedDb<'_>,
+    wanted: &Arrivals<'_>,
+) -> Result<Option<DateTime<Utc>>> {
+    let mut last = None;
+    for source in wanted.sources() {
+        let newest = |arrival: ArrivedItem| {
+            last = last.max(Some(arrival.at));
+            false
+        };
+        visit_arrivals(db, wanted, *source, newest).await?;
     }
+    Ok(last)
+}
 
-    /// How many different paths came, up to `enough`.
-    pub(crate) async fn count_arrivals(&self, wanted: &Arrivals<'_>, enough: u32) -> Result<u32> {
-        let mut paths = HashSet::new();
-        for source in wanted.sources() {
-            let count = |arrival: ArrivedItem| {
-                paths.insert(towpath_wire::Hash::of(arrival.path.as_bytes()).0);
-                paths.len() < enough as usize
-            };
-            self.visit_arrivals(wanted, *source, count).await?;
-        }
-        Ok(enough.min(paths.len() as u32))
+/// How many different paths came, up to `enough`.
+pub(super) async fn count_arrivals(
+    db: ScopedDb<'_>,
+    wanted: &Arrivals<'_>,
+    enough: u32,
+) -> Result<u32> {
+    let mut paths = HashSet::new();
+    for source in wanted.sources() {
+        let count = |arrival: ArrivedItem| {
+            paths.insert(towpath_wire::Hash::of(arrival.path.as_bytes()).0);
+            paths.len() < enough as usize
+        };
+        visit_arrivals(db, wanted, *source, count).await?;
     }
+    Ok(enough.min(paths.len() as u32))
+}
 
-    /// Newest first, for as long as `each` returns true.
-    async fn visit_arrivals(
-        &self,
-        wanted: &Arrivals<'_>,
-        source: ArrivalSource,
-        mut visit: impl FnMut(ArrivedItem) -> bool,
-    ) -> Result<()> {
-        let Some(first) = self.first_item_from(wanted.since).await? else {
+/// Newest first, for as long as `each` returns true.
+async fn visit_arrivals(
+    db: ScopedDb<'_>,
+    wanted: &Arrivals<'_>,
+    source: ArrivalSource,
+    mut visit: impl FnMut(ArrivedItem) -> bool,
+) -> Result<()> {
+    let Some(first) = db.first_item_from(wanted.since).await? else {
+        return Ok(());
+    };
+    let mut before = i64::MAX;
+    let mut limit = 8;
+    loop {
+        let mut page: Vec<ArrivedItem> = db
+            .rows(wanted.query(source, [first, before], limit))
+            .await?;
+        let Some(last) = page.last() else {
             return Ok(());
         };
-        let mut before = i64::MAX;
-        let mut limit = 8;
-        loop {
-            let mut page: Vec<ArrivedItem> = self
-                .rows(wanted.query(source, [first, before], limit))
-                .await?;
-            let Some(last) = page.last() else {
-                return Ok(());
-            };
-            before = last.hop.id;
-            page.retain(|arrival| wanted.selects(&arrival.path));
-            if let Some(node) = &wanted.expectation.at {
-                let arrived = self
-                    .arrived_at(
-                        node,
-                        page.iter().map(|arrival| arrival.hop.clone()).collect(),
-                    )
-                    .await?;
-                page.retain(|arrival| arrived.contains(&arrival.hop.id));
-            }
-            if !page.into_iter().all(&mut visit) {
-                return Ok(());
-            }
-            limit = 4096.min(limit * 8);
+        before = last.hop.id;
+        page.retain(|arrival| wanted.selects(&arrival.path));
+        if let Some(node) = &wanted.expectation.at {
+            let arrived = arrived_at(
+                db,
+                node,
+                page.iter().map(|arrival| arrival.hop.clone()).collect(),
+            )
+            .await?;
+            page.retain(|arrival| arrived.contains(&arrival.hop.id));
         }
+        if !page.into_iter().all(&mut visit) {
+            return Ok(());
+        }
+        limit = 4096.min(limit * 8);
     }
+}
 
-    /// The ids of those items that the node has, directly or through relays.
-    async fn arrived_at(&self, node: &Name, mut items: Vec<RelayHop>) -> Result<HashSet<i64>> {
-        let mut arrived = self
-            .saved_by(node, items.iter().map(|item| item.id).collect())
-            .await?;
-        items.retain(|item| item.blake3.is_some() && !arrived.contains(&item.id));
-        let relayed = self.downstream(items).await?;
-        let saved = self
-            .saved_by(node, relayed.iter().map(|(_, hop)| hop.id).collect())
-            .await?;
-        arrived.extend(
-            relayed
-                .iter()
-                .filter(|(_, hop)| saved.contains(&hop.id))
-                .map(|(origin, _)| *origin),
+/// The ids of those items that the node has, directly or through relays.
+async fn arrived_at(
+    db: ScopedDb<'_>,
+    node: &Name,
+    mut items: Vec<RelayHop>,
+) -> Result<HashSet<i64>> {
+    let mut arrived = saved_by(db, node, items.iter().map(|item| item.id).collect()).await?;
+    items.retain(|item| item.blake3.is_some() && !arrived.contains(&item.id));
+    let relayed = relays::downstream(db, items).await?;
+    let saved = saved_by(db, node, relayed.iter().map(|(_, hop)| hop.id).collect()).await?;
+    arrived.extend(
+        relayed
+            .iter()
+            .filter(|(_, hop)| saved.contains(&hop.id))
+            .map(|(origin, _)| *origin),
+    );
+    Ok(arrived)
+}
+
+/// A batch counts if any of its rows is saved.
+async fn saved_by(db: ScopedDb<'_>, node: &Name, items: Vec<i64>) -> Result<HashSet<i64>> {
+    let mut saved = HashSet::new();
+    for chunk in items.chunks(MAX_LIST_LENGTH) {
+        let text = "SELECT item FROM {deliveries}
+            WHERE node = ? AND (outcome IN ('saved', 'unchanged') OR rows_saved > 0) AND item IN";
+        saved.extend(
+            db.numbers(sql!(text, node).append([Sql::list(chunk.iter().copied())]))
+                .await?,
         );
-        Ok(arrived)
     }
-
-    /// A batch counts if any of its rows is saved.
-    async fn saved_by(&self, node: &Name, items: Vec<i64>) -> Result<HashSet<i64>> {
-        let mut saved = HashSet::new();
-        for chunk in items.chunks(500) {
-            let text = "SELECT item FROM {deliveries}
-                WHERE node = ? AND (outcome IN ('saved', 'unchanged') OR rows_saved > 0) AND item IN";
-            saved.extend(
-                self.numbers(sql!(text, node).append([Sql::list(chunk.iter().copied())]))
-                    .await?,
-            );
-        }
-        Ok(saved)
-    }
+    Ok(saved)
 }

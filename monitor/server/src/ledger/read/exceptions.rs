@@ -1,20 +1,23 @@
 //! Lists what went wrong, and how each was handled.
 
 use anyhow::Result;
-use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{
+    DateTime, Utc,
+    serde::{ts_milliseconds, ts_milliseconds_option},
+};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, Name, cause::beside};
 use utoipa::ToSchema;
 
-use super::LedgerView;
-use crate::ledger::{Time, db::sql};
+use super::scoped_db::ScopedDb;
+use crate::ledger::db::sql;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LedgerException {
     pub(crate) id: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     pub(crate) node: String,
     /// transfer, letter, verification, outage or gap.
     pub(crate) kind: String,
@@ -31,7 +34,7 @@ pub(crate) struct LedgerException {
     pub(crate) handling: String,
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
-    pub(crate) ended_at: Option<Time>,
+    pub(crate) ended_at: Option<DateTime<Utc>>,
     pub(crate) retried_by: Option<String>,
 }
 
@@ -41,71 +44,69 @@ pub(crate) struct ExceptionSearch {
     pub(crate) kind: Option<String>,
     pub(crate) only_open: bool,
     /// It lasted at some time between these.
-    pub(crate) since: Option<Time>,
-    pub(crate) until: Option<Time>,
+    pub(crate) since: Option<DateTime<Utc>>,
+    pub(crate) until: Option<DateTime<Utc>>,
     /// The id of the exception after which to go on.
     pub(crate) before: Option<String>,
 }
 
-impl LedgerView<'_> {
-    /// Newest first.
-    pub(crate) async fn exceptions(
-        &self,
-        search: &ExceptionSearch,
-        limit: u32,
-    ) -> Result<Vec<LedgerException>> {
-        let mut query = sql!("SELECT * FROM {exceptions} WHERE 1 = 1")
-            .append(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
-            .append(search.kind.as_ref().map(|kind| sql!("AND kind = ?", kind)))
-            .append(search.only_open.then(|| sql!("AND ended_at IS NULL")))
-            .append(
-                search
-                    .since
-                    .map(|since| sql!("AND (ended_at IS NULL OR ended_at >= ?)", since)),
-            )
-            .append(search.until.map(|until| sql!("AND at < ?", until)));
-        if let Some(id) = &search.before {
-            // If that one is past `keep_for`, so are all that follow it.
-            let Some(at) = self
-                .number(sql!("SELECT at FROM {exceptions} WHERE id = ?", id))
-                .await?
-            else {
-                return Ok(Vec::new());
-            };
-            query = query.append([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
-        }
-        self.rows(query.append([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
-            .await
+/// Newest first.
+pub(super) async fn exceptions(
+    db: ScopedDb<'_>,
+    search: &ExceptionSearch,
+    limit: u32,
+) -> Result<Vec<LedgerException>> {
+    let mut query = sql!("SELECT * FROM {exceptions} WHERE 1 = 1")
+        .append(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
+        .append(search.kind.as_ref().map(|kind| sql!("AND kind = ?", kind)))
+        .append(search.only_open.then(|| sql!("AND ended_at IS NULL")))
+        .append(
+            search
+                .since
+                .map(|since| sql!("AND (ended_at IS NULL OR ended_at >= ?)", since)),
+        )
+        .append(search.until.map(|until| sql!("AND at < ?", until)));
+    if let Some(id) = &search.before {
+        // If that one is past `keep_for`, so are all that follow it.
+        let Some(at) = db
+            .number(sql!("SELECT at FROM {exceptions} WHERE id = ?", id))
+            .await?
+        else {
+            return Ok(Vec::new());
+        };
+        query = query.append([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
     }
+    db.rows(query.append([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
+        .await
+}
 
-    /// The nodes whose outboxes have messages that the ledger lacks so far.
-    pub(crate) async fn nodes_behind(&self) -> Result<Vec<String>> {
-        #[derive(Deserialize)]
-        struct BehindNode {
-            node: String,
-        }
-        let nodes = self
-            .rows(sql!(
-                "SELECT node FROM {outbox_offsets} WHERE is_behind = 1 ORDER BY node"
-            ))
-            .await?;
-        Ok(nodes.into_iter().map(|BehindNode { node }| node).collect())
+/// The nodes whose outboxes have messages that the ledger lacks so far.
+pub(super) async fn nodes_behind(db: ScopedDb<'_>) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct BehindNode {
+        node: String,
     }
+    let nodes = db
+        .rows(sql!(
+            "SELECT node FROM {outbox_offsets} WHERE is_behind = 1 ORDER BY node"
+        ))
+        .await?;
+    Ok(nodes.into_iter().map(|BehindNode { node }| node).collect())
+}
 
-    /// The ids of a node's parked transfers: those with these paths, or all.
-    pub(crate) async fn open_exceptions(
-        &self,
-        node: &Name,
-        paths: Option<&[String]>,
-    ) -> Result<Vec<String>> {
-        let query = sql!(
-            "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' AND kind = 'transfer' LIMIT 100000",
-            node
-        );
-        let all = self.rows::<LedgerException>(query).await?.into_iter();
-        Ok(all
-            .filter(|exception| paths.is_none_or(|paths| paths.contains(&exception.subject)))
-            .map(|exception| exception.id)
-            .collect())
-    }
+/// The ids of a node's parked transfers: those with these paths, or all.
+pub(super) async fn open_exceptions(
+    db: ScopedDb<'_>,
+    node: &Name,
+    paths: Option<&[String]>,
+) -> Result<Vec<String>> {
+    let query = sql!(
+        "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' AND kind = 'transfer' LIMIT 100000",
+        node
+    );
+    let all = db.rows::<LedgerException>(query).await?.into_iter();
+    Ok(all
+        .filter(|exception| paths.is_none_or(|paths| paths.contains(&exception.subject)))
+        .map(|exception| exception.id)
+        .collect())
 }

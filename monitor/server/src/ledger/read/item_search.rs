@@ -1,19 +1,19 @@
 //! Finds items by any part of their paths, by share, node, outcome and time. See [`scan`].
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_wire::{Name, ShareId, TextPattern};
 use utoipa::ToSchema;
 
 use super::{
-    LedgerItem, LedgerView,
-    items::attach_deliveries,
+    items::{LedgerItem, attach_deliveries},
     scan::{self, like_pattern},
+    scoped_db::ScopedDb,
 };
 use crate::ledger::{
-    Time,
+    columns::truncated,
     db::{Sql, sql},
-    truncated,
 };
 
 /// The length of `path_key` and `name_key`.
@@ -33,8 +33,8 @@ pub(crate) struct ItemSearch {
     /// With `node` and no `outcome`: the items of these shares are found too, whether the node has them or not.
     pub(crate) shares_of_node: Vec<ShareId>,
     pub(crate) outcome: Option<String>,
-    pub(crate) since: Option<Time>,
-    pub(crate) until: Option<Time>,
+    pub(crate) since: Option<DateTime<Utc>>,
+    pub(crate) until: Option<DateTime<Utc>>,
     pub(crate) before: Option<i64>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct FoundItems {
     pub(crate) before: Option<i64>,
     /// If the search ran out of time before `items` was full: it has not looked at anything older than this.
     #[schema(value_type = Option<String>, format = DateTime)]
-    pub(crate) searched_back_to: Option<Time>,
+    pub(crate) searched_back_to: Option<DateTime<Utc>>,
     /// In that case, some older items whose name or path starts with the text. Later answers have them in `items`.
     pub(crate) further_back: Vec<LedgerItem>,
 }
@@ -143,24 +143,24 @@ impl ItemSearch {
     ///
     /// The index of another organisation's node or share is left alone: a window of it could take very long to fill
     /// with entries that are in the scope.
-    fn indexes(&self, view: &LedgerView<'_>) -> Vec<ItemIndex> {
+    fn indexes(&self, db: ScopedDb<'_>) -> Vec<ItemIndex> {
         if let Some(outcome) = self.outcome.as_ref().filter(|outcome| *outcome != "saved") {
             return vec![ItemIndex::of_outcome(outcome)];
         }
         if let Some(share) = self
             .share
             .as_ref()
-            .filter(|share| view.has_whole_share(share))
+            .filter(|share| db.has_whole_share(share))
         {
             return vec![ItemIndex::of_share(share)];
         }
         let shares = self.subscribed();
         let are_indexed = shares.len() <= MAX_INDEXED_SHARES
-            && shares.iter().all(|share| view.has_whole_share(share));
+            && shares.iter().all(|share| db.has_whole_share(share));
         match self
             .node
             .as_ref()
-            .filter(|node| are_indexed && view.has_node(node))
+            .filter(|node| are_indexed && db.has_node(node))
         {
             Some(node) => shares
                 .iter()
@@ -172,143 +172,143 @@ impl ItemSearch {
     }
 }
 
-impl LedgerView<'_> {
-    /// Newest first.
-    pub(crate) async fn search(&self, search: &ItemSearch, limit: usize) -> Result<FoundItems> {
-        let low = self.first_id_from(search.since).await?.unwrap_or(0);
-        let until = self.first_id_from(search.until).await?;
-        let high = until
-            .into_iter()
-            .chain(search.before)
-            .min()
-            .unwrap_or(i64::MAX)
-            .max(0);
-        let pattern = search.text.as_deref().map(TextPattern::new);
-        let conditions = search.conditions(pattern.as_ref());
-        let indexes = search.indexes(self);
+/// Newest first.
+pub(super) async fn search(
+    db: ScopedDb<'_>,
+    search: &ItemSearch,
+    limit: usize,
+) -> Result<FoundItems> {
+    let low = first_id_from(db, search.since).await?.unwrap_or(0);
+    let until = first_id_from(db, search.until).await?;
+    let high = until
+        .into_iter()
+        .chain(search.before)
+        .min()
+        .unwrap_or(i64::MAX)
+        .max(0);
+    let pattern = search.text.as_deref().map(TextPattern::new);
+    let conditions = search.conditions(pattern.as_ref());
+    let indexes = search.indexes(db);
 
-        let mut found = FoundItems {
-            before: Some(high),
-            ..FoundItems::default()
+    let mut found = FoundItems {
+        before: Some(high),
+        ..FoundItems::default()
+    };
+    for size in scan::window_sizes() {
+        let Some(high) = found.before.filter(|_| found.items.len() < limit) else {
+            break;
         };
-        for size in scan::window_sizes() {
-            let Some(high) = found.before.filter(|_| found.items.len() < limit) else {
-                break;
-            };
-            let end = self.end_of_window(&indexes, low, high, size).await?;
-            let batch_size = scan::batch_size_for(size, limit);
-            let query = window_query(&indexes, end.unwrap_or(low), high).append([
-                conditions.clone(),
-                sql!("ORDER BY id DESC LIMIT ?", batch_size as u64),
-            ]);
-            let mut items: Vec<LedgerItem> = self.rows(query).await?;
-            found.before = items.get(batch_size - 1).map(|last| last.id).or(end);
-            items.retain(|item| {
-                pattern
-                    .as_ref()
-                    .is_none_or(|pattern| pattern.matches(&item.path))
-            });
-            found.items.extend(items);
-        }
-        if found.items.len() > limit {
-            found.items.truncate(limit);
-            found.before = found.items.last().map(|last| last.id);
-        }
-        if let Some(reached) = found.before.filter(|_| found.items.len() < limit) {
-            found.searched_back_to = Some(self.time_of_item(reached).await?);
-            if let Some(pattern) = &pattern {
-                found.further_back = self
-                    .starting_with(pattern, conditions, low, reached)
-                    .await?;
-            }
-        }
-        attach_deliveries(self, &mut found.items).await?;
-        Ok(found)
-    }
-
-    async fn first_id_from(&self, time: Option<Time>) -> Result<Option<i64>> {
-        let Some(time) = time else { return Ok(None) };
-        Ok(Some(self.first_item_from(time).await?.unwrap_or(i64::MAX)))
-    }
-
-    /// The lowest id of the window of `size` entries below `high`. `None` if that reaches down to `low`.
-    async fn end_of_window(
-        &self,
-        indexes: &[ItemIndex],
-        low: i64,
-        high: i64,
-        size: i64,
-    ) -> Result<Option<i64>> {
-        if indexes.is_empty() {
-            return self.item_id_below(low, high, size).await;
-        }
-        let mut end = None;
-        for index in indexes {
-            let last = index
-                .ids("SELECT", low, high)
-                .append([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]);
-            end = end.max(self.number(last).await?);
-        }
-        Ok(end)
-    }
-
-    /// The indexes of names and paths find these at once, however old they are.
-    async fn starting_with(
-        &self,
-        pattern: &TextPattern,
-        conditions: Sql,
-        low: i64,
-        high: i64,
-    ) -> Result<Vec<LedgerItem>> {
-        let start = truncated(pattern.start(), KEY_LENGTH);
-        if start.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut ids = Vec::new();
-        for keys in [
-            "{items by items_by_name} WHERE name_key",
-            "{items by items_by_path} WHERE path_key",
-        ] {
-            let range = sql!(
-                "BETWEEN ? AND ? LIMIT ?",
-                &start,
-                format!("{start}{}", char::MAX),
-                MAX_PREFIX_MATCHES
-            );
-            ids.extend(
-                self.numbers(sql!("SELECT id FROM").append([sql!(keys), range]))
-                    .await?,
-            );
-        }
-        ids.retain(|id| (low..high).contains(id));
-        let query = sql!("SELECT * FROM {items} WHERE id IN").append([
-            Sql::list(ids),
-            conditions,
-            sql!("ORDER BY id DESC LIMIT ?", MAX_FURTHER_BACK as u64),
+        let end = end_of_window(db, &indexes, low, high, size).await?;
+        let batch_size = scan::batch_size_for(size, limit);
+        let query = window_query(&indexes, end.unwrap_or(low), high).append([
+            conditions.clone(),
+            sql!("ORDER BY id DESC LIMIT ?", batch_size as u64),
         ]);
-        let mut items: Vec<LedgerItem> = self.rows(query).await?;
-        items.retain(|item| pattern.matches(&item.path));
-        attach_deliveries(self, &mut items).await?;
-        Ok(items)
+        let mut items: Vec<LedgerItem> = db.rows(query).await?;
+        found.before = items.get(batch_size - 1).map(|last| last.id).or(end);
+        items.retain(|item| {
+            pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.matches(&item.path))
+        });
+        found.items.extend(items);
     }
-
-    /// The shares of this name, of any node, that have totals.
-    pub(crate) async fn shares_named(&self, name: &Name) -> Result<Vec<ShareId>> {
-        #[derive(serde::Deserialize)]
-        struct ShareRow {
-            share: String,
+    if found.items.len() > limit {
+        found.items.truncate(limit);
+        found.before = found.items.last().map(|last| last.id);
+    }
+    if let Some(reached) = found.before.filter(|_| found.items.len() < limit) {
+        found.searched_back_to = Some(db.time_of_item(reached).await?);
+        if let Some(pattern) = &pattern {
+            found.further_back = starting_with(db, pattern, conditions, low, reached).await?;
         }
-        let query = sql!(
-            "SELECT DISTINCT share FROM {totals} WHERE span = 'day' AND share LIKE ?",
-            format!("%.{name}")
-        );
-        Ok(self
-            .rows::<ShareRow>(query)
-            .await?
-            .iter()
-            .flat_map(|row| row.share.parse())
-            .collect())
     }
+    attach_deliveries(db, &mut found.items).await?;
+    Ok(found)
+}
+
+async fn first_id_from(db: ScopedDb<'_>, time: Option<DateTime<Utc>>) -> Result<Option<i64>> {
+    let Some(time) = time else { return Ok(None) };
+    Ok(Some(db.first_item_from(time).await?.unwrap_or(i64::MAX)))
+}
+
+/// The lowest id of the window of `size` entries below `high`. `None` if that reaches down to `low`.
+async fn end_of_window(
+    db: ScopedDb<'_>,
+    indexes: &[ItemIndex],
+    low: i64,
+    high: i64,
+    size: i64,
+) -> Result<Option<i64>> {
+    if indexes.is_empty() {
+        return db.item_id_below(low, high, size).await;
+    }
+    let mut end = None;
+    for index in indexes {
+        let last = index
+            .ids("SELECT", low, high)
+            .append([sql!("ORDER BY 1 DESC LIMIT 1 OFFSET ?", size)]);
+        end = end.max(db.number(last).await?);
+    }
+    Ok(end)
+}
+
+/// The indexes of names and paths find these at once, however old they are.
+async fn starting_with(
+    db: ScopedDb<'_>,
+    pattern: &TextPattern,
+    conditions: Sql,
+    low: i64,
+    high: i64,
+) -> Result<Vec<LedgerItem>> {
+    let start = truncated(pattern.start(), KEY_LENGTH);
+    if start.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut ids = Vec::new();
+    for keys in [
+        "{items by items_by_name} WHERE name_key",
+        "{items by items_by_path} WHERE path_key",
+    ] {
+        let range = sql!(
+            "BETWEEN ? AND ? LIMIT ?",
+            &start,
+            format!("{start}{}", char::MAX),
+            MAX_PREFIX_MATCHES
+        );
+        ids.extend(
+            db.numbers(sql!("SELECT id FROM").append([sql!(keys), range]))
+                .await?,
+        );
+    }
+    ids.retain(|id| (low..high).contains(id));
+    let query = sql!("SELECT * FROM {items} WHERE id IN").append([
+        Sql::list(ids),
+        conditions,
+        sql!("ORDER BY id DESC LIMIT ?", MAX_FURTHER_BACK as u64),
+    ]);
+    let mut items: Vec<LedgerItem> = db.rows(query).await?;
+    items.retain(|item| pattern.matches(&item.path));
+    attach_deliveries(db, &mut items).await?;
+    Ok(items)
+}
+
+/// The shares of this name, of any node, that have totals.
+pub(super) async fn shares_named(db: ScopedDb<'_>, name: &Name) -> Result<Vec<ShareId>> {
+    #[derive(serde::Deserialize)]
+    struct ShareRow {
+        share: String,
+    }
+    let query = sql!(
+        "SELECT DISTINCT share FROM {totals} WHERE span = 'day' AND share LIKE ?",
+        format!("%.{name}")
+    );
+    Ok(db
+        .rows::<ShareRow>(query)
+        .await?
+        .iter()
+        .flat_map(|row| row.share.parse())
+        .collect())
 }
 
 /// A query for the items from `low` up to `high` that are in any of the indexes, to which conditions can be added.

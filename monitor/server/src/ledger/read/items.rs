@@ -1,16 +1,18 @@
 //! Items and their deliveries.
 
 use anyhow::Result;
-use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{
+    DateTime, Utc,
+    serde::{ts_milliseconds, ts_milliseconds_option},
+};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, cause::beside};
 use utoipa::ToSchema;
 
-use super::LedgerView;
+use super::scoped_db::ScopedDb;
 use crate::ledger::{
-    Time,
+    columns::truncated,
     db::{Sql, sql},
-    truncated,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -18,7 +20,7 @@ pub(crate) struct LedgerItem {
     pub(crate) id: i64,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     pub(crate) share: String,
     pub(crate) seq: u64,
     /// put, remove, rows, load for the first load of a table, or compare for rows that a comparison has brought.
@@ -29,7 +31,7 @@ pub(crate) struct LedgerItem {
     pub(crate) size: u64,
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
-    pub(crate) mtime: Option<Time>,
+    pub(crate) mtime: Option<DateTime<Utc>>,
     pub(crate) blake3: Option<String>,
     /// False while only a receipt has told of it.
     #[serde(deserialize_with = "deserialize_flag")]
@@ -37,7 +39,7 @@ pub(crate) struct LedgerItem {
     /// When it was announced, if a receipt was recorded first and gave it its `at`.
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
-    pub(crate) announced_at: Option<Time>,
+    pub(crate) announced_at: Option<DateTime<Utc>>,
     #[serde(default)]
     pub(crate) deliveries: Vec<ItemDelivery>,
     /// The subscriptions to its share that have sent no receipt for it.
@@ -55,7 +57,7 @@ impl LedgerItem {
         !matches!(self.op.as_str(), "load" | "compare")
     }
 
-    pub(crate) fn announce_time(&self) -> Time {
+    pub(crate) fn announce_time(&self) -> DateTime<Utc> {
         self.announced_at.unwrap_or(self.at)
     }
 }
@@ -82,12 +84,12 @@ pub(crate) struct ItemDelivery {
     pub(crate) outcome: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     pub(crate) failures: u64,
     /// When it first failed.
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
-    pub(crate) failed_at: Option<Time>,
+    pub(crate) failed_at: Option<DateTime<Utc>>,
     /// Why it last failed.
     #[serde(flatten, with = "beside::NullableReason")]
     #[schema(value_type = crate::cause_fields::ReasonFields)]
@@ -108,37 +110,35 @@ impl ItemDelivery {
     }
 }
 
-impl LedgerView<'_> {
-    /// The item, and then the other changes of its path, newest first.
-    pub(crate) async fn item(&self, id: i64) -> Result<Option<(LedgerItem, Vec<LedgerItem>)>> {
-        let Some(item) = self
-            .rows::<LedgerItem>(sql!("SELECT * FROM {items} WHERE id = ?", id))
-            .await?
-            .pop()
-        else {
-            return Ok(None);
-        };
-        let others = sql!("SELECT * FROM {items by items_by_path}").append([sql!(
-            "WHERE path_key = ? AND path = ? AND share = ? AND id <> ? ORDER BY id DESC LIMIT 20",
-            truncated(&item.path.to_lowercase(), 100),
-            &item.path,
-            &item.share,
-            id
-        )]);
-        let mut all = [vec![item], self.rows(others).await?].concat();
-        attach_deliveries(self, &mut all).await?;
-        Ok(Some((all.remove(0), all)))
-    }
+/// The item, and then the other changes of its path, newest first.
+pub(super) async fn item(
+    db: ScopedDb<'_>,
+    id: i64,
+) -> Result<Option<(LedgerItem, Vec<LedgerItem>)>> {
+    let Some(item) = db
+        .rows::<LedgerItem>(sql!("SELECT * FROM {items} WHERE id = ?", id))
+        .await?
+        .pop()
+    else {
+        return Ok(None);
+    };
+    let others = sql!("SELECT * FROM {items by items_by_path}").append([sql!(
+        "WHERE path_key = ? AND path = ? AND share = ? AND id <> ? ORDER BY id DESC LIMIT 20",
+        truncated(&item.path.to_lowercase(), 100),
+        &item.path,
+        &item.share,
+        id
+    )]);
+    let mut all = [vec![item], db.rows(others).await?].concat();
+    attach_deliveries(db, &mut all).await?;
+    Ok(Some((all.remove(0), all)))
 }
 
-pub(super) async fn attach_deliveries(
-    view: &LedgerView<'_>,
-    items: &mut [LedgerItem],
-) -> Result<()> {
+pub(super) async fn attach_deliveries(db: ScopedDb<'_>, items: &mut [LedgerItem]) -> Result<()> {
     let ids = Sql::list(items.iter().map(|item| item.id));
     let query =
         sql!("SELECT * FROM {deliveries} WHERE item IN").append([ids, sql!("ORDER BY item, node")]);
-    for delivery in view.rows::<ItemDelivery>(query).await? {
+    for delivery in db.rows::<ItemDelivery>(query).await? {
         if let Some(item) = items.iter_mut().find(|item| item.id == delivery.item) {
             item.deliveries.push(delivery);
         }

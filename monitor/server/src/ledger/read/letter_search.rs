@@ -3,18 +3,19 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Result};
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use towpath_wire::TextPattern;
 use utoipa::ToSchema;
 
 use super::{
-    LedgerLetter, LedgerView,
+    letters::{LedgerLetter, attach_trails},
     scan::{self, like_pattern},
+    scoped_db::ScopedDb,
 };
 use crate::ledger::{
-    LetterTerm, Time,
     db::{Sql, sql},
+    letters::terms::LetterTerm,
 };
 
 #[derive(Default)]
@@ -27,8 +28,8 @@ pub(crate) struct LetterSearch {
     pub(crate) part_of_address: Option<String>,
     /// Any part of a waybill's number, without the hyphen. `*` is anything.
     pub(crate) part_of_awb: Option<String>,
-    pub(crate) since: Option<Time>,
-    pub(crate) until: Option<Time>,
+    pub(crate) since: Option<DateTime<Utc>>,
+    pub(crate) until: Option<DateTime<Utc>>,
     pub(crate) before: Option<LetterCursor>,
 }
 
@@ -80,7 +81,7 @@ pub(crate) struct FoundLetters {
     pub(crate) before: Option<String>,
     /// If the search ran out of time before `letters` was full: it has not looked at anything older than this.
     #[schema(value_type = Option<String>, format = DateTime)]
-    pub(crate) searched_back_to: Option<Time>,
+    pub(crate) searched_back_to: Option<DateTime<Utc>>,
 }
 
 fn term_list(terms: &[LetterTerm]) -> Sql {
@@ -146,89 +147,85 @@ impl LetterSearch {
     }
 }
 
-impl LedgerView<'_> {
-    pub(crate) async fn letters(
-        &self,
-        search: &LetterSearch,
-        limit: usize,
-    ) -> Result<FoundLetters> {
-        let low = search
-            .since
-            .map_or(i64::MIN, |since| since.timestamp_millis());
-        let until = search
-            .until
-            .map_or(i64::MAX, |until| until.timestamp_millis());
-        let mut before = search
-            .before
-            .iter()
-            .cloned()
-            .chain([LetterCursor::before_time(until)])
-            .min();
-        let mut found: Vec<LedgerLetter> = Vec::new();
-        for size in scan::window_sizes() {
-            let Some(high) = before.as_ref().filter(|_| found.len() < limit) else {
-                break;
-            };
-            let end = self
-                .end_of_letters_window(search, low, high.at, size)
-                .await?;
-            let batch_size = scan::batch_size_for(size, limit);
-            let query = search
-                .window_query(end.unwrap_or(low), high)
-                .append([sql!("ORDER BY at DESC, id DESC LIMIT ?", batch_size as u64)]);
-            let mut letters: Vec<LedgerLetter> = self.rows(query).await?;
-            before = letters
-                .get(batch_size - 1)
-                .map(LetterCursor::of)
-                .or(end.map(LetterCursor::before_time));
-            letters.retain(|letter| {
-                search
-                    .name
-                    .as_ref()
-                    .is_none_or(|name| name.matches(&letter.name))
-            });
-            found.extend(letters);
-        }
-        if found.len() > limit {
-            found.truncate(limit);
-            before = found.last().map(LetterCursor::of);
-        }
-        let unfinished = before.as_ref().filter(|_| found.len() < limit);
-        Ok(FoundLetters {
-            searched_back_to: unfinished
-                .and_then(|reached| DateTime::from_timestamp_millis(reached.at)),
-            before: before.map(|cursor| cursor.to_string()),
-            letters: self.attach_trails(found).await?,
-        })
-    }
-
-    /// The time at which the window of `size` entries before `high` ends. `None` if that reaches back to `low`.
-    async fn end_of_letters_window(
-        &self,
-        search: &LetterSearch,
-        low: i64,
-        high: i64,
-        size: i64,
-    ) -> Result<Option<i64>> {
-        let Some(terms) = search.terms.first() else {
-            return self.letter_time_before(low, high, size).await;
+pub(super) async fn search(
+    db: ScopedDb<'_>,
+    search: &LetterSearch,
+    limit: usize,
+) -> Result<FoundLetters> {
+    let low = search
+        .since
+        .map_or(i64::MIN, |since| since.timestamp_millis());
+    let until = search
+        .until
+        .map_or(i64::MAX, |until| until.timestamp_millis());
+    let mut before = search
+        .before
+        .iter()
+        .cloned()
+        .chain([LetterCursor::before_time(until)])
+        .min();
+    let mut found: Vec<LedgerLetter> = Vec::new();
+    for size in scan::window_sizes() {
+        let Some(high) = before.as_ref().filter(|_| found.len() < limit) else {
+            break;
         };
-        let mut end = None;
-        for LetterTerm(term) in terms {
-            let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
-            end = end.max(self.number(sql!(text, term, low, high, size)).await?);
-        }
-        Ok(end)
+        let end = end_of_letters_window(db, search, low, high.at, size).await?;
+        let batch_size = scan::batch_size_for(size, limit);
+        let query = search
+            .window_query(end.unwrap_or(low), high)
+            .append([sql!("ORDER BY at DESC, id DESC LIMIT ?", batch_size as u64)]);
+        let mut letters: Vec<LedgerLetter> = db.rows(query).await?;
+        before = letters
+            .get(batch_size - 1)
+            .map(LetterCursor::of)
+            .or(end.map(LetterCursor::before_time));
+        letters.retain(|letter| {
+            search
+                .name
+                .as_ref()
+                .is_none_or(|name| name.matches(&letter.name))
+        });
+        found.extend(letters);
     }
+    if found.len() > limit {
+        found.truncate(limit);
+        before = found.last().map(LetterCursor::of);
+    }
+    let unfinished = before.as_ref().filter(|_| found.len() < limit);
+    Ok(FoundLetters {
+        searched_back_to: unfinished
+            .and_then(|reached| DateTime::from_timestamp_millis(reached.at)),
+        before: before.map(|cursor| cursor.to_string()),
+        letters: attach_trails(db, found).await?,
+    })
+}
 
-    /// Whether any letter has the term.
-    pub(crate) async fn is_term_used(&self, LetterTerm(term): &LetterTerm) -> Result<bool> {
-        Ok(self
-            .number(sql!(
-                "SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1",
-                term
-            ))
-            .await?
-            .is_some())
+/// The time at which the window of `size` entries before `high` ends. `None` if that reaches back to `low`.
+async fn end_of_letters_window(
+    db: ScopedDb<'_>,
+    search: &LetterSearch,
+    low: i64,
+    high: i64,
+    size: i64,
+) -> Result<Option<i64>> {
+    let Some(terms) = search.terms.first() else {
+        return db.letter_time_before(low, high, size).await;
+    };
+    let mut end = None;
+    for LetterTerm(term) in terms {
+        let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
+        end = end.max(db.number(sql!(text, term, low, high, size)).await?);
     }
+    Ok(end)
+}
+
+/// Whether any letter has the term.
+pub(super) async fn is_term_used(db: ScopedDb<'_>, LetterTerm(term): &LetterTerm) -> Result<bool> {
+    Ok(db
+        .number(sql!(
+            "SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1",
+            term
+        ))
+        .await?
+        .is_some())
 }

@@ -3,16 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::{Deserialize, Deserializer, Serialize};
 use towpath_wire::{Cause, cause::beside};
 use utoipa::ToSchema;
 
-use super::LedgerView;
-use crate::ledger::{
-    Time,
-    db::{Sql, sql},
-};
+use super::scoped_db::ScopedDb;
+use crate::ledger::db::{Sql, sql};
 
 /// How many letters have their steps read at once.
 const LETTERS_PER_QUERY: usize = 100;
@@ -23,7 +20,7 @@ pub(crate) struct LedgerLetter {
     /// When its sender first took it.
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     pub(crate) node: String,
     pub(crate) sender: String,
     /// The id in its receipts.
@@ -54,7 +51,7 @@ pub(crate) struct LedgerLetterStep {
     pub(crate) recipient: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     /// waiting, posted, forwarded, delivered or failed; or resent, when its sender took it again.
     pub(crate) stage: String,
     /// The one that told of it.
@@ -71,34 +68,32 @@ fn deserialize_words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, 
         .collect())
 }
 
-impl LedgerView<'_> {
-    pub(crate) async fn letter(&self, id: &str) -> Result<Option<LedgerLetter>> {
-        let found = self
-            .rows(sql!("SELECT * FROM {letters} WHERE id = ?", id))
-            .await?;
-        Ok(self.attach_trails(found).await?.pop())
-    }
+pub(super) async fn letter(db: ScopedDb<'_>, id: &str) -> Result<Option<LedgerLetter>> {
+    let found = db
+        .rows(sql!("SELECT * FROM {letters} WHERE id = ?", id))
+        .await?;
+    Ok(attach_trails(db, found).await?.pop())
+}
 
-    pub(super) async fn attach_trails(
-        &self,
-        mut letters: Vec<LedgerLetter>,
-    ) -> Result<Vec<LedgerLetter>> {
-        for chunk in letters.chunks_mut(LETTERS_PER_QUERY) {
-            let ids = Sql::list(chunk.iter().map(|letter| &letter.id));
-            let steps: Vec<LedgerLetterStep> = self
-                .rows(sql!("SELECT * FROM {letter_steps} WHERE letter IN").append([ids]))
-                .await?;
-            let mut trails = BTreeMap::<_, Vec<_>>::new();
-            for step in steps {
-                trails.entry(step.letter.clone()).or_default().push(step);
-            }
-            for letter in chunk {
-                letter.trail = sort_steps(trails.remove(&letter.id).unwrap_or_default());
-                letter.recipients = current_steps(&letter.trail, letter.at);
-            }
+pub(super) async fn attach_trails(
+    db: ScopedDb<'_>,
+    mut letters: Vec<LedgerLetter>,
+) -> Result<Vec<LedgerLetter>> {
+    for chunk in letters.chunks_mut(LETTERS_PER_QUERY) {
+        let ids = Sql::list(chunk.iter().map(|letter| &letter.id));
+        let steps: Vec<LedgerLetterStep> = db
+            .rows(sql!("SELECT * FROM {letter_steps} WHERE letter IN").append([ids]))
+            .await?;
+        let mut trails = BTreeMap::<_, Vec<_>>::new();
+        for step in steps {
+            trails.entry(step.letter.clone()).or_default().push(step);
         }
-        Ok(letters)
+        for letter in chunk {
+            letter.trail = sort_steps(trails.remove(&letter.id).unwrap_or_default());
+            letter.recipients = current_steps(&letter.trail, letter.at);
+        }
     }
+    Ok(letters)
 }
 
 /// Oldest first. Steps of one millisecond are in the order in which they can happen.
@@ -136,7 +131,7 @@ fn sort_steps(mut steps: Vec<LedgerLetterStep>) -> Vec<LedgerLetterStep> {
 }
 
 /// For each recipient, its delivery or else its last step.
-fn current_steps(trail: &[LedgerLetterStep], taken_at: Time) -> Vec<LedgerLetterStep> {
+fn current_steps(trail: &[LedgerLetterStep], taken_at: DateTime<Utc>) -> Vec<LedgerLetterStep> {
     let mut latest = BTreeMap::<&str, &LedgerLetterStep>::new();
     for step in trail
         .iter()

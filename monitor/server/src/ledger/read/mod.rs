@@ -9,7 +9,9 @@ mod letters;
 mod log;
 mod relays;
 mod samples;
+
 mod scan;
+mod scoped_db;
 #[cfg(test)]
 mod search_tests;
 #[cfg(test)]

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use towpath_wire::LONGEST_TRAIL;
 use utoipa::ToSchema;
 
-use super::{LedgerItem, LedgerView};
-use crate::ledger::db::{Sql, sql};
+use super::{items::LedgerItem, scoped_db::ScopedDb};
+use crate::ledger::db::{MAX_LIST_LENGTH, Sql, sql};
 
 /// One version of a file in one share.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -37,61 +37,59 @@ struct RelayLink {
     hop: RelayHop,
 }
 
-impl LedgerView<'_> {
-    /// The items in which relays have passed these on, each with the id of the one that it began as. Nearer ones come first.
-    pub(crate) async fn downstream(
-        &self,
-        origins: impl IntoIterator<Item = RelayHop>,
-    ) -> Result<Vec<(i64, RelayHop)>> {
-        let mut frontier = Vec::from_iter(origins.into_iter().map(|origin| (origin.id, origin)));
-        let mut seen: HashSet<i64> = frontier.iter().map(|(id, _)| *id).collect();
-        let mut found = Vec::new();
-        for _ in 0..LONGEST_TRAIL {
-            let mut by_share = BTreeMap::<String, BTreeMap<u64, Vec<(i64, RelayHop)>>>::new();
-            for (origin, hop) in frontier.drain(..) {
-                by_share
-                    .entry(hop.share.clone())
-                    .or_default()
-                    .entry(hop.seq)
-                    .or_default()
-                    .push((origin, hop));
-            }
-            for (share, by_seq) in &by_share {
-                for link in self.links(share, by_seq.keys().copied().collect()).await? {
-                    // A producer that has lost its state uses a `seq` again.
-                    let upstream = by_seq[&link.upstream_seq]
-                        .iter()
-                        .find(|(_, hop)| hop.blake3 == link.hop.blake3);
-                    let upstream = upstream.filter(|_| seen.insert(link.hop.id));
-                    frontier.extend(upstream.map(|(origin, _)| (*origin, link.hop)));
-                }
-            }
-            found.extend(frontier.iter().cloned());
+/// The items in which relays have passed these on, each with the id of the one that it began as. Nearer ones come first.
+pub(super) async fn downstream(
+    db: ScopedDb<'_>,
+    origins: impl IntoIterator<Item = RelayHop>,
+) -> Result<Vec<(i64, RelayHop)>> {
+    let mut frontier = Vec::from_iter(origins.into_iter().map(|origin| (origin.id, origin)));
+    let mut seen: HashSet<i64> = frontier.iter().map(|(id, _)| *id).collect();
+    let mut found = Vec::new();
+    for _ in 0..LONGEST_TRAIL {
+        let mut by_share = BTreeMap::<String, BTreeMap<u64, Vec<(i64, RelayHop)>>>::new();
+        for (origin, hop) in frontier.drain(..) {
+            by_share
+                .entry(hop.share.clone())
+                .or_default()
+                .entry(hop.seq)
+                .or_default()
+                .push((origin, hop));
         }
-        Ok(found)
-    }
-
-    async fn links(&self, share: &str, seqs: Vec<u64>) -> Result<Vec<RelayLink>> {
-        let mut links = Vec::new();
-        for chunk in seqs.chunks(500) {
-            let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq, passed.blake3
-                FROM {relayed as link} CROSS JOIN {items as passed} WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
-            links.extend(
-                self.rows(sql!(text, share).append([Sql::list(chunk.iter().copied())]))
-                    .await?,
-            );
+        for (share, by_seq) in &by_share {
+            for link in links(db, share, by_seq.keys().copied().collect()).await? {
+                // A producer that has lost its state uses a `seq` again.
+                let upstream = by_seq[&link.upstream_seq]
+                    .iter()
+                    .find(|(_, hop)| hop.blake3 == link.hop.blake3);
+                let upstream = upstream.filter(|_| seen.insert(link.hop.id));
+                frontier.extend(upstream.map(|(origin, _)| (*origin, link.hop)));
+            }
         }
-        Ok(links)
+        found.extend(frontier.iter().cloned());
     }
+    Ok(found)
+}
 
-    /// The item that a relay's item passes on.
-    pub(crate) async fn upstream(&self, hop: &RelayHop) -> Result<Option<RelayHop>> {
-        let text = "SELECT origin.id, origin.share, origin.seq, origin.blake3
-            FROM {relayed as link} CROSS JOIN {items by items_by_seq as origin}
-            WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq AND origin.blake3 = ?";
-        Ok(self
-            .rows(sql!(text, hop.id, hop.blake3.as_ref()))
-            .await?
-            .pop())
+async fn links(db: ScopedDb<'_>, share: &str, seqs: Vec<u64>) -> Result<Vec<RelayLink>> {
+    let mut links = Vec::new();
+    for chunk in seqs.chunks(MAX_LIST_LENGTH) {
+        let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq, passed.blake3
+            FROM {relayed as link} CROSS JOIN {items as passed} WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
+        links.extend(
+            db.rows(sql!(text, share).append([Sql::list(chunk.iter().copied())]))
+                .await?,
+        );
     }
+    Ok(links)
+}
+
+/// The item that a relay's item passes on.
+pub(super) async fn upstream(db: ScopedDb<'_>, hop: &RelayHop) -> Result<Option<RelayHop>> {
+    let text = "SELECT origin.id, origin.share, origin.seq, origin.blake3
+        FROM {relayed as link} CROSS JOIN {items by items_by_seq as origin}
+        WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq AND origin.blake3 = ?";
+    Ok(db
+        .rows(sql!(text, hop.id, hop.blake3.as_ref()))
+        .await?
+        .pop())
 }

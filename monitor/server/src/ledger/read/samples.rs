@@ -1,20 +1,20 @@
 //! Reads each node's health over time.
 
 use anyhow::Result;
-use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Name, health::Host};
 use utoipa::ToSchema;
 
-use super::LedgerView;
-use crate::ledger::{Time, db::sql};
+use super::scoped_db::ScopedDb;
+use crate::ledger::db::sql;
 
 /// The worst lag, and the largest backlog of a node, in one stretch of time.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LagSample {
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     pub(crate) lag_seconds: u64,
     pub(crate) backlog: u64,
 }
@@ -64,64 +64,62 @@ fn keep_worst(worst: &mut Host, later: Host) {
     }
 }
 
-impl LedgerView<'_> {
-    /// The worst values of each stretch of so many milliseconds, at the time of its last sample, oldest first.
-    pub(crate) async fn host_samples(
-        &self,
-        node: &Name,
-        since: Time,
-        step: i64,
-    ) -> Result<Vec<Host>> {
-        #[derive(Deserialize)]
-        struct StoredHostSample {
-            #[serde(with = "ts_milliseconds")]
-            at: Time,
-            host: String,
+/// The worst values of each stretch of so many milliseconds, at the time of its last sample, oldest first.
+pub(super) async fn host_samples(
+    db: ScopedDb<'_>,
+    node: &Name,
+    since: DateTime<Utc>,
+    step: i64,
+) -> Result<Vec<Host>> {
+    #[derive(Deserialize)]
+    struct StoredHostSample {
+        #[serde(with = "ts_milliseconds")]
+        at: DateTime<Utc>,
+        host: String,
+    }
+    let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL ORDER BY at LIMIT ?";
+    let bucket = |host: &Host| host.at.timestamp_millis() / step;
+    let mut hosts = Vec::<Host>::new();
+    let mut from = since;
+    loop {
+        let samples = db
+            .rows::<StoredHostSample>(sql!(text, node, from, SAMPLES_PER_QUERY))
+            .await?;
+        for sample in &samples {
+            let host = Host {
+                at: sample.at,
+                ..serde_json::from_str(&sample.host)?
+            };
+            match hosts
+                .last_mut()
+                .filter(|last| bucket(last) == bucket(&host))
+            {
+                Some(worst) => keep_worst(worst, host),
+                None => hosts.push(host),
+            }
         }
-        let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL ORDER BY at LIMIT ?";
-        let bucket = |host: &Host| host.at.timestamp_millis() / step;
-        let mut hosts = Vec::<Host>::new();
-        let mut from = since;
-        loop {
-            let samples = self
-                .rows::<StoredHostSample>(sql!(text, node, from, SAMPLES_PER_QUERY))
-                .await?;
-            for sample in &samples {
-                let host = Host {
-                    at: sample.at,
-                    ..serde_json::from_str(&sample.host)?
-                };
-                match hosts
-                    .last_mut()
-                    .filter(|last| bucket(last) == bucket(&host))
-                {
-                    Some(worst) => keep_worst(worst, host),
-                    None => hosts.push(host),
-                }
-            }
-            match samples.get(SAMPLES_PER_QUERY as usize - 1) {
-                Some(last) => from = last.at + chrono::TimeDelta::milliseconds(1),
-                None => return Ok(hosts),
-            }
+        match samples.get(SAMPLES_PER_QUERY as usize - 1) {
+            Some(last) => from = last.at + chrono::TimeDelta::milliseconds(1),
+            None => return Ok(hosts),
         }
     }
+}
 
-    /// Of one node or of all, oldest first.
-    pub(crate) async fn lag_samples(
-        &self,
-        node: Option<&Name>,
-        since: Time,
-        step: i64,
-    ) -> Result<Vec<LagSample>> {
-        let query = sql!(
-            "SELECT max(at) AS at, max(lag_seconds) AS lag_seconds, max(backlog) AS backlog FROM {samples} WHERE at >= ?",
-            since
-        );
-        let query = query.append(node.map(|node| sql!("AND node = ?", node)));
-        self.rows(query.append([sql!(
-            "GROUP BY samples.at - samples.at % ? ORDER BY 1",
-            step
-        )]))
-        .await
-    }
+/// Of one node or of all, oldest first.
+pub(super) async fn lag_samples(
+    db: ScopedDb<'_>,
+    node: Option<&Name>,
+    since: DateTime<Utc>,
+    step: i64,
+) -> Result<Vec<LagSample>> {
+    let query = sql!(
+        "SELECT max(at) AS at, max(lag_seconds) AS lag_seconds, max(backlog) AS backlog FROM {samples} WHERE at >= ?",
+        since
+    );
+    let query = query.append(node.map(|node| sql!("AND node = ?", node)));
+    db.rows(query.append([sql!(
+        "GROUP BY samples.at - samples.at % ? ORDER BY 1",
+        step
+    )]))
+    .await
 }

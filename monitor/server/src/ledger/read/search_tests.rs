@@ -10,8 +10,8 @@ use crate::{
     access_scope::AccessScope,
     ledger::{
         Ledger, LetterTerm,
+        columns::truncated,
         db::{row, sql},
-        truncated,
     },
 };
 
@@ -35,7 +35,7 @@ fn odd_paths() -> [String; 7] {
 async fn paths(view: LedgerView<'_>, mut search: ItemSearch, limit: usize) -> Vec<String> {
     let mut paths = Vec::new();
     loop {
-        let found = view.search(&search, limit).await.unwrap();
+        let found = view.search_items(&search, limit).await.unwrap();
         paths.extend(found.items.into_iter().map(|item| item.path));
         search.before = found.before;
         if search.before.is_none() {
@@ -76,7 +76,14 @@ async fn items_are_found_by_any_part_of_their_paths(ledger: &Ledger) {
         sql!("INSERT INTO deliveries (item, node, subscription, outcome, at, failures)")
             .values(deliveries),
     );
-    ledger.db().await.unwrap().commit(statements).await.unwrap();
+    ledger
+        .store
+        .db()
+        .await
+        .unwrap()
+        .commit(statements)
+        .await
+        .unwrap();
 
     let odd = odd_paths();
     for scope in [AccessScope::Network, organisation("centre", &[])] {
@@ -144,13 +151,24 @@ async fn letters_of_one_millisecond_are_all_found(ledger: &Ledger) {
         sql!("INSERT INTO letter_terms").values(terms),
     ]
     .concat();
-    ledger.db().await.unwrap().commit(statements).await.unwrap();
+    ledger
+        .store
+        .db()
+        .await
+        .unwrap()
+        .commit(statements)
+        .await
+        .unwrap();
 
     for scope in [AccessScope::Network, organisation("centre", &[])] {
         let ids = async |mut search: LetterSearch| {
             let mut ids = Vec::new();
             loop {
-                let found = ledger.view(&scope).letters(&search, 250).await.unwrap();
+                let found = ledger
+                    .view(&scope)
+                    .search_letters(&search, 250)
+                    .await
+                    .unwrap();
                 ids.extend(found.letters.into_iter().map(|letter| letter.id));
                 let Some(before) = found.before else {
                     return ids;
@@ -213,6 +231,7 @@ async fn log_lines_of_one_moment_are_all_found(ledger: &Ledger) {
         ]
     });
     ledger
+        .store
         .db()
         .await
         .unwrap()

@@ -89,7 +89,7 @@ pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
 }
 
 async fn item_ids(view: LedgerView<'_>, search: ItemSearch) -> Vec<i64> {
-    view.search(&search, 50)
+    view.search_items(&search, 50)
         .await
         .unwrap()
         .items
@@ -103,7 +103,7 @@ async fn letter_ids(view: LedgerView<'_>, term: Option<LetterTerm>) -> Vec<Strin
         terms: Vec::from_iter(term.map(|term| vec![term])),
         ..LetterSearch::default()
     };
-    view.letters(&search, 50)
+    view.search_letters(&search, 50)
         .await
         .unwrap()
         .letters
@@ -115,6 +115,7 @@ async fn letter_ids(view: LedgerView<'_>, term: Option<LetterTerm>) -> Vec<Strin
 async fn an_organisation_sees_only_its_part(server: Option<&str>) {
     let (ledger, _folder) = empty_ledger(server).await;
     ledger
+        .store
         .db()
         .await
         .unwrap()
@@ -283,6 +284,7 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
         VALUES ('g', 0, 'centre', 'gap', '', '', '', 'state lost', 'lost', 0, 172800000)"
     );
     ledger
+        .store
         .db()
         .await
         .unwrap()

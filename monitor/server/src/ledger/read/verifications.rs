@@ -1,20 +1,20 @@
 //! Lists verifications.
 
 use anyhow::Result;
-use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::{Deserialize, Serialize};
 use towpath_wire::{Cause, Name, cause::beside};
 use utoipa::ToSchema;
 
-use super::LedgerView;
-use crate::ledger::{Time, db::sql};
+use super::scoped_db::ScopedDb;
+use crate::ledger::db::sql;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct VerificationRecord {
     pub(crate) id: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
+    pub(crate) at: DateTime<Utc>,
     pub(crate) node: String,
     pub(crate) subscription: String,
     pub(crate) share: String,
@@ -40,32 +40,30 @@ pub(crate) struct VerificationSearch {
     /// It is older than the one with this id.
     pub(crate) before: Option<String>,
     /// It was asked for in the console, and began or ended after this time.
-    pub(crate) ordered_since: Option<Time>,
+    pub(crate) ordered_since: Option<DateTime<Utc>>,
 }
 
-impl LedgerView<'_> {
-    /// Newest first.
-    pub(crate) async fn verifications(
-        &self,
-        search: &VerificationSearch,
-        limit: u32,
-    ) -> Result<Vec<VerificationRecord>> {
-        let mut query = sql!("SELECT * FROM {verifications} WHERE 1 = 1")
-            .append(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
-            .append(
-                search
-                    .ordered_since
-                    .map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)),
-            );
-        // The row of one that was running is gone once it has ended. Then the list starts again from the newest.
-        if let Some(id) = search.before.as_deref()
-            && let Some(at) = self
-                .number(sql!("SELECT at FROM {verifications} WHERE id = ?", id))
-                .await?
-        {
-            query = query.append([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
-        }
-        self.rows(query.append([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
-            .await
+/// Newest first.
+pub(super) async fn verifications(
+    db: ScopedDb<'_>,
+    search: &VerificationSearch,
+    limit: u32,
+) -> Result<Vec<VerificationRecord>> {
+    let mut query = sql!("SELECT * FROM {verifications} WHERE 1 = 1")
+        .append(search.node.as_ref().map(|node| sql!("AND node = ?", node)))
+        .append(
+            search
+                .ordered_since
+                .map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)),
+        );
+    // The row of one that was running is gone once it has ended. Then the list starts again from the newest.
+    if let Some(id) = search.before.as_deref()
+        && let Some(at) = db
+            .number(sql!("SELECT at FROM {verifications} WHERE id = ?", id))
+            .await?
+    {
+        query = query.append([sql!("AND at <= ? AND (at < ? OR id < ?)", at, at, id)]);
     }
+    db.rows(query.append([sql!("ORDER BY at DESC, id DESC LIMIT ?", i64::from(limit))]))
+        .await
 }

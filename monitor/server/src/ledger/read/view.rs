@@ -1,201 +1,199 @@
-//! The ledger as one [`AccessScope`] sees it.
-//!
-//! A query names a table in braces: `{items}`, `{items by items_by_share}` to hold it to an index, or
-//! `{items as other}`. The view puts in its place the rows and columns that the scope may see, so no condition
-//! or join of the query can reach any others. A query that names a table without braces is refused.
+//! The list of all queries of the ledger. Each has its SQL in the file that it calls.
 
-use anyhow::{Result, bail, ensure};
-use serde::de::DeserializeOwned;
-use towpath_wire::{Name, ShareId};
-
-use super::visible::{self, TABLES};
-use crate::{
-    access_scope::{AccessScope, Move, Organisation},
-    ledger::{
-        Ledger, Time,
-        db::{Sql, sql},
-    },
+use anyhow::Result;
+use chrono::{DateTime, NaiveDate, Utc};
+use towpath_wire::{
+    Name, ShareId,
+    health::Host,
+    log::{LogLine, LogSearch},
 };
 
+use super::{
+    arrivals::{self, Arrivals},
+    exceptions::{self, ExceptionSearch, LedgerException},
+    item_search::{self, FoundItems, ItemSearch},
+    items::{self, LedgerItem},
+    letter_search::{self, FoundLetters, LetterSearch},
+    letters::{self, LedgerLetter},
+    log::{self, LogCursor},
+    relays::{self, RelayHop},
+    samples::{self, LagSample},
+    scoped_db::ScopedDb,
+    totals::{self, PeriodTotal},
+    verifications::{self, VerificationRecord, VerificationSearch},
+};
+use crate::{
+    access_scope::AccessScope,
+    ledger::{letters::terms::LetterTerm, store::LedgerStore},
+};
+
+/// The ledger as one [`AccessScope`] sees it. No query returns or counts a record outside the scope.
 #[derive(Clone, Copy)]
 pub(crate) struct LedgerView<'a> {
-    // Both are private to this file, so that the queries have no other way to the database.
-    ledger: &'a Ledger,
-    scope: &'a AccessScope,
+    db: ScopedDb<'a>,
 }
 
-impl Ledger {
-    pub(crate) fn view<'a>(&'a self, scope: &'a AccessScope) -> LedgerView<'a> {
-        LedgerView {
-            ledger: self,
-            scope,
+impl<'a> LedgerView<'a> {
+    pub(in crate::ledger) fn new(store: &'a LedgerStore, scope: &'a AccessScope) -> Self {
+        Self {
+            db: ScopedDb::new(store, scope),
         }
     }
-}
 
-impl LedgerView<'_> {
-    /// Each row is read as an object with a field for each column.
-    pub(super) async fn rows<T: DeserializeOwned>(&self, query: Sql) -> Result<Vec<T>> {
-        self.ledger.db().await?.rows(self.scoped(query)?).await
-    }
-
-    /// For a query whose one column is a number. Nulls are left out.
-    pub(super) async fn numbers(&self, query: Sql) -> Result<Vec<i64>> {
-        self.ledger.db().await?.numbers(self.scoped(query)?).await
-    }
-
-    pub(super) async fn number(&self, query: Sql) -> Result<Option<i64>> {
-        Ok(self.numbers(query).await?.pop())
-    }
-
-    pub(super) fn has_node(&self, node: &Name) -> bool {
-        self.scope.has_node(node)
-    }
-
-    /// The changes of hands that bound the scope.
-    pub(super) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
-        self.scope
-            .organisation()
-            .into_iter()
-            .flat_map(Organisation::moves)
-    }
-
-    /// Whether all items of the share are in the scope.
-    pub(super) fn has_whole_share(&self, share: &ShareId) -> bool {
-        self.scope
-            .organisation()
-            .is_none_or(|own| own.nodes.contains(&share.source) || own.subscribed.contains(share))
-    }
-
-    // The next methods give only bounds for a query. They look at all entries, in the scope or not: otherwise, the
-    // time that they take would grow with the entries of other organisations.
-
-    /// The lowest id of the items recorded at `time` or later.
-    pub(super) async fn first_item_from(&self, time: Time) -> Result<Option<i64>> {
-        let first = sql!(
-            "SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1",
-            time
-        );
-        self.ledger.db().await?.number(first).await
-    }
-
-    /// The id that is `count` items below `high`, unless it is below `low`.
-    pub(super) async fn item_id_below(
+    /// Finds up to `limit` items with their deliveries, newest first. It may stop early to answer
+    /// in time, and then says where to go on.
+    pub(crate) async fn search_items(
         &self,
-        low: i64,
-        high: i64,
-        count: i64,
-    ) -> Result<Option<i64>> {
-        let text =
-            "SELECT id FROM items WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT 1 OFFSET ?";
-        self.ledger
-            .db()
-            .await?
-            .number(sql!(text, low, high, count))
-            .await
+        search: &ItemSearch,
+        limit: usize,
+    ) -> Result<FoundItems> {
+        item_search::search(self.db, search, limit).await
     }
 
-    pub(super) async fn time_of_item(&self, id: i64) -> Result<Time> {
-        let at = self
-            .ledger
-            .db()
-            .await?
-            .number(sql!("SELECT at FROM items WHERE id = ?", id))
-            .await?;
-        Ok(at.and_then(Time::from_timestamp_millis).unwrap_or_default())
+    /// Returns an item and the latest other changes of its path, newest first.
+    pub(crate) async fn item(&self, id: i64) -> Result<Option<(LedgerItem, Vec<LedgerItem>)>> {
+        items::item(self.db, id).await
     }
 
-    /// The time that is `count` letters before `high`, unless it is before `low`. All are in milliseconds.
-    pub(super) async fn letter_time_before(
+    /// Returns the shares with this name, of any node, that have totals.
+    pub(crate) async fn shares_named(&self, name: &Name) -> Result<Vec<ShareId>> {
+        item_search::shares_named(self.db, name).await
+    }
+
+    /// Returns the items in which relays have passed these on, nearer ones first. Each comes with
+    /// the id of the origin that it began as.
+    pub(crate) async fn downstream(
         &self,
-        low: i64,
-        high: i64,
-        count: i64,
-    ) -> Result<Option<i64>> {
-        let text =
-            "SELECT at FROM letters WHERE at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
-        self.ledger
-            .db()
-            .await?
-            .number(sql!(text, low, high, count))
-            .await
+        origins: impl IntoIterator<Item = RelayHop>,
+    ) -> Result<Vec<(i64, RelayHop)>> {
+        relays::downstream(self.db, origins).await
     }
 
-    fn scoped(&self, query: Sql) -> Result<Sql> {
-        check_tables_are_in_braces(query.text())?;
-        query.expand(|placeholder| self.table(placeholder))
+    /// Returns the item that a relay's item passes on.
+    pub(crate) async fn upstream(&self, hop: &RelayHop) -> Result<Option<RelayHop>> {
+        relays::upstream(self.db, hop).await
     }
 
-    fn table(&self, placeholder: &str) -> Result<Sql> {
-        let mut words = placeholder.split(' ');
-        let name = words.next();
-        let Some(table) = TABLES.iter().find(|table| Some(table.name) == name) else {
-            bail!("{{{placeholder}}} names no table that has a scope");
-        };
-        let mut alias = Sql::identifier(table.name)?;
-        let mut index = None;
-        while let Some(word) = words.next() {
-            match (word, words.next()) {
-                ("as", Some(name)) => alias = Sql::identifier(name)?,
-                ("by", Some(name)) => {
-                    index = Some(self.ledger.db.index_hint(Sql::identifier(name)?))
-                }
-                _ => bail!("{{{placeholder}}} is not of the form {{table by index as alias}}"),
-            }
-        }
-        let Some(organisation) = self.scope.organisation() else {
-            return Ok(sql!(table.name).append([sql!("AS"), alias]).append(index));
-        };
-        // SQLite, MySQL and MariaDB all merge such a subquery into the query around it, and use its indexes.
-        let visible = sql!("(SELECT")
-            .append([sql!(table.columns), sql!("FROM"), sql!(table.name)])
-            .append(index)
-            .append([sql!("WHERE"), sql!(table.rows), sql!(") AS"), alias]);
-        visible.expand(|placeholder| visible::expand_placeholder(organisation, placeholder))
+    /// Returns the time of the newest expected item that has arrived.
+    pub(crate) async fn last_arrival(
+        &self,
+        wanted: &Arrivals<'_>,
+    ) -> Result<Option<DateTime<Utc>>> {
+        arrivals::last_arrival(self.db, wanted).await
     }
-}
 
-fn check_tables_are_in_braces(text: &str) -> Result<()> {
-    // Placeholders and quoted texts are at the odd places.
-    let outside = Vec::from_iter(text.split(['{', '}', '\'']).step_by(2))
-        .join(" ( ")
-        .replace('(', " ( ");
-    let is_separator = |c: char| !(c.is_alphanumeric() || "_.(".contains(c));
-    let mut follows_from = false;
-    for word in outside.split(is_separator).filter(|word| !word.is_empty()) {
-        let is_known_table = TABLES
-            .iter()
-            .any(|table| word.eq_ignore_ascii_case(table.name));
-        ensure!(
-            !is_known_table && (word == "(" || !follows_from),
-            "a query of the ledger names the table {word} without a scope; write {{{word}}}"
-        );
-        follows_from =
-            word.eq_ignore_ascii_case("FROM") || word.to_ascii_uppercase().ends_with("JOIN");
+    /// Counts the different paths that have arrived as expected, up to `enough`.
+    pub(crate) async fn count_arrivals(&self, wanted: &Arrivals<'_>, enough: u32) -> Result<u32> {
+        arrivals::count_arrivals(self.db, wanted, enough).await
     }
-    Ok(())
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    /// Finds up to `limit` letters with their trails, newest first. It may stop early to answer in
+    /// time, and then says where to go on.
+    pub(crate) async fn search_letters(
+        &self,
+        search: &LetterSearch,
+        limit: usize,
+    ) -> Result<FoundLetters> {
+        letter_search::search(self.db, search, limit).await
+    }
 
-    #[test]
-    fn a_table_can_only_be_named_in_braces() {
-        for allowed in [
-            "SELECT items.* FROM {items by items_by_share} WHERE op = 'totals'",
-            "SELECT * FROM (SELECT at FROM {samples}) AS some JOIN {samples as other}",
-        ] {
-            check_tables_are_in_braces(allowed).unwrap();
-        }
-        for refused in [
-            "SELECT * FROM items",
-            "SELECT * from\n`a_new_table`",
-            "SELECT * FROM {items} JOIN main.deliveries",
-            "SELECT * FROM {items}, deliveries",
-            "SELECT * FROM {items} WHERE id IN (SELECT item FROM(exceptions))",
-        ] {
-            assert!(check_tables_are_in_braces(refused).is_err(), "{refused}");
-        }
+    /// Returns one letter with its trail.
+    pub(crate) async fn letter(&self, id: &str) -> Result<Option<LedgerLetter>> {
+        letters::letter(self.db, id).await
+    }
+
+    /// Returns whether any letter has the search term.
+    pub(crate) async fn is_term_used(&self, term: &LetterTerm) -> Result<bool> {
+        letter_search::is_term_used(self.db, term).await
+    }
+
+    /// Lists exceptions, newest first.
+    pub(crate) async fn exceptions(
+        &self,
+        search: &ExceptionSearch,
+        limit: u32,
+    ) -> Result<Vec<LedgerException>> {
+        exceptions::exceptions(self.db, search, limit).await
+    }
+
+    /// Returns the ids of the exceptions of a node's parked transfers: those with these paths, or
+    /// all of them.
+    pub(crate) async fn open_exceptions(
+        &self,
+        node: &Name,
+        paths: Option<&[String]>,
+    ) -> Result<Vec<String>> {
+        exceptions::open_exceptions(self.db, node, paths).await
+    }
+
+    /// Returns the nodes whose outboxes have messages that the ledger lacks so far.
+    pub(crate) async fn nodes_behind(&self) -> Result<Vec<String>> {
+        exceptions::nodes_behind(self.db).await
+    }
+
+    /// Lists verifications, newest first.
+    pub(crate) async fn verifications(
+        &self,
+        search: &VerificationSearch,
+        limit: u32,
+    ) -> Result<Vec<VerificationRecord>> {
+        verifications::verifications(self.db, search, limit).await
+    }
+
+    /// Finds the warnings and errors of one node or of all, newest first.
+    pub(crate) async fn log(
+        &self,
+        node: Option<&Name>,
+        search: &LogSearch,
+        before: Option<LogCursor>,
+    ) -> Result<Vec<LogLine>> {
+        log::log(self.db, node, search, before).await
+    }
+
+    /// Returns the totals from the first of `days` to the second, both included, newest first.
+    pub(crate) async fn daily_totals(
+        &self,
+        days: [NaiveDate; 2],
+        share: Option<&str>,
+        node: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<PeriodTotal>> {
+        totals::daily_totals(self.db, days, share, node, limit).await
+    }
+
+    /// Returns what all subscribers saved together, in buckets of `step` milliseconds, oldest first.
+    pub(crate) async fn throughput(
+        &self,
+        since: DateTime<Utc>,
+        step: i64,
+    ) -> Result<Vec<PeriodTotal>> {
+        totals::throughput(self.db, since, step).await
+    }
+
+    /// Returns what each subscriber has saved of each share since that time.
+    pub(crate) async fn flows(&self, since: DateTime<Utc>) -> Result<Vec<PeriodTotal>> {
+        totals::flows(self.db, since).await
+    }
+
+    /// Returns the worst values of a node's machine in each bucket of `step` milliseconds, oldest
+    /// first. A bucket has the time of its last sample.
+    pub(crate) async fn host_samples(
+        &self,
+        node: &Name,
+        since: DateTime<Utc>,
+        step: i64,
+    ) -> Result<Vec<Host>> {
+        samples::host_samples(self.db, node, since, step).await
+    }
+
+    /// Returns the worst lag and backlog of one node or of all in each bucket of `step`
+    /// milliseconds, oldest first.
+    pub(crate) async fn lag_samples(
+        &self,
+        node: Option<&Name>,
+        since: DateTime<Utc>,
+        step: i64,
+    ) -> Result<Vec<LagSample>> {
+        samples::lag_samples(self.db, node, since, step).await
     }
 }

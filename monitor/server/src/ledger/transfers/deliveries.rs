@@ -3,17 +3,17 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
-use chrono::serde::{ts_milliseconds, ts_milliseconds_option};
+use chrono::{
+    DateTime, Utc,
+    serde::{ts_milliseconds, ts_milliseconds_option},
+};
 use serde::Deserialize;
 use towpath_wire::{Cause, cause::beside};
 
-use super::ReceiptContext;
-use crate::{
-    directory::Register,
-    ledger::{
-        Time,
-        db::{LedgerDb, Sql, row, sql},
-    },
+use super::receipts::ReceiptContext;
+use crate::ledger::{
+    db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
+    registry::RegistryFacts,
 };
 
 /// An item, a node and its subscription.
@@ -27,17 +27,17 @@ pub(super) struct DeliveryState {
     subscription: String,
     pub(super) outcome: String,
     #[serde(with = "ts_milliseconds")]
-    at: Time,
+    at: DateTime<Utc>,
     pub(super) failures: u64,
     #[serde(with = "ts_milliseconds_option")]
-    failed_at: Option<Time>,
+    failed_at: Option<DateTime<Utc>>,
     #[serde(flatten, with = "beside::NullableReason")]
     reason: Option<Cause>,
     rows_saved: Option<u64>,
     rows_refused: Option<u64>,
     /// When its node last changed hands before the receipt that is being recorded.
     #[serde(skip)]
-    handover_at: Option<Time>,
+    handover_at: Option<DateTime<Utc>>,
 }
 
 /// Of two outcomes without a failure, the one that is later in this list says more.
@@ -62,7 +62,12 @@ fn outranks(outcome: &str, than: &str) -> bool {
 
 impl DeliveryState {
     /// Whether a receipt for a file is news. Only one that `is_numbered` is sure to be neither late nor repeated.
-    pub(super) fn is_new_information(&self, outcome: &str, at: Time, is_numbered: bool) -> bool {
+    pub(super) fn is_new_information(
+        &self,
+        outcome: &str,
+        at: DateTime<Utc>,
+        is_numbered: bool,
+    ) -> bool {
         if self.is_final_against(outcome) {
             return is_numbered || at > self.at;
         }
@@ -82,7 +87,7 @@ impl DeliveryState {
         self.outcome == "saved" || (self.outcome == "unchanged" && outcome != "saved")
     }
 
-    pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: Time) {
+    pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: DateTime<Utc>) {
         // A delivery is shown to whoever had its node at `at`, and the failures so far were the former organisation's.
         if self
             .handover_at
@@ -103,7 +108,7 @@ impl DeliveryState {
     }
 
     /// Counts rows that were not refused. While any others are, it stays a failure.
-    pub(super) fn count_rows(&mut self, outcome: &str, rows: u64, at: Time) {
+    pub(super) fn count_rows(&mut self, outcome: &str, rows: u64, at: DateTime<Utc>) {
         let saved = self.rows_saved.get_or_insert(0);
         // The stream may have brought the rows of a load's last page already, but not those of its earlier pages.
         let has_loaded_some = self.outcome == "loading" && *saved > 0;
@@ -129,7 +134,7 @@ impl DeliveryState {
         outcome: &str,
         reason: Option<Cause>,
         is_new: bool,
-        at: Time,
+        at: DateTime<Utc>,
     ) {
         self.rows_saved.get_or_insert(0);
         *self.rows_refused.get_or_insert(0) += u64::from(is_new);
@@ -139,7 +144,7 @@ impl DeliveryState {
     }
 
     /// Notes what has become of a refused row. One that was dropped leaves the item unfinished for good.
-    pub(super) fn resolve_row(&mut self, outcome: &str, is_loading: bool, at: Time) {
+    pub(super) fn resolve_row(&mut self, outcome: &str, is_loading: bool, at: DateTime<Utc>) {
         let saved = self
             .rows_saved
             .unwrap_or(0)
@@ -158,7 +163,7 @@ impl DeliveryState {
 
 pub(super) struct DeliveryTracker<'a> {
     db: &'a LedgerDb,
-    register: &'a Register,
+    register: &'a dyn RegistryFacts,
     /// The items whose deliveries are all in `known`.
     loaded: HashSet<i64>,
     known: HashMap<DeliveryKey, DeliveryState>,
@@ -166,7 +171,7 @@ pub(super) struct DeliveryTracker<'a> {
 }
 
 impl<'a> DeliveryTracker<'a> {
-    pub(super) fn new(db: &'a LedgerDb, register: &'a Register) -> Self {
+    pub(super) fn new(db: &'a LedgerDb, register: &'a dyn RegistryFacts) -> Self {
         Self {
             db,
             register,
@@ -179,7 +184,7 @@ impl<'a> DeliveryTracker<'a> {
     /// Reads the stored deliveries of these items. Any other item counts as having none.
     pub(super) async fn load(&mut self, mut items: Vec<i64>) -> Result<()> {
         items.retain(|item| self.loaded.insert(*item));
-        for chunk in items.chunks(500) {
+        for chunk in items.chunks(MAX_LIST_LENGTH) {
             let query = sql!("SELECT * FROM deliveries WHERE item IN")
                 .append([Sql::list(chunk.iter().copied())]);
             for delivery in self.db.rows::<DeliveryState>(query).await? {
@@ -242,8 +247,8 @@ mod tests {
     #[test]
     fn a_load_is_saved_though_its_last_page_changed_nothing() {
         let mut load = DeliveryState::default();
-        load.count_rows("loading", 64, Time::UNIX_EPOCH);
-        load.count_rows("unchanged", 4, Time::UNIX_EPOCH);
+        load.count_rows("loading", 64, DateTime::UNIX_EPOCH);
+        load.count_rows("unchanged", 4, DateTime::UNIX_EPOCH);
         assert_eq!(
             (load.outcome.as_str(), load.rows_saved),
             ("saved", Some(68))

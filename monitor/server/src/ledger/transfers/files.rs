@@ -1,10 +1,15 @@
 //! Records what is said of files.
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 use towpath_wire::{FileSummary, Outcome, Receipt, RelPath};
 
-use super::{ReceiptContext, TransferRecorder, items::ItemChange, outcome, reason};
-use crate::ledger::{Time, TransferAmount};
+use super::{
+    items::ItemChange,
+    receipts::{ReceiptContext, outcome_of, reason_of},
+    recorder::TransferRecorder,
+};
+use crate::ledger::totals::TransferAmount;
 
 fn change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> ItemChange<'a> {
     ItemChange {
@@ -33,7 +38,7 @@ pub(super) async fn announce(
     recorder: &mut TransferRecorder<'_>,
     share: &str,
     file: &FileSummary,
-    at: Time,
+    at: DateTime<Utc>,
 ) -> Result<()> {
     let blake3 = file.blake3.map(|hash| hash.to_string());
     let change = ItemChange {
@@ -65,20 +70,20 @@ pub(super) async fn record_receipt(
         ..change(&feed.share, receipt.seq, path, receipt.size)
     };
     let item = recorder.items.find_or_add(&change, feed.at).await?;
-    let outcome = outcome(receipt);
+    let outcome = outcome_of(receipt);
     let delivery = recorder.deliveries.get(feed, item);
     if !delivery.is_new_information(&outcome, feed.at, feed.is_numbered) {
         return Ok(());
     }
     let mut total = TransferAmount::default();
     if !delivery.is_final_against(&outcome) {
-        delivery.set(&outcome, reason(receipt), feed.at);
+        delivery.set(&outcome, reason_of(receipt), feed.at);
         total = amount(receipt.size.filter(|_| receipt.outcome == Outcome::Saved));
     }
 
     let subject_key = feed.subject_key(receipt);
     if receipt.outcome.is_failure() {
-        let cause = reason(receipt).unwrap_or_default();
+        let cause = reason_of(receipt).unwrap_or_default();
         let is_new = recorder.failures.record_failure(
             &subject_key,
             &feed.origin(Some(item)),

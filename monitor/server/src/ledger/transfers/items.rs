@@ -3,14 +3,13 @@
 use std::collections::{BTreeSet, HashMap, hash_map::Entry};
 
 use anyhow::Result;
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_wire::ShareId;
 
 use crate::ledger::{
-    Time,
-    db::{BoundValue, LedgerDb, Sql, row, sql},
-    truncated,
+    columns::truncated,
+    db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
 };
 
 /// An item's id is its time in milliseconds, times this, plus a number. So ids are in the order of time, however late an
@@ -26,10 +25,32 @@ pub(super) struct ItemChange<'a> {
     /// put, remove, rows, load or compare.
     pub(super) op: &'static str,
     pub(super) size: u64,
-    pub(super) mtime: Option<Time>,
+    pub(super) mtime: Option<DateTime<Utc>>,
     pub(super) blake3: Option<String>,
     /// Of a batch of rows.
     pub(super) epoch: Option<String>,
+}
+
+impl<'a> ItemChange<'a> {
+    /// Describes a batch of `size` rows of a table.
+    pub(super) fn of_rows(
+        share: &'a str,
+        seq: u64,
+        table: &str,
+        epoch: Option<String>,
+        size: u64,
+    ) -> Self {
+        Self {
+            share,
+            seq,
+            path: truncated(table, 200),
+            op: "rows",
+            size,
+            mtime: None,
+            blake3: None,
+            epoch,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -87,7 +108,7 @@ impl<'a> ItemTracker<'a> {
     /// Reads the stored items with these `seq`s, and returns their ids. Only those can be found afterwards.
     pub(super) async fn load(&mut self, share: &str, seqs: BTreeSet<u64>) -> Result<Vec<i64>> {
         let mut ids = Vec::new();
-        for chunk in Vec::from_iter(seqs).chunks(500) {
+        for chunk in Vec::from_iter(seqs).chunks(MAX_LIST_LENGTH) {
             let query = sql!("SELECT id, seq, path, op, blake3, epoch, is_announced FROM items")
                 .append([
                     self.db.index_hint(sql!("items_by_seq")),
@@ -116,7 +137,7 @@ impl<'a> ItemTracker<'a> {
     pub(super) async fn announce(
         &mut self,
         change: &ItemChange<'_>,
-        at: Time,
+        at: DateTime<Utc>,
     ) -> Result<Option<i64>> {
         let Some(known) = self.find(change) else {
             return self.add(change, at, true).await.map(Some);
@@ -139,7 +160,11 @@ impl<'a> ItemTracker<'a> {
     }
 
     /// The item that a receipt is about. The receipt may be the first news of it.
-    pub(super) async fn find_or_add(&mut self, change: &ItemChange<'_>, at: Time) -> Result<i64> {
+    pub(super) async fn find_or_add(
+        &mut self,
+        change: &ItemChange<'_>,
+        at: DateTime<Utc>,
+    ) -> Result<i64> {
         match self.find(change) {
             Some(known) => Ok(known.id),
             None => self.add(change, at, false).await,
@@ -149,7 +174,7 @@ impl<'a> ItemTracker<'a> {
     pub(super) async fn add(
         &mut self,
         change: &ItemChange<'_>,
-        at: Time,
+        at: DateTime<Utc>,
         is_announced: bool,
     ) -> Result<i64> {
         let id = self.next_id(at).await?;
@@ -207,7 +232,7 @@ impl<'a> ItemTracker<'a> {
         self.relayed.push(row![share.to_string(), seq, id]);
     }
 
-    async fn next_id(&mut self, at: Time) -> Result<i64> {
+    async fn next_id(&mut self, at: DateTime<Utc>) -> Result<i64> {
         let [earliest, newest] = self.stored_times;
         let mut ms = at.timestamp_millis().max(earliest);
         loop {

@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::Result;
-use chrono::serde::ts_milliseconds;
+use chrono::{DateTime, Utc, serde::ts_milliseconds};
 use serde::Deserialize;
 use towpath_wire::{Receipt, RowSource};
 
-use super::{ReceiptContext, TransferRecorder, items::ItemChange, rows};
+use super::{
+    deliveries::DeliveryTracker,
+    items::{ItemChange, ItemTracker},
+    receipts::ReceiptContext,
+};
 use crate::ledger::{
-    Time,
+    columns::row_id,
     db::{LedgerDb, Sql, row, sql},
-    row_id,
+    totals::{TotalsAccumulator, TransferAmount},
 };
 
 #[derive(Deserialize)]
@@ -20,7 +24,7 @@ struct FirstLoad {
     subscription: String,
     item: i64,
     #[serde(with = "ts_milliseconds")]
-    at: Time,
+    at: DateTime<Utc>,
     size: u64,
     is_open: i64,
 }
@@ -62,6 +66,63 @@ impl<'a> LoadTracker<'a> {
             .any(|load| load.item == item && load.is_open != 0))
     }
 
+    /// Adds the rows of a receipt to the first load that it belongs to, and returns that load's
+    /// item. It begins a new load if the feed has none open for the table.
+    ///
+    /// A table's rows count as announced once a day, however many subscriptions load them.
+    pub(super) async fn add_page(
+        &mut self,
+        items: &mut ItemTracker<'_>,
+        deliveries: &mut DeliveryTracker<'_>,
+        totals: &mut TotalsAccumulator,
+        feed: &ReceiptContext<'_>,
+        table: &str,
+        receipt: &Receipt,
+    ) -> Result<i64> {
+        let loads = self.of_table(&feed.share, table).await?;
+        let is_of_today =
+            |load: &&FirstLoad| load.is_open != 0 || totals.is_same_day(load.at, feed.at);
+        let sizes_today = loads.iter().filter(is_of_today).map(|load| load.size);
+        let announced_today = sizes_today.max().unwrap_or(0);
+
+        let is_of_feed =
+            |load: &FirstLoad| load.node == feed.node && load.subscription == feed.subscription;
+        let position = loads.iter().position(is_of_feed);
+        let latest = position.map(|index| loads.swap_remove(index));
+        let mut load = match latest {
+            Some(load) if load.is_open != 0 => {
+                deliveries.load(vec![load.item]).await?;
+                load
+            }
+            _ => {
+                let change = ItemChange {
+                    op: "load",
+                    ..ItemChange::of_rows(&feed.share, receipt.seq, table, None, 0)
+                };
+                FirstLoad {
+                    node: feed.node.into(),
+                    subscription: feed.subscription.clone(),
+                    item: items.add(&change, feed.at, true).await?,
+                    at: feed.at,
+                    size: 0,
+                    is_open: 1,
+                }
+            }
+        };
+
+        load.size = load.size.saturating_add(receipt.rows.unwrap_or(0));
+        // The receipts for the refused rows of a page come before the one for its other rows. So
+        // only that one can end the load.
+        let ends_load = receipt.from == Some(RowSource::LastPage) && receipt.row.is_none();
+        load.is_open = i64::from(!ends_load);
+        items.resize(load.item, load.size);
+        let newly_announced = TransferAmount::of_rows(load.size.saturating_sub(announced_today));
+        totals.add(&feed.share, "", feed.at, newly_announced);
+        let item = load.item;
+        loads.push(load);
+        Ok(item)
+    }
+
     pub(super) fn statements(self) -> Vec<Sql> {
         let all = self
             .by_table
@@ -79,61 +140,4 @@ impl<'a> LoadTracker<'a> {
             ]
         }))
     }
-}
-
-/// The item of the load that a receipt is part of, with the receipt's rows added to it.
-///
-/// A table's rows count as announced once a day, however many subscriptions load them.
-pub(super) async fn item(
-    recorder: &mut TransferRecorder<'_>,
-    feed: &ReceiptContext<'_>,
-    table: &str,
-    receipt: &Receipt,
-) -> Result<i64> {
-    let loads = recorder.loads.of_table(&feed.share, table).await?;
-    let today = loads
-        .iter()
-        .filter(|load| load.is_open != 0 || recorder.totals.is_same_day(load.at, feed.at));
-    let announced = today.map(|load| load.size).max().unwrap_or(0);
-
-    let is_own =
-        |load: &FirstLoad| load.node == feed.node && load.subscription == feed.subscription;
-    let own = loads
-        .iter()
-        .position(is_own)
-        .map(|place| loads.swap_remove(place));
-    let mut load = match own.filter(|load| load.is_open != 0) {
-        Some(load) => {
-            recorder.deliveries.load(vec![load.item]).await?;
-            load
-        }
-        None => {
-            let change = ItemChange {
-                op: "load",
-                ..rows::change(&feed.share, receipt.seq, table, None, 0)
-            };
-            let item = recorder.items.add(&change, feed.at, true).await?;
-            FirstLoad {
-                node: feed.node.into(),
-                subscription: feed.subscription.clone(),
-                item,
-                at: feed.at,
-                size: 0,
-                is_open: 1,
-            }
-        }
-    };
-    load.size = load.size.saturating_add(receipt.rows.unwrap_or(0));
-    // A page's refused rows are told before its other rows.
-    load.is_open = i64::from(receipt.from != Some(RowSource::LastPage) || receipt.row.is_some());
-    recorder.items.resize(load.item, load.size);
-    recorder.totals.add(
-        &feed.share,
-        "",
-        feed.at,
-        rows::amount(load.size.saturating_sub(announced)),
-    );
-    let item = load.item;
-    loads.push(load);
-    Ok(item)
 }

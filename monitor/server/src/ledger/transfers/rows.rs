@@ -1,45 +1,24 @@
 //! Records what is said of rows: batches, first loads, comparisons, and single rows that are refused.
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 use towpath_wire::{BatchSummary, Epoch, Outcome, Receipt, RowSource};
 
-use super::{ReceiptContext, TransferRecorder, items::ItemChange, loads, outcome, reason};
-use crate::ledger::{Time, TransferAmount, truncated};
-
-pub(super) fn change<'a>(
-    share: &'a str,
-    seq: u64,
-    table: &str,
-    epoch: Option<String>,
-    size: u64,
-) -> ItemChange<'a> {
-    ItemChange {
-        share,
-        seq,
-        path: truncated(table, 200),
-        op: "rows",
-        size,
-        mtime: None,
-        blake3: None,
-        epoch,
-    }
-}
-
-pub(super) fn amount(rows: u64) -> TransferAmount {
-    TransferAmount {
-        records: rows,
-        ..TransferAmount::default()
-    }
-}
+use super::{
+    items::ItemChange,
+    receipts::{ReceiptContext, outcome_of, reason_of},
+    recorder::TransferRecorder,
+};
+use crate::ledger::{columns::truncated, totals::TransferAmount};
 
 pub(super) async fn announce(
     recorder: &mut TransferRecorder<'_>,
     share: &str,
     epoch: Option<&Epoch>,
     batch: &BatchSummary,
-    at: Time,
+    at: DateTime<Utc>,
 ) -> Result<()> {
-    let change = change(
+    let change = ItemChange::of_rows(
         share,
         batch.seq,
         &batch.table,
@@ -49,9 +28,12 @@ pub(super) async fn announce(
     let Some(item) = recorder.items.announce(&change, at).await? else {
         return Ok(());
     };
-    recorder
-        .totals
-        .add(share, "", at, amount(batch.rows.saturating_sub(batch.gone)));
+    recorder.totals.add(
+        share,
+        "",
+        at,
+        TransferAmount::of_rows(batch.rows.saturating_sub(batch.gone)),
+    );
     batch
         .passed
         .iter()
@@ -67,16 +49,28 @@ pub(super) async fn record_receipt(
     let rows = receipt.rows.unwrap_or(0);
     let item = match (&receipt.table, receipt.from) {
         (Some(table), Some(RowSource::Batch)) => {
-            let change = change(&feed.share, receipt.seq, table, feed.epoch.clone(), rows);
+            let change =
+                ItemChange::of_rows(&feed.share, receipt.seq, table, feed.epoch.clone(), rows);
             Some(recorder.items.find_or_add(&change, feed.at).await?)
         }
         (Some(table), Some(RowSource::Page | RowSource::LastPage)) => {
-            Some(loads::item(recorder, feed, table, receipt).await?)
+            let TransferRecorder {
+                items,
+                deliveries,
+                loads,
+                totals,
+                ..
+            } = recorder;
+            Some(
+                loads
+                    .add_page(items, deliveries, totals, feed, table, receipt)
+                    .await?,
+            )
         }
         (Some(table), Some(RowSource::Comparison)) => {
             let change = ItemChange {
                 op: "compare",
-                ..change(&feed.share, receipt.seq, table, None, rows)
+                ..ItemChange::of_rows(&feed.share, receipt.seq, table, None, rows)
             };
             Some(recorder.items.add(&change, feed.at, true).await?)
         }
@@ -85,7 +79,7 @@ pub(super) async fn record_receipt(
     if receipt.outcome.is_failure() {
         return record_refused_row(recorder, feed, item, receipt).await;
     }
-    let outcome = outcome(receipt);
+    let outcome = outcome_of(receipt);
     if let Some(item) = item {
         let outcome = if receipt.from == Some(RowSource::Page) {
             "loading"
@@ -113,9 +107,12 @@ pub(super) async fn record_receipt(
         resolve_refused_row(recorder, feed, failed, receipt, &outcome).await?;
     }
     if receipt.outcome == Outcome::Saved {
-        recorder
-            .totals
-            .add(&feed.share, feed.node, feed.at, amount(rows));
+        recorder.totals.add(
+            &feed.share,
+            feed.node,
+            feed.at,
+            TransferAmount::of_rows(rows),
+        );
     }
     Ok(())
 }
@@ -136,12 +133,12 @@ async fn record_refused_row(
     if let Some(earlier) = earlier.filter(|_| is_new_version) {
         resolve_refused_row(recorder, feed, earlier, receipt, "superseded").await?;
     }
-    let outcome = outcome(receipt);
+    let outcome = outcome_of(receipt);
     if let Some(item) = item.or(earlier) {
         recorder.deliveries.load(vec![item]).await?;
         recorder.deliveries.get(feed, item).refuse_row(
             &outcome,
-            reason(receipt),
+            reason_of(receipt),
             is_new_version,
             feed.at,
         );
@@ -151,7 +148,7 @@ async fn record_refused_row(
         .as_ref()
         .map(|row| truncated(&row.label, 300))
         .unwrap_or_default();
-    let cause = reason(receipt).unwrap_or_default();
+    let cause = reason_of(receipt).unwrap_or_default();
     if recorder.failures.record_failure(
         &subject_key,
         &feed.origin(item),

@@ -6,9 +6,9 @@ use towpath_words::Voice;
 use crate::{alerts::wording, settings::Kind};
 
 #[derive(Default)]
-pub(in crate::console) struct SettingField {
-    pub(in crate::console) key: &'static str,
-    pub(in crate::console) label: &'static str,
+pub(super) struct SettingField {
+    pub(super) key: &'static str,
+    pub(super) label: &'static str,
     pub(super) example: &'static str,
     /// How the script turns its text into JSON: list, table, number, flag, or as it is. A secret is not shown.
     pub(super) form: &'static str,
@@ -43,7 +43,7 @@ impl SettingField {
     }
 
     /// The name of a choice, or else the value as it is.
-    pub(in crate::console) fn display_value(&self, value: String) -> String {
+    pub(super) fn display_value(&self, value: String) -> String {
         self.choices
             .iter()
             .find(|(choice, _)| *choice == value)
@@ -77,11 +77,7 @@ impl SettingField {
 }
 
 /// An organisation's escalation cannot name channels.
-pub(in crate::console) fn fields(
-    kind: Kind,
-    voice: Voice,
-    is_for_organisation: bool,
-) -> Vec<SettingField> {
+pub(super) fn fields(kind: Kind, voice: Voice, is_for_organisation: bool) -> Vec<SettingField> {
     let (say, text) = (|phrase| voice.say(phrase), SettingField::new);
     let by_level = |example, form| {
         Level::ALL.map(|level| {

@@ -1,0 +1,80 @@
+//! Exports the ledger's exceptions.
+
+use axum::{Json, extract::Path, response::Response};
+use towpath_node::api::{Answer, Query};
+use towpath_words::Voice;
+
+use super::common::{EXPORT_PAGE_SIZE, pin_period, time_cell};
+use crate::{
+    console::{
+        access::ViewerCaller,
+        api::exceptions::{self, ExceptionQuery},
+        download::{ExportDownload, ExportPage},
+    },
+    export::{ExportLayout, ExportRow},
+    ledger::LedgerException,
+};
+
+/// Exceptions as xlsx, docx or csv.
+#[utoipa::path(get, path = "/export/exceptions/{format}", operation_id = "export_exceptions", params(ExceptionQuery), responses((status = OK)))]
+pub(crate) async fn export(
+    caller: ViewerCaller,
+    Path(extension): Path<String>,
+    Query(mut query): Query<ExceptionQuery>,
+) -> Answer<Response> {
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
+    let headings = [
+        say("Time"),
+        say("Closed"),
+        say("Node"),
+        say("Kind"),
+        say("Share"),
+        say("Subject"),
+        say("Cause"),
+        say("Handling"),
+        say("Retried by"),
+    ];
+    pin_period(&mut query.since, &mut query.until, voice)?;
+    query.limit = Some(EXPORT_PAGE_SIZE);
+    let download = ExportDownload {
+        name: "exceptions",
+        extension,
+        layout: ExportLayout::new(say("Exceptions"), &headings, voice),
+        voice,
+    };
+    download
+        .stream_pages(query, move |query| read_page(caller.clone(), query))
+        .await
+}
+
+async fn read_page(
+    caller: ViewerCaller,
+    query: ExceptionQuery,
+) -> Answer<ExportPage<ExceptionQuery>> {
+    let voice = caller.voice;
+    let Json(found) = exceptions::list(caller, Query(query.clone())).await?;
+    let last_of_full_page = found.get(EXPORT_PAGE_SIZE as usize - 1);
+    let next = last_of_full_page.map(|last| ExceptionQuery {
+        before: Some(last.id.clone()),
+        ..query
+    });
+    let rows = found
+        .into_iter()
+        .map(|exception| exception_row(exception, voice));
+    Ok((rows.collect(), next))
+}
+
+fn exception_row(exception: LedgerException, voice: Voice) -> ExportRow {
+    vec![
+        time_cell(Some(exception.at), voice),
+        time_cell(exception.ended_at, voice),
+        exception.node.into(),
+        voice.say(&exception.kind).into(),
+        exception.share.into(),
+        exception.subject.into(),
+        voice.cause(&exception.cause).into(),
+        voice.say(&exception.handling).into(),
+        exception.retried_by.unwrap_or_default().into(),
+    ]
+}

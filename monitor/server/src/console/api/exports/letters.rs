@@ -1,0 +1,91 @@
+//! Exports letters, with a row for each recipient.
+
+use axum::{Json, extract::Path, response::Response};
+use towpath_node::api::{Answer, Query};
+use towpath_words::Voice;
+
+use super::common::{EXPORT_PAGE_SIZE, gap_notes, pin_period, time_cell};
+use crate::{
+    console::{
+        access::ViewerCaller,
+        api::letters::{self, LetterQuery},
+        download::{ExportDownload, ExportPage},
+    },
+    export::{ExportCell, ExportLayout, ExportRow},
+    ledger::{LedgerLetter, LedgerLetterStep},
+};
+
+/// Letters as xlsx, docx or csv, with a row for each recipient.
+#[utoipa::path(get, path = "/export/letters/{format}", operation_id = "export_letters", params(LetterQuery), responses((status = OK)))]
+pub(crate) async fn export(
+    caller: ViewerCaller,
+    Path(extension): Path<String>,
+    Query(mut query): Query<LetterQuery>,
+) -> Answer<Response> {
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
+    let headings = [
+        say("Time"),
+        say("Sender"),
+        say("File name"),
+        say("Bytes"),
+        say("Message"),
+        say("Air waybill"),
+        say("Recipient"),
+        say("Outcome"),
+        say("Time of the outcome"),
+        say("Cause"),
+    ];
+    let period = pin_period(&mut query.since, &mut query.until, voice)?;
+    query.limit = Some(EXPORT_PAGE_SIZE);
+    let notes = gap_notes(&caller, period).await?;
+    let download = ExportDownload {
+        name: "letters",
+        extension,
+        layout: ExportLayout::new(say("Letters"), &headings, voice).with_notes(notes),
+        voice,
+    };
+    download
+        .stream_pages(query, move |query| read_page(caller.clone(), query))
+        .await
+}
+
+async fn read_page(caller: ViewerCaller, query: LetterQuery) -> Answer<ExportPage<LetterQuery>> {
+    let voice = caller.voice;
+    let Json(found) = letters::search(caller, Query(query.clone())).await?;
+    let rows = found
+        .letters
+        .iter()
+        .flat_map(|letter| letter_rows(letter, voice))
+        .collect();
+    let next = found.before.map(|before| LetterQuery {
+        before: Some(before),
+        ..query
+    });
+    Ok((rows, next))
+}
+
+/// Returns a row for each recipient. A letter without any gets one row that names none.
+fn letter_rows(letter: &LedgerLetter, voice: Voice) -> Vec<ExportRow> {
+    let kind_and_flight = Vec::from_iter(letter.kind.iter().chain(&letter.flight).cloned());
+    let row = |step: Option<&LedgerLetterStep>| {
+        let reason = step.and_then(|step| step.reason.as_ref());
+        let cause = reason.map(|cause| voice.cause(cause)).unwrap_or_default();
+        vec![
+            time_cell(Some(letter.at), voice),
+            (&letter.sender).into(),
+            (&letter.name).into(),
+            ExportCell::Number(letter.size),
+            kind_and_flight.join(" ").into(),
+            letter.awbs.join(" ").into(),
+            step.map_or("", |step| &step.recipient).into(),
+            step.map_or("", |step| voice.say(&step.stage)).into(),
+            time_cell(step.map(|step| step.at), voice),
+            cause.into(),
+        ]
+    };
+    if letter.recipients.is_empty() {
+        return vec![row(None)];
+    }
+    letter.recipients.iter().map(Some).map(row).collect()
+}

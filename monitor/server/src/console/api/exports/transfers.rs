@@ -1,0 +1,113 @@
+//! Exports transfers, with a row for each subscriber.
+
+use axum::{Json, extract::Path, response::Response};
+use chrono::{DateTime, Utc};
+use towpath_node::api::{Answer, Query};
+use towpath_words::Voice;
+
+use super::common::{EXPORT_PAGE_SIZE, gap_notes, pin_period, time_cell};
+use crate::{
+    console::{
+        access::ViewerCaller,
+        api::transfers::{self, TransferQuery},
+        download::{ExportDownload, ExportPage},
+        filters,
+    },
+    export::{ExportCell, ExportLayout, ExportRow},
+    ledger::LedgerItem,
+};
+
+/// Transfers as xlsx, docx or csv, with a row for each delivery.
+#[utoipa::path(get, path = "/export/transfers/{format}", operation_id = "export_transfers", params(TransferQuery), responses((status = OK)))]
+pub(crate) async fn export(
+    caller: ViewerCaller,
+    Path(extension): Path<String>,
+    Query(mut query): Query<TransferQuery>,
+) -> Answer<Response> {
+    let voice = caller.voice;
+    let say = |phrase| voice.say(phrase);
+    let headings = [
+        say("Announced"),
+        say("Share"),
+        say("File or table"),
+        say("Change"),
+        say("Bytes or rows"),
+        say("Node"),
+        say("Outcome"),
+        say("Time"),
+        say("Cause"),
+    ];
+    let period = pin_period(&mut query.since, &mut query.until, voice)?;
+    query.limit = Some(EXPORT_PAGE_SIZE);
+    let notes = gap_notes(&caller, period).await?;
+    let download = ExportDownload {
+        name: "transfers",
+        extension,
+        layout: ExportLayout::new(say("Transfers"), &headings, voice).with_notes(notes),
+        voice,
+    };
+    download
+        .stream_pages(query, move |query| read_page(caller.clone(), query))
+        .await
+}
+
+async fn read_page(
+    caller: ViewerCaller,
+    query: TransferQuery,
+) -> Answer<ExportPage<TransferQuery>> {
+    let voice = caller.voice;
+    let Json(found) = transfers::search(caller, Query(query.clone())).await?;
+    let rows = found
+        .items
+        .iter()
+        .flat_map(|item| transfer_rows(item, &query, voice))
+        .collect();
+    let next = found.before.map(|before| TransferQuery {
+        before: Some(before),
+        ..query
+    });
+    Ok((rows, next))
+}
+
+/// Returns a row for each delivery and each missing receipt that passes the query's filters. An
+/// item with neither gets one row that names no node.
+fn transfer_rows(item: &LedgerItem, query: &TransferQuery, voice: Voice) -> Vec<ExportRow> {
+    let passes = |filter: &str, actual: &str| {
+        filters::normalised(filter).is_none_or(|wanted| wanted == actual)
+    };
+    let row = |node: &str, outcome: &str, at: Option<DateTime<Utc>>, cause: &str| {
+        vec![
+            time_cell(Some(item.announce_time()), voice),
+            (&item.share).into(),
+            (&item.path).into(),
+            voice.say(&item.op).into(),
+            ExportCell::Number(item.size),
+            node.into(),
+            voice.say(outcome).into(),
+            time_cell(at, voice),
+            cause.into(),
+        ]
+    };
+    let mut rows = Vec::new();
+    for delivery in &item.deliveries {
+        if passes(&query.node, &delivery.node) && passes(&query.outcome, &delivery.outcome) {
+            let reason = delivery.reason.as_ref();
+            let cause = reason.map(|cause| voice.cause(cause)).unwrap_or_default();
+            rows.push(row(
+                &delivery.node,
+                &delivery.outcome,
+                Some(delivery.at),
+                &cause,
+            ));
+        }
+    }
+    for missing in &item.lacking {
+        if passes(&query.node, &missing.node) && passes(&query.outcome, &missing.state) {
+            rows.push(row(&missing.node, &missing.state, None, &missing.why));
+        }
+    }
+    if rows.is_empty() {
+        rows.push(row("", "", None, ""));
+    }
+    rows
+}

@@ -1,0 +1,52 @@
+//! x
+
+use askama::Template;
+use axum::response::Response;
+use towpath_node::api::{Answer, Query};
+use towpath_wire::trust::Event;
+
+use super::suggestions::directory_suggestions;
+use crate::{
+    console::{
+        api::{directory as api, directory::AuditQuery},
+        pages::{context::PageContext, render::render_or_error},
+    },
+    directory::Suggestions,
+};
+
+const AUDIT_PAGE_SIZE: usize = 50;
+
+pub(in crate::console::pages) async fn audit(
+    ctx: PageContext,
+    query: Answer<Query<AuditQuery>>,
+) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let one_more = AuditQuery {
+            limit: Some(AUDIT_PAGE_SIZE as u32 + 1),
+            ..query.clone()
+        };
+        let mut events = api::audit(ctx.caller(), Query(one_more)).await?.0;
+        let older = (events.len() > AUDIT_PAGE_SIZE).then(|| events[AUDIT_PAGE_SIZE - 1].id);
+        events.truncate(AUDIT_PAGE_SIZE);
+        Ok(AuditPage {
+            ctx: &ctx,
+            query,
+            events,
+            older,
+            names: directory_suggestions(&ctx),
+        })
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "audit.html")]
+struct AuditPage<'a> {
+    ctx: &'a PageContext,
+    query: AuditQuery,
+    events: Vec<Event>,
+    /// Where the next page starts, if there is one.
+    older: Option<i64>,
+    names: Suggestions,
+}

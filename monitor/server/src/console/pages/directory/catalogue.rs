@@ -1,0 +1,132 @@
+//! The pages of the catalogue and the directory.
+
+use askama::Template;
+use axum::{extract::Path, response::Response};
+use serde_json::json;
+use towpath_node::api::{Answer, Query};
+use towpath_wire::trust::{Access, Catalogue, Event};
+
+use super::{request_row, suggestions::directory_suggestions};
+use crate::{
+    console::{
+        api::{
+            directory as api,
+            directory::{AuditQuery, CatalogueQuery, ShareFilter},
+        },
+        pages::{context::PageContext, render::render_or_error},
+    },
+    directory::{Branch, RequestView, ShareView, Suggestions},
+};
+
+#[derive(Template)]
+#[template(path = "catalogue.html")]
+struct CataloguePage<'a> {
+    ctx: &'a PageContext,
+    query: CatalogueQuery,
+    found: Catalogue,
+    branches: Vec<Branch>,
+}
+
+impl CataloguePage<'_> {
+    /// What the form that moves a category starts with.
+    fn move_form_values(&self, branch: &Branch) -> String {
+        json!({ "category": branch.category, "to": branch.category }).to_string()
+    }
+
+    /// The same search in another category, from its first page.
+    fn category_link(&self, category: &str) -> String {
+        let query = &self.query;
+        let fields = [
+            ("text", &*query.text),
+            ("node", &query.node),
+            ("since", &query.since),
+            ("until", &query.until),
+            ("category", category),
+        ];
+        let filled = Vec::from_iter(fields.into_iter().filter(|(_, value)| !value.is_empty()));
+        format!(
+            "?{}",
+            serde_urlencoded::to_string(filled).unwrap_or_default()
+        )
+    }
+}
+
+pub(in crate::console::pages) async fn catalogue(
+    ctx: PageContext,
+    query: Answer<Query<CatalogueQuery>>,
+) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let found = api::catalogue(ctx.caller(), Query(query.clone())).await?.0;
+        Ok(CataloguePage {
+            ctx: &ctx,
+            query,
+            found,
+            branches: api::categories(ctx.caller()).await.0,
+        })
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "share.html")]
+struct SharePage<'a> {
+    ctx: &'a PageContext,
+    share: ShareView,
+    requests: Vec<RequestView>,
+    events: Vec<Event>,
+    branches: Vec<Branch>,
+    names: Suggestions,
+}
+
+impl SharePage<'_> {
+    /// What the edit form starts with.
+    fn form_values(&self) -> String {
+        let about = &self.share.entry.listing.about;
+        let metadata = Vec::from_iter(
+            about
+                .metadata
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        )
+        .join("\n");
+        let category = about
+            .category
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let values = json!({
+            "title": about.title,
+            "description": about.description,
+            "category": category,
+            "metadata": metadata,
+            "groups": self.share.groups,
+            "seen": self.share.version,
+        });
+        values.to_string()
+    }
+}
+
+pub(in crate::console::pages) async fn share(ctx: PageContext, Path(id): Path<String>) -> Response {
+    render_or_error(&ctx, async {
+        Ok(SharePage {
+            ctx: &ctx,
+            share: api::share(ctx.caller(), Path(id.clone())).await?.0,
+            requests: api::requests(ctx.caller(), Query(ShareFilter { share: id.clone() }))
+                .await?
+                .0,
+            events: api::audit(
+                ctx.caller(),
+                Query(AuditQuery {
+                    share: id,
+                    ..AuditQuery::default()
+                }),
+            )
+            .await?
+            .0,
+            branches: api::categories(ctx.caller()).await.0,
+            names: directory_suggestions(&ctx),
+        })
+    })
+    .await
+}

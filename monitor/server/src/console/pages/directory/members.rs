@@ -1,0 +1,54 @@
+//! x
+
+use askama::Template;
+use axum::response::Response;
+use serde_json::json;
+
+use super::suggestions::directory_suggestions;
+use crate::{
+    console::{
+        api::directory as api,
+        pages::{context::PageContext, render::render_or_error},
+    },
+    directory::{MemberView, Suggestions},
+};
+
+pub(in crate::console::pages) async fn members(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        Ok(MembersPage {
+            ctx: &ctx,
+            members: api::members(ctx.caller()).await.0,
+            names: directory_suggestions(&ctx),
+        })
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "members.html")]
+struct MembersPage<'a> {
+    ctx: &'a PageContext,
+    members: Vec<MemberView>,
+    names: Suggestions,
+}
+
+/// Returns the JSON with which the member's edit dialog is filled.
+fn form_values(member: &MemberView) -> String {
+    let values = json!({
+        "node": member.node,
+        "organisation": member.organisation,
+        "contact": member.contact,
+        "groups": member.groups,
+        "seen": member.version,
+    });
+    values.to_string()
+}
+
+/// Returns the API's body for an action that needs no further input, such as `disable`.
+fn action_body(action: &str, member: &MemberView) -> String {
+    json!({ "do": action, "node": member.node }).to_string()
+}
+
+fn has_joined(member: &MemberView) -> bool {
+    matches!(member.state, "active" | "disabled")
+}

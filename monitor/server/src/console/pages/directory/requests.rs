@@ -1,0 +1,36 @@
+//! x
+
+use askama::Template;
+use axum::response::Response;
+use towpath_node::api::Query;
+
+use super::{request_row, suggestions::directory_suggestions};
+use crate::{
+    console::{
+        api::{directory as api, directory::ShareFilter},
+        pages::{context::PageContext, render::render_or_error},
+    },
+    directory::{RequestView, Suggestions},
+};
+
+pub(in crate::console::pages) async fn requests(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        let requests = api::requests(ctx.caller(), Query(ShareFilter::default()))
+            .await?
+            .0;
+        Ok(RequestsPage {
+            ctx: &ctx,
+            requests,
+            names: directory_suggestions(&ctx),
+        })
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "requests.html")]
+struct RequestsPage<'a> {
+    ctx: &'a PageContext,
+    requests: Vec<RequestView>,
+    names: Suggestions,
+}

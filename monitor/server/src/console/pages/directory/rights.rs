@@ -1,0 +1,40 @@
+//! x
+
+use askama::Template;
+use axum::response::Response;
+
+use super::suggestions::directory_suggestions;
+use crate::{
+    console::{
+        api::directory as api,
+        pages::{context::PageContext, render::render_or_error},
+    },
+    directory::{RightView, Suggestions},
+};
+
+pub(in crate::console::pages) async fn rights(ctx: PageContext) -> Response {
+    render_or_error(&ctx, async {
+        Ok(RightsPage {
+            ctx: &ctx,
+            rights: api::rights(ctx.caller()).await.0,
+            names: directory_suggestions(&ctx),
+        })
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "rights.html")]
+struct RightsPage<'a> {
+    ctx: &'a PageContext,
+    rights: Vec<RightView>,
+    names: Suggestions,
+}
+
+/// Translates a phrase, and fills in the right's `{shares}` and `{nodes}`.
+fn say(phrase: &str, right: &RightView, ctx: &PageContext) -> String {
+    ctx.voice.fill(
+        phrase,
+        &[("shares", &right.shares), ("nodes", &right.nodes)],
+    )
+}

@@ -1,0 +1,70 @@
+//! x
+
+use askama::Template;
+use axum::response::Response;
+use serde_json::json;
+
+use crate::{
+    console::{
+        api::directory as api,
+        pages::{context::PageContext, render::render_or_error},
+    },
+    directory::{EarlierRoutes, RouteTable},
+};
+
+pub(in crate::console::pages) async fn routes(ctx: PageContext) -> Response {
+    let directory = &ctx.caller.monitor.directory;
+    let reader = ctx.caller.actor();
+    render_or_error(&ctx, async {
+        let members = api::members(ctx.caller()).await.0;
+        Ok(RoutesPage {
+            ctx: &ctx,
+            tables: directory.register().route_tables(&reader),
+            earlier: directory.earlier_routes(&reader).await?,
+            senders: members
+                .into_iter()
+                .flat_map(|member| member.addresses)
+                .collect(),
+        })
+    })
+    .await
+}
+
+#[derive(Template)]
+#[template(path = "routes.html")]
+struct RoutesPage<'a> {
+    ctx: &'a PageContext,
+    tables: Vec<RouteTable>,
+    earlier: Vec<EarlierRoutes>,
+    senders: Vec<String>,
+}
+
+impl RoutesPage<'_> {
+    fn blank_form_values(&self) -> String {
+        let csv = "type,sender,origin,carrier,flight,stop1,stop2,final,to,fixed,note\n";
+        json!({ "csv": csv, "seen": "none" }).to_string()
+    }
+
+    fn form_values(&self, table: &RouteTable) -> String {
+        json!({ "name": table.name, "csv": table.csv, "seen": table.version }).to_string()
+    }
+
+    /// The API's body that brings back an earlier version.
+    fn restore_body(&self, earlier: &EarlierRoutes) -> String {
+        let present = self.tables.iter().find(|table| table.name == earlier.name);
+        let seen = present.map_or("none", |table| &table.version);
+        json!({ "do": "restore-routes", "name": earlier.name, "version": earlier.version, "seen": seen })
+            .to_string()
+    }
+
+    /// A phrase with the `{name}` and the `{time}` of an earlier version.
+    fn say(&self, phrase: &str, earlier: &EarlierRoutes) -> String {
+        self.ctx.voice.fill(
+            phrase,
+            &[
+                ("name", &earlier.name),
+                ("time", &self.ctx.time(&earlier.replaced_at)),
+            ],
+        )
+    }
+}

@@ -1,0 +1,94 @@
+//! x
+
+use towpath_words::Voice;
+
+pub(crate) type ExportRow = Vec<ExportCell>;
+
+#[derive(Clone)]
+pub(crate) enum ExportCell {
+    Text(String),
+    Number(u64),
+}
+
+impl<T: AsRef<str>> From<T> for ExportCell {
+    fn from(text: T) -> Self {
+        // XML has no way to write most control characters, and a cell of Excel has at most 32,767 UTF-16 units.
+        let is_unwritable =
+            |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
+        Self::Text(
+            text.as_ref()
+                .chars()
+                .take(16_000)
+                .map(|c| if is_unwritable(c) { ' ' } else { c })
+                .collect(),
+        )
+    }
+}
+
+impl ExportCell {
+    pub(super) fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Number(number) => number.to_string(),
+        }
+    }
+}
+
+/// What stands above and below the rows.
+#[derive(Clone)]
+pub(crate) struct ExportLayout {
+    pub(super) title: String,
+    pub(super) headings: ExportRow,
+    /// Each gets a row below all others.
+    pub(super) notes: Vec<String>,
+}
+
+impl ExportLayout {
+    pub(crate) fn new(title: &str, headings: &[&str], voice: Voice) -> Self {
+        Self {
+            title: format!("{title} ({})", voice.zone.name()),
+            headings: headings.iter().map(ExportCell::from).collect(),
+            notes: Vec::new(),
+        }
+    }
+
+    #[must_use]
+    pub(crate) fn with_notes(self, notes: Vec<String>) -> Self {
+        Self { notes, ..self }
+    }
+
+    pub(super) fn note_rows(&self) -> Vec<ExportRow> {
+        let blanks = || std::iter::repeat_n(ExportCell::from(""), self.headings.len() - 1);
+        self.notes
+            .iter()
+            .map(|note| {
+                [ExportCell::from(note)]
+                    .into_iter()
+                    .chain(blanks())
+                    .collect()
+            })
+            .collect()
+    }
+
+    /// For each column, the largest `measure` of its heading and of its cells in these rows.
+    pub(super) fn widest(&self, rows: &[ExportRow], measure: impl Fn(&str) -> usize) -> Vec<usize> {
+        let widest = |column: usize| {
+            let cells = rows
+                .iter()
+                .chain([&self.headings])
+                .filter_map(|row| row.get(column));
+            cells.map(|cell| measure(&cell.text())).max().unwrap_or(0)
+        };
+        (0..self.headings.len()).map(widest).collect()
+    }
+}
+
+/// In widths of a digit. Chinese characters and the widest capitals take about two.
+pub(super) fn display_width(text: &str) -> usize {
+    let tenths = |c: char| match c {
+        'A'..='Z' | 'm' | 'w' => 14,
+        '\u{2e80}'.. => 20,
+        _ => 10,
+    };
+    text.chars().map(tenths).sum::<usize>().div_ceil(10)
+}

@@ -1,0 +1,64 @@
+//! x
+
+use anyhow::Result;
+
+use super::{
+    csv::CsvEncoder,
+    docx::DocxEncoder,
+    encoder::TableEncoder,
+    format::Format,
+    table::{ExportLayout, ExportRow},
+    xlsx::{self, XlsxEncoder},
+};
+
+pub(crate) struct TableExport {
+    format: Format,
+    layout: ExportLayout,
+    /// It is made with the first rows, which set the widths of the columns.
+    encoder: Option<Box<dyn TableEncoder>>,
+}
+
+impl TableExport {
+    pub(crate) fn new(format: Format, layout: ExportLayout) -> Self {
+        Self {
+            format,
+            layout,
+            encoder: None,
+        }
+    }
+
+    fn take_encoder(&mut self, first_rows: &[ExportRow]) -> Result<Box<dyn TableEncoder>> {
+        Ok(match (self.encoder.take(), self.format) {
+            (Some(encoder), _) => encoder,
+            (None, Format::Xlsx) => Box::new(XlsxEncoder::begin(
+                &self.layout,
+                first_rows,
+                xlsx::MAX_ROWS,
+            )?),
+            (None, Format::Docx) => Box::new(DocxEncoder::begin(&self.layout, first_rows)?),
+            (None, Format::Csv) => Box::new(CsvEncoder::begin(&self.layout)?),
+        })
+    }
+
+    /// Returns the bytes that are ready.
+    pub(crate) fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let encoder = self.take_encoder(rows)?;
+        self.encoder.insert(encoder).write(rows)
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = self.write(&self.layout.note_rows())?;
+        bytes.extend(self.take_encoder(&[])?.finish()?);
+        Ok(bytes)
+    }
+
+    /// The last bytes of an export that has failed. With them, the file cannot be taken for a whole one.
+    pub(crate) fn abort(&mut self, reason: &str) -> Vec<u8> {
+        self.take_encoder(&[])
+            .map(|mut encoder| encoder.abort(reason))
+            .unwrap_or_default()
+    }
+}

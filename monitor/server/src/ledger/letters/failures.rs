@@ -1,0 +1,176 @@
+//! What letters add to the totals and the exceptions. Their trails are in `letters`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use towpath_wire::{
+    Address, Body, Message, Name,
+    mail::{LetterId, Stage, Step, Trail},
+    status::MailboxStatus,
+};
+
+use crate::ledger::{
+    columns::{row_id, truncated},
+    db::{LedgerDb, Sql},
+    exceptions::{self, ExceptionOrigin},
+    failures::FailureTracker,
+    registry::RegistryFacts,
+    totals::TransferAmount,
+    writes::LedgerWrites,
+};
+
+/// Ends the exceptions of letters that somebody has taken out of ERR. Only the node's health tells of that.
+pub(super) fn clear_removed_from_err(
+    node: &Name,
+    mailboxes: &[MailboxStatus],
+    at: DateTime<Utc>,
+) -> Vec<Sql> {
+    let share = |mailbox: &MailboxStatus| format!("{node}.{}", mailbox.address);
+    let may_fail = Vec::from_iter(
+        mailboxes
+            .iter()
+            .filter(|mailbox| [mailbox.parked, mailbox.backlog, mailbox.unreceipted] != [0; 3]),
+    );
+    let shares = Vec::from_iter(may_fail.iter().copied().map(share));
+    let mut statements = Vec::from_iter(exceptions::clear_resolved(
+        node,
+        "letter",
+        shares.iter().map(|share| ("", &**share)).collect(),
+        at,
+    ));
+    // A letter that has failed for one recipient goes to ERR only once it is posted to the others.
+    for mailbox in may_fail.into_iter().filter(|mailbox| mailbox.backlog == 0) {
+        if let Some(letters) = mailbox
+            .parked_letters
+            .as_ref()
+            .filter(|letters| letters.len() <= MailboxStatus::MAX_PARKED_LETTERS)
+        {
+            let parked = Vec::from_iter(
+                letters
+                    .iter()
+                    .map(|letter| subject_key_prefix(&mailbox.address, letter)),
+            );
+            statements.push(exceptions::clear_letters(
+                node,
+                &share(mailbox),
+                &parked,
+                at,
+            ));
+        }
+    }
+    statements
+}
+
+/// How the `subject_key` of a letter's exception starts, whichever recipient it has failed for.
+fn subject_key_prefix(from: &Address, letter: &LetterId) -> String {
+    truncated(&row_id(&[from, &letter.original()]), 20)
+}
+
+/// One step of one letter, as its sender tells it.
+struct ReportedStep<'a> {
+    message: &'a Message,
+    from: &'a Address,
+    trail: &'a Trail,
+    step: &'a Step,
+}
+
+impl ReportedStep<'_> {
+    fn subject_key(&self) -> String {
+        let recipient = self.step.to.as_ref().map_or("", Address::as_str);
+        subject_key_prefix(self.from, &self.trail.id) + &truncated(&row_id(&[&recipient]), 12)
+    }
+}
+
+/// A letter that fails for a recipient goes to ERR, and is an exception until it is delivered after all.
+pub(super) async fn record_failures(
+    db: &LedgerDb,
+    messages: &[Message],
+    register: &dyn RegistryFacts,
+    writes: &mut LedgerWrites,
+) -> Result<()> {
+    let mut steps = Vec::new();
+    for message in messages {
+        let Body::Trails(trails) = &message.body else {
+            continue;
+        };
+        for trail in &trails.letters {
+            steps.extend(trail.steps.iter().map(|step| ReportedStep {
+                message,
+                from: &trails.from,
+                trail,
+                step,
+            }));
+        }
+    }
+    let Some(since) = steps.iter().map(|reported| reported.message.sent_at).min() else {
+        return Ok(());
+    };
+    let mut failures = FailureTracker::new(db, register);
+    let nodes = BTreeSet::from_iter(
+        steps
+            .iter()
+            .map(|reported| reported.message.source.as_str()),
+    );
+    let mut failing = failures.failing_nodes(nodes, since).await?;
+    let fails_now = steps
+        .iter()
+        .filter(|reported| reported.step.stage == Stage::Failed);
+    failing.extend(fails_now.map(|reported| reported.message.source.to_string()));
+    steps.retain(|reported| failing.contains(reported.message.source.as_str()));
+    failures
+        .load(steps.iter().map(ReportedStep::subject_key).collect())
+        .await?;
+
+    for reported in &steps {
+        let ReportedStep {
+            message: Message {
+                source, sent_at, ..
+            },
+            from,
+            trail,
+            step,
+        } = reported;
+        match step.stage {
+            Stage::Failed => {
+                let share = format!("{source}.{from}");
+                let origin = ExceptionOrigin {
+                    kind: "letter",
+                    node: source.as_str(),
+                    share: &share,
+                    subscription: "",
+                    item: None,
+                    at: *sent_at,
+                };
+                let subject = step.to.as_ref().map_or(truncated(&trail.name, 255), |to| {
+                    format!("{:.255} → {to}", trail.name)
+                });
+                let cause = step.reason.clone().unwrap_or_default().shortened(2000);
+                if failures.record_failure(
+                    &reported.subject_key(),
+                    &origin,
+                    &subject,
+                    &cause,
+                    "parked",
+                ) {
+                    writes.totals.add(
+                        &share,
+                        "",
+                        *sent_at,
+                        TransferAmount {
+                            failures: 1,
+                            ..TransferAmount::default()
+                        },
+                    );
+                }
+            }
+            Stage::Waiting => failures.set_handling(&reported.subject_key(), "retrying", None),
+            Stage::Delivered => {
+                failures.set_handling(&reported.subject_key(), "delivered", Some(*sent_at))
+            }
+            _ => {}
+        }
+    }
+    writes.statements.extend(failures.statements());
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! x
+
+use chrono::{DateTime, Utc};
+use towpath_wire::{Body, Cause, Message, Outcome, Receipt, Receipts};
+
+use crate::ledger::{
+    columns::{row_id, truncated},
+    exceptions::ExceptionOrigin,
+};
+
+/// What all receipts of one message have in common.
+pub(super) struct ReceiptContext<'a> {
+    pub(super) share: String,
+    pub(super) node: &'a str,
+    pub(super) subscription: String,
+    pub(super) epoch: Option<String>,
+    pub(super) at: DateTime<Utc>,
+    /// The message is from its node's outbox, so it comes once and in order.
+    pub(super) is_numbered: bool,
+}
+
+impl<'a> ReceiptContext<'a> {
+    pub(super) fn of(message: &'a Message) -> Option<(Self, &'a [Receipt])> {
+        let Body::Receipts(Receipts {
+            share,
+            subscription,
+            epoch,
+            items,
+            ..
+        }) = &message.body
+        else {
+            return None;
+        };
+        let feed = Self {
+            share: format!("{}.{share}", message.to.as_ref()?),
+            node: message.source.as_str(),
+            subscription: truncated(subscription, 121),
+            epoch: epoch.as_ref().map(ToString::to_string),
+            at: message.sent_at,
+            is_numbered: message.outbox.is_some(),
+        };
+        Some((feed, items))
+    }
+
+    pub(super) fn origin(&self, item: Option<i64>) -> ExceptionOrigin<'_> {
+        let Self {
+            share,
+            node,
+            subscription,
+            at,
+            ..
+        } = self;
+        ExceptionOrigin {
+            kind: "transfer",
+            node,
+            share,
+            subscription,
+            item,
+            at: *at,
+        }
+    }
+
+    /// Names the file or row that a receipt is about, in all its versions. A malformed item has only its cause.
+    pub(super) fn subject_key(&self, receipt: &Receipt) -> String {
+        let subject = match (&receipt.path, &receipt.row) {
+            (Some(path), _) => format!("file {}", path.key()),
+            (_, Some(row)) => format!("row {}", row.id),
+            _ => format!("cause {} {:?}", receipt.seq, receipt.reason),
+        };
+        row_id(&[&self.node, &self.share, &self.subscription, &subject])
+    }
+}
+
+/// A receipt's outcome in the ledger's words.
+pub(super) fn outcome_of(receipt: &Receipt) -> String {
+    if receipt.left_out && receipt.outcome == Outcome::Unchanged {
+        "skipped".into()
+    } else {
+        receipt.outcome.to_string()
+    }
+}
+
+pub(super) fn reason_of(receipt: &Receipt) -> Option<Cause> {
+    receipt.reason.as_ref().map(|reason| reason.shortened(2000))
+}

@@ -1,0 +1,23 @@
+//! What a group of messages adds to the ledger, collected for one transaction.
+
+use anyhow::Result;
+
+use super::{
+    db::{LedgerDb, Sql},
+    totals::TotalsAccumulator,
+};
+
+/// The writes that follow from a group of messages. Nothing is written before [`Self::commit`].
+pub(super) struct LedgerWrites {
+    /// The statements, in the order in which they run.
+    pub(super) statements: Vec<Sql>,
+    pub(super) totals: TotalsAccumulator,
+}
+
+impl LedgerWrites {
+    /// Runs the statements and then updates the totals, all in one transaction.
+    pub(super) async fn commit(mut self, db: &LedgerDb) -> Result<()> {
+        self.statements.extend(self.totals.statements(db));
+        db.commit(self.statements).await
+    }
+}
