@@ -1,4 +1,6 @@
-// The pages come from the server. The scripts keep them fresh, and turn their forms into calls of the API.
+// The entry point of the console's scripts. The server renders the pages. The scripts keep them up
+// to date (live.js), turn their forms into calls of the API (forms.js, fields.js), help with the
+// filters of lists (filters.js), and fit tables to the screen (tables.js).
 import { words } from "./page.js";
 import { fitTables } from "./tables.js";
 import { listen } from "./live.js";
@@ -9,7 +11,7 @@ function remember(name, value) {
   document.cookie = `towpath-${name}=${value}; Path=/; Max-Age=31536000; SameSite=Lax`;
 }
 
-// What a button does, by the name of its data attribute.
+// The actions of buttons. A button runs the one that is named like one of its data attributes.
 const actions = {
   open: openDialog,
   close: (button) => button.closest("dialog").close(),

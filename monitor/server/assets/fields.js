@@ -1,4 +1,5 @@
-// Between a form's fields and the API's JSON. A field's `data-form` says how its text is read.
+// Converts between a form's fields and the API's JSON, and shows mistakes beside fields. A field's
+// `data-form` says how its text is read.
 
 const list = (text) => text.split(/[,，、;；]/).map((part) => part.trim()).filter(Boolean);
 const readers = {
@@ -15,7 +16,8 @@ function valueOf(field) {
   return readers[field.dataset.form]?.(field.value) ?? field.value.trim();
 }
 
-// An empty field is left out, unless the form is marked `data-whole`.
+// Returns the form's fields as the body of a call. An empty field is left out, unless the form has
+// `data-whole`.
 export function read(form, button) {
   const isSent = (field) => field.name && !field.disabled && ("whole" in form.dataset || field.value.trim());
   const fields = [...form.querySelectorAll("input, select, textarea")].filter(isSent);
@@ -29,7 +31,8 @@ function written(value) {
   return typeof value === "object" ? Object.entries(value).map((pair) => pair.join("=")).join(", ") : value;
 }
 
-// A field that is marked `data-key` names the thing that is edited, and is read-only when it is given.
+// Resets the form and fills it with `values`. A field with `data-key` names the thing that is
+// edited, so it becomes read-only when a value is given for it.
 export function fill(form, values) {
   form.reset();
   for (const field of form.elements) {
@@ -74,7 +77,7 @@ export function showMistake(field, text) {
   note.scrollIntoView({ block: "nearest" });
 }
 
-// Text files from Windows are UTF-16 with a byte order mark, or in China GBK.
+// Decodes a text file. One from Windows may be UTF-16 with a byte order mark, or GBK in China.
 function decode(bytes) {
   if (bytes[0] === 0xff && bytes[1] === 0xfe) return new TextDecoder("utf-16le").decode(bytes);
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return new TextDecoder("utf-16be").decode(bytes);
@@ -85,7 +88,7 @@ function decode(bytes) {
   }
 }
 
-// A file input's `data-into` names the field that gets the file's text.
+// Puts the text of the chosen file into the field that the input's `data-into` names.
 async function importFile(input) {
   const bytes = new Uint8Array(await input.files[0].arrayBuffer());
   clearMistakes(input.form);

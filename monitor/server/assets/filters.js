@@ -1,4 +1,5 @@
-// What the filters of every list do: show their mistakes, export as typed, and go on with a search that takes long.
+// The filters of every list: shows their mistakes, exports the list by the filters as they are
+// typed, and continues a search that takes long.
 import { call, toast } from "./page.js";
 import { clearMistakes, showMistake } from "./fields.js";
 import { fitTables } from "./tables.js";
@@ -6,7 +7,8 @@ import { fitTables } from "./tables.js";
 const PAGE_ROWS = 50;
 const form = document.querySelector("form.filters:not([data-api])");
 
-// The server has made the page without the mistaken fields, so its results are not what was asked for.
+// Puts each mistaken filter back into its field, with the mistake beside it. The server has made
+// the page without those filters, so the results are not what was asked for, and are hidden.
 function showMistakesOfPage() {
   for (const note of document.querySelectorAll("[data-mistake-in]")) {
     const field = form?.elements[note.dataset.mistakeIn];
@@ -22,7 +24,8 @@ function showMistakesOfPage() {
   }
 }
 
-// A download cannot show why it was refused, so the list is asked first.
+// Downloads an export. A download cannot show why it was refused, so the filters are first tried on
+// the list itself.
 async function exportAsTyped(link) {
   const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value.trim()));
   clearMistakes(form);
@@ -39,7 +42,8 @@ async function exportAsTyped(link) {
   }
 }
 
-// The server searches for a moment and says how far it came. This asks it to go on until the page is full.
+// Continues an unfinished search until the page is full. The server searches only for a moment, and
+// then says how far it came.
 async function searchOn() {
   let paging = document.querySelector("[data-unfinished]");
   if (!paging || paging.hidden || !paging.offsetParent) return;
@@ -52,7 +56,7 @@ async function searchOn() {
     const page = new DOMParser().parseFromString(response?.ok ? await response.text() : "", "text/html");
     const next = page.querySelector(".paging");
     paging.ariaBusy = null;
-    // If that failed, the note of how far the search came stays, with its link.
+    // If the request failed, the note of how far the search came stays, with its link.
     if (!next) return;
     body.append(...found(next.parentNode));
     next.querySelector(".newest")?.remove();

@@ -16,7 +16,7 @@ import { clearMistakes, fill, read, showMistake } from "./fields.js";
 import { identity, refocus, refresh } from "./live.js";
 
 const INHERITED = ["api", "confirm", "done"];
-// Each dialog's own heading and settings, for an opener that brings none.
+// Each dialog's original heading and settings, for a button that opens it without giving any.
 const dialogDefaults = new Map();
 
 const alertOf = (form) => form.querySelector("output[role=alert]");
@@ -48,7 +48,8 @@ export function openDialog(button) {
   dialog.querySelector(":is(input, select, textarea):not([type=hidden], [hidden], [readonly], :disabled)")?.focus();
 }
 
-// The browser gives the focus back by itself, unless a refresh has replaced the button meanwhile.
+// Gives the focus back to the button when the dialog closes. The browser does that by itself,
+// unless a refresh has replaced the button meanwhile.
 function returnFocusTo(button, dialog) {
   const region = button.closest("[data-live]");
   const wanted = identity(button);
@@ -60,7 +61,8 @@ function sentence(name, form, button) {
   return text?.replace(/\{(\w+)\}/g, (whole, field) => form.elements[field]?.value ?? whole);
 }
 
-// Resolves to null if the API had a question, and the user said no.
+// Makes the form's call. Resolves to its answer, or to null if the API asked a question and the
+// user said no.
 async function send(form, button) {
   const [method, path] = (button.dataset.api ?? form.dataset.api).split(" ");
   const body = read(form, button);
@@ -103,7 +105,8 @@ function showSuccess(form, button, answer) {
   }
 }
 
-// Checks what only the browser can: that required fields are filled, and that a repeated one is the same.
+// Checks what only the browser can: that required fields are filled, and that a repeated field
+// matches its original.
 function isComplete(form, button) {
   for (const field of form.querySelectorAll("input, select, textarea")) {
     const original = form.elements[field.dataset.repeats];
@@ -119,7 +122,8 @@ function isComplete(form, button) {
 async function submit(form, button) {
   clearOutcome(form);
   if (!isComplete(form, button)) return;
-  // Unlike `disabled`, this leaves the focus on the button. It also keeps a refresh from replacing the form.
+  // Unlike `disabled`, `aria-busy` leaves the focus on the button. It also keeps a refresh from
+  // replacing the form.
   form.ariaBusy = "true";
   try {
     const question = sentence("confirm", form, button);
@@ -131,11 +135,12 @@ async function submit(form, button) {
   } finally {
     form.ariaBusy = null;
   }
-  // A monitor that is away is reported by the next poll.
+  // A failure is ignored here, because the next poll reports a monitor that is down.
   await refresh().catch(() => {});
 }
 
-// The button that Enter in a field means: that of its fieldset, or else the form's primary one.
+// Returns the button that Enter in a field presses: the one of its fieldset, or else the form's
+// primary one.
 function meantButton(field) {
   const submits = "button:not([type=button])";
   const own = field.closest("fieldset")?.querySelector(submits);
@@ -151,12 +156,14 @@ document.addEventListener("keydown", (event) => {
   button.click();
 });
 
-// The first click of a double click may have put another row's button under the pointer.
+// Ignores the second click of a double click. The first may have put another row's button under the
+// pointer.
 document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("[data-live] form button, #confirm button")) event.preventDefault();
 });
 
-// The browser's own messages are in its language, which need not be the console's.
+// Turns off the browser's validation messages. They are in the browser's language, which need not
+// be the console's.
 document.addEventListener("click", (event) => {
   const form = event.target.closest("button")?.form;
   if (form?.dataset.api) form.noValidate = true;

@@ -1,4 +1,5 @@
-// Refreshes the regions that are marked `data-live`, without changing what a click or Enter would hit.
+// Polls the monitor, shows new alerts, and refreshes the regions that have `data-live`. A refresh
+// never changes what a click or Enter would hit: such content is held back until that is safe.
 import { call, find, toast } from "./page.js";
 import { fitTables } from "./tables.js";
 
@@ -7,18 +8,21 @@ const REFRESH_EVERY = 5000;
 const TIMEOUT = 30000;
 const CONTROLS = "a, button, summary";
 
-// What the server last sent for each region.
+// The HTML that each region shows, as the server sent it.
 const regions = new Map([...document.querySelectorAll("[data-live]")].map((region) => [region, region.innerHTML]));
-// Newer content that is held back, since it would put something else under the pointer.
+// Newer HTML that is held back, because its region is in use or it would put something else under
+// the pointer.
 const held = new Map();
 let refreshedAt = Date.now();
 let latestRefresh = 0;
-// Where the pointer is aimed. After a click it is aimed at nothing until it moves, so the click's outcome shows.
+// The position of the pointer. After a click it is null until the pointer moves, so that the
+// click's result is shown.
 let pointer = null;
 let clickedAt = null;
 let isPressed = false;
 
-// Two controls have the same identity if they do the same to the same thing.
+// Returns a text that is the same for two controls if they do the same to the same thing. It finds
+// a control again after a refresh.
 export function identity(control) {
   const form = control.closest("form");
   const row = control.closest("[data-id]")?.dataset.id;
@@ -32,14 +36,16 @@ function withIdentity(root, wanted) {
   return [...root.querySelectorAll(CONTROLS)].find((control) => identity(control) === wanted);
 }
 
-// Gives the focus to a control of a region. If the control is gone, the region takes it, where Enter does nothing.
+// Gives the focus to the control with this identity. If the control is gone, the region takes the
+// focus, and Enter does nothing there.
 export function refocus(region, wanted) {
   const control = withIdentity(region, wanted);
   if (!control) region.tabIndex = -1;
   (control ?? region).focus({ preventScroll: true });
 }
 
-// The identity of the control under the pointer, or else of the first button in the row under it.
+// Returns the identity of the control under the pointer, or else of the first button in the row
+// under it.
 function aimedAt() {
   const element = pointer && document.elementFromPoint(pointer.x, pointer.y);
   const control = element?.closest(CONTROLS) ?? element?.closest("tr, li")?.querySelector("button");
@@ -91,7 +97,7 @@ export async function refresh() {
   const number = ++latestRefresh;
   const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT) });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  // An answer that was overtaken would bring back what is no longer so.
+  // An answer that a later one has overtaken would bring back old content.
   if (number !== latestRefresh) return;
   const found = [...regions.keys()].filter((region) => fresh.getElementById(region.id));
   show(found.map((region) => [region, fresh.getElementById(region.id).innerHTML]));

@@ -1,6 +1,6 @@
 // What the other scripts share: the page's phrases, its messages and questions, and calls of the API.
 
-// The server puts each phrase on the body, in the user's language.
+// The phrases that the scripts need. The server puts them on the body, in the user's language.
 export const words = document.body.dataset;
 export const find = (id) => document.getElementById(id);
 
@@ -14,7 +14,8 @@ export function toast(text, tone, link) {
   setTimeout(() => note.remove(), tone === "ok" ? 6000 : 15000);
 }
 
-// Resolves to whether the user agreed. `action` labels the button that agrees.
+// Asks a question in a dialog, and resolves to whether the user agreed. `action` labels the button
+// that agrees.
 export function ask(question, action) {
   const dialog = find("confirm");
   dialog.querySelector("p").textContent = question;
@@ -26,7 +27,8 @@ export function ask(question, action) {
   });
 }
 
-// Why a call failed. `answer` is the API's JSON, which may name the form's `field` that is at fault.
+// The error of a call that failed. `answer` is the API's JSON, which may name the form's `field`
+// that is at fault.
 export class Refusal extends Error {
   constructor(status, answer) {
     super(answer.error);
@@ -40,7 +42,8 @@ export async function call(method, path, body, signal) {
   const unreachable = new Refusal(0, { error: words.unreachable });
   const request = { method, headers, body: JSON.stringify(body), signal };
   const response = await fetch("/api/v1" + path, request).catch(() => Promise.reject(unreachable));
-  // A reload leads to the login page, and would take away a secret that is shown only once.
+  // When the session has ended, a reload leads to the login page. It must not take away a secret
+  // that is shown only once.
   if (response.status === 401 && !find("secret")?.open) location.reload();
   const answer = (await response.json().catch(() => null)) ?? {};
   if (response.ok) return answer;

@@ -1,5 +1,5 @@
-// Keeps every cell of a table in view. A table that is too wide wraps its cells. If that is not enough,
-// each row becomes a card, whose cells are labelled from the table's head.
+// Keeps every cell of a table in view. A table that is too wide wraps its cells. If that is not
+// enough, each row becomes a card, whose cells are labelled from the table's head.
 
 export function fitTables(root) {
   const frames = root.matches?.(".table") ? [root] : root.querySelectorAll(".table");

@@ -1,4 +1,8 @@
-//! Who is calling. A handler names the least role that it needs by the type of its first argument.
+//! Authenticates a request, and checks the caller's role.
+//!
+//! A handler names the least role that it needs by the type of its first argument:
+//! [`ViewerCaller`], [`OperatorCaller`] or [`AdminCaller`]. A browser is known by its session
+//! cookie, and a program by its bearer token.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -26,18 +30,23 @@ pub(super) type ViewerCaller = ConsoleCaller<{ Role::Viewer as u8 }>;
 pub(super) type OperatorCaller = ConsoleCaller<{ Role::Operator as u8 }>;
 pub(super) type AdminCaller = ConsoleCaller<{ Role::Admin as u8 }>;
 
+/// An authenticated caller whose role is at least `MIN_ROLE`. As an argument of a handler, it
+/// refuses any other request.
 #[derive(Clone)]
 pub(super) struct ConsoleCaller<const MIN_ROLE: u8> {
     pub(super) monitor: Monitor,
+    /// The caller's language, and the monitor's time zone.
     pub(super) voice: Voice,
     pub(super) account: Account,
+    /// What the caller may see and change, as it was when the request began.
     pub(super) scope: AccessScope,
-    /// The secret in a browser's cookie. A program has a token instead.
+    /// The secret in a browser's cookie. It is `None` for a program, which has a token instead.
     pub(super) session: Option<String>,
     pub(super) address: IpAddr,
 }
 
 impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
+    /// Returns the caller as the registry and the accounts know it.
     pub(super) fn actor(&self) -> Actor {
         Actor::of(&self.account, self.voice)
     }
@@ -63,12 +72,14 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
         self.monitor.directory.register()
     }
 
-    /// An admin with an organisation administers only that.
+    /// Returns whether the caller is an admin without an organisation. An admin with one
+    /// administers only that organisation.
     pub(super) fn is_network_admin(&self) -> bool {
         self.account.is_network_admin()
     }
 
-    /// A node that the caller may ask what it has parked, or give an order to.
+    /// Parses a node's name, and checks that the caller may send it orders or ask what it has
+    /// parked.
     pub(super) fn commandable_node(&self, name: &str) -> Answer<towpath_wire::Name> {
         let node = Fields(self.voice).name("node", name)?;
         if !self.scope.has_node(&node) {
@@ -82,16 +93,20 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
         Ok(node)
     }
 
-    /// How many requests for shares await a decision by the caller's organisation.
+    /// Returns how many requests for shares await a decision by the caller's organisation.
     pub(super) fn waiting_requests(&self) -> usize {
         self.register().waiting_requests(&self.actor())
     }
 
-    /// Replaces the names of those accounts that are not of the caller's organisation.
+    /// Replaces the names of accounts that are not of the caller's organisation by a general
+    /// phrase. A caller without an organisation sees all names.
     pub(super) async fn anonymise_outsiders(&self, names: Vec<&mut String>) -> Answer<()> {
-        let Some(organisation) = self.scope.organisation().filter(|_| !names.is_empty()) else {
+        let Some(organisation) = self.scope.organisation() else {
             return Ok(());
         };
+        if names.is_empty() {
+            return Ok(());
+        }
         let admin = Actor::admin_of(&organisation.name);
         let mut colleagues = self.monitor.accounts.users(&admin).await?;
         colleagues.extend(self.monitor.accounts.tokens(&admin).await?);
@@ -106,13 +121,15 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
         Ok(())
     }
 
-    /// Adds a line to the audit log, for the admins of the network and of the caller's organisation.
+    /// Adds a line to the audit log, which the admins of the network and of the caller's
+    /// organisation can read.
     pub(super) async fn record_audit(&self, action: &str, detail: String) -> Answer<()> {
-        Ok(self
-            .monitor
-            .directory
-            .note(&self.actor(), &self.account.organisation, action, detail)
-            .await?)
+        let organisation = &self.account.organisation;
+        let directory = &self.monitor.directory;
+        directory
+            .note(&self.actor(), organisation, action, detail)
+            .await?;
+        Ok(())
     }
 }
 
@@ -126,33 +143,31 @@ pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
         .find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
 }
 
-/// In the language that was chosen in the console, or else the browser's.
+/// Returns the voice for a request: the language that was chosen in the console, or else the
+/// browser's.
 pub(super) fn voice(monitor: &Monitor, headers: &HeaderMap) -> Voice {
     let accepted = header(headers, "accept-language")
         .unwrap_or_default()
         .split(',');
-    monitor.pager.voice(
-        cookie(headers, "towpath-language")
-            .into_iter()
-            .chain(accepted)
-            .find_map(|tag| tag.parse().ok()),
-    )
+    let chosen = cookie(headers, "towpath-language");
+    let mut tags = chosen.into_iter().chain(accepted);
+    monitor.pager.voice(tags.find_map(|tag| tag.parse().ok()))
 }
 
-/// Cookies know nothing of ports, so each monitor's has a name of its own.
+/// Returns the name of the session cookie. Browsers share cookies among all ports of a host, so
+/// each monitor has its own name.
 fn cookie_name(monitor: &Monitor) -> String {
     format!("towpath-session-{}", monitor.node.name)
 }
 
-/// Without a secret, it ends the session.
+/// Returns the header that stores the session's secret in the browser. Without a secret, it deletes
+/// the cookie.
 pub(super) fn set_cookie(
     monitor: &Monitor,
     secret: Option<&str>,
 ) -> [(header::HeaderName, String); 1] {
-    let (name, age) = (
-        cookie_name(monitor),
-        secret.map_or(0, |_| SESSION.as_secs()),
-    );
+    let name = cookie_name(monitor);
+    let age = secret.map_or(0, |_| SESSION.as_secs());
     let secure = if monitor.url().starts_with("https:") {
         "; Secure"
     } else {
@@ -165,9 +180,16 @@ pub(super) fn set_cookie(
     )]
 }
 
-/// Only the console's own pages know it, so a request that has it was not made by another site.
+/// Returns the token that a session must send with every change. Only the console's own pages know
+/// it, so a request that has it was not made by another site.
 pub(super) fn csrf_token(session: &str) -> String {
     fingerprint(&format!("csrf {session}"))
+}
+
+/// Returns whether the request has the session's token. Hashes are compared, so that the time of
+/// the comparison reveals nothing of the token.
+fn has_csrf_token(headers: &HeaderMap, session: &str) -> bool {
+    header(headers, "x-csrf-token").map(fingerprint) == Some(fingerprint(&csrf_token(session)))
 }
 
 impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
@@ -190,9 +212,9 @@ impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
             )
         };
         let account = account.ok_or_else(unknown)?;
-        if let Some(session) = session.filter(|_| !parts.method.is_safe())
-            && header(headers, "x-csrf-token").map(fingerprint)
-                != Some(fingerprint(&csrf_token(session)))
+        if let Some(session) = session
+            && !parts.method.is_safe()
+            && !has_csrf_token(headers, session)
         {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
@@ -200,23 +222,17 @@ impl<const MIN_ROLE: u8> FromRequestParts<Monitor> for ConsoleCaller<MIN_ROLE> {
             ));
         }
         if (account.role as u8) < MIN_ROLE {
-            return Err(Refusal::new(
-                StatusCode::FORBIDDEN,
-                voice.count(
-                    "that needs the role {n}",
-                    voice.say(Role::ALL[MIN_ROLE as usize].name()),
-                ),
-            ));
+            let role = voice.say(Role::ALL[MIN_ROLE as usize].name());
+            let why = voice.count("that needs the role {n}", role);
+            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
         }
         let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
         let address = peer.map_or(IpAddr::from([0; 4]), |peer| peer.ip());
+        let actor = Actor::of(&account, voice);
         Ok(Self {
             monitor: monitor.clone(),
             voice,
-            scope: monitor
-                .directory
-                .register()
-                .access_scope(&Actor::of(&account, voice)),
+            scope: monitor.directory.register().access_scope(&actor),
             account,
             session: session.map(str::to_owned),
             address,

@@ -1,4 +1,5 @@
-//! Sends a list as a file, page by page, as fast as the caller takes it.
+//! Sends a list as a file. It reads the list page by page, only as fast as the caller takes the
+//! bytes.
 
 use std::io;
 
@@ -17,19 +18,22 @@ use towpath_words::Voice;
 
 use crate::export::{ExportLayout, ExportRow, Format, TableExport};
 
-/// The rows of one page of a list, and what to ask for the next page with, if there may be one.
+/// The rows of one page of a list, and the cursor for the next page if there may be one.
 pub(super) type ExportPage<Cursor> = (Vec<ExportRow>, Option<Cursor>);
 
+/// A file that is about to be sent.
 pub(super) struct ExportDownload {
-    /// What the file is named after.
+    /// The list's name, which becomes a part of the file's name.
     pub(super) name: &'static str,
+    /// The format, as the caller wrote it.
     pub(super) extension: String,
     pub(super) layout: ExportLayout,
     pub(super) voice: Voice,
 }
 
 impl ExportDownload {
-    /// The first page is read before the answer begins, so a mistake in the query is refused in the usual way.
+    /// Returns a response that streams all pages, starting at `cursor`. The first page is read
+    /// before the response begins, so a mistake in the query is refused in the usual way.
     pub(super) async fn stream_pages<Cursor, PageFuture>(
         self,
         cursor: Cursor,
@@ -76,7 +80,8 @@ impl ExportDownload {
     }
 }
 
-/// After a failure it ends with an error. The server then breaks the connection, so the download fails.
+/// Encodes the pages, on a thread that may block. After a failure the stream ends with an error.
+/// The server then breaks the connection, so the download fails visibly.
 fn encode(
     pages: impl Stream<Item = Answer<Vec<ExportRow>>> + Send + 'static,
     export: TableExport,
@@ -106,7 +111,8 @@ fn encode(
     });
     chunks.flat_map(stream::iter).then(|chunk| async {
         if chunk.is_err() {
-            // The server sends what it has before it sees the error only if it has to wait in between.
+            // The server sends the bytes that it has before it sees the error only if it has to
+            // wait in between.
             tokio::task::yield_now().await;
         }
         chunk

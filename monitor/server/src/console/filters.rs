@@ -1,6 +1,7 @@
-//! Reads the filters of a list as people type them. An empty one is `None`.
+//! Parses the filters of a list as people type them. An empty filter is `None`.
 //!
-//! Each refusal is in the caller's language and names its field, so that a page shows it beside that field.
+//! Each refusal is in the caller's language and names its field, so that a page can show it beside
+//! that field.
 
 use std::{collections::BTreeSet, str::FromStr};
 
@@ -11,24 +12,28 @@ use towpath_words::{Voice, half_width};
 
 use super::access::ViewerCaller;
 
-/// How many shares a field offers.
+/// How many shares a field suggests.
 const MAX_SUGGESTIONS: usize = 1000;
-/// A longer search could be no part of a path or a log line.
+/// A longer text could not be a part of any path or log line.
 const MAX_TEXT_BYTES: usize = 4096;
 
+/// Returns the refusal of a request because of one field.
 pub(super) fn field_refusal(field: &str, why: impl Into<Cause>) -> Refusal {
     Refusal::mistaken(why).of_field(field)
 }
 
-/// For names, which are in lower case and ASCII.
+/// Trims a name and brings it to lower case and half-width characters, in which names are stored.
+/// Returns `None` if nothing is left.
 pub(super) fn normalised(typed: &str) -> Option<String> {
     Some(half_width(typed).trim().to_lowercase()).filter(|text| !text.is_empty())
 }
 
+/// Returns the start of what was typed, to be quoted in a message.
 pub(super) fn excerpt(typed: &str) -> String {
     format!("{:.60}", typed.trim())
 }
 
+/// Parses a text to search for.
 pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
     if typed.len() > MAX_TEXT_BYTES {
         return Err(field_refusal(
@@ -39,28 +44,27 @@ pub(super) fn text(typed: &str, voice: Voice) -> Answer<Option<String>> {
     Ok(Some(typed.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 
+/// Parses the start of a period.
 pub(super) fn since(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    normalised(typed)
-        .map(|_| {
-            voice
-                .moment(typed, Utc::now())
-                .map_err(|why| field_refusal("since", why))
-        })
-        .transpose()
+    if normalised(typed).is_none() {
+        return Ok(None);
+    }
+    let since = voice.moment(typed, Utc::now());
+    since.map(Some).map_err(|why| field_refusal("since", why))
 }
 
-/// The end of a period, which is not part of it. A day is included whole.
+/// Parses the end of a period, which is not a part of it. If a day is given, the period includes
+/// all of that day.
 pub(super) fn until(typed: &str, voice: Voice) -> Answer<Option<DateTime<Utc>>> {
-    normalised(typed)
-        .map(|_| {
-            voice
-                .until(typed, Utc::now())
-                .map_err(|why| field_refusal("until", why))
-        })
-        .transpose()
+    if normalised(typed).is_none() {
+        return Ok(None);
+    }
+    let until = voice.until(typed, Utc::now());
+    until.map(Some).map_err(|why| field_refusal("until", why))
 }
 
-/// The first and the last day of a period. Unless they are given, it is today and the 30 days before.
+/// Parses the first and the last day of a period. The last defaults to today, and the first to 30
+/// days before the last.
 pub(super) fn days(first: &str, last: &str, voice: Voice) -> Answer<[NaiveDate; 2]> {
     let end = until(last, voice)?.map_or_else(Utc::now, |end| end - TimeDelta::milliseconds(1));
     let start = since(first, voice)?.unwrap_or(end - TimeDelta::days(30));
@@ -79,7 +83,7 @@ pub(super) fn node(typed: &str, voice: Voice) -> Answer<Option<Name>> {
         .transpose()
 }
 
-/// One of a few words, as the API spells them.
+/// Parses one of a few words, as the API spells them.
 pub(super) fn choice(
     field: &str,
     typed: &str,
@@ -98,7 +102,8 @@ pub(super) fn choice(
     })
 }
 
-/// A share's name is enough without its node's, if only one node in the caller's scope has such a share.
+/// Parses a share. Its name is enough without its node's, if only one node in the caller's scope
+/// has such a share.
 pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<ShareId>> {
     let Some(text) = normalised(typed) else {
         return Ok(None);
@@ -111,6 +116,7 @@ pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<S
         candidates
             .extend(in_catalogue(caller, text, usize::MAX).filter(|share| share.share == name));
         if candidates.is_empty() {
+            // The ledger also knows shares that are withdrawn, or that never were in the catalogue.
             candidates.extend(caller.ledger().shares_named(&name).await?);
         }
     }
@@ -131,7 +137,7 @@ pub(super) async fn share(typed: &str, caller: &ViewerCaller) -> Answer<Option<S
     Err(field_refusal("share", why))
 }
 
-/// Where a list goes on, as the answer before gave it.
+/// Parses the cursor that the previous page of a list gave as `before`.
 pub(super) fn cursor<T: FromStr>(given: Option<&str>, voice: Voice) -> Answer<Option<T>> {
     let why = voice.say("This link to a further page is broken. Search again.");
     given
@@ -139,10 +145,12 @@ pub(super) fn cursor<T: FromStr>(given: Option<&str>, voice: Voice) -> Answer<Op
         .transpose()
 }
 
+/// Returns the shares that a filter's field suggests.
 pub(super) fn suggested_shares(caller: &ViewerCaller) -> Vec<ShareId> {
     in_catalogue(caller, String::new(), MAX_SUGGESTIONS).collect()
 }
 
+/// Returns the shares in the caller's catalogue that match the text.
 fn in_catalogue(
     caller: &ViewerCaller,
     text: String,

@@ -1,4 +1,5 @@
-//! `/metrics`, for Prometheus: each node's latest readings, under the names that rules know them by.
+//! Serves `/metrics` for Prometheus: each node's latest readings, under the names by which alert
+//! rules know them.
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 
@@ -17,11 +18,13 @@ use super::access::ViewerCaller;
 use crate::{
     Monitor,
     access_scope::AccessScope,
-    alerts::{Presence, readings, wording},
+    alerts::{BoardView, Presence, readings, wording},
 };
 
-type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// Returns the metrics of the caller's scope. If the setting `open_metrics` allows it, a request
+/// without a valid login gets those of the whole network.
 pub(super) async fn metrics(
     State(monitor): State<Monitor>,
     caller: Answer<ViewerCaller>,
@@ -37,82 +40,99 @@ pub(super) async fn metrics(
         Err(_) if is_open => AccessScope::Network,
         Err(refusal) => return Err(refusal),
     };
-    let (mut families, english) = (
-        BTreeMap::new(),
-        Voice {
-            language: Default::default(),
-            zone: chrono_tz::UTC,
-        },
-    );
-    let mut set =
-        |name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64| {
-            let labels = Vec::from_iter(
-                labels
-                    .iter()
-                    .filter(|(_, text)| !text.is_empty())
-                    .map(|&(label, text)| (label, text.to_owned())),
-            );
-            families
-                .entry(name)
-                .or_insert_with(|| (help, Gauges::default()))
-                .1
-                .get_or_create(&labels)
-                .set(value);
-        };
+
+    let mut gauges = GaugeSet::default();
     let board = monitor.board_view(&scope).await;
+    add_node_readings(&mut gauges, &board);
+    add_open_alerts(&mut gauges, &board);
+    drop(board);
+    let is_broker_up = monitor.node.post.bus().status().problem.is_none();
+    gauges.set(
+        "broker_up",
+        "Whether the monitor can use the broker",
+        &[("node", monitor.node.name.as_str())],
+        is_broker_up.into(),
+    );
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], gauges.into_text()?))
+}
+
+fn add_node_readings(gauges: &mut GaugeSet, board: &BoardView) {
+    let english = Voice {
+        language: Default::default(),
+        zone: chrono_tz::UTC,
+    };
     let now = Utc::now();
     for (node, known) in board.nodes() {
-        let quiet = (now - known.heard_at).num_milliseconds() as f64 / 1000.0;
-        set(
+        let silent_seconds = (now - known.heard_at).num_milliseconds() as f64 / 1000.0;
+        gauges.set(
             "node_silent_seconds",
             "Time since the node was last heard",
             &[("node", node.as_str())],
-            quiet,
+            silent_seconds,
         );
-        // The last readings of a node that is not heard would pass for current ones.
+        // The last readings of a silent node would be taken for current ones.
         if board.presence(node) != Some(Presence::Heard) {
             continue;
         }
         for readings::Reading { key, value, .. } in readings::of_health(node, &known.health, now) {
-            set(
-                key.metric.name(),
-                wording::name(key.metric, english),
-                &[("node", node.as_str()), ("subject", &key.subject)],
-                value,
-            );
+            let help = wording::name(key.metric, english);
+            let labels = [("node", node.as_str()), ("subject", &key.subject)];
+            gauges.set(key.metric.name(), help, &labels, value);
         }
     }
+}
+
+fn add_open_alerts(gauges: &mut GaugeSet, board: &BoardView) {
     for level in Level::ALL {
-        let open = board
-            .open_alerts()
-            .filter(|alert| alert.level == level)
-            .count();
-        set(
+        let open = board.open_alerts().filter(|alert| alert.level == level);
+        gauges.set(
             "open_alerts",
             "Alerts that are open",
             &[("level", level.name())],
-            open as f64,
+            open.count() as f64,
         );
     }
-    drop(board);
-    let is_up = monitor.node.post.bus().status().problem.is_none();
-    set(
-        "broker_up",
-        "Whether the monitor can use the broker",
-        &[("node", monitor.node.name.as_str())],
-        is_up.into(),
-    );
+}
 
-    let (mut registry, mut text) = (Registry::with_prefix("towpath"), String::new());
-    families
-        .into_iter()
-        .for_each(|(name, (help, gauges))| registry.register(name, help, gauges));
-    encode(&mut text, &registry)?;
-    Ok((
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        text,
-    ))
+/// The gauges of one metric, by their labels.
+type GaugeFamily = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+
+/// The gauges of one response.
+#[derive(Default)]
+struct GaugeSet {
+    /// Each metric's help text and gauges, by its name.
+    families: BTreeMap<&'static str, (&'static str, GaugeFamily)>,
+}
+
+impl GaugeSet {
+    /// Sets a gauge. A label whose value is empty is left out.
+    fn set(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+        value: f64,
+    ) {
+        let labels: Vec<_> = labels
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|&(label, text)| (label, text.to_owned()))
+            .collect();
+        let (_, family) = self
+            .families
+            .entry(name)
+            .or_insert_with(|| (help, GaugeFamily::default()));
+        family.get_or_create(&labels).set(value);
+    }
+
+    /// Encodes all gauges in the OpenMetrics text format.
+    fn into_text(self) -> Answer<String> {
+        let mut registry = Registry::with_prefix("towpath");
+        for (name, (help, family)) in self.families {
+            registry.register(name, help, family);
+        }
+        let mut text = String::new();
+        encode(&mut text, &registry)?;
+        Ok(text)
+    }
 }

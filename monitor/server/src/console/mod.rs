@@ -1,4 +1,20 @@
-//! The console. A page shows what the JSON API gives, and each of its buttons calls that API.
+//! The console: the monitor's web pages, its JSON API, `/metrics` and `/healthz`.
+//!
+//! # Invariants
+//!
+//! - A handler reads and changes nothing without the caller's scope. It takes a `ConsoleCaller` of
+//!   the least role that it needs, and reaches the ledger, the alerts and the settings through that
+//!   caller's views.
+//! - A page shows what the JSON API returns, and each of its buttons calls that API.
+//!
+//! # Where to start
+//!
+//! - `api` and `pages` each begin with their list of routes. The pages' HTML is in `templates/`,
+//!   and their scripts are in `assets/`.
+//! - `access` finds out who is calling.
+//! - `request` and `filters` read bodies and queries, and `refusals` translates errors.
+//! - `download` streams exports, `metrics` serves Prometheus, and `setting_fields` lists the fields
+//!   of each kind of setting.
 
 mod access;
 mod api;
@@ -22,77 +38,57 @@ use axum::{
 use crate::Monitor;
 use request::MAX_BODY_BYTES;
 
+/// A file that is compiled into the program, and served as it is.
+struct StaticAsset {
+    path: &'static str,
+    media_type: &'static str,
+    text: &'static str,
+}
+
+/// Includes the file with this name from the folder `assets`.
+macro_rules! asset {
+    ($name:literal, $media_type:expr) => {
+        StaticAsset {
+            path: concat!("/assets/", $name),
+            media_type: $media_type,
+            text: include_str!(concat!("../../assets/", $name)),
+        }
+    };
+}
+
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// Each file's path, media type and text.
-const ASSETS: [(&str, &str, &str); 9] = [
-    (
-        "/assets/console.css",
-        "text/css; charset=utf-8",
-        include_str!("../../assets/console.css"),
-    ),
-    (
-        "/assets/console.js",
-        SCRIPT,
-        include_str!("../../assets/console.js"),
-    ),
-    (
-        "/assets/fields.js",
-        SCRIPT,
-        include_str!("../../assets/fields.js"),
-    ),
-    (
-        "/assets/filters.js",
-        SCRIPT,
-        include_str!("../../assets/filters.js"),
-    ),
-    (
-        "/assets/forms.js",
-        SCRIPT,
-        include_str!("../../assets/forms.js"),
-    ),
-    (
-        "/assets/live.js",
-        SCRIPT,
-        include_str!("../../assets/live.js"),
-    ),
-    (
-        "/assets/page.js",
-        SCRIPT,
-        include_str!("../../assets/page.js"),
-    ),
-    (
-        "/assets/tables.js",
-        SCRIPT,
-        include_str!("../../assets/tables.js"),
-    ),
-    (
-        "/assets/icon.svg",
-        "image/svg+xml",
-        include_str!("../../assets/icon.svg"),
-    ),
+const ASSETS: [StaticAsset; 9] = [
+    asset!("console.css", "text/css; charset=utf-8"),
+    asset!("console.js", SCRIPT),
+    asset!("fields.js", SCRIPT),
+    asset!("filters.js", SCRIPT),
+    asset!("forms.js", SCRIPT),
+    asset!("live.js", SCRIPT),
+    asset!("page.js", SCRIPT),
+    asset!("tables.js", SCRIPT),
+    asset!("icon.svg", "image/svg+xml"),
 ];
 
+/// Returns all routes of the console, for the monitor's listener.
 pub(crate) fn routes(monitor: &Monitor) -> Router {
-    let routes = pages::routes()
-        .merge(api::routes().layer(from_fn_with_state(monitor.clone(), refusals::translate)))
+    let api = api::routes().layer(from_fn_with_state(monitor.clone(), refusals::translate));
+    let mut routes = pages::routes()
+        .merge(api)
         .route("/healthz", get(healthz))
         .route("/metrics", get(metrics::metrics));
-    let routes = ASSETS
-        .into_iter()
-        .fold(routes, |routes, (path, kind, text)| {
-            routes.route(
-                path,
-                get(async move || ([(header::CONTENT_TYPE, kind)], text)),
-            )
-        });
+    for asset in ASSETS {
+        let response = ([(header::CONTENT_TYPE, asset.media_type)], asset.text);
+        routes = routes.route(asset.path, get(response));
+    }
     routes
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(map_response(add_security_headers))
         .with_state(monitor.clone())
 }
 
-/// Even if some text were to slip into a page as markup, it could run no script.
+/// Adds the headers that every response has. With them, text that slipped into a page as markup
+/// could still run no script.
 async fn add_security_headers(mut response: Response) -> Response {
     let policy = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
     let headers = [
@@ -107,16 +103,16 @@ async fn add_security_headers(mut response: Response) -> Response {
     response
 }
 
+/// Tells a load balancer or a watchdog whether the monitor can do its work. It needs no login.
 async fn healthz(State(monitor): State<Monitor>) -> (StatusCode, &'static str) {
-    match (
-        monitor.is_alive().await,
-        monitor.node.post.bus().status().problem,
-    ) {
-        (false, _) => (
+    if !monitor.is_alive().await {
+        (
             StatusCode::SERVICE_UNAVAILABLE,
             "alerts are not being judged\n",
-        ),
-        (_, Some(_)) => (StatusCode::SERVICE_UNAVAILABLE, "no broker\n"),
-        _ => (StatusCode::OK, "ok\n"),
+        )
+    } else if monitor.node.post.bus().status().problem.is_some() {
+        (StatusCode::SERVICE_UNAVAILABLE, "no broker\n")
+    } else {
+        (StatusCode::OK, "ok\n")
     }
 }

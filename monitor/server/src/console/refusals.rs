@@ -1,4 +1,4 @@
-//! Says the API's refusals in the caller's language, where they are causes with a code.
+//! Translates the API's error responses into the caller's language.
 
 use axum::{
     extract::{Request, State},
@@ -11,6 +11,8 @@ use towpath_node::api::Refusal;
 use super::access;
 use crate::Monitor;
 
+/// Middleware that rewrites the body of a refusal. Only a cause that has a code can be translated,
+/// and any other stays as it is.
 pub(super) async fn translate(
     State(monitor): State<Monitor>,
     request: Request,

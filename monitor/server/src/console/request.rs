@@ -1,4 +1,5 @@
-//! Reads what a request asks for, and says in JSON what is wrong with it.
+//! Reads the parts of a request that many handlers share: a JSON body, the length of a list, and
+//! the range of a chart.
 
 use axum::{
     Json,
@@ -14,7 +15,7 @@ use utoipa::IntoParams;
 use super::{access, filters::field_refusal};
 use crate::Monitor;
 
-/// Of the entries of one answer.
+/// No answer has more entries than this.
 const MAX_LIMIT: u32 = 10_001;
 
 /// The console refuses a request with a larger body.
@@ -23,7 +24,7 @@ pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
 /// What a handler of the API returns: JSON, or a refusal.
 pub(super) type JsonReply<T> = Answer<Json<T>>;
 
-/// A JSON body.
+/// A request's JSON body. Unlike axum's `Json`, it refuses a bad one in the API's own form.
 pub(super) struct JsonBody<T>(pub(super) T);
 
 impl<T: DeserializeOwned> FromRequest<Monitor> for JsonBody<T> {
@@ -31,26 +32,29 @@ impl<T: DeserializeOwned> FromRequest<Monitor> for JsonBody<T> {
 
     async fn from_request(request: Request, monitor: &Monitor) -> Answer<Self> {
         let voice = access::voice(monitor, request.headers());
-        let read = Json::from_request(request, monitor).await;
-        read.map(|Json(body)| Self(body))
-            .map_err(|error| match error.status() {
-                status @ StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(
-                    status,
-                    voice.count(
-                        "That is too large: a request has at most {n} MiB. Split it.",
-                        MAX_BODY_BYTES >> 20,
-                    ),
-                ),
-                status => Refusal::new(status, error.body_text()),
-            })
+        let error = match Json::from_request(request, monitor).await {
+            Ok(Json(body)) => return Ok(Self(body)),
+            Err(error) => error,
+        };
+        let status = error.status();
+        let why = if status == StatusCode::PAYLOAD_TOO_LARGE {
+            voice.count(
+                "That is too large: a request has at most {n} MiB. Split it.",
+                MAX_BODY_BYTES >> 20,
+            )
+        } else {
+            error.body_text()
+        };
+        Err(Refusal::new(status, why))
     }
 }
 
-/// How many a list holds.
-pub(super) fn limit(query: Option<u32>) -> u32 {
-    query.unwrap_or(50).clamp(1, MAX_LIMIT)
+/// Returns how many entries a list may have, given the `limit` in its query.
+pub(super) fn limit(requested: Option<u32>) -> u32 {
+    requested.unwrap_or(50).clamp(1, MAX_LIMIT)
 }
 
+/// The query of a page or a call that has charts.
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -59,7 +63,7 @@ pub(super) struct ChartRange {
     pub(super) range: String,
 }
 
-/// The time that a chart covers, in stretches of `step` milliseconds.
+/// The period that a chart covers, in buckets of `step` milliseconds.
 #[derive(Clone, Copy)]
 pub(super) struct ChartWindow {
     pub(super) from: DateTime<Utc>,
@@ -76,6 +80,7 @@ impl ChartRange {
         }
     }
 
+    /// Returns the period that ends now, divided into 120 buckets.
     pub(super) fn window(&self, voice: Voice) -> Answer<ChartWindow> {
         let span = voice
             .duration(self.or_default_range())
@@ -95,7 +100,7 @@ impl ChartRange {
 }
 
 impl ChartWindow {
-    /// Totals are kept by the minute.
+    /// Rounds the buckets up to whole minutes, because totals are kept by the minute.
     pub(super) fn in_minutes(self) -> Self {
         Self {
             step: (self.step + 59_999) / 60_000 * 60_000,

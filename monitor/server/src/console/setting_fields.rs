@@ -1,23 +1,30 @@
-//! The fields of each kind of setting. Their names are the keys of the config file.
+//! The fields of each kind of setting, for the forms and tables of the settings pages and for the
+//! audit log. Their keys are those of the config file.
 
 use towpath_config::{Level, Metric, Provider};
 use towpath_words::Voice;
 
 use crate::{alerts::wording, settings::Kind};
 
+/// One field of a setting's form.
 #[derive(Default)]
 pub(super) struct SettingField {
+    /// The key in the config file, and in the API's JSON.
     pub(super) key: &'static str,
     pub(super) label: &'static str,
+    /// What the field shows while it is empty.
     pub(super) example: &'static str,
-    /// How the script turns its text into JSON: list, table, number, flag, or as it is. A secret is not shown.
+    /// How `assets/fields.js` turns the field's text into JSON: as a `list`, `table`, `number` or
+    /// `flag`, or unchanged if this is empty. A `secret` is not shown.
     pub(super) form: &'static str,
-    /// Values with their names.
+    /// The values to choose from, each with its label. Without any, the field takes free text.
     pub(super) choices: Vec<(&'static str, &'static str)>,
-    /// The kinds of channel that have it. Empty for all.
+    /// The kinds of channel that have this field, with spaces between them. It is empty for all
+    /// kinds.
     pub(super) channel_kinds: &'static str,
-    /// The id of the list of names that it offers.
+    /// The id of the list of names that the field suggests.
     pub(super) suggestions: &'static str,
+    /// Whether the table of entries has a column for this field.
     pub(super) is_column: bool,
 }
 
@@ -42,7 +49,7 @@ impl SettingField {
         }
     }
 
-    /// The name of a choice, or else the value as it is.
+    /// Returns the label of a choice, or any other value as it is.
     pub(super) fn display_value(&self, value: String) -> String {
         self.choices
             .iter()
@@ -76,172 +83,203 @@ impl SettingField {
     }
 }
 
-/// An organisation's escalation cannot name channels.
+/// Returns the fields of one kind of setting, in the order of its form. An organisation's
+/// escalation cannot name channels, so one label depends on `is_for_organisation`.
 pub(super) fn fields(kind: Kind, voice: Voice, is_for_organisation: bool) -> Vec<SettingField> {
-    let (say, text) = (|phrase| voice.say(phrase), SettingField::new);
-    let by_level = |example, form| {
-        Level::ALL.map(|level| {
-            text(level.name(), voice.level(level), example)
-                .form(form)
-                .column()
-        })
-    };
-    let level = || {
-        SettingField::choice(
-            "level",
-            say("Level"),
-            [Level::Major, Level::Critical, Level::Minor]
-                .map(|level| (level.name(), voice.level(level))),
-        )
-    };
-    let language = || {
-        SettingField::choice(
-            "language",
-            say("Language"),
-            [("", ""), ("en", "English"), ("zh", "中文")],
-        )
-    };
-    let name = |example| text("name", say("Name"), example).column();
     match kind {
-        Kind::Rule => {
-            let metrics = Metric::ALL
-                .iter()
-                .filter(|metric| !metric.is_expected())
-                .map(|metric| (metric.name(), wording::name(*metric, voice)));
-            let about = [
-                SettingField::choice("metric", say("Metric"), metrics).column(),
-                text("node", say("Node"), say("all"))
-                    .suggestions("nodes")
-                    .column(),
-                text("subject", say("Subject"), say("a disk, process or share"))
-                    .suggestions("subjects")
-                    .column(),
-            ];
-            let rest = [
-                text("for", say("For at least"), "10m").column(),
-                text("margin", say("Recovery margin"), say("a twentieth")),
-                SettingField::choice(
-                    "below",
-                    say("Bad values are"),
-                    [
-                        ("", say("as usual")),
-                        ("false", say("high")),
-                        ("true", say("low")),
-                    ],
-                )
-                .form("flag"),
-                SettingField::choice(
-                    "enabled",
-                    say("State"),
-                    [("", say("on")), ("false", say("off"))],
-                )
-                .form("flag")
-                .column(),
-            ];
-            about
-                .into_iter()
-                .chain(by_level("", ""))
-                .chain(rest)
-                .collect()
-        }
-        Kind::Expect => vec![
-            name(""),
-            text("share", say("Share"), "centre.grid")
-                .suggestions("shares")
-                .column(),
-            text("at", say("Saved by"), say("announced is enough"))
-                .suggestions("nodes")
-                .column(),
-            text("files", say("Files"), "*_%Y%m%d_*.grb2").column(),
-            text("table", say("Table"), ""),
-            text("count", say("Count"), "81").form("number").column(),
-            text("by", say("Each day by"), "08:30").column(),
-            text("days_back", say("Dated days before"), "0").form("number"),
-            text("every", say("Or at least every"), "10m").column(),
-            text("zone", say("Time zone"), voice.zone.name()),
-            level().column(),
-        ],
-        Kind::Contact => {
-            let who = [
-                name(""),
-                text("phone", say("Phone"), "+8613800000000").column(),
-                text("wecom", say("WeCom user"), ""),
-                text("openid", say("WeChat OpenID"), ""),
-                language(),
-                text("nodes", say("Nodes"), say("all"))
-                    .suggestions("nodes")
-                    .form("list")
-                    .column(),
-                text("shares", say("Shares"), say("all"))
-                    .suggestions("shares")
-                    .form("list")
-                    .column(),
-            ];
-            who.into_iter()
-                .chain(by_level(say("channels"), "list").map(|field| field.suggestions("channels")))
-                .collect()
-        }
-        Kind::Escalation => vec![
-            text("after", say("Unacknowledged for"), "15m").column(),
-            SettingField {
-                label: say("From level"),
-                ..level()
-            }
+        Kind::Rule => rule_fields(voice),
+        Kind::Expect => expectation_fields(voice),
+        Kind::Contact => contact_fields(voice),
+        Kind::Escalation => escalation_fields(voice, is_for_organisation),
+        Kind::Channel => channel_fields(voice),
+    }
+}
+
+fn rule_fields(voice: Voice) -> Vec<SettingField> {
+    let say = |phrase| voice.say(phrase);
+    let text = SettingField::new;
+    let metrics = Metric::ALL
+        .iter()
+        .filter(|metric| !metric.is_expected())
+        .map(|metric| (metric.name(), wording::name(*metric, voice)));
+    let about = [
+        SettingField::choice("metric", say("Metric"), metrics).column(),
+        text("node", say("Node"), say("all"))
+            .suggestions("nodes")
             .column(),
-            text(
-                "to",
-                if is_for_organisation {
-                    say("Contacts")
-                } else {
-                    say("Contacts and channels")
-                },
-                "",
-            )
-            .suggestions("recipients")
+        text("subject", say("Subject"), say("a disk, process or share"))
+            .suggestions("subjects")
+            .column(),
+    ];
+    let rest = [
+        text("for", say("For at least"), "10m").column(),
+        text("margin", say("Recovery margin"), say("a twentieth")),
+        SettingField::choice(
+            "below",
+            say("Bad values are"),
+            [
+                ("", say("as usual")),
+                ("false", say("high")),
+                ("true", say("low")),
+            ],
+        )
+        .form("flag"),
+        SettingField::choice(
+            "enabled",
+            say("State"),
+            [("", say("on")), ("false", say("off"))],
+        )
+        .form("flag")
+        .column(),
+    ];
+    about
+        .into_iter()
+        .chain(fields_by_level("", "", voice))
+        .chain(rest)
+        .collect()
+}
+
+fn expectation_fields(voice: Voice) -> Vec<SettingField> {
+    let say = |phrase| voice.say(phrase);
+    let text = SettingField::new;
+    vec![
+        name_field("", voice),
+        text("share", say("Share"), "centre.grid")
+            .suggestions("shares")
+            .column(),
+        text("at", say("Saved by"), say("announced is enough"))
+            .suggestions("nodes")
+            .column(),
+        text("files", say("Files"), "*_%Y%m%d_*.grb2").column(),
+        text("table", say("Table"), ""),
+        text("count", say("Count"), "81").form("number").column(),
+        text("by", say("Each day by"), "08:30").column(),
+        text("days_back", say("Dated days before"), "0").form("number"),
+        text("every", say("Or at least every"), "10m").column(),
+        text("zone", say("Time zone"), voice.zone.name()),
+        level_field(voice).column(),
+    ]
+}
+
+fn contact_fields(voice: Voice) -> Vec<SettingField> {
+    let say = |phrase| voice.say(phrase);
+    let text = SettingField::new;
+    let who = [
+        name_field("", voice),
+        text("phone", say("Phone"), "+8613800000000").column(),
+        text("wecom", say("WeCom user"), ""),
+        text("openid", say("WeChat OpenID"), ""),
+        language_field(voice),
+        text("nodes", say("Nodes"), say("all"))
+            .suggestions("nodes")
             .form("list")
             .column(),
-        ],
-        Kind::Channel => vec![
-            name("duty"),
-            SettingField::choice(
-                "kind",
-                say("Kind"),
-                Provider::KINDS.map(|kind| (kind, kind)),
-            )
+        text("shares", say("Shares"), say("all"))
+            .suggestions("shares")
+            .form("list")
             .column(),
-            text("url", say("Address"), "https://…")
-                .channel_kinds("wecom-robot webhook")
-                .form("secret"),
-            text("url", say("Address"), say("the provider's"))
-                .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms"),
-            text("corp_id", "CorpID", "").channel_kinds("wecom-app"),
-            text("agent_id", "AgentID", "1000002")
-                .channel_kinds("wecom-app")
-                .form("number"),
-            text("app_id", "AppID", "").channel_kinds("wechat-official"),
-            text("key_id", "AccessKey ID", "").channel_kinds("aliyun-sms"),
-            text("account", "Account SID", "").channel_kinds("twilio-sms"),
-            text("secret", say("Secret"), "")
-                .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms webhook")
-                .form("secret"),
-            text("from", say("Sender"), "+15005550006").channel_kinds("twilio-sms"),
-            text("sign_name", say("Sender"), "").channel_kinds("aliyun-sms"),
-            text("template", say("Template"), "").channel_kinds("wechat-official aliyun-sms"),
-            text("fields", say("Template fields"), "host=node, msg=text")
-                .channel_kinds("wechat-official aliyun-sms")
-                .form("table"),
-            text("config", say("Gammu's config file"), "/etc/gammu-smsdrc").channel_kinds("gammu"),
-            text("to", say("Recipients"), "")
-                .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms gammu")
-                .form("list")
-                .column(),
-            text("fallback", say("Fallback"), "")
-                .suggestions("channels")
-                .column(),
-            language(),
-            text("rate", say("Rate limit"), "20/m"),
-            text("size", say("Size limit"), "").form("number"),
-            text("timeout", say("Timeout"), "30s"),
-        ],
-    }
+    ];
+    who.into_iter()
+        .chain(
+            fields_by_level(say("channels"), "list", voice)
+                .map(|field| field.suggestions("channels")),
+        )
+        .collect()
+}
+
+fn escalation_fields(voice: Voice, is_for_organisation: bool) -> Vec<SettingField> {
+    let say = |phrase| voice.say(phrase);
+    let text = SettingField::new;
+    vec![
+        text("after", say("Unacknowledged for"), "15m").column(),
+        SettingField {
+            label: say("From level"),
+            ..level_field(voice)
+        }
+        .column(),
+        text(
+            "to",
+            if is_for_organisation {
+                say("Contacts")
+            } else {
+                say("Contacts and channels")
+            },
+            "",
+        )
+        .suggestions("recipients")
+        .form("list")
+        .column(),
+    ]
+}
+
+fn channel_fields(voice: Voice) -> Vec<SettingField> {
+    let say = |phrase| voice.say(phrase);
+    let text = SettingField::new;
+    vec![
+        name_field("duty", voice),
+        SettingField::choice(
+            "kind",
+            say("Kind"),
+            Provider::KINDS.map(|kind| (kind, kind)),
+        )
+        .column(),
+        text("url", say("Address"), "https://…")
+            .channel_kinds("wecom-robot webhook")
+            .form("secret"),
+        text("url", say("Address"), say("the provider's"))
+            .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms"),
+        text("corp_id", "CorpID", "").channel_kinds("wecom-app"),
+        text("agent_id", "AgentID", "1000002")
+            .channel_kinds("wecom-app")
+            .form("number"),
+        text("app_id", "AppID", "").channel_kinds("wechat-official"),
+        text("key_id", "AccessKey ID", "").channel_kinds("aliyun-sms"),
+        text("account", "Account SID", "").channel_kinds("twilio-sms"),
+        text("secret", say("Secret"), "")
+            .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms webhook")
+            .form("secret"),
+        text("from", say("Sender"), "+15005550006").channel_kinds("twilio-sms"),
+        text("sign_name", say("Sender"), "").channel_kinds("aliyun-sms"),
+        text("template", say("Template"), "").channel_kinds("wechat-official aliyun-sms"),
+        text("fields", say("Template fields"), "host=node, msg=text")
+            .channel_kinds("wechat-official aliyun-sms")
+            .form("table"),
+        text("config", say("Gammu's config file"), "/etc/gammu-smsdrc").channel_kinds("gammu"),
+        text("to", say("Recipients"), "")
+            .channel_kinds("wecom-app wechat-official aliyun-sms twilio-sms gammu")
+            .form("list")
+            .column(),
+        text("fallback", say("Fallback"), "")
+            .suggestions("channels")
+            .column(),
+        language_field(voice),
+        text("rate", say("Rate limit"), "20/m"),
+        text("size", say("Size limit"), "").form("number"),
+        text("timeout", say("Timeout"), "30s"),
+    ]
+}
+
+fn name_field(example: &'static str, voice: Voice) -> SettingField {
+    SettingField::new("name", voice.say("Name"), example).column()
+}
+
+/// Returns a choice of level. Major comes first, because it is the default.
+fn level_field(voice: Voice) -> SettingField {
+    let levels = [Level::Major, Level::Critical, Level::Minor];
+    let choices = levels.map(|level| (level.name(), voice.level(level)));
+    SettingField::choice("level", voice.say("Level"), choices)
+}
+
+fn language_field(voice: Voice) -> SettingField {
+    let choices = [("", ""), ("en", "English"), ("zh", "中文")];
+    SettingField::choice("language", voice.say("Language"), choices)
+}
+
+/// Returns one field for each level of alert.
+fn fields_by_level(example: &'static str, form: &'static str, voice: Voice) -> [SettingField; 3] {
+    Level::ALL.map(|level| {
+        SettingField::new(level.name(), voice.level(level), example)
+            .form(form)
+            .column()
+    })
 }

@@ -1,4 +1,4 @@
-//! CSV that Excel reads as UTF-8, and takes no formula from.
+//! Writes CSV that Excel reads as UTF-8, and in which it finds no formula.
 
 use anyhow::Result;
 
@@ -7,10 +7,12 @@ use super::{
     table::{ExportCell, ExportLayout, ExportRow},
 };
 
+/// Without this at the start, Excel reads the file in the system's legacy encoding.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 pub(super) struct CsvEncoder {
     columns: usize,
+    /// The bytes that have not been returned yet: at first the byte order mark and the headings.
     ready: Vec<u8>,
 }
 
@@ -25,6 +27,8 @@ impl CsvEncoder {
     }
 }
 
+/// Returns the cell's text, with an apostrophe in front if a spreadsheet would take it for a
+/// formula.
 fn without_formula(cell: &ExportCell) -> String {
     let text = cell.text();
     if text.trim_start().starts_with(['=', '+', '-', '@']) {

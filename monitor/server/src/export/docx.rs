@@ -1,4 +1,4 @@
-//! A Word document with one table, whose headings are repeated on every page.
+//! Writes a Word document with one table, whose headings are repeated on every page.
 
 use anyhow::Result;
 use quick_xml::escape::escape;
@@ -15,9 +15,10 @@ const PAGE_HEIGHT: usize = 11_906;
 const MARGIN: usize = 720;
 const TABLE_WIDTH: usize = PAGE_WIDTH - 2 * MARGIN;
 const CELL_MARGIN: usize = 60;
-/// Of Arial at 8 points, with a little to spare for bold type.
+/// The width of a digit in Arial at 8 points, with a little to spare for bold type.
 const DIGIT_WIDTH: usize = 94;
-/// Rows after the first may have longer words, so no column is narrower than this many digits.
+/// No column is narrower than this many digits, because later rows may have longer words than the
+/// first ones.
 const MIN_COLUMN_DIGITS: usize = 10;
 
 pub(super) struct DocxEncoder {
@@ -26,6 +27,8 @@ pub(super) struct DocxEncoder {
 }
 
 impl DocxEncoder {
+    /// Writes all up to the table's headings. The widths of the columns are chosen from
+    /// `first_rows`.
     pub(super) fn begin(layout: &ExportLayout, first_rows: &[ExportRow]) -> Result<Self> {
         let types = [
             ("word/document.xml", "wordprocessingml.document.main"),
@@ -84,8 +87,9 @@ impl DocxEncoder {
     }
 }
 
-/// Each column first gets room for its longest word, and then for its longest text, as far as the page allows.
-/// Where it does not, the widest columns give way.
+/// Divides the table's width among the columns. Each first gets room for its longest word, then for
+/// its longest text, and then a share of what is left. The narrowest column always grows first, so
+/// where the page is too small, the widest columns give way.
 fn column_widths(layout: &ExportLayout, rows: &[ExportRow]) -> Vec<usize> {
     let room_for = |digits: usize| digits.max(MIN_COLUMN_DIGITS) * DIGIT_WIDTH + 2 * CELL_MARGIN;
     // Chinese may be broken between any two characters.

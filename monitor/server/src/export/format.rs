@@ -1,9 +1,10 @@
-//! x
+//! The file formats of an export.
 
 use std::str::FromStr;
 
 use anyhow::Result;
 
+/// The file format of an export. It is parsed from a file name's extension.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Xlsx,
@@ -25,6 +26,7 @@ impl FromStr for Format {
 }
 
 impl Format {
+    /// Returns the media type for an HTTP response.
     pub(crate) fn content_type(self) -> &'static str {
         match self {
             Self::Xlsx => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",

@@ -1,4 +1,4 @@
-//! Log lines as a table, for the console and for `towpath logs --export`.
+//! Turns log lines into a table, for the console and for `towpath logs --export`.
 
 use anyhow::Result;
 use towpath_wire::log::LogLine;
@@ -10,9 +10,10 @@ use super::{
     writer::TableExport,
 };
 
+/// Turns batches of log lines into rows.
 pub(crate) struct LogRows {
     voice: Voice,
-    /// Whether the batch before had only the ledger's warnings and errors.
+    /// Whether the previous batch had only the warnings and errors from the ledger.
     was_partial: bool,
 }
 
@@ -36,14 +37,17 @@ impl LogRows {
         ExportLayout::new(say("Logs"), &headings, self.voice)
     }
 
-    /// `unasked` is why the node could not be asked for these lines. A row says so where that begins.
+    /// Returns the rows for one batch. `partial_reason` says why the node's own log could not be
+    /// read for it. A row says so before the first such batch.
     pub(crate) fn rows_for(
         &mut self,
         lines: &[LogLine],
         partial_reason: Option<&str>,
     ) -> Vec<ExportRow> {
         let mut rows = Vec::new();
-        if let Some(reason) = partial_reason.filter(|_| !self.was_partial) {
+        if !self.was_partial
+            && let Some(reason) = partial_reason
+        {
             let note = self.voice.count(
                 "The node could not be asked, so from here on there are only its warnings and errors: {n}",
                 reason,
@@ -51,20 +55,13 @@ impl LogRows {
             rows.push(["", "", "", "", &note].map(ExportCell::from).into());
         }
         self.was_partial = partial_reason.is_some();
-        for LogLine {
-            at,
-            node,
-            level,
-            component,
-            text,
-        } in lines
-        {
+        for line in lines {
             let texts = [
-                &self.voice.time(*at),
-                node.as_str(),
-                self.voice.say(level.as_str()),
-                component,
-                text,
+                &self.voice.time(line.at),
+                line.node.as_str(),
+                self.voice.say(line.level.as_str()),
+                &line.component,
+                &line.text,
             ];
             rows.push(texts.map(ExportCell::from).into());
         }
@@ -72,7 +69,7 @@ impl LogRows {
     }
 }
 
-/// Each call returns the next bytes of the file.
+/// Writes log lines as a file. Each call returns the next bytes of the file.
 pub struct LogExport {
     rows: LogRows,
     export: TableExport,
@@ -87,12 +84,14 @@ impl LogExport {
         }
     }
 
-    /// `unasked` is why the node could not be asked for these lines, so that they are only warnings and errors.
+    /// Adds a batch of lines. `partial_reason` says why the node's own log could not be read, so
+    /// that the batch has only warnings and errors.
     pub fn write(&mut self, lines: &[LogLine], partial_reason: Option<&str>) -> Result<Vec<u8>> {
         self.export
             .write(&self.rows.rows_for(lines, partial_reason))
     }
 
+    /// Returns the rest of the file.
     pub fn finish(mut self) -> Result<Vec<u8>> {
         self.export.finish()
     }

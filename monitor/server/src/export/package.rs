@@ -1,4 +1,5 @@
-//! The zip archive of XML parts that an xlsx or docx file is, written from front to back.
+//! Writes the container of an xlsx or docx file, from front to back. It is a zip archive whose
+//! files are called *parts*, and hold XML.
 
 use std::{
     io::{self, Write},
@@ -15,7 +16,8 @@ use zip::{
 pub(super) const SCHEMAS: &str = "http://schemas.openxmlformats.org";
 const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8" standalone="yes"?>"#;
 
-/// What the archive has written and nobody has taken yet.
+/// What the archive has written and nobody has taken yet. It is shared, because the zip writer owns
+/// its output.
 #[derive(Clone, Default)]
 struct OutputBuffer(Arc<Mutex<Vec<u8>>>);
 
@@ -29,14 +31,15 @@ impl Write for OutputBuffer {
     }
 }
 
+/// An archive that is being written.
 pub(super) struct OfficePackage {
     zip: ZipWriter<StreamWriter<OutputBuffer>>,
     ready: OutputBuffer,
 }
 
 impl OfficePackage {
-    /// Each of `types` is a part's name and the end of its media type. Any other part has `usual_type`.
-    /// The first of them is the main part.
+    /// Begins an archive with its list of media types. Each of `types` is a part's name and the end
+    /// of its media type, and the first is the main part. Any other part has `default_type`.
     pub(super) fn begin(types: &[(&str, &str)], default_type: &str) -> Result<Self> {
         let ready = OutputBuffer::default();
         let mut package = Self {
@@ -57,6 +60,7 @@ impl OfficePackage {
         Ok(package)
     }
 
+    /// Ends the present part and begins another.
     pub(super) fn begin_part(&mut self, name: &str) -> Result<()> {
         self.zip.start_file(name, SimpleFileOptions::default())?;
         self.write(DECLARATION)
@@ -66,7 +70,8 @@ impl OfficePackage {
         Ok(self.zip.write_all(xml.as_bytes())?)
     }
 
-    /// Each target is a kind and a part. They get the ids `r1`, `r2` and so on.
+    /// Writes a part that lists relationships. Each target is a kind and a part's name. They get
+    /// the ids `r1`, `r2` and so on.
     pub(super) fn relationships(
         &mut self,
         name: &str,
@@ -84,11 +89,13 @@ impl OfficePackage {
         self.write("</Relationships>")
     }
 
+    /// Returns the bytes that were written since the last call.
     pub(super) fn take_ready(&mut self) -> Vec<u8> {
         std::mem::take(&mut lock(&self.ready.0))
     }
 
-    /// Returns the rest, which ends with the archive's index. No program opens the file without that.
+    /// Returns the rest of the file, which ends with the archive's index. No program opens the file
+    /// without that.
     pub(super) fn finish(self) -> Result<Vec<u8>> {
         self.zip.finish()?;
         Ok(std::mem::take(&mut lock(&self.ready.0)))

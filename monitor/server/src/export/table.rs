@@ -1,9 +1,10 @@
-//! x
+//! The parts of an exported table, whatever its format: cells, rows, headings and notes.
 
 use towpath_words::Voice;
 
 pub(crate) type ExportRow = Vec<ExportCell>;
 
+/// One cell. Make a text with `From`, which removes what the formats cannot hold.
 #[derive(Clone)]
 pub(crate) enum ExportCell {
     Text(String),
@@ -12,7 +13,8 @@ pub(crate) enum ExportCell {
 
 impl<T: AsRef<str>> From<T> for ExportCell {
     fn from(text: T) -> Self {
-        // XML has no way to write most control characters, and a cell of Excel has at most 32,767 UTF-16 units.
+        // XML cannot hold most control characters. A cell of Excel has at most 32,767 UTF-16 units,
+        // and a character may take two.
         let is_unwritable =
             |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
         Self::Text(
@@ -39,11 +41,12 @@ impl ExportCell {
 pub(crate) struct ExportLayout {
     pub(super) title: String,
     pub(super) headings: ExportRow,
-    /// Each gets a row below all others.
+    /// Warnings, each of which gets a row below all others.
     pub(super) notes: Vec<String>,
 }
 
 impl ExportLayout {
+    /// Makes a layout whose title names the time zone of the table's times.
     pub(crate) fn new(title: &str, headings: &[&str], voice: Voice) -> Self {
         Self {
             title: format!("{title} ({})", voice.zone.name()),
@@ -70,7 +73,7 @@ impl ExportLayout {
             .collect()
     }
 
-    /// For each column, the largest `measure` of its heading and of its cells in these rows.
+    /// Returns for each column the largest `measure` of its heading and of its cells in these rows.
     pub(super) fn widest(&self, rows: &[ExportRow], measure: impl Fn(&str) -> usize) -> Vec<usize> {
         let widest = |column: usize| {
             let cells = rows
@@ -83,7 +86,8 @@ impl ExportLayout {
     }
 }
 
-/// In widths of a digit. Chinese characters and the widest capitals take about two.
+/// Estimates the width of a text, in widths of a digit. A Chinese character takes two, and a
+/// capital or another wide letter somewhat more than one.
 pub(super) fn display_width(text: &str) -> usize {
     let tenths = |c: char| match c {
         'A'..='Z' | 'm' | 'w' => 14,

@@ -1,4 +1,4 @@
-//! x
+//! Writes one table in the format that was chosen.
 
 use anyhow::Result;
 
@@ -11,10 +11,11 @@ use super::{
     xlsx::{self, XlsxEncoder},
 };
 
+/// A file that is being written. Each call returns the next bytes of the file.
 pub(crate) struct TableExport {
     format: Format,
     layout: ExportLayout,
-    /// It is made with the first rows, which set the widths of the columns.
+    /// The encoder is made when the first rows come, because those set the widths of the columns.
     encoder: Option<Box<dyn TableEncoder>>,
 }
 
@@ -40,7 +41,7 @@ impl TableExport {
         })
     }
 
-    /// Returns the bytes that are ready.
+    /// Adds rows, and returns the bytes that are ready.
     pub(crate) fn write(&mut self, rows: &[ExportRow]) -> Result<Vec<u8>> {
         if rows.is_empty() {
             return Ok(Vec::new());
@@ -49,13 +50,15 @@ impl TableExport {
         self.encoder.insert(encoder).write(rows)
     }
 
+    /// Adds the notes, and returns the rest of the file.
     pub(crate) fn finish(&mut self) -> Result<Vec<u8>> {
         let mut bytes = self.write(&self.layout.note_rows())?;
         bytes.extend(self.take_encoder(&[])?.finish()?);
         Ok(bytes)
     }
 
-    /// The last bytes of an export that has failed. With them, the file cannot be taken for a whole one.
+    /// Returns the last bytes of an export that has failed. With them, the file cannot be taken for
+    /// a complete one.
     pub(crate) fn abort(&mut self, reason: &str) -> Vec<u8> {
         self.take_encoder(&[])
             .map(|mut encoder| encoder.abort(reason))

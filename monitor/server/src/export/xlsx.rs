@@ -1,4 +1,5 @@
-//! A workbook whose cells hold their own text, so that no table of all texts has to be kept.
+//! Writes an Excel workbook. Each cell holds its own text, so no table of all texts has to be kept
+//! in memory.
 
 use anyhow::Result;
 use quick_xml::escape::escape;
@@ -9,13 +10,15 @@ use super::{
     table::{ExportCell, ExportLayout, ExportRow, display_width},
 };
 
-/// Excel's limit for a sheet. Further rows go to further sheets.
+/// Excel's limit for one sheet. Further rows go to further sheets.
 pub(super) const MAX_ROWS: usize = 1_048_576;
-/// A larger part would need an extension of the zip format that not every program reads.
+/// A sheet also ends at this size. A much larger one would need an extension of the zip format that
+/// not every program reads.
 const MAX_SHEET_BYTES: usize = 1 << 30;
 
-/// The places of the two formats in `STYLES`.
+/// The index of the format of ordinary cells in [`STYLES`].
 const PLAIN: u8 = 1;
+/// The index of the format of headings in [`STYLES`].
 const BOLD: u8 = 2;
 const STYLES: &str = r#"<fonts count="2"><font><sz val="11"/><name val="Calibri"/></font>
 <font><b/><sz val="11"/><name val="Calibri"/></font></fonts>
@@ -33,12 +36,14 @@ pub(super) struct XlsxEncoder {
     widths: Vec<usize>,
     max_rows: usize,
     sheets: usize,
-    /// Of the sheet that is being written.
+    /// The number of rows in the sheet that is being written.
     rows: usize,
+    /// The size of the sheet that is being written.
     bytes: usize,
 }
 
 impl XlsxEncoder {
+    /// Begins the first sheet. The widths of the columns are chosen from `first_rows`.
     pub(super) fn begin(
         layout: &ExportLayout,
         first_rows: &[ExportRow],
@@ -48,7 +53,7 @@ impl XlsxEncoder {
             ("xl/workbook.xml", "spreadsheetml.sheet.main"),
             ("xl/styles.xml", "spreadsheetml.styles"),
         ];
-        // How many sheets there will be is not known yet, so theirs is the usual type.
+        // The number of sheets is not known yet, so their media type is made the default.
         let worksheet = "application/vnd.openxmlformats-officedocument.spreadsheetml.worksheet+xml";
         let mut xlsx = Self {
             package: OfficePackage::begin(&types, worksheet)?,
@@ -105,7 +110,8 @@ impl XlsxEncoder {
     }
 }
 
-/// Excel reads `_x0041_` as `A`, unless the first underscore is written in that way itself.
+/// Escapes what Excel would read as the code of a character. It reads `_x0041_` as `A`, unless the
+/// first underscore is itself written as a code.
 fn escape_excel_codes(text: &str) -> String {
     let is_code = |rest: &str| {
         let rest = rest.as_bytes();

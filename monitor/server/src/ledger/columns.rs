@@ -1,14 +1,15 @@
-//! x
+//! Makes values that fit the ledger's columns.
 
 use towpath_wire::Hash;
 
-/// Names a row by what it is about.
+/// Returns an id of 32 hex digits that depends only on `parts`. A record that comes twice gets the
+/// same id, and so is stored once.
 pub(super) fn row_id(parts: &[&dyn std::fmt::Display]) -> String {
     let text = Vec::from_iter(parts.iter().map(ToString::to_string)).join("\n");
     hex::encode(&Hash::of(text.as_bytes()).0[..16])
 }
 
-/// Text from outside, cut to its column.
+/// Cuts text from another node to the length of its column.
 pub(super) fn truncated(text: &str, characters: usize) -> String {
     text.chars().take(characters).collect()
 }

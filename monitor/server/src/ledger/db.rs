@@ -1,4 +1,8 @@
-//! SQLite or MySQL behind one face. The ledger's SQL is what both understand, and its values are numbers and text.
+//! Runs the ledger's statements on SQLite or MySQL.
+//!
+//! The ledger uses only SQL that both engines understand, and only integers and text as values.
+//! Times are stored as milliseconds since 1970, unless a table says otherwise. Every call has a
+//! timeout.
 
 use std::{str::FromStr, time::Duration};
 
@@ -15,44 +19,51 @@ use sqlx::{
 use towpath_config::DatabaseUrl;
 use towpath_wire::cause;
 
-/// The rows of one statement that writes several.
+/// The numbers of rows that one insert may have, besides 1. With so few sizes, each form of the
+/// statement is prepared only once.
 const ROWS_PER_INSERT: [usize; 2] = [64, 8];
 
 /// A longer list of keys is split over several statements, because the engines limit the number of
 /// values in one.
 pub(super) const MAX_LIST_LENGTH: usize = 500;
 
-/// For each statement that writes, and for a query, which may be a search of the whole ledger.
+/// The limit for each statement that writes.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The limit for a query, which may be a search of the whole ledger.
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// A pool of connections to either engine.
 pub(super) enum LedgerDb {
     Sqlite(SqlitePool),
     MySql(MySqlPool),
 }
 
+/// A value for a `?` in a statement. `None` is NULL.
 #[derive(Debug, Clone)]
 pub(super) enum BoundValue {
     Number(Option<i64>),
     Text(Option<String>),
 }
 
-/// A statement with its values. Nothing from outside is ever part of its text.
+/// A statement, or a part of one, with its values. Its text is made only of constants and checked
+/// identifiers, so nothing from outside can become SQL.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sql {
     text: String,
     params: Vec<BoundValue>,
-    /// It has a list. Those come in every length, and would push the other statements out of the cache.
+    /// Whether the statement has a list of values. Lists come in every length, and would push the
+    /// other statements out of the cache of prepared statements.
     is_uncached: bool,
 }
 
-/// `sql!("… ? …", value, …)`
+/// Makes an [`Sql`] from a constant text and a value for each of its `?`.
 macro_rules! sql {
     ($text:expr $(, $value:expr)* $(,)?) => {
         $crate::ledger::db::Sql::new($text, $crate::ledger::db::row![$($value),*])
     };
 }
 
+/// Makes the values of one row, for [`Sql::values`].
 macro_rules! row {
     ($($value:expr),* $(,)?) => { vec![$($crate::ledger::db::BoundValue::from($value)),*] };
 }
@@ -68,16 +79,12 @@ impl Sql {
         }
     }
 
-    pub(super) fn append(mut self, more: impl IntoIterator<Item = Self>) -> Self {
-        for Self {
-            text,
-            params,
-            is_uncached,
-        } in more
-        {
-            self.is_uncached |= is_uncached;
-            self.text.extend([" ", &text]);
-            self.params.extend(params);
+    /// Appends further parts, each after a space. An `Option` appends a part only if it is `Some`.
+    pub(super) fn append(mut self, parts: impl IntoIterator<Item = Self>) -> Self {
+        for part in parts {
+            self.is_uncached |= part.is_uncached;
+            self.text.extend([" ", &part.text]);
+            self.params.extend(part.params);
         }
         self
     }
@@ -86,7 +93,8 @@ impl Sql {
         &self.text
     }
 
-    /// The name of a table, an alias or an index.
+    /// Makes the name of a table, an alias or an index. Fails unless it is lower-case letters and
+    /// underscores.
     pub(super) fn identifier(name: &str) -> Result<Self> {
         ensure!(
             name.chars().all(|c| c.is_ascii_lowercase() || c == '_'),
@@ -98,6 +106,7 @@ impl Sql {
         })
     }
 
+    /// Makes `table.column`, with both names checked.
     pub(super) fn column(table: &str, column: &str) -> Result<Self> {
         let text = format!(
             "{}.{}",
@@ -110,7 +119,8 @@ impl Sql {
         })
     }
 
-    /// Replaces each `{placeholder}` in the text by what `meaning` makes of it, with its values.
+    /// Replaces each `{placeholder}` in the text by the part that `resolve` returns for it, and
+    /// keeps the values in the order of their `?`.
     pub(super) fn expand(self, resolve: impl Fn(&str) -> Result<Self>) -> Result<Self> {
         let mut expanded = Self {
             is_uncached: self.is_uncached,
@@ -118,7 +128,8 @@ impl Sql {
         };
         let mut params = self.params.into_iter();
         for (index, piece) in self.text.split(['{', '}']).enumerate() {
-            if index % 2 == 1 {
+            let is_placeholder = index % 2 == 1;
+            if is_placeholder {
                 expanded = expanded.append([resolve(piece)?]);
             } else {
                 expanded.text.push_str(piece);
@@ -130,10 +141,12 @@ impl Sql {
         Ok(expanded)
     }
 
-    /// `(?, ?, …)`
+    /// Makes `(?, ?, …)`. An empty list becomes `(NULL)`, which is valid SQL and contains nothing.
     pub(super) fn list(values: impl IntoIterator<Item = impl Into<BoundValue>>) -> Self {
         let mut params = Vec::from_iter(values.into_iter().map(Into::into));
-        params.extend(params.is_empty().then_some(BoundValue::Number(None)));
+        if params.is_empty() {
+            params.push(BoundValue::Number(None));
+        }
         Self {
             text: format!("({})", vec!["?"; params.len()].join(",")),
             is_uncached: params.len() > 1,
@@ -141,16 +154,17 @@ impl Sql {
         }
     }
 
-    /// As many statements as it takes to write these rows.
+    /// Completes an insert with these rows, in as many statements as that takes.
     pub(super) fn values(&self, rows: impl IntoIterator<Item = Vec<BoundValue>>) -> Vec<Self> {
-        let (mut rows, mut statements) = (Vec::from_iter(rows).into_iter(), Vec::new());
+        let mut rows = Vec::from_iter(rows).into_iter();
+        let mut statements = Vec::new();
         while let Some(width) = rows.as_slice().first().map(Vec::len) {
-            // With few sizes, each is prepared only once.
             let count = ROWS_PER_INSERT
                 .into_iter()
                 .find(|count| *count <= rows.len())
                 .unwrap_or(1);
-            let placeholders = vec![format!("({})", vec!["?"; width].join(",")); count].join(",");
+            let row_placeholders = format!("({})", vec!["?"; width].join(","));
+            let placeholders = vec![row_placeholders; count].join(",");
             let params = rows.by_ref().take(count).flatten().collect();
             statements.push(Self {
                 text: format!("{} VALUES {placeholders}", self.text),
@@ -162,7 +176,7 @@ impl Sql {
     }
 }
 
-/// Runs the same code on either engine's pool.
+/// Runs the same code on either engine's pool, with `$engine` as the name of the engine's type.
 macro_rules! with_pool {
     ($db:expr, $pool:ident, $engine:ident, $body:expr) => {
         match $db {
@@ -178,6 +192,7 @@ macro_rules! with_pool {
     };
 }
 
+/// Turns an [`Sql`] into a query of sqlx with its values bound.
 macro_rules! query {
     ($engine:ident, $sql:expr) => {{
         let Sql {
@@ -194,7 +209,7 @@ macro_rules! query {
 }
 
 impl LedgerDb {
-    /// It connects when it is first used.
+    /// Makes the pool. It connects when it is first used.
     pub(super) fn new(url: &DatabaseUrl) -> Result<Self> {
         let connect_timeout = Duration::from_secs(10);
         Ok(match url.file() {
@@ -205,7 +220,8 @@ impl LedgerDb {
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .pragma("journal_size_limit", "67108864")
-                    // Each commit changes pages all over the indexes of names and waybills.
+                    // The cache and the log are large, because each commit changes pages all over
+                    // the indexes of names and waybills.
                     .pragma("cache_size", "-16384")
                     .pragma("wal_autocheckpoint", "8192")
                     .busy_timeout(3 * connect_timeout);
@@ -228,7 +244,8 @@ impl LedgerDb {
         })
     }
 
-    /// A server looks after its own files.
+    /// Gives the free pages of a SQLite file back to the file system. A MySQL server manages its
+    /// own files.
     pub(super) async fn compact(&self) -> Result<()> {
         match self {
             Self::Sqlite(pool) => {
@@ -238,7 +255,7 @@ impl LedgerDb {
         }
     }
 
-    /// The start of an insert that leaves a row alone if its key is taken.
+    /// Returns the start of an insert that skips a row whose key exists already.
     pub(super) fn insert_or_ignore(&self, table: &'static str) -> Sql {
         let verb = if matches!(self, Self::Sqlite(_)) {
             "INSERT OR IGNORE INTO"
@@ -248,7 +265,7 @@ impl LedgerDb {
         sql!(verb).append([sql!(table)])
     }
 
-    /// Holds a query to an index. It follows the table's name.
+    /// Returns the clause that makes a query use this index. It follows the table's name.
     pub(super) fn index_hint(&self, index: Sql) -> Sql {
         let [before, after] = if matches!(self, Self::Sqlite(_)) {
             ["INDEXED BY", ""]
@@ -258,24 +275,27 @@ impl LedgerDb {
         sql!(before).append([index, sql!(after)])
     }
 
-    /// Each row is read as an object with a field for each column. A column with the code of a cause holds JSON.
+    /// Runs a query, and deserialises each row as an object with a field for each column. A column
+    /// whose name ends in `_coded` holds the code of a cause, as JSON.
     pub(super) async fn rows<T: DeserializeOwned>(&self, sql: Sql) -> Result<Vec<T>> {
         with_pool!(self, pool, Engine, {
             let rows = with_timeout(READ_TIMEOUT, query!(Engine, sql).fetch_all(pool)).await?;
             let read = rows.iter().map(|row| {
                 let mut fields = Map::new();
                 for column in row.columns() {
-                    let (index, raw) = (column.ordinal(), row.try_get_raw(column.ordinal())?);
-                    let value = match raw.is_null() {
-                        true => Value::Null,
-                        false if <i64 as Type<Engine>>::compatible(&raw.type_info()) => {
-                            row.try_get::<i64, _>(index)?.into()
+                    let index = column.ordinal();
+                    let raw = row.try_get_raw(index)?;
+                    let value = if raw.is_null() {
+                        Value::Null
+                    } else if <i64 as Type<Engine>>::compatible(&raw.type_info()) {
+                        row.try_get::<i64, _>(index)?.into()
+                    } else {
+                        let text: String = row.try_get_unchecked(index)?;
+                        if column.name().ends_with("_coded") {
+                            serde_json::from_str(&text).unwrap_or_default()
+                        } else {
+                            text.into()
                         }
-                        false if column.name().ends_with("_coded") => {
-                            serde_json::from_str(&row.try_get_unchecked::<String, _>(index)?)
-                                .unwrap_or_default()
-                        }
-                        false => row.try_get_unchecked::<String, _>(index)?.into(),
                     };
                     fields.insert(column.name().to_owned(), value);
                 }
@@ -285,7 +305,7 @@ impl LedgerDb {
         })
     }
 
-    /// For a query whose one column is a number. Nulls are left out.
+    /// Runs a query whose one column is a number. NULLs are left out.
     pub(super) async fn numbers(&self, sql: Sql) -> Result<Vec<i64>> {
         with_pool!(self, pool, Engine, {
             let rows = with_timeout(READ_TIMEOUT, query!(Engine, sql).fetch_all(pool)).await?;
@@ -296,17 +316,18 @@ impl LedgerDb {
         })
     }
 
+    /// Like [`Self::numbers`], but returns only the last number.
     pub(super) async fn number(&self, sql: Sql) -> Result<Option<i64>> {
         Ok(self.numbers(sql).await?.pop())
     }
 
-    /// The value of that name in `ledger_facts`.
+    /// Returns the value with this name in the table `ledger_facts`.
     pub(super) async fn fact(&self, name: &'static str) -> Result<Option<i64>> {
         self.number(sql!("SELECT value FROM ledger_facts WHERE name = ?", name))
             .await
     }
 
-    /// All or none.
+    /// Runs the statements in order, in one transaction.
     pub(super) async fn commit(&self, statements: Vec<Sql>) -> Result<()> {
         if statements.is_empty() {
             return Ok(());
@@ -325,6 +346,8 @@ impl LedgerDb {
     }
 }
 
+/// Awaits a call to the database, and turns both kinds of timeout into errors that say what to
+/// check.
 async fn with_timeout<T>(
     timeout: Duration,
     call: impl Future<Output = sqlx::Result<T>>,
@@ -343,6 +366,7 @@ async fn with_timeout<T>(
     }
 }
 
+/// Implements `From` for each type that can be bound, and for an `Option` of it.
 macro_rules! params {
     ($($type:ty => $variant:ident $convert:expr,)*) => {$(
         impl From<$type> for BoundValue {

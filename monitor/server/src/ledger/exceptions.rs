@@ -1,23 +1,34 @@
-//! What went wrong, and how each was handled.
+//! Statements that begin and end exceptions.
+//!
+//! An *exception* is the ledger's record of something that went wrong: a failed transfer or letter,
+//! differences that a verification found, a broker outage, or a gap. Its `handling` says what is
+//! being done about it, and once it has an `ended_at`, how it ended.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_wire::{Cause, Name, cause};
 
 use super::db::{LedgerDb, MAX_LIST_LENGTH, Sql, row, sql};
 
-/// A node may look at itself this long before it sends its report.
+/// A health report may describe the node as it was this long before the report was sent. So it
+/// cannot clear a failure that is more recent.
 const MAX_REPORT_DELAY: TimeDelta = TimeDelta::seconds(5);
 
+/// A statement that excludes this many feeds would be too long.
+const MAX_EXCLUDED_FEEDS: usize = 200;
+
+/// Where and when something went wrong. A part that does not apply is empty.
 pub(super) struct ExceptionOrigin<'a> {
+    /// One of transfer, letter, verification, outage and gap.
     pub(super) kind: &'static str,
     pub(super) node: &'a str,
     pub(super) share: &'a str,
     pub(super) subscription: &'a str,
+    /// The id of the item that failed.
     pub(super) item: Option<i64>,
     pub(super) at: DateTime<Utc>,
 }
 
-/// Records one, unless it is known.
+/// Stores an exception, unless one with this id exists.
 pub(super) fn insert(
     db: &LedgerDb,
     id: &str,
@@ -27,38 +38,32 @@ pub(super) fn insert(
     handling: &str,
     ended_at: Option<DateTime<Utc>>,
 ) -> Vec<Sql> {
-    let ExceptionOrigin {
-        kind,
-        node,
-        share,
-        subscription,
-        item,
-        at,
-    } = *origin;
     let row = row![
         id,
-        at,
-        node,
-        kind,
-        share,
-        subscription,
-        item,
+        origin.at,
+        origin.node,
+        origin.kind,
+        origin.share,
+        origin.subscription,
+        origin.item,
         subject,
         cause,
         cause.stored_code(),
         handling,
-        at,
+        origin.at,
         ended_at
     ];
     let columns = sql!(
-        "(id, at, node, kind, share, subscription, item, subject, cause, cause_coded, handling, failed_at, ended_at)"
+        "(id, at, node, kind, share, subscription, item, subject, cause, cause_coded, handling,
+            failed_at, ended_at)"
     );
     db.insert_or_ignore("exceptions")
         .append([columns])
         .values([row])
 }
 
-/// The condition for the exceptions of the fault's kind and feed that had begun by its time.
+/// Returns the condition for the exceptions of the origin's kind and feed that had begun by its
+/// time.
 fn begun_by(origin: &ExceptionOrigin) -> Sql {
     let ExceptionOrigin {
         kind,
@@ -78,7 +83,8 @@ fn begun_by(origin: &ExceptionOrigin) -> Sql {
     )
 }
 
-/// Records one about a whole feed, unless another of its kind lasted at its time.
+/// Stores an exception about a whole feed, unless another of the same kind and feed lasted at the
+/// origin's time.
 pub(super) fn insert_unless_covered(
     db: &LedgerDb,
     id: &str,
@@ -95,7 +101,8 @@ pub(super) fn insert_unless_covered(
         at,
         ..
     } = *origin;
-    let values = "(id, at, node, kind, share, subscription, subject, cause, cause_coded, handling, failed_at, ended_at)
+    let values = "(id, at, node, kind, share, subscription, subject, cause, cause_coded, handling,
+        failed_at, ended_at)
         SELECT ?, ?, ?, ?, ?, ?, '', ?, ?, ?, ?, ? FROM (SELECT 1) AS one";
     db.insert_or_ignore("exceptions").append([
         sql!(
@@ -112,13 +119,17 @@ pub(super) fn insert_unless_covered(
             at,
             ended_at
         ),
-        sql!("WHERE NOT EXISTS (SELECT 1 FROM exceptions WHERE (ended_at IS NULL OR ended_at >= ?) AND", at),
+        sql!(
+            "WHERE NOT EXISTS (SELECT 1 FROM exceptions
+            WHERE (ended_at IS NULL OR ended_at >= ?) AND",
+            at
+        ),
         begun_by(origin),
         sql!(")"),
     ])
 }
 
-/// Ends the exception about a whole feed that was open at the fault's time.
+/// Ends, at `at`, the exception about a whole feed that was open at the origin's time.
 pub(super) fn end_covering(origin: &ExceptionOrigin, handling: &str, at: DateTime<Utc>) -> Sql {
     sql!(
         "UPDATE exceptions SET handling = ?, ended_at = ? WHERE ended_at IS NULL AND",
@@ -128,23 +139,28 @@ pub(super) fn end_covering(origin: &ExceptionOrigin, handling: &str, at: DateTim
     .append([begun_by(origin)])
 }
 
-/// Ends a node's exceptions of one kind that no receipt has ended, but for those of the feeds that still fail.
-/// No receipt comes when a subscription is removed, or a malformed message is dropped.
+/// Ends a node's open exceptions of one kind, apart from those of the feeds that are
+/// `still_failing`. Each of those is a subscription and a share.
+///
+/// Usually a receipt ends an exception. But none comes when a subscription is removed, or a
+/// malformed message is dropped. Returns `None` if too many feeds fail for one statement.
 pub(super) fn clear_resolved(
     node: &Name,
     kind: &'static str,
     still_failing: Vec<(&str, &str)>,
     at: DateTime<Utc>,
 ) -> Option<Sql> {
-    let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ? WHERE node = ? AND ended_at IS NULL AND kind = ? AND failed_at < ?";
+    let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ?
+        WHERE node = ? AND ended_at IS NULL AND kind = ? AND failed_at < ?";
     let clear = sql!(text, at, node, kind, at - MAX_REPORT_DELAY);
     let exclusions = still_failing
         .iter()
         .map(|(name, share)| sql!("AND NOT (subscription = ? AND share = ?)", *name, *share));
-    (still_failing.len() < 200).then(|| clear.append(exclusions))
+    (still_failing.len() < MAX_EXCLUDED_FEEDS).then(|| clear.append(exclusions))
 }
 
-/// Ends the exceptions of a mailbox's parked letters, but for those whose `subject_key` has one of these starts.
+/// Ends the exceptions of a mailbox's parked letters, apart from those whose `subject_key` starts
+/// with one of `still_parked`.
 pub(super) fn clear_letters(
     node: &Name,
     share: &str,
@@ -152,25 +168,30 @@ pub(super) fn clear_letters(
     at: DateTime<Utc>,
 ) -> Sql {
     let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ?
-        WHERE node = ? AND ended_at IS NULL AND kind = 'letter' AND share = ? AND handling = 'parked' AND failed_at < ?";
+        WHERE node = ? AND ended_at IS NULL AND kind = 'letter' AND share = ?
+        AND handling = 'parked' AND failed_at < ?";
     let exclusions = still_parked
         .iter()
         .map(|start| sql!("AND subject_key NOT LIKE ?", format!("{start}%")));
     sql!(text, at, node, share, at - MAX_REPORT_DELAY).append(exclusions)
 }
 
-/// Divides the exceptions that were open when a node changed hands, once the ledger has all of the time before that.
-/// The former organisation's part ends there. The new one's begins without the cause, which may quote the former's data.
-/// Of the node's feeds, it gets only the exceptions of the shares that the node `receives` now.
+/// Splits each exception that was open when its node passed to another organisation. Nothing
+/// changes until the ledger has all of the node's messages from before that.
+///
+/// The previous organisation's part ends at the handover. The new one's part begins without the
+/// cause, which may quote the previous one's data. Of the exceptions of feeds, it gets only those
+/// of the shares that the node `receives` now.
 pub(super) fn split_at_handover(
     db: &LedgerDb,
     node: &Name,
     handover_at: DateTime<Utc>,
     receives: &[&str],
 ) -> [Sql; 2] {
-    // A node without an outbox has no offset, and nothing of the time before that is still to come.
+    // A node without an outbox has no offset, so none of its earlier messages is still to come.
     let text = "WHERE node = ? AND ended_at IS NULL AND at <= ?
-        AND NOT EXISTS (SELECT 1 FROM outbox_offsets WHERE outbox_offsets.node = ? AND outbox_offsets.at <= ?)";
+        AND NOT EXISTS (SELECT 1 FROM outbox_offsets
+        WHERE outbox_offsets.node = ? AND outbox_offsets.at <= ?)";
     let open_at_handover = sql!(text, node, handover_at, node, handover_at);
     let may_see = sql!("AND (kind NOT IN ('transfer', 'verification') OR share IN")
         .append([Sql::list(receives.iter().copied()), sql!(")")]);
@@ -178,8 +199,10 @@ pub(super) fn split_at_handover(
         "failed-before-move",
         "it had failed before its node came to this organisation"
     );
-    let begin = "(id, at, node, kind, share, subscription, item, subject, subject_key, cause, cause_coded, handling, failed_at)
-        SELECT concat(substr(id, 1, 20), ?), ?, node, kind, share, subscription, item, subject, subject_key, ?, ?, handling, ?
+    let begin = "(id, at, node, kind, share, subscription, item, subject, subject_key, cause,
+        cause_coded, handling, failed_at)
+        SELECT concat(substr(id, 1, 20), ?), ?, node, kind, share, subscription, item, subject,
+        subject_key, ?, ?, handling, ?
         FROM exceptions AS former";
     let id_ending = format!("{:012x}", handover_at.timestamp_millis());
     let at = handover_at + TimeDelta::milliseconds(1);
@@ -197,9 +220,11 @@ pub(super) fn split_at_handover(
     ]
 }
 
-/// Ends the exceptions of files and rows at a node that has lost its state, and with it all that it had parked.
+/// Ends the exceptions of files and rows at a node that has lost its state, and with it all that it
+/// had parked.
 pub(super) fn clear_after_state_loss(node: &Name, at: DateTime<Utc>) -> Sql {
-    let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ? WHERE node = ? AND ended_at IS NULL AND kind = 'transfer'";
+    let text = "UPDATE exceptions SET handling = 'cleared', ended_at = ?
+        WHERE node = ? AND ended_at IS NULL AND kind = 'transfer'";
     sql!(text, at, node)
 }
 

@@ -1,4 +1,7 @@
-//! The exceptions of files, rows and letters: one for each, from its first failure to its outcome.
+//! Tracks the exceptions of single files, rows and letters.
+//!
+//! Each of those is a *subject*, named by a `subject_key`. A subject has one exception from its
+//! first failure to its outcome, however often it fails in between.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -17,7 +20,8 @@ use super::{
     registry::RegistryFacts,
 };
 
-/// A failure that comes this soon after its subject's last exception has ended opens that again.
+/// A failure that comes this soon after its subject's last exception has ended reopens that
+/// exception.
 const REOPEN_WINDOW: TimeDelta = TimeDelta::minutes(10);
 
 /// The latest exception of one subject.
@@ -27,7 +31,7 @@ pub(super) struct LatestException {
     subject_key: String,
     #[serde(with = "ts_milliseconds")]
     at: DateTime<Utc>,
-    /// The item that has failed last.
+    /// The item that failed last.
     pub(super) item: Option<i64>,
     handling: String,
     #[serde(with = "ts_milliseconds_option")]
@@ -35,16 +39,19 @@ pub(super) struct LatestException {
 }
 
 impl LatestException {
-    /// One that is `cleared` was ended by its node's health, and still waits for its outcome.
+    /// Returns whether an outcome can still change the exception. One that is `cleared` was ended
+    /// by a health report, and still waits for its outcome.
     fn is_open(&self) -> bool {
         self.ended_at.is_none() || self.handling == "cleared"
     }
 }
 
+/// The exceptions that one group of messages is about, and the statements that change them.
 pub(super) struct FailureTracker<'a> {
     db: &'a LedgerDb,
     register: &'a dyn RegistryFacts,
-    /// By the key of their subject.
+    /// The latest exception of each subject that has been loaded or has failed, by its
+    /// `subject_key`.
     latest: HashMap<String, LatestException>,
     statements: Vec<Sql>,
 }
@@ -59,7 +66,8 @@ impl<'a> FailureTracker<'a> {
         }
     }
 
-    /// Those of the nodes whose successes may end an exception. The subjects of the others need not be looked up.
+    /// Returns those of the nodes that have an exception which a success after `since` could end.
+    /// The subjects of the other nodes need not be loaded.
     pub(super) async fn failing_nodes(
         &self,
         nodes: BTreeSet<&str>,
@@ -67,13 +75,12 @@ impl<'a> FailureTracker<'a> {
     ) -> Result<HashSet<String>> {
         let mut failing = HashSet::new();
         for node in nodes {
-            let text = "SELECT 1 FROM exceptions WHERE node = ? AND (ended_at IS NULL OR (ended_at >= ? AND handling = 'cleared')) LIMIT 1";
-            failing.extend(
-                self.db
-                    .number(sql!(text, node, since))
-                    .await?
-                    .map(|_| node.to_owned()),
-            );
+            let text = "SELECT 1 FROM exceptions
+                WHERE node = ? AND (ended_at IS NULL OR (ended_at >= ?
+                AND handling = 'cleared')) LIMIT 1";
+            if self.db.number(sql!(text, node, since)).await?.is_some() {
+                failing.insert(node.to_owned());
+            }
         }
         Ok(failing)
     }
@@ -82,7 +89,8 @@ impl<'a> FailureTracker<'a> {
     pub(super) async fn load(&mut self, subject_keys: BTreeSet<String>) -> Result<()> {
         for chunk in Vec::from_iter(subject_keys).chunks(MAX_LIST_LENGTH) {
             let query = sql!(
-                "SELECT id, subject_key, at, item, handling, ended_at FROM exceptions WHERE subject_key IN"
+                "SELECT id, subject_key, at, item, handling, ended_at FROM exceptions
+                    WHERE subject_key IN"
             )
             .append([Sql::list(chunk), sql!("ORDER BY at")]);
             let found = self.db.rows::<LatestException>(query).await?;
@@ -95,13 +103,15 @@ impl<'a> FailureTracker<'a> {
         Ok(())
     }
 
+    /// Returns the subject's exception, if an outcome can still change it.
     pub(super) fn open_exception(&self, subject_key: &str) -> Option<&LatestException> {
         self.latest
             .get(subject_key)
             .filter(|failure| failure.is_open())
     }
 
-    /// Records a failure, or with an empty cause an operator's retry. Returns whether it counts as a new failure.
+    /// Records a failure of a subject. An empty `cause` stands for an operator's retry. Returns
+    /// whether the failure is new, and so counts in the totals.
     pub(super) fn record_failure(
         &mut self,
         subject_key: &str,
@@ -110,9 +120,8 @@ impl<'a> FailureTracker<'a> {
         cause: &Cause,
         handling: &str,
     ) -> bool {
-        let item = origin
-            .item
-            .or(self.open_exception(subject_key).and_then(|open| open.item));
+        let open = self.open_exception(subject_key);
+        let item = origin.item.or(open.and_then(|open| open.item));
         let was_failing = self
             .latest
             .get(subject_key)
@@ -136,8 +145,8 @@ impl<'a> FailureTracker<'a> {
                 self.db, &id, origin, subject, cause, handling, None,
             ));
         }
-        let text =
-            "UPDATE exceptions SET subject_key = ?, item = ?, handling = ?, failed_at = ?, ended_at = NULL
+        let text = "UPDATE exceptions SET subject_key = ?, item = ?, handling = ?, failed_at = ?,
+                ended_at = NULL
             WHERE id = ?";
         self.statements
             .push(sql!(text, subject_key, item, handling, origin.at, &id));
@@ -155,12 +164,14 @@ impl<'a> FailureTracker<'a> {
             ended_at: None,
         };
         self.latest.insert(subject_key.into(), failure);
-        // A failure that goes on across its node's move begins a new exception, but is not counted twice.
+        // A failure that continues across a handover begins a new exception, but is not counted
+        // twice.
         is_new && !was_failing
     }
 
-    /// Ends and forgets the subject's exception if its node has changed hands since that began.
-    /// The former organisation sees that one, and must not learn of later failures from it.
+    /// Ends and forgets the subject's exception if its node has passed to another organisation
+    /// since it began. The previous organisation sees that exception, and must not learn of later
+    /// failures from it.
     fn end_at_handover(&mut self, subject_key: &str, origin: &ExceptionOrigin) {
         let Some(handover_at) = self.register.last_handover(origin.node, origin.at) else {
             return;
@@ -178,7 +189,8 @@ impl<'a> FailureTracker<'a> {
         self.latest.remove(subject_key);
     }
 
-    /// Changes the handling of a subject's open exception, if it has one. With a time, that ends it.
+    /// Changes the handling of the subject's open exception, if it has one. With `ended_at`, it
+    /// also ends the exception.
     pub(super) fn set_handling(
         &mut self,
         subject_key: &str,
@@ -198,6 +210,7 @@ impl<'a> FailureTracker<'a> {
         }
     }
 
+    /// Returns the statements for all changes, in their order.
     pub(super) fn statements(self) -> Vec<Sql> {
         self.statements
     }

@@ -1,24 +1,32 @@
-//! The differences of a verification, as lines in its `detail`.
+//! The differences that a verification found, as lines of text in its column `detail`.
+//!
+//! A line is a kind and a subject, such as `Missing: a.txt`. If not all differences are named, a
+//! last line may give the number of extra files or rows, which a repair would delete.
 
 use towpath_wire::command::{Difference, DifferenceKind, Verification};
 
-/// So many differences are kept, and as many further ones that a repair would delete.
+/// This many differences are named, and further extra ones until this many of those are named too.
 const MAX_NAMED: usize = 20;
 const EXTRA_TOTAL_LABEL: &str = "Extra in all";
+/// How each kind is spelled in a line. The labels are stored, and must match the kinds' `Debug`
+/// output.
 const KIND_LABELS: [(&str, DifferenceKind); 3] = [
     ("Missing", DifferenceKind::Missing),
     ("Different", DifferenceKind::Different),
     ("Extra", DifferenceKind::Extra),
 ];
 
+/// What the stored lines say of a verification.
 #[derive(Default)]
 pub(crate) struct VerificationFindings {
+    /// The differences that are named, each with its file or row.
     pub(crate) named: Vec<(DifferenceKind, String)>,
-    /// How many of all that were found are extra, if the node has said.
+    /// How many of all the differences are extra at the subscriber, if that is known.
     pub(crate) extra: Option<u64>,
 }
 
 impl VerificationFindings {
+    /// Returns the lines for a verification's result.
     pub(super) fn write(result: &Verification) -> String {
         let (first, later) = result
             .differences
@@ -26,27 +34,22 @@ impl VerificationFindings {
         let is_extra = |difference: &&Difference| difference.kind == DifferenceKind::Extra;
         let room = MAX_NAMED - first.iter().filter(is_extra).count();
         let named = Vec::from_iter(first.iter().chain(later.iter().filter(is_extra).take(room)));
-        let mut lines = Vec::from_iter(named.iter().map(|difference| {
-            format!(
-                "{:?}: {:.180}",
-                difference.kind,
-                difference
-                    .subject
-                    .to_string()
-                    .replace(char::is_control, " ")
-            )
-        }));
+        let mut lines = Vec::new();
+        for difference in &named {
+            let subject = difference
+                .subject
+                .to_string()
+                .replace(char::is_control, " ");
+            lines.push(format!("{:?}: {:.180}", difference.kind, subject));
+        }
         let is_complete = result.found <= named.len() as u64;
-        lines.extend(
-            result
-                .extra
-                .filter(|_| !is_complete)
-                .map(|extra| format!("{EXTRA_TOTAL_LABEL}: {extra}")),
-        );
+        if !is_complete && let Some(extra) = result.extra {
+            lines.push(format!("{EXTRA_TOTAL_LABEL}: {extra}"));
+        }
         lines.join("\n")
     }
 
-    /// `found` is how many differences there were in all.
+    /// Parses the stored lines. `found` is the number of all differences, named or not.
     pub(crate) fn read(detail: &str, found: u64) -> Self {
         let mut findings = Self::default();
         for (label, text) in detail.lines().filter_map(|line| line.split_once(": ")) {
@@ -62,6 +65,7 @@ impl VerificationFindings {
         findings
     }
 
+    /// Returns the named files or rows that a repair would delete.
     pub(crate) fn named_extra(&self) -> impl Iterator<Item = &str> {
         self.named
             .iter()

@@ -1,4 +1,4 @@
-//! The warnings and errors of all nodes.
+//! Records the warnings and errors that nodes send to the monitor.
 
 use towpath_wire::{Name, log::LogLine};
 
@@ -7,7 +7,8 @@ use super::{
     db::{LedgerDb, Sql, row},
 };
 
-/// A line counts as its sender's, whatever node it names.
+/// Stores log lines, with their times in microseconds. Each is stored as a line of the sending
+/// `node`, whatever node the line itself names.
 pub(super) fn line_statements(db: &LedgerDb, node: &Name, lines: &[LogLine]) -> Vec<Sql> {
     let rows = lines.iter().map(|line| {
         row![

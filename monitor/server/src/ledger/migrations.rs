@@ -11,13 +11,16 @@ use towpath_wire::cause;
 
 use super::db::{LedgerDb, sql};
 
+/// The migrations, oldest first. A released one never changes.
 const MIGRATION_SCRIPTS: [&str; 2] = [
     include_str!("../../migrations/1_ledger.sql"),
     include_str!("../../migrations/2_ledger.sql"),
 ];
-/// MySQL's errors for a table, a column, an index and a row that exist, and for a table that does not.
+/// MySQL's error numbers for a table, a column, an index and a row that exist already, and for a
+/// dropped table that does not.
 const ALREADY_DONE_ERRORS: [u16; 5] = [1050, 1060, 1061, 1062, 1051];
 
+/// Runs the migrations that the database lacks. Fails if a later release has written it.
 pub(super) async fn migrate(db: &LedgerDb) -> Result<()> {
     let steps = scripts(db);
     let numbered = (1..).zip(&steps).map(|(version, step)| {
@@ -28,7 +31,8 @@ pub(super) async fn migrate(db: &LedgerDb) -> Result<()> {
     migrator.dangerous_set_table_name("ledger_migrations");
     let outcome = match db {
         LedgerDb::Sqlite(pool) => {
-            // It counts only if the file is made with it, and takes the write lock, so the pool goes without.
+            // `auto_vacuum` takes effect only if the file is made with it. Setting it takes the
+            // write lock, so only this first connection does, and the pool does not.
             let first = (*pool.connect_options())
                 .clone()
                 .auto_vacuum(SqliteAutoVacuum::Incremental);
@@ -36,7 +40,7 @@ pub(super) async fn migrate(db: &LedgerDb) -> Result<()> {
             migrator.run(pool).await
         }
         LedgerDb::MySql(pool) => {
-            // So that a server that is away is reported as it is later on.
+            // This query reports a server that is down in the same words as any later query would.
             db.number(sql!("SELECT 1")).await?;
             finish_interrupted(pool, &steps).await?;
             migrator.run(pool).await
@@ -53,7 +57,7 @@ pub(super) async fn migrate(db: &LedgerDb) -> Result<()> {
     }
 }
 
-/// In this engine's SQL.
+/// Returns the migrations in this engine's SQL.
 fn scripts(db: &LedgerDb) -> [String; MIGRATION_SCRIPTS.len()] {
     let utf8 = "CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
     let [id, plain, keyed] = match db {
@@ -67,7 +71,8 @@ fn scripts(db: &LedgerDb) -> [String; MIGRATION_SCRIPTS.len()] {
     })
 }
 
-/// MySQL commits each change of a table by itself, so a monitor that is stopped during a step leaves part of it done.
+/// Completes a migration that was interrupted. MySQL commits each change of a table by itself, so a
+/// monitor that is stopped during a migration leaves a part of it done.
 async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
     const NO_SUCH_TABLE: u16 = 1146;
     let unfinished =
@@ -90,7 +95,8 @@ async fn finish_interrupted(pool: &MySqlPool, steps: &[String]) -> Result<()> {
             Err(error)
                 if mysql_error_number(&error)
                     .is_some_and(|number| ALREADY_DONE_ERRORS.contains(&number)) => {}
-            outcome => _ = outcome?,
+            Err(error) => return Err(error.into()),
+            Ok(_) => {}
         }
     }
     sqlx::query("UPDATE ledger_migrations SET success = true WHERE version = ?")
@@ -117,7 +123,7 @@ mod tests {
         ledger::{db::sql, read::tests::empty_ledger},
     };
 
-    /// The ledger is as release 0.1 made it, and an upgrade has come as far as `done` statements.
+    /// Starts from a ledger of release 0.1, whose upgrade was stopped after a number of statements.
     async fn an_interrupted_upgrade_is_finished(server: &str) {
         for done in [0, 3, 9, usize::MAX] {
             let (ledger, _folder) = empty_ledger(Some(server)).await;
@@ -146,8 +152,8 @@ mod tests {
                 VALUES (1, 1, 'centre.grid', 1, 'put', 'a', 'a', 'a', 1)";
             db.commit(vec![sql!(item)]).await.unwrap();
 
-            let begun =
-                "INSERT INTO ledger_migrations (version, description, success, checksum, execution_time)
+            let begun = "INSERT INTO ledger_migrations (version, description, success, checksum,
+                    execution_time)
                 VALUES (2, 'ledger', false, ?, -1)";
             sqlx::query(begun)
                 .bind(step(2, &second).checksum.to_vec())

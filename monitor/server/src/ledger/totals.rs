@@ -1,4 +1,8 @@
-//! Totals by minute and by day. They are committed with the summaries and receipts that they count.
+//! Adds up files, bytes, rows, letters and failures by the minute and by the day.
+//!
+//! A total belongs to a share and to the node that saved the data. With an empty node, it is what
+//! the share announced. Totals are committed together with the summaries and receipts that they
+//! count.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,20 +17,21 @@ use super::{
     registry::RegistryFacts,
 };
 
-/// No sum of messages, however wrong, may overflow a column.
+/// Sums stop at this value, so that no message, however wrong, can overflow a column.
 const MAX_SUM: u64 = 1 << 60;
 
+/// How much was announced or saved.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct TransferAmount {
     pub(crate) files: u64,
     pub(crate) bytes: u64,
+    /// The number of rows. Rows that are deleted or repaired do not count.
     #[serde(rename(serialize = "rows"))]
     #[schema(rename = "rows")]
-    /// Rows that are deleted or repaired do not count.
     pub(crate) records: u64,
     #[serde(rename(deserialize = "mail"))]
     pub(crate) letters: u64,
-    /// Files, rows and letters that failed, however often each did.
+    /// The files, rows and letters that failed. Each counts once, however often it failed.
     pub(crate) failures: u64,
 }
 
@@ -66,17 +71,33 @@ impl std::iter::Sum for TransferAmount {
     }
 }
 
+/// What one group of messages adds to the totals.
 pub(super) struct TotalsAccumulator {
+    /// Has the monitor's time zone, in which days begin.
     voice: Voice,
     register: Arc<dyn RegistryFacts>,
-    sums: BTreeMap<(&'static str, i64, String, String), TransferAmount>,
+    sums: BTreeMap<TotalKey, TransferAmount>,
 }
 
+/// The key of a row in the table `totals`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TotalKey {
+    /// Either `minute` or `day`.
+    span: &'static str,
+    /// When the minute or the day began, in milliseconds.
+    start: i64,
+    share: String,
+    node: String,
+}
+
+/// Returns the value of `at` for the totals of a day: the midnight of its date in UTC, whatever the
+/// monitor's time zone is.
 pub(super) fn midnight_millis(day: NaiveDate) -> i64 {
     day.and_time(NaiveTime::MIN).and_utc().timestamp_millis()
 }
 
-/// The condition for the minutes between two times in which a node announced or saved something, or was saved from.
+/// Returns the condition for the minute totals between two times in which the node is the producer
+/// or the subscriber.
 pub(super) fn node_minutes_condition(node: &Name, [from, until]: [DateTime<Utc>; 2]) -> Sql {
     let text = "(totals.span = 'minute' AND totals.at >= ? AND totals.at < ?
         AND ? IN (totals.node, substr(totals.share, 1, instr(totals.share, '.') - 1)))";
@@ -96,23 +117,27 @@ impl TotalsAccumulator {
         self.voice.day(one) == self.voice.day(other)
     }
 
+    /// Adds an amount to the minute and the day of `at`.
     pub(super) fn add(&mut self, share: &str, node: &str, at: DateTime<Utc>, more: TransferAmount) {
         if more == TransferAmount::default() {
             return;
         }
-        for (span, start) in [
-            ("minute", self.minute_start(share, node, at)),
-            ("day", midnight_millis(self.voice.day(at))),
-        ] {
-            let sum = self
-                .sums
-                .entry((span, start, share.into(), node.into()))
-                .or_default();
+        let minute = self.minute_start(share, node, at);
+        let day = midnight_millis(self.voice.day(at));
+        for (span, start) in [("minute", minute), ("day", day)] {
+            let key = TotalKey {
+                span,
+                start,
+                share: share.into(),
+                node: node.into(),
+            };
+            let sum = self.sums.entry(key).or_default();
             *sum = [*sum, more].into_iter().sum();
         }
     }
 
-    /// When the minute of `at` began. A new one begins as soon as either end of the feed changes hands.
+    /// Returns when the minute of `at` began. A handover of either node of the feed begins a new
+    /// minute at once, so that no total belongs to two organisations.
     fn minute_start(&self, share: &str, node: &str, at: DateTime<Utc>) -> i64 {
         let source = share.split_once('.').map_or(share, |(source, _)| source);
         let handovers = [source, node]
@@ -123,19 +148,34 @@ impl TotalsAccumulator {
             .fold(at.timestamp_millis() / 60_000 * 60_000, i64::max)
     }
 
+    /// Returns the statements that add the sums to the stored totals. The engines share no upsert,
+    /// so missing rows are first inserted as zeros.
     pub(super) fn statements(&self, db: &LedgerDb) -> Vec<Sql> {
-        let zeros = self.sums.keys().map(|(span, at, share, node)| {
-            row![*span, *at, share, node, 0i64, 0i64, 0i64, 0i64, 0i64]
+        let zeros = self.sums.keys().map(|key| {
+            row![
+                key.span, key.start, &key.share, &key.node, 0i64, 0i64, 0i64, 0i64, 0i64
+            ]
         });
-        let additions = self.sums.iter().map(|((span, at, share, node), sum)| {
-            let text = "UPDATE totals SET files = files + ?, bytes = bytes + ?, records = records + ?, failures = failures + ?,
-                mail = mail + ? WHERE span = ? AND at = ? AND share = ? AND node = ? AND files + bytes + records < ?";
-            sql!(text, sum.files, sum.bytes, sum.records, sum.failures, sum.letters, *span, *at, share, node, MAX_SUM)
-        });
-        db.insert_or_ignore("totals")
-            .values(zeros)
-            .into_iter()
-            .chain(additions)
-            .collect()
+        let mut statements = db.insert_or_ignore("totals").values(zeros);
+        for (key, sum) in &self.sums {
+            let text = "UPDATE totals SET files = files + ?, bytes = bytes + ?,
+                records = records + ?, failures = failures + ?,
+                mail = mail + ? WHERE span = ? AND at = ? AND share = ? AND node = ?
+                AND files + bytes + records < ?";
+            statements.push(sql!(
+                text,
+                sum.files,
+                sum.bytes,
+                sum.records,
+                sum.failures,
+                sum.letters,
+                key.span,
+                key.start,
+                &key.share,
+                &key.node,
+                MAX_SUM
+            ));
+        }
+        statements
     }
 }

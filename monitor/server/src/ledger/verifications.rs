@@ -1,4 +1,8 @@
-//! The history of verifications: those that nodes make by themselves, and those asked for in the console.
+//! Records verifications: those that nodes run by themselves, and those that were ordered in the
+//! console.
+//!
+//! An ordered verification is first stored as `running`, with its ticket as its id. The node's
+//! report replaces that row with one for each feed that it verified.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -16,7 +20,11 @@ use super::{
     registry::RegistryFacts,
 };
 
-/// A node tells of its last verification in every report, and with none `remaining` once it has mended them.
+/// Stores the result for one feed, and begins or ends the feed's exception. `order` is the running
+/// verification that it answers, if any.
+///
+/// A node repeats its last result in every health report. Once it has repaired the differences, the
+/// same result comes with none `remaining`.
 pub(super) fn result_statements(
     db: &LedgerDb,
     node: &Name,
@@ -44,16 +52,13 @@ pub(super) fn result_statements(
         .clone()
         .unwrap_or_else(|| VerificationFindings::write(result).into())
         .shortened(8000);
-    let (share, subscription) = (
-        result.share.to_string(),
-        truncated(&result.subscription, 121),
-    );
+    let share = result.share.to_string();
+    let subscription = truncated(&result.subscription, 121);
     let id = row_id(&[node, &subscription, &share, &at]);
-    let (by, task) = (
-        order.and_then(|order| order.asked_by.as_ref()),
-        order.and_then(|order| order.task.as_ref()),
-    );
-    // The node's health tells of the same one, with less detail.
+    let by = order.and_then(|order| order.asked_by.as_ref());
+    let task = order.and_then(|order| order.task.as_ref());
+    // The node's health report has the same result with less detail, so it must not replace the
+    // answer to an order.
     let insert = if order.is_some() {
         sql!("REPLACE INTO verifications")
     } else {
@@ -90,7 +95,7 @@ pub(super) fn result_statements(
             compared
         );
         let ended_at = (remaining == 0).then_some(at);
-        // An exception from before the node changed hands stays with the former organisation.
+        // An exception from before a handover stays with the previous organisation.
         if let Some(handover_at) = register.last_handover(node.as_str(), at) {
             statements.push(exceptions::end_covering(
                 &ExceptionOrigin {
@@ -106,7 +111,8 @@ pub(super) fn result_statements(
         ));
     }
     if outcome == "repaired" {
-        let mark_repaired = "UPDATE verifications SET outcome = 'repaired', remaining = 0 WHERE id = ? AND outcome = 'different'";
+        let mark_repaired = "UPDATE verifications SET outcome = 'repaired', remaining = 0
+            WHERE id = ? AND outcome = 'different'";
         statements.extend([
             sql!(mark_repaired, &id),
             exceptions::end_covering(&origin, outcome, reported_at.max(at)),
@@ -115,6 +121,7 @@ pub(super) fn result_statements(
     statements
 }
 
+/// Records a node's answer to an ordered verification. A report with an unknown ticket is ignored.
 pub(super) async fn report_statements(
     db: &LedgerDb,
     node: &Name,
@@ -131,10 +138,9 @@ pub(super) async fn report_statements(
     let Some(order) = db.rows(query).await?.pop() else {
         return Ok(Vec::new());
     };
-    let (mut statements, mut last) = (
-        Vec::new(),
-        sql!("DELETE FROM verifications WHERE id = ?", ticket),
-    );
+    let mut statements = Vec::new();
+    // The running row is deleted, unless it has to show a failure.
+    let mut end_order = sql!("DELETE FROM verifications WHERE id = ?", ticket);
     for reply in &report.replies {
         match reply {
             Reply::Verified(result) => statements.extend(result_statements(
@@ -145,13 +151,15 @@ pub(super) async fn report_statements(
                 register,
                 at,
             )),
-            Reply::Failed(cause) | Reply::Mistaken(cause) => last = mark_failed(ticket, cause),
+            Reply::Failed(cause) | Reply::Mistaken(cause) => end_order = mark_failed(ticket, cause),
             _ => {}
         }
     }
-    Ok([statements, vec![last]].concat())
+    statements.push(end_order);
+    Ok(statements)
 }
 
+/// Marks an ordered verification as failed, with the reason.
 pub(super) fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
     let cause = cause.shortened(2000);
     let text =
@@ -159,7 +167,8 @@ pub(super) fn mark_failed(ticket: &str, cause: &Cause) -> Sql {
     sql!(text, &cause, cause.stored_code(), ticket)
 }
 
-/// For those that were running when their node stopped.
+/// Marks the verifications that were running when their node stopped as failed. `started_at` is
+/// when the node last started.
 pub(super) fn fail_interrupted(node: &Name, started_at: DateTime<Utc>) -> Sql {
     let text = "UPDATE verifications SET outcome = 'failed', detail = ?, detail_coded = ?
         WHERE node = ? AND outcome = 'running' AND at < ?";
@@ -167,12 +176,15 @@ pub(super) fn fail_interrupted(node: &Name, started_at: DateTime<Utc>) -> Sql {
     sql!(text, &cause, cause.stored_code(), node, started_at)
 }
 
-/// What somebody has asked for in the console.
+/// A verification or a repair that somebody has ordered in the console.
 pub(crate) struct VerificationTask<'a> {
     pub(crate) node: &'a Name,
+    /// The subscription to verify, or `None` for all.
     pub(crate) subscription: Option<&'a str>,
+    /// One share of that subscription, or `None` for all.
     pub(crate) share: Option<&'a ShareId>,
     pub(crate) repair: bool,
+    /// The account that gave the order.
     pub(crate) by: &'a str,
 }
 

@@ -1,4 +1,5 @@
-//! Users and tokens. An admin with an organisation sees and changes only that organisation's.
+//! The API for users, tokens, passwords and sessions. An admin with an organisation sees and
+//! changes only that organisation's accounts.
 
 use axum::{Json, extract::Path, http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Serialize};
@@ -14,25 +15,28 @@ use crate::{
     directory::Fields,
 };
 
+/// A user or a token to create.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewAccount {
     name: String,
     role: Role,
-    /// The default is the caller's.
+    /// The account's organisation. The default is the caller's.
     organisation: Option<String>,
-    /// The console asks before it takes an organisation that no node has. This is the answer.
+    /// Accepts an organisation that no node has. Only the console's pages are asked to confirm
+    /// that.
     #[serde(default)]
     confirm: bool,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct IssuedSecret {
-    /// It is told this once.
+    /// The password or the token. It is shown only this once.
     secret: String,
 }
 
-/// Reads an account's organisation. One that no node has is most likely a slip, so the console asks.
+/// Parses an account's organisation. One that no node has is probably a typing mistake, so a
+/// network admin in a browser must confirm it.
 fn parse_organisation(caller: &AdminCaller, text: &str, is_confirmed: bool) -> Answer<String> {
     let known = caller.register().organisations(&caller.actor());
     let name = Fields(caller.voice).organisation(text, known.iter().map(String::as_str))?;
@@ -59,25 +63,23 @@ fn parse_account(caller: &AdminCaller, new: NewAccount) -> Answer<Account> {
     })
 }
 
+/// Adds a line to the audit log of the account's organisation, which need not be the caller's.
 async fn audit_account_change(caller: &AdminCaller, action: &str, account: &Account) -> Answer<()> {
     let directory = &caller.monitor.directory;
-    Ok(directory
-        .note(
-            &caller.actor(),
-            &account.organisation,
-            action,
-            account.describe(),
-        )
-        .await?)
+    let detail = account.describe();
+    directory
+        .note(&caller.actor(), &account.organisation, action, detail)
+        .await?;
+    Ok(())
 }
 
-/// For admins.
+/// Lists the users. For admins.
 #[utoipa::path(get, path = "/users", responses((status = OK, body = Vec<Account>)))]
 pub(crate) async fn users(caller: AdminCaller) -> JsonReply<Vec<Account>> {
     Ok(Json(caller.monitor.accounts.users(&caller.actor()).await?))
 }
 
-/// Makes a user. For admins.
+/// Creates a user, and returns the password. For admins.
 #[utoipa::path(post, path = "/users", request_body = NewAccount, responses(
     (status = OK, body = IssuedSecret),
     (status = CONFLICT, description = "The name is taken, in some letter case."),
@@ -110,15 +112,18 @@ pub(crate) async fn reset_password(
     Ok(Json(IssuedSecret { secret }))
 }
 
+/// A change to a user.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewRole {
     role: Role,
-    /// If it is left out, it stays as it is.
+    /// The user's new organisation. If it is left out, the organisation stays as it is.
     organisation: Option<String>,
-    /// The console's mark of the user as it showed them. The change is refused if they have changed since.
+    /// The version of the user that the console showed. The change is refused if the user has
+    /// changed since.
     seen: Option<String>,
-    /// The console asks before it takes an organisation that no node has. This is the answer.
+    /// Accepts an organisation that no node has. Only the console's pages are asked to confirm
+    /// that.
     #[serde(default)]
     confirm: bool,
 }
@@ -144,7 +149,7 @@ pub(crate) async fn set_role(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// For admins.
+/// Removes a user. For admins.
 #[utoipa::path(delete, path = "/users/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_user(
     caller: AdminCaller,
@@ -159,13 +164,13 @@ pub(crate) async fn remove_user(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// For admins.
+/// Lists the tokens, without their secrets. For admins.
 #[utoipa::path(get, path = "/tokens", responses((status = OK, body = Vec<Account>)))]
 pub(crate) async fn tokens(caller: AdminCaller) -> JsonReply<Vec<Account>> {
     Ok(Json(caller.monitor.accounts.tokens(&caller.actor()).await?))
 }
 
-/// Makes a token. For admins.
+/// Creates a token, and returns its secret. For admins.
 #[utoipa::path(post, path = "/tokens", request_body = NewAccount, responses(
     (status = OK, body = IssuedSecret),
     (status = CONFLICT, description = "The name is taken, in some letter case."),
@@ -184,7 +189,7 @@ pub(crate) async fn add_token(
     Ok(Json(IssuedSecret { secret }))
 }
 
-/// For admins.
+/// Removes a token. For admins.
 #[utoipa::path(delete, path = "/tokens/{name}", responses((status = NO_CONTENT)))]
 pub(crate) async fn remove_token(
     caller: AdminCaller,
@@ -241,16 +246,11 @@ pub(crate) async fn change_password(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Logs out.
+/// Ends the caller's session.
 #[utoipa::path(delete, path = "/session", responses((status = NO_CONTENT)))]
-pub(crate) async fn log_out(
-    ViewerCaller {
-        monitor, session, ..
-    }: ViewerCaller,
-) -> Answer<impl IntoResponse> {
-    monitor
-        .accounts
-        .end_session(&session.unwrap_or_default())
-        .await?;
-    Ok((StatusCode::NO_CONTENT, access::set_cookie(&monitor, None)))
+pub(crate) async fn log_out(caller: ViewerCaller) -> Answer<impl IntoResponse> {
+    let session = caller.session.unwrap_or_default();
+    caller.monitor.accounts.end_session(&session).await?;
+    let delete_cookie = access::set_cookie(&caller.monitor, None);
+    Ok((StatusCode::NO_CONTENT, delete_cookie))
 }

@@ -1,4 +1,5 @@
-//! Alerts and pages.
+//! The API for alerts, their acknowledgement, and the pages that were sent about them. A *page*
+//! here is a message to a person, and not a web page.
 
 use std::cmp::Reverse;
 
@@ -21,6 +22,7 @@ use crate::{
     },
 };
 
+/// An alert, with its texts in the caller's language.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct AlertDetail {
     pub(crate) id: i64,
@@ -28,7 +30,7 @@ pub(crate) struct AlertDetail {
     #[schema(value_type = String)]
     pub(crate) metric: Metric,
     pub(crate) subject: String,
-    /// Its level now. Once it is closed, the highest that it reached.
+    /// The alert's level now. Once it is closed, the highest level that it reached.
     #[schema(value_type = String)]
     pub(crate) level: Level,
     pub(crate) value: f64,
@@ -36,7 +38,8 @@ pub(crate) struct AlertDetail {
     #[serde(flatten, with = "beside::Detail")]
     #[schema(value_type = crate::cause_fields::DetailFields)]
     pub(crate) detail: Cause,
-    /// While it is open: firing, acknowledged, silenced or suppressed. Then: recovered or ended.
+    /// While the alert is open: firing, acknowledged, silenced or suppressed. Once it is closed:
+    /// recovered, or ended if it is no longer watched.
     pub(crate) state: &'static str,
     pub(crate) opened_at: DateTime<Utc>,
     pub(crate) closed_at: Option<DateTime<Utc>>,
@@ -45,6 +48,7 @@ pub(crate) struct AlertDetail {
     pub(crate) steps: Vec<Step>,
 }
 
+/// Describes a stored alert. The alert state may have a newer version of it, which is then used.
 fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> AlertDetail {
     let alert = board.latest(saved);
     let steps = board.steps(alert, voice);
@@ -69,7 +73,8 @@ fn describe(saved: &alerts::Alert, board: &BoardView, voice: Voice) -> AlertDeta
     }
 }
 
-/// Of one node or of all. Those that call for somebody come first, and then the newest.
+/// Returns the open alerts of one node or of all. Those that are firing come first, then the worst,
+/// and then the newest.
 pub(crate) async fn open(caller: &ViewerCaller, node: Option<&str>) -> Vec<AlertDetail> {
     let board = caller.board().await;
     let open = board
@@ -84,32 +89,28 @@ pub(crate) async fn open(caller: &ViewerCaller, node: Option<&str>) -> Vec<Alert
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct AlertQuery {
-    /// Only those that are open, or only those that are not.
+    /// If true, only open alerts. If false, only closed ones.
     pub(crate) open: Option<bool>,
     pub(crate) node: String,
     pub(crate) metric: String,
-    /// The highest level that it reached.
+    /// The highest level that the alert reached.
     #[param(value_type = Option<String>)]
     pub(crate) level: Option<Level>,
-    /// It was open at some time between `since` and `until`.
+    /// The alert was open at some time between `since` and `until`.
     pub(crate) since: String,
     pub(crate) until: String,
-    /// Those with a lower id.
+    /// Only alerts with a lower id.
     pub(crate) before: Option<i64>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Alerts, newest first.
+/// Lists alerts, newest first.
 #[utoipa::path(get, path = "/alerts", operation_id = "alerts", params(AlertQuery), responses((status = OK, body = Vec<AlertDetail>)))]
 pub(crate) async fn list(
-    ViewerCaller {
-        monitor,
-        voice,
-        scope,
-        ..
-    }: ViewerCaller,
+    caller: ViewerCaller,
     Query(query): Query<AlertQuery>,
 ) -> JsonReply<Vec<AlertDetail>> {
+    let voice = caller.voice;
     let search = AlertSearch {
         node: filters::node(&query.node, voice)?,
         metric: optional(&query.metric).map_err(|_| {
@@ -122,41 +123,28 @@ pub(crate) async fn list(
         until: filters::until(&query.until, voice)?,
         before: query.before,
     };
-    let found = alerts::history(
-        &monitor.node.store,
-        &scope,
-        &search,
-        request::limit(query.limit),
-    )
-    .await?;
-    let board = monitor.board_view(&scope).await;
-    Ok(Json(
-        found
-            .iter()
-            .map(|alert| describe(alert, &board, voice))
-            .collect(),
-    ))
+    let store = &caller.monitor.node.store;
+    let found = alerts::history(store, &caller.scope, &search, request::limit(query.limit)).await?;
+    let board = caller.board().await;
+    let described = found.iter().map(|alert| describe(alert, &board, voice));
+    Ok(Json(described.collect()))
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct AlertWithPages {
     #[serde(flatten)]
     pub(crate) alert: AlertDetail,
-    /// Each try at sending a page about it.
+    /// Each attempt to send a page about the alert.
     #[schema(value_type = Vec<Object>)]
     pub(crate) pages: Vec<Attempt>,
 }
 
-/// One alert, and who was told of it.
+/// Returns one alert, and who was paged about it.
 #[utoipa::path(get, path = "/alerts/{id}", operation_id = "alert", responses((status = OK, body = AlertWithPages)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<AlertWithPages> {
-    let ViewerCaller {
-        monitor,
-        voice,
-        scope,
-        ..
-    } = &caller;
-    let alert = alerts::find(&monitor.node.store, scope, id).await?;
+    let voice = caller.voice;
+    let monitor = &caller.monitor;
+    let alert = alerts::find(&monitor.node.store, &caller.scope, id).await?;
     let alert = alert.ok_or_else(|| {
         Refusal::new(
             StatusCode::NOT_FOUND,
@@ -168,7 +156,7 @@ pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<
         .attempts()
         .of_alert(organisation(&caller), id, alert.opened_at)
         .await?;
-    let alert = describe(&alert, &monitor.board_view(scope).await, *voice);
+    let alert = describe(&alert, &caller.board().await, voice);
     Ok(Json(AlertWithPages { alert, pages }))
 }
 
@@ -184,16 +172,20 @@ fn organisation(caller: &ViewerCaller) -> Option<&str> {
 pub(crate) struct Acknowledgement {
     #[serde(default)]
     note: String,
-    /// The level at which the alert was seen. If it has risen since, it is not acknowledged.
+    /// The level at which the caller saw the alert. If the alert has risen since, it is not
+    /// acknowledged.
     #[schema(value_type = Option<String>)]
     level: Option<Level>,
 }
 
+/// Trims a text that a person wrote, and refuses it if it is too long.
 pub(super) fn limited_text<'a>(text: &'a str, field: &str, voice: Voice) -> Answer<&'a str> {
-    let too_long = || Refusal::mistaken(voice.say("Write up to 1,000 characters.")).of_field(field);
-    Some(text.trim())
-        .filter(|text| text.chars().count() <= 1000)
-        .ok_or_else(too_long)
+    let text = text.trim();
+    if text.chars().count() > 1000 {
+        let why = voice.say("Write up to 1,000 characters.");
+        return Err(Refusal::mistaken(why).of_field(field));
+    }
+    Ok(text)
 }
 
 /// Stops an alert's reminders and escalation, until its level rises. For operators.
@@ -221,8 +213,7 @@ pub(crate) async fn acknowledge(
     }
     let detail = AuditDetail::default()
         .with("Alert", Some(id))
-        .with("Node", Some(&alert.key.node));
-    let detail = detail
+        .with("Node", Some(&alert.key.node))
         .with_metric(Some(alert.key.metric))
         .with("Subject", Some(&alert.key.subject));
     board.acknowledge(id, &caller.account.name, note).await?;
@@ -237,14 +228,15 @@ pub(crate) async fn acknowledge(
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct PageQuery {
-    /// The id of the last page that is known.
+    /// Only pages with a higher id.
     pub(crate) after: Option<i64>,
-    /// Those with a lower id.
+    /// Only pages with a lower id.
     pub(crate) before: Option<i64>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Each try at sending a page by any channel but `web`, newest first. An organisation gets those to its own contacts.
+/// Lists each attempt to send a page by any channel but `web`, newest first. An organisation gets
+/// the pages to its own contacts.
 #[utoipa::path(get, path = "/pages", params(PageQuery), responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn pages(
     caller: ViewerCaller,
@@ -264,59 +256,49 @@ pub(crate) async fn pages(
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct WebPageQuery {
-    /// The id of the last page that is known.
+    /// The `last` of the previous answer. Without it, the answer has no alerts, and only says where
+    /// to start.
     after: Option<i64>,
     limit: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct WebPages {
-    /// To be given as `after` next time.
+    /// The id to send as `after` next time.
     pub(crate) last: i64,
-    /// What the pages since `after` were about.
+    /// The alerts that the pages since `after` were about.
     alerts: Vec<AlertDetail>,
 }
 
-/// So many alerts of the latest pages are looked through for those in the caller's scope.
+/// No more alerts of the latest pages than this are checked for those in the caller's scope, unless
+/// `limit` is higher.
 const MAX_WEB_ALERTS_SEARCHED: usize = 1000;
 
-/// The channel `web`.
+/// Returns the new pages of the channel `web`, which an open console shows as notifications.
 #[utoipa::path(get, path = "/news", params(WebPageQuery), responses((status = OK, body = WebPages)))]
 pub(crate) async fn news(
-    ViewerCaller {
-        monitor,
-        voice,
-        scope,
-        ..
-    }: ViewerCaller,
+    caller: ViewerCaller,
     Query(query): Query<WebPageQuery>,
 ) -> JsonReply<WebPages> {
+    let monitor = &caller.monitor;
     let limit = request::limit(query.limit.or(Some(5)));
-    let pages = monitor
-        .pager
-        .attempts()
-        .of_web(query.after.unwrap_or(0), limit)
-        .await?;
-    let last = pages
-        .first()
-        .map(|(id, _)| *id)
-        .or(query.after)
-        .unwrap_or(0);
+    let after = query.after.unwrap_or(0);
+    let pages = monitor.pager.attempts().of_web(after, limit).await?;
     let mut news = WebPages {
-        last,
+        last: pages.first().map_or(after, |(id, _)| *id),
         alerts: Vec::new(),
     };
-    let ids = pages
-        .iter()
-        .filter(|_| query.after.is_some())
-        .flat_map(|(_, alerts)| alerts);
+    if query.after.is_none() {
+        return Ok(Json(news));
+    }
+    let ids = pages.iter().flat_map(|(_, alerts)| alerts);
     for &id in ids.take(MAX_WEB_ALERTS_SEARCHED.max(limit as usize)) {
-        let Some(alert) = alerts::find(&monitor.node.store, &scope, id).await? else {
+        let Some(alert) = alerts::find(&monitor.node.store, &caller.scope, id).await? else {
             continue;
         };
-        let mut described = describe(&alert, &monitor.board_view(&scope).await, voice);
+        let mut described = describe(&alert, &caller.board().await, caller.voice);
         if described.state == "ended" {
-            described.text = wording::recovery(&alert, voice);
+            described.text = wording::recovery(&alert, caller.voice);
         }
         news.alerts.push(described);
         if news.alerts.len() == limit as usize {

@@ -1,4 +1,5 @@
-//! What went wrong, and what the ledger lacks.
+//! The API for the ledger's exceptions, which record what went wrong, and for its gaps, which are
+//! periods that it lacks.
 
 use std::collections::BTreeSet;
 
@@ -18,6 +19,7 @@ use crate::{
     ledger::{ExceptionSearch, LedgerException},
 };
 
+/// The kinds of exception.
 pub(crate) const KINDS: [&str; 5] = ["transfer", "letter", "verification", "outage", "gap"];
 
 #[derive(Clone, Default, Deserialize, IntoParams)]
@@ -25,20 +27,20 @@ pub(crate) const KINDS: [&str; 5] = ["transfer", "letter", "verification", "outa
 #[into_params(parameter_in = Query)]
 pub(crate) struct ExceptionQuery {
     pub(crate) node: String,
-    /// transfer, letter, verification, outage or gap.
+    /// One of transfer, letter, verification, outage and gap.
     pub(crate) kind: String,
-    /// Only those that are not over.
+    /// Only exceptions that have not ended.
     pub(crate) open: bool,
-    /// It lasted at some time between `since` and `until`.
+    /// The exception lasted at some time between `since` and `until`.
     pub(crate) since: String,
     pub(crate) until: String,
-    /// The id of the last exception of the answer before.
+    /// The id of the last exception of the previous page.
     pub(crate) before: Option<String>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Failed transfers and letters, differences, broker outages and gaps of the ledger, each with how it was handled.
-/// Newest first.
+/// Lists failed transfers and letters, differences, broker outages and gaps of the ledger, each
+/// with how it was handled. Newest first.
 #[utoipa::path(get, path = "/exceptions", operation_id = "exceptions", params(ExceptionQuery), responses((status = OK, body = Vec<LedgerException>)))]
 pub(crate) async fn list(
     caller: ViewerCaller,
@@ -57,38 +59,40 @@ pub(crate) async fn list(
         .map(Json)
 }
 
+/// Finds exceptions in the caller's scope, and hides the names of other organisations' accounts in
+/// them.
 pub(crate) async fn find(
     caller: &ViewerCaller,
     search: &ExceptionSearch,
     limit: u32,
 ) -> Answer<Vec<LedgerException>> {
     let mut found = caller.ledger().exceptions(search, limit).await?;
-    caller
-        .anonymise_outsiders(
-            found
-                .iter_mut()
-                .filter_map(|exception| exception.retried_by.as_mut())
-                .collect(),
-        )
-        .await?;
+    let names = found
+        .iter_mut()
+        .filter_map(|exception| exception.retried_by.as_mut());
+    caller.anonymise_outsiders(names.collect()).await?;
     Ok(found)
 }
 
+/// What the ledger lacks.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct LedgerGaps {
-    /// The nodes that have receipts or summaries which the ledger lacks so far. It has those sent again.
+    /// The nodes that have receipts or summaries which the ledger lacks so far. The ledger has them
+    /// sent again.
     pub(crate) behind: Vec<String>,
-    /// The newest 50 times of which the ledger lacks some for good.
+    /// The newest 50 periods of which the ledger lacks some messages for good.
     pub(crate) lost: Vec<LedgerException>,
 }
 
 impl LedgerGaps {
+    /// Returns a warning if the ledger is still catching up with any node.
     pub(crate) fn behind_notice(&self, voice: Voice) -> Option<String> {
         let phrase =
             "The ledger does not yet have all that {n} did. It catches up while that node runs.";
         (!self.behind.is_empty()).then(|| voice.count(phrase, self.behind.join(", ")))
     }
 
+    /// Returns a warning if any messages are lost.
     pub(crate) fn lost_notice(&self, voice: Voice) -> Option<String> {
         let nodes = Vec::from_iter(BTreeSet::from_iter(
             self.lost.iter().map(|gap| gap.node.as_str()),
@@ -99,13 +103,14 @@ impl LedgerGaps {
     }
 }
 
-/// What the ledger lacks.
+/// Returns what the ledger lacks.
 #[utoipa::path(get, path = "/gaps", responses((status = OK, body = LedgerGaps)))]
 pub(crate) async fn gaps(caller: ViewerCaller) -> JsonReply<LedgerGaps> {
     gaps_between(&caller, [None; 2]).await.map(Json)
 }
 
-/// The gaps in the time that a page of a search answers for. That begins at `oldest`, its last entry, if more pages follow.
+/// Returns the gaps in the period that one page of a search covers. If more pages follow, the
+/// period begins at `oldest`, the time of the page's last entry.
 pub(crate) async fn gaps_of_page(
     caller: &ViewerCaller,
     [since, until]: [&str; 2],
@@ -115,6 +120,7 @@ pub(crate) async fn gaps_of_page(
     gaps_between(caller, [since, filters::until(until, caller.voice)?]).await
 }
 
+/// Returns the gaps in a period, whose ends may be open.
 pub(crate) async fn gaps_between(
     caller: &ViewerCaller,
     [since, until]: [Option<DateTime<Utc>>; 2],

@@ -1,4 +1,4 @@
-//! Where a letter is, and who has had it.
+//! The API for letters: where each one is, and who has received it.
 
 use std::collections::BTreeSet;
 
@@ -26,25 +26,25 @@ const AWB_DIGITS: usize = 11;
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct LetterQuery {
-    /// Any part of its file's name, in any letter case. `*` is anything.
+    /// Any part of the file's name, in any letter case. `*` matches anything.
     pub(crate) text: String,
-    /// The address or an alias of its sender or of a recipient, or a part of an address.
+    /// The address or an alias of the sender or of a recipient, or a part of an address.
     pub(crate) address: String,
     /// The number of an air waybill, or a part of it such as the serial.
     pub(crate) awb: String,
-    /// With its carrier.
+    /// A flight number with its carrier, such as `FM9374`.
     pub(crate) flight: String,
-    /// Only those that have failed for a recipient at some time.
+    /// Only letters that have failed for a recipient at some time.
     pub(crate) failed: bool,
     pub(crate) since: String,
-    /// A day is included whole.
+    /// The end of the period. If it is a day, all of that day is included.
     pub(crate) until: String,
-    /// From the answer before.
+    /// The `before` of the previous page.
     pub(crate) before: Option<String>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Letters with their trails, newest first.
+/// Finds letters with their trails, newest first.
 #[utoipa::path(get, path = "/letters", operation_id = "letters", params(LetterQuery), responses((status = OK, body = FoundLetters)))]
 pub(crate) async fn search(
     caller: ViewerCaller,
@@ -62,27 +62,26 @@ pub(crate) async fn search(
         ..LetterSearch::default()
     };
     add_awb(&mut search, &query.awb, voice)?;
-    search
-        .terms
-        .extend(query.failed.then(|| vec![LetterTerm::failed()]));
+    if query.failed {
+        search.terms.push(vec![LetterTerm::failed()]);
+    }
     let flight = half_width(&query.flight).replace([' ', '-'], "");
-    search
-        .terms
-        .extend((!flight.is_empty()).then(|| vec![LetterTerm::flight(&flight)]));
+    if !flight.is_empty() {
+        search.terms.push(vec![LetterTerm::flight(&flight)]);
+    }
     add_address(&mut search, &query.address, &nodes, &caller).await?;
 
     let ledger = caller.ledger();
     let mut found = ledger
         .search_letters(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
-    found
-        .letters
-        .iter_mut()
-        .for_each(|letter| explain_waits(letter, &nodes, voice));
+    for letter in &mut found.letters {
+        explain_waits(letter, &nodes, voice);
+    }
     Ok(Json(found))
 }
 
-/// One letter with its trail.
+/// Returns one letter with its trail.
 #[utoipa::path(get, path = "/letters/{id}", operation_id = "letter", responses((status = OK, body = LedgerLetter)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<String>) -> JsonReply<LedgerLetter> {
     let unknown = || {
@@ -92,14 +91,13 @@ pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<String>) -> JsonRep
         )
     };
     let mut letter = caller.ledger().letter(&id).await?.ok_or_else(unknown)?;
-    explain_waits(
-        &mut letter,
-        &nodes::list(caller.clone()).await,
-        caller.voice,
-    );
+    let Json(nodes) = nodes::list(caller.clone()).await;
+    explain_waits(&mut letter, &nodes, caller.voice);
     Ok(Json(letter))
 }
 
+/// Adds an air waybill to the search. A whole number is looked up as a term, and a part is searched
+/// for.
 fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
     let number = half_width(typed).trim().replace([' ', '-'], "");
     if number.len() > 2 * AWB_DIGITS || !number.chars().all(|c| c.is_ascii_digit() || c == '*') {
@@ -114,7 +112,8 @@ fn add_awb(search: &mut LetterSearch, typed: &str, voice: Voice) -> Answer<()> {
     Ok(())
 }
 
-/// A mailbox is found under all its names. A text that names none is taken for a part of an address.
+/// Adds an address to the search. A mailbox is found under all its names. A text that names no
+/// mailbox is taken for a part of an address.
 async fn add_address(
     search: &mut LetterSearch,
     typed: &str,
@@ -134,18 +133,13 @@ async fn add_address(
         return Err(filters::field_refusal("address", why));
     }
     let ledger = caller.ledger();
-    // People write a Type B address as TNA-FF-XH too.
-    for address in [text.parse::<Address>(), text.replace('-', "").parse()]
-        .into_iter()
-        .flatten()
-    {
+    // People also write a Type B address with hyphens, as in TNA-FF-XH.
+    let spellings = [text.parse::<Address>(), text.replace('-', "").parse()];
+    for address in spellings.into_iter().flatten() {
         let mut names = registered_names(&address, caller);
-        names.extend(
-            mailbox(nodes, address.as_str())
-                .into_iter()
-                .flat_map(|(_, mailbox)| names_of(mailbox))
-                .cloned(),
-        );
+        if let Some((_, mailbox)) = mailbox(nodes, address.as_str()) {
+            names.extend(names_of(mailbox).cloned());
+        }
         if !names.is_empty()
             || !address.is_alias()
             || ledger.is_term_used(&LetterTerm::address(&address)).await?
@@ -161,7 +155,9 @@ async fn add_address(
     Ok(())
 }
 
-/// The directory lists a node's addresses together, so it tells a mailbox's aliases only if the node has just one.
+/// Returns all names of the mailbox with this address, as far as the directory shows them. It lists
+/// a node's addresses together, so it shows a mailbox's aliases only if the node has just one
+/// mailbox.
 fn registered_names(address: &Address, caller: &ViewerCaller) -> BTreeSet<Address> {
     let view = caller.monitor.node.trust.view();
     let member = view
@@ -185,6 +181,7 @@ fn names_of(mailbox: &MailboxStatus) -> impl Iterator<Item = &Address> {
     mailbox.aliases.iter().chain([&mailbox.address])
 }
 
+/// Finds the mailbox that has this address or alias, and its node.
 fn mailbox<'a>(
     nodes: &'a [NodeOverview],
     address: &str,
@@ -198,7 +195,7 @@ fn mailbox<'a>(
     all.find(|(_, mailbox)| names_of(mailbox).any(|name| name.as_str() == address))
 }
 
-/// Says why each recipient that the broker keeps the letter for does not have it yet.
+/// Adds a reason to each recipient for which the broker still keeps the letter.
 fn explain_waits(letter: &mut LedgerLetter, nodes: &[NodeOverview], voice: Voice) {
     for step in letter
         .recipients

@@ -1,4 +1,4 @@
-//! The logs of nodes.
+//! The API for the logs of nodes.
 
 use axum::Json;
 use serde::Deserialize;
@@ -19,22 +19,23 @@ use crate::{
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct LogQuery {
-    /// Without one, the warnings and errors of all nodes.
+    /// The node whose log is searched. Without one, the answer has the warnings and errors of all
+    /// nodes.
     pub(crate) node: String,
-    /// This level and those above: trace, debug, info, warn or error.
+    /// The lowest level to include: trace, debug, info, warn or error.
     pub(crate) level: String,
     pub(crate) component: String,
-    /// Any part of the line, in any letter case. `*` is anything.
+    /// Any part of the line, in any letter case. `*` matches anything.
     pub(crate) text: String,
     pub(crate) since: String,
-    /// A day is included whole.
+    /// The end of the period. If it is a day, all of that day is included.
     pub(crate) until: String,
-    /// From the answer before.
+    /// The `before` of the previous page.
     pub(crate) before: Option<String>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Log lines, newest first.
+/// Finds log lines, newest first.
 #[utoipa::path(get, path = "/logs", params(LogQuery), responses((status = OK, body = FoundLines)))]
 pub(crate) async fn logs(
     caller: ViewerCaller,
@@ -53,10 +54,9 @@ pub(crate) async fn logs(
     };
     let node = filters::node(&query.node, voice)?;
     let before = filters::cursor(query.before.as_deref(), voice)?;
-    Ok(Json(
-        caller
-            .monitor
-            .search_log(&caller.scope, node.as_ref(), &search, before)
-            .await?,
-    ))
+    let found = caller
+        .monitor
+        .search_log(&caller.scope, node.as_ref(), &search, before)
+        .await?;
+    Ok(Json(found))
 }

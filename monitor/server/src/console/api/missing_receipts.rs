@@ -1,4 +1,6 @@
-//! Who has sent no receipt for an item, and what is known of why. No reason here says that anybody has the item.
+//! Explains who has sent no receipt for an item, and what is known of the reason.
+//!
+//! The ledger never infers a delivery, so no explanation here says that a node has the item.
 
 use std::collections::BTreeSet;
 
@@ -15,10 +17,11 @@ use crate::{
     ledger::{ItemDelivery, LedgerItem, MissingReceipt},
 };
 
-/// What is known of the subscribers now.
+/// What is known now of the subscribers in the caller's scope.
 pub(super) struct SubscriberStates {
     nodes: Vec<NodeOverview>,
-    /// The nodes of other organisations that receive a share of the caller's. Nothing else is told of those.
+    /// The nodes of other organisations that receive one of the caller's shares. The caller learns
+    /// nothing else of them.
     outside: BTreeSet<(ShareId, Name)>,
     /// The nodes whose outboxes the ledger is still catching up with.
     behind: Vec<String>,
@@ -40,23 +43,30 @@ impl SubscriberStates {
         })
     }
 
+    /// Returns the shares to which the node subscribes.
     pub(super) fn shares_of(&self, node: &Name) -> Vec<ShareId> {
-        let own = self.nodes.iter().filter(|own| own.name == node.as_str());
-        let own = own
-            .flat_map(|own| &own.health.subscriptions)
-            .flat_map(|own| own.from.parse());
+        let own = self
+            .nodes
+            .iter()
+            .filter(|known| known.name == node.as_str())
+            .flat_map(|known| &known.health.subscriptions)
+            .flat_map(|feed| feed.from.parse());
         let outside = self.outside.iter().filter(|(_, receiver)| receiver == node);
         own.chain(outside.map(|(share, _)| share.clone())).collect()
     }
 
-    /// `versions` are other changes of the item's path.
+    /// Lists the subscriptions that have sent no receipt for the item. `versions` are other changes
+    /// of the item's path, newest first.
     pub(super) fn missing_receipts(
         &self,
         item: &LedgerItem,
         versions: &[LedgerItem],
     ) -> Vec<MissingReceipt> {
         let mut all = Vec::new();
-        for node in self.nodes.iter().filter(|_| item.is_for_all_subscribers()) {
+        if !item.is_for_all_subscribers() {
+            return all;
+        }
+        for node in &self.nodes {
             let subscriptions = node
                 .health
                 .subscriptions
@@ -80,18 +90,16 @@ impl SubscriberStates {
         all
     }
 
+    /// Lists the receivers in other organisations that have sent no receipt.
     fn missing_outside(&self, item: &LedgerItem) -> impl Iterator<Item = MissingReceipt> {
-        // The receipts for an item from before its producer came to the organisation are not in the scope.
+        // The receipts for an item from before its producer came to the organisation are not in the
+        // scope, so they would look missing.
         let is_own = |share: &ShareId| {
             self.scope
                 .has_node_since(&share.source)
                 .is_none_or(|since| since <= item.announce_time())
         };
-        let share = item
-            .share
-            .parse::<ShareId>()
-            .ok()
-            .filter(|share| item.is_for_all_subscribers() && is_own(share));
+        let share = item.share.parse::<ShareId>().ok().filter(is_own);
         let receivers = self
             .outside
             .iter()
@@ -115,22 +123,20 @@ impl SubscriberStates {
             })
     }
 
+    /// Returns a state and an explanation if the subscription need not get the item: its filter
+    /// excludes the file, or another member of its group has it.
     fn skipped_reason(
         &self,
         item: &LedgerItem,
         subscription: &SubscriptionHealth,
     ) -> Option<(&'static str, String)> {
-        let selector = Selector::new(subscription.filter.clone())
-            .ok()
-            .filter(|_| item.op != "rows");
-        if selector
-            .zip(RelPath::new(&item.path).ok())
-            .is_some_and(|(selector, path)| !selector.selects(&path))
+        if item.op != "rows"
+            && let Ok(selector) = Selector::new(subscription.filter.clone())
+            && let Ok(path) = RelPath::new(&item.path)
+            && !selector.selects(&path)
         {
-            return Some((
-                "skipped",
-                self.voice.say("Its filter leaves this file out.").into(),
-            ));
+            let why = self.voice.say("Its filter leaves this file out.");
+            return Some(("skipped", why.into()));
         }
         let group = subscription.group.as_ref()?;
         let members = self.nodes.iter().flat_map(|node| {
@@ -143,15 +149,17 @@ impl SubscriberStates {
             .filter(|(_, feed)| feed.from == item.share && feed.group.as_ref() == Some(group));
         let is_done = members
             .any(|(node, feed)| delivery(item, node, feed).is_some_and(ItemDelivery::has_arrived));
-        is_done.then(|| {
-            (
-                "skipped",
-                self.voice
-                    .count("It is in the group {n}, and one member is enough.", group),
-            )
-        })
+        if !is_done {
+            return None;
+        }
+        let why = self
+            .voice
+            .count("It is in the group {n}, and one member is enough.", group);
+        Some(("skipped", why))
     }
 
+    /// Returns a state and an explanation if the subscription has sent a receipt for a later
+    /// version of the file.
     fn superseded_reason(
         &self,
         item: &LedgerItem,
@@ -159,9 +167,10 @@ impl SubscriberStates {
         node: &NodeOverview,
         subscription: &SubscriptionHealth,
     ) -> Option<(&'static str, String)> {
-        let later = versions
-            .iter()
-            .filter(|later| later.id > item.id && item.op != "rows");
+        if item.op == "rows" {
+            return None;
+        }
+        let later = versions.iter().filter(|later| later.id > item.id);
         let (later, receipt) = later
             .filter_map(|later| Some((later, delivery(later, node, subscription)?)))
             .next()?;
@@ -184,6 +193,8 @@ impl SubscriberStates {
         Some((state, why.into()))
     }
 
+    /// Returns a state and the most likely explanation for an item that the subscription should
+    /// have got.
     fn pending_reason(
         &self,
         item: &LedgerItem,
@@ -230,6 +241,7 @@ impl SubscriberStates {
     }
 }
 
+/// Returns the subscription's delivery of the item, if it has sent a receipt.
 fn delivery<'a>(
     item: &'a LedgerItem,
     node: &NodeOverview,

@@ -1,4 +1,7 @@
-//! The JSON API. Each handler's comment is its text in the OpenAPI document.
+//! The JSON API under `/api/v1`, with one file for each subject.
+//!
+//! The comments on handlers, queries and bodies are published in the OpenAPI document, so they are
+//! written for its users. A handler's name is its `operationId`, unless the handler gives one.
 
 pub(super) mod accounts;
 pub(super) mod alerts;
@@ -11,8 +14,10 @@ mod missing_receipts;
 pub(super) mod nodes;
 pub(super) mod overview;
 pub(super) mod parked;
+mod route_tables;
 pub(super) mod settings;
 pub(super) mod silences;
+pub(super) mod test_pages;
 pub(super) mod transfers;
 pub(super) mod verify;
 
@@ -23,6 +28,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::access::ViewerCaller;
 use crate::Monitor;
 
+/// Returns the API's routes, and the route of its OpenAPI document.
 pub(super) fn routes() -> Router<Monitor> {
     let handlers = OpenApiRouter::new()
         .routes(routes!(overview::overview))
@@ -49,10 +55,10 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(directory::rights))
         .routes(routes!(directory::audit))
         .routes(routes!(directory::change))
-        .routes(routes!(directory::routes))
-        .routes(routes!(directory::earlier_routes))
-        .routes(routes!(directory::earlier_csv))
-        .routes(routes!(directory::try_routes))
+        .routes(routes!(route_tables::routes))
+        .routes(routes!(route_tables::earlier_routes))
+        .routes(routes!(route_tables::earlier_csv))
+        .routes(routes!(route_tables::try_routes))
         .routes(routes!(alerts::list))
         .routes(routes!(alerts::one))
         .routes(routes!(alerts::acknowledge))
@@ -63,8 +69,8 @@ pub(super) fn routes() -> Router<Monitor> {
         .routes(routes!(settings::list))
         .routes(routes!(settings::set))
         .routes(routes!(settings::unset))
-        .routes(routes!(settings::test_channel))
-        .routes(routes!(settings::test_contact))
+        .routes(routes!(test_pages::test_channel))
+        .routes(routes!(test_pages::test_contact))
         .routes(routes!(exports::alerts::export))
         .routes(routes!(exports::transfers::export))
         .routes(routes!(exports::totals::export))

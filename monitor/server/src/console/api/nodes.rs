@@ -1,4 +1,4 @@
-//! Nodes: how they are, and how they were.
+//! The API for nodes: their state now, and their samples over time.
 
 use std::collections::BTreeMap;
 
@@ -23,29 +23,32 @@ use crate::{
     ledger::LagSample,
 };
 
+/// The state of a node that has stopped reporting.
 pub(crate) const SILENT: &str = "silent";
+/// The state of a node while the monitor cannot tell whether it is silent.
 pub(crate) const UNKNOWN: &str = "unknown";
 
+/// A node with its state and its latest report.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct NodeOverview {
     pub(crate) name: String,
-    /// silent; unknown while the monitor cannot tell; the level of its worst open alert; problem if it reports one for
-    /// which no alert is open; or ok.
+    /// The first of these that applies: silent; unknown, while the monitor cannot tell; the level
+    /// of the node's worst open alert; problem, if it reports one for which no alert is open; ok.
     pub(crate) state: &'static str,
     pub(crate) heard_at: DateTime<Utc>,
-    /// Its latest report, as on the wire.
+    /// The node's latest health report, as it was sent.
     #[schema(value_type = Object)]
     pub(crate) health: Health,
 }
 
 impl NodeOverview {
-    /// Whether its report tells how it is now.
+    /// Returns whether the node's report shows how it is now.
     pub(crate) fn is_current(&self) -> bool {
         self.state != SILENT && self.state != UNKNOWN
     }
 }
 
-/// What stands in place of a state that cannot be known now.
+/// Returns the state to show for a node that is not reporting, or `None` if it is.
 pub(crate) fn absence_state(presence: Option<Presence>) -> Option<&'static str> {
     match presence? {
         Presence::Heard => None,
@@ -54,7 +57,7 @@ pub(crate) fn absence_state(presence: Option<Presence>) -> Option<&'static str> 
     }
 }
 
-/// All the scope's nodes, or one.
+/// Describes all nodes in the scope, or `only` one.
 pub(crate) fn describe(board: &BoardView, only: Option<&Name>) -> Vec<NodeOverview> {
     let mut worst = BTreeMap::new();
     for alert in board.open_alerts() {
@@ -90,7 +93,7 @@ fn no_such_node(name: &str, voice: Voice) -> Refusal {
     )
 }
 
-/// The node that a path names. One outside the scope does not exist.
+/// Parses the node in a path. A node outside the scope is refused as if it did not exist.
 pub(super) fn node_in_scope(name: &str, scope: &AccessScope, voice: Voice) -> Answer<Name> {
     name.trim()
         .parse()
@@ -99,13 +102,13 @@ pub(super) fn node_in_scope(name: &str, scope: &AccessScope, voice: Voice) -> An
         .ok_or_else(|| no_such_node(name, voice))
 }
 
-/// All nodes that the monitor has heard of.
+/// Lists all nodes that have ever reported to the monitor.
 #[utoipa::path(get, path = "/nodes", operation_id = "nodes", responses((status = OK, body = Vec<NodeOverview>)))]
 pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<NodeOverview>> {
     Json(describe(&caller.board().await, None))
 }
 
-/// One node.
+/// Returns one node.
 #[utoipa::path(get, path = "/nodes/{node}", operation_id = "node", responses((status = OK, body = NodeOverview)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(node): Path<String>) -> JsonReply<NodeOverview> {
     let name = node_in_scope(&node, &caller.scope, caller.voice)?;
@@ -119,29 +122,31 @@ pub(crate) async fn one(caller: ViewerCaller, Path(node): Path<String>) -> JsonR
 #[utoipa::path(delete, path = "/nodes/{node}", responses((status = NO_CONTENT)))]
 pub(crate) async fn forget(caller: AdminCaller, Path(node): Path<String>) -> Answer<StatusCode> {
     let name = node_in_scope(&node, &caller.scope, caller.voice)?;
-    // The ledger comes first: if its database is away, the node is still there to be forgotten later.
+    // The ledger comes first. If its database is down, the node is still there to be forgotten
+    // later.
     caller
         .monitor
         .ledger
         .stop_waiting_for(std::slice::from_ref(&name))
         .await?;
-    if !caller.board().await.forget(&name).await? {
+    let was_known = caller.board().await.forget(&name).await?;
+    if !was_known {
         return Err(no_such_node(&node, caller.voice));
     }
-    caller
-        .record_audit("node forgotten", node)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)
+    caller.record_audit("node forgotten", node).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct NodeHistory {
+    /// The samples of the node's machine.
     #[schema(value_type = Vec<Object>)]
     pub(crate) hosts: Vec<Host>,
     pub(crate) delays: Vec<LagSample>,
 }
 
-/// A node's samples in up to 120 stretches of time, oldest first. Each has the worst values of its stretch.
+/// Returns a node's samples in up to 120 intervals, oldest first. Each has the worst values of its
+/// interval.
 #[utoipa::path(get, path = "/nodes/{node}/history", params(ChartRange), responses((status = OK, body = NodeHistory)))]
 pub(crate) async fn history(
     caller: ViewerCaller,
@@ -160,6 +165,7 @@ pub(crate) async fn history(
     }))
 }
 
+/// The query of a page that can be limited to one node.
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]

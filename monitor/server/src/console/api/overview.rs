@@ -1,6 +1,6 @@
-//! The whole network at a glance.
+//! The API for the overview of the whole network: its nodes, its feeds and its throughput.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
 use axum::Json;
@@ -15,30 +15,37 @@ use crate::{
     alerts::{BoardView, readings},
     console::{
         access::ViewerCaller,
-        request::{ChartRange, JsonReply},
+        request::{ChartRange, ChartWindow, JsonReply},
     },
     ledger::{LagSample, PeriodTotal, TransferAmount},
 };
 
-/// What a flow's `recent` covers.
+/// The period that a flow's `recent` covers.
 const RECENT_WINDOW: TimeDelta = TimeDelta::minutes(5);
 
+/// The overview waits no longer than this for the ledger. It must still show who is down while the
+/// ledger's database is down too.
+const LEDGER_TIMEOUT: Duration = Duration::from_secs(3);
+/// In a shorter bucket of the lag chart, the node with the worst lag might not have reported.
+const MIN_LAG_BUCKET_MILLIS: i64 = 30_000;
+
+/// The state of all that is in the caller's scope.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct NetworkOverview {
     pub(crate) nodes: usize,
     pub(crate) silent_nodes: usize,
-    /// Those of which the monitor cannot tell yet whether they are silent.
+    /// The nodes of which the monitor cannot tell yet whether they are silent.
     pub(crate) unknown_nodes: usize,
-    /// Those that report a problem for which no alert is open.
+    /// The nodes that report a problem for which no alert is open.
     pub(crate) troubled_nodes: usize,
-    /// Files, rows, and letters in ERR.
+    /// The number of parked files and rows, and of letters in ERR.
     pub(crate) parked: u64,
     pub(crate) flows: Vec<FeedFlow>,
     /// What subscribers have saved today.
     pub(crate) today: TransferAmount,
     pub(crate) throughput: Vec<PeriodTotal>,
     pub(crate) delays: Vec<LagSample>,
-    /// Why the figures from the ledger are missing.
+    /// Why the figures from the ledger are missing, if they are.
     pub(crate) ledger_problem: Option<String>,
 }
 
@@ -48,8 +55,9 @@ pub(crate) struct FeedFlow {
     pub(crate) share: String,
     pub(crate) node: String,
     pub(crate) subscription: String,
-    /// As in `status`; or `parked`, `different`, `retrying` or `problem` in place of `in_sync`; `silent` or `unknown`
-    /// if the node at either end is; and `receives` for another organisation's node.
+    /// The state as `towpath status` shows it, with `parked`, `different`, `retrying` or `problem`
+    /// in place of `in_sync`. It is `silent` or `unknown` if the node at either end is, and
+    /// `receives` for another organisation's node.
     #[serde(serialize_with = "either_end_silent")]
     pub(crate) state: String,
     pub(crate) lag_seconds: u64,
@@ -57,6 +65,8 @@ pub(crate) struct FeedFlow {
     pub(crate) recent: TransferAmount,
 }
 
+/// Serialises a state. The API says `silent` for either end of a feed, and only the pages tell the
+/// two apart.
 fn either_end_silent<S: serde::Serializer>(state: &str, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(if state == SOURCE_SILENT {
         nodes::SILENT
@@ -65,13 +75,13 @@ fn either_end_silent<S: serde::Serializer>(state: &str, serializer: S) -> Result
     })
 }
 
-/// A flow to another organisation's node has this state, and tells nothing else of that node.
+/// The state of a flow to another organisation's node. Nothing else is shown of that node.
 pub(crate) const RECEIVES: &str = "receives";
 
-/// The state of a feed whose own node is heard, and whose producer is not.
+/// The state of a feed whose own node reports, and whose producer is silent.
 pub(crate) const SOURCE_SILENT: &str = "source_silent";
 
-/// A feed's state, as far as it is known to be so now.
+/// Returns a feed's state. A feed counts as healthy only while the nodes at both its ends report.
 pub(crate) fn feed_state<'a>(
     board: &BoardView,
     node: &NodeOverview,
@@ -92,105 +102,128 @@ pub(crate) fn feed_state<'a>(
     }
 }
 
-/// Who sends to whom, with throughput and lag.
+/// Returns who sends to whom, with throughput and lag.
 #[utoipa::path(get, path = "/overview", params(ChartRange), responses((status = OK, body = NetworkOverview)))]
 pub(crate) async fn overview(
     caller: ViewerCaller,
     Query(range): Query<ChartRange>,
 ) -> JsonReply<NetworkOverview> {
-    let (ledger, window, now) = (caller.ledger(), range.window(caller.voice)?, Utc::now());
-    let figures = async {
-        let (minutes, today) = (window.in_minutes(), caller.voice.day(now));
-        tokio::try_join!(
-            ledger.throughput(minutes.from, minutes.step),
-            // In a shorter stretch, the node with the worst lag might not have reported.
-            ledger.lag_samples(None, window.from, window.step.max(30_000)),
-            ledger.flows(now - RECENT_WINDOW),
-            ledger.daily_totals([today; 2], None, None, 100_000),
-        )
-    };
-    // Who is down matters most while the ledger's database is.
-    let figures = tokio::time::timeout(Duration::from_secs(3), figures).await;
-    let figures = figures.unwrap_or_else(|_| {
-        Err(anyhow::anyhow!(cause!(
-            "ledger-silent",
-            "the ledger does not answer"
-        )))
-    });
+    let window = range.window(caller.voice)?;
+    let figures = LedgerFigures::read(&caller, window).await;
     let ledger_problem = figures
         .as_ref()
         .err()
-        .map(|error| match caller.scope.organisation() {
-            None => caller
-                .voice
-                .cause(&Cause::of(error).about(caller.voice.say("The ledger cannot be read"))),
-            Some(_) => caller.voice.say("The ledger cannot be read").to_owned(),
-        });
-    let (throughput, delays, recent, today) = figures.unwrap_or_default();
-    let recent = std::collections::HashMap::<_, _>::from_iter(
-        recent
-            .into_iter()
-            .map(|total| ((total.share, total.node), total.amount)),
-    );
-
-    let recent = |share: &str, node: &str| {
-        recent
-            .get(&(share.to_owned(), node.to_owned()))
-            .copied()
-            .unwrap_or_default()
-    };
+        .map(|error| describe_ledger_error(&caller, error));
+    let figures = figures.unwrap_or_default();
+    let saved_today = figures.today.iter().filter(|total| !total.node.is_empty());
 
     let board = caller.board().await;
-    let all = nodes::describe(&board, None);
-    let count = |state| all.iter().filter(|node| node.state == state).count();
-    let feeds = || {
-        all.iter().flat_map(|node| {
-            node.health
-                .subscriptions
-                .iter()
-                .map(move |feed| (node, feed))
+    let nodes = nodes::describe(&board, None);
+    let count_in = |state| nodes.iter().filter(|node| node.state == state).count();
+    Ok(Json(NetworkOverview {
+        nodes: nodes.len(),
+        silent_nodes: count_in(nodes::SILENT),
+        unknown_nodes: count_in(nodes::UNKNOWN),
+        troubled_nodes: count_in("problem"),
+        parked: parked_count(&nodes),
+        flows: flows(&board, &nodes, &figures.recent),
+        today: saved_today.map(|total| total.amount).sum(),
+        throughput: figures.throughput,
+        delays: figures.delays,
+        ledger_problem,
+    }))
+}
+
+/// The parts of the overview that come from the ledger.
+#[derive(Default)]
+struct LedgerFigures {
+    throughput: Vec<PeriodTotal>,
+    delays: Vec<LagSample>,
+    /// What each subscriber saved of each share within [`RECENT_WINDOW`].
+    recent: Vec<PeriodTotal>,
+    today: Vec<PeriodTotal>,
+}
+
+impl LedgerFigures {
+    /// Runs the queries side by side, for no longer than [`LEDGER_TIMEOUT`].
+    async fn read(caller: &ViewerCaller, window: ChartWindow) -> anyhow::Result<Self> {
+        let ledger = caller.ledger();
+        let now = Utc::now();
+        let minutes = window.in_minutes();
+        let today = caller.voice.day(now);
+        let queries = async {
+            tokio::try_join!(
+                ledger.throughput(minutes.from, minutes.step),
+                ledger.lag_samples(None, window.from, window.step.max(MIN_LAG_BUCKET_MILLIS)),
+                ledger.flows(now - RECENT_WINDOW),
+                ledger.daily_totals([today; 2], None, None, 100_000),
+            )
+        };
+        let Ok(results) = tokio::time::timeout(LEDGER_TIMEOUT, queries).await else {
+            anyhow::bail!(cause!("ledger-silent", "the ledger does not answer"));
+        };
+        let (throughput, delays, recent, today) = results?;
+        Ok(Self {
+            throughput,
+            delays,
+            recent,
+            today,
         })
-    };
-    let in_err = all
+    }
+}
+
+/// Says that the ledger cannot be read. An organisation is not told why, because the error may name
+/// the database.
+fn describe_ledger_error(caller: &ViewerCaller, error: &anyhow::Error) -> String {
+    let voice = caller.voice;
+    let headline = voice.say("The ledger cannot be read");
+    match caller.scope.organisation() {
+        None => voice.cause(&Cause::of(error).about(headline)),
+        Some(_) => headline.to_owned(),
+    }
+}
+
+/// Counts the parked files and rows, and the letters in ERR.
+fn parked_count(nodes: &[NodeOverview]) -> u64 {
+    let feeds = nodes.iter().flat_map(|node| &node.health.subscriptions);
+    let mailboxes = nodes.iter().flat_map(|node| &node.health.mailboxes);
+    feeds
+        .map(|feed| feed.parked)
+        .chain(mailboxes.map(|mailbox| mailbox.parked))
+        .fold(0, u64::saturating_add)
+}
+
+/// Lists the feeds of the scope's nodes, and then those by which other organisations receive its
+/// shares.
+fn flows(board: &BoardView, nodes: &[NodeOverview], recent: &[PeriodTotal]) -> Vec<FeedFlow> {
+    let recent: HashMap<(&str, &str), TransferAmount> = recent
         .iter()
-        .flat_map(|node| &node.health.mailboxes)
-        .map(|mailbox| mailbox.parked);
-    let own = feeds().map(|(node, feed)| FeedFlow {
-        state: feed_state(&board, node, feed).to_owned(),
-        recent: recent(&feed.from, &node.name),
-        share: feed.from.clone(),
-        node: node.name.clone(),
-        subscription: readings::feed(feed),
-        lag_seconds: feed.lag_seconds,
-    });
-    let outside = board
-        .outside_receivers()
-        .into_iter()
-        .map(|(share, node)| FeedFlow {
+        .map(|total| ((total.share.as_str(), total.node.as_str()), total.amount))
+        .collect();
+    let recent_of =
+        |share: &str, node: &str| recent.get(&(share, node)).copied().unwrap_or_default();
+    let mut flows = Vec::new();
+    for node in nodes {
+        for feed in &node.health.subscriptions {
+            flows.push(FeedFlow {
+                state: feed_state(board, node, feed).to_owned(),
+                recent: recent_of(&feed.from, &node.name),
+                share: feed.from.clone(),
+                node: node.name.clone(),
+                subscription: readings::feed(feed),
+                lag_seconds: feed.lag_seconds,
+            });
+        }
+    }
+    for (share, node) in board.outside_receivers() {
+        flows.push(FeedFlow {
             state: RECEIVES.to_owned(),
-            recent: recent(&share.to_string(), node.as_str()),
+            recent: recent_of(&share.to_string(), node.as_str()),
             share: share.to_string(),
             node: node.to_string(),
             subscription: share.to_string(),
             lag_seconds: 0,
         });
-    Ok(Json(NetworkOverview {
-        nodes: all.len(),
-        silent_nodes: count(nodes::SILENT),
-        unknown_nodes: count(nodes::UNKNOWN),
-        troubled_nodes: count("problem"),
-        parked: feeds()
-            .map(|(_, feed)| feed.parked)
-            .chain(in_err)
-            .fold(0, u64::saturating_add),
-        flows: own.chain(outside).collect(),
-        today: today
-            .iter()
-            .filter(|total| !total.node.is_empty())
-            .map(|total| total.amount)
-            .sum(),
-        throughput,
-        delays,
-        ledger_problem,
-    }))
+    }
+    flows
 }

@@ -1,4 +1,4 @@
-//! What a node has parked, and trying it again.
+//! The API for what a node has parked, which means set aside after failures, and for retrying it.
 
 use axum::{Json, extract::Path};
 use serde::{Deserialize, Serialize};
@@ -13,19 +13,16 @@ use crate::{
     },
 };
 
-/// Asks a node what it has parked.
+/// Requests from a node the list of what it has parked.
 #[utoipa::path(get, path = "/nodes/{node}/parked", responses((status = OK, body = Vec<Object>)))]
 pub(crate) async fn parked(
     caller: ViewerCaller,
     Path(node): Path<String>,
 ) -> JsonReply<Vec<Parked>> {
+    let node = caller.commandable_node(&node)?;
     caller
         .monitor
-        .parked(
-            &caller.scope,
-            &caller.commandable_node(&node)?,
-            caller.voice,
-        )
+        .parked(&caller.scope, &node, caller.voice)
         .await
         .map(Json)
 }
@@ -33,16 +30,17 @@ pub(crate) async fn parked(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RetryRequest {
-    /// Without them, all that is parked.
+    /// The ids of the items to retry. Without them, all that is parked is retried.
     ids: Option<Vec<i64>>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct RetryResult {
+    /// How many items are being retried.
     changed: u64,
 }
 
-/// Has a node try parked items again. For operators.
+/// Orders a node to try parked items again. For operators.
 #[utoipa::path(post, path = "/nodes/{node}/retry", request_body = RetryRequest, responses((status = OK, body = RetryResult)))]
 pub(crate) async fn retry(
     caller: OperatorCaller,
@@ -57,7 +55,8 @@ pub(crate) async fn retry(
     let detail = AuditDetail::default()
         .with("Node", Some(&node))
         .with("Parked", Some(count));
-    // A node whose answer is lost has begun all the same, so the order is noted first.
+    // The order goes into the audit log first, because a node whose answer is lost has begun all
+    // the same.
     caller.record_audit("retry ordered", detail.text()).await?;
     let changed = caller
         .monitor

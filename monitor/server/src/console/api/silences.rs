@@ -1,4 +1,4 @@
-//! Silences.
+//! The API for silences. A silence keeps the alerts that match it from paging anybody, for a time.
 
 use axum::{Json, extract::Path, http::StatusCode};
 use chrono::Utc;
@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::alerts::limited_text;
 use crate::{
-    alerts::{Silence, audit::AuditDetail, wording},
+    alerts::{BoardView, Silence, audit::AuditDetail, wording},
     console::{
         access::{OperatorCaller, ViewerCaller},
         request::{JsonBody, JsonReply},
@@ -19,12 +19,13 @@ use crate::{
 
 const MAX_SILENCE_SECONDS: u64 = 366 * 86_400;
 
-/// The silences that have not run out.
+/// Lists the silences that have not run out.
 #[utoipa::path(get, path = "/silences", operation_id = "silences", responses((status = OK, body = Vec<Silence>)))]
 pub(crate) async fn list(caller: ViewerCaller) -> Json<Vec<Silence>> {
     Json(caller.board().await.silences(caller.voice))
 }
 
+/// A silence to add. A field that is left empty matches every alert.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct NewSilence {
@@ -32,15 +33,16 @@ pub(crate) struct NewSilence {
     metric: String,
     /// A disk, process, share, subscription, mailbox or expectation.
     subject: String,
-    /// How long it lasts, such as `2h`.
+    /// How long the silence lasts, such as `2h`.
     #[serde(rename = "for")]
     duration: String,
     note: String,
-    /// The console asks before it silences everything, or a subject that is not known. This is the answer.
+    /// Accepts a silence of everything, or of a subject that is not known. Only the console's pages
+    /// are asked to confirm that.
     confirm: bool,
 }
 
-/// What it covers, in a few words.
+/// Says in a few words what a silence covers.
 pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
     let metric = silence.metric.map(|metric| wording::name(metric, voice));
     let parts = [
@@ -57,15 +59,14 @@ pub(crate) fn title(silence: &Silence, voice: Voice) -> String {
 fn audit_detail(silence: &Silence, voice: Voice) -> String {
     let detail = AuditDetail::default()
         .with("Node", silence.node.as_ref())
-        .with_metric(silence.metric);
-    let detail = detail
+        .with_metric(silence.metric)
         .with("Subject", silence.subject.as_ref())
         .with("Until", Some(voice.time(silence.until)));
     detail.with_note(&silence.note).text()
 }
 
-/// Keeps the alerts that match all that is given from paging, for a time. An organisation's silence covers only its
-/// own nodes. For operators.
+/// Keeps the alerts that match all that is given from paging, for a time. An organisation's silence
+/// covers only its own nodes. For operators.
 #[utoipa::path(post, path = "/silences", operation_id = "silence", request_body = NewSilence, responses((status = OK, body = Silence)))]
 pub(crate) async fn add(
     caller: OperatorCaller,
@@ -105,20 +106,8 @@ pub(crate) async fn add(
         by: caller.account.name.clone(),
         note: limited_text(&new.note, "note", voice)?.to_owned(),
     };
-    let question = match (&silence.node, silence.metric, &silence.subject) {
-        _ if new.confirm || caller.session.is_none() => None,
-        (None, None, None) => {
-            Some(voice.count("Silence every alert of every node until {n}?", voice.time(silence.until)))
-        }
-        (node, _, Some(subject)) if !board.known_names(node.as_ref()).subjects.contains(subject) => {
-            Some(voice.count(
-                "Nothing there is called “{n}”, so this would silence nothing now. Save it all the same?",
-                subject,
-            ))
-        }
-        _ => None,
-    };
-    if let Some(question) = question {
+    let must_confirm = caller.session.is_some() && !new.confirm;
+    if must_confirm && let Some(question) = confirmation_question(&silence, &board, voice) {
         return Err(Refusal::new(StatusCode::PRECONDITION_REQUIRED, question));
     }
     let silence = board.add_silence(silence).await?;
@@ -129,23 +118,35 @@ pub(crate) async fn add(
     Ok(Json(silence))
 }
 
+/// Returns a question if the silence is probably a mistake: it covers everything, or nothing.
+fn confirmation_question(silence: &Silence, board: &BoardView, voice: Voice) -> Option<String> {
+    let Some(subject) = &silence.subject else {
+        let covers_all = silence.node.is_none() && silence.metric.is_none();
+        let until = voice.time(silence.until);
+        return covers_all
+            .then(|| voice.count("Silence every alert of every node until {n}?", until));
+    };
+    let known = board.known_names(silence.node.as_ref());
+    if known.subjects.contains(subject) {
+        return None;
+    }
+    Some(voice.count(
+        "Nothing there is called “{n}”, so this would silence nothing now. Save it all the same?",
+        subject,
+    ))
+}
+
 /// Ends a silence early. An organisation can end only its own. For operators.
 #[utoipa::path(delete, path = "/silences/{id}", operation_id = "unsilence", responses((status = NO_CONTENT)))]
 pub(crate) async fn end(caller: OperatorCaller, Path(id): Path<i64>) -> Answer<StatusCode> {
     let ended = caller.board().await.end_silence(id).await?;
-    let unknown = || {
-        Refusal::new(
-            StatusCode::NOT_FOUND,
-            caller
-                .voice
-                .say("There is no such silence that you could end."),
-        )
+    let Some(ended) = ended else {
+        let why = caller
+            .voice
+            .say("There is no such silence that you could end.");
+        return Err(Refusal::new(StatusCode::NOT_FOUND, why));
     };
-    caller
-        .record_audit(
-            "silence ended",
-            audit_detail(&ended.ok_or_else(unknown)?, caller.voice),
-        )
-        .await?;
+    let detail = audit_detail(&ended, caller.voice);
+    caller.record_audit("silence ended", detail).await?;
     Ok(StatusCode::NO_CONTENT)
 }

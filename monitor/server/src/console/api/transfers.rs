@@ -1,4 +1,5 @@
-//! The ledger's questions: where is this file, who has it, who does not, and why.
+//! The API for transfers of files and rows, and for their daily totals. It answers where a file is,
+//! who has it, who does not, and why.
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ use crate::{
     ledger::{FoundItems, ItemSearch, LedgerItem, PeriodTotal, RelayHop},
 };
 
+/// The outcomes that a delivery can have.
 pub(crate) const OUTCOMES: [&str; 8] = [
     "saved",
     "unchanged",
@@ -30,24 +32,24 @@ pub(crate) const OUTCOMES: [&str; 8] = [
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct TransferQuery {
-    /// Any part of a file's path or of a table's name, in any letter case. `*` is anything.
+    /// Any part of a file's path or of a table's name, in any letter case. `*` matches anything.
     pub(crate) text: String,
-    /// Its name is enough, if only one node has such a share.
+    /// A share, such as `centre.grid`. Its name alone is enough, if only one node has such a share.
     pub(crate) share: String,
-    /// A node that has sent a receipt for it, or subscribes to its share.
+    /// A node that has sent a receipt for the transfer, or subscribes to its share.
     pub(crate) node: String,
-    /// saved, unchanged, superseded, skipped, loading, retrying, parked or dropped.
+    /// One of saved, unchanged, superseded, skipped, loading, retrying, parked and dropped.
     pub(crate) outcome: String,
     /// A time with its offset, a time or day in the monitor's zone, or how long ago, such as `2h`.
     pub(crate) since: String,
-    /// A day is included whole.
+    /// The end of the period. If it is a day, all of that day is included.
     pub(crate) until: String,
-    /// From the answer before.
+    /// The `before` of the previous page.
     pub(crate) before: Option<i64>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Files and batches of rows with their deliveries, newest first.
+/// Finds files and batches of rows with their deliveries, newest first.
 #[utoipa::path(get, path = "/transfers", params(TransferQuery), responses((status = OK, body = FoundItems)))]
 pub(crate) async fn search(
     caller: ViewerCaller,
@@ -73,30 +75,33 @@ pub(crate) async fn search(
     let mut found = ledger
         .search_items(&search, request::limit(query.limit).min(1000) as usize)
         .await?;
-    for place in 0..found.items.len() {
-        let item = &found.items[place];
-        let later = found.items[..place]
+    for index in 0..found.items.len() {
+        let item = &found.items[index];
+        // The list is newest first, so the later versions on this page come before the item.
+        let later_versions: Vec<_> = found.items[..index]
             .iter()
-            .filter(|later| later.path == item.path && later.share == item.share);
-        found.items[place].lacking =
-            subscribers.missing_receipts(item, &Vec::from_iter(later.cloned()));
+            .filter(|later| later.path == item.path && later.share == item.share)
+            .cloned()
+            .collect();
+        found.items[index].lacking = subscribers.missing_receipts(item, &later_versions);
     }
     Ok(Json(found))
 }
 
+/// A transfer with its other versions and its way through relays.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct TransferDetail {
     #[serde(flatten)]
     pub(crate) item: LedgerItem,
     /// The latest other changes of the same path.
     pub(crate) versions: Vec<LedgerItem>,
-    /// On a relay: the transfer that brought the file there.
+    /// If the share is a relay's: the transfer that brought the file to the relay.
     pub(crate) upstream: Option<RelayHop>,
     /// The transfers in which relays have passed the file on, nearer ones first.
     pub(crate) relayed: Vec<LedgerItem>,
 }
 
-/// One transfer: who has it, who does not, and why.
+/// Returns one transfer: who has it, who does not, and why.
 #[utoipa::path(get, path = "/transfers/{id}", operation_id = "transfer", responses((status = OK, body = TransferDetail)))]
 pub(crate) async fn one(caller: ViewerCaller, Path(id): Path<i64>) -> JsonReply<TransferDetail> {
     let ledger = caller.ledger();
@@ -139,11 +144,12 @@ pub(crate) struct TotalQuery {
     pub(crate) limit: Option<u32>,
 }
 
+/// Returns how many totals an answer may have.
 pub(crate) fn totals_limit(query: &TotalQuery) -> u32 {
     request::limit(query.limit.or(Some(1000)))
 }
 
-/// For each day and share, what was announced and what each node saved. Newest first.
+/// Returns for each day and share what was announced, and what each node saved. Newest first.
 #[utoipa::path(get, path = "/totals", params(TotalQuery), responses((status = OK, body = Vec<PeriodTotal>)))]
 pub(crate) async fn totals(
     caller: ViewerCaller,
@@ -154,15 +160,10 @@ pub(crate) async fn totals(
         .await?
         .map(|share| share.to_string());
     let node = filters::node(&query.node, caller.voice)?.map(|node| node.to_string());
-    let ledger = caller.ledger();
-    Ok(Json(
-        ledger
-            .daily_totals(
-                days,
-                share.as_deref(),
-                node.as_deref(),
-                totals_limit(&query),
-            )
-            .await?,
-    ))
+    let limit = totals_limit(&query);
+    let totals = caller
+        .ledger()
+        .daily_totals(days, share.as_deref(), node.as_deref(), limit)
+        .await?;
+    Ok(Json(totals))
 }

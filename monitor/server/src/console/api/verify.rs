@@ -1,4 +1,5 @@
-//! Verifications and repairs.
+//! The API that orders verifications and repairs, and lists their results. A verification compares
+//! a subscriber's copy with its source.
 
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
@@ -20,20 +21,22 @@ use crate::{
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct VerifyOrder {
-    /// Without one, all.
+    /// The subscription to verify. Without one, all of the node's are verified.
     subscription: Option<String>,
-    /// One of the subscription's shares. Without one, all that it follows.
+    /// One of the subscription's shares. Without one, all that it follows are verified.
     #[schema(value_type = Option<String>)]
     share: Option<ShareId>,
+    /// Whether to repair the differences too.
     #[serde(default)]
     repair: bool,
 }
 
-/// What the node is told to verify. `<subscription>/<share>` is exact, but an older node refuses it. So the
-/// subscription's name is used where that means the same.
-fn target(task: &VerifyOrder, feeds: &[SubscriptionHealth]) -> Option<String> {
-    let subscription = task.subscription.as_ref()?;
-    let Some(share) = task.share.as_ref().map(ShareId::to_string) else {
+/// Returns what the node is ordered to verify, or `None` for everything. `<subscription>/<share>`
+/// is exact, but a node of an older release refuses it. So the subscription's name is used wherever
+/// that means the same.
+fn target(order: &VerifyOrder, feeds: &[SubscriptionHealth]) -> Option<String> {
+    let subscription = order.subscription.as_ref()?;
+    let Some(share) = order.share.as_ref().map(ShareId::to_string) else {
         return Some(subscription.clone());
     };
     let mut matching = feeds
@@ -41,8 +44,9 @@ fn target(task: &VerifyOrder, feeds: &[SubscriptionHealth]) -> Option<String> {
         .filter(|feed| feed.name == *subscription || feed.from == *subscription);
     let is_only_feed =
         matching.next().is_some_and(|feed| feed.from == share) && matching.next().is_none();
-    // A subscription with a name of its own may have found a further share since the node's last report.
-    let is_same = is_only_feed && (!task.repair || *subscription == share);
+    // A subscription with a name of its own may have found a further share since the node's last
+    // report, and a repair must not touch that one.
+    let is_same = is_only_feed && (!order.repair || *subscription == share);
     Some(if is_same {
         subscription.clone()
     } else {
@@ -50,7 +54,8 @@ fn target(task: &VerifyOrder, feeds: &[SubscriptionHealth]) -> Option<String> {
     })
 }
 
-/// Has a node begin to verify, or to repair. The result appears among the verifications. For operators.
+/// Orders a node to begin a verification or a repair. The result appears among the verifications.
+/// For operators.
 #[utoipa::path(post, path = "/nodes/{node}/verify", request_body = VerifyOrder, responses((status = ACCEPTED)))]
 pub(crate) async fn verify(
     caller: OperatorCaller,
@@ -58,6 +63,7 @@ pub(crate) async fn verify(
     JsonBody(order): JsonBody<VerifyOrder>,
 ) -> Answer<StatusCode> {
     let voice = caller.voice;
+    // A node outside the scope gets the same refusal as in the other calls under `/nodes`.
     nodes::node_in_scope(&node, &caller.scope, voice)?;
     let node = caller.commandable_node(&node)?;
     if order.share.is_some() && order.subscription.is_none() {
@@ -68,7 +74,9 @@ pub(crate) async fn verify(
     }
     let board = caller.board().await;
     let known = board.node(&node);
-    if let Some(known) = known.filter(|_| board.presence(&node) == Some(Presence::Silent)) {
+    if let Some(known) = known
+        && board.presence(&node) == Some(Presence::Silent)
+    {
         let why = voice.count(
             "The node has been silent since {n}.",
             voice.time(known.heard_at),
@@ -96,7 +104,8 @@ pub(crate) async fn verify(
     } else {
         "verification ordered"
     };
-    // A node whose answer is lost has begun all the same, so the order is noted first.
+    // The order goes into the audit log first, because a node whose answer is lost has begun all
+    // the same.
     caller
         .record_audit(action, detail.with("Share", task.share).text())
         .await?;
@@ -109,12 +118,13 @@ pub(crate) async fn verify(
 #[into_params(parameter_in = Query)]
 pub(crate) struct VerificationQuery {
     pub(crate) node: String,
-    /// Those that are older than the one with this `id`.
+    /// Only verifications that are older than the one with this `id`.
     pub(crate) before: Option<String>,
     pub(crate) limit: Option<u32>,
 }
 
-/// Verifications, newest first. An organisation is told who asked only if that is one of its own accounts.
+/// Lists verifications, newest first. An organisation sees who ordered one only if that is one of
+/// its own accounts.
 #[utoipa::path(get, path = "/verifications", params(VerificationQuery), responses((status = OK, body = Vec<VerificationRecord>)))]
 pub(crate) async fn verifications(
     caller: ViewerCaller,
@@ -129,13 +139,9 @@ pub(crate) async fn verifications(
         .ledger()
         .verifications(&search, request::limit(query.limit))
         .await?;
-    caller
-        .anonymise_outsiders(
-            found
-                .iter_mut()
-                .filter_map(|verification| verification.asked_by.as_mut())
-                .collect(),
-        )
-        .await?;
+    let names = found
+        .iter_mut()
+        .filter_map(|verification| verification.asked_by.as_mut());
+    caller.anonymise_outsiders(names.collect()).await?;
     Ok(Json(found))
 }

@@ -1,4 +1,4 @@
-//! The page of one's own password, and of the users and tokens that an admin manages.
+//! The page on which users change their password, and admins manage users and tokens.
 
 use askama::Template;
 use axum::response::Response;
@@ -20,13 +20,14 @@ struct AccessPage<'a> {
 }
 
 impl AccessPage<'_> {
-    /// What the edit form starts with.
+    /// Returns the JSON with which a user's edit dialog is filled.
     fn form_values(&self, user: &Account) -> String {
         json!({ "role": user.role, "organisation": user.organisation, "seen": user.version() })
             .to_string()
     }
 
-    /// A browser resolves `..` in a path, however it is escaped, but not with a space after it. The API trims that.
+    /// Returns the account's name for use in a path. A browser resolves `..` in a path however it
+    /// is escaped, but not if a space follows. The API trims that space.
     fn path_segment(&self, account: &Account) -> String {
         if is_only_dots(&account.name) {
             format!("{} ", account.name)
@@ -38,18 +39,16 @@ impl AccessPage<'_> {
 
 pub(super) async fn access(ctx: PageContext) -> Response {
     let monitor = &ctx.caller.monitor;
-    let reader = ctx.caller.actor();
+    let actor = ctx.caller.actor();
     render_or_error(&ctx, async {
+        let users = monitor.accounts.users(&actor).await?;
+        let tokens = monitor.accounts.tokens(&actor).await?;
+        let organisations = ctx.caller.register().organisations(&actor);
         Ok(AccessPage {
             ctx: &ctx,
-            users: monitor.accounts.users(&reader).await?,
-            tokens: monitor.accounts.tokens(&reader).await?,
-            organisations: monitor
-                .directory
-                .register()
-                .organisations(&reader)
-                .into_iter()
-                .collect(),
+            users,
+            tokens,
+            organisations: organisations.into_iter().collect(),
         })
     })
     .await

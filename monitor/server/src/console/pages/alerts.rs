@@ -1,4 +1,5 @@
-//! Alerts, their history, and the pages that were sent.
+//! The web pages of alerts: the open ones with their history, a single alert, and the messages that
+//! were sent to people.
 
 use std::collections::BTreeSet;
 
@@ -21,15 +22,16 @@ use crate::{
     },
 };
 
-/// How many names a field offers, and how many pages are listed at once.
+/// How many names a field suggests.
 pub(super) const MAX_SUGGESTIONS: usize = 2000;
+/// How many attempts to page somebody are listed at once.
 const PAGES_PER_SCREEN: u32 = 200;
 
-/// The first of the open alerts, of one node or of all.
+/// The most urgent open alerts, of one node or of all, for `open_alerts.html`.
 pub(super) struct OpenAlerts {
     pub(super) shown: Vec<AlertDetail>,
     pub(super) left_out: usize,
-    /// Where those that are left out are listed.
+    /// The address of the list that also has the alerts that are left out.
     pub(super) all_link: String,
 }
 
@@ -57,7 +59,7 @@ pub(super) fn acknowledge_title(ctx: &PageContext, alert: &AlertDetail) -> Strin
     )
 }
 
-/// What a silence can name.
+/// Returns the subjects that a silence can name.
 async fn subjects(ctx: &PageContext) -> BTreeSet<String> {
     ctx.caller.board().await.known_names(None).subjects
 }
@@ -69,12 +71,14 @@ struct AlertsPage<'a> {
     query: AlertQuery,
     alerts: OpenAlerts,
     history: Vec<AlertDetail>,
+    /// The cursor for the next page of the history, if there may be one.
     older: Option<i64>,
     silences: Vec<Silence>,
     subjects: BTreeSet<String>,
 }
 
 impl AlertsPage<'_> {
+    /// Returns whether the viewer may end the silence. An organisation may end only its own.
     fn may_end(&self, silence: &Silence) -> bool {
         self.ctx.is_operator()
             && self
@@ -157,7 +161,8 @@ pub(super) async fn pages(ctx: PageContext, query: Answer<Query<PageQuery>>) -> 
     .await
 }
 
-/// An alert that has `ended` has not recovered, and must not read as if it had.
+/// Returns the words for an alert's state. An alert that has `ended` has not recovered, and must
+/// not read as if it had.
 fn shown_state(state: &str) -> &str {
     if state == "ended" {
         "no longer watched"

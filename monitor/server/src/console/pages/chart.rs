@@ -1,4 +1,4 @@
-//! A line chart, as the shapes that its template draws in a box of 1000 by 200.
+//! Computes line charts, as the shapes that `chart.html` draws in a box of 1000 by 200.
 
 use std::collections::BTreeMap;
 
@@ -8,36 +8,44 @@ use towpath_words::Voice;
 
 use crate::console::request::ChartWindow;
 
+/// The values of one line.
 pub(super) struct ChartSeries {
     pub(super) name: String,
-    /// Oldest first.
-    pub(super) points: Vec<(DateTime<Utc>, f64)>,
-    /// What the legend shows. `None` if the value is not known now.
+    /// The times and values, oldest first.
+    pub(super) points: ChartPoints,
+    /// The value that the legend shows, or `None` if it is not known now.
     pub(super) current: Option<f64>,
 }
 
+/// Times, each with a value.
+pub(super) type ChartPoints = Vec<(DateTime<Utc>, f64)>;
+
+/// A chart that is ready to be drawn.
 pub(super) struct LineChart {
     pub(super) title: String,
     pub(super) lines: Vec<ChartLine>,
-    /// From the top down, and from left to right.
+    /// The labels of the vertical axis, from the top down.
     pub(super) values: [String; 3],
+    /// The labels of the horizontal axis, from left to right.
     pub(super) times: [String; 3],
-    /// What is shown under the pointer, by where it is.
+    /// The text that is shown under the pointer, by its x coordinate.
     pub(super) hints: BTreeMap<i64, String>,
 }
 
 pub(super) struct ChartLine {
     pub(super) name: String,
     pub(super) current: String,
+    /// The SVG path of the line.
     pub(super) stroke: String,
+    /// The SVG path of the area below the line.
     pub(super) area: String,
 }
 
-/// There are so many colours.
+/// The style sheet has this many colours for lines.
 const MAX_LINES: usize = 6;
 
 impl LineChart {
-    /// As many charts as it takes to give each series a colour of its own.
+    /// Makes as many charts as it takes to give each series a colour of its own.
     pub(super) fn all(
         title: &str,
         unit: Unit,
@@ -64,13 +72,9 @@ impl LineChart {
         window: ChartWindow,
         voice: Voice,
     ) -> Self {
-        let top = axis_maximum(
-            all.iter()
-                .flat_map(|series| &series.points)
-                .map(|(_, value)| *value)
-                .fold(0.0, f64::max),
-            unit,
-        );
+        let points = all.iter().flat_map(|series| &series.points);
+        let highest = points.map(|(_, value)| *value).fold(0.0, f64::max);
+        let top = axis_maximum(highest, unit);
         let span = window.to - window.from;
         let x = |at: DateTime<Utc>| {
             ((at - window.from).num_milliseconds() * 1000 / span.num_milliseconds()).clamp(0, 1000)
@@ -81,34 +85,28 @@ impl LineChart {
             "%H:%M"
         };
         let mut hints = BTreeMap::new();
-        let lines = all.iter().map(
-            |ChartSeries {
-                 name,
-                 points,
-                 current,
-             }| {
-                for &(at, value) in points {
-                    *hints.entry(x(at)).or_insert_with(|| voice.time(at)) +=
-                        &format!("\n{name} {}", voice.amount(value, unit));
-                }
-                let coordinates = Vec::from_iter(
-                    points
-                        .iter()
-                        .map(|&(at, value)| (x(at), 200.0 - 200.0 * value / top)),
-                );
-                let (stroke, area) = svg_paths(&coordinates);
-                let current = current.map_or("–".to_owned(), |value| voice.amount(value, unit));
-                ChartLine {
-                    name: name.clone(),
-                    current,
-                    stroke,
-                    area,
-                }
-            },
-        );
+        let mut lines = Vec::new();
+        for series in all {
+            let mut coordinates = Vec::new();
+            for &(at, value) in &series.points {
+                let hint = hints.entry(x(at)).or_insert_with(|| voice.time(at));
+                hint.push_str(&format!("\n{} {}", series.name, voice.amount(value, unit)));
+                coordinates.push((x(at), 200.0 - 200.0 * value / top));
+            }
+            let (stroke, area) = svg_paths(&coordinates);
+            let current = series
+                .current
+                .map_or("–".to_owned(), |value| voice.amount(value, unit));
+            lines.push(ChartLine {
+                name: series.name.clone(),
+                current,
+                stroke,
+                area,
+            });
+        }
         Self {
             title: title.to_owned(),
-            lines: lines.collect(),
+            lines,
             values: [top, top / 2.0, 0.0].map(|value| voice.amount(value, unit)),
             times: [0, 1, 2]
                 .map(|halves| voice.time_as(window.from + span / 2 * halves, time_format)),
@@ -117,7 +115,7 @@ impl LineChart {
     }
 }
 
-/// A round number that is no less.
+/// Returns a round number that is at least `highest`, for the top of the vertical axis.
 fn axis_maximum(highest: f64, unit: Unit) -> f64 {
     let steps = |base: f64, multiples: &'static [f64]| {
         (0..20).flat_map(move |power| {
@@ -137,7 +135,8 @@ fn axis_maximum(highest: f64, unit: Unit) -> f64 {
         .unwrap_or(highest)
 }
 
-/// The line, and the area below it. Both break off where samples are missing.
+/// Returns the paths of the line and of the area below it. Both break off where samples are
+/// missing, which is where two points are more than three times the usual distance apart.
 fn svg_paths(coordinates: &[(i64, f64)]) -> (String, String) {
     let mut gaps = Vec::from_iter(coordinates.windows(2).map(|pair| pair[1].0 - pair[0].0));
     gaps.sort_unstable();

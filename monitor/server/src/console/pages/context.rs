@@ -1,4 +1,8 @@
-//! What every template has: who is looking, and how things are put for them.
+//! What every template has as `ctx`: who is looking, the state of the network for the page's frame,
+//! and the methods that translate and format for that viewer.
+//!
+//! A test finds the phrases to translate by the calls of `t` and `n` that have a literal, so those
+//! two keep their short names.
 
 use std::{borrow::Borrow, fmt::Display};
 
@@ -20,27 +24,34 @@ use crate::{
     console::access::{self, ViewerCaller},
 };
 
-/// The fields that say where a list goes on. They hold only for the filters that they were made with.
+/// The query's fields that say where a list goes on. They hold only for the filters with which they
+/// were made.
 const CURSORS: [&str; 2] = ["before", "after"];
 
+/// The context of a page for a viewer who is logged in. As an argument of a handler, it sends
+/// anybody else to the login page.
 pub(super) struct PageContext {
     pub(super) caller: ViewerCaller,
     pub(super) appearance: PageAppearance,
-    /// The fields that were taken out of the query.
+    /// The filters that were taken out of the query because they were mistaken.
     pub(super) filter_errors: Vec<super::filter_errors::FilterError>,
     uri: Uri,
-    /// How many alerts are open, and the worst of their levels.
+    /// How many alerts are open in the viewer's scope.
     pub(super) open_alert_count: usize,
+    /// The worst level of those alerts, or `ok`.
     pub(super) worst_level: &'static str,
+    /// The names of the nodes in the viewer's scope.
     pub(super) nodes: Vec<String>,
+    /// What is missing or wrong in the settings of alerts.
     flaws: Vec<Flaw>,
+    /// Why the monitor cannot use the broker. For an organisation, the cause is empty.
     pub(super) broker_problem: Option<Cause>,
 }
 
-/// What even the login page has.
+/// The language and the theme, which even the login page has.
 pub(super) struct PageAppearance {
     pub(super) voice: Voice,
-    /// light, dark, or empty for the system's.
+    /// Either `light` or `dark`, or empty for the system's theme.
     pub(super) theme: &'static str,
 }
 
@@ -57,10 +68,12 @@ impl PageAppearance {
         }
     }
 
+    /// Translates a phrase.
     pub(super) fn t<'a>(&self, phrase: &'a str) -> &'a str {
         self.voice.say(phrase)
     }
 
+    /// Translates a cause.
     pub(super) fn cause(&self, cause: &Cause) -> String {
         self.voice.cause(cause)
     }
@@ -94,7 +107,7 @@ impl FromRequestParts<Monitor> for PageContext {
             })?;
         let scope = caller.scope.clone();
         let board = monitor.board_view(&scope).await;
-        // The problem may name the broker's host and login.
+        // An organisation does not get the text, which may name the broker's host and login.
         let broker_problem = monitor.node.post.bus().status().problem.map(|problem| {
             if scope.organisation().is_none() {
                 problem
@@ -122,6 +135,7 @@ impl FromRequestParts<Monitor> for PageContext {
 }
 
 impl PageContext {
+    /// Returns a copy of the caller, to pass to a handler of the API.
     pub(super) fn caller(&self) -> ViewerCaller {
         self.caller.clone()
     }
@@ -149,7 +163,7 @@ impl PageContext {
             .map(|organisation| organisation.name.as_str())
     }
 
-    /// Whether the node's page is in the viewer's scope.
+    /// Returns whether the node's page is in the viewer's scope.
     pub(super) fn has_node(&self, name: &str) -> bool {
         name.parse()
             .is_ok_and(|name| self.caller.scope.has_node(&name))
@@ -168,7 +182,7 @@ impl PageContext {
         one.as_ref() == other.as_ref()
     }
 
-    /// Whether the page continues a list.
+    /// Returns whether the page continues a list.
     pub(super) fn has_cursor(&self) -> bool {
         let mut pairs = self
             .uri
@@ -179,7 +193,8 @@ impl PageContext {
         pairs.any(|(name, value)| CURSORS.contains(&name) && !value.is_empty())
     }
 
-    /// This page's query without its cursor, and with one field set. An empty value removes it.
+    /// Returns this page's query without its cursor, and with one field set. An empty value removes
+    /// the field.
     pub(super) fn query_with(&self, field: &str, value: impl Display) -> String {
         let mut pairs: Vec<(String, String)> =
             serde_urlencoded::from_str(self.uri.query().unwrap_or_default()).unwrap_or_default();
@@ -192,16 +207,17 @@ impl PageContext {
         )
     }
 
+    /// Translates a phrase, and puts the value in the place of its `{n}`.
     pub(super) fn n(&self, phrase: &str, n: impl Display) -> String {
         self.voice.count(phrase, n)
     }
 
-    /// A state or an outcome, as the API spells it.
+    /// Translates a state or an outcome that is spelled as in the API.
     pub(super) fn word(&self, word: impl AsRef<str>) -> String {
         self.t(&word.as_ref().replace('_', " ")).to_owned()
     }
 
-    /// The class that gives such a word its colour.
+    /// Returns the CSS class that gives a state or an outcome its colour.
     pub(super) fn tone(&self, word: impl AsRef<str>) -> &'static str {
         match word.as_ref() {
             "critical" | "silent" | "source_silent" | "halted" | "parked" | "failed"
@@ -227,6 +243,7 @@ impl PageContext {
         self.voice.time(*time)
     }
 
+    /// Formats the time between two moments. From 10 seconds on, it is rounded to whole seconds.
     pub(super) fn between(&self, from: &DateTime<Utc>, to: &DateTime<Utc>) -> String {
         let seconds = (*to - *from).num_milliseconds().max(0) as f64 / 1000.0;
         self.voice.span(if seconds < 10.0 {

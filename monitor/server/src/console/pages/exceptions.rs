@@ -1,4 +1,5 @@
-//! The page of exceptions, and the notice of the ledger's gaps.
+//! The page that lists the ledger's exceptions: failed transfers and letters, differences, outages
+//! and gaps.
 
 use askama::Template;
 use axum::{Json, response::Response};
@@ -22,6 +23,7 @@ struct ExceptionsPage<'a> {
     ctx: &'a PageContext,
     query: ExceptionQuery,
     exceptions: Vec<LedgerException>,
+    /// The cursor for the next page, if there may be one.
     older: Option<String>,
 }
 

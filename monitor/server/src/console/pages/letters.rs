@@ -1,4 +1,4 @@
-//! The letters' pages.
+//! The page that searches for letters, and the page of one letter with its trail.
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
@@ -16,7 +16,7 @@ use crate::{
     ledger::{FoundLetters, LedgerLetter, LedgerLetterStep},
 };
 
-/// Of the recipients of a letter in the list.
+/// A row of the search's results lists no more recipients than this.
 const MAX_LISTED: usize = 12;
 
 #[derive(Template)]
@@ -26,11 +26,12 @@ struct LettersPage<'a> {
     query: LetterQuery,
     found: FoundLetters,
     gaps: LedgerGaps,
-    /// Of the mailboxes in the viewer's scope, to be offered.
+    /// The addresses of the mailboxes in the viewer's scope, which the form suggests.
     addresses: Vec<Address>,
 }
 
-/// The recipients that a row names. Those that have the letter are the first to be left out.
+/// Returns the recipients that a row lists. Failures come first, and those that have the letter are
+/// the first to be left out.
 fn listed_recipients(letter: &LedgerLetter) -> Vec<&LedgerLetterStep> {
     let mut steps = Vec::from_iter(&letter.recipients);
     steps.sort_by_key(|step| (step.stage != "failed", step.stage == "delivered"));

@@ -1,4 +1,4 @@
-//! The login form.
+//! The login form, and the check of a password that begins a session.
 
 use std::net::SocketAddr;
 
@@ -20,6 +20,7 @@ use crate::{Monitor, console::access};
 pub(super) struct LoginFields {
     name: String,
     password: String,
+    /// The page to go to after logging in.
     next: String,
 }
 
@@ -31,79 +32,77 @@ struct LoginPage {
     problem: Option<String>,
 }
 
+/// Shows the empty form.
 pub(super) async fn form(
     State(monitor): State<Monitor>,
     headers: HeaderMap,
     Query(fields): Query<LoginFields>,
 ) -> Response {
-    render(
-        StatusCode::OK,
-        &LoginPage {
-            ctx: PageAppearance::of(&monitor, &headers),
-            fields,
-            problem: None,
-        },
-    )
+    let page = LoginPage {
+        ctx: PageAppearance::of(&monitor, &headers),
+        fields,
+        problem: None,
+    };
+    render(StatusCode::OK, &page)
 }
 
+/// Begins a session and redirects, or shows the form again with the reason for the refusal.
 pub(super) async fn log_in(
     State(monitor): State<Monitor>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
     Form(fields): Form<LoginFields>,
 ) -> Response {
-    let (accounts, ctx) = (&monitor.accounts, PageAppearance::of(&monitor, &headers));
+    let ctx = PageAppearance::of(&monitor, &headers);
     let session = async {
         if is_from_another_site(&headers) {
-            return Err(Refusal::new(
-                StatusCode::FORBIDDEN,
-                ctx.t("Log in on this page, not from another site."),
-            ));
+            let why = ctx.t("Log in on this page, not from another site.");
+            return Err(Refusal::new(StatusCode::FORBIDDEN, why));
         }
-        Ok(accounts
-            .begin_session(
-                accounts
-                    .check_password(fields.name.trim(), &fields.password, peer.ip(), ctx.voice)
-                    .await?,
-            )
-            .await?)
+        let accounts = &monitor.accounts;
+        let user = accounts
+            .check_password(fields.name.trim(), &fields.password, peer.ip(), ctx.voice)
+            .await?;
+        Ok(accounts.begin_session(user).await?)
     };
     match session.await {
         Ok(secret) => {
-            // Browsers read //host and /\host as another site.
-            let is_ours = |next: &&str| {
-                next.starts_with('/')
-                    && !next.starts_with("//")
-                    && next.chars().all(|c| c.is_ascii_graphic() && c != '\\')
+            let cookie = access::set_cookie(&monitor, Some(&secret));
+            let next = if is_local_path(&fields.next) {
+                &fields.next
+            } else {
+                "/"
             };
-            let next = Some(fields.next.as_str()).filter(is_ours).unwrap_or("/");
-            (
-                access::set_cookie(&monitor, Some(&secret)),
-                Redirect::to(next),
-            )
-                .into_response()
+            (cookie, Redirect::to(next)).into_response()
         }
-        Err(Refusal { status, why, .. }) => render(
-            status,
-            &LoginPage {
+        Err(Refusal { status, why, .. }) => {
+            let page = LoginPage {
                 problem: Some(ctx.cause(&why)),
                 ctx,
                 fields,
-            },
-        ),
+            };
+            render(status, &page)
+        }
     }
 }
 
-/// Browsers say where a request comes from only to https and loopback; to others they give its origin.
+/// Returns whether a redirect to this address stays on the console. Browsers read `//host` and
+/// `/\host` as another site.
+fn is_local_path(next: &str) -> bool {
+    next.starts_with('/')
+        && !next.starts_with("//")
+        && next.chars().all(|c| c.is_ascii_graphic() && c != '\\')
+}
+
+/// Returns whether another site made the browser send this request. Browsers send `Sec-Fetch-Site`
+/// only to https and loopback addresses. To others they send only `Origin`.
 fn is_from_another_site(headers: &HeaderMap) -> bool {
-    match (
-        access::header(headers, "sec-fetch-site"),
-        access::header(headers, "origin"),
-    ) {
-        (Some(site), _) => !matches!(site, "same-origin" | "none"),
-        (_, Some(origin)) => {
-            origin.split_once("://").map(|(_, host)| host) != access::header(headers, "host")
-        }
-        _ => false,
+    if let Some(site) = access::header(headers, "sec-fetch-site") {
+        return !matches!(site, "same-origin" | "none");
     }
+    let Some(origin) = access::header(headers, "origin") else {
+        return false;
+    };
+    let origin_host = origin.split_once("://").map(|(_, host)| host);
+    origin_host != access::header(headers, "host")
 }

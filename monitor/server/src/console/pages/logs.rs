@@ -1,4 +1,4 @@
-//! The page of log lines.
+//! The page that searches the logs of nodes.
 
 use askama::Template;
 use axum::{Json, response::Response};
@@ -15,11 +15,13 @@ use crate::{
     orders::FoundLines,
 };
 
+/// The components by which the form can filter.
 const COMPONENTS: [&str; 10] = [
     "agent", "bus", "consumer", "disk", "mailbox", "monitor", "node", "pager", "producer", "sql",
 ];
 
-/// A search of the logs always fills its page or reaches the end.
+/// What the template gives the paging macros as `searched_back_to`. A search of the logs always
+/// fills its page or reaches the end.
 const FINISHED: Option<DateTime<Utc>> = None;
 
 #[derive(Template)]
@@ -34,14 +36,11 @@ pub(super) async fn logs(ctx: PageContext, query: Answer<Query<LogQuery>>) -> Re
     render_or_error(&ctx, async {
         let Query(query) = query?;
         let limit = request::limit(query.limit.or(Some(200)));
-        let Json(found) = api::logs(
-            ctx.caller(),
-            Query(LogQuery {
-                limit: Some(limit),
-                ..query.clone()
-            }),
-        )
-        .await?;
+        let limited = LogQuery {
+            limit: Some(limit),
+            ..query.clone()
+        };
+        let Json(found) = api::logs(ctx.caller(), Query(limited)).await?;
         Ok(LogsPage {
             ctx: &ctx,
             query,

@@ -1,4 +1,9 @@
-//! The pages. Each asks the API's handlers, and hands their answers to a template.
+//! The console's web pages. Each handler calls the API's handlers, and gives their answers to a
+//! template in `templates/`.
+//!
+//! Most files are one page or a group of pages. Of the others, `context` is what every template can
+//! use, `render` makes the response, `filter_errors` shows mistakes beside their fields, and
+//! `chart` and `flow_map` compute drawings.
 
 mod accounts;
 mod alerts;
@@ -16,11 +21,13 @@ mod overview;
 mod parked;
 mod render;
 mod settings;
+mod totals;
 mod transfers;
 mod verify;
 
 use axum::{
-    Router, extract::DefaultBodyLimit, http::StatusCode, middleware::from_fn, routing::get,
+    Router, extract::DefaultBodyLimit, http::StatusCode, middleware::from_fn, response::Response,
+    routing::get,
 };
 use towpath_node::api::Refusal;
 
@@ -28,9 +35,12 @@ use crate::Monitor;
 use context::PageContext;
 use render::error_page;
 
-/// It is the one body that is read before its sender is known.
+/// The login form has a small limit, because it is the only body that is read before its sender is
+/// known.
 const MAX_LOGIN_BODY_BYTES: usize = 32 << 10;
 
+/// Returns the routes of all pages. A test of access finds the pages by reading their paths from
+/// this file.
 pub(super) fn routes() -> Router<Monitor> {
     Router::new()
         .route("/", get(overview::overview))
@@ -50,7 +60,7 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/letters", get(letters::search))
         .route("/letters/{id}", get(letters::one))
         .route("/exceptions", get(exceptions::list))
-        .route("/totals", get(transfers::totals))
+        .route("/totals", get(totals::totals))
         .route("/alerts", get(alerts::list))
         .route("/alerts/{id}", get(alerts::one))
         .route("/pages", get(alerts::pages))
@@ -65,11 +75,11 @@ pub(super) fn routes() -> Router<Monitor> {
         .route("/settings/contacts", get(settings::contacts))
         .route("/settings/channels", get(settings::channels))
         .route("/settings/access", get(accounts::access))
-        .fallback(async |ctx: PageContext| {
-            error_page(
-                &ctx,
-                Refusal::new(StatusCode::NOT_FOUND, ctx.t("There is no such page.")),
-            )
-        })
+        .fallback(no_such_page)
         .layer(from_fn(filter_errors::show_beside_fields))
+}
+
+async fn no_such_page(ctx: PageContext) -> Response {
+    let why = ctx.t("There is no such page.");
+    error_page(&ctx, Refusal::new(StatusCode::NOT_FOUND, why))
 }

@@ -1,4 +1,4 @@
-//! The list of nodes, and each node's page.
+//! The list of nodes, and each node's page with its feeds, its machine and its charts.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,13 @@ use axum::{Json, extract::Path, response::Response};
 use towpath_config::Metric;
 use towpath_node::api::{Answer, Query, parsed};
 use towpath_wire::{
-    Name,
+    Cause, Name,
     health::{Disk, Host},
 };
 
 use super::{
     alerts::OpenAlerts,
-    chart::{ChartSeries, LineChart},
+    chart::{ChartPoints, ChartSeries, LineChart},
     context::PageContext,
     render::render_or_error,
 };
@@ -59,9 +59,10 @@ struct NodePage<'a> {
     node: NodeOverview,
     range: ChartRange,
     alerts: OpenAlerts,
-    /// In the order of the node's subscriptions.
+    /// The state of each of the node's subscriptions, in their order.
     feed_states: Vec<String>,
     charts: Vec<LineChart>,
+    /// Why there are no charts, if the ledger cannot be read.
     ledger_problem: Option<String>,
 }
 
@@ -74,22 +75,14 @@ pub(super) async fn one(
         let Query(range) = range?;
         let window = range.window(ctx.voice)?;
         let Json(node) = api::one(ctx.caller(), Path(name.clone())).await?;
-        let (charts, ledger_problem) =
-            match api::history(ctx.caller(), Path(name.clone()), Query(range.clone())).await {
-                Ok(Json(history)) => (charts(&parsed(&name)?, &node, &history, window, &ctx), None),
-                Err(_) if ctx.organisation().is_some() => (
-                    Vec::new(),
-                    Some(ctx.t("The ledger cannot be read").to_owned()),
-                ),
-                Err(refusal) => (
-                    Vec::new(),
-                    Some(format!(
-                        "{}: {}",
-                        ctx.t("The ledger cannot be read"),
-                        ctx.cause(&refusal.why)
-                    )),
-                ),
-            };
+        let history = api::history(ctx.caller(), Path(name.clone()), Query(range.clone())).await;
+        let charts = match &history {
+            Ok(history) => charts(&parsed(&name)?, &node, history, window, &ctx),
+            Err(_) => Vec::new(),
+        };
+        let ledger_problem = history
+            .err()
+            .map(|refusal| describe_ledger_error(&refusal.why, &ctx));
         let alerts = OpenAlerts::find(&ctx, Some(&node.name), 20).await;
         let board = ctx.caller.board().await;
         let feed_states = node
@@ -111,7 +104,18 @@ pub(super) async fn one(
     .await
 }
 
-/// The values in a node's latest report, if that is current.
+/// Says that the ledger cannot be read. An organisation is not told why, because the cause may name
+/// the database.
+fn describe_ledger_error(cause: &Cause, ctx: &PageContext) -> String {
+    let headline = ctx.t("The ledger cannot be read");
+    match ctx.organisation() {
+        None => format!("{headline}: {}", ctx.cause(cause)),
+        Some(_) => headline.to_owned(),
+    }
+}
+
+/// Returns the values in a node's latest report by metric and subject, or none if that report is
+/// not current.
 fn current_values(name: &Name, node: &NodeOverview) -> BTreeMap<(Metric, String), f64> {
     if !node.is_current() {
         return BTreeMap::new();
@@ -134,6 +138,34 @@ fn current_values(name: &Name, node: &NodeOverview) -> BTreeMap<(Metric, String)
     values
 }
 
+/// Returns the points of each metric and subject, oldest first.
+fn points_by_metric(name: &Name, history: &NodeHistory) -> BTreeMap<(Metric, String), ChartPoints> {
+    let mut points = BTreeMap::<_, ChartPoints>::new();
+    for host in &history.hosts {
+        for reading in readings::of_host(name, host) {
+            let key = (reading.key.metric, reading.key.subject);
+            points
+                .entry(key)
+                .or_default()
+                .push((reading.at, reading.value));
+        }
+    }
+    for sample in &history.delays {
+        for (metric, value) in [
+            (Metric::LagSeconds, sample.lag_seconds),
+            (Metric::Backlog, sample.backlog),
+        ] {
+            let key = (metric, String::new());
+            points
+                .entry(key)
+                .or_default()
+                .push((sample.at, value as f64));
+        }
+    }
+    points
+}
+
+/// Makes the node's charts. A group of metrics without any samples gets none.
 fn charts(
     name: &Name,
     node: &NodeOverview,
@@ -142,27 +174,6 @@ fn charts(
     ctx: &PageContext,
 ) -> Vec<LineChart> {
     use Metric::*;
-    let mut series = BTreeMap::<(Metric, String), Vec<_>>::new();
-    for reading in history
-        .hosts
-        .iter()
-        .flat_map(|host| readings::of_host(name, host))
-    {
-        series
-            .entry((reading.key.metric, reading.key.subject))
-            .or_default()
-            .push((reading.at, reading.value));
-    }
-    for delay in &history.delays {
-        series
-            .entry((LagSeconds, String::new()))
-            .or_default()
-            .push((delay.at, delay.lag_seconds as f64));
-        series
-            .entry((Backlog, String::new()))
-            .or_default()
-            .push((delay.at, delay.backlog as f64));
-    }
     let groups: [(&str, &[Metric]); 10] = [
         (ctx.t("CPU and memory"), &[CpuPercent, MemoryUsedPercent]),
         (ctx.metric(&LoadPerCore), &[LoadPerCore]),
@@ -176,31 +187,28 @@ fn charts(
         (ctx.metric(&ProcessMemoryBytes), &[ProcessMemoryBytes]),
     ];
     let current = current_values(name, node);
-    let charts = groups.into_iter().flat_map(|(title, metrics)| {
-        let lines = series
-            .iter()
-            .filter(|((metric, _), _)| metrics.contains(metric))
-            .map(|(key, points)| {
-                let (metric, subject) = key;
-                let name = if metrics.len() > 1 {
-                    ctx.metric(metric)
-                } else {
-                    ""
-                };
-                let name = format!("{name} {subject}").trim().to_owned();
-                ChartSeries {
-                    name,
-                    points: points.clone(),
-                    current: current.get(key).copied(),
-                }
+    let points = points_by_metric(name, history);
+    let mut charts = Vec::new();
+    for (title, metrics) in groups {
+        let mut lines = Vec::new();
+        for (key @ (metric, subject), points) in &points {
+            if !metrics.contains(metric) {
+                continue;
+            }
+            // The title of a chart with one metric names that metric already.
+            let metric_name = if metrics.len() > 1 {
+                ctx.metric(metric)
+            } else {
+                ""
+            };
+            lines.push(ChartSeries {
+                name: format!("{metric_name} {subject}").trim().to_owned(),
+                points: points.clone(),
+                current: current.get(key).copied(),
             });
-        LineChart::all(
-            title,
-            metrics[0].unit(),
-            &Vec::from_iter(lines),
-            window,
-            ctx.voice,
-        )
-    });
-    charts.collect()
+        }
+        let unit = metrics[0].unit();
+        charts.extend(LineChart::all(title, unit, &lines, window, ctx.voice));
+    }
+    charts
 }

@@ -1,4 +1,5 @@
-//! The first page.
+//! The console's first page: the verdict on the network, the map of flows, the open alerts, and
+//! charts of throughput and lag.
 
 use std::collections::HashMap;
 
@@ -21,9 +22,9 @@ use crate::{
             self, nodes,
             overview::{FeedFlow, NetworkOverview, RECEIVES},
         },
-        request::ChartRange,
+        request::{ChartRange, ChartWindow},
     },
-    ledger::TransferAmount,
+    ledger::{PeriodTotal, TransferAmount},
 };
 
 #[derive(Template)]
@@ -39,9 +40,11 @@ struct OverviewPage<'a> {
 }
 
 impl OverviewPage<'_> {
-    /// The colour and the words of the first tile. All is well only if every node is heard, and none has a problem.
+    /// Returns the colour and the words of the first tile. All is well only if every node reports,
+    /// and none has a problem.
     fn verdict(&self) -> (&'static str, String) {
-        let (ctx, overview) = (self.ctx, &self.overview);
+        let ctx = self.ctx;
+        let overview = &self.overview;
         if ctx.broker_problem.is_some() {
             ("critical", ctx.t("nothing is being heard").into())
         } else if ctx.open_alert_count > 0 {
@@ -68,91 +71,94 @@ impl OverviewPage<'_> {
 
 pub(super) async fn overview(ctx: PageContext, range: Answer<Query<ChartRange>>) -> Response {
     render_or_error(&ctx, async {
-        let (ctx, Query(range)) = (&ctx, range?);
-        let (Json(overview), window) = (
-            api::overview::overview(ctx.caller(), Query(range.clone())).await?,
-            range.window(ctx.voice)?,
-        );
-        let (step, totals) = (
-            window.in_minutes().step,
-            HashMap::<_, _>::from_iter(
-                overview
-                    .throughput
-                    .iter()
-                    .map(|total| (total.at, total.amount)),
-            ),
-        );
-        let stretches = (window.from.timestamp_millis() / step + 1
-            ..=window.to.timestamp_millis() / step)
-            .filter_map(|n| DateTime::from_timestamp_millis(n * step));
-        // The last stretch is still running. While it has only just begun, it would look like a standstill.
-        let passed = |at: DateTime<Utc>| (window.to - at).num_milliseconds().min(step);
-        let rate = |name: &str, per_ms: f64, of: fn(&TransferAmount) -> u64| {
-            let stretches = stretches.clone().filter(|&at| passed(at) >= step / 3);
-            let points = stretches.map(|at| {
-                (
-                    at,
-                    totals.get(&at).map_or(0, of) as f64 * per_ms / passed(at) as f64,
-                )
-            });
-            let points = Vec::from_iter(points);
-            let current = points
-                .last()
-                .map(|(_, rate)| *rate)
-                .filter(|_| ctx.broker_problem.is_none());
-            ChartSeries {
-                name: name.to_owned(),
-                points,
-                current,
-            }
-        };
-        let items = vec![
-            rate(ctx.t("Files"), 60_000.0, |sum| sum.files),
-            rate(ctx.t("Rows"), 60_000.0, |sum| sum.records),
-        ];
-        let lag = overview
-            .delays
-            .iter()
-            .map(|delay| (delay.at, delay.lag_seconds as f64))
-            .collect();
-        let is_known = |flow: &&FeedFlow| {
-            ![nodes::SILENT, nodes::UNKNOWN, RECEIVES].contains(&flow.state.as_str())
-        };
-        let current = overview
-            .flows
-            .iter()
-            .filter(is_known)
-            .map(|flow| flow.lag_seconds)
-            .max();
-        let lag = ChartSeries {
-            name: ctx.t("Worst").to_owned(),
-            points: lag,
-            current: current.map(|lag| lag as f64),
-        };
-        let charts = [
-            (ctx.t("Saved per minute"), Unit::Count, items),
-            (
-                ctx.t("Throughput"),
-                Unit::BytesPerSecond,
-                vec![rate(ctx.t("Files"), 1000.0, |sum| sum.bytes)],
-            ),
-            (ctx.t("Lag"), Unit::Seconds, vec![lag]),
-        ];
-        let charts = charts
-            .iter()
-            .flat_map(|(title, unit, series)| {
-                LineChart::all(title, *unit, series, window, ctx.voice)
-            })
-            .collect();
+        let Query(range) = range?;
+        let Json(overview) = api::overview::overview(ctx.caller(), Query(range.clone())).await?;
+        let charts = charts(&overview, range.window(ctx.voice)?, &ctx);
         Ok(OverviewPage {
-            ctx,
-            alerts: OpenAlerts::find(ctx, None, 6).await,
-            waiting_requests: ctx.caller.register().waiting_requests(&ctx.caller.actor()),
-            map: FlowMap::new(&overview.flows, ctx),
+            ctx: &ctx,
+            alerts: OpenAlerts::find(&ctx, None, 6).await,
+            waiting_requests: ctx.caller.waiting_requests(),
+            map: FlowMap::new(&overview.flows, &ctx),
             range,
             overview,
             charts,
         })
     })
     .await
+}
+
+fn charts(overview: &NetworkOverview, window: ChartWindow, ctx: &PageContext) -> Vec<LineChart> {
+    let buckets = throughput_buckets(&overview.throughput, window);
+    let rate = |name: &str, per_millis: f64, quantity: fn(&TransferAmount) -> u64| {
+        let points = Vec::from_iter(buckets.iter().map(|bucket| {
+            let rate = quantity(&bucket.amount) as f64 * per_millis / bucket.millis as f64;
+            (bucket.start, rate)
+        }));
+        // Without a broker, the monitor does not know the rate now.
+        let latest = points.last().filter(|_| ctx.broker_problem.is_none());
+        ChartSeries {
+            name: name.to_owned(),
+            current: latest.map(|(_, rate)| *rate),
+            points,
+        }
+    };
+    let items = [
+        rate(ctx.t("Files"), 60_000.0, |sum| sum.files),
+        rate(ctx.t("Rows"), 60_000.0, |sum| sum.records),
+    ];
+    let bytes = [rate(ctx.t("Files"), 1000.0, |sum| sum.bytes)];
+    let lag = [worst_lag(overview, ctx)];
+
+    let draw = |title, unit, series| LineChart::all(title, unit, series, window, ctx.voice);
+    let mut charts = draw(ctx.t("Saved per minute"), Unit::Count, &items[..]);
+    charts.extend(draw(ctx.t("Throughput"), Unit::BytesPerSecond, &bytes));
+    charts.extend(draw(ctx.t("Lag"), Unit::Seconds, &lag));
+    charts
+}
+
+/// What was saved in one interval of the charts.
+struct ThroughputBucket {
+    start: DateTime<Utc>,
+    /// How much of the interval has passed. Only the last one may still be running.
+    millis: i64,
+    amount: TransferAmount,
+}
+
+/// Returns the intervals of the window, including those in which nothing was saved.
+fn throughput_buckets(totals: &[PeriodTotal], window: ChartWindow) -> Vec<ThroughputBucket> {
+    let step = window.in_minutes().step;
+    let amounts: HashMap<_, _> = totals
+        .iter()
+        .map(|total| (total.at, total.amount))
+        .collect();
+    let first = window.from.timestamp_millis() / step + 1;
+    let last = window.to.timestamp_millis() / step;
+    (first..=last)
+        .filter_map(|number| DateTime::from_timestamp_millis(number * step))
+        .map(|start| ThroughputBucket {
+            start,
+            millis: (window.to - start).num_milliseconds().min(step),
+            amount: amounts.get(&start).copied().unwrap_or_default(),
+        })
+        // An interval that has only just begun would look like a standstill.
+        .filter(|bucket| bucket.millis >= step / 3)
+        .collect()
+}
+
+/// Returns the worst lag over time. Its current value leaves out the flows whose lag is not known.
+fn worst_lag(overview: &NetworkOverview, ctx: &PageContext) -> ChartSeries {
+    let is_known = |flow: &&FeedFlow| {
+        ![nodes::SILENT, nodes::UNKNOWN, RECEIVES].contains(&flow.state.as_str())
+    };
+    let known_flows = overview.flows.iter().filter(is_known);
+    let current = known_flows.map(|flow| flow.lag_seconds).max();
+    let points = overview
+        .delays
+        .iter()
+        .map(|sample| (sample.at, sample.lag_seconds as f64));
+    ChartSeries {
+        name: ctx.t("Worst").to_owned(),
+        points: points.collect(),
+        current: current.map(|lag| lag as f64),
+    }
 }

@@ -18,12 +18,13 @@ use crate::{
     ledger::{ExceptionSearch, LedgerException},
 };
 
-/// The rows of each of a node's lists.
+/// Each of a node's lists shows no more rows than this.
 const MAX_ROWS: usize = 200;
-/// The exceptions that are read for all nodes together.
+/// No more exceptions than this are read, for all nodes together.
 const MAX_EXCEPTIONS: u32 = 5000;
-/// The outcome of a retry is shown for so long.
+/// The outcome of a retry is shown for this long.
 const RETRY_OUTCOME_WINDOW: TimeDelta = TimeDelta::minutes(10);
+/// How many nodes are asked for their parked items at once.
 const MAX_CONCURRENT_REQUESTS: usize = 50;
 
 #[derive(Template)]
@@ -37,12 +38,13 @@ struct ParkedPage<'a> {
 /// What one node has that needs attention.
 struct ParkedSection {
     node: String,
-    /// Or why the node cannot say.
+    /// What the node has parked, or why it cannot say.
     parked: Result<Vec<Parked>, String>,
-    /// What is tried again, and what an operator's retry has just ended.
+    /// The transfers that are being retried, and those that an operator's retry has just ended.
     retried: Vec<LedgerException>,
+    /// The letters that have failed, and are not delivered yet.
     letters: Vec<LedgerException>,
-    /// Those with files in ERR.
+    /// The mailboxes that have files in ERR.
     mailboxes: Vec<MailboxStatus>,
 }
 
@@ -65,7 +67,8 @@ pub(super) async fn parked(ctx: PageContext, query: Answer<Query<NodeFilter>>) -
             since: Some(Utc::now() - RETRY_OUTCOME_WINDOW),
             ..Default::default()
         };
-        // The nodes can be asked, and their items retried, while the ledger's database is away.
+        // An error is ignored, so that the nodes can be asked, and their items retried, while the
+        // ledger's database is down.
         let exceptions = exceptions::find(&ctx.caller(), &search, MAX_EXCEPTIONS)
             .await
             .unwrap_or_default();
@@ -89,7 +92,8 @@ pub(super) async fn parked(ctx: PageContext, query: Answer<Query<NodeFilter>>) -
     .await
 }
 
-/// A node that is not `chosen` is asked only if its health or the ledger tells of a failure.
+/// Makes one node's section. A node that the viewer has not chosen is asked for its parked items
+/// only if its health report or the ledger shows a failure.
 async fn section(
     ctx: &PageContext,
     node: NodeOverview,

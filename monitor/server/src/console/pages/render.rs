@@ -1,4 +1,4 @@
-//! x
+//! Turns a page's template, or the refusal that kept it from being made, into a response.
 
 use askama::Template;
 use axum::{
@@ -10,7 +10,7 @@ use towpath_node::api::{Answer, Refusal};
 
 use super::{context::PageContext, filter_errors::RefusedField};
 
-/// Renders the page, or one that says why it cannot be made.
+/// Awaits a page and renders it, or renders an error page that says why it cannot be made.
 pub(super) async fn render_or_error<T: Template>(
     ctx: &PageContext,
     page: impl Future<Output = Answer<T>>,
@@ -21,34 +21,33 @@ pub(super) async fn render_or_error<T: Template>(
     }
 }
 
-pub(super) fn error_page(ctx: &PageContext, Refusal { status, why, field }: Refusal) -> Response {
-    // The parser of queries says in English which field it could not read.
-    let unread = why
+/// Renders the page for a refusal. If one field was at fault, the response names it for
+/// `filter_errors`, which then makes the page again without that field.
+pub(super) fn error_page(ctx: &PageContext, refusal: Refusal) -> Response {
+    let Refusal { status, why, field } = refusal;
+    // The parser of queries says only in English which field it could not read.
+    let unreadable_field = why
         .strip_prefix("Failed to deserialize query string: ")
         .and_then(|rest| rest.split(':').next());
-    let why = unread
-        .map(|field| ctx.n("“{n}” in it is not understood.", field))
-        .unwrap_or_else(|| ctx.cause(&why));
-    let refused = field.map(|field| {
+    let why = match unreadable_field {
+        Some(field) => ctx.n("“{n}” in it is not understood.", field),
+        None => ctx.cause(&why),
+    };
+    let refused_field = field.map(|field| {
         Extension(RefusedField {
             field,
             why: why.clone(),
         })
     });
-    (
-        refused,
-        render(
-            status,
-            &ErrorPage {
-                ctx,
-                why,
-                is_mistaken: status == StatusCode::BAD_REQUEST,
-            },
-        ),
-    )
-        .into_response()
+    let page = ErrorPage {
+        ctx,
+        why,
+        is_mistaken: status == StatusCode::BAD_REQUEST,
+    };
+    (refused_field, render(status, &page)).into_response()
 }
 
+/// Renders a template with this status.
 pub(super) fn render(status: StatusCode, page: &impl Template) -> Response {
     page.render()
         .map(|html| (status, Html(html)))
@@ -61,6 +60,6 @@ pub(super) fn render(status: StatusCode, page: &impl Template) -> Response {
 struct ErrorPage<'a> {
     ctx: &'a PageContext,
     why: String,
-    /// The page may work without its query.
+    /// Whether the query was at fault, so that the page may work without it.
     is_mistaken: bool,
 }

@@ -1,11 +1,13 @@
-//! The pages on which things are set.
+//! The three pages of the settings of alerts: thresholds with expected data, contacts with
+//! escalation, and channels. They share one template, which has a table and a form for each kind of
+//! setting.
 
 use askama::Template;
-use axum::{Json, response::Response};
+use axum::{Json, http::StatusCode, response::Response};
 use serde_json::Value;
 use towpath_config::{Level, Metric, Unit, WEB};
 
-use super::{alerts::MAX_SUGGESTIONS, context::PageContext, render::render_or_error};
+use super::{alerts::MAX_SUGGESTIONS, context::PageContext, render::render};
 use crate::{
     console::{
         api,
@@ -19,13 +21,15 @@ use crate::{
 struct SettingsPage<'a> {
     ctx: &'a PageContext,
     sections: Vec<SettingsSection>,
-    /// By level, on the page of the channels.
+    /// For each level, the channels that get every alert. It is empty except on the page of the
+    /// channels.
     notify: Vec<Vec<String>>,
-    /// The names that fields offer, by the id of their list.
+    /// The names that fields suggest, by the id of their list.
     suggestions: Vec<(&'static str, Vec<String>)>,
     settings: SettingsView<'a>,
 }
 
+/// The table and the form for one kind of setting.
 struct SettingsSection {
     kind: Kind,
     title: &'static str,
@@ -36,6 +40,7 @@ struct SettingsSection {
 }
 
 impl SettingsPage<'_> {
+    /// Returns the text of one cell, with amounts and times in the viewer's form.
     fn cell(&self, entry: &Entry, field: &SettingField) -> String {
         let voice = self.ctx.voice;
         let default = if field.key == "level" {
@@ -51,20 +56,26 @@ impl SettingsPage<'_> {
             .filter(|_| Level::ALL.iter().any(|level| level.name() == field.key))
             .map(Metric::unit);
         let is_time = unit == Some(Unit::Seconds) || ["for", "after", "every"].contains(&field.key);
-        match (text.parse(), unit, voice.duration(&text)) {
-            (Ok(number), Some(unit), _) => voice.amount(number, unit),
+        if let Some(unit) = unit
+            && let Ok(number) = text.parse()
+        {
+            return voice.amount(number, unit);
+        }
+        if is_time && let Ok(time) = voice.duration(&text) {
             // A time is shown in its largest unit, unless that would round it.
-            (_, _, Ok(time))
-                if is_time && voice.duration(&voice.span(time.as_secs_f64())) == Ok(time) =>
-            {
-                voice.span(time.as_secs_f64())
+            let span = voice.span(time.as_secs_f64());
+            if voice.duration(&span) == Ok(time) {
+                return span;
             }
-            _ if field.form == "list" => text.replace(", ", self.ctx.t(", ")),
-            _ => field.display_value(text),
+        }
+        if field.form == "list" {
+            text.replace(", ", self.ctx.t(", "))
+        } else {
+            field.display_value(text)
         }
     }
 
-    /// What the edit form starts with.
+    /// Returns the JSON with which an entry's edit dialog is filled.
     fn form_values(&self, entry: &Entry) -> String {
         let mut values = entry.values.clone();
         values.insert("replaces".into(), entry.id.as_str().into());
@@ -73,7 +84,8 @@ impl SettingsPage<'_> {
         Value::from(values).to_string()
     }
 
-    /// An organisation sees some of the network's entries, and changes only its own.
+    /// Returns whether the viewer's organisation may change the entry. It sees some of the
+    /// network's entries too.
     fn is_own(&self, entry: &Entry) -> bool {
         self.ctx
             .organisation()
@@ -84,6 +96,7 @@ impl SettingsPage<'_> {
         entry.title(self.ctx.voice)
     }
 
+    /// Returns the question before an entry is removed, which says what is lost.
     fn removal_question(&self, entry: &Entry) -> String {
         let loss = match entry.kind {
             Kind::Rule if entry.organisation.is_some() => {
@@ -102,17 +115,20 @@ impl SettingsPage<'_> {
         format!("{}\n{loss}", self.ctx.n("Remove {n}?", self.title(entry)))
     }
 
-    /// What is said after a test that has worked. `None` if the viewer cannot test this entry.
+    /// Returns the message to show after a successful test, or `None` if the viewer cannot test
+    /// this entry.
     fn test_result(&self, entry: &Entry) -> Option<String> {
+        if !self.ctx.is_operator() {
+            return None;
+        }
         let routes = match entry.kind {
-            _ if !self.ctx.is_operator() => None,
             Kind::Contact => self
                 .settings
                 .routes_to_contact(entry.organisation.as_deref(), &entry.id),
             Kind::Channel => self.settings.routes_by_channel(&entry.id),
             _ => None,
         };
-        let destinations = Vec::from_iter(routes?.iter().map(api::settings::destination));
+        let destinations = Vec::from_iter(routes?.iter().map(api::test_pages::destination));
         Some(self.ctx.n(
             "The provider took the test page: {n}.",
             destinations.join(self.ctx.t(", ")),
@@ -120,6 +136,7 @@ impl SettingsPage<'_> {
     }
 }
 
+/// Returns the names that the forms' fields suggest, by the id of their list.
 async fn suggestions(ctx: &PageContext, entries: &[Entry]) -> Vec<(&'static str, Vec<String>)> {
     let known = ctx.caller.board().await.known_names(None);
     let ids = |kind| {
@@ -143,97 +160,90 @@ async fn suggestions(ctx: &PageContext, entries: &[Entry]) -> Vec<(&'static str,
         ("recipients", recipients.collect()),
         ("channels", channels),
     ];
-    suggestions
-        .iter_mut()
-        .for_each(|(_, names)| names.truncate(MAX_SUGGESTIONS));
+    for (_, names) in &mut suggestions {
+        names.truncate(MAX_SUGGESTIONS);
+    }
     suggestions
 }
 
-async fn settings_page(
-    ctx: &PageContext,
-    sections: &[(Kind, &'static str, &'static str)],
-) -> Response {
+/// The kind of setting that a section has, and the texts above it.
+struct SectionHeading {
+    kind: Kind,
+    title: &'static str,
+    help: &'static str,
+}
+
+/// Renders a page with one section for each heading.
+async fn settings_page(ctx: &PageContext, headings: &[SectionHeading]) -> Response {
     let Json(all) = api::settings::list(ctx.caller()).await;
-    let notify = if sections[0].0 == Kind::Channel {
-        all.notify
-    } else {
-        Vec::new()
-    };
-    let sections = sections.iter().map(|&(kind, title, help)| SettingsSection {
-        kind,
-        title,
-        help,
-        fields: setting_fields::fields(kind, ctx.voice, ctx.organisation().is_some()),
-        entries: all
-            .entries
-            .iter()
-            .filter(|entry| entry.kind == kind)
-            .cloned()
-            .collect(),
-        may_edit: ctx.caller.account.role >= api::settings::editor_role(kind)
-            && (kind != Kind::Channel || ctx.organisation().is_none()),
-    });
-    let sections = sections.collect();
-    let suggestions = suggestions(ctx, &all.entries).await;
-    let settings = ctx.caller.settings();
-    render_or_error(
+    let is_of_channels = headings[0].kind == Kind::Channel;
+    let page = SettingsPage {
         ctx,
-        std::future::ready(Ok(SettingsPage {
-            ctx,
-            sections,
-            notify,
-            suggestions,
-            settings,
-        })),
-    )
-    .await
+        sections: headings
+            .iter()
+            .map(|heading| section(heading, &all.entries, ctx))
+            .collect(),
+        notify: if is_of_channels {
+            all.notify
+        } else {
+            Vec::new()
+        },
+        suggestions: suggestions(ctx, &all.entries).await,
+        settings: ctx.caller.settings(),
+    };
+    render(StatusCode::OK, &page)
+}
+
+fn section(heading: &SectionHeading, entries: &[Entry], ctx: &PageContext) -> SettingsSection {
+    let kind = heading.kind;
+    let has_organisation = ctx.organisation().is_some();
+    let has_role = ctx.caller.account.role >= api::settings::editor_role(kind);
+    let entries = entries.iter().filter(|entry| entry.kind == kind);
+    SettingsSection {
+        kind,
+        title: heading.title,
+        help: heading.help,
+        fields: setting_fields::fields(kind, ctx.voice, has_organisation),
+        entries: entries.cloned().collect(),
+        // Channels belong to the whole network.
+        may_edit: has_role && !(kind == Kind::Channel && has_organisation),
+    }
 }
 
 pub(super) async fn rules(ctx: PageContext) -> Response {
-    let rules = (
-        Kind::Rule,
-        ctx.t("Thresholds"),
-        match ctx.organisation() {
-            None => ctx.t("A rule that names a node or a subject goes before one that does not."),
-            Some(_) => ctx.t(
-                "Your rules hold for your nodes, beside the network's. The higher level counts.",
-            ),
-        },
-    );
-    settings_page(
-        &ctx,
-        &[
-            rules,
-            (
-                Kind::Expect,
-                ctx.t("Expected data"),
-                ctx.t("An alert opens when it does not come."),
-            ),
-        ],
-    )
-    .await
+    let help = match ctx.organisation() {
+        None => ctx.t("A rule that names a node or a subject goes before one that does not."),
+        Some(_) => {
+            ctx.t("Your rules hold for your nodes, beside the network's. The higher level counts.")
+        }
+    };
+    let rules = SectionHeading {
+        kind: Kind::Rule,
+        title: ctx.t("Thresholds"),
+        help,
+    };
+    let expectations = SectionHeading {
+        kind: Kind::Expect,
+        title: ctx.t("Expected data"),
+        help: ctx.t("An alert opens when it does not come."),
+    };
+    settings_page(&ctx, &[rules, expectations]).await
 }
 
 pub(super) async fn contacts(ctx: PageContext) -> Response {
-    let contacts = (
-        Kind::Contact,
-        ctx.t("Contacts"),
-        ctx.t(
-            "Each hears of its own nodes and shares, by the channels that it chose for the level.",
-        ),
-    );
-    settings_page(
-        &ctx,
-        &[
-            contacts,
-            (
-                Kind::Escalation,
-                ctx.t("Escalation"),
-                ctx.t("A contact that a step names is not told any sooner."),
-            ),
-        ],
-    )
-    .await
+    let help = ctx
+        .t("Each hears of its own nodes and shares, by the channels that it chose for the level.");
+    let contacts = SectionHeading {
+        kind: Kind::Contact,
+        title: ctx.t("Contacts"),
+        help,
+    };
+    let escalation = SectionHeading {
+        kind: Kind::Escalation,
+        title: ctx.t("Escalation"),
+        help: ctx.t("A contact that a step names is not told any sooner."),
+    };
+    settings_page(&ctx, &[contacts, escalation]).await
 }
 
 pub(super) async fn channels(ctx: PageContext) -> Response {
@@ -241,5 +251,10 @@ pub(super) async fn channels(ctx: PageContext) -> Response {
         None => ctx.t("A secret is never shown. Leave it empty to keep it."),
         Some(_) => ctx.t("The network provides these. Your contacts can be paged by them."),
     };
-    settings_page(&ctx, &[(Kind::Channel, ctx.t("Channels"), help)]).await
+    let channels = SectionHeading {
+        kind: Kind::Channel,
+        title: ctx.t("Channels"),
+        help,
+    };
+    settings_page(&ctx, &[channels]).await
 }

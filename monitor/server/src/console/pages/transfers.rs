@@ -1,4 +1,5 @@
-//! The ledger's pages.
+//! The page that searches for transfers of files and rows, and the page of one transfer with its
+//! timeline.
 
 use askama::Template;
 use axum::{Json, extract::Path, response::Response};
@@ -8,21 +9,20 @@ use towpath_wire::Cause;
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
-    console::{
-        api::{
-            exceptions::{LedgerGaps, gaps_between, gaps_of_page},
-            transfers as api,
-            transfers::{OUTCOMES, TotalQuery, TransferDetail, TransferQuery},
-        },
-        filters,
+    console::api::{
+        exceptions::{LedgerGaps, gaps_of_page},
+        transfers as api,
+        transfers::{OUTCOMES, TransferDetail, TransferQuery},
     },
-    ledger::{FoundItems, ItemDelivery, LedgerItem, PeriodTotal, TransferAmount},
+    ledger::{FoundItems, ItemDelivery, LedgerItem},
 };
 
-/// A list names so many of an item's holders, and all whose outcome needs attention.
+/// A row of the search's results lists this many deliveries, and beyond that only those that need
+/// attention.
 const MAX_LISTED: usize = 6;
 
-/// The word for a delivery. A node that has followed a removal does not have the file, so that is never "saved".
+/// Returns the word for a delivery. A node that has followed a removal does not have the file, so
+/// that is never called "saved".
 fn outcome_word<'a>(item: &LedgerItem, delivery: &'a ItemDelivery) -> &'a str {
     match (item.op.as_str(), delivery.outcome.as_str()) {
         ("remove", "saved") => "deleted",
@@ -32,7 +32,8 @@ fn outcome_word<'a>(item: &LedgerItem, delivery: &'a ItemDelivery) -> &'a str {
     }
 }
 
-/// A node's name in a list, with that of its subscription if it has several to the item's share.
+/// Returns a node's name for a list. If the node has several subscriptions to the item's share, the
+/// subscription's name is added.
 fn subscriber_label(item: &LedgerItem, node: &str, subscription: &str) -> String {
     let holders = item
         .deliveries
@@ -47,6 +48,7 @@ fn subscriber_label(item: &LedgerItem, node: &str, subscription: &str) -> String
     }
 }
 
+/// Describes how large an item is, or that it is a removal.
 fn size_text(ctx: &PageContext, item: &LedgerItem) -> String {
     match item.op.as_str() {
         "put" => ctx.bytes(item.size),
@@ -58,7 +60,7 @@ fn size_text(ctx: &PageContext, item: &LedgerItem) -> String {
     }
 }
 
-/// For a batch or a load that is not saved whole.
+/// Returns the numbers of saved and refused rows, for a batch or a load that is not saved whole.
 fn row_counts_text(ctx: &PageContext, delivery: &ItemDelivery) -> Option<String> {
     let (saved, refused) = delivery.rows_saved.zip(delivery.rows_refused)?;
     let counts = [
@@ -108,6 +110,7 @@ struct TransferPage<'a> {
     timeline: Vec<TimelineEvent>,
 }
 
+/// One line of a transfer's timeline.
 struct TimelineEvent {
     at: DateTime<Utc>,
     node: String,
@@ -115,7 +118,7 @@ struct TimelineEvent {
     cause: Cause,
 }
 
-/// The item's own moments, and those of the relays that have passed it on.
+/// Returns the events of the item, and of the relays' items that have passed it on, oldest first.
 fn timeline(transfer: &TransferDetail) -> Vec<TimelineEvent> {
     let event = |at, node: &str, what: &str, cause: Option<&Cause>| TimelineEvent {
         at,
@@ -127,7 +130,9 @@ fn timeline(transfer: &TransferDetail) -> Vec<TimelineEvent> {
     for item in [&transfer.item].into_iter().chain(&transfer.relayed) {
         let producer = item.share.split('.').next().unwrap_or_default();
         let is_announced = item.is_announced && item.is_for_all_subscribers();
-        all.extend(is_announced.then(|| event(item.announce_time(), producer, "announced", None)));
+        if is_announced {
+            all.push(event(item.announce_time(), producer, "announced", None));
+        }
         // Two clocks may differ, but nothing is received before it is announced.
         let earliest = if is_announced {
             item.announce_time()
@@ -135,15 +140,17 @@ fn timeline(transfer: &TransferDetail) -> Vec<TimelineEvent> {
             DateTime::UNIX_EPOCH
         };
         for delivery in &item.deliveries {
-            let first_failure = delivery.failed_at.filter(|at| *at < delivery.at);
-            all.extend(first_failure.map(|at| {
-                event(
-                    at.max(earliest),
+            if let Some(failed_at) = delivery.failed_at
+                && failed_at < delivery.at
+            {
+                let cause = delivery.reason.as_ref();
+                all.push(event(
+                    failed_at.max(earliest),
                     &delivery.node,
                     "failed",
-                    delivery.reason.as_ref(),
-                )
-            }));
+                    cause,
+                ));
+            }
             let cause = delivery.reason.as_ref().filter(|_| delivery.has_failed());
             all.push(event(
                 delivery.at.max(earliest),
@@ -166,53 +173,6 @@ pub(super) async fn one(ctx: PageContext, id: Path<i64>) -> Response {
                 timeline: timeline(&transfer),
                 transfer,
             })
-    })
-    .await
-}
-
-#[derive(Template)]
-#[template(path = "totals.html")]
-struct TotalsPage<'a> {
-    ctx: &'a PageContext,
-    query: TotalQuery,
-    /// Each with what its subscribers saved in all.
-    days: Vec<(TransferAmount, Vec<PeriodTotal>)>,
-    /// The oldest day may lack rows, and older days are left out.
-    is_truncated: bool,
-    gaps: LedgerGaps,
-}
-
-/// What was saved, and all failures. A letter's failure stands with its sender, in the row of what was announced.
-fn sum_of_day(totals: &[PeriodTotal]) -> TransferAmount {
-    let saved: TransferAmount = totals
-        .iter()
-        .filter(|total| !total.node.is_empty())
-        .map(|total| total.amount)
-        .sum();
-    TransferAmount {
-        failures: totals.iter().map(|total| total.amount.failures).sum(),
-        ..saved
-    }
-}
-
-pub(super) async fn totals(ctx: PageContext, query: Answer<Query<TotalQuery>>) -> Response {
-    render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(totals) = api::totals(ctx.caller(), Query(query.clone())).await?;
-        let period = ctx
-            .voice
-            .bounds(filters::days(&query.since, &query.until, ctx.voice)?)
-            .map(Some);
-        Ok(TotalsPage {
-            ctx: &ctx,
-            days: totals
-                .chunk_by(|a, b| a.at == b.at)
-                .map(|day| (sum_of_day(day), day.to_vec()))
-                .collect(),
-            is_truncated: totals.len() == api::totals_limit(&query) as usize,
-            gaps: gaps_between(&ctx.caller(), period).await?,
-            query,
-        })
     })
     .await
 }

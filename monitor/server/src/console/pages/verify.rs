@@ -1,4 +1,7 @@
-//! The page on which feeds are verified and repaired.
+//! The page on which feeds are verified and repaired, with the history of verifications.
+//!
+//! A repair may delete files or rows. So it is offered only after a recent verification has shown
+//! what it would do.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +13,7 @@ use towpath_wire::{Kind, command::DifferenceKind, health::SubscriptionHealth};
 
 use super::{context::PageContext, render::render_or_error};
 use crate::{
-    alerts::readings,
+    alerts::{BoardView, readings},
     console::{
         api::{
             nodes::{self, NodeOverview},
@@ -24,12 +27,13 @@ use crate::{
     stored_text,
 };
 
-/// A repair is offered for so long after a verification that has shown what it would do.
+/// A repair is offered for this long after the verification that has shown what it would do.
 const PREVIEW_LIFETIME: TimeDelta = TimeDelta::minutes(30);
-/// How far back, and through how many, the verifications that were asked for are looked up.
+/// How far back the page looks for verifications that were ordered in the console.
 const ORDER_LOOKBACK: TimeDelta = TimeDelta::days(1);
+/// No more of those verifications than this are read.
 const MAX_ORDERS: u32 = 5000;
-/// So many differences are listed without being folded.
+/// A longer list of differences is folded.
 const MAX_UNFOLDED: usize = 3;
 
 #[derive(Template)]
@@ -39,12 +43,74 @@ struct VerifyPage<'a> {
     query: VerificationQuery,
     feeds: Vec<VerifyRow>,
     history: Vec<VerificationRecord>,
+    /// The cursor for the next page of the history, if there may be one.
     older: Option<String>,
-    /// The nodes that are not heard now.
+    /// The nodes that are not reporting now.
     absent: Vec<String>,
 }
 
-/// One subscription's work on one share.
+pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQuery>>) -> Response {
+    render_or_error(&ctx, async {
+        let Query(query) = query?;
+        let Json(history) = api::verifications(ctx.caller(), Query(query.clone())).await?;
+        let older = history
+            .get(request::limit(query.limit) as usize - 1)
+            .map(|last| last.id.clone());
+        let search = VerificationSearch {
+            node: filters::node(&query.node, ctx.voice)?,
+            before: None,
+            ordered_since: Some(Utc::now() - ORDER_LOOKBACK),
+        };
+        let orders = ctx
+            .caller
+            .ledger()
+            .verifications(&search, MAX_ORDERS)
+            .await?;
+        let board = ctx.caller.board().await;
+        let nodes = nodes::describe(&board, search.node.as_ref());
+        let feeds = feed_rows(&nodes, &orders, &board, &ctx);
+        let absent = nodes
+            .iter()
+            .filter(|node| !node.is_current())
+            .map(|node| node.name.clone())
+            .collect();
+        Ok(VerifyPage {
+            ctx: &ctx,
+            query,
+            feeds,
+            history,
+            older,
+            absent,
+        })
+    })
+    .await
+}
+
+/// Makes a row for each feed of the nodes. `orders` are the ordered verifications, newest first.
+fn feed_rows(
+    nodes: &[NodeOverview],
+    orders: &[VerificationRecord],
+    board: &BoardView,
+    ctx: &PageContext,
+) -> Vec<VerifyRow> {
+    let mut orders_by_feed = BTreeMap::<_, Vec<_>>::new();
+    for order in orders {
+        let feed = (&order.node, &order.subscription, &order.share);
+        orders_by_feed.entry(feed).or_default().push(order);
+    }
+    let mut rows = Vec::new();
+    for node in nodes {
+        for health in &node.health.subscriptions {
+            let orders = orders_by_feed.get(&(&node.name, &health.name, &health.from));
+            let orders = orders.map_or(&[][..], Vec::as_slice);
+            let state = feed_state(board, node, health);
+            rows.push(VerifyRow::new(node, health, state, orders, ctx));
+        }
+    }
+    rows
+}
+
+/// One feed, which is one subscription's work on one share.
 struct VerifyRow {
     node: String,
     name: String,
@@ -54,14 +120,16 @@ struct VerifyRow {
     verified_at: Option<DateTime<Utc>>,
     differences: u64,
     is_running: bool,
+    /// Whether the viewer may order a verification now.
     may_order: bool,
-    /// What Repair asks. Without it, a verification must first show what a repair would do.
+    /// The question that the Repair button asks. Without one, a verification must first show what a
+    /// repair would do.
     repair_question: Option<String>,
 }
 
 impl VerifyRow {
-    /// `asked` are the verifications of this feed that were asked for in the console, newest first. The ledger
-    /// has their results sooner than the node's health does.
+    /// Makes a feed's row. `orders` are its verifications that were ordered in the console, newest
+    /// first. The ledger has their results sooner than the node's health report does.
     fn new(
         node: &NodeOverview,
         health: &SubscriptionHealth,
@@ -107,6 +175,7 @@ impl VerifyRow {
         feed
     }
 
+    /// Says what a repair would write and delete, going by a verification's result.
     fn describe_repair(&self, result: &VerificationRecord, of: Kind, ctx: &PageContext) -> String {
         let findings = VerificationFindings::read(&result.detail, result.found);
         let amount = |count: u64| match of {
@@ -125,12 +194,12 @@ impl VerifyRow {
         let rewritten = result
             .found
             .saturating_sub(findings.extra.unwrap_or(result.found));
-        lines.extend((rewritten > 0).then(|| {
-            ctx.n(
+        if rewritten > 0 {
+            lines.push(ctx.n(
                 "It writes {n} again, as the source has them.",
                 amount(rewritten),
-            )
-        }));
+            ));
+        }
         lines.push(match findings.extra {
             Some(0) => ctx.t("It deletes nothing.").to_owned(),
             Some(extra) => ctx.n(
@@ -151,12 +220,16 @@ impl VerifyRow {
             .extra
             .unwrap_or(0)
             .saturating_sub(findings.named_extra().count() as u64);
-        lines.extend((unnamed > 0).then(|| ctx.n("… and {n} more", ctx.number(unnamed))));
+        if unnamed > 0 {
+            lines.push(ctx.n("… and {n} more", ctx.number(unnamed)));
+        }
         lines.join("\n")
     }
 }
 
 impl VerifyPage<'_> {
+    /// Returns a verification's outcome. One that is running on a node that is not reporting is
+    /// unknown.
     fn outcome<'a>(&self, verification: &'a VerificationRecord) -> &'a str {
         if verification.outcome == "running" && self.absent.contains(&verification.node) {
             nodes::UNKNOWN
@@ -165,8 +238,9 @@ impl VerifyPage<'_> {
         }
     }
 
-    /// The differences that are named and how many are not, or why there is no result. A long list is folded under a
-    /// summary, which comes first.
+    /// Returns a summary and a text for a verification. The text lists the differences that are
+    /// named and says how many are not, or says why there is no result. Only a long list has a
+    /// summary, under which it is folded.
     fn detail(&self, verification: &VerificationRecord) -> (Option<String>, String) {
         let ctx = self.ctx;
         if verification.outcome == "failed" {
@@ -197,65 +271,4 @@ impl VerifyPage<'_> {
             (named.len() > MAX_UNFOLDED).then(|| ctx.voice.fill("Show {some} of {all}", &values));
         (summary, lines.join("\n"))
     }
-}
-
-pub(super) async fn verify(ctx: PageContext, query: Answer<Query<VerificationQuery>>) -> Response {
-    render_or_error(&ctx, async {
-        let Query(query) = query?;
-        let Json(history) = api::verifications(ctx.caller(), Query(query.clone())).await?;
-        let older = history
-            .get(request::limit(query.limit) as usize - 1)
-            .map(|last| last.id.clone());
-        let search = VerificationSearch {
-            node: filters::node(&query.node, ctx.voice)?,
-            before: None,
-            ordered_since: Some(Utc::now() - ORDER_LOOKBACK),
-        };
-        let orders = ctx
-            .caller
-            .ledger()
-            .verifications(&search, MAX_ORDERS)
-            .await?;
-        let mut orders_by_feed = BTreeMap::<_, Vec<_>>::new();
-        for verification in &orders {
-            orders_by_feed
-                .entry((
-                    &verification.node,
-                    &verification.subscription,
-                    &verification.share,
-                ))
-                .or_default()
-                .push(verification);
-        }
-
-        let board = ctx.caller.board().await;
-        let nodes = nodes::describe(&board, search.node.as_ref());
-        let mut feeds = Vec::new();
-        for node in &nodes {
-            for health in &node.health.subscriptions {
-                let feed_orders = orders_by_feed.get(&(&node.name, &health.name, &health.from));
-                feeds.push(VerifyRow::new(
-                    node,
-                    health,
-                    feed_state(&board, node, health),
-                    feed_orders.map_or(&[], Vec::as_slice),
-                    &ctx,
-                ));
-            }
-        }
-        let absent = nodes
-            .iter()
-            .filter(|node| !node.is_current())
-            .map(|node| node.name.clone())
-            .collect();
-        Ok(VerifyPage {
-            ctx: &ctx,
-            query,
-            feeds,
-            history,
-            older,
-            absent,
-        })
-    })
-    .await
 }

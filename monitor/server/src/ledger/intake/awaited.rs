@@ -1,7 +1,8 @@
 //! Keeps track of the stopped nodes whose messages the ledger may lack.
 //!
-//! A running node's head shows what the ledger lacks of its outbox. A stopped node sends none, so a ledger that is new or
-//! restored counts as behind with every node until it has heard from it.
+//! A running node announces the head of its outbox, which shows what the ledger lacks. A stopped
+//! node announces nothing. So a ledger that is new or restored counts as behind with every node,
+//! until a message from that node has come.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -30,6 +31,7 @@ impl LedgerProgress {
     }
 }
 
+/// Reads the ledger's own copy of its progress.
 pub(in crate::ledger) async fn progress(db: &LedgerDb) -> Result<LedgerProgress> {
     Ok(LedgerProgress {
         recorded_groups: db.fact("recorded_groups").await?.unwrap_or(0),
@@ -37,7 +39,8 @@ pub(in crate::ledger) async fn progress(db: &LedgerDb) -> Result<LedgerProgress>
     })
 }
 
-/// Notes that the ledger is behind with all these nodes, and takes on the state's progress, so that this is done once.
+/// Marks the ledger as behind with all these nodes, and stores `progress` as its own, in one
+/// transaction.
 pub(in crate::ledger) async fn wait_again_for(
     db: &LedgerDb,
     nodes: &[Name],
@@ -54,7 +57,8 @@ pub(in crate::ledger) async fn wait_again_for(
     db.commit(statements).await
 }
 
-/// For nodes that are gone for good: what the ledger was still to get from them becomes a gap.
+/// Stops waiting for nodes that are gone for good. What the ledger was still to get from them
+/// becomes a gap.
 pub(in crate::ledger) async fn stop_waiting_for(
     db: &LedgerDb,
     nodes: &[Name],
@@ -81,7 +85,8 @@ pub(in crate::ledger) async fn stop_waiting_for(
     Ok(())
 }
 
-/// Gives each node that has no offset one that is behind, from before its first message.
+/// Gives each node that has no offset one that lies before its first message and is marked as
+/// behind.
 pub(in crate::ledger) fn insert_awaited(db: &LedgerDb, nodes: &[Name]) -> Vec<Sql> {
     db.insert_or_ignore("outbox_offsets").values(
         nodes
@@ -90,7 +95,7 @@ pub(in crate::ledger) fn insert_awaited(db: &LedgerDb, nodes: &[Name]) -> Vec<Sq
     )
 }
 
-/// Ends the wait for an unheard node that turns out to have no outbox.
+/// Ends the wait for a node from which nothing was recorded, once it turns out to have no outbox.
 pub(super) fn release_without_outbox(node: &Name) -> Sql {
     sql!(
         "UPDATE outbox_offsets SET is_behind = 0 WHERE node = ? AND marks = '[]'",

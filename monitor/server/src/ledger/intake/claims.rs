@@ -1,4 +1,5 @@
-//! Leaves out what a node says of things that are not its own.
+//! Drops what a node claims about shares and mailboxes that are not its own, so that it cannot
+//! falsify another organisation's records.
 
 use anyhow::Result;
 use towpath_node::View;
@@ -10,7 +11,8 @@ use crate::ledger::{
     registry::RegistryFacts,
 };
 
-/// The messages, without those in another mailbox's name, and without receipts for a share that their sender never had.
+/// Removes the messages that are in the name of another node's mailbox, and the receipts for a
+/// share that their sender was never allowed to have.
 pub(in crate::ledger) async fn without_false_claims(
     db: &LedgerDb,
     messages: Vec<Message>,
@@ -19,7 +21,8 @@ pub(in crate::ledger) async fn without_false_claims(
 ) -> Result<Vec<Message>> {
     let mut kept = Vec::with_capacity(messages.len());
     for mut message in messages {
-        // A message that is sent again comes inside another, and only that was checked on its arrival.
+        // A resent message comes inside another message, and only the outer one was checked on
+        // arrival.
         if directory.imposture(&message).is_none()
             && !is_receipt_for_foreign_share(db, &message, directory, register).await?
         {
@@ -30,8 +33,12 @@ pub(in crate::ledger) async fn without_false_claims(
     Ok(kept)
 }
 
-/// A sender names whose receipt it has. A joined node can have answered only for its own mailboxes, and no other node for those.
-/// Only a sender that was of its organisation at the time is believed about that, since a claim adds to its totals.
+/// Removes from a sender's trails the names of recipients that are not credible.
+///
+/// A sender names the node from which it has a receipt. A joined node can have answered only for
+/// its own mailboxes, and no other node can have answered for those. Such a claim adds to that
+/// node's totals, so it is believed only from a joined sender that was of the same organisation at
+/// the time.
 fn drop_false_recipients(message: &mut Message, directory: &View, register: &dyn RegistryFacts) {
     let Body::Trails(trails) = &mut message.body else {
         return;
@@ -55,7 +62,9 @@ fn drop_false_recipients(message: &mut Message, directory: &View, register: &dyn
     }
 }
 
-/// Receipts may come after an approval has ended, or after an open share has come to need one.
+/// Returns whether the message has receipts for a share that its sender was never allowed to have.
+/// True receipts may come after an approval has ended, or after an open share has come to need
+/// approval.
 async fn is_receipt_for_foreign_share(
     db: &LedgerDb,
     message: &Message,
@@ -70,14 +79,14 @@ async fn is_receipt_for_foreign_share(
         share: receipts.share.clone(),
     };
     let node = &message.source;
-    // Only the times of an outbox's messages never go back. Any other message can claim an old one.
+    // Only the time of a numbered message can be trusted, because the intake never lets it go back.
+    // Any other message could claim an old time.
     let was_open = message.outbox.is_some() && register.was_open_since(&share, message.sent_at);
     if !directory.bars(&share, node) || was_open || register.was_ever_approved(&share, node) {
         return Ok(false);
     }
+    // A node that has totals for the share was allowed to have it at some time.
     let text = "SELECT 1 FROM totals WHERE span = 'day' AND share = ? AND node = ? LIMIT 1";
-    Ok(db
-        .number(sql!(text, share.to_string(), node))
-        .await?
-        .is_none())
+    let earlier_total = db.number(sql!(text, share.to_string(), node)).await?;
+    Ok(earlier_total.is_none())
 }

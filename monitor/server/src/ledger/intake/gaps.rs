@@ -1,4 +1,4 @@
-//! x
+//! Records a gap: a period of which the ledger lacks some of a node's messages for good.
 
 use chrono::{DateTime, Utc};
 use towpath_wire::{Cause, Name, cause, outbox::KEPT_FOR};
@@ -10,6 +10,7 @@ use crate::ledger::{
     exceptions::{self, ExceptionOrigin},
 };
 
+/// Returns the explanation of a gap that the node's messages have shown.
 pub(super) fn gap_cause(gap: &LedgerGap) -> Cause {
     match gap.dropped {
         Some(_) => cause!(
@@ -23,6 +24,8 @@ pub(super) fn gap_cause(gap: &LedgerGap) -> Cause {
     }
 }
 
+/// Stores a gap as an exception that has ended. Returns nothing for a gap that lies before what the
+/// ledger could have had.
 pub(super) fn gap_statements(
     db: &LedgerDb,
     node: &Name,
@@ -30,12 +33,15 @@ pub(super) fn gap_statements(
     cause: &Cause,
     ledger_created_at: DateTime<Utc>,
 ) -> Vec<Sql> {
+    let has_start = gap.from != DateTime::UNIX_EPOCH;
     let at = match gap.dropped {
-        _ if gap.from != DateTime::UNIX_EPOCH => gap.from,
-        // A new ledger is not owed the messages that a node had dropped in the usual way before it was made.
+        _ if has_start => gap.from,
+        // A new ledger has no claim to the messages that a node had dropped, in the usual way,
+        // before the ledger was made.
         Some(_) if gap.until <= ledger_created_at => return Vec::new(),
         Some(_) => ledger_created_at,
-        // A new ledger has the past that the other nodes have kept, and a lost state leaves a hole in that.
+        // A new ledger gets the past that the other nodes still keep, and a lost state leaves a
+        // hole in all of that time.
         None => gap.until.min(ledger_created_at - KEPT_FOR),
     };
     let subject = gap
@@ -50,7 +56,8 @@ pub(super) fn gap_statements(
         item: None,
         at,
     };
-    // A restored node tells of its gap, and the ledger may find the same one.
+    // A restored node reports its gap, and the ledger may find the same gap by itself. Both get
+    // this id.
     let id = row_id(&[&"gap", node, &gap.until]);
     exceptions::insert(db, &id, &origin, &subject, cause, "lost", Some(gap.until))
 }

@@ -1,4 +1,14 @@
-//! Decides which messages the ledger records, finds those that it has missed, and has them sent again.
+//! Decides which messages from its queue the ledger records, and finds those that it has missed.
+//!
+//! Each node numbers the messages of its outbox. The ledger keeps an offset for each node, and
+//! commits it together with the records. So each message counts once, even after the ledger is
+//! restored.
+//!
+//! - `offset` has the rules for one node, `offset_table` stores the offsets, and `gaps` records
+//!   what is lost for good.
+//! - `resend` decides when to request missing messages, and `awaited` covers the nodes that are
+//!   stopped.
+//! - `claims` drops what a node says of things that are not its own.
 
 pub(super) mod awaited;
 pub(super) mod claims;
@@ -14,57 +24,64 @@ use chrono::{DateTime, TimeDelta, Utc};
 use towpath_wire::{Body, Message, Name};
 
 use super::{
-    db::{LedgerDb, Sql, row, sql},
+    db::{LedgerDb, Sql},
     exceptions,
 };
 use gaps::{gap_cause, gap_statements};
 use offset::{AcceptedMessages, ClockBounds, OutboxOffset};
 use offset_table::load_offsets;
 
-/// A message may be published this much later than it was made, without its sender's clock being wrong.
+/// A message may be published this long after it was made, without its sender's clock being wrong.
 const MAX_PUBLISH_DELAY: TimeDelta = TimeDelta::seconds(30);
 
 /// What the ledger makes of a group of messages from its queue.
 pub(super) struct Intake {
-    /// Those to record. `sent_at` is when each was committed or sent, by the monitor's clock.
+    /// The messages to record. Each `sent_at` is when the message was committed or sent, by the
+    /// monitor's clock.
     pub(super) messages: Vec<Message>,
-    /// They must be committed with the records of the messages.
+    /// The new offsets and gaps. They must be committed in the same transaction as the records of
+    /// the messages.
     pub(super) statements: Vec<Sql>,
-    /// Of the nodes that have spoken of their outboxes: before the group, and after it.
+    /// The offset before and after the group, for each node that sent something about its outbox.
     offsets: BTreeMap<Name, (OutboxOffset, OutboxOffset)>,
-    /// The nodes from which a head has come.
+    /// The nodes that have announced the head of their outbox.
     head_senders: BTreeSet<Name>,
-    /// The nodes that have answered a request to send again.
+    /// The nodes that have answered a resend request.
     responders: BTreeSet<Name>,
-    /// Those among them that have more, and cannot send it until they have joined.
+    /// The responders that have more messages, and cannot send them until they have joined.
     waiting_to_join: BTreeSet<Name>,
     /// When the monitor sent the last of its own messages in the group.
     own_sent_at: Option<DateTime<Utc>>,
 }
 
-/// Who reads the queue.
+/// What the intake needs to know of the monitor that reads the queue.
 pub(super) struct IntakeContext<'a> {
     pub(super) monitor: &'a Name,
     /// When the ledger was made.
     pub(super) ledger_created_at: DateTime<Utc>,
-    /// When the monitor sent the last of its own messages that it has read. What follows that in the queue is newer.
+    /// When the monitor sent the last of its own messages that it has read. Whatever follows that
+    /// message in the queue was published later.
     pub(super) own_sent_at: DateTime<Utc>,
 }
 
 impl Intake {
+    /// Sorts a group of messages, in the order of the queue. It reads the offsets, and writes
+    /// nothing.
     pub(super) async fn of(
         db: &LedgerDb,
         mut messages: Vec<Message>,
         context: IntakeContext<'_>,
     ) -> Result<Self> {
-        // A node that has joined another monitor seals some of its messages for that, so their numbers do not help here.
+        // A node that has joined another monitor seals some of its messages for that monitor. So
+        // its numbers have gaps here, and are ignored.
         for message in &mut messages {
-            message.outbox.take_if(|numbering| {
-                numbering
-                    .monitor
-                    .as_ref()
-                    .is_some_and(|own| own != context.monitor)
-            });
+            let joined = message
+                .outbox
+                .as_ref()
+                .and_then(|numbering| numbering.monitor.as_ref());
+            if joined.is_some_and(|joined| joined != context.monitor) {
+                message.outbox = None;
+            }
         }
         let nodes = messages
             .iter()
@@ -101,31 +118,32 @@ impl Intake {
                 context.ledger_created_at,
             );
         }
-        if intake
-            .offsets
-            .values()
-            .any(|(before, after)| before.marks != after.marks)
-        {
-            intake.statements.extend(awaited::count_group(db));
-        }
-        let changed = intake
-            .offsets
-            .iter()
-            .filter(|(_, (before, after))| before != after);
-        let rows = changed.map(|(node, (_, offset))| {
-            Ok(row![
-                node,
-                serde_json::to_string(&offset.marks)?,
-                offset.at,
-                i64::from(offset.is_behind)
-            ])
-        });
-        intake
-            .statements
-            .extend(sql!("REPLACE INTO outbox_offsets").values(rows.collect::<Result<Vec<_>>>()?));
+        intake.push_offset_statements(db)?;
         Ok(intake)
     }
 
+    /// Adds the statements that store the changed offsets, and that count the group if it has
+    /// moved any.
+    fn push_offset_statements(&mut self, db: &LedgerDb) -> Result<()> {
+        let has_moved = self
+            .offsets
+            .values()
+            .any(|(before, after)| before.marks != after.marks);
+        if has_moved {
+            self.statements.extend(awaited::count_group(db));
+        }
+        let changed = self
+            .offsets
+            .iter()
+            .filter(|(_, (before, after))| before != after)
+            .map(|(node, (_, after))| (node, after));
+        self.statements
+            .extend(offset_table::offset_statements(changed)?);
+        Ok(())
+    }
+
+    /// Passes one message to its node's offset, and keeps what comes of that. A message that is not
+    /// from an outbox is always recorded.
     fn accept(
         &mut self,
         db: &LedgerDb,
@@ -139,39 +157,46 @@ impl Intake {
             .get_mut(&node)
             .filter(|_| is_of_outbox(&message))
         else {
-            // A program that sends receipts may leave the time out, and a clock may be ahead.
+            // Another program that sends receipts may leave the time out, and its clock may be
+            // ahead.
             let is_dated = message.sent_at > DateTime::UNIX_EPOCH;
             message.sent_at = if is_dated {
                 message.sent_at.min(clock.now)
             } else {
                 clock.now
             };
-            return self.messages.push(message);
+            self.messages.push(message);
+            return;
         };
-        self.head_senders
-            .extend(matches!(message.body, Body::OutboxHead(_)).then(|| node.clone()));
-        self.responders
-            .extend(matches!(message.body, Body::Resent(_)).then(|| node.clone()));
-        if matches!(&message.body, Body::Resent(page) if page.more && page.messages.is_empty()) {
-            self.waiting_to_join.insert(node.clone());
+        match &message.body {
+            Body::OutboxHead(_) => {
+                self.head_senders.insert(node.clone());
+            }
+            Body::Resent(page) => {
+                self.responders.insert(node.clone());
+                if page.more && page.messages.is_empty() {
+                    self.waiting_to_join.insert(node.clone());
+                }
+            }
+            _ => {}
         }
+
         let mut accepted = AcceptedMessages::default();
         offset.accept(message, clock, &mut accepted);
         self.messages.extend(accepted.messages);
-        self.statements.extend(
-            accepted
-                .reset_at
-                .map(|at| exceptions::clear_after_state_loss(&node, at)),
-        );
-        self.statements.extend(
-            accepted
-                .gaps
-                .iter()
-                .flat_map(|gap| gap_statements(db, &node, gap, &gap_cause(gap), ledger_created_at)),
-        );
+        if let Some(reset_at) = accepted.reset_at {
+            self.statements
+                .push(exceptions::clear_after_state_loss(&node, reset_at));
+        }
+        for gap in &accepted.gaps {
+            let cause = gap_cause(gap);
+            let statements = gap_statements(db, &node, gap, &cause, ledger_created_at);
+            self.statements.extend(statements);
+        }
     }
 }
 
+/// Returns whether the message is numbered, or says something about its sender's outbox.
 fn is_of_outbox(message: &Message) -> bool {
     message.outbox.is_some() || matches!(message.body, Body::OutboxHead(_) | Body::Resent(_))
 }

@@ -1,7 +1,9 @@
-//! How far the ledger has one node's outbox, and what follows from a message for that. It touches no database.
+//! How far the ledger has recorded one node's outbox, and how each message changes that. This file
+//! touches no database.
 //!
-//! The ledger takes a node's numbered messages in their order, and each once. One that does not follow the last is left
-//! out, and the node is asked for all from there on.
+//! The ledger accepts a node's numbered messages in their order, and each once. A message that does
+//! not follow the last one is dropped. The offset is then marked as behind, and the node is
+//! requested to resend everything after it.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use towpath_wire::{
@@ -9,42 +11,47 @@ use towpath_wire::{
     outbox::{Numbering, Resent, Started},
 };
 
-/// A node that is restored from a backup of over so many starts ago has its whole outbox recorded again.
+/// An offset remembers this many epochs, each of which is one run of the node. A node that is
+/// restored from an older backup has its whole outbox recorded again.
 const MAX_EPOCHS: usize = 1000;
 
-/// A message that is published this long after its commit is part of a backlog, whose end a head will tell.
+/// A message that is published this long after its commit is part of a backlog. The ledger counts
+/// as behind until a head shows that the backlog has ended.
 const BACKLOG_AGE: TimeDelta = TimeDelta::seconds(10);
 
+/// How far the ledger has recorded one node's outbox.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct OutboxOffset {
-    /// The last message that was recorded of each epoch, newest first.
+    /// The offset of the last recorded message in each epoch, newest epoch first.
     pub(super) marks: Vec<Mark>,
     /// The ledger has all that the node committed up to this time.
     pub(super) at: DateTime<Utc>,
-    /// The node has more, which did not come in order or is yet to be published.
+    /// Whether the node has more messages, which came out of order or are yet to be published.
     pub(super) is_behind: bool,
 }
 
-/// What a message adds to the ledger.
+/// What one message from the queue adds to the ledger. An answer to a resend request may hold many
+/// messages.
 #[derive(Default)]
 pub(super) struct AcceptedMessages {
-    /// Each has the time of its commit as `sent_at`.
+    /// The messages to record. Each has the time of its commit as `sent_at`.
     pub(super) messages: Vec<Message>,
     pub(super) gaps: Vec<LedgerGap>,
-    /// When the node began again without its state.
+    /// When the node began again without its state, if it did.
     pub(super) reset_at: Option<DateTime<Utc>>,
 }
 
-/// A time of which the ledger lacks some of a node's messages for good.
+/// A period of which the ledger lacks some of a node's messages for good.
 #[derive(Debug, PartialEq)]
 pub(super) struct LedgerGap {
     pub(super) from: DateTime<Utc>,
     pub(super) until: DateTime<Utc>,
-    /// How many the node has dropped from its outbox, or are unreadable. `None` if its state was lost or restored.
+    /// How many messages the node dropped from its outbox, or were unreadable. It is `None` if the
+    /// node's state was lost or restored.
     pub(super) dropped: Option<u64>,
 }
 
-/// Turns the times of a message's sender into the monitor's.
+/// The period, by the monitor's clock, in which a message must have been published.
 #[derive(Clone, Copy)]
 pub(super) struct ClockBounds {
     /// The message was published no earlier than this.
@@ -53,13 +60,16 @@ pub(super) struct ClockBounds {
 }
 
 impl ClockBounds {
-    /// How much must be added to the times in a message. It is nothing unless its sender's clock is clearly wrong.
+    /// Returns what must be added to the times in a message to bring them within the bounds. It is
+    /// zero unless the sender's clock is clearly wrong.
     fn correction(self, sent_at: DateTime<Utc>) -> TimeDelta {
         sent_at.max(self.earliest).min(self.now) - sent_at
     }
 }
 
 impl OutboxOffset {
+    /// Applies a numbered message, a head or an answer to a resend request. What must be recorded
+    /// is added to `accepted`.
     pub(super) fn accept(
         &mut self,
         message: Message,
@@ -85,12 +95,15 @@ impl OutboxOffset {
         }
     }
 
+    /// Returns whether the message at this offset has been recorded.
     fn has(&self, mark: &Mark) -> bool {
         self.marks
             .iter()
             .any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
     }
 
+    /// Accepts an answer that begins exactly at this offset. Messages that the node has dropped, or
+    /// that cannot be read, become a gap.
     fn accept_resent(
         &mut self,
         resent: &Resent,
@@ -125,6 +138,7 @@ impl OutboxOffset {
         self.is_behind = resent.more;
     }
 
+    /// Accepts the message that follows this offset, and notes any loss of state that it shows.
     fn record(
         &mut self,
         mut message: Message,
@@ -159,13 +173,15 @@ impl OutboxOffset {
                 dropped: None,
             });
         }
-        // The node's clock may have been set since, but its messages are in the order of their commits.
+        // The node's clock may have been set back, but its messages are in the order of their
+        // commits. So their times never go back.
         self.at = self.at.max(committed_at).min(clock.now);
         message.sent_at = self.at;
         self.advance(mark);
         accepted.messages.push(message);
     }
 
+    /// Moves the offset, and makes its epoch the newest.
     fn advance(&mut self, mark: Mark) {
         match self.marks.first_mut() {
             Some(last) if last.epoch == mark.epoch => *last = mark,
@@ -201,7 +217,7 @@ mod tests {
         message
     }
 
-    /// It was committed at the second `seq`.
+    /// Makes a numbered message that was committed at the second `seq`.
     fn numbered(after: Option<&str>, epoch: &str, seq: u64) -> Message {
         let mut message = message(Body::Started(Started::default()));
         message.sent_at = at(seq as i64);
@@ -215,7 +231,7 @@ mod tests {
         message
     }
 
-    /// The seconds of the messages that are recorded.
+    /// Returns the times in seconds of the messages that are recorded, and the gaps.
     fn accept(
         offset: &mut OutboxOffset,
         message: Message,
@@ -245,7 +261,7 @@ mod tests {
         let resent = |gap| {
             let messages = [numbered(Some("b"), "b", 3), numbered(Some("b"), "b", 4)];
             let messages = messages
-                .map(|one| serde_json::to_value(one).unwrap())
+                .map(|message| serde_json::to_value(message).unwrap())
                 .into();
             message(Body::Resent(Resent {
                 after: Some(mark("b", 2)),

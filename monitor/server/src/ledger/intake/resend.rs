@@ -1,4 +1,5 @@
-//! When each node is asked to send its outbox again, and whether the ledger is still catching up with it.
+//! Decides when each node is requested to resend its outbox, and whether the ledger is still
+//! catching up with it. The caller passes the time in, and sends the requests.
 
 use std::{
     collections::HashMap,
@@ -10,15 +11,20 @@ use towpath_wire::{Name, outbox::Resend};
 
 use super::Intake;
 
-/// A request that has brought nothing is repeated after the first of these, and then ever more slowly.
-const RETRY_DELAYS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
-/// A request also tells the node what it need keep no longer, so one is sent this often in any case.
+/// A request that has brought nothing is repeated after this delay, which then doubles each time.
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(5);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// A request also acknowledges what the ledger has, so that the node can delete it. So one is sent
+/// this often even when nothing is missing.
 const ACKNOWLEDGE_INTERVAL: Duration = Duration::from_secs(600);
-/// After an outage, the nodes have this long to connect and to say how far they are.
+/// After an outage, the nodes have this long to connect and to announce their outboxes' heads.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(45);
-/// A node that has sent nothing again for this long is not waited for. It outlasts the pause between two requests.
+/// The ledger stops waiting for a node that has resent nothing for this long. It is longer than
+/// [`MAX_RETRY_DELAY`].
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 
+/// The state of the resend requests to all nodes. It is kept in memory, and starts anew when the
+/// queue is read again.
 pub(in crate::ledger) struct ResendTracker {
     /// Since when the ledger's queue has been read without a break.
     reading_since: Instant,
@@ -30,9 +36,10 @@ pub(in crate::ledger) struct ResendTracker {
 #[derive(Default)]
 struct NodeResendState {
     has_sent_head: bool,
-    /// While the ledger is behind: when it was found to be, last came further, or was told that the node must join first.
+    /// While the ledger is behind: when that was found, when the offset last moved, or when the
+    /// node last answered that it must join first.
     advanced_at: Option<Instant>,
-    /// When it was last asked, and how long the answer may take.
+    /// When the last request was sent, and how long to wait for its answer.
     last_request: Option<(Instant, Duration)>,
 }
 
@@ -45,7 +52,7 @@ impl ResendTracker {
         }
     }
 
-    /// Notes an intake that is committed, and returns the requests that are due.
+    /// Takes note of an intake that has been committed, and returns the requests that are due.
     pub(in crate::ledger) fn observe(
         &mut self,
         intake: &Intake,
@@ -56,25 +63,28 @@ impl ResendTracker {
         for (node, (before, after)) in &intake.offsets {
             let state = self.nodes.entry(node.clone()).or_default();
             state.has_sent_head |= intake.head_senders.contains(node);
-            let is_new_information = !before.is_behind || before.marks != after.marks;
-            // A backlog that is being published moves the marks too, and needs no request for each step.
+            let has_advanced = !before.is_behind || before.marks != after.marks;
+            // A node that publishes its backlog also moves the offset, and needs no request for
+            // each step.
             let may_request_at_once =
-                !before.is_behind || (is_new_information && intake.responders.contains(node));
-            let is_alive = is_new_information || intake.waiting_to_join.contains(node);
-            state.advanced_at = after
-                .is_behind
-                .then(|| state.advanced_at.filter(|_| !is_alive).unwrap_or(now));
-            let wait = match state.last_request {
+                !before.is_behind || (has_advanced && intake.responders.contains(node));
+            let is_alive = has_advanced || intake.waiting_to_join.contains(node);
+            if !after.is_behind {
+                state.advanced_at = None;
+            } else if is_alive || state.advanced_at.is_none() {
+                state.advanced_at = Some(now);
+            }
+            let next_delay = match state.last_request {
                 Some((at, _)) if !after.is_behind => {
-                    (now >= at + ACKNOWLEDGE_INTERVAL).then_some(RETRY_DELAYS[0])
+                    (now >= at + ACKNOWLEDGE_INTERVAL).then_some(MIN_RETRY_DELAY)
                 }
-                Some((at, wait)) if !may_request_at_once => {
-                    (now >= at + wait).then_some(RETRY_DELAYS[1].min(wait * 2))
+                Some((at, delay)) if !may_request_at_once => {
+                    (now >= at + delay).then_some(MAX_RETRY_DELAY.min(delay * 2))
                 }
-                _ => Some(RETRY_DELAYS[0]),
+                _ => Some(MIN_RETRY_DELAY),
             };
-            if let Some(wait) = wait {
-                state.last_request = Some((now, wait));
+            if let Some(next_delay) = next_delay {
+                state.last_request = Some((now, next_delay));
                 requests.push((
                     node.clone(),
                     Resend {
@@ -86,20 +96,21 @@ impl ResendTracker {
         requests
     }
 
-    /// For a node that has an outbox: whether more of what it has done is about to be recorded.
+    /// Returns whether more of the node's past work is about to be recorded. The answer holds only
+    /// for a node that has an outbox.
     pub(in crate::ledger) fn is_catching_up(&self, node: &Name, now: Instant) -> bool {
         let state = self.nodes.get(node);
-        let lacks_head = !state.is_some_and(|state| state.has_sent_head);
-        (lacks_head && now < self.reading_since + RECONNECT_TIMEOUT)
-            || state
-                .and_then(|state| state.advanced_at)
-                .is_some_and(|at| now < at + STALL_TIMEOUT)
+        let has_sent_head = state.is_some_and(|state| state.has_sent_head);
+        let may_be_reconnecting = !has_sent_head && now < self.reading_since + RECONNECT_TIMEOUT;
+        let advanced_at = state.and_then(|state| state.advanced_at);
+        may_be_reconnecting || advanced_at.is_some_and(|at| now < at + STALL_TIMEOUT)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{super::OutboxOffset, *};
+    use super::*;
+    use crate::ledger::intake::offset::OutboxOffset;
 
     #[test]
     fn a_node_that_must_join_first_is_waited_for_as_long_as_it_answers() {
@@ -120,9 +131,9 @@ mod tests {
         let began = Instant::now();
         let mut resend = ResendTracker::new(DateTime::UNIX_EPOCH, began);
         for minutes in 0..3 {
-            resend.observe(&answer, began + minutes * RETRY_DELAYS[1]);
+            resend.observe(&answer, began + minutes * MAX_RETRY_DELAY);
         }
-        assert!(resend.is_catching_up(&node, began + 3 * RETRY_DELAYS[1]));
-        assert!(!resend.is_catching_up(&node, began + 4 * RETRY_DELAYS[1]));
+        assert!(resend.is_catching_up(&node, began + 3 * MAX_RETRY_DELAY));
+        assert!(!resend.is_catching_up(&node, began + 4 * MAX_RETRY_DELAY));
     }
 }

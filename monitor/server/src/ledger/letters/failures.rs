@@ -1,4 +1,5 @@
-//! What letters add to the totals and the exceptions. Their trails are in `letters`.
+//! Keeps the exceptions of letters. A letter that fails for a recipient goes to ERR. It is an
+//! exception until it is delivered after all, or somebody takes it out of ERR.
 
 use std::collections::BTreeSet;
 
@@ -16,11 +17,101 @@ use crate::ledger::{
     exceptions::{self, ExceptionOrigin},
     failures::FailureTracker,
     registry::RegistryFacts,
-    totals::TransferAmount,
+    totals::{TotalsAccumulator, TransferAmount},
     writes::LedgerWrites,
 };
 
-/// Ends the exceptions of letters that somebody has taken out of ERR. Only the node's health tells of that.
+/// Begins, updates and ends exceptions by the steps that senders report in these messages.
+pub(super) async fn record_failures(
+    db: &LedgerDb,
+    messages: &[Message],
+    register: &dyn RegistryFacts,
+    writes: &mut LedgerWrites,
+) -> Result<()> {
+    let mut steps = reported_steps(messages);
+    let Some(since) = steps.iter().map(|reported| reported.message.sent_at).min() else {
+        return Ok(());
+    };
+    let mut failures = FailureTracker::new(db, register);
+    let nodes = BTreeSet::from_iter(
+        steps
+            .iter()
+            .map(|reported| reported.message.source.as_str()),
+    );
+    let mut failing = failures.failing_nodes(nodes, since).await?;
+    let fails_now = steps
+        .iter()
+        .filter(|reported| reported.step.stage == Stage::Failed);
+    failing.extend(fails_now.map(|reported| reported.message.source.to_string()));
+    steps.retain(|reported| failing.contains(reported.message.source.as_str()));
+    failures
+        .load(steps.iter().map(ReportedStep::subject_key).collect())
+        .await?;
+
+    for reported in &steps {
+        match reported.step.stage {
+            Stage::Failed => record_failed_step(&mut failures, &mut writes.totals, reported),
+            Stage::Waiting => failures.set_handling(&reported.subject_key(), "retrying", None),
+            Stage::Delivered => {
+                let ended_at = Some(reported.message.sent_at);
+                failures.set_handling(&reported.subject_key(), "delivered", ended_at);
+            }
+            _ => {}
+        }
+    }
+    writes.statements.extend(failures.statements());
+    Ok(())
+}
+
+/// Lists the steps of all trails in the messages, in their order.
+fn reported_steps(messages: &[Message]) -> Vec<ReportedStep<'_>> {
+    let mut steps = Vec::new();
+    for message in messages {
+        let Body::Trails(trails) = &message.body else {
+            continue;
+        };
+        for trail in &trails.letters {
+            steps.extend(trail.steps.iter().map(|step| ReportedStep {
+                message,
+                from: &trails.from,
+                trail,
+                step,
+            }));
+        }
+    }
+    steps
+}
+
+/// Records that a letter is parked. A new failure counts in the totals of its sender.
+fn record_failed_step(
+    failures: &mut FailureTracker<'_>,
+    totals: &mut TotalsAccumulator,
+    reported: &ReportedStep<'_>,
+) {
+    let node = &reported.message.source;
+    let at = reported.message.sent_at;
+    let share = format!("{node}.{}", reported.from);
+    let origin = ExceptionOrigin {
+        kind: "letter",
+        node: node.as_str(),
+        share: &share,
+        subscription: "",
+        item: None,
+        at,
+    };
+    let subject = match &reported.step.to {
+        Some(to) => format!("{:.255} → {to}", reported.trail.name),
+        None => truncated(&reported.trail.name, 255),
+    };
+    let cause = reported.step.reason.clone().unwrap_or_default();
+    let cause = cause.shortened(2000);
+    if failures.record_failure(&reported.subject_key(), &origin, &subject, &cause, "parked") {
+        totals.add(&share, "", at, TransferAmount::one_failure());
+    }
+}
+
+/// Ends the exceptions of letters that somebody has taken out of ERR. Only the node's health report
+/// shows that.
 pub(super) fn clear_removed_from_err(
     node: &Name,
     mailboxes: &[MailboxStatus],
@@ -33,13 +124,15 @@ pub(super) fn clear_removed_from_err(
             .filter(|mailbox| [mailbox.parked, mailbox.backlog, mailbox.unreceipted] != [0; 3]),
     );
     let shares = Vec::from_iter(may_fail.iter().copied().map(share));
+    let still_failing = shares.iter().map(|share| ("", &**share)).collect();
     let mut statements = Vec::from_iter(exceptions::clear_resolved(
         node,
         "letter",
-        shares.iter().map(|share| ("", &**share)).collect(),
+        still_failing,
         at,
     ));
     // A letter that has failed for one recipient goes to ERR only once it is posted to the others.
+    // So a mailbox's list of parked letters is complete only while it has no backlog.
     for mailbox in may_fail.into_iter().filter(|mailbox| mailbox.backlog == 0) {
         if let Some(letters) = mailbox
             .parked_letters
@@ -62,12 +155,13 @@ pub(super) fn clear_removed_from_err(
     statements
 }
 
-/// How the `subject_key` of a letter's exception starts, whichever recipient it has failed for.
+/// Returns how the `subject_key` of a letter's exception starts, for whichever recipient it has
+/// failed.
 fn subject_key_prefix(from: &Address, letter: &LetterId) -> String {
     truncated(&row_id(&[from, &letter.original()]), 20)
 }
 
-/// One step of one letter, as its sender tells it.
+/// One step of one letter, as its sender reports it.
 struct ReportedStep<'a> {
     message: &'a Message,
     from: &'a Address,
@@ -80,97 +174,4 @@ impl ReportedStep<'_> {
         let recipient = self.step.to.as_ref().map_or("", Address::as_str);
         subject_key_prefix(self.from, &self.trail.id) + &truncated(&row_id(&[&recipient]), 12)
     }
-}
-
-/// A letter that fails for a recipient goes to ERR, and is an exception until it is delivered after all.
-pub(super) async fn record_failures(
-    db: &LedgerDb,
-    messages: &[Message],
-    register: &dyn RegistryFacts,
-    writes: &mut LedgerWrites,
-) -> Result<()> {
-    let mut steps = Vec::new();
-    for message in messages {
-        let Body::Trails(trails) = &message.body else {
-            continue;
-        };
-        for trail in &trails.letters {
-            steps.extend(trail.steps.iter().map(|step| ReportedStep {
-                message,
-                from: &trails.from,
-                trail,
-                step,
-            }));
-        }
-    }
-    let Some(since) = steps.iter().map(|reported| reported.message.sent_at).min() else {
-        return Ok(());
-    };
-    let mut failures = FailureTracker::new(db, register);
-    let nodes = BTreeSet::from_iter(
-        steps
-            .iter()
-            .map(|reported| reported.message.source.as_str()),
-    );
-    let mut failing = failures.failing_nodes(nodes, since).await?;
-    let fails_now = steps
-        .iter()
-        .filter(|reported| reported.step.stage == Stage::Failed);
-    failing.extend(fails_now.map(|reported| reported.message.source.to_string()));
-    steps.retain(|reported| failing.contains(reported.message.source.as_str()));
-    failures
-        .load(steps.iter().map(ReportedStep::subject_key).collect())
-        .await?;
-
-    for reported in &steps {
-        let ReportedStep {
-            message: Message {
-                source, sent_at, ..
-            },
-            from,
-            trail,
-            step,
-        } = reported;
-        match step.stage {
-            Stage::Failed => {
-                let share = format!("{source}.{from}");
-                let origin = ExceptionOrigin {
-                    kind: "letter",
-                    node: source.as_str(),
-                    share: &share,
-                    subscription: "",
-                    item: None,
-                    at: *sent_at,
-                };
-                let subject = step.to.as_ref().map_or(truncated(&trail.name, 255), |to| {
-                    format!("{:.255} → {to}", trail.name)
-                });
-                let cause = step.reason.clone().unwrap_or_default().shortened(2000);
-                if failures.record_failure(
-                    &reported.subject_key(),
-                    &origin,
-                    &subject,
-                    &cause,
-                    "parked",
-                ) {
-                    writes.totals.add(
-                        &share,
-                        "",
-                        *sent_at,
-                        TransferAmount {
-                            failures: 1,
-                            ..TransferAmount::default()
-                        },
-                    );
-                }
-            }
-            Stage::Waiting => failures.set_handling(&reported.subject_key(), "retrying", None),
-            Stage::Delivered => {
-                failures.set_handling(&reported.subject_key(), "delivered", Some(*sent_at))
-            }
-            _ => {}
-        }
-    }
-    writes.statements.extend(failures.statements());
-    Ok(())
 }

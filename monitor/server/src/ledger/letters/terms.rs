@@ -1,21 +1,24 @@
-//! x
+//! The search terms by which a letter can be found. They are stored in the table `letter_terms`.
 
 use towpath_wire::Address;
 
-/// Something that a letter can be found by.
+/// A search term, as it is stored: its kind, and then its value.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LetterTerm(pub(in crate::ledger) String);
 
 impl LetterTerm {
+    /// Returns the term for the address of a letter's sender or of one of its recipients.
     pub(crate) fn address(address: &Address) -> Self {
         Self(format!("address {address}"))
     }
 
-    /// With or without its hyphen.
+    /// Returns the term for the number of an air waybill, which may be written with or without its
+    /// hyphen.
     pub(crate) fn awb(number: &str) -> Self {
         Self(format!("awb {:.20}", number.replace(['-', ' '], "")))
     }
 
+    /// Returns the term for a flight, in its plain spelling if it has one.
     pub(crate) fn flight(flight: &str) -> Self {
         let flight = flight.trim().to_uppercase();
         Self(format!(
@@ -24,6 +27,7 @@ impl LetterTerm {
         ))
     }
 
+    /// Returns the term of every letter that has failed for a recipient at some time.
     pub(crate) fn failed() -> Self {
         Self("failed".into())
     }

@@ -1,4 +1,8 @@
-//! x
+//! Counts letters in the totals.
+//!
+//! A letter counts once as sent, and once for each mailbox that has it, however often that is
+//! reported. The table `counted_letters` remembers what has been counted. The sender passes on each
+//! receipt, so a delivery counts even if the recipient's own report of it is lost.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +10,8 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use towpath_wire::{
-    Address, Body, Message,
-    mail::{LetterId, Recipient, Stage, Step, Verdict},
+    Address, Body, Message, Name,
+    mail::{LetterId, LetterReceipts, Stage, Step, Trails, Verdict},
 };
 
 use crate::ledger::{
@@ -17,121 +21,126 @@ use crate::ledger::{
     writes::LedgerWrites,
 };
 
-/// A letter counts once as sent, and once for each mailbox that has it, however often that is told.
-/// The sender passes on each receipt, so a delivery counts even if the recipient's own word of it is lost.
+/// One sending or one delivery of a letter.
+struct CountedLetter {
+    /// The sending mailbox, as `<node>.<address>`.
+    share: String,
+    /// The node that got the letter. It is empty for the sending.
+    node: String,
+    at: DateTime<Utc>,
+}
+
+/// Sendings and deliveries, by their ids in `counted_letters`.
+type LetterCounts = BTreeMap<String, CountedLetter>;
+
+#[derive(Deserialize)]
+struct CountedLetterId {
+    id: String,
+}
+
+/// Adds to the totals the sendings and deliveries in these messages that were not counted before.
 ///
-/// The ledger has forgotten what it counted before `horizon`. Of that time, only the first word of a sending or a
-/// delivery counts: the trail with which the letter was taken, and the recipient's own receipt.
+/// The ledger has forgotten what it counted before `horizon`. For that time, only the first report
+/// of a sending or a delivery counts: the trail with which the letter was taken, and the
+/// recipient's own receipt.
 pub(super) async fn count_letters(
     db: &LedgerDb,
     messages: &[Message],
     horizon: DateTime<Utc>,
     writes: &mut LedgerWrites,
 ) -> Result<()> {
-    // A letter's id often starts with a time, which keeps new keys together in their index.
-    let key = |from: &Address, letter: &LetterId, mailbox: &str| {
-        format!(
-            "{:.11}{}",
-            letter.original(),
-            row_id(&[from, &letter.original(), &mailbox])
-        )
-    };
-    let mut uncounted = BTreeMap::new();
-    for Message {
-        source,
-        to,
-        sent_at,
-        body,
-        ..
-    } in messages
-    {
-        match (body, to) {
-            (Body::Trails(trails), _) => {
-                let counted = |node: &str, at| CountedLetter {
-                    share: format!("{source}.{}", trails.from),
-                    node: node.to_owned(),
-                    at,
-                };
-                for trail in &trails.letters {
-                    let is_first = trail.steps.iter().all(|step| step.at == trail.taken_at);
-                    if is_first || trail.taken_at >= horizon {
-                        uncounted
-                            .entry(key(&trails.from, &trail.id, ""))
-                            .or_insert_with(|| counted("", *sent_at));
-                    }
-                    for step in trail
-                        .steps
-                        .iter()
-                        .filter(|step| step.stage == Stage::Delivered)
-                    {
-                        let at = delivered_at(step, trail.taken_at, *sent_at);
-                        if let Some(Recipient { node, mailbox }) =
-                            step.receipt_from.as_ref().filter(|_| at >= horizon)
-                        {
-                            uncounted
-                                .entry(key(&trails.from, &trail.id, mailbox.as_str()))
-                                .or_insert_with(|| counted(node.as_str(), at));
-                        }
-                    }
-                }
-            }
+    let mut counts = LetterCounts::new();
+    for message in messages {
+        match (&message.body, &message.to) {
+            (Body::Trails(trails), _) => add_trails(&mut counts, message, trails, horizon),
             (Body::LetterReceipts(receipts), Some(sender)) => {
-                let from = &receipts.line.from;
-                for receipt in receipts
-                    .items
-                    .iter()
-                    .filter(|receipt| receipt.outcome == Verdict::Delivered)
-                {
-                    let got = || CountedLetter {
-                        share: format!("{sender}.{from}"),
-                        node: source.to_string(),
-                        at: *sent_at,
-                    };
-                    uncounted
-                        .entry(key(from, &receipt.id, receipts.mailbox.as_str()))
-                        .or_insert_with(got);
-                }
+                add_receipts(&mut counts, message, sender, receipts);
             }
             _ => {}
         }
     }
-    #[derive(Deserialize)]
-    struct CountedLetterId {
-        id: String,
-    }
-    for chunk in Vec::from_iter(uncounted.keys().cloned()).chunks(MAX_LIST_LENGTH) {
-        let query = sql!("SELECT id FROM counted_letters WHERE id IN").append([Sql::list(chunk)]);
-        for known in db.rows::<CountedLetterId>(query).await? {
-            uncounted.remove(&known.id);
+    for ids in Vec::from_iter(counts.keys().cloned()).chunks(MAX_LIST_LENGTH) {
+        let query = sql!("SELECT id FROM counted_letters WHERE id IN").append([Sql::list(ids)]);
+        for counted in db.rows::<CountedLetterId>(query).await? {
+            counts.remove(&counted.id);
         }
     }
-    for CountedLetter { share, node, at } in uncounted.values() {
-        writes.totals.add(
-            share,
-            node,
-            *at,
-            TransferAmount {
-                letters: 1,
-                ..TransferAmount::default()
-            },
-        );
+    for CountedLetter { share, node, at } in counts.values() {
+        writes
+            .totals
+            .add(share, node, *at, TransferAmount::one_letter());
     }
-    writes.statements.extend(
-        db.insert_or_ignore("counted_letters")
-            .values(uncounted.iter().map(|(key, letter)| row![key, letter.at])),
-    );
+    let rows = counts.iter().map(|(id, letter)| row![id, letter.at]);
+    let remember = db.insert_or_ignore("counted_letters").values(rows);
+    writes.statements.extend(remember);
     Ok(())
 }
 
-/// A letter that a mailbox has sent or got.
-struct CountedLetter {
-    share: String,
-    /// Who got it. Empty for its sender.
-    node: String,
-    at: DateTime<Utc>,
+/// Adds the sendings that a sender reports, and the deliveries for which it has receipts.
+fn add_trails(
+    counts: &mut LetterCounts,
+    message: &Message,
+    trails: &Trails,
+    horizon: DateTime<Utc>,
+) {
+    let counted = |node: &str, at| CountedLetter {
+        share: format!("{}.{}", message.source, trails.from),
+        node: node.to_owned(),
+        at,
+    };
+    for trail in &trails.letters {
+        let is_first_report = trail.steps.iter().all(|step| step.at == trail.taken_at);
+        if is_first_report || trail.taken_at >= horizon {
+            let id = count_id(&trails.from, &trail.id, "");
+            counts
+                .entry(id)
+                .or_insert_with(|| counted("", message.sent_at));
+        }
+        for step in &trail.steps {
+            let at = delivered_at(step, trail.taken_at, message.sent_at);
+            if step.stage == Stage::Delivered
+                && at >= horizon
+                && let Some(recipient) = &step.receipt_from
+            {
+                let id = count_id(&trails.from, &trail.id, recipient.mailbox.as_str());
+                counts
+                    .entry(id)
+                    .or_insert_with(|| counted(recipient.node.as_str(), at));
+            }
+        }
+    }
 }
 
-/// When a letter counts as delivered by its sender's word. The step has the receipt's time, by the recipient's clock.
+/// Adds the deliveries that a recipient reports to the node `sender`.
+fn add_receipts(
+    counts: &mut LetterCounts,
+    message: &Message,
+    sender: &Name,
+    receipts: &LetterReceipts,
+) {
+    let from = &receipts.line.from;
+    for receipt in &receipts.items {
+        if receipt.outcome == Verdict::Delivered {
+            let id = count_id(from, &receipt.id, receipts.mailbox.as_str());
+            counts.entry(id).or_insert_with(|| CountedLetter {
+                share: format!("{sender}.{from}"),
+                node: message.source.to_string(),
+                at: message.sent_at,
+            });
+        }
+    }
+}
+
+/// Returns the id of a letter's delivery to `mailbox`, or of its sending if that is empty. It
+/// starts like the letter's id, which often starts with a time, so new rows stay together in the
+/// index.
+fn count_id(from: &Address, letter: &LetterId, mailbox: &str) -> String {
+    let hash = row_id(&[from, &letter.original(), &mailbox]);
+    format!("{:.11}{hash}", letter.original())
+}
+
+/// Returns when a letter counts as delivered, going by its sender's report. The step has the time
+/// of the receipt by the recipient's clock, so it is kept between the sender's own two times.
 pub(in crate::ledger) fn delivered_at(
     step: &Step,
     taken_at: DateTime<Utc>,

@@ -1,4 +1,8 @@
-//! Each letter's trail, from its sender's summaries and its recipients' receipts.
+//! Stores each letter with its trail and its search terms. A *trail* is the list of a letter's
+//! steps, such as posted and delivered, for each recipient.
+//!
+//! Both the sender's reports and the recipients' receipts describe steps, in any order and perhaps
+//! twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,73 +21,87 @@ use crate::ledger::{
     db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
 };
 
-/// A letter, its recipient, and when what happened.
-type StepKey<'a> = (String, &'a str, DateTime<Utc>, &'static str);
-
-type StepMap<'a> = BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>;
-
-/// What a group of messages tells of one letter. Several messages tell of each, and much the same.
-#[derive(Default)]
-struct LetterUpdate<'a> {
-    /// The sender's node, and when it took the letter for each try.
-    tries: Option<(&'a Name, BTreeSet<DateTime<Utc>>)>,
-    /// When a recipient answered. A program that publishes letters by itself sends no summaries.
-    receipted_at: Option<DateTime<Utc>>,
-    /// The columns after `id` and `at`.
-    facts: Vec<BoundValue>,
-    terms: BTreeSet<LetterTerm>,
-}
-
-#[derive(Default)]
-struct TrailUpdates<'a> {
-    letters: BTreeMap<String, LetterUpdate<'a>>,
-    /// As senders tell them, each with its node and its reason.
-    steps: StepMap<'a>,
-    /// As recipients tell them. These take the place of a sender's word for the same step, whichever comes first.
-    receipted: StepMap<'a>,
-}
-
-/// A letter that the ledger has.
-#[derive(Deserialize)]
-struct StoredLetter {
-    id: String,
-    #[serde(with = "ts_milliseconds")]
-    at: DateTime<Utc>,
-    /// Without any, `at` is only the time of a receipt.
-    steps_of_sender: i64,
-}
-
+/// Returns the statements that store the letters, steps and search terms in these messages.
 pub(super) async fn trail_statements(
     db: &LedgerDb,
     messages: &[Message],
     directory: &View,
 ) -> Result<Vec<Sql>> {
-    let mut update = TrailUpdates::default();
-    for Message {
-        source, to, body, ..
-    } in messages
-    {
-        match (body, to) {
-            (Body::Trails(trails), _) => update.add_trails(source, trails),
+    let mut updates = TrailUpdates::default();
+    for message in messages {
+        match (&message.body, &message.to) {
+            (Body::Trails(trails), _) => updates.add_trails(&message.source, trails),
             (Body::LetterReceipts(receipts), Some(sender)) => {
-                update.add_receipts(source, sender, receipts)
+                updates.add_receipts(&message.source, sender, receipts);
             }
             _ => {}
         }
     }
     let mut stored = BTreeMap::new();
-    for keys in Vec::from_iter(update.letters.keys()).chunks(MAX_LIST_LENGTH) {
-        let text = "SELECT id, at, (SELECT count(*) FROM letter_steps WHERE letter = id AND letter_steps.node = letters.node)
+    for ids in Vec::from_iter(updates.letters.keys()).chunks(MAX_LIST_LENGTH) {
+        let text = "SELECT id, at, (SELECT count(*) FROM letter_steps
+            WHERE letter = id AND letter_steps.node = letters.node)
             AS steps_of_sender FROM letters WHERE id IN";
-        let found: Vec<StoredLetter> = db
-            .rows(sql!(text).append([Sql::list(keys.iter().copied())]))
-            .await?;
+        let query = sql!(text).append([Sql::list(ids.iter().copied())]);
+        let found: Vec<StoredLetter> = db.rows(query).await?;
         stored.extend(found.into_iter().map(|letter| (letter.id.clone(), letter)));
     }
-    Ok(update.statements(db, &stored, directory))
+    Ok(updates.statements(db, &stored, directory))
 }
 
-/// It starts as the letter's id does, which is often with a time.
+/// What identifies a step. The order of the fields is that of the table's key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StepKey<'a> {
+    /// The letter's id in the ledger.
+    letter: String,
+    /// The recipient's address. It is empty for a step of the whole letter.
+    recipient: &'a str,
+    at: DateTime<Utc>,
+    stage: &'static str,
+}
+
+/// Steps, each with the node that reported it and its reason.
+type StepMap<'a> = BTreeMap<StepKey<'a>, (&'a Name, Option<Cause>)>;
+
+/// What a group of messages says of one letter. Several messages report each letter, with much the
+/// same facts.
+#[derive(Default)]
+struct LetterUpdate<'a> {
+    /// The sender's node, and the time at which it took the letter from OUT for each try.
+    tries: Option<(&'a Name, BTreeSet<DateTime<Utc>>)>,
+    /// When a recipient answered. This dates the letter if another program published it, because
+    /// such a program reports no trails.
+    receipted_at: Option<DateTime<Utc>>,
+    /// The values for the table `letters`, after `id` and `at`.
+    facts: Vec<BoundValue>,
+    terms: BTreeSet<LetterTerm>,
+}
+
+/// What a group of messages says of all letters.
+#[derive(Default)]
+struct TrailUpdates<'a> {
+    /// The letters, by their ids in the ledger.
+    letters: BTreeMap<String, LetterUpdate<'a>>,
+    /// The steps that senders have reported.
+    steps: StepMap<'a>,
+    /// The steps that recipients have reported. Each replaces the sender's report of the same step,
+    /// whichever comes first.
+    receipted: StepMap<'a>,
+}
+
+/// A letter that the ledger has already.
+#[derive(Deserialize)]
+struct StoredLetter {
+    id: String,
+    #[serde(with = "ts_milliseconds")]
+    at: DateTime<Utc>,
+    /// How many steps its sender has reported. If there are none, `at` is only the time of a
+    /// receipt.
+    steps_of_sender: i64,
+}
+
+/// Returns a letter's id in the ledger. It starts like the sender's id, which often starts with a
+/// time, so new rows stay together in the index.
 fn letter_row_id(from: &Address, letter: &LetterId) -> String {
     format!(
         "{:.11}{:.21}",
@@ -93,13 +111,20 @@ fn letter_row_id(from: &Address, letter: &LetterId) -> String {
 }
 
 impl<'a> TrailUpdates<'a> {
+    /// Adds what the sending `node` reports.
     fn add_trails(&mut self, node: &'a Name, Trails { from, letters }: &'a Trails) {
         for trail in letters {
             let key = letter_row_id(from, &trail.id);
             for step in &trail.steps {
                 let to = step.to.as_ref().map_or("", Address::as_str);
+                let step_key = StepKey {
+                    letter: key.clone(),
+                    recipient: to,
+                    at: step.at,
+                    stage: step.stage.as_str(),
+                };
                 self.steps
-                    .entry((key.clone(), to, step.at, step.stage.as_str()))
+                    .entry(step_key)
                     .or_insert((node, step.reason.clone()));
             }
             let addresses = trail
@@ -114,17 +139,13 @@ impl<'a> TrailUpdates<'a> {
                 .map(|awb| LetterTerm::awb(awb))
                 .chain(trail.flight.as_deref().map(LetterTerm::flight));
             let letter = self.letters.entry(key).or_default();
-            letter.terms.extend(
-                addresses
-                    .chain(facts)
-                    .chain((trail.stage() == Stage::Failed).then(LetterTerm::failed)),
-            );
-            // The ledger keeps milliseconds, and compares these with what it has kept.
-            letter
-                .tries
-                .get_or_insert((node, BTreeSet::new()))
-                .1
-                .insert(trail.taken_at.trunc_subsecs(3));
+            letter.terms.extend(addresses.chain(facts));
+            if trail.stage() == Stage::Failed {
+                letter.terms.insert(LetterTerm::failed());
+            }
+            let (_, tries) = letter.tries.get_or_insert((node, BTreeSet::new()));
+            // These times are compared with stored ones, which have only milliseconds.
+            tries.insert(trail.taken_at.trunc_subsecs(3));
             letter.facts = row![
                 node,
                 from.as_str(),
@@ -139,6 +160,7 @@ impl<'a> TrailUpdates<'a> {
         }
     }
 
+    /// Adds the receipts that the receiving `node` has sent to the node `sender`.
     fn add_receipts(&mut self, node: &'a Name, sender: &Name, receipts: &'a LetterReceipts) {
         let LetterReceipts {
             line,
@@ -150,34 +172,31 @@ impl<'a> TrailUpdates<'a> {
             .iter()
             .filter(|receipt| receipt.outcome != Verdict::Unknown)
         {
-            let (key, is_delivered) = (
-                letter_row_id(&line.from, &receipt.id),
-                receipt.outcome == Verdict::Delivered,
-            );
+            let key = letter_row_id(&line.from, &receipt.id);
+            let is_delivered = receipt.outcome == Verdict::Delivered;
             let stage = if is_delivered {
                 Stage::Delivered
             } else {
                 Stage::Failed
             };
-            let reason = receipt.reason.clone().or(receipt
+            let conversion = receipt
                 .converted
                 .as_ref()
-                .map(|format| format!("→ {format}").into()));
-            self.receipted
-                .entry((
-                    key.clone(),
-                    line.address.as_str(),
-                    receipt.at,
-                    stage.as_str(),
-                ))
-                .or_insert((node, reason));
+                .map(|format| format!("→ {format}").into());
+            let reason = receipt.reason.clone().or(conversion);
+            let step_key = StepKey {
+                letter: key.clone(),
+                recipient: line.address.as_str(),
+                at: receipt.at,
+                stage: stage.as_str(),
+            };
+            self.receipted.entry(step_key).or_insert((node, reason));
             let addresses = [&line.from, &line.address, mailbox].map(LetterTerm::address);
             let letter = self.letters.entry(key).or_default();
-            letter.terms.extend(
-                addresses
-                    .into_iter()
-                    .chain((!is_delivered).then(LetterTerm::failed)),
-            );
+            letter.terms.extend(addresses);
+            if !is_delivered {
+                letter.terms.insert(LetterTerm::failed());
+            }
             letter.receipted_at.get_or_insert(receipt.at);
             if letter.facts.is_empty() {
                 letter.facts = row![
@@ -195,6 +214,7 @@ impl<'a> TrailUpdates<'a> {
         }
     }
 
+    /// Merges the updates with the `stored` letters, and returns the statements that write them.
     fn statements(
         mut self,
         db: &LedgerDb,
@@ -203,76 +223,84 @@ impl<'a> TrailUpdates<'a> {
     ) -> Vec<Sql> {
         let mut letters = Vec::new();
         let mut terms = Vec::new();
-        let mut moves = Vec::new();
-        for (key, update) in self.letters {
-            let stored = stored.get(&key);
-            let at = match update.tries {
-                Some((node, mut tries)) => {
-                    // A letter keeps the time of its first try. Each later one is a step.
-                    tries.extend(
-                        stored
-                            .filter(|stored| stored.steps_of_sender > 0)
-                            .map(|stored| stored.at),
-                    );
-                    let first = tries.pop_first().unwrap_or_default();
-                    self.steps.extend(
-                        tries
-                            .into_iter()
-                            .map(|at| ((key.clone(), "", at, "resent"), (node, None))),
-                    );
-                    letters.push([row![&key, first], update.facts].concat());
-                    first
-                }
-                None => match stored {
-                    Some(stored) => stored.at,
-                    None => {
-                        let at = update.receipted_at.unwrap_or_default();
-                        letters.push([row![&key, at], update.facts].concat());
-                        at
+        let mut term_copies = Vec::new();
+        for (id, update) in self.letters {
+            let stored = stored.get(&id);
+            let at = match (update.tries, stored) {
+                (Some((node, mut tries)), _) => {
+                    // A letter keeps the time of its first try. Each later try is a step.
+                    if let Some(stored) = stored
+                        && stored.steps_of_sender > 0
+                    {
+                        tries.insert(stored.at);
                     }
-                },
+                    let first_try = tries.pop_first().unwrap_or_default();
+                    for at in tries {
+                        let resent = StepKey {
+                            letter: id.clone(),
+                            recipient: "",
+                            at,
+                            stage: "resent",
+                        };
+                        self.steps.insert(resent, (node, None));
+                    }
+                    letters.push([row![&id, first_try], update.facts].concat());
+                    first_try
+                }
+                (None, Some(stored)) => stored.at,
+                (None, None) => {
+                    let at = update.receipted_at.unwrap_or_default();
+                    letters.push([row![&id, at], update.facts].concat());
+                    at
+                }
             };
-            if let Some(stored) = stored.filter(|stored| stored.at != at) {
-                // A term counts while its time is its letter's.
-                let select = "SELECT term, ?, letter FROM letter_terms AS earlier WHERE letter = ? AND at = ?";
-                moves.push(
-                    db.insert_or_ignore("letter_terms")
-                        .append([sql!(select, at, &key, stored.at)]),
-                );
+            if let Some(stored) = stored
+                && stored.at != at
+            {
+                // A search uses a term only if it has its letter's time. So the stored terms are
+                // copied to the letter's new time.
+                let select = "SELECT term, ?, letter FROM letter_terms AS earlier
+                    WHERE letter = ? AND at = ?";
+                let select = sql!(select, at, &id, stored.at);
+                term_copies.push(db.insert_or_ignore("letter_terms").append([select]));
             }
             terms.extend(
                 update
                     .terms
                     .into_iter()
-                    .map(|LetterTerm(term)| row![term, at, &key]),
+                    .map(|LetterTerm(term)| row![term, at, &id]),
             );
         }
-        let rows = |steps: StepMap<'a>| {
-            steps
-                .into_iter()
-                .map(|((key, to, at, stage), (node, reason))| {
-                    let reason = reason.map(|reason| reason.shortened(1000));
-                    let owner = to
-                        .parse()
-                        .ok()
-                        .and_then(|address| directory.owner(&address));
-                    row![
-                        key,
-                        to,
-                        at,
-                        stage,
-                        node,
-                        reason.as_ref(),
-                        reason.as_ref().and_then(Cause::stored_code),
-                        owner
-                    ]
-                })
-        };
+
+        let sender_steps = step_rows(self.steps, directory);
+        let recipient_steps = step_rows(self.receipted, directory);
         let mut statements = sql!("REPLACE INTO letters").values(letters);
-        statements.extend(db.insert_or_ignore("letter_steps").values(rows(self.steps)));
-        statements.extend(sql!("REPLACE INTO letter_steps").values(rows(self.receipted)));
-        statements.extend(moves);
+        statements.extend(db.insert_or_ignore("letter_steps").values(sender_steps));
+        statements.extend(sql!("REPLACE INTO letter_steps").values(recipient_steps));
+        statements.extend(term_copies);
         statements.extend(db.insert_or_ignore("letter_terms").values(terms));
         statements
     }
+}
+
+/// Returns the rows for the table `letter_steps`. Each names the node that has the recipient's
+/// address now, because that decides which organisation may see the step.
+fn step_rows(steps: StepMap<'_>, directory: &View) -> Vec<Vec<BoundValue>> {
+    let mut rows = Vec::with_capacity(steps.len());
+    for (step, (node, reason)) in steps {
+        let reason = reason.map(|reason| reason.shortened(1000));
+        let address = step.recipient.parse().ok();
+        let recipient_node = address.and_then(|address| directory.owner(&address));
+        rows.push(row![
+            step.letter,
+            step.recipient,
+            step.at,
+            step.stage,
+            node,
+            reason.as_ref(),
+            reason.as_ref().and_then(Cause::stored_code),
+            recipient_node
+        ]);
+    }
+    rows
 }

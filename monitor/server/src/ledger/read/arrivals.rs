@@ -1,4 +1,4 @@
-//! What has come of the data that is expected.
+//! Finds the items that meet an expectation, which is a rule about data that must arrive.
 
 use std::collections::HashSet;
 
@@ -14,10 +14,12 @@ use super::{
 };
 use crate::ledger::db::{MAX_LIST_LENGTH, Sql, sql};
 
+/// The items that an expectation waits for.
 pub(crate) struct Arrivals<'a> {
     pub(crate) expectation: &'a Expectation,
-    /// Its pattern, with the date filled in.
+    /// The expectation's pattern of files, with the date filled in.
     pub(crate) files: Option<Selector>,
+    /// Items from before this time do not count.
     pub(crate) since: DateTime<Utc>,
 }
 
@@ -33,6 +35,7 @@ struct ArrivedItem {
 /// Where the items that an expectation is about are found.
 #[derive(Clone, Copy)]
 enum ArrivalSource {
+    /// The items of the expectation's own share.
     Share,
     /// The batches in which relays pass on rows of the share.
     RelayedRows,
@@ -48,16 +51,22 @@ impl Arrivals<'_> {
         }
     }
 
-    /// The items between two ids, newest first.
+    /// Returns the query for the items from the id `first` up to, but not including, `before`,
+    /// newest first.
     fn query(&self, source: ArrivalSource, [first, before]: [i64; 2], limit: i64) -> Sql {
         let from = match source {
-            ArrivalSource::Share => "{items by items_by_share as found} WHERE share = ? AND id >= ? AND id < ?",
+            ArrivalSource::Share => {
+                "{items by items_by_share as found}
+                WHERE share = ? AND id >= ? AND id < ?"
+            }
             ArrivalSource::RelayedRows => {
                 "{relayed as link} CROSS JOIN {items as found}
-                WHERE link.share = ? AND link.seq = 0 AND link.item >= ? AND link.item < ? AND id = link.item"
+                WHERE link.share = ? AND link.seq = 0 AND link.item >= ? AND link.item < ?
+                AND id = link.item"
             }
         };
-        // A first load brings rows to a node, and says nothing of whether the source has any that are new.
+        // A first load brings rows to a node, but does not show that the source has new ones. So it
+        // counts only if the expectation names a node.
         let ops = match self.expectation.at {
             Some(_) => "AND (op IN ('put', 'rows', 'compare') OR (op = 'load' AND size > 0))",
             None => "AND op IN ('put', 'rows', 'compare')",
@@ -82,6 +91,7 @@ impl Arrivals<'_> {
     }
 }
 
+/// Returns the time of the newest arrival from any source.
 pub(super) async fn last_arrival(
     db: ScopedDb<'_>,
     wanted: &Arrivals<'_>,
@@ -97,7 +107,8 @@ pub(super) async fn last_arrival(
     Ok(last)
 }
 
-/// How many different paths came, up to `enough`.
+/// Counts the different paths that have arrived, up to `enough`. It keeps only their hashes, to
+/// bound its memory.
 pub(super) async fn count_arrivals(
     db: ScopedDb<'_>,
     wanted: &Arrivals<'_>,
@@ -114,7 +125,8 @@ pub(super) async fn count_arrivals(
     Ok(enough.min(paths.len() as u32))
 }
 
-/// Newest first, for as long as `each` returns true.
+/// Calls `visit` for each arrival, newest first, until it returns false. The pages start small,
+/// because the first arrival is often enough.
 async fn visit_arrivals(
     db: ScopedDb<'_>,
     wanted: &Arrivals<'_>,
@@ -136,12 +148,8 @@ async fn visit_arrivals(
         before = last.hop.id;
         page.retain(|arrival| wanted.selects(&arrival.path));
         if let Some(node) = &wanted.expectation.at {
-            let arrived = arrived_at(
-                db,
-                node,
-                page.iter().map(|arrival| arrival.hop.clone()).collect(),
-            )
-            .await?;
+            let hops = page.iter().map(|arrival| arrival.hop.clone()).collect();
+            let arrived = arrived_at(db, node, hops).await?;
             page.retain(|arrival| arrived.contains(&arrival.hop.id));
         }
         if !page.into_iter().all(&mut visit) {
@@ -151,7 +159,7 @@ async fn visit_arrivals(
     }
 }
 
-/// The ids of those items that the node has, directly or through relays.
+/// Returns the ids of those items that the node has, directly or through relays.
 async fn arrived_at(
     db: ScopedDb<'_>,
     node: &Name,
@@ -170,16 +178,15 @@ async fn arrived_at(
     Ok(arrived)
 }
 
-/// A batch counts if any of its rows is saved.
+/// Returns the ids of those items that the node has saved. A batch counts if any of its rows is
+/// saved.
 async fn saved_by(db: ScopedDb<'_>, node: &Name, items: Vec<i64>) -> Result<HashSet<i64>> {
     let mut saved = HashSet::new();
     for chunk in items.chunks(MAX_LIST_LENGTH) {
         let text = "SELECT item FROM {deliveries}
             WHERE node = ? AND (outcome IN ('saved', 'unchanged') OR rows_saved > 0) AND item IN";
-        saved.extend(
-            db.numbers(sql!(text, node).append([Sql::list(chunk.iter().copied())]))
-                .await?,
-        );
+        let query = sql!(text, node).append([Sql::list(chunk.iter().copied())]);
+        saved.extend(db.numbers(query).await?);
     }
     Ok(saved)
 }

@@ -1,4 +1,5 @@
-//! Lists what went wrong, and how each was handled.
+//! Lists exceptions, which record what went wrong and how it was handled, and the nodes with which
+//! the ledger is behind.
 
 use anyhow::Result;
 use chrono::{
@@ -12,6 +13,7 @@ use utoipa::ToSchema;
 use super::scoped_db::ScopedDb;
 use crate::ledger::db::sql;
 
+/// Something that went wrong, and how it was handled.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LedgerException {
     pub(crate) id: String,
@@ -19,38 +21,43 @@ pub(crate) struct LedgerException {
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: DateTime<Utc>,
     pub(crate) node: String,
-    /// transfer, letter, verification, outage or gap.
+    /// One of transfer, letter, verification, outage and gap.
     pub(crate) kind: String,
     pub(crate) share: String,
     pub(crate) subscription: String,
-    /// The transfer that it is about.
+    /// The id of the transfer that failed.
     pub(crate) item: Option<i64>,
+    /// The file, row or letter that failed. For a gap, the number of messages that are lost, if
+    /// that is known.
     pub(crate) subject: String,
     #[serde(flatten, with = "beside::CauseField")]
     #[schema(value_type = crate::cause_fields::CauseFields)]
     pub(crate) cause: Cause,
-    /// While it lasts: retrying, parked or different. Then: saved, unchanged, superseded, skipped, delivered, dropped,
-    /// repaired, reconnected or lost; or cleared, if the node no longer reports it and no receipt has told why.
+    /// While the exception lasts: retrying, parked or different. After it has ended: saved,
+    /// unchanged, superseded, skipped, delivered, dropped, repaired, reconnected or lost. It is
+    /// cleared if the node no longer reports it, and no receipt has said why.
     pub(crate) handling: String,
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) ended_at: Option<DateTime<Utc>>,
+    /// The account that ordered a retry.
     pub(crate) retried_by: Option<String>,
 }
 
+/// A filter for exceptions. All that is given must match.
 #[derive(Default)]
 pub(crate) struct ExceptionSearch {
     pub(crate) node: Option<Name>,
     pub(crate) kind: Option<String>,
     pub(crate) only_open: bool,
-    /// It lasted at some time between these.
+    /// The exception lasted at some time between `since` and `until`.
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) until: Option<DateTime<Utc>>,
-    /// The id of the exception after which to go on.
+    /// The id of the last exception of the previous page.
     pub(crate) before: Option<String>,
 }
 
-/// Newest first.
+/// Lists exceptions, newest first.
 pub(super) async fn exceptions(
     db: ScopedDb<'_>,
     search: &ExceptionSearch,
@@ -67,7 +74,7 @@ pub(super) async fn exceptions(
         )
         .append(search.until.map(|until| sql!("AND at < ?", until)));
     if let Some(id) = &search.before {
-        // If that one is past `keep_for`, so are all that follow it.
+        // If that exception has expired, so have all older ones.
         let Some(at) = db
             .number(sql!("SELECT at FROM {exceptions} WHERE id = ?", id))
             .await?
@@ -80,7 +87,7 @@ pub(super) async fn exceptions(
         .await
 }
 
-/// The nodes whose outboxes have messages that the ledger lacks so far.
+/// Returns the nodes whose outboxes have messages that the ledger lacks so far.
 pub(super) async fn nodes_behind(db: ScopedDb<'_>) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct BehindNode {
@@ -94,14 +101,16 @@ pub(super) async fn nodes_behind(db: ScopedDb<'_>) -> Result<Vec<String>> {
     Ok(nodes.into_iter().map(|BehindNode { node }| node).collect())
 }
 
-/// The ids of a node's parked transfers: those with these paths, or all.
+/// Returns the ids of the exceptions of a node's parked transfers: those with these paths, or all
+/// of them.
 pub(super) async fn open_exceptions(
     db: ScopedDb<'_>,
     node: &Name,
     paths: Option<&[String]>,
 ) -> Result<Vec<String>> {
     let query = sql!(
-        "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked' AND kind = 'transfer' LIMIT 100000",
+        "SELECT * FROM {exceptions} WHERE node = ? AND ended_at IS NULL AND handling = 'parked'
+            AND kind = 'transfer' LIMIT 100000",
         node
     );
     let all = db.rows::<LedgerException>(query).await?.into_iter();

@@ -1,4 +1,5 @@
-//! Finds items by any part of their paths, by share, node, outcome and time. See [`scan`].
+//! Finds items by any part of their paths, and by share, node, outcome and time. The search reads
+//! the ledger in windows, as [`scan`] explains.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -16,44 +17,53 @@ use crate::ledger::{
     db::{Sql, sql},
 };
 
-/// The length of `path_key` and `name_key`.
+/// The length of the indexed columns `path_key` and `name_key`, which hold the start of the path
+/// and of the name in lower case.
 const KEY_LENGTH: usize = 100;
 /// With more shares than this, it is quicker to read all items than the index of each share.
 const MAX_INDEXED_SHARES: usize = 16;
-/// How many of the names that have the same start are looked at for `further_back`.
+/// How many of the names or paths with the same start are considered for `further_back`.
 const MAX_PREFIX_MATCHES: i64 = 2000;
 const MAX_FURTHER_BACK: usize = 10;
 
+/// A filter for items. All that is given must match.
 #[derive(Default, Clone)]
 pub(crate) struct ItemSearch {
-    /// Any part of a path: see [`TextPattern`].
+    /// Any part of a path, as a [`TextPattern`].
     pub(crate) text: Option<String>,
     pub(crate) share: Option<ShareId>,
+    /// A node that has sent a receipt for the item.
     pub(crate) node: Option<Name>,
-    /// With `node` and no `outcome`: the items of these shares are found too, whether the node has them or not.
+    /// The shares to which `node` subscribes. Unless an `outcome` is given, their items match even
+    /// without a receipt from that node.
     pub(crate) shares_of_node: Vec<ShareId>,
     pub(crate) outcome: Option<String>,
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) until: Option<DateTime<Utc>>,
+    /// Only items with a lower id match.
     pub(crate) before: Option<i64>,
 }
 
+/// One page of a search for transfers.
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub(crate) struct FoundItems {
     pub(crate) items: Vec<LedgerItem>,
-    /// There may be older ones, even if `items` is short. Ask again with this as `before`.
+    /// If this is set, there may be older items, even if `items` is short. Send it as `before` to
+    /// get them.
     pub(crate) before: Option<i64>,
-    /// If the search ran out of time before `items` was full: it has not looked at anything older than this.
+    /// Set if the search ran out of time before `items` was full. It has not looked at anything
+    /// older than this.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) searched_back_to: Option<DateTime<Utc>>,
-    /// In that case, some older items whose name or path starts with the text. Later answers have them in `items`.
+    /// If the search ran out of time: some older items whose name or path starts with the text.
+    /// Later pages have them in `items`.
     pub(crate) further_back: Vec<LedgerItem>,
 }
 
-/// An index that has the ids of some items in order.
+/// A part of an index that has the ids of some items in order.
 struct ItemIndex {
     id_column: &'static str,
-    /// The table and a condition.
+    /// The table, and the condition that selects the part.
     rows: Sql,
 }
 
@@ -86,7 +96,8 @@ impl ItemIndex {
         }
     }
 
-    /// From `low` up to, but not including, `high`.
+    /// Returns a query for the ids from `low` up to, but not including, `high`. It starts with the
+    /// words in `select`.
     fn ids(&self, select: &'static str, low: i64, high: i64) -> Sql {
         let id = sql!(self.id_column);
         sql!(select)
@@ -96,7 +107,7 @@ impl ItemIndex {
 }
 
 impl ItemSearch {
-    /// The shares whose items match `node` without a delivery.
+    /// Returns the shares whose items match `node` without a delivery.
     fn subscribed(&self) -> &[ShareId] {
         if self.outcome.is_none() {
             &self.shares_of_node
@@ -105,24 +116,27 @@ impl ItemSearch {
         }
     }
 
-    /// All that match meet these. The engines differ in letter case, so the text is compared exactly afterwards.
+    /// Returns conditions that every match meets. The engines treat letter case differently, so the
+    /// conditions let more through, and the caller compares the text exactly.
     fn conditions(&self, pattern: Option<&TextPattern>) -> Sql {
         let text = pattern.map(|pattern| {
             sql!(
-                "AND (path_key LIKE ? ESCAPE '!' OR (length(path_key) >= ? AND lower(path) LIKE ? ESCAPE '!'))",
+                "AND (path_key LIKE ? ESCAPE '!' OR (length(path_key) >= ?
+                    AND lower(path) LIKE ? ESCAPE '!'))",
                 like_pattern(pattern.pieces_in_lower_case()),
                 KEY_LENGTH as i64,
                 like_pattern(pattern.pieces_in_ascii_lower_case()),
             )
             .append(scan::non_ascii_condition("path", pattern.start()))
         });
-        // The function keeps the engine from choosing the index of shares.
+        // `coalesce` keeps the engine from choosing the index of shares.
         let share = self
             .share
             .as_ref()
             .map(|share| sql!("AND coalesce(share, '') = ?", share.to_string()));
         let delivered = (self.node.is_some() || self.outcome.is_some()).then(|| {
-            // A count is looked up for each item. MariaDB would turn EXISTS into a join that starts at the wrong end.
+            // A count is looked up for each item. MariaDB would turn EXISTS into a join that starts
+            // from the wrong table.
             sql!("AND (share IN")
                 .append([Sql::list(self.subscribed().iter().map(ToString::to_string))])
                 .append([sql!(
@@ -139,10 +153,11 @@ impl ItemSearch {
         Sql::default().append(text).append(share).append(delivered)
     }
 
-    /// The indexes that together have all that match. With none, all items are read.
+    /// Returns the indexes that together contain every match. If there are none, all items are
+    /// read.
     ///
-    /// The index of another organisation's node or share is left alone: a window of it could take very long to fill
-    /// with entries that are in the scope.
+    /// The index of another organisation's node or share is not used, because it could take very
+    /// long to fill a window of it with entries that are in the scope.
     fn indexes(&self, db: ScopedDb<'_>) -> Vec<ItemIndex> {
         if let Some(outcome) = self.outcome.as_ref().filter(|outcome| *outcome != "saved") {
             return vec![ItemIndex::of_outcome(outcome)];
@@ -172,7 +187,7 @@ impl ItemSearch {
     }
 }
 
-/// Newest first.
+/// Finds up to `limit` items, newest first, for as long as the time budget lasts.
 pub(super) async fn search(
     db: ScopedDb<'_>,
     search: &ItemSearch,
@@ -195,9 +210,10 @@ pub(super) async fn search(
         ..FoundItems::default()
     };
     for size in scan::window_sizes() {
-        let Some(high) = found.before.filter(|_| found.items.len() < limit) else {
+        let Some(high) = found.before else { break };
+        if found.items.len() >= limit {
             break;
-        };
+        }
         let end = end_of_window(db, &indexes, low, high, size).await?;
         let batch_size = scan::batch_size_for(size, limit);
         let query = window_query(&indexes, end.unwrap_or(low), high).append([
@@ -205,6 +221,7 @@ pub(super) async fn search(
             sql!("ORDER BY id DESC LIMIT ?", batch_size as u64),
         ]);
         let mut items: Vec<LedgerItem> = db.rows(query).await?;
+        // After a full batch, the search goes on within the same window.
         found.before = items.get(batch_size - 1).map(|last| last.id).or(end);
         items.retain(|item| {
             pattern
@@ -217,7 +234,9 @@ pub(super) async fn search(
         found.items.truncate(limit);
         found.before = found.items.last().map(|last| last.id);
     }
-    if let Some(reached) = found.before.filter(|_| found.items.len() < limit) {
+    if found.items.len() < limit
+        && let Some(reached) = found.before
+    {
         found.searched_back_to = Some(db.time_of_item(reached).await?);
         if let Some(pattern) = &pattern {
             found.further_back = starting_with(db, pattern, conditions, low, reached).await?;
@@ -227,12 +246,14 @@ pub(super) async fn search(
     Ok(found)
 }
 
+/// Returns the lowest id at `time` or later, which is `i64::MAX` if there is no such item.
 async fn first_id_from(db: ScopedDb<'_>, time: Option<DateTime<Utc>>) -> Result<Option<i64>> {
     let Some(time) = time else { return Ok(None) };
     Ok(Some(db.first_item_from(time).await?.unwrap_or(i64::MAX)))
 }
 
-/// The lowest id of the window of `size` entries below `high`. `None` if that reaches down to `low`.
+/// Returns the lowest id of the window of `size` entries below `high`, or `None` if the window
+/// reaches down to `low`.
 async fn end_of_window(
     db: ScopedDb<'_>,
     indexes: &[ItemIndex],
@@ -253,7 +274,8 @@ async fn end_of_window(
     Ok(end)
 }
 
-/// The indexes of names and paths find these at once, however old they are.
+/// Returns a few items whose name or path starts like the pattern. The indexes of names and paths
+/// find these at once, however old they are.
 async fn starting_with(
     db: ScopedDb<'_>,
     pattern: &TextPattern,
@@ -293,7 +315,7 @@ async fn starting_with(
     Ok(items)
 }
 
-/// The shares of this name, of any node, that have totals.
+/// Returns the shares with this name, of any node, that have totals.
 pub(super) async fn shares_named(db: ScopedDb<'_>, name: &Name) -> Result<Vec<ShareId>> {
     #[derive(serde::Deserialize)]
     struct ShareRow {
@@ -311,7 +333,8 @@ pub(super) async fn shares_named(db: ScopedDb<'_>, name: &Name) -> Result<Vec<Sh
         .collect())
 }
 
-/// A query for the items from `low` up to `high` that are in any of the indexes, to which conditions can be added.
+/// Returns a query for the items from `low` up to `high` that are in any of the indexes. Conditions
+/// can be appended to it.
 fn window_query(indexes: &[ItemIndex], low: i64, high: i64) -> Sql {
     let Some((first, others)) = indexes.split_first() else {
         return sql!(

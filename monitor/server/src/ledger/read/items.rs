@@ -1,4 +1,5 @@
-//! Items and their deliveries.
+//! Reads items with their deliveries. An item is one change of a share, which the API calls a
+//! transfer.
 
 use anyhow::Result;
 use chrono::{
@@ -15,6 +16,7 @@ use crate::ledger::{
     db::{Sql, sql},
 };
 
+/// One change of a share: a version of a file, a removal, or some rows of a table.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LedgerItem {
     pub(crate) id: i64,
@@ -23,36 +25,40 @@ pub(crate) struct LedgerItem {
     pub(crate) at: DateTime<Utc>,
     pub(crate) share: String,
     pub(crate) seq: u64,
-    /// put, remove, rows, load for the first load of a table, or compare for rows that a comparison has brought.
+    /// One of put, remove, rows, load (the first load of a table) and compare (rows that a
+    /// comparison has brought).
     pub(crate) op: String,
-    /// For rows, the table.
+    /// The file's path, or the table's name.
     pub(crate) path: String,
-    /// In bytes, or in rows.
+    /// The size in bytes, or in rows.
     pub(crate) size: u64,
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) mtime: Option<DateTime<Utc>>,
     pub(crate) blake3: Option<String>,
-    /// False while only a receipt has told of it.
+    /// False while the ledger knows of the item only from a receipt.
     #[serde(deserialize_with = "deserialize_flag")]
     pub(crate) is_announced: bool,
-    /// When it was announced, if a receipt was recorded first and gave it its `at`.
+    /// When the item was announced. It is set only if a receipt was recorded first, and gave the
+    /// item its `at`.
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) announced_at: Option<DateTime<Utc>>,
     #[serde(default)]
     pub(crate) deliveries: Vec<ItemDelivery>,
-    /// The subscriptions to its share that have sent no receipt for it.
+    /// The subscriptions to the share that have sent no receipt for the item.
     #[serde(default)]
     pub(crate) lacking: Vec<MissingReceipt>,
 }
 
+/// Reads a boolean that is stored as a number.
 fn deserialize_flag<'de, D: serde::Deserializer<'de>>(number: D) -> Result<bool, D::Error> {
     Ok(i64::deserialize(number)? != 0)
 }
 
 impl LedgerItem {
-    /// Whether it is for all subscribers. A first load or a comparison is one subscription's alone.
+    /// Returns whether every subscriber should get the item. A first load or a comparison belongs
+    /// to one subscription.
     pub(crate) fn is_for_all_subscribers(&self) -> bool {
         !matches!(self.op.as_str(), "load" | "compare")
     }
@@ -62,17 +68,21 @@ impl LedgerItem {
     }
 }
 
+/// A subscription that has sent no receipt for an item.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct MissingReceipt {
     pub(crate) node: String,
     pub(crate) subscription: String,
-    /// waiting, skipped, superseded or `no receipt`.
+    /// One of waiting, skipped, superseded and `no receipt`.
     pub(crate) state: String,
+    /// What is known of the reason, in the caller's language.
     pub(crate) why: String,
-    /// It is not waiting for it. That does not mean that it has it.
+    /// Whether the subscription has stopped waiting for the item. That does not mean that it has
+    /// the item.
     pub(crate) is_settled: bool,
 }
 
+/// What one subscription did with an item.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct ItemDelivery {
     #[serde(skip_serializing)]
@@ -80,27 +90,28 @@ pub(crate) struct ItemDelivery {
     pub(crate) item: i64,
     pub(crate) node: String,
     pub(crate) subscription: String,
-    /// saved, unchanged, superseded, skipped, loading, retrying, parked or dropped.
+    /// One of saved, unchanged, superseded, skipped, loading, retrying, parked and dropped.
     pub(crate) outcome: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: DateTime<Utc>,
     pub(crate) failures: u64,
-    /// When it first failed.
+    /// When the delivery first failed.
     #[serde(deserialize_with = "ts_milliseconds_option::deserialize")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) failed_at: Option<DateTime<Utc>>,
-    /// Why it last failed.
+    /// Why the delivery last failed.
     #[serde(flatten, with = "beside::NullableReason")]
     #[schema(value_type = crate::cause_fields::ReasonFields)]
     pub(crate) reason: Option<Cause>,
-    /// Of a batch or a first load: the rows that the target has, and those that it still refuses.
+    /// For a batch or a first load: how many of its rows the target has.
     pub(crate) rows_saved: Option<u64>,
+    /// For a batch or a first load: how many of its rows the target still refuses.
     pub(crate) rows_refused: Option<u64>,
 }
 
 impl ItemDelivery {
-    /// Whether the destination shows the change.
+    /// Returns whether the destination has the change.
     pub(crate) fn has_arrived(&self) -> bool {
         matches!(self.outcome.as_str(), "saved" | "unchanged")
     }
@@ -110,16 +121,13 @@ impl ItemDelivery {
     }
 }
 
-/// The item, and then the other changes of its path, newest first.
+/// Returns an item and the latest other changes of its path, newest first.
 pub(super) async fn item(
     db: ScopedDb<'_>,
     id: i64,
 ) -> Result<Option<(LedgerItem, Vec<LedgerItem>)>> {
-    let Some(item) = db
-        .rows::<LedgerItem>(sql!("SELECT * FROM {items} WHERE id = ?", id))
-        .await?
-        .pop()
-    else {
+    let query = sql!("SELECT * FROM {items} WHERE id = ?", id);
+    let Some(item) = db.rows::<LedgerItem>(query).await?.pop() else {
         return Ok(None);
     };
     let others = sql!("SELECT * FROM {items by items_by_path}").append([sql!(
@@ -131,9 +139,11 @@ pub(super) async fn item(
     )]);
     let mut all = [vec![item], db.rows(others).await?].concat();
     attach_deliveries(db, &mut all).await?;
-    Ok(Some((all.remove(0), all)))
+    let item = all.remove(0);
+    Ok(Some((item, all)))
 }
 
+/// Fills in the deliveries of these items, with one query.
 pub(super) async fn attach_deliveries(db: ScopedDb<'_>, items: &mut [LedgerItem]) -> Result<()> {
     let ids = Sql::list(items.iter().map(|item| item.id));
     let query =

@@ -1,4 +1,5 @@
-//! Finds letters, newest first. See [`scan`].
+//! Finds letters by their search terms, name and time, newest first. The search reads the ledger in
+//! windows, as [`scan`] explains.
 
 use std::{fmt, str::FromStr};
 
@@ -18,22 +19,25 @@ use crate::ledger::{
     letters::terms::LetterTerm,
 };
 
+/// A filter for letters. All that is given must match.
 #[derive(Default)]
 pub(crate) struct LetterSearch {
-    /// A letter must have one term of each group. The rarest group comes first.
+    /// A letter must have at least one term of each group. The search walks the index of the first
+    /// group, so the rarest group should come first.
     pub(crate) terms: Vec<Vec<LetterTerm>>,
-    /// Any part of its file's name.
+    /// Any part of the name of the letter's file.
     pub(crate) name: Option<TextPattern>,
-    /// Any part of its sender's or a recipient's address, in upper case. `*` is anything.
+    /// Any part of the sender's or a recipient's address, in upper case. `*` matches anything.
     pub(crate) part_of_address: Option<String>,
-    /// Any part of a waybill's number, without the hyphen. `*` is anything.
+    /// Any part of an air waybill's number, without the hyphen. `*` matches anything.
     pub(crate) part_of_awb: Option<String>,
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) until: Option<DateTime<Utc>>,
     pub(crate) before: Option<LetterCursor>,
 }
 
-/// Stands for the letters that are older, and for those of the same millisecond with a lower id.
+/// Where a search goes on: with the older letters, and with those of the same millisecond that have
+/// a lower id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LetterCursor {
     at: i64,
@@ -41,6 +45,7 @@ pub(crate) struct LetterCursor {
 }
 
 impl LetterCursor {
+    /// Returns the cursor for all letters from before this millisecond.
     fn before_time(at: i64) -> Self {
         Self {
             at,
@@ -74,12 +79,15 @@ impl FromStr for LetterCursor {
     }
 }
 
+/// One page of a search for letters.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FoundLetters {
     pub(crate) letters: Vec<LedgerLetter>,
-    /// There may be older ones, even if `letters` is short. Ask again with this as `before`.
+    /// If this is set, there may be older letters, even if `letters` is short. Send it as `before`
+    /// to get them.
     pub(crate) before: Option<String>,
-    /// If the search ran out of time before `letters` was full: it has not looked at anything older than this.
+    /// Set if the search ran out of time before `letters` was full. It has not looked at anything
+    /// older than this.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) searched_back_to: Option<DateTime<Utc>>,
 }
@@ -88,7 +96,7 @@ fn term_list(terms: &[LetterTerm]) -> Sql {
     Sql::list(terms.iter().map(|LetterTerm(term)| term))
 }
 
-/// A condition that the letter has a term which meets `condition`.
+/// Returns the condition that the letter has a term which meets `condition`.
 fn has_term(condition: Sql) -> Sql {
     sql!("AND (SELECT count(*) FROM {letter_terms as other} WHERE other.letter = letters.id")
         .append([
@@ -99,7 +107,8 @@ fn has_term(condition: Sql) -> Sql {
 }
 
 impl LetterSearch {
-    /// A query for the letters that may match, from the time `low` up to `high`.
+    /// Returns a query for the letters that may match, from the time `low` up to `high`. The caller
+    /// compares the name exactly.
     fn window_query(&self, low: i64, high: &LetterCursor) -> Sql {
         let source = match self.terms.first() {
             None => sql!(
@@ -147,6 +156,7 @@ impl LetterSearch {
     }
 }
 
+/// Finds up to `limit` letters, newest first, for as long as the time budget lasts.
 pub(super) async fn search(
     db: ScopedDb<'_>,
     search: &LetterSearch,
@@ -166,15 +176,17 @@ pub(super) async fn search(
         .min();
     let mut found: Vec<LedgerLetter> = Vec::new();
     for size in scan::window_sizes() {
-        let Some(high) = before.as_ref().filter(|_| found.len() < limit) else {
+        let Some(high) = &before else { break };
+        if found.len() >= limit {
             break;
-        };
+        }
         let end = end_of_letters_window(db, search, low, high.at, size).await?;
         let batch_size = scan::batch_size_for(size, limit);
         let query = search
             .window_query(end.unwrap_or(low), high)
             .append([sql!("ORDER BY at DESC, id DESC LIMIT ?", batch_size as u64)]);
         let mut letters: Vec<LedgerLetter> = db.rows(query).await?;
+        // After a full batch, the search goes on within the same window.
         before = letters
             .get(batch_size - 1)
             .map(LetterCursor::of)
@@ -200,7 +212,8 @@ pub(super) async fn search(
     })
 }
 
-/// The time at which the window of `size` entries before `high` ends. `None` if that reaches back to `low`.
+/// Returns the time at which the window of `size` entries before `high` ends, or `None` if the
+/// window reaches back to `low`.
 async fn end_of_letters_window(
     db: ScopedDb<'_>,
     search: &LetterSearch,
@@ -213,19 +226,15 @@ async fn end_of_letters_window(
     };
     let mut end = None;
     for LetterTerm(term) in terms {
-        let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ? ORDER BY at DESC LIMIT 1 OFFSET ?";
+        let text = "SELECT at FROM {letter_terms} WHERE term = ? AND at >= ? AND at < ?
+            ORDER BY at DESC LIMIT 1 OFFSET ?";
         end = end.max(db.number(sql!(text, term, low, high, size)).await?);
     }
     Ok(end)
 }
 
-/// Whether any letter has the term.
+/// Returns whether any letter has the term.
 pub(super) async fn is_term_used(db: ScopedDb<'_>, LetterTerm(term): &LetterTerm) -> Result<bool> {
-    Ok(db
-        .number(sql!(
-            "SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1",
-            term
-        ))
-        .await?
-        .is_some())
+    let query = sql!("SELECT at FROM {letter_terms} WHERE term = ? LIMIT 1", term);
+    Ok(db.number(query).await?.is_some())
 }

@@ -1,4 +1,4 @@
-//! Letters and their trails.
+//! Reads letters with their trails, and works out each recipient's present state from the trail.
 
 use std::collections::BTreeMap;
 
@@ -11,19 +11,20 @@ use utoipa::ToSchema;
 use super::scoped_db::ScopedDb;
 use crate::ledger::db::{Sql, sql};
 
-/// How many letters have their steps read at once.
+/// How many letters have their steps read in one query.
 const LETTERS_PER_QUERY: usize = 100;
 
+/// An addressed file that a mailbox has sent.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LedgerLetter {
     pub(crate) id: String,
-    /// When its sender first took it.
+    /// When the sender first took the letter from OUT.
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: DateTime<Utc>,
     pub(crate) node: String,
     pub(crate) sender: String,
-    /// The id in its receipts.
+    /// The id that the letter has in its receipts.
     pub(crate) sender_id: String,
     pub(crate) name: String,
     pub(crate) size: u64,
@@ -34,33 +35,37 @@ pub(crate) struct LedgerLetter {
     pub(crate) flight: Option<String>,
     #[serde(deserialize_with = "deserialize_words")]
     pub(crate) awbs: Vec<String>,
-    /// For each recipient, the step that counts.
+    /// For each recipient, its delivery or else its last step.
     #[serde(default)]
     pub(crate) recipients: Vec<LedgerLetterStep>,
-    /// Oldest first.
+    /// All steps, oldest first.
     #[serde(default)]
     pub(crate) trail: Vec<LedgerLetterStep>,
 }
 
+/// One thing that happened to a letter.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LedgerLetterStep {
     #[serde(skip_serializing)]
     #[schema(ignore)]
     letter: String,
-    /// It is empty if the letter has none.
+    /// The recipient's address. It is empty for a step of the whole letter, or if the letter has no
+    /// recipient.
     pub(crate) recipient: String,
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: DateTime<Utc>,
-    /// waiting, posted, forwarded, delivered or failed; or resent, when its sender took it again.
+    /// One of waiting, posted, forwarded, delivered and failed; or resent, when the sender took the
+    /// letter again.
     pub(crate) stage: String,
-    /// The one that told of it.
+    /// The node that reported the step.
     pub(crate) node: String,
     #[serde(flatten, with = "beside::NullableReason")]
     #[schema(value_type = crate::cause_fields::ReasonFields)]
     pub(crate) reason: Option<Cause>,
 }
 
+/// Reads a list that is stored as words with spaces between them.
 fn deserialize_words<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<String>, D::Error> {
     Ok(String::deserialize(text)?
         .split_whitespace()
@@ -75,6 +80,7 @@ pub(super) async fn letter(db: ScopedDb<'_>, id: &str) -> Result<Option<LedgerLe
     Ok(attach_trails(db, found).await?.pop())
 }
 
+/// Fills in the trail and the recipients of these letters.
 pub(super) async fn attach_trails(
     db: ScopedDb<'_>,
     mut letters: Vec<LedgerLetter>,
@@ -96,7 +102,8 @@ pub(super) async fn attach_trails(
     Ok(letters)
 }
 
-/// Oldest first. Steps of one millisecond are in the order in which they can happen.
+/// Sorts steps oldest first. Steps of the same millisecond are put in the order in which they can
+/// happen.
 fn sort_steps(mut steps: Vec<LedgerLetterStep>) -> Vec<LedgerLetterStep> {
     const STAGES: [&str; 6] = [
         "resent",
@@ -113,8 +120,8 @@ fn sort_steps(mut steps: Vec<LedgerLetterStep>) -> Vec<LedgerLetterStep> {
             .or_insert(step.at);
         *last = step.at.max(*last);
     }
-    // A receipt can be quicker than the sender's note that the broker has the letter, and two clocks differ.
-    // The letter was on its way no later than it was delivered.
+    // A receipt can be quicker than the sender's note that the broker has the letter, and two
+    // clocks differ. But the letter was on its way no later than it was delivered.
     for step in steps.iter_mut().filter(|step| step.stage != "failed") {
         step.at = delivered_at
             .get(&step.recipient)
@@ -130,7 +137,7 @@ fn sort_steps(mut steps: Vec<LedgerLetterStep>) -> Vec<LedgerLetterStep> {
     steps
 }
 
-/// For each recipient, its delivery or else its last step.
+/// Returns for each recipient its delivery, or else its last step.
 fn current_steps(trail: &[LedgerLetterStep], taken_at: DateTime<Utc>) -> Vec<LedgerLetterStep> {
     let mut latest = BTreeMap::<&str, &LedgerLetterStep>::new();
     for step in trail
@@ -138,7 +145,7 @@ fn current_steps(trail: &[LedgerLetterStep], taken_at: DateTime<Utc>) -> Vec<Led
         .filter(|step| !step.recipient.is_empty() || step.at >= taken_at)
     {
         if step.stage == "resent" {
-            // A fault of the letter as a whole ends with its try.
+            // A failure of the whole letter ends when the letter is tried again.
             latest.remove("");
         } else if latest
             .get(step.recipient.as_str())

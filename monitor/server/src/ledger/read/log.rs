@@ -1,4 +1,4 @@
-//! Finds warnings and errors.
+//! Finds the warnings and errors that nodes have sent to the monitor.
 
 use std::{fmt, str::FromStr};
 
@@ -11,12 +11,13 @@ use towpath_wire::{
 };
 
 use super::{scan::like_pattern, scoped_db::ScopedDb};
-use crate::ledger::db::sql;
+use crate::ledger::db::{Sql, sql};
 
-/// Of the lines that are read at once.
+/// At least this many lines are read in one query.
 const MIN_BATCH: u32 = 200;
 
-/// The last line of a page. Lines are ordered by their time, and then by their node.
+/// Where a search of the log goes on: after the last line of the previous page. Lines are ordered
+/// by their time, and then by their node.
 #[derive(Clone)]
 pub(crate) struct LogCursor {
     pub(crate) at: DateTime<Utc>,
@@ -52,58 +53,25 @@ struct StoredLogLine {
 }
 
 impl From<StoredLogLine> for LogLine {
-    fn from(
-        StoredLogLine {
-            at,
-            node,
-            level,
-            component,
-            text,
-        }: StoredLogLine,
-    ) -> Self {
+    fn from(line: StoredLogLine) -> Self {
         Self {
-            at,
-            node,
-            level,
-            component,
-            text,
+            at: line.at,
+            node: line.node,
+            level: line.level,
+            component: line.component,
+            text: line.text,
         }
     }
 }
 
-/// Newest first.
+/// Finds up to `search.limit` lines, newest first.
 pub(super) async fn log(
     db: ScopedDb<'_>,
     node: Option<&Name>,
     search: &LogSearch,
     mut before: Option<LogCursor>,
 ) -> Result<Vec<LogLine>> {
-    let text = search.text.as_deref().map(TextPattern::new);
-    let query = sql!("SELECT * FROM {log_lines} WHERE 1 = 1")
-        .append(
-            search
-                .since
-                .map(|since| sql!("AND at >= ?", since.timestamp_micros())),
-        )
-        .append(
-            search
-                .until
-                .map(|until| sql!("AND at < ?", until.timestamp_micros())),
-        )
-        .append(node.map(|node| sql!("AND node = ?", node)))
-        .append((search.level == Some(Severity::Error)).then(|| sql!("AND level = 'error'")))
-        .append(
-            search
-                .component
-                .as_ref()
-                .map(|name| sql!("AND component = ?", name.to_lowercase())),
-        )
-        .append(text.map(|text| {
-            sql!(
-                "AND lower(text) LIKE ? ESCAPE '!'",
-                like_pattern(text.pieces_in_ascii_lower_case())
-            )
-        }));
+    let query = filter_query(node, search);
     let batch = search.limit.max(MIN_BATCH) as usize;
     let mut found = Vec::new();
     // The query lets through some lines that do not match, so one batch may not fill the page.
@@ -133,4 +101,21 @@ pub(super) async fn log(
     }
     found.truncate(search.limit as usize);
     Ok(found)
+}
+
+/// Returns a query for the lines that may match. The caller compares each line exactly.
+fn filter_query(node: Option<&Name>, search: &LogSearch) -> Sql {
+    let since = search.since.map(|since| since.timestamp_micros());
+    let until = search.until.map(|until| until.timestamp_micros());
+    let only_errors = search.level == Some(Severity::Error);
+    let component = search.component.as_ref().map(|name| name.to_lowercase());
+    let text = search.text.as_deref().map(TextPattern::new);
+    let text = text.map(|text| like_pattern(text.pieces_in_ascii_lower_case()));
+    sql!("SELECT * FROM {log_lines} WHERE 1 = 1")
+        .append(since.map(|since| sql!("AND at >= ?", since)))
+        .append(until.map(|until| sql!("AND at < ?", until)))
+        .append(node.map(|node| sql!("AND node = ?", node)))
+        .append(only_errors.then(|| sql!("AND level = 'error'")))
+        .append(component.map(|name| sql!("AND component = ?", name)))
+        .append(text.map(|text| sql!("AND lower(text) LIKE ? ESCAPE '!'", text)))
 }

@@ -1,4 +1,8 @@
-//! Every query that the console and the alerts read the ledger with. Each is a method of [`LedgerView`].
+//! Every query with which the console and the alerts read the ledger.
+//!
+//! [`LedgerView`] lists the queries, and each has its SQL in a file of its own subject. A query
+//! gets only a `ScopedDb`, which replaces each table by the part that the caller's scope may see.
+//! `visible` defines those parts.
 
 mod arrivals;
 mod exceptions;

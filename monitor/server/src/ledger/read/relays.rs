@@ -1,4 +1,5 @@
-//! Follows files through relays. A relay's summary names the change that brought each file, so nothing is guessed.
+//! Follows files through relays, which are nodes that share again what they receive. A relay's
+//! summary names the change that brought each file, so nothing is guessed.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -30,6 +31,7 @@ impl From<&LedgerItem> for RelayHop {
     }
 }
 
+/// An item of a relay, with the `seq` of the change that it passes on.
 #[derive(Deserialize)]
 struct RelayLink {
     upstream_seq: u64,
@@ -37,7 +39,8 @@ struct RelayLink {
     hop: RelayHop,
 }
 
-/// The items in which relays have passed these on, each with the id of the one that it began as. Nearer ones come first.
+/// Returns the items in which relays have passed the origins on, each with the id of its origin.
+/// The search is breadth first, so nearer items come first.
 pub(super) async fn downstream(
     db: ScopedDb<'_>,
     origins: impl IntoIterator<Item = RelayHop>,
@@ -57,12 +60,15 @@ pub(super) async fn downstream(
         }
         for (share, by_seq) in &by_share {
             for link in links(db, share, by_seq.keys().copied().collect()).await? {
-                // A producer that has lost its state uses a `seq` again.
+                // A producer that has lost its state uses a `seq` again, so the hash must agree.
                 let upstream = by_seq[&link.upstream_seq]
                     .iter()
                     .find(|(_, hop)| hop.blake3 == link.hop.blake3);
-                let upstream = upstream.filter(|_| seen.insert(link.hop.id));
-                frontier.extend(upstream.map(|(origin, _)| (*origin, link.hop)));
+                if let Some((origin, _)) = upstream
+                    && seen.insert(link.hop.id)
+                {
+                    frontier.push((*origin, link.hop));
+                }
             }
         }
         found.extend(frontier.iter().cloned());
@@ -70,24 +76,26 @@ pub(super) async fn downstream(
     Ok(found)
 }
 
+/// Returns the items that pass on these changes of a share.
 async fn links(db: ScopedDb<'_>, share: &str, seqs: Vec<u64>) -> Result<Vec<RelayLink>> {
     let mut links = Vec::new();
     for chunk in seqs.chunks(MAX_LIST_LENGTH) {
-        let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq, passed.blake3
-            FROM {relayed as link} CROSS JOIN {items as passed} WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
-        links.extend(
-            db.rows(sql!(text, share).append([Sql::list(chunk.iter().copied())]))
-                .await?,
-        );
+        let text = "SELECT link.seq AS upstream_seq, passed.id, passed.share, passed.seq,
+            passed.blake3
+            FROM {relayed as link} CROSS JOIN {items as passed}
+            WHERE passed.id = link.item AND link.share = ? AND link.seq IN";
+        let query = sql!(text, share).append([Sql::list(chunk.iter().copied())]);
+        links.extend(db.rows(query).await?);
     }
     Ok(links)
 }
 
-/// The item that a relay's item passes on.
+/// Returns the item that a relay's item passes on.
 pub(super) async fn upstream(db: ScopedDb<'_>, hop: &RelayHop) -> Result<Option<RelayHop>> {
     let text = "SELECT origin.id, origin.share, origin.seq, origin.blake3
         FROM {relayed as link} CROSS JOIN {items by items_by_seq as origin}
-        WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq AND origin.blake3 = ?";
+        WHERE link.item = ? AND origin.share = link.share AND origin.seq = link.seq
+        AND origin.blake3 = ?";
     Ok(db
         .rows(sql!(text, hop.id, hop.blake3.as_ref()))
         .await?

@@ -1,4 +1,5 @@
-//! Reads each node's health over time.
+//! Reads the samples of each node's health for the charts. Samples are merged into buckets of time,
+//! and each bucket keeps the worst values, so that a short peak stays visible.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc, serde::ts_milliseconds};
@@ -9,7 +10,10 @@ use utoipa::ToSchema;
 use super::scoped_db::ScopedDb;
 use crate::ledger::db::sql;
 
-/// The worst lag, and the largest backlog of a node, in one stretch of time.
+/// No more samples than this are held in memory at once.
+const SAMPLES_PER_QUERY: i64 = 2000;
+
+/// The worst lag and the largest backlog of a node in one interval.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct LagSample {
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
@@ -19,10 +23,72 @@ pub(crate) struct LagSample {
     pub(crate) backlog: u64,
 }
 
-/// So many samples are held in memory at once.
-const SAMPLES_PER_QUERY: i64 = 2000;
+/// Returns the worst values in each bucket of `step` milliseconds, with the time of its last
+/// sample, oldest first.
+pub(super) async fn host_samples(
+    db: ScopedDb<'_>,
+    node: &Name,
+    since: DateTime<Utc>,
+    step: i64,
+) -> Result<Vec<Host>> {
+    #[derive(Deserialize)]
+    struct StoredHostSample {
+        #[serde(with = "ts_milliseconds")]
+        at: DateTime<Utc>,
+        host: String,
+    }
+    let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL
+        ORDER BY at LIMIT ?";
+    let bucket = |host: &Host| host.at.timestamp_millis() / step;
+    let mut hosts = Vec::<Host>::new();
+    let mut from = since;
+    loop {
+        let samples = db
+            .rows::<StoredHostSample>(sql!(text, node, from, SAMPLES_PER_QUERY))
+            .await?;
+        for sample in &samples {
+            let host = Host {
+                at: sample.at,
+                ..serde_json::from_str(&sample.host)?
+            };
+            match hosts
+                .last_mut()
+                .filter(|last| bucket(last) == bucket(&host))
+            {
+                Some(worst) => keep_worst(worst, host),
+                None => hosts.push(host),
+            }
+        }
+        match samples.get(SAMPLES_PER_QUERY as usize - 1) {
+            Some(last) => from = last.at + chrono::TimeDelta::milliseconds(1),
+            None => return Ok(hosts),
+        }
+    }
+}
 
-/// Takes a later sample into the worst values of its stretch.
+/// Returns the worst values of one node or of all in each bucket of `step` milliseconds, oldest
+/// first.
+pub(super) async fn lag_samples(
+    db: ScopedDb<'_>,
+    node: Option<&Name>,
+    since: DateTime<Utc>,
+    step: i64,
+) -> Result<Vec<LagSample>> {
+    let query = sql!(
+        "SELECT max(at) AS at, max(lag_seconds) AS lag_seconds, max(backlog) AS backlog
+            FROM {samples} WHERE at >= ?",
+        since
+    );
+    let query = query.append(node.map(|node| sql!("AND node = ?", node)));
+    db.rows(query.append([sql!(
+        "GROUP BY samples.at - samples.at % ? ORDER BY 1",
+        step
+    )]))
+    .await
+}
+
+/// Merges a later sample into the worst values of its bucket. Whatever has no worst value is taken
+/// from the later sample.
 fn keep_worst(worst: &mut Host, later: Host) {
     let earlier = std::mem::replace(worst, later);
     worst.cpu_percent = worst.cpu_percent.max(earlier.cpu_percent);
@@ -62,64 +128,4 @@ fn keep_worst(worst: &mut Host, later: Host) {
         process.cpu_percent = process.cpu_percent.max(before.cpu_percent);
         process.memory = process.memory.max(before.memory);
     }
-}
-
-/// The worst values of each stretch of so many milliseconds, at the time of its last sample, oldest first.
-pub(super) async fn host_samples(
-    db: ScopedDb<'_>,
-    node: &Name,
-    since: DateTime<Utc>,
-    step: i64,
-) -> Result<Vec<Host>> {
-    #[derive(Deserialize)]
-    struct StoredHostSample {
-        #[serde(with = "ts_milliseconds")]
-        at: DateTime<Utc>,
-        host: String,
-    }
-    let text = "SELECT at, host FROM {samples} WHERE node = ? AND at >= ? AND host IS NOT NULL ORDER BY at LIMIT ?";
-    let bucket = |host: &Host| host.at.timestamp_millis() / step;
-    let mut hosts = Vec::<Host>::new();
-    let mut from = since;
-    loop {
-        let samples = db
-            .rows::<StoredHostSample>(sql!(text, node, from, SAMPLES_PER_QUERY))
-            .await?;
-        for sample in &samples {
-            let host = Host {
-                at: sample.at,
-                ..serde_json::from_str(&sample.host)?
-            };
-            match hosts
-                .last_mut()
-                .filter(|last| bucket(last) == bucket(&host))
-            {
-                Some(worst) => keep_worst(worst, host),
-                None => hosts.push(host),
-            }
-        }
-        match samples.get(SAMPLES_PER_QUERY as usize - 1) {
-            Some(last) => from = last.at + chrono::TimeDelta::milliseconds(1),
-            None => return Ok(hosts),
-        }
-    }
-}
-
-/// Of one node or of all, oldest first.
-pub(super) async fn lag_samples(
-    db: ScopedDb<'_>,
-    node: Option<&Name>,
-    since: DateTime<Utc>,
-    step: i64,
-) -> Result<Vec<LagSample>> {
-    let query = sql!(
-        "SELECT max(at) AS at, max(lag_seconds) AS lag_seconds, max(backlog) AS backlog FROM {samples} WHERE at >= ?",
-        since
-    );
-    let query = query.append(node.map(|node| sql!("AND node = ?", node)));
-    db.rows(query.append([sql!(
-        "GROUP BY samples.at - samples.at % ? ORDER BY 1",
-        step
-    )]))
-    .await
 }

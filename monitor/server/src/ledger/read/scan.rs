@@ -1,18 +1,19 @@
-//! What the searches share that read through the ledger, newest first.
+//! What the searches share that have to read through the ledger, newest first.
 //!
-//! Such a search reads in windows that grow. When its time is up it returns what it has, and where to go on.
+//! No index finds a part of a name. So such a search reads the entries in *windows*, each larger
+//! than the one before. When its time is up, it returns what it has found and where to go on.
 
 use std::time::{Duration, Instant};
 
 use crate::ledger::db::{Sql, sql};
 
-/// No new window is begun after this time, or after this many.
+/// A search begins no new window after this time, or after [`MAX_WINDOWS`].
 const TIME_BUDGET: Duration = Duration::from_millis(500);
 const MAX_WINDOWS: usize = 24;
 const FIRST_WINDOW: i64 = 200;
 const MAX_WINDOW: i64 = 50_000;
 
-/// How many entries each window has. There is always a first one.
+/// Yields the number of entries in each window, until the time is up. It always yields a first one.
 pub(super) fn window_sizes() -> impl Iterator<Item = i64> {
     let began = Instant::now();
     let sizes = std::iter::successors(Some(FIRST_WINDOW), |size| Some(MAX_WINDOW.min(size * 4)));
@@ -21,13 +22,15 @@ pub(super) fn window_sizes() -> impl Iterator<Item = i64> {
         .take_while(move |size| *size == FIRST_WINDOW || began.elapsed() < TIME_BUDGET)
 }
 
-/// How many entries to fetch from a window. The exact comparison may leave out most of them.
+/// Returns how many rows to fetch from a window. That may be more than `limit`, because the exact
+/// comparison may drop most of them.
 pub(super) fn batch_size_for(window: i64, limit: usize) -> usize {
     limit.max(window as usize / 100)
 }
 
-/// A condition that the column has more than ASCII, if `text` has. It narrows a search for a script of which
-/// [`like_pattern`] can be given no pieces, such as Korean. It asks whether the column has fewer characters than bytes.
+/// Returns the condition that the column has characters beyond ASCII, if `text` has any. It tests
+/// whether the column has fewer characters than bytes. This narrows a search in a script such as
+/// Korean, for which [`like_pattern`] can be given no pieces.
 pub(super) fn non_ascii_condition(column: &'static str, text: &str) -> Option<Sql> {
     let column = sql!(column);
     let condition = [
@@ -39,7 +42,7 @@ pub(super) fn non_ascii_condition(column: &'static str, text: &str) -> Option<Sq
     (!text.is_ascii()).then(|| sql!("AND substr(").append(condition))
 }
 
-/// Matches a text that has these pieces in this order. It goes with `LIKE ? ESCAPE '!'`.
+/// Returns a pattern for `LIKE ? ESCAPE '!'` that matches a text with these pieces in this order.
 pub(super) fn like_pattern<'a>(pieces: impl IntoIterator<Item = &'a str>) -> String {
     let escaped = |piece: &str| {
         piece

@@ -1,8 +1,9 @@
-//! The ledger as one [`AccessScope`] sees it.
+//! Confines every query of the ledger to one [`AccessScope`].
 //!
-//! A query names a table in braces: `{items}`, `{items by items_by_share}` to hold it to an index, or
-//! `{items as other}`. The view puts in its place the rows and columns that the scope may see, so no condition
-//! or join of the query can reach any others. A query that names a table without braces is refused.
+//! A query names a table in braces: `{items}`, `{items by items_by_share}` to make it use an index,
+//! or `{items as other}`. The placeholder is replaced by the rows and columns that the scope may
+//! see, so no condition or join of the query can reach any others. A query that names a table
+//! without braces is refused.
 
 use anyhow::{Result, bail, ensure};
 use chrono::{DateTime, Utc};
@@ -31,14 +32,13 @@ impl<'a> ScopedDb<'a> {
         Self { store, scope }
     }
 
-    /// x
-    /// Each row is read as an object with a field for each column.
+    /// Runs a query, and deserialises each row as an object with a field for each column.
     pub(super) async fn rows<T: DeserializeOwned>(&self, query: Sql) -> Result<Vec<T>> {
         let db = self.store.db().await?;
         db.rows(self.scoped(db, query)?).await
     }
 
-    /// For a query whose one column is a number. Nulls are left out.
+    /// Runs a query whose one column is a number. NULLs are left out.
     pub(super) async fn numbers(&self, query: Sql) -> Result<Vec<i64>> {
         let db = self.store.db().await?;
         db.numbers(self.scoped(db, query)?).await
@@ -52,7 +52,7 @@ impl<'a> ScopedDb<'a> {
         self.scope.has_node(node)
     }
 
-    /// The changes of hands that bound the scope.
+    /// Returns the handovers at which the scope gained or lost a node.
     pub(super) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
         self.scope
             .organisation()
@@ -60,17 +60,17 @@ impl<'a> ScopedDb<'a> {
             .flat_map(Organisation::moves)
     }
 
-    /// Whether all items of the share are in the scope.
+    /// Returns whether all items of the share are in the scope.
     pub(super) fn has_whole_share(&self, share: &ShareId) -> bool {
         self.scope
             .organisation()
             .is_none_or(|own| own.nodes.contains(&share.source) || own.subscribed.contains(share))
     }
 
-    // The next methods give only bounds for a query. They look at all entries, in the scope or not: otherwise, the
-    // time that they take would grow with the entries of other organisations.
+    // The next four methods return only bounds for a query. They look at all entries, in the scope
+    // or not. Otherwise the time that they take would grow with the entries of other organisations.
 
-    /// The lowest id of the items recorded at `time` or later.
+    /// Returns the lowest id of the items recorded at `time` or later.
     pub(super) async fn first_item_from(&self, time: DateTime<Utc>) -> Result<Option<i64>> {
         let first = sql!(
             "SELECT id FROM items WHERE at >= ? ORDER BY at, id LIMIT 1",
@@ -79,7 +79,7 @@ impl<'a> ScopedDb<'a> {
         self.store.db().await?.number(first).await
     }
 
-    /// The id that is `count` items below `high`, unless it is below `low`.
+    /// Returns the id that is `count` items below `high`, unless it is below `low`.
     pub(super) async fn item_id_below(
         &self,
         low: i64,
@@ -107,7 +107,8 @@ impl<'a> ScopedDb<'a> {
             .unwrap_or_default())
     }
 
-    /// The time that is `count` letters before `high`, unless it is before `low`. All are in milliseconds.
+    /// Returns the time that is `count` letters before `high`, unless it is before `low`. All times
+    /// are in milliseconds.
     pub(super) async fn letter_time_before(
         &self,
         low: i64,
@@ -123,11 +124,14 @@ impl<'a> ScopedDb<'a> {
             .await
     }
 
+    /// Checks a query, and replaces each of its placeholders by a table.
     fn scoped(&self, db: &LedgerDb, query: Sql) -> Result<Sql> {
         check_tables_are_in_braces(query.text())?;
         query.expand(|placeholder| self.table(db, placeholder))
     }
 
+    /// Returns the SQL for one placeholder: the whole table for the network, and a subquery for an
+    /// organisation.
     fn table(&self, db: &LedgerDb, placeholder: &str) -> Result<Sql> {
         let mut words = placeholder.split(' ');
         let name = words.next();
@@ -146,7 +150,8 @@ impl<'a> ScopedDb<'a> {
         let Some(organisation) = self.scope.organisation() else {
             return Ok(sql!(table.name).append([sql!("AS"), alias]).append(index));
         };
-        // SQLite, MySQL and MariaDB all merge such a subquery into the query around it, and use its indexes.
+        // SQLite, MySQL and MariaDB all merge such a subquery into the query around it, and use its
+        // indexes.
         let visible = sql!("(SELECT")
             .append([sql!(table.columns), sql!("FROM"), sql!(table.name)])
             .append(index)
@@ -155,8 +160,11 @@ impl<'a> ScopedDb<'a> {
     }
 }
 
+/// Fails if a known table is named outside braces, or anything but a placeholder or a subquery
+/// follows FROM or JOIN.
 fn check_tables_are_in_braces(text: &str) -> Result<()> {
-    // Placeholders and quoted texts are at the odd places.
+    // The split puts placeholders and quoted texts at the odd indexes. Each is replaced by `(`,
+    // which may follow FROM.
     let outside = Vec::from_iter(text.split(['{', '}', '\'']).step_by(2))
         .join(" ( ")
         .replace('(', " ( ");

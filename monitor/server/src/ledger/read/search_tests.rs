@@ -1,4 +1,4 @@
-//! The searches on each engine: what they find, and that paging loses nothing.
+//! Tests the searches on each engine: what they find, and that paging loses nothing.
 
 use towpath_wire::{TextPattern, log::LogSearch};
 
@@ -15,9 +15,10 @@ use crate::{
     },
 };
 
-/// More than the first windows of a search hold.
+/// More entries than the first windows of a search hold.
 const MANY: i64 = 1500;
 
+/// Returns paths in several scripts, and one that is longer than the indexed key.
 fn odd_paths() -> [String; 7] {
     let deep = format!("{}/Ärger/x.txt", "deep/".repeat(30));
     [
@@ -32,6 +33,7 @@ fn odd_paths() -> [String; 7] {
     .map(String::from)
 }
 
+/// Runs a search through all its pages, and returns the paths that it found.
 async fn paths(view: LedgerView<'_>, mut search: ItemSearch, limit: usize) -> Vec<String> {
     let mut paths = Vec::new();
     loop {

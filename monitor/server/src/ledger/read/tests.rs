@@ -1,4 +1,4 @@
-//! The queries on each engine, as the whole network and as organisations see them.
+//! Tests the queries on each engine, as the whole network and as organisations see them.
 
 use std::sync::Arc;
 
@@ -14,34 +14,49 @@ use crate::{
     },
 };
 
-/// `centre` produces and sends. `harbour` and `airport` subscribe and receive.
+/// A small ledger, in which `centre` produces and sends, and `harbour` and `airport` subscribe and
+/// receive.
 const ROWS: [&str; 10] = [
     "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size) VALUES
-        (1, 1, 'centre.grid', 1, 'put', 'a', 'a', 'a', 1), (2, 2, 'centre.secret', 1, 'put', 'b', 'b', 'b', 1),
-        (3, 3, 'centre.past', 1, 'put', 'c', 'c', 'c', 1), (4, 4, 'centre-2.own', 1, 'put', 'd', 'd', 'd', 1)",
-    "INSERT INTO deliveries (item, node, subscription, outcome, at, failures, failed_at, reason) VALUES
-        (1, 'airport', 'inbox', 'parked', 5, 3, 4, 'disk full'), (3, 'harbour', 'old', 'saved', 5, 1, 4, 'busy')",
+        (1, 1, 'centre.grid', 1, 'put', 'a', 'a', 'a', 1),
+        (2, 2, 'centre.secret', 1, 'put', 'b', 'b', 'b', 1),
+        (3, 3, 'centre.past', 1, 'put', 'c', 'c', 'c', 1),
+        (4, 4, 'centre-2.own', 1, 'put', 'd', 'd', 'd', 1)",
+    "INSERT INTO deliveries (item, node, subscription, outcome, at, failures, failed_at, reason)
+        VALUES
+        (1, 'airport', 'inbox', 'parked', 5, 3, 4, 'disk full'),
+        (3, 'harbour', 'old', 'saved', 5, 1, 4, 'busy')",
     "INSERT INTO totals (span, at, share, node, files, bytes, records, failures) VALUES
-        ('day', 0, 'centre.grid', '', 1, 0, 0, 0), ('day', 0, 'centre.grid', 'airport', 1, 0, 0, 3),
-        ('day', 0, 'centre.grid', 'harbour', 1, 0, 0, 0), ('day', 0, 'centre.secret', '', 1, 0, 0, 0),
+        ('day', 0, 'centre.grid', '', 1, 0, 0, 0),
+        ('day', 0, 'centre.grid', 'airport', 1, 0, 0, 3),
+        ('day', 0, 'centre.grid', 'harbour', 1, 0, 0, 0),
+        ('day', 0, 'centre.secret', '', 1, 0, 0, 0),
         ('minute', 0, 'centre.grid', 'airport', 7, 0, 0, 0)",
-    "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling, failed_at) VALUES
+    "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling,
+        failed_at) VALUES
         ('e', 1, 'airport', 'transfer', 'centre.grid', 'inbox', 'a', 'disk full', 'parked', 1)",
     "INSERT INTO samples (node, at, lag_seconds, backlog) VALUES ('airport', 1, 2, 3)",
-    "INSERT INTO verifications (id, at, node, subscription, share, outcome, compared, found, remaining, detail)
+    "INSERT INTO verifications (id, at, node, subscription, share, outcome, compared, found,
+        remaining, detail)
         VALUES ('v', 1, 'airport', 'inbox', 'centre.grid', 'equal', 1, 0, 0, '')",
-    "INSERT INTO log_lines (at, node, level, component, text) VALUES (1, 'airport', 'warn', 'consumer', 'full'),
+    "INSERT INTO log_lines (at, node, level, component, text)
+        VALUES (1, 'airport', 'warn', 'consumer', 'full'),
         (2, 'centre', 'warn', 'pager', 'a page about airport failed')",
     "INSERT INTO letters (id, at, node, sender, sender_id, name, size, priority, awbs) VALUES
-        ('both', 1, 'centre', 'CENTREX', '1', 'x', 1, 'normal', ''), ('one', 2, 'centre', 'CENTREX', '2', 'y', 1, 'normal', '')",
+        ('both', 1, 'centre', 'CENTREX', '1', 'x', 1, 'normal', ''),
+        ('one', 2, 'centre', 'CENTREX', '2', 'y', 1, 'normal', '')",
     // `harbour` has the address HARBOUR, but did not when the letter `one` was sent.
     "INSERT INTO letter_steps (letter, recipient, at, stage, node, recipient_node) VALUES
-        ('both', 'HARBOUR', 1, 'posted', 'centre', 'harbour'), ('both', 'AIRPORT', 2, 'failed', 'airport', 'airport'),
-        ('one', 'AIRPORT', 2, 'delivered', 'airport', NULL), ('one', 'HARBOUR', 2, 'delivered', 'airport', 'airport')",
-    "INSERT INTO letter_terms (term, at, letter) VALUES ('address CENTREX', 1, 'both'), ('address HARBOUR', 1, 'both'),
+        ('both', 'HARBOUR', 1, 'posted', 'centre', 'harbour'),
+        ('both', 'AIRPORT', 2, 'failed', 'airport', 'airport'),
+        ('one', 'AIRPORT', 2, 'delivered', 'airport', NULL),
+        ('one', 'HARBOUR', 2, 'delivered', 'airport', 'airport')",
+    "INSERT INTO letter_terms (term, at, letter) VALUES ('address CENTREX', 1, 'both'),
+        ('address HARBOUR', 1, 'both'),
         ('address AIRPORT', 1, 'both'), ('failed', 1, 'both'), ('address AIRPORT', 2, 'one')",
 ];
 
+/// Parses the address of a database, by way of a config file.
 fn database_url(text: String) -> towpath_config::DatabaseUrl {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("towpath.toml");
@@ -57,7 +72,8 @@ fn database_url(text: String) -> towpath_config::DatabaseUrl {
         .database
 }
 
-/// An empty ledger: in a file, or in a new database of the server that this variable names.
+/// Makes an empty ledger: in a file, or in a new database of the server that the environment
+/// variable `server` names.
 pub(in crate::ledger) async fn empty_ledger(server: Option<&str>) -> (Ledger, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let url = match server {
@@ -74,6 +90,7 @@ pub(in crate::ledger) async fn empty_ledger(server: Option<&str>) -> (Ledger, te
     (Ledger::new(&database_url(url)).unwrap(), folder)
 }
 
+/// Returns the scope of an organisation with one node, which subscribes to these shares.
 pub(super) fn organisation(node: &str, subscribed: &[&str]) -> AccessScope {
     AccessScope::Organisation(Arc::new(Organisation {
         name: node.into(),
@@ -275,12 +292,16 @@ async fn the_day_of_a_move_is_divided(server: Option<&str>) {
     let (ledger, _folder) = empty_ledger(server).await;
     let totals = sql!(
         "INSERT INTO totals (span, at, share, node, files, bytes, records, failures, mail) VALUES
-        ('day', 0, 'centre.grid', '', 4, 0, 0, 0, 0), ('day', 86400000, 'centre.grid', '', 7, 0, 0, 0, 0),
-        ('minute', 86400000, 'centre.grid', '', 1, 0, 0, 0, 0), ('minute', 86460000, 'centre.grid', '', 2, 0, 0, 0, 0),
-        ('minute', 86520000, 'centre.grid', '', 4, 0, 0, 0, 0), ('day', 172800000, 'centre.grid', '', 9, 0, 0, 0, 0)"
+        ('day', 0, 'centre.grid', '', 4, 0, 0, 0, 0),
+        ('day', 86400000, 'centre.grid', '', 7, 0, 0, 0, 0),
+        ('minute', 86400000, 'centre.grid', '', 1, 0, 0, 0, 0),
+        ('minute', 86460000, 'centre.grid', '', 2, 0, 0, 0, 0),
+        ('minute', 86520000, 'centre.grid', '', 4, 0, 0, 0, 0),
+        ('day', 172800000, 'centre.grid', '', 9, 0, 0, 0, 0)"
     );
     let gap = sql!(
-        "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling, failed_at, ended_at)
+        "INSERT INTO exceptions (id, at, node, kind, share, subscription, subject, cause, handling,
+            failed_at, ended_at)
         VALUES ('g', 0, 'centre', 'gap', '', '', '', 'state lost', 'lost', 0, 172800000)"
     );
     ledger

@@ -13,27 +13,30 @@ use crate::ledger::{
     totals::{TransferAmount, midnight_millis, node_minutes_condition},
 };
 
+/// What was announced or saved of one share in a minute, a day or another period.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct PeriodTotal {
-    /// When its stretch of time began. For a day, its date's midnight in UTC.
+    /// When the period began. For a day, it is the midnight of its date in UTC.
     #[serde(deserialize_with = "ts_milliseconds::deserialize")]
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: DateTime<Utc>,
     pub(crate) share: String,
-    /// Who saved it. Empty for what the share announced.
+    /// The node that saved the data. It is empty for what the share announced.
     pub(crate) node: String,
     #[serde(flatten)]
     pub(crate) amount: TransferAmount,
 }
 
+/// Returns the columns that sum the amounts. MySQL's sums are decimals unless they are cast.
 fn sums() -> Sql {
     sql!(
-        "CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes, CAST(sum(records) AS SIGNED) AS records,
+        "CAST(sum(files) AS SIGNED) AS files, CAST(sum(bytes) AS SIGNED) AS bytes,
+            CAST(sum(records) AS SIGNED) AS records,
         CAST(sum(failures) AS SIGNED) AS failures, CAST(sum(mail) AS SIGNED) AS mail"
     )
 }
 
-/// Newest first.
+/// Returns the totals from the first of `days` to the second, both included, newest first.
 pub(super) async fn daily_totals(
     db: ScopedDb<'_>,
     days: [NaiveDate; 2],
@@ -56,27 +59,28 @@ pub(super) async fn daily_totals(
     ]);
     let mut totals: Vec<PeriodTotal> = db.rows(whole_days).await?;
 
-    // An organisation's part of the day on which a node moved is summed from its minutes.
+    // An organisation's part of the day of a handover is summed from its minutes.
     let moves = Vec::from_iter(
         db.moves()
-            .filter(|(_, when)| (days[0]..=days[1]).contains(&when.day)),
+            .filter(|(_, handover)| (days[0]..=days[1]).contains(&handover.day)),
     );
-    for (moved, when) in moves {
+    for (moved_node, handover) in moves {
         let parts = sql!(
             "SELECT CAST(? AS SIGNED) AS at, share, node,",
-            midnight_millis(when.day)
+            midnight_millis(handover.day)
         )
         .append([
             sums(),
             sql!("FROM {totals} WHERE"),
-            node_minutes_condition(moved, when.day_bounds),
+            node_minutes_condition(moved_node, handover.day_bounds),
         ])
         .append([filters.clone(), sql!("GROUP BY share, node")]);
         totals.extend(db.rows::<PeriodTotal>(parts).await?);
         totals.sort_by_cached_key(|total| {
             (Reverse(total.at), total.share.clone(), total.node.clone())
         });
-        // Whoever has the other end of a feed sees its whole day, but not the moved node's failures in that.
+        // The organisation at the other end of a feed sees the whole day too, but without the
+        // failures of the node that moved. So the two rows are merged.
         totals.dedup_by(|part, whole| {
             let is_same =
                 (part.at, &part.share, &part.node) == (whole.at, &whole.share, &whole.node);
@@ -90,13 +94,14 @@ pub(super) async fn daily_totals(
     Ok(totals)
 }
 
-/// What subscribers saved, all together, in stretches of so many milliseconds.
+/// Returns what all subscribers saved together, in buckets of `step` milliseconds.
 pub(super) async fn throughput(
     db: ScopedDb<'_>,
     since: DateTime<Utc>,
     step: i64,
 ) -> Result<Vec<PeriodTotal>> {
-    let minutes = "FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures, mail FROM {totals}
+    let minutes = "FROM (SELECT CAST(at - at % ? AS SIGNED) AS at, files, bytes, records, failures,
+        mail FROM {totals}
         WHERE span = 'minute' AND at >= ? AND node <> '') AS minutes GROUP BY at ORDER BY at";
     db.rows(
         sql!("SELECT at, '' AS share, '' AS node,").append([sums(), sql!(minutes, step, since)]),
@@ -104,7 +109,7 @@ pub(super) async fn throughput(
     .await
 }
 
-/// What each subscriber saved of each share since then.
+/// Returns what each subscriber has saved of each share since that time.
 pub(super) async fn flows(db: ScopedDb<'_>, since: DateTime<Utc>) -> Result<Vec<PeriodTotal>> {
     let minutes =
         "FROM {totals} WHERE span = 'minute' AND at >= ? AND node <> '' GROUP BY share, node";

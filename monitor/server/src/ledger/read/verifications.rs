@@ -1,4 +1,4 @@
-//! Lists verifications.
+//! Lists the verifications of feeds, with their results.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc, serde::ts_milliseconds};
@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::scoped_db::ScopedDb;
 use crate::ledger::db::sql;
 
+/// A comparison of a subscriber's copy with its source.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct VerificationRecord {
     pub(crate) id: String,
@@ -18,14 +19,16 @@ pub(crate) struct VerificationRecord {
     pub(crate) node: String,
     pub(crate) subscription: String,
     pub(crate) share: String,
-    /// Who asked for it in the console.
+    /// The account that ordered it in the console.
     pub(crate) asked_by: Option<String>,
-    /// What they asked for: verify or repair.
+    /// What was ordered: verify or repair.
     pub(crate) task: Option<String>,
-    /// running, equal, repaired, different or failed.
+    /// One of running, equal, repaired, different and failed.
     pub(crate) outcome: String,
     pub(crate) compared: u64,
+    /// How many of the compared files or rows differed.
     pub(crate) found: u64,
+    /// How many of the differences are not repaired.
     pub(crate) remaining: u64,
     /// The first differences, or why there is no result.
     #[serde(flatten, with = "beside::Detail")]
@@ -33,17 +36,17 @@ pub(crate) struct VerificationRecord {
     pub(crate) detail: Cause,
 }
 
-/// All that is given must match.
+/// A filter for verifications. All that is given must match.
 #[derive(Default)]
 pub(crate) struct VerificationSearch {
     pub(crate) node: Option<Name>,
-    /// It is older than the one with this id.
+    /// The id of the last verification of the previous page.
     pub(crate) before: Option<String>,
-    /// It was asked for in the console, and began or ended after this time.
+    /// Only those match that were ordered in the console, and began or ended after this time.
     pub(crate) ordered_since: Option<DateTime<Utc>>,
 }
 
-/// Newest first.
+/// Lists verifications, newest first.
 pub(super) async fn verifications(
     db: ScopedDb<'_>,
     search: &VerificationSearch,
@@ -56,7 +59,8 @@ pub(super) async fn verifications(
                 .ordered_since
                 .map(|since| sql!("AND asked_by IS NOT NULL AND at >= ?", since)),
         );
-    // The row of one that was running is gone once it has ended. Then the list starts again from the newest.
+    // The row of a running verification is deleted when it ends. If that was the cursor, the list
+    // starts again from the newest.
     if let Some(id) = search.before.as_deref()
         && let Some(at) = db
             .number(sql!("SELECT at FROM {verifications} WHERE id = ?", id))

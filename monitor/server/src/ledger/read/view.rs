@@ -27,7 +27,8 @@ use crate::{
     ledger::{letters::terms::LetterTerm, store::LedgerStore},
 };
 
-/// The ledger as one [`AccessScope`] sees it. No query returns or counts a record outside the scope.
+/// The ledger as one [`AccessScope`] sees it. No query returns or counts a record outside the
+/// scope.
 #[derive(Clone, Copy)]
 pub(crate) struct LedgerView<'a> {
     db: ScopedDb<'a>,
@@ -161,7 +162,8 @@ impl<'a> LedgerView<'a> {
         totals::daily_totals(self.db, days, share, node, limit).await
     }
 
-    /// Returns what all subscribers saved together, in buckets of `step` milliseconds, oldest first.
+    /// Returns what all subscribers saved together, in buckets of `step` milliseconds, oldest
+    /// first.
     pub(crate) async fn throughput(
         &self,
         since: DateTime<Utc>,

@@ -1,4 +1,4 @@
-//! What each subscription has done with each item, as its receipts tell.
+//! Tracks deliveries: what each subscription has done with each item, according to its receipts.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -16,31 +16,40 @@ use crate::ledger::{
     registry::RegistryFacts,
 };
 
-/// An item, a node and its subscription.
-type DeliveryKey = (i64, String, String);
+/// The key of a row in the table `deliveries`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct DeliveryKey {
+    item: i64,
+    node: String,
+    subscription: String,
+}
 
-/// A delivery of which no receipt has told yet has no outcome.
+/// A row of the table `deliveries`, while receipts are applied to it.
 #[derive(Default, Deserialize)]
 pub(super) struct DeliveryState {
     item: i64,
     node: String,
     subscription: String,
+    /// The outcome so far. It is empty until a receipt has come.
     pub(super) outcome: String,
     #[serde(with = "ts_milliseconds")]
     at: DateTime<Utc>,
     pub(super) failures: u64,
+    /// When the delivery first failed.
     #[serde(with = "ts_milliseconds_option")]
     failed_at: Option<DateTime<Utc>>,
+    /// Why the delivery last failed.
     #[serde(flatten, with = "beside::NullableReason")]
     reason: Option<Cause>,
     rows_saved: Option<u64>,
     rows_refused: Option<u64>,
-    /// When its node last changed hands before the receipt that is being recorded.
+    /// The node's last handover before the receipt that is being recorded.
     #[serde(skip)]
     handover_at: Option<DateTime<Utc>>,
 }
 
-/// Of two outcomes without a failure, the one that is later in this list says more.
+/// The outcomes that are not failures. A later one in this list replaces an earlier one, and never
+/// the other way round.
 const OUTCOME_RANKS: [&str; 7] = [
     "",
     "skipped",
@@ -51,17 +60,19 @@ const OUTCOME_RANKS: [&str; 7] = [
     "saved",
 ];
 
-pub(super) fn is_failure(outcome: &str) -> bool {
+fn is_failure(outcome: &str) -> bool {
     matches!(outcome, "retrying" | "parked")
 }
 
 fn outranks(outcome: &str, than: &str) -> bool {
-    OUTCOME_RANKS.iter().position(|ranked| *ranked == outcome)
-        > OUTCOME_RANKS.iter().position(|ranked| *ranked == than)
+    let rank = |outcome| OUTCOME_RANKS.iter().position(|ranked| *ranked == outcome);
+    rank(outcome) > rank(than)
 }
 
 impl DeliveryState {
-    /// Whether a receipt for a file is news. Only one that `is_numbered` is sure to be neither late nor repeated.
+    /// Returns whether a receipt for a file says something that is not recorded yet. Only a receipt
+    /// that `is_numbered` is sure to be neither late nor repeated, so others are judged by their
+    /// time.
     pub(super) fn is_new_information(
         &self,
         outcome: &str,
@@ -82,13 +93,17 @@ impl DeliveryState {
         }
     }
 
-    /// A version that has arrived stays so, whatever comes of fetching it again, as after its producer's restore.
+    /// Returns whether the present outcome stays in spite of the new one. A version that has
+    /// arrived stays so, whatever comes of fetching it again, as happens after its producer is
+    /// restored.
     pub(super) fn is_final_against(&self, outcome: &str) -> bool {
         self.outcome == "saved" || (self.outcome == "unchanged" && outcome != "saved")
     }
 
+    /// Sets the outcome, and counts it if it is a failure.
     pub(super) fn set(&mut self, outcome: &str, reason: Option<Cause>, at: DateTime<Utc>) {
-        // A delivery is shown to whoever had its node at `at`, and the failures so far were the former organisation's.
+        // A delivery is shown to the organisation that had its node at `at`. The failures so far
+        // were the previous organisation's, so they are forgotten.
         if self
             .handover_at
             .is_some_and(|handover_at| self.at <= handover_at)
@@ -107,10 +122,12 @@ impl DeliveryState {
         self.reason = reason.or(self.reason.take());
     }
 
-    /// Counts rows that were not refused. While any others are, it stays a failure.
+    /// Counts rows that were not refused. The delivery stays a failure while any of its other rows
+    /// are refused.
     pub(super) fn count_rows(&mut self, outcome: &str, rows: u64, at: DateTime<Utc>) {
         let saved = self.rows_saved.get_or_insert(0);
-        // The stream may have brought the rows of a load's last page already, but not those of its earlier pages.
+        // The stream of changes may already have brought the rows of a load's last page. The load
+        // still counts as saved if its earlier pages wrote rows.
         let has_loaded_some = self.outcome == "loading" && *saved > 0;
         let outcome = if outcome == "unchanged" && has_loaded_some {
             "saved"
@@ -120,15 +137,14 @@ impl DeliveryState {
         if matches!(outcome, "saved" | "unchanged" | "loading") {
             *saved = saved.saturating_add(rows);
         }
-        if *self.rows_refused.get_or_insert(0) == 0
-            && self.outcome != "dropped"
-            && outranks(outcome, &self.outcome)
-        {
+        let refused = *self.rows_refused.get_or_insert(0);
+        if refused == 0 && self.outcome != "dropped" && outranks(outcome, &self.outcome) {
             self.set(outcome, None, at);
         }
     }
 
-    /// Notes a row that has failed: for the first time, if it `is_new`.
+    /// Notes a row that was refused. `is_new` says that this version of the row has not failed
+    /// before.
     pub(super) fn refuse_row(
         &mut self,
         outcome: &str,
@@ -143,7 +159,7 @@ impl DeliveryState {
         }
     }
 
-    /// Notes what has become of a refused row. One that was dropped leaves the item unfinished for good.
+    /// Notes what has become of a refused row. A dropped row leaves the item unfinished for good.
     pub(super) fn resolve_row(&mut self, outcome: &str, is_loading: bool, at: DateTime<Utc>) {
         let saved = self
             .rows_saved
@@ -161,12 +177,14 @@ impl DeliveryState {
     }
 }
 
+/// The deliveries that one group of messages is about.
 pub(super) struct DeliveryTracker<'a> {
     db: &'a LedgerDb,
     register: &'a dyn RegistryFacts,
-    /// The items whose deliveries are all in `known`.
+    /// The items whose stored deliveries are all in `known`.
     loaded: HashSet<i64>,
     known: HashMap<DeliveryKey, DeliveryState>,
+    /// The deliveries that must be written back.
     touched: BTreeSet<DeliveryKey>,
 }
 
@@ -188,23 +206,26 @@ impl<'a> DeliveryTracker<'a> {
             let query = sql!("SELECT * FROM deliveries WHERE item IN")
                 .append([Sql::list(chunk.iter().copied())]);
             for delivery in self.db.rows::<DeliveryState>(query).await? {
-                self.known
-                    .entry((
-                        delivery.item,
-                        delivery.node.clone(),
-                        delivery.subscription.clone(),
-                    ))
-                    .or_insert(delivery);
+                let key = DeliveryKey {
+                    item: delivery.item,
+                    node: delivery.node.clone(),
+                    subscription: delivery.subscription.clone(),
+                };
+                self.known.entry(key).or_insert(delivery);
             }
         }
         Ok(())
     }
 
-    /// The feed's delivery of an item. It is written back.
+    /// Returns the feed's delivery of an item, and marks it to be written back.
     pub(super) fn get(&mut self, feed: &ReceiptContext, item: i64) -> &mut DeliveryState {
         let node = feed.node.to_owned();
         let subscription = feed.subscription.clone();
-        let key = (item, node.clone(), subscription.clone());
+        let key = DeliveryKey {
+            item,
+            node: node.clone(),
+            subscription: subscription.clone(),
+        };
         self.touched.insert(key.clone());
         let delivery = self.known.entry(key).or_insert_with(|| DeliveryState {
             item,
@@ -216,6 +237,7 @@ impl<'a> DeliveryTracker<'a> {
         delivery
     }
 
+    /// Returns the statements that write back the touched deliveries that have an outcome.
     pub(super) fn statements(self) -> Vec<Sql> {
         let touched = self
             .touched

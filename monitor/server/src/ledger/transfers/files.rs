@@ -1,4 +1,4 @@
-//! Records what is said of files.
+//! Records the summaries and receipts of files.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -11,29 +11,7 @@ use super::{
 };
 use crate::ledger::totals::TransferAmount;
 
-fn change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> ItemChange<'a> {
-    ItemChange {
-        share,
-        seq,
-        path: path.to_string(),
-        op: if size.is_some() { "put" } else { "remove" },
-        size: size.unwrap_or(0),
-        mtime: None,
-        blake3: None,
-        epoch: None,
-    }
-}
-
-/// A removal counts as nothing.
-fn amount(size: Option<u64>) -> TransferAmount {
-    size.map(|bytes| TransferAmount {
-        files: 1,
-        bytes,
-        ..TransferAmount::default()
-    })
-    .unwrap_or_default()
-}
-
+/// Records that a producer has announced a file. It counts only the first time.
 pub(super) async fn announce(
     recorder: &mut TransferRecorder<'_>,
     share: &str,
@@ -44,12 +22,12 @@ pub(super) async fn announce(
     let change = ItemChange {
         mtime: file.mtime,
         blake3,
-        ..change(share, file.seq, &file.path, file.size)
+        ..file_change(share, file.seq, &file.path, file.size)
     };
     let Some(item) = recorder.items.announce(&change, at).await? else {
         return Ok(());
     };
-    recorder.totals.add(share, "", at, amount(file.size));
+    recorder.totals.add(share, "", at, file_amount(file.size));
     if let Some(upstream) = &file.upstream {
         recorder
             .items
@@ -58,6 +36,7 @@ pub(super) async fn announce(
     Ok(())
 }
 
+/// Applies a receipt to the file's delivery, its exception and the totals.
 pub(super) async fn record_receipt(
     recorder: &mut TransferRecorder<'_>,
     feed: &ReceiptContext<'_>,
@@ -67,7 +46,7 @@ pub(super) async fn record_receipt(
     let blake3 = receipt.blake3.map(|hash| hash.to_string());
     let change = ItemChange {
         blake3,
-        ..change(&feed.share, receipt.seq, path, receipt.size)
+        ..file_change(&feed.share, receipt.seq, path, receipt.size)
     };
     let item = recorder.items.find_or_add(&change, feed.at).await?;
     let outcome = outcome_of(receipt);
@@ -78,7 +57,9 @@ pub(super) async fn record_receipt(
     let mut total = TransferAmount::default();
     if !delivery.is_final_against(&outcome) {
         delivery.set(&outcome, reason_of(receipt), feed.at);
-        total = amount(receipt.size.filter(|_| receipt.outcome == Outcome::Saved));
+        if receipt.outcome == Outcome::Saved {
+            total = file_amount(receipt.size);
+        }
     }
 
     let subject_key = feed.subject_key(receipt);
@@ -92,21 +73,42 @@ pub(super) async fn record_receipt(
             &outcome,
         );
         total.failures = is_new.into();
-    } else if let Some(failed) = recorder
-        .failures
-        .open_exception(&subject_key)
-        .map(|failure| failure.item)
-    {
-        // The file is still missing while one version gives way to the next, or an earlier one is saved.
-        if receipt.outcome != Outcome::Superseded && failed <= Some(item) {
-            let is_removed = receipt.size.is_none() && failed != Some(item);
-            recorder.failures.set_handling(
-                &subject_key,
-                if is_removed { "superseded" } else { &outcome },
-                Some(feed.at),
-            );
+    } else if let Some(open) = recorder.failures.open_exception(&subject_key) {
+        // The file is still missing while one version gives way to the next, or an earlier version
+        // is saved.
+        let failed_item = open.item;
+        if receipt.outcome != Outcome::Superseded && failed_item <= Some(item) {
+            let is_removed = receipt.size.is_none() && failed_item != Some(item);
+            let handling = if is_removed { "superseded" } else { &outcome };
+            recorder
+                .failures
+                .set_handling(&subject_key, handling, Some(feed.at));
         }
     }
     recorder.totals.add(&feed.share, feed.node, feed.at, total);
     Ok(())
+}
+
+/// Describes a version of a file, or its removal if it has no size.
+fn file_change<'a>(share: &'a str, seq: u64, path: &RelPath, size: Option<u64>) -> ItemChange<'a> {
+    ItemChange {
+        share,
+        seq,
+        path: path.to_string(),
+        op: if size.is_some() { "put" } else { "remove" },
+        size: size.unwrap_or(0),
+        mtime: None,
+        blake3: None,
+        epoch: None,
+    }
+}
+
+/// Returns what a file adds to the totals. A removal adds nothing.
+fn file_amount(size: Option<u64>) -> TransferAmount {
+    size.map(|bytes| TransferAmount {
+        files: 1,
+        bytes,
+        ..TransferAmount::default()
+    })
+    .unwrap_or_default()
 }

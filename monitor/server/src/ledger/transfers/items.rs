@@ -1,4 +1,5 @@
-//! The items that a group of messages is about: finds them, and adds those that are new.
+//! Finds the items that a group of messages is about, and adds those that are new. An item is one
+//! change of a share: a version of a file, a removal, or a batch of rows.
 
 use std::collections::{BTreeSet, HashMap, hash_map::Entry};
 
@@ -12,22 +13,23 @@ use crate::ledger::{
     db::{BoundValue, LedgerDb, MAX_LIST_LENGTH, Sql, row, sql},
 };
 
-/// An item's id is its time in milliseconds, times this, plus a number. So ids are in the order of time, however late an
-/// item is recorded, and JavaScript can still hold them.
+/// An item's id is its time in milliseconds, times this number, plus a counter. So ids are in the
+/// order of time however late an item is recorded, and still fit a number in JavaScript.
 const IDS_PER_MS: i64 = 1024;
 
 /// One change of a share, as a summary or a receipt describes it.
 pub(super) struct ItemChange<'a> {
     pub(super) share: &'a str,
     pub(super) seq: u64,
-    /// For rows, the table.
+    /// The file's path, or the table's name.
     pub(super) path: String,
-    /// put, remove, rows, load or compare.
+    /// One of put, remove, rows, load and compare.
     pub(super) op: &'static str,
+    /// The size in bytes or in rows.
     pub(super) size: u64,
     pub(super) mtime: Option<DateTime<Utc>>,
     pub(super) blake3: Option<String>,
-    /// Of a batch of rows.
+    /// The journal's epoch, for a batch of rows.
     pub(super) epoch: Option<String>,
 }
 
@@ -53,6 +55,7 @@ impl<'a> ItemChange<'a> {
     }
 }
 
+/// What identifies an item that the ledger has.
 #[derive(Deserialize)]
 struct StoredItem {
     id: i64,
@@ -65,7 +68,9 @@ struct StoredItem {
 }
 
 impl StoredItem {
-    /// A producer that has lost its state counts from the start, so a share, a `seq` and a path do not name one change.
+    /// Returns whether the change is this item. A producer that has lost its state counts from the
+    /// start again, so a share, a `seq` and a path are not enough. The hash and the epoch must
+    /// agree too, where both sides know them.
     fn matches(&self, change: &ItemChange) -> bool {
         let may_agree = |one: &Option<String>, other: &Option<String>| {
             one.is_none() || other.is_none() || one == other
@@ -77,15 +82,20 @@ impl StoredItem {
     }
 }
 
+/// The items that one group of messages is about, and the changes to them.
 pub(super) struct ItemTracker<'a> {
     db: &'a LedgerDb,
-    /// By share and `seq`, oldest first.
+    /// The loaded and the new items by share and `seq`, oldest first.
     known: HashMap<(String, u64), Vec<StoredItem>>,
-    /// The next free id of each millisecond that has been looked at.
+    /// The next free id in each millisecond that has been used.
     next_ids: HashMap<i64, i64>,
-    /// No new item may be older than the first of these. No stored one is newer than the second.
-    stored_times: [i64; 2],
+    /// No new item may be older than this, in milliseconds.
+    earliest_new_ms: i64,
+    /// No stored item is newer than this, in milliseconds.
+    newest_stored_ms: i64,
+    /// The rows to insert into `items`.
     new: Vec<Vec<BoundValue>>,
+    /// The rows to insert into `relayed`.
     relayed: Vec<Vec<BoundValue>>,
     updates: Vec<Sql>,
 }
@@ -98,14 +108,16 @@ impl<'a> ItemTracker<'a> {
             db,
             known: HashMap::new(),
             next_ids: HashMap::new(),
-            stored_times: [earliest.unwrap_or(0), newest.unwrap_or(0)],
+            earliest_new_ms: earliest.unwrap_or(0),
+            newest_stored_ms: newest.unwrap_or(0),
             new: Vec::new(),
             relayed: Vec::new(),
             updates: Vec::new(),
         })
     }
 
-    /// Reads the stored items with these `seq`s, and returns their ids. Only those can be found afterwards.
+    /// Reads the stored items with these `seq`s, and returns their ids. Only loaded items can be
+    /// found afterwards.
     pub(super) async fn load(&mut self, share: &str, seqs: BTreeSet<u64>) -> Result<Vec<i64>> {
         let mut ids = Vec::new();
         for chunk in Vec::from_iter(seqs).chunks(MAX_LIST_LENGTH) {
@@ -133,7 +145,8 @@ impl<'a> ItemTracker<'a> {
             .rfind(|known| known.matches(change))
     }
 
-    /// Records that a producer has announced a change. Returns its item, unless that was known to be announced.
+    /// Records that a producer has announced a change. Returns the item's id, unless it was
+    /// announced before.
     pub(super) async fn announce(
         &mut self,
         change: &ItemChange<'_>,
@@ -142,11 +155,13 @@ impl<'a> ItemTracker<'a> {
         let Some(known) = self.find(change) else {
             return self.add(change, at, true).await.map(Some);
         };
-        let is_new_information = std::mem::replace(&mut known.is_announced, 1) == 0;
+        let is_first_announcement = known.is_announced == 0;
+        known.is_announced = 1;
         let id = known.id;
-        if is_new_information || known.blake3 != change.blake3 {
+        if is_first_announcement || known.blake3 != change.blake3 {
             known.blake3 = change.blake3.clone();
-            let text = "UPDATE items SET is_announced = 1, announced_at = ?, size = ?, mtime = ?, blake3 = ? WHERE id = ?";
+            let text = "UPDATE items SET is_announced = 1, announced_at = ?, size = ?, mtime = ?,
+                blake3 = ? WHERE id = ?";
             self.updates.push(sql!(
                 text,
                 at,
@@ -156,10 +171,11 @@ impl<'a> ItemTracker<'a> {
                 id
             ));
         }
-        Ok(is_new_information.then_some(id))
+        Ok(is_first_announcement.then_some(id))
     }
 
-    /// The item that a receipt is about. The receipt may be the first news of it.
+    /// Returns the id of the item that a receipt is about. The item is added if the receipt has
+    /// come before the summary.
     pub(super) async fn find_or_add(
         &mut self,
         change: &ItemChange<'_>,
@@ -171,6 +187,7 @@ impl<'a> ItemTracker<'a> {
         }
     }
 
+    /// Adds an item without looking for an existing one, and returns its id.
     pub(super) async fn add(
         &mut self,
         change: &ItemChange<'_>,
@@ -227,18 +244,20 @@ impl<'a> ItemTracker<'a> {
             .push(sql!("UPDATE items SET size = ? WHERE id = ?", size, id));
     }
 
-    /// Records that an item passes on a change of another share.
+    /// Records that the item passes on the change `seq` of another share.
     pub(super) fn add_relay_link(&mut self, id: i64, share: &ShareId, seq: u64) {
         self.relayed.push(row![share.to_string(), seq, id]);
     }
 
+    /// Returns a free id in the millisecond of `at`, or in the next millisecond that has one.
     async fn next_id(&mut self, at: DateTime<Utc>) -> Result<i64> {
-        let [earliest, newest] = self.stored_times;
-        let mut ms = at.timestamp_millis().max(earliest);
+        let mut ms = at.timestamp_millis().max(self.earliest_new_ms);
         loop {
             let next = match self.next_ids.entry(ms) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(unknown) if ms > newest => unknown.insert(ms * IDS_PER_MS),
+                Entry::Vacant(unknown) if ms > self.newest_stored_ms => {
+                    unknown.insert(ms * IDS_PER_MS)
+                }
                 Entry::Vacant(unknown) => {
                     let last = self
                         .db
@@ -248,8 +267,9 @@ impl<'a> ItemTracker<'a> {
                 }
             };
             if *next < (ms + 1) * IDS_PER_MS {
+                let id = *next;
                 *next += 1;
-                return Ok(*next - 1);
+                return Ok(id);
             }
             ms += 1;
         }
@@ -257,7 +277,8 @@ impl<'a> ItemTracker<'a> {
 
     pub(super) fn statements(self) -> Vec<Sql> {
         let insert = sql!(
-            "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size, mtime, blake3, epoch, is_announced)"
+            "INSERT INTO items (id, at, share, seq, op, path, path_key, name_key, size, mtime,
+                blake3, epoch, is_announced)"
         );
         [
             insert.values(self.new),

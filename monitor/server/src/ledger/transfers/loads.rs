@@ -1,4 +1,5 @@
-//! First loads. No summary tells of one, so its item grows with the receipts of its pages.
+//! Tracks first loads, in which a subscriber copies a whole table page by page. No summary
+//! announces a load, so its item grows with the receipts for its pages.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
@@ -18,6 +19,7 @@ use crate::ledger::{
     totals::{TotalsAccumulator, TransferAmount},
 };
 
+/// A subscription's latest load of one table.
 #[derive(Deserialize)]
 struct FirstLoad {
     node: String,
@@ -25,13 +27,16 @@ struct FirstLoad {
     item: i64,
     #[serde(with = "ts_milliseconds")]
     at: DateTime<Utc>,
+    /// The number of rows so far.
     size: u64,
+    /// 1 until the last page has come, and then 0.
     is_open: i64,
 }
 
+/// The loads that one group of messages is about.
 pub(super) struct LoadTracker<'a> {
     db: &'a LedgerDb,
-    /// By a hash of the share and the table: the latest load of each subscription.
+    /// The latest load of each subscription, by a hash of the share and the table.
     by_table: BTreeMap<String, Vec<FirstLoad>>,
 }
 
@@ -43,6 +48,7 @@ impl<'a> LoadTracker<'a> {
         }
     }
 
+    /// Returns the table's loads, and reads them first if necessary.
     async fn of_table(&mut self, share: &str, table: &str) -> Result<&mut Vec<FirstLoad>> {
         let source = row_id(&[&share, &table]);
         Ok(match self.by_table.entry(source) {
@@ -57,7 +63,7 @@ impl<'a> LoadTracker<'a> {
         })
     }
 
-    /// Whether the item is a load of that table which has not ended.
+    /// Returns whether the item is a load of that table which has not ended.
     pub(super) async fn is_open(&mut self, share: &str, table: &str, item: i64) -> Result<bool> {
         Ok(self
             .of_table(share, table)

@@ -1,4 +1,4 @@
-//! x
+//! Reads a message of receipts in the ledger's terms.
 
 use chrono::{DateTime, Utc};
 use towpath_wire::{Body, Cause, Message, Outcome, Receipt, Receipts};
@@ -8,18 +8,20 @@ use crate::ledger::{
     exceptions::ExceptionOrigin,
 };
 
-/// What all receipts of one message have in common.
+/// The feed and the time that all receipts of one message have in common.
 pub(super) struct ReceiptContext<'a> {
     pub(super) share: String,
     pub(super) node: &'a str,
     pub(super) subscription: String,
     pub(super) epoch: Option<String>,
     pub(super) at: DateTime<Utc>,
-    /// The message is from its node's outbox, so it comes once and in order.
+    /// Whether the message is from its node's outbox, and so comes once and in order.
     pub(super) is_numbered: bool,
 }
 
 impl<'a> ReceiptContext<'a> {
+    /// Returns the context and the receipts of a message, if it has receipts and names their
+    /// producer.
     pub(super) fn of(message: &'a Message) -> Option<(Self, &'a [Receipt])> {
         let Body::Receipts(Receipts {
             share,
@@ -42,6 +44,7 @@ impl<'a> ReceiptContext<'a> {
         Some((feed, items))
     }
 
+    /// Returns the origin for an exception of this feed.
     pub(super) fn origin(&self, item: Option<i64>) -> ExceptionOrigin<'_> {
         let Self {
             share,
@@ -60,7 +63,8 @@ impl<'a> ReceiptContext<'a> {
         }
     }
 
-    /// Names the file or row that a receipt is about, in all its versions. A malformed item has only its cause.
+    /// Returns the key of the file or row that a receipt is about, which is the same for all its
+    /// versions. A malformed item has only its cause to be known by.
     pub(super) fn subject_key(&self, receipt: &Receipt) -> String {
         let subject = match (&receipt.path, &receipt.row) {
             (Some(path), _) => format!("file {}", path.key()),
@@ -71,7 +75,7 @@ impl<'a> ReceiptContext<'a> {
     }
 }
 
-/// A receipt's outcome in the ledger's words.
+/// Returns a receipt's outcome as the ledger stores it.
 pub(super) fn outcome_of(receipt: &Receipt) -> String {
     if receipt.left_out && receipt.outcome == Outcome::Unchanged {
         "skipped".into()
@@ -80,6 +84,7 @@ pub(super) fn outcome_of(receipt: &Receipt) -> String {
     }
 }
 
+/// Returns a receipt's reason, cut to the length of its column.
 pub(super) fn reason_of(receipt: &Receipt) -> Option<Cause> {
     receipt.reason.as_ref().map(|reason| reason.shortened(2000))
 }

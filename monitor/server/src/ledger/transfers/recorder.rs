@@ -1,4 +1,5 @@
-//! x
+//! Holds in memory all that a group of summaries and receipts changes, so that the group needs few
+//! queries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ use crate::ledger::{
     totals::TotalsAccumulator,
 };
 
+/// The working state for one group of messages.
 pub(super) struct TransferRecorder<'a> {
     pub(super) items: ItemTracker<'a>,
     pub(super) deliveries: DeliveryTracker<'a>,
@@ -52,7 +54,7 @@ impl<'a> TransferRecorder<'a> {
         statements
     }
 
-    /// x
+    /// Loads the items that the messages name, with their deliveries.
     async fn load_items(&mut self, messages: &[Message]) -> Result<()> {
         let mut seqs = BTreeMap::<String, BTreeSet<u64>>::new();
         for message in messages {
@@ -78,6 +80,8 @@ impl<'a> TransferRecorder<'a> {
         self.deliveries.load(ids).await
     }
 
+    /// Loads the exceptions that the receipts could change: those of single rows, and all of a node
+    /// that is failing.
     async fn load_failures(&mut self, messages: &[Message]) -> Result<()> {
         let feeds = Vec::from_iter(messages.iter().filter_map(ReceiptContext::of));
         let Some(since) = feeds.iter().map(|(feed, _)| feed.at).min() else {

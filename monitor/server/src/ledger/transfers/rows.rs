@@ -1,4 +1,5 @@
-//! Records what is said of rows: batches, first loads, comparisons, and single rows that are refused.
+//! Records the summaries and receipts of rows: batches, first loads, comparisons, and single rows
+//! that the target refused.
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
@@ -11,6 +12,7 @@ use super::{
 };
 use crate::ledger::{columns::truncated, totals::TransferAmount};
 
+/// Records that a producer has announced a batch. It counts only the first time.
 pub(super) async fn announce(
     recorder: &mut TransferRecorder<'_>,
     share: &str,
@@ -34,90 +36,94 @@ pub(super) async fn announce(
         at,
         TransferAmount::of_rows(batch.rows.saturating_sub(batch.gone)),
     );
-    batch
-        .passed
-        .iter()
-        .for_each(|upstream| recorder.items.add_relay_link(item, upstream, 0));
+    for upstream in &batch.passed {
+        recorder.items.add_relay_link(item, upstream, 0);
+    }
     Ok(())
 }
 
+/// Applies a receipt for rows to its delivery, to the exception of a single row, and to the totals.
 pub(super) async fn record_receipt(
     recorder: &mut TransferRecorder<'_>,
     feed: &ReceiptContext<'_>,
     receipt: &Receipt,
 ) -> Result<()> {
-    let rows = receipt.rows.unwrap_or(0);
-    let item = match (&receipt.table, receipt.from) {
-        (Some(table), Some(RowSource::Batch)) => {
-            let change =
-                ItemChange::of_rows(&feed.share, receipt.seq, table, feed.epoch.clone(), rows);
-            Some(recorder.items.find_or_add(&change, feed.at).await?)
-        }
-        (Some(table), Some(RowSource::Page | RowSource::LastPage)) => {
-            let TransferRecorder {
-                items,
-                deliveries,
-                loads,
-                totals,
-                ..
-            } = recorder;
-            Some(
-                loads
-                    .add_page(items, deliveries, totals, feed, table, receipt)
-                    .await?,
-            )
-        }
-        (Some(table), Some(RowSource::Comparison)) => {
-            let change = ItemChange {
-                op: "compare",
-                ..ItemChange::of_rows(&feed.share, receipt.seq, table, None, rows)
-            };
-            Some(recorder.items.add(&change, feed.at, true).await?)
-        }
-        _ => None,
-    };
+    let item = item_of(recorder, feed, receipt).await?;
     if receipt.outcome.is_failure() {
         return record_refused_row(recorder, feed, item, receipt).await;
     }
+    let rows = receipt.rows.unwrap_or(0);
     let outcome = outcome_of(receipt);
     if let Some(item) = item {
-        let outcome = if receipt.from == Some(RowSource::Page) {
-            "loading"
-        } else {
-            &outcome
-        };
-        recorder
-            .deliveries
-            .get(feed, item)
-            .count_rows(outcome, rows, feed.at);
+        let has_more_pages = receipt.from == Some(RowSource::Page);
+        let outcome = if has_more_pages { "loading" } else { &outcome };
+        let delivery = recorder.deliveries.get(feed, item);
+        delivery.count_rows(outcome, rows, feed.at);
     } else if receipt.row.is_some() {
         let subject_key = feed.subject_key(receipt);
-        let Some(failed) = recorder
-            .failures
-            .open_exception(&subject_key)
-            .map(|failure| failure.item)
-        else {
+        let Some(open) = recorder.failures.open_exception(&subject_key) else {
             return Ok(());
         };
+        let failed_item = open.item;
         recorder
             .failures
             .set_handling(&subject_key, &outcome, Some(feed.at));
-        // A row that a repair was refused is in no batch, and so in no total.
-        let Some(failed) = failed else { return Ok(()) };
-        resolve_refused_row(recorder, feed, failed, receipt, &outcome).await?;
+        // A row that was refused during a repair is in no batch, and so in no total.
+        let Some(failed_item) = failed_item else {
+            return Ok(());
+        };
+        resolve_refused_row(recorder, feed, failed_item, receipt, &outcome).await?;
     }
     if receipt.outcome == Outcome::Saved {
-        recorder.totals.add(
-            &feed.share,
-            feed.node,
-            feed.at,
-            TransferAmount::of_rows(rows),
-        );
+        let amount = TransferAmount::of_rows(rows);
+        recorder.totals.add(&feed.share, feed.node, feed.at, amount);
     }
     Ok(())
 }
 
-/// `item` is the batch or load that has brought the row. A row that fails in a retry comes with none.
+/// Finds or adds the batch, load or comparison that a receipt is part of. The receipt for the retry
+/// of a single row is part of none.
+async fn item_of(
+    recorder: &mut TransferRecorder<'_>,
+    feed: &ReceiptContext<'_>,
+    receipt: &Receipt,
+) -> Result<Option<i64>> {
+    let Some(table) = &receipt.table else {
+        return Ok(None);
+    };
+    let rows = receipt.rows.unwrap_or(0);
+    let change = |epoch| ItemChange::of_rows(&feed.share, receipt.seq, table, epoch, rows);
+    let TransferRecorder {
+        items,
+        deliveries,
+        loads,
+        totals,
+        ..
+    } = recorder;
+    let item = match receipt.from {
+        Some(RowSource::Batch) => {
+            let batch = change(feed.epoch.clone());
+            items.find_or_add(&batch, feed.at).await?
+        }
+        Some(RowSource::Page | RowSource::LastPage) => {
+            loads
+                .add_page(items, deliveries, totals, feed, table, receipt)
+                .await?
+        }
+        Some(RowSource::Comparison) => {
+            let comparison = ItemChange {
+                op: "compare",
+                ..change(None)
+            };
+            items.add(&comparison, feed.at, true).await?
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(item))
+}
+
+/// Records a row that the target refused. `item` is the batch or load that brought the row. A row
+/// that fails in a retry comes with none.
 async fn record_refused_row(
     recorder: &mut TransferRecorder<'_>,
     feed: &ReceiptContext<'_>,
@@ -130,7 +136,7 @@ async fn record_refused_row(
         .open_exception(&subject_key)
         .and_then(|failure| failure.item);
     let is_new_version = item.is_some() && item != earlier;
-    if let Some(earlier) = earlier.filter(|_| is_new_version) {
+    if is_new_version && let Some(earlier) = earlier {
         resolve_refused_row(recorder, feed, earlier, receipt, "superseded").await?;
     }
     let outcome = outcome_of(receipt);
@@ -149,26 +155,19 @@ async fn record_refused_row(
         .map(|row| truncated(&row.label, 300))
         .unwrap_or_default();
     let cause = reason_of(receipt).unwrap_or_default();
-    if recorder.failures.record_failure(
-        &subject_key,
-        &feed.origin(item),
-        &subject,
-        &cause,
-        &outcome,
-    ) {
-        recorder.totals.add(
-            &feed.share,
-            feed.node,
-            feed.at,
-            TransferAmount {
-                failures: 1,
-                ..TransferAmount::default()
-            },
-        );
+    let origin = feed.origin(item);
+    let is_new_failure =
+        recorder
+            .failures
+            .record_failure(&subject_key, &origin, &subject, &cause, &outcome);
+    if is_new_failure {
+        let amount = TransferAmount::one_failure();
+        recorder.totals.add(&feed.share, feed.node, feed.at, amount);
     }
     Ok(())
 }
 
+/// Updates the delivery of the `item` in which a row was refused, now that the row has an outcome.
 async fn resolve_refused_row(
     recorder: &mut TransferRecorder<'_>,
     feed: &ReceiptContext<'_>,
@@ -180,7 +179,8 @@ async fn resolve_refused_row(
     let is_loading = recorder.loads.is_open(&feed.share, table, item).await?;
     recorder.deliveries.load(vec![item]).await?;
     let delivery = recorder.deliveries.get(feed, item);
-    // The item may be past `keep_for`.
+    // A delivery without an outcome was not found: its item is past `keep_for`, and has been
+    // deleted.
     if !delivery.outcome.is_empty() {
         delivery.resolve_row(outcome, is_loading, feed.at);
     }

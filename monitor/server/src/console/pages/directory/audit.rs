@@ -1,4 +1,4 @@
-//! x
+//! The page of the audit log, which lists who changed what.
 
 use askama::Template;
 use axum::response::Response;
@@ -22,6 +22,7 @@ pub(in crate::console::pages) async fn audit(
 ) -> Response {
     render_or_error(&ctx, async {
         let Query(query) = query?;
+        // One more line than fits shows whether there is a next page.
         let one_more = AuditQuery {
             limit: Some(AUDIT_PAGE_SIZE as u32 + 1),
             ..query.clone()
@@ -46,7 +47,7 @@ struct AuditPage<'a> {
     ctx: &'a PageContext,
     query: AuditQuery,
     events: Vec<Event>,
-    /// Where the next page starts, if there is one.
+    /// The cursor for the next page, if there is one.
     older: Option<i64>,
     names: Suggestions,
 }

@@ -1,7 +1,7 @@
-//! The pages of the catalogue and the directory.
+//! The catalogue of shares, and the page of one share with its requests and its history.
 
 use askama::Template;
-use axum::{extract::Path, response::Response};
+use axum::{Json, extract::Path, response::Response};
 use serde_json::json;
 use towpath_node::api::{Answer, Query};
 use towpath_wire::trust::{Access, Catalogue, Event};
@@ -28,12 +28,12 @@ struct CataloguePage<'a> {
 }
 
 impl CataloguePage<'_> {
-    /// What the form that moves a category starts with.
+    /// Returns the JSON with which the dialog that moves a category is filled.
     fn move_form_values(&self, branch: &Branch) -> String {
         json!({ "category": branch.category, "to": branch.category }).to_string()
     }
 
-    /// The same search in another category, from its first page.
+    /// Returns the query for the same search in another category, from its first page.
     fn category_link(&self, category: &str) -> String {
         let query = &self.query;
         let fields = [
@@ -80,7 +80,7 @@ struct SharePage<'a> {
 }
 
 impl SharePage<'_> {
-    /// What the edit form starts with.
+    /// Returns the JSON with which the share's edit dialog is filled.
     fn form_values(&self) -> String {
         let about = &self.share.entry.listing.about;
         let metadata = Vec::from_iter(
@@ -109,22 +109,21 @@ impl SharePage<'_> {
 
 pub(in crate::console::pages) async fn share(ctx: PageContext, Path(id): Path<String>) -> Response {
     render_or_error(&ctx, async {
+        let Json(share) = api::share(ctx.caller(), Path(id.clone())).await?;
+        let of_share = ShareFilter { share: id.clone() };
+        let Json(requests) = api::requests(ctx.caller(), Query(of_share)).await?;
+        let history = AuditQuery {
+            share: id,
+            ..AuditQuery::default()
+        };
+        let Json(events) = api::audit(ctx.caller(), Query(history)).await?;
+        let Json(branches) = api::categories(ctx.caller()).await;
         Ok(SharePage {
             ctx: &ctx,
-            share: api::share(ctx.caller(), Path(id.clone())).await?.0,
-            requests: api::requests(ctx.caller(), Query(ShareFilter { share: id.clone() }))
-                .await?
-                .0,
-            events: api::audit(
-                ctx.caller(),
-                Query(AuditQuery {
-                    share: id,
-                    ..AuditQuery::default()
-                }),
-            )
-            .await?
-            .0,
-            branches: api::categories(ctx.caller()).await.0,
+            share,
+            requests,
+            events,
+            branches,
             names: directory_suggestions(&ctx),
         })
     })

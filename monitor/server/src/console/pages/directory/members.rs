@@ -1,4 +1,5 @@
-//! x
+//! The page of the nodes that are invited or have joined, on which admins invite, edit, disable and
+//! remove them.
 
 use askama::Template;
 use axum::response::Response;

@@ -1,4 +1,4 @@
-//! x
+//! The page of requests for shares, on which operators approve, return, revoke and withdraw them.
 
 use askama::Template;
 use axum::response::Response;

@@ -1,4 +1,4 @@
-//! x
+//! The page of rights. A right lets a node see and request a share that needs approval.
 
 use askama::Template;
 use axum::response::Response;

@@ -1,4 +1,4 @@
-//! x
+//! The page of the route tables for letters, on which they are edited, tried and restored.
 
 use askama::Template;
 use axum::response::Response;
@@ -14,13 +14,13 @@ use crate::{
 
 pub(in crate::console::pages) async fn routes(ctx: PageContext) -> Response {
     let directory = &ctx.caller.monitor.directory;
-    let reader = ctx.caller.actor();
+    let actor = ctx.caller.actor();
     render_or_error(&ctx, async {
         let members = api::members(ctx.caller()).await.0;
         Ok(RoutesPage {
             ctx: &ctx,
-            tables: directory.register().route_tables(&reader),
-            earlier: directory.earlier_routes(&reader).await?,
+            tables: directory.register().route_tables(&actor),
+            earlier: directory.earlier_routes(&actor).await?,
             senders: members
                 .into_iter()
                 .flat_map(|member| member.addresses)
@@ -36,20 +36,23 @@ struct RoutesPage<'a> {
     ctx: &'a PageContext,
     tables: Vec<RouteTable>,
     earlier: Vec<EarlierRoutes>,
+    /// The addresses that are suggested as the sender of a message to try.
     senders: Vec<String>,
 }
 
 impl RoutesPage<'_> {
+    /// Returns the JSON with which the dialog for a new table is filled.
     fn blank_form_values(&self) -> String {
         let csv = "type,sender,origin,carrier,flight,stop1,stop2,final,to,fixed,note\n";
         json!({ "csv": csv, "seen": "none" }).to_string()
     }
 
+    /// Returns the JSON with which a table's edit dialog is filled.
     fn form_values(&self, table: &RouteTable) -> String {
         json!({ "name": table.name, "csv": table.csv, "seen": table.version }).to_string()
     }
 
-    /// The API's body that brings back an earlier version.
+    /// Returns the API's body that brings back an earlier version.
     fn restore_body(&self, earlier: &EarlierRoutes) -> String {
         let present = self.tables.iter().find(|table| table.name == earlier.name);
         let seen = present.map_or("none", |table| &table.version);
@@ -57,7 +60,7 @@ impl RoutesPage<'_> {
             .to_string()
     }
 
-    /// A phrase with the `{name}` and the `{time}` of an earlier version.
+    /// Translates a phrase, and fills in the `{name}` and the `{time}` of an earlier version.
     fn say(&self, phrase: &str, earlier: &EarlierRoutes) -> String {
         self.ctx.voice.fill(
             phrase,

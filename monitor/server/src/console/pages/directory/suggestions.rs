@@ -1,7 +1,8 @@
-//! x
+//! The names that the directory's forms suggest while somebody types.
 
 use crate::{console::pages::context::PageContext, directory::Suggestions};
 
+/// Returns the names of nodes, shares, groups and the like that the viewer may know of.
 pub(super) fn directory_suggestions(ctx: &PageContext) -> Suggestions {
     ctx.caller.register().suggestions(&ctx.caller.actor())
 }

@@ -1,0 +1,133 @@
+//! The API for the route tables that the monitor keeps. A route table says which recipients get a
+//! letter that a mailbox sends. Tables are changed through `POST /directory`.
+
+use std::collections::BTreeMap;
+
+use axum::{Json, extract::Path, http::StatusCode};
+use serde::{Deserialize, Serialize};
+use towpath_cargo::{Message, split};
+use towpath_node::api::{Answer, Refusal};
+use towpath_wire::Cause;
+use utoipa::ToSchema;
+
+use crate::{
+    console::{
+        access::{AdminCaller, OperatorCaller, ViewerCaller},
+        request::{JsonBody, JsonReply},
+    },
+    directory::{EarlierRoutes, Fields},
+};
+
+/// Returns the route tables that the monitor keeps, as CSV by name. An organisation gets those that
+/// its mailboxes use.
+#[utoipa::path(get, path = "/routes", responses((status = OK, body = BTreeMap<String, String>)))]
+pub(crate) async fn routes(caller: ViewerCaller) -> Json<BTreeMap<String, String>> {
+    let tables = caller.register().route_tables(&caller.actor());
+    Json(
+        tables
+            .into_iter()
+            .map(|table| (table.name, table.csv))
+            .collect(),
+    )
+}
+
+/// Lists the earlier versions of route tables, newest first. For admins; one with an organisation
+/// gets none.
+#[utoipa::path(get, path = "/routes/versions", responses((status = OK, body = Vec<EarlierRoutes>)))]
+pub(crate) async fn earlier_routes(caller: AdminCaller) -> JsonReply<Vec<EarlierRoutes>> {
+    let directory = &caller.monitor.directory;
+    Ok(Json(directory.earlier_routes(&caller.actor()).await?))
+}
+
+/// Returns the CSV of an earlier version of a route table. For admins.
+#[utoipa::path(get, path = "/routes/versions/{name}/{id}", responses((status = OK, body = String)))]
+pub(crate) async fn earlier_csv(
+    caller: AdminCaller,
+    Path((name, id)): Path<(String, i64)>,
+) -> Answer<String> {
+    let csv = caller
+        .monitor
+        .directory
+        .earlier_csv(&caller.actor(), &name, id)
+        .await?;
+    let why = caller
+        .voice
+        .say("there is no such version of a route table");
+    csv.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why))
+}
+
+/// A route table, and a message to try it with.
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct RouteTest {
+    csv: String,
+    /// The sender's address.
+    from: String,
+    message: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct RouteTestResult {
+    /// The addresses that would get the message.
+    to: Vec<String>,
+    /// Why they would get it, and what is wrong with the message.
+    reasons: Vec<String>,
+}
+
+/// Says who would get a message by a route table. Rules for the sender's aliases count too. It
+/// sends and saves nothing. For operators.
+#[utoipa::path(post, path = "/routes/try", request_body = RouteTest, responses((status = OK, body = RouteTestResult)))]
+pub(crate) async fn try_routes(
+    caller: OperatorCaller,
+    JsonBody(RouteTest { csv, from, message }): JsonBody<RouteTest>,
+) -> JsonReply<RouteTestResult> {
+    let voice = caller.voice;
+    let routes = Fields(voice).routes(&csv)?;
+    let from = Fields(voice).address("from", &from)?;
+    let sender = caller.register().sender_addresses(&caller.actor(), from);
+    let messages = match split(message.as_bytes()) {
+        Ok(messages) => messages,
+        Err(problem) => {
+            return Ok(Json(RouteTestResult {
+                to: Vec::new(),
+                reasons: vec![voice.cause(&Cause::shown(&problem))],
+            }));
+        }
+    };
+    let nobody = || {
+        vec![
+            caller
+                .voice
+                .say("Nobody would get it: it names no recipient, and no rule matches.")
+                .into(),
+        ]
+    };
+    let mut recipients = Vec::new();
+    let mut all_reasons = Vec::new();
+    for (number, bytes) in (1..).zip(&messages) {
+        let (message, problem) = Message::read_what_can_be(bytes);
+        let (to, reasons) = match routes.choose(&message, &sender, &[]) {
+            Some(choice) => (choice.to, choice.reasons),
+            None => (Vec::new(), nobody()),
+        };
+        let problems = problem
+            .iter()
+            .chain(&message.warnings)
+            .map(|problem| voice.cause(&Cause::shown(problem)));
+        let reasons = reasons.iter().map(|reason| voice.cause(reason));
+        let label = if messages.len() > 1 {
+            format!("{number}: ")
+        } else {
+            String::new()
+        };
+        recipients.extend(to.iter().map(ToString::to_string));
+        all_reasons.extend(
+            reasons
+                .chain(problems)
+                .map(|reason| format!("{label}{reason}")),
+        );
+    }
+    Ok(Json(RouteTestResult {
+        to: recipients,
+        reasons: all_reasons,
+    }))
+}

@@ -1,0 +1,133 @@
+//! The API that sends a test page, to show that a channel works or that a contact can be reached.
+
+use axum::{extract::Path, http::StatusCode};
+use serde::Deserialize;
+use towpath_node::api::{Answer, Query, Refusal};
+use towpath_pager::Route;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::console::{access::OperatorCaller, request::JsonBody};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ChannelTestRequest {
+    /// The recipients. Without them, the page goes to the channel's own recipients, or else to the
+    /// first contact that it reaches.
+    #[serde(default)]
+    to: Vec<String>,
+}
+
+/// Sends a test page by a channel. It fails if any recipient was refused. For operators who have no
+/// organisation.
+#[utoipa::path(post, path = "/channels/{name}/test", request_body = ChannelTestRequest, responses((status = NO_CONTENT)))]
+pub(crate) async fn test_channel(
+    caller: OperatorCaller,
+    Path(name): Path<String>,
+    JsonBody(test): JsonBody<ChannelTestRequest>,
+) -> Answer<StatusCode> {
+    let voice = caller.voice;
+    let Some(mut routes) = caller.settings().routes_by_channel(&name) else {
+        return Err(not_found(voice.count(
+            "There is no channel {n} that you could test.",
+            format!("{name:.60}"),
+        )));
+    };
+    if !test.to.is_empty() {
+        let name = towpath_node::api::parsed(&name)?;
+        let named = towpath_pager::test_routes(
+            &name,
+            caller.monitor.pager.channel(&name).as_ref(),
+            &test.to,
+        );
+        routes = named.map_err(|why| Refusal::mistaken(why).of_field("to"))?;
+    }
+    if routes.is_empty() {
+        return Err(Refusal::mistaken(voice.say(
+            "This channel reaches nobody yet. Give it a recipient, or a contact.",
+        )));
+    }
+    send_tests(&caller, routes).await
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct ContactOwner {
+    /// The contact's `organisation`, if the caller has none.
+    organisation: Option<String>,
+}
+
+/// Sends a contact a test page by each of its channels. For operators.
+#[utoipa::path(post, path = "/contacts/{name}/test", params(ContactOwner), responses((status = NO_CONTENT)))]
+pub(crate) async fn test_contact(
+    caller: OperatorCaller,
+    Path(name): Path<String>,
+    Query(owner): Query<ContactOwner>,
+) -> Answer<StatusCode> {
+    let voice = caller.voice;
+    let routes = caller
+        .settings()
+        .routes_to_contact(owner.organisation.as_deref(), &name);
+    match routes {
+        None => Err(not_found(
+            voice.count("There is no contact {n}.", format!("{name:.60}")),
+        )),
+        Some(routes) if routes.is_empty() => Err(Refusal::mistaken(
+            voice.say("No channel reaches this contact."),
+        )),
+        Some(routes) => send_tests(&caller, routes).await,
+    }
+}
+
+/// Describes where a test page goes, such as `sms → +8613800000000`.
+pub(crate) fn destination(route: &Route) -> String {
+    route.to.as_ref().map_or(route.channel.to_string(), |to| {
+        format!("{} → {to}", route.channel)
+    })
+}
+
+/// Sends a test page by each route, and notes that in the audit log. If any fails, the refusal
+/// gives the result of each.
+async fn send_tests(caller: &OperatorCaller, routes: Vec<Route>) -> Answer<StatusCode> {
+    let voice = caller.voice;
+    let mut lines = Vec::new();
+    let mut has_failed = false;
+    for routes in routes.chunk_by(|route, next| route.channel == next.channel) {
+        let results = caller
+            .monitor
+            .pager
+            .test(&routes[0].channel, routes.to_vec())
+            .await?;
+        for (route, tested) in routes.iter().zip(results) {
+            has_failed |= tested.error.is_some();
+            lines.push(match tested.error {
+                None => voice.count("The provider took the test page: {n}.", destination(route)),
+                Some(why) => voice.fill(
+                    "The test page by {route} failed: {why}.",
+                    &[("route", &destination(route)), ("why", &voice.cause(&why))],
+                ),
+            });
+        }
+    }
+    // The audit log names contacts, and not their addresses.
+    let mut reached = Vec::from_iter(routes.iter().map(|route| match &route.contact {
+        Some(contact) => format!("{} → {contact}", route.channel),
+        None => route.channel.to_string(),
+    }));
+    reached.dedup();
+    let action = if has_failed {
+        "test page failed"
+    } else {
+        "test page sent"
+    };
+    caller.record_audit(action, reached.join(", ")).await?;
+    if has_failed {
+        Err(Refusal::new(StatusCode::BAD_GATEWAY, lines.join(" ")))
+    } else {
+        Ok(StatusCode::NO_CONTENT)
+    }
+}
+
+fn not_found(why: String) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, why)
+}
