@@ -128,7 +128,7 @@ impl Intake {
         let has_moved = self
             .offsets
             .values()
-            .any(|(before, after)| before.marks != after.marks);
+            .any(|(before, after)| before.last_by_epoch != after.last_by_epoch);
         if has_moved {
             self.statements.extend(awaited::count_group(db));
         }

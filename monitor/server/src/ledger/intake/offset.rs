@@ -23,7 +23,7 @@ const BACKLOG_AGE: TimeDelta = TimeDelta::seconds(10);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct OutboxOffset {
     /// The offset of the last recorded message in each epoch, newest epoch first.
-    pub(super) marks: Vec<Mark>,
+    pub(super) last_by_epoch: Vec<Mark>,
     /// The ledger has all that the node committed up to this time.
     pub(super) at: DateTime<Utc>,
     /// Whether the node has more messages, which came out of order or are yet to be published.
@@ -78,15 +78,15 @@ impl OutboxOffset {
     ) {
         let correction = clock.correction(message.sent_at);
         match (&message.body, &message.outbox) {
-            (Body::OutboxHead(head), _) if self.marks.first() == Some(head) => {
+            (Body::OutboxHead(head), _) if self.last_by_epoch.first() == Some(head) => {
                 self.at = message.sent_at + correction;
                 self.is_behind = false;
             }
             (Body::OutboxHead(head), _) => self.is_behind |= !self.has(head),
-            (Body::Resent(resent), _) if resent.after.as_ref() == self.marks.first() => {
+            (Body::Resent(resent), _) if resent.after.as_ref() == self.last_by_epoch.first() => {
                 self.accept_resent(resent, &message, correction, clock, accepted)
             }
-            (_, Some(numbering)) if numbering.previous().as_ref() == self.marks.first() => {
+            (_, Some(numbering)) if numbering.previous().as_ref() == self.last_by_epoch.first() => {
                 self.is_behind |= message.sent_at - numbering.committed_at > BACKLOG_AGE;
                 self.record(message, correction, clock, accepted)
             }
@@ -97,7 +97,7 @@ impl OutboxOffset {
 
     /// Returns whether the message at this offset has been recorded.
     fn has(&self, mark: &Mark) -> bool {
-        self.marks
+        self.last_by_epoch
             .iter()
             .any(|last| last.epoch == mark.epoch && last.seq >= mark.seq)
     }
@@ -156,7 +156,7 @@ impl OutboxOffset {
             return;
         };
         let committed_at = (committed_at + correction).min(clock.now);
-        if after.is_none() && !self.marks.is_empty() {
+        if after.is_none() && !self.last_by_epoch.is_empty() {
             accepted.reset_at = Some(committed_at);
         }
         if let Body::Started(Started {
@@ -183,12 +183,12 @@ impl OutboxOffset {
 
     /// Moves the offset, and makes its epoch the newest.
     fn advance(&mut self, mark: Mark) {
-        match self.marks.first_mut() {
+        match self.last_by_epoch.first_mut() {
             Some(last) if last.epoch == mark.epoch => *last = mark,
             _ => {
-                self.marks.retain(|other| other.epoch != mark.epoch);
-                self.marks.insert(0, mark);
-                self.marks.truncate(MAX_EPOCHS);
+                self.last_by_epoch.retain(|other| other.epoch != mark.epoch);
+                self.last_by_epoch.insert(0, mark);
+                self.last_by_epoch.truncate(MAX_EPOCHS);
             }
         }
     }
@@ -305,10 +305,10 @@ mod tests {
                 "{step}"
             );
         }
-        assert_eq!(offset.marks, [mark("b", 4), mark("a", 1)]);
+        assert_eq!(offset.last_by_epoch, [mark("b", 4), mark("a", 1)]);
 
         let mut offset = OutboxOffset {
-            marks: vec![mark("b", 2)],
+            last_by_epoch: vec![mark("b", 2)],
             at: at(1),
             is_behind: false,
         };
@@ -359,7 +359,7 @@ mod tests {
             more: false,
         };
         let mut offset = OutboxOffset {
-            marks: vec![mark("a", 1)],
+            last_by_epoch: vec![mark("a", 1)],
             at: at(1),
             is_behind: false,
         };

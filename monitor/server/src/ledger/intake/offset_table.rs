@@ -37,7 +37,7 @@ pub(super) async fn load_offsets(
     let query = sql!("SELECT * FROM outbox_offsets WHERE node IN").append([Sql::list(nodes)]);
     for stored in db.rows::<StoredOffset>(query).await? {
         let offset = OutboxOffset {
-            marks: serde_json::from_str(&stored.marks)?,
+            last_by_epoch: serde_json::from_str(&stored.marks)?,
             at: stored.at,
             is_behind: stored.is_behind != 0,
         };
@@ -52,7 +52,7 @@ pub(super) fn offset_statements<'a>(
 ) -> Result<Vec<Sql>> {
     let mut rows = Vec::new();
     for (node, offset) in offsets {
-        let marks = serde_json::to_string(&offset.marks)?;
+        let marks = serde_json::to_string(&offset.last_by_epoch)?;
         rows.push(row![node, marks, offset.at, i64::from(offset.is_behind)]);
     }
     Ok(sql!("REPLACE INTO outbox_offsets").values(rows))

@@ -63,7 +63,7 @@ impl ResendTracker {
         for (node, (before, after)) in &intake.offsets {
             let state = self.nodes.entry(node.clone()).or_default();
             state.has_sent_head |= intake.head_senders.contains(node);
-            let has_advanced = !before.is_behind || before.marks != after.marks;
+            let has_advanced = !before.is_behind || before.last_by_epoch != after.last_by_epoch;
             // A node that publishes its backlog also moves the offset, and needs no request for
             // each step.
             let may_request_at_once =
@@ -88,7 +88,7 @@ impl ResendTracker {
                 requests.push((
                     node.clone(),
                     Resend {
-                        has: after.marks.clone(),
+                        has: after.last_by_epoch.clone(),
                     },
                 ));
             }

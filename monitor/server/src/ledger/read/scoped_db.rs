@@ -53,7 +53,7 @@ impl<'a> ScopedDb<'a> {
     }
 
     /// Returns the handovers at which the scope gained or lost a node.
-    pub(super) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
+    pub(super) fn handovers(&self) -> impl Iterator<Item = (&Name, Move)> {
         self.scope
             .organisation()
             .into_iter()

@@ -60,11 +60,11 @@ pub(super) async fn daily_totals(
     let mut totals: Vec<PeriodTotal> = db.rows(whole_days).await?;
 
     // An organisation's part of the day of a handover is summed from its minutes.
-    let moves = Vec::from_iter(
-        db.moves()
+    let handovers_in_range = Vec::from_iter(
+        db.handovers()
             .filter(|(_, handover)| (days[0]..=days[1]).contains(&handover.day)),
     );
-    for (moved_node, handover) in moves {
+    for (moved_node, handover) in handovers_in_range {
         let parts = sql!(
             "SELECT CAST(? AS SIGNED) AS at, share, node,",
             midnight_millis(handover.day)
