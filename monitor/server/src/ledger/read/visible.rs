@@ -31,7 +31,7 @@ pub(super) const TABLES: &[TableVisibility] = &[
         columns: "*",
         rows: "{announced items} OR share IN {subscribed}
             OR (SELECT count(*) FROM deliveries AS own
-            WHERE own.item = items.id AND {owns own.node}) > 0",
+                WHERE own.item = items.id AND {owns own.node}) > 0",
     },
     // A producer sees who got its files and when, and nothing else of those nodes. An organisation
     // that has taken a node over sees how far the node had got with its present subscriptions, but
@@ -39,22 +39,22 @@ pub(super) const TABLES: &[TableVisibility] = &[
     TableVisibility {
         name: "deliveries",
         columns: "item, node, outcome, at, rows_saved, rows_refused,
-            CASE WHEN {owns deliveries.node} OR node IN {nodes} THEN subscription
-            ELSE '' END AS subscription,
+            CASE WHEN {owns deliveries.node} OR node IN {nodes}
+                THEN subscription ELSE '' END AS subscription,
             CASE WHEN {owns deliveries.node} THEN failures ELSE 0 END AS failures,
             CASE WHEN {owns deliveries.node} THEN failed_at END AS failed_at,
             CASE WHEN {owns deliveries.node} THEN reason END AS reason,
             CASE WHEN {owns deliveries.node} THEN reason_coded END AS reason_coded",
         rows: "{owns deliveries.node}
             OR (SELECT count(*) FROM items AS own WHERE own.id = deliveries.item
-                AND ({announced own} OR (own.share IN {subscribed}
-                AND deliveries.node IN {nodes}))) > 0",
+                AND ({announced own}
+                    OR (own.share IN {subscribed} AND deliveries.node IN {nodes}))) > 0",
     },
     TableVisibility {
         name: "totals",
         columns: "span, at, share, node, files, bytes, records, mail,
-            CASE WHEN {owns totals.node} OR (node = '' AND {owns totals.share}) THEN failures
-            ELSE 0 END AS failures",
+            CASE WHEN {owns totals.node} OR (node = '' AND {owns totals.share})
+                THEN failures ELSE 0 END AS failures",
         rows: "{owns totals.node} OR {owns totals.share} OR (node = '' AND share IN {subscribed})",
     },
     TableVisibility {
@@ -76,8 +76,8 @@ pub(super) const TABLES: &[TableVisibility] = &[
             retried_by,
             CASE WHEN {owns_cause} THEN cause ELSE '' END AS cause,
             CASE WHEN {owns_cause} THEN cause_coded END AS cause_coded",
-        rows: "{owns exceptions.node} OR {owns_cause} OR (kind = 'gap'
-            AND {deals_with exceptions.node})",
+        rows: "{owns exceptions.node} OR {owns_cause}
+            OR (kind = 'gap' AND {deals_with exceptions.node})",
     },
     TableVisibility {
         name: "samples",
@@ -94,18 +94,17 @@ pub(super) const TABLES: &[TableVisibility] = &[
     TableVisibility {
         name: "log_lines",
         columns: "*",
-        rows: "{owns log_lines.node}
-        AND component NOT IN ('monitor', 'pager')",
+        rows: "{owns log_lines.node} AND component NOT IN ('monitor', 'pager')",
     },
     // A letter that is only on its way at its sender's handover stays the previous organisation's.
     TableVisibility {
         name: "letters",
         columns: "*",
-        rows: "{owns letters.node} OR (SELECT count(*) FROM letter_steps AS own
-            WHERE own.letter = letters.id
-            AND ({owns own.recipient_node}
-                OR ({owns own.node} AND (own.stage IN ('resent', 'failed')
-                OR own.node <> letters.node)))) > 0",
+        rows: "{owns letters.node}
+            OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letters.id
+                AND ({owns own.recipient_node}
+                    OR ({owns own.node}
+                        AND (own.stage IN ('resent', 'failed') OR own.node <> letters.node)))) > 0",
     },
     // A sender sees every step. A recipient sees its own steps, and does not learn of other
     // recipients. Each try at a letter belongs to the organisation that had the sending node when
@@ -115,13 +114,13 @@ pub(super) const TABLES: &[TableVisibility] = &[
         columns: "*",
         rows: "{owns letter_steps.recipient_node} OR {owns letter_steps.node}
             OR (SELECT count(*) FROM letters AS own
-            WHERE own.id = letter_steps.letter AND {owns own.node}
+                WHERE own.id = letter_steps.letter AND {owns own.node}
                 AND (SELECT count(*) FROM letter_steps AS again WHERE again.letter = own.id
                     AND again.stage = 'resent' AND again.at <= letter_steps.at) = 0) > 0
             OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = letter_steps.letter
                 AND own.stage = 'resent' AND {owns own.node}
                 AND own.at = (SELECT max(again.at) FROM letter_steps AS again
-                WHERE again.letter = own.letter
+                    WHERE again.letter = own.letter
                     AND again.stage = 'resent' AND again.at <= letter_steps.at)) > 0",
     },
     // Terms are limited so that a recipient cannot find a letter by another recipient's address, or
@@ -129,8 +128,8 @@ pub(super) const TABLES: &[TableVisibility] = &[
     TableVisibility {
         name: "letter_terms",
         columns: "*",
-        rows: "(SELECT count(*) FROM letters AS sent
-            WHERE sent.id = letter_terms.letter AND (({owns sent.node}
+        rows: "(SELECT count(*) FROM letters AS sent WHERE sent.id = letter_terms.letter
+            AND (({owns sent.node}
                 AND (SELECT count(*) FROM letter_steps AS again WHERE again.letter = sent.id
                     AND again.stage = 'resent' AND {owns again.node} IS NOT TRUE) = 0)
             OR (SELECT count(*) FROM letter_steps AS own WHERE own.letter = sent.id
