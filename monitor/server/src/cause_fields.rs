@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 
 /// A cause, for a program or a translation.
 #[derive(ToSchema)]
-pub(crate) struct Coded {
+#[schema(as = Coded)]
+pub(crate) struct CodedCauseSchema {
     code: String,
     /// Each is a text, a list, or another cause with its `text`, `code` and `params`.
     #[schema(value_type = Option<Object>)]
@@ -18,17 +19,17 @@ pub(crate) struct Coded {
 #[derive(ToSchema)]
 pub(crate) struct CauseFields {
     cause: String,
-    cause_coded: Option<Coded>,
+    cause_coded: Option<CodedCauseSchema>,
 }
 
 #[derive(ToSchema)]
 pub(crate) struct DetailFields {
     detail: String,
-    detail_coded: Option<Coded>,
+    detail_coded: Option<CodedCauseSchema>,
 }
 
 #[derive(ToSchema)]
 pub(crate) struct ReasonFields {
     reason: Option<String>,
-    reason_coded: Option<Coded>,
+    reason_coded: Option<CodedCauseSchema>,
 }

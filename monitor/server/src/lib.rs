@@ -38,11 +38,11 @@ pub use export::{Format, LogExport};
 pub use ledger::check_ledger;
 pub use settings::{Flaw, flaws};
 
-use accounts::Accounts;
-use alerts::{SharedBoard, settings};
+use accounts::AccountService;
+use alerts::{SharedAlertState, settings};
 use directory::Keeper;
 use ledger::Ledger;
-use settings::Setup;
+use settings::EffectiveSettings;
 
 const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1_monitor.sql"),
@@ -52,17 +52,17 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 #[derive(Clone)]
-pub struct Monitor(Arc<Inner>);
+pub struct Monitor(Arc<MonitorServices>);
 
 /// It is public only so that [`Monitor`] can lead to it.
-pub struct Inner {
+pub struct MonitorServices {
     node: Arc<Node>,
     pager: Pager,
     ledger: Ledger,
-    accounts: Accounts,
+    accounts: AccountService,
     directory: Arc<Keeper>,
-    board: SharedBoard,
-    setup: Mutex<Arc<Setup>>,
+    board: SharedAlertState,
+    setup: Mutex<Arc<EffectiveSettings>>,
     /// Held while settings are changed.
     editing: tokio::sync::Mutex<()>,
     listener: Listener,
@@ -73,9 +73,9 @@ pub struct Inner {
 }
 
 impl std::ops::Deref for Monitor {
-    type Target = Inner;
+    type Target = MonitorServices;
 
-    fn deref(&self) -> &Inner {
+    fn deref(&self) -> &MonitorServices {
         &self.0
     }
 }
@@ -87,17 +87,19 @@ impl Monitor {
             return Ok(None);
         };
         node.store.migrate("monitor", MIGRATIONS).await?;
-        let accounts = Accounts::open(&node.store, &node.state_dir).await?;
+        let accounts = AccountService::open(&node.store, &node.state_dir).await?;
         let directory = Arc::new(Keeper::open(node).await?);
-        let setup = Setup::load(config, node.store.reader(), directory.register().owners()).await?;
-        setup.give_channels_to(pager);
-        let monitor = Self(Arc::new(Inner {
+        let setup =
+            EffectiveSettings::load(config, node.store.reader(), directory.register().owners())
+                .await?;
+        setup.add_console_channels_to(pager);
+        let monitor = Self(Arc::new(MonitorServices {
             node: node.clone(),
             pager: pager.clone(),
             ledger: Ledger::new(&settings.database)?,
             accounts,
             directory,
-            board: SharedBoard::load(&node.store, &node.name).await?,
+            board: SharedAlertState::load(&node.store, &node.name).await?,
             setup: Mutex::new(setup.into()),
             editing: Default::default(),
             listener: Listener::new(&settings.listener, &node.state_dir, &node.scope),
@@ -115,12 +117,12 @@ impl Monitor {
         scope.supervise(
             cause!("task-reading-health", "reading health"),
             &monitor,
-            Self::read_health,
+            Self::read_health_queue,
         );
         scope.supervise(
             cause!("task-keeping-ledger", "keeping the ledger"),
             &monitor,
-            Self::keep_ledger,
+            Self::read_ledger_queue,
         );
         scope.supervise(
             cause!("task-answering-enquiries", "answering enquiries"),
@@ -143,7 +145,7 @@ impl Monitor {
         scope.supervise(
             cause!("task-listing-logins", "listing logins in the directory"),
             &monitor,
-            Self::note_logins,
+            Self::refresh_logins,
         );
         scope.supervise(
             cause!("task-following-organisations", "following organisations"),
@@ -158,7 +160,7 @@ impl Monitor {
         scope.supervise(
             cause!("task-finding-place", "finding its place in the queue"),
             &monitor,
-            Self::send_marks,
+            Self::send_barriers,
         );
         scope.supervise(
             cause!("task-expecting-data", "expecting data"),
@@ -184,9 +186,9 @@ impl Monitor {
         Ok(Some(monitor))
     }
 
-    async fn note_logins(self) -> Result<()> {
+    async fn refresh_logins(self) -> Result<()> {
         loop {
-            self.directory.note_logins().await?;
+            self.directory.refresh_logins().await?;
             self.accounts.changed.notified().await;
         }
     }
@@ -195,7 +197,7 @@ impl Monitor {
         self.url.get().map_or("", String::as_str)
     }
 
-    fn setup(&self) -> Arc<Setup> {
+    fn setup(&self) -> Arc<EffectiveSettings> {
         lock(&self.setup).clone()
     }
 }
@@ -204,7 +206,7 @@ impl Monitor {
 impl Role for Monitor {
     async fn configure(&self, config: &Config) -> Result<()> {
         let _editing = self.editing.lock().await;
-        self.take_on(config).await
+        self.reload(config).await
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {

@@ -12,12 +12,12 @@ use towpath_wire::{Binding, Body, Clock, Exchange, Message, Queue, Refusal};
 use crate::Monitor;
 
 impl Monitor {
-    pub(crate) async fn read_health(self) -> Result<()> {
+    pub(crate) async fn read_health_queue(self) -> Result<()> {
         self.read(
             &Queue::alerts(&self.node.name),
             || ready(Ok(())),
             |messages| async {
-                self.hear_health(messages)
+                self.receive_health(messages)
                     .await
                     .inspect(|()| crash::point("health-heard"))
             },
@@ -25,7 +25,7 @@ impl Monitor {
         .await
     }
 
-    pub(crate) async fn keep_ledger(self) -> Result<()> {
+    pub(crate) async fn read_ledger_queue(self) -> Result<()> {
         let (node, queue) = (&self.node, Queue::ledger(&self.node.name));
         // Release 0.1 bound the queue to progress messages, which would fill it while the monitor is away.
         let progress = Binding {
@@ -126,7 +126,7 @@ impl Monitor {
                 handle(messages).await?;
                 acks.into_iter().for_each(Ack::done);
             }
-            self.lose_place().await;
+            self.reset_read_position().await;
         }
     }
 }

@@ -67,7 +67,7 @@ impl Login {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{Account, Accounts, FIRST_USER, Role},
+        super::{Account, AccountService, FIRST_USER, Role},
         *,
     };
 
@@ -84,7 +84,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).await.unwrap();
         store.migrate("monitor", crate::MIGRATIONS).await.unwrap();
-        let accounts = Accounts::open(&store, folder.path()).await.unwrap();
+        let accounts = AccountService::open(&store, folder.path()).await.unwrap();
         let robot = Account {
             name: "robot".into(),
             role: Role::Admin,

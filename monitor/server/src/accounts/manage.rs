@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use towpath_node::api::{Answer, Refusal};
 use towpath_store::now;
 
-use super::{Account, Accounts, Role, fingerprint, random};
+use super::{Account, AccountService, Role, fingerprint, random};
 use crate::directory::{Actor, changed_meanwhile, is_only_dots};
 
 const USERS: &str = "SELECT name, role, organisation FROM users ORDER BY name";
@@ -84,7 +84,7 @@ fn check_an_admin_stays(
     Ok(())
 }
 
-impl Accounts {
+impl AccountService {
     pub(super) async fn all_users(&self) -> Result<Vec<Account>> {
         self.find(sqlx::query_as(USERS)).await
     }

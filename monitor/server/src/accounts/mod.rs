@@ -1,8 +1,8 @@
 //! Who may use the console: users with passwords and sessions, and tokens for programs.
 
-mod guesses;
 mod logins;
 mod manage;
+mod throttle;
 
 use std::{
     fs::{self, File},
@@ -32,8 +32,8 @@ use towpath_words::Voice;
 use utoipa::ToSchema;
 
 use crate::directory::version_of;
-use guesses::Guesses;
 pub(crate) use logins::logins;
+use throttle::LoginThrottle;
 
 pub(crate) const SESSION: Duration = Duration::from_secs(7 * 86_400);
 /// In characters.
@@ -98,10 +98,10 @@ impl Account {
     }
 }
 
-pub(crate) struct Accounts {
+pub(crate) struct AccountService {
     store: Store,
     first_password: PathBuf,
-    guesses: Mutex<Guesses>,
+    throttle: Mutex<LoginThrottle>,
     /// Each hash takes 19 MiB.
     hashing: Semaphore,
     /// Held from the checks of a change until it is stored.
@@ -128,13 +128,13 @@ pub(crate) fn fingerprint(secret: &str) -> String {
     hex::encode(digest(&SHA256, secret.as_bytes()))
 }
 
-impl Accounts {
+impl AccountService {
     pub(crate) async fn open(store: &Store, state_dir: &Path) -> Result<Self> {
         let first_password = state_dir.join(FIRST_PASSWORD_FILE);
         let accounts = Self {
             store: store.clone(),
             first_password,
-            guesses: Mutex::default(),
+            throttle: Mutex::default(),
             hashing: Semaphore::new(1),
             editing: Default::default(),
             changed: Notify::new(),
@@ -195,7 +195,7 @@ impl Accounts {
         voice: Voice,
     ) -> Answer<String> {
         let guesser = format!("{:.60}", name.to_lowercase());
-        if let Err(wait) = lock(&self.guesses).admit(&guesser, from, Instant::now()) {
+        if let Err(wait) = lock(&self.throttle).admit(&guesser, from, Instant::now()) {
             let why = voice.count(
                 "Too many wrong passwords. Try again in {n} s.",
                 wait.as_secs() + 1,
@@ -222,7 +222,7 @@ impl Accounts {
                 voice.say("The name or the password is wrong."),
             ));
         }
-        lock(&self.guesses).forgive(&guesser, from);
+        lock(&self.throttle).forgive(&guesser, from);
         Ok(name)
     }
 

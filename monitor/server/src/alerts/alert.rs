@@ -8,14 +8,14 @@ use towpath_pager::Route;
 use towpath_wire::{Cause, Name, ShareId, cause::beside};
 use utoipa::ToSchema;
 
-use super::{Time, excuses::Excuse, readings::Reading};
+use super::{Time, inhibition::Inhibition, readings::Reading};
 
 /// Of an alert that goes up and down for months, the latest so many steps are kept.
-const MOST_STEPS: usize = 100;
+const MAX_EVENTS: usize = 100;
 
 /// What an alert is about. At most one is open for each.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Key {
+pub(crate) struct AlertKey {
     pub(crate) node: Name,
     pub(crate) metric: Metric,
     /// Empty for the node as a whole.
@@ -26,7 +26,7 @@ pub(crate) struct Key {
 pub(crate) struct Alert {
     pub(crate) id: i64,
     #[serde(flatten)]
-    pub(crate) key: Key,
+    pub(crate) key: AlertKey,
     pub(crate) share: Option<ShareId>,
     pub(crate) level: Level,
     pub(crate) peak: Level,
@@ -44,9 +44,9 @@ pub(crate) struct Alert {
     pub(crate) acknowledged_by: Option<String>,
     pub(super) steps: Vec<Step>,
     /// By the id of their route.
-    pub(super) told: BTreeMap<String, Told>,
+    pub(super) told: BTreeMap<String, LastPage>,
     #[serde(skip)]
-    pub(super) excuse: Option<Excuse>,
+    pub(super) inhibition: Option<Inhibition>,
     /// What it is judged by has changed since it was last judged. If it closes now, that is no recovery.
     #[serde(skip)]
     pub(super) is_redefined: bool,
@@ -56,7 +56,7 @@ pub(crate) struct Alert {
 
 /// What one recipient last heard of an alert.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Told {
+pub(crate) struct LastPage {
     pub(super) route: Route,
     pub(super) level: Level,
     pub(super) at: Time,
@@ -68,7 +68,7 @@ pub(crate) struct Told {
 pub(crate) struct Step {
     #[schema(value_type = String, format = DateTime)]
     pub(crate) at: Time,
-    pub(crate) what: Happened,
+    pub(crate) what: AlertEventKind,
     #[schema(value_type = String)]
     pub(crate) level: Level,
     pub(crate) by: Option<String>,
@@ -84,7 +84,7 @@ impl Step {
         let all = || {
             steps
                 .iter()
-                .filter(|step| step.what == Happened::Acknowledged)
+                .filter(|step| step.what == AlertEventKind::Acknowledged)
         };
         let mut names = Vec::new();
         for name in all().filter_map(|step| step.by.as_deref()) {
@@ -107,14 +107,15 @@ impl Step {
 
 /// The account that takes a step.
 #[derive(Clone, Copy)]
-pub(super) struct Author<'a> {
+pub(super) struct EventAuthor<'a> {
     pub(super) name: &'a str,
     pub(super) organisation: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Happened {
+#[schema(as = Happened)]
+pub(crate) enum AlertEventKind {
     Opened,
     Raised,
     Lowered,
@@ -128,7 +129,7 @@ pub(crate) enum Happened {
     Ended,
 }
 
-impl Happened {
+impl AlertEventKind {
     pub(crate) fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -151,11 +152,11 @@ impl Alert {
             acknowledged_by: None,
             steps: Vec::new(),
             told: BTreeMap::new(),
-            excuse: None,
+            inhibition: None,
             is_redefined: false,
             is_unsaved: true,
         };
-        alert.note(Happened::Opened, None, "", now);
+        alert.note(AlertEventKind::Opened, None, "", now);
         alert
     }
 
@@ -171,23 +172,29 @@ impl Alert {
             };
             self.waiting_since[first_new..].fill(now);
             (self.peak, self.raised_at, self.acknowledged_by) = (self.peak.max(level), now, None);
-            self.note(Happened::Raised, None, "", now);
+            self.note(AlertEventKind::Raised, None, "", now);
         } else if level < before {
             // So that it is news if it rises again.
             self.told
                 .values_mut()
                 .for_each(|told| told.level = told.level.min(level));
-            self.note(Happened::Lowered, None, "", now);
+            self.note(AlertEventKind::Lowered, None, "", now);
         }
     }
 
-    pub(super) fn acknowledge(&mut self, by: Author, note: &str, now: Time) {
+    pub(super) fn acknowledge(&mut self, by: EventAuthor, note: &str, now: Time) {
         self.acknowledged_by = Some(by.name.to_owned());
-        self.note(Happened::Acknowledged, Some(by), note, now);
+        self.note(AlertEventKind::Acknowledged, Some(by), note, now);
     }
 
-    pub(super) fn note(&mut self, what: Happened, by: Option<Author>, note: &str, at: Time) {
-        if self.steps.len() == MOST_STEPS {
+    pub(super) fn note(
+        &mut self,
+        what: AlertEventKind,
+        by: Option<EventAuthor>,
+        note: &str,
+        at: Time,
+    ) {
+        if self.steps.len() == MAX_EVENTS {
             self.steps.remove(1);
         }
         self.steps.push(Step {
@@ -201,7 +208,7 @@ impl Alert {
         self.is_unsaved = true;
     }
 
-    pub(crate) fn last(&self, what: Happened) -> Option<&Step> {
+    pub(crate) fn last(&self, what: AlertEventKind) -> Option<&Step> {
         self.steps.iter().rfind(|step| step.what == what)
     }
 

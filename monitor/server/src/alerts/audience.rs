@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use towpath_config::{Alerting, ChannelName, Contact, Escalation, Level, Metric, WEB};
 use towpath_pager::Route;
 
-use super::{Alert, Time, settings::Setup};
+use super::{Alert, Time, settings::EffectiveSettings};
 
 /// By the id of their route. The number is how many steps of escalation have reached them.
 pub(super) type Audience = BTreeMap<String, (Route, usize)>;
 
 /// The network's people hear of every node, and an organisation's of its own nodes alone.
-pub(super) fn of(alert: &Alert, setup: &Setup, now: Time) -> Audience {
+pub(super) fn of(alert: &Alert, setup: &EffectiveSettings, now: Time) -> Audience {
     let mut audience = Audience::new();
     let concerns = |contact: &Contact| concerns(contact, alert);
     let is_due = |step: &&Escalation| {
@@ -60,13 +60,13 @@ fn concerns(contact: &Contact, alert: &Alert) -> bool {
 /// recipients.
 #[derive(Clone, Copy)]
 pub(super) struct Roster<'a> {
-    pub(super) setup: &'a Setup,
+    pub(super) setup: &'a EffectiveSettings,
     pub(super) organisation: Option<&'a str>,
     pub(super) alerting: &'a Alerting,
 }
 
 impl<'a> Roster<'a> {
-    pub(super) fn of(setup: &'a Setup, organisation: Option<&'a str>) -> Self {
+    pub(super) fn of(setup: &'a EffectiveSettings, organisation: Option<&'a str>) -> Self {
         Self {
             setup,
             organisation,

@@ -15,7 +15,7 @@ pub(crate) const ENGLISH: Voice = Voice {
 /// The label of what a person wrote. It comes last, since it may hold anything.
 const NOTE: &str = "Note";
 /// The labels whose values are phrases, and no names.
-const WORDED: [&str; 6] = [
+const LABELS_WITH_PHRASES: [&str; 6] = [
     "Settings",
     "Metric",
     "Level",
@@ -73,7 +73,7 @@ pub(crate) fn translate(voice: Voice, action: &str, detail: &str) -> Option<Stri
         None => (detail, None),
     };
     let parts = parts.split("; ").map(|part| match part.split_once(": ") {
-        Some((label, value)) if WORDED.contains(&label) => {
+        Some((label, value)) if LABELS_WITH_PHRASES.contains(&label) => {
             let words = Vec::from_iter(value.split(" → ").map(|word| voice.say(word)));
             format!("{}: {}", voice.say(label), words.join(" → "))
         }

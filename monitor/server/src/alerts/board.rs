@@ -12,47 +12,47 @@ use towpath_wire::{
 };
 
 use super::{
-    Alert, Happened, Silence, Time,
-    alert::Key,
-    gathering::Gathering,
+    Alert, AlertEventKind, Silence, Time,
+    alert::AlertKey,
+    grouping::PageGrouping,
     readings::{self, Reading},
-    rules::{self, Passed},
+    rules::{self, BreachTimes},
 };
-use crate::settings::Setup;
+use crate::settings::EffectiveSettings;
 
 /// How long a broker that has relapsed must be well.
-const CONVALESCENCE: TimeDelta = TimeDelta::seconds(90);
+const FLAPPING_COOLDOWN: TimeDelta = TimeDelta::seconds(90);
 /// Between two judgements. After a longer time the clock has been set, or the monitor was held up.
-const LONGEST_TICK: TimeDelta = TimeDelta::seconds(10);
-const MOST_NODES: usize = 10_000;
+const MAX_EVALUATION_INTERVAL: TimeDelta = TimeDelta::seconds(10);
+const MAX_NODES: usize = 10_000;
 /// A node that probes more often than this is not held to it.
-const SHORTEST_PROBE_MS: u64 = 2000;
+const MIN_PROBE_INTERVAL_MS: u64 = 2000;
 /// For a node that has not yet said how often it probes.
-const USUAL_PROBE_MS: u64 = 15_000;
+const DEFAULT_PROBE_INTERVAL_MS: u64 = 15_000;
 /// After so many missed probes a node's last report is out of date, whatever the rules say.
 const STALE_AFTER_PROBES: f64 = 5.0;
 /// So many probes after its start, a node has met again the faults that it had before.
 const SETTLED_AFTER_PROBES: f64 = 3.0;
 
-pub(super) struct Board {
+pub(super) struct AlertState {
     /// The monitor's node.
     pub(super) own: Name,
-    pub(crate) nodes: BTreeMap<Name, Known>,
-    pub(crate) open: BTreeMap<Key, Alert>,
+    pub(crate) nodes: BTreeMap<Name, KnownNode>,
+    pub(crate) open: BTreeMap<AlertKey, Alert>,
     /// Closed alerts that are unsaved, or of whose end somebody has yet to hear.
     pub(super) closed: Vec<Alert>,
     pub(crate) silences: Vec<Silence>,
     pub(super) next_id: i64,
     /// For the network's rule, and for that of the node's organisation.
-    passed: BTreeMap<Key, [Passed; 2]>,
-    pub(super) gathering: Gathering,
+    passed: BTreeMap<AlertKey, [BreachTimes; 2]>,
+    pub(super) grouping: PageGrouping,
     /// What has yet to be saved, besides alerts.
     pub(super) pages_to_queue: Vec<Page>,
     pub(super) unsaved_nodes: Vec<Name>,
     /// When the monitor last began to read its queue, and when it sent the last mark that came back since.
     pub(super) listening_since: Time,
     pub(super) heard_upto: Option<Time>,
-    outage: Option<Outage>,
+    outage: Option<BrokerOutage>,
     pub(super) is_broker_down: bool,
     judged_at: Time,
     /// When that was last saved.
@@ -61,14 +61,14 @@ pub(super) struct Board {
 
 /// The broker's latest outage. If it fails again soon after it came back, that is the same one.
 #[derive(Clone, Copy)]
-struct Outage {
+struct BrokerOutage {
     began: Time,
     last_seen: Time,
     has_relapsed: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Known {
+pub(crate) struct KnownNode {
     /// By the monitor's clock.
     pub(crate) heard_at: Time,
     pub(crate) probe_ms: Option<u64>,
@@ -93,12 +93,12 @@ pub(crate) enum Presence {
     Unknown,
 }
 
-impl Known {
+impl KnownNode {
     fn is_stale_between(&self, from: Time, to: Time) -> bool {
         let period = self
             .probe_ms
-            .unwrap_or(USUAL_PROBE_MS)
-            .max(SHORTEST_PROBE_MS);
+            .unwrap_or(DEFAULT_PROBE_INTERVAL_MS)
+            .max(MIN_PROBE_INTERVAL_MS);
         (to - from).num_milliseconds() as f64 >= STALE_AFTER_PROBES * period as f64
     }
 
@@ -109,14 +109,14 @@ impl Known {
     }
 
     pub(super) fn probes_between(&self, from: Time, to: Time) -> f64 {
-        let period = self
-            .probe_ms
-            .map_or(f64::INFINITY, |period| period.max(SHORTEST_PROBE_MS) as f64);
+        let period = self.probe_ms.map_or(f64::INFINITY, |period| {
+            period.max(MIN_PROBE_INTERVAL_MS) as f64
+        });
         ((to - from).num_milliseconds().max(0) as f64 / period).floor()
     }
 }
 
-impl Board {
+impl AlertState {
     pub(super) fn new(own: Name, now: Time) -> Self {
         Self {
             own,
@@ -126,7 +126,7 @@ impl Board {
             silences: Vec::new(),
             next_id: 1,
             passed: BTreeMap::new(),
-            gathering: Gathering::default(),
+            grouping: PageGrouping::default(),
             pages_to_queue: Vec::new(),
             unsaved_nodes: Vec::new(),
             listening_since: now,
@@ -138,7 +138,7 @@ impl Board {
         }
     }
 
-    pub(crate) fn hear(&mut self, message: Message, setup: &Setup, now: Time) {
+    pub(crate) fn receive(&mut self, message: Message, setup: &EffectiveSettings, now: Time) {
         let Message {
             source,
             sent_at,
@@ -151,16 +151,16 @@ impl Board {
             }
             return;
         }
-        if self.nodes.len() >= MOST_NODES && !self.nodes.contains_key(&source) {
+        if self.nodes.len() >= MAX_NODES && !self.nodes.contains_key(&source) {
             return;
         }
         self.close(
-            &Key {
+            &AlertKey {
                 node: source.clone(),
                 metric: Metric::MissedProbes,
                 subject: String::new(),
             },
-            Happened::Recovered,
+            AlertEventKind::Recovered,
             now,
         );
         let known = self.nodes.entry(source.clone()).or_default();
@@ -191,13 +191,13 @@ impl Board {
                 .chain(self.open.keys())
                 .any(|key| key.node == source)
         {
-            self.judge_node(&source, setup, now);
+            self.evaluate_node(&source, setup, now);
         }
         self.unsaved_nodes.extend(has_changed.then_some(source));
     }
 
-    pub(super) fn presence(&self, node: &Name, known: &Known, now: Time) -> Presence {
-        let silence = Key {
+    pub(super) fn presence(&self, node: &Name, known: &KnownNode, now: Time) -> Presence {
+        let silence = AlertKey {
             node: node.clone(),
             metric: Metric::MissedProbes,
             subject: String::new(),
@@ -224,19 +224,24 @@ impl Board {
     }
 
     /// After a change of the settings.
-    pub(crate) fn judge_all(&mut self, before: &Setup, setup: &Setup, now: Time) {
+    pub(crate) fn evaluate_all(
+        &mut self,
+        before: &EffectiveSettings,
+        setup: &EffectiveSettings,
+        now: Time,
+    ) {
         for alert in self.open.values_mut() {
             // An alert about a node's health is judged again below, by the same reading as before.
             let is_of_health = self
                 .nodes
                 .get(&alert.key.node)
-                .is_some_and(|known| readings::tells_of(&known.health, alert.key.metric));
-            alert.is_redefined |= is_of_health || before.judges_otherwise(setup, &alert.key);
+                .is_some_and(|known| readings::reports_metric(&known.health, alert.key.metric));
+            alert.is_redefined |= is_of_health || before.evaluates_differently(setup, &alert.key);
         }
         for node in Vec::from_iter(self.nodes.keys().cloned()) {
-            self.judge_node(&node, setup, now);
+            self.evaluate_node(&node, setup, now);
         }
-        let is_expected = |key: &Key| {
+        let is_expected = |key: &AlertKey| {
             setup
                 .all
                 .expectations
@@ -246,8 +251,9 @@ impl Board {
         self.end(|key| key.metric.is_expected() && !is_expected(key), now);
     }
 
-    fn judge_node(&mut self, node: &Name, setup: &Setup, now: Time) {
-        let has_report = |known: &&Known| !known.health.version.is_empty() && !known.is_outdated;
+    fn evaluate_node(&mut self, node: &Name, setup: &EffectiveSettings, now: Time) {
+        let has_report =
+            |known: &&KnownNode| !known.health.version.is_empty() && !known.is_outdated;
         let Some(known) = self.nodes.get(node).filter(has_report) else {
             return;
         };
@@ -255,7 +261,7 @@ impl Board {
         if known.has_just_started() {
             for reading in all
                 .iter_mut()
-                .filter(|reading| readings::is_found_anew(reading.key.metric))
+                .filter(|reading| readings::is_lost_on_restart(reading.key.metric))
             {
                 reading.is_provisional = true;
             }
@@ -263,7 +269,7 @@ impl Board {
         let told = Vec::from_iter(
             Metric::ALL
                 .iter()
-                .filter(|&&metric| readings::tells_of(&known.health, metric)),
+                .filter(|&&metric| readings::reports_metric(&known.health, metric)),
         );
         let keys = std::collections::BTreeSet::from_iter(all.iter().map(|reading| &reading.key));
         self.end(
@@ -276,23 +282,23 @@ impl Board {
     }
 
     /// An organisation's rule holds beside the network's, and the higher level counts.
-    fn judge(&mut self, reading: Reading, setup: &Setup, now: Time) {
+    fn judge(&mut self, reading: Reading, setup: &EffectiveSettings, now: Time) {
         let rules = setup.rules_for(&reading.key.node).map(|rules| {
             rules::rule_for(rules, &reading).filter(|rule| rule.thresholds != [None; 3])
         });
         let mut passed = self.passed.remove(&reading.key).unwrap_or_default();
         if rules == [None; 2] {
-            return self.close(&reading.key, Happened::Ended, now);
+            return self.close(&reading.key, AlertEventKind::Ended, now);
         }
         let current = self.open.get(&reading.key).map(|alert| alert.level);
         let mut level = None;
         for (rule, passed) in rules.into_iter().zip(&mut passed) {
             match rule {
                 Some(rule) => level = level.max(rules::level(rule, current, &reading, passed)),
-                None => *passed = Passed::default(),
+                None => *passed = BreachTimes::default(),
             }
         }
-        if passed != [Passed::default(); 2] {
+        if passed != [BreachTimes::default(); 2] {
             self.passed.insert(reading.key.clone(), passed);
         }
         self.set(reading, level, now);
@@ -314,9 +320,9 @@ impl Board {
             (Some(alert), None) if reading.is_provisional && !alert.is_redefined => {}
             (Some(alert), None) => {
                 let how = if alert.is_redefined {
-                    Happened::Ended
+                    AlertEventKind::Ended
                 } else {
-                    Happened::Recovered
+                    AlertEventKind::Recovered
                 };
                 self.close(&reading.key, how, now);
             }
@@ -324,7 +330,7 @@ impl Board {
         }
     }
 
-    fn close(&mut self, key: &Key, how: Happened, now: Time) {
+    fn close(&mut self, key: &AlertKey, how: AlertEventKind, now: Time) {
         if let Some(mut alert) = self.open.remove(key) {
             alert.closed_at = Some(now);
             alert.note(how, None, "", now);
@@ -332,10 +338,10 @@ impl Board {
         }
     }
 
-    fn end(&mut self, is_gone: impl Fn(&Key) -> bool, now: Time) {
+    fn end(&mut self, is_gone: impl Fn(&AlertKey) -> bool, now: Time) {
         self.passed.retain(|key, _| !is_gone(key));
         for key in Vec::from_iter(self.open.keys().filter(|key| is_gone(key)).cloned()) {
-            self.close(&key, Happened::Ended, now);
+            self.close(&key, AlertEventKind::Ended, now);
         }
     }
 
@@ -360,28 +366,28 @@ impl Board {
     }
 
     /// What was sent while the monitor could not listen may be lost, so silence is counted anew.
-    pub(crate) fn lose_place(&mut self, now: Time) {
+    pub(crate) fn reset_read_position(&mut self, now: Time) {
         (self.listening_since, self.heard_upto) = (now, None);
         self.nodes
             .values_mut()
             .for_each(|known| known.heard_at = known.heard_at.min(now));
     }
 
-    pub(super) fn needs_mark(&self, now: Time) -> bool {
-        let is_overdue = |known: &Known| known.probes_between(known.heard_at, now) >= 2.0;
+    pub(super) fn needs_barrier(&self, now: Time) -> bool {
+        let is_overdue = |known: &KnownNode| known.probes_between(known.heard_at, now) >= 2.0;
         self.heard_upto.is_none() || self.nodes.values().any(is_overdue)
     }
 
-    fn judge_broker(&mut self, problem: Option<Cause>, setup: &Setup, now: Time) {
+    fn evaluate_broker(&mut self, problem: Option<Cause>, setup: &EffectiveSettings, now: Time) {
         let was_down = std::mem::replace(&mut self.is_broker_down, problem.is_some());
         self.outage = self.outage.filter(|outage| {
-            was_down || (outage.last_seen..outage.last_seen + CONVALESCENCE).contains(&now)
+            was_down || (outage.last_seen..outage.last_seen + FLAPPING_COOLDOWN).contains(&now)
         });
         if self.is_broker_down {
             let (began, has_relapsed) = self.outage.map_or((now, false), |outage| {
                 (outage.began.min(now), outage.has_relapsed || !was_down)
             });
-            self.outage = Some(Outage {
+            self.outage = Some(BrokerOutage {
                 began,
                 last_seen: now,
                 has_relapsed,
@@ -402,18 +408,18 @@ impl Board {
     }
 
     /// Judges the broker, and each node by how long it had been silent when the last mark left.
-    pub(super) fn judge_silence(
+    pub(super) fn evaluate_liveness(
         &mut self,
         broker_problem: Option<Cause>,
-        setup: &Setup,
+        setup: &EffectiveSettings,
         now: Time,
     ) {
-        let has_jumped = !(TimeDelta::zero()..LONGEST_TICK)
+        let has_jumped = !(TimeDelta::zero()..MAX_EVALUATION_INTERVAL)
             .contains(&(now - std::mem::replace(&mut self.judged_at, now)));
         if has_jumped || broker_problem.is_some() {
-            self.lose_place(now);
+            self.reset_read_position(now);
         }
-        self.judge_broker(broker_problem, setup, now);
+        self.evaluate_broker(broker_problem, setup, now);
 
         let Some(upto) = self.heard_upto else { return };
         let silences = self

@@ -9,13 +9,13 @@ use towpath_config::{Due, Expectation, Metric};
 use towpath_wire::{Cause, cause};
 use towpath_words::Voice;
 
-use super::{Time, alert::Key, readings::Reading};
+use super::{Time, alert::AlertKey, readings::Reading};
 use crate::{Monitor, access_scope::AccessScope, ledger::Arrivals};
 
 /// Files that bear a date may come this long before their day begins.
-const EARLY: TimeDelta = TimeDelta::days(1);
+const MAX_EARLY_ARRIVAL: TimeDelta = TimeDelta::days(1);
 
-pub(super) fn key(expectation: &Expectation) -> Key {
+pub(super) fn key(expectation: &Expectation) -> AlertKey {
     let metric = if matches!(expectation.due, Due::Every(_)) {
         Metric::QuietSeconds
     } else {
@@ -26,7 +26,7 @@ pub(super) fn key(expectation: &Expectation) -> Key {
         .as_ref()
         .unwrap_or(&expectation.share.source)
         .clone();
-    Key {
+    AlertKey {
         node,
         metric,
         subject: expectation.name.clone(),
@@ -105,7 +105,7 @@ impl Monitor {
     ) -> Result<(f64, bool, Cause)> {
         let since = now - TimeDelta::days(2) - every;
         let days = voice
-            .day(now + EARLY)
+            .day(now + MAX_EARLY_ARRIVAL)
             .iter_days()
             .rev()
             .take_while(|day| *day >= voice.day(since))
@@ -162,7 +162,7 @@ impl Monitor {
         let dated = day - Days::new(days_back.into());
         let since = match &expectation.files {
             Some(pattern) if pattern.is_dated() => {
-                voice.local(dated.and_time(NaiveTime::MIN)) - EARLY
+                voice.local(dated.and_time(NaiveTime::MIN)) - MAX_EARLY_ARRIVAL
             }
             _ => voice.local(day.and_time(NaiveTime::MIN)),
         };

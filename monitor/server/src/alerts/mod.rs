@@ -7,10 +7,10 @@ mod alert;
 mod audience;
 pub(crate) mod audit;
 mod board;
-mod excuses;
 mod expect;
 mod flaws;
-mod gathering;
+mod grouping;
+mod inhibition;
 mod names;
 mod paging;
 pub(crate) mod readings;
@@ -34,41 +34,41 @@ use tokio::{
 use towpath_store::Store;
 use towpath_wire::{Body, Message, Name, health::Pulse};
 
-pub(crate) use alert::{Alert, Happened, Step};
-pub(crate) use board::{Known, Presence};
+pub(crate) use alert::{Alert, AlertEventKind, Step};
+pub(crate) use board::{KnownNode, Presence};
 pub(crate) use records::{AlertSearch, find, history, trim};
 pub(crate) use silence::Silence;
 pub(crate) use view::{BoardView, KnownNames};
 
-use board::Board;
+use board::AlertState;
 
 use crate::Monitor;
 
 type Time = DateTime<Utc>;
 
-const TICK: Duration = Duration::from_millis(500);
+const EVALUATION_INTERVAL: Duration = Duration::from_millis(500);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Only this module can lock the board. All others read and change it through a [`BoardView`], which has a scope.
-pub(crate) struct SharedBoard(Mutex<Board>);
+pub(crate) struct SharedAlertState(Mutex<AlertState>);
 
-impl SharedBoard {
+impl SharedAlertState {
     pub(crate) async fn load(store: &Store, own: &Name) -> Result<Self> {
-        Ok(Self(Board::load(store, own).await?.into()))
+        Ok(Self(AlertState::load(store, own).await?.into()))
     }
 
-    async fn lock(&self) -> MutexGuard<'_, Board> {
+    async fn lock(&self) -> MutexGuard<'_, AlertState> {
         self.0.lock().await
     }
 }
 
 impl Monitor {
-    pub(crate) async fn hear_health(&self, messages: Vec<Message>) -> Result<()> {
+    pub(crate) async fn receive_health(&self, messages: Vec<Message>) -> Result<()> {
         let mut board = self.board.lock().await;
         let setup = self.setup();
         let senders = BTreeSet::from_iter(messages.iter().map(|message| message.source.clone()));
         for message in messages {
-            board.hear(message, &setup, Utc::now());
+            board.receive(message, &setup, Utc::now());
         }
         // A request that is lost is made again at the node's next pulse.
         for node in senders
@@ -81,17 +81,17 @@ impl Monitor {
     }
 
     /// To be called when the monitor has stopped reading a queue.
-    pub(crate) async fn lose_place(&self) {
-        self.board.lock().await.lose_place(Utc::now());
+    pub(crate) async fn reset_read_position(&self) {
+        self.board.lock().await.reset_read_position(Utc::now());
     }
 
     pub(crate) async fn judge(self) -> Result<()> {
         loop {
-            sleep(TICK).await;
+            sleep(EVALUATION_INTERVAL).await;
             let mut board = self.board.lock().await;
             let setup = self.setup();
             let now = Utc::now();
-            board.judge_silence(self.node.post.bus().status().problem, &setup, now);
+            board.evaluate_liveness(self.node.post.bus().status().problem, &setup, now);
             board.page(&setup, self.url(), now);
             board.save(&self.node.store, &self.pager).await?;
             board.saved_at = now;
@@ -99,9 +99,9 @@ impl Monitor {
     }
 
     /// A pulse that comes back has waited behind all that was in the queue when it left.
-    pub(crate) async fn send_marks(self) -> Result<()> {
+    pub(crate) async fn send_barriers(self) -> Result<()> {
         loop {
-            if self.board.lock().await.needs_mark(Utc::now()) {
+            if self.board.lock().await.needs_barrier(Utc::now()) {
                 self.mark().await;
             }
             sleep(SECOND).await;

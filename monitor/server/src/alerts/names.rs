@@ -9,7 +9,7 @@ use towpath_config::{Alerting, Config, Expectation, Metric, Rule};
 use towpath_wire::{Kind, Name, ShareId, health::Health};
 use towpath_words::Voice;
 
-use super::{Known, flaws::Flaw, readings, rules, wording};
+use super::{KnownNode, flaws::Flaw, readings, rules, wording};
 use crate::access_scope::AccessScope;
 
 /// A health message leaves out shares when they come near 300 KiB.
@@ -19,7 +19,7 @@ const WHOLE_LIST_BYTES: usize = 250 << 10;
 pub(super) struct Network<'a> {
     /// The monitor's own config, which is newer than its last health.
     own: Option<&'a Config>,
-    heard: BTreeMap<&'a Name, &'a Known>,
+    heard: BTreeMap<&'a Name, &'a KnownNode>,
     scope: &'a AccessScope,
     voice: Voice,
 }
@@ -28,7 +28,7 @@ impl<'a> Network<'a> {
     /// `heard` are the nodes that have been heard of. Before the monitor's first start there are none.
     pub(super) fn new(
         own: &'a Config,
-        heard: &'a BTreeMap<Name, Known>,
+        heard: &'a BTreeMap<Name, KnownNode>,
         scope: &'a AccessScope,
         voice: Voice,
     ) -> Self {

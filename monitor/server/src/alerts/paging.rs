@@ -7,11 +7,11 @@ use towpath_config::Level;
 use towpath_pager::{Event, News, Page, Route};
 use towpath_words::Voice;
 
-use super::{Alert, Board, Happened, Time, alert::Told, audience, wording};
-use crate::settings::{self, Setup};
+use super::{Alert, AlertEventKind, AlertState, Time, alert::LastPage, audience, wording};
+use crate::settings::{self, EffectiveSettings};
 
 /// Faults that come together are paged together.
-const PAUSE: TimeDelta = TimeDelta::seconds(2);
+const PAGE_DELAY: TimeDelta = TimeDelta::seconds(2);
 
 /// One alert's news for one recipient.
 struct Due {
@@ -33,16 +33,18 @@ fn is_first_word(event: Event) -> bool {
 /// The news about an open alert, and when it is due.
 fn news(
     alert: &Alert,
-    told: Option<&Told>,
+    told: Option<&LastPage>,
     escalations: usize,
-    setup: &Setup,
+    setup: &EffectiveSettings,
     now: Time,
 ) -> Option<(Event, Time)> {
     match told {
         _ if alert.acknowledged_by.is_some() => None,
         _ if escalations > told.map_or(0, |told| told.escalations) => Some((Event::Escalated, now)),
-        None => Some((Event::Opened, alert.raised_at + PAUSE)),
-        Some(told) if told.level < alert.level => Some((Event::Raised, alert.raised_at + PAUSE)),
+        None => Some((Event::Opened, alert.raised_at + PAGE_DELAY)),
+        Some(told) if told.level < alert.level => {
+            Some((Event::Raised, alert.raised_at + PAGE_DELAY))
+        }
         Some(told) => {
             let every = setup.settings.remind_every?;
             (now >= told.at + every / 2).then_some((Event::Reminder, told.at + every))
@@ -50,10 +52,10 @@ fn news(
     }
 }
 
-impl Board {
+impl AlertState {
     /// Makes the pages that are due. They are queued when the board is saved.
-    pub(super) fn page(&mut self, setup: &Setup, console: &str, now: Time) {
-        self.find_excuses(setup, now);
+    pub(super) fn page(&mut self, setup: &EffectiveSettings, console: &str, now: Time) {
+        self.update_inhibitions(setup, now);
         // While it reads what has waited for it, the monitor may be about to learn that a fault is over.
         if self.heard_upto.is_none()
             && !self.is_broker_down
@@ -61,14 +63,15 @@ impl Board {
         {
             return;
         }
-        self.gathering.forget(setup.settings.group_for, now);
+        self.grouping.forget(setup.settings.group_for, now);
         let mut by_route = BTreeMap::<String, Vec<Due>>::new();
         self.due(setup, now)
             .into_iter()
             .for_each(|due| by_route.entry(due.route.id()).or_default().push(due));
         // A pause that would last longer than it should means that the clock was set back.
         let is_time = |due: &Due| {
-            due.leaves_at <= now || (due.event != Event::Reminder && due.leaves_at > now + PAUSE)
+            due.leaves_at <= now
+                || (due.event != Event::Reminder && due.leaves_at > now + PAGE_DELAY)
         };
         by_route.retain(|_, all| all.iter().any(|due| is_time(due) && !due.is_held));
         if by_route.is_empty() {
@@ -97,7 +100,7 @@ impl Board {
                     continue;
                 };
                 if is_first_word(due.event) {
-                    self.gathering.note(&key, alert, now);
+                    self.grouping.note(&key, alert, now);
                 }
                 page.news.push(tell(alert, due, voice, now));
             }
@@ -105,11 +108,11 @@ impl Board {
         }
     }
 
-    fn due(&self, setup: &Setup, now: Time) -> Vec<Due> {
+    fn due(&self, setup: &EffectiveSettings, now: Time) -> Vec<Due> {
         let mut all = Vec::new();
         let due = |alert: &Alert, route, escalations, (event, leaves_at)| Due {
             alert: alert.id,
-            is_held: is_first_word(event) && self.gathering.holds(&Route::id(&route), alert),
+            is_held: is_first_word(event) && self.grouping.holds(&Route::id(&route), alert),
             level: alert.level,
             event,
             route,
@@ -127,9 +130,9 @@ impl Board {
             }
             for (key, (route, escalations)) in audience::of(alert, setup, now) {
                 if !alert
-                    .excuse
+                    .inhibition
                     .as_ref()
-                    .is_some_and(|excuse| excuse.spares(&route.key(), now))
+                    .is_some_and(|inhibition| inhibition.spares(&route.key(), now))
                 {
                     let news = news(alert, alert.told.get(&key), escalations, setup, now);
                     all.extend(news.map(|news| due(alert, route, escalations, news)));
@@ -137,7 +140,10 @@ impl Board {
             }
         }
         for alert in &self.closed {
-            let news = (Event::Recovered, alert.closed_at.unwrap_or(now) + PAUSE);
+            let news = (
+                Event::Recovered,
+                alert.closed_at.unwrap_or(now) + PAGE_DELAY,
+            );
             all.extend(
                 alert
                     .told
@@ -166,7 +172,7 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
     if event == Event::Escalated {
         let recipient = route.contact.as_deref().unwrap_or(route.channel.as_str());
         alert.note(
-            Happened::Escalated,
+            AlertEventKind::Escalated,
             None,
             &settings::qualified(recipient, route.organisation.as_deref()),
             now,
@@ -176,7 +182,7 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
         Event::Recovered => alert.told.remove(&route.id()),
         _ => alert.told.insert(
             route.id(),
-            Told {
+            LastPage {
                 route,
                 level,
                 at: now,
@@ -199,6 +205,6 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
         text,
         detail,
         at,
-        unwatched: alert.last(Happened::Ended).is_some(),
+        unwatched: alert.last(AlertEventKind::Ended).is_some(),
     }
 }

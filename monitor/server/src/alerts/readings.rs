@@ -6,11 +6,11 @@ use towpath_wire::{
     health::{Health, Host, ShareHealth, SubscriptionHealth},
 };
 
-use super::{Time, alert::Key};
+use super::{Time, alert::AlertKey};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Reading {
-    pub(crate) key: Key,
+    pub(crate) key: AlertKey,
     pub(crate) share: Option<ShareId>,
     pub(crate) value: f64,
     pub(crate) detail: Cause,
@@ -22,7 +22,7 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub(super) fn new(node: &Name, metric: Metric, subject: &str, value: f64, at: Time) -> Self {
-        let key = Key {
+        let key = AlertKey {
             node: node.clone(),
             metric,
             subject: subject.to_owned(),
@@ -181,7 +181,7 @@ pub(crate) fn of_health(node: &Name, health: &Health, at: Time) -> Vec<Reading> 
 }
 
 /// Whether a node forgets such a fault when it stops, and learns of it again only by meeting it.
-pub(super) fn is_found_anew(metric: Metric) -> bool {
+pub(super) fn is_lost_on_restart(metric: Metric) -> bool {
     matches!(
         metric,
         NodeProblems
@@ -263,7 +263,7 @@ pub(crate) fn feed(subscription: &SubscriptionHealth) -> String {
 }
 
 /// Whether this health would have a reading of the metric, if its subject were still watched.
-pub(super) fn tells_of(health: &Health, metric: Metric) -> bool {
+pub(super) fn reports_metric(health: &Health, metric: Metric) -> bool {
     match metric {
         MissedProbes | BrokerOutageSeconds | FilesMissing | QuietSeconds | ClockOffsetSeconds => {
             false

@@ -8,7 +8,10 @@ use towpath_pager::Pager;
 use towpath_store::{Batch, Query, Store};
 use towpath_wire::Name;
 
-use super::{Alert, Board, Happened, Silence, Time, alert::Author, settings::Setup};
+use super::{
+    Alert, AlertEventKind, AlertState, Silence, Time, alert::EventAuthor,
+    settings::EffectiveSettings,
+};
 use crate::access_scope::AccessScope;
 
 /// All that is given must match.
@@ -31,7 +34,7 @@ async fn bodies<T: DeserializeOwned>(store: &Store, query: Query) -> Result<Vec<
         .collect()
 }
 
-impl Board {
+impl AlertState {
     pub(crate) async fn load(store: &Store, own: &Name) -> Result<Self> {
         let mut board = Self::new(own.clone(), Utc::now());
         let nodes = sqlx::query("SELECT json_array(name, json(body)) AS body FROM known_nodes");
@@ -108,7 +111,7 @@ impl Board {
         &mut self,
         store: &Store,
         mut silences: Vec<Silence>,
-        setup: &Setup,
+        setup: &EffectiveSettings,
         now: Time,
     ) -> Result<()> {
         silences.retain(|silence| silence.until > now);
@@ -129,11 +132,11 @@ impl Board {
                 .values_mut()
                 .filter(|alert| silence.covers(alert, setup, now))
             {
-                let by = Author {
+                let by = EventAuthor {
                     name: &silence.by,
                     organisation: silence.organisation.as_deref(),
                 };
-                alert.note(Happened::Silenced, Some(by), &silence.note, now);
+                alert.note(AlertEventKind::Silenced, Some(by), &silence.note, now);
             }
         }
         self.silences = silences;

@@ -3,10 +3,10 @@
 use towpath_config::{Level, Rule};
 use towpath_wire::ShareId;
 
-use super::{Time, alert::Key, readings::Reading, settings};
+use super::{Time, alert::AlertKey, readings::Reading, settings};
 
 /// By level: since when the value has been past that threshold.
-pub(super) type Passed = [Option<Time>; 3];
+pub(super) type BreachTimes = [Option<Time>; 3];
 
 /// The most particular one. Naming the node counts for more than naming the subject.
 pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a Rule> {
@@ -25,7 +25,7 @@ pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a R
 
 /// What the `subject` of a rule or a silence may call a reading or an alert. A feed is called
 /// <subscription>/<share>, and either part may be named. An expectation goes by its name and by its share.
-pub(super) fn names_of(key: &Key, share: Option<&ShareId>) -> Vec<String> {
+pub(super) fn names_of(key: &AlertKey, share: Option<&ShareId>) -> Vec<String> {
     let mut names = vec![key.subject.clone()];
     if key.metric.is_expected() {
         names.push(settings::unqualified(&key.subject).to_owned());
@@ -42,7 +42,7 @@ pub(super) fn level(
     rule: &Rule,
     current: Option<Level>,
     reading: &Reading,
-    passed: &mut Passed,
+    passed: &mut BreachTimes,
 ) -> Option<Level> {
     let mut reached = None;
     for level in Level::ALL {

@@ -5,7 +5,7 @@ use towpath_config::Metric;
 use towpath_wire::Name;
 use utoipa::ToSchema;
 
-use super::{Alert, Time, rules, settings::Setup};
+use super::{Alert, Time, rules, settings::EffectiveSettings};
 
 /// While it lasts, the alerts that match all that it names page nobody. Their recoveries still do.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -26,7 +26,7 @@ pub(crate) struct Silence {
 }
 
 impl Silence {
-    pub(super) fn covers(&self, alert: &Alert, setup: &Setup, now: Time) -> bool {
+    pub(super) fn covers(&self, alert: &Alert, setup: &EffectiveSettings, now: Time) -> bool {
         let key = &alert.key;
         now < self.until
             && self

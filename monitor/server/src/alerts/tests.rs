@@ -9,11 +9,11 @@ use towpath_config::{
 use towpath_wire::Message;
 
 use super::*;
-use crate::settings::Setup;
+use crate::settings::EffectiveSettings;
 
 struct Rig {
-    board: Board,
-    setup: Setup,
+    board: AlertState,
+    setup: EffectiveSettings,
     now: Time,
     broker_problem: Option<towpath_wire::Cause>,
 }
@@ -36,7 +36,7 @@ impl Rig {
         )
         .unwrap();
         let (setup, now) = (
-            Setup::new(
+            EffectiveSettings::new(
                 &Config::load(&file).unwrap(),
                 Vec::new(),
                 Default::default(),
@@ -45,25 +45,25 @@ impl Rig {
             Time::UNIX_EPOCH,
         );
         Self {
-            board: Board::new("mon".parse().unwrap(), now),
+            board: AlertState::new("mon".parse().unwrap(), now),
             setup,
             now,
             broker_problem: None,
         }
     }
 
-    fn hear(&mut self, node: &str, body: Value) {
+    fn receive(&mut self, node: &str, body: Value) {
         let mut message = Message::new(
             node.parse().unwrap(),
             None,
             serde_json::from_value(body).unwrap(),
         );
         message.sent_at = self.now;
-        self.board.hear(message, &self.setup, self.now);
+        self.board.receive(message, &self.setup, self.now);
     }
 
     fn feed(&mut self, node: &str, field: &str, value: Value) {
-        self.hear(node, json!({ "kind": "health", "version": "1", "subscriptions": [{ "name": "s", "from": "jx.grid", field: value }] }));
+        self.receive(node, json!({ "kind": "health", "version": "1", "subscriptions": [{ "name": "s", "from": "jx.grid", field: value }] }));
     }
 
     /// Returns each page as the second at which it left, its channel, and its news.
@@ -71,9 +71,9 @@ impl Rig {
         let mut pages = Vec::new();
         for _ in 0..seconds {
             self.now += TimeDelta::seconds(1);
-            self.hear("mon", json!({ "kind": "pulse" }));
+            self.receive("mon", json!({ "kind": "pulse" }));
             self.board
-                .judge_silence(self.broker_problem.clone(), &self.setup, self.now);
+                .evaluate_liveness(self.broker_problem.clone(), &self.setup, self.now);
             self.board.page(&self.setup, "", self.now);
             pages.extend(self.board.pages_to_queue.drain(..).map(|page| {
                 let news = Vec::from_iter(
@@ -115,7 +115,7 @@ fn the_first_page_leaves_in_seconds_and_more_of_its_kind_are_gathered() {
 fn separate_faults_are_paged_at_once_until_they_become_a_flood() {
     let (mut rig, mut pages) = (Rig::new(""), Vec::new());
     for node in ["a", "b", "c", "d", "e"] {
-        rig.hear(
+        rig.receive(
             node,
             json!({ "kind": "health", "version": "1", "host": { "processes": [{ "name": "nginx" }] } }),
         );
@@ -126,7 +126,7 @@ fn separate_faults_are_paged_at_once_until_they_become_a_flood() {
         ["2 duty: Opened a", "12 duty: Opened b", "22 duty: Opened c"]
     );
     // Nobody may hear of a recovery alone while worse news waits.
-    rig.hear("a", json!({ "kind": "health", "version": "1", "host": { "processes": [{ "name": "nginx", "running": 1 }] } }));
+    rig.receive("a", json!({ "kind": "health", "version": "1", "host": { "processes": [{ "name": "nginx", "running": 1 }] } }));
     assert_eq!(rig.pass(100), ["52 duty: Opened d, Opened e, Recovered a"]);
 }
 
@@ -137,7 +137,7 @@ fn an_acknowledgement_stops_reminders_and_escalation_until_the_level_rises() {
     assert_eq!(rig.pass(100), ["2 duty: Opened a"]);
     rig.board.open.values_mut().for_each(|alert| {
         alert.acknowledge(
-            alert::Author {
+            alert::EventAuthor {
                 name: "night",
                 organisation: None,
             },
@@ -188,12 +188,12 @@ fn a_silence_runs_out() {
 #[test]
 fn a_dead_producer_is_paged_instead_of_its_subscribers_even_if_they_notice_first() {
     let mut rig = Rig::new("");
-    rig.hear("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
+    rig.receive("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
     rig.pass(1);
     rig.feed("a", "parked", json!(1));
     assert_eq!(rig.pass(199), ["77 duty: Opened jx"]);
     // What is still wrong a minute after its return is news.
-    rig.hear("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
+    rig.receive("jx", json!({ "kind": "pulse", "every_ms": 15_000 }));
     assert_eq!(
         rig.pass(70),
         ["202 duty: Recovered jx", "260 duty: Opened a"]
@@ -203,7 +203,7 @@ fn a_dead_producer_is_paged_instead_of_its_subscribers_even_if_they_notice_first
 #[test]
 fn a_dead_broker_is_paged_instead_of_every_node() {
     let mut rig = Rig::new("");
-    rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+    rig.receive("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
     rig.broker_problem = Some("refused".into());
     assert_eq!(rig.pass(3600), ["123 duty: Opened mon"]);
     rig.broker_problem = None;
@@ -222,7 +222,7 @@ fn a_rule_for_one_node_or_subject_goes_first_and_a_fault_that_lasts_counts_by_th
     }
     assert_eq!(rig.pass(70), ["2 duty: Opened c"]);
     for _ in 0..2 {
-        rig.hear("a", json!({ "kind": "pulse", "every_ms": 600_000 }));
+        rig.receive("a", json!({ "kind": "pulse", "every_ms": 600_000 }));
     }
     assert_eq!(rig.pass(10), ["72 duty: Opened a"]);
 }
@@ -235,7 +235,7 @@ fn an_old_parked_file_hides_no_new_failure() {
     rig.feed("a", "parked", json!(1));
     assert_eq!(rig.pass(60), [""; 0]);
     let failing = json!({ "name": "s", "from": "jx.grid", "parked": 1, "retrying": 80 });
-    rig.hear(
+    rig.receive(
         "a",
         json!({ "kind": "health", "version": "1", "subscriptions": [failing] }),
     );
@@ -288,13 +288,13 @@ fn a_broker_that_comes_and_goes_is_one_outage() {
 fn setting_the_clock_neither_makes_nor_hides_a_silent_node() {
     for hours in [8, -8] {
         let mut rig = Rig::new("");
-        rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+        rig.receive("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
         rig.pass(10);
         rig.now += TimeDelta::hours(hours);
         assert_eq!(rig.pass(70), [""; 0]);
         assert_eq!(rig.pass(10).len(), 1);
         rig.now += TimeDelta::hours(hours);
-        rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+        rig.receive("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
         assert!(rig.pass(10)[0].ends_with("Recovered a"));
     }
 }
@@ -306,12 +306,12 @@ impl Rig {
         fields["from"] = json!("jx.grid");
         let mut paged = Vec::new();
         for _ in 0..seconds / 10 {
-            self.hear(
+            self.receive(
                 "a",
                 json!({ "kind": "health", "version": "1", "subscriptions": [fields] }),
             );
             if let Some(share) = &source {
-                self.hear(
+                self.receive(
                     "jx",
                     json!({ "kind": "health", "version": "1", "shares": [share] }),
                 );
@@ -432,13 +432,13 @@ fn a_restart_is_no_recovery_until_the_node_has_run_for_a_while() {
     let mut rig = Rig::new("");
     let run = |rig: &mut Rig, seconds: i64| {
         let pages = (0..seconds / 15).flat_map(|_| {
-            rig.hear("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
+            rig.receive("a", json!({ "kind": "pulse", "every_ms": 15_000 }));
             rig.pass(15)
         });
         Vec::from_iter(pages.map(|page| page.split(": ").last().unwrap().to_owned()))
     };
     let report = |rig: &mut Rig, started_at: Time, problems: &[&str]| {
-        rig.hear(
+        rig.receive(
             "a",
             json!({ "kind": "health", "version": "1", "started_at": started_at, "problems": problems }),
         );
@@ -463,7 +463,7 @@ fn a_report_that_a_later_one_has_replaced_is_not_current() {
     let name = "a".parse().unwrap();
     let presence = |rig: &Rig| rig.board.presence(&name, &rig.board.nodes[&name], rig.now);
     let pulse = |rig: &mut Rig| {
-        rig.hear(
+        rig.receive(
             "a",
             json!({ "kind": "pulse", "every_ms": 15_000, "reported_at": rig.now }),
         )

@@ -11,22 +11,22 @@ use towpath_wire::{Name, ShareId};
 use towpath_words::Voice;
 
 use super::{
-    Alert, Board, Happened, Known, Presence, Silence, Step,
-    alert::Author,
+    Alert, AlertEventKind, AlertState, KnownNode, Presence, Silence, Step,
+    alert::EventAuthor,
     audience::Roster,
     expect,
     flaws::{self, Flaw},
     names::Network,
     readings, rules,
-    settings::{self, Setup},
+    settings::{self, EffectiveSettings},
 };
 use crate::{Monitor, access_scope::AccessScope};
 
 /// It holds the board's lock, so nothing is judged while it lives.
 pub(crate) struct BoardView<'a> {
     monitor: &'a Monitor,
-    board: MutexGuard<'a, Board>,
-    setup: Arc<Setup>,
+    board: MutexGuard<'a, AlertState>,
+    setup: Arc<EffectiveSettings>,
     scope: &'a AccessScope,
 }
 
@@ -57,14 +57,14 @@ impl BoardView<'_> {
             .map(|organisation| organisation.name.as_str())
     }
 
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&Name, &Known)> {
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&Name, &KnownNode)> {
         self.board
             .nodes
             .iter()
             .filter(|(name, _)| self.scope.has_node(name))
     }
 
-    pub(crate) fn node(&self, name: &Name) -> Option<&Known> {
+    pub(crate) fn node(&self, name: &Name) -> Option<&KnownNode> {
         self.board
             .nodes
             .get(name)
@@ -139,7 +139,7 @@ impl BoardView<'_> {
     pub(crate) fn state(&self, alert: &Alert) -> &'static str {
         let now = Utc::now();
         match alert.closed_at {
-            Some(_) if alert.last(Happened::Ended).is_some() => "ended",
+            Some(_) if alert.last(AlertEventKind::Ended).is_some() => "ended",
             Some(_) => "recovered",
             None if alert.acknowledged_by.is_some() => "acknowledged",
             None if self
@@ -150,7 +150,7 @@ impl BoardView<'_> {
             {
                 "silenced"
             }
-            None if alert.is_excused(self.scope, now) => "suppressed",
+            None if alert.is_inhibited(self.scope, now) => "suppressed",
             None => "firing",
         }
     }
@@ -165,8 +165,8 @@ impl BoardView<'_> {
             .source()
             .is_some_and(|source| !self.scope.has_node(source));
         steps.retain(|step| match step.what {
-            Happened::Suppressed => !has_outside_source,
-            Happened::Escalated => {
+            AlertEventKind::Suppressed => !has_outside_source,
+            AlertEventKind::Escalated => {
                 step.note
                     == settings::qualified(settings::unqualified(&step.note), Some(organisation))
             }
@@ -182,7 +182,7 @@ impl BoardView<'_> {
             };
             step.by = Some(author.to_owned());
             // The note of a silence for the whole network may be about anybody.
-            if step.what == Happened::Silenced || step.organisation.is_some() {
+            if step.what == AlertEventKind::Silenced || step.organisation.is_some() {
                 step.note.clear();
             }
             step.organisation = None;
@@ -258,7 +258,7 @@ impl BoardView<'_> {
         let is_meant = |alert: &&mut Alert| alert.id == id && self.scope.has_node(&alert.key.node);
         if let Some(alert) = self.board.open.values_mut().find(is_meant) {
             alert.acknowledge(
-                Author {
+                EventAuthor {
                     name: by,
                     organisation,
                 },

@@ -3,7 +3,7 @@
 use towpath_config::Metric::{self, *};
 use towpath_words::Voice;
 
-use super::{Alert, Happened};
+use super::{Alert, AlertEventKind};
 
 /// What the metric is called, and how a bad value of it is told.
 fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
@@ -84,7 +84,7 @@ pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
         ("what", &what as _),
         ("span", &voice.span(lasted as f64) as _),
     ];
-    match alert.last(Happened::Ended) {
+    match alert.last(AlertEventKind::Ended) {
         Some(_) => voice.fill("{what}: no longer watched", &values),
         None => voice.fill("{what} is over; it was open for {span}", &values),
     }

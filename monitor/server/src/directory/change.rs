@@ -64,9 +64,9 @@ pub enum Change {
     /// Withdraw a node's request, or end its subscription
     Withdraw { share: String, node: String },
     /// Give nodes the right to request shares
-    Allow(Rights),
+    Allow(RightsSelection),
     /// Take that right away
-    Disallow(Rights),
+    Disallow(RightsSelection),
     /// Change how the catalogue shows a share; an empty value brings back the config's
     Describe {
         share: String,
@@ -125,7 +125,8 @@ pub struct AboutShare {
 
 /// Each of the nodes, for each of the shares.
 #[derive(Debug, Clone, Args, Serialize, Deserialize, ToSchema)]
-pub struct Rights {
+#[schema(as = Rights)]
+pub struct RightsSelection {
     /// Nodes, and groups as @name; @all is every node
     #[arg(long, required = true, value_delimiter = ',', num_args = 1..)]
     pub(super) nodes: Vec<String>,
@@ -155,7 +156,7 @@ pub(crate) struct Outcome {
     /// A token to join with. It is told this once.
     pub(crate) secret: Option<String>,
     /// The subscriptions that lose their right, or whose node passes to another organisation.
-    pub(crate) ends: Vec<Ending>,
+    pub(crate) ends: Vec<EndedSubscription>,
     /// What else it cuts off, and what looks like a slip.
     pub(crate) warnings: Vec<String>,
     /// All that must be confirmed, in words.
@@ -166,7 +167,7 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub(super) fn new(
         secret: Option<String>,
-        ends: Vec<Ending>,
+        ends: Vec<EndedSubscription>,
         warnings: Vec<String>,
         is_confirmed: bool,
         voice: Voice,
@@ -176,7 +177,7 @@ impl Outcome {
             lines.push(voice.say("This ends these subscriptions:").to_owned());
             lines.extend(
                 ends.iter()
-                    .map(|Ending { share, node }| format!("{share} → {node}")),
+                    .map(|EndedSubscription { share, node }| format!("{share} → {node}")),
             );
         }
         let is_done = is_confirmed || lines.is_empty();
@@ -192,7 +193,8 @@ impl Outcome {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Ending {
+#[schema(as = Ending)]
+pub(crate) struct EndedSubscription {
     pub(crate) share: String,
     pub(crate) node: String,
 }

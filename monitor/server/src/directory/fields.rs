@@ -7,7 +7,7 @@ use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{Address, Cause, Name, ShareId, trust::Category};
 use towpath_words::Voice;
 
-use super::rights::Subject;
+use super::rights::RightSubject;
 
 /// How many of a route table's bad rows a refusal names.
 const MAX_PROBLEMS: usize = 20;
@@ -71,10 +71,10 @@ impl Fields {
         field: &str,
         text: &str,
         one: impl FnOnce(&str) -> Answer<T>,
-    ) -> Answer<Subject<T>> {
+    ) -> Answer<RightSubject<T>> {
         match text.trim().strip_prefix(['@', '＠']) {
-            Some(group) => self.name(field, group).map(Subject::Group),
-            None => one(text).map(Subject::One),
+            Some(group) => self.name(field, group).map(RightSubject::Group),
+            None => one(text).map(RightSubject::One),
         }
     }
 

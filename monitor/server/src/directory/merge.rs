@@ -13,14 +13,14 @@ use towpath_wire::{
 };
 
 use super::{
-    register::{Draft, Register},
-    rights::{Right, Subject},
+    register::{Register, RegistryDraft},
+    rights::{RequestRight, RightSubject},
 };
 
 /// A part of the directory that changes by itself.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Fact {
+pub(super) enum DirectoryFact {
     Keys(Name),
     Membership(Name),
     Organisation(Name),
@@ -35,7 +35,9 @@ pub(super) enum Fact {
 
 /// Whether the forgotten directory knew of a login, and no longer has it.
 pub(super) fn has_ended(register: &Register, forgotten: &Directory, login: &str) -> bool {
-    let made_in = register.changed_in.get(&Fact::Login(login.to_owned()));
+    let made_in = register
+        .changed_in
+        .get(&DirectoryFact::Login(login.to_owned()));
     made_in.is_some_and(|revision| forgotten.includes(*revision))
         && forgotten
             .logins
@@ -44,41 +46,42 @@ pub(super) fn has_ended(register: &Register, forgotten: &Directory, login: &str)
 }
 
 /// The facts on which two directories disagree.
-pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<Fact> {
+pub(super) fn differences(one: &Directory, other: &Directory) -> BTreeSet<DirectoryFact> {
     let mut facts = BTreeSet::new();
     for (one, other) in [(one, other), (other, one)] {
         for (name, member) in &one.members {
             let known = other.members.get(name);
             if known.is_none_or(|known| known.keys != member.keys) {
-                facts.insert(Fact::Keys(name.clone()));
+                facts.insert(DirectoryFact::Keys(name.clone()));
             }
             if known.is_none_or(|known| known.state != member.state) {
-                facts.insert(Fact::Membership(name.clone()));
+                facts.insert(DirectoryFact::Membership(name.clone()));
             }
             if known.is_none_or(|known| {
                 known.organisation != member.organisation || known.handovers != member.handovers
             }) {
-                facts.insert(Fact::Organisation(name.clone()));
+                facts.insert(DirectoryFact::Organisation(name.clone()));
             }
             if known.is_none_or(|known| known.addresses != member.addresses) {
-                facts.insert(Fact::Addresses(name.clone()));
+                facts.insert(DirectoryFact::Addresses(name.clone()));
             }
         }
         for (share, nodes) in &one.shares {
             let known = other.shares.get(share);
             if known.is_none() {
-                facts.insert(Fact::Access(share.clone()));
+                facts.insert(DirectoryFact::Access(share.clone()));
             }
             let only_here = nodes
                 .iter()
                 .filter(|node| known.is_none_or(|known| !known.contains(*node)));
-            facts.extend(only_here.map(|node| Fact::Approval(share.clone(), node.clone())));
+            facts
+                .extend(only_here.map(|node| DirectoryFact::Approval(share.clone(), node.clone())));
         }
         let routes = one
             .routes
             .iter()
             .filter(|(name, csv)| other.routes.get(*name) != Some(csv));
-        facts.extend(routes.map(|(name, _)| Fact::Routes(name.clone())));
+        facts.extend(routes.map(|(name, _)| DirectoryFact::Routes(name.clone())));
     }
     facts
 }
@@ -112,7 +115,7 @@ fn merge_handovers(histories: [(&[Handover], &str); 2]) -> Vec<Handover> {
     moves.into_iter().map(handover).collect()
 }
 
-impl Draft {
+impl RegistryDraft {
     pub(super) fn merge(&mut self, forgotten: &Directory) {
         self.note(
             "directory recovered",
@@ -125,7 +128,7 @@ impl Draft {
         }
         for fact in differences(&self.register.directory(0), forgotten) {
             match &fact {
-                Fact::Routes(name) if self.recovers(forgotten, fact.clone()) => {
+                DirectoryFact::Routes(name) if self.recovers(forgotten, fact.clone()) => {
                     self.register.routes.remove(name);
                     self.register.routes.extend(
                         forgotten
@@ -135,7 +138,7 @@ impl Draft {
                     );
                 }
                 // A share that has been opened since is opened when its node registers.
-                Fact::Access(share)
+                DirectoryFact::Access(share)
                     if forgotten.shares.contains_key(share)
                         && self.recovers(forgotten, fact.clone()) =>
                 {
@@ -159,7 +162,7 @@ impl Draft {
     }
 
     /// Whether the forgotten directory has the last word on a fact. If so, the fact counts as changed in that one.
-    fn recovers(&mut self, forgotten: &Directory, fact: Fact) -> bool {
+    fn recovers(&mut self, forgotten: &Directory, fact: DirectoryFact) -> bool {
         let is_later = self
             .register
             .changed_in
@@ -189,14 +192,14 @@ impl Draft {
         let has_changed_hands = organisation != theirs.organisation || handovers != node.handovers;
 
         if (is_new || member.keys != theirs.keys)
-            && self.recovers(forgotten, Fact::Keys(name.clone()))
+            && self.recovers(forgotten, DirectoryFact::Keys(name.clone()))
         {
             member.keys = theirs.keys;
             member.former_keys = theirs.former_keys;
             member.joined_at = theirs.joined_at;
         }
         if (is_new || member.state != theirs.state)
-            && self.recovers(forgotten, Fact::Membership(name.clone()))
+            && self.recovers(forgotten, DirectoryFact::Membership(name.clone()))
         {
             member.state = theirs.state;
             if member.state == Membership::Removed {
@@ -204,12 +207,12 @@ impl Draft {
             }
         }
         let has_moved = (is_new || has_changed_hands)
-            && self.recovers(forgotten, Fact::Organisation(name.clone()));
+            && self.recovers(forgotten, DirectoryFact::Organisation(name.clone()));
         if has_moved && has_changed_hands && !organisation.is_empty() {
             self.leave_organisation(name);
         }
         let has_other_addresses = (is_new || member.addresses != theirs.addresses)
-            && self.recovers(forgotten, Fact::Addresses(name.clone()));
+            && self.recovers(forgotten, DirectoryFact::Addresses(name.clone()));
         if has_other_addresses {
             // An address may have been given to another node since the restore, but this one had it first.
             for other in self
@@ -258,8 +261,11 @@ impl Draft {
         for (share, node) in
             Vec::from_iter(missing.map(|(share, node, _)| (share.clone(), node.clone())))
         {
-            if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
-                self.set_state(
+            if self.recovers(
+                forgotten,
+                DirectoryFact::Approval(share.clone(), node.clone()),
+            ) {
+                self.set_request_state(
                     &share,
                     &node,
                     RequestState::Revoked,
@@ -294,15 +300,18 @@ impl Draft {
             if is_approved || !is_same_party(node) || !is_same_party(&share.source) {
                 continue;
             }
-            if self.recovers(forgotten, Fact::Approval(share.clone(), node.clone())) {
+            if self.recovers(
+                forgotten,
+                DirectoryFact::Approval(share.clone(), node.clone()),
+            ) {
                 if !self.register.may_request(node, share) {
-                    let right = Right {
-                        shares: Subject::One(share.clone()),
-                        nodes: Subject::One(node.clone()),
+                    let right = RequestRight {
+                        shares: RightSubject::One(share.clone()),
+                        nodes: RightSubject::One(node.clone()),
                     };
                     self.register.rights.insert(right);
                 }
-                self.set_state(share, node, RequestState::Approved, "");
+                self.set_request_state(share, node, RequestState::Approved, "");
             }
         }
     }

@@ -7,18 +7,18 @@ mod actor;
 mod apply;
 mod audit;
 mod change;
+mod departure;
 mod fields;
-mod leave;
 mod merge;
 mod news;
 pub(crate) mod owners;
+mod quota;
+mod reconcile;
 mod records;
 mod register;
 mod rights;
-mod room;
 mod route_tables;
 mod scopes;
-mod settle;
 mod suggestions;
 mod versions;
 mod views;
@@ -51,18 +51,18 @@ pub(crate) use audit::AuditSearch;
 pub(crate) use change::Outcome;
 pub use change::{Asked, Change, List, Task};
 pub(crate) use fields::{Fields, is_only_dots};
-use merge::Fact;
-use register::Draft;
+use merge::DirectoryFact;
 pub(crate) use register::Register;
+use register::RegistryDraft;
 pub(crate) use route_tables::{EarlierRoutes, RouteTable};
 pub(crate) use suggestions::Suggestions;
 pub(crate) use versions::{changed_meanwhile, version_of};
 pub(crate) use views::{Branch, MemberView, RequestView, RightView, ShareView};
 
 /// After a start, the nodes have this long to show a directory that the monitor has forgotten.
-const ROLL_CALL: Duration = Duration::from_secs(5);
+const STARTUP_WAIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-fn texts<T: ToString>(all: impl IntoIterator<Item = T>) -> Vec<String> {
+fn to_strings<T: ToString>(all: impl IntoIterator<Item = T>) -> Vec<String> {
     all.into_iter().map(|one| one.to_string()).collect()
 }
 
@@ -138,11 +138,11 @@ impl Keeper {
     async fn edit<T>(
         &self,
         by: &Actor,
-        work: impl FnOnce(&mut Draft) -> Answer<(T, bool)>,
+        work: impl FnOnce(&mut RegistryDraft) -> Answer<(T, bool)>,
     ) -> Answer<T> {
         self.until_roll_called().await;
         let (_alone, before) = (self.editing.lock().await, self.register());
-        let mut draft = Draft::of(&before, by, Utc::now());
+        let mut draft = RegistryDraft::of(&before, by, Utc::now());
         let (made, is_kept) = work(&mut draft)?;
         if is_kept {
             self.sign_and_keep(&before, draft, None).await?;
@@ -154,10 +154,10 @@ impl Keeper {
     async fn sign_and_keep(
         &self,
         before: &Register,
-        mut draft: Draft,
+        mut draft: RegistryDraft,
         merged: Option<&Directory>,
     ) -> Result<()> {
-        draft.settle();
+        draft.reconcile();
         let latest = self.node.trust.view().directory.clone();
         let logins = BTreeSet::from_iter(accounts::logins(&self.node.store).await?.into_keys());
         let mut next = Directory {
@@ -182,9 +182,13 @@ impl Keeper {
             draft.register.changed_in.insert(fact.clone(), revision);
         }
         let changed_in = &mut draft.register.changed_in;
-        changed_in.retain(|fact, _| !matches!(fact, Fact::Login(login) if !logins.contains(login)));
+        changed_in.retain(
+            |fact, _| !matches!(fact, DirectoryFact::Login(login) if !logins.contains(login)),
+        );
         for login in logins {
-            changed_in.entry(Fact::Login(login)).or_insert(revision);
+            changed_in
+                .entry(DirectoryFact::Login(login))
+                .or_insert(revision);
         }
         let signed = next.sign(self.keys()?)?;
         self.keep(before, draft, Some(signed)).await
@@ -194,7 +198,7 @@ impl Keeper {
     async fn keep(
         &self,
         before: &Register,
-        draft: Draft,
+        draft: RegistryDraft,
         signed: Option<SignedDirectory>,
     ) -> Result<()> {
         let mut batch = records::changes(before, &draft.register);
@@ -239,7 +243,7 @@ impl Keeper {
                 }
                 _ => None,
             };
-            let work = |draft: &mut Draft| {
+            let work = |draft: &mut RegistryDraft| {
                 let as_seen = seen.map(|seen| draft.register.check_seen(&change, &seen, by.voice));
                 draft.restored_routes = restored_routes;
                 let invited = draft.apply(change, monitor)?;
@@ -254,7 +258,7 @@ impl Keeper {
                     }
                     .token()
                 });
-                let ends = draft.settle();
+                let ends = draft.reconcile();
                 let outcome = Outcome::new(
                     secret,
                     ends,
@@ -366,7 +370,7 @@ impl Keeper {
                 "this monitor was restored, and recovers a directory that it had forgotten; check the rights and requests"
             );
             let before = self.register();
-            let mut draft = Draft::of(&before, &Actor::node(&self.node.name), Utc::now());
+            let mut draft = RegistryDraft::of(&before, &Actor::node(&self.node.name), Utc::now());
             draft.merge(&forgotten);
             self.end_logins(&mut draft, &forgotten).await?;
             self.sign_and_keep(&before, draft, Some(&forgotten)).await?;
@@ -375,7 +379,7 @@ impl Keeper {
     }
 
     /// Ends the logins that were removed or changed after the backup.
-    async fn end_logins(&self, draft: &mut Draft, forgotten: &Directory) -> Result<()> {
+    async fn end_logins(&self, draft: &mut RegistryDraft, forgotten: &Directory) -> Result<()> {
         let mut batch = Batch::default();
         for (id, login) in accounts::logins(&self.node.store).await? {
             if merge::has_ended(&draft.register, forgotten, &id) {
@@ -391,7 +395,7 @@ impl Keeper {
     }
 
     /// Has the directory list the logins as they are now.
-    pub(crate) async fn note_logins(&self) -> Result<()> {
+    pub(crate) async fn refresh_logins(&self) -> Result<()> {
         let noted = self
             .edit(&Actor::node(&self.node.name), |_| Ok(((), true)))
             .await;
@@ -418,7 +422,7 @@ impl Keeper {
                 }
                 post.bus().connected().await;
             }
-            let _ = timeout(ROLL_CALL, self.until_roll_called()).await;
+            let _ = timeout(STARTUP_WAIT_TIMEOUT, self.until_roll_called()).await;
             self.unheard.send_replace(BTreeSet::new());
             self.found().await?;
             lock(&self.to_nudge).extend(self.register().members().map(|(name, _)| name.clone()));

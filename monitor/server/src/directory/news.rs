@@ -12,8 +12,8 @@ use towpath_wire::{
 
 use super::{
     Register,
-    register::{Draft, ShareRecord},
-    rights::{Right, Subject},
+    register::{RegistryDraft, ShareRecord},
+    rights::{RequestRight, RightSubject},
 };
 
 impl Register {
@@ -46,7 +46,7 @@ impl Register {
     }
 }
 
-impl Draft {
+impl RegistryDraft {
     pub(super) fn found(&mut self, monitor: &Name, keys: PublicKeys) {
         if self
             .register
@@ -190,7 +190,7 @@ impl Draft {
         }
         let was_open = known.is_some_and(|known| !known.needs_approval());
         // Any node may ask for a share until its owner says otherwise.
-        let shares = Subject::One(id.clone());
+        let shares = RightSubject::One(id.clone());
         let has_rights = self
             .register
             .rights
@@ -200,9 +200,9 @@ impl Draft {
             && !has_rights
             && known.is_none_or(|known| !known.needs_approval())
         {
-            self.register.rights.insert(Right {
+            self.register.rights.insert(RequestRight {
                 shares,
-                nodes: Subject::all(),
+                nodes: RightSubject::all(),
             });
         }
         self.note(

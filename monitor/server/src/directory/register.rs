@@ -12,7 +12,9 @@ use towpath_wire::{
     },
 };
 
-use super::{Actor, audit::AuditLine, change::Ending, merge::Fact, rights::Right};
+use super::{
+    Actor, audit::AuditLine, change::EndedSubscription, merge::DirectoryFact, rights::RequestRight,
+};
 
 type Time = DateTime<Utc>;
 
@@ -21,14 +23,14 @@ pub(crate) struct Register {
     pub(super) nodes: BTreeMap<Name, NodeRecord>,
     pub(super) shares: BTreeMap<ShareId, ShareRecord>,
     pub(super) requests: BTreeMap<Name, BTreeMap<ShareId, RequestRecord>>,
-    pub(super) rights: BTreeSet<Right>,
+    pub(super) rights: BTreeSet<RequestRight>,
     /// Those that an admin has made. The tree also has those that shares name.
     pub(super) categories: BTreeSet<Category>,
     pub(super) routes: BTreeMap<Name, String>,
     /// The mailbox addresses of nodes that have not joined. No other node is given one of these.
     pub(super) unjoined_addresses: BTreeMap<Name, BTreeSet<Address>>,
     /// The directory in which each fact last changed.
-    pub(super) changed_in: BTreeMap<Fact, Revision>,
+    pub(super) changed_in: BTreeMap<DirectoryFact, Revision>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +50,7 @@ pub(super) struct NodeRecord {
     pub(super) is_recovered: bool,
     pub(super) contact: String,
     pub(super) groups: BTreeSet<Name>,
-    pub(super) invitation: Option<Pending>,
+    pub(super) invitation: Option<PendingInvitation>,
     /// Whether an admin of its own organisation has disabled or removed it, and so may undo that.
     pub(super) is_shut_out_by_own_admin: bool,
     /// These four are as it last registered them. It has only those of the addresses that were free.
@@ -80,7 +82,7 @@ impl NodeRecord {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Pending {
+pub(super) struct PendingInvitation {
     pub(super) digest: Hash,
     pub(super) expires_at: Time,
     pub(super) used_by: Option<PublicKeys>,
@@ -115,22 +117,22 @@ pub(super) struct RequestRecord {
 }
 
 /// A copy of the register that is being changed, and the lines that this adds to the audit log.
-pub(super) struct Draft {
+pub(super) struct RegistryDraft {
     pub(super) register: Register,
     pub(super) events: Vec<AuditLine>,
     /// The subscriptions that the change ends, though it does not name them.
-    pub(super) ended: Vec<Ending>,
+    pub(super) ended: Vec<EndedSubscription>,
     /// What else the author of the change must confirm.
     pub(super) questions: Vec<String>,
     /// The earlier version of a route table that the change asks for, if there is one.
     pub(super) restored_routes: Option<String>,
     /// The facts that were taken from a forgotten directory.
-    pub(super) recovered: BTreeSet<Fact>,
+    pub(super) recovered: BTreeSet<DirectoryFact>,
     pub(super) by: Actor,
     pub(super) now: Time,
 }
 
-impl Draft {
+impl RegistryDraft {
     pub(super) fn of(register: &Register, by: &Actor, now: Time) -> Self {
         Self {
             register: register.clone(),
@@ -173,7 +175,7 @@ impl Draft {
     }
 
     /// Moves a request on, and makes it first if need be. `detail` is the purpose of one that awaits, and else the reason.
-    pub(super) fn set_state(
+    pub(super) fn set_request_state(
         &mut self,
         share: &ShareId,
         node: &Name,
@@ -279,19 +281,19 @@ impl Register {
     }
 
     /// Whether the actor is an admin of the whole network, or of the node's organisation.
-    pub(super) fn speaks_for(&self, actor: &Actor, node: &Name) -> bool {
+    pub(super) fn represents(&self, actor: &Actor, node: &Name) -> bool {
         actor.is_network_admin()
             || (!actor.organisation.is_empty() && self.organisation(node) == actor.organisation)
     }
 
     /// Whether the node is in the actor's scope.
     pub(super) fn shows(&self, actor: &Actor, node: &Name) -> bool {
-        actor.sees_network() || self.speaks_for(actor, node)
+        actor.sees_network() || self.represents(actor, node)
     }
 
     /// A node without an organisation takes commands from every account that sees it.
     pub(crate) fn may_command(&self, actor: &Actor, node: &Name) -> bool {
-        (self.organisation(node).is_empty() && actor.sees_network()) || self.speaks_for(actor, node)
+        (self.organisation(node).is_empty() && actor.sees_network()) || self.represents(actor, node)
     }
 
     pub(super) fn request(&self, share: &ShareId, node: &Name) -> Option<&RequestRecord> {

@@ -13,18 +13,18 @@ const ALL: &str = "all";
 /// One node or share, or a group of them, which is written with `@` before its name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Subject<T> {
+pub(super) enum RightSubject<T> {
     One(T),
     Group(Name),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Right {
-    pub(super) shares: Subject<ShareId>,
-    pub(super) nodes: Subject<Name>,
+pub(super) struct RequestRight {
+    pub(super) shares: RightSubject<ShareId>,
+    pub(super) nodes: RightSubject<Name>,
 }
 
-impl<T: Clone> Subject<T> {
+impl<T: Clone> RightSubject<T> {
     pub(super) fn all() -> Self {
         Self::Group(ALL.parse().expect("it is a name"))
     }
@@ -38,7 +38,7 @@ impl<T: Clone> Subject<T> {
     }
 }
 
-impl<T: FromStr<Err = Invalid>> FromStr for Subject<T> {
+impl<T: FromStr<Err = Invalid>> FromStr for RightSubject<T> {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -49,7 +49,7 @@ impl<T: FromStr<Err = Invalid>> FromStr for Subject<T> {
     }
 }
 
-impl<T: fmt::Display> fmt::Display for Subject<T> {
+impl<T: fmt::Display> fmt::Display for RightSubject<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::One(one) => one.fmt(f),
@@ -65,16 +65,16 @@ impl Register {
             return false;
         };
         let has_right = || {
-            let nodes = Subject::covering(node, &asker.groups);
-            let is_given = |shares: Subject<ShareId>| {
+            let nodes = RightSubject::covering(node, &asker.groups);
+            let is_given = |shares: RightSubject<ShareId>| {
                 nodes.iter().any(|nodes| {
-                    self.rights.contains(&Right {
+                    self.rights.contains(&RequestRight {
                         shares: shares.clone(),
                         nodes: nodes.clone(),
                     })
                 })
             };
-            Subject::covering(share, &record.groups)
+            RightSubject::covering(share, &record.groups)
                 .into_iter()
                 .any(is_given)
         };

@@ -8,10 +8,10 @@ use towpath_store::Batch;
 use towpath_wire::{Address, Name};
 use utoipa::ToSchema;
 
-use super::{Actor, Keeper, Register, register::Draft, texts};
+use super::{Actor, Keeper, Register, register::RegistryDraft, to_strings};
 
 /// How many earlier versions of each table are kept.
-const KEPT_VERSIONS: u32 = 20;
+const MAX_VERSIONS: u32 = 20;
 
 pub(crate) struct RouteTable {
     pub(crate) name: String,
@@ -55,7 +55,7 @@ impl Register {
     /// An organisation sees the tables that its own mailboxes use.
     pub(crate) fn route_tables(&self, reader: &Actor) -> Vec<RouteTable> {
         let tables = self.routes.iter().filter_map(|(name, csv)| {
-            let used_by = texts(
+            let used_by = to_strings(
                 self.users_of_routes(name)
                     .filter(|node| self.shows(reader, node)),
             );
@@ -86,7 +86,7 @@ impl Register {
 }
 
 /// Keeps each table that the draft changes or removes, as it was before.
-pub(super) fn keep_earlier(batch: &mut Batch, before: &Register, draft: &Draft) {
+pub(super) fn keep_earlier(batch: &mut Batch, before: &Register, draft: &RegistryDraft) {
     for (name, csv) in before
         .routes
         .iter()
@@ -101,7 +101,7 @@ pub(super) fn keep_earlier(batch: &mut Batch, before: &Register, draft: &Draft) 
         batch.push(keep);
         let trim = "DELETE FROM route_versions WHERE name = ?1
             AND id NOT IN (SELECT id FROM route_versions WHERE name = ?1 ORDER BY id DESC LIMIT ?2)";
-        batch.push(sqlx::query(trim).bind(name.to_string()).bind(KEPT_VERSIONS));
+        batch.push(sqlx::query(trim).bind(name.to_string()).bind(MAX_VERSIONS));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Actor, Register, rights::Subject};
+use super::{Actor, Register, rights::RightSubject};
 
 #[derive(Default)]
 pub(crate) struct Suggestions {
@@ -35,7 +35,7 @@ impl Register {
         for (name, node) in self
             .nodes
             .iter()
-            .filter(|(name, _)| self.speaks_for(reader, name))
+            .filter(|(name, _)| self.represents(reader, name))
         {
             names.nodes.insert(name.to_string());
             names
@@ -48,7 +48,7 @@ impl Register {
         for (id, share) in self
             .shares
             .iter()
-            .filter(|(id, _)| self.speaks_for(reader, &id.source))
+            .filter(|(id, _)| self.represents(reader, &id.source))
         {
             names
                 .share_groups
@@ -59,7 +59,7 @@ impl Register {
         }
         let askers = self
             .all_requests()
-            .filter(|(share, ..)| self.speaks_for(reader, &share.source));
+            .filter(|(share, ..)| self.represents(reader, &share.source));
         names
             .nodes
             .extend(askers.map(|(_, node, _)| node.to_string()));
@@ -69,9 +69,9 @@ impl Register {
             .filter(|right| self.shows_right(reader, right))
         {
             match &right.nodes {
-                Subject::One(node) => names.nodes.insert(node.to_string()),
-                all if *all == Subject::all() => false,
-                Subject::Group(group) => names.node_groups.insert(group.to_string()),
+                RightSubject::One(node) => names.nodes.insert(node.to_string()),
+                all if *all == RightSubject::all() => false,
+                RightSubject::Group(group) => names.node_groups.insert(group.to_string()),
             };
         }
         names

@@ -15,13 +15,13 @@ use utoipa::ToSchema;
 use super::{
     Actor, AuditSearch, Keeper, List, Register,
     register::{NodeRecord, RequestRecord, ShareRecord},
-    rights::{Right, Subject},
-    texts,
+    rights::{RequestRight, RightSubject},
+    to_strings,
 };
 use crate::{accounts::Role, stored_text};
 
 /// A node's page of the catalogue ends at about this many bytes.
-const PAGE: usize = 256 << 10;
+const MAX_PAGE_BYTES: usize = 256 << 10;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct MemberView {
@@ -93,7 +93,7 @@ pub(crate) struct ShareView {
 
 impl Register {
     fn acts_for(&self, actor: &Actor, node: &Name) -> bool {
-        actor.role >= Role::Operator && self.speaks_for(actor, node)
+        actor.role >= Role::Operator && self.represents(actor, node)
     }
 
     /// The published shares that are open, that are the actor's, or that one of its nodes may request.
@@ -104,7 +104,7 @@ impl Register {
         let own = Vec::from_iter(
             self.nodes
                 .keys()
-                .filter(|node| self.speaks_for(actor, node)),
+                .filter(|node| self.represents(actor, node)),
         );
         self.shares.iter().filter(move |(id, share)| {
             let may_have =
@@ -193,7 +193,7 @@ impl Register {
         });
         Some(ShareView {
             entry: self.entry(id, share),
-            groups: texts(
+            groups: to_strings(
                 share
                     .groups
                     .iter()
@@ -266,8 +266,8 @@ impl Register {
                 },
                 organisation: node.organisation.clone(),
                 contact: node.contact.clone(),
-                groups: texts(&node.groups),
-                addresses: texts(node.member.iter().flat_map(|member| &member.addresses)),
+                groups: to_strings(&node.groups),
+                addresses: to_strings(node.member.iter().flat_map(|member| &member.addresses)),
                 joined_at: node.member.as_ref().map(|member| member.joined_at),
                 token_expires_at,
                 version: self.node_version(name),
@@ -280,7 +280,7 @@ impl Register {
     pub(crate) fn request_views(&self, actor: &Actor, only: Option<&ShareId>) -> Vec<RequestView> {
         let theirs = self.all_requests().filter(|(share, node, _)| {
             only.is_none_or(|only| only == *share)
-                && (self.speaks_for(actor, &share.source) || self.speaks_for(actor, node))
+                && (self.represents(actor, &share.source) || self.represents(actor, node))
         });
         let mut views = Vec::from_iter(
             theirs.map(|(share, node, record)| self.request_view(actor, share, node, record)),
@@ -323,7 +323,7 @@ impl Register {
             place: request
                 .place
                 .as_ref()
-                .filter(|_| self.speaks_for(actor, node))
+                .filter(|_| self.represents(actor, node))
                 .map(Name::to_string),
             changed_at: record.changed_at,
             version: self.request_version(share, node),
@@ -371,7 +371,7 @@ impl Register {
     pub(crate) fn waiting_requests(&self, actor: &Actor) -> usize {
         let waiting = self.all_requests().filter(|(share, _, record)| {
             record.request.state == RequestState::Awaiting
-                && self.speaks_for(actor, &share.source)
+                && self.represents(actor, &share.source)
                 && self
                     .shares
                     .get(share)
@@ -381,14 +381,14 @@ impl Register {
     }
 
     /// An organisation sees the rights to its own shares, whether they name the share or a group that it is in.
-    pub(super) fn shows_right(&self, actor: &Actor, right: &Right) -> bool {
+    pub(super) fn shows_right(&self, actor: &Actor, right: &RequestRight) -> bool {
         match &right.shares {
-            Subject::One(share) => self.speaks_for(actor, &share.source),
-            Subject::Group(_) if actor.sees_network() => true,
+            RightSubject::One(share) => self.represents(actor, &share.source),
+            RightSubject::Group(_) if actor.sees_network() => true,
             group => self.shares.iter().any(|(id, share)| {
-                self.speaks_for(actor, &id.source)
+                self.represents(actor, &id.source)
                     && share.needs_approval()
-                    && Subject::covering(id, &share.groups).contains(group)
+                    && RightSubject::covering(id, &share.groups).contains(group)
             }),
         }
     }
@@ -402,8 +402,8 @@ impl Register {
                 shares: right.shares.to_string(),
                 nodes: right.nodes.to_string(),
                 may_change: match &right.shares {
-                    Subject::One(share) => self.acts_for(actor, &share.source),
-                    Subject::Group(_) => actor.is_network_admin(),
+                    RightSubject::One(share) => self.acts_for(actor, &share.source),
+                    RightSubject::Group(_) => actor.is_network_admin(),
                 },
             });
         views.collect()
@@ -466,7 +466,7 @@ impl Keeper {
             Vec::from_iter(register.found(visible, search).take(501)),
         );
         for mut entry in found {
-            page.more = bytes > PAGE || page.entries.len() == 500;
+            page.more = bytes > MAX_PAGE_BYTES || page.entries.len() == 500;
             if page.more {
                 break;
             }

@@ -9,7 +9,7 @@ use towpath_wire::{
 };
 use utoipa::ToSchema;
 
-use super::Unmet;
+use super::OrderError;
 use crate::{Monitor, access_scope::AccessScope, ledger::LogCursor};
 
 #[derive(Serialize, ToSchema)]
@@ -92,7 +92,11 @@ impl Monitor {
         ))
     }
 
-    async fn ask_for_log(&self, node: &Name, mut search: LogSearch) -> Result<Vec<LogLine>, Unmet> {
+    async fn ask_for_log(
+        &self,
+        node: &Name,
+        mut search: LogSearch,
+    ) -> Result<Vec<LogLine>, OrderError> {
         let mut lines = Vec::new();
         loop {
             let replies = self

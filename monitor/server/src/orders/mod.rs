@@ -19,15 +19,15 @@ pub(crate) use logs::FoundLines;
 
 use crate::{Monitor, ledger::VerificationTask};
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const ORDER_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Why a node has not carried out an order.
-struct Unmet {
+struct OrderError {
     status: StatusCode,
     why: Cause,
 }
 
-impl Unmet {
+impl OrderError {
     fn refusal(&self, voice: Voice) -> Refusal {
         Refusal::new(self.status, voice.cause(&self.why))
     }
@@ -39,15 +39,15 @@ impl Monitor {
         node: &Name,
         command: Command,
         ticket: Option<String>,
-    ) -> Result<Vec<Reply>, Unmet> {
-        let failed = |why| Unmet {
+    ) -> Result<Vec<Reply>, OrderError> {
+        let failed = |why| OrderError {
             status: StatusCode::BAD_GATEWAY,
             why,
         };
         let answer = self
             .node
             .post
-            .ask(node, Body::Order(Order { command, ticket }), PATIENCE)
+            .ask(node, Body::Order(Order { command, ticket }), ORDER_TIMEOUT)
             .await;
         let Body::Report(report) = answer.map_err(|error| failed(Cause::shown(&error)))? else {
             return Err(failed(cause!(
@@ -57,7 +57,7 @@ impl Monitor {
             )));
         };
         let replies = report.replies.into_iter().map(|reply| match reply {
-            Reply::Mistaken(why) => Err(Unmet {
+            Reply::Mistaken(why) => Err(OrderError {
                 status: StatusCode::BAD_REQUEST,
                 why,
             }),

@@ -9,7 +9,7 @@ use towpath_node::api::{Answer, Refusal};
 use towpath_store::Batch;
 use towpath_words::Voice;
 
-use super::{Entry, Kind, Origin, Setup, Values, advice, doubts, parse};
+use super::{EffectiveSettings, Entry, Kind, Origin, Values, form_errors, parse, threshold_checks};
 use crate::{
     Monitor,
     access_scope::{AccessScope, Organisation},
@@ -35,7 +35,7 @@ pub(crate) struct Edit {
 }
 
 /// Its entries have no secrets.
-pub(crate) struct Saved {
+pub(crate) struct SavedSetting {
     pub(crate) entry: Entry,
     /// What an edit has replaced, and the keys that it has changed.
     pub(crate) old: Option<Entry>,
@@ -76,7 +76,7 @@ impl Target {
     /// The entry as it is now, provided that this is as the caller saw it.
     fn find<'a>(
         &self,
-        setup: &'a Setup,
+        setup: &'a EffectiveSettings,
         owner: Option<&str>,
         voice: Voice,
     ) -> Answer<Option<&'a Entry>> {
@@ -113,7 +113,7 @@ fn identifying_field(kind: Kind) -> &'static str {
 
 /// Refuses an entry that would take the place of another than `old`.
 fn check_is_free(
-    setup: &Setup,
+    setup: &EffectiveSettings,
     new: &Entry,
     old: Option<&Entry>,
     asks_first: bool,
@@ -237,7 +237,12 @@ fn normalise(kind: Kind, values: &mut Values, voice: Voice) {
 
 impl Monitor {
     /// Adds a setting, or puts it in the place of the one that the edit names.
-    pub(crate) async fn set(&self, scope: &AccessScope, edit: Edit, voice: Voice) -> Answer<Saved> {
+    pub(crate) async fn set(
+        &self,
+        scope: &AccessScope,
+        edit: Edit,
+        voice: Voice,
+    ) -> Answer<SavedSetting> {
         let Edit {
             target,
             mut values,
@@ -259,7 +264,7 @@ impl Monitor {
             values.entry(key).or_insert(secret.clone());
         }
         let one = parse(kind, &values, &setup.config.file)
-            .map_err(|mistakes| advice::refusal(kind, &mistakes, voice))?;
+            .map_err(|mistakes| form_errors::refusal(kind, &mistakes, voice))?;
         let entry = Entry {
             organisation: owner.map(str::to_owned),
             revision: Utc::now()
@@ -304,7 +309,7 @@ impl Monitor {
             board.rename_channel(&old.id, &channel.name);
         }
         self.put_in_force(new_setup, &mut board).await?;
-        Ok(Saved {
+        Ok(SavedSetting {
             old: old.map(Entry::without_secrets),
             changed_keys: old
                 .map(|old| entry.keys_changed_from(old))
@@ -317,7 +322,7 @@ impl Monitor {
     /// What looks like a slip in one setting, as its owner can tell.
     async fn warnings(
         &self,
-        setup: &Setup,
+        setup: &EffectiveSettings,
         one: &Alerting,
         scope: &AccessScope,
         voice: Voice,
@@ -326,15 +331,15 @@ impl Monitor {
         let board = self.board.lock().await;
         let mut flaws = Network::new(&setup.config, &board.nodes, scope, voice).unknown_names(one);
         flaws.extend(flaws::unknown_recipients(roster, one, voice));
-        let doubts = one
+        let threshold_checks = one
             .rules
             .iter()
-            .filter_map(|rule| doubts::of_rule(rule, voice))
+            .filter_map(|rule| threshold_checks::of_rule(rule, voice))
             .map(str::to_owned);
         flaws
             .into_iter()
             .map(|flaw| flaw.text)
-            .chain(doubts)
+            .chain(threshold_checks)
             .collect()
     }
 
@@ -353,7 +358,7 @@ impl Monitor {
             .ok_or_else(|| not_found(voice))?;
         setup.check_unused(entry, voice)?;
         self.node.store.commit([entry.removal()]).await?;
-        self.take_on(&setup.config).await?;
+        self.reload(&setup.config).await?;
         Ok(entry.without_secrets())
     }
 }

@@ -3,11 +3,11 @@
 //! What the console sets has the keys of the file's sections, and goes through the same reader. What an
 //! organisation sets is kept apart from the network's: it has its own names, and holds only for its own nodes.
 
-mod advice;
-mod doubts;
 mod editing;
 mod entries;
+mod form_errors;
 mod references;
+mod threshold_checks;
 mod view;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -30,7 +30,7 @@ pub(crate) use editing::{Edit, Target};
 pub(crate) use entries::{Entry, Origin};
 pub(crate) use view::SettingsView;
 
-use super::{TICK, alert::Key, audience::Roster, expect, names::Network};
+use super::{EVALUATION_INTERVAL, alert::AlertKey, audience::Roster, expect, names::Network};
 use crate::{Monitor, access_scope::AccessScope, directory::owners::Owners};
 
 pub(crate) type Values = Map<String, Value>;
@@ -60,7 +60,7 @@ impl Kind {
 }
 
 /// Outside the alerts, its rules and people are read through a [`SettingsView`], which has a scope.
-pub(crate) struct Setup {
+pub(crate) struct EffectiveSettings {
     pub(super) config: Config,
     /// The keys of `[monitor]` itself. Its `alerting` is empty.
     pub(crate) settings: towpath_config::Monitor,
@@ -104,7 +104,8 @@ fn join(all: &mut Alerting, more: Alerting) {
 
 fn usual_rules(config: &Config) -> Result<Alerting> {
     let usual = Alerting::parse(include_str!("../../../usual_rules.toml"), &config.file);
-    let mut usual = usual.map_err(|mistakes| anyhow::anyhow!(advice::in_one_cause(&mistakes)))?;
+    let mut usual =
+        usual.map_err(|mistakes| anyhow::anyhow!(form_errors::in_one_cause(&mistakes)))?;
     usual.rules.push(Rule {
         metric: Metric::BrokerOutageSeconds,
         thresholds: [
@@ -119,7 +120,7 @@ fn usual_rules(config: &Config) -> Result<Alerting> {
     Ok(usual)
 }
 
-impl Setup {
+impl EffectiveSettings {
     pub(crate) async fn load(config: &Config, state: &SqlitePool, owners: Owners) -> Result<Self> {
         let rows = sqlx::query("SELECT * FROM console_settings ORDER BY kind, id")
             .fetch_all(state)
@@ -200,12 +201,12 @@ impl Setup {
             }
             (Err(mistakes), owner) => self
                 .unreadable
-                .push((owner.clone(), advice::in_one_cause(&mistakes))),
+                .push((owner.clone(), form_errors::in_one_cause(&mistakes))),
         }
         self.entries.push(entry);
     }
 
-    pub(crate) fn give_channels_to(&self, pager: &Pager) {
+    pub(crate) fn add_console_channels_to(&self, pager: &Pager) {
         pager.add_channels(self.console_channels.clone());
     }
 
@@ -262,7 +263,7 @@ impl Setup {
     }
 
     /// Whether the two differ in the rules or the expectation that an alert is judged by.
-    pub(super) fn judges_otherwise(&self, other: &Self, key: &Key) -> bool {
+    pub(super) fn evaluates_differently(&self, other: &Self, key: &AlertKey) -> bool {
         let basis = |setup: &Self| {
             let rules = setup
                 .rules_for(&key.node)
@@ -288,8 +289,14 @@ pub async fn flaws(config: &Config) -> Result<Vec<Flaw>> {
     let rows = sqlx::query_scalar("SELECT json_array(name, json(body)) FROM known_nodes")
         .fetch_all(&state);
     let (setup, rows): (_, Vec<String>) = match rows.await {
-        Ok(rows) => (Setup::load(config, &state, Owners::new()).await?, rows),
-        Err(_) => (Setup::new(config, Vec::new(), Owners::new())?, Vec::new()),
+        Ok(rows) => (
+            EffectiveSettings::load(config, &state, Owners::new()).await?,
+            rows,
+        ),
+        Err(_) => (
+            EffectiveSettings::new(config, Vec::new(), Owners::new())?,
+            Vec::new(),
+        ),
     };
     state.close().await;
     let heard = rows
@@ -306,14 +313,14 @@ pub async fn flaws(config: &Config) -> Result<Vec<Flaw>> {
 
 impl Monitor {
     /// The caller holds `editing`.
-    pub(crate) async fn take_on(&self, config: &Config) -> Result<()> {
+    pub(crate) async fn reload(&self, config: &Config) -> Result<()> {
         let setup = self.load_setup(config).await?;
         self.put_in_force(setup, &mut *self.board.lock().await)
             .await
     }
 
-    async fn load_setup(&self, config: &Config) -> Result<Setup> {
-        Setup::load(
+    async fn load_setup(&self, config: &Config) -> Result<EffectiveSettings> {
+        EffectiveSettings::load(
             config,
             self.node.store.reader(),
             self.directory.register().owners(),
@@ -321,11 +328,15 @@ impl Monitor {
         .await
     }
 
-    async fn put_in_force(&self, setup: Setup, board: &mut super::Board) -> Result<()> {
+    async fn put_in_force(
+        &self,
+        setup: EffectiveSettings,
+        board: &mut super::AlertState,
+    ) -> Result<()> {
         let setup = Arc::new(setup);
-        setup.give_channels_to(&self.pager);
+        setup.add_console_channels_to(&self.pager);
         let before = std::mem::replace(&mut *lock(&self.setup), setup.clone());
-        board.judge_all(&before, &setup, Utc::now());
+        board.evaluate_all(&before, &setup, Utc::now());
         board.save(&self.node.store, &self.pager).await
     }
 
@@ -339,10 +350,10 @@ impl Monitor {
                 .is_none_or(|seen| !Arc::ptr_eq(seen, &register));
             if is_new && register.owners() != self.setup().owners {
                 let _editing = self.editing.lock().await;
-                self.take_on(&self.setup().config).await?;
+                self.reload(&self.setup().config).await?;
             }
             seen = Some(register);
-            sleep(TICK).await;
+            sleep(EVALUATION_INTERVAL).await;
         }
     }
 }

@@ -4,9 +4,9 @@ use serde_json::Value;
 use towpath_node::api::{Answer, Refusal};
 use towpath_words::Voice;
 
-use super::{Entry, Kind, Origin, Setup, editing::conflict};
+use super::{EffectiveSettings, Entry, Kind, Origin, editing::conflict};
 
-impl Setup {
+impl EffectiveSettings {
     /// The keys under which `user` may name `used`.
     fn naming_keys(&self, user: &Entry, used: &Entry) -> &'static [&'static str] {
         match (user.kind, used.kind) {

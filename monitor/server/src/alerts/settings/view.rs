@@ -6,7 +6,7 @@ use towpath_config::{Level, WEB};
 use towpath_pager::Route;
 use towpath_wire::{Name, ShareId};
 
-use super::{Entry, Kind, Setup};
+use super::{EffectiveSettings, Entry, Kind};
 use crate::{
     Monitor,
     access_scope::AccessScope,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(crate) struct SettingsView<'a> {
-    setup: Arc<Setup>,
+    setup: Arc<EffectiveSettings>,
     scope: &'a AccessScope,
 }
 

@@ -8,11 +8,11 @@ use towpath_wire::{ShareId, trust::Category};
 use super::{conflict, missing};
 use crate::directory::{
     change::AboutShare,
-    register::{Draft, ShareRecord},
-    texts,
+    register::{RegistryDraft, ShareRecord},
+    to_strings,
 };
 
-impl Draft {
+impl RegistryDraft {
     pub(super) fn share(&mut self, id: &ShareId) -> Answer<&mut ShareRecord> {
         let why = self.by.voice.count(
             "there is no share {n} in the catalogue; its node must have joined, and have run since",
@@ -22,7 +22,7 @@ impl Draft {
     }
 
     pub(super) fn describe_share(&mut self, id: &ShareId, about: AboutShare) -> Answer<()> {
-        self.need_say_over(&id.source)?;
+        self.require_operator_of(&id.source)?;
         let voice = self.by.voice;
         let read = self.fields();
         let before = self.share(id)?.clone();
@@ -63,7 +63,7 @@ impl Draft {
     }
 
     pub(super) fn add_category(&mut self, text: &str) -> Answer<()> {
-        self.need_network_admin()?;
+        self.require_network_admin()?;
         let category = self.fields().new_category("category", text)?;
         self.register.categories.extend(category.line());
         self.note("category added", None, None, category);
@@ -123,7 +123,7 @@ impl Draft {
     }
 
     fn existing_category(&self, text: &str) -> Answer<Category> {
-        self.need_network_admin()?;
+        self.require_network_admin()?;
         let category = self.fields().category("category", text)?;
         match self
             .register
@@ -162,9 +162,9 @@ fn changes(before: &ShareRecord, after: &ShareRecord) -> Vec<String> {
         [
             format!("title: {}", about.title),
             format!("description: {}", about.description),
-            format!("category: {}", texts(about.category.as_ref()).concat()),
-            format!("metadata: {}", texts(metadata).join(", ")),
-            format!("groups: {}", texts(&share.groups).join(", ")),
+            format!("category: {}", to_strings(about.category.as_ref()).concat()),
+            format!("metadata: {}", to_strings(metadata).join(", ")),
+            format!("groups: {}", to_strings(&share.groups).join(", ")),
         ]
     };
     parts(before)

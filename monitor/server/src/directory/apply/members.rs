@@ -13,25 +13,25 @@ use crate::{
     accounts::Role,
     directory::{
         change::AboutNode,
-        register::{Draft, NodeRecord, Pending},
-        texts,
+        register::{NodeRecord, PendingInvitation, RegistryDraft},
+        to_strings,
     },
 };
 
-const USUAL_TOKEN: Duration = Duration::from_secs(86_400);
-const LONGEST_TOKEN: Duration = Duration::from_secs(30 * 86_400);
+const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_secs(86_400);
+const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
-impl Draft {
+impl RegistryDraft {
     /// A name that an organisation does not have yet may be in use, and would bring that node's records into the
     /// organisation's scope. So only an admin of the whole network gives a name to an organisation.
-    fn need_admin_of(&self, node: &Name) -> Answer<()> {
+    fn require_admin_of(&self, node: &Name) -> Answer<()> {
         let voice = self.by.voice;
         if self.by.role < Role::Admin {
             return Err(forbidden(
                 voice.count("that needs the role {n}", voice.say("admin")),
             ));
         }
-        if !self.register.speaks_for(&self.by, node) {
+        if !self.register.represents(&self.by, node) {
             let why = voice.count(
                 "your organisation has no node {n}; an admin of the whole network invites new ones",
                 node,
@@ -44,7 +44,7 @@ impl Draft {
     /// Reads the name of a node that the actor administers, and that is not the monitor.
     pub(super) fn other_member(&self, text: &str, monitor: &Name) -> Answer<Name> {
         let node = self.fields().name("node", text)?;
-        self.need_admin_of(&node)?;
+        self.require_admin_of(&node)?;
         if node == *monitor {
             return Err(
                 conflict(self.by.voice.count("{n} is the monitor itself", node)).of_field("node"),
@@ -65,7 +65,7 @@ impl Draft {
     }
 
     /// An organisation's admin cannot undo what an admin of the whole network has decided.
-    fn need_leave_to_readmit(&self, name: &Name) -> Answer<()> {
+    fn require_may_readmit(&self, name: &Name) -> Answer<()> {
         let is_shut_out = self.register.nodes.get(name).is_some_and(|node| {
             node.membership()
                 .is_some_and(|state| state != Membership::Active)
@@ -88,7 +88,7 @@ impl Draft {
         valid_for: Option<String>,
     ) -> Answer<Secret> {
         let voice = self.by.voice;
-        self.need_leave_to_readmit(name)?;
+        self.require_may_readmit(name)?;
         if name.check_for_node().is_err() {
             let why = voice.count("a node cannot be named {n}; choose another name", name);
             return Err(Refusal::mistaken(why).of_field("node"));
@@ -111,7 +111,7 @@ impl Draft {
     }
 
     pub(super) fn rekey(&mut self, name: &Name, valid_for: Option<String>) -> Answer<Secret> {
-        self.need_leave_to_readmit(name)?;
+        self.require_may_readmit(name)?;
         if !self
             .register
             .nodes
@@ -135,14 +135,14 @@ impl Draft {
         let mistaken = |why: String| Refusal::mistaken(why).of_field("valid_for");
         let lasts = match valid_for.filter(|text| !text.trim().is_empty()) {
             Some(text) => voice.duration(&text).map_err(mistaken)?,
-            None => USUAL_TOKEN,
+            None => DEFAULT_TOKEN_LIFETIME,
         };
-        if lasts > LONGEST_TOKEN {
+        if lasts > MAX_TOKEN_LIFETIME {
             return Err(mistaken(voice.say("a token lasts up to 30d").into()));
         }
         let secret = Secret::random();
         let expires_at = self.now + lasts;
-        self.node(name)?.invitation = Some(Pending {
+        self.node(name)?.invitation = Some(PendingInvitation {
             digest: secret.digest(),
             expires_at,
             used_by: None,
@@ -157,7 +157,7 @@ impl Draft {
     }
 
     pub(super) fn edit_node(&mut self, name: &Name, about: AboutNode) -> Answer<()> {
-        self.need_admin_of(name)?;
+        self.require_admin_of(name)?;
         self.describe_node(name, about, false)
     }
 
@@ -181,7 +181,7 @@ impl Draft {
         if organisation != before.organisation
             || groups.as_ref().is_some_and(|new| *new != before.groups)
         {
-            self.need_network_admin()?;
+            self.require_network_admin()?;
         }
         if organisation != before.organisation {
             let others = self
@@ -218,7 +218,7 @@ impl Draft {
                 .then(|| format!("organisation: {}", node.organisation)),
             (node.contact != before.contact).then(|| format!("contact: {}", node.contact)),
             (node.groups != before.groups)
-                .then(|| format!("groups: {}", texts(&node.groups).join(", "))),
+                .then(|| format!("groups: {}", to_strings(&node.groups).join(", "))),
         ];
         let changes = Vec::from_iter(changes.into_iter().flatten());
         if !changes.is_empty() {
@@ -228,7 +228,7 @@ impl Draft {
     }
 
     pub(super) fn set_membership(&mut self, name: &Name, state: Membership) -> Answer<()> {
-        self.need_leave_to_readmit(name)?;
+        self.require_may_readmit(name)?;
         let voice = self.by.voice;
         let is_own_admin = !self.by.is_network_admin();
         let node = self.node(name)?;

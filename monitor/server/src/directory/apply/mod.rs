@@ -13,7 +13,7 @@ use towpath_wire::{
     trust::{Membership, RequestState, Secret},
 };
 
-use super::{Change, fields::Fields, register::Draft};
+use super::{Change, fields::Fields, register::RegistryDraft};
 use crate::accounts::Role;
 
 fn conflict(why: impl Into<Cause>) -> Refusal {
@@ -28,7 +28,7 @@ fn missing(why: impl Into<Cause>) -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, why)
 }
 
-impl Draft {
+impl RegistryDraft {
     /// Returns the secret of a token, if the change makes one.
     pub(super) fn apply(
         &mut self,
@@ -102,7 +102,7 @@ impl Draft {
         Fields(self.by.voice)
     }
 
-    fn need_network_admin(&self) -> Answer<()> {
+    fn require_network_admin(&self) -> Answer<()> {
         match self.by.is_network_admin() {
             true => Ok(()),
             false => Err(forbidden(
@@ -114,8 +114,8 @@ impl Draft {
     }
 
     /// The refusal is the same whether or not there is such a node.
-    fn need_say_over(&self, node: &Name) -> Answer<()> {
-        if self.by.role >= Role::Operator && self.register.speaks_for(&self.by, node) {
+    fn require_operator_of(&self, node: &Name) -> Answer<()> {
+        if self.by.role >= Role::Operator && self.register.represents(&self.by, node) {
             return Ok(());
         }
         Err(forbidden(self.by.voice.count(

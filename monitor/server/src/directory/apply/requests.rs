@@ -4,9 +4,9 @@ use towpath_node::api::{Answer, Refusal};
 use towpath_wire::trust::{Membership, RequestState};
 
 use super::{conflict, missing};
-use crate::directory::{register::Draft, texts};
+use crate::directory::{register::RegistryDraft, to_strings};
 
-impl Draft {
+impl RegistryDraft {
     /// An approval may come before the request.
     pub(super) fn decide(
         &mut self,
@@ -20,7 +20,7 @@ impl Draft {
         let voice = self.by.voice;
         let share = &self.fields().share("share", share)?;
         let node = &self.fields().name("node", node)?;
-        self.need_say_over(&share.source)?;
+        self.require_operator_of(&share.source)?;
         let is_removed = self.node(node)?.membership() == Some(Membership::Removed);
         let needs_approval = self.share(share)?.needs_approval();
         let reason = self.fields().text("reason", reason, 1000)?;
@@ -46,7 +46,7 @@ impl Draft {
                 );
             }
             (Approved, _) | (Returned, Some(Awaiting)) | (Revoked, Some(Approved)) => {
-                self.set_state(share, node, state, &reason);
+                self.set_request_state(share, node, state, &reason);
                 return Ok(());
             }
             (_, None) => voice.fill("{node} has not requested {share}", &both),
@@ -71,7 +71,7 @@ impl Draft {
         let node = &read.name("node", node)?;
         let place = place.filter(|text| !text.trim().is_empty());
         let place = place.map(|text| read.name("place", &text)).transpose()?;
-        self.need_say_over(node)?;
+        self.require_operator_of(node)?;
         let asker = self.node(node)?.clone();
         let both: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
 
@@ -110,7 +110,7 @@ impl Draft {
                 ),
                 false => voice.count(
                     "name a place that the node offers: {n}",
-                    texts(places).join(", "),
+                    to_strings(places).join(", "),
                 ),
             };
             return Err(Refusal::mistaken(why).of_field("place"));
@@ -131,7 +131,7 @@ impl Draft {
     pub(super) fn withdraw(&mut self, share: &str, node: &str) -> Answer<()> {
         let share = &self.fields().share("share", share)?;
         let node = &self.fields().name("node", node)?;
-        self.need_say_over(node)?;
+        self.require_operator_of(node)?;
         if self.register.request(share, node).is_none() {
             let why = self.by.voice.fill(
                 "{node} has not requested {share}",
@@ -139,7 +139,7 @@ impl Draft {
             );
             return Err(missing(why));
         }
-        self.set_state(share, node, RequestState::Withdrawn, "");
+        self.set_request_state(share, node, RequestState::Withdrawn, "");
         Ok(())
     }
 }

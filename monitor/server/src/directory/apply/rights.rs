@@ -7,15 +7,15 @@ use towpath_wire::Name;
 
 use super::missing;
 use crate::directory::{
-    change::Rights,
-    register::Draft,
-    rights::{Right, Subject},
+    change::RightsSelection,
+    register::RegistryDraft,
+    rights::{RequestRight, RightSubject},
 };
 
 const MAX_RIGHTS_AT_ONCE: usize = 10_000;
 
-impl Draft {
-    pub(super) fn allow(&mut self, rights: &Rights) -> Answer<()> {
+impl RegistryDraft {
+    pub(super) fn allow(&mut self, rights: &RightsSelection) -> Answer<()> {
         let rights = self.read_rights(rights)?;
         self.ask_about_empty_groups(&rights);
         for right in rights {
@@ -26,7 +26,7 @@ impl Draft {
         Ok(())
     }
 
-    pub(super) fn disallow(&mut self, rights: &Rights) -> Answer<()> {
+    pub(super) fn disallow(&mut self, rights: &RightsSelection) -> Answer<()> {
         for right in self.read_rights(rights)? {
             if self.register.rights.remove(&right) {
                 self.note_right("right taken", &right);
@@ -41,7 +41,10 @@ impl Draft {
         Ok(())
     }
 
-    fn read_rights(&mut self, Rights { nodes, shares }: &Rights) -> Answer<Vec<Right>> {
+    fn read_rights(
+        &mut self,
+        RightsSelection { nodes, shares }: &RightsSelection,
+    ) -> Answer<Vec<RequestRight>> {
         let read = self.fields();
         if !(1..=MAX_RIGHTS_AT_ONCE).contains(&(nodes.len() * shares.len())) {
             let why = self
@@ -54,24 +57,24 @@ impl Draft {
         for text in shares {
             let shares = read.subject("shares", text, |text| read.share("shares", text))?;
             match &shares {
-                Subject::One(share) => {
+                RightSubject::One(share) => {
                     let known = self
-                        .need_say_over(&share.source)
+                        .require_operator_of(&share.source)
                         .and_then(|()| self.share(share).map(drop));
                     known.map_err(|refusal| refusal.of_field("shares"))?;
                 }
                 // A group may hold the shares of many organisations.
-                Subject::Group(_) => self
-                    .need_network_admin()
+                RightSubject::Group(_) => self
+                    .require_network_admin()
                     .map_err(|refusal| refusal.of_field("shares"))?,
             }
             for text in nodes {
                 let nodes = read.subject("nodes", text, |text| read.name("nodes", text))?;
-                if let Subject::One(node) = &nodes {
+                if let RightSubject::One(node) = &nodes {
                     self.node(node)
                         .map_err(|refusal| refusal.of_field("nodes"))?;
                 }
-                rights.push(Right {
+                rights.push(RequestRight {
                     shares: shares.clone(),
                     nodes,
                 });
@@ -81,7 +84,7 @@ impl Draft {
     }
 
     /// A right may be given to a group before that has members, but more often the name is misspelt.
-    fn ask_about_empty_groups(&mut self, rights: &[Right]) {
+    fn ask_about_empty_groups(&mut self, rights: &[RequestRight]) {
         let voice = self.by.voice;
         let of_nodes =
             BTreeSet::from_iter(self.register.nodes.values().flat_map(|node| &node.groups));
@@ -103,10 +106,10 @@ impl Draft {
         self.questions.extend(questions);
     }
 
-    fn note_right(&mut self, action: &str, right: &Right) {
+    fn note_right(&mut self, action: &str, right: &RequestRight) {
         let share = match &right.shares {
-            Subject::One(share) => Some(share),
-            Subject::Group(_) => None,
+            RightSubject::One(share) => Some(share),
+            RightSubject::Group(_) => None,
         };
         self.note(
             action,
@@ -118,11 +121,13 @@ impl Draft {
 }
 
 fn empty_group<'a, T: Clone + PartialEq>(
-    subject: &'a Subject<T>,
+    subject: &'a RightSubject<T>,
     used: &BTreeSet<&Name>,
 ) -> Option<&'a Name> {
     match subject {
-        Subject::Group(group) if *subject != Subject::all() && !used.contains(group) => Some(group),
+        RightSubject::Group(group) if *subject != RightSubject::all() && !used.contains(group) => {
+            Some(group)
+        }
         _ => None,
     }
 }

@@ -3,15 +3,15 @@
 use towpath_node::api::Answer;
 
 use super::missing;
-use crate::directory::{register::Draft, texts};
+use crate::directory::{register::RegistryDraft, to_strings};
 
-impl Draft {
+impl RegistryDraft {
     pub(super) fn set_routes(&mut self, name: &str, csv: String) -> Answer<()> {
         self.keep_routes(name, csv, "routes set")
     }
 
     pub(super) fn restore_routes(&mut self, name: &str) -> Answer<()> {
-        self.need_network_admin()?;
+        self.require_network_admin()?;
         let Some(csv) = self.restored_routes.take() else {
             return Err(missing(
                 self.by
@@ -23,7 +23,7 @@ impl Draft {
     }
 
     fn keep_routes(&mut self, name: &str, csv: String, action: &str) -> Answer<()> {
-        self.need_network_admin()?;
+        self.require_network_admin()?;
         let name = self.fields().name("name", name)?;
         let rules = self.fields().routes(&csv)?.rule_count();
         self.note(action, None, None, format!("{name}; rules: {rules}"));
@@ -32,13 +32,13 @@ impl Draft {
     }
 
     pub(super) fn remove_routes(&mut self, name: &str) -> Answer<()> {
-        self.need_network_admin()?;
+        self.require_network_admin()?;
         let voice = self.by.voice;
         let name = self.fields().name("name", name)?;
         if self.register.routes.remove(&name).is_none() {
             return Err(missing(voice.count("there is no route table {n}", name)));
         }
-        let users = texts(self.register.users_of_routes(&name));
+        let users = to_strings(self.register.users_of_routes(&name));
         if !users.is_empty() {
             self.questions.push(voice.fill(
                 "The route table {name} is in use. Without it, the mailboxes of these nodes send nothing: {nodes}",

@@ -5,23 +5,23 @@ use towpath_config::{MAX_DIRECTORY_BYTES, MAX_REGISTERED};
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{Name, ShareId};
 
-use super::register::Draft;
+use super::register::RegistryDraft;
 
-const WHOLE_CATALOGUE: usize = 20_000;
-const OF_A_MEMBER: Room = Room {
+const MAX_CATALOGUE_SHARES: usize = 20_000;
+const MEMBER_QUOTA: Quota = Quota {
     shares: MAX_REGISTERED,
     listings: 4 << 20,
     names: MAX_DIRECTORY_BYTES,
 };
 /// A node that has not joined can take any name, so all of those have one room between them.
-const OF_ALL_OTHERS: Room = Room {
+const UNJOINED_QUOTA: Quota = Quota {
     shares: 10_000,
     listings: 32 << 20,
     names: 512 << 10,
 };
 
 #[derive(Clone, Copy, Default)]
-struct Room {
+struct Quota {
     shares: usize,
     /// Bytes of JSON in the catalogue.
     listings: usize,
@@ -29,7 +29,7 @@ struct Room {
     names: usize,
 }
 
-impl Room {
+impl Quota {
     fn take(&mut self, more: Self) {
         self.shares += more.shares;
         self.listings += more.listings;
@@ -53,7 +53,7 @@ impl Room {
     }
 }
 
-impl Draft {
+impl RegistryDraft {
     /// Refuses what a node has just registered if that does not fit. Withdrawn shares stay as far as they fit
     /// beside the others, the latest first.
     pub(super) fn fit(&mut self, name: &Name) -> Answer<()> {
@@ -64,11 +64,11 @@ impl Draft {
                 .get(name)
                 .filter(|node| node.member.is_some())
         };
-        let (own, mut used) = (member(name), Room::default());
-        let (room, whose) = match own {
-            Some(_) => (OF_A_MEMBER, "a node has"),
+        let (own, mut used) = (member(name), Quota::default());
+        let (quota, whose) = match own {
+            Some(_) => (MEMBER_QUOTA, "a node has"),
             None => (
-                OF_ALL_OTHERS,
+                UNJOINED_QUOTA,
                 "the nodes that have not joined have, together,",
             ),
         };
@@ -81,7 +81,7 @@ impl Draft {
             .flatten()
             .map(|address| address.as_str().len())
             .sum();
-        if let Some(limit) = room.excess(used) {
+        if let Some(limit) = quota.excess(used) {
             return Err(full(format!("{whose} room for {limit}; register less")));
         }
         let counts = |id: &ShareId| {
@@ -101,12 +101,12 @@ impl Draft {
             } else {
                 0
             };
-            used.take(Room {
+            used.take(Quota {
                 shares: 1,
                 listings: serde_json::to_vec(&share.listing)?.len(),
                 names,
             });
-            match room.excess(used) {
+            match quota.excess(used) {
                 Some(_) if share.withdrawn_at.is_some() => forgotten.push(id.clone()),
                 Some(limit) => {
                     return Err(full(format!("{whose} room for {limit}; register less")));
@@ -115,9 +115,9 @@ impl Draft {
             }
         }
         self.forget_shares(&forgotten.into_iter().collect());
-        if self.register.shares.len() > WHOLE_CATALOGUE {
+        if self.register.shares.len() > MAX_CATALOGUE_SHARES {
             return Err(full(format!(
-                "the catalogue is full, with {WHOLE_CATALOGUE} shares"
+                "the catalogue is full, with {MAX_CATALOGUE_SHARES} shares"
             )));
         }
         Ok(())
@@ -141,8 +141,8 @@ mod tests {
         *,
     };
 
-    fn with_members(names: &[&str]) -> Draft {
-        let mut draft = Draft::of(&Register::default(), &Actor::shell(), Utc::now());
+    fn with_members(names: &[&str]) -> RegistryDraft {
+        let mut draft = RegistryDraft::of(&Register::default(), &Actor::shell(), Utc::now());
         names
             .iter()
             .for_each(|name| draft.found(&name.parse().unwrap(), Keys::generate().public()));
@@ -166,9 +166,9 @@ mod tests {
     }
 
     /// As the keeper does it: a refused registration changes nothing.
-    fn register(draft: &mut Draft, node: &str, new: &Registration) -> Result<(), String> {
+    fn register(draft: &mut RegistryDraft, node: &str, new: &Registration) -> Result<(), String> {
         let node = node.parse().unwrap();
-        let mut next = Draft::of(
+        let mut next = RegistryDraft::of(
             &draft.register,
             &Actor::shell(),
             draft.now + TimeDelta::seconds(1),

@@ -27,10 +27,10 @@ pub(super) fn refusal(kind: Kind, mistakes: &[Mistake], voice: Voice) -> Refusal
     let is_of_form = mistakes
         .iter()
         .all(|mistake| code(mistake) != "config-unknown-key");
-    let advice = of_cause(first_code, key, voice)
+    let form_errors = of_cause(first_code, key, voice)
         .or_else(|| of_field(kind, key, voice))
         .filter(|_| is_of_form);
-    Refusal::mistaken(advice.map_or_else(as_the_reader_says, str::to_owned)).of_field(key)
+    Refusal::mistaken(form_errors.map_or_else(as_the_reader_says, str::to_owned)).of_field(key)
 }
 
 pub(super) fn in_one_cause(mistakes: &[Mistake]) -> Cause {
@@ -289,7 +289,7 @@ mod tests {
                 "whole address",
             ),
         ];
-        for (kind, base, change, field, advice) in cases {
+        for (kind, base, change, field, form_errors) in cases {
             let mut values = base.as_object().unwrap().clone();
             values.extend(change.as_object().unwrap().clone());
             let mistakes =
@@ -304,7 +304,7 @@ mod tests {
             );
             assert_eq!(refused.field.as_deref(), Some(field), "{mistakes:?}");
             assert!(
-                refused.why.contains(advice),
+                refused.why.contains(form_errors),
                 "{mistakes:?} became {}",
                 refused.why
             );

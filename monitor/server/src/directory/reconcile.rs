@@ -9,17 +9,17 @@ use towpath_wire::{
 };
 
 use super::{
-    change::Ending,
-    register::{Draft, RequestRecord},
-    rights::Subject,
+    change::EndedSubscription,
+    register::{RegistryDraft, RequestRecord},
+    rights::RightSubject,
 };
 
 /// A share that comes back within this time has its approvals still.
-const WITHDRAWN_KEPT: TimeDelta = TimeDelta::days(90);
+const WITHDRAWN_SHARE_RETENTION: TimeDelta = TimeDelta::days(90);
 
-impl Draft {
+impl RegistryDraft {
     /// Returns the subscriptions that have ended for lack of a right. Doing it twice changes nothing more.
-    pub(super) fn settle(&mut self) -> Vec<Ending> {
+    pub(super) fn reconcile(&mut self) -> Vec<EndedSubscription> {
         self.forget_old_shares();
         self.hand_out_addresses();
         self.follow_configs();
@@ -31,8 +31,8 @@ impl Draft {
         let unrightful =
             Vec::from_iter(unrightful.map(|(share, node, _)| (share.clone(), node.clone())));
         let end = |(share, node): (ShareId, Name)| {
-            self.set_state(&share, &node, Revoked, &EndReason::RightLost.cause());
-            Ending {
+            self.set_request_state(&share, &node, Revoked, &EndReason::RightLost.cause());
+            EndedSubscription {
                 share: share.to_string(),
                 node: node.to_string(),
             }
@@ -43,7 +43,7 @@ impl Draft {
     }
 
     fn forget_old_shares(&mut self) {
-        let horizon = self.now - WITHDRAWN_KEPT;
+        let horizon = self.now - WITHDRAWN_SHARE_RETENTION;
         let old = self
             .register
             .shares
@@ -66,7 +66,7 @@ impl Draft {
             .for_each(|node| node.once_approved.retain(|id| !ids.contains(id)));
         register
             .rights
-            .retain(|right| !matches!(&right.shares, Subject::One(id) if ids.contains(id)));
+            .retain(|right| !matches!(&right.shares, RightSubject::One(id) if ids.contains(id)));
     }
 
     /// An address is its first claimant's, unless a node that has not joined uses it. A removed node keeps its own until another claims them, so that no
@@ -142,7 +142,7 @@ impl Draft {
             if record.request.place.is_none()
                 && matches!(record.request.state, Awaiting | Approved | Returned)
             {
-                self.set_state(&share, &node, Withdrawn, &EndReason::Unsubscribed.cause());
+                self.set_request_state(&share, &node, Withdrawn, &EndReason::Unsubscribed.cause());
             }
             self.set_configured(&share, &node, None);
         }
@@ -181,7 +181,7 @@ impl Draft {
                 .unwrap_or(&record.request.purpose)
                 .clone()
         });
-        let record = self.set_state(share, node, Awaiting, purpose);
+        let record = self.set_request_state(share, node, Awaiting, purpose);
         if let Some(approved_for) = approved_for {
             record.request.state = Approved;
             record.approved_for = Some(approved_for).filter(|former| former != purpose);

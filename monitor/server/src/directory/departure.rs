@@ -7,9 +7,9 @@ use towpath_wire::{
     trust::{EndReason, RequestState},
 };
 
-use super::{change::Ending, register::Draft, rights::Subject};
+use super::{change::EndedSubscription, register::RegistryDraft, rights::RightSubject};
 
-impl Draft {
+impl RegistryDraft {
     /// Withdraws the shares of a node that is removed, and ends all that it has asked for and been given.
     pub(super) fn clear_removed(&mut self, name: &Name) {
         self.withdraw_shares(name, &BTreeSet::new());
@@ -31,9 +31,9 @@ impl Draft {
             node.invitation = None;
             node.is_shut_out_by_own_admin = false;
         }
-        register
-            .rights
-            .retain(|right| !matches!(&right.shares, Subject::One(share) if share.source == *name));
+        register.rights.retain(
+            |right| !matches!(&right.shares, RightSubject::One(share) if share.source == *name),
+        );
         let mut withdrawn = BTreeSet::new();
         for (id, share) in register
             .shares
@@ -47,7 +47,7 @@ impl Draft {
     }
 
     /// Ends a node's groups and rights, its requests, and the requests for its shares. Returns those requests.
-    pub(super) fn end_grants(&mut self, name: &Name, reason: &str) -> Vec<Ending> {
+    pub(super) fn end_grants(&mut self, name: &Name, reason: &str) -> Vec<EndedSubscription> {
         let open = self
             .register
             .all_requests()
@@ -62,8 +62,8 @@ impl Draft {
         for (share, node) in
             Vec::from_iter(open.map(|(share, node, _)| (share.clone(), node.clone())))
         {
-            self.set_state(&share, &node, RequestState::Revoked, reason);
-            ended.push(Ending {
+            self.set_request_state(&share, &node, RequestState::Revoked, reason);
+            ended.push(EndedSubscription {
                 share: share.to_string(),
                 node: node.to_string(),
             });
@@ -74,7 +74,7 @@ impl Draft {
         self.register.requests.remove(name);
         self.register
             .rights
-            .retain(|right| right.nodes != Subject::One(name.clone()));
+            .retain(|right| right.nodes != RightSubject::One(name.clone()));
         ended
     }
 }

@@ -5,16 +5,16 @@ use std::{collections::HashMap, time::Duration};
 use towpath_config::{Level, Metric};
 use towpath_wire::{Name, ShareId};
 
-use super::{Alert, Time, excuses::is_of_flow};
+use super::{Alert, Time, inhibition::is_flow_metric};
 
 /// So many pages about one metric reach a recipient at once. Later ones wait until the first is old enough.
-const AT_ONCE: usize = 3;
+const MAX_UNGROUPED_PAGES: usize = 3;
 
 /// The recent pages, by route, metric and whether they told of recoveries.
 #[derive(Default)]
-pub(super) struct Gathering(HashMap<(String, Metric, bool), Vec<Recent>>);
+pub(super) struct PageGrouping(HashMap<(String, Metric, bool), Vec<RecentPage>>);
 
-struct Recent {
+struct RecentPage {
     at: Time,
     level: Level,
     about: Vec<(Name, Option<ShareId>)>,
@@ -28,7 +28,7 @@ fn kind(route: &str, alert: &Alert) -> (String, Metric, bool) {
     )
 }
 
-impl Gathering {
+impl PageGrouping {
     pub(super) fn forget(&mut self, after: Duration, now: Time) {
         self.0.retain(|_, pages| {
             pages.retain(|page| (page.at..page.at + after).contains(&now));
@@ -44,8 +44,8 @@ impl Gathering {
             pages.filter(|page| alert.closed_at.is_some() || page.level >= alert.level),
         );
         let is_related = |(node, share): &(_, _)| *node == alert.key.node || *share == alert.share;
-        let is_transfer = is_of_flow(alert.key.metric) && !alert.key.metric.is_expected();
-        pages.len() >= AT_ONCE
+        let is_transfer = is_flow_metric(alert.key.metric) && !alert.key.metric.is_expected();
+        pages.len() >= MAX_UNGROUPED_PAGES
             || (is_transfer && pages.iter().flat_map(|page| &page.about).any(is_related))
     }
 
@@ -59,7 +59,7 @@ impl Gathering {
                 page.level = page.level.max(alert.level);
                 page.about.push(about);
             }
-            None => pages.push(Recent {
+            None => pages.push(RecentPage {
                 at: now,
                 level: alert.level,
                 about: vec![about],

@@ -6,14 +6,14 @@ use chrono::TimeDelta;
 use towpath_config::Metric::{self, *};
 use towpath_wire::Name;
 
-use super::{Alert, Board, Happened, Time, alert::Key, audience};
-use crate::{access_scope::AccessScope, settings::Setup};
+use super::{Alert, AlertEventKind, AlertState, Time, alert::AlertKey, audience};
+use crate::{access_scope::AccessScope, settings::EffectiveSettings};
 
 /// What a fault has held up takes a while to flow again.
-const GRACE: TimeDelta = TimeDelta::seconds(60);
+const INHIBITION_COOLDOWN: TimeDelta = TimeDelta::seconds(60);
 
 #[derive(Debug, Clone)]
-pub(super) struct Excuse {
+pub(super) struct Inhibition {
     /// Those who hear of the cause, and so need not hear of this. `None` is everybody.
     routes: Option<BTreeSet<String>>,
     /// The nodes that the causes are on. Empty if the broker is the cause.
@@ -21,7 +21,7 @@ pub(super) struct Excuse {
     until: Time,
 }
 
-impl Excuse {
+impl Inhibition {
     pub(super) fn spares(&self, route: &str, now: Time) -> bool {
         now < self.until
             && self
@@ -33,16 +33,19 @@ impl Excuse {
 
 impl Alert {
     /// Whether another alert in the scope explains it, to at least some of those who would hear of it.
-    pub(super) fn is_excused(&self, scope: &AccessScope, now: Time) -> bool {
-        let excuse = self.excuse.as_ref().filter(|excuse| now < excuse.until);
-        excuse.is_some_and(|excuse| {
-            excuse.nodes.is_empty() || excuse.nodes.iter().any(|node| scope.has_node(node))
+    pub(super) fn is_inhibited(&self, scope: &AccessScope, now: Time) -> bool {
+        let inhibition = self
+            .inhibition
+            .as_ref()
+            .filter(|inhibition| now < inhibition.until);
+        inhibition.is_some_and(|inhibition| {
+            inhibition.nodes.is_empty() || inhibition.nodes.iter().any(|node| scope.has_node(node))
         })
     }
 }
 
 /// Whether it would follow from a dead broker, or from a dead node at either end.
-pub(super) fn is_of_flow(metric: Metric) -> bool {
+pub(super) fn is_flow_metric(metric: Metric) -> bool {
     matches!(
         metric,
         ShareBacklog
@@ -56,17 +59,17 @@ pub(super) fn is_of_flow(metric: Metric) -> bool {
 }
 
 /// The alerts that would explain this one, if they were open.
-fn causes(alert: &Alert) -> Vec<Key> {
+fn causes(alert: &Alert) -> Vec<AlertKey> {
     let key = &alert.key;
-    let silent = |node: &Name| Key {
+    let silent = |node: &Name| AlertKey {
         node: node.clone(),
         metric: MissedProbes,
         subject: String::new(),
     };
     let mut causes = Vec::from_iter((key.metric != MissedProbes).then(|| silent(&key.node)));
-    if let Some(share) = alert.share.as_ref().filter(|_| is_of_flow(key.metric)) {
+    if let Some(share) = alert.share.as_ref().filter(|_| is_flow_metric(key.metric)) {
         causes.push(silent(&share.source));
-        let of_share = |metric| Key {
+        let of_share = |metric| AlertKey {
             node: share.source.clone(),
             metric,
             subject: share.to_string(),
@@ -89,7 +92,7 @@ fn causes(alert: &Alert) -> Vec<Key> {
         ProcessZombies | ProcessCount => &[ProcessMissing],
         _ => &[],
     };
-    causes.extend(nearer.iter().map(|&metric| Key {
+    causes.extend(nearer.iter().map(|&metric| AlertKey {
         metric,
         ..key.clone()
     }));
@@ -124,16 +127,16 @@ fn explained_problems(causes: &[&Alert]) -> f64 {
     causes.iter().map(explained).sum()
 }
 
-impl Board {
-    pub(super) fn find_excuses(&mut self, setup: &Setup, now: Time) {
+impl AlertState {
+    pub(super) fn update_inhibitions(&mut self, setup: &EffectiveSettings, now: Time) {
         let found = Vec::from_iter(self.open.values().map(|alert| {
             let metric = alert.key.metric;
-            if self.is_broker_down && (is_of_flow(metric) || metric == MissedProbes) {
+            if self.is_broker_down && (is_flow_metric(metric) || metric == MissedProbes) {
                 return Some((
-                    Excuse {
+                    Inhibition {
                         routes: None,
                         nodes: BTreeSet::new(),
-                        until: now + GRACE,
+                        until: now + INHIBITION_COOLDOWN,
                     },
                     "broker".to_owned(),
                 ));
@@ -153,24 +156,24 @@ impl Board {
                     .map(|(route, _)| route.key())
             });
             let nodes = causes.iter().map(|cause| cause.key.node.clone()).collect();
-            let excuse = Excuse {
+            let inhibition = Inhibition {
                 routes: Some(routes.collect()),
                 nodes,
-                until: now + GRACE,
+                until: now + INHIBITION_COOLDOWN,
             };
-            Some((excuse, format!("#{}", causes.first()?.id)))
+            Some((inhibition, format!("#{}", causes.first()?.id)))
         }));
         for (alert, found) in self.open.values_mut().zip(found) {
-            let Some((excuse, cause)) = found else {
+            let Some((inhibition, cause)) = found else {
                 continue;
             };
             if alert
-                .last(Happened::Suppressed)
+                .last(AlertEventKind::Suppressed)
                 .is_none_or(|step| step.note != cause)
             {
-                alert.note(Happened::Suppressed, None, &cause, now);
+                alert.note(AlertEventKind::Suppressed, None, &cause, now);
             }
-            alert.excuse = Some(excuse);
+            alert.inhibition = Some(inhibition);
         }
     }
 
@@ -178,7 +181,7 @@ impl Board {
     pub(super) fn awaits_source(&self, alert: &Alert, now: Time) -> bool {
         let source = alert
             .source()
-            .filter(|_| is_of_flow(alert.key.metric))
+            .filter(|_| is_flow_metric(alert.key.metric))
             .and_then(|source| self.nodes.get(source));
         source.is_some_and(|source| {
             source.probe_ms.is_some()
