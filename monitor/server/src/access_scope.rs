@@ -1,64 +1,76 @@
-//! What an account may see and change. Whatever the console reads or changes takes an [`AccessScope`].
+//! Which part of the network an account may see and change.
+//!
+//! Everything that the console reads or changes in the ledger, the alerts and the settings takes an
+//! [`AccessScope`]. The directory derives the scope from its registry, once for each request.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use chrono::{DateTime, NaiveDate, Utc};
 use towpath_wire::{Address, Name, ShareId};
 
+/// The part of the network that one request may reach.
 #[derive(Debug, Clone)]
 pub(crate) enum AccessScope {
-    /// For an account without an organisation, and for the monitor's own work.
+    /// The whole network: for an account without an organisation, and for the monitor's own work.
     Network,
     Organisation(Arc<Organisation>),
 }
 
-/// An organisation's part of the network, as the register had it when the request began.
+/// An organisation's part of the network, as the registry had it when the request began.
 #[derive(Debug)]
 pub(crate) struct Organisation {
     pub(crate) name: String,
+    /// The nodes that the organisation owns now.
     pub(crate) nodes: BTreeSet<Name>,
-    /// The shares of other organisations that one of its nodes subscribes to, and is allowed to have now.
+    /// The shares of other organisations that one of these nodes subscribes to, and may have now.
     pub(crate) subscribed: BTreeSet<ShareId>,
-    /// The producers of those shares, and the nodes that receive one of its own now.
+    /// The producers of `subscribed`, and the nodes that now receive a share of this organisation.
     pub(crate) partners: BTreeSet<Name>,
-    /// The addresses of its nodes' mailboxes, with their aliases.
+    /// The addresses of the nodes' mailboxes, with their aliases.
     pub(crate) addresses: BTreeSet<Address>,
-    /// Of a node that has changed hands, it sees only the records of these times.
+    /// For each node that has changed its owner: the periods in which this organisation owned it.
+    /// The organisation sees that node's records of these periods only.
     pub(crate) moved: Vec<Tenure>,
 }
 
-/// A time in which a node was an organisation's.
+/// The organisation of each node that has one.
+pub(crate) type NodeOwners = BTreeMap<Name, String>;
+
+/// A period in which an organisation owned a node.
 #[derive(Debug)]
 pub(crate) struct Tenure {
     pub(crate) node: Name,
+    /// `None` if the organisation was the node's first owner.
     pub(crate) from: Option<Move>,
+    /// `None` if the organisation still owns the node.
     pub(crate) until: Option<Move>,
 }
 
-/// When a node changed hands.
+/// The moment at which a node passed from one organisation to another.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Move {
     pub(crate) at: DateTime<Utc>,
-    /// In the monitor's zone.
+    /// The day of `at`, in the monitor's time zone.
     pub(crate) day: NaiveDate,
-    /// When that day began, and when the next did.
+    /// The start of that day, and the start of the next.
     pub(crate) day_bounds: [DateTime<Utc>; 2],
 }
 
 impl Organisation {
-    /// Each arrival and each departure of a node.
+    /// Every time that a node came to this organisation or left it.
     pub(crate) fn moves(&self) -> impl Iterator<Item = (&Name, Move)> {
-        self.moved.iter().flat_map(|one| {
-            one.from
-                .into_iter()
-                .chain(one.until)
-                .map(|end| (&one.node, end))
+        self.moved.iter().flat_map(|period| {
+            let ends = period.from.into_iter().chain(period.until);
+            ends.map(|change| (&period.node, change))
         })
     }
 }
 
 impl AccessScope {
-    /// `None` for the whole network.
+    /// The organisation that the scope is limited to, or `None` for the whole network.
     pub(crate) fn organisation(&self) -> Option<&Organisation> {
         match self {
             Self::Network => None,
@@ -66,14 +78,20 @@ impl AccessScope {
         }
     }
 
-    /// When a node of the organisation came from another, if it did. Its earlier alerts and logs are not in the scope.
+    /// The name of that organisation.
+    pub(crate) fn organisation_name(&self) -> Option<&str> {
+        self.organisation()
+            .map(|organisation| organisation.name.as_str())
+    }
+
+    /// When the organisation got this node from another one, if it did. The node's earlier alerts
+    /// and logs are outside the scope.
     pub(crate) fn has_node_since(&self, node: &Name) -> Option<DateTime<Utc>> {
-        let current = self
-            .organisation()?
-            .moved
+        let periods = &self.organisation()?.moved;
+        let current = periods
             .iter()
-            .find(|one| one.node == *node && one.until.is_none());
-        current?.from.map(|arrival| arrival.at)
+            .find(|period| period.node == *node && period.until.is_none())?;
+        current.from.map(|change| change.at)
     }
 
     /// Whether the node's health, alerts, logs and settings are in the scope.

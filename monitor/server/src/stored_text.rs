@@ -1,13 +1,17 @@
-//! Translates what is stored as English text without a code: audit lines, the differences that a verification named,
-//! and the owners of parked jobs. A text is recognised by its phrase. What matches no phrase stays as it is.
+//! Translates texts that are stored in English without a cause code: lines of the audit log, the
+//! differences that a verification found, and the owners of parked jobs.
+//!
+//! A text is recognised by matching it against the phrases below. A text that matches no phrase
+//! stays as it is.
 
 use std::fmt::Display;
 
 use towpath_wire::trust::{EndReason, Event};
 use towpath_words::Voice;
 
-/// The parts of an audit line's detail, which have `; ` between them.
-const DETAILS: &[&str] = &[
+/// The phrases in the details of audit lines about accounts and the directory. A detail consists of
+/// several, with `; ` between them.
+const AUDIT_PHRASES: &[&str] = &[
     "open to all",
     "needs approval",
     "role: viewer",
@@ -31,62 +35,112 @@ const DETAILS: &[&str] = &[
     "remove that user, or run {n}",
 ];
 
-/// The differences of a table that have no key of their own.
-const DIFFERENCES: &[&str] = &[
+/// The phrases for those differences of a table that no single key identifies.
+const DIFFERENCE_PHRASES: &[&str] = &[
     "{table}: rows that no key finds: the source counts {theirs}, and this table {ours}",
     "{n}, one of several rows of the source that have the same key here",
 ];
 
-const JOB_OWNERS: &[&str] = &["{n} (queue)"];
+const JOB_OWNER_PHRASES: &[&str] = &["{n} (queue)"];
 
+/// The beginnings of the audit actions whose details consist of `Label: value` parts.
+const LABELLED_ACTIONS: [&str; 6] = [
+    "setting ",
+    "silence ",
+    "alert ",
+    "verification ",
+    "repair ",
+    "retry ",
+];
+
+/// The label of a text that a person wrote. That part comes last, because it may contain anything.
+pub(crate) const NOTE_LABEL: &str = "Note";
+
+/// The labels whose values are translated too. The values of other labels are names.
+const LABELS_WITH_PHRASES: [&str; 6] = [
+    "Settings",
+    "Metric",
+    "Level",
+    "From level",
+    "State",
+    "Bad values are",
+];
+
+/// Translates the reason why a request for a share has ended.
 pub(crate) fn request_reason(voice: Voice, reason: &str) -> String {
     voice.cause(&EndReason::restore(reason))
 }
 
+/// Translates one difference that a verification found.
 pub(crate) fn difference(voice: Voice, subject: &str) -> String {
-    translate(voice, subject, DIFFERENCES)
+    translate(voice, subject, DIFFERENCE_PHRASES)
 }
 
+/// Translates the name of a parked job's owner.
 pub(crate) fn job_owner(voice: Voice, owner: &str) -> String {
     match owner {
         towpath_pager::JOB_OWNER => voice.say("Pages").to_owned(),
-        _ => translate(voice, owner, JOB_OWNERS),
+        _ => translate(voice, owner, JOB_OWNER_PHRASES),
     }
 }
 
+/// Translates the detail of an audit line.
 pub(crate) fn audit_detail(voice: Voice, event: &Event) -> String {
-    if let Some(detail) = crate::alerts::audit::translate(voice, &event.action, &event.detail) {
+    if let Some(detail) = labelled_detail(voice, &event.action, &event.detail) {
         return detail;
     }
     match event.action.as_str() {
-        // These hold what a person wrote.
+        // These details are a person's own words.
         "requested" | "returned" => event.detail.clone(),
         "revoked" | "withdrawn" => request_reason(voice, &event.detail),
-        _ => Vec::from_iter(
-            event
-                .detail
-                .split("; ")
-                .map(|part| translate(voice, part, DETAILS)),
-        )
-        .join("; "),
+        _ => {
+            let parts = event.detail.split("; ");
+            let translated = parts.map(|part| translate(voice, part, AUDIT_PHRASES));
+            Vec::from_iter(translated).join("; ")
+        }
     }
 }
 
-fn translate(voice: Voice, sentence: &str, phrases: &[&str]) -> String {
-    let translated = phrases.iter().find_map(|phrase| {
-        let values = values_in(sentence, phrase)?;
-        let values = Vec::from_iter(
-            values
-                .iter()
-                .map(|(name, value)| (*name, value as &dyn Display)),
-        );
-        Some(voice.fill(phrase, &values))
+/// Translates a detail that consists of `Label: value` parts. Returns `None` if this action has
+/// another kind of detail.
+pub(crate) fn labelled_detail(voice: Voice, action: &str, detail: &str) -> Option<String> {
+    if !LABELLED_ACTIONS
+        .iter()
+        .any(|prefix| action.starts_with(prefix))
+    {
+        return None;
+    }
+    let (parts, note) = match detail.split_once(&format!("; {NOTE_LABEL}: ")) {
+        Some((parts, note)) => (parts, Some(format!("{}: {note}", voice.say(NOTE_LABEL)))),
+        None => (detail, None),
+    };
+    let parts = parts.split("; ").map(|part| match part.split_once(": ") {
+        Some((label, value)) if LABELS_WITH_PHRASES.contains(&label) => {
+            let words = Vec::from_iter(value.split(" → ").map(|word| voice.say(word)));
+            format!("{}: {}", voice.say(label), words.join(" → "))
+        }
+        Some((label, value)) => format!("{}: {value}", voice.say(label)),
+        None => part.to_owned(),
     });
-    translated.unwrap_or_else(|| sentence.to_owned())
+    Some(Vec::from_iter(parts.chain(note)).join("; "))
 }
 
-/// What stands in the sentence for each `{name}` of the phrase. `None` if the sentence is not of that phrase.
-fn values_in<'a>(sentence: &'a str, phrase: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
+/// Translates a sentence by the first phrase that it matches.
+fn translate(voice: Voice, sentence: &str, phrases: &[&str]) -> String {
+    for phrase in phrases {
+        if let Some(values) = match_phrase(sentence, phrase) {
+            let values = values
+                .iter()
+                .map(|(name, value)| (*name, value as &dyn Display));
+            return voice.fill(phrase, &Vec::from_iter(values));
+        }
+    }
+    sentence.to_owned()
+}
+
+/// Returns the name of each `{placeholder}` in the phrase, with the text that the sentence has in
+/// its place. Returns `None` if the sentence does not match the phrase.
+fn match_phrase<'a>(sentence: &'a str, phrase: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
     let mut pieces = phrase.split(['{', '}']);
     let mut rest = sentence.strip_prefix(pieces.next()?)?;
     let mut values = Vec::new();
@@ -119,7 +173,7 @@ mod tests {
 
     #[test]
     fn every_phrase_has_its_chinese_and_english_stays_as_it_is() {
-        for phrase in [DETAILS, DIFFERENCES, JOB_OWNERS].concat() {
+        for phrase in [AUDIT_PHRASES, DIFFERENCE_PHRASES, JOB_OWNER_PHRASES].concat() {
             assert_ne!(CHINESE.say(phrase), phrase);
         }
         assert_eq!(

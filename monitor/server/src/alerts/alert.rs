@@ -1,142 +1,66 @@
-//! One alert, from its opening to its close.
+//! One alert, from its opening to its close. It is stored as JSON, so its serialised names must not
+//! change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use towpath_config::{Level, Metric};
+use towpath_config::Level;
 use towpath_pager::Route;
 use towpath_wire::{Cause, Name, ShareId, cause::beside};
 use utoipa::ToSchema;
 
-use super::{Time, inhibition::Inhibition, readings::Reading};
+use super::{key::AlertKey, readings::Reading};
+use crate::access_scope::AccessScope;
 
-/// Of an alert that goes up and down for months, the latest so many steps are kept.
+/// Bounds the history of an alert whose level goes up and down for months. The opening and the
+/// latest events are kept.
 const MAX_EVENTS: usize = 100;
 
-/// What an alert is about. At most one is open for each.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct AlertKey {
-    pub(crate) node: Name,
-    pub(crate) metric: Metric,
-    /// Empty for the node as a whole.
-    pub(crate) subject: String,
-}
-
+/// A reading that is, or was, past a threshold.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Alert {
     pub(crate) id: i64,
     #[serde(flatten)]
     pub(crate) key: AlertKey,
+    /// The share that the alert concerns, if any.
     pub(crate) share: Option<ShareId>,
     pub(crate) level: Level,
+    /// The highest level that the alert has had.
     pub(crate) peak: Level,
-    /// As last read while it was open.
+    /// The last value that was read while the alert was open.
     pub(crate) value: f64,
     #[serde(flatten, with = "beside::Detail")]
     pub(crate) detail: Cause,
-    pub(crate) opened_at: Time,
-    /// When its level last rose.
-    pub(crate) raised_at: Time,
-    /// By level: since when it has been that high, and unacknowledged.
-    pub(super) waiting_since: [Time; 3],
-    pub(crate) closed_at: Option<Time>,
-    /// Until its level rises.
+    pub(crate) opened_at: DateTime<Utc>,
+    /// When the level last rose, or else when the alert opened.
+    pub(crate) raised_at: DateTime<Utc>,
+    /// For each level: since when the alert has been at least that high, without being
+    /// acknowledged. Escalation counts from here.
+    #[serde(rename = "waiting_since")]
+    pub(super) unacknowledged_since: [DateTime<Utc>; 3],
+    pub(crate) closed_at: Option<DateTime<Utc>>,
+    /// Who has acknowledged the alert. A rise of the level clears this.
     pub(crate) acknowledged_by: Option<String>,
-    pub(super) steps: Vec<Step>,
-    /// By the id of their route.
-    pub(super) told: BTreeMap<String, LastPage>,
+    /// The alert's history, oldest first.
+    #[serde(rename = "steps")]
+    pub(super) events: Vec<Step>,
+    /// The last page about this alert for each recipient, by the id of the route. A recipient is
+    /// removed when the recovery has been paged.
+    #[serde(rename = "told")]
+    pub(super) last_pages: BTreeMap<String, LastPage>,
     #[serde(skip)]
     pub(super) inhibition: Option<Inhibition>,
-    /// What it is judged by has changed since it was last judged. If it closes now, that is no recovery.
+    /// Whether the alert's rule or expectation has changed since its last evaluation. If the alert
+    /// closes now, it has ended, and not recovered.
     #[serde(skip)]
-    pub(super) is_redefined: bool,
+    pub(super) has_new_rule: bool,
     #[serde(skip)]
     pub(super) is_unsaved: bool,
 }
 
-/// What one recipient last heard of an alert.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct LastPage {
-    pub(super) route: Route,
-    pub(super) level: Level,
-    pub(super) at: Time,
-    /// How many steps of escalation had reached them.
-    pub(super) escalations: usize,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub(crate) struct Step {
-    #[schema(value_type = String, format = DateTime)]
-    pub(crate) at: Time,
-    pub(crate) what: AlertEventKind,
-    #[schema(value_type = String)]
-    pub(crate) level: Level,
-    pub(crate) by: Option<String>,
-    /// That of the account that took the step.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) organisation: Option<String>,
-    pub(crate) note: String,
-}
-
-impl Step {
-    /// All the acknowledgements among these steps as one, so that a later one hides nobody's name or note.
-    pub(crate) fn acknowledgements(steps: &[Self]) -> Option<Self> {
-        let all = || {
-            steps
-                .iter()
-                .filter(|step| step.what == AlertEventKind::Acknowledged)
-        };
-        let mut names = Vec::new();
-        for name in all().filter_map(|step| step.by.as_deref()) {
-            if !names.contains(&name) {
-                names.push(name);
-            }
-        }
-        let notes = Vec::from_iter(
-            all()
-                .map(|step| step.note.as_str())
-                .filter(|note| !note.is_empty()),
-        );
-        Some(Self {
-            by: Some(names.join(", ")),
-            note: notes.join("; "),
-            ..all().next_back()?.clone()
-        })
-    }
-}
-
-/// The account that takes a step.
-#[derive(Clone, Copy)]
-pub(super) struct EventAuthor<'a> {
-    pub(super) name: &'a str,
-    pub(super) organisation: Option<&'a str>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-#[schema(as = Happened)]
-pub(crate) enum AlertEventKind {
-    Opened,
-    Raised,
-    Lowered,
-    Acknowledged,
-    Silenced,
-    /// Another alert explains it.
-    Suppressed,
-    Escalated,
-    Recovered,
-    /// What it was about is no longer watched.
-    Ended,
-}
-
-impl AlertEventKind {
-    pub(crate) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
 impl Alert {
-    pub(super) fn open(id: i64, reading: Reading, level: Level, now: Time) -> Self {
+    pub(super) fn open(id: i64, reading: Reading, level: Level, now: DateTime<Utc>) -> Self {
         let mut alert = Self {
             id,
             key: reading.key,
@@ -147,59 +71,76 @@ impl Alert {
             detail: reading.detail,
             opened_at: now,
             raised_at: now,
-            waiting_since: [now; 3],
+            unacknowledged_since: [now; 3],
             closed_at: None,
             acknowledged_by: None,
-            steps: Vec::new(),
-            told: BTreeMap::new(),
+            events: Vec::new(),
+            last_pages: BTreeMap::new(),
             inhibition: None,
-            is_redefined: false,
+            has_new_rule: false,
             is_unsaved: true,
         };
-        alert.note(AlertEventKind::Opened, None, "", now);
+        alert.record(AlertEventKind::Opened, None, "", now);
         alert
     }
 
-    pub(super) fn update(&mut self, reading: Reading, level: Level, now: Time) {
-        (self.value, self.detail) = (reading.value, reading.detail);
-        self.is_redefined = false;
-        let before = std::mem::replace(&mut self.level, level);
-        if level > before {
-            let first_new = if self.acknowledged_by.is_some() {
-                0
-            } else {
-                before as usize + 1
-            };
-            self.waiting_since[first_new..].fill(now);
-            (self.peak, self.raised_at, self.acknowledged_by) = (self.peak.max(level), now, None);
-            self.note(AlertEventKind::Raised, None, "", now);
-        } else if level < before {
-            // So that it is news if it rises again.
-            self.told
-                .values_mut()
-                .for_each(|told| told.level = told.level.min(level));
-            self.note(AlertEventKind::Lowered, None, "", now);
+    /// Takes a new reading for an open alert.
+    pub(super) fn update(&mut self, reading: Reading, level: Level, now: DateTime<Utc>) {
+        self.value = reading.value;
+        self.detail = reading.detail;
+        self.has_new_rule = false;
+        if level > self.level {
+            self.raise(level, now);
+        } else if level < self.level {
+            self.lower(level, now);
         }
     }
 
-    pub(super) fn acknowledge(&mut self, by: EventAuthor, note: &str, now: Time) {
-        self.acknowledged_by = Some(by.name.to_owned());
-        self.note(AlertEventKind::Acknowledged, Some(by), note, now);
+    fn raise(&mut self, level: Level, now: DateTime<Utc>) {
+        // Escalation goes on counting for the levels already reached, unless an acknowledgement had
+        // stopped it.
+        let first_restarted = if self.acknowledged_by.is_some() {
+            0
+        } else {
+            self.level as usize + 1
+        };
+        self.unacknowledged_since[first_restarted..].fill(now);
+        self.level = level;
+        self.peak = self.peak.max(level);
+        self.raised_at = now;
+        self.acknowledged_by = None;
+        self.record(AlertEventKind::Raised, None, "", now);
     }
 
-    pub(super) fn note(
+    fn lower(&mut self, level: Level, now: DateTime<Utc>) {
+        self.level = level;
+        // The paged levels drop too, so that another rise is paged again.
+        for page in self.last_pages.values_mut() {
+            page.level = page.level.min(level);
+        }
+        self.record(AlertEventKind::Lowered, None, "", now);
+    }
+
+    /// Stops pages about this alert until its level rises. Its recovery is still paged.
+    pub(super) fn acknowledge(&mut self, by: EventAuthor, note: &str, now: DateTime<Utc>) {
+        self.acknowledged_by = Some(by.name.to_owned());
+        self.record(AlertEventKind::Acknowledged, Some(by), note, now);
+    }
+
+    /// Adds an event to the history, and marks the alert as unsaved.
+    pub(super) fn record(
         &mut self,
-        what: AlertEventKind,
+        kind: AlertEventKind,
         by: Option<EventAuthor>,
         note: &str,
-        at: Time,
+        at: DateTime<Utc>,
     ) {
-        if self.steps.len() == MAX_EVENTS {
-            self.steps.remove(1);
+        if self.events.len() == MAX_EVENTS {
+            self.events.remove(1);
         }
-        self.steps.push(Step {
+        self.events.push(Step {
             at,
-            what,
+            what: kind,
             level: self.level,
             by: by.map(|by| by.name.to_owned()),
             organisation: by.and_then(|by| by.organisation).map(str::to_owned),
@@ -208,15 +149,135 @@ impl Alert {
         self.is_unsaved = true;
     }
 
-    pub(crate) fn last(&self, what: AlertEventKind) -> Option<&Step> {
-        self.steps.iter().rfind(|step| step.what == what)
+    pub(super) fn last_event(&self, kind: AlertEventKind) -> Option<&Step> {
+        self.events.iter().rfind(|event| event.what == kind)
     }
 
-    /// The producer of the share that it concerns, if that is another node.
-    pub(super) fn source(&self) -> Option<&Name> {
+    /// Whether the alert closed because its subject is no longer watched, and not by recovering.
+    pub(super) fn has_ended_unwatched(&self) -> bool {
+        self.last_event(AlertEventKind::Ended).is_some()
+    }
+
+    /// The producer of the share that the alert concerns, if that is another node.
+    pub(super) fn remote_producer(&self) -> Option<&Name> {
         self.share
             .as_ref()
             .map(|share| &share.source)
             .filter(|source| **source != self.key.node)
+    }
+
+    /// Whether an alert in the scope, or a broker outage, inhibits this alert for at least some of
+    /// its recipients.
+    pub(super) fn is_inhibited(&self, scope: &AccessScope, now: DateTime<Utc>) -> bool {
+        self.inhibition.as_ref().is_some_and(|inhibition| {
+            let nodes = &inhibition.cause_nodes;
+            let is_cause_visible =
+                nodes.is_empty() || nodes.iter().any(|node| scope.has_node(node));
+            now < inhibition.until && is_cause_visible
+        })
+    }
+
+    /// Whether the alert must not be paged on this route now, because its cause is paged there.
+    pub(super) fn is_inhibited_for(&self, route: &Route, now: DateTime<Utc>) -> bool {
+        self.inhibition.as_ref().is_some_and(|inhibition| {
+            let routes = inhibition.routes.as_ref();
+            now < inhibition.until && routes.is_none_or(|routes| routes.contains(&route.key()))
+        })
+    }
+}
+
+/// The last page that one recipient was sent about an alert.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct LastPage {
+    pub(super) route: Route,
+    pub(super) level: Level,
+    pub(super) at: DateTime<Utc>,
+    /// How many escalation steps had reached the recipient by then.
+    pub(super) escalations: usize,
+}
+
+/// Says that another fault explains an alert, so the alert itself is not paged.
+#[derive(Debug, Clone)]
+pub(super) struct Inhibition {
+    /// The keys of the routes that are paged about the cause. `None` stands for every route.
+    pub(super) routes: Option<BTreeSet<String>>,
+    /// The nodes that have the causes. Empty if the broker is the cause.
+    pub(super) cause_nodes: BTreeSet<Name>,
+    pub(super) until: DateTime<Utc>,
+}
+
+/// One event in an alert's history.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = Step)]
+pub(crate) struct Step {
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) at: DateTime<Utc>,
+    #[serde(rename = "what")]
+    pub(crate) what: AlertEventKind,
+    #[schema(value_type = String)]
+    pub(crate) level: Level,
+    pub(crate) by: Option<String>,
+    /// The organisation of the account that caused the event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) organisation: Option<String>,
+    pub(crate) note: String,
+}
+
+impl Step {
+    /// Combines all acknowledgements among these events into one, so that a later one hides
+    /// nobody's name or note.
+    pub(crate) fn acknowledgements(events: &[Self]) -> Option<Self> {
+        let acknowledgements = || {
+            events
+                .iter()
+                .filter(|event| event.what == AlertEventKind::Acknowledged)
+        };
+        let mut names = Vec::new();
+        for name in acknowledgements().filter_map(|event| event.by.as_deref()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        let notes = Vec::from_iter(
+            acknowledgements()
+                .map(|event| event.note.as_str())
+                .filter(|note| !note.is_empty()),
+        );
+        Some(Self {
+            by: Some(names.join(", ")),
+            note: notes.join("; "),
+            ..acknowledgements().next_back()?.clone()
+        })
+    }
+}
+
+/// The account that causes an event.
+#[derive(Clone, Copy)]
+pub(super) struct EventAuthor<'a> {
+    pub(super) name: &'a str,
+    pub(super) organisation: Option<&'a str>,
+}
+
+/// What has happened to an alert.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = Happened)]
+pub(crate) enum AlertEventKind {
+    Opened,
+    Raised,
+    Lowered,
+    Acknowledged,
+    Silenced,
+    /// Another alert explains this one, and is paged instead.
+    Suppressed,
+    Escalated,
+    Recovered,
+    /// The alert's subject is no longer watched.
+    Ended,
+}
+
+impl AlertEventKind {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 }

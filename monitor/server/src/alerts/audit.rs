@@ -1,4 +1,5 @@
-//! The details of audit lines about alerts and settings. They are stored in English, and read in either language.
+//! Builds the details of audit lines about alerts, silences and settings. They are stored in
+//! English, and `stored_text` translates them for each reader.
 
 use std::fmt::Display;
 
@@ -6,35 +7,26 @@ use towpath_config::{Language, Metric};
 use towpath_words::Voice;
 
 use super::wording;
+use crate::stored_text::NOTE_LABEL;
 
+/// The voice in which audit details are stored.
 pub(crate) const ENGLISH: Voice = Voice {
     language: Language::English,
     zone: chrono_tz::UTC,
 };
 
-/// The label of what a person wrote. It comes last, since it may hold anything.
-const NOTE: &str = "Note";
-/// The labels whose values are phrases, and no names.
-const LABELS_WITH_PHRASES: [&str; 6] = [
-    "Settings",
-    "Metric",
-    "Level",
-    "From level",
-    "State",
-    "Bad values are",
-];
-
-/// Parts of the form `Label: value`, with `; ` between them. Each label is a phrase.
+/// A detail that consists of `Label: value` parts, with `; ` between them. Each label must be a
+/// phrase that has a translation.
 #[derive(Default)]
 pub(crate) struct AuditDetail(Vec<String>);
 
 impl AuditDetail {
+    /// Adds a part, unless the value is missing or empty. A value is cut at 1,000 characters.
     pub(crate) fn with(mut self, label: &str, value: Option<impl Display>) -> Self {
-        let value = value
-            .map(|value| value.to_string())
-            .filter(|value| !value.is_empty());
-        self.0
-            .extend(value.map(|value| format!("{label}: {value:.1000}")));
+        let value = value.map(|value| value.to_string()).unwrap_or_default();
+        if !value.is_empty() {
+            self.0.push(format!("{label}: {value:.1000}"));
+        }
         self
     }
 
@@ -45,8 +37,9 @@ impl AuditDetail {
         )
     }
 
+    /// Adds what a person wrote. Call this last, because a note may contain the separators.
     pub(crate) fn with_note(self, note: &str) -> Self {
-        self.with(NOTE, Some(note))
+        self.with(NOTE_LABEL, Some(note))
     }
 
     pub(crate) fn text(self) -> String {
@@ -54,38 +47,10 @@ impl AuditDetail {
     }
 }
 
-/// `None` for the detail of another kind of action.
-pub(crate) fn translate(voice: Voice, action: &str, detail: &str) -> Option<String> {
-    let kinds = [
-        "setting ",
-        "silence ",
-        "alert ",
-        "verification ",
-        "repair ",
-        "retry ",
-    ];
-    kinds
-        .iter()
-        .any(|kind| action.starts_with(kind))
-        .then_some(())?;
-    let (parts, note) = match detail.split_once(&format!("; {NOTE}: ")) {
-        Some((parts, note)) => (parts, Some(format!("{}: {note}", voice.say(NOTE)))),
-        None => (detail, None),
-    };
-    let parts = parts.split("; ").map(|part| match part.split_once(": ") {
-        Some((label, value)) if LABELS_WITH_PHRASES.contains(&label) => {
-            let words = Vec::from_iter(value.split(" → ").map(|word| voice.say(word)));
-            format!("{}: {}", voice.say(label), words.join(" → "))
-        }
-        Some((label, value)) => format!("{}: {value}", voice.say(label)),
-        None => part.to_owned(),
-    });
-    Some(Vec::from_iter(parts.chain(note)).join("; "))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stored_text::labelled_detail;
 
     #[test]
     fn labels_and_words_are_translated_and_names_and_notes_are_not() {
@@ -102,9 +67,12 @@ mod tests {
         };
         let expected = "节点: on; 指标: 延迟; 状态: 启用 → 停用; 备注: slow; Node: x";
         assert_eq!(
-            translate(chinese, "silence added", &detail).as_deref(),
+            labelled_detail(chinese, "silence added", &detail).as_deref(),
             Some(expected)
         );
-        assert_eq!(translate(ENGLISH, "silence added", &detail), Some(detail));
+        assert_eq!(
+            labelled_detail(ENGLISH, "silence added", &detail),
+            Some(detail)
+        );
     }
 }

@@ -1,68 +1,97 @@
-//! Keeps a flood of like alerts from becoming a flood of pages.
+//! Grouping keeps a flood of similar alerts from becoming a flood of pages.
+//!
+//! The first pages about a metric are sent at once. Further alerts are held back until those pages
+//! are `group_for` old, and are then sent together.
 
 use std::{collections::HashMap, time::Duration};
 
+use chrono::{DateTime, Utc};
 use towpath_config::{Level, Metric};
 use towpath_wire::{Name, ShareId};
 
-use super::{Alert, Time, inhibition::is_flow_metric};
+use super::{alert::Alert, readings::is_flow_metric};
 
-/// So many pages about one metric reach a recipient at once. Later ones wait until the first is old enough.
+/// How many pages about one metric a recipient gets before further ones are held back.
 const MAX_UNGROUPED_PAGES: usize = 3;
 
-/// The recent pages, by route, metric and whether they told of recoveries.
+/// Remembers the pages that were sent recently.
 #[derive(Default)]
-pub(super) struct PageGrouping(HashMap<(String, Metric, bool), Vec<RecentPage>>);
-
-struct RecentPage {
-    at: Time,
-    level: Level,
-    about: Vec<(Name, Option<ShareId>)>,
+pub(super) struct PageGrouping {
+    recent: HashMap<PageGroupKey, Vec<RecentPage>>,
 }
 
-fn kind(route: &str, alert: &Alert) -> (String, Metric, bool) {
-    (
-        route.to_owned(),
-        alert.key.metric,
-        alert.closed_at.is_some(),
-    )
+/// Pages are grouped only with others of the same key.
+#[derive(PartialEq, Eq, Hash)]
+struct PageGroupKey {
+    route_id: String,
+    metric: Metric,
+    is_recovery: bool,
+}
+
+impl PageGroupKey {
+    fn new(route_id: &str, alert: &Alert) -> Self {
+        Self {
+            route_id: route_id.to_owned(),
+            metric: alert.key.metric,
+            is_recovery: alert.closed_at.is_some(),
+        }
+    }
+}
+
+struct RecentPage {
+    at: DateTime<Utc>,
+    /// The highest level among the page's alerts.
+    level: Level,
+    /// The node and the share of each of those alerts.
+    subjects: Vec<(Name, Option<ShareId>)>,
 }
 
 impl PageGrouping {
-    pub(super) fn forget(&mut self, after: Duration, now: Time) {
-        self.0.retain(|_, pages| {
-            pages.retain(|page| (page.at..page.at + after).contains(&now));
+    /// Forgets the pages that are older than `group_for`, or that lie in the future because the
+    /// clock was set back.
+    pub(super) fn expire(&mut self, group_for: Duration, now: DateTime<Utc>) {
+        self.recent.retain(|_, pages| {
+            pages.retain(|page| (page.at..page.at + group_for).contains(&now));
             !pages.is_empty()
         });
     }
 
-    /// Whether the news of this alert is more of what the recipient has just heard. When transfers fail for one
-    /// node or one share, that is so from the first page on.
-    pub(super) fn holds(&self, route: &str, alert: &Alert) -> bool {
-        let pages = self.0.get(&kind(route, alert)).into_iter().flatten();
+    /// Whether this alert is so similar to the recipient's recent pages that it should wait.
+    ///
+    /// A page of a lower level holds back no open alert. Transfers that fail for the same node or
+    /// share are held back from the first page on.
+    pub(super) fn holds_back(&self, route_id: &str, alert: &Alert) -> bool {
+        let pages = self
+            .recent
+            .get(&PageGroupKey::new(route_id, alert))
+            .into_iter()
+            .flatten();
         let pages = Vec::from_iter(
             pages.filter(|page| alert.closed_at.is_some() || page.level >= alert.level),
         );
         let is_related = |(node, share): &(_, _)| *node == alert.key.node || *share == alert.share;
         let is_transfer = is_flow_metric(alert.key.metric) && !alert.key.metric.is_expected();
         pages.len() >= MAX_UNGROUPED_PAGES
-            || (is_transfer && pages.iter().flat_map(|page| &page.about).any(is_related))
+            || (is_transfer && pages.iter().flat_map(|page| &page.subjects).any(is_related))
     }
 
-    pub(super) fn note(&mut self, route: &str, alert: &Alert, now: Time) {
-        let (pages, about) = (
-            self.0.entry(kind(route, alert)).or_default(),
-            (alert.key.node.clone(), alert.share.clone()),
-        );
+    /// Records that the alert is paged now. Alerts that are recorded at the same instant share one
+    /// page.
+    pub(super) fn record(&mut self, route_id: &str, alert: &Alert, now: DateTime<Utc>) {
+        let pages = self
+            .recent
+            .entry(PageGroupKey::new(route_id, alert))
+            .or_default();
+        let subject = (alert.key.node.clone(), alert.share.clone());
         match pages.last_mut().filter(|page| page.at == now) {
             Some(page) => {
                 page.level = page.level.max(alert.level);
-                page.about.push(about);
+                page.subjects.push(subject);
             }
             None => pages.push(RecentPage {
                 at: now,
                 level: alert.level,
-                about: vec![about],
+                subjects: vec![subject],
             }),
         }
     }

@@ -1,83 +1,111 @@
-//! When one fault explains another, so that only the first is paged.
+//! Inhibition: when one fault explains another, only the cause is paged.
+//!
+//! For example, a silent producer inhibits the lag of its subscribers. An alert is inhibited only
+//! for the recipients who are paged about its cause. The console shows it as "suppressed".
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use towpath_config::Metric::{self, *};
 use towpath_wire::Name;
 
-use super::{Alert, AlertEventKind, AlertState, Time, alert::AlertKey, audience};
-use crate::{access_scope::AccessScope, settings::EffectiveSettings};
+use super::{
+    alert::{Alert, AlertEventKind, Inhibition},
+    key::AlertKey,
+    nodes::KnownNode,
+    readings::is_flow_metric,
+    recipients::recipients_of,
+    settings::EffectiveSettings,
+};
 
-/// What a fault has held up takes a while to flow again.
+/// An inhibition outlasts its cause by this time, because the data that a fault has held up takes a
+/// while to flow again.
 const INHIBITION_COOLDOWN: TimeDelta = TimeDelta::seconds(60);
+/// For how many of a producer's probes [`is_waiting_for_producer`] holds back a page. That is
+/// longer than the built-in rule takes to report a silent node.
+const PRODUCER_WAIT_PROBES: f64 = 7.0;
 
-#[derive(Debug, Clone)]
-pub(super) struct Inhibition {
-    /// Those who hear of the cause, and so need not hear of this. `None` is everybody.
-    routes: Option<BTreeSet<String>>,
-    /// The nodes that the causes are on. Empty if the broker is the cause.
-    nodes: BTreeSet<Name>,
-    until: Time,
-}
-
-impl Inhibition {
-    pub(super) fn spares(&self, route: &str, now: Time) -> bool {
-        now < self.until
-            && self
-                .routes
-                .as_ref()
-                .is_none_or(|routes| routes.contains(route))
+/// Renews the inhibition of every open alert that has a cause now. Other inhibitions run out.
+pub(super) fn update_inhibitions(
+    open: &mut BTreeMap<AlertKey, Alert>,
+    is_broker_down: bool,
+    settings: &EffectiveSettings,
+    now: DateTime<Utc>,
+) {
+    let inhibitions = Vec::from_iter(
+        open.values()
+            .map(|alert| find_inhibition(alert, open, is_broker_down, settings, now)),
+    );
+    for (alert, inhibition) in open.values_mut().zip(inhibitions) {
+        let Some((inhibition, cause)) = inhibition else {
+            continue;
+        };
+        let last_event = alert.last_event(AlertEventKind::Suppressed);
+        if last_event.is_none_or(|event| event.note != cause) {
+            alert.record(AlertEventKind::Suppressed, None, &cause, now);
+        }
+        alert.inhibition = Some(inhibition);
     }
 }
 
-impl Alert {
-    /// Whether another alert in the scope explains it, to at least some of those who would hear of it.
-    pub(super) fn is_inhibited(&self, scope: &AccessScope, now: Time) -> bool {
-        let inhibition = self
-            .inhibition
-            .as_ref()
-            .filter(|inhibition| now < inhibition.until);
-        inhibition.is_some_and(|inhibition| {
-            inhibition.nodes.is_empty() || inhibition.nodes.iter().any(|node| scope.has_node(node))
-        })
+/// Returns the alert's inhibition, with the name of its first cause for the alert's history.
+fn find_inhibition(
+    alert: &Alert,
+    open: &BTreeMap<AlertKey, Alert>,
+    is_broker_down: bool,
+    settings: &EffectiveSettings,
+    now: DateTime<Utc>,
+) -> Option<(Inhibition, String)> {
+    let metric = alert.key.metric;
+    let until = now + INHIBITION_COOLDOWN;
+    if is_broker_down && (is_flow_metric(metric) || metric == MissedProbes) {
+        let for_everybody = Inhibition {
+            routes: None,
+            cause_nodes: BTreeSet::new(),
+            until,
+        };
+        return Some((for_everybody, "broker".to_owned()));
     }
-}
-
-/// Whether it would follow from a dead broker, or from a dead node at either end.
-pub(super) fn is_flow_metric(metric: Metric) -> bool {
-    matches!(
-        metric,
-        ShareBacklog
-            | SubscriptionStalled
-            | FailedTransfers
-            | ParkedTransfers
-            | Backlog
-            | LagSeconds
-            | SubscriptionProblems
-    ) || metric.is_expected()
-}
-
-/// The alerts that would explain this one, if they were open.
-fn causes(alert: &Alert) -> Vec<AlertKey> {
-    let key = &alert.key;
-    let silent = |node: &Name| AlertKey {
-        node: node.clone(),
-        metric: MissedProbes,
-        subject: String::new(),
+    let candidates = possible_causes(alert);
+    let open_candidates = candidates.iter().filter_map(|key| open.get(key));
+    let causes = Vec::from_iter(open_candidates.filter(|cause| is_severe_enough(cause, alert)));
+    let first_cause = causes.first()?;
+    if metric == SubscriptionProblems && explained_problems(&causes) < alert.value {
+        return None;
+    }
+    let recipients = causes
+        .iter()
+        .flat_map(|cause| recipients_of(cause, settings, now).into_values());
+    let inhibition = Inhibition {
+        routes: Some(recipients.map(|recipient| recipient.route.key()).collect()),
+        cause_nodes: causes.iter().map(|cause| cause.key.node.clone()).collect(),
+        until,
     };
-    let mut causes = Vec::from_iter((key.metric != MissedProbes).then(|| silent(&key.node)));
-    if let Some(share) = alert.share.as_ref().filter(|_| is_flow_metric(key.metric)) {
-        causes.push(silent(&share.source));
-        let of_share = |metric| AlertKey {
+    Some((inhibition, format!("#{}", first_cause.id)))
+}
+
+/// The keys of the alerts that would explain this one, if they were open.
+fn possible_causes(alert: &Alert) -> Vec<AlertKey> {
+    let key = &alert.key;
+    let mut causes = Vec::new();
+    if key.metric != MissedProbes {
+        causes.push(AlertKey::for_silent_node(&key.node));
+    }
+    if let Some(share) = &alert.share
+        && is_flow_metric(key.metric)
+    {
+        causes.push(AlertKey::for_silent_node(&share.source));
+        let at_producer = |metric| AlertKey {
             node: share.source.clone(),
             metric,
             subject: share.to_string(),
         };
-        causes.push(of_share(ShareHalted));
-        causes.extend((key.metric == LagSeconds).then(|| of_share(ShareProblems)));
+        causes.push(at_producer(ShareHalted));
+        if key.metric == LagSeconds {
+            causes.push(at_producer(ShareProblems));
+        }
     }
-    let nearer: &[Metric] = match key.metric {
+    let on_same_subject: &[Metric] = match key.metric {
         Backlog | LagSeconds => &[SubscriptionStalled, FailedTransfers, MailboxProblems],
         SubscriptionProblems => &[
             SubscriptionStalled,
@@ -92,17 +120,18 @@ fn causes(alert: &Alert) -> Vec<AlertKey> {
         ProcessZombies | ProcessCount => &[ProcessMissing],
         _ => &[],
     };
-    causes.extend(nearer.iter().map(|&metric| AlertKey {
+    causes.extend(on_same_subject.iter().map(|&metric| AlertKey {
         metric,
         ..key.clone()
     }));
     causes
 }
 
-/// One file that was parked last week must not hide that everything fails today.
-fn is_enough(cause: &Alert, effect: &Alert) -> bool {
+/// Whether the cause is severe enough to explain the effect. For example, one file that was parked
+/// last week must not hide that everything fails today.
+fn is_severe_enough(cause: &Alert, effect: &Alert) -> bool {
     match cause.key.metric {
-        // Its causes count together, in `explained_problems`.
+        // The causes of this metric are weighed together, in `explained_problems`.
         _ if effect.key.metric == SubscriptionProblems => true,
         ParkedTransfers => cause.value >= effect.value,
         SubscriptionStalled | FailedTransfers | ShareProblems | MailboxProblems => {
@@ -112,81 +141,38 @@ fn is_enough(cause: &Alert, effect: &Alert) -> bool {
     }
 }
 
-/// How many of the problems in a subscription's `status` these open alerts stand for.
+/// How many of a subscription's problems these open alerts explain.
 fn explained_problems(causes: &[&Alert]) -> f64 {
     let parked = causes
         .iter()
         .find(|cause| cause.key.metric == ParkedTransfers);
     let explained = |cause: &&Alert| match cause.key.metric {
-        // Failed transfers include the parked ones. Only those that are still retried are a further problem.
+        // Failed transfers include the parked ones. Only those that are still retried are a further
+        // problem.
         FailedTransfers if parked.is_some_and(|parked| parked.value >= cause.value) => 0.0,
         FailedTransfers | ParkedTransfers | VerifyDifferences | LagSeconds => 1.0,
-        // Nothing flows at all.
+        // The other causes stop the whole flow, which explains any number of problems.
         _ => f64::INFINITY,
     };
     causes.iter().map(explained).sum()
 }
 
-impl AlertState {
-    pub(super) fn update_inhibitions(&mut self, setup: &EffectiveSettings, now: Time) {
-        let found = Vec::from_iter(self.open.values().map(|alert| {
-            let metric = alert.key.metric;
-            if self.is_broker_down && (is_flow_metric(metric) || metric == MissedProbes) {
-                return Some((
-                    Inhibition {
-                        routes: None,
-                        nodes: BTreeSet::new(),
-                        until: now + INHIBITION_COOLDOWN,
-                    },
-                    "broker".to_owned(),
-                ));
-            }
-            let causes = Vec::from_iter(
-                causes(alert)
-                    .iter()
-                    .filter_map(|key| self.open.get(key))
-                    .filter(|cause| is_enough(cause, alert)),
-            );
-            if metric == SubscriptionProblems && explained_problems(&causes) < alert.value {
-                return None;
-            }
-            let routes = causes.iter().flat_map(|cause| {
-                audience::of(cause, setup, now)
-                    .into_values()
-                    .map(|(route, _)| route.key())
-            });
-            let nodes = causes.iter().map(|cause| cause.key.node.clone()).collect();
-            let inhibition = Inhibition {
-                routes: Some(routes.collect()),
-                nodes,
-                until: now + INHIBITION_COOLDOWN,
-            };
-            Some((inhibition, format!("#{}", causes.first()?.id)))
-        }));
-        for (alert, found) in self.open.values_mut().zip(found) {
-            let Some((inhibition, cause)) = found else {
-                continue;
-            };
-            if alert
-                .last(AlertEventKind::Suppressed)
-                .is_none_or(|step| step.note != cause)
-            {
-                alert.note(AlertEventKind::Suppressed, None, &cause, now);
-            }
-            alert.inhibition = Some(inhibition);
-        }
+/// Whether a page about a stalled flow should wait until it is clear if the producer is alive.
+///
+/// A subscriber notices a dead producer before the monitor does. So the page waits for the
+/// producer's next message, or until its silence would have opened an alert of its own.
+pub(super) fn is_waiting_for_producer(
+    alert: &Alert,
+    nodes: &BTreeMap<Name, KnownNode>,
+    now: DateTime<Utc>,
+) -> bool {
+    if !is_flow_metric(alert.key.metric) {
+        return false;
     }
-
-    /// A subscriber notices a dead producer before the monitor does. A living one is heard every five seconds.
-    pub(super) fn awaits_source(&self, alert: &Alert, now: Time) -> bool {
-        let source = alert
-            .source()
-            .filter(|_| is_flow_metric(alert.key.metric))
-            .and_then(|source| self.nodes.get(source));
-        source.is_some_and(|source| {
-            source.probe_ms.is_some()
-                && source.heard_at < alert.opened_at
-                && source.probes_between(source.heard_at, now) < 7.0
-        })
-    }
+    let Some(producer) = alert.remote_producer().and_then(|name| nodes.get(name)) else {
+        return false;
+    };
+    producer.probe_ms.is_some()
+        && producer.heard_at < alert.opened_at
+        && producer.probes_between(producer.heard_at, now) < PRODUCER_WAIT_PROBES
 }

@@ -1,153 +1,65 @@
-//! Alerts. Health becomes `readings`; `rules` give each a level; the `board` opens and closes an `alert`
-//! for it; `paging` finds what its `audience` has yet to hear, unless one of the `excuses` holds.
+//! Alerts: turns the nodes' health into alerts, and alerts into pages.
 //!
-//! All of those take the time as an argument. This file gives it to them.
+//! # From a health report to a page
+//!
+//! 1. `readings` takes the value of each metric from a node's health report. `nodes`,
+//!    `broker_outage` and `expected_data` measure what no report can contain: a silent node, a
+//!    broker that is down, and data that did not arrive.
+//! 2. `rules` compares a reading with its thresholds, and gives it a level.
+//! 3. `alert_set` opens, updates and closes the `alert` for that reading. `state` runs these steps.
+//! 4. `recipients` and `escalation` say who should be paged about an open alert.
+//! 5. `paging` finds what each recipient has not been sent yet, unless a `silence` or `inhibition`
+//!    applies. `grouping` puts similar alerts on one page.
+//! 6. `storage` commits the alerts together with their pages.
+//!
+//! Steps 1 to 5 take the current time as an argument, so their tests never sleep. `service` owns
+//! the state, reads the clock and runs the loops; start there. The console reaches the state only
+//! through `view`, which applies an access scope.
+//!
+//! # Invariants
+//!
+//! - An alert counts as paged in the transaction that makes its page a job. So a restart neither
+//!   repeats nor loses a page.
+//! - The monitor sends a *barrier* through its own queues. When the barrier comes back, the monitor
+//!   has read everything that was queued before it. Silent nodes and missing data are evaluated as
+//!   of the last barrier, so the monitor's own backlog is never taken for a fault.
+//! - A node's silence is timed by the monitor's clock, and a rule's `for` by the node's own clock.
 
 mod alert;
-mod audience;
+mod alert_set;
 pub(crate) mod audit;
-mod board;
-mod expect;
-mod flaws;
+mod broker_outage;
+mod escalation;
+mod expected_data;
+mod external_heartbeat;
 mod grouping;
+mod history;
 mod inhibition;
-mod names;
+mod key;
+mod nodes;
 mod paging;
 pub(crate) mod readings;
-mod records;
+mod recipients;
 mod rules;
+mod service;
 pub(crate) mod settings;
+mod settings_checks;
+mod settings_editor;
 mod silence;
+mod state;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod view;
 pub(crate) mod wording;
 
-use std::{collections::BTreeSet, time::Duration};
-
-use anyhow::{Result, ensure};
-use chrono::{DateTime, Utc};
-use tokio::{
-    sync::{Mutex, MutexGuard},
-    time::{sleep, timeout},
-};
-use towpath_store::Store;
-use towpath_wire::{Body, Message, Name, health::Pulse};
-
-pub(crate) use alert::{Alert, AlertEventKind, Step};
-pub(crate) use board::{KnownNode, Presence};
-pub(crate) use records::{AlertSearch, find, history, trim};
+pub(crate) use alert::{Alert, Step};
+pub(crate) use expected_data::ExpectedDataChecker;
+pub(crate) use external_heartbeat::send_external_heartbeats;
+pub(crate) use history::{AlertSearch, find, history, trim};
+pub(crate) use nodes::Presence;
+pub(crate) use service::AlertService;
+pub use settings_checks::{Flaw, flaws};
+pub(crate) use settings_editor::SettingsEditor;
 pub(crate) use silence::Silence;
-pub(crate) use view::{BoardView, KnownNames};
-
-use board::AlertState;
-
-use crate::Monitor;
-
-type Time = DateTime<Utc>;
-
-const EVALUATION_INTERVAL: Duration = Duration::from_millis(500);
-const SECOND: Duration = Duration::from_secs(1);
-
-/// Only this module can lock the board. All others read and change it through a [`BoardView`], which has a scope.
-pub(crate) struct SharedAlertState(Mutex<AlertState>);
-
-impl SharedAlertState {
-    pub(crate) async fn load(store: &Store, own: &Name) -> Result<Self> {
-        Ok(Self(AlertState::load(store, own).await?.into()))
-    }
-
-    async fn lock(&self) -> MutexGuard<'_, AlertState> {
-        self.0.lock().await
-    }
-}
-
-impl Monitor {
-    pub(crate) async fn receive_health(&self, messages: Vec<Message>) -> Result<()> {
-        let mut board = self.board.lock().await;
-        let setup = self.setup();
-        let senders = BTreeSet::from_iter(messages.iter().map(|message| message.source.clone()));
-        for message in messages {
-            board.receive(message, &setup, Utc::now());
-        }
-        // A request that is lost is made again at the node's next pulse.
-        for node in senders
-            .iter()
-            .filter(|node| board.nodes.get(node).is_some_and(|known| known.is_outdated))
-        {
-            self.node.post.tell(node, Body::Refresh);
-        }
-        board.save(&self.node.store, &self.pager).await
-    }
-
-    /// To be called when the monitor has stopped reading a queue.
-    pub(crate) async fn reset_read_position(&self) {
-        self.board.lock().await.reset_read_position(Utc::now());
-    }
-
-    pub(crate) async fn judge(self) -> Result<()> {
-        loop {
-            sleep(EVALUATION_INTERVAL).await;
-            let mut board = self.board.lock().await;
-            let setup = self.setup();
-            let now = Utc::now();
-            board.evaluate_liveness(self.node.post.bus().status().problem, &setup, now);
-            board.page(&setup, self.url(), now);
-            board.save(&self.node.store, &self.pager).await?;
-            board.saved_at = now;
-        }
-    }
-
-    /// A pulse that comes back has waited behind all that was in the queue when it left.
-    pub(crate) async fn send_barriers(self) -> Result<()> {
-        loop {
-            if self.board.lock().await.needs_barrier(Utc::now()) {
-                self.mark().await;
-            }
-            sleep(SECOND).await;
-        }
-    }
-
-    async fn mark(&self) {
-        // If the broker does not take it, the alert about the broker says so.
-        let _ = timeout(
-            10 * SECOND,
-            self.node.post.announce([Body::Pulse(Pulse::default())]),
-        )
-        .await;
-    }
-
-    /// Whether alerts are being judged, and saved.
-    pub(crate) async fn is_alive(&self) -> bool {
-        let board = timeout(10 * SECOND, self.board.lock()).await;
-        board.is_ok_and(|board| (Utc::now() - board.saved_at).num_seconds() < 30)
-    }
-
-    /// It stops when the judging does, so that whoever waits for it notices.
-    pub(crate) async fn beat(self) -> Result<()> {
-        loop {
-            let Some((url, every)) = self.setup().settings.heartbeat.clone() else {
-                sleep(SECOND).await;
-                continue;
-            };
-            if self.is_alive().await {
-                let request = self
-                    .node
-                    .clients
-                    .for_url(url.reveal(), None)?
-                    .get(url.reveal())
-                    .timeout(20 * SECOND);
-                let status = request
-                    .send()
-                    .await
-                    .map_err(|error| error.without_url())?
-                    .status();
-                ensure!(
-                    status.is_success(),
-                    "the address in `heartbeat` answered {status}"
-                );
-            }
-            sleep(every).await;
-        }
-    }
-}
+pub(crate) use view::BoardView;

@@ -1,196 +1,205 @@
-//! What each recipient has yet to hear, gathered into as few pages as will do.
+//! Decides which pages are due: first pages, rises, escalations, reminders and recoveries.
+//!
+//! A recipient gets at most one page in each round. When one update for a recipient is due, all the
+//! other updates that are pending for that recipient go on the same page.
 
 use std::collections::{BTreeMap, HashMap};
 
-use chrono::TimeDelta;
-use towpath_config::Level;
-use towpath_pager::{Event, News, Page, Route};
+use chrono::{DateTime, TimeDelta, Utc};
+use towpath_pager::{Event, News, Page};
 use towpath_words::Voice;
 
-use super::{Alert, AlertEventKind, AlertState, Time, alert::LastPage, audience, wording};
-use crate::settings::{self, EffectiveSettings};
+use super::{
+    alert::{Alert, AlertEventKind, LastPage},
+    inhibition,
+    key::qualified_name,
+    recipients::{AlertRecipient, recipients_of},
+    settings::EffectiveSettings,
+    state::AlertState,
+    wording,
+};
 
-/// Faults that come together are paged together.
+/// How long a first page, a rise or a recovery waits, so that faults that come together are paged
+/// together.
 const PAGE_DELAY: TimeDelta = TimeDelta::seconds(2);
+/// How long pages wait for the first barrier, at most.
+const FIRST_BARRIER_TIMEOUT: TimeDelta = TimeDelta::minutes(5);
 
-/// One alert's news for one recipient.
-struct Due {
-    alert: i64,
-    event: Event,
-    level: Level,
-    route: Route,
-    escalations: usize,
-    /// When it makes a page leave. If one leaves sooner, it rides along.
-    leaves_at: Time,
-    /// It is being gathered, and can only ride along.
-    is_held: bool,
+/// Makes the pages that are due, and marks their alerts as paged. The pages become jobs when the
+/// state is saved.
+pub(super) fn make_due_pages(
+    state: &mut AlertState,
+    settings: &EffectiveSettings,
+    console_url: &str,
+    now: DateTime<Utc>,
+) {
+    inhibition::update_inhibitions(
+        &mut state.alerts.open,
+        state.broker.is_down(),
+        settings,
+        now,
+    );
+    if is_reading_backlog(state, now) {
+        return;
+    }
+    state.grouping.expire(settings.settings.group_for, now);
+    let mut updates_by_route = BTreeMap::<String, Vec<PendingAlertUpdate>>::new();
+    for update in pending_updates(state, settings, now) {
+        updates_by_route
+            .entry(update.recipient.route.id())
+            .or_default()
+            .push(update);
+    }
+    updates_by_route.retain(|_, updates| updates.iter().any(|update| update.triggers_page(now)));
+    if updates_by_route.is_empty() {
+        return;
+    }
+
+    let mut alerts: HashMap<_, _> = state
+        .alerts
+        .iter_mut()
+        .map(|alert| (alert.id, alert))
+        .collect();
+    for (route_id, updates) in updates_by_route {
+        let mut page = Page {
+            route: updates[0].recipient.route.clone(),
+            news: Vec::new(),
+            console: Some(console_url.into()),
+            tried: BTreeMap::new(),
+        };
+        let voice = Voice {
+            language: page.route.language.unwrap_or(settings.voice.language),
+            ..settings.voice
+        };
+        for update in updates {
+            let Some(alert) = alerts.get_mut(&update.alert_id) else {
+                continue;
+            };
+            if is_state_change(update.event) {
+                state.grouping.record(&route_id, alert, now);
+            }
+            page.news.push(describe(alert, update.event, voice, now));
+            mark_as_paged(alert, update, now);
+        }
+        state.unsaved_pages.push(page);
+    }
 }
 
-fn is_first_word(event: Event) -> bool {
+/// Whether the monitor is still reading the messages that were queued while it was not listening.
+/// No page is sent then, because the next message may say that the fault is over.
+fn is_reading_backlog(state: &AlertState, now: DateTime<Utc>) -> bool {
+    state.read_up_to.is_none()
+        && !state.broker.is_down()
+        && now - state.listening_since < FIRST_BARRIER_TIMEOUT
+}
+
+/// Something about one alert that one recipient has not been sent yet.
+struct PendingAlertUpdate {
+    alert_id: i64,
+    event: Event,
+    recipient: AlertRecipient,
+    /// When this update causes a page. It also joins any earlier page to the same recipient.
+    due_at: DateTime<Utc>,
+    /// Whether grouping holds it back. It then causes no page, but still joins one.
+    is_held_back: bool,
+}
+
+impl PendingAlertUpdate {
+    fn triggers_page(&self, now: DateTime<Utc>) -> bool {
+        // Only a reminder can be due later than the delay. Otherwise the clock was set back.
+        let was_clock_set_back = self.event != Event::Reminder && self.due_at > now + PAGE_DELAY;
+        !self.is_held_back && (self.due_at <= now || was_clock_set_back)
+    }
+}
+
+/// Whether the event is a change of the alert itself. Grouping applies only to such events, and not
+/// to reminders or escalations.
+fn is_state_change(event: Event) -> bool {
     matches!(event, Event::Opened | Event::Raised | Event::Recovered)
 }
 
-/// The news about an open alert, and when it is due.
-fn news(
-    alert: &Alert,
-    told: Option<&LastPage>,
-    escalations: usize,
-    setup: &EffectiveSettings,
-    now: Time,
-) -> Option<(Event, Time)> {
-    match told {
-        _ if alert.acknowledged_by.is_some() => None,
-        _ if escalations > told.map_or(0, |told| told.escalations) => Some((Event::Escalated, now)),
-        None => Some((Event::Opened, alert.raised_at + PAGE_DELAY)),
-        Some(told) if told.level < alert.level => {
-            Some((Event::Raised, alert.raised_at + PAGE_DELAY))
-        }
-        Some(told) => {
-            let every = setup.settings.remind_every?;
-            (now >= told.at + every / 2).then_some((Event::Reminder, told.at + every))
-        }
-    }
-}
-
-impl AlertState {
-    /// Makes the pages that are due. They are queued when the board is saved.
-    pub(super) fn page(&mut self, setup: &EffectiveSettings, console: &str, now: Time) {
-        self.update_inhibitions(setup, now);
-        // While it reads what has waited for it, the monitor may be about to learn that a fault is over.
-        if self.heard_upto.is_none()
-            && !self.is_broker_down
-            && now - self.listening_since < TimeDelta::minutes(5)
-        {
-            return;
-        }
-        self.grouping.forget(setup.settings.group_for, now);
-        let mut by_route = BTreeMap::<String, Vec<Due>>::new();
-        self.due(setup, now)
-            .into_iter()
-            .for_each(|due| by_route.entry(due.route.id()).or_default().push(due));
-        // A pause that would last longer than it should means that the clock was set back.
-        let is_time = |due: &Due| {
-            due.leaves_at <= now
-                || (due.event != Event::Reminder && due.leaves_at > now + PAGE_DELAY)
-        };
-        by_route.retain(|_, all| all.iter().any(|due| is_time(due) && !due.is_held));
-        if by_route.is_empty() {
-            return;
-        }
-
-        let mut alerts = HashMap::<_, _>::from_iter(
-            self.open
-                .values_mut()
-                .chain(&mut self.closed)
-                .map(|alert| (alert.id, alert)),
-        );
-        for (key, all) in by_route {
-            let mut page = Page {
-                route: all[0].route.clone(),
-                news: Vec::new(),
-                console: Some(console.into()),
-                tried: BTreeMap::new(),
-            };
-            let voice = Voice {
-                language: page.route.language.unwrap_or(setup.voice.language),
-                ..setup.voice
-            };
-            for due in all {
-                let Some(alert) = alerts.get_mut(&due.alert) else {
-                    continue;
-                };
-                if is_first_word(due.event) {
-                    self.grouping.note(&key, alert, now);
-                }
-                page.news.push(tell(alert, due, voice, now));
-            }
-            self.pages_to_queue.push(page);
-        }
-    }
-
-    fn due(&self, setup: &EffectiveSettings, now: Time) -> Vec<Due> {
-        let mut all = Vec::new();
-        let due = |alert: &Alert, route, escalations, (event, leaves_at)| Due {
-            alert: alert.id,
-            is_held: is_first_word(event) && self.grouping.holds(&Route::id(&route), alert),
-            level: alert.level,
+fn pending_updates(
+    state: &AlertState,
+    settings: &EffectiveSettings,
+    now: DateTime<Utc>,
+) -> Vec<PendingAlertUpdate> {
+    let mut updates = Vec::new();
+    let mut add = |alert: &Alert, recipient: AlertRecipient, event, due_at| {
+        let is_held_back =
+            is_state_change(event) && state.grouping.holds_back(&recipient.route.id(), alert);
+        updates.push(PendingAlertUpdate {
+            alert_id: alert.id,
             event,
-            route,
-            escalations,
-            leaves_at,
-        };
-        for alert in self.open.values() {
-            if self
-                .silences
-                .iter()
-                .any(|silence| silence.covers(alert, setup, now))
-                || self.awaits_source(alert, now)
-            {
+            recipient,
+            due_at,
+            is_held_back,
+        });
+    };
+    for alert in state.alerts.open.values() {
+        if state.is_silenced(alert, settings, now)
+            || inhibition::is_waiting_for_producer(alert, &state.nodes, now)
+        {
+            continue;
+        }
+        for (route_id, recipient) in recipients_of(alert, settings, now) {
+            if alert.is_inhibited_for(&recipient.route, now) {
                 continue;
             }
-            for (key, (route, escalations)) in audience::of(alert, setup, now) {
-                if !alert
-                    .inhibition
-                    .as_ref()
-                    .is_some_and(|inhibition| inhibition.spares(&route.key(), now))
-                {
-                    let news = news(alert, alert.told.get(&key), escalations, setup, now);
-                    all.extend(news.map(|news| due(alert, route, escalations, news)));
-                }
+            let last_page = alert.last_pages.get(&route_id);
+            if let Some((event, due_at)) =
+                next_event(alert, last_page, recipient.escalations, settings, now)
+            {
+                add(alert, recipient, event, due_at);
             }
         }
-        for alert in &self.closed {
-            let news = (
-                Event::Recovered,
-                alert.closed_at.unwrap_or(now) + PAGE_DELAY,
-            );
-            all.extend(
-                alert
-                    .told
-                    .values()
-                    .map(|told| due(alert, told.route.clone(), 0, news)),
-            );
-        }
-        all
     }
+    // A recovery goes to exactly those who were paged about the alert.
+    for alert in &state.alerts.closed {
+        let due_at = alert.closed_at.unwrap_or(now) + PAGE_DELAY;
+        for last_page in alert.last_pages.values() {
+            let recipient = AlertRecipient {
+                route: last_page.route.clone(),
+                escalations: 0,
+            };
+            add(alert, recipient, Event::Recovered, due_at);
+        }
+    }
+    updates
 }
 
-/// Words the news, and notes in the alert that it was told.
-fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
-    let Due {
-        event,
-        route,
-        escalations,
-        level,
-        ..
-    } = due;
+/// What a recipient should be sent next about an open alert, and when it is due.
+fn next_event(
+    alert: &Alert,
+    last_page: Option<&LastPage>,
+    escalations: usize,
+    settings: &EffectiveSettings,
+    now: DateTime<Utc>,
+) -> Option<(Event, DateTime<Utc>)> {
+    if alert.acknowledged_by.is_some() {
+        return None;
+    }
+    if escalations > last_page.map_or(0, |page| page.escalations) {
+        return Some((Event::Escalated, now));
+    }
+    let Some(last_page) = last_page else {
+        return Some((Event::Opened, alert.raised_at + PAGE_DELAY));
+    };
+    if last_page.level < alert.level {
+        return Some((Event::Raised, alert.raised_at + PAGE_DELAY));
+    }
+    // A reminder is pending from half of its interval on, so that it can join another page.
+    let interval = settings.settings.remind_every?;
+    let is_pending = now >= last_page.at + interval / 2;
+    is_pending.then_some((Event::Reminder, last_page.at + interval))
+}
+
+/// Puts an update into words for a page.
+fn describe(alert: &Alert, event: Event, voice: Voice, now: DateTime<Utc>) -> News {
     let (at, detail) = match event {
         Event::Recovered => (alert.closed_at.unwrap_or(now), String::new()),
         Event::Opened | Event::Raised => (alert.raised_at, voice.cause(&alert.detail)),
         _ => (now, voice.cause(&alert.detail)),
     };
-    if event == Event::Escalated {
-        let recipient = route.contact.as_deref().unwrap_or(route.channel.as_str());
-        alert.note(
-            AlertEventKind::Escalated,
-            None,
-            &settings::qualified(recipient, route.organisation.as_deref()),
-            now,
-        );
-    }
-    match event {
-        Event::Recovered => alert.told.remove(&route.id()),
-        _ => alert.told.insert(
-            route.id(),
-            LastPage {
-                route,
-                level,
-                at: now,
-                escalations,
-            },
-        ),
-    };
-    alert.is_unsaved = true;
     let text = if event == Event::Recovered {
         wording::recovery(alert, voice)
     } else {
@@ -199,12 +208,35 @@ fn tell(alert: &mut Alert, due: Due, voice: Voice, now: Time) -> News {
     News {
         alert: Some(alert.id),
         event,
-        level,
+        level: alert.level,
         metric: Some(alert.key.metric),
         node: alert.key.node.clone(),
         text,
         detail,
         at,
-        unwatched: alert.last(AlertEventKind::Ended).is_some(),
+        unwatched: alert.has_ended_unwatched(),
     }
+}
+
+/// Records in the alert that the recipient has been sent this update.
+fn mark_as_paged(alert: &mut Alert, update: PendingAlertUpdate, now: DateTime<Utc>) {
+    let AlertRecipient { route, escalations } = update.recipient;
+    if update.event == Event::Escalated {
+        let name = route.contact.as_deref().unwrap_or(route.channel.as_str());
+        let name = qualified_name(name, route.organisation.as_deref());
+        alert.record(AlertEventKind::Escalated, None, &name, now);
+    }
+    let route_id = route.id();
+    if update.event == Event::Recovered {
+        alert.last_pages.remove(&route_id);
+    } else {
+        let page = LastPage {
+            route,
+            level: alert.level,
+            at: now,
+            escalations,
+        };
+        alert.last_pages.insert(route_id, page);
+    }
+    alert.is_unsaved = true;
 }

@@ -1,52 +1,43 @@
-//! Which rule holds for a reading, and what level it gives.
+//! Threshold rules: which rule applies to a reading, and which level it gives.
 
+use chrono::{DateTime, Utc};
 use towpath_config::{Level, Rule};
-use towpath_wire::ShareId;
 
-use super::{Time, alert::AlertKey, readings::Reading, settings};
+use super::readings::Reading;
 
-/// By level: since when the value has been past that threshold.
-pub(super) type BreachTimes = [Option<Time>; 3];
+/// For each level: since when the value has been past that level's threshold without a break.
+pub(super) type BreachTimes = [Option<DateTime<Utc>>; 3];
 
-/// The most particular one. Naming the node counts for more than naming the subject.
-pub(super) fn rule_for<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a Rule> {
+/// Finds the most specific rule for a reading. Naming the node counts for more than naming the
+/// subject. Returns `None` if that rule is switched off, even if a more general one exists.
+pub(super) fn applicable_rule<'a>(rules: &'a [Rule], reading: &Reading) -> Option<&'a Rule> {
     let key = &reading.key;
-    let is_named = |subject: &String| names_of(key, reading.share.as_ref()).contains(subject);
-    let fits = |rule: &&Rule| {
+    let is_named = |subject: &String| key.subject_names(reading.share.as_ref()).contains(subject);
+    let matches = |rule: &&Rule| {
         rule.metric == key.metric
             && rule.node.as_ref().is_none_or(|node| *node == key.node)
             && rule.subject.as_ref().is_none_or(is_named)
     };
-    rules
+    let most_specific = rules
         .iter()
-        .filter(fits)
-        .max_by_key(|rule| (rule.node.is_some(), rule.subject.is_some()))
+        .filter(matches)
+        .max_by_key(|rule| (rule.node.is_some(), rule.subject.is_some()));
+    most_specific.filter(|rule| rule.thresholds != [None; 3])
 }
 
-/// What the `subject` of a rule or a silence may call a reading or an alert. A feed is called
-/// <subscription>/<share>, and either part may be named. An expectation goes by its name and by its share.
-pub(super) fn names_of(key: &AlertKey, share: Option<&ShareId>) -> Vec<String> {
-    let mut names = vec![key.subject.clone()];
-    if key.metric.is_expected() {
-        names.push(settings::unqualified(&key.subject).to_owned());
-        names.extend(share.map(ShareId::to_string));
-    } else if share.is_some() {
-        names.extend(key.subject.split('/').map(str::to_owned));
-    }
-    names
-}
-
-/// A level begins when its threshold has been passed for the rule's duration, and lasts until the value is
-/// back by the margin.
-pub(super) fn level(
+/// Returns the level that the rule gives to a reading, and updates `breach_times`.
+///
+/// A level begins when its threshold has been passed for the rule's `for`. It lasts until the value
+/// has come back by the rule's `margin`, which is 5% of the threshold by default.
+pub(super) fn evaluate(
     rule: &Rule,
-    current: Option<Level>,
+    current_level: Option<Level>,
     reading: &Reading,
-    passed: &mut BreachTimes,
+    breach_times: &mut BreachTimes,
 ) -> Option<Level> {
     let mut reached = None;
     for level in Level::ALL {
-        let since = &mut passed[level as usize];
+        let since = &mut breach_times[level as usize];
         let Some(threshold) = rule.thresholds[level as usize] else {
             *since = None;
             continue;
@@ -56,12 +47,14 @@ pub(super) fn level(
         } else {
             reading.value - threshold
         };
-        *since = (excess >= 0.0).then(|| since.map_or(reading.at, |since| since.min(reading.at)));
+        let is_breached = excess >= 0.0;
+        // The minimum keeps the start out of the future if the node's clock is set back.
+        *since = is_breached.then(|| since.unwrap_or(reading.at).min(reading.at));
         let begins = since.is_some_and(|since| {
             (reading.at - since).to_std().unwrap_or_default() >= rule.duration
         });
-        let lasts = current >= Some(level)
-            && (excess >= 0.0 || -excess < rule.margin.unwrap_or(threshold / 20.0));
+        let margin = rule.margin.unwrap_or(threshold / 20.0);
+        let lasts = current_level >= Some(level) && (is_breached || -excess < margin);
         if begins || lasts {
             reached = Some(level);
         }

@@ -1,17 +1,23 @@
-//! Silences, which keep alerts from paging for a time.
+//! Silences, which keep alerts from being paged for a time.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use towpath_config::Metric;
 use towpath_wire::Name;
 use utoipa::ToSchema;
 
-use super::{Alert, Time, rules, settings::EffectiveSettings};
+use super::{
+    alert::{Alert, EventAuthor},
+    settings::EffectiveSettings,
+};
 
-/// While it lasts, the alerts that match all that it names page nobody. Their recoveries still do.
+/// While a silence lasts, the alerts that match all of its fields are not paged. Their recoveries
+/// are still paged.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Silence {
     pub(crate) id: i64,
-    /// It covers only the nodes of this organisation. Without one, the whole network.
+    /// If set, the silence covers only this organisation's nodes. Otherwise it covers the whole
+    /// network.
     #[serde(default)]
     pub(crate) organisation: Option<String>,
     #[schema(value_type = Option<String>)]
@@ -20,24 +26,33 @@ pub(crate) struct Silence {
     pub(crate) metric: Option<Metric>,
     pub(crate) subject: Option<String>,
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) until: Time,
+    pub(crate) until: DateTime<Utc>,
     pub(crate) by: String,
     pub(crate) note: String,
 }
 
 impl Silence {
-    pub(super) fn covers(&self, alert: &Alert, setup: &EffectiveSettings, now: Time) -> bool {
+    /// Whether the silence is still in force, and matches this alert.
+    pub(super) fn covers(
+        &self,
+        alert: &Alert,
+        settings: &EffectiveSettings,
+        now: DateTime<Utc>,
+    ) -> bool {
         let key = &alert.key;
+        let is_owner = |organisation| settings.owners.get(&key.node) == Some(organisation);
+        let is_subject = |subject| key.subject_names(alert.share.as_ref()).contains(subject);
         now < self.until
-            && self
-                .organisation
-                .as_ref()
-                .is_none_or(|owner| setup.owners.get(&key.node) == Some(owner))
+            && self.organisation.as_ref().is_none_or(is_owner)
             && self.node.as_ref().is_none_or(|node| *node == key.node)
             && self.metric.is_none_or(|metric| metric == key.metric)
-            && self
-                .subject
-                .as_ref()
-                .is_none_or(|subject| rules::names_of(key, alert.share.as_ref()).contains(subject))
+            && self.subject.as_ref().is_none_or(is_subject)
+    }
+
+    pub(super) fn author(&self) -> EventAuthor<'_> {
+        EventAuthor {
+            name: &self.by,
+            organisation: self.organisation.as_deref(),
+        }
     }
 }

@@ -1,208 +1,192 @@
-//! The board as one [`AccessScope`] sees it. The console has no other way to the board.
+//! The alert state as one [`AccessScope`] sees it. The console has no other way to that state.
 //!
-//! An alert belongs to the node that it is about. What is out of scope answers as if it did not exist.
+//! An alert belongs to the node that it is about. Whatever is outside the scope is treated as if it
+//! did not exist.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use tokio::sync::MutexGuard;
+use towpath_pager::Pager;
+use towpath_store::Store;
 use towpath_wire::{Name, ShareId};
 use towpath_words::Voice;
 
 use super::{
-    Alert, AlertEventKind, AlertState, KnownNode, Presence, Silence, Step,
-    alert::EventAuthor,
-    audience::Roster,
-    expect,
-    flaws::{self, Flaw},
-    names::Network,
-    readings, rules,
-    settings::{self, EffectiveSettings},
+    alert::{Alert, AlertEventKind, EventAuthor, Step},
+    key::{AlertKey, qualified_name, unqualified_name},
+    nodes::{KnownNode, Presence},
+    readings,
+    settings::{EffectiveSettings, KnownNames},
+    settings_checks::{self, Flaw},
+    silence::Silence,
+    state::AlertState,
+    storage,
 };
-use crate::{Monitor, access_scope::AccessScope};
+use crate::access_scope::AccessScope;
 
-/// It holds the board's lock, so nothing is judged while it lives.
+/// Reads and changes the nodes, alerts and silences in one scope.
+///
+/// The view holds the state's lock, so nothing is evaluated until it is dropped.
 pub(crate) struct BoardView<'a> {
-    monitor: &'a Monitor,
-    board: MutexGuard<'a, AlertState>,
-    setup: Arc<EffectiveSettings>,
+    state: MutexGuard<'a, AlertState>,
+    settings: Arc<EffectiveSettings>,
     scope: &'a AccessScope,
+    store: &'a Store,
+    pager: &'a Pager,
 }
 
-/// What a form may offer.
-#[derive(Default)]
-pub(crate) struct KnownNames {
-    pub(crate) shares: BTreeSet<String>,
-    /// Disks, processes, shares, subscriptions, mailboxes and expectations.
-    pub(crate) subjects: BTreeSet<String>,
-}
-
-impl Monitor {
-    pub(crate) async fn board_view<'a>(&'a self, scope: &'a AccessScope) -> BoardView<'a> {
-        let board = self.board.lock().await;
-        BoardView {
-            monitor: self,
-            board,
-            setup: self.setup(),
+impl<'a> BoardView<'a> {
+    pub(super) fn new(
+        state: MutexGuard<'a, AlertState>,
+        settings: Arc<EffectiveSettings>,
+        scope: &'a AccessScope,
+        store: &'a Store,
+        pager: &'a Pager,
+    ) -> Self {
+        Self {
+            state,
+            settings,
             scope,
+            store,
+            pager,
         }
     }
-}
 
-impl BoardView<'_> {
-    fn organisation(&self) -> Option<&str> {
-        self.scope
-            .organisation()
-            .map(|organisation| organisation.name.as_str())
-    }
-
+    /// The nodes in the scope that have sent a heartbeat or a report.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (&Name, &KnownNode)> {
-        self.board
+        self.state
             .nodes
             .iter()
             .filter(|(name, _)| self.scope.has_node(name))
     }
 
     pub(crate) fn node(&self, name: &Name) -> Option<&KnownNode> {
-        self.board
+        self.state
             .nodes
             .get(name)
             .filter(|_| self.scope.has_node(name))
     }
 
-    /// `None` for a node that has not been heard of.
+    /// Whether a node's last report is current. Returns `None` for a node that is not known.
     pub(crate) fn presence(&self, name: &Name) -> Option<Presence> {
-        Some(self.board.presence(name, self.node(name)?, Utc::now()))
+        Some(self.state.presence(name, self.node(name)?, Utc::now()))
     }
 
-    /// Whether a node in the scope can know that it has all of this share. It says no more of another's producer.
+    /// The presence of a share's producer, which says whether a subscriber can know that it has all
+    /// of the share.
+    ///
+    /// About another organisation's producer, a subscriber learns only whether it is reporting. An
+    /// organisation that does not subscribe learns nothing.
     pub(crate) fn presence_of_source(&self, share: &ShareId) -> Option<Presence> {
-        let source = &share.source;
-        let presence = self
-            .board
-            .presence(source, self.board.nodes.get(source)?, Utc::now());
-        match self.scope.organisation() {
-            Some(own) if !own.nodes.contains(source) => {
-                let is_heard = presence == Presence::Heard;
-                own.subscribed.contains(share).then_some(if is_heard {
-                    presence
-                } else {
-                    Presence::Unknown
-                })
-            }
-            _ => Some(presence),
+        let producer = &share.source;
+        let known = self.state.nodes.get(producer)?;
+        let presence = self.state.presence(producer, known, Utc::now());
+        if self.scope.has_node(producer) {
+            return Some(presence);
+        }
+        if !self.scope.organisation()?.subscribed.contains(share) {
+            return None;
+        }
+        match presence {
+            Presence::Heard => Some(Presence::Heard),
+            Presence::Silent | Presence::Unknown => Some(Presence::Unknown),
         }
     }
 
-    /// The nodes outside the scope that receive a share of a node inside it.
+    /// The nodes outside the scope that receive a share of a node inside it, each with that share.
     pub(crate) fn outside_receivers(&self) -> BTreeSet<(ShareId, Name)> {
         let mut receivers = BTreeSet::new();
-        for (node, known) in self
-            .board
+        let outside_nodes = self
+            .state
             .nodes
             .iter()
-            .filter(|(node, _)| !self.scope.has_node(node))
-        {
+            .filter(|(node, _)| !self.scope.has_node(node));
+        for (node, known) in outside_nodes {
             for feed in &known.health.subscriptions {
-                let share = feed
-                    .from
-                    .parse()
-                    .ok()
-                    .filter(|share: &ShareId| self.scope.has_node(&share.source));
-                receivers.extend(
-                    share
-                        .filter(|_| !super::readings::is_barred(feed))
-                        .map(|share| (share, node.clone())),
-                );
+                if let Ok(share) = feed.from.parse::<ShareId>()
+                    && self.scope.has_node(&share.source)
+                    && !readings::is_barred(feed)
+                {
+                    receivers.insert((share, node.clone()));
+                }
             }
         }
         receivers
     }
 
     pub(crate) fn open_alerts(&self) -> impl Iterator<Item = &Alert> {
-        self.board
+        self.state
+            .alerts
             .open
             .values()
             .filter(|alert| self.scope.has_node(&alert.key.node))
     }
 
-    /// The board has an open alert's latest value.
-    pub(crate) fn latest<'a>(&'a self, saved: &'a Alert) -> &'a Alert {
-        self.board
+    /// Returns the open alert in memory that a stored alert is a copy of, or else the stored alert.
+    /// Only the one in memory has the latest value.
+    pub(crate) fn latest<'b>(&'b self, saved: &'b Alert) -> &'b Alert {
+        self.state
+            .alerts
             .open
             .get(&saved.key)
             .filter(|open| open.id == saved.id)
             .unwrap_or(saved)
     }
 
+    /// The alert's state, in the API's word for it.
     pub(crate) fn state(&self, alert: &Alert) -> &'static str {
         let now = Utc::now();
         match alert.closed_at {
-            Some(_) if alert.last(AlertEventKind::Ended).is_some() => "ended",
+            Some(_) if alert.has_ended_unwatched() => "ended",
             Some(_) => "recovered",
             None if alert.acknowledged_by.is_some() => "acknowledged",
-            None if self
-                .board
-                .silences
-                .iter()
-                .any(|silence| silence.covers(alert, &self.setup, now)) =>
-            {
-                "silenced"
-            }
+            None if self.state.is_silenced(alert, &self.settings, now) => "silenced",
             None if alert.is_inhibited(self.scope, now) => "suppressed",
             None => "firing",
         }
     }
 
-    /// An organisation gets no step that tells of others' nodes or contacts, nor the names of others' users.
+    /// The alert's history. An organisation gets no event that reveals the nodes or contacts of
+    /// others, and not the names of their users.
     pub(crate) fn steps(&self, alert: &Alert, voice: Voice) -> Vec<Step> {
-        let mut steps = alert.steps.clone();
-        let Some(organisation) = self.organisation() else {
-            return steps;
+        let mut events = alert.events.clone();
+        let Some(organisation) = self.scope.organisation_name() else {
+            return events;
         };
-        let has_outside_source = alert
-            .source()
-            .is_some_and(|source| !self.scope.has_node(source));
-        steps.retain(|step| match step.what {
-            AlertEventKind::Suppressed => !has_outside_source,
-            AlertEventKind::Escalated => {
-                step.note
-                    == settings::qualified(settings::unqualified(&step.note), Some(organisation))
-            }
+        let has_outside_producer = alert
+            .remote_producer()
+            .is_some_and(|producer| !self.scope.has_node(producer));
+        let is_own_recipient =
+            |name: &str| name == qualified_name(unqualified_name(name), Some(organisation));
+        events.retain(|event| match event.what {
+            AlertEventKind::Suppressed => !has_outside_producer,
+            AlertEventKind::Escalated => is_own_recipient(&event.note),
             _ => true,
         });
-        for step in steps
-            .iter_mut()
-            .filter(|step| step.by.is_some() && step.organisation.as_deref() != Some(organisation))
-        {
-            let author = match step.organisation {
-                Some(_) => voice.say("somebody outside your organisation"),
-                None => voice.say("the network's staff"),
-            };
-            step.by = Some(author.to_owned());
-            // The note of a silence for the whole network may be about anybody.
-            if step.what == AlertEventKind::Silenced || step.organisation.is_some() {
-                step.note.clear();
+        for event in &mut events {
+            if event.by.is_some() && event.organisation.as_deref() != Some(organisation) {
+                hide_author(event, voice);
             }
-            step.organisation = None;
         }
-        steps
+        events
     }
 
-    /// An organisation sees its own, and the network's that name one of its nodes.
+    /// The silences that are in force. An organisation sees its own, and those of the network that
+    /// name one of its nodes.
     pub(crate) fn silences(&self, voice: Voice) -> Vec<Silence> {
         let is_visible = |silence: &&Silence| match (&silence.organisation, &silence.node) {
             (None, Some(node)) => self.scope.has_node(node),
             _ => self.may_end(silence),
         };
-        let lasting = self
-            .board
+        let in_force = self
+            .state
             .silences
             .iter()
             .filter(is_visible)
             .filter(|silence| silence.until > Utc::now());
-        let mut silences = Vec::from_iter(lasting.cloned());
+        let mut silences = Vec::from_iter(in_force.cloned());
         for silence in silences.iter_mut().filter(|silence| !self.may_end(silence)) {
             silence.by = voice.say("the network's staff").to_owned();
         }
@@ -210,105 +194,110 @@ impl BoardView<'_> {
     }
 
     fn may_end(&self, silence: &Silence) -> bool {
-        self.organisation()
+        self.scope
+            .organisation_name()
             .is_none_or(|own| silence.organisation.as_deref() == Some(own))
     }
 
+    /// The problems in the scope's settings.
     pub(crate) fn flaws(&self, voice: Voice) -> Vec<Flaw> {
-        let network = Network::new(&self.setup.config, &self.board.nodes, self.scope, voice);
-        flaws::all(
-            Roster::of(&self.setup, self.organisation()),
-            &network,
-            voice,
-        )
+        settings_checks::check_all(&self.settings, &self.state.nodes, self.scope, voice)
     }
 
-    /// Of one node, or of all in the scope.
+    /// The shares and subjects that exist, on the node `only` or on all nodes in the scope.
     pub(crate) fn known_names(&self, only: Option<&Name>) -> KnownNames {
         let mut names = KnownNames::default();
-        let is_meant =
+        let is_selected =
             |node: &Name| self.scope.has_node(node) && only.is_none_or(|only| only == node);
-        for (node, known) in self.nodes().filter(|(node, _)| is_meant(node)) {
+        for (node, known) in self.nodes().filter(|(node, _)| is_selected(node)) {
             for reading in readings::of_health(node, &known.health, known.heard_at) {
-                names
-                    .subjects
-                    .extend(rules::names_of(&reading.key, reading.share.as_ref()));
-                names
-                    .shares
-                    .extend(reading.share.map(|share| share.to_string()));
+                let share = reading.share.as_ref();
+                names.subjects.extend(reading.key.subject_names(share));
+                names.shares.extend(share.map(ShareId::to_string));
             }
         }
-        for expectation in &self.setup.all.expectations {
-            let key = expect::key(expectation);
-            if is_meant(&key.node) {
+        for expectation in &self.settings.expectations {
+            let key = AlertKey::for_expectation(expectation);
+            if is_selected(&key.node) {
                 names
                     .subjects
-                    .extend(rules::names_of(&key, Some(&expectation.share)));
+                    .extend(key.subject_names(Some(&expectation.share)));
             }
         }
         names.subjects.remove("");
         names
     }
 
+    /// Acknowledges the alert with this id, if it is open and in the scope.
     pub(crate) async fn acknowledge(&mut self, id: i64, by: &str, note: &str) -> Result<()> {
-        let organisation = self
-            .scope
-            .organisation()
-            .map(|organisation| organisation.name.as_str());
-        let is_meant = |alert: &&mut Alert| alert.id == id && self.scope.has_node(&alert.key.node);
-        if let Some(alert) = self.board.open.values_mut().find(is_meant) {
-            alert.acknowledge(
-                EventAuthor {
-                    name: by,
-                    organisation,
-                },
-                note,
-                Utc::now(),
-            );
+        let author = EventAuthor {
+            name: by,
+            organisation: self.scope.organisation_name(),
+        };
+        let is_target = |alert: &&mut Alert| alert.id == id && self.scope.has_node(&alert.key.node);
+        if let Some(alert) = self.state.alerts.open.values_mut().find(is_target) {
+            alert.acknowledge(author, note, Utc::now());
         }
         self.save().await
     }
 
-    /// Gives the silence its id, and the scope's organisation.
+    /// Adds a silence, and returns it with its id and the scope's organisation filled in.
     pub(crate) async fn add_silence(&mut self, mut silence: Silence) -> Result<Silence> {
         let now = Utc::now();
-        silence.id = now
-            .timestamp_millis()
-            .max(self.board.silences.last().map_or(0, |last| last.id + 1));
-        silence.organisation = self.organisation().map(str::to_owned);
-        let all = self
-            .board
-            .silences
-            .iter()
-            .cloned()
-            .chain([silence.clone()])
-            .collect();
-        self.board
-            .set_silences(&self.monitor.node.store, all, &self.setup, now)
-            .await?;
+        let mut silences = self.state.silences.clone();
+        let min_id = silences.last().map_or(0, |last| last.id + 1);
+        silence.id = now.timestamp_millis().max(min_id);
+        silence.organisation = self.scope.organisation_name().map(str::to_owned);
+        silences.push(silence.clone());
+        self.replace_silences(silences, now).await?;
         Ok(silence)
     }
 
-    /// Returns the silence, if the scope had it to end.
+    /// Ends a silence and returns it. Returns `None` if the scope has no such silence to end.
     pub(crate) async fn end_silence(&mut self, id: i64) -> Result<Option<Silence>> {
-        let silences = self.board.silences.iter().cloned();
+        let silences = self.state.silences.iter().cloned();
         let (mut ended, others): (Vec<_>, _) =
             silences.partition(|silence| silence.id == id && self.may_end(silence));
-        self.board
-            .set_silences(&self.monitor.node.store, others, &self.setup, Utc::now())
-            .await?;
+        self.replace_silences(others, Utc::now()).await?;
         Ok(ended.pop())
     }
 
-    /// Returns whether the scope had the node.
+    /// Stores these silences, without the expired ones. They take effect only after the commit.
+    async fn replace_silences(
+        &mut self,
+        mut silences: Vec<Silence>,
+        now: DateTime<Utc>,
+    ) -> Result<()> {
+        silences.retain(|silence| silence.until > now);
+        storage::save_silences(self.store, &silences).await?;
+        self.state.replace_silences(silences, &self.settings, now);
+        Ok(())
+    }
+
+    /// Forgets a node that is gone for good, and ends its alerts. Returns whether the node was
+    /// known and in the scope.
     pub(crate) async fn forget(&mut self, node: &Name) -> Result<bool> {
-        let was_known = self.scope.has_node(node) && self.board.forget(node, Utc::now());
-        self.save().await.map(|()| was_known)
+        let was_known = self.scope.has_node(node) && self.state.forget_node(node, Utc::now());
+        self.save().await?;
+        Ok(was_known)
     }
 
     async fn save(&mut self) -> Result<()> {
-        self.board
-            .save(&self.monitor.node.store, &self.monitor.pager)
-            .await
+        storage::save(&mut self.state, self.store, self.pager).await
     }
+}
+
+/// Hides who caused an event, for a reader of another organisation.
+fn hide_author(event: &mut Step, voice: Voice) {
+    let author = match event.organisation {
+        Some(_) => voice.say("somebody outside your organisation"),
+        None => voice.say("the network's staff"),
+    };
+    event.by = Some(author.to_owned());
+    // The network's acknowledgements keep their notes. The note of its silence may be about
+    // anybody, and that of another organisation is private.
+    if event.what == AlertEventKind::Silenced || event.organisation.is_some() {
+        event.note.clear();
+    }
+    event.organisation = None;
 }

@@ -1,13 +1,59 @@
-//! An alert in a few words.
+//! The words for metrics and alerts, in the reader's language.
 
 use towpath_config::Metric::{self, *};
 use towpath_words::Voice;
 
-use super::{Alert, AlertEventKind};
+use super::alert::Alert;
 
-/// What the metric is called, and how a bad value of it is told.
-fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
-    let say = |name, fault| [voice.say(name), voice.say(fault)];
+/// The name of a metric, such as "Disk used".
+pub(crate) fn name(metric: Metric, voice: Voice) -> &'static str {
+    phrases(metric, voice).name
+}
+
+/// What is wrong, such as "disk /data is 93% full".
+pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
+    let value = voice.amount(alert.value, alert.key.metric.unit());
+    voice.fill(
+        phrases(alert.key.metric, voice).fault,
+        &[("subject", &alert.key.subject), ("value", &value)],
+    )
+}
+
+/// The text for an alert that has closed: that it is over, or that its subject is no longer
+/// watched.
+pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
+    let subject = if alert.key.subject.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", alert.key.subject)
+    };
+    let what = format!("{}{subject}", name(alert.key.metric, voice));
+    let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at)
+        .num_seconds()
+        .max(0);
+    let values = [
+        ("what", &what as _),
+        ("span", &voice.span(lasted as f64) as _),
+    ];
+    if alert.has_ended_unwatched() {
+        voice.fill("{what}: no longer watched", &values)
+    } else {
+        voice.fill("{what} is over; it was open for {span}", &values)
+    }
+}
+
+struct MetricPhrases {
+    name: &'static str,
+    /// Describes a bad value. It may contain `{subject}` and `{value}`.
+    fault: &'static str,
+}
+
+fn phrases(metric: Metric, voice: Voice) -> MetricPhrases {
+    // The test of the translations finds both phrases of each call by this closure's name.
+    let say = |name, fault| MetricPhrases {
+        name: voice.say(name),
+        fault: voice.say(fault),
+    };
     match metric {
         CpuPercent => say("CPU", "CPU is at {value}"),
         MemoryUsedPercent => say("Memory", "memory is {value} used"),
@@ -55,37 +101,5 @@ fn phrases(metric: Metric, voice: Voice) -> [&'static str; 2] {
         BrokerOutageSeconds => say("Broker outage", "no broker for {value}"),
         FilesMissing => say("Files that did not come", "{subject}: {value} did not come"),
         QuietSeconds => say("Data that stopped", "{subject}: nothing for {value}"),
-    }
-}
-
-pub(crate) fn name(metric: Metric, voice: Voice) -> &'static str {
-    phrases(metric, voice)[0]
-}
-
-pub(crate) fn headline(alert: &Alert, voice: Voice) -> String {
-    let value = voice.amount(alert.value, alert.key.metric.unit());
-    voice.fill(
-        phrases(alert.key.metric, voice)[1],
-        &[("subject", &alert.key.subject), ("value", &value)],
-    )
-}
-
-pub(crate) fn recovery(alert: &Alert, voice: Voice) -> String {
-    let subject = if alert.key.subject.is_empty() {
-        String::new()
-    } else {
-        format!(" ({})", alert.key.subject)
-    };
-    let what = format!("{}{subject}", name(alert.key.metric, voice));
-    let lasted = (alert.closed_at.unwrap_or(alert.opened_at) - alert.opened_at)
-        .num_seconds()
-        .max(0);
-    let values = [
-        ("what", &what as _),
-        ("span", &voice.span(lasted as f64) as _),
-    ];
-    match alert.last(AlertEventKind::Ended) {
-        Some(_) => voice.fill("{what}: no longer watched", &values),
-        None => voice.fill("{what} is over; it was open for {span}", &values),
     }
 }

@@ -1,80 +1,96 @@
-//! What a node loses when it is removed, or passes to another organisation.
+//! What is undone when a share is withdrawn, a node is removed, or a node passes to another
+//! organisation.
 
 use std::collections::BTreeSet;
 
-use towpath_wire::{
-    Name,
-    trust::{EndReason, RequestState},
+use towpath_wire::{Name, ShareId, trust::EndReason};
+
+use super::{
+    draft::RegistryDraft, outcome::EndedSubscription, registry::Register, rights::RightSubject,
 };
 
-use super::{change::EndedSubscription, register::RegistryDraft, rights::RightSubject};
-
-impl RegistryDraft {
-    /// Withdraws the shares of a node that is removed, and ends all that it has asked for and been given.
-    pub(super) fn clear_removed(&mut self, name: &Name) {
-        self.withdraw_shares(name, &BTreeSet::new());
-        if let Some(node) = self.register.nodes.get_mut(name) {
-            node.wants.clear();
-            node.offers.clear();
-            node.claims.clear();
-            node.mailboxes.clear();
+/// Withdraws all the shares of a node, except those in `kept`. A withdrawn share keeps its requests
+/// and rights for a time, in case it comes back.
+pub(super) fn withdraw_shares(draft: &mut RegistryDraft, name: &Name, kept: &BTreeSet<&Name>) {
+    let published = draft.registry.published_by(name).map(|(id, _)| id);
+    let gone = Vec::from_iter(published.filter(|id| !kept.contains(&id.share)).cloned());
+    for id in gone {
+        let subscribers = permitted_subscribers(&draft.registry, &id);
+        draft.audit("share withdrawn", Some(&id), None, "");
+        if let Some(share) = draft.registry.shares.get_mut(&id) {
+            share.withdrawn_at = Some(draft.now);
+            share.subscribers_at_withdrawal = subscribers;
         }
-        self.end_grants(name, &EndReason::NodeRemoved(name.as_str()).cause());
     }
+}
 
-    /// What was granted to a node was meant for its organisation, and what it granted was that one's decision.
-    pub(super) fn leave_organisation(&mut self, name: &Name) {
-        let ended = self.end_grants(name, &EndReason::NodeMoved(name.as_str()).cause());
-        self.ended.extend(ended);
-        let register = &mut self.register;
-        if let Some(node) = register.nodes.get_mut(name) {
-            node.invitation = None;
-            node.is_shut_out_by_own_admin = false;
-        }
-        register.rights.retain(
-            |right| !matches!(&right.shares, RightSubject::One(share) if share.source == *name),
-        );
-        let mut withdrawn = BTreeSet::new();
-        for (id, share) in register
-            .shares
-            .iter_mut()
-            .filter(|(id, _)| id.source == *name)
-        {
-            share.groups.clear();
-            withdrawn.extend(share.withdrawn_at.map(|_| id.clone()));
-        }
-        self.forget_shares(&withdrawn);
-    }
+/// The nodes that subscribe to a known share, and may have it.
+fn permitted_subscribers(registry: &Register, id: &ShareId) -> BTreeSet<Name> {
+    let is_open = !registry.shares[id].needs_approval();
+    let is_permitted = |node: &Name| is_open || registry.is_approved(id, node);
+    registry
+        .nodes
+        .keys()
+        .filter(|node| registry.subscribes_to(node, id) && is_permitted(node))
+        .cloned()
+        .collect()
+}
 
-    /// Ends a node's groups and rights, its requests, and the requests for its shares. Returns those requests.
-    pub(super) fn end_grants(&mut self, name: &Name, reason: &str) -> Vec<EndedSubscription> {
-        let open = self
-            .register
-            .all_requests()
-            .filter(|(share, node, record)| {
-                (*node == name || share.source == *name)
-                    && matches!(
-                        record.request.state,
-                        RequestState::Awaiting | RequestState::Approved
-                    )
-            });
-        let mut ended = Vec::new();
-        for (share, node) in
-            Vec::from_iter(open.map(|(share, node, _)| (share.clone(), node.clone())))
-        {
-            self.set_request_state(&share, &node, RequestState::Revoked, reason);
-            ended.push(EndedSubscription {
-                share: share.to_string(),
-                node: node.to_string(),
-            });
-        }
-        if let Some(node) = self.register.nodes.get_mut(name) {
-            node.groups.clear();
-        }
-        self.register.requests.remove(name);
-        self.register
-            .rights
-            .retain(|right| right.nodes != RightSubject::One(name.clone()));
-        ended
+/// Withdraws the shares of a node that is removed, and ends everything that it has requested or
+/// been given.
+pub(super) fn clear_removed(draft: &mut RegistryDraft, name: &Name) {
+    withdraw_shares(draft, name, &BTreeSet::new());
+    if let Some(node) = draft.registry.nodes.get_mut(name) {
+        node.subscriptions.clear();
+        node.offers.clear();
+        node.claimed_addresses.clear();
+        node.mailboxes.clear();
     }
+    end_grants(draft, name, &EndReason::NodeRemoved(name.as_str()).cause());
+}
+
+/// Prepares a node for another organisation. What the node was granted was meant for its old
+/// organisation, and what it granted was that organisation's decision. So both end.
+pub(super) fn leave_organisation(draft: &mut RegistryDraft, name: &Name) {
+    let ended = end_grants(draft, name, &EndReason::NodeMoved(name.as_str()).cause());
+    draft.ended_subscriptions.extend(ended);
+    let registry = &mut draft.registry;
+    if let Some(node) = registry.nodes.get_mut(name) {
+        node.invitation = None;
+        node.is_blocked_by_own_admin = false;
+    }
+    registry.rights.retain(
+        |right| !matches!(&right.shares, RightSubject::One(share) if share.source == *name),
+    );
+    let mut withdrawn = BTreeSet::new();
+    let shares = registry.shares.iter_mut();
+    for (id, share) in shares.filter(|(id, _)| id.source == *name) {
+        share.groups.clear();
+        if !share.is_published() {
+            withdrawn.insert(id.clone());
+        }
+    }
+    draft.delete_shares(&withdrawn);
+}
+
+/// Ends a node's groups, its rights, its requests, and the requests for its shares. Returns the
+/// requests that were active.
+pub(super) fn end_grants(
+    draft: &mut RegistryDraft,
+    name: &Name,
+    reason: &str,
+) -> Vec<EndedSubscription> {
+    let active = draft.registry.find_requests(|share, node, record| {
+        (node == name || share.source == *name) && record.is_active()
+    });
+    let ended = draft.revoke_all(active, reason);
+    if let Some(node) = draft.registry.nodes.get_mut(name) {
+        node.groups.clear();
+    }
+    draft.registry.requests.remove(name);
+    draft
+        .registry
+        .rights
+        .retain(|right| right.nodes != RightSubject::One(name.clone()));
+    ended
 }

@@ -1,202 +1,182 @@
-//! What follows from a change: requests that configs make or drop, those that have lost their right, and addresses.
+//! Draws the consequences of any change: it assigns addresses, makes and withdraws the requests in
+//! nodes' configs, and revokes the requests that have lost their right.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chrono::TimeDelta;
 use towpath_wire::{
-    Name, ShareId,
+    Address, Name, ShareId,
     trust::{EndReason, Membership, RequestState::*},
 };
 
 use super::{
-    change::EndedSubscription,
-    register::{RegistryDraft, RequestRecord},
-    rights::RightSubject,
+    draft::RegistryDraft, outcome::EndedSubscription, records::ShareRecord, registry::Register,
 };
+use crate::accounts::Actor;
 
-/// A share that comes back within this time has its approvals still.
+/// A withdrawn share that comes back within this time still has its approvals.
 const WITHDRAWN_SHARE_RETENTION: TimeDelta = TimeDelta::days(90);
 
-impl RegistryDraft {
-    /// Returns the subscriptions that have ended for lack of a right. Doing it twice changes nothing more.
-    pub(super) fn reconcile(&mut self) -> Vec<EndedSubscription> {
-        self.forget_old_shares();
-        self.hand_out_addresses();
-        self.follow_configs();
-        let register = &self.register;
-        let unrightful = register.all_requests().filter(|(share, node, record)| {
-            matches!(record.request.state, Awaiting | Approved)
-                && !register.may_request(node, share)
-        });
-        let unrightful =
-            Vec::from_iter(unrightful.map(|(share, node, _)| (share.clone(), node.clone())));
-        let end = |(share, node): (ShareId, Name)| {
-            self.set_request_state(&share, &node, Revoked, &EndReason::RightLost.cause());
-            EndedSubscription {
-                share: share.to_string(),
-                node: node.to_string(),
-            }
-        };
-        let mut ended = Vec::from_iter(unrightful.into_iter().map(end));
-        ended.append(&mut self.ended);
-        ended
-    }
+/// The purpose that a node's config gives for each share that needs approval, by share and node.
+type ConfiguredRequests = BTreeMap<(ShareId, Name), String>;
 
-    fn forget_old_shares(&mut self) {
-        let horizon = self.now - WITHDRAWN_SHARE_RETENTION;
-        let old = self
-            .register
+/// Makes the draft consistent, and returns all the subscriptions that the change has ended as a
+/// side effect. A second call changes nothing more.
+pub(super) fn reconcile(draft: &mut RegistryDraft) -> Vec<EndedSubscription> {
+    delete_old_shares(draft);
+    assign_addresses(draft);
+    let configured = configured_requests(&draft.registry);
+    withdraw_unconfigured_requests(draft, &configured);
+    submit_configured_requests(draft, configured);
+
+    let registry = &draft.registry;
+    let without_right = registry.find_requests(|share, node, record| {
+        record.is_active() && !registry.may_request(node, share)
+    });
+    let mut ended = draft.revoke_all(without_right, &EndReason::RightLost.cause());
+    ended.append(&mut draft.ended_subscriptions);
+    ended
+}
+
+fn delete_old_shares(draft: &mut RegistryDraft) {
+    let horizon = draft.now - WITHDRAWN_SHARE_RETENTION;
+    let old = draft
+        .registry
+        .shares
+        .iter()
+        .filter(|(_, share)| share.withdrawn_at.is_some_and(|at| at < horizon));
+    draft.delete_shares(&old.map(|(id, _)| id.clone()).collect());
+}
+
+/// A member that has not been removed, while addresses are assigned.
+struct AddressClaimant<'a> {
+    name: &'a Name,
+    claimed: &'a BTreeSet<Address>,
+    owned: &'a mut BTreeSet<Address>,
+}
+
+/// Gives each mailbox address to the first member that claims it, unless a node that has not joined
+/// uses it.
+///
+/// A removed node keeps its addresses until another node claims them. So no letter goes into its
+/// queue unsealed.
+fn assign_addresses(draft: &mut RegistryDraft) {
+    let mut taken = HashSet::new();
+    let mut given = Vec::new();
+    let mut removed = Vec::new();
+    let mut claimants = Vec::new();
+    for (name, node) in &mut draft.registry.nodes {
+        let Some(member) = &mut node.member else {
+            continue;
+        };
+        if member.state == Membership::Removed {
+            removed.push(member);
+            continue;
+        }
+        // A member keeps the addresses that it has and still claims.
+        let claimed = &node.claimed_addresses;
+        member
+            .addresses
+            .retain(|address| claimed.contains(address) && taken.insert(address.clone()));
+        claimants.push(AddressClaimant {
+            name,
+            claimed,
+            owned: &mut member.addresses,
+        });
+    }
+    let unjoined: HashSet<_> = draft
+        .registry
+        .unjoined_addresses
+        .values()
+        .flatten()
+        .collect();
+    for claimant in claimants {
+        for address in claimant.claimed {
+            if !unjoined.contains(address) && taken.insert(address.clone()) {
+                claimant.owned.insert(address.clone());
+                given.push((claimant.name.clone(), address.clone()));
+            }
+        }
+    }
+    for member in removed {
+        member.addresses.retain(|address| !taken.contains(address));
+    }
+    for (node, address) in given {
+        draft.audit("address given", None, Some(&node), address);
+    }
+}
+
+/// Matches the subscriptions in all configs against other nodes' shares that need approval. If
+/// several subscriptions of a node match a share, the first one gives the purpose.
+fn configured_requests(registry: &Register) -> ConfiguredRequests {
+    let protected = Vec::from_iter(
+        registry
             .shares
             .iter()
-            .filter(|(_, share)| share.withdrawn_at.is_some_and(|at| at < horizon));
-        self.forget_shares(&old.map(|(id, _)| id.clone()).collect());
-    }
-
-    /// With their requests and rights.
-    pub(super) fn forget_shares(&mut self, ids: &BTreeSet<ShareId>) {
-        let register = &mut self.register;
-        register.shares.retain(|id, _| !ids.contains(id));
-        register
-            .requests
-            .values_mut()
-            .for_each(|requests| requests.retain(|id, _| !ids.contains(id)));
-        register
-            .nodes
-            .values_mut()
-            .for_each(|node| node.once_approved.retain(|id| !ids.contains(id)));
-        register
-            .rights
-            .retain(|right| !matches!(&right.shares, RightSubject::One(id) if ids.contains(id)));
-    }
-
-    /// An address is its first claimant's, unless a node that has not joined uses it. A removed node keeps its own until another claims them, so that no
-    /// letter goes into its queue unsealed.
-    fn hand_out_addresses(&mut self) {
-        let (mut taken, mut given) = (HashSet::new(), Vec::new());
-        let (removed, mut present): (Vec<_>, Vec<_>) = (self.register.nodes.iter_mut())
-            .filter_map(|(name, node)| Some((name, &node.claims, node.member.as_mut()?)))
-            .partition(|(.., member)| member.state == Membership::Removed);
-        for (_, claims, member) in &mut present {
-            member
-                .addresses
-                .retain(|address| claims.contains(address) && taken.insert(address.clone()));
-        }
-        let unjoined: HashSet<_> = self
-            .register
-            .unjoined_addresses
-            .values()
-            .flatten()
-            .collect();
-        for (name, claims, member) in present {
-            let free = claims.iter().filter(|address| !unjoined.contains(address));
-            for address in free.filter(|address| taken.insert((*address).clone())) {
-                member.addresses.insert(address.clone());
-                given.push((name.clone(), address.clone()));
-            }
-        }
-        removed
-            .into_iter()
-            .for_each(|(.., member)| member.addresses.retain(|address| !taken.contains(address)));
-        given
-            .into_iter()
-            .for_each(|(node, address)| self.note("address given", None, Some(&node), address));
-    }
-
-    fn follow_configs(&mut self) {
-        let (register, mut wanted) = (&self.register, BTreeMap::new());
-        let protected = Vec::from_iter(
-            register
-                .shares
-                .iter()
-                .filter(|(_, share)| share.needs_approval())
-                .map(|(id, _)| id),
-        );
-        for (node, want) in register
-            .nodes
-            .iter()
-            .flat_map(|(name, node)| node.wants.iter().map(move |want| (name, want)))
-        {
-            let named = want.from.exact().map(|id| {
-                protected
-                    .binary_search(&&id)
-                    .map_or(0..0, |place| place..place + 1)
-            });
-            for &share in protected[named.unwrap_or(0..protected.len())]
-                .iter()
-                .filter(|id| want.from.matches(id) && id.source != *node)
-            {
-                wanted
-                    .entry((share.clone(), node.clone()))
-                    .or_insert(want.purpose.clone());
-            }
-        }
-        // While a share is open, its requests rest.
-        let dropped = register.all_requests().filter(|(share, node, record)| {
-            record.configured.is_some()
-                && protected.binary_search(share).is_ok()
-                && !wanted.contains_key(&((*share).clone(), (*node).clone()))
-        });
-        for (share, node, record) in Vec::from_iter(
-            dropped.map(|(share, node, record)| (share.clone(), node.clone(), record.clone())),
-        ) {
-            if record.request.place.is_none()
-                && matches!(record.request.state, Awaiting | Approved | Returned)
-            {
-                self.set_request_state(&share, &node, Withdrawn, &EndReason::Unsubscribed.cause());
-            }
-            self.set_configured(&share, &node, None);
-        }
-        for ((share, node), purpose) in wanted {
-            let known = self.register.request(&share, &node);
-            let is_new = known.is_none_or(|record| record.configured.as_ref() != Some(&purpose));
-            if is_new
-                && self.register.may_request(&node, &share)
-                && self.register.shares[&share].withdrawn_at.is_none()
-            {
-                self.ask(&share, &node, &purpose);
-                // It is the node's request, whoever's change has made it possible.
-                if let Some(line) = self.events.last_mut() {
-                    line.event.by = super::Actor::node(&node).name;
+            .filter(|(_, share)| share.needs_approval())
+            .map(|(id, _)| id),
+    );
+    let mut configured = BTreeMap::new();
+    for (name, node) in &registry.nodes {
+        for subscription in &node.subscriptions {
+            // A subscription to one share is looked up. Only a pattern is tried on every share.
+            let candidates = match subscription.from.exact() {
+                Some(id) => match protected.binary_search(&&id) {
+                    Ok(index) => &protected[index..=index],
+                    Err(_) => continue,
+                },
+                None => &protected[..],
+            };
+            for &share in candidates {
+                if subscription.from.matches(share) && share.source != *name {
+                    configured
+                        .entry((share.clone(), name.clone()))
+                        .or_insert(subscription.purpose.clone());
                 }
-                self.set_configured(&share, &node, Some(purpose));
             }
         }
     }
+    configured
+}
 
-    /// Makes or renews a request. One that is approved stays so, and remembers what it was approved for.
-    pub(super) fn ask(
-        &mut self,
-        share: &ShareId,
-        node: &Name,
-        purpose: &str,
-    ) -> &mut RequestRecord {
-        let approved = self
-            .register
-            .request(share, node)
-            .filter(|record| record.request.state == Approved);
-        let approved_for = approved.map(|record| {
-            record
-                .approved_for
-                .as_ref()
-                .unwrap_or(&record.request.purpose)
-                .clone()
-        });
-        let record = self.set_request_state(share, node, Awaiting, purpose);
-        if let Some(approved_for) = approved_for {
-            record.request.state = Approved;
-            record.approved_for = Some(approved_for).filter(|former| former != purpose);
+/// Withdraws the requests whose subscription has left the node's config, unless the console has
+/// given them a place. The requests for a share that is open at present are left alone.
+fn withdraw_unconfigured_requests(draft: &mut RegistryDraft, configured: &ConfiguredRequests) {
+    let shares = &draft.registry.shares;
+    let dropped = draft.registry.find_requests(|share, node, record| {
+        record.configured_purpose.is_some()
+            && shares.get(share).is_some_and(ShareRecord::needs_approval)
+            && !configured.contains_key(&(share.clone(), node.clone()))
+    });
+    for (share, node) in dropped {
+        let request = &draft.registry.requests[&node][&share].request;
+        if request.place.is_none() && matches!(request.state, Awaiting | Approved | Returned) {
+            draft.set_request_state(&share, &node, Withdrawn, &EndReason::Unsubscribed.cause());
         }
-        record
+        let requests = draft.registry.requests.get_mut(&node);
+        if let Some(record) = requests.and_then(|requests| requests.get_mut(&share)) {
+            record.configured_purpose = None;
+        }
     }
+}
 
-    fn set_configured(&mut self, share: &ShareId, node: &Name, purpose: Option<String>) {
-        if let Some(record) = self
-            .register
-            .requests
-            .get_mut(node)
-            .and_then(|all| all.get_mut(share))
+/// Makes a request for each configured subscription that is new or has a new purpose, if the share
+/// is published and the node has the right to request it.
+fn submit_configured_requests(draft: &mut RegistryDraft, configured: ConfiguredRequests) {
+    for ((share, node), purpose) in configured {
+        let existing = draft.registry.request(&share, &node);
+        let is_new =
+            existing.is_none_or(|record| record.configured_purpose.as_ref() != Some(&purpose));
+        if is_new
+            && draft.registry.may_request(&node, &share)
+            && draft.registry.shares[&share].is_published()
         {
-            record.configured = purpose;
+            let record = draft.submit_request(&share, &node, &purpose);
+            record.configured_purpose = Some(purpose);
+            // The request is the node's own, whoever made the change that allows it.
+            if let Some(line) = draft.audit_lines.last_mut() {
+                line.event.by = Actor::node(&node).name;
+            }
         }
     }
 }

@@ -1,114 +1,190 @@
-//! The register in the state: a row for each node, share and so on.
+//! The registry's records of a node, a share and a request. They are stored as JSON, so their
+//! serialised names must not change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
-use towpath_store::{Batch, Store};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use towpath_wire::{
+    Address, Hash, Kind, Name, ShareId,
+    trust::{
+        Access, Category, Description, Handover, Listing, MailboxRouting, Member, Membership,
+        PublicKeys, Request, RequestState, Want,
+    },
+};
 
-use super::Register;
-
-pub(super) async fn load(store: &Store) -> Result<Register> {
-    Ok(Register {
-        nodes: read(store, "node").await?,
-        shares: read(store, "share").await?,
-        requests: read(store, "requests").await?,
-        rights: read::<_, ()>(store, "right").await?.into_keys().collect(),
-        categories: read::<_, ()>(store, "category")
-            .await?
-            .into_keys()
-            .collect(),
-        routes: read(store, "routes").await?,
-        unjoined_addresses: read(store, "unjoined-addresses").await?,
-        changed_in: read(store, "changed-in").await?,
-    })
+/// A node that has been invited, or has joined.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct NodeRecord {
+    /// `None` until the node has joined.
+    pub(super) member: Option<Member>,
+    /// Empty if the node belongs to none.
+    pub(super) organisation: String,
+    /// The times at which the node left an organisation, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) handovers: Vec<Handover>,
+    /// The shares that the node has been approved for at any time. Its receipts for them count,
+    /// however late they are recorded.
+    #[serde(rename = "once_approved", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) ever_approved: BTreeSet<ShareId>,
+    /// Whether a restored monitor knows the node only from a recovered directory, and the node has
+    /// not registered since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_recovered: bool,
+    pub(super) contact: String,
+    pub(super) groups: BTreeSet<Name>,
+    pub(super) invitation: Option<PendingInvitation>,
+    /// Whether it was an admin of the node's own organisation who disabled or removed it. Only then
+    /// may that organisation undo it.
+    #[serde(rename = "is_shut_out_by_own_admin")]
+    pub(super) is_blocked_by_own_admin: bool,
+    /// The subscriptions in the node's config. This and the next three fields are as the node last
+    /// registered them.
+    #[serde(rename = "wants")]
+    pub(super) subscriptions: Vec<Want>,
+    /// The places into which the console may subscribe the node, each with the kind of share it
+    /// takes.
+    pub(super) offers: BTreeMap<Name, Kind>,
+    /// The addresses of the node's mailboxes. The node is given only those that are free.
+    #[serde(rename = "claims")]
+    pub(super) claimed_addresses: BTreeSet<Address>,
+    pub(super) mailboxes: Vec<MailboxRouting>,
 }
 
-async fn read<K: DeserializeOwned + Ord, V: DeserializeOwned>(
-    store: &Store,
-    kind: &str,
-) -> Result<BTreeMap<K, V>> {
-    let query = sqlx::query_as("SELECT key, body FROM register WHERE kind = ?").bind(kind);
-    let read = |(key, body): (String, String)| {
-        Ok((serde_json::from_str(&key)?, serde_json::from_str(&body)?))
-    };
-    query
-        .fetch_all(store.reader())
-        .await?
-        .into_iter()
-        .map(read)
-        .collect()
-}
-
-pub(super) fn changes(before: &Register, after: &Register) -> Batch {
-    let (mut batch, both) = (Batch::default(), [before, after]);
-    compare(
-        &mut batch,
-        "node",
-        both.map(|one| one.nodes.iter().collect()),
-    );
-    compare(
-        &mut batch,
-        "share",
-        both.map(|one| one.shares.iter().collect()),
-    );
-    compare(
-        &mut batch,
-        "requests",
-        both.map(|one| one.requests.iter().collect()),
-    );
-    compare(
-        &mut batch,
-        "right",
-        both.map(|one| one.rights.iter().map(|right| (right, &())).collect()),
-    );
-    compare(
-        &mut batch,
-        "category",
-        both.map(|one| {
-            one.categories
-                .iter()
-                .map(|category| (category, &()))
-                .collect()
-        }),
-    );
-    compare(
-        &mut batch,
-        "routes",
-        both.map(|one| one.routes.iter().collect()),
-    );
-    compare(
-        &mut batch,
-        "unjoined-addresses",
-        both.map(|one| one.unjoined_addresses.iter().collect()),
-    );
-    compare(
-        &mut batch,
-        "changed-in",
-        both.map(|one| one.changed_in.iter().collect()),
-    );
-    batch
-}
-
-fn compare<K: Serialize + Ord, V: Serialize + PartialEq>(
-    batch: &mut Batch,
-    kind: &'static str,
-    [before, after]: [BTreeMap<&K, &V>; 2],
-) {
-    let keyed = |sql, key: &K| sqlx::query(sql).bind(kind).bind(json!(key).to_string());
-    for key in before.keys().filter(|key| !after.contains_key(*key)) {
-        batch.push(keyed(
-            "DELETE FROM register WHERE kind = ? AND key = ?",
-            key,
-        ));
+impl NodeRecord {
+    pub(super) fn membership(&self) -> Option<Membership> {
+        self.member.as_ref().map(|member| member.state)
     }
-    for (key, body) in after
-        .iter()
-        .filter(|(key, body)| before.get(*key) != Some(body))
-    {
-        batch.push(
-            keyed("REPLACE INTO register VALUES (?, ?, ?)", key).bind(json!(body).to_string()),
-        );
+
+    /// Whether the node has joined, and has not been removed since.
+    pub(super) fn has_joined(&self) -> bool {
+        self.membership()
+            .is_some_and(|state| state != Membership::Removed)
+    }
+
+    /// The places that the node offers for a share of this kind.
+    pub(super) fn places_for(&self, kind: Kind) -> Vec<&Name> {
+        self.offers
+            .iter()
+            .filter(|(_, takes)| **takes == kind)
+            .map(|(place, _)| place)
+            .collect()
+    }
+
+    /// Whether a subscription in the node's config matches the share.
+    pub(super) fn has_subscription_to(&self, share: &ShareId) -> bool {
+        self.subscriptions
+            .iter()
+            .any(|subscription| subscription.from.matches(share))
+    }
+}
+
+/// The latest token with which a node may join, or take new keys.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct PendingInvitation {
+    /// The hash of the token's secret.
+    pub(super) digest: Hash,
+    pub(super) expires_at: DateTime<Utc>,
+    /// The keys of the node that has used the token.
+    pub(super) used_by: Option<PublicKeys>,
+}
+
+/// A share that a node publishes, or has withdrawn.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ShareRecord {
+    /// What the node has registered from its config.
+    pub(super) listing: Listing,
+    /// What was written in the console. Each part that is not empty overrides the config's.
+    pub(super) edits: Description,
+    pub(super) groups: BTreeSet<Name>,
+    pub(super) updated_at: DateTime<Utc>,
+    pub(super) withdrawn_at: Option<DateTime<Utc>>,
+    /// If the share was open to all before it came to need approval: until when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) open_until: Option<DateTime<Utc>>,
+    /// The nodes that were receiving the share when it was withdrawn.
+    #[serde(rename = "bereft")]
+    pub(super) subscribers_at_withdrawal: BTreeSet<Name>,
+}
+
+impl ShareRecord {
+    pub(super) fn needs_approval(&self) -> bool {
+        self.listing.access == Access::Approved
+    }
+
+    pub(super) fn is_published(&self) -> bool {
+        self.withdrawn_at.is_none()
+    }
+
+    /// The description that the catalogue shows: the config's, with the console's edits.
+    pub(super) fn description(&self) -> Description {
+        let edited = self.edits.clone();
+        let mut description = self.listing.about.clone();
+        if !edited.title.is_empty() {
+            description.title = edited.title;
+        }
+        if !edited.description.is_empty() {
+            description.description = edited.description;
+        }
+        if edited.category.is_some() {
+            description.category = edited.category;
+        }
+        if !edited.metadata.is_empty() {
+            description.metadata = edited.metadata;
+        }
+        description
+    }
+
+    pub(super) fn category(&self) -> Option<Category> {
+        self.description().category
+    }
+
+    /// Drops the edits that equal the config, so that a field that a form sends back unchanged goes
+    /// on following the config.
+    pub(super) fn drop_edits_that_equal_the_config(&mut self) {
+        let configured = &self.listing.about;
+        if self.edits.title == configured.title {
+            self.edits.title.clear();
+        }
+        if self.edits.description == configured.description {
+            self.edits.description.clear();
+        }
+        if self.edits.metadata == configured.metadata {
+            self.edits.metadata.clear();
+        }
+        if self.edits.category == configured.category {
+            self.edits.category = None;
+        }
+    }
+}
+
+/// A node's request for a share.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct RequestRecord {
+    #[serde(flatten)]
+    pub(super) request: Request,
+    /// The purpose in the node's config, while that config has the subscription. A different
+    /// purpose makes a new request.
+    #[serde(rename = "configured")]
+    pub(super) configured_purpose: Option<String>,
+    pub(super) changed_at: DateTime<Utc>,
+    /// The purpose that the request was approved with, if it has been rewritten since.
+    pub(super) approved_for: Option<String>,
+}
+
+impl RequestRecord {
+    pub(super) fn is_approved(&self) -> bool {
+        self.request.state == RequestState::Approved
+    }
+
+    /// Whether the request is approved, or awaits a decision.
+    pub(super) fn is_active(&self) -> bool {
+        matches!(
+            self.request.state,
+            RequestState::Awaiting | RequestState::Approved
+        )
     }
 }

@@ -1,128 +1,82 @@
-//! Searches the ledger's log lines, or a node's own log.
+//! Reads a node's own log through orders, and makes pages of log lines.
 
 use serde::Serialize;
-use towpath_node::api::Answer;
+use towpath_node::Node;
 use towpath_wire::{
-    Cause, Name, cause,
+    Cause, Name,
     command::{Command, Reply},
-    log::{LogLine, LogSearch, Severity},
+    log::{LogLine, LogSearch},
 };
 use utoipa::ToSchema;
 
-use super::OrderError;
-use crate::{Monitor, access_scope::AccessScope, ledger::LogCursor};
+use super::send::{OrderError, send_order};
+use crate::ledger::LogCursor;
 
+/// One page of the log lines that match a search.
 #[derive(Serialize, ToSchema)]
+#[schema(as = FoundLines)]
 pub(crate) struct FoundLines {
-    /// Newest first.
+    /// The lines, newest first.
     #[schema(value_type = Vec<Object>)]
     pub(crate) lines: Vec<LogLine>,
-    /// Why the node itself could not be asked. Only its warnings and errors are here then.
+    /// Why the node's own log could not be read. In that case, `lines` has only its warnings and
+    /// errors.
     #[schema(value_type = Option<String>)]
+    #[serde(rename = "unasked")]
     pub(crate) unasked: Option<Cause>,
-    /// There may be older ones. Ask again with this as `before`.
+    /// Set if there may be older lines. To get them, repeat the request with this as `before`.
     pub(crate) before: Option<String>,
 }
 
 impl FoundLines {
-    fn page(lines: Vec<LogLine>, search: &LogSearch, unasked: Option<Cause>) -> Self {
-        let last = lines
-            .last()
-            .filter(|_| lines.len() >= search.limit as usize);
-        let before = last.map(|last| {
-            LogCursor {
+    pub(super) fn new(
+        lines: Vec<LogLine>,
+        search: &LogSearch,
+        node_log_error: Option<Cause>,
+    ) -> Self {
+        let is_full = lines.len() >= search.limit as usize;
+        let before = lines.last().filter(|_| is_full).map(|last| {
+            let cursor = LogCursor {
                 at: last.at,
                 node: last.node.clone(),
-            }
-            .to_string()
+            };
+            cursor.to_string()
         });
         Self {
             lines,
-            unasked,
+            unasked: node_log_error,
             before,
         }
     }
 }
 
-impl Monitor {
-    /// The ledger has every node's warnings and errors. For lower levels, the one node is asked.
-    pub(crate) async fn search_log(
-        &self,
-        scope: &AccessScope,
-        node: Option<&Name>,
-        search: &LogSearch,
-        before: Option<LogCursor>,
-    ) -> Answer<FoundLines> {
-        let mut unasked = None;
-        let in_scope = node.filter(|node| scope.has_node(node));
-        if let Some(node) =
-            in_scope.filter(|_| search.level.is_none_or(|level| level < Severity::Warn))
-        {
-            let until = search
-                .until
-                .into_iter()
-                .chain(before.as_ref().map(|last| last.at))
-                .min();
-            if *node == self.node.name && scope.organisation().is_some() {
-                unasked = Some(cause!(
-                    "log-about-all",
-                    "The monitor's own log is about all organisations."
-                ));
-            } else {
-                match self
-                    .ask_for_log(
-                        node,
-                        LogSearch {
-                            since: search.since.max(scope.has_node_since(node)),
-                            until,
-                            ..search.clone()
-                        },
-                    )
-                    .await
-                {
-                    Ok(lines) => return Ok(FoundLines::page(lines, search, None)),
-                    Err(unmet) => unasked = Some(unmet.why),
-                }
+/// Searches a node's own log, newest line first. One report holds only as many lines as fit into a
+/// message, so this may take several orders.
+pub(super) async fn read_node_log(
+    monitor: &Node,
+    node: &Name,
+    mut search: LogSearch,
+) -> Result<Vec<LogLine>, OrderError> {
+    let mut lines = Vec::new();
+    loop {
+        let command = Command::Logs {
+            node: None,
+            all: false,
+            search: search.clone(),
+        };
+        let replies = send_order(monitor, node, command, None).await?;
+        let is_complete = replies.last() == Some(&Reply::Done);
+        let count_before = lines.len();
+        for reply in replies {
+            if let Reply::Line(line) = reply {
+                lines.push(line);
             }
         }
-        Ok(FoundLines::page(
-            self.ledger.view(scope).log(node, search, before).await?,
-            search,
-            unasked,
-        ))
-    }
-
-    async fn ask_for_log(
-        &self,
-        node: &Name,
-        mut search: LogSearch,
-    ) -> Result<Vec<LogLine>, OrderError> {
-        let mut lines = Vec::new();
-        loop {
-            let replies = self
-                .order(
-                    node,
-                    Command::Logs {
-                        node: None,
-                        all: false,
-                        search: search.clone(),
-                    },
-                    None,
-                )
-                .await?;
-            let (is_whole, before) = (replies.last() == Some(&Reply::Done), lines.len());
-            lines.extend(replies.into_iter().filter_map(|reply| {
-                if let Reply::Line(line) = reply {
-                    Some(line)
-                } else {
-                    None
-                }
-            }));
-            search.limit = search.limit.saturating_sub((lines.len() - before) as u32);
-            search.until = lines.last().map(|line| line.at);
-            if is_whole || search.limit == 0 || lines.len() == before {
-                return Ok(lines);
-            }
+        let received = lines.len() - count_before;
+        search.limit = search.limit.saturating_sub(received as u32);
+        search.until = lines.last().map(|line| line.at);
+        if is_complete || search.limit == 0 || received == 0 {
+            return Ok(lines);
         }
     }
 }

@@ -1,39 +1,39 @@
-//! Puts what the config reader has against a setting into the words of the console's form.
+//! Turns the config parser's mistakes into advice for the fields of the console's forms.
 
 use towpath_config::Mistake;
 use towpath_node::api::Refusal;
 use towpath_wire::Cause;
 use towpath_words::Voice;
 
-use super::Kind;
+use super::kind::Kind;
 
-/// The refusal is about the first mistake, and names its key.
+/// Makes a refusal about the first mistake, which names the field that it belongs to.
 pub(super) fn refusal(kind: Kind, mistakes: &[Mistake], voice: Voice) -> Refusal {
-    let as_the_reader_says = || voice.cause(&in_one_cause(mistakes));
+    let parser_text = || voice.cause(&join_mistakes(mistakes));
     // A mistake's key starts with the kind of setting, as in `rule.minor`.
     let first = mistakes
         .first()
         .map(|first| (code(first), first.key.split('.').nth(1)));
     let Some((first_code, Some(key))) = first else {
-        return Refusal::mistaken(as_the_reader_says());
+        return Refusal::mistaken(parser_text());
     };
     if first_code == "config-no-threshold" {
-        return Refusal::mistaken(
-            voice.say("Give at least one threshold, or switch the rule off."),
-        )
-        .of_field("minor");
+        let advice = voice.say("Give at least one threshold, or switch the rule off.");
+        return Refusal::mistaken(advice).of_field("minor");
     }
-    // No form has a key that the reader does not know, so a program has sent it.
-    let is_of_form = mistakes
+    // A form never sends an unknown key. So such a request is from a program, which gets the
+    // parser's own words.
+    let is_from_form = mistakes
         .iter()
         .all(|mistake| code(mistake) != "config-unknown-key");
-    let form_errors = of_cause(first_code, key, voice)
-        .or_else(|| of_field(kind, key, voice))
-        .filter(|_| is_of_form);
-    Refusal::mistaken(form_errors.map_or_else(as_the_reader_says, str::to_owned)).of_field(key)
+    let advice = advice_for_code(first_code, key, voice)
+        .or_else(|| advice_for_field(kind, key, voice))
+        .filter(|_| is_from_form);
+    Refusal::mistaken(advice.map_or_else(parser_text, str::to_owned)).of_field(key)
 }
 
-pub(super) fn in_one_cause(mistakes: &[Mistake]) -> Cause {
+/// Joins all mistakes into one cause.
+pub(super) fn join_mistakes(mistakes: &[Mistake]) -> Cause {
     Cause::joined("; ", mistakes.iter().map(Mistake::cause))
 }
 
@@ -41,8 +41,8 @@ fn code(mistake: &Mistake) -> &str {
     mistake.why.coded().map_or("", |coded| &coded.code)
 }
 
-/// For a field that can be wrong in several ways.
-fn of_cause(code: &str, key: &str, voice: Voice) -> Option<&'static str> {
+/// The advice for a particular mistake, in a field that can be wrong in several ways.
+fn advice_for_code(code: &str, key: &str, voice: Voice) -> Option<&'static str> {
     let say = |phrase| Some(voice.say(phrase));
     match code {
         "config-missing" => say("Fill this in."),
@@ -83,8 +83,8 @@ fn of_cause(code: &str, key: &str, voice: Voice) -> Option<&'static str> {
     }
 }
 
-/// What a field takes.
-fn of_field(kind: Kind, key: &str, voice: Voice) -> Option<&'static str> {
+/// The general advice for a field: what kind of value it takes.
+fn advice_for_field(kind: Kind, key: &str, voice: Voice) -> Option<&'static str> {
     let say = |phrase| Some(voice.say(phrase));
     match (kind, key) {
         (Kind::Channel, "name" | "fallback") | (Kind::Contact, "minor" | "major" | "critical") => {
@@ -118,196 +118,107 @@ fn of_field(kind: Kind, key: &str, voice: Voice) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::{Kind::*, *};
+    use crate::alerts::settings::values::parse;
+
+    /// Changes some keys of a setting, and checks the field and the advice of the refusal.
+    #[track_caller]
+    fn assert_advice(kind: Kind, base: &Value, change: Value, field: &str, advice: &str) {
+        let mut values = base.as_object().unwrap().clone();
+        values.extend(change.as_object().unwrap().clone());
+        let mistakes = parse(kind, &values, "/towpath.toml".as_ref()).unwrap_err();
+        let refused = refusal(
+            kind,
+            &mistakes,
+            Voice {
+                language: Default::default(),
+                zone: chrono_tz::UTC,
+            },
+        );
+        assert_eq!(refused.field.as_deref(), Some(field), "{mistakes:?}");
+        assert!(
+            refused.why.contains(advice),
+            "{mistakes:?} became {}",
+            refused.why
+        );
+    }
 
     #[test]
-    fn each_mistake_of_a_form_is_told_beside_its_field_in_the_forms_words() {
+    fn each_mistake_in_a_rule_gets_advice_beside_its_field() {
         let rule = json!({ "metric": "cpu_percent", "minor": "80" });
+        let check = |change, field, advice| assert_advice(Rule, &rule, change, field, advice);
+        check(json!({ "major": "70" }), "major", "must rise");
+        check(
+            json!({ "major": "90", "below": true }),
+            "major",
+            "must fall",
+        );
+        check(json!({ "minor": "150" }), "minor", "percentage");
+        check(json!({ "minor": "x" }), "minor", "Write a number, 0");
+        check(
+            json!({ "metric": "lag_seconds", "minor": "x" }),
+            "minor",
+            "of seconds",
+        );
+        check(
+            json!({ "metric": "disk_free_bytes", "minor": "x" }),
+            "minor",
+            "of bytes",
+        );
+        check(
+            json!({ "metric": "files_missing" }),
+            "metric",
+            "Expected data",
+        );
+        check(json!({ "subject": "/data" }), "subject", "Leave this empty");
+        check(json!({ "for": "10" }), "for", "with its unit");
+        check(json!({ "node": "Harbour" }), "node", "lower-case");
+
+        let bare = json!({ "metric": "backlog" });
+        assert_advice(Rule, &bare, json!({}), "minor", "at least one threshold");
+    }
+
+    #[test]
+    fn each_mistake_in_an_expectation_gets_advice_beside_its_field() {
         let daily = json!({ "name": "n", "share": "a.b", "by": "08:30" });
+        let check = |change, field, advice| assert_advice(Expect, &daily, change, field, advice);
+        check(json!({ "every": "1h" }), "by", "not both");
+        check(json!({ "by": "8" }), "by", "time of day");
+        check(json!({ "share": "grid" }), "share", "node in front");
+        check(json!({ "count": "many" }), "count", "whole number");
+        check(json!({ "table": "t" }), "table", "goes with “Or at least");
+
         let steady = json!({ "name": "n", "share": "a.b", "every": "1h" });
+        let check = |change, field, advice| assert_advice(Expect, &steady, change, field, advice);
+        check(json!({ "count": 2 }), "count", "goes with “Each day");
+        check(
+            json!({ "table": "t", "files": "*" }),
+            "table",
+            "either Files or Table",
+        );
+
+        let no_share = json!({ "name": "n", "by": "08:30" });
+        assert_advice(Expect, &no_share, json!({}), "share", "Fill this in");
+    }
+
+    #[test]
+    fn each_mistake_in_a_contact_gets_advice_beside_its_field() {
         let contact = json!({ "name": "n" });
+        let check = |change, field, advice| assert_advice(Contact, &contact, change, field, advice);
+        check(json!({ "phone": "none" }), "phone", "phone number like");
+        check(json!({ "wecom": "a b" }), "wecom", "id has only");
+        check(json!({ "major": ["a b"] }), "major", "channel's name");
+    }
+
+    #[test]
+    fn each_mistake_in_a_channel_gets_advice_beside_its_field() {
         let hook = json!({ "name": "n", "kind": "webhook", "url": "https://example.org" });
-        let cases = [
-            (Rule, &rule, json!({ "major": "70" }), "major", "must rise"),
-            (
-                Rule,
-                &rule,
-                json!({ "major": "90", "below": true }),
-                "major",
-                "must fall",
-            ),
-            (
-                Rule,
-                &rule,
-                json!({ "minor": "150" }),
-                "minor",
-                "percentage",
-            ),
-            (
-                Rule,
-                &rule,
-                json!({ "minor": "x" }),
-                "minor",
-                "Write a number, 0",
-            ),
-            (
-                Rule,
-                &rule,
-                json!({ "metric": "lag_seconds", "minor": "x" }),
-                "minor",
-                "of seconds",
-            ),
-            (
-                Rule,
-                &rule,
-                json!({ "metric": "disk_free_bytes", "minor": "x" }),
-                "minor",
-                "of bytes",
-            ),
-            (
-                Rule,
-                &rule,
-                json!({ "metric": "files_missing" }),
-                "metric",
-                "Expected data",
-            ),
-            (
-                Rule,
-                &rule,
-                json!({ "subject": "/data" }),
-                "subject",
-                "Leave this empty",
-            ),
-            (Rule, &rule, json!({ "for": "10" }), "for", "with its unit"),
-            (
-                Rule,
-                &rule,
-                json!({ "node": "Harbour" }),
-                "node",
-                "lower-case",
-            ),
-            (
-                Rule,
-                &json!({ "metric": "backlog" }),
-                json!({}),
-                "minor",
-                "at least one threshold",
-            ),
-            (Expect, &daily, json!({ "every": "1h" }), "by", "not both"),
-            (Expect, &daily, json!({ "by": "8" }), "by", "time of day"),
-            (
-                Expect,
-                &daily,
-                json!({ "share": "grid" }),
-                "share",
-                "node in front",
-            ),
-            (
-                Expect,
-                &daily,
-                json!({ "count": "many" }),
-                "count",
-                "whole number",
-            ),
-            (
-                Expect,
-                &daily,
-                json!({ "table": "t" }),
-                "table",
-                "goes with “Or at least",
-            ),
-            (
-                Expect,
-                &steady,
-                json!({ "count": 2 }),
-                "count",
-                "goes with “Each day",
-            ),
-            (
-                Expect,
-                &steady,
-                json!({ "table": "t", "files": "*" }),
-                "table",
-                "either Files or Table",
-            ),
-            (
-                Expect,
-                &contact,
-                json!({ "by": "08:30" }),
-                "share",
-                "Fill this in",
-            ),
-            (
-                Contact,
-                &contact,
-                json!({ "phone": "none" }),
-                "phone",
-                "phone number like",
-            ),
-            (
-                Contact,
-                &contact,
-                json!({ "wecom": "a b" }),
-                "wecom",
-                "id has only",
-            ),
-            (
-                Contact,
-                &contact,
-                json!({ "major": ["a b"] }),
-                "major",
-                "channel's name",
-            ),
-            (
-                Channel,
-                &hook,
-                json!({ "name": "Web" }),
-                "name",
-                "called web",
-            ),
-            (
-                Channel,
-                &hook,
-                json!({ "fallback": "n" }),
-                "fallback",
-                "own fallback",
-            ),
-            (
-                Channel,
-                &hook,
-                json!({ "to": ["1"] }),
-                "to",
-                "no recipients",
-            ),
-            (
-                Channel,
-                &hook,
-                json!({ "url": "example.org" }),
-                "url",
-                "whole address",
-            ),
-        ];
-        for (kind, base, change, field, form_errors) in cases {
-            let mut values = base.as_object().unwrap().clone();
-            values.extend(change.as_object().unwrap().clone());
-            let mistakes =
-                super::super::parse(kind, &values, "/towpath.toml".as_ref()).unwrap_err();
-            let refused = refusal(
-                kind,
-                &mistakes,
-                Voice {
-                    language: Default::default(),
-                    zone: chrono_tz::UTC,
-                },
-            );
-            assert_eq!(refused.field.as_deref(), Some(field), "{mistakes:?}");
-            assert!(
-                refused.why.contains(form_errors),
-                "{mistakes:?} became {}",
-                refused.why
-            );
-        }
+        let check = |change, field, advice| assert_advice(Channel, &hook, change, field, advice);
+        check(json!({ "name": "Web" }), "name", "called web");
+        check(json!({ "fallback": "n" }), "fallback", "own fallback");
+        check(json!({ "to": ["1"] }), "to", "no recipients");
+        check(json!({ "url": "example.org" }), "url", "whole address");
     }
 }

@@ -1,51 +1,50 @@
-//! The settings as one [`AccessScope`] sees them. The console has no other way to them.
+//! The settings as one [`AccessScope`] sees them. The console has no other way to read them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use towpath_config::{Level, WEB};
 use towpath_pager::Route;
 use towpath_wire::{Name, ShareId};
 
-use super::{EffectiveSettings, Entry, Kind};
-use crate::{
-    Monitor,
-    access_scope::AccessScope,
-    alerts::{KnownNames, audience::Roster},
-};
+use super::{effective::EffectiveSettings, entry::Entry, kind::Kind};
+use crate::{access_scope::AccessScope, alerts::recipients::Roster};
 
+/// Reads the settings in one scope, without their secrets.
 pub(crate) struct SettingsView<'a> {
-    setup: Arc<EffectiveSettings>,
+    settings: Arc<EffectiveSettings>,
     scope: &'a AccessScope,
 }
 
-impl Monitor {
-    pub(crate) fn settings_view<'a>(&self, scope: &'a AccessScope) -> SettingsView<'a> {
-        SettingsView {
-            setup: self.setup(),
-            scope,
-        }
-    }
+/// The names that exist in a scope, which a form can offer.
+#[derive(Default)]
+pub(crate) struct KnownNames {
+    pub(crate) shares: BTreeSet<String>,
+    /// Disks, processes, shares, subscriptions, mailboxes and expectations.
+    pub(crate) subjects: BTreeSet<String>,
 }
 
-impl SettingsView<'_> {
-    fn organisation(&self) -> Option<&str> {
-        self.scope
-            .organisation()
-            .map(|organisation| organisation.name.as_str())
+impl<'a> SettingsView<'a> {
+    pub(in crate::alerts) fn new(settings: Arc<EffectiveSettings>, scope: &'a AccessScope) -> Self {
+        Self { settings, scope }
     }
 
-    /// Without secrets. An organisation gets its own, and of the network's those that bear on its nodes.
-    /// `known` are the names in the scope.
+    /// Lists the settings. `known` are the names that exist in the scope.
+    ///
+    /// An organisation gets its own settings, the network's rules and expectations that apply to
+    /// its nodes, and only the name and kind of each channel.
     pub(crate) fn entries(&self, known: &KnownNames) -> Vec<Entry> {
-        let visible = self.setup.entries.iter().filter_map(|entry| {
+        let visible = self.settings.entries.iter().filter_map(|entry| {
             let mut entry = entry.without_secrets();
-            match (self.organisation(), entry.organisation.as_deref()) {
+            match (
+                self.scope.organisation_name(),
+                entry.organisation.as_deref(),
+            ) {
                 (None, _) => {}
                 (own, owner) if own == owner => {}
                 (_, None) if entry.kind == Kind::Channel => {
                     entry.values.retain(|key, _| key == "name" || key == "kind")
                 }
-                (_, None) if self.bears_on_scope(&entry, known) => {}
+                (_, None) if self.applies_to_scope(&entry, known) => {}
                 _ => return None,
             }
             Some(entry)
@@ -53,7 +52,7 @@ impl SettingsView<'_> {
         visible.collect()
     }
 
-    fn bears_on_scope(&self, entry: &Entry, known: &KnownNames) -> bool {
+    fn applies_to_scope(&self, entry: &Entry, known: &KnownNames) -> bool {
         let node = |key| entry.text(key).and_then(|node| node.parse::<Name>().ok());
         match (entry.kind, node("node")) {
             (Kind::Rule, Some(node)) => self.scope.has_node(&node),
@@ -70,31 +69,31 @@ impl SettingsView<'_> {
         }
     }
 
-    /// By level: the channels that hear of every alert. They are the network's affair.
+    /// For each level: the channels that are paged about every alert. An organisation gets an empty
+    /// list, because these channels are the network's.
     pub(crate) fn notify(&self) -> Vec<Vec<String>> {
-        let levels = self
-            .setup
-            .settings
-            .notify
-            .iter()
-            .filter(|_| self.organisation().is_none());
+        if self.scope.organisation().is_some() {
+            return Vec::new();
+        }
+        let levels = self.settings.settings.notify.iter();
         levels
             .map(|names| names.iter().map(ToString::to_string).collect())
             .collect()
     }
 
-    /// One route for each of the contact's channels that reaches it. `None` if the scope has no such contact.
+    /// The routes for a test page to a contact: one for each of its channels that can reach it.
+    /// Returns `None` if the scope has no such contact.
     pub(crate) fn routes_to_contact(&self, owner: Option<&str>, name: &str) -> Option<Vec<Route>> {
-        let owner = match self.organisation() {
+        let owner = match self.scope.organisation_name() {
             Some(own) if owner.is_some_and(|owner| owner != own) => return None,
             own => own.or(owner),
         };
-        let roster = Roster::of(&self.setup, owner);
+        let roster = Roster::of(&self.settings, owner);
         let contact = roster.contact(name)?;
         let mut routes = Vec::from_iter(
             Level::ALL
                 .into_iter()
-                .flat_map(|level| roster.to_contact(contact, level)),
+                .flat_map(|level| roster.contact_routes(contact, level)),
         );
         routes.retain(|route| route.channel.as_str() != WEB);
         routes.sort_by_key(Route::key);
@@ -102,22 +101,20 @@ impl SettingsView<'_> {
         Some(routes)
     }
 
-    /// To the channel's own recipients, or else to the first of the network's contacts that it reaches.
-    /// `None` if there is no such channel, and for an organisation, which pages only its own contacts.
+    /// The routes for a test page by a channel: to its own recipients, or else to the first of the
+    /// network's contacts that it can reach.
+    ///
+    /// Returns `None` if there is no such channel. An organisation always gets `None`, because it
+    /// may page only its own contacts.
     pub(crate) fn routes_by_channel(&self, name: &str) -> Option<Vec<Route>> {
-        let channel = self
-            .setup
-            .channel(name)
-            .filter(|_| self.organisation().is_none())?;
+        if self.scope.organisation().is_some() {
+            return None;
+        }
+        let channel = self.settings.channel(name)?;
         let mut routes = Route::all_of(channel);
         if routes.is_empty() {
-            routes.extend(
-                self.setup
-                    .network
-                    .contacts
-                    .iter()
-                    .find_map(|contact| Route::to_contact(channel, contact)),
-            );
+            let mut contacts = self.settings.alerting_of(None).contacts.iter();
+            routes.extend(contacts.find_map(|contact| Route::to_contact(channel, contact)));
         }
         Some(routes)
     }

@@ -1,145 +1,135 @@
-//! How the catalogue shows shares: their descriptions, and the tree of categories.
+//! Changes to the catalogue: the descriptions of shares, and the tree of categories.
 
 use std::collections::BTreeMap;
 
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::{ShareId, trust::Category};
 
-use super::{conflict, missing};
+use super::checks::{conflict, not_found, require_network_admin, require_operator_of, share_mut};
 use crate::directory::{
-    change::AboutShare,
-    register::{RegistryDraft, ShareRecord},
-    to_strings,
+    commands::AboutShare, draft::RegistryDraft, form_fields::to_strings, records::ShareRecord,
 };
 
-impl RegistryDraft {
-    pub(super) fn share(&mut self, id: &ShareId) -> Answer<&mut ShareRecord> {
-        let why = self.by.voice.count(
-            "there is no share {n} in the catalogue; its node must have joined, and have run since",
-            id,
-        );
-        self.register.shares.get_mut(id).ok_or_else(|| missing(why))
+/// Overrides parts of a share's description. An empty value brings back the config's.
+pub(super) fn describe_share(
+    draft: &mut RegistryDraft,
+    id: &ShareId,
+    about: AboutShare,
+) -> Answer<()> {
+    require_operator_of(draft, &id.source)?;
+    let voice = draft.actor.voice;
+    let fields = draft.fields();
+    let before = share_mut(draft, id)?.clone();
+    let mut share = before.clone();
+    let edits = &mut share.edits;
+    if let Some(title) = about.title {
+        edits.title = fields.text("title", &title, 200)?;
     }
-
-    pub(super) fn describe_share(&mut self, id: &ShareId, about: AboutShare) -> Answer<()> {
-        self.require_operator_of(&id.source)?;
-        let voice = self.by.voice;
-        let read = self.fields();
-        let before = self.share(id)?.clone();
-        let mut share = before.clone();
-        let edits = &mut share.edits;
-        if let Some(title) = about.title {
-            edits.title = read.text("title", &title, 200)?;
-        }
-        if let Some(description) = about.description {
-            edits.description = read.text("description", &description, 4000)?;
-        }
-        let present = before.about().category.map(|category| category.to_string());
-        if let Some(text) = about.category.filter(|text| Some(text) != present.as_ref()) {
-            let is_named = !text.trim().is_empty();
-            edits.category = is_named
-                .then(|| read.new_category("category", &text))
-                .transpose()?;
-        }
-        if let Some(lines) = about.metadata {
-            let mistaken = |why: &str| Refusal::mistaken(why).of_field("metadata");
-            edits.metadata =
-                pairs(&lines).ok_or_else(|| mistaken(voice.say("write metadata as name=value")))?;
-            let too_much = voice.say("the limit is 50 names of 60 characters, with values of 500");
-            edits.check().map_err(|_| mistaken(too_much))?;
-        }
-        if let Some(groups) = about.groups {
-            share.groups = read.groups(&groups)?;
-        }
-        share.drop_edits_that_equal_the_config();
-
-        let changes = changes(&before, &share);
-        if !changes.is_empty() {
-            share.updated_at = self.now;
-            self.note("share described", Some(id), None, changes.join("; "));
-        }
-        *self.share(id)? = share;
-        Ok(())
+    if let Some(description) = about.description {
+        edits.description = fields.text("description", &description, 4000)?;
     }
-
-    pub(super) fn add_category(&mut self, text: &str) -> Answer<()> {
-        self.require_network_admin()?;
-        let category = self.fields().new_category("category", text)?;
-        self.register.categories.extend(category.line());
-        self.note("category added", None, None, category);
-        Ok(())
-    }
-
-    pub(super) fn move_category(&mut self, from: &str, to: &str) -> Answer<()> {
-        let from = self.existing_category(from)?;
-        let to = self.fields().new_category("to", to)?;
-        let too_deep = self.by.voice.say("a category lies at most 5 deep");
-        let moved = |category: &Category| {
-            category
-                .moved(&from, &to)
-                .map_err(|_| Refusal::mistaken(too_deep).of_field("to"))
+    let current = before.category().map(|category| category.to_string());
+    if let Some(text) = about.category.filter(|text| Some(text) != current.as_ref()) {
+        edits.category = if text.trim().is_empty() {
+            None
+        } else {
+            Some(fields.new_category("category", &text)?)
         };
-        let register = &mut self.register;
-        for share in register
-            .shares
-            .values_mut()
-            .filter(|share| share.withdrawn_at.is_none())
-        {
-            if let Some(category) = share
-                .about()
-                .category
-                .filter(|category| category.is_within(&from))
-            {
-                share.edits.category = Some(moved(&category)?);
-            }
-        }
-        let below = Vec::from_iter(
-            register
-                .categories
-                .extract_if(.., |category| category.is_within(&from)),
-        );
-        for category in below {
-            register.categories.insert(moved(&category)?);
-        }
-        register.categories.extend(to.line());
-        self.note("category moved", None, None, format!("{from} → {to}"));
-        Ok(())
     }
+    if let Some(lines) = about.metadata {
+        let mistaken = |why: &str| Refusal::mistaken(why).of_field("metadata");
+        edits.metadata = parse_metadata(&lines)
+            .ok_or_else(|| mistaken(voice.say("write metadata as name=value")))?;
+        let too_much = voice.say("the limit is 50 names of 60 characters, with values of 500");
+        edits.check().map_err(|_| mistaken(too_much))?;
+    }
+    if let Some(groups) = about.groups {
+        share.groups = fields.groups(&groups)?;
+    }
+    share.drop_edits_that_equal_the_config();
 
-    pub(super) fn remove_category(&mut self, text: &str) -> Answer<()> {
-        let category = self.existing_category(text)?;
-        if self.register.tree(self.register.shares.values())[&category] > 0 {
-            return Err(conflict(
-                self.by
-                    .voice
-                    .count("a share is in {n}; move it first", category),
-            ));
-        }
-        self.register
-            .categories
-            .retain(|other| !other.is_within(&category));
-        self.note("category removed", None, None, category);
-        Ok(())
+    let changes = changed_fields(&before, &share);
+    if !changes.is_empty() {
+        share.updated_at = draft.now;
+        draft.audit("share described", Some(id), None, changes.join("; "));
     }
-
-    fn existing_category(&self, text: &str) -> Answer<Category> {
-        self.require_network_admin()?;
-        let category = self.fields().category("category", text)?;
-        match self
-            .register
-            .tree(self.register.shares.values())
-            .contains_key(&category)
-        {
-            true => Ok(category),
-            false => Err(missing(
-                self.by.voice.count("there is no category {n}", category),
-            )),
-        }
-    }
+    *share_mut(draft, id)? = share;
+    Ok(())
 }
 
-/// `None` unless each line that is not blank is `name=value`.
-fn pairs(lines: &[String]) -> Option<BTreeMap<String, String>> {
+/// Adds a category, and the categories above it.
+pub(super) fn add_category(draft: &mut RegistryDraft, text: &str) -> Answer<()> {
+    require_network_admin(draft)?;
+    let category = draft.fields().new_category("category", text)?;
+    draft.registry.categories.extend(category.line());
+    draft.audit("category added", None, None, category);
+    Ok(())
+}
+
+/// Renames or moves a category, with its shares and the categories below it.
+pub(super) fn move_category(draft: &mut RegistryDraft, from: &str, to: &str) -> Answer<()> {
+    let from = existing_category(draft, from)?;
+    let to = draft.fields().new_category("to", to)?;
+    let too_deep = draft.actor.voice.say("a category lies at most 5 deep");
+    let moved = |category: &Category| {
+        category
+            .moved(&from, &to)
+            .map_err(|_| Refusal::mistaken(too_deep).of_field("to"))
+    };
+    let registry = &mut draft.registry;
+    for share in registry.shares.values_mut() {
+        if share.is_published()
+            && let Some(category) = share.category()
+            && category.is_within(&from)
+        {
+            share.edits.category = Some(moved(&category)?);
+        }
+    }
+    let below = Vec::from_iter(
+        registry
+            .categories
+            .extract_if(.., |category| category.is_within(&from)),
+    );
+    for category in below {
+        registry.categories.insert(moved(&category)?);
+    }
+    registry.categories.extend(to.line());
+    draft.audit("category moved", None, None, format!("{from} → {to}"));
+    Ok(())
+}
+
+/// Removes a category and those below it, if no share is in any of them.
+pub(super) fn remove_category(draft: &mut RegistryDraft, text: &str) -> Answer<()> {
+    let category = existing_category(draft, text)?;
+    let share_counts = draft.registry.category_tree(draft.registry.shares.values());
+    if share_counts[&category] > 0 {
+        let voice = draft.actor.voice;
+        let why = voice.count("a share is in {n}; move it first", category);
+        return Err(conflict(why));
+    }
+    draft
+        .registry
+        .categories
+        .retain(|other| !other.is_within(&category));
+    draft.audit("category removed", None, None, category);
+    Ok(())
+}
+
+/// Parses the name of a category that exists. Only an admin of the whole network may change one.
+fn existing_category(draft: &RegistryDraft, text: &str) -> Answer<Category> {
+    require_network_admin(draft)?;
+    let category = draft.fields().category("category", text)?;
+    let registry = &draft.registry;
+    let tree = registry.category_tree(registry.shares.values());
+    if !tree.contains_key(&category) {
+        let voice = draft.actor.voice;
+        return Err(not_found(voice.count("there is no category {n}", category)));
+    }
+    Ok(category)
+}
+
+/// Parses lines of the form `name=value`, and skips blank lines. Returns `None` for any other line.
+fn parse_metadata(lines: &[String]) -> Option<BTreeMap<String, String>> {
     let pair = |line: &String| {
         let (name, value) = line.split_once('=')?;
         Some((name.trim().to_owned(), value.trim().to_owned()))
@@ -151,10 +141,10 @@ fn pairs(lines: &[String]) -> Option<BTreeMap<String, String>> {
         .collect()
 }
 
-/// What differs, for the audit log.
-fn changes(before: &ShareRecord, after: &ShareRecord) -> Vec<String> {
+/// Describes the fields that differ, for the audit log.
+fn changed_fields(before: &ShareRecord, after: &ShareRecord) -> Vec<String> {
     let parts = |share: &ShareRecord| {
-        let about = share.about();
+        let about = share.description();
         let metadata = about
             .metadata
             .iter()

@@ -1,126 +1,148 @@
-//! Makes a person's change, if it is theirs to make. A refusal is in that person's language.
+//! Applies a person's change to a draft, if that person may make it. A refusal is in the person's
+//! language.
+//!
+//! Each file has the changes of one kind. `checks` has the permissions and look-ups that they
+//! share.
 
 mod catalogue;
+mod checks;
 mod members;
 mod requests;
 mod rights;
 mod routes;
 
-use axum::http::StatusCode;
-use towpath_node::api::{Answer, Refusal};
+use towpath_node::api::Answer;
 use towpath_wire::{
-    Cause, Name,
-    trust::{Membership, RequestState, Secret},
+    Name,
+    trust::{Invitation, Membership, PublicKeys, RequestState},
 };
 
-use super::{Change, fields::Fields, register::RegistryDraft};
-use crate::accounts::Role;
+use super::{
+    commands::{Asked, Change},
+    draft::RegistryDraft,
+    outcome::Outcome,
+    reconcile::reconcile,
+    versions,
+};
 
-fn conflict(why: impl Into<Cause>) -> Refusal {
-    Refusal::new(StatusCode::CONFLICT, why)
+/// What a change needs from outside the registry.
+pub(super) struct ChangeContext<'a> {
+    /// The name of the monitor's node.
+    pub(super) monitor: &'a Name,
+    pub(super) monitor_keys: PublicKeys,
+    /// The earlier version of a route table that the change asks for, if it exists.
+    pub(super) restored_routes: Option<String>,
 }
 
-fn forbidden(why: impl Into<Cause>) -> Refusal {
-    Refusal::new(StatusCode::FORBIDDEN, why)
+/// Applies a change and its consequences. The draft must be committed only if the outcome says that
+/// the change is done.
+pub(super) fn apply_request(
+    draft: &mut RegistryDraft,
+    request: Asked,
+    context: ChangeContext,
+) -> Answer<Outcome> {
+    let voice = draft.actor.voice;
+    let version_check = match &request.seen {
+        Some(seen) => versions::check_seen(&draft.registry, &request.change, seen, voice),
+        None => Ok(()),
+    };
+    let token = apply_change(draft, request.change, context)?;
+    // The version was checked before the change, but is reported only now. So only an actor who may
+    // make the change learns whether the thing exists, or has changed.
+    version_check?;
+    let ended = reconcile(draft);
+    let warnings = std::mem::take(&mut draft.warnings);
+    Ok(Outcome::new(token, ended, warnings, request.confirm, voice))
 }
 
-fn missing(why: impl Into<Cause>) -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, why)
-}
-
-impl RegistryDraft {
-    /// Returns the secret of a token, if the change makes one.
-    pub(super) fn apply(
-        &mut self,
-        change: Change,
-        monitor: &Name,
-    ) -> Answer<Option<(Name, Secret)>> {
-        let read = self.fields();
-        let mut invited = None;
-        match change {
-            Change::Invite {
-                node,
-                about,
-                valid_for,
-            } => {
-                let node = self.other_member(&node, monitor)?;
-                invited = Some((node.clone(), self.invite(&node, about, valid_for)?));
-            }
-            Change::Rekey { node, valid_for } => {
-                let node = self.other_member(&node, monitor)?;
-                invited = Some((node.clone(), self.rekey(&node, valid_for)?));
-            }
-            Change::Node { node, about } => self.edit_node(&read.name("node", &node)?, about)?,
-            Change::Disable { node } => {
-                self.set_membership(&self.other_member(&node, monitor)?, Membership::Disabled)?
-            }
-            Change::Enable { node } => {
-                self.set_membership(&self.other_member(&node, monitor)?, Membership::Active)?
-            }
-            Change::Remove { node } => self.remove(&self.other_member(&node, monitor)?)?,
-            Change::Approve { share, node } => {
-                self.decide(&share, &node, RequestState::Approved, "")?
-            }
-            Change::Return {
-                share,
-                node,
-                reason,
-            } => self.decide(&share, &node, RequestState::Returned, &reason)?,
-            Change::Revoke {
-                share,
-                node,
-                reason,
-            } => self.decide(
-                &share,
-                &node,
-                RequestState::Revoked,
-                &reason.unwrap_or_default(),
-            )?,
-            Change::Request {
-                share,
-                node,
-                purpose,
-                place,
-            } => self.request(&share, &node, purpose, place)?,
-            Change::Withdraw { share, node } => self.withdraw(&share, &node)?,
-            Change::Allow(rights) => self.allow(&rights)?,
-            Change::Disallow(rights) => self.disallow(&rights)?,
-            Change::Describe { share, about } => {
-                self.describe_share(&read.share("share", &share)?, about)?
-            }
-            Change::AddCategory { category } => self.add_category(&category)?,
-            Change::MoveCategory { category, to } => self.move_category(&category, &to)?,
-            Change::RemoveCategory { category } => self.remove_category(&category)?,
-            Change::SetRoutes { name, csv } => self.set_routes(&name, csv)?,
-            Change::RestoreRoutes { name, .. } => self.restore_routes(&name)?,
-            Change::RemoveRoutes { name } => self.remove_routes(&name)?,
-        }
-        Ok(invited)
-    }
-
-    fn fields(&self) -> Fields {
-        Fields(self.by.voice)
-    }
-
-    fn require_network_admin(&self) -> Answer<()> {
-        match self.by.is_network_admin() {
-            true => Ok(()),
-            false => Err(forbidden(
-                self.by
-                    .voice
-                    .say("that needs an admin who has no organisation"),
-            )),
-        }
-    }
-
-    /// The refusal is the same whether or not there is such a node.
-    fn require_operator_of(&self, node: &Name) -> Answer<()> {
-        if self.by.role >= Role::Operator && self.register.represents(&self.by, node) {
-            return Ok(());
-        }
-        Err(forbidden(self.by.voice.count(
-            "that is for the operators and admins of {n}'s organisation",
+/// Returns the token with which a node can join, if the change makes one.
+fn apply_change(
+    draft: &mut RegistryDraft,
+    change: Change,
+    context: ChangeContext,
+) -> Answer<Option<String>> {
+    let ChangeContext {
+        monitor,
+        monitor_keys,
+        restored_routes,
+    } = context;
+    let token = |node, secret| {
+        Invitation {
             node,
-        )))
+            monitor: monitor.clone(),
+            monitor_keys,
+            secret,
+        }
+        .token()
+    };
+    match change {
+        Change::Invite {
+            node,
+            about,
+            valid_for,
+        } => {
+            let node = members::administered_node(draft, &node, monitor)?;
+            let secret = members::invite(draft, &node, about, valid_for)?;
+            return Ok(Some(token(node, secret)));
+        }
+        Change::Rekey { node, valid_for } => {
+            let node = members::administered_node(draft, &node, monitor)?;
+            let secret = members::rekey(draft, &node, valid_for)?;
+            return Ok(Some(token(node, secret)));
+        }
+        Change::Node { node, about } => {
+            let node = draft.fields().name("node", &node)?;
+            members::edit_node(draft, &node, about)?;
+        }
+        Change::Disable { node } => {
+            let node = members::administered_node(draft, &node, monitor)?;
+            members::set_membership(draft, &node, Membership::Disabled)?;
+        }
+        Change::Enable { node } => {
+            let node = members::administered_node(draft, &node, monitor)?;
+            members::set_membership(draft, &node, Membership::Active)?;
+        }
+        Change::Remove { node } => {
+            let node = members::administered_node(draft, &node, monitor)?;
+            members::remove(draft, &node)?;
+        }
+        Change::Approve { share, node } => {
+            requests::decide(draft, &share, &node, RequestState::Approved, "")?
+        }
+        Change::Return {
+            share,
+            node,
+            reason,
+        } => requests::decide(draft, &share, &node, RequestState::Returned, &reason)?,
+        Change::Revoke {
+            share,
+            node,
+            reason,
+        } => {
+            let reason = reason.unwrap_or_default();
+            requests::decide(draft, &share, &node, RequestState::Revoked, &reason)?;
+        }
+        Change::Request {
+            share,
+            node,
+            purpose,
+            place,
+        } => requests::request(draft, &share, &node, purpose, place)?,
+        Change::Withdraw { share, node } => requests::withdraw(draft, &share, &node)?,
+        Change::Allow(selection) => rights::allow(draft, &selection)?,
+        Change::Disallow(selection) => rights::disallow(draft, &selection)?,
+        Change::Describe { share, about } => {
+            let share = draft.fields().share("share", &share)?;
+            catalogue::describe_share(draft, &share, about)?;
+        }
+        Change::AddCategory { category } => catalogue::add_category(draft, &category)?,
+        Change::MoveCategory { category, to } => catalogue::move_category(draft, &category, &to)?,
+        Change::RemoveCategory { category } => catalogue::remove_category(draft, &category)?,
+        Change::SetRoutes { name, csv } => routes::set_routes(draft, &name, csv)?,
+        Change::RestoreRoutes { name, .. } => {
+            routes::restore_routes(draft, &name, restored_routes)?
+        }
+        Change::RemoveRoutes { name } => routes::remove_routes(draft, &name)?,
     }
+    Ok(None)
 }

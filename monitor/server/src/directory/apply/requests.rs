@@ -1,145 +1,172 @@
 //! Requests for shares, and the owners' decisions on them.
 
 use towpath_node::api::{Answer, Refusal};
-use towpath_wire::trust::{Membership, RequestState};
+use towpath_wire::{
+    Name, ShareId,
+    trust::{Membership, RequestState},
+};
+use towpath_words::Voice;
 
-use super::{conflict, missing};
-use crate::directory::{register::RegistryDraft, to_strings};
+use super::checks::{conflict, node_mut, not_found, require_operator_of, share_mut};
+use crate::directory::{
+    draft::RegistryDraft,
+    form_fields::to_strings,
+    records::{NodeRecord, ShareRecord},
+};
 
-impl RegistryDraft {
-    /// An approval may come before the request.
-    pub(super) fn decide(
-        &mut self,
-        share: &str,
-        node: &str,
-        state: RequestState,
-        reason: &str,
-    ) -> Answer<()> {
-        use RequestState::{Approved, Awaiting, Returned, Revoked};
+/// Approves, returns or revokes a request, as `state` says. An approval may come before the
+/// request.
+pub(super) fn decide(
+    draft: &mut RegistryDraft,
+    share: &str,
+    node: &str,
+    state: RequestState,
+    reason: &str,
+) -> Answer<()> {
+    use RequestState::{Approved, Awaiting, Returned, Revoked};
 
-        let voice = self.by.voice;
-        let share = &self.fields().share("share", share)?;
-        let node = &self.fields().name("node", node)?;
-        self.require_operator_of(&share.source)?;
-        let is_removed = self.node(node)?.membership() == Some(Membership::Removed);
-        let needs_approval = self.share(share)?.needs_approval();
-        let reason = self.fields().text("reason", reason, 1000)?;
-        let record = self.register.request(share, node);
-        let now = record.map(|record| record.request.state);
-        // To approve again accepts a purpose that has been rewritten.
-        let accepts_purpose =
-            state == Approved && record.is_some_and(|record| record.approved_for.is_some());
-        let both: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
-        let why = match (state, now) {
-            _ if !needs_approval => {
-                voice.count("{n} is open to all, so there is nothing to decide", share)
-            }
-            _ if share.source == *node => voice.fill("{share} is {node}'s own", &both),
-            _ if now == Some(state) && state != Returned && !accepts_purpose => return Ok(()),
-            (Approved, _) if is_removed || !self.register.may_request(node, share) => {
-                voice.fill("{node} has no right to {share}; allow it first", &both)
-            }
-            (Returned, _) if reason.is_empty() => {
-                return Err(
-                    Refusal::mistaken(voice.say("say why the request is returned"))
-                        .of_field("reason"),
-                );
-            }
-            (Approved, _) | (Returned, Some(Awaiting)) | (Revoked, Some(Approved)) => {
-                self.set_request_state(share, node, state, &reason);
-                return Ok(());
-            }
-            (_, None) => voice.fill("{node} has not requested {share}", &both),
-            (_, Some(now)) => voice.fill(
-                "the request of {node} for {share} is {state}",
-                &[both[0], both[1], ("state", &voice.say(now.as_str()))],
-            ),
-        };
-        Err(conflict(why))
+    let voice = draft.actor.voice;
+    let share = &draft.fields().share("share", share)?;
+    let node = &draft.fields().name("node", node)?;
+    require_operator_of(draft, &share.source)?;
+    let is_removed = node_mut(draft, node)?.membership() == Some(Membership::Removed);
+    let needs_approval = share_mut(draft, share)?.needs_approval();
+    let reason = draft.fields().text("reason", reason, 1000)?;
+    let record = draft.registry.request(share, node);
+    let current = record.map(|record| record.request.state);
+    // Approving a second time accepts a purpose that has been rewritten.
+    let accepts_purpose =
+        state == Approved && record.is_some_and(|record| record.approved_for.is_some());
+    let names: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
+
+    if !needs_approval {
+        return Err(conflict(
+            voice.count("{n} is open to all, so there is nothing to decide", share),
+        ));
     }
-
-    pub(super) fn request(
-        &mut self,
-        share: &str,
-        node: &str,
-        purpose: Option<String>,
-        place: Option<String>,
-    ) -> Answer<()> {
-        let voice = self.by.voice;
-        let read = self.fields();
-        let share = &read.share("share", share)?;
-        let node = &read.name("node", node)?;
-        let place = place.filter(|text| !text.trim().is_empty());
-        let place = place.map(|text| read.name("place", &text)).transpose()?;
-        self.require_operator_of(node)?;
-        let asker = self.node(node)?.clone();
-        let both: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
-
-        // Whoever may not request the share is not told that it is there.
-        let published = self
-            .register
-            .shares
-            .get(share)
-            .filter(|one| one.withdrawn_at.is_none());
-        let Some(offered) = published.filter(|_| self.register.may_request(node, share)) else {
-            return Err(missing(
-                voice.fill("there is no share {share} that {node} may request", &both),
-            ));
-        };
-        if share.source == *node {
-            return Err(Refusal::mistaken(
-                voice.fill("{share} is {node}'s own", &both),
-            ));
-        }
-        let known = self
-            .register
-            .request(share, node)
-            .map(|one| one.request.clone())
-            .unwrap_or_default();
-        let place = place.or(known.place.clone());
-        let places = asker.places_for(offered.listing.of);
-        let has_somewhere_to_save = match &place {
-            Some(place) => places.contains(&place),
-            None => asker.wants.iter().any(|want| want.from.matches(share)),
-        };
-        if !has_somewhere_to_save {
-            let why = match places.is_empty() {
-                true => voice.count(
-                    "{n} offers no place for such a share; its config needs an [[offer]]",
-                    node,
-                ),
-                false => voice.count(
-                    "name a place that the node offers: {n}",
-                    to_strings(places).join(", "),
-                ),
-            };
-            return Err(Refusal::mistaken(why).of_field("place"));
-        }
-        if let (Some(old), Some(new)) = (&known.place, &place)
-            && old != new
-        {
-            self.questions.push(voice.fill(
-                "{node} saves {share} in {old}. A share has one such place, so saving it in {new} stops that.",
-                &[both[0], both[1], ("old", old), ("new", new)],
-            ));
-        }
-        let purpose = read.text("purpose", &purpose.unwrap_or(known.purpose), 1000)?;
-        self.ask(share, node, &purpose).request.place = place;
-        Ok(())
+    if share.source == *node {
+        return Err(conflict(voice.fill("{share} is {node}'s own", &names)));
     }
-
-    pub(super) fn withdraw(&mut self, share: &str, node: &str) -> Answer<()> {
-        let share = &self.fields().share("share", share)?;
-        let node = &self.fields().name("node", node)?;
-        self.require_operator_of(node)?;
-        if self.register.request(share, node).is_none() {
-            let why = self.by.voice.fill(
-                "{node} has not requested {share}",
-                &[("share", share), ("node", node)],
-            );
-            return Err(missing(why));
-        }
-        self.set_request_state(share, node, RequestState::Withdrawn, "");
-        Ok(())
+    if current == Some(state) && state != Returned && !accepts_purpose {
+        return Ok(());
     }
+    if state == Approved && (is_removed || !draft.registry.may_request(node, share)) {
+        let why = voice.fill("{node} has no right to {share}; allow it first", &names);
+        return Err(conflict(why));
+    }
+    if state == Returned && reason.is_empty() {
+        let why = voice.say("say why the request is returned");
+        return Err(Refusal::mistaken(why).of_field("reason"));
+    }
+    let why = match (state, current) {
+        (Approved, _) | (Returned, Some(Awaiting)) | (Revoked, Some(Approved)) => {
+            draft.set_request_state(share, node, state, &reason);
+            return Ok(());
+        }
+        (_, None) => voice.fill("{node} has not requested {share}", &names),
+        (_, Some(current)) => voice.fill(
+            "the request of {node} for {share} is {state}",
+            &[names[0], names[1], ("state", &voice.say(current.as_str()))],
+        ),
+    };
+    Err(conflict(why))
+}
+
+/// Requests a share for a node, or changes its request. A purpose or a place that is not given
+/// stays as it is.
+pub(super) fn request(
+    draft: &mut RegistryDraft,
+    share: &str,
+    node: &str,
+    purpose: Option<String>,
+    place: Option<String>,
+) -> Answer<()> {
+    let voice = draft.actor.voice;
+    let fields = draft.fields();
+    let share = &fields.share("share", share)?;
+    let node = &fields.name("node", node)?;
+    let place = place.filter(|text| !text.trim().is_empty());
+    let place = place.map(|text| fields.name("place", &text)).transpose()?;
+    require_operator_of(draft, node)?;
+    let requester = node_mut(draft, node)?.clone();
+    let names: [(&str, &dyn std::fmt::Display); 2] = [("share", share), ("node", node)];
+
+    // An actor whose node may not request the share is not told that it exists.
+    let published = draft.registry.published_share(share);
+    let Some(published) = published.filter(|_| draft.registry.may_request(node, share)) else {
+        return Err(not_found(
+            voice.fill("there is no share {share} that {node} may request", &names),
+        ));
+    };
+    if share.source == *node {
+        return Err(Refusal::mistaken(
+            voice.fill("{share} is {node}'s own", &names),
+        ));
+    }
+    let existing = draft
+        .registry
+        .request(share, node)
+        .map(|record| record.request.clone())
+        .unwrap_or_default();
+    let place = place.or(existing.place.clone());
+    check_destination(node, &requester, share, published, place.as_ref(), voice)?;
+    if let (Some(old), Some(new)) = (&existing.place, &place)
+        && old != new
+    {
+        draft.warnings.push(voice.fill(
+            "{node} saves {share} in {old}. A share has one such place, so saving it in {new} stops that.",
+            &[names[0], names[1], ("old", old), ("new", new)],
+        ));
+    }
+    let purpose = fields.text("purpose", &purpose.unwrap_or(existing.purpose), 1000)?;
+    draft.submit_request(share, node, &purpose).request.place = place;
+    Ok(())
+}
+
+/// Checks that the node has somewhere to save the share: the offered `place`, or else a
+/// subscription in its config.
+fn check_destination(
+    name: &Name,
+    node: &NodeRecord,
+    id: &ShareId,
+    share: &ShareRecord,
+    place: Option<&Name>,
+    voice: Voice,
+) -> Answer<()> {
+    let offered = node.places_for(share.listing.of);
+    let has_destination = match place {
+        Some(place) => offered.contains(&place),
+        None => node.has_subscription_to(id),
+    };
+    if has_destination {
+        return Ok(());
+    }
+    let why = if offered.is_empty() {
+        voice.count(
+            "{n} offers no place for such a share; its config needs an [[offer]]",
+            name,
+        )
+    } else {
+        voice.count(
+            "name a place that the node offers: {n}",
+            to_strings(offered).join(", "),
+        )
+    };
+    Err(Refusal::mistaken(why).of_field("place"))
+}
+
+/// Withdraws a node's request, which also ends its subscription.
+pub(super) fn withdraw(draft: &mut RegistryDraft, share: &str, node: &str) -> Answer<()> {
+    let share = &draft.fields().share("share", share)?;
+    let node = &draft.fields().name("node", node)?;
+    require_operator_of(draft, node)?;
+    if draft.registry.request(share, node).is_none() {
+        let why = draft.actor.voice.fill(
+            "{node} has not requested {share}",
+            &[("share", share), ("node", node)],
+        );
+        return Err(not_found(why));
+    }
+    draft.set_request_state(share, node, RequestState::Withdrawn, "");
+    Ok(())
 }

@@ -1,125 +1,127 @@
-//! Gives and takes the right to request shares.
+//! Gives and takes away the right to request shares.
 
 use std::collections::BTreeSet;
 
 use towpath_node::api::{Answer, Refusal};
 use towpath_wire::Name;
 
-use super::missing;
+use super::checks::{node_mut, not_found, require_network_admin, require_operator_of, share_mut};
 use crate::directory::{
-    change::RightsSelection,
-    register::RegistryDraft,
+    commands::RightsSelection,
+    draft::RegistryDraft,
     rights::{RequestRight, RightSubject},
 };
 
 const MAX_RIGHTS_AT_ONCE: usize = 10_000;
 
-impl RegistryDraft {
-    pub(super) fn allow(&mut self, rights: &RightsSelection) -> Answer<()> {
-        let rights = self.read_rights(rights)?;
-        self.ask_about_empty_groups(&rights);
-        for right in rights {
-            if self.register.rights.insert(right.clone()) {
-                self.note_right("right given", &right);
-            }
+/// Gives the selected rights. A right that already exists is skipped.
+pub(super) fn allow(draft: &mut RegistryDraft, selection: &RightsSelection) -> Answer<()> {
+    let rights = parse_rights(draft, selection)?;
+    warn_of_empty_groups(draft, &rights);
+    for right in rights {
+        if draft.registry.rights.insert(right.clone()) {
+            audit_right(draft, "right given", &right);
         }
-        Ok(())
     }
-
-    pub(super) fn disallow(&mut self, rights: &RightsSelection) -> Answer<()> {
-        for right in self.read_rights(rights)? {
-            if self.register.rights.remove(&right) {
-                self.note_right("right taken", &right);
-            }
-        }
-        if self.events.is_empty() {
-            let why = self.by.voice.say(
-                "there is no such right; a node may have its right through a group, such as @all",
-            );
-            return Err(missing(why).of_field("nodes"));
-        }
-        Ok(())
-    }
-
-    fn read_rights(
-        &mut self,
-        RightsSelection { nodes, shares }: &RightsSelection,
-    ) -> Answer<Vec<RequestRight>> {
-        let read = self.fields();
-        if !(1..=MAX_RIGHTS_AT_ONCE).contains(&(nodes.len() * shares.len())) {
-            let why = self
-                .by
-                .voice
-                .say("name some nodes and some shares, for up to 10,000 rights at once");
-            return Err(Refusal::mistaken(why));
-        }
-        let mut rights = Vec::new();
-        for text in shares {
-            let shares = read.subject("shares", text, |text| read.share("shares", text))?;
-            match &shares {
-                RightSubject::One(share) => {
-                    let known = self
-                        .require_operator_of(&share.source)
-                        .and_then(|()| self.share(share).map(drop));
-                    known.map_err(|refusal| refusal.of_field("shares"))?;
-                }
-                // A group may hold the shares of many organisations.
-                RightSubject::Group(_) => self
-                    .require_network_admin()
-                    .map_err(|refusal| refusal.of_field("shares"))?,
-            }
-            for text in nodes {
-                let nodes = read.subject("nodes", text, |text| read.name("nodes", text))?;
-                if let RightSubject::One(node) = &nodes {
-                    self.node(node)
-                        .map_err(|refusal| refusal.of_field("nodes"))?;
-                }
-                rights.push(RequestRight {
-                    shares: shares.clone(),
-                    nodes,
-                });
-            }
-        }
-        Ok(rights)
-    }
-
-    /// A right may be given to a group before that has members, but more often the name is misspelt.
-    fn ask_about_empty_groups(&mut self, rights: &[RequestRight]) {
-        let voice = self.by.voice;
-        let of_nodes =
-            BTreeSet::from_iter(self.register.nodes.values().flat_map(|node| &node.groups));
-        let of_shares = BTreeSet::from_iter(
-            self.register
-                .shares
-                .values()
-                .flat_map(|share| &share.groups),
-        );
-        let mut questions = BTreeSet::new();
-        for right in rights {
-            if let Some(group) = empty_group(&right.nodes, &of_nodes) {
-                questions.insert(voice.count("No node is in the group @{n}.", group));
-            }
-            if let Some(group) = empty_group(&right.shares, &of_shares) {
-                questions.insert(voice.count("No share is in the group @{n}.", group));
-            }
-        }
-        self.questions.extend(questions);
-    }
-
-    fn note_right(&mut self, action: &str, right: &RequestRight) {
-        let share = match &right.shares {
-            RightSubject::One(share) => Some(share),
-            RightSubject::Group(_) => None,
-        };
-        self.note(
-            action,
-            share,
-            None,
-            format!("shares: {}; nodes: {}", right.shares, right.nodes),
-        );
-    }
+    Ok(())
 }
 
+/// Takes away the selected rights. At least one of them must exist.
+pub(super) fn disallow(draft: &mut RegistryDraft, selection: &RightsSelection) -> Answer<()> {
+    for right in parse_rights(draft, selection)? {
+        if draft.registry.rights.remove(&right) {
+            audit_right(draft, "right taken", &right);
+        }
+    }
+    if draft.audit_lines.is_empty() {
+        let why = draft
+            .actor
+            .voice
+            .say("there is no such right; a node may have its right through a group, such as @all");
+        return Err(not_found(why).of_field("nodes"));
+    }
+    Ok(())
+}
+
+/// Parses a right for each pair of a share and a node, and checks that the actor may decide on it.
+fn parse_rights(
+    draft: &mut RegistryDraft,
+    RightsSelection { nodes, shares }: &RightsSelection,
+) -> Answer<Vec<RequestRight>> {
+    let fields = draft.fields();
+    if !(1..=MAX_RIGHTS_AT_ONCE).contains(&(nodes.len() * shares.len())) {
+        let why = draft
+            .actor
+            .voice
+            .say("name some nodes and some shares, for up to 10,000 rights at once");
+        return Err(Refusal::mistaken(why));
+    }
+    let in_shares = |refusal: Refusal| refusal.of_field("shares");
+    let mut rights = Vec::new();
+    for text in shares {
+        let shares = fields.subject("shares", text, |text| fields.share("shares", text))?;
+        match &shares {
+            RightSubject::One(share) => {
+                require_operator_of(draft, &share.source).map_err(in_shares)?;
+                share_mut(draft, share).map_err(in_shares)?;
+            }
+            // A group may hold the shares of many organisations.
+            RightSubject::Group(_) => require_network_admin(draft).map_err(in_shares)?,
+        }
+        for text in nodes {
+            let nodes = fields.subject("nodes", text, |text| fields.name("nodes", text))?;
+            if let RightSubject::One(node) = &nodes {
+                node_mut(draft, node).map_err(|refusal| refusal.of_field("nodes"))?;
+            }
+            rights.push(RequestRight {
+                shares: shares.clone(),
+                nodes,
+            });
+        }
+    }
+    Ok(rights)
+}
+
+/// A right may be given to a group that has no members yet, but more often the name is misspelt. So
+/// the actor must confirm it.
+fn warn_of_empty_groups(draft: &mut RegistryDraft, rights: &[RequestRight]) {
+    let voice = draft.actor.voice;
+    let node_groups =
+        BTreeSet::from_iter(draft.registry.nodes.values().flat_map(|node| &node.groups));
+    let share_groups = BTreeSet::from_iter(
+        draft
+            .registry
+            .shares
+            .values()
+            .flat_map(|share| &share.groups),
+    );
+    let mut warnings = BTreeSet::new();
+    for right in rights {
+        if let Some(group) = empty_group(&right.nodes, &node_groups) {
+            warnings.insert(voice.count("No node is in the group @{n}.", group));
+        }
+        if let Some(group) = empty_group(&right.shares, &share_groups) {
+            warnings.insert(voice.count("No share is in the group @{n}.", group));
+        }
+    }
+    draft.warnings.extend(warnings);
+}
+
+fn audit_right(draft: &mut RegistryDraft, action: &str, right: &RequestRight) {
+    let share = match &right.shares {
+        RightSubject::One(share) => Some(share),
+        RightSubject::Group(_) => None,
+    };
+    draft.audit(
+        action,
+        share,
+        None,
+        format!("shares: {}; nodes: {}", right.shares, right.nodes),
+    );
+}
+
+/// The subject's group, if it is a group that nothing is in. `used` are the groups that have
+/// members.
 fn empty_group<'a, T: Clone + PartialEq>(
     subject: &'a RightSubject<T>,
     used: &BTreeSet<&Name>,

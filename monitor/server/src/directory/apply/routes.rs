@@ -1,51 +1,55 @@
-//! Changes to the route tables that the monitor keeps.
+//! Changes to the central route tables. Only an admin of the whole network may make them.
 
 use towpath_node::api::Answer;
 
-use super::missing;
-use crate::directory::{register::RegistryDraft, to_strings};
+use super::checks::{not_found, require_network_admin};
+use crate::directory::{draft::RegistryDraft, form_fields::to_strings};
 
-impl RegistryDraft {
-    pub(super) fn set_routes(&mut self, name: &str, csv: String) -> Answer<()> {
-        self.keep_routes(name, csv, "routes set")
-    }
+/// Adds a table, or replaces the table of that name.
+pub(super) fn set_routes(draft: &mut RegistryDraft, name: &str, csv: String) -> Answer<()> {
+    store_table(draft, name, csv, "routes set")
+}
 
-    pub(super) fn restore_routes(&mut self, name: &str) -> Answer<()> {
-        self.require_network_admin()?;
-        let Some(csv) = self.restored_routes.take() else {
-            return Err(missing(
-                self.by
-                    .voice
-                    .say("there is no such version of a route table"),
-            ));
-        };
-        self.keep_routes(name, csv, "routes restored")
-    }
+/// Puts back an earlier version of a table. `csv` is its text, or `None` if there is no such
+/// version.
+pub(super) fn restore_routes(
+    draft: &mut RegistryDraft,
+    name: &str,
+    csv: Option<String>,
+) -> Answer<()> {
+    require_network_admin(draft)?;
+    let Some(csv) = csv else {
+        let voice = draft.actor.voice;
+        let why = voice.say("there is no such version of a route table");
+        return Err(not_found(why));
+    };
+    store_table(draft, name, csv, "routes restored")
+}
 
-    fn keep_routes(&mut self, name: &str, csv: String, action: &str) -> Answer<()> {
-        self.require_network_admin()?;
-        let name = self.fields().name("name", name)?;
-        let rules = self.fields().routes(&csv)?.rule_count();
-        self.note(action, None, None, format!("{name}; rules: {rules}"));
-        self.register.routes.insert(name, csv);
-        Ok(())
-    }
+fn store_table(draft: &mut RegistryDraft, name: &str, csv: String, action: &str) -> Answer<()> {
+    require_network_admin(draft)?;
+    let name = draft.fields().name("name", name)?;
+    let rules = draft.fields().routes(&csv)?.rule_count();
+    draft.audit(action, None, None, format!("{name}; rules: {rules}"));
+    draft.registry.routes.insert(name, csv);
+    Ok(())
+}
 
-    pub(super) fn remove_routes(&mut self, name: &str) -> Answer<()> {
-        self.require_network_admin()?;
-        let voice = self.by.voice;
-        let name = self.fields().name("name", name)?;
-        if self.register.routes.remove(&name).is_none() {
-            return Err(missing(voice.count("there is no route table {n}", name)));
-        }
-        let users = to_strings(self.register.users_of_routes(&name));
-        if !users.is_empty() {
-            self.questions.push(voice.fill(
-                "The route table {name} is in use. Without it, the mailboxes of these nodes send nothing: {nodes}",
-                &[("name", &name), ("nodes", &users.join(", "))],
-            ));
-        }
-        self.note("routes removed", None, None, name);
-        Ok(())
+/// Removes a table. If mailboxes use it, the actor must confirm that.
+pub(super) fn remove_routes(draft: &mut RegistryDraft, name: &str) -> Answer<()> {
+    require_network_admin(draft)?;
+    let voice = draft.actor.voice;
+    let name = draft.fields().name("name", name)?;
+    if draft.registry.routes.remove(&name).is_none() {
+        return Err(not_found(voice.count("there is no route table {n}", name)));
     }
+    let users = to_strings(draft.registry.route_table_users(&name));
+    if !users.is_empty() {
+        draft.warnings.push(voice.fill(
+            "The route table {name} is in use. Without it, the mailboxes of these nodes send nothing: {nodes}",
+            &[("name", &name), ("nodes", &users.join(", "))],
+        ));
+    }
+    draft.audit("routes removed", None, None, name);
+    Ok(())
 }

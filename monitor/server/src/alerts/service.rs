@@ -1,0 +1,172 @@
+//! The service that owns the alert state and the settings in force. It gives them the clock, the
+//! store and the bus.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use chrono::Utc;
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::{sleep, timeout},
+};
+use towpath_config::Config;
+use towpath_node::{Node, lock};
+use towpath_pager::Pager;
+use towpath_wire::{Body, Message, health::Pulse};
+
+use super::{
+    paging,
+    settings::{EffectiveSettings, SettingsView},
+    state::AlertState,
+    storage,
+    view::BoardView,
+};
+use crate::access_scope::{AccessScope, NodeOwners};
+
+const EVALUATION_INTERVAL: Duration = Duration::from_millis(500);
+const BARRIER_INTERVAL: Duration = Duration::from_secs(1);
+const BARRIER_PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long [`AlertService::is_alive`] waits for the state's lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// The alerts count as dead when no evaluation has been saved for this many seconds.
+const MAX_SECONDS_SINCE_SAVE: i64 = 30;
+
+/// Evaluates alerts and has them paged.
+///
+/// Only the `alerts` module can lock the state. All other code reads and changes it through
+/// [`Self::view`], which takes an [`AccessScope`].
+pub(crate) struct AlertService {
+    node: Arc<Node>,
+    pager: Pager,
+    state: Mutex<AlertState>,
+    /// Replaced only while `state` is locked. So the holder of that lock sees settings that match
+    /// the state.
+    settings: std::sync::Mutex<Arc<EffectiveSettings>>,
+}
+
+impl AlertService {
+    /// Loads the settings and the state. No task is started.
+    pub(crate) async fn open(
+        node: &Arc<Node>,
+        pager: &Pager,
+        config: &Config,
+        owners: NodeOwners,
+    ) -> Result<Self> {
+        let settings = EffectiveSettings::load(config, node.store.reader(), owners).await?;
+        pager.add_channels(settings.console_channels());
+        let state = storage::load(&node.store, &node.name, Utc::now()).await?;
+        Ok(Self {
+            node: node.clone(),
+            pager: pager.clone(),
+            state: Mutex::new(state),
+            settings: Arc::new(settings).into(),
+        })
+    }
+
+    /// The settings that are in force now.
+    pub(crate) fn settings(&self) -> Arc<EffectiveSettings> {
+        lock(&self.settings).clone()
+    }
+
+    /// The nodes, alerts and silences in the scope. Nothing is evaluated until the view is dropped.
+    pub(crate) async fn view<'a>(&'a self, scope: &'a AccessScope) -> BoardView<'a> {
+        let state = self.lock_state().await;
+        BoardView::new(state, self.settings(), scope, &self.node.store, &self.pager)
+    }
+
+    /// The settings in the scope.
+    pub(crate) fn settings_view<'a>(&self, scope: &'a AccessScope) -> SettingsView<'a> {
+        SettingsView::new(self.settings(), scope)
+    }
+
+    /// Takes a batch from the health queue. The batch may be acknowledged once this has succeeded.
+    pub(crate) async fn receive_health(&self, messages: Vec<Message>) -> Result<()> {
+        let mut state = self.lock_state().await;
+        let settings = self.settings();
+        let senders = BTreeSet::from_iter(messages.iter().map(|message| message.source.clone()));
+        for message in messages {
+            state.receive(message, &settings, Utc::now());
+        }
+        // Request a new report from each node whose latest one was lost. If this request is lost
+        // too, it is repeated at the node's next heartbeat.
+        for sender in &senders {
+            if state
+                .nodes
+                .get(sender)
+                .is_some_and(|known| known.is_outdated)
+            {
+                self.node.post.tell(sender, Body::Refresh);
+            }
+        }
+        self.save(&mut state).await
+    }
+
+    /// Must be called whenever the monitor has stopped reading one of its queues.
+    pub(crate) async fn reset_read_position(&self) {
+        self.lock_state().await.reset_read_position(Utc::now());
+    }
+
+    /// The task that looks for silent nodes and a dead broker, and makes the pages that are due.
+    /// Pages link to `console_url`.
+    pub(crate) async fn evaluate_periodically(self: Arc<Self>, console_url: String) -> Result<()> {
+        loop {
+            sleep(EVALUATION_INTERVAL).await;
+            let mut state = self.lock_state().await;
+            let settings = self.settings();
+            let now = Utc::now();
+            let broker_problem = self.node.post.bus().status().problem;
+            state.evaluate_liveness(broker_problem, &settings, now);
+            paging::make_due_pages(&mut state, &settings, &console_url, now);
+            self.save(&mut state).await?;
+            state.saved_at = now;
+        }
+    }
+
+    /// The task that sends a barrier whenever the monitor needs to know how far it has read.
+    pub(crate) async fn send_barriers(self: Arc<Self>) -> Result<()> {
+        loop {
+            let is_needed = self.lock_state().await.needs_barrier(Utc::now());
+            if is_needed {
+                self.send_barrier().await;
+            }
+            sleep(BARRIER_INTERVAL).await;
+        }
+    }
+
+    /// Publishes an empty heartbeat, which comes back behind everything that is in the monitor's
+    /// queues now.
+    pub(super) async fn send_barrier(&self) {
+        let publish = self.node.post.announce([Body::Pulse(Pulse::default())]);
+        // If the broker does not take the barrier, the alert about the broker reports that.
+        let _ = timeout(BARRIER_PUBLISH_TIMEOUT, publish).await;
+    }
+
+    /// Whether alerts have recently been evaluated and saved.
+    pub(crate) async fn is_alive(&self) -> bool {
+        let state = timeout(LOCK_TIMEOUT, self.lock_state()).await;
+        state
+            .is_ok_and(|state| (Utc::now() - state.saved_at).num_seconds() < MAX_SECONDS_SINCE_SAVE)
+    }
+
+    /// Puts new settings in force, and evaluates everything again by them. `state` comes from
+    /// [`Self::lock_state`].
+    pub(super) async fn replace_settings(
+        &self,
+        new: EffectiveSettings,
+        state: &mut AlertState,
+    ) -> Result<()> {
+        let new = Arc::new(new);
+        self.pager.add_channels(new.console_channels());
+        let old = std::mem::replace(&mut *lock(&self.settings), new.clone());
+        state.apply_new_settings(&old, &new, Utc::now());
+        self.save(state).await
+    }
+
+    pub(super) async fn lock_state(&self) -> MutexGuard<'_, AlertState> {
+        self.state.lock().await
+    }
+
+    async fn save(&self, state: &mut AlertState) -> Result<()> {
+        storage::save(state, &self.node.store, &self.pager).await
+    }
+}

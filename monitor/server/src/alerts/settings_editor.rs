@@ -1,0 +1,205 @@
+//! Changes the alert settings: by an edit in the console, by a reload of the config, or because a
+//! node has got another owner.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use tokio::{sync::Mutex, time::sleep};
+use towpath_config::{Alerting, Config};
+use towpath_node::api::{Answer, Refusal};
+use towpath_store::{Batch, Store};
+use towpath_words::Voice;
+
+use super::{
+    service::AlertService,
+    settings::{Edit, EffectiveSettings, Entry, Origin, SavedSetting, Target, edit, references},
+    settings_checks,
+};
+use crate::{
+    access_scope::AccessScope,
+    directory::{Keeper, RegistrySnapshot},
+};
+
+const OWNERS_POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Stores changes of the settings and puts them in force, one at a time.
+///
+/// This is the only part of the alerts that knows the directory. It learns from there which
+/// organisation owns each node.
+pub(crate) struct SettingsEditor {
+    store: Store,
+    alerts: Arc<AlertService>,
+    directory: Arc<Keeper>,
+    /// Held for the whole of a change. It is taken before the lock of the alert state.
+    edit_lock: Mutex<()>,
+}
+
+impl SettingsEditor {
+    pub(crate) fn new(store: &Store, alerts: Arc<AlertService>, directory: Arc<Keeper>) -> Self {
+        Self {
+            store: store.clone(),
+            alerts,
+            directory,
+            edit_lock: Mutex::default(),
+        }
+    }
+
+    /// Adds a setting, or replaces the one that the edit names.
+    pub(crate) async fn save(
+        &self,
+        scope: &AccessScope,
+        request: Edit,
+        voice: Voice,
+    ) -> Answer<SavedSetting> {
+        let _edit_guard = self.edit_lock.lock().await;
+        let settings = self.alerts.settings();
+        let confirm_warnings = request.asks_first;
+        let owner = request.target.owner(scope, voice)?;
+        let old = request.target.find(&settings, owner, voice)?;
+        // An account of the whole network may edit an organisation's setting, but not add one.
+        if scope.organisation().is_none() && owner.is_some() && old.is_none() {
+            return Err(edit::not_found(voice));
+        }
+
+        let (entry, parsed) = edit::parse_edit(
+            request.target.kind,
+            request.values,
+            owner,
+            old,
+            &settings,
+            voice,
+        )?;
+        let owner_scope = match owner {
+            Some(owner) => self.directory.register().organisation_scope(owner),
+            None => AccessScope::Network,
+        };
+        if let Some(organisation) = owner_scope.organisation() {
+            edit::check_is_within(&parsed, organisation, voice)?;
+        }
+        edit::check_id_is_free(&settings, &entry, old, confirm_warnings, voice)?;
+        let renamed = old.filter(|old| old.id != entry.id);
+        let referrers = match renamed {
+            Some(old) => references::follow_rename(&settings, old, &entry, voice)?,
+            None => Vec::new(),
+        };
+        let warnings = self.warnings(&settings, &parsed, &owner_scope, voice).await;
+        if confirm_warnings && !warnings.is_empty() {
+            return Err(confirmation_needed(&warnings, voice));
+        }
+
+        self.store_entries(old, &entry, &referrers).await?;
+        let new_settings = self.load(&settings.config).await?;
+        let mut state = self.alerts.lock_state().await;
+        if let Some((old, channel)) = renamed.zip(parsed.channels.first()) {
+            state.alerts.rename_channel(&old.id, &channel.name);
+        }
+        self.alerts
+            .replace_settings(new_settings, &mut state)
+            .await?;
+        Ok(SavedSetting {
+            old: old.map(Entry::without_secrets),
+            changed_keys: old
+                .map(|old| entry.keys_changed_from(old))
+                .unwrap_or_default(),
+            entry: entry.without_secrets(),
+            warnings,
+        })
+    }
+
+    /// Removes a setting that was made in the console, and returns it.
+    pub(crate) async fn remove(
+        &self,
+        scope: &AccessScope,
+        target: Target,
+        voice: Voice,
+    ) -> Answer<Entry> {
+        let _edit_guard = self.edit_lock.lock().await;
+        let settings = self.alerts.settings();
+        let owner = target.owner(scope, voice)?;
+        let entry = target
+            .find(&settings, owner, voice)?
+            .filter(|entry| entry.origin == Origin::Console)
+            .ok_or_else(|| edit::not_found(voice))?;
+        references::check_unused(&settings, entry, voice)?;
+        self.store.commit([entry.delete_query()]).await?;
+        self.load_and_apply(&settings.config).await?;
+        Ok(entry.without_secrets())
+    }
+
+    /// Puts the settings of a reloaded config in force.
+    pub(crate) async fn reload(&self, config: &Config) -> Result<()> {
+        let _edit_guard = self.edit_lock.lock().await;
+        self.load_and_apply(config).await
+    }
+
+    /// The task that reloads the settings when a node gets another owner, because another
+    /// organisation's settings then apply to it.
+    pub(crate) async fn follow_node_owners(self: Arc<Self>) -> Result<()> {
+        let mut last_seen: Option<RegistrySnapshot> = None;
+        loop {
+            let registry = self.directory.register();
+            let is_unchanged = last_seen
+                .as_ref()
+                .is_some_and(|last| registry.is_same_as(last));
+            if !is_unchanged && registry.node_owners() != self.alerts.settings().owners {
+                let _edit_guard = self.edit_lock.lock().await;
+                self.load_and_apply(&self.alerts.settings().config).await?;
+            }
+            last_seen = Some(registry);
+            sleep(OWNERS_POLL_INTERVAL).await;
+        }
+    }
+
+    /// What looks like a mistake in one setting, going only by what its owner can see.
+    async fn warnings(
+        &self,
+        settings: &EffectiveSettings,
+        setting: &Alerting,
+        owner_scope: &AccessScope,
+        voice: Voice,
+    ) -> Vec<String> {
+        let state = self.alerts.lock_state().await;
+        settings_checks::check_one(setting, settings, &state.nodes, owner_scope, voice)
+    }
+
+    /// Replaces `old` by `new` in one transaction with the entries that refer to it.
+    async fn store_entries(
+        &self,
+        old: Option<&Entry>,
+        new: &Entry,
+        referrers: &[Entry],
+    ) -> Result<()> {
+        let mut batch = Batch::default();
+        if let Some(old) = old {
+            batch.push(old.delete_query());
+        }
+        for entry in referrers.iter().chain([new]) {
+            batch.push(entry.insert_query());
+        }
+        self.store.commit(batch).await?;
+        Ok(())
+    }
+
+    /// The caller must hold `edit_lock`.
+    async fn load_and_apply(&self, config: &Config) -> Result<()> {
+        let settings = self.load(config).await?;
+        let mut state = self.alerts.lock_state().await;
+        self.alerts.replace_settings(settings, &mut state).await
+    }
+
+    async fn load(&self, config: &Config) -> Result<EffectiveSettings> {
+        let owners = self.directory.register().node_owners();
+        EffectiveSettings::load(config, self.store.reader(), owners).await
+    }
+}
+
+/// The answer that has the console ask whether to save a setting in spite of its warnings.
+fn confirmation_needed(warnings: &[String], voice: Voice) -> Refusal {
+    let question = format!(
+        "{}\n\n{}",
+        warnings.join("\n"),
+        voice.say("Save it all the same?")
+    );
+    Refusal::new(StatusCode::PRECONDITION_REQUIRED, question)
+}

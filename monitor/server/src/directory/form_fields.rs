@@ -1,0 +1,151 @@
+//! Parses what people type into forms and commands. A refusal is in their language, and names the
+//! field.
+
+use std::collections::BTreeSet;
+
+use towpath_cargo::Routes;
+use towpath_node::api::{Answer, Refusal};
+use towpath_wire::{Address, Cause, Name, ShareId, trust::Category};
+use towpath_words::Voice;
+
+use super::rights::RightSubject;
+use crate::edit_checks::is_only_dots;
+
+/// How many of a route table's bad rows a refusal names.
+const MAX_PROBLEMS: usize = 20;
+
+/// Parses fields for a person with this voice. In each method, `field` is the name that a refusal
+/// gives.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields(pub(crate) Voice);
+
+impl Fields {
+    /// Parses the name of a node, place, group or route table. Names are in lower case, so any
+    /// letter case means the same name.
+    pub(crate) fn name(self, field: &str, text: &str) -> Answer<Name> {
+        text.trim().to_lowercase().parse().map_err(|_| {
+            let why = self.0.count(
+                "“{n}” is not a name: use up to 60 letters from a to z, digits and hyphens",
+                excerpt(text),
+            );
+            mistaken(field, why)
+        })
+    }
+
+    pub(crate) fn share(self, field: &str, text: &str) -> Answer<ShareId> {
+        text.trim().to_lowercase().parse().map_err(|_| {
+            let why = self.0.count(
+                "“{n}” is not a share: write its node and its name, as in centre.grid",
+                excerpt(text),
+            );
+            mistaken(field, why)
+        })
+    }
+
+    pub(crate) fn address(self, field: &str, text: &str) -> Answer<Address> {
+        let why = |error: towpath_wire::Invalid| self.0.cause(&error.0);
+        text.trim()
+            .parse()
+            .map_err(|error| mistaken(field, why(error)))
+    }
+
+    /// Parses the names of groups. Each may begin with `@`, and empty ones are skipped.
+    pub(super) fn groups(self, names: &[String]) -> Answer<BTreeSet<Name>> {
+        let names = names.iter().map(|name| name.trim().trim_start_matches('@'));
+        names
+            .filter(|name| !name.is_empty())
+            .map(|name| self.name("groups", name))
+            .collect()
+    }
+
+    /// Parses a group if the text begins with `@`. Otherwise `parse_one` parses a single node or
+    /// share.
+    pub(super) fn subject<T>(
+        self,
+        field: &str,
+        text: &str,
+        parse_one: impl FnOnce(&str) -> Answer<T>,
+    ) -> Answer<RightSubject<T>> {
+        match text.trim().strip_prefix(['@', '＠']) {
+            Some(group) => self.name(field, group).map(RightSubject::Group),
+            None => parse_one(text).map(RightSubject::One),
+        }
+    }
+
+    pub(crate) fn category(self, field: &str, text: &str) -> Answer<Category> {
+        let why = self
+            .0
+            .say("a category is up to 5 names of 1 to 60 characters with / between, such as weather/grids");
+        text.trim().parse().map_err(|_| mistaken(field, why))
+    }
+
+    /// Parses a category that is about to be made. The rules are stricter than for an existing one.
+    pub(super) fn new_category(self, field: &str, text: &str) -> Answer<Category> {
+        let category = self.category(field, text)?;
+        if category.names().iter().any(|name| is_only_dots(name)) {
+            return Err(mistaken(field, self.0.say("a name needs more than dots")));
+        }
+        Ok(category)
+    }
+
+    /// Trims a free text, and refuses it if it is too long.
+    pub(crate) fn text(self, field: &str, text: &str, max_chars: usize) -> Answer<String> {
+        let text = text.trim();
+        if text.chars().count() > max_chars {
+            let why = self
+                .0
+                .count("that is too long: write up to {n} characters", max_chars);
+            return Err(mistaken(field, why));
+        }
+        Ok(text.to_owned())
+    }
+
+    /// Parses the name of an organisation. A name that differs from a `known` one only in letter
+    /// case or spaces is refused, because it would silently make another organisation.
+    pub(crate) fn organisation<'a>(
+        self,
+        text: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Answer<String> {
+        let name = self.text("organisation", text, 100)?;
+        let folded = |name: &str| String::from_iter(name.to_lowercase().split_whitespace());
+        let alike = Vec::from_iter(
+            known
+                .into_iter()
+                .filter(|known| folded(known) == folded(&name)),
+        );
+        match alike.first().filter(|_| !alike.contains(&name.as_str())) {
+            Some(meant) => Err(mistaken(
+                "organisation",
+                self.0.count("that organisation is spelt “{n}”", meant),
+            )),
+            None => Ok(name),
+        }
+    }
+
+    /// Parses a route table.
+    pub(crate) fn routes(self, csv: &str) -> Answer<Routes> {
+        Routes::parse(csv).map_err(|rows| {
+            let problems = rows
+                .0
+                .iter()
+                .take(MAX_PROBLEMS)
+                .map(|problem| self.0.cause(&Cause::shown(problem)));
+            mistaken("csv", Vec::from_iter(problems).join(". "))
+        })
+    }
+}
+
+/// Each of these names as a text, for a view, a refusal or the audit log.
+pub(super) fn to_strings<T: ToString>(names: impl IntoIterator<Item = T>) -> Vec<String> {
+    names.into_iter().map(|name| name.to_string()).collect()
+}
+
+fn mistaken(field: &str, why: impl Into<Cause>) -> Refusal {
+    Refusal::mistaken(why).of_field(field)
+}
+
+/// The beginning of a person's text, for quoting in a refusal.
+fn excerpt(text: &str) -> String {
+    format!("{:.60}", text.trim())
+}

@@ -1,0 +1,140 @@
+//! Answers the requests of nodes: to join, to register, and to search the catalogue.
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+use towpath_node::api::Answer;
+use towpath_wire::{
+    Body, Message, Name,
+    trust::{
+        Catalogue, Directory, Join, Registered, Registration, Revision, Search, SignedDirectory,
+    },
+};
+
+use super::{audit_log, draft::RegistryDraft, joining, published, registration, service::Keeper};
+use crate::accounts::Actor;
+
+/// A page of the catalogue ends after about this many bytes.
+const MAX_PAGE_BYTES: usize = 256 << 10;
+const MAX_PAGE_ENTRIES: usize = 500;
+
+/// Answers a node's request. Returns `None` if the request is not for the directory.
+pub(crate) async fn answer_node_request(
+    service: &Keeper,
+    request: &Message,
+) -> Option<Result<Body>> {
+    let answer = match &request.body {
+        Body::Join(join) => answer_join(service, &request.source, join)
+            .await
+            .map(Body::Directory),
+        Body::Register(registration) => answer_registration(service, request, registration)
+            .await
+            .map(Body::Registered),
+        Body::Search(search) => {
+            let member = request.is_verified.then_some(&request.source);
+            answer_search(service, member, search)
+                .await
+                .map(Body::Catalogue)
+        }
+        _ => return None,
+    };
+    Some(answer.map_err(|refusal| anyhow!(refusal.why)))
+}
+
+/// Makes the node a member, and returns the directory that lists it.
+async fn answer_join(service: &Keeper, node: &Name, join: &Join) -> Answer<SignedDirectory> {
+    let work = |draft: &mut RegistryDraft| joining::join(draft, node, join);
+    service.edit(&Actor::node(node), work).await?;
+    let signed = service.node.trust.view().signed.clone();
+    Ok(signed.context("there is no directory")?)
+}
+
+/// Records what a node shares and subscribes to. A member gets its grants in return, and the
+/// directory if its own is older.
+async fn answer_registration(
+    service: &Keeper,
+    request: &Message,
+    registration: &Registration,
+) -> Answer<Registered> {
+    let node = &request.source;
+    let is_member = request.is_verified;
+    if let Some(signed) = &registration.newer {
+        service.merge_forgotten(signed).await?;
+    }
+    // A node whose directory the monitor has forgotten must send it with its next registration.
+    if !includes_nodes_directory(&service.node.trust.view().directory, registration) {
+        return Ok(Registered {
+            wants_directory: true,
+            ..Registered::default()
+        });
+    }
+    if is_member {
+        service.startup.mark_registered(node);
+    }
+    // During the startup wait, a member's registration is skipped, and requested again afterwards.
+    // The registration of any other node waits in `edit`.
+    let is_skipped = is_member && !service.startup.is_over();
+    if !is_skipped && !registration::is_unchanged(&service.register(), node, registration) {
+        let work = |draft: &mut RegistryDraft| {
+            registration::register_node(draft, node, is_member, registration)
+        };
+        service.edit(&Actor::node(node), work).await?;
+    }
+    let trust = service.node.trust.view();
+    let gets_grants = is_member && service.startup.is_over();
+    let gets_directory = is_member && registration.directory < trust.directory.version;
+    Ok(Registered {
+        standing: gets_grants.then(|| published::grants(&service.register(), node)),
+        directory: if gets_directory {
+            trust.signed.clone()
+        } else {
+            None
+        },
+        wants_directory: false,
+    })
+}
+
+/// Whether the monitor's directory is the one that the registering node has, or follows from it.
+fn includes_nodes_directory(own: &Directory, registration: &Registration) -> bool {
+    match registration.directory_run {
+        Some(run) => own.includes(Revision {
+            run,
+            version: registration.directory,
+        }),
+        None => registration.directory <= own.version,
+    }
+}
+
+/// Returns one page of the catalogue, with the node's own requests. `member` is `None` for a node
+/// that has not joined, which sees only the open shares.
+async fn answer_search(
+    service: &Keeper,
+    member: Option<&Name>,
+    search: &Search,
+) -> Answer<Catalogue> {
+    let registry = service.register();
+    // One entry more than fits shows that there is another page.
+    let entries = registry.catalogue_for_node(member, search, MAX_PAGE_ENTRIES + 1);
+    let mut page = Catalogue {
+        entries: Vec::new(),
+        more: false,
+    };
+    let mut bytes = 0;
+    for mut entry in entries {
+        page.more = bytes > MAX_PAGE_BYTES || page.entries.len() == MAX_PAGE_ENTRIES;
+        if page.more {
+            break;
+        }
+        if let Some(node) = member
+            && let Some(record) = registry.request(&entry.share, node)
+        {
+            entry.request = Some(record.request.clone());
+            let organisation = service.register().organisation(node).to_owned();
+            let store = &service.node.store;
+            entry.history =
+                audit_log::request_history(store, &entry.share, node, organisation).await?;
+        }
+        bytes += json!(entry).to_string().len();
+        page.entries.push(entry);
+    }
+    Ok(page)
+}

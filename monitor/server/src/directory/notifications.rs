@@ -1,0 +1,34 @@
+//! Passes the news of a commit to the task that publishes it.
+
+use std::{collections::BTreeSet, sync::Mutex};
+
+use tokio::sync::Notify;
+use towpath_node::lock;
+use towpath_wire::Name;
+
+/// The nodes that must be told to register again, because their grants have changed.
+#[derive(Default)]
+pub(super) struct NodeNotifications {
+    nodes: Mutex<BTreeSet<Name>>,
+    committed: Notify,
+}
+
+impl NodeNotifications {
+    pub(super) fn add(&self, nodes: impl IntoIterator<Item = Name>) {
+        lock(&self.nodes).extend(nodes);
+    }
+
+    /// Removes and returns all the nodes. The caller adds them again if it cannot notify them.
+    pub(super) fn take(&self) -> BTreeSet<Name> {
+        std::mem::take(&mut *lock(&self.nodes))
+    }
+
+    pub(super) fn wake_publisher(&self) {
+        self.committed.notify_one();
+    }
+
+    /// Waits until [`Self::wake_publisher`] has been called since the last wait.
+    pub(super) async fn wait_for_commit(&self) {
+        self.committed.notified().await;
+    }
+}

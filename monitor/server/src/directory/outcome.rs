@@ -1,0 +1,59 @@
+//! The answer to a person's change of the directory.
+
+use serde::Serialize;
+use towpath_words::Voice;
+use utoipa::ToSchema;
+
+/// Says whether a change was made, or what must be confirmed first.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Outcome)]
+pub(crate) struct Outcome {
+    /// False if nothing was changed, because the change must first be confirmed.
+    #[serde(rename = "done")]
+    pub(crate) is_done: bool,
+    /// A token with which a node can join. It is shown only this once.
+    pub(crate) secret: Option<String>,
+    /// The subscriptions that lose their right, or whose node passes to another organisation.
+    pub(crate) ends: Vec<EndedSubscription>,
+    /// What else the change cuts off, and what looks like a mistake.
+    pub(crate) warnings: Vec<String>,
+    /// Everything that must be confirmed, as one text.
+    #[serde(rename = "error", skip_serializing_if = "Option::is_none")]
+    pub(crate) question: Option<String>,
+}
+
+impl Outcome {
+    pub(super) fn new(
+        secret: Option<String>,
+        ends: Vec<EndedSubscription>,
+        warnings: Vec<String>,
+        is_confirmed: bool,
+        voice: Voice,
+    ) -> Self {
+        let mut lines = warnings.clone();
+        if !ends.is_empty() {
+            lines.push(voice.say("This ends these subscriptions:").to_owned());
+            lines.extend(
+                ends.iter()
+                    .map(|EndedSubscription { share, node }| format!("{share} → {node}")),
+            );
+        }
+        let is_done = is_confirmed || lines.is_empty();
+        let question = (!is_done).then(|| lines.join("\n"));
+        Self {
+            is_done,
+            secret: secret.filter(|_| is_done),
+            ends,
+            warnings,
+            question,
+        }
+    }
+}
+
+/// A subscription that a change ends.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Ending)]
+pub(crate) struct EndedSubscription {
+    pub(crate) share: String,
+    pub(crate) node: String,
+}

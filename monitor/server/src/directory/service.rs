@@ -1,0 +1,342 @@
+//! The service that owns the registry. It makes one change at a time, commits it, and signs the
+//! directory that results.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result, anyhow};
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+use towpath_node::{Node, api::Answer, crash, lock};
+use towpath_store::{Batch, Query};
+use towpath_wire::trust::{Directory, Event, Keys, Membership, Revision, Search, SignedDirectory};
+
+use super::{
+    apply,
+    audit_log::{self, AuditSearch},
+    commands::{Asked, Change, List},
+    draft::RegistryDraft,
+    joining, merge,
+    notifications::NodeNotifications,
+    outcome::Outcome,
+    published,
+    reconcile::reconcile,
+    registry::Register,
+    route_history::{self, EarlierRoutes},
+    signing,
+    startup_wait::StartupWait,
+    storage,
+    views::RegistrySnapshot,
+};
+use crate::accounts::{self, Actor};
+
+/// How many lines `towpath admin list audit` shows.
+const MAX_LISTED_AUDIT_LINES: u32 = 1000;
+
+/// Keeps the registry, the audit log and the earlier versions of route tables.
+pub(crate) struct Keeper {
+    pub(super) node: Arc<Node>,
+    /// A random number that identifies the directories that this process signs.
+    run: u32,
+    registry: Mutex<Arc<Register>>,
+    /// Held from the copying of the registry until the changed copy is committed.
+    edit_lock: tokio::sync::Mutex<()>,
+    pub(super) startup: StartupWait,
+    pub(super) notifications: NodeNotifications,
+}
+
+impl Keeper {
+    /// Loads the registry. No task is started.
+    pub(crate) async fn open(node: &Arc<Node>) -> Result<Self> {
+        let registry = storage::load(&node.store).await?;
+        let others = registry
+            .members()
+            .filter(|(name, member)| member.state == Membership::Active && **name != node.name);
+        let startup = StartupWait::new(others.map(|(name, _)| name.clone()).collect());
+        let service = Self {
+            node: node.clone(),
+            run: Revision::random_run(),
+            registry: Mutex::new(registry.into()),
+            edit_lock: Default::default(),
+            startup,
+            notifications: NodeNotifications::default(),
+        };
+        // Otherwise, the publishing task does this when the wait is over.
+        if service.startup.is_over() {
+            service.enrol_monitor().await?;
+        }
+        Ok(service)
+    }
+
+    /// The registry as of the last commit.
+    pub(crate) fn register(&self) -> RegistrySnapshot {
+        RegistrySnapshot::new(self.current())
+    }
+
+    /// Waits for the registry with every change that has been decided by now. That includes a
+    /// change in progress, and the changes that a restored monitor must recover.
+    pub(crate) async fn settled_registry(&self) -> Arc<Register> {
+        self.startup.wait().await;
+        let _edit_guard = self.edit_lock.lock().await;
+        self.current()
+    }
+
+    /// Makes a person's change. A change that would end subscriptions, or that has a warning, is
+    /// made only if the request confirms it.
+    pub(crate) async fn change(self: &Arc<Self>, request: Asked, actor: Actor) -> Answer<Outcome> {
+        let service = self.clone();
+        // The change runs in a task of its own. Otherwise a caller that disconnects could leave the
+        // registry committed and the directory unsigned.
+        tokio::spawn(async move { service.apply_change(request, &actor).await }).await?
+    }
+
+    async fn apply_change(&self, request: Asked, actor: &Actor) -> Answer<Outcome> {
+        let monitor_keys = self.keys()?.public();
+        let restored_routes = match &request.change {
+            Change::RestoreRoutes { name, version } => {
+                self.earlier_csv(actor, name, *version).await?
+            }
+            _ => None,
+        };
+        let context = apply::ChangeContext {
+            monitor: &self.node.name,
+            monitor_keys,
+            restored_routes,
+        };
+        let work = |draft: &mut RegistryDraft| apply::apply_request(draft, request, context);
+        self.edit_if(actor, work, |outcome| outcome.is_done).await
+    }
+
+    /// Makes the monitor a member, and signs a directory if a crash came before that was done.
+    pub(super) async fn enrol_monitor(&self) -> Result<()> {
+        let keys = self.keys()?.public();
+        self.edit_as_monitor(|draft| joining::enrol_monitor(draft, &self.node.name, keys))
+            .await
+    }
+
+    /// Signs a new directory if the logins have changed since the last one.
+    pub(crate) async fn refresh_logins(&self) -> Result<()> {
+        self.edit_as_monitor(|_| {}).await
+    }
+
+    async fn edit_as_monitor(&self, work: impl FnOnce(&mut RegistryDraft)) -> Result<()> {
+        let actor = Actor::node(&self.node.name);
+        let outcome = self
+            .edit(&actor, |draft| {
+                work(draft);
+                Ok(())
+            })
+            .await;
+        outcome.map_err(|refusal| anyhow!(refusal.why))
+    }
+
+    /// Runs `work` on a draft, and commits the draft unless `work` refuses.
+    pub(super) async fn edit(
+        &self,
+        actor: &Actor,
+        work: impl FnOnce(&mut RegistryDraft) -> Answer<()>,
+    ) -> Answer<()> {
+        self.edit_if(actor, work, |()| true).await
+    }
+
+    /// Runs `work` on a draft, and commits the draft if `should_commit` accepts the result.
+    async fn edit_if<T>(
+        &self,
+        actor: &Actor,
+        work: impl FnOnce(&mut RegistryDraft) -> Answer<T>,
+        should_commit: fn(&T) -> bool,
+    ) -> Answer<T> {
+        self.startup.wait().await;
+        let _edit_guard = self.edit_lock.lock().await;
+        let before = self.current();
+        let mut draft = RegistryDraft::new(&before, actor, Utc::now());
+        let result = work(&mut draft)?;
+        if should_commit(&result) {
+            self.sign_and_commit(&before, draft, None).await?;
+        }
+        Ok(result)
+    }
+
+    /// Reconciles the draft, signs a new directory if one is needed, and commits. `merged` is a
+    /// forgotten directory that has been merged into the draft. The caller must hold `edit_lock`.
+    async fn sign_and_commit(
+        &self,
+        before: &Register,
+        mut draft: RegistryDraft,
+        merged: Option<&Directory>,
+    ) -> Result<()> {
+        reconcile(&mut draft);
+        let latest = self.node.trust.view().directory.clone();
+        let logins = accounts::load_logins(&self.node.store).await?;
+        let login_ids = BTreeSet::from_iter(logins.into_keys());
+        let signed = match signing::next_directory(&mut draft, &latest, merged, login_ids, self.run)
+        {
+            Some(next) => Some(next.sign(self.keys()?)?),
+            None => None,
+        };
+        self.commit(before, draft, signed).await
+    }
+
+    /// Commits the registry before the directory is adopted, because a directory that a crash loses
+    /// can be made from the registry again.
+    async fn commit(
+        &self,
+        before: &Register,
+        draft: RegistryDraft,
+        signed: Option<SignedDirectory>,
+    ) -> Result<()> {
+        let mut batch = storage::changes(before, &draft.registry);
+        for line in &draft.audit_lines {
+            batch.push(line.insert_query());
+        }
+        route_history::archive_replaced(&mut batch, before, &draft);
+        self.node.store.commit(batch).await?;
+        crash::point("register-committed");
+        let registry = Arc::new(draft.registry);
+        *lock(&self.registry) = registry.clone();
+        if let Some(signed) = signed {
+            self.node.trust.adopt(signed).await?;
+        }
+        let has_new_grants =
+            |name: &&_| published::grants(before, name) != published::grants(&registry, name);
+        let affected = registry
+            .members()
+            .map(|(name, _)| name)
+            .filter(has_new_grants);
+        self.notifications.add(affected.cloned());
+        self.notifications.wake_publisher();
+        Ok(())
+    }
+
+    /// The task that merges the forgotten directories that the monitor finds in its own queue. That
+    /// queue always keeps the newest directory.
+    pub(crate) async fn recover_forgotten_directories(self: Arc<Self>) -> Result<()> {
+        loop {
+            let signed = self.node.trust.forgotten_directory().await?;
+            self.merge_forgotten(&signed).await?;
+        }
+    }
+
+    /// Merges a directory that this monitor signed after the backup that it was restored from. Does
+    /// nothing if the current directory already includes it.
+    pub(super) async fn merge_forgotten(&self, signed: &SignedDirectory) -> Result<()> {
+        let forgotten = signed.open(&self.keys()?.public())?;
+        let _edit_guard = self.edit_lock.lock().await;
+        let is_known = self
+            .node
+            .trust
+            .view()
+            .directory
+            .includes(forgotten.revision());
+        if is_known {
+            return Ok(());
+        }
+        tracing::warn!(
+            "this monitor was restored, and recovers a directory that it had forgotten; check the rights and requests"
+        );
+        let before = self.current();
+        let mut draft = RegistryDraft::new(&before, &Actor::node(&self.node.name), Utc::now());
+        merge::merge_directory(&mut draft, &forgotten);
+        self.end_logins(&mut draft, &forgotten).await?;
+        self.sign_and_commit(&before, draft, Some(&forgotten)).await
+    }
+
+    /// Ends the logins that were removed or changed after the backup.
+    async fn end_logins(&self, draft: &mut RegistryDraft, forgotten: &Directory) -> Result<()> {
+        let mut batch = Batch::default();
+        for (id, login) in accounts::load_logins(&self.node.store).await? {
+            if merge::has_login_ended(&draft.registry, forgotten, &id) {
+                let description = login.end(&mut batch);
+                // Viewers read the log, and must not learn the names of users from it.
+                tracing::warn!(
+                    "a login was removed or changed after the backup, and no longer works; `towpath admin list audit` names it"
+                );
+                draft.audit("login ended", None, None, description);
+            }
+        }
+        self.node.store.commit(batch).await?;
+        Ok(())
+    }
+
+    /// Adds a line to the audit log about a change to accounts, settings or alerts. The admins of
+    /// the whole network and of `organisation` can read it. It stays out of the node's log, which
+    /// viewers can read.
+    pub(crate) async fn note(
+        &self,
+        actor: &Actor,
+        organisation: &str,
+        action: &str,
+        detail: String,
+    ) -> Result<()> {
+        audit_log::append(&self.node.store, actor, organisation, action, detail).await
+    }
+
+    /// Searches the lines of the audit log that the reader may see, newest first.
+    pub(crate) async fn audit(
+        &self,
+        reader: &Actor,
+        search: &AuditSearch,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
+        audit_log::search(&self.node.store, reader, search, limit).await
+    }
+
+    /// The statement that deletes the audit lines from before `horizon`.
+    pub(crate) fn trim(horizon: DateTime<Utc>) -> Query {
+        audit_log::delete_before(horizon)
+    }
+
+    /// Lists the earlier versions of all route tables, newest first.
+    pub(crate) async fn earlier_routes(&self, reader: &Actor) -> Result<Vec<EarlierRoutes>> {
+        route_history::list(&self.node.store, reader).await
+    }
+
+    /// The text of an earlier version of a route table.
+    pub(crate) async fn earlier_csv(
+        &self,
+        reader: &Actor,
+        name: &str,
+        version: i64,
+    ) -> Result<Option<String>> {
+        route_history::load_csv(&self.node.store, reader, name, version).await
+    }
+
+    /// The rows of `towpath admin list`.
+    pub(crate) async fn list(&self, list: List) -> Result<Vec<Value>> {
+        let registry = self.register();
+        let admin = Actor::shell();
+        let rows = match list {
+            List::Nodes => json!(registry.member_views(&admin, Utc::now())),
+            List::Shares => json!(
+                registry
+                    .catalogue(&admin, &Search::default(), usize::MAX)
+                    .entries
+            ),
+            List::Categories => json!(registry.branches(&admin)),
+            List::Requests => json!(registry.request_views(&admin, None)),
+            List::Rights => json!(registry.right_views(&admin)),
+            List::Routes => {
+                let tables = registry.route_tables(&admin).into_iter();
+                tables
+                    .map(|table| json!({ "name": table.name, "csv": table.csv }))
+                    .collect()
+            }
+            List::RouteVersions => json!(self.earlier_routes(&admin).await?),
+            List::Audit => {
+                let search = AuditSearch::default();
+                json!(self.audit(&admin, &search, MAX_LISTED_AUDIT_LINES).await?)
+            }
+        };
+        Ok(serde_json::from_value(rows)?)
+    }
+
+    fn current(&self) -> Arc<Register> {
+        lock(&self.registry).clone()
+    }
+
+    fn keys(&self) -> Result<&Keys> {
+        self.node.trust.keys().context("a monitor has keys")
+    }
+}

@@ -1,0 +1,61 @@
+//! The central route tables, as people see them.
+
+use towpath_wire::Address;
+
+use crate::{
+    accounts::Actor,
+    directory::{
+        form_fields::to_strings, registry::Register, route_history::rule_count,
+        versions::routes_version,
+    },
+};
+
+/// The current version of a route table.
+pub(crate) struct RouteTable {
+    pub(crate) name: String,
+    pub(crate) csv: String,
+    pub(crate) version: String,
+    /// The nodes in the reader's scope whose mailboxes use it.
+    pub(crate) used_by: Vec<String>,
+}
+
+impl RouteTable {
+    pub(crate) fn rule_count(&self) -> usize {
+        rule_count(&self.csv)
+    }
+}
+
+pub(super) fn list(registry: &Register, actor: &Actor) -> Vec<RouteTable> {
+    let tables = registry.routes.iter().filter_map(|(name, csv)| {
+        let used_by = to_strings(
+            registry
+                .route_table_users(name)
+                .filter(|node| registry.is_in_scope(actor, node)),
+        );
+        (actor.sees_network() || !used_by.is_empty()).then(|| RouteTable {
+            name: name.to_string(),
+            csv: csv.clone(),
+            version: routes_version(registry, name),
+            used_by,
+        })
+    });
+    tables.collect()
+}
+
+pub(super) fn sender_addresses(
+    registry: &Register,
+    actor: &Actor,
+    sender: Address,
+) -> Vec<Address> {
+    let nodes = registry.nodes.iter().filter(|(name, node)| {
+        registry.is_in_scope(actor, name)
+            && node
+                .member
+                .as_ref()
+                .is_some_and(|member| member.addresses.contains(&sender))
+    });
+    let mailbox = nodes
+        .flat_map(|(_, node)| &node.mailboxes)
+        .find(|mailbox| mailbox.addresses.contains(&sender));
+    mailbox.map_or(vec![sender.clone()], |mailbox| mailbox.addresses.clone())
+}

@@ -1,0 +1,150 @@
+//! The parts of the monitor. Each part owns its state, and is given the other parts that it needs.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use tokio::sync::watch;
+use towpath_config::Config;
+use towpath_node::{Listener, Node, api::Answer};
+use towpath_pager::Pager;
+use towpath_wire::{Name, command::Parked, log::LogSearch};
+use towpath_words::Voice;
+
+use crate::{
+    access_scope::AccessScope,
+    accounts::AccountService,
+    alerts::{
+        AlertService, BoardView, SettingsEditor,
+        settings::{Edit, EffectiveSettings, Entry, SavedSetting, SettingsView, Target},
+    },
+    directory::Keeper,
+    ledger::{Ledger, LogCursor, VerificationTask},
+    migrations::MIGRATIONS,
+    orders::{FoundLines, OrderService},
+};
+
+/// Everything that a running monitor shares between its tasks and its console.
+///
+/// The type is public only because `Monitor` dereferences to it.
+pub struct MonitorServices {
+    pub(crate) node: Arc<Node>,
+    pub(crate) pager: Pager,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) accounts: AccountService,
+    pub(crate) directory: Arc<Keeper>,
+    pub(crate) alerts: Arc<AlertService>,
+    pub(crate) settings_editor: Arc<SettingsEditor>,
+    pub(crate) orders: OrderService,
+    pub(crate) listener: Listener,
+    /// The address of the console. It is set once the listener is bound.
+    pub(crate) console_url: OnceLock<String>,
+    /// How many of the monitor's queues have got a reader since the start.
+    pub(crate) started_readers: watch::Sender<u8>,
+}
+
+impl MonitorServices {
+    /// Migrates the state and loads every part from it. No task is started.
+    pub(crate) async fn open(
+        node: &Arc<Node>,
+        pager: &Pager,
+        config: &Config,
+        monitor_config: &towpath_config::Monitor,
+    ) -> Result<Self> {
+        node.store.migrate("monitor", MIGRATIONS).await?;
+        let accounts = AccountService::open(&node.store, &node.state_dir).await?;
+        let directory = Arc::new(Keeper::open(node).await?);
+        let owners = directory.register().node_owners();
+        let alerts = Arc::new(AlertService::open(node, pager, config, owners).await?);
+        let settings_editor = SettingsEditor::new(&node.store, alerts.clone(), directory.clone());
+        let ledger = Arc::new(Ledger::new(&monitor_config.database)?);
+        Ok(Self {
+            node: node.clone(),
+            pager: pager.clone(),
+            orders: OrderService::new(node.clone(), ledger.clone()),
+            ledger,
+            accounts,
+            directory,
+            alerts,
+            settings_editor: Arc::new(settings_editor),
+            listener: Listener::new(&monitor_config.listener, &node.state_dir, &node.scope),
+            console_url: OnceLock::new(),
+            started_readers: watch::Sender::new(0),
+        })
+    }
+}
+
+/// Shorthands for the console. Each calls one method of one part, where it is documented.
+impl MonitorServices {
+    pub(crate) fn setup(&self) -> Arc<EffectiveSettings> {
+        self.alerts.settings()
+    }
+
+    pub(crate) async fn is_alive(&self) -> bool {
+        self.alerts.is_alive().await
+    }
+
+    pub(crate) async fn board_view<'a>(&'a self, scope: &'a AccessScope) -> BoardView<'a> {
+        self.alerts.view(scope).await
+    }
+
+    pub(crate) fn settings_view<'a>(&self, scope: &'a AccessScope) -> SettingsView<'a> {
+        self.alerts.settings_view(scope)
+    }
+
+    pub(crate) async fn set(
+        &self,
+        scope: &AccessScope,
+        edit: Edit,
+        voice: Voice,
+    ) -> Answer<SavedSetting> {
+        self.settings_editor.save(scope, edit, voice).await
+    }
+
+    pub(crate) async fn unset(
+        &self,
+        scope: &AccessScope,
+        target: Target,
+        voice: Voice,
+    ) -> Answer<Entry> {
+        self.settings_editor.remove(scope, target, voice).await
+    }
+
+    pub(crate) async fn search_log(
+        &self,
+        scope: &AccessScope,
+        node: Option<&Name>,
+        search: &LogSearch,
+        before: Option<LogCursor>,
+    ) -> Answer<FoundLines> {
+        self.orders.search_log(scope, node, search, before).await
+    }
+
+    pub(crate) async fn parked(
+        &self,
+        scope: &AccessScope,
+        node: &Name,
+        voice: Voice,
+    ) -> Answer<Vec<Parked>> {
+        self.orders.list_parked(scope, node, voice).await
+    }
+
+    pub(crate) async fn retry(
+        &self,
+        scope: &AccessScope,
+        node: &Name,
+        ids: Option<Vec<i64>>,
+        by: &str,
+        voice: Voice,
+    ) -> Answer<u64> {
+        self.orders.retry_parked(scope, node, ids, by, voice).await
+    }
+
+    pub(crate) async fn verify(
+        &self,
+        task: &VerificationTask<'_>,
+        target: Option<String>,
+        voice: Voice,
+    ) -> Answer<()> {
+        self.orders.start_verification(task, target, voice).await
+    }
+}
