@@ -11,19 +11,19 @@ use towpath_wire::{
 };
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Desired {
+pub(crate) struct DesiredSubscription {
     pub(crate) settings: Subscription,
     /// The shares that it matches, and lacks the approval for.
-    pub(crate) barred: BTreeSet<ShareId>,
+    pub(crate) unapproved: BTreeSet<ShareId>,
 }
 
 /// By id. A place that the node does not offer gets nothing, whatever the monitor says.
-pub(crate) fn all(
+pub(crate) fn desired_subscriptions(
     own: &[Subscription],
     offers: &[Offer],
     view: &View,
     node: &Name,
-) -> BTreeMap<String, Desired> {
+) -> BTreeMap<String, DesiredSubscription> {
     let from_console = view
         .standing
         .requests
@@ -42,8 +42,8 @@ pub(crate) fn all(
             .filter(|share| settings.from.matches(share) && view.bars(share, node));
         (
             settings.id(),
-            Desired {
-                barred: barred.cloned().collect(),
+            DesiredSubscription {
+                unapproved: barred.cloned().collect(),
                 settings,
             },
         )
@@ -55,10 +55,10 @@ pub(crate) fn all(
         .collect()
 }
 
-impl Desired {
+impl DesiredSubscription {
     /// One that can have nothing has no queue either.
     pub(crate) fn may_run(&self) -> bool {
-        self.settings.from.exact().is_none() || self.barred.is_empty()
+        self.settings.from.exact().is_none() || self.unapproved.is_empty()
     }
 
     /// One for each share that it lacks the approval for. A `*` leaves out those that it has no request for.
@@ -71,7 +71,7 @@ impl Desired {
                 .cloned()
                 .or_else(|| (!self.may_run()).then(Default::default))?;
             let membership = view.directory.members.get(node).map(|member| member.state);
-            let (state, problem) = why_barred(share, &request, membership);
+            let (state, problem) = why_unapproved(share, &request, membership);
             Some(SubscriptionStatus {
                 name: self.settings.id(),
                 from: share.to_string(),
@@ -82,11 +82,11 @@ impl Desired {
                 ..SubscriptionStatus::default()
             })
         };
-        self.barred.iter().filter_map(status).collect()
+        self.unapproved.iter().filter_map(status).collect()
     }
 }
 
-fn why_barred(
+fn why_unapproved(
     share: &ShareId,
     request: &Request,
     membership: Option<Membership>,

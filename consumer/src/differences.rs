@@ -3,30 +3,30 @@
 use towpath_wire::command::{Difference, DifferenceKind};
 
 /// How many differences a verification names.
-pub(crate) const NAMED: usize = 100;
+pub(crate) const MAX_NAMED: usize = 100;
 /// So many of the names are kept for extra files or rows, since a repair deletes those.
-const NAMED_EXTRA: u64 = 20;
+const RESERVED_FOR_EXTRA: u64 = 20;
 
 #[derive(Default)]
-pub(crate) struct Differences {
+pub(crate) struct DifferenceSample {
     pub(crate) named: Vec<Difference>,
     /// How many extra files or rows were found, named or not.
     pub(crate) extra: u64,
 }
 
-impl Differences {
+impl DifferenceSample {
     pub(crate) fn add(&mut self, found: impl IntoIterator<Item = Difference>) {
         for difference in found {
             let is_extra = difference.kind == DifferenceKind::Extra;
             self.extra += u64::from(is_extra);
-            if self.named.len() == NAMED && is_extra && self.extra <= NAMED_EXTRA {
+            if self.named.len() == MAX_NAMED && is_extra && self.extra <= RESERVED_FOR_EXTRA {
                 let last_other = self
                     .named
                     .iter()
                     .rposition(|named| named.kind != DifferenceKind::Extra);
                 last_other.map(|place| self.named.remove(place));
             }
-            if self.named.len() < NAMED {
+            if self.named.len() < MAX_NAMED {
                 self.named.push(difference);
             }
         }
@@ -59,7 +59,7 @@ mod tests {
                 400,
             )
         };
-        let mut differences = Differences::default();
+        let mut differences = DifferenceSample::default();
         differences.add(many(DifferenceKind::Missing).chain(many(DifferenceKind::Extra)));
         let named_extra = differences
             .named

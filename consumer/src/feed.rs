@@ -20,12 +20,12 @@ use towpath_wire::{
     Body, Cause, ShareId, cause, command::Verification, status::SubscriptionStatus,
 };
 
-use crate::{moves::Place, subscription::Common};
+use crate::{moves::FeedDestination, subscription::SubscriptionContext};
 
 #[async_trait]
-pub(crate) trait AnyFeed: Send + Sync {
+pub(crate) trait RunningFeed: Send + Sync {
     /// Takes a notice or a head of its share.
-    async fn hear(&self, body: Body, ack: Ack);
+    async fn deliver(&self, body: Body, ack: Ack);
 
     /// Asks the producer for whatever it may have missed.
     async fn catch_up(&self);
@@ -36,11 +36,11 @@ pub(crate) trait AnyFeed: Send + Sync {
     fn is_retired(&self) -> bool;
 
     /// How many of a group's offers it is working on.
-    async fn offers(&self) -> Result<usize> {
+    async fn offers_in_progress(&self) -> Result<usize> {
         Ok(0)
     }
 
-    async fn verify_by_hand(
+    async fn verify_on_request(
         self: Arc<Self>,
         repair: bool,
         replies: &Replies,
@@ -50,7 +50,7 @@ pub(crate) trait AnyFeed: Send + Sync {
 }
 
 /// The subscription and share of each feed that has not left the config.
-pub(crate) async fn running(store: &Store) -> Result<Vec<(String, ShareId)>> {
+pub(crate) async fn active_feeds(store: &Store) -> Result<Vec<(String, ShareId)>> {
     let sql = "SELECT subscription, share FROM feeds WHERE ended_at IS NULL";
     let feeds: Vec<(String, String)> = sqlx::query_as(sql).fetch_all(store.reader()).await?;
     feeds
@@ -68,10 +68,10 @@ pub(crate) struct FeedRecord {
 
 impl FeedRecord {
     /// What is recorded concerns one folder or database, so a feed that has another starts afresh.
-    pub(crate) async fn open(common: &Common, share: &ShareId) -> Result<Self> {
+    pub(crate) async fn open(common: &SubscriptionContext, share: &ShareId) -> Result<Self> {
         let store = &common.node.store;
         let subscription = common.settings.id();
-        let place = Place::of(&common.node.state_dir, &common.settings, share);
+        let place = FeedDestination::of(&common.node.state_dir, &common.settings, share);
         let name = place.name.as_bytes().to_vec();
         let from_state = place
             .from_state
@@ -85,7 +85,7 @@ impl FeedRecord {
         };
         if let Some((id, _, name, from_state)) = find().fetch_optional(store.reader()).await? {
             let from_state = from_state.map(|way| OsString::from_vec(way).into());
-            let former = Place {
+            let former = FeedDestination {
                 name: OsString::from_vec(name),
                 from_state,
             };
@@ -113,11 +113,11 @@ impl FeedRecord {
         })
     }
 
-    pub(crate) async fn standing<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+    pub(crate) async fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.read("SELECT standing FROM feeds WHERE id = ?").await
     }
 
-    pub(crate) fn set_standing(&self, standing: &impl Serialize) -> Result<Query> {
+    pub(crate) fn set_checkpoint(&self, standing: &impl Serialize) -> Result<Query> {
         self.write("UPDATE feeds SET standing = ?2 WHERE id = ?1", standing)
     }
 
@@ -137,7 +137,7 @@ impl FeedRecord {
     }
 
     /// Ticks whenever a verification is due.
-    pub(crate) async fn verifications(
+    pub(crate) async fn verification_ticks(
         &self,
         period: Duration,
     ) -> Result<impl Stream<Item = ()> + Send + Unpin + use<>> {
@@ -166,7 +166,7 @@ impl FeedRecord {
 }
 
 /// What logs and `parked list` call a feed.
-pub(crate) fn name(subscription: &str, share: &ShareId) -> String {
+pub(crate) fn feed_name(subscription: &str, share: &ShareId) -> String {
     match share.to_string() {
         share if share == subscription => share,
         share => format!("{subscription}/{share}"),
@@ -179,11 +179,11 @@ pub(crate) fn owners<T: Serialize + DeserializeOwned>(
     subscription: &str,
     share: &ShareId,
 ) -> [Jobs<T>; 2] {
-    owner_names(subscription, share).map(|owner| Jobs::new(store, owner))
+    job_owners(subscription, share).map(|owner| Jobs::new(store, owner))
 }
 
-pub(crate) fn owner_names(subscription: &str, share: &ShareId) -> [String; 2] {
-    ["", " (on_saved)"].map(|kind| name(subscription, share) + kind)
+pub(crate) fn job_owners(subscription: &str, share: &ShareId) -> [String; 2] {
+    ["", " (on_saved)"].map(|kind| feed_name(subscription, share) + kind)
 }
 
 /// Gives a feed that is not running to another subscription.
@@ -229,7 +229,7 @@ pub(crate) async fn forget(
 }
 
 /// What `status` says of failing jobs, and of differences that were left.
-pub(crate) async fn problems<T: Serialize + DeserializeOwned>(
+pub(crate) async fn job_problems<T: Serialize + DeserializeOwned>(
     owners: &[&Jobs<T>],
     backlog: &Backlog,
     verified: Option<&Verification>,

@@ -20,7 +20,7 @@ use towpath_wire::{Cause, cause};
 
 /// From where an address can be reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Zone {
+pub(crate) enum AddressZone {
     Public,
     Private,
     Loopback,
@@ -28,7 +28,7 @@ pub(crate) enum Zone {
     LinkLocal,
 }
 
-impl Zone {
+impl AddressZone {
     fn of(address: IpAddr) -> Self {
         match address {
             IpAddr::V4(address) => Self::of_v4(address),
@@ -69,11 +69,11 @@ impl Zone {
     }
 
     /// Whether a feed whose broker is in this zone may download from the `other`.
-    fn opens(self, other: Self) -> bool {
+    fn may_reach(self, other: Self) -> bool {
         other == Self::Public || other == self || (other == Self::Private && self != Self::Public)
     }
 
-    fn words(self) -> Cause {
+    fn as_cause(self) -> Cause {
         match self {
             Self::Public => cause!("zone-public", "public"),
             Self::Private => cause!("zone-private", "private"),
@@ -85,13 +85,13 @@ impl Zone {
 
 /// What one kind of download may connect to.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Policy {
+pub(crate) struct AddressPolicy {
     /// The hosts of the broker that the notices come from.
     broker_hosts: Vec<String>,
     allowed: Vec<AllowedHost>,
 }
 
-impl Policy {
+impl AddressPolicy {
     pub(crate) fn new(broker: &Broker, allowed: &[AllowedHost]) -> Self {
         let broker_hosts = match broker {
             Broker::Embedded => vec![Ipv4Addr::LOCALHOST.to_string()],
@@ -103,37 +103,37 @@ impl Policy {
         }
     }
 
-    fn allows(&self, host: &str, address: IpAddr, broker: Zone) -> bool {
+    fn allows(&self, host: &str, address: IpAddr, broker: AddressZone) -> bool {
         let names_it = |allowed: &AllowedHost| match allowed {
             AllowedHost::Name(name) => name.eq_ignore_ascii_case(host.trim_end_matches('.')),
             AllowedHost::Network(network) => network.contains(&address.to_canonical()),
         };
-        broker.opens(Zone::of(address)) || self.allowed.iter().any(names_it)
+        broker.may_reach(AddressZone::of(address)) || self.allowed.iter().any(names_it)
     }
 }
 
 /// A host that the policy does not allow. It does not tell the address, since it may end up in a receipt.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", forbidden(*.0))]
-pub(crate) struct Forbidden(Zone);
+pub(crate) struct ForbiddenAddress(AddressZone);
 
-fn forbidden(zone: Zone) -> Cause {
+fn forbidden(zone: AddressZone) -> Cause {
     cause!(
         "address-forbidden",
         "it has a {zone} address; if files may be fetched from there, add the host to `allow_hosts`",
-        zone = zone.words()
+        zone = zone.as_cause()
     )
 }
 
-/// Applies a [`Policy`]. As a client's resolver, it judges the very addresses that are then connected to.
+/// Applies a [`AddressPolicy`]. As a client's resolver, it judges the very addresses that are then connected to.
 #[derive(Clone)]
 pub(crate) struct AddressGuard {
-    policy: Arc<Policy>,
-    broker_zone: Arc<OnceCell<Zone>>,
+    policy: Arc<AddressPolicy>,
+    broker_zone: Arc<OnceCell<AddressZone>>,
 }
 
 impl AddressGuard {
-    fn new(policy: Policy) -> Self {
+    fn new(policy: AddressPolicy) -> Self {
         Self {
             policy: Arc::new(policy),
             broker_zone: Arc::default(),
@@ -141,30 +141,30 @@ impl AddressGuard {
     }
 
     /// A client asks no resolver about a URL that has an address in it, so this must come before each request.
-    pub(crate) async fn check(&self, url: &Url) -> Result<(), Forbidden> {
+    pub(crate) async fn check(&self, url: &Url) -> Result<(), ForbiddenAddress> {
         match host_of(url).parse() {
             Ok(address) => self.admit("", address).await,
             Err(_) => Ok(()),
         }
     }
 
-    async fn admit(&self, host: &str, address: IpAddr) -> Result<(), Forbidden> {
-        let is_allowed = self.policy.allows(host, address, Zone::Public)
+    async fn admit(&self, host: &str, address: IpAddr) -> Result<(), ForbiddenAddress> {
+        let is_allowed = self.policy.allows(host, address, AddressZone::Public)
             || self.policy.allows(host, address, self.broker_zone().await);
         if is_allowed {
             Ok(())
         } else {
-            Err(Forbidden(Zone::of(address)))
+            Err(ForbiddenAddress(AddressZone::of(address)))
         }
     }
 
     /// A broker whose name cannot be resolved counts as public until it can.
-    async fn broker_zone(&self) -> Zone {
+    async fn broker_zone(&self) -> AddressZone {
         let look_up = async || {
             let mut zones = Vec::new();
             for host in &self.policy.broker_hosts {
                 let addresses = lookup_host((host.as_str(), 0)).await.into_iter().flatten();
-                zones.extend(addresses.map(|found| Zone::of(found.ip())));
+                zones.extend(addresses.map(|found| AddressZone::of(found.ip())));
             }
             zones.into_iter().reduce(least_trusted).ok_or(())
         };
@@ -172,7 +172,7 @@ impl AddressGuard {
             .get_or_try_init(look_up)
             .await
             .copied()
-            .unwrap_or(Zone::Public)
+            .unwrap_or(AddressZone::Public)
     }
 }
 
@@ -180,7 +180,7 @@ const MAX_CLIENTS: usize = 1024;
 
 /// HTTP clients that each have a guard. No two policies share a connection.
 #[derive(Default)]
-pub(crate) struct GuardedClients(Mutex<HashMap<(Option<String>, Policy), GuardedClient>>);
+pub(crate) struct GuardedClients(Mutex<HashMap<(Option<String>, AddressPolicy), GuardedClient>>);
 
 #[derive(Clone)]
 pub(crate) struct GuardedClient {
@@ -194,7 +194,7 @@ impl GuardedClients {
         clients: &Clients,
         url: &Url,
         pin: Option<&str>,
-        policy: Policy,
+        policy: AddressPolicy,
     ) -> anyhow::Result<GuardedClient> {
         let key = (Clients::pin_for(url.as_str(), pin), policy);
         let mut known = lock(&self.0);
@@ -217,11 +217,11 @@ impl GuardedClients {
 }
 
 /// The zone of a broker that has an address in each of the two.
-fn least_trusted(one: Zone, other: Zone) -> Zone {
+fn least_trusted(one: AddressZone, other: AddressZone) -> AddressZone {
     match (one, other) {
         _ if one == other => one,
-        (Zone::Public, _) | (_, Zone::Public) => Zone::Public,
-        _ => Zone::Private,
+        (AddressZone::Public, _) | (_, AddressZone::Public) => AddressZone::Public,
+        _ => AddressZone::Private,
     }
 }
 
@@ -255,11 +255,11 @@ fn host_of(url: &Url) -> &str {
 mod tests {
     use std::{io::ErrorKind, net::TcpListener};
 
-    use super::{Zone::*, *};
+    use super::{AddressZone::*, *};
 
-    fn policy(broker: &str, allowed: &[AllowedHost]) -> Policy {
+    fn policy(broker: &str, allowed: &[AllowedHost]) -> AddressPolicy {
         let urls = vec![format!("amqp://{broker}").parse().unwrap()];
-        Policy::new(
+        AddressPolicy::new(
             &Broker::Rabbit {
                 urls,
                 quorum: false,
@@ -297,7 +297,7 @@ mod tests {
                     .check(&format!("http://{host}/").parse().unwrap())
                     .await;
                 assert_eq!(
-                    verdict.err().map_or(Public, |Forbidden(zone)| zone),
+                    verdict.err().map_or(Public, |ForbiddenAddress(zone)| zone),
                     zone,
                     "{host}"
                 );
@@ -352,7 +352,7 @@ mod tests {
         };
 
         let error = anyhow::Error::from(get(policy("203.0.113.1", &[])).await.unwrap_err());
-        assert!(error.root_cause().is::<Forbidden>(), "{error:#}");
+        assert!(error.root_cause().is::<ForbiddenAddress>(), "{error:#}");
         assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 
         let server = tokio::net::TcpListener::from_std(server).unwrap();

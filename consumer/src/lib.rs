@@ -38,28 +38,28 @@ use towpath_wire::{
     status::Status,
 };
 
-use desired::Desired;
+use desired::DesiredSubscription;
 use subscription::Subscriber;
 
-type Subscribers = Arc<Fleet<Desired, Subscriber>>;
+type RunningSubscribers = Arc<Fleet<DesiredSubscription, Subscriber>>;
 
 #[derive(Clone)]
 pub struct Consumer {
     node: Arc<Node>,
-    subscribers: Subscribers,
-    neighbours: Arc<files::Neighbours>,
+    subscribers: RunningSubscribers,
+    neighbours: Arc<files::FolderWriters>,
     /// Held while what runs is changed.
-    wishes: Arc<tokio::sync::Mutex<Wishes>>,
+    configured: Arc<tokio::sync::Mutex<ConfiguredSubscriptions>>,
     /// By id, those that may not run included.
-    desired: Arc<Mutex<BTreeMap<String, Desired>>>,
+    desired: Arc<Mutex<BTreeMap<String, DesiredSubscription>>>,
 }
 
 /// What the config says.
 #[derive(Default)]
-struct Wishes {
-    own: Vec<Subscription>,
+struct ConfiguredSubscriptions {
+    subscriptions: Vec<Subscription>,
     offers: Vec<Offer>,
-    is_followed: bool,
+    tasks_started: bool,
 }
 
 impl Consumer {
@@ -74,20 +74,20 @@ impl Consumer {
             node: node.clone(),
             subscribers: Arc::new(Fleet::new(&node.scope)),
             neighbours: Arc::default(),
-            wishes: Arc::default(),
+            configured: Arc::default(),
             desired: Arc::default(),
         })
     }
 
-    async fn reconcile(&self, wishes: &mut Wishes) -> Result<()> {
-        let all = desired::all(
-            &wishes.own,
+    async fn reconcile(&self, wishes: &mut ConfiguredSubscriptions) -> Result<()> {
+        let all = desired::desired_subscriptions(
+            &wishes.subscriptions,
             &wishes.offers,
             &self.node.trust.view(),
             &self.node.name,
         );
         let before = lock(&self.desired).clone();
-        if all == before && wishes.is_followed {
+        if all == before && wishes.tasks_started {
             return Ok(());
         }
         let ids = Vec::from_iter(all.keys().cloned());
@@ -105,19 +105,19 @@ impl Consumer {
             let approved = before
                 .get(id)
                 .into_iter()
-                .flat_map(|then| then.barred.difference(&now.barred));
-            self.subscribers
-                .get(id)
-                .inspect(|subscriber| approved.for_each(|share| subscriber.welcome(share.clone())));
+                .flat_map(|then| then.unapproved.difference(&now.unapproved));
+            self.subscribers.get(id).inspect(|subscriber| {
+                approved.for_each(|share| subscriber.verify_after_approval(share.clone()))
+            });
         }
         *lock(&self.desired) = all;
-        retire::the_rest(&self.node, &self.subscribers).await
+        retire::retire_unused(&self.node, &self.subscribers).await
     }
 
     async fn follow_approvals(self) -> Result<()> {
         let mut views = self.node.trust.watch();
         loop {
-            self.reconcile(&mut *self.wishes.lock().await).await?;
+            self.reconcile(&mut *self.configured.lock().await).await?;
             views.changed().await?;
         }
     }
@@ -125,8 +125,8 @@ impl Consumer {
     async fn forget_retired(self) -> Result<()> {
         let mut days = every(Duration::from_secs(86_400), Utc::now());
         while days.next().await.is_some() {
-            let _steady = self.wishes.lock().await;
-            retire::feeds(&self.node, &self.subscribers).await?;
+            let _steady = self.configured.lock().await;
+            retire::retire_feeds(&self.node, &self.subscribers).await?;
         }
         Ok(())
     }
@@ -170,10 +170,11 @@ impl Consumer {
 #[async_trait]
 impl Role for Consumer {
     async fn configure(&self, config: &Config) -> Result<()> {
-        let mut wishes = self.wishes.lock().await;
-        (wishes.own, wishes.offers) = (config.subscriptions.clone(), config.offers.clone());
+        let mut wishes = self.configured.lock().await;
+        (wishes.subscriptions, wishes.offers) =
+            (config.subscriptions.clone(), config.offers.clone());
         self.reconcile(&mut wishes).await?;
-        if !std::mem::replace(&mut wishes.is_followed, true) {
+        if !std::mem::replace(&mut wishes.tasks_started, true) {
             self.node.scope.supervise(
                 cause!("task-following-approvals", "following approvals"),
                 self,

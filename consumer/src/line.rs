@@ -13,16 +13,18 @@ use towpath_node::lock;
 use towpath_store::Batch;
 use towpath_wire::{Cause, Epoch, Head, Receipt, ShareId, cause};
 
-use crate::{feed, packets::Window, receipts::Heading, subscription::Common};
+use crate::{
+    feed, packets::PacketWindow, receipts::ReceiptHeader, subscription::SubscriptionContext,
+};
 
 /// A producer sends a head every five seconds.
-const SILENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A pause between its messages that is longer than this is an interruption.
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MAX_MESSAGE_GAP: Duration = Duration::from_secs(15);
 /// A share may be stalled for this long before its heads say so.
-const UNTOLD_STALL: Duration = Duration::from_secs(30);
+const HALT_REPORT_DELAY: Duration = Duration::from_secs(30);
 /// The changes of an interruption are heard of within this time of its end.
-const AFTERMATH: Duration = Duration::from_secs(10);
+const BACKLOG_ARRIVAL_DELAY: Duration = Duration::from_secs(10);
 
 /// A time in which the producer could not tell of its changes.
 #[derive(Clone, Copy)]
@@ -34,7 +36,7 @@ struct Interruption {
 impl Interruption {
     /// Joins it with one that it follows closely.
     fn after(self, earlier: Option<Self>) -> Self {
-        match earlier.filter(|earlier| self.start <= earlier.end + AFTERMATH) {
+        match earlier.filter(|earlier| self.start <= earlier.end + BACKLOG_ARRIVAL_DELAY) {
             Some(earlier) => Self {
                 start: self.start.min(earlier.start),
                 ..self
@@ -45,7 +47,7 @@ impl Interruption {
 
     /// How old a change may have been when it was heard of at that time.
     fn age_at(self, heard_at: Instant) -> Duration {
-        if heard_at <= self.end + AFTERMATH {
+        if heard_at <= self.end + BACKLOG_ARRIVAL_DELAY {
             heard_at - self.start
         } else {
             Duration::ZERO
@@ -53,25 +55,25 @@ impl Interruption {
     }
 }
 
-pub(crate) struct Line {
-    pub(crate) common: Common,
+pub(crate) struct ProducerSession {
+    pub(crate) common: SubscriptionContext,
     pub(crate) share: ShareId,
-    pub(crate) window: Window,
+    pub(crate) window: PacketWindow,
     pub(crate) received_bytes: AtomicU64,
-    heard_at: Mutex<Option<Instant>>,
+    last_message_at: Mutex<Option<Instant>>,
     interruption: Mutex<Option<Interruption>>,
     /// Why the last request got no answer.
     unanswered: Mutex<Option<Cause>>,
 }
 
-impl Line {
-    pub(crate) fn new(common: &Common, share: &ShareId) -> Arc<Self> {
+impl ProducerSession {
+    pub(crate) fn new(common: &SubscriptionContext, share: &ShareId) -> Arc<Self> {
         Arc::new(Self {
-            window: Window::new(common.node.packet_size, common.settings.bandwidth),
+            window: PacketWindow::new(common.node.packet_size, common.settings.bandwidth),
             common: common.clone(),
             share: share.clone(),
             received_bytes: AtomicU64::new(0),
-            heard_at: Mutex::default(),
+            last_message_at: Mutex::default(),
             interruption: Mutex::default(),
             unanswered: Mutex::default(),
         })
@@ -79,14 +81,14 @@ impl Line {
 
     /// They are sent once the batch is committed.
     pub(crate) fn add_receipts(&self, batch: &mut Batch, receipts: Vec<(Option<Epoch>, Receipt)>) {
-        Heading::new(&self.share, &self.common.settings).add(batch, receipts);
+        ReceiptHeader::new(&self.share, &self.common.settings).add(batch, receipts);
     }
 
     /// Notes that the producer has spoken.
-    pub(crate) fn hear(&self) {
+    pub(crate) fn note_message(&self) {
         let now = Instant::now();
-        let before = lock(&self.heard_at).replace(now);
-        if let Some(before) = before.filter(|before| now - *before > LONGEST_PAUSE) {
+        let before = lock(&self.last_message_at).replace(now);
+        if let Some(before) = before.filter(|before| now - *before > MAX_MESSAGE_GAP) {
             self.note_interruption(before);
         }
     }
@@ -95,7 +97,7 @@ impl Line {
     pub(crate) fn note_head(&self, head: &Head) {
         if head.halted.is_some() {
             let now = Instant::now();
-            self.note_interruption(now.checked_sub(UNTOLD_STALL).unwrap_or(now));
+            self.note_interruption(now.checked_sub(HALT_REPORT_DELAY).unwrap_or(now));
         }
     }
 
@@ -120,8 +122,8 @@ impl Line {
             })
     }
 
-    pub(crate) fn heard_at(&self) -> Option<Instant> {
-        *lock(&self.heard_at)
+    pub(crate) fn last_message_at(&self) -> Option<Instant> {
+        *lock(&self.last_message_at)
     }
 
     pub(crate) fn unanswered(&self) -> Option<Cause> {
@@ -137,19 +139,19 @@ impl Line {
         if lock(&self.unanswered).replace(why.clone()).as_ref() != Some(&why) {
             tracing::warn!(
                 "{}: {why}",
-                feed::name(&self.common.settings.id(), &self.share)
+                feed::feed_name(&self.common.settings.id(), &self.share)
             );
         }
     }
 
     /// Counts content that has just come, and waits as long as `bandwidth` asks for it.
-    pub(crate) async fn pay_for(&self, bytes: usize) {
+    pub(crate) async fn throttle(&self, bytes: usize) {
         self.received_bytes.fetch_add(bytes as u64, Relaxed);
-        self.common.link.pay_for(bytes).await;
+        self.common.link.throttle(bytes).await;
     }
 
     /// Why the feed cannot know whether it has everything.
-    pub(crate) fn cut_off(&self, has_answered: bool) -> Option<Cause> {
+    pub(crate) fn why_disconnected(&self, has_answered: bool) -> Option<Cause> {
         if !self.common.node.post.bus().status().connected {
             return Some(cause!(
                 "broker-not-connected",
@@ -157,8 +159,8 @@ impl Line {
             ));
         }
         let source = &self.share.source;
-        let silence = match self.heard_at().map(|at| at.elapsed()) {
-            Some(silent) if silent > SILENCE => Some(cause!(
+        let silence = match self.last_message_at().map(|at| at.elapsed()) {
+            Some(silent) if silent > SILENCE_TIMEOUT => Some(cause!(
                 "source-silent",
                 "{node} has said nothing for {seconds} s; check that it is running",
                 node = source,

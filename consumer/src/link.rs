@@ -11,11 +11,11 @@ use towpath_node::lock;
 use crate::guard::GuardedClients;
 
 /// So many that a few stalled producers cannot take them all.
-const MOST_DOWNLOADS: usize = 256;
+const MAX_DOWNLOADS: usize = 256;
 /// Time that was not used can be made up for, up to this much.
-const SLACK: Duration = Duration::from_millis(100);
+const MAX_BURST: Duration = Duration::from_millis(100);
 
-pub(crate) struct Link {
+pub(crate) struct RateLimiter {
     pub(crate) downloads: Semaphore,
     pub(crate) clients: GuardedClients,
     bytes_per_second: Option<u64>,
@@ -23,10 +23,10 @@ pub(crate) struct Link {
     clear_at: Mutex<Instant>,
 }
 
-impl Link {
+impl RateLimiter {
     pub(crate) fn new(bytes_per_second: Option<u64>) -> Self {
         Self {
-            downloads: Semaphore::new(MOST_DOWNLOADS),
+            downloads: Semaphore::new(MAX_DOWNLOADS),
             clients: GuardedClients::default(),
             bytes_per_second,
             clear_at: Mutex::new(Instant::now()),
@@ -34,7 +34,7 @@ impl Link {
     }
 
     /// Waits until `bandwidth` has room for these bytes, which have just come.
-    pub(crate) async fn pay_for(&self, bytes: usize) {
+    pub(crate) async fn throttle(&self, bytes: usize) {
         if let Some(clear_at) = self.charge(bytes, Instant::now()) {
             sleep_until(clear_at).await;
         }
@@ -45,7 +45,7 @@ impl Link {
             bytes as f64 / self.bytes_per_second.filter(|_| bytes > 0)? as f64,
         );
         let mut clear_at = lock(&self.clear_at);
-        *clear_at = (*clear_at).max(now.checked_sub(SLACK).unwrap_or(now)) + cost;
+        *clear_at = (*clear_at).max(now.checked_sub(MAX_BURST).unwrap_or(now)) + cost;
         Some(*clear_at)
     }
 }
@@ -56,10 +56,16 @@ mod tests {
 
     #[test]
     fn bytes_take_their_time_and_idle_time_is_not_saved_up() {
-        let (link, second) = (Link::new(Some(1000)), Duration::from_secs(1));
+        let (link, second) = (RateLimiter::new(Some(1000)), Duration::from_secs(1));
         let later = Instant::now() + second * 60;
-        assert_eq!(link.charge(2000, later), Some(later - SLACK + second * 2));
-        assert_eq!(link.charge(1000, later), Some(later - SLACK + second * 3));
-        assert_eq!(Link::new(None).charge(1000, later), None);
+        assert_eq!(
+            link.charge(2000, later),
+            Some(later - MAX_BURST + second * 2)
+        );
+        assert_eq!(
+            link.charge(1000, later),
+            Some(later - MAX_BURST + second * 3)
+        );
+        assert_eq!(RateLimiter::new(None).charge(1000, later), None);
     }
 }

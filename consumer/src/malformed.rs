@@ -11,22 +11,22 @@ use towpath_wire::{
     Cause, Epoch, Frame, Invalid, Outcome, Receipt, Rejected, ShareId, cause, cause::beside,
 };
 
-use crate::receipts::Heading;
+use crate::receipts::ReceiptHeader;
 
 const LANE: &str = "malformed";
 /// Older ones make room for newer.
-const KEPT: usize = 1000;
+const MAX_PARKED: usize = 1000;
 
-pub(crate) struct Malformed {
+pub(crate) struct MalformedParking {
     node: Arc<Node>,
     subscription: Arc<Subscription>,
-    jobs: Jobs<Payload>,
+    jobs: Jobs<MalformedPayload>,
 }
 
 /// The reason why a job cannot be done.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Payload {
+enum MalformedPayload {
     Coded {
         #[serde(flatten, with = "beside::Reason")]
         reason: Cause,
@@ -35,7 +35,7 @@ enum Payload {
     Text(Cause),
 }
 
-impl Malformed {
+impl MalformedParking {
     pub(crate) fn start(
         node: &Arc<Node>,
         subscription: Arc<Subscription>,
@@ -68,7 +68,7 @@ impl Malformed {
             .join(".")
             .parse()
         {
-            Heading::new(&share, &self.subscription)
+            ReceiptHeader::new(&share, &self.subscription)
                 .add(&mut batch, vec![(None, parked(0, why.0.clone()))]);
         }
         self.node.store.commit(batch).await.map(drop)
@@ -83,7 +83,7 @@ impl Malformed {
         if items.is_empty() {
             return Ok(());
         }
-        let items = &items[..items.len().min(KEPT)];
+        let items = &items[..items.len().min(MAX_PARKED)];
         let label = |item: &Rejected| format!("{:.300}", format!("{:?}", item.path));
         let mut batch = self.parking(items.iter().map(|item| (label(item), &item.reason)));
         let receipt = |item: &Rejected| {
@@ -92,7 +92,7 @@ impl Malformed {
                 parked(item.seq, item.reason.0.about(label(item))),
             )
         };
-        Heading::new(share, &self.subscription)
+        ReceiptHeader::new(share, &self.subscription)
             .add(&mut batch, items.iter().map(receipt).collect());
         self.node.store.commit(batch).await.map(drop)
     }
@@ -110,11 +110,12 @@ impl Malformed {
                 label,
                 head_start: Default::default(),
                 bytes: 0,
-                payload: Payload::Coded {
+                payload: MalformedPayload::Coded {
                     reason: reason.clone(),
                 },
             };
-            self.jobs.add_parked(&mut batch, job, &reason, KEPT as u32);
+            self.jobs
+                .add_parked(&mut batch, job, &reason, MAX_PARKED as u32);
         }
         batch
     }
@@ -122,7 +123,8 @@ impl Malformed {
     /// `parked retry` cannot mend these.
     async fn park_again(self: Arc<Self>) -> Result<()> {
         let mut scheduler = Scheduler::new(self.jobs.clone(), vec![Lane::new(LANE, 32)], |job| {
-            let (Payload::Coded { reason } | Payload::Text(reason)) = &job.payload;
+            let (MalformedPayload::Coded { reason } | MalformedPayload::Text(reason)) =
+                &job.payload;
             std::future::ready(Err::<(), _>(Fault::Park(reason.clone())))
         });
         loop {

@@ -13,14 +13,14 @@ use towpath_disk::Guard;
 use towpath_wire::ShareId;
 
 /// Where a feed saves.
-pub(crate) struct Place {
+pub(crate) struct FeedDestination {
     /// A folder, or a database's URL.
     pub(crate) name: OsString,
     /// The way there from the state folder. `None` for a database on a server.
     pub(crate) from_state: Option<PathBuf>,
 }
 
-impl Place {
+impl FeedDestination {
     pub(crate) fn of(state_dir: &Path, settings: &Subscription, share: &ShareId) -> Self {
         let path = match &settings.into {
             Destination::Folder(into) => Some(into.folder(share)),
@@ -28,7 +28,7 @@ impl Place {
         };
         Self {
             name: settings.place(Some(share)),
-            from_state: path.map(|path| way(state_dir, &path)),
+            from_state: path.map(|path| relative_path(state_dir, &path)),
         }
     }
 
@@ -69,7 +69,7 @@ impl Place {
     }
 }
 
-fn way(from: &Path, to: &Path) -> PathBuf {
+fn relative_path(from: &Path, to: &Path) -> PathBuf {
     let common = from
         .components()
         .zip(to.components())

@@ -17,44 +17,44 @@ use towpath_node::{AskError, lock};
 use towpath_store::Fault;
 use towpath_wire::{Body, Cause, Hash, Read, Refusal, cause};
 
-use crate::line::Line;
+use crate::line::ProducerSession;
 
 /// Long enough for one packet on a very thin link. A producer that restarts answers at once.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PACKET_TIMEOUT: Duration = Duration::from_secs(120);
 /// The most bytes that a feed has asked for and not yet been given.
-const MOST_IN_FLIGHT: u32 = 4 << 20;
+const MAX_BYTES_IN_FLIGHT: u32 = 4 << 20;
 /// The window grows while answers come quicker than the first, and shrinks while they are slower than the second.
-const TARGET: Range<Duration> = Duration::from_secs(2)..Duration::from_secs(6);
+const TARGET_LATENCY: Range<Duration> = Duration::from_secs(2)..Duration::from_secs(6);
 
 /// How many packets a feed may be waiting for. On a thin link that is few, so that notices and
 /// answers do not queue behind them for long.
-pub(crate) struct Window {
+pub(crate) struct PacketWindow {
     packet_size: u32,
     permits: Semaphore,
     size: Mutex<usize>,
-    most: usize,
+    max_size: usize,
 }
 
-impl Window {
+impl PacketWindow {
     pub(crate) fn new(packet_size: u32, bandwidth: Option<u64>) -> Self {
-        let second = bandwidth.map_or(MOST_IN_FLIGHT, |rate| {
-            rate.min(MOST_IN_FLIGHT.into()) as u32
+        let second = bandwidth.map_or(MAX_BYTES_IN_FLIGHT, |rate| {
+            rate.min(MAX_BYTES_IN_FLIGHT.into()) as u32
         });
         let packet_size = packet_size.min(second);
         Self {
             packet_size,
             permits: Semaphore::new(1),
             size: Mutex::new(1),
-            most: (second / packet_size).min(64) as usize,
+            max_size: (second / packet_size).min(64) as usize,
         }
     }
 
     fn adapt(&self, permit: SemaphorePermit, took: Duration) {
         let mut size = lock(&self.size);
-        if took < TARGET.start && *size < self.most {
+        if took < TARGET_LATENCY.start && *size < self.max_size {
             *size += 1;
             self.permits.add_permits(1);
-        } else if took > TARGET.end && *size > 1 {
+        } else if took > TARGET_LATENCY.end && *size > 1 {
             *size -= 1;
             permit.forget();
         }
@@ -62,15 +62,15 @@ impl Window {
 }
 
 #[derive(Clone)]
-pub(crate) struct Packets {
-    line: Arc<Line>,
+pub(crate) struct BrokerFetcher {
+    line: Arc<ProducerSession>,
     hash: Hash,
     /// What it means if the producer no longer has the content.
     gone: fn() -> Fault,
 }
 
-impl Packets {
-    pub(crate) fn new(line: &Arc<Line>, hash: Hash, gone: fn() -> Fault) -> Self {
+impl BrokerFetcher {
+    pub(crate) fn new(line: &Arc<ProducerSession>, hash: Hash, gone: fn() -> Fault) -> Self {
         Self {
             line: line.clone(),
             hash,
@@ -89,7 +89,7 @@ impl Packets {
                 .clone()
                 .read(offset..end.min(offset + u64::from(size))))
         });
-        in_order(stream::iter(reads), window.most.div_ceil(2)).boxed()
+        read_ahead(stream::iter(reads), window.max_size.div_ceil(2)).boxed()
     }
 
     /// It takes several packets if the producer's `packet_size` is the smaller.
@@ -97,7 +97,7 @@ impl Packets {
         let (mut bytes, length) = (Vec::new(), (range.end - range.start) as usize);
         while bytes.len() < length {
             match self
-                .ask(
+                .request(
                     range.start + bytes.len() as u64,
                     (length - bytes.len()) as u32,
                     false,
@@ -115,10 +115,11 @@ impl Packets {
     }
 
     pub(crate) async fn chunks(&self, offset: u64) -> Result<Bytes, Fault> {
-        self.ask(offset, self.line.window.packet_size, true).await
+        self.request(offset, self.line.window.packet_size, true)
+            .await
     }
 
-    async fn ask(&self, offset: u64, length: u32, chunks: bool) -> Result<Bytes, Fault> {
+    async fn request(&self, offset: u64, length: u32, chunks: bool) -> Result<Bytes, Fault> {
         let (line, window) = (&self.line, &self.line.window);
         let read = Read {
             share: line.share.share.clone(),
@@ -136,7 +137,7 @@ impl Packets {
             .common
             .node
             .post
-            .ask(&line.share.source, Body::Read(read), PATIENCE)
+            .ask(&line.share.source, Body::Read(read), PACKET_TIMEOUT)
             .await
         {
             Ok(Body::Packet(packet)) => packet,
@@ -150,8 +151,8 @@ impl Packets {
             Err(error) => return Err(failed(error)),
         };
         let took = asked_at.elapsed();
-        line.hear();
-        line.pay_for(packet.weight()).await;
+        line.note_message();
+        line.throttle(packet.weight()).await;
         window.adapt(permit, took);
         packet.open(length).map_err(failed)
     }
@@ -162,7 +163,7 @@ fn failed(why: impl std::fmt::Display) -> Fault {
 }
 
 /// Runs a few reads ahead, each as a task of its own, and gives their results in order.
-pub(crate) fn in_order<F>(
+pub(crate) fn read_ahead<F>(
     reads: impl Stream<Item = Result<F, Fault>>,
     ahead: usize,
 ) -> impl Stream<Item = Result<Bytes, Fault>>

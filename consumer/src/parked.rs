@@ -4,11 +4,11 @@ use anyhow::Result;
 use towpath_store::{Batch, ParkedJob, Store};
 use towpath_wire::{Epoch, Outcome, Receipt, ShareId};
 
-use crate::{Subscribers, feed, files, receipts::Heading, tables};
+use crate::{RunningSubscribers, feed, files, receipts::ReceiptHeader, tables};
 
 pub(crate) async fn add_receipts(
     store: &Store,
-    subscribers: &Subscribers,
+    subscribers: &RunningSubscribers,
     jobs: &[ParkedJob],
     outcome: Outcome,
     batch: &mut Batch,
@@ -17,7 +17,7 @@ pub(crate) async fn add_receipts(
     let feeds: Vec<(String, String, i64)> = feeds.fetch_all(store.reader()).await?;
     for (subscription, share, created_at) in feeds {
         let share: ShareId = share.parse()?;
-        let owners = feed::owner_names(&subscription, &share);
+        let owners = feed::job_owners(&subscription, &share);
         let own = jobs.iter().filter(|job| owners.contains(&job.owner));
         let receipts: Vec<(Option<Epoch>, Receipt)> = own
             .filter_map(|job| {
@@ -26,8 +26,8 @@ pub(crate) async fn add_receipts(
             })
             .collect();
         let heading = match subscribers.get(&subscription) {
-            Some(subscriber) => Heading::new(&share, &subscriber.settings),
-            None => Heading {
+            Some(subscriber) => ReceiptHeader::new(&share, &subscriber.settings),
+            None => ReceiptHeader {
                 share: &share,
                 subscription,
                 group: None,

@@ -6,13 +6,13 @@ use towpath_store::Batch;
 use towpath_wire::{Body, Epoch, Name, Receipt, Receipts, ShareId, outbox::in_messages};
 
 /// What all receipts of one feed have in common.
-pub(crate) struct Heading<'a> {
+pub(crate) struct ReceiptHeader<'a> {
     pub(crate) share: &'a ShareId,
     pub(crate) subscription: String,
     pub(crate) group: Option<Name>,
 }
 
-impl<'a> Heading<'a> {
+impl<'a> ReceiptHeader<'a> {
     pub(crate) fn new(share: &'a ShareId, subscription: &Subscription) -> Self {
         let group = subscription
             .to_folder()

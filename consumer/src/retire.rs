@@ -16,12 +16,12 @@ use towpath_node::{Node, blocking};
 use towpath_store::now;
 use towpath_wire::{Body, Progress, ShareId, cause};
 
-use crate::{Subscribers, feed, files};
+use crate::{RunningSubscribers, feed, files};
 
-const KEPT_FOR_MS: i64 = 30 * 86_400_000;
+const RETENTION_MS: i64 = 30 * 86_400_000;
 
-pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<()> {
-    feeds(node, running).await?;
+pub(crate) async fn retire_unused(node: &Arc<Node>, running: &RunningSubscribers) -> Result<()> {
+    retire_feeds(node, running).await?;
     node.scope.supervise(
         cause!("task-deleting-queues", "deleting unused queues"),
         &(node.clone(), running.clone()),
@@ -31,7 +31,7 @@ pub(crate) async fn the_rest(node: &Arc<Node>, running: &Subscribers) -> Result<
 }
 
 /// Ends those that no subscription follows, and forgets those that ended long ago.
-pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
+pub(crate) async fn retire_feeds(node: &Node, running: &RunningSubscribers) -> Result<()> {
     let feeds = sqlx::query_as::<_, (i64, String, String, Vec<u8>, Option<i64>)>(
         "SELECT id, subscription, share, place, ended_at FROM feeds",
     );
@@ -47,9 +47,9 @@ pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
                         .bind(now())
                         .bind(id)])
                     .await?;
-                tell_ended(node, subscription, share);
+                send_ended(node, subscription, share);
             }
-            Some(ended_at) if ended_at < now() - KEPT_FOR_MS => {
+            Some(ended_at) if ended_at < now() - RETENTION_MS => {
                 let label = files::work_label(&node.name, &subscription, &share);
                 let place = PathBuf::from(OsString::from_vec(place));
                 let guard = Guard::new(&node.state_dir, &place);
@@ -76,7 +76,11 @@ pub(crate) async fn feeds(node: &Node, running: &Subscribers) -> Result<()> {
 
 /// Hands a subscription the feeds that filled its folders or tables under an id that is no longer in use,
 /// so that giving it a `name` does not fetch everything again.
-pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String]) -> Result<()> {
+pub(crate) async fn inherit_feeds(
+    node: &Node,
+    heir: &Subscription,
+    in_use: &[String],
+) -> Result<()> {
     let feeds = sqlx::query_as("SELECT id, subscription, share, place FROM feeds ORDER BY id DESC");
     let feeds: Vec<(i64, String, String, Vec<u8>)> = feeds.fetch_all(node.store.reader()).await?;
     let mut taken = Vec::from_iter(
@@ -92,14 +96,14 @@ pub(crate) async fn hand_down(node: &Node, heir: &Subscription, in_use: &[String
             && !taken.contains(&name)
         {
             feed::rename(&node.store, *id, former, &heir.id(), &share).await?;
-            tell_ended(node, former.clone(), share);
+            send_ended(node, former.clone(), share);
             taken.push(name);
         }
     }
     Ok(())
 }
 
-fn tell_ended(node: &Node, subscription: String, ShareId { source, share }: ShareId) {
+fn send_ended(node: &Node, subscription: String, ShareId { source, share }: ShareId) {
     let last = Progress {
         share,
         subscription,
@@ -112,7 +116,7 @@ fn tell_ended(node: &Node, subscription: String, ShareId { source, share }: Shar
     node.post.tell(&source, Body::Progress(last));
 }
 
-async fn delete_queues((node, running): (Arc<Node>, Subscribers)) -> Result<()> {
+async fn delete_queues((node, running): (Arc<Node>, RunningSubscribers)) -> Result<()> {
     node.post.bus().connected().await;
     let queues: Vec<String> = sqlx::query_scalar("SELECT name FROM queues")
         .fetch_all(node.store.reader())

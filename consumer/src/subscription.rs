@@ -20,53 +20,56 @@ use towpath_wire::{
 };
 
 use crate::{
-    desired::Desired,
-    feed::{self, AnyFeed},
+    desired::DesiredSubscription,
+    feed::{self, RunningFeed},
     files,
-    link::Link,
-    malformed::Malformed,
+    link::RateLimiter,
+    malformed::MalformedParking,
     retire,
-    tables::{self, Pool},
+    tables::{self, ConnectionPool},
 };
 
 pub(crate) struct Subscriber {
     pub(crate) settings: Arc<Subscription>,
     pub(crate) queue: Queue,
     /// The shares that it matches, and lacks the approval for.
-    barred: BTreeSet<ShareId>,
-    common: Common,
+    unapproved: BTreeSet<ShareId>,
+    common: SubscriptionContext,
     /// Its feeds of rows share these connections.
-    pool: Arc<Pool>,
-    feeds: Mutex<BTreeMap<ShareId, Arc<dyn AnyFeed>>>,
+    pool: Arc<ConnectionPool>,
+    feeds: Mutex<BTreeMap<ShareId, Arc<dyn RunningFeed>>>,
     /// Held while a feed is looked for and started.
     starting: tokio::sync::Mutex<()>,
     /// The last share that was not followed for lack of room.
-    turned_away: Mutex<Option<ShareId>>,
+    over_limit: Mutex<Option<ShareId>>,
 }
 
 /// What the feeds of one subscription have in common.
 #[derive(Clone)]
-pub(crate) struct Common {
+pub(crate) struct SubscriptionContext {
     pub(crate) node: Arc<Node>,
     pub(crate) scope: Scope,
     pub(crate) settings: Arc<Subscription>,
     /// By `start`, files from before this are not wanted.
     pub(crate) since: Option<DateTime<Utc>>,
-    pub(crate) link: Arc<Link>,
-    pub(crate) malformed: Arc<Malformed>,
-    pub(crate) neighbours: Arc<files::Neighbours>,
+    pub(crate) link: Arc<RateLimiter>,
+    pub(crate) malformed: Arc<MalformedParking>,
+    pub(crate) neighbours: Arc<files::FolderWriters>,
 }
 
 impl Subscriber {
     /// `in_use` has the ids of all the node's subscriptions.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        Desired { settings, barred }: Desired,
+        DesiredSubscription {
+            settings,
+            unapproved: barred,
+        }: DesiredSubscription,
         in_use: &[String],
-        neighbours: &Arc<files::Neighbours>,
+        neighbours: &Arc<files::FolderWriters>,
         scope: Scope,
     ) -> Result<Arc<Self>> {
-        retire::hand_down(node, &settings, in_use).await?;
+        retire::inherit_feeds(node, &settings, in_use).await?;
         let (queue, settings, store) =
             (settings.queue(&node.name), Arc::new(settings), &node.store);
         let register = sqlx::query(
@@ -81,15 +84,15 @@ impl Subscriber {
         let created =
             sqlx::query_scalar("SELECT created_at FROM queues WHERE name = ?").bind(&queue.name);
         let created = towpath_store::time(created.fetch_one(store.reader()).await?);
-        let common = Common {
+        let common = SubscriptionContext {
             node: node.clone(),
             since: match settings.to_folder().map_or(Start::All, |into| into.start) {
                 Start::All => None,
                 Start::Now => Some(created),
                 Start::Last(age) => Some(created - age),
             },
-            link: Arc::new(Link::new(settings.bandwidth)),
-            malformed: Malformed::start(node, settings.clone(), &scope),
+            link: Arc::new(RateLimiter::new(settings.bandwidth)),
+            malformed: MalformedParking::start(node, settings.clone(), &scope),
             settings: settings.clone(),
             scope: scope.clone(),
             neighbours: neighbours.clone(),
@@ -97,12 +100,12 @@ impl Subscriber {
         let subscriber = Arc::new(Self {
             settings,
             queue,
-            barred,
+            unapproved: barred,
             common,
             pool: Arc::default(),
             feeds: Mutex::default(),
             starting: Default::default(),
-            turned_away: Mutex::default(),
+            over_limit: Mutex::default(),
         });
 
         subscriber.resume_feeds().await?;
@@ -125,7 +128,7 @@ impl Subscriber {
         self.settings.id() == name || self.settings.from.to_string() == name
     }
 
-    fn feeds(&self) -> Vec<Arc<dyn AnyFeed>> {
+    fn feeds(&self) -> Vec<Arc<dyn RunningFeed>> {
         lock(&self.feeds).values().cloned().collect()
     }
 
@@ -160,18 +163,18 @@ impl Subscriber {
     }
 
     fn wants(&self, share: &ShareId) -> bool {
-        self.settings.from.matches(share) && !self.barred.contains(share)
+        self.settings.from.matches(share) && !self.unapproved.contains(share)
     }
 
     /// Starts it if need be. `None` for a share that is not to be followed.
-    async fn feed(&self, share: ShareId) -> Result<Option<Arc<dyn AnyFeed>>> {
+    async fn feed(&self, share: ShareId) -> Result<Option<Arc<dyn RunningFeed>>> {
         let _alone = self.starting.lock().await;
         let running = lock(&self.feeds).get(&share).cloned();
         if running.is_some() || !self.wants(&share) {
             return Ok(running);
         }
         if self.expected_feeds().len() >= MAX_FOLLOWED {
-            if lock(&self.turned_away).replace(share.clone()).is_none() {
+            if lock(&self.over_limit).replace(share.clone()).is_none() {
                 tracing::warn!(
                     "{} follows {MAX_FOLLOWED} shares, and has no room for {share}",
                     self.settings.id()
@@ -179,17 +182,17 @@ impl Subscriber {
             }
             return Ok(None);
         }
-        *lock(&self.turned_away) = None;
+        *lock(&self.over_limit) = None;
         self.start_feed(share).await.map(Some)
     }
 
-    async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn AnyFeed>> {
-        let feed: Arc<dyn AnyFeed> = match self.settings.into.clone() {
+    async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn RunningFeed>> {
+        let feed: Arc<dyn RunningFeed> = match self.settings.into.clone() {
             Destination::Folder(into) => {
-                files::Feed::start(self.common.clone(), into, share.clone()).await?
+                files::FileFeed::start(self.common.clone(), into, share.clone()).await?
             }
             Destination::Tables(into) => {
-                tables::Feed::start(self.common.clone(), into, self.pool.clone(), share.clone())
+                tables::RowFeed::start(self.common.clone(), into, self.pool.clone(), share.clone())
                     .await?
             }
         };
@@ -207,21 +210,21 @@ impl Subscriber {
             }
             while let Some(delivery) = deliveries.next().await {
                 // A busy member lets go of the queue, and of this offer, so that the others get them.
-                if timeout(Duration::from_millis(500), self.until_room())
+                if timeout(Duration::from_millis(500), self.wait_for_capacity())
                     .await
                     .is_err()
                 {
                     break;
                 }
-                self.hand_on(delivery).await?;
+                self.dispatch(delivery).await?;
             }
             drop(deliveries);
-            self.until_room().await?;
+            self.wait_for_capacity().await?;
         }
     }
 
     /// Waits until a group's member has a hand free. Others take all that comes.
-    async fn until_room(&self) -> Result<()> {
+    async fn wait_for_capacity(&self) -> Result<()> {
         while let Some(into) = self
             .settings
             .to_folder()
@@ -229,7 +232,7 @@ impl Subscriber {
         {
             let mut working = 0;
             for feed in self.feeds() {
-                working += feed.offers().await?;
+                working += feed.offers_in_progress().await?;
             }
             if working < into.parallel {
                 break;
@@ -254,7 +257,7 @@ impl Subscriber {
         Ok(())
     }
 
-    async fn hand_on(
+    async fn dispatch(
         &self,
         Incoming {
             frame,
@@ -290,7 +293,7 @@ impl Subscriber {
             None => None,
         };
         match feed {
-            Some(feed) => feed.hear(message.body, ack).await,
+            Some(feed) => feed.deliver(message.body, ack).await,
             None => ack.done(),
         }
         Ok(())
@@ -308,7 +311,7 @@ impl Subscriber {
         found.is_some()
     }
 
-    fn expected_feeds(&self) -> Vec<Arc<dyn AnyFeed>> {
+    fn expected_feeds(&self) -> Vec<Arc<dyn RunningFeed>> {
         self.feeds()
             .into_iter()
             .filter(|feed| !feed.is_retired())
@@ -351,14 +354,16 @@ impl Subscriber {
         );
         for feed in feeds {
             replies
-                .send(Reply::Verified(feed.verify_by_hand(repair, replies).await?))
+                .send(Reply::Verified(
+                    feed.verify_on_request(repair, replies).await?,
+                ))
                 .await?;
         }
         Ok(())
     }
 
     /// Follows a share that has just been approved, and compares what is here with it.
-    pub(crate) fn welcome(self: &Arc<Self>, share: ShareId) {
+    pub(crate) fn verify_after_approval(self: &Arc<Self>, share: ShareId) {
         let (name, state) = (
             cause!(
                 "task-verifying-approved",
@@ -382,7 +387,7 @@ impl Subscriber {
                 // The feed's own status says why it cannot be done yet.
                 while feed
                     .clone()
-                    .verify_by_hand(subscriber.settings.repair, &steps)
+                    .verify_on_request(subscriber.settings.repair, &steps)
                     .await?
                     .error
                     .is_some()
@@ -417,7 +422,7 @@ impl Subscriber {
         }
         let is_full = statuses.len() >= MAX_FOLLOWED;
         let first = &mut statuses[0];
-        if let Some(share) = lock(&self.turned_away).as_ref().filter(|_| is_full) {
+        if let Some(share) = lock(&self.over_limit).as_ref().filter(|_| is_full) {
             first.problems.push(cause!(
                 "too-many-shares",
                 "it follows {limit} shares, which is the limit, and leaves out others such as {share}; \

@@ -8,32 +8,32 @@ use towpath_store::{Job, now};
 use towpath_wire::{Outcome, Receipt, RelPath};
 
 use super::{
-    Feed, Task,
-    commit::Round,
-    place::{Act, Step},
-    plan::{Action, Origin, Situation, plan},
-    records::{Record, Saved},
+    FileFeed, FileTask,
+    commit::FileRound,
+    place::{SinkChange, SinkOperation},
+    plan::{FileAction, ItemOrigin, PlanContext, plan},
+    records::{FileRecord, SavedFile},
     renames::link_twins,
-    standing::Standing,
+    standing::FileCheckpoint,
 };
 
 /// What is on its way to one path, oldest first.
 #[derive(Default)]
-struct Pending {
-    jobs: Vec<Job<Task>>,
+struct PendingChanges {
+    jobs: Vec<Job<FileTask>>,
     /// Of `on_saved`.
-    calls: Vec<Job<Task>>,
+    calls: Vec<Job<FileTask>>,
     /// Items of this same round.
-    tasks: Vec<(Task, Action)>,
+    tasks: Vec<(FileTask, FileAction)>,
 }
 
 pub(super) async fn accept(
-    feed: &Feed,
-    standing: &Standing,
-    tasks: Vec<Task>,
-    origin: Origin,
-) -> Result<Round> {
-    let (settings, mut round) = (&feed.common.settings, Round::default());
+    feed: &FileFeed,
+    standing: &FileCheckpoint,
+    tasks: Vec<FileTask>,
+    origin: ItemOrigin,
+) -> Result<FileRound> {
+    let (settings, mut round) = (&feed.common.settings, FileRound::default());
     let tasks: Vec<_> = tasks
         .into_iter()
         .filter(|task| feed.into.selector.selects(&task.item.path))
@@ -44,9 +44,9 @@ pub(super) async fn accept(
     let paths = || tasks.iter().map(|task| &task.item.path);
     let (stored, jobs) = tokio::try_join!(
         feed.records.get(paths()),
-        feed.jobs.with_keys(paths().map(RelPath::key))
+        feed.downloads.with_keys(paths().map(RelPath::key))
     )?;
-    let mut pending: HashMap<RelPath, Pending> = HashMap::new();
+    let mut pending: HashMap<RelPath, PendingChanges> = HashMap::new();
     for job in jobs {
         pending
             .entry(job.payload.item.path.clone())
@@ -55,7 +55,7 @@ pub(super) async fn accept(
             .push(job);
     }
     if feed.into.on_saved.is_some() {
-        for call in feed.hooks.with_keys(paths().map(RelPath::key)).await? {
+        for call in feed.hook_calls.with_keys(paths().map(RelPath::key)).await? {
             if call.attempts > 0 && feed.into.group.is_none() {
                 round.failing_calls.insert(call.payload.item.path.clone());
             }
@@ -67,7 +67,7 @@ pub(super) async fn accept(
         }
     }
 
-    let (situation, mut order) = (Situation::of(feed, standing), Vec::new());
+    let (situation, mut order) = (PlanContext::of(feed, standing), Vec::new());
     for mut task in tasks {
         let path = task.item.path.clone();
         let (record, pending) = (
@@ -77,32 +77,32 @@ pub(super) async fn accept(
         let is_pending = !pending.tasks.is_empty() || !pending.jobs.is_empty();
         let action = match plan(record, &task, origin, &situation) {
             // An answer without the content overtook this notice, which saves the download after all.
-            Action::Repeat if task.has_content() && pending.lacks_content() => Action::Save,
+            FileAction::Repeat if task.has_content() && pending.lacks_content() => FileAction::Save,
             action => action,
         };
         let saved = record.and_then(|record| record.saved);
-        let told = Record {
-            passed: action == Action::Pass,
-            ..Record::told(&task, record)
+        let told = FileRecord {
+            skipped: action == FileAction::Skip,
+            ..FileRecord::announced(&task, record)
         };
         match action {
-            Action::Defer => round.deferred = true,
-            Action::Await => {}
-            Action::Repeat if is_pending || !pending.calls.is_empty() => {
+            FileAction::Defer => round.deferred = true,
+            FileAction::AwaitFinished => {}
+            FileAction::Repeat if is_pending || !pending.calls.is_empty() => {
                 let declined = pending.decline(&task).filter(|_| feed.into.group.is_some());
                 round
                     .receipts
                     .extend(declined.map(|receipt| (Some(task.epoch), receipt)));
             }
             // An answer repeats what notices have brought, and those had their receipts.
-            Action::Outdated | Action::Repeat if origin == Origin::Answer => {}
-            Action::Outdated => round.receipt(&task, Outcome::Superseded, None),
-            Action::Repeat => round.unchanged(&task, task.is_shown_by(saved), None),
-            Action::Unlist => {
+            FileAction::Outdated | FileAction::Repeat if origin == ItemOrigin::Listing => {}
+            FileAction::Outdated => round.receipt(&task, Outcome::Superseded, None),
+            FileAction::Repeat => round.unchanged(&task, task.is_shown_by(saved), None),
+            FileAction::Unlist => {
                 let unlisted = record.map(|record| {
                     (
                         path,
-                        Record {
+                        FileRecord {
                             listed: None,
                             ..record.clone()
                         },
@@ -110,15 +110,21 @@ pub(super) async fn accept(
                 });
                 round.records.extend(unlisted);
                 // What was removed before the first listing is of no concern to this feed.
-                if origin == Origin::Notice || (origin == Origin::Answer && standing.started) {
+                if origin == ItemOrigin::Notice
+                    || (origin == ItemOrigin::Listing && standing.started)
+                {
                     round.unchanged(&task, task.is_shown_by(saved), None);
                 }
             }
-            Action::Note | Action::Pass | Action::Save | Action::Retouch | Action::Remove => {
+            FileAction::RecordOnly
+            | FileAction::Skip
+            | FileAction::Save
+            | FileAction::SetAttributes
+            | FileAction::Remove => {
                 task.overtakes = is_pending;
-                pending.give_way(feed, &task, action, &mut round);
+                pending.supersede(feed, &task, action, &mut round);
                 // A first listing and a repair bring old files, which are not late.
-                let is_news = standing.started && !standing.doubts && origin != Origin::Repair;
+                let is_news = standing.started && !standing.doubts && origin != ItemOrigin::Repair;
                 if let Some(age) = task.item.put().and_then(|put| put.age).filter(|_| is_news) {
                     round.backdate(
                         &path,
@@ -131,27 +137,29 @@ pub(super) async fn accept(
             }
         }
     }
-    for Pending { jobs, calls, tasks } in order.iter().filter_map(|path| pending.remove(path)) {
+    for PendingChanges { jobs, calls, tasks } in
+        order.iter().filter_map(|path| pending.remove(path))
+    {
         // A collector saves held versions in turn, and replaces no file that `on_saved` is busy with.
         let is_busy = settings.mode == Mode::Collect && calls.iter().any(|call| !call.parked);
         let in_turn = jobs.len() + tasks.len() > 1
-            || (is_busy && tasks.iter().any(|(_, action)| *action == Action::Save));
+            || (is_busy && tasks.iter().any(|(_, action)| *action == FileAction::Save));
         for (task, action) in tasks {
             if in_turn {
                 round.downloads.push(task)
             } else {
-                carry_out(task, action, origin, &mut round)
+                add_to_round(task, action, origin, &mut round)
             }
         }
     }
     // A repair trusts no file here, and Sarracenia tells no hash to find one by.
-    if settings.mode == Mode::Mirror && origin != Origin::Repair && settings.sr3.is_none() {
+    if settings.mode == Mode::Mirror && origin != ItemOrigin::Repair && settings.sr3.is_none() {
         link_twins(feed, &mut round).await?;
     }
     Ok(round)
 }
 
-impl Pending {
+impl PendingChanges {
     fn lacks_content(&self) -> bool {
         let mut tasks = self
             .jobs
@@ -164,7 +172,7 @@ impl Pending {
     }
 
     /// Hands back an offer of a file that this member has failed with already.
-    fn decline(&self, task: &Task) -> Option<Receipt> {
+    fn decline(&self, task: &FileTask) -> Option<Receipt> {
         let failed = self
             .jobs
             .iter()
@@ -183,11 +191,17 @@ impl Pending {
     }
 
     /// Drops all but the held versions that a collector is still to save, and the download of a busy file.
-    fn give_way(&mut self, feed: &Feed, newer: &Task, action: Action, round: &mut Round) {
-        let collecting = feed.common.settings.mode == Mode::Collect && action != Action::Pass;
-        let is_other = |older: &Task| older.item.version() != newer.item.version();
-        let stays = |older: &Task| collecting && older.is_held() && is_other(older);
-        let is_fetched = |older: &Task| {
+    fn supersede(
+        &mut self,
+        feed: &FileFeed,
+        newer: &FileTask,
+        action: FileAction,
+        round: &mut FileRound,
+    ) {
+        let collecting = feed.common.settings.mode == Mode::Collect && action != FileAction::Skip;
+        let is_other = |older: &FileTask| older.item.version() != newer.item.version();
+        let stays = |older: &FileTask| collecting && older.is_held() && is_other(older);
+        let is_fetched = |older: &FileTask| {
             older.item.version().is_some_and(|version| {
                 feed.slots
                     .turns
@@ -195,11 +209,11 @@ impl Pending {
             })
         };
         // If each version made the one before start over, none would ever arrive.
-        let runs_on = |older: &Task| {
-            action == Action::Save && older.overtakes && is_other(older) && is_fetched(older)
+        let runs_on = |older: &FileTask| {
+            action == FileAction::Save && older.overtakes && is_other(older) && is_fetched(older)
         };
         let goes =
-            |job: &mut Job<Task>| job.parked || !(stays(&job.payload) || runs_on(&job.payload));
+            |job: &mut Job<FileTask>| job.parked || !(stays(&job.payload) || runs_on(&job.payload));
         let jobs = Vec::from_iter(self.jobs.extract_if(.., goes));
         for job in &jobs {
             round.finished.push(job.id);
@@ -207,9 +221,9 @@ impl Pending {
                 round.backdate(&newer.item.path, job.created_at);
             }
         }
-        let tasks = self
-            .tasks
-            .extract_if(.., |(task, action)| *action != Action::Save || !stays(task));
+        let tasks = self.tasks.extract_if(.., |(task, action)| {
+            *action != FileAction::Save || !stays(task)
+        });
         for (older, _) in tasks.filter(|(older, _)| is_other(older)) {
             round.receipt(&older, Outcome::Superseded, None);
         }
@@ -222,25 +236,25 @@ impl Pending {
     }
 }
 
-fn carry_out(task: Task, action: Action, origin: Origin, round: &mut Round) {
+fn add_to_round(task: FileTask, action: FileAction, origin: ItemOrigin, round: &mut FileRound) {
     let saved = round
         .records
         .get(&task.item.path)
         .and_then(|record| record.saved);
     let act = match action {
-        Action::Save if task.has_content() => Act::Write,
-        Action::Save => return round.downloads.push(task),
-        Action::Retouch => Act::Retouch,
-        Action::Remove => Act::Remove,
-        Action::Pass if origin != Origin::Notice => return,
+        FileAction::Save if task.has_content() => SinkOperation::Write,
+        FileAction::Save => return round.downloads.push(task),
+        FileAction::SetAttributes => SinkOperation::SetAttributes,
+        FileAction::Remove => SinkOperation::Remove,
+        FileAction::Skip if origin != ItemOrigin::Notice => return,
         _ => return round.unchanged(&task, task.is_shown_by(saved), None),
     };
-    round.steps.push((Step::new(task, None, saved), act));
+    round.steps.push((SinkChange::new(task, None, saved), act));
 }
 
-impl Task {
+impl FileTask {
     /// Whether what was last saved under its path is what it announces. For a removal, that is nothing.
-    fn is_shown_by(&self, saved: Option<Saved>) -> bool {
+    fn is_shown_by(&self, saved: Option<SavedFile>) -> bool {
         saved.map(|saved| saved.version.hash) == self.item.version().map(|version| version.hash)
     }
 

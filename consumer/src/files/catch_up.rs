@@ -18,16 +18,16 @@ use towpath_config::Mode;
 use towpath_node::AskError;
 use towpath_wire::{Attendance, Body, Cause, List, Page, Refusal, cause, jitter};
 
-use super::{Feed, Input, SEQ, standing::Standing};
+use super::{FileFeed, FileFeedInput, SEQ_JSON_PATH, standing::FileCheckpoint};
 
-const AHEAD: usize = 4;
+const PAGES_AHEAD: usize = 4;
 /// No further page joins those that are taken on together, once they have so many items.
-const TOGETHER: usize = 1000;
-const PATIENCE: Duration = Duration::from_secs(15);
+const ITEMS_PER_ROUND: usize = 1000;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(15);
 /// On a thin link a page can take this long.
-const MOST_PATIENCE: Duration = Duration::from_secs(240);
+const MAX_PAGE_TIMEOUT: Duration = Duration::from_secs(240);
 
-pub(super) struct Pages {
+pub(super) struct ListingPages {
     /// When the first was asked for.
     pub(super) asked_at: Instant,
     /// The first was asked for without the content of its small files.
@@ -36,17 +36,17 @@ pub(super) struct Pages {
 }
 
 /// Dropping it forgets the pages that were not taken.
-pub(super) struct CatchUp {
+pub(super) struct CatchUpRequest {
     pub(super) upto: Option<u64>,
-    pages: mpsc::Receiver<Pages>,
+    pages: mpsc::Receiver<ListingPages>,
     wants_content: Arc<AtomicBool>,
     _asking: AbortOnDropHandle<()>,
 }
 
-impl CatchUp {
+impl CatchUpRequest {
     pub(super) fn start(
-        feed: &Arc<Feed>,
-        standing: &Standing,
+        feed: &Arc<FileFeed>,
+        standing: &FileCheckpoint,
         upto: Option<u64>,
         with_content: bool,
     ) -> Self {
@@ -65,10 +65,15 @@ impl CatchUp {
             }),
             ..List::new(feed.share.share.clone(), standing.terms.filter.clone())
         };
-        let (sender, pages) = mpsc::channel(AHEAD);
+        let (sender, pages) = mpsc::channel(PAGES_AHEAD);
         let lacks_all = !standing.started && !standing.doubts && feed.common.since.is_none();
         let wants_content = Arc::new(AtomicBool::new(with_content || lacks_all));
-        let asking = tokio::spawn(ask_on(feed.clone(), list, wants_content.clone(), sender));
+        let asking = tokio::spawn(request_pages(
+            feed.clone(),
+            list,
+            wants_content.clone(),
+            sender,
+        ));
         Self {
             upto,
             pages,
@@ -78,17 +83,17 @@ impl CatchUp {
     }
 
     /// Some of the pages that have come.
-    pub(super) async fn next(&mut self) -> Pages {
+    pub(super) async fn next(&mut self) -> ListingPages {
         let Some(mut some) = self.pages.recv().await else {
             return std::future::pending().await;
         };
-        while some.pages.len() <= AHEAD
+        while some.pages.len() <= PAGES_AHEAD
             && some
                 .pages
                 .iter()
                 .map(|page| page.items.good.len())
                 .sum::<usize>()
-                < TOGETHER
+                < ITEMS_PER_ROUND
             && let Ok(more) = self.pages.try_recv()
         {
             some.pages.extend(more.pages);
@@ -102,13 +107,13 @@ impl CatchUp {
     }
 }
 
-async fn ask_on(
-    feed: Arc<Feed>,
+async fn request_pages(
+    feed: Arc<FileFeed>,
     mut list: List,
     wants_content: Arc<AtomicBool>,
-    pages: mpsc::Sender<Pages>,
+    pages: mpsc::Sender<ListingPages>,
 ) {
-    let mut patience = PATIENCE;
+    let mut patience = PAGE_TIMEOUT;
     loop {
         list.content = wants_content.load(Relaxed);
         if let Some(attendance) = &mut list.member {
@@ -117,12 +122,12 @@ async fn ask_on(
         let asked_at = Instant::now();
         match feed.list(&list, jitter(patience)).await {
             Ok(page) => {
-                feed.line.set_unanswered(None);
-                feed.line.pay_for(page.items.content_bytes()).await;
+                feed.session.set_unanswered(None);
+                feed.session.throttle(page.items.content_bytes()).await;
                 let more = page.more;
                 (list.after, list.heard) = (Some(page.next.clone()), 0);
                 if pages
-                    .send(Pages {
+                    .send(ListingPages {
                         asked_at,
                         is_bare: !list.content,
                         pages: vec![page],
@@ -135,23 +140,23 @@ async fn ask_on(
                 }
             }
             Err(error) => {
-                feed.line.note_unanswered(Cause::shown(&error));
+                feed.session.note_unanswered(Cause::shown(&error));
                 match error.downcast() {
                     Ok(AskError::Refused(_, Refusal { gone: true, .. }))
                         if feed.common.settings.from.exact().is_none() =>
                     {
-                        return feed.send(Input::Retire).await;
+                        return feed.send(FileFeedInput::Retire).await;
                     }
-                    Ok(AskError::Silence(_)) => patience = MOST_PATIENCE.min(patience * 2),
+                    Ok(AskError::Silence(_)) => patience = MAX_PAGE_TIMEOUT.min(patience * 2),
                     Ok(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
-                    _ => sleep(jitter(PATIENCE)).await,
+                    _ => sleep(jitter(PAGE_TIMEOUT)).await,
                 }
             }
         }
     }
 }
 
-impl Feed {
+impl FileFeed {
     /// Whether a share's `hold` waits for it by name. A group is waited for as a whole.
     pub(super) fn is_collector(&self) -> bool {
         self.common.settings.mode == Mode::Collect && self.into.group.is_none()
@@ -160,8 +165,12 @@ impl Feed {
     /// The `seq` of each file that is being fetched, or handed to `on_saved`, and has not failed.
     pub(super) async fn working(&self) -> Result<Vec<u64>> {
         // In this order, a file that passes from one to the other is seen at least once.
-        let fetching = self.jobs.lowest(SEQ, true, 10_000).await?;
-        Ok([fetching, self.hooks.lowest(SEQ, true, 10_000).await?].concat())
+        let fetching = self.downloads.lowest(SEQ_JSON_PATH, true, 10_000).await?;
+        Ok([
+            fetching,
+            self.hook_calls.lowest(SEQ_JSON_PATH, true, 10_000).await?,
+        ]
+        .concat())
     }
 
     pub(super) async fn list(&self, list: &List, patience: Duration) -> Result<Page> {

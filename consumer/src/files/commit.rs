@@ -15,28 +15,31 @@ use towpath_wire::{
 };
 
 use super::{
-    Feed, Task,
-    place::{Act, Done, Results, Staged, Step, has_mtime_of, identical},
-    records::{Record, Saved},
-    renames::Renames,
+    FileFeed, FileTask,
+    place::{
+        SinkChange, SinkOperation, SinkOutcome, SinkResults, StagedFolderChanges, has_mtime_of,
+        identical,
+    },
+    records::{FileRecord, SavedFile},
+    renames::RoundLinks,
 };
 
 #[derive(Default)]
-pub(super) struct Round {
+pub(super) struct FileRound {
     /// These are written. There is one for the path of each step.
-    pub(super) records: HashMap<RelPath, Record>,
+    pub(super) records: HashMap<RelPath, FileRecord>,
     /// At most one for each path.
-    pub(super) steps: Vec<(Step, Act)>,
-    pub(super) downloads: Vec<Task>,
+    pub(super) steps: Vec<(SinkChange, SinkOperation)>,
+    pub(super) downloads: Vec<FileTask>,
     /// Since when these paths have lacked a change. Their latest jobs count as made then.
     pub(super) waiting_since: HashMap<RelPath, i64>,
     /// Jobs that are done, or no longer wanted.
     pub(super) finished: Vec<i64>,
-    pub(super) failed: Vec<(Job<Task>, Fault)>,
+    pub(super) failed: Vec<(Job<FileTask>, Fault)>,
     /// Downloads that are given up, each with whether another version takes its place.
-    pub(super) abandoned: Vec<(Task, bool)>,
+    pub(super) abandoned: Vec<(FileTask, bool)>,
     /// Files that `on_saved` is to be told of.
-    pub(super) saved: Vec<Task>,
+    pub(super) saved: Vec<FileTask>,
     /// Files for which `on_saved` has failed so far.
     pub(super) failing_calls: HashSet<RelPath>,
     /// Something could not be decided without catching up.
@@ -46,13 +49,13 @@ pub(super) struct Round {
     pub(super) receipts: Vec<(Option<Epoch>, Receipt)>,
 }
 
-impl Round {
-    pub(super) fn receipt(&mut self, task: &Task, outcome: Outcome, reason: Option<Cause>) {
+impl FileRound {
+    pub(super) fn receipt(&mut self, task: &FileTask, outcome: Outcome, reason: Option<Cause>) {
         self.receipts.push(task.receipt(outcome, reason));
     }
 
     /// The receipt for a change that needs no writing. `is_shown` says whether the folder shows it all the same.
-    pub(super) fn unchanged(&mut self, task: &Task, is_shown: bool, reason: Option<Cause>) {
+    pub(super) fn unchanged(&mut self, task: &FileTask, is_shown: bool, reason: Option<Cause>) {
         let (epoch, receipt) = task.receipt(Outcome::Unchanged, reason);
         // The calls of `on_saved` have the last word on such a file.
         if !self.failing_calls.contains(&task.item.path) {
@@ -75,18 +78,22 @@ impl Round {
 
     /// The round that ends these downloads.
     pub(super) async fn after(
-        feed: &Feed,
-        ended: Vec<(Job<Task>, Result<Act, Fault>)>,
+        feed: &FileFeed,
+        ended: Vec<(Job<FileTask>, Result<SinkOperation, Fault>)>,
     ) -> Result<Self> {
         let mut round = Self::default();
         for (job, result) in ended {
             match result {
                 Ok(act) => {
                     let task = match act {
-                        Act::Learnt(version, _) => job.payload.clone().with_version(version),
+                        SinkOperation::PlaceHashed(version, _) => {
+                            job.payload.clone().with_version(version)
+                        }
                         _ => job.payload.clone(),
                     };
-                    round.steps.push((Step::new(task, Some(job), None), act))
+                    round
+                        .steps
+                        .push((SinkChange::new(task, Some(job), None), act))
                 }
                 Err(fault) => round.failed.push((job, fault)),
             }
@@ -96,10 +103,10 @@ impl Round {
     }
 
     /// A download that has failed makes way for a later version that waits behind it, unless both are to be saved.
-    async fn give_up_overtaken(&mut self, feed: &Feed) -> Result<()> {
+    async fn give_up_overtaken(&mut self, feed: &FileFeed) -> Result<()> {
         let is_promised =
-            |task: &Task| feed.common.settings.mode == Mode::Collect && task.is_held();
-        let may_go = |job: &Job<Task>| job.payload.overtakes && !is_promised(&job.payload);
+            |task: &FileTask| feed.common.settings.mode == Mode::Collect && task.is_held();
+        let may_go = |job: &Job<FileTask>| job.payload.overtakes && !is_promised(&job.payload);
         let keys = Vec::from_iter(
             self.failed
                 .iter()
@@ -109,8 +116,8 @@ impl Round {
         if keys.is_empty() {
             return Ok(());
         }
-        let all = feed.jobs.with_keys(keys).await?;
-        let is_overtaken = |job: &Job<Task>| {
+        let all = feed.downloads.with_keys(keys).await?;
+        let is_overtaken = |job: &Job<FileTask>| {
             all.iter()
                 .any(|other| other.key == job.key && other.id > job.id)
         };
@@ -127,7 +134,7 @@ impl Round {
     }
 
     /// The round that records the files that a crash, or a failed flush, left in place and unrecorded.
-    pub(super) async fn recovering(feed: &Arc<Feed>) -> Result<Self> {
+    pub(super) async fn recovering(feed: &Arc<FileFeed>) -> Result<Self> {
         let intent = feed.records.intent().await?;
         if intent.is_empty() {
             return Ok(Self::default());
@@ -139,19 +146,21 @@ impl Round {
                 let version = task.item.version()?;
                 let (_, stat) = identical(tree.as_mut()?, &task.item.path, &version, None)?;
                 // With another mtime, it is the file that was there before.
-                has_mtime_of(&stat, &version)
-                    .then_some((Step::new(task, None, None), Act::Recover(stat.stamp)))
+                has_mtime_of(&stat, &version).then_some((
+                    SinkChange::new(task, None, None),
+                    SinkOperation::Recover(stat.stamp),
+                ))
             });
             anyhow::Ok(placed.collect())
         });
-        let mut steps: Vec<(Step, Act)> = steps.await?;
+        let mut steps: Vec<(SinkChange, SinkOperation)> = steps.await?;
         // A download's job ends with its file. Otherwise a file that `on_saved` has taken away would come again.
         let mut jobs = feed
-            .jobs
+            .downloads
             .with_keys(steps.iter().map(|(step, _)| step.task.item.path.key()))
             .await?;
-        for (Step { task, job, .. }, _) in &mut steps {
-            let is_its = |Job { payload: other, .. }: &Job<Task>| {
+        for (SinkChange { task, job, .. }, _) in &mut steps {
+            let is_its = |Job { payload: other, .. }: &Job<FileTask>| {
                 other.item.path == task.item.path
                     && other.epoch == task.epoch
                     && other.item.seq == task.item.seq
@@ -169,25 +178,25 @@ impl Round {
         .await
     }
 
-    async fn load_records(mut self, feed: &Feed) -> Result<Self> {
+    async fn load_records(mut self, feed: &FileFeed) -> Result<Self> {
         if !self.steps.is_empty() {
             self.records = feed
                 .records
                 .get(self.steps.iter().map(|(step, _)| &step.task.item.path))
                 .await?;
         }
-        for (Step { task, saved, .. }, _) in &mut self.steps {
+        for (SinkChange { task, saved, .. }, _) in &mut self.steps {
             *saved = self
                 .records
                 .entry(task.item.path.clone())
-                .or_insert_with(|| Record::told(task, None))
+                .or_insert_with(|| FileRecord::announced(task, None))
                 .saved;
         }
         Ok(self)
     }
 
-    pub(super) async fn commit(mut self, feed: &Arc<Feed>) -> Result<()> {
-        let renames = Renames::among(feed, &mut self.steps).await?;
+    pub(super) async fn commit(mut self, feed: &Arc<FileFeed>) -> Result<()> {
+        let renames = RoundLinks::among(feed, &mut self.steps).await?;
         if !self.steps.is_empty() {
             let results = change_folder(feed, std::mem::take(&mut self.steps), &renames).await?;
             renames.record(feed, &mut self.batch);
@@ -195,7 +204,7 @@ impl Round {
             let held = results
                 .iter()
                 .filter(|(step, result)| result.is_ok() && step.task.item.put().is_some());
-            feed.jobs.finish_earlier(
+            feed.downloads.finish_earlier(
                 &mut self.batch,
                 &Vec::from_iter(held.filter_map(|(step, _)| Some(step.job.as_ref()?.id))),
             );
@@ -205,11 +214,11 @@ impl Round {
             self.batch.push(feed.records.set_intent(&[])?);
         }
         for (job, fault) in std::mem::take(&mut self.failed) {
-            let outcome = feed.put_off(&feed.jobs, &mut self.batch, &job, &fault);
+            let outcome = feed.retry_or_park(&feed.downloads, &mut self.batch, &job, &fault);
             self.receipt(&job.payload, outcome, Some(fault.reason().clone()));
         }
-        feed.jobs.finish(&mut self.batch, &self.finished);
-        feed.jobs.add(
+        feed.downloads.finish(&mut self.batch, &self.finished);
+        feed.downloads.add(
             &mut self.batch,
             &Vec::from_iter(
                 self.downloads
@@ -217,21 +226,21 @@ impl Round {
                     .map(|task| task.into_download(feed)),
             ),
         );
-        feed.jobs.backdate(
+        feed.downloads.backdate(
             &mut self.batch,
             self.waiting_since
                 .iter()
                 .map(|(path, since)| (path.key(), *since)),
         );
-        feed.hooks.add(
+        feed.hook_calls.add(
             &mut self.batch,
-            &Vec::from_iter(self.saved.into_iter().map(Task::into_hook)),
+            &Vec::from_iter(self.saved.into_iter().map(FileTask::into_hook)),
         );
         if !self.records.is_empty() {
             self.batch
                 .push(feed.records.put(self.records.into_values()));
         }
-        feed.line.add_receipts(&mut self.batch, self.receipts);
+        feed.session.add_receipts(&mut self.batch, self.receipts);
         feed.store().commit(self.batch).await?;
         renames.announce(feed);
         feed.abandon(self.abandoned).await;
@@ -240,11 +249,11 @@ impl Round {
 
     fn note(
         &mut self,
-        feed: &Feed,
-        Step {
+        feed: &FileFeed,
+        SinkChange {
             task, job, saved, ..
-        }: Step,
-        result: Result<Done, Fault>,
+        }: SinkChange,
+        result: Result<SinkOutcome, Fault>,
     ) {
         let done = match (result, job) {
             (Err(fault), Some(job)) => return self.failed.push((job, fault)),
@@ -258,7 +267,7 @@ impl Round {
         let (path, version) = (&task.item.path, task.item.version());
         let growing = task.is_growing();
         let fresh = |stamp| {
-            version.map(|version| Saved {
+            version.map(|version| SavedFile {
                 version,
                 stamp,
                 at: now(),
@@ -267,8 +276,8 @@ impl Round {
             })
         };
         let (outcome, saved, reason) = match done {
-            Done::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
-            Done::SetAside => {
+            SinkOutcome::Saved(stamp) => (Outcome::Saved, fresh(stamp), None),
+            SinkOutcome::SetAside => {
                 let why = cause!(
                     "kept-as-version",
                     "another subscription has a newer file of that name, so it is kept as a version"
@@ -276,18 +285,18 @@ impl Round {
                 tracing::warn!("{}: {path}: {why}", feed.name());
                 (Outcome::Saved, fresh(Stamp::default()), Some(why.clone()))
             }
-            Done::Found(stamp) => (Outcome::Unchanged, fresh(stamp), None),
-            Done::Retouched(stamp) => {
-                let retouched = |(saved, version): (Saved, _)| Saved {
+            SinkOutcome::AlreadyPresent(stamp) => (Outcome::Unchanged, fresh(stamp), None),
+            SinkOutcome::AttributesSet(stamp) => {
+                let retouched = |(saved, version): (SavedFile, _)| SavedFile {
                     version,
                     stamp: stamp.unwrap_or(saved.stamp),
                     ..saved
                 };
                 (Outcome::Unchanged, saved.zip(version).map(retouched), None)
             }
-            Done::Removed => (Outcome::Saved, None, None),
-            Done::Absent => (Outcome::Unchanged, None, None),
-            Done::Left(ref why) => {
+            SinkOutcome::Removed => (Outcome::Saved, None, None),
+            SinkOutcome::Absent => (Outcome::Unchanged, None, None),
+            SinkOutcome::NotRemoved(ref why) => {
                 tracing::warn!("{}: {path}: {why}", feed.name());
                 (Outcome::Unchanged, None, Some(why.clone()))
             }
@@ -296,12 +305,14 @@ impl Round {
         self.records
             .entry(path.clone())
             .and_modify(|record| record.saved = saved);
-        let is_new = matches!(done, Done::Saved(_) | Done::SetAside);
+        let is_new = matches!(done, SinkOutcome::Saved(_) | SinkOutcome::SetAside);
         feed.saved.fetch_add(is_new.into(), Relaxed);
         let has_hook = is_new && !growing && feed.into.on_saved.is_some();
-        self.saved.extend(has_hook.then(|| task.bare()));
+        self.saved.extend(has_hook.then(|| task.without_content()));
         match outcome {
-            Outcome::Unchanged => self.unchanged(&task, !matches!(done, Done::Left(_)), reason),
+            Outcome::Unchanged => {
+                self.unchanged(&task, !matches!(done, SinkOutcome::NotRemoved(_)), reason)
+            }
             // The file is done when its program is.
             _ if has_hook => {}
             _ => self.receipt(&task, outcome, reason),
@@ -310,16 +321,18 @@ impl Round {
 }
 
 async fn change_folder(
-    feed: &Arc<Feed>,
-    steps: Vec<(Step, Act)>,
-    renames: &Renames,
-) -> Result<Results> {
+    feed: &Arc<FileFeed>,
+    steps: Vec<(SinkChange, SinkOperation)>,
+    renames: &RoundLinks,
+) -> Result<SinkResults> {
     let (scope, stager, finisher) = (&feed.common.scope, feed.clone(), feed.clone());
-    let is_recovery = steps.iter().any(|(_, act)| matches!(act, Act::Recover(_)));
+    let is_recovery = steps
+        .iter()
+        .any(|(_, act)| matches!(act, SinkOperation::Recover(_)));
     let mut intent = intent(feed, &steps).await?;
     renames.intend(feed, &mut intent);
     let (staged, intended) = tokio::join!(
-        scope.writing(move || Staged::new(&stager, steps)),
+        scope.writing(move || StagedFolderChanges::new(&stager, steps)),
         feed.store().commit(intent)
     );
     intended?;
@@ -346,13 +359,13 @@ async fn change_folder(
 
 /// What must be known before the files appear. Without it, a crash would leave files that no mirror
 /// dares to remove, and a relay would pass them on as its own.
-async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
-    let placed = steps
-        .iter()
-        .filter(|(step, act)| step.task.item.put().is_some() && !matches!(act, Act::Retouch));
+async fn intent(feed: &FileFeed, steps: &[(SinkChange, SinkOperation)]) -> Result<Batch> {
+    let placed = steps.iter().filter(|(step, act)| {
+        step.task.item.put().is_some() && !matches!(act, SinkOperation::SetAttributes)
+    });
     let (mut batch, placed) = (
         Batch::default(),
-        Vec::from_iter(placed.map(|(step, _)| step.task.bare())),
+        Vec::from_iter(placed.map(|(step, _)| step.task.without_content())),
     );
     if !placed.is_empty() {
         batch.push(feed.records.set_intent(&placed)?);
@@ -360,7 +373,7 @@ async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
     if !feed.into.relayed_by.is_empty() {
         let arrivals = Arrivals::within(&feed.folder).await;
         batch.push(
-            arrivals.note(steps.iter().filter_map(|(Step { task, .. }, _)| {
+            arrivals.note(steps.iter().filter_map(|(SinkChange { task, .. }, _)| {
                 let put = task.item.put()?;
                 let trail = put
                     .trail
@@ -384,13 +397,13 @@ async fn intent(feed: &Feed, steps: &[(Step, Act)]) -> Result<Batch> {
     Ok(batch)
 }
 
-impl Feed {
+impl FileFeed {
     /// Puts off or parks a job that has failed, and logs what is news.
-    pub(super) fn put_off(
+    pub(super) fn retry_or_park(
         &self,
-        jobs: &Jobs<Task>,
+        jobs: &Jobs<FileTask>,
         batch: &mut Batch,
-        job: &Job<Task>,
+        job: &Job<FileTask>,
         fault: &Fault,
     ) -> Outcome {
         let outcome = match jobs.fail(batch, job, fault, self.into.retry_for) {
@@ -409,7 +422,7 @@ impl Feed {
     }
 }
 
-impl Task {
+impl FileTask {
     pub(super) fn with_version(mut self, version: Version) -> Self {
         if let Change::Put(put) = &mut self.item.change {
             put.version = version;
@@ -421,7 +434,7 @@ impl Task {
     }
 
     /// Without the means to get its content.
-    fn bare(&self) -> Self {
+    fn without_content(&self) -> Self {
         let mut task = Self {
             pin: None,
             ..self.clone()

@@ -12,12 +12,12 @@ use towpath_store::now;
 use towpath_wire::{RelPath, cause};
 
 use super::{
-    Feed, Input,
+    FileFeed, FileFeedInput,
     place::is_as_saved,
-    records::{Record, Saved},
+    records::{FileRecord, SavedFile},
 };
 
-pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
+pub(super) async fn run(feed: Arc<FileFeed>) -> Result<()> {
     let Some(age) = feed.into.keep_for else {
         return Ok(());
     };
@@ -31,7 +31,7 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
         {
             // The feed's own task does it, so that a new version cannot come in between.
             let (done, outcome) = oneshot::channel();
-            feed.send(Input::Expire(
+            feed.send(FileFeedInput::Expire(
                 due.iter().map(|record| record.path.clone()).collect(),
                 horizon,
                 done,
@@ -57,7 +57,7 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
 }
 
 /// What was written or changed in the destination has no age limit.
-fn forget_former(feed: &Feed, horizon: DateTime<Utc>) -> io::Result<()> {
+fn forget_former(feed: &FileFeed, horizon: DateTime<Utc>) -> io::Result<()> {
     let former = feed
         .guard
         .existing()?
@@ -75,13 +75,17 @@ fn forget_former(feed: &Feed, horizon: DateTime<Utc>) -> io::Result<()> {
 
 /// The inner result is that of the folder. One file that cannot be removed keeps no other.
 pub(super) async fn expire(
-    feed: &Arc<Feed>,
+    feed: &Arc<FileFeed>,
     paths: &[RelPath],
     horizon: i64,
 ) -> Result<io::Result<()>> {
     let (remover, mut records) = (feed.clone(), feed.records.get(paths).await?);
     // A file stays for as long as `on_saved` has yet to get through with it.
-    for call in feed.hooks.with_keys(paths.iter().map(RelPath::key)).await? {
+    for call in feed
+        .hook_calls
+        .with_keys(paths.iter().map(RelPath::key))
+        .await?
+    {
         records.remove(&call.payload.item.path);
     }
     let (expired, outcome) = feed
@@ -90,15 +94,15 @@ pub(super) async fn expire(
         .writing(move || remove_all(&remover, records.into_values(), horizon))
         .await;
     feed.store().commit([feed.records.put(expired)]).await?;
-    feed.stir();
+    feed.request_report();
     Ok(outcome)
 }
 
 fn remove_all(
-    feed: &Feed,
-    records: impl Iterator<Item = Record>,
+    feed: &FileFeed,
+    records: impl Iterator<Item = FileRecord>,
     horizon: i64,
-) -> (Vec<Record>, io::Result<()>) {
+) -> (Vec<FileRecord>, io::Result<()>) {
     let (mut expired, mut outcome) = (Vec::new(), Ok(()));
     let flushed = feed.staging().and_then(|mut staging| {
         let mut aside = feed.set_aside(&staging.tree)?;
@@ -110,8 +114,8 @@ fn remove_all(
                 .as_mut()
                 .map_or(Ok(()), |aside| aside.trim(&record.path, 0));
             match trimmed.and_then(|()| remove(feed, &mut staging, &record.path, &saved)) {
-                Ok(()) => expired.push(Record {
-                    saved: Some(Saved {
+                Ok(()) => expired.push(FileRecord {
+                    saved: Some(SavedFile {
                         expired: true,
                         ..saved
                     }),
@@ -126,7 +130,12 @@ fn remove_all(
 }
 
 /// What someone has changed since is theirs. What another subscription has too is left for that one to remove.
-fn remove(feed: &Feed, staging: &mut Staging, path: &RelPath, saved: &Saved) -> io::Result<()> {
+fn remove(
+    feed: &FileFeed,
+    staging: &mut Staging,
+    path: &RelPath,
+    saved: &SavedFile,
+) -> io::Result<()> {
     if staging.tree.stat(path)?.is_some()
         && is_as_saved(&mut staging.tree, path, saved)
         && feed

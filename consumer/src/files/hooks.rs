@@ -15,11 +15,11 @@ use towpath_node::{Program, crash};
 use towpath_store::{Backlog, Batch, Fault, Job, Lane, NewJob, Scheduler};
 use towpath_wire::{Outcome, RelPath, cause};
 
-use super::{Feed, Task, orphans, unread};
+use super::{FileFeed, FileTask, orphans, state_read_fault};
 
 const LANE: &str = "on_saved";
 
-impl Task {
+impl FileTask {
     pub(super) fn into_hook(self) -> NewJob<Self> {
         let path = &self.item.path;
         NewJob {
@@ -33,13 +33,13 @@ impl Task {
     }
 }
 
-pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
-    orphans::end(&feed).await?;
+pub(super) async fn run(feed: Arc<FileFeed>) -> Result<()> {
+    orphans::kill_orphans(&feed).await?;
     let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
         return drop_calls(&feed).await;
     };
     let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.into.parallel)]);
-    let mut calls = Scheduler::new(feed.hooks.clone(), lanes, move |job| {
+    let mut calls = Scheduler::new(feed.hook_calls.clone(), lanes, move |job| {
         call(caller.clone(), hook.clone(), job.clone())
     });
     loop {
@@ -50,23 +50,23 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
             let (outcome, reason) = match result {
                 Ok(outcome) => (outcome, None),
                 Err(fault) => (
-                    feed.put_off(&feed.hooks, &mut batch, &job, &fault),
+                    feed.retry_or_park(&feed.hook_calls, &mut batch, &job, &fault),
                     Some(fault.reason().clone()),
                 ),
             };
             done.extend(reason.is_none().then_some(job.id));
             receipts.push(job.payload.receipt(outcome, reason));
         }
-        feed.hooks.finish(&mut batch, &done);
-        feed.line.add_receipts(&mut batch, receipts);
+        feed.hook_calls.finish(&mut batch, &done);
+        feed.session.add_receipts(&mut batch, receipts);
         feed.store().commit(batch).await?;
-        feed.stir();
+        feed.request_report();
     }
 }
 
 /// The subscription has no `on_saved` any more, so the files that waited for it are done.
-async fn drop_calls(feed: &Feed) -> Result<()> {
-    let Backlog { jobs, parked, .. } = feed.hooks.backlog().await?;
+async fn drop_calls(feed: &FileFeed) -> Result<()> {
+    let Backlog { jobs, parked, .. } = feed.hook_calls.backlog().await?;
     if jobs + parked > 0 {
         tracing::warn!(
             "{}: it has no on_saved any more, so {} calls are dropped",
@@ -74,17 +74,17 @@ async fn drop_calls(feed: &Feed) -> Result<()> {
             jobs + parked
         );
     }
-    while let tasks @ [_, ..] = &feed.hooks.latest(1000).await?[..] {
+    while let tasks @ [_, ..] = &feed.hook_calls.latest(1000).await?[..] {
         let calls = feed
-            .hooks
+            .hook_calls
             .with_keys(tasks.iter().map(|task| task.item.path.key()))
             .await?;
         let mut batch = Batch::default();
-        feed.hooks.finish(
+        feed.hook_calls.finish(
             &mut batch,
             &Vec::from_iter(calls.iter().map(|call| call.id)),
         );
-        feed.line.add_receipts(
+        feed.session.add_receipts(
             &mut batch,
             calls
                 .iter()
@@ -98,13 +98,13 @@ async fn drop_calls(feed: &Feed) -> Result<()> {
 
 /// Lets the program finish with what the task's path now holds, before that is replaced. If it is
 /// failing, only a held version is worth the wait.
-pub(super) async fn await_calls(feed: &Feed, task: &Task) -> Result<(), Fault> {
+pub(super) async fn await_calls(feed: &FileFeed, task: &FileTask) -> Result<(), Fault> {
     loop {
         let calls = feed
-            .hooks
+            .hook_calls
             .with_keys([task.item.path.key()])
             .await
-            .map_err(unread)?;
+            .map_err(state_read_fault)?;
         match calls.iter().rfind(|call| !call.parked) {
             Some(call) if call.attempts == 0 => sleep(Duration::from_millis(20)).await,
             Some(call) if call.payload.is_held() => {
@@ -119,7 +119,7 @@ pub(super) async fn await_calls(feed: &Feed, task: &Task) -> Result<(), Fault> {
 }
 
 async fn call(
-    feed: Arc<Feed>,
+    feed: Arc<FileFeed>,
     hook: Arc<Hook>,
     Job {
         id,
@@ -127,12 +127,13 @@ async fn call(
         attempts,
         payload: task,
         ..
-    }: Job<Task>,
+    }: Job<FileTask>,
 ) -> Result<Outcome, Fault> {
     let path = &task.item.path;
     let file = locate(&feed, path).await?;
     let (calls, records) =
-        tokio::try_join!(feed.hooks.with_keys([key]), feed.records.get([path])).map_err(unread)?;
+        tokio::try_join!(feed.hook_calls.with_keys([key]), feed.records.get([path]))
+            .map_err(state_read_fault)?;
     // The file has been replaced since, and has a call of its own, or will have when it is finished.
     let is_growing = records
         .get(path)
@@ -187,7 +188,7 @@ async fn call(
 }
 
 /// Waits while the file's disk is away, where the file would seem to be gone.
-async fn locate(feed: &Arc<Feed>, path: &RelPath) -> Result<PathBuf, Fault> {
+async fn locate(feed: &Arc<FileFeed>, path: &RelPath) -> Result<PathBuf, Fault> {
     loop {
         let looker = feed.clone();
         let path = path.clone();

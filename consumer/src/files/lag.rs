@@ -7,33 +7,37 @@ use tokio::time::Instant;
 use towpath_store::{Backlog, now};
 use towpath_wire::{Cause, Overdue, cause};
 
-use super::Feed;
+use super::FileFeed;
 
 /// What the producer last said that this feed has not been told of.
 #[derive(Clone)]
-pub(super) struct Untold {
+pub(super) struct OverdueChange {
     pub(super) change: Overdue,
     pub(super) heard_at: Instant,
 }
 
 #[derive(Default)]
-pub(super) struct Lag {
+pub(super) struct FileLag {
     pub(super) seconds: u64,
     /// Name the file that has been waited for a minute: at the source, and here.
     pub(super) at_source: Option<Cause>,
     pub(super) here: Option<Cause>,
 }
 
-impl Feed {
-    pub(super) async fn lag(&self, backlog: &Backlog, untold: Option<&Untold>) -> Result<Lag> {
+impl FileFeed {
+    pub(super) async fn lag(
+        &self,
+        backlog: &Backlog,
+        untold: Option<&OverdueChange>,
+    ) -> Result<FileLag> {
         let long = Overdue::LONG.as_secs();
-        let mut lag = Lag::default();
+        let mut lag = FileLag::default();
         if let Some(oldest) = backlog.oldest {
             let known_for = Duration::from_millis((now() - oldest).max(0) as u64);
-            lag.seconds = self.line.age_of_change(known_for).as_secs();
+            lag.seconds = self.session.age_of_change(known_for).as_secs();
         }
         if lag.seconds >= long {
-            let download = self.jobs.oldest().await?.map(|job| {
+            let download = self.downloads.oldest().await?.map(|job| {
                 (
                     job,
                     cause!(
@@ -42,7 +46,7 @@ impl Feed {
                     ),
                 )
             });
-            let call = self.hooks.oldest().await?.map(|job| {
+            let call = self.hook_calls.oldest().await?.map(|job| {
                 (
                     job,
                     cause!("waits-for-hook", "for `on_saved`; see that it keeps up"),
@@ -59,7 +63,7 @@ impl Feed {
                 )
             });
         }
-        if let Some(Untold { change, heard_at }) = untold {
+        if let Some(OverdueChange { change, heard_at }) = untold {
             let seconds = change.seconds.saturating_add(heard_at.elapsed().as_secs());
             let remedy = match change.is_growing {
                 true => cause!(

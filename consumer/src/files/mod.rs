@@ -48,20 +48,20 @@ use towpath_wire::{
 };
 
 use crate::{
-    feed::{self, AnyFeed, FeedRecord},
-    line::Line,
-    subscription::Common,
+    feed::{self, FeedRecord, RunningFeed},
+    line::ProducerSession,
+    subscription::SubscriptionContext,
 };
-use fetch::Slots;
-pub(crate) use occupant::Neighbours;
-use records::Records;
-use report::View;
+use fetch::DownloadSlots;
+pub(crate) use occupant::FolderWriters;
+use records::FileRecords;
+use report::FileFeedView;
 
-pub(crate) struct Feed {
-    common: Common,
+pub(crate) struct FileFeed {
+    common: SubscriptionContext,
     into: Arc<IntoFolder>,
     share: ShareId,
-    line: Arc<Line>,
+    session: Arc<ProducerSession>,
     folder: PathBuf,
     /// The same with symlinks resolved, for comparing it with other feeds' folders.
     real_folder: PathBuf,
@@ -71,22 +71,22 @@ pub(crate) struct Feed {
     writer: String,
     /// Tells its work folder from those of other feeds and nodes in the same place.
     label: String,
-    records: Records,
+    records: FileRecords,
     /// Downloads, and whatever else failed at its first try.
-    jobs: Jobs<Task>,
-    hooks: Jobs<Task>,
-    slots: Slots,
-    inbox: mpsc::Sender<Input>,
-    view: Mutex<View>,
+    downloads: Jobs<FileTask>,
+    hook_calls: Jobs<FileTask>,
+    slots: DownloadSlots,
+    inbox: mpsc::Sender<FileFeedInput>,
+    view: Mutex<FileFeedView>,
     verifying: tokio::sync::Mutex<()>,
     saved: AtomicU64,
     /// Wakes the task that separates links.
     has_linked: Notify,
     /// Wakes the task that verifies a mirror out of turn.
-    in_doubt: Notify,
+    verification_needed: Notify,
 }
 
-enum Input {
+enum FileFeedInput {
     Notice(Notice, Ack),
     Head(Head),
     /// Asks the producer for all that it has, and tells the position when that is taken on.
@@ -101,20 +101,20 @@ enum Input {
 
 /// An item with what is needed to get it. It is the payload of a feed's jobs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Task {
+struct FileTask {
     epoch: Epoch,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pin: Option<String>,
     item: Item,
     /// With this, the hash in the item is not that of the content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    foreign: Option<Box<sr3::Foreign>>,
+    foreign: Option<Box<sr3::Sr3Content>>,
     /// An earlier version was on its way when it came. Once begun, its download is not given up for a later one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     overtakes: bool,
 }
 
-impl Task {
+impl FileTask {
     fn receipt(&self, outcome: Outcome, reason: Option<Cause>) -> (Option<Epoch>, Receipt) {
         let mut receipt = Receipt {
             reason,
@@ -127,17 +127,17 @@ impl Task {
 
 /// The receipt for the job with this payload, if that is a task.
 pub(crate) fn receipt_for_job(payload: &str, outcome: Outcome) -> Option<(Option<Epoch>, Receipt)> {
-    serde_json::from_str::<Task>(payload)
+    serde_json::from_str::<FileTask>(payload)
         .ok()
         .map(|task| task.receipt(outcome, None))
 }
 
 /// Where a task has its `seq`, as JSON.
-const SEQ: &str = "$.item.seq";
+const SEQ_JSON_PATH: &str = "$.item.seq";
 
-impl Feed {
+impl FileFeed {
     pub(crate) async fn start(
-        common: Common,
+        common: SubscriptionContext,
         into: Arc<IntoFolder>,
         share: ShareId,
     ) -> Result<Arc<Self>> {
@@ -147,7 +147,7 @@ impl Feed {
             feed::owners(store, &subscription, &share),
         );
         let (inbox, inputs) = mpsc::channel(64);
-        let records = Records::of(store, FeedRecord::open(&common, &share).await?);
+        let records = FileRecords::of(store, FeedRecord::open(&common, &share).await?);
         let spelt = folder.clone();
         let feed = Arc::new(Self {
             real_folder: blocking(move || real_path(&spelt)).await,
@@ -155,11 +155,11 @@ impl Feed {
             writer: format!("{share}@{}", common.node.name),
             label: work_label(&common.node.name, &subscription, &share),
             records,
-            slots: Slots::new(into.parallel),
-            line: Line::new(&common, &share),
+            slots: DownloadSlots::new(into.parallel),
+            session: ProducerSession::new(&common, &share),
             into,
-            jobs: owners[0].clone(),
-            hooks: owners[1].clone(),
+            downloads: owners[0].clone(),
+            hook_calls: owners[1].clone(),
             common,
             share,
             folder,
@@ -168,7 +168,7 @@ impl Feed {
             verifying: Default::default(),
             saved: AtomicU64::new(0),
             has_linked: Notify::new(),
-            in_doubt: Notify::new(),
+            verification_needed: Notify::new(),
         });
         feed.common.neighbours.add(&feed);
         let (scope, inputs) = (
@@ -250,13 +250,13 @@ impl Feed {
         Ok(feed)
     }
 
-    async fn send(&self, input: Input) {
+    async fn send(&self, input: FileFeedInput) {
         // It fails only while the subscription is being stopped.
         let _ = self.inbox.send(input).await;
     }
 
     fn name(&self) -> String {
-        feed::name(&self.common.settings.id(), &self.share)
+        feed::feed_name(&self.common.settings.id(), &self.share)
     }
 
     fn store(&self) -> &Store {
@@ -265,15 +265,15 @@ impl Feed {
 }
 
 #[async_trait]
-impl AnyFeed for Feed {
-    async fn hear(&self, body: Body, ack: Ack) {
+impl RunningFeed for FileFeed {
+    async fn deliver(&self, body: Body, ack: Ack) {
         match body {
             Body::Files(notice) => {
-                self.line.pay_for(notice.items.content_bytes()).await;
-                self.send(Input::Notice(notice, ack)).await;
+                self.session.throttle(notice.items.content_bytes()).await;
+                self.send(FileFeedInput::Notice(notice, ack)).await;
             }
             Body::Head(head) => {
-                self.send(Input::Head(head)).await;
+                self.send(FileFeedInput::Head(head)).await;
                 ack.done();
             }
             _ => ack.done(),
@@ -281,22 +281,22 @@ impl AnyFeed for Feed {
     }
 
     async fn catch_up(&self) {
-        self.send(Input::CatchUp(None)).await;
+        self.send(FileFeedInput::CatchUp(None)).await;
     }
 
     async fn retire(&self) {
-        self.send(Input::Retire).await;
+        self.send(FileFeedInput::Retire).await;
     }
 
     fn is_retired(&self) -> bool {
-        lock(&self.view).standing.retired
+        lock(&self.view).checkpoint.retired
     }
 
-    async fn offers(&self) -> Result<usize> {
+    async fn offers_in_progress(&self) -> Result<usize> {
         Ok(self.working().await?.len())
     }
 
-    async fn verify_by_hand(
+    async fn verify_on_request(
         self: Arc<Self>,
         repair: bool,
         replies: &Replies,
@@ -310,7 +310,7 @@ impl AnyFeed for Feed {
 }
 
 /// The state could not be read.
-fn unread(error: anyhow::Error) -> Fault {
+fn state_read_fault(error: anyhow::Error) -> Fault {
     Fault::Retry(error.into())
 }
 

@@ -17,43 +17,43 @@ use towpath_disk::{Kind, Reason, Staging, Stat, Tree, Versions, hash_file, noted
 use towpath_node::lock;
 use towpath_wire::{Hash, RelPath, Version, cause};
 
-use super::{Feed, records::Saved};
+use super::{FileFeed, records::SavedFile};
 
 /// The node's running feeds of files, so that each can find those that write in its folder too.
 #[derive(Default)]
-pub(crate) struct Neighbours(Mutex<Vec<Weak<Feed>>>);
+pub(crate) struct FolderWriters(Mutex<Vec<Weak<FileFeed>>>);
 
-pub(super) struct Occupant {
+pub(super) struct ExistingFile {
     pub(super) stat: Stat,
     /// `None` if it cannot be read, or is being written.
     pub(super) hash: Option<Hash>,
-    pub(super) owner: Owner,
+    pub(super) owner: FileOwner,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Owner {
+pub(super) enum FileOwner {
     ThisFeed,
     /// A person or program at the destination.
     Local,
-    /// Another subscription, with its [`Feed::writer`] if that is known.
-    Rival(Option<String>),
+    /// Another subscription, with its [`FileFeed::writer`] if that is known.
+    OtherSubscription(Option<String>),
 }
 
-impl Neighbours {
-    pub(super) fn add(&self, feed: &Arc<Feed>) {
+impl FolderWriters {
+    pub(super) fn add(&self, feed: &Arc<FileFeed>) {
         let mut feeds = lock(&self.0);
         feeds.retain(|feed| feed.strong_count() > 0);
         feeds.push(Arc::downgrade(feed));
     }
 }
 
-impl Occupant {
+impl ExistingFile {
     /// `None` if no file or symlink is at `path`. It is read unless `saved` shows that it is untouched.
     pub(super) fn at(
-        feed: &Feed,
+        feed: &FileFeed,
         tree: &mut Tree,
         path: &RelPath,
-        saved: Option<Saved>,
+        saved: Option<SavedFile>,
     ) -> io::Result<Option<Self>> {
         let Some(stat) = tree.stat(path)?.filter(|stat| stat.kind != Kind::Folder) else {
             return Ok(None);
@@ -69,7 +69,7 @@ impl Occupant {
             return Ok(Some(Self {
                 stat,
                 hash: saved_hash,
-                owner: Owner::ThisFeed,
+                owner: FileOwner::ThisFeed,
             }));
         }
         let read = tree
@@ -79,11 +79,11 @@ impl Occupant {
             return Ok(Some(Self {
                 stat,
                 hash: None,
-                owner: Owner::Local,
+                owner: FileOwner::Local,
             }));
         };
         let owner = match saved_hash == Some(hash) {
-            true => Owner::ThisFeed,
+            true => FileOwner::ThisFeed,
             false => feed.owner_of(tree, &file, path, &hash)?,
         };
         Ok(Some(Self {
@@ -95,22 +95,23 @@ impl Occupant {
 
     /// Whether it keeps its name against this version. A tie goes to the file that is there.
     pub(super) fn outranks(&self, version: &Version) -> bool {
-        matches!(self.owner, Owner::Rival(_)) && self.stat.stamp.modified() >= version.mtime
+        matches!(self.owner, FileOwner::OtherSubscription(_))
+            && self.stat.stamp.modified() >= version.mtime
     }
 
     /// Keeps it as its owner deserves. That is on disk after [`Staging::flush_files`].
     pub(super) fn keep(
         &self,
-        feed: &Feed,
+        feed: &FileFeed,
         staging: &mut Staging,
         path: &RelPath,
     ) -> io::Result<()> {
         let reason = match &self.owner {
-            Owner::ThisFeed => return feed.keep_former(staging, path),
-            Owner::Rival(Some(writer)) => Reason::Clash(writer.clone()),
-            Owner::Local | Owner::Rival(None) => Reason::Local,
+            FileOwner::ThisFeed => return feed.keep_former(staging, path),
+            FileOwner::OtherSubscription(Some(writer)) => Reason::Clash(writer.clone()),
+            FileOwner::Local | FileOwner::OtherSubscription(None) => Reason::Local,
         };
-        let whose = if self.owner == Owner::Local {
+        let whose = if self.owner == FileOwner::Local {
             "was written or changed here"
         } else {
             "is another subscription's"
@@ -130,7 +131,7 @@ impl Occupant {
     }
 }
 
-impl Feed {
+impl FileFeed {
     /// Who wrote this content at `path`, going by all but this feed's own records.
     pub(super) fn owner_of(
         &self,
@@ -138,12 +139,12 @@ impl Feed {
         file: &File,
         path: &RelPath,
         hash: &Hash,
-    ) -> io::Result<Owner> {
+    ) -> io::Result<FileOwner> {
         if let Some(rival) = self.neighbour_with(path, hash, false)? {
-            return Ok(Owner::Rival(Some(rival.writer.clone())));
+            return Ok(FileOwner::OtherSubscription(Some(rival.writer.clone())));
         }
         match noted_writer(file, path, hash) {
-            Ok(Some(writer)) if writer == self.writer => Ok(Owner::ThisFeed),
+            Ok(Some(writer)) if writer == self.writer => Ok(FileOwner::ThisFeed),
             Ok(Some(writer)) => {
                 let is_of_this_node = writer.ends_with(&format!("@{}", self.common.node.name));
                 let still_writes = !is_of_this_node
@@ -152,9 +153,9 @@ impl Feed {
                         .iter()
                         .any(|(other, _)| other.writer == writer);
                 Ok(if still_writes {
-                    Owner::Rival(Some(writer))
+                    FileOwner::OtherSubscription(Some(writer))
                 } else {
-                    Owner::Local
+                    FileOwner::Local
                 })
             }
             // Where files bear no notes, another node shows itself by putting a displaced file back.
@@ -163,12 +164,12 @@ impl Feed {
                 let copy = Versions::of(tree, Reason::Local)?
                     .map(|mut kept| kept.with_content(path, size, hash));
                 Ok(if copy.transpose()?.flatten().is_some() {
-                    Owner::Rival(None)
+                    FileOwner::OtherSubscription(None)
                 } else {
-                    Owner::Local
+                    FileOwner::Local
                 })
             }
-            _ => Ok(Owner::Local),
+            _ => Ok(FileOwner::Local),
         }
     }
 
@@ -222,7 +223,7 @@ impl Feed {
     /// `path`. That program might take this feed's file away in its place.
     pub(super) fn require_no_calls_of_neighbours(&self, path: &RelPath) -> io::Result<()> {
         for (other, path) in self.neighbours(path) {
-            let calls = Handle::current().block_on(other.hooks.with_keys([path.key()]));
+            let calls = Handle::current().block_on(other.hook_calls.with_keys([path.key()]));
             if calls
                 .map_err(io::Error::other)?
                 .iter()

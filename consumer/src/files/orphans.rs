@@ -11,14 +11,14 @@ use tokio::time::{Instant, sleep};
 use towpath_node::blocking;
 use towpath_wire::{RelPath, cause};
 
-use super::Feed;
+use super::FileFeed;
 
 pub(super) const CALL: &str = "TOWPATH_CALL";
 pub(super) const PATH: &str = "TOWPATH_PATH";
 /// After this long, `status` shows a process that does not die.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Process {
+struct OrphanProcess {
     id: Pid,
     group: Pid,
     call: String,
@@ -26,7 +26,7 @@ struct Process {
 }
 
 /// Tells this call from all others on the machine.
-pub(super) fn call_name(feed: &Feed, job: i64) -> String {
+pub(super) fn call_name(feed: &FileFeed, job: i64) -> String {
     let record = &feed.records.feed;
     format!(
         "{}.{}.{}.{job}",
@@ -35,12 +35,12 @@ pub(super) fn call_name(feed: &Feed, job: i64) -> String {
 }
 
 /// What a finished call has left running on purpose stays.
-pub(super) async fn end(feed: &Feed) -> Result<()> {
+pub(super) async fn kill_orphans(feed: &FileFeed) -> Result<()> {
     let began = Instant::now();
-    while feed.hooks.any().await? {
+    while feed.hook_calls.any().await? {
         let mut processes = blocking(processes_of_calls).await;
         let unfinished = feed
-            .hooks
+            .hook_calls
             .with_keys(Vec::from_iter(processes.iter().map(|one| one.path.key())))
             .await?;
         processes.retain(|process| {
@@ -48,7 +48,7 @@ pub(super) async fn end(feed: &Feed) -> Result<()> {
                 .iter()
                 .any(|job| process.call == call_name(feed, job.id))
         });
-        let Some(Process { id, path, .. }) = processes.first() else {
+        let Some(OrphanProcess { id, path, .. }) = processes.first() else {
             break;
         };
         ensure!(
@@ -69,7 +69,7 @@ pub(super) async fn end(feed: &Feed) -> Result<()> {
 }
 
 /// A process that has died shows no environment.
-fn processes_of_calls() -> Vec<Process> {
+fn processes_of_calls() -> Vec<OrphanProcess> {
     let process = |entry: fs::DirEntry| {
         let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
         let environment = fs::read(entry.path().join("environ")).ok()?;
@@ -80,7 +80,7 @@ fn processes_of_calls() -> Vec<Process> {
         let call = str::from_utf8(value(CALL)?).ok()?.to_owned();
         // A call may have started this node, whose group is then left alone.
         let group = getpgid(Some(id)).ok().filter(|group| *group != getpgrp())?;
-        Some(Process {
+        Some(OrphanProcess {
             id,
             group,
             call,

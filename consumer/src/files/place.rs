@@ -14,55 +14,55 @@ use towpath_store::{Fault, Job};
 use towpath_wire::{Cause, Hash, INLINE_LIMIT, RelPath, Version, cause};
 
 use super::{
-    Feed, Task,
-    occupant::{Occupant, Owner},
-    records::Saved,
-    renames::Twin,
+    FileFeed, FileTask,
+    occupant::{ExistingFile, FileOwner},
+    records::SavedFile,
+    renames::LinkSource,
 };
 
-pub(super) struct Step {
-    pub(super) task: Task,
+pub(super) struct SinkChange {
+    pub(super) task: FileTask,
     /// The job that this step ends, if it came from one.
-    pub(super) job: Option<Job<Task>>,
+    pub(super) job: Option<Job<FileTask>>,
     /// What the feed last saved at the path.
-    pub(super) saved: Option<Saved>,
+    pub(super) saved: Option<SavedFile>,
     /// For a removal: a path that was saved as a link to this one.
     pub(super) renamed_to: Option<RelPath>,
 }
 
-pub(super) enum Act {
+pub(super) enum SinkOperation {
     /// The content is in the item.
     Write,
     /// The content is in the task's part, and checked.
     Place(File),
     /// The same for a foreign task, whose content has turned out to be this version.
-    Learnt(Version, File),
+    PlaceHashed(Version, File),
     /// This file, which is in the folder, has the content.
     Adopt(File),
     /// Another path was saved with this very version.
-    Link(Twin),
+    Link(LinkSource),
     /// It was put in place before a crash, and not recorded.
     Recover(Stamp),
-    Retouch,
+    SetAttributes,
     Remove,
 }
 
-pub(super) enum Done {
+pub(super) enum SinkOutcome {
     Saved(Stamp),
     /// It is saved among the kept versions, since another subscription's newer file has the name.
     SetAside,
     /// The folder was right already.
-    Found(Stamp),
+    AlreadyPresent(Stamp),
     /// With the file's new stamp, if it is still here.
-    Retouched(Option<Stamp>),
+    AttributesSet(Option<Stamp>),
     Removed,
     Absent,
     /// It is not the feed's to remove, for this reason.
-    Left(Cause),
+    NotRemoved(Cause),
 }
 
 /// What is left of a step once all that it needs is on disk.
-enum Next {
+enum FinalStep {
     /// Over this file, which is kept by now if it must be.
     Rename(Option<Stat>),
     Withdraw(Stat),
@@ -70,19 +70,19 @@ enum Next {
     Unlink(RelPath),
     /// The work file is kept, and gets no name.
     StayAside,
-    Nothing(Done),
+    Nothing(SinkOutcome),
 }
 
-pub(super) type Results = Vec<(Step, Result<Done, Fault>)>;
+pub(super) type SinkResults = Vec<(SinkChange, Result<SinkOutcome, Fault>)>;
 
 /// Steps that lack only their renames.
-pub(super) struct Staged {
-    steps: Vec<Step>,
-    work: io::Result<(Staging, Vec<io::Result<Next>>)>,
+pub(super) struct StagedFolderChanges {
+    steps: Vec<SinkChange>,
+    work: io::Result<(Staging, Vec<io::Result<FinalStep>>)>,
 }
 
-impl Staged {
-    pub(super) fn new(feed: &Feed, steps: Vec<(Step, Act)>) -> Self {
+impl StagedFolderChanges {
+    pub(super) fn new(feed: &FileFeed, steps: Vec<(SinkChange, SinkOperation)>) -> Self {
         let (steps, acts): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
         let work = feed.staging().and_then(|mut staging| {
             let next = steps
@@ -97,7 +97,7 @@ impl Staged {
 
     /// It fails as a whole if files have their names, and those may not be on disk. That is a crash in
     /// all but name, and is recovered from in the same way.
-    pub(super) fn finish(self, feed: &Feed) -> io::Result<Results> {
+    pub(super) fn finish(self, feed: &FileFeed) -> io::Result<SinkResults> {
         let (mut staging, next) = match self.work {
             Ok(work) => work,
             Err(error) => {
@@ -127,8 +127,12 @@ impl Staged {
     }
 }
 
-impl Step {
-    pub(super) fn new(task: Task, job: Option<Job<Task>>, saved: Option<Saved>) -> Self {
+impl SinkChange {
+    pub(super) fn new(
+        task: FileTask,
+        job: Option<Job<FileTask>>,
+        saved: Option<SavedFile>,
+    ) -> Self {
         Self {
             task,
             job,
@@ -141,37 +145,44 @@ impl Step {
         &self.task.item.path
     }
 
-    fn stage(&self, feed: &Feed, staging: &mut Staging, act: Act) -> io::Result<Next> {
+    fn stage(
+        &self,
+        feed: &FileFeed,
+        staging: &mut Staging,
+        act: SinkOperation,
+    ) -> io::Result<FinalStep> {
         match (self.task.item.version(), &self.renamed_to) {
             (Some(version), _) => self.stage_put(feed, staging, act, &version),
-            (None, Some(new_name)) => Ok(Next::Unlink(new_name.clone())),
+            (None, Some(new_name)) => Ok(FinalStep::Unlink(new_name.clone())),
             (None, None) => self.stage_removal(feed, staging),
         }
     }
 
     fn stage_put(
         &self,
-        feed: &Feed,
+        feed: &FileFeed,
         staging: &mut Staging,
-        act: Act,
+        act: SinkOperation,
         version: &Version,
-    ) -> io::Result<Next> {
+    ) -> io::Result<FinalStep> {
         let path = self.path();
-        if matches!(act, Act::Write | Act::Link(_))
+        if matches!(act, SinkOperation::Write | SinkOperation::Link(_))
             && let Some((file, stat)) = identical(&mut staging.tree, path, version, self.saved)
             && stat.version(version.hash) == *version
         {
-            return self.adopt(feed, staging, file, version).map(Next::Nothing);
+            return self
+                .adopt(feed, staging, file, version)
+                .map(FinalStep::Nothing);
         }
         let file = match act {
-            Act::Write => {
+            SinkOperation::Write => {
                 let content = self.task.item.put().and_then(|put| put.content.as_deref());
                 let mut file = staging.empty_file(&self.task.part())?;
                 file.write_all(content.unwrap_or_default())?;
                 file
             }
-            Act::Place(file) | Act::Learnt(_, file) => file,
-            Act::Link(twin) => {
+            SinkOperation::Place(file) | SinkOperation::PlaceHashed(_, file) => file,
+            SinkOperation::Link(twin) => {
                 note_writer(
                     &self.link(staging, &twin)?,
                     path,
@@ -180,12 +191,18 @@ impl Step {
                 );
                 return self.make_way(feed, staging, version);
             }
-            Act::Adopt(file) => return self.adopt(feed, staging, file, version).map(Next::Nothing),
-            Act::Recover(stamp) => {
-                staging.changed(path.folder());
-                return Ok(Next::Nothing(Done::Saved(stamp)));
+            SinkOperation::Adopt(file) => {
+                return self
+                    .adopt(feed, staging, file, version)
+                    .map(FinalStep::Nothing);
             }
-            Act::Retouch | Act::Remove => return self.retouch(staging, version).map(Next::Nothing),
+            SinkOperation::Recover(stamp) => {
+                staging.changed(path.folder());
+                return Ok(FinalStep::Nothing(SinkOutcome::Saved(stamp)));
+            }
+            SinkOperation::SetAttributes | SinkOperation::Remove => {
+                return self.retouch(staging, version).map(FinalStep::Nothing);
+            }
         };
         note_writer(&file, path, &version.hash, &feed.writer);
         set_attributes(&file, version)?;
@@ -194,7 +211,11 @@ impl Step {
     }
 
     /// Makes the task's part a second name of the twin, if that is still as it was saved.
-    fn link(&self, staging: &mut Staging, Twin { path, saved }: &Twin) -> io::Result<File> {
+    fn link(
+        &self,
+        staging: &mut Staging,
+        LinkSource { path, saved }: &LinkSource,
+    ) -> io::Result<File> {
         let is_intact = is_as_saved(&mut staging.tree, path, saved);
         let part = self.task.part();
         staging.discard(&part)?;
@@ -213,21 +234,26 @@ impl Step {
     }
 
     /// Keeps the file that has the name, or else the new one if that must stand back.
-    fn make_way(&self, feed: &Feed, staging: &mut Staging, version: &Version) -> io::Result<Next> {
+    fn make_way(
+        &self,
+        feed: &FileFeed,
+        staging: &mut Staging,
+        version: &Version,
+    ) -> io::Result<FinalStep> {
         let path = self.path();
-        let Some(occupant) = Occupant::at(feed, &mut staging.tree, path, self.saved)? else {
-            return Ok(Next::Rename(None));
+        let Some(occupant) = ExistingFile::at(feed, &mut staging.tree, path, self.saved)? else {
+            return Ok(FinalStep::Rename(None));
         };
-        if occupant.owner != Owner::ThisFeed {
+        if occupant.owner != FileOwner::ThisFeed {
             feed.require_no_calls_of_neighbours(path)?;
         }
         if occupant.hash == Some(version.hash) {
             return Ok(match occupant.owner {
-                Owner::Rival(_) => {
+                FileOwner::OtherSubscription(_) => {
                     staging.discard(&self.task.part())?;
-                    Next::Nothing(self.found_or_saved(occupant.stat.stamp, version))
+                    FinalStep::Nothing(self.found_or_saved(occupant.stat.stamp, version))
                 }
-                _ => Next::Rename(Some(occupant.stat)),
+                _ => FinalStep::Rename(Some(occupant.stat)),
             });
         }
         if occupant.outranks(version) {
@@ -239,12 +265,12 @@ impl Step {
             {
                 aside.keep_work_file(staging, &self.task.part(), path)?;
             }
-            return Ok(Next::StayAside);
+            return Ok(FinalStep::StayAside);
         }
         // What a growing version had is all in its successor.
         let was_growing = self.saved.is_some_and(|saved| saved.growing);
         let is_appended = self.task.item.put().is_some_and(|put| put.appended);
-        let is_own = occupant.owner == Owner::ThisFeed;
+        let is_own = occupant.owner == FileOwner::ThisFeed;
         if !(is_own && was_growing && is_appended) {
             occupant.keep(feed, staging, path)?;
         }
@@ -257,29 +283,29 @@ impl Step {
         {
             Versions::create(&staging.tree, Reason::Finished)?.keep(staging, path)?;
         }
-        Ok(Next::Rename(Some(occupant.stat)))
+        Ok(FinalStep::Rename(Some(occupant.stat)))
     }
 
     /// Two subscriptions that have one content would each give it their own mtime, for ever. So the
     /// file of another is left as it is.
     fn adopt(
         &self,
-        feed: &Feed,
+        feed: &FileFeed,
         staging: &mut Staging,
         file: File,
         version: &Version,
-    ) -> io::Result<Done> {
+    ) -> io::Result<SinkOutcome> {
         let stat = Stat::of(&file)?;
         // Setting its mtime again tells a relay's share that a growing file is finished.
         let done = if stat.version(version.hash) == *version && !self.finishes() {
-            Done::Found(stat.stamp)
-        } else if let Owner::Rival(_) =
+            SinkOutcome::AlreadyPresent(stat.stamp)
+        } else if let FileOwner::OtherSubscription(_) =
             feed.owner_of(&staging.tree, &file, self.path(), &version.hash)?
         {
             self.found_or_saved(stat.stamp, version)
         } else {
             set_attributes(&file, version)?;
-            Done::Saved(Stat::of(&file)?.stamp)
+            SinkOutcome::Saved(Stat::of(&file)?.stamp)
         };
         staging.changed(self.path().folder());
         staging.flush_later(file).map(|()| done)
@@ -295,38 +321,38 @@ impl Step {
         self.saved.is_some_and(|saved| saved.growing) && !self.task.is_growing()
     }
 
-    fn found_or_saved(&self, stamp: Stamp, version: &Version) -> Done {
+    fn found_or_saved(&self, stamp: Stamp, version: &Version) -> SinkOutcome {
         if self.is_repeat(version) {
-            Done::Found(stamp)
+            SinkOutcome::AlreadyPresent(stamp)
         } else {
-            Done::Saved(stamp)
+            SinkOutcome::Saved(stamp)
         }
     }
 
-    fn retouch(&self, staging: &mut Staging, version: &Version) -> io::Result<Done> {
+    fn retouch(&self, staging: &mut Staging, version: &Version) -> io::Result<SinkOutcome> {
         if !self
             .saved
             .is_some_and(|saved| is_as_saved(&mut staging.tree, self.path(), &saved))
         {
-            return Ok(Done::Retouched(None));
+            return Ok(SinkOutcome::AttributesSet(None));
         }
         let Ok((file, _)) = staging.tree.open_file(self.path()) else {
-            return Ok(Done::Retouched(None));
+            return Ok(SinkOutcome::AttributesSet(None));
         };
         set_attributes(&file, version)?;
-        Ok(Done::Retouched(Some(Stat::of(&file)?.stamp)))
+        Ok(SinkOutcome::AttributesSet(Some(Stat::of(&file)?.stamp)))
     }
 
-    fn stage_removal(&self, feed: &Feed, staging: &mut Staging) -> io::Result<Next> {
+    fn stage_removal(&self, feed: &FileFeed, staging: &mut Staging) -> io::Result<FinalStep> {
         let path = self.path();
         let Some(stat) = staging.tree.stat(path)? else {
-            return Ok(Next::Nothing(Done::Absent));
+            return Ok(FinalStep::Nothing(SinkOutcome::Absent));
         };
         let Some(saved) = self
             .saved
             .filter(|saved| is_as_saved(&mut staging.tree, path, saved))
         else {
-            return Ok(Next::Nothing(Done::Left(cause!(
+            return Ok(FinalStep::Nothing(SinkOutcome::NotRemoved(cause!(
                 "kept-as-changed",
                 "it was changed here, so it is not removed"
             ))));
@@ -335,19 +361,24 @@ impl Step {
             .neighbour_with(path, &saved.version.hash, true)?
             .is_some()
         {
-            return Ok(Next::Nothing(Done::Left(cause!(
+            return Ok(FinalStep::Nothing(SinkOutcome::NotRemoved(cause!(
                 "kept-for-other-subscription",
                 "another subscription has it too, so it is not removed"
             ))));
         }
         feed.keep_former(staging, path)?;
-        Ok(Next::Withdraw(stat))
+        Ok(FinalStep::Withdraw(stat))
     }
 
-    fn finish(&self, feed: &Feed, staging: &mut Staging, next: Next) -> io::Result<Done> {
+    fn finish(
+        &self,
+        feed: &FileFeed,
+        staging: &mut Staging,
+        next: FinalStep,
+    ) -> io::Result<SinkOutcome> {
         let path = self.path();
         match next {
-            Next::Rename(judged) => {
+            FinalStep::Rename(judged) => {
                 self.expect(staging, judged)?;
                 // In a rotation, what is replaced here is about to be wanted under another name.
                 if let Some(saved) = self.saved.filter(|saved| saved.version.size > INLINE_LIMIT) {
@@ -364,9 +395,11 @@ impl Step {
                     };
                     let _ = staging.link_from_tree(path, &name);
                 }
-                staging.place(&self.task.part(), path).map(Done::Saved)
+                staging
+                    .place(&self.task.part(), path)
+                    .map(SinkOutcome::Saved)
             }
-            Next::Withdraw(judged) => {
+            FinalStep::Withdraw(judged) => {
                 self.expect(staging, Some(judged))?;
                 let hash = self
                     .saved
@@ -374,23 +407,24 @@ impl Step {
                     .unwrap_or_default();
                 staging
                     .withdraw(path, &spare(&hash))
-                    .map(|()| Done::Removed)
+                    .map(|()| SinkOutcome::Removed)
             }
-            Next::Unlink(new_name) => {
+            FinalStep::Unlink(new_name) => {
                 let both = staging.tree.stat(&new_name)?.zip(staging.tree.stat(path)?);
-                let is_shared = |saved: Saved| feed.neighbour_with(path, &saved.version.hash, true);
+                let is_shared =
+                    |saved: SavedFile| feed.neighbour_with(path, &saved.version.hash, true);
                 if both.is_some_and(|(new, old)| new == old)
                     && self.saved.map(is_shared).transpose()?.flatten().is_none()
                 {
                     staging.tree.remove(path)?;
                     staging.prune(path);
-                    return Ok(Done::Removed);
+                    return Ok(SinkOutcome::Removed);
                 }
                 let next = self.stage_removal(feed, staging)?;
                 staging.flush_files()?;
                 self.finish(feed, staging, next)
             }
-            Next::StayAside => {
+            FinalStep::StayAside => {
                 staging.discard(&self.task.part())?;
                 let is_repeat = self
                     .task
@@ -398,16 +432,16 @@ impl Step {
                     .version()
                     .is_some_and(|version| self.is_repeat(&version));
                 Ok(if is_repeat {
-                    Done::Retouched(None)
+                    SinkOutcome::AttributesSet(None)
                 } else {
-                    Done::SetAside
+                    SinkOutcome::SetAside
                 })
             }
-            Next::Nothing(Done::Absent) => {
+            FinalStep::Nothing(SinkOutcome::Absent) => {
                 staging.prune(path);
-                Ok(Done::Absent)
+                Ok(SinkOutcome::Absent)
             }
-            Next::Nothing(done) => Ok(done),
+            FinalStep::Nothing(done) => Ok(done),
         }
     }
 
@@ -429,7 +463,7 @@ impl Step {
     }
 
     /// Lets go of the finished version that was kept while the file grew.
-    fn release_finished(&self, feed: &Feed, staging: &Staging) {
+    fn release_finished(&self, feed: &FileFeed, staging: &Staging) {
         let kept = Versions::of(&staging.tree, Reason::Finished);
         if let Err(error) =
             kept.and_then(|kept| kept.map_or(Ok(()), |mut kept| kept.trim(self.path(), 0)))
@@ -446,15 +480,18 @@ impl Step {
     /// collected and shown to no program stays, since nobody has had it yet.
     fn release_set_aside(
         &self,
-        feed: &Feed,
+        feed: &FileFeed,
         staging: &mut Staging,
         aside: &mut Versions,
-        done: &Done,
+        done: &SinkOutcome,
     ) {
         if feed.common.settings.mode == Mode::Collect && feed.into.on_saved.is_none() {
             return;
         }
-        let count = usize::from(matches!(done, Done::SetAside | Done::Retouched(_)));
+        let count = usize::from(matches!(
+            done,
+            SinkOutcome::SetAside | SinkOutcome::AttributesSet(_)
+        ));
         if let Err(error) = feed.release_set_aside(staging, aside, self.path(), count) {
             tracing::warn!(
                 "{}: cannot clear away a kept version of {}: {error}",
@@ -477,7 +514,7 @@ pub(super) fn has_mtime_of(stat: &Stat, version: &Version) -> bool {
 
 /// Whether the path still has what the feed saved there. A file that anyone has touched is read, since
 /// a program can put an mtime back.
-pub(super) fn is_as_saved(tree: &mut Tree, path: &RelPath, saved: &Saved) -> bool {
+pub(super) fn is_as_saved(tree: &mut Tree, path: &RelPath, saved: &SavedFile) -> bool {
     let untouched = |stat: Stat| stat.kind == Kind::File && stat.stamp == saved.stamp;
     !saved.expired
         && (tree.stat(path).ok().flatten().is_some_and(untouched)
@@ -489,7 +526,7 @@ pub(super) fn identical(
     tree: &mut Tree,
     path: &RelPath,
     version: &Version,
-    saved: Option<Saved>,
+    saved: Option<SavedFile>,
 ) -> Option<(File, Stat)> {
     let (file, stat) = tree.open_file(path).ok()?;
     let known_to_differ =
@@ -510,7 +547,7 @@ pub(super) fn spare(hash: &Hash) -> String {
     format!("spare-{}", hash.short())
 }
 
-impl Task {
+impl FileTask {
     /// The work file that is renamed into place.
     pub(super) fn part(&self) -> String {
         let hash = self
@@ -538,7 +575,7 @@ impl Task {
     }
 }
 
-impl Feed {
+impl FileFeed {
     pub(super) fn staging(&self) -> io::Result<Staging> {
         Staging::inside(self.guard.open()?, &self.label)
     }

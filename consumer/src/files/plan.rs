@@ -7,21 +7,21 @@ use towpath_config::Mode;
 use towpath_wire::{Put, ShareId, Version};
 
 use super::{
-    Feed, Task,
-    records::{Record, Saved},
-    standing::Standing,
+    FileFeed, FileTask,
+    records::{FileRecord, SavedFile},
+    standing::FileCheckpoint,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(super) enum ItemOrigin {
     Notice,
     /// A page that this feed asked for. It is the producer's present word, whatever its epoch.
-    Answer,
+    Listing,
     Repair,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum FileAction {
     /// A later change of this path is known.
     Outdated,
     /// This very change is known.
@@ -29,30 +29,30 @@ pub(super) enum Action {
     /// It cannot be placed among the path's other changes. Catch-up will bring it again.
     Defer,
     /// The file is unfinished, and only its finished versions are wanted.
-    Await,
+    AwaitFinished,
     /// Only the record changes: the folder is right as it is.
-    Note,
+    RecordOnly,
     /// It is from before `start`, or it set out from here and a ring of relays has brought it back.
-    Pass,
+    Skip,
     /// The producer no longer has it, which a `collect` folder only notes.
     Unlist,
     Save,
     /// Only the permission bits changed, which must not put a collected file back.
-    Retouch,
+    SetAttributes,
     Remove,
 }
 
-pub(super) struct Situation<'a> {
+pub(super) struct PlanContext<'a> {
     pub(super) mode: Mode,
     pub(super) follows_growing: bool,
     pub(super) since: Option<DateTime<Utc>>,
-    pub(super) standing: &'a Standing,
+    pub(super) checkpoint: &'a FileCheckpoint,
     /// The shares of this node that pass on what the feed saves.
     pub(super) relays: Vec<ShareId>,
 }
 
-impl<'a> Situation<'a> {
-    pub(super) fn of(feed: &Feed, standing: &'a Standing) -> Self {
+impl<'a> PlanContext<'a> {
+    pub(super) fn of(feed: &FileFeed, standing: &'a FileCheckpoint) -> Self {
         let (settings, node) = (&feed.common.settings, &feed.common.node.name);
         let relays = feed.into.relayed_by.iter().map(|share| ShareId {
             source: node.clone(),
@@ -64,19 +64,26 @@ impl<'a> Situation<'a> {
             mode: settings.mode,
             follows_growing: feed.into.growing,
             since,
-            standing,
+            checkpoint: standing,
             relays: relays.collect(),
         }
     }
 }
 
 pub(super) fn plan(
-    record: Option<&Record>,
-    task: &Task,
-    origin: Origin,
-    situation: &Situation,
-) -> Action {
-    let (Situation { mode, standing, .. }, is_notice) = (situation, origin == Origin::Notice);
+    record: Option<&FileRecord>,
+    task: &FileTask,
+    origin: ItemOrigin,
+    situation: &PlanContext,
+) -> FileAction {
+    let (
+        PlanContext {
+            mode,
+            checkpoint: standing,
+            ..
+        },
+        is_notice,
+    ) = (situation, origin == ItemOrigin::Notice);
     let age = match record {
         Some(record) if record.epoch == task.epoch => task.item.seq.cmp(&record.seq),
         // Another epoch's word counts as newer only where it is about the present.
@@ -85,7 +92,7 @@ pub(super) fn plan(
         {
             Ordering::Less
         }
-        Some(_) if is_notice && !standing.has_adopted(&task.epoch) => return Action::Defer,
+        Some(_) if is_notice && !standing.has_adopted(&task.epoch) => return FileAction::Defer,
         // The position has passed this change without word of its path, so the file has gone since.
         None if is_notice
             && *mode == Mode::Mirror
@@ -96,13 +103,13 @@ pub(super) fn plan(
         _ => Ordering::Greater,
     };
     let reconsidered =
-        origin == Origin::Repair || (is_notice && record.is_some_and(|record| record.passed));
+        origin == ItemOrigin::Repair || (is_notice && record.is_some_and(|record| record.skipped));
     match (age, task.item.put()) {
-        (Ordering::Less, _) => Action::Outdated,
-        (Ordering::Equal, _) if !reconsidered => Action::Repeat,
-        (_, Some(put)) if put.growing && !situation.follows_growing => Action::Await,
+        (Ordering::Less, _) => FileAction::Outdated,
+        (Ordering::Equal, _) if !reconsidered => FileAction::Repeat,
+        (_, Some(put)) if put.growing && !situation.follows_growing => FileAction::AwaitFinished,
         (_, Some(put)) if is_notice && skips_a_held_version(record, task, put, situation) => {
-            Action::Defer
+            FileAction::Defer
         }
         (_, Some(put))
             if put
@@ -110,47 +117,50 @@ pub(super) fn plan(
                 .iter()
                 .any(|share| situation.relays.contains(share)) =>
         {
-            Action::Pass
+            FileAction::Skip
         }
-        (_, Some(_)) if origin == Origin::Repair => Action::Save,
-        (_, Some(put)) if is_before_start(record, task, put, origin, situation) => Action::Pass,
+        (_, Some(_)) if origin == ItemOrigin::Repair => FileAction::Save,
+        (_, Some(put)) if is_before_start(record, task, put, origin, situation) => FileAction::Skip,
         (_, Some(put)) => plan_put(record.and_then(|record| record.saved), put, *mode),
-        (_, None) if *mode == Mode::Collect => Action::Unlist,
-        (_, None) if record.is_some_and(|record| record.saved.is_some()) => Action::Remove,
-        (_, None) => Action::Note,
+        (_, None) if *mode == Mode::Collect => FileAction::Unlist,
+        (_, None) if record.is_some_and(|record| record.saved.is_some()) => FileAction::Remove,
+        (_, None) => FileAction::RecordOnly,
     }
 }
 
 /// Saving this now would make it too late for the version before it, whose notice was lost.
 fn skips_a_held_version(
-    record: Option<&Record>,
-    task: &Task,
+    record: Option<&FileRecord>,
+    task: &FileTask,
     put: &Put,
-    situation: &Situation,
+    situation: &PlanContext,
 ) -> bool {
     let is_unheard = |seq| {
-        record.is_none_or(|record| record.seq < seq) && !situation.standing.covers(&task.epoch, seq)
+        record.is_none_or(|record| record.seq < seq)
+            && !situation.checkpoint.covers(&task.epoch, seq)
     };
     situation.mode == Mode::Collect
-        && situation.standing.terms.group.is_none()
+        && situation.checkpoint.terms.group.is_none()
         && put.follows.is_some_and(is_unheard)
 }
 
 /// A notice shows that a file came after the subscription did, whatever its mtime says, unless it
 /// is one that its share began with.
 fn is_before_start(
-    record: Option<&Record>,
-    task: &Task,
+    record: Option<&FileRecord>,
+    task: &FileTask,
     put: &Put,
-    origin: Origin,
-    situation: &Situation,
+    origin: ItemOrigin,
+    situation: &PlanContext,
 ) -> bool {
     let (
-        Situation {
-            since, standing, ..
+        PlanContext {
+            since,
+            checkpoint: standing,
+            ..
         },
         is_answer,
-    ) = (situation, origin == Origin::Answer);
+    ) = (situation, origin == ItemOrigin::Listing);
     let was_listed = !standing.started
         && standing
             .position
@@ -159,7 +169,7 @@ fn is_before_start(
     let is_old = since.is_some_and(|since| put.version.mtime < since);
     match record {
         Some(record) => {
-            record.passed
+            record.skipped
                 && record.listed == Some(put.version.hash)
                 && (is_answer || put.initial)
                 && since.is_some()
@@ -168,11 +178,11 @@ fn is_before_start(
     }
 }
 
-fn plan_put(saved: Option<Saved>, put: &Put, mode: Mode) -> Action {
+fn plan_put(saved: Option<SavedFile>, put: &Put, mode: Mode) -> FileAction {
     let version = put.version;
     match saved {
-        Some(saved) if saved.growing && !put.growing => Action::Save,
-        Some(saved) if saved.version == version => Action::Note,
+        Some(saved) if saved.growing && !put.growing => FileAction::Save,
+        Some(saved) if saved.version == version => FileAction::RecordOnly,
         Some(saved)
             if (mode == Mode::Collect || saved.expired)
                 && Version {
@@ -180,9 +190,9 @@ fn plan_put(saved: Option<Saved>, put: &Put, mode: Mode) -> Action {
                     ..saved.version
                 } == version =>
         {
-            Action::Retouch
+            FileAction::SetAttributes
         }
-        _ => Action::Save,
+        _ => FileAction::Save,
     }
 }
 
@@ -190,7 +200,7 @@ fn plan_put(saved: Option<Saved>, put: &Put, mode: Mode) -> Action {
 mod tests {
     use towpath_wire::{Change, Hash, Item, Position, RelPath};
 
-    use super::{Action::*, Origin::*, *};
+    use super::{FileAction::*, ItemOrigin::*, *};
 
     fn version(content: &str, second: i64, mode: u32) -> Option<Version> {
         Some(Version {
@@ -201,9 +211,9 @@ mod tests {
         })
     }
 
-    fn task(epoch: &str, seq: u64, version: Option<Version>) -> Task {
+    fn task(epoch: &str, seq: u64, version: Option<Version>) -> FileTask {
         let change = version.map_or(Change::Remove, |version| Change::Put(version.into()));
-        Task {
+        FileTask {
             epoch: epoch.parse().unwrap(),
             pin: None,
             foreign: None,
@@ -225,10 +235,10 @@ mod tests {
             version("new", 150, 0o644),
             version("old", 50, 0o600),
         );
-        let wanted = |epoch| Record::told(&task(epoch, 25, old), None);
+        let wanted = |epoch| FileRecord::announced(&task(epoch, 25, old), None);
         let saved = |epoch| {
-            Some(Record {
-                saved: old.map(|version| Saved {
+            Some(FileRecord {
+                saved: old.map(|version| SavedFile {
                     version,
                     stamp: Default::default(),
                     at: 0,
@@ -239,26 +249,26 @@ mod tests {
             })
         };
         let passed = |epoch| {
-            Some(Record {
-                passed: true,
+            Some(FileRecord {
+                skipped: true,
                 ..wanted(epoch)
             })
         };
-        let expired = saved("now").map(|record| Record {
-            saved: record.saved.map(|saved| Saved {
+        let expired = saved("now").map(|record| FileRecord {
+            saved: record.saved.map(|saved| SavedFile {
                 expired: true,
                 ..saved
             }),
             ..record
         });
-        let unfinished = saved("now").map(|record| Record {
-            saved: record.saved.map(|saved| Saved {
+        let unfinished = saved("now").map(|record| FileRecord {
+            saved: record.saved.map(|saved| SavedFile {
                 growing: true,
                 ..saved
             }),
             ..record
         });
-        let with = |mut task: Task, change: fn(&mut Put)| {
+        let with = |mut task: FileTask, change: fn(&mut Put)| {
             if let Change::Put(put) = &mut task.item.change {
                 change(put);
             }
@@ -271,30 +281,30 @@ mod tests {
             // name, record, item, origin, action of a mirror, action of a collect folder
             ("a new file", None, task("now", 26, new), Notice, Save, Save),
             ("a new version", saved("now"), task("now", 26, new), Notice, Save, Save),
-            ("an older version", saved("now"), task("now", 24, new), Answer, Outdated, Outdated),
+            ("an older version", saved("now"), task("now", 24, new), Listing, Outdated, Outdated),
             ("an older removal", saved("now"), task("now", 24, None), Notice, Outdated, Outdated),
             ("a redelivery", saved("now"), task("now", 25, old), Notice, Repeat, Repeat),
             ("a repair", saved("now"), task("now", 25, old), Repair, Save, Save),
-            ("a chmod", saved("now"), task("now", 26, chmodded), Notice, Save, Retouch),
+            ("a chmod", saved("now"), task("now", 26, chmodded), Notice, Save, SetAttributes),
             ("a removal", saved("now"), task("now", 26, None), Notice, Remove, Unlist),
-            ("a removal of what was never saved", Some(wanted("now")), task("now", 26, None), Notice, Note, Unlist),
+            ("a removal of what was never saved", Some(wanted("now")), task("now", 26, None), Notice, RecordOnly, Unlist),
             ("a late notice of a file since gone", None, task("now", 19, new), Notice, Outdated, Save),
             ("an unknown epoch, a new path", None, task("next", 1, new), Notice, Save, Save),
             ("an unknown epoch, a known path", saved("now"), task("next", 99, new), Notice, Defer, Defer),
             ("the adopted epoch over another", saved("past"), task("now", 1, new), Notice, Save, Save),
-            ("an answer after lost state", saved("past"), task("now", 1, old), Answer, Note, Note),
-            ("a file from before the start", None, task("now", 26, old), Answer, Pass, Pass),
-            ("an old file that came later", None, task("now", 31, old), Answer, Save, Save),
-            ("a passed file, listed again", passed("past"), task("now", 31, old), Answer, Pass, Pass),
-            ("an old file that the share began with", None, with(task("now", 31, old), initial), Notice, Pass, Pass),
+            ("an answer after lost state", saved("past"), task("now", 1, old), Listing, RecordOnly, RecordOnly),
+            ("a file from before the start", None, task("now", 26, old), Listing, Skip, Skip),
+            ("an old file that came later", None, task("now", 31, old), Listing, Save, Save),
+            ("a passed file, listed again", passed("past"), task("now", 31, old), Listing, Skip, Skip),
+            ("an old file that the share began with", None, with(task("now", 31, old), initial), Notice, Skip, Skip),
             ("a fresh one", None, with(task("now", 31, new), initial), Notice, Save, Save),
-            ("this node's own file, come round", saved("now"), with(task("now", 26, new), own), Repair, Pass, Pass),
-            ("an expired file, listed again", expired.clone(), task("next", 1, old), Answer, Note, Note),
-            ("a chmod of an expired file", expired, task("now", 26, chmodded), Notice, Retouch, Retouch),
-            ("a former version after a restart", saved("past"), with(task("now", 24, new), |put| put.former = true), Answer, Outdated, Outdated),
+            ("this node's own file, come round", saved("now"), with(task("now", 26, new), own), Repair, Skip, Skip),
+            ("an expired file, listed again", expired.clone(), task("next", 1, old), Listing, RecordOnly, RecordOnly),
+            ("a chmod of an expired file", expired, task("now", 26, chmodded), Notice, SetAttributes, SetAttributes),
+            ("a former version after a restart", saved("past"), with(task("now", 24, new), |put| put.former = true), Listing, Outdated, Outdated),
             ("the next held version", saved("now"), with(task("now", 28, new), |put| put.follows = Some(25)), Notice, Save, Save),
             ("a held version after a gap", saved("now"), with(task("now", 28, new), |put| put.follows = Some(27)), Notice, Save, Defer),
-            ("a growing file", saved("now"), with(task("now", 26, new), |put| put.growing = true), Repair, Save, Await),
+            ("a growing file", saved("now"), with(task("now", 26, new), |put| put.growing = true), Repair, Save, AwaitFinished),
             ("a growing file, closed as it was", unfinished, task("now", 26, old), Notice, Save, Save),
             ("a passed file, announced", passed("now"), task("now", 25, old), Notice, Save, Save),
         ];
@@ -304,9 +314,9 @@ mod tests {
             began: 30,
         });
         let (standing, since) = (
-            &Standing {
+            &FileCheckpoint {
                 position,
-                ..Standing::default()
+                ..FileCheckpoint::default()
             },
             DateTime::from_timestamp(100, 0),
         );
@@ -316,11 +326,11 @@ mod tests {
                     record.as_ref(),
                     &task,
                     origin,
-                    &Situation {
+                    &PlanContext {
                         mode,
                         follows_growing: mode == Mode::Mirror,
                         since,
-                        standing,
+                        checkpoint: standing,
                         relays: vec!["here.grid".parse().unwrap()],
                     },
                 )

@@ -8,28 +8,28 @@ use towpath_disk::Stamp;
 use towpath_store::{Query, Store, json_rows, now};
 use towpath_wire::{Epoch, Hash, INLINE_LIMIT, RelPath, Version};
 
-use super::Task;
+use super::FileTask;
 use crate::feed::FeedRecord;
 
-pub(super) struct Records {
+pub(super) struct FileRecords {
     store: Store,
     pub(super) feed: FeedRecord,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Record {
+pub(super) struct FileRecord {
     pub(super) path: RelPath,
     pub(super) epoch: Epoch,
     pub(super) seq: u64,
     /// What the producer has under this path.
     pub(super) listed: Option<Hash>,
     /// That content is not wanted.
-    pub(super) passed: bool,
-    pub(super) saved: Option<Saved>,
+    pub(super) skipped: bool,
+    pub(super) saved: Option<SavedFile>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Saved {
+pub(super) struct SavedFile {
     pub(super) version: Version,
     /// The file's stamp just after it was saved.
     pub(super) stamp: Stamp,
@@ -57,7 +57,7 @@ macro_rules! insert_records {
     };
 }
 
-impl Records {
+impl FileRecords {
     pub(super) fn of(store: &Store, feed: FeedRecord) -> Self {
         Self {
             store: store.clone(),
@@ -70,19 +70,19 @@ impl Records {
         sqlx::query(sql).bind(self.feed.id)
     }
 
-    async fn records(&self, query: Query) -> Result<Vec<Record>> {
+    async fn records(&self, query: Query) -> Result<Vec<FileRecord>> {
         query
             .fetch_all(self.store.reader())
             .await?
             .iter()
-            .map(Record::from_row)
+            .map(FileRecord::from_row)
             .collect()
     }
 
     pub(super) async fn get(
         &self,
         paths: impl IntoIterator<Item = &RelPath>,
-    ) -> Result<HashMap<RelPath, Record>> {
+    ) -> Result<HashMap<RelPath, FileRecord>> {
         let sql = "SELECT * FROM saved_files WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
         let records = self
             .records(
@@ -97,7 +97,11 @@ impl Records {
     }
 
     /// The next thousand in the order of their paths: of all, or of the doubted.
-    pub(super) async fn after(&self, path: Option<&RelPath>, doubted: bool) -> Result<Vec<Record>> {
+    pub(super) async fn after(
+        &self,
+        path: Option<&RelPath>,
+        doubted: bool,
+    ) -> Result<Vec<FileRecord>> {
         let sql = "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND doubted >= ? ORDER BY path LIMIT 1000";
         self.records(
             self.query(sql)
@@ -108,7 +112,7 @@ impl Records {
     }
 
     /// A few of the files that were saved with this content.
-    pub(super) async fn holders(&self, version: &Version) -> Result<Vec<Record>> {
+    pub(super) async fn with_content(&self, version: &Version) -> Result<Vec<FileRecord>> {
         if version.size <= INLINE_LIMIT {
             self.index_contents().await?;
         }
@@ -150,12 +154,12 @@ impl Records {
         Ok(count.fetch_one(self.store.reader()).await?.try_get(0)?)
     }
 
-    pub(super) fn put(&self, records: impl IntoIterator<Item = Record>) -> Query {
+    pub(super) fn put(&self, records: impl IntoIterator<Item = FileRecord>) -> Query {
         self.insert(insert_records!("REPLACE"), records)
     }
 
     /// Puts each record unless its path has become known as listed or saved.
-    pub(super) fn put_unknown(&self, records: Vec<Record>) -> [Query; 2] {
+    pub(super) fn put_unknown(&self, records: Vec<FileRecord>) -> [Query; 2] {
         let sql = "DELETE FROM saved_files WHERE feed = ? AND listed IS NULL AND hash IS NULL
             AND path IN (SELECT value FROM jsonb_each(?))";
         let removals = self
@@ -164,22 +168,22 @@ impl Records {
         [removals, self.insert(insert_records!("IGNORE"), records)]
     }
 
-    fn insert(&self, sql: &'static str, records: impl IntoIterator<Item = Record>) -> Query {
+    fn insert(&self, sql: &'static str, records: impl IntoIterator<Item = FileRecord>) -> Query {
         let rows = records.into_iter().map(
-            |Record {
+            |FileRecord {
                  path,
                  epoch,
                  seq,
                  listed,
-                 passed,
+                 skipped: passed,
                  saved,
              }| {
-                let sought_by = saved.map(|Saved { version, .. }| match version.size {
+                let sought_by = saved.map(|SavedFile { version, .. }| match version.size {
                     ..=INLINE_LIMIT => String::new(),
                     _ => format!("{:.16}", version.hash.to_string()),
                 });
                 let saved = saved.map(
-                    |Saved {
+                    |SavedFile {
                          version,
                          stamp,
                          at,
@@ -201,7 +205,7 @@ impl Records {
     }
 
     /// Doubts every file but those that `epoch` has told of after `seq`.
-    pub(super) fn doubt(&self, epoch: &Epoch, seq: u64) -> Query {
+    pub(super) fn mark_unconfirmed(&self, epoch: &Epoch, seq: u64) -> Query {
         let sql = "UPDATE saved_files SET doubted = 1 WHERE feed = ? AND listed IS NOT NULL AND (epoch != ? OR seq <= ?)";
         self.query(sql).bind(epoch.to_string()).bind(seq as i64)
     }
@@ -213,7 +217,7 @@ impl Records {
     }
 
     /// How many of the files that the producer had are doubted, and how many are not.
-    pub(super) async fn count_doubts(&self) -> Result<(u64, u64)> {
+    pub(super) async fn count_unconfirmed(&self) -> Result<(u64, u64)> {
         let sql =
             "SELECT count(*) FILTER (WHERE doubted AND NOT passed AND NOT coalesce(expired, 0)),
                 count(*) FILTER (WHERE NOT doubted AND hash IS NOT NULL)
@@ -234,7 +238,7 @@ impl Records {
     }
 
     /// Has the files that `start` passed over decided on anew.
-    pub(super) fn forget_passed(&self) -> Query {
+    pub(super) fn forget_skipped(&self) -> Query {
         self.query("DELETE FROM saved_files WHERE feed = ? AND passed AND hash IS NULL")
     }
 
@@ -243,7 +247,7 @@ impl Records {
         &self,
         time: i64,
         after: Option<&RelPath>,
-    ) -> Result<Vec<Record>> {
+    ) -> Result<Vec<FileRecord>> {
         let sql =
             "SELECT * FROM saved_files WHERE feed = ? AND path > ? AND saved_at < ? AND NOT expired
             ORDER BY path LIMIT 1000";
@@ -263,7 +267,7 @@ impl Records {
         self.query(sql).bind(is_foreign).bind(time).bind(keep_saved)
     }
 
-    pub(super) async fn intent(&self) -> Result<Vec<Task>> {
+    pub(super) async fn intent(&self) -> Result<Vec<FileTask>> {
         Ok(self
             .feed
             .read("SELECT intent FROM feeds WHERE id = ?")
@@ -271,21 +275,21 @@ impl Records {
             .unwrap_or_default())
     }
 
-    pub(super) fn set_intent(&self, tasks: &[Task]) -> Result<Query> {
+    pub(super) fn set_intent(&self, tasks: &[FileTask]) -> Result<Query> {
         self.feed
             .write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &tasks)
     }
 }
 
-impl Record {
+impl FileRecord {
     /// The record once `task` is taken on, and before anything is done about it.
-    pub(super) fn told(task: &Task, earlier: Option<&Self>) -> Self {
+    pub(super) fn announced(task: &FileTask, earlier: Option<&Self>) -> Self {
         Self {
             path: task.item.path.clone(),
             epoch: task.epoch.clone(),
             seq: task.item.seq,
             listed: task.item.version().map(|version| version.hash),
-            passed: false,
+            skipped: false,
             saved: earlier.and_then(|earlier| earlier.saved),
         }
     }
@@ -306,7 +310,7 @@ impl Record {
                 mtime: text("mtime")?.parse()?,
                 mode: row.try_get("mode")?,
             };
-            anyhow::Ok(Saved {
+            anyhow::Ok(SavedFile {
                 version,
                 stamp: text("stamp")?.parse()?,
                 at: row.try_get("saved_at")?,
@@ -319,7 +323,7 @@ impl Record {
             epoch: text("epoch")?.parse()?,
             seq: row.try_get("seq")?,
             listed: hash("listed")?,
-            passed: row.try_get("passed")?,
+            skipped: row.try_get("passed")?,
             saved: saved.transpose()?,
         })
     }

@@ -20,33 +20,33 @@ use towpath_store::{Batch, Query, json_rows, now};
 use towpath_wire::{INLINE_LIMIT, RelPath, cause};
 
 use super::{
-    Feed, Task,
-    commit::Round,
-    place::{Act, Step, is_same_file},
-    records::Saved,
+    FileFeed, FileTask,
+    commit::FileRound,
+    place::{SinkChange, SinkOperation, is_same_file},
+    records::SavedFile,
 };
 
 /// When a feed that has caught up has seen no sign of a rename for this long, its links are copies.
-const QUIET: Duration = Duration::from_secs(10);
+const QUIET_DELAY: Duration = Duration::from_secs(10);
 /// So is a link of this age, however busy the feed.
 const MAX_AGE_MS: i64 = 600_000;
 /// The work file in which a link's copy is made.
 const COPY: &str = "unlinked";
 
 /// A file that a new name is linked to.
-pub(super) struct Twin {
+pub(super) struct LinkSource {
     pub(super) path: RelPath,
-    pub(super) saved: Saved,
+    pub(super) saved: SavedFile,
 }
 
-struct Link {
+struct HardLink {
     path: RelPath,
     linked_at: i64,
-    saved: Option<Saved>,
+    saved: Option<SavedFile>,
 }
 
 /// Makes a step of each of the round's downloads that has a twin.
-pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
+pub(super) async fn link_twins(feed: &FileFeed, round: &mut FileRound) -> Result<()> {
     let candidates = find_twins(feed, &round.downloads).await?;
     if candidates.is_empty() {
         return Ok(());
@@ -62,7 +62,7 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
             .flatten()
             .filter(|twin| !taken.contains(*twin));
         let twins = twins.filter_map(|twin| {
-            Some(Twin {
+            Some(LinkSource {
                 path: twin.clone(),
                 saved: records.get(twin)?.saved?,
             })
@@ -74,7 +74,10 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
             Some(twin) => {
                 taken.insert(twin.path.clone());
                 let saved = round.records.get(path).and_then(|record| record.saved);
-                links.push((Step::new(task, None, saved), Act::Link(twin)));
+                links.push((
+                    SinkChange::new(task, None, saved),
+                    SinkOperation::Link(twin),
+                ));
             }
             None => round.downloads.push(task),
         }
@@ -86,7 +89,7 @@ pub(super) async fn link_twins(feed: &Feed, round: &mut Round) -> Result<()> {
 
 /// By a task's path, saved files with its hash and mtime that are no other file's twin yet. Only so many
 /// files of one content are looked at, or the work would grow with the square of their number.
-async fn find_twins(feed: &Feed, tasks: &[Task]) -> Result<HashMap<RelPath, Vec<RelPath>>> {
+async fn find_twins(feed: &FileFeed, tasks: &[FileTask]) -> Result<HashMap<RelPath, Vec<RelPath>>> {
     let wanted = tasks
         .iter()
         .filter_map(|task| Some((task.item.path.key(), task.item.version()?)));
@@ -121,23 +124,26 @@ async fn find_twins(feed: &Feed, tasks: &[Task]) -> Result<HashMap<RelPath, Vec<
 }
 
 /// The links that a round is about to make, and those whose twins it removes.
-pub(super) struct Renames {
+pub(super) struct RoundLinks {
     /// Each path with its twin, as keys.
     links: Vec<(String, String)>,
     removed_twins: Vec<String>,
 }
 
-impl Renames {
+impl RoundLinks {
     /// Also tells each removal of a twin the name that its file lives on under.
-    pub(super) async fn among(feed: &Feed, steps: &mut [(Step, Act)]) -> Result<Self> {
+    pub(super) async fn among(
+        feed: &FileFeed,
+        steps: &mut [(SinkChange, SinkOperation)],
+    ) -> Result<Self> {
         let links = Vec::from_iter(steps.iter().filter_map(|(step, act)| match act {
-            Act::Link(twin) => Some((step.task.item.path.key(), twin.path.key())),
+            SinkOperation::Link(twin) => Some((step.task.item.path.key(), twin.path.key())),
             _ => None,
         }));
         let mut removals = Vec::from_iter(
             steps
                 .iter_mut()
-                .filter(|(_, act)| matches!(act, Act::Remove)),
+                .filter(|(_, act)| matches!(act, SinkOperation::Remove)),
         );
         let mut earlier = Vec::<(String, String)>::new();
         if !removals.is_empty() && lock(&feed.view).linked_at.is_some() {
@@ -167,7 +173,7 @@ impl Renames {
     }
 
     /// Must be committed before the links are made, so that no crash leaves one unknown.
-    pub(super) fn intend(&self, feed: &Feed, batch: &mut Batch) {
+    pub(super) fn intend(&self, feed: &FileFeed, batch: &mut Batch) {
         if !self.links.is_empty() {
             let sql =
                 "REPLACE INTO linked_files SELECT ?, value->>0, value->>1, ? FROM jsonb_each(?)";
@@ -181,7 +187,7 @@ impl Renames {
     }
 
     /// For the commit that records the round. A slow round's links may have been looked for too early.
-    pub(super) fn record(&self, feed: &Feed, batch: &mut Batch) {
+    pub(super) fn record(&self, feed: &FileFeed, batch: &mut Batch) {
         self.intend(feed, batch);
         if !self.removed_twins.is_empty() {
             let sql = "UPDATE linked_files INDEXED BY linked_files_by_twin SET linked_at = 0
@@ -195,7 +201,7 @@ impl Renames {
     }
 
     /// After that commit.
-    pub(super) fn announce(&self, feed: &Feed) {
+    pub(super) fn announce(&self, feed: &FileFeed) {
         if !self.links.is_empty() || !self.removed_twins.is_empty() {
             lock(&feed.view).linked_at = Some(Instant::now());
             feed.has_linked.notify_one();
@@ -204,18 +210,20 @@ impl Renames {
 }
 
 /// Replaces the links that have turned out to be copies, and forgets those that were renames.
-pub(super) async fn separate_links(feed: Arc<Feed>) -> Result<()> {
+pub(super) async fn separate_links(feed: Arc<FileFeed>) -> Result<()> {
     loop {
         let view = lock(&feed.view).clone();
         let position = view
-            .standing
+            .checkpoint
             .position
             .as_ref()
             .map_or(0, |position| position.seq);
-        let has_caught_up = !view.asking && position >= view.head.max(view.standing.heard);
+        let has_caught_up =
+            !view.is_catching_up && position >= view.head.max(view.checkpoint.heard);
         let has_no_input = feed.inbox.capacity() == feed.inbox.max_capacity();
-        let is_quiet =
-            view.linked_at.is_some_and(|at| at.elapsed() > QUIET) && has_caught_up && has_no_input;
+        let is_quiet = view.linked_at.is_some_and(|at| at.elapsed() > QUIET_DELAY)
+            && has_caught_up
+            && has_no_input;
         let due = links_before(
             &feed,
             if is_quiet {
@@ -255,13 +263,13 @@ pub(super) async fn separate_links(feed: Arc<Feed>) -> Result<()> {
             lock(&feed.view)
                 .linked_at
                 .take_if(|at| Some(*at) == view.linked_at);
-            feed.stir();
+            feed.request_report();
             feed.has_linked.notified().await;
         }
     }
 }
 
-async fn links_before(feed: &Feed, time: i64) -> Result<Vec<Link>> {
+async fn links_before(feed: &FileFeed, time: i64) -> Result<Vec<HardLink>> {
     let sql =
         "SELECT path, linked_at FROM linked_files WHERE feed = ? AND linked_at < ? LIMIT 1000";
     let query = sqlx::query_as::<_, (String, i64)>(sql)
@@ -269,7 +277,7 @@ async fn links_before(feed: &Feed, time: i64) -> Result<Vec<Link>> {
         .bind(time);
     let mut links = Vec::new();
     for (path, linked_at) in query.fetch_all(feed.store().reader()).await? {
-        links.push(Link {
+        links.push(HardLink {
             path: RelPath::from_key(&path)?,
             linked_at,
             saved: None,
@@ -288,7 +296,7 @@ async fn links_before(feed: &Feed, time: i64) -> Result<Vec<Link>> {
 }
 
 /// One file that cannot be copied keeps no other linked.
-fn separate_all(feed: &Feed, links: Vec<Link>) -> (Batch, io::Result<()>) {
+fn separate_all(feed: &FileFeed, links: Vec<HardLink>) -> (Batch, io::Result<()>) {
     let mut staging = match feed.staging() {
         Ok(staging) => staging,
         Err(error) => return (Batch::default(), Err(error)),
@@ -321,7 +329,7 @@ fn separate_all(feed: &Feed, links: Vec<Link>) -> (Batch, io::Result<()>) {
 }
 
 /// Linking and unlinking change a file's ctime, and each verification would read the file for that.
-fn restamp(feed: &Feed, link: &Link, now: Stamp) -> Option<Query> {
+fn restamp(feed: &FileFeed, link: &HardLink, now: Stamp) -> Option<Query> {
     let before = link.saved?.stamp;
     let sql = "UPDATE saved_files SET stamp = ? WHERE feed = ? AND path = ? AND stamp = ?";
     let query = sqlx::query(sql)
@@ -333,7 +341,7 @@ fn restamp(feed: &Feed, link: &Link, now: Stamp) -> Option<Query> {
 }
 
 /// Makes the link's path the only name of its file. Returns that file's stamp, if it is still there.
-fn separate(feed: &Feed, staging: &mut Staging, link: &Link) -> io::Result<Option<Stamp>> {
+fn separate(feed: &FileFeed, staging: &mut Staging, link: &HardLink) -> io::Result<Option<Stamp>> {
     let (file, stat) = match staging.tree.open_file(&link.path) {
         Err(error) if is_absent(&error) => return Ok(None),
         opened => opened?,

@@ -15,40 +15,43 @@ use towpath_wire::{
     status::{SubscriptionState, SubscriptionStatus},
 };
 
-use super::{Feed, SEQ, fetch::Detour, lag::Untold, standing::Standing, survey::Survey};
+use super::{
+    FileFeed, SEQ_JSON_PATH, fetch::BrokerFallback, lag::OverdueChange, standing::FileCheckpoint,
+    survey::SinkHealth,
+};
 use crate::feed;
 
-const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// How many of the files that it lacks a progress message names.
-const MOST_LACKING: u32 = 100;
+const MAX_MISSING_NAMED: u32 = 100;
 
 /// What the feed's task last knew.
 #[derive(Clone, Default)]
-pub(super) struct View {
-    pub(super) standing: Standing,
+pub(super) struct FileFeedView {
+    pub(super) checkpoint: FileCheckpoint,
     pub(super) head: u64,
-    pub(super) asking: bool,
+    pub(super) is_catching_up: bool,
     /// Some file of the first listing has yet to be saved.
     pub(super) first_sync: bool,
     /// When that listing was first seen to have ended.
     listed_at: Option<i64>,
-    pub(super) untold: Option<Untold>,
+    pub(super) overdue: Option<OverdueChange>,
     /// Why the producer has halted the share.
     pub(super) halted: Option<Cause>,
-    pub(super) detour: Option<Detour>,
+    pub(super) detour: Option<BrokerFallback>,
     /// The backlog of the feed's group at the producer.
     pub(super) outstanding: Option<u64>,
-    pub(super) survey: Survey,
+    pub(super) survey: SinkHealth,
     /// While any file may be a link to another: when the last sign of a rename came.
     pub(super) linked_at: Option<Instant>,
     /// Something has happened since the last report.
     stirred: bool,
     /// From the last answer. `None` until there is one.
-    pub(super) server: Option<Server>,
+    pub(super) server: Option<ProducerInfo>,
 }
 
 #[derive(Clone)]
-pub(super) struct Server {
+pub(super) struct ProducerInfo {
     pub(super) epoch: Epoch,
     pub(super) url: Option<String>,
     pub(super) pin: Option<String>,
@@ -57,26 +60,26 @@ pub(super) struct Server {
 
 /// Reports progress, and tidies up, soon after something happened and now and then otherwise.
 #[derive(Default)]
-pub(super) struct Reporter {
+pub(super) struct FileReporter {
     /// When the last report was made, and how long that took.
     last: Option<(Instant, Duration)>,
     sent: Option<(Instant, Progress)>,
 }
 
-impl Reporter {
+impl FileReporter {
     pub(super) async fn tick(
         &mut self,
-        feed: &Arc<Feed>,
-        standing: &Standing,
+        feed: &Arc<FileFeed>,
+        standing: &FileCheckpoint,
         idle: bool,
     ) -> Result<()> {
         // Counting a huge backlog must not take up the feed's time.
         let stirred = lock(&feed.view).stirred;
         let pause = |took: Duration| {
             if stirred {
-                PROGRESS_EVERY.min(took * 20)
+                PROGRESS_INTERVAL.min(took * 20)
             } else {
-                PROGRESS_EVERY
+                PROGRESS_INTERVAL
             }
         };
         if self
@@ -86,8 +89,8 @@ impl Reporter {
             return Ok(());
         }
         lock(&feed.view).stirred = false;
-        let (began, downloads) = (Instant::now(), feed.jobs.backlog().await?);
-        let backlog = downloads.clone() + feed.hooks.backlog().await?;
+        let (began, downloads) = (Instant::now(), feed.downloads.backlog().await?);
+        let backlog = downloads.clone() + feed.hook_calls.backlog().await?;
         if standing.started {
             let mut view = lock(&feed.view);
             let listed_at = *view.listed_at.get_or_insert_with(now);
@@ -109,7 +112,7 @@ impl Reporter {
         let is_news = self
             .sent
             .as_ref()
-            .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
+            .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_INTERVAL);
         if is_news && post.bus().status().connected {
             post.tell(&feed.share.source, Body::Progress(progress.clone()));
             self.sent = Some((began, progress));
@@ -117,21 +120,21 @@ impl Reporter {
         feed.survey().await;
         let is_away = lock(&feed.view).survey.disk_away.is_some();
         if is_away || feed.tidy(downloads, idle).await {
-            feed.stir();
+            feed.request_report();
         }
         self.last = Some((began, began.elapsed()));
         Ok(())
     }
 }
 
-impl Feed {
+impl FileFeed {
     /// Has the next tick report, and tidy up.
-    pub(super) fn stir(&self) {
+    pub(super) fn request_report(&self) {
         lock(&self.view).stirred = true;
     }
 
     /// What the producer need no longer hold for this feed. A parked file may yet be retried.
-    async fn collected(&self, standing: &Standing) -> Result<Option<Collected>> {
+    async fn collected(&self, standing: &FileCheckpoint) -> Result<Option<Collected>> {
         let holds = lock(&self.view)
             .server
             .as_ref()
@@ -143,8 +146,11 @@ impl Feed {
         else {
             return Ok(self.is_collector().then(Collected::default));
         };
-        let mut lacking = self.jobs.lowest(SEQ, false, MOST_LACKING + 1).await?;
-        let first_unnamed = (lacking.len() > MOST_LACKING as usize)
+        let mut lacking = self
+            .downloads
+            .lowest(SEQ_JSON_PATH, false, MAX_MISSING_NAMED + 1)
+            .await?;
+        let first_unnamed = (lacking.len() > MAX_MISSING_NAMED as usize)
             .then(|| lacking.pop())
             .flatten();
         Ok(Some(Collected {
@@ -154,12 +160,12 @@ impl Feed {
     }
 
     /// Why content comes over the broker, if it does.
-    fn via_broker(&self, view: &View) -> Option<String> {
+    fn via_broker(&self, view: &FileFeedView) -> Option<String> {
         match &view.server {
             _ if self.into.via == Via::Broker => {
                 Some("the subscription has via = \"broker\"".into())
             }
-            Some(Server { url: None, .. }) => Some(
+            Some(ProducerInfo { url: None, .. }) => Some(
                 "the share has via = \"broker\", or needs approval and its producer has no TLS"
                     .into(),
             ),
@@ -170,34 +176,38 @@ impl Feed {
     pub(super) async fn report(&self) -> Result<SubscriptionStatus> {
         // In this order, a job cannot slip between a position that covers it and a count that does not.
         let view = lock(&self.view).clone();
-        let backlog = self.jobs.backlog().await? + self.hooks.backlog().await?;
+        let backlog = self.downloads.backlog().await? + self.hook_calls.backlog().await?;
         let (last_verify, via_broker) = (
             self.records.feed.verification().await?,
             self.via_broker(&view),
         );
         let position = view
-            .standing
+            .checkpoint
             .position
             .as_ref()
             .map_or(0, |position| position.seq);
-        let head = view.head.max(view.standing.heard).max(position);
+        let head = view.head.max(view.checkpoint.heard).max(position);
         let cut_off = match self.common.settings.sr3 {
             // Such a feed may be quiet for any time.
-            Some(_) => self.line.unanswered(),
-            None => self.line.cut_off(view.server.is_some()),
+            Some(_) => self.session.unanswered(),
+            None => self.session.why_disconnected(view.server.is_some()),
         };
         let state = match &backlog {
             _ if cut_off.is_some() || view.halted.is_some() || view.survey.disk_away.is_some() => {
                 SubscriptionState::Waiting
             }
             Backlog { failing: 1.., .. } => SubscriptionState::Retrying,
-            _ if !view.standing.started || (view.first_sync && backlog.jobs > 0) => {
+            _ if !view.checkpoint.started || (view.first_sync && backlog.jobs > 0) => {
                 SubscriptionState::FirstSync
             }
-            _ if backlog.jobs > 0 || position < head || view.asking || view.standing.doubts => {
+            _ if backlog.jobs > 0
+                || position < head
+                || view.is_catching_up
+                || view.checkpoint.doubts =>
+            {
                 SubscriptionState::Syncing
             }
-            _ if view.linked_at.is_some() || view.untold.is_some() => SubscriptionState::Syncing,
+            _ if view.linked_at.is_some() || view.overdue.is_some() => SubscriptionState::Syncing,
             Backlog { parked: 1.., .. } => SubscriptionState::Parked,
             _ => SubscriptionState::InSync,
         };
@@ -205,18 +215,23 @@ impl Feed {
         let mut problems = Vec::from_iter(
             cut_off
                 .into_iter()
-                .chain(view.halted.map(|why| self.line.halted(&why))),
+                .chain(view.halted.map(|why| self.session.halted(&why))),
         );
         problems.extend(view.survey.disk_away);
         problems.extend(view.survey.problems);
-        if view.standing.spared {
+        if view.checkpoint.spared {
             problems.push(cause!("source-lost-track", "{node} has lost track of this subscription, and most files are missing from its new list. They are kept \
                 here; if they are meant to go, run `towpath verify --repair`", node = self.share.source));
         }
         problems.extend(
-            feed::problems(&[&self.jobs, &self.hooks], &backlog, last_verify.as_ref()).await?,
+            feed::job_problems(
+                &[&self.downloads, &self.hook_calls],
+                &backlog,
+                last_verify.as_ref(),
+            )
+            .await?,
         );
-        let lag = self.lag(&backlog, view.untold.as_ref()).await?;
+        let lag = self.lag(&backlog, view.overdue.as_ref()).await?;
         problems.extend(lag.at_source);
         problems.extend(lag.here);
         Ok(SubscriptionStatus {
@@ -236,7 +251,7 @@ impl Feed {
             parked: backlog.parked,
             different: last_verify.as_ref().map_or(0, |check| check.remaining),
             saved: self.saved.load(Relaxed),
-            received_bytes: self.line.received_bytes.load(Relaxed),
+            received_bytes: self.session.received_bytes.load(Relaxed),
             via_broker,
             last_verify,
         })

@@ -6,8 +6,8 @@ use towpath_wire::{Epoch, Filter, Name, Position};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Standing {
-    pub(super) terms: Terms,
+pub(super) struct FileCheckpoint {
+    pub(super) terms: CheckpointTerms,
     pub(super) position: Option<Position>,
     /// The highest `seq` that a notice of the position's epoch has brought.
     pub(super) heard: u64,
@@ -24,14 +24,14 @@ pub(super) struct Standing {
 /// What a position depends on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Terms {
+pub(super) struct CheckpointTerms {
     pub(super) filter: Filter,
     /// The age in seconds of the oldest files that were wanted at the start. `None` is all.
     pub(super) start: Option<u64>,
     pub(super) group: Option<Name>,
 }
 
-impl Terms {
+impl CheckpointTerms {
     pub(super) fn of(settings: &IntoFolder) -> Self {
         let start = match settings.start {
             Start::All => None,
@@ -46,7 +46,7 @@ impl Terms {
     }
 }
 
-impl Standing {
+impl FileCheckpoint {
     /// Whether an answer has made this the feed's epoch.
     pub(super) fn has_adopted(&self, epoch: &Epoch) -> bool {
         self.position

@@ -12,15 +12,15 @@ use towpath_store::now;
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::{
-    Feed,
-    records::{Record, Saved},
+    FileFeed,
+    records::{FileRecord, SavedFile},
 };
 
 /// How many names are looked at in one go.
 const STEP: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Strays {
+pub(super) struct UnrecordedFiles {
     /// How many were the feed's own, and are now recorded.
     pub(super) claimed: u64,
     /// How many are somebody else's, and the first of those.
@@ -28,7 +28,7 @@ pub(super) struct Strays {
     example: Option<RelPath>,
 }
 
-impl Strays {
+impl UnrecordedFiles {
     /// What a verification says of the files that it has not compared.
     pub(super) fn note(&self) -> Option<Cause> {
         let example = self.example.as_ref()?;
@@ -41,10 +41,10 @@ impl Strays {
     }
 }
 
-impl Feed {
+impl FileFeed {
     /// Walks the whole folder. It does nothing before the feed has been told what the source has.
-    pub(super) async fn claim_strays(self: &Arc<Self>) -> Result<Option<Strays>> {
-        let standing = lock(&self.view).standing.clone();
+    pub(super) async fn claim_strays(self: &Arc<Self>) -> Result<Option<UnrecordedFiles>> {
+        let standing = lock(&self.view).checkpoint.clone();
         let Some(position) = standing.position.filter(|_| standing.started) else {
             return Ok(None);
         };
@@ -52,7 +52,7 @@ impl Feed {
         let Ok(tree) = blocking(move || feed.guard.existing()).await else {
             return Ok(None);
         };
-        let mut strays = Strays::default();
+        let mut strays = UnrecordedFiles::default();
         let Some(mut tree) = tree else {
             return Ok(Some(strays));
         };
@@ -63,7 +63,7 @@ impl Feed {
             (paths, walk, tree) =
                 blocking(move || (next_files(&feed, &mut walk, &mut tree), walk, tree)).await;
             let records = self.records.get(&paths).await?;
-            let is_known = |record: &Record| record.listed.is_some() || record.saved.is_some();
+            let is_known = |record: &FileRecord| record.listed.is_some() || record.saved.is_some();
             paths.retain(|path| !records.get(path).is_some_and(is_known));
 
             let feed = self.clone();
@@ -77,12 +77,12 @@ impl Feed {
             for (saved, path) in judged {
                 if saved.is_some() {
                     let epoch = position.epoch.clone();
-                    own.push(Record {
+                    own.push(FileRecord {
                         path,
                         epoch,
                         seq: 0,
                         listed: None,
-                        passed: false,
+                        skipped: false,
                         saved,
                     });
                 } else {
@@ -99,7 +99,7 @@ impl Feed {
     }
 }
 
-fn next_files(feed: &Feed, walk: &mut Walk, tree: &mut Tree) -> Vec<RelPath> {
+fn next_files(feed: &FileFeed, walk: &mut Walk, tree: &mut Tree) -> Vec<RelPath> {
     let selector = &feed.into.selector;
     let selected = |found| match found {
         Found::Entry(path, stat) if stat.kind == Kind::File && selector.selects(&path) => {
@@ -114,7 +114,7 @@ fn next_files(feed: &Feed, walk: &mut Walk, tree: &mut Tree) -> Vec<RelPath> {
 }
 
 /// `None` unless the feed has saved this very content under this name, and has not left it to another subscription.
-fn own_file(feed: &Feed, tree: &mut Tree, path: &RelPath) -> io::Result<Option<Saved>> {
+fn own_file(feed: &FileFeed, tree: &mut Tree, path: &RelPath) -> io::Result<Option<SavedFile>> {
     let (file, stat) = tree.open_file(path)?;
     if !may_be_written_by(&file, &feed.writer) {
         return Ok(None);
@@ -125,7 +125,7 @@ fn own_file(feed: &Feed, tree: &mut Tree, path: &RelPath) -> io::Result<Option<S
     if feed.neighbour_with(path, &hash, true)?.is_some() {
         return Ok(None);
     }
-    let saved = Saved {
+    let saved = SavedFile {
         version: stat.version(hash),
         stamp: stat.stamp,
         at: now(),

@@ -8,13 +8,13 @@ use towpath_disk::{Kept, Reason, Tree, Versions, is_disk_away};
 use towpath_node::lock;
 use towpath_wire::{Cause, RelPath, cause};
 
-use super::Feed;
+use super::FileFeed;
 
 /// Kept files are counted up to this number.
 const MAX_COUNTED: usize = 1000;
 
 #[derive(Clone, Default)]
-pub(super) struct Survey {
+pub(super) struct SinkHealth {
     /// Why nothing can be written.
     pub(super) disk_away: Option<Cause>,
     pub(super) problems: Vec<Cause>,
@@ -23,14 +23,14 @@ pub(super) struct Survey {
     vacant: Vec<RelPath>,
 }
 
-impl Feed {
+impl FileFeed {
     pub(super) async fn survey(self: &Arc<Self>) {
         let feed = self.clone();
         let survey = match self.common.scope.writing(move || look(&feed)).await {
             Ok(survey) => survey,
-            Err(error) if is_disk_away(&error) => Survey {
+            Err(error) if is_disk_away(&error) => SinkHealth {
                 disk_away: Some(error.into()),
-                ..Survey::default()
+                ..SinkHealth::default()
             },
             Err(error) => {
                 let problems = vec![cause!(
@@ -39,9 +39,9 @@ impl Feed {
                     path = self.folder.display(),
                     why = error
                 )];
-                Survey {
+                SinkHealth {
                     problems,
-                    ..Survey::default()
+                    ..SinkHealth::default()
                 }
             }
         };
@@ -56,15 +56,15 @@ impl Feed {
         // The disk that is there now may lack files.
         let is_back = before.disk_away.is_some() && survey.disk_away.is_none();
         if is_back || (!survey.vacant.is_empty() && survey.vacant != before.vacant) {
-            self.in_doubt.notify_one();
+            self.verification_needed.notify_one();
         }
     }
 
     /// Verifies a mirror whenever a survey suggests that it lacks files.
     pub(super) async fn verify_when_in_doubt(self: Arc<Self>) -> Result<()> {
         while self.common.settings.mode == Mode::Mirror && self.common.settings.sr3.is_none() {
-            self.in_doubt.notified().await;
-            self.verify_unasked(Duration::from_secs(10)).await?;
+            self.verification_needed.notified().await;
+            self.verify_until_done(Duration::from_secs(10)).await?;
         }
         Ok(())
     }
@@ -79,8 +79,8 @@ impl Feed {
     }
 }
 
-fn look(feed: &Feed) -> io::Result<Survey> {
-    let mut survey = Survey::default();
+fn look(feed: &FileFeed) -> io::Result<SinkHealth> {
+    let mut survey = SinkHealth::default();
     let Some(mut tree) = feed.guard.existing()? else {
         return Ok(survey);
     };

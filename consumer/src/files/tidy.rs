@@ -11,7 +11,7 @@ use towpath_node::{every, lock};
 use towpath_store::{Backlog, now};
 
 use super::{
-    Feed, Task,
+    FileFeed, FileTask,
     place::{download, spare},
 };
 
@@ -24,7 +24,7 @@ const STANDBY_MS: i64 = 45_000;
 /// How long the record of a removal guards against late notices.
 const REMOVAL_MS: i64 = 7 * 86_400_000;
 
-impl Feed {
+impl FileFeed {
     /// Returns whether work files remain. `idle` says that no download is running.
     pub(super) async fn tidy(self: &Arc<Self>, backlog: Backlog, idle: bool) -> bool {
         let feed = self.clone();
@@ -47,7 +47,7 @@ impl Feed {
 
     /// Clears away the parts of downloads that were given up. Where another version takes one's
     /// place, the longest so far is kept as a base, or a growing file might never arrive.
-    pub(super) async fn abandon(self: &Arc<Self>, downloads: Vec<(Task, bool)>) {
+    pub(super) async fn abandon(self: &Arc<Self>, downloads: Vec<(FileTask, bool)>) {
         if downloads.is_empty() {
             return;
         }

@@ -27,20 +27,20 @@ use towpath_wire::{
     command::{Checked, Difference, DifferenceKind, Reply, Step, Subject, Verification},
 };
 
-use super::{Feed, Input, Task, records::Record};
-use crate::differences::{Differences, NAMED};
+use super::{FileFeed, FileFeedInput, FileTask, records::FileRecord};
+use crate::differences::{DifferenceSample, MAX_NAMED};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// The paths of about this many files are held in memory at once.
-const AT_ONCE: u64 = 500_000;
+const MAX_PATHS_IN_MEMORY: u64 = 500_000;
 
-impl Feed {
+impl FileFeed {
     pub(super) async fn verify_all(
         self: &Arc<Self>,
         repair: bool,
         replies: &Replies,
     ) -> Result<Verification> {
-        self.verify(Check {
+        self.verify(FileComparison {
             feed: self,
             reads_all: true,
             suspects: &[],
@@ -54,16 +54,16 @@ impl Feed {
         let Some(period) = self.common.settings.verify_every else {
             return Ok(());
         };
-        let mut ticks = self.records.feed.verifications(period).await?;
+        let mut ticks = self.records.feed.verification_ticks(period).await?;
         while ticks.next().await.is_some() {
-            self.verify_unasked(period.min(Duration::from_secs(300)))
+            self.verify_until_done(period.min(Duration::from_secs(300)))
                 .await?;
         }
         Ok(())
     }
 
     /// Tries again after each `pause`, until it could be done.
-    pub(super) async fn verify_unasked(self: &Arc<Self>, pause: Duration) -> Result<()> {
+    pub(super) async fn verify_until_done(self: &Arc<Self>, pause: Duration) -> Result<()> {
         // Damage that only a reading of the content has found must not pass for mended.
         let last = self
             .records
@@ -71,11 +71,11 @@ impl Feed {
             .verification()
             .await?
             .filter(|last| last.remaining > 0);
-        let check = Check {
+        let check = FileComparison {
             feed: self,
             reads_all: last
                 .as_ref()
-                .is_some_and(|last| last.remaining > NAMED as u64),
+                .is_some_and(|last| last.remaining > MAX_NAMED as u64),
             suspects: last.as_ref().map_or(&[], |last| &last.differences),
             repair: self.common.settings.repair,
             replies: None,
@@ -86,7 +86,7 @@ impl Feed {
         Ok(())
     }
 
-    async fn verify(&self, check: Check<'_>) -> Result<Verification> {
+    async fn verify(&self, check: FileComparison<'_>) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
         let checked = async {
             let is_by_hand = check.is_by_hand();
@@ -158,7 +158,7 @@ impl Feed {
             further_notes,
             ..
         } = source;
-        paths.truncate((NAMED - verification.differences.len()).min(unannounced as usize));
+        paths.truncate((MAX_NAMED - verification.differences.len()).min(unannounced as usize));
         let records = self.records.get(&paths).await?;
         verification.found = verification.found.saturating_add(unannounced);
         verification.remaining = verification.remaining.saturating_add(unannounced);
@@ -199,8 +199,8 @@ impl Feed {
 }
 
 #[derive(Clone, Copy)]
-struct Check<'a> {
-    feed: &'a Arc<Feed>,
+struct FileComparison<'a> {
+    feed: &'a Arc<FileFeed>,
     /// Whether files are read even if their stamps are as they were.
     reads_all: bool,
     /// These are read in any case.
@@ -210,19 +210,19 @@ struct Check<'a> {
 }
 
 #[derive(Default)]
-struct Tally {
+struct FileTally {
     files: u64,
     found: u64,
     remaining: u64,
-    differences: Differences,
+    differences: DifferenceSample,
 }
 
-impl Check<'_> {
+impl FileComparison<'_> {
     fn is_by_hand(self) -> bool {
         self.replies.is_some()
     }
 
-    async fn run(self) -> Result<Tally> {
+    async fn run(self) -> Result<FileTally> {
         let mut tally = self.compare().await?;
         tally.remaining = match self.repair && tally.found > 0 {
             true => {
@@ -240,7 +240,7 @@ impl Check<'_> {
         Ok(tally)
     }
 
-    async fn compare(self) -> Result<Tally> {
+    async fn compare(self) -> Result<FileTally> {
         let feed = self.feed;
         feed.require_disk().await?;
         let position = self.catch_up().await?;
@@ -254,18 +254,20 @@ impl Check<'_> {
         let theirs = self.digests(None).await?;
         // No member knows what the others have, but the producer knows what the group has not finished.
         if let Some(found) = outstanding {
-            return Ok(Tally {
+            return Ok(FileTally {
                 files: theirs.files,
                 found,
-                ..Tally::default()
+                ..FileTally::default()
             });
         }
         let differing = Vec::from_iter(ours.differing(&theirs.buckets));
-        let mut tally = Tally {
+        let mut tally = FileTally {
             files: theirs.files,
-            ..Tally::default()
+            ..FileTally::default()
         };
-        for buckets in differing.chunks((AT_ONCE * 256 / theirs.files.max(1)).max(1) as usize) {
+        for buckets in
+            differing.chunks((MAX_PATHS_IN_MEMORY * 256 / theirs.files.max(1)).max(1) as usize)
+        {
             self.compare_buckets(&position, buckets.iter().copied().collect(), &mut tally)
                 .await?;
         }
@@ -273,7 +275,7 @@ impl Check<'_> {
     }
 
     async fn digests(self, inspect: Option<Inspect>) -> Result<Digests> {
-        let Feed {
+        let FileFeed {
             share,
             into,
             common,
@@ -287,7 +289,7 @@ impl Check<'_> {
         match common
             .node
             .post
-            .ask(&share.source, Body::Digest(digest), PATIENCE)
+            .ask(&share.source, Body::Digest(digest), REQUEST_TIMEOUT)
             .await?
         {
             Body::Digests(digests) => Ok(digests),
@@ -333,8 +335,8 @@ impl Check<'_> {
         if let Some(problem) = feed.common.node.post.bus().status().problem {
             bail!(problem);
         }
-        feed.line.set_unanswered(None);
-        feed.send(Input::CatchUp(Some(waiter))).await;
+        feed.session.set_unanswered(None);
+        feed.send(FileFeedInput::CatchUp(Some(waiter))).await;
         loop {
             if let Ok(position) =
                 tokio::time::timeout(Duration::from_millis(250), &mut caught_up).await
@@ -346,7 +348,7 @@ impl Check<'_> {
                     )
                 });
             }
-            if let Some(why) = feed.line.unanswered() {
+            if let Some(why) = feed.session.unanswered() {
                 bail!(why);
             }
         }
@@ -356,7 +358,7 @@ impl Check<'_> {
     async fn await_downloads(self) -> Result<()> {
         let (began, mut total) = (now(), 0);
         loop {
-            let backlog = self.feed.jobs.backlog().await?;
+            let backlog = self.feed.downloads.backlog().await?;
             if backlog.oldest_untried.is_none_or(|oldest| oldest > began) {
                 return Ok(());
             }
@@ -384,7 +386,7 @@ impl Check<'_> {
     }
 
     /// The content that the feed can vouch for at each record's path.
-    async fn held(self, records: Vec<Record>) -> Vec<Option<Hash>> {
+    async fn held(self, records: Vec<FileRecord>) -> Vec<Option<Hash>> {
         let (feed, reads_all) = (self.feed.clone(), self.reads_all);
         let suspects =
             HashSet::<RelPath>::from_iter(self.suspects.iter().filter_map(
@@ -395,9 +397,9 @@ impl Check<'_> {
             ));
         blocking(move || {
             let (settings, mut tree) = (&feed.common.settings, Tree::open(&feed.folder).ok());
-            let held = |record: &Record| match record.saved {
+            let held = |record: &FileRecord| match record.saved {
                 _ if !feed.into.selector.selects(&record.path) => None,
-                _ if record.passed => record.listed,
+                _ if record.skipped => record.listed,
                 // Its owner may take files out of a collect folder, so having saved them is enough.
                 saved if settings.mode == Mode::Collect => {
                     record.listed.and(saved).map(|saved| saved.version.hash)
@@ -430,11 +432,11 @@ impl Check<'_> {
         self,
         position: &Position,
         buckets: BTreeSet<u8>,
-        tally: &mut Tally,
+        tally: &mut FileTally,
     ) -> Result<()> {
         let feed = self.feed;
         let is_later =
-            |record: &Record| record.epoch == position.epoch && record.seq > position.seq;
+            |record: &FileRecord| record.epoch == position.epoch && record.seq > position.seq;
         let (hasher, mut listed) = (RandomState::new(), HashSet::new());
         let mut list = List {
             after: Some(Position {
@@ -450,7 +452,7 @@ impl Check<'_> {
             )
         };
         let whole = loop {
-            let page = feed.list(&list, PATIENCE).await?;
+            let page = feed.list(&list, REQUEST_TIMEOUT).await?;
             if page.next.epoch != position.epoch {
                 bail!(cause!(
                     "source-restarted",
@@ -476,7 +478,7 @@ impl Check<'_> {
                 .await?;
             items.retain(|item| feed.into.growing || !item.put().is_some_and(|put| put.growing));
             items.retain(|item| !records.get(&item.path).is_some_and(is_later));
-            let records: Vec<Record> = records.into_values().collect();
+            let records: Vec<FileRecord> = records.into_values().collect();
             let held: HashMap<RelPath, _> = records
                 .iter()
                 .map(|record| record.path.clone())
@@ -500,7 +502,7 @@ impl Check<'_> {
         };
 
         // Most of a mirror goes only on an operator's word, and nothing while the producer has nothing at all.
-        let is_spared = lock(&feed.view).standing.spared;
+        let is_spared = lock(&feed.view).checkpoint.spared;
         let trusted = tally.files > 0
             && (self.is_by_hand() || !(is_spared || feed.records.are_mostly_unlisted().await?));
         let mut after = None;
@@ -508,14 +510,14 @@ impl Check<'_> {
             && feed.common.settings.mode == Mode::Mirror
             && let records @ [.., last] = &feed.records.after(after.as_ref(), false).await?[..]
         {
-            let is_extra = |record: &&Record| {
+            let is_extra = |record: &&FileRecord| {
                 record.saved.is_some_and(|saved| !saved.expired)
                     && buckets.contains(&Buckets::of(&record.path))
                     && !listed.contains(&hasher.hash_one(&record.path))
                     && feed.into.selector.selects(&record.path)
                     && !is_later(record)
             };
-            let removal = |record: &Record| Item {
+            let removal = |record: &FileRecord| Item {
                 seq: position.seq,
                 path: record.path.clone(),
                 change: Change::Remove,
@@ -541,7 +543,7 @@ impl Check<'_> {
     async fn without_busy(
         self,
         mut differing: Vec<(Item, DifferenceKind)>,
-        records: &[Record],
+        records: &[FileRecord],
     ) -> Result<Vec<(Item, DifferenceKind)>> {
         if differing.is_empty() {
             return Ok(differing);
@@ -549,10 +551,10 @@ impl Check<'_> {
         // In this order, a job that ends meanwhile shows in its record.
         let jobs = self
             .feed
-            .jobs
+            .downloads
             .with_keys(differing.iter().map(|(item, _)| item.path.key()))
             .await?;
-        let is_excused = |job: &&Job<Task>| !job.parked && !self.is_by_hand();
+        let is_excused = |job: &&Job<FileTask>| !job.parked && !self.is_by_hand();
         let tried = HashSet::<&RelPath>::from_iter(
             jobs.iter()
                 .filter(is_excused)
@@ -575,7 +577,7 @@ impl Check<'_> {
         self,
         position: &Position,
         differing: Vec<(Item, DifferenceKind)>,
-        tally: &mut Tally,
+        tally: &mut FileTally,
     ) -> Result<()> {
         tally.found += differing.len() as u64;
         let named = differing.iter().map(|(item, kind)| Difference {
@@ -589,7 +591,7 @@ impl Check<'_> {
                 oneshot::channel(),
             );
             self.feed
-                .send(Input::Repair(position.epoch.clone(), items, done))
+                .send(FileFeedInput::Repair(position.epoch.clone(), items, done))
                 .await;
             taken.await.with_context(|| {
                 cause!(

@@ -10,23 +10,23 @@ use towpath_node::{AskError, lock};
 use towpath_store::Fault;
 use towpath_wire::{Body, Cause, Extract, Hash, MAX_PARCEL, Parcel, Select, Want, cause, jitter};
 
-use super::Feed;
-use crate::packets::Packets;
+use super::RowFeed;
+use crate::packets::BrokerFetcher;
 
 /// A producer that is in the middle of a huge transaction answers only after it.
-const MOST_PATIENCE: Duration = Duration::from_secs(240);
+const MAX_QUERY_TIMEOUT: Duration = Duration::from_secs(240);
 /// A request for sums that has had no answer for this long may be lost, or only slow. So it is sent once more, and either
 /// answer will do.
 const SUMS_AGAIN_AFTER: Duration = Duration::from_secs(20);
 
-impl Feed {
+impl RowFeed {
     /// Returns the answer, and its tables.
-    pub(super) async fn ask(&self, want: Want, patience: Duration) -> Result<(Extract, Bytes)> {
-        let (share, post) = (&self.line.share, &self.line.common.node.post);
+    pub(super) async fn query(&self, want: Want, patience: Duration) -> Result<(Extract, Bytes)> {
+        let (share, post) = (&self.session.share, &self.session.common.node.post);
         let is_for_sums = matches!(want, Want::Sums { .. });
         let select = Select {
             share: share.share.clone(),
-            subscription: Some(self.line.common.settings.id()),
+            subscription: Some(self.session.common.settings.id()),
             want,
         };
         let request = || post.ask(&share.source, Body::Select(select.clone()), patience);
@@ -53,12 +53,12 @@ impl Feed {
                 node = share.source
             )
         );
-        self.line.hear();
+        self.session.note_message();
         let tables = match extract.parcel {
             Some(parcel) => self.pull(parcel).await.map_err(AskError::Unsent)?,
             None => {
                 let tables = extract.tables.take().unwrap_or(Bytes::from_static(b"[]"));
-                self.line.pay_for(tables.len()).await;
+                self.session.throttle(tables.len()).await;
                 tables
             }
         };
@@ -82,7 +82,7 @@ impl Feed {
             ))
         };
         let (mut packets, mut content) = (
-            Packets::new(&self.line, blake3, gone).range(0..size),
+            BrokerFetcher::new(&self.session, blake3, gone).range(0..size),
             Vec::new(),
         );
         while let Some(packet) = packets
@@ -100,7 +100,7 @@ impl Feed {
     }
 
     /// Asks until it is answered or refused.
-    pub(super) async fn insist(&self, want: Want) -> Result<(Extract, Bytes)> {
+    pub(super) async fn query_until_answered(&self, want: Want) -> Result<(Extract, Bytes)> {
         // An open feed hears from the producer's heads when the database is slow to describe its tables.
         let is_quick = matches!(want, Want::Changes { .. })
             || (want == Want::Tables && !lock(&self.view).is_open);
@@ -108,31 +108,31 @@ impl Feed {
         loop {
             // A producer that has never run has no queue yet, so what it was asked before its first head is lost.
             let (may_be_lost, first_word) = (
-                self.line.heard_at().is_none() && want == Want::Tables,
+                self.session.last_message_at().is_none() && want == Want::Tables,
                 async {
-                    while self.line.heard_at().is_none() {
+                    while self.session.last_message_at().is_none() {
                         sleep(Duration::from_millis(100)).await;
                     }
                 },
             );
             let answer = tokio::select! {
-                answer = self.ask(want.clone(), jitter(patience)) => answer,
+                answer = self.query(want.clone(), jitter(patience)) => answer,
                 () = first_word, if may_be_lost => continue,
             };
             let error = match answer {
                 Ok(answer) => {
                     lock(&self.view).head = answer.0.head;
-                    self.line.set_unanswered(None);
+                    self.session.set_unanswered(None);
                     return Ok(answer);
                 }
                 Err(error) => error,
             };
             match error.downcast_ref() {
-                Some(AskError::Silence(_)) => patience = MOST_PATIENCE.min(patience * 2),
+                Some(AskError::Silence(_)) => patience = MAX_QUERY_TIMEOUT.min(patience * 2),
                 Some(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
                 _ => return Err(error),
             }
-            self.line.note_unanswered(Cause::shown(&error));
+            self.session.note_unanswered(Cause::shown(&error));
         }
     }
 }

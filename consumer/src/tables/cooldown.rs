@@ -6,30 +6,30 @@ use tokio::time::Instant;
 
 /// A table that has been left alone may be compared at once, until it has had its fifth of this much time.
 const CREDIT: Duration = Duration::from_secs(120);
-const LONGEST: Duration = Duration::from_secs(600);
-const SHORTEST: Duration = Duration::from_secs(1);
+const MAX_COOLDOWN: Duration = Duration::from_secs(600);
+const MIN_COOLDOWN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Cooldowns(HashMap<String, Cooldown>);
+pub(super) struct ComparisonCooldowns(HashMap<String, TableCooldown>);
 
-struct Cooldown {
+struct TableCooldown {
     /// When the table's comparisons will have taken a fifth of the time.
     paid_off: Instant,
     ends: Instant,
 }
 
-impl Cooldowns {
+impl ComparisonCooldowns {
     /// Notes a comparison that has just ended.
     pub(super) fn charge(&mut self, table: &str, took: Duration, now: Instant) {
         let owed = self
             .0
             .get(table)
             .map_or(Duration::ZERO, |cooldown| cooldown.paid_off + took - now);
-        let owed = (owed + took * 4).min(CREDIT + LONGEST);
-        let ends = now + owed.saturating_sub(CREDIT).max(SHORTEST);
+        let owed = (owed + took * 4).min(CREDIT + MAX_COOLDOWN);
+        let ends = now + owed.saturating_sub(CREDIT).max(MIN_COOLDOWN);
         self.0.insert(
             table.to_owned(),
-            Cooldown {
+            TableCooldown {
                 paid_off: now + owed,
                 ends,
             },
@@ -51,7 +51,7 @@ mod tests {
     fn one_slow_comparison_delays_no_other_and_endless_ones_take_a_fifth_of_the_time() {
         let second = Duration::from_secs(1);
         let start = Instant::now();
-        let mut cooldowns = Cooldowns::default();
+        let mut cooldowns = ComparisonCooldowns::default();
         cooldowns.charge("slow", second * 25, start);
         assert!(!cooldowns.is_on("slow", start + second) && !cooldowns.is_on("other", start));
 

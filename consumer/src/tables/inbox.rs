@@ -15,21 +15,21 @@ const TOGETHER: usize = 2 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct RowInbox {
     waiting: VecDeque<(Rows, Ack, Instant)>,
     is_open: bool,
 }
 
 /// Batches that follow each other, and where they lead.
-pub(super) struct Run {
+pub(super) struct BatchRun {
     pub(super) batches: Vec<(u64, Bytes)>,
-    pub(super) mark: Mark,
+    pub(super) offset: Mark,
     /// Its round goes on.
     pub(super) is_partial: bool,
     pub(super) acks: Vec<Ack>,
 }
 
-impl Inbox {
+impl RowInbox {
     pub(super) fn push(&mut self, rows: Rows, ack: Ack) {
         if self.is_open {
             self.waiting.push_back((rows, ack, Instant::now()))
@@ -47,7 +47,7 @@ impl Inbox {
         });
     }
 
-    pub(super) fn let_go_of_old(&mut self) {
+    pub(super) fn drop_old(&mut self) {
         self.let_go(LONGEST_WAIT);
     }
 
@@ -62,10 +62,10 @@ impl Inbox {
 
     /// The batches that go on from `position`, as far as `upto`: whole rounds of one epoch, or else parts of a single one.
     /// `is_within` says whether `position` lies within a round.
-    pub(super) fn take(&mut self, position: &Mark, is_within: bool, upto: u64) -> Option<Run> {
-        let mut run = Run {
+    pub(super) fn take(&mut self, position: &Mark, is_within: bool, upto: u64) -> Option<BatchRun> {
+        let mut run = BatchRun {
             batches: Vec::new(),
-            mark: position.clone(),
+            offset: position.clone(),
             is_partial: is_within,
             acks: Vec::new(),
         };
@@ -74,20 +74,20 @@ impl Inbox {
         while weight < TOGETHER
             && let Some((rows, ack, _)) = self.waiting.pop_front_if(|(rows, ..)| {
                 let is_of_another_round = !run.batches.is_empty() && !run.is_partial;
-                rows.mark.seq <= upto.min(run.mark.seq + 1)
+                rows.mark.seq <= upto.min(run.offset.seq + 1)
                     && !(is_of_another_round
-                        && (has_partial || rows.partial || rows.mark.epoch != run.mark.epoch))
+                        && (has_partial || rows.partial || rows.mark.epoch != run.offset.epoch))
             })
         {
             let its_weight = rows.weight();
             match rows
                 .tables
-                .filter(|_| rows.after == run.mark && rows.mark.seq == run.mark.seq + 1)
+                .filter(|_| rows.after == run.offset && rows.mark.seq == run.offset.seq + 1)
             {
                 Some(tables) => {
                     weight += its_weight;
                     run.batches.push((rows.mark.seq, tables));
-                    run.mark = rows.mark;
+                    run.offset = rows.mark;
                     run.is_partial = rows.partial;
                     has_partial |= rows.partial;
                     run.acks.push(ack);

@@ -31,30 +31,30 @@ use towpath_store::Jobs;
 use towpath_wire::{Body, ShareId, cause, command::Verification, status::SubscriptionStatus};
 
 use crate::{
-    feed::{self, AnyFeed, FeedRecord},
-    line::Line,
-    subscription::Common,
+    feed::{self, FeedRecord, RunningFeed},
+    line::ProducerSession,
+    subscription::SubscriptionContext,
 };
-use cooldown::Cooldowns;
-use inbox::Inbox;
-use pool::Lease;
-pub(crate) use pool::Pool;
+use cooldown::ComparisonCooldowns;
+use inbox::RowInbox;
+pub(crate) use pool::ConnectionPool;
+use pool::PooledConnection;
 pub(crate) use receipts::receipt_for_job;
-use report::View;
-use writer::Writer;
+use report::RowFeedView;
+use writer::RowWriter;
 
-pub(crate) struct Feed {
-    line: Arc<Line>,
+pub(crate) struct RowFeed {
+    session: Arc<ProducerSession>,
     into: Arc<IntoTables>,
-    pool: Arc<Pool>,
+    pool: Arc<ConnectionPool>,
     record: FeedRecord,
     jobs: Jobs<RowId>,
-    inbox: Mutex<Inbox>,
-    view: Mutex<View>,
+    inbox: Mutex<RowInbox>,
+    view: Mutex<RowFeedView>,
     /// `None` while the tables are not ready.
-    writer: tokio::sync::Mutex<Option<Writer>>,
+    writer: tokio::sync::Mutex<Option<RowWriter>>,
     verifying: tokio::sync::Mutex<()>,
-    cooldowns: Mutex<Cooldowns>,
+    cooldowns: Mutex<ComparisonCooldowns>,
     /// There may be something to write, to report or to compare, or the share is to be given up.
     wake: Notify,
     stirred: Notify,
@@ -69,22 +69,22 @@ pub(crate) struct Feed {
 /// The rest of its standing is in its database.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Standing {
+struct RowCheckpoint {
     retired: bool,
 }
 
-impl Feed {
+impl RowFeed {
     pub(crate) async fn start(
-        common: Common,
+        common: SubscriptionContext,
         into: Arc<IntoTables>,
-        pool: Arc<Pool>,
+        pool: Arc<ConnectionPool>,
         share: ShareId,
     ) -> Result<Arc<Self>> {
         let record = FeedRecord::open(&common, &share).await?;
-        let Standing { retired } = record.standing().await?.unwrap_or_default();
+        let RowCheckpoint { retired } = record.checkpoint().await?.unwrap_or_default();
         let ([jobs, _], line) = (
             feed::owners(&common.node.store, &common.settings.id(), &share),
-            Line::new(&common, &share),
+            ProducerSession::new(&common, &share),
         );
         let (
             inbox,
@@ -100,7 +100,7 @@ impl Feed {
             saved,
         ) = Default::default();
         let feed = Arc::new(Self {
-            line,
+            session: line,
             into,
             pool,
             record,
@@ -121,7 +121,7 @@ impl Feed {
         });
         lock(&feed.view).is_retired = retired && common.settings.from.exact().is_none();
 
-        let (scope, name, closing) = (&common.scope, feed.name(), Closing(feed.clone()));
+        let (scope, name, closing) = (&common.scope, feed.name(), StopGuard(feed.clone()));
         scope.spawn(async move {
             let _closing = closing;
             std::future::pending().await
@@ -172,10 +172,10 @@ impl Feed {
     }
 
     fn name(&self) -> String {
-        feed::name(&self.line.common.settings.id(), &self.line.share)
+        feed::feed_name(&self.session.common.settings.id(), &self.session.share)
     }
 
-    async fn lease(&self) -> Result<Lease<'_>> {
+    async fn lease(&self) -> Result<PooledConnection<'_>> {
         let mut lease = self.pool.lease(&self.into.database).await?;
         lease.db.watch_with(&self.watchdog);
         Ok(lease)
@@ -183,9 +183,9 @@ impl Feed {
 }
 
 /// When the subscription stops, this ends a verification by hand, and parts the feed from its writer, which holds it.
-struct Closing(Arc<Feed>);
+struct StopGuard(Arc<RowFeed>);
 
-impl Drop for Closing {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         let feed = self.0.clone();
         feed.stopped.cancel();
@@ -194,18 +194,18 @@ impl Drop for Closing {
 }
 
 #[async_trait]
-impl AnyFeed for Feed {
-    async fn hear(&self, body: Body, ack: Ack) {
-        self.line.hear();
+impl RunningFeed for RowFeed {
+    async fn deliver(&self, body: Body, ack: Ack) {
+        self.session.note_message();
         match body {
             Body::Rows(rows) => {
-                self.line
-                    .pay_for(rows.tables.as_ref().map_or(0, |tables| tables.len()))
+                self.session
+                    .throttle(rows.tables.as_ref().map_or(0, |tables| tables.len()))
                     .await;
                 let seq = rows.mark.seq;
                 // In this order, the writer never hears of a batch that it cannot find yet.
                 lock(&self.inbox).push(rows, ack);
-                lock(&self.view).hear_of(seq);
+                lock(&self.view).note_announced(seq);
             }
             Body::Head(head) => {
                 let mut view = lock(&self.view);
@@ -213,8 +213,8 @@ impl AnyFeed for Feed {
                     .position
                     .as_ref()
                     .is_some_and(|position| position.epoch != head.epoch);
-                view.hear_of(head.seq);
-                self.line.note_head(&head);
+                view.note_announced(head.seq);
+                self.session.note_head(&head);
                 view.source_halted = head.halted;
                 ack.done();
             }
@@ -238,7 +238,7 @@ impl AnyFeed for Feed {
         lock(&self.view).is_retired
     }
 
-    async fn verify_by_hand(
+    async fn verify_on_request(
         self: Arc<Self>,
         repair: bool,
         replies: &Replies,

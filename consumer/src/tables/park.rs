@@ -11,14 +11,14 @@ use towpath_sql::target::{Applied, Edits, Refusal, RowId, Spill, Target};
 use towpath_store::{Batch, Fault, Job, Lane, NewJob, Scheduler, Verdict};
 use towpath_wire::{Cause, Outcome, Receipt, RowSource, cause};
 
-use super::{Feed, receipts::Write, writer::Writer};
+use super::{RowFeed, receipts::PlannedWrite, writer::RowWriter};
 
 const LANE: &str = "rows";
 /// When so many are parked, something is wrong with the table and not with its rows.
-const MOST_PARKED: u64 = 100_000;
+const MAX_PARKED: u64 = 100_000;
 
 /// It only says which jobs are due, since they are tried together.
-pub(super) fn scheduler(feed: &Feed) -> Scheduler<RowId, ()> {
+pub(super) fn scheduler(feed: &RowFeed) -> Scheduler<RowId, ()> {
     Scheduler::new(feed.jobs.clone(), vec![Lane::new(LANE, 1000)], |_| {
         std::future::ready(Ok(()))
     })
@@ -33,30 +33,39 @@ fn fault(refusal: &Refusal) -> Fault {
     }
 }
 
-impl Feed {
+impl RowFeed {
     /// Commits what must be known before the target commits: the refused rows, and the receipts of the others.
-    pub(super) async fn prepare_commit(&self, write: &Write, applied: Applied) -> Result<()> {
+    pub(super) async fn prepare_commit(
+        &self,
+        write: &PlannedWrite,
+        applied: Applied,
+    ) -> Result<()> {
         let mut batch = Batch::default();
         self.park(&mut batch, write, &applied.refused).await?;
         if let Some(intent) = write.intent(&applied) {
             self.intend(&mut batch, Some(&intent))?;
         }
-        self.line.common.node.store.commit(batch).await?;
+        self.session.common.node.store.commit(batch).await?;
         crash::point("rows-written");
         Ok(())
     }
 
-    async fn park(&self, batch: &mut Batch, write: &Write, refused: &[Refusal]) -> Result<()> {
+    async fn park(
+        &self,
+        batch: &mut Batch,
+        write: &PlannedWrite,
+        refused: &[Refusal],
+    ) -> Result<()> {
         let Some(Refusal { label, reason, .. }) = refused.first() else {
             return Ok(());
         };
         let backlog = self.jobs.backlog().await?;
         ensure!(
-            backlog.jobs + backlog.parked < MOST_PARKED,
+            backlog.jobs + backlog.parked < MAX_PARKED,
             cause!(
                 "too-many-parked",
                 "{count} rows are parked, and the next is {item}: {why}; mend the cause, and run `towpath parked retry`",
-                count = MOST_PARKED,
+                count = MAX_PARKED,
                 item = label,
                 why = reason
             )
@@ -106,7 +115,7 @@ impl Feed {
     pub(super) async fn retry_parked(&self) -> Result<()> {
         let mut batch = Batch::default();
         self.jobs.unpark_all(&mut batch);
-        self.line.common.node.store.commit(batch).await.map(drop)
+        self.session.common.node.store.commit(batch).await.map(drop)
     }
 
     /// Ends the jobs of the rows that have landed, or that a later version has replaced.
@@ -162,11 +171,11 @@ impl Feed {
         self.add_receipts(&mut batch, target.position(), receipts);
         self.jobs
             .finish(&mut batch, &Vec::from_iter(jobs.iter().map(|job| job.id)));
-        self.line.common.node.store.commit(batch).await.map(drop)
+        self.session.common.node.store.commit(batch).await.map(drop)
     }
 }
 
-impl Writer {
+impl RowWriter {
     pub(super) async fn retry(&mut self, due: Vec<Job<RowId>>) -> Result<()> {
         let feed = self.feed.clone();
         let mut batch = Batch::default();
@@ -214,7 +223,7 @@ impl Writer {
         if has_landed {
             feed.jobs.renew_tries(&mut batch);
         }
-        feed.line.common.node.store.commit(batch).await?;
+        feed.session.common.node.store.commit(batch).await?;
         feed.show(&self.target);
         Ok(())
     }

@@ -14,9 +14,9 @@ use towpath_wire::cause;
 
 const SIZE: usize = 4;
 /// A firewall forgets a connection that has been silent for long, and tells neither end.
-const MOST_IDLE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) struct Pool {
+pub(crate) struct ConnectionPool {
     places: Semaphore,
     idle: Mutex<Vec<(Database, Instant)>>,
     /// Two feeds must not make one table at once.
@@ -24,13 +24,13 @@ pub(crate) struct Pool {
 }
 
 /// If it is dropped and not released, its connection is closed, and with that any transaction.
-pub(super) struct Lease<'a> {
+pub(super) struct PooledConnection<'a> {
     pub(super) db: Database,
-    pool: &'a Pool,
+    pool: &'a ConnectionPool,
     _place: SemaphorePermit<'a>,
 }
 
-impl Default for Pool {
+impl Default for ConnectionPool {
     fn default() -> Self {
         Self {
             places: Semaphore::new(SIZE),
@@ -40,10 +40,10 @@ impl Default for Pool {
     }
 }
 
-impl Pool {
-    pub(super) async fn lease(&self, url: &DatabaseUrl) -> Result<Lease<'_>> {
+impl ConnectionPool {
+    pub(super) async fn lease(&self, url: &DatabaseUrl) -> Result<PooledConnection<'_>> {
         let _place = self.places.acquire().await?;
-        lock(&self.idle).retain(|(db, since)| since.elapsed() < MOST_IDLE && !db.is_stale());
+        lock(&self.idle).retain(|(db, since)| since.elapsed() < IDLE_TIMEOUT && !db.is_stale());
         let idle = lock(&self.idle).pop();
         let db = match idle {
             Some((db, _)) => db,
@@ -51,7 +51,7 @@ impl Pool {
                 .await
                 .with_context(|| cause!("cannot-open", "cannot open {path}", path = url))?,
         };
-        Ok(Lease {
+        Ok(PooledConnection {
             db,
             pool: self,
             _place,
@@ -64,7 +64,7 @@ impl Pool {
     }
 }
 
-impl Lease<'_> {
+impl PooledConnection<'_> {
     pub(super) fn release(self) {
         lock(&self.pool.idle).push((self.db, Instant::now()));
     }

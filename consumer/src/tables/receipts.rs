@@ -12,10 +12,10 @@ use towpath_sql::target::{Applied, Edits, Reached, RowId, Target};
 use towpath_store::Batch;
 use towpath_wire::{Cause, Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource, cause};
 
-use super::Feed;
+use super::RowFeed;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Intent {
+pub(super) struct ReceiptIntent {
     /// Where the target stands once the rows are committed.
     mark: Mark,
     /// What the first load was to read next, before the write.
@@ -29,22 +29,22 @@ pub(super) struct Intent {
 }
 
 /// What the receipts need to know of a write before it begins.
-pub(super) struct Write {
+pub(super) struct PlannedWrite {
     pub(super) mark: Mark,
     pub(super) source: RowSource,
     loading: Option<(String, Option<String>)>,
-    compared: Option<Compared>,
+    compared: Option<ComparisonWrite>,
 }
 
 /// The write of rows that a comparison brings in the stream's place.
-struct Compared {
+struct ComparisonWrite {
     table: String,
     writes_before: u64,
     /// The fingerprints of those among them that were refused before. Each of those has a receipt of its own.
     refused_before: HashSet<String>,
 }
 
-impl Compared {
+impl ComparisonWrite {
     fn receipt(&self, seq: u64, applied: &Applied) -> Option<Receipt> {
         let refused = applied
             .refused
@@ -64,9 +64,9 @@ impl Compared {
     }
 }
 
-impl Write {
+impl PlannedWrite {
     pub(super) async fn new(
-        feed: &Feed,
+        feed: &RowFeed,
         target: &Target,
         edits: &Edits,
         reached: &Reached<'_>,
@@ -86,7 +86,7 @@ impl Write {
                 .jobs
                 .with_keys(Vec::from_iter(stored.map(|(row, _)| row.fingerprint())))
                 .await?;
-            compared = Some(Compared {
+            compared = Some(ComparisonWrite {
                 table: (*table).to_owned(),
                 writes_before: target.compared_writes(),
                 refused_before: jobs.into_iter().map(|job| job.key).collect(),
@@ -101,7 +101,7 @@ impl Write {
     }
 
     /// The receipts that count the rows. A repair has none: it only puts back what was delivered before.
-    pub(super) fn intent(&self, applied: &Applied) -> Option<Intent> {
+    pub(super) fn intent(&self, applied: &Applied) -> Option<ReceiptIntent> {
         let stored = if applied.written > 0 {
             Outcome::Saved
         } else {
@@ -144,7 +144,7 @@ impl Write {
             ),
         }
         let is_page = matches!(self.source, RowSource::Page | RowSource::LastPage);
-        (!receipts.is_empty()).then(|| Intent {
+        (!receipts.is_empty()).then(|| ReceiptIntent {
             mark: self.mark.clone(),
             loading: self.loading.clone(),
             is_page,
@@ -176,7 +176,7 @@ fn of_row(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Rece
     }
 }
 
-impl Feed {
+impl RowFeed {
     /// What has become of a row that was refused before.
     pub(super) fn row_receipt(&self, row: &RowId, at: &Mark, outcome: Outcome) -> Receipt {
         of_row(row, self.record.created_at, at.seq, outcome)
@@ -189,7 +189,7 @@ impl Feed {
         label: Option<&str>,
         reason: &Cause,
     ) -> Receipt {
-        let node = &self.line.common.node;
+        let node = &self.session.common.node;
         if !node.trust.may_quote_rows() {
             receipt.reason = Some(cause!(
                 "rows-refused",
@@ -217,7 +217,7 @@ impl Feed {
         at: &Mark,
         receipts: impl IntoIterator<Item = Receipt>,
     ) {
-        self.line.add_receipts(
+        self.session.add_receipts(
             batch,
             receipts
                 .into_iter()
@@ -226,7 +226,7 @@ impl Feed {
         );
     }
 
-    pub(super) fn intend(&self, batch: &mut Batch, intent: Option<&Intent>) -> Result<()> {
+    pub(super) fn intend(&self, batch: &mut Batch, intent: Option<&ReceiptIntent>) -> Result<()> {
         batch.push(
             self.record
                 .write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &intent)?,
@@ -235,8 +235,12 @@ impl Feed {
     }
 
     /// Ends an intent. Its receipts are sent if the target shows that its rows are committed.
-    pub(super) async fn conclude(&self, intent: Option<Intent>, target: &Target) -> Result<()> {
-        let Some(Intent {
+    pub(super) async fn conclude(
+        &self,
+        intent: Option<ReceiptIntent>,
+        target: &Target,
+    ) -> Result<()> {
+        let Some(ReceiptIntent {
             mark,
             loading,
             is_page,
@@ -254,15 +258,15 @@ impl Feed {
             self.add_receipts(&mut batch, &mark, receipts);
         }
         self.intend(&mut batch, None)?;
-        self.line.common.node.store.commit(batch).await.map(drop)
+        self.session.common.node.store.commit(batch).await.map(drop)
     }
 
     /// Ends the intent that a crash or a failed commit has left.
     pub(super) async fn recover_receipts(&self, target: &Target) -> Result<()> {
-        self.line.common.node.store.settled().await?;
+        self.session.common.node.store.settled().await?;
         let intent = self
             .record
-            .read::<Option<Intent>>("SELECT intent FROM feeds WHERE id = ?")
+            .read::<Option<ReceiptIntent>>("SELECT intent FROM feeds WHERE id = ?")
             .await?;
         self.conclude(intent.flatten(), target).await
     }

@@ -17,33 +17,33 @@ use towpath_wire::{
     status::{SubscriptionState, SubscriptionStatus},
 };
 
-use super::Feed;
+use super::RowFeed;
 use crate::feed;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
-pub(super) struct View {
+pub(super) struct RowFeedView {
     pub(super) position: Option<Mark>,
     pub(super) head: u64,
     /// Only an answer can tell whether it is behind.
     pub(super) must_ask: bool,
     pub(super) is_asking: bool,
     /// The batches that are not written yet, oldest first.
-    unwritten: VecDeque<Heard>,
+    unwritten: VecDeque<AnnouncedBatches>,
     /// Its tables are ready, and its writer is at work.
     pub(super) is_open: bool,
     /// While a first load goes on, when that was learnt.
     loading_since: Option<Instant>,
     /// The tables that must be compared, each with when that was learnt.
-    pub(super) doubted: BTreeMap<String, Instant>,
+    pub(super) unconfirmed: BTreeMap<String, Instant>,
     pub(super) has_uncaptured: bool,
     pub(super) is_retired: bool,
     /// Why it cannot write, and why the producer cannot read.
     pub(super) halted: Option<Cause>,
     pub(super) source_halted: Option<Cause>,
     /// A comparison of some of its tables that has left differences.
-    pub(super) unmended: Option<Verification>,
+    pub(super) partial_verification: Option<Verification>,
     /// By table, how many differences its last comparison has left.
     pub(super) differing: BTreeMap<String, u64>,
     /// Some rows are parked, or are being tried again.
@@ -53,19 +53,19 @@ pub(super) struct View {
 
 /// When the first was heard of in a run of batches that ends with `seq`.
 #[derive(Clone)]
-struct Heard {
+struct AnnouncedBatches {
     seq: u64,
     at: Instant,
 }
 
-impl View {
+impl RowFeedView {
     fn batches_behind(&self) -> u64 {
         self.head
             .saturating_sub(self.position.as_ref().map_or(0, |position| position.seq))
     }
 
     /// Notes that the stream has reached a mark.
-    pub(super) fn hear_of(&mut self, seq: u64) {
+    pub(super) fn note_announced(&mut self, seq: u64) {
         self.head = self.head.max(seq);
         // A new epoch may have lowered the head.
         for heard in self
@@ -89,7 +89,7 @@ impl View {
             Some(last) if last.seq == self.head || last.at.elapsed() < run_length => {
                 last.seq = self.head
             }
-            _ => self.unwritten.push_back(Heard {
+            _ => self.unwritten.push_back(AnnouncedBatches {
                 seq: self.head,
                 at: Instant::now(),
             }),
@@ -115,10 +115,10 @@ impl View {
         now: Instant,
     ) {
         self.loading_since = is_loading.then(|| self.loading_since.unwrap_or(now));
-        let earlier = std::mem::take(&mut self.doubted);
+        let earlier = std::mem::take(&mut self.unconfirmed);
         for table in doubted {
             let since = earlier.get(&table).copied().unwrap_or(now);
-            self.doubted.insert(table, since);
+            self.unconfirmed.insert(table, since);
         }
     }
 
@@ -136,7 +136,7 @@ impl View {
             });
         }
         let waiting = self
-            .doubted
+            .unconfirmed
             .iter()
             .map(|(table, since)| (since.elapsed(), table));
         let (waited, table) = waiting
@@ -151,7 +151,7 @@ impl View {
     }
 }
 
-impl Feed {
+impl RowFeed {
     pub(super) fn is_behind(&self) -> bool {
         let is_waiting = lock(&self.inbox).gap_ends().is_some();
         let view = lock(&self.view);
@@ -172,19 +172,19 @@ impl Feed {
         view.differing = target.differing();
         view.has_uncaptured = target.tables().iter().any(|table| table.is_uncaptured());
         view.notes = target.notes().into_iter().map(Cause::from).collect();
-        view.hear_of(0);
+        view.note_announced(0);
         self.stirred.notify_one();
-        if !view.doubted.is_empty() {
+        if !view.unconfirmed.is_empty() {
             self.doubting.notify_one();
         }
     }
 
     /// Soon after something has happened, and now and then otherwise.
     pub(super) async fn report_progress(self: Arc<Self>) -> Result<()> {
-        let (post, mut sent) = (&self.line.common.node.post, None::<(Instant, Progress)>);
+        let (post, mut sent) = (&self.session.common.node.post, None::<(Instant, Progress)>);
         loop {
             let _ = timeout(PROGRESS_EVERY, self.stirred.notified()).await;
-            lock(&self.inbox).let_go_of_old();
+            lock(&self.inbox).drop_old();
             let (began, view) = (Instant::now(), lock(&self.view).clone());
             let backlog = self.jobs.backlog().await?;
             let has_refused = backlog.jobs + backlog.parked > 0;
@@ -192,11 +192,11 @@ impl Feed {
                 self.wake.notify_one();
             }
             let progress = Progress {
-                share: self.line.share.share.clone(),
-                subscription: self.line.common.settings.id(),
+                share: self.session.share.share.clone(),
+                subscription: self.session.common.settings.id(),
                 backlog: backlog.jobs
                     + view.batches_behind()
-                    + u64::from(view.is_loading() || !view.doubted.is_empty()),
+                    + u64::from(view.is_loading() || !view.unconfirmed.is_empty()),
                 position: view.position.map(|Mark { epoch, seq }| Position {
                     epoch,
                     seq,
@@ -210,7 +210,7 @@ impl Feed {
                 .as_ref()
                 .is_none_or(|(at, sent)| *sent != progress || at.elapsed() >= PROGRESS_EVERY);
             if is_news && !view.is_retired && post.bus().status().connected {
-                post.tell(&self.line.share.source, Body::Progress(progress.clone()));
+                post.tell(&self.session.share.source, Body::Progress(progress.clone()));
                 sent = Some((began, progress));
             }
             // Counting a huge backlog must not take up the node's time.
@@ -225,8 +225,10 @@ impl Feed {
             self.jobs.backlog().await?,
             self.record.verification().await?,
         );
-        let last_verify = view.unmended.clone().or(last_verify);
-        let cut_off = self.line.cut_off(self.line.heard_at().is_some());
+        let last_verify = view.partial_verification.clone().or(last_verify);
+        let cut_off = self
+            .session
+            .why_disconnected(self.session.last_message_at().is_some());
         let state = match &backlog {
             _ if view.halted.is_some() => SubscriptionState::Halted,
             _ if cut_off.is_some() || view.source_halted.is_some() => SubscriptionState::Waiting,
@@ -235,7 +237,7 @@ impl Feed {
             _ if !view.is_open
                 || view.must_ask
                 || view.is_asking
-                || !view.doubted.is_empty()
+                || !view.unconfirmed.is_empty()
                 || view.batches_behind() + backlog.jobs > 0 =>
             {
                 SubscriptionState::Syncing
@@ -247,15 +249,15 @@ impl Feed {
         let source = view
             .source_halted
             .as_ref()
-            .filter(|_| self.line.unanswered().is_none())
-            .map(|why| self.line.halted(why));
+            .filter(|_| self.session.unanswered().is_none())
+            .map(|why| self.session.halted(why));
         let mut problems =
             Vec::from_iter([view.halted.clone(), cut_off, source].into_iter().flatten());
-        problems.extend(feed::problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
+        problems.extend(feed::job_problems(&[&self.jobs], &backlog, last_verify.as_ref()).await?);
         let lag = if view.unwritten.is_empty() {
             Duration::ZERO
         } else {
-            self.line.age_of_change(view.lag())
+            self.session.age_of_change(view.lag())
         };
         problems.extend((lag >= Overdue::LONG).then(|| {
             cause!("rows-have-waited", "rows have waited {seconds} s to be written; see that the database and the link to it keep up", seconds = lag.as_secs())
@@ -274,8 +276,8 @@ impl Feed {
         ));
         let position = view.position.as_ref().map_or(0, |position| position.seq);
         Ok(SubscriptionStatus {
-            name: self.line.common.settings.id(),
-            from: self.line.share.to_string(),
+            name: self.session.common.settings.id(),
+            from: self.session.share.to_string(),
             of: Kind::Rows,
             path: self.into.database.to_string(),
             state,
@@ -289,7 +291,7 @@ impl Feed {
             parked: backlog.parked,
             different: verified_different.max(view.differing.values().sum()),
             saved: self.saved.load(Relaxed),
-            received_bytes: self.line.received_bytes.load(Relaxed),
+            received_bytes: self.session.received_bytes.load(Relaxed),
             last_verify,
             ..SubscriptionStatus::default()
         })
@@ -302,9 +304,9 @@ mod tests {
 
     #[test]
     fn the_lag_is_the_age_of_the_oldest_unwritten_batch() {
-        let mut view = View::default();
+        let mut view = RowFeedView::default();
         for seq in 1..=10 {
-            view.hear_of(seq);
+            view.note_announced(seq);
             view.unwritten
                 .iter_mut()
                 .for_each(|heard| heard.at -= Duration::from_secs(10));
@@ -314,14 +316,14 @@ mod tests {
                 epoch: "a".parse().unwrap(),
                 seq: written,
             });
-            view.hear_of(0);
+            view.note_announced(0);
             assert_eq!(view.lag().as_secs(), lag);
         }
     }
 
     #[test]
     fn a_load_and_a_comparison_grow_overdue_while_the_stream_keeps_up() {
-        let (mut view, now) = (View::default(), Instant::now());
+        let (mut view, now) = (RowFeedView::default(), Instant::now());
         view.note_work(true, ["t".into()], now - Duration::from_secs(70));
         view.note_work(true, ["t".into()], now);
         assert!(

@@ -12,13 +12,13 @@ use towpath_node::{AskError, lock};
 use towpath_sql::{Denied, Stalled, target::Altered};
 use towpath_wire::{Cause, Refusal, cause, jitter};
 
-use super::{Feed, park, writer::Writer};
+use super::{RowFeed, park, writer::RowWriter};
 
 /// An idle feed makes sure this often that it has missed nothing.
 const LOOK_EVERY: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
+pub(super) async fn run(feed: Arc<RowFeed>) -> Result<()> {
     let mut failures = 0;
     loop {
         if lock(&feed.view).is_retired {
@@ -46,8 +46,8 @@ pub(super) async fn run(feed: Arc<Feed>) -> Result<()> {
     }
 }
 
-async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
-    let writer = Writer::open(feed).await?;
+async fn work(feed: &Arc<RowFeed>, failures: &mut u32) -> Result<Infallible> {
+    let writer = RowWriter::open(feed).await?;
     *feed.writer.lock().await = Some(writer);
     let (mut scheduler, mut look_at) = (park::scheduler(feed), Instant::now() + LOOK_EVERY);
     loop {
@@ -88,15 +88,15 @@ async fn work(feed: &Arc<Feed>, failures: &mut u32) -> Result<Infallible> {
         } else if look_at <= Instant::now() {
             writer.check_position().await?;
             lock(&feed.view).must_ask |= feed
-                .line
-                .heard_at()
+                .session
+                .last_message_at()
                 .is_none_or(|at| at.elapsed() > LOOK_EVERY);
             look_at = Instant::now() + LOOK_EVERY;
         }
     }
 }
 
-impl Feed {
+impl RowFeed {
     /// `failures` counts those since it last got anywhere. The first may only be an old connection.
     fn fail(&self, error: &anyhow::Error, failures: u32) {
         let why = if error.is::<Denied>() {
@@ -110,11 +110,11 @@ impl Feed {
         };
         match error.downcast_ref() {
             Some(AskError::Refused(_, Refusal { gone: true, .. }))
-                if self.line.common.settings.from.exact().is_none() =>
+                if self.session.common.settings.from.exact().is_none() =>
             {
                 lock(&self.view).is_retired = true;
             }
-            Some(_) => self.line.note_unanswered(Cause::shown(error)),
+            Some(_) => self.session.note_unanswered(Cause::shown(error)),
             None if (failures == 0 && !error.is::<Stalled>())
                 || (failures < 3 && error.is::<Altered>()) =>
             {
@@ -131,11 +131,13 @@ impl Feed {
     }
 
     async fn save_retired(&self, retired: bool) -> Result<()> {
-        self.line
+        self.session
             .common
             .node
             .store
-            .commit([self.record.set_standing(&super::Standing { retired })?])
+            .commit([self
+                .record
+                .set_checkpoint(&super::RowCheckpoint { retired })?])
             .await
             .map(drop)
     }

@@ -14,8 +14,8 @@ use towpath_sql::target::Touched;
 use towpath_wire::{Kind, cause, command::Verification, jitter};
 
 use super::{
-    Feed,
-    check::{Check, Compared, Occasion, Tally},
+    RowFeed,
+    check::{ComparisonTrigger, RowComparison, RowTally, TableResult},
 };
 
 /// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
@@ -23,13 +23,13 @@ const UNCAPTURED_EVERY: Duration = Duration::from_secs(60);
 /// The first pause before the tables that a comparison has left different are compared again.
 const DIFFERING_AGAIN_AFTER: Duration = Duration::from_secs(30);
 
-impl Feed {
+impl RowFeed {
     pub(super) async fn verify_all(
         self: &Arc<Self>,
         repair: bool,
         replies: &Replies,
     ) -> Result<Verification> {
-        let verifying = self.verify(Occasion::ByHand, repair, Some(replies));
+        let verifying = self.verify(ComparisonTrigger::ByHand, repair, Some(replies));
         self.stopped
             .run_until_cancelled(verifying)
             .await
@@ -42,14 +42,14 @@ impl Feed {
     }
 
     pub(super) async fn verify_on_schedule(self: Arc<Self>) -> Result<()> {
-        let settings = &self.line.common.settings;
+        let settings = &self.session.common.settings;
         let Some(period) = settings.verify_every else {
             return Ok(());
         };
-        let mut ticks = self.record.verifications(period).await?;
+        let mut ticks = self.record.verification_ticks(period).await?;
         while ticks.next().await.is_some() {
             while self
-                .verify(Occasion::Schedule, settings.repair, None)
+                .verify(ComparisonTrigger::Schedule, settings.repair, None)
                 .await?
                 .error
                 .is_some()
@@ -61,7 +61,7 @@ impl Feed {
     }
 
     pub(super) async fn verify_uncaptured(self: Arc<Self>) -> Result<()> {
-        let settings = &self.line.common.settings;
+        let settings = &self.session.common.settings;
         let mut pause = UNCAPTURED_EVERY;
         while settings
             .verify_every
@@ -70,7 +70,7 @@ impl Feed {
             sleep(pause).await;
             let began = Instant::now();
             if lock(&self.view).has_uncaptured {
-                self.verify(Occasion::Uncaptured, settings.repair, None)
+                self.verify(ComparisonTrigger::Uncaptured, settings.repair, None)
                     .await?;
             }
             // Large tables leave their databases nine tenths of the time.
@@ -81,7 +81,7 @@ impl Feed {
 
     /// What kept a difference from being mended may pass, and the stream may mend it too. Only a comparison can tell.
     pub(super) async fn verify_differing(self: Arc<Self>) -> Result<()> {
-        let settings = &self.line.common.settings;
+        let settings = &self.session.common.settings;
         let (mut tables, mut pause, mut since) =
             (Vec::new(), DIFFERING_AGAIN_AFTER, Instant::now());
         while settings.verify_every.is_some() {
@@ -91,7 +91,7 @@ impl Feed {
                 (tables, pause, since) = (differing, DIFFERING_AGAIN_AFTER, Instant::now());
             } else if !tables.is_empty() && since.elapsed() >= pause {
                 let began = Instant::now();
-                self.verify(Occasion::Differing, settings.repair, None)
+                self.verify(ComparisonTrigger::Differing, settings.repair, None)
                     .await?;
                 // A difference that stays costs ever less.
                 (pause, since) = ((pause * 2).max(began.elapsed() * 9), Instant::now());
@@ -103,16 +103,20 @@ impl Feed {
     pub(super) async fn verify_doubted(self: Arc<Self>) -> Result<()> {
         loop {
             self.doubting.notified().await;
-            while !lock(&self.view).doubted.is_empty() {
-                let doubted = Vec::from_iter(lock(&self.view).doubted.keys().cloned());
+            while !lock(&self.view).unconfirmed.is_empty() {
+                let doubted = Vec::from_iter(lock(&self.view).unconfirmed.keys().cloned());
                 if doubted
                     .iter()
                     .all(|table| lock(&self.cooldowns).is_on(table, Instant::now()))
                 {
                     sleep(Duration::from_millis(250)).await;
-                } else if let Some(why) = self.verify(Occasion::Doubt, true, None).await?.error {
+                } else if let Some(why) = self
+                    .verify(ComparisonTrigger::Doubt, true, None)
+                    .await?
+                    .error
+                {
                     anyhow::ensure!(
-                        !lock(&self.view).is_open || self.line.unanswered().is_some(),
+                        !lock(&self.view).is_open || self.session.unanswered().is_some(),
                         why
                     );
                     sleep(jitter(Duration::from_secs(1))).await;
@@ -123,13 +127,13 @@ impl Feed {
 
     async fn verify(
         self: &Arc<Self>,
-        occasion: Occasion,
+        occasion: ComparisonTrigger,
         repair: bool,
         replies: Option<&Replies>,
     ) -> Result<Verification> {
         let _alone = self.verifying.lock().await;
         let touched = Arc::default();
-        let (tally, error) = match (Check {
+        let (tally, error) = match (RowComparison {
             feed: self,
             occasion,
             repair,
@@ -140,11 +144,14 @@ impl Feed {
         .await
         {
             Ok(tally) => (tally, None),
-            Err(error) => (Tally::default(), Some(error.into())),
+            Err(error) => (RowTally::default(), Some(error.into())),
         };
         if tally.remaining > 0
             || (tally.found > tally.uncaptured
-                && matches!(occasion, Occasion::ByHand | Occasion::Schedule))
+                && matches!(
+                    occasion,
+                    ComparisonTrigger::ByHand | ComparisonTrigger::Schedule
+                ))
         {
             tracing::warn!(
                 "{}: verification found {} different, and left {}",
@@ -160,8 +167,8 @@ impl Feed {
             );
         }
         let verification = Verification {
-            subscription: self.line.common.settings.id(),
-            share: self.line.share.clone(),
+            subscription: self.session.common.settings.id(),
+            share: self.session.share.clone(),
             at: Utc::now().trunc_subsecs(3),
             of: Kind::Rows,
             compared: tally.rows,
@@ -191,7 +198,7 @@ impl Feed {
         &self,
         verification: &Verification,
         is_whole: bool,
-        compared: &[Compared],
+        compared: &[TableResult],
     ) -> Result<()> {
         let mut differing = lock(&self.view).differing.clone();
         let had_some = !differing.is_empty();
@@ -208,15 +215,15 @@ impl Feed {
                 .await?;
         }
         if is_whole || has_mended_all {
-            lock(&self.view).unmended = None;
+            lock(&self.view).partial_verification = None;
         } else if verification.remaining > 0 {
-            lock(&self.view).unmended = Some(verification.clone());
+            lock(&self.view).partial_verification = Some(verification.clone());
         }
         Ok(())
     }
 
     /// Only now that the result shows may the feed count as in sync.
-    async fn settle(&self, compared: &[Compared], touched: &Arc<Mutex<Touched>>) -> Result<()> {
+    async fn settle(&self, compared: &[TableResult], touched: &Arc<Mutex<Touched>>) -> Result<()> {
         if let Some(writer) = self
             .writer
             .lock()
@@ -225,7 +232,7 @@ impl Feed {
             .filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(touched)))
         {
             let mut lease = self.lease().await?;
-            for Compared {
+            for TableResult {
                 table,
                 doubts,
                 remaining,
@@ -240,7 +247,7 @@ impl Feed {
                 // If it has cleared some doubts, one that is left has come up since it began.
                 if *doubts > 0 {
                     lock(&self.view)
-                        .doubted
+                        .unconfirmed
                         .entry(table.clone())
                         .and_modify(|since| *since = Instant::now());
                 }

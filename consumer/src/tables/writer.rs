@@ -22,7 +22,7 @@ use towpath_sql::{
 };
 use towpath_wire::{Extract, Mark, Overdue, RowSource, Want, cause};
 
-use super::{Feed, inbox::Run, receipts::Write};
+use super::{RowFeed, inbox::BatchRun, receipts::PlannedWrite};
 
 /// The most bytes of keys in one request.
 const KEYS: usize = 512 << 10;
@@ -38,8 +38,8 @@ const REVIEW_WHILE_REFUSING: Duration = Duration::from_secs(3);
 
 type Answering = AbortOnDropHandle<Result<(Extract, Bytes)>>;
 
-pub(super) struct Writer {
-    pub(super) feed: Arc<Feed>,
+pub(super) struct RowWriter {
+    pub(super) feed: Arc<RowFeed>,
     pub(super) target: Target,
     /// The page that has been asked for while the one before is written.
     ahead: Option<(Want, Answering)>,
@@ -58,15 +58,15 @@ pub(super) struct Writer {
     feeds: u32,
 }
 
-impl Writer {
-    pub(super) async fn open(feed: &Arc<Feed>) -> Result<Self> {
-        let (Extract { mark, .. }, tables) = feed.insist(Want::Tables).await?;
-        let (common, subscription) = (&feed.line.common, feed.line.common.settings.id());
-        let running = crate::feed::running(&common.node.store).await?;
+impl RowWriter {
+    pub(super) async fn open(feed: &Arc<RowFeed>) -> Result<Self> {
+        let (Extract { mark, .. }, tables) = feed.query_until_answered(Want::Tables).await?;
+        let (common, subscription) = (&feed.session.common, feed.session.common.settings.id());
+        let running = crate::feed::active_feeds(&common.node.store).await?;
         let order = Order {
             node: &common.node.name,
             subscription: &subscription,
-            share: &feed.line.share,
+            share: &feed.session.share,
             into: &feed.into,
             is_mirror: common.settings.mode == Mode::Mirror,
             born: feed.record.created_at,
@@ -127,7 +127,7 @@ impl Writer {
 
     /// Fails if the share has other tables or columns now.
     pub(super) async fn review_source(&mut self) -> Result<()> {
-        let (_, tables) = self.feed.insist(Want::Tables).await?;
+        let (_, tables) = self.feed.query_until_answered(Want::Tables).await?;
         if !self.target.is_ready_for(&tables)? {
             self.outdate();
             bail!(Altered::share());
@@ -171,9 +171,9 @@ impl Writer {
         let mut after = self.target.position().clone();
         let mut bytes = 0;
         while bytes <= budget
-            && let Some(Run {
+            && let Some(BatchRun {
                 batches,
-                mark,
+                offset: mark,
                 is_partial,
                 acks,
             }) = self.next_run(&after, !spill.is_empty(), upto).await?
@@ -214,7 +214,7 @@ impl Writer {
         after: &Mark,
         is_within: bool,
         upto: Option<u64>,
-    ) -> Result<Option<Run>> {
+    ) -> Result<Option<BatchRun>> {
         let feed = self.feed.clone();
         let waiting = lock(&feed.inbox).take(after, is_within, upto.unwrap_or(u64::MAX));
         if waiting.is_some() || (upto.is_none() && !is_within && !feed.is_behind()) {
@@ -227,7 +227,7 @@ impl Writer {
         let gap = lock(&feed.inbox).gap_ends();
         let upto = upto.into_iter().chain(gap).min();
         let (extract, tables) = feed
-            .insist(Want::Changes {
+            .query_until_answered(Want::Changes {
                 after: after.clone(),
                 upto,
             })
@@ -263,12 +263,12 @@ impl Writer {
             cause!(
                 "impossible-position",
                 "{node} answers with a position that cannot be",
-                node = feed.line.share.source
+                node = feed.session.share.source
             )
         );
-        Ok(Some(Run {
+        Ok(Some(BatchRun {
             batches,
-            mark,
+            offset: mark,
             is_partial: partial,
             acks: Vec::new(),
         }))
@@ -319,16 +319,18 @@ impl Writer {
             .filter(|(want, _)| *want == page(from.clone()))
         {
             Some((_, answer)) => answer.await??,
-            None => self.feed.insist(page(from.clone())).await?,
+            None => self.feed.query_until_answered(page(from.clone())).await?,
         };
         self.ahead = extract.next.clone().map(|next| {
             let (feed, want) = (self.feed.clone(), page(Some(next)));
             (
                 want.clone(),
-                AbortOnDropHandle::new(tokio::spawn(async move { feed.insist(want).await })),
+                AbortOnDropHandle::new(tokio::spawn(async move {
+                    feed.query_until_answered(want).await
+                })),
             )
         });
-        let budget = match self.feed.line.common.settings.mode {
+        let budget = match self.feed.session.common.settings.mode {
             Mode::Mirror if self.has_skipped => 0,
             Mode::Mirror if self.is_in_use && lock(&self.feed.view).lag() < Overdue::LONG => {
                 usize::MAX
@@ -365,7 +367,7 @@ impl Writer {
         loop {
             let (extract, tables) = self
                 .feed
-                .insist(Want::Keys {
+                .query_until_answered(Want::Keys {
                     table: table.to_owned(),
                     keys: keys[..count].to_vec(),
                 })
@@ -448,7 +450,7 @@ impl Writer {
         } else {
             None
         };
-        let write = Write::new(&feed, &self.target, edits, &reached).await?;
+        let write = PlannedWrite::new(&feed, &self.target, edits, &reached).await?;
         let before_commit = |applied| feed.prepare_commit(&write, applied);
         let applied = self
             .target

@@ -16,20 +16,20 @@ use towpath_node::{blocking, lock};
 use towpath_store::Fault;
 use towpath_wire::{Hash, Put, RelPath, Version};
 
-use super::{LARGE, delta::Bases, part::Part, source};
-use crate::files::{Feed, Task, place::download, records::Saved, unread};
+use super::{LARGE_FILE, delta::DeltaBases, part::PartialDownload, source};
+use crate::files::{FileFeed, FileTask, place::download, records::SavedFile, state_read_fault};
 
 /// A smaller file is as quickly fetched whole.
-const SMALLEST: u64 = 128 << 10;
+const MIN_SIZE: u64 = 128 << 10;
 /// Beyond this many files, all are forgotten, and each is read once more.
 const MAX_FILES: usize = 1024;
 
 /// For each large file that was last fetched in this way: the state of its hash.
 #[derive(Default)]
-pub(crate) struct Appended(Mutex<HashMap<RelPath, Extension>>);
+pub(crate) struct AppendCache(Mutex<HashMap<RelPath, AppendedVersion>>);
 
 #[derive(Clone)]
-struct Extension {
+struct AppendedVersion {
     hash: Hash,
     hasher: Box<blake3::Hasher>,
     /// The version that it was made from, and begins with.
@@ -38,7 +38,7 @@ struct Extension {
     goes_on: bool,
 }
 
-impl Appended {
+impl AppendCache {
     /// Whether the file that `version` replaces at `path` should stand by.
     pub(crate) fn wants_standby(
         &self,
@@ -53,12 +53,22 @@ impl Appended {
 }
 
 /// The whole version. `None` if it does not begin with the one that is here, or that cannot be told cheaply.
-pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put) -> Result<Option<Part>, Fault> {
+pub(super) async fn fetch(
+    feed: &Arc<FileFeed>,
+    task: &FileTask,
+    put: &Put,
+) -> Result<Option<PartialDownload>, Fault> {
     let path = &task.item.path;
     let version = put.version;
-    let record = feed.records.get([path]).await.map_err(unread)?.remove(path);
-    let is_base =
-        |saved: &Saved| !saved.expired && (SMALLEST..version.size).contains(&saved.version.size);
+    let record = feed
+        .records
+        .get([path])
+        .await
+        .map_err(state_read_fault)?
+        .remove(path);
+    let is_base = |saved: &SavedFile| {
+        !saved.expired && (MIN_SIZE..version.size).contains(&saved.version.size)
+    };
     let Some(saved) = record.and_then(|record| record.saved).filter(is_base) else {
         return Ok(None);
     };
@@ -75,18 +85,18 @@ pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put) -> Result<Op
     let Some(part) = feed.common.scope.writing(begin).await? else {
         return Ok(None);
     };
-    let flow = source::open(feed, task, put, part.held(), Bases::default()).await?;
+    let flow = source::open(feed, task, put, part.held(), DeltaBases::default()).await?;
     let part = part.fill(flow).await?;
     if part.is_full() && part.hash() != version.hash {
         blocking(move || part.discard()).await;
         return Ok(None);
     }
-    if version.size > LARGE {
+    if version.size > LARGE_FILE {
         let mut all = lock(&feed.slots.appended.0);
         if all.len() >= MAX_FILES {
             all.clear();
         }
-        let extension = Extension {
+        let extension = AppendedVersion {
             hash: version.hash,
             hasher: part.hasher(),
             base: saved.version,
@@ -99,12 +109,12 @@ pub(super) async fn fetch(feed: &Arc<Feed>, task: &Task, put: &Put) -> Result<Op
 
 /// A part that holds the saved version. It blocks.
 fn begin(
-    feed: &Arc<Feed>,
-    task: &Task,
+    feed: &Arc<FileFeed>,
+    task: &FileTask,
     version: Version,
-    saved: Saved,
-    last: Option<Extension>,
-) -> io::Result<Option<Part>> {
+    saved: SavedFile,
+    last: Option<AppendedVersion>,
+) -> io::Result<Option<PartialDownload>> {
     let mut staging = feed.staging()?;
     let path = &task.item.path;
     let name = download(&version.hash);
@@ -132,7 +142,7 @@ fn begin(
             return Ok(None);
         }
     }
-    Part::resume(feed, staging, name, version, last.map(|last| last.hasher)).map(Some)
+    PartialDownload::resume(feed, staging, name, version, last.map(|last| last.hasher)).map(Some)
 }
 
 /// Whether the standby is that version, and no other name or reader would see it change.

@@ -11,39 +11,39 @@ use towpath_node::blocking;
 use towpath_store::Fault;
 use towpath_wire::{Chunk, Version, cause};
 
-use super::source::{Flow, Miss, Source};
-use crate::packets::in_order;
+use super::source::{ContentRoute, ContentStream, FetchError};
+use crate::packets::read_ahead;
 
 /// For a smaller file, asking for its chunks costs about as much as it could save.
-const SMALLEST: u64 = 128 << 10;
+const MIN_SIZE: u64 = 128 << 10;
 /// Of larger bases, only so many chunks are looked at. That is 200 GiB or more.
-const MOST_CHUNKS: usize = 220_000;
+const MAX_CHUNKS: usize = 220_000;
 /// Neighbouring chunks are read together up to this many bytes.
-const PIECE: u64 = 512 << 10;
+const MAX_READ: u64 = 512 << 10;
 const LISTS_AHEAD: usize = 8;
 
 /// Files here that are likely to have much in common with the one being fetched, and their sizes.
 #[derive(Clone, Default)]
-pub(super) struct Bases(Vec<(Arc<File>, u64)>);
+pub(super) struct DeltaBases(Vec<(Arc<File>, u64)>);
 
 /// Which base has a chunk, and where.
-type Index = HashMap<Chunk, (usize, u64)>;
+type ChunkIndex = HashMap<Chunk, (usize, u64)>;
 
 /// Chunks, and the offset of the first.
-type List = (u64, Vec<Chunk>);
+type ChunkList = (u64, Vec<Chunk>);
 
 #[derive(Debug, PartialEq)]
-struct Piece {
+struct DeltaRead {
     /// `None` is the source.
     base: Option<usize>,
     offset: u64,
     length: u64,
 }
 
-impl Bases {
+impl DeltaBases {
     pub(super) fn new(files: impl Iterator<Item = (File, Stat)>, wanted: &Version) -> Self {
         let useful =
-            files.filter(|(_, stat)| wanted.size >= SMALLEST && stat.stamp.size >= SMALLEST / 4);
+            files.filter(|(_, stat)| wanted.size >= MIN_SIZE && stat.stamp.size >= MIN_SIZE / 4);
         Self(
             useful
                 .map(|(file, stat)| (Arc::new(file), stat.stamp.size))
@@ -58,10 +58,10 @@ impl Bases {
     /// The content from `offset` on. A base that changes meanwhile spoils it, which the hash of the whole then shows.
     pub(super) async fn fill_in(
         self,
-        source: Source,
+        source: ContentRoute,
         size: u64,
         offset: u64,
-    ) -> Result<Flow, Miss> {
+    ) -> Result<ContentStream, FetchError> {
         let (source, bases, (sender, lists)) =
             (Arc::new(source), self.clone(), mpsc::channel(LISTS_AHEAD));
         // The two sides cut their versions at the same time. A short first list shows whether the source is there.
@@ -78,7 +78,7 @@ impl Bases {
         });
         let all = lists
             .map_ok(move |(offset, chunks)| stream::iter(pieces(&index, offset, &chunks)).map(Ok));
-        let reads = all.try_flatten().map_ok(move |piece: Piece| {
+        let reads = all.try_flatten().map_ok(move |piece: DeltaRead| {
             read(
                 piece.base.map(|base| self.0[base].0.clone()),
                 source.clone(),
@@ -86,19 +86,19 @@ impl Bases {
                 size,
             )
         });
-        Ok(Flow {
-            anew: false,
-            pieces: in_order(reads, 4).boxed(),
+        Ok(ContentStream {
+            starts_at_zero: false,
+            pieces: read_ahead(reads, 4).boxed(),
         })
     }
 
-    fn index(&self, size: u64) -> Index {
-        let mut index = Index::new();
+    fn index(&self, size: u64) -> ChunkIndex {
+        let mut index = ChunkIndex::new();
         for (base, (file, length)) in self.0.iter().enumerate() {
             // What cannot be read of a base is fetched.
             let _ = cut(file, 0..*length, Chunk::sizes(size), |offset, chunk| {
                 index.entry(chunk).or_insert((base, offset));
-                index.len() < MOST_CHUNKS
+                index.len() < MAX_CHUNKS
             });
         }
         index
@@ -107,10 +107,10 @@ impl Bases {
 
 /// Sends each list with its offset, until one fails.
 async fn list(
-    source: Arc<Source>,
+    source: Arc<ContentRoute>,
     rest: Range<u64>,
     first: Vec<Chunk>,
-    lists: mpsc::Sender<Result<List, Fault>>,
+    lists: mpsc::Sender<Result<ChunkList, Fault>>,
 ) {
     let (mut offset, mut listed) = (rest.start, Ok(first));
     loop {
@@ -134,8 +134,8 @@ async fn list(
 }
 
 /// Where to get each of `chunks`, which start at `offset` of the file.
-fn pieces(index: &Index, mut offset: u64, chunks: &[Chunk]) -> Vec<Piece> {
-    let mut pieces: Vec<Piece> = Vec::new();
+fn pieces(index: &ChunkIndex, mut offset: u64, chunks: &[Chunk]) -> Vec<DeltaRead> {
+    let mut pieces: Vec<DeltaRead> = Vec::new();
     for chunk in chunks {
         let (base, start) = index
             .get(chunk)
@@ -145,11 +145,11 @@ fn pieces(index: &Index, mut offset: u64, chunks: &[Chunk]) -> Vec<Piece> {
             Some(last)
                 if last.base == base
                     && last.offset + last.length == start
-                    && last.length < PIECE =>
+                    && last.length < MAX_READ =>
             {
                 last.length += length
             }
-            _ => pieces.push(Piece {
+            _ => pieces.push(DeltaRead {
                 base,
                 offset: start,
                 length,
@@ -162,8 +162,8 @@ fn pieces(index: &Index, mut offset: u64, chunks: &[Chunk]) -> Vec<Piece> {
 
 async fn read(
     base: Option<Arc<File>>,
-    source: Arc<Source>,
-    Piece { offset, length, .. }: Piece,
+    source: Arc<ContentRoute>,
+    DeltaRead { offset, length, .. }: DeltaRead,
     size: u64,
 ) -> Result<Bytes, Fault> {
     let Some(base) = base else {
@@ -191,7 +191,7 @@ mod tests {
     #[test]
     fn neighbours_in_one_place_are_one_piece() {
         let [a, b, c, new] = [b"aa", b"bb", b"cc", b"nn"].map(|bytes| Chunk::of(bytes));
-        let index = Index::from([(a, (0, 0)), (b, (0, 2)), (c, (1, 4))]);
+        let index = ChunkIndex::from([(a, (0, 0)), (b, (0, 2)), (c, (1, 4))]);
         let expected = [
             (Some(0), 0, 4),
             (Some(1), 4, 2),
@@ -201,7 +201,7 @@ mod tests {
         ];
         assert_eq!(
             pieces(&index, 100, &[a, b, c, new, new, b, a]),
-            expected.map(|(base, offset, length)| Piece {
+            expected.map(|(base, offset, length)| DeltaRead {
                 base,
                 offset,
                 length

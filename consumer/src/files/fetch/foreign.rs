@@ -7,23 +7,23 @@ use towpath_store::Fault;
 use towpath_wire::{Change, Epoch, Item, Put, RelPath, Version};
 
 use super::{
-    LARGE,
-    http::Http,
-    part::{Part, Proof},
+    LARGE_FILE,
+    http::HttpFetcher,
+    part::{ContentCheck, PartialDownload},
 };
 use crate::files::{
-    Feed, Task,
-    place::{Act, download, spare},
-    sr3::Foreign,
+    FileFeed, FileTask,
+    place::{SinkOperation, download, spare},
+    sr3::Sr3Content,
 };
 
 pub(super) async fn fetch(
-    feed: &Arc<Feed>,
-    task: &Task,
+    feed: &Arc<FileFeed>,
+    task: &FileTask,
     put: &Put,
-    foreign: &Foreign,
-) -> Result<Act, Fault> {
-    let http = Http::new(feed, task, put.url.as_deref().unwrap_or_default())?;
+    foreign: &Sr3Content,
+) -> Result<SinkOperation, Fault> {
+    let http = HttpFetcher::new(feed, task, put.url.as_deref().unwrap_or_default())?;
     let size = if foreign.is_sized {
         put.version.size
     } else {
@@ -51,16 +51,16 @@ pub(super) async fn fetch(
     let file = part
         .finish(
             task.clone().with_version(version).part(),
-            size > LARGE,
+            size > LARGE_FILE,
             false,
         )
         .await?;
-    Ok(Act::Learnt(version, file))
+    Ok(SinkOperation::PlaceHashed(version, file))
 }
 
 /// Whether the file server has a file at this URL now. `None` if it does not tell.
 pub(in crate::files) async fn is_served(
-    feed: &Arc<Feed>,
+    feed: &Arc<FileFeed>,
     epoch: &Epoch,
     path: RelPath,
     url: &str,
@@ -70,22 +70,22 @@ pub(in crate::files) async fn is_served(
         path,
         change: Change::Remove,
     };
-    let task = Task {
+    let task = FileTask {
         epoch: epoch.clone(),
         pin: None,
         item,
         foreign: None,
         overtakes: false,
     };
-    Http::new(feed, &task, url).ok()?.exists().await
+    HttpFetcher::new(feed, &task, url).ok()?.exists().await
 }
 
 async fn open(
-    feed: &Arc<Feed>,
-    task: &Task,
+    feed: &Arc<FileFeed>,
+    task: &FileTask,
     version: Version,
-    foreign: Foreign,
-) -> Result<Part, Fault> {
+    foreign: Sr3Content,
+) -> Result<PartialDownload, Fault> {
     let (feed, path, name) = (
         feed.clone(),
         task.item.path.clone(),
@@ -97,7 +97,13 @@ async fn open(
             let Some(identity) = foreign.identity else {
                 // Nothing would show that an earlier try had the start of another version.
                 staging.discard(&name)?;
-                return Part::open(&feed, staging, name, (version, Proof::Size), None);
+                return PartialDownload::open(
+                    &feed,
+                    staging,
+                    name,
+                    (version, ContentCheck::Size),
+                    None,
+                );
             };
             let mut near = Vec::new();
             if let Some((former, hash)) = foreign.former {
@@ -108,11 +114,11 @@ async fn open(
                 .into_iter()
                 .flatten()
                 .find(|(_, stat)| stat.stamp.size == version.size);
-            Part::open(
+            PartialDownload::open(
                 &feed,
                 staging,
                 name,
-                (version, Proof::Identity(identity)),
+                (version, ContentCheck::Identity(identity)),
                 source.map(|(file, _)| file),
             )
         };

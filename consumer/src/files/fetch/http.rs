@@ -10,14 +10,14 @@ use towpath_store::Fault;
 use towpath_wire::{Cause, ZSTD_TYPE, cause};
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
-use super::source::{Flow, Miss, gone};
+use super::source::{ContentStream, FetchError, gone};
 use crate::{
-    files::{Feed, Task},
-    guard::{AddressGuard, Forbidden, GuardedClient, Policy},
+    files::{FileFeed, FileTask},
+    guard::{AddressGuard, AddressPolicy, ForbiddenAddress, GuardedClient},
 };
 
-pub(super) struct Http {
-    feed: Arc<Feed>,
+pub(super) struct HttpFetcher {
+    feed: Arc<FileFeed>,
     client: Client,
     guard: AddressGuard,
     url: Url,
@@ -29,8 +29,8 @@ pub(super) struct Http {
     pub(super) is_native: bool,
 }
 
-impl Http {
-    pub(super) fn new(feed: &Arc<Feed>, task: &Task, url: &str) -> Result<Self, Fault> {
+impl HttpFetcher {
+    pub(super) fn new(feed: &Arc<FileFeed>, task: &FileTask, url: &str) -> Result<Self, Fault> {
         let ticket = ticket_in(feed, url);
         let moved = lock(&feed.view)
             .server
@@ -82,7 +82,11 @@ impl Http {
         })
     }
 
-    pub(super) async fn range(&self, range: Range<u64>, size: u64) -> Result<Flow, Miss> {
+    pub(super) async fn range(
+        &self,
+        range: Range<u64>,
+        size: u64,
+    ) -> Result<ContentStream, FetchError> {
         let mut request = self.client.get(self.url.clone());
         if self.feed.common.settings.compress {
             request = request.header(header::ACCEPT, format!("{ZSTD_TYPE}, */*"));
@@ -94,14 +98,14 @@ impl Http {
             );
         }
         let flow = self.send(request).await?;
-        Ok(Flow {
-            anew: flow.anew && range.start > 0,
+        Ok(ContentStream {
+            starts_at_zero: flow.starts_at_zero && range.start > 0,
             ..flow
         })
     }
 
     /// For a notice that does not state it.
-    pub(super) async fn size(&self) -> Result<u64, Miss> {
+    pub(super) async fn size(&self) -> Result<u64, FetchError> {
         let response = self.answer(self.client.head(self.url.clone())).await?;
         let size = response
             .headers()
@@ -133,12 +137,12 @@ impl Http {
         }
     }
 
-    pub(super) async fn chunks(&self, offset: u64) -> Result<Flow, Miss> {
+    pub(super) async fn chunks(&self, offset: u64) -> Result<ContentStream, FetchError> {
         self.send(self.client.get(format!("{}/chunks/{offset}", self.url)))
             .await
     }
 
-    async fn answer(&self, request: RequestBuilder) -> Result<Response, Miss> {
+    async fn answer(&self, request: RequestBuilder) -> Result<Response, FetchError> {
         self.guard
             .check(&self.url)
             .await
@@ -159,7 +163,7 @@ impl Http {
         Ok(response)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Flow, Miss> {
+    async fn send(&self, request: RequestBuilder) -> Result<ContentStream, FetchError> {
         let response = self.answer(request).await?;
         let anew = response.status() == StatusCode::OK;
         let is_zstd = response
@@ -173,14 +177,14 @@ impl Http {
                     .chunk()
                     .await
                     .map_err(|error| Fault::Retry(broken(&origin, error)))?;
-                feed.line
-                    .pay_for(piece.as_ref().map_or(0, Bytes::len))
+                feed.session
+                    .throttle(piece.as_ref().map_or(0, Bytes::len))
                     .await;
                 Ok(piece.map(|piece| (piece, (response, feed, origin))))
             },
         );
-        Ok(Flow {
-            anew,
+        Ok(ContentStream {
+            starts_at_zero: anew,
             pieces: if is_zstd {
                 decompress(pieces.boxed())?.boxed()
             } else {
@@ -189,11 +193,11 @@ impl Http {
         })
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> Miss {
+    fn unreachable(&self, error: reqwest::Error) -> FetchError {
         let error = anyhow::Error::from(error.without_url());
         match error.root_cause().downcast_ref() {
             Some(why) => self.forbidden(why),
-            None => Miss::Unreachable(cause!(
+            None => FetchError::Unreachable(cause!(
                 "cannot-reach",
                 "cannot reach {server}: {why}",
                 server = self.origin,
@@ -203,7 +207,7 @@ impl Http {
     }
 
     /// A Towpath producer's files can still come as packets.
-    fn forbidden(&self, why: &Forbidden) -> Miss {
+    fn forbidden(&self, why: &ForbiddenAddress) -> FetchError {
         let why = cause!(
             "server-forbidden",
             "{server} is not asked: {why}",
@@ -211,14 +215,14 @@ impl Http {
             why
         );
         if self.is_native {
-            Miss::Unreachable(why)
+            FetchError::Unreachable(why)
         } else {
             Fault::Unlikely(why).into()
         }
     }
 
     /// The answer's body is never read. The reason goes into receipts, which whoever chose the URL may see.
-    fn refusal(&self, status: StatusCode) -> Miss {
+    fn refusal(&self, status: StatusCode) -> FetchError {
         let why = |advice: Cause| {
             cause!(
                 "server-answers",
@@ -234,7 +238,7 @@ impl Http {
                 Fault::Retry(why(cause!("advice-file-unavailable", "; the file is changing or unreadable, or the share is halted: see `towpath status` at the producer"))).into()
             }
             (StatusCode::FORBIDDEN, true) => {
-                Miss::Unreachable(why(cause!("advice-only-approved", "; the share may be only for approved nodes")))
+                FetchError::Unreachable(why(cause!("advice-only-approved", "; the share may be only for approved nodes")))
             }
             (StatusCode::NOT_FOUND | StatusCode::GONE, false) => Fault::Unlikely(why(
                 cause!("advice-file-removed", "; the file was removed before it was fetched, or its notice has the wrong URL"),
@@ -244,13 +248,13 @@ impl Http {
                 Fault::Unlikely(why(cause!("advice-no-redirects", "; redirects are not followed, so its notices must have the final URL")))
                     .into()
             }
-            _ => Miss::Unreachable(why(Cause::default())),
+            _ => FetchError::Unreachable(why(Cause::default())),
         }
     }
 }
 
 /// What follows the share's name, if the URL has the form that a Towpath producer gives it.
-fn ticket_in<'a>(feed: &Feed, url: &'a str) -> Option<&'a str> {
+fn ticket_in<'a>(feed: &FileFeed, url: &'a str) -> Option<&'a str> {
     let (_, ticket) = url.rsplit_once(&format!("/files/{}/", feed.share.share))?;
     let is_native =
         feed.common.settings.sr3.is_none() && !url.contains(['?', '#']) && !ticket.contains('/');
@@ -258,14 +262,14 @@ fn ticket_in<'a>(feed: &Feed, url: &'a str) -> Option<&'a str> {
 }
 
 /// Which addresses the feed may download from. That goes by the broker that the feed's notices come from.
-fn policy(feed: &Feed) -> Policy {
+fn policy(feed: &FileFeed) -> AddressPolicy {
     let foreign_broker = feed
         .common
         .settings
         .sr3
         .as_ref()
         .map(|sr3| &sr3.exchange.broker);
-    Policy::new(
+    AddressPolicy::new(
         foreign_broker.unwrap_or(&feed.common.node.clients.broker),
         &feed.into.allow_hosts,
     )

@@ -8,33 +8,40 @@ use towpath_store::Fault;
 use towpath_wire::Version;
 
 use super::{
-    LARGE,
-    delta::Bases,
-    part::{Part, Proof},
+    LARGE_FILE,
+    delta::DeltaBases,
+    part::{ContentCheck, PartialDownload},
 };
 use crate::files::{
-    Feed, Task,
+    FileFeed, FileTask,
     place::{download, identical, spare},
-    records::Record,
-    unread,
+    records::FileRecord,
+    state_read_fault,
 };
 
-pub(super) enum Start {
+pub(super) enum LocalContent {
     /// The path has that content already.
     InPlace(File),
     /// The part holds whatever was to be had here in one piece, from nothing to everything.
-    Part(Box<Part>, Bases),
+    Part(Box<PartialDownload>, DeltaBases),
 }
 
-pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Result<Start, Fault> {
+pub(super) async fn start(
+    feed: &Arc<FileFeed>,
+    task: &FileTask,
+    version: Version,
+) -> Result<LocalContent, Fault> {
     let (feed, path, name, remnant) = (
         feed.clone(),
         task.item.path.clone(),
         task.part(),
         task.remnant(),
     );
-    let known = tokio::try_join!(feed.records.get([&path]), feed.records.holders(&version));
-    let (records, holders) = known.map_err(unread)?;
+    let known = tokio::try_join!(
+        feed.records.get([&path]),
+        feed.records.with_content(&version)
+    );
+    let (records, holders) = known.map_err(state_read_fault)?;
     blocking(move || {
         let look = || {
             let mut staging = feed.staging()?;
@@ -43,7 +50,7 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
             if let Some((file, stat)) = identical(&mut staging.tree, &path, &version, saved) {
                 // A new mtime or mode would reach the file's other names too.
                 if stat.version(version.hash) == version || file.metadata()?.nlink() == 1 {
-                    return Ok(Start::InPlace(file));
+                    return Ok(LocalContent::InPlace(file));
                 }
                 whole = Some(file);
             } else if let Some(mut aside) = feed.set_aside(&staging.tree)? {
@@ -52,18 +59,18 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
             // A part is a download that had ended when the node did.
             let _ = staging.rename(&name, &download(&version.hash));
             let whole = whole.or_else(|| whole_copy(&mut staging, &holders, &version));
-            let bases = Bases::new(
+            let bases = DeltaBases::new(
                 [staging.tree.open_file(&path), staging.read(&remnant)]
                     .into_iter()
                     .flatten(),
                 &version,
             );
-            Ok(Start::Part(
-                Part::open(
+            Ok(LocalContent::Part(
+                PartialDownload::open(
                     &feed,
                     staging,
                     download(&version.hash),
-                    (version, Proof::Hash),
+                    (version, ContentCheck::Hash),
                     whole,
                 )?
                 .into(),
@@ -76,7 +83,7 @@ pub(super) async fn start(feed: &Arc<Feed>, task: &Task, version: Version) -> Re
 }
 
 /// A file to copy from. There is none if a large spare could simply be taken.
-fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> Option<File> {
+fn whole_copy(staging: &mut Staging, holders: &[FileRecord], version: &Version) -> Option<File> {
     let (spare, download) = (spare(&version.hash), download(&version.hash));
     // One that has another name too must stay apart from the new file.
     let is_alone = || {
@@ -84,7 +91,7 @@ fn whole_copy(staging: &mut Staging, holders: &[Record], version: &Version) -> O
             .read(&spare)
             .is_ok_and(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() == 1))
     };
-    if version.size > LARGE
+    if version.size > LARGE_FILE
         && staging.read(&download).is_err()
         && is_alone()
         && staging.rename(&spare, &download).is_ok()

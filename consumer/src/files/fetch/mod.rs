@@ -23,55 +23,55 @@ use towpath_config::{Claim, Mode};
 use towpath_store::{Fault, Lane, NewJob, Scheduler};
 use towpath_wire::Hash;
 
-use super::{Feed, Task, hooks, place::Act};
+use super::{FileFeed, FileTask, hooks, place::SinkOperation};
 pub(super) use foreign::is_served;
-use local::Start;
-pub(super) use source::Detour;
-use turns::Turns;
+use local::LocalContent;
+pub(super) use source::BrokerFallback;
+use turns::ContentLocks;
 
 /// Larger files have a lane of their own, so that they hold up no small one.
-const LARGE: u64 = 8 << 20;
+const LARGE_FILE: u64 = 8 << 20;
 
 /// What one feed may have on its way at once.
-pub(super) struct Slots {
+pub(super) struct DownloadSlots {
     small: Semaphore,
-    pub(super) turns: Turns,
-    pub(super) appended: append::Appended,
+    pub(super) turns: ContentLocks,
+    pub(super) appended: append::AppendCache,
     /// Contents that have turned out to need more than this many bytes on disk.
     too_large: Mutex<HashMap<Hash, u64>>,
 }
 
-impl Slots {
+impl DownloadSlots {
     pub(super) fn new(parallel: usize) -> Self {
         Self {
             small: Semaphore::new(parallel),
-            turns: Turns::default(),
+            turns: ContentLocks::default(),
             appended: Default::default(),
             too_large: Mutex::default(),
         }
     }
 }
 
-pub(super) fn scheduler(feed: &Arc<Feed>) -> Scheduler<Task, Act> {
+pub(super) fn scheduler(feed: &Arc<FileFeed>) -> Scheduler<FileTask, SinkOperation> {
     // More small jobs start than have a slot, so that many can end in one flush.
     let lanes = vec![
         Lane::new("small", 64),
         Lane::new("large", feed.into.parallel),
     ];
     let fetcher = feed.clone();
-    Scheduler::new(feed.jobs.clone(), lanes, move |job| {
+    Scheduler::new(feed.downloads.clone(), lanes, move |job| {
         fetch(fetcher.clone(), job.payload.clone())
     })
 }
 
-impl Task {
+impl FileTask {
     pub(super) fn size(&self) -> u64 {
         self.item.version().map_or(0, |version| version.size)
     }
 
-    pub(super) fn into_download(self, feed: &Feed) -> NewJob<Self> {
+    pub(super) fn into_download(self, feed: &FileFeed) -> NewJob<Self> {
         let (path, bytes) = (&self.item.path, self.size());
-        let lane = if bytes > LARGE { "large" } else { "small" };
+        let lane = if bytes > LARGE_FILE { "large" } else { "small" };
         let claim = Claim {
             stated: self.item.put().map(|put| put.priority).unwrap_or_default(),
             kind: path.as_path().extension().and_then(OsStr::to_str),
@@ -90,22 +90,22 @@ impl Task {
     }
 }
 
-async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
+async fn fetch(feed: Arc<FileFeed>, task: FileTask) -> Result<SinkOperation, Fault> {
     let (Some(put), settings) = (task.item.put(), &feed.common.settings) else {
-        return Ok(Act::Remove);
+        return Ok(SinkOperation::Remove);
     };
     if settings.mode == Mode::Collect && feed.into.on_saved.is_some() {
         hooks::await_calls(&feed, &task).await?;
     }
     if put.content.is_some() {
-        return Ok(Act::Write);
+        return Ok(SinkOperation::Write);
     }
     let turn = feed
         .slots
         .turns
         .take(put.version.hash, &task.item.path)
         .await;
-    let is_large = task.size() > LARGE;
+    let is_large = task.size() > LARGE_FILE;
     let _slot = if is_large {
         None
     } else {
@@ -121,11 +121,11 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
         return part
             .finish(task.part(), is_large, turn.has_followers())
             .await
-            .map(Act::Place);
+            .map(SinkOperation::Place);
     }
     let (mut part, bases) = match local::start(&feed, &task, put.version).await? {
-        Start::InPlace(file) => return Ok(Act::Adopt(file)),
-        Start::Part(part, bases) => (*part, bases),
+        LocalContent::InPlace(file) => return Ok(SinkOperation::Adopt(file)),
+        LocalContent::Part(part, bases) => (*part, bases),
     };
     if !part.is_full() {
         let flow = source::open(&feed, &task, put, part.held(), bases).await?;
@@ -133,5 +133,5 @@ async fn fetch(feed: Arc<Feed>, task: Task) -> Result<Act, Fault> {
     }
     part.finish(task.part(), is_large, turn.has_followers())
         .await
-        .map(Act::Place)
+        .map(SinkOperation::Place)
 }

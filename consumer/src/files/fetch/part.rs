@@ -16,8 +16,8 @@ use towpath_node::{blocking, lock, waiting_for_input};
 use towpath_store::Fault;
 use towpath_wire::{Hash, Version, cause, sr3::Identity};
 
-use super::source::Flow;
-use crate::files::{Feed, place};
+use super::source::ContentStream;
+use crate::files::{FileFeed, place};
 
 /// The disk is given a large file in pieces of this size, while the rest is still on its way.
 const WRITTEN_BEHIND: u64 = 8 << 20;
@@ -25,32 +25,32 @@ const WRITTEN_BEHIND: u64 = 8 << 20;
 const MAX_TOO_LARGE: usize = 10_000;
 
 /// What shows that a content of the right size is the announced one.
-pub(super) enum Proof {
+pub(super) enum ContentCheck {
     Hash,
     Identity(Identity),
     /// Nothing more was announced.
     Size,
 }
 
-pub(super) struct Part {
-    feed: Arc<Feed>,
+pub(super) struct PartialDownload {
+    feed: Arc<FileFeed>,
     staging: Staging,
     name: String,
     version: Version,
-    proof: Proof,
+    proof: ContentCheck,
     file: File,
     hasher: Box<blake3::Hasher>,
     /// For a file that fits on the disk only if it is sparse: how many bytes it may take.
     room: Option<u64>,
 }
 
-impl Part {
+impl PartialDownload {
     /// Goes on with what an earlier try has left, or copies `source`. It blocks.
     pub(super) fn open(
-        feed: &Arc<Feed>,
+        feed: &Arc<FileFeed>,
         staging: Staging,
         name: String,
-        (version, proof): (Version, Proof),
+        (version, proof): (Version, ContentCheck),
         source: Option<File>,
     ) -> io::Result<Self> {
         let mut part = Self {
@@ -96,7 +96,7 @@ impl Part {
 
     /// Goes on with the work file of that name. It is read, unless `hasher` has had its bytes. It blocks.
     pub(super) fn resume(
-        feed: &Arc<Feed>,
+        feed: &Arc<FileFeed>,
         staging: Staging,
         name: String,
         version: Version,
@@ -115,7 +115,7 @@ impl Part {
             staging,
             name,
             version,
-            proof: Proof::Hash,
+            proof: ContentCheck::Hash,
             file,
             hasher,
             room: None,
@@ -136,12 +136,12 @@ impl Part {
 
     fn is_right(&self) -> bool {
         let is_proven = || match &self.proof {
-            Proof::Hash => self.hash() == self.version.hash,
-            Proof::Identity(identity) => (&self.file)
+            ContentCheck::Hash => self.hash() == self.version.hash,
+            ContentCheck::Identity(identity) => (&self.file)
                 .rewind()
                 .and_then(|()| identity.is_of(&self.file))
                 .unwrap_or(false),
-            Proof::Size => true,
+            ContentCheck::Size => true,
         };
         self.held() == self.version.size && is_proven()
     }
@@ -159,7 +159,13 @@ impl Part {
     }
 
     /// What came before a failure is kept.
-    pub(super) async fn fill(mut self, Flow { anew, pieces }: Flow) -> Result<Self, Fault> {
+    pub(super) async fn fill(
+        mut self,
+        ContentStream {
+            starts_at_zero: anew,
+            pieces,
+        }: ContentStream,
+    ) -> Result<Self, Fault> {
         let (feed, (sender, mut receiver)) = (self.feed.clone(), mpsc::channel::<Bytes>(4));
         let write = feed.common.scope.writing(move || {
             if anew {

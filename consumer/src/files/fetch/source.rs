@@ -10,45 +10,45 @@ use towpath_node::lock;
 use towpath_store::Fault;
 use towpath_wire::{Cause, Chunk, Put, Version, cause};
 
-use super::{delta::Bases, http::Http};
+use super::{delta::DeltaBases, http::HttpFetcher};
 use crate::{
-    files::{Feed, Task},
-    packets::Packets,
+    files::{FileFeed, FileTask},
+    packets::BrokerFetcher,
 };
 
 /// After this long on a detour, one download tries the URL again.
-const DETOUR: Duration = Duration::from_secs(30);
+const FALLBACK_COOLDOWN: Duration = Duration::from_secs(30);
 
 /// Says that the producer's URL could not be reached.
 #[derive(Clone)]
-pub(crate) struct Detour {
+pub(crate) struct BrokerFallback {
     pub(crate) why: Cause,
     tried_at: Instant,
 }
 
 /// The rest of a file, in order.
-pub(super) struct Flow {
+pub(super) struct ContentStream {
     /// It starts at the file's beginning, though less was asked for.
-    pub(super) anew: bool,
+    pub(super) starts_at_zero: bool,
     pub(super) pieces: BoxStream<'static, Result<Bytes, Fault>>,
 }
 
-pub(super) enum Miss {
+pub(super) enum FetchError {
     /// Whatever is at the URL, it is not the producer's file server.
     Unreachable(Cause),
     Fault(Fault),
 }
 
-impl From<Miss> for Fault {
-    fn from(miss: Miss) -> Self {
+impl From<FetchError> for Fault {
+    fn from(miss: FetchError) -> Self {
         match miss {
-            Miss::Unreachable(why) => Self::Retry(why),
-            Miss::Fault(fault) => fault,
+            FetchError::Unreachable(why) => Self::Retry(why),
+            FetchError::Fault(fault) => fault,
         }
     }
 }
 
-impl From<Fault> for Miss {
+impl From<Fault> for FetchError {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
@@ -61,32 +61,32 @@ pub(super) fn gone() -> Fault {
     ))
 }
 
-pub(super) enum Source {
-    Http(Http),
-    Broker(Packets),
+pub(super) enum ContentRoute {
+    Http(HttpFetcher),
+    Broker(BrokerFetcher),
 }
 
 /// Starts on the bytes from `offset` on.
 pub(super) async fn open(
-    feed: &Arc<Feed>,
-    task: &Task,
+    feed: &Arc<FileFeed>,
+    task: &FileTask,
     put: &Put,
     offset: u64,
-    bases: Bases,
-) -> Result<Flow, Fault> {
+    bases: DeltaBases,
+) -> Result<ContentStream, Fault> {
     let (via, version) = (feed.into.via, put.version);
     if let Some(url) = put.url.as_deref().filter(|_| via != Via::Broker) {
-        let http = Http::new(feed, task, url)?;
+        let http = HttpFetcher::new(feed, task, url)?;
         // Only a Towpath producer has packets and chunks to give.
         let (is_native, may_detour) = (http.is_native, http.is_native && via == Via::Auto);
         if !(may_detour && is_on_detour(feed)) {
             let bases = if is_native {
                 bases.clone()
             } else {
-                Bases::default()
+                DeltaBases::default()
             };
-            match Source::Http(http).flow(version, offset, bases).await {
-                Err(Miss::Unreachable(why)) if may_detour => take_detour(feed, why),
+            match ContentRoute::Http(http).flow(version, offset, bases).await {
+                Err(FetchError::Unreachable(why)) if may_detour => take_detour(feed, why),
                 flow => {
                     if is_native && flow.is_ok() && lock(&feed.view).detour.take().is_some() {
                         tracing::info!("{}: the producer's URL can be reached again", feed.name());
@@ -96,27 +96,29 @@ pub(super) async fn open(
             }
         }
     }
-    Ok(Source::Broker(Packets::new(&feed.line, version.hash, gone))
-        .flow(version, offset, bases)
-        .await?)
+    Ok(
+        ContentRoute::Broker(BrokerFetcher::new(&feed.session, version.hash, gone))
+            .flow(version, offset, bases)
+            .await?,
+    )
 }
 
-fn is_on_detour(feed: &Feed) -> bool {
+fn is_on_detour(feed: &FileFeed) -> bool {
     let mut view = lock(&feed.view);
     let Some(detour) = &mut view.detour else {
         return false;
     };
-    let is_recent = detour.tried_at.elapsed() < DETOUR;
+    let is_recent = detour.tried_at.elapsed() < FALLBACK_COOLDOWN;
     if !is_recent {
         detour.tried_at = Instant::now();
     }
     is_recent
 }
 
-fn take_detour(feed: &Feed, why: Cause) {
+fn take_detour(feed: &FileFeed, why: Cause) {
     if lock(&feed.view)
         .detour
-        .replace(Detour {
+        .replace(BrokerFallback {
             why: why.clone(),
             tried_at: Instant::now(),
         })
@@ -126,19 +128,24 @@ fn take_detour(feed: &Feed, why: Cause) {
     }
 }
 
-impl Source {
-    async fn flow(self, version: Version, offset: u64, bases: Bases) -> Result<Flow, Miss> {
+impl ContentRoute {
+    async fn flow(
+        self,
+        version: Version,
+        offset: u64,
+        bases: DeltaBases,
+    ) -> Result<ContentStream, FetchError> {
         if bases.is_empty() {
             return self.range(offset..version.size, version.size).await;
         }
         bases.fill_in(self, version.size, offset).await
     }
 
-    async fn range(&self, range: Range<u64>, size: u64) -> Result<Flow, Miss> {
+    async fn range(&self, range: Range<u64>, size: u64) -> Result<ContentStream, FetchError> {
         match self {
             Self::Http(http) => http.range(range, size).await,
-            Self::Broker(packets) => Ok(Flow {
-                anew: false,
+            Self::Broker(packets) => Ok(ContentStream {
+                starts_at_zero: false,
                 pieces: packets.range(range),
             }),
         }
@@ -151,7 +158,7 @@ impl Source {
     }
 
     /// Some of the chunks that start at `offset`.
-    pub(super) async fn chunks(&self, offset: u64, size: u64) -> Result<Vec<Chunk>, Miss> {
+    pub(super) async fn chunks(&self, offset: u64, size: u64) -> Result<Vec<Chunk>, FetchError> {
         let list = match self {
             Self::Http(http) => http
                 .chunks(offset)
@@ -165,7 +172,7 @@ impl Source {
     }
 }
 
-impl Flow {
+impl ContentStream {
     async fn gather(mut self, limit: usize) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::new();
         while let Some(piece) = self.pieces.try_next().await? {

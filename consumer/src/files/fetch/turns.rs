@@ -10,23 +10,23 @@ use towpath_node::lock;
 use towpath_wire::{Hash, RelPath};
 
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<HashMap<Hash, Line>>);
+pub(crate) struct ContentLocks(Mutex<HashMap<Hash, ContentWaiters>>);
 
 #[derive(Default)]
-struct Line {
+struct ContentWaiters {
     paths: Vec<RelPath>,
     front: Arc<tokio::sync::Mutex<()>>,
 }
 
-pub(super) struct Turn<'a> {
-    turns: &'a Turns,
+pub(super) struct ContentLock<'a> {
+    turns: &'a ContentLocks,
     hash: Hash,
     path: RelPath,
     front: Option<OwnedMutexGuard<()>>,
 }
 
-impl Turns {
-    pub(super) async fn take(&self, hash: Hash, path: &RelPath) -> Turn<'_> {
+impl ContentLocks {
+    pub(super) async fn take(&self, hash: Hash, path: &RelPath) -> ContentLock<'_> {
         let front = {
             let mut lines = lock(&self.0);
             let line = lines.entry(hash).or_default();
@@ -34,7 +34,7 @@ impl Turns {
             line.front.clone()
         };
         // Made before the wait, it leaves the line even if the wait is given up.
-        let mut turn = Turn {
+        let mut turn = ContentLock {
             turns: self,
             hash,
             path: path.clone(),
@@ -58,13 +58,13 @@ impl Turns {
     }
 }
 
-impl Turn<'_> {
+impl ContentLock<'_> {
     pub(super) fn has_followers(&self) -> bool {
         self.turns.is_wanted_besides(&self.hash, &self.path)
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for ContentLock<'_> {
     fn drop(&mut self) {
         let mut lines = lock(&self.turns.0);
         lines

@@ -4,28 +4,29 @@ use anyhow::Result;
 use towpath_config::Mode;
 use towpath_wire::{Change, Item, Position, RelPath};
 
-use super::Runner;
-use crate::files::{commit::Round, records::Record};
+use super::NativeRunner;
+use crate::files::{commit::FileRound, records::FileRecord};
 
-impl Runner {
+impl NativeRunner {
     /// A whole listing has ended, so the producer does not have the files that are still doubted.
     pub(super) async fn resolve_doubts(&mut self, position: &Position) -> Result<()> {
-        let (feed, before) = (self.feed.clone(), self.standing.clone());
-        if !self.standing.spared {
+        let (feed, before) = (self.feed.clone(), self.checkpoint.clone());
+        if !self.checkpoint.spared {
             self.forget_unselected().await?;
         }
         // A producer that has lost its journal and most files may have lost its disk too. Files that
         // come later do not change that verdict: they could be a restore that is still running.
-        let (doubted, confirmed) = feed.records.count_doubts().await?;
-        let suspect = self.standing.spared || doubted > confirmed;
-        self.standing.spared = feed.common.settings.mode == Mode::Mirror && doubted > 0 && suspect;
-        self.standing.doubts = self.standing.spared;
+        let (doubted, confirmed) = feed.records.count_unconfirmed().await?;
+        let suspect = self.checkpoint.spared || doubted > confirmed;
+        self.checkpoint.spared =
+            feed.common.settings.mode == Mode::Mirror && doubted > 0 && suspect;
+        self.checkpoint.doubts = self.checkpoint.spared;
 
         let mut after = None;
-        while !self.standing.spared
+        while !self.checkpoint.spared
             && let gone @ [.., last] = &feed.records.after(after.as_ref(), true).await?[..]
         {
-            let removal = |record: &Record| Item {
+            let removal = |record: &FileRecord| Item {
                 seq: position.seq,
                 path: record.path.clone(),
                 change: Change::Remove,
@@ -34,7 +35,7 @@ impl Runner {
                 .await?;
             after = Some(last.path.clone());
         }
-        if self.standing == before {
+        if self.checkpoint == before {
             Ok(())
         } else {
             self.save_standing().await
@@ -51,7 +52,7 @@ impl Runner {
                 .filter(|path| !feed.into.selector.selects(path))
                 .collect();
             let jobs = feed
-                .jobs
+                .downloads
                 .with_keys(unselected.iter().copied().map(RelPath::key))
                 .await?;
             let (finished, batch) = (
@@ -63,10 +64,10 @@ impl Runner {
             let own = doubted.iter().filter(|record| {
                 remembers && record.saved.is_some() && !feed.into.selector.selects(&record.path)
             });
-            let unlisted = |record: &Record| {
+            let unlisted = |record: &FileRecord| {
                 (
                     record.path.clone(),
-                    Record {
+                    FileRecord {
                         listed: None,
                         seq: 0,
                         ..record.clone()
@@ -74,11 +75,11 @@ impl Runner {
                 )
             };
             let records = own.map(unlisted).collect();
-            self.commit(Round {
+            self.commit(FileRound {
                 finished,
                 batch,
                 records,
-                ..Round::default()
+                ..FileRound::default()
             })
             .await?;
             after = Some(last.path.clone());

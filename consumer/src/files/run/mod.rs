@@ -16,35 +16,35 @@ use towpath_store::{Batch, Scheduler};
 use towpath_wire::{Epoch, Head, INLINE_LIMIT, Item, Notice, Page, Position};
 
 use super::{
-    Feed, Input, Task,
+    FileFeed, FileFeedInput, FileTask,
     accept::accept,
-    catch_up::{CatchUp, Pages},
-    commit::Round,
+    catch_up::{CatchUpRequest, ListingPages},
+    commit::FileRound,
     expire::expire,
     fetch,
-    lag::Untold,
-    place::Act,
-    plan::Origin,
-    report::{Reporter, Server},
-    standing::{Standing, Terms},
+    lag::OverdueChange,
+    place::SinkOperation,
+    plan::ItemOrigin,
+    report::{FileReporter, ProducerInfo},
+    standing::{CheckpointTerms, FileCheckpoint},
 };
-use streak::Streak;
+use streak::ContiguousRange;
 
 /// After this long without a head, the producer is asked what has become of the share.
-const NO_HEADS: Duration = Duration::from_secs(15);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
 /// While notices come, or a head says that something is delayed, the producer is asked this often what is overdue.
-const PROBE_EVERY: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// And this often while something is.
-const REPROBE_EVERY: Duration = Duration::from_secs(2);
+const OVERDUE_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// For more small files than this, it is quicker to have their page sent again with their content.
-const FEW_DOWNLOADS: usize = 100;
+const MAX_SMALL_DOWNLOADS: usize = 100;
 
-struct Runner {
-    feed: Arc<Feed>,
-    standing: Standing,
-    downloads: Scheduler<Task, Act>,
-    catch_up: Option<CatchUp>,
-    streak: Streak,
+struct NativeRunner {
+    feed: Arc<FileFeed>,
+    checkpoint: FileCheckpoint,
+    downloads: Scheduler<FileTask, SinkOperation>,
+    catch_up: Option<CatchUpRequest>,
+    streak: ContiguousRange,
     asked_at: Instant,
     /// The catch-up asks for no changes, and only for what is overdue.
     is_probing: bool,
@@ -54,21 +54,24 @@ struct Runner {
     head: Option<Head>,
     last_head_epoch: Option<Epoch>,
     /// The last notice of an epoch that is not adopted, and when it was taken on.
-    stranger: Option<(Epoch, Instant)>,
+    unknown_epoch: Option<(Epoch, Instant)>,
     /// Who waits for the catch-up to end.
     waiting: Vec<oneshot::Sender<Position>>,
-    reporter: Reporter,
+    reporter: FileReporter,
 }
 
-pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>>) -> Result<()> {
+pub(super) async fn run(
+    feed: Arc<FileFeed>,
+    inbox: Arc<Mutex<mpsc::Receiver<FileFeedInput>>>,
+) -> Result<()> {
     let (mut inbox, mut inputs) = (inbox.lock().await, Vec::new());
-    let mut runner = Runner::resume(feed).await?;
+    let mut runner = NativeRunner::resume(feed).await?;
     let mut ticks = interval(Duration::from_millis(250));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         runner.downloads.start_due().await?;
         runner.follow_head();
-        runner.show();
+        runner.publish_view();
         let pages = async {
             match &mut runner.catch_up {
                 Some(catch_up) => catch_up.next().await,
@@ -82,59 +85,59 @@ pub(super) async fn run(feed: Arc<Feed>, inbox: Arc<Mutex<mpsc::Receiver<Input>>
                 crash::point("fetched");
                 // The next downloads run while these are flushed.
                 runner.downloads.start_due().await?;
-                runner.commit(Round::after(&runner.feed, ended).await?).await?;
+                runner.commit(FileRound::after(&runner.feed, ended).await?).await?;
             },
-            _ = ticks.tick(), if !runner.standing.retired => runner.tick().await?,
+            _ = ticks.tick(), if !runner.checkpoint.retired => runner.tick().await?,
         }
     }
 }
 
-impl Runner {
-    async fn resume(feed: Arc<Feed>) -> Result<Self> {
+impl NativeRunner {
+    async fn resume(feed: Arc<FileFeed>) -> Result<Self> {
         feed.store().settled().await?;
-        Round::recovering(&feed).await?.commit(&feed).await?;
-        let terms = Terms::of(&feed.into);
-        let standing = match feed.records.feed.standing::<Standing>().await? {
+        FileRound::recovering(&feed).await?.commit(&feed).await?;
+        let terms = CheckpointTerms::of(&feed.into);
+        let standing = match feed.records.feed.checkpoint::<FileCheckpoint>().await? {
             Some(standing) if standing.terms == terms => standing,
             Some(earlier) => {
                 if earlier.terms.start != terms.start {
-                    feed.store().commit([feed.records.forget_passed()]).await?;
+                    feed.store().commit([feed.records.forget_skipped()]).await?;
                 }
-                Standing {
+                FileCheckpoint {
                     doubts: terms.group.is_none(),
                     terms,
-                    ..Standing::default()
+                    ..FileCheckpoint::default()
                 }
             }
-            None => Standing {
+            None => FileCheckpoint {
                 terms,
-                ..Standing::default()
+                ..FileCheckpoint::default()
             },
         };
         lock(&feed.view).first_sync = !standing.started;
         Ok(Self {
             downloads: fetch::scheduler(&feed),
             feed,
-            standing,
+            checkpoint: standing,
             catch_up: None,
-            streak: Streak::default(),
+            streak: ContiguousRange::default(),
             asked_at: Instant::now(),
             is_probing: false,
             may_be_behind: false,
             head: None,
             last_head_epoch: None,
-            stranger: None,
+            unknown_epoch: None,
             waiting: Vec::new(),
-            reporter: Reporter::default(),
+            reporter: FileReporter::default(),
         })
     }
 
-    async fn commit(&mut self, round: Round) -> Result<()> {
+    async fn commit(&mut self, round: FileRound) -> Result<()> {
         self.downloads.cancel(&round.finished);
         if round.deferred && (self.catch_up.is_none() || self.is_probing) {
-            self.ask(None);
+            self.start_catch_up(None);
         }
-        self.feed.stir();
+        self.feed.request_report();
         round.commit(&self.feed).await
     }
 
@@ -144,80 +147,85 @@ impl Runner {
             Some(group) => self.asked_at.elapsed() > group.lease / 8,
             None => {
                 self.asked_at
-                    .max(self.feed.line.heard_at().unwrap_or(self.asked_at))
+                    .max(self.feed.session.last_message_at().unwrap_or(self.asked_at))
                     .elapsed()
-                    > NO_HEADS
+                    > HEAD_TIMEOUT
             }
         };
         if is_due && self.catch_up.is_none() {
-            self.ask(None);
+            self.start_catch_up(None);
         }
         self.probe_if_due();
         self.reporter
-            .tick(&self.feed, &self.standing, self.downloads.is_idle())
+            .tick(&self.feed, &self.checkpoint, self.downloads.is_idle())
             .await
     }
 
     /// Notices and heads wait in one queue, so only an answer can tell how far behind that is.
     fn probe_if_due(&mut self) {
-        let is_due = match lock(&self.feed.view).untold {
-            Some(_) => self.asked_at.elapsed() >= REPROBE_EVERY,
-            None => self.may_be_behind && self.asked_at.elapsed() >= PROBE_EVERY,
+        let is_due = match lock(&self.feed.view).overdue {
+            Some(_) => self.asked_at.elapsed() >= OVERDUE_PROBE_INTERVAL,
+            None => self.may_be_behind && self.asked_at.elapsed() >= PROBE_INTERVAL,
         };
-        let may_ask = self.catch_up.is_none() && self.standing.started && !self.standing.doubts;
+        let may_ask = self.catch_up.is_none() && self.checkpoint.started && !self.checkpoint.doubts;
         if let Some(position) = self
-            .standing
+            .checkpoint
             .position
             .as_ref()
             .filter(|_| is_due && may_ask)
         {
-            self.ask(Some(position.seq));
+            self.start_catch_up(Some(position.seq));
             self.is_probing = true;
         }
     }
 
-    fn ask(&mut self, upto: Option<u64>) {
+    fn start_catch_up(&mut self, upto: Option<u64>) {
         self.is_probing = false;
         self.may_be_behind = false;
         self.asked_at = Instant::now();
-        self.catch_up = Some(CatchUp::start(&self.feed, &self.standing, upto, false));
+        self.catch_up = Some(CatchUpRequest::start(
+            &self.feed,
+            &self.checkpoint,
+            upto,
+            false,
+        ));
     }
 
-    fn show(&self) {
+    fn publish_view(&self) {
         let mut view = lock(&self.feed.view);
-        (view.standing, view.asking) = (
-            self.standing.clone(),
-            self.catch_up.is_some() && !self.is_probing && self.standing.terms.group.is_none(),
+        (view.checkpoint, view.is_catching_up) = (
+            self.checkpoint.clone(),
+            self.catch_up.is_some() && !self.is_probing && self.checkpoint.terms.group.is_none(),
         );
     }
 
-    async fn take_inputs(&mut self, inputs: Vec<Input>) -> Result<()> {
+    async fn take_inputs(&mut self, inputs: Vec<FileFeedInput>) -> Result<()> {
         let mut notices = Vec::new();
         for input in inputs {
             match input {
-                Input::Notice(notice, ack) => notices.push((notice, ack)),
-                Input::Head(head) => {
-                    if std::mem::take(&mut self.standing.retired) {
+                FileFeedInput::Notice(notice, ack) => notices.push((notice, ack)),
+                FileFeedInput::Head(head) => {
+                    if std::mem::take(&mut self.checkpoint.retired) {
                         self.save_standing().await?;
-                        self.ask(None);
+                        self.start_catch_up(None);
                     }
                     self.take_head(head);
                 }
-                Input::Retire => {
-                    (self.standing.retired, self.catch_up, self.head) = (true, None, None);
+                FileFeedInput::Retire => {
+                    (self.checkpoint.retired, self.catch_up, self.head) = (true, None, None);
                     self.save_standing().await?;
                 }
-                Input::Expire(paths, horizon, done) => {
+                FileFeedInput::Expire(paths, horizon, done) => {
                     drop(done.send(expire(&self.feed, &paths, horizon).await?))
                 }
-                Input::CatchUp(_) if self.standing.retired => {}
-                Input::CatchUp(waiter) => {
+                FileFeedInput::CatchUp(_) if self.checkpoint.retired => {}
+                FileFeedInput::CatchUp(waiter) => {
                     self.waiting.retain(|waiter| !waiter.is_closed());
                     self.waiting.extend(waiter);
-                    self.ask(None);
+                    self.start_catch_up(None);
                 }
-                Input::Repair(epoch, items, done) => {
-                    if self.standing.has_adopted(&epoch) {
+                FileFeedInput::Repair(epoch, items, done) => {
+                    if self.checkpoint.has_adopted(&epoch) {
                         self.repair(&epoch, items).await?;
                     }
                     let _ = done.send(());
@@ -232,7 +240,7 @@ impl Runner {
     }
 
     async fn take_notices(&mut self, notices: Vec<(Notice, Ack)>) -> Result<()> {
-        let (mut tasks, mut acks, before) = (Vec::new(), Vec::new(), self.standing.clone());
+        let (mut tasks, mut acks, before) = (Vec::new(), Vec::new(), self.checkpoint.clone());
         for (
             Notice {
                 epoch, pin, items, ..
@@ -245,14 +253,14 @@ impl Runner {
                 .malformed
                 .park_items(&self.feed.share, &epoch, &items.rejected)
                 .await?;
-            if self.standing.has_adopted(&epoch) {
-                self.standing.heard = items
+            if self.checkpoint.has_adopted(&epoch) {
+                self.checkpoint.heard = items
                     .good
                     .iter()
                     .map(|item| item.seq)
-                    .fold(self.standing.heard, u64::max);
+                    .fold(self.checkpoint.heard, u64::max);
             } else {
-                self.stranger = Some((epoch.clone(), Instant::now()));
+                self.unknown_epoch = Some((epoch.clone(), Instant::now()));
             }
             tasks.extend(self.feed.receive(&epoch, &pin, items.good));
             acks.push(ack);
@@ -260,19 +268,19 @@ impl Runner {
         self.may_be_behind = true;
         let ours = tasks
             .iter()
-            .filter(|task| self.standing.has_adopted(&task.epoch));
+            .filter(|task| self.checkpoint.has_adopted(&task.epoch));
         let seqs = Vec::from_iter(ours.map(|task| task.item.seq));
-        let mut round = accept(&self.feed, &self.standing, tasks, Origin::Notice).await?;
+        let mut round = accept(&self.feed, &self.checkpoint, tasks, ItemOrigin::Notice).await?;
         if let Some(position) = before.position.as_ref().filter(|_| !round.deferred) {
             self.streak.note(&position.epoch, seqs);
         }
         if self.catch_up.is_none() {
-            self.streak.advance(&mut self.standing);
+            self.streak.advance(&mut self.checkpoint);
         }
-        if self.standing != before {
+        if self.checkpoint != before {
             round
                 .batch
-                .push(self.feed.records.feed.set_standing(&self.standing)?);
+                .push(self.feed.records.feed.set_checkpoint(&self.checkpoint)?);
         }
         self.commit(round).await?;
         crash::point("committed");
@@ -282,16 +290,16 @@ impl Runner {
 
     fn take_head(&mut self, head: Head) {
         let mut view = lock(&self.feed.view);
-        self.feed.line.hear();
-        self.feed.line.note_head(&head);
+        self.feed.session.note_message();
+        self.feed.session.note_head(&head);
         view.halted = head.halted.clone();
-        if self.standing.has_adopted(&head.epoch) {
+        if self.checkpoint.has_adopted(&head.epoch) {
             view.head = view.head.max(head.seq);
         }
         // The producer is there now, though it may not have been when it was asked.
         let restarted =
             self.last_head_epoch.replace(head.epoch.clone()).as_ref() != Some(&head.epoch);
-        if restarted && !self.standing.has_adopted(&head.epoch) {
+        if restarted && !self.checkpoint.has_adopted(&head.epoch) {
             self.catch_up = None;
         }
         self.may_be_behind |= head.delayed;
@@ -303,38 +311,41 @@ impl Runner {
         let Some(head) = self.head.take_if(|_| self.catch_up.is_none()) else {
             return;
         };
-        let Standing {
+        let FileCheckpoint {
             started, doubts, ..
-        } = self.standing;
-        if !started || doubts || !self.waiting.is_empty() || !self.standing.has_adopted(&head.epoch)
+        } = self.checkpoint;
+        if !started
+            || doubts
+            || !self.waiting.is_empty()
+            || !self.checkpoint.has_adopted(&head.epoch)
         {
-            self.ask(None);
-        } else if !self.standing.covers(&head.epoch, head.seq) {
-            self.ask(Some(head.seq));
+            self.start_catch_up(None);
+        } else if !self.checkpoint.covers(&head.epoch, head.seq) {
+            self.start_catch_up(Some(head.seq));
         }
     }
 
     async fn take_pages(
         &mut self,
-        Pages {
+        ListingPages {
             asked_at,
             is_bare,
             pages,
-        }: Pages,
+        }: ListingPages,
     ) -> Result<()> {
         // A page counts as newer than any other epoch's word, which it is not if the producer has
         // restarted, and announced something, since it was asked for.
         let overtaken = |page: &Page| {
-            self.stranger
+            self.unknown_epoch
                 .as_ref()
                 .is_some_and(|(epoch, at)| *at > asked_at && *epoch != page.next.epoch)
         };
         if pages.iter().any(overtaken) {
-            self.ask(None);
+            self.start_catch_up(None);
             return Ok(());
         }
         let (before, mut tasks, mut batch, mut last) =
-            (self.standing.clone(), Vec::new(), Batch::default(), None);
+            (self.checkpoint.clone(), Vec::new(), Batch::default(), None);
         for mut page in pages {
             let (epoch, items) = (page.next.epoch.clone(), std::mem::take(&mut page.items));
             self.feed
@@ -342,66 +353,72 @@ impl Runner {
                 .malformed
                 .park_items(&self.feed.share, &epoch, &items.rejected)
                 .await?;
-            if page.reset || (self.standing.doubts && self.standing.position.is_none()) {
+            if page.reset || (self.checkpoint.doubts && self.checkpoint.position.is_none()) {
                 tracing::info!(
                     "{}: comparing all files with the producer's list",
                     self.feed.name()
                 );
                 // What earlier pages said is in doubt too, and is about to be listed again.
                 tasks.clear();
-                batch.push(self.feed.records.doubt(&epoch, page.next.began));
-                self.standing.doubts = true;
+                batch.push(self.feed.records.mark_unconfirmed(&epoch, page.next.began));
+                self.checkpoint.doubts = true;
             }
-            if self.standing.doubts {
+            if self.checkpoint.doubts {
                 batch.push(
                     self.feed
                         .records
                         .confirm(items.good.iter().map(|item| &item.path)),
                 );
             }
-            if page.reset || !self.standing.has_adopted(&epoch) {
-                self.standing.heard = 0;
+            if page.reset || !self.checkpoint.has_adopted(&epoch) {
+                self.checkpoint.heard = 0;
             }
-            self.standing.position = Some(page.next.clone());
+            self.checkpoint.position = Some(page.next.clone());
             tasks.extend(self.feed.receive(&epoch, &page.pin, items.good));
             last = Some(page);
         }
         let Some(last) = last else { return Ok(()) };
 
         let listed = tasks.len();
-        let mut round = Round {
+        let mut round = FileRound {
             batch,
-            ..accept(&self.feed, &self.standing, tasks, Origin::Answer).await?
+            ..accept(&self.feed, &self.checkpoint, tasks, ItemOrigin::Listing).await?
         };
         if let Some(catch_up) = &self.catch_up {
-            let is_small = |task: &&Task| {
+            let is_small = |task: &&FileTask| {
                 task.item
                     .version()
                     .is_some_and(|version| version.size <= INLINE_LIMIT)
             };
             if is_bare
-                && round.downloads.iter().filter(is_small).count() > FEW_DOWNLOADS.max(listed / 2)
+                && round.downloads.iter().filter(is_small).count()
+                    > MAX_SMALL_DOWNLOADS.max(listed / 2)
             {
-                self.catch_up = Some(CatchUp::start(&self.feed, &before, catch_up.upto, true));
-                self.standing = before;
+                self.catch_up = Some(CatchUpRequest::start(
+                    &self.feed,
+                    &before,
+                    catch_up.upto,
+                    true,
+                ));
+                self.checkpoint = before;
                 return Ok(());
             }
             let unlinked = round
                 .steps
                 .iter()
-                .filter(|(_, act)| !matches!(act, Act::Link(_)))
+                .filter(|(_, act)| !matches!(act, SinkOperation::Link(_)))
                 .count();
             catch_up.want_content((unlinked + round.downloads.len()) * 2 > listed);
         }
-        self.standing.started |= !last.more;
-        if self.standing != before {
+        self.checkpoint.started |= !last.more;
+        if self.checkpoint != before {
             round
                 .batch
-                .push(self.feed.records.feed.set_standing(&self.standing)?);
+                .push(self.feed.records.feed.set_checkpoint(&self.checkpoint)?);
         }
         {
             let mut view = lock(&self.feed.view);
-            let server = Server {
+            let server = ProducerInfo {
                 epoch: last.next.epoch.clone(),
                 url: last.server,
                 pin: last.pin,
@@ -416,7 +433,7 @@ impl Runner {
                 view.detour = None;
             }
             view.outstanding = last.outstanding;
-            view.untold = last.overdue.map(|change| Untold {
+            view.overdue = last.overdue.map(|change| OverdueChange {
                 change,
                 heard_at: Instant::now(),
             });
@@ -424,7 +441,7 @@ impl Runner {
         }
         self.commit(round).await?;
         if !last.more {
-            if self.standing.doubts && last.whole {
+            if self.checkpoint.doubts && last.whole {
                 self.resolve_doubts(&last.next).await?;
             }
             self.catch_up = None;
@@ -438,7 +455,7 @@ impl Runner {
     async fn save_standing(&self) -> Result<()> {
         self.feed
             .store()
-            .commit([self.feed.records.feed.set_standing(&self.standing)?])
+            .commit([self.feed.records.feed.set_checkpoint(&self.checkpoint)?])
             .await
             .map(drop)
     }
@@ -450,7 +467,7 @@ impl Runner {
             .and_then(|server| server.pin.clone());
         let tasks = items
             .into_iter()
-            .map(|item| Task {
+            .map(|item| FileTask {
                 epoch: epoch.clone(),
                 pin: pin.clone(),
                 item,
@@ -458,22 +475,22 @@ impl Runner {
                 overtakes: false,
             })
             .collect();
-        self.commit(accept(&self.feed, &self.standing, tasks, Origin::Repair).await?)
+        self.commit(accept(&self.feed, &self.checkpoint, tasks, ItemOrigin::Repair).await?)
             .await
     }
 }
 
-impl Feed {
+impl FileFeed {
     /// Notes that the producer has spoken, and makes tasks of what it said.
     fn receive(
         &self,
         epoch: &Epoch,
         pin: &Option<String>,
         items: Vec<Item>,
-    ) -> impl Iterator<Item = Task> + use<> {
-        self.line.hear();
+    ) -> impl Iterator<Item = FileTask> + use<> {
+        self.session.note_message();
         let (epoch, pin) = (epoch.clone(), pin.clone());
-        items.into_iter().map(move |item| Task {
+        items.into_iter().map(move |item| FileTask {
             epoch: epoch.clone(),
             pin: pin.clone(),
             item,

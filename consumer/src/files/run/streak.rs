@@ -4,29 +4,31 @@ use std::collections::BTreeSet;
 
 use towpath_wire::Epoch;
 
-use crate::files::standing::Standing;
+use crate::files::standing::FileCheckpoint;
 
 /// With so many behind a gap, it takes no more until an answer has closed that.
-const MOST: usize = 10_000;
+const MAX_PENDING: usize = 10_000;
 
 /// The changes beyond the position that notices have brought, and that are taken on.
 #[derive(Default)]
-pub(super) struct Streak {
+pub(super) struct ContiguousRange {
     epoch: Option<Epoch>,
     seqs: BTreeSet<u64>,
 }
 
-impl Streak {
+impl ContiguousRange {
     pub(super) fn note(&mut self, epoch: &Epoch, seqs: impl IntoIterator<Item = u64>) {
         if self.epoch.replace(epoch.clone()).as_ref() != Some(epoch) {
             self.seqs.clear();
         }
-        self.seqs
-            .extend(seqs.into_iter().take(MOST.saturating_sub(self.seqs.len())));
+        self.seqs.extend(
+            seqs.into_iter()
+                .take(MAX_PENDING.saturating_sub(self.seqs.len())),
+        );
     }
 
     /// Moves the position up to the first gap, whatever has left that: a filter, a loss or a newer version.
-    pub(super) fn advance(&mut self, standing: &mut Standing) {
+    pub(super) fn advance(&mut self, standing: &mut FileCheckpoint) {
         let is_following = standing.started && !standing.doubts && standing.terms.group.is_none();
         let position = standing
             .position
@@ -50,16 +52,17 @@ mod tests {
 
     #[test]
     fn the_position_passes_only_what_has_come() {
-        let (ours, other, mut streak) = (Epoch::random(), Epoch::random(), Streak::default());
+        let (ours, other, mut streak) =
+            (Epoch::random(), Epoch::random(), ContiguousRange::default());
         let position = Some(Position {
             epoch: ours.clone(),
             seq: 5,
             began: 0,
         });
-        let mut standing = Standing {
+        let mut standing = FileCheckpoint {
             position,
             started: true,
-            ..Standing::default()
+            ..FileCheckpoint::default()
         };
         let mut reach = |epoch: &Epoch, seqs: &[u64], doubts| {
             standing.doubts = doubts;

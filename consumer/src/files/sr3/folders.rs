@@ -8,17 +8,17 @@ use towpath_config::Mode;
 use towpath_wire::{Change, Put, RelPath};
 
 use super::{
-    Runner,
-    history::{self, History, NewName, Order},
-    translate::Translator,
+    Sr3Runner,
+    history::{self, RenameTarget, Sr3History, Sr3Time},
+    translate::Sr3Translator,
 };
-use crate::files::{Feed, Task};
+use crate::files::{FileFeed, FileTask};
 
-impl Runner {
+impl Sr3Runner {
     /// Makes the folders, each with the time of its notice.
-    pub(super) async fn make_folders(&self, folders: Vec<(RelPath, Order)>) -> Result<()> {
+    pub(super) async fn make_folders(&self, folders: Vec<(RelPath, Sr3Time)>) -> Result<()> {
         let paths = Vec::from_iter(folders.iter().map(|(path, _)| path.clone()));
-        let mut history = History::of(&self.feed, &paths).await?;
+        let mut history = Sr3History::of(&self.feed, &paths).await?;
         let mut present = Vec::new();
         for (path, order) in folders {
             present.extend(history.locate(path, order).await?.map(|place| place.path));
@@ -35,8 +35,8 @@ impl Runner {
     pub(super) async fn vacate_folder(
         &mut self,
         folder: RelPath,
-        order: Order,
-        new_name: Option<NewName>,
+        order: Sr3Time,
+        new_name: Option<RenameTarget>,
     ) -> Result<()> {
         let feed = self.feed.clone();
         let is_mirror = feed.common.settings.mode == Mode::Mirror;
@@ -46,8 +46,8 @@ impl Runner {
             if let Some(new_name) = &new_name {
                 self.save_renamed(&folder, paths, order, new_name).await?;
             }
-            let history = History::of(&feed, paths).await?;
-            let mut translator = Translator::new(&feed, &mut self.position, paths).await?;
+            let history = Sr3History::of(&feed, paths).await?;
+            let mut translator = Sr3Translator::new(&feed, &mut self.position, paths).await?;
             for path in paths
                 .iter()
                 .filter(|path| history.carried_by(path, order).is_some())
@@ -60,7 +60,7 @@ impl Runner {
         }
         // A collector still wants a file whose notice was overtaken by its folder's removal.
         if is_mirror || new_name.is_some() {
-            let mut history = History::of(&feed, std::slice::from_ref(&folder)).await?;
+            let mut history = Sr3History::of(&feed, std::slice::from_ref(&folder)).await?;
             history.note_folder(&folder, order, new_name.clone());
             feed.store().commit([history.save()]).await?;
             change(&feed, move |feed| {
@@ -76,8 +76,8 @@ impl Runner {
         &mut self,
         folder: &RelPath,
         paths: &[RelPath],
-        order: Order,
-        new_name: &NewName,
+        order: Sr3Time,
+        new_name: &RenameTarget,
     ) -> Result<()> {
         let feed = self.feed.clone();
         let renamed = Vec::from_iter(
@@ -90,10 +90,13 @@ impl Runner {
                 .iter()
                 .flat_map(|(path, new)| [(*path).clone(), new.path.clone()]),
         );
-        let mut history = History::of(&feed, &both).await?;
+        let mut history = Sr3History::of(&feed, &both).await?;
         let records = feed.records.get(paths).await?;
-        let jobs = feed.jobs.with_keys(paths.iter().map(RelPath::key)).await?;
-        let mut pending: HashMap<RelPath, Task> = jobs
+        let jobs = feed
+            .downloads
+            .with_keys(paths.iter().map(RelPath::key))
+            .await?;
+        let mut pending: HashMap<RelPath, FileTask> = jobs
             .into_iter()
             .map(|job| (job.payload.item.path.clone(), job.payload))
             .collect();
@@ -138,7 +141,7 @@ impl Runner {
             puts.push((place.path, put, foreign));
         }
         let new_paths = Vec::from_iter(puts.iter().map(|(path, ..)| path.clone()));
-        let mut translator = Translator::new(&feed, &mut self.position, &new_paths).await?;
+        let mut translator = Sr3Translator::new(&feed, &mut self.position, &new_paths).await?;
         for (path, put, foreign) in puts {
             translator.add(path, Change::Put(put), foreign);
         }
@@ -149,7 +152,7 @@ impl Runner {
 
 /// The next thousand files that the producer has had below the folder, in the order of their paths.
 pub(super) async fn listed_below(
-    feed: &Feed,
+    feed: &FileFeed,
     folder: &RelPath,
     after: Option<&RelPath>,
 ) -> Result<Vec<RelPath>> {
@@ -168,14 +171,17 @@ pub(super) async fn listed_below(
 }
 
 /// A failure is only logged: a file that needs a folder makes it too, and is retried until that works.
-async fn change(feed: &Arc<Feed>, work: impl FnOnce(&Feed) -> io::Result<()> + Send + 'static) {
+async fn change(
+    feed: &Arc<FileFeed>,
+    work: impl FnOnce(&FileFeed) -> io::Result<()> + Send + 'static,
+) {
     let changer = feed.clone();
     if let Err(error) = feed.common.scope.writing(move || work(&changer)).await {
         tracing::warn!("{}: {}", feed.name(), feed.cannot_write(&error).reason());
     }
 }
 
-fn make(feed: &Feed, folders: &[RelPath]) -> io::Result<()> {
+fn make(feed: &FileFeed, folders: &[RelPath]) -> io::Result<()> {
     let mut staging = feed.staging()?;
     let mut outcome = Ok(());
     for folder in folders {
@@ -185,7 +191,11 @@ fn make(feed: &Feed, folders: &[RelPath]) -> io::Result<()> {
 }
 
 /// Makes the folder's subfolders under its new name, and in a mirror removes those that are empty under the old one.
-fn move_empty_folders(feed: &Feed, folder: &RelPath, new_name: Option<&NewName>) -> io::Result<()> {
+fn move_empty_folders(
+    feed: &FileFeed,
+    folder: &RelPath,
+    new_name: Option<&RenameTarget>,
+) -> io::Result<()> {
     let mut folders = subfolders(&feed.folder, folder);
     let is_wanted = |path: &RelPath| !feed.into.selector.excludes(path);
     let renamed = folders

@@ -9,7 +9,7 @@ use towpath_wire::{
     sr3::{Notice, url_below},
 };
 
-use super::{Runner, folders::listed_below, history::NewName};
+use super::{Sr3Runner, folders::listed_below, history::RenameTarget};
 use crate::files::fetch::is_served;
 
 /// The feed's folder is looked for no deeper than this on its producer's machine.
@@ -26,7 +26,7 @@ pub(super) fn candidates(notice: &Notice) -> Vec<RelPath> {
         .collect()
 }
 
-impl Runner {
+impl Sr3Runner {
     /// A file's old name is the longest candidate that the feed knows, provided that the server no longer has a file of that name.
     pub(super) async fn find_former_file(
         &self,
@@ -67,7 +67,7 @@ impl Runner {
         notice: &Notice,
         url: &str,
     ) -> Result<Option<RelPath>> {
-        let new_name = NewName {
+        let new_name = RenameTarget {
             path: notice.path.clone(),
             url: url.to_owned(),
         };

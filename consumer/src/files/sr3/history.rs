@@ -11,7 +11,7 @@ use sqlx::{Row, sqlite::SqliteRow};
 use towpath_store::{Query, json_rows, now};
 use towpath_wire::{RelPath, sr3::url_below};
 
-use crate::files::Feed;
+use crate::files::FileFeed;
 
 /// How long the entry of a path that has no record guards against late notices.
 const KEEP_MS: i64 = 7 * 86_400_000;
@@ -20,13 +20,13 @@ const CLOCK_SLACK_MS: i64 = 300_000;
 
 /// A change's place in time, in microseconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Order {
+pub(super) struct Sr3Time {
     /// When the file got its path. That is later than `published` if its folder has been renamed since.
     pub(super) placed: i64,
     pub(super) published: i64,
 }
 
-impl Order {
+impl Sr3Time {
     pub(super) fn at(published: DateTime<Utc>) -> Self {
         Self {
             placed: published.timestamp_micros(),
@@ -37,12 +37,12 @@ impl Order {
 
 /// Where a renamed folder is now.
 #[derive(Clone)]
-pub(super) struct NewName {
+pub(super) struct RenameTarget {
     pub(super) path: RelPath,
     pub(super) url: String,
 }
 
-impl NewName {
+impl RenameTarget {
     /// Where `path` is after this rename of `folder`. `None` if that is too long for a path.
     pub(super) fn of(&self, folder: &RelPath, path: &RelPath) -> Option<Self> {
         match path.as_bytes().strip_prefix(folder.as_bytes())? {
@@ -65,22 +65,22 @@ impl NewName {
 }
 
 /// Where a change applies, after the renames of folders that have overtaken it.
-pub(super) struct Located {
+pub(super) struct ResolvedPath {
     pub(super) path: RelPath,
-    pub(super) order: Order,
+    pub(super) order: Sr3Time,
     /// Set if there was such a rename.
-    pub(super) renamed: Option<NewName>,
+    pub(super) renamed: Option<RenameTarget>,
 }
 
 #[derive(Clone)]
-struct Entry {
-    order: Order,
+struct HistoryEntry {
+    order: Sr3Time,
     /// Only of a folder. Without it, the folder was removed.
-    new_name: Option<NewName>,
+    new_name: Option<RenameTarget>,
     noted_at: i64,
 }
 
-impl Entry {
+impl HistoryEntry {
     fn from_row(row: &SqliteRow) -> Result<Self> {
         let new_path = row
             .try_get::<Option<&str>, _>("new_path")?
@@ -88,19 +88,19 @@ impl Entry {
             .transpose()?;
         let new_url: Option<String> = row.try_get("new_url")?;
         Ok(Self {
-            order: Order {
+            order: Sr3Time {
                 placed: row.try_get("placed")?,
                 published: row.try_get("published")?,
             },
             new_name: new_path
                 .zip(new_url)
-                .map(|(path, url)| NewName { path, url }),
+                .map(|(path, url)| RenameTarget { path, url }),
             noted_at: row.try_get("noted_at")?,
         })
     }
 
     /// One notice that is dated in the future must not shut out all that come once the producer's clock is right again.
-    fn supersedes(&self, other: Order, now_ms: i64) -> bool {
+    fn supersedes(&self, other: Sr3Time, now_ms: i64) -> bool {
         let was_ahead = self.order.placed / 1000 > self.noted_at + CLOCK_SLACK_MS;
         let came_since = (self.noted_at - CLOCK_SLACK_MS..=now_ms + CLOCK_SLACK_MS)
             .contains(&(other.placed / 1000));
@@ -109,21 +109,21 @@ impl Entry {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct HistoryKey {
     path: RelPath,
     is_folder: bool,
 }
 
 /// The entries that one round needs, as they will be when it is committed.
-pub(super) struct History<'a> {
-    feed: &'a Feed,
+pub(super) struct Sr3History<'a> {
+    feed: &'a FileFeed,
     loaded: HashSet<RelPath>,
-    entries: HashMap<Key, Entry>,
-    changed: HashSet<Key>,
+    entries: HashMap<HistoryKey, HistoryEntry>,
+    changed: HashSet<HistoryKey>,
 }
 
-impl<'a> History<'a> {
-    pub(super) async fn of(feed: &'a Feed, paths: &[RelPath]) -> Result<Self> {
+impl<'a> Sr3History<'a> {
+    pub(super) async fn of(feed: &'a FileFeed, paths: &[RelPath]) -> Result<Self> {
         let mut history = Self {
             feed,
             loaded: HashSet::new(),
@@ -149,25 +149,29 @@ impl<'a> History<'a> {
             .fetch_all(self.feed.store().reader())
             .await?
         {
-            let key = Key {
+            let key = HistoryKey {
                 path: RelPath::from_key(row.try_get("path")?)?,
                 is_folder: row.try_get("is_folder")?,
             };
-            self.entries.insert(key, Entry::from_row(&row)?);
+            self.entries.insert(key, HistoryEntry::from_row(&row)?);
         }
         Ok(())
     }
 
-    fn entry(&self, path: &RelPath, is_folder: bool) -> Option<&Entry> {
-        self.entries.get(&Key {
+    fn entry(&self, path: &RelPath, is_folder: bool) -> Option<&HistoryEntry> {
+        self.entries.get(&HistoryKey {
             path: path.clone(),
             is_folder,
         })
     }
 
     /// `None` if a later change of the path, or a later removal of a folder above it, is known.
-    pub(super) async fn locate(&mut self, path: RelPath, order: Order) -> Result<Option<Located>> {
-        let mut place = Located {
+    pub(super) async fn locate(
+        &mut self,
+        path: RelPath,
+        order: Sr3Time,
+    ) -> Result<Option<ResolvedPath>> {
+        let mut place = ResolvedPath {
             path,
             order,
             renamed: None,
@@ -175,7 +179,7 @@ impl<'a> History<'a> {
         // Each turn moves on to a later rename, so it ends.
         loop {
             self.load(std::slice::from_ref(&place.path)).await?;
-            let is_later = |entry: &&Entry| entry.supersedes(place.order, now());
+            let is_later = |entry: &&HistoryEntry| entry.supersedes(place.order, now());
             let folders = with_folders(&place.path)
                 .filter_map(|folder| Some((self.entry(&folder, true).filter(is_later)?, folder)));
             let next = folders
@@ -194,11 +198,11 @@ impl<'a> History<'a> {
             let Some(renamed) = renamed.filter(|_| !is_outdated) else {
                 return Ok(None);
             };
-            let order = Order {
+            let order = Sr3Time {
                 placed: entry.order.placed,
                 ..place.order
             };
-            place = Located {
+            place = ResolvedPath {
                 path: renamed.path.clone(),
                 order,
                 renamed: Some(renamed),
@@ -207,10 +211,10 @@ impl<'a> History<'a> {
     }
 
     /// The order that a file has after a change of its folder. `None` if the file came after that change.
-    pub(super) fn carried_by(&self, path: &RelPath, change: Order) -> Option<Order> {
+    pub(super) fn carried_by(&self, path: &RelPath, change: Sr3Time) -> Option<Sr3Time> {
         match self.entry(path, false) {
             Some(own) if own.supersedes(change, now()) => None,
-            Some(own) => Some(Order {
+            Some(own) => Some(Sr3Time {
                 placed: change.placed,
                 published: own.order.published,
             }),
@@ -218,9 +222,9 @@ impl<'a> History<'a> {
         }
     }
 
-    pub(super) fn note_file(&mut self, path: &RelPath, order: Order) {
+    pub(super) fn note_file(&mut self, path: &RelPath, order: Sr3Time) {
         self.note(
-            Key {
+            HistoryKey {
                 path: path.clone(),
                 is_folder: false,
             },
@@ -230,13 +234,18 @@ impl<'a> History<'a> {
     }
 
     /// Notes a folder's rename, or without a new name its removal, unless a later one is known.
-    pub(super) fn note_folder(&mut self, path: &RelPath, order: Order, new_name: Option<NewName>) {
+    pub(super) fn note_folder(
+        &mut self,
+        path: &RelPath,
+        order: Sr3Time,
+        new_name: Option<RenameTarget>,
+    ) {
         if !self
             .entry(path, true)
             .is_some_and(|known| known.supersedes(order, now()))
         {
             self.note(
-                Key {
+                HistoryKey {
                     path: path.clone(),
                     is_folder: true,
                 },
@@ -246,10 +255,10 @@ impl<'a> History<'a> {
         }
     }
 
-    fn note(&mut self, key: Key, order: Order, new_name: Option<NewName>) {
+    fn note(&mut self, key: HistoryKey, order: Sr3Time, new_name: Option<RenameTarget>) {
         self.entries.insert(
             key.clone(),
-            Entry {
+            HistoryEntry {
                 order,
                 new_name,
                 noted_at: now(),
@@ -261,7 +270,7 @@ impl<'a> History<'a> {
     /// Writes what was noted.
     pub(super) fn save(self) -> Query {
         let rows = self.changed.iter().map(|key| {
-            let Entry {
+            let HistoryEntry {
                 order, new_name, ..
             } = &self.entries[key];
             let new_name = new_name
@@ -282,14 +291,14 @@ impl<'a> History<'a> {
 }
 
 /// Forgets the old entries of paths that the feed no longer has a record of.
-pub(super) fn trim(feed: &Feed) -> Query {
+pub(super) fn trim(feed: &FileFeed) -> Query {
     let sql = "DELETE FROM sr3_history WHERE feed = ?1 AND noted_at < ?2
         AND NOT EXISTS (SELECT 1 FROM saved_files WHERE saved_files.feed = ?1 AND saved_files.path = sr3_history.path)";
     query(feed, sql).bind(now() - KEEP_MS)
 }
 
 /// A query whose first parameter is the feed.
-pub(super) fn query(feed: &Feed, sql: &'static str) -> Query {
+pub(super) fn query(feed: &FileFeed, sql: &'static str) -> Query {
     sqlx::query(sql).bind(feed.records.feed.id)
 }
 
@@ -305,7 +314,7 @@ mod tests {
 
     #[test]
     fn a_notice_from_the_future_gives_way_once_the_clock_is_right() {
-        let hour = |hour: i64| Order {
+        let hour = |hour: i64| Sr3Time {
             placed: hour * 3_600_000_000,
             published: hour * 3_600_000_000,
         };
@@ -318,7 +327,7 @@ mod tests {
             (500, 50, true),
             (102, 103, false),
         ] {
-            let entry = Entry {
+            let entry = HistoryEntry {
                 order: hour(known),
                 new_name: None,
                 noted_at: 100 * 3_600_000,

@@ -28,35 +28,35 @@ use towpath_wire::{
 };
 
 use super::{
-    Feed, Input, Task, accept::accept, commit::Round, expire::expire, fetch, place::Act,
-    plan::Origin, report::Reporter, standing::Standing,
+    FileFeed, FileFeedInput, FileTask, accept::accept, commit::FileRound, expire::expire, fetch,
+    place::SinkOperation, plan::ItemOrigin, report::FileReporter, standing::FileCheckpoint,
 };
-use history::{History, NewName, Order};
-pub(super) use translate::Foreign;
-use translate::{Translation, Translator, Update};
+use history::{RenameTarget, Sr3History, Sr3Time};
+pub(super) use translate::Sr3Content;
+use translate::{Sr3Translation, Sr3Translator, Sr3Update};
 
-const ROUND: usize = 64;
-const PAUSE: Duration = Duration::from_secs(2);
+const MAX_NOTICES_PER_ROUND: usize = 64;
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 /// A feed may announce a file a moment before all its web servers have it. So many tries take half a minute.
 const TRIES_WHILE_MISSING: u32 = 7;
 
-struct Runner {
-    feed: Arc<Feed>,
+struct Sr3Runner {
+    feed: Arc<FileFeed>,
     settings: Sr3Feed,
     position: Position,
-    downloads: Scheduler<Task, Act>,
+    downloads: Scheduler<FileTask, SinkOperation>,
 }
 
 pub(super) async fn run(
-    feed: Arc<Feed>,
+    feed: Arc<FileFeed>,
     settings: Sr3Feed,
-    inbox: Arc<Mutex<mpsc::Receiver<Input>>>,
+    inbox: Arc<Mutex<mpsc::Receiver<FileFeedInput>>>,
 ) -> Result<()> {
-    let (mut inbox, mut reporter) = (inbox.lock().await, Reporter::default());
+    let (mut inbox, mut reporter) = (inbox.lock().await, FileReporter::default());
     let (sender, mut deliveries) = mpsc::channel(1);
     let listening = listen(feed.clone(), settings.clone(), sender);
     let (mut runner, mut ticks) = (
-        Runner::resume(feed.clone(), settings).await?,
+        Sr3Runner::resume(feed.clone(), settings).await?,
         interval(Duration::from_millis(250)),
     );
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -64,14 +64,14 @@ pub(super) async fn run(
     let working = async {
         loop {
             runner.downloads.start_due().await?;
-            lock(&feed.view).standing = runner.standing();
+            lock(&feed.view).checkpoint = runner.standing();
             tokio::select! {
                 Some(some) = deliveries.recv() => runner.take(some).await?,
-                Some(Input::Expire(paths, horizon, done)) = inbox.recv() => {
+                Some(FileFeedInput::Expire(paths, horizon, done)) = inbox.recv() => {
                     drop(done.send(expire(&feed, &paths, horizon).await?))
                 }
                 ended = runner.downloads.finished() => if !ended.is_empty() {
-                    runner.commit(Round::after(&feed, ended.into_iter().map(with_more_tries).collect()).await?).await?;
+                    runner.commit(FileRound::after(&feed, ended.into_iter().map(with_more_tries).collect()).await?).await?;
                 },
                 Some(()) = days.next() => drop(feed.store().commit([history::trim(&feed)]).await?),
                 _ = ticks.tick() => reporter.tick(&feed, &runner.standing(), runner.downloads.is_idle()).await?,
@@ -85,8 +85,8 @@ pub(super) async fn run(
 }
 
 fn with_more_tries(
-    (job, result): (Job<Task>, Result<Act, Fault>),
-) -> (Job<Task>, Result<Act, Fault>) {
+    (job, result): (Job<FileTask>, Result<SinkOperation, Fault>),
+) -> (Job<FileTask>, Result<SinkOperation, Fault>) {
     match result {
         Err(Fault::Unlikely(why)) if job.attempts + 1 < TRIES_WHILE_MISSING => {
             (job, Err(Fault::Retry(why)))
@@ -97,7 +97,7 @@ fn with_more_tries(
 
 /// Keeps reading the queue, and says in the feed's status why it cannot.
 async fn listen(
-    feed: Arc<Feed>,
+    feed: Arc<FileFeed>,
     settings: Sr3Feed,
     runner: mpsc::Sender<Vec<Delivery>>,
 ) -> Infallible {
@@ -123,8 +123,8 @@ async fn listen(
         };
         let why = match consuming.await {
             Ok(deliveries) => {
-                feed.line.set_unanswered(None);
-                let mut groups = deliveries.ready_chunks(ROUND);
+                feed.session.set_unanswered(None);
+                let mut groups = deliveries.ready_chunks(MAX_NOTICES_PER_ROUND);
                 while let Some(group) = groups.next().await {
                     runner.send(group).await.ok();
                 }
@@ -132,28 +132,28 @@ async fn listen(
             }
             Err(error) => Cause::shown(&error),
         };
-        feed.line.note_unanswered(cause!(
+        feed.session.note_unanswered(cause!(
             "cannot-follow-exchange",
             "cannot follow the exchange {exchange}: {why}",
             exchange = exchange.name,
             why
         ));
-        sleep(towpath_wire::jitter(PAUSE)).await;
+        sleep(towpath_wire::jitter(RECONNECT_DELAY)).await;
     }
 }
 
-impl Runner {
-    async fn resume(feed: Arc<Feed>, settings: Sr3Feed) -> Result<Self> {
-        feed.line.set_unanswered(Some(cause!(
+impl Sr3Runner {
+    async fn resume(feed: Arc<FileFeed>, settings: Sr3Feed) -> Result<Self> {
+        feed.session.set_unanswered(Some(cause!(
             "sr3-connecting",
             "it is connecting to its broker"
         )));
         feed.store().settled().await?;
-        Round::recovering(&feed).await?.commit(&feed).await?;
+        FileRound::recovering(&feed).await?.commit(&feed).await?;
         let known = feed
             .records
             .feed
-            .standing::<Standing>()
+            .checkpoint::<FileCheckpoint>()
             .await?
             .and_then(|standing| standing.position);
         let position = known.unwrap_or_else(|| Position {
@@ -169,17 +169,17 @@ impl Runner {
         })
     }
 
-    fn standing(&self) -> Standing {
-        Standing {
+    fn standing(&self) -> FileCheckpoint {
+        FileCheckpoint {
             position: Some(self.position.clone()),
             started: true,
-            ..Standing::default()
+            ..FileCheckpoint::default()
         }
     }
 
-    async fn commit(&mut self, round: Round) -> Result<()> {
+    async fn commit(&mut self, round: FileRound) -> Result<()> {
         self.downloads.cancel(&round.finished);
-        self.feed.stir();
+        self.feed.request_report();
         round.commit(&self.feed).await
     }
 
@@ -215,7 +215,7 @@ impl Runner {
         let mut files = Vec::new();
         let mut new_folders = Vec::new();
         for notice in notices {
-            let order = Order::at(notice.published);
+            let order = Sr3Time::at(notice.published);
             let (folder, new_name) = match &notice.event {
                 Event::RemoveFolder => (notice.path, None),
                 Event::MakeFolder { url } => {
@@ -230,7 +230,7 @@ impl Runner {
                     match former.filter(|former| !notice.path.is_within(former)) {
                         Some(former) => (
                             former,
-                            Some(NewName {
+                            Some(RenameTarget {
                                 path: notice.path,
                                 url: url.clone(),
                             }),
@@ -298,13 +298,13 @@ impl Runner {
         let paths = notices
             .iter()
             .flat_map(|notice| [notice.path.clone()].into_iter().chain(self.former(notice)));
-        let mut history = History::of(&feed, &Vec::from_iter(paths)).await?;
+        let mut history = Sr3History::of(&feed, &Vec::from_iter(paths)).await?;
         let mut updates = Vec::new();
         for notice in notices {
             updates.extend(self.updates(notice, &mut history).await?);
         }
-        let paths = Vec::from_iter(updates.iter().flat_map(Update::paths));
-        let mut translator = Translator::new(&feed, &mut self.position, &paths).await?;
+        let paths = Vec::from_iter(updates.iter().flat_map(Sr3Update::paths));
+        let mut translator = Sr3Translator::new(&feed, &mut self.position, &paths).await?;
         updates
             .into_iter()
             .for_each(|update| translator.update(update));
@@ -313,8 +313,12 @@ impl Runner {
     }
 
     /// What is left to do of a notice, given the later ones that have overtaken it.
-    async fn updates(&self, notice: Notice, history: &mut History<'_>) -> Result<Vec<Update>> {
-        let order = Order::at(notice.published);
+    async fn updates(
+        &self,
+        notice: Notice,
+        history: &mut Sr3History<'_>,
+    ) -> Result<Vec<Sr3Update>> {
+        let order = Sr3Time::at(notice.published);
         let former = self.former(&notice);
         let mut updates = Vec::new();
         match notice.event {
@@ -323,19 +327,19 @@ impl Runner {
                     .locate_removal(Some(notice.path.clone()), order, history)
                     .await?;
                 updates.push(removed.map_or(
-                    Update::Outdated(notice.path, Change::Remove),
-                    Update::Remove,
+                    Sr3Update::Outdated(notice.path, Change::Remove),
+                    Sr3Update::Remove,
                 ));
             }
             Event::File(file) => {
                 let place = history.locate(notice.path.clone(), order).await?;
                 let former = self.locate_removal(former, order, history).await?;
                 let Some(place) = place else {
-                    updates.push(Update::Outdated(
+                    updates.push(Sr3Update::Outdated(
                         notice.path,
                         Change::Put(file.version.into()),
                     ));
-                    updates.extend(former.map(Update::Remove));
+                    updates.extend(former.map(Sr3Update::Remove));
                     return Ok(updates);
                 };
                 history.note_file(&place.path, place.order);
@@ -347,7 +351,7 @@ impl Runner {
                     None => file,
                 };
                 let former = former.filter(|former| *former != place.path);
-                updates.push(Update::File {
+                updates.push(Sr3Update::File {
                     path: place.path,
                     file,
                     former,
@@ -362,8 +366,8 @@ impl Runner {
     async fn locate_removal(
         &self,
         path: Option<RelPath>,
-        order: Order,
-        history: &mut History<'_>,
+        order: Sr3Time,
+        history: &mut Sr3History<'_>,
     ) -> Result<Option<RelPath>> {
         let Some(path) = path else { return Ok(None) };
         let Some(place) = history.locate(path, order).await? else {
@@ -379,26 +383,26 @@ impl Runner {
     /// Commits the tasks together with the history that they make.
     async fn take_on(
         &mut self,
-        Translation { tasks, outdated }: Translation,
-        history: History<'_>,
+        Sr3Translation { tasks, outdated }: Sr3Translation,
+        history: Sr3History<'_>,
     ) -> Result<()> {
         // No task is to count as one that the position has passed. The history has judged which are late.
         let position = Some(Position {
             seq: 0,
             ..self.position.clone()
         });
-        let standing = Standing {
+        let standing = FileCheckpoint {
             position,
             ..self.standing()
         };
-        let mut round = accept(&self.feed, &standing, tasks, Origin::Notice).await?;
+        let mut round = accept(&self.feed, &standing, tasks, ItemOrigin::Notice).await?;
         outdated
             .iter()
             .for_each(|task| round.receipt(task, Outcome::Superseded, None));
         round.batch.push(history.save());
         round
             .batch
-            .push(self.feed.records.feed.set_standing(&self.standing())?);
+            .push(self.feed.records.feed.set_checkpoint(&self.standing())?);
         self.commit(round).await
     }
 }

@@ -9,11 +9,11 @@ use towpath_wire::{
     sr3::{File, Identity},
 };
 
-use crate::files::{Feed, Task, records::Record};
+use crate::files::{FileFeed, FileTask, records::FileRecord};
 
 /// What stands in for a file's hash until it is fetched.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(in crate::files) struct Foreign {
+pub(in crate::files) struct Sr3Content {
     pub(in crate::files) identity: Option<Identity>,
     pub(in crate::files) is_sized: bool,
     /// What was saved of it before it was renamed.
@@ -21,7 +21,7 @@ pub(in crate::files) struct Foreign {
 }
 
 /// A notice of a file, once its place in the feed's history is known.
-pub(super) enum Update {
+pub(super) enum Sr3Update {
     /// `former` is its name before a rename.
     File {
         path: RelPath,
@@ -33,7 +33,7 @@ pub(super) enum Update {
     Outdated(RelPath, Change),
 }
 
-impl Update {
+impl Sr3Update {
     pub(super) fn paths(&self) -> impl Iterator<Item = RelPath> {
         let (Self::File { path, .. } | Self::Remove(path) | Self::Outdated(path, _)) = self;
         let former = if let Self::File { former, .. } = self {
@@ -46,49 +46,49 @@ impl Update {
 }
 
 #[derive(Default)]
-pub(super) struct Translation {
-    pub(super) tasks: Vec<Task>,
+pub(super) struct Sr3Translation {
+    pub(super) tasks: Vec<FileTask>,
     /// These only get a receipt.
-    pub(super) outdated: Vec<Task>,
+    pub(super) outdated: Vec<FileTask>,
 }
 
-pub(super) struct Translator<'a> {
+pub(super) struct Sr3Translator<'a> {
     position: &'a mut Position,
     /// As they will be when the tasks so far are taken on.
-    records: HashMap<RelPath, Record>,
-    translation: Translation,
+    records: HashMap<RelPath, FileRecord>,
+    translation: Sr3Translation,
 }
 
-impl<'a> Translator<'a> {
+impl<'a> Sr3Translator<'a> {
     /// `paths` are all that its updates will be about.
     pub(super) async fn new(
-        feed: &Feed,
+        feed: &FileFeed,
         position: &'a mut Position,
         paths: &[RelPath],
     ) -> Result<Self> {
         Ok(Self {
             position,
             records: feed.records.get(paths).await?,
-            translation: Translation::default(),
+            translation: Sr3Translation::default(),
         })
     }
 
-    pub(super) fn finish(self) -> Translation {
+    pub(super) fn finish(self) -> Sr3Translation {
         self.translation
     }
 
-    pub(super) fn update(&mut self, update: Update) {
+    pub(super) fn update(&mut self, update: Sr3Update) {
         match update {
-            Update::File { path, file, former } => self.file(path, file, former),
-            Update::Remove(path) => self.add(path, Change::Remove, None),
-            Update::Outdated(path, change) => {
+            Sr3Update::File { path, file, former } => self.file(path, file, former),
+            Sr3Update::Remove(path) => self.add(path, Change::Remove, None),
+            Sr3Update::Outdated(path, change) => {
                 self.position.seq += 1;
                 let item = Item {
                     seq: self.position.seq,
                     path,
                     change,
                 };
-                let task = Task {
+                let task = FileTask {
                     epoch: self.position.epoch.clone(),
                     pin: None,
                     item,
@@ -102,7 +102,7 @@ impl<'a> Translator<'a> {
 
     fn file(&mut self, path: RelPath, file: File, former: Option<RelPath>) {
         // sr3 merges the events of one look, and so may announce a newer file of the old name before the rename.
-        let is_meant = |record: &&Record| {
+        let is_meant = |record: &&FileRecord| {
             record.listed == Some(file.version.hash)
                 || record
                     .saved
@@ -124,7 +124,7 @@ impl<'a> Translator<'a> {
             .filter(|record| record.listed == Some(version.hash));
         let former =
             unchanged.and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
-        let foreign = content.is_none().then_some(Foreign {
+        let foreign = content.is_none().then_some(Sr3Content {
             identity,
             is_sized,
             former,
@@ -144,7 +144,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The notice of a file that is saved gets the number that it had before, and so counts as a repeat.
-    pub(super) fn add(&mut self, path: RelPath, change: Change, foreign: Option<Foreign>) {
+    pub(super) fn add(&mut self, path: RelPath, change: Change, foreign: Option<Sr3Content>) {
         let (known, mut item) = (
             self.records.get(&path),
             Item {
@@ -153,7 +153,7 @@ impl<'a> Translator<'a> {
                 change,
             },
         );
-        let is_saved = |known: &&Record| {
+        let is_saved = |known: &&FileRecord| {
             let versions = known.saved.zip(item.version());
             versions.is_some_and(|(saved, new)| {
                 known.listed == Some(new.hash) && saved.version.mtime == new.mtime
@@ -162,14 +162,15 @@ impl<'a> Translator<'a> {
         let repeated = known.filter(|_| foreign.is_some()).filter(is_saved);
         self.position.seq += u64::from(repeated.is_none());
         item.seq = repeated.map_or(self.position.seq, |known| known.seq);
-        let task = Task {
+        let task = FileTask {
             epoch: self.position.epoch.clone(),
             pin: None,
             item,
             foreign: foreign.map(Box::new),
             overtakes: false,
         };
-        self.records.insert(path, Record::told(&task, known));
+        self.records
+            .insert(path, FileRecord::announced(&task, known));
         self.translation.tasks.push(task);
     }
 }

@@ -22,12 +22,12 @@ use towpath_wire::{
     command::{Difference, DifferenceKind, Reply, Step, Subject},
 };
 
-pub(super) use self::tally::{Compared, Tally};
+pub(super) use self::tally::{RowTally, TableResult};
 use self::{
-    table::{HalfDone, TableCheck},
-    tally::Counts,
+    table::{PendingRemovals, TableComparison},
+    tally::RowCounts,
 };
-use super::{Feed, writer::Writer};
+use super::{RowFeed, writer::RowWriter};
 
 /// So many of the feed's other refused rows are tried with them, the newest first.
 const TAKEN_ALONG: u32 = 1000;
@@ -41,7 +41,7 @@ fn interrupted() -> Cause {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
+pub(super) enum ComparisonTrigger {
     ByHand,
     Schedule,
     /// These three concern only some tables.
@@ -51,16 +51,16 @@ pub(super) enum Occasion {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Check<'a> {
-    pub(super) feed: &'a Arc<Feed>,
-    pub(super) occasion: Occasion,
+pub(super) struct RowComparison<'a> {
+    pub(super) feed: &'a Arc<RowFeed>,
+    pub(super) occasion: ComparisonTrigger,
     pub(super) repair: bool,
     pub(super) replies: Option<&'a Replies>,
     pub(super) touched: &'a Arc<Mutex<Touched>>,
 }
 
-impl<'a> Check<'a> {
-    pub(super) async fn run(self) -> Result<Tally> {
+impl<'a> RowComparison<'a> {
+    pub(super) async fn run(self) -> Result<RowTally> {
         let outcome = self.run_passes().await;
         if outcome.as_ref().is_err_and(|error| error.is::<Altered>()) {
             self.writer().await?.outdate();
@@ -68,12 +68,12 @@ impl<'a> Check<'a> {
         outcome
     }
 
-    async fn run_passes(self) -> Result<Tally> {
+    async fn run_passes(self) -> Result<RowTally> {
         let mut tally = self.pass(None).await?;
         let mut tables = Vec::from_iter(tally.compared.iter().map(|one| one.table.clone()));
         // A row that is refused may be waiting for the mending of a table that is in its cooldown.
         let is_stuck = tally.is_stuck();
-        let doubted = Vec::from_iter(lock(&self.feed.view).doubted.keys().cloned());
+        let doubted = Vec::from_iter(lock(&self.feed.view).unconfirmed.keys().cloned());
         let left_out = Vec::from_iter(
             doubted
                 .into_iter()
@@ -82,12 +82,15 @@ impl<'a> Check<'a> {
         let is_waiting = !left_out.is_empty();
         tables.extend(left_out);
         // One difference may have stood in the way of mending another.
-        let has_moved = self.mend_together(&tally).await?;
+        let has_moved = self.repair_together(&tally).await?;
         if has_moved || is_waiting || (self.repair && (1..tally.found).contains(&tally.remaining)) {
             self.pass_again(tables, &mut tally).await?;
         }
         self.confirm_miscounts(&mut tally).await?;
-        if matches!(self.occasion, Occasion::ByHand | Occasion::Schedule) {
+        if matches!(
+            self.occasion,
+            ComparisonTrigger::ByHand | ComparisonTrigger::Schedule
+        ) {
             self.review_rollups(&mut tally).await?;
         }
         Ok(tally)
@@ -95,10 +98,10 @@ impl<'a> Check<'a> {
 
     /// Compares these tables, and then those that still differ for as long as more can be mended. The tally is left with each
     /// table's last result.
-    async fn pass_again(self, mut tables: Vec<String>, tally: &mut Tally) -> Result<()> {
+    async fn pass_again(self, mut tables: Vec<String>, tally: &mut RowTally) -> Result<()> {
         for pass in 1..=MAX_FURTHER_PASSES {
             let again = self.pass(Some(&tables)).await?;
-            let has_moved = pass < MAX_FURTHER_PASSES && self.mend_together(&again).await?;
+            let has_moved = pass < MAX_FURTHER_PASSES && self.repair_together(&again).await?;
             tally.remaining = again.remaining.min(tally.found);
             tally.compared.retain(|one| !tables.contains(&one.table));
             let differing = again.compared.iter().filter(|one| one.remaining > 0);
@@ -112,7 +115,7 @@ impl<'a> Check<'a> {
     }
 
     /// Writes the rows that were refused in one transaction, as the source has. Returns whether any has landed.
-    async fn mend_together(self, tally: &Tally) -> Result<bool> {
+    async fn repair_together(self, tally: &RowTally) -> Result<bool> {
         if !tally.is_stuck() {
             return Ok(false);
         }
@@ -142,7 +145,7 @@ impl<'a> Check<'a> {
     }
 
     /// Rows that the stream has brought and the database has refused, in any table. They may be what is in the way.
-    async fn other_refused(self, writer: &Writer, stuck: &[RowId]) -> Result<Vec<RowId>> {
+    async fn other_refused(self, writer: &RowWriter, stuck: &[RowId]) -> Result<Vec<RowId>> {
         let known: HashSet<_> = stuck.iter().map(RowId::fingerprint).collect();
         // In a table that is shared again, such a row may have been changed here since.
         let is_shared_again = |row: &RowId| {
@@ -163,7 +166,7 @@ impl<'a> Check<'a> {
 
     /// Counts may differ because a row has just come. If a second comparison finds nothing and they still do, it is blind to
     /// some rows.
-    async fn confirm_miscounts(self, tally: &mut Tally) -> Result<()> {
+    async fn confirm_miscounts(self, tally: &mut RowTally) -> Result<()> {
         let suspects = Vec::from_iter(
             tally
                 .compared
@@ -178,7 +181,7 @@ impl<'a> Check<'a> {
         tally.add(second.found, second.remaining, []);
         tally.differences.merge(second.differences);
         for mut again in second.compared {
-            if let Some(Counts { theirs, ours }) = again.miscount.filter(|_| again.found == 0) {
+            if let Some(RowCounts { theirs, ours }) = again.miscount.filter(|_| again.found == 0) {
                 let key = format!(
                     "rows that no key finds: the source counts {theirs}, and this table {ours}"
                 );
@@ -203,9 +206,9 @@ impl<'a> Check<'a> {
         Ok(())
     }
 
-    async fn review_rollups(self, tally: &mut Tally) -> Result<()> {
+    async fn review_rollups(self, tally: &mut RowTally) -> Result<()> {
         let tables = self.writer().await?.target.tables().to_vec();
-        let keeps_history = self.feed.line.common.settings.mode != Mode::Mirror;
+        let keeps_history = self.feed.session.common.settings.mode != Mode::Mirror;
         for table in &tables {
             for rollup in 0..table.rollup_count() {
                 let mut review = Review::new(self.repair, keeps_history);
@@ -231,34 +234,36 @@ impl<'a> Check<'a> {
     }
 
     /// Rows are mended parents first, and then removed children first. `only` names the tables, unless the occasion decides.
-    async fn pass(self, only: Option<&[String]>) -> Result<Tally> {
+    async fn pass(self, only: Option<&[String]>) -> Result<RowTally> {
         let (all, doubted) = self.begin().await?;
         let doubted = |table: &Mapped| doubted.iter().find(|doubted| doubted.table == table.name());
         let now = Instant::now();
         let tables = Vec::from_iter(all.iter().filter(|table| match (only, self.occasion) {
             (Some(only), _) => only.iter().any(|name| name == table.name()),
-            (_, Occasion::ByHand | Occasion::Schedule) => true,
-            (_, Occasion::Uncaptured) => table.is_uncaptured(),
-            (_, Occasion::Differing) => lock(&self.feed.view).differing.contains_key(table.name()),
-            (_, Occasion::Doubt) => {
+            (_, ComparisonTrigger::ByHand | ComparisonTrigger::Schedule) => true,
+            (_, ComparisonTrigger::Uncaptured) => table.is_uncaptured(),
+            (_, ComparisonTrigger::Differing) => {
+                lock(&self.feed.view).differing.contains_key(table.name())
+            }
+            (_, ComparisonTrigger::Doubt) => {
                 doubted(table).is_some() && !lock(&self.feed.cooldowns).is_on(table.name(), now)
             }
         }));
-        let mut tally = Tally {
+        let mut tally = RowTally {
             is_whole: tables.len() == all.len(),
-            ..Tally::default()
+            ..RowTally::default()
         };
         let mut half_done = Vec::new();
         for table in tables {
-            let mended = TableCheck { check: self, table }
-                .mend_rows(&mut tally)
+            let mended = TableComparison { check: self, table }
+                .repair_rows(&mut tally)
                 .await;
             half_done.push(
                 mended
                     .with_context(|| cause!("in-table", "table {table}", table = table.name()))?,
             );
         }
-        for HalfDone {
+        for PendingRemovals {
             table,
             extra,
             has_shrunk,
@@ -270,8 +275,8 @@ impl<'a> Check<'a> {
             let (found_before, remaining_before) = (tally.found, tally.remaining);
             // So a source that has been emptied by a mishap does not empty its copies.
             let is_plausible = doubted(table).is_some_and(|doubted| doubted.is_deliberate)
-                || (self.feed.line.common.settings.repair && !has_shrunk);
-            let table_check = TableCheck { check: self, table };
+                || (self.feed.session.common.settings.repair && !has_shrunk);
+            let table_check = TableComparison { check: self, table };
             table_check
                 .remove_extra(extra, is_plausible, &mut tally)
                 .await?;
@@ -280,7 +285,7 @@ impl<'a> Check<'a> {
                 Some(theirs) => table_check.miscount(theirs).await?,
                 None => None,
             };
-            tally.compared.push(Compared {
+            tally.compared.push(TableResult {
                 table: table.name().to_owned(),
                 doubts: doubted(table)
                     .filter(|_| self.repair)
@@ -297,7 +302,7 @@ impl<'a> Check<'a> {
     /// Waits until the tables are ready and loaded. Returns them, and those that are doubted.
     async fn begin(self) -> Result<(Vec<Arc<Mapped>>, Vec<Doubted>)> {
         loop {
-            let (view, line) = (lock(&self.feed.view).clone(), &self.feed.line);
+            let (view, line) = (lock(&self.feed.view).clone(), &self.feed.session);
             if let Some(why) = line
                 .common
                 .node
@@ -339,8 +344,11 @@ impl<'a> Check<'a> {
     }
 
     /// A verification of the whole share first makes sure that the feed knows all its tables and columns.
-    async fn catch_up(self, writer: &mut Writer) -> Result<()> {
-        if matches!(self.occasion, Occasion::ByHand | Occasion::Schedule) {
+    async fn catch_up(self, writer: &mut RowWriter) -> Result<()> {
+        if matches!(
+            self.occasion,
+            ComparisonTrigger::ByHand | ComparisonTrigger::Schedule
+        ) {
             writer.review_source().await?;
             writer.review_target().await?;
         }
@@ -360,14 +368,14 @@ impl<'a> Check<'a> {
         }
     }
 
-    async fn lock(self) -> Result<MappedMutexGuard<'a, Writer>> {
+    async fn lock(self) -> Result<MappedMutexGuard<'a, RowWriter>> {
         MutexGuard::try_map(self.feed.writer.lock().await, Option::as_mut)
             .ok()
             .with_context(interrupted)
     }
 
     /// The writer that this pass began with.
-    async fn writer(self) -> Result<MappedMutexGuard<'a, Writer>> {
+    async fn writer(self) -> Result<MappedMutexGuard<'a, RowWriter>> {
         Some(self.lock().await?)
             .filter(|writer| writer.touched.ptr_eq(&Arc::downgrade(self.touched)))
             .with_context(interrupted)

@@ -13,10 +13,10 @@ use towpath_wire::{
 };
 
 use super::{
-    Check, Occasion,
-    tally::{Counts, Tally},
+    ComparisonTrigger, RowComparison,
+    tally::{RowCounts, RowTally},
 };
-use crate::tables::writer::Writer;
+use crate::tables::writer::RowWriter;
 
 const PATIENCE: Duration = Duration::from_secs(240);
 /// Where two nodes send each other a table, a row may differ because this side has just changed it. So a comparison gives
@@ -26,13 +26,13 @@ const OWN_CHANGES_ARRIVE: Duration = Duration::from_secs(3);
 const MAX_STUCK: usize = 100_000;
 
 #[derive(Clone, Copy)]
-pub(super) struct TableCheck<'a> {
-    pub(super) check: Check<'a>,
+pub(super) struct TableComparison<'a> {
+    pub(super) check: RowComparison<'a>,
     pub(super) table: &'a Mapped,
 }
 
 /// A table whose rows are mended, except those that only this side has.
-pub(super) struct HalfDone<'a> {
+pub(super) struct PendingRemovals<'a> {
     pub(super) table: &'a Mapped,
     pub(super) extra: Box<dyn Iterator<Item = Result<Vec<Extra>>> + Send>,
     /// The source has lost most of its rows, and nothing says why.
@@ -42,13 +42,13 @@ pub(super) struct HalfDone<'a> {
     pub(super) remaining: u64,
 }
 
-impl<'a> TableCheck<'a> {
-    pub(super) async fn mend_rows(self, tally: &mut Tally) -> Result<HalfDone<'a>> {
+impl<'a> TableComparison<'a> {
+    pub(super) async fn repair_rows(self, tally: &mut RowTally) -> Result<PendingRemovals<'a>> {
         let Self { check, table } = self;
         let (found_before, remaining_before) = (tally.found, tally.remaining);
         let began = Instant::now();
         let comparison = self.compare().await?;
-        if check.occasion == Occasion::Doubt {
+        if check.occasion == ComparisonTrigger::Doubt {
             lock(&check.feed.cooldowns).charge(table.name(), began.elapsed(), Instant::now());
         }
         let has_shrunk =
@@ -87,11 +87,12 @@ impl<'a> TableCheck<'a> {
                         .await?;
                     lease.release();
                 }
-                self.mend(&mut writer, &edits, check.repair, tally).await?;
+                self.count_and_repair(&mut writer, &edits, check.repair, tally)
+                    .await?;
             }
         }
         let found = tally.found - found_before;
-        Ok(HalfDone {
+        Ok(PendingRemovals {
             table,
             extra,
             has_shrunk,
@@ -105,10 +106,10 @@ impl<'a> TableCheck<'a> {
         self,
         extra: impl Iterator<Item = Result<Vec<Extra>>>,
         is_plausible: bool,
-        tally: &mut Tally,
+        tally: &mut RowTally,
     ) -> Result<()> {
         let Self { check, table } = self;
-        if check.feed.line.common.settings.mode != Mode::Mirror {
+        if check.feed.session.common.settings.mode != Mode::Mirror {
             return Ok(());
         }
         let mut may_remove = None;
@@ -122,13 +123,14 @@ impl<'a> TableCheck<'a> {
                 let is_safe =
                     is_plausible && !writer.target.is_spared(&mut lease.db, table.name()).await?;
                 lease.release();
-                may_remove = Some(check.repair && (is_safe || check.occasion == Occasion::ByHand));
+                may_remove =
+                    Some(check.repair && (is_safe || check.occasion == ComparisonTrigger::ByHand));
             }
             let edits = writer
                 .target
                 .removing(table.name(), rows.clone(), &lock(check.touched))?;
             let remaining_before = tally.remaining;
-            self.mend(&mut writer, &edits, may_remove == Some(true), tally)
+            self.count_and_repair(&mut writer, &edits, may_remove == Some(true), tally)
                 .await?;
             if may_remove == Some(true)
                 && tally.remaining > remaining_before
@@ -143,12 +145,12 @@ impl<'a> TableCheck<'a> {
     }
 
     /// The two tables' own counts, if the changes since the source's was taken cannot explain them.
-    pub(super) async fn miscount(self, theirs: u64) -> Result<Option<Counts>> {
+    pub(super) async fn miscount(self, theirs: u64) -> Result<Option<RowCounts>> {
         let Self { check, table } = self;
         let mut lease = check.feed.lease().await?;
         let ours = table.count(&mut lease.db).await?;
         lease.release();
-        let is_mirror = check.feed.line.common.settings.mode == Mode::Mirror;
+        let is_mirror = check.feed.session.common.settings.mode == Mode::Mirror;
         let difference = if is_mirror {
             theirs.abs_diff(ours)
         } else {
@@ -160,14 +162,14 @@ impl<'a> TableCheck<'a> {
         let mut writer = check.writer().await?;
         writer.reread(table.name(), &mut Vec::new()).await?;
         let leeway = writer.target.leeway(table.name(), &lock(check.touched))?;
-        Ok((difference > leeway).then_some(Counts { theirs, ours }))
+        Ok((difference > leeway).then_some(RowCounts { theirs, ours }))
     }
 
     async fn compare(self) -> Result<Comparison> {
         let Self { check, table } = self;
         let (lens, comparison) = (
             table.lens()?,
-            tokio::sync::Mutex::new(Comparison::new(&check.feed.line.common.node.state_dir)),
+            tokio::sync::Mutex::new(Comparison::new(&check.feed.session.common.node.state_dir)),
         );
         loop {
             let (buckets, total) = {
@@ -183,7 +185,7 @@ impl<'a> TableCheck<'a> {
                         lens: lens.clone(),
                         buckets: buckets.clone(),
                     };
-                    let (extract, sums) = check.feed.ask(want, PATIENCE).await?;
+                    let (extract, sums) = check.feed.query(want, PATIENCE).await?;
                     done += comparison.lock().await.add_theirs(&sums)?;
                     check.step(
                         &format!("comparing {}", table.name()),
@@ -219,18 +221,18 @@ impl<'a> TableCheck<'a> {
     }
 
     /// Counts what the edits would change, and if it is to `repair`, what they have not.
-    async fn mend(
+    async fn count_and_repair(
         self,
-        writer: &mut Writer,
+        writer: &mut RowWriter,
         edits: &Edits,
         repair: bool,
-        tally: &mut Tally,
+        tally: &mut RowTally,
     ) -> Result<()> {
         let Self { check, table } = self;
         let found = self.differences(writer, edits).await?;
         let mut remaining = found.len();
         if repair && remaining > 0 {
-            let is_delivery = table.is_uncaptured() || check.occasion == Occasion::Doubt;
+            let is_delivery = table.is_uncaptured() || check.occasion == ComparisonTrigger::Doubt;
             let reached = if is_delivery {
                 Reached::Compared(table.name())
             } else {
@@ -258,7 +260,7 @@ impl<'a> TableCheck<'a> {
         Ok(())
     }
 
-    async fn differences(self, writer: &mut Writer, edits: &Edits) -> Result<Vec<Difference>> {
+    async fn differences(self, writer: &mut RowWriter, edits: &Edits) -> Result<Vec<Difference>> {
         let Self { check, table } = self;
         let mut lease = check.feed.lease().await?;
         let found = writer
