@@ -1,4 +1,4 @@
-//! Turns items into one round of work, by what `plan` says about each.
+//! Turns items into a round, by what [`plan`] says of each and by what is pending for its path.
 
 use std::collections::HashMap;
 
@@ -7,113 +7,164 @@ use towpath_config::Mode;
 use towpath_store::{Job, now};
 use towpath_wire::{Outcome, Receipt, RelPath};
 
-use super::{
-    FileFeed, FileTask,
-    commit::FileRound,
-    place::{SinkChange, SinkOperation},
+use super::{renames::link_renamed, round::FileRound, settings::FileFeedSettings};
+use crate::{
+    fetch::content_locks::ContentLocks,
     plan::{FileAction, ItemOrigin, PlanContext, plan},
-    records::{FileRecord, SavedFile},
-    renames::link_twins,
-    standing::FileCheckpoint,
+    sink::file_sink::{AbandonedDownload, SinkCapabilities, SinkChange, SinkOperation},
+    state::{
+        checkpoint::FileCheckpoint,
+        file_records::{FileRecord, SavedFile},
+        file_state::FileState,
+        file_task::FileTask,
+    },
 };
 
-/// What is on its way to one path, oldest first.
-#[derive(Default)]
-struct PendingChanges {
-    jobs: Vec<Job<FileTask>>,
-    /// Of `on_saved`.
-    calls: Vec<Job<FileTask>>,
-    /// Items of this same round.
-    tasks: Vec<(FileTask, FileAction)>,
+#[derive(Clone, Copy)]
+pub(crate) struct FileAcceptor<'a> {
+    pub(crate) settings: &'a FileFeedSettings,
+    pub(crate) state: &'a FileState,
+    /// Shows which downloads have begun.
+    pub(crate) content_locks: &'a ContentLocks,
+    pub(crate) capabilities: SinkCapabilities,
 }
 
-pub(super) async fn accept(
-    feed: &FileFeed,
-    standing: &FileCheckpoint,
-    tasks: Vec<FileTask>,
-    origin: ItemOrigin,
-) -> Result<FileRound> {
-    let (settings, mut round) = (&feed.common.settings, FileRound::default());
-    let tasks: Vec<_> = tasks
-        .into_iter()
-        .filter(|task| feed.into.selector.selects(&task.item.path))
-        .collect();
-    if tasks.is_empty() {
-        return Ok(round);
-    }
-    let paths = || tasks.iter().map(|task| &task.item.path);
-    let (stored, jobs) = tokio::try_join!(
-        feed.records.get(paths()),
-        feed.downloads.with_keys(paths().map(RelPath::key))
-    )?;
-    let mut pending: HashMap<RelPath, PendingChanges> = HashMap::new();
-    for job in jobs {
-        pending
-            .entry(job.payload.item.path.clone())
-            .or_default()
-            .jobs
-            .push(job);
-    }
-    if feed.into.on_saved.is_some() {
-        for call in feed.hook_calls.with_keys(paths().map(RelPath::key)).await? {
-            if call.attempts > 0 && feed.into.group.is_none() {
-                round.failing_calls.insert(call.payload.item.path.clone());
-            }
-            pending
-                .entry(call.payload.item.path.clone())
-                .or_default()
-                .calls
-                .push(call);
+impl FileAcceptor<'_> {
+    /// Builds the round for these tasks, which are in the order of their arrival. The round must be
+    /// committed or dropped before another one is built.
+    pub(crate) async fn accept(
+        self,
+        checkpoint: &FileCheckpoint,
+        mut tasks: Vec<FileTask>,
+        origin: ItemOrigin,
+    ) -> Result<FileRound> {
+        let settings = self.settings;
+        tasks.retain(|task| settings.into.selector.selects(task.path()));
+        if tasks.is_empty() {
+            return Ok(FileRound::default());
         }
+        let mut builder = RoundBuilder {
+            acceptor: self,
+            origin,
+            context: PlanContext {
+                mode: settings.mode(),
+                follows_growing: settings.into.growing,
+                // For a group, the producer applies `start`.
+                since: settings.since.filter(|_| !settings.is_in_group()),
+                checkpoint,
+                relays: &settings.relays,
+            },
+            stored: HashMap::new(),
+            pending: HashMap::new(),
+            accepted_paths: Vec::new(),
+            round: FileRound::default(),
+        };
+        builder.load(&tasks).await?;
+        for task in tasks {
+            builder.add(task);
+        }
+        let mut round = builder.finish();
+        // A repair trusts no file here, and Sarracenia states no hash to find a file by.
+        if self.capabilities.local_reuse
+            && settings.is_native_mirror()
+            && origin != ItemOrigin::Repair
+        {
+            link_renamed(self.state, &mut round).await?;
+        }
+        Ok(round)
+    }
+}
+
+struct RoundBuilder<'a> {
+    acceptor: FileAcceptor<'a>,
+    origin: ItemOrigin,
+    context: PlanContext<'a>,
+    /// The records as they were before the round.
+    stored: HashMap<RelPath, FileRecord>,
+    pending: HashMap<RelPath, PendingChanges>,
+    /// The path of each task that was accepted, in order.
+    accepted_paths: Vec<RelPath>,
+    round: FileRound,
+}
+
+impl RoundBuilder<'_> {
+    /// Reads the records and the jobs of the tasks' paths.
+    async fn load(&mut self, tasks: &[FileTask]) -> Result<()> {
+        let FileAcceptor {
+            settings, state, ..
+        } = self.acceptor;
+        let paths = || tasks.iter().map(|task| task.path());
+        let (stored, jobs) = tokio::try_join!(
+            state.records.get(paths()),
+            state.downloads.with_keys(paths().map(RelPath::key))
+        )?;
+        self.stored = stored;
+        for job in jobs {
+            let path = job.payload.path().clone();
+            self.pending.entry(path).or_default().jobs.push(job);
+        }
+        if settings.into.on_saved.is_none() {
+            return Ok(());
+        }
+        for call in state
+            .hook_calls
+            .with_keys(paths().map(RelPath::key))
+            .await?
+        {
+            let path = call.payload.path().clone();
+            if call.attempts > 0 && !settings.is_in_group() {
+                self.round.failing_calls.insert(path.clone());
+            }
+            self.pending.entry(path).or_default().calls.push(call);
+        }
+        Ok(())
     }
 
-    let (situation, mut order) = (PlanContext::of(feed, standing), Vec::new());
-    for mut task in tasks {
-        let path = task.item.path.clone();
-        let (record, pending) = (
-            round.records.get(&path).or(stored.get(&path)),
-            pending.entry(path.clone()).or_default(),
-        );
+    fn add(&mut self, mut task: FileTask) {
+        let origin = self.origin;
+        let checkpoint = self.context.checkpoint;
+        let round = &mut self.round;
+        let path = task.path().clone();
+        let record = round.records.get(&path).or(self.stored.get(&path));
+        let pending = self.pending.entry(path.clone()).or_default();
         let is_pending = !pending.tasks.is_empty() || !pending.jobs.is_empty();
-        let action = match plan(record, &task, origin, &situation) {
-            // An answer without the content overtook this notice, which saves the download after all.
-            FileAction::Repeat if task.has_content() && pending.lacks_content() => FileAction::Save,
+        let action = match plan(record, &task, origin, &self.context) {
+            // A listing without the content has overtaken this notice, which spares the download.
+            FileAction::Repeat if task.has_content() && pending.needs_download() => {
+                FileAction::Save
+            }
             action => action,
         };
-        let saved = record.and_then(|record| record.saved);
-        let told = FileRecord {
-            skipped: action == FileAction::Skip,
-            ..FileRecord::announced(&task, record)
-        };
+        let is_in_effect = is_in_effect(&task, record.and_then(|record| record.saved));
         match action {
-            FileAction::Defer => round.deferred = true,
+            FileAction::Defer => round.has_deferred = true,
             FileAction::AwaitFinished => {}
             FileAction::Repeat if is_pending || !pending.calls.is_empty() => {
-                let declined = pending.decline(&task).filter(|_| feed.into.group.is_some());
-                round
-                    .receipts
-                    .extend(declined.map(|receipt| (Some(task.epoch), receipt)));
+                if self.acceptor.settings.is_in_group()
+                    && let Some(receipt) = pending.decline(&task)
+                {
+                    round.receipts.push((Some(task.epoch), receipt));
+                }
             }
-            // An answer repeats what notices have brought, and those had their receipts.
+            // A listing repeats what notices have brought, and those have had their receipts.
             FileAction::Outdated | FileAction::Repeat if origin == ItemOrigin::Listing => {}
-            FileAction::Outdated => round.receipt(&task, Outcome::Superseded, None),
-            FileAction::Repeat => round.unchanged(&task, task.is_shown_by(saved), None),
+            FileAction::Outdated => round.add_receipt(&task, Outcome::Superseded, None),
+            FileAction::Repeat => round.add_unchanged_receipt(&task, is_in_effect, None),
             FileAction::Unlist => {
-                let unlisted = record.map(|record| {
-                    (
+                if let Some(record) = record.cloned() {
+                    round.records.insert(
                         path,
                         FileRecord {
                             listed: None,
-                            ..record.clone()
+                            ..record
                         },
-                    )
-                });
-                round.records.extend(unlisted);
-                // What was removed before the first listing is of no concern to this feed.
-                if origin == ItemOrigin::Notice
-                    || (origin == ItemOrigin::Listing && standing.started)
-                {
-                    round.unchanged(&task, task.is_shown_by(saved), None);
+                    );
+                }
+                // What was removed before the first listing does not concern this feed.
+                let is_later_listing =
+                    origin == ItemOrigin::Listing && checkpoint.first_listing_done;
+                if origin == ItemOrigin::Notice || is_later_listing {
+                    round.add_unchanged_receipt(&task, is_in_effect, None);
                 }
             }
             FileAction::RecordOnly
@@ -121,57 +172,98 @@ pub(super) async fn accept(
             | FileAction::Save
             | FileAction::SetAttributes
             | FileAction::Remove => {
+                let mut new_record = FileRecord::announced(&task, record);
+                new_record.skipped = action == FileAction::Skip;
                 task.overtakes = is_pending;
-                pending.supersede(feed, &task, action, &mut round);
-                // A first listing and a repair bring old files, which are not late.
-                let is_news = standing.started && !standing.doubts && origin != ItemOrigin::Repair;
-                if let Some(age) = task.item.put().and_then(|put| put.age).filter(|_| is_news) {
-                    round.backdate(
-                        &path,
-                        now().saturating_sub(age.min(u32::MAX.into()) as i64 * 1000),
-                    );
+                pending.supersede(self.acceptor, &task, action, round);
+                // A listing from the beginning and a repair bring old files, which are not late.
+                if checkpoint.is_fully_listed()
+                    && origin != ItemOrigin::Repair
+                    && let Some(age_seconds) = task.item.put().and_then(|put| put.age)
+                {
+                    let age_ms = age_seconds.min(u32::MAX.into()) as i64 * 1000;
+                    round.backdate(&path, now().saturating_sub(age_ms));
                 }
                 pending.tasks.push((task, action));
-                round.records.insert(path.clone(), told);
-                order.push(path);
+                round.records.insert(path.clone(), new_record);
+                self.accepted_paths.push(path);
             }
         }
     }
-    for PendingChanges { jobs, calls, tasks } in
-        order.iter().filter_map(|path| pending.remove(path))
-    {
-        // A collector saves held versions in turn, and replaces no file that `on_saved` is busy with.
-        let is_busy = settings.mode == Mode::Collect && calls.iter().any(|call| !call.parked);
-        let in_turn = jobs.len() + tasks.len() > 1
-            || (is_busy && tasks.iter().any(|(_, action)| *action == FileAction::Save));
-        for (task, action) in tasks {
-            if in_turn {
-                round.downloads.push(task)
-            } else {
-                add_to_round(task, action, origin, &mut round)
+
+    /// Makes changes, downloads or receipts of the tasks that no later one has superseded.
+    fn finish(mut self) -> FileRound {
+        for path in &self.accepted_paths {
+            let Some(pending) = self.pending.remove(path) else {
+                continue;
+            };
+            let must_queue = pending.must_queue(self.context.mode);
+            for (task, action) in pending.tasks {
+                if must_queue {
+                    self.round.downloads.push(task);
+                } else {
+                    add_to_round(task, action, self.origin, &mut self.round);
+                }
             }
         }
+        self.round
     }
-    // A repair trusts no file here, and Sarracenia tells no hash to find one by.
-    if settings.mode == Mode::Mirror && origin != ItemOrigin::Repair && settings.sr3.is_none() {
-        link_twins(feed, &mut round).await?;
-    }
-    Ok(round)
+}
+
+fn add_to_round(task: FileTask, action: FileAction, origin: ItemOrigin, round: &mut FileRound) {
+    let saved = round.saved_at(task.path());
+    let operation = match action {
+        FileAction::Save if task.has_content() => SinkOperation::Write,
+        FileAction::Save => return round.downloads.push(task),
+        FileAction::SetAttributes => SinkOperation::SetAttributes,
+        FileAction::Remove => SinkOperation::Remove,
+        FileAction::Skip if origin != ItemOrigin::Notice => return,
+        _ => return round.add_unchanged_receipt(&task, is_in_effect(&task, saved), None),
+    };
+    round
+        .changes
+        .push((SinkChange::new(task, None, saved), operation));
+}
+
+/// Whether what was last saved at the path is what the task announces. For a removal that is
+/// nothing.
+fn is_in_effect(task: &FileTask, saved: Option<SavedFile>) -> bool {
+    saved.map(|saved| saved.version.hash) == task.hash()
+}
+
+/// The unfinished work on one path. Each list has the oldest first.
+#[derive(Default)]
+struct PendingChanges {
+    jobs: Vec<Job<FileTask>>,
+    /// The calls of `on_saved`.
+    calls: Vec<Job<FileTask>>,
+    /// The tasks of the round that is being built.
+    tasks: Vec<(FileTask, FileAction)>,
 }
 
 impl PendingChanges {
-    fn lacks_content(&self) -> bool {
-        let mut tasks = self
-            .jobs
-            .iter()
-            .map(|job| &job.payload)
-            .chain(self.tasks.iter().map(|(task, _)| task));
-        tasks
-            .next_back()
+    /// Whether the latest pending change came without its content.
+    fn needs_download(&self) -> bool {
+        let latest_task = self.tasks.last().map(|(task, _)| task);
+        let latest_job = self.jobs.last().map(|job| &job.payload);
+        latest_task
+            .or(latest_job)
             .is_some_and(|latest| !latest.has_content())
     }
 
-    /// Hands back an offer of a file that this member has failed with already.
+    /// Whether the tasks must wait their turn as jobs. Several versions are saved one after
+    /// another, and a collector replaces no file that `on_saved` is busy with.
+    fn must_queue(&self, mode: Mode) -> bool {
+        let is_hook_busy = mode == Mode::Collect && self.calls.iter().any(|call| !call.parked);
+        let saves = self
+            .tasks
+            .iter()
+            .any(|(_, action)| *action == FileAction::Save);
+        self.jobs.len() + self.tasks.len() > 1 || (is_hook_busy && saves)
+    }
+
+    /// The receipt that hands an offer back to the group, if this member has already failed with
+    /// it.
     fn decline(&self, task: &FileTask) -> Option<Receipt> {
         let failed = self
             .jobs
@@ -190,83 +282,61 @@ impl PendingChanges {
         })
     }
 
-    /// Drops all but the held versions that a collector is still to save, and the download of a busy file.
+    /// Drops the changes that `newer` makes needless. Two kinds stay: the held versions that a
+    /// collector must still save, and the running download of a file that changes all the time.
     fn supersede(
         &mut self,
-        feed: &FileFeed,
+        acceptor: FileAcceptor,
         newer: &FileTask,
         action: FileAction,
         round: &mut FileRound,
     ) {
-        let collecting = feed.common.settings.mode == Mode::Collect && action != FileAction::Skip;
-        let is_other = |older: &FileTask| older.item.version() != newer.item.version();
-        let stays = |older: &FileTask| collecting && older.is_held() && is_other(older);
-        let is_fetched = |older: &FileTask| {
-            older.item.version().is_some_and(|version| {
-                feed.slots
-                    .turns
-                    .is_fetching(&version.hash, &older.item.path)
-            })
+        let is_collecting = acceptor.settings.mode() == Mode::Collect && action != FileAction::Skip;
+        let differs = |older: &FileTask| older.item.version() != newer.item.version();
+        let must_be_saved = |older: &FileTask| is_collecting && older.is_held() && differs(older);
+        let is_being_fetched = |older: &FileTask| {
+            older
+                .hash()
+                .is_some_and(|hash| acceptor.content_locks.is_fetching(&hash, older.path()))
         };
-        // If each version made the one before start over, none would ever arrive.
-        let runs_on = |older: &FileTask| {
-            action == FileAction::Save && older.overtakes && is_other(older) && is_fetched(older)
+        // If each version cancelled the download of the one before, none would ever arrive.
+        let must_finish = |older: &FileTask| {
+            action == FileAction::Save
+                && older.overtakes
+                && differs(older)
+                && is_being_fetched(older)
         };
-        let goes =
-            |job: &mut Job<FileTask>| job.parked || !(stays(&job.payload) || runs_on(&job.payload));
-        let jobs = Vec::from_iter(self.jobs.extract_if(.., goes));
-        for job in &jobs {
-            round.finished.push(job.id);
-            if !job.parked {
-                round.backdate(&newer.item.path, job.created_at);
-            }
-        }
-        let tasks = self.tasks.extract_if(.., |(task, action)| {
-            *action != FileAction::Save || !stays(task)
+
+        let is_needless = |job: &mut Job<FileTask>| {
+            job.parked || !(must_be_saved(&job.payload) || must_finish(&job.payload))
+        };
+        let dropped_jobs = Vec::from_iter(self.jobs.extract_if(.., is_needless));
+        let dropped_tasks = self.tasks.extract_if(.., |(task, action)| {
+            *action != FileAction::Save || !must_be_saved(task)
         });
-        for (older, _) in tasks.filter(|(older, _)| is_other(older)) {
-            round.receipt(&older, Outcome::Superseded, None);
+        for (older, _) in dropped_tasks.filter(|(older, _)| differs(older)) {
+            round.add_receipt(&older, Outcome::Superseded, None);
         }
-        for older in jobs.into_iter().map(|job| job.payload).filter(is_other) {
-            round.receipt(&older, Outcome::Superseded, None);
-            if older.part() != newer.part() {
-                round.abandoned.push((older, newer.item.put().is_some()));
+        for job in dropped_jobs {
+            round.finished_jobs.push(job.id);
+            if !job.parked {
+                round.backdate(newer.path(), job.created_at);
+            }
+            let older = job.payload;
+            if !differs(&older) {
+                continue;
+            }
+            round.add_receipt(&older, Outcome::Superseded, None);
+            // With the same content, coming the same way, the newer task takes over the work file.
+            let is_taken_over = older.hash().unwrap_or_default()
+                == newer.hash().unwrap_or_default()
+                && older.has_content() == newer.has_content();
+            if !is_taken_over {
+                round.abandoned.push(AbandonedDownload {
+                    task: older,
+                    is_replaced: newer.item.put().is_some(),
+                });
             }
         }
-    }
-}
-
-fn add_to_round(task: FileTask, action: FileAction, origin: ItemOrigin, round: &mut FileRound) {
-    let saved = round
-        .records
-        .get(&task.item.path)
-        .and_then(|record| record.saved);
-    let act = match action {
-        FileAction::Save if task.has_content() => SinkOperation::Write,
-        FileAction::Save => return round.downloads.push(task),
-        FileAction::SetAttributes => SinkOperation::SetAttributes,
-        FileAction::Remove => SinkOperation::Remove,
-        FileAction::Skip if origin != ItemOrigin::Notice => return,
-        _ => return round.unchanged(&task, task.is_shown_by(saved), None),
-    };
-    round.steps.push((SinkChange::new(task, None, saved), act));
-}
-
-impl FileTask {
-    /// Whether what was last saved under its path is what it announces. For a removal, that is nothing.
-    fn is_shown_by(&self, saved: Option<SavedFile>) -> bool {
-        saved.map(|saved| saved.version.hash) == self.item.version().map(|version| version.hash)
-    }
-
-    pub(super) fn has_content(&self) -> bool {
-        self.item.put().is_some_and(|put| put.content.is_some())
-    }
-
-    pub(super) fn is_growing(&self) -> bool {
-        self.item.put().is_some_and(|put| put.growing)
-    }
-
-    pub(super) fn is_held(&self) -> bool {
-        self.item.put().is_some_and(|put| put.held)
     }
 }

@@ -1,4 +1,4 @@
-//! Asks the producer for what follows a position, page by page and a little ahead of their use.
+//! Requests from the producer what follows the feed's offset, page by page and a little ahead.
 
 use std::{
     sync::{
@@ -14,192 +14,194 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
-use towpath_config::Mode;
 use towpath_node::AskError;
 use towpath_wire::{Attendance, Body, Cause, List, Page, Refusal, cause, jitter};
 
-use super::{FileFeed, FileFeedInput, SEQ_JSON_PATH, standing::FileCheckpoint};
+use super::{
+    input::{FileFeedInput, FileInbox},
+    settings::FileFeedSettings,
+};
+use crate::{
+    feed::session::ProducerSession,
+    state::{checkpoint::FileCheckpoint, file_state::FileState},
+};
 
 const PAGES_AHEAD: usize = 4;
-/// No further page joins those that are taken on together, once they have so many items.
+/// Pages are joined into one round until they have this many items.
 const ITEMS_PER_ROUND: usize = 1000;
+/// The first timeout. It doubles with each request that gets no answer.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(15);
-/// On a thin link a page can take this long.
+/// On a slow connection, a page can take this long.
 const MAX_PAGE_TIMEOUT: Duration = Duration::from_secs(240);
+const RESEND_DELAY: Duration = Duration::from_secs(1);
+/// The wait after a refusal or a bad answer.
+const RETRY_DELAY: Duration = Duration::from_secs(15);
 
-pub(super) struct ListingPages {
-    /// When the first was asked for.
-    pub(super) asked_at: Instant,
-    /// The first was asked for without the content of its small files.
-    pub(super) is_bare: bool,
-    pub(super) pages: Vec<Page>,
+/// Starts a catch-up, and becomes its task.
+pub(crate) struct FileLister {
+    pub(crate) settings: Arc<FileFeedSettings>,
+    pub(crate) state: Arc<FileState>,
+    pub(crate) session: Arc<ProducerSession>,
+    pub(crate) inbox: FileInbox,
 }
 
-/// Dropping it forgets the pages that were not taken.
-pub(super) struct CatchUpRequest {
-    pub(super) upto: Option<u64>,
+/// A running catch-up. Dropping it stops the requests, and forgets the pages that were not taken.
+pub(crate) struct CatchUpRequest {
+    /// The last `seq` that is wanted. `None` means up to the journal's end.
+    pub(crate) upto: Option<u64>,
     pages: mpsc::Receiver<ListingPages>,
     wants_content: Arc<AtomicBool>,
-    _asking: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl CatchUpRequest {
-    pub(super) fn start(
-        feed: &Arc<FileFeed>,
-        standing: &FileCheckpoint,
+/// Consecutive pages, to be accepted in one round.
+pub(crate) struct ListingPages {
+    /// When the first page was requested.
+    pub(crate) requested_at: Instant,
+    /// Whether the first page was requested with the content of its small files.
+    pub(crate) has_content: bool,
+    pub(crate) pages: Vec<Page>,
+}
+
+impl FileLister {
+    pub(crate) fn start(
+        self,
+        checkpoint: &FileCheckpoint,
         upto: Option<u64>,
         with_content: bool,
-    ) -> Self {
-        let settings = &feed.common.settings;
+    ) -> CatchUpRequest {
+        let settings = &self.settings;
+        let member = settings.into.group.as_ref().map(|group| Attendance {
+            group: group.name.clone(),
+            lease_ms: group.lease.as_millis() as u32,
+            since: settings.since,
+            working: Vec::new(),
+        });
         let list = List {
-            after: standing.position.clone(),
-            heard: standing.heard,
+            after: checkpoint.offset.clone(),
+            heard: checkpoint.highest_seq,
             upto,
-            growing: Some(feed.into.growing),
-            collector: feed.is_collector().then(|| settings.id()),
-            member: feed.into.group.as_ref().map(|group| Attendance {
-                group: group.name.clone(),
-                lease_ms: group.lease.as_millis() as u32,
-                since: feed.common.since,
-                working: Vec::new(),
-            }),
-            ..List::new(feed.share.share.clone(), standing.terms.filter.clone())
+            growing: Some(settings.into.growing),
+            collector: settings.is_collector().then(|| settings.subscription.id()),
+            member,
+            ..List::new(
+                settings.share.share.clone(),
+                checkpoint.terms.filter.clone(),
+            )
         };
+        let needs_every_file = !checkpoint.first_listing_done
+            && !checkpoint.has_unconfirmed
+            && settings.since.is_none();
+        let wants_content = Arc::new(AtomicBool::new(with_content || needs_every_file));
         let (sender, pages) = mpsc::channel(PAGES_AHEAD);
-        let lacks_all = !standing.started && !standing.doubts && feed.common.since.is_none();
-        let wants_content = Arc::new(AtomicBool::new(with_content || lacks_all));
-        let asking = tokio::spawn(request_pages(
-            feed.clone(),
-            list,
-            wants_content.clone(),
-            sender,
-        ));
-        Self {
+        let task = tokio::spawn(self.request_pages(list, wants_content.clone(), sender));
+        CatchUpRequest {
             upto,
             pages,
             wants_content,
-            _asking: AbortOnDropHandle::new(asking),
+            _task: AbortOnDropHandle::new(task),
         }
     }
 
-    /// Some of the pages that have come.
-    pub(super) async fn next(&mut self) -> ListingPages {
-        let Some(mut some) = self.pages.recv().await else {
+    /// Requests pages until the last one. Failed requests are repeated without end, unless the
+    /// share is gone and the feed can be retired.
+    async fn request_pages(
+        self,
+        mut list: List,
+        wants_content: Arc<AtomicBool>,
+        sender: mpsc::Sender<ListingPages>,
+    ) {
+        let session = &self.session;
+        let mut timeout = PAGE_TIMEOUT;
+        loop {
+            list.content = wants_content.load(Relaxed);
+            if let Some(member) = &mut list.member {
+                member.working = self.state.seqs_in_progress().await.unwrap_or_default();
+            }
+            let requested_at = Instant::now();
+            match request_page(session, &list, jitter(timeout)).await {
+                Ok(page) => {
+                    session.set_unanswered(None);
+                    session.meter.throttle(page.items.content_bytes()).await;
+                    let is_last = !page.more;
+                    list.after = Some(page.next.clone());
+                    list.heard = 0;
+                    let pages = ListingPages {
+                        requested_at,
+                        has_content: list.content,
+                        pages: vec![page],
+                    };
+                    if sender.send(pages).await.is_err() || is_last {
+                        return;
+                    }
+                }
+                Err(error) => {
+                    session.note_unanswered(Cause::shown(&error));
+                    match error.downcast() {
+                        Ok(AskError::Refused(_, Refusal { gone: true, .. }))
+                            if session.is_wildcard_match() =>
+                        {
+                            return self.inbox.send(FileFeedInput::Retire).await;
+                        }
+                        Ok(AskError::Silence(_)) => timeout = MAX_PAGE_TIMEOUT.min(timeout * 2),
+                        Ok(AskError::Unsent(_)) => sleep(jitter(RESEND_DELAY)).await,
+                        _ => sleep(jitter(RETRY_DELAY)).await,
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl CatchUpRequest {
+    /// Waits for a page, and returns it with some that have come behind it. After the last page it
+    /// waits for ever. It is safe to cancel.
+    pub(crate) async fn next(&mut self) -> ListingPages {
+        let Some(mut joined) = self.pages.recv().await else {
             return std::future::pending().await;
         };
-        while some.pages.len() <= PAGES_AHEAD
-            && some
-                .pages
-                .iter()
-                .map(|page| page.items.good.len())
-                .sum::<usize>()
-                < ITEMS_PER_ROUND
+        while joined.has_room()
             && let Ok(more) = self.pages.try_recv()
         {
-            some.pages.extend(more.pages);
+            joined.pages.extend(more.pages);
         }
-        some
+        joined
     }
 
-    /// Small files ride in pages while most of those listed turn out to be missing here.
-    pub(super) fn want_content(&self, wanted: bool) {
+    /// Says whether further pages should bring the content of their small files.
+    pub(crate) fn want_content(&self, wanted: bool) {
         self.wants_content.store(wanted, Relaxed);
     }
 }
 
-async fn request_pages(
-    feed: Arc<FileFeed>,
-    mut list: List,
-    wants_content: Arc<AtomicBool>,
-    pages: mpsc::Sender<ListingPages>,
-) {
-    let mut patience = PAGE_TIMEOUT;
-    loop {
-        list.content = wants_content.load(Relaxed);
-        if let Some(attendance) = &mut list.member {
-            attendance.working = feed.working().await.unwrap_or_default();
-        }
-        let asked_at = Instant::now();
-        match feed.list(&list, jitter(patience)).await {
-            Ok(page) => {
-                feed.session.set_unanswered(None);
-                feed.session.throttle(page.items.content_bytes()).await;
-                let more = page.more;
-                (list.after, list.heard) = (Some(page.next.clone()), 0);
-                if pages
-                    .send(ListingPages {
-                        asked_at,
-                        is_bare: !list.content,
-                        pages: vec![page],
-                    })
-                    .await
-                    .is_err()
-                    || !more
-                {
-                    return;
-                }
-            }
-            Err(error) => {
-                feed.session.note_unanswered(Cause::shown(&error));
-                match error.downcast() {
-                    Ok(AskError::Refused(_, Refusal { gone: true, .. }))
-                        if feed.common.settings.from.exact().is_none() =>
-                    {
-                        return feed.send(FileFeedInput::Retire).await;
-                    }
-                    Ok(AskError::Silence(_)) => patience = MAX_PAGE_TIMEOUT.min(patience * 2),
-                    Ok(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
-                    _ => sleep(jitter(PAGE_TIMEOUT)).await,
-                }
-            }
-        }
+impl ListingPages {
+    fn has_room(&self) -> bool {
+        let items: usize = self.pages.iter().map(|page| page.items.good.len()).sum();
+        self.pages.len() <= PAGES_AHEAD && items < ITEMS_PER_ROUND
     }
 }
 
-impl FileFeed {
-    /// Whether a share's `hold` waits for it by name. A group is waited for as a whole.
-    pub(super) fn is_collector(&self) -> bool {
-        self.common.settings.mode == Mode::Collect && self.into.group.is_none()
+/// Requests one page, and checks that its offset is possible.
+pub(crate) async fn request_page(
+    session: &ProducerSession,
+    list: &List,
+    timeout: Duration,
+) -> Result<Page> {
+    let Body::Page(page) = session.request(Body::List(list.clone()), timeout).await? else {
+        bail!(cause!(
+            "answer-not-page",
+            "{node} answers with something other than a page",
+            node = session.share.source
+        ))
+    };
+    let has_advanced = list
+        .after
+        .as_ref()
+        .is_none_or(|after| page.next.seq > after.seq);
+    let would_never_end = page.more && !page.reset && !has_advanced;
+    let fits_in_sqlite = page.next.seq.max(page.next.began) <= i64::MAX as u64;
+    if would_never_end || !fits_in_sqlite {
+        bail!(session.impossible_offset());
     }
-
-    /// The `seq` of each file that is being fetched, or handed to `on_saved`, and has not failed.
-    pub(super) async fn working(&self) -> Result<Vec<u64>> {
-        // In this order, a file that passes from one to the other is seen at least once.
-        let fetching = self.downloads.lowest(SEQ_JSON_PATH, true, 10_000).await?;
-        Ok([
-            fetching,
-            self.hook_calls.lowest(SEQ_JSON_PATH, true, 10_000).await?,
-        ]
-        .concat())
-    }
-
-    pub(super) async fn list(&self, list: &List, patience: Duration) -> Result<Page> {
-        let Body::Page(page) = self
-            .common
-            .node
-            .post
-            .ask(&self.share.source, Body::List(list.clone()), patience)
-            .await?
-        else {
-            bail!(cause!(
-                "answer-not-page",
-                "{node} answers with something other than a page",
-                node = self.share.source
-            ))
-        };
-        let stalled = page.more
-            && !page.reset
-            && list
-                .after
-                .as_ref()
-                .is_some_and(|after| after.seq >= page.next.seq);
-        if stalled || page.next.seq.max(page.next.began) > i64::MAX as u64 {
-            bail!(cause!(
-                "impossible-position",
-                "{node} answers with a position that cannot be",
-                node = self.share.source
-            ));
-        }
-        Ok(page)
-    }
+    Ok(page)
 }

@@ -1,5 +1,7 @@
-//! Runs `on_saved` for each file. Its job is made in the commit that records the file, so it runs
-//! at least once. The file's receipt tells how the call went.
+//! Runs the `on_saved` program for each saved file.
+//!
+//! A call's job is made in the transaction that records its file, so the program runs at least
+//! once. The file's receipt reports how the call went.
 
 use std::{
     path::{Path, PathBuf},
@@ -12,97 +14,201 @@ use tokio::time::sleep;
 use towpath_config::Hook;
 use towpath_disk::is_disk_away;
 use towpath_node::{Program, crash};
-use towpath_store::{Backlog, Batch, Fault, Job, Lane, NewJob, Scheduler};
-use towpath_wire::{Outcome, RelPath, cause};
+use towpath_store::{Batch, Fault, Job, Lane, Scheduler};
+use towpath_wire::{Cause, Outcome, RelPath, cause};
 
-use super::{FileFeed, FileTask, orphans, state_read_fault};
+use super::{
+    jobs::{HOOK_LANE, retry_or_park},
+    orphans,
+    settings::FileFeedSettings,
+    view::SharedFileView,
+};
+use crate::{
+    feed::session::ProducerSession,
+    sink::folder::{kept_versions, root::FolderRoot},
+    state::{
+        file_state::{FileState, state_read_fault},
+        file_task::FileTask,
+    },
+};
 
-const LANE: &str = "on_saved";
-
-impl FileTask {
-    pub(super) fn into_hook(self) -> NewJob<Self> {
-        let path = &self.item.path;
-        NewJob {
-            lane: LANE,
-            key: path.key(),
-            label: path.to_string(),
-            head_start: Default::default(),
-            bytes: 0,
-            payload: self,
-        }
-    }
+pub(crate) struct HookRunner {
+    pub(crate) settings: Arc<FileFeedSettings>,
+    pub(crate) state: Arc<FileState>,
+    pub(crate) session: Arc<ProducerSession>,
+    pub(crate) view: Arc<SharedFileView>,
+    pub(crate) folder: Arc<FolderRoot>,
 }
 
-pub(super) async fn run(feed: Arc<FileFeed>) -> Result<()> {
-    orphans::kill_orphans(&feed).await?;
-    let Some(hook) = feed.into.on_saved.clone().map(Arc::new) else {
-        return drop_calls(&feed).await;
-    };
-    let (caller, lanes) = (feed.clone(), vec![Lane::new(LANE, feed.into.parallel)]);
-    let mut calls = Scheduler::new(feed.hook_calls.clone(), lanes, move |job| {
-        call(caller.clone(), hook.clone(), job.clone())
-    });
-    loop {
-        calls.start_due().await?;
-        let (mut batch, mut done, mut receipts) = (Batch::default(), Vec::new(), Vec::new());
-        for (job, result) in calls.finished().await {
-            crash::point("called");
-            let (outcome, reason) = match result {
-                Ok(outcome) => (outcome, None),
-                Err(fault) => (
-                    feed.retry_or_park(&feed.hook_calls, &mut batch, &job, &fault),
-                    Some(fault.reason().clone()),
-                ),
-            };
-            done.extend(reason.is_none().then_some(job.id));
-            receipts.push(job.payload.receipt(outcome, reason));
+impl HookRunner {
+    pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
+        orphans::kill_orphans(&self.state, &self.folder.node).await?;
+        let Some(hook) = self.settings.into.on_saved.clone().map(Arc::new) else {
+            return self.drop_calls().await;
+        };
+        let runner = self.clone();
+        let lanes = vec![Lane::new(HOOK_LANE, self.settings.into.parallel)];
+        let mut calls = Scheduler::new(self.state.hook_calls.clone(), lanes, move |job| {
+            runner.clone().call(hook.clone(), job.clone())
+        });
+        loop {
+            calls.start_due().await?;
+            self.commit(calls.finished().await).await?;
         }
-        feed.hook_calls.finish(&mut batch, &done);
-        feed.session.add_receipts(&mut batch, receipts);
-        feed.store().commit(batch).await?;
-        feed.request_report();
     }
-}
 
-/// The subscription has no `on_saved` any more, so the files that waited for it are done.
-async fn drop_calls(feed: &FileFeed) -> Result<()> {
-    let Backlog { jobs, parked, .. } = feed.hook_calls.backlog().await?;
-    if jobs + parked > 0 {
-        tracing::warn!(
-            "{}: it has no on_saved any more, so {} calls are dropped",
-            feed.name(),
-            jobs + parked
-        );
-    }
-    while let tasks @ [_, ..] = &feed.hook_calls.latest(1000).await?[..] {
-        let calls = feed
-            .hook_calls
-            .with_keys(tasks.iter().map(|task| task.item.path.key()))
-            .await?;
+    /// Records how these calls have ended, together with their receipts.
+    async fn commit(&self, ended: Vec<(Job<FileTask>, Result<Outcome, Fault>)>) -> Result<()> {
+        let jobs = &self.state.hook_calls;
         let mut batch = Batch::default();
-        feed.hook_calls.finish(
-            &mut batch,
-            &Vec::from_iter(calls.iter().map(|call| call.id)),
-        );
-        feed.session.add_receipts(
-            &mut batch,
-            calls
+        let mut done = Vec::new();
+        let mut receipts = Vec::new();
+        for (job, result) in ended {
+            crash::point("called");
+            match result {
+                Ok(outcome) => {
+                    done.push(job.id);
+                    receipts.push(job.payload.receipt(outcome, None));
+                }
+                Err(fault) => {
+                    let outcome = retry_or_park(&self.settings, jobs, &mut batch, &job, &fault);
+                    receipts.push(job.payload.receipt(outcome, Some(fault.reason().clone())));
+                }
+            }
+        }
+        jobs.finish(&mut batch, &done);
+        self.session.add_receipts(&mut batch, receipts);
+        self.state.store.commit(batch).await?;
+        self.view.request_report();
+        Ok(())
+    }
+
+    /// The subscription no longer has `on_saved`, so the files that waited for it count as saved.
+    async fn drop_calls(&self) -> Result<()> {
+        let jobs = &self.state.hook_calls;
+        let backlog = jobs.backlog().await?;
+        let count = backlog.jobs + backlog.parked;
+        if count > 0 {
+            tracing::warn!(
+                "{}: it has no on_saved any more, so {} calls are dropped",
+                self.settings.name,
+                count
+            );
+        }
+        loop {
+            let tasks = jobs.latest(1000).await?;
+            if tasks.is_empty() {
+                return Ok(());
+            }
+            let calls = jobs
+                .with_keys(tasks.iter().map(|task| task.path().key()))
+                .await?;
+            let ids = Vec::from_iter(calls.iter().map(|call| call.id));
+            let receipts = calls
                 .iter()
                 .map(|call| call.payload.receipt(Outcome::Saved, None))
-                .collect(),
-        );
-        feed.store().commit(batch).await?;
+                .collect();
+            let mut batch = Batch::default();
+            jobs.finish(&mut batch, &ids);
+            self.session.add_receipts(&mut batch, receipts);
+            self.state.store.commit(batch).await?;
+        }
     }
-    Ok(())
+
+    async fn call(self: Arc<Self>, hook: Arc<Hook>, job: Job<FileTask>) -> Result<Outcome, Fault> {
+        let state = &self.state;
+        let path = job.payload.path();
+        let file = self.locate(path).await?;
+        let (calls, records) = tokio::try_join!(
+            state.hook_calls.with_keys([job.key.clone()]),
+            state.records.get([path])
+        )
+        .map_err(state_read_fault)?;
+        let saved = records.get(path).and_then(|record| record.saved);
+        // If the file has been replaced since, the new one has its own call, or will have one when
+        // it has finished growing.
+        if saved.is_some_and(|saved| saved.growing) || calls.iter().any(|later| later.id > job.id) {
+            return Ok(Outcome::Superseded);
+        }
+        let hash = saved.map(|saved| saved.version.hash).or(job.payload.hash());
+        let call_name = orphans::call_name(&self.folder.node, &state.feed, job.id);
+        let mut program = Program::new(&hook, "on_saved_timeout");
+        program
+            .command
+            .args(hook.arguments(&file))
+            .env("TOWPATH_FILE", &file)
+            .env(orphans::PATH_VARIABLE, path.as_path())
+            .env(orphans::CALL_VARIABLE, call_name)
+            .env("TOWPATH_SHARE", self.settings.share.to_string())
+            .envs(hash.map(|hash| ("TOWPATH_BLAKE3", hash.to_string())));
+        let was_gone = is_gone(&file).await;
+        let Err(why) = program.run().await else {
+            return Ok(Outcome::Saved);
+        };
+        let reason = cause!(
+            "on-saved-failed",
+            "on_saved: {program} {why}",
+            program = hook.program.display(),
+            why
+        );
+        self.classify_failure(&job, &file, was_gone, reason).await
+    }
+
+    /// Decides what a failed call means. `was_gone` says that its file was missing before it ran.
+    async fn classify_failure(
+        &self,
+        job: &Job<FileTask>,
+        file: &Path,
+        was_gone: bool,
+        reason: Cause,
+    ) -> Result<Outcome, Fault> {
+        if self
+            .folder
+            .check_disks()
+            .await
+            .is_err_and(|error| is_disk_away(&error))
+        {
+            return Err(Fault::Blocked(reason));
+        }
+        if was_gone && job.attempts == 0 {
+            // A mirror has removed the file, or a call that a crash interrupted has moved it.
+            let path = job.payload.path();
+            tracing::warn!("{}: {path} had gone before {reason}", self.settings.name);
+            return Ok(Outcome::Saved);
+        }
+        if is_gone(file).await {
+            return Err(Fault::Unlikely(cause!(
+                "file-no-longer-there",
+                "{reason}; the file is no longer there",
+                reason
+            )));
+        }
+        Err(Fault::Retry(reason))
+    }
+
+    /// Finds the file on disk. Waits while its disk is not mounted, when it would seem to be gone.
+    async fn locate(&self, path: &RelPath) -> Result<PathBuf, Fault> {
+        loop {
+            let path = path.clone();
+            match self
+                .folder
+                .writing(move |root| kept_versions::locate(root, &path))
+                .await
+            {
+                Err(error) if is_disk_away(&error) => sleep(Duration::from_secs(1)).await,
+                located => return located.map_err(|error| self.folder.write_fault(&error)),
+            }
+        }
+    }
 }
 
-/// Lets the program finish with what the task's path now holds, before that is replaced. If it is
-/// failing, only a held version is worth the wait.
-pub(super) async fn await_calls(feed: &FileFeed, task: &FileTask) -> Result<(), Fault> {
+/// Lets the program finish with the file at `path`, before a download replaces that file. If the
+/// program is failing, only a held version is worth waiting for.
+pub(crate) async fn wait_for_calls(state: &FileState, path: &RelPath) -> Result<(), Fault> {
     loop {
-        let calls = feed
+        let calls = state
             .hook_calls
-            .with_keys([task.item.path.key()])
+            .with_keys([path.key()])
             .await
             .map_err(state_read_fault)?;
         match calls.iter().rfind(|call| !call.parked) {
@@ -114,92 +220,6 @@ pub(super) async fn await_calls(feed: &FileFeed, task: &FileTask) -> Result<(), 
                 )));
             }
             _ => return Ok(()),
-        }
-    }
-}
-
-async fn call(
-    feed: Arc<FileFeed>,
-    hook: Arc<Hook>,
-    Job {
-        id,
-        key,
-        attempts,
-        payload: task,
-        ..
-    }: Job<FileTask>,
-) -> Result<Outcome, Fault> {
-    let path = &task.item.path;
-    let file = locate(&feed, path).await?;
-    let (calls, records) =
-        tokio::try_join!(feed.hook_calls.with_keys([key]), feed.records.get([path]))
-            .map_err(state_read_fault)?;
-    // The file has been replaced since, and has a call of its own, or will have when it is finished.
-    let is_growing = records
-        .get(path)
-        .and_then(|record| record.saved)
-        .is_some_and(|saved| saved.growing);
-    if is_growing || calls.iter().any(|later| later.id > id) {
-        return Ok(Outcome::Superseded);
-    }
-    let version = records
-        .get(path)
-        .and_then(|record| Some(record.saved?.version))
-        .or(task.item.version());
-    let mut program = Program::new(&hook, "on_saved_timeout");
-    program
-        .command
-        .args(hook.arguments(&file))
-        .env("TOWPATH_FILE", &file)
-        .env(orphans::PATH, path.as_path())
-        .env(orphans::CALL, orphans::call_name(&feed, id))
-        .env("TOWPATH_SHARE", feed.share.to_string())
-        .envs(version.map(|version| ("TOWPATH_BLAKE3", version.hash.to_string())));
-    let was_gone = is_gone(&file).await;
-    let Err(why) = program.run().await else {
-        return Ok(Outcome::Saved);
-    };
-    let reason = cause!(
-        "on-saved-failed",
-        "on_saved: {program} {why}",
-        program = hook.program.display(),
-        why
-    );
-    if feed
-        .require_disk()
-        .await
-        .is_err_and(|error| is_disk_away(&error))
-    {
-        return Err(Fault::Blocked(reason));
-    }
-    if was_gone && attempts == 0 {
-        // A mirror has removed it, or a call that a crash cut short has moved it.
-        tracing::warn!("{}: {path} had gone before {reason}", feed.name());
-        Ok(Outcome::Saved)
-    } else if is_gone(&file).await {
-        Err(Fault::Unlikely(cause!(
-            "file-no-longer-there",
-            "{reason}; the file is no longer there",
-            reason
-        )))
-    } else {
-        Err(Fault::Retry(reason))
-    }
-}
-
-/// Waits while the file's disk is away, where the file would seem to be gone.
-async fn locate(feed: &Arc<FileFeed>, path: &RelPath) -> Result<PathBuf, Fault> {
-    loop {
-        let looker = feed.clone();
-        let path = path.clone();
-        match feed
-            .common
-            .scope
-            .writing(move || looker.locate(&path))
-            .await
-        {
-            Err(error) if is_disk_away(&error) => sleep(Duration::from_secs(1)).await,
-            file => return file.map_err(|error| feed.cannot_write(&error)),
         }
     }
 }

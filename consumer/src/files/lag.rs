@@ -1,96 +1,103 @@
-//! The age of the oldest change that has not arrived, whether it is held up here or at the source.
+//! Computes a feed's lag: the age of the oldest change that has not arrived, whether it is held up
+//! here or at the source.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::Instant;
 use towpath_store::{Backlog, now};
-use towpath_wire::{Cause, Overdue, cause};
+use towpath_wire::{Cause, Name, Overdue, cause};
 
-use super::FileFeed;
-
-/// What the producer last said that this feed has not been told of.
-#[derive(Clone)]
-pub(super) struct OverdueChange {
-    pub(super) change: Overdue,
-    pub(super) heard_at: Instant,
-}
+use super::view::OverdueChange;
+use crate::{feed::session::ProducerSession, state::file_state::FileState};
 
 #[derive(Default)]
-pub(super) struct FileLag {
-    pub(super) seconds: u64,
-    /// Name the file that has been waited for a minute: at the source, and here.
-    pub(super) at_source: Option<Cause>,
-    pub(super) here: Option<Cause>,
+pub(crate) struct FileLag {
+    pub(crate) seconds: u64,
+    /// Name the files that are later than [`Overdue::LONG`]: one at the source, and one here.
+    pub(crate) problems: Vec<Cause>,
 }
 
-impl FileFeed {
-    pub(super) async fn lag(
-        &self,
-        backlog: &Backlog,
-        untold: Option<&OverdueChange>,
-    ) -> Result<FileLag> {
-        let long = Overdue::LONG.as_secs();
-        let mut lag = FileLag::default();
-        if let Some(oldest) = backlog.oldest {
-            let known_for = Duration::from_millis((now() - oldest).max(0) as u64);
-            lag.seconds = self.session.age_of_change(known_for).as_secs();
+pub(crate) async fn measure(
+    state: &FileState,
+    session: &ProducerSession,
+    backlog: &Backlog,
+    overdue: Option<&OverdueChange>,
+) -> Result<FileLag> {
+    let threshold = Overdue::LONG.as_secs();
+    let seconds_here = backlog.oldest.map_or(0, |queued_at| {
+        let known_for = Duration::from_millis((now() - queued_at).max(0) as u64);
+        session.age_of_change(known_for).as_secs()
+    });
+    let mut lag = FileLag {
+        seconds: seconds_here,
+        problems: Vec::new(),
+    };
+    if let Some(OverdueChange {
+        change,
+        reported_at,
+    }) = overdue
+    {
+        let seconds = change
+            .seconds
+            .saturating_add(reported_at.elapsed().as_secs());
+        if seconds >= threshold {
+            lag.problems
+                .push(late_at_source(&session.share.source, change, seconds));
         }
-        if lag.seconds >= long {
-            let download = self.downloads.oldest().await?.map(|job| {
-                (
-                    job,
-                    cause!(
-                        "waits-to-be-saved",
-                        "to be saved; if nothing else is wrong, see its link and `bandwidth`"
-                    ),
-                )
-            });
-            let call = self.hook_calls.oldest().await?.map(|job| {
-                (
-                    job,
-                    cause!("waits-for-hook", "for `on_saved`; see that it keeps up"),
-                )
-            });
-            let oldest = download.into_iter().chain(call).min();
-            lag.here = oldest.map(|((_, path), why)| {
-                cause!(
-                    "file-has-waited",
-                    "{path} has waited {seconds} s {what}",
-                    path,
-                    seconds = lag.seconds,
-                    what = why
-                )
-            });
-        }
-        if let Some(OverdueChange { change, heard_at }) = untold {
-            let seconds = change.seconds.saturating_add(heard_at.elapsed().as_secs());
-            let remedy = match change.is_growing {
-                true => cause!(
-                    "advice-growing",
-                    "set `growing = true` to save it as it grows, or add it to `exclude`"
-                ),
-                false => cause!("advice-status-there", "see `towpath status` there"),
-            };
-            let said = cause!(
-                "file-is",
-                "{path} {why}",
-                path = change.what.shortened(300),
-                why = change.why.shortened(100)
-            );
-            lag.at_source = (seconds >= long).then(|| {
-                let said = said.on_one_line();
-                cause!(
-                    "overdue-at-source",
-                    "at {node}, {what}, and has been waited for {seconds} s; {remedy}",
-                    node = self.share.source,
-                    what = said,
-                    seconds,
-                    remedy
-                )
-            });
-            lag.seconds = lag.seconds.max(seconds);
-        }
-        Ok(lag)
+        lag.seconds = lag.seconds.max(seconds);
     }
+    if seconds_here >= threshold {
+        lag.problems.extend(late_here(state, seconds_here).await?);
+    }
+    Ok(lag)
+}
+
+/// Names the oldest job, which is a download or a call of `on_saved`.
+async fn late_here(state: &FileState, seconds: u64) -> Result<Option<Cause>> {
+    let for_download = cause!(
+        "waits-to-be-saved",
+        "to be saved; if nothing else is wrong, see its link and `bandwidth`"
+    );
+    let for_hook = cause!("waits-for-hook", "for `on_saved`; see that it keeps up");
+    let download = state
+        .downloads
+        .oldest()
+        .await?
+        .map(|job| (job, for_download));
+    let call = state.hook_calls.oldest().await?.map(|job| (job, for_hook));
+    let Some(((_queued_at, path), what)) = download.into_iter().chain(call).min() else {
+        return Ok(None);
+    };
+    Ok(Some(cause!(
+        "file-has-waited",
+        "{path} has waited {seconds} s {what}",
+        path,
+        seconds,
+        what
+    )))
+}
+
+fn late_at_source(node: &Name, change: &Overdue, seconds: u64) -> Cause {
+    let remedy = if change.is_growing {
+        cause!(
+            "advice-growing",
+            "set `growing = true` to save it as it grows, or add it to `exclude`"
+        )
+    } else {
+        cause!("advice-status-there", "see `towpath status` there")
+    };
+    let quoted = cause!(
+        "file-is",
+        "{path} {why}",
+        path = change.what.shortened(300),
+        why = change.why.shortened(100)
+    );
+    cause!(
+        "overdue-at-source",
+        "at {node}, {what}, and has been waited for {seconds} s; {remedy}",
+        node,
+        what = quoted.on_one_line(),
+        seconds,
+        remedy
+    )
 }

@@ -1,7 +1,8 @@
-//! Ends the calls of `on_saved` that a crash of the node has left running, before they are made again.
+//! Kills the calls of `on_saved` that a crash of the node has left running, before they are
+//! repeated.
 //!
-//! Each call has its name in its environment, where /proc shows it. So nothing need be written for a call,
-//! and the programs that it has started are found too.
+//! Each call has its name in its environment, where /proc shows it. So nothing needs to be written
+//! for a call, and the programs that it has started are found too.
 
 use std::{fs, time::Duration};
 
@@ -9,50 +10,43 @@ use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
 use tokio::time::{Instant, sleep};
 use towpath_node::blocking;
-use towpath_wire::{RelPath, cause};
+use towpath_wire::{Name, RelPath, cause};
 
-use super::FileFeed;
+use crate::state::{feed_record::FeedRecord, file_state::FileState};
 
-pub(super) const CALL: &str = "TOWPATH_CALL";
-pub(super) const PATH: &str = "TOWPATH_PATH";
-/// After this long, `status` shows a process that does not die.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The environment variable that has the [`call_name`].
+pub(crate) const CALL_VARIABLE: &str = "TOWPATH_CALL";
+/// The environment variable that has the file's path within the share.
+pub(crate) const PATH_VARIABLE: &str = "TOWPATH_PATH";
+/// After this long, `towpath status` shows a process that does not die.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct OrphanProcess {
+/// A process that belongs to some call of `on_saved` on this machine.
+struct HookProcess {
     id: Pid,
     group: Pid,
     call: String,
     path: RelPath,
 }
 
-/// Tells this call from all others on the machine.
-pub(super) fn call_name(feed: &FileFeed, job: i64) -> String {
-    let record = &feed.records.feed;
-    format!(
-        "{}.{}.{}.{job}",
-        feed.common.node.name, record.created_at, record.id
-    )
-}
-
-/// What a finished call has left running on purpose stays.
-pub(super) async fn kill_orphans(feed: &FileFeed) -> Result<()> {
+/// Kills the processes of the feed's unfinished calls, and waits until they are gone. What a
+/// finished call has left running on purpose is not touched.
+pub(crate) async fn kill_orphans(state: &FileState, node: &Name) -> Result<()> {
     let began = Instant::now();
-    while feed.hook_calls.any().await? {
-        let mut processes = blocking(processes_of_calls).await;
-        let unfinished = feed
-            .hook_calls
-            .with_keys(Vec::from_iter(processes.iter().map(|one| one.path.key())))
-            .await?;
+    while state.hook_calls.any().await? {
+        let mut processes = blocking(hook_processes).await;
+        let keys = Vec::from_iter(processes.iter().map(|process| process.path.key()));
+        let unfinished = state.hook_calls.with_keys(keys).await?;
         processes.retain(|process| {
             unfinished
                 .iter()
-                .any(|job| process.call == call_name(feed, job.id))
+                .any(|job| process.call == call_name(node, &state.feed, job.id))
         });
-        let Some(OrphanProcess { id, path, .. }) = processes.first() else {
+        let Some(HookProcess { id, path, .. }) = processes.first() else {
             break;
         };
         ensure!(
-            began.elapsed() < TIMEOUT,
+            began.elapsed() < KILL_TIMEOUT,
             cause!(
                 "earlier-call-runs",
                 "process {process} of an earlier call for {path} does not end; end it",
@@ -68,29 +62,32 @@ pub(super) async fn kill_orphans(feed: &FileFeed) -> Result<()> {
     Ok(())
 }
 
-/// A process that has died shows no environment.
-fn processes_of_calls() -> Vec<OrphanProcess> {
-    let process = |entry: fs::DirEntry| {
-        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let environment = fs::read(entry.path().join("environ")).ok()?;
-        let value = |name: &str| {
-            let mut settings = environment.split(|&byte| byte == 0);
-            settings.find_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-        };
-        let call = str::from_utf8(value(CALL)?).ok()?.to_owned();
-        // A call may have started this node, whose group is then left alone.
-        let group = getpgid(Some(id)).ok().filter(|group| *group != getpgrp())?;
-        Some(OrphanProcess {
-            id,
-            group,
-            call,
-            path: RelPath::new(value(PATH)?).ok()?,
-        })
+/// Distinguishes one call from all others on the machine.
+pub(crate) fn call_name(node: &Name, feed: &FeedRecord, job_id: i64) -> String {
+    format!("{node}.{}.{}.{job_id}", feed.created_at, feed.id)
+}
+
+/// Blocks. A process that has died shows no environment, so it is not listed.
+fn hook_processes() -> Vec<HookProcess> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(read_process).collect()
+}
+
+fn read_process(entry: fs::DirEntry) -> Option<HookProcess> {
+    let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+    let environment = fs::read(entry.path().join("environ")).ok()?;
+    let variable = |name: &str| {
+        let mut settings = environment.split(|&byte| byte == 0);
+        settings.find_map(|setting| setting.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
     };
-    fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(process)
-        .collect()
+    let call = str::from_utf8(variable(CALL_VARIABLE)?).ok()?.to_owned();
+    // A call may have started this very node. The node's own group is left alone.
+    let group = getpgid(Some(id)).ok().filter(|group| *group != getpgrp())?;
+    let path = RelPath::new(variable(PATH_VARIABLE)?).ok()?;
+    Some(HookProcess {
+        id,
+        group,
+        call,
+        path,
+    })
 }

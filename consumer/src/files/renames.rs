@@ -1,79 +1,71 @@
-//! Turns a rename at the source into one in a mirror, which takes no room and no bytes.
+//! Turns a rename at the source into a rename in a mirror, which takes no space and no transfer.
 //!
-//! A producer announces the new name first, and nothing says that it is not a copy. So the new name is saved
-//! as a hard link to its twin: a file with the same content, mtime and permission bits. Mostly the twin is
-//! withdrawn next. If it is not, the link is replaced by a copy, so that no two names stay one file.
+//! A producer announces the new name first, and nothing shows that it is not a copy. So the new
+//! name is saved as a hard link to its *twin*: a saved file with the same content, mtime and
+//! permission bits. Usually the twin is removed next. If it is not, the link is replaced by a copy,
+//! so that no two names stay one file. The `linked_files` table has the links that are undecided.
 
 use std::{
     collections::{HashMap, HashSet},
     io,
-    os::unix::fs::MetadataExt,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, timeout};
-use towpath_disk::{Staging, Stamp, Stat, copy, is_absent, note_writer, set_attributes};
-use towpath_node::lock;
+use towpath_disk::Stamp;
 use towpath_store::{Batch, Query, json_rows, now};
 use towpath_wire::{INLINE_LIMIT, RelPath, cause};
 
 use super::{
-    FileFeed, FileTask,
-    commit::FileRound,
-    place::{SinkChange, SinkOperation, is_same_file},
-    records::SavedFile,
+    input::FileInbox,
+    round::FileRound,
+    view::{FileFeedView, SharedFileView},
+};
+use crate::{
+    sink::{
+        file_sink::{LinkSource, SinkChange, SinkOperation},
+        folder::{hard_links, root::FolderRoot},
+    },
+    state::{file_records::SavedFile, file_state::FileState, file_task::FileTask},
 };
 
-/// When a feed that has caught up has seen no sign of a rename for this long, its links are copies.
+/// When a feed has caught up and has seen no sign of a rename for this long, its links are copies.
 const QUIET_DELAY: Duration = Duration::from_secs(10);
-/// So is a link of this age, however busy the feed.
-const MAX_AGE_MS: i64 = 600_000;
-/// The work file in which a link's copy is made.
-const COPY: &str = "unlinked";
+/// A link of this age is a copy, however busy the feed is.
+const MAX_LINK_AGE_MS: i64 = 600_000;
 
-/// A file that a new name is linked to.
-pub(super) struct LinkSource {
-    pub(super) path: RelPath,
-    pub(super) saved: SavedFile,
-}
-
-struct HardLink {
-    path: RelPath,
-    linked_at: i64,
-    saved: Option<SavedFile>,
-}
-
-/// Makes a step of each of the round's downloads that has a twin.
-pub(super) async fn link_twins(feed: &FileFeed, round: &mut FileRound) -> Result<()> {
-    let candidates = find_twins(feed, &round.downloads).await?;
+/// Replaces each of the round's downloads that has a twin by a change that links to the twin.
+pub(crate) async fn link_renamed(state: &FileState, round: &mut FileRound) -> Result<()> {
+    let candidates = find_twins(state, &round.downloads).await?;
     if candidates.is_empty() {
         return Ok(());
     }
-    let records = feed.records.get(candidates.values().flatten()).await?;
+    let records = state.records.get(candidates.values().flatten()).await?;
     let mut taken = HashSet::new();
     let mut links = Vec::new();
     for task in std::mem::take(&mut round.downloads) {
-        let path = &task.item.path;
-        let twins = candidates
+        let path = task.path();
+        let free = candidates
             .get(path)
             .into_iter()
             .flatten()
-            .filter(|twin| !taken.contains(*twin));
-        let twins = twins.filter_map(|twin| {
+            .filter(|twin| *twin != path && !taken.contains(*twin));
+        let twins = free.filter_map(|twin| {
             Some(LinkSource {
                 path: twin.clone(),
                 saved: records.get(twin)?.saved?,
             })
         });
+        // When a folder is renamed, the right twin is the one with the same file name.
         let twin = twins
-            .filter(|twin| twin.path != *path && Some(twin.saved.version) == task.item.version())
+            .filter(|twin| Some(twin.saved.version) == task.item.version())
             .min_by_key(|twin| twin.path.name() != path.name());
         match twin {
             Some(twin) => {
                 taken.insert(twin.path.clone());
-                let saved = round.records.get(path).and_then(|record| record.saved);
+                let saved = round.saved_at(path);
                 links.push((
                     SinkChange::new(task, None, saved),
                     SinkOperation::Link(twin),
@@ -82,18 +74,22 @@ pub(super) async fn link_twins(feed: &FileFeed, round: &mut FileRound) -> Result
             None => round.downloads.push(task),
         }
     }
-    // A removal in this same round must find the new name in place.
-    round.steps.splice(..0, links);
+    // The links come first, so that a removal in this same round finds the new name in place.
+    round.changes.splice(..0, links);
     Ok(())
 }
 
-/// By a task's path, saved files with its hash and mtime that are no other file's twin yet. Only so many
-/// files of one content are looked at, or the work would grow with the square of their number.
-async fn find_twins(feed: &FileFeed, tasks: &[FileTask]) -> Result<HashMap<RelPath, Vec<RelPath>>> {
-    let wanted = tasks
+/// For each task's path, the saved files with its hash and mtime that are no other file's twin yet.
+/// Only 64 files of one content are considered, or the work would grow with their number squared.
+async fn find_twins(
+    state: &FileState,
+    tasks: &[FileTask],
+) -> Result<HashMap<RelPath, Vec<RelPath>>> {
+    let wanted: Vec<_> = tasks
         .iter()
-        .filter_map(|task| Some((task.item.path.key(), task.item.version()?)));
-    let wanted = Vec::from_iter(wanted.filter(|(_, version)| version.size > 0));
+        .filter(|task| task.size() > 0)
+        .filter_map(|task| Some((task.path().key(), task.item.version()?)))
+        .collect();
     let mut twins = HashMap::<_, Vec<_>>::new();
     if wanted.is_empty() {
         return Ok(twins);
@@ -102,19 +98,18 @@ async fn find_twins(feed: &FileFeed, tasks: &[FileTask]) -> Result<HashMap<RelPa
         .iter()
         .any(|(_, version)| version.size <= INLINE_LIMIT)
     {
-        feed.records.index_contents().await?;
+        state.records.index_contents().await?;
     }
-    let sql =
-        "SELECT wanted.value->>0, twin.path FROM jsonb_each(?2) AS wanted CROSS JOIN saved_files AS twin
+    let sql = "SELECT wanted.value->>0, twin.path FROM jsonb_each(?2) AS wanted CROSS JOIN saved_files AS twin
         WHERE twin.feed = ?1 AND twin.path IN (SELECT path FROM saved_files INDEXED BY saved_files_by_content
                 WHERE feed = ?1 AND sought_by = substr(wanted.value->>'$[1].hash', 1, 16) LIMIT 64)
             AND twin.mtime = wanted.value->>'$[1].mtime' AND NOT twin.expired
             AND NOT EXISTS (SELECT 1 FROM linked_files AS link INDEXED BY linked_files_by_twin
                 WHERE link.feed = ?1 AND link.twin = twin.path AND link.linked_at > 0)";
     let query = sqlx::query_as::<_, (String, String)>(sql)
-        .bind(feed.records.feed.id)
+        .bind(state.feed.id)
         .bind(json_rows(wanted));
-    for (path, twin) in query.fetch_all(feed.store().reader()).await? {
+    for (path, twin) in query.fetch_all(state.store.reader()).await? {
         twins
             .entry(RelPath::from_key(&path)?)
             .or_default()
@@ -123,46 +118,47 @@ async fn find_twins(feed: &FileFeed, tasks: &[FileTask]) -> Result<HashMap<RelPa
     Ok(twins)
 }
 
-/// The links that a round is about to make, and those whose twins it removes.
-pub(super) struct RoundLinks {
-    /// Each path with its twin, as keys.
+/// The links that a round is about to make, and the twins that it removes.
+pub(crate) struct RoundLinks {
+    /// The key of each new name, with the key of its twin.
     links: Vec<(String, String)>,
     removed_twins: Vec<String>,
 }
 
 impl RoundLinks {
-    /// Also tells each removal of a twin the name that its file lives on under.
-    pub(super) async fn among(
-        feed: &FileFeed,
-        steps: &mut [(SinkChange, SinkOperation)],
+    /// Also sets [`SinkChange::renamed_to`] in each removal of a twin.
+    pub(crate) async fn find(
+        state: &FileState,
+        view: &SharedFileView,
+        changes: &mut [(SinkChange, SinkOperation)],
     ) -> Result<Self> {
-        let links = Vec::from_iter(steps.iter().filter_map(|(step, act)| match act {
-            SinkOperation::Link(twin) => Some((step.task.item.path.key(), twin.path.key())),
-            _ => None,
-        }));
-        let mut removals = Vec::from_iter(
-            steps
-                .iter_mut()
-                .filter(|(_, act)| matches!(act, SinkOperation::Remove)),
-        );
-        let mut earlier = Vec::<(String, String)>::new();
-        if !removals.is_empty() && lock(&feed.view).linked_at.is_some() {
+        let mut links = Vec::new();
+        let mut removals = Vec::new();
+        for (change, operation) in changes {
+            match operation {
+                SinkOperation::Link(twin) => links.push((change.path().key(), twin.path.key())),
+                SinkOperation::Remove => removals.push(change),
+                _ => {}
+            }
+        }
+        let mut earlier_links = Vec::<(String, String)>::new();
+        if !removals.is_empty() && view.lock().linked_at.is_some() {
             let sql = "SELECT path, twin FROM linked_files INDEXED BY linked_files_by_twin
                 WHERE feed = ? AND twin IN (SELECT value FROM jsonb_each(?))";
-            let removed = json_rows(removals.iter().map(|(step, _)| step.task.item.path.key()));
-            let query = sqlx::query_as(sql).bind(feed.records.feed.id).bind(removed);
-            earlier = query.fetch_all(feed.store().reader()).await?;
+            let removed = json_rows(removals.iter().map(|change| change.path().key()));
+            let query = sqlx::query_as(sql).bind(state.feed.id).bind(removed);
+            earlier_links = query.fetch_all(state.store.reader()).await?;
         }
-        let new_names: HashMap<_, _> = earlier
+        let new_names: HashMap<_, _> = earlier_links
             .iter()
             .chain(&links)
             .map(|(path, twin)| (twin, path))
             .collect();
         let mut removed_twins = Vec::new();
-        for (step, _) in &mut removals {
-            let key = step.task.item.path.key();
+        for change in removals {
+            let key = change.path().key();
             if let Some(new_name) = new_names.get(&key) {
-                step.renamed_to = Some(RelPath::from_key(new_name)?);
+                change.renamed_to = Some(RelPath::from_key(new_name)?);
                 removed_twins.push(key);
             }
         }
@@ -172,132 +168,150 @@ impl RoundLinks {
         })
     }
 
-    /// Must be committed before the links are made, so that no crash leaves one unknown.
-    pub(super) fn intend(&self, feed: &FileFeed, batch: &mut Batch) {
+    /// This must be committed before the links are made, so that no crash leaves a link unknown.
+    pub(crate) fn add_to_intent(&self, state: &FileState, batch: &mut Batch) {
         if !self.links.is_empty() {
             let sql =
                 "REPLACE INTO linked_files SELECT ?, value->>0, value->>1, ? FROM jsonb_each(?)";
             batch.push(
                 sqlx::query(sql)
-                    .bind(feed.records.feed.id)
+                    .bind(state.feed.id)
                     .bind(now())
                     .bind(json_rows(&self.links)),
             );
         }
     }
 
-    /// For the commit that records the round. A slow round's links may have been looked for too early.
-    pub(super) fn record(&self, feed: &FileFeed, batch: &mut Batch) {
-        self.intend(feed, batch);
+    /// For the transaction that ends the round. It enters the links again, because during a slow
+    /// round the [`LinkSeparator`] may have looked for them before they existed, and dropped them.
+    pub(crate) fn record(&self, state: &FileState, batch: &mut Batch) {
+        self.add_to_intent(state, batch);
         if !self.removed_twins.is_empty() {
             let sql = "UPDATE linked_files INDEXED BY linked_files_by_twin SET linked_at = 0
                 WHERE feed = ? AND twin IN (SELECT value FROM jsonb_each(?))";
             batch.push(
                 sqlx::query(sql)
-                    .bind(feed.records.feed.id)
+                    .bind(state.feed.id)
                     .bind(json_rows(&self.removed_twins)),
             );
         }
     }
 
-    /// After that commit.
-    pub(super) fn announce(&self, feed: &FileFeed) {
+    /// Wakes the [`LinkSeparator`]. Call this after the round is committed.
+    pub(crate) fn notify(&self, view: &SharedFileView) {
         if !self.links.is_empty() || !self.removed_twins.is_empty() {
-            lock(&feed.view).linked_at = Some(Instant::now());
-            feed.has_linked.notify_one();
+            view.lock().linked_at = Some(Instant::now());
+            view.links_changed.notify_one();
         }
     }
 }
 
-/// Replaces the links that have turned out to be copies, and forgets those that were renames.
-pub(super) async fn separate_links(feed: Arc<FileFeed>) -> Result<()> {
-    loop {
-        let view = lock(&feed.view).clone();
-        let position = view
-            .checkpoint
-            .position
-            .as_ref()
-            .map_or(0, |position| position.seq);
-        let has_caught_up =
-            !view.is_catching_up && position >= view.head.max(view.checkpoint.heard);
-        let has_no_input = feed.inbox.capacity() == feed.inbox.max_capacity();
-        let is_quiet = view.linked_at.is_some_and(|at| at.elapsed() > QUIET_DELAY)
-            && has_caught_up
-            && has_no_input;
-        let due = links_before(
-            &feed,
-            if is_quiet {
+/// The task that replaces the links that were copies, and forgets those that were renames.
+pub(crate) struct LinkSeparator {
+    pub(crate) state: Arc<FileState>,
+    pub(crate) view: Arc<SharedFileView>,
+    pub(crate) inbox: FileInbox,
+    pub(crate) folder: Arc<FolderRoot>,
+}
+
+/// A row of `linked_files`.
+struct HardLink {
+    path: RelPath,
+    /// 0 once the twin has been removed.
+    linked_at: i64,
+    saved: Option<SavedFile>,
+}
+
+impl LinkSeparator {
+    pub(crate) async fn run(self: Arc<Self>) -> Result<()> {
+        loop {
+            let snapshot = self.view.lock().clone();
+            let horizon = if self.is_quiet(&snapshot) {
                 i64::MAX
             } else {
-                now() - MAX_AGE_MS
-            },
-        )
-        .await?;
-        if !due.is_empty() {
-            lock(&feed.view).linked_at.get_or_insert_with(Instant::now);
-            let separator = feed.clone();
-            let (batch, outcome) = feed
-                .common
-                .scope
-                .writing(move || separate_all(&separator, due))
-                .await;
-            feed.store().commit(batch).await?;
-            outcome.with_context(|| {
-                cause!(
-                    "cannot-copy-in",
-                    "cannot copy a file in {path}",
-                    path = feed.folder.display()
-                )
-            })?;
-            continue;
+                now() - MAX_LINK_AGE_MS
+            };
+            let due = self.links_before(horizon).await?;
+            if !due.is_empty() {
+                self.view.lock().linked_at.get_or_insert_with(Instant::now);
+                self.separate(due).await?;
+            } else if self.has_links().await? {
+                self.view.lock().linked_at.get_or_insert_with(Instant::now);
+                let _ = timeout(Duration::from_secs(1), self.view.links_changed.notified()).await;
+            } else {
+                // If the time has changed, a round has made links since the snapshot.
+                self.view
+                    .lock()
+                    .linked_at
+                    .take_if(|at| Some(*at) == snapshot.linked_at);
+                self.view.request_report();
+                self.view.links_changed.notified().await;
+            }
         }
-        let any = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM linked_files WHERE feed = ?)");
-        if any
-            .bind(feed.records.feed.id)
-            .fetch_one(feed.store().reader())
-            .await?
-        {
-            lock(&feed.view).linked_at.get_or_insert_with(Instant::now);
-            let _ = timeout(Duration::from_secs(1), feed.has_linked.notified()).await;
-        } else {
-            lock(&feed.view)
-                .linked_at
-                .take_if(|at| Some(*at) == view.linked_at);
-            feed.request_report();
-            feed.has_linked.notified().await;
+    }
+
+    /// Whether no removal of a twin can still be on its way.
+    fn is_quiet(&self, view: &FileFeedView) -> bool {
+        let has_caught_up = !view.is_catching_up && view.checkpoint.seq() >= view.known_head();
+        has_caught_up
+            && self.inbox.is_empty()
+            && view.linked_at.is_some_and(|at| at.elapsed() > QUIET_DELAY)
+    }
+
+    async fn has_links(&self) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM linked_files WHERE feed = ?)";
+        let query = sqlx::query_scalar(sql).bind(self.state.feed.id);
+        Ok(query.fetch_one(self.state.store.reader()).await?)
+    }
+
+    async fn links_before(&self, time: i64) -> Result<Vec<HardLink>> {
+        let sql =
+            "SELECT path, linked_at FROM linked_files WHERE feed = ? AND linked_at < ? LIMIT 1000";
+        let query = sqlx::query_as::<_, (String, i64)>(sql)
+            .bind(self.state.feed.id)
+            .bind(time);
+        let mut links = Vec::new();
+        for (path, linked_at) in query.fetch_all(self.state.store.reader()).await? {
+            links.push(HardLink {
+                path: RelPath::from_key(&path)?,
+                linked_at,
+                saved: None,
+            });
         }
+        if !links.is_empty() {
+            let records = self
+                .state
+                .records
+                .get(links.iter().map(|link| &link.path))
+                .await?;
+            for link in &mut links {
+                link.saved = records.get(&link.path).and_then(|record| record.saved);
+            }
+        }
+        Ok(links)
+    }
+
+    async fn separate(&self, links: Vec<HardLink>) -> Result<()> {
+        let feed_id = self.state.feed.id;
+        let (batch, outcome) = self
+            .folder
+            .writing(move |root| separate_all(root, feed_id, links))
+            .await;
+        self.state.store.commit(batch).await?;
+        outcome.with_context(|| {
+            cause!(
+                "cannot-copy-in",
+                "cannot copy a file in {path}",
+                path = self.folder.path.display()
+            )
+        })
     }
 }
 
-async fn links_before(feed: &FileFeed, time: i64) -> Result<Vec<HardLink>> {
-    let sql =
-        "SELECT path, linked_at FROM linked_files WHERE feed = ? AND linked_at < ? LIMIT 1000";
-    let query = sqlx::query_as::<_, (String, i64)>(sql)
-        .bind(feed.records.feed.id)
-        .bind(time);
-    let mut links = Vec::new();
-    for (path, linked_at) in query.fetch_all(feed.store().reader()).await? {
-        links.push(HardLink {
-            path: RelPath::from_key(&path)?,
-            linked_at,
-            saved: None,
-        });
-    }
-    if !links.is_empty() {
-        let records = feed
-            .records
-            .get(links.iter().map(|link| &link.path))
-            .await?;
-        for link in &mut links {
-            link.saved = records.get(&link.path).and_then(|record| record.saved);
-        }
-    }
-    Ok(links)
-}
-
-/// One file that cannot be copied keeps no other linked.
-fn separate_all(feed: &FileFeed, links: Vec<HardLink>) -> (Batch, io::Result<()>) {
-    let mut staging = match feed.staging() {
+/// Returns the queries that record the links which were dealt with, and the error of any other.
+/// One file that cannot be copied keeps no other linked. Blocks.
+fn separate_all(root: &FolderRoot, feed_id: i64, links: Vec<HardLink>) -> (Batch, io::Result<()>) {
+    let mut staging = match root.staging() {
         Ok(staging) => staging,
         Err(error) => return (Batch::default(), Err(error)),
     };
@@ -305,10 +319,14 @@ fn separate_all(feed: &FileFeed, links: Vec<HardLink>) -> (Batch, io::Result<()>
     let mut done = Vec::new();
     let mut outcome = Ok(());
     for link in links {
-        match separate(feed, &mut staging, &link) {
+        let hash = link
+            .saved
+            .map(|saved| saved.version.hash)
+            .unwrap_or_default();
+        match hard_links::separate(root, &mut staging, &link.path, hash) {
             Ok(stamp) => {
                 done.push((link.path.key(), link.linked_at));
-                if let Some(query) = stamp.and_then(|stamp| restamp(feed, &link, stamp)) {
+                if let Some(query) = stamp.and_then(|stamp| update_stamp(feed_id, &link, stamp)) {
                     batch.push(query);
                 }
             }
@@ -318,66 +336,25 @@ fn separate_all(feed: &FileFeed, links: Vec<HardLink>) -> (Batch, io::Result<()>
     if let Err(error) = staging.flush_folders() {
         return (Batch::default(), Err(error));
     }
-    let forget = "DELETE FROM linked_files WHERE feed = ?
+    let sql = "DELETE FROM linked_files WHERE feed = ?
         AND (path, linked_at) IN (SELECT value->>0, value->>1 FROM jsonb_each(?))";
-    batch.push(
-        sqlx::query(forget)
-            .bind(feed.records.feed.id)
-            .bind(json_rows(done)),
-    );
+    batch.push(sqlx::query(sql).bind(feed_id).bind(json_rows(done)));
     (batch, outcome)
 }
 
-/// Linking and unlinking change a file's ctime, and each verification would read the file for that.
-fn restamp(feed: &FileFeed, link: &HardLink, now: Stamp) -> Option<Query> {
+/// Records the file's new stamp, unless the file was changed. Linking and unlinking change a file's
+/// ctime, and with the old stamp every verification would read the file.
+fn update_stamp(feed_id: i64, link: &HardLink, stamp: Stamp) -> Option<Query> {
     let before = link.saved?.stamp;
-    let sql = "UPDATE saved_files SET stamp = ? WHERE feed = ? AND path = ? AND stamp = ?";
-    let query = sqlx::query(sql)
-        .bind(now.to_string())
-        .bind(feed.records.feed.id)
-        .bind(link.path.key());
-    (now.unwritten_since(&before) && now.mode == before.mode)
-        .then(|| query.bind(before.to_string()))
-}
-
-/// Makes the link's path the only name of its file. Returns that file's stamp, if it is still there.
-fn separate(feed: &FileFeed, staging: &mut Staging, link: &HardLink) -> io::Result<Option<Stamp>> {
-    let (file, stat) = match staging.tree.open_file(&link.path) {
-        Err(error) if is_absent(&error) => return Ok(None),
-        opened => opened?,
-    };
-    if file.metadata()?.nlink() == 1 {
-        return Ok(Some(stat.stamp));
+    if !stamp.unwritten_since(&before) || stamp.mode != before.mode {
+        return None;
     }
-    let version = stat.version(
-        link.saved
-            .map(|saved| saved.version.hash)
-            .unwrap_or_default(),
-    );
-    staging.discard(COPY)?;
-    let own = staging.file(COPY)?;
-    let copied = copy(&file, &own, version.size).and_then(|()| {
-        note_writer(&own, &link.path, &version.hash, &feed.writer);
-        set_attributes(&own, &version)?;
-        own.sync_all()?;
-        let _alone = staging.lock_names();
-        staging.tree.forget_folders();
-        if staging
-            .tree
-            .stat(&link.path)?
-            .is_some_and(|now| is_same_file(&now, &stat))
-        {
-            return staging.place(COPY, &link.path).map(Some);
-        }
-        match Stat::of(&file)?.stamp.unwritten_since(&stat.stamp) {
-            // The feed has replaced or removed it meanwhile.
-            true => Ok(None),
-            false => Err(io::Error::other(cause!(
-                "being-written-here",
-                "{path} is being written to here",
-                path = link.path
-            ))),
-        }
-    });
-    staging.discard(COPY).and(copied)
+    let sql = "UPDATE saved_files SET stamp = ? WHERE feed = ? AND path = ? AND stamp = ?";
+    Some(
+        sqlx::query(sql)
+            .bind(stamp.to_string())
+            .bind(feed_id)
+            .bind(link.path.key())
+            .bind(before.to_string()),
+    )
 }

@@ -1,39 +1,35 @@
-//! The connections that a subscription's feeds share, so that a thousand sources need only a few.
+//! The connections to a target database. A subscription's feeds share them, so that a thousand
+//! sources need only a few.
 
 use std::{
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore, SemaphorePermit};
-use towpath_config::DatabaseUrl;
+use towpath_config::IntoTables;
 use towpath_node::lock;
-use towpath_sql::{Access, Database};
+use towpath_sql::{Access, Database, Watchdog};
 use towpath_wire::cause;
 
-const SIZE: usize = 4;
-/// A firewall forgets a connection that has been silent for long, and tells neither end.
+const MAX_CONNECTIONS: usize = 4;
+/// A firewall forgets a connection that has been silent for long, and informs neither end.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The connections of one subscription.
 pub(crate) struct ConnectionPool {
-    places: Semaphore,
+    permits: Semaphore,
+    /// Each with the time since which it has been idle.
     idle: Mutex<Vec<(Database, Instant)>>,
-    /// Two feeds must not make one table at once.
-    pub(super) preparing: AsyncMutex<()>,
-}
-
-/// If it is dropped and not released, its connection is closed, and with that any transaction.
-pub(super) struct PooledConnection<'a> {
-    pub(super) db: Database,
-    pool: &'a ConnectionPool,
-    _place: SemaphorePermit<'a>,
+    /// Held while a feed prepares its tables, so that two feeds do not create one table at once.
+    pub(crate) preparing: AsyncMutex<()>,
 }
 
 impl Default for ConnectionPool {
     fn default() -> Self {
         Self {
-            places: Semaphore::new(SIZE),
+            permits: Semaphore::new(MAX_CONNECTIONS),
             idle: Mutex::default(),
             preparing: AsyncMutex::default(),
         }
@@ -41,31 +37,64 @@ impl Default for ConnectionPool {
 }
 
 impl ConnectionPool {
-    pub(super) async fn lease(&self, url: &DatabaseUrl) -> Result<PooledConnection<'_>> {
-        let _place = self.places.acquire().await?;
-        lock(&self.idle).retain(|(db, since)| since.elapsed() < IDLE_TIMEOUT && !db.is_stale());
-        let idle = lock(&self.idle).pop();
-        let db = match idle {
-            Some((db, _)) => db,
+    /// Closes the idle connections. What has broken one connection has probably broken all.
+    pub(crate) fn clear(&self) {
+        lock(&self.idle).clear();
+    }
+
+    fn take_idle(&self) -> Option<Database> {
+        let mut idle = lock(&self.idle);
+        idle.retain(|(db, since)| since.elapsed() < IDLE_TIMEOUT && !db.is_stale());
+        idle.pop().map(|(db, _)| db)
+    }
+}
+
+/// One feed's access to the pool.
+pub(crate) struct TargetConnector {
+    pub(crate) pool: Arc<ConnectionPool>,
+    pub(crate) settings: Arc<IntoTables>,
+    /// Watches the feed's calls, on whichever connection they are made.
+    pub(crate) watchdog: Watchdog,
+}
+
+impl TargetConnector {
+    pub(crate) fn new(pool: Arc<ConnectionPool>, settings: Arc<IntoTables>) -> Self {
+        Self {
+            pool,
+            settings,
+            watchdog: Watchdog::default(),
+        }
+    }
+
+    /// Waits while all the pool's connections are in use.
+    pub(crate) async fn connect(&self) -> Result<PooledConnection<'_>> {
+        let url = &self.settings.database;
+        let _permit = self.pool.permits.acquire().await?;
+        let mut db = match self.pool.take_idle() {
+            Some(db) => db,
             None => Database::open(url.with_password(), Access::Write)
                 .await
                 .with_context(|| cause!("cannot-open", "cannot open {path}", path = url))?,
         };
+        db.watch_with(&self.watchdog);
         Ok(PooledConnection {
             db,
-            pool: self,
-            _place,
+            pool: &self.pool,
+            _permit,
         })
-    }
-
-    /// What has broken one connection has likely broken all.
-    pub(super) fn clear(&self) {
-        lock(&self.idle).clear();
     }
 }
 
+/// If this is dropped without [`Self::release`], the connection is closed. So after an error or a
+/// cancellation, no open transaction goes back into the pool.
+pub(crate) struct PooledConnection<'a> {
+    pub(crate) db: Database,
+    pool: &'a ConnectionPool,
+    _permit: SemaphorePermit<'a>,
+}
+
 impl PooledConnection<'_> {
-    pub(super) fn release(self) {
+    pub(crate) fn release(self) {
         lock(&self.pool.idle).push((self.db, Instant::now()));
     }
 }

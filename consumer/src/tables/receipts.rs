@@ -1,171 +1,104 @@
 //! The receipts of a feed of rows.
 //!
-//! Rows are committed in the target database, and receipts in the node's state. So the receipts of a write are noted as
-//! an intent before the rows are committed, and enter the outbox after that. After a crash, the position in the target
-//! tells whether the rows were committed.
+//! Rows are committed in the target database, and receipts in the node's state, so the two cannot
+//! share a transaction. Instead a write's receipts are stored as an *intent* before the rows are
+//! committed, and enter the outbox after that. After a crash, the offset in the target shows
+//! whether the rows were committed.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use towpath_sql::target::{Applied, Edits, Reached, RowId, Target};
-use towpath_store::Batch;
+use towpath_store::{Batch, Jobs};
 use towpath_wire::{Cause, Epoch, Hash, Mark, Outcome, Receipt, RefusedRow, RowSource, cause};
 
-use super::RowFeed;
+use crate::{feed::session::ProducerSession, state::feed_record::FeedRecord};
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct ReceiptIntent {
-    /// Where the target stands once the rows are committed.
-    mark: Mark,
-    /// What the first load was to read next, before the write.
-    loading: Option<(String, Option<String>)>,
-    /// The write is a page of that load, so it changes `loading`.
-    is_page: bool,
-    /// For the write of a comparison: how many such the target had before.
-    #[serde(default)]
-    compared_writes: Option<u64>,
-    receipts: Vec<Receipt>,
+#[derive(Clone)]
+pub(crate) struct RowReceipts {
+    pub(crate) session: Arc<ProducerSession>,
+    pub(crate) record: FeedRecord,
 }
 
-/// What the receipts need to know of a write before it begins.
-pub(super) struct PlannedWrite {
-    pub(super) mark: Mark,
-    pub(super) source: RowSource,
-    loading: Option<(String, Option<String>)>,
-    compared: Option<ComparisonWrite>,
-}
-
-/// The write of rows that a comparison brings in the stream's place.
-struct ComparisonWrite {
-    table: String,
-    writes_before: u64,
-    /// The fingerprints of those among them that were refused before. Each of those has a receipt of its own.
-    refused_before: HashSet<String>,
-}
-
-impl ComparisonWrite {
-    fn receipt(&self, seq: u64, applied: &Applied) -> Option<Receipt> {
-        let refused = applied
-            .refused
-            .iter()
-            .filter(|one| self.refused_before.contains(&one.row.fingerprint()));
-        let landed = self.refused_before.len().saturating_sub(refused.count());
-        let rows = applied.written.saturating_sub(landed as u64);
-        (rows > 0).then(|| {
-            Receipt::of_rows(
-                seq,
-                &self.table,
-                RowSource::Comparison,
-                Outcome::Saved,
-                rows,
-            )
-        })
+impl RowReceipts {
+    /// Ends the intent that a crash or a failed commit has left.
+    pub(crate) async fn recover(&self, target: &Target) -> Result<()> {
+        self.session.node.store.settled().await?;
+        let intent = self.record.intent::<Option<ReceiptIntent>>().await?;
+        self.end_intent(intent.flatten(), target).await
     }
-}
 
-impl PlannedWrite {
-    pub(super) async fn new(
-        feed: &RowFeed,
+    /// Clears an intent. Its receipts are sent if the target shows that its rows are committed.
+    pub(crate) async fn end_intent(
+        &self,
+        intent: Option<ReceiptIntent>,
         target: &Target,
-        edits: &Edits,
-        reached: &Reached<'_>,
-    ) -> Result<Self> {
-        let (mark, source) = match reached {
-            Reached::Batch(mark, _) => (*mark, RowSource::Batch),
-            Reached::Page(_, Some(_)) => (target.position(), RowSource::Page),
-            Reached::Page(_, None) => (target.position(), RowSource::LastPage),
-            Reached::Compared(_) | Reached::Nothing => (target.position(), RowSource::Reread),
-        };
-        let mut compared = None;
-        if let Reached::Compared(table) = reached {
-            let stored = target
-                .settled_rows(edits)
-                .filter(|(_, is_stored)| *is_stored);
-            let jobs = feed
-                .jobs
-                .with_keys(Vec::from_iter(stored.map(|(row, _)| row.fingerprint())))
-                .await?;
-            compared = Some(ComparisonWrite {
-                table: (*table).to_owned(),
-                writes_before: target.compared_writes(),
-                refused_before: jobs.into_iter().map(|job| job.key).collect(),
-            });
+    ) -> Result<()> {
+        let Some(intent) = intent else { return Ok(()) };
+        let mut batch = Batch::default();
+        if intent.is_committed_in(target) {
+            self.add(&mut batch, &intent.offset, intent.receipts);
         }
-        Ok(Self {
-            mark: mark.clone(),
-            source,
-            loading: target.loading(),
-            compared,
-        })
+        batch.push(self.record.set_intent(&None::<ReceiptIntent>)?);
+        self.session.node.store.commit(batch).await?;
+        Ok(())
     }
 
-    /// The receipts that count the rows. A repair has none: it only puts back what was delivered before.
-    pub(super) fn intent(&self, applied: &Applied) -> Option<ReceiptIntent> {
-        let stored = if applied.written > 0 {
-            Outcome::Saved
-        } else {
-            Outcome::Unchanged
-        };
-        let mut receipts = Vec::new();
-        match (self.source, &self.loading) {
-            (RowSource::Batch, _) => {
-                for ((seq, table), count) in &applied.counts {
-                    let receipt =
-                        |outcome, rows| Receipt::of_rows(*seq, table, self.source, outcome, rows);
-                    receipts.extend(
-                        (count.stored + count.removed > 0).then(|| receipt(stored, count.stored)),
-                    );
-                    receipts.extend(
-                        (count.superseded > 0)
-                            .then(|| receipt(Outcome::Superseded, count.superseded)),
-                    );
-                    let left_out = || Receipt {
-                        left_out: true,
-                        ..receipt(Outcome::Unchanged, count.left_out)
-                    };
-                    receipts.extend((count.left_out > 0).then(left_out));
-                }
-            }
-            (RowSource::Page | RowSource::LastPage, Some((table, _))) => {
-                let rows = applied.counts.values().map(|count| count.stored).sum();
-                receipts.push(Receipt::of_rows(
-                    self.mark.seq,
-                    table,
-                    self.source,
-                    stored,
-                    rows,
-                ));
-            }
-            _ => receipts.extend(
-                self.compared
-                    .as_ref()
-                    .and_then(|one| one.receipt(self.mark.seq, applied)),
-            ),
+    /// Adds receipts of the offset's epoch. They are sent once `batch` is committed.
+    pub(crate) fn add(
+        &self,
+        batch: &mut Batch,
+        offset: &Mark,
+        receipts: impl IntoIterator<Item = Receipt>,
+    ) {
+        let with_epoch = |receipt| (Some(offset.epoch.clone()), receipt);
+        self.session
+            .add_receipts(batch, receipts.into_iter().map(with_epoch).collect());
+    }
+
+    /// The receipt for one refused row.
+    pub(crate) fn for_row(&self, row: &RowId, offset: &Mark, outcome: Outcome) -> Receipt {
+        row_receipt(row, self.record.created_at, offset.seq, outcome)
+    }
+
+    /// Adds the reason for a failure, and the row's `label`, as far as the node may quote rows.
+    pub(crate) fn with_reason(
+        &self,
+        mut receipt: Receipt,
+        label: Option<&str>,
+        reason: &Cause,
+    ) -> Receipt {
+        let node = &self.session.node;
+        if !node.trust.may_quote_rows() {
+            receipt.reason = Some(cause!(
+                "rows-refused",
+                "rows were refused; `towpath status` on {node} says why",
+                node = node.name
+            ));
+            return receipt;
         }
-        let is_page = matches!(self.source, RowSource::Page | RowSource::LastPage);
-        (!receipts.is_empty()).then(|| ReceiptIntent {
-            mark: self.mark.clone(),
-            loading: self.loading.clone(),
-            is_page,
-            compared_writes: self.compared.as_ref().map(|one| one.writes_before),
-            receipts,
-        })
+        if let (Some(row), Some(label)) = (&mut receipt.row, label) {
+            row.label = format!("{label:.300}");
+        }
+        let subject = label.or(receipt.table.as_deref()).unwrap_or_default();
+        receipt.reason = Some(reason.shortened(500).about(subject));
+        receipt
     }
 }
 
-/// The receipt for the job with this payload, if that is a row. `created_at` is the feed's.
+/// The receipt for the job with this payload. `None` if the payload is not a row's key.
 pub(crate) fn receipt_for_job(
     payload: &str,
-    created_at: i64,
+    feed_created_at: i64,
     outcome: Outcome,
 ) -> Option<(Option<Epoch>, Receipt)> {
     let row = serde_json::from_str(payload).ok()?;
-    Some((None, of_row(&row, created_at, 0, outcome)))
+    Some((None, row_receipt(&row, feed_created_at, 0, outcome)))
 }
 
-fn of_row(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Receipt {
-    // A key is often a small number, which could be found from its hash alone.
+fn row_receipt(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Receipt {
+    // The hash is salted. A key is often a small number, which could be guessed from its hash.
     let id = Hash::of(format!("{feed_created_at} {}", row.fingerprint()).as_bytes()).short();
     Receipt {
         row: Some(RefusedRow {
@@ -176,98 +109,164 @@ fn of_row(row: &RowId, feed_created_at: i64, seq: u64, outcome: Outcome) -> Rece
     }
 }
 
-impl RowFeed {
-    /// What has become of a row that was refused before.
-    pub(super) fn row_receipt(&self, row: &RowId, at: &Mark, outcome: Outcome) -> Receipt {
-        of_row(row, self.record.created_at, at.seq, outcome)
-    }
+/// The receipts of one write, with what shows whether it was committed. It is stored as JSON.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReceiptIntent {
+    /// The target's offset once the rows are committed.
+    #[serde(rename = "mark")]
+    offset: Mark,
+    /// The table and the key that the first load was to read next, before the write.
+    loading: Option<(String, Option<String>)>,
+    /// The write is a page of that load, so it changes `loading`.
+    is_page: bool,
+    /// For the write of a comparison: how many such writes the target had before.
+    #[serde(default)]
+    compared_writes: Option<u64>,
+    receipts: Vec<Receipt>,
+}
 
-    /// Adds the cause of a failure, and what a person calls the row, as far as the node may quote rows.
-    pub(super) fn with_cause(
-        &self,
-        mut receipt: Receipt,
-        label: Option<&str>,
-        reason: &Cause,
-    ) -> Receipt {
-        let node = &self.session.common.node;
-        if !node.trust.may_quote_rows() {
-            receipt.reason = Some(cause!(
-                "rows-refused",
-                "rows were refused; `towpath status` on {node} says why",
-                node = node.name
-            ));
-            return receipt;
-        }
-        if let Some((row, label)) = receipt.row.as_mut().zip(label) {
-            row.label = format!("{label:.300}");
-        }
-        Receipt {
-            reason: Some(
-                reason
-                    .shortened(500)
-                    .about(label.or(receipt.table.as_deref()).unwrap_or_default()),
-            ),
-            ..receipt
-        }
+impl ReceiptIntent {
+    fn is_committed_in(&self, target: &Target) -> bool {
+        let load_has_moved = target.loading() != self.loading;
+        *target.position() == self.offset
+            && load_has_moved == self.is_page
+            && self
+                .compared_writes
+                .is_none_or(|before| target.compared_writes() > before)
     }
+}
 
-    pub(super) fn add_receipts(
-        &self,
-        batch: &mut Batch,
-        at: &Mark,
-        receipts: impl IntoIterator<Item = Receipt>,
-    ) {
-        self.session.add_receipts(
-            batch,
-            receipts
-                .into_iter()
-                .map(|one| (Some(at.epoch.clone()), one))
-                .collect(),
-        );
-    }
+/// What the receipts need to know of a write, taken before it begins.
+pub(crate) struct PlannedWrite {
+    pub(crate) offset: Mark,
+    pub(crate) source: RowSource,
+    loading: Option<(String, Option<String>)>,
+    comparison: Option<ComparisonWrite>,
+}
 
-    pub(super) fn intend(&self, batch: &mut Batch, intent: Option<&ReceiptIntent>) -> Result<()> {
-        batch.push(
-            self.record
-                .write("UPDATE feeds SET intent = ?2 WHERE id = ?1", &intent)?,
-        );
-        Ok(())
-    }
+/// A write of rows that a comparison brings in the stream's place.
+struct ComparisonWrite {
+    table: String,
+    writes_before: u64,
+    /// The fingerprints of those of its rows that were refused before. Each has its own receipt.
+    refused_before: HashSet<String>,
+}
 
-    /// Ends an intent. Its receipts are sent if the target shows that its rows are committed.
-    pub(super) async fn conclude(
-        &self,
-        intent: Option<ReceiptIntent>,
+impl PlannedWrite {
+    pub(crate) async fn new(
+        refused_rows: &Jobs<RowId>,
         target: &Target,
-    ) -> Result<()> {
-        let Some(ReceiptIntent {
-            mark,
-            loading,
-            is_page,
-            compared_writes,
-            receipts,
-        }) = intent
-        else {
-            return Ok(());
+        edits: &Edits,
+        reached: &Reached<'_>,
+    ) -> Result<Self> {
+        let (offset, source) = match reached {
+            Reached::Batch(offset, _) => (*offset, RowSource::Batch),
+            Reached::Page(_, Some(_)) => (target.position(), RowSource::Page),
+            Reached::Page(_, None) => (target.position(), RowSource::LastPage),
+            Reached::Compared(_) | Reached::Nothing => (target.position(), RowSource::Reread),
         };
-        let mut batch = Batch::default();
-        let is_committed = *target.position() == mark
-            && (target.loading() != loading) == is_page
-            && compared_writes.is_none_or(|before| target.compared_writes() > before);
-        if is_committed {
-            self.add_receipts(&mut batch, &mark, receipts);
+        let mut comparison = None;
+        if let Reached::Compared(table) = reached {
+            let keys: Vec<_> = target
+                .settled_rows(edits)
+                .filter(|(_, is_stored)| *is_stored)
+                .map(|(row, _)| row.fingerprint())
+                .collect();
+            let jobs = refused_rows.with_keys(keys).await?;
+            comparison = Some(ComparisonWrite {
+                table: (*table).to_owned(),
+                writes_before: target.compared_writes(),
+                refused_before: jobs.into_iter().map(|job| job.key).collect(),
+            });
         }
-        self.intend(&mut batch, None)?;
-        self.session.common.node.store.commit(batch).await.map(drop)
+        Ok(Self {
+            offset: offset.clone(),
+            source,
+            loading: target.loading(),
+            comparison,
+        })
     }
 
-    /// Ends the intent that a crash or a failed commit has left.
-    pub(super) async fn recover_receipts(&self, target: &Target) -> Result<()> {
-        self.session.common.node.store.settled().await?;
-        let intent = self
-            .record
-            .read::<Option<ReceiptIntent>>("SELECT intent FROM feeds WHERE id = ?")
-            .await?;
-        self.conclude(intent.flatten(), target).await
+    /// The receipts that count the written rows. `None` if there are none, as for a repair, which
+    /// only puts back what was delivered before.
+    pub(crate) fn intent(&self, applied: &Applied) -> Option<ReceiptIntent> {
+        let outcome = if applied.written > 0 {
+            Outcome::Saved
+        } else {
+            Outcome::Unchanged
+        };
+        let is_page = matches!(self.source, RowSource::Page | RowSource::LastPage);
+        let receipts = if self.source == RowSource::Batch {
+            batch_receipts(applied, outcome)
+        } else if is_page && let Some((table, _)) = &self.loading {
+            let rows = applied.counts.values().map(|count| count.stored).sum();
+            vec![Receipt::of_rows(
+                self.offset.seq,
+                table,
+                self.source,
+                outcome,
+                rows,
+            )]
+        } else {
+            vec![
+                self.comparison
+                    .as_ref()?
+                    .receipt(self.offset.seq, applied)?,
+            ]
+        };
+        if receipts.is_empty() {
+            return None;
+        }
+        Some(ReceiptIntent {
+            offset: self.offset.clone(),
+            loading: self.loading.clone(),
+            is_page,
+            compared_writes: self.comparison.as_ref().map(|write| write.writes_before),
+            receipts,
+        })
+    }
+}
+
+/// One receipt for each batch, table and outcome. The stored rows get `stored_outcome`.
+fn batch_receipts(applied: &Applied, stored_outcome: Outcome) -> Vec<Receipt> {
+    let mut receipts = Vec::new();
+    for ((seq, table), count) in &applied.counts {
+        let receipt =
+            |outcome, rows| Receipt::of_rows(*seq, table, RowSource::Batch, outcome, rows);
+        if count.stored + count.removed > 0 {
+            receipts.push(receipt(stored_outcome, count.stored));
+        }
+        if count.superseded > 0 {
+            receipts.push(receipt(Outcome::Superseded, count.superseded));
+        }
+        if count.left_out > 0 {
+            receipts.push(Receipt {
+                left_out: true,
+                ..receipt(Outcome::Unchanged, count.left_out)
+            });
+        }
+    }
+    receipts
+}
+
+impl ComparisonWrite {
+    fn receipt(&self, seq: u64, applied: &Applied) -> Option<Receipt> {
+        let refused_again = applied
+            .refused
+            .iter()
+            .filter(|refusal| self.refused_before.contains(&refusal.row.fingerprint()))
+            .count();
+        let with_own_receipt = self.refused_before.len().saturating_sub(refused_again);
+        let rows = applied.written.saturating_sub(with_own_receipt as u64);
+        if rows == 0 {
+            return None;
+        }
+        Some(Receipt::of_rows(
+            seq,
+            &self.table,
+            RowSource::Comparison,
+            Outcome::Saved,
+            rows,
+        ))
     }
 }

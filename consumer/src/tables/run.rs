@@ -1,4 +1,4 @@
-//! A feed's task: it keeps the writer going, and opens it anew after any failure.
+//! The run loop of a feed of rows: keeps the writer going, and opens a new one after any failure.
 
 use std::{
     convert::Infallible,
@@ -7,138 +7,155 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tokio::time::{Instant, sleep, sleep_until};
-use towpath_node::{AskError, lock};
+use tokio::{
+    sync::{MappedMutexGuard, MutexGuard},
+    time::{Instant, sleep, sleep_until},
+};
+use towpath_node::AskError;
 use towpath_sql::{Denied, Stalled, target::Altered};
 use towpath_wire::{Cause, Refusal, cause, jitter};
 
-use super::{RowFeed, park, writer::RowWriter};
+use super::{
+    feed::{RowCheckpoint, RowFeed},
+    retry::retry,
+    writer::{RowWriter, RowWriterParts},
+};
 
 /// An idle feed makes sure this often that it has missed nothing.
-const LOOK_EVERY: Duration = Duration::from_secs(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(20);
+/// Each failure in a row makes the pause before the next try longer by this much.
+const BACKOFF_STEP: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(feed: Arc<RowFeed>) -> Result<()> {
+pub(crate) async fn run(feed: Arc<RowFeed>) -> Result<()> {
+    let view = &feed.parts.view;
     let mut failures = 0;
     loop {
-        if lock(&feed.view).is_retired {
-            feed.save_retired(true).await?;
-            while lock(&feed.view).is_retired {
-                feed.wake.notified().await;
-            }
-            feed.save_retired(false).await?;
-        }
-        let ended = tokio::select! {
+        wait_while_retired(&feed.parts).await?;
+        let failure = tokio::select! {
             Err(error) = work(&feed, &mut failures) => Some(error),
-            () = feed.retiring.notified() => None,
+            () = view.retiring.notified() => None,
         };
         *feed.writer.lock().await = None;
-        lock(&feed.inbox).set_open(false);
-        lock(&feed.view).is_open = false;
-        if let Some(error) = ended {
-            feed.fail(&error, failures);
-            sleep(jitter(
-                LONGEST_PAUSE.min(Duration::from_millis(200) * failures),
-            ))
-            .await;
+        view.inbox().set_open(false);
+        view.lock().is_open = false;
+        if let Some(error) = failure {
+            report_failure(&feed.parts, &error, failures);
+            sleep(jitter(MAX_BACKOFF.min(BACKOFF_STEP * failures))).await;
             failures += 1;
         }
     }
 }
 
-async fn work(feed: &Arc<RowFeed>, failures: &mut u32) -> Result<Infallible> {
-    let writer = RowWriter::open(feed).await?;
+async fn wait_while_retired(parts: &RowWriterParts) -> Result<()> {
+    let RowWriterParts { view, record, .. } = parts;
+    if !view.lock().is_retired {
+        return Ok(());
+    }
+    record
+        .save_checkpoint(&RowCheckpoint { retired: true })
+        .await?;
+    while view.lock().is_retired {
+        view.work_available.notified().await;
+    }
+    record
+        .save_checkpoint(&RowCheckpoint { retired: false })
+        .await
+}
+
+/// Opens a writer and runs it until it fails. Resets `failures` whenever it gets somewhere.
+async fn work(feed: &RowFeed, failures: &mut u32) -> Result<Infallible> {
+    let RowWriterParts {
+        view,
+        session,
+        refused,
+        ..
+    } = &*feed.parts;
+    let writer = RowWriter::open(feed.parts.clone()).await?;
     *feed.writer.lock().await = Some(writer);
-    let (mut scheduler, mut look_at) = (park::scheduler(feed), Instant::now() + LOOK_EVERY);
+    let mut retries = refused.scheduler();
+    let mut idle_check_at = Instant::now() + IDLE_CHECK_INTERVAL;
     loop {
-        let before = feed.commits.load(Relaxed);
-        let (is_busy, review_at) = {
-            let mut writer = feed.writer.lock().await;
-            let writer = writer
-                .as_mut()
-                .with_context(|| cause!("writer-closed", "it is closed"))?;
-            (writer.step().await?, writer.review_at())
-        };
-        if !is_busy || feed.commits.load(Relaxed) != before {
+        let commits_before = view.commits.load(Relaxed);
+        let mut writer = lock_writer(feed).await?;
+        let is_busy = writer.step().await?;
+        let review_at = writer.review_at();
+        drop(writer);
+        if !is_busy || view.commits.load(Relaxed) != commits_before {
             *failures = 0;
-            if lock(&feed.view).halted.take().is_some() {
-                tracing::info!("{} goes on", feed.name());
+            if view.lock().halted.take().is_some() {
+                tracing::info!("{} goes on", session.feed_name);
             }
         }
-        // A refused row may be waiting for one that is yet to come.
-        if is_busy && (lock(&feed.view).is_loading() || feed.is_behind()) {
+        // Retries wait until the feed has caught up. A refused row may need one that is yet to
+        // come.
+        if is_busy && (view.lock().is_loading() || view.is_behind()) {
             continue;
         }
-        scheduler.start_due().await?;
+        retries.start_due().await?;
         let due = tokio::select! {
             biased;
-            due = scheduler.finished() => due,
+            due = retries.finished() => due,
             () = std::future::ready(()), if is_busy => continue,
-            () = feed.wake.notified() => continue,
-            () = sleep_until(look_at.min(review_at)) => Vec::new(),
+            () = view.work_available.notified() => continue,
+            () = sleep_until(idle_check_at.min(review_at)) => Vec::new(),
         };
-        let mut writer = feed.writer.lock().await;
-        let writer = writer
-            .as_mut()
-            .with_context(|| cause!("writer-closed", "it is closed"))?;
+        let mut writer = lock_writer(feed).await?;
         if !due.is_empty() {
-            writer
-                .retry(due.into_iter().map(|(job, _)| job).collect())
-                .await?;
-        } else if look_at <= Instant::now() {
-            writer.check_position().await?;
-            lock(&feed.view).must_ask |= feed
-                .session
+            let jobs = due.into_iter().map(|(job, _)| job).collect();
+            retry(&mut writer, refused, jobs).await?;
+        } else if idle_check_at <= Instant::now() {
+            writer.check_offset().await?;
+            let is_silent = session
                 .last_message_at()
-                .is_none_or(|at| at.elapsed() > LOOK_EVERY);
-            look_at = Instant::now() + LOOK_EVERY;
+                .is_none_or(|at| at.elapsed() > IDLE_CHECK_INTERVAL);
+            view.lock().must_query |= is_silent;
+            idle_check_at = Instant::now() + IDLE_CHECK_INTERVAL;
         }
     }
 }
 
-impl RowFeed {
-    /// `failures` counts those since it last got anywhere. The first may only be an old connection.
-    fn fail(&self, error: &anyhow::Error, failures: u32) {
-        let why = if error.is::<Denied>() {
-            cause!(
-                "advice-grant",
-                "{why}; `towpath check` gives the GRANT",
-                why = error
-            )
-        } else {
-            Cause::of(error)
-        };
-        match error.downcast_ref() {
-            Some(AskError::Refused(_, Refusal { gone: true, .. }))
-                if self.session.common.settings.from.exact().is_none() =>
-            {
-                lock(&self.view).is_retired = true;
-            }
-            Some(_) => self.session.note_unanswered(Cause::shown(error)),
-            None if (failures == 0 && !error.is::<Stalled>())
-                || (failures < 3 && error.is::<Altered>()) =>
-            {
-                self.pool.clear();
-                tracing::info!("{}: {why}", self.name());
-            }
-            None => {
-                self.pool.clear();
-                if lock(&self.view).halted.replace(why.clone()).as_ref() != Some(&why) {
-                    tracing::error!("{} is halted: {why}", self.name());
-                }
-            }
-        }
-    }
+async fn lock_writer(feed: &RowFeed) -> Result<MappedMutexGuard<'_, RowWriter>> {
+    let slot = feed.writer.lock().await;
+    MutexGuard::try_map(slot, Option::as_mut)
+        .ok()
+        .with_context(|| cause!("writer-closed", "it is closed"))
+}
 
-    async fn save_retired(&self, retired: bool) -> Result<()> {
-        self.session
-            .common
-            .node
-            .store
-            .commit([self
-                .record
-                .set_checkpoint(&super::RowCheckpoint { retired })?])
-            .await
-            .map(drop)
+/// Shows a failure in the log and the status. `failures` counts the ones before it in a row.
+fn report_failure(parts: &RowWriterParts, error: &anyhow::Error, failures: u32) {
+    let RowWriterParts {
+        view,
+        session,
+        connector,
+        ..
+    } = parts;
+    match error.downcast_ref() {
+        Some(AskError::Refused(_, Refusal { gone: true, .. })) if session.is_wildcard_match() => {
+            view.lock().is_retired = true;
+            return;
+        }
+        Some(_) => return session.note_unanswered(Cause::shown(error)),
+        None => connector.pool.clear(),
+    }
+    let why = if error.is::<Denied>() {
+        cause!(
+            "advice-grant",
+            "{why}; `towpath check` gives the GRANT",
+            why = error
+        )
+    } else {
+        Cause::of(error)
+    };
+    // A first failure may only be an old connection, and an altered table only needs a new writer.
+    let is_probably_temporary =
+        (failures == 0 && !error.is::<Stalled>()) || (failures < 3 && error.is::<Altered>());
+    if is_probably_temporary {
+        tracing::info!("{}: {why}", session.feed_name);
+        return;
+    }
+    let previous = view.lock().halted.replace(why.clone());
+    if previous.as_ref() != Some(&why) {
+        tracing::error!("{} is halted: {why}", session.feed_name);
     }
 }

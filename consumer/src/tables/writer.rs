@@ -1,7 +1,9 @@
-//! Brings a feed's tables forward: by the stream, by pages of a first load, and by rows that are read again.
+//! Brings a feed's tables up to date: by the stream of batches, by the pages of a first load, and
+//! by rows that are read again.
 //!
-//! What the source has read at a mark is written only while the feed stands at exactly that mark.
-//! So nothing older can overwrite something newer. A round of the source is written whole, so no transaction shows in part.
+//! What the source has read at an offset is written only while the target is at exactly that
+//! offset. So nothing older can overwrite something newer. A *round* is the batches from one
+//! snapshot of the source. It is written in one transaction, so no transaction shows in part.
 
 use std::{
     collections::HashSet,
@@ -20,412 +22,483 @@ use towpath_sql::{
     source::MOST_KEYS,
     target::{ASKED_FOR, Altered, Applied, Edits, Order, Reached, RowId, Spill, Target, Touched},
 };
+use towpath_store::Batch;
 use towpath_wire::{Extract, Mark, Overdue, RowSource, Want, cause};
 
-use super::{RowFeed, inbox::BatchRun, receipts::PlannedWrite};
+use super::{
+    inbox::BatchRun,
+    pool::TargetConnector,
+    query::RowQueries,
+    receipts::{PlannedWrite, RowReceipts},
+    refused::RefusedRows,
+    view::SharedRowView,
+};
+use crate::{
+    feed::session::ProducerSession,
+    state::feed_record::{FeedRecord, active_feeds},
+};
 
-/// The most bytes of keys in one request.
-const KEYS: usize = 512 << 10;
-/// Rows that are read again to be written together take at most about so much memory.
-const GATHERED: usize = 64 << 20;
-/// A mirror's first load follows the stream for at most so many bytes before a page. A stream that needs more may never end.
-const STREAM_FOR_A_PAGE: usize = 4 << 20;
-/// How often it makes sure that the database still has its tables as they were, unless the reviews of all the subscription's
-/// feeds would then take over a twentieth of the time.
-const REVIEW_EVERY: Duration = Duration::from_secs(20);
+/// The most bytes of keys in one query.
+const MAX_KEY_BYTES: usize = 512 << 10;
+/// Rows that are read again, to be written together, take at most about this much memory.
+const MAX_GATHERED_BYTES: usize = 64 << 20;
+/// Before each page, a mirror's first load follows the stream for at most this many bytes. A stream
+/// that needs more may never let the load end.
+const MAX_STREAM_BYTES_PER_PAGE: usize = 4 << 20;
+/// How often the writer makes sure that the database still has its tables as they were.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(20);
 /// The same while rows are refused, since somebody is likely to alter a table then.
-const REVIEW_WHILE_REFUSING: Duration = Duration::from_secs(3);
+const REVIEW_INTERVAL_WHILE_REFUSED: Duration = Duration::from_secs(3);
+/// The reviews of all a subscription's feeds together take at most about a twentieth of the time.
+const REVIEW_IDLE_FACTOR: u32 = 20;
 
-type Answering = AbortOnDropHandle<Result<(Extract, Bytes)>>;
+/// A feed's writer, which the run loop and verifications take turns to use. It is `None` while the
+/// tables are not ready.
+pub(crate) type RowWriterSlot = tokio::sync::Mutex<Option<RowWriter>>;
 
-pub(super) struct RowWriter {
-    pub(super) feed: Arc<RowFeed>,
-    pub(super) target: Target,
-    /// The page that has been asked for while the one before is written.
-    ahead: Option<(Want, Answering)>,
-    pub(super) touched: Weak<Mutex<Touched>>,
-    /// Rows that were read again, while more are. The stream keeps them up to date.
+/// What a writer works with. These outlive it, and serve its successor.
+pub(crate) struct RowWriterParts {
+    pub(crate) session: Arc<ProducerSession>,
+    pub(crate) record: FeedRecord,
+    pub(crate) view: Arc<SharedRowView>,
+    pub(crate) queries: RowQueries,
+    pub(crate) connector: Arc<TargetConnector>,
+    pub(crate) receipts: RowReceipts,
+    pub(crate) refused: Arc<RefusedRows>,
+}
+
+pub(crate) struct RowWriter {
+    parts: Arc<RowWriterParts>,
+    pub(crate) target: Target,
+    /// The next page of the first load, which is requested while the one before it is written.
+    prefetched: Option<PrefetchedPage>,
+    /// While a comparison runs: where it collects the rows that the stream changes.
+    pub(crate) touched: Weak<Mutex<Touched>>,
+    /// During [`Self::gather`]: the rows so far, which the stream keeps up to date.
     gathered: Option<Edits>,
-    /// Its first load has left the stream behind, and does so from now on.
+    /// The first load has skipped part of the stream, and does so from now on.
     has_skipped: bool,
-    /// Some table was complete when it was opened. That is in use, so the stream is left behind only when it is overdue.
+    /// Some table was complete when the writer was opened, and so may have readers. The stream is
+    /// then skipped only when it is overdue.
     is_in_use: bool,
-    /// The tables have changed, so it must be opened anew.
-    pub(super) is_outdated: bool,
-    /// When the database was last reviewed, and how long that took.
-    reviewed: (Instant, Duration),
-    /// How many feeds the subscription had when it was opened.
-    feeds: u32,
+    /// The tables have changed, so a new writer must be opened.
+    pub(crate) is_outdated: bool,
+    reviewed_at: Instant,
+    review_duration: Duration,
+    /// How many feeds the subscription had when the writer was opened.
+    feed_count: u32,
+}
+
+struct PrefetchedPage {
+    query: Want,
+    answer: AbortOnDropHandle<Result<(Extract, Bytes)>>,
 }
 
 impl RowWriter {
-    pub(super) async fn open(feed: &Arc<RowFeed>) -> Result<Self> {
-        let (Extract { mark, .. }, tables) = feed.query_until_answered(Want::Tables).await?;
-        let (common, subscription) = (&feed.session.common, feed.session.common.settings.id());
-        let running = crate::feed::active_feeds(&common.node.store).await?;
+    /// Learns the source's tables, prepares the target's, and recovers the last write's receipts.
+    pub(crate) async fn open(parts: Arc<RowWriterParts>) -> Result<Self> {
+        let RowWriterParts {
+            session, connector, ..
+        } = &*parts;
+        let (description, tables) = parts.queries.query_until_answered(Want::Tables).await?;
+        let subscription = session.subscription.id();
+        let running = active_feeds(&session.node.store).await?;
         let order = Order {
-            node: &common.node.name,
+            node: &session.node.name,
             subscription: &subscription,
-            share: &feed.session.share,
-            into: &feed.into,
-            is_mirror: common.settings.mode == Mode::Mirror,
-            born: feed.record.created_at,
+            share: &session.share,
+            into: &connector.settings,
+            is_mirror: session.subscription.mode == Mode::Mirror,
+            born: parts.record.created_at,
             running: &running,
-            folder: &common.node.state_dir,
+            folder: &session.node.state_dir,
         };
-        let (_alone, mut lease) = (feed.pool.preparing.lock().await, feed.lease().await?);
-        let target = Target::open(&mut lease.db, order, &tables, &mark).await?;
-        lease.release();
-        feed.recover_receipts(&target).await?;
-        lock(&feed.view).must_ask = true;
+        let _preparing = connector.pool.preparing.lock().await;
+        let mut connection = connector.connect().await?;
+        let target = Target::open(&mut connection.db, order, &tables, &description.mark).await?;
+        connection.release();
+        parts.receipts.recover(&target).await?;
+        parts.view.lock().must_query = true;
+        let feed_count = running
+            .iter()
+            .filter(|(owner, _)| *owner == subscription)
+            .count();
         Ok(Self {
-            feed: feed.clone(),
+            parts: parts.clone(),
             is_in_use: target.has_loaded_table(),
             target,
-            ahead: None,
+            prefetched: None,
             touched: Weak::new(),
             gathered: None,
             has_skipped: false,
             is_outdated: false,
-            reviewed: (Instant::now(), Duration::ZERO),
-            feeds: running
-                .iter()
-                .filter(|(whose, _)| *whose == subscription)
-                .count()
-                .max(1) as u32,
+            reviewed_at: Instant::now(),
+            review_duration: Duration::ZERO,
+            feed_count: feed_count.max(1) as u32,
         })
     }
 
-    pub(super) fn review_at(&self) -> Instant {
-        let (at, took) = self.reviewed;
-        let is_refusing = lock(&self.feed.view).has_refused;
-        at + (took * 20 * self.feeds).max(if is_refusing {
-            REVIEW_WHILE_REFUSING
+    /// Does the next piece of work. Returns whether there was any.
+    pub(crate) async fn step(&mut self) -> Result<bool> {
+        ensure!(!self.is_outdated, Altered::share());
+        if self.review_at() <= Instant::now() {
+            self.review_target().await?;
+        }
+        let loading = self.target.loading();
+        self.update_view();
+        self.parts.view.inbox().set_open(loading.is_none());
+        if let Some((table, from)) = loading {
+            self.load_page(table, from).await?;
+        } else if self.target.is_unrolled() {
+            let mut connection = self.parts.connector.connect().await?;
+            self.target.roll_up(&mut connection.db).await?;
+            connection.release();
+        } else if self.parts.view.is_behind() {
+            self.advance(None, usize::MAX).await?;
         } else {
-            REVIEW_EVERY
-        })
+            return Ok(false);
+        }
+        self.update_view();
+        Ok(true)
     }
 
-    /// Fails if the database has gone back to an earlier position, or its tables were altered.
-    pub(super) async fn review_target(&mut self) -> Result<()> {
-        self.check_position().await?;
-        let mut lease = self.feed.lease().await?;
+    pub(crate) fn update_view(&self) {
+        self.parts.view.update_from(&self.target);
+    }
+
+    /// Whether this is the writer that the comparison with these `touched` rows began with.
+    pub(crate) fn reports_to(&self, touched: &Arc<Mutex<Touched>>) -> bool {
+        self.touched.ptr_eq(&Arc::downgrade(touched))
+    }
+
+    /// Makes the run loop open a new writer, whichever task has found that this one is outdated.
+    pub(crate) fn mark_outdated(&mut self) {
+        self.is_outdated = true;
+        self.parts.view.work_available.notify_one();
+    }
+
+    /// When [`Self::review_target`] is next due.
+    pub(crate) fn review_at(&self) -> Instant {
+        let interval = if self.parts.view.lock().has_refused {
+            REVIEW_INTERVAL_WHILE_REFUSED
+        } else {
+            REVIEW_INTERVAL
+        };
+        let cooldown = self.review_duration * REVIEW_IDLE_FACTOR * self.feed_count;
+        self.reviewed_at + interval.max(cooldown)
+    }
+
+    /// Fails if the database has gone back to an earlier offset, or if its tables were altered.
+    pub(crate) async fn review_target(&mut self) -> Result<()> {
+        self.check_offset().await?;
+        let mut connection = self.parts.connector.connect().await?;
         let began = Instant::now();
-        self.target.review(&mut lease.db).await?;
-        lease.release();
-        self.reviewed = (Instant::now(), began.elapsed());
+        self.target.review(&mut connection.db).await?;
+        connection.release();
+        self.reviewed_at = Instant::now();
+        self.review_duration = began.elapsed();
         Ok(())
     }
 
-    /// Fails if the database has gone back to an earlier position.
-    pub(super) async fn check_position(&self) -> Result<()> {
-        let mut lease = self.feed.lease().await?;
-        self.target.check_position(&mut lease.db).await?;
-        lease.release();
+    /// Fails if the database has gone back to an earlier offset, as it does when it is restored.
+    pub(crate) async fn check_offset(&self) -> Result<()> {
+        let mut connection = self.parts.connector.connect().await?;
+        self.target.check_position(&mut connection.db).await?;
+        connection.release();
         Ok(())
     }
 
     /// Fails if the share has other tables or columns now.
-    pub(super) async fn review_source(&mut self) -> Result<()> {
-        let (_, tables) = self.feed.query_until_answered(Want::Tables).await?;
+    pub(crate) async fn review_source(&mut self) -> Result<()> {
+        let (_, tables) = self
+            .parts
+            .queries
+            .query_until_answered(Want::Tables)
+            .await?;
         if !self.target.is_ready_for(&tables)? {
-            self.outdate();
+            self.mark_outdated();
             bail!(Altered::share());
         }
         Ok(())
     }
 
-    /// Has the feed's task open another, whichever task has found that this one is no good.
-    pub(super) fn outdate(&mut self) {
-        self.is_outdated = true;
-        self.feed.wake.notify_one();
-    }
-
-    /// Does the next thing. Returns whether there was one.
-    pub(super) async fn step(&mut self) -> Result<bool> {
-        ensure!(!self.is_outdated, Altered::share());
-        if self.review_at() <= Instant::now() {
-            self.review_target().await?;
-        }
-        let (feed, loading) = (self.feed.clone(), self.target.loading());
-        feed.show(&self.target);
-        lock(&feed.inbox).set_open(loading.is_none());
-        match loading {
-            Some((table, from)) => self.load(table, from).await?,
-            None if self.target.is_unrolled() => {
-                let mut lease = feed.lease().await?;
-                self.target.roll_up(&mut lease.db).await?;
-                lease.release();
-            }
-            None if feed.is_behind() => _ = self.advance(None, usize::MAX).await?,
-            None => return Ok(false),
-        }
-        feed.show(&self.target);
-        Ok(true)
-    }
-
-    /// Writes some of the rounds that follow the position. It gives up a round that has not ended after `budget` bytes.
-    /// Returns how many it has read.
+    /// Writes some of the rounds that follow the offset, and returns how many bytes it has read. It
+    /// abandons a round that has not ended after `budget` bytes.
     async fn advance(&mut self, upto: Option<u64>, budget: usize) -> Result<usize> {
+        // The earlier parts of a large round wait on disk until its last part has come.
         let mut spill = Spill::default();
         let mut after = self.target.position().clone();
         let mut bytes = 0;
-        while bytes <= budget
-            && let Some(BatchRun {
-                batches,
-                offset: mark,
-                is_partial,
-                acks,
-            }) = self.next_run(&after, !spill.is_empty(), upto).await?
-        {
-            let mut edits = Edits::default();
-            for (seq, tables) in &batches {
-                self.target.read(&mut edits, tables, *seq)?;
-                bytes += tables.len();
-            }
-            if let Some(touched) = self.touched.upgrade() {
-                self.target.note_touched(&edits, &mut lock(&touched));
-            }
-            self.gathered
-                .iter_mut()
-                .for_each(|gathered| gathered.update(&edits));
-            if is_partial {
-                self.target.spill(&mut spill, &batches, &edits)?;
+        while bytes <= budget {
+            let Some(run) = self.next_run(&after, !spill.is_empty(), upto).await? else {
+                break;
+            };
+            let edits = self.decode(&run.batches)?;
+            bytes += run
+                .batches
+                .iter()
+                .map(|(_, tables)| tables.len())
+                .sum::<usize>();
+            if run.is_partial {
+                self.target.spill(&mut spill, &run.batches, &edits)?;
                 crash::point("rows-spilled");
             } else {
-                drop(batches);
-                self.write(&edits, Reached::Batch(&mark, &spill)).await?;
+                drop(run.batches);
+                self.write(&edits, Reached::Batch(&run.offset, &spill))
+                    .await?;
                 crash::point("rows-committed");
             }
-            // The journal keeps a part until the position has passed it.
-            acks.into_iter().for_each(|ack| ack.done());
-            if !is_partial {
+            // A spilled part is acknowledged too. The journal keeps it until the offset has passed
+            // it.
+            for ack in run.acks {
+                ack.done();
+            }
+            if !run.is_partial {
                 break;
             }
-            after = mark;
+            after = run.offset;
         }
         Ok(bytes)
     }
 
-    /// The batches that follow a mark, from the inbox or else from the producer. `is_within` says whether the mark lies within
-    /// a round. `None` if there are none, or the journal does not go on from there.
+    /// Decodes batches of the stream, and shows their rows to a running comparison or gathering.
+    fn decode(&mut self, batches: &[(u64, Bytes)]) -> Result<Edits> {
+        let mut edits = Edits::default();
+        for (seq, tables) in batches {
+            self.target.read(&mut edits, tables, *seq)?;
+        }
+        if let Some(touched) = self.touched.upgrade() {
+            self.target.note_touched(&edits, &mut lock(&touched));
+        }
+        if let Some(gathered) = &mut self.gathered {
+            gathered.update(&edits);
+        }
+        Ok(edits)
+    }
+
+    /// The batches that follow an offset, from the inbox or else from the producer. `None` if there
+    /// are none, or if the journal does not go on from there.
     async fn next_run(
         &mut self,
         after: &Mark,
-        is_within: bool,
+        is_mid_round: bool,
         upto: Option<u64>,
     ) -> Result<Option<BatchRun>> {
-        let feed = self.feed.clone();
-        let waiting = lock(&feed.inbox).take(after, is_within, upto.unwrap_or(u64::MAX));
-        if waiting.is_some() || (upto.is_none() && !is_within && !feed.is_behind()) {
+        let view = &self.parts.view;
+        let waiting = view
+            .inbox()
+            .take(after, is_mid_round, upto.unwrap_or(u64::MAX));
+        if waiting.is_some() {
             return Ok(waiting);
         }
+        if upto.is_none() && !is_mid_round && !view.is_behind() {
+            return Ok(None);
+        }
+        self.query_changes(after, upto).await
+    }
+
+    async fn query_changes(&mut self, after: &Mark, upto: Option<u64>) -> Result<Option<BatchRun>> {
+        let RowWriterParts { view, queries, .. } = &*self.parts;
         {
-            let mut view = lock(&feed.view);
-            (view.must_ask, view.is_asking) = (false, true);
+            let mut view = view.lock();
+            view.must_query = false;
+            view.is_querying = true;
         }
-        let gap = lock(&feed.inbox).gap_ends();
-        let upto = upto.into_iter().chain(gap).min();
-        let (extract, tables) = feed
-            .query_until_answered(Want::Changes {
-                after: after.clone(),
-                upto,
-            })
-            .await?;
-        let batches = extract.batches(tables);
-        let Extract {
-            mark,
-            reset,
-            partial,
-            ..
-        } = extract;
-        if gap.is_some() && mark == *after {
-            // What waits is from a journal that is no more.
-            lock(&feed.inbox).set_open(false);
+        let gap_end = view.inbox().gap_end();
+        let query = Want::Changes {
+            after: after.clone(),
+            upto: upto.into_iter().chain(gap_end).min(),
+        };
+        let (result, tables) = queries.query_until_answered(query).await?;
+        let batches = result.batches(tables);
+        let has_nothing_new = result.mark == *after;
+        if gap_end.is_some() && has_nothing_new {
+            // The waiting notices are from a journal that no longer exists.
+            view.inbox().set_open(false);
         }
-        if reset {
-            tracing::warn!(
-                "{}: the producer's journal does not go on from its position, so its tables are compared",
-                feed.name()
-            );
-            let mut lease = feed.lease().await?;
-            self.target.reset(&mut lease.db, &mark).await?;
-            lease.release();
-            // What was skipped may have changed the gathered rows, or told of new tables or columns.
-            self.gathered = None;
-            self.review_source().await?;
+        if result.reset {
+            self.reset_to(&result.mark).await?;
+            return Ok(None);
         }
-        if reset || mark == *after {
+        if has_nothing_new {
             return Ok(None);
         }
         ensure!(
-            mark.seq > after.seq,
-            cause!(
-                "impossible-position",
-                "{node} answers with a position that cannot be",
-                node = feed.session.share.source
-            )
+            result.mark.seq > after.seq,
+            self.parts.session.impossible_offset()
         );
         Ok(Some(BatchRun {
             batches,
-            offset: mark,
-            is_partial: partial,
+            offset: result.mark,
+            is_partial: result.partial,
             acks: Vec::new(),
         }))
     }
 
-    /// Follows the stream to a mark, or leaves it behind once that has taken `budget` bytes. Returns false if that mark is not
-    /// on its way.
-    async fn reach(&mut self, mark: &Mark, budget: usize) -> Result<bool> {
+    /// Jumps to an offset that no batches lead to. That leaves all tables unconfirmed.
+    async fn reset_to(&mut self, offset: &Mark) -> Result<()> {
+        tracing::warn!(
+            "{}: the producer's journal does not go on from its position, so its tables are compared",
+            self.parts.session.feed_name
+        );
+        let mut connection = self.parts.connector.connect().await?;
+        self.target.reset(&mut connection.db, offset).await?;
+        connection.release();
+        // What was skipped may have changed the gathered rows, or brought new tables or columns.
+        self.gathered = None;
+        self.review_source().await
+    }
+
+    /// Follows the stream to `offset`, and skips the rest of the way once that has taken `budget`
+    /// bytes. Returns false if the stream does not lead there.
+    async fn reach(&mut self, offset: &Mark, budget: usize) -> Result<bool> {
         let mut spent = 0usize;
-        while self.target.position() != mark {
+        while self.target.position() != offset {
             let before = self.target.position().clone();
-            if spent >= budget && before.seq < mark.seq {
-                self.skip_to(mark).await?;
+            if spent >= budget && before.seq < offset.seq {
+                self.skip_to(offset).await?;
                 break;
             }
             spent += self
-                .advance(Some(mark.seq), budget.saturating_sub(spent))
+                .advance(Some(offset.seq), budget.saturating_sub(spent))
                 .await?;
-            if before.seq >= mark.seq || (*self.target.position() == before && spent < budget) {
+            let is_stuck = *self.target.position() == before && spent < budget;
+            if before.seq >= offset.seq || is_stuck {
                 break;
             }
         }
-        Ok(self.target.position() == mark)
+        Ok(self.target.position() == offset)
     }
 
-    async fn skip_to(&mut self, mark: &Mark) -> Result<()> {
-        let feed = self.feed.clone();
-        if !std::mem::replace(&mut self.has_skipped, true) {
+    async fn skip_to(&mut self, offset: &Mark) -> Result<()> {
+        if !self.has_skipped {
+            self.has_skipped = true;
             tracing::info!(
                 "{}: the source changes faster than its first load goes on, so a comparison will follow that",
-                feed.name()
+                self.parts.session.feed_name
             );
         }
-        let mut lease = feed.lease().await?;
-        self.target.skip_to(&mut lease.db, mark).await?;
-        lease.release();
+        let mut connection = self.parts.connector.connect().await?;
+        self.target.skip_to(&mut connection.db, offset).await?;
+        connection.release();
         Ok(())
     }
 
-    async fn load(&mut self, table: String, from: Option<String>) -> Result<()> {
-        let page = |from| Want::Page {
+    /// Writes the next page of the first load, if the stream leads to the offset of that page.
+    async fn load_page(&mut self, table: String, from: Option<String>) -> Result<()> {
+        let page_from = |from| Want::Page {
             table: table.clone(),
             from,
         };
-        let (extract, tables) = match self
-            .ahead
-            .take()
-            .filter(|(want, _)| *want == page(from.clone()))
-        {
-            Some((_, answer)) => answer.await??,
-            None => self.feed.query_until_answered(page(from.clone())).await?,
+        let query = page_from(from.clone());
+        let (page, tables) = match self.prefetched.take().filter(|page| page.query == query) {
+            Some(prefetched) => prefetched.answer.await??,
+            None => self.parts.queries.query_until_answered(query).await?,
         };
-        self.ahead = extract.next.clone().map(|next| {
-            let (feed, want) = (self.feed.clone(), page(Some(next)));
-            (
-                want.clone(),
-                AbortOnDropHandle::new(tokio::spawn(async move {
-                    feed.query_until_answered(want).await
-                })),
-            )
-        });
-        let budget = match self.feed.session.common.settings.mode {
-            Mode::Mirror if self.has_skipped => 0,
-            Mode::Mirror if self.is_in_use && lock(&self.feed.view).lag() < Overdue::LONG => {
-                usize::MAX
-            }
-            Mode::Mirror => STREAM_FOR_A_PAGE,
-            // No comparison could bring the rows that have come and gone.
-            _ => usize::MAX,
-        };
-        if self.reach(&extract.mark, budget).await?
-            && self.target.loading() == Some((table.clone(), from))
-        {
+        self.prefetched = page
+            .next
+            .clone()
+            .map(|next| self.prefetch(page_from(Some(next))));
+        let is_at_page = self.reach(&page.mark, self.stream_budget()).await?;
+        if is_at_page && self.target.loading() == Some((table.clone(), from)) {
             let mut edits = Edits::default();
             self.target.read(&mut edits, &tables, ASKED_FOR)?;
             drop(tables);
-            self.write(&edits, Reached::Page(&table, extract.next))
-                .await?;
+            self.write(&edits, Reached::Page(&table, page.next)).await?;
             crash::point("page-committed");
         }
         Ok(())
     }
 
-    /// What the source has for some of these keys, which are taken off the list. The feed then stands where they were read.
-    pub(super) async fn reread(&mut self, table: &str, keys: &mut Vec<Cell>) -> Result<Edits> {
-        let sizes = keys.iter().scan(0, |total, key| {
-            *total += key.to_string().len();
-            Some(*total)
-        });
-        let count = sizes
-            .take(MOST_KEYS)
-            .take_while(|total| *total < KEYS)
-            .count()
-            .max(1)
-            .min(keys.len());
-        loop {
-            let (extract, tables) = self
-                .feed
-                .query_until_answered(Want::Keys {
-                    table: table.to_owned(),
-                    keys: keys[..count].to_vec(),
-                })
-                .await?;
-            let is_there = self.reach(&extract.mark, usize::MAX).await?;
-            self.feed.show(&self.target);
-            if is_there {
-                let mut edits = Edits::default();
-                self.target.read(&mut edits, &tables, ASKED_FOR)?;
-                let answered: HashSet<Cell> = self
-                    .target
-                    .rows(&edits)
-                    .map(|(row, _)| row.key.into())
-                    .collect();
-                let (mut asked, rest) = (Vec::from_iter(keys.drain(..count)), std::mem::take(keys));
-                asked.retain(|key| extract.next.is_some() && !answered.contains(key));
-                ensure!(
-                    asked.len() < count.max(1),
-                    cause!(
-                        "rows-not-asked-for",
-                        "the source answers with rows that were not asked for"
-                    )
-                );
-                *keys = [asked, rest].concat();
-                return Ok(edits);
-            }
+    fn prefetch(&self, query: Want) -> PrefetchedPage {
+        let queries = self.parts.queries.clone();
+        let to_send = query.clone();
+        let answer = tokio::spawn(async move { queries.query_until_answered(to_send).await });
+        PrefetchedPage {
+            query,
+            answer: AbortOnDropHandle::new(answer),
         }
     }
 
-    /// What the source has for as many of these rows as fit the memory, which are taken off the list. Tables are read in the
-    /// order in which it names them. Rows that stand in each other's way can only be written together.
-    pub(super) async fn gather(&mut self, rows: &mut Vec<RowId>) -> Result<Edits> {
+    /// How many bytes of the stream the first load follows before a page, and then skips the rest.
+    fn stream_budget(&self) -> usize {
+        if self.parts.session.subscription.mode != Mode::Mirror {
+            // A collector never skips. No comparison could bring the rows that have come and gone.
+            usize::MAX
+        } else if self.has_skipped {
+            0
+        } else if self.is_in_use && self.parts.view.lock().lag() < Overdue::LONG {
+            usize::MAX
+        } else {
+            MAX_STREAM_BYTES_PER_PAGE
+        }
+    }
+
+    /// Follows the stream to the source's present state, by reading no rows of one of its tables.
+    pub(crate) async fn catch_up_with_source(&mut self, table: &str) -> Result<()> {
+        self.reread(table, &mut Vec::new()).await?;
+        Ok(())
+    }
+
+    /// Reads what the source has for some of these keys, and takes those off the list. The target
+    /// is then at the offset where they were read, so the edits may be written at once.
+    pub(crate) async fn reread(&mut self, table: &str, keys: &mut Vec<Cell>) -> Result<Edits> {
+        let count = keys_per_query(keys);
+        let (result, tables) = loop {
+            let query = Want::Keys {
+                table: table.to_owned(),
+                keys: keys[..count].to_vec(),
+            };
+            let (result, tables) = self.parts.queries.query_until_answered(query).await?;
+            let is_at_result = self.reach(&result.mark, usize::MAX).await?;
+            self.update_view();
+            if is_at_result {
+                break (result, tables);
+            }
+        };
+        let mut edits = Edits::default();
+        self.target.read(&mut edits, &tables, ASKED_FOR)?;
+        let answered: HashSet<Cell> = self
+            .target
+            .rows(&edits)
+            .map(|(row, _)| row.key.into())
+            .collect();
+        // If the result was cut short, the keys that it left out go back to the front of the list.
+        let is_cut_short = result.next.is_some();
+        let mut unanswered = Vec::from_iter(keys.drain(..count));
+        unanswered.retain(|key| is_cut_short && !answered.contains(key));
+        ensure!(
+            unanswered.len() < count.max(1),
+            cause!(
+                "rows-not-asked-for",
+                "the source answers with rows that were not asked for"
+            )
+        );
+        keys.splice(..0, unanswered);
+        Ok(edits)
+    }
+
+    /// Reads as many of these rows as fit in memory, and takes those off the list. Rows that block
+    /// each other can only be written together. Tables are read in the order of their first rows.
+    pub(crate) async fn gather(&mut self, rows: &mut Vec<RowId>) -> Result<Edits> {
         self.gathered = Some(Edits::default());
-        let outcome = self.read_to_gather(rows).await;
+        let outcome = self.reread_into_gathered(rows).await;
         let gathered = self.gathered.take();
-        outcome.and_then(|()| {
-            gathered.with_context(|| {
-                cause!(
-                    "journal-began-anew",
-                    "the producer's journal has begun anew meanwhile"
-                )
-            })
+        outcome?;
+        gathered.with_context(|| {
+            cause!(
+                "journal-began-anew",
+                "the producer's journal has begun anew meanwhile"
+            )
         })
     }
 
-    async fn read_to_gather(&mut self, rows: &mut Vec<RowId>) -> Result<()> {
-        let mut by_table: Vec<(String, Vec<Cell>)> = Vec::new();
-        for row in rows.drain(..) {
-            match by_table.iter_mut().find(|(table, _)| *table == row.table) {
-                Some((_, keys)) => keys.push(row.key.into()),
-                None => by_table.push((row.table, vec![row.key.into()])),
-            }
-        }
-        let mut weight = 0;
-        for (table, mut keys) in by_table {
-            while !keys.is_empty() && weight < GATHERED {
+    async fn reread_into_gathered(&mut self, rows: &mut Vec<RowId>) -> Result<()> {
+        let mut bytes = 0;
+        for (table, mut keys) in group_by_table(std::mem::take(rows)) {
+            while !keys.is_empty() && bytes < MAX_GATHERED_BYTES {
                 let edits = self.reread(&table, &mut keys).await?;
-                weight += edits.weight();
+                bytes += edits.weight();
                 if let Some(gathered) = &mut self.gathered {
                     gathered.append(edits);
                 }
@@ -441,54 +514,109 @@ impl RowWriter {
         Ok(())
     }
 
-    /// Writes edits, parks what is refused, and sends receipts.
-    pub(super) async fn write(&mut self, edits: &Edits, reached: Reached<'_>) -> Result<Applied> {
-        let feed = self.feed.clone();
-        let mut lease = feed.lease().await?;
-        let spill = if let Reached::Batch(_, spill) = reached {
-            Some(spill)
-        } else {
-            None
+    /// Writes edits in one transaction, keeps the refused rows as jobs, and sends the receipts.
+    pub(crate) async fn write(&mut self, edits: &Edits, reached: Reached<'_>) -> Result<Applied> {
+        let parts = &*self.parts;
+        let mut connection = parts.connector.connect().await?;
+        let spill = match reached {
+            Reached::Batch(_, spill) => Some(spill),
+            _ => None,
         };
-        let write = PlannedWrite::new(&feed, &self.target, edits, &reached).await?;
-        let before_commit = |applied| feed.prepare_commit(&write, applied);
+        let write = PlannedWrite::new(&parts.refused.jobs, &self.target, edits, &reached).await?;
+        let before_commit = |applied| commit_intent(parts, &write, applied);
         let applied = self
             .target
-            .apply(&mut lease.db, edits, reached, before_commit)
+            .apply(&mut connection.db, edits, reached, before_commit)
             .await?;
-        lease.release();
+        connection.release();
         crash::point("rows-unreceipted");
-        feed.conclude(write.intent(&applied), &self.target).await?;
-        feed.unpark(&self.target, spill, edits, &applied.refused, write.source)
+        parts
+            .receipts
+            .end_intent(write.intent(&applied), &self.target)
             .await?;
-        self.acknowledge(&applied);
+        parts
+            .refused
+            .end_written(&self.target, spill, edits, &applied.refused, write.source)
+            .await?;
+        self.count_commit(&applied);
         Ok(applied)
     }
 
-    /// Writes rows that were refused before. Those that are refused again keep their jobs as they are.
-    pub(super) async fn write_refused(&mut self, edits: &Edits) -> Result<Applied> {
-        let feed = self.feed.clone();
-        let mut lease = feed.lease().await?;
+    /// Writes rows that were refused before. Those that are refused again keep their jobs
+    /// unchanged.
+    pub(crate) async fn write_refused(&mut self, edits: &Edits) -> Result<Applied> {
+        let mut connection = self.parts.connector.connect().await?;
         let applied = self
             .target
-            .apply(&mut lease.db, edits, Reached::Nothing, |_| async { Ok(()) })
+            .apply(&mut connection.db, edits, Reached::Nothing, |_| async {
+                Ok(())
+            })
             .await?;
-        lease.release();
-        feed.unpark(
-            &self.target,
-            None,
-            edits,
-            &applied.refused,
-            RowSource::Reread,
-        )
-        .await?;
-        self.acknowledge(&applied);
+        connection.release();
+        self.parts
+            .refused
+            .end_written(
+                &self.target,
+                None,
+                edits,
+                &applied.refused,
+                RowSource::Reread,
+            )
+            .await?;
+        self.count_commit(&applied);
         Ok(applied)
     }
 
-    fn acknowledge(&self, applied: &Applied) {
-        self.feed.commits.fetch_add(1, Relaxed);
-        self.feed.saved.fetch_add(applied.written, Relaxed);
-        self.feed.show(&self.target);
+    fn count_commit(&self, applied: &Applied) {
+        self.parts.view.commits.fetch_add(1, Relaxed);
+        self.parts
+            .view
+            .saved_rows
+            .fetch_add(applied.written, Relaxed);
+        self.update_view();
     }
+}
+
+/// Commits to the node's state what must be known before the target commits: the refused rows, and
+/// the intent with the receipts of the others.
+async fn commit_intent(
+    parts: &RowWriterParts,
+    write: &PlannedWrite,
+    applied: Applied,
+) -> Result<()> {
+    let mut batch = Batch::default();
+    parts
+        .refused
+        .add(&mut batch, write, &applied.refused)
+        .await?;
+    if let Some(intent) = write.intent(&applied) {
+        batch.push(parts.record.set_intent(&intent)?);
+    }
+    parts.session.node.store.commit(batch).await?;
+    crash::point("rows-written");
+    Ok(())
+}
+
+/// How many of the first keys fit into one query. That is at least one, if there is one.
+fn keys_per_query(keys: &[Cell]) -> usize {
+    let running_sizes = keys.iter().scan(0, |total, key| {
+        *total += key.to_string().len();
+        Some(*total)
+    });
+    let fitting = running_sizes
+        .take(MOST_KEYS)
+        .take_while(|total| *total < MAX_KEY_BYTES)
+        .count();
+    fitting.max(1).min(keys.len())
+}
+
+fn group_by_table(rows: Vec<RowId>) -> Vec<(String, Vec<Cell>)> {
+    let mut groups: Vec<(String, Vec<Cell>)> = Vec::new();
+    for row in rows {
+        match groups.iter_mut().find(|(table, _)| *table == row.table) {
+            Some((_, keys)) => keys.push(row.key.into()),
+            None => groups.push((row.table, vec![row.key.into()])),
+        }
+    }
+    groups
 }

@@ -1,246 +1,271 @@
-//! The one task that decides and commits for a feed.
+//! The run loop of a feed that follows a Towpath producer: the one task that accepts and commits.
+//!
+//! Notices are the fast path. Whatever they leave out, a catch-up requests from the producer's
+//! journal. [`contiguous`] spares that request while notices have no gaps, and [`unconfirmed`]
+//! handles the files that a listing from the beginning does not name.
 
-mod doubts;
-mod streak;
+mod contiguous;
+mod unconfirmed;
 
-use std::{sync::Arc, time::Duration};
+use std::{mem::take, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::{Instant, MissedTickBehavior, interval},
 };
 use towpath_bus::Ack;
-use towpath_node::{crash, lock};
-use towpath_store::{Batch, Scheduler};
+use towpath_node::crash;
+use towpath_store::Batch;
 use towpath_wire::{Epoch, Head, INLINE_LIMIT, Item, Notice, Page, Position};
 
+use self::contiguous::ContiguousRange;
 use super::{
-    FileFeed, FileFeedInput, FileTask,
-    accept::accept,
     catch_up::{CatchUpRequest, ListingPages},
-    commit::FileRound,
-    expire::expire,
-    fetch,
-    lag::OverdueChange,
-    place::SinkOperation,
-    plan::ItemOrigin,
-    report::{FileReporter, ProducerInfo},
-    standing::{CheckpointTerms, FileCheckpoint},
+    commit::EndedDownload,
+    feed::FileFeed,
+    input::FileFeedInput,
+    pipeline::FilePipeline,
+    progress::FileProgressReporter,
+    round::FileRound,
+    view::{OverdueChange, ProducerInfo},
 };
-use streak::ContiguousRange;
+use crate::{
+    plan::ItemOrigin,
+    sink::file_sink::SinkOperation,
+    state::{
+        checkpoint::{CheckpointTerms, FileCheckpoint},
+        file_task::FileTask,
+    },
+};
 
-/// After this long without a head, the producer is asked what has become of the share.
+const TICK_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_INPUTS_PER_ROUND: usize = 32;
+/// After this long without a message, the feed sends a request to see what has become of the share.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
-/// While notices come, or a head says that something is delayed, the producer is asked this often what is overdue.
+/// While notices come, or heads report a delay, the feed requests this often what is overdue.
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
-/// And this often while something is.
+/// The same while something is overdue.
 const OVERDUE_PROBE_INTERVAL: Duration = Duration::from_secs(2);
-/// For more small files than this, it is quicker to have their page sent again with their content.
+/// For more small files than this, it is quicker to request their pages again with the content.
 const MAX_SMALL_DOWNLOADS: usize = 100;
 
-struct NativeRunner {
+pub(crate) async fn run(
     feed: Arc<FileFeed>,
-    checkpoint: FileCheckpoint,
-    downloads: Scheduler<FileTask, SinkOperation>,
-    catch_up: Option<CatchUpRequest>,
-    streak: ContiguousRange,
-    asked_at: Instant,
-    /// The catch-up asks for no changes, and only for what is overdue.
-    is_probing: bool,
-    /// Since the producer was last asked, a notice has come, or a head that tells of a delay.
-    may_be_behind: bool,
-    /// The latest head, until it has been acted on.
-    head: Option<Head>,
-    last_head_epoch: Option<Epoch>,
-    /// The last notice of an epoch that is not adopted, and when it was taken on.
-    unknown_epoch: Option<(Epoch, Instant)>,
-    /// Who waits for the catch-up to end.
-    waiting: Vec<oneshot::Sender<Position>>,
-    reporter: FileReporter,
-}
-
-pub(super) async fn run(
-    feed: Arc<FileFeed>,
-    inbox: Arc<Mutex<mpsc::Receiver<FileFeedInput>>>,
+    inbox: &mut mpsc::Receiver<FileFeedInput>,
 ) -> Result<()> {
-    let (mut inbox, mut inputs) = (inbox.lock().await, Vec::new());
     let mut runner = NativeRunner::resume(feed).await?;
-    let mut ticks = interval(Duration::from_millis(250));
+    let mut inputs = Vec::new();
+    let mut ticks = interval(TICK_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        runner.downloads.start_due().await?;
+        runner.pipeline.downloads.start_due().await?;
         runner.follow_head();
         runner.publish_view();
-        let pages = async {
+        let next_pages = async {
             match &mut runner.catch_up {
                 Some(catch_up) => catch_up.next().await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
-            _ = inbox.recv_many(&mut inputs, 32) => runner.take_inputs(std::mem::take(&mut inputs)).await?,
-            pages = pages => runner.take_pages(pages).await?,
-            ended = runner.downloads.finished() => if !ended.is_empty() {
-                crash::point("fetched");
-                // The next downloads run while these are flushed.
-                runner.downloads.start_due().await?;
-                runner.commit(FileRound::after(&runner.feed, ended).await?).await?;
-            },
+            _ = inbox.recv_many(&mut inputs, MAX_INPUTS_PER_ROUND) => {
+                runner.handle_inputs(take(&mut inputs)).await?;
+            }
+            pages = next_pages => runner.handle_pages(pages).await?,
+            ended = runner.pipeline.downloads.finished() => runner.handle_downloads(ended).await?,
             _ = ticks.tick(), if !runner.checkpoint.retired => runner.tick().await?,
         }
     }
 }
 
+struct NativeRunner {
+    feed: Arc<FileFeed>,
+    pipeline: FilePipeline,
+    checkpoint: FileCheckpoint,
+    contiguous: ContiguousRange,
+    catch_up: Option<CatchUpRequest>,
+    /// When the last catch-up began.
+    requested_at: Instant,
+    /// The catch-up is a probe: it requests no changes, and only learns what is overdue.
+    is_probing: bool,
+    /// Since the last catch-up began, a notice has come, or a head that reports a delay.
+    may_be_behind: bool,
+    /// The latest head, until it has been acted on.
+    pending_head: Option<Head>,
+    last_head_epoch: Option<Epoch>,
+    /// The epoch of the last notice that was not of the adopted epoch, and when that was accepted.
+    unknown_epoch: Option<(Epoch, Instant)>,
+    /// The verifications that wait for the catch-up to end.
+    waiters: Vec<oneshot::Sender<Position>>,
+    reporter: FileProgressReporter,
+}
+
 impl NativeRunner {
     async fn resume(feed: Arc<FileFeed>) -> Result<Self> {
-        feed.store().settled().await?;
-        FileRound::recovering(&feed).await?.commit(&feed).await?;
-        let terms = CheckpointTerms::of(&feed.into);
-        let standing = match feed.records.feed.checkpoint::<FileCheckpoint>().await? {
-            Some(standing) if standing.terms == terms => standing,
-            Some(earlier) => {
-                if earlier.terms.start != terms.start {
-                    feed.store().commit([feed.records.forget_skipped()]).await?;
-                }
-                FileCheckpoint {
-                    doubts: terms.group.is_none(),
-                    terms,
-                    ..FileCheckpoint::default()
-                }
-            }
-            None => FileCheckpoint {
-                terms,
-                ..FileCheckpoint::default()
-            },
-        };
-        lock(&feed.view).first_sync = !standing.started;
+        let pipeline = FilePipeline::recover(feed.clone()).await?;
+        let checkpoint = load_checkpoint(&feed).await?;
+        feed.view.lock().is_first_sync = !checkpoint.first_listing_done;
         Ok(Self {
-            downloads: fetch::scheduler(&feed),
+            reporter: feed.progress_reporter(),
             feed,
-            checkpoint: standing,
+            pipeline,
+            checkpoint,
+            contiguous: ContiguousRange::default(),
             catch_up: None,
-            streak: ContiguousRange::default(),
-            asked_at: Instant::now(),
+            requested_at: Instant::now(),
             is_probing: false,
             may_be_behind: false,
-            head: None,
+            pending_head: None,
             last_head_epoch: None,
             unknown_epoch: None,
-            waiting: Vec::new(),
-            reporter: FileReporter::default(),
+            waiters: Vec::new(),
         })
     }
 
-    async fn commit(&mut self, round: FileRound) -> Result<()> {
-        self.downloads.cancel(&round.finished);
-        if round.deferred && (self.catch_up.is_none() || self.is_probing) {
-            self.start_catch_up(None);
-        }
-        self.feed.request_report();
-        round.commit(&self.feed).await
+    fn publish_view(&self) {
+        let mut view = self.feed.view.lock();
+        view.checkpoint = self.checkpoint.clone();
+        view.is_catching_up =
+            self.catch_up.is_some() && !self.is_probing && self.checkpoint.terms.group.is_none();
     }
 
-    async fn tick(&mut self) -> Result<()> {
-        let is_due = match &self.feed.into.group {
-            // Asking is how a group's member renews its lease.
-            Some(group) => self.asked_at.elapsed() > group.lease / 8,
-            None => {
-                self.asked_at
-                    .max(self.feed.session.last_message_at().unwrap_or(self.asked_at))
-                    .elapsed()
-                    > HEAD_TIMEOUT
-            }
-        };
-        if is_due && self.catch_up.is_none() {
-            self.start_catch_up(None);
-        }
-        self.probe_if_due();
-        self.reporter
-            .tick(&self.feed, &self.checkpoint, self.downloads.is_idle())
-            .await
-    }
-
-    /// Notices and heads wait in one queue, so only an answer can tell how far behind that is.
-    fn probe_if_due(&mut self) {
-        let is_due = match lock(&self.feed.view).overdue {
-            Some(_) => self.asked_at.elapsed() >= OVERDUE_PROBE_INTERVAL,
-            None => self.may_be_behind && self.asked_at.elapsed() >= PROBE_INTERVAL,
-        };
-        let may_ask = self.catch_up.is_none() && self.checkpoint.started && !self.checkpoint.doubts;
-        if let Some(position) = self
-            .checkpoint
-            .position
-            .as_ref()
-            .filter(|_| is_due && may_ask)
-        {
-            self.start_catch_up(Some(position.seq));
-            self.is_probing = true;
-        }
-    }
-
+    /// Replaces any catch-up that is running.
     fn start_catch_up(&mut self, upto: Option<u64>) {
         self.is_probing = false;
         self.may_be_behind = false;
-        self.asked_at = Instant::now();
-        self.catch_up = Some(CatchUpRequest::start(
-            &self.feed,
-            &self.checkpoint,
-            upto,
-            false,
-        ));
+        self.requested_at = Instant::now();
+        self.catch_up = Some(self.feed.lister().start(&self.checkpoint, upto, false));
     }
 
-    fn publish_view(&self) {
-        let mut view = lock(&self.feed.view);
-        (view.checkpoint, view.is_catching_up) = (
-            self.checkpoint.clone(),
-            self.catch_up.is_some() && !self.is_probing && self.checkpoint.terms.group.is_none(),
-        );
+    async fn commit(&mut self, round: FileRound) -> Result<()> {
+        if round.has_deferred && (self.catch_up.is_none() || self.is_probing) {
+            self.start_catch_up(None);
+        }
+        self.pipeline.commit(round).await
     }
 
-    async fn take_inputs(&mut self, inputs: Vec<FileFeedInput>) -> Result<()> {
+    /// Has the round commit the checkpoint too, if that has changed since `before`.
+    fn add_checkpoint(&self, round: &mut FileRound, before: &FileCheckpoint) -> Result<()> {
+        if self.checkpoint != *before {
+            round
+                .batch
+                .push(self.feed.state.feed.set_checkpoint(&self.checkpoint)?);
+        }
+        Ok(())
+    }
+
+    async fn set_retired(&mut self, retired: bool) -> Result<()> {
+        self.checkpoint.retired = retired;
+        self.feed.state.feed.save_checkpoint(&self.checkpoint).await
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        if self.catch_up.is_none() && self.is_request_due() {
+            self.start_catch_up(None);
+        }
+        if self.catch_up.is_none()
+            && self.is_probe_due()
+            && let Some(offset) = &self.checkpoint.offset
+        {
+            self.start_catch_up(Some(offset.seq));
+            self.is_probing = true;
+        }
+        let no_download_runs = self.pipeline.downloads.is_idle();
+        self.reporter.tick(&self.checkpoint, no_download_runs).await
+    }
+
+    fn is_request_due(&self) -> bool {
+        if let Some(group) = &self.feed.settings.into.group {
+            // A request is how a member of a group renews its lease.
+            return self.requested_at.elapsed() > group.lease / 8;
+        }
+        let last_message_at = self
+            .feed
+            .session
+            .last_message_at()
+            .unwrap_or(self.requested_at);
+        self.requested_at.max(last_message_at).elapsed() > HEAD_TIMEOUT
+    }
+
+    /// Notices and heads wait in one queue, so only an answer can show how far behind that is.
+    fn is_probe_due(&self) -> bool {
+        let since_request = self.requested_at.elapsed();
+        let is_due = match self.feed.view.lock().overdue {
+            Some(_) => since_request >= OVERDUE_PROBE_INTERVAL,
+            None => self.may_be_behind && since_request >= PROBE_INTERVAL,
+        };
+        is_due && self.checkpoint.is_fully_listed()
+    }
+
+    async fn handle_downloads(&mut self, ended: Vec<EndedDownload>) -> Result<()> {
+        if ended.is_empty() {
+            return Ok(());
+        }
+        crash::point("fetched");
+        // The next downloads run while these are flushed.
+        self.pipeline.downloads.start_due().await?;
+        let round = self.feed.committer().download_round(ended).await?;
+        self.commit(round).await
+    }
+
+    /// Handles all notices among the inputs last, as one round.
+    async fn handle_inputs(&mut self, inputs: Vec<FileFeedInput>) -> Result<()> {
         let mut notices = Vec::new();
         for input in inputs {
             match input {
                 FileFeedInput::Notice(notice, ack) => notices.push((notice, ack)),
                 FileFeedInput::Head(head) => {
-                    if std::mem::take(&mut self.checkpoint.retired) {
-                        self.save_standing().await?;
+                    if self.checkpoint.retired {
+                        self.set_retired(false).await?;
                         self.start_catch_up(None);
                     }
-                    self.take_head(head);
+                    self.note_head(head);
                 }
                 FileFeedInput::Retire => {
-                    (self.checkpoint.retired, self.catch_up, self.head) = (true, None, None);
-                    self.save_standing().await?;
+                    self.catch_up = None;
+                    self.pending_head = None;
+                    self.set_retired(true).await?;
                 }
-                FileFeedInput::Expire(paths, horizon, done) => {
-                    drop(done.send(expire(&self.feed, &paths, horizon).await?))
+                FileFeedInput::Expire {
+                    paths,
+                    horizon,
+                    done,
+                } => {
+                    let _ = done.send(self.feed.expirer.expire(&paths, horizon).await?);
                 }
                 FileFeedInput::CatchUp(_) if self.checkpoint.retired => {}
                 FileFeedInput::CatchUp(waiter) => {
-                    self.waiting.retain(|waiter| !waiter.is_closed());
-                    self.waiting.extend(waiter);
+                    self.waiters.retain(|waiter| !waiter.is_closed());
+                    self.waiters.extend(waiter);
                     self.start_catch_up(None);
                 }
-                FileFeedInput::Repair(epoch, items, done) => {
+                FileFeedInput::Repair {
+                    epoch,
+                    items,
+                    accepted,
+                } => {
                     if self.checkpoint.has_adopted(&epoch) {
-                        self.repair(&epoch, items).await?;
+                        self.pipeline
+                            .repair(&self.checkpoint, &epoch, items)
+                            .await?;
                     }
-                    let _ = done.send(());
+                    let _ = accepted.send(());
                 }
             }
         }
-        if notices.is_empty() {
-            Ok(())
-        } else {
-            self.take_notices(notices).await
+        if !notices.is_empty() {
+            self.handle_notices(notices).await?;
         }
+        Ok(())
     }
 
-    async fn take_notices(&mut self, notices: Vec<(Notice, Ack)>) -> Result<()> {
-        let (mut tasks, mut acks, before) = (Vec::new(), Vec::new(), self.checkpoint.clone());
+    /// Acknowledges the notices only after their files, or the jobs to fetch them, are on disk.
+    async fn handle_notices(&mut self, notices: Vec<(Notice, Ack)>) -> Result<()> {
+        let before = self.checkpoint.clone();
+        let mut tasks = Vec::new();
+        let mut acks = Vec::new();
+        let mut adopted_seqs = Vec::new();
         for (
             Notice {
                 epoch, pin, items, ..
@@ -249,253 +274,248 @@ impl NativeRunner {
         ) in notices
         {
             self.feed
-                .common
                 .malformed
-                .park_items(&self.feed.share, &epoch, &items.rejected)
+                .park_items(&self.feed.settings.share, &epoch, &items.rejected)
                 .await?;
             if self.checkpoint.has_adopted(&epoch) {
-                self.checkpoint.heard = items
-                    .good
-                    .iter()
-                    .map(|item| item.seq)
-                    .fold(self.checkpoint.heard, u64::max);
+                adopted_seqs.extend(items.good.iter().map(|item| item.seq));
             } else {
                 self.unknown_epoch = Some((epoch.clone(), Instant::now()));
             }
-            tasks.extend(self.feed.receive(&epoch, &pin, items.good));
+            self.feed.session.note_message();
+            tasks.extend(to_tasks(&epoch, &pin, items.good));
             acks.push(ack);
         }
+        if let Some(&highest) = adopted_seqs.iter().max() {
+            self.checkpoint.highest_seq = self.checkpoint.highest_seq.max(highest);
+        }
         self.may_be_behind = true;
-        let ours = tasks
-            .iter()
-            .filter(|task| self.checkpoint.has_adopted(&task.epoch));
-        let seqs = Vec::from_iter(ours.map(|task| task.item.seq));
-        let mut round = accept(&self.feed, &self.checkpoint, tasks, ItemOrigin::Notice).await?;
-        if let Some(position) = before.position.as_ref().filter(|_| !round.deferred) {
-            self.streak.note(&position.epoch, seqs);
+        let mut round = self
+            .feed
+            .acceptor()
+            .accept(&self.checkpoint, tasks, ItemOrigin::Notice)
+            .await?;
+        if !round.has_deferred
+            && let Some(offset) = &before.offset
+        {
+            self.contiguous.add(&offset.epoch, adopted_seqs);
         }
         if self.catch_up.is_none() {
-            self.streak.advance(&mut self.checkpoint);
+            self.contiguous.advance(&mut self.checkpoint);
         }
-        if self.checkpoint != before {
-            round
-                .batch
-                .push(self.feed.records.feed.set_checkpoint(&self.checkpoint)?);
-        }
+        self.add_checkpoint(&mut round, &before)?;
         self.commit(round).await?;
         crash::point("committed");
         acks.into_iter().for_each(Ack::done);
         Ok(())
     }
 
-    fn take_head(&mut self, head: Head) {
-        let mut view = lock(&self.feed.view);
+    fn note_head(&mut self, head: Head) {
+        let mut view = self.feed.view.lock();
         self.feed.session.note_message();
         self.feed.session.note_head(&head);
-        view.halted = head.halted.clone();
-        if self.checkpoint.has_adopted(&head.epoch) {
+        view.source_halted = head.halted.clone();
+        let is_adopted = self.checkpoint.has_adopted(&head.epoch);
+        if is_adopted {
             view.head = view.head.max(head.seq);
         }
-        // The producer is there now, though it may not have been when it was asked.
-        let restarted =
-            self.last_head_epoch.replace(head.epoch.clone()).as_ref() != Some(&head.epoch);
-        if restarted && !self.checkpoint.has_adopted(&head.epoch) {
+        // A producer that has just started may have missed the running request. Dropping that
+        // request makes `follow_head` send another at once.
+        let previous_epoch = self.last_head_epoch.replace(head.epoch.clone());
+        if previous_epoch.as_ref() != Some(&head.epoch) && !is_adopted {
             self.catch_up = None;
         }
         self.may_be_behind |= head.delayed;
-        self.head = Some(head);
+        self.pending_head = Some(head);
     }
 
-    /// Asks if the latest head shows more than the position.
+    /// Starts a catch-up if the latest head shows more than the feed has.
     fn follow_head(&mut self) {
-        let Some(head) = self.head.take_if(|_| self.catch_up.is_none()) else {
+        if self.catch_up.is_some() {
+            return;
+        }
+        let Some(head) = self.pending_head.take() else {
             return;
         };
-        let FileCheckpoint {
-            started, doubts, ..
-        } = self.checkpoint;
-        if !started
-            || doubts
-            || !self.waiting.is_empty()
-            || !self.checkpoint.has_adopted(&head.epoch)
-        {
+        let needs_everything = !self.checkpoint.is_fully_listed()
+            || !self.waiters.is_empty()
+            || !self.checkpoint.has_adopted(&head.epoch);
+        if needs_everything {
             self.start_catch_up(None);
         } else if !self.checkpoint.covers(&head.epoch, head.seq) {
             self.start_catch_up(Some(head.seq));
         }
     }
 
-    async fn take_pages(
-        &mut self,
-        ListingPages {
-            asked_at,
-            is_bare,
-            pages,
-        }: ListingPages,
-    ) -> Result<()> {
-        // A page counts as newer than any other epoch's word, which it is not if the producer has
-        // restarted, and announced something, since it was asked for.
-        let overtaken = |page: &Page| {
-            self.unknown_epoch
-                .as_ref()
-                .is_some_and(|(epoch, at)| *at > asked_at && *epoch != page.next.epoch)
-        };
-        if pages.iter().any(overtaken) {
+    async fn handle_pages(&mut self, listing: ListingPages) -> Result<()> {
+        if self.is_overtaken(&listing) {
             self.start_catch_up(None);
             return Ok(());
         }
-        let (before, mut tasks, mut batch, mut last) =
-            (self.checkpoint.clone(), Vec::new(), Batch::default(), None);
-        for mut page in pages {
-            let (epoch, items) = (page.next.epoch.clone(), std::mem::take(&mut page.items));
-            self.feed
-                .common
-                .malformed
-                .park_items(&self.feed.share, &epoch, &items.rejected)
-                .await?;
-            if page.reset || (self.checkpoint.doubts && self.checkpoint.position.is_none()) {
-                tracing::info!(
-                    "{}: comparing all files with the producer's list",
-                    self.feed.name()
-                );
-                // What earlier pages said is in doubt too, and is about to be listed again.
-                tasks.clear();
-                batch.push(self.feed.records.mark_unconfirmed(&epoch, page.next.began));
-                self.checkpoint.doubts = true;
-            }
-            if self.checkpoint.doubts {
-                batch.push(
-                    self.feed
-                        .records
-                        .confirm(items.good.iter().map(|item| &item.path)),
-                );
-            }
-            if page.reset || !self.checkpoint.has_adopted(&epoch) {
-                self.checkpoint.heard = 0;
-            }
-            self.checkpoint.position = Some(page.next.clone());
-            tasks.extend(self.feed.receive(&epoch, &page.pin, items.good));
+        let before = self.checkpoint.clone();
+        let mut tasks = Vec::new();
+        let mut batch = Batch::default();
+        let mut last = None;
+        for mut page in listing.pages {
+            self.read_page(&mut page, &mut tasks, &mut batch).await?;
             last = Some(page);
         }
         let Some(last) = last else { return Ok(()) };
 
         let listed = tasks.len();
-        let mut round = FileRound {
-            batch,
-            ..accept(&self.feed, &self.checkpoint, tasks, ItemOrigin::Listing).await?
-        };
+        let mut round = self
+            .feed
+            .acceptor()
+            .accept(&self.checkpoint, tasks, ItemOrigin::Listing)
+            .await?;
+        round.batch = batch;
         if let Some(catch_up) = &self.catch_up {
-            let is_small = |task: &&FileTask| {
-                task.item
-                    .version()
-                    .is_some_and(|version| version.size <= INLINE_LIMIT)
-            };
-            if is_bare
-                && round.downloads.iter().filter(is_small).count()
-                    > MAX_SMALL_DOWNLOADS.max(listed / 2)
+            if !listing.has_content
+                && count_small_downloads(&round) > MAX_SMALL_DOWNLOADS.max(listed / 2)
             {
-                self.catch_up = Some(CatchUpRequest::start(
-                    &self.feed,
-                    &before,
-                    catch_up.upto,
-                    true,
-                ));
+                // Drop the round, and request the same pages again with their content.
+                self.catch_up = Some(self.feed.lister().start(&before, catch_up.upto, true));
                 self.checkpoint = before;
                 return Ok(());
             }
-            let unlinked = round
-                .steps
-                .iter()
-                .filter(|(_, act)| !matches!(act, SinkOperation::Link(_)))
-                .count();
-            catch_up.want_content((unlinked + round.downloads.len()) * 2 > listed);
+            // Small files come inside the pages while most listed files are missing here.
+            catch_up.want_content(count_missing(&round) * 2 > listed);
         }
-        self.checkpoint.started |= !last.more;
-        if self.checkpoint != before {
-            round
-                .batch
-                .push(self.feed.records.feed.set_checkpoint(&self.checkpoint)?);
-        }
-        {
-            let mut view = lock(&self.feed.view);
-            let server = ProducerInfo {
-                epoch: last.next.epoch.clone(),
-                url: last.server,
-                pin: last.pin,
-                holds: last.holds,
-            };
-            // A producer that has restarted may be within reach now.
-            if view
-                .server
-                .replace(server)
-                .is_some_and(|former| former.epoch != last.next.epoch)
-            {
-                view.detour = None;
-            }
-            view.outstanding = last.outstanding;
-            view.overdue = last.overdue.map(|change| OverdueChange {
-                change,
-                heard_at: Instant::now(),
-            });
-            view.head = last.head;
-        }
+        self.checkpoint.first_listing_done |= !last.more;
+        self.add_checkpoint(&mut round, &before)?;
+        self.note_producer(&last);
         self.commit(round).await?;
         if !last.more {
-            if self.checkpoint.doubts && last.whole {
-                self.resolve_doubts(&last.next).await?;
-            }
-            self.catch_up = None;
-            self.waiting
-                .drain(..)
-                .for_each(|waiter| drop(waiter.send(last.next.clone())));
+            self.end_catch_up(&last).await?;
         }
         Ok(())
     }
 
-    async fn save_standing(&self) -> Result<()> {
-        self.feed
-            .store()
-            .commit([self.feed.records.feed.set_checkpoint(&self.checkpoint)?])
-            .await
-            .map(drop)
+    /// A page counts as newer than anything from another epoch. That is wrong if the producer has
+    /// restarted, and has announced something, since the page was requested.
+    fn is_overtaken(&self, listing: &ListingPages) -> bool {
+        let Some((epoch, accepted_at)) = &self.unknown_epoch else {
+            return false;
+        };
+        *accepted_at > listing.requested_at
+            && listing.pages.iter().any(|page| page.next.epoch != *epoch)
     }
 
-    async fn repair(&mut self, epoch: &Epoch, items: Vec<Item>) -> Result<()> {
-        let pin = lock(&self.feed.view)
-            .server
-            .as_ref()
-            .and_then(|server| server.pin.clone());
-        let tasks = items
-            .into_iter()
-            .map(|item| FileTask {
-                epoch: epoch.clone(),
-                pin: pin.clone(),
-                item,
-                foreign: None,
-                overtakes: false,
-            })
-            .collect();
-        self.commit(accept(&self.feed, &self.checkpoint, tasks, ItemOrigin::Repair).await?)
-            .await
+    /// Moves the page's items into `tasks`, and the checkpoint in memory to the page's end.
+    async fn read_page(
+        &mut self,
+        page: &mut Page,
+        tasks: &mut Vec<FileTask>,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let feed = &self.feed;
+        let checkpoint = &mut self.checkpoint;
+        let items = take(&mut page.items);
+        let epoch = &page.next.epoch;
+        feed.malformed
+            .park_items(&feed.settings.share, epoch, &items.rejected)
+            .await?;
+        if page.reset || (checkpoint.has_unconfirmed && checkpoint.offset.is_none()) {
+            tracing::info!(
+                "{}: comparing all files with the producer's list",
+                feed.settings.name
+            );
+            // What earlier pages said is unconfirmed too, and is about to be listed again.
+            tasks.clear();
+            batch.push(feed.state.records.mark_unconfirmed(epoch, page.next.began));
+            checkpoint.has_unconfirmed = true;
+        }
+        if checkpoint.has_unconfirmed {
+            let paths = items.good.iter().map(|item| &item.path);
+            batch.push(feed.state.records.confirm(paths));
+        }
+        if page.reset || !checkpoint.has_adopted(epoch) {
+            checkpoint.highest_seq = 0;
+        }
+        checkpoint.offset = Some(page.next.clone());
+        feed.session.note_message();
+        tasks.extend(to_tasks(epoch, &page.pin, items.good));
+        Ok(())
+    }
+
+    /// Records what a page says about the producer itself.
+    fn note_producer(&self, page: &Page) {
+        let producer = ProducerInfo {
+            epoch: page.next.epoch.clone(),
+            url: page.server.clone(),
+            pin: page.pin.clone(),
+            holds: page.holds,
+        };
+        self.feed.router.set_producer(producer.clone());
+        let mut view = self.feed.view.lock();
+        view.producer = Some(producer);
+        view.group_backlog = page.outstanding;
+        view.overdue = page.overdue.clone().map(|change| OverdueChange {
+            change,
+            reported_at: Instant::now(),
+        });
+        view.head = page.head;
+    }
+
+    async fn end_catch_up(&mut self, last: &Page) -> Result<()> {
+        if self.checkpoint.has_unconfirmed && last.whole {
+            unconfirmed::resolve(&mut self.pipeline, &mut self.checkpoint, &last.next).await?;
+        }
+        self.catch_up = None;
+        for waiter in self.waiters.drain(..) {
+            let _ = waiter.send(last.next.clone());
+        }
+        Ok(())
     }
 }
 
-impl FileFeed {
-    /// Notes that the producer has spoken, and makes tasks of what it said.
-    fn receive(
-        &self,
-        epoch: &Epoch,
-        pin: &Option<String>,
-        items: Vec<Item>,
-    ) -> impl Iterator<Item = FileTask> + use<> {
-        self.session.note_message();
-        let (epoch, pin) = (epoch.clone(), pin.clone());
-        items.into_iter().map(move |item| FileTask {
-            epoch: epoch.clone(),
-            pin: pin.clone(),
-            item,
-            foreign: None,
-            overtakes: false,
-        })
+/// The stored checkpoint. If its terms have changed, the feed lists from the beginning instead.
+async fn load_checkpoint(feed: &FileFeed) -> Result<FileCheckpoint> {
+    let state = &feed.state;
+    let mut fresh = FileCheckpoint {
+        terms: CheckpointTerms::of(&feed.settings.into),
+        ..FileCheckpoint::default()
+    };
+    let Some(stored) = state.feed.checkpoint::<FileCheckpoint>().await? else {
+        return Ok(fresh);
+    };
+    if stored.terms == fresh.terms {
+        return Ok(stored);
     }
+    if stored.terms.start != fresh.terms.start {
+        state.store.commit([state.records.forget_skipped()]).await?;
+    }
+    // A member of a group is offered only some files, so no listing could confirm its records.
+    fresh.has_unconfirmed = fresh.terms.group.is_none();
+    Ok(fresh)
+}
+
+fn to_tasks(
+    epoch: &Epoch,
+    pin: &Option<String>,
+    items: Vec<Item>,
+) -> impl Iterator<Item = FileTask> {
+    items
+        .into_iter()
+        .map(|item| FileTask::new(epoch.clone(), pin.clone(), item))
+}
+
+/// How many of the round's downloads are small enough to come inside a page.
+fn count_small_downloads(round: &FileRound) -> usize {
+    let versions = round
+        .downloads
+        .iter()
+        .filter_map(|task| task.item.version());
+    versions
+        .filter(|version| version.size <= INLINE_LIMIT)
+        .count()
+}
+
+/// How many of the round's items need work that a hard link cannot do.
+fn count_missing(round: &FileRound) -> usize {
+    let unlinked = round
+        .changes
+        .iter()
+        .filter(|(_, operation)| !matches!(operation, SinkOperation::Link(_)));
+    unlinked.count() + round.downloads.len()
 }

@@ -1,7 +1,8 @@
 //! Orders Sarracenia's notices by their `pubTime`.
 //!
-//! Notices overtake each other when a producer has several instances, or retries. So the time of the latest one is
-//! kept for each path, and committed together with what that notice brought about.
+//! Notices overtake each other when a producer has several instances, or retries. So the table
+//! `sr3_history` keeps the time of the latest notice of each path, and the latest rename or removal
+//! of each folder. An entry is committed together with what its notice brought about.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,144 +12,53 @@ use sqlx::{Row, sqlite::SqliteRow};
 use towpath_store::{Query, json_rows, now};
 use towpath_wire::{RelPath, sr3::url_below};
 
-use crate::files::FileFeed;
+use crate::state::file_state::FileState;
 
-/// How long the entry of a path that has no record guards against late notices.
-const KEEP_MS: i64 = 7 * 86_400_000;
-/// How far the producer's clock may be from this node's and still count as right.
-const CLOCK_SLACK_MS: i64 = 300_000;
+/// How long the entry of a path that has no record is kept, to guard against late notices.
+const RETENTION_MS: i64 = 7 * 86_400_000;
+/// How far the producer's clock may be from this node's, and still count as right.
+const MAX_CLOCK_SKEW_MS: i64 = 300_000;
 
-/// A change's place in time, in microseconds since 1970.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Sr3Time {
-    /// When the file got its path. That is later than `published` if its folder has been renamed since.
-    pub(super) placed: i64,
-    pub(super) published: i64,
-}
-
-impl Sr3Time {
-    pub(super) fn at(published: DateTime<Utc>) -> Self {
-        Self {
-            placed: published.timestamp_micros(),
-            published: published.timestamp_micros(),
-        }
-    }
-}
-
-/// Where a renamed folder is now.
-#[derive(Clone)]
-pub(super) struct RenameTarget {
-    pub(super) path: RelPath,
-    pub(super) url: String,
-}
-
-impl RenameTarget {
-    /// Where `path` is after this rename of `folder`. `None` if that is too long for a path.
-    pub(super) fn of(&self, folder: &RelPath, path: &RelPath) -> Option<Self> {
-        match path.as_bytes().strip_prefix(folder.as_bytes())? {
-            [b'/', inside @ ..] => Some(Self {
-                path: self.path.join(inside).ok()?,
-                url: url_below(&self.url, &RelPath::new(inside).ok()?),
-            }),
-            _ => Some(self.clone()),
-        }
-    }
-
-    /// The URL in place of `former`. One that does not end in the file's name is a ticket, which no rename changes.
-    pub(super) fn url_for(&self, former: String) -> String {
-        if former.rsplit('/').next() == self.url.rsplit('/').next() {
-            self.url.clone()
-        } else {
-            former
-        }
-    }
-}
-
-/// Where a change applies, after the renames of folders that have overtaken it.
-pub(super) struct ResolvedPath {
-    pub(super) path: RelPath,
-    pub(super) order: Sr3Time,
-    /// Set if there was such a rename.
-    pub(super) renamed: Option<RenameTarget>,
-}
-
-#[derive(Clone)]
-struct HistoryEntry {
-    order: Sr3Time,
-    /// Only of a folder. Without it, the folder was removed.
-    new_name: Option<RenameTarget>,
-    noted_at: i64,
-}
-
-impl HistoryEntry {
-    fn from_row(row: &SqliteRow) -> Result<Self> {
-        let new_path = row
-            .try_get::<Option<&str>, _>("new_path")?
-            .map(RelPath::from_key)
-            .transpose()?;
-        let new_url: Option<String> = row.try_get("new_url")?;
-        Ok(Self {
-            order: Sr3Time {
-                placed: row.try_get("placed")?,
-                published: row.try_get("published")?,
-            },
-            new_name: new_path
-                .zip(new_url)
-                .map(|(path, url)| RenameTarget { path, url }),
-            noted_at: row.try_get("noted_at")?,
-        })
-    }
-
-    /// One notice that is dated in the future must not shut out all that come once the producer's clock is right again.
-    fn supersedes(&self, other: Sr3Time, now_ms: i64) -> bool {
-        let was_ahead = self.order.placed / 1000 > self.noted_at + CLOCK_SLACK_MS;
-        let came_since = (self.noted_at - CLOCK_SLACK_MS..=now_ms + CLOCK_SLACK_MS)
-            .contains(&(other.placed / 1000));
-        self.order > other && !(was_ahead && came_since)
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct HistoryKey {
-    path: RelPath,
-    is_folder: bool,
-}
-
-/// The entries that one round needs, as they will be when it is committed.
-pub(super) struct Sr3History<'a> {
-    feed: &'a FileFeed,
+/// The entries that one round needs, as they will be once it is committed.
+pub(crate) struct Sr3History<'a> {
+    state: &'a FileState,
     loaded: HashSet<RelPath>,
     entries: HashMap<HistoryKey, HistoryEntry>,
     changed: HashSet<HistoryKey>,
 }
 
 impl<'a> Sr3History<'a> {
-    pub(super) async fn of(feed: &'a FileFeed, paths: &[RelPath]) -> Result<Self> {
+    /// Reads the entries of these paths, and of the folders above them.
+    pub(crate) async fn load(state: &'a FileState, paths: &[RelPath]) -> Result<Self> {
         let mut history = Self {
-            feed,
+            state,
             loaded: HashSet::new(),
             entries: HashMap::new(),
             changed: HashSet::new(),
         };
-        history.load(paths).await.map(|()| history)
+        history.load_more(paths).await?;
+        Ok(history)
     }
 
-    /// Reads the entries of these paths, and of the folders above them.
-    async fn load(&mut self, paths: &[RelPath]) -> Result<()> {
+    async fn load_more(&mut self, paths: &[RelPath]) -> Result<()> {
         let mut wanted = Vec::new();
         for path in paths {
-            let unread = with_folders(path).take_while(|path| self.loaded.insert(path.clone()));
-            wanted.extend(unread.map(|path| path.key()));
+            for path in with_ancestors(path) {
+                // The folders above a loaded path are loaded too.
+                if !self.loaded.insert(path.clone()) {
+                    break;
+                }
+                wanted.push(path.key());
+            }
         }
         if wanted.is_empty() {
             return Ok(());
         }
         let sql = "SELECT * FROM sr3_history WHERE feed = ? AND path IN (SELECT value FROM jsonb_each(?))";
-        for row in query(self.feed, sql)
-            .bind(json_rows(wanted))
-            .fetch_all(self.feed.store().reader())
-            .await?
-        {
+        let query = sqlx::query(sql)
+            .bind(self.state.feed.id)
+            .bind(json_rows(wanted));
+        for row in query.fetch_all(self.state.store.reader()).await? {
             let key = HistoryKey {
                 path: RelPath::from_key(row.try_get("path")?)?,
                 is_folder: row.try_get("is_folder")?,
@@ -158,154 +68,258 @@ impl<'a> Sr3History<'a> {
         Ok(())
     }
 
-    fn entry(&self, path: &RelPath, is_folder: bool) -> Option<&HistoryEntry> {
-        self.entries.get(&HistoryKey {
-            path: path.clone(),
-            is_folder,
-        })
-    }
-
-    /// `None` if a later change of the path, or a later removal of a folder above it, is known.
-    pub(super) async fn locate(
+    /// Follows a change through the later renames of the folders above it. `None` if a later change
+    /// of the path, or a later removal of such a folder, is known.
+    pub(crate) async fn resolve(
         &mut self,
         path: RelPath,
-        order: Sr3Time,
+        time: Sr3Time,
     ) -> Result<Option<ResolvedPath>> {
-        let mut place = ResolvedPath {
+        let mut current = ResolvedPath {
             path,
-            order,
+            time,
             renamed: None,
         };
-        // Each turn moves on to a later rename, so it ends.
+        // Each turn moves on to a later rename, so the loop ends.
         loop {
-            self.load(std::slice::from_ref(&place.path)).await?;
-            let is_later = |entry: &&HistoryEntry| entry.supersedes(place.order, now());
-            let folders = with_folders(&place.path)
-                .filter_map(|folder| Some((self.entry(&folder, true).filter(is_later)?, folder)));
-            let next = folders
-                .filter(|(entry, _)| entry.order.placed > place.order.placed)
-                .min_by_key(|(entry, _)| entry.order);
-            let own = self.entry(&place.path, false).filter(is_later);
-            let Some((entry, folder)) = next else {
-                return Ok(own.is_none().then_some(place));
+            self.load_more(std::slice::from_ref(&current.path)).await?;
+            let is_later = |entry: &&HistoryEntry| entry.supersedes(current.time, now());
+            let next_folder_change = with_ancestors(&current.path)
+                .filter_map(|folder| {
+                    Some((
+                        self.entries
+                            .get(&HistoryKey::folder(&folder))
+                            .filter(is_later)?,
+                        folder,
+                    ))
+                })
+                .filter(|(entry, _)| entry.time.placed > current.time.placed)
+                .min_by_key(|(entry, _)| entry.time);
+            let later_own = self
+                .entries
+                .get(&HistoryKey::file(&current.path))
+                .filter(is_later);
+            let Some((change, folder)) = next_folder_change else {
+                return Ok(later_own.is_none().then_some(current));
             };
-            // What came to the path after the folder's rename is another file.
-            let is_outdated = own.is_some_and(|own| own.order.placed <= entry.order.placed);
-            let renamed = entry
-                .new_name
+            // Only a change from before the folder's counts. What came to the path after that is
+            // another file.
+            if later_own.is_some_and(|own| own.time.placed <= change.time.placed) {
+                return Ok(None);
+            }
+            let renamed = change
+                .target
                 .as_ref()
-                .and_then(|new_name| new_name.of(&folder, &place.path));
-            let Some(renamed) = renamed.filter(|_| !is_outdated) else {
+                .and_then(|target| target.apply(&folder, &current.path));
+            let Some(renamed) = renamed else {
                 return Ok(None);
             };
-            let order = Sr3Time {
-                placed: entry.order.placed,
-                ..place.order
-            };
-            place = ResolvedPath {
+            current = ResolvedPath {
                 path: renamed.path.clone(),
-                order,
+                time: Sr3Time {
+                    placed: change.time.placed,
+                    ..current.time
+                },
                 renamed: Some(renamed),
             };
         }
     }
 
-    /// The order that a file has after a change of its folder. `None` if the file came after that change.
-    pub(super) fn carried_by(&self, path: &RelPath, change: Sr3Time) -> Option<Sr3Time> {
-        match self.entry(path, false) {
+    /// The time that a file has after a change of its folder. `None` if the file came after that
+    /// change, and so is not affected by it.
+    pub(crate) fn time_after_folder_change(
+        &self,
+        path: &RelPath,
+        change: Sr3Time,
+    ) -> Option<Sr3Time> {
+        match self.entries.get(&HistoryKey::file(path)) {
             Some(own) if own.supersedes(change, now()) => None,
             Some(own) => Some(Sr3Time {
                 placed: change.placed,
-                published: own.order.published,
+                published: own.time.published,
             }),
             None => Some(change),
         }
     }
 
-    pub(super) fn note_file(&mut self, path: &RelPath, order: Sr3Time) {
-        self.note(
-            HistoryKey {
-                path: path.clone(),
-                is_folder: false,
-            },
-            order,
-            None,
-        );
+    pub(crate) fn note_file(&mut self, path: &RelPath, time: Sr3Time) {
+        self.note(HistoryKey::file(path), time, None);
     }
 
-    /// Notes a folder's rename, or without a new name its removal, unless a later one is known.
-    pub(super) fn note_folder(
+    /// Notes a folder's rename, or without a `target` its removal, unless a later one is known.
+    pub(crate) fn note_folder(
         &mut self,
         path: &RelPath,
-        order: Sr3Time,
-        new_name: Option<RenameTarget>,
+        time: Sr3Time,
+        target: Option<RenameTarget>,
     ) {
-        if !self
-            .entry(path, true)
-            .is_some_and(|known| known.supersedes(order, now()))
-        {
-            self.note(
-                HistoryKey {
-                    path: path.clone(),
-                    is_folder: true,
-                },
-                order,
-                new_name,
-            );
+        let key = HistoryKey::folder(path);
+        let known = self.entries.get(&key);
+        if !known.is_some_and(|known| known.supersedes(time, now())) {
+            self.note(key, time, target);
         }
     }
 
-    fn note(&mut self, key: HistoryKey, order: Sr3Time, new_name: Option<RenameTarget>) {
+    fn note(&mut self, key: HistoryKey, time: Sr3Time, target: Option<RenameTarget>) {
         self.entries.insert(
             key.clone(),
             HistoryEntry {
-                order,
-                new_name,
+                time,
+                target,
                 noted_at: now(),
             },
         );
         self.changed.insert(key);
     }
 
-    /// Writes what was noted.
-    pub(super) fn save(self) -> Query {
+    /// The query that writes what was noted.
+    pub(crate) fn save(self) -> Query {
+        // Each tuple becomes a JSON array, which the statement reads by position.
         let rows = self.changed.iter().map(|key| {
-            let HistoryEntry {
-                order, new_name, ..
-            } = &self.entries[key];
-            let new_name = new_name
+            let HistoryEntry { time, target, .. } = &self.entries[key];
+            let target = target
                 .as_ref()
-                .map(|new_name| (new_name.path.key(), &new_name.url));
+                .map(|target| (target.path.key(), &target.url));
             (
                 key.path.key(),
                 key.is_folder,
-                order.placed,
-                order.published,
-                new_name,
+                time.placed,
+                time.published,
+                target,
             )
         });
         let sql = "INSERT OR REPLACE INTO sr3_history (feed, noted_at, path, is_folder, placed, published, new_path, new_url)
             SELECT ?1, ?2, value->>0, value->>1, value->>2, value->>3, value->>'$[4][0]', value->>'$[4][1]' FROM jsonb_each(?3)";
-        query(self.feed, sql).bind(now()).bind(json_rows(rows))
+        sqlx::query(sql)
+            .bind(self.state.feed.id)
+            .bind(now())
+            .bind(json_rows(rows))
     }
 }
 
-/// Forgets the old entries of paths that the feed no longer has a record of.
-pub(super) fn trim(feed: &FileFeed) -> Query {
+/// The query that forgets the old entries of paths that the feed no longer has a record of.
+pub(crate) fn trim(feed_id: i64) -> Query {
     let sql = "DELETE FROM sr3_history WHERE feed = ?1 AND noted_at < ?2
         AND NOT EXISTS (SELECT 1 FROM saved_files WHERE saved_files.feed = ?1 AND saved_files.path = sr3_history.path)";
-    query(feed, sql).bind(now() - KEEP_MS)
-}
-
-/// A query whose first parameter is the feed.
-pub(super) fn query(feed: &FileFeed, sql: &'static str) -> Query {
-    sqlx::query(sql).bind(feed.records.feed.id)
+    sqlx::query(sql).bind(feed_id).bind(now() - RETENTION_MS)
 }
 
 /// The path, and then each folder above it.
-fn with_folders(path: &RelPath) -> impl Iterator<Item = RelPath> + use<> {
+fn with_ancestors(path: &RelPath) -> impl Iterator<Item = RelPath> + use<> {
     std::iter::successors(Some(path.clone()), |path| Some(path.folder()))
         .take_while(|path| !path.is_root())
+}
+
+/// When a change happened by the producer's clock, in microseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Sr3Time {
+    /// When the file got its path. That is later than `published` if its folder was renamed since.
+    placed: i64,
+    published: i64,
+}
+
+impl Sr3Time {
+    pub(crate) fn at(published: DateTime<Utc>) -> Self {
+        Self {
+            placed: published.timestamp_micros(),
+            published: published.timestamp_micros(),
+        }
+    }
+}
+
+/// Where a renamed folder or file is now.
+#[derive(Clone)]
+pub(crate) struct RenameTarget {
+    pub(crate) path: RelPath,
+    pub(crate) url: String,
+}
+
+impl RenameTarget {
+    /// Where `path` is after `folder` was renamed to this. `None` if that is too long for a path.
+    pub(crate) fn apply(&self, folder: &RelPath, path: &RelPath) -> Option<Self> {
+        match path.as_bytes().strip_prefix(folder.as_bytes())? {
+            [b'/', inside @ ..] => Some(Self {
+                path: self.path.join(inside).ok()?,
+                url: url_below(&self.url, &RelPath::new(inside).ok()?),
+            }),
+            _ => Some(self.clone()),
+        }
+    }
+
+    /// The URL to use in place of `old_url`. A URL that does not end in the file's name is a
+    /// ticket, which a rename does not change.
+    pub(crate) fn url_for(&self, old_url: String) -> String {
+        if old_url.rsplit('/').next() == self.url.rsplit('/').next() {
+            self.url.clone()
+        } else {
+            old_url
+        }
+    }
+}
+
+/// Where a change applies, after the renames of folders that have overtaken it.
+pub(crate) struct ResolvedPath {
+    pub(crate) path: RelPath,
+    pub(crate) time: Sr3Time,
+    /// Set if there was such a rename.
+    pub(crate) renamed: Option<RenameTarget>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct HistoryKey {
+    path: RelPath,
+    is_folder: bool,
+}
+
+impl HistoryKey {
+    fn file(path: &RelPath) -> Self {
+        Self {
+            path: path.clone(),
+            is_folder: false,
+        }
+    }
+
+    fn folder(path: &RelPath) -> Self {
+        Self {
+            path: path.clone(),
+            is_folder: true,
+        }
+    }
+}
+
+struct HistoryEntry {
+    time: Sr3Time,
+    /// Set for a folder that was renamed. A folder without it was removed.
+    target: Option<RenameTarget>,
+    /// By this node's clock, in milliseconds since 1970.
+    noted_at: i64,
+}
+
+impl HistoryEntry {
+    fn from_row(row: &SqliteRow) -> Result<Self> {
+        let new_path: Option<&str> = row.try_get("new_path")?;
+        let new_path = new_path.map(RelPath::from_key).transpose()?;
+        let new_url: Option<String> = row.try_get("new_url")?;
+        Ok(Self {
+            time: Sr3Time {
+                placed: row.try_get("placed")?,
+                published: row.try_get("published")?,
+            },
+            target: new_path
+                .zip(new_url)
+                .map(|(path, url)| RenameTarget { path, url }),
+            noted_at: row.try_get("noted_at")?,
+        })
+    }
+
+    /// Whether this entry makes a change at the `other` time outdated. An entry that was dated in
+    /// the future must not shut out the notices that come once the producer's clock is right again.
+    fn supersedes(&self, other: Sr3Time, now_ms: i64) -> bool {
+        let was_in_future = self.time.placed / 1000 > self.noted_at + MAX_CLOCK_SKEW_MS;
+        let since_noted = self.noted_at - MAX_CLOCK_SKEW_MS..=now_ms + MAX_CLOCK_SKEW_MS;
+        let other_came_since = since_noted.contains(&(other.placed / 1000));
+        self.time > other && !(was_in_future && other_came_since)
+    }
 }
 
 #[cfg(test)]
@@ -319,24 +333,19 @@ mod tests {
             published: hour * 3_600_000_000,
         };
         // Each entry was noted in hour 100, and it is now hour 101.
-        for (known, new, is_outdated) in [
-            (99, 98, true),
-            (99, 99, false),
-            (500, 101, false),
-            (500, 499, true),
-            (500, 50, true),
-            (102, 103, false),
-        ] {
+        let is_outdated = |known, new| {
             let entry = HistoryEntry {
-                order: hour(known),
-                new_name: None,
+                time: hour(known),
+                target: None,
                 noted_at: 100 * 3_600_000,
             };
-            assert_eq!(
-                entry.supersedes(hour(new), 101 * 3_600_000),
-                is_outdated,
-                "{known} {new}"
-            );
-        }
+            entry.supersedes(hour(new), 101 * 3_600_000)
+        };
+        assert!(is_outdated(99, 98));
+        assert!(!is_outdated(99, 99));
+        assert!(!is_outdated(500, 101));
+        assert!(is_outdated(500, 499));
+        assert!(is_outdated(500, 50));
+        assert!(!is_outdated(102, 103));
     }
 }

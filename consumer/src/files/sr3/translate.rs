@@ -1,32 +1,20 @@
-//! Makes a feed's own items of Sarracenia's notices.
+//! Makes a feed's ordinary tasks of Sarracenia's notices, and gives each a sequence number.
 
 use std::collections::HashMap;
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use towpath_wire::{
-    Change, Hash, Item, Position, Put, RelPath,
-    sr3::{File, Identity},
+use towpath_wire::{Change, Item, Position, Put, RelPath, Version, sr3::File};
+
+use crate::state::{
+    file_records::FileRecord,
+    file_task::{FileTask, Sr3Content},
 };
 
-use crate::files::{FileFeed, FileTask, records::FileRecord};
-
-/// What stands in for a file's hash until it is fetched.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(in crate::files) struct Sr3Content {
-    pub(in crate::files) identity: Option<Identity>,
-    pub(in crate::files) is_sized: bool,
-    /// What was saved of it before it was renamed.
-    pub(in crate::files) former: Option<(RelPath, Hash)>,
-}
-
-/// A notice of a file, once its place in the feed's history is known.
-pub(super) enum Sr3Update {
-    /// `former` is its name before a rename.
+/// The notice of a file, after the feed's history has put it in order.
+pub(crate) enum Sr3Update {
     File {
         path: RelPath,
         file: File,
-        former: Option<RelPath>,
+        old_name: Option<RelPath>,
     },
     Remove(RelPath),
     /// A later change of the path is known.
@@ -34,143 +22,126 @@ pub(super) enum Sr3Update {
 }
 
 impl Sr3Update {
-    pub(super) fn paths(&self) -> impl Iterator<Item = RelPath> {
-        let (Self::File { path, .. } | Self::Remove(path) | Self::Outdated(path, _)) = self;
-        let former = if let Self::File { former, .. } = self {
-            former.clone()
-        } else {
-            None
+    /// The paths whose records the translation of this update needs.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = RelPath> {
+        let (path, old_name) = match self {
+            Self::File { path, old_name, .. } => (path, old_name.clone()),
+            Self::Remove(path) | Self::Outdated(path, _) => (path, None),
         };
-        [path.clone()].into_iter().chain(former)
+        [path.clone()].into_iter().chain(old_name)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Sr3Translation {
-    pub(super) tasks: Vec<FileTask>,
+pub(crate) struct Sr3Translation {
+    pub(crate) tasks: Vec<FileTask>,
     /// These only get a receipt.
-    pub(super) outdated: Vec<FileTask>,
+    pub(crate) outdated: Vec<FileTask>,
 }
 
-pub(super) struct Sr3Translator<'a> {
-    position: &'a mut Position,
-    /// As they will be when the tasks so far are taken on.
+pub(crate) struct Sr3Translator<'a> {
+    offset: &'a mut Position,
+    /// The records as they will be once the tasks so far are accepted.
     records: HashMap<RelPath, FileRecord>,
     translation: Sr3Translation,
 }
 
 impl<'a> Sr3Translator<'a> {
-    /// `paths` are all that its updates will be about.
-    pub(super) async fn new(
-        feed: &FileFeed,
-        position: &'a mut Position,
-        paths: &[RelPath],
-    ) -> Result<Self> {
-        Ok(Self {
-            position,
-            records: feed.records.get(paths).await?,
+    pub(crate) fn new(offset: &'a mut Position, records: HashMap<RelPath, FileRecord>) -> Self {
+        Self {
+            offset,
+            records,
             translation: Sr3Translation::default(),
-        })
+        }
     }
 
-    pub(super) fn finish(self) -> Sr3Translation {
+    pub(crate) fn finish(self) -> Sr3Translation {
         self.translation
     }
 
-    pub(super) fn update(&mut self, update: Sr3Update) {
+    pub(crate) fn update(&mut self, update: Sr3Update) {
         match update {
-            Sr3Update::File { path, file, former } => self.file(path, file, former),
+            Sr3Update::File {
+                path,
+                file,
+                old_name,
+            } => self.add_file(path, file, old_name),
             Sr3Update::Remove(path) => self.add(path, Change::Remove, None),
             Sr3Update::Outdated(path, change) => {
-                self.position.seq += 1;
+                self.offset.seq += 1;
                 let item = Item {
-                    seq: self.position.seq,
+                    seq: self.offset.seq,
                     path,
                     change,
                 };
-                let task = FileTask {
-                    epoch: self.position.epoch.clone(),
-                    pin: None,
-                    item,
-                    foreign: None,
-                    overtakes: false,
-                };
+                let task = FileTask::new(self.offset.epoch.clone(), None, item);
                 self.translation.outdated.push(task);
             }
         }
     }
 
-    fn file(&mut self, path: RelPath, file: File, former: Option<RelPath>) {
-        // sr3 merges the events of one look, and so may announce a newer file of the old name before the rename.
-        let is_meant = |record: &&FileRecord| {
-            record.listed == Some(file.version.hash)
+    /// Adds the file, and after it the removal of its old name.
+    fn add_file(&mut self, path: RelPath, file: File, old_name: Option<RelPath>) {
+        let version = file.version;
+        // Sarracenia merges the events of one scan. So it may announce a newer file under the old
+        // name before the rename, and that file must stay.
+        let is_the_renamed_file = |record: &&FileRecord| {
+            record.listed == Some(version.hash)
                 || record
                     .saved
-                    .is_some_and(|saved| saved.version.mtime <= file.version.mtime)
+                    .is_some_and(|saved| saved.version.mtime <= version.mtime)
         };
-        let renamed = former
-            .and_then(|former| self.records.get(&former))
-            .filter(is_meant)
+        let old_record = old_name
+            .and_then(|old| self.records.get(&old))
+            .filter(is_the_renamed_file)
             .cloned();
-        let File {
-            version,
-            is_sized,
-            identity,
-            url,
-            content,
-        } = file;
-        let unchanged = renamed
+        let renamed_from = old_record
             .as_ref()
-            .filter(|record| record.listed == Some(version.hash));
-        let former =
-            unchanged.and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
-        let foreign = content.is_none().then_some(Sr3Content {
-            identity,
-            is_sized,
-            former,
+            .filter(|record| record.listed == Some(version.hash))
+            .and_then(|record| Some((record.path.clone(), record.saved?.version.hash)));
+        let sr3 = file.content.is_none().then_some(Sr3Content {
+            identity: file.identity,
+            is_sized: file.is_sized,
+            renamed_from,
         });
-        self.add(
-            path,
-            Change::Put(Put {
-                url: Some(url),
-                content,
-                ..version.into()
-            }),
-            foreign,
-        );
-        if let Some(record) = renamed {
+        let put = Put {
+            url: Some(file.url),
+            content: file.content,
+            ..version.into()
+        };
+        self.add(path, Change::Put(put), sr3);
+        if let Some(record) = old_record {
             self.add(record.path, Change::Remove, None);
         }
     }
 
-    /// The notice of a file that is saved gets the number that it had before, and so counts as a repeat.
-    pub(super) fn add(&mut self, path: RelPath, change: Change, foreign: Option<Sr3Content>) {
-        let (known, mut item) = (
-            self.records.get(&path),
-            Item {
-                seq: 0,
-                path: path.clone(),
-                change,
-            },
-        );
-        let is_saved = |known: &&FileRecord| {
-            let versions = known.saved.zip(item.version());
-            versions.is_some_and(|(saved, new)| {
-                known.listed == Some(new.hash) && saved.version.mtime == new.mtime
-            })
+    /// Adds one task. The notice of a file that is already saved gets the number that it had
+    /// before, so that the planner sees a repeat.
+    pub(crate) fn add(&mut self, path: RelPath, change: Change, sr3: Option<Sr3Content>) {
+        let known = self.records.get(&path);
+        let mut item = Item {
+            seq: 0,
+            path: path.clone(),
+            change,
         };
-        let repeated = known.filter(|_| foreign.is_some()).filter(is_saved);
-        self.position.seq += u64::from(repeated.is_none());
-        item.seq = repeated.map_or(self.position.seq, |known| known.seq);
-        let task = FileTask {
-            epoch: self.position.epoch.clone(),
-            pin: None,
-            item,
-            foreign: foreign.map(Box::new),
-            overtakes: false,
+        item.seq = match (known, item.version()) {
+            (Some(known), Some(version)) if sr3.is_some() && is_saved(known, &version) => known.seq,
+            _ => {
+                self.offset.seq += 1;
+                self.offset.seq
+            }
         };
+        let mut task = FileTask::new(self.offset.epoch.clone(), None, item);
+        task.sr3 = sr3.map(Box::new);
         self.records
             .insert(path, FileRecord::announced(&task, known));
         self.translation.tasks.push(task);
     }
+}
+
+fn is_saved(record: &FileRecord, announced: &Version) -> bool {
+    record.listed == Some(announced.hash)
+        && record
+            .saved
+            .is_some_and(|saved| saved.version.mtime == announced.mtime)
 }

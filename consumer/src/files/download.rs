@@ -1,0 +1,106 @@
+//! Runs a feed's download jobs: waits for a slot, and has the sink receive the content.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use towpath_config::Mode;
+use towpath_store::{Fault, Lane, Scheduler};
+use towpath_wire::{Put, Version};
+
+use super::{
+    hooks::wait_for_calls,
+    jobs::{LARGE_LANE, SMALL_LANE},
+    router::{ContentRouter, DirectSource},
+    settings::FileFeedSettings,
+};
+use crate::{
+    fetch::content_locks::ContentLocks,
+    sink::file_sink::{FileSink, SinkOperation},
+    state::{
+        file_state::FileState,
+        file_task::{FileTask, LARGE_FILE, Sr3Content},
+    },
+};
+
+/// More small jobs start than can fetch at once, so that many can end in one flush.
+const MAX_SMALL_JOBS: usize = 64;
+
+pub(crate) struct FileDownloader {
+    pub(crate) settings: Arc<FileFeedSettings>,
+    pub(crate) state: Arc<FileState>,
+    pub(crate) sink: Arc<dyn FileSink>,
+    pub(crate) router: Arc<ContentRouter>,
+    pub(crate) content_locks: Arc<ContentLocks>,
+    /// Applies `parallel` to small files. For large files, their lane does that.
+    pub(crate) small_slots: Semaphore,
+    /// Limits the downloads of all the subscription's feeds together.
+    pub(crate) subscription_slots: Arc<Semaphore>,
+}
+
+impl FileDownloader {
+    /// A job's result is the operation that a round must then commit.
+    pub(crate) fn scheduler(self: &Arc<Self>) -> Scheduler<FileTask, SinkOperation> {
+        let lanes = vec![
+            Lane::new(SMALL_LANE, MAX_SMALL_JOBS),
+            Lane::new(LARGE_LANE, self.settings.into.parallel),
+        ];
+        let downloader = self.clone();
+        Scheduler::new(self.state.downloads.clone(), lanes, move |job| {
+            downloader.clone().download(job.payload.clone())
+        })
+    }
+
+    async fn download(self: Arc<Self>, task: FileTask) -> Result<SinkOperation, Fault> {
+        let Some(put) = task.item.put() else {
+            return Ok(SinkOperation::Remove);
+        };
+        if self.settings.mode() == Mode::Collect && self.settings.into.on_saved.is_some() {
+            wait_for_calls(&self.state, task.path()).await?;
+        }
+        if task.has_content() {
+            return Ok(SinkOperation::Write);
+        }
+        let _content_lock = self
+            .content_locks
+            .acquire(put.version.hash, task.path())
+            .await;
+        let _feed_slot = if task.size() > LARGE_FILE {
+            None
+        } else {
+            Some(self.small_slots.acquire().await)
+        };
+        let _subscription_slot = self.subscription_slots.acquire().await;
+        if let Some(content) = &task.sr3 {
+            return self.download_sr3(&task, put, content).await;
+        }
+        let source = self.router.source(&task, put);
+        self.sink.receive(&task, put.version, &source).await
+    }
+
+    /// Sarracenia's files come only from their URL, and its notices may leave out the size.
+    async fn download_sr3(
+        &self,
+        task: &FileTask,
+        put: &Put,
+        content: &Sr3Content,
+    ) -> Result<SinkOperation, Fault> {
+        let url = put.url.as_deref().unwrap_or_default();
+        let fetcher = self
+            .router
+            .http_fetcher(url, &task.epoch, task.pin.as_deref())?;
+        let size = if content.is_sized {
+            put.version.size
+        } else {
+            fetcher.size().await?
+        };
+        let version = Version {
+            size,
+            ..put.version
+        };
+        let source = DirectSource {
+            fetcher: Arc::new(fetcher),
+            size,
+        };
+        self.sink.receive(task, version, &source).await
+    }
+}

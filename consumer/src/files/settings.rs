@@ -1,0 +1,65 @@
+//! The settings of one feed of files. They do not change while the feed runs.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use towpath_config::{IntoFolder, Mode, Subscription};
+use towpath_wire::ShareId;
+
+use crate::{feed::context::SubscriptionContext, state::feed_record::feed_name};
+
+pub(crate) struct FileFeedSettings {
+    /// What logs call the feed.
+    pub(crate) name: String,
+    pub(crate) share: ShareId,
+    pub(crate) subscription: Arc<Subscription>,
+    pub(crate) into: Arc<IntoFolder>,
+    /// Files from before this time are not wanted, because of `start`.
+    pub(crate) since: Option<DateTime<Utc>>,
+    /// The shares of this node that pass on what the feed saves.
+    pub(crate) relays: Vec<ShareId>,
+}
+
+impl FileFeedSettings {
+    pub(crate) fn new(
+        context: &SubscriptionContext,
+        into: Arc<IntoFolder>,
+        share: ShareId,
+    ) -> Self {
+        let relays = into.relayed_by.iter().map(|relay| ShareId {
+            source: context.node.name.clone(),
+            share: relay.clone(),
+        });
+        Self {
+            name: feed_name(&context.settings.id(), &share),
+            share,
+            subscription: context.settings.clone(),
+            since: context.since,
+            relays: relays.collect(),
+            into,
+        }
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        self.subscription.mode
+    }
+
+    pub(crate) fn is_sr3(&self) -> bool {
+        self.subscription.sr3.is_some()
+    }
+
+    /// Whether the feed mirrors a Towpath producer, which has hashes and a listing to compare with.
+    pub(crate) fn is_native_mirror(&self) -> bool {
+        self.mode() == Mode::Mirror && !self.is_sr3()
+    }
+
+    /// Whether the feed is one member of a group, among which the producer divides the files.
+    pub(crate) fn is_in_group(&self) -> bool {
+        self.into.group.is_some()
+    }
+
+    /// Whether a share's `hold` waits for this feed by name. A group is waited for as a whole.
+    pub(crate) fn is_collector(&self) -> bool {
+        self.mode() == Mode::Collect && !self.is_in_group()
+    }
+}

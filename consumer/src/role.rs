@@ -1,0 +1,188 @@
+//! The consumer as a role of a node: keeps the right subscriptions running, and answers commands.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use chrono::Utc;
+use futures_util::StreamExt;
+use towpath_config::{Config, Offer, Subscription};
+use towpath_node::{Fleet, Node, Role, commands::Replies, every, lock};
+use towpath_store::{Batch, ParkedJob};
+use towpath_wire::{
+    Outcome, cause,
+    command::Command,
+    status::{Status, SubscriptionState},
+};
+
+use crate::{
+    sink::folder::neighbours::FolderWriters,
+    state,
+    subscriptions::{
+        commands,
+        desired::{self, DesiredSubscription},
+        parked, retire,
+        subscriber::{RunningSubscribers, Subscriber},
+    },
+};
+
+/// Runs all subscriptions of a node.
+#[derive(Clone)]
+pub struct Consumer {
+    node: Arc<Node>,
+    subscribers: RunningSubscribers,
+    folder_writers: Arc<FolderWriters>,
+    /// This lock is also held while the set of running subscriptions is changed.
+    configured: Arc<tokio::sync::Mutex<ConfiguredSubscriptions>>,
+    /// By id, including those that may not run.
+    desired: Arc<Mutex<BTreeMap<String, DesiredSubscription>>>,
+}
+
+/// What the node's config says.
+#[derive(Default)]
+struct ConfiguredSubscriptions {
+    subscriptions: Vec<Subscription>,
+    /// The destinations into which the console may subscribe this node.
+    offers: Vec<Offer>,
+    /// The first config has been applied, and the role's own tasks are running.
+    tasks_started: bool,
+}
+
+impl Consumer {
+    /// Brings the consumer's tables up to date. No subscription runs before [`Role::configure`].
+    pub async fn open(node: &Arc<Node>) -> Result<Self> {
+        state::migrate(&node.store).await?;
+        Ok(Self {
+            node: node.clone(),
+            subscribers: Arc::new(Fleet::new(&node.scope)),
+            folder_writers: Arc::default(),
+            configured: Arc::default(),
+            desired: Arc::default(),
+        })
+    }
+
+    /// Starts, restarts and stops subscriptions, to match the config and the current approvals.
+    async fn reconcile(&self, configured: &ConfiguredSubscriptions) -> Result<()> {
+        let desired = desired::desired_subscriptions(
+            &configured.subscriptions,
+            &configured.offers,
+            &self.node.trust.view(),
+            &self.node.name,
+        );
+        let before = lock(&self.desired).clone();
+        if desired == before && configured.tasks_started {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(desired.keys().cloned());
+        let to_run = desired
+            .clone()
+            .into_iter()
+            .filter(|(_, subscription)| subscription.may_run())
+            .collect();
+        self.subscribers
+            .reconcile(to_run, |subscription, scope| {
+                Subscriber::start(&self.node, subscription, &ids, &self.folder_writers, scope)
+            })
+            .await?;
+        for (id, subscription) in &desired {
+            let (Some(earlier), Some(subscriber)) = (before.get(id), self.subscribers.get(id))
+            else {
+                continue;
+            };
+            for approved in earlier.unapproved.difference(&subscription.unapproved) {
+                subscriber.verify_after_approval(approved.clone());
+            }
+        }
+        *lock(&self.desired) = desired;
+        retire::retire_unused(&self.node, &self.subscribers).await
+    }
+
+    async fn follow_approvals(self) -> Result<()> {
+        let mut views = self.node.trust.watch();
+        loop {
+            self.reconcile(&*self.configured.lock().await).await?;
+            views.changed().await?;
+        }
+    }
+
+    async fn forget_retired_daily(self) -> Result<()> {
+        let mut days = every(Duration::from_secs(86_400), Utc::now());
+        while days.next().await.is_some() {
+            let _no_reconciling = self.configured.lock().await;
+            retire::retire_feeds(&self.node, &self.subscribers).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Role for Consumer {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        let mut configured = self.configured.lock().await;
+        configured.subscriptions = config.subscriptions.clone();
+        configured.offers = config.offers.clone();
+        self.reconcile(&configured).await?;
+        if !configured.tasks_started {
+            configured.tasks_started = true;
+            let scope = &self.node.scope;
+            let task = cause!("task-following-approvals", "following approvals");
+            scope.supervise(task, self, Self::follow_approvals);
+            let task = cause!(
+                "task-forgetting-subscriptions",
+                "forgetting old subscriptions"
+            );
+            scope.supervise(task, self, Self::forget_retired_daily);
+        }
+        Ok(())
+    }
+
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        let desired = lock(&self.desired).clone();
+        let view = self.node.trust.view();
+        for (id, subscription) in desired {
+            let mut feeds = subscription.unapproved_statuses(&view, &self.node.name);
+            if let Some(subscriber) = self.subscribers.get(&id) {
+                subscriber.add_statuses(&mut feeds).await?;
+            }
+            if let Some(stall) = self.subscribers.scope(&id).and_then(|scope| scope.stall()) {
+                for feed in &mut feeds {
+                    feed.state = SubscriptionState::Halted;
+                    feed.problems.push(stall.clone());
+                }
+            }
+            status.subscriptions.extend(feeds);
+        }
+        for feed in &mut status.subscriptions {
+            desired::mark_if_withdrawn(feed, &view);
+        }
+        Ok(())
+    }
+
+    async fn note_parked(
+        &self,
+        jobs: &[ParkedJob],
+        outcome: Outcome,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        parked::add_receipts(&self.node.store, &self.subscribers, jobs, outcome, batch).await
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        match command {
+            Command::Verify {
+                subscription,
+                repair,
+            } => {
+                commands::verify(&self.subscribers, subscription.as_deref(), *repair, replies).await
+            }
+            Command::Forget { share, group: None } => {
+                commands::forget(&self.subscribers, share, replies).await
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,393 @@
+//! One running subscription: reads its queue, and passes each message to the feed of its share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use futures_util::StreamExt;
+use tokio::time::{sleep, timeout};
+use towpath_config::{Destination, MAX_FOLLOWED, Start, Subscription};
+use towpath_node::{Fleet, Incoming, Node, Scope, commands::Replies, lock};
+use towpath_wire::{
+    Body, Head, Kind, Name, Notice, Queue, Rows, ShareId, cause,
+    command::Reply,
+    status::{SubscriptionState, SubscriptionStatus},
+};
+
+use super::{desired::DesiredSubscription, inherit::inherit_feeds, queue};
+use crate::{
+    feed::{RunningFeed, context::SubscriptionContext},
+    files,
+    sink::folder::neighbours::FolderWriters,
+    state::feed_record::feed_jobs,
+    tables,
+};
+
+/// How long a busy member of a group holds an offer, before it leaves that to the other members.
+const OFFER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The node's running subscriptions, by id.
+pub(crate) type RunningSubscribers = Arc<Fleet<DesiredSubscription, Subscriber>>;
+
+pub(crate) struct Subscriber {
+    pub(crate) settings: Arc<Subscription>,
+    pub(crate) queue: Queue,
+    /// The shares that it matches, and that this node lacks the approval for.
+    unapproved: BTreeSet<ShareId>,
+    context: SubscriptionContext,
+    feeds: Mutex<BTreeMap<ShareId, Arc<dyn RunningFeed>>>,
+    /// Held while a feed is looked up and started, so that no share gets two.
+    starting: tokio::sync::Mutex<()>,
+    /// The last share that was not followed because of [`MAX_FOLLOWED`].
+    over_limit: Mutex<Option<ShareId>>,
+}
+
+impl Subscriber {
+    /// Starts the subscription's tasks in `scope`. `in_use` has the ids of all subscriptions.
+    pub(crate) async fn start(
+        node: &Arc<Node>,
+        desired: DesiredSubscription,
+        in_use: &[String],
+        folder_writers: &Arc<FolderWriters>,
+        scope: Scope,
+    ) -> Result<Arc<Self>> {
+        let settings = Arc::new(desired.settings);
+        inherit_feeds(node, &settings, in_use).await?;
+        let queue = settings.queue(&node.name);
+        let began_at = queue::register(&node.store, &queue).await?;
+        let since = match settings.to_folder().map_or(Start::All, |into| into.start) {
+            Start::All => None,
+            Start::Now => Some(began_at),
+            Start::Last(age) => Some(began_at - age),
+        };
+        let subscriber = Arc::new(Self {
+            context: SubscriptionContext::start(node, &scope, &settings, since, folder_writers),
+            settings,
+            queue,
+            unapproved: desired.unapproved,
+            feeds: Mutex::default(),
+            starting: Default::default(),
+            over_limit: Mutex::default(),
+        });
+        subscriber.resume_feeds().await?;
+        // A Sarracenia feed reads its own queue, on Sarracenia's broker.
+        if subscriber.settings.sr3.is_none() {
+            let task = cause!(
+                "task-reading-queue",
+                "reading the queue of {subscription}",
+                subscription = subscriber.settings.id()
+            );
+            scope.supervise(task, &subscriber, Self::read_queue);
+        }
+        Ok(subscriber)
+    }
+
+    /// Whether a command means this subscription by `name`, which is its id or its `from`.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.settings.id() == name || self.settings.from.to_string() == name
+    }
+
+    fn wants(&self, share: &ShareId) -> bool {
+        self.settings.from.matches(share) && !self.unapproved.contains(share)
+    }
+
+    fn is_in_group(&self) -> bool {
+        self.settings
+            .to_folder()
+            .is_some_and(|into| into.group.is_some())
+    }
+
+    fn running_feed(&self, share: &ShareId) -> Option<Arc<dyn RunningFeed>> {
+        lock(&self.feeds).get(share).cloned()
+    }
+
+    fn all_feeds(&self) -> Vec<Arc<dyn RunningFeed>> {
+        lock(&self.feeds).values().cloned().collect()
+    }
+
+    fn unretired_feeds(&self) -> Vec<Arc<dyn RunningFeed>> {
+        let mut feeds = self.all_feeds();
+        feeds.retain(|feed| !feed.is_retired());
+        feeds
+    }
+
+    /// Starts the feeds of an earlier run. A retired feed starts only if it has work left.
+    /// Otherwise it waits for a message of its share.
+    async fn resume_feeds(&self) -> Result<()> {
+        let store = &self.context.node.store;
+        let id = self.settings.id();
+        let sql =
+            "SELECT share, coalesce(standing->>'retired', 0) FROM feeds WHERE subscription = ?";
+        let known: Vec<(String, bool)> = sqlx::query_as(sql)
+            .bind(&id)
+            .fetch_all(store.reader())
+            .await?;
+        let expires_files = self
+            .settings
+            .to_folder()
+            .is_some_and(|into| into.keep_for.is_some());
+        for (share, is_retired) in known {
+            let Ok(share) = share.parse() else { continue };
+            if !self.wants(&share) {
+                continue;
+            }
+            let [items, calls] = feed_jobs::<()>(store, &id, &share);
+            if !is_retired || expires_files || items.any().await? || calls.any().await? {
+                self.start_feed(share).await?;
+            }
+        }
+        if let Some(share) = self.settings.from.exact() {
+            self.find_or_start_feed(share).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` for a share that is not to be followed.
+    async fn find_or_start_feed(&self, share: ShareId) -> Result<Option<Arc<dyn RunningFeed>>> {
+        let _starting = self.starting.lock().await;
+        let running = self.running_feed(&share);
+        if running.is_some() || !self.wants(&share) {
+            return Ok(running);
+        }
+        if self.unretired_feeds().len() >= MAX_FOLLOWED {
+            if lock(&self.over_limit).replace(share.clone()).is_none() {
+                tracing::warn!(
+                    "{} follows {MAX_FOLLOWED} shares, and has no room for {share}",
+                    self.settings.id()
+                );
+            }
+            return Ok(None);
+        }
+        *lock(&self.over_limit) = None;
+        self.start_feed(share).await.map(Some)
+    }
+
+    async fn start_feed(&self, share: ShareId) -> Result<Arc<dyn RunningFeed>> {
+        let feed = match self.settings.into.clone() {
+            Destination::Folder(into) => files::start(&self.context, into, share.clone()).await?,
+            Destination::Tables(into) => tables::start(&self.context, into, share.clone()).await?,
+        };
+        lock(&self.feeds).insert(share, feed.clone());
+        Ok(feed)
+    }
+
+    async fn read_queue(self: Arc<Self>) -> Result<()> {
+        let node = &self.context.node;
+        loop {
+            queue::delete_if_bindings_changed(node, &self.queue).await?;
+            let mut deliveries = node.post.listen(&self.queue).await?;
+            // Notices may have been lost while the queue did not exist or could not be read.
+            for feed in self.all_feeds() {
+                feed.catch_up().await;
+            }
+            while let Some(delivery) = deliveries.next().await {
+                // A busy member of a group stops reading, and leaves this offer unacknowledged. So
+                // the broker gives the offers to the other members.
+                if timeout(OFFER_TIMEOUT, self.wait_for_capacity())
+                    .await
+                    .is_err()
+                {
+                    break;
+                }
+                self.dispatch(delivery).await?;
+            }
+            drop(deliveries);
+            self.wait_for_capacity().await?;
+        }
+    }
+
+    /// Waits until a member of a group works on fewer than `parallel` files. Any other subscription
+    /// takes all that comes.
+    async fn wait_for_capacity(&self) -> Result<()> {
+        let Some(into) = self
+            .settings
+            .to_folder()
+            .filter(|into| into.group.is_some())
+        else {
+            return Ok(());
+        };
+        loop {
+            let mut in_progress = 0;
+            for feed in self.all_feeds() {
+                in_progress += feed.offers_in_progress().await?;
+            }
+            if in_progress < into.parallel {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    async fn dispatch(&self, incoming: Incoming) -> Result<()> {
+        let Incoming {
+            frame,
+            message,
+            ack,
+        } = incoming;
+        let message = match message {
+            Ok(message) => message,
+            Err(why) => {
+                self.context.malformed.park_message(&frame, &why).await?;
+                ack.done();
+                return Ok(());
+            }
+        };
+        let feed = match share_of(&message.body, self.settings.kind()) {
+            Some(share) => {
+                let share = ShareId {
+                    source: message.source,
+                    share: share.clone(),
+                };
+                self.find_or_start_feed(share).await?
+            }
+            None => None,
+        };
+        match feed {
+            Some(feed) => feed.deliver(message.body, ack).await,
+            None => ack.done(),
+        }
+        Ok(())
+    }
+
+    /// Retires the share's feed, if this subscription has found it through a `*`. Returns whether
+    /// it has.
+    pub(crate) async fn retire(&self, share: &ShareId) -> bool {
+        match self.running_feed(share) {
+            Some(feed) if self.settings.from.exact().is_none() => {
+                feed.retire().await;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Verifies one share, or all that are not retired, and sends each result as a reply.
+    pub(crate) async fn verify(
+        &self,
+        share: Option<&str>,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<()> {
+        let feeds = match share {
+            None => self.unretired_feeds(),
+            Some(share) => {
+                let feed = share.parse().ok().and_then(|id| self.running_feed(&id));
+                let Some(feed) = feed.filter(|feed| !feed.is_retired()) else {
+                    let why = cause!(
+                        "subscription-lacks-share",
+                        "{subscription} has no share {share}; see `towpath status`",
+                        subscription = self.settings.id(),
+                        share = format!("{share:?}")
+                    );
+                    return replies.send(Reply::Mistaken(why)).await;
+                };
+                vec![feed]
+            }
+        };
+        ensure!(
+            !feeds.is_empty(),
+            cause!(
+                "subscription-heard-nothing",
+                "{subscription} has heard of no share yet; see `towpath status`",
+                subscription = self.settings.id()
+            )
+        );
+        for feed in feeds {
+            let verification = feed.verify_on_request(repair, replies).await?;
+            replies.send(Reply::Verified(verification)).await?;
+        }
+        Ok(())
+    }
+
+    /// Starts a task that follows a share which has just been approved, and verifies it.
+    pub(crate) fn verify_after_approval(self: &Arc<Self>, share: ShareId) {
+        let task = cause!(
+            "task-verifying-approved",
+            "verifying {share} after its approval",
+            share
+        );
+        self.context
+            .scope
+            .supervise(task, &(self.clone(), share), |(subscriber, share)| {
+                subscriber.follow_and_verify(share)
+            });
+    }
+
+    async fn follow_and_verify(self: Arc<Self>, share: ShareId) -> Result<()> {
+        let Some(feed) = self.find_or_start_feed(share).await? else {
+            return Ok(());
+        };
+        if self.is_in_group() {
+            return Ok(());
+        }
+        let (replies, _unread) = Replies::channel();
+        // While the verification cannot be made, the feed's own status says why.
+        while feed
+            .verify_on_request(self.settings.repair, &replies)
+            .await?
+            .error
+            .is_some()
+        {
+            sleep(Duration::from_secs(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Adds a status for each feed. What concerns the whole subscription goes into the list's
+    /// first.
+    pub(crate) async fn add_statuses(&self, statuses: &mut Vec<SubscriptionStatus>) -> Result<()> {
+        for feed in self.unretired_feeds() {
+            statuses.push(feed.status().await?);
+        }
+        if statuses.is_empty() {
+            statuses.push(self.status_without_feeds());
+        }
+        let is_full = statuses.len() >= MAX_FOLLOWED;
+        let first = &mut statuses[0];
+        if is_full && let Some(share) = &*lock(&self.over_limit) {
+            first.problems.push(cause!(
+                "too-many-shares",
+                "it follows {limit} shares, which is the limit, and leaves out others such as {share}; \
+                split it, or run `towpath forget` for the shares that are gone",
+                limit = MAX_FOLLOWED,
+                share
+            ));
+        }
+        if let Some((count, problem)) = self.context.malformed.problem().await? {
+            first.parked += count;
+            first.problems.push(problem);
+            if first.state == SubscriptionState::InSync {
+                first.state = SubscriptionState::Parked;
+            }
+        }
+        Ok(())
+    }
+
+    fn status_without_feeds(&self) -> SubscriptionStatus {
+        let problem = cause!(
+            "no-matching-share",
+            "no share that matches has been heard of; check `from`, and that its node runs"
+        );
+        SubscriptionStatus {
+            name: self.settings.id(),
+            from: self.settings.from.to_string(),
+            of: self.settings.kind(),
+            path: self.settings.place(None).display().to_string(),
+            problems: vec![problem],
+            ..SubscriptionStatus::default()
+        }
+    }
+}
+
+/// The share that a message is about, if it is a notice or a head of this kind of share.
+fn share_of(body: &Body, kind: Kind) -> Option<&Name> {
+    match body {
+        Body::Files(Notice { share, .. }) if kind == Kind::Files => Some(share),
+        Body::Rows(Rows { share, .. }) if kind == Kind::Rows => Some(share),
+        Body::Head(Head { share, of, .. }) if *of == kind => Some(share),
+        _ => None,
+    }
+}

@@ -1,0 +1,145 @@
+//! Sends row queries to the producer, and fetches the results that are too large for one message.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::time::sleep;
+use towpath_node::AskError;
+use towpath_store::Fault;
+use towpath_wire::{Body, Cause, Extract, Hash, MAX_PARCEL, Parcel, Select, Want, cause, jitter};
+
+use super::view::SharedRowView;
+use crate::{feed::session::ProducerSession, fetch::broker::BrokerFetcher};
+
+/// The first timeouts. They double with each query that gets no answer.
+const QUICK_QUERY_TIMEOUT: Duration = Duration::from_secs(15);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A producer that is in the middle of a huge transaction answers only after it.
+const MAX_QUERY_TIMEOUT: Duration = Duration::from_secs(240);
+/// A query for sums that has had no answer for this long may be lost, or only slow. So it is sent
+/// once more, and either answer will do.
+const SUMS_RESEND_DELAY: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub(crate) struct RowQueries {
+    pub(crate) session: Arc<ProducerSession>,
+    pub(crate) view: Arc<SharedRowView>,
+}
+
+impl RowQueries {
+    /// Repeats the query until the producer answers or refuses it.
+    pub(crate) async fn query_until_answered(&self, query: Want) -> Result<(Extract, Bytes)> {
+        let session = &self.session;
+        // Once a feed is open, it learns from the heads if the database is slow to describe its
+        // tables, so it can wait longer for that.
+        let is_quick = matches!(query, Want::Changes { .. })
+            || (query == Want::Tables && !self.view.lock().is_open);
+        let mut timeout = if is_quick {
+            QUICK_QUERY_TIMEOUT
+        } else {
+            QUERY_TIMEOUT
+        };
+        loop {
+            // A producer that has never run has no queue, so a query before its first head is lost.
+            let may_be_lost = session.last_message_at().is_none() && query == Want::Tables;
+            let answer = tokio::select! {
+                answer = self.query(query.clone(), jitter(timeout)) => answer,
+                () = self.first_message(), if may_be_lost => continue,
+            };
+            let error = match answer {
+                Ok((result, tables)) => {
+                    self.view.lock().head = result.head;
+                    session.set_unanswered(None);
+                    return Ok((result, tables));
+                }
+                Err(error) => error,
+            };
+            match error.downcast_ref() {
+                Some(AskError::Silence(_)) => timeout = MAX_QUERY_TIMEOUT.min(timeout * 2),
+                Some(AskError::Unsent(_)) => sleep(jitter(Duration::from_secs(1))).await,
+                _ => return Err(error),
+            }
+            session.note_unanswered(Cause::shown(&error));
+        }
+    }
+
+    async fn first_message(&self) {
+        while self.session.last_message_at().is_none() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Makes one attempt. Returns the result, and its encoded tables.
+    pub(crate) async fn query(&self, query: Want, timeout: Duration) -> Result<(Extract, Bytes)> {
+        let session = &self.session;
+        let Body::Extract(mut result) = self.send(query, timeout).await? else {
+            bail!(cause!(
+                "answer-not-rows",
+                "{node} answers with something other than rows",
+                node = session.share.source
+            ))
+        };
+        let fits_in_sqlite = result.mark.seq.max(result.head) <= i64::MAX as u64;
+        ensure!(fits_in_sqlite, session.impossible_offset());
+        session.note_message();
+        let tables = match result.parcel {
+            Some(blob) => self.fetch_blob(blob).await.map_err(AskError::Unsent)?,
+            None => {
+                let tables = result.tables.take().unwrap_or(Bytes::from_static(b"[]"));
+                session.meter.throttle(tables.len()).await;
+                tables
+            }
+        };
+        Ok((result, tables))
+    }
+
+    async fn send(&self, query: Want, timeout: Duration) -> Result<Body, AskError> {
+        let session = &self.session;
+        let is_for_sums = matches!(query, Want::Sums { .. });
+        let select = Select {
+            share: session.share.share.clone(),
+            subscription: Some(session.subscription.id()),
+            want: query,
+        };
+        let request = || session.request(Body::Select(select.clone()), timeout);
+        let second_request = async {
+            sleep(SUMS_RESEND_DELAY).await;
+            request().await.ok()
+        };
+        tokio::select! {
+            answer = request() => answer,
+            Some(answer) = second_request, if is_for_sums => Ok(answer),
+        }
+    }
+
+    async fn fetch_blob(&self, Parcel { blake3, size }: Parcel) -> Result<Bytes> {
+        ensure!(
+            size <= MAX_PARCEL,
+            cause!(
+                "parcel-too-large",
+                "the producer offers {size} bytes of rows at once, and the limit is {limit}",
+                size,
+                limit = MAX_PARCEL
+            )
+        );
+        let gone = || {
+            Fault::Retry(cause!(
+                "rows-dropped-at-source",
+                "the producer has dropped the rows that were asked for"
+            ))
+        };
+        let mut packets = BrokerFetcher::new(self.session.clone(), blake3, gone).packets(0..size);
+        let mut content = Vec::new();
+        while let Some(packet) = packets.next().await {
+            let packet = packet.map_err(|fault| anyhow!(fault.reason().clone()))?;
+            content.extend_from_slice(&packet);
+        }
+        ensure!(
+            Hash::of(&content) == blake3,
+            cause!("rows-damaged", "some rows were damaged on their way")
+        );
+        Ok(content.into())
+    }
+}

@@ -1,0 +1,260 @@
+//! Decides when a feed of files is verified, and reports the result.
+//!
+//! [`compare`] compares the destination with the producer's journal. On request, two more steps
+//! come first: the producer compares that journal with its disk ([`source`]), and a mirror looks
+//! for files that it has no record of ([`unrecorded`]). Between verifications, [`drift`] watches a
+//! mirror for local changes.
+
+mod compare;
+pub(crate) mod drift;
+mod source;
+mod unrecorded;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use chrono::{SubsecRound, Utc};
+use futures_util::StreamExt;
+use tokio::{sync::Mutex, time::sleep};
+use towpath_config::Mode;
+use towpath_node::commands::Replies;
+use towpath_wire::{
+    Cause, Inspection, Kind, RelPath, cause,
+    command::{Checked, Difference, DifferenceKind, Subject, Verification},
+};
+
+use self::{
+    compare::{FileComparison, FileTally},
+    source::SourceReader,
+    unrecorded::UnrecordedFiles,
+};
+use super::{MAX_RETRY_DELAY, differences::MAX_NAMED};
+use crate::{
+    feed::session::ProducerSession,
+    files::{input::FileInbox, settings::FileFeedSettings, view::SharedFileView},
+    sink::{file_sink::FileSink, folder::root::FolderRoot},
+    state::file_state::FileState,
+};
+
+pub(crate) struct FileVerifier {
+    pub(crate) settings: Arc<FileFeedSettings>,
+    pub(crate) state: Arc<FileState>,
+    pub(crate) session: Arc<ProducerSession>,
+    pub(crate) sink: Arc<dyn FileSink>,
+    pub(crate) folder: Arc<FolderRoot>,
+    pub(crate) view: Arc<SharedFileView>,
+    pub(crate) inbox: FileInbox,
+    /// Held during a verification, so that only one runs at a time.
+    pub(crate) running: Mutex<()>,
+}
+
+/// What the steps of one verification have found.
+#[derive(Default)]
+struct FileFindings {
+    at_source: Inspection,
+    unrecorded: Option<UnrecordedFiles>,
+    tally: FileTally,
+}
+
+impl FileVerifier {
+    /// Reads every file, at the source and here.
+    pub(crate) async fn verify_on_request(
+        &self,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification> {
+        let no_suspects = HashSet::new();
+        let comparison = FileComparison {
+            reads_all: true,
+            repair,
+            ..self.comparison(&no_suspects, Some(replies))
+        };
+        self.verify(comparison).await
+    }
+
+    /// The task that applies `verify_every`.
+    pub(crate) async fn run_on_schedule(self: Arc<Self>) -> Result<()> {
+        let Some(interval) = self.settings.subscription.verify_every else {
+            return Ok(());
+        };
+        let mut ticks = self.state.feed.verification_ticks(interval).await?;
+        while ticks.next().await.is_some() {
+            self.verify_until_done(interval.min(MAX_RETRY_DELAY))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The task that verifies a mirror whenever another task suspects that it differs.
+    pub(crate) async fn run_when_needed(self: Arc<Self>) -> Result<()> {
+        if !self.settings.is_native_mirror() {
+            return Ok(());
+        }
+        loop {
+            self.view.verification_needed.notified().await;
+            self.verify_until_done(Duration::from_secs(10)).await?;
+        }
+    }
+
+    /// Tries again after each `retry_delay`, until the comparison could be made.
+    async fn verify_until_done(&self, retry_delay: Duration) -> Result<()> {
+        // Damage that only reading the content has found must not pass for repaired. So the files
+        // that differed last time are read again, or all files if not all of those were named.
+        let last = self
+            .state
+            .feed
+            .verification()
+            .await?
+            .filter(|last| last.remaining > 0);
+        let mut suspects = HashSet::new();
+        for difference in last.iter().flat_map(|last| &last.differences) {
+            if let Subject::File(path) = &difference.subject {
+                suspects.insert(path.clone());
+            }
+        }
+        let comparison = FileComparison {
+            reads_all: last.is_some_and(|last| last.remaining > MAX_NAMED as u64),
+            ..self.comparison(&suspects, None)
+        };
+        while self.verify(comparison).await?.error.is_some() {
+            sleep(retry_delay).await;
+        }
+        Ok(())
+    }
+
+    fn comparison<'a>(
+        &'a self,
+        suspects: &'a HashSet<RelPath>,
+        replies: Option<&'a Replies>,
+    ) -> FileComparison<'a> {
+        FileComparison {
+            settings: &self.settings,
+            state: &self.state,
+            sink: &*self.sink,
+            view: &self.view,
+            source: SourceReader {
+                settings: &self.settings,
+                session: &self.session,
+                inbox: &self.inbox,
+                replies,
+            },
+            reads_all: false,
+            suspects,
+            repair: self.settings.subscription.repair,
+        }
+    }
+
+    async fn verify(&self, comparison: FileComparison<'_>) -> Result<Verification> {
+        let _running = self.running.lock().await;
+        let (findings, error) = match self.find_differences(comparison).await {
+            Ok(findings) => (findings, None),
+            Err(error) => (FileFindings::default(), Some(error.into())),
+        };
+        let mut verification = self.summarize(findings.tally, error);
+        if verification.found > 0 {
+            tracing::warn!(
+                "{}: verification found {} different, and left {}",
+                self.settings.name,
+                verification.found,
+                verification.remaining
+            );
+        }
+        // A comparison that could not be made must not hide what the last real one found.
+        if verification.error.is_none() && !self.settings.is_in_group() {
+            self.state.feed.save_verification(&verification).await?;
+        }
+        // What the source holds back shows as lag for as long as that lasts, so it is not stored.
+        self.add_unannounced(&mut verification, findings.at_source)
+            .await?;
+        verification
+            .notes
+            .extend(findings.unrecorded.and_then(|files| files.note()));
+        Ok(verification)
+    }
+
+    async fn find_differences(&self, comparison: FileComparison<'_>) -> Result<FileFindings> {
+        let mut findings = FileFindings::default();
+        if comparison.is_on_request() {
+            findings.at_source = comparison.source.inspect().await?;
+            if self.settings.mode() == Mode::Mirror {
+                findings.unrecorded =
+                    unrecorded::record_own_files(&self.folder, &self.state, &self.view).await?;
+            }
+        }
+        findings.tally = comparison.run().await?;
+        Ok(findings)
+    }
+
+    fn summarize(&self, tally: FileTally, error: Option<Cause>) -> Verification {
+        let checked = match self.settings.mode() {
+            _ if self.settings.is_in_group() => Checked::Group,
+            Mode::Collect => Checked::Deliveries,
+            Mode::Mirror => Checked::Contents,
+        };
+        Verification {
+            subscription: self.settings.subscription.id(),
+            share: self.settings.share.clone(),
+            at: Utc::now().trunc_subsecs(3),
+            of: Kind::Files,
+            compared: tally.files,
+            found: tally.found,
+            remaining: tally.remaining,
+            uncaptured: 0,
+            extra: Some(tally.differences.extra),
+            differences: tally.differences.named,
+            checked,
+            notes: Vec::new(),
+            error,
+        }
+    }
+
+    /// Adds the files that the producer has on its disk and has not announced, and its notes.
+    async fn add_unannounced(
+        &self,
+        verification: &mut Verification,
+        inspection: Inspection,
+    ) -> Result<()> {
+        let Inspection {
+            unannounced,
+            mut paths,
+            mut notes,
+            further_notes,
+            ..
+        } = inspection;
+        let room = MAX_NAMED - verification.differences.len();
+        paths.truncate(room.min(unannounced as usize));
+        let records = self.state.records.get(&paths).await?;
+        verification.found = verification.found.saturating_add(unannounced);
+        verification.remaining = verification.remaining.saturating_add(unannounced);
+        for path in paths {
+            let is_saved = records
+                .get(&path)
+                .is_some_and(|record| record.saved.is_some());
+            let kind = if is_saved {
+                DifferenceKind::Different
+            } else {
+                DifferenceKind::Missing
+            };
+            verification.differences.push(Difference {
+                subject: Subject::File(path),
+                kind,
+            });
+        }
+        if further_notes > 0 {
+            notes.push(cause!(
+                "more-not-named",
+                "{count} more are not named",
+                count = further_notes
+            ));
+        }
+        for note in notes {
+            verification.notes.push(cause!(
+                "at-node",
+                "at {node}, {what}",
+                node = self.settings.share.source,
+                what = note.on_one_line()
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+//! Verification: compares a destination with its source, and repairs what differs if asked to.
+//!
+//! It runs on request (`towpath verify`), on a schedule (`verify_every`), and whenever a feed has
+//! reason to think that notices have not shown everything. [`files`] and [`tables`] do it for the
+//! two kinds of feed. Both compare sums of buckets first, and list only the buckets that differ.
+
+mod differences;
+pub(crate) mod files;
+pub(crate) mod tables;
+
+use std::time::Duration;
+
+use towpath_node::commands::Replies;
+use towpath_wire::{
+    Cause, cause,
+    command::{Reply, Step},
+};
+
+/// A scheduled verification that could not be made is tried again after this long at the latest.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
+
+/// Shows progress to the user who has requested the verification, if there is one.
+fn show_progress(replies: Option<&Replies>, feed_name: &str, doing: &str, done: u64, total: u64) {
+    if let Some(replies) = replies {
+        replies.offer(Reply::Step(Step {
+            doing: format!("{feed_name}: {doing}"),
+            done,
+            total,
+        }));
+    }
+}
+
+fn subscription_restarted() -> Cause {
+    cause!(
+        "subscription-restarted",
+        "the subscription was restarted; try again"
+    )
+}

@@ -1,0 +1,316 @@
+//! Decides when a feed's tables are compared with their source, and records the result.
+//!
+//! Besides the request and the schedule, three things start a comparison of some tables: a table
+//! has no capture, the stream has left it *unconfirmed*, or its last comparison left differences.
+//! [`passes`] runs one comparison, and [`table`] does the work on each table.
+
+pub(crate) mod comparison;
+mod cooldown;
+mod passes;
+mod table;
+mod tally;
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use chrono::{SubsecRound, Utc};
+use futures_util::StreamExt;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use towpath_node::{commands::Replies, lock};
+use towpath_sql::target::Touched;
+use towpath_wire::{Kind, command::Verification, jitter};
+
+use self::{
+    comparison::{ComparisonContext, ComparisonTrigger, RowComparison},
+    tally::{RowTally, TableResult},
+};
+use super::{MAX_RETRY_DELAY, subscription_restarted};
+use crate::state::feed_record::FeedRecord;
+
+/// How often tables with `capture = "none"` are compared, unless `verify_every` is shorter.
+const UNCAPTURED_INTERVAL: Duration = Duration::from_secs(60);
+/// The first pause before the tables that a comparison has left different are compared again.
+const RECHECK_DELAY: Duration = Duration::from_secs(30);
+/// A repeated comparison is followed by a pause of at least this many times its duration. So large
+/// tables leave their databases alone for nine tenths of the time.
+const IDLE_FACTOR: u32 = 9;
+
+pub(crate) struct RowVerifier {
+    context: ComparisonContext,
+    record: FeedRecord,
+    /// Held during a comparison, so that only one runs at a time.
+    running: tokio::sync::Mutex<()>,
+    stopped: CancellationToken,
+}
+
+impl RowVerifier {
+    pub(crate) fn new(context: ComparisonContext, record: FeedRecord) -> Self {
+        Self {
+            context,
+            record,
+            running: Default::default(),
+            stopped: CancellationToken::new(),
+        }
+    }
+
+    /// Ends any verification on request. That runs in the command's task, which does not stop with
+    /// the subscription.
+    pub(crate) fn stop(&self) {
+        self.stopped.cancel();
+    }
+
+    pub(crate) async fn verify_on_request(
+        &self,
+        repair: bool,
+        replies: &Replies,
+    ) -> Result<Verification> {
+        let verifying = self.verify(ComparisonTrigger::Request, repair, Some(replies));
+        let finished = self.stopped.run_until_cancelled(verifying).await;
+        finished.with_context(subscription_restarted)?
+    }
+
+    /// The task that applies `verify_every`.
+    pub(crate) async fn run_on_schedule(self: Arc<Self>) -> Result<()> {
+        let Some(interval) = self.verify_every() else {
+            return Ok(());
+        };
+        let mut ticks = self.record.verification_ticks(interval).await?;
+        while ticks.next().await.is_some() {
+            while self
+                .verify_as_configured(ComparisonTrigger::Schedule)
+                .await?
+                .error
+                .is_some()
+            {
+                sleep(jitter(interval.min(MAX_RETRY_DELAY))).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The task that follows the tables with `capture = "none"`, whose changes no stream brings.
+    pub(crate) async fn run_for_uncaptured(self: Arc<Self>) -> Result<()> {
+        if self
+            .verify_every()
+            .is_none_or(|interval| interval <= UNCAPTURED_INTERVAL)
+        {
+            return Ok(());
+        }
+        let mut pause = UNCAPTURED_INTERVAL;
+        loop {
+            sleep(pause).await;
+            let began = Instant::now();
+            if self.context.view.lock().has_uncaptured {
+                self.verify_as_configured(ComparisonTrigger::Uncaptured)
+                    .await?;
+            }
+            pause = UNCAPTURED_INTERVAL.max(began.elapsed() * IDLE_FACTOR);
+        }
+    }
+
+    /// The task that compares again the tables that were left different. What prevented a repair
+    /// may go away, or the stream may fix the rows, and only a comparison can show that.
+    pub(crate) async fn run_for_differing(self: Arc<Self>) -> Result<()> {
+        if self.verify_every().is_none() {
+            return Ok(());
+        }
+        let mut tables = Vec::new();
+        let mut pause = RECHECK_DELAY;
+        let mut since = Instant::now();
+        loop {
+            sleep(RECHECK_DELAY).await;
+            let differing = Vec::from_iter(self.context.view.lock().differing.keys().cloned());
+            if differing != tables {
+                tables = differing;
+                pause = RECHECK_DELAY;
+                since = Instant::now();
+            } else if !tables.is_empty() && since.elapsed() >= pause {
+                let began = Instant::now();
+                self.verify_as_configured(ComparisonTrigger::Differing)
+                    .await?;
+                // The pause doubles, so a difference that stays costs less and less.
+                pause = (pause * 2).max(began.elapsed() * IDLE_FACTOR);
+                since = Instant::now();
+            }
+        }
+    }
+
+    /// The task that compares the unconfirmed tables. It always repairs, because it does the work
+    /// that the stream could not do.
+    pub(crate) async fn run_for_unconfirmed(self: Arc<Self>) -> Result<()> {
+        let ComparisonContext {
+            view,
+            session,
+            cooldowns,
+            ..
+        } = &self.context;
+        loop {
+            view.comparison_needed.notified().await;
+            while let tables @ [_, ..] = &view.unconfirmed_tables()[..] {
+                if tables
+                    .iter()
+                    .all(|table| lock(cooldowns).is_active(table, Instant::now()))
+                {
+                    sleep(Duration::from_millis(250)).await;
+                    continue;
+                }
+                if let Some(why) = self
+                    .verify(ComparisonTrigger::Unconfirmed, true, None)
+                    .await?
+                    .error
+                {
+                    // These two failures are in the feed's status already. Any other fails this
+                    // task, so that it is reported too.
+                    let is_reported = !view.lock().is_open || session.unanswered().is_some();
+                    ensure!(is_reported, why);
+                    sleep(jitter(Duration::from_secs(1))).await;
+                }
+            }
+        }
+    }
+
+    fn verify_every(&self) -> Option<Duration> {
+        self.context.session.subscription.verify_every
+    }
+
+    /// Verifies, and repairs if the subscription has `repair`.
+    async fn verify_as_configured(&self, trigger: ComparisonTrigger) -> Result<Verification> {
+        self.verify(trigger, self.context.session.subscription.repair, None)
+            .await
+    }
+
+    async fn verify(
+        &self,
+        trigger: ComparisonTrigger,
+        repair: bool,
+        replies: Option<&Replies>,
+    ) -> Result<Verification> {
+        let _running = self.running.lock().await;
+        let session = &self.context.session;
+        let touched = Arc::default();
+        let comparison = RowComparison {
+            context: &self.context,
+            trigger,
+            repair,
+            replies,
+            touched: &touched,
+        };
+        let (tally, error) = match passes::run(comparison).await {
+            Ok(tally) => (tally, None),
+            Err(error) => (RowTally::default(), Some(error.into())),
+        };
+        self.log(trigger, &tally);
+        let verification = Verification {
+            subscription: session.subscription.id(),
+            share: session.share.clone(),
+            at: Utc::now().trunc_subsecs(3),
+            of: Kind::Rows,
+            compared: tally.rows,
+            found: tally.found,
+            remaining: tally.remaining,
+            uncaptured: tally.uncaptured,
+            extra: Some(tally.differences.extra),
+            differences: tally.differences.named.clone(),
+            checked: Default::default(),
+            notes: Vec::new(),
+            error,
+        };
+        self.save(&verification, &tally).await?;
+        if verification.error.is_none() {
+            self.mark_compared(&tally.tables, &touched).await?;
+        }
+        // A repair removes a row without knowing its key at the source, and so cannot end its job.
+        // The next try of that job does.
+        if repair && tally.found > 0 && tally.remaining == 0 {
+            self.context.refused.retry_parked().await?;
+        }
+        Ok(verification)
+    }
+
+    fn log(&self, trigger: ComparisonTrigger, tally: &RowTally) {
+        let name = &self.context.session.feed_name;
+        let is_unexpected = trigger.covers_all_tables() && tally.found > tally.uncaptured;
+        if tally.remaining > 0 || is_unexpected {
+            tracing::warn!(
+                "{}: verification found {} different, and left {}",
+                name,
+                tally.found,
+                tally.remaining
+            );
+        } else if tally.found > 0 {
+            tracing::debug!(
+                "{}: verification found {} different, and left none",
+                name,
+                tally.found
+            );
+        }
+    }
+
+    /// Stores the result. A comparison that failed, or left out a table, must not hide what the
+    /// last complete one found, unless it has repaired exactly that.
+    async fn save(&self, verification: &Verification, tally: &RowTally) -> Result<()> {
+        let view = &self.context.view;
+        let differing = view.lock().differing.clone();
+        let was_compared = |name: &String| tally.tables.iter().any(|result| result.table == *name);
+        let has_repaired_all = !differing.is_empty()
+            && differing.keys().all(was_compared)
+            && verification.remaining == 0;
+        if tally.covers_all_tables {
+            self.record.save_verification(verification).await?;
+        } else if has_repaired_all && let Some(mut last) = self.record.verification().await? {
+            last.remaining = 0;
+            self.record.save_verification(&last).await?;
+        }
+        if tally.covers_all_tables || has_repaired_all {
+            view.lock().partial_verification = None;
+        } else if verification.remaining > 0 {
+            view.lock().partial_verification = Some(verification.clone());
+        }
+        Ok(())
+    }
+
+    /// Records in the target that the tables were compared. This comes after [`Self::save`], so
+    /// that the feed does not count as in sync before the result shows.
+    async fn mark_compared(
+        &self,
+        results: &[TableResult],
+        touched: &Arc<Mutex<Touched>>,
+    ) -> Result<()> {
+        let ComparisonContext {
+            view,
+            connector,
+            writer,
+            ..
+        } = &self.context;
+        let mut slot = writer.lock().await;
+        let Some(writer) = slot.as_mut().filter(|writer| writer.reports_to(touched)) else {
+            return Ok(());
+        };
+        let mut connection = connector.connect().await?;
+        for result in results {
+            writer
+                .target
+                .compared(
+                    &mut connection.db,
+                    &result.table,
+                    result.cleared_requests,
+                    result.remaining,
+                    result.has_extra,
+                )
+                .await?;
+            // If the table is still unconfirmed, that has come up since the comparison began.
+            if result.cleared_requests > 0
+                && let Some(since) = view.lock().unconfirmed.get_mut(&result.table)
+            {
+                *since = Instant::now();
+            }
+        }
+        connection.release();
+        view.update_from(&writer.target);
+        Ok(())
+    }
+}
