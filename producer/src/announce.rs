@@ -12,12 +12,12 @@ use tokio::{
 use towpath_node::{Node, stall_in_scope};
 use towpath_wire::{Body, Head, cause};
 
-const HEAD_EVERY: Duration = Duration::from_secs(5);
+const HEAD_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long without a change, a head lets subscribers know that they have everything.
-const LULL: Duration = Duration::from_millis(500);
+const IDLE_HEAD_DELAY: Duration = Duration::from_millis(500);
 
 #[async_trait]
-pub(crate) trait Announced: Send + Sync {
+pub(crate) trait NoticeJournal: Send + Sync {
     fn node(&self) -> &Node;
 
     fn watch_end(&self) -> watch::Receiver<u64>;
@@ -33,7 +33,7 @@ pub(crate) trait Announced: Send + Sync {
     async fn save_published(&self) -> Result<()>;
 }
 
-pub(crate) async fn run(share: Arc<impl Announced>) -> Result<()> {
+pub(crate) async fn run(share: Arc<impl NoticeJournal>) -> Result<()> {
     loop {
         // A head makes subscribers ask, so it must not go out before they can.
         share.node().until_answering().await;
@@ -43,7 +43,7 @@ pub(crate) async fn run(share: Arc<impl Announced>) -> Result<()> {
     }
 }
 
-async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
+async fn announce(share: &Arc<impl NoticeJournal>) -> Result<Infallible> {
     let mut end = share.watch_end();
     loop {
         let told = share.published();
@@ -59,11 +59,11 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
         head.halted = withheld.clone().or(head.halted);
         share.node().post.announce([Body::Head(head)]).await?;
         if withheld.is_some() {
-            let _ = timeout(HEAD_EVERY, share.node().trust.until_current()).await;
+            let _ = timeout(HEAD_INTERVAL, share.node().trust.until_current()).await;
             continue;
         }
 
-        let latest = Instant::now() + HEAD_EVERY;
+        let latest = Instant::now() + HEAD_INTERVAL;
         let mut next_head = latest;
         while Instant::now() < next_head
             && timeout_at(
@@ -74,7 +74,7 @@ async fn announce(share: &Arc<impl Announced>) -> Result<Infallible> {
             .is_ok()
         {
             share.clone().announce_next().await?;
-            next_head = latest.min(Instant::now() + LULL);
+            next_head = latest.min(Instant::now() + IDLE_HEAD_DELAY);
         }
         if share.published() > told {
             share.save_published().await?;

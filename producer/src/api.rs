@@ -16,9 +16,9 @@ use towpath_wire::{Body, Filter, List, Mark, Message, Position, RelPath, Selecto
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{Shares, files::Handed};
+use crate::{RunningShares, files::WriteResult};
 
-pub(crate) fn mount(node: &Node, shares: &Shares) {
+pub(crate) fn mount(node: &Node, shares: &RunningShares) {
     let (schemas, paths, writing) = routes!(put, delete);
     let mut handlers = OpenApiRouter::new()
         .routes(routes!(files))
@@ -37,12 +37,12 @@ pub(crate) fn mount(node: &Node, shares: &Shares) {
     let known = shares.clone();
     node.listener
         .mount_api(handlers.with_state(shares.clone()), move |headers| {
-            known.know(headers)
+            known.accepts_token(headers)
         });
 }
 
-impl Shares {
-    fn know(&self, headers: &HeaderMap) -> bool {
+impl RunningShares {
+    fn accepts_token(&self, headers: &HeaderMap) -> bool {
         let (folders, tables) = (self.folders.members(), self.tables.members());
         let all = folders
             .iter()
@@ -53,7 +53,7 @@ impl Shares {
 }
 
 /// A caller without the token does not learn whether there is such a share.
-fn admit<T>(
+fn authorize<T>(
     share: Option<T>,
     headers: &HeaderMap,
     key: &str,
@@ -74,7 +74,7 @@ fn admit<T>(
 }
 
 #[derive(Serialize, ToSchema)]
-struct Written {
+struct WriteResponse {
     /// `announced` once the change is in the journal. `settling` if it is on disk, and the journal has yet to take it.
     stage: &'static str,
     /// Of the notice and its receipts.
@@ -83,12 +83,12 @@ struct Written {
     blake3: Option<String>,
 }
 
-fn written(
-    Handed {
+fn write_response(
+    WriteResult {
         is_change,
         seq,
         hash,
-    }: Handed,
+    }: WriteResult,
     changed: StatusCode,
 ) -> Response {
     let (status, stage) = match seq {
@@ -100,7 +100,7 @@ fn written(
     };
     (
         status,
-        Json(Written {
+        Json(WriteResponse {
             stage,
             seq,
             blake3: hash.map(|hash| hash.to_string()),
@@ -109,7 +109,7 @@ fn written(
         .into_response()
 }
 
-fn path_of(text: &str) -> Answer<RelPath> {
+fn parse_path(text: &str) -> Answer<RelPath> {
     RelPath::new(text).map_err(|why| Refusal::mistaken(why.to_string()))
 }
 
@@ -117,54 +117,54 @@ fn path_of(text: &str) -> Answer<RelPath> {
 #[utoipa::path(put, path = "/shares/{share}/files/{path}",
     request_body(content = String, content_type = "application/octet-stream"),
     responses(
-        (status = CREATED, body = Written),
-        (status = OK, body = Written, description = "The path has these bytes already."),
-        (status = ACCEPTED, body = Written, description = "It is on disk, and is announced when it has settled."),
+        (status = CREATED, body = WriteResponse),
+        (status = OK, body = WriteResponse, description = "The path has these bytes already."),
+        (status = ACCEPTED, body = WriteResponse, description = "It is on disk, and is announced when it has settled."),
         (status = CONFLICT, description = "A folder or file is in the way."),
         (status = PAYLOAD_TOO_LARGE, description = "It is larger than the share's `max_upload`."),
         (status = UNPROCESSABLE_ENTITY, description = "The share leaves this path out."),
         (status = SERVICE_UNAVAILABLE, description = "The share is halted."),
     ))]
 async fn put(
-    State(shares): State<Shares>,
+    State(shares): State<RunningShares>,
     Path((share, path)): Path<(String, String)>,
     headers: HeaderMap,
     body: Upload,
 ) -> Answer<Response> {
-    let share = admit(
+    let share = authorize(
         shares.folders.get(&share),
         &headers,
         "folder's write_token",
         |one| &one.tokens().write,
     )?;
-    Ok(written(
-        share.put(path_of(&path)?, body).await?,
+    Ok(write_response(
+        share.put(parse_path(&path)?, body).await?,
         StatusCode::CREATED,
     ))
 }
 
 /// Removes a file from the share's folder. Doing so again changes nothing. It needs the `write_token`.
 #[utoipa::path(delete, path = "/shares/{share}/files/{path}",
-    responses((status = OK, body = Written), (status = ACCEPTED, body = Written)))]
+    responses((status = OK, body = WriteResponse), (status = ACCEPTED, body = WriteResponse)))]
 async fn delete(
-    State(shares): State<Shares>,
+    State(shares): State<RunningShares>,
     Path((share, path)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Answer<Response> {
-    let share = admit(
+    let share = authorize(
         shares.folders.get(&share),
         &headers,
         "folder's write_token",
         |one| &one.tokens().write,
     )?;
     unconditional(&headers)?;
-    Ok(written(
-        share.delete(path_of(&path)?).await?,
+    Ok(write_response(
+        share.delete(parse_path(&path)?).await?,
         StatusCode::OK,
     ))
 }
 
-fn message(node: &Node, body: Body) -> Answer<Response> {
+fn message_response(node: &Node, body: Body) -> Answer<Response> {
     let json = towpath_wire::to_json(&Message::new(node.name.clone(), None, body))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
 }
@@ -172,7 +172,7 @@ fn message(node: &Node, body: Body) -> Answer<Response> {
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Listing {
+struct ListFilesParams {
     /// With `seq` and `began`, the `next` of the page before. Without it, the list starts at the beginning.
     epoch: String,
     seq: u64,
@@ -186,20 +186,20 @@ struct Listing {
 }
 
 /// A `page` message: what has changed in a folder after a position. It needs the `read_token`.
-#[utoipa::path(get, path = "/shares/{share}/files", params(Listing), responses((status = OK, body = Object)))]
+#[utoipa::path(get, path = "/shares/{share}/files", params(ListFilesParams), responses((status = OK, body = Object)))]
 async fn files(
-    State(shares): State<Shares>,
+    State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    asked: Answer<Query<Listing>>,
+    asked: Answer<Query<ListFilesParams>>,
 ) -> Answer<Response> {
-    let share = admit(
+    let share = authorize(
         shares.folders.get(&name),
         &headers,
         "folder's read_token",
         |one| &one.tokens().read,
     )?;
-    let Query(Listing {
+    let Query(ListFilesParams {
         epoch,
         seq,
         began,
@@ -220,19 +220,19 @@ async fn files(
         content,
         ..List::new(parsed(&name)?, filter)
     };
-    message(
+    message_response(
         &shares.node,
         Body::Page(share.page(&shares.node.name, &list).await?),
     )
 }
 
-async fn extract(
-    shares: &Shares,
+async fn query_rows(
+    shares: &RunningShares,
     name: &str,
     headers: &HeaderMap,
     want: Answer<Want>,
 ) -> Answer<Response> {
-    let share = admit(
+    let share = authorize(
         shares.tables.get(name),
         headers,
         "tables' read_token",
@@ -245,7 +245,7 @@ async fn extract(
         return Err(Refusal::unknown(format!("table {table:.200} in the share")));
     }
     let unread = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
-    message(
+    message_response(
         &shares.node,
         Body::Extract(share.extract(&want).await.map_err(unread)?),
     )
@@ -254,34 +254,34 @@ async fn extract(
 /// An `extract` message with each table's columns and key. It needs the `read_token`.
 #[utoipa::path(get, path = "/shares/{share}/tables", responses((status = OK, body = Object)))]
 async fn tables(
-    State(shares): State<Shares>,
+    State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Answer<Response> {
-    extract(&shares, &name, &headers, Ok(Want::Tables)).await
+    query_rows(&shares, &name, &headers, Ok(Want::Tables)).await
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Paging {
+struct TablePageParams {
     /// The `next` of the page before.
     from: Option<String>,
 }
 
 /// An `extract` message with a table's next rows, as they were at its `mark`. It needs the `read_token`.
-#[utoipa::path(get, path = "/shares/{share}/tables/{table}", params(Paging), responses((status = OK, body = Object)))]
+#[utoipa::path(get, path = "/shares/{share}/tables/{table}", params(TablePageParams), responses((status = OK, body = Object)))]
 async fn rows(
-    State(shares): State<Shares>,
+    State(shares): State<RunningShares>,
     Path((name, table)): Path<(String, String)>,
     headers: HeaderMap,
-    asked: Answer<Query<Paging>>,
+    asked: Answer<Query<TablePageParams>>,
 ) -> Answer<Response> {
-    extract(
+    query_rows(
         &shares,
         &name,
         &headers,
-        asked.map(|Query(Paging { from })| Want::Page { table, from }),
+        asked.map(|Query(TablePageParams { from })| Want::Page { table, from }),
     )
     .await
 }
@@ -289,21 +289,21 @@ async fn rows(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct After {
+struct ChangesParams {
     /// With `seq`, the mark at which the caller stands.
     epoch: String,
     seq: u64,
 }
 
 /// An `extract` message with the batches of rows that follow a mark. It needs the `read_token`.
-#[utoipa::path(get, path = "/shares/{share}/changes", params(After), responses((status = OK, body = Object)))]
+#[utoipa::path(get, path = "/shares/{share}/changes", params(ChangesParams), responses((status = OK, body = Object)))]
 async fn changes(
-    State(shares): State<Shares>,
+    State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    asked: Answer<Query<After>>,
+    asked: Answer<Query<ChangesParams>>,
 ) -> Answer<Response> {
-    let want = asked.and_then(|Query(After { epoch, seq })| {
+    let want = asked.and_then(|Query(ChangesParams { epoch, seq })| {
         Ok(Want::Changes {
             after: Mark {
                 epoch: parsed(&epoch)?,
@@ -312,5 +312,5 @@ async fn changes(
             upto: None,
         })
     });
-    extract(&shares, &name, &headers, want).await
+    query_rows(&shares, &name, &headers, want).await
 }

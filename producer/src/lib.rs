@@ -31,7 +31,7 @@ use tables::TableShare;
 
 /// How long removals and silent subscribers are remembered. One that stays away longer is
 /// reconciled by content.
-const MEMORY: Duration = Duration::from_secs(30 * 86_400);
+const RETENTION: Duration = Duration::from_secs(30 * 86_400);
 
 const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1_journal.sql"),
@@ -40,16 +40,16 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/4_rounds_of_rows.sql"),
 ];
 
-type Folders = Arc<Fleet<Share, FolderShare>>;
+type FolderShares = Arc<Fleet<Share, FolderShare>>;
 
 #[derive(Clone)]
-struct Shares {
+struct RunningShares {
     node: Arc<Node>,
-    folders: Folders,
+    folders: FolderShares,
     tables: Arc<Fleet<towpath_config::TableShare, TableShare>>,
 }
 
-impl Shares {
+impl RunningShares {
     fn has(&self, name: &Name) -> bool {
         self.folders.get(name.as_str()).is_some() || self.tables.get(name.as_str()).is_some()
     }
@@ -130,14 +130,14 @@ impl Shares {
 }
 
 /// SQLite's integers are signed.
-fn storable(number: u64) -> i64 {
+fn to_sql_integer(number: u64) -> i64 {
     number.min(i64::MAX as u64) as i64
 }
 
 #[derive(Clone)]
 pub struct Producer {
     node: Arc<Node>,
-    shares: Shares,
+    shares: RunningShares,
     hears_subscribers: Arc<Once>,
     forgets_retired: Arc<Once>,
     /// Held while shares are stopped and started.
@@ -148,7 +148,7 @@ pub struct Producer {
 impl Producer {
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
         node.store.migrate("producer", MIGRATIONS).await?;
-        let shares = Shares {
+        let shares = RunningShares {
             node: node.clone(),
             folders: Arc::new(Fleet::new(&node.scope)),
             tables: Arc::new(Fleet::new(&node.scope)),
@@ -218,7 +218,7 @@ impl Role for Producer {
         });
         self.node
             .store
-            .commit([tables::forget_all_but(
+            .commit([tables::delete_batches_except(
                 config.table_shares.iter().map(|share| &share.name),
             )])
             .await

@@ -10,21 +10,21 @@ use towpath_node::blocking;
 use towpath_store::{json_rows, now};
 use towpath_wire::cause;
 
-use crate::{MEMORY, Producer, files};
+use crate::{Producer, RETENTION, files};
 
-const EVERY: Duration = Duration::from_secs(3600);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Producer {
     pub(crate) async fn forget_retired(self) -> Result<()> {
         loop {
             self.sweep().await?;
-            let _ = timeout(EVERY, self.reconfigured.notified()).await;
+            let _ = timeout(CLEANUP_INTERVAL, self.reconfigured.notified()).await;
         }
     }
 
     async fn sweep(&self) -> Result<()> {
         let (_steady, store) = (self.configuring.lock().await, &self.node.store);
-        let (now, horizon) = (now(), now() - MEMORY.as_millis() as i64);
+        let (now, horizon) = (now(), now() - RETENTION.as_millis() as i64);
         let marks = [
             (
                 "UPDATE shares SET ended_at = iif(name IN (SELECT value FROM jsonb_each(?)), NULL, coalesce(ended_at, ?))",

@@ -12,9 +12,9 @@ use towpath_wire::{
     status::SubscriberStatus, trust::Membership,
 };
 
-use crate::{Shares, storable};
+use crate::{RunningShares, to_sql_integer};
 
-pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
+pub(crate) fn listen(node: &Arc<Node>, shares: &RunningShares) {
     node.scope.supervise(
         cause!("task-reading-receipts", "reading receipts"),
         &(node.clone(), shares.clone()),
@@ -26,11 +26,11 @@ pub(crate) fn listen(node: &Arc<Node>, shares: &Shares) {
             "letting go of revoked subscribers"
         ),
         node,
-        forget_the_revoked,
+        forget_revoked,
     );
 }
 
-async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
+async fn read((node, shares): (Arc<Node>, RunningShares)) -> Result<()> {
     loop {
         let mut groups = node
             .post
@@ -53,7 +53,7 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
             });
             node.store
                 .commit(Batch::from_iter(
-                    messages.filter_map(|message| note(message, &node, &shares)),
+                    messages.filter_map(|message| update_for(message, &node, &shares)),
                 ))
                 .await?;
             // A receipt that a restart forgets would have its file given to a second member.
@@ -66,7 +66,7 @@ async fn read((node, shares): (Arc<Node>, Shares)) -> Result<()> {
 }
 
 /// What was held or kept for them alone is released. A node that is only disabled may come back for it.
-async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
+async fn forget_revoked(node: Arc<Node>) -> Result<()> {
     let mut views = node.trust.watch();
     loop {
         let known: Vec<(String, String)> =
@@ -94,7 +94,7 @@ async fn forget_the_revoked(node: Arc<Node>) -> Result<()> {
     }
 }
 
-fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
+fn update_for(message: &Message, node: &Node, shares: &RunningShares) -> Option<Query> {
     let about = |sql: &'static str, share: &Name, subscription: &str| {
         shares.has(share).then_some(())?;
         let query = sqlx::query(sql)
@@ -115,7 +115,7 @@ fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
                 return about(sql, &progress.share, &progress.subscription);
             };
             let sql = "UPDATE subscribers SET awaited_until = ?4 WHERE share = ?1 AND node = ?2 AND subscription = ?3";
-            let until = now().saturating_add(storable(hold.as_secs()).saturating_mul(1000));
+            let until = now().saturating_add(to_sql_integer(hold.as_secs()).saturating_mul(1000));
             Some(about(sql, &progress.share, &progress.subscription)?.bind(until))
         }
         Body::Progress(progress) => {
@@ -128,21 +128,21 @@ fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
             let query = about(sql, &progress.share, &progress.subscription)?.bind(now());
             let query = query
                 .bind(position.map(|at| at.epoch.to_string()))
-                .bind(position.map_or(0, |at| storable(at.seq)));
+                .bind(position.map_or(0, |at| to_sql_integer(at.seq)));
             let collected = progress
                 .collected
                 .as_ref()
                 .and_then(|collected| serde_json::to_string(collected).ok());
             Some(
                 query
-                    .bind(storable(progress.backlog))
-                    .bind(storable(progress.parked))
+                    .bind(to_sql_integer(progress.backlog))
+                    .bind(to_sql_integer(progress.parked))
                     .bind(collected),
             )
         }
         Body::Receipts(receipts) => {
             if let Some(share) = shares.folders.get(receipts.share.as_str()) {
-                share.hear(&message.source, receipts);
+                share.apply_receipts(&message.source, receipts);
             }
             // An open share's receipts come with their reasons.
             let receipts = match node.trust.view().is_foreign_to(&message.source, &node.name) {
@@ -169,7 +169,7 @@ fn note(message: &Message, node: &Node, shares: &Shares) -> Option<Query> {
 }
 
 /// `epoch` and `end` are the journal's.
-pub(crate) async fn of(
+pub(crate) async fn statuses(
     store: &Store,
     share: &Name,
     epoch: &Epoch,
@@ -197,7 +197,7 @@ pub(crate) async fn of(
 }
 
 /// Makes a collector known before it is told of any file, so that all from then on are held for it.
-pub(crate) async fn enrol(
+pub(crate) async fn register_collector(
     store: &Store,
     share: &Name,
     node: &Name,
@@ -219,7 +219,7 @@ pub(crate) async fn enrol(
 }
 
 /// Makes a subscriber known before it reads any row, so that the journal is kept for it from `seq` on.
-pub(crate) async fn enrol_at(
+pub(crate) async fn register_row_subscriber(
     store: &Store,
     share: &Name,
     node: &Name,
@@ -232,7 +232,7 @@ pub(crate) async fn enrol_at(
         .bind(node.to_string())
         .bind(format!("{subscription:.200}"));
     store
-        .commit([query.bind(now()).bind(storable(seq))])
+        .commit([query.bind(now()).bind(to_sql_integer(seq))])
         .await
         .map(drop)
 }

@@ -13,14 +13,14 @@ use towpath_disk::{Stat, cut};
 use towpath_node::blocking;
 use towpath_wire::{Cause, Chunk, Hash, Name, cause, sr3::Identity};
 
-use super::{FolderShare, journal::Entry};
+use super::{FolderShare, journal::JournalEntry};
 
 /// The least and the most bytes that one list of chunks covers. The first is short, since the subscriber waits for it.
 const LISTED: (u64, u64) = (16 << 20, 128 << 20);
 /// A request waits for the copy of a file up to this size.
 const COPIED_AT_ONCE: u64 = 1 << 30;
 
-pub(super) struct Content {
+pub(super) struct OpenContent {
     share: Arc<FolderShare>,
     file: Arc<File>,
     hash: Hash,
@@ -28,7 +28,7 @@ pub(super) struct Content {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unavailable {
+pub(super) enum ContentUnavailable {
     #[error("{}", cause!("file-gone", "the file was deleted or replaced"))]
     Gone,
     #[error("{0}")]
@@ -54,9 +54,12 @@ impl FolderShare {
         Some(hash)
     }
 
-    pub(super) async fn content(self: &Arc<Self>, hash: &Hash) -> Result<Content, Unavailable> {
+    pub(super) async fn content(
+        self: &Arc<Self>,
+        hash: &Hash,
+    ) -> Result<OpenContent, ContentUnavailable> {
         let (file, size) = self.find(hash).await?;
-        Ok(Content {
+        Ok(OpenContent {
             share: self.clone(),
             file,
             hash: *hash,
@@ -65,9 +68,9 @@ impl FolderShare {
     }
 
     /// A file that begins with the content, and the content's size.
-    async fn find(self: &Arc<Self>, hash: &Hash) -> Result<(Arc<File>, u64), Unavailable> {
-        let failed = |error: anyhow::Error| Unavailable::NotNow(Cause::shown(&error));
-        let halted = |_| Unavailable::NotNow(cause!("share-halted", "the share is halted"));
+    async fn find(self: &Arc<Self>, hash: &Hash) -> Result<(Arc<File>, u64), ContentUnavailable> {
+        let failed = |error: anyhow::Error| ContentUnavailable::NotNow(Cause::shown(&error));
+        let halted = |_| ContentUnavailable::NotNow(cause!("share-halted", "the share is halted"));
         if let Some(copy) = self.formers.copy_of(hash) {
             return Ok(copy);
         }
@@ -79,7 +82,7 @@ impl FolderShare {
             return Ok((Arc::new(file), stat.stamp.size));
         }
         if let Some((path, prefix)) = self.formers.prefix_of(hash) {
-            let grown = self.in_tree(move |_, tree| {
+            let grown = self.with_tree(move |_, tree| {
                 let (file, _) = tree.open_file(&path).ok()?;
                 prefix.begins(&file).ok()?.then_some(file)
             });
@@ -87,11 +90,15 @@ impl FolderShare {
                 return Ok((Arc::new(file), prefix.stamp.size));
             }
         }
-        let holders = self.journal.holders(hash).await.map_err(failed)?;
+        let holders = self
+            .journal
+            .files_with_content(hash)
+            .await
+            .map_err(failed)?;
         if holders.is_empty() {
-            return Err(Unavailable::Gone);
+            return Err(ContentUnavailable::Gone);
         }
-        let opened = self.in_tree(move |share, tree| {
+        let opened = self.with_tree(move |share, tree| {
             let mut why = cause!("file-changing", "the file is changing");
             for entry in holders {
                 match tree.open_file(&entry.path) {
@@ -115,11 +122,14 @@ impl FolderShare {
             }
             Err(why)
         });
-        opened.await.map_err(halted)?.map_err(Unavailable::NotNow)
+        opened
+            .await
+            .map_err(halted)?
+            .map_err(ContentUnavailable::NotNow)
     }
 
     /// It blocks, so a file that would take long to copy is left to the detector, with its next version.
-    fn copy_if_contended(&self, entry: &Entry, file: &File) -> Option<Arc<File>> {
+    fn copy_if_contended(&self, entry: &JournalEntry, file: &File) -> Option<Arc<File>> {
         let stamp = entry.stat.stamp;
         if entry.growing || stamp.size > COPIED_AT_ONCE || !self.formers.is_contended(&entry.path) {
             return None;
@@ -133,7 +143,7 @@ impl FolderShare {
     }
 }
 
-impl Content {
+impl OpenContent {
     /// Reads a piece, and has `encode` make of it what is sent, on a thread that may block. The
     /// file may change while it is read; whoever receives it checks the hash.
     pub(super) async fn read<T: Send + 'static>(

@@ -8,21 +8,21 @@ use std::{
 use towpath_wire::{Cause, Overdue, RelPath, Selector, cause};
 
 /// A change that is held up for this long, beyond `settle`, counts as delayed.
-pub(super) const DELAYED: Duration = Duration::from_secs(10);
+pub(super) const DELAY_THRESHOLD: Duration = Duration::from_secs(10);
 /// So many of the oldest are known by name.
-const MAX_KNOWN: usize = 1000;
+const MAX_TRACKED: usize = 1000;
 /// So many are named in `status`.
 const MAX_NAMED: usize = 10;
 
 #[derive(Default)]
-pub(super) struct Delays {
+pub(super) struct DelayedChanges {
     /// Oldest first.
-    known: Vec<Delay>,
+    tracked: Vec<DelayedChange>,
     /// The oldest of the others.
-    unknown_since: Option<Instant>,
+    untracked_since: Option<Instant>,
 }
 
-pub(super) struct Delay {
+pub(super) struct DelayedChange {
     /// The root stands for files that are not yet known.
     pub(super) path: RelPath,
     pub(super) is_folder: bool,
@@ -32,19 +32,24 @@ pub(super) struct Delay {
     /// The same for those who follow growing files. `None` if they have all.
     pub(super) unfollowed_since: Option<Instant>,
     /// A writer holds it up, and no other line of `status` tells of it.
-    pub(super) is_writers: bool,
+    pub(super) is_blocked_by_writer: bool,
 }
 
-impl Delay {
+impl DelayedChange {
     /// For what holds up all subscribers alike.
-    pub(super) fn of(path: &RelPath, is_folder: bool, why: Cause, since: Instant) -> Self {
+    pub(super) fn for_all_subscribers(
+        path: &RelPath,
+        is_folder: bool,
+        why: Cause,
+        since: Instant,
+    ) -> Self {
         Self {
             path: path.clone(),
             is_folder,
             why,
             since,
             unfollowed_since: Some(since),
-            is_writers: false,
+            is_blocked_by_writer: false,
         }
     }
 
@@ -72,26 +77,26 @@ impl Delay {
     }
 }
 
-impl Delays {
-    pub(super) fn new(mut known: Vec<Delay>) -> Self {
+impl DelayedChanges {
+    pub(super) fn new(mut known: Vec<DelayedChange>) -> Self {
         known.sort_by_key(|delay| delay.since);
-        let unknown_since = known.get(MAX_KNOWN).map(|delay| delay.since);
-        known.truncate(MAX_KNOWN);
+        let unknown_since = known.get(MAX_TRACKED).map(|delay| delay.since);
+        known.truncate(MAX_TRACKED);
         Self {
-            known,
-            unknown_since,
+            tracked: known,
+            untracked_since: unknown_since,
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.known.is_empty()
+        self.tracked.is_empty()
     }
 
     /// The files that their writers hold up, and since when.
     pub(super) fn unfinished(&self) -> BTreeMap<RelPath, Instant> {
-        self.known
+        self.tracked
             .iter()
-            .filter(|delay| delay.is_writers)
+            .filter(|delay| delay.is_blocked_by_writer)
             .map(|delay| (delay.path.clone(), delay.since))
             .collect()
     }
@@ -102,13 +107,13 @@ impl Delays {
         path: &RelPath,
         follows_growing: bool,
     ) -> Option<(Duration, Cause)> {
-        let delay = self.known.iter().find(|delay| delay.path == *path)?;
+        let delay = self.tracked.iter().find(|delay| delay.path == *path)?;
         Some((delay.waited(follows_growing), delay.why.clone()))
     }
 
     /// The oldest that a subscriber with this selector lacks.
     pub(super) fn oldest(&self, selector: &Selector, follows_growing: bool) -> Option<Overdue> {
-        let wanted = self.known.iter().filter(|delay| match delay.is_folder {
+        let wanted = self.tracked.iter().filter(|delay| match delay.is_folder {
             true => delay.path.is_root() || !selector.excludes(&delay.path),
             false => selector.selects(&delay.path),
         });
@@ -126,11 +131,11 @@ impl Delays {
             seconds: waited.as_secs(),
             is_growing: !follows_growing && delay.unfollowed_since != Some(delay.since),
         });
-        named.or(self.unknown_since.map(|since| Overdue {
+        named.or(self.untracked_since.map(|since| Overdue {
             what: cause!(
                 "more-files-than",
                 "more than {count} files",
-                count = MAX_KNOWN
+                count = MAX_TRACKED
             ),
             why: cause!("files-held-up", "are held up"),
             seconds: since.elapsed().as_secs(),
@@ -141,7 +146,7 @@ impl Delays {
     /// The files that have been waited for a minute, and do not need a person here.
     pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
         let long = self
-            .known
+            .tracked
             .iter()
             .filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG);
         long.filter(|delay| !is_stuck(delay))
@@ -158,12 +163,12 @@ impl Delays {
 
     /// The files of which no subscriber has had a version for a minute.
     pub(super) fn problems(&self) -> impl Iterator<Item = Cause> {
-        self.known.iter().filter(|delay| is_stuck(delay)).take(MAX_NAMED).map(|delay| {
+        self.tracked.iter().filter(|delay| is_stuck(delay)).take(MAX_NAMED).map(|delay| {
             cause!("file-stuck", "{delay}; have its writer close it, or write under another name and rename it, or add it to `exclude`", delay = delay.describe())
         })
     }
 }
 
-fn is_stuck(delay: &Delay) -> bool {
-    delay.is_writers && delay.waited(true) >= Overdue::LONG
+fn is_stuck(delay: &DelayedChange) -> bool {
+    delay.is_blocked_by_writer && delay.waited(true) >= Overdue::LONG
 }

@@ -15,11 +15,11 @@ use anyhow::{Context, Result};
 use towpath_disk::{Access, Kind, Reading, Tree, mount_points_below};
 use towpath_wire::{Cause, RelPath, cause};
 
-use super::{FolderShare, detect::Rules, journal::Entry};
+use super::{FolderShare, detect::PathRules, journal::JournalEntry};
 
 /// What is mounted inside the folder at one moment.
 #[derive(Default, PartialEq)]
-pub(super) struct Mounted {
+pub(super) struct MountedDisks {
     /// Each disk's identity. `None` for one that cannot be opened.
     identities: BTreeMap<RelPath, Option<String>>,
     /// The kind of network filesystem that the folder, or a disk inside it, is on.
@@ -27,17 +27,17 @@ pub(super) struct Mounted {
 }
 
 #[derive(Default)]
-pub(super) struct Disks {
-    pub(super) mounted: Mounted,
+pub(super) struct DiskTracker {
+    pub(super) mounted: MountedDisks,
     /// The folders that do not show the journal's files, and since when.
     hidden: BTreeMap<RelPath, Instant>,
     /// Each disk that this machine is set up to have inside the folder has been seen, so the journal knows it.
     has_seen_all: bool,
 }
 
-impl Disks {
+impl DiskTracker {
     /// Compares what is mounted with the journal. Returns whether anything has changed since the last call.
-    pub(super) async fn survey(
+    pub(super) async fn refresh(
         &mut self,
         share: &Arc<FolderShare>,
         reading: Reading,
@@ -118,7 +118,7 @@ impl Disks {
     pub(super) async fn found_again(
         &self,
         share: &Arc<FolderShare>,
-        gone: &[Entry],
+        gone: &[JournalEntry],
     ) -> Result<BTreeSet<RelPath>> {
         let is_on_a_disk = |path: &&RelPath| {
             self.mounted
@@ -135,8 +135,8 @@ impl Disks {
         if paths.is_empty() {
             return Ok(paths);
         }
-        let found = share.in_tree(move |share, tree| {
-            let rules = Rules::new(&share.settings);
+        let found = share.with_tree(move |share, tree| {
+            let rules = PathRules::new(&share.settings);
             paths.retain(|path| !rules.is_gone(tree, path));
             paths
         });
@@ -184,7 +184,7 @@ impl FolderShare {
 
     /// The mount points inside the folder that are meant to have a disk, and have none.
     async fn unmounted(self: &Arc<Self>) -> Result<Vec<RelPath>> {
-        let found = self.in_tree(|share, _| {
+        let found = self.with_tree(|share, _| {
             let root = share.settings.path.canonicalize()?;
             let inside = |point: PathBuf| {
                 RelPath::new(point.strip_prefix(&root).ok()?.as_os_str().as_bytes()).ok()
@@ -208,12 +208,12 @@ impl FolderShare {
         })
     }
 
-    async fn mounted(self: &Arc<Self>, reading: Reading) -> Result<Mounted> {
-        let found = self.in_tree(move |share, tree| {
+    async fn mounted(self: &Arc<Self>, reading: Reading) -> Result<MountedDisks> {
+        let found = self.with_tree(move |share, tree| {
             let root = share.settings.path.canonicalize()?;
-            let mut mounted = Mounted {
+            let mut mounted = MountedDisks {
                 remote: tree.remote_filesystem(),
-                ..Mounted::default()
+                ..MountedDisks::default()
             };
             for point in mount_points_below(&root, reading)? {
                 let below = point.strip_prefix(&root).map_err(io::Error::other)?;
@@ -242,8 +242,8 @@ impl FolderShare {
     }
 
     fn is_left_out(&self, folder: &RelPath) -> bool {
-        Rules::new(&self.settings)
-            .skip(folder, Kind::Folder)
+        PathRules::new(&self.settings)
+            .skip_reason(folder, Kind::Folder)
             .is_some()
     }
 }

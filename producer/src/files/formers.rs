@@ -16,33 +16,33 @@ use towpath_node::lock;
 use towpath_wire::{Hash, Outcome, Receipts, RelPath};
 
 /// A version is kept for so long after it was last read, which spans a subscriber's longest retry.
-const KEPT_FOR: Duration = Duration::from_secs(90);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// The same for a copy that nobody has asked for.
-const UNASKED_COPY_FOR: Duration = Duration::from_secs(15);
+const UNREAD_COPY_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a path counts as contended after a version of it failed to arrive.
-const CONTENDED_FOR: Duration = Duration::from_secs(3600);
+const CONTENDED_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_CONTENDED: usize = 4096;
 const MAX_PREFIXES: usize = 16_384;
 /// Each takes a descriptor.
 const MAX_COPIES: usize = 256;
 
-pub(super) struct Formers {
+pub(super) struct RecentVersions {
     /// Copies are files without a name in it.
     state_dir: PathBuf,
     contended: Mutex<HashMap<RelPath, Instant>>,
-    prefixes: Mutex<HashMap<Hash, Kept<(RelPath, Prefix)>>>,
-    copies: Mutex<HashMap<Hash, Kept<SizedFile>>>,
+    prefixes: Mutex<HashMap<Hash, Expiring<(RelPath, Prefix)>>>,
+    copies: Mutex<HashMap<Hash, Expiring<SizedFile>>>,
 }
 
 /// A file, and how many of its first bytes are the content.
 type SizedFile = (Arc<File>, u64);
 
-struct Kept<T> {
-    place: T,
+struct Expiring<T> {
+    value: T,
     until: Instant,
 }
 
-impl Formers {
+impl RecentVersions {
     pub(super) fn new(state_dir: &Path) -> Self {
         Self {
             state_dir: state_dir.to_owned(),
@@ -53,7 +53,7 @@ impl Formers {
     }
 
     /// Notes the paths whose versions were replaced before they arrived.
-    pub(super) fn hear(&self, receipts: &Receipts) {
+    pub(super) fn apply_receipts(&self, receipts: &Receipts) {
         let missed = receipts
             .items
             .iter()
@@ -61,7 +61,7 @@ impl Formers {
         let mut contended = lock(&self.contended);
         for path in missed.filter_map(|receipt| receipt.path.as_ref()) {
             if contended.len() < MAX_CONTENDED || contended.contains_key(path) {
-                contended.insert(path.clone(), Instant::now() + CONTENDED_FOR);
+                contended.insert(path.clone(), Instant::now() + CONTENDED_TIMEOUT);
             }
         }
     }
@@ -74,29 +74,29 @@ impl Formers {
     /// disk has without them. It blocks.
     pub(super) fn copy(&self, file: &File, size: u64) -> Option<File> {
         let copy = tempfile::tempfile_in(&self.state_dir).ok()?;
-        let taken: u64 = lock(&self.copies).values().map(|kept| kept.place.1).sum();
+        let taken: u64 = lock(&self.copies).values().map(|kept| kept.value.1).sum();
         let has_room = towpath_disk::free_bytes(&copy)
             .is_ok_and(|free| taken + size <= free.saturating_add(taken) / 2);
         (has_room && towpath_disk::copy(file, &copy, size).is_ok()).then_some(copy)
     }
 
     pub(super) fn keep_copy(&self, hash: Hash, file: Arc<File>, size: u64) {
-        keep(
+        insert_expiring(
             &mut lock(&self.copies),
             MAX_COPIES,
             hash,
             (file, size),
-            UNASKED_COPY_FOR,
+            UNREAD_COPY_TIMEOUT,
         );
     }
 
     pub(super) fn keep_prefix(&self, hash: Hash, path: &RelPath, prefix: Prefix) {
-        keep(
+        insert_expiring(
             &mut lock(&self.prefixes),
             MAX_PREFIXES,
             hash,
             (path.clone(), prefix),
-            KEPT_FOR,
+            IDLE_TIMEOUT,
         );
     }
 
@@ -127,7 +127,13 @@ impl Formers {
 }
 
 /// Where there is no room, the one that would go first makes way.
-fn keep<T>(all: &mut HashMap<Hash, Kept<T>>, limit: usize, hash: Hash, place: T, time: Duration) {
+fn insert_expiring<T>(
+    all: &mut HashMap<Hash, Expiring<T>>,
+    limit: usize,
+    hash: Hash,
+    place: T,
+    time: Duration,
+) {
     let until = (Instant::now() + time).max(
         all.remove(&hash)
             .map_or_else(Instant::now, |kept| kept.until),
@@ -140,11 +146,17 @@ fn keep<T>(all: &mut HashMap<Hash, Kept<T>>, limit: usize, hash: Hash, place: T,
     {
         all.remove(&first);
     }
-    all.insert(hash, Kept { place, until });
+    all.insert(
+        hash,
+        Expiring {
+            value: place,
+            until,
+        },
+    );
 }
 
-fn renew<T: Clone>(all: &mut HashMap<Hash, Kept<T>>, hash: &Hash) -> Option<T> {
+fn renew<T: Clone>(all: &mut HashMap<Hash, Expiring<T>>, hash: &Hash) -> Option<T> {
     let kept = all.get_mut(hash)?;
-    kept.until = Instant::now() + KEPT_FOR;
-    Some(kept.place.clone())
+    kept.until = Instant::now() + IDLE_TIMEOUT;
+    Some(kept.value.clone())
 }

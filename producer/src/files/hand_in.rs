@@ -22,20 +22,20 @@ use towpath_node::{
 };
 use towpath_wire::{Hash, RelPath};
 
-use super::{FolderShare, detect::Rules, journal::Entry};
+use super::{FolderShare, detect::PathRules, journal::JournalEntry};
 
-const WORK: &str = "uploads";
+const WORK_FOLDER: &str = "uploads";
 /// How long a caller waits for the journal.
-const PATIENCE: Duration = Duration::from_secs(15);
+const JOURNAL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Changes of one path take turns, so each is in the journal, and held, before the next replaces it.
-pub(super) struct Turns {
+pub(super) struct UploadLocks {
     paths: [Mutex<()>; 64],
     /// Files that go onto another disk all pass through one name there.
     placing: std::sync::Mutex<()>,
 }
 
-pub(crate) struct Handed {
+pub(crate) struct WriteResult {
     pub(crate) is_change: bool,
     /// The change's, or the journal's end for a removal. `None` while the journal lacks it.
     pub(crate) seq: Option<u64>,
@@ -43,12 +43,12 @@ pub(crate) struct Handed {
 }
 
 /// A work file. It goes when this does, unless it has been placed.
-struct Draft {
+struct PartialUpload {
     staging: Staging,
     name: String,
 }
 
-impl Draft {
+impl PartialUpload {
     fn take_mode(&self, mode: u32) -> io::Result<()> {
         match self.staging.read(&self.name)? {
             (_, stat) if stat.stamp.mode == mode => Ok(()),
@@ -59,14 +59,14 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for PartialUpload {
     fn drop(&mut self) {
         let _ = self.staging.discard(&self.name);
     }
 }
 
 impl FolderShare {
-    pub(crate) async fn put(self: &Arc<Self>, path: RelPath, body: Upload) -> Answer<Handed> {
+    pub(crate) async fn put(self: &Arc<Self>, path: RelPath, body: Upload) -> Answer<WriteResult> {
         self.check_shared(&path)?;
         self.check_size(body.stated)?;
         let (mut draft, hash) = self.receive(body).await?;
@@ -91,26 +91,27 @@ impl FolderShare {
             draft.staging.flush_folders().map(|()| Some(stamp))
         });
         let Some(stamp) = placed.await? else {
-            return Ok(Handed {
+            return Ok(WriteResult {
                 is_change: false,
                 seq,
                 hash: Some(hash),
             });
         };
-        let is_ours = |entry: &Entry| entry.stat.stamp.inode == stamp.inode && entry.hash == hash;
+        let is_ours =
+            |entry: &JournalEntry| entry.stat.stamp.inode == stamp.inode && entry.hash == hash;
         let seq = self
             .journalled(&path, Hint::Renamed, |entry| {
                 Some(entry.filter(is_ours)?.seq)
             })
             .await?;
-        Ok(Handed {
+        Ok(WriteResult {
             is_change: true,
             seq,
             hash: Some(hash),
         })
     }
 
-    pub(crate) async fn delete(self: &Arc<Self>, path: RelPath) -> Answer<Handed> {
+    pub(crate) async fn delete(self: &Arc<Self>, path: RelPath) -> Answer<WriteResult> {
         self.check_shared(&path)?;
         let (_turn, place) = (self.turns.take(&path).await, path.clone());
         self.change(move |_, tree| {
@@ -123,8 +124,8 @@ impl FolderShare {
                 .and_then(|()| tree.flush_folder_of(&place))
         })
         .await?;
-        let is_gone = |entry: Option<Entry>| entry.is_none().then(|| self.journal.end());
-        Ok(Handed {
+        let is_gone = |entry: Option<JournalEntry>| entry.is_none().then(|| self.journal.end());
+        Ok(WriteResult {
             is_change: true,
             seq: self.journalled(&path, Hint::Gone, is_gone).await?,
             hash: None,
@@ -134,15 +135,15 @@ impl FolderShare {
     /// Removes the uploads that a crash has cut short.
     pub(super) fn clear_uploads(&self) {
         // What stays is not shared, and goes at the next start.
-        let _ = Staging::tidy(&self.settings.path, WORK, true, |_, _| false);
+        let _ = Staging::tidy(&self.settings.path, WORK_FOLDER, true, |_, _| false);
     }
 
     fn check_shared(&self, path: &RelPath) -> Answer<()> {
-        let rules = Rules::new(&self.settings);
+        let rules = PathRules::new(&self.settings);
         let folders = std::iter::successors(Some(path.folder()), |folder| Some(folder.folder()));
         let mut folders = folders.take_while(|folder| !folder.is_root());
-        if rules.skip(path, Kind::File).is_some()
-            || folders.any(|folder| rules.skip(&folder, Kind::Folder).is_some())
+        if rules.skip_reason(path, Kind::File).is_some()
+            || folders.any(|folder| rules.skip_reason(&folder, Kind::Folder).is_some())
         {
             let why = format!(
                 "the share leaves {path} out; see its `include`, `exclude`, `recursive` and `skip_temporary`"
@@ -165,11 +166,11 @@ impl FolderShare {
             .ok_or_else(|| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why()))
     }
 
-    async fn receive(self: &Arc<Self>, mut body: Upload) -> Answer<(Draft, Hash)> {
+    async fn receive(self: &Arc<Self>, mut body: Upload) -> Answer<(PartialUpload, Hash)> {
         let begin = self.change(|share, _| {
             let name = uuid::Uuid::new_v4().simple().to_string();
-            let draft = Draft {
-                staging: Staging::open(&share.settings.path, WORK)?,
+            let draft = PartialUpload {
+                staging: Staging::open(&share.settings.path, WORK_FOLDER)?,
                 name,
             };
             Ok((
@@ -200,16 +201,20 @@ impl FolderShare {
         // At a first start, a request may come before the detector has taken the folder on.
         if self.journal.root().is_empty() {
             // If this fails, so does the next step.
-            let _ = self.recognise_root().await;
+            let _ = self.verify_identity().await;
         }
-        self.in_tree(work)
+        self.with_tree(work)
             .await
             .map_err(halted)?
             .map_err(cannot_write)
     }
 
-    async fn entry(&self, path: &RelPath) -> Answer<Option<Entry>> {
-        Ok(self.journal.live([path].into_iter()).await?.remove(path))
+    async fn entry(&self, path: &RelPath) -> Answer<Option<JournalEntry>> {
+        Ok(self
+            .journal
+            .live_entries([path].into_iter())
+            .await?
+            .remove(path))
     }
 
     /// Waits until `seq_of` finds a change in what the journal has for its path.
@@ -217,7 +222,7 @@ impl FolderShare {
         &self,
         path: &RelPath,
         hint: Hint,
-        seq_of: impl Fn(Option<Entry>) -> Option<u64>,
+        seq_of: impl Fn(Option<JournalEntry>) -> Option<u64>,
     ) -> Answer<Option<u64>> {
         let mut ends = self.journal.watch_end();
         let waiting = async {
@@ -230,7 +235,7 @@ impl FolderShare {
                 ends.changed().await?;
             }
         };
-        timeout(PATIENCE, waiting).await.ok().transpose()
+        timeout(JOURNAL_TIMEOUT, waiting).await.ok().transpose()
     }
 }
 
@@ -267,7 +272,7 @@ fn cannot_write(error: io::Error) -> Refusal {
     )
 }
 
-impl Default for Turns {
+impl Default for UploadLocks {
     fn default() -> Self {
         Self {
             paths: std::array::from_fn(|_| Mutex::default()),
@@ -276,7 +281,7 @@ impl Default for Turns {
     }
 }
 
-impl Turns {
+impl UploadLocks {
     async fn take(&self, path: &RelPath) -> MutexGuard<'_, ()> {
         self.paths[usize::from(Hash::of(path.as_bytes()).0[0]) % self.paths.len()]
             .lock()

@@ -10,11 +10,11 @@ use towpath_node::every;
 use towpath_store::now;
 use towpath_wire::{Collected, Position, Selector};
 
-use super::{FolderShare, journal::Held};
+use super::{FolderShare, journal::HeldVersion};
 use crate::subscribers;
 
 /// After a start, subscribers get this long to make themselves known. They report every ten seconds.
-const ROLL_CALL: Duration = Duration::from_secs(15);
+const STARTUP_DELAY: Duration = Duration::from_secs(15);
 
 pub(super) async fn release(share: Arc<FolderShare>) -> Result<()> {
     let Some(hold) = share.settings.hold else {
@@ -30,14 +30,14 @@ pub(super) async fn release(share: Arc<FolderShare>) -> Result<()> {
         // Taken first: whoever is enrolled later is told only of later versions.
         let end = share.journal.published();
         let collectors = collectors(&share).await?;
-        let is_needed = |held: &Held| {
+        let is_needed = |held: &HeldVersion| {
             let lacks = |(selector, collected): &(Selector, Collected)| {
                 !collected.has(held.seq) && selector.selects(&held.path)
             };
             held.seq > end
-                || started.elapsed() < ROLL_CALL
+                || started.elapsed() < STARTUP_DELAY
                 || collectors.iter().any(lacks)
-                || share.groups.lack(held.seq, &held.path)
+                || share.groups.need(held.seq, &held.path)
         };
         release_where(&share, |held| held.since < horizon || !is_needed(held)).await?;
         // Going through a large spool must not take up the node's time.
@@ -55,7 +55,7 @@ async fn collectors(share: &FolderShare) -> Result<Vec<(Selector, Collected)>> {
             Some(epoch) => {
                 share
                     .journal
-                    .knows(
+                    .can_resume_from(
                         &Position {
                             epoch,
                             seq: collected.upto,
@@ -79,7 +79,7 @@ async fn collectors(share: &FolderShare) -> Result<Vec<(Selector, Collected)>> {
     Ok(collectors)
 }
 
-async fn release_where(share: &FolderShare, is_done: impl Fn(&Held) -> bool) -> Result<()> {
+async fn release_where(share: &FolderShare, is_done: impl Fn(&HeldVersion) -> bool) -> Result<()> {
     let mut seq = 0;
     loop {
         let mut held = share.journal.held_after(seq).await?;

@@ -16,7 +16,7 @@ use towpath_disk::{Found, Hint, Kind, Stat, Tree, Walk, hash_file};
 use towpath_node::lock;
 use towpath_wire::{Cause, Inspect, Inspection, Overdue, RelPath, Selector, cause};
 
-use super::{Condition, FolderShare, detect::Rules, journal::Entry};
+use super::{FolderHealth, FolderShare, detect::PathRules, journal::JournalEntry};
 
 const STEP: usize = 200;
 /// So many paths of each kind are named.
@@ -25,7 +25,7 @@ const MAX_AT_ONCE: usize = 64;
 /// If more files differ, the detector is far behind, and no verdict can be given.
 const MAX_SUSPECTS: usize = 100_000;
 /// An inspection is given up when nobody has asked about it for this long.
-const ABANDONED: Duration = Duration::from_secs(150);
+const ABANDON_TIMEOUT: Duration = Duration::from_secs(150);
 /// How long the detector gets, beyond `settle` and the reading of large files.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long the reading of large files is waited for.
@@ -33,10 +33,10 @@ const LONGEST_READ: Duration = Duration::from_secs(600);
 
 /// By ticket.
 #[derive(Default)]
-pub(super) struct Inspections(Mutex<HashMap<String, Arc<Mutex<Progress>>>>);
+pub(super) struct Inspections(Mutex<HashMap<String, Arc<Mutex<InspectionProgress>>>>);
 
-struct Progress {
-    asked_at: Instant,
+struct InspectionProgress {
+    polled_at: Instant,
     result: Result<Inspection, Cause>,
 }
 
@@ -44,7 +44,7 @@ struct Inspector {
     share: Arc<FolderShare>,
     selector: Selector,
     follows_growing: bool,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<InspectionProgress>>,
     found: Inspection,
     /// The paths that differ, each with the `seq` of the journal's version if that is wrong in content alone.
     suspects: Vec<(RelPath, Option<u64>)>,
@@ -58,7 +58,7 @@ impl FolderShare {
         selector: Selector,
     ) -> Result<Inspection> {
         let mut running = lock(&self.inspections.0);
-        running.retain(|_, progress| lock(progress).asked_at.elapsed() < ABANDONED);
+        running.retain(|_, progress| lock(progress).polled_at.elapsed() < ABANDON_TIMEOUT);
         if !running.contains_key(&request.ticket) {
             ensure!(
                 running.len() < MAX_AT_ONCE,
@@ -67,8 +67,8 @@ impl FolderShare {
                     "too many verifications are reading the share; try again"
                 )
             );
-            let progress = Progress {
-                asked_at: Instant::now(),
+            let progress = InspectionProgress {
+                polled_at: Instant::now(),
                 result: Ok(Inspection::default()),
             };
             let progress = Arc::new(Mutex::new(progress));
@@ -88,7 +88,7 @@ impl FolderShare {
         }
         let result = {
             let mut progress = lock(&running[&request.ticket]);
-            progress.asked_at = Instant::now();
+            progress.polled_at = Instant::now();
             progress.result.clone()
         };
         if !matches!(result, Ok(Inspection { done: false, .. })) {
@@ -127,7 +127,7 @@ impl Inspector {
     fn report_progress(&self) -> Result<()> {
         let mut progress = lock(&self.progress);
         ensure!(
-            progress.asked_at.elapsed() < ABANDONED,
+            progress.polled_at.elapsed() < ABANDON_TIMEOUT,
             cause!("verification-abandoned", "nobody waits for it")
         );
         progress.result = Ok(Inspection {
@@ -138,14 +138,14 @@ impl Inspector {
     }
 
     async fn read_disk(&mut self) -> Result<()> {
-        let rules = Arc::new(Rules::new(&self.share.settings));
+        let rules = Arc::new(PathRules::new(&self.share.settings));
         let mut walk = Walk::below(RelPath::root());
         while !walk.is_done() {
             let entering = rules.clone();
-            let step = self.share.in_tree(move |_, tree| {
+            let step = self.share.with_tree(move |_, tree| {
                 (
                     walk.advance(tree, STEP, |folder| {
-                        entering.skip(folder, Kind::Folder).is_none()
+                        entering.skip_reason(folder, Kind::Folder).is_none()
                     }),
                     walk,
                 )
@@ -166,7 +166,7 @@ impl Inspector {
                     ),
                     Found::Entry(path, stat)
                         if !self.wants(&path, &stat) || !rules.is_selected(&path, stat.kind) => {}
-                    Found::Entry(path, stat) => match rules.skip(&path, stat.kind) {
+                    Found::Entry(path, stat) => match rules.skip_reason(&path, stat.kind) {
                         Some(skip) => self.note(
                             skip.explanation()
                                 .map(|why| cause!("file-is", "{path} {why}", path, why)),
@@ -189,12 +189,12 @@ impl Inspector {
     }
 
     async fn compare(&mut self, files: Vec<RelPath>) -> Result<()> {
-        let mut known = self.share.journal.live(files.iter()).await?;
+        let mut known = self.share.journal.live_entries(files.iter()).await?;
         known.retain(|_, entry| self.follows_growing || !entry.growing);
         let mut files = files.into_iter();
         while files.len() > 0 {
             // A call that ends within a second or one file is not taken for a hung disk.
-            let some = self.share.in_tree(move |_, tree| {
+            let some = self.share.with_tree(move |_, tree| {
                 let began = Instant::now();
                 let mut compared = Vec::new();
                 while let Some(path) = (began.elapsed().as_secs() == 0)
@@ -230,14 +230,14 @@ impl Inspector {
             let mut entries = self
                 .share
                 .journal
-                .below(&RelPath::root(), after.as_ref(), 2000)
+                .files_below(&RelPath::root(), after.as_ref(), 2000)
                 .await?;
             let Some(last) = entries.last() else {
                 return Ok(());
             };
             after = Some(last.path.clone());
             entries.retain(|entry| self.selector.selects(&entry.path));
-            let gone = self.share.in_tree(move |_, tree| {
+            let gone = self.share.with_tree(move |_, tree| {
                 entries.retain(|entry| {
                     !matches!(
                         tree.stat(&entry.path),
@@ -279,10 +279,10 @@ impl Inspector {
         let known = self
             .share
             .journal
-            .live(suspects.iter().map(|(path, _)| path))
+            .live_entries(suspects.iter().map(|(path, _)| path))
             .await?;
         let follows_growing = self.follows_growing;
-        let unresolved = self.share.in_tree(move |_, tree| {
+        let unresolved = self.share.with_tree(move |_, tree| {
             suspects.retain(
                 |(path, wrong_seq)| match (known.get(path), tree.stat(path)) {
                     (Some(entry), Ok(Some(stat))) => {
@@ -302,12 +302,12 @@ impl Inspector {
 
     /// A file that has only just changed is on its way, and no difference.
     async fn judge_suspects(&mut self) -> Result<()> {
-        let Condition { delays, hidden, .. } = self.share.condition();
+        let FolderHealth { delays, hidden, .. } = self.share.condition();
         for (path, _) in std::mem::take(&mut self.suspects) {
             let looked_at = path.clone();
             let opened = self
                 .share
-                .in_tree(move |_, tree| tree.open_file(&looked_at).map(|(_, stat)| stat));
+                .with_tree(move |_, tree| tree.open_file(&looked_at).map(|(_, stat)| stat));
             match (opened.await?, delays.of_file(&path, self.follows_growing)) {
                 (Err(error), _) if towpath_disk::is_absent(&error) && hidden.is_none() => self
                     .note(Some(cause!(
@@ -364,7 +364,7 @@ impl Inspector {
 }
 
 /// Whether the file's bytes are those of the journal. `None` if its stamp is not.
-fn has_content(tree: &mut Tree, entry: &Entry) -> std::io::Result<Option<bool>> {
+fn has_content(tree: &mut Tree, entry: &JournalEntry) -> std::io::Result<Option<bool>> {
     let (file, stat) = tree.open_file(&entry.path)?;
     Ok(if stat == entry.stat {
         hash_file(&file, &stat)?.map(|hash| hash == entry.hash)

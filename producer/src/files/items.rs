@@ -10,7 +10,7 @@ use towpath_disk::Tree;
 use towpath_node::blocking;
 use towpath_wire::{Change, Hash, Item, Notice, Put};
 
-use super::{FolderShare, delays::DELAYED, journal::Listed};
+use super::{FolderShare, delays::DELAY_THRESHOLD, journal::ListedChange};
 
 impl FolderShare {
     pub(super) fn notice(&self, items: Vec<Item>) -> Notice {
@@ -25,8 +25,8 @@ impl FolderShare {
     }
 
     /// Without its content.
-    pub(super) fn item(&self, change: &Listed) -> Item {
-        let Listed {
+    pub(super) fn item(&self, change: &ListedChange) -> Item {
+        let ListedChange {
             entry,
             follows,
             initial,
@@ -46,7 +46,7 @@ impl FolderShare {
             initial: *initial,
             growing: entry.growing,
             appended: change.appended,
-            age: Some(change.age()).filter(|age| *age >= DELAYED.as_secs()),
+            age: Some(change.age()).filter(|age| *age >= DELAY_THRESHOLD.as_secs()),
             trail: trail.clone(),
             priority: self.settings.priority.of(&entry.path),
         });
@@ -61,8 +61,8 @@ impl FolderShare {
     /// was journalled goes without; its next version is on the way.
     pub(super) async fn items(
         self: &Arc<Self>,
-        changes: Vec<Listed>,
-        inline: impl Fn(&Listed) -> bool,
+        changes: Vec<ListedChange>,
+        inline: impl Fn(&ListedChange) -> bool,
     ) -> Vec<Item> {
         let mut items: Vec<Item> = changes.iter().map(|change| self.item(change)).collect();
         let wanted = changes
@@ -89,7 +89,7 @@ impl FolderShare {
     fn small_content(
         &self,
         tree: Option<&mut Tree>,
-        Listed { entry, copy, .. }: &Listed,
+        ListedChange { entry, copy, .. }: &ListedChange,
     ) -> Option<Bytes> {
         let file = match (copy, self.formers.copy_of(&entry.hash)) {
             (Some(copy), _) => Arc::new(self.spool.read(copy).ok()?.0),

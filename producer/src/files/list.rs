@@ -7,7 +7,7 @@ use towpath_wire::{
     Buckets, Digest, Digests, Items, List, Name, Overdue, Page, Position, RelPath, Selector, cause,
 };
 
-use super::{FolderShare, delays::DELAYED, journal::Listed};
+use super::{FolderShare, delays::DELAY_THRESHOLD, journal::ListedChange};
 use crate::subscribers;
 
 /// A page ends at about this many bytes, at this many items, or when it has passed over this many entries.
@@ -21,7 +21,7 @@ impl FolderShare {
         let (selector, journal) = (Selector::new(list.filter.clone())?, &self.journal);
         let follows_growing = list.growing == Some(true);
         let condition = self.condition();
-        let (whole, end) = (condition.is_whole(), journal.end());
+        let (whole, end) = (condition.is_complete(), journal.end());
         let mut page = Page {
             share: list.share.clone(),
             reset: false,
@@ -43,13 +43,13 @@ impl FolderShare {
         if let Some(attendance) = &list.member {
             page.outstanding = Some(
                 self.groups
-                    .attend(journal, asker, attendance, selector)
+                    .renew_member(journal, asker, attendance, selector)
                     .await?,
             );
             return Ok(page);
         }
         if let Some(subscription) = list.collector.as_ref().filter(|_| page.holds) {
-            subscribers::enrol(
+            subscribers::register_collector(
                 &self.node.store,
                 &list.share,
                 asker,
@@ -60,14 +60,16 @@ impl FolderShare {
         }
 
         let known = match &list.after {
-            Some(position) if journal.knows(position, list.heard).await? => Some(position),
+            Some(position) if journal.can_resume_from(position, list.heard).await? => {
+                Some(position)
+            }
             _ => None,
         };
         let (after, began) = known.map_or((0, end), |position| (position.seq, position.began));
         let upto = list
             .upto
             .filter(|_| known.is_some_and(|position| position.epoch == journal.epoch));
-        let wanted = |Listed { entry, current, .. }: &Listed| {
+        let wanted = |ListedChange { entry, current, .. }: &ListedChange| {
             ((entry.live && *current) || entry.seq > began)
                 && (*current || list.collector.is_some())
                 && (!entry.growing || list.growing.is_some())
@@ -124,17 +126,17 @@ impl FolderShare {
         if seq >= self.journal.end() {
             return Ok(None);
         }
-        let is_wanted = |Listed { entry, .. }: &Listed| {
+        let is_wanted = |ListedChange { entry, .. }: &ListedChange| {
             (follows_growing || !entry.growing) && selector.selects(&entry.path)
         };
         let first = self
             .journal
-            .after(seq, STEP)
+            .changes_after(seq, STEP)
             .await?
             .into_iter()
             .find(is_wanted);
         Ok(first
-            .filter(|change| change.age() >= DELAYED.as_secs())
+            .filter(|change| change.age() >= DELAY_THRESHOLD.as_secs())
             .map(|change| Overdue {
                 what: change.entry.path.to_string().into(),
                 why: cause!(
@@ -152,11 +154,11 @@ impl FolderShare {
         mut seq: u64,
         upto: u64,
         content: bool,
-        wanted: impl Fn(&Listed) -> bool,
-    ) -> Result<(Vec<Listed>, u64, bool)> {
+        wanted: impl Fn(&ListedChange) -> bool,
+    ) -> Result<(Vec<ListedChange>, u64, bool)> {
         let (mut gathered, mut weight, mut passed) = (Vec::new(), 0, 0);
         loop {
-            let changes = self.journal.after(seq, STEP).await?;
+            let changes = self.journal.changes_after(seq, STEP).await?;
             let is_last = changes.len() < STEP as usize;
             for change in changes {
                 let is_full =
@@ -201,7 +203,7 @@ impl FolderShare {
         let mut after = None;
         while let entries @ [.., last] = &self
             .journal
-            .below(&RelPath::root(), after.as_ref(), 2000)
+            .files_below(&RelPath::root(), after.as_ref(), 2000)
             .await?[..]
         {
             for entry in entries.iter().filter(|entry| selector.selects(&entry.path)) {

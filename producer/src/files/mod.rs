@@ -42,43 +42,43 @@ use towpath_wire::{
     status::{ShareState, ShareStatus, Shared, SharedFiles, Skip},
 };
 
-use crate::{MEMORY, subscribers};
-use delays::Delays;
-use formers::Formers;
-use groups::Groups;
-pub(crate) use hand_in::Handed;
-use hand_in::Turns;
+use crate::{RETENTION, subscribers};
+use delays::DelayedChanges;
+use formers::RecentVersions;
+use groups::WorkGroups;
+use hand_in::UploadLocks;
+pub(crate) use hand_in::WriteResult;
 use inspect::Inspections;
-use journal::Journal;
+use journal::FileJournal;
 pub(crate) use serve::routes;
 pub use spool::HELD_FILES;
-use spool::Spool;
+use spool::HoldSpool;
 pub(crate) use spool::remove_spool;
 
 pub(crate) struct FolderShare {
     node: Arc<Node>,
     id: ShareId,
     settings: Share,
-    journal: Journal,
-    spool: Arc<Spool>,
-    formers: Formers,
+    journal: FileJournal,
+    spool: Arc<HoldSpool>,
+    formers: RecentVersions,
     inspections: Inspections,
     scope: Scope,
-    pub(crate) groups: Groups,
+    pub(crate) groups: WorkGroups,
     endpoint: Option<Endpoint>,
     /// For the detector, from `hand_in`.
     hints: mpsc::Sender<(RelPath, Hint)>,
     hinted: tokio::sync::Mutex<mpsc::Receiver<(RelPath, Hint)>>,
-    turns: Turns,
+    turns: UploadLocks,
     sr3_problem: Mutex<Option<Cause>>,
-    condition: Mutex<Condition>,
+    condition: Mutex<FolderHealth>,
     hashed: AtomicU64,
     sent_bytes: AtomicU64,
 }
 
 /// What the detector last saw.
 #[derive(Clone)]
-struct Condition {
+struct FolderHealth {
     halted: Option<Cause>,
     /// Every file that the first scan found has had its chance to enter the journal.
     scanned: bool,
@@ -91,13 +91,13 @@ struct Condition {
     hidden: Option<Cause>,
     /// Large files are being read, or wait for that.
     is_reading: bool,
-    delays: Arc<Delays>,
+    delays: Arc<DelayedChanges>,
     /// What a guess, or its kind, has left out.
     left_out: Arc<Vec<Cause>>,
-    noted_at: Instant,
+    updated_at: Instant,
 }
 
-impl Default for Condition {
+impl Default for FolderHealth {
     fn default() -> Self {
         Self {
             halted: None,
@@ -110,14 +110,14 @@ impl Default for Condition {
             is_reading: false,
             delays: Arc::default(),
             left_out: Arc::default(),
-            noted_at: Instant::now(),
+            updated_at: Instant::now(),
         }
     }
 }
 
-impl Condition {
+impl FolderHealth {
     /// Whether a file that the journal lacks is known not to be in the folder.
-    fn is_whole(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.scanned && self.halted.is_none() && self.unreadable.is_none() && self.hidden.is_none()
     }
 }
@@ -129,7 +129,7 @@ impl FolderShare {
         endpoint: Option<&Endpoint>,
         scope: Scope,
     ) -> Result<Arc<Self>> {
-        let journal = Journal::open(&node.store, &settings.name).await?;
+        let journal = FileJournal::open(&node.store, &settings.name).await?;
         let server = |at: &Endpoint| Endpoint {
             url: format!("{}/files/{}/", at.url, settings.name),
             ..at.clone()
@@ -138,8 +138,8 @@ impl FolderShare {
         let share = Arc::new(Self {
             hints,
             hinted: hinted.into(),
-            turns: Turns::default(),
-            formers: Formers::new(&node.state_dir),
+            turns: UploadLocks::default(),
+            formers: RecentVersions::new(&node.state_dir),
             inspections: Inspections::default(),
             scope: scope.clone(),
             sr3_problem: Mutex::default(),
@@ -148,8 +148,8 @@ impl FolderShare {
                 source: node.name.clone(),
                 share: settings.name.clone(),
             },
-            spool: Spool::open(&node.state_dir, &settings, &journal).await?,
-            groups: Groups::load(&node.store, &settings.name, &journal.epoch).await?,
+            spool: HoldSpool::open(&node.state_dir, &settings, &journal).await?,
+            groups: WorkGroups::load(&node.store, &settings.name, &journal.epoch).await?,
             journal,
             endpoint: endpoint.filter(|_| !settings.via_broker).map(server),
             settings,
@@ -212,7 +212,7 @@ impl FolderShare {
     async fn trim_daily(self: Arc<Self>) -> Result<()> {
         let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH).enumerate();
         while let Some((day, ())) = days.next().await {
-            let horizon = towpath_store::now() - MEMORY.as_millis() as i64;
+            let horizon = towpath_store::now() - RETENTION.as_millis() as i64;
             self.journal.trim(horizon).await?;
             // It would slow the scan of a start.
             if day > 0 {
@@ -255,15 +255,15 @@ impl FolderShare {
         self.settings.hold.map(|hold| hold.at_most)
     }
 
-    pub(crate) fn hear(&self, from: &Name, receipts: &Receipts) {
-        self.groups.hear(from, receipts);
-        self.formers.hear(receipts);
+    pub(crate) fn apply_receipts(&self, from: &Name, receipts: &Receipts) {
+        self.groups.apply_receipts(from, receipts);
+        self.formers.apply_receipts(receipts);
     }
 
     /// The detector notes its condition at least once a second. One that has stopped doing so sees no change.
-    fn condition(&self) -> Condition {
+    fn condition(&self) -> FolderHealth {
         let mut condition = lock(&self.condition).clone();
-        let silence = condition.noted_at.elapsed();
+        let silence = condition.updated_at.elapsed();
         if silence > Overdue::LONG {
             condition.halted.get_or_insert_with(|| {
                 cause!("folder-not-looked-at", "its folder has not been looked at for {seconds} s; see if the disk of {path} or of the state hangs or is full", seconds = silence.as_secs(), path = self.settings.path.display())
@@ -280,11 +280,11 @@ impl FolderShare {
         );
         let (held, held_bytes) = self.journal.held_totals().await?;
         let state = match &condition {
-            Condition {
+            FolderHealth {
                 halted: Some(_), ..
             } => ShareState::Halted,
-            Condition { scanned: false, .. } => ShareState::Scanning,
-            Condition {
+            FolderHealth { scanned: false, .. } => ShareState::Scanning,
+            FolderHealth {
                 polling: Some(_), ..
             } => ShareState::Polling,
             _ => ShareState::Watching,
@@ -335,7 +335,7 @@ impl FolderShare {
                 held_bytes,
                 groups,
             }),
-            subscribers: subscribers::of(
+            subscribers: subscribers::statuses(
                 &self.node.store,
                 &self.id.share,
                 &self.journal.epoch,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use towpath_wire::{Body, Cause, Chunk, Packet, Read, Refusal, cause};
 
-use super::{FolderShare, content::Unavailable};
+use super::{FolderShare, content::ContentUnavailable};
 
 impl FolderShare {
     /// It needs no token: whoever can ask for this can ask for the list of files too.
     pub(crate) async fn packet(self: &Arc<Self>, read: &Read) -> Result<Body> {
         let content = match self.content(&read.blake3).await {
-            Err(gone @ Unavailable::Gone) => {
+            Err(gone @ ContentUnavailable::Gone) => {
                 return Ok(Body::Refusal(Refusal {
                     reason: Cause::shown(&gone),
                     gone: true,

@@ -9,7 +9,7 @@ use towpath_node::{Node, crash};
 use towpath_wire::{Body, Head, Item, Kind, topic};
 
 use super::FolderShare;
-use crate::announce::Announced;
+use crate::announce::NoticeJournal;
 
 /// Changes that are published, and confirmed, together.
 const ROUND: u32 = 500;
@@ -17,7 +17,7 @@ const ROUND: u32 = 500;
 const MESSAGE: usize = 192 << 10;
 
 #[async_trait]
-impl Announced for FolderShare {
+impl NoticeJournal for FolderShare {
     fn node(&self) -> &Node {
         &self.node
     }
@@ -45,7 +45,7 @@ impl Announced for FolderShare {
 
     async fn announce_next(self: Arc<Self>) -> Result<()> {
         let (journal, end) = (&self.journal, self.journal.end());
-        let changes = journal.after(journal.published(), ROUND).await?;
+        let changes = journal.changes_after(journal.published(), ROUND).await?;
         let last = changes.last().map_or(end, |change| change.entry.seq);
         // Subscribers have a renamed file already.
         let mut items = self

@@ -15,14 +15,14 @@ use super::FolderShare;
 /// Why the share is not being watched.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Halted(pub(super) Cause);
+pub(super) struct ShareHalted(pub(super) Cause);
 
 impl FolderShare {
     /// Runs `work` on the share's folder, on a thread that may block.
-    pub(super) async fn in_tree<T: Send + 'static>(
+    pub(super) async fn with_tree<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Tree) -> T + Send + 'static,
-    ) -> Result<T, Halted> {
+    ) -> Result<T, ShareHalted> {
         let share = self.clone();
         blocking(move || match share.open_any()? {
             (mut tree, identity) if identity == share.journal.root() => Ok(work(&share, &mut tree)),
@@ -33,7 +33,7 @@ impl FolderShare {
 
     /// Takes on another folder once it has every file of the journal, as after a move to a new
     /// disk. Any fewer could be a restore that is still running.
-    pub(super) async fn recognise_root(self: &Arc<Self>) -> Result<()> {
+    pub(super) async fn verify_identity(self: &Arc<Self>) -> Result<()> {
         let share = self.clone();
         let (_, identity) = blocking(move || {
             let is_new = share.journal.root().is_empty();
@@ -60,7 +60,10 @@ impl FolderShare {
     pub(super) async fn has_every_file(self: &Arc<Self>, folder: &RelPath) -> Result<bool> {
         let mut after = None;
         loop {
-            let entries = self.journal.below(folder, after.as_ref(), 1000).await?;
+            let entries = self
+                .journal
+                .files_below(folder, after.as_ref(), 1000)
+                .await?;
             let Some(last) = entries.last() else {
                 return Ok(true);
             };
@@ -68,7 +71,7 @@ impl FolderShare {
             let share = self.clone();
             let has_all = blocking(move || {
                 let (mut tree, _) = share.open_any()?;
-                Ok::<_, Halted>(
+                Ok::<_, ShareHalted>(
                     entries
                         .iter()
                         .all(|entry| matches!(tree.stat(&entry.path), Ok(Some(_)))),
@@ -98,14 +101,14 @@ impl FolderShare {
     }
 
     /// A bare mount point would pass for an empty share. It blocks.
-    fn require_mounted(&self) -> Result<(), Halted> {
+    fn require_mounted(&self) -> Result<(), ShareHalted> {
         let unmounted = self
             .guard()
             .unmounted(Access::Read)
-            .map_err(|error| Halted(error.into()))?;
+            .map_err(|error| ShareHalted(error.into()))?;
         let folder = real_path(&self.settings.path);
         match unmounted.iter().find(|point| folder.starts_with(point)) {
-            Some(point) => Err(Halted(cause!(
+            Some(point) => Err(ShareHalted(cause!(
                 "share-disk-away",
                 "no disk is mounted at {path}; mount it, or run `towpath accept {share}` to share what is there now",
                 path = point.display(),
@@ -115,12 +118,12 @@ impl FolderShare {
         }
     }
 
-    fn open_any(&self) -> Result<(Tree, String), Halted> {
+    fn open_any(&self) -> Result<(Tree, String), ShareHalted> {
         let path = &self.settings.path;
         let opened =
             Tree::open(path).and_then(|tree| tree.identity().map(|identity| (tree, identity)));
         opened.map_err(|error| {
-            Halted(cause!(
+            ShareHalted(cause!(
                 "share-folder-away",
                 "cannot open {path}: {why}; nothing is removed, and all resumes when it is there",
                 path = path.display(),
@@ -129,8 +132,8 @@ impl FolderShare {
         })
     }
 
-    fn swapped(&self) -> Halted {
-        Halted(cause!(
+    fn swapped(&self) -> ShareHalted {
+        ShareHalted(cause!(
             "share-folder-swapped",
             "{path} is not the folder that was shared, and lacks files of it; is a disk unmounted? Nothing is removed. \
             Put the folder back, or run `towpath accept {share}` to share it as it is now",

@@ -15,15 +15,15 @@ use futures_util::{StreamExt, stream};
 use towpath_node::api::bearer;
 use towpath_wire::{CHUNKS_TYPE, Chunk, Name, ZSTD_TYPE, cause, compress, compresses};
 
-use super::content::{Content, Unavailable};
-use crate::Folders;
+use super::content::{ContentUnavailable, OpenContent};
+use crate::FolderShares;
 
 const PIECE: u64 = 512 << 10;
 const SAMPLE: u64 = 32 << 10;
 
-type Refusal = (StatusCode, String);
+type DownloadRefusal = (StatusCode, String);
 
-pub(crate) fn routes(shares: Folders) -> Router {
+pub(crate) fn routes(shares: FolderShares) -> Router {
     Router::new()
         .route("/files/{share}/{ticket}", get(download))
         .route("/files/{share}/{ticket}/chunks/{offset}", get(chunks))
@@ -32,11 +32,11 @@ pub(crate) fn routes(shares: Folders) -> Router {
 
 /// With it comes the node that downloads, if the share needs approval.
 async fn content(
-    shares: &Folders,
+    shares: &FolderShares,
     share: &str,
     ticket: &str,
     headers: &HeaderMap,
-) -> Result<(Content, Option<Name>), Refusal> {
+) -> Result<(OpenContent, Option<Name>), DownloadRefusal> {
     let unknown = || {
         (
             StatusCode::NOT_FOUND,
@@ -70,17 +70,17 @@ async fn content(
         )
         .await;
     let content = content.map_err(|unavailable| match unavailable {
-        Unavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
-        Unavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why.into()),
+        ContentUnavailable::Gone => (StatusCode::GONE, unavailable.to_string()),
+        ContentUnavailable::NotNow(why) => (StatusCode::SERVICE_UNAVAILABLE, why.into()),
     });
     Ok((content?, node))
 }
 
 async fn chunks(
-    State(shares): State<Folders>,
+    State(shares): State<FolderShares>,
     Path((share, ticket, offset)): Path<(String, String, u64)>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, DownloadRefusal> {
     let (content, _) = content(&shares, &share, &ticket, &headers).await?;
     let list = content.chunks(offset, Chunk::PER_LIST).await;
     let list = list.map_err(|error| {
@@ -94,10 +94,10 @@ async fn chunks(
 }
 
 async fn download(
-    State(shares): State<Folders>,
+    State(shares): State<FolderShares>,
     Path((share, ticket)): Path<(String, String)>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, DownloadRefusal> {
     let (content, node) = content(&shares, &share, &ticket, &headers).await?;
     let (size, text) = (content.size, |name| {
         headers.get(name).and_then(|value| value.to_str().ok())
@@ -134,12 +134,12 @@ async fn download(
 }
 
 async fn bytes(
-    content: Content,
+    content: OpenContent,
     node: Option<Name>,
     Range { start, end }: Range<u64>,
     zstd: bool,
 ) -> Response {
-    let zstd = zstd && pays(&content, start..end).await;
+    let zstd = zstd && is_compressible(&content, start..end).await;
     let content = Arc::new(content);
     let pieces = stream::iter((start..end).step_by(PIECE as usize)).map(move |offset| {
         let (content, encode) = (
@@ -176,7 +176,7 @@ async fn bytes(
 }
 
 /// Tries samples from three places, since many formats start with a header unlike the rest.
-async fn pays(content: &Content, Range { start, end }: Range<u64>) -> bool {
+async fn is_compressible(content: &OpenContent, Range { start, end }: Range<u64>) -> bool {
     let places = if end - start > PIECE {
         &[2, 1, 3][..]
     } else {

@@ -19,11 +19,11 @@ use towpath_disk::{Staging, Stat};
 use towpath_node::{backup::Spooled, blocking, lock};
 use towpath_wire::{Cause, Hash, Name, cause};
 
-use super::journal::{Held, Journal};
+use super::journal::{FileJournal, HeldVersion};
 
 const FOLDER: &str = "spool";
 /// A version that was not held may have been lost. So `status` tells of it for long enough that an alert opens.
-const TOLD_FOR: Duration = Duration::from_secs(600);
+const FAILURE_REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// For a backup: the versions that `hold` keeps.
 pub const HELD_FILES: Spooled = Spooled {
@@ -33,7 +33,7 @@ pub const HELD_FILES: Spooled = Spooled {
     forget: &["DELETE FROM held_files WHERE share || '.' || seq IN (SELECT value FROM jsonb_each(?))"],
 };
 
-pub(super) struct Spool {
+pub(super) struct HoldSpool {
     folder: PathBuf,
     share: Name,
     /// `None` for a share without `hold`.
@@ -42,11 +42,11 @@ pub(super) struct Spool {
     /// Names are this and a number.
     epoch: String,
     made: AtomicU64,
-    failure: Mutex<Option<Failure>>,
+    failure: Mutex<Option<CopyFailures>>,
 }
 
 /// Versions that were not copied, each soon after the one before.
-struct Failure {
+struct CopyFailures {
     count: u64,
     /// Why the last one was not, and when that was.
     why: Cause,
@@ -54,18 +54,18 @@ struct Failure {
 }
 
 /// A copy that the journal does not know yet. Dropping it removes it.
-pub(super) struct Copy {
+pub(super) struct UncommittedCopy {
     pub(super) name: String,
     size: u64,
-    spool: Option<Arc<Spool>>,
+    spool: Option<Arc<HoldSpool>>,
 }
 
-impl Spool {
+impl HoldSpool {
     /// Removes the copies that a crash kept from entering, or from leaving, the journal.
     pub(super) async fn open(
         state_dir: &Path,
         share: &Share,
-        journal: &Journal,
+        journal: &FileJournal,
     ) -> Result<Arc<Self>> {
         let (mut known, mut used, mut seq) = (HashSet::new(), 0, 0);
         let key = |name: &str| Hash::of(name.as_bytes()).0.first_chunk::<8>().copied();
@@ -102,7 +102,11 @@ impl Spool {
     }
 
     /// `None` if the share holds nothing, or cannot hold this. It blocks.
-    pub(super) fn copy(self: &Arc<Self>, file: &File, size: u64) -> Option<(Copy, File)> {
+    pub(super) fn copy(
+        self: &Arc<Self>,
+        file: &File,
+        size: u64,
+    ) -> Option<(UncommittedCopy, File)> {
         let quota = self.quota?;
         let fits = self.used.fetch_update(Relaxed, Relaxed, |used| {
             used.checked_add(size).filter(|&used| used <= quota)
@@ -116,7 +120,7 @@ impl Spool {
         });
         let copied = copied.and_then(|_| {
             let name = format!("{}-{}", self.epoch, self.made.fetch_add(1, Relaxed));
-            let copy = Copy {
+            let copy = UncommittedCopy {
                 name,
                 size,
                 spool: Some(self.clone()),
@@ -137,7 +141,7 @@ impl Spool {
             let mut failure = lock(&self.failure);
             let earlier = failure
                 .take()
-                .filter(|earlier| earlier.at.elapsed() < TOLD_FOR);
+                .filter(|earlier| earlier.at.elapsed() < FAILURE_REPORT_TIMEOUT);
             if earlier.is_none() {
                 tracing::warn!(
                     "share {}: versions are announced without being held: {why}",
@@ -145,7 +149,7 @@ impl Spool {
                 );
             }
             let count = earlier.map_or(0, |earlier| earlier.count) + 1;
-            *failure = Some(Failure {
+            *failure = Some(CopyFailures {
                 count,
                 why: why.clone(),
                 at: Instant::now(),
@@ -155,7 +159,7 @@ impl Spool {
     }
 
     /// Flushes copies that are about to enter the journal. From then on it answers for them.
-    pub(super) async fn keep(self: &Arc<Self>, mut copies: Vec<Copy>) -> Result<()> {
+    pub(super) async fn keep(self: &Arc<Self>, mut copies: Vec<UncommittedCopy>) -> Result<()> {
         if copies.is_empty() {
             return Ok(());
         }
@@ -181,7 +185,7 @@ impl Spool {
     }
 
     /// Removes copies that have left the journal.
-    pub(super) async fn remove(self: &Arc<Self>, held: Vec<Held>) {
+    pub(super) async fn remove(self: &Arc<Self>, held: Vec<HeldVersion>) {
         let spool = self.clone();
         blocking(move || {
             held.iter()
@@ -199,8 +203,8 @@ impl Spool {
     pub(super) fn problem(&self) -> Option<Cause> {
         lock(&self.failure)
             .as_ref()
-            .filter(|failure| failure.at.elapsed() < TOLD_FOR)
-            .map(|Failure { count, why, .. }| {
+            .filter(|failure| failure.at.elapsed() < FAILURE_REPORT_TIMEOUT)
+            .map(|CopyFailures { count, why, .. }| {
                 cause!(
                     "announced-unheld",
                     "{count} announced without being held: {why}",
@@ -216,7 +220,7 @@ pub(crate) fn remove_spool(state_dir: &Path, share: &str) -> io::Result<()> {
     Staging::tidy(&state_dir.join(FOLDER), share, true, |_, _| false).map(drop)
 }
 
-impl Drop for Copy {
+impl Drop for UncommittedCopy {
     fn drop(&mut self) {
         if let Some(spool) = &self.spool {
             spool.discard(&self.name, self.size);

@@ -15,7 +15,7 @@ use towpath_wire::{
     sr3::{self, Offered},
 };
 
-use super::{FolderShare, content::Unavailable};
+use super::{FolderShare, content::ContentUnavailable};
 
 /// Changes that are published, and confirmed, together. A round ends sooner after so many bytes of files.
 const ROUND: (u32, u64) = (200, 64 << 20);
@@ -76,7 +76,7 @@ impl FolderShare {
                 .url,
             self.journal.end(),
         );
-        let (mut changes, mut bytes) = (self.journal.after(seq, ROUND.0).await?, 0);
+        let (mut changes, mut bytes) = (self.journal.changes_after(seq, ROUND.0).await?, 0);
         changes.retain(|change| {
             let has_room = bytes < ROUND.1;
             bytes += change.entry.stat.stamp.size;
@@ -91,7 +91,7 @@ impl FolderShare {
         for item in self.items(changes, |_| true).await {
             let file = match self.offered(&item).await {
                 // The journal has a later change of its path.
-                Err(Unavailable::Gone) => continue,
+                Err(ContentUnavailable::Gone) => continue,
                 offered => offered?,
             };
             match sr3::encode(base, &item.path, file) {
@@ -106,7 +106,7 @@ impl FolderShare {
         Ok((reached, broker.publish(exchange, &notices).await?))
     }
 
-    async fn offered(self: &Arc<Self>, item: &Item) -> Result<Option<Offered>, Unavailable> {
+    async fn offered(self: &Arc<Self>, item: &Item) -> Result<Option<Offered>, ContentUnavailable> {
         let Some(put) = item.put() else {
             return Ok(None);
         };
@@ -115,7 +115,7 @@ impl FolderShare {
             None => match self.content(&put.version.hash).await {
                 Ok(content) => content.identity().await,
                 // Its subscribers try the URL for a while, and one file must not hold up the rest.
-                Err(Unavailable::NotNow(_)) => None,
+                Err(ContentUnavailable::NotNow(_)) => None,
                 Err(gone) => return Err(gone),
             },
         };

@@ -10,24 +10,24 @@ use tokio::{
 use towpath_node::{crash, lock};
 use towpath_sql::{
     Stalled,
-    source::{self, Answer, Source},
+    source::{self, EncodedRows, Source},
 };
 use towpath_wire::{Cause, Mark, Want, jitter};
 
 use super::TableShare;
 
-const PAUSE_WHILE_HALTED: Duration = Duration::from_secs(2);
+const HALTED_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// The answer comes with the journal's end at that moment.
-pub(super) type Question = (Want, oneshot::Sender<Result<(Mark, Option<Answer>)>>);
+pub(super) type QueuedQuery = (Want, oneshot::Sender<Result<(Mark, Option<EncodedRows>)>>);
 
 pub(super) async fn run(
     share: Arc<TableShare>,
-    questions: Arc<Mutex<mpsc::Receiver<Question>>>,
+    questions: Arc<Mutex<mpsc::Receiver<QueuedQuery>>>,
 ) -> Result<()> {
     let mut questions = questions.lock().await;
     let mut source = None;
-    let mut question = None::<Question>;
+    let mut question = None::<QueuedQuery>;
     loop {
         let want = question.as_ref().map(|(want, _)| want);
         let was_open = source.is_some();
@@ -60,7 +60,7 @@ pub(super) async fn run(
             }
         }
         let pause = if halted.is_some() {
-            jitter(PAUSE_WHILE_HALTED)
+            jitter(HALTED_RETRY_DELAY)
         } else {
             share.settings.poll_every
         };
@@ -78,11 +78,11 @@ impl TableShare {
         &self,
         slot: &mut Option<Source>,
         want: Option<&Want>,
-    ) -> Result<Option<Answer>> {
+    ) -> Result<Option<EncodedRows>> {
         let mut source = match slot.take() {
             Some(source) => source,
             None => {
-                let memory = self.journal.memory();
+                let memory = self.journal.capture_state();
                 let source = Source::open_watched(
                     &self.settings,
                     &self.id,
@@ -107,7 +107,7 @@ impl TableShare {
         if self.journal.end() != before {
             crash::point("rows-cleared");
         }
-        if std::mem::take(&mut source.doubts_keys) {
+        if std::mem::take(&mut source.needs_key_check) {
             self.keys_doubted.notify_one();
         }
         *slot = Some(source);
@@ -124,7 +124,7 @@ impl TableShare {
             _ => {}
         }
         (condition.halted, condition.has_begun) = (halted, true);
-        condition.passed_over = source.map(Source::problems).unwrap_or_default();
+        condition.skipped_rows = source.map(Source::problems).unwrap_or_default();
         condition.notes = source.map(Source::notes).unwrap_or_default();
     }
 
@@ -135,7 +135,7 @@ impl TableShare {
             // If the database cannot be read, the capture says so.
             let faults = source::key_faults(&self.settings).await;
             let is_well = faults.as_ref().is_ok_and(Vec::is_empty);
-            lock(&self.condition).key_faults = faults.unwrap_or_default();
+            lock(&self.condition).key_problems = faults.unwrap_or_default();
             sleep(Duration::from_secs(2).max(began.elapsed() * 50)).await;
             let _ = timeout(
                 Duration::from_secs(if is_well { 86_400 } else { 8 }),

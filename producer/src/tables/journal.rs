@@ -17,23 +17,23 @@ use towpath_sql::source::{self, Packed};
 use towpath_store::{Batch, Query, Store, json_rows, now};
 use towpath_wire::{BatchSummary, Body, Epoch, Mark, Name, Rows, ShareId, Summary};
 
-use crate::storable;
+use crate::to_sql_integer;
 
-pub(super) struct Journal {
+pub(super) struct RowJournal {
     store: Store,
     id: ShareId,
     /// Of this run. The end keeps an earlier one until something is added.
     epoch: Epoch,
     end: Mutex<Mark>,
-    pub(super) ends: watch::Sender<u64>,
+    pub(super) end_seq: watch::Sender<u64>,
     pub(super) published: AtomicU64,
-    pub(super) captured: AtomicU64,
+    pub(super) captured_rows: AtomicU64,
     /// What the batches of the round that is being stored have.
     staged: Mutex<Vec<BatchSummary>>,
-    memory: Mutex<Option<String>>,
+    capture_state: Mutex<Option<String>>,
 }
 
-impl Journal {
+impl RowJournal {
     pub(super) async fn open(store: &Store, id: &ShareId) -> Result<Self> {
         let create = sqlx::query(
             "INSERT INTO table_shares (name, epoch) VALUES (?, ?) ON CONFLICT DO NOTHING",
@@ -57,11 +57,11 @@ impl Journal {
                 epoch: epoch.parse()?,
                 seq,
             }),
-            ends: watch::channel(seq).0,
+            end_seq: watch::channel(seq).0,
             published: AtomicU64::new(published),
-            captured: AtomicU64::new(0),
+            captured_rows: AtomicU64::new(0),
             staged: Mutex::default(),
-            memory: Mutex::new(memory),
+            capture_state: Mutex::new(memory),
         })
     }
 
@@ -74,8 +74,8 @@ impl Journal {
         lock(&self.end).clone()
     }
 
-    pub(super) fn memory(&self) -> Option<String> {
-        lock(&self.memory).clone()
+    pub(super) fn capture_state(&self) -> Option<String> {
+        lock(&self.capture_state).clone()
     }
 
     /// The statements that store the batch at this place after the end. The first drops what a round that failed has left.
@@ -91,7 +91,7 @@ impl Journal {
         let after_epoch = if place == 0 { &end.epoch } else { &self.epoch };
         let insert = self
             .query(sql)
-            .bind(storable(end.seq + place + 1))
+            .bind(to_sql_integer(end.seq + place + 1))
             .bind(self.epoch.to_string());
         let insert = insert
             .bind(after_epoch.to_string())
@@ -114,7 +114,7 @@ impl Journal {
 
     fn drop_staged(&self) -> Query {
         self.query("DELETE FROM row_batches WHERE share = ? AND seq > ?")
-            .bind(storable(self.end().seq))
+            .bind(to_sql_integer(self.end().seq))
     }
 
     /// Moves the end on by `steps`, together with the batch.
@@ -131,13 +131,13 @@ impl Journal {
             .bind(memory.clone());
         batch.push(update);
         self.store.commit(batch).await?;
-        (*lock(&self.end), *lock(&self.memory)) = (next.clone(), memory);
-        self.ends.send_replace(next.seq);
+        (*lock(&self.end), *lock(&self.capture_state)) = (next.clone(), memory);
+        self.end_seq.send_replace(next.seq);
         Ok(())
     }
 
     /// The batches after `seq` and up to `upto`, until they have `bytes`. One that is larger than `largest` comes without its rows.
-    pub(super) async fn after(
+    pub(super) async fn batches_after(
         &self,
         seq: u64,
         upto: u64,
@@ -151,7 +151,7 @@ impl Journal {
             .query(
                 "SELECT size FROM row_batches WHERE share = ? AND seq > ? ORDER BY seq LIMIT 256",
             )
-            .bind(storable(seq));
+            .bind(to_sql_integer(seq));
         let sizes: Vec<u64> = sizes
             .try_map(|row| row.try_get(0))
             .fetch_all(self.store.reader())
@@ -166,9 +166,9 @@ impl Journal {
             .max(1);
         let query = self
             .query(sql)
-            .bind(storable(seq))
-            .bind(storable(upto.min(self.end().seq)))
-            .bind(storable(largest as u64))
+            .bind(to_sql_integer(seq))
+            .bind(to_sql_integer(upto.min(self.end().seq)))
+            .bind(to_sql_integer(largest as u64))
             .bind(count as i64);
         let batches = query
             .fetch(self.store.reader())
@@ -200,7 +200,7 @@ impl Journal {
         let query =
             self.query("SELECT 1 FROM row_batches WHERE share = ? AND seq = ? AND is_partial");
         Ok(query
-            .bind(storable(seq))
+            .bind(to_sql_integer(seq))
             .fetch_optional(self.store.reader())
             .await?
             .is_some())
@@ -214,7 +214,7 @@ impl Journal {
             .map(drop)
     }
 
-    pub(super) async fn bytes(&self) -> Result<u64> {
+    pub(super) async fn total_bytes(&self) -> Result<u64> {
         Ok(self
             .query("SELECT coalesce(sum(size), 0) FROM row_batches WHERE share = ?")
             .fetch_one(self.store.reader())
@@ -239,8 +239,8 @@ impl Journal {
             .query(sql)
             .bind(published as i64)
             .bind(time)
-            .bind(storable(quota))
-            .bind(storable(self.end().seq));
+            .bind(to_sql_integer(quota))
+            .bind(to_sql_integer(self.end().seq));
         if let Some(last) = last
             .fetch_one(self.store.reader())
             .await?
@@ -257,13 +257,13 @@ impl Journal {
 }
 
 /// Should such a share come back, its subscribers compare their tables.
-pub(crate) fn forget_all_but<'a>(shares: impl Iterator<Item = &'a Name>) -> Query {
+pub(crate) fn delete_batches_except<'a>(shares: impl Iterator<Item = &'a Name>) -> Query {
     sqlx::query("DELETE FROM row_batches WHERE share NOT IN (SELECT value FROM jsonb_each(?))")
         .bind(json_rows(shares))
 }
 
 #[async_trait]
-impl source::Journal for Journal {
+impl source::BatchJournal for RowJournal {
     fn end(&self) -> Mark {
         self.end()
     }
@@ -285,31 +285,31 @@ impl source::Journal for Journal {
         }
         self.advance(place + 1, statements, Some(memory.to_owned()))
             .await?;
-        self.captured.fetch_add(rows, Relaxed);
+        self.captured_rows.fetch_add(rows, Relaxed);
         crash::point("rows-journalled");
         Ok(())
     }
 
-    async fn remember(&self, memory: String) -> Result<()> {
-        if self.memory().as_ref() != Some(&memory) {
+    async fn save_state(&self, memory: String) -> Result<()> {
+        if self.capture_state().as_ref() != Some(&memory) {
             self.store
                 .commit([self
                     .query("UPDATE table_shares SET memory = ?2 WHERE name = ?1")
                     .bind(memory.clone())])
                 .await?;
-            *lock(&self.memory) = Some(memory);
+            *lock(&self.capture_state) = Some(memory);
         }
         Ok(())
     }
 
     async fn restart(&self, why: &str) -> Result<()> {
-        if self.memory().is_some() {
+        if self.capture_state().is_some() {
             tracing::warn!(
                 "{}: {why}, so its subscribers will compare their tables with it",
                 self.id
             );
         }
-        self.advance(1, Batch::from([self.drop_staged()]), self.memory())
+        self.advance(1, Batch::from([self.drop_staged()]), self.capture_state())
             .await
     }
 }

@@ -27,13 +27,13 @@ use towpath_wire::{
 };
 
 use crate::{
-    MEMORY,
-    announce::{self, Announced},
+    RETENTION,
+    announce::{self, NoticeJournal},
     subscribers,
 };
-use journal::Journal;
-pub(crate) use journal::forget_all_but;
-use parcels::Parcels;
+use journal::RowJournal;
+pub(crate) use journal::delete_batches_except;
+use parcels::ResultBlobs;
 
 /// The bytes that are published, and confirmed, together.
 const ROUND: usize = 2 << 20;
@@ -44,23 +44,23 @@ pub(crate) struct TableShare {
     node: Arc<Node>,
     id: ShareId,
     settings: towpath_config::TableShare,
-    journal: Journal,
-    parcels: Parcels,
-    questions: mpsc::Sender<capture::Question>,
+    journal: RowJournal,
+    parcels: ResultBlobs,
+    questions: mpsc::Sender<capture::QueuedQuery>,
     /// The database has said that something has changed.
     bell: Notify,
     keys_doubted: Notify,
-    condition: Mutex<Condition>,
+    condition: Mutex<TableHealth>,
     /// Of the connection that captures.
     watchdog: Watchdog,
 }
 
 #[derive(Clone, Default)]
-struct Condition {
+struct TableHealth {
     has_begun: bool,
     halted: Option<Cause>,
-    passed_over: Vec<Cause>,
-    key_faults: Vec<Cause>,
+    skipped_rows: Vec<Cause>,
+    key_problems: Vec<Cause>,
     notes: Vec<Cause>,
 }
 
@@ -79,10 +79,10 @@ impl TableShare {
         );
         let share = Arc::new(Self {
             node: node.clone(),
-            journal: Journal::open(&node.store, &id).await?,
+            journal: RowJournal::open(&node.store, &id).await?,
             id,
             settings,
-            parcels: Parcels::default(),
+            parcels: ResultBlobs::default(),
             questions,
             bell: Notify::new(),
             keys_doubted: Notify::new(),
@@ -91,7 +91,7 @@ impl TableShare {
         });
         let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
         scope.spawn(async move {
-            towpath_sql::source::listen(&listener.settings, &listener.bell).await
+            towpath_sql::source::listen_for_changes(&listener.settings, &listener.bell).await
         });
         scope.supervise(
             cause!("task-capturing", "capturing {share}", share = share.id),
@@ -133,7 +133,7 @@ impl TableShare {
                     .store
                     .commit([subscribers::forget_silent(
                         &self.id.share,
-                        now() - MEMORY.as_millis() as i64,
+                        now() - RETENTION.as_millis() as i64,
                     )])
                     .await?;
                 forget_at = began + Duration::from_secs(86_400);
@@ -161,9 +161,9 @@ impl TableShare {
     }
 
     /// A round that is stalled has not failed yet, but the share is not being watched either.
-    fn condition(&self) -> Condition {
+    fn condition(&self) -> TableHealth {
         let condition = lock(&self.condition).clone();
-        Condition {
+        TableHealth {
             halted: condition.halted.or_else(|| self.watchdog.stall()),
             ..condition
         }
@@ -172,18 +172,18 @@ impl TableShare {
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
         let (condition, published, end) = (self.condition(), self.published(), self.journal.end());
         let state = match &condition {
-            Condition {
+            TableHealth {
                 halted: Some(_), ..
             } => ShareState::Halted,
-            Condition {
+            TableHealth {
                 has_begun: false, ..
             } => ShareState::Scanning,
             _ => ShareState::Watching,
         };
         let mut problems = [
             Vec::from_iter(condition.halted),
-            condition.passed_over,
-            condition.key_faults,
+            condition.skipped_rows,
+            condition.key_problems,
         ]
         .concat();
         problems.dedup();
@@ -194,8 +194,13 @@ impl TableShare {
             problems,
             seq: end.seq,
             backlog: end.seq.saturating_sub(published),
-            subscribers: subscribers::of(&self.node.store, &self.id.share, &end.epoch, end.seq)
-                .await?,
+            subscribers: subscribers::statuses(
+                &self.node.store,
+                &self.id.share,
+                &end.epoch,
+                end.seq,
+            )
+            .await?,
             of: Shared::Rows(SharedRows {
                 tables: self
                     .settings
@@ -203,8 +208,8 @@ impl TableShare {
                     .iter()
                     .map(|table| (table.name.clone(), table.capture.word().into()))
                     .collect(),
-                captured: self.journal.captured.load(Relaxed),
-                journal_bytes: self.journal.bytes().await?,
+                captured: self.journal.captured_rows.load(Relaxed),
+                journal_bytes: self.journal.total_bytes().await?,
                 notes: condition.notes,
             }),
         })
@@ -212,13 +217,13 @@ impl TableShare {
 }
 
 #[async_trait]
-impl Announced for TableShare {
+impl NoticeJournal for TableShare {
     fn node(&self) -> &Node {
         &self.node
     }
 
     fn watch_end(&self) -> watch::Receiver<u64> {
-        self.journal.ends.subscribe()
+        self.journal.end_seq.subscribe()
     }
 
     fn published(&self) -> u64 {
@@ -241,7 +246,7 @@ impl Announced for TableShare {
         let end = self.journal.end().seq;
         let batches = self
             .journal
-            .after(self.published(), end, ROUND, NOTICE)
+            .batches_after(self.published(), end, ROUND, NOTICE)
             .await?;
         let last = batches.last().map_or(end, |batch| batch.mark.seq);
         self.node

@@ -15,23 +15,23 @@ use bytes::Bytes;
 use towpath_node::{blocking, lock};
 use towpath_wire::{Body, Hash, Packet, Parcel, Read, Refusal, cause};
 
-const KEPT_IDLE: Duration = Duration::from_secs(300);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Beyond so many, the one that has been idle longest goes. Its asker asks again.
-const MOST: usize = 256;
+const MAX_BLOBS: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Parcels(Mutex<HashMap<Hash, Waiting>>);
+pub(super) struct ResultBlobs(Mutex<HashMap<Hash, ResultBlob>>);
 
-struct Waiting {
+struct ResultBlob {
     file: Arc<File>,
     size: u64,
     /// The bytes that those who were told of it have yet to pull.
-    owed: u64,
+    unread_bytes: u64,
     used_at: Instant,
 }
 
-impl Parcels {
-    pub(super) async fn keep(&self, folder: &Path, content: Bytes) -> Result<Parcel> {
+impl ResultBlobs {
+    pub(super) async fn store(&self, folder: &Path, content: Bytes) -> Result<Parcel> {
         let (folder, size) = (folder.to_owned(), content.len() as u64);
         let written = blocking(move || {
             let mut file = tempfile::tempfile_in(folder)?;
@@ -44,21 +44,21 @@ impl Parcels {
         let mut all = lock(&self.0);
         let idlest = all
             .iter()
-            .filter(|_| all.len() >= MOST)
+            .filter(|_| all.len() >= MAX_BLOBS)
             .min_by_key(|(_, waiting)| waiting.used_at)
             .map(|(hash, _)| *hash);
         all.retain(|hash, _| Some(*hash) != idlest);
-        let waiting = all.entry(blake3).or_insert(Waiting {
+        let waiting = all.entry(blake3).or_insert(ResultBlob {
             file,
             size,
-            owed: 0,
+            unread_bytes: 0,
             used_at: Instant::now(),
         });
-        (waiting.owed, waiting.used_at) = (waiting.owed + size, Instant::now());
+        (waiting.unread_bytes, waiting.used_at) = (waiting.unread_bytes + size, Instant::now());
         Ok(Parcel { blake3, size })
     }
 
-    pub(super) async fn packet(&self, read: &Read, packet_size: u32) -> Result<Body> {
+    pub(super) async fn read_packet(&self, read: &Read, packet_size: u32) -> Result<Body> {
         let (file, length) = {
             let mut all = lock(&self.0);
             let Some(waiting) = all.get_mut(&read.blake3) else {
@@ -72,9 +72,10 @@ impl Parcels {
                 cause!("no-such-row-bytes", "the rows have no such bytes")
             );
             let length = (waiting.size - read.offset).min(read.length.min(packet_size).into());
-            (waiting.owed, waiting.used_at) = (waiting.owed.saturating_sub(length), Instant::now());
+            (waiting.unread_bytes, waiting.used_at) =
+                (waiting.unread_bytes.saturating_sub(length), Instant::now());
             let file = waiting.file.clone();
-            all.retain(|_, waiting| waiting.owed > 0);
+            all.retain(|_, waiting| waiting.unread_bytes > 0);
             (file, length)
         };
         let (offset, zstd, mut bytes) = (read.offset, read.zstd, vec![0; length as usize]);
@@ -86,6 +87,6 @@ impl Parcels {
     }
 
     pub(super) fn drop_idle(&self) {
-        lock(&self.0).retain(|_, waiting| waiting.used_at.elapsed() < KEPT_IDLE);
+        lock(&self.0).retain(|_, waiting| waiting.used_at.elapsed() < IDLE_TIMEOUT);
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
-use towpath_sql::source::{self, Answer, Summing};
+use towpath_sql::source::{self, ChecksumQuery, EncodedRows};
 use towpath_wire::{Body, Extract, Mark, Name, Read, Rows, Select, Want, cause};
 
 use super::TableShare;
@@ -22,7 +22,7 @@ impl TableShare {
         }: &Select,
     ) -> Result<Body> {
         if let Some(subscription) = subscription.as_ref().filter(|_| *want == Want::Tables) {
-            subscribers::enrol_at(
+            subscribers::register_row_subscriber(
                 &self.node.store,
                 &self.id.share,
                 asker,
@@ -34,7 +34,7 @@ impl TableShare {
         let mut extract = self.extract(want).await?;
         let most = INLINE.min(self.node.packet_size as usize);
         if let Some(tables) = extract.tables.take_if(|tables| tables.len() > most) {
-            extract.parcel = Some(self.parcels.keep(&self.node.state_dir, tables).await?);
+            extract.parcel = Some(self.parcels.store(&self.node.state_dir, tables).await?);
         }
         Ok(Body::Extract(extract))
     }
@@ -51,7 +51,7 @@ impl TableShare {
                 lens,
                 buckets,
             } => {
-                let summing = Summing {
+                let summing = ChecksumQuery {
                     table,
                     from: from.as_deref(),
                     lens,
@@ -60,8 +60,12 @@ impl TableShare {
                 (
                     self.journal.end(),
                     Some(
-                        source::sums(&self.settings, self.journal.memory().as_deref(), summing)
-                            .await?,
+                        source::read_checksums(
+                            &self.settings,
+                            self.journal.capture_state().as_deref(),
+                            summing,
+                        )
+                        .await?,
                     ),
                 )
             }
@@ -74,7 +78,7 @@ impl TableShare {
                     .with_context(|| cause!("share-restarting", "the share is being restarted"))??
             }
         };
-        let Answer { tables, next } =
+        let EncodedRows { tables, next } =
             answer.with_context(|| cause!("share-silent", "the share has not answered"))?;
         Ok(Extract {
             next,
@@ -103,7 +107,7 @@ impl TableShare {
         let mut weight = 0;
         for batch in self
             .journal
-            .after(
+            .batches_after(
                 after.seq,
                 upto.max(after.seq.saturating_add(1)),
                 CHANGES,
@@ -149,6 +153,6 @@ impl TableShare {
     }
 
     pub(crate) async fn packet(&self, read: &Read) -> Result<Body> {
-        self.parcels.packet(read, self.node.packet_size).await
+        self.parcels.read_packet(read, self.node.packet_size).await
     }
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 use towpath_config::{Capture, ChangeTable};
 use towpath_wire::Cause;
 
-use super::{logs::CHECKPOINTS, shared::Shared};
+use super::{logs::CHECKPOINTS, shared::PublishedTable};
 use crate::{Database, database::with_text, engine::triggers::Log, rights::Need, table::TableName};
 
 /// All that is done to the database while a share with these tables and change tables runs.
-fn needs(db: &Database, tables: &[Shared], logs: &[Log]) -> Vec<Need> {
+fn needed_rights(db: &Database, tables: &[PublishedTable], logs: &[Log]) -> Vec<Need> {
     let engine = db.engine;
     let emptying = |table: &TableName| {
         let quoted = engine.quote_table(table);
@@ -58,22 +58,30 @@ fn needs(db: &Database, tables: &[Shared], logs: &[Log]) -> Vec<Need> {
 }
 
 /// Fails with the GRANTs that are missing.
-pub(super) async fn require(db: &mut Database, tables: &[Shared], logs: &[Log]) -> Result<()> {
-    let needs = needs(db, tables, logs);
+pub(super) async fn require(
+    db: &mut Database,
+    tables: &[PublishedTable],
+    logs: &[Log],
+) -> Result<()> {
+    let needs = needed_rights(db, tables, logs);
     db.require_rights(needs).await
 }
 
 /// The statements that give the account all that it needs, with what lets it see the triggers and a TRUNCATE.
 pub(super) async fn grants(
     db: &mut Database,
-    tables: &[Shared],
+    tables: &[PublishedTable],
     logs: &[Log],
 ) -> Result<Vec<String>> {
     let Some(account) = db.account().await? else {
         return Ok(Vec::new());
     };
     let triggers = db.engine.triggers();
-    let mut rights = Vec::from_iter(needs(db, tables, logs).into_iter().map(|need| need.right));
+    let mut rights = Vec::from_iter(
+        needed_rights(db, tables, logs)
+            .into_iter()
+            .map(|need| need.right),
+    );
     if let Some(right) = triggers.right_to_see() {
         let wanted = logs.iter().flat_map(|log| triggers.wanted(log));
         rights.extend(

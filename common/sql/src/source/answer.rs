@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use towpath_config::TableShare;
 use towpath_wire::{Cause, Want, cause, trust::Secret};
 
-use super::{Memory, Source, layout, shared::Shared};
+use super::{CaptureState, Source, layout, shared::PublishedTable};
 use crate::{
     Access, Database,
     cell::Cell,
@@ -23,14 +23,14 @@ const PAGE: Budget = Budget {
 /// How many rows one request may name.
 pub const MOST_KEYS: usize = 10_000;
 
-pub struct Answer {
+pub struct EncodedRows {
     pub tables: Vec<u8>,
     /// There is more than this holds.
     pub next: Option<String>,
 }
 
 impl Source {
-    pub(super) async fn answer(&mut self, want: &Want) -> Result<Answer> {
+    pub(super) async fn answer(&mut self, want: &Want) -> Result<EncodedRows> {
         let named = |name: &str| {
             self.tables
                 .iter()
@@ -39,9 +39,9 @@ impl Source {
                 .context(no_table(name))
         };
         let (mut packer, mut next) = (Packer::default(), None);
-        let mut put = |packer: &mut Packer, shared: &Shared, row| match shared.cells(row) {
+        let mut put = |packer: &mut Packer, shared: &PublishedTable, row| match shared.cells(row) {
             Ok(cells) => packer.put(&shared.heading, &[], cells),
-            Err(why) => drop(self.passed_over.insert(shared.settings.name.clone(), why)),
+            Err(why) => drop(self.skipped_rows.insert(shared.settings.name.clone(), why)),
         };
         match want {
             Want::Tables => {
@@ -68,7 +68,7 @@ impl Source {
                     Ok(())
                 };
                 // A load that began under a lost secret begins again.
-                let secret = self.memory.secret.as_ref();
+                let secret = self.state.secret.as_ref();
                 let from = from
                     .as_deref()
                     .and_then(|from| unsealed(from, shared, secret));
@@ -126,7 +126,7 @@ impl Source {
                 bail!(cause!("not-read-in-round", "that is not read in a round"))
             }
         }
-        Ok(Answer {
+        Ok(EncodedRows {
             tables: packer.take()?.tables,
             next,
         })
@@ -146,7 +146,7 @@ fn starting() -> Cause {
 }
 
 /// A page may end at a row that `only` withholds, and its bookmark has that row's key.
-fn sealed(bookmark: String, shared: &Shared, secret: Option<&Secret>) -> Result<String> {
+fn sealed(bookmark: String, shared: &PublishedTable, secret: Option<&Secret>) -> Result<String> {
     Ok(if shared.conditions.is_empty() {
         bookmark
     } else {
@@ -155,7 +155,7 @@ fn sealed(bookmark: String, shared: &Shared, secret: Option<&Secret>) -> Result<
 }
 
 /// A bookmark of the subscriber's own making would let it find out where the withheld rows lie.
-fn unsealed(from: &str, shared: &Shared, secret: Option<&Secret>) -> Option<String> {
+fn unsealed(from: &str, shared: &PublishedTable, secret: Option<&Secret>) -> Option<String> {
     if Secret::has_sealed(from) || !shared.conditions.is_empty() {
         secret?.unseal(from)
     } else {
@@ -164,7 +164,7 @@ fn unsealed(from: &str, shared: &Shared, secret: Option<&Secret>) -> Option<Stri
 }
 
 /// The fields of a [`Want::Sums`].
-pub struct Summing<'a> {
+pub struct ChecksumQuery<'a> {
     pub table: &'a str,
     pub from: Option<&'a str>,
     pub lens: &'a Cell,
@@ -172,18 +172,18 @@ pub struct Summing<'a> {
 }
 
 /// It takes long and need not be exact, so it has a connection of its own. `memory` is what the share's journal remembers.
-pub async fn sums(
+pub async fn read_checksums(
     settings: &TableShare,
     memory: Option<&str>,
-    summing: Summing<'_>,
-) -> Result<Answer> {
-    let Summing {
+    summing: ChecksumQuery<'_>,
+) -> Result<EncodedRows> {
+    let ChecksumQuery {
         table,
         from,
         lens,
         buckets,
     } = summing;
-    let Memory {
+    let CaptureState {
         secret, layouts, ..
     } = memory
         .map(serde_json::from_str)
@@ -195,7 +195,7 @@ pub async fn sums(
         .find(|shared| shared.name == table)
         .context(no_table(table))?;
     let mut db = Database::open(settings.database.with_password(), Access::Read).await?;
-    let shared = Shared::describe(&mut db, table).await?;
+    let shared = PublishedTable::describe(&mut db, table).await?;
     layout::check(
         &mut db,
         &shared,
@@ -246,7 +246,7 @@ pub async fn sums(
     let next = end
         .map(|end| sealed(end, &shared, secret.as_ref()))
         .transpose()?;
-    Ok(Answer {
+    Ok(EncodedRows {
         tables: serde_json::to_vec(&sums)?,
         next,
     })

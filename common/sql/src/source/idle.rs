@@ -7,32 +7,32 @@ use anyhow::Result;
 use crate::{Database, engine::Statement, value::Row};
 
 /// A window with fewer rows is read at every poll.
-const SMALL: u64 = 1000;
+const MIN_ROWS: u64 = 1000;
 /// So many of the highest values are looked at, since some may be far too high.
-pub(super) const HIGHEST: usize = 100;
+pub(super) const HIGHEST_VALUES: usize = 100;
 
 /// What a window was like when it was last read.
-pub(super) struct Idle {
+pub(super) struct IdleWindowCheck {
     rows: u64,
     highest: Vec<Row>,
-    news_at: Instant,
+    changed_at: Instant,
     count_at: Instant,
     read_at: Instant,
 }
 
-/// Queries about a window: for its [`HIGHEST`] values, of all and of the past, and for how many rows it has.
-pub(super) struct Probes {
+/// Queries about a window: for its [`HIGHEST_VALUES`] values, of all and of the past, and for how many rows it has.
+pub(super) struct WindowProbes {
     pub(super) highest: Vec<Statement>,
     pub(super) count: Statement,
 }
 
-impl Idle {
+impl IdleWindowCheck {
     pub(super) fn new() -> Self {
         let now = Instant::now();
         Self {
             rows: 0,
             highest: Vec::new(),
-            news_at: now,
+            changed_at: now,
             count_at: now,
             read_at: now,
         }
@@ -40,12 +40,12 @@ impl Idle {
 
     /// A change nearly always shows among the highest values, which an index gives at once. A late commit shows in the count,
     /// unless it only changes a row within the window. That waits for a reading that is due anyway.
-    pub(super) async fn may_have_news(
+    pub(super) async fn may_have_changed(
         &mut self,
         db: &mut Database,
-        probes: Probes,
+        probes: WindowProbes,
     ) -> Result<bool> {
-        if self.rows < SMALL {
+        if self.rows < MIN_ROWS {
             return Ok(true);
         }
         let mut highest = Vec::new();
@@ -66,14 +66,14 @@ impl Idle {
 
     /// Notes a reading. The next that is due anyway comes when the window has been quiet for twice as long, or sooner if
     /// that takes under a 200th of the time.
-    pub(super) fn note_reading(&mut self, rows: u64, has_news: bool, took: Duration) {
+    pub(super) fn record_read(&mut self, rows: u64, has_news: bool, took: Duration) {
         let now = Instant::now();
         if has_news {
-            self.news_at = now;
+            self.changed_at = now;
         }
         self.rows = rows;
         self.read_at = now
-            + (now - self.news_at)
+            + (now - self.changed_at)
                 .min(took * 200)
                 .clamp(Duration::from_secs(5), Duration::from_secs(3600));
     }

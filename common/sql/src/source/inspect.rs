@@ -4,7 +4,7 @@ use anyhow::Result;
 use towpath_config::TableShare;
 use towpath_wire::{Cause, cause};
 
-use super::{Source, shared::Shared};
+use super::{Source, shared::PublishedTable};
 use crate::{Access, Database};
 
 /// For each table that has rows which its key does not tell apart. It may read whole tables.
@@ -14,9 +14,9 @@ pub async fn key_faults(settings: &TableShare) -> Result<Vec<Cause>> {
         Vec::new(),
     );
     for table in &settings.tables {
-        let found = Shared::describe(&mut db, table)
+        let found = PublishedTable::describe(&mut db, table)
             .await?
-            .key_faults(&mut db)
+            .key_problems(&mut db)
             .await?;
         faults.extend(found.iter().map(|fault| {
             cause!(

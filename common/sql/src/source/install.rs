@@ -9,15 +9,15 @@ use towpath_wire::{ShareId, jitter};
 
 use super::{
     access,
-    logs::{self, CHECKPOINTS, Coverage},
-    shared::Shared,
+    logs::{self, CHECKPOINTS, TriggerCoverage},
+    shared::PublishedTable,
 };
 use crate::{Access, Database, database::with_text, engine::triggers::Log, error::LockTimeout};
 
 /// The application's writes queue behind a statement that waits for a table. So each waits only briefly, and then leaves the
 /// table alone for this long.
-const RETRY_AFTER: Duration = Duration::from_secs(3);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
+const LOCK_RETRY_DELAY: Duration = Duration::from_secs(3);
+const LOCK_RETRY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What the database is to have, and who sees to it.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub struct Task {
 
 pub struct Installer {
     db: Database,
-    steps: Vec<Step>,
+    steps: Vec<InstallStep>,
     /// What the node's account needs.
     grants: Vec<String>,
     /// What its user should know.
@@ -38,13 +38,13 @@ pub struct Installer {
 }
 
 /// Statements that are one transaction, where the engine allows that.
-struct Step {
+struct InstallStep {
     /// The shared table that gets its triggers by them.
     table: Option<String>,
     statements: Vec<String>,
 }
 
-impl Step {
+impl InstallStep {
     fn of(statements: Vec<String>) -> Self {
         Self {
             table: None,
@@ -59,14 +59,14 @@ impl Installer {
         let mut db = Database::open(settings.database.with_password(), Access::Capture).await?;
         let mut tables = Vec::new();
         for table in settings.tables.iter().filter(|_| task.wants_triggers) {
-            tables.push(Shared::describe(&mut db, table).await?);
+            tables.push(PublishedTable::describe(&mut db, table).await?);
         }
         let captured = Vec::from_iter(
             tables
                 .iter()
                 .filter(|shared| shared.settings.capture == Capture::Triggers),
         );
-        let logs = logs::logs_of(&mut db, id, captured.clone()).await?;
+        let logs = logs::plan_logs(&mut db, id, captured.clone()).await?;
         let grants = access::grants(&mut db, &tables, &logs).await?;
         let mut installer = Self {
             db,
@@ -74,7 +74,7 @@ impl Installer {
             grants,
             remark: None,
         };
-        let unwanted = installer.unwanted(id, &logs).await?;
+        let unwanted = installer.obsolete_objects(id, &logs).await?;
         let has_triggers = !logs.is_empty();
         let readers = BTreeSet::from_iter(
             logs.iter()
@@ -83,20 +83,26 @@ impl Installer {
 
         let mut lacking = Vec::new();
         for (shared, log) in captured.into_iter().zip(logs) {
-            if logs::survey(&mut installer.db, &log).await?.coverage != Coverage::Full {
+            if logs::trigger_status(&mut installer.db, &log)
+                .await?
+                .coverage
+                != TriggerCoverage::Full
+            {
                 lacking.push((shared.settings.name.clone(), log));
             }
         }
         let is_installing = !lacking.is_empty();
         if is_installing {
-            installer.install(lacking, task).await?;
+            installer.plan_triggers(lacking, task).await?;
         }
         installer
             .steps
-            .extend(unwanted.into_iter().map(|drop| Step::of(vec![drop])));
-        installer.mark(id, has_triggers, is_installing).await?;
+            .extend(unwanted.into_iter().map(|drop| InstallStep::of(vec![drop])));
+        installer
+            .plan_checkpoint(id, has_triggers, is_installing)
+            .await?;
         let reading = readers.iter().map(|role| {
-            Step::of(vec![format!(
+            InstallStep::of(vec![format!(
                 "GRANT SELECT ON {} TO {role}",
                 CHECKPOINTS.table
             )])
@@ -106,7 +112,7 @@ impl Installer {
     }
 
     /// The statements that drop whatever the share has in the database and does not need.
-    async fn unwanted(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
+    async fn obsolete_objects(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
         let triggers = self.db.engine.triggers();
         let names = |log: &Log| {
             triggers
@@ -120,7 +126,7 @@ impl Installer {
             .db
             .rows(with_text(
                 triggers.removals(),
-                &format!("{}%", logs::prefix(id)),
+                &format!("{}%", logs::name_prefix(id)),
             ))
             .await?;
         Ok(present
@@ -130,7 +136,7 @@ impl Installer {
             .collect())
     }
 
-    async fn install(&mut self, mut lacking: Vec<(String, Log)>, task: Task) -> Result<()> {
+    async fn plan_triggers(&mut self, mut lacking: Vec<(String, Log)>, task: Task) -> Result<()> {
         let engine = self.db.engine;
         if let Some(definer) = engine.triggers().definer() {
             let own = self.db.account().await?.unwrap_or_default();
@@ -150,7 +156,7 @@ impl Installer {
                         .chain([log.name.clone()])
                 });
                 let schemas = BTreeSet::from_iter(tables.filter_map(|table| table.schema));
-                self.steps.push(Step::of((definer.create)(&schemas)));
+                self.steps.push(InstallStep::of((definer.create)(&schemas)));
                 lacking
                     .iter_mut()
                     .for_each(|(_, log)| log.definer = Some(definer.account));
@@ -162,7 +168,7 @@ impl Installer {
             }
         }
         for (table, log) in lacking {
-            self.steps.push(Step {
+            self.steps.push(InstallStep {
                 table: Some(table),
                 statements: engine.triggers().install(&log),
             });
@@ -171,7 +177,12 @@ impl Installer {
     }
 
     /// Changes may have gone unnoted. A mark that no journal has makes the subscribers compare.
-    async fn mark(&mut self, id: &ShareId, has_triggers: bool, is_installing: bool) -> Result<()> {
+    async fn plan_checkpoint(
+        &mut self,
+        id: &ShareId,
+        has_triggers: bool,
+        is_installing: bool,
+    ) -> Result<()> {
         let db = &mut self.db;
         let is_marked = db.describe(&CHECKPOINTS.name()).await?.is_some()
             && CHECKPOINTS.has(db, &id.to_string()).await?;
@@ -185,10 +196,13 @@ impl Installer {
                 "INSERT INTO {} VALUES ('{id}', 'installed')",
                 CHECKPOINTS.table
             );
-            self.steps
-                .push(Step::of(vec![CHECKPOINTS.create(db.engine), forget, mark]));
+            self.steps.push(InstallStep::of(vec![
+                CHECKPOINTS.create(db.engine),
+                forget,
+                mark,
+            ]));
         } else if !has_triggers && is_marked {
-            self.steps.push(Step::of(vec![forget]));
+            self.steps.push(InstallStep::of(vec![forget]));
         }
         Ok(())
     }
@@ -212,7 +226,7 @@ impl Installer {
         let steps = self
             .steps
             .iter()
-            .flat_map(|step| self.attempts(step))
+            .flat_map(|step| self.retry_units(step))
             .flatten();
         let statements = Vec::from_iter(impatience.chain(steps).chain(self.grants.clone()));
         if statements.is_empty() {
@@ -223,7 +237,7 @@ impl Installer {
     }
 
     /// A step as runs of statements, each of which can be tried again.
-    fn attempts(&self, step: &Step) -> Vec<Vec<String>> {
+    fn retry_units(&self, step: &InstallStep) -> Vec<Vec<String>> {
         let engine = self.db.engine;
         match engine.triggers().is_transactional() {
             true => {
@@ -252,8 +266,8 @@ impl Installer {
             .await?;
         let obstacle = access::obstacle(&mut self.db).await?;
         for step in std::mem::take(&mut self.steps) {
-            for statements in self.attempts(&step) {
-                let outcome = self.persist(statements, &mut on_wait).await;
+            for statements in self.retry_units(&step) {
+                let outcome = self.run_with_retries(statements, &mut on_wait).await;
                 match &step.table {
                     Some(table)
                         if outcome
@@ -274,12 +288,12 @@ impl Installer {
         Ok(())
     }
 
-    async fn persist(
+    async fn run_with_retries(
         &mut self,
         statements: Vec<String>,
         on_wait: &mut Option<impl FnOnce()>,
     ) -> Result<()> {
-        let deadline = Instant::now() + GIVE_UP_AFTER;
+        let deadline = Instant::now() + LOCK_RETRY_TIMEOUT;
         loop {
             match self.db.run_all(statements.clone()).await {
                 Err(error) if error.is::<LockTimeout>() && Instant::now() < deadline => {}
@@ -292,7 +306,7 @@ impl Installer {
             }
             self.db.run("ROLLBACK").await?;
             on_wait.take().into_iter().for_each(|tell| tell());
-            sleep(jitter(RETRY_AFTER)).await;
+            sleep(jitter(LOCK_RETRY_DELAY)).await;
         }
     }
 }

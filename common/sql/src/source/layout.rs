@@ -3,13 +3,13 @@
 use anyhow::{Result, bail, ensure};
 use towpath_wire::cause;
 
-use super::shared::Shared;
+use super::shared::PublishedTable;
 use crate::{Database, error::Denied};
 
 /// `former` names all the columns that the table had when it was last shared. Returns those that it has now.
 pub(super) async fn check(
     db: &mut Database,
-    shared: &Shared,
+    shared: &PublishedTable,
     former: &[String],
 ) -> Result<Vec<String>> {
     let now = Vec::from_iter(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use towpath_wire::{Cause, ShareId};
 
-use super::shared::Shared;
+use super::shared::PublishedTable;
 use crate::{
     Database,
     database::about,
@@ -25,7 +25,7 @@ pub(super) const CHECKPOINTS: Notes = Notes {
 
 /// How much of what happens to a table its triggers note.
 #[derive(Clone, PartialEq)]
-pub(super) enum Coverage {
+pub(super) enum TriggerCoverage {
     Full,
     /// They note ordinary writes. They were made by an earlier release, or for an earlier schema.
     Partial,
@@ -36,19 +36,19 @@ pub(super) enum Coverage {
     Broken(Cause),
 }
 
-pub(super) struct Survey {
-    pub(super) coverage: Coverage,
+pub(super) struct TriggerStatus {
+    pub(super) coverage: TriggerCoverage,
     /// It changes when the triggers are made anew, as in a restore.
     pub(super) identity: String,
 }
 
 /// What the names of all of a share's change tables and triggers start with.
-pub(super) fn prefix(id: &ShareId) -> String {
+pub(super) fn name_prefix(id: &ShareId) -> String {
     format!("towpath_{:.8}_", fingerprint(id))
 }
 
 /// The places of the columns that a table's triggers note: its key, then those of `only`.
-pub(super) fn noted(shared: &Shared) -> Vec<usize> {
+pub(super) fn logged_columns(shared: &PublishedTable) -> Vec<usize> {
     let key = shared.shape().key;
     key.iter()
         .copied()
@@ -63,10 +63,10 @@ pub(super) fn noted(shared: &Shared) -> Vec<usize> {
 }
 
 /// One for each of these tables.
-pub(super) async fn logs_of(
+pub(super) async fn plan_logs(
     db: &mut Database,
     id: &ShareId,
-    tables: Vec<&Shared>,
+    tables: Vec<&PublishedTable>,
 ) -> Result<Vec<Log>> {
     let triggers = db.engine.triggers();
     let home = db.home().await?;
@@ -82,7 +82,7 @@ pub(super) async fn logs_of(
     for shared in tables {
         let of = shared.table.name.clone();
         let columns = Vec::from_iter(
-            noted(shared)
+            logged_columns(shared)
                 .into_iter()
                 .map(|at| shared.shape().columns[at].clone()),
         );
@@ -94,7 +94,7 @@ pub(super) async fn logs_of(
         );
         let name = format!(
             "{}{:.8}",
-            prefix(id),
+            name_prefix(id),
             fingerprint(&(&shared.settings.name, layout))
         );
         let facts = match triggers.facts() {
@@ -117,31 +117,31 @@ pub(super) async fn logs_of(
     Ok(logs)
 }
 
-pub(super) async fn survey(db: &mut Database, log: &Log) -> Result<Survey> {
-    let own = present(db, log, &log.of).await?;
+pub(super) async fn trigger_status(db: &mut Database, log: &Log) -> Result<TriggerStatus> {
+    let own = installed_triggers(db, log, &log.of).await?;
     let identity = fingerprint(&Vec::from_iter(own.iter().map(|trigger| &trigger.identity)));
-    Ok(Survey {
+    Ok(TriggerStatus {
         coverage: coverage(db, log, &own).await?,
         identity,
     })
 }
 
-async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Coverage> {
+async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<TriggerCoverage> {
     let triggers = db.engine.triggers();
     if !triggers.see_ordinary_writes(log, own) {
-        return Ok(Coverage::Missing);
+        return Ok(TriggerCoverage::Missing);
     }
     if let Some(probe) = triggers.broken() {
         match db.texts(about(probe.query, &log.of)).await {
             Ok(names) if !names.is_empty() => {
-                return Ok(Coverage::Broken((probe.explain)(&names[0])));
+                return Ok(TriggerCoverage::Broken((probe.explain)(&names[0])));
             }
             Err(error) if !error.is::<Denied>() => return Err(error),
             _ => {}
         }
     }
     if db.describe(&log.name).await?.is_none() {
-        return Ok(Coverage::Unreadable);
+        return Ok(TriggerCoverage::Unreadable);
     }
     let wanted = triggers.wanted(log);
     // One that was made for an index or a foreign key that is gone may slow the application down.
@@ -149,18 +149,24 @@ async fn coverage(db: &mut Database, log: &Log, own: &[Present]) -> Result<Cover
         .iter()
         .any(|trigger| wanted.iter().all(|other| other.name != trigger.name))
     {
-        return Ok(Coverage::Partial);
+        return Ok(TriggerCoverage::Partial);
     }
     for trigger in wanted {
-        if !trigger.is_among(own) && !trigger.is_among(&present(db, log, &trigger.table).await?) {
-            return Ok(Coverage::Partial);
+        if !trigger.is_among(own)
+            && !trigger.is_among(&installed_triggers(db, log, &trigger.table).await?)
+        {
+            return Ok(TriggerCoverage::Partial);
         }
     }
-    Ok(Coverage::Full)
+    Ok(TriggerCoverage::Full)
 }
 
 /// Those triggers of a table that write to this change table, by name.
-async fn present(db: &mut Database, log: &Log, table: &TableName) -> Result<Vec<Present>> {
+async fn installed_triggers(
+    db: &mut Database,
+    log: &Log,
+    table: &TableName,
+) -> Result<Vec<Present>> {
     let rows = db
         .rows(about(db.engine.catalogue().triggers, table))
         .await?;

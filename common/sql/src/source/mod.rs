@@ -40,18 +40,18 @@ use crate::{
     digest::fingerprint,
     engine::{list, postgres},
 };
-pub use answer::{Answer, MOST_KEYS, Summing, sums};
+pub use answer::{ChecksumQuery, EncodedRows, MOST_KEYS, read_checksums};
 pub use inspect::key_faults;
 pub use install::{Installer, Task};
-use shared::Shared;
-use unseen::{Schedule, Sight, Signs};
-use watch::Watch;
+use shared::PublishedTable;
+use unseen::{CaptureCoverage, CatalogueFingerprints, CatalogueWatcher};
+use watch::EntryTable;
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// Where a share's batches are kept. What a call has stored survives a crash.
 #[async_trait]
-pub trait Journal: Send + Sync {
+pub trait BatchJournal: Send + Sync {
     fn end(&self) -> Mark;
 
     /// Stores the batch at this place of a round, which goes on. Nobody sees it until the round has ended.
@@ -60,7 +60,7 @@ pub trait Journal: Send + Sync {
     /// Stores the last batch of a round, together with what [`Source::open`] is to be given next time.
     async fn append(&self, place: u64, batch: Packed, memory: &str) -> Result<()>;
 
-    async fn remember(&self, memory: String) -> Result<()>;
+    async fn save_state(&self, memory: String) -> Result<()>;
 
     /// Moves the end to a mark that follows no batch, so that every subscriber compares its tables.
     async fn restart(&self, why: &str) -> Result<()>;
@@ -72,28 +72,28 @@ pub struct Source {
     /// For temporary files.
     folder: PathBuf,
     /// Parents first.
-    tables: Vec<Followed>,
+    tables: Vec<CapturedTable>,
     /// A fingerprint of the settings that decide which rows are shared.
     terms: String,
-    memory: Memory,
+    state: CaptureState,
     is_unsaved: bool,
     /// When the tables without triggers may be read again.
     poll_at: Instant,
-    schedule: Schedule,
+    schedule: CatalogueWatcher,
     /// By table, why a row was last left out.
-    passed_over: BTreeMap<String, Cause>,
+    skipped_rows: BTreeMap<String, Cause>,
     /// A change has shown a key that is NULL, or that several rows may have.
-    pub doubts_keys: bool,
+    pub needs_key_check: bool,
 }
 
-struct Followed {
-    shared: Shared,
+struct CapturedTable {
+    shared: PublishedTable,
     /// `None` without a capture.
-    watch: Option<Watch>,
-    sight: Sight,
+    watch: Option<EntryTable>,
+    sight: CaptureCoverage,
 }
 
-impl Followed {
+impl CapturedTable {
     fn name(&self) -> &str {
         &self.shared.settings.name
     }
@@ -106,21 +106,21 @@ impl Followed {
 /// What a source must know of its past.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Memory {
+struct CaptureState {
     terms: String,
     /// The mark in the database's `towpath_checkpoints`.
     checkpoint: String,
     /// By table: a fingerprint of its columns, the low end of its cursor's window, and what the catalogue showed.
     headings: BTreeMap<String, String>,
     lows: BTreeMap<String, Cell>,
-    signs: BTreeMap<String, Signs>,
+    signs: BTreeMap<String, CatalogueFingerprints>,
     /// By table, the names of all its columns, shared or not.
     layouts: BTreeMap<String, Vec<String>>,
     /// It seals the key at which a page ends, where that may be of a row which is not shared.
     secret: Option<Secret>,
 }
 
-impl fmt::Display for Memory {
+impl fmt::Display for CaptureState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
     }
@@ -166,7 +166,7 @@ impl Source {
             )
         })?;
         db.watch_with(watchdog);
-        let mut memory: Memory = memory
+        let mut memory: CaptureState = memory
             .map(serde_json::from_str)
             .transpose()?
             .unwrap_or_default();
@@ -200,12 +200,12 @@ impl Source {
             folder: folder.to_owned(),
             tables,
             terms,
-            memory,
+            state: memory,
             is_unsaved: true,
             poll_at: Instant::now(),
-            schedule: Schedule::new(),
-            passed_over: BTreeMap::new(),
-            doubts_keys: false,
+            schedule: CatalogueWatcher::new(),
+            skipped_rows: BTreeMap::new(),
+            needs_key_check: false,
         })
     }
 
@@ -217,7 +217,10 @@ impl Source {
             .iter()
             .any(|table| table.watch.is_some() && !table.has_triggers());
         Ok(self.is_unsaved
-            || self.tables.iter().any(|table| table.sight.doubt.is_some())
+            || self
+                .tables
+                .iter()
+                .any(|table| table.sight.comparison.is_some())
             || (is_polled && self.poll_at <= Instant::now())
             || !self.tables_with_entries().await?.is_empty())
     }
@@ -251,7 +254,7 @@ impl Source {
 
     /// By table: the names and types of those that are published.
     pub fn columns(&self) -> BTreeMap<String, Vec<(String, String)>> {
-        let named = |shared: &Shared| {
+        let named = |shared: &PublishedTable| {
             shared
                 .heading
                 .columns
@@ -267,7 +270,7 @@ impl Source {
 
     /// Rows that could not be shared since it was opened.
     pub fn problems(&self) -> Vec<Cause> {
-        self.passed_over
+        self.skipped_rows
             .iter()
             .map(|(table, why)| cause!("table-fault", "table {table}: {why}", table, why))
             .collect()
@@ -280,20 +283,20 @@ async fn follow(
     id: &ShareId,
     settings: &TableShare,
     lows: &mut BTreeMap<String, Cell>,
-) -> Result<Vec<Followed>> {
+) -> Result<Vec<CapturedTable>> {
     let mut all = Vec::new();
     for table in &settings.tables {
-        all.push(Shared::describe(db, table).await?);
+        all.push(PublishedTable::describe(db, table).await?);
     }
     let captured = all
         .iter()
         .filter(|shared| shared.settings.capture == Capture::Triggers);
-    let logs = logs::logs_of(db, id, captured.collect()).await?;
+    let logs = logs::plan_logs(db, id, captured.collect()).await?;
     let mut sights = Vec::new();
     for log in &logs {
-        let mut sight = Sight::default();
+        let mut sight = CaptureCoverage::default();
         sight
-            .survey(db, log)
+            .check_triggers(db, log)
             .await
             .with_context(|| cause!("in-table", "table {table}", table = log.of))?;
         sights.push(sight);
@@ -311,16 +314,16 @@ async fn follow(
             .then(|| captured.next())
             .flatten()
             .unzip();
-        let watch = Watch::open(db, &shared, log, lows.remove(name))
+        let watch = EntryTable::open(db, &shared, log, lows.remove(name))
             .await
             .with_context(|| cause!("in-table", "table {table}", table = name))?;
         lows.extend(
             watch
                 .as_ref()
-                .and_then(Watch::low)
+                .and_then(EntryTable::low)
                 .map(|low| (name.clone(), low)),
         );
-        tables.push(Followed {
+        tables.push(CapturedTable {
             shared,
             watch,
             sight: sight.unwrap_or_default(),
@@ -330,7 +333,7 @@ async fn follow(
 }
 
 /// Rings whenever a trigger has noted something, if the database can tell. Polling finds whatever this misses.
-pub async fn listen(settings: &TableShare, bell: &Notify) {
+pub async fn listen_for_changes(settings: &TableShare, bell: &Notify) {
     let url = settings.database.with_password();
     if !url.starts_with("postgres")
         || settings

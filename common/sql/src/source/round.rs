@@ -13,11 +13,11 @@ use futures_util::TryStreamExt;
 use towpath_wire::{Cause, LONGEST_TRAIL, ShareId, Want, cause};
 
 use super::{
-    Answer, Journal, Source,
+    BatchJournal, EncodedRows, Source,
     logs::CHECKPOINTS,
-    shared::Shared,
+    shared::PublishedTable,
     unseen::not_installed,
-    watch::{Before, Entry, Found},
+    watch::{ChangeSet, ChangedKey, PriorRow},
 };
 use crate::{
     Database,
@@ -39,9 +39,9 @@ impl Source {
     /// After an error, the source must be opened anew.
     pub async fn round(
         &mut self,
-        journal: &dyn Journal,
+        journal: &dyn BatchJournal,
         want: Option<&Want>,
-    ) -> Result<Option<Answer>> {
+    ) -> Result<Option<EncodedRows>> {
         let began = Instant::now();
         let captured = self.tables.iter().filter(|table| table.has_triggers());
         let locked = Vec::from_iter(captured.map(|table| table.shared.shape().table));
@@ -57,12 +57,12 @@ impl Source {
         };
         let broken = self.find_break(journal, checkpoint.as_deref(), &found);
         if let Some(why) = broken {
-            self.memory.terms = self.terms.clone();
+            self.state.terms = self.terms.clone();
             journal.restart(why).await?;
             // Every table is compared now, and what a restore has done to one was not deliberate.
             self.tables
                 .iter_mut()
-                .for_each(|table| table.sight.doubt = None);
+                .for_each(|table| table.sight.comparison = None);
         }
         let clearing = found.iter().flat_map(|(table, found)| {
             self.tables[*table]
@@ -86,15 +86,15 @@ impl Source {
             .tables
             .iter()
             .filter_map(|table| Some((table.name().to_owned(), table.watch.as_ref()?.low()?)));
-        self.memory.lows = lows.collect();
+        self.state.lows = lows.collect();
         if std::mem::take(&mut self.is_unsaved) || broken.is_some() {
-            journal.remember(self.memory.to_string()).await?;
+            journal.save_state(self.state.to_string()).await?;
         }
         Ok(answer)
     }
 
     /// What has changed, by the place of its table.
-    async fn find(&mut self, began: Instant) -> Result<Vec<(usize, Found)>> {
+    async fn find(&mut self, began: Instant) -> Result<Vec<(usize, ChangeSet)>> {
         let (noted, is_polling, mut all) = (
             self.tables_with_entries().await?,
             self.poll_at <= began,
@@ -120,9 +120,9 @@ impl Source {
                     table = table.name()
                 )
             })?;
-            self.doubts_keys |= found.has_keyless;
+            self.needs_key_check |= found.has_keyless;
             if let Some(doubt) = found.doubt {
-                table.sight.raise(doubt);
+                table.sight.request_comparison(doubt);
             }
             all.push((place, found));
         }
@@ -175,26 +175,26 @@ impl Source {
             );
         }
         self.db.run("COMMIT").await?;
-        self.memory.checkpoint = mark;
+        self.state.checkpoint = mark;
         Ok(())
     }
 
     /// Why the journal, with what was found, might not tell all that has become of the tables.
     fn find_break(
         &mut self,
-        journal: &dyn Journal,
+        journal: &dyn BatchJournal,
         checkpoint: Option<&str>,
-        found: &[(usize, Found)],
+        found: &[(usize, ChangeSet)],
     ) -> Option<&'static str> {
         let mut is_in_step = true;
         if let Some(mark) = checkpoint {
             // A crash may have come between writing the mark and remembering it.
-            is_in_step = mark == self.memory.checkpoint || mark == journal.end().to_string();
+            is_in_step = mark == self.state.checkpoint || mark == journal.end().to_string();
             if is_in_step {
-                self.memory.checkpoint = mark.to_owned();
+                self.state.checkpoint = mark.to_owned();
             }
         }
-        if self.memory.terms != self.terms {
+        if self.state.terms != self.terms {
             Some("what it shares is new")
         } else if !is_in_step {
             Some("its triggers are new, or its database or state folder was restored")
@@ -207,8 +207,12 @@ impl Source {
     }
 
     /// Rows go parents first, and then what is gone children first.
-    async fn pack(&mut self, journal: &dyn Journal, found: Vec<(usize, Found)>) -> Result<()> {
-        let mut batches = Batches {
+    async fn pack(
+        &mut self,
+        journal: &dyn BatchJournal,
+        found: Vec<(usize, ChangeSet)>,
+    ) -> Result<()> {
+        let mut batches = BatchWriter {
             journal,
             packer: Packer::default(),
             staged: 0,
@@ -219,7 +223,7 @@ impl Source {
         let mut all_gone = Vec::new();
         for (place, found) in found {
             let table = &mut self.tables[place];
-            let mut outcome = Outcome::new(Spool::new(&self.folder));
+            let mut outcome = TableOutcome::new(Spool::new(&self.folder));
             for chunk in found.entries.chunks()? {
                 for (trail, entries) in by_trail(chunk?) {
                     let packed = batches
@@ -230,11 +234,11 @@ impl Source {
                     })?;
                 }
             }
-            self.passed_over
+            self.skipped_rows
                 .extend(outcome.left_out.map(|why| (table.name().to_owned(), why)));
-            self.doubts_keys |= outcome.has_repeats;
+            self.needs_key_check |= outcome.has_repeats;
             if outcome.has_withheld {
-                table.sight.raise(Doubt::Deliberate);
+                table.sight.request_comparison(Doubt::Deliberate);
             }
             all_gone.push((place, outcome.gone));
         }
@@ -250,7 +254,7 @@ impl Source {
             }
         }
         for table in &mut self.tables {
-            if let Some(doubt) = table.sight.doubt.take() {
+            if let Some(doubt) = table.sight.comparison.take() {
                 batches.packer.section(&table.shared.heading, &[]).compare = Some(doubt);
             }
         }
@@ -259,7 +263,7 @@ impl Source {
                 .append(
                     batches.staged,
                     batches.packer.take()?,
-                    &self.memory.to_string(),
+                    &self.state.to_string(),
                 )
                 .await?;
         }
@@ -268,7 +272,7 @@ impl Source {
 
     /// A section without rows tells subscribers of new columns.
     fn pack_headings(&mut self, packer: &mut Packer) {
-        let before = std::mem::take(&mut self.memory.headings);
+        let before = std::mem::take(&mut self.state.headings);
         for table in &self.tables {
             let now = fingerprint(&table.shared.heading);
             if before
@@ -277,13 +281,13 @@ impl Source {
             {
                 packer.section(&table.shared.heading, &[]);
             }
-            self.memory.headings.insert(table.name().to_owned(), now);
+            self.state.headings.insert(table.name().to_owned(), now);
         }
     }
 }
 
 /// A trail that cannot be read was not written by Towpath.
-fn by_trail(entries: Vec<Entry>) -> Vec<(Vec<ShareId>, Vec<Entry>)> {
+fn by_trail(entries: Vec<ChangedKey>) -> Vec<(Vec<ShareId>, Vec<ChangedKey>)> {
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
     entries
         .into_iter()
@@ -299,15 +303,15 @@ fn by_trail(entries: Vec<Entry>) -> Vec<(Vec<ShareId>, Vec<Entry>)> {
         .collect()
 }
 
-struct Batches<'a> {
-    journal: &'a dyn Journal,
+struct BatchWriter<'a> {
+    journal: &'a dyn BatchJournal,
     packer: Packer,
     /// How many the journal has of this round.
     staged: u64,
 }
 
 /// What has become of one table's entries, other than rows.
-struct Outcome {
+struct TableOutcome {
     /// The keys that have no row, each with its trail.
     gone: Spool<(Vec<Cell>, Vec<ShareId>)>,
     /// Why a row was left out.
@@ -318,7 +322,7 @@ struct Outcome {
     has_withheld: bool,
 }
 
-impl Outcome {
+impl TableOutcome {
     fn new(gone: Spool<(Vec<Cell>, Vec<ShareId>)>) -> Self {
         Self {
             gone,
@@ -329,20 +333,20 @@ impl Outcome {
     }
 }
 
-impl Batches<'_> {
+impl BatchWriter<'_> {
     /// Packs the rows that these keys now have.
     async fn put(
         &mut self,
         db: &mut Database,
-        shared: &Shared,
+        shared: &PublishedTable,
         trail: Vec<ShareId>,
-        entries: Vec<Entry>,
-        outcome: &mut Outcome,
+        entries: Vec<ChangedKey>,
+        outcome: &mut TableOutcome,
     ) -> Result<()> {
         let shape = shared.shape();
         let mut keys: Vec<Row> = Vec::new();
         let mut unmet = HashMap::new();
-        for Entry { key, before, .. } in entries {
+        for ChangedKey { key, before, .. } in entries {
             let key = shape.read_key(key)?;
             unmet.entry(shape.key_digest(&key)).or_insert_with(|| {
                 keys.push(key);
@@ -372,11 +376,11 @@ impl Batches<'_> {
         unmet.sort_unstable_by_key(|(place, _)| *place);
         for (place, before) in unmet {
             match before {
-                Before::Shared => outcome
+                PriorRow::Shared => outcome
                     .gone
                     .push((shape.key_cells(&keys[place]), trail.clone()))?,
-                Before::Unknown => outcome.has_withheld = true,
-                Before::Absent => {}
+                PriorRow::Unknown => outcome.has_withheld = true,
+                PriorRow::Absent => {}
             }
         }
         Ok(())

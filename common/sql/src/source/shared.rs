@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// JSON may take six bytes to spell one, and the row must still fit a parcel.
-const LARGEST_ROW: usize = 80 << 20;
+const MAX_ROW_BYTES: usize = 80 << 20;
 
-pub(super) struct Shared {
+pub(super) struct PublishedTable {
     pub(super) settings: SharedTable,
     pub(super) table: Table,
     quoted: String,
@@ -30,7 +30,7 @@ pub(super) struct Shared {
     pub(super) heading: Section,
 }
 
-impl Shared {
+impl PublishedTable {
     pub(super) async fn describe(db: &mut Database, settings: &SharedTable) -> Result<Self> {
         let table = db.require(&settings.name).await;
         let shared =
@@ -113,7 +113,7 @@ impl Shared {
                 column.kind,
                 Type::Text(_) | Type::Bytes(_) | Type::Json | Type::Any
             );
-            column.most_bytes = (may_be_long && column.encoding.is_none()).then_some(LARGEST_ROW);
+            column.most_bytes = (may_be_long && column.encoding.is_none()).then_some(MAX_ROW_BYTES);
         }
         let heading = Section {
             table: settings.name.clone(),
@@ -159,7 +159,7 @@ impl Shared {
                 .zip(&self.heading.columns)
                 .map(|(value, column)| cell::write(value, &column.kind)),
         );
-        if section::weight(&cells) <= LARGEST_ROW {
+        if section::weight(&cells) <= MAX_ROW_BYTES {
             return Ok(cells);
         }
         let key = list(
@@ -172,7 +172,7 @@ impl Shared {
             "row-too-large",
             "the row with the key {key} is not shared: the limit for a row is {limit} MiB",
             key,
-            limit = LARGEST_ROW >> 20
+            limit = MAX_ROW_BYTES >> 20
         ))
     }
 
@@ -193,7 +193,7 @@ impl Shared {
     }
 
     /// Looks for rows that its key does not tell apart.
-    pub(super) async fn key_faults(&self, db: &mut Database) -> Result<Vec<Cause>> {
+    pub(super) async fn key_problems(&self, db: &mut Database) -> Result<Vec<Cause>> {
         let names = Vec::from_iter(
             self.shape()
                 .key_columns()

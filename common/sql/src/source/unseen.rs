@@ -12,8 +12,8 @@ use towpath_wire::{Cause, cause};
 
 use super::{
     Source, access,
-    logs::{self, Coverage, Survey},
-    shared::Shared,
+    logs::{self, TriggerCoverage, TriggerStatus},
+    shared::PublishedTable,
 };
 use crate::{
     Database, database::about, engine::triggers::Log, section::Doubt, storage::Storage,
@@ -21,8 +21,8 @@ use crate::{
 };
 
 /// How often the catalogue is asked how the tables are stored, and how often it is read in full.
-const GLANCE_EVERY: Duration = Duration::from_secs(2);
-const REVIEW_EVERY: Duration = Duration::from_secs(5);
+const STORAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) fn not_installed() -> Cause {
     cause!(
@@ -41,7 +41,7 @@ fn partial() -> Cause {
 
 /// What the catalogue last showed of a table. It is remembered, so a change while the node is stopped shows too.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Signs {
+pub(super) struct CatalogueFingerprints {
     storage: String,
     /// It changes when the table's triggers are made anew.
     identity: Option<String>,
@@ -49,7 +49,7 @@ pub(super) struct Signs {
 
 /// What is known of how well one table is captured.
 #[derive(Default)]
-pub(super) struct Sight {
+pub(super) struct CaptureCoverage {
     identity: Option<String>,
     is_partial: bool,
     /// Why every write counts as unseen, if it does.
@@ -57,21 +57,21 @@ pub(super) struct Sight {
     /// The last answer to [`crate::engine::triggers::Triggers::activity`].
     activity: Option<Vec<Row>>,
     /// It has yet to be journalled.
-    pub(super) doubt: Option<Doubt>,
+    pub(super) comparison: Option<Doubt>,
 }
 
-impl Sight {
+impl CaptureCoverage {
     /// Of two doubts, the one that allows less stands.
-    pub(super) fn raise(&mut self, doubt: Doubt) {
-        self.doubt = Some(self.doubt.map_or(doubt, |earlier| earlier.min(doubt)));
+    pub(super) fn request_comparison(&mut self, doubt: Doubt) {
+        self.comparison = Some(self.comparison.map_or(doubt, |earlier| earlier.min(doubt)));
     }
 
     /// Fails unless the table's triggers note its ordinary writes.
-    pub(super) async fn survey(&mut self, db: &mut Database, log: &Log) -> Result<()> {
-        let Survey { coverage, identity } = logs::survey(db, log).await?;
+    pub(super) async fn check_triggers(&mut self, db: &mut Database, log: &Log) -> Result<()> {
+        let TriggerStatus { coverage, identity } = logs::trigger_status(db, log).await?;
         match coverage {
-            Coverage::Full | Coverage::Partial => {}
-            Coverage::Missing => match access::obstacle(db).await? {
+            TriggerCoverage::Full | TriggerCoverage::Partial => {}
+            TriggerCoverage::Missing => match access::obstacle(db).await? {
                 Some(obstacle) => bail!(cause!(
                     "triggers-missing-because",
                     "{why}; {obstacle}",
@@ -80,14 +80,14 @@ impl Sight {
                 )),
                 None => bail!(not_installed()),
             },
-            Coverage::Unreadable => bail!(cause!(
+            TriggerCoverage::Unreadable => bail!(cause!(
                 "change-table-gone",
                 "its change table is gone, or the account may not read it; run `towpath capture install`, or have a DBA run \
                 GRANT SELECT, DELETE ON {table} TO {account}",
                 table = db.engine.quote_table(&log.name),
                 account = db.account().await?.unwrap_or_default()
             )),
-            Coverage::Broken(why) => {
+            TriggerCoverage::Broken(why) => {
                 bail!(cause!(
                     "triggers-break-writes",
                     "its triggers make writes to it fail, since {why}; run `towpath capture install` or `capture remove`",
@@ -96,23 +96,23 @@ impl Sight {
             }
         }
         self.identity = Some(identity);
-        self.is_partial = coverage == Coverage::Partial;
+        self.is_partial = coverage == TriggerCoverage::Partial;
         Ok(())
     }
 }
 
 /// When the catalogue is read next.
-pub(super) struct Schedule {
+pub(super) struct CatalogueWatcher {
     glance_at: Instant,
     review_at: Instant,
 }
 
-impl Schedule {
+impl CatalogueWatcher {
     /// For tables that have just been read in full.
     pub(super) fn new() -> Self {
         Self {
             glance_at: Instant::now(),
-            review_at: Instant::now() + REVIEW_EVERY,
+            review_at: Instant::now() + FULL_CHECK_INTERVAL,
         }
     }
 }
@@ -131,11 +131,11 @@ impl Source {
         let storage = Storage::read(&mut self.db).await?;
         let mut storages = Vec::new();
         for table in &self.tables {
-            storages.push(glance(&mut self.db, &table.shared, &storage).await?);
+            storages.push(check_storage(&mut self.db, &table.shared, &storage).await?);
         }
         let mut spent = began.elapsed();
         let has_changed = self.tables.iter().zip(&storages).any(|(table, storage)| {
-            self.memory
+            self.state
                 .signs
                 .get(table.name())
                 .is_some_and(|signs| signs.storage != storage.fingerprint)
@@ -149,7 +149,7 @@ impl Source {
             self.note_storage(place, storage.fingerprint);
         }
         spent += began.elapsed();
-        self.schedule.glance_at = Instant::now() + GLANCE_EVERY.max(spent * 10);
+        self.schedule.glance_at = Instant::now() + STORAGE_CHECK_INTERVAL.max(spent * 10);
         Ok(())
     }
 
@@ -165,7 +165,7 @@ impl Source {
         }
         let mut captured =
             Vec::from_iter(self.tables.iter_mut().filter(|table| table.has_triggers()));
-        let logs = logs::logs_of(
+        let logs = logs::plan_logs(
             &mut self.db,
             &self.id,
             captured.iter().map(|table| &table.shared).collect(),
@@ -174,32 +174,32 @@ impl Source {
         for (table, log) in captured.iter_mut().zip(&logs) {
             table
                 .sight
-                .survey(&mut self.db, log)
+                .check_triggers(&mut self.db, log)
                 .await
                 .map_err(|error| {
                     error.context(cause!("in-table", "table {table}", table = log.of))
                 })?;
         }
-        self.schedule.review_at = Instant::now() + REVIEW_EVERY.max(began.elapsed() * 50);
+        self.schedule.review_at = Instant::now() + FULL_CHECK_INTERVAL.max(began.elapsed() * 50);
         self.is_unsaved = true;
         Ok(())
     }
 
     fn note_storage(&mut self, place: usize, storage: String) {
         let table = &mut self.tables[place];
-        let now = Signs {
+        let now = CatalogueFingerprints {
             storage,
             identity: table.sight.identity.clone(),
         };
         let before = self
-            .memory
+            .state
             .signs
             .insert(table.name().to_owned(), now.clone());
         self.is_unsaved |= before.as_ref() != Some(&now);
         if let Some(before) = before.filter(|before| *before != now) {
             // A restore makes the triggers anew. While they last, whatever has happened was done to this very table.
             let is_same_table = now.identity.is_some() && now.identity == before.identity;
-            table.sight.raise(if is_same_table {
+            table.sight.request_comparison(if is_same_table {
                 Doubt::Deliberate
             } else {
                 Doubt::Unexplained
@@ -228,7 +228,7 @@ impl Source {
             None => None,
         };
         if activity.is_some() && activity != table.sight.activity {
-            table.sight.raise(Doubt::Deliberate);
+            table.sight.request_comparison(Doubt::Deliberate);
         }
         table.sight.weakness = weakness;
         table.sight.activity = activity;
@@ -237,12 +237,16 @@ impl Source {
 }
 
 /// What a glance at the catalogue shows of one table.
-struct Glance {
+struct StorageCheck {
     fingerprint: String,
     weakness: Option<Cause>,
 }
 
-async fn glance(db: &mut Database, shared: &Shared, storage: &Storage) -> Result<Glance> {
+async fn check_storage(
+    db: &mut Database,
+    shared: &PublishedTable,
+    storage: &Storage,
+) -> Result<StorageCheck> {
     let triggers = db.engine.triggers();
     let name = &shared.table.name;
     let mut fingerprint = storage.fingerprint(db, triggers.storage(), name).await?;
@@ -258,7 +262,7 @@ async fn glance(db: &mut Database, shared: &Shared, storage: &Storage) -> Result
     let weakness = remedy.map(|remedy| {
         cause!("truncate-unseen", "a TRUNCATE of it does not show, so subscribers compare it whenever it has been written; {remedy}", remedy)
     });
-    Ok(Glance {
+    Ok(StorageCheck {
         fingerprint,
         weakness,
     })

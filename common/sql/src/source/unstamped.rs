@@ -10,13 +10,13 @@ use crate::{Database, database::COUNT, engine::Shape, value::Row};
 /// The first reading takes at most so many rows for new. Beyond that, it is cheaper for subscribers to compare the table.
 const MAX_AT_FIRST: u64 = 10_000;
 
-pub(super) struct Unstamped {
+pub(super) struct NullCursorRows {
     /// The digests of the rows at the last reading.
     seen: Option<HashSet<u64>>,
     read_at: Instant,
 }
 
-impl Unstamped {
+impl NullCursorRows {
     pub(super) fn new() -> Self {
         Self {
             seen: None,

@@ -14,12 +14,12 @@ use towpath_config::{Capture, ChangeTable};
 use towpath_wire::cause;
 
 use super::{
-    idle::{HIGHEST, Idle, Probes},
+    idle::{HIGHEST_VALUES, IdleWindowCheck, WindowProbes},
     logs,
-    shared::Shared,
+    shared::PublishedTable,
     unseen::not_installed,
-    unstamped::Unstamped,
-    window::{Poll, Window},
+    unstamped::NullCursorRows,
+    window::{CursorWindow, WindowPoll},
 };
 use crate::{
     Database,
@@ -40,7 +40,7 @@ use crate::{
 /// The first poll goes back at least so many rows, since a number has no age and a time may be wrong.
 const FIRST_POLL: usize = 10_000;
 
-pub(super) struct Watch {
+pub(super) struct EntryTable {
     /// The table that is read, quoted, and what is read of it.
     table: String,
     columns: Vec<Column>,
@@ -51,31 +51,31 @@ pub(super) struct Watch {
     /// The column that says which table an entry is about.
     subject: Option<Column>,
     /// The first column: an id by which entries are deleted, or else a cursor.
-    window: Option<Window>,
-    idle: Idle,
+    window: Option<CursorWindow>,
+    idle: IdleWindowCheck,
     /// Only where the shared table's own cursor may be NULL.
-    unstamped: Option<Unstamped>,
+    unstamped: Option<NullCursorRows>,
 }
 
 /// A key that has changed.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct ChangedKey {
     pub(super) key: Vec<Cell>,
     pub(super) trail: Option<String>,
-    pub(super) before: Before,
+    pub(super) before: PriorRow,
 }
 
 /// Whether subscribers had a row before its change.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Before {
+pub(super) enum PriorRow {
     Shared,
     Absent,
     /// A user's change table does not show whether the row passed `only`.
     Unknown,
 }
 
-pub(super) struct Found {
-    pub(super) entries: Spool<Entry>,
+pub(super) struct ChangeSet {
+    pub(super) entries: Spool<ChangedKey>,
     /// The runs of ids that were read.
     pub(super) ids: Vec<(i64, i64)>,
     /// The triggers have failed to note some keys.
@@ -85,11 +85,11 @@ pub(super) struct Found {
     pub(super) has_keyless: bool,
 }
 
-impl Watch {
+impl EntryTable {
     /// `log` is the table's change table if it has triggers, and `low` is where a cursor was.
     pub(super) async fn open(
         db: &mut Database,
-        shared: &Shared,
+        shared: &PublishedTable,
         log: Option<&Log>,
         low: Option<Cell>,
     ) -> Result<Option<Self>> {
@@ -118,7 +118,7 @@ impl Watch {
                 watch
                     .noted
                     .extend((0..shared.shape().columns.len()).map(|at| (at + 1, at)));
-                watch.unstamped = (!watch.columns[0].is_required).then(Unstamped::new);
+                watch.unstamped = (!watch.columns[0].is_required).then(NullCursorRows::new);
                 (watch, Some(cursor))
             }
         };
@@ -137,7 +137,7 @@ impl Watch {
             operation: None,
             subject: None,
             window: None,
-            idle: Idle::new(),
+            idle: IdleWindowCheck::new(),
             unstamped: None,
         })
     }
@@ -149,11 +149,11 @@ impl Watch {
         Ok(self.columns.len() - 1)
     }
 
-    async fn of_triggers(db: &mut Database, shared: &Shared, log: &Log) -> Result<Self> {
+    async fn of_triggers(db: &mut Database, shared: &PublishedTable, log: &Log) -> Result<Self> {
         let table = db.describe(&log.name).await?.with_context(not_installed)?;
         let mut watch = Self::of(db, &table, "id")?;
         watch.trail = Some(watch.add(&table, "trail")?);
-        for (number, there) in logs::noted(shared).into_iter().enumerate() {
+        for (number, there) in logs::logged_columns(shared).into_iter().enumerate() {
             let here = watch.add(&table, &format!("c{number}"))?;
             watch.noted.push((here, there));
         }
@@ -162,7 +162,7 @@ impl Watch {
 
     async fn of_change_table(
         db: &mut Database,
-        shared: &Shared,
+        shared: &PublishedTable,
         changes: &ChangeTable,
     ) -> Result<Self> {
         let table = db.require(&changes.table).await?;
@@ -238,7 +238,7 @@ impl Watch {
         db: &mut Database,
         length: Duration,
         low: Option<Cell>,
-    ) -> Result<Window> {
+    ) -> Result<CursorWindow> {
         let (engine, column) = (db.engine, &self.columns[0]);
         let is_a_time = column.kind.family().starts_with("dates");
         ensure!(
@@ -250,7 +250,7 @@ impl Watch {
             )
         );
         if let Some(low) = low {
-            return Ok(Window::new(
+            return Ok(CursorWindow::new(
                 length,
                 cell::read(low, &column.kind).filter(|low| *low != Value::Null),
             ));
@@ -273,11 +273,11 @@ impl Watch {
             .read(shape, engine.at_most(FIRST_POLL, sql).into())
             .try_collect()
             .await?;
-        let mut window = Window::new(length, None);
+        let mut window = CursorWindow::new(length, None);
         let credible = highest
             .iter()
             .flatten()
-            .find(|value| Window::is_credible(value, Utc::now()));
+            .find(|value| CursorWindow::is_plausible(value, Utc::now()));
         let floor = highest.get(FIRST_POLL - 1).map(|row| row[0].clone());
         window.low = floor
             .zip(credible)
@@ -309,7 +309,7 @@ impl Watch {
     fn query(
         &self,
         engine: &dyn Engine,
-        shared: &Shared,
+        shared: &PublishedTable,
         selected: &str,
         high: Option<&Value>,
         end: &str,
@@ -350,20 +350,20 @@ impl Watch {
         }
     }
 
-    fn probes(&self, engine: &dyn Engine, shared: &Shared) -> Probes {
+    fn probes(&self, engine: &dyn Engine, shared: &PublishedTable) -> WindowProbes {
         let cursor = &self.columns[0];
         let order = format!("ORDER BY {} DESC", engine.stored(cursor));
         let highest = |high: Option<&Value>| {
             let all = self.query(engine, shared, &engine.select(cursor, false), high, &order);
             Statement {
-                sql: engine.at_most(HIGHEST, all.sql),
+                sql: engine.at_most(HIGHEST_VALUES, all.sql),
                 ..all
             }
         };
         let of_the_past = self
             .present(Utc::now())
             .map(|present| highest(Some(&present)));
-        Probes {
+        WindowProbes {
             highest: [highest(None)].into_iter().chain(of_the_past).collect(),
             count: self.query(engine, shared, COUNT, None, ""),
         }
@@ -373,12 +373,12 @@ impl Watch {
     pub(super) async fn read(
         &mut self,
         db: &mut Database,
-        shared: &Shared,
+        shared: &PublishedTable,
         folder: &Path,
         began: Instant,
-    ) -> Result<Found> {
+    ) -> Result<ChangeSet> {
         let engine = db.engine;
-        let mut found = Found {
+        let mut found = ChangeSet {
             entries: Spool::new(folder),
             ids: Vec::new(),
             is_incomplete: false,
@@ -402,7 +402,7 @@ impl Watch {
         if self.window.is_some()
             && !self
                 .idle
-                .may_have_news(db, self.probes(engine, shared))
+                .may_have_changed(db, self.probes(engine, shared))
                 .await?
         {
             return Ok(found);
@@ -415,7 +415,7 @@ impl Watch {
         );
 
         let now = Utc::now();
-        let mut poll = Poll {
+        let mut poll = WindowPoll {
             began,
             ended: began,
             lowest_new: None,
@@ -428,7 +428,8 @@ impl Watch {
             match (&self.window, &entry[0], found.ids.last_mut()) {
                 (Some(window), cursor, _) => {
                     let digest = shape.row_digest(&entry, engine) as u64;
-                    let credible = Some(cursor).filter(|cursor| Window::is_credible(cursor, now));
+                    let credible =
+                        Some(cursor).filter(|cursor| CursorWindow::is_plausible(cursor, now));
                     poll.highest = credible.cloned().or(poll.highest);
                     if !seen.insert(digest) || window.seen.contains(&digest) {
                         continue;
@@ -450,13 +451,13 @@ impl Watch {
         drop(entries);
         if let Some(length) = self.has_gone_back(db, shared, &poll, rows).await? {
             self.window = Some(self.first_window(db, length, None).await?);
-            self.idle = Idle::new();
+            self.idle = IdleWindowCheck::new();
             found.doubt = Some(Doubt::Unexplained);
         } else if let Some(window) = &mut self.window {
             self.idle
-                .note_reading(rows, poll.lowest_new.is_some(), reading.elapsed());
+                .record_read(rows, poll.lowest_new.is_some(), reading.elapsed());
             window.seen = seen;
-            window.advance(Poll {
+            window.advance(WindowPoll {
                 ended: Instant::now(),
                 ..poll
             });
@@ -469,8 +470,8 @@ impl Watch {
     async fn has_gone_back(
         &self,
         db: &mut Database,
-        shared: &Shared,
-        poll: &Poll,
+        shared: &PublishedTable,
+        poll: &WindowPoll,
         rows: u64,
     ) -> Result<Option<Duration>> {
         let Some(window) = &self.window else {
@@ -507,9 +508,9 @@ impl Watch {
     fn take(
         &self,
         engine: &dyn Engine,
-        shared: &Shared,
+        shared: &PublishedTable,
         mut entry: Row,
-        found: &mut Found,
+        found: &mut ChangeSet,
     ) -> Result<()> {
         let text = |place: Option<usize>| {
             place
@@ -555,11 +556,11 @@ impl Watch {
             return Ok(());
         }
         let before = match operation.as_str() {
-            _ if shared.conditions.iter().all(|(at, _)| is_noted(*at)) => Before::Shared,
-            "i" | "insert" => Before::Absent,
-            _ => Before::Unknown,
+            _ if shared.conditions.iter().all(|(at, _)| is_noted(*at)) => PriorRow::Shared,
+            "i" | "insert" => PriorRow::Absent,
+            _ => PriorRow::Unknown,
         };
-        found.entries.push(Entry {
+        found.entries.push(ChangedKey {
             key: theirs.key_cells(&row),
             trail,
             before,

@@ -16,22 +16,22 @@ use crate::{filter::compare, value::Value};
 /// carry it past those that are written after them.
 const REMEMBERED_POLLS: usize = 20;
 
-pub(super) struct Window {
+pub(super) struct CursorWindow {
     pub(super) length: Duration,
     /// No row below this is read. Without it, all are.
     pub(super) low: Option<Value>,
     /// The lowest new value of each of the last polls that found any.
-    lowest_news: VecDeque<Value>,
+    lowest_new_values: VecDeque<Value>,
     /// What the lowest of those was at some moments, oldest first.
     floors: VecDeque<(Instant, Value)>,
     /// The rows of the last poll.
     pub(super) seen: HashSet<u64>,
-    /// The [`Poll::highest`] of the last poll.
+    /// The [`WindowPoll::highest`] of the last poll.
     highest: Option<Value>,
 }
 
 /// What one poll has read.
-pub(super) struct Poll {
+pub(super) struct WindowPoll {
     /// Its snapshot was taken between these.
     pub(super) began: Instant,
     pub(super) ended: Instant,
@@ -48,12 +48,12 @@ fn lower(a: Value, b: Value) -> Value {
     if is_below(&b, &a) { b } else { a }
 }
 
-impl Window {
+impl CursorWindow {
     pub(super) fn new(length: Duration, low: Option<Value>) -> Self {
         Self {
             length,
             low,
-            lowest_news: VecDeque::new(),
+            lowest_new_values: VecDeque::new(),
             floors: VecDeque::new(),
             seen: HashSet::new(),
             highest: None,
@@ -61,7 +61,7 @@ impl Window {
     }
 
     /// Whether a value can be one of the past. A time without a zone may be in any.
-    pub(super) fn is_credible(value: &Value, now: DateTime<Utc>) -> bool {
+    pub(super) fn is_plausible(value: &Value, now: DateTime<Utc>) -> bool {
         let furthest_east = now + TimeDelta::hours(14);
         match value {
             Value::Instant(time) => *time <= now,
@@ -85,7 +85,7 @@ impl Window {
     }
 
     /// Whether the entries with the highest numbers have gone since the last poll. Then those numbers may be given again.
-    pub(super) fn has_lost_numbers(&self, poll: &Poll) -> bool {
+    pub(super) fn has_lost_numbers(&self, poll: &WindowPoll) -> bool {
         let before = self
             .highest
             .as_ref()
@@ -101,12 +101,12 @@ impl Window {
     /// lower than the floor of that moment.
     pub(super) fn advance(
         &mut self,
-        Poll {
+        WindowPoll {
             began,
             ended,
             lowest_new,
             highest,
-        }: Poll,
+        }: WindowPoll,
     ) {
         self.highest = highest.clone();
         let mut floor = None;
@@ -122,9 +122,9 @@ impl Window {
                 self.low = Some(low);
             }
         }
-        self.lowest_news.extend(lowest_new);
-        if self.lowest_news.len() > REMEMBERED_POLLS {
-            self.lowest_news.pop_front();
+        self.lowest_new_values.extend(lowest_new);
+        if self.lowest_new_values.len() > REMEMBERED_POLLS {
+            self.lowest_new_values.pop_front();
         }
         if self
             .floors
@@ -132,7 +132,7 @@ impl Window {
             .is_none_or(|(at, _)| *at + self.length / 100 <= ended)
         {
             self.floors.extend(
-                self.lowest_news
+                self.lowest_new_values
                     .iter()
                     .cloned()
                     .reduce(lower)
@@ -148,7 +148,7 @@ mod tests {
 
     /// Has a window of a minute find one value each second, and returns its low end.
     fn low_after(values: impl Iterator<Item = Option<Value>>) -> Option<Value> {
-        let mut window = Window::new(Duration::from_secs(60), None);
+        let mut window = CursorWindow::new(Duration::from_secs(60), None);
         let start = Instant::now();
         let mut highest = None::<Value>;
         for (second, value) in (0..).zip(values) {
@@ -157,7 +157,7 @@ mod tests {
                 .into_iter()
                 .chain(value.clone())
                 .reduce(|a, b| if is_below(&a, &b) { b } else { a });
-            window.advance(Poll {
+            window.advance(WindowPoll {
                 began: at,
                 ended: at,
                 lowest_new: value,

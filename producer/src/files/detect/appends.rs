@@ -15,28 +15,28 @@ use towpath_disk::{Prefix, RunningHash};
 use towpath_node::lock;
 use towpath_wire::RelPath;
 
-use super::read::{LARGE, Reading};
+use super::read::{LARGE_FILE_BYTES, ReadPlan};
 
 /// Beyond this many, the file that was read longest ago is forgotten.
 const MAX_FILES: usize = 1024;
 /// A file that stays open is read whole after a second for each megabyte, and at least this often.
-const OPEN_REREAD: Duration = Duration::from_secs(3600);
+const MAX_OPEN_REREAD_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub(super) struct Appends(Mutex<HashMap<RelPath, Appended>>);
+pub(super) struct AppendTracker(Mutex<HashMap<RelPath, AppendedFile>>);
 
 #[derive(Clone)]
-struct Appended {
+struct AppendedFile {
     prefix: Prefix,
     hash: RunningHash,
     was_closed: bool,
     read_at: Instant,
     read_whole_at: Instant,
     /// About the longest of the recent pauses between appends.
-    pause: Duration,
+    append_interval: Duration,
 }
 
-pub(super) enum Shortcut {
+pub(super) enum AppendShortcut {
     /// The whole file must be read.
     None,
     /// It has no new bytes, and is not yet due to be read whole.
@@ -45,50 +45,52 @@ pub(super) enum Shortcut {
     From(RunningHash),
 }
 
-impl Appends {
+impl AppendTracker {
     /// It blocks.
     pub(super) fn shortcut(
         &self,
-        reading: &Reading,
+        reading: &ReadPlan,
         file: &File,
         settle: Duration,
         now: Instant,
-    ) -> io::Result<Shortcut> {
+    ) -> io::Result<AppendShortcut> {
         let Some(last) = lock(&self.0).get(&reading.path).cloned() else {
-            return Ok(Shortcut::None);
+            return Ok(AppendShortcut::None);
         };
         let Some(known) = reading
             .known
             .as_ref()
             .filter(|known| known.hash == last.hash.hash())
         else {
-            return Ok(Shortcut::None);
+            return Ok(AppendShortcut::None);
         };
         let size = reading.stat.stamp.size;
         let has_grown = size > last.hash.length();
         let is_due = match reading.is_closed {
             true => {
-                let has_ended = !has_grown && now - last.read_at >= settle.max(last.pause * 3);
+                let has_ended =
+                    !has_grown && now - last.read_at >= settle.max(last.append_interval * 3);
                 !last.was_closed || has_ended || now - last.read_whole_at >= reread_interval(size)
             }
             false => {
-                now - last.read_whole_at >= OPEN_REREAD.min(Duration::from_secs(size / 1_000_000))
+                now - last.read_whole_at
+                    >= MAX_OPEN_REREAD_INTERVAL.min(Duration::from_secs(size / 1_000_000))
             }
         };
         Ok(if is_due || !last.prefix.begins(file)? {
-            Shortcut::None
+            AppendShortcut::None
         } else if has_grown {
-            Shortcut::From(last.hash)
+            AppendShortcut::From(last.hash)
         } else if known.growing {
-            Shortcut::Wait
+            AppendShortcut::Wait
         } else {
-            Shortcut::None
+            AppendShortcut::None
         })
     }
 
-    pub(super) fn note(
+    pub(super) fn record_read(
         &self,
-        reading: &Reading,
+        reading: &ReadPlan,
         prefix: Prefix,
         hash: RunningHash,
         is_whole: bool,
@@ -96,7 +98,7 @@ impl Appends {
     ) {
         let mut files = lock(&self.0);
         let last = files.remove(&reading.path);
-        if hash.length() <= LARGE {
+        if hash.length() <= LARGE_FILE_BYTES {
             return;
         }
         if files.len() >= MAX_FILES
@@ -107,7 +109,7 @@ impl Appends {
         {
             files.remove(&oldest);
         }
-        let appended = Appended {
+        let appended = AppendedFile {
             prefix,
             hash,
             was_closed: reading.is_closed,
@@ -116,8 +118,8 @@ impl Appends {
                 .as_ref()
                 .filter(|_| !is_whole)
                 .map_or(now, |last| last.read_whole_at),
-            pause: last.map_or(Duration::ZERO, |last| {
-                (now - last.read_at).max(last.pause * 9 / 10)
+            append_interval: last.map_or(Duration::ZERO, |last| {
+                (now - last.read_at).max(last.append_interval * 9 / 10)
             }),
         };
         files.insert(reading.path.clone(), appended);

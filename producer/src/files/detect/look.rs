@@ -13,28 +13,28 @@ use towpath_disk::{
 use towpath_wire::{Cause, RelPath, status::Skip};
 
 use super::{
-    appends::{Appends, Shortcut},
-    pins::Pins,
-    read::{LARGE, Read, Reading},
-    rules::Rules,
-    skips::Skipped,
+    appends::{AppendShortcut, AppendTracker},
+    pins::PinnedFiles,
+    read::{HashedVersion, LARGE_FILE_BYTES, ReadPlan},
+    rules::PathRules,
+    skips::SkipReason,
 };
-use crate::files::{FolderShare, journal::Entry};
+use crate::files::{FolderShare, journal::JournalEntry};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// With `hold`, every closed version up to this size is read whole and kept.
 const ALWAYS_HELD: u64 = 64 << 20;
 
 /// A path whose turn has come, and all that is known of it.
-pub(super) struct Candidate {
+pub(super) struct DuePath {
     pub(super) path: RelPath,
     pub(super) pending: Pending,
-    pub(super) known: Option<Entry>,
+    pub(super) known: Option<JournalEntry>,
     /// Only events can show that it is open, so those that are still on their way must be waited for.
     pub(super) needs_events: bool,
 }
 
-pub(super) enum Seen {
+pub(super) enum PathObservation {
     Absent,
     Folder,
     Skipped(Skip),
@@ -43,21 +43,21 @@ pub(super) enum Seen {
         is_folder: bool,
     },
     /// It is as the journal says.
-    Same,
+    Unchanged,
     /// It needs another look after so long.
     Unsettled(Duration),
     /// It changed while it was read, which had taken so long.
     Changed(Duration),
     /// It is to be read aside, so that it holds up no other.
-    Large(Box<Reading>),
-    Read(Read),
+    Large(Box<ReadPlan>),
+    Read(HashedVersion),
 }
 
-impl Seen {
-    pub(super) fn skip(&self) -> Option<Skipped> {
+impl PathObservation {
+    pub(super) fn skip(&self) -> Option<SkipReason> {
         match self {
-            Self::Skipped(skip) => Some(Skipped::ByRule(*skip)),
-            Self::Unreadable { why, is_folder } => Some(Skipped::Unreadable {
+            Self::Skipped(skip) => Some(SkipReason::ByRule(*skip)),
+            Self::Unreadable { why, is_folder } => Some(SkipReason::Unreadable {
                 why: why.clone(),
                 is_folder: *is_folder,
             }),
@@ -65,7 +65,7 @@ impl Seen {
         }
     }
 
-    pub(super) fn of(error: io::Error, kind: Kind) -> Self {
+    pub(super) fn from_error(error: io::Error, kind: Kind) -> Self {
         match is_absent(&error) {
             true => Self::Absent,
             false => Self::Unreadable {
@@ -76,44 +76,50 @@ impl Seen {
     }
 }
 
-pub(super) struct Looker {
+pub(super) struct PathExaminer {
     pub(super) share: Arc<FolderShare>,
-    pub(super) rules: Arc<Rules>,
-    pub(super) appends: Appends,
-    pub(super) pins: Pins,
+    pub(super) rules: Arc<PathRules>,
+    pub(super) appends: AppendTracker,
+    pub(super) pins: PinnedFiles,
 }
 
-impl Looker {
+impl PathExaminer {
     /// It blocks.
-    pub(super) fn look(
+    pub(super) fn examine(
         &self,
         tree: &mut Tree,
-        candidate: &mut Candidate,
+        candidate: &mut DuePath,
         settling: &Settling,
-    ) -> Seen {
+    ) -> PathObservation {
         let path = &candidate.path;
         let found = match tree.stat(path) {
             Ok(found) => found,
-            Err(error) => return Seen::of(error, Kind::Folder),
+            Err(error) => return PathObservation::from_error(error, Kind::Folder),
         };
         if let Some(read) = self.pins.read_if_gone(self, candidate, found) {
-            return Seen::Read(read);
+            return PathObservation::Read(read);
         }
         let Some(stat) = found else {
-            return Seen::Absent;
+            return PathObservation::Absent;
         };
-        if let Some(skip) = self.rules.skip(path, stat.kind).filter(|_| !path.is_root()) {
-            Seen::Skipped(skip)
+        if let Some(skip) = self
+            .rules
+            .skip_reason(path, stat.kind)
+            .filter(|_| !path.is_root())
+        {
+            PathObservation::Skipped(skip)
         } else if stat.kind == Kind::Folder {
-            tree.is_listable(path)
-                .map_or_else(|error| Seen::of(error, Kind::Folder), |()| Seen::Folder)
+            tree.is_listable(path).map_or_else(
+                |error| PathObservation::from_error(error, Kind::Folder),
+                |()| PathObservation::Folder,
+            )
         } else if !candidate.pending.was_written() && candidate.is_journalled(&stat) {
-            Seen::Same
+            PathObservation::Unchanged
         } else {
             let opened = tree.open_file(path);
             let seen =
                 opened.and_then(|(file, stat)| self.look_into(file, stat, candidate, settling));
-            seen.unwrap_or_else(|error| Seen::of(error, Kind::File))
+            seen.unwrap_or_else(|error| PathObservation::from_error(error, Kind::File))
         }
     }
 
@@ -121,16 +127,16 @@ impl Looker {
         &self,
         file: File,
         stat: Stat,
-        candidate: &mut Candidate,
+        candidate: &mut DuePath,
         settling: &Settling,
-    ) -> io::Result<Seen> {
+    ) -> io::Result<PathObservation> {
         let openness = Openness::of(&file, candidate.path.name(), &stat);
         // The writer that holds it open has changed nothing yet. An event or a scan tells when it does.
         if openness == Openness::Open && candidate.is_journalled(&stat) && is_old(&stat) {
-            return Ok(Seen::Same);
+            return Ok(PathObservation::Unchanged);
         }
         candidate.needs_events = openness == Openness::Unknown;
-        let Candidate {
+        let DuePath {
             path,
             pending,
             known,
@@ -146,7 +152,12 @@ impl Looker {
             false => *settling,
         };
         let sighting = Sighting::new(stat.stamp, openness, settling);
-        let verdict = pending.look(&file, sighting, settling, stat.stamp.size > LARGE)?;
+        let verdict = pending.look(
+            &file,
+            sighting,
+            settling,
+            stat.stamp.size > LARGE_FILE_BYTES,
+        )?;
         let is_followed = known
             .as_ref()
             .is_some_and(|known| known.growing && known.stat == stat);
@@ -154,19 +165,21 @@ impl Looker {
             pending.note_followed(stat.stamp);
         }
         let holds = self.share.settings.hold.is_some();
-        let mut reading = Reading::new(path, stat, known.clone(), pending.has_grown());
+        let mut reading = ReadPlan::new(path, stat, known.clone(), pending.has_grown());
         match verdict {
             Verdict::Wait(wait) => {
                 // Its close may have come before its folder was watched.
                 let may_be_closed = openness != Openness::Open && !pending.was_written();
                 let is_empty = openness == Openness::Closed && stat.stamp.size == 0;
                 if holds && (may_be_closed || is_empty) && !settling.after_close {
-                    self.pins.hold(path, file, stat);
+                    self.pins.pin(path, file, stat);
                 }
-                return Ok(Seen::Unsettled(wait));
+                return Ok(PathObservation::Unsettled(wait));
             }
-            _ if self.may_be_stale(path, &stat) => return Ok(Seen::Unsettled(SECOND)),
-            Verdict::Growing { .. } if is_followed => return Ok(Seen::Unsettled(SECOND)),
+            _ if self.may_be_stale(path, &stat) => return Ok(PathObservation::Unsettled(SECOND)),
+            Verdict::Growing { .. } if is_followed => {
+                return Ok(PathObservation::Unsettled(SECOND));
+            }
             Verdict::Growing { must_extend } => reading.follow(must_extend),
             Verdict::Finished => {}
         }
@@ -175,13 +188,13 @@ impl Looker {
                 .appends
                 .shortcut(&reading, &file, settling.settle, Instant::now())?
             {
-                Shortcut::None => {}
-                Shortcut::Wait => return Ok(Seen::Unsettled(SECOND)),
-                Shortcut::From(hash) => reading.resume(hash),
+                AppendShortcut::None => {}
+                AppendShortcut::Wait => return Ok(PathObservation::Unsettled(SECOND)),
+                AppendShortcut::From(hash) => reading.resume(hash),
             }
         }
         if holds && reading.is_closed && reading.is_growing {
-            self.pins.hold(path, file.try_clone()?, stat);
+            self.pins.pin(path, file.try_clone()?, stat);
         }
         if !reading.is_large() {
             return Ok(reading.read(self, &file));
@@ -189,7 +202,7 @@ impl Looker {
         if holds && !reading.is_growing && is_new(&stat) {
             reading.pinned = Some(Arc::new(file));
         }
-        Ok(Seen::Large(Box::new(reading)))
+        Ok(PathObservation::Large(Box::new(reading)))
     }
 
     fn may_be_stale(&self, path: &RelPath, stat: &Stat) -> bool {
@@ -215,7 +228,7 @@ fn is_new(stat: &Stat) -> bool {
         < 5
 }
 
-impl Candidate {
+impl DuePath {
     /// Whether the journal has the file in this state, and as finished.
     fn is_journalled(&self, stat: &Stat) -> bool {
         self.known

@@ -26,38 +26,38 @@ use towpath_node::{Hints, lock};
 use towpath_wire::{Cause, RelPath, cause};
 
 use super::{
-    Condition, FolderShare,
-    delays::{DELAYED, Delay, Delays},
-    disks::Disks,
-    root::Halted,
+    FolderHealth, FolderShare,
+    delays::{DELAY_THRESHOLD, DelayedChange, DelayedChanges},
+    disks::DiskTracker,
+    root::ShareHalted,
 };
-use hashing::Hashing;
-use look::{Candidate, Looker, Seen};
-pub(super) use rules::Rules;
-use scan::Scans;
-use skips::Skips;
+use hashing::LargeFileQueue;
+use look::{DuePath, PathExaminer, PathObservation};
+pub(super) use rules::PathRules;
+use scan::Scanner;
+use skips::SkippedPaths;
 
 /// Paths looked at, and journalled, in one go.
 const ROUND: usize = 500;
 /// With this many paths waiting, scans pause and hints back up until they are lost.
-const MOST_WAITING: usize = 50_000;
+const MAX_WAITING: usize = 50_000;
 /// Scans pause with this many too, while some of them are due.
-const MOST_AHEAD: usize = 2000;
-const TICK: Duration = Duration::from_secs(1);
+const MAX_SCAN_AHEAD: usize = 2000;
+const TICK_INTERVAL: Duration = Duration::from_secs(1);
 /// Between checks on whether a large file has been read, while news of it waits.
 const WHILE_READING: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
     loop {
         let watching = async {
-            share.recognise_root().await?;
+            share.verify_identity().await?;
             Detector::start(&share).await?.watch().await
         };
         let Err(error) = watching.await;
-        let Halted(why) = error.downcast()?;
-        let halted = Condition {
+        let ShareHalted(why) = error.downcast()?;
+        let halted = FolderHealth {
             halted: Some(why.clone()),
-            ..Condition::default()
+            ..FolderHealth::default()
         };
         if std::mem::replace(&mut *lock(&share.condition), halted)
             .halted
@@ -66,13 +66,13 @@ pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
         {
             tracing::warn!("share {} is halted: {why}", share.id);
         }
-        sleep(TICK).await;
+        sleep(TICK_INTERVAL).await;
     }
 }
 
-async fn hints(share: &Arc<FolderShare>, disks: &Disks) -> Result<Hints, Halted> {
+async fn hints(share: &Arc<FolderShare>, disks: &DiskTracker) -> Result<Hints, ShareHalted> {
     let remote = disks.mounted.remote;
-    let started = share.in_tree(move |share, _| {
+    let started = share.with_tree(move |share, _| {
         Hints::start(
             &share.settings.path,
             remote,
@@ -80,7 +80,9 @@ async fn hints(share: &Arc<FolderShare>, disks: &Disks) -> Result<Hints, Halted>
             share.settings.recursive,
         )
     });
-    started.await?.map_err(|why| Halted(Cause::shown(&why)))
+    started
+        .await?
+        .map_err(|why| ShareHalted(Cause::shown(&why)))
 }
 
 fn settling(share: &FolderShare, source: &Hints) -> Settling {
@@ -98,14 +100,14 @@ fn settling(share: &FolderShare, source: &Hints) -> Settling {
 
 struct Detector {
     share: Arc<FolderShare>,
-    looker: Arc<Looker>,
+    looker: Arc<PathExaminer>,
     source: Hints,
-    disks: Disks,
+    disks: DiskTracker,
     settler: Settler,
-    scans: Scans,
-    hashing: Hashing,
-    skips: Skips,
-    delays: Arc<Delays>,
+    scans: Scanner,
+    hashing: LargeFileQueue,
+    skips: SkippedPaths,
+    delays: Arc<DelayedChanges>,
     /// As the journal has it.
     unfinished: BTreeMap<RelPath, Instant>,
     notes: Arc<Vec<Cause>>,
@@ -116,12 +118,12 @@ struct Detector {
 
 impl Detector {
     async fn start(share: &Arc<FolderShare>) -> Result<Self> {
-        let rules = Arc::new(Rules::new(&share.settings));
-        let mut disks = Disks::default();
-        disks.survey(share, Reading::Cached).await?;
+        let rules = Arc::new(PathRules::new(&share.settings));
+        let mut disks = DiskTracker::default();
+        disks.refresh(share, Reading::Cached).await?;
         let source = hints(share, &disks).await?;
         tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
-        let looker = Arc::new(Looker {
+        let looker = Arc::new(PathExaminer {
             share: share.clone(),
             rules: rules.clone(),
             appends: Default::default(),
@@ -139,13 +141,13 @@ impl Detector {
         Ok(Self {
             unfinished,
             share: share.clone(),
-            scans: Scans::new(share, &rules),
+            scans: Scanner::new(share, &rules),
             settler,
-            hashing: Hashing::new(&looker),
+            hashing: LargeFileQueue::new(&looker),
             looker,
             source,
             disks,
-            skips: Skips::default(),
+            skips: SkippedPaths::default(),
             delays: Arc::default(),
             notes: Arc::default(),
             started_at: Instant::now(),
@@ -188,7 +190,7 @@ impl Detector {
 
     async fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
-        self.next_tick = now + TICK;
+        self.next_tick = now + TICK_INTERVAL;
         self.survey_disks(Reading::Cached).await?;
         for path in self.skips.due_for_retry(now) {
             self.settler.hint(path, Hint::Touched, now);
@@ -206,7 +208,7 @@ impl Detector {
         self.settler.rules = settling(&self.share, &self.source);
         self.delays = Arc::new(self.find_delays(now));
         // Until each of them has had a few looks, what holds it up is not known.
-        let is_known = now - self.started_at > DELAYED;
+        let is_known = now - self.started_at > DELAY_THRESHOLD;
         let unfinished = self.delays.unfinished();
         if is_known && unfinished != self.unfinished {
             self.share.journal.set_unfinished(&unfinished).await?;
@@ -220,7 +222,7 @@ impl Detector {
 
     /// Returns whether the disks inside the folder have changed. A new one has yet to be watched and scanned.
     async fn survey_disks(&mut self, reading: Reading) -> Result<bool> {
-        let has_changed = self.disks.survey(&self.share, reading).await?;
+        let has_changed = self.disks.refresh(&self.share, reading).await?;
         if has_changed {
             self.disks
                 .problem(&self.share)
@@ -231,14 +233,14 @@ impl Detector {
         Ok(has_changed)
     }
 
-    fn find_delays(&self, now: Instant) -> Delays {
+    fn find_delays(&self, now: Instant) -> DelayedChanges {
         let is_late = |since: Instant| {
-            now.saturating_duration_since(since) >= self.settler.rules.settle + DELAYED
+            now.saturating_duration_since(since) >= self.settler.rules.settle + DELAY_THRESHOLD
         };
-        let delay = |path: &RelPath, pending: &Pending, obstacle: Option<Cause>| Delay {
+        let delay = |path: &RelPath, pending: &Pending, obstacle: Option<Cause>| DelayedChange {
             path: path.clone(),
             is_folder: false,
-            is_writers: obstacle.is_some(),
+            is_blocked_by_writer: obstacle.is_some(),
             why: obstacle.unwrap_or_else(|| cause!("file-being-read", "is being read")),
             since: pending.since(),
             unfollowed_since: pending.unfollowed_since(),
@@ -255,7 +257,7 @@ impl Detector {
         let large = large.map(|(path, pending)| delay(path, pending, None));
         let unreadable = self.skips.unreadable();
         let unreadable = unreadable.map(|(path, one)| {
-            Delay::of(
+            DelayedChange::for_all_subscribers(
                 path,
                 one.is_folder,
                 cause!("file-unreadable", "cannot be read"),
@@ -263,7 +265,7 @@ impl Detector {
             )
         });
         let hidden = self.disks.hidden().map(|(path, since)| {
-            Delay::of(
+            DelayedChange::for_all_subscribers(
                 path,
                 true,
                 cause!("folder-lacks-disk", "lacks its disk"),
@@ -272,7 +274,7 @@ impl Detector {
         });
         let unscanned = self.scans.first_ended().is_none();
         let unscanned = unscanned.then(|| {
-            Delay::of(
+            DelayedChange::for_all_subscribers(
                 &RelPath::root(),
                 true,
                 cause!("folder-being-scanned", "is being scanned"),
@@ -284,17 +286,17 @@ impl Detector {
             .chain(unreadable)
             .chain(hidden)
             .chain(unscanned);
-        Delays::new(all.filter(|delay| is_late(delay.since)).collect())
+        DelayedChanges::new(all.filter(|delay| is_late(delay.since)).collect())
     }
 
     fn room(&self) -> usize {
-        MOST_WAITING.saturating_sub(self.settler.count() + self.hashing.count())
+        MAX_WAITING.saturating_sub(self.settler.count() + self.hashing.count())
     }
 
     fn may_scan(&mut self) -> bool {
         self.scans.plan_periodic(self.source.polling().is_some());
-        let is_ahead = self.settler.count() > MOST_AHEAD && self.is_overdue();
-        !self.scans.is_idle() && self.room() > MOST_WAITING / 2 && !is_ahead
+        let is_ahead = self.settler.count() > MAX_SCAN_AHEAD && self.is_overdue();
+        !self.scans.is_idle() && self.room() > MAX_WAITING / 2 && !is_ahead
     }
 
     fn is_overdue(&self) -> bool {
@@ -305,7 +307,7 @@ impl Detector {
 
     fn take_hints(&mut self) {
         let now = Instant::now();
-        for _ in 0..MOST_WAITING {
+        for _ in 0..MAX_WAITING {
             let Some((path, hint)) = (self.room() > 0).then(|| self.source.try_next()).flatten()
             else {
                 break;
@@ -335,8 +337,8 @@ impl Detector {
             Some((path, hint)) = handed => self.settler.hint(path, hint, Instant::now()),
             read = self.hashing.next() => {
                 let (path, pending, seen) = read?;
-                let known = self.share.journal.live([&path].into_iter()).await?.remove(&path);
-                self.record(vec![(Candidate { path, pending, known, needs_events: false }, seen)]).await?;
+                let known = self.share.journal.live_entries([&path].into_iter()).await?.remove(&path);
+                self.record(vec![(DuePath { path, pending, known, needs_events: false }, seen)]).await?;
             }
             () = std::future::ready(()), if busy => {}
             (path, hint) = self.source.next(), if has_room => self.settler.hint(path, hint, Instant::now()),
@@ -369,32 +371,35 @@ impl Detector {
         let mut known = self
             .share
             .journal
-            .live(due.iter().map(|(path, _)| path))
+            .live_entries(due.iter().map(|(path, _)| path))
             .await?;
         let looker = self.looker.clone();
         let settling = self.settler.rules;
-        let looked = self.share.in_tree(move |_, tree| {
+        let looked = self.share.with_tree(move |_, tree| {
             let look = |(path, pending): (RelPath, _)| {
-                let mut candidate = Candidate {
+                let mut candidate = DuePath {
                     known: known.remove(&path),
                     path,
                     pending,
                     needs_events: false,
                 };
-                let seen = looker.look(tree, &mut candidate, &settling);
+                let seen = looker.examine(tree, &mut candidate, &settling);
                 (candidate, seen)
             };
             Vec::from_iter(due.into_iter().map(look))
         });
         let looked = looked.await?;
 
-        let not_folders = looked
-            .iter()
-            .filter(|(_, seen)| !matches!(seen, Seen::Folder | Seen::Unreadable { .. }));
+        let not_folders = looked.iter().filter(|(_, seen)| {
+            !matches!(
+                seen,
+                PathObservation::Folder | PathObservation::Unreadable { .. }
+            )
+        });
         for former_folder in self
             .share
             .journal
-            .folders(not_folders.map(|(one, _)| &one.path))
+            .folders_among(not_folders.map(|(one, _)| &one.path))
             .await?
         {
             self.scans.sweep(former_folder);
@@ -406,7 +411,7 @@ impl Detector {
         let pending = self.settler.count() + self.hashing.count();
         // A file that is written without end must not keep the share from ever counting as scanned.
         let settled = |ended: Instant| {
-            let deadline = ended + self.settler.rules.settle + TICK;
+            let deadline = ended + self.settler.rules.settle + TICK_INTERVAL;
             pending == 0
                 || (deadline < Instant::now()
                     && !self.is_overdue()
@@ -418,7 +423,7 @@ impl Detector {
             tracing::info!("share {} is scanned", self.share.id);
             self.scanned = true;
         }
-        *lock(&self.share.condition) = Condition {
+        *lock(&self.share.condition) = FolderHealth {
             halted: None,
             scanned: self.scanned,
             polling: self.source.polling(),
@@ -429,7 +434,7 @@ impl Detector {
             hidden: self.disks.problem(&self.share),
             delays: self.delays.clone(),
             left_out: self.notes.clone(),
-            noted_at: Instant::now(),
+            updated_at: Instant::now(),
         };
         Ok(())
     }

@@ -7,25 +7,25 @@ use towpath_node::lock;
 use towpath_wire::RelPath;
 
 use super::{
-    look::{Candidate, Looker, Seen},
-    read::{Read, Reading},
+    look::{DuePath, PathExaminer, PathObservation},
+    read::{HashedVersion, ReadPlan},
 };
 
 /// Each takes a descriptor.
 const MAX_FILES: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Pins(Mutex<HashMap<RelPath, (File, Stat)>>);
+pub(super) struct PinnedFiles(Mutex<HashMap<RelPath, (File, Stat)>>);
 
-impl Pins {
-    pub(super) fn hold(&self, path: &RelPath, file: File, stat: Stat) {
+impl PinnedFiles {
+    pub(super) fn pin(&self, path: &RelPath, file: File, stat: Stat) {
         let mut files = lock(&self.0);
         if files.len() < MAX_FILES || files.contains_key(path) {
             files.insert(path.clone(), (file, stat));
         }
     }
 
-    pub(super) fn release(&self, path: &RelPath) {
+    pub(super) fn unpin(&self, path: &RelPath) {
         lock(&self.0).remove(path);
     }
 
@@ -33,10 +33,10 @@ impl Pins {
     /// has now. It blocks.
     pub(super) fn read_if_gone(
         &self,
-        looker: &Looker,
-        candidate: &Candidate,
+        looker: &PathExaminer,
+        candidate: &DuePath,
         found: Option<Stat>,
-    ) -> Option<Read> {
+    ) -> Option<HashedVersion> {
         let (file, stat) = {
             let mut files = lock(&self.0);
             let inode = files.get(&candidate.path)?.1.stamp.inode;
@@ -45,10 +45,10 @@ impl Pins {
             }
             files.remove(&candidate.path)?
         };
-        match Reading::new(&candidate.path, stat, candidate.known.clone(), false)
+        match ReadPlan::new(&candidate.path, stat, candidate.known.clone(), false)
             .read(looker, &file)
         {
-            Seen::Read(read) => Some(Read {
+            PathObservation::Read(read) => Some(HashedVersion {
                 is_gone: true,
                 survives_writes: true,
                 ..read

@@ -11,18 +11,18 @@ use std::{
 use towpath_disk::{Kind, Prefix, RunningHash, Stat, hash_file};
 use towpath_wire::{Hash, RelPath};
 
-use super::look::{Looker, Seen};
-use crate::files::{journal::Entry, spool::Copy};
+use super::look::{PathExaminer, PathObservation};
+use crate::files::{journal::JournalEntry, spool::UncommittedCopy};
 
 /// To read more than this would hold up other files.
-pub(super) const LARGE: u64 = 1 << 20;
+pub(super) const LARGE_FILE_BYTES: u64 = 1 << 20;
 
 /// The plan for reading one version.
 #[derive(Clone)]
-pub(super) struct Reading {
+pub(super) struct ReadPlan {
     pub(super) path: RelPath,
     pub(super) stat: Stat,
-    pub(super) known: Option<Entry>,
+    pub(super) known: Option<JournalEntry>,
     /// No writer had the file open when it had this stat.
     pub(super) is_closed: bool,
     /// The version will be for those alone who follow growing files.
@@ -35,10 +35,10 @@ pub(super) struct Reading {
     pub(super) pinned: Option<Arc<File>>,
 }
 
-pub(super) struct Read {
+pub(super) struct HashedVersion {
     pub(super) stat: Stat,
     pub(super) hash: Hash,
-    pub(super) copy: Option<Copy>,
+    pub(super) copy: Option<UncommittedCopy>,
     pub(super) is_growing: bool,
     /// A subscription of this node has saved it as growing, and tells when it is finished.
     pub(super) arrived_growing: bool,
@@ -50,10 +50,15 @@ pub(super) struct Read {
     pub(super) is_gone: bool,
 }
 
-impl Reading {
+impl ReadPlan {
     /// For a finished file. `has_grown` says that it was seen to be appended to.
-    pub(super) fn new(path: &RelPath, stat: Stat, known: Option<Entry>, has_grown: bool) -> Self {
-        let is_longer = |known: &Entry| {
+    pub(super) fn new(
+        path: &RelPath,
+        stat: Stat,
+        known: Option<JournalEntry>,
+        has_grown: bool,
+    ) -> Self {
+        let is_longer = |known: &JournalEntry| {
             known.stat.stamp.inode == stat.stamp.inode && known.stat.stamp.size < stat.stamp.size
         };
         Self {
@@ -85,22 +90,23 @@ impl Reading {
     }
 
     pub(super) fn is_large(&self) -> bool {
-        self.stat.stamp.size - self.resumed.as_ref().map_or(0, RunningHash::length) > LARGE
+        self.stat.stamp.size - self.resumed.as_ref().map_or(0, RunningHash::length)
+            > LARGE_FILE_BYTES
     }
 
     /// It blocks.
-    pub(super) fn read(&self, looker: &Looker, file: &File) -> Seen {
+    pub(super) fn read(&self, looker: &PathExaminer, file: &File) -> PathObservation {
         let began = Instant::now();
         looker.share.hashed.fetch_add(1, Relaxed);
         match self.try_read(looker, file) {
-            Ok(Some(read)) => Seen::Read(read),
-            Ok(None) => Seen::Changed(began.elapsed()),
-            Err(error) => Seen::of(error, Kind::File),
+            Ok(Some(read)) => PathObservation::Read(read),
+            Ok(None) => PathObservation::Changed(began.elapsed()),
+            Err(error) => PathObservation::from_error(error, Kind::File),
         }
     }
 
     /// `None` if the file is not, or does not stay, what was planned for.
-    fn try_read(&self, looker: &Looker, file: &File) -> io::Result<Option<Read>> {
+    fn try_read(&self, looker: &PathExaminer, file: &File) -> io::Result<Option<HashedVersion>> {
         let share = &looker.share;
         let stamp = self.stat.stamp;
         let prefix = if self.may_be_append {
@@ -115,7 +121,8 @@ impl Reading {
             return Ok(None);
         }
         // A small file is read in a moment, so its next version may as well be waited for.
-        let survives_writes = prefix.is_some() && (self.is_growing || stamp.size > LARGE);
+        let survives_writes =
+            prefix.is_some() && (self.is_growing || stamp.size > LARGE_FILE_BYTES);
         let is_intact = || match prefix.filter(|_| survives_writes) {
             Some(prefix) => prefix.begins(file),
             None => Ok(Stat::of(file)?.stamp.unwritten_since(&stamp)),
@@ -157,13 +164,13 @@ impl Reading {
             return Ok(None);
         }
 
-        if copy.is_some() && stamp.size > LARGE {
+        if copy.is_some() && stamp.size > LARGE_FILE_BYTES {
             source.sync_all()?;
         }
         match (prefix, running) {
             (Some(prefix), Some(running)) => {
                 self.remember_prefixes(looker, file, prefix, hash, is_appended)?;
-                looker.appends.note(
+                looker.appends.record_read(
                     self,
                     prefix,
                     running,
@@ -183,7 +190,7 @@ impl Reading {
         } else {
             self.stat
         };
-        Ok(Some(Read {
+        Ok(Some(HashedVersion {
             stat,
             hash,
             copy,
@@ -215,7 +222,7 @@ impl Reading {
     /// Lets this version and the one before be served from the file while that grows on.
     fn remember_prefixes(
         &self,
-        looker: &Looker,
+        looker: &PathExaminer,
         file: &File,
         prefix: Prefix,
         hash: Hash,

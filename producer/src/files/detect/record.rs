@@ -12,12 +12,12 @@ use towpath_wire::{RelPath, Upstream};
 
 use super::{
     Detector,
-    look::{Candidate, Seen},
-    read::Read,
+    look::{DuePath, PathObservation},
+    read::HashedVersion,
 };
 use crate::files::{
-    journal::{Changes, Entry, Found},
-    spool::Copy,
+    journal::{FileChanges, JournalEntry, NewVersion},
+    spool::UncommittedCopy,
 };
 
 /// Between tries at a removal that must wait.
@@ -25,16 +25,21 @@ const REMOVAL_RETRY: Duration = Duration::from_millis(250);
 
 /// What one round of looks has found.
 #[derive(Default)]
-struct Round {
-    changes: Changes,
-    copies: Vec<Copy>,
-    gone: Vec<Entry>,
+struct JournalUpdate {
+    changes: FileChanges,
+    copies: Vec<UncommittedCopy>,
+    gone: Vec<JournalEntry>,
 }
 
 impl Detector {
-    pub(super) async fn record(&mut self, mut looked: Vec<(Candidate, Seen)>) -> Result<()> {
+    pub(super) async fn record(
+        &mut self,
+        mut looked: Vec<(DuePath, PathObservation)>,
+    ) -> Result<()> {
         // A file that was opened again just before it was looked at is half written, and only an event may tell.
-        let was_taken = |seen: &Seen| matches!(seen, Seen::Read(_) | Seen::Large(_));
+        let was_taken = |seen: &PathObservation| {
+            matches!(seen, PathObservation::Read(_) | PathObservation::Large(_))
+        };
         if looked
             .iter()
             .any(|(candidate, seen)| candidate.needs_events && was_taken(seen))
@@ -43,7 +48,7 @@ impl Detector {
         }
         self.take_hints();
         let arrivals = self.arrivals(&mut looked).await?;
-        let mut round = Round::default();
+        let mut round = JournalUpdate::default();
         for (candidate, seen) in looked {
             self.note(candidate, seen, &mut round);
         }
@@ -72,8 +77,8 @@ impl Detector {
         Ok(())
     }
 
-    fn note(&mut self, candidate: Candidate, seen: Seen, round: &mut Round) {
-        let Candidate {
+    fn note(&mut self, candidate: DuePath, seen: PathObservation, round: &mut JournalUpdate) {
+        let DuePath {
             path,
             mut pending,
             known,
@@ -82,41 +87,46 @@ impl Detector {
         let now = Instant::now();
         let was_unreadable = self.skips.is_unreadable(&path);
         let is_rewritten = self.settler.get(&path).is_some_and(Pending::was_written);
-        self.skips.note(&path, seen.skip());
+        self.skips.record(&path, seen.skip());
         let stays_pinned = match &seen {
-            Seen::Read(read) => read.is_growing,
-            seen => matches!(seen, Seen::Unsettled(_) | Seen::Changed(_) | Seen::Large(_)),
+            PathObservation::Read(read) => read.is_growing,
+            seen => matches!(
+                seen,
+                PathObservation::Unsettled(_)
+                    | PathObservation::Changed(_)
+                    | PathObservation::Large(_)
+            ),
         };
         if !stays_pinned {
-            self.looker.pins.release(&path);
+            self.looker.pins.unpin(&path);
         }
         match seen {
-            Seen::Same | Seen::Unreadable { .. } => {}
-            Seen::Absent | Seen::Skipped(_) => {
+            PathObservation::Unchanged | PathObservation::Unreadable { .. } => {}
+            PathObservation::Absent | PathObservation::Skipped(_) => {
                 self.looker.appends.forget(&path);
                 round.gone.extend(known);
             }
-            Seen::Folder => {
+            PathObservation::Folder => {
                 // While it was unreadable, it could not be watched. A disk that was away has lost its watches.
                 self.source
                     .doubt(was_unreadable || self.disks.is_mount_point(&path));
                 self.scans.walk(path);
                 round.gone.extend(known);
             }
-            Seen::Unsettled(wait) => self.settler.again(path, pending, now + wait),
-            Seen::Changed(wasted) => {
+            PathObservation::Unsettled(wait) => self.settler.again(path, pending, now + wait),
+            PathObservation::Changed(wasted) => {
                 pending.rest_until(now + wasted * 4);
                 self.settler
                     .again(path, pending, now + Duration::from_millis(100));
             }
-            Seen::Large(reading) if is_rewritten && !reading.is_growing => {
+            PathObservation::Large(reading) if is_rewritten && !reading.is_growing => {
                 self.settler.again(path, pending, now)
             }
-            Seen::Large(reading) => self.hashing.add(reading, pending),
-            Seen::Read(read) if is_rewritten && !read.survives_writes => {
+            PathObservation::Large(reading) => self.hashing.add(reading, pending),
+            PathObservation::Read(read) if is_rewritten && !read.survives_writes => {
                 self.settler.again(path, pending, now)
             }
-            Seen::Read(read) => {
+            PathObservation::Read(read) => {
                 if read.is_gone {
                     self.settler.again(path.clone(), pending, now);
                 } else if read.is_growing && !read.arrived_growing {
@@ -132,14 +142,14 @@ impl Detector {
     /// On a relay: where the files have come from. One that came unfinished is passed on as that.
     async fn arrivals(
         &self,
-        looked: &mut [(Candidate, Seen)],
+        looked: &mut [(DuePath, PathObservation)],
     ) -> Result<HashMap<RelPath, Arrival>> {
         if !self.share.settings.is_relay {
             return Ok(Default::default());
         }
         let mut reads = Vec::from_iter(looked.iter_mut().filter_map(
             |(candidate, seen)| match seen {
-                Seen::Read(read) => Some((&candidate.path, read)),
+                PathObservation::Read(read) => Some((&candidate.path, read)),
                 _ => None,
             },
         ));
@@ -167,7 +177,7 @@ impl Detector {
     }
 
     /// Those of the files that may be announced as removed now. The others get another look.
-    async fn removals(&mut self, mut gone: Vec<Entry>) -> Result<Vec<RelPath>> {
+    async fn removals(&mut self, mut gone: Vec<JournalEntry>) -> Result<Vec<RelPath>> {
         if gone.is_empty() {
             return Ok(Vec::new());
         }
@@ -175,7 +185,7 @@ impl Detector {
         let disks_changed = self.survey_disks(Reading::Fresh).await?;
         let back = self.disks.found_again(&self.share, &gone).await?;
         let now = Instant::now();
-        gone.retain(|Entry { path, stat, .. }| {
+        gone.retain(|JournalEntry { path, stat, .. }| {
             let is_back = self
                 .settler
                 .get(path)
@@ -202,9 +212,9 @@ impl Detector {
     }
 }
 
-impl Round {
-    fn add(&mut self, path: RelPath, known: Option<Entry>, read: Read) {
-        let Read {
+impl JournalUpdate {
+    fn add(&mut self, path: RelPath, known: Option<JournalEntry>, read: HashedVersion) {
+        let HashedVersion {
             stat,
             hash,
             copy,
@@ -220,7 +230,7 @@ impl Round {
             Some(known) if known.stat == stat => {}
             Some(_) => self.changes.restamped.push((path, stat.stamp)),
             None => {
-                self.changes.put.push(Found {
+                self.changes.put.push(NewVersion {
                     path,
                     stat,
                     hash,

@@ -4,13 +4,13 @@ use towpath_config::Share;
 use towpath_disk::{Kind, Tree, is_temporary};
 use towpath_wire::{RelPath, Selector, status::Skip};
 
-pub(in crate::files) struct Rules {
+pub(in crate::files) struct PathRules {
     selector: Selector,
     recursive: bool,
     skip_temporary: bool,
 }
 
-impl Rules {
+impl PathRules {
     pub(in crate::files) fn new(share: &Share) -> Self {
         Self {
             selector: share.selector.clone(),
@@ -20,7 +20,7 @@ impl Rules {
     }
 
     /// Why this is left out. `None` for a file that is shared, and a folder that is entered.
-    pub(in crate::files) fn skip(&self, path: &RelPath, kind: Kind) -> Option<Skip> {
+    pub(in crate::files) fn skip_reason(&self, path: &RelPath, kind: Kind) -> Option<Skip> {
         let wanted = self.is_selected(path, kind);
         // The root of an ext4 disk has this folder, which only root can read.
         let is_lost_and_found = kind == Kind::Folder && path.name() == b"lost+found";
@@ -43,7 +43,9 @@ impl Rules {
     /// Whether a path is seen to have no file that is shared. One that cannot be looked at may have.
     pub(in crate::files) fn is_gone(&self, tree: &mut Tree, path: &RelPath) -> bool {
         match tree.stat(path) {
-            Ok(Some(stat)) => stat.kind != Kind::File || self.skip(path, stat.kind).is_some(),
+            Ok(Some(stat)) => {
+                stat.kind != Kind::File || self.skip_reason(path, stat.kind).is_some()
+            }
             Ok(None) => true,
             Err(_) => false,
         }

@@ -15,9 +15,9 @@ use towpath_node::Hints;
 use towpath_wire::RelPath;
 
 use super::{
-    hashing::Hashing,
-    rules::Rules,
-    skips::{Skipped, Skips},
+    hashing::LargeFileQueue,
+    rules::PathRules,
+    skips::{SkipReason, SkippedPaths},
 };
 use crate::files::FolderShare;
 
@@ -26,20 +26,20 @@ const STEP: u32 = 2000;
 const WITH_EVENTS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(600)];
 const WITHOUT_EVENTS: Duration = Duration::from_secs(2);
 
-pub(super) struct Scans {
+pub(super) struct Scanner {
     share: Arc<FolderShare>,
-    rules: Arc<Rules>,
+    rules: Arc<PathRules>,
     to_walk: BTreeSet<RelPath>,
     /// The front one takes the next step, then goes to the back.
-    walking: VecDeque<Walking>,
+    walking: VecDeque<FolderWalk>,
     /// Each with the last path that it has checked.
     sweeps: VecDeque<(RelPath, Option<RelPath>)>,
     /// When the last walk of the whole folder ended, and how long it took.
-    last_whole: Option<(Instant, Duration)>,
+    last_full_scan: Option<(Instant, Duration)>,
     first_ended: Option<Instant>,
 }
 
-struct Walking {
+struct FolderWalk {
     folder: RelPath,
     walk: Walk,
     /// The files of the last step. They are compared with the journal while the next is taken.
@@ -48,11 +48,11 @@ struct Walking {
     /// The journal's end at the start.
     seq: u64,
     /// How many of the files that the journal had then are not yet met.
-    unmet: i64,
+    unseen_files: i64,
 }
 
-impl Scans {
-    pub(super) fn new(share: &Arc<FolderShare>, rules: &Arc<Rules>) -> Self {
+impl Scanner {
+    pub(super) fn new(share: &Arc<FolderShare>, rules: &Arc<PathRules>) -> Self {
         let (to_walk, (walking, sweeps)) = ([RelPath::root()].into(), Default::default());
         Self {
             share: share.clone(),
@@ -60,7 +60,7 @@ impl Scans {
             to_walk,
             walking,
             sweeps,
-            last_whole: None,
+            last_full_scan: None,
             first_ended: None,
         }
     }
@@ -88,7 +88,7 @@ impl Scans {
 
     /// Unless the interval is set by hand, scanning takes at most a fifth of the time.
     pub(super) fn next_periodic(&self, polling: bool) -> Option<Instant> {
-        let (ended, took) = self.last_whole.filter(|_| self.is_idle())?;
+        let (ended, took) = self.last_full_scan.filter(|_| self.is_idle())?;
         let usual = if polling {
             WITHOUT_EVENTS
         } else {
@@ -120,8 +120,8 @@ impl Scans {
         &mut self,
         source: &mut Hints,
         settler: &mut Settler,
-        skips: &mut Skips,
-        hashing: &Hashing,
+        skips: &mut SkippedPaths,
+        hashing: &LargeFileQueue,
     ) -> Result<usize> {
         if self.walking.len() < 4
             && let Some(folder) = self.to_walk.pop_first()
@@ -134,13 +134,13 @@ impl Scans {
                 self.share.journal.end(),
                 self.share.journal.count_below(&folder).await? as i64,
             );
-            self.walking.push_front(Walking {
+            self.walking.push_front(FolderWalk {
                 walk: Walk::below(folder.clone()),
                 found: Vec::new(),
                 folder,
                 began: Instant::now(),
                 seq,
-                unmet,
+                unseen_files: unmet,
             });
         }
         let (paths, hint) = match self.walking.pop_front() {
@@ -161,14 +161,14 @@ impl Scans {
 
     async fn walk_on(
         &mut self,
-        mut walking: Walking,
-        skips: &mut Skips,
-        hashing: &Hashing,
+        mut walking: FolderWalk,
+        skips: &mut SkippedPaths,
+        hashing: &LargeFileQueue,
     ) -> Result<Vec<RelPath>> {
         let (rules, mut walk, mut files) = (self.rules.clone(), walking.walk, walking.found);
-        let advanced = self.share.in_tree(move |_, tree| {
+        let advanced = self.share.with_tree(move |_, tree| {
             let found = walk.advance(tree, STEP as usize, |folder| {
-                rules.skip(folder, Kind::Folder).is_none()
+                rules.skip_reason(folder, Kind::Folder).is_none()
             });
             (walk, found)
         });
@@ -178,23 +178,23 @@ impl Scans {
         files.retain(|(path, stat)| {
             !differing.is_empty() && differing.contains(&path.key()) && !hashing.has(path, stat)
         });
-        walking = Walking {
+        walking = FolderWalk {
             walk,
             found: Vec::new(),
-            unmet: walking.unmet - met,
+            unseen_files: walking.unseen_files - met,
             ..walking
         };
         for found in found {
             match found {
-                Found::Unreadable(path, error) => skips.note(
+                Found::Unreadable(path, error) => skips.record(
                     &path,
-                    Some(Skipped::Unreadable {
+                    Some(SkipReason::Unreadable {
                         why: error.into(),
                         is_folder: true,
                     }),
                 ),
-                Found::Entry(path, stat) => match self.rules.skip(&path, stat.kind) {
-                    Some(skip) => skips.note(&path, Some(Skipped::ByRule(skip))),
+                Found::Entry(path, stat) => match self.rules.skip_reason(&path, stat.kind) {
+                    Some(skip) => skips.record(&path, Some(SkipReason::ByRule(skip))),
                     None => walking.found.push((path, stat)),
                 },
             }
@@ -205,10 +205,10 @@ impl Scans {
         } else {
             if walking.folder.is_root() {
                 skips.end_recount();
-                self.last_whole = Some((Instant::now(), walking.began.elapsed()));
+                self.last_full_scan = Some((Instant::now(), walking.began.elapsed()));
                 self.first_ended.get_or_insert_with(Instant::now);
             }
-            if walking.unmet != 0 {
+            if walking.unseen_files != 0 {
                 self.sweep(walking.folder);
             }
         }
@@ -222,14 +222,14 @@ impl Scans {
         let entries = self
             .share
             .journal
-            .below(&folder, after.as_ref(), STEP)
+            .files_below(&folder, after.as_ref(), STEP)
             .await?;
         if entries.len() == STEP as usize {
             self.sweeps
                 .push_back((folder, entries.last().map(|entry| entry.path.clone())));
         }
         let rules = self.rules.clone();
-        let gone = self.share.in_tree(move |_, tree| {
+        let gone = self.share.with_tree(move |_, tree| {
             entries
                 .into_iter()
                 .map(|entry| entry.path)

@@ -9,41 +9,41 @@ use std::{
 use towpath_wire::{Cause, RelPath, cause, status::Skip};
 
 /// Counts stop here.
-const MOST_COUNTED: usize = 200_000;
+const MAX_COUNTED: usize = 200_000;
 /// More unreadable paths than this are left to the next scan.
-const MOST_RETRIED: usize = 1000;
+const MAX_RETRIED: usize = 1000;
 /// So many of the files that a guess or their kind leaves out are known by name.
 const MAX_NAMED: usize = 50;
-const RETRY_EVERY: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) enum Skipped {
+pub(super) enum SkipReason {
     ByRule(Skip),
     Unreadable { why: Cause, is_folder: bool },
 }
 
-pub(super) struct Unreadable {
+pub(super) struct UnreadablePath {
     why: Cause,
     pub(super) is_folder: bool,
     pub(super) since: Instant,
 }
 
 #[derive(Default)]
-pub(super) struct Skips {
+pub(super) struct SkippedPaths {
     /// By a hash of the path, with the number of the recount that last met it.
     by_rule: HashMap<u64, (Skip, u32)>,
     recount: u32,
     counts: BTreeMap<Skip, u64>,
     named: BTreeMap<RelPath, Skip>,
-    unreadable: BTreeMap<RelPath, Unreadable>,
-    retried: Option<Instant>,
+    unreadable: BTreeMap<RelPath, UnreadablePath>,
+    retried_at: Option<Instant>,
 }
 
-impl Skips {
+impl SkippedPaths {
     pub(super) fn is_unreadable(&self, path: &RelPath) -> bool {
         self.unreadable.contains_key(path)
     }
 
-    pub(super) fn note(&mut self, path: &RelPath, skipped: Option<Skipped>) {
+    pub(super) fn record(&mut self, path: &RelPath, skipped: Option<SkipReason>) {
         let key = self.by_rule.hasher().hash_one(path);
         if let Some((skip, _)) = self.by_rule.remove(&key) {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
@@ -54,7 +54,7 @@ impl Skips {
             .remove(path)
             .map(|unreadable| unreadable.since);
         match skipped {
-            Some(Skipped::ByRule(skip)) if self.by_rule.len() < MOST_COUNTED => {
+            Some(SkipReason::ByRule(skip)) if self.by_rule.len() < MAX_COUNTED => {
                 self.by_rule.insert(key, (skip, self.recount));
                 *self.counts.entry(skip).or_default() += 1;
                 let named = || self.named.values().filter(|named| **named == skip).count();
@@ -62,8 +62,8 @@ impl Skips {
                     self.named.insert(path.clone(), skip);
                 }
             }
-            Some(Skipped::Unreadable { why, is_folder })
-                if self.unreadable.len() < MOST_RETRIED =>
+            Some(SkipReason::Unreadable { why, is_folder })
+                if self.unreadable.len() < MAX_RETRIED =>
             {
                 if unreadable_since.is_none() {
                     tracing::warn!("cannot read {path}: {why}");
@@ -71,7 +71,7 @@ impl Skips {
                 let since = unreadable_since.unwrap_or_else(Instant::now);
                 self.unreadable.insert(
                     path.clone(),
-                    Unreadable {
+                    UnreadablePath {
                         why,
                         is_folder,
                         since,
@@ -97,7 +97,7 @@ impl Skips {
         });
     }
 
-    pub(super) fn unreadable(&self) -> impl Iterator<Item = (&RelPath, &Unreadable)> {
+    pub(super) fn unreadable(&self) -> impl Iterator<Item = (&RelPath, &UnreadablePath)> {
         self.unreadable.iter()
     }
 
@@ -114,12 +114,12 @@ impl Skips {
 
     pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
         if self
-            .retried
-            .is_some_and(|retried| now < retried + RETRY_EVERY)
+            .retried_at
+            .is_some_and(|retried| now < retried + RETRY_INTERVAL)
         {
             return Vec::new();
         }
-        self.retried = Some(now);
+        self.retried_at = Some(now);
         self.unreadable.keys().cloned().collect()
     }
 
@@ -133,7 +133,7 @@ impl Skips {
     }
 
     pub(super) fn problem(&self) -> Option<Cause> {
-        let (path, Unreadable { why, .. }) = self.unreadable.first_key_value()?;
+        let (path, UnreadablePath { why, .. }) = self.unreadable.first_key_value()?;
         let others = match self.unreadable.len() - 1 {
             0 => Cause::default(),
             more => cause!("and-more-paths", " and {count} more", count = more),

@@ -8,22 +8,22 @@ use std::{
 use towpath_wire::{Name, Outcome, Receipt};
 
 /// How many files are out at once for each member.
-const PER_MEMBER: usize = 64;
+const MAX_FILES_PER_MEMBER: usize = 64;
 /// Failing files make room for others, until this many are out in all.
-const MOST_OUT: usize = 10_000;
+const MAX_OUTSTANDING: usize = 10_000;
 
 /// Keeps a file from going back and forth at full speed while only a broken member is free.
-const PAUSE: Duration = Duration::from_millis(500);
+const REOFFER_DELAY: Duration = Duration::from_millis(500);
 
-pub(super) struct Leases {
+pub(super) struct GroupLeases {
     pub(super) term: Duration,
     /// Each with the end of its lease.
     members: BTreeMap<Name, Instant>,
     /// By `seq`.
-    out: BTreeMap<u64, Lease>,
+    outstanding: BTreeMap<u64, FileLease>,
 }
 
-struct Lease {
+struct FileLease {
     until: Instant,
     /// The members that have failed with it, each with whether it has parked it.
     failures: BTreeMap<Name, bool>,
@@ -31,13 +31,13 @@ struct Lease {
     inherited: bool,
 }
 
-impl Leases {
+impl GroupLeases {
     /// Members may have gone on with these while the producer was away, so they get a full term.
     pub(super) fn new(term: Duration, out: &BTreeSet<u64>, now: Instant) -> Self {
         let out = out.iter().map(|&seq| {
             (
                 seq,
-                Lease {
+                FileLease {
                     until: now + term,
                     failures: BTreeMap::new(),
                     inherited: true,
@@ -47,15 +47,15 @@ impl Leases {
         Self {
             term,
             members: BTreeMap::new(),
-            out: out.collect(),
+            outstanding: out.collect(),
         }
     }
 
-    pub(super) fn attend(&mut self, member: &Name, working: &[u64], now: Instant) {
+    pub(super) fn renew(&mut self, member: &Name, working: &[u64], now: Instant) {
         self.members.retain(|_, until| *until > now);
         self.members.insert(member.clone(), now + self.term);
         for seq in working {
-            self.out
+            self.outstanding
                 .entry(*seq)
                 .and_modify(|lease| lease.until = lease.until.max(now + self.term));
         }
@@ -72,9 +72,9 @@ impl Leases {
     /// An offer can be taken until its term ends, and the taker needs a moment to say so.
     pub(super) fn offer(&mut self, seq: u64, now: Instant) {
         let until = now + self.term + self.term / 4;
-        self.out
+        self.outstanding
             .entry(seq)
-            .or_insert(Lease {
+            .or_insert(FileLease {
                 until,
                 failures: BTreeMap::new(),
                 inherited: false,
@@ -83,7 +83,7 @@ impl Leases {
     }
 
     /// A file that one member cannot do is given up only when every member has parked it.
-    pub(super) fn hear(
+    pub(super) fn apply_receipt(
         &mut self,
         member: &Name,
         receipt: &Receipt,
@@ -92,7 +92,7 @@ impl Leases {
     ) {
         let members = self.members(now);
         let Some(lease) = self
-            .out
+            .outstanding
             .get_mut(&receipt.seq)
             .filter(|lease| of_this_epoch || lease.inherited)
         else {
@@ -120,42 +120,44 @@ impl Leases {
                 .any(|member| !lease.failures.contains_key(member))
         {
             // That offer is used up, so another need not wait for its end.
-            lease.until = now + PAUSE;
+            lease.until = now + REOFFER_DELAY;
         }
     }
 
     pub(super) fn end(&mut self, seq: u64) {
-        self.out.remove(&seq);
+        self.outstanding.remove(&seq);
     }
 
     /// What is to be offered again. With no member there is nobody to offer it to.
-    pub(super) fn lapsed(&self, now: Instant) -> Vec<u64> {
+    pub(super) fn expired(&self, now: Instant) -> Vec<u64> {
         let lapsed = self
-            .out
+            .outstanding
             .iter()
             .filter(|(_, lease)| lease.until <= now)
             .map(|(&seq, _)| seq);
-        lapsed.take(self.members(now).len() * PER_MEMBER).collect()
+        lapsed
+            .take(self.members(now).len() * MAX_FILES_PER_MEMBER)
+            .collect()
     }
 
     /// How many more files may be offered.
-    pub(super) fn room(&self, now: Instant) -> usize {
+    pub(super) fn capacity(&self, now: Instant) -> usize {
         let flowing = self
-            .out
+            .outstanding
             .values()
             .filter(|lease| lease.failures.is_empty())
             .count();
-        (self.members(now).len() * PER_MEMBER)
+        (self.members(now).len() * MAX_FILES_PER_MEMBER)
             .saturating_sub(flowing)
-            .min(MOST_OUT.saturating_sub(self.out.len()))
+            .min(MAX_OUTSTANDING.saturating_sub(self.outstanding.len()))
     }
 
-    pub(super) fn out(&self) -> impl ExactSizeIterator<Item = u64> {
-        self.out.keys().copied()
+    pub(super) fn outstanding(&self) -> impl ExactSizeIterator<Item = u64> {
+        self.outstanding.keys().copied()
     }
 
-    pub(super) fn is_out(&self, seq: u64) -> bool {
-        self.out.contains_key(&seq)
+    pub(super) fn is_outstanding(&self, seq: u64) -> bool {
+        self.outstanding.contains_key(&seq)
     }
 }
 
@@ -175,33 +177,33 @@ mod tests {
     #[test]
     fn a_file_goes_round_until_every_member_has_parked_it() {
         let (now, [first, second]) = (Instant::now(), ["a", "b"].map(|name| name.parse().unwrap()));
-        let mut leases = Leases::new(Duration::from_secs(20), &[1].into(), now);
+        let mut leases = GroupLeases::new(Duration::from_secs(20), &[1].into(), now);
         [&first, &second]
             .into_iter()
-            .for_each(|member| leases.attend(member, &[], now));
-        leases.hear(&first, &receipt(1, Parked, false), true, now);
-        assert!(leases.is_out(1) && leases.lapsed(now).is_empty());
-        leases.hear(&first, &receipt(1, Parked, true), true, now);
-        assert_eq!(leases.lapsed(now + PAUSE), [1]);
+            .for_each(|member| leases.renew(member, &[], now));
+        leases.apply_receipt(&first, &receipt(1, Parked, false), true, now);
+        assert!(leases.is_outstanding(1) && leases.expired(now).is_empty());
+        leases.apply_receipt(&first, &receipt(1, Parked, true), true, now);
+        assert_eq!(leases.expired(now + REOFFER_DELAY), [1]);
         leases.offer(1, now);
-        leases.hear(&second, &receipt(1, Retrying, true), true, now);
-        assert!(leases.is_out(1) && leases.lapsed(now).is_empty());
-        leases.hear(&second, &receipt(1, Parked, false), true, now);
-        assert!(!leases.is_out(1));
+        leases.apply_receipt(&second, &receipt(1, Retrying, true), true, now);
+        assert!(leases.is_outstanding(1) && leases.expired(now).is_empty());
+        leases.apply_receipt(&second, &receipt(1, Parked, false), true, now);
+        assert!(!leases.is_outstanding(1));
     }
 
     #[test]
     fn a_file_is_offered_again_when_nobody_vouches_for_it() {
         let (start, member) = (Instant::now(), &"a".parse().unwrap());
         let at = |second| start + Duration::from_secs(second);
-        let mut leases = Leases::new(Duration::from_secs(20), &[1, 2].into(), start);
+        let mut leases = GroupLeases::new(Duration::from_secs(20), &[1, 2].into(), start);
         assert_eq!(
-            (leases.room(at(0)), leases.lapsed(at(99))),
+            (leases.capacity(at(0)), leases.expired(at(99))),
             (0, vec![]),
             "nobody is there"
         );
 
-        leases.attend(member, &[], at(0));
+        leases.renew(member, &[], at(0));
         (3..=6).for_each(|seq| leases.offer(seq, at(0)));
         for (seq, outcome, of_this_epoch) in [
             (1, Saved, false),
@@ -209,17 +211,17 @@ mod tests {
             (4, Parked, true),
             (5, Retrying, true),
         ] {
-            leases.hear(member, &receipt(seq, outcome, false), of_this_epoch, at(0));
+            leases.apply_receipt(member, &receipt(seq, outcome, false), of_this_epoch, at(0));
         }
-        assert_eq!(Vec::from_iter(leases.out()), [2, 3, 5, 6]);
-        assert_eq!(leases.room(at(1)), PER_MEMBER - 3);
+        assert_eq!(Vec::from_iter(leases.outstanding()), [2, 3, 5, 6]);
+        assert_eq!(leases.capacity(at(1)), MAX_FILES_PER_MEMBER - 3);
 
-        leases.attend(member, &[6], at(15));
+        leases.renew(member, &[6], at(15));
         assert_eq!(
             (
-                leases.lapsed(at(19)),
-                leases.lapsed(at(24)),
-                leases.lapsed(at(25))
+                leases.expired(at(19)),
+                leases.expired(at(24)),
+                leases.expired(at(25))
             ),
             (vec![], vec![2], vec![2, 3, 5])
         );

@@ -22,33 +22,33 @@ use towpath_wire::{
     Attendance, Epoch, Filter, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
 };
 
-use super::journal::Journal;
-use leases::Leases;
+use super::journal::FileJournal;
+use leases::GroupLeases;
 pub(super) use offering::offer;
 
-const MOST_GROUPS: usize = 256;
+const MAX_GROUPS: usize = 256;
 
-pub(crate) struct Groups {
+pub(crate) struct WorkGroups {
     store: Store,
     share: Name,
     epoch: Epoch,
-    all: Mutex<BTreeMap<Name, Group>>,
+    all: Mutex<BTreeMap<Name, WorkGroup>>,
     changed: Notify,
     saving: tokio::sync::Mutex<()>,
 }
 
-struct Group {
-    standing: Standing,
+struct WorkGroup {
+    checkpoint: GroupCheckpoint,
     selector: Selector,
-    leases: Leases,
+    leases: GroupLeases,
     seen_at: i64,
     /// What the state has, and the day on which the group was last seen by then.
-    saved: Option<(Standing, i64)>,
+    saved: Option<(GroupCheckpoint, i64)>,
 }
 
 /// What is kept of a group across restarts.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Standing {
+struct GroupCheckpoint {
     filter: Filter,
     lease_ms: u32,
     /// Of the files up to `began`, those from before this are not wanted.
@@ -60,9 +60,9 @@ struct Standing {
     out: BTreeSet<u64>,
 }
 
-impl Group {
-    fn new(standing: Standing, seen_at: i64) -> Result<Self> {
-        let leases = Leases::new(
+impl WorkGroup {
+    fn new(standing: GroupCheckpoint, seen_at: i64) -> Result<Self> {
+        let leases = GroupLeases::new(
             Duration::from_millis(standing.lease_ms.into()),
             &standing.out,
             Instant::now(),
@@ -70,14 +70,14 @@ impl Group {
         Ok(Self {
             selector: Selector::new(standing.filter.clone())?,
             leases,
-            standing,
+            checkpoint: standing,
             seen_at,
             saved: None,
         })
     }
 }
 
-impl Groups {
+impl WorkGroups {
     pub(super) async fn load(store: &Store, share: &Name, epoch: &Epoch) -> Result<Self> {
         let rows = sqlx::query_as("SELECT name, standing, seen_at FROM groups WHERE share = ?")
             .bind(share.as_str());
@@ -85,7 +85,7 @@ impl Groups {
         let all = rows.into_iter().map(|(name, standing, seen_at)| {
             Ok((
                 name.parse()?,
-                Group::new(serde_json::from_str(&standing)?, seen_at)?,
+                WorkGroup::new(serde_json::from_str(&standing)?, seen_at)?,
             ))
         });
         let all = Mutex::new(all.collect::<Result<_>>()?);
@@ -100,9 +100,9 @@ impl Groups {
     }
 
     /// Renews a member's lease, and founds the group if it is new. Returns the group's backlog.
-    pub(super) async fn attend(
+    pub(super) async fn renew_member(
         &self,
-        journal: &Journal,
+        journal: &FileJournal,
         member: &Name,
         attendance: &Attendance,
         selector: Selector,
@@ -114,16 +114,16 @@ impl Groups {
         let (offered, out) = {
             let mut all = lock(&self.all);
             ensure!(
-                all.len() < MOST_GROUPS || all.contains_key(name),
+                all.len() < MAX_GROUPS || all.contains_key(name),
                 cause!(
                     "too-many-groups",
                     "the share has {limit} groups, which is the limit",
-                    limit = MOST_GROUPS
+                    limit = MAX_GROUPS
                 )
             );
             let (filter, since, began) =
                 (selector.filter().clone(), attendance.since, journal.end());
-            let founding = Standing {
+            let founding = GroupCheckpoint {
                 filter: filter.clone(),
                 lease_ms,
                 since,
@@ -133,8 +133,8 @@ impl Groups {
             };
             let group = all
                 .entry(name.clone())
-                .or_insert(Group::new(founding, now())?);
-            if (&group.standing.filter, group.standing.lease_ms) != (&filter, lease_ms) {
+                .or_insert(WorkGroup::new(founding, now())?);
+            if (&group.checkpoint.filter, group.checkpoint.lease_ms) != (&filter, lease_ms) {
                 let other = group
                     .leases
                     .members(Instant::now())
@@ -149,40 +149,43 @@ impl Groups {
                     ));
                 }
                 (
-                    group.standing.filter,
-                    group.standing.lease_ms,
+                    group.checkpoint.filter,
+                    group.checkpoint.lease_ms,
                     group.selector,
                 ) = (filter, lease_ms, selector);
                 group.leases.term = Duration::from_millis(lease_ms.into());
             }
             group
                 .leases
-                .attend(member, &attendance.working, Instant::now());
+                .renew(member, &attendance.working, Instant::now());
             group.seen_at = now();
-            (group.standing.offered, group.leases.out().len() as u64)
+            (
+                group.checkpoint.offered,
+                group.leases.outstanding().len() as u64,
+            )
         };
         self.changed.notify_one();
         Ok(out + journal.count_after(offered).await?)
     }
 
-    pub(crate) fn hear(&self, member: &Name, receipts: &Receipts) {
+    pub(crate) fn apply_receipts(&self, member: &Name, receipts: &Receipts) {
         let mut all = lock(&self.all);
         if let Some(group) = receipts.group.as_ref().and_then(|name| all.get_mut(name)) {
             let of_this_epoch = receipts.epoch.as_ref() == Some(&self.epoch);
             receipts.items.iter().for_each(|receipt| {
                 group
                     .leases
-                    .hear(member, receipt, of_this_epoch, Instant::now())
+                    .apply_receipt(member, receipt, of_this_epoch, Instant::now())
             });
             self.changed.notify_one();
         }
     }
 
     /// Whether any group has yet to finish this change.
-    pub(super) fn lack(&self, seq: u64, path: &RelPath) -> bool {
-        let lacks = |group: &Group| {
-            group.leases.is_out(seq)
-                || (seq > group.standing.offered && group.selector.selects(path))
+    pub(super) fn need(&self, seq: u64, path: &RelPath) -> bool {
+        let lacks = |group: &WorkGroup| {
+            group.leases.is_outstanding(seq)
+                || (seq > group.checkpoint.offered && group.selector.selects(path))
         };
         lock(&self.all).values().any(lacks)
     }
@@ -191,8 +194,8 @@ impl Groups {
         let _in_order = self.saving.lock().await;
         let (mut batch, mut saved) = (Batch::default(), Vec::new());
         for (name, group) in lock(&self.all).iter_mut() {
-            group.standing.out = group.leases.out().collect();
-            let now = Some((group.standing.clone(), group.seen_at / 86_400_000));
+            group.checkpoint.out = group.leases.outstanding().collect();
+            let now = Some((group.checkpoint.clone(), group.seen_at / 86_400_000));
             if group.saved != now {
                 let query = sqlx::query(
                     "INSERT OR REPLACE INTO groups (share, name, standing, seen_at) VALUES (?, ?, ?, ?)",
@@ -200,7 +203,7 @@ impl Groups {
                 let query = query.bind(self.share.to_string()).bind(name.to_string());
                 batch.push(
                     query
-                        .bind(serde_json::to_string(&group.standing)?)
+                        .bind(serde_json::to_string(&group.checkpoint)?)
                         .bind(group.seen_at),
                 );
                 saved.push((name.clone(), now));
@@ -234,11 +237,11 @@ impl Groups {
             .map(drop)
     }
 
-    pub(super) async fn status(&self, journal: &Journal) -> Result<Vec<GroupStatus>> {
-        let status = |(name, group): (&Name, &Group)| {
+    pub(super) async fn status(&self, journal: &FileJournal) -> Result<Vec<GroupStatus>> {
+        let status = |(name, group): (&Name, &WorkGroup)| {
             let (members, backlog) = (
                 group.leases.members(Instant::now()),
-                group.leases.out().len() as u64,
+                group.leases.outstanding().len() as u64,
             );
             (
                 GroupStatus {
@@ -246,7 +249,7 @@ impl Groups {
                     members,
                     backlog,
                 },
-                group.standing.offered,
+                group.checkpoint.offered,
             )
         };
         let (mut statuses, known) = (

@@ -10,13 +10,13 @@ use tokio::time::sleep;
 use towpath_node::{crash, lock};
 use towpath_wire::{Body, Name, Notice, Offer};
 
-use super::Group;
-use crate::files::{FolderShare, journal::Listed};
+use super::WorkGroup;
+use crate::files::{FolderShare, journal::ListedChange};
 
 /// Changes that are gone through in one turn.
 const STEP: u32 = 256;
 /// With their content, this many small files still fit a message.
-const MOST_PER_OFFER: usize = 16;
+const MAX_FILES_PER_OFFER: usize = 16;
 
 pub(crate) async fn offer(share: Arc<FolderShare>) -> Result<()> {
     let (groups, mut end) = (&share.groups, share.journal.watch_end());
@@ -52,19 +52,19 @@ pub(crate) async fn offer(share: Arc<FolderShare>) -> Result<()> {
 }
 
 impl FolderShare {
-    fn with_group<T>(&self, name: &Name, work: impl FnOnce(&mut Group) -> T) -> Option<T> {
+    fn with_group<T>(&self, name: &Name, work: impl FnOnce(&mut WorkGroup) -> T) -> Option<T> {
         lock(&self.groups.all).get_mut(name).map(work)
     }
 }
 
 /// Leases what has lapsed and what is new. Returns that, and whether there is more to go through.
-async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<Listed>, bool)> {
+async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<ListedChange>, bool)> {
     let (now, mut chosen) = (Instant::now(), Vec::new());
     let state = share.with_group(name, |group| {
         (
-            group.leases.lapsed(now),
-            group.leases.room(now),
-            group.standing.offered,
+            group.leases.expired(now),
+            group.leases.capacity(now),
+            group.checkpoint.offered,
         )
     });
     let (lapsed, mut room, offered) = state.unwrap_or_default();
@@ -72,12 +72,12 @@ async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<Listed>, bool)>
         // If the journal has lost it, a later change of its path has taken its place.
         let change = share
             .journal
-            .after(seq - 1, 1)
+            .changes_after(seq - 1, 1)
             .await?
             .pop()
             .filter(|change| change.entry.seq == seq);
         share.with_group(name, |group| {
-            match change.filter(|change| group.leases.is_out(seq) && group.wants(change)) {
+            match change.filter(|change| group.leases.is_outstanding(seq) && group.wants(change)) {
                 Some(change) => {
                     group.leases.offer(seq, now);
                     chosen.push(change);
@@ -89,14 +89,14 @@ async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<Listed>, bool)>
     if room == 0 || offered >= share.journal.end() {
         return Ok((chosen, false));
     }
-    let changes = share.journal.after(offered, STEP).await?;
+    let changes = share.journal.changes_after(offered, STEP).await?;
     let more = changes.len() == STEP as usize;
     share.with_group(name, |group| {
         for change in changes {
             if room == 0 {
                 break;
             }
-            group.standing.offered = change.entry.seq;
+            group.checkpoint.offered = change.entry.seq;
             if group.wants(&change) {
                 group.leases.offer(change.entry.seq, now);
                 chosen.push(change);
@@ -107,19 +107,19 @@ async fn choose(share: &FolderShare, name: &Name) -> Result<(Vec<Listed>, bool)>
     Ok((chosen, more && room > 0))
 }
 
-impl Group {
+impl WorkGroup {
     fn wants(
         &self,
-        Listed {
+        ListedChange {
             entry,
             current,
             initial,
             ..
-        }: &Listed,
+        }: &ListedChange,
     ) -> bool {
-        let was_there = entry.seq <= self.standing.began;
+        let was_there = entry.seq <= self.checkpoint.began;
         let too_old = self
-            .standing
+            .checkpoint
             .since
             .is_some_and(|since| (was_there || *initial) && entry.stat.stamp.modified() < since);
         entry.live
@@ -131,10 +131,10 @@ impl Group {
 }
 
 /// Several offers for each member, so that the work spreads evenly.
-async fn pack(share: &Arc<FolderShare>, name: &Name, changes: Vec<Listed>) -> Vec<Body> {
+async fn pack(share: &Arc<FolderShare>, name: &Name, changes: Vec<ListedChange>) -> Vec<Body> {
     let terms = share.with_group(name, |group| {
         (
-            group.standing.lease_ms,
+            group.checkpoint.lease_ms,
             group.leases.members(Instant::now()).len(),
         )
     });
@@ -146,7 +146,7 @@ async fn pack(share: &Arc<FolderShare>, name: &Name, changes: Vec<Listed>) -> Ve
         group: name.clone(),
         lease_ms,
     });
-    let each = (items.len() / (4 * members.max(1))).clamp(1, MOST_PER_OFFER);
+    let each = (items.len() / (4 * members.max(1))).clamp(1, MAX_FILES_PER_OFFER);
     items
         .chunks(each)
         .map(|items| {

@@ -6,7 +6,7 @@ use towpath_disk::{Kind, Stamp, Stat};
 use towpath_wire::{Hash, INLINE_LIMIT, RelPath, ShareId, Version};
 
 #[derive(Debug, Clone)]
-pub(crate) struct Entry {
+pub(crate) struct JournalEntry {
     pub(crate) seq: u64,
     pub(crate) path: RelPath,
     /// False for a tombstone.
@@ -20,8 +20,8 @@ pub(crate) struct Entry {
 
 /// An entry with all that subscribers are told of it.
 #[derive(Debug, Clone)]
-pub(crate) struct Listed {
-    pub(crate) entry: Entry,
+pub(crate) struct ListedChange {
+    pub(crate) entry: JournalEntry,
     /// False for a former version, which is known only because it is held.
     pub(crate) current: bool,
     /// Its name in the spool, if it is held.
@@ -35,7 +35,7 @@ pub(crate) struct Listed {
     pub(crate) trail: Vec<ShareId>,
 }
 
-impl Entry {
+impl JournalEntry {
     pub(crate) fn version(&self) -> Version {
         self.stat.version(self.hash)
     }
@@ -63,7 +63,7 @@ impl Entry {
     }
 }
 
-impl Listed {
+impl ListedChange {
     /// For how many seconds it has been in the journal.
     pub(crate) fn age(&self) -> u64 {
         (towpath_store::now() - self.changed_at).max(0) as u64 / 1000
@@ -77,7 +77,7 @@ impl Listed {
 
     pub(super) fn from_row(row: &SqliteRow) -> Result<Self> {
         Ok(Self {
-            entry: Entry::from_row(row)?,
+            entry: JournalEntry::from_row(row)?,
             current: row.try_get("current")?,
             copy: row.try_get("copy")?,
             follows: row.try_get("follows")?,

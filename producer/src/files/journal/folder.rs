@@ -11,9 +11,9 @@ use towpath_node::lock;
 use towpath_store::now;
 use towpath_wire::RelPath;
 
-use super::Journal;
+use super::FileJournal;
 
-impl Journal {
+impl FileJournal {
     pub(crate) fn root(&self) -> String {
         lock(&self.root).clone()
     }

@@ -5,9 +5,9 @@ use sqlx::Row;
 use towpath_store::{Query, json_rows};
 use towpath_wire::{Hash, RelPath};
 
-use super::Journal;
+use super::FileJournal;
 
-pub(crate) struct Held {
+pub(crate) struct HeldVersion {
     pub(crate) seq: u64,
     pub(crate) path: RelPath,
     pub(crate) size: u64,
@@ -15,7 +15,7 @@ pub(crate) struct Held {
     pub(crate) copy: String,
 }
 
-impl Journal {
+impl FileJournal {
     /// `copies` pairs the paths that were just recorded with their names in the spool.
     pub(super) fn hold(&self, copies: String) -> Query {
         let sql = "INSERT INTO held_files (share, seq, path, hash, mode, size, mtime, initial, trail, changed_at, copy)
@@ -25,7 +25,7 @@ impl Journal {
     }
 
     /// The next thousand.
-    pub(crate) async fn held_after(&self, seq: u64) -> Result<Vec<Held>> {
+    pub(crate) async fn held_after(&self, seq: u64) -> Result<Vec<HeldVersion>> {
         let sql = "SELECT * FROM held_files WHERE share = ? AND seq > ? ORDER BY seq LIMIT 1000";
         let rows = self
             .query(sql)
@@ -33,7 +33,7 @@ impl Journal {
             .fetch_all(self.store.reader())
             .await?;
         let held = rows.iter().map(|row| {
-            Ok(Held {
+            Ok(HeldVersion {
                 seq: row.try_get("seq")?,
                 path: RelPath::from_key(row.try_get("path")?)?,
                 size: row.try_get("size")?,
@@ -63,7 +63,7 @@ impl Journal {
         Ok((row.try_get(0)?, row.try_get(1)?))
     }
 
-    pub(crate) async fn release(&self, held: &[Held]) -> Result<()> {
+    pub(crate) async fn release(&self, held: &[HeldVersion]) -> Result<()> {
         let sql =
             "DELETE FROM held_files WHERE share = ? AND seq IN (SELECT value FROM jsonb_each(?))";
         self.store

@@ -26,10 +26,10 @@ use towpath_wire::{
     Upstream, cause,
 };
 
-pub(super) use entry::{Entry, Listed};
-pub(super) use held::Held;
+pub(super) use entry::{JournalEntry, ListedChange};
+pub(super) use held::HeldVersion;
 
-pub(super) struct Journal {
+pub(super) struct FileJournal {
     store: Store,
     share: i64,
     name: Name,
@@ -45,14 +45,14 @@ pub(super) struct Journal {
 
 /// What one round of looking found.
 #[derive(Default)]
-pub(super) struct Changes {
-    pub(super) put: Vec<Found>,
+pub(super) struct FileChanges {
+    pub(super) put: Vec<NewVersion>,
     /// Files that are the same version under a new stamp. Nobody needs to hear of them.
     pub(super) restamped: Vec<(RelPath, Stamp)>,
     pub(super) removed: Vec<RelPath>,
 }
 
-impl Changes {
+impl FileChanges {
     /// As the ledger is told of them, when they follow `seq`.
     fn summaries(&self, seq: u64) -> impl Iterator<Item = FileSummary> {
         let put = self.put.iter().map(|found| (&found.path, Some(found)));
@@ -70,7 +70,7 @@ impl Changes {
     }
 }
 
-pub(super) struct Found {
+pub(super) struct NewVersion {
     pub(super) path: RelPath,
     pub(super) stat: Stat,
     pub(super) hash: Hash,
@@ -83,13 +83,13 @@ pub(super) struct Found {
     pub(super) copy: Option<String>,
 }
 
-pub(super) struct Totals {
+pub(super) struct JournalTotals {
     pub(super) files: u64,
     pub(super) bytes: u64,
     pub(super) unpublished: u64,
 }
 
-impl Journal {
+impl FileJournal {
     /// Starts a new epoch.
     pub(super) async fn open(store: &Store, name: &Name) -> Result<Self> {
         let mut secret = [0; 32];
@@ -144,12 +144,12 @@ impl Journal {
         sqlx::query(sql).bind(self.share)
     }
 
-    async fn entries(&self, query: Query) -> Result<Vec<Entry>> {
+    async fn entries(&self, query: Query) -> Result<Vec<JournalEntry>> {
         query
             .fetch_all(self.store.reader())
             .await?
             .iter()
-            .map(Entry::from_row)
+            .map(JournalEntry::from_row)
             .collect()
     }
 
@@ -163,8 +163,8 @@ impl Journal {
 
     /// Only the detector calls this. Removals come after puts, so that a subscriber still has a
     /// renamed file when it hears of the new name.
-    pub(super) async fn record(&self, changes: Changes) -> Result<()> {
-        let Changes {
+    pub(super) async fn record(&self, changes: FileChanges) -> Result<()> {
+        let FileChanges {
             put,
             restamped,
             removed,
@@ -182,7 +182,7 @@ impl Journal {
                 .filter_map(|found| Some((found.path.key(), found.copy.as_ref()?))),
         );
         let put = put.iter().map(
-            |Found {
+            |NewVersion {
                  path,
                  stat: Stat { stamp, .. },
                  hash,
@@ -252,10 +252,10 @@ impl Journal {
     }
 
     /// The files among `paths`.
-    pub(super) async fn live(
+    pub(super) async fn live_entries(
         &self,
         paths: impl Iterator<Item = &RelPath>,
-    ) -> Result<HashMap<RelPath, Entry>> {
+    ) -> Result<HashMap<RelPath, JournalEntry>> {
         let sql = "SELECT * FROM shared_files WHERE share = ? AND path IN (SELECT value FROM jsonb_each(?)) AND live";
         let entries = self
             .entries(self.query(sql).bind(json_rows(paths.map(RelPath::key))))
@@ -299,7 +299,7 @@ impl Journal {
     }
 
     /// Those of `paths` that have files below them.
-    pub(super) async fn folders(
+    pub(super) async fn folders_among(
         &self,
         paths: impl Iterator<Item = &RelPath>,
     ) -> Result<Vec<RelPath>> {
@@ -317,12 +317,12 @@ impl Journal {
     }
 
     /// Up to `limit` files below `folder`, in the order of their paths, starting behind `after`.
-    pub(super) async fn below(
+    pub(super) async fn files_below(
         &self,
         folder: &RelPath,
         after: Option<&RelPath>,
         limit: u32,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<Vec<JournalEntry>> {
         let sql =
             "SELECT * FROM shared_files WHERE share = ? AND path > ? AND path < CAST(? AS TEXT) AND live
             ORDER BY path LIMIT ?";
@@ -349,7 +349,7 @@ impl Journal {
     }
 
     /// Up to `limit` changes that follow `seq`, with the former versions that are held.
-    pub(super) async fn after(&self, seq: u64, limit: u32) -> Result<Vec<Listed>> {
+    pub(super) async fn changes_after(&self, seq: u64, limit: u32) -> Result<Vec<ListedChange>> {
         let sql = "SELECT *, (SELECT max(seq) FROM held_files AS earlier INDEXED BY held_files_by_path
                 WHERE share = ?1 AND earlier.path = change.path AND earlier.seq < change.seq) AS follows
             FROM (
@@ -371,7 +371,7 @@ impl Journal {
             .bind(limit)
             .fetch_all(self.store.reader())
             .await?;
-        rows.iter().map(Listed::from_row).collect()
+        rows.iter().map(ListedChange::from_row).collect()
     }
 
     /// How many paths have changed since `seq`.
@@ -408,7 +408,7 @@ impl Journal {
     }
 
     /// A few of the files that have this content.
-    pub(super) async fn holders(&self, hash: &Hash) -> Result<Vec<Entry>> {
+    pub(super) async fn files_with_content(&self, hash: &Hash) -> Result<Vec<JournalEntry>> {
         let sql = "SELECT * FROM shared_files INDEXED BY shared_files_by_content
             WHERE share = ?1 AND sought_by = substr(?2, 1, 16) AND live = 1 AND hash = ?2 LIMIT 8";
         let find = || self.entries(self.query(sql).bind(hash.to_string()));
@@ -430,7 +430,7 @@ impl Journal {
     }
 
     /// Whether the changes after a subscriber's position are all that it lacks.
-    pub(super) async fn knows(&self, position: &Position, heard: u64) -> Result<bool> {
+    pub(super) async fn can_resume_from(&self, position: &Position, heard: u64) -> Result<bool> {
         let sql =
             "SELECT floor, coalesce(last_seq, seq) FROM epochs JOIN shares ON shares.id = share
             WHERE share = ? AND epoch = ?";
@@ -476,7 +476,7 @@ impl Journal {
         self.store.commit([save]).await.map(drop)
     }
 
-    pub(super) async fn totals(&self) -> Result<Totals> {
+    pub(super) async fn totals(&self) -> Result<JournalTotals> {
         let sql = "SELECT count(*) FILTER (WHERE live), total(size) FILTER (WHERE live), count(*) FILTER (WHERE seq > ?2)
             FROM shared_files WHERE share = ?1";
         let row = self
@@ -484,7 +484,7 @@ impl Journal {
             .bind(self.published() as i64)
             .fetch_one(self.store.reader())
             .await?;
-        Ok(Totals {
+        Ok(JournalTotals {
             files: row.try_get(0)?,
             bytes: row.try_get::<f64, _>(1)? as u64,
             unpublished: row.try_get(2)?,

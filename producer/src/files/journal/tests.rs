@@ -4,12 +4,12 @@ fn path(text: &str) -> RelPath {
     RelPath::new(text).unwrap()
 }
 
-fn put(paths: &[&str]) -> Changes {
+fn put(paths: &[&str]) -> FileChanges {
     let stat = Stat {
         kind: towpath_disk::Kind::File,
         stamp: Stamp::default(),
     };
-    let found = |text: &&str| Found {
+    let found = |text: &&str| NewVersion {
         path: path(text),
         stat,
         hash: Hash::of(text.as_bytes()),
@@ -19,20 +19,20 @@ fn put(paths: &[&str]) -> Changes {
         upstream: None,
         copy: None,
     };
-    Changes {
+    FileChanges {
         put: paths.iter().map(found).collect(),
-        ..Changes::default()
+        ..FileChanges::default()
     }
 }
 
-async fn open(folder: &tempfile::TempDir) -> Journal {
+async fn open(folder: &tempfile::TempDir) -> FileJournal {
     let store = Store::open(folder.path()).await.unwrap();
     store
         .migrate("node", &towpath_node::MIGRATIONS)
         .await
         .unwrap();
     store.migrate("producer", crate::MIGRATIONS).await.unwrap();
-    Journal::open(&store, &"grid".parse().unwrap())
+    FileJournal::open(&store, &"grid".parse().unwrap())
         .await
         .unwrap()
 }
@@ -56,7 +56,7 @@ async fn a_folder_holds_only_what_is_below_it() {
     assert_eq!(journal.count_below(&RelPath::root()).await.unwrap(), 6);
     assert_eq!(
         journal
-            .below(&path("a"), Some(&path("a/1")), 9)
+            .files_below(&path("a"), Some(&path("a/1")), 9)
             .await
             .unwrap()[0]
             .path,
@@ -64,7 +64,7 @@ async fn a_folder_holds_only_what_is_below_it() {
     );
     assert_eq!(
         journal
-            .folders(["a0", "中", "a/1"].map(path).iter())
+            .folders_among(["a0", "中", "a/1"].map(path).iter())
             .await
             .unwrap(),
         [path("中")]
@@ -88,9 +88,9 @@ async fn a_file_differs_by_any_part_of_its_stamp() {
         .for_each(|found| found.stat.stamp = stamp);
     journal.record(changes).await.unwrap();
     journal
-        .record(Changes {
+        .record(FileChanges {
             removed: vec![path("gone")],
-            ..Changes::default()
+            ..FileChanges::default()
         })
         .await
         .unwrap();
@@ -140,7 +140,7 @@ async fn held_versions_are_listed_in_their_places() {
         journal.record(changes).await.unwrap();
     }
     let listed = async |seq, limit| {
-        let changes = journal.after(seq, limit).await.unwrap().into_iter();
+        let changes = journal.changes_after(seq, limit).await.unwrap().into_iter();
         Vec::from_iter(changes.map(|change| (change.entry.seq, change.current, change.follows)))
     };
     let all = [
@@ -161,9 +161,9 @@ async fn a_position_counts_only_within_the_history() {
     let first = open(&folder).await;
     first.record(put(&["a", "b"])).await.unwrap();
     first
-        .record(Changes {
+        .record(FileChanges {
             removed: vec![path("a")],
-            ..Changes::default()
+            ..FileChanges::default()
         })
         .await
         .unwrap();
@@ -171,7 +171,7 @@ async fn a_position_counts_only_within_the_history() {
     second.record(put(&["c"])).await.unwrap();
     let knows = async |epoch: &Epoch, seq, began, heard| {
         second
-            .knows(
+            .can_resume_from(
                 &Position {
                     epoch: epoch.clone(),
                     seq,
