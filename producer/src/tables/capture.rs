@@ -107,7 +107,7 @@ impl TableShare {
         if self.journal.end() != before {
             crash::point("rows-cleared");
         }
-        if std::mem::take(&mut source.needs_key_check) {
+        if source.take_key_check_request() {
             self.keys_doubted.notify_one();
         }
         *slot = Some(source);

@@ -302,7 +302,7 @@ impl source::BatchJournal for RowJournal {
         Ok(())
     }
 
-    async fn restart(&self, why: &str) -> Result<()> {
+    async fn break_chain(&self, why: &str) -> Result<()> {
         if self.capture_state().is_some() {
             tracing::warn!(
                 "{}: {why}, so its subscribers will compare their tables with it",

@@ -54,7 +54,7 @@ impl TableShare {
                 let summing = ChecksumQuery {
                     table,
                     from: from.as_deref(),
-                    lens,
+                    projection: lens,
                     buckets: buckets.as_deref(),
                 };
                 (

@@ -1,234 +1,127 @@
-//! `towpath capture`: makes and drops the change tables and triggers of one share.
+//! `towpath capture`: creates and drops the triggers and trigger logs of one share.
+//!
+//! The work is planned first. The plan is then either run, or printed as a script for a DBA.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::time::{Instant, sleep};
-use towpath_config::{Capture, TableShare};
+use towpath_config::TableShare;
 use towpath_wire::{ShareId, jitter};
 
 use super::{
-    access,
-    logs::{self, CHECKPOINTS, TriggerCoverage},
-    shared::PublishedTable,
+    checkpoint::CHECKPOINTS,
+    grants,
+    published_table::PublishedTable,
+    trigger_logs::{self, TriggerCoverage},
 };
 use crate::{Access, Database, database::with_text, engine::triggers::Log, error::LockTimeout};
 
-/// The application's writes queue behind a statement that waits for a table. So each waits only briefly, and then leaves the
-/// table alone for this long.
+/// The application's writes queue behind a statement that waits for a table's lock. So each attempt
+/// waits only briefly, and the table is then left alone for this long.
 const LOCK_RETRY_DELAY: Duration = Duration::from_secs(3);
+/// For how long a statement is retried while its table stays locked.
 const LOCK_RETRY_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// What the database is to have, and who sees to it.
+/// What is to be planned, and who will run it.
 #[derive(Clone, Copy)]
 pub struct Task {
-    /// Otherwise all is removed.
+    /// If false, all triggers and logs of the share are removed.
     pub wants_triggers: bool,
-    /// The statements are printed for a DBA, and not run by the node's account.
+    /// The statements are printed for a DBA, and are not run by the node's account.
     pub is_for_dba: bool,
 }
 
+/// A plan that gives the database exactly the triggers that one share needs.
 pub struct Installer {
     db: Database,
     steps: Vec<InstallStep>,
-    /// What the node's account needs.
+    /// The GRANTs for the node's account. They are only printed.
     grants: Vec<String>,
-    /// What its user should know.
     remark: Option<String>,
 }
 
-/// Statements that are one transaction, where the engine allows that.
+/// Statements that run as one transaction, where the engine allows that.
 struct InstallStep {
-    /// The shared table that gets its triggers by them.
+    /// The shared table that gets its triggers in this step, if any.
     table: Option<String>,
     statements: Vec<String>,
 }
 
-impl InstallStep {
-    fn of(statements: Vec<String>) -> Self {
-        Self {
-            table: None,
-            statements,
-        }
-    }
-}
-
 impl Installer {
-    /// Works out what makes the database hold the triggers that the share needs, and no others of it.
-    pub async fn plan(settings: &TableShare, id: &ShareId, task: Task) -> Result<Self> {
-        let mut db = Database::open(settings.database.with_password(), Access::Capture).await?;
+    /// Compares the database with the share's config, and plans the difference. Nothing is changed
+    /// yet.
+    pub async fn plan(config: &TableShare, id: &ShareId, options: Task) -> Result<Self> {
+        let mut db = Database::open(config.database.with_password(), Access::Capture).await?;
         let mut tables = Vec::new();
-        for table in settings.tables.iter().filter(|_| task.wants_triggers) {
-            tables.push(PublishedTable::describe(&mut db, table).await?);
+        if options.wants_triggers {
+            for table in &config.tables {
+                tables.push(PublishedTable::describe(&mut db, table).await?);
+            }
         }
-        let captured = Vec::from_iter(
-            tables
-                .iter()
-                .filter(|shared| shared.settings.capture == Capture::Triggers),
-        );
-        let logs = logs::plan_logs(&mut db, id, captured.clone()).await?;
-        let grants = access::grants(&mut db, &tables, &logs).await?;
+        let with_triggers = Vec::from_iter(tables.iter().filter(|table| table.has_triggers()));
+        let logs = trigger_logs::plan_logs(&mut db, id, with_triggers.clone()).await?;
+        let grants = grants::statements(&mut db, &tables, &logs).await?;
         let mut installer = Self {
             db,
             steps: Vec::new(),
             grants,
             remark: None,
         };
-        let unwanted = installer.obsolete_objects(id, &logs).await?;
-        let has_triggers = !logs.is_empty();
-        let readers = BTreeSet::from_iter(
-            logs.iter()
-                .flat_map(|log| installer.db.engine.triggers().readers(log)),
-        );
 
-        let mut lacking = Vec::new();
-        for (shared, log) in captured.into_iter().zip(logs) {
-            if logs::trigger_status(&mut installer.db, &log)
-                .await?
-                .coverage
-                != TriggerCoverage::Full
-            {
-                lacking.push((shared.settings.name.clone(), log));
+        let drops = installer.obsolete_objects(id, &logs).await?;
+        let has_triggers = !logs.is_empty();
+        let triggers = installer.db.engine.triggers();
+        let reader_roles = BTreeSet::from_iter(logs.iter().flat_map(|log| triggers.readers(log)));
+        let mut incomplete = Vec::new();
+        for (table, log) in with_triggers.into_iter().zip(logs) {
+            let status = trigger_logs::trigger_status(&mut installer.db, &log).await?;
+            if status.coverage != TriggerCoverage::Full {
+                incomplete.push((table.config.name.clone(), log));
             }
         }
-        let is_installing = !lacking.is_empty();
+
+        // New triggers are created before obsolete ones are dropped.
+        let is_installing = !incomplete.is_empty();
         if is_installing {
-            installer.plan_triggers(lacking, task).await?;
+            installer.plan_triggers(incomplete, options).await?;
         }
-        installer
-            .steps
-            .extend(unwanted.into_iter().map(|drop| InstallStep::of(vec![drop])));
+        for statement in drops {
+            installer.add_step(vec![statement]);
+        }
         installer
             .plan_checkpoint(id, has_triggers, is_installing)
             .await?;
-        let reading = readers.iter().map(|role| {
-            InstallStep::of(vec![format!(
-                "GRANT SELECT ON {} TO {role}",
-                CHECKPOINTS.table
-            )])
-        });
-        installer.steps.extend(reading.filter(|_| is_installing));
-        Ok(installer)
-    }
-
-    /// The statements that drop whatever the share has in the database and does not need.
-    async fn obsolete_objects(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
-        let triggers = self.db.engine.triggers();
-        let names = |log: &Log| {
-            triggers
-                .wanted(log)
-                .into_iter()
-                .map(|one| one.name)
-                .chain([log.name.name.clone()])
-        };
-        let wanted = BTreeSet::from_iter(logs.iter().flat_map(names));
-        let present = self
-            .db
-            .rows(with_text(
-                triggers.removals(),
-                &format!("{}%", logs::name_prefix(id)),
-            ))
-            .await?;
-        Ok(present
-            .iter()
-            .filter(|row| !wanted.contains(&row[0].to_string()))
-            .map(|row| row[1].to_string())
-            .collect())
-    }
-
-    async fn plan_triggers(&mut self, mut lacking: Vec<(String, Log)>, task: Task) -> Result<()> {
-        let engine = self.db.engine;
-        if let Some(definer) = engine.triggers().definer() {
-            let own = self.db.account().await?.unwrap_or_default();
-            let is_allowed = !self
-                .db
-                .rows(with_text(definer.is_allowed, &own))
-                .await?
-                .is_empty();
-            if task.is_for_dba || (is_allowed && own != definer.lasting) {
-                let logs = lacking.iter().map(|(_, log)| log);
-                let tables = logs.flat_map(|log| {
-                    engine
-                        .triggers()
-                        .wanted(log)
-                        .into_iter()
-                        .map(|one| one.table)
-                        .chain([log.name.clone()])
-                });
-                let schemas = BTreeSet::from_iter(tables.filter_map(|table| table.schema));
-                self.steps.push(InstallStep::of((definer.create)(&schemas)));
-                lacking
-                    .iter_mut()
-                    .for_each(|(_, log)| log.definer = Some(definer.account));
-            } else if own != definer.lasting {
-                self.remark = Some(format!(
-                    "the triggers run as {own}, and writes to their tables fail if that account is dropped; \
-                    those that a DBA makes with `towpath capture sql` run as a locked account of their own"
-                ));
+        if is_installing {
+            for role in reader_roles {
+                let grant = format!("GRANT SELECT ON {} TO {role}", CHECKPOINTS.table);
+                installer.add_step(vec![grant]);
             }
         }
-        for (table, log) in lacking {
-            self.steps.push(InstallStep {
-                table: Some(table),
-                statements: engine.triggers().install(&log),
-            });
-        }
-        Ok(())
-    }
-
-    /// Changes may have gone unnoted. A mark that no journal has makes the subscribers compare.
-    async fn plan_checkpoint(
-        &mut self,
-        id: &ShareId,
-        has_triggers: bool,
-        is_installing: bool,
-    ) -> Result<()> {
-        let db = &mut self.db;
-        let is_marked = db.describe(&CHECKPOINTS.name()).await?.is_some()
-            && CHECKPOINTS.has(db, &id.to_string()).await?;
-        let forget = format!(
-            "DELETE FROM {} WHERE {} = '{id}'",
-            CHECKPOINTS.table,
-            CHECKPOINTS.key(db.engine)
-        );
-        if has_triggers && (is_installing || !is_marked) {
-            let mark = format!(
-                "INSERT INTO {} VALUES ('{id}', 'installed')",
-                CHECKPOINTS.table
-            );
-            self.steps.push(InstallStep::of(vec![
-                CHECKPOINTS.create(db.engine),
-                forget,
-                mark,
-            ]));
-        } else if !has_triggers && is_marked {
-            self.steps.push(InstallStep::of(vec![forget]));
-        }
-        Ok(())
+        Ok(installer)
     }
 
     pub fn has_work(&self) -> bool {
         !self.steps.is_empty()
     }
 
+    /// Something that the person who installs the triggers should know.
     pub fn remark(&self) -> Option<&str> {
         self.remark.as_deref()
     }
 
-    /// For the database's own command-line client. It ends with the GRANTs, even if there is no other work.
+    /// Returns the plan as a script for the database's own command-line client. It ends with the
+    /// GRANTs, even if there is no other work.
     pub fn script(&self) -> String {
         let engine = self.db.engine;
-        let impatience = engine
-            .impatience()
-            .iter()
-            .filter(|_| self.has_work())
-            .map(ToString::to_string);
-        let steps = self
-            .steps
-            .iter()
-            .flat_map(|step| self.retry_units(step))
-            .flatten();
-        let statements = Vec::from_iter(impatience.chain(steps).chain(self.grants.clone()));
+        let mut statements = Vec::new();
+        if self.has_work() {
+            statements.extend(engine.impatience().iter().map(ToString::to_string));
+        }
+        for step in &self.steps {
+            statements.extend(self.retry_units(step).into_iter().flatten());
+        }
+        statements.extend(self.grants.clone());
         if statements.is_empty() {
             String::new()
         } else {
@@ -236,56 +129,138 @@ impl Installer {
         }
     }
 
-    /// A step as runs of statements, each of which can be tried again.
-    fn retry_units(&self, step: &InstallStep) -> Vec<Vec<String>> {
-        let engine = self.db.engine;
-        match engine.triggers().is_transactional() {
-            true => {
-                vec![
-                    [
-                        vec![engine.begin().into()],
-                        step.statements.clone(),
-                        vec!["COMMIT".into()],
-                    ]
-                    .concat(),
-                ]
-            }
-            false => step
-                .statements
-                .iter()
-                .map(|statement| vec![statement.clone()])
-                .collect(),
-        }
-    }
-
-    /// `on_wait` is called when it first finds a table in use.
+    /// Runs the plan. `on_wait` is called the first time that a table is found locked.
     pub async fn run(mut self, on_wait: impl FnOnce()) -> Result<()> {
         let mut on_wait = Some(on_wait);
-        self.db
-            .run_all(self.db.engine.impatience().to_vec())
-            .await?;
-        let obstacle = access::obstacle(&mut self.db).await?;
+        let short_lock_timeouts = self.db.engine.impatience().to_vec();
+        self.db.run_all(short_lock_timeouts).await?;
+        let obstacle = grants::trigger_obstacle(&mut self.db).await?;
+        let advice = obstacle
+            .as_deref()
+            .unwrap_or("a view takes capture = \"cursor\" or \"none\"");
         for step in std::mem::take(&mut self.steps) {
             for statements in self.retry_units(&step) {
-                let outcome = self.run_with_retries(statements, &mut on_wait).await;
-                match &step.table {
-                    Some(table)
-                        if outcome
-                            .as_ref()
-                            .is_err_and(|error| !error.is::<LockTimeout>()) =>
-                    {
-                        let advice = obstacle
-                            .as_deref()
-                            .unwrap_or("a view takes capture = \"cursor\" or \"none\"");
-                        outcome.with_context(|| {
-                            format!("{table} cannot have triggers ({advice}; for a DBA, there is `towpath capture sql`)")
-                        })?
-                    }
-                    _ => outcome?,
-                }
+                let Err(error) = self.run_with_retries(statements, &mut on_wait).await else {
+                    continue;
+                };
+                return Err(match &step.table {
+                    Some(table) if !error.is::<LockTimeout>() => error.context(format!(
+                        "{table} cannot have triggers ({advice}; for a DBA, there is `towpath \
+                         capture sql`)"
+                    )),
+                    _ => error,
+                });
             }
         }
         Ok(())
+    }
+
+    fn add_step(&mut self, statements: Vec<String>) {
+        self.steps.push(InstallStep {
+            table: None,
+            statements,
+        });
+    }
+
+    /// Returns the statements that drop whatever the share has in the database and does not need.
+    async fn obsolete_objects(&mut self, id: &ShareId, logs: &[Log]) -> Result<Vec<String>> {
+        let triggers = self.db.engine.triggers();
+        let mut wanted = BTreeSet::new();
+        for log in logs {
+            wanted.extend(triggers.wanted(log).into_iter().map(|trigger| trigger.name));
+            wanted.insert(log.name.name.clone());
+        }
+        // Each row has an object's name, and the statement that drops it.
+        let pattern = format!("{}%", trigger_logs::name_prefix(id));
+        let existing = self
+            .db
+            .rows(with_text(triggers.removals(), &pattern))
+            .await?;
+        Ok(existing
+            .iter()
+            .filter(|row| !wanted.contains(&row[0].to_string()))
+            .map(|row| row[1].to_string())
+            .collect())
+    }
+
+    /// Plans the triggers for these tables, each given by its name and its log.
+    async fn plan_triggers(&mut self, mut tables: Vec<(String, Log)>, options: Task) -> Result<()> {
+        self.plan_definer(&mut tables, options).await?;
+        for (table, log) in tables {
+            self.steps.push(InstallStep {
+                table: Some(table),
+                statements: self.db.engine.triggers().install(&log),
+            });
+        }
+        Ok(())
+    }
+
+    /// In some engines a trigger runs as an account, and writes fail if that account is dropped.
+    /// Where it is allowed, this plans a locked account for the triggers alone.
+    async fn plan_definer(&mut self, tables: &mut [(String, Log)], options: Task) -> Result<()> {
+        let triggers = self.db.engine.triggers();
+        let Some(definer) = triggers.definer() else {
+            return Ok(());
+        };
+        let own = self.db.account().await?.unwrap_or_default();
+        let rights = self.db.rows(with_text(definer.is_allowed, &own)).await?;
+        let may_be_dropped = own != definer.lasting;
+        if options.is_for_dba || (may_be_dropped && !rights.is_empty()) {
+            let mut schemas = BTreeSet::new();
+            for (_, log) in tables {
+                let wanted = triggers.wanted(log).into_iter();
+                schemas.extend(wanted.filter_map(|trigger| trigger.table.schema));
+                schemas.extend(log.name.schema.clone());
+                log.definer = Some(definer.account);
+            }
+            self.add_step((definer.create)(&schemas));
+        } else if may_be_dropped {
+            self.remark = Some(format!(
+                "the triggers run as {own}, and writes to their tables fail if that \
+                 account is dropped; those that a DBA makes with `towpath capture sql` \
+                 run as a locked account of their own"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Plans the share's row in `towpath_checkpoints`. Before an installation, changes may have
+    /// gone unlogged. So the row gets a value that no journal has, which makes the subscribers
+    /// compare.
+    async fn plan_checkpoint(
+        &mut self,
+        id: &ShareId,
+        has_triggers: bool,
+        is_installing: bool,
+    ) -> Result<()> {
+        let db = &mut self.db;
+        let engine = db.engine;
+        let has_row = db.describe(&CHECKPOINTS.name()).await?.is_some()
+            && CHECKPOINTS.has(db, &id.to_string()).await?;
+        let table = CHECKPOINTS.table;
+        let key = CHECKPOINTS.key(engine);
+        let delete = format!("DELETE FROM {table} WHERE {key} = '{id}'");
+        if has_triggers && (is_installing || !has_row) {
+            let insert = format!("INSERT INTO {table} VALUES ('{id}', 'installed')");
+            self.add_step(vec![CHECKPOINTS.create(engine), delete, insert]);
+        } else if !has_triggers && has_row {
+            self.add_step(vec![delete]);
+        }
+        Ok(())
+    }
+
+    /// Divides a step into groups of statements that can each be retried: one transaction, or else
+    /// single statements.
+    fn retry_units(&self, step: &InstallStep) -> Vec<Vec<String>> {
+        let engine = self.db.engine;
+        let statements = step.statements.iter().cloned();
+        if !engine.triggers().is_transactional() {
+            return statements.map(|statement| vec![statement]).collect();
+        }
+        let mut transaction = vec![engine.begin().to_owned()];
+        transaction.extend(statements);
+        transaction.push("COMMIT".to_owned());
+        vec![transaction]
     }
 
     async fn run_with_retries(
@@ -295,17 +270,20 @@ impl Installer {
     ) -> Result<()> {
         let deadline = Instant::now() + LOCK_RETRY_TIMEOUT;
         loop {
-            match self.db.run_all(statements.clone()).await {
-                Err(error) if error.is::<LockTimeout>() && Instant::now() < deadline => {}
-                Err(error) if error.is::<LockTimeout>() => {
-                    return Err(error.context(
-                        "a table stays in use; end the transactions that are open on it, and try again",
-                    ));
-                }
-                outcome => return outcome,
+            let error = match self.db.run_all(statements.clone()).await {
+                Err(error) if error.is::<LockTimeout>() => error,
+                result => return result,
+            };
+            if Instant::now() >= deadline {
+                return Err(error.context(
+                    "a table stays in use; end the transactions that are open on it, and try \
+                     again",
+                ));
             }
             self.db.run("ROLLBACK").await?;
-            on_wait.take().into_iter().for_each(|tell| tell());
+            if let Some(on_wait) = on_wait.take() {
+                on_wait();
+            }
             sleep(jitter(LOCK_RETRY_DELAY)).await;
         }
     }

@@ -1,6 +1,8 @@
-//! Follows a column that rises with each change, though changes may be committed out of its order.
+//! Decides how far back each poll of a cursor must read. This module reads no clock and does no IO.
 //!
-//! A poll reads again all that lies within the window, and tells what is new by its digest.
+//! A *floor* is a value below which no new entry was being written at some moment. When that moment
+//! is longer ago than the window's length, every transaction from before it has committed, and the
+//! low end may rise to that floor.
 
 use std::{
     cmp::Ordering,
@@ -12,19 +14,20 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::{filter::compare, value::Value};
 
-/// The window stays below all that so many polls have last found. So a few rows with values that are far too high do not
-/// carry it past those that are written after them.
+/// A floor is below all that this many polls have last found. So a few rows with values that are
+/// far too high do not carry the window past the rows that are written after them.
 const REMEMBERED_POLLS: usize = 20;
 
 pub(super) struct CursorWindow {
+    /// How late a transaction may commit after it wrote.
     pub(super) length: Duration,
-    /// No row below this is read. Without it, all are.
+    /// No entry below this value is read. With `None`, all entries are read.
     pub(super) low: Option<Value>,
     /// The lowest new value of each of the last polls that found any.
     lowest_new_values: VecDeque<Value>,
-    /// What the lowest of those was at some moments, oldest first.
+    /// The floor at some past moments, oldest first.
     floors: VecDeque<(Instant, Value)>,
-    /// The rows of the last poll.
+    /// The digests of the entries of the last poll.
     pub(super) seen: HashSet<u64>,
     /// The [`WindowPoll::highest`] of the last poll.
     highest: Option<Value>,
@@ -32,20 +35,12 @@ pub(super) struct CursorWindow {
 
 /// What one poll has read.
 pub(super) struct WindowPoll {
-    /// Its snapshot was taken between these.
+    /// The poll's snapshot was taken between `began` and `ended`.
     pub(super) began: Instant,
     pub(super) ended: Instant,
     pub(super) lowest_new: Option<Value>,
     /// The highest value that is not ahead of the clock.
     pub(super) highest: Option<Value>,
-}
-
-fn is_below(a: &Value, b: &Value) -> bool {
-    compare(a, b) == Some(Ordering::Less)
-}
-
-fn lower(a: Value, b: Value) -> Value {
-    if is_below(&b, &a) { b } else { a }
 }
 
 impl CursorWindow {
@@ -60,7 +55,8 @@ impl CursorWindow {
         }
     }
 
-    /// Whether a value can be one of the past. A time without a zone may be in any.
+    /// Returns whether a cursor value can have been written in the past. A time without a zone may
+    /// be in any zone.
     pub(super) fn is_plausible(value: &Value, now: DateTime<Utc>) -> bool {
         let furthest_east = now + TimeDelta::hours(14);
         match value {
@@ -72,81 +68,88 @@ impl CursorWindow {
         }
     }
 
-    /// The low end for a table in which nothing is expected below `floor`. For a time, it is also a window below `highest`.
+    /// Returns the low end for a table in which nothing new is expected below `floor`. For a time,
+    /// the low end is also at least the window's length below `highest`.
     pub(super) fn low_end(&self, floor: Value, highest: &Value) -> Value {
         let length = TimeDelta::from_std(self.length).unwrap_or(TimeDelta::MAX);
-        let earlier = match highest {
+        let window_start = match highest {
             Value::Instant(time) => time.checked_sub_signed(length).map(Value::Instant),
             Value::DateTime(time) => time.checked_sub_signed(length).map(Value::DateTime),
             Value::Date(date) => date.checked_sub_signed(length).map(Value::Date),
             _ => None,
         };
-        earlier.into_iter().fold(floor, lower)
-    }
-
-    /// Whether the entries with the highest numbers have gone since the last poll. Then those numbers may be given again.
-    pub(super) fn has_lost_numbers(&self, poll: &WindowPoll) -> bool {
-        let before = self
-            .highest
-            .as_ref()
-            .filter(|before| matches!(before, Value::Int(_) | Value::Decimal(_)));
-        before.is_some_and(|before| {
-            poll.highest
-                .as_ref()
-                .is_none_or(|now| is_below(now, before))
-        })
-    }
-
-    /// What a poll has missed is committed later. So it was written after the poll began less the window, with a value no
-    /// lower than the floor of that moment.
-    pub(super) fn advance(
-        &mut self,
-        WindowPoll {
-            began,
-            ended,
-            lowest_new,
-            highest,
-        }: WindowPoll,
-    ) {
-        self.highest = highest.clone();
-        let mut floor = None;
-        while let Some((_, old)) = self
-            .floors
-            .pop_front_if(|(at, _)| *at + self.length <= began)
-        {
-            floor = Some(old);
+        match window_start {
+            Some(start) => lower(floor, start),
+            None => floor,
         }
-        if let Some((floor, highest)) = floor.zip(highest) {
-            let low = self.low_end(floor, &highest);
+    }
+
+    /// Returns whether the entries with the highest numbers have disappeared since the last poll.
+    /// Those numbers may then be used again.
+    pub(super) fn has_lost_numbers(&self, poll: &WindowPoll) -> bool {
+        let Some(previous @ (Value::Int(_) | Value::Decimal(_))) = &self.highest else {
+            return false;
+        };
+        poll.highest
+            .as_ref()
+            .is_none_or(|current| is_below(current, previous))
+    }
+
+    /// Raises the low end after a poll, as far as is safe.
+    ///
+    /// Whatever the poll has missed commits later. So it was written no earlier than the window's
+    /// length before the poll began, and its value is no lower than the floor of that moment.
+    pub(super) fn advance(&mut self, poll: WindowPoll) {
+        self.highest = poll.highest;
+        if let Some(floor) = self.take_expired_floor(poll.began)
+            && let Some(highest) = &self.highest
+        {
+            let low = self.low_end(floor, highest);
             if self.low.as_ref().is_none_or(|old| is_below(old, &low)) {
                 self.low = Some(low);
             }
         }
-        self.lowest_new_values.extend(lowest_new);
+        self.lowest_new_values.extend(poll.lowest_new);
         if self.lowest_new_values.len() > REMEMBERED_POLLS {
             self.lowest_new_values.pop_front();
         }
-        if self
+        self.record_floor(poll.ended);
+    }
+
+    /// Removes the floors that are older than the window's length, and returns the newest of them.
+    fn take_expired_floor(&mut self, now: Instant) -> Option<Value> {
+        let mut newest = None;
+        while let Some((_, floor)) = self.floors.pop_front_if(|(at, _)| *at + self.length <= now) {
+            newest = Some(floor);
+        }
+        newest
+    }
+
+    /// Records the present floor, at most a hundred times within the window's length.
+    fn record_floor(&mut self, now: Instant) {
+        let is_due = self
             .floors
             .back()
-            .is_none_or(|(at, _)| *at + self.length / 100 <= ended)
-        {
-            self.floors.extend(
-                self.lowest_new_values
-                    .iter()
-                    .cloned()
-                    .reduce(lower)
-                    .map(|floor| (ended, floor)),
-            );
+            .is_none_or(|(at, _)| *at + self.length / 100 <= now);
+        if is_due && let Some(floor) = self.lowest_new_values.iter().cloned().reduce(lower) {
+            self.floors.push_back((now, floor));
         }
     }
+}
+
+fn is_below(a: &Value, b: &Value) -> bool {
+    compare(a, b) == Some(Ordering::Less)
+}
+
+fn lower(a: Value, b: Value) -> Value {
+    if is_below(&b, &a) { b } else { a }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Has a window of a minute find one value each second, and returns its low end.
+    /// Polls a window of one minute once a second, finding these values. Returns its low end.
     fn low_after(values: impl Iterator<Item = Option<Value>>) -> Option<Value> {
         let mut window = CursorWindow::new(Duration::from_secs(60), None);
         let start = Instant::now();

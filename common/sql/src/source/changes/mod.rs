@@ -1,0 +1,69 @@
+//! Change sources: the ways of finding out which keys of a table have changed.
+//!
+//! Start with [`ChangeSource`], whose documentation is the contract.
+//!
+//! | `capture` | Module | Reads | Keeps its progress by |
+//! | --- | --- | --- | --- |
+//! | `triggers` | `triggers` | the log that Towpath's triggers write | deleting entries |
+//! | `change-table` | `change_table` | a table that the user's programs write | either way |
+//! | `cursor` | `cursor` | a rising column of the table itself | an offset |
+//!
+//! The implementations share `entry_table`, which decodes rows that name keys, and two ways to read
+//! such rows: `queue` and `polling`.
+//!
+//! To add a source, write a module that implements the trait, add its variant of [`Capture`] to the
+//! two functions below, and add it to the suite in `conformance`. If it needs more rights than
+//! reading the table, list them in `grants`.
+
+pub(super) mod change_source;
+mod change_table;
+#[cfg(test)]
+mod conformance;
+mod cursor;
+mod entry_table;
+mod polling;
+mod queue;
+mod triggers;
+
+use anyhow::{Context, Result};
+use towpath_config::Capture;
+
+use super::{published_table::PublishedTable, trigger_logs::triggers_missing};
+use crate::{Database, cell::Cell, engine::triggers::Log};
+use change_source::ChangeSource;
+use change_table::ChangeTableSource;
+use cursor::CursorSource;
+use triggers::TriggerSource;
+
+/// Opens the change source that a table's `capture` setting names. This changes nothing in the
+/// database.
+///
+/// `log` is the table's trigger log, if it has triggers. `offset` is a value that
+/// [`ChangeSource::offset`] has returned before.
+pub(super) async fn open(
+    db: &mut Database,
+    table: &PublishedTable,
+    log: Option<&Log>,
+    offset: Option<Cell>,
+) -> Result<Option<Box<dyn ChangeSource>>> {
+    Ok(Some(match &table.config.capture {
+        Capture::None => return Ok(None),
+        Capture::Triggers => {
+            let log = log.with_context(triggers_missing)?;
+            Box::new(TriggerSource::open(db, table, log).await?)
+        }
+        Capture::ChangeTable(config) => {
+            Box::new(ChangeTableSource::open(db, table, config, offset).await?)
+        }
+        Capture::Cursor(config) => Box::new(CursorSource::open(db, table, config, offset).await?),
+    }))
+}
+
+/// Returns whether this kind of source acknowledges by writing to the database.
+pub(super) fn writes_to_database(capture: &Capture) -> bool {
+    match capture {
+        Capture::Triggers => true,
+        Capture::ChangeTable(config) => config.cursor.is_none(),
+        Capture::Cursor(_) | Capture::None => false,
+    }
+}
