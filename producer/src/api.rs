@@ -1,4 +1,9 @@
-//! Shares over HTTP. Each handler's comment is its text in the OpenAPI document.
+//! The HTTP API of shares: upload and delete files, list files, and read rows.
+//!
+//! The name and the doc comment of each handler, and the comments on parameters, are published in
+//! the OpenAPI document.
+
+use std::sync::Arc;
 
 use axum::{
     Json,
@@ -16,64 +21,38 @@ use towpath_wire::{Body, Filter, List, Mark, Message, Position, RelPath, Selecto
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{RunningShares, files::WriteResult};
+use crate::{
+    files::{FolderShare, upload::FileWriteOutcome},
+    shares::RunningShares,
+};
 
+/// Adds the routes to the node's listener.
 pub(crate) fn mount(node: &Node, shares: &RunningShares) {
-    let (schemas, paths, writing) = routes!(put, delete);
-    let mut handlers = OpenApiRouter::new()
+    // OpenAPI cannot say that a parameter may hold slashes. So the write handlers get a wildcard
+    // route, and are added to the document separately.
+    let (schemas, paths, write_handlers) = routes!(put, delete);
+    let mut router = OpenApiRouter::new()
         .routes(routes!(files))
         .routes(routes!(tables))
         .routes(routes!(rows))
         .routes(routes!(changes))
-        .route("/shares/{share}/files/{*path}", writing);
-    // OpenAPI has no way to say that a parameter may hold slashes.
-    let document = handlers.get_openapi_mut();
+        .route("/shares/{share}/files/{*path}", write_handlers);
+    let document = router.get_openapi_mut();
     document.paths.merge(paths);
     document
         .components
         .get_or_insert_default()
         .schemas
         .extend(schemas);
-    let known = shares.clone();
+
+    let router = router.with_state(shares.clone());
+    let shares = shares.clone();
     node.listener
-        .mount_api(handlers.with_state(shares.clone()), move |headers| {
-            known.accepts_token(headers)
-        });
-}
-
-impl RunningShares {
-    fn accepts_token(&self, headers: &HeaderMap) -> bool {
-        let (folders, tables) = (self.folders.members(), self.tables.members());
-        let all = folders
-            .iter()
-            .map(|one| one.tokens())
-            .chain(tables.iter().map(|one| one.tokens()));
-        all.flat_map(Tokens::all).any(|token| bears(headers, token))
-    }
-}
-
-/// A caller without the token does not learn whether there is such a share.
-fn authorize<T>(
-    share: Option<T>,
-    headers: &HeaderMap,
-    key: &str,
-    token: fn(&T) -> &Option<Secret>,
-) -> Answer<T> {
-    share
-        .filter(|share| {
-            token(share)
-                .as_ref()
-                .is_some_and(|token| bears(headers, token))
-        })
-        .ok_or_else(|| {
-            Refusal::new(
-                StatusCode::UNAUTHORIZED,
-                format!("send the {key} as Authorization: Bearer"),
-            )
-        })
+        .mount_api(router, move |headers| has_any_token(&shares, headers));
 }
 
 #[derive(Serialize, ToSchema)]
+#[schema(as = Written)]
 struct WriteResponse {
     /// `announced` once the change is in the journal. `settling` if it is on disk, and the journal has yet to take it.
     stage: &'static str,
@@ -83,43 +62,14 @@ struct WriteResponse {
     blake3: Option<String>,
 }
 
-fn write_response(
-    WriteResult {
-        is_change,
-        seq,
-        hash,
-    }: WriteResult,
-    changed: StatusCode,
-) -> Response {
-    let (status, stage) = match seq {
-        None if is_change => (StatusCode::ACCEPTED, "settling"),
-        _ => (
-            if is_change { changed } else { StatusCode::OK },
-            "announced",
-        ),
-    };
-    (
-        status,
-        Json(WriteResponse {
-            stage,
-            seq,
-            blake3: hash.map(|hash| hash.to_string()),
-        }),
-    )
-        .into_response()
-}
-
-fn parse_path(text: &str) -> Answer<RelPath> {
-    RelPath::new(text).map_err(|why| Refusal::mistaken(why.to_string()))
-}
-
 /// Puts the body into the share's folder, whole or not at all. It needs the `write_token`.
 #[utoipa::path(put, path = "/shares/{share}/files/{path}",
     request_body(content = String, content_type = "application/octet-stream"),
     responses(
         (status = CREATED, body = WriteResponse),
         (status = OK, body = WriteResponse, description = "The path has these bytes already."),
-        (status = ACCEPTED, body = WriteResponse, description = "It is on disk, and is announced when it has settled."),
+        (status = ACCEPTED, body = WriteResponse,
+            description = "It is on disk, and is announced when it has settled."),
         (status = CONFLICT, description = "A folder or file is in the way."),
         (status = PAYLOAD_TOO_LARGE, description = "It is larger than the share's `max_upload`."),
         (status = UNPROCESSABLE_ENTITY, description = "The share leaves this path out."),
@@ -131,16 +81,9 @@ async fn put(
     headers: HeaderMap,
     body: Upload,
 ) -> Answer<Response> {
-    let share = authorize(
-        shares.folders.get(&share),
-        &headers,
-        "folder's write_token",
-        |one| &one.tokens().write,
-    )?;
-    Ok(write_response(
-        share.put(parse_path(&path)?, body).await?,
-        StatusCode::CREATED,
-    ))
+    let share = writable_folder(&shares, &share, &headers)?;
+    let result = share.uploads.put(parse_path(&path)?, body).await?;
+    Ok(write_response(result, StatusCode::CREATED))
 }
 
 /// Removes a file from the share's folder. Doing so again changes nothing. It needs the `write_token`.
@@ -151,22 +94,10 @@ async fn delete(
     Path((share, path)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Answer<Response> {
-    let share = authorize(
-        shares.folders.get(&share),
-        &headers,
-        "folder's write_token",
-        |one| &one.tokens().write,
-    )?;
+    let share = writable_folder(&shares, &share, &headers)?;
     unconditional(&headers)?;
-    Ok(write_response(
-        share.delete(parse_path(&path)?).await?,
-        StatusCode::OK,
-    ))
-}
-
-fn message_response(node: &Node, body: Body) -> Answer<Response> {
-    let json = towpath_wire::to_json(&Message::new(node.name.clone(), None, body))?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+    let result = share.uploads.delete(parse_path(&path)?).await?;
+    Ok(write_response(result, StatusCode::OK))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -186,69 +117,41 @@ struct ListFilesParams {
 }
 
 /// A `page` message: what has changed in a folder after a position. It needs the `read_token`.
-#[utoipa::path(get, path = "/shares/{share}/files", params(ListFilesParams), responses((status = OK, body = Object)))]
+#[utoipa::path(get, path = "/shares/{share}/files", params(ListFilesParams),
+    responses((status = OK, body = Object)))]
 async fn files(
     State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    asked: Answer<Query<ListFilesParams>>,
+    params: Answer<Query<ListFilesParams>>,
 ) -> Answer<Response> {
-    let share = authorize(
-        shares.folders.get(&name),
-        &headers,
-        "folder's read_token",
-        |one| &one.tokens().read,
-    )?;
-    let Query(ListFilesParams {
-        epoch,
-        seq,
-        began,
-        heard,
-        content,
-        topics,
-    }) = asked?;
-    let topics = topics.split_terminator(',').map(str::to_owned).collect();
+    let share = shares.folders.get(&name);
+    let share = authorize(share, &headers, "folder's read_token", |share| {
+        &share.tokens().read
+    })?;
+    let Query(params) = params?;
     let filter = Filter {
-        topics,
+        topics: params
+            .topics
+            .split_terminator(',')
+            .map(str::to_owned)
+            .collect(),
         ..Filter::default()
     };
     Selector::new(filter.clone()).map_err(|why| Refusal::mistaken(why.to_string()))?;
-    let after = optional(&epoch)?.map(|epoch| Position { epoch, seq, began });
+    let after = optional(&params.epoch)?.map(|epoch| Position {
+        epoch,
+        seq: params.seq,
+        began: params.began,
+    });
     let list = List {
         after,
-        heard,
-        content,
+        heard: params.heard,
+        content: params.content,
         ..List::new(parsed(&name)?, filter)
     };
-    message_response(
-        &shares.node,
-        Body::Page(share.page(&shares.node.name, &list).await?),
-    )
-}
-
-async fn query_rows(
-    shares: &RunningShares,
-    name: &str,
-    headers: &HeaderMap,
-    want: Answer<Want>,
-) -> Answer<Response> {
-    let share = authorize(
-        shares.tables.get(name),
-        headers,
-        "tables' read_token",
-        |one| &one.tokens().read,
-    )?;
-    let want = want?;
-    if let Want::Page { table, .. } = &want
-        && !share.has_table(table)
-    {
-        return Err(Refusal::unknown(format!("table {table:.200} in the share")));
-    }
-    let unread = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
-    message_response(
-        &shares.node,
-        Body::Extract(share.extract(&want).await.map_err(unread)?),
-    )
+    let page = share.lister.page(&shares.node.name, &list).await?;
+    message_response(&shares.node, Body::Page(page))
 }
 
 /// An `extract` message with each table's columns and key. It needs the `read_token`.
@@ -270,20 +173,16 @@ struct TablePageParams {
 }
 
 /// An `extract` message with a table's next rows, as they were at its `mark`. It needs the `read_token`.
-#[utoipa::path(get, path = "/shares/{share}/tables/{table}", params(TablePageParams), responses((status = OK, body = Object)))]
+#[utoipa::path(get, path = "/shares/{share}/tables/{table}", params(TablePageParams),
+    responses((status = OK, body = Object)))]
 async fn rows(
     State(shares): State<RunningShares>,
     Path((name, table)): Path<(String, String)>,
     headers: HeaderMap,
-    asked: Answer<Query<TablePageParams>>,
+    params: Answer<Query<TablePageParams>>,
 ) -> Answer<Response> {
-    query_rows(
-        &shares,
-        &name,
-        &headers,
-        asked.map(|Query(TablePageParams { from })| Want::Page { table, from }),
-    )
-    .await
+    let query = params.map(|Query(TablePageParams { from })| Want::Page { table, from });
+    query_rows(&shares, &name, &headers, query).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -296,21 +195,110 @@ struct ChangesParams {
 }
 
 /// An `extract` message with the batches of rows that follow a mark. It needs the `read_token`.
-#[utoipa::path(get, path = "/shares/{share}/changes", params(ChangesParams), responses((status = OK, body = Object)))]
+#[utoipa::path(get, path = "/shares/{share}/changes", params(ChangesParams),
+    responses((status = OK, body = Object)))]
 async fn changes(
     State(shares): State<RunningShares>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    asked: Answer<Query<ChangesParams>>,
+    params: Answer<Query<ChangesParams>>,
 ) -> Answer<Response> {
-    let want = asked.and_then(|Query(ChangesParams { epoch, seq })| {
-        Ok(Want::Changes {
-            after: Mark {
-                epoch: parsed(&epoch)?,
-                seq,
-            },
-            upto: None,
-        })
+    let query = params.and_then(|Query(ChangesParams { epoch, seq })| {
+        let after = Mark {
+            epoch: parsed(&epoch)?,
+            seq,
+        };
+        Ok(Want::Changes { after, upto: None })
     });
-    query_rows(&shares, &name, &headers, want).await
+    query_rows(&shares, &name, &headers, query).await
+}
+
+/// Runs a row query. A mistake in `query` is reported only to a caller who has the token.
+async fn query_rows(
+    shares: &RunningShares,
+    name: &str,
+    headers: &HeaderMap,
+    query: Answer<Want>,
+) -> Answer<Response> {
+    let share = shares.tables.get(name);
+    let share = authorize(share, headers, "tables' read_token", |share| {
+        &share.tokens().read
+    })?;
+    let query = query?;
+    if let Want::Page { table, .. } = &query
+        && !share.has_table(table)
+    {
+        return Err(Refusal::unknown(format!("table {table:.200} in the share")));
+    }
+    let unavailable = |error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"));
+    let result = share.server.query(&query).await.map_err(unavailable)?;
+    message_response(&shares.node, Body::Extract(result))
+}
+
+/// Returns whether the request carries a token of any share.
+fn has_any_token(shares: &RunningShares, headers: &HeaderMap) -> bool {
+    let folders = shares.folders.members();
+    let tables = shares.tables.members();
+    let folder_tokens = folders.iter().map(|share| share.tokens());
+    let table_tokens = tables.iter().map(|share| share.tokens());
+    folder_tokens
+        .chain(table_tokens)
+        .flat_map(Tokens::all)
+        .any(|token| bears(headers, token))
+}
+
+fn writable_folder(
+    shares: &RunningShares,
+    name: &str,
+    headers: &HeaderMap,
+) -> Answer<Arc<FolderShare>> {
+    let share = shares.folders.get(name);
+    authorize(share, headers, "folder's write_token", |share| {
+        &share.tokens().write
+    })
+}
+
+/// Returns the share if the request carries its token. A caller without the token does not learn
+/// whether the share exists.
+fn authorize<T>(
+    share: Option<T>,
+    headers: &HeaderMap,
+    token_name: &str,
+    token_of: fn(&T) -> &Option<Secret>,
+) -> Answer<T> {
+    if let Some(share) = share
+        && let Some(token) = token_of(&share)
+        && bears(headers, token)
+    {
+        return Ok(share);
+    }
+    Err(Refusal::new(
+        StatusCode::UNAUTHORIZED,
+        format!("send the {token_name} as Authorization: Bearer"),
+    ))
+}
+
+fn parse_path(text: &str) -> Answer<RelPath> {
+    RelPath::new(text).map_err(|why| Refusal::mistaken(why.to_string()))
+}
+
+/// `changed_status` is the status for a write that changed the folder and is in the journal.
+fn write_response(result: FileWriteOutcome, changed_status: StatusCode) -> Response {
+    let (status, stage) = match (result.is_change, result.seq) {
+        (true, None) => (StatusCode::ACCEPTED, "settling"),
+        (true, Some(_)) => (changed_status, "announced"),
+        (false, _) => (StatusCode::OK, "announced"),
+    };
+    let body = WriteResponse {
+        stage,
+        seq: result.seq,
+        blake3: result.hash.map(|hash| hash.to_string()),
+    };
+    (status, Json(body)).into_response()
+}
+
+/// Responds with the same JSON that a message with this body has on the broker.
+fn message_response(node: &Node, body: Body) -> Answer<Response> {
+    let json = towpath_wire::to_json(&Message::new(node.name.clone(), None, body))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
 }

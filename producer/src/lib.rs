@@ -1,228 +1,185 @@
-//! The role that publishes shares: it journals what changes, announces it, and serves the bytes.
+//! The producer: the role that publishes shares. A share is a folder or a set of database tables.
+//! The producer records each change in the share's journal, announces it on the broker, and serves
+//! the content to subscribers.
 //!
-//! It never waits for a subscriber. Whatever one misses, it asks the journal for.
+//! # Invariants
+//!
+//! - Nothing is announced that is not in the journal. A change counts as published only when the
+//!   broker has confirmed it.
+//! - The producer never waits for a subscriber. A subscriber that misses a notice requests the
+//!   change from the journal.
+//! - Out of sight is not deleted. A missing disk or an unreadable folder never causes a removal.
+//!
+//! # Where to start reading
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | this file | [`Producer`] starts and stops shares as the config says |
+//! | `files` | a shared folder: detect, journal, serve |
+//! | `tables` | a shared set of tables: capture, journal, serve |
+//! | `announce` | publishes notices of what enters a journal |
+//! | `shares` | the running shares; routes a broker request to the right one |
+//! | `api` | the HTTP API of shares |
+//! | `receipts`, `subscribers` | read what subscribers report, and store it |
+//! | `cleanup` | deletes the state of shares that have left the config |
+//! | `state` | the migrations, and how long state is kept |
 
 mod announce;
 mod api;
+mod cleanup;
 mod files;
-mod retire;
+mod receipts;
+mod shares;
+mod state;
 mod subscribers;
 mod tables;
 
-use std::{
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use tokio::sync::{Mutex, Notify};
-use towpath_config::{Config, Share};
-use towpath_node::{Fleet, Node, Role, Scope, commands::Replies};
+use towpath_config::Config;
+use towpath_node::{Endpoint, Node, Role, commands::Replies};
 use towpath_wire::{
-    Body, Digest, List, Message, Name, Read, Refusal, Select, cause,
+    Body, Message, Name, ShareId, cause,
     command::{Command, Reply},
-    status::{ShareState, Status},
+    status::{ShareState, ShareStatus, Status},
 };
 
+use cleanup::RemovedShareCleaner;
 use files::FolderShare;
-pub use files::HELD_FILES;
+pub use files::hold::spool::HELD_FILES;
+use shares::RunningShares;
 use tables::TableShare;
 
-/// How long removals and silent subscribers are remembered. One that stays away longer is
-/// reconciled by content.
-const RETENTION: Duration = Duration::from_secs(30 * 86_400);
-
-const MIGRATIONS: &[&str] = &[
-    include_str!("../migrations/1_journal.sql"),
-    include_str!("../migrations/2_growing_files_and_disks.sql"),
-    include_str!("../migrations/3_departed_collectors.sql"),
-    include_str!("../migrations/4_rounds_of_rows.sql"),
-];
-
-type FolderShares = Arc<Fleet<Share, FolderShare>>;
-
-#[derive(Clone)]
-struct RunningShares {
-    node: Arc<Node>,
-    folders: FolderShares,
-    tables: Arc<Fleet<towpath_config::TableShare, TableShare>>,
-}
-
-impl RunningShares {
-    fn has(&self, name: &Name) -> bool {
-        self.folders.get(name.as_str()).is_some() || self.tables.get(name.as_str()).is_some()
-    }
-
-    fn scope(&self, name: &Name) -> Option<Scope> {
-        self.folders
-            .scope(name.as_str())
-            .or_else(|| self.tables.scope(name.as_str()))
-    }
-
-    /// Answers a request about a share that its sender may have.
-    async fn answer(&self, name: &Name, request: &Message) -> Result<Body> {
-        let folder = self.folders.get(name.as_str());
-        let tables = self.tables.get(name.as_str());
-        let reason = match (&request.body, folder, tables) {
-            (Body::List(list), Some(share), _) => {
-                return share.page(&request.source, list).await.map(Body::Page);
-            }
-            (Body::Digest(digest), Some(share), _) => {
-                return share.digests(digest).await.map(Body::Digests);
-            }
-            (Body::Read(read), Some(share), _) => return share.packet(read).await,
-            (Body::Select(select), _, Some(share)) => {
-                return share.select(&request.source, select).await;
-            }
-            (Body::Read(read), _, Some(share)) => return share.packet(read).await,
-            (_, Some(_), _) => cause!(
-                "share-is-folder",
-                "its share {share} is a folder; give the subscription a `path` instead of a `database`",
-                share = name
-            ),
-            (_, _, Some(_)) => {
-                cause!(
-                    "share-is-tables",
-                    "its share {share} has tables; give the subscription a `database` instead of a `path`",
-                    share = name
-                )
-            }
-            _ => cause!(
-                "no-such-share",
-                "it has no share named {share}; check `from`",
-                share = name
-            ),
-        };
-        Ok(Body::Refusal(Refusal {
-            reason,
-            gone: matches!(request.body, Body::List(_) | Body::Select(_)),
-        }))
-    }
-
-    /// The refusal for a sender that may not have the share now.
-    fn refusal(&self, name: &Name, request: &Message) -> Option<Body> {
-        let trust = &self.node.trust;
-        let reason = if trust.admits_sender(name, request) {
-            trust.withholds(name)?
-        } else {
-            let how = if request.is_verified {
-                cause!(
-                    "see-catalog",
-                    "`towpath catalog` shows how its request stands"
-                )
-            } else {
-                cause!("join-first", "first run `towpath join`")
-            };
-            cause!(
-                "approval-lacking",
-                "its share {share} needs an approval that {node} lacks; {advice}",
-                share = name,
-                node = request.source,
-                advice = how
-            )
-        };
-        Some(Body::Refusal(Refusal {
-            reason,
-            gone: false,
-        }))
-    }
-}
-
-/// SQLite's integers are signed.
-fn to_sql_integer(number: u64) -> i64 {
-    number.min(i64::MAX as u64) as i64
-}
-
+/// The role that runs all of a node's shares.
 #[derive(Clone)]
 pub struct Producer {
     node: Arc<Node>,
     shares: RunningShares,
-    hears_subscribers: Arc<Once>,
-    forgets_retired: Arc<Once>,
-    /// Held while shares are stopped and started.
-    configuring: Arc<Mutex<()>>,
-    reconfigured: Arc<Notify>,
+    cleaner: Arc<RemovedShareCleaner>,
+    receipt_reader_started: Arc<Once>,
+    cleaner_started: Arc<Once>,
 }
 
 impl Producer {
+    /// Migrates the producer's tables and mounts its HTTP routes. No share runs until
+    /// [`Role::configure`] is called.
     pub async fn open(node: &Arc<Node>) -> Result<Self> {
-        node.store.migrate("producer", MIGRATIONS).await?;
-        let shares = RunningShares {
-            node: node.clone(),
-            folders: Arc::new(Fleet::new(&node.scope)),
-            tables: Arc::new(Fleet::new(&node.scope)),
-        };
-        node.listener.mount(files::routes(shares.folders.clone()));
+        node.store.migrate("producer", state::MIGRATIONS).await?;
+        let shares = RunningShares::new(node);
+        node.listener
+            .mount(files::serve::http::routes(shares.folders.clone()));
         api::mount(node, &shares);
-        let [hears_subscribers, forgets_retired] = [(); 2].map(|()| Arc::new(Once::new()));
-        let (configuring, reconfigured) = Default::default();
         Ok(Self {
             node: node.clone(),
+            cleaner: Arc::new(RemovedShareCleaner::new(shares.clone())),
             shares,
-            hears_subscribers,
-            forgets_retired,
-            configuring,
-            reconfigured,
+            receipt_reader_started: Arc::new(Once::new()),
+            cleaner_started: Arc::new(Once::new()),
         })
     }
-}
 
-#[async_trait]
-impl Role for Producer {
-    async fn configure(&self, config: &Config) -> Result<()> {
-        // The port is opened first, since that is the step that a reload can fail at.
-        let endpoint = match config.serves_shares() {
-            true => Some(
-                self.node
-                    .listener
-                    .serve(cause!("served-files", "files"))
-                    .await?,
-            ),
-            false => None,
-        };
-        if !config.shares.is_empty() || !config.table_shares.is_empty() {
-            self.hears_subscribers
-                .call_once(|| subscribers::listen(&self.node, &self.shares));
-        }
-        let _configuring = self.configuring.lock().await;
-        let desired = config
+    /// Starts, restarts and stops shares until the running ones match the config.
+    async fn reconcile_shares(&self, config: &Config, endpoint: Option<&Endpoint>) -> Result<()> {
+        let folders = config
             .shares
             .iter()
             .map(|share| (share.name.to_string(), share.clone()))
             .collect();
         self.shares
             .folders
-            .reconcile(desired, |share, scope| {
+            .reconcile(folders, |share, scope| {
                 FolderShare::start(&self.node, share, endpoint, scope)
             })
             .await?;
-        let desired = config
+
+        let tables = config
             .table_shares
             .iter()
             .map(|share| (share.name.to_string(), share.clone()))
             .collect();
         self.shares
             .tables
-            .reconcile(desired, |share, scope| {
+            .reconcile(tables, |share, scope| {
                 TableShare::start(&self.node, share, scope)
             })
             .await?;
-        self.reconfigured.notify_one();
-        self.forgets_retired.call_once(|| {
+        Ok(())
+    }
+
+    /// Adds the problems that a share cannot see itself: a stalled task, and a lack of trust.
+    fn add_outside_problems(&self, status: &mut ShareStatus, is_broker_connected: bool) {
+        let trust = &self.node.trust;
+        let name = &status.share.share;
+        let stall = self.shares.scope(name).and_then(|scope| scope.stall());
+        // A disconnected broker is reported for the node. It is not a fault of the share.
+        let withheld = trust.withholds(name).filter(|_| is_broker_connected);
+        for why in stall.into_iter().chain(withheld) {
+            status.state = ShareState::Halted;
+            status.problems.push(why);
+        }
+        if trust.monitor().is_none() && trust.protects(name) {
+            status.problems.push(cause!(
+                "share-needs-monitor",
+                "it needs approval, so nobody can have it until this node has joined a \
+                 monitor; run `towpath join`"
+            ));
+        }
+    }
+
+    /// Carries out `towpath accept`.
+    async fn accept_folder(&self, name: &Name) -> Result<Reply> {
+        Ok(match self.shares.folders.get(name.as_str()) {
+            Some(share) => Reply::Changed(share.accept().await?.into()),
+            None => Reply::Mistaken(format!("this node shares no folder named {name}").into()),
+        })
+    }
+
+    /// Carries out `towpath forget --group`.
+    async fn forget_group(&self, id: &ShareId, group: &Name) -> Result<Reply> {
+        if id.source == self.node.name
+            && let Some(share) = self.shares.folders.get(id.share.as_str())
+            && share.groups.forget(group).await?
+        {
+            return Ok(Reply::Changed(1));
+        }
+        let why =
+            format!("this node has no group {group} of {id}; see `towpath status` at the producer");
+        Ok(Reply::Mistaken(why.into()))
+    }
+}
+
+#[async_trait]
+impl Role for Producer {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        // The port is opened first, because that is the step at which a reload can fail.
+        let endpoint = if config.serves_shares() {
+            let purpose = cause!("served-files", "files");
+            Some(self.node.listener.serve(purpose).await?)
+        } else {
+            None
+        };
+        if !config.shares.is_empty() || !config.table_shares.is_empty() {
+            self.receipt_reader_started
+                .call_once(|| receipts::start(&self.shares));
+        }
+
+        let _cleanup_paused = self.cleaner.pause().await;
+        self.reconcile_shares(config, endpoint).await?;
+        self.cleaner.wake();
+        self.cleaner_started.call_once(|| {
             self.node.scope.supervise(
                 cause!("task-forgetting-shares", "forgetting old shares"),
-                self,
-                Self::forget_retired,
+                &self.cleaner,
+                RemovedShareCleaner::run,
             )
         });
-        self.node
-            .store
-            .commit([tables::delete_batches_except(
-                config.table_shares.iter().map(|share| &share.name),
-            )])
-            .await
-            .map(drop)
+
+        let table_shares = config.table_shares.iter().map(|share| &share.name);
+        let delete = tables::journal::delete_batches_except(table_shares);
+        self.node.store.commit([delete]).await?;
+        Ok(())
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
@@ -232,81 +189,32 @@ impl Role for Producer {
         for share in self.shares.tables.members() {
             status.shares.push(share.status().await?);
         }
-        let trust = &self.node.trust;
         for share in &mut status.shares {
-            let name = &share.share.share;
-            let stall = self.shares.scope(name).and_then(|scope| scope.stall());
-            // A broker that is away is the node's problem, and no fault of the share.
-            let withheld = trust.withholds(name).filter(|_| status.broker.connected);
-            for why in stall.into_iter().chain(withheld) {
-                share.state = ShareState::Halted;
-                share.problems.push(why);
-            }
-        }
-        for share in status
-            .shares
-            .iter_mut()
-            .filter(|one| trust.monitor().is_none() && trust.protects(&one.share.share))
-        {
-            share.problems.push(cause!("share-needs-monitor", "it needs approval, so nobody can have it until this node has joined a monitor; run `towpath join`"));
+            self.add_outside_problems(share, status.broker.connected);
         }
         Ok(())
     }
 
     async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
         let reply = match command {
-            Command::Accept { share: name } => match self.shares.folders.get(name.as_str()) {
-                Some(share) => Reply::Changed(share.accept().await?.into()),
-                None => Reply::Mistaken(format!("this node shares no folder named {name}").into()),
-            },
+            Command::Accept { share } => self.accept_folder(share).await?,
             Command::Forget {
-                share: id,
+                share,
                 group: Some(group),
-            } => {
-                match self.shares.folders.get(id.share.as_str()).filter(|_| id.source == self.node.name) {
-                    Some(share) if share.groups.forget(group).await? => Reply::Changed(1),
-                    _ => Reply::Mistaken(
-                        format!(
-                            "this node has no group {group} of {id}; see `towpath status` at the producer"
-                        )
-                        .into(),
-                    ),
-                }
-            }
+            } => self.forget_group(share, group).await?,
             _ => return Ok(()),
         };
         replies.send(reply).await
     }
 
     async fn answer(&self, request: &Message) -> Option<Result<Body>> {
-        let (Body::List(List { share: name, .. })
-        | Body::Digest(Digest { share: name, .. })
-        | Body::Select(Select { share: name, .. })
-        | Body::Read(Read { share: name, .. })) = &request.body
-        else {
-            return None;
+        let name = match &request.body {
+            Body::List(list) => &list.share,
+            Body::Digest(digest) => &digest.share,
+            Body::Select(select) => &select.share,
+            Body::Read(read) => &read.share,
+            _ => return None,
         };
-        if let Some(refusal) = self.shares.refusal(name, request) {
-            return Some(Ok(refusal));
-        }
-        let answering = self.shares.answer(name, request);
-        let answer = match self.shares.scope(name) {
-            Some(scope) => {
-                scope
-                    .attribute(
-                        cause!(
-                            "task-serving-share",
-                            "serving {node}.{share}",
-                            node = self.node.name,
-                            share = name
-                        ),
-                        answering,
-                    )
-                    .await
-            }
-            None => answering.await,
-        };
-        // An answer may take minutes, and the approval may have ended meanwhile.
-        Some(self.shares.refusal(name, request).map_or(answer, Ok))
+        Some(self.shares.respond(name, request).await)
     }
 }

@@ -1,174 +1,109 @@
-//! What subscribers have said about this node's shares.
+//! The `subscribers` table: who subscribes to each share, and how far each subscriber has come.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures_util::StreamExt;
 use sqlx::Row;
 use towpath_node::Node;
 use towpath_store::{Batch, Query, Store, now};
 use towpath_wire::{
-    Body, Collected, Epoch, Filter, Message, Name, Progress, Queue, Receipts, cause,
-    status::SubscriberStatus, trust::Membership,
+    Collected, Epoch, Filter, Name, Progress, status::SubscriberStatus, trust::Membership,
 };
 
-use crate::{RunningShares, to_sql_integer};
+use crate::state::to_sql_integer;
 
-pub(crate) fn listen(node: &Arc<Node>, shares: &RunningShares) {
-    node.scope.supervise(
-        cause!("task-reading-receipts", "reading receipts"),
-        &(node.clone(), shares.clone()),
-        read,
-    );
-    node.scope.supervise(
-        cause!(
-            "task-forgetting-revoked",
-            "letting go of revoked subscribers"
-        ),
-        node,
-        forget_revoked,
-    );
+/// Identifies one row of the table: one subscription of one node to one share.
+pub(crate) struct SubscriberKey<'a> {
+    pub(crate) share: &'a Name,
+    pub(crate) node: &'a Name,
+    pub(crate) subscription: &'a str,
 }
 
-async fn read((node, shares): (Arc<Node>, RunningShares)) -> Result<()> {
-    loop {
-        let mut groups = node
-            .post
-            .listen(&Queue::status(&node.name))
-            .await?
-            .ready_chunks(64);
-        while let Some(group) = groups.next().await {
-            let messages = group.iter().filter_map(|delivery| {
-                delivery
-                    .message
-                    .as_ref()
-                    .inspect_err(|why| tracing::warn!("a receipt was ignored: {why}"))
-                    .ok()
-            });
-            let messages = messages.filter(|message| match &message.body {
-                Body::Progress(Progress { share, .. }) | Body::Receipts(Receipts { share, .. }) => {
-                    node.trust.admits_sender(share, message)
-                }
-                _ => false,
-            });
-            node.store
-                .commit(Batch::from_iter(
-                    messages.filter_map(|message| update_for(message, &node, &shares)),
-                ))
-                .await?;
-            // A receipt that a restart forgets would have its file given to a second member.
-            for share in shares.folders.members() {
-                share.groups.save().await?;
-            }
-            group.into_iter().for_each(|delivery| delivery.ack.done());
-        }
+/// What is stored of a collector, which is a subscription for which `hold` keeps versions.
+pub(crate) struct CollectorRecord {
+    pub(crate) filter: Filter,
+    /// The epoch to which the numbers in `collected` belong.
+    pub(crate) epoch: Option<Epoch>,
+    pub(crate) collected: Collected,
+}
+
+impl SubscriberKey<'_> {
+    /// Registers a collector. Call this before listing any file to it, so that all versions from
+    /// then on are held for it.
+    pub(crate) async fn register_collector(&self, store: &Store, filter: &Filter) -> Result<()> {
+        let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, filter,
+            collected) VALUES (?1, ?2, ?3, ?4, ?5, '{\"upto\":0}') ON CONFLICT DO UPDATE
+            SET filter = ?5, collected = excluded.collected, awaited_until = NULL
+            WHERE filter IS NOT ?5 OR collected IS NULL OR awaited_until IS NOT NULL";
+        let filter = serde_json::to_string(filter)?;
+        let insert = self.query(sql).bind(now()).bind(filter);
+        store.commit([insert]).await?;
+        Ok(())
+    }
+
+    /// Registers a subscriber of rows. Call this before it reads any row, so that the journal is
+    /// kept for it from `seq` on.
+    pub(crate) async fn register_row_subscriber(&self, store: &Store, seq: u64) -> Result<()> {
+        let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, seq)
+            VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let insert = self.query(sql).bind(now()).bind(to_sql_integer(seq));
+        store.commit([insert]).await?;
+        Ok(())
+    }
+
+    /// Returns the statement that stores a progress report. A report with no backlog and nothing
+    /// parked clears the last failure.
+    pub(crate) fn save_progress(&self, progress: &Progress) -> Query {
+        let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq,
+                backlog, parked, collected)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+            ON CONFLICT DO UPDATE SET seen_at = ?4, epoch = ?5, seq = ?6,
+                backlog = ?7, parked = ?8, collected = ?9, awaited_until = NULL,
+                last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
+        let offset = progress.position.as_ref();
+        let collected = progress
+            .collected
+            .as_ref()
+            .and_then(|collected| serde_json::to_string(collected).ok());
+        self.query(sql)
+            .bind(now())
+            .bind(offset.map(|offset| offset.epoch.to_string()))
+            .bind(offset.map_or(0, |offset| to_sql_integer(offset.seq)))
+            .bind(to_sql_integer(progress.backlog))
+            .bind(to_sql_integer(progress.parked))
+            .bind(collected)
+    }
+
+    /// Returns the statement that stores the subscriber's latest failure, for `status`.
+    pub(crate) fn save_failure(&self, failure: String) -> Query {
+        let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
+            VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
+        self.query(sql).bind(now()).bind(failure)
+    }
+
+    /// Returns the statement that hides an ended subscription from `status`, while versions are
+    /// still held for it during `hold_time`.
+    pub(crate) fn await_return(&self, hold_time: Duration) -> Query {
+        let sql = "UPDATE subscribers SET awaited_until = ?4
+            WHERE share = ?1 AND node = ?2 AND subscription = ?3";
+        let millis = to_sql_integer(hold_time.as_secs()).saturating_mul(1000);
+        self.query(sql).bind(now().saturating_add(millis))
+    }
+
+    pub(crate) fn delete(&self) -> Query {
+        self.query("DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?")
+    }
+
+    /// Starts a query whose first three parameters are this key.
+    fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(sql)
+            .bind(self.share.to_string())
+            .bind(self.node.to_string())
+            .bind(format!("{:.200}", self.subscription))
     }
 }
 
-/// What was held or kept for them alone is released. A node that is only disabled may come back for it.
-async fn forget_revoked(node: Arc<Node>) -> Result<()> {
-    let mut views = node.trust.watch();
-    loop {
-        let known: Vec<(String, String)> =
-            sqlx::query_as("SELECT DISTINCT share, node FROM subscribers")
-                .fetch_all(node.store.reader())
-                .await?;
-        let mut batch = Batch::default();
-        for (share, name) in known {
-            let (subscriber, view) = (name.parse()?, node.trust.view());
-            let is_paused = view
-                .directory
-                .members
-                .get(&subscriber)
-                .is_some_and(|one| one.state == Membership::Disabled);
-            if !is_paused && !node.trust.admits(&share.parse()?, &subscriber) {
-                batch.push(
-                    sqlx::query("DELETE FROM subscribers WHERE share = ? AND node = ?")
-                        .bind(share)
-                        .bind(name),
-                );
-            }
-        }
-        node.store.commit(batch).await?;
-        views.changed().await?;
-    }
-}
-
-fn update_for(message: &Message, node: &Node, shares: &RunningShares) -> Option<Query> {
-    let about = |sql: &'static str, share: &Name, subscription: &str| {
-        shares.has(share).then_some(())?;
-        let query = sqlx::query(sql)
-            .bind(share.to_string())
-            .bind(message.source.to_string());
-        Some(query.bind(format!("{subscription:.200}")))
-    };
-    match &message.body {
-        Body::Progress(progress) if progress.ended => {
-            // A collector may be put back into its config, and must then find what was held meanwhile.
-            let hold = shares
-                .folders
-                .get(progress.share.as_str())
-                .and_then(|share| share.hold_time());
-            let Some(hold) = hold else {
-                let sql =
-                    "DELETE FROM subscribers WHERE share = ? AND node = ? AND subscription = ?";
-                return about(sql, &progress.share, &progress.subscription);
-            };
-            let sql = "UPDATE subscribers SET awaited_until = ?4 WHERE share = ?1 AND node = ?2 AND subscription = ?3";
-            let until = now().saturating_add(to_sql_integer(hold.as_secs()).saturating_mul(1000));
-            Some(about(sql, &progress.share, &progress.subscription)?.bind(until))
-        }
-        Body::Progress(progress) => {
-            let sql =
-                "INSERT INTO subscribers (share, node, subscription, seen_at, epoch, seq, backlog, parked, collected)
-                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-                ON CONFLICT DO UPDATE SET seen_at = ?4, epoch = ?5, seq = ?6, backlog = ?7, parked = ?8,
-                    collected = ?9, awaited_until = NULL, last_failure = iif(?7 > 0 OR ?8 > 0, last_failure, NULL)";
-            let position = progress.position.as_ref();
-            let query = about(sql, &progress.share, &progress.subscription)?.bind(now());
-            let query = query
-                .bind(position.map(|at| at.epoch.to_string()))
-                .bind(position.map_or(0, |at| to_sql_integer(at.seq)));
-            let collected = progress
-                .collected
-                .as_ref()
-                .and_then(|collected| serde_json::to_string(collected).ok());
-            Some(
-                query
-                    .bind(to_sql_integer(progress.backlog))
-                    .bind(to_sql_integer(progress.parked))
-                    .bind(collected),
-            )
-        }
-        Body::Receipts(receipts) => {
-            if let Some(share) = shares.folders.get(receipts.share.as_str()) {
-                share.apply_receipts(&message.source, receipts);
-            }
-            // An open share's receipts come with their reasons.
-            let receipts = match node.trust.view().is_foreign_to(&message.source, &node.name) {
-                true => &receipts.with_reasons_withheld(),
-                false => receipts,
-            };
-            let failed = receipts
-                .items
-                .iter()
-                .rfind(|item| item.outcome.is_failure() && item.reason.is_some())?;
-            let path = failed
-                .path
-                .as_ref()
-                .map(|path| format!("{path}: "))
-                .unwrap_or_default();
-            let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, last_failure)
-                VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET last_failure = ?5";
-            let query = about(sql, &receipts.share, &receipts.subscription)?.bind(now());
-            let reason = failed.reason.as_deref().unwrap_or_default();
-            Some(query.bind(format!("{path}{reason:.500}")))
-        }
-        _ => None,
-    }
-}
-
-/// `epoch` and `end` are the journal's.
+/// Lists a share's subscribers for `status`. `epoch` and `end` say where the share's journal ends.
 pub(crate) async fn statuses(
     store: &Store,
     share: &Name,
@@ -176,7 +111,8 @@ pub(crate) async fn statuses(
     end: u64,
 ) -> Result<Vec<SubscriberStatus>> {
     let sql = "SELECT *, epoch IS ?2 AND seq >= ?3 AND backlog = 0 AND parked = 0 AS in_sync
-        FROM subscribers WHERE share = ?1 AND awaited_until IS NULL ORDER BY node, subscription";
+        FROM subscribers WHERE share = ?1 AND awaited_until IS NULL
+        ORDER BY node, subscription";
     let query = sqlx::query(sql)
         .bind(share.as_str())
         .bind(epoch.as_str())
@@ -196,72 +132,58 @@ pub(crate) async fn statuses(
     statuses.collect()
 }
 
-/// Makes a collector known before it is told of any file, so that all from then on are held for it.
-pub(crate) async fn register_collector(
-    store: &Store,
-    share: &Name,
-    node: &Name,
-    subscription: &str,
-    filter: &Filter,
-) -> Result<()> {
-    let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, filter, collected)
-        VALUES (?1, ?2, ?3, ?4, ?5, '{\"upto\":0}')
-        ON CONFLICT DO UPDATE SET filter = ?5, collected = excluded.collected, awaited_until = NULL
-        WHERE filter IS NOT ?5 OR collected IS NULL OR awaited_until IS NOT NULL";
-    let query = sqlx::query(sql)
-        .bind(share.to_string())
-        .bind(node.to_string())
-        .bind(format!("{subscription:.200}"));
-    store
-        .commit([query.bind(now()).bind(serde_json::to_string(filter)?)])
-        .await
-        .map(drop)
-}
-
-/// Makes a subscriber known before it reads any row, so that the journal is kept for it from `seq` on.
-pub(crate) async fn register_row_subscriber(
-    store: &Store,
-    share: &Name,
-    node: &Name,
-    subscription: &str,
-    seq: u64,
-) -> Result<()> {
-    let sql = "INSERT INTO subscribers (share, node, subscription, seen_at, seq) VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
-    let query = sqlx::query(sql)
-        .bind(share.to_string())
-        .bind(node.to_string())
-        .bind(format!("{subscription:.200}"));
-    store
-        .commit([query.bind(now()).bind(to_sql_integer(seq))])
-        .await
-        .map(drop)
-}
-
-/// What each known collector selects, and what it has of which epoch.
-pub(crate) async fn collectors(
-    store: &Store,
-    share: &Name,
-) -> Result<Vec<(Filter, Option<Epoch>, Collected)>> {
+/// Lists the collectors for which a share holds versions now.
+pub(crate) async fn collectors(store: &Store, share: &Name) -> Result<Vec<CollectorRecord>> {
     let sql = "SELECT coalesce(filter, '{}'), epoch, collected FROM subscribers
-        WHERE share = ? AND collected IS NOT NULL AND (awaited_until IS NULL OR awaited_until > ?)";
-    let rows: Vec<(String, Option<String>, String)> = sqlx::query_as(sql)
+        WHERE share = ? AND collected IS NOT NULL
+            AND (awaited_until IS NULL OR awaited_until > ?)";
+    let rows = sqlx::query(sql)
         .bind(share.as_str())
         .bind(now())
         .fetch_all(store.reader())
         .await?;
-    let collectors = rows.into_iter().map(|(filter, epoch, collected)| {
-        Ok((
-            serde_json::from_str(&filter)?,
-            epoch.map(|epoch| epoch.parse()).transpose()?,
-            serde_json::from_str(&collected)?,
-        ))
-    });
-    collectors.collect()
+    let mut collectors = Vec::new();
+    for row in rows {
+        let epoch: Option<&str> = row.try_get("epoch")?;
+        collectors.push(CollectorRecord {
+            filter: serde_json::from_str(row.try_get(0)?)?,
+            epoch: epoch.map(str::parse).transpose()?,
+            collected: serde_json::from_str(row.try_get("collected")?)?,
+        });
+    }
+    Ok(collectors)
 }
 
-/// Forgets those that have been silent since `time`.
-pub(crate) fn forget_silent(share: &Name, time: i64) -> Query {
+/// Returns the statement that forgets the subscribers that have been silent since `cutoff`.
+pub(crate) fn forget_silent(share: &Name, cutoff: i64) -> Query {
     sqlx::query("DELETE FROM subscribers WHERE share = ? AND seen_at < ?")
         .bind(share.to_string())
-        .bind(time)
+        .bind(cutoff)
+}
+
+/// Forgets each subscriber that loses its access, whenever the directory changes. That releases the
+/// versions and batches that were kept only for it.
+///
+/// A node that is merely disabled is kept, because it may come back for them.
+pub(crate) async fn forget_revoked(node: Arc<Node>) -> Result<()> {
+    let mut views = node.trust.watch();
+    loop {
+        let known: Vec<(String, String)> =
+            sqlx::query_as("SELECT DISTINCT share, node FROM subscribers")
+                .fetch_all(node.store.reader())
+                .await?;
+        let mut batch = Batch::default();
+        for (share, name) in known {
+            let subscriber = name.parse()?;
+            let view = node.trust.view();
+            let member = view.directory.members.get(&subscriber);
+            let is_disabled = member.is_some_and(|member| member.state == Membership::Disabled);
+            if !is_disabled && !node.trust.admits(&share.parse()?, &subscriber) {
+                let delete = sqlx::query("DELETE FROM subscribers WHERE share = ? AND node = ?");
+                batch.push(delete.bind(share).bind(name));
+            }
+        }
+        node.store.commit(batch).await?;
+        views.changed().await?;
+    }
 }

@@ -1,4 +1,7 @@
-//! The changes in a share's folder that have long been known, and that its journal still lacks.
+//! Changes in a share's folder that were detected long ago, and are still not in the journal.
+//!
+//! Subscribers and `status` are informed of them, so that nobody reports "in sync" while a file is
+//! stuck.
 
 use std::{
     collections::BTreeMap,
@@ -7,36 +10,141 @@ use std::{
 
 use towpath_wire::{Cause, Overdue, RelPath, Selector, cause};
 
-/// A change that is held up for this long, beyond `settle`, counts as delayed.
+/// A change counts as delayed when it has waited this long, in addition to `settle`.
 pub(super) const DELAY_THRESHOLD: Duration = Duration::from_secs(10);
-/// So many of the oldest are known by name.
+/// How many of the oldest delayed changes are tracked by path.
 const MAX_TRACKED: usize = 1000;
-/// So many are named in `status`.
+/// How many paths `status` names.
 const MAX_NAMED: usize = 10;
 
+/// All delayed changes of a share at one moment.
 #[derive(Default)]
-pub(super) struct DelayedChanges {
-    /// Oldest first.
+pub(crate) struct DelayedChanges {
+    /// The oldest changes, oldest first.
     tracked: Vec<DelayedChange>,
-    /// The oldest of the others.
+    /// When the oldest of the remaining changes was detected.
     untracked_since: Option<Instant>,
 }
 
 pub(super) struct DelayedChange {
-    /// The root stands for files that are not yet known.
+    /// The root path stands for files that the first scan has not reached yet.
     pub(super) path: RelPath,
     pub(super) is_folder: bool,
-    /// It completes a sentence that starts with the path.
+    /// Completes a sentence that starts with the path.
     pub(super) why: Cause,
+    /// Since when subscribers have lacked the change.
     pub(super) since: Instant,
-    /// The same for those who follow growing files. `None` if they have all.
+    /// Like `since`, for subscribers that follow growing files. `None` if those lack nothing.
     pub(super) unfollowed_since: Option<Instant>,
-    /// A writer holds it up, and no other line of `status` tells of it.
+    /// The file's writer causes the delay, and no other line of `status` reports it.
     pub(super) is_blocked_by_writer: bool,
 }
 
+impl DelayedChanges {
+    pub(super) fn new(mut tracked: Vec<DelayedChange>) -> Self {
+        tracked.sort_by_key(|delay| delay.since);
+        let untracked_since = tracked.get(MAX_TRACKED).map(|delay| delay.since);
+        tracked.truncate(MAX_TRACKED);
+        Self {
+            tracked,
+            untracked_since,
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tracked.is_empty()
+    }
+
+    /// Returns the files that their writers block, and since when.
+    pub(super) fn unfinished(&self) -> BTreeMap<RelPath, Instant> {
+        self.tracked
+            .iter()
+            .filter(|delay| delay.is_blocked_by_writer)
+            .map(|delay| (delay.path.clone(), delay.since))
+            .collect()
+    }
+
+    /// Returns for how long a subscriber has lacked this file's latest change, and why.
+    pub(super) fn of_file(
+        &self,
+        path: &RelPath,
+        follows_growing: bool,
+    ) -> Option<(Duration, Cause)> {
+        let delay = self.tracked.iter().find(|delay| delay.path == *path)?;
+        Some((delay.waited(follows_growing), delay.why.clone()))
+    }
+
+    /// Returns the oldest change that a subscriber with this selector lacks.
+    pub(super) fn oldest(&self, selector: &Selector, follows_growing: bool) -> Option<Overdue> {
+        let oldest_tracked = self
+            .tracked
+            .iter()
+            .filter(|delay| delay.concerns(selector))
+            .map(|delay| (delay.waited(follows_growing), delay))
+            .filter(|(waited, _)| !waited.is_zero())
+            .max_by_key(|(waited, _)| *waited);
+        if let Some((waited, delay)) = oldest_tracked {
+            let what = if delay.path.is_root() {
+                cause!("its-folder", "its folder")
+            } else {
+                delay.path.to_string().into()
+            };
+            return Some(Overdue {
+                what,
+                why: delay.why.clone(),
+                seconds: waited.as_secs(),
+                is_growing: !follows_growing && delay.is_followed(),
+            });
+        }
+        self.untracked_since.map(|since| Overdue {
+            what: cause!(
+                "more-files-than",
+                "more than {count} files",
+                count = MAX_TRACKED
+            ),
+            why: cause!("files-held-up", "are held up"),
+            seconds: since.elapsed().as_secs(),
+            is_growing: false,
+        })
+    }
+
+    /// Describes the files that are delayed by a minute or more, but need no action at this node.
+    pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
+        let describe = |delay: &DelayedChange| {
+            if delay.is_followed() {
+                cause!(
+                    "file-followed",
+                    "{delay}; mirrors follow it as it grows",
+                    delay = delay.describe()
+                )
+            } else {
+                delay.describe()
+            }
+        };
+        self.tracked
+            .iter()
+            .filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG)
+            .filter(|delay| !delay.is_stuck())
+            .take(MAX_NAMED)
+            .map(describe)
+    }
+
+    /// Describes the files of which no subscriber has received a version for a minute.
+    pub(super) fn problems(&self) -> impl Iterator<Item = Cause> {
+        let stuck = self.tracked.iter().filter(|delay| delay.is_stuck());
+        stuck.take(MAX_NAMED).map(|delay| {
+            cause!(
+                "file-stuck",
+                "{delay}; have its writer close it, or write under another name and \
+                 rename it, or add it to `exclude`",
+                delay = delay.describe()
+            )
+        })
+    }
+}
+
 impl DelayedChange {
-    /// For what holds up all subscribers alike.
+    /// Creates a delay that is the same whether or not a subscriber follows growing files.
     pub(super) fn for_all_subscribers(
         path: &RelPath,
         is_folder: bool,
@@ -53,16 +161,36 @@ impl DelayedChange {
         }
     }
 
+    fn concerns(&self, selector: &Selector) -> bool {
+        if self.is_folder {
+            self.path.is_root() || !selector.excludes(&self.path)
+        } else {
+            selector.selects(&self.path)
+        }
+    }
+
+    /// Returns whether a growing version of the file was journalled during the delay.
+    fn is_followed(&self) -> bool {
+        self.unfollowed_since != Some(self.since)
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.is_blocked_by_writer && self.waited(true) >= Overdue::LONG
+    }
+
     fn waited(&self, follows_growing: bool) -> Duration {
-        match (follows_growing, self.unfollowed_since) {
-            (false, _) => self.since.elapsed(),
-            // Its next version is due within half a minute.
-            (true, Some(since))
-                if since > self.since && since.elapsed() < Overdue::LONG * 3 / 4 =>
-            {
-                Duration::ZERO
-            }
-            (true, since) => since.map_or(Duration::ZERO, |since| since.elapsed()),
+        if !follows_growing {
+            return self.since.elapsed();
+        }
+        let Some(since) = self.unfollowed_since else {
+            return Duration::ZERO;
+        };
+        // A followed file gets its next growing version within half a minute. That is no delay.
+        let is_on_schedule = since > self.since && since.elapsed() < Overdue::LONG * 3 / 4;
+        if is_on_schedule {
+            Duration::ZERO
+        } else {
+            since.elapsed()
         }
     }
 
@@ -75,100 +203,4 @@ impl DelayedChange {
             seconds = self.since.elapsed().as_secs()
         )
     }
-}
-
-impl DelayedChanges {
-    pub(super) fn new(mut known: Vec<DelayedChange>) -> Self {
-        known.sort_by_key(|delay| delay.since);
-        let unknown_since = known.get(MAX_TRACKED).map(|delay| delay.since);
-        known.truncate(MAX_TRACKED);
-        Self {
-            tracked: known,
-            untracked_since: unknown_since,
-        }
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.tracked.is_empty()
-    }
-
-    /// The files that their writers hold up, and since when.
-    pub(super) fn unfinished(&self) -> BTreeMap<RelPath, Instant> {
-        self.tracked
-            .iter()
-            .filter(|delay| delay.is_blocked_by_writer)
-            .map(|delay| (delay.path.clone(), delay.since))
-            .collect()
-    }
-
-    /// For how long a subscriber has lacked this file's latest change, and why.
-    pub(super) fn of_file(
-        &self,
-        path: &RelPath,
-        follows_growing: bool,
-    ) -> Option<(Duration, Cause)> {
-        let delay = self.tracked.iter().find(|delay| delay.path == *path)?;
-        Some((delay.waited(follows_growing), delay.why.clone()))
-    }
-
-    /// The oldest that a subscriber with this selector lacks.
-    pub(super) fn oldest(&self, selector: &Selector, follows_growing: bool) -> Option<Overdue> {
-        let wanted = self.tracked.iter().filter(|delay| match delay.is_folder {
-            true => delay.path.is_root() || !selector.excludes(&delay.path),
-            false => selector.selects(&delay.path),
-        });
-        let waits = wanted.map(|delay| (delay.waited(follows_growing), delay));
-        let named = waits
-            .filter(|(waited, _)| !waited.is_zero())
-            .max_by_key(|(waited, _)| *waited);
-        let named = named.map(|(waited, delay)| Overdue {
-            what: if delay.path.is_root() {
-                cause!("its-folder", "its folder")
-            } else {
-                delay.path.to_string().into()
-            },
-            why: delay.why.clone(),
-            seconds: waited.as_secs(),
-            is_growing: !follows_growing && delay.unfollowed_since != Some(delay.since),
-        });
-        named.or(self.untracked_since.map(|since| Overdue {
-            what: cause!(
-                "more-files-than",
-                "more than {count} files",
-                count = MAX_TRACKED
-            ),
-            why: cause!("files-held-up", "are held up"),
-            seconds: since.elapsed().as_secs(),
-            is_growing: false,
-        }))
-    }
-
-    /// The files that have been waited for a minute, and do not need a person here.
-    pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
-        let long = self
-            .tracked
-            .iter()
-            .filter(|delay| !delay.is_folder && delay.waited(false) >= Overdue::LONG);
-        long.filter(|delay| !is_stuck(delay))
-            .take(MAX_NAMED)
-            .map(|delay| match delay.unfollowed_since {
-                Some(since) if since == delay.since => delay.describe(),
-                _ => cause!(
-                    "file-followed",
-                    "{delay}; mirrors follow it as it grows",
-                    delay = delay.describe()
-                ),
-            })
-    }
-
-    /// The files of which no subscriber has had a version for a minute.
-    pub(super) fn problems(&self) -> impl Iterator<Item = Cause> {
-        self.tracked.iter().filter(|delay| is_stuck(delay)).take(MAX_NAMED).map(|delay| {
-            cause!("file-stuck", "{delay}; have its writer close it, or write under another name and rename it, or add it to `exclude`", delay = delay.describe())
-        })
-    }
-}
-
-fn is_stuck(delay: &DelayedChange) -> bool {
-    delay.is_blocked_by_writer && delay.waited(true) >= Overdue::LONG
 }

@@ -1,107 +1,112 @@
-//! Makes sure that the disks inside a share's folder are those that its journal describes.
+//! Checks that the disks mounted inside a share's folder are those that its journal describes.
 //!
-//! The files of a disk that is unmounted, or that another is mounted over, are out of sight and not deleted.
+//! When a disk is unmounted, or another is mounted over it, its files are out of sight. They are
+//! not deleted. Such a folder is *hidden*: nothing in it is removed or shared until the disk
+//! returns or a person runs `towpath accept`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
     sync::Arc,
     time::Instant,
 };
 
 use anyhow::{Context, Result};
-use towpath_disk::{Access, Kind, Reading, Tree, mount_points_below};
+use towpath_disk::{Access, Reading, Tree, mount_points_below};
 use towpath_wire::{Cause, RelPath, cause};
 
-use super::{FolderShare, detect::PathRules, journal::JournalEntry};
+use super::{journal::entry::JournalEntry, root::ShareRoot};
 
-/// What is mounted inside the folder at one moment.
-#[derive(Default, PartialEq)]
-pub(super) struct MountedDisks {
-    /// Each disk's identity. `None` for one that cannot be opened.
-    identities: BTreeMap<RelPath, Option<String>>,
-    /// The kind of network filesystem that the folder, or a disk inside it, is on.
-    pub(super) remote: Option<&'static str>,
-}
-
-#[derive(Default)]
+/// Tracks the disks inside one share's folder, for the detector.
 pub(super) struct DiskTracker {
-    pub(super) mounted: MountedDisks,
+    root: Arc<ShareRoot>,
+    mounted: MountedDisks,
     /// The folders that do not show the journal's files, and since when.
     hidden: BTreeMap<RelPath, Instant>,
-    /// Each disk that this machine is set up to have inside the folder has been seen, so the journal knows it.
+    /// Every disk that this machine is set up to mount inside the folder has been seen once. From
+    /// then on, the journal knows them all.
     has_seen_all: bool,
 }
 
+/// What is mounted inside the folder at one moment.
+#[derive(Default, PartialEq)]
+struct MountedDisks {
+    /// The identity of the disk at each mount point. `None` if the disk cannot be opened.
+    identities: BTreeMap<RelPath, Option<String>>,
+    /// The kind of network filesystem that the folder, or a disk inside it, is on.
+    remote_filesystem: Option<&'static str>,
+}
+
 impl DiskTracker {
-    /// Compares what is mounted with the journal. Returns whether anything has changed since the last call.
-    pub(super) async fn refresh(
-        &mut self,
-        share: &Arc<FolderShare>,
-        reading: Reading,
-    ) -> Result<bool> {
-        let mounted = share.mounted(reading).await?;
-        let known = share.journal.disks();
-        let mut taken_on = known.clone();
+    pub(super) fn new(root: Arc<ShareRoot>) -> Self {
+        Self {
+            root,
+            mounted: MountedDisks::default(),
+            hidden: BTreeMap::new(),
+            has_seen_all: false,
+        }
+    }
+
+    /// Compares what is mounted with the journal. A changed mount that loses no file is saved in
+    /// the journal, and any other hides its folder. Returns whether anything has changed since the
+    /// last call.
+    pub(super) async fn refresh(&mut self, freshness: Reading) -> Result<bool> {
+        let root = &self.root;
+        let mounted = read_mounted(root, freshness).await?;
+        let known = root.journal.folder.disks();
+        let mut adopted = known.clone();
         let mut hidden = BTreeMap::new();
         for folder in BTreeSet::from_iter(mounted.identities.keys().chain(known.keys())) {
-            let now = match mounted.identities.get(folder) {
-                // Its files are shown as unreadable, and so are not taken for removed.
+            let current = match mounted.identities.get(folder) {
+                // The disk's files are reported as unreadable, so they do not count as removed.
                 Some(None) => continue,
-                now => now.and_then(Option::as_ref),
+                current => current.and_then(Option::as_ref),
             };
-            let before = known.get(folder);
-            let is_elsewhere = |(other, identity): (&RelPath, &Option<String>)| {
-                identity.as_ref() == before && !known.contains_key(other)
-            };
-            let has_moved = now.is_none() && mounted.identities.iter().any(is_elsewhere);
-            if now == before {
+            let previous = known.get(folder);
+            if current == previous {
                 continue;
-            } else if !has_moved
-                && !share.is_left_out(folder)
-                && !share.has_every_file(folder).await?
-            {
-                hidden.insert(
-                    folder.clone(),
-                    self.hidden
-                        .get(folder)
-                        .copied()
-                        .unwrap_or_else(Instant::now),
-                );
-            } else if let Some(identity) = now {
-                taken_on.insert(folder.clone(), identity.clone());
+            }
+            let has_moved = current.is_none()
+                && mounted.identities.iter().any(|(other, identity)| {
+                    identity.as_ref() == previous && !known.contains_key(other)
+                });
+            if !has_moved && root.rules.enters(folder) && !root.has_every_file(folder).await? {
+                hidden.insert(folder.clone(), self.hidden_since(folder));
+            } else if let Some(identity) = current {
+                adopted.insert(folder.clone(), identity.clone());
             } else {
-                taken_on.remove(folder);
+                adopted.remove(folder);
             }
         }
-        let awaited = if self.has_seen_all {
+
+        let missing = if self.has_seen_all {
             Vec::new()
         } else {
-            share.unmounted().await?
+            missing_mounts(root).await?
         };
-        let has_seen_all = awaited.is_empty();
-        for folder in awaited {
-            let since = self
-                .hidden
-                .get(&folder)
-                .copied()
-                .unwrap_or_else(Instant::now);
-            hidden.insert(folder, since);
+        for folder in &missing {
+            hidden.insert(folder.clone(), self.hidden_since(folder));
         }
-        if taken_on != known {
-            share.journal.set_disks(taken_on).await?;
+        if adopted != known {
+            root.journal.folder.set_disks(adopted).await?;
         }
+
         let has_changed = mounted != self.mounted || hidden != self.hidden;
-        *self = Self {
-            mounted,
-            hidden,
-            has_seen_all,
-        };
+        self.mounted = mounted;
+        self.hidden = hidden;
+        self.has_seen_all = missing.is_empty();
         Ok(has_changed)
     }
 
+    fn hidden_since(&self, folder: &RelPath) -> Instant {
+        self.hidden
+            .get(folder)
+            .copied()
+            .unwrap_or_else(Instant::now)
+    }
+
+    /// Returns whether a path is inside a hidden folder.
     pub(super) fn hides(&self, path: &RelPath) -> bool {
         self.hidden.keys().any(|folder| path.is_within(folder))
     }
@@ -114,136 +119,120 @@ impl DiskTracker {
         self.hidden.iter()
     }
 
-    /// Those of the files that are there after all, since their disk was away only for a moment.
-    pub(super) async fn found_again(
-        &self,
-        share: &Arc<FolderShare>,
-        gone: &[JournalEntry],
-    ) -> Result<BTreeSet<RelPath>> {
-        let is_on_a_disk = |path: &&RelPath| {
-            self.mounted
-                .identities
-                .keys()
-                .any(|folder| path.is_within(folder))
-        };
-        let mut paths = BTreeSet::from_iter(
-            gone.iter()
-                .map(|entry| &entry.path)
-                .filter(is_on_a_disk)
-                .cloned(),
-        );
+    pub(super) fn remote_filesystem(&self) -> Option<&'static str> {
+        self.mounted.remote_filesystem
+    }
+
+    /// Returns those of the files that exist after all, because their disk was away only briefly.
+    pub(super) async fn find_returned(&self, gone: &[JournalEntry]) -> Result<BTreeSet<RelPath>> {
+        let mount_points = &self.mounted.identities;
+        let mut paths: BTreeSet<RelPath> = gone
+            .iter()
+            .map(|entry| &entry.path)
+            .filter(|path| mount_points.keys().any(|folder| path.is_within(folder)))
+            .cloned()
+            .collect();
         if paths.is_empty() {
             return Ok(paths);
         }
-        let found = share.with_tree(move |share, tree| {
-            let rules = PathRules::new(&share.settings);
-            paths.retain(|path| !rules.is_gone(tree, path));
+        let returned = self.root.with_tree(move |root, tree| {
+            paths.retain(|path| !root.rules.is_gone(tree, path));
             paths
         });
-        Ok(found.await?)
+        Ok(returned.await?)
     }
 
-    pub(super) fn problem(&self, share: &FolderShare) -> Option<Cause> {
+    /// Describes the first hidden folder, and what a person can do about it.
+    pub(super) fn problem(&self) -> Option<Cause> {
         let folder = self.hidden.keys().next()?;
-        let (what, remedy) = match self.is_mount_point(folder) {
-            true => (
-                cause!(
-                    "has-another-disk",
-                    "another disk, which lacks files that were shared there"
-                ),
-                cause!("put-disk-back", "Put back what was there"),
-            ),
-            false => (
-                cause!("has-no-disk", "no disk mounted, and should have one"),
-                cause!("mount-disk", "Mount it"),
-            ),
-        };
+        let what;
+        let remedy;
+        if self.is_mount_point(folder) {
+            what = cause!(
+                "has-another-disk",
+                "another disk, which lacks files that were shared there"
+            );
+            remedy = cause!("put-disk-back", "Put back what was there");
+        } else {
+            what = cause!("has-no-disk", "no disk mounted, and should have one");
+            remedy = cause!("mount-disk", "Mount it");
+        }
         Some(cause!(
             "inner-disk-changed",
-            "{path} has {what}. Nothing in it is removed or shared. {remedy}, or run `towpath accept {share}` to share it \
-            as it is now",
-            path = share.settings.path.join(folder.as_path()).display(),
+            "{path} has {what}. Nothing in it is removed or shared. {remedy}, or run \
+             `towpath accept {share}` to share it as it is now",
+            path = self.root.config.path.join(folder.as_path()).display(),
             what,
             remedy,
-            share = share.id.share
+            share = self.root.id.share
         ))
     }
 }
 
-impl FolderShare {
-    /// Takes on whatever is mounted now. Returns whether that changed anything.
-    pub(super) async fn accept_disks(self: &Arc<Self>) -> Result<bool> {
-        let identities = self.mounted(Reading::Fresh).await?.identities.into_iter();
-        let disks = BTreeMap::from_iter(
-            identities.filter_map(|(folder, identity)| Some((folder, identity?))),
-        );
-        let differs = disks != self.journal.disks();
-        self.journal.set_disks(disks).await?;
-        Ok(differs)
-    }
+/// Saves whatever is mounted now as the share's disks. Returns whether that changed anything.
+pub(super) async fn accept_mounted(root: &Arc<ShareRoot>) -> Result<bool> {
+    let mounted = read_mounted(root, Reading::Fresh).await?;
+    let disks: BTreeMap<_, _> = mounted
+        .identities
+        .into_iter()
+        .filter_map(|(folder, identity)| Some((folder, identity?)))
+        .collect();
+    let has_changed = disks != root.journal.folder.disks();
+    root.journal.folder.set_disks(disks).await?;
+    Ok(has_changed)
+}
 
-    /// The mount points inside the folder that are meant to have a disk, and have none.
-    async fn unmounted(self: &Arc<Self>) -> Result<Vec<RelPath>> {
-        let found = self.with_tree(|share, _| {
-            let root = share.settings.path.canonicalize()?;
-            let inside = |point: PathBuf| {
-                RelPath::new(point.strip_prefix(&root).ok()?.as_os_str().as_bytes()).ok()
-            };
-            let folders = share
-                .guard()
-                .unmounted(Access::Read)?
-                .into_iter()
-                .filter_map(inside);
-            io::Result::Ok(
-                folders
-                    .filter(|folder| !folder.is_root() && !share.is_left_out(folder))
-                    .collect(),
-            )
-        });
-        found.await?.with_context(|| {
-            cause!(
-                "cannot-tell-expected-disks",
-                "cannot tell which disks are meant to be mounted in its folder"
-            )
-        })
-    }
-
-    async fn mounted(self: &Arc<Self>, reading: Reading) -> Result<MountedDisks> {
-        let found = self.with_tree(move |share, tree| {
-            let root = share.settings.path.canonicalize()?;
-            let mut mounted = MountedDisks {
-                remote: tree.remote_filesystem(),
-                ..MountedDisks::default()
-            };
-            for point in mount_points_below(&root, reading)? {
-                let below = point.strip_prefix(&root).map_err(io::Error::other)?;
-                let Ok(folder) = RelPath::new(below.as_os_str().as_bytes()) else {
-                    continue;
-                };
-                if share.is_left_out(&folder) || point.is_file() {
-                    continue;
-                }
-                let disk = Tree::open(&point).ok();
-                mounted.remote = mounted
-                    .remote
-                    .or(disk.as_ref().and_then(Tree::remote_filesystem));
-                mounted
-                    .identities
-                    .insert(folder, disk.and_then(|disk| disk.identity().ok()));
+/// Lists the mount points inside the folder that are meant to have a disk, and have none.
+async fn missing_mounts(root: &Arc<ShareRoot>) -> Result<Vec<RelPath>> {
+    let missing = root.with_tree(|root, _| {
+        let base = root.config.path.canonicalize()?;
+        let mut missing = Vec::new();
+        for point in root.mount_guard().unmounted(Access::Read)? {
+            if let Ok(relative) = point.strip_prefix(&base)
+                && let Ok(folder) = RelPath::new(relative.as_os_str().as_bytes())
+                && !folder.is_root()
+                && root.rules.enters(&folder)
+            {
+                missing.push(folder);
             }
-            io::Result::Ok(mounted)
-        });
-        found.await?.with_context(|| {
-            cause!(
-                "cannot-tell-disks",
-                "cannot tell which disks are mounted in its folder"
-            )
-        })
-    }
+        }
+        io::Result::Ok(missing)
+    });
+    missing.await?.with_context(|| {
+        cause!(
+            "cannot-tell-expected-disks",
+            "cannot tell which disks are meant to be mounted in its folder"
+        )
+    })
+}
 
-    fn is_left_out(&self, folder: &RelPath) -> bool {
-        PathRules::new(&self.settings)
-            .skip_reason(folder, Kind::Folder)
-            .is_some()
-    }
+async fn read_mounted(root: &Arc<ShareRoot>, freshness: Reading) -> Result<MountedDisks> {
+    let mounted = root.with_tree(move |root, tree| {
+        let base = root.config.path.canonicalize()?;
+        let mut mounted = MountedDisks {
+            identities: BTreeMap::new(),
+            remote_filesystem: tree.remote_filesystem(),
+        };
+        for point in mount_points_below(&base, freshness)? {
+            let relative = point.strip_prefix(&base).map_err(io::Error::other)?;
+            let Ok(folder) = RelPath::new(relative.as_os_str().as_bytes()) else {
+                continue;
+            };
+            if !root.rules.enters(&folder) || point.is_file() {
+                continue;
+            }
+            let disk = Tree::open(&point).ok();
+            let remote = disk.as_ref().and_then(Tree::remote_filesystem);
+            mounted.remote_filesystem = mounted.remote_filesystem.or(remote);
+            let identity = disk.and_then(|disk| disk.identity().ok());
+            mounted.identities.insert(folder, identity);
+        }
+        io::Result::Ok(mounted)
+    });
+    mounted.await?.with_context(|| {
+        cause!(
+            "cannot-tell-disks",
+            "cannot tell which disks are mounted in its folder"
+        )
+    })
 }

@@ -1,33 +1,41 @@
-//! A shared folder. A change goes through `detect`, into the `journal`, and out by `publish`;
-//! `list`, `serve` and `packets` answer those who ask.
+//! A shared folder.
+//!
+//! A change is found by `detect`, stored in the `journal`, published by `crate::announce`, and
+//! fetched through `serve`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `detect` | watches and scans the folder, hashes files, and writes the journal |
+//! | `journal` | the share's paths in the order of their last change |
+//! | `serve` | listings, verification and content for subscribers |
+//! | `root` | access to the folder, only while it is the one that the journal describes |
+//! | `disks` | the same check for disks that are mounted inside the folder |
+//! | `rules` | which paths are shared |
+//! | `hold` | keeps copies of versions until collectors have them |
+//! | `recent_versions` | keeps replaced versions readable for slow downloads |
+//! | `groups` | divides files among the members of a group |
+//! | `upload` | writes and deletes files for clients of the HTTP API |
+//! | `health`, `delays`, `status` | what the share reports about itself |
+//!
+//! [`FolderShare`] builds these parts, gives each what it needs, and starts their tasks.
 
-mod content;
 mod delays;
 mod detect;
 mod disks;
-mod formers;
 mod groups;
-mod hand_in;
-mod hold;
-mod inspect;
-mod items;
-mod journal;
-mod list;
-mod packets;
-mod publish;
-mod root;
-mod serve;
-mod spool;
-mod sr3;
+pub(crate) mod health;
+pub(crate) mod hold;
+pub(crate) mod journal;
+mod recent_versions;
+pub(crate) mod root;
+mod rules;
+pub(crate) mod serve;
+mod status;
+pub(crate) mod upload;
 
 use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -35,313 +43,201 @@ use chrono::DateTime;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use towpath_config::{Share, Tokens};
-use towpath_disk::Hint;
-use towpath_node::{Endpoint, Node, Scope, blocking, every, lock};
-use towpath_wire::{
-    Cause, Name, Overdue, Receipts, RelPath, ShareId, cause,
-    status::{ShareState, ShareStatus, Shared, SharedFiles, Skip},
+use towpath_node::{Endpoint, Fleet, Node, Scope, every};
+use towpath_wire::{Body, Name, Read, Receipts, cause, status::ShareStatus};
+
+use crate::{
+    announce::{Announcers, native::files::FileNotices},
+    state::retention_cutoff,
+    subscribers,
 };
+use detect::context::DetectorContext;
+use groups::{WorkGroups, offers::OfferPublisher};
+use health::FolderHealthCell;
+use hold::{release::HoldReleaser, spool::HoldSpool};
+use recent_versions::RecentVersions;
+use root::ShareRoot;
+use serve::{
+    content::ContentStore, items::ItemBuilder, listing::FileLister, urls::DownloadUrls,
+    verify::FolderVerifier,
+};
+use status::StatusSources;
+use upload::Uploads;
 
-use crate::{RETENTION, subscribers};
-use delays::DelayedChanges;
-use formers::RecentVersions;
-use groups::WorkGroups;
-use hand_in::UploadLocks;
-pub(crate) use hand_in::WriteResult;
-use inspect::Inspections;
-use journal::FileJournal;
-pub(crate) use serve::routes;
-pub use spool::HELD_FILES;
-use spool::HoldSpool;
-pub(crate) use spool::remove_spool;
+/// How many hints from uploads and verifications may be queued for the detector.
+const MAX_QUEUED_HINTS: usize = 64;
+const TRIM_INTERVAL: Duration = Duration::from_secs(86_400);
 
+/// All running folder shares of the node, by name.
+pub(crate) type FolderShares = Arc<Fleet<Share, FolderShare>>;
+
+/// One running share of a folder.
 pub(crate) struct FolderShare {
-    node: Arc<Node>,
-    id: ShareId,
-    settings: Share,
-    journal: FileJournal,
-    spool: Arc<HoldSpool>,
-    formers: RecentVersions,
-    inspections: Inspections,
-    scope: Scope,
-    pub(crate) groups: WorkGroups,
-    endpoint: Option<Endpoint>,
-    /// For the detector, from `hand_in`.
-    hints: mpsc::Sender<(RelPath, Hint)>,
-    hinted: tokio::sync::Mutex<mpsc::Receiver<(RelPath, Hint)>>,
-    turns: UploadLocks,
-    sr3_problem: Mutex<Option<Cause>>,
-    condition: Mutex<FolderHealth>,
-    hashed: AtomicU64,
-    sent_bytes: AtomicU64,
-}
-
-/// What the detector last saw.
-#[derive(Clone)]
-struct FolderHealth {
-    halted: Option<Cause>,
-    /// Every file that the first scan found has had its chance to enter the journal.
-    scanned: bool,
-    polling: Option<String>,
-    pending: u64,
-    skipped: BTreeMap<Skip, u64>,
-    /// The first path that cannot be read, and why.
-    unreadable: Option<Cause>,
-    /// Why the files of a disk inside the folder are out of sight.
-    hidden: Option<Cause>,
-    /// Large files are being read, or wait for that.
-    is_reading: bool,
-    delays: Arc<DelayedChanges>,
-    /// What a guess, or its kind, has left out.
-    left_out: Arc<Vec<Cause>>,
-    updated_at: Instant,
-}
-
-impl Default for FolderHealth {
-    fn default() -> Self {
-        Self {
-            halted: None,
-            scanned: false,
-            polling: None,
-            pending: 0,
-            skipped: BTreeMap::new(),
-            unreadable: None,
-            hidden: None,
-            is_reading: false,
-            delays: Arc::default(),
-            left_out: Arc::default(),
-            updated_at: Instant::now(),
-        }
-    }
-}
-
-impl FolderHealth {
-    /// Whether a file that the journal lacks is known not to be in the folder.
-    fn is_complete(&self) -> bool {
-        self.scanned && self.halted.is_none() && self.unreadable.is_none() && self.hidden.is_none()
-    }
+    root: Arc<ShareRoot>,
+    detector: Arc<DetectorContext>,
+    items: Arc<ItemBuilder>,
+    announcers: Announcers,
+    pub(crate) lister: FileLister,
+    pub(crate) verifier: FolderVerifier,
+    pub(crate) uploads: Uploads,
+    pub(crate) groups: Arc<WorkGroups>,
 }
 
 impl FolderShare {
+    /// Opens the share's state and starts its tasks, which run until `scope` stops. `endpoint` is
+    /// the node's file server, if it has one.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        settings: Share,
+        config: Share,
         endpoint: Option<&Endpoint>,
         scope: Scope,
     ) -> Result<Arc<Self>> {
-        let journal = FileJournal::open(&node.store, &settings.name).await?;
-        let server = |at: &Endpoint| Endpoint {
-            url: format!("{}/files/{}/", at.url, settings.name),
-            ..at.clone()
-        };
-        let (hints, hinted) = mpsc::channel(64);
-        let share = Arc::new(Self {
-            hints,
-            hinted: hinted.into(),
-            turns: UploadLocks::default(),
-            formers: RecentVersions::new(&node.state_dir),
-            inspections: Inspections::default(),
-            scope: scope.clone(),
-            sr3_problem: Mutex::default(),
-            node: node.clone(),
-            id: ShareId {
-                source: node.name.clone(),
-                share: settings.name.clone(),
-            },
-            spool: HoldSpool::open(&node.state_dir, &settings, &journal).await?,
-            groups: WorkGroups::load(&node.store, &settings.name, &journal.epoch).await?,
-            journal,
-            endpoint: endpoint.filter(|_| !settings.via_broker).map(server),
-            settings,
-            condition: Mutex::default(),
-            hashed: AtomicU64::new(0),
-            sent_bytes: AtomicU64::new(0),
-        });
-        if share.settings.tokens.write.is_some() {
-            let share = share.clone();
-            blocking(move || share.clear_uploads()).await;
+        let share = Arc::new(Self::open(node, config, endpoint, &scope).await?);
+        if share.tokens().write.is_some() {
+            share.uploads.remove_leftovers().await;
         }
+        share.start_tasks(&scope);
+        Ok(share)
+    }
+
+    async fn open(
+        node: &Arc<Node>,
+        config: Share,
+        endpoint: Option<&Endpoint>,
+        scope: &Scope,
+    ) -> Result<Self> {
+        let root = Arc::new(ShareRoot::open(node, config).await?);
+        let spool = HoldSpool::open(&node.state_dir, &root.config, &root.journal).await?;
+        let groups = WorkGroups::load(&node.store, &root.id.share, &root.journal.epoch).await?;
+        let groups = Arc::new(groups);
+        let recent = Arc::new(RecentVersions::new(&node.state_dir));
+        let health = Arc::new(FolderHealthCell::new(root.config.path.clone()));
+        let (hint_sender, hint_receiver) = mpsc::channel(MAX_QUEUED_HINTS);
+
+        let detector = Arc::new(DetectorContext {
+            root: root.clone(),
+            spool: spool.clone(),
+            recent: recent.clone(),
+            health: health.clone(),
+            requested_hints: hint_receiver.into(),
+            hashed_files: AtomicU64::new(0),
+        });
+        let urls = DownloadUrls::new(root.clone(), endpoint);
+        let contents = ContentStore::new(root.clone(), spool, recent);
+        let items = Arc::new(ItemBuilder::new(root.clone(), urls, contents));
+        Ok(Self {
+            announcers: Announcers::for_folder(FileNotices {
+                root: root.clone(),
+                items: items.clone(),
+                health: health.clone(),
+            }),
+            lister: FileLister {
+                root: root.clone(),
+                items: items.clone(),
+                health: health.clone(),
+                groups: groups.clone(),
+            },
+            verifier: FolderVerifier::new(root.clone(), health, hint_sender.clone(), scope.clone()),
+            uploads: Uploads::new(root.clone(), hint_sender),
+            root,
+            detector,
+            items,
+            groups,
+        })
+    }
+
+    fn start_tasks(self: &Arc<Self>, scope: &Scope) {
+        let id = &self.root.id;
         scope.supervise(
-            cause!("task-watching", "watching {share}", share = share.id),
-            &share,
+            cause!("task-watching", "watching {share}", share = id),
+            &self.detector,
             detect::run,
         );
+        self.announcers.start(scope);
+
+        let offers = OfferPublisher {
+            root: self.root.clone(),
+            items: self.items.clone(),
+            groups: self.groups.clone(),
+        };
         scope.supervise(
-            cause!("task-announcing", "announcing {share}", share = share.id),
-            &share,
-            crate::announce::run,
+            cause!("task-offering", "offering {share} to groups", share = id),
+            &offers,
+            OfferPublisher::run,
         );
-        if let Some(exchange) = share.settings.sr3.clone() {
-            let name = cause!(
-                "task-announcing-sr3",
-                "announcing {share} to Sarracenia",
-                share = share.id
-            );
-            scope.supervise(name, &share, move |share| sr3::run(share, exchange.clone()));
-        }
+
+        let releaser = HoldReleaser {
+            root: self.root.clone(),
+            spool: self.detector.spool.clone(),
+            groups: self.groups.clone(),
+        };
         scope.supervise(
-            cause!(
-                "task-offering",
-                "offering {share} to groups",
-                share = share.id
-            ),
-            &share,
-            groups::offer,
-        );
-        scope.supervise(
-            cause!(
-                "task-releasing",
-                "releasing what {share} holds",
-                share = share.id
-            ),
-            &share,
-            hold::release,
+            cause!("task-releasing", "releasing what {share} holds", share = id),
+            &releaser,
+            HoldReleaser::run,
         );
         scope.supervise(
             cause!(
                 "task-trimming-journal",
                 "trimming the journal of {share}",
-                share = share.id
+                share = id
             ),
-            &share,
+            self,
             Self::trim_daily,
         );
-        Ok(share)
     }
 
+    /// Forgets old tombstones, silent groups and silent subscribers: at the start, and then daily.
     async fn trim_daily(self: Arc<Self>) -> Result<()> {
-        let mut days = every(Duration::from_secs(86_400), DateTime::UNIX_EPOCH).enumerate();
+        let mut days = every(TRIM_INTERVAL, DateTime::UNIX_EPOCH).enumerate();
         while let Some((day, ())) = days.next().await {
-            let horizon = towpath_store::now() - RETENTION.as_millis() as i64;
-            self.journal.trim(horizon).await?;
-            // It would slow the scan of a start.
+            let cutoff = retention_cutoff();
+            self.root.journal.trim(cutoff).await?;
+            // Indexing at the start would slow down the first scan.
             if day > 0 {
-                self.journal.index_contents().await?;
+                self.root.journal.index_contents().await?;
             }
-            self.groups.forget_silent(horizon).await?;
-            self.node
-                .store
-                .commit([subscribers::forget_silent(&self.id.share, horizon)])
-                .await?;
+            self.groups.forget_silent(cutoff).await?;
+            let forget = subscribers::forget_silent(&self.root.id.share, cutoff);
+            self.root.node.store.commit([forget]).await?;
         }
         Ok(())
     }
 
-    /// While a relay's journal is new, the files in its folder may be stale copies, which a ring would
-    /// carry back over their originals. These are the subscriptions that have yet to bring them up to date.
-    fn unfilled(&self) -> impl Iterator<Item = &(String, PathBuf)> {
-        let is_new = self.journal.is_in_first_scan();
-        self.settings
-            .filled_by
-            .iter()
-            .filter(move |(subscription, _)| {
-                is_new && !lock(&self.node.filled).contains(subscription)
-            })
-    }
-
-    /// What its download URLs start with. An approved share has none without TLS, and travels as sealed packets.
-    fn server(&self) -> Option<&Endpoint> {
-        self.endpoint
-            .as_ref()
-            .filter(|at| at.url.starts_with("https:") || !self.node.trust.protects(&self.id.share))
-    }
-
     pub(crate) fn tokens(&self) -> &Tokens {
-        &self.settings.tokens
+        &self.root.config.tokens
     }
 
-    /// For how long `hold` keeps a version at most.
-    pub(crate) fn hold_time(&self) -> Option<Duration> {
-        self.settings.hold.map(|hold| hold.at_most)
+    /// For how long `hold` keeps a version at most. Returns `None` for a share without `hold`.
+    pub(crate) fn max_hold_time(&self) -> Option<Duration> {
+        self.root.config.hold.map(|hold| hold.at_most)
     }
 
-    pub(crate) fn apply_receipts(&self, from: &Name, receipts: &Receipts) {
-        self.groups.apply_receipts(from, receipts);
-        self.formers.apply_receipts(receipts);
+    pub(crate) fn apply_receipts(&self, sender: &Name, receipts: &Receipts) {
+        self.groups.apply_receipts(sender, receipts);
+        self.detector.recent.apply_receipts(receipts);
     }
 
-    /// The detector notes its condition at least once a second. One that has stopped doing so sees no change.
-    fn condition(&self) -> FolderHealth {
-        let mut condition = lock(&self.condition).clone();
-        let silence = condition.updated_at.elapsed();
-        if silence > Overdue::LONG {
-            condition.halted.get_or_insert_with(|| {
-                cause!("folder-not-looked-at", "its folder has not been looked at for {seconds} s; see if the disk of {path} or of the state hangs or is full", seconds = silence.as_secs(), path = self.settings.path.display())
-            });
-        }
-        condition
+    /// Responds to a request for content over the broker.
+    pub(crate) async fn read_packet(&self, read: &Read) -> Result<Body> {
+        serve::packets::read_packet(&self.items.contents, read, self.root.node.packet_size).await
+    }
+
+    /// Carries out `towpath accept`: shares whatever folder is at the path now, with the disks
+    /// inside it. Returns whether that changed anything.
+    pub(crate) async fn accept(&self) -> Result<bool> {
+        let root_changed = self.root.accept().await?;
+        let disks_changed = disks::accept_mounted(&self.root).await?;
+        Ok(root_changed || disks_changed)
     }
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
-        let (condition, totals, seq) = (
-            self.condition(),
-            self.journal.totals().await?,
-            self.journal.end(),
-        );
-        let (held, held_bytes) = self.journal.held_totals().await?;
-        let state = match &condition {
-            FolderHealth {
-                halted: Some(_), ..
-            } => ShareState::Halted,
-            FolderHealth { scanned: false, .. } => ShareState::Scanning,
-            FolderHealth {
-                polling: Some(_), ..
-            } => ShareState::Polling,
-            _ => ShareState::Watching,
-        };
-        let groups = self.groups.status(&self.journal).await?;
-        let deserted = Vec::from_iter(
-            groups.iter().filter(|group| group.members.is_empty() && group.backlog > 0).map(|group| {
-                cause!("group-without-member", "group {group} has work and no member; start one, or run `towpath forget {share} --group {group}`", group = group.name, share = self.id)
-            }),
-        );
-        let waiting = self.unfilled().next().filter(|_| condition.pending > 0).map(|(subscription, _)| {
-            cause!("relay-awaits-subscription", "the files that the folder began with are passed on when subscription {subscription} has caught up", subscription)
-        });
-        let problems = [
-            condition.halted,
-            condition.unreadable,
-            condition.hidden,
-            self.spool.problem(),
-            waiting,
-            lock(&self.sr3_problem).clone(),
-        ];
-        Ok(ShareStatus {
-            share: self.id.clone(),
-            path: self.settings.path.display().to_string(),
-            state,
-            problems: problems
-                .into_iter()
-                .flatten()
-                .chain(condition.delays.problems())
-                .chain(deserted)
-                .collect(),
-            seq,
-            backlog: totals.unpublished,
-            of: Shared::Files(SharedFiles {
-                polling: condition.polling,
-                files: totals.files,
-                bytes: totals.bytes,
-                pending: condition.pending,
-                skipped: condition.skipped,
-                notes: condition
-                    .delays
-                    .notes()
-                    .chain(condition.left_out.iter().cloned())
-                    .collect(),
-                hashed: self.hashed.load(Relaxed),
-                sent_bytes: self.sent_bytes.load(Relaxed),
-                held,
-                held_bytes,
-                groups,
-            }),
-            subscribers: subscribers::statuses(
-                &self.node.store,
-                &self.id.share,
-                &self.journal.epoch,
-                seq,
-            )
-            .await?,
+        status::report(StatusSources {
+            detector: &self.detector,
+            contents: &self.items.contents,
+            groups: &self.groups,
+            announcers: &self.announcers,
         })
+        .await
     }
 }

@@ -1,264 +1,188 @@
-//! A shared set of tables. `capture` puts their changes into the `journal`, from which they are
-//! announced; `select` and `parcels` answer those who ask.
+//! A shared set of database tables.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `capture_loop` | reads the database's changes into the journal, and runs row queries |
+//! | `journal` | stores the batches of changed rows |
+//! | `serve` | responds to subscribers' row queries |
+//! | `retention` | trims the journal |
+//! | `key_check` | searches for rows that lack a usable key |
+//! | `health` | what `status` and heads say about the share |
+//!
+//! `crate::announce` publishes the journal's batches. `towpath_sql::source` has all the SQL that
+//! runs in the user's database.
 
-mod capture;
-mod journal;
-mod parcels;
-mod select;
+mod capture_loop;
+pub(crate) mod health;
+pub(crate) mod journal;
+mod key_check;
+mod retention;
+pub(crate) mod serve;
 
-use std::{
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use anyhow::Result;
-use async_trait::async_trait;
-use tokio::{
-    sync::{Notify, mpsc, watch},
-    time::{Instant, sleep},
-};
+use tokio::sync::{Notify, mpsc};
 use towpath_config::Tokens;
-use towpath_node::{Node, Scope, crash, lock};
-use towpath_sql::Watchdog;
-use towpath_store::now;
+use towpath_node::{Node, Scope};
+use towpath_sql::source::listen_for_changes;
 use towpath_wire::{
-    Body, Cause, Head, Kind, ShareId, cause,
-    status::{ShareState, ShareStatus, Shared, SharedRows},
+    ShareId, cause,
+    status::{ShareStatus, Shared, SharedRows},
 };
 
 use crate::{
-    RETENTION,
-    announce::{self, NoticeJournal},
+    announce::{Announcers, native::rows::RowNotices},
     subscribers,
 };
+use capture_loop::CaptureLoop;
+use health::TableHealthCell;
 use journal::RowJournal;
-pub(crate) use journal::delete_batches_except;
-use parcels::ResultBlobs;
+use key_check::KeyChecker;
+use retention::JournalTrimmer;
+use serve::{RowServer, blobs::ResultBlobs};
 
-/// The bytes that are published, and confirmed, together.
-const ROUND: usize = 2 << 20;
-/// A larger batch is announced without its rows.
-const NOTICE: usize = 512 << 10;
+/// How many row queries may be queued for the capture loop before senders wait.
+const MAX_QUEUED_QUERIES: usize = 8;
 
+/// One running share of tables.
 pub(crate) struct TableShare {
     node: Arc<Node>,
     id: ShareId,
-    settings: towpath_config::TableShare,
-    journal: RowJournal,
-    parcels: ResultBlobs,
-    questions: mpsc::Sender<capture::QueuedQuery>,
-    /// The database has said that something has changed.
-    bell: Notify,
-    keys_doubted: Notify,
-    condition: Mutex<TableHealth>,
-    /// Of the connection that captures.
-    watchdog: Watchdog,
-}
-
-#[derive(Clone, Default)]
-struct TableHealth {
-    has_begun: bool,
-    halted: Option<Cause>,
-    skipped_rows: Vec<Cause>,
-    key_problems: Vec<Cause>,
-    notes: Vec<Cause>,
+    config: Arc<towpath_config::TableShare>,
+    journal: Arc<RowJournal>,
+    health: Arc<TableHealthCell>,
+    announcers: Announcers,
+    pub(crate) server: RowServer,
 }
 
 impl TableShare {
+    /// Opens the share's journal and starts its tasks, which run until `scope` stops.
     pub(crate) async fn start(
         node: &Arc<Node>,
-        settings: towpath_config::TableShare,
+        config: towpath_config::TableShare,
         scope: Scope,
     ) -> Result<Arc<Self>> {
-        let (id, (questions, asked)) = (
-            ShareId {
-                source: node.name.clone(),
-                share: settings.name.clone(),
-            },
-            mpsc::channel(8),
-        );
-        let share = Arc::new(Self {
+        let id = ShareId {
+            source: node.name.clone(),
+            share: config.name.clone(),
+        };
+        let config = Arc::new(config);
+        let journal = Arc::new(RowJournal::open(&node.store, &id).await?);
+        let health = Arc::new(TableHealthCell::default());
+        let blobs = Arc::new(ResultBlobs::default());
+        let (query_sender, query_receiver) = mpsc::channel(MAX_QUEUED_QUERIES);
+
+        let key_checker = Arc::new(KeyChecker::new(config.clone(), health.clone()));
+        let capture = Arc::new(CaptureLoop {
             node: node.clone(),
-            journal: RowJournal::open(&node.store, &id).await?,
-            id,
-            settings,
-            parcels: ResultBlobs::default(),
-            questions,
-            bell: Notify::new(),
-            keys_doubted: Notify::new(),
-            condition: Mutex::default(),
-            watchdog: Watchdog::default(),
+            id: id.clone(),
+            config: config.clone(),
+            journal: journal.clone(),
+            health: health.clone(),
+            key_checker: key_checker.clone(),
+            queries: query_receiver.into(),
+            change_signal: Notify::new(),
         });
-        let (asked, listener) = (Arc::new(tokio::sync::Mutex::new(asked)), share.clone());
-        scope.spawn(async move {
-            towpath_sql::source::listen_for_changes(&listener.settings, &listener.bell).await
+        let announcers = Announcers::for_tables(RowNotices {
+            node: node.clone(),
+            id: id.clone(),
+            journal: journal.clone(),
+            health: health.clone(),
         });
+        let trimmer = Arc::new(JournalTrimmer {
+            store: node.store.clone(),
+            config: config.clone(),
+            journal: journal.clone(),
+            blobs: blobs.clone(),
+        });
+        let server = RowServer {
+            node: node.clone(),
+            config: config.clone(),
+            journal: journal.clone(),
+            blobs,
+            queries: query_sender,
+        };
+
+        let woken = capture.clone();
+        scope.spawn(async move { listen_for_changes(&woken.config, &woken.change_signal).await });
         scope.supervise(
-            cause!("task-capturing", "capturing {share}", share = share.id),
-            &share,
-            move |share| capture::run(share, asked.clone()),
+            cause!("task-capturing", "capturing {share}", share = id),
+            &capture,
+            CaptureLoop::run,
         );
-        scope.supervise(
-            cause!("task-announcing", "announcing {share}", share = share.id),
-            &share,
-            announce::run,
-        );
+        announcers.start(&scope);
         scope.supervise(
             cause!(
                 "task-inspecting-keys",
                 "inspecting the keys of {share}",
-                share = share.id
+                share = id
             ),
-            &share,
-            Self::inspect_keys,
+            &key_checker,
+            KeyChecker::run,
         );
         scope.supervise(
             cause!(
                 "task-trimming-journal",
                 "trimming the journal of {share}",
-                share = share.id
+                share = id
             ),
-            &share,
-            Self::trim,
+            &trimmer,
+            JournalTrimmer::run,
         );
-        Ok(share)
-    }
-
-    async fn trim(self: Arc<Self>) -> Result<()> {
-        let mut forget_at = Instant::now();
-        loop {
-            let began = Instant::now();
-            if forget_at <= began {
-                self.node
-                    .store
-                    .commit([subscribers::forget_silent(
-                        &self.id.share,
-                        now() - RETENTION.as_millis() as i64,
-                    )])
-                    .await?;
-                forget_at = began + Duration::from_secs(86_400);
-            }
-            self.parcels.drop_idle();
-            let oldest = now() - self.settings.keep_journal.as_millis() as i64;
-            // Those who read over HTTP do not say how far they are.
-            self.journal
-                .trim(
-                    oldest,
-                    self.settings.journal_quota,
-                    self.tokens().read.is_none(),
-                )
-                .await?;
-            sleep(Duration::from_secs(2).max(began.elapsed() * 20)).await;
-        }
+        Ok(Arc::new(Self {
+            node: node.clone(),
+            id,
+            config,
+            journal,
+            health,
+            announcers,
+            server,
+        }))
     }
 
     pub(crate) fn tokens(&self) -> &Tokens {
-        &self.settings.tokens
+        &self.config.tokens
     }
 
     pub(crate) fn has_table(&self, name: &str) -> bool {
-        self.settings.tables.iter().any(|table| table.name == name)
-    }
-
-    /// A round that is stalled has not failed yet, but the share is not being watched either.
-    fn condition(&self) -> TableHealth {
-        let condition = lock(&self.condition).clone();
-        TableHealth {
-            halted: condition.halted.or_else(|| self.watchdog.stall()),
-            ..condition
-        }
+        self.config.tables.iter().any(|table| table.name == name)
     }
 
     pub(crate) async fn status(&self) -> Result<ShareStatus> {
-        let (condition, published, end) = (self.condition(), self.published(), self.journal.end());
-        let state = match &condition {
-            TableHealth {
-                halted: Some(_), ..
-            } => ShareState::Halted,
-            TableHealth {
-                has_begun: false, ..
-            } => ShareState::Scanning,
-            _ => ShareState::Watching,
-        };
-        let mut problems = [
-            Vec::from_iter(condition.halted),
-            condition.skipped_rows,
-            condition.key_problems,
-        ]
-        .concat();
+        let health = self.health.get();
+        let published = self.journal.published();
+        let end = self.journal.end();
+        let state = health.state();
+
+        let mut problems = Vec::from_iter(health.halted);
+        problems.extend(health.skipped_rows);
+        problems.extend(health.key_problems);
+        problems.extend(self.announcers.problems());
         problems.dedup();
+
+        let subscribers =
+            subscribers::statuses(&self.node.store, &self.id.share, &end.epoch, end.seq).await?;
+        let tables = self
+            .config
+            .tables
+            .iter()
+            .map(|table| (table.name.clone(), table.capture.word().into()))
+            .collect();
         Ok(ShareStatus {
             share: self.id.clone(),
-            path: self.settings.database.to_string(),
+            path: self.config.database.to_string(),
             state,
             problems,
             seq: end.seq,
             backlog: end.seq.saturating_sub(published),
-            subscribers: subscribers::statuses(
-                &self.node.store,
-                &self.id.share,
-                &end.epoch,
-                end.seq,
-            )
-            .await?,
+            subscribers,
             of: Shared::Rows(SharedRows {
-                tables: self
-                    .settings
-                    .tables
-                    .iter()
-                    .map(|table| (table.name.clone(), table.capture.word().into()))
-                    .collect(),
-                captured: self.journal.captured_rows.load(Relaxed),
+                tables,
+                captured: self.journal.captured_rows(),
                 journal_bytes: self.journal.total_bytes().await?,
-                notes: condition.notes,
+                notes: health.notes,
             }),
         })
-    }
-}
-
-#[async_trait]
-impl NoticeJournal for TableShare {
-    fn node(&self) -> &Node {
-        &self.node
-    }
-
-    fn watch_end(&self) -> watch::Receiver<u64> {
-        self.journal.end_seq.subscribe()
-    }
-
-    fn published(&self) -> u64 {
-        self.journal.published.load(Relaxed)
-    }
-
-    fn head(&self, seq: u64) -> Head {
-        let (share, epoch) = (self.id.share.clone(), self.journal.end().epoch);
-        Head {
-            share,
-            of: Kind::Rows,
-            epoch,
-            seq,
-            halted: self.condition().halted,
-            delayed: false,
-        }
-    }
-
-    async fn announce_next(self: Arc<Self>) -> Result<()> {
-        let end = self.journal.end().seq;
-        let batches = self
-            .journal
-            .batches_after(self.published(), end, ROUND, NOTICE)
-            .await?;
-        let last = batches.last().map_or(end, |batch| batch.mark.seq);
-        self.node
-            .post
-            .announce(batches.into_iter().map(Body::Rows))
-            .await?;
-        crash::point("rows-published");
-        self.journal.published.store(last, Relaxed);
-        Ok(())
-    }
-
-    async fn save_published(&self) -> Result<()> {
-        self.journal.save_published().await
     }
 }

@@ -1,7 +1,8 @@
-//! Remembers the hashes of large files that are appended to, so that only their new bytes are read.
+//! Remembers the hash state of large files that are appended to, so that only their new bytes must
+//! be read.
 //!
-//! Only samples show that the old bytes are unchanged. So such a file is read whole again now and then,
-//! and only that makes a finished version of it.
+//! Only samples show that the old bytes are unchanged. So such a file is hashed whole again from
+//! time to time, and only that makes a finished version of it.
 
 use std::{
     collections::HashMap,
@@ -15,16 +16,16 @@ use towpath_disk::{Prefix, RunningHash};
 use towpath_node::lock;
 use towpath_wire::RelPath;
 
-use super::read::{LARGE_FILE_BYTES, ReadPlan};
+use super::read_plan::{LARGE_FILE_BYTES, ReadPlan};
 
-/// Beyond this many, the file that was read longest ago is forgotten.
+/// Beyond this number, the file that was read longest ago is forgotten.
 const MAX_FILES: usize = 1024;
-/// A file that stays open is read whole after a second for each megabyte, and at least this often.
 const MAX_OPEN_REREAD_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct AppendTracker(Mutex<HashMap<RelPath, AppendedFile>>);
 
+/// The state of a file when it was last hashed.
 #[derive(Clone)]
 struct AppendedFile {
     prefix: Prefix,
@@ -32,97 +33,83 @@ struct AppendedFile {
     was_closed: bool,
     read_at: Instant,
     read_whole_at: Instant,
-    /// About the longest of the recent pauses between appends.
+    /// About the longest of the recent times between two appends.
     append_interval: Duration,
 }
 
+/// How much of a file must be read.
 pub(super) enum AppendShortcut {
-    /// The whole file must be read.
-    None,
-    /// It has no new bytes, and is not yet due to be read whole.
+    ReadWhole,
+    /// The file has no new bytes, and is not yet due to be read whole.
     Wait,
-    /// Only what follows this hash need be read.
-    From(RunningHash),
+    /// Only the bytes that follow this hash state must be read.
+    Resume(RunningHash),
 }
 
 impl AppendTracker {
-    /// It blocks.
+    /// Decides how much of the file must be read. This call blocks.
     pub(super) fn shortcut(
         &self,
-        reading: &ReadPlan,
+        plan: &ReadPlan,
         file: &File,
         settle: Duration,
         now: Instant,
     ) -> io::Result<AppendShortcut> {
-        let Some(last) = lock(&self.0).get(&reading.path).cloned() else {
-            return Ok(AppendShortcut::None);
+        let Some(last) = lock(&self.0).get(&plan.path).cloned() else {
+            return Ok(AppendShortcut::ReadWhole);
         };
-        let Some(known) = reading
-            .known
-            .as_ref()
-            .filter(|known| known.hash == last.hash.hash())
-        else {
-            return Ok(AppendShortcut::None);
+        let journalled = match &plan.journalled {
+            Some(entry) if entry.hash == last.hash.hash() => entry,
+            _ => return Ok(AppendShortcut::ReadWhole),
         };
-        let size = reading.stat.stamp.size;
-        let has_grown = size > last.hash.length();
-        let is_due = match reading.is_closed {
-            true => {
-                let has_ended =
-                    !has_grown && now - last.read_at >= settle.max(last.append_interval * 3);
-                !last.was_closed || has_ended || now - last.read_whole_at >= reread_interval(size)
-            }
-            false => {
-                now - last.read_whole_at
-                    >= MAX_OPEN_REREAD_INTERVAL.min(Duration::from_secs(size / 1_000_000))
-            }
-        };
-        Ok(if is_due || !last.prefix.begins(file)? {
-            AppendShortcut::None
-        } else if has_grown {
-            AppendShortcut::From(last.hash)
-        } else if known.growing {
+        if last.is_whole_read_due(plan, settle, now) || !last.prefix.begins(file)? {
+            return Ok(AppendShortcut::ReadWhole);
+        }
+        Ok(if last.has_grown(plan) {
+            AppendShortcut::Resume(last.hash)
+        } else if journalled.growing {
             AppendShortcut::Wait
         } else {
-            AppendShortcut::None
+            AppendShortcut::ReadWhole
         })
     }
 
+    /// Remembers the result of a plan that was carried out. Small files are not tracked.
     pub(super) fn record_read(
         &self,
-        reading: &ReadPlan,
+        plan: &ReadPlan,
         prefix: Prefix,
         hash: RunningHash,
-        is_whole: bool,
         now: Instant,
     ) {
         let mut files = lock(&self.0);
-        let last = files.remove(&reading.path);
+        let last = files.remove(&plan.path);
         if hash.length() <= LARGE_FILE_BYTES {
             return;
         }
         if files.len() >= MAX_FILES
-            && let Some(oldest) = files
-                .iter()
-                .min_by_key(|(_, file)| file.read_at)
-                .map(|(path, _)| path.clone())
+            && let Some((oldest, _)) = files.iter().min_by_key(|(_, file)| file.read_at)
         {
+            let oldest = oldest.clone();
             files.remove(&oldest);
         }
-        let appended = AppendedFile {
+        let read_whole_at = match &last {
+            Some(last) if plan.resumed_hash.is_some() => last.read_whole_at,
+            _ => now,
+        };
+        // A long interval decays by a tenth with each append.
+        let append_interval = last.map_or(Duration::ZERO, |last| {
+            (now - last.read_at).max(last.append_interval * 9 / 10)
+        });
+        let file = AppendedFile {
             prefix,
             hash,
-            was_closed: reading.is_closed,
+            was_closed: plan.is_closed,
             read_at: now,
-            read_whole_at: last
-                .as_ref()
-                .filter(|_| !is_whole)
-                .map_or(now, |last| last.read_whole_at),
-            append_interval: last.map_or(Duration::ZERO, |last| {
-                (now - last.read_at).max(last.append_interval * 9 / 10)
-            }),
+            read_whole_at,
+            append_interval,
         };
-        files.insert(reading.path.clone(), appended);
+        files.insert(plan.path.clone(), file);
     }
 
     pub(super) fn forget(&self, path: &RelPath) {
@@ -130,9 +117,35 @@ impl AppendTracker {
     }
 }
 
-/// Between the finished versions of a file that is closed after each append: a second for each megabyte.
-/// It stays within four minutes, unless that would mean reading over 100 MB a second.
-fn reread_interval(size: u64) -> Duration {
-    let megabytes = size / 1_000_000;
-    Duration::from_secs(megabytes.min((megabytes / 100).max(240)))
+impl AppendedFile {
+    fn has_grown(&self, plan: &ReadPlan) -> bool {
+        plan.stat.stamp.size > self.hash.length()
+    }
+
+    fn is_whole_read_due(&self, plan: &ReadPlan, settle: Duration, now: Instant) -> bool {
+        let megabytes = plan.stat.stamp.size / 1_000_000;
+        let since_whole_read = now - self.read_whole_at;
+        if !plan.is_closed {
+            return since_whole_read >= open_reread_interval(megabytes);
+        }
+        let has_just_closed = !self.was_closed;
+        let have_appends_ended =
+            !self.has_grown(plan) && now - self.read_at >= settle.max(self.append_interval * 3);
+        has_just_closed
+            || have_appends_ended
+            || since_whole_read >= closed_reread_interval(megabytes)
+    }
+}
+
+/// The time between whole reads of a file that stays open: one second for each megabyte, up to a
+/// limit.
+fn open_reread_interval(megabytes: u64) -> Duration {
+    Duration::from_secs(megabytes).min(MAX_OPEN_REREAD_INTERVAL)
+}
+
+/// The time between whole reads of a file that is closed after each append: one second for each
+/// megabyte. It stays within four minutes, unless that would mean reading over 100 MB a second.
+fn closed_reread_interval(megabytes: u64) -> Duration {
+    let max_seconds = (megabytes / 100).max(240);
+    Duration::from_secs(megabytes.min(max_seconds))
 }

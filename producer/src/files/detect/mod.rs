@@ -1,441 +1,266 @@
-//! Keeps the journal equal to the folder.
+//! The detector: the task that keeps the journal equal to the folder.
 //!
-//! Events and scans only name paths. Each such path waits in the settler, gets one `look`, and
-//! what that finds is the only thing that ever changes the journal.
+//! Events and scans are only hints, which name paths. Each such path waits in the settler until it
+//! is due, and is then examined on disk. Only the result of that examination changes the journal.
+//!
+//! | Step | Module | Job |
+//! | --- | --- | --- |
+//! | 1 | `backlog` | collects hints, and yields the paths that are due |
+//! | | `scan` | finds what events have missed |
+//! | 2 | `examine` | decides whether a path's file is finished, growing or still unsettled |
+//! | | `observation` | the possible results of that |
+//! | 3 | `read_plan`, `hash` | hash one version, and copy it if it must outlive the file |
+//! | | `large_files` | does so in the background for large files |
+//! | | `appends`, `pins` | hash only the new bytes of a file; keep files open for `hold` |
+//! | 4 | `record` | writes the results to the journal |
+//! | | `skips` | counts the paths that are not shared |
+//!
+//! `context` has what the detector shares with the rest of the share.
 
 mod appends;
-mod hashing;
-mod look;
+mod backlog;
+pub(super) mod context;
+mod examine;
+mod hash;
+mod large_files;
+mod observation;
 mod pins;
-mod read;
+mod read_plan;
 mod record;
-mod rules;
 mod scan;
 mod skips;
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use tokio::time::{sleep, sleep_until};
-use towpath_disk::{Hint, Pending, Reading, Settler, Settling};
-use towpath_node::{Hints, lock};
-use towpath_wire::{Cause, RelPath, cause};
+use towpath_disk::{Hint, Pending};
+use towpath_wire::{Cause, RelPath};
 
 use super::{
-    FolderHealth, FolderShare,
-    delays::{DELAY_THRESHOLD, DelayedChange, DelayedChanges},
-    disks::DiskTracker,
+    delays::{DELAY_THRESHOLD, DelayedChanges},
+    health::FolderHealth,
     root::ShareHalted,
 };
-use hashing::LargeFileQueue;
-use look::{DuePath, PathExaminer, PathObservation};
-pub(super) use rules::PathRules;
-use scan::Scanner;
-use skips::SkippedPaths;
+use backlog::PathBacklog;
+use context::DetectorContext;
+use examine::PathExaminer;
+use hash::VersionHasher;
+use observation::{DuePath, PathObservation};
+use record::ChangeRecorder;
 
-/// Paths looked at, and journalled, in one go.
-const ROUND: usize = 500;
-/// With this many paths waiting, scans pause and hints back up until they are lost.
-const MAX_WAITING: usize = 50_000;
-/// Scans pause with this many too, while some of them are due.
-const MAX_SCAN_AHEAD: usize = 2000;
+/// How often the detector does its periodic work, and how often a halted share is tried again.
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
-/// Between checks on whether a large file has been read, while news of it waits.
-const WHILE_READING: Duration = Duration::from_millis(50);
 
-pub(super) async fn run(share: Arc<FolderShare>) -> Result<()> {
+/// Runs the detector. While the folder is missing or is another one, the share is halted, and a new
+/// detector starts when the folder returns.
+pub(super) async fn run(context: Arc<DetectorContext>) -> Result<()> {
     loop {
-        let watching = async {
-            share.verify_identity().await?;
-            Detector::start(&share).await?.watch().await
-        };
-        let Err(error) = watching.await;
+        let Err(error) = detect_until_error(&context).await;
         let ShareHalted(why) = error.downcast()?;
-        let halted = FolderHealth {
+        let previous = context.health.replace(FolderHealth {
             halted: Some(why.clone()),
             ..FolderHealth::default()
-        };
-        if std::mem::replace(&mut *lock(&share.condition), halted)
-            .halted
-            .as_ref()
-            != Some(&why)
-        {
-            tracing::warn!("share {} is halted: {why}", share.id);
+        });
+        if previous.halted.as_ref() != Some(&why) {
+            tracing::warn!("share {} is halted: {why}", context.root.id);
         }
         sleep(TICK_INTERVAL).await;
     }
 }
 
-async fn hints(share: &Arc<FolderShare>, disks: &DiskTracker) -> Result<Hints, ShareHalted> {
-    let remote = disks.mounted.remote;
-    let started = share.with_tree(move |share, _| {
-        Hints::start(
-            &share.settings.path,
-            remote,
-            share.settings.watch,
-            share.settings.recursive,
-        )
-    });
-    started
-        .await?
-        .map_err(|why| ShareHalted(Cause::shown(&why)))
-}
-
-fn settling(share: &FolderShare, source: &Hints) -> Settling {
-    let by_hand = share.settings.settle;
-    Settling {
-        settle: by_hand.unwrap_or(Settling::DEFAULT_SETTLE),
-        unseen_settle: by_hand.unwrap_or(Settling::DEFAULT_UNSEEN_SETTLE),
-        after_close: by_hand.is_some(),
-        after_rename: by_hand.is_some(),
-        is_polled: source.polling().is_some(),
-        is_remote: source.is_remote(),
-        follows_busy_files: true,
+async fn detect_until_error(context: &Arc<DetectorContext>) -> Result<Infallible> {
+    context.root.verify_identity().await?;
+    let mut detector = ChangeDetector::start(context).await?;
+    loop {
+        if detector.next_tick <= Instant::now() {
+            detector.tick().await?;
+        }
+        detector.backlog.take_events();
+        if detector.backlog.may_scan() {
+            detector.backlog.scan_step().await?;
+        }
+        detector.examine_due_paths().await?;
+        detector.update_health().await?;
+        detector.wait_for_work().await?;
     }
 }
 
-struct Detector {
-    share: Arc<FolderShare>,
-    looker: Arc<PathExaminer>,
-    source: Hints,
-    disks: DiskTracker,
-    settler: Settler,
-    scans: Scanner,
-    hashing: LargeFileQueue,
-    skips: SkippedPaths,
+struct ChangeDetector {
+    context: Arc<DetectorContext>,
+    backlog: PathBacklog,
+    examiner: Arc<PathExaminer>,
+    /// The delayed changes and the notes on skipped files, as of the last tick.
     delays: Arc<DelayedChanges>,
-    /// As the journal has it.
-    unfinished: BTreeMap<RelPath, Instant>,
-    notes: Arc<Vec<Cause>>,
+    skip_notes: Arc<Vec<Cause>>,
+    /// The files that their writers block, as the journal has stored them.
+    saved_unfinished: BTreeMap<RelPath, Instant>,
     started_at: Instant,
     next_tick: Instant,
-    scanned: bool,
+    is_scanned: bool,
 }
 
-impl Detector {
-    async fn start(share: &Arc<FolderShare>) -> Result<Self> {
-        let rules = Arc::new(PathRules::new(&share.settings));
-        let mut disks = DiskTracker::default();
-        disks.refresh(share, Reading::Cached).await?;
-        let source = hints(share, &disks).await?;
-        tracing::info!("sharing {} as {}", share.settings.path.display(), share.id);
-        let looker = Arc::new(PathExaminer {
-            share: share.clone(),
-            rules: rules.clone(),
-            appends: Default::default(),
-            pins: Default::default(),
-        });
+impl ChangeDetector {
+    async fn start(context: &Arc<DetectorContext>) -> Result<Self> {
+        let root = &context.root;
+        let hasher = Arc::new(VersionHasher::new(context.clone()));
+        let mut backlog = PathBacklog::start(root, hasher.clone()).await?;
+        tracing::info!("sharing {} as {}", root.config.path.display(), root.id);
+
         // A restart must not make a file that is never finished look fresh.
-        let mut settler = Settler::new(settling(share, &source));
         let now = Instant::now();
-        let mut unfinished = BTreeMap::new();
-        for (path, waited) in share.journal.unfinished().await? {
+        let mut saved_unfinished = BTreeMap::new();
+        for (path, waited) in root.journal.folder.unfinished().await? {
             let since = now.checked_sub(waited).unwrap_or(now);
-            settler.again(path.clone(), Pending::new(Hint::Touched, since), now);
-            unfinished.insert(path, since);
+            let pending = Pending::new(Hint::Touched, since);
+            backlog.settler.again(path.clone(), pending, now);
+            saved_unfinished.insert(path, since);
         }
         Ok(Self {
-            unfinished,
-            share: share.clone(),
-            scans: Scanner::new(share, &rules),
-            settler,
-            hashing: LargeFileQueue::new(&looker),
-            looker,
-            source,
-            disks,
-            skips: SkippedPaths::default(),
+            context: context.clone(),
+            backlog,
+            examiner: Arc::new(PathExaminer::new(root.clone(), hasher)),
             delays: Arc::default(),
-            notes: Arc::default(),
+            skip_notes: Arc::default(),
+            saved_unfinished,
             started_at: Instant::now(),
             next_tick: Instant::now(),
-            scanned: false,
+            is_scanned: false,
         })
-    }
-
-    async fn watch(mut self) -> Result<std::convert::Infallible> {
-        loop {
-            if self.next_tick <= Instant::now() {
-                self.tick().await?;
-            }
-            self.take_hints();
-            if self.may_scan() {
-                self.scan().await?;
-            }
-            self.look_at_what_is_due().await?;
-            self.show_condition().await?;
-            self.wait().await?;
-        }
-    }
-
-    async fn scan(&mut self) -> Result<()> {
-        let named = self
-            .scans
-            .step(
-                &mut self.source,
-                &mut self.settler,
-                &mut self.skips,
-                &self.hashing,
-            )
-            .await?;
-        // A disk must be known before its files are journalled, or they would pass for deleted when it goes.
-        if named > 0 {
-            self.survey_disks(Reading::Fresh).await?;
-        }
-        Ok(())
     }
 
     async fn tick(&mut self) -> Result<()> {
         let now = Instant::now();
         self.next_tick = now + TICK_INTERVAL;
-        self.survey_disks(Reading::Cached).await?;
-        for path in self.skips.due_for_retry(now) {
-            self.settler.hint(path, Hint::Touched, now);
-        }
-        if self.scans.is_idle() && self.source.has_lost_hints() {
-            tracing::info!(
-                "share {}: events were lost, so the whole folder is scanned",
-                self.share.id
-            );
-            // Folders that were made meanwhile may not be watched either.
-            self.source = hints(&self.share, &self.disks).await?;
-            self.settler.doubt_open_files();
-            self.scans.walk(RelPath::root());
-        }
-        self.settler.rules = settling(&self.share, &self.source);
-        self.delays = Arc::new(self.find_delays(now));
-        // Until each of them has had a few looks, what holds it up is not known.
-        let is_known = now - self.started_at > DELAY_THRESHOLD;
+        self.backlog.tick(now).await?;
+        self.delays = Arc::new(self.backlog.delayed_changes(self.started_at, now));
+
+        // Until each file has been examined a few times, the cause of its delay is not known.
+        let knows_causes = now - self.started_at > DELAY_THRESHOLD;
         let unfinished = self.delays.unfinished();
-        if is_known && unfinished != self.unfinished {
-            self.share.journal.set_unfinished(&unfinished).await?;
-            self.unfinished = unfinished;
+        if knows_causes && unfinished != self.saved_unfinished {
+            let folder = &self.context.root.journal.folder;
+            folder.set_unfinished(&unfinished).await?;
+            self.saved_unfinished = unfinished;
         }
-        self.notes = Arc::new(self.skips.notes().collect());
-        let share = self.share.clone();
-        tokio::task::spawn_blocking(move || share.formers.expire());
+        self.skip_notes = Arc::new(self.backlog.skipped.notes().collect());
+        let recent = self.context.recent.clone();
+        tokio::task::spawn_blocking(move || recent.expire());
         Ok(())
     }
 
-    /// Returns whether the disks inside the folder have changed. A new one has yet to be watched and scanned.
-    async fn survey_disks(&mut self, reading: Reading) -> Result<bool> {
-        let has_changed = self.disks.refresh(&self.share, reading).await?;
-        if has_changed {
-            self.disks
-                .problem(&self.share)
-                .inspect(|why| tracing::warn!("share {}: {why}", self.share.id));
-            self.source.doubt(true);
-            self.scans.walk(RelPath::root());
-        }
-        Ok(has_changed)
-    }
-
-    fn find_delays(&self, now: Instant) -> DelayedChanges {
-        let is_late = |since: Instant| {
-            now.saturating_duration_since(since) >= self.settler.rules.settle + DELAY_THRESHOLD
-        };
-        let delay = |path: &RelPath, pending: &Pending, obstacle: Option<Cause>| DelayedChange {
-            path: path.clone(),
-            is_folder: false,
-            is_blocked_by_writer: obstacle.is_some(),
-            why: obstacle.unwrap_or_else(|| cause!("file-being-read", "is being read")),
-            since: pending.since(),
-            unfollowed_since: pending.unfollowed_since(),
-        };
-        let waiting = self
-            .settler
-            .iter()
-            .filter(|(_, pending)| is_late(pending.since()));
-        let waiting = waiting.map(|(path, pending)| delay(path, pending, pending.obstacle()));
-        let large = self
-            .hashing
-            .iter()
-            .filter(|(_, pending)| is_late(pending.since()));
-        let large = large.map(|(path, pending)| delay(path, pending, None));
-        let unreadable = self.skips.unreadable();
-        let unreadable = unreadable.map(|(path, one)| {
-            DelayedChange::for_all_subscribers(
-                path,
-                one.is_folder,
-                cause!("file-unreadable", "cannot be read"),
-                one.since,
-            )
-        });
-        let hidden = self.disks.hidden().map(|(path, since)| {
-            DelayedChange::for_all_subscribers(
-                path,
-                true,
-                cause!("folder-lacks-disk", "lacks its disk"),
-                *since,
-            )
-        });
-        let unscanned = self.scans.first_ended().is_none();
-        let unscanned = unscanned.then(|| {
-            DelayedChange::for_all_subscribers(
-                &RelPath::root(),
-                true,
-                cause!("folder-being-scanned", "is being scanned"),
-                self.started_at,
-            )
-        });
-        let all = waiting
-            .chain(large)
-            .chain(unreadable)
-            .chain(hidden)
-            .chain(unscanned);
-        DelayedChanges::new(all.filter(|delay| is_late(delay.since)).collect())
-    }
-
-    fn room(&self) -> usize {
-        MAX_WAITING.saturating_sub(self.settler.count() + self.hashing.count())
-    }
-
-    fn may_scan(&mut self) -> bool {
-        self.scans.plan_periodic(self.source.polling().is_some());
-        let is_ahead = self.settler.count() > MAX_SCAN_AHEAD && self.is_overdue();
-        !self.scans.is_idle() && self.room() > MAX_WAITING / 2 && !is_ahead
-    }
-
-    fn is_overdue(&self) -> bool {
-        self.settler
-            .next_due()
-            .is_some_and(|due| due <= Instant::now())
-    }
-
-    fn take_hints(&mut self) {
-        let now = Instant::now();
-        for _ in 0..MAX_WAITING {
-            let Some((path, hint)) = (self.room() > 0).then(|| self.source.try_next()).flatten()
-            else {
-                break;
-            };
-            self.settler.hint(path, hint, now);
-        }
-    }
-
-    async fn wait(&mut self) -> Result<()> {
-        let times = [
-            Some(self.next_tick),
-            self.settler.next_due(),
-            self.scans.next_periodic(self.source.polling().is_some()),
-        ];
-        let until = if self.may_scan() {
-            None
-        } else {
-            times.into_iter().flatten().min()
-        };
-        let (has_room, busy) = (
-            self.room() > 0,
-            until.is_none_or(|until| until <= Instant::now()),
-        );
-        let handed = async { self.share.hinted.lock().await.recv().await };
-        tokio::select! {
-            biased;
-            Some((path, hint)) = handed => self.settler.hint(path, hint, Instant::now()),
-            read = self.hashing.next() => {
-                let (path, pending, seen) = read?;
-                let known = self.share.journal.live_entries([&path].into_iter()).await?.remove(&path);
-                self.record(vec![(DuePath { path, pending, known, needs_events: false }, seen)]).await?;
-            }
-            () = std::future::ready(()), if busy => {}
-            (path, hint) = self.source.next(), if has_room => self.settler.hint(path, hint, Instant::now()),
-            () = sleep_until(until.unwrap_or(self.next_tick).into()) => {}
-        }
-        Ok(())
-    }
-
-    /// Those that are due, but for the large files that are being read and what is out of sight.
-    fn take_due(&mut self) -> Vec<(RelPath, Pending)> {
-        let now = Instant::now();
-        let mut due = Vec::new();
-        for (path, pending) in self.settler.take_due(now, ROUND) {
-            if self.hashing.is_reading(&path) {
-                self.settler.again(path, pending, now + WHILE_READING);
-            } else if let Some(earlier) = self.hashing.remove(&path) {
-                due.push((path, earlier.followed_by(pending)));
-            } else if !self.disks.hides(&path) {
-                due.push((path, pending));
-            }
-        }
-        due
-    }
-
-    async fn look_at_what_is_due(&mut self) -> Result<()> {
-        let due = self.take_due();
+    /// Examines one round of due paths in a single blocking call, and records the results.
+    async fn examine_due_paths(&mut self) -> Result<()> {
+        let due = self.backlog.take_due();
         if due.is_empty() {
             return Ok(());
         }
-        let mut known = self
-            .share
-            .journal
-            .live_entries(due.iter().map(|(path, _)| path))
-            .await?;
-        let looker = self.looker.clone();
-        let settling = self.settler.rules;
-        let looked = self.share.with_tree(move |_, tree| {
-            let look = |(path, pending): (RelPath, _)| {
-                let mut candidate = DuePath {
-                    known: known.remove(&path),
-                    path,
-                    pending,
-                    needs_events: false,
-                };
-                let seen = looker.examine(tree, &mut candidate, &settling);
-                (candidate, seen)
-            };
-            Vec::from_iter(due.into_iter().map(look))
+        let root = &self.context.root;
+        let paths = due.iter().map(|(path, _)| path);
+        let mut entries = root.journal.live_entries(paths).await?;
+        let examiner = self.examiner.clone();
+        let settling = self.backlog.settler.rules;
+        let examining = root.with_tree(move |_, tree| {
+            let mut results = Vec::with_capacity(due.len());
+            for (path, pending) in due {
+                let journalled = entries.remove(&path);
+                let mut due = DuePath::new(path, pending, journalled);
+                let observation = examiner.examine(tree, &mut due, &settling);
+                results.push((due, observation));
+            }
+            results
         });
-        let looked = looked.await?;
+        let results = examining.await?;
 
-        let not_folders = looked.iter().filter(|(_, seen)| {
-            !matches!(
-                seen,
-                PathObservation::Folder | PathObservation::Unreadable { .. }
-            )
-        });
-        for former_folder in self
-            .share
-            .journal
-            .folders_among(not_folders.map(|(one, _)| &one.path))
-            .await?
-        {
-            self.scans.sweep(former_folder);
+        // If a path was a folder and no longer is one, the files below it may be gone.
+        let not_folders = results
+            .iter()
+            .filter(|(_, observation)| !observation.may_be_folder())
+            .map(|(due, _)| &due.path);
+        for former_folder in root.journal.folders_among(not_folders).await? {
+            self.backlog.scanner.request_sweep(former_folder);
         }
-        self.record(looked).await
+        self.record(results).await
     }
 
-    async fn show_condition(&mut self) -> Result<()> {
-        let pending = self.settler.count() + self.hashing.count();
-        // A file that is written without end must not keep the share from ever counting as scanned.
-        let settled = |ended: Instant| {
-            let deadline = ended + self.settler.rules.settle + TICK_INTERVAL;
-            pending == 0
-                || (deadline < Instant::now()
-                    && !self.is_overdue()
-                    && !self.hashing.has_any_before(deadline))
-        };
-        let is_held_back = pending > 0 && self.share.unfilled().next().is_some();
-        if !self.scanned && !is_held_back && self.scans.first_ended().is_some_and(settled) {
-            self.share.journal.end_first_scan().await?;
-            tracing::info!("share {} is scanned", self.share.id);
-            self.scanned = true;
+    async fn record(&mut self, results: Vec<(DuePath, PathObservation)>) -> Result<()> {
+        ChangeRecorder::new(&self.context, &self.examiner, &mut self.backlog)
+            .record(results)
+            .await
+    }
+
+    async fn update_health(&mut self) -> Result<()> {
+        if !self.is_scanned && self.is_first_scan_done() {
+            self.context.root.journal.end_first_scan().await?;
+            tracing::info!("share {} is scanned", self.context.root.id);
+            self.is_scanned = true;
         }
-        *lock(&self.share.condition) = FolderHealth {
+        let backlog = &self.backlog;
+        self.context.health.replace(FolderHealth {
             halted: None,
-            scanned: self.scanned,
-            polling: self.source.polling(),
-            pending: pending as u64,
-            skipped: self.skips.counts(),
-            is_reading: self.hashing.count() > 0,
-            unreadable: self.skips.problem(),
-            hidden: self.disks.problem(&self.share),
+            is_scanned: self.is_scanned,
+            polling: backlog.events.polling(),
+            pending: backlog.count() as u64,
+            skipped: backlog.skipped.counts(),
+            is_hashing: backlog.large_files.count() > 0,
+            unreadable: backlog.skipped.problem(),
+            hidden: backlog.disks.problem(),
             delays: self.delays.clone(),
-            left_out: self.notes.clone(),
+            skip_notes: self.skip_notes.clone(),
             updated_at: Instant::now(),
+        });
+        Ok(())
+    }
+
+    /// Returns whether every file that the first scan found has had its chance to enter the
+    /// journal.
+    fn is_first_scan_done(&self) -> bool {
+        let backlog = &self.backlog;
+        let Some(scan_ended) = backlog.scanner.first_scan_ended() else {
+            return false;
         };
+        if backlog.count() == 0 {
+            return true;
+        }
+        if self.context.root.awaited_subscriptions().next().is_some() {
+            return false;
+        }
+        // A file that is written without end must not keep the share from counting as scanned.
+        let deadline = scan_ended + backlog.settler.rules.settle + TICK_INTERVAL;
+        deadline < Instant::now()
+            && !backlog.has_due_paths()
+            && !backlog.large_files.has_any_queued_by(deadline)
+    }
+
+    /// Waits for a hint, for a large file's hash, or until something is due.
+    async fn wait_for_work(&mut self) -> Result<()> {
+        let backlog = &mut self.backlog;
+        let wake_at = backlog
+            .next_due()
+            .map_or(self.next_tick, |due| due.min(self.next_tick));
+        let is_busy = backlog.may_scan() || wake_at <= Instant::now();
+        let has_room = backlog.room() > 0;
+        let requested = async { self.context.requested_hints.lock().await.recv().await };
+        tokio::select! {
+            biased;
+            Some((path, hint)) = requested => backlog.settler.hint(path, hint, Instant::now()),
+            hashed = backlog.large_files.next() => {
+                let hashed = hashed?;
+                let journalled = self.context.root.journal.live_entry(&hashed.path).await?;
+                let due = DuePath::new(hashed.path, hashed.pending, journalled);
+                self.record(vec![(due, hashed.observation)]).await?;
+            }
+            () = std::future::ready(()), if is_busy => {}
+            (path, hint) = backlog.events.next(), if has_room => {
+                backlog.settler.hint(path, hint, Instant::now());
+            }
+            () = sleep_until(wake_at.into()) => {}
+        }
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! For `hold`: keeps files open that may be finished and are not yet copied, in case they are deleted first.
+//! For `hold`: keeps files open that may be finished but are not copied yet. If such a file is
+//! deleted or replaced first, its content can still be read.
 
 use std::{collections::HashMap, fs::File, sync::Mutex};
 
@@ -6,18 +7,15 @@ use towpath_disk::Stat;
 use towpath_node::lock;
 use towpath_wire::RelPath;
 
-use super::{
-    look::{DuePath, PathExaminer, PathObservation},
-    read::{HashedVersion, ReadPlan},
-};
-
-/// Each takes a descriptor.
+/// Each pinned file uses a file descriptor.
 const MAX_FILES: usize = 2048;
 
+/// The open files by path, each with its stat at the time when it was pinned.
 #[derive(Default)]
 pub(super) struct PinnedFiles(Mutex<HashMap<RelPath, (File, Stat)>>);
 
 impl PinnedFiles {
+    /// Keeps the file open, unless too many are.
     pub(super) fn pin(&self, path: &RelPath, file: File, stat: Stat) {
         let mut files = lock(&self.0);
         if files.len() < MAX_FILES || files.contains_key(path) {
@@ -29,31 +27,18 @@ impl PinnedFiles {
         lock(&self.0).remove(path);
     }
 
-    /// Reads the path's pinned file, if that has lost its name and is unchanged. `found` is what the path
-    /// has now. It blocks.
-    pub(super) fn read_if_gone(
+    /// Takes out the path's pinned file, if the path no longer leads to it. `current` is what the
+    /// path has now.
+    pub(super) fn take_if_unlinked(
         &self,
-        looker: &PathExaminer,
-        candidate: &DuePath,
-        found: Option<Stat>,
-    ) -> Option<HashedVersion> {
-        let (file, stat) = {
-            let mut files = lock(&self.0);
-            let inode = files.get(&candidate.path)?.1.stamp.inode;
-            if found.is_some_and(|found| found.stamp.inode == inode) {
-                return None;
-            }
-            files.remove(&candidate.path)?
-        };
-        match ReadPlan::new(&candidate.path, stat, candidate.known.clone(), false)
-            .read(looker, &file)
-        {
-            PathObservation::Read(read) => Some(HashedVersion {
-                is_gone: true,
-                survives_writes: true,
-                ..read
-            }),
-            _ => None,
+        path: &RelPath,
+        current: Option<Stat>,
+    ) -> Option<(File, Stat)> {
+        let mut files = lock(&self.0);
+        let (_, pinned) = files.get(path)?;
+        if current.is_some_and(|current| current.stamp.inode == pinned.stamp.inode) {
+            return None;
         }
+        files.remove(path)
     }
 }

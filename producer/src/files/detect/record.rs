@@ -1,4 +1,5 @@
-//! Turns what looks have found into changes of the journal.
+//! Turns one round of observations into changes of the journal. A path whose result is not final
+//! goes back into the backlog.
 
 use std::{
     collections::HashMap,
@@ -11,209 +12,164 @@ use towpath_node::{Arrival, Arrivals, crash};
 use towpath_wire::{RelPath, Upstream};
 
 use super::{
-    Detector,
-    look::{DuePath, PathObservation},
-    read::HashedVersion,
+    backlog::PathBacklog,
+    context::DetectorContext,
+    examine::PathExaminer,
+    observation::{DuePath, HashedVersion, PathObservation},
 };
 use crate::files::{
-    journal::{FileChanges, JournalEntry, NewVersion},
-    spool::UncommittedCopy,
+    hold::spool::UncommittedCopy,
+    journal::{
+        changes::{FileChanges, NewVersion},
+        entry::JournalEntry,
+    },
 };
 
-/// Between tries at a removal that must wait.
-const REMOVAL_RETRY: Duration = Duration::from_millis(250);
+/// The delay before a removal that had to wait is tried again.
+const REMOVAL_RETRY_DELAY: Duration = Duration::from_millis(250);
+/// The delay before a file that changed while it was hashed is examined again.
+const CHANGED_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// The delay before a file is examined again after a growing version.
+const GROWING_RECHECK_DELAY: Duration = Duration::from_secs(1);
 
-/// What one round of looks has found.
-#[derive(Default)]
-struct JournalUpdate {
+/// Records one round.
+pub(super) struct ChangeRecorder<'a> {
+    context: &'a DetectorContext,
+    examiner: &'a PathExaminer,
+    backlog: &'a mut PathBacklog,
     changes: FileChanges,
+    /// The copies for `hold` of the versions in `changes`.
     copies: Vec<UncommittedCopy>,
-    gone: Vec<JournalEntry>,
+    /// The journalled files that were not found. They are not yet confirmed as removed.
+    missing: Vec<JournalEntry>,
 }
 
-impl Detector {
-    pub(super) async fn record(
-        &mut self,
-        mut looked: Vec<(DuePath, PathObservation)>,
-    ) -> Result<()> {
-        // A file that was opened again just before it was looked at is half written, and only an event may tell.
-        let was_taken = |seen: &PathObservation| {
-            matches!(seen, PathObservation::Read(_) | PathObservation::Large(_))
-        };
-        if looked
-            .iter()
-            .any(|(candidate, seen)| candidate.needs_events && was_taken(seen))
-        {
-            self.source.catch_up().await;
+impl<'a> ChangeRecorder<'a> {
+    pub(super) fn new(
+        context: &'a DetectorContext,
+        examiner: &'a PathExaminer,
+        backlog: &'a mut PathBacklog,
+    ) -> Self {
+        Self {
+            context,
+            examiner,
+            backlog,
+            changes: FileChanges::default(),
+            copies: Vec::new(),
+            missing: Vec::new(),
         }
-        self.take_hints();
-        let arrivals = self.arrivals(&mut looked).await?;
-        let mut round = JournalUpdate::default();
-        for (candidate, seen) in looked {
-            self.note(candidate, seen, &mut round);
-        }
-        for found in &mut round.changes.put {
-            let Some(Arrival { trail, seq, .. }) = arrivals.get(&found.path) else {
-                continue;
-            };
-            found.trail = trail.clone();
-            found.upstream = trail
-                .last()
-                .cloned()
-                .zip(*seq)
-                .map(|(share, seq)| Upstream { share, seq });
-        }
-        round.changes.removed = self.removals(round.gone).await?;
+    }
 
-        let is_news = !round.changes.put.is_empty() || !round.changes.removed.is_empty();
-        self.share.spool.keep(round.copies).await?;
-        if is_news {
+    /// Flushes the round's copies, and then commits its changes.
+    pub(super) async fn record(
+        mut self,
+        mut results: Vec<(DuePath, PathObservation)>,
+    ) -> Result<()> {
+        // A file that was reopened just before it was examined is half written, and an event may be
+        // the only sign of that.
+        let needs_events = results.iter().any(|(due, observation)| {
+            due.needs_events
+                && matches!(
+                    observation,
+                    PathObservation::Hashed(_) | PathObservation::Large(_)
+                )
+        });
+        if needs_events {
+            self.backlog.events.catch_up().await;
+        }
+        self.backlog.take_events();
+
+        let arrivals = find_relay_arrivals(self.context, &mut results).await?;
+        for (due, observation) in results {
+            self.apply(due, observation);
+        }
+        for version in &mut self.changes.put {
+            if let Some(arrival) = arrivals.get(&version.path) {
+                set_origin(version, arrival);
+            }
+        }
+        self.changes.removed = self.confirm_removals().await?;
+
+        let needs_announcing = self.changes.needs_announcing();
+        self.context.spool.commit(self.copies).await?;
+        if needs_announcing {
             crash::point("hashed");
         }
-        self.share.journal.record(round.changes).await?;
-        if is_news {
+        self.context.root.journal.record(self.changes).await?;
+        if needs_announcing {
             crash::point("journalled");
         }
         Ok(())
     }
 
-    fn note(&mut self, candidate: DuePath, seen: PathObservation, round: &mut JournalUpdate) {
+    /// Adds one observation to the round, or schedules its path again.
+    fn apply(&mut self, due: DuePath, observation: PathObservation) {
         let DuePath {
             path,
             mut pending,
-            known,
+            journalled,
             ..
-        } = candidate;
+        } = due;
         let now = Instant::now();
-        let was_unreadable = self.skips.is_unreadable(&path);
-        let is_rewritten = self.settler.get(&path).is_some_and(Pending::was_written);
-        self.skips.record(&path, seen.skip());
-        let stays_pinned = match &seen {
-            PathObservation::Read(read) => read.is_growing,
-            seen => matches!(
-                seen,
-                PathObservation::Unsettled(_)
-                    | PathObservation::Changed(_)
-                    | PathObservation::Large(_)
-            ),
-        };
-        if !stays_pinned {
-            self.looker.pins.unpin(&path);
+        let backlog = &mut *self.backlog;
+        let was_unreadable = backlog.skipped.is_unreadable(&path);
+        // An event that arrived after the examination began has reported a write.
+        let is_rewritten = backlog.settler.get(&path).is_some_and(Pending::was_written);
+        backlog.skipped.record(&path, observation.skip_reason());
+        if !needs_pin(&observation) {
+            self.examiner.pins.unpin(&path);
         }
-        match seen {
+
+        match observation {
             PathObservation::Unchanged | PathObservation::Unreadable { .. } => {}
             PathObservation::Absent | PathObservation::Skipped(_) => {
-                self.looker.appends.forget(&path);
-                round.gone.extend(known);
+                self.examiner.hasher.appends.forget(&path);
+                self.missing.extend(journalled);
             }
             PathObservation::Folder => {
-                // While it was unreadable, it could not be watched. A disk that was away has lost its watches.
-                self.source
-                    .doubt(was_unreadable || self.disks.is_mount_point(&path));
-                self.scans.walk(path);
-                round.gone.extend(known);
+                // An unreadable folder could not be watched, and a disk that was unmounted has lost
+                // its watches.
+                let may_lack_watches = was_unreadable || backlog.disks.is_mount_point(&path);
+                backlog.events.doubt(may_lack_watches);
+                backlog.scanner.request_walk(path);
+                self.missing.extend(journalled);
             }
-            PathObservation::Unsettled(wait) => self.settler.again(path, pending, now + wait),
-            PathObservation::Changed(wasted) => {
+            PathObservation::Unsettled(delay) => backlog.settler.again(path, pending, now + delay),
+            PathObservation::ChangedWhileRead(wasted) => {
+                // Wasted reads of a busy file take at most a fifth of the time.
                 pending.rest_until(now + wasted * 4);
-                self.settler
-                    .again(path, pending, now + Duration::from_millis(100));
+                backlog
+                    .settler
+                    .again(path, pending, now + CHANGED_RETRY_DELAY);
             }
-            PathObservation::Large(reading) if is_rewritten && !reading.is_growing => {
-                self.settler.again(path, pending, now)
+            PathObservation::Large(plan) if is_rewritten && !plan.is_growing => {
+                backlog.settler.again(path, pending, now);
             }
-            PathObservation::Large(reading) => self.hashing.add(reading, pending),
-            PathObservation::Read(read) if is_rewritten && !read.survives_writes => {
-                self.settler.again(path, pending, now)
+            PathObservation::Large(plan) => backlog.large_files.add(plan, pending),
+            PathObservation::Hashed(version) if is_rewritten && !version.survives_writes => {
+                backlog.settler.again(path, pending, now);
             }
-            PathObservation::Read(read) => {
-                if read.is_gone {
-                    self.settler.again(path.clone(), pending, now);
-                } else if read.is_growing && !read.arrived_growing {
-                    pending.note_followed(read.stat.stamp);
-                    self.settler
-                        .again(path.clone(), pending, now + Duration::from_secs(1));
+            PathObservation::Hashed(version) => {
+                if version.is_unlinked {
+                    backlog.settler.again(path.clone(), pending, now);
+                } else if version.is_growing && !version.arrived_growing {
+                    pending.note_followed(version.stat.stamp);
+                    backlog
+                        .settler
+                        .again(path.clone(), pending, now + GROWING_RECHECK_DELAY);
                 }
-                round.add(path, known, read);
+                self.add_version(path, journalled, version);
             }
         }
     }
 
-    /// On a relay: where the files have come from. One that came unfinished is passed on as that.
-    async fn arrivals(
-        &self,
-        looked: &mut [(DuePath, PathObservation)],
-    ) -> Result<HashMap<RelPath, Arrival>> {
-        if !self.share.settings.is_relay {
-            return Ok(Default::default());
-        }
-        let mut reads = Vec::from_iter(looked.iter_mut().filter_map(
-            |(candidate, seen)| match seen {
-                PathObservation::Read(read) => Some((&candidate.path, read)),
-                _ => None,
-            },
-        ));
-        let versions = Vec::from_iter(
-            reads
-                .iter()
-                .map(|(path, read)| (*path, read.stat.version(read.hash))),
-        );
-        let folder = Arrivals::within(&self.share.settings.path).await;
-        let arrivals = folder.find(&self.share.node.store, &versions).await?;
-        for ((_, read), _) in reads
-            .iter_mut()
-            .zip(&arrivals)
-            .filter(|(_, arrival)| arrival.growing)
-        {
-            read.is_growing = true;
-            read.arrived_growing = true;
-            read.copy = None;
-        }
-        Ok(reads
-            .into_iter()
-            .map(|(path, _)| path.clone())
-            .zip(arrivals)
-            .collect())
-    }
-
-    /// Those of the files that may be announced as removed now. The others get another look.
-    async fn removals(&mut self, mut gone: Vec<JournalEntry>) -> Result<Vec<RelPath>> {
-        if gone.is_empty() {
-            return Ok(Vec::new());
-        }
-        // A disk may have been away when they were looked for.
-        let disks_changed = self.survey_disks(Reading::Fresh).await?;
-        let back = self.disks.found_again(&self.share, &gone).await?;
-        let now = Instant::now();
-        gone.retain(|JournalEntry { path, stat, .. }| {
-            let is_back = self
-                .settler
-                .get(path)
-                .is_some_and(|later| later.was_written() || later.was_replaced());
-            // If it was renamed, subscribers need the old name until they hear of the new one.
-            let must_wait =
-                disks_changed || back.contains(path) || self.hashing.has_inode(stat.stamp.inode);
-            if must_wait {
-                self.settler.again(
-                    path.clone(),
-                    Pending::new(Hint::Touched, now),
-                    now + REMOVAL_RETRY,
-                );
-            }
-            !must_wait && !is_back && !self.disks.hides(path)
-        });
-        // If such a file comes back by hand, it is this node's own.
-        if self.share.settings.is_relay && !gone.is_empty() {
-            let arrivals = Arrivals::within(&self.share.settings.path).await;
-            let forget = arrivals.forget(gone.iter().map(|entry| (&entry.path, entry.version())));
-            self.share.node.store.commit([forget]).await?;
-        }
-        Ok(gone.into_iter().map(|entry| entry.path).collect())
-    }
-}
-
-impl JournalUpdate {
-    fn add(&mut self, path: RelPath, known: Option<JournalEntry>, read: HashedVersion) {
+    /// Adds a hashed version to the changes, unless the journal has it already.
+    fn add_version(
+        &mut self,
+        path: RelPath,
+        journalled: Option<JournalEntry>,
+        version: HashedVersion,
+    ) {
         let HashedVersion {
             stat,
             hash,
@@ -221,13 +177,14 @@ impl JournalUpdate {
             is_growing,
             is_appended,
             ..
-        } = read;
-        // A finished version stays so, even if its file is opened again.
-        let same = known.filter(|known| {
-            known.version() == stat.version(hash) && (is_growing || !known.growing)
+        } = version;
+        // A growing version that is now finished is a change. The reverse is not: a finished
+        // version stays finished, even if its file is opened again.
+        let same_version = journalled.filter(|entry| {
+            entry.version() == stat.version(hash) && (is_growing || !entry.growing)
         });
-        match same {
-            Some(known) if known.stat == stat => {}
+        match same_version {
+            Some(entry) if entry.stat == stat => {}
             Some(_) => self.changes.restamped.push((path, stat.stamp)),
             None => {
                 self.changes.put.push(NewVersion {
@@ -244,4 +201,99 @@ impl JournalUpdate {
             }
         }
     }
+
+    /// Returns those of the missing files that may be announced as removed now. The others are
+    /// examined again, or are out of sight.
+    async fn confirm_removals(&mut self) -> Result<Vec<RelPath>> {
+        let mut missing = std::mem::take(&mut self.missing);
+        if missing.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A disk may have been unmounted while the paths were examined.
+        let backlog = &mut *self.backlog;
+        let have_disks_changed = backlog.refresh_disks(Reading::Fresh).await?;
+        let returned = backlog.disks.find_returned(&missing).await?;
+        let now = Instant::now();
+        missing.retain(|JournalEntry { path, stat, .. }| {
+            let is_recreated = backlog
+                .settler
+                .get(path)
+                .is_some_and(|later| later.was_written() || later.was_replaced());
+            // If the file was renamed, subscribers need the old name until they learn the new one.
+            let may_be_renamed = backlog.large_files.has_inode(stat.stamp.inode);
+            if have_disks_changed || returned.contains(path) || may_be_renamed {
+                let pending = Pending::new(Hint::Touched, now);
+                backlog
+                    .settler
+                    .again(path.clone(), pending, now + REMOVAL_RETRY_DELAY);
+                return false;
+            }
+            !is_recreated && !backlog.disks.hides(path)
+        });
+
+        // A relay forgets where a removed file came from. If a person puts it back, it counts as
+        // this node's own.
+        let root = &self.context.root;
+        if root.config.is_relay && !missing.is_empty() {
+            let arrivals = Arrivals::within(&root.config.path).await;
+            let versions = missing.iter().map(|entry| (&entry.path, entry.version()));
+            let forget = arrivals.forget(versions);
+            root.node.store.commit([forget]).await?;
+        }
+        Ok(missing.into_iter().map(|entry| entry.path).collect())
+    }
+}
+
+/// Returns whether a pinned file must stay open, because no finished version was copied yet.
+fn needs_pin(observation: &PathObservation) -> bool {
+    match observation {
+        PathObservation::Hashed(version) => version.is_growing,
+        PathObservation::Unsettled(_)
+        | PathObservation::ChangedWhileRead(_)
+        | PathObservation::Large(_) => true,
+        _ => false,
+    }
+}
+
+/// On a relay, looks up where the hashed files came from. A file that arrived unfinished is marked
+/// as growing, so that it is passed on as such.
+async fn find_relay_arrivals(
+    context: &DetectorContext,
+    results: &mut [(DuePath, PathObservation)],
+) -> Result<HashMap<RelPath, Arrival>> {
+    let root = &context.root;
+    if !root.config.is_relay {
+        return Ok(HashMap::new());
+    }
+    let mut hashed = Vec::new();
+    for (due, observation) in results {
+        if let PathObservation::Hashed(version) = observation {
+            hashed.push((&due.path, version));
+        }
+    }
+    let versions: Vec<_> = hashed
+        .iter()
+        .map(|(path, version)| (*path, version.stat.version(version.hash)))
+        .collect();
+    let folder = Arrivals::within(&root.config.path).await;
+    let arrivals = folder.find(&root.node.store, &versions).await?;
+
+    let mut by_path = HashMap::new();
+    for ((path, version), arrival) in hashed.into_iter().zip(arrivals) {
+        if arrival.growing {
+            version.is_growing = true;
+            version.arrived_growing = true;
+            version.copy = None;
+        }
+        by_path.insert(path.clone(), arrival);
+    }
+    Ok(by_path)
+}
+
+fn set_origin(version: &mut NewVersion, arrival: &Arrival) {
+    version.trail = arrival.trail.clone();
+    let last_share = arrival.trail.last().cloned();
+    version.upstream = last_share
+        .zip(arrival.seq)
+        .map(|(share, seq)| Upstream { share, seq });
 }

@@ -1,7 +1,8 @@
-//! Finds what events have missed, a piece at a time.
+//! Scans find what events have missed. They run a step at a time, between other work.
 //!
-//! A walk reads the disk and names the files that differ from the journal. A sweep reads the
-//! journal and names the files that are gone; it is needed only if the walk met too few.
+//! A *walk* reads the disk, and names the files that differ from the journal. A *sweep* reads the
+//! journal, and names the files that are gone. A sweep is needed only if the walk found fewer of
+//! the journal's files than it should.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -10,230 +11,250 @@ use std::{
 };
 
 use anyhow::Result;
-use towpath_disk::{Found, Hint, Kind, Settler, Stat, Walk};
+use towpath_disk::{Found, Hint, Settler, Stat, Walk};
 use towpath_node::Hints;
 use towpath_wire::RelPath;
 
 use super::{
-    hashing::LargeFileQueue,
-    rules::PathRules,
+    large_files::LargeFileQueue,
     skips::{SkipReason, SkippedPaths},
 };
-use crate::files::FolderShare;
+use crate::files::root::ShareRoot;
 
-const STEP: u32 = 2000;
-/// Events miss writes through a mapping or another link. Scans for those take at most 0.5% of the time, within these pauses.
-const WITH_EVENTS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(600)];
-const WITHOUT_EVENTS: Duration = Duration::from_secs(2);
+const PATHS_PER_STEP: u32 = 2000;
+const MAX_CONCURRENT_WALKS: usize = 4;
+/// Events miss writes through a memory mapping or another hard link. The scans for those take 0.5%
+/// of the time, within these two intervals.
+const MIN_WATCHED_SCAN_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_WATCHED_SCAN_INTERVAL: Duration = Duration::from_secs(600);
+/// The interval for a folder that has no events.
+const POLLED_SCAN_INTERVAL: Duration = Duration::from_secs(2);
 
+/// All requested and running scans of one share.
 pub(super) struct Scanner {
-    share: Arc<FolderShare>,
-    rules: Arc<PathRules>,
-    to_walk: BTreeSet<RelPath>,
-    /// The front one takes the next step, then goes to the back.
-    walking: VecDeque<FolderWalk>,
-    /// Each with the last path that it has checked.
-    sweeps: VecDeque<(RelPath, Option<RelPath>)>,
+    root: Arc<ShareRoot>,
+    requested_walks: BTreeSet<RelPath>,
+    /// The walk at the front takes the next step, and then goes to the back. Sweeps do the same.
+    walks: VecDeque<FolderWalk>,
+    sweeps: VecDeque<JournalSweep>,
     /// When the last walk of the whole folder ended, and how long it took.
     last_full_scan: Option<(Instant, Duration)>,
-    first_ended: Option<Instant>,
+    first_scan_ended: Option<Instant>,
 }
 
 struct FolderWalk {
     folder: RelPath,
     walk: Walk,
-    /// The files of the last step. They are compared with the journal while the next is taken.
-    found: Vec<(RelPath, Stat)>,
-    began: Instant,
-    /// The journal's end at the start.
-    seq: u64,
-    /// How many of the files that the journal had then are not yet met.
+    /// The files of the last step. They are compared with the journal while the next step runs.
+    uncompared: Vec<(RelPath, Stat)>,
+    started_at: Instant,
+    /// The journal's end at the start of the walk.
+    start_seq: u64,
+    /// How many of the files that the journal had then are not found yet.
     unseen_files: i64,
 }
 
+struct JournalSweep {
+    folder: RelPath,
+    last_checked: Option<RelPath>,
+}
+
 impl Scanner {
-    pub(super) fn new(share: &Arc<FolderShare>, rules: &Arc<PathRules>) -> Self {
-        let (to_walk, (walking, sweeps)) = ([RelPath::root()].into(), Default::default());
+    /// Creates a scanner that begins with a walk of the whole folder.
+    pub(super) fn new(root: Arc<ShareRoot>) -> Self {
         Self {
-            share: share.clone(),
-            rules: rules.clone(),
-            to_walk,
-            walking,
-            sweeps,
+            root,
+            requested_walks: BTreeSet::from([RelPath::root()]),
+            walks: VecDeque::new(),
+            sweeps: VecDeque::new(),
             last_full_scan: None,
-            first_ended: None,
+            first_scan_ended: None,
         }
     }
 
-    pub(super) fn walk(&mut self, folder: RelPath) {
-        let mut above = std::iter::successors(Some(folder.clone()), |path| {
-            (!path.is_root()).then(|| path.folder())
+    /// Requests a walk, unless one of this folder or of a parent is waiting to start.
+    pub(super) fn request_walk(&mut self, folder: RelPath) {
+        let parent = |path: &RelPath| (!path.is_root()).then(|| path.folder());
+        let mut ancestors = std::iter::successors(Some(folder.clone()), parent);
+        if !ancestors.any(|path| self.requested_walks.contains(&path)) {
+            self.requested_walks.insert(folder);
+        }
+    }
+
+    pub(super) fn request_sweep(&mut self, folder: RelPath) {
+        self.sweeps.push_back(JournalSweep {
+            folder,
+            last_checked: None,
         });
-        if !above.any(|path| self.to_walk.contains(&path)) {
-            self.to_walk.insert(folder);
+    }
+
+    pub(super) fn request_periodic_if_due(&mut self, is_polled: bool) {
+        if let Some(due) = self.next_periodic(is_polled)
+            && due <= Instant::now()
+        {
+            self.request_walk(RelPath::root());
         }
     }
 
-    pub(super) fn sweep(&mut self, folder: RelPath) {
-        self.sweeps.push_back((folder, None));
+    /// Returns when the next full scan is due, or `None` while any scan runs. Unless `scan_every`
+    /// is set, scanning takes at most a fifth of the time.
+    pub(super) fn next_periodic(&self, is_polled: bool) -> Option<Instant> {
+        let (ended, duration) = self.last_full_scan.filter(|_| self.is_idle())?;
+        let usual = if is_polled {
+            POLLED_SCAN_INTERVAL
+        } else {
+            (duration * 200).clamp(MIN_WATCHED_SCAN_INTERVAL, MAX_WATCHED_SCAN_INTERVAL)
+        };
+        let automatic = usual.max(duration * 4);
+        Some(ended + self.root.config.scan_every.unwrap_or(automatic))
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.to_walk.is_empty() && self.walking.is_empty() && self.sweeps.is_empty()
+        self.requested_walks.is_empty() && self.walks.is_empty() && self.sweeps.is_empty()
     }
 
-    pub(super) fn first_ended(&self) -> Option<Instant> {
-        self.first_ended
+    pub(super) fn first_scan_ended(&self) -> Option<Instant> {
+        self.first_scan_ended
     }
 
-    /// Unless the interval is set by hand, scanning takes at most a fifth of the time.
-    pub(super) fn next_periodic(&self, polling: bool) -> Option<Instant> {
-        let (ended, took) = self.last_full_scan.filter(|_| self.is_idle())?;
-        let usual = if polling {
-            WITHOUT_EVENTS
-        } else {
-            (took * 200).clamp(WITH_EVENTS[0], WITH_EVENTS[1])
-        };
-        Some(
-            ended
-                + self
-                    .share
-                    .settings
-                    .scan_every
-                    .unwrap_or(usual.max(took * 4)),
-        )
-    }
-
-    pub(super) fn plan_periodic(&mut self, polling: bool) {
-        if self
-            .next_periodic(polling)
-            .is_some_and(|due| due <= Instant::now())
-        {
-            self.walk(RelPath::root());
-        }
-    }
-
-    /// Returns how many paths it has named.
+    /// Takes one step, and gives the settler a hint for each path that differs. Returns their
+    /// number.
     ///
-    /// Sweeps come last, so that the files of a renamed folder are announced before they are withdrawn.
+    /// Walks come before sweeps, so that the files of a renamed folder are announced under their
+    /// new names before the old names are removed.
     pub(super) async fn step(
         &mut self,
-        source: &mut Hints,
+        events: &mut Hints,
         settler: &mut Settler,
-        skips: &mut SkippedPaths,
-        hashing: &LargeFileQueue,
+        skipped: &mut SkippedPaths,
+        large_files: &LargeFileQueue,
     ) -> Result<usize> {
-        if self.walking.len() < 4
-            && let Some(folder) = self.to_walk.pop_first()
+        if self.walks.len() < MAX_CONCURRENT_WALKS
+            && let Some(folder) = self.requested_walks.pop_first()
         {
-            source.catch_up().await;
+            events.catch_up().await;
             if folder.is_root() {
-                skips.begin_recount();
+                skipped.begin_recount();
             }
-            let (seq, unmet) = (
-                self.share.journal.end(),
-                self.share.journal.count_below(&folder).await? as i64,
-            );
-            self.walking.push_front(FolderWalk {
-                walk: Walk::below(folder.clone()),
-                found: Vec::new(),
-                folder,
-                began: Instant::now(),
-                seq,
-                unseen_files: unmet,
-            });
+            self.start_walk(folder).await?;
         }
-        let (paths, hint) = match self.walking.pop_front() {
-            Some(walking) => (self.walk_on(walking, skips, hashing).await?, Hint::Touched),
-            // There, the new name of a renamed file must settle first.
-            None if settler.rules.is_remote => (self.sweep_on().await?, Hint::Gone),
-            None => (self.sweep_on().await?, Hint::Touched),
+        let mut hint = Hint::Touched;
+        let paths = if let Some(walk) = self.walks.pop_front() {
+            self.walk_step(walk, skipped, large_files).await?
+        } else {
+            // On a network filesystem, the new name of a renamed file must settle first. The hint
+            // `Gone` makes the old name wait too.
+            if settler.rules.is_remote {
+                hint = Hint::Gone;
+            }
+            self.sweep_step().await?
         };
+
         let now = Instant::now();
-        let named = paths.len();
+        let count = paths.len();
         for path in paths {
             if settler.get(&path).is_none() || hint == Hint::Touched {
                 settler.hint(path, hint, now);
             }
         }
-        Ok(named)
+        Ok(count)
     }
 
-    async fn walk_on(
+    async fn start_walk(&mut self, folder: RelPath) -> Result<()> {
+        let start_seq = self.root.journal.end();
+        let unseen_files = self.root.journal.count_below(&folder).await? as i64;
+        self.walks.push_front(FolderWalk {
+            walk: Walk::below(folder.clone()),
+            folder,
+            uncompared: Vec::new(),
+            started_at: Instant::now(),
+            start_seq,
+            unseen_files,
+        });
+        Ok(())
+    }
+
+    /// Reads the next paths from the disk, and at the same time compares those of the previous step
+    /// with the journal. Returns the ones that differ.
+    async fn walk_step(
         &mut self,
-        mut walking: FolderWalk,
-        skips: &mut SkippedPaths,
-        hashing: &LargeFileQueue,
+        mut state: FolderWalk,
+        skipped: &mut SkippedPaths,
+        large_files: &LargeFileQueue,
     ) -> Result<Vec<RelPath>> {
-        let (rules, mut walk, mut files) = (self.rules.clone(), walking.walk, walking.found);
-        let advanced = self.share.with_tree(move |_, tree| {
-            let found = walk.advance(tree, STEP as usize, |folder| {
-                rules.skip_reason(folder, Kind::Folder).is_none()
+        let mut walk = state.walk;
+        let mut files = std::mem::take(&mut state.uncompared);
+        let reading = self.root.with_tree(move |root, tree| {
+            let found = walk.advance(tree, PATHS_PER_STEP as usize, |folder| {
+                root.rules.enters(folder)
             });
             (walk, found)
         });
-        let (advanced, compared) =
-            tokio::join!(advanced, self.share.journal.compare(&files, walking.seq));
-        let ((walk, found), (differing, met)) = (advanced?, compared?);
+        let comparing = self.root.journal.compare_stamps(&files, state.start_seq);
+        let (read, compared) = tokio::join!(reading, comparing);
+        let (walk, found) = read?;
+        let comparison = compared?;
+        state.walk = walk;
+        state.unseen_files -= comparison.known;
+
+        // The test for an empty set saves building a key for each file of an unchanged folder.
+        let differing = comparison.differing;
         files.retain(|(path, stat)| {
-            !differing.is_empty() && differing.contains(&path.key()) && !hashing.has(path, stat)
+            !differing.is_empty() && differing.contains(&path.key()) && !large_files.has(path, stat)
         });
-        walking = FolderWalk {
-            walk,
-            found: Vec::new(),
-            unseen_files: walking.unseen_files - met,
-            ..walking
-        };
         for found in found {
             match found {
-                Found::Unreadable(path, error) => skips.record(
-                    &path,
-                    Some(SkipReason::Unreadable {
+                Found::Unreadable(path, error) => {
+                    let reason = SkipReason::Unreadable {
                         why: error.into(),
                         is_folder: true,
-                    }),
-                ),
-                Found::Entry(path, stat) => match self.rules.skip_reason(&path, stat.kind) {
-                    Some(skip) => skips.record(&path, Some(SkipReason::ByRule(skip))),
-                    None => walking.found.push((path, stat)),
+                    };
+                    skipped.record(&path, Some(reason));
+                }
+                Found::Entry(path, stat) => match self.root.rules.skip_reason(&path, stat.kind) {
+                    Some(skip) => skipped.record(&path, Some(SkipReason::ByRule(skip))),
+                    None => state.uncompared.push((path, stat)),
                 },
             }
         }
-
-        if !walking.walk.is_done() || !walking.found.is_empty() {
-            self.walking.push_back(walking);
+        if state.walk.is_done() && state.uncompared.is_empty() {
+            self.finish_walk(state, skipped);
         } else {
-            if walking.folder.is_root() {
-                skips.end_recount();
-                self.last_full_scan = Some((Instant::now(), walking.began.elapsed()));
-                self.first_ended.get_or_insert_with(Instant::now);
-            }
-            if walking.unseen_files != 0 {
-                self.sweep(walking.folder);
-            }
+            self.walks.push_back(state);
         }
         Ok(files.into_iter().map(|(path, _)| path).collect())
     }
 
-    async fn sweep_on(&mut self) -> Result<Vec<RelPath>> {
-        let Some((folder, after)) = self.sweeps.pop_front() else {
+    fn finish_walk(&mut self, walk: FolderWalk, skipped: &mut SkippedPaths) {
+        if walk.folder.is_root() {
+            skipped.end_recount();
+            self.last_full_scan = Some((Instant::now(), walk.started_at.elapsed()));
+            self.first_scan_ended.get_or_insert_with(Instant::now);
+        }
+        if walk.unseen_files != 0 {
+            self.request_sweep(walk.folder);
+        }
+    }
+
+    /// Checks the next journal entries against the disk. Returns the paths that are gone.
+    async fn sweep_step(&mut self) -> Result<Vec<RelPath>> {
+        let Some(mut sweep) = self.sweeps.pop_front() else {
             return Ok(Vec::new());
         };
         let entries = self
-            .share
+            .root
             .journal
-            .files_below(&folder, after.as_ref(), STEP)
+            .files_below(&sweep.folder, sweep.last_checked.as_ref(), PATHS_PER_STEP)
             .await?;
-        if entries.len() == STEP as usize {
-            self.sweeps
-                .push_back((folder, entries.last().map(|entry| entry.path.clone())));
+        if entries.len() == PATHS_PER_STEP as usize {
+            sweep.last_checked = entries.last().map(|entry| entry.path.clone());
+            self.sweeps.push_back(sweep);
         }
-        let rules = self.rules.clone();
-        let gone = self.share.with_tree(move |_, tree| {
+        let gone = self.root.with_tree(move |root, tree| {
             entries
                 .into_iter()
                 .map(|entry| entry.path)
-                .filter(|path| rules.is_gone(tree, path))
+                .filter(|path| root.rules.is_gone(tree, path))
                 .collect()
         });
         Ok(gone.await?)

@@ -1,4 +1,5 @@
-//! Counts what is in a folder and is not shared, and names what its owner has not asked to leave out.
+//! Counts the paths in a folder that are not shared, for `status`. Those that the owner has not
+//! excluded on purpose are also named.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,13 +9,26 @@ use std::{
 
 use towpath_wire::{Cause, RelPath, cause, status::Skip};
 
-/// Counts stop here.
+/// Counting stops at this many paths, to bound the memory.
 const MAX_COUNTED: usize = 200_000;
-/// More unreadable paths than this are left to the next scan.
+/// Unreadable paths beyond this number are left to the next scan.
 const MAX_RETRIED: usize = 1000;
-/// So many of the files that a guess or their kind leaves out are known by name.
+/// How many paths are named for each reason that has an explanation, such as being a symlink.
 const MAX_NAMED: usize = 50;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct SkippedPaths {
+    /// The paths that a rule skips, by a hash of the path. Each has the number of the last recount
+    /// that found it.
+    by_rule: HashMap<u64, (Skip, u32)>,
+    /// The number of the current recount. Each walk of the whole folder is one.
+    recount: u32,
+    counts: BTreeMap<Skip, u64>,
+    named: BTreeMap<RelPath, Skip>,
+    unreadable: BTreeMap<RelPath, UnreadablePath>,
+    retried_at: Option<Instant>,
+}
 
 pub(super) enum SkipReason {
     ByRule(Skip),
@@ -27,38 +41,21 @@ pub(super) struct UnreadablePath {
     pub(super) since: Instant,
 }
 
-#[derive(Default)]
-pub(super) struct SkippedPaths {
-    /// By a hash of the path, with the number of the recount that last met it.
-    by_rule: HashMap<u64, (Skip, u32)>,
-    recount: u32,
-    counts: BTreeMap<Skip, u64>,
-    named: BTreeMap<RelPath, Skip>,
-    unreadable: BTreeMap<RelPath, UnreadablePath>,
-    retried_at: Option<Instant>,
-}
-
 impl SkippedPaths {
-    pub(super) fn is_unreadable(&self, path: &RelPath) -> bool {
-        self.unreadable.contains_key(path)
-    }
-
-    pub(super) fn record(&mut self, path: &RelPath, skipped: Option<SkipReason>) {
+    /// Replaces what is known about a path. A `reason` of `None` means that it is not skipped.
+    pub(super) fn record(&mut self, path: &RelPath, reason: Option<SkipReason>) {
         let key = self.by_rule.hasher().hash_one(path);
         if let Some((skip, _)) = self.by_rule.remove(&key) {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
         }
         self.named.remove(path);
-        let unreadable_since = self
-            .unreadable
-            .remove(path)
-            .map(|unreadable| unreadable.since);
-        match skipped {
+        let unreadable_since = self.unreadable.remove(path).map(|earlier| earlier.since);
+
+        match reason {
             Some(SkipReason::ByRule(skip)) if self.by_rule.len() < MAX_COUNTED => {
                 self.by_rule.insert(key, (skip, self.recount));
                 *self.counts.entry(skip).or_default() += 1;
-                let named = || self.named.values().filter(|named| **named == skip).count();
-                if skip.explanation().is_some() && named() < MAX_NAMED {
+                if skip.explanation().is_some() && self.count_named(skip) < MAX_NAMED {
                     self.named.insert(path.clone(), skip);
                 }
             }
@@ -68,39 +65,67 @@ impl SkippedPaths {
                 if unreadable_since.is_none() {
                     tracing::warn!("cannot read {path}: {why}");
                 }
-                let since = unreadable_since.unwrap_or_else(Instant::now);
-                self.unreadable.insert(
-                    path.clone(),
-                    UnreadablePath {
-                        why,
-                        is_folder,
-                        since,
-                    },
-                );
+                let unreadable = UnreadablePath {
+                    why,
+                    is_folder,
+                    since: unreadable_since.unwrap_or_else(Instant::now),
+                };
+                self.unreadable.insert(path.clone(), unreadable);
             }
             _ => {}
         }
+    }
+
+    fn count_named(&self, skip: Skip) -> usize {
+        self.named.values().filter(|named| **named == skip).count()
     }
 
     pub(super) fn begin_recount(&mut self) {
         self.recount = self.recount.wrapping_add(1);
     }
 
-    /// Forgets what was not noted since the recount began.
+    /// Forgets the paths that were not recorded since the recount began.
     pub(super) fn end_recount(&mut self) {
-        for (_, (skip, _)) in self.by_rule.extract_if(|_, (_, met)| *met != self.recount) {
+        let stale = self
+            .by_rule
+            .extract_if(|_, (_, recount)| *recount != self.recount);
+        for (_, (skip, _)) in stale {
             self.counts.entry(skip).and_modify(|count| *count -= 1);
         }
         self.named.retain(|path, _| {
-            self.by_rule
-                .contains_key(&self.by_rule.hasher().hash_one(path))
+            let key = self.by_rule.hasher().hash_one(path);
+            self.by_rule.contains_key(&key)
         });
+    }
+
+    pub(super) fn is_unreadable(&self, path: &RelPath) -> bool {
+        self.unreadable.contains_key(path)
     }
 
     pub(super) fn unreadable(&self) -> impl Iterator<Item = (&RelPath, &UnreadablePath)> {
         self.unreadable.iter()
     }
 
+    /// Returns the unreadable paths, at most once in each [`RETRY_INTERVAL`].
+    pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
+        if self
+            .retried_at
+            .is_some_and(|retried_at| now < retried_at + RETRY_INTERVAL)
+        {
+            return Vec::new();
+        }
+        self.retried_at = Some(now);
+        self.unreadable.keys().cloned().collect()
+    }
+
+    pub(super) fn counts(&self) -> BTreeMap<Skip, u64> {
+        let mut counts = self.counts.clone();
+        counts.insert(Skip::Unreadable, self.unreadable.len() as u64);
+        counts.retain(|_, count| *count > 0);
+        counts
+    }
+
+    /// Explains each named path.
     pub(super) fn notes(&self) -> impl Iterator<Item = Cause> {
         self.named.iter().filter_map(|(path, skip)| {
             Some(cause!(
@@ -112,26 +137,7 @@ impl SkippedPaths {
         })
     }
 
-    pub(super) fn due_for_retry(&mut self, now: Instant) -> Vec<RelPath> {
-        if self
-            .retried_at
-            .is_some_and(|retried| now < retried + RETRY_INTERVAL)
-        {
-            return Vec::new();
-        }
-        self.retried_at = Some(now);
-        self.unreadable.keys().cloned().collect()
-    }
-
-    pub(super) fn counts(&self) -> BTreeMap<Skip, u64> {
-        let counts = self
-            .counts
-            .clone()
-            .into_iter()
-            .chain([(Skip::Unreadable, self.unreadable.len() as u64)]);
-        counts.filter(|&(_, count)| count > 0).collect()
-    }
-
+    /// Describes the first unreadable path, and says how many more there are.
     pub(super) fn problem(&self) -> Option<Cause> {
         let (path, UnreadablePath { why, .. }) = self.unreadable.first_key_value()?;
         let others = match self.unreadable.len() - 1 {

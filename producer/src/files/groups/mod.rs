@@ -1,105 +1,69 @@
 //! Groups: nodes that divide a share's files among themselves.
 //!
-//! A group's backlog stays in the journal. The producer offers a few files at a time into the
-//! group's queue, and offers again what gets no receipt and what no member says it is working on.
+//! A group's backlog stays in the journal. The producer offers a few files at a time in the group's
+//! queue. It offers a file again if no receipt comes and no member reports that it is working on
+//! it.
+//!
+//! - [`WorkGroups`] has all groups of a share, and stores them.
+//! - `group` is one group: what it wants, and how far it has been offered.
+//! - `leases` tracks the files that are offered and not finished.
+//! - `offers` is the task that publishes the offers.
 
+mod group;
 mod leases;
-mod offering;
+pub(super) mod offers;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Mutex, time::Instant};
 
 use anyhow::{Result, ensure};
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use sqlx::Row;
 use tokio::sync::Notify;
 use towpath_node::lock;
 use towpath_store::{Batch, Store, now};
 use towpath_wire::{
-    Attendance, Epoch, Filter, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
+    Attendance, Epoch, Name, Receipts, RelPath, Selector, cause, status::GroupStatus,
 };
 
 use super::journal::FileJournal;
-use leases::GroupLeases;
-pub(super) use offering::offer;
+use group::{GroupCheckpoint, WorkGroup};
 
 const MAX_GROUPS: usize = 256;
 
+/// All groups of one share.
 pub(crate) struct WorkGroups {
     store: Store,
     share: Name,
     epoch: Epoch,
-    all: Mutex<BTreeMap<Name, WorkGroup>>,
+    by_name: Mutex<BTreeMap<Name, WorkGroup>>,
+    /// Wakes the offer task after a member's request or receipt.
     changed: Notify,
-    saving: tokio::sync::Mutex<()>,
-}
-
-struct WorkGroup {
-    checkpoint: GroupCheckpoint,
-    selector: Selector,
-    leases: GroupLeases,
-    seen_at: i64,
-    /// What the state has, and the day on which the group was last seen by then.
-    saved: Option<(GroupCheckpoint, i64)>,
-}
-
-/// What is kept of a group across restarts.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct GroupCheckpoint {
-    filter: Filter,
-    lease_ms: u32,
-    /// Of the files up to `began`, those from before this are not wanted.
-    since: Option<DateTime<Utc>>,
-    began: u64,
-    /// Everything up to here has been offered.
-    offered: u64,
-    /// Those of them that are not finished.
-    out: BTreeSet<u64>,
-}
-
-impl WorkGroup {
-    fn new(standing: GroupCheckpoint, seen_at: i64) -> Result<Self> {
-        let leases = GroupLeases::new(
-            Duration::from_millis(standing.lease_ms.into()),
-            &standing.out,
-            Instant::now(),
-        );
-        Ok(Self {
-            selector: Selector::new(standing.filter.clone())?,
-            leases,
-            checkpoint: standing,
-            seen_at,
-            saved: None,
-        })
-    }
+    /// Held during a save, so that an older state never overwrites a newer one.
+    save_lock: tokio::sync::Mutex<()>,
 }
 
 impl WorkGroups {
     pub(super) async fn load(store: &Store, share: &Name, epoch: &Epoch) -> Result<Self> {
-        let rows = sqlx::query_as("SELECT name, standing, seen_at FROM groups WHERE share = ?")
-            .bind(share.as_str());
-        let rows: Vec<(String, String, i64)> = rows.fetch_all(store.reader()).await?;
-        let all = rows.into_iter().map(|(name, standing, seen_at)| {
-            Ok((
-                name.parse()?,
-                WorkGroup::new(serde_json::from_str(&standing)?, seen_at)?,
-            ))
-        });
-        let all = Mutex::new(all.collect::<Result<_>>()?);
+        let rows = sqlx::query("SELECT name, standing, seen_at FROM groups WHERE share = ?")
+            .bind(share.as_str())
+            .fetch_all(store.reader())
+            .await?;
+        let mut by_name = BTreeMap::new();
+        for row in rows {
+            let name = row.try_get::<&str, _>("name")?.parse()?;
+            let checkpoint = serde_json::from_str(row.try_get("standing")?)?;
+            by_name.insert(name, WorkGroup::new(checkpoint, row.try_get("seen_at")?)?);
+        }
         Ok(Self {
             store: store.clone(),
             share: share.clone(),
             epoch: epoch.clone(),
-            all,
+            by_name: Mutex::new(by_name),
             changed: Notify::new(),
-            saving: Default::default(),
+            save_lock: Default::default(),
         })
     }
 
-    /// Renews a member's lease, and founds the group if it is new. Returns the group's backlog.
+    /// Renews a member's lease, and creates its group if that is new. Returns the group's backlog.
     pub(super) async fn renew_member(
         &self,
         journal: &FileJournal,
@@ -107,161 +71,124 @@ impl WorkGroups {
         attendance: &Attendance,
         selector: Selector,
     ) -> Result<u64> {
-        let (name, lease_ms) = (
-            &attendance.group,
-            attendance.lease_ms.clamp(2000, 3_600_000),
-        );
-        let (offered, out) = {
-            let mut all = lock(&self.all);
+        let name = &attendance.group;
+        let (offered, outstanding) = {
+            let mut groups = lock(&self.by_name);
             ensure!(
-                all.len() < MAX_GROUPS || all.contains_key(name),
+                groups.len() < MAX_GROUPS || groups.contains_key(name),
                 cause!(
                     "too-many-groups",
                     "the share has {limit} groups, which is the limit",
                     limit = MAX_GROUPS
                 )
             );
-            let (filter, since, began) =
-                (selector.filter().clone(), attendance.since, journal.end());
-            let founding = GroupCheckpoint {
-                filter: filter.clone(),
-                lease_ms,
-                since,
-                began,
-                offered: 0,
-                out: BTreeSet::new(),
-            };
-            let group = all
-                .entry(name.clone())
-                .or_insert(WorkGroup::new(founding, now())?);
-            if (&group.checkpoint.filter, group.checkpoint.lease_ms) != (&filter, lease_ms) {
-                let other = group
-                    .leases
-                    .members(Instant::now())
-                    .into_iter()
-                    .find(|other| other != member);
-                if let Some(other) = other {
-                    anyhow::bail!(cause!(
-                        "group-settings-differ",
-                        "{member} is in group {group} with other topics, patterns or `lease`; give all members the same",
-                        member = other,
-                        group = name
-                    ));
-                }
-                (
-                    group.checkpoint.filter,
-                    group.checkpoint.lease_ms,
-                    group.selector,
-                ) = (filter, lease_ms, selector);
-                group.leases.term = Duration::from_millis(lease_ms.into());
-            }
-            group
-                .leases
-                .renew(member, &attendance.working, Instant::now());
-            group.seen_at = now();
-            (
-                group.checkpoint.offered,
-                group.leases.outstanding().len() as u64,
-            )
+            let first_checkpoint = GroupCheckpoint::new(attendance, &selector, journal.end());
+            let new_group = WorkGroup::new(first_checkpoint, now())?;
+            let group = groups.entry(name.clone()).or_insert(new_group);
+            group.renew_member(member, attendance, selector)?;
+            (group.checkpoint.offered, group.outstanding_count())
         };
         self.changed.notify_one();
-        Ok(out + journal.count_after(offered).await?)
+        Ok(outstanding + journal.count_after(offered).await?)
     }
 
-    pub(crate) fn apply_receipts(&self, member: &Name, receipts: &Receipts) {
-        let mut all = lock(&self.all);
-        if let Some(group) = receipts.group.as_ref().and_then(|name| all.get_mut(name)) {
-            let of_this_epoch = receipts.epoch.as_ref() == Some(&self.epoch);
-            receipts.items.iter().for_each(|receipt| {
-                group
-                    .leases
-                    .apply_receipt(member, receipt, of_this_epoch, Instant::now())
-            });
-            self.changed.notify_one();
-        }
-    }
-
-    /// Whether any group has yet to finish this change.
-    pub(super) fn need(&self, seq: u64, path: &RelPath) -> bool {
-        let lacks = |group: &WorkGroup| {
-            group.leases.is_outstanding(seq)
-                || (seq > group.checkpoint.offered && group.selector.selects(path))
+    pub(super) fn apply_receipts(&self, member: &Name, receipts: &Receipts) {
+        let mut groups = lock(&self.by_name);
+        let Some(group) = receipts
+            .group
+            .as_ref()
+            .and_then(|name| groups.get_mut(name))
+        else {
+            return;
         };
-        lock(&self.all).values().any(lacks)
+        let is_this_epoch = receipts.epoch.as_ref() == Some(&self.epoch);
+        for receipt in receipts.items.iter() {
+            group
+                .leases
+                .apply_receipt(member, receipt, is_this_epoch, Instant::now());
+        }
+        self.changed.notify_one();
     }
 
+    /// Returns whether any group has yet to finish this change.
+    pub(super) fn need(&self, seq: u64, path: &RelPath) -> bool {
+        lock(&self.by_name)
+            .values()
+            .any(|group| group.needs(seq, path))
+    }
+
+    /// Commits the checkpoint of each group that has changed since it was last saved.
     pub(crate) async fn save(&self) -> Result<()> {
-        let _in_order = self.saving.lock().await;
-        let (mut batch, mut saved) = (Batch::default(), Vec::new());
-        for (name, group) in lock(&self.all).iter_mut() {
-            group.checkpoint.out = group.leases.outstanding().collect();
-            let now = Some((group.checkpoint.clone(), group.seen_at / 86_400_000));
-            if group.saved != now {
-                let query = sqlx::query(
-                    "INSERT OR REPLACE INTO groups (share, name, standing, seen_at) VALUES (?, ?, ?, ?)",
-                );
-                let query = query.bind(self.share.to_string()).bind(name.to_string());
-                batch.push(
-                    query
-                        .bind(serde_json::to_string(&group.checkpoint)?)
-                        .bind(group.seen_at),
-                );
-                saved.push((name.clone(), now));
+        let _guard = self.save_lock.lock().await;
+        let sql = "INSERT OR REPLACE INTO groups (share, name, standing, seen_at)
+            VALUES (?, ?, ?, ?)";
+        let mut batch = Batch::default();
+        let mut saved = Vec::new();
+        for (name, group) in lock(&self.by_name).iter_mut() {
+            let snapshot = group.snapshot();
+            if group.saved.as_ref() == Some(&snapshot) {
+                continue;
             }
+            let upsert = sqlx::query(sql)
+                .bind(self.share.to_string())
+                .bind(name.to_string())
+                .bind(serde_json::to_string(&group.checkpoint)?)
+                .bind(group.seen_at);
+            batch.push(upsert);
+            saved.push((name.clone(), snapshot));
         }
         self.store.commit(batch).await?;
-        for (name, now) in saved {
-            lock(&self.all)
-                .entry(name)
-                .and_modify(|group| group.saved = now);
+        for (name, snapshot) in saved {
+            self.with_group(&name, |group| group.saved = Some(snapshot));
         }
         Ok(())
     }
 
-    /// Returns whether there was such a group.
+    /// Deletes a group. Returns whether it existed.
     pub(crate) async fn forget(&self, name: &Name) -> Result<bool> {
-        let was_there = lock(&self.all).remove(name).is_some();
-        let forget = sqlx::query("DELETE FROM groups WHERE share = ? AND name = ?");
-        self.store
-            .commit([forget.bind(self.share.to_string()).bind(name.to_string())])
-            .await
-            .map(|_| was_there)
+        let existed = lock(&self.by_name).remove(name).is_some();
+        let delete = sqlx::query("DELETE FROM groups WHERE share = ? AND name = ?")
+            .bind(self.share.to_string())
+            .bind(name.to_string());
+        self.store.commit([delete]).await?;
+        Ok(existed)
     }
 
-    pub(super) async fn forget_silent(&self, time: i64) -> Result<()> {
-        lock(&self.all).retain(|_, group| group.seen_at >= time);
-        let forget = sqlx::query("DELETE FROM groups WHERE share = ? AND seen_at < ?");
-        self.store
-            .commit([forget.bind(self.share.to_string()).bind(time)])
-            .await
-            .map(drop)
+    /// Deletes the groups of which no member has been seen since `cutoff`.
+    pub(super) async fn forget_silent(&self, cutoff: i64) -> Result<()> {
+        lock(&self.by_name).retain(|_, group| group.seen_at >= cutoff);
+        let delete = sqlx::query("DELETE FROM groups WHERE share = ? AND seen_at < ?")
+            .bind(self.share.to_string())
+            .bind(cutoff);
+        self.store.commit([delete]).await?;
+        Ok(())
     }
 
     pub(super) async fn status(&self, journal: &FileJournal) -> Result<Vec<GroupStatus>> {
-        let status = |(name, group): (&Name, &WorkGroup)| {
-            let (members, backlog) = (
-                group.leases.members(Instant::now()),
-                group.leases.outstanding().len() as u64,
-            );
-            (
-                GroupStatus {
-                    name: name.clone(),
-                    members,
-                    backlog,
-                },
-                group.checkpoint.offered,
-            )
-        };
-        let (mut statuses, known) = (
-            Vec::new(),
-            Vec::from_iter(lock(&self.all).iter().map(status)),
-        );
-        for (status, offered) in known {
-            statuses.push(GroupStatus {
-                backlog: status.backlog + journal.count_after(offered).await?,
-                ..status
-            });
+        // The lock must be released before the journal is queried.
+        let mut groups = Vec::new();
+        for (name, group) in lock(&self.by_name).iter() {
+            let status = GroupStatus {
+                name: name.clone(),
+                members: group.leases.members(Instant::now()),
+                backlog: group.outstanding_count(),
+            };
+            groups.push((status, group.checkpoint.offered));
+        }
+        let mut statuses = Vec::new();
+        for (mut status, offered) in groups {
+            status.backlog += journal.count_after(offered).await?;
+            statuses.push(status);
         }
         Ok(statuses)
+    }
+
+    fn names(&self) -> Vec<Name> {
+        lock(&self.by_name).keys().cloned().collect()
+    }
+
+    /// Runs `work` under the lock. Returns `None` if the group has been forgotten.
+    fn with_group<T>(&self, name: &Name, work: impl FnOnce(&mut WorkGroup) -> T) -> Option<T> {
+        lock(&self.by_name).get_mut(name).map(work)
     }
 }

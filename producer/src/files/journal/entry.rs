@@ -1,10 +1,11 @@
-//! One row of the journal.
+//! One row of a folder's journal, as it is read.
 
 use anyhow::Result;
 use sqlx::{Row, sqlite::SqliteRow};
 use towpath_disk::{Kind, Stamp, Stat};
 use towpath_wire::{Hash, INLINE_LIMIT, RelPath, ShareId, Version};
 
+/// The latest state of one path.
 #[derive(Debug, Clone)]
 pub(crate) struct JournalEntry {
     pub(crate) seq: u64,
@@ -13,25 +14,29 @@ pub(crate) struct JournalEntry {
     pub(crate) live: bool,
     pub(crate) hash: Hash,
     pub(crate) stat: Stat,
+    /// The same file was announced under another name before.
     pub(crate) renamed: bool,
     /// The file was unfinished when this version was read.
     pub(crate) growing: bool,
 }
 
-/// An entry with all that subscribers are told of it.
+/// An entry with all the further facts that subscribers are sent about it.
 #[derive(Debug, Clone)]
 pub(crate) struct ListedChange {
     pub(crate) entry: JournalEntry,
-    /// False for a former version, which is known only because it is held.
-    pub(crate) current: bool,
-    /// Its name in the spool, if it is held.
+    /// False for a replaced version, which is known only because it is held.
+    pub(crate) is_current: bool,
+    /// The name of its copy in the spool, if it is held.
     pub(crate) copy: Option<String>,
-    pub(crate) follows: Option<u64>,
-    pub(crate) initial: bool,
-    /// It begins with the version before it.
-    pub(crate) appended: bool,
-    /// When it entered the journal, in milliseconds since 1970.
+    /// The `seq` of the path's previous version that is still held.
+    pub(crate) previous_held_seq: Option<u64>,
+    /// The file was already in the folder when that was first shared.
+    pub(crate) is_initial: bool,
+    /// This version begins with the one before it.
+    pub(crate) is_appended: bool,
+    /// When the change entered the journal, in milliseconds since 1970.
     changed_at: i64,
+    /// On a relay: the shares that the file passed on its way here.
     pub(crate) trail: Vec<ShareId>,
 }
 
@@ -64,12 +69,13 @@ impl JournalEntry {
 }
 
 impl ListedChange {
-    /// For how many seconds it has been in the journal.
-    pub(crate) fn age(&self) -> u64 {
+    /// For how long the change has been in the journal.
+    pub(crate) fn age_seconds(&self) -> u64 {
         (towpath_store::now() - self.changed_at).max(0) as u64 / 1000
     }
 
-    /// How many bytes its content would add to a message, if it is small enough to ride in one.
+    /// Returns how many bytes the content would add to a message as Base64, if it is small enough
+    /// to go inline.
     pub(crate) fn inline_weight(&self) -> Option<usize> {
         let size = self.entry.stat.stamp.size;
         (self.entry.live && size <= INLINE_LIMIT).then_some(size as usize / 3 * 4)
@@ -78,11 +84,11 @@ impl ListedChange {
     pub(super) fn from_row(row: &SqliteRow) -> Result<Self> {
         Ok(Self {
             entry: JournalEntry::from_row(row)?,
-            current: row.try_get("current")?,
+            is_current: row.try_get("current")?,
             copy: row.try_get("copy")?,
-            follows: row.try_get("follows")?,
-            initial: row.try_get("initial")?,
-            appended: row.try_get("appended")?,
+            previous_held_seq: row.try_get("follows")?,
+            is_initial: row.try_get("initial")?,
+            is_appended: row.try_get("appended")?,
             changed_at: row.try_get("changed_at")?,
             trail: serde_json::from_str(row.try_get("trail")?)?,
         })

@@ -1,17 +1,25 @@
-use super::*;
+//! Tests of the journal's SQL, on a real store in a temporary folder.
+
+use towpath_disk::Kind;
+
+use super::{changes::NewVersion, *};
 
 fn path(text: &str) -> RelPath {
     RelPath::new(text).unwrap()
 }
 
+fn file_stat(stamp: Stamp) -> Stat {
+    Stat {
+        kind: Kind::File,
+        stamp,
+    }
+}
+
+/// Returns changes that put a file at each of these paths.
 fn put(paths: &[&str]) -> FileChanges {
-    let stat = Stat {
-        kind: towpath_disk::Kind::File,
-        stamp: Stamp::default(),
-    };
-    let found = |text: &&str| NewVersion {
+    let version = |text: &&str| NewVersion {
         path: path(text),
-        stat,
+        stat: file_stat(Stamp::default()),
         hash: Hash::of(text.as_bytes()),
         growing: false,
         appended: false,
@@ -20,7 +28,14 @@ fn put(paths: &[&str]) -> FileChanges {
         copy: None,
     };
     FileChanges {
-        put: paths.iter().map(found).collect(),
+        put: paths.iter().map(version).collect(),
+        ..FileChanges::default()
+    }
+}
+
+fn remove(text: &str) -> FileChanges {
+    FileChanges {
+        removed: vec![path(text)],
         ..FileChanges::default()
     }
 }
@@ -31,7 +46,10 @@ async fn open(folder: &tempfile::TempDir) -> FileJournal {
         .migrate("node", &towpath_node::MIGRATIONS)
         .await
         .unwrap();
-    store.migrate("producer", crate::MIGRATIONS).await.unwrap();
+    store
+        .migrate("producer", crate::state::MIGRATIONS)
+        .await
+        .unwrap();
     FileJournal::open(&store, &"grid".parse().unwrap())
         .await
         .unwrap()
@@ -41,40 +59,22 @@ async fn open(folder: &tempfile::TempDir) -> FileJournal {
 async fn a_folder_holds_only_what_is_below_it() {
     let folder = tempfile::tempdir().unwrap();
     let journal = open(&folder).await;
-    journal
-        .record(put(&[
-            "a.b",
-            "a/1",
-            "a/b/2",
-            "a0",
-            "中/\u{10ffff}",
-            "\u{10ffff}",
-        ]))
-        .await
-        .unwrap();
+    let paths = ["a.b", "a/1", "a/b/2", "a0", "中/\u{10ffff}", "\u{10ffff}"];
+    journal.record(put(&paths)).await.unwrap();
+
     assert_eq!(journal.count_below(&path("a")).await.unwrap(), 2);
     assert_eq!(journal.count_below(&RelPath::root()).await.unwrap(), 6);
-    assert_eq!(
-        journal
-            .files_below(&path("a"), Some(&path("a/1")), 9)
-            .await
-            .unwrap()[0]
-            .path,
-        path("a/b/2")
-    );
-    assert_eq!(
-        journal
-            .folders_among(["a0", "中", "a/1"].map(path).iter())
-            .await
-            .unwrap(),
-        [path("中")]
-    );
+    let next = journal.files_below(&path("a"), Some(&path("a/1")), 9).await;
+    assert_eq!(next.unwrap()[0].path, path("a/b/2"));
+    let candidates = ["a0", "中", "a/1"].map(path);
+    let folders = journal.folders_among(candidates.iter()).await.unwrap();
+    assert_eq!(folders, [path("中")]);
 }
 
 #[tokio::test]
 async fn a_file_differs_by_any_part_of_its_stamp() {
     let folder = tempfile::tempdir().unwrap();
-    let (journal, mut changes) = (open(&folder).await, put(&["a\"中", "gone"]));
+    let journal = open(&folder).await;
     let stamp = Stamp {
         size: 1,
         mtime: -2,
@@ -82,43 +82,23 @@ async fn a_file_differs_by_any_part_of_its_stamp() {
         inode: u64::MAX,
         mode: 0o644,
     };
-    changes
-        .put
-        .iter_mut()
-        .for_each(|found| found.stat.stamp = stamp);
+    let mut changes = put(&["a\"中", "gone"]);
+    for version in &mut changes.put {
+        version.stat.stamp = stamp;
+    }
     journal.record(changes).await.unwrap();
-    journal
-        .record(FileChanges {
-            removed: vec![path("gone")],
-            ..FileChanges::default()
-        })
-        .await
-        .unwrap();
+    journal.record(remove("gone")).await.unwrap();
+
+    // The closure returns whether the file differs, and 1 if the journal had it at `seq`.
     let compare = async |name, stamp, seq| {
-        let file = (
-            path(name),
-            Stat {
-                kind: towpath_disk::Kind::File,
-                stamp,
-            },
-        );
-        let (differing, known) = journal.compare(&[file], seq).await.unwrap();
-        (differing.contains(&path(name).key()), known)
+        let files = [(path(name), file_stat(stamp))];
+        let result = journal.compare_stamps(&files, seq).await.unwrap();
+        (result.differing.contains(&path(name).key()), result.known)
     };
-    assert_eq!(
-        [
-            compare("a\"中", stamp, 1).await,
-            compare("a\"中", stamp, 0).await
-        ],
-        [(false, 1), (false, 0)]
-    );
-    assert_eq!(
-        [
-            compare("gone", stamp, 9).await,
-            compare("new", stamp, 9).await
-        ],
-        [(true, 0); 2]
-    );
+    assert_eq!(compare("a\"中", stamp, 1).await, (false, 1));
+    assert_eq!(compare("a\"中", stamp, 0).await, (false, 0));
+    assert_eq!(compare("gone", stamp, 9).await, (true, 0));
+    assert_eq!(compare("new", stamp, 9).await, (true, 0));
     for other in [
         Stamp { size: 0, ..stamp },
         Stamp { mtime: 0, ..stamp },
@@ -141,7 +121,13 @@ async fn held_versions_are_listed_in_their_places() {
     }
     let listed = async |seq, limit| {
         let changes = journal.changes_after(seq, limit).await.unwrap().into_iter();
-        Vec::from_iter(changes.map(|change| (change.entry.seq, change.current, change.follows)))
+        Vec::from_iter(changes.map(|change| {
+            (
+                change.entry.seq,
+                change.is_current,
+                change.previous_held_seq,
+            )
+        }))
     };
     let all = [
         (1, false, None),
@@ -156,44 +142,42 @@ async fn held_versions_are_listed_in_their_places() {
 }
 
 #[tokio::test]
-async fn a_position_counts_only_within_the_history() {
+async fn an_offset_counts_only_within_the_history() {
     let folder = tempfile::tempdir().unwrap();
     let first = open(&folder).await;
     first.record(put(&["a", "b"])).await.unwrap();
-    first
-        .record(FileChanges {
-            removed: vec![path("a")],
-            ..FileChanges::default()
-        })
-        .await
-        .unwrap();
+    first.record(remove("a")).await.unwrap();
     let second = open(&folder).await;
     second.record(put(&["c"])).await.unwrap();
-    let knows = async |epoch: &Epoch, seq, began, heard| {
+
+    let can_resume = async |epoch: &Epoch, seq, began, highest_noticed| {
+        let offset = Position {
+            epoch: epoch.clone(),
+            seq,
+            began,
+        };
         second
-            .can_resume_from(
-                &Position {
-                    epoch: epoch.clone(),
-                    seq,
-                    began,
-                },
-                heard,
-            )
+            .can_resume_from(&offset, highest_noticed)
             .await
             .unwrap()
     };
-
-    assert!(knows(&first.epoch, 1, 0, 3).await && knows(&second.epoch, 4, 0, 0).await);
+    assert!(can_resume(&first.epoch, 1, 0, 3).await);
+    assert!(can_resume(&second.epoch, 4, 0, 0).await);
     assert!(
-        !knows(&first.epoch, 4, 0, 0).await,
+        !can_resume(&first.epoch, 4, 0, 0).await,
         "that epoch went further than this journal knows"
     );
-    assert!(!knows(&first.epoch, 1, 0, 4).await, "so did its notices");
-    assert!(!knows(&Epoch::random(), 0, 0, 0).await);
+    assert!(
+        !can_resume(&first.epoch, 1, 0, 4).await,
+        "its notices went further than this journal knows"
+    );
+    assert!(!can_resume(&Epoch::random(), 0, 0, 0).await);
+
     second.trim(i64::MAX).await.unwrap();
     assert!(
-        !knows(&first.epoch, 2, 0, 0).await,
-        "the removal after it is forgotten"
+        !can_resume(&first.epoch, 2, 0, 0).await,
+        "the removal after that offset is forgotten"
     );
-    assert!(knows(&first.epoch, 3, 0, 0).await && knows(&first.epoch, 1, 3, 0).await);
+    assert!(can_resume(&first.epoch, 3, 0, 0).await);
+    assert!(can_resume(&first.epoch, 1, 3, 0).await);
 }

@@ -1,0 +1,54 @@
+//! Announcers: tasks that follow a share's journal and publish a notice for each change.
+//!
+//! - `announcer` has the [`Announcer`] trait and its contract.
+//! - `native` publishes Towpath's own notices. Every share has this announcer.
+//! - `sr3` publishes a folder's changes a second time, in Sarracenia's format.
+//!
+//! This file is the one place that picks a share's announcers from its config.
+
+mod announcer;
+pub(crate) mod native;
+mod sr3;
+
+use std::sync::Arc;
+
+use towpath_node::Scope;
+use towpath_wire::Cause;
+
+use announcer::Announcer;
+use native::{NativeAnnouncer, files::FileNotices, rows::RowNotices};
+use sr3::Sr3Announcer;
+
+/// All announcers of one share.
+pub(crate) struct Announcers(Vec<Arc<dyn Announcer>>);
+
+impl Announcers {
+    pub(crate) fn for_folder(notices: FileNotices) -> Self {
+        let root = notices.root.clone();
+        let items = notices.items.clone();
+        let native = NativeAnnouncer::new(root.node.clone(), root.id.clone(), notices);
+        let mut announcers: Vec<Arc<dyn Announcer>> = vec![Arc::new(native)];
+        if let Some(exchange) = root.config.sr3.clone() {
+            announcers.push(Arc::new(Sr3Announcer::new(exchange, root, items)));
+        }
+        Self(announcers)
+    }
+
+    pub(crate) fn for_tables(notices: RowNotices) -> Self {
+        let native = NativeAnnouncer::new(notices.node.clone(), notices.id.clone(), notices);
+        Self(vec![Arc::new(native)])
+    }
+
+    /// Runs each announcer as a task of its own, so that none can delay another.
+    pub(crate) fn start(&self, scope: &Scope) {
+        for announcer in &self.0 {
+            scope.supervise(announcer.task_name(), announcer, |announcer| async move {
+                announcer.run().await
+            });
+        }
+    }
+
+    pub(crate) fn problems(&self) -> impl Iterator<Item = Cause> {
+        self.0.iter().filter_map(|announcer| announcer.problem())
+    }
+}

@@ -1,0 +1,277 @@
+//! The spool: copies of a share's versions, in the state folder. They outlive the files from which
+//! they were made.
+//!
+//! A copy is flushed before it enters the journal, and removed after it has left the journal. So a
+//! crash can only leave copies that the journal does not know, and the next start removes those.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use towpath_config::Share;
+use towpath_disk::{Staging, Stat};
+use towpath_node::{backup::Spooled, blocking, lock};
+use towpath_wire::{Cause, Hash, Name, cause};
+
+use crate::files::journal::{FileJournal, held::HeldVersion};
+
+const SPOOL_FOLDER: &str = "spool";
+/// How long `status` shows a failed copy. The version may have been lost, so this is long enough
+/// for an alert to open.
+const FAILURE_REPORT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Describes the copies that `hold` keeps, so that a backup can include them.
+pub const HELD_FILES: Spooled = Spooled {
+    table: "held_files",
+    files: "SELECT held_files.share || '.' || held_files.seq AS key,
+            'spool/.towpath-' || name || '/' || copy AS path
+        FROM held_files JOIN shares ON shares.id = held_files.share
+        ORDER BY held_files.share, held_files.seq",
+    forget: &["DELETE FROM held_files
+         WHERE share || '.' || seq IN (SELECT value FROM jsonb_each(?))"],
+};
+
+/// The copies of one share.
+pub(in crate::files) struct HoldSpool {
+    folder: PathBuf,
+    share: Name,
+    /// The most bytes that the copies may use. `None` for a share without `hold`.
+    quota: Option<u64>,
+    used_bytes: AtomicU64,
+    /// A copy's name is this epoch and a number, so no name is used twice.
+    epoch: String,
+    next_number: AtomicU64,
+    failures: Mutex<Option<CopyFailures>>,
+}
+
+/// A series of failed copies, each within [`FAILURE_REPORT_TIMEOUT`] of the one before.
+struct CopyFailures {
+    count: u64,
+    last_reason: Cause,
+    last_at: Instant,
+}
+
+/// A copy that is not in the journal yet. Dropping this removes the file.
+pub(in crate::files) struct UncommittedCopy {
+    pub(in crate::files) name: String,
+    size: u64,
+    /// `None` once the journal is responsible for the file.
+    spool: Option<Arc<HoldSpool>>,
+}
+
+impl HoldSpool {
+    /// Opens the spool, and removes the copies that the journal does not know.
+    pub(in crate::files) async fn open(
+        state_dir: &Path,
+        config: &Share,
+        journal: &FileJournal,
+    ) -> Result<Arc<Self>> {
+        // Short hashes of the names need less memory than the names.
+        let short_hash = |name: &str| Hash::of(name.as_bytes()).0.first_chunk::<8>().copied();
+        let mut known = HashSet::new();
+        let mut used_bytes = 0;
+        let mut seq = 0;
+        loop {
+            let versions = journal.held.page_after(seq).await?;
+            if versions.is_empty() {
+                break;
+            }
+            for version in versions {
+                known.insert(short_hash(&version.copy));
+                used_bytes += version.size;
+                seq = version.seq;
+            }
+        }
+
+        let folder = state_dir.join(SPOOL_FOLDER);
+        let spool = Arc::new(Self {
+            folder: folder.clone(),
+            share: config.name.clone(),
+            quota: config.hold.map(|hold| hold.quota),
+            used_bytes: AtomicU64::new(used_bytes),
+            epoch: journal.epoch.to_string(),
+            next_number: AtomicU64::new(0),
+            failures: Mutex::default(),
+        });
+        let share = config.name.clone();
+        let tidy = move || {
+            Staging::tidy(&folder, share.as_str(), true, |name, _| {
+                known.contains(&short_hash(name))
+            })
+        };
+        blocking(tidy)
+            .await
+            .with_context(|| cause!("cannot-tidy-spool", "cannot tidy the spool"))?;
+        Ok(spool)
+    }
+
+    /// Copies a file into the spool, and returns the copy, opened. Returns `None` if the share has
+    /// no `hold`, or if the copy fails; the version is then announced without being held. This call
+    /// blocks.
+    pub(in crate::files) fn copy(
+        self: &Arc<Self>,
+        file: &File,
+        size: u64,
+    ) -> Option<(UncommittedCopy, File)> {
+        match self.try_copy(file, size, self.quota?) {
+            Ok(copy) => Some(copy),
+            Err(why) => {
+                self.record_failure(why);
+                None
+            }
+        }
+    }
+
+    fn try_copy(
+        self: &Arc<Self>,
+        file: &File,
+        size: u64,
+        quota: u64,
+    ) -> Result<(UncommittedCopy, File), Cause> {
+        let reserve = |used: u64| used.checked_add(size).filter(|&used| used <= quota);
+        if self
+            .used_bytes
+            .fetch_update(Relaxed, Relaxed, reserve)
+            .is_err()
+        {
+            return Err(cause!(
+                "hold-quota-used-up",
+                "`hold_quota` of {quota} is used up; raise it, or see who is behind",
+                quota = ByteSize(quota)
+            ));
+        }
+        // From here on, dropping `copy` gives the reserved bytes back.
+        let number = self.next_number.fetch_add(1, Relaxed);
+        let copy = UncommittedCopy {
+            name: format!("{}-{number}", self.epoch),
+            size,
+            spool: Some(self.clone()),
+        };
+        let failed = |why: io::Error| {
+            cause!(
+                "cannot-copy-into",
+                "cannot copy into {path}: {why}",
+                path = self.folder.display(),
+                why
+            )
+        };
+        let target = self
+            .staging()
+            .and_then(|staging| staging.file(&copy.name))
+            .map_err(failed)?;
+        towpath_disk::copy(file, &target, size).map_err(failed)?;
+        Ok((copy, target))
+    }
+
+    /// Counts a failed copy. Only the first of a series is logged.
+    fn record_failure(&self, why: Cause) {
+        let mut failures = lock(&self.failures);
+        let earlier = failures.take().filter(CopyFailures::is_recent);
+        if earlier.is_none() {
+            tracing::warn!(
+                "share {}: versions are announced without being held: {why}",
+                self.share
+            );
+        }
+        *failures = Some(CopyFailures {
+            count: earlier.map_or(0, |earlier| earlier.count) + 1,
+            last_reason: why,
+            last_at: Instant::now(),
+        });
+    }
+
+    /// Flushes copies that are about to enter the journal. After that, they are no longer removed
+    /// on drop.
+    pub(in crate::files) async fn commit(
+        self: &Arc<Self>,
+        mut copies: Vec<UncommittedCopy>,
+    ) -> Result<()> {
+        if copies.is_empty() {
+            return Ok(());
+        }
+        let spool = self.clone();
+        let flush = move || {
+            let mut staging = spool.staging()?;
+            for copy in &copies {
+                let (file, _) = staging.read(&copy.name)?;
+                staging.flush_later(file)?;
+            }
+            staging.flush_files()?;
+            staging.flush_work_folder()?;
+            for copy in &mut copies {
+                copy.spool = None;
+            }
+            io::Result::Ok(())
+        };
+        blocking(flush)
+            .await
+            .with_context(|| cause!("cannot-flush-spool", "cannot flush the spool"))
+    }
+
+    /// Opens a copy for reading. This call blocks.
+    pub(in crate::files) fn open_copy(&self, name: &str) -> io::Result<(File, Stat)> {
+        self.staging()?.read(name)
+    }
+
+    /// Removes the copies of versions that have left the journal.
+    pub(super) async fn remove(self: &Arc<Self>, versions: Vec<HeldVersion>) {
+        let spool = self.clone();
+        blocking(move || {
+            for version in versions {
+                spool.discard(&version.copy, version.size);
+            }
+        })
+        .await;
+    }
+
+    /// Describes the recent failed copies, for `status`.
+    pub(in crate::files) fn problem(&self) -> Option<Cause> {
+        let failures = lock(&self.failures);
+        let recent = failures.as_ref().filter(|failures| failures.is_recent())?;
+        Some(cause!(
+            "announced-unheld",
+            "{count} announced without being held: {why}",
+            count = recent.count,
+            why = recent.last_reason
+        ))
+    }
+
+    fn discard(&self, name: &str, size: u64) {
+        // A file that cannot be removed now is removed at the next start.
+        let _ = self.staging().and_then(|staging| staging.discard(name));
+        self.used_bytes.fetch_sub(size, Relaxed);
+    }
+
+    fn staging(&self) -> io::Result<Staging> {
+        Staging::open(&self.folder, self.share.as_str())
+    }
+}
+
+impl CopyFailures {
+    fn is_recent(&self) -> bool {
+        self.last_at.elapsed() < FAILURE_REPORT_TIMEOUT
+    }
+}
+
+impl Drop for UncommittedCopy {
+    fn drop(&mut self) {
+        if let Some(spool) = &self.spool {
+            spool.discard(&self.name, self.size);
+        }
+    }
+}
+
+/// Removes all copies of a share that no longer runs. This call blocks.
+pub(crate) fn remove_spool(state_dir: &Path, share: &str) -> io::Result<()> {
+    Staging::tidy(&state_dir.join(SPOOL_FOLDER), share, true, |_, _| false).map(drop)
+}

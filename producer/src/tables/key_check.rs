@@ -1,0 +1,60 @@
+//! Searches a share's tables for rows whose key is NULL or not unique.
+//!
+//! Such rows appear in no page and no comparison, so nothing else would report them.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+use towpath_sql::source;
+
+use super::health::TableHealthCell;
+
+/// The rest after a check lasts at least this long, and 50 times as long as the check took.
+const MIN_COOLDOWN: Duration = Duration::from_secs(2);
+const HEALTHY_INTERVAL: Duration = Duration::from_secs(86_400);
+/// The interval after a check that found a problem or could not run.
+const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(8);
+
+pub(super) struct KeyChecker {
+    config: Arc<towpath_config::TableShare>,
+    health: Arc<TableHealthCell>,
+    wakeup: Notify,
+}
+
+impl KeyChecker {
+    pub(super) fn new(
+        config: Arc<towpath_config::TableShare>,
+        health: Arc<TableHealthCell>,
+    ) -> Self {
+        Self {
+            config,
+            health,
+            wakeup: Notify::new(),
+        }
+    }
+
+    /// Schedules a check for the end of the current cooldown.
+    pub(super) fn request_check(&self) {
+        self.wakeup.notify_one();
+    }
+
+    pub(super) async fn run(self: Arc<Self>) -> Result<()> {
+        loop {
+            let started = Instant::now();
+            let problems = source::key_faults(&self.config).await;
+            let interval = if problems.as_ref().is_ok_and(Vec::is_empty) {
+                HEALTHY_INTERVAL
+            } else {
+                UNHEALTHY_INTERVAL
+            };
+            // An error is dropped here, because the capture loop reports an unreadable database.
+            self.health.edit().key_problems = problems.unwrap_or_default();
+            sleep(MIN_COOLDOWN.max(started.elapsed() * 50)).await;
+            let _ = timeout(interval, self.wakeup.notified()).await;
+        }
+    }
+}
