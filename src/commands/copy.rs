@@ -81,7 +81,7 @@ fn tables_to_copy(args: &cli::CopyArgs) -> Result<Vec<(String, TableMapping)>> {
     let mappings = args
         .mapping
         .as_deref()
-        .map(TableMapping::load)
+        .map(towpath_config::load_mapping_file)
         .transpose()?
         .unwrap_or_default();
     if args.tables.is_empty() {

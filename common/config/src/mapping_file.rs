@@ -20,9 +20,4 @@ pub fn load_mapping_file(file: &Path) -> Result<BTreeMap<String, TableMapping>, 
     }
 }
 
-impl TableMapping {
-    /// The same as [`load_mapping_file`].
-    pub fn load(file: &Path) -> Result<BTreeMap<String, Self>, Mistakes> {
-        load_mapping_file(file)
-    }
-}
+

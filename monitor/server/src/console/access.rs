@@ -68,7 +68,7 @@ impl<const MIN_ROLE: u8> ConsoleCaller<MIN_ROLE> {
     }
 
     /// Returns a snapshot of the registry. Its views take the caller's [`Self::actor`].
-    pub(super) fn register(&self) -> Arc<Register> {
+    pub(super) fn register(&self) -> crate::directory::RegistrySnapshot {
         self.monitor.directory.register()
     }
 
