@@ -26,7 +26,7 @@ use towpath_wire::{
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{Mailboxes, incoming::Unread, mailbox::Mailbox, outgoing::Content};
+use crate::{Mailboxes, incoming::InboxFile, mailbox::Mailbox, outgoing::LetterContent};
 
 pub(crate) fn mount(node: &Node, mailboxes: &Mailboxes) {
     let handlers = OpenApiRouter::new()
@@ -44,7 +44,7 @@ pub(crate) fn mount(node: &Node, mailboxes: &Mailboxes) {
 fn owned(mailboxes: &Mailboxes, headers: &HeaderMap) -> Option<Arc<Mailbox>> {
     let is_its = |mailbox: &Arc<Mailbox>| {
         mailbox
-            .settings
+            .config
             .token
             .as_ref()
             .is_some_and(|token| bears(headers, token))
@@ -174,8 +174,8 @@ async fn post(
         },
     );
     let file = upload(&mailbox, body).await?;
-    let _turn = mailbox.office.counter.acquire().await?;
-    let content = blocking(move || Content::filled(file)).await?;
+    let _turn = mailbox.service.submit_permits.acquire().await?;
+    let content = blocking(move || LetterContent::filled(file)).await?;
     let (id, is_new) = mailbox
         .hand_in(FileName::new(name.as_bytes()), content, wishes, key)
         .await?;
@@ -191,7 +191,7 @@ async fn post(
 }
 
 async fn upload(mailbox: &Arc<Mailbox>, mut body: Upload) -> Answer<NamedTempFile> {
-    let office = mailbox.office.clone();
+    let office = mailbox.service.clone();
     let blank = blocking(move || office.spool.blank()).await?;
     let (mut file, mut size) = (tokio::fs::File::from_std(blank.reopen()?), 0);
     while let Some(chunk) = body.next().await? {
@@ -251,7 +251,7 @@ async fn list(Owner(mailbox): Owner, Query(asked): Query<Listing>) -> Answer<Jso
         asked.after.unwrap_or(0).saturating_add(1),
         asked.limit.unwrap_or(100).clamp(1, 1000),
     );
-    let describe = |file: Unread| Received {
+    let describe = |file: InboxFile| Received {
         number: file.seq,
         kind: if file.is_receipt { "receipt" } else { "letter" },
         id: file.id,
@@ -270,7 +270,7 @@ async fn list(Owner(mailbox): Owner, Query(asked): Query<Listing>) -> Answer<Jso
     ))
 }
 
-async fn unread(mailbox: &Mailbox, number: &str) -> Answer<Option<Unread>> {
+async fn unread(mailbox: &Mailbox, number: &str) -> Answer<Option<InboxFile>> {
     Ok(mailbox.unread([parsed(number)?; 2], 1).await?.pop())
 }
 
@@ -299,10 +299,10 @@ async fn fetch(Owner(mailbox): Owner, Path(number): Path<String>) -> Answer<Resp
 /// Confirms that the caller has it, which removes it from IN. Doing so again changes nothing.
 #[utoipa::path(delete, path = "/inbox/{number}", responses((status = NO_CONTENT)))]
 async fn confirm(Owner(mailbox): Owner, Path(number): Path<String>) -> Answer<StatusCode> {
-    if let Some(Unread { path, stat, .. }) = unread(&mailbox, &number).await? {
+    if let Some(InboxFile { path, stat, .. }) = unread(&mailbox, &number).await? {
         // Another letter could take the name between the look and the removal.
-        let _level = mailbox.inbox.level().await?;
-        let removal = mailbox.inbox.open(move |mut staging| {
+        let _level = mailbox.inbox.lock_recovered().await?;
+        let removal = mailbox.inbox.with_staging(move |mut staging| {
             if staging.tree.stat(&path)? == Some(stat) {
                 staging.tree.remove(&path)?;
             }

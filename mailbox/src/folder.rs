@@ -9,7 +9,7 @@ use std::{
 use towpath_disk::{Guard, Tree};
 
 #[derive(Clone)]
-pub(crate) struct Folder {
+pub(crate) struct GuardedFolder {
     pub(crate) path: PathBuf,
     /// The guard of the mailbox's own folder. It covers the disks that are mounted below that.
     mailbox: Arc<Guard>,
@@ -17,7 +17,7 @@ pub(crate) struct Folder {
     linked: Arc<Guard>,
 }
 
-impl Folder {
+impl GuardedFolder {
     /// These folders of the mailbox at `path`. It touches no disk.
     pub(crate) fn all<const N: usize>(
         state_dir: &Path,

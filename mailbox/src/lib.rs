@@ -32,30 +32,30 @@ use towpath_wire::{
 };
 
 use mailbox::Mailbox;
-use outgoing::Spool;
+use outgoing::LetterSpool;
 pub use outgoing::{SPOOLED_LETTERS, read_routes};
 
-const HANDED_IN_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_SUBMITS: usize = 8;
 /// How long `status` waits for the disks of all mailboxes together.
-const DISK_WAIT: Duration = Duration::from_secs(2);
+const STATUS_DISK_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Mailboxes = Arc<Fleet<towpath_config::Mailbox, Mailbox>>;
 
 /// What the mailboxes of a node have in common.
-struct Office {
+struct MailService {
     node: Arc<Node>,
-    spool: Spool,
+    spool: LetterSpool,
     /// A letter that is handed in may be in memory whole, so only a few are entered at once.
-    counter: Semaphore,
+    submit_permits: Semaphore,
     /// Those of all of them. A letter to one of these can only be too early, never misaddressed.
     addresses: Mutex<Vec<Address>>,
     zone: Mutex<Tz>,
 }
 
 pub struct Mail {
-    office: Arc<Office>,
+    service: Arc<MailService>,
     mailboxes: Mailboxes,
-    trims: Once,
+    start_cleanup: Once,
 }
 
 impl Mail {
@@ -66,25 +66,28 @@ impl Mail {
             include_str!("../migrations/3_cause_codes.sql"),
         ];
         node.store.migrate("mailbox", &migrations).await?;
-        let (spool, mailboxes) = (Spool::open(node).await?, Arc::new(Fleet::new(&node.scope)));
-        let office = Office {
+        let (spool, mailboxes) = (
+            LetterSpool::open(node).await?,
+            Arc::new(Fleet::new(&node.scope)),
+        );
+        let office = MailService {
             node: node.clone(),
             spool,
-            counter: Semaphore::new(HANDED_IN_AT_ONCE),
+            submit_permits: Semaphore::new(MAX_CONCURRENT_SUBMITS),
             addresses: Mutex::default(),
             zone: Mutex::new(Tz::UTC),
         };
         api::mount(node, &mailboxes);
         Ok(Self {
-            office: Arc::new(office),
+            service: Arc::new(office),
             mailboxes,
-            trims: Once::new(),
+            start_cleanup: Once::new(),
         })
     }
 
     fn sender(&self, from: Option<&Address>) -> Result<Arc<Mailbox>, String> {
         let mut all = self.mailboxes.members();
-        all.retain(|mailbox| from.is_none_or(|from| mailbox.settings.addresses().contains(from)));
+        all.retain(|mailbox| from.is_none_or(|from| mailbox.config.addresses().contains(from)));
         match (&all[..], from) {
             ([only], _) => Ok(only.clone()),
             (_, Some(from)) => Err(format!(
@@ -99,7 +102,7 @@ impl Mail {
 #[async_trait]
 impl Role for Mail {
     async fn configure(&self, config: &Config) -> Result<()> {
-        let office = &self.office;
+        let office = &self.service;
         if config
             .mailboxes
             .iter()
@@ -125,7 +128,7 @@ impl Role for Mail {
             |settings, scope| std::future::ready(Ok(Mailbox::start(office, settings, scope)));
         self.mailboxes.reconcile(desired.collect(), start).await?;
         let state = (office.clone(), self.mailboxes.clone());
-        self.trims.call_once(|| {
+        self.start_cleanup.call_once(|| {
             office.node.scope.supervise(
                 cause!("task-forgetting-letters", "forgetting old letters"),
                 &state,
@@ -136,7 +139,7 @@ impl Role for Mail {
     }
 
     async fn report(&self, status: &mut Status) -> Result<()> {
-        let deadline = Instant::now() + DISK_WAIT;
+        let deadline = Instant::now() + STATUS_DISK_TIMEOUT;
         for mailbox in self.mailboxes.members() {
             status.mailboxes.push(mailbox.status(deadline).await?);
         }

@@ -21,15 +21,15 @@ use towpath_wire::{
 };
 
 use crate::{
-    Office,
-    folder::Folder,
+    MailService,
+    folder::GuardedFolder,
     incoming,
-    outgoing::{self, Outgoing},
-    parked::Parked,
-    tray::Tray,
+    outgoing::{self, MailSender},
+    parked::ParkedLetters,
+    tray::MailFolder,
 };
 
-fn namesake() -> Cause {
+fn duplicate_address() -> Cause {
     cause!(
         "mailbox-namesake",
         "another node on this broker has this mailbox too; give each its own `address`"
@@ -37,48 +37,49 @@ fn namesake() -> Cause {
 }
 
 pub(crate) struct Mailbox {
-    pub(crate) office: Arc<Office>,
-    pub(crate) settings: towpath_config::Mailbox,
+    pub(crate) service: Arc<MailService>,
+    pub(crate) config: towpath_config::Mailbox,
     pub(crate) scope: Scope,
-    pub(crate) outbox: Folder,
-    pub(crate) inbox: Tray,
-    pub(crate) bak: Tray,
-    pub(crate) err: Tray,
-    pub(crate) out: Outgoing,
+    pub(crate) out_folder: GuardedFolder,
+    pub(crate) inbox: MailFolder,
+    pub(crate) bak: MailFolder,
+    pub(crate) err: MailFolder,
+    pub(crate) out: MailSender,
     /// Whether its two queues are being read.
     pub(crate) is_receiving: AtomicBool,
     pub(crate) received: AtomicU64,
     /// The letters in ERR when they were last counted.
-    parked: std::sync::Mutex<Parked>,
+    parked: std::sync::Mutex<ParkedLetters>,
     /// Held while they are counted, so that a disk that hangs holds one thread and no more.
     counting: Arc<Mutex<()>>,
 }
 
 impl Mailbox {
     pub(crate) fn start(
-        office: &Arc<Office>,
+        office: &Arc<MailService>,
         settings: towpath_config::Mailbox,
         scope: Scope,
     ) -> Arc<Self> {
-        let [outbox, inbox, bak, err] = Folder::all(
+        let [outbox, inbox, bak, err] = GuardedFolder::all(
             &office.node.state_dir,
             &settings.path,
             ["OUT", "IN", "BAK", "ERR"],
         );
-        let tray =
-            |name, folder| Tray::new(&office.node.store, &scope, &settings.address, name, folder);
+        let tray = |name, folder| {
+            MailFolder::new(&office.node.store, &scope, &settings.address, name, folder)
+        };
         let inbox = tray("IN", inbox);
         let bak = tray("BAK", bak);
         let err = tray("ERR", err);
         let (out, (is_receiving, received)) = (
-            Outgoing::new(&office.node.store, &settings),
+            MailSender::new(&office.node.store, &settings),
             Default::default(),
         );
         let mailbox = Arc::new(Self {
-            office: office.clone(),
-            settings,
+            service: office.clone(),
+            config: settings,
             scope,
-            outbox,
+            out_folder: outbox,
             inbox,
             bak,
             err,
@@ -145,24 +146,24 @@ impl Mailbox {
     }
 
     pub(crate) fn address(&self) -> &Address {
-        &self.settings.address
+        &self.config.address
     }
 
     pub(crate) fn node(&self) -> &Node {
-        &self.office.node
+        &self.service.node
     }
 
     pub(crate) fn store(&self) -> &Store {
-        &self.office.node.store
+        &self.service.node.store
     }
 
     pub(crate) fn queue(&self, urgent: bool) -> Queue {
-        Queue::mail(self.address(), &self.settings.aliases, urgent)
+        Queue::mail(self.address(), &self.config.aliases, urgent)
     }
 
     /// The first of its addresses that a joined node does not have in the directory.
     fn unregistered(&self, view: &View) -> Option<Address> {
-        let (node, addresses) = (self.node(), self.settings.addresses());
+        let (node, addresses) = (self.node(), self.config.addresses());
         node.trust.monitor().and(
             addresses
                 .into_iter()
@@ -193,7 +194,7 @@ impl Mailbox {
         bail!(cause!(
             "mailbox-idles",
             "{why}. This one takes no letters meanwhile",
-            why = namesake()
+            why = duplicate_address()
         ))
     }
 
@@ -211,9 +212,9 @@ impl Mailbox {
     async fn watch_for_namesakes(self: Arc<Self>) -> Result<()> {
         loop {
             sleep(Duration::from_secs(1)).await;
-            ensure!(self.readers().await < 2, namesake());
+            ensure!(self.readers().await < 2, duplicate_address());
             // All the mailboxes of a node together ask the broker no more than ten times a second.
-            let addresses = lock(&self.office.addresses).len() as u32;
+            let addresses = lock(&self.service.addresses).len() as u32;
             sleep(Duration::from_secs(14).max(addresses * Duration::from_millis(100))).await;
         }
     }
@@ -221,7 +222,7 @@ impl Mailbox {
     async fn count_parked(self: Arc<Self>) {
         let counting = self.counting.clone().lock_owned().await;
         let count = move || {
-            let parked = Parked::in_folder(&self.err.folder.path);
+            let parked = ParkedLetters::in_folder(&self.err.folder.path);
             *lock(&self.parked) = parked;
             drop(counting);
         };
@@ -230,7 +231,7 @@ impl Mailbox {
 
     /// It waits for the disk no longer than until `deadline`, and then gives the last count of ERR.
     pub(crate) async fn status(self: &Arc<Self>, deadline: Instant) -> Result<MailboxStatus> {
-        let (backlog, unreceipted, oldest) = self.out.copies.open().await?;
+        let (backlog, unreceipted, oldest) = self.out.deliveries.open().await?;
         // A letter that has failed is not in ERR until it is filed.
         let is_all_filed = !self.out.letters.has_news().await?;
         let is_fresh = timeout_at(deadline, self.clone().count_parked())
@@ -253,8 +254,8 @@ impl Mailbox {
         });
         Ok(MailboxStatus {
             address: self.address().clone(),
-            aliases: self.settings.aliases.clone(),
-            path: self.settings.path.display().to_string(),
+            aliases: self.config.aliases.clone(),
+            path: self.config.path.display().to_string(),
             state: match backlog + unreceipted {
                 _ if !*self.out.listening.borrow() || !self.is_receiving.load(Relaxed) => {
                     MailboxState::Waiting

@@ -15,13 +15,13 @@ use crate::outgoing::note;
 const NOTE_HEAD: u64 = 2048;
 
 #[derive(Clone, Default)]
-pub(crate) struct Parked {
+pub(crate) struct ParkedLetters {
     pub(crate) files: u64,
     /// `None` if that is not known of every file.
     pub(crate) letters: Option<Vec<LetterId>>,
 }
 
-impl Parked {
+impl ParkedLetters {
     /// Lists the folder and reads its notes, which blocks.
     pub(crate) fn in_folder(err: &Path) -> Self {
         let Ok(entries) = fs::read_dir(err) else {

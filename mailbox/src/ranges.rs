@@ -4,19 +4,19 @@ use serde::{Deserialize, Serialize};
 
 /// In order and apart, each from its first byte to the one after its last.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Ranges(pub(crate) Vec<(u64, u64)>);
+pub(crate) struct ByteRanges(pub(crate) Vec<(u64, u64)>);
 
-impl Ranges {
+impl ByteRanges {
     /// How many gaps a letter may have at its recipient.
-    pub(crate) const MOST: usize = 200;
+    pub(crate) const MAX_RANGES: usize = 200;
 
     pub(crate) fn all(size: u64) -> Self {
         Self(vec![(0, size)])
     }
 
     /// What a recipient asks for. If that makes no sense, it is everything.
-    pub(crate) fn asked(ranges: &[(u64, u64)], size: u64) -> Self {
-        let is_sound = ranges.len() <= Self::MOST
+    pub(crate) fn requested(ranges: &[(u64, u64)], size: u64) -> Self {
+        let is_sound = ranges.len() <= Self::MAX_RANGES
             && ranges
                 .iter()
                 .flat_map(|&(start, end)| [start, end])
@@ -58,7 +58,7 @@ mod tests {
     fn the_pieces_are_exactly_what_was_not_removed() {
         let mut random = fastrand::Rng::with_seed(1);
         for size in 1..200 {
-            let (mut ranges, mut left) = (Ranges::all(size), Vec::from_iter(0..size));
+            let (mut ranges, mut left) = (ByteRanges::all(size), Vec::from_iter(0..size));
             for _ in 0..8 {
                 let from = random.u64(..size);
                 let to = from + random.u64(..20);
@@ -68,19 +68,20 @@ mod tests {
                     .pieces(7)
                     .flat_map(|(offset, length)| offset..offset + length as u64);
                 assert_eq!(Vec::from_iter(pieces), left);
-                assert!(ranges.is_empty() || Ranges::asked(&ranges.0, size) == ranges);
+                assert!(ranges.is_empty() || ByteRanges::requested(&ranges.0, size) == ranges);
             }
         }
-        assert_eq!(Vec::from_iter(Ranges::all(0).pieces(7)), [(0, 0)]);
+        assert_eq!(Vec::from_iter(ByteRanges::all(0).pieces(7)), [(0, 0)]);
         for senseless in [&[][..], &[(5, 2)], &[(0, 11)], &[(0, 5), (3, 8)]] {
-            assert_eq!(Ranges::asked(senseless, 10), Ranges::all(10));
+            assert_eq!(ByteRanges::requested(senseless, 10), ByteRanges::all(10));
         }
     }
 
     #[test]
     fn whoever_asks_for_too_many_ranges_gets_everything() {
-        let gaps = Vec::from_iter((0..=Ranges::MOST as u64).map(|gap| (2 * gap, 2 * gap + 1)));
-        assert_eq!(Ranges::asked(&gaps[1..], 1000).0, gaps[1..]);
-        assert_eq!(Ranges::asked(&gaps, 1000), Ranges::all(1000));
+        let gaps =
+            Vec::from_iter((0..=ByteRanges::MAX_RANGES as u64).map(|gap| (2 * gap, 2 * gap + 1)));
+        assert_eq!(ByteRanges::requested(&gaps[1..], 1000).0, gaps[1..]);
+        assert_eq!(ByteRanges::requested(&gaps, 1000), ByteRanges::all(1000));
     }
 }

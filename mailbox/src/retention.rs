@@ -9,14 +9,14 @@ use towpath_node::{every, lock};
 use towpath_store::{json_rows, now};
 use towpath_wire::cause;
 
-use crate::{Mailboxes, Office, incoming, mailbox::Mailbox, outgoing};
+use crate::{MailService, Mailboxes, incoming, mailbox::Mailbox, outgoing};
 
 /// How long past its deadline a recipient knows a letter. A sender knows it a day longer, so that it
 /// makes no letter anew that the recipient would take for a duplicate.
-pub(crate) const RECIPIENTS_MEMORY: i64 = 7 * DAY;
-pub(crate) const SENDERS_MEMORY: i64 = 8 * DAY;
+pub(crate) const RECIPIENT_RETENTION: i64 = 7 * DAY;
+pub(crate) const SENDER_RETENTION: i64 = 8 * DAY;
 /// The records of a mailbox that has left the config stay this much longer, in case it comes back.
-const RETIRED_MEMORY: i64 = 30 * DAY;
+const REMOVED_MAILBOX_RETENTION: i64 = 30 * DAY;
 const DAY: i64 = 86_400_000;
 
 impl Mailbox {
@@ -25,9 +25,9 @@ impl Mailbox {
         while hours.next().await.is_some() {
             self.out.letters.forget_addresses(now()).await?;
             incoming::forget_old(&self, now()).await?;
-            if let Some(age) = self.settings.keep_for {
+            if let Some(age) = self.config.keep_for {
                 let first_kept = (Utc::now() - age)
-                    .with_timezone(&*lock(&self.office.zone))
+                    .with_timezone(&*lock(&self.service.zone))
                     .date_naive();
                 let bak = self.bak.folder.path.clone();
                 let removed = self
@@ -48,7 +48,7 @@ impl Mailbox {
 }
 
 /// What no single mailbox sees to, since it may have left the config. Letters that have not ended always stay.
-pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> Result<()> {
+pub(crate) async fn trim_all((office, mailboxes): (Arc<MailService>, Mailboxes)) -> Result<()> {
     let (mut hours, store) = (
         every(Duration::from_secs(3600), DateTime::UNIX_EPOCH),
         &office.node.store,
@@ -61,7 +61,10 @@ pub(crate) async fn trim_all((office, mailboxes): (Arc<Office>, Mailboxes)) -> R
             "DELETE FROM mail_addresses WHERE seen_at < ? AND mailbox NOT IN (SELECT value FROM jsonb_each(?))
                 AND mailbox NOT IN (SELECT mailbox FROM mail_copies WHERE stage IN ('waiting', 'posted'))",
         ];
-        let (horizon, running) = (now() - RETIRED_MEMORY, json_rows(mailboxes.names()));
+        let (horizon, running) = (
+            now() - REMOVED_MAILBOX_RETENTION,
+            json_rows(mailboxes.names()),
+        );
         store
             .commit(deletes.map(|sql| sqlx::query(sql).bind(horizon).bind(running.clone())))
             .await?;

@@ -18,13 +18,13 @@ use towpath_node::{Scope, crash};
 use towpath_store::{Batch, Store, json_rows};
 use towpath_wire::{Address, RelPath, cause, mail::FileName};
 
-use crate::folder::Folder;
+use crate::folder::GuardedFolder;
 
 /// Work files whose names start with this outlive a crash, and are their owners' to remove.
-pub(crate) const KEPT: &str = "kept-";
+pub(crate) const KEPT_PREFIX: &str = "kept-";
 
-pub(crate) struct Tray {
-    pub(crate) folder: Folder,
+pub(crate) struct MailFolder {
+    pub(crate) folder: GuardedFolder,
     name: &'static str,
     mailbox: Address,
     store: Store,
@@ -35,7 +35,7 @@ pub(crate) struct Tray {
 
 /// Where a file was put, as far as that can be known beforehand.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct FilePlacement {
     #[serde(flatten)]
     pub(crate) name: FileName,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -46,7 +46,7 @@ pub(crate) struct Place {
     pub(crate) mtime: i64,
 }
 
-impl Place {
+impl FilePlacement {
     /// Its own name; if that is taken, one with its time; and one that any filesystem allows.
     pub(crate) fn names(&self) -> impl Iterator<Item = FileName> {
         let tag = || {
@@ -92,27 +92,27 @@ impl Place {
 }
 
 /// The files of one round, on their way into a tray.
-pub(crate) struct Desk {
+pub(crate) struct StagedBatch {
     pub(crate) staging: Staging,
     /// The tray's folder for the files that are added from now on.
     pub(crate) folder: Option<RelPath>,
     /// It is committed with them.
     pub(crate) batch: Batch,
-    staged: Vec<(String, Place)>,
+    staged: Vec<(String, FilePlacement)>,
     last: i64,
 }
 
-impl Desk {
-    pub(crate) fn put(&mut self, name: FileName, bytes: &[u8]) -> io::Result<Place> {
+impl StagedBatch {
+    pub(crate) fn put(&mut self, name: FileName, bytes: &[u8]) -> io::Result<FilePlacement> {
         let place = self.place(name);
         self.fill(place, |mut file| file.write_all(bytes))
     }
 
     pub(crate) fn fill(
         &mut self,
-        place: Place,
+        place: FilePlacement,
         write: impl FnOnce(&File) -> io::Result<()>,
-    ) -> io::Result<Place> {
+    ) -> io::Result<FilePlacement> {
         let work = uuid::Uuid::new_v4().simple().to_string();
         let file = self.staging.plain_file(&work)?;
         write(&file).inspect_err(|_| _ = self.staging.discard(&work))?;
@@ -120,7 +120,12 @@ impl Desk {
     }
 
     /// The mtimes of these files tell their order, which the filesystem's own clock is too coarse for.
-    pub(crate) fn finish(&mut self, work: String, place: Place, file: File) -> io::Result<Place> {
+    pub(crate) fn finish(
+        &mut self,
+        work: String,
+        place: FilePlacement,
+        file: File,
+    ) -> io::Result<FilePlacement> {
         file.set_modified(
             DateTime::from_timestamp_micros(place.at)
                 .unwrap_or_default()
@@ -128,22 +133,26 @@ impl Desk {
         )?;
         let mtime = Stat::of(&file)?.stamp.mtime;
         self.staging.flush_later(file)?;
-        Ok(self.add(work, Place { mtime, ..place }))
+        Ok(self.add(work, FilePlacement { mtime, ..place }))
     }
 
     /// For a work file that stays as it is.
-    pub(crate) fn adopt(&mut self, work: String, place: Place) -> io::Result<Place> {
+    pub(crate) fn adopt(
+        &mut self,
+        work: String,
+        place: FilePlacement,
+    ) -> io::Result<FilePlacement> {
         let mtime = self.staging.stat(&work)?.stamp.mtime;
         if let Ok((file, _)) = self.staging.read(&work) {
             self.staging.flush_later(file)?;
         }
-        Ok(self.add(work, Place { mtime, ..place }))
+        Ok(self.add(work, FilePlacement { mtime, ..place }))
     }
 
     /// One that no other file of this round has. Its mtime is known once it is staged.
-    pub(crate) fn place(&mut self, name: FileName) -> Place {
+    pub(crate) fn place(&mut self, name: FileName) -> FilePlacement {
         self.last = Utc::now().timestamp_micros().max(self.last + 1);
-        Place {
+        FilePlacement {
             name,
             folder: self.folder.clone(),
             at: self.last,
@@ -157,19 +166,19 @@ impl Desk {
             || !matches!(self.staging.tree.stat(name.as_path()), Ok(None))
     }
 
-    fn add(&mut self, work: String, place: Place) -> Place {
+    fn add(&mut self, work: String, place: FilePlacement) -> FilePlacement {
         self.staged.push((work, place.clone()));
         place
     }
 }
 
-impl Tray {
+impl MailFolder {
     pub(crate) fn new(
         store: &Store,
         scope: &Scope,
         mailbox: &Address,
         name: &'static str,
-        folder: Folder,
+        folder: GuardedFolder,
     ) -> Self {
         Self {
             folder,
@@ -182,7 +191,7 @@ impl Tray {
     }
 
     /// Makes the tray if need be, and runs blocking work on it.
-    pub(crate) async fn open<T: Send + 'static>(
+    pub(crate) async fn with_staging<T: Send + 'static>(
         &self,
         work: impl FnOnce(Staging) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -202,7 +211,7 @@ impl Tray {
     }
 
     /// Places what a crash or a failure has left staged. No file arrives while the guard is held.
-    pub(crate) async fn level(&self) -> Result<MutexGuard<'_, bool>> {
+    pub(crate) async fn lock_recovered(&self) -> Result<MutexGuard<'_, bool>> {
         let mut is_level = self.is_level.lock().await;
         if !*is_level {
             self.store.settled().await?;
@@ -211,9 +220,9 @@ impl Tray {
             let query = query.bind(self.mailbox.as_str()).bind(self.name);
             let files: Option<String> = query.fetch_optional(self.store.reader()).await?;
             let staged = serde_json::from_str(files.as_deref().unwrap_or("[]"))?;
-            self.open(|mut staging| {
+            self.with_staging(|mut staging| {
                 place(&mut staging, staged)?;
-                staging.retain(|work, _| work.starts_with(KEPT))
+                staging.retain(|work, _| work.starts_with(KEPT_PREFIX))
             })
             .await?;
             *is_level = true;
@@ -222,14 +231,14 @@ impl Tray {
     }
 
     /// When this returns, the files that `stage` has put on the desk are in the tray.
-    pub(crate) async fn deliver<T: Send + 'static>(
+    pub(crate) async fn add_files<T: Send + 'static>(
         &self,
-        stage: impl FnOnce(&mut Desk) -> io::Result<T> + Send + 'static,
+        stage: impl FnOnce(&mut StagedBatch) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut is_level = self.level().await?;
+        let mut is_level = self.lock_recovered().await?;
         *is_level = false;
-        let staging = self.open(|staging| {
-            let mut desk = Desk {
+        let staging = self.with_staging(|staging| {
+            let mut desk = StagedBatch {
                 staging,
                 folder: None,
                 batch: Batch::default(),
@@ -242,7 +251,7 @@ impl Tray {
             Ok((desk, made))
         });
         let (
-            Desk {
+            StagedBatch {
                 mut batch, staged, ..
             },
             made,
@@ -257,14 +266,15 @@ impl Tray {
         );
         self.store.commit(batch).await?;
         crash::point(&format!("{}-committed", self.name));
-        self.open(|mut staging| place(&mut staging, staged)).await?;
+        self.with_staging(|mut staging| place(&mut staging, staged))
+            .await?;
         crash::point(&format!("{}-placed", self.name));
         *is_level = true;
         Ok(made)
     }
 }
 
-fn place(staging: &mut Staging, staged: Vec<(String, Place)>) -> io::Result<()> {
+fn place(staging: &mut Staging, staged: Vec<(String, FilePlacement)>) -> io::Result<()> {
     staged
         .iter()
         .try_for_each(|(work, place)| staging.place_new(work, place.paths()))?;

@@ -16,94 +16,94 @@ use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 
 #[derive(Default)]
 pub struct Embedded {
-    queues: Lines,
+    queues: EmbeddedQueues,
 }
 
 /// One queue.
-struct Line {
-    state: Mutex<State>,
+struct EmbeddedQueue {
+    state: Mutex<EmbeddedQueueState>,
     changed: Notify,
     deleted: CancellationToken,
     /// Each reader holds a copy.
-    readers: Arc<()>,
+    reader_token: Arc<()>,
 }
 
-struct State {
-    queue: Queue,
+struct EmbeddedQueueState {
+    settings: Queue,
     /// By order of arrival, so that a message that comes back regains its place.
-    waiting: BTreeMap<u64, Waiting>,
-    arrivals: u64,
+    waiting: BTreeMap<u64, QueuedMessage>,
+    last_position: u64,
     bytes: usize,
 }
 
 #[derive(Clone)]
-struct Waiting {
+struct QueuedMessage {
     frame: Frame,
-    since: Instant,
+    queued_at: Instant,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl State {
-    fn put(&mut self, place: u64, message: Waiting) {
+impl EmbeddedQueueState {
+    fn insert(&mut self, place: u64, message: QueuedMessage) {
         self.bytes += message.frame.body.len();
         self.waiting.insert(place, message);
-        while !self.queue.refuses && self.is_overfull_with(0, 0) {
-            self.take();
+        while !self.settings.refuses && self.exceeds_limits_with(0, 0) {
+            self.pop_oldest();
         }
     }
 
-    fn is_overfull_with(&self, messages: usize, bytes: usize) -> bool {
-        self.waiting.len() + messages > self.queue.max_messages as usize
-            || self.bytes + bytes > self.queue.max_bytes as usize
+    fn exceeds_limits_with(&self, messages: usize, bytes: usize) -> bool {
+        self.waiting.len() + messages > self.settings.max_messages as usize
+            || self.bytes + bytes > self.settings.max_bytes as usize
     }
 
-    fn take(&mut self) -> Option<(u64, Waiting)> {
+    fn pop_oldest(&mut self) -> Option<(u64, QueuedMessage)> {
         self.waiting
             .pop_first()
             .inspect(|(_, message)| self.bytes -= message.frame.body.len())
     }
 }
 
-impl Line {
+impl EmbeddedQueue {
     /// `None` if it is not bound to the frame's key.
     fn offer(&self, frame: &Frame) -> Option<Fate> {
         let mut state = lock(&self.state);
-        let mut bindings = state.queue.bindings.iter();
+        let mut bindings = state.settings.bindings.iter();
         bindings.find(|bound| {
             bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key)
         })?;
-        if state.queue.refuses && state.is_overfull_with(1, frame.body.len()) {
+        if state.settings.refuses && state.exceeds_limits_with(1, frame.body.len()) {
             return Some(Fate::Refused);
         }
-        state.arrivals += 1;
-        let place = state.arrivals;
-        state.put(
+        state.last_position += 1;
+        let place = state.last_position;
+        state.insert(
             place,
-            Waiting {
+            QueuedMessage {
                 frame: frame.clone(),
-                since: Instant::now(),
+                queued_at: Instant::now(),
             },
         );
         self.changed.notify_waiters();
         Some(Fate::Taken)
     }
 
-    async fn next(&self) -> (u64, Waiting) {
+    async fn next(&self) -> (u64, QueuedMessage) {
         loop {
             let changed = self.changed.notified();
             {
                 let mut state = lock(&self.state);
-                let fresh = |message: &Waiting| {
+                let fresh = |message: &QueuedMessage| {
                     message
                         .frame
                         .expires
-                        .is_none_or(|limit| message.since.elapsed() < limit)
+                        .is_none_or(|limit| message.queued_at.elapsed() < limit)
                 };
                 if let Some(found) =
-                    std::iter::from_fn(|| state.take()).find(|(_, message)| fresh(message))
+                    std::iter::from_fn(|| state.pop_oldest()).find(|(_, message)| fresh(message))
                 {
                     return found;
                 }
@@ -138,7 +138,7 @@ impl Bus for Embedded {
     async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
         if let Some(line) = lock(&self.queues).get(queue) {
             lock(&line.state)
-                .queue
+                .settings
                 .bindings
                 .retain(|bound| bound != binding);
         }
@@ -150,29 +150,29 @@ impl Bus for Embedded {
             lock(&self.queues)
                 .entry(queue.name.clone())
                 .or_insert_with(|| {
-                    let state = State {
-                        queue: queue.clone(),
+                    let state = EmbeddedQueueState {
+                        settings: queue.clone(),
                         waiting: BTreeMap::new(),
-                        arrivals: 0,
+                        last_position: 0,
                         bytes: 0,
                     };
-                    Arc::new(Line {
+                    Arc::new(EmbeddedQueue {
                         state: Mutex::new(state),
                         changed: Notify::new(),
                         deleted: CancellationToken::new(),
-                        readers: Arc::default(),
+                        reader_token: Arc::default(),
                     })
                 }),
         );
-        let bindings = &mut lock(&line.state).queue.bindings;
+        let bindings = &mut lock(&line.state).settings.bindings;
         bindings.retain(|binding| !queue.bindings.contains(binding));
         bindings.extend(queue.bindings.clone());
 
-        let reader = Reader {
-            line: line.clone(),
-            _counted: line.readers.clone(),
+        let reader = EmbeddedReader {
+            queue: line.clone(),
+            _reader_token: line.reader_token.clone(),
             credit: Arc::new(Semaphore::new(queue.prefetch.into())),
-            remove: queue
+            temporary: queue
                 .temporary
                 .then(|| (self.queues.clone(), queue.name.clone())),
         };
@@ -195,7 +195,7 @@ impl Bus for Embedded {
         let line = queues
             .get(queue)
             .ok_or_else(|| Error(cause!("no-queue", "there is no queue {queue}", queue)))?;
-        Ok(Arc::strong_count(&line.readers) as u32 - 1)
+        Ok(Arc::strong_count(&line.reader_token) as u32 - 1)
     }
 
     async fn connected(&self) {}
@@ -209,30 +209,30 @@ impl Bus for Embedded {
     }
 }
 
-type Lines = Arc<Mutex<HashMap<String, Arc<Line>>>>;
+type EmbeddedQueues = Arc<Mutex<HashMap<String, Arc<EmbeddedQueue>>>>;
 
-struct Reader {
-    line: Arc<Line>,
-    _counted: Arc<()>,
+struct EmbeddedReader {
+    queue: Arc<EmbeddedQueue>,
+    _reader_token: Arc<()>,
     credit: Arc<Semaphore>,
     /// Where a temporary queue is listed.
-    remove: Option<(Lines, String)>,
+    temporary: Option<(EmbeddedQueues, String)>,
 }
 
-impl Reader {
+impl EmbeddedReader {
     async fn next(&self) -> Option<Delivery> {
         let credit = self.credit.clone().acquire_owned().await.ok()?;
-        let (place, message) = self.line.next().await;
+        let (place, message) = self.queue.next().await;
         let (frame, line) = (
             Frame {
                 expires: None,
                 ..message.frame.clone()
             },
-            self.line.clone(),
+            self.queue.clone(),
         );
         let ack = Ack::new(move |handled| {
             if !handled {
-                lock(&line.state).put(place, message);
+                lock(&line.state).insert(place, message);
                 line.changed.notify_waiters();
             }
             drop(credit);
@@ -241,9 +241,9 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for EmbeddedReader {
     fn drop(&mut self) {
-        if let Some((lines, name)) = &self.remove {
+        if let Some((lines, name)) = &self.temporary {
             lock(lines).remove(name);
         }
     }

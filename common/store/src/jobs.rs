@@ -118,7 +118,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 .bind(now())
                 .bind(json_rows(rows)),
         );
-        batch.owners.push(self.owner.clone());
+        batch.wakes.push(self.owner.clone());
     }
 
     /// Has the latest job with each key count as made, and as due, at that time, if that is earlier.
@@ -161,12 +161,13 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     pub fn add_failed(&self, batch: &mut Batch, jobs: &[(NewJob<T>, Fault)]) {
         self.finish_keys(batch, jobs.iter().map(|(job, _)| &job.key));
         let rows = jobs.iter().map(|(job, fault)| {
-            let pause =
-                if let Verdict::RetryIn(pause) = fault.verdict(0, Duration::ZERO, Duration::MAX) {
-                    Some(pause.as_millis() as u64)
-                } else {
-                    None
-                };
+            let pause = if let Verdict::RetryIn(pause) =
+                fault.decide_retry(0, Duration::ZERO, Duration::MAX)
+            {
+                Some(pause.as_millis() as u64)
+            } else {
+                None
+            };
             (
                 job.lane,
                 &job.key,
@@ -188,7 +189,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 .bind(now())
                 .bind(json_rows(rows)),
         );
-        batch.owners.push(self.owner.clone());
+        batch.wakes.push(self.owner.clone());
     }
 
     /// Removes the jobs with these keys, parked ones too.
@@ -206,7 +207,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         if !ids.is_empty() {
             let sql = "DELETE FROM jobs WHERE id IN (SELECT value FROM jsonb_each(?))";
             batch.push(sqlx::query(sql).bind(json_rows(ids)));
-            batch.owners.push(self.owner.clone());
+            batch.wakes.push(self.owner.clone());
         }
     }
 
@@ -229,7 +230,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     ) -> Verdict {
         let now = now();
         let since = job.failing_since.map_or(now, |since| since.min(now));
-        let verdict = fault.verdict(
+        let verdict = fault.decide_retry(
             job.attempts,
             Duration::from_millis(now.abs_diff(since)),
             deadline,
@@ -248,7 +249,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             .bind(fault.reason().to_string());
         let query = query.bind(fault.reason().stored_code()).bind(now + pause);
         batch.push(query.bind(verdict == Verdict::Park).bind(job.id));
-        batch.owners.push(self.owner.clone());
+        batch.wakes.push(self.owner.clone());
         verdict
     }
 
@@ -262,7 +263,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     pub fn unpark_all(&self, batch: &mut Batch) {
         let sql = "UPDATE jobs SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ? WHERE owner = ? AND parked";
         batch.push(sqlx::query(sql).bind(now()).bind(self.owner.clone()));
-        batch.owners.push(self.owner.clone());
+        batch.wakes.push(self.owner.clone());
     }
 
     pub fn hand_over(&self, batch: &mut Batch, heir: &Self) {
@@ -271,7 +272,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 .bind(heir.owner.clone())
                 .bind(self.owner.clone()),
         );
-        batch.owners.push(heir.owner.clone());
+        batch.wakes.push(heir.owner.clone());
     }
 
     pub fn clear(&self, batch: &mut Batch) {
@@ -381,9 +382,9 @@ impl<T: DeserializeOwned> Job<T> {
 
 /// Tells schedulers that their jobs have changed.
 #[derive(Clone, Default)]
-pub(crate) struct Wakers(Arc<Mutex<HashMap<String, watch::Sender<()>>>>);
+pub(crate) struct CommitWakers(Arc<Mutex<HashMap<String, watch::Sender<()>>>>);
 
-impl Wakers {
+impl CommitWakers {
     pub(crate) fn listen(&self, owner: &str) -> watch::Receiver<()> {
         let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         owners.retain(|_, waker| !waker.is_closed());

@@ -3,7 +3,7 @@
 //! This crate knows no role. Each role brings its own tables through [`Store::migrate`].
 
 mod compact;
-mod fault;
+mod failure;
 mod format;
 mod jobs;
 mod parked;
@@ -23,7 +23,7 @@ use towpath_wire::cause;
 
 pub use compact::compact;
 
-pub use fault::{Fault, Verdict};
+pub use failure::{Fault, Verdict};
 pub use format::check_format;
 pub use jobs::{Backlog, Job, Jobs, NewJob};
 pub use parked::ParkedJob;
@@ -39,8 +39,8 @@ pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
 #[derive(Clone)]
 pub struct Store {
     readers: SqlitePool,
-    writer: mpsc::UnboundedSender<writer::Request>,
-    wakers: jobs::Wakers,
+    writer: mpsc::UnboundedSender<writer::WriteRequest>,
+    wakers: jobs::CommitWakers,
 }
 
 /// Changes that take effect together or not at all.
@@ -49,7 +49,7 @@ pub struct Store {
 pub struct Batch {
     queries: Vec<Query>,
     /// Whose [`Store::listen`] is woken afterwards. A scheduler listens under its jobs' owner.
-    owners: Vec<String>,
+    wakes: Vec<String>,
 }
 
 impl Batch {
@@ -59,7 +59,7 @@ impl Batch {
 
     /// Has its commit wake those who [listen](Store::listen) under this name.
     pub fn wake(&mut self, name: &str) {
-        self.owners.push(name.to_owned());
+        self.wakes.push(name.to_owned());
     }
 }
 
@@ -73,7 +73,7 @@ impl FromIterator<Query> for Batch {
     fn from_iter<I: IntoIterator<Item = Query>>(queries: I) -> Self {
         Self {
             queries: queries.into_iter().collect(),
-            owners: Vec::new(),
+            wakes: Vec::new(),
         }
     }
 }
@@ -90,7 +90,7 @@ impl Store {
             .disable_statement_logging();
         let connect = async {
             let mut connection = options.connect().await?;
-            format::take_on(&mut connection).await.map(|()| connection)
+            format::upgrade(&mut connection).await.map(|()| connection)
         };
         let connection = connect
             .await
@@ -104,7 +104,7 @@ impl Store {
         let store = Self {
             readers,
             writer,
-            wakers: jobs::Wakers::default(),
+            wakers: jobs::CommitWakers::default(),
         };
         store.migrate("store", MIGRATIONS).await?;
         Ok(store)
@@ -125,7 +125,7 @@ impl Store {
         let mut migrator = Migrator::with_migrations(numbered.collect());
         migrator.dangerous_set_table_name(format!("migrations_{owner}"));
         match migrator.run(&self.readers).await {
-            Err(MigrateError::VersionMissing(_)) => bail!(format::LATER),
+            Err(MigrateError::VersionMissing(_)) => bail!(format::LATER_RELEASE_ERROR),
             outcome => outcome.context("cannot bring the state folder up to date"),
         }
     }
@@ -138,13 +138,16 @@ impl Store {
     /// Returns when the batch is on disk, with the number of rows that it changed. Batches apply
     /// in the order of these calls, even if a caller stops waiting.
     pub async fn commit(&self, batch: impl Into<Batch>) -> Result<u64> {
-        let Batch { queries, owners } = batch.into();
+        let Batch {
+            queries,
+            wakes: owners,
+        } = batch.into();
         if queries.is_empty() {
             return Ok(0);
         }
         let (done, outcome) = oneshot::channel();
         self.writer
-            .send(writer::Request { queries, done })
+            .send(writer::WriteRequest { queries, done })
             .ok()
             .with_context(|| cause!("state-writer-stopped", "the state's writer has stopped"))?;
         let changed = outcome

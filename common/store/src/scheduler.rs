@@ -14,48 +14,48 @@ use tokio::{
 };
 use towpath_wire::cause;
 
-use crate::{Fault, Job, Jobs, fault::LONGEST_PAUSE, json_rows, now};
+use crate::{Fault, Job, Jobs, failure::MAX_RETRY_DELAY, json_rows, now};
 
 /// After this many failures in a row, a lane rests. A dead server must not keep a node busy.
-const PATIENCE: u32 = 64;
-const REST: Duration = Duration::from_secs(1);
+const MAX_CONSECUTIVE_FAILURES: u32 = 64;
+const LANE_COOLDOWN: Duration = Duration::from_secs(1);
 
 /// Jobs in one lane never wait for those in another.
 pub struct Lane {
     name: &'static str,
-    width: usize,
-    failures: u32,
-    rests_until: Instant,
+    concurrency: usize,
+    consecutive_failures: u32,
+    cooldown_until: Instant,
 }
 
 impl Lane {
     pub fn new(name: &'static str, width: usize) -> Self {
         Self {
             name,
-            width,
-            failures: 0,
-            rests_until: Instant::now(),
+            concurrency: width,
+            consecutive_failures: 0,
+            cooldown_until: Instant::now(),
         }
     }
 }
 
-type Work<T, R> =
+type JobRunner<T, R> =
     Box<dyn Fn(&Job<T>) -> Pin<Box<dyn Future<Output = Result<R, Fault>> + Send>> + Send + Sync>;
 
 pub struct Scheduler<T, R> {
     jobs: Jobs<T>,
     lanes: Vec<Lane>,
-    work: Work<T, R>,
+    runner: JobRunner<T, R>,
     tasks: JoinSet<Result<R, Fault>>,
-    running: HashMap<Id, Running<T>>,
+    running: HashMap<Id, RunningJob<T>>,
     /// The keys of the results last given. Their jobs are in the table until the owner has committed.
-    given: Vec<String>,
+    uncommitted_keys: Vec<String>,
     changed: watch::Receiver<()>,
     /// When the table is worth another look, even if nothing is added to it.
-    look_at: Option<Instant>,
+    next_poll: Option<Instant>,
 }
 
-struct Running<T> {
+struct RunningJob<T> {
     job: Job<T>,
     lane: usize,
     task: AbortHandle,
@@ -75,24 +75,24 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             changed: jobs.store.wakers.listen(&jobs.owner),
             jobs,
             lanes,
-            work: Box::new(move |job| Box::pin(work(job))),
+            runner: Box::new(move |job| Box::pin(work(job))),
             tasks: JoinSet::new(),
             running: HashMap::new(),
-            given: Vec::new(),
-            look_at: Some(Instant::now()),
+            uncommitted_keys: Vec::new(),
+            next_poll: Some(Instant::now()),
         }
     }
 
     /// Starts the jobs that are due, as far as their lanes have room.
     pub async fn start_due(&mut self) -> Result<()> {
-        if !self.changed.has_changed()? && self.look_at.is_none_or(|time| time > Instant::now()) {
+        if !self.changed.has_changed()? && self.next_poll.is_none_or(|time| time > Instant::now()) {
             return Ok(());
         }
         self.changed.mark_unchanged();
-        self.look_at = None;
+        self.next_poll = None;
         for lane in 0..self.lanes.len() {
             let next = self.start_lane(lane).await?;
-            self.look_at = self.look_at.into_iter().chain(next).min();
+            self.next_poll = self.next_poll.into_iter().chain(next).min();
         }
         Ok(())
     }
@@ -101,8 +101,8 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
     async fn start_lane(&mut self, lane: usize) -> Result<Option<Instant>> {
         let Lane {
             name,
-            width,
-            rests_until,
+            concurrency: width,
+            cooldown_until: rests_until,
             ..
         } = self.lanes[lane];
         let room = width
@@ -125,7 +125,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             self.running
                 .values()
                 .map(|running| &running.job.key)
-                .chain(&self.given),
+                .chain(&self.uncommitted_keys),
         );
         let query = sqlx::query(due)
             .bind(owner)
@@ -136,10 +136,10 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         let rows = query.fetch_all(store.reader()).await?;
         for row in &rows {
             let job = Job::from_row(row)?;
-            let task = self.tasks.spawn((self.work)(&job));
+            let task = self.tasks.spawn((self.runner)(&job));
             self.running.insert(
                 task.id(),
-                Running {
+                RunningJob {
                     job,
                     lane,
                     task,
@@ -159,7 +159,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             .fetch_one(store.reader())
             .await?;
         let wait = next.map(|next| Duration::from_millis(next.abs_diff(now)));
-        if wait.is_some_and(|wait| wait > LONGEST_PAUSE) {
+        if wait.is_some_and(|wait| wait > MAX_RETRY_DELAY) {
             // No pause is that long, so the clock has been set back.
             let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2";
             store
@@ -173,28 +173,28 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
     /// Waits for jobs to end. It returns none when [`Self::start_due`] should be called.
     /// Nothing is lost if the wait is given up. Results must be committed before the next call.
     pub async fn finished(&mut self) -> Vec<(Job<T>, Result<R, Fault>)> {
-        if !std::mem::take(&mut self.given).is_empty() {
-            self.look_at = Some(Instant::now());
+        if !std::mem::take(&mut self.uncommitted_keys).is_empty() {
+            self.next_poll = Some(Instant::now());
         }
         let first = tokio::select! {
             biased;
             Some(ended) = self.tasks.join_next_with_id() => Some(ended),
             _ = self.changed.changed() => None,
-            () = std::future::ready(()), if self.look_at.is_some_and(|time| time <= Instant::now()) => None,
-            () = sleep_until(self.look_at.unwrap_or_else(Instant::now)), if self.look_at.is_some() => None,
+            () = std::future::ready(()), if self.next_poll.is_some_and(|time| time <= Instant::now()) => None,
+            () = sleep_until(self.next_poll.unwrap_or_else(Instant::now)), if self.next_poll.is_some() => None,
         };
-        self.look_at = Some(Instant::now());
+        self.next_poll = Some(Instant::now());
         let ended: Vec<_> = first
             .into_iter()
             .chain(std::iter::from_fn(|| self.tasks.try_join_next_with_id()))
             .collect();
         ended
             .into_iter()
-            .filter_map(|ended| self.result(ended))
+            .filter_map(|ended| self.record_result(ended))
             .collect()
     }
 
-    fn result(
+    fn record_result(
         &mut self,
         ended: Result<(Id, Result<R, Fault>), JoinError>,
     ) -> Option<(Job<T>, Result<R, Fault>)> {
@@ -209,12 +209,16 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             .remove(&id)
             .filter(|running| !running.cancelled)?;
         let lane = &mut self.lanes[running.lane];
-        lane.failures = if result.is_ok() { 0 } else { lane.failures + 1 };
-        if lane.failures == PATIENCE {
-            lane.failures = 0;
-            lane.rests_until = Instant::now() + towpath_wire::jitter(REST);
+        lane.consecutive_failures = if result.is_ok() {
+            0
+        } else {
+            lane.consecutive_failures + 1
+        };
+        if lane.consecutive_failures == MAX_CONSECUTIVE_FAILURES {
+            lane.consecutive_failures = 0;
+            lane.cooldown_until = Instant::now() + towpath_wire::jitter(LANE_COOLDOWN);
         }
-        self.given.push(running.job.key.clone());
+        self.uncommitted_keys.push(running.job.key.clone());
         Some((running.job, result))
     }
 

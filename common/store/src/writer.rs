@@ -7,16 +7,16 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::Query;
 
-type Outcome = Result<u64, Arc<sqlx::Error>>;
+type WriteResult = Result<u64, Arc<sqlx::Error>>;
 
-pub(crate) struct Request {
+pub(crate) struct WriteRequest {
     pub(crate) queries: Vec<Query>,
-    pub(crate) done: oneshot::Sender<Outcome>,
+    pub(crate) done: oneshot::Sender<WriteResult>,
 }
 
 pub(crate) async fn run(
     mut connection: SqliteConnection,
-    mut requests: mpsc::UnboundedReceiver<Request>,
+    mut requests: mpsc::UnboundedReceiver<WriteRequest>,
 ) {
     let mut group = Vec::new();
     while requests.recv_many(&mut group, 64).await > 0 {
@@ -42,7 +42,7 @@ pub(crate) async fn run(
 async fn write(
     connection: &mut SqliteConnection,
     batches: Vec<Vec<Query>>,
-) -> Result<Vec<Outcome>, Arc<sqlx::Error>> {
+) -> Result<Vec<WriteResult>, Arc<sqlx::Error>> {
     let alone = batches.len() == 1;
     let mut outcomes = Vec::new();
     sqlx::query("BEGIN IMMEDIATE")
@@ -72,7 +72,7 @@ async fn write(
     Ok(outcomes)
 }
 
-async fn apply(connection: &mut SqliteConnection, batch: Vec<Query>) -> Outcome {
+async fn apply(connection: &mut SqliteConnection, batch: Vec<Query>) -> WriteResult {
     let mut changed = 0;
     for query in batch {
         changed += query.execute(&mut *connection).await?.rows_affected();

@@ -13,12 +13,12 @@ use towpath_wire::{
 
 use crate::mailbox::Mailbox;
 
-const MOST_OUTPUT: usize = 4 * LARGEST;
+const MAX_OUTPUT_SIZE: usize = 4 * LARGEST;
 /// A receipt lists no more of what was not carried.
-const MOST_LOST: usize = 100;
+const MAX_LISTED_LOSSES: usize = 100;
 
 #[derive(Clone)]
-pub(super) struct Documents {
+pub(super) struct ConvertedLetter {
     pub(super) files: Vec<(FileName, Bytes)>,
     /// These three go into the receipt.
     pub(super) format: Option<String>,
@@ -31,8 +31,8 @@ pub(super) async fn convert(
     from: &Address,
     heading: &Heading,
     bytes: Bytes,
-) -> Documents {
-    let original = Documents {
+) -> ConvertedLetter {
+    let original = ConvertedLetter {
         files: vec![(heading.name.clone(), bytes)],
         format: None,
         lost: Vec::new(),
@@ -40,10 +40,10 @@ pub(super) async fn convert(
     };
     let converted = async {
         let mut documents = original.clone();
-        if let Some(format) = mailbox.settings.receive_as {
+        if let Some(format) = mailbox.config.receive_as {
             documents = blocking(move || to_format(documents, format)).await?;
         }
-        let Some(converter) = &mailbox.settings.converter else {
+        let Some(converter) = &mailbox.config.converter else {
             return Ok(documents);
         };
         for (_, bytes) in &mut documents.files {
@@ -65,7 +65,7 @@ pub(super) async fn convert(
             mailbox.address(),
             heading.name
         );
-        Documents {
+        ConvertedLetter {
             failure: Some(cause!(
                 "conversion-failed",
                 "the conversion failed, so the original was delivered: {why}",
@@ -77,7 +77,7 @@ pub(super) async fn convert(
 }
 
 /// A message of an unknown type, or in that format already, stays as it is.
-fn to_format(original: Documents, format: Format) -> Result<Documents, Cause> {
+fn to_format(original: ConvertedLetter, format: Format) -> Result<ConvertedLetter, Cause> {
     let (name, bytes) = &original.files[0];
     let converted =
         convert_file(bytes, format, Utc::now()).map_err(|problem| Cause::shown(&problem))?;
@@ -101,18 +101,18 @@ fn to_format(original: Documents, format: Format) -> Result<Documents, Cause> {
         converted
             .lost
             .iter()
-            .take(MOST_LOST)
+            .take(MAX_LISTED_LOSSES)
             .map(|loss| format!("{loss:.300}")),
     );
     lost.extend(
         converted
             .lost
             .len()
-            .checked_sub(MOST_LOST)
+            .checked_sub(MAX_LISTED_LOSSES)
             .filter(|more| *more > 0)
             .map(|more| format!("and {more} more")),
     );
-    Ok(Documents {
+    Ok(ConvertedLetter {
         files: files.collect(),
         format: Some(format.to_string()),
         lost,
@@ -133,7 +133,7 @@ async fn plug_in(
                 about.map(|(name, value)| (format!("TOWPATH_{}", name.to_uppercase()), value));
             program.command.args(hook.words()).envs(variables);
             program
-                .filter(&letter, MOST_OUTPUT)
+                .filter(&letter, MAX_OUTPUT_SIZE)
                 .await
                 .map_err(|why| cause!("converter-failed", "the converter {why}", why))
         }
@@ -171,11 +171,11 @@ async fn plug_in(
             }
             while let Some(chunk) = answer.chunk().await.map_err(failed)? {
                 output.extend_from_slice(&chunk);
-                if output.len() > MOST_OUTPUT {
+                if output.len() > MAX_OUTPUT_SIZE {
                     return Err(cause!(
                         "converter-output-too-large",
                         "the converter answers with more than {limit} bytes",
-                        limit = MOST_OUTPUT
+                        limit = MAX_OUTPUT_SIZE
                     ));
                 }
             }

@@ -24,7 +24,7 @@ use towpath_wire::{
 };
 
 use crate::{mailbox::Mailbox, outgoing::note};
-pub(crate) use records::{Arrival, Unread, forget_old};
+pub(crate) use records::{InboxArrival, InboxFile, forget_old};
 
 /// Receipts have names that end like this, and letters never do.
 pub(crate) const RECEIPT_ENDING: &str = ".receipt";
@@ -35,31 +35,31 @@ const ROUND: (usize, usize) = (100, 16 << 20);
 const URGENT_STREAK: u32 = 4;
 
 /// The node that posted something, and the line by which it came.
-type Sender = Arc<(Name, Line)>;
+type LetterOrigin = Arc<(Name, Line)>;
 
-enum Entry {
-    Piece(Sender, Piece),
-    Roll(Sender, i64),
+enum MailEntry {
+    Piece(LetterOrigin, Piece),
+    Roll(LetterOrigin, i64),
     /// A message ends here.
     End(Ack),
 }
 
 /// One of the two queues, and what has been read from it.
-struct Lane {
+struct MailQueueReader {
     deliveries: Messages,
     urgent: bool,
-    entries: VecDeque<Entry>,
+    entries: VecDeque<MailEntry>,
 }
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     loop {
         mailbox.is_receiving.store(false, Relaxed);
-        parts::Parts::remove_strays(&mailbox, i64::MAX).await?;
+        parts::Reassembler::remove_strays(&mailbox, i64::MAX).await?;
         mailbox.until_registered().await?;
         mailbox.require_unread_queue().await?;
         let (mut urgent, mut normal) = (
-            Lane::open(&mailbox, true).await?,
-            Lane::open(&mailbox, false).await?,
+            MailQueueReader::open(&mailbox, true).await?,
+            MailQueueReader::open(&mailbox, false).await?,
         );
         mailbox.is_receiving.store(true, Relaxed);
         let mut streak = 0;
@@ -83,7 +83,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
     }
 }
 
-impl Lane {
+impl MailQueueReader {
     async fn open(mailbox: &Mailbox, urgent: bool) -> Result<Self> {
         let deliveries = mailbox.node().post.listen(&mailbox.queue(urgent)).await?;
         Ok(Self {
@@ -97,7 +97,7 @@ impl Lane {
     async fn fill(&mut self, mailbox: &Mailbox) -> Result<bool> {
         loop {
             let sizes = self.entries.iter().filter_map(|entry| match entry {
-                Entry::Piece(_, piece) => Some(piece.bytes.len()),
+                MailEntry::Piece(_, piece) => Some(piece.bytes.len()),
                 _ => None,
             });
             let (count, bytes) =
@@ -126,7 +126,7 @@ impl Lane {
             .split('.')
             .nth(1)
             .and_then(|word| word.parse::<Address>().ok());
-        match address.filter(|address| !mailbox.settings.addresses().contains(address)) {
+        match address.filter(|address| !mailbox.config.addresses().contains(address)) {
             // It was an alias once. The sender will find that out when it calls the roll.
             Some(former) => {
                 tracing::warn!(
@@ -150,23 +150,23 @@ impl Lane {
                 Err(why) => set_aside(mailbox, frame, why).await?,
             },
         }
-        self.entries.push_back(Entry::End(ack));
+        self.entries.push_back(MailEntry::End(ack));
         Ok(())
     }
 }
 
 /// `None` if it was damaged on the way.
-fn entries(message: Message) -> Result<Option<Vec<Entry>>, Invalid> {
+fn entries(message: Message) -> Result<Option<Vec<MailEntry>>, Invalid> {
     Ok(match message.body {
         Body::Letters(letters) => {
             let sender = Arc::new((message.source, letters.line.clone()));
-            let entry = |piece| Entry::Piece(sender.clone(), piece);
+            let entry = |piece| MailEntry::Piece(sender.clone(), piece);
             letters
                 .open()
                 .transpose()?
                 .map(|pieces| pieces.into_iter().map(entry).collect())
         }
-        Body::Roll(roll) => Some(vec![Entry::Roll(
+        Body::Roll(roll) => Some(vec![MailEntry::Roll(
             Arc::new((message.source, roll.line)),
             roll.mark,
         )]),
@@ -181,7 +181,7 @@ async fn set_aside(mailbox: &Mailbox, frame: Frame, why: Invalid) -> Result<()> 
         "mailbox {}: a message from {source:?} is in ERR: {why}",
         mailbox.address()
     );
-    let keep = mailbox.err.deliver(move |desk| {
+    let keep = mailbox.err.add_files(move |desk| {
         let name = desk.free_name_with_note(&FileName::new(format!("from-{source}.message").as_bytes()));
         let text = format!("It came from the node {source:?}, and cannot be read: {why}.\nHave its sender mend it and send it again.");
         desk.put(note::name(&name), note::with(&text).as_bytes())?;

@@ -18,15 +18,15 @@ use towpath_wire::{
     mail::{Lacking, LetterId, Piece},
 };
 
-use super::records::{Source, forget_at};
-use crate::{mailbox::Mailbox, ranges::Ranges, tray::KEPT};
+use super::records::{ArrivalContent, forget_at};
+use crate::{mailbox::Mailbox, ranges::ByteRanges, tray::KEPT_PREFIX};
 
 #[derive(Serialize, Deserialize)]
-struct Part {
+struct PartialLetter {
     work: String,
     size: u64,
     hash: Hash,
-    lacking: Ranges,
+    lacking: ByteRanges,
     forget_at: i64,
     /// Its work file, if that was written in this round.
     #[serde(skip)]
@@ -35,31 +35,33 @@ struct Part {
 
 /// Those that one round has added to, by sender and id. One that is no longer in parts is `None`.
 #[derive(Default)]
-pub(super) struct Parts(HashMap<(Address, LetterId), Option<Part>>);
+pub(super) struct Reassembler(HashMap<(Address, LetterId), Option<PartialLetter>>);
 
-pub(super) enum Added {
+pub(super) enum ReassemblyOutcome {
     Wanting,
     NoRoom(Cause),
-    Whole(Source),
+    Whole(ArrivalContent),
 }
 
-impl Parts {
+impl Reassembler {
     pub(super) async fn add(
         &mut self,
         mailbox: &Mailbox,
         from: &Address,
         piece: Piece,
-    ) -> Result<Added> {
+    ) -> Result<ReassemblyOutcome> {
         let heading = piece.heading;
         let slot = match self.0.entry((from.clone(), heading.id.clone())) {
             Entry::Occupied(slot) => slot.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Part::stored(mailbox, from, &heading.id).await?),
+            Entry::Vacant(slot) => {
+                slot.insert(PartialLetter::stored(mailbox, from, &heading.id).await?)
+            }
         };
         let known = slot
             .take()
             .filter(|part| (part.size, part.hash) == (heading.size, heading.hash));
         let address = mailbox.address().clone();
-        let writing = mailbox.inbox.open(move |staging| {
+        let writing = mailbox.inbox.with_staging(move |staging| {
             if known.is_none() && staging.free_bytes()? < heading.size {
                 let why = cause!(
                     "no-room-for-letter",
@@ -67,20 +69,20 @@ impl Parts {
                     address,
                     size = ByteSize(heading.size)
                 );
-                return Ok((None, Added::NoRoom(why)));
+                return Ok((None, ReassemblyOutcome::NoRoom(why)));
             }
-            let mut part = known.unwrap_or_else(|| Part {
-                work: format!("{KEPT}{}", uuid::Uuid::new_v4().simple()),
+            let mut part = known.unwrap_or_else(|| PartialLetter {
+                work: format!("{KEPT_PREFIX}{}", uuid::Uuid::new_v4().simple()),
                 size: heading.size,
                 hash: heading.hash,
-                lacking: Ranges::all(heading.size),
+                lacking: ByteRanges::all(heading.size),
                 forget_at: 0,
                 unflushed: None,
             });
             let (mut file, mut lacking) = (staging.plain_file(&part.work)?, part.lacking.clone());
             lacking.remove(piece.offset, piece.offset + piece.bytes.len() as u64);
             // A packet that would leave too many gaps is dropped, and asked for when some are filled.
-            if lacking.0.len() <= Ranges::MOST {
+            if lacking.0.len() <= ByteRanges::MAX_RANGES {
                 file.write_all_at(&piece.bytes, piece.offset)?;
                 part.lacking = lacking;
             }
@@ -89,16 +91,19 @@ impl Parts {
             });
             if !part.lacking.is_empty() {
                 return Ok((
-                    Some(Part {
+                    Some(PartialLetter {
                         unflushed: Some(file),
                         ..part
                     }),
-                    Added::Wanting,
+                    ReassemblyOutcome::Wanting,
                 ));
             }
             let is_sound = hash_file(&file, &Stat::of(&file)?)? == Some(part.hash);
             if is_sound && part.size > LARGEST as u64 {
-                return Ok((None, Added::Whole(Source::Work(part.work, file))));
+                return Ok((
+                    None,
+                    ReassemblyOutcome::Whole(ArrivalContent::Work(part.work, file)),
+                ));
             }
             staging.discard(&part.work)?;
             if !is_sound {
@@ -106,11 +111,15 @@ impl Parts {
                     "mailbox {address}: {} does not match its hash, and will be asked for again",
                     heading.name
                 );
-                return Ok((None, Added::Wanting));
+                return Ok((None, ReassemblyOutcome::Wanting));
             }
             let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)
-                .map(|_| (None, Added::Whole(Source::Bytes(bytes.into()))))
+            file.read_to_end(&mut bytes).map(|_| {
+                (
+                    None,
+                    ReassemblyOutcome::Whole(ArrivalContent::Bytes(bytes.into())),
+                )
+            })
         });
         let added;
         (*slot, added) = writing.await?;
@@ -152,7 +161,7 @@ impl Parts {
         let read = |(id, part): (String, String)| {
             Ok(Lacking {
                 id: id.parse()?,
-                ranges: serde_json::from_str::<Part>(&part)?.lacking.0,
+                ranges: serde_json::from_str::<PartialLetter>(&part)?.lacking.0,
             })
         };
         rows.into_iter().map(read).collect()
@@ -174,21 +183,21 @@ impl Parts {
     /// Removes the work files that belong to none, unless they were written after a time.
     pub(super) async fn remove_strays(mailbox: &Mailbox, upto: i64) -> Result<()> {
         let (store, address) = (mailbox.store(), mailbox.address().to_string());
-        let _level = mailbox.inbox.level().await?;
+        let _level = mailbox.inbox.lock_recovered().await?;
         let query = sqlx::query_scalar("SELECT part->>'work' FROM mail_parts WHERE mailbox = ?")
             .bind(address);
         let wanted: Vec<String> = query.fetch_all(store.reader()).await?;
         let is_fresh = move |stat: &Stat| stat.stamp.modified().timestamp_millis() > upto;
         mailbox
             .inbox
-            .open(move |staging| {
+            .with_staging(move |staging| {
                 staging.retain(|work, stat| is_fresh(stat) || wanted.iter().any(|one| one == work))
             })
             .await
     }
 }
 
-impl Part {
+impl PartialLetter {
     async fn stored(mailbox: &Mailbox, from: &Address, id: &LetterId) -> Result<Option<Self>> {
         let query = sqlx::query_scalar(
             "SELECT part FROM mail_parts WHERE mailbox = ? AND sender = ? AND id = ?",

@@ -10,7 +10,7 @@ use towpath_wire::{
 use crate::outgoing::too_large;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Action {
+pub(super) enum PieceAction {
     Take,
     /// It was delivered before, and gets its receipt again.
     Repeat,
@@ -24,21 +24,21 @@ pub(super) fn plan(
     is_delivered: impl Fn(&LetterId) -> bool,
     mailbox: &Mailbox,
     now: DateTime<Utc>,
-) -> Action {
+) -> PieceAction {
     if is_delivered(&heading.id) {
-        Action::Repeat
+        PieceAction::Repeat
     } else if let Some(deadline) = heading.deadline.filter(|deadline| *deadline <= now) {
         let deadline = deadline.to_rfc3339_opts(SecondsFormat::Secs, true);
-        Action::Refuse(cause!(
+        PieceAction::Refuse(cause!(
             "letter-arrived-late",
             "its deadline passed at {deadline}, before it arrived; raise `deadline`, or check the clocks",
             deadline
         ))
     } else if heading.size > mailbox.max_size {
-        Action::Refuse(too_large(mailbox))
+        PieceAction::Refuse(too_large(mailbox))
     } else if !heading.after.iter().all(is_delivered) {
-        Action::Drop
+        PieceAction::Drop
     } else {
-        Action::Take
+        PieceAction::Take
     }
 }

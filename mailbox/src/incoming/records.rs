@@ -13,27 +13,27 @@ use towpath_wire::{
     mail::{FileName, Heading, LetterId, LetterReceipt},
 };
 
-use super::parts::Parts;
-use crate::{mailbox::Mailbox, retention::RECIPIENTS_MEMORY, tray::Place};
+use super::parts::Reassembler;
+use crate::{mailbox::Mailbox, retention::RECIPIENT_RETENTION, tray::FilePlacement};
 
 /// A file on its way into IN.
-pub(crate) struct Arrival {
+pub(crate) struct InboxArrival {
     pub(super) sender: Address,
     pub(super) id: LetterId,
     pub(super) name: FileName,
-    pub(super) source: Source,
+    pub(super) source: ArrivalContent,
     /// What its sender is told. A file that is itself a receipt has none.
     pub(super) receipt: Option<LetterReceipt>,
     pub(super) forget_at: i64,
 }
 
-pub(super) enum Source {
+pub(super) enum ArrivalContent {
     Bytes(Bytes),
     /// A finished work file, and its name.
     Work(String, File),
 }
 
-impl Arrival {
+impl InboxArrival {
     pub(crate) fn receipt(
         sender: Address,
         id: LetterId,
@@ -45,7 +45,7 @@ impl Arrival {
             sender,
             id,
             name,
-            source: Source::Bytes(bytes),
+            source: ArrivalContent::Bytes(bytes),
             receipt: None,
             forget_at: now,
         }
@@ -53,7 +53,7 @@ impl Arrival {
 }
 
 /// A file that is still in IN.
-pub(crate) struct Unread {
+pub(crate) struct InboxFile {
     pub(crate) seq: i64,
     pub(crate) sender: String,
     pub(crate) id: String,
@@ -66,7 +66,7 @@ pub(super) fn forget_at(heading: &Heading) -> i64 {
     let (now, longest) = (now(), Settings::LONGEST_DEADLINE.as_millis() as i64);
     heading.deadline.map_or(now, |deadline| {
         deadline.timestamp_millis().clamp(now, now + longest)
-    }) + RECIPIENTS_MEMORY
+    }) + RECIPIENT_RETENTION
 }
 
 /// The receipts of those letters with these ids that were delivered, by sender and id.
@@ -95,7 +95,7 @@ impl Mailbox {
     /// Puts files into IN. `batch` is committed with them, after `unflushed` work files are flushed.
     pub(crate) async fn put_in(
         &self,
-        arrivals: Vec<Arrival>,
+        arrivals: Vec<InboxArrival>,
         batch: Batch,
         unflushed: Vec<File>,
     ) -> Result<()> {
@@ -103,12 +103,12 @@ impl Mailbox {
             return self.store().commit(batch).await.map(drop);
         }
         let address = self.address().to_string();
-        let staging = self.inbox.deliver(move |desk| {
+        let staging = self.inbox.add_files(move |desk| {
             unflushed
                 .into_iter()
                 .try_for_each(|file| desk.staging.flush_later(file))?;
             let mut rows = Vec::new();
-            for Arrival {
+            for InboxArrival {
                 sender,
                 id,
                 name,
@@ -118,8 +118,8 @@ impl Mailbox {
             } in arrivals
             {
                 let place = match source {
-                    Source::Bytes(bytes) => desk.put(name, &bytes)?,
-                    Source::Work(work, file) => {
+                    ArrivalContent::Bytes(bytes) => desk.put(name, &bytes)?,
+                    ArrivalContent::Work(work, file) => {
                         let place = desk.place(name);
                         desk.finish(work, place, file)?
                     }
@@ -141,13 +141,13 @@ impl Mailbox {
         &self,
         [mut first, last]: [i64; 2],
         limit: usize,
-    ) -> Result<Vec<Unread>> {
+    ) -> Result<Vec<InboxFile>> {
         let sql =
             "SELECT seq, sender, id, receipt IS NULL, file FROM mail_in INDEXED BY mail_in_unread
             WHERE file IS NOT NULL AND mailbox = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT 1000";
         let mut unread = Vec::new();
         while unread.len() < limit {
-            let _level = self.inbox.level().await?;
+            let _level = self.inbox.lock_recovered().await?;
             let query = sqlx::query_as(sql)
                 .bind(self.address().as_str())
                 .bind(first)
@@ -159,9 +159,9 @@ impl Mailbox {
             let looking = blocking(move || {
                 let (mut tray, mut there, mut gone) = (tray.open()?, Vec::new(), Vec::new());
                 for (seq, sender, id, is_receipt, file) in rows {
-                    match serde_json::from_str::<Place>(&file)?.find(&mut tray)? {
+                    match serde_json::from_str::<FilePlacement>(&file)?.find(&mut tray)? {
                         Some(_) if there.len() == room => break,
-                        Some((path, stat)) => there.push(Unread {
+                        Some((path, stat)) => there.push(InboxFile {
                             seq,
                             sender,
                             id,
@@ -191,7 +191,7 @@ impl Mailbox {
 
 /// With the API open, a file is remembered for as long as it is in IN.
 pub(crate) async fn forget_old(mailbox: &Mailbox, now: i64) -> Result<()> {
-    let has_api = mailbox.settings.token.is_some();
+    let has_api = mailbox.config.token.is_some();
     let mut first = 0;
     while has_api && let [.., last] = &mailbox.unread([first, i64::MAX], 1000).await?[..] {
         first = last.seq + 1;
@@ -206,5 +206,5 @@ pub(crate) async fn forget_old(mailbox: &Mailbox, now: i64) -> Result<()> {
             .bind(limit)
     };
     mailbox.store().commit_in_steps(forget).await?;
-    Parts::forget_old(mailbox, now).await
+    Reassembler::forget_old(mailbox, now).await
 }

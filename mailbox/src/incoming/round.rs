@@ -18,32 +18,32 @@ use towpath_wire::{
 };
 
 use super::{
-    Arrival, Entry, RECEIPT_ENDING, ROUND, Sender,
-    convert::{Documents, convert},
-    parts::{Added, Parts},
-    plan::{Action, plan},
-    records::{Source, delivered, forget_at},
+    InboxArrival, LetterOrigin, MailEntry, RECEIPT_ENDING, ROUND,
+    convert::{ConvertedLetter, convert},
+    parts::{Reassembler, ReassemblyOutcome},
+    plan::{PieceAction, plan},
+    records::{ArrivalContent, delivered, forget_at},
 };
 use crate::mailbox::Mailbox;
 
 /// A slow converter must not keep an urgent letter waiting for a whole round.
 const LONGEST: Duration = Duration::from_millis(200);
 
-struct Round<'a> {
+struct ReceiveRound<'a> {
     mailbox: &'a Mailbox,
     /// By sender and id, those of this round included.
     delivered: HashMap<(Address, LetterId), LetterReceipt>,
-    parts: Parts,
-    arrivals: Vec<Arrival>,
-    answers: HashMap<Sender, Vec<LetterReceipt>>,
+    parts: Reassembler,
+    arrivals: Vec<InboxArrival>,
+    answers: HashMap<LetterOrigin, Vec<LetterReceipt>>,
     /// The receipts of the letters that this round delivers, and not of those that came again.
-    taken: HashMap<Sender, Vec<LetterReceipt>>,
+    taken: HashMap<LetterOrigin, Vec<LetterReceipt>>,
 }
 
 /// Deals with the entries at the front. A roll call ends a round, since it is answered for all before it.
-pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Result<()> {
+pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<MailEntry>) -> Result<()> {
     let headings = entries.iter().filter_map(|entry| match entry {
-        Entry::Piece(_, piece) => Some(&piece.heading),
+        MailEntry::Piece(_, piece) => Some(&piece.heading),
         _ => None,
     });
     let ids = Vec::from_iter(
@@ -52,7 +52,7 @@ pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Re
             .flat_map(|heading| [&heading.id].into_iter().chain(&heading.after)),
     );
     let (parts, arrivals, answers, taken) = Default::default();
-    let mut round = Round {
+    let mut round = ReceiveRound {
         mailbox,
         delivered: delivered(mailbox, &ids).await?,
         parts,
@@ -63,16 +63,16 @@ pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Re
 
     let (began, mut pieces, mut acks, mut roll) = (Instant::now(), 0, Vec::new(), None);
     while let Some(entry) = entries.pop_front_if(|entry| {
-        matches!(entry, Entry::End(_))
+        matches!(entry, MailEntry::End(_))
             || (roll.is_none() && pieces < ROUND.0 && (pieces == 0 || began.elapsed() < LONGEST))
     }) {
         match entry {
-            Entry::Piece(sender, piece) => {
+            MailEntry::Piece(sender, piece) => {
                 round.add(sender, piece).await?;
                 pieces += 1;
             }
-            Entry::Roll(sender, mark) => roll = Some((sender, mark)),
-            Entry::End(ack) => acks.push(ack),
+            MailEntry::Roll(sender, mark) => roll = Some((sender, mark)),
+            MailEntry::End(ack) => acks.push(ack),
         }
     }
     round.finish(roll).await?;
@@ -80,27 +80,27 @@ pub(super) async fn take(mailbox: &Mailbox, entries: &mut VecDeque<Entry>) -> Re
     Ok(())
 }
 
-impl Round<'_> {
-    async fn add(&mut self, sender: Sender, piece: Piece) -> Result<()> {
+impl ReceiveRound<'_> {
+    async fn add(&mut self, sender: LetterOrigin, piece: Piece) -> Result<()> {
         let (from, heading) = (&sender.1.from, piece.heading.clone());
         let key = |id: &LetterId| (from.clone(), id.clone());
         let receipt = match plan(
             &heading,
             |id| self.delivered.contains_key(&key(id)),
-            &self.mailbox.settings,
+            &self.mailbox.config,
             Utc::now(),
         ) {
-            Action::Drop => return Ok(()),
-            Action::Repeat => self.delivered[&key(&heading.id)].clone(),
-            Action::Refuse(why) => refusal(&heading, why),
-            Action::Take if piece.is_whole() => {
-                self.deliver(&sender, &heading, Source::Bytes(piece.bytes))
+            PieceAction::Drop => return Ok(()),
+            PieceAction::Repeat => self.delivered[&key(&heading.id)].clone(),
+            PieceAction::Refuse(why) => refusal(&heading, why),
+            PieceAction::Take if piece.is_whole() => {
+                self.deliver(&sender, &heading, ArrivalContent::Bytes(piece.bytes))
                     .await
             }
-            Action::Take => match self.parts.add(self.mailbox, from, piece).await? {
-                Added::Wanting => return Ok(()),
-                Added::NoRoom(why) => refusal(&heading, why),
-                Added::Whole(source) => self.deliver(&sender, &heading, source).await,
+            PieceAction::Take => match self.parts.add(self.mailbox, from, piece).await? {
+                ReassemblyOutcome::Wanting => return Ok(()),
+                ReassemblyOutcome::NoRoom(why) => refusal(&heading, why),
+                ReassemblyOutcome::Whole(source) => self.deliver(&sender, &heading, source).await,
             },
         };
         let answers = self.answers.entry(sender).or_default();
@@ -115,15 +115,15 @@ impl Round<'_> {
 
     async fn deliver(
         &mut self,
-        sender: &Sender,
+        sender: &LetterOrigin,
         heading: &Heading,
-        source: Source,
+        source: ArrivalContent,
     ) -> LetterReceipt {
         let from = &sender.1.from;
         let mut receipt = receipt(heading, Verdict::Delivered);
         let documents = match source {
-            Source::Bytes(bytes) => {
-                let Documents {
+            ArrivalContent::Bytes(bytes) => {
+                let ConvertedLetter {
                     files,
                     format,
                     lost,
@@ -132,7 +132,7 @@ impl Round<'_> {
                 (receipt.converted, receipt.lost, receipt.reason) = (format, lost, failure);
                 files
                     .into_iter()
-                    .map(|(name, bytes)| (name, Source::Bytes(bytes)))
+                    .map(|(name, bytes)| (name, ArrivalContent::Bytes(bytes)))
                     .collect()
             }
             part => {
@@ -140,7 +140,7 @@ impl Round<'_> {
                     "too-large-to-convert",
                     "it is over 8 MiB, so the original was delivered without being converted"
                 );
-                receipt.reason = self.mailbox.settings.converter.as_ref().map(|_| too_large);
+                receipt.reason = self.mailbox.config.converter.as_ref().map(|_| too_large);
                 vec![(heading.name.clone(), part)]
             }
         };
@@ -154,7 +154,7 @@ impl Round<'_> {
                 name
             };
             let (sender, id, receipt) = (from.clone(), heading.id.clone(), Some(receipt.clone()));
-            self.arrivals.push(Arrival {
+            self.arrivals.push(InboxArrival {
                 sender,
                 id,
                 name,
@@ -172,13 +172,13 @@ impl Round<'_> {
         receipt
     }
 
-    async fn finish(self, roll: Option<(Sender, i64)>) -> Result<()> {
+    async fn finish(self, roll: Option<(LetterOrigin, i64)>) -> Result<()> {
         let (mailbox, mut batch) = (self.mailbox, Batch::default());
         let unflushed = self.parts.record(mailbox, &mut batch);
         if !unflushed.is_empty() {
             crash::point("packets-written");
         }
-        let message = |sender: &Sender, items, mark, lacking| {
+        let message = |sender: &LetterOrigin, items, mark, lacking| {
             let (line, address) = (sender.1.clone(), mailbox.address().clone());
             Body::LetterReceipts(LetterReceipts {
                 line,
@@ -202,7 +202,7 @@ impl Round<'_> {
         mailbox.received.fetch_add(taken as u64, Relaxed);
 
         // A sender that hears nothing calls the roll, so its receipts may be lost, and the next round need not wait for them.
-        let answer = |sender: &Sender, items, mark, lacking| {
+        let answer = |sender: &LetterOrigin, items, mark, lacking| {
             mailbox
                 .node()
                 .post
@@ -218,7 +218,7 @@ impl Round<'_> {
                 &sender,
                 Vec::new(),
                 Some(mark),
-                Parts::lacking(mailbox, &sender.1.from).await?,
+                Reassembler::lacking(mailbox, &sender.1.from).await?,
             );
         }
         crash::point("letters-receipted");

@@ -12,11 +12,11 @@ use towpath_wire::{
     mail::{LetterId, Line, MOST_PREDECESSORS, Stage},
 };
 
-use crate::ranges::Ranges;
+use crate::ranges::ByteRanges;
 
 /// The columns of `mail_copies` say what these are.
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct Copy {
+pub(super) struct MailDelivery {
     pub(super) seq: i64,
     pub(super) letter: i64,
     pub(super) recipient: Address,
@@ -28,14 +28,14 @@ pub(super) struct Copy {
     pub(super) deadline: i64,
     pub(super) stage: Stage,
     pub(super) at: i64,
-    pub(super) unsent: Option<Ranges>,
+    pub(super) unsent: Option<ByteRanges>,
     pub(super) mark: Option<i64>,
     #[serde(flatten, with = "beside::OptionalReason")]
     pub(super) reason: Option<Cause>,
     pub(super) reported: bool,
 }
 
-impl Copy {
+impl MailDelivery {
     pub(super) fn is_open(&self) -> bool {
         matches!(self.stage, Stage::Waiting | Stage::Posted)
     }
@@ -74,7 +74,7 @@ impl Copy {
     }
 }
 
-pub(crate) struct Copies {
+pub(crate) struct DeliveryTable {
     store: Store,
     mailbox: Address,
 }
@@ -87,7 +87,7 @@ fn on_line(sql: &'static str, line: &Line) -> Query {
         .bind(line.urgent)
 }
 
-impl Copies {
+impl DeliveryTable {
     pub(super) fn new(store: &Store, mailbox: &Address) -> Self {
         Self {
             store: store.clone(),
@@ -100,16 +100,19 @@ impl Copies {
         sqlx::query(sql).bind(self.mailbox.to_string())
     }
 
-    async fn find(&self, query: Query) -> Result<Vec<Copy>> {
+    async fn find(&self, query: Query) -> Result<Vec<MailDelivery>> {
         query
             .fetch_all(self.store.reader())
             .await?
             .iter()
-            .map(Copy::read)
+            .map(MailDelivery::read)
             .collect()
     }
 
-    pub(super) async fn of_letters(&self, letters: impl Iterator<Item = i64>) -> Result<Vec<Copy>> {
+    pub(super) async fn of_letters(
+        &self,
+        letters: impl Iterator<Item = i64>,
+    ) -> Result<Vec<MailDelivery>> {
         let sql = "SELECT * FROM mail_copies WHERE letter IN (SELECT value FROM jsonb_each(?)) ORDER BY seq";
         self.find(sqlx::query(sql).bind(json_rows(letters))).await
     }
@@ -128,13 +131,13 @@ impl Copies {
     }
 
     /// Those that were posted under these ids, oldest first.
-    pub(super) async fn with_ids(&self, ids: &[&LetterId]) -> Result<Vec<Copy>> {
+    pub(super) async fn with_ids(&self, ids: &[&LetterId]) -> Result<Vec<MailDelivery>> {
         let sql = "SELECT * FROM mail_copies WHERE +mailbox = ? AND id IN (SELECT value FROM jsonb_each(?)) ORDER BY seq";
         self.find(self.query(sql).bind(json_rows(ids))).await
     }
 
     /// In their turn.
-    pub(super) async fn waiting(&self, line: &Line, limit: u32) -> Result<Vec<Copy>> {
+    pub(super) async fn waiting(&self, line: &Line, limit: u32) -> Result<Vec<MailDelivery>> {
         let sql = "SELECT * FROM mail_copies INDEXED BY mail_copies_waiting
             WHERE stage = 'waiting' AND mailbox = ? AND address = ? AND urgent = ? ORDER BY turn, seq LIMIT ?";
         self.find(on_line(sql, line).bind(limit)).await
@@ -145,13 +148,13 @@ impl Copies {
         line: &Line,
         mark: i64,
         limit: u32,
-    ) -> Result<Vec<Copy>> {
+    ) -> Result<Vec<MailDelivery>> {
         let sql = "SELECT * FROM mail_copies INDEXED BY mail_copies_posted
             WHERE stage = 'posted' AND mailbox = ? AND address = ? AND urgent = ? AND mark <= ? ORDER BY mark, seq LIMIT ?";
         self.find(on_line(sql, line).bind(mark).bind(limit)).await
     }
 
-    pub(super) async fn overdue(&self, limit: u32) -> Result<Vec<Copy>> {
+    pub(super) async fn overdue(&self, limit: u32) -> Result<Vec<MailDelivery>> {
         let sql = "SELECT * FROM mail_copies INDEXED BY mail_copies_open
             WHERE stage IN ('waiting', 'posted') AND mailbox = ? AND deadline <= ? LIMIT ?";
         self.find(self.query(sql).bind(now()).bind(limit)).await
@@ -230,7 +233,7 @@ impl Copies {
     /// By copy: the ids of the open copies that come just before it in its threads.
     pub(super) async fn predecessors(
         &self,
-        copies: &[Copy],
+        copies: &[MailDelivery],
     ) -> Result<HashMap<i64, Vec<LetterId>>> {
         let sql = "SELECT DISTINCT copy, copies.id, predecessor FROM jsonb_each(?) CROSS JOIN mail_predecessors ON copy = value
             CROSS JOIN mail_copies AS copies ON seq = predecessor ORDER BY predecessor DESC";
@@ -246,7 +249,7 @@ impl Copies {
     }
 
     /// Each comes with what it is about: air waybills, and a flight.
-    pub(super) fn add(&self, batch: &mut Batch, copies: &[(Copy, Vec<&str>)]) {
+    pub(super) fn add(&self, batch: &mut Batch, copies: &[(MailDelivery, Vec<&str>)]) {
         let sql = "INSERT INTO mail_copies (mailbox, seq, letter, recipient, address, id, urgent, turn, taken_at, deadline, at)
             SELECT ?, value->>0, value->>1, value->>2, value->>2, value->>3, value->>4, value->>5, value->>6, value->>7, value->>6
             FROM jsonb_each(?)";
@@ -275,12 +278,16 @@ impl Copies {
         let sql =
             "INSERT OR IGNORE INTO mail_threads SELECT value->>0, value->>1 FROM jsonb_each(?)";
         batch.push(sqlx::query(sql).bind(json_rows(threads)));
-        batch.push(Self::pull_ahead(copies.iter().map(|(copy, _)| copy)));
+        batch.push(Self::promote_predecessors(
+            copies.iter().map(|(copy, _)| copy),
+        ));
     }
 
     /// Gives the copies that must come before these a turn that is no later, and the urgent queue if these have it.
     /// One that is in the other queue already is posted again, which is harmless.
-    pub(super) fn pull_ahead<'a>(copies: impl Iterator<Item = &'a Copy>) -> Query {
+    pub(super) fn promote_predecessors<'a>(
+        copies: impl Iterator<Item = &'a MailDelivery>,
+    ) -> Query {
         let sql = "WITH RECURSIVE owed (seq, turn, urgent) AS (
                 SELECT seq, turn, urgent FROM mail_copies WHERE seq IN (SELECT value FROM jsonb_each(?))
                 UNION SELECT earlier.seq, owed.turn, owed.urgent FROM owed
@@ -304,7 +311,7 @@ impl Copies {
     }
 
     /// Saves copies that were read in the stage `from`, unless another task has moved or pulled them since.
-    pub(super) fn advance(from: Stage, copies: &[Copy]) -> Query {
+    pub(super) fn advance(from: Stage, copies: &[MailDelivery]) -> Query {
         let sql = "UPDATE mail_copies SET stage = value->>'stage', at = value->>'at', address = value->>'address',
                 id = value->>'id', turn = min(turn, value->>'turn'), unsent = value->>'unsent', mark = value->>'mark',
                 reason = value->>'reason',
@@ -314,7 +321,7 @@ impl Copies {
     }
 
     /// Saves copies as delivered or failed. A delivery outweighs a failure, whichever is known first.
-    pub(super) fn close(copies: &[Copy]) -> Query {
+    pub(super) fn close(copies: &[MailDelivery]) -> Query {
         let sql = "UPDATE mail_copies SET stage = value->>1, at = value->>2, reason = value->>3, reason_coded = value->>4
             FROM jsonb_each(?) WHERE seq = value->>0 AND +stage NOT IN ('delivered', value->>1)";
         let rows = copies.iter().map(|copy| {

@@ -12,15 +12,15 @@ use towpath_wire::{
     mail::{FileName, LetterId},
 };
 
-use super::{Content, letters::Letter};
+use super::{LetterContent, letters::OutgoingLetter};
 
 /// No more of a manifest's air waybills are kept in order, or can be searched for.
-const MOST_AWBS: usize = 5000;
-const MOST_RECIPIENTS: usize = 1000;
+const MAX_AWBS: usize = 5000;
+const MAX_RECIPIENTS: usize = 1000;
 
-pub(super) struct Draft {
-    pub(super) letter: Letter,
-    pub(super) content: Option<Content>,
+pub(super) struct LetterDraft {
+    pub(super) letter: OutgoingLetter,
+    pub(super) content: Option<LetterContent>,
     pub(super) to: Vec<Address>,
     /// Those of them whom fixed rules name.
     pub(super) fixed: Vec<Address>,
@@ -32,7 +32,7 @@ pub(super) struct Draft {
     pub(super) messages: Vec<Draft>,
 }
 
-impl Draft {
+impl LetterDraft {
     /// A letter with nothing in it yet.
     pub(super) fn new(
         mailbox: &Mailbox,
@@ -45,7 +45,7 @@ impl Draft {
             .deadline
             .unwrap_or(mailbox.deadline)
             .min(Mailbox::LONGEST_DEADLINE);
-        let letter = Letter {
+        let letter = OutgoingLetter {
             id,
             name,
             size: 0,
@@ -80,7 +80,7 @@ impl Draft {
     /// Takes the content for one message, or for none.
     pub(super) fn fill_as_one(
         &mut self,
-        content: Content,
+        content: LetterContent,
         mailbox: &Mailbox,
         routes: &Routes,
         wishes: &Wishes,
@@ -98,7 +98,7 @@ impl Draft {
         letter.awbs = facts
             .awbs
             .iter()
-            .take(MOST_AWBS)
+            .take(MAX_AWBS)
             .map(|awb| short(awb))
             .collect();
         (letter.kind, letter.flight) = (facts.family().map(short), facts.plain_flight());
@@ -131,12 +131,12 @@ impl Draft {
             None if self.to.is_empty() => {
                 misspelt.or_else(|| Some(no_route(&facts, message.format().is_some(), mailbox)))
             }
-            None if self.to.len() > MOST_RECIPIENTS => {
+            None if self.to.len() > MAX_RECIPIENTS => {
                 (self.to, letter.enveloped) = Default::default();
                 Some(cause!(
                     "too-many-recipients",
                     "it has more than {limit} recipients; send it to fewer at a time",
-                    limit = MOST_RECIPIENTS
+                    limit = MAX_RECIPIENTS
                 ))
             }
             None => misspelt,
@@ -208,7 +208,7 @@ pub(crate) fn too_large(mailbox: &Mailbox) -> Cause {
     )
 }
 
-impl Letter {
+impl OutgoingLetter {
     /// Its turn as of now, and whether it takes the urgent queue.
     pub(super) fn standing(&self, mailbox: &Mailbox, now: i64) -> (i64, bool) {
         let senders = [&mailbox.address]

@@ -8,17 +8,17 @@ use towpath_store::Batch;
 use towpath_wire::{cause, mail::Stage};
 
 use super::{
-    copies::Copy,
-    draft::Draft,
-    letters::{Letters, Record},
+    copies::MailDelivery,
+    draft::LetterDraft,
+    letters::{LetterTable, StoredLetter},
 };
 use crate::mailbox::Mailbox;
 
 impl Mailbox {
     /// The caller holds the gate. `batch` is committed with them.
-    pub(super) async fn enter(&self, drafts: Vec<Draft>, mut batch: Batch) -> Result<()> {
-        let (out, spool) = (&self.out, &self.office.spool);
-        let with_messages = |mut draft: Draft| {
+    pub(super) async fn enter(&self, drafts: Vec<LetterDraft>, mut batch: Batch) -> Result<()> {
+        let (out, spool) = (&self.out, &self.service.spool);
+        let with_messages = |mut draft: LetterDraft| {
             std::mem::take(&mut draft.messages)
                 .into_iter()
                 .chain([draft])
@@ -26,12 +26,12 @@ impl Mailbox {
         let drafts = Vec::from_iter(drafts.into_iter().flat_map(with_messages));
         // A retry leaves out those who have the letter.
         let served: HashSet<_> = HashSet::from_iter(
-            out.copies
+            out.deliveries
                 .served(drafts.iter().map(|draft| &draft.letter.id))
                 .await?,
         );
         let (mut records, mut small, mut files) = (Vec::new(), Vec::new(), Vec::new());
-        for Draft {
+        for LetterDraft {
             letter,
             content,
             mut to,
@@ -51,23 +51,23 @@ impl Mailbox {
                     || !served.contains(&(letter.id.to_string(), recipient.to_string()))
             });
             records.push((
-                Record {
+                StoredLetter {
                     seq,
                     letter,
-                    is_filed,
-                    news: to.is_empty().into(),
+                    is_archived: is_filed,
+                    pending_changes: to.is_empty().into(),
                 },
                 to,
                 key,
             ));
         }
         let copies = Vec::from_iter(records.iter().flat_map(
-            |(Record { seq, letter, .. }, to, _)| {
-                let (turn, urgent) = letter.standing(&self.settings, letter.taken_at);
+            |(StoredLetter { seq, letter, .. }, to, _)| {
+                let (turn, urgent) = letter.standing(&self.config, letter.taken_at);
                 let subjects =
                     Vec::from_iter(letter.awbs.iter().chain(&letter.flight).map(String::as_str));
                 to.iter().map(move |recipient| {
-                    let copy = Copy {
+                    let copy = MailDelivery {
                         seq: spool.next_seq(),
                         letter: *seq,
                         recipient: recipient.clone(),
@@ -89,7 +89,7 @@ impl Mailbox {
             },
         ));
         if !files.is_empty() {
-            let office = self.office.clone();
+            let office = self.service.clone();
             self.scope
                 .writing(move || office.spool.keep(files))
                 .await
@@ -105,8 +105,8 @@ impl Mailbox {
                     .map(|(record, _, key)| (record, key.as_deref())),
             ),
         );
-        batch.push(Letters::add_contents(&small));
-        out.copies.add(&mut batch, &copies);
+        batch.push(LetterTable::add_contents(&small));
+        out.deliveries.add(&mut batch, &copies);
         self.add_trails(
             &mut batch,
             records.iter().map(|(record, ..)| record),
@@ -118,7 +118,10 @@ impl Mailbox {
         out.first_deadline
             .fetch_min(first_deadline.unwrap_or(i64::MAX), SeqCst);
         out.to_post.notify_one();
-        if records.iter().any(|(record, ..)| record.news > 0) {
+        if records
+            .iter()
+            .any(|(record, ..)| record.pending_changes > 0)
+        {
             out.to_file.notify_one();
         }
         Ok(())

@@ -19,49 +19,49 @@ use towpath_wire::{
 };
 
 use super::{
-    copies::{Copies, Copy},
-    letters::{Letter, Letters, Record},
+    copies::{DeliveryTable, MailDelivery},
+    letters::{LetterTable, OutgoingLetter, StoredLetter},
     note,
-    slips::{Line, Slip},
-    spool::SMALL,
+    slips::{ManifestEntry, RecoveryManifest},
+    spool::MAX_INLINE_SIZE,
 };
 use crate::{
     mailbox::Mailbox,
-    tray::{Desk, Place},
+    tray::{FilePlacement, StagedBatch},
 };
 
 /// With every letter at the most that the database holds, a round is 64 MiB.
 const ROUND: u32 = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Shelf {
+enum ArchiveFolder {
     Bak,
     Err,
 }
 
-struct Case {
-    record: Record,
-    copies: Vec<Copy>,
+struct ArchiveItem {
+    record: StoredLetter,
+    copies: Vec<MailDelivery>,
     content: Option<Bytes>,
     /// Its file was split, and must stay in OUT until each of its messages is on a slip.
     awaits_messages: bool,
 }
 
-impl Case {
+impl ArchiveItem {
     /// Where its file must go now. One that is in BAK already goes to ERR too if it then fails.
-    fn shelf(&self) -> Option<Shelf> {
-        let is_unposted = |copy: &Copy| copy.is_open() && copy.mark.is_none();
+    fn shelf(&self) -> Option<ArchiveFolder> {
+        let is_unposted = |copy: &MailDelivery| copy.is_open() && copy.mark.is_none();
         let has_failed = self.untold_failures().next().is_some();
-        match self.record.is_filed {
-            true => has_failed.then_some(Shelf::Err),
+        match self.record.is_archived {
+            true => has_failed.then_some(ArchiveFolder::Err),
             false if self.awaits_messages || self.copies.iter().any(is_unposted) => None,
-            false if has_failed || self.record.letter.fault.is_some() => Some(Shelf::Err),
-            false => Some(Shelf::Bak),
+            false if has_failed || self.record.letter.fault.is_some() => Some(ArchiveFolder::Err),
+            false => Some(ArchiveFolder::Bak),
         }
     }
 
-    fn line(&self, place: Place) -> Line {
-        let Record { seq, letter, .. } = &self.record;
+    fn line(&self, place: FilePlacement) -> ManifestEntry {
+        let StoredLetter { seq, letter, .. } = &self.record;
         let open = self
             .copies
             .iter()
@@ -72,7 +72,7 @@ impl Case {
             .untold_failures()
             .map(|copy| copy.recipient.clone())
             .collect();
-        Line {
+        ManifestEntry {
             seq: *seq,
             letter: letter.clone(),
             open,
@@ -81,7 +81,7 @@ impl Case {
         }
     }
 
-    fn untold_failures(&self) -> impl Iterator<Item = &Copy> {
+    fn untold_failures(&self) -> impl Iterator<Item = &MailDelivery> {
         self.copies
             .iter()
             .filter(|copy| copy.stage == Stage::Failed && !copy.reported)
@@ -89,8 +89,8 @@ impl Case {
 }
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
-    drop(mailbox.bak.level().await?);
-    drop(mailbox.err.level().await?);
+    drop(mailbox.bak.lock_recovered().await?);
+    drop(mailbox.err.lock_recovered().await?);
     mailbox.out.until_recovered().await;
     loop {
         // A letter that cannot be filed is passed over, and then told of by failing.
@@ -109,16 +109,16 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 }
 
 /// Returns why some were left for later, if any were.
-async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<anyhow::Error>> {
+async fn file(mailbox: &Arc<Mailbox>, records: Vec<StoredLetter>) -> Result<Option<anyhow::Error>> {
     let (out, mut copies) = (&mailbox.out, HashMap::<_, Vec<_>>::new());
     for copy in out
-        .copies
+        .deliveries
         .of_letters(records.iter().map(|record| record.seq))
         .await?
     {
         copies.entry(copy.letter).or_default().push(copy);
     }
-    let case = |record: Record| Case {
+    let case = |record: StoredLetter| ArchiveItem {
         copies: copies.remove(&record.seq).unwrap_or_default(),
         record,
         content: None,
@@ -135,7 +135,10 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
             .await?;
     }
     let mut failure = None;
-    for (shelf, tray) in [(Shelf::Bak, &mailbox.bak), (Shelf::Err, &mailbox.err)] {
+    for (shelf, tray) in [
+        (ArchiveFolder::Bak, &mailbox.bak),
+        (ArchiveFolder::Err, &mailbox.err),
+    ] {
         let mut due = Vec::from_iter(cases.extract_if(.., |case| case.shelf() == Some(shelf)));
         if due.is_empty() {
             continue;
@@ -150,7 +153,7 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         let has_split_files = due.iter().any(|case| case.record.letter.part_of.is_some());
         let clerk = mailbox.clone();
         match tray
-            .deliver(move |desk| shelve(&clerk, desk, shelf, due))
+            .add_files(move |desk| shelve(&clerk, desk, shelf, due))
             .await
         {
             Ok((ended, left)) => {
@@ -164,7 +167,7 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
         }
     }
     if !cases.is_empty() {
-        let mut batch = Batch::from([Letters::hear(cases.iter().map(|case| &case.record))]);
+        let mut batch = Batch::from([LetterTable::hear(cases.iter().map(|case| &case.record))]);
         let ended = end(&mut batch, &cases);
         mailbox.store().commit(batch).await?;
         discard(mailbox, ended).await;
@@ -173,12 +176,14 @@ async fn file(mailbox: &Arc<Mailbox>, records: Vec<Record>) -> Result<Option<any
 }
 
 /// Ends those to which nothing more can happen. Returns the ones among them that have a file in the spool.
-fn end(batch: &mut Batch, cases: &[Case]) -> Vec<i64> {
-    let has_ended = |case: &&Case| case.record.is_filed && !case.copies.iter().any(Copy::is_open);
+fn end(batch: &mut Batch, cases: &[ArchiveItem]) -> Vec<i64> {
+    let has_ended = |case: &&ArchiveItem| {
+        case.record.is_archived && !case.copies.iter().any(MailDelivery::is_open)
+    };
     let ended = || cases.iter().filter(has_ended).map(|case| &case.record);
-    Letters::end(batch, &Vec::from_iter(ended().map(|record| record.seq)));
+    LetterTable::end(batch, &Vec::from_iter(ended().map(|record| record.seq)));
     ended()
-        .filter(|record| record.letter.size > SMALL)
+        .filter(|record| record.letter.size > MAX_INLINE_SIZE)
         .map(|record| record.seq)
         .collect()
 }
@@ -186,27 +191,27 @@ fn end(batch: &mut Batch, cases: &[Case]) -> Vec<i64> {
 async fn discard(mailbox: &Mailbox, letters: Vec<i64>) {
     for letter in letters {
         // One that stays is removed at the next start.
-        let _ = tokio::fs::remove_file(mailbox.office.spool.path(letter)).await;
+        let _ = tokio::fs::remove_file(mailbox.service.spool.path(letter)).await;
     }
 }
 
 fn shelve(
     mailbox: &Mailbox,
-    desk: &mut Desk,
-    shelf: Shelf,
-    cases: Vec<Case>,
+    desk: &mut StagedBatch,
+    shelf: ArchiveFolder,
+    cases: Vec<ArchiveItem>,
 ) -> io::Result<(Vec<i64>, Option<anyhow::Error>)> {
-    let (mut out, mut done, mut failure) = (mailbox.outbox.open()?, Vec::new(), None);
+    let (mut out, mut done, mut failure) = (mailbox.out_folder.open()?, Vec::new(), None);
     let today = Utc::now()
-        .with_timezone(&*lock(&mailbox.office.zone))
+        .with_timezone(&*lock(&mailbox.service.zone))
         .date_naive();
     desk.folder = RelPath::new(today.to_string())
         .ok()
-        .filter(|_| shelf == Shelf::Bak);
-    let mut slip = Slip::begin(desk)?;
+        .filter(|_| shelf == ArchiveFolder::Bak);
+    let mut slip = RecoveryManifest::begin(desk)?;
     for mut case in cases {
         let letter = &case.record.letter;
-        let name = if shelf == Shelf::Err {
+        let name = if shelf == ArchiveFolder::Err {
             desk.free_name_with_note(&letter.name)
         } else {
             letter.name.clone()
@@ -229,7 +234,7 @@ fn shelve(
                 continue;
             }
         };
-        if let Some(place) = place.filter(|_| shelf == Shelf::Err) {
+        if let Some(place) = place.filter(|_| shelf == ArchiveFolder::Err) {
             desk.put(
                 note::name(&place.name),
                 note::of_letter(letter, &case.copies).as_bytes(),
@@ -247,17 +252,17 @@ fn shelve(
             );
             case.record.letter.in_err = Some(place);
         }
-        case.record.is_filed = true;
+        case.record.is_archived = true;
         done.push(case);
     }
-    desk.batch.push(Copies::set_reported(
+    desk.batch.push(DeliveryTable::set_reported(
         done.iter()
-            .flat_map(Case::untold_failures)
+            .flat_map(ArchiveItem::untold_failures)
             .map(|copy| copy.seq),
     ));
     slip.finish(desk)?;
     desk.batch
-        .push(Letters::update(done.iter().map(|case| &case.record)));
+        .push(LetterTable::update(done.iter().map(|case| &case.record)));
     let split_files = Vec::from_iter(
         done.iter()
             .filter_map(|case| case.record.letter.part_of.as_ref()),
@@ -269,7 +274,7 @@ fn shelve(
     Ok((end(&mut desk.batch, &done), failure))
 }
 
-impl Desk {
+impl StagedBatch {
     /// One that leaves room for its note beside it.
     pub(crate) fn free_name_with_note(&mut self, name: &FileName) -> FileName {
         let place = self.place(name.clone());
@@ -283,16 +288,16 @@ impl Desk {
 /// Takes its own file if that is still in OUT, and otherwise writes one. `None` if there are no bytes to write.
 fn stage(
     mailbox: &Mailbox,
-    desk: &mut Desk,
+    desk: &mut StagedBatch,
     out: &mut Tree,
-    case: &Case,
-    line: &Line,
-) -> io::Result<Option<Place>> {
+    case: &ArchiveItem,
+    line: &ManifestEntry,
+) -> io::Result<Option<FilePlacement>> {
     let (work, place) = (line.work(), &line.place);
-    let Record {
+    let StoredLetter {
         seq,
         letter,
-        is_filed,
+        is_archived: is_filed,
         ..
     } = &case.record;
     if !is_filed && let Some(openness) = withdraw(desk, out, letter, &work)? {
@@ -307,7 +312,7 @@ fn stage(
     let write = |mut file: &File| match &case.content {
         Some(bytes) => file.write_all(bytes),
         None => towpath_disk::copy(
-            &File::open(mailbox.office.spool.path(*seq))?,
+            &File::open(mailbox.service.spool.path(*seq))?,
             file,
             letter.size,
         ),
@@ -321,9 +326,9 @@ fn stage(
 /// Makes the work file of a letter's file. What has taken that file's place is a letter of its own, and stays.
 /// So does the file itself if a writer has opened it again. Returns what is known of its writers, if it was taken.
 fn withdraw(
-    desk: &mut Desk,
+    desk: &mut StagedBatch,
     out: &mut Tree,
-    letter: &Letter,
+    letter: &OutgoingLetter,
     work: &str,
 ) -> io::Result<Option<Openness>> {
     let Some(origin) = &letter.origin else {
@@ -352,7 +357,7 @@ fn withdraw(
     });
     let is_own = match (letter.hash, opened) {
         _ if openness == Openness::Open => false,
-        (Some(hash), Ok((file, stat))) if letter.size <= SMALL || !is_untouched => {
+        (Some(hash), Ok((file, stat))) if letter.size <= MAX_INLINE_SIZE || !is_untouched => {
             hash_file(&file, &stat)? == Some(hash)
         }
         _ => is_untouched,

@@ -15,8 +15,8 @@ use towpath_disk::{
 use towpath_node::{Hints, blocking};
 use towpath_wire::{Cause, RelPath, cause};
 
-use super::unsent::{Unsent, is_housekeeping, overdue};
-use crate::folder::Folder;
+use super::unsent::{UnsentFiles, is_housekeeping, overdue};
+use crate::folder::GuardedFolder;
 
 /// Beyond this many files at once, scans pause, and later files may be taken before earlier ones.
 const MOST_WAITING: usize = 100_000;
@@ -25,13 +25,13 @@ const TICK: Duration = Duration::from_secs(1);
 /// Between scans: with events, and without.
 const SCAN_PAUSES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(1)];
 
-pub(super) struct Finder {
-    out: Folder,
-    unsent: Unsent,
+pub(super) struct OutWatcher {
+    out: GuardedFolder,
+    unsent: UnsentFiles,
     watch: towpath_config::Watch,
     hints: Hints,
     settler: Settler,
-    scans: Vec<Scan>,
+    scans: Vec<OutScan>,
     next_scan: Instant,
     /// With each, its place among the events. It is 0 for what a scan has found.
     finished: HashMap<RelPath, (Stat, u64)>,
@@ -44,14 +44,14 @@ pub(super) struct Finder {
     displaced: HashMap<RelPath, u64>,
 }
 
-struct Scan {
+struct OutScan {
     folder: RelPath,
     walk: Walk,
     /// It may find files of which no event has told.
     is_news: bool,
 }
 
-impl Scan {
+impl OutScan {
     fn of(folder: RelPath, is_news: bool) -> Self {
         Self {
             walk: Walk::below(folder.clone()),
@@ -61,7 +61,7 @@ impl Scan {
     }
 }
 
-enum Seen {
+enum OutFileState {
     Nothing,
     Folder,
     Unsettled(Duration),
@@ -81,8 +81,11 @@ fn is_unfinished(path: &RelPath) -> bool {
     is_temporary(path) || path.names().any(is_suspect)
 }
 
-impl Finder {
-    pub(super) async fn start(mailbox: &towpath_config::Mailbox, out: Folder) -> Result<Self> {
+impl OutWatcher {
+    pub(super) async fn start(
+        mailbox: &towpath_config::Mailbox,
+        out: GuardedFolder,
+    ) -> Result<Self> {
         let now = Instant::now();
         let hints = watch(out.clone(), mailbox.watch).await?;
         let rules = Settling {
@@ -97,10 +100,10 @@ impl Finder {
         Ok(Self {
             hints,
             out,
-            unsent: Unsent::default(),
+            unsent: UnsentFiles::default(),
             watch: mailbox.watch,
             settler: Settler::new(rules),
-            scans: vec![Scan::of(RelPath::root(), true)],
+            scans: vec![OutScan::of(RelPath::root(), true)],
             next_scan: now + SCAN_PAUSES[1],
             finished: HashMap::new(),
             events: 0,
@@ -241,15 +244,15 @@ impl Finder {
         if self.hints.has_lost_hints() {
             self.hints = watch(self.out.clone(), self.watch).await?;
             self.settler.doubt_open_files();
-            self.scans.push(Scan::of(RelPath::root(), true));
+            self.scans.push(OutScan::of(RelPath::root(), true));
         } else if self.next_scan <= now {
-            self.scans.push(Scan::of(RelPath::root(), is_polled));
+            self.scans.push(OutScan::of(RelPath::root(), is_polled));
         }
         Ok(())
     }
 
     async fn scan(&mut self) -> Result<()> {
-        while let Some(Scan {
+        while let Some(OutScan {
             folder,
             mut walk,
             is_news,
@@ -264,7 +267,7 @@ impl Finder {
                 )
             };
             let (found, walk) = self.in_out(step).await?;
-            self.scans.extend((!walk.is_done()).then(|| Scan {
+            self.scans.extend((!walk.is_done()).then(|| OutScan {
                 folder: folder.clone(),
                 walk,
                 is_news,
@@ -318,9 +321,9 @@ impl Finder {
             let looked_at = Instant::now();
             for (seen, path, pending) in looked {
                 match seen {
-                    Seen::Nothing => {}
-                    Seen::Folder => self.scans.push(Scan::of(path, true)),
-                    Seen::Unsettled(wait) => {
+                    OutFileState::Nothing => {}
+                    OutFileState::Folder => self.scans.push(OutScan::of(path, true)),
+                    OutFileState::Unsettled(wait) => {
                         // One that is closed a moment after its rename keeps its place among the others.
                         let waited = looked_at - pending.since();
                         let is_closing = pending.is_renamed() && waited < TICK;
@@ -339,7 +342,7 @@ impl Finder {
                         }
                         self.settler.again(path, pending, looked_at + wait)
                     }
-                    Seen::Finished(stat) => {
+                    OutFileState::Finished(stat) => {
                         if self
                             .displaced
                             .remove(&path)
@@ -373,7 +376,7 @@ impl Finder {
     }
 }
 
-async fn watch(out: Folder, watch: towpath_config::Watch) -> Result<Hints> {
+async fn watch(out: GuardedFolder, watch: towpath_config::Watch) -> Result<Hints> {
     blocking(move || {
         let tree = out.open().with_context(|| {
             cause!(
@@ -387,12 +390,12 @@ async fn watch(out: Folder, watch: towpath_config::Watch) -> Result<Hints> {
     .await
 }
 
-fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling) -> Seen {
+fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling) -> OutFileState {
     let Ok(Some(stat)) = tree.stat(path) else {
-        return Seen::Nothing;
+        return OutFileState::Nothing;
     };
     if stat.kind == Kind::Folder {
-        return Seen::Folder;
+        return OutFileState::Folder;
     }
     // Why a file cannot be opened is told when it is taken.
     let opened = tree.open_file(path).ok();
@@ -405,8 +408,8 @@ fn look(tree: &mut Tree, path: &RelPath, pending: &mut Pending, rules: &Settling
         rules,
         Instant::now(),
     ) {
-        Verdict::Finished => Seen::Finished(stat),
-        Verdict::Wait(wait) => Seen::Unsettled(wait),
-        Verdict::Growing { .. } => Seen::Unsettled(TICK),
+        Verdict::Finished => OutFileState::Finished(stat),
+        Verdict::Wait(wait) => OutFileState::Unsettled(wait),
+        Verdict::Growing { .. } => OutFileState::Unsettled(TICK),
     }
 }

@@ -17,8 +17,8 @@ use towpath_wire::{
 };
 
 use super::{
-    Content,
-    draft::{Draft, too_large},
+    LetterContent,
+    draft::{LetterDraft, too_large},
 };
 use crate::mailbox::Mailbox;
 
@@ -30,7 +30,7 @@ impl Mailbox {
     pub(crate) async fn hand_in(
         self: &Arc<Self>,
         name: FileName,
-        content: Content,
+        content: LetterContent,
         wishes: Wishes,
         key: Option<String>,
     ) -> Answer<(LetterId, bool)> {
@@ -69,9 +69,9 @@ impl Mailbox {
                 to.as_bytes(),
                 &content.hash.0,
             ]);
-            let mut draft = Draft {
+            let mut draft = LetterDraft {
                 key,
-                ..Draft::new(&mailbox.settings, id, name, &wishes, now())
+                ..LetterDraft::new(&mailbox.config, id, name, &wishes, now())
             };
             draft.fill(content, &mailbox, &routes, &wishes);
             draft
@@ -89,7 +89,7 @@ impl Mailbox {
         })?
     }
 
-    async fn enter_once(&self, draft: Draft) -> Answer<(LetterId, bool)> {
+    async fn enter_once(&self, draft: LetterDraft) -> Answer<(LetterId, bool)> {
         let (_gate, id) = (self.out.close_gate().await, draft.letter.id.clone());
         if let Some(key) = &draft.key
             && let Some(earlier) = self.out.letters.with_key(key).await?
@@ -110,8 +110,8 @@ impl Mailbox {
     }
 
     pub(crate) fn within_limit(&self, size: u64) -> Answer<()> {
-        let refusal = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(&self.settings));
-        (size <= self.settings.max_size)
+        let refusal = || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(&self.config));
+        (size <= self.config.max_size)
             .then_some(())
             .ok_or_else(refusal)
     }
@@ -140,13 +140,13 @@ impl Mailbox {
             mailbox.within_limit(size)?;
             Answer::Ok(
                 File::open(&path)
-                    .and_then(|file| mailbox.office.spool.copy(&file, size))
+                    .and_then(|file| mailbox.service.spool.copy(&file, size))
                     .with_context(unreadable)?,
             )
         });
         let name = FileName::new(file.file_name().unwrap_or_default().as_bytes());
         let handing_in = async {
-            let _turn = self.office.counter.acquire().await?;
+            let _turn = self.service.submit_permits.acquire().await?;
             self.hand_in(name, read.await?, wishes.clone(), None).await
         };
         let id = match handing_in.await {

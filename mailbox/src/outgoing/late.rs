@@ -17,7 +17,7 @@ use towpath_disk::{Stamp, Tree};
 use towpath_node::{blocking, lock};
 use towpath_wire::{Cause, RelPath, cause};
 
-use crate::{mailbox::Mailbox, tray::Place};
+use crate::{mailbox::Mailbox, tray::FilePlacement};
 
 /// The latest files are watched, up to this many and for this long.
 const MAX_FILES: usize = 1000;
@@ -27,26 +27,26 @@ const PAUSE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct LateWrites {
     /// Oldest first.
-    watched: Mutex<VecDeque<Filed>>,
+    watched: Mutex<VecDeque<WatchedArchiveFile>>,
     has_files: Notify,
     problems: Mutex<Vec<Cause>>,
 }
 
 /// A file in BAK that may still have been open when it left OUT.
 #[derive(Clone)]
-struct Filed {
-    place: Place,
+struct WatchedArchiveFile {
+    place: FilePlacement,
     stamp: Stamp,
     at: Instant,
 }
 
 impl LateWrites {
-    pub(super) fn watch(&self, place: Place, stamp: Stamp) {
+    pub(super) fn watch(&self, place: FilePlacement, stamp: Stamp) {
         let mut watched = lock(&self.watched);
         if watched.len() == MAX_FILES {
             watched.pop_front();
         }
-        watched.push_back(Filed {
+        watched.push_back(WatchedArchiveFile {
             place,
             stamp,
             at: Instant::now(),
@@ -73,7 +73,8 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
         let found = blocking(move || io::Result::Ok(find_grown(&mut bak.open()?, files))).await;
         // A BAK that cannot be opened has its own line in `status`.
         let Ok(found) = found else { continue };
-        let is_found = |filed: &Filed| found.iter().any(|(other, _)| other.stamp == filed.stamp);
+        let is_found =
+            |filed: &WatchedArchiveFile| found.iter().any(|(other, _)| other.stamp == filed.stamp);
         lock(&late.watched).retain(|filed| filed.at.elapsed() < WATCHED_FOR && !is_found(filed));
         let problems = Vec::from_iter(found.iter().take(8).map(|(filed, path)| {
             cause!("letter-written-late", "BAK/{path} was written to after it was sent, and its recipients have only its first {size}. Move it \
@@ -88,8 +89,11 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 }
 
 /// It blocks.
-fn find_grown(bak: &mut Tree, files: Vec<Filed>) -> Vec<(Filed, RelPath)> {
-    let with_path = |filed: Filed| {
+fn find_grown(
+    bak: &mut Tree,
+    files: Vec<WatchedArchiveFile>,
+) -> Vec<(WatchedArchiveFile, RelPath)> {
+    let with_path = |filed: WatchedArchiveFile| {
         let has_grown = |now: Stamp| now.inode == filed.stamp.inode && now.size > filed.stamp.size;
         let is_it = |path: &RelPath| {
             bak.stat(path)

@@ -12,18 +12,18 @@ use towpath_wire::{
     mail::{FileName, LetterId},
 };
 
-use crate::{retention::SENDERS_MEMORY, tray::Place};
+use crate::{retention::SENDER_RETENTION, tray::FilePlacement};
 
 /// Times are those of the state.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Letter {
+pub(crate) struct OutgoingLetter {
     pub(crate) id: LetterId,
     #[serde(flatten)]
     pub(super) name: FileName,
     pub(super) size: u64,
     /// `None` if it could not be read.
     pub(super) hash: Option<Hash>,
-    pub(super) origin: Option<Origin>,
+    pub(super) origin: Option<OutFile>,
     /// Those whom the sender named apart from the envelope, and those in the envelope.
     pub(super) named: Vec<Address>,
     pub(super) enveloped: Vec<Address>,
@@ -39,7 +39,7 @@ pub(crate) struct Letter {
     /// Why it cannot reach those that it is meant for. Fixed rules may still send it to others.
     #[serde(flatten, with = "beside::Fault")]
     pub(super) fault: Option<Cause>,
-    pub(super) in_err: Option<Place>,
+    pub(super) in_err: Option<FilePlacement>,
     /// How many letters its file was split into. It is 0 if the file travels whole.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(super) messages: usize,
@@ -54,21 +54,21 @@ fn is_zero(count: &usize) -> bool {
 
 /// The file in OUT that a letter was made from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Origin {
+pub(super) struct OutFile {
     #[serde(flatten)]
     pub(super) path: RelPath,
     pub(super) inode: u64,
     pub(super) mtime: i64,
 }
 
-pub(super) struct Record {
+pub(super) struct StoredLetter {
     pub(super) seq: i64,
-    pub(super) letter: Letter,
-    pub(super) is_filed: bool,
-    pub(super) news: i64,
+    pub(super) letter: OutgoingLetter,
+    pub(super) is_archived: bool,
+    pub(super) pending_changes: i64,
 }
 
-pub(crate) struct Letters {
+pub(crate) struct LetterTable {
     store: Store,
     mailbox: String,
 }
@@ -86,7 +86,7 @@ macro_rules! records {
 type Lookup<'a> =
     sqlx::query::QueryAs<'a, sqlx::Sqlite, (i64, String, bool, i64), sqlx::sqlite::SqliteArguments>;
 
-impl Letters {
+impl LetterTable {
     pub(super) fn new(store: &Store, mailbox: &Address) -> Self {
         Self {
             store: store.clone(),
@@ -95,23 +95,26 @@ impl Letters {
     }
 
     /// The query's last value is the mailbox.
-    async fn find(&self, query: Lookup<'_>) -> Result<Vec<Record>> {
+    async fn find(&self, query: Lookup<'_>) -> Result<Vec<StoredLetter>> {
         let rows = query
             .bind(&self.mailbox)
             .fetch_all(self.store.reader())
             .await?;
         let read = |(seq, letter, is_filed, news): (_, String, _, _)| {
-            Ok(Record {
+            Ok(StoredLetter {
                 seq,
                 letter: serde_json::from_str(&letter)?,
-                is_filed,
-                news,
+                is_archived: is_filed,
+                pending_changes: news,
             })
         };
         rows.into_iter().map(read).collect()
     }
 
-    pub(super) async fn numbered(&self, seqs: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
+    pub(super) async fn numbered(
+        &self,
+        seqs: impl Iterator<Item = i64>,
+    ) -> Result<Vec<StoredLetter>> {
         self.find(
             records!("WHERE seq IN (SELECT value FROM jsonb_each(?)) AND mailbox = ?")
                 .bind(json_rows(seqs)),
@@ -120,13 +123,13 @@ impl Letters {
     }
 
     /// Each try at it, oldest first.
-    pub(super) async fn with_id(&self, id: &LetterId) -> Result<Vec<Record>> {
+    pub(super) async fn with_id(&self, id: &LetterId) -> Result<Vec<StoredLetter>> {
         self.find(records!("WHERE id = ? AND mailbox = ? ORDER BY seq").bind(id.as_str()))
             .await
     }
 
     /// Each try at each of the letters that this one's file was split into, oldest first.
-    pub(super) async fn messages_of(&self, file: &LetterId) -> Result<Vec<Record>> {
+    pub(super) async fn messages_of(&self, file: &LetterId) -> Result<Vec<StoredLetter>> {
         // Their ids are the file's, a hyphen and a number. The full stop comes next after the hyphen.
         let query =
             records!("WHERE id > ?1 || '-' AND id < ?1 || '.' AND +mailbox = ?2 ORDER BY +seq");
@@ -154,7 +157,7 @@ impl Letters {
     }
 
     /// A page of all whose file is still in OUT.
-    pub(super) async fn all_in_out(&self, after: i64, limit: u32) -> Result<Vec<Record>> {
+    pub(super) async fn all_in_out(&self, after: i64, limit: u32) -> Result<Vec<StoredLetter>> {
         let query = records!(
             "WHERE seq IN (SELECT seq FROM mail_letters INDEXED BY mail_letters_in_out_by_mailbox
                 WHERE inode IS NOT NULL AND seq > ?1 AND mailbox = ?3 ORDER BY seq LIMIT ?2) ORDER BY seq"
@@ -180,7 +183,7 @@ impl Letters {
             .collect())
     }
 
-    pub(super) async fn with_key(&self, key: &str) -> Result<Option<Record>> {
+    pub(super) async fn with_key(&self, key: &str) -> Result<Option<StoredLetter>> {
         Ok(self
             .find(records!("WHERE key = ? AND mailbox = ?").bind(key))
             .await?
@@ -188,19 +191,25 @@ impl Letters {
     }
 
     /// Those whose file is still in OUT.
-    pub(super) async fn in_out(&self, inodes: impl Iterator<Item = u64>) -> Result<Vec<Record>> {
+    pub(super) async fn in_out(
+        &self,
+        inodes: impl Iterator<Item = u64>,
+    ) -> Result<Vec<StoredLetter>> {
         let query = records!("WHERE inode IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ?");
         self.find(query.bind(json_rows(inodes.map(u64::cast_signed))))
             .await
     }
 
     /// Those whose file went to ERR with one of these mtimes.
-    pub(super) async fn in_err(&self, mtimes: impl Iterator<Item = i64>) -> Result<Vec<Record>> {
+    pub(super) async fn in_err(
+        &self,
+        mtimes: impl Iterator<Item = i64>,
+    ) -> Result<Vec<StoredLetter>> {
         let query = records!("WHERE in_err IN (SELECT value FROM jsonb_each(?)) AND +mailbox = ?");
         self.find(query.bind(json_rows(mtimes.map(second)))).await
     }
 
-    pub(super) async fn with_news(&self, after: i64, limit: u32) -> Result<Vec<Record>> {
+    pub(super) async fn with_news(&self, after: i64, limit: u32) -> Result<Vec<StoredLetter>> {
         let query = records!(
             "INDEXED BY mail_letters_with_news WHERE news > 0 AND seq > ?1 AND mailbox = ?3 ORDER BY seq LIMIT ?2"
         );
@@ -233,7 +242,7 @@ impl Letters {
     /// Each has its key, if any. One with `news` is filed without waiting for a copy.
     pub(super) fn add<'a>(
         &self,
-        records: impl Iterator<Item = (&'a Record, Option<&'a str>)>,
+        records: impl Iterator<Item = (&'a StoredLetter, Option<&'a str>)>,
     ) -> Query {
         let rows = records.map(|(record, key)| {
             (
@@ -242,8 +251,8 @@ impl Letters {
                 key,
                 &record.letter,
                 inode(record),
-                record.news,
-                record.is_filed,
+                record.pending_changes,
+                record.is_archived,
             )
         });
         let sql = "INSERT INTO mail_letters (mailbox, seq, id, key, letter, inode, news, filed)
@@ -264,7 +273,7 @@ impl Letters {
     }
 
     /// Saves these as they are now, and counts their `news` as heard.
-    pub(super) fn update<'a>(records: impl Iterator<Item = &'a Record>) -> Query {
+    pub(super) fn update<'a>(records: impl Iterator<Item = &'a StoredLetter>) -> Query {
         let rows = records.map(|record| {
             let in_err = record
                 .letter
@@ -275,8 +284,8 @@ impl Letters {
                 record.seq,
                 &record.letter,
                 inode(record),
-                record.is_filed,
-                record.news,
+                record.is_archived,
+                record.pending_changes,
                 in_err,
             )
         });
@@ -286,9 +295,11 @@ impl Letters {
     }
 
     /// Counts their `news` as heard.
-    pub(super) fn hear<'a>(records: impl Iterator<Item = &'a Record>) -> Query {
+    pub(super) fn hear<'a>(records: impl Iterator<Item = &'a StoredLetter>) -> Query {
         let sql = "UPDATE mail_letters SET news = news - (value->>1) FROM jsonb_each(?) WHERE seq = value->>0";
-        sqlx::query(sql).bind(json_rows(records.map(|record| (record.seq, record.news))))
+        sqlx::query(sql).bind(json_rows(
+            records.map(|record| (record.seq, record.pending_changes)),
+        ))
     }
 
     /// Their bytes go now, and their records in time.
@@ -297,7 +308,7 @@ impl Letters {
         batch.push(
             sqlx::query(sql)
                 .bind(towpath_store::now())
-                .bind(SENDERS_MEMORY)
+                .bind(SENDER_RETENTION)
                 .bind(json_rows(seqs)),
         );
         let sql = "DELETE FROM mail_contents WHERE letter IN (SELECT value FROM jsonb_each(?))";
@@ -310,7 +321,7 @@ impl Letters {
         self.store
             .commit([sqlx::query(sql)
                 .bind(self.mailbox.clone())
-                .bind(now - SENDERS_MEMORY)])
+                .bind(now - SENDER_RETENTION)])
             .await
             .map(drop)
     }
@@ -324,12 +335,12 @@ pub(crate) async fn forget_ended(store: &Store, now: i64) -> Result<()> {
         .await
 }
 
-fn inode(record: &Record) -> Option<i64> {
+fn inode(record: &StoredLetter) -> Option<i64> {
     record
         .letter
         .origin
         .as_ref()
-        .filter(|_| !record.is_filed)
+        .filter(|_| !record.is_archived)
         .map(|origin| origin.inode.cast_signed())
 }
 

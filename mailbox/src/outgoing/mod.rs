@@ -40,20 +40,20 @@ use towpath_node::lock;
 use towpath_store::Store;
 use towpath_wire::{Address, Cause, mail::Line};
 
-use copies::Copies;
+use copies::DeliveryTable;
 pub(crate) use draft::too_large;
 use late::LateWrites;
-use letters::Letters;
+use letters::LetterTable;
 pub(crate) use letters::forget_ended;
-use routes::Table;
+use routes::RouteTableLoader;
 pub use routes::read_routes;
 pub use spool::SPOOLED_LETTERS;
-pub(crate) use spool::{Content, Spool};
+pub(crate) use spool::{LetterContent, LetterSpool};
 
-pub(crate) struct Outgoing {
-    pub(crate) letters: Letters,
-    pub(crate) copies: Copies,
-    table: Table,
+pub(crate) struct MailSender {
+    pub(crate) letters: LetterTable,
+    pub(crate) deliveries: DeliveryTable,
+    table: RouteTableLoader,
     /// Held for writing while letters are taken. Posting waits for that, so an urgent letter at the end of
     /// a heap goes first; filing does, so no file leaves OUT while it is being read.
     gate: RwLock<()>,
@@ -68,7 +68,7 @@ pub(crate) struct Outgoing {
     /// Whether receipts are being read.
     pub(crate) listening: watch::Sender<bool>,
     /// The roll calls that have no answer.
-    calls: Mutex<HashMap<Line, Backoff>>,
+    calls: Mutex<HashMap<Line, RouteBackoff>>,
     /// Why the broker takes no letters for these.
     obstacles: Mutex<BTreeMap<(Address, bool), Cause>>,
     /// What lies in OUT and is not sent.
@@ -78,14 +78,14 @@ pub(crate) struct Outgoing {
     pub(crate) delivered: AtomicU64,
 }
 
-impl Outgoing {
+impl MailSender {
     pub(crate) fn new(store: &Store, settings: &towpath_config::Mailbox) -> Self {
         let (gate, to_post, to_file, to_review, listening, calls, obstacles, pending, delivered) =
             Default::default();
         Self {
-            letters: Letters::new(store, &settings.address),
-            copies: Copies::new(store, &settings.address),
-            table: Table::new(settings.routes.clone()),
+            letters: LetterTable::new(store, &settings.address),
+            deliveries: DeliveryTable::new(store, &settings.address),
+            table: RouteTableLoader::new(settings.routes.clone()),
             gate,
             has_recovered: watch::Sender::new(false),
             to_post,
@@ -129,14 +129,14 @@ impl Outgoing {
 
 /// Tries that grow rarer the longer they have been in vain.
 #[derive(Clone, Copy)]
-struct Backoff {
+struct RouteBackoff {
     since: Instant,
     last: Instant,
     /// The part of the full pause that follows the last try. It is drawn once, as the time is asked for often.
     jitter: f64,
 }
 
-impl Backoff {
+impl RouteBackoff {
     /// Notes a try. `earlier` is from those before it.
     fn after(earlier: Option<&Self>, now: Instant) -> Self {
         let jitter = towpath_wire::jitter(Duration::from_secs(1)).as_secs_f64();

@@ -7,7 +7,7 @@ use std::{io, sync::Arc};
 use anyhow::Result;
 use towpath_disk::{Tree, hash_file};
 
-use super::letters::{Letters, Record};
+use super::letters::{LetterTable, StoredLetter};
 use crate::mailbox::Mailbox;
 
 const PAGE: u32 = 500;
@@ -23,7 +23,7 @@ pub(super) async fn recognise_files(mailbox: &Arc<Mailbox>) -> Result<()> {
         after = last.seq;
         let folders = mailbox.clone();
         let looking = mailbox.scope.writing(move || {
-            let mut out = folders.outbox.open()?;
+            let mut out = folders.out_folder.open()?;
             records.retain_mut(|record| adopt_copy(&mut out, record).is_some());
             io::Result::Ok(records)
         });
@@ -31,14 +31,14 @@ pub(super) async fn recognise_files(mailbox: &Arc<Mailbox>) -> Result<()> {
         if !moved.is_empty() {
             mailbox
                 .store()
-                .commit([Letters::update(moved.iter())])
+                .commit([LetterTable::update(moved.iter())])
                 .await?;
         }
     }
 }
 
 /// Makes the file at the letter's path its own, if that is another inode with the same bytes.
-fn adopt_copy(out: &mut Tree, record: &mut Record) -> Option<()> {
+fn adopt_copy(out: &mut Tree, record: &mut StoredLetter) -> Option<()> {
     let letter = &mut record.letter;
     let origin = letter.origin.as_mut()?;
     let (file, stat) = out.open_file(&origin.path).ok()?;
@@ -49,6 +49,6 @@ fn adopt_copy(out: &mut Tree, record: &mut Record) -> Option<()> {
         origin.inode = stat.stamp.inode;
         origin.mtime = stat.stamp.mtime;
         // Its news is for `file` to hear.
-        record.news = 0;
+        record.pending_changes = 0;
     })
 }

@@ -5,7 +5,7 @@ use towpath_wire::{
     mail::{FileName, LetterId, Stage},
 };
 
-use super::{copies::Copy, letters::Letter};
+use super::{copies::MailDelivery, letters::OutgoingLetter};
 
 const ENDING: &str = ".error.txt";
 const FIRST_LINE: &str = "Towpath could not deliver this letter.";
@@ -30,7 +30,7 @@ pub(crate) fn letter_id(note: &str) -> Option<LetterId> {
         .find_map(|line| line.strip_prefix(ID_LABEL)?.parse().ok())
 }
 
-pub(super) fn of_letter(letter: &Letter, copies: &[Copy]) -> String {
+pub(super) fn of_letter(letter: &OutgoingLetter, copies: &[MailDelivery]) -> String {
     let (failed, others): (Vec<_>, Vec<_>) =
         copies.iter().partition(|copy| copy.stage == Stage::Failed);
     let causes = failed.iter().map(|copy| {

@@ -23,12 +23,12 @@ use towpath_wire::{
 };
 
 use super::{
-    Backoff,
-    copies::{Copies, Copy},
-    letters::Record,
-    spool::SMALL,
+    RouteBackoff,
+    copies::{DeliveryTable, MailDelivery},
+    letters::StoredLetter,
+    spool::MAX_INLINE_SIZE,
 };
-use crate::{mailbox::Mailbox, ranges::Ranges, retention::SENDERS_MEMORY, time};
+use crate::{mailbox::Mailbox, ranges::ByteRanges, retention::SENDER_RETENTION, time};
 
 const LINES_AT_ONCE: usize = 8;
 /// What one line posts in one round: this many copies, or about this many bytes. A letter that is too large
@@ -39,7 +39,7 @@ const RESTS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(10
 const GRACE: u64 = 3000;
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
-    let (out, mut resting, mut mark) = (&mailbox.out, HashMap::<Line, Backoff>::new(), 0);
+    let (out, mut resting, mut mark) = (&mailbox.out, HashMap::<Line, RouteBackoff>::new(), 0);
     loop {
         // A receipt that came before its queue was made would be lost.
         out.listening
@@ -48,7 +48,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
             .await
             .map(drop)?;
         drop(out.gate.read().await);
-        let mut lines = out.copies.waiting_lines().await?;
+        let mut lines = out.deliveries.waiting_lines().await?;
         resting.retain(|line, _| lines.iter().any(|(waiting, _)| waiting == line));
         lock(&out.obstacles)
             .retain(|(address, _), _| resting.keys().any(|line| line.address == *address));
@@ -82,7 +82,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                     Ok(_) => {
                         _ = resting.insert(
                             line.clone(),
-                            Backoff::after(resting.get(line), Instant::now()),
+                            RouteBackoff::after(resting.get(line), Instant::now()),
                         )
                     }
                     Err(error) => mailbox.node().post.unless_disconnected(error).await?,
@@ -101,12 +101,12 @@ async fn post(
     mark: i64,
 ) -> Result<Fate> {
     let out = &mailbox.out;
-    let copies = out.copies.waiting(line, ROUND.0).await?;
+    let copies = out.deliveries.waiting(line, ROUND.0).await?;
     let records = out
         .letters
         .numbered(copies.iter().map(|copy| copy.letter))
         .await?;
-    let mut load = Load::new(mailbox, copies, records).await?;
+    let mut load = PublishRound::new(mailbox, copies, records).await?;
     let view = mailbox.node().trust.view();
     if let Some(owner) = view
         .owner(&line.address)
@@ -143,13 +143,13 @@ async fn post(
         Batch::default(),
     );
     if taken > 0 {
-        batch.push(out.copies.set_seen(&line.address));
+        batch.push(out.deliveries.set_seen(&line.address));
     }
     // A broker that has lost its data has no queue for a mailbox until that runs again.
     let is_known = taken > 0
         || view.owner(&line.address).is_some()
-        || seen_at > now() - SENDERS_MEMORY
-        || lock(&mailbox.office.addresses).contains(&line.address);
+        || seen_at > now() - SENDER_RETENTION
+        || lock(&mailbox.service.addresses).contains(&line.address);
     let obstacle = match fate {
         Fate::Refused => Some(cause!("queue-is-full", "is full")),
         Fate::Unrouted if is_known => Some(cause!("queue-is-gone", "is gone from the broker")),
@@ -168,8 +168,8 @@ async fn post(
         (None, key) => drop(lock(&out.obstacles).remove(&key)),
     }
     if fate == Fate::Unrouted && !is_known {
-        load.note_unknown(&mailbox.settings);
-        batch.push(out.copies.add_addresses(mailbox.settings.gateway.iter()));
+        load.note_unknown(&mailbox.config);
+        batch.push(out.deliveries.add_addresses(mailbox.config.gateway.iter()));
     }
 
     let changed = Vec::from_iter(load.changed.into_values());
@@ -177,7 +177,7 @@ async fn post(
         .iter()
         .any(|copy| copy.stage == Stage::Failed || copy.address != line.address);
     if !changed.is_empty() {
-        batch.push(Copies::advance(Stage::Waiting, &changed));
+        batch.push(DeliveryTable::advance(Stage::Waiting, &changed));
         let moved_on = changed.iter().filter(|copy| copy.stage != Stage::Waiting);
         mailbox.add_trails(&mut batch, load.records.values(), moved_on);
         mailbox.store().commit(batch).await?;
@@ -188,31 +188,35 @@ async fn post(
 }
 
 /// The copies of one round, with all that it takes to post them.
-struct Load {
-    copies: Vec<Copy>,
+struct PublishRound {
+    copies: Vec<MailDelivery>,
     /// How many of them fit the round.
     fitting: usize,
-    records: HashMap<i64, Record>,
+    records: HashMap<i64, StoredLetter>,
     contents: HashMap<i64, Bytes>,
     predecessors: HashMap<i64, Vec<LetterId>>,
     /// By their place among `copies`.
-    changed: HashMap<usize, Copy>,
+    changed: HashMap<usize, MailDelivery>,
 }
 
-struct Packet {
+struct PackedFrame {
     frame: Frame,
     /// For each piece: its copy's place, and its first byte and the one after its last.
     pieces: Vec<(usize, u64, u64)>,
 }
 
-impl Load {
-    async fn new(mailbox: &Mailbox, copies: Vec<Copy>, records: Vec<Record>) -> Result<Self> {
+impl PublishRound {
+    async fn new(
+        mailbox: &Mailbox,
+        copies: Vec<MailDelivery>,
+        records: Vec<StoredLetter>,
+    ) -> Result<Self> {
         let records: HashMap<_, _> = records
             .into_iter()
             .map(|record| (record.seq, record))
             .collect();
         let (mut bytes, mut huge) = (0, 0);
-        let fits = |copy: &&Copy| {
+        let fits = |copy: &&MailDelivery| {
             let has_room = bytes < ROUND.1;
             match records[&copy.letter].letter.size {
                 size if size <= LARGEST as u64 => bytes += size,
@@ -226,7 +230,7 @@ impl Load {
                 .out
                 .letters
                 .contents(fitting.iter().map(|copy| copy.letter)),
-            mailbox.out.copies.predecessors(fitting)
+            mailbox.out.deliveries.predecessors(fitting)
         )?;
         let (fitting, contents) = (fitting.len(), HashMap::from_iter(contents));
         Ok(Self {
@@ -239,7 +243,7 @@ impl Load {
         })
     }
 
-    fn pack(&mut self, mailbox: &Mailbox, line: &Line, only_one: bool) -> Result<Vec<Packet>> {
+    fn pack(&mut self, mailbox: &Mailbox, line: &Line, only_one: bool) -> Result<Vec<PackedFrame>> {
         let (node, mut pieces) = (mailbox.node(), Vec::new());
         for place in 0..self.fitting {
             match self.cut(mailbox, &self.copies[place]) {
@@ -275,7 +279,7 @@ impl Load {
                 line.clone(),
                 group.into_iter().map(|(_, piece)| piece).collect(),
             );
-            Ok(Packet {
+            Ok(PackedFrame {
                 frame: node.post.frame(&Message::new(
                     node.name.clone(),
                     None,
@@ -292,7 +296,7 @@ impl Load {
     }
 
     /// The pieces of a copy that go in this round.
-    fn cut(&self, mailbox: &Mailbox, copy: &Copy) -> io::Result<Vec<Piece>> {
+    fn cut(&self, mailbox: &Mailbox, copy: &MailDelivery) -> io::Result<Vec<Piece>> {
         let letter = &self.records[&copy.letter].letter;
         let heading = Heading {
             id: copy.id.clone(),
@@ -322,8 +326,8 @@ impl Load {
         } else {
             (ROUND.1 as usize).div_ceil(length)
         };
-        let file = (letter.size > SMALL)
-            .then(|| File::open(mailbox.office.spool.path(copy.letter)))
+        let file = (letter.size > MAX_INLINE_SIZE)
+            .then(|| File::open(mailbox.service.spool.path(copy.letter)))
             .transpose()?;
         let read = |(offset, length): (u64, usize)| {
             let bytes = match (&file, self.contents.get(&copy.letter)) {
@@ -343,14 +347,14 @@ impl Load {
         };
         copy.unsent
             .clone()
-            .unwrap_or(Ranges::all(letter.size))
+            .unwrap_or(ByteRanges::all(letter.size))
             .pieces(length)
             .take(most)
             .map(read)
             .collect()
     }
 
-    fn note_posted(&mut self, packet: &Packet, mark: i64) {
+    fn note_posted(&mut self, packet: &PackedFrame, mark: i64) {
         for &(place, from, to) in &packet.pieces {
             let copy = self
                 .changed
@@ -358,10 +362,10 @@ impl Load {
                 .or_insert_with(|| self.copies[place].clone());
             let unsent = copy
                 .unsent
-                .get_or_insert_with(|| Ranges::all(self.records[&copy.letter].letter.size));
+                .get_or_insert_with(|| ByteRanges::all(self.records[&copy.letter].letter.size));
             unsent.remove(from, to);
             if unsent.is_empty() {
-                *copy = Copy {
+                *copy = MailDelivery {
                     unsent: None,
                     mark: Some(mark),
                     ..copy.clone().moved_on(Stage::Posted, None)
@@ -393,9 +397,9 @@ impl Load {
                         .enveloped
                         .contains(&copy.recipient) =>
                 {
-                    Copy { address, ..copy }
+                    MailDelivery { address, ..copy }
                 }
-                Some(address) => Copy {
+                Some(address) => MailDelivery {
                     address,
                     id: copy.id.on_behalf_of(&copy.recipient),
                     ..copy

@@ -21,9 +21,9 @@ use towpath_wire::{
     mail::{LetterReceipt, LetterReceipts, Recipient, Stage, Verdict},
 };
 
-use super::copies::{Copies, Copy};
+use super::copies::{DeliveryTable, MailDelivery};
 use crate::{
-    incoming::{Arrival, RECEIPT_ENDING},
+    incoming::{InboxArrival, RECEIPT_ENDING},
     mailbox::Mailbox,
     time,
 };
@@ -44,8 +44,8 @@ struct ReceiptFile<'a> {
 }
 
 /// A copy as a receipt leaves it.
-struct Closed {
-    copy: Copy,
+struct ClosedDelivery {
+    copy: MailDelivery,
     by: Recipient,
     receipt: LetterReceipt,
 }
@@ -127,13 +127,13 @@ impl Mailbox {
     }
 
     /// The copies that these receipts close. Each message comes with the node that has sent it.
-    async fn closed_by(&self, messages: &[(Name, LetterReceipts)]) -> Result<Vec<Closed>> {
+    async fn closed_by(&self, messages: &[(Name, LetterReceipts)]) -> Result<Vec<ClosedDelivery>> {
         let receipts = messages.iter().flat_map(|(_, message)| &message.items);
         let ids = Vec::from_iter(receipts.map(|receipt| &receipt.id));
         // Only the latest try for each recipient counts. A gateway may take one letter for several.
         let mut latest = HashMap::<_, HashMap<_, _>>::new();
         if !ids.is_empty() {
-            for copy in self.out.copies.with_ids(&ids).await? {
+            for copy in self.out.deliveries.with_ids(&ids).await? {
                 latest
                     .entry((copy.id.clone(), copy.address.clone()))
                     .or_default()
@@ -162,7 +162,7 @@ impl Mailbox {
                         node: node.clone(),
                         mailbox: message.mailbox.clone(),
                     };
-                    closed.push(Closed {
+                    closed.push(ClosedDelivery {
                         copy: copy.clone(),
                         by,
                         receipt: receipt.clone(),
@@ -173,7 +173,7 @@ impl Mailbox {
         Ok(closed)
     }
 
-    async fn close_with_receipts(&self, closed: Vec<Closed>) -> Result<()> {
+    async fn close_with_receipts(&self, closed: Vec<ClosedDelivery>) -> Result<()> {
         let records = self
             .out
             .letters
@@ -184,10 +184,10 @@ impl Mailbox {
             .map(|record| (record.seq, &record.letter))
             .collect();
         let (mut files, mut copies, mut for_monitor) = (Vec::new(), Vec::new(), Vec::new());
-        for Closed { copy, by, receipt } in closed {
+        for ClosedDelivery { copy, by, receipt } in closed {
             // A recipient tells the ledger too, unless it is a program. The receipt's time makes the two reports one step.
             for_monitor.push((
-                Copy {
+                MailDelivery {
                     at: receipt.at.timestamp_millis(),
                     ..copy.clone()
                 },
@@ -213,7 +213,7 @@ impl Mailbox {
                     .name
                     .followed_by(&format!(".{}{RECEIPT_ENDING}", copy.recipient));
                 let bytes = (serde_json::to_string(&file)? + "\n").into();
-                files.push(Arrival::receipt(
+                files.push(InboxArrival::receipt(
                     by.mailbox,
                     letter.id.clone(),
                     name,
@@ -223,7 +223,7 @@ impl Mailbox {
             }
             copies.push(copy);
         }
-        let mut batch = Batch::from([Copies::close(&copies)]);
+        let mut batch = Batch::from([DeliveryTable::close(&copies)]);
         let for_monitor = for_monitor
             .iter()
             .map(|(copy, by)| (copy, Some(by.clone())));
@@ -250,7 +250,7 @@ impl Mailbox {
         self.fail_overdue().await?;
         // A letter that is entered from here on lowers it again by itself.
         first_deadline.store(i64::MAX, SeqCst);
-        let found = self.out.copies.first_deadline().await;
+        let found = self.out.deliveries.first_deadline().await;
         first_deadline.fetch_min(
             found.as_ref().map_or(0, |found| found.unwrap_or(i64::MAX)),
             SeqCst,
@@ -259,7 +259,7 @@ impl Mailbox {
     }
 
     async fn fail_overdue(&self) -> Result<()> {
-        while let overdue @ [_, ..] = &self.out.copies.overdue(2000).await?[..] {
+        while let overdue @ [_, ..] = &self.out.deliveries.overdue(2000).await?[..] {
             let failed = Vec::from_iter(overdue.iter().cloned().map(|copy| {
                 let (deadline, address) = (time(copy.deadline).to_rfc3339_opts(SecondsFormat::Secs, true), &copy.address);
                 let what = match copy.mark {
@@ -274,7 +274,7 @@ impl Mailbox {
                 .letters
                 .numbered(failed.iter().map(|copy| copy.letter))
                 .await?;
-            let mut batch = Batch::from([Copies::close(&failed)]);
+            let mut batch = Batch::from([DeliveryTable::close(&failed)]);
             self.add_trails(&mut batch, &records, &failed);
             self.store().commit(batch).await?;
             self.out.to_file.notify_one();

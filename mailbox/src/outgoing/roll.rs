@@ -21,10 +21,10 @@ use towpath_wire::{
 };
 
 use super::{
-    Backoff,
-    copies::{Copies, Copy},
+    RouteBackoff,
+    copies::{DeliveryTable, MailDelivery},
 };
-use crate::{mailbox::Mailbox, ranges::Ranges};
+use crate::{mailbox::Mailbox, ranges::ByteRanges};
 
 /// A receipt gets the first of these to come by itself.
 const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(300)];
@@ -38,7 +38,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
             .wait_for(|listening| *listening)
             .await
             .map(drop)?;
-        let (lines, mut due) = (out.copies.posted_lines().await?, Vec::new());
+        let (lines, mut due) = (out.deliveries.posted_lines().await?, Vec::new());
         let is_idle = lines.is_empty();
         {
             let mut calls = lock(&out.calls);
@@ -50,7 +50,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                         .get(&line)
                         .is_none_or(|call| call.next_try(PAUSES) <= Instant::now())
                 {
-                    let call = Backoff::after(calls.get(&line), Instant::now());
+                    let call = RouteBackoff::after(calls.get(&line), Instant::now());
                     calls.insert(line.clone(), call);
                     due.push(Roll { line, mark });
                 }
@@ -99,7 +99,7 @@ impl Mailbox {
         lacking: &[Lacking],
     ) -> Result<()> {
         lock(&self.out.calls).remove(line);
-        while let lost @ [_, ..] = &self.out.copies.posted_upto(line, mark, 2000).await?[..] {
+        while let lost @ [_, ..] = &self.out.deliveries.posted_upto(line, mark, 2000).await?[..] {
             let records = self
                 .out
                 .letters
@@ -112,22 +112,23 @@ impl Mailbox {
             let again = Vec::from_iter(lost.iter().cloned().map(|copy| {
                 let letter = letters[&copy.letter];
                 let asked = lacking.iter().find(|lacking| lacking.id == copy.id);
-                let unsent = asked.map(|lacking| Ranges::asked(&lacking.ranges, letter.size));
+                let unsent =
+                    asked.map(|lacking| ByteRanges::requested(&lacking.ranges, letter.size));
                 let why = if unsent.is_some() {
                     cause!("packets-lost", "some of its packets did not arrive whole")
                 } else {
                     cause!("letter-or-receipt-lost", "it or its receipt was lost")
                 };
-                let (turn, _) = letter.standing(&self.settings, now());
-                Copy {
+                let (turn, _) = letter.standing(&self.config, now());
+                MailDelivery {
                     unsent,
                     turn,
                     ..copy.moved_on(Stage::Waiting, Some(why))
                 }
             }));
             let mut batch = Batch::from([
-                Copies::advance(Stage::Posted, &again),
-                Copies::pull_ahead(again.iter()),
+                DeliveryTable::advance(Stage::Posted, &again),
+                DeliveryTable::promote_predecessors(again.iter()),
             ]);
             self.add_trails(&mut batch, &records, &again);
             self.store().commit(batch).await?;

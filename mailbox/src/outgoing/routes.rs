@@ -20,7 +20,7 @@ use crate::mailbox::Mailbox;
 /// A file that was written more lately may be half a table.
 const QUIET: Duration = Duration::from_millis(250);
 
-pub(super) struct Table {
+pub(super) struct RouteTableLoader {
     file: Option<PathBuf>,
     /// The file as it was when it was last read, for good or ill, and the last table that was good.
     read: tokio::sync::Mutex<(Option<Stamp>, Option<Arc<Routes>>)>,
@@ -54,7 +54,7 @@ fn read_finished(file: &Path, stamp: Stamp) -> Option<Result<(Routes, String)>> 
         .filter(|_| is_finished())
 }
 
-impl Table {
+impl RouteTableLoader {
     pub(super) fn new(file: Option<PathBuf>) -> Self {
         Self {
             file,
@@ -91,7 +91,7 @@ impl Mailbox {
     /// `None` if the mailbox has never had a good one. No letter can leave then, since it might miss a fixed rule.
     pub(super) async fn routes(&self) -> Result<Option<Arc<Routes>>> {
         let table = &self.out.table;
-        if let Some(name) = &self.settings.central_routes {
+        if let Some(name) = &self.config.central_routes {
             return Ok(table.central(name, &self.node().trust.view().directory));
         }
         let Some(file) = table.file.clone() else {

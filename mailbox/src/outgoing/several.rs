@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use towpath_cargo::{Message, Routes, split};
 use towpath_wire::{Cause, cause, command::Wishes, mail::LetterId};
 
-use super::{Content, draft::Draft};
+use super::{LetterContent, draft::LetterDraft};
 use crate::mailbox::Mailbox;
 
 /// Of all the messages of one file together.
@@ -23,18 +23,18 @@ fn message_id(file: &LetterId, number: usize) -> Result<LetterId> {
     Ok(format!("{file}-{number}").parse()?)
 }
 
-impl Draft {
+impl LetterDraft {
     /// Puts the content in and chooses the recipients, for each message if there are several. It blocks.
     pub(super) fn fill(
         &mut self,
-        content: Content,
+        content: LetterContent,
         mailbox: &Mailbox,
         routes: &Routes,
         wishes: &Wishes,
     ) {
         let bytes = content.bytes.clone();
         let is_too_large = bytes.is_none() && starts_with_message(&content);
-        self.fill_as_one(content, &mailbox.settings, routes, wishes);
+        self.fill_as_one(content, &mailbox.config, routes, wishes);
         let outcome = match split(bytes.as_deref().unwrap_or_default()) {
             _ if is_too_large => Err(cause!("over-8-mib", "it is over 8 MiB")),
             Ok(messages) if messages.len() == 1 => Ok(()),
@@ -61,11 +61,11 @@ impl Draft {
         for (number, bytes) in (1..).zip(messages) {
             let id = message_id(&file.id, number)?;
             let name = file.name.tagged(&number.to_string());
-            let mut draft = Draft::new(&mailbox.settings, id, name, wishes, file.taken_at);
+            let mut draft = LetterDraft::new(&mailbox.config, id, name, wishes, file.taken_at);
             draft.letter.part_of = Some(file.id.clone());
             draft.fill_as_one(
-                mailbox.office.spool.hold(bytes)?,
-                &mailbox.settings,
+                mailbox.service.spool.hold(bytes)?,
+                &mailbox.config,
                 routes,
                 wishes,
             );
@@ -93,7 +93,7 @@ impl Draft {
     /// For a file that cannot be split. Only those whom the sender names for all of it get it, since fixed
     /// rules by type cannot be applied.
     fn withhold(&mut self, why: &Cause, mailbox: &Mailbox, routes: &Routes) {
-        let sender = mailbox.settings.addresses();
+        let sender = mailbox.config.addresses();
         let is_addressed = !self.letter.named.is_empty();
         if is_addressed && !routes.has_fixed_rule_by_type(&sender) {
             return;
@@ -131,7 +131,7 @@ impl Draft {
 
     /// Why it, or the first of its messages, cannot reach those that it is meant for.
     pub(super) fn fault(&self) -> Option<Cause> {
-        let of_message = |(number, message): (usize, &Draft)| {
+        let of_message = |(number, message): (usize, &LetterDraft)| {
             Some(cause!(
                 "in-message",
                 "message {number}: {why}",
@@ -146,7 +146,7 @@ impl Draft {
     }
 }
 
-fn starts_with_message(content: &Content) -> bool {
+fn starts_with_message(content: &LetterContent) -> bool {
     let mut head = vec![0; HEAD];
     let is_read = content
         .file

@@ -18,42 +18,42 @@ use towpath_disk::Staging;
 use towpath_store::{Batch, now};
 use towpath_wire::Address;
 
-use super::{Content, draft::Draft, letters::Letter, moved};
+use super::{LetterContent, draft::LetterDraft, letters::OutgoingLetter, moved};
 use crate::{
     mailbox::Mailbox,
-    retention::SENDERS_MEMORY,
-    tray::{Desk, KEPT, Place, Tray},
+    retention::SENDER_RETENTION,
+    tray::{FilePlacement, KEPT_PREFIX, MailFolder, StagedBatch},
 };
 
 const SLIP: &str = "kept-slip-";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct ManifestEntry {
     pub(super) seq: i64,
-    pub(super) letter: Letter,
+    pub(super) letter: OutgoingLetter,
     /// Its recipients that have sent no receipt, and those for whom it has failed.
     pub(super) open: Vec<Address>,
     pub(super) failed: Vec<Address>,
-    pub(super) place: Place,
+    pub(super) place: FilePlacement,
 }
 
-pub(super) struct Slip(File);
+pub(super) struct RecoveryManifest(File);
 
-impl Slip {
-    pub(super) fn begin(desk: &Desk) -> io::Result<Self> {
+impl RecoveryManifest {
+    pub(super) fn begin(desk: &StagedBatch) -> io::Result<Self> {
         desk.staging
             .plain_file(&format!("{SLIP}{}", uuid::Uuid::new_v4().simple()))
             .map(Self)
     }
 
-    pub(super) fn finish(self, desk: &mut Desk) -> io::Result<()> {
+    pub(super) fn finish(self, desk: &mut StagedBatch) -> io::Result<()> {
         desk.staging.flush_later(self.0)
     }
 
     /// The line comes before the move, and is taken back if that fails.
     pub(super) fn cover<T>(
         &mut self,
-        line: &Line,
+        line: &ManifestEntry,
         moving: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let (start, text) = (
@@ -90,9 +90,9 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 }
 
 /// Those whose rounds have ended.
-async fn list(tray: &Tray) -> Result<Vec<String>> {
-    let _level = tray.level().await?;
-    tray.open(|staging| {
+async fn list(tray: &MailFolder) -> Result<Vec<String>> {
+    let _level = tray.lock_recovered().await?;
+    tray.with_staging(|staging| {
         let mut slips = Vec::new();
         staging.retain(|name, _| {
             slips.extend(name.starts_with(SLIP).then(|| name.to_owned()));
@@ -104,19 +104,23 @@ async fn list(tray: &Tray) -> Result<Vec<String>> {
 }
 
 /// Each line, and whether its letter has ended. That is `None` if the state does not know it.
-async fn read(mailbox: &Mailbox, tray: &Tray, slip: String) -> Result<Vec<(Option<bool>, Line)>> {
+async fn read(
+    mailbox: &Mailbox,
+    tray: &MailFolder,
+    slip: String,
+) -> Result<Vec<(Option<bool>, ManifestEntry)>> {
     // A crash may have cut the last line short, before its file was moved.
     let read = move |staging: Staging| {
         let texts: Vec<_> = BufReader::new(staging.read(&slip)?.0)
             .split(b'\n')
             .collect::<io::Result<_>>()?;
-        Ok(Vec::<Line>::from_iter(
+        Ok(Vec::<ManifestEntry>::from_iter(
             texts
                 .iter()
                 .filter_map(|text| serde_json::from_slice(text).ok()),
         ))
     };
-    let lines = tray.open(read).await?;
+    let lines = tray.with_staging(read).await?;
     let known = mailbox
         .out
         .letters
@@ -128,18 +132,18 @@ async fn read(mailbox: &Mailbox, tray: &Tray, slip: String) -> Result<Vec<(Optio
         .collect())
 }
 
-async fn discard_if_ended(mailbox: &Mailbox, tray: &Tray, slip: String) -> Result<()> {
+async fn discard_if_ended(mailbox: &Mailbox, tray: &MailFolder, slip: String) -> Result<()> {
     let lines = read(mailbox, tray, slip.clone()).await?;
     if lines.iter().any(|(has_ended, _)| *has_ended == Some(false)) {
         return Ok(());
     }
     // A receipt or a file that is committed may yet have to be placed.
-    drop(mailbox.inbox.level().await?);
+    drop(mailbox.inbox.lock_recovered().await?);
     let (_level, names) = (
-        tray.level().await?,
+        tray.lock_recovered().await?,
         lines.into_iter().map(|(_, line)| line.work()),
     );
-    tray.open(move |staging| {
+    tray.with_staging(move |staging| {
         names
             .chain([slip])
             .try_for_each(|name| staging.discard(&name))
@@ -160,7 +164,7 @@ async fn recover_all(mailbox: &Arc<Mailbox>) -> Result<()> {
             );
         }
     }
-    forgotten.retain(|(_, line)| line.letter.deadline + SENDERS_MEMORY > now());
+    forgotten.retain(|(_, line)| line.letter.deadline + SENDER_RETENTION > now());
     forgotten.sort_by_key(|(_, line)| (line.letter.taken_at, line.seq));
     for (tray, line) in forgotten {
         let key = line.key();
@@ -172,10 +176,10 @@ async fn recover_all(mailbox: &Arc<Mailbox>) -> Result<()> {
 }
 
 /// Returns whether the letter has been entered.
-async fn recover(mailbox: &Arc<Mailbox>, tray: &Tray, line: Line) -> Result<bool> {
+async fn recover(mailbox: &Arc<Mailbox>, tray: &MailFolder, line: ManifestEntry) -> Result<bool> {
     let clerk = mailbox.clone();
     let Some(draft) = tray
-        .open(move |staging| line.draft(&clerk, staging))
+        .with_staging(move |staging| line.draft(&clerk, staging))
         .await?
     else {
         return Ok(false);
@@ -192,7 +196,7 @@ async fn recover(mailbox: &Arc<Mailbox>, tray: &Tray, line: Line) -> Result<bool
         .map(|()| true)
 }
 
-impl Line {
+impl ManifestEntry {
     /// It tells one try at a letter from others.
     fn key(&self) -> (String, i64) {
         (self.letter.id.to_string(), self.letter.taken_at)
@@ -200,10 +204,10 @@ impl Line {
 
     /// Its file's name on the way from OUT to its place.
     pub(super) fn work(&self) -> String {
-        format!("{KEPT}{}-{}", self.seq, self.letter.id)
+        format!("{KEPT_PREFIX}{}-{}", self.seq, self.letter.id)
     }
 
-    fn draft(self, mailbox: &Mailbox, mut staging: Staging) -> io::Result<Option<Draft>> {
+    fn draft(self, mailbox: &Mailbox, mut staging: Staging) -> io::Result<Option<LetterDraft>> {
         let (
             work,
             Self {
@@ -215,9 +219,9 @@ impl Line {
             },
         ) = (self.work(), self);
         let (origin, own) = (letter.origin.take(), |file: File| {
-            let content = mailbox.office.spool.copy(&file, letter.size)?;
+            let content = mailbox.service.spool.copy(&file, letter.size)?;
             io::Result::Ok(
-                Some(content).filter(|content: &Content| Some(content.hash) == letter.hash),
+                Some(content).filter(|content: &LetterContent| Some(content.hash) == letter.hash),
             )
         });
         let is_filed = staging.stat(&work).is_err();
@@ -237,7 +241,7 @@ impl Line {
         };
         match (&content, origin) {
             (None, Some(origin)) if !is_filed => {
-                let (mut out, folder) = (mailbox.outbox.open()?, origin.path.folder());
+                let (mut out, folder) = (mailbox.out_folder.open()?, origin.path.folder());
                 staging.give_back(
                     &work,
                     &mut out,
@@ -254,7 +258,7 @@ impl Line {
             ),
             _ => {}
         }
-        Ok(content.map(|content| Draft {
+        Ok(content.map(|content| LetterDraft {
             letter,
             content: Some(content),
             to,
@@ -284,7 +288,7 @@ mod tests {
             "open": ["CARGO-------TERMINAL"], "failed": [], "seq": 1,
             "place": { "name": "a.txt", "folder": { "path": "2026-01-31" }, "at": 4, "mtime": 5 }
         }"#;
-        let Line {
+        let ManifestEntry {
             letter,
             open,
             place,

@@ -17,7 +17,7 @@ use towpath_node::{Node, backup::Spooled};
 use towpath_wire::Hash;
 
 /// A letter up to this size is kept in the database, where many share one flush.
-pub(super) const SMALL: u64 = 256 << 10;
+pub(super) const MAX_INLINE_SIZE: u64 = 256 << 10;
 
 /// For a backup: the open letters whose bytes were read, and are not in the database.
 pub const SPOOLED_LETTERS: Spooled = Spooled {
@@ -31,13 +31,13 @@ pub const SPOOLED_LETTERS: Spooled = Spooled {
     ],
 };
 
-pub(crate) struct Spool {
+pub(crate) struct LetterSpool {
     folder: PathBuf,
     last_seq: AtomicI64,
 }
 
 /// A letter's bytes, before it is entered.
-pub(crate) struct Content {
+pub(crate) struct LetterContent {
     pub(crate) size: u64,
     pub(crate) hash: Hash,
     /// All of them, if they could be a cargo message.
@@ -46,7 +46,7 @@ pub(crate) struct Content {
     pub(super) file: Option<NamedTempFile>,
 }
 
-impl Spool {
+impl LetterSpool {
     /// Removes what a crash has left behind.
     pub(crate) async fn open(node: &Node) -> Result<Self> {
         let (folder, reader) = (node.state_dir.join("mail"), node.store.reader());
@@ -57,7 +57,7 @@ impl Spool {
                 "SELECT seq FROM mail_letters WHERE forget_at IS NULL AND letter->>'size' > ?",
             );
             let open: HashSet<i64> =
-                HashSet::from_iter(open.bind(SMALL as i64).fetch_all(reader).await?);
+                HashSet::from_iter(open.bind(MAX_INLINE_SIZE as i64).fetch_all(reader).await?);
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;
                 if !entry
@@ -88,27 +88,27 @@ impl Spool {
     }
 
     /// Up to `size` bytes of a file.
-    pub(super) fn copy(&self, from: &File, size: u64) -> io::Result<Content> {
-        if size <= SMALL {
+    pub(super) fn copy(&self, from: &File, size: u64) -> io::Result<LetterContent> {
+        if size <= MAX_INLINE_SIZE {
             let mut bytes = Vec::with_capacity(size as usize);
             return from
                 .take(size)
                 .read_to_end(&mut bytes)
-                .map(|_| Content::of(bytes, None));
+                .map(|_| LetterContent::of(bytes, None));
         }
         let copy = self.blank()?;
         towpath_disk::copy(from, copy.as_file(), size)?;
-        Content::filled(copy)
+        LetterContent::filled(copy)
     }
 
     /// Some bytes that are in memory.
-    pub(super) fn hold(&self, bytes: &[u8]) -> io::Result<Content> {
-        if bytes.len() as u64 <= SMALL {
-            return Ok(Content::of(bytes.to_vec(), None));
+    pub(super) fn hold(&self, bytes: &[u8]) -> io::Result<LetterContent> {
+        if bytes.len() as u64 <= MAX_INLINE_SIZE {
+            return Ok(LetterContent::of(bytes.to_vec(), None));
         }
         let mut copy = self.blank()?;
         copy.write_all(bytes)?;
-        Content::filled(copy)
+        LetterContent::filled(copy)
     }
 
     /// Gives these letters' files their lasting names.
@@ -120,7 +120,7 @@ impl Spool {
     }
 }
 
-impl Content {
+impl LetterContent {
     fn of(bytes: Vec<u8>, file: Option<NamedTempFile>) -> Self {
         Self {
             size: bytes.len() as u64,
@@ -130,11 +130,11 @@ impl Content {
         }
     }
 
-    /// What was written into a [`Spool::blank`].
+    /// What was written into a [`LetterSpool::blank`].
     pub(crate) fn filled(mut file: NamedTempFile) -> io::Result<Self> {
         let size = file.as_file().metadata()?.len();
         file.rewind()?;
-        if size > SMALL {
+        if size > MAX_INLINE_SIZE {
             file.as_file().sync_all()?;
         }
         if size > LARGEST as u64 {
@@ -151,6 +151,6 @@ impl Content {
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        Ok(Self::of(bytes, (size > SMALL).then_some(file)))
+        Ok(Self::of(bytes, (size > MAX_INLINE_SIZE).then_some(file)))
     }
 }

@@ -20,10 +20,10 @@ use towpath_wire::{
 };
 
 use super::{
-    Content,
-    draft::{Draft, too_large},
-    find::Finder,
-    letters::{Letters, Origin, Record, second},
+    LetterContent,
+    draft::{LetterDraft, too_large},
+    find::OutWatcher,
+    letters::{LetterTable, OutFile, StoredLetter, second},
     note,
 };
 use crate::mailbox::Mailbox;
@@ -32,19 +32,19 @@ use crate::mailbox::Mailbox;
 const ROUND: usize = 8 << 20;
 const LARGE_AT_ONCE: usize = 2;
 
-struct Candidate {
+struct FinishedFile {
     path: RelPath,
     stat: Stat,
     /// A large file is read aside beforehand, so that it holds up no other.
-    read: Option<Read>,
+    read: Option<FileReadResult>,
 }
 
 /// `None` if the file changed or went while it was read.
-type Read = io::Result<Option<Content>>;
+type FileReadResult = io::Result<Option<LetterContent>>;
 
 pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
-    let mut finder = Finder::start(&mailbox.settings, mailbox.outbox.clone()).await?;
-    let (mut aside, mut found) = (Aside::default(), Vec::new());
+    let mut finder = OutWatcher::start(&mailbox.config, mailbox.out_folder.clone()).await?;
+    let (mut aside, mut found) = (LargeFileReader::default(), Vec::new());
     loop {
         if let Some(routes) = mailbox.routes().await? {
             found.extend(
@@ -52,7 +52,7 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                     .gather()
                     .await?
                     .into_iter()
-                    .map(|(path, stat)| Candidate {
+                    .map(|(path, stat)| FinishedFile {
                         path,
                         stat,
                         read: None,
@@ -64,12 +64,14 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
                 Some(mailbox.out.close_gate().await)
             };
             let weigh =
-                |file: &Candidate| (file.stat.stamp.size as usize).clamp(ROUND / 500, LARGEST);
-            let mut taken = Taken::default();
+                |file: &FinishedFile| (file.stat.stamp.size as usize).clamp(ROUND / 500, LARGEST);
+            let mut taken = IntakeChanges::default();
             for files in grouped(std::mem::take(&mut found), ROUND, weigh) {
                 // Each round is read while the one before is committed.
-                let (round, ()) =
-                    tokio::try_join!(Round::read(&mailbox, &routes, files), taken.enter(&mailbox))?;
+                let (round, ()) = tokio::try_join!(
+                    IntakeRound::read(&mailbox, &routes, files),
+                    taken.enter(&mailbox)
+                )?;
                 round
                     .changed
                     .into_iter()
@@ -98,15 +100,15 @@ pub(crate) async fn run(mailbox: Arc<Mailbox>) -> Result<()> {
 
 /// Large files, which are copied a few at a time.
 #[derive(Default)]
-struct Aside {
+struct LargeFileReader {
     files: HashMap<RelPath, Stat>,
     waiting: VecDeque<RelPath>,
-    reading: JoinSet<Candidate>,
+    reading: JoinSet<FinishedFile>,
 }
 
-impl Aside {
-    fn add(&mut self, files: Vec<Candidate>) {
-        for Candidate { path, stat, .. } in files {
+impl LargeFileReader {
+    fn add(&mut self, files: Vec<FinishedFile>) {
+        for FinishedFile { path, stat, .. } in files {
             if self.files.insert(path.clone(), stat).is_none() {
                 self.waiting.push_back(path);
             }
@@ -121,8 +123,8 @@ impl Aside {
             let (mailbox, stat) = (mailbox.clone(), self.files[&path]);
             self.reading.spawn_blocking(move || {
                 // While OUT's disk is away, the file is only out of sight.
-                let out = mailbox.outbox.open();
-                Candidate {
+                let out = mailbox.out_folder.open();
+                FinishedFile {
                     read: Some(
                         out.map_or(Ok(None), |mut out| read(&mailbox, &mut out, &path, &stat)),
                     ),
@@ -133,18 +135,18 @@ impl Aside {
         }
     }
 
-    fn finish(&mut self, file: Candidate) -> Candidate {
+    fn finish(&mut self, file: FinishedFile) -> FinishedFile {
         self.files.remove(&file.path);
         file
     }
 }
 
-fn read(mailbox: &Mailbox, out: &mut Tree, path: &RelPath, stat: &Stat) -> Read {
+fn read(mailbox: &Mailbox, out: &mut Tree, path: &RelPath, stat: &Stat) -> FileReadResult {
     let (file, opened) = match out.open_file(path) {
         Err(error) if is_absent(&error) => return Ok(None),
         opened => opened?,
     };
-    let content = mailbox.office.spool.copy(&file, stat.stamp.size)?;
+    let content = mailbox.service.spool.copy(&file, stat.stamp.size)?;
     let is_same = opened.stamp.inode == stat.stamp.inode
         && Stat::of(&file)?.stamp.unwritten_since(&stat.stamp);
     Ok((is_same && content.size == stat.stamp.size).then_some(content))
@@ -152,43 +154,45 @@ fn read(mailbox: &Mailbox, out: &mut Tree, path: &RelPath, stat: &Stat) -> Read 
 
 /// New letters, and known ones whose files have changed.
 #[derive(Default)]
-struct Taken {
-    drafts: Vec<Draft>,
-    updated: Vec<Record>,
+struct IntakeChanges {
+    drafts: Vec<LetterDraft>,
+    updated: Vec<StoredLetter>,
 }
 
-impl Taken {
+impl IntakeChanges {
     async fn enter(mut self, mailbox: &Mailbox) -> Result<()> {
         if self.drafts.is_empty() && self.updated.is_empty() {
             return Ok(());
         }
         // Their news is for `file` to hear.
-        self.updated.iter_mut().for_each(|record| record.news = 0);
+        self.updated
+            .iter_mut()
+            .for_each(|record| record.pending_changes = 0);
         mailbox
             .enter(
                 self.drafts,
-                Batch::from([Letters::update(self.updated.iter())]),
+                Batch::from([LetterTable::update(self.updated.iter())]),
             )
             .await
     }
 }
 
-struct Round {
+struct IntakeRound {
     mailbox: Arc<Mailbox>,
     routes: Arc<Routes>,
     /// The letters that these files may be already, and those of which they may be retries.
-    in_out: Vec<Record>,
-    in_err: Vec<Record>,
-    taken: Taken,
-    large: Vec<Candidate>,
+    in_out: Vec<StoredLetter>,
+    in_err: Vec<StoredLetter>,
+    taken: IntakeChanges,
+    large: Vec<FinishedFile>,
     changed: Vec<RelPath>,
 }
 
-impl Round {
+impl IntakeRound {
     async fn read(
         mailbox: &Arc<Mailbox>,
         routes: &Arc<Routes>,
-        files: Vec<Candidate>,
+        files: Vec<FinishedFile>,
     ) -> Result<Self> {
         let (letters, stamps) = (&mailbox.out.letters, || {
             files.iter().map(|file| file.stat.stamp)
@@ -208,7 +212,7 @@ impl Round {
             changed,
         };
         let reading = mailbox.scope.writing(move || {
-            let mut out = round.mailbox.outbox.open()?;
+            let mut out = round.mailbox.out_folder.open()?;
             files
                 .into_iter()
                 .for_each(|file| round.consider(&mut out, file));
@@ -217,9 +221,9 @@ impl Round {
         Ok(reading.await?)
     }
 
-    fn consider(&mut self, out: &mut Tree, mut file: Candidate) {
-        let (settings, stamp) = (&self.mailbox.settings, file.stat.stamp);
-        let origin = Origin {
+    fn consider(&mut self, out: &mut Tree, mut file: FinishedFile) {
+        let (settings, stamp) = (&self.mailbox.config, file.stat.stamp);
+        let origin = OutFile {
             path: file.path.clone(),
             inode: stamp.inode,
             mtime: stamp.mtime,
@@ -267,9 +271,9 @@ impl Round {
     fn same_file(
         &mut self,
         out: &mut Tree,
-        now: &Origin,
-        content: Option<&Content>,
-    ) -> Option<Record> {
+        now: &OutFile,
+        content: Option<&LetterContent>,
+    ) -> Option<StoredLetter> {
         let place = self.in_out.iter().position(|known| {
             known.letter.origin.as_ref().is_some_and(|was| {
                 was.inode == now.inode
@@ -282,7 +286,7 @@ impl Round {
     }
 
     /// The letter whose file this is, back from ERR. Its note there is removed.
-    fn retried(&mut self, origin: &Origin, content: &Content) -> Option<Record> {
+    fn retried(&mut self, origin: &OutFile, content: &LetterContent) -> Option<StoredLetter> {
         let (err, name) = (
             || self.mailbox.err.folder.open(),
             FileName::new(origin.path.name()),
@@ -305,7 +309,12 @@ impl Round {
         Some(known)
     }
 
-    fn draft(&mut self, origin: Origin, stat: &Stat, content: Result<Content, Cause>) -> Draft {
+    fn draft(
+        &mut self,
+        origin: OutFile,
+        stat: &Stat,
+        content: Result<LetterContent, Cause>,
+    ) -> LetterDraft {
         let folder = origin
             .path
             .names()
@@ -349,8 +358,8 @@ impl Round {
             self.taken.updated.push(earlier);
         }
 
-        let settings = &self.mailbox.settings;
-        let mut draft = Draft::new(settings, id, name, &wishes, now());
+        let settings = &self.mailbox.config;
+        let mut draft = LetterDraft::new(settings, id, name, &wishes, now());
         (draft.letter.origin, draft.letter.size) = (Some(origin), stat.stamp.size);
         match content {
             Ok(content) => draft.fill(content, &self.mailbox, &self.routes, &wishes),

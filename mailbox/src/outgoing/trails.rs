@@ -12,12 +12,12 @@ use towpath_wire::{
 };
 
 use super::{
-    copies::Copy,
-    letters::{Letter, Record},
+    copies::MailDelivery,
+    letters::{OutgoingLetter, StoredLetter},
 };
 use crate::{mailbox::Mailbox, time};
 
-impl Letter {
+impl OutgoingLetter {
     fn fault_step(&self) -> Option<Step> {
         let reason = Some(self.fault.clone()?);
         Some(Step {
@@ -44,7 +44,7 @@ impl Letter {
     }
 }
 
-impl Copy {
+impl MailDelivery {
     fn step(&self) -> Step {
         Step {
             to: Some(self.recipient.clone()),
@@ -85,8 +85,8 @@ impl Mailbox {
     pub(super) fn add_trails<'a>(
         &self,
         batch: &mut Batch,
-        records: impl IntoIterator<Item = &'a Record>,
-        copies: impl IntoIterator<Item = &'a Copy>,
+        records: impl IntoIterator<Item = &'a StoredLetter>,
+        copies: impl IntoIterator<Item = &'a MailDelivery>,
     ) {
         self.add_trails_with_receipts(batch, records, copies.into_iter().map(|copy| (copy, None)));
     }
@@ -95,8 +95,8 @@ impl Mailbox {
     pub(super) fn add_trails_with_receipts<'a>(
         &self,
         batch: &mut Batch,
-        records: impl IntoIterator<Item = &'a Record>,
-        copies: impl IntoIterator<Item = (&'a Copy, Option<Recipient>)>,
+        records: impl IntoIterator<Item = &'a StoredLetter>,
+        copies: impl IntoIterator<Item = (&'a MailDelivery, Option<Recipient>)>,
     ) {
         let mut steps = HashMap::<_, Vec<_>>::new();
         for (copy, receipt_from) in copies {
@@ -137,7 +137,7 @@ impl Mailbox {
             .collect();
         let mut copies = self
             .out
-            .copies
+            .deliveries
             .of_letters(tries.iter().map(|record| record.seq))
             .await?;
         let mut seen = HashSet::new();

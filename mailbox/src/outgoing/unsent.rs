@@ -29,7 +29,7 @@ pub(super) fn is_housekeeping(name: &[u8]) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Unsent {
+pub(super) struct UnsentFiles {
     /// Those with a name that looks unfinished, and when each was first seen.
     left_out: BTreeMap<RelPath, Instant>,
     /// What a scan could not read, and why.
@@ -39,7 +39,7 @@ pub(super) struct Unsent {
     reviewed_at: Option<Instant>,
 }
 
-impl Unsent {
+impl UnsentFiles {
     pub(super) fn note_left_out(&mut self, path: RelPath) {
         if self.left_out.len() < MAX_KNOWN && !path.names().any(is_housekeeping) {
             self.left_out.entry(path).or_insert_with(Instant::now);

@@ -20,7 +20,7 @@ pub(super) const MAX_DELIVERIES: AMQPValue = AMQPValue::LongLongInt(i32::MAX as 
 /// On a message that was moved from one queue to another, this header names the exchange that it was sent to.
 pub(super) const ORIGINAL_EXCHANGE: &str = "x-towpath-exchange";
 
-pub(super) fn short(text: &str) -> Result<ShortString, Error> {
+pub(super) fn short_string(text: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| {
         Error(cause!(
             "amqp-name-too-long",
@@ -37,7 +37,7 @@ pub(super) fn has_code(error: &lapin::Error, code: AMQPSoftError) -> bool {
 
 /// What a passive declaration has told.
 #[derive(PartialEq)]
-pub(super) enum Presence {
+pub(super) enum AmqpPresence {
     Present,
     Missing,
     /// RabbitMQ 4.2.6 and 4.3.0 tell only a login with the `configure` permission. A login without it could not make
@@ -45,7 +45,7 @@ pub(super) enum Presence {
     Unknown,
 }
 
-impl Presence {
+impl AmqpPresence {
     /// The broker has closed the channel unless the answer is `Present`.
     pub(super) fn of<T>(passive_declaration: lapin::Result<T>) -> Result<Self, Error> {
         match passive_declaration {
@@ -80,22 +80,23 @@ pub(super) async fn channel_with_exchanges(
 ) -> Result<Channel, Error> {
     let mut channel = connection.create_channel().await?;
     for name in names {
-        let presence = Presence::of(declare_exchange(&channel, short(name)?, true).await)?;
-        if presence != Presence::Present {
+        let presence =
+            AmqpPresence::of(declare_exchange(&channel, short_string(name)?, true).await)?;
+        if presence != AmqpPresence::Present {
             channel = connection.create_channel().await?;
         }
         match presence {
-            Presence::Present => {}
-            Presence::Missing => declare_exchange(&channel, short(name)?, false).await?,
+            AmqpPresence::Present => {}
+            AmqpPresence::Missing => declare_exchange(&channel, short_string(name)?, false).await?,
             // Each further refusal would be one more error in the broker's log.
-            Presence::Unknown => break,
+            AmqpPresence::Unknown => break,
         }
     }
     Ok(channel)
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum QueueType {
+pub(super) enum AmqpQueueType {
     Classic,
     Quorum,
     /// A quorum queue that has the broker's default delivery limit.
@@ -106,17 +107,17 @@ pub(super) enum QueueType {
 pub(super) async fn declare(
     channel: &Channel,
     queue: &Queue,
-    kind: QueueType,
+    kind: AmqpQueueType,
 ) -> Result<(), Error> {
     let (options, arguments) = declaration(queue, kind);
     channel
-        .queue_declare(short(&queue.name)?, options, arguments)
+        .queue_declare(short_string(&queue.name)?, options, arguments)
         .await?;
     Ok(())
 }
 
-pub(super) fn declaration(queue: &Queue, kind: QueueType) -> (QueueDeclareOptions, FieldTable) {
-    let type_name = if kind == QueueType::Classic {
+pub(super) fn declaration(queue: &Queue, kind: AmqpQueueType) -> (QueueDeclareOptions, FieldTable) {
+    let type_name = if kind == AmqpQueueType::Classic {
         "classic"
     } else {
         "quorum"
@@ -134,7 +135,7 @@ pub(super) fn declaration(queue: &Queue, kind: QueueType) -> (QueueDeclareOption
         "x-max-length-bytes".into(),
         AMQPValue::LongLongInt(queue.max_bytes.into()),
     );
-    if kind == QueueType::Quorum {
+    if kind == AmqpQueueType::Quorum {
         arguments.insert(DELIVERY_LIMIT.into(), MAX_DELIVERIES);
     }
     if let Some(unused) = queue.abandoned_after {
@@ -159,9 +160,12 @@ pub(super) fn declaration(queue: &Queue, kind: QueueType) -> (QueueDeclareOption
 }
 
 pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> {
-    let name = short(&queue.name)?;
+    let name = short_string(&queue.name)?;
     for binding in &queue.bindings {
-        let (exchange, pattern) = (binding.exchange.name().into(), short(&binding.pattern)?);
+        let (exchange, pattern) = (
+            binding.exchange.name().into(),
+            short_string(&binding.pattern)?,
+        );
         channel
             .queue_bind(
                 name.clone(),
@@ -179,9 +183,9 @@ pub(super) async fn unbind(channel: &Channel, queue: &str, binding: &Binding) ->
     let exchange = binding.exchange.name().into();
     Ok(channel
         .queue_unbind(
-            short(queue)?,
+            short_string(queue)?,
             exchange,
-            short(&binding.pattern)?,
+            short_string(&binding.pattern)?,
             FieldTable::default(),
         )
         .await?)
@@ -195,9 +199,9 @@ pub(super) async fn publish(
 ) -> Result<PublisherConfirm, Error> {
     let mut properties = properties(frame)?;
     if let Some(login) = login {
-        properties = properties.with_user_id(short(login)?);
+        properties = properties.with_user_id(short_string(login)?);
     }
-    let (exchange, key) = (frame.exchange.name().into(), short(&frame.key)?);
+    let (exchange, key) = (frame.exchange.name().into(), short_string(&frame.key)?);
     let options = BasicPublishOptions {
         mandatory,
         ..Default::default()
@@ -210,7 +214,10 @@ pub(super) async fn publish(
 pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
     let mut headers = FieldTable::default();
     for (name, value) in &frame.headers {
-        headers.insert(short(name)?, AMQPValue::LongString(value.as_str().into()));
+        headers.insert(
+            short_string(name)?,
+            AMQPValue::LongString(value.as_str().into()),
+        );
     }
     let properties = BasicProperties::default()
         .with_delivery_mode(PERSISTENT)

@@ -41,8 +41,8 @@ impl ClientCertificate {
     }
 
     fn read_and_check(&self) -> Result<OwnedIdentity, Error> {
-        let chain_pem = read("broker_cert", &self.chain)?;
-        let key_pem = read("broker_key", &self.key)?;
+        let chain_pem = read_pem_file("broker_cert", &self.chain)?;
+        let key_pem = read_pem_file("broker_key", &self.key)?;
         let bad_chain = |why: Cause| {
             Error(cause!(
                 "broker-cert-unusable",
@@ -93,7 +93,7 @@ impl ClientCertificate {
     }
 }
 
-fn read(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
+fn read_pem_file(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     match File::open(file).and_then(|opened| opened.take(MAX_FILE_SIZE).read_to_end(&mut bytes)) {
         Ok(_) => Ok(bytes),
@@ -143,7 +143,7 @@ fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), Cause> {
 }
 
 /// Explains a failure to connect with TLS that a client certificate, or the lack of one, has caused.
-pub(super) fn refusal(
+pub(super) fn explain_refusal(
     error: &lapin::Error,
     has_certificate: bool,
     is_login: bool,

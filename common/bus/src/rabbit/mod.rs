@@ -1,14 +1,14 @@
 //! The bus on RabbitMQ.
 
 mod amqp;
+mod call_deadlines;
 mod certificate;
-mod deadline;
-mod guest;
-mod link;
-mod permissions;
-mod quorum;
-mod readers;
-mod rebuild;
+mod connection;
+mod external;
+mod permission_check;
+mod quorum_rebuild;
+mod quorum_repair;
+mod reader_pool;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -28,12 +28,12 @@ use towpath_wire::{Binding, Exchange, Frame, Queue, cause, status::BrokerStatus}
 use url::Url;
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
-use amqp::QueueType;
+use amqp::AmqpQueueType;
 pub use certificate::ClientCertificate;
-pub use guest::Guest;
-use link::{Link, State};
-pub use permissions::{Operation, try_operations};
-use readers::ReaderChannel;
+use connection::{BrokerConnection, ConnectionState};
+pub use external::Guest;
+pub use permission_check::{Operation, try_operations};
+use reader_pool::ReaderChannel;
 
 #[derive(Clone)]
 pub struct RabbitOptions {
@@ -52,28 +52,30 @@ pub struct RabbitOptions {
 
 /// Connects in the background, and again whenever the connection is lost.
 pub struct Rabbit {
-    state: watch::Receiver<State>,
+    state: watch::Receiver<ConnectionState>,
     quorum: bool,
-    _keeper: AbortOnDropHandle<()>,
+    _reconnect_task: AbortOnDropHandle<()>,
 }
 
 impl Rabbit {
     pub fn start(options: RabbitOptions) -> Self {
-        let (sender, state) = watch::channel(State::connecting(&options));
+        let (sender, state) = watch::channel(ConnectionState::connecting(&options));
         let quorum = options.quorum;
         Self {
             state,
             quorum,
-            _keeper: AbortOnDropHandle::new(tokio::spawn(link::keep(options, sender))),
+            _reconnect_task: AbortOnDropHandle::new(tokio::spawn(connection::keep_connected(
+                options, sender,
+            ))),
         }
     }
 
     /// Logs in to each broker and sends a message that no node reads, and tells how that went.
     pub async fn probe(options: &RabbitOptions) -> Vec<BrokerStatus> {
         let probes = options.brokers.iter().map(async |url| {
-            let problem = try_out(url, options).await.err().map(|error| error.0);
+            let problem = probe_broker(url, options).await.err().map(|error| error.0);
             BrokerStatus {
-                address: link::address(url),
+                address: connection::display_address(url),
                 connected: problem.is_none(),
                 problem,
             }
@@ -81,13 +83,13 @@ impl Rabbit {
         future::join_all(probes).await
     }
 
-    fn link(&self) -> Result<Arc<Link>, Error> {
-        self.state.borrow().link.clone()
+    fn connection(&self) -> Result<Arc<BrokerConnection>, Error> {
+        self.state.borrow().connection.clone()
     }
 }
 
-async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
-    let link = Link::open(url, options).await?;
+async fn probe_broker(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
+    let link = BrokerConnection::open(url, options).await?;
     let (key, headers, body) = (
         format!("{}.check", options.node),
         Default::default(),
@@ -120,15 +122,15 @@ async fn try_out(url: &Url, options: &RabbitOptions) -> Result<(), Error> {
     })
 }
 
-async fn confirmed(
-    link: &Link,
+async fn publish_confirmed(
+    link: &BrokerConnection,
     channel: &Channel,
     frames: &[Frame],
     mandatory: bool,
 ) -> Result<Vec<Confirmation>, Error> {
     let _sending = link
         .deadlines
-        .sending(frames.iter().map(|frame| frame.body.len()).sum());
+        .track_in_flight(frames.iter().map(|frame| frame.body.len()).sum());
     let mut confirms = Vec::with_capacity(frames.len());
     for frame in frames {
         confirms.push(amqp::publish(channel, frame, link.login.as_deref(), mandatory).await?);
@@ -136,8 +138,8 @@ async fn confirmed(
     Ok(future::try_join_all(confirms).await?)
 }
 
-async fn read(
-    link: &Link,
+async fn consume(
+    link: &BrokerConnection,
     reader: ReaderChannel,
     queue: ShortString,
     prefetch: u16,
@@ -178,7 +180,7 @@ async fn read(
         .await?;
     let deadlines = link.deadlines.clone();
     let deliveries = consumer.scan((), move |(), delivery| {
-        deadlines.note_progress();
+        deadlines.record_progress();
         future::ready(delivery.ok().map(|delivery| {
             let (acker, settle) = (delivery.acker.clone(), settle.clone());
             let ack = Ack::new(move |handled| drop(settle.send((acker, handled))));
@@ -194,9 +196,10 @@ async fn read(
 #[async_trait]
 impl Bus for Rabbit {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
-        let link = self.link()?;
-        link.while_up(async {
-            let confirmations = confirmed(&link, &link.publisher().await?, frames, false).await?;
+        let link = self.connection()?;
+        link.call(async {
+            let confirmations =
+                publish_confirmed(&link, &link.publisher().await?, frames, false).await?;
             if confirmations.iter().all(Confirmation::is_ack) {
                 return Ok(());
             }
@@ -210,16 +213,16 @@ impl Bus for Rabbit {
     }
 
     async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
-        let link = self.link()?;
-        link.while_up(async {
+        let link = self.connection()?;
+        link.call(async {
             // lapin gives a returned message to whichever confirm on its channel comes next. So only its key
             // tells whose it is, and the channel must not be shared meanwhile.
-            let _turn = link.borrowers.acquire().await;
+            let _turn = link.publisher_permits.acquire().await;
             let channel = link.borrow_publisher().await?;
-            let confirmations = confirmed(&link, &channel, frames, true).await?;
+            let confirmations = publish_confirmed(&link, &channel, frames, true).await?;
             let acks = Vec::from_iter(confirmations.iter().map(Confirmation::is_ack));
             // See `replace_publisher`.
-            link.spares
+            link.idle_publishers
                 .lock()
                 .await
                 .extend((!acks.contains(&false)).then_some(channel));
@@ -240,8 +243,8 @@ impl Bus for Rabbit {
     }
 
     async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
-        let link = self.link()?;
-        link.in_turn(async {
+        let link = self.connection()?;
+        link.call_with_permit(async {
             let channel = link.channel().await?;
             amqp::unbind(&channel, queue, binding).await?;
             Ok(channel.close(200, "done".into()).await?)
@@ -250,12 +253,12 @@ impl Bus for Rabbit {
     }
 
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
-        let link = self.link()?;
-        link.in_turn(async {
+        let link = self.connection()?;
+        link.call_with_permit(async {
             let is_quorum = self.quorum && !queue.temporary;
             if is_quorum {
-                quorum::make(&link, queue).await?;
-                rebuild::lift_delivery_limit(&link, queue).await?;
+                quorum_repair::create_or_repair(&link, queue).await?;
+                quorum_rebuild::remove_delivery_limit(&link, queue).await?;
             }
             // A temporary queue belongs to the connection that made it, so all of them are on one.
             let reader = if queue.temporary {
@@ -264,23 +267,29 @@ impl Bus for Rabbit {
                 link.reader_channel().await?
             };
             if !is_quorum {
-                amqp::declare(&reader.channel, queue, QueueType::Classic).await?;
+                amqp::declare(&reader.channel, queue, AmqpQueueType::Classic).await?;
             }
             amqp::bind(&reader.channel, queue).await?;
-            read(&link, reader, amqp::short(&queue.name)?, queue.prefetch).await
+            consume(
+                &link,
+                reader,
+                amqp::short_string(&queue.name)?,
+                queue.prefetch,
+            )
+            .await
         })
         .await
     }
 
     async fn delete(&self, queue: &str) -> Result<(), Error> {
-        let link = self.link()?;
-        link.in_turn(async {
+        let link = self.connection()?;
+        link.call_with_permit(async {
             let channel = link.channel().await?;
             channel
-                .queue_delete(amqp::short(queue)?, Default::default())
+                .queue_delete(amqp::short_string(queue)?, Default::default())
                 .await?;
             if self.quorum {
-                quorum::unmark(&channel, amqp::short(queue)?).await?;
+                quorum_repair::remove_marker(&channel, amqp::short_string(queue)?).await?;
             }
             Ok(channel.close(200, "done".into()).await?)
         })
@@ -288,14 +297,14 @@ impl Bus for Rabbit {
     }
 
     async fn readers(&self, queue: &str) -> Result<u32, Error> {
-        let link = self.link()?;
-        if tokio::time::Instant::now() < link.has_ghosts_until {
+        let link = self.connection()?;
+        if tokio::time::Instant::now() < link.stale_readers_until {
             return Err(Error(cause!(
                 "broker-has-old-connection",
                 "the broker may not have noticed yet that the last connection is gone"
             )));
         }
-        link.in_turn(async {
+        link.call_with_permit(async {
             let (channel, passive) = (
                 link.channel().await?,
                 QueueDeclareOptions {
@@ -304,7 +313,7 @@ impl Bus for Rabbit {
                 },
             );
             let found = channel
-                .queue_declare(amqp::short(queue)?, passive, Default::default())
+                .queue_declare(amqp::short_string(queue)?, passive, Default::default())
                 .await?;
             channel.close(200, "done".into()).await?;
             Ok(found.consumer_count())
@@ -317,13 +326,13 @@ impl Bus for Rabbit {
         let _ = self
             .state
             .clone()
-            .wait_for(|state| state.link.is_ok())
+            .wait_for(|state| state.connection.is_ok())
             .await;
     }
 
     fn status(&self) -> BrokerStatus {
         let state = self.state.borrow();
-        let problem = match &state.link {
+        let problem = match &state.connection {
             Ok(link) if link.is_blocked() => Some(cause!(
                 "broker-blocked",
                 "the broker has stopped taking messages: it is low on memory or disk; see its alarms"
@@ -333,7 +342,7 @@ impl Bus for Rabbit {
         };
         BrokerStatus {
             address: state.address.clone(),
-            connected: state.link.is_ok(),
+            connected: state.connection.is_ok(),
             problem,
         }
     }

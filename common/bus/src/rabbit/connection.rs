@@ -18,47 +18,48 @@ use towpath_wire::{Backoff, Cause, Exchange, cause};
 use url::Url;
 
 use super::{
-    RabbitOptions, amqp, certificate,
-    deadline::Deadlines,
-    readers::{ReaderChannel, Readers, share_of_channels},
+    RabbitOptions, amqp,
+    call_deadlines::CallDeadlines,
+    certificate,
+    reader_pool::{ReaderChannel, ReaderPool, channel_budget},
 };
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT_SECONDS: u16 = 15;
 /// Calls that each open a channel for a moment, or set up a reader.
-const CALLS_AT_ONCE: usize = 32;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_CONCURRENT_CALLS: usize = 32;
+const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(100);
+const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(5);
 
-pub(super) struct State {
+pub(super) struct ConnectionState {
     pub(super) address: String,
-    pub(super) link: Result<Arc<Link>, Error>,
+    pub(super) connection: Result<Arc<BrokerConnection>, Error>,
 }
 
-impl State {
+impl ConnectionState {
     pub(super) fn connecting(options: &RabbitOptions) -> Self {
-        Self::down(
+        Self::disconnected(
             options,
             Error(cause!("broker-connecting", "still connecting")),
         )
     }
 
-    fn down(options: &RabbitOptions, why: Error) -> Self {
+    fn disconnected(options: &RabbitOptions, why: Error) -> Self {
         Self {
             address: options
                 .brokers
                 .iter()
-                .map(address)
+                .map(display_address)
                 .collect::<Vec<_>>()
                 .join(", "),
-            link: Err(why),
+            connection: Err(why),
         }
     }
 }
 
 /// A broker's URL without its password.
-pub(super) fn address(url: &Url) -> String {
+pub(super) fn display_address(url: &Url) -> String {
     let mut url = url.clone();
     // This fails only for a URL that cannot have a password.
     let _ = url.set_password(None);
@@ -68,28 +69,28 @@ pub(super) fn address(url: &Url) -> String {
 
 /// Two connections to one broker, and more for many readers. An overloaded broker stops reading from one that publishes,
 /// and acknowledgements, which relieve it, must not be stuck in there.
-pub(super) struct Link {
+pub(super) struct BrokerConnection {
     sending: Arc<Connection>,
     receiving: Arc<Connection>,
-    readers: Readers,
+    readers: ReaderPool,
     /// For further connections.
     url: Url,
     options: RabbitOptions,
     /// Turns at the channels of `receiving` that no reader has, and at those of `sending`.
-    calls: Semaphore,
-    pub(super) borrowers: Semaphore,
-    pub(super) deadlines: Arc<Deadlines>,
+    call_permits: Semaphore,
+    pub(super) publisher_permits: Semaphore,
+    pub(super) deadlines: Arc<CallDeadlines>,
     publisher: Mutex<Option<Channel>>,
     /// Channels for publishing that nobody has borrowed.
-    pub(super) spares: Mutex<Vec<Channel>>,
+    pub(super) idle_publishers: Mutex<Vec<Channel>>,
     /// Unknown where a certificate is the login and the URL names no user.
     pub(super) login: Option<String>,
     /// Until then, the broker may count the readers of the link before this one.
-    pub(super) has_ghosts_until: Instant,
+    pub(super) stale_readers_until: Instant,
     lost: CancellationToken,
 }
 
-impl Link {
+impl BrokerConnection {
     pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
         let opening = async {
             let sending = Arc::new(
@@ -109,18 +110,20 @@ impl Link {
             let knows_login = !(logs_in_by_certificate(url, options) && url.username().is_empty());
             let login = knows_login.then(|| sending.status().username());
             let link = Self {
-                readers: Readers::new(Arc::clone(&receiving)),
+                readers: ReaderPool::new(Arc::clone(&receiving)),
                 url: url.clone(),
                 options: options.clone(),
-                calls: Semaphore::new((share_of_channels(&receiving) / 4).clamp(1, CALLS_AT_ONCE)),
-                borrowers: Semaphore::new(share_of_channels(&sending)),
+                call_permits: Semaphore::new(
+                    (channel_budget(&receiving) / 4).clamp(1, MAX_CONCURRENT_CALLS),
+                ),
+                publisher_permits: Semaphore::new(channel_budget(&sending)),
                 deadlines: Arc::default(),
                 sending,
                 receiving,
                 publisher: Mutex::default(),
-                spares: Mutex::default(),
+                idle_publishers: Mutex::default(),
                 login,
-                has_ghosts_until: Instant::now(),
+                stale_readers_until: Instant::now(),
                 lost: CancellationToken::new(),
             };
             if !options.is_guest {
@@ -150,8 +153,8 @@ impl Link {
         self.publisher.lock().await.take();
     }
 
-    pub(super) async fn spare(&self) -> Option<Channel> {
-        self.spares
+    pub(super) async fn take_idle_publisher(&self) -> Option<Channel> {
+        self.idle_publishers
             .lock()
             .await
             .pop()
@@ -160,7 +163,7 @@ impl Link {
 
     /// A channel for publishing that nobody else uses, until it is put back among the spares.
     pub(super) async fn borrow_publisher(&self) -> Result<Channel, Error> {
-        match self.spare().await {
+        match self.take_idle_publisher().await {
             Some(channel) => Ok(channel),
             None => self.new_publisher().await,
         }
@@ -187,12 +190,12 @@ impl Link {
     /// A channel that a reader may keep.
     pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, Error> {
         self.readers
-            .channel(self.separate_connection("receiving"))
+            .channel(self.open_extra_connection("receiving"))
             .await
     }
 
     /// One more connection to the same broker.
-    pub(super) async fn separate_connection(&self, purpose: &str) -> Result<Connection, Error> {
+    pub(super) async fn open_extra_connection(&self, purpose: &str) -> Result<Connection, Error> {
         connect(&self.url, &self.options, purpose).await
     }
 
@@ -208,24 +211,24 @@ impl Link {
         self.lost.clone().cancelled_owned()
     }
 
-    /// As [`Self::while_up`], for work that opens channels to read from. Only a few such calls run at once.
-    pub(super) async fn in_turn<T>(
+    /// As [`Self::call`], for work that opens channels to read from. Only a few such calls run at once.
+    pub(super) async fn call_with_permit<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.while_up(async {
-            let _turn = self.calls.acquire().await;
+        self.call(async {
+            let _turn = self.call_permits.acquire().await;
             work.await
         })
         .await
     }
 
     /// Gives up on `work` when a connection is lost, or the broker does not answer.
-    pub(super) async fn while_up<T>(
+    pub(super) async fn call<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let work = self.deadlines.limit(Box::pin(work), || self.is_blocked());
+        let work = self.deadlines.run(Box::pin(work), || self.is_blocked());
         let outcome = self.lost.run_until_cancelled(work).await;
         outcome.unwrap_or_else(|| {
             Err(Error(cause!(
@@ -305,7 +308,7 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
             cert_chain: options.trust.clone(),
         });
     builder.connect().await.map_err(|error| {
-        let refusal = certificate::refusal(&error, options.certificate.is_some(), is_login);
+        let refusal = certificate::explain_refusal(&error, options.certificate.is_some(), is_login);
         refusal
             .filter(|_| url.scheme() == "amqps")
             .unwrap_or_else(|| error.into())
@@ -313,24 +316,24 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
 }
 
 /// Keeps `state` connected to one of the brokers, for as long as it runs.
-pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
-    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+pub(super) async fn keep_connected(options: RabbitOptions, state: watch::Sender<ConnectionState>) {
+    let mut backoff = Backoff::new(MIN_RECONNECT_DELAY, MAX_RECONNECT_DELAY);
     let mut haunting = Duration::ZERO;
     loop {
-        let why = match first_that_answers(&options).await {
+        let why = match connect_to_any(&options).await {
             Ok((address, mut link)) => {
-                link.has_ghosts_until += haunting;
+                link.stale_readers_until += haunting;
                 haunting = 4 * Duration::from_secs(HEARTBEAT_SECONDS.into());
                 tracing::info!("connected to {address}");
                 let (link, since) = (Arc::new(link), Instant::now());
                 let _lost = link.lost.clone().drop_guard();
-                state.send_replace(State {
+                state.send_replace(ConnectionState {
                     address,
-                    link: Ok(link.clone()),
+                    connection: Ok(link.clone()),
                 });
                 let why = link.until_broken().await;
                 link.close();
-                if since.elapsed() > LONGEST_PAUSE {
+                if since.elapsed() > MAX_RECONNECT_DELAY {
                     backoff.reset();
                 }
                 why
@@ -338,8 +341,8 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
             Err(why) => why,
         };
         if state
-            .send_replace(State::down(&options, why.clone()))
-            .link
+            .send_replace(ConnectionState::disconnected(&options, why.clone()))
+            .connection
             .err()
             .as_ref()
             != Some(&why)
@@ -350,13 +353,15 @@ pub(super) async fn keep(options: RabbitOptions, state: watch::Sender<State>) {
     }
 }
 
-pub(super) async fn first_that_answers(options: &RabbitOptions) -> Result<(String, Link), Error> {
+pub(super) async fn connect_to_any(
+    options: &RabbitOptions,
+) -> Result<(String, BrokerConnection), Error> {
     let mut failures = Vec::new();
     for url in &options.brokers {
-        match Link::open(url, options).await {
-            Ok(link) => return Ok((address(url), link)),
+        match BrokerConnection::open(url, options).await {
+            Ok(link) => return Ok((display_address(url), link)),
             Err(error) if options.brokers.len() == 1 => return Err(error),
-            Err(error) => failures.push(error.0.about(address(url))),
+            Err(error) => failures.push(error.0.about(display_address(url))),
         }
     }
     Err(Error(Cause::joined("; ", failures)))

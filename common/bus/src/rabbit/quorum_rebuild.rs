@@ -26,9 +26,9 @@ use tokio::time::{Instant, sleep};
 use towpath_wire::{Hash, Queue, cause};
 
 use super::{
-    amqp::{self, QueueType, short},
-    link::Link,
-    quorum,
+    amqp::{self, AmqpQueueType, short_string},
+    connection::BrokerConnection,
+    quorum_repair,
 };
 use crate::Error;
 
@@ -36,29 +36,32 @@ use crate::Error;
 const MAX_BATCH: u32 = 64;
 /// How often at most the messages that have come meanwhile are moved before the new queue is bound. New messages
 /// overtake those that are left then.
-const CATCH_UP_ROUNDS: usize = 5;
+const MAX_CATCH_UP_ROUNDS: usize = 5;
 /// A reader that stays this long after a rebuild has taken its lock is another node's.
-const READER_GRACE: Duration = Duration::from_secs(10);
-const ASK_EVERY: Duration = Duration::from_millis(50);
+const READER_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Declares a quorum queue, and rebuilds it if it has the broker's delivery limit. A queue that another node is reading
 /// stays as it is, until a reader finds itself alone.
-pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
+pub(super) async fn remove_delivery_limit(
+    link: &Arc<BrokerConnection>,
+    queue: &Queue,
+) -> Result<(), Error> {
     let holding = holding_name(link, queue);
     let is_limited = has_delivery_limit(link, queue).await?;
     let must_begin = is_limited && !has_readers(link, queue).await?;
-    if !must_begin && !quorum::has_bound_exchange(link, &short(&holding)?).await? {
+    if !must_begin && !quorum_repair::has_bound_exchange(link, &short_string(&holding)?).await? {
         return Ok(());
     }
     // The broker ends a connection on which a queue without a leader is asked for a message.
-    let connection = link.separate_connection("rebuilding a queue").await?;
+    let connection = link.open_extra_connection("rebuilding a queue").await?;
     let channel = connection.create_channel().await?;
     channel
         .confirm_select(ConfirmSelectOptions::default())
         .await?;
     let backlog = holding_queue(queue, holding.clone());
     let arrivals = holding_queue(queue, format!("{holding}.arrivals"));
-    let rebuild = Rebuild {
+    let rebuild = QueueRebuild {
         link,
         channel,
         queue,
@@ -66,11 +69,11 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
         arrivals,
     };
     rebuild.begin().await?;
-    let stays_limited = is_limited && !loses_its_readers(link, queue).await?;
+    let stays_limited = is_limited && !wait_for_no_readers(link, queue).await?;
     // Another member of its group may have replaced the queue during that wait.
     if !stays_limited && has_delivery_limit(link, queue).await? {
         rebuild.empty_and_delete().await?;
-        quorum::make(link, queue).await?;
+        quorum_repair::create_or_repair(link, queue).await?;
     }
     rebuild.refill().await?;
     match stays_limited {
@@ -90,17 +93,20 @@ pub(super) async fn lift_delivery_limit(link: &Arc<Link>, queue: &Queue) -> Resu
 
 /// Whether the queue differs from a new one in its delivery limit alone. Any other difference is an error.
 /// RabbitMQ 3.10 has no default limit, and does not compare that argument.
-pub(super) async fn has_delivery_limit(link: &Link, queue: &Queue) -> Result<bool, Error> {
+pub(super) async fn has_delivery_limit(
+    link: &BrokerConnection,
+    queue: &Queue,
+) -> Result<bool, Error> {
     let mut channel = link.channel().await?;
-    let (options, arguments) = amqp::declaration(queue, QueueType::Quorum);
+    let (options, arguments) = amqp::declaration(queue, AmqpQueueType::Quorum);
     let has_limit = match channel
-        .queue_declare(short(&queue.name)?, options, arguments)
+        .queue_declare(short_string(&queue.name)?, options, arguments)
         .await
     {
         Ok(_) => false,
         Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => {
             channel = link.channel().await?;
-            amqp::declare(&channel, queue, QueueType::LimitedQuorum).await?;
+            amqp::declare(&channel, queue, AmqpQueueType::LimitedQuorum).await?;
             true
         }
         Err(error) => return Err(error.into()),
@@ -109,33 +115,33 @@ pub(super) async fn has_delivery_limit(link: &Link, queue: &Queue) -> Result<boo
     Ok(has_limit)
 }
 
-async fn has_readers(link: &Link, queue: &Queue) -> Result<bool, Error> {
+async fn has_readers(link: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
     let channel = link.channel().await?;
     let passive = QueueDeclareOptions {
         passive: true,
         ..Default::default()
     };
     let found = channel
-        .queue_declare(short(&queue.name)?, passive, FieldTable::default())
+        .queue_declare(short_string(&queue.name)?, passive, FieldTable::default())
         .await?;
     channel.close(200, "done".into()).await?;
     Ok(found.consumer_count() > 0)
 }
 
 /// An attempt that was cut short while it held messages counts as a reader, until the queue has learnt of its end.
-async fn loses_its_readers(link: &Link, queue: &Queue) -> Result<bool, Error> {
+async fn wait_for_no_readers(link: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
     let began = Instant::now();
     while has_readers(link, queue).await? {
-        if began.elapsed() >= READER_GRACE {
+        if began.elapsed() >= READER_TIMEOUT {
             return Ok(false);
         }
-        sleep(ASK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
     Ok(true)
 }
 
 /// Every login of a node may use the names that start like its queue of requests.
-pub(super) fn holding_name(link: &Link, queue: &Queue) -> String {
+pub(super) fn holding_name(link: &BrokerConnection, queue: &Queue) -> String {
     format!(
         "Q.control.{}._holding.{}",
         link.node(),
@@ -154,8 +160,8 @@ fn holding_queue(queue: &Queue, name: String) -> Queue {
 }
 
 /// Each step can be repeated, so a rebuild that was cut short starts again from the first.
-struct Rebuild<'a> {
-    link: &'a Link,
+struct QueueRebuild<'a> {
+    link: &'a BrokerConnection,
     channel: Channel,
     queue: &'a Queue,
     /// Holds the messages that were in the queue. The exchange into it has the same name.
@@ -164,7 +170,7 @@ struct Rebuild<'a> {
     arrivals: Queue,
 }
 
-impl Rebuild<'_> {
+impl QueueRebuild<'_> {
     /// Fails while the broker still has the connection of an earlier attempt. That one may hold messages
     /// unacknowledged, and their queue would look empty.
     async fn begin(&self) -> Result<(), Error> {
@@ -173,25 +179,25 @@ impl Rebuild<'_> {
             ..Queue::new(format!("{}.lock", self.backlog.name), [])
         };
         for queue in [&lock, &self.backlog, &self.arrivals] {
-            amqp::declare(&self.channel, queue, QueueType::Classic).await?;
+            amqp::declare(&self.channel, queue, AmqpQueueType::Classic).await?;
         }
-        self.make_exchange(&short(&self.backlog.name)?, &self.backlog)
+        self.declare_exchange(&short_string(&self.backlog.name)?, &self.backlog)
             .await
     }
 
     async fn empty_and_delete(&self) -> Result<(), Error> {
         self.move_bindings(self.queue, &self.arrivals).await?;
-        self.move_all(self.queue, &short(&self.backlog.name)?)
+        self.move_all(self.queue, &short_string(&self.backlog.name)?)
             .await?;
         self.channel
-            .queue_delete(short(&self.queue.name)?, Default::default())
+            .queue_delete(short_string(&self.queue.name)?, Default::default())
             .await?;
         Ok(())
     }
 
     async fn refill(&self) -> Result<(), Error> {
-        let way_back = short(&format!("{}.back", self.backlog.name))?;
-        self.make_exchange(&way_back, self.queue).await?;
+        let way_back = short_string(&format!("{}.back", self.backlog.name))?;
+        self.declare_exchange(&way_back, self.queue).await?;
         self.move_all(&self.backlog, &way_back).await?;
         self.catch_up(&way_back).await?;
         self.move_bindings(&self.arrivals, self.queue).await?;
@@ -206,7 +212,7 @@ impl Rebuild<'_> {
         };
         for holding in [&self.arrivals, &self.backlog] {
             self.channel
-                .queue_delete(short(&holding.name)?, if_empty)
+                .queue_delete(short_string(&holding.name)?, if_empty)
                 .await?;
         }
         Ok(())
@@ -216,7 +222,7 @@ impl Rebuild<'_> {
     /// further round would only fill their queue.
     async fn catch_up(&self, exchange: &ShortString) -> Result<(), Error> {
         let mut moved_before = u32::MAX;
-        for _ in 0..CATCH_UP_ROUNDS {
+        for _ in 0..MAX_CATCH_UP_ROUNDS {
             let moved = self.move_waiting(&self.arrivals, exchange).await?;
             if moved >= moved_before {
                 break;
@@ -235,7 +241,7 @@ impl Rebuild<'_> {
     }
 
     /// Makes an exchange that leads into one queue, and is deleted with that queue.
-    async fn make_exchange(&self, name: &ShortString, into: &Queue) -> Result<(), Error> {
+    async fn declare_exchange(&self, name: &ShortString, into: &Queue) -> Result<(), Error> {
         let options = ExchangeDeclareOptions {
             durable: true,
             auto_delete: true,
@@ -249,7 +255,7 @@ impl Rebuild<'_> {
                 FieldTable::default(),
             )
             .await?;
-        let queue = short(&into.name)?;
+        let queue = short_string(&into.name)?;
         Ok(self
             .channel
             .queue_bind(
@@ -271,7 +277,7 @@ impl Rebuild<'_> {
     /// Moves the messages that are in a queue now, and returns how many there were. It asks for a message to learn
     /// that, because a declaration counts 0 for a queue without a leader.
     async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<u32, Error> {
-        let name = short(&from.name)?;
+        let name = short_string(&from.name)?;
         let get = || {
             self.channel
                 .basic_get(name.clone(), BasicGetOptions::default())
@@ -330,7 +336,7 @@ impl Rebuild<'_> {
                 .basic_ack(tag, BasicAckOptions { multiple: true })
                 .await?;
         }
-        self.link.deadlines.note_progress();
+        self.link.deadlines.record_progress();
         Ok(())
     }
 
@@ -353,7 +359,7 @@ impl Rebuild<'_> {
             mandatory: true,
             ..Default::default()
         };
-        let key = short(&frame.key)?;
+        let key = short_string(&frame.key)?;
         Ok(self
             .channel
             .basic_publish(

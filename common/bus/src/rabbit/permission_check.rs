@@ -16,14 +16,14 @@ use towpath_wire::Queue;
 
 use super::{
     RabbitOptions,
-    amqp::{self, QueueType, short},
-    link::{self, Link},
-    rebuild,
+    amqp::{self, AmqpQueueType, short_string},
+    connection::{self, BrokerConnection},
+    quorum_rebuild,
 };
 use crate::Error;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
-const AT_ONCE: usize = 16;
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CONCURRENT_CHECKS: usize = 16;
 
 /// Something that a node does on its broker.
 pub enum Operation {
@@ -46,27 +46,27 @@ pub async fn try_operations(
     options: &RabbitOptions,
     lists: &[Vec<Operation>],
 ) -> Result<Vec<Result<(), Error>>, Error> {
-    let (_, link) = link::first_that_answers(options).await?;
-    let trial = Trial {
-        link,
+    let (_, link) = connection::connect_to_any(options).await?;
+    let trial = PermissionCheck {
+        connection: link,
         quorum: options.quorum,
     };
     Ok(stream::iter(lists)
-        .map(|list| trial.all(list))
-        .buffered(AT_ONCE)
+        .map(|list| trial.check_all(list))
+        .buffered(MAX_CONCURRENT_CHECKS)
         .collect()
         .await)
 }
 
-struct Trial {
-    link: Link,
+struct PermissionCheck {
+    connection: BrokerConnection,
     quorum: bool,
 }
 
-impl Trial {
-    async fn all(&self, operations: &[Operation]) -> Result<(), Error> {
+impl PermissionCheck {
+    async fn check_all(&self, operations: &[Operation]) -> Result<(), Error> {
         for operation in operations {
-            let outcome = tokio::time::timeout(TIMEOUT, self.one(operation)).await;
+            let outcome = tokio::time::timeout(OPERATION_TIMEOUT, self.check(operation)).await;
             outcome.map_err(|_| {
                 Error("the broker did not answer within 30 s; see its alarms".into())
             })??;
@@ -74,20 +74,23 @@ impl Trial {
         Ok(())
     }
 
-    async fn one(&self, operation: &Operation) -> Result<(), Error> {
+    async fn check(&self, operation: &Operation) -> Result<(), Error> {
         match operation {
             Operation::Consume(queue) => {
-                self.configure(&queue.name).await?;
-                let exists = self.read(&queue.name).await?;
+                self.check_configure_queue(&queue.name).await?;
+                let exists = self.check_read(&queue.name).await?;
                 if self.quorum {
-                    self.configure(&rebuild::holding_name(&self.link, queue))
-                        .await?;
+                    self.check_configure_queue(&quorum_rebuild::holding_name(
+                        &self.connection,
+                        queue,
+                    ))
+                    .await?;
                 }
                 if exists {
-                    self.redeclare(queue).await?;
+                    self.check_redeclare(queue).await?;
                 }
                 for binding in &queue.bindings {
-                    self.bind(&queue.name, binding.exchange.name(), &binding.pattern)
+                    self.check_bind(&queue.name, binding.exchange.name(), &binding.pattern)
                         .await?;
                 }
                 Ok(())
@@ -97,17 +100,17 @@ impl Trial {
                 exchange,
                 topics,
             } => {
-                if !self.read(queue).await? {
-                    self.configure(queue).await?;
+                if !self.check_read(queue).await? {
+                    self.check_configure_queue(queue).await?;
                 }
                 for topic in topics {
-                    self.bind(queue, exchange, topic).await?;
+                    self.check_bind(queue, exchange, topic).await?;
                 }
                 Ok(())
             }
             Operation::Publish { exchange, key } => {
-                if !self.publish(exchange, key).await? {
-                    let made = self.configure_exchange(exchange).await;
+                if !self.check_publish(exchange, key).await? {
+                    let made = self.check_configure_exchange(exchange).await;
                     made.map_err(|why| {
                         Error(format!("there is no exchange {exchange}, and {why}").into())
                     })?;
@@ -118,20 +121,20 @@ impl Trial {
     }
 
     /// Fails if the queue that is there has other settings, as after a change of `queue_type`.
-    async fn redeclare(&self, queue: &Queue) -> Result<(), Error> {
+    async fn check_redeclare(&self, queue: &Queue) -> Result<(), Error> {
         if self.quorum {
-            return rebuild::has_delivery_limit(&self.link, queue)
+            return quorum_rebuild::has_delivery_limit(&self.connection, queue)
                 .await
                 .map(drop);
         }
-        let channel = self.link.channel().await?;
-        amqp::declare(&channel, queue, QueueType::Classic).await?;
-        verdict(channel, Ok(())).await
+        let channel = self.connection.channel().await?;
+        amqp::declare(&channel, queue, AmqpQueueType::Classic).await?;
+        require_permitted(channel, Ok(())).await
     }
 
     /// No exchange can have a number as its alternate exchange.
-    async fn configure_exchange(&self, exchange: &str) -> Result<(), Error> {
-        let channel = self.link.channel().await?;
+    async fn check_configure_exchange(&self, exchange: &str) -> Result<(), Error> {
+        let channel = self.connection.channel().await?;
         let options = ExchangeDeclareOptions {
             durable: true,
             ..Default::default()
@@ -139,65 +142,74 @@ impl Trial {
         let mut arguments = FieldTable::default();
         arguments.insert("alternate-exchange".into(), AMQPValue::LongInt(0));
         let outcome = channel
-            .exchange_declare(short(exchange)?, ExchangeKind::Topic, options, arguments)
+            .exchange_declare(
+                short_string(exchange)?,
+                ExchangeKind::Topic,
+                options,
+                arguments,
+            )
             .await;
-        verdict(channel, outcome).await
+        require_permitted(channel, outcome).await
     }
 
     /// No queue can have a length that is text.
-    async fn configure(&self, queue: &str) -> Result<(), Error> {
-        let channel = self.link.channel().await?;
+    async fn check_configure_queue(&self, queue: &str) -> Result<(), Error> {
+        let channel = self.connection.channel().await?;
         let options = QueueDeclareOptions::durable();
         let outcome = channel
-            .queue_declare(short(queue)?, options, marked("x-max-length"))
+            .queue_declare(
+                short_string(queue)?,
+                options,
+                labelled_argument("x-max-length"),
+            )
             .await;
-        verdict(channel, outcome).await
+        require_permitted(channel, outcome).await
     }
 
     /// Unbinding takes the same permissions as binding, and no binding has these arguments.
-    async fn bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
-        let channel = self.link.channel().await?;
+    async fn check_bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
+        let channel = self.connection.channel().await?;
         let outcome = channel
             .queue_unbind(
-                short(queue)?,
-                short(exchange)?,
-                short(pattern)?,
-                marked("trial"),
+                short_string(queue)?,
+                short_string(exchange)?,
+                short_string(pattern)?,
+                labelled_argument("trial"),
             )
             .await;
-        verdict(channel, outcome).await
+        require_permitted(channel, outcome).await
     }
 
     /// No reader can have a priority that is text. Returns whether the queue exists, which some versions of RabbitMQ
     /// would not tell this login by a passive declaration.
-    async fn read(&self, queue: &str) -> Result<bool, Error> {
-        let channel = self.link.channel().await?;
+    async fn check_read(&self, queue: &str) -> Result<bool, Error> {
+        let channel = self.connection.channel().await?;
         let outcome = channel
             .basic_consume(
-                short(queue)?,
+                short_string(queue)?,
                 "".into(),
                 Default::default(),
-                marked("x-priority"),
+                labelled_argument("x-priority"),
             )
             .await;
         let exists = !is_not_found(&outcome);
-        verdict(channel, outcome).await.map(|()| exists)
+        require_permitted(channel, outcome).await.map(|()| exists)
     }
 
     /// No message can be in another user's name. Every version of RabbitMQ checks that after the routing key. A login
     /// with the tag `impersonator` does send this empty message, which expires at once. Returns whether the exchange exists.
-    async fn publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
-        let channel = self.link.channel().await?;
+    async fn check_publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
+        let channel = self.connection.channel().await?;
         channel
             .confirm_select(ConfirmSelectOptions::default())
             .await?;
         let properties = BasicProperties::default()
-            .with_user_id(MARK.into())
+            .with_user_id(CHECK_LABEL.into())
             .with_expiration("0".into());
         let confirm = channel
             .basic_publish(
-                short(exchange)?,
-                short(key)?,
+                short_string(exchange)?,
+                short_string(key)?,
                 Default::default(),
                 &[],
                 properties,
@@ -205,16 +217,16 @@ impl Trial {
             .await?;
         let outcome = confirm.await;
         let exists = !is_not_found(&outcome);
-        verdict(channel, outcome).await.map(|()| exists)
+        require_permitted(channel, outcome).await.map(|()| exists)
     }
 }
 
 /// It shows the broker's admin where the errors in the broker's log come from.
-const MARK: &str = "towpath check";
+const CHECK_LABEL: &str = "towpath check";
 
-fn marked(argument: &str) -> FieldTable {
+fn labelled_argument(argument: &str) -> FieldTable {
     let mut arguments = FieldTable::default();
-    arguments.insert(argument.into(), AMQPValue::LongString(MARK.into()));
+    arguments.insert(argument.into(), AMQPValue::LongString(CHECK_LABEL.into()));
     arguments
 }
 
@@ -225,7 +237,7 @@ fn is_not_found<T>(outcome: &lapin::Result<T>) -> bool {
 }
 
 /// The broker has closed the channel unless the request succeeded.
-async fn verdict<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), Error> {
+async fn require_permitted<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), Error> {
     let Err(error) = outcome else {
         return Ok(channel.close(200, "done".into()).await?);
     };

@@ -13,37 +13,37 @@ use crate::Error;
 
 /// How many of a connection's channels one kind of work may hold. The rest are for short calls, and for channels
 /// that are still closing.
-pub(super) fn share_of_channels(connection: &Connection) -> usize {
+pub(super) fn channel_budget(connection: &Connection) -> usize {
     (usize::from(connection.configuration().channel_max()) / 2).max(1)
 }
 
 /// A channel for one reader. Its place on the connection is free again when this is dropped.
 pub(super) struct ReaderChannel {
     pub(super) channel: Channel,
-    _place: Option<OwnedSemaphorePermit>,
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
 impl From<Channel> for ReaderChannel {
     fn from(channel: Channel) -> Self {
         Self {
             channel,
-            _place: None,
+            _slot: None,
         }
     }
 }
 
-pub(super) struct Readers {
+pub(super) struct ReaderPool {
     /// Each connection, with its free places.
     connections: std::sync::Mutex<Vec<(Arc<Connection>, Arc<Semaphore>)>>,
     /// Held while a place is sought, so that a crowd of readers opens only the connections that it needs.
-    seeking: Mutex<()>,
+    allocating: Mutex<()>,
 }
 
-impl Readers {
+impl ReaderPool {
     pub(super) fn new(first: Arc<Connection>) -> Self {
         let readers = Self {
             connections: Default::default(),
-            seeking: Mutex::default(),
+            allocating: Mutex::default(),
         };
         readers.add(first);
         readers
@@ -56,11 +56,11 @@ impl Readers {
     }
 
     fn add(&self, connection: Arc<Connection>) {
-        let places = Arc::new(Semaphore::new(share_of_channels(&connection)));
+        let places = Arc::new(Semaphore::new(channel_budget(&connection)));
         self.connections().push((connection, places));
     }
 
-    fn free_place(&self) -> Option<(Arc<Connection>, OwnedSemaphorePermit)> {
+    fn free_slot(&self) -> Option<(Arc<Connection>, OwnedSemaphorePermit)> {
         let connections = self.connections();
         connections.iter().find_map(|(connection, places)| {
             Some((connection.clone(), places.clone().try_acquire_owned().ok()?))
@@ -72,8 +72,8 @@ impl Readers {
         &self,
         connect: impl Future<Output = Result<Connection, Error>>,
     ) -> Result<ReaderChannel, Error> {
-        let seeking = self.seeking.lock().await;
-        let mut found = self.free_place();
+        let seeking = self.allocating.lock().await;
+        let mut found = self.free_slot();
         if found.is_none() {
             let refused = |why: Error| {
                 Error(cause!(
@@ -83,13 +83,13 @@ impl Readers {
                 ))
             };
             self.add(Arc::new(connect.await.map_err(refused)?));
-            found = self.free_place();
+            found = self.free_slot();
         }
         drop(seeking);
         let (connection, place) = found.expect("a new connection has a free place");
         Ok(ReaderChannel {
             channel: connection.create_channel().await?,
-            _place: Some(place),
+            _slot: Some(place),
         })
     }
 

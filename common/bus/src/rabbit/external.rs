@@ -11,8 +11,8 @@ use lapin::{
 
 use super::{
     Rabbit, RabbitOptions,
-    amqp::{self, Presence, short},
-    link::Link,
+    amqp::{self, AmqpPresence, short_string},
+    connection::BrokerConnection,
 };
 use crate::{Bus, Deliveries, Error, Fate};
 
@@ -28,11 +28,11 @@ impl Guest {
 
     /// Logs in, and looks for the exchange.
     pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), Error> {
-        let (_, link) = super::link::first_that_answers(&options).await?;
+        let (_, link) = super::connection::connect_to_any(&options).await?;
         let Some(exchange) = exchange else {
             return Ok(());
         };
-        match amqp::declare_exchange(&link.channel().await?, short(exchange)?, true).await {
+        match amqp::declare_exchange(&link.channel().await?, short_string(exchange)?, true).await {
             // See `Presence::Unknown`.
             Err(error) if amqp::has_code(&error, AMQPSoftError::ACCESSREFUSED) => Ok(()),
             outcome => Ok(outcome?),
@@ -42,7 +42,7 @@ impl Guest {
     /// Fails with the reason while there is no connection.
     pub async fn connected(&self) -> Result<(), Error> {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.0.connected()).await;
-        self.0.link().map(drop)
+        self.0.connection().map(drop)
     }
 
     /// As [`Bus::consume`]. A queue that is there is taken as it is. A new one goes when it has been `unread` so long.
@@ -53,36 +53,36 @@ impl Guest {
         queue: &str,
         unread: Duration,
     ) -> Result<Deliveries, Error> {
-        let (link, name) = (self.0.link()?, short(queue)?);
-        link.while_up(async {
+        let (link, name) = (self.0.connection()?, short_string(queue)?);
+        link.call(async {
             let mut channel = link.channel().await?;
             let passive = QueueDeclareOptions {
                 passive: true,
                 ..Default::default()
             };
-            let presence = Presence::of(
+            let presence = AmqpPresence::of(
                 channel
                     .queue_declare(name.clone(), passive, FieldTable::default())
                     .await,
             )?;
             match presence {
-                Presence::Present => {}
-                Presence::Missing => channel = make_queue(&link, &name, unread).await?,
-                Presence::Unknown => channel = link.channel().await?,
+                AmqpPresence::Present => {}
+                AmqpPresence::Missing => channel = declare_queue(&link, &name, unread).await?,
+                AmqpPresence::Unknown => channel = link.channel().await?,
             }
             for topic in topics {
                 let (options, arguments) = Default::default();
                 channel
                     .queue_bind(
                         name.clone(),
-                        short(exchange)?,
-                        short(topic)?,
+                        short_string(exchange)?,
+                        short_string(topic)?,
                         options,
                         arguments,
                     )
                     .await?;
             }
-            super::read(&link, channel.into(), name, PREFETCH).await
+            super::consume(&link, channel.into(), name, PREFETCH).await
         })
         .await
     }
@@ -94,17 +94,17 @@ impl Guest {
         exchange: &str,
         messages: &[(String, Vec<u8>)],
     ) -> Result<Fate, Error> {
-        let link = self.0.link()?;
-        link.while_up(async {
+        let link = self.0.connection()?;
+        link.call(async {
             let _sending = link
                 .deadlines
-                .sending(messages.iter().map(|(_, body)| body.len()).sum());
+                .track_in_flight(messages.iter().map(|(_, body)| body.len()).sum());
             let (channel, mut confirms) = (publisher(&link, exchange).await?, Vec::new());
             let properties = BasicProperties::default()
                 .with_delivery_mode(amqp::PERSISTENT)
                 .with_content_type("application/json".into());
             for (key, body) in messages {
-                let (exchange, key) = (short(exchange)?, short(key)?);
+                let (exchange, key) = (short_string(exchange)?, short_string(key)?);
                 confirms.push(
                     channel
                         .basic_publish(exchange, key, Default::default(), body, properties.clone())
@@ -118,15 +118,15 @@ impl Guest {
             {
                 return Ok(Fate::Refused);
             }
-            link.spares.lock().await.push(channel);
+            link.idle_publishers.lock().await.push(channel);
             Ok(Fate::Taken)
         })
         .await
     }
 }
 
-async fn publisher(link: &Link, exchange: &str) -> Result<Channel, Error> {
-    match link.spare().await {
+async fn publisher(link: &BrokerConnection, exchange: &str) -> Result<Channel, Error> {
+    match link.take_idle_publisher().await {
         Some(channel) => Ok(channel),
         None => link.new_publisher_to(&[exchange]).await,
     }
@@ -134,7 +134,11 @@ async fn publisher(link: &Link, exchange: &str) -> Result<Channel, Error> {
 
 /// Makes a queue of the broker's default type, and returns an open channel. A quorum queue needs a delivery limit
 /// that is never reached, and a classic one refuses that argument.
-async fn make_queue(link: &Link, name: &ShortString, unread: Duration) -> Result<Channel, Error> {
+async fn declare_queue(
+    link: &BrokerConnection,
+    name: &ShortString,
+    unread: Duration,
+) -> Result<Channel, Error> {
     let mut for_classic = FieldTable::default();
     for_classic.insert(
         "x-expires".into(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use towpath_wire::Cause;
 
 /// From a failure to the next try.
-pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
@@ -35,13 +35,13 @@ impl Fault {
     }
 
     /// `attempts` counts those before the one that has just failed.
-    pub(crate) fn verdict(
+    pub(crate) fn decide_retry(
         &self,
         attempts: u32,
         failing_for: Duration,
         deadline: Duration,
     ) -> Verdict {
-        let pause = Duration::from_millis(500 << attempts.min(10)).min(LONGEST_PAUSE);
+        let pause = Duration::from_millis(500 << attempts.min(10)).min(MAX_RETRY_DELAY);
         match self {
             Self::Park(_) => Verdict::Park,
             Self::Blocked(_) => Verdict::RetryIn(pause),
@@ -77,7 +77,7 @@ mod tests {
         ];
         for (fault, attempts, failing_for, expected) in cases {
             assert_eq!(
-                fault.verdict(attempts, seconds(failing_for), seconds(100)),
+                fault.decide_retry(attempts, seconds(failing_for), seconds(100)),
                 expected,
                 "{fault:?} {attempts}"
             );

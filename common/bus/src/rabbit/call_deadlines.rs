@@ -15,12 +15,12 @@ use towpath_wire::{Cause, cause};
 use crate::Error;
 
 /// A call fails when nothing has got through for this long.
-const SILENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// It fails after this long even if other calls get through.
-const LONGEST_CALL: Duration = Duration::from_secs(300);
+const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 /// In bytes a second. A link that is at least so fast never meets a deadline for being slow.
-const SLOWEST_LINK: u64 = 4000;
-const CHECK_EVERY: Duration = Duration::from_secs(2);
+const MIN_BYTES_PER_SECOND: u64 = 4000;
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 fn no_answer() -> Cause {
     cause!(
@@ -30,7 +30,7 @@ fn no_answer() -> Cause {
 }
 
 #[derive(Default)]
-pub(super) struct Deadlines {
+pub(super) struct CallDeadlines {
     /// Counts the answers, confirms and deliveries that have come.
     progress: AtomicU64,
     unconfirmed_bytes: AtomicU64,
@@ -39,12 +39,12 @@ pub(super) struct Deadlines {
 }
 
 /// Bytes that count as on their way until this is dropped.
-pub(super) struct Sending<'a> {
-    deadlines: &'a Deadlines,
+pub(super) struct InFlightBytes<'a> {
+    deadlines: &'a CallDeadlines,
     bytes: u64,
 }
 
-impl Drop for Sending<'_> {
+impl Drop for InFlightBytes<'_> {
     fn drop(&mut self) {
         self.deadlines
             .unconfirmed_bytes
@@ -52,14 +52,14 @@ impl Drop for Sending<'_> {
     }
 }
 
-impl Deadlines {
-    pub(super) fn note_progress(&self) {
+impl CallDeadlines {
+    pub(super) fn record_progress(&self) {
         self.progress.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn sending(&self, bytes: usize) -> Sending<'_> {
+    pub(super) fn track_in_flight(&self, bytes: usize) -> InFlightBytes<'_> {
         self.unconfirmed_bytes.fetch_add(bytes as u64, Relaxed);
-        Sending {
+        InFlightBytes {
             deadlines: self,
             bytes: bytes as u64,
         }
@@ -70,7 +70,7 @@ impl Deadlines {
     }
 
     /// No time counts while `is_blocked`: the broker has then said why it waits, and a second try would only pile up.
-    pub(super) async fn limit<T>(
+    pub(super) async fn run<T>(
         &self,
         call: impl Future<Output = Result<T, Error>>,
         is_blocked: impl Fn() -> bool,
@@ -80,8 +80,8 @@ impl Deadlines {
         let mut silent_since = began;
         let mut progress = self.progress.load(Relaxed);
         loop {
-            if let Ok(outcome) = timeout(CHECK_EVERY, &mut call).await {
-                self.note_progress();
+            if let Ok(outcome) = timeout(CHECK_INTERVAL, &mut call).await {
+                self.record_progress();
                 self.is_stalled.store(false, Relaxed);
                 return outcome;
             }
@@ -94,8 +94,9 @@ impl Deadlines {
                 silent_since = now;
             }
             let allowance =
-                Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / SLOWEST_LINK);
-            if now - silent_since >= SILENCE + allowance || now - began >= LONGEST_CALL + allowance
+                Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / MIN_BYTES_PER_SECOND);
+            if now - silent_since >= SILENCE_TIMEOUT + allowance
+                || now - began >= CALL_TIMEOUT + allowance
             {
                 self.is_stalled.store(true, Relaxed);
                 return Err(Error(no_answer()));
@@ -111,17 +112,17 @@ mod tests {
     use super::*;
 
     /// Whether a call succeeds that takes so many seconds.
-    async fn succeeds(deadlines: &Deadlines, seconds: u64, is_blocked: bool) -> bool {
+    async fn succeeds(deadlines: &CallDeadlines, seconds: u64, is_blocked: bool) -> bool {
         let call = async {
             sleep(Duration::from_secs(seconds)).await;
             Ok(())
         };
-        deadlines.limit(call, || is_blocked).await.is_ok()
+        deadlines.run(call, || is_blocked).await.is_ok()
     }
 
     #[tokio::test(start_paused = true)]
     async fn silence_fails_a_call_and_is_a_problem_until_one_gets_through() {
-        let deadlines = Deadlines::default();
+        let deadlines = CallDeadlines::default();
         assert!(!succeeds(&deadlines, 35, false).await);
         assert_eq!(deadlines.problem(), Some(no_answer()));
         assert!(succeeds(&deadlines, 25, false).await);
@@ -130,9 +131,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_link_or_a_blocked_broker_fails_no_call() {
-        let deadlines = Deadlines::default();
+        let deadlines = CallDeadlines::default();
         assert!(succeeds(&deadlines, 3600, true).await);
-        let sending = deadlines.sending(1 << 20);
+        let sending = deadlines.track_in_flight(1 << 20);
         assert!(succeeds(&deadlines, 250, false).await);
         drop(sending);
         assert!(!succeeds(&deadlines, 250, false).await);
@@ -140,7 +141,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn other_traffic_puts_the_deadline_off_but_not_for_ever() {
-        let deadlines = Deadlines::default();
+        let deadlines = CallDeadlines::default();
         let traffic = async { while succeeds(&deadlines, 10, false).await {} };
         let calls = async {
             [

@@ -24,18 +24,18 @@ use towpath_wire::Queue;
 use uuid::Uuid;
 
 use super::{
-    amqp::{self, QueueType},
-    link::Link,
+    amqp::{self, AmqpQueueType},
+    connection::BrokerConnection,
 };
 use crate::Error;
 
 /// How long a queue keeps its mark. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to its disk.
-const NEW_FOR: Duration = Duration::from_secs(15);
+const MARKER_LIFETIME: Duration = Duration::from_secs(15);
 /// How long a marked queue has to answer. An election takes a second or two.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
-const ASK_EVERY: Duration = Duration::from_millis(500);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-enum Found {
+enum QueueActivity {
     Missing,
     /// It reports no message and no reader, as a queue without a leader does too.
     Idle,
@@ -43,12 +43,15 @@ enum Found {
 }
 
 /// Makes the queue, without bindings, if it is missing or broken.
-pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
-    let name = amqp::short(&queue.name)?;
+pub(super) async fn create_or_repair(
+    link: &Arc<BrokerConnection>,
+    queue: &Queue,
+) -> Result<(), Error> {
+    let name = amqp::short_string(&queue.name)?;
     let was_marked = has_bound_exchange(link, &name).await?;
-    let must_make = match look_up(link, &name).await? {
-        Found::Missing => true,
-        Found::Idle if was_marked && !has_leader(link, &name).await? => {
+    let must_make = match activity(link, &name).await? {
+        QueueActivity::Missing => true,
+        QueueActivity::Idle if was_marked && !has_leader(link, &name).await? => {
             tracing::warn!("the new queue {name} has no leader on the broker, so it is made anew");
             let channel = link.channel().await?;
             channel
@@ -57,24 +60,24 @@ pub(super) async fn make(link: &Arc<Link>, queue: &Queue) -> Result<(), Error> {
             channel.close(200, "done".into()).await?;
             true
         }
-        Found::Idle | Found::InUse => false,
+        QueueActivity::Idle | QueueActivity::InUse => false,
     };
     if must_make || was_marked {
         let channel = link.channel().await?;
-        let key = mark(&channel, &name).await?;
+        let key = set_marker(&channel, &name).await?;
         if must_make {
-            amqp::declare(&channel, queue, QueueType::Quorum).await?;
+            amqp::declare(&channel, queue, AmqpQueueType::Quorum).await?;
         }
         channel.close(200, "done".into()).await?;
-        tokio::spawn(unmark_later(link.clone(), name, key));
+        tokio::spawn(remove_marker_later(link.clone(), name, key));
     }
     Ok(())
 }
 
 /// Replaces any earlier mark. The exchange is bound to itself, and goes when that binding does. Returns the binding's
 /// key, which is unique, so that the end of an earlier mark's time cannot remove this one.
-async fn mark(channel: &Channel, name: &ShortString) -> Result<ShortString, Error> {
-    unmark(channel, name.clone()).await?;
+async fn set_marker(channel: &Channel, name: &ShortString) -> Result<ShortString, Error> {
+    remove_marker(channel, name.clone()).await?;
     let options = ExchangeDeclareOptions {
         durable: true,
         internal: true,
@@ -89,7 +92,7 @@ async fn mark(channel: &Channel, name: &ShortString) -> Result<ShortString, Erro
             FieldTable::default(),
         )
         .await?;
-    let key = amqp::short(&Uuid::new_v4().to_string())?;
+    let key = amqp::short_string(&Uuid::new_v4().to_string())?;
     let options = ExchangeBindOptions::default();
     channel
         .exchange_bind(
@@ -104,17 +107,21 @@ async fn mark(channel: &Channel, name: &ShortString) -> Result<ShortString, Erro
 }
 
 /// Removes the mark. Succeeds if there is none.
-pub(super) async fn unmark(channel: &Channel, name: ShortString) -> Result<(), Error> {
+pub(super) async fn remove_marker(channel: &Channel, name: ShortString) -> Result<(), Error> {
     Ok(channel.exchange_delete(name, Default::default()).await?)
 }
 
 /// Leaves the mark if the connection is lost meanwhile, since the broker may have crashed. The next reader finds it.
-async fn unmark_later(link: Arc<Link>, name: ShortString, key: ShortString) -> Result<(), Error> {
+async fn remove_marker_later(
+    link: Arc<BrokerConnection>,
+    name: ShortString,
+    key: ShortString,
+) -> Result<(), Error> {
     tokio::select! {
         () = link.lost() => return Ok(()),
-        () = sleep(NEW_FOR) => {}
+        () = sleep(MARKER_LIFETIME) => {}
     }
-    link.in_turn(async {
+    link.call_with_permit(async {
         let channel = link.channel().await?;
         channel
             .exchange_unbind(
@@ -132,7 +139,10 @@ async fn unmark_later(link: Arc<Link>, name: ShortString, key: ShortString) -> R
 
 /// Whether there is an exchange of this name with a binding, such as a mark. Tries to delete the exchange on condition
 /// that it is unused. A passive declaration would put an error in the broker's log whenever there is none.
-pub(super) async fn has_bound_exchange(link: &Link, name: &ShortString) -> Result<bool, Error> {
+pub(super) async fn has_bound_exchange(
+    link: &BrokerConnection,
+    name: &ShortString,
+) -> Result<bool, Error> {
     let channel = link.channel().await?;
     let if_unused = ExchangeDeleteOptions {
         if_unused: true,
@@ -148,7 +158,7 @@ pub(super) async fn has_bound_exchange(link: &Link, name: &ShortString) -> Resul
     }
 }
 
-async fn look_up(link: &Link, name: &ShortString) -> Result<Found, Error> {
+async fn activity(link: &BrokerConnection, name: &ShortString) -> Result<QueueActivity, Error> {
     let channel = link.channel().await?;
     let passive = QueueDeclareOptions {
         passive: true,
@@ -161,33 +171,39 @@ async fn look_up(link: &Link, name: &ShortString) -> Result<Found, Error> {
         Ok(queue) => {
             channel.close(200, "done".into()).await?;
             let is_idle = queue.message_count() == 0 && queue.consumer_count() == 0;
-            Ok(if is_idle { Found::Idle } else { Found::InUse })
+            Ok(if is_idle {
+                QueueActivity::Idle
+            } else {
+                QueueActivity::InUse
+            })
         }
         // A queue that is out of reach also gives NOT_FOUND, with a different text. It must not be marked.
-        Err(error) if error.to_string().contains("NOT_FOUND - no queue") => Ok(Found::Missing),
+        Err(error) if error.to_string().contains("NOT_FOUND - no queue") => {
+            Ok(QueueActivity::Missing)
+        }
         Err(error) => Err(error.into()),
     }
 }
 
 /// A sound queue fails a request at once while it elects a leader, so one failure proves nothing.
-async fn has_leader(link: &Link, name: &ShortString) -> Result<bool, Error> {
+async fn has_leader(link: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
     let began = Instant::now();
-    while !answers(link, name).await? {
-        if began.elapsed() >= TIME_TO_ANSWER {
+    while !leader_responds(link, name).await? {
+        if began.elapsed() >= LEADER_TIMEOUT {
             return Ok(false);
         }
-        sleep(ASK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
     Ok(true)
 }
 
 /// Asks for a message, which only a leader answers. If one has just come, it goes back unacknowledged. This takes a
 /// connection of its own, because the broker ends the connection on which such a request fails.
-async fn answers(link: &Link, name: &ShortString) -> Result<bool, Error> {
-    let connection = link.separate_connection("probing").await?;
+async fn leader_responds(link: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
+    let connection = link.open_extra_connection("probing").await?;
     let channel = connection.create_channel().await?;
     match timeout(
-        TIME_TO_ANSWER,
+        LEADER_TIMEOUT,
         channel.basic_get(name.clone(), BasicGetOptions::default()),
     )
     .await
