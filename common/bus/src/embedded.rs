@@ -1,4 +1,7 @@
-//! A bus in memory, for one process. It forgets everything at exit; the journals make up for that.
+//! The bus in memory, for roles that all run in one process.
+//!
+//! Every message is lost when the process exits. The roles catch up from their journals, as they
+//! do after any loss.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,188 +17,81 @@ use towpath_wire::{Binding, Frame, Queue, cause, status::BrokerStatus, topic};
 
 use crate::{Ack, Bus, Deliveries, Delivery, Error, Fate};
 
+/// A [`Bus`] that needs no broker.
 #[derive(Default)]
 pub struct Embedded {
     queues: EmbeddedQueues,
 }
 
-/// One queue.
-struct EmbeddedQueue {
-    state: Mutex<EmbeddedQueueState>,
-    changed: Notify,
-    deleted: CancellationToken,
-    /// Each reader holds a copy.
-    reader_token: Arc<()>,
-}
-
-struct EmbeddedQueueState {
-    settings: Queue,
-    /// By order of arrival, so that a message that comes back regains its place.
-    waiting: BTreeMap<u64, QueuedMessage>,
-    last_position: u64,
-    bytes: usize,
-}
-
-#[derive(Clone)]
-struct QueuedMessage {
-    frame: Frame,
-    queued_at: Instant,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl EmbeddedQueueState {
-    fn insert(&mut self, place: u64, message: QueuedMessage) {
-        self.bytes += message.frame.body.len();
-        self.waiting.insert(place, message);
-        while !self.settings.refuses && self.exceeds_limits_with(0, 0) {
-            self.pop_oldest();
-        }
-    }
-
-    fn exceeds_limits_with(&self, messages: usize, bytes: usize) -> bool {
-        self.waiting.len() + messages > self.settings.max_messages as usize
-            || self.bytes + bytes > self.settings.max_bytes as usize
-    }
-
-    fn pop_oldest(&mut self) -> Option<(u64, QueuedMessage)> {
-        self.waiting
-            .pop_first()
-            .inspect(|(_, message)| self.bytes -= message.frame.body.len())
-    }
-}
-
-impl EmbeddedQueue {
-    /// `None` if it is not bound to the frame's key.
-    fn offer(&self, frame: &Frame) -> Option<Fate> {
-        let mut state = lock(&self.state);
-        let mut bindings = state.settings.bindings.iter();
-        bindings.find(|bound| {
-            bound.exchange == frame.exchange && topic::matches(&bound.pattern, &frame.key)
-        })?;
-        if state.settings.refuses && state.exceeds_limits_with(1, frame.body.len()) {
-            return Some(Fate::Refused);
-        }
-        state.last_position += 1;
-        let place = state.last_position;
-        state.insert(
-            place,
-            QueuedMessage {
-                frame: frame.clone(),
-                queued_at: Instant::now(),
-            },
-        );
-        self.changed.notify_waiters();
-        Some(Fate::Taken)
-    }
-
-    async fn next(&self) -> (u64, QueuedMessage) {
-        loop {
-            let changed = self.changed.notified();
-            {
-                let mut state = lock(&self.state);
-                let fresh = |message: &QueuedMessage| {
-                    message
-                        .frame
-                        .expires
-                        .is_none_or(|limit| message.queued_at.elapsed() < limit)
-                };
-                if let Some(found) =
-                    std::iter::from_fn(|| state.pop_oldest()).find(|(_, message)| fresh(message))
-                {
-                    return found;
-                }
-            }
-            changed.await;
-        }
-    }
-}
+/// Every queue, by name.
+type EmbeddedQueues = Arc<Mutex<HashMap<String, Arc<EmbeddedQueue>>>>;
 
 #[async_trait]
 impl Bus for Embedded {
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error> {
-        let is_refused = self.hand_over(frames).await?.contains(&Fate::Refused);
-        if is_refused {
-            Err(Error(cause!("queue-full", "a queue is full")))
-        } else {
-            Ok(())
+        let outcomes = self.hand_over(frames).await?;
+        if outcomes.contains(&Fate::Refused) {
+            return Err(Error(cause!("queue-full", "a queue is full")));
         }
+        Ok(())
     }
 
     async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error> {
-        let lines = lock(&self.queues);
-        let fate = |frame| {
-            let fates = lines.values().filter_map(|line| line.offer(frame));
-            fates
-                .max_by_key(|fate| *fate == Fate::Refused)
+        let queues = lock(&self.queues);
+        let route = |frame| {
+            // Every bound queue is offered the frame, and one refusal makes it count as refused.
+            let outcomes = queues.values().filter_map(|queue| queue.offer(frame));
+            outcomes
+                .max_by_key(|outcome| *outcome == Fate::Refused)
                 .unwrap_or(Fate::Unrouted)
         };
-        Ok(frames.iter().map(fate).collect())
+        Ok(frames.iter().map(route).collect())
     }
 
-    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error> {
-        if let Some(line) = lock(&self.queues).get(queue) {
-            lock(&line.state)
-                .settings
-                .bindings
-                .retain(|bound| bound != binding);
-        }
-        Ok(())
-    }
-
-    async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error> {
-        let line = Arc::clone(
-            lock(&self.queues)
-                .entry(queue.name.clone())
-                .or_insert_with(|| {
-                    let state = EmbeddedQueueState {
-                        settings: queue.clone(),
-                        waiting: BTreeMap::new(),
-                        last_position: 0,
-                        bytes: 0,
-                    };
-                    Arc::new(EmbeddedQueue {
-                        state: Mutex::new(state),
-                        changed: Notify::new(),
-                        deleted: CancellationToken::new(),
-                        reader_token: Arc::default(),
-                    })
-                }),
-        );
-        let bindings = &mut lock(&line.state).settings.bindings;
-        bindings.retain(|binding| !queue.bindings.contains(binding));
-        bindings.extend(queue.bindings.clone());
-
+    async fn consume(&self, settings: &Queue) -> Result<Deliveries, Error> {
+        let queue = lock(&self.queues)
+            .entry(settings.name.clone())
+            .or_insert_with(|| Arc::new(EmbeddedQueue::new(settings)))
+            .clone();
+        queue.bind(&settings.bindings);
+        let deleted = queue.deleted.clone().cancelled_owned();
         let reader = EmbeddedReader {
-            queue: line.clone(),
-            _reader_token: line.reader_token.clone(),
-            credit: Arc::new(Semaphore::new(queue.prefetch.into())),
-            temporary: queue
+            _reader_token: queue.reader_token.clone(),
+            queue,
+            credit: Arc::new(Semaphore::new(settings.prefetch.into())),
+            temporary: settings
                 .temporary
-                .then(|| (self.queues.clone(), queue.name.clone())),
+                .then(|| (self.queues.clone(), settings.name.clone())),
         };
         let deliveries =
             stream::unfold(reader, async |reader| Some((reader.next().await?, reader)));
-        Ok(deliveries
-            .take_until(line.deleted.clone().cancelled_owned())
-            .boxed())
+        Ok(deliveries.take_until(deleted).boxed())
     }
 
-    async fn delete(&self, queue: &str) -> Result<(), Error> {
-        if let Some(line) = lock(&self.queues).remove(queue) {
-            line.deleted.cancel();
+    async fn unbind(&self, name: &str, binding: &Binding) -> Result<(), Error> {
+        if let Some(queue) = lock(&self.queues).get(name) {
+            let mut state = lock(&queue.state);
+            state.settings.bindings.retain(|bound| bound != binding);
         }
         Ok(())
     }
 
-    async fn readers(&self, queue: &str) -> Result<u32, Error> {
-        let queues = lock(&self.queues);
-        let line = queues
-            .get(queue)
-            .ok_or_else(|| Error(cause!("no-queue", "there is no queue {queue}", queue)))?;
-        Ok(Arc::strong_count(&line.reader_token) as u32 - 1)
+    async fn delete(&self, name: &str) -> Result<(), Error> {
+        if let Some(queue) = lock(&self.queues).remove(name) {
+            queue.deleted.cancel();
+        }
+        Ok(())
+    }
+
+    async fn readers(&self, name: &str) -> Result<u32, Error> {
+        match lock(&self.queues).get(name) {
+            Some(queue) => Ok(Arc::strong_count(&queue.reader_token) as u32 - 1),
+            None => Err(Error(cause!(
+                "no-queue",
+                "there is no queue {queue}",
+                queue = name
+            ))),
+        }
     }
 
     async fn connected(&self) {}
@@ -209,31 +105,143 @@ impl Bus for Embedded {
     }
 }
 
-type EmbeddedQueues = Arc<Mutex<HashMap<String, Arc<EmbeddedQueue>>>>;
+struct EmbeddedQueue {
+    state: Mutex<EmbeddedQueueState>,
+    message_added: Notify,
+    deleted: CancellationToken,
+    /// Each reader holds a clone, so the reference count gives the number of readers.
+    reader_token: Arc<()>,
+}
+
+impl EmbeddedQueue {
+    fn new(settings: &Queue) -> Self {
+        let state = EmbeddedQueueState {
+            settings: settings.clone(),
+            waiting: BTreeMap::new(),
+            last_position: 0,
+            bytes: 0,
+        };
+        Self {
+            state: Mutex::new(state),
+            message_added: Notify::new(),
+            deleted: CancellationToken::new(),
+            reader_token: Arc::default(),
+        }
+    }
+
+    /// Adds bindings. The earlier ones stay, as they do on RabbitMQ.
+    fn bind(&self, added: &[Binding]) {
+        let bindings = &mut lock(&self.state).settings.bindings;
+        bindings.retain(|binding| !added.contains(binding));
+        bindings.extend_from_slice(added);
+    }
+
+    /// Appends the frame if there is room. Returns `None` if no binding matches the frame.
+    fn offer(&self, frame: &Frame) -> Option<Fate> {
+        let mut state = lock(&self.state);
+        let matches = |binding: &Binding| {
+            binding.exchange == frame.exchange && topic::matches(&binding.pattern, &frame.key)
+        };
+        if !state.settings.bindings.iter().any(matches) {
+            return None;
+        }
+        if state.settings.refuses && state.exceeds_limits_with(1, frame.body.len()) {
+            return Some(Fate::Refused);
+        }
+        state.last_position += 1;
+        let position = state.last_position;
+        let message = QueuedMessage {
+            frame: frame.clone(),
+            queued_at: Instant::now(),
+        };
+        state.insert(position, message);
+        self.message_added.notify_waiters();
+        Some(Fate::Taken)
+    }
+
+    /// Waits for a message, and removes it from the queue. Expired messages are dropped.
+    async fn next(&self) -> (u64, QueuedMessage) {
+        loop {
+            // Subscribing before the check means that no message can arrive unnoticed.
+            let message_added = self.message_added.notified();
+            if let Some(found) = lock(&self.state).pop_unexpired() {
+                return found;
+            }
+            message_added.await;
+        }
+    }
+}
+
+struct EmbeddedQueueState {
+    settings: Queue,
+    /// By position in the order of arrival, so that a message that comes back regains its place.
+    waiting: BTreeMap<u64, QueuedMessage>,
+    last_position: u64,
+    /// The total size of the waiting messages.
+    bytes: usize,
+}
+
+#[derive(Clone)]
+struct QueuedMessage {
+    frame: Frame,
+    queued_at: Instant,
+}
+
+impl EmbeddedQueueState {
+    /// Inserts a message. A queue that does not refuse messages then drops its oldest ones until it
+    /// is within its limits.
+    fn insert(&mut self, position: u64, message: QueuedMessage) {
+        self.bytes += message.frame.body.len();
+        self.waiting.insert(position, message);
+        while !self.settings.refuses && self.exceeds_limits_with(0, 0) {
+            self.pop_oldest();
+        }
+    }
+
+    fn exceeds_limits_with(&self, more_messages: usize, more_bytes: usize) -> bool {
+        self.waiting.len() + more_messages > self.settings.max_messages as usize
+            || self.bytes + more_bytes > self.settings.max_bytes as usize
+    }
+
+    fn pop_oldest(&mut self) -> Option<(u64, QueuedMessage)> {
+        let (position, message) = self.waiting.pop_first()?;
+        self.bytes -= message.frame.body.len();
+        Some((position, message))
+    }
+
+    fn pop_unexpired(&mut self) -> Option<(u64, QueuedMessage)> {
+        loop {
+            let (position, message) = self.pop_oldest()?;
+            let lifetime = message.frame.expires;
+            if lifetime.is_none_or(|lifetime| message.queued_at.elapsed() < lifetime) {
+                return Some((position, message));
+            }
+        }
+    }
+}
 
 struct EmbeddedReader {
     queue: Arc<EmbeddedQueue>,
     _reader_token: Arc<()>,
+    /// One permit for each further delivery that may be unacknowledged at once.
     credit: Arc<Semaphore>,
-    /// Where a temporary queue is listed.
+    /// For a temporary queue: the map to remove it from when this reader is dropped, and its name.
     temporary: Option<(EmbeddedQueues, String)>,
 }
 
 impl EmbeddedReader {
     async fn next(&self) -> Option<Delivery> {
         let credit = self.credit.clone().acquire_owned().await.ok()?;
-        let (place, message) = self.queue.next().await;
-        let (frame, line) = (
-            Frame {
-                expires: None,
-                ..message.frame.clone()
-            },
-            self.queue.clone(),
-        );
-        let ack = Ack::new(move |handled| {
-            if !handled {
-                lock(&line.state).insert(place, message);
-                line.changed.notify_waiters();
+        let (position, message) = self.queue.next().await;
+        let frame = Frame {
+            expires: None,
+            ..message.frame.clone()
+        };
+        let queue = self.queue.clone();
+        let ack = Ack::new(move |is_handled| {
+            if !is_handled {
+                lock(&queue.state).insert(position, message);
+                queue.message_added.notify_waiters();
             }
             drop(credit);
         });
@@ -243,8 +251,12 @@ impl EmbeddedReader {
 
 impl Drop for EmbeddedReader {
     fn drop(&mut self) {
-        if let Some((lines, name)) = &self.temporary {
-            lock(lines).remove(name);
+        if let Some((queues, name)) = &self.temporary {
+            lock(queues).remove(name);
         }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,8 +1,20 @@
 //! The bus: topic exchanges and bounded queues, on RabbitMQ or in memory.
 //!
-//! A bus carries [`Frame`]s and knows nothing of what they say. `tests/conformance.rs` holds both
-//! implementations to the promises made on [`Bus`].
+//! A bus carries [`Frame`]s, and knows nothing about their contents.
+//!
+//! # Invariants
+//!
+//! - A publish succeeds only when the broker has confirmed it.
+//! - A delivery that is not acknowledged comes back.
+//! - No error holds a password.
+//!
+//! # Where to start
+//!
+//! The trait [`Bus`], below, is the contract. `embedded` implements it in memory and is the short
+//! one to read. `rabbit` implements it on RabbitMQ, and also has the client for other systems'
+//! brokers. `tests/conformance.rs` runs the same cases against both implementations.
 
+mod ack;
 mod embedded;
 mod rabbit;
 
@@ -12,91 +24,69 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use towpath_wire::{Binding, Cause, Frame, Queue, status::BrokerStatus};
 
+pub use ack::Ack;
 pub use embedded::Embedded;
 pub use rabbit::{ClientCertificate, Guest, Operation, Rabbit, RabbitOptions, try_operations};
 
-/// A call to a broker that is connected and does not answer fails after half a minute, and [`Bus::status`] says so.
+/// A message broker. If the broker is connected and does not answer, a call fails after about half
+/// a minute, and [`Bus::status`] reports that.
 #[async_trait]
 pub trait Bus: Send + Sync {
-    /// Succeeds when every queue that is bound to a frame's key has taken it, even if none is.
-    /// Frames keep their order. After an error, any number of them may have been delivered.
-    /// While the broker is away this fails; while it is overloaded this waits.
+    /// Publishes frames in order. Succeeds when every queue that is bound to a frame's key has
+    /// accepted it, even if there is no such queue.
+    ///
+    /// After an error, any number of the frames may have been delivered. The call fails while the
+    /// broker is away, and waits while the broker is overloaded.
     async fn publish(&self, frames: &[Frame]) -> Result<(), Error>;
 
-    /// Like [`Self::publish`], for frames that are each meant for one queue. It tells what became of each.
+    /// Like [`Self::publish`], for frames that are each meant for one queue. Returns the outcome of
+    /// each frame, so a queue that is full or missing is not an error.
     async fn hand_over(&self, frames: &[Frame]) -> Result<Vec<Fate>, Error>;
 
-    /// Makes and binds the queue if need be, and reads it. The stream ends when the connection is
-    /// lost or the queue is deleted; the caller then calls this again. A message can come twice.
+    /// Creates and binds the queue if need be, and reads it. A message can come twice. The stream
+    /// ends when the connection is lost or the queue is deleted, and the caller then calls again.
     async fn consume(&self, queue: &Queue) -> Result<Deliveries, Error>;
 
-    /// Takes away a binding that an earlier reader made.
+    /// Removes a binding that an earlier call of [`Self::consume`] made.
     async fn unbind(&self, queue: &str, binding: &Binding) -> Result<(), Error>;
 
-    /// Removes a queue with all that it holds. That it does not exist is no error.
+    /// Deletes a queue with all its messages. Succeeds if the queue does not exist.
     async fn delete(&self, queue: &str) -> Result<(), Error>;
 
-    /// How many are reading a queue that exists.
+    /// Counts the readers of a queue. Fails if the queue does not exist, or if the count cannot be
+    /// trusted yet.
     async fn readers(&self, queue: &str) -> Result<u32, Error>;
 
-    /// Waits until the next call has a chance to succeed.
+    /// Waits until there is a connection, so that the next call has a chance to succeed.
     async fn connected(&self);
 
+    /// The state of the connection, for `towpath status`.
     fn status(&self) -> BrokerStatus;
 }
 
+pub type SharedBus = Arc<dyn Bus>;
+
+/// What the broker did with one published frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
+    /// A queue has accepted the frame.
     Taken,
-    /// No queue is bound to its key.
+    /// No queue is bound to the frame's key.
     Unrouted,
-    /// Its queue is full.
+    /// The frame's queue is full.
     Refused,
 }
 
-pub type SharedBus = Arc<dyn Bus>;
+/// The messages of one queue, as they arrive.
 pub type Deliveries = BoxStream<'static, Delivery>;
 
-/// The cause in plain words, with a remedy where one is known. It never holds a password.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(Cause);
-
+/// A received message, and the means to acknowledge it.
 pub struct Delivery {
     pub frame: Frame,
     pub ack: Ack,
 }
 
-/// The duty to say that a message was handled. If it is dropped, the message comes again.
-#[must_use]
-pub struct Ack(Option<Box<dyn FnOnce(bool) + Send + Sync>>);
-
-impl Ack {
-    fn new(settle: impl FnOnce(bool) + Send + Sync + 'static) -> Self {
-        Self(Some(Box::new(settle)))
-    }
-
-    /// Has `then` called if the message is handled.
-    pub fn and_then(self, then: impl FnOnce() + Send + Sync + 'static) -> Self {
-        Self::new(|handled| {
-            if handled {
-                then();
-                self.done();
-            }
-        })
-    }
-
-    pub fn done(mut self) {
-        if let Some(settle) = self.0.take() {
-            settle(true);
-        }
-    }
-}
-
-impl Drop for Ack {
-    fn drop(&mut self) {
-        if let Some(settle) = self.0.take() {
-            settle(false);
-        }
-    }
-}
+/// Why a call to the bus failed, in plain words and with a remedy where one is known.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(Cause);

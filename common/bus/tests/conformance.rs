@@ -1,4 +1,7 @@
-//! One suite for every bus. `tests/run` provides the RabbitMQ.
+//! One suite of cases for every implementation of the bus.
+//!
+//! Each case runs on the embedded bus, and on RabbitMQ with classic and with quorum queues. The
+//! RabbitMQ cases are ignored unless `tests/run` provides a broker.
 
 use std::{collections::BTreeMap, sync::Arc, task::Poll, time::Duration};
 
@@ -6,19 +9,19 @@ use futures_util::StreamExt;
 use towpath_bus::{Deliveries, Delivery, Embedded, Fate, Rabbit, RabbitOptions, SharedBus};
 use towpath_wire::{Exchange, Frame, MAX_MESSAGE, Queue};
 
-const DEADLINE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A bus, and a first routing word that no other test uses.
-struct Bench {
+/// A bus, and a prefix for routing keys and queue names that no other test uses.
+struct BusFixture {
     bus: SharedBus,
-    word: String,
+    prefix: String,
 }
 
-impl Bench {
-    fn on(bus: SharedBus) -> Self {
+impl BusFixture {
+    fn new(bus: SharedBus) -> Self {
         Self {
             bus,
-            word: uuid::Uuid::new_v4().simple().to_string(),
+            prefix: uuid::Uuid::new_v4().simple().to_string(),
         }
     }
 
@@ -32,22 +35,24 @@ impl Bench {
             node: "test".into(),
             is_guest: false,
         };
-        let bench = Self::on(Arc::new(Rabbit::start(options)));
-        tokio::time::timeout(DEADLINE, bench.bus.connected())
+        let fixture = Self::new(Arc::new(Rabbit::start(options)));
+        tokio::time::timeout(TIMEOUT, fixture.bus.connected())
             .await
             .expect("a connection");
-        bench
+        fixture
     }
 
     fn queue(&self, name: &str, patterns: &[&str]) -> Queue {
         let bindings = patterns
             .iter()
-            .map(|pattern| (Exchange::Data, format!("{}.{pattern}", self.word)));
-        Queue::new(format!("Q.{}.{name}", self.word), bindings)
+            .map(|pattern| (Exchange::Data, format!("{}.{pattern}", self.prefix)));
+        Queue::new(format!("Q.{}.{name}", self.prefix), bindings)
     }
 
+    /// A frame whose body is its key without the prefix.
     fn frame(&self, key: &str) -> Frame {
-        let (body, key) = (key.to_owned().into(), format!("{}.{key}", self.word));
+        let body = key.to_owned().into();
+        let key = format!("{}.{key}", self.prefix);
         Frame {
             exchange: Exchange::Data,
             key,
@@ -58,10 +63,8 @@ impl Bench {
     }
 
     async fn send(&self, keys: &[&str]) {
-        self.bus
-            .publish(&keys.iter().map(|key| self.frame(key)).collect::<Vec<_>>())
-            .await
-            .unwrap();
+        let frames = Vec::from_iter(keys.iter().map(|key| self.frame(key)));
+        self.bus.publish(&frames).await.unwrap();
     }
 
     async fn read(&self, queue: &Queue) -> Deliveries {
@@ -70,13 +73,13 @@ impl Bench {
 }
 
 async fn next(deliveries: &mut Deliveries) -> Delivery {
-    tokio::time::timeout(DEADLINE, deliveries.next())
+    tokio::time::timeout(TIMEOUT, deliveries.next())
         .await
         .expect("a delivery in time")
         .expect("an open stream")
 }
 
-/// The bodies that come before one that says "end".
+/// Acknowledges messages up to the one that says "end", and returns the bodies before it.
 async fn until_end(deliveries: &mut Deliveries) -> Vec<String> {
     let mut bodies = Vec::new();
     loop {
@@ -89,12 +92,12 @@ async fn until_end(deliveries: &mut Deliveries) -> Vec<String> {
     }
 }
 
-async fn topics_route_by_star_and_hash(bench: Bench) {
-    let mut one = bench.read(&bench.queue("one", &["a.*", "end"])).await;
-    let mut any = bench
-        .read(&bench.queue("any", &["a.#", "#.c", "end"]))
+async fn topics_route_by_star_and_hash(fixture: BusFixture) {
+    let mut one = fixture.read(&fixture.queue("one", &["a.*", "end"])).await;
+    let mut any = fixture
+        .read(&fixture.queue("any", &["a.#", "#.c", "end"]))
         .await;
-    bench
+    fixture
         .send(&["a", "a.b", "a.b.c", "b.c", "b", "温.c", "end"])
         .await;
     assert_eq!(until_end(&mut one).await, ["a.b"]);
@@ -104,29 +107,29 @@ async fn topics_route_by_star_and_hash(bench: Bench) {
     );
 }
 
-async fn exchanges_are_apart(bench: Bench) {
-    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
-    bench
+async fn exchanges_are_separate(fixture: BusFixture) {
+    let mut deliveries = fixture.read(&fixture.queue("q", &["#"])).await;
+    fixture
         .bus
         .publish(&[Frame {
             exchange: Exchange::Status,
-            ..bench.frame("status")
+            ..fixture.frame("status")
         }])
         .await
         .unwrap();
-    bench.send(&["data", "end"]).await;
+    fixture.send(&["data", "end"]).await;
     assert_eq!(until_end(&mut deliveries).await, ["data"]);
 }
 
-async fn the_largest_frame_arrives_as_sent(bench: Bench) {
-    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+async fn the_largest_frame_arrives_as_sent(fixture: BusFixture) {
+    let mut deliveries = fixture.read(&fixture.queue("q", &["#"])).await;
     let body = (0..MAX_MESSAGE).map(|n| (n % 251) as u8).collect();
     let frame = Frame {
         body,
         headers: [("note".into(), "温".into())].into(),
-        ..bench.frame("big")
+        ..fixture.frame("big")
     };
-    bench
+    fixture
         .bus
         .publish(std::slice::from_ref(&frame))
         .await
@@ -134,198 +137,203 @@ async fn the_largest_frame_arrives_as_sent(bench: Bench) {
     assert!(next(&mut deliveries).await.frame == frame);
 }
 
-async fn order_is_kept(bench: Bench) {
-    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+async fn order_is_kept(fixture: BusFixture) {
+    let mut deliveries = fixture.read(&fixture.queue("q", &["#"])).await;
     let keys: Vec<_> = (0..500).map(|n| n.to_string()).collect();
-    bench
-        .send(
-            &keys
-                .iter()
-                .map(String::as_str)
-                .chain(["end"])
-                .collect::<Vec<_>>(),
-        )
-        .await;
+    let mut sent = Vec::from_iter(keys.iter().map(String::as_str));
+    sent.push("end");
+    fixture.send(&sent).await;
     assert_eq!(until_end(&mut deliveries).await, keys);
 }
 
-async fn only_a_forgotten_delivery_comes_back(bench: Bench) {
-    let mut deliveries = bench
+async fn only_a_forgotten_delivery_comes_back(fixture: BusFixture) {
+    let mut deliveries = fixture
         .read(&Queue {
             prefetch: 1,
-            ..bench.queue("q", &["#"])
+            ..fixture.queue("q", &["#"])
         })
         .await;
-    bench.send(&["handled", "forgotten"]).await;
+    fixture.send(&["handled", "forgotten"]).await;
     next(&mut deliveries).await.ack.done();
     drop(next(&mut deliveries).await);
     let again = next(&mut deliveries).await;
     assert_eq!(again.frame.body, "forgotten");
     again.ack.done();
-    bench.send(&["end"]).await;
+    fixture.send(&["end"]).await;
     assert!(until_end(&mut deliveries).await.is_empty());
 }
 
-async fn a_queue_outlives_its_reader(bench: Bench) {
-    let queue = bench.queue("q", &["#"]);
-    drop(bench.read(&queue).await);
-    bench.send(&["kept"]).await;
-    assert_eq!(next(&mut bench.read(&queue).await).await.frame.body, "kept");
+async fn a_queue_outlives_its_reader(fixture: BusFixture) {
+    let queue = fixture.queue("q", &["#"]);
+    drop(fixture.read(&queue).await);
+    fixture.send(&["kept"]).await;
+    assert_eq!(
+        next(&mut fixture.read(&queue).await).await.frame.body,
+        "kept"
+    );
 }
 
-async fn a_busy_reader_leaves_the_rest_to_another(bench: Bench) {
+async fn a_busy_reader_leaves_the_rest_to_another(fixture: BusFixture) {
     let queue = Queue {
         prefetch: 1,
-        ..bench.queue("q", &["#"])
+        ..fixture.queue("q", &["#"])
     };
-    let mut busy = bench.read(&queue).await;
-    bench.send(&["first", "second", "third", "end"]).await;
+    let mut busy = fixture.read(&queue).await;
+    fixture.send(&["first", "second", "third", "end"]).await;
     let held = next(&mut busy).await;
     assert_eq!(held.frame.body, "first");
     assert_eq!(
-        until_end(&mut bench.read(&queue).await).await,
+        until_end(&mut fixture.read(&queue).await).await,
         ["second", "third"]
     );
 }
 
-async fn a_full_queue_drops_its_oldest(bench: Bench) {
+async fn a_full_queue_drops_its_oldest(fixture: BusFixture) {
     let by_count = Queue {
         max_messages: 3,
         prefetch: 1,
-        ..bench.queue("count", &["#"])
+        ..fixture.queue("count", &["#"])
     };
     let by_bytes = Queue {
         max_bytes: 5,
         prefetch: 1,
-        ..bench.queue("bytes", &["#"])
+        ..fixture.queue("bytes", &["#"])
     };
-    let mut readers = [bench.read(&by_count).await, bench.read(&by_bytes).await];
-    bench.send(&["held"]).await;
+    let mut readers = [fixture.read(&by_count).await, fixture.read(&by_bytes).await];
+    fixture.send(&["held"]).await;
     let held = [next(&mut readers[0]).await, next(&mut readers[1]).await];
-    bench.send(&["1", "2", "3", "4", "5", "end"]).await;
+    fixture.send(&["1", "2", "3", "4", "5", "end"]).await;
     for (held, reader) in held.into_iter().zip(&mut readers) {
         held.ack.done();
         assert_eq!(until_end(reader).await, ["4", "5"]);
     }
 }
 
-async fn a_message_that_may_expire_arrives_before_then(bench: Bench) {
-    let mut deliveries = bench.read(&bench.queue("q", &["#"])).await;
+async fn a_message_that_may_expire_arrives_before_then(fixture: BusFixture) {
+    let mut deliveries = fixture.read(&fixture.queue("q", &["#"])).await;
     let fresh = Frame {
-        expires: Some(DEADLINE),
-        ..bench.frame("fresh")
+        expires: Some(TIMEOUT),
+        ..fixture.frame("fresh")
     };
-    bench
+    fixture
         .bus
-        .publish(&[fresh, bench.frame("end")])
+        .publish(&[fresh, fixture.frame("end")])
         .await
         .unwrap();
     assert_eq!(until_end(&mut deliveries).await, ["fresh"]);
 }
 
-async fn readers_are_counted(bench: Bench) {
-    let queue = bench.queue("q", &["#"]);
-    assert!(bench.bus.readers(&queue.name).await.is_err());
-    let _both = (bench.read(&queue).await, bench.read(&queue).await);
-    assert_eq!(bench.bus.readers(&queue.name).await, Ok(2));
+async fn readers_are_counted(fixture: BusFixture) {
+    let queue = fixture.queue("q", &["#"]);
+    assert!(fixture.bus.readers(&queue.name).await.is_err());
+    let _first = fixture.read(&queue).await;
+    let _second = fixture.read(&queue).await;
+    assert_eq!(fixture.bus.readers(&queue.name).await, Ok(2));
 }
 
-async fn deleting_a_queue_ends_its_stream_and_its_messages(bench: Bench) {
+async fn deleting_a_queue_ends_its_stream_and_its_messages(fixture: BusFixture) {
     let queue = Queue {
         prefetch: 1,
-        ..bench.queue("q", &["#"])
+        ..fixture.queue("q", &["#"])
     };
-    let mut deliveries = bench.read(&queue).await;
-    bench.send(&["held", "lost"]).await;
+    let mut deliveries = fixture.read(&queue).await;
+    fixture.send(&["held", "lost"]).await;
     let _held = next(&mut deliveries).await;
-    bench.bus.delete(&queue.name).await.unwrap();
+    fixture.bus.delete(&queue.name).await.unwrap();
     assert!(
-        tokio::time::timeout(DEADLINE, deliveries.next())
+        tokio::time::timeout(TIMEOUT, deliveries.next())
             .await
             .unwrap()
             .is_none()
     );
-    bench.bus.delete(&queue.name).await.unwrap();
+    fixture.bus.delete(&queue.name).await.unwrap();
 
-    bench.send(&["unrouted"]).await;
-    let mut deliveries = bench.read(&queue).await;
-    bench.send(&["end"]).await;
+    fixture.send(&["unrouted"]).await;
+    let mut deliveries = fixture.read(&queue).await;
+    fixture.send(&["end"]).await;
     assert!(until_end(&mut deliveries).await.is_empty());
 }
 
-async fn each_frame_that_is_handed_over_has_its_fate(bench: Bench) {
+async fn each_published_frame_gets_its_own_outcome(fixture: BusFixture) {
     let queue = Queue {
         refuses: true,
         max_messages: 3,
-        ..bench.queue("q", &["a", "end"])
+        ..fixture.queue("q", &["a", "end"])
     };
-    drop(bench.read(&queue).await);
-    while bench.bus.readers(&queue.name).await.unwrap() > 0 {}
-    let hand_over = async |keys: &[&str]| {
-        bench
+    drop(fixture.read(&queue).await);
+    while fixture.bus.readers(&queue.name).await.unwrap() > 0 {}
+    let publish_each = async |keys: &[&str]| {
+        fixture
             .bus
-            .hand_over(&Vec::from_iter(keys.iter().map(|key| bench.frame(key))))
+            .hand_over(&Vec::from_iter(keys.iter().map(|key| fixture.frame(key))))
             .await
             .unwrap()
     };
     assert_eq!(
-        hand_over(&["a", "b", "end", "b"]).await,
+        publish_each(&["a", "b", "end", "b"]).await,
         [Fate::Taken, Fate::Unrouted, Fate::Taken, Fate::Unrouted]
     );
-    // A quorum queue may take a few too many.
+    // A quorum queue may accept a few messages beyond its limit.
     let mut taken = 0;
-    while hand_over(&["a"]).await == [Fate::Taken] {
+    while publish_each(&["a"]).await == [Fate::Taken] {
         taken += 1;
         assert!(taken < 1000, "it never refuses");
     }
-    assert_eq!(until_end(&mut bench.read(&queue).await).await, ["a"]);
-    bench
+    assert_eq!(until_end(&mut fixture.read(&queue).await).await, ["a"]);
+    fixture
         .bus
         .unbind(&queue.name, &queue.bindings[0])
         .await
         .unwrap();
-    assert_eq!(hand_over(&["a"]).await, [Fate::Unrouted]);
+    assert_eq!(publish_each(&["a"]).await, [Fate::Unrouted]);
 }
 
-/// The embedded bus has no queue that outlives its node.
+/// This case is for RabbitMQ alone, since no queue of the embedded bus outlives its node.
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs RabbitMQ: run tests/run"]
 async fn rabbitmq_removes_an_abandoned_queue_but_not_one_that_is_read_or_lasting() {
     for quorum in [false, true] {
-        let bench = Bench::rabbit(quorum).await;
+        let fixture = BusFixture::rabbit(quorum).await;
         let briefly = Some(Duration::from_secs(1));
-        let [read, lasting, abandoned] =
-            [("read", briefly), ("lasting", None), ("abandoned", briefly)].map(
-                |(name, abandoned_after)| Queue {
-                    abandoned_after,
-                    ..bench.queue(name, &[name])
-                },
-            );
-        let _reader = bench.read(&read).await;
-        drop((bench.read(&lasting).await, bench.read(&abandoned).await));
+        let queue = |name, abandoned_after| Queue {
+            abandoned_after,
+            ..fixture.queue(name, &[name])
+        };
+        let read = queue("read", briefly);
+        let lasting = queue("lasting", None);
+        let abandoned = queue("abandoned", briefly);
+        let _reader = fixture.read(&read).await;
+        drop(fixture.read(&lasting).await);
+        drop(fixture.read(&abandoned).await);
         let removal = async {
-            while bench.bus.readers(&abandoned.name).await.is_ok() {
-                // Asking counts as a use.
+            while fixture.bus.readers(&abandoned.name).await.is_ok() {
+                // Each request counts as a use of the queue, so the pause must be longer than its
+                // timeout.
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
         };
-        tokio::time::timeout(DEADLINE, removal)
+        tokio::time::timeout(TIMEOUT, removal)
             .await
             .expect("its removal");
-        let fates = bench
+        let outcomes = fixture
             .bus
-            .hand_over(&["read", "lasting", "abandoned"].map(|key| bench.frame(key)))
+            .hand_over(&["read", "lasting", "abandoned"].map(|key| fixture.frame(key)))
             .await;
-        assert_eq!(fates.unwrap(), [Fate::Taken, Fate::Taken, Fate::Unrouted]);
+        assert_eq!(
+            outcomes.unwrap(),
+            [Fate::Taken, Fate::Taken, Fate::Unrouted]
+        );
     }
 }
 
+/// Makes three tests of each case: embedded, classic and quorum.
 macro_rules! conformance {
     ($($case:ident),* $(,)?) => {
         mod embedded {
             $(#[tokio::test]
             async fn $case() {
-                super::$case(super::Bench::on(std::sync::Arc::new(super::Embedded::default()))).await;
+                let bus = std::sync::Arc::new(super::Embedded::default());
+                super::$case(super::BusFixture::new(bus)).await;
             })*
         }
         conformance!(@rabbit classic false $($case)*);
@@ -336,7 +344,7 @@ macro_rules! conformance {
             $(#[tokio::test(flavor = "multi_thread")]
             #[ignore = "needs RabbitMQ: run tests/run"]
             async fn $case() {
-                super::$case(super::Bench::rabbit($quorum).await).await;
+                super::$case(super::BusFixture::rabbit($quorum).await).await;
             })*
         }
     };
@@ -344,7 +352,7 @@ macro_rules! conformance {
 
 conformance!(
     topics_route_by_star_and_hash,
-    exchanges_are_apart,
+    exchanges_are_separate,
     readers_are_counted,
     the_largest_frame_arrives_as_sent,
     order_is_kept,
@@ -352,19 +360,19 @@ conformance!(
     a_queue_outlives_its_reader,
     a_busy_reader_leaves_the_rest_to_another,
     a_full_queue_drops_its_oldest,
-    each_frame_that_is_handed_over_has_its_fate,
+    each_published_frame_gets_its_own_outcome,
     a_message_that_may_expire_arrives_before_then,
     deleting_a_queue_ends_its_stream_and_its_messages,
 );
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs RabbitMQ: run tests/run"]
-async fn a_reader_that_is_given_up_while_it_starts_takes_no_messages() {
-    let bench = Bench::rabbit(false).await;
-    let queue = bench.queue("q", &["#"]);
-    // Each attempt is given up one answer of the broker later than the one before.
+async fn a_reader_that_is_cancelled_while_it_starts_takes_no_messages() {
+    let fixture = BusFixture::rabbit(false).await;
+    let queue = fixture.queue("q", &["#"]);
+    // Each attempt is cancelled after one more of the broker's answers than the attempt before.
     for answers in 0.. {
-        let mut starting = bench.bus.consume(&queue);
+        let mut starting = fixture.bus.consume(&queue);
         let mut polls = 0;
         let attempt = std::future::poll_fn(|context| {
             polls += 1;
@@ -377,8 +385,8 @@ async fn a_reader_that_is_given_up_while_it_starts_takes_no_messages() {
             break;
         }
     }
-    let no_reader = async { while bench.bus.readers(&queue.name).await != Ok(0) {} };
-    tokio::time::timeout(DEADLINE, no_reader)
+    let no_reader = async { while fixture.bus.readers(&queue.name).await != Ok(0) {} };
+    tokio::time::timeout(TIMEOUT, no_reader)
         .await
         .expect("no reader left");
 }

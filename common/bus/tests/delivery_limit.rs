@@ -1,4 +1,7 @@
-//! RabbitMQ 4 drops a message that a quorum queue has delivered 20 times, unless the queue has another limit.
+//! Tests that no message is lost to the delivery limit of RabbitMQ 4.
+//!
+//! That version drops a message which a quorum queue has delivered 20 times, unless the queue has
+//! another limit. New queues must be declared with one, and old ones rebuilt.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -18,17 +21,17 @@ use tokio::time::{Instant, sleep, timeout};
 use towpath_bus::{Bus, Deliveries, Delivery, Guest, Rabbit, RabbitOptions};
 use towpath_wire::{Exchange, Frame, Hash, Queue};
 
-const DEADLINE: Duration = Duration::from_secs(180);
-/// Several of the largest batches in which a rebuild moves messages.
+const TIMEOUT: Duration = Duration::from_secs(180);
+/// Enough messages for several of the largest batches in which a rebuild moves them.
 const BACKLOG: usize = 300;
 
 /// A private RabbitMQ 4, whose queues are quorum queues unless they name a type.
-struct Broker {
+struct Rabbit4Broker {
     folder: TempDir,
     url: String,
 }
 
-impl Broker {
+impl Rabbit4Broker {
     fn start() -> Self {
         let mut broker = Self {
             folder: tempfile::tempdir().unwrap(),
@@ -41,6 +44,7 @@ impl Broker {
         broker
     }
 
+    /// Runs `tests/rabbitmq` for this broker, and returns its output.
     fn script(&self, action: &str, arguments: &[&str]) -> String {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/rabbitmq"));
         let output = script
@@ -75,7 +79,8 @@ impl Broker {
         bus
     }
 
-    /// A plain client's channel, on which the queue is declared and bound as release 0.1.0 did that.
+    /// Declares and binds the queue as release 0.1.0 did, without a delivery limit of its own.
+    /// Returns the plain client's channel that did so.
     async fn declare_limited(&self, queue: &Queue) -> Channel {
         let connection = Connection::connect(&self.url, Default::default())
             .await
@@ -110,7 +115,7 @@ impl Broker {
     }
 }
 
-impl Drop for Broker {
+impl Drop for Rabbit4Broker {
     fn drop(&mut self) {
         self.script("stop", &[]);
     }
@@ -135,6 +140,7 @@ async fn next(deliveries: &mut Deliveries) -> Delivery {
     deliveries.next().await.expect("an open stream")
 }
 
+/// Publishes a message, drops it unacknowledged 50 times, and expects it to come back each time.
 async fn assert_a_message_outlasts_many_returns(
     bus: &Rabbit,
     word: &str,
@@ -147,7 +153,7 @@ async fn assert_a_message_outlasts_many_returns(
     next(deliveries).await.ack.done();
 }
 
-async fn new_queues_keep_a_returned_message(broker: &Broker) {
+async fn new_queues_keep_a_returned_message(broker: &Rabbit4Broker) {
     let bus = broker.bus().await;
     let mut deliveries = bus.consume(&queue("new")).await.unwrap();
     assert_a_message_outlasts_many_returns(&bus, "new", &mut deliveries).await;
@@ -155,13 +161,13 @@ async fn new_queues_keep_a_returned_message(broker: &Broker) {
     let guest = Guest::start(broker.options(true));
     while guest.connected().await.is_err() {}
     let mut deliveries = guest
-        .consume("towpath.status", &["feed".into()], "q_feed", DEADLINE)
+        .consume("towpath.status", &["feed".into()], "q_feed", TIMEOUT)
         .await
         .unwrap();
     assert_a_message_outlasts_many_returns(&bus, "feed", &mut deliveries).await;
 }
 
-async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &Broker) {
+async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &Rabbit4Broker) {
     let bus = broker.bus().await;
     let queue = queue("shared");
     let channel = broker.declare_limited(&queue).await;
@@ -188,8 +194,9 @@ async fn a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(broker: &
     assert_a_message_outlasts_many_returns(&bus, "shared", &mut deliveries).await;
 }
 
-/// The broker counts a connection that holds a message as a reader, also for a moment after that connection has ended.
-async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Broker) {
+/// The broker counts a connection that holds a message as a reader, also for a moment after that
+/// connection has ended.
+async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Rabbit4Broker) {
     let bus = broker.bus().await;
     let queue = queue("resumed");
     let last_attempt = broker.declare_limited(&queue).await;
@@ -235,7 +242,7 @@ async fn a_rebuild_does_not_take_its_last_attempt_for_another_reader(broker: &Br
 }
 
 /// Each attempt is given a little longer than the one before, while messages keep coming.
-async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Broker) {
+async fn a_rebuild_that_is_interrupted_again_and_again_loses_nothing(broker: &Rabbit4Broker) {
     let sender = broker.bus().await;
     let queue = queue("busy");
     broker.declare_limited(&queue).await;
@@ -250,9 +257,13 @@ async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Brok
         let mut count = BACKLOG;
         while !is_rebuilt.load(Ordering::Relaxed) {
             let began = Instant::now();
-            // The broker refuses a message for a queue that is being deleted, and a node then sends it again.
-            count += usize::from(sender.publish(&[frame("busy", count)]).await.is_ok());
-            // On any machine this is slower than the rebuild, whose work would otherwise grow with every attempt.
+            // The broker refuses a message for a queue that is being deleted, and a node then sends
+            // it again.
+            if sender.publish(&[frame("busy", count)]).await.is_ok() {
+                count += 1;
+            }
+            // The pause keeps the sender slower than the rebuild on any machine. Otherwise each
+            // attempt would have more to move than the one before.
             sleep(began.elapsed().min(Duration::from_millis(100)) * 9).await;
         }
         count
@@ -266,7 +277,8 @@ async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Brok
                     is_rebuilt.store(true, Ordering::Relaxed);
                     return deliveries;
                 }
-                // The attempt before may still have the lock, or have taken the connection down with it.
+                // The attempt before may still have the lock, or have taken the connection down
+                // with it.
                 Ok(Err(error)) => {
                     eprintln!("{error}");
                     reader.connected().await;
@@ -294,16 +306,16 @@ async fn a_rebuild_that_is_cut_short_again_and_again_loses_nothing(broker: &Brok
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs RabbitMQ 4: run tests/run"]
 async fn rabbitmq_4_drops_no_message_for_being_delivered_often() {
-    let broker = Broker::start();
-    timeout(DEADLINE, new_queues_keep_a_returned_message(&broker))
+    let broker = Rabbit4Broker::start();
+    timeout(TIMEOUT, new_queues_keep_a_returned_message(&broker))
         .await
         .expect("new queues");
     let rebuilt = a_limited_queue_is_rebuilt_in_order_once_nobody_else_reads_it(&broker);
-    timeout(DEADLINE, rebuilt).await.expect("a limited queue");
+    timeout(TIMEOUT, rebuilt).await.expect("a limited queue");
     let resumed = a_rebuild_does_not_take_its_last_attempt_for_another_reader(&broker);
-    timeout(DEADLINE, resumed).await.expect("a resumed rebuild");
-    let interrupted = a_rebuild_that_is_cut_short_again_and_again_loses_nothing(&broker);
-    timeout(DEADLINE, interrupted)
+    timeout(TIMEOUT, resumed).await.expect("a resumed rebuild");
+    let interrupted = a_rebuild_that_is_interrupted_again_and_again_loses_nothing(&broker);
+    timeout(TIMEOUT, interrupted)
         .await
         .expect("an interrupted rebuild");
     assert!(

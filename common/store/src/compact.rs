@@ -1,4 +1,4 @@
-//! Gives the disk back what an SQLite file no longer needs after a backlog, or after old rows have gone.
+//! Shrinks an SQLite file and its write-ahead log, after a backlog or after old rows were deleted.
 
 use std::{path::Path, time::Duration};
 
@@ -6,17 +6,20 @@ use anyhow::{Context, Result};
 use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use towpath_wire::cause;
 
-/// So many bytes of free pages stay for the next rows.
+/// This many bytes of free pages stay in the file, for the next rows.
 const MAX_FREE_BYTES: i64 = 16 << 20;
-/// The write-ahead log grows only while readers keep it from starting over.
+/// A larger write-ahead log is emptied. The log grows so far only while a reader keeps it from
+/// starting over.
 const MAX_LOG_SIZE: u64 = 64 << 20;
-/// Writers wait while the log is emptied, so that waits no longer than this for readers.
+/// How long compaction waits for readers. It is short, because writers must wait while the log is
+/// emptied.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 const PAGES_PER_STEP: i64 = 1024;
 const SQLITE_BUSY: &str = "5";
 
-/// Free pages go only from a file that was made with incremental `auto_vacuum`. What a busy file keeps
-/// from being done is left for the next call.
+/// Gives a file's unused space back to the disk. If the file is busy, the rest is left for the next
+/// call. Free pages can be released only from a file that was created with incremental
+/// `auto_vacuum`.
 pub async fn compact(file: &Path) -> Result<()> {
     let options = SqliteConnectOptions::new()
         .filename(file)
@@ -46,21 +49,22 @@ pub async fn compact(file: &Path) -> Result<()> {
 async fn shrink(connection: &mut SqliteConnection, file: &Path) -> sqlx::Result<()> {
     let sql = "SELECT freelist_count - ? / page_size
         FROM pragma_freelist_count, pragma_page_size, pragma_auto_vacuum WHERE auto_vacuum";
-    let surplus: i64 = sqlx::query_scalar(sql)
+    let surplus_pages: i64 = sqlx::query_scalar(sql)
         .bind(MAX_FREE_BYTES)
         .fetch_optional(&mut *connection)
         .await?
         .unwrap_or(0);
-    let steps = surplus / PAGES_PER_STEP;
+    let steps = surplus_pages / PAGES_PER_STEP;
     for _ in 0..steps {
         let step = sqlx::AssertSqlSafe(format!("PRAGMA incremental_vacuum({PAGES_PER_STEP})"));
         sqlx::raw_sql(step).execute(&mut *connection).await?;
-        // The file's own writers get their turn.
+        // The pause lets the file's usual writer commit between two steps.
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let mut log = file.as_os_str().to_owned();
     log.push("-wal");
-    if steps > 0 || std::fs::metadata(log).is_ok_and(|log| log.len() > MAX_LOG_SIZE) {
+    let is_log_too_large = || std::fs::metadata(&log).is_ok_and(|log| log.len() > MAX_LOG_SIZE);
+    if steps > 0 || is_log_too_large() {
         sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)")
             .execute(connection)
             .await?;

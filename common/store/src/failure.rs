@@ -1,24 +1,28 @@
-//! Why a job failed, and what follows from that.
+//! Classifies the failure of a job, and decides from that whether the job is retried or parked.
 
 use std::time::Duration;
 
 use towpath_wire::Cause;
 
-/// From a failure to the next try.
+/// The longest time from a failure to the next attempt.
 pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(20);
+/// How many retries a job gets after a failure that is likely to stay.
+const MAX_UNLIKELY_RETRIES: u32 = 3;
 
+/// Why an attempt at a job failed, and how likely another attempt is to succeed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
-    /// It may pass, so the job is tried until its deadline.
+    /// The cause may pass, so the job is retried until its deadline.
     Retry(Cause),
-    /// It is likely to stay, so the job gets only a few more tries.
+    /// The cause is likely to stay, so the job gets only a few more attempts.
     Unlikely(Cause),
-    /// It waits for another job, and has no deadline meanwhile.
+    /// The job waits for another job, and has no deadline meanwhile.
     Blocked(Cause),
-    /// No try can succeed.
+    /// No attempt can succeed, so the job is parked at once.
     Park(Cause),
 }
 
+/// What happens to a job after a failure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     RetryIn(Duration),
@@ -34,20 +38,21 @@ impl Fault {
         reason
     }
 
-    /// `attempts` counts those before the one that has just failed.
+    /// Decides about the next attempt. The delay starts at half a second and doubles each time.
+    /// `attempts` counts the attempts before the one that has just failed.
     pub(crate) fn decide_retry(
         &self,
         attempts: u32,
         failing_for: Duration,
         deadline: Duration,
     ) -> Verdict {
-        let pause = Duration::from_millis(500 << attempts.min(10)).min(MAX_RETRY_DELAY);
+        let delay = Duration::from_millis(500 << attempts.min(10)).min(MAX_RETRY_DELAY);
         match self {
             Self::Park(_) => Verdict::Park,
-            Self::Blocked(_) => Verdict::RetryIn(pause),
-            Self::Unlikely(_) if attempts >= 3 => Verdict::Park,
+            Self::Blocked(_) => Verdict::RetryIn(delay),
+            Self::Unlikely(_) if attempts >= MAX_UNLIKELY_RETRIES => Verdict::Park,
             _ if failing_for >= deadline => Verdict::Park,
-            _ => Verdict::RetryIn(pause.min(deadline - failing_for)),
+            _ => Verdict::RetryIn(delay.min(deadline - failing_for)),
         }
     }
 }
@@ -58,7 +63,9 @@ mod tests {
 
     #[test]
     fn retries_back_off_and_end_at_the_deadline() {
-        let (seconds, why) = (Duration::from_secs, Cause::default);
+        let seconds = Duration::from_secs;
+        let why = Cause::default;
+        // Each case: the failure, the earlier attempts, the seconds of failing, the decision.
         let cases = [
             (Fault::Retry(why()), 1, 0, Verdict::RetryIn(seconds(1))),
             (Fault::Retry(why()), 4, 8, Verdict::RetryIn(seconds(8))),
@@ -75,11 +82,11 @@ mod tests {
             (Fault::Blocked(why()), 9, 500, Verdict::RetryIn(seconds(20))),
             (Fault::Park(why()), 0, 0, Verdict::Park),
         ];
-        for (fault, attempts, failing_for, expected) in cases {
+        for (failure, attempts, failing_for, expected) in cases {
             assert_eq!(
-                fault.decide_retry(attempts, seconds(failing_for), seconds(100)),
+                failure.decide_retry(attempts, seconds(failing_for), seconds(100)),
                 expected,
-                "{fault:?} {attempts}"
+                "{failure:?} {attempts}"
             );
         }
     }

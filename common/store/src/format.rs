@@ -1,17 +1,19 @@
-//! Keeps a release away from the state of a later one.
+//! Stops a release from opening the state of a later release.
 //!
-//! Each crate's migrations would notice that too, but only after the roles before it had begun to write.
+//! Each crate's migrations would notice a later state too, but only after the roles before it had
+//! begun to write.
 
 use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, SqliteConnection};
 
-/// It rises with each release that adds a migration, or a kind of file, to the state folder.
+/// The version of the whole state folder. It rises with each release that adds a migration, or a
+/// kind of file.
 const STATE_FORMAT: i32 = 2;
 
 pub(crate) const LATER_RELEASE_ERROR: &str = "a later release of Towpath wrote this state folder; \
     run that release or a newer one, or restore a backup from before the upgrade";
 
-/// Fails for the state of a later release. It writes nothing.
+/// Returns the state's format, or fails if a later release wrote the state. Nothing is written.
 pub async fn check_format(state: &mut SqliteConnection) -> Result<i32> {
     let format = sqlx::query_scalar("PRAGMA user_version")
         .fetch_one(state)
@@ -20,7 +22,7 @@ pub async fn check_format(state: &mut SqliteConnection) -> Result<i32> {
     Ok(format)
 }
 
-/// Makes the state this release's, with a write-ahead log.
+/// Marks the state as having this release's format, and turns on the write-ahead log.
 pub(crate) async fn upgrade(state: &mut SqliteConnection) -> Result<()> {
     let format = check_format(state).await?;
     // Only a file that is still empty can be given incremental vacuuming, so that comes first.

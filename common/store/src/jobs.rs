@@ -1,17 +1,16 @@
-//! The job table: work that is promised, and survives a restart.
+//! The job table: work that a node has promised to do, and that survives a restart.
+//!
+//! Each job has an *owner*, such as one feed, which alone understands its payload. The methods that
+//! change jobs only add statements to a batch. So the owner can commit a job's end together with
+//! its effects. Times are in milliseconds since 1970.
 
-use std::{
-    collections::HashMap,
-    marker::PhantomData,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{marker::PhantomData, time::Duration};
 
 use anyhow::Result;
 use chrono::TimeDelta;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, sqlite::SqliteRow};
-use tokio::sync::watch;
+
 use towpath_wire::Cause;
 
 use crate::{Batch, Fault, Store, Verdict, json_rows, now};
@@ -23,39 +22,51 @@ pub struct Jobs<T> {
     payload: PhantomData<fn() -> T>,
 }
 
+/// A job that is to be added.
 pub struct NewJob<T> {
+    /// The scheduler's lane that runs the job. Jobs in one lane never wait for those in another.
     pub lane: &'static str,
     /// Jobs with the same key run one at a time, oldest first.
     pub key: String,
-    /// What `parked list` calls it.
+    /// What `towpath parked list` calls the job.
     pub label: String,
-    /// Of the jobs that are due, the one that has waited longest goes first. This is added to its wait.
+    /// Gives the job priority. Of the jobs that are due, the one that has waited longest goes
+    /// first, and this is added to the job's wait.
     pub head_start: TimeDelta,
+    /// How much the job adds to the backlog's size.
     pub bytes: u64,
     pub payload: T,
 }
 
+/// A job as it is in the table.
 #[derive(Debug, Clone)]
 pub struct Job<T> {
     pub id: i64,
     pub key: String,
     pub payload: T,
+    /// How many attempts have failed.
     pub attempts: u32,
+    /// Whether the job has failed for good, and waits for an operator.
     pub parked: bool,
-    /// Why it last failed.
+    /// Why the last attempt failed.
     pub reason: Option<Cause>,
+    /// When the job began to fail. Its deadline counts from then. `None` while it waits for another
+    /// job.
     pub failing_since: Option<i64>,
     pub created_at: i64,
 }
 
+/// Totals of one owner's jobs.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Backlog {
-    /// Jobs that are not parked.
+    /// How many jobs are not parked.
     pub jobs: u64,
     pub bytes: u64,
+    /// When the oldest job that is not parked was created.
     pub oldest: Option<i64>,
-    /// When the oldest job that has never failed was made.
+    /// When the oldest job that has never failed was created.
     pub oldest_untried: Option<i64>,
+    /// How many jobs have failed and will be tried again.
     pub failing: u64,
     pub parked: u64,
 }
@@ -96,6 +107,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         }
     }
 
+    /// Adds jobs that are due at once.
     pub fn add(&self, batch: &mut Batch, jobs: &[NewJob<T>]) {
         if jobs.is_empty() {
             return;
@@ -110,22 +122,27 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 &job.payload,
             )
         });
-        let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, created_at, due_at)
-            SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2 FROM jsonb_each(?3)";
+        let sql = "INSERT INTO jobs
+            (owner, lane, key, label, head_start, bytes, payload, created_at, due_at)
+            SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, ?2, ?2
+            FROM jsonb_each(?3)";
         batch.push(
             sqlx::query(sql)
                 .bind(self.owner.clone())
                 .bind(now())
                 .bind(json_rows(rows)),
         );
-        batch.wakes.push(self.owner.clone());
+        batch.wake(&self.owner);
     }
 
-    /// Has the latest job with each key count as made, and as due, at that time, if that is earlier.
+    /// Takes pairs of a key and a time. The latest job with that key then counts as created at that
+    /// time, if that is earlier. It also counts as due since then, unless it has failed.
     pub fn backdate(&self, batch: &mut Batch, times: impl ExactSizeIterator<Item = (String, i64)>) {
-        let sql = "UPDATE jobs SET created_at = min(created_at, since), due_at = iif(attempts, due_at, min(due_at, since))
+        let sql = "UPDATE jobs SET created_at = min(created_at, since),
+            due_at = iif(attempts, due_at, min(due_at, since))
             FROM (SELECT value->>1 AS since,
-                    (SELECT max(id) FROM jobs INDEXED BY jobs_by_key WHERE owner = ?1 AND jobs.key = value->>0) AS latest
+                    (SELECT max(id) FROM jobs INDEXED BY jobs_by_key WHERE owner = ?1
+                        AND jobs.key = value->>0) AS latest
                 FROM jsonb_each(?2))
             WHERE id = latest";
         if times.len() > 0 {
@@ -137,18 +154,21 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         }
     }
 
-    /// Records something that can never be done, keeping the newest `limit` of its lane.
+    /// Adds a job that can never succeed, as parked. Only the newest `limit` parked jobs of its
+    /// lane are kept.
     pub fn add_parked(&self, batch: &mut Batch, job: NewJob<T>, reason: &Cause, limit: u32) {
         let lane = job.lane;
         self.add(batch, &[job]);
-        let park = "UPDATE jobs SET parked = 1, attempts = 1, reason = ?, reason_coded = ? WHERE id = last_insert_rowid()";
+        let park = "UPDATE jobs SET parked = 1, attempts = 1, reason = ?, reason_coded = ?
+            WHERE id = last_insert_rowid()";
         batch.push(
             sqlx::query(park)
                 .bind(reason.to_string())
                 .bind(reason.stored_code()),
         );
         let trim = "DELETE FROM jobs WHERE id IN
-            (SELECT id FROM jobs WHERE parked AND owner = ? AND lane = ? ORDER BY id DESC LIMIT -1 OFFSET ?)";
+            (SELECT id FROM jobs WHERE parked AND owner = ? AND lane = ?
+            ORDER BY id DESC LIMIT -1 OFFSET ?)";
         batch.push(
             sqlx::query(trim)
                 .bind(self.owner.clone())
@@ -157,16 +177,15 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         );
     }
 
-    /// Records first tries that have failed. Each takes the place of any job with its key.
+    /// Adds jobs whose first attempt was made outside the table, and has failed. Each replaces any
+    /// job with its key.
     pub fn add_failed(&self, batch: &mut Batch, jobs: &[(NewJob<T>, Fault)]) {
         self.finish_keys(batch, jobs.iter().map(|(job, _)| &job.key));
-        let rows = jobs.iter().map(|(job, fault)| {
-            let pause = if let Verdict::RetryIn(pause) =
-                fault.decide_retry(0, Duration::ZERO, Duration::MAX)
-            {
-                Some(pause.as_millis() as u64)
-            } else {
-                None
+        let rows = jobs.iter().map(|(job, failure)| {
+            // A job without a delay is parked.
+            let delay = match failure.decide_retry(0, Duration::ZERO, Duration::MAX) {
+                Verdict::RetryIn(delay) => Some(delay.as_millis() as u64),
+                Verdict::Park => None,
             };
             (
                 job.lane,
@@ -175,21 +194,24 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
                 job.head_start.num_milliseconds(),
                 job.bytes,
                 &job.payload,
-                fault.reason(),
-                pause,
-                fault.reason().stored_code(),
+                failure.reason(),
+                delay,
+                failure.reason().stored_code(),
             )
         });
-        let sql = "INSERT INTO jobs (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at, created_at, failing_since, attempts, reason_coded)
+        let sql = "INSERT INTO jobs
+            (owner, lane, key, label, head_start, bytes, payload, reason, parked, due_at,
+            created_at, failing_since, attempts, reason_coded)
             SELECT ?1, value->>0, value->>1, value->>2, value->>3, value->>4, value->5, value->>6,
-                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1, value->>8 FROM jsonb_each(?3)";
+                value->>7 IS NULL, ?2 + coalesce(value->>7, 0), ?2, ?2, 1, value->>8
+            FROM jsonb_each(?3)";
         batch.push(
             sqlx::query(sql)
                 .bind(self.owner.clone())
                 .bind(now())
                 .bind(json_rows(rows)),
         );
-        batch.wakes.push(self.owner.clone());
+        batch.wake(&self.owner);
     }
 
     /// Removes the jobs with these keys, parked ones too.
@@ -207,81 +229,93 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         if !ids.is_empty() {
             let sql = "DELETE FROM jobs WHERE id IN (SELECT value FROM jsonb_each(?))";
             batch.push(sqlx::query(sql).bind(json_rows(ids)));
-            batch.wakes.push(self.owner.clone());
+            batch.wake(&self.owner);
         }
     }
 
-    /// Removes the jobs that were made before these with the same key, such as parked ones that they overtook.
+    /// Removes the older jobs that have the same key as one of these, such as parked jobs that
+    /// these have overtaken.
     pub fn finish_earlier(&self, batch: &mut Batch, ids: &[i64]) {
-        let sql = "DELETE FROM jobs WHERE id IN (SELECT earlier.id FROM jsonb_each(?) CROSS JOIN jobs AS later ON later.id = value
-            CROSS JOIN jobs AS earlier ON earlier.owner = later.owner AND earlier.key = later.key AND earlier.id < later.id)";
+        let sql = "DELETE FROM jobs WHERE id IN (SELECT earlier.id FROM jsonb_each(?)
+            CROSS JOIN jobs AS later ON later.id = value
+            CROSS JOIN jobs AS earlier ON earlier.owner = later.owner AND earlier.key = later.key
+            AND earlier.id < later.id)";
         if !ids.is_empty() {
             batch.push(sqlx::query(sql).bind(json_rows(ids)));
         }
     }
 
-    /// Puts a job off, or parks it once it has been failing for `deadline`.
+    /// Records a failed attempt. The job is retried after a delay, or parked, at the latest when it
+    /// has been failing for `deadline`. Returns which of the two.
     pub fn fail(
         &self,
         batch: &mut Batch,
         job: &Job<T>,
-        fault: &Fault,
+        failure: &Fault,
         deadline: Duration,
     ) -> Verdict {
         let now = now();
         let since = job.failing_since.map_or(now, |since| since.min(now));
-        let verdict = fault.decide_retry(
-            job.attempts,
-            Duration::from_millis(now.abs_diff(since)),
-            deadline,
-        );
-        let pause = if let Verdict::RetryIn(pause) = verdict {
-            towpath_wire::jitter(pause).as_millis() as i64
-        } else {
-            0
+        let failing_for = Duration::from_millis(now.abs_diff(since));
+        let decision = failure.decide_retry(job.attempts, failing_for, deadline);
+        let delay = match decision {
+            Verdict::RetryIn(delay) => towpath_wire::jitter(delay).as_millis() as i64,
+            Verdict::Park => 0,
         };
-        let sql =
-            "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?, reason_coded = ?, due_at = ?, parked = ?
-            WHERE id = ?";
-        let since = Some(since).filter(|_| !matches!(fault, Fault::Blocked(_)));
-        let query = sqlx::query(sql)
-            .bind(since)
-            .bind(fault.reason().to_string());
-        let query = query.bind(fault.reason().stored_code()).bind(now + pause);
-        batch.push(query.bind(verdict == Verdict::Park).bind(job.id));
-        batch.wakes.push(self.owner.clone());
-        verdict
+        // The time that a job waits for another does not count towards its deadline.
+        let failing_since = match failure {
+            Fault::Blocked(_) => None,
+            _ => Some(since),
+        };
+        let sql = "UPDATE jobs SET attempts = attempts + 1, failing_since = ?, reason = ?,
+            reason_coded = ?, due_at = ?, parked = ? WHERE id = ?";
+        batch.push(
+            sqlx::query(sql)
+                .bind(failing_since)
+                .bind(failure.reason().to_string())
+                .bind(failure.reason().stored_code())
+                .bind(now + delay)
+                .bind(decision == Verdict::Park)
+                .bind(job.id),
+        );
+        batch.wake(&self.owner);
+        decision
     }
 
-    /// Gives the jobs that are not parked all their tries again, but for the first.
+    /// Resets the count of attempts to 1 for each job that is failing and not parked.
     pub fn renew_tries(&self, batch: &mut Batch) {
         let sql = "UPDATE jobs SET attempts = 1 WHERE owner = ? AND NOT parked AND attempts > 1";
         batch.push(sqlx::query(sql).bind(self.owner.clone()));
     }
 
-    /// Has the parked jobs tried again.
+    /// Makes all of this owner's parked jobs due again, with no failed attempts.
     pub fn unpark_all(&self, batch: &mut Batch) {
-        let sql = "UPDATE jobs SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ? WHERE owner = ? AND parked";
+        let sql = "UPDATE jobs
+            SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ?
+            WHERE owner = ? AND parked";
         batch.push(sqlx::query(sql).bind(now()).bind(self.owner.clone()));
-        batch.wakes.push(self.owner.clone());
+        batch.wake(&self.owner);
     }
 
-    pub fn hand_over(&self, batch: &mut Batch, heir: &Self) {
+    /// Transfers all the jobs to another owner.
+    pub fn hand_over(&self, batch: &mut Batch, new_owner: &Self) {
         batch.push(
             sqlx::query("UPDATE jobs SET owner = ? WHERE owner = ?")
-                .bind(heir.owner.clone())
+                .bind(new_owner.owner.clone())
                 .bind(self.owner.clone()),
         );
-        batch.wakes.push(heir.owner.clone());
+        batch.wake(&new_owner.owner);
     }
 
+    /// Removes all of this owner's jobs, parked ones too.
     pub fn clear(&self, batch: &mut Batch) {
         batch.push(sqlx::query("DELETE FROM jobs WHERE owner = ?").bind(self.owner.clone()));
     }
 
     /// The jobs that have one of these keys, parked ones too, oldest first.
     pub async fn with_keys(&self, keys: impl IntoIterator<Item = String>) -> Result<Vec<Job<T>>> {
-        let sql = "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?)) ORDER BY +id";
+        let sql = "SELECT * FROM jobs WHERE owner = ? AND key IN (SELECT value FROM jsonb_each(?))
+            ORDER BY +id";
         let rows = sqlx::query(sql)
             .bind(&self.owner)
             .bind(json_rows(keys))
@@ -303,10 +337,11 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
             .collect()
     }
 
-    /// The lowest values of a number in the payloads, of all jobs or of those that have never failed.
-    /// `field` is a JSON path, such as `$.seq`.
+    /// The lowest values of a number in the payloads, in ascending order. `field` is a JSON path,
+    /// such as `$.seq`. With `only_untried`, jobs that have failed are left out.
     pub async fn lowest(&self, field: &str, only_untried: bool, limit: u32) -> Result<Vec<u64>> {
-        let sql = "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?) ORDER BY 1 LIMIT ?";
+        let sql = "SELECT payload->>? FROM jobs WHERE owner = ? AND (attempts = 0 OR NOT ?)
+            ORDER BY 1 LIMIT ?";
         let query = sqlx::query_scalar(sql)
             .bind(field)
             .bind(&self.owner)
@@ -315,7 +350,7 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
         Ok(query.fetch_all(self.store.reader()).await?)
     }
 
-    /// Whether there are any, parked or not.
+    /// Whether this owner has any job, parked or not.
     pub async fn any(&self) -> Result<bool> {
         let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ?)")
             .bind(&self.owner);
@@ -323,28 +358,30 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
     }
 
     pub async fn backlog(&self) -> Result<Backlog> {
-        let sql = "SELECT count(*) FILTER (WHERE NOT parked), total(bytes) FILTER (WHERE NOT parked),
-                min(created_at) FILTER (WHERE NOT parked), min(created_at) FILTER (WHERE attempts = 0),
-                count(*) FILTER (WHERE attempts > 0 AND NOT parked), count(*) FILTER (WHERE parked)
+        let sql = "SELECT count(*) FILTER (WHERE NOT parked) AS jobs,
+                total(bytes) FILTER (WHERE NOT parked) AS bytes,
+                min(created_at) FILTER (WHERE NOT parked) AS oldest,
+                min(created_at) FILTER (WHERE attempts = 0) AS oldest_untried,
+                count(*) FILTER (WHERE attempts > 0 AND NOT parked) AS failing,
+                count(*) FILTER (WHERE parked) AS parked_jobs
             FROM jobs WHERE owner = ?";
-        let (jobs, bytes, oldest, oldest_untried, failing, parked): (_, f64, _, _, _, _) =
-            sqlx::query_as(sql)
-                .bind(&self.owner)
-                .fetch_one(self.store.reader())
-                .await?;
+        let query = sqlx::query(sql).bind(&self.owner);
+        let row = query.fetch_one(self.store.reader()).await?;
         Ok(Backlog {
-            jobs,
-            bytes: bytes as u64,
-            oldest,
-            oldest_untried,
-            failing,
-            parked,
+            jobs: row.try_get("jobs")?,
+            // `total` gives a float, and so cannot overflow.
+            bytes: row.try_get::<f64, _>("bytes")? as u64,
+            oldest: row.try_get("oldest")?,
+            oldest_untried: row.try_get("oldest_untried")?,
+            failing: row.try_get("failing")?,
+            parked: row.try_get("parked_jobs")?,
         })
     }
 
     /// When the oldest job that is not parked was made, and its label.
     pub async fn oldest(&self) -> Result<Option<(i64, String)>> {
-        let sql = "SELECT created_at, label FROM jobs WHERE owner = ? AND NOT parked ORDER BY created_at LIMIT 1";
+        let sql = "SELECT created_at, label FROM jobs WHERE owner = ? AND NOT parked
+            ORDER BY created_at LIMIT 1";
         Ok(sqlx::query_as(sql)
             .bind(&self.owner)
             .fetch_optional(self.store.reader())
@@ -353,8 +390,8 @@ impl<T: Serialize + DeserializeOwned> Jobs<T> {
 
     /// The label and reason of the latest failure, among the parked jobs or among the others.
     pub async fn last_failure(&self, parked: bool) -> Result<Option<(String, Cause)>> {
-        let sql =
-            "SELECT label, reason, reason_coded FROM jobs WHERE owner = ? AND parked = ? AND attempts > 0
+        let sql = "SELECT label, reason, reason_coded FROM jobs WHERE owner = ? AND parked = ?
+            AND attempts > 0
             ORDER BY due_at DESC LIMIT 1";
         let row = sqlx::query_as(sql)
             .bind(&self.owner)
@@ -377,36 +414,5 @@ impl<T: DeserializeOwned> Job<T> {
             failing_since: row.try_get("failing_since")?,
             created_at: row.try_get("created_at")?,
         })
-    }
-}
-
-/// Tells schedulers that their jobs have changed.
-#[derive(Clone, Default)]
-pub(crate) struct CommitWakers(Arc<Mutex<HashMap<String, watch::Sender<()>>>>);
-
-impl CommitWakers {
-    pub(crate) fn listen(&self, owner: &str) -> watch::Receiver<()> {
-        let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        owners.retain(|_, waker| !waker.is_closed());
-        owners.entry(owner.to_owned()).or_default().subscribe()
-    }
-
-    pub(crate) fn wake(&self, owner: &str) {
-        if let Some(waker) = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(owner)
-        {
-            waker.send_replace(());
-        }
-    }
-
-    pub(crate) fn wake_all(&self) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .values()
-            .for_each(|waker| waker.send_replace(()));
     }
 }

@@ -1,104 +1,77 @@
-//! What an operator can do with parked jobs, whoever owns them.
+//! The SQL with which an operator lists, retries and drops parked jobs, whoever owns them.
+//!
+//! A job is parked when it has failed for good. It stays in the table, and is not run again unless
+//! it is retried.
 
 use anyhow::Result;
+use sqlx::{Row, SqlitePool, sqlite::SqliteRow};
 use towpath_wire::{Cause, command::Parked};
 
-use crate::{Batch, Query, Store, json_rows, now};
+use crate::{Query, json_rows, now, time};
 
 /// A parked job that an operator retries or drops.
 pub struct ParkedJob {
     pub id: i64,
     pub owner: String,
-    /// JSON, which only its owner can read.
+    /// JSON, whose meaning only the job's owner knows.
     pub payload: String,
 }
 
-impl Store {
-    /// Up to a thousand parked jobs whose ids follow `after`.
-    pub async fn parked(&self, after: i64) -> Result<Vec<Parked>> {
-        let sql = "SELECT id, owner, label, reason, reason_coded, attempts, due_at FROM jobs WHERE parked AND id > ?
-            ORDER BY id LIMIT 1000";
-        let rows = sqlx::query_as(sql)
-            .bind(after)
-            .fetch_all(self.reader())
-            .await?;
-        let parked = rows
-            .into_iter()
-            .map(|(id, owner, item, reason, coded, attempts, since)| {
-                let reason = Cause::restored(reason, coded);
-                let since = crate::time(since);
-                Parked {
-                    id,
-                    owner,
-                    item,
-                    reason,
-                    attempts,
-                    since,
-                }
-            });
-        Ok(parked.collect())
-    }
+/// A page of parked jobs, described for the operator.
+pub(crate) async fn list(reader: &SqlitePool, after: i64) -> Result<Vec<Parked>> {
+    let sql = "SELECT id, owner, label, reason, reason_coded, attempts, due_at FROM jobs
+        WHERE parked AND id > ? ORDER BY id LIMIT 1000";
+    let rows = sqlx::query(sql).bind(after).fetch_all(reader).await?;
+    let read = |row: &SqliteRow| {
+        Ok(Parked {
+            id: row.try_get("id")?,
+            owner: row.try_get("owner")?,
+            item: row.try_get("label")?,
+            reason: Cause::restored(row.try_get("reason")?, row.try_get("reason_coded")?),
+            attempts: row.try_get("attempts")?,
+            // For a parked job, `due_at` is when it was parked.
+            since: time(row.try_get("due_at")?),
+        })
+    };
+    rows.iter().map(read).collect()
+}
 
-    /// Those of `ids` that are not the id of a parked job.
-    pub async fn not_parked(&self, ids: &[i64]) -> Result<Vec<i64>> {
-        let sql = "SELECT value FROM jsonb_each(?) WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE parked AND jobs.id = value)";
-        Ok(sqlx::query_scalar(sql)
-            .bind(json_rows(ids))
-            .fetch_all(self.reader())
-            .await?)
-    }
+pub(crate) async fn unknown_ids(reader: &SqlitePool, ids: &[i64]) -> Result<Vec<i64>> {
+    let sql = "SELECT value FROM jsonb_each(?)
+        WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE parked AND jobs.id = value)";
+    let query = sqlx::query_scalar(sql).bind(json_rows(ids));
+    Ok(query.fetch_all(reader).await?)
+}
 
-    /// Gives these parked jobs, or all, a new start and a new deadline. `note` adds what is to be committed with that.
-    pub async fn retry_parked<F: Future<Output = Result<Batch>>>(
-        &self,
-        ids: Option<&[i64]>,
-        note: impl Fn(Vec<ParkedJob>) -> F,
-    ) -> Result<u64> {
-        let sql = "UPDATE jobs SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ?2
-            WHERE parked AND id IN (SELECT value FROM jsonb_each(?1))";
-        let changed = self
-            .change_parked(ids, note, |ids| sqlx::query(sql).bind(ids).bind(now()))
-            .await;
-        self.wakers.wake_all();
-        changed
-    }
+/// A page of the parked jobs with these ids, or of all parked jobs.
+pub(crate) async fn page(
+    reader: &SqlitePool,
+    ids: Option<&[i64]>,
+    after: i64,
+) -> Result<Vec<ParkedJob>> {
+    let sql = "SELECT id, owner, payload FROM jobs
+        WHERE parked AND id > ?2 AND (?1 IS NULL OR id IN (SELECT value FROM jsonb_each(?1)))
+        ORDER BY id LIMIT 5000";
+    let query = sqlx::query(sql).bind(ids.map(json_rows)).bind(after);
+    let read = |row: &SqliteRow| {
+        Ok(ParkedJob {
+            id: row.try_get("id")?,
+            owner: row.try_get("owner")?,
+            payload: row.try_get("payload")?,
+        })
+    };
+    query.fetch_all(reader).await?.iter().map(read).collect()
+}
 
-    /// Removes these parked jobs, or all. `note` adds what is to be committed with that.
-    pub async fn drop_parked<F: Future<Output = Result<Batch>>>(
-        &self,
-        ids: Option<&[i64]>,
-        note: impl Fn(Vec<ParkedJob>) -> F,
-    ) -> Result<u64> {
-        let sql = "DELETE FROM jobs WHERE parked AND id IN (SELECT value FROM jsonb_each(?))";
-        self.change_parked(ids, note, |ids| sqlx::query(sql).bind(ids))
-            .await
-    }
+pub(crate) fn retry(jobs: &[ParkedJob]) -> Query {
+    let sql = "UPDATE jobs
+        SET parked = 0, attempts = 0, failing_since = NULL, reason = NULL, due_at = ?2
+        WHERE parked AND id IN (SELECT value FROM jsonb_each(?1))";
+    let ids = json_rows(jobs.iter().map(|job| job.id));
+    sqlx::query(sql).bind(ids).bind(now())
+}
 
-    /// Changes some at a time. `change` is given their ids as JSON.
-    async fn change_parked<F: Future<Output = Result<Batch>>>(
-        &self,
-        ids: Option<&[i64]>,
-        note: impl Fn(Vec<ParkedJob>) -> F,
-        change: impl Fn(String) -> Query,
-    ) -> Result<u64> {
-        let find = "SELECT id, owner, payload FROM jobs
-            WHERE parked AND id > ?2 AND (?1 IS NULL OR id IN (SELECT value FROM jsonb_each(?1))) ORDER BY id LIMIT 5000";
-        let mut after = 0;
-        let mut count = 0;
-        loop {
-            let page = sqlx::query_as(find).bind(ids.map(json_rows)).bind(after);
-            let rows = page.fetch_all(self.reader()).await?.into_iter();
-            let jobs =
-                Vec::from_iter(rows.map(|(id, owner, payload)| ParkedJob { id, owner, payload }));
-            let Some(last) = jobs.last() else {
-                return Ok(count);
-            };
-            after = last.id;
-            count += jobs.len() as u64;
-            let change = change(json_rows(jobs.iter().map(|job| job.id)));
-            let mut batch = note(jobs).await?;
-            batch.push(change);
-            self.commit(batch).await?;
-        }
-    }
+pub(crate) fn delete(jobs: &[ParkedJob]) -> Query {
+    let sql = "DELETE FROM jobs WHERE parked AND id IN (SELECT value FROM jsonb_each(?))";
+    sqlx::query(sql).bind(json_rows(jobs.iter().map(|job| job.id)))
 }

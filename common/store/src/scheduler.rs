@@ -1,12 +1,14 @@
 //! Runs one owner's jobs as they fall due.
 //!
-//! The owner drives it from its own loop and records each result itself, so that finishing a job
-//! and noting what the job did are one commit.
+//! The owner drives the scheduler from its own loop: it calls [`Scheduler::start_due`], waits for
+//! [`Scheduler::finished`], and commits the results. So the end of a job and the record of what it
+//! did are one commit.
 
 use std::{collections::HashMap, pin::Pin, time::Duration};
 
 use anyhow::Result;
 use serde::{Serialize, de::DeserializeOwned};
+use sqlx::sqlite::SqliteRow;
 use tokio::{
     sync::watch,
     task::{AbortHandle, Id, JoinError, JoinSet},
@@ -16,11 +18,13 @@ use towpath_wire::cause;
 
 use crate::{Fault, Job, Jobs, failure::MAX_RETRY_DELAY, json_rows, now};
 
-/// After this many failures in a row, a lane rests. A dead server must not keep a node busy.
+/// After this many failures in a row, a lane starts no job during the cooldown. A dead server must
+/// not keep a node busy.
 const MAX_CONSECUTIVE_FAILURES: u32 = 64;
 const LANE_COOLDOWN: Duration = Duration::from_secs(1);
 
-/// Jobs in one lane never wait for those in another.
+/// A class of jobs with its own limit on how many run at once. Jobs in one lane never wait for
+/// those in another.
 pub struct Lane {
     name: &'static str,
     concurrency: usize,
@@ -29,10 +33,10 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(name: &'static str, width: usize) -> Self {
+    pub fn new(name: &'static str, concurrency: usize) -> Self {
         Self {
             name,
-            concurrency: width,
+            concurrency,
             consecutive_failures: 0,
             cooldown_until: Instant::now(),
         }
@@ -42,40 +46,45 @@ impl Lane {
 type JobRunner<T, R> =
     Box<dyn Fn(&Job<T>) -> Pin<Box<dyn Future<Output = Result<R, Fault>> + Send>> + Send + Sync>;
 
+/// Runs jobs whose payloads are `T`, and whose results are `R`.
 pub struct Scheduler<T, R> {
     jobs: Jobs<T>,
     lanes: Vec<Lane>,
     runner: JobRunner<T, R>,
     tasks: JoinSet<Result<R, Fault>>,
     running: HashMap<Id, RunningJob<T>>,
-    /// The keys of the results last given. Their jobs are in the table until the owner has committed.
+    /// The keys of the results that were last returned. Their jobs are in the table until the owner
+    /// has committed, and must not start again.
     uncommitted_keys: Vec<String>,
+    /// Signals each commit that changes this owner's jobs.
     changed: watch::Receiver<()>,
-    /// When the table is worth another look, even if nothing is added to it.
+    /// When the table must be read again, even if nothing in it changes.
     next_poll: Option<Instant>,
 }
 
 struct RunningJob<T> {
     job: Job<T>,
+    /// The index in `Scheduler::lanes`.
     lane: usize,
     task: AbortHandle,
     cancelled: bool,
 }
 
 impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
+    /// `run` starts one attempt at a job. Each attempt runs as a task of its own.
     pub fn new<F>(
         jobs: Jobs<T>,
         lanes: Vec<Lane>,
-        work: impl Fn(&Job<T>) -> F + Send + Sync + 'static,
+        run: impl Fn(&Job<T>) -> F + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<R, Fault>> + Send + 'static,
     {
         Self {
-            changed: jobs.store.wakers.listen(&jobs.owner),
+            changed: jobs.store.listen(&jobs.owner),
             jobs,
             lanes,
-            runner: Box::new(move |job| Box::pin(work(job))),
+            runner: Box::new(move |job| Box::pin(run(job))),
             tasks: JoinSet::new(),
             running: HashMap::new(),
             uncommitted_keys: Vec::new(),
@@ -85,7 +94,8 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
 
     /// Starts the jobs that are due, as far as their lanes have room.
     pub async fn start_due(&mut self) -> Result<()> {
-        if !self.changed.has_changed()? && self.next_poll.is_none_or(|time| time > Instant::now()) {
+        let is_poll_due = self.next_poll.is_some_and(|time| time <= Instant::now());
+        if !self.changed.has_changed()? && !is_poll_due {
             return Ok(());
         }
         self.changed.mark_unchanged();
@@ -97,43 +107,25 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         Ok(())
     }
 
-    /// Returns when the lane should be looked at again.
+    /// Starts the due jobs of one lane. Returns when to poll the lane again, or `None` if only a
+    /// change of the table or the end of a job can give it work.
     async fn start_lane(&mut self, lane: usize) -> Result<Option<Instant>> {
         let Lane {
             name,
-            concurrency: width,
-            cooldown_until: rests_until,
+            concurrency,
+            cooldown_until,
             ..
         } = self.lanes[lane];
-        let room = width
-            - self
-                .running
-                .values()
-                .filter(|running| running.lane == lane)
-                .count();
-        if room == 0 || rests_until > Instant::now() {
-            return Ok((room > 0).then_some(rests_until));
+        let running = self.running.values().filter(|running| running.lane == lane);
+        let room = concurrency - running.count();
+        if room == 0 {
+            return Ok(None);
         }
-        let due = "SELECT * FROM jobs AS job INDEXED BY jobs_due
-            WHERE NOT parked AND owner = ?1 AND lane = ?2 AND due_at <= ?3
-                AND +key NOT IN (SELECT value FROM jsonb_each(?4))
-                AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_by_key
-                    WHERE owner = ?1 AND key = job.key AND id < job.id AND NOT parked)
-            ORDER BY due_at - head_start LIMIT ?5";
-        let (store, owner, now) = (&self.jobs.store, &self.jobs.owner, now());
-        let busy = json_rows(
-            self.running
-                .values()
-                .map(|running| &running.job.key)
-                .chain(&self.uncommitted_keys),
-        );
-        let query = sqlx::query(due)
-            .bind(owner)
-            .bind(name)
-            .bind(now)
-            .bind(busy)
-            .bind(room as u32);
-        let rows = query.fetch_all(store.reader()).await?;
+        if cooldown_until > Instant::now() {
+            return Ok(Some(cooldown_until));
+        }
+        let now = now();
+        let rows = self.due_rows(name, now, room).await?;
         for row in &rows {
             let job = Job::from_row(row)?;
             let task = self.tasks.spawn((self.runner)(&job));
@@ -150,38 +142,65 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         if rows.len() == room {
             return Ok(None);
         }
-
-        let next = "SELECT min(due_at) FROM jobs WHERE NOT parked AND owner = ? AND lane = ? AND due_at > ?";
-        let next: Option<i64> = sqlx::query_scalar(next)
-            .bind(owner)
-            .bind(name)
-            .bind(now)
-            .fetch_one(store.reader())
-            .await?;
-        let wait = next.map(|next| Duration::from_millis(next.abs_diff(now)));
-        if wait.is_some_and(|wait| wait > MAX_RETRY_DELAY) {
-            // No pause is that long, so the clock has been set back.
-            let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2";
-            store
-                .commit([sqlx::query(sql).bind(owner.clone()).bind(now)])
-                .await?;
-            return Ok(Some(Instant::now()));
-        }
-        Ok(wait.map(|wait| Instant::now() + wait))
+        self.next_due(name, now).await
     }
 
-    /// Waits for jobs to end. It returns none when [`Self::start_due`] should be called.
-    /// Nothing is lost if the wait is given up. Results must be committed before the next call.
+    /// Reads the jobs that may start now, the most pressing first. A job must wait while another
+    /// with its key is running, or is older and not parked.
+    async fn due_rows(&mut self, lane: &str, now: i64, limit: usize) -> Result<Vec<SqliteRow>> {
+        let sql = "SELECT * FROM jobs AS job INDEXED BY jobs_due
+            WHERE NOT parked AND owner = ?1 AND lane = ?2 AND due_at <= ?3
+                AND +key NOT IN (SELECT value FROM jsonb_each(?4))
+                AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_by_key
+                    WHERE owner = ?1 AND key = job.key AND id < job.id AND NOT parked)
+            ORDER BY due_at - head_start LIMIT ?5";
+        let running_keys = self.running.values().map(|running| &running.job.key);
+        let busy_keys = json_rows(running_keys.chain(&self.uncommitted_keys));
+        let query = sqlx::query(sql)
+            .bind(&self.jobs.owner)
+            .bind(lane)
+            .bind(now)
+            .bind(busy_keys)
+            .bind(limit as u32);
+        Ok(query.fetch_all(self.jobs.store.reader()).await?)
+    }
+
+    /// When the next job of a lane falls due, if any is waiting for a retry.
+    async fn next_due(&mut self, lane: &str, now: i64) -> Result<Option<Instant>> {
+        let Jobs { store, owner, .. } = &self.jobs;
+        let sql = "SELECT min(due_at) FROM jobs
+            WHERE NOT parked AND owner = ? AND lane = ? AND due_at > ?";
+        let query = sqlx::query_scalar(sql).bind(owner).bind(lane).bind(now);
+        let due_at: Option<i64> = query.fetch_one(store.reader()).await?;
+        let Some(due_at) = due_at else {
+            return Ok(None);
+        };
+        let wait = Duration::from_millis(due_at.abs_diff(now));
+        if wait <= MAX_RETRY_DELAY {
+            return Ok(Some(Instant::now() + wait));
+        }
+        // No retry is delayed that long, so the clock has been set back.
+        let sql = "UPDATE jobs SET due_at = ?2 WHERE NOT parked AND owner = ?1 AND due_at > ?2";
+        let make_all_due = sqlx::query(sql).bind(owner.clone()).bind(now);
+        store.commit([make_all_due]).await?;
+        Ok(Some(Instant::now()))
+    }
+
+    /// Waits for jobs to end, and returns their results, which the caller must commit before its
+    /// next call. An empty list means that [`Self::start_due`] should be called. Cancelling the
+    /// wait loses nothing.
     pub async fn finished(&mut self) -> Vec<(Job<T>, Result<R, Fault>)> {
         if !std::mem::take(&mut self.uncommitted_keys).is_empty() {
             self.next_poll = Some(Instant::now());
         }
+        let is_poll_due = self.next_poll.is_some_and(|time| time <= Instant::now());
+        let poll_time = self.next_poll.unwrap_or_else(Instant::now);
         let first = tokio::select! {
             biased;
             Some(ended) = self.tasks.join_next_with_id() => Some(ended),
             _ = self.changed.changed() => None,
-            () = std::future::ready(()), if self.next_poll.is_some_and(|time| time <= Instant::now()) => None,
-            () = sleep_until(self.next_poll.unwrap_or_else(Instant::now)), if self.next_poll.is_some() => None,
+            () = std::future::ready(()), if is_poll_due => None,
+            () = sleep_until(poll_time), if self.next_poll.is_some() => None,
         };
         self.next_poll = Some(Instant::now());
         let ended: Vec<_> = first
@@ -194,6 +213,8 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
             .collect()
     }
 
+    /// Updates the lane for a task that has ended. Returns `None` if the job was cancelled. A panic
+    /// counts as a failure.
     fn record_result(
         &mut self,
         ended: Result<(Id, Result<R, Fault>), JoinError>,
@@ -222,7 +243,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         Some((running.job, result))
     }
 
-    /// Stops these jobs if they run. Their results are never given.
+    /// Stops these jobs if they are running. Their results are never returned.
     pub fn cancel(&mut self, ids: &[i64]) {
         for running in self
             .running
@@ -234,6 +255,7 @@ impl<T: Serialize + DeserializeOwned, R: Send + 'static> Scheduler<T, R> {
         }
     }
 
+    /// Whether no job is running.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }

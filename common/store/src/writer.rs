@@ -1,4 +1,7 @@
-//! The one connection that writes. Whatever waits when it becomes free shares one flush.
+//! The one connection that writes to the state.
+//!
+//! All the batches that are waiting when the connection becomes free share one transaction, and so
+//! one flush. Each has its own savepoint, so a batch that fails spoils no other.
 
 use std::sync::Arc;
 
@@ -7,19 +10,28 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::Query;
 
-type WriteResult = Result<u64, Arc<sqlx::Error>>;
+const MAX_BATCHES_PER_TRANSACTION: usize = 64;
 
+/// The number of rows that a batch has changed. An error is shared, since it may fail many batches.
+type BatchWriteResult = Result<u64, Arc<sqlx::Error>>;
+
+/// One batch, and the channel for its result.
 pub(crate) struct WriteRequest {
     pub(crate) queries: Vec<Query>,
-    pub(crate) done: oneshot::Sender<WriteResult>,
+    pub(crate) done: oneshot::Sender<BatchWriteResult>,
 }
 
+/// Writes requests in their order, until every `Store` is dropped.
 pub(crate) async fn run(
     mut connection: SqliteConnection,
     mut requests: mpsc::UnboundedReceiver<WriteRequest>,
 ) {
     let mut group = Vec::new();
-    while requests.recv_many(&mut group, 64).await > 0 {
+    while requests
+        .recv_many(&mut group, MAX_BATCHES_PER_TRANSACTION)
+        .await
+        > 0
+    {
         let (batches, callers): (Vec<_>, Vec<_>) = group
             .drain(..)
             .map(|request| (request.queries, request.done))
@@ -27,7 +39,7 @@ pub(crate) async fn run(
         let outcomes = match write(&mut connection, batches).await {
             Ok(outcomes) => outcomes,
             Err(error) => {
-                // SQLite ends a transaction by itself after some errors, and then refuses this.
+                // After some errors SQLite has already ended the transaction, so this may fail.
                 let _ = sqlx::raw_sql("ROLLBACK").execute(&mut connection).await;
                 vec![Err(error); callers.len()]
             }
@@ -39,17 +51,20 @@ pub(crate) async fn run(
     let _ = connection.close().await;
 }
 
+/// Runs one transaction, and returns the result of each batch. After the outer error nothing is
+/// committed, and the caller must roll back.
 async fn write(
     connection: &mut SqliteConnection,
     batches: Vec<Vec<Query>>,
-) -> Result<Vec<WriteResult>, Arc<sqlx::Error>> {
-    let alone = batches.len() == 1;
+) -> Result<Vec<BatchWriteResult>, Arc<sqlx::Error>> {
+    // A single batch needs no savepoint, since its failure can end the whole transaction.
+    let is_single_batch = batches.len() == 1;
     let mut outcomes = Vec::new();
     sqlx::query("BEGIN IMMEDIATE")
         .execute(&mut *connection)
         .await?;
     for batch in batches {
-        if alone {
+        if is_single_batch {
             outcomes.push(Ok(apply(connection, batch).await?));
             continue;
         }
@@ -57,11 +72,11 @@ async fn write(
             .execute(&mut *connection)
             .await?;
         let outcome = apply(connection, batch).await;
-        if let Err(cause) = &outcome {
+        if let Err(error) = &outcome {
             sqlx::query("ROLLBACK TO batch")
                 .execute(&mut *connection)
                 .await
-                .map_err(|_| cause.clone())?;
+                .map_err(|_| error.clone())?;
         }
         sqlx::query("RELEASE batch")
             .execute(&mut *connection)
@@ -72,7 +87,7 @@ async fn write(
     Ok(outcomes)
 }
 
-async fn apply(connection: &mut SqliteConnection, batch: Vec<Query>) -> WriteResult {
+async fn apply(connection: &mut SqliteConnection, batch: Vec<Query>) -> BatchWriteResult {
     let mut changed = 0;
     for query in batch {
         changed += query.execute(&mut *connection).await?.rows_affected();

@@ -1,4 +1,4 @@
-//! The writer and the job table, on a real file.
+//! Tests the writer, the job table and the scheduler on a real SQLite file.
 
 use std::time::Duration;
 
@@ -12,25 +12,30 @@ async fn open() -> (tempfile::TempDir, Store) {
     (folder, store)
 }
 
-async fn add(store: &Store, list: &[(&str, u8, &str)]) -> Jobs<String> {
-    let jobs = Jobs::new(store, "owner".into());
-    let new = list.iter().map(|&(key, hours, name)| NewJob {
+/// A job whose label and payload are both `name`.
+fn job(key: &str, head_start_hours: i64, name: &str) -> NewJob<String> {
+    NewJob {
         lane: "lane",
         key: key.into(),
         label: name.into(),
-        head_start: chrono::TimeDelta::hours(hours.into()),
+        head_start: chrono::TimeDelta::hours(head_start_hours),
         bytes: 1,
         payload: name.to_owned(),
-    });
+    }
+}
+
+async fn add(store: &Store, new_jobs: &[NewJob<String>]) -> Jobs<String> {
+    let jobs = Jobs::new(store, "owner".into());
     let mut batch = Batch::default();
-    jobs.add(&mut batch, &new.collect::<Vec<_>>());
+    jobs.add(&mut batch, new_jobs);
     store.commit(batch).await.unwrap();
     jobs
 }
 
-/// Runs until nothing is left but what is parked, and returns the successes in order.
-async fn drain(store: &Store, jobs: &Jobs<String>, width: usize) -> Vec<String> {
-    let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", width)], |job| {
+/// Runs jobs until only parked ones are left, and returns the successes in order. A job named
+/// "flaky" fails once, and one named "hopeless" is parked.
+async fn drain(store: &Store, jobs: &Jobs<String>, concurrency: usize) -> Vec<String> {
+    let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", concurrency)], |job| {
         std::future::ready(match job.payload.as_str() {
             "flaky" if job.attempts == 0 => Err(Fault::Retry("not yet".into())),
             "hopeless" => Err(Fault::Park("never".into())),
@@ -41,16 +46,14 @@ async fn drain(store: &Store, jobs: &Jobs<String>, width: usize) -> Vec<String> 
     while jobs.backlog().await.unwrap().jobs > 0 {
         scheduler.start_due().await.unwrap();
         let mut batch = Batch::default();
-        for (job, result) in tokio::time::timeout(Duration::from_secs(60), scheduler.finished())
-            .await
-            .unwrap()
-        {
+        let finished = tokio::time::timeout(Duration::from_secs(60), scheduler.finished());
+        for (job, result) in finished.await.unwrap() {
             match result {
                 Ok(()) => {
                     jobs.finish(&mut batch, &[job.id]);
                     done.push(job.payload);
                 }
-                Err(fault) => drop(jobs.fail(&mut batch, &job, &fault, HOUR)),
+                Err(failure) => drop(jobs.fail(&mut batch, &job, &failure, HOUR)),
             }
         }
         store.commit(batch).await.unwrap();
@@ -97,10 +100,10 @@ async fn a_head_start_goes_first() {
     let jobs = add(
         &store,
         &[
-            ("a", 0, "low"),
-            ("b", 9, "high"),
-            ("c", 0, "later"),
-            ("d", 5, "middle"),
+            job("a", 0, "low"),
+            job("b", 9, "high"),
+            job("c", 0, "later"),
+            job("d", 5, "middle"),
         ],
     )
     .await;
@@ -115,7 +118,11 @@ async fn a_failing_job_holds_up_only_its_own_key() {
     let (_folder, store) = open().await;
     let jobs = add(
         &store,
-        &[("a", 0, "flaky"), ("a", 9, "behind"), ("b", 0, "apart")],
+        &[
+            job("a", 0, "flaky"),
+            job("a", 9, "behind"),
+            job("b", 0, "apart"),
+        ],
     )
     .await;
     assert_eq!(drain(&store, &jobs, 4).await, ["apart", "flaky", "behind"]);
@@ -124,22 +131,20 @@ async fn a_failing_job_holds_up_only_its_own_key() {
 #[tokio::test]
 async fn a_parked_job_is_listed_retried_and_dropped() {
     let (_folder, store) = open().await;
-    let jobs = add(&store, &[("a", 0, "hopeless"), ("a", 0, "behind")]).await;
+    let jobs = add(&store, &[job("a", 0, "hopeless"), job("a", 0, "behind")]).await;
     assert_eq!(drain(&store, &jobs, 4).await, ["behind"]);
     let parked = store.parked(0).await.unwrap();
-    assert_eq!(
-        (parked[0].item.as_str(), parked[0].reason.as_str()),
-        ("hopeless", "never")
-    );
+    assert_eq!(parked[0].item.as_str(), "hopeless");
+    assert_eq!(parked[0].reason.as_str(), "never");
     assert_eq!(store.not_parked(&[parked[0].id, 77]).await.unwrap(), [77]);
 
-    let no_note = |_| async { Ok(Batch::default()) };
-    assert_eq!(store.retry_parked(None, no_note).await.unwrap(), 1);
+    let nothing_else = |_| async { Ok(Batch::default()) };
+    assert_eq!(store.retry_parked(None, nothing_else).await.unwrap(), 1);
     assert_eq!(jobs.backlog().await.unwrap().jobs, 1);
     drain(&store, &jobs, 1).await;
     assert_eq!(
         store
-            .drop_parked(Some(&[parked[0].id]), no_note)
+            .drop_parked(Some(&[parked[0].id]), nothing_else)
             .await
             .unwrap(),
         1
@@ -148,9 +153,9 @@ async fn a_parked_job_is_listed_retried_and_dropped() {
 }
 
 #[tokio::test]
-async fn a_job_that_is_unparked_wakes_a_scheduler_that_rests() {
+async fn a_job_that_is_unparked_wakes_an_idle_scheduler() {
     let (_folder, store) = open().await;
-    let jobs = add(&store, &[("a", 0, "hopeless")]).await;
+    let jobs = add(&store, &[job("a", 0, "hopeless")]).await;
     drain(&store, &jobs, 1).await;
     let mut scheduler = Scheduler::new(jobs.clone(), vec![Lane::new("lane", 1)], |_| {
         std::future::ready(Ok(()))
@@ -167,7 +172,7 @@ async fn a_job_that_is_unparked_wakes_a_scheduler_that_rests() {
 #[tokio::test]
 async fn a_clock_set_back_delays_no_job() {
     let (_folder, store) = open().await;
-    let jobs = add(&store, &[("a", 0, "made tomorrow")]).await;
+    let jobs = add(&store, &[job("a", 0, "made tomorrow")]).await;
     store
         .commit([sqlx::query("UPDATE jobs SET due_at = due_at + 86400000")])
         .await

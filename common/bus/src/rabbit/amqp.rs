@@ -1,25 +1,36 @@
-//! Frames, queues and errors in AMQP's terms.
+//! Translates frames and queues to and from AMQP, and wraps the AMQP calls that several modules
+//! use.
+//!
+//! RabbitMQ closes a channel whenever a request on it fails. So code that expects a failure opens a
+//! new channel afterwards.
 
 use std::collections::BTreeMap;
 
 use lapin::{
     BasicProperties, Channel, Connection, ErrorKind, ExchangeKind, PublisherConfirm,
     options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions},
-    protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
+    protocol::{AMQPErrorKind, AMQPSoftError},
     types::{AMQPValue, FieldTable, ShortString},
 };
-use towpath_wire::{Binding, Cause, Exchange, Frame, Queue, cause};
+use towpath_wire::{Binding, Exchange, Frame, Queue, cause};
 
 use crate::Error;
 
+/// The delivery mode of a message that the broker writes to its disk.
 pub(super) const PERSISTENT: u8 = 2;
-/// The argument for how often a quorum queue delivers a message before it drops it. RabbitMQ 4 has 20 as its default.
+/// The reply code for closing a channel or a connection normally.
+const REPLY_SUCCESS: u16 = 200;
+/// The queue argument for how often a quorum queue delivers a message before it drops it. The
+/// default of RabbitMQ 4 is 20.
 pub(super) const DELIVERY_LIMIT: &str = "x-delivery-limit";
-/// A limit that is never reached. RabbitMQ 4 takes -1 for no limit, but RabbitMQ 3 then drops a message at its first return.
+/// A limit that is never reached. RabbitMQ 4 takes -1 for no limit, but RabbitMQ 3 then drops a
+/// message at its first return.
 pub(super) const MAX_DELIVERIES: AMQPValue = AMQPValue::LongLongInt(i32::MAX as i64);
-/// On a message that was moved from one queue to another, this header names the exchange that it was sent to.
+/// On a message that was moved from one queue to another, this header names the exchange that it
+/// was sent to.
 pub(super) const ORIGINAL_EXCHANGE: &str = "x-towpath-exchange";
 
+/// Converts a name or a routing key to the AMQP type, which holds up to 255 bytes.
 pub(super) fn short_string(text: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| {
         Error(cause!(
@@ -32,21 +43,23 @@ pub(super) fn short_string(text: &str) -> Result<ShortString, Error> {
 
 /// Whether the broker has closed the channel with this code.
 pub(super) fn has_code(error: &lapin::Error, code: AMQPSoftError) -> bool {
-    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == AMQPErrorKind::Soft(code))
+    let expected = AMQPErrorKind::Soft(code);
+    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == expected)
 }
 
-/// What a passive declaration has told.
+/// Whether a queue or an exchange exists, according to a passive declaration.
 #[derive(PartialEq)]
 pub(super) enum AmqpPresence {
     Present,
     Missing,
-    /// RabbitMQ 4.2.6 and 4.3.0 tell only a login with the `configure` permission. A login without it could not make
-    /// what is missing either. So the caller goes on, and the first use fails if the queue or exchange is not there.
+    /// The broker refused to say. RabbitMQ 4.2.6 and 4.3.0 answer only a login with the `configure`
+    /// permission. A login without it could not create what is missing either. So the caller goes
+    /// on, and the first use fails if the queue or exchange is not there.
     Unknown,
 }
 
 impl AmqpPresence {
-    /// The broker has closed the channel unless the answer is `Present`.
+    /// Interprets the result. Unless it is `Present`, the broker has closed the channel.
     pub(super) fn of<T>(passive_declaration: lapin::Result<T>) -> Result<Self, Error> {
         match passive_declaration {
             Ok(_) => Ok(Self::Present),
@@ -57,6 +70,7 @@ impl AmqpPresence {
     }
 }
 
+/// Declares a durable topic exchange. With `passive`, this only checks that it exists.
 pub(super) async fn declare_exchange(
     channel: &Channel,
     name: ShortString,
@@ -72,8 +86,8 @@ pub(super) async fn declare_exchange(
         .await
 }
 
-/// Opens a channel, and makes those of the exchanges that are missing. It looks before it declares, because a login of
-/// least privilege may use an exchange but not declare it.
+/// Opens a channel, and declares those of the exchanges that are missing. Each is checked first,
+/// because a login of least privilege may use an exchange but not declare it.
 pub(super) async fn channel_with_exchanges(
     connection: &Connection,
     names: &[&str],
@@ -103,7 +117,8 @@ pub(super) enum AmqpQueueType {
     LimitedQuorum,
 }
 
-/// Makes the queue if need be, without its bindings.
+/// Creates the queue if it is missing, without its bindings. Fails if it exists with other
+/// arguments.
 pub(super) async fn declare(
     channel: &Channel,
     queue: &Queue,
@@ -116,6 +131,7 @@ pub(super) async fn declare(
     Ok(())
 }
 
+/// The options and arguments that declare a queue.
 pub(super) fn declaration(queue: &Queue, kind: AmqpQueueType) -> (QueueDeclareOptions, FieldTable) {
     let type_name = if kind == AmqpQueueType::Classic {
         "classic"
@@ -159,24 +175,50 @@ pub(super) fn declaration(queue: &Queue, kind: AmqpQueueType) -> (QueueDeclareOp
     (options, arguments)
 }
 
+/// Adds all the bindings of the queue.
 pub(super) async fn bind(channel: &Channel, queue: &Queue) -> Result<(), Error> {
     let name = short_string(&queue.name)?;
     for binding in &queue.bindings {
-        let (exchange, pattern) = (
-            binding.exchange.name().into(),
-            short_string(&binding.pattern)?,
-        );
-        channel
-            .queue_bind(
-                name.clone(),
-                exchange,
-                pattern,
-                Default::default(),
-                FieldTable::default(),
-            )
-            .await?;
+        let exchange = binding.exchange.name().into();
+        let pattern = short_string(&binding.pattern)?;
+        bind_pattern(channel, name.clone(), exchange, pattern).await?;
     }
     Ok(())
+}
+
+pub(super) async fn bind_pattern(
+    channel: &Channel,
+    queue: ShortString,
+    exchange: ShortString,
+    pattern: ShortString,
+) -> Result<(), Error> {
+    let arguments = FieldTable::default();
+    channel
+        .queue_bind(queue, exchange, pattern, Default::default(), arguments)
+        .await?;
+    Ok(())
+}
+
+/// Asks for a queue's counts of messages and readers, without creating the queue.
+pub(super) async fn inspect_queue(
+    channel: &Channel,
+    name: ShortString,
+) -> lapin::Result<lapin::Queue> {
+    let passive = QueueDeclareOptions {
+        passive: true,
+        ..Default::default()
+    };
+    channel
+        .queue_declare(name, passive, FieldTable::default())
+        .await
+}
+
+pub(super) async fn close(channel: &Channel) -> Result<(), Error> {
+    Ok(channel.close(REPLY_SUCCESS, "done".into()).await?)
+}
+
+pub(super) async fn close_connection(connection: &Connection) -> Result<(), Error> {
+    Ok(connection.close(REPLY_SUCCESS, "done".into()).await?)
 }
 
 pub(super) async fn unbind(channel: &Channel, queue: &str, binding: &Binding) -> Result<(), Error> {
@@ -191,6 +233,8 @@ pub(super) async fn unbind(channel: &Channel, queue: &str, binding: &Binding) ->
         .await?)
 }
 
+/// Publishes a frame, and returns the future of its confirm. `login` goes into the message as its
+/// user id, which the broker verifies.
 pub(super) async fn publish(
     channel: &Channel,
     frame: &Frame,
@@ -201,7 +245,8 @@ pub(super) async fn publish(
     if let Some(login) = login {
         properties = properties.with_user_id(short_string(login)?);
     }
-    let (exchange, key) = (frame.exchange.name().into(), short_string(&frame.key)?);
+    let exchange = frame.exchange.name().into();
+    let key = short_string(&frame.key)?;
     let options = BasicPublishOptions {
         mandatory,
         ..Default::default()
@@ -229,96 +274,29 @@ pub(super) fn properties(frame: &Frame) -> Result<BasicProperties, Error> {
     })
 }
 
+/// Converts a received message. Headers whose values are not text are dropped.
 pub(super) fn frame(delivery: lapin::message::Delivery) -> Frame {
     let headers = delivery.properties.headers().iter().flatten();
     let texts = headers
         .filter_map(|(name, value)| Some((name.to_string(), value.as_long_string()?.to_string())));
     let mut headers = BTreeMap::from_iter(texts);
-    let known = |name: &str| {
+    let known_exchange = |name: &str| {
         Exchange::ALL
             .into_iter()
             .find(|exchange| exchange.name() == name)
     };
     let original = headers
         .remove(ORIGINAL_EXCHANGE)
-        .and_then(|name| known(&name));
+        .and_then(|name| known_exchange(&name));
     Frame {
-        // A shovel may bring a message in by another exchange; its key still says what it is.
-        exchange: known(delivery.exchange.as_str())
+        // A shovel may bring a message in through an unknown exchange. Its routing key still says
+        // what it is.
+        exchange: known_exchange(delivery.exchange.as_str())
             .or(original)
             .unwrap_or(Exchange::Data),
         key: delivery.routing_key.to_string(),
         headers,
         body: delivery.data.into(),
         expires: None,
-    }
-}
-
-impl From<lapin::Error> for Error {
-    fn from(error: lapin::Error) -> Self {
-        Self(match error.kind() {
-            ErrorKind::ProtocolError(refusal) => {
-                let said = refusal.get_message().as_str();
-                match refusal.kind() {
-                    AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) if said.contains("Login") => {
-                        cause!(
-                            "broker-login-refused",
-                            "the broker refused the login (ACCESS_REFUSED); check the user name and password"
-                        )
-                    }
-                    AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => {
-                        cause!(
-                            "broker-virtual-host",
-                            "{said}; check the virtual host at the end of the URL, where / is written %2f",
-                            said
-                        )
-                    }
-                    AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED)
-                        if said.contains("inequivalent") =>
-                    {
-                        cause!(
-                            "broker-queue-type",
-                            "{said}; if `queue_type` was changed, delete that queue and Towpath makes it anew",
-                            said
-                        )
-                    }
-                    AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR) => {
-                        cause!(
-                            "broker-internal-error",
-                            "the broker says: {said}; see its log",
-                            said
-                        )
-                    }
-                    _ => cause!("broker-says", "the broker says: {said}", said),
-                }
-            }
-            ErrorKind::IOError(cause) if cause.to_string().contains("certificate") => {
-                cause!(
-                    "broker-certificate-untrusted",
-                    "the broker's certificate is not accepted ({why}); name its authority in `ca_file`",
-                    why = Cause::from(cause.as_ref())
-                )
-            }
-            ErrorKind::IOError(cause) => {
-                cause!(
-                    "broker-unreachable",
-                    "cannot reach the broker: {why}; check its address, and that it is running",
-                    why = Cause::from(cause.as_ref())
-                )
-            }
-            ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
-                cause!(
-                    "broker-not-amqp",
-                    "what answers there is not plain AMQP; check the port, and amqp:// against amqps://"
-                )
-            }
-            _ => {
-                cause!(
-                    "broker-connection-failed",
-                    "the connection to the broker failed: {why}",
-                    why = error
-                )
-            }
-        })
     }
 }

@@ -1,7 +1,8 @@
-//! Gives up on calls that a connected broker does not answer.
+//! Fails the calls that a connected broker does not answer.
 //!
-//! A call shares its connection with others, and may wait behind megabytes on a slow link. So its deadline counts
-//! from the last time that anything got through, and grows with the bytes that are on their way.
+//! A call shares its connection with others, and may wait behind megabytes on a slow network. So
+//! its timeout counts from the last time that anything got through, and grows with the number of
+//! bytes in flight.
 
 use std::{
     pin::pin,
@@ -16,9 +17,9 @@ use crate::Error;
 
 /// A call fails when nothing has got through for this long.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-/// It fails after this long even if other calls get through.
+/// A call fails after this long even if other calls get through.
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
-/// In bytes a second. A link that is at least so fast never meets a deadline for being slow.
+/// On a network that is at least this fast, no call fails for being slow.
 const MIN_BYTES_PER_SECOND: u64 = 4000;
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -29,16 +30,17 @@ fn no_answer() -> Cause {
     )
 }
 
+/// Tracks the progress of all the calls on one connection.
 #[derive(Default)]
 pub(super) struct CallDeadlines {
-    /// Counts the answers, confirms and deliveries that have come.
+    /// Counts the answers, confirms and deliveries that have arrived.
     progress: AtomicU64,
     unconfirmed_bytes: AtomicU64,
-    /// Whether a call has failed, and none has got through since.
+    /// Whether a call has timed out, and none has completed since.
     is_stalled: AtomicBool,
 }
 
-/// Bytes that count as on their way until this is dropped.
+/// Counts some bytes as in flight until it is dropped.
 pub(super) struct InFlightBytes<'a> {
     deadlines: &'a CallDeadlines,
     bytes: u64,
@@ -53,6 +55,7 @@ impl Drop for InFlightBytes<'_> {
 }
 
 impl CallDeadlines {
+    /// Records that something has got through, which restarts the silence timeout of every call.
     pub(super) fn record_progress(&self) {
         self.progress.fetch_add(1, Relaxed);
     }
@@ -65,11 +68,13 @@ impl CallDeadlines {
         }
     }
 
+    /// The problem to show in the status, from a timeout until the next call that completes.
     pub(super) fn problem(&self) -> Option<Cause> {
         self.is_stalled.load(Relaxed).then(no_answer)
     }
 
-    /// No time counts while `is_blocked`: the broker has then said why it waits, and a second try would only pile up.
+    /// Runs a call under the timeouts. No time counts while `is_blocked`, because the broker has
+    /// then said why it waits, and retries would only pile up.
     pub(super) async fn run<T>(
         &self,
         call: impl Future<Output = Result<T, Error>>,
@@ -86,18 +91,19 @@ impl CallDeadlines {
                 return outcome;
             }
             let now = Instant::now();
-            let earlier = std::mem::replace(&mut progress, self.progress.load(Relaxed));
+            let earlier_progress = progress;
+            progress = self.progress.load(Relaxed);
             if is_blocked() {
                 began = now;
                 silent_since = now;
-            } else if progress != earlier {
+            } else if progress != earlier_progress {
                 silent_since = now;
             }
             let allowance =
                 Duration::from_secs(self.unconfirmed_bytes.load(Relaxed) / MIN_BYTES_PER_SECOND);
-            if now - silent_since >= SILENCE_TIMEOUT + allowance
-                || now - began >= CALL_TIMEOUT + allowance
-            {
+            let is_silent = now - silent_since >= SILENCE_TIMEOUT + allowance;
+            let is_overdue = now - began >= CALL_TIMEOUT + allowance;
+            if is_silent || is_overdue {
                 self.is_stalled.store(true, Relaxed);
                 return Err(Error(no_answer()));
             }
@@ -111,7 +117,7 @@ mod tests {
 
     use super::*;
 
-    /// Whether a call succeeds that takes so many seconds.
+    /// Whether a call that takes this many seconds succeeds.
     async fn succeeds(deadlines: &CallDeadlines, seconds: u64, is_blocked: bool) -> bool {
         let call = async {
             sleep(Duration::from_secs(seconds)).await;
@@ -130,17 +136,17 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_slow_link_or_a_blocked_broker_fails_no_call() {
+    async fn a_slow_network_or_a_blocked_broker_fails_no_call() {
         let deadlines = CallDeadlines::default();
         assert!(succeeds(&deadlines, 3600, true).await);
-        let sending = deadlines.track_in_flight(1 << 20);
+        let in_flight = deadlines.track_in_flight(1 << 20);
         assert!(succeeds(&deadlines, 250, false).await);
-        drop(sending);
+        drop(in_flight);
         assert!(!succeeds(&deadlines, 250, false).await);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn other_traffic_puts_the_deadline_off_but_not_for_ever() {
+    async fn other_traffic_extends_the_deadline_but_not_for_ever() {
         let deadlines = CallDeadlines::default();
         let traffic = async { while succeeds(&deadlines, 10, false).await {} };
         let calls = async {

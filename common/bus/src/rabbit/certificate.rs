@@ -1,4 +1,5 @@
-//! The certificate that a node shows to its broker, and what can be wrong with it.
+//! Loads the TLS certificate that a node shows to its broker, and explains what can be wrong with
+//! it.
 
 use std::{
     fs::File,
@@ -21,10 +22,11 @@ use x509_parser::{time::ASN1Time, x509::X509Version};
 use super::amqp;
 use crate::Error;
 
-/// No chain of certificates is larger.
+/// No real chain of certificates is larger than this.
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
-/// PEM files, which may be one and the same. They are read for each connection, so a renewal needs no restart.
+/// The PEM files of a node's certificate and key, which may be the same file. They are read for
+/// each new connection, so a renewal needs no restart.
 #[derive(Clone)]
 pub struct ClientCertificate {
     /// The node's certificate, and after it those of any intermediate authorities.
@@ -33,7 +35,7 @@ pub struct ClientCertificate {
 }
 
 impl ClientCertificate {
-    /// No error quotes the files, since either may hold the key.
+    /// Reads and checks both files. No error quotes their contents, since either may hold the key.
     pub(super) async fn load(&self) -> Result<OwnedIdentity, Error> {
         let files = self.clone();
         let loaded = tokio::task::spawn_blocking(move || files.read_and_check()).await;
@@ -107,7 +109,8 @@ fn read_pem_file(setting: &str, file: &Path) -> Result<Vec<u8>, Error> {
     }
 }
 
-/// The error is the rest of a sentence that starts with the file's name.
+/// Checks the node's own certificate. The error is the rest of a sentence that starts with the
+/// file's name.
 fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), Cause> {
     let Some((_, leaf)) = leaf.and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok())
     else {
@@ -142,47 +145,26 @@ fn check_leaf(leaf: Option<&CertificateDer>) -> Result<(), Cause> {
     Ok(())
 }
 
-/// Explains a failure to connect with TLS that a client certificate, or the lack of one, has caused.
+/// Explains a failed TLS connection, if a client certificate or the lack of one is the likely
+/// cause.
 pub(super) fn explain_refusal(
     error: &lapin::Error,
     has_certificate: bool,
-    is_login: bool,
+    is_certificate_login: bool,
 ) -> Option<Error> {
-    if is_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
+    if is_certificate_login && amqp::has_code(error, AMQPSoftError::ACCESSREFUSED) {
         return Some(Error(cause!(
             "broker-certificate-login-refused",
             "the broker refused the login by certificate (ACCESS_REFUSED); check that it has a user with the \
              certificate's name, and its `ssl_cert_login_from`"
         )));
     }
-    let ErrorKind::IOError(cause) = error.kind() else {
+    let ErrorKind::IOError(io_error) = error.kind() else {
         return None;
     };
-    let (fault, advice) = match has_certificate {
-        true => (
-            cause!(
-                "broker-refused-certificate",
-                "the broker refused the certificate in `broker_cert`"
-            ),
-            cause!(
-                "check-client-certificate",
-                "check that the broker trusts its authority, and that it is for clients and not revoked"
-            ),
-        ),
-        false => (
-            cause!(
-                "broker-wants-certificate",
-                "the broker wants a client certificate"
-            ),
-            cause!(
-                "set-client-certificate",
-                "set `broker_cert` and `broker_key`"
-            ),
-        ),
-    };
-    if let Some(rustls::Error::AlertReceived(alert)) =
-        cause.get_ref().and_then(|inner| inner.downcast_ref())
-    {
+    let (fault, advice) = fault_and_advice(has_certificate);
+    let tls_error = io_error.get_ref().and_then(|inner| inner.downcast_ref());
+    if let Some(rustls::Error::AlertReceived(alert)) = tls_error {
         let why = cause!(
             "tls-alert",
             "{fault} ({alert}); {advice}",
@@ -192,9 +174,10 @@ pub(super) fn explain_refusal(
         );
         return is_about_certificate(*alert).then_some(Error(why));
     }
-    // A reset can overtake the broker's alert. And RabbitMQ gives no reason when it does not offer a mechanism.
+    // A closed connection may have the same cause: a reset can overtake the broker's alert, and
+    // RabbitMQ gives no reason when it does not offer a login mechanism.
     if !matches!(
-        cause.kind(),
+        io_error.kind(),
         ConnectionAborted | ConnectionReset | BrokenPipe
     ) {
         return None;
@@ -205,7 +188,7 @@ pub(super) fn explain_refusal(
         fault,
         advice
     );
-    if is_login {
+    if is_certificate_login {
         why = cause!(
             "certificate-login-needs-plugin",
             "{why}. A login by certificate also needs the plugin rabbitmq_auth_mechanism_ssl, \
@@ -214,6 +197,31 @@ pub(super) fn explain_refusal(
         );
     }
     Some(Error(why))
+}
+
+/// What the broker has probably objected to, and what the user can do about it.
+fn fault_and_advice(has_certificate: bool) -> (Cause, Cause) {
+    if has_certificate {
+        let fault = cause!(
+            "broker-refused-certificate",
+            "the broker refused the certificate in `broker_cert`"
+        );
+        let advice = cause!(
+            "check-client-certificate",
+            "check that the broker trusts its authority, and that it is for clients and not revoked"
+        );
+        (fault, advice)
+    } else {
+        let fault = cause!(
+            "broker-wants-certificate",
+            "the broker wants a client certificate"
+        );
+        let advice = cause!(
+            "set-client-certificate",
+            "set `broker_cert` and `broker_key`"
+        );
+        (fault, advice)
+    }
 }
 
 fn is_about_certificate(alert: AlertDescription) -> bool {

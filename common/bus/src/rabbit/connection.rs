@@ -1,4 +1,4 @@
-//! Getting and keeping a connection.
+//! A node's connection to one broker: its AMQP connections, its channels, and the limits on calls.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,158 +10,149 @@ use lapin::{
     uri::{AMQPUri, SASLMechanism},
 };
 use tokio::{
-    sync::{Mutex, Semaphore, watch},
-    time::{Instant, sleep, timeout},
+    sync::{Mutex, Semaphore},
+    time::{Instant, timeout},
 };
-use tokio_util::sync::CancellationToken;
-use towpath_wire::{Backoff, Cause, Exchange, cause};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use towpath_wire::{Exchange, cause};
 use url::Url;
 
 use super::{
-    RabbitOptions, amqp,
+    amqp,
     call_deadlines::CallDeadlines,
     certificate,
+    options::RabbitOptions,
     reader_pool::{ReaderChannel, ReaderPool, channel_budget},
 };
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const HEARTBEAT_SECONDS: u16 = 15;
-/// Calls that each open a channel for a moment, or set up a reader.
+pub(super) const HEARTBEAT_SECONDS: u16 = 15;
+/// The limit on calls that each open a channel for a moment, or set up a reader.
 const MAX_CONCURRENT_CALLS: usize = 32;
-const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(100);
-const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(5);
 
-pub(super) struct ConnectionState {
-    pub(super) address: String,
-    pub(super) connection: Result<Arc<BrokerConnection>, Error>,
-}
-
-impl ConnectionState {
-    pub(super) fn connecting(options: &RabbitOptions) -> Self {
-        Self::disconnected(
-            options,
-            Error(cause!("broker-connecting", "still connecting")),
-        )
-    }
-
-    fn disconnected(options: &RabbitOptions, why: Error) -> Self {
-        Self {
-            address: options
-                .brokers
-                .iter()
-                .map(display_address)
-                .collect::<Vec<_>>()
-                .join(", "),
-            connection: Err(why),
-        }
-    }
-}
-
-/// A broker's URL without its password.
-pub(super) fn display_address(url: &Url) -> String {
-    let mut url = url.clone();
-    // This fails only for a URL that cannot have a password.
-    let _ = url.set_password(None);
-    url.set_query(None);
-    url.into()
-}
-
-/// Two connections to one broker, and more for many readers. An overloaded broker stops reading from one that publishes,
-/// and acknowledgements, which relieve it, must not be stuck in there.
+/// The AMQP connections to one broker: one for sending, one for receiving, and more if there are
+/// many readers. When one of them breaks, all are replaced.
+///
+/// Sending has its own because an overloaded broker stops reading from a connection that publishes.
+/// Acknowledgements relieve the broker, so they must not be stuck behind a publish.
 pub(super) struct BrokerConnection {
     sending: Arc<Connection>,
     receiving: Arc<Connection>,
     readers: ReaderPool,
-    /// For further connections.
+    /// The URL and the options are kept for opening further connections.
     url: Url,
     options: RabbitOptions,
-    /// Turns at the channels of `receiving` that no reader has, and at those of `sending`.
+    /// Limits the channels on `receiving` that belong to short calls and not to readers.
     call_permits: Semaphore,
+    /// Limits the channels on `sending`. Hold a permit while using [`Self::borrow_publisher`].
     pub(super) publisher_permits: Semaphore,
     pub(super) deadlines: Arc<CallDeadlines>,
+    /// The channel that all ordinary publishes share.
     publisher: Mutex<Option<Channel>>,
-    /// Channels for publishing that nobody has borrowed.
-    pub(super) idle_publishers: Mutex<Vec<Channel>>,
-    /// Unknown where a certificate is the login and the URL names no user.
+    /// Channels for publishing that have been borrowed and returned.
+    idle_publishers: Mutex<Vec<Channel>>,
+    /// The user's name on the broker. It is unknown if a certificate is the login and the URL names
+    /// no user.
     pub(super) login: Option<String>,
-    /// Until then, the broker may count the readers of the link before this one.
+    /// Until this time, the broker may still count the readers of the previous connection.
     pub(super) stale_readers_until: Instant,
     lost: CancellationToken,
 }
 
 impl BrokerConnection {
+    /// Connects and logs in. Unless the broker is external, this also declares Towpath's exchanges.
     pub(super) async fn open(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
-        let opening = async {
-            let sending = Arc::new(
-                connect(
-                    url,
-                    options,
-                    if options.is_guest { "guest" } else { "sending" },
-                )
-                .await?,
-            );
-            // A guest does only one of the two.
-            let receiving = if options.is_guest {
-                sending.clone()
-            } else {
-                connect(url, options, "receiving").await?.into()
-            };
-            let knows_login = !(logs_in_by_certificate(url, options) && url.username().is_empty());
-            let login = knows_login.then(|| sending.status().username());
-            let link = Self {
-                readers: ReaderPool::new(Arc::clone(&receiving)),
-                url: url.clone(),
-                options: options.clone(),
-                call_permits: Semaphore::new(
-                    (channel_budget(&receiving) / 4).clamp(1, MAX_CONCURRENT_CALLS),
-                ),
-                publisher_permits: Semaphore::new(channel_budget(&sending)),
-                deadlines: Arc::default(),
-                sending,
-                receiving,
-                publisher: Mutex::default(),
-                idle_publishers: Mutex::default(),
-                login,
-                stale_readers_until: Instant::now(),
-                lost: CancellationToken::new(),
-            };
-            if !options.is_guest {
-                link.publisher().await?;
-            }
-            Ok(link)
-        };
-        timeout(CONNECT_TIMEOUT, opening).await.unwrap_or_else(|_| {
-            Err(Error(cause!(
+        match timeout(CONNECT_TIMEOUT, Self::open_without_timeout(url, options)).await {
+            Ok(result) => result,
+            Err(_) => Err(Error(cause!(
                 "broker-connect-timeout",
                 "the broker did not answer within 10 s; check its address, and any firewall between"
-            )))
-        })
+            ))),
+        }
     }
 
-    /// The channel for publishing, opened again if the broker has closed it.
+    async fn open_without_timeout(url: &Url, options: &RabbitOptions) -> Result<Self, Error> {
+        let sending;
+        let receiving;
+        if options.is_guest {
+            // A client of an external broker either sends or receives, so one connection is enough.
+            sending = Arc::new(connect(url, options, "guest").await?);
+            receiving = sending.clone();
+        } else {
+            sending = Arc::new(connect(url, options, "sending").await?);
+            receiving = Arc::new(connect(url, options, "receiving").await?);
+        }
+        let knows_login = !(logs_in_by_certificate(url, options) && url.username().is_empty());
+        let max_calls = (channel_budget(&receiving) / 4).clamp(1, MAX_CONCURRENT_CALLS);
+        let connection = Self {
+            readers: ReaderPool::new(Arc::clone(&receiving)),
+            url: url.clone(),
+            options: options.clone(),
+            call_permits: Semaphore::new(max_calls),
+            publisher_permits: Semaphore::new(channel_budget(&sending)),
+            deadlines: Arc::default(),
+            publisher: Mutex::default(),
+            idle_publishers: Mutex::default(),
+            login: knows_login.then(|| sending.status().username()),
+            stale_readers_until: Instant::now(),
+            lost: CancellationToken::new(),
+            sending,
+            receiving,
+        };
+        if !options.is_guest {
+            connection.publisher().await?;
+        }
+        Ok(connection)
+    }
+
+    /// Runs a call to the broker. The call fails if the connection is lost, or if the broker stops
+    /// answering.
+    pub(super) async fn call<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let work = self.deadlines.run(Box::pin(work), || self.is_blocked());
+        match self.lost.run_until_cancelled(work).await {
+            Some(result) => result,
+            None => Err(Error(cause!(
+                "broker-connection-lost",
+                "the connection to the broker was lost"
+            ))),
+        }
+    }
+
+    /// Like [`Self::call`], for work that opens a [`Self::channel`]. Only a few such calls run at
+    /// once, so that they cannot use up the connection's channels.
+    pub(super) async fn call_with_permit<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.call(async {
+            let _permit = self.call_permits.acquire().await;
+            work.await
+        })
+        .await
+    }
+
+    /// The shared channel for publishing. It is opened again if the broker has closed it.
     pub(super) async fn publisher(&self) -> Result<Channel, Error> {
         let mut slot = self.publisher.lock().await;
-        if let Some(channel) = slot.as_ref().filter(|channel| channel.status().connected()) {
+        if let Some(channel) = &*slot
+            && channel.status().connected()
+        {
             return Ok(channel.clone());
         }
         Ok(slot.insert(self.new_publisher().await?).clone())
     }
 
-    /// A channel that first met a quorum queue while its leader was dead refuses every message for it from then on.
+    /// Discards the shared channel after a refusal. If a channel first meets a quorum queue while
+    /// the queue's leader is dead, it refuses every message for that queue from then on.
     pub(super) async fn replace_publisher(&self) {
         self.publisher.lock().await.take();
     }
 
-    pub(super) async fn take_idle_publisher(&self) -> Option<Channel> {
-        self.idle_publishers
-            .lock()
-            .await
-            .pop()
-            .filter(|channel| channel.status().connected())
-    }
-
-    /// A channel for publishing that nobody else uses, until it is put back among the spares.
+    /// A channel for publishing that nobody else uses until [`Self::return_publisher`].
     pub(super) async fn borrow_publisher(&self) -> Result<Channel, Error> {
         match self.take_idle_publisher().await {
             Some(channel) => Ok(channel),
@@ -169,12 +160,21 @@ impl BrokerConnection {
         }
     }
 
-    async fn new_publisher(&self) -> Result<Channel, Error> {
-        self.new_publisher_to(&Exchange::ALL.map(Exchange::name))
-            .await
+    pub(super) async fn return_publisher(&self, channel: Channel) {
+        self.idle_publishers.lock().await.push(channel);
     }
 
-    /// A channel with confirms. The exchanges are made if they are missing.
+    pub(super) async fn take_idle_publisher(&self) -> Option<Channel> {
+        let channel = self.idle_publishers.lock().await.pop()?;
+        channel.status().connected().then_some(channel)
+    }
+
+    async fn new_publisher(&self) -> Result<Channel, Error> {
+        let exchanges = Exchange::ALL.map(Exchange::name);
+        self.new_publisher_to(&exchanges).await
+    }
+
+    /// Opens a channel with confirms, and declares those of the exchanges that are missing.
     pub(super) async fn new_publisher_to(&self, exchanges: &[&str]) -> Result<Channel, Error> {
         let channel = amqp::channel_with_exchanges(&self.sending, exchanges).await?;
         channel
@@ -183,116 +183,113 @@ impl BrokerConnection {
         Ok(channel)
     }
 
+    /// Opens a channel on the first connection for receiving.
     pub(super) async fn channel(&self) -> Result<Channel, Error> {
         Ok(self.receiving.create_channel().await?)
     }
 
-    /// A channel that a reader may keep.
+    /// Opens a channel that a reader may keep, on whichever connection has room.
     pub(super) async fn reader_channel(&self) -> Result<ReaderChannel, Error> {
-        self.readers
-            .channel(self.open_extra_connection("receiving"))
-            .await
+        let connect = self.open_extra_connection("receiving");
+        self.readers.channel(connect).await
     }
 
-    /// One more connection to the same broker.
+    /// Opens one more AMQP connection to the same broker. `purpose` appears in its label there.
     pub(super) async fn open_extra_connection(&self, purpose: &str) -> Result<Connection, Error> {
         connect(&self.url, &self.options, purpose).await
+    }
+
+    /// Asks the broker how many readers a queue has. Fails if the queue does not exist.
+    pub(super) async fn reader_count(&self, queue: &str) -> Result<u32, Error> {
+        let channel = self.channel().await?;
+        let found = amqp::inspect_queue(&channel, amqp::short_string(queue)?).await?;
+        amqp::close(&channel).await?;
+        Ok(found.consumer_count())
     }
 
     pub(super) fn node(&self) -> &str {
         &self.options.node
     }
 
+    /// Whether the broker has stopped taking messages because it is low on memory or disk.
     pub(super) fn is_blocked(&self) -> bool {
         self.sending.status().blocked()
     }
 
+    /// Completes when the connection is given up.
     pub(super) fn lost(&self) -> impl Future<Output = ()> + use<> {
         self.lost.clone().cancelled_owned()
     }
 
-    /// As [`Self::call`], for work that opens channels to read from. Only a few such calls run at once.
-    pub(super) async fn call_with_permit<T>(
-        &self,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        self.call(async {
-            let _turn = self.call_permits.acquire().await;
-            work.await
-        })
-        .await
+    /// When the guard is dropped, every call on this connection fails and every stream ends.
+    pub(super) fn mark_lost_on_drop(&self) -> DropGuard {
+        self.lost.clone().drop_guard()
     }
 
-    /// Gives up on `work` when a connection is lost, or the broker does not answer.
-    pub(super) async fn call<T>(
-        &self,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        let work = self.deadlines.run(Box::pin(work), || self.is_blocked());
-        let outcome = self.lost.run_until_cancelled(work).await;
-        outcome.unwrap_or_else(|| {
-            Err(Error(cause!(
-                "broker-connection-lost",
-                "the connection to the broker was lost"
-            )))
-        })
-    }
-
-    async fn until_broken(&self) -> Error {
+    /// Waits until one of the AMQP connections breaks, and returns the last error that was seen.
+    pub(super) async fn until_broken(&self) -> Error {
         let mut events = stream::select(
             self.sending.events_listener().boxed(),
             self.receiving.events_listener().boxed(),
         );
-        let mut cause = Error(cause!(
+        let mut last_error = Error(cause!(
             "broker-closed-connection",
             "the broker closed the connection"
         ));
+        // The events also have the errors of single channels, so only the status can end the wait.
         while self.sending.status().connected() && self.readers.are_connected() {
-            // Errors of single channels come this way too, so the status has the last word.
-            if let Ok(Some(Event::Error(error))) =
-                timeout(Duration::from_secs(1), events.next()).await
-            {
-                cause = error.into();
+            let event = timeout(Duration::from_secs(1), events.next()).await;
+            if let Ok(Some(Event::Error(error))) = event {
+                last_error = error.into();
             }
         }
-        cause
+        last_error
     }
 
-    /// Ends the connections that are left. A reader on one of them could else keep messages from its successor.
-    fn close(&self) {
-        for connection in self
-            .readers
-            .all_connections()
-            .into_iter()
-            .chain([self.sending.clone()])
-        {
+    /// Closes the AMQP connections that are still open. A reader on one of them would otherwise
+    /// keep messages from the reader that replaces it.
+    pub(super) fn close(&self) {
+        let mut connections = self.readers.all_connections();
+        connections.push(self.sending.clone());
+        for connection in connections {
             if connection.status().connected() {
                 tokio::spawn(async move {
-                    timeout(CONNECT_TIMEOUT, connection.close(200, "done".into())).await
+                    timeout(CONNECT_TIMEOUT, amqp::close_connection(&connection)).await
                 });
             }
         }
     }
 }
 
+/// A broker's URL without its password and query, for the log and the status.
+pub(super) fn display_address(url: &Url) -> String {
+    let mut url = url.clone();
+    // This fails only for a URL that cannot have a password.
+    let _ = url.set_password(None);
+    url.set_query(None);
+    url.into()
+}
+
 fn logs_in_by_certificate(url: &Url, options: &RabbitOptions) -> bool {
     options.certificate.is_some() && url.password().is_none()
 }
 
+/// Opens one AMQP connection.
 async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Connection, Error> {
-    // The parser's own message would repeat the URL, password and all.
-    let mut uri: AMQPUri = url.as_str().parse().map_err(|_| {
+    // The parser's own message would repeat the URL with its password.
+    let invalid = |_| {
         Error(cause!(
             "broker-url-invalid",
             "the broker's URL is not valid"
         ))
-    })?;
+    };
+    let mut uri: AMQPUri = url.as_str().parse().map_err(invalid)?;
     uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
     if uri.vhost.is_empty() {
         uri.vhost = "/".into();
     }
-    let is_login = logs_in_by_certificate(url, options);
-    if is_login {
+    let is_certificate_login = logs_in_by_certificate(url, options);
+    if is_certificate_login {
         uri.query.auth_mechanism = Some(SASLMechanism::External);
     }
     let identity = match &options.certificate {
@@ -308,61 +305,10 @@ async fn connect(url: &Url, options: &RabbitOptions, purpose: &str) -> Result<Co
             cert_chain: options.trust.clone(),
         });
     builder.connect().await.map_err(|error| {
-        let refusal = certificate::explain_refusal(&error, options.certificate.is_some(), is_login);
-        refusal
-            .filter(|_| url.scheme() == "amqps")
-            .unwrap_or_else(|| error.into())
+        let has_certificate = options.certificate.is_some();
+        match certificate::explain_refusal(&error, has_certificate, is_certificate_login) {
+            Some(explained) if url.scheme() == "amqps" => explained,
+            _ => error.into(),
+        }
     })
-}
-
-/// Keeps `state` connected to one of the brokers, for as long as it runs.
-pub(super) async fn keep_connected(options: RabbitOptions, state: watch::Sender<ConnectionState>) {
-    let mut backoff = Backoff::new(MIN_RECONNECT_DELAY, MAX_RECONNECT_DELAY);
-    let mut haunting = Duration::ZERO;
-    loop {
-        let why = match connect_to_any(&options).await {
-            Ok((address, mut link)) => {
-                link.stale_readers_until += haunting;
-                haunting = 4 * Duration::from_secs(HEARTBEAT_SECONDS.into());
-                tracing::info!("connected to {address}");
-                let (link, since) = (Arc::new(link), Instant::now());
-                let _lost = link.lost.clone().drop_guard();
-                state.send_replace(ConnectionState {
-                    address,
-                    connection: Ok(link.clone()),
-                });
-                let why = link.until_broken().await;
-                link.close();
-                if since.elapsed() > MAX_RECONNECT_DELAY {
-                    backoff.reset();
-                }
-                why
-            }
-            Err(why) => why,
-        };
-        if state
-            .send_replace(ConnectionState::disconnected(&options, why.clone()))
-            .connection
-            .err()
-            .as_ref()
-            != Some(&why)
-        {
-            tracing::warn!("no broker: {why}");
-        }
-        sleep(backoff.pause()).await;
-    }
-}
-
-pub(super) async fn connect_to_any(
-    options: &RabbitOptions,
-) -> Result<(String, BrokerConnection), Error> {
-    let mut failures = Vec::new();
-    for url in &options.brokers {
-        match BrokerConnection::open(url, options).await {
-            Ok(link) => return Ok((display_address(url), link)),
-            Err(error) if options.brokers.len() == 1 => return Err(error),
-            Err(error) => failures.push(error.0.about(display_address(url))),
-        }
-    }
-    Err(Error(Cause::joined("; ", failures)))
 }

@@ -1,7 +1,9 @@
-//! A broker on which the exchanges and the messages are another system's.
+//! A client for another system's broker, such as Sarracenia's, whose exchanges and message formats
+//! are not Towpath's.
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use lapin::{
     BasicProperties, Channel, Confirmation,
     options::QueueDeclareOptions,
@@ -10,156 +12,154 @@ use lapin::{
 };
 
 use super::{
-    Rabbit, RabbitOptions,
     amqp::{self, AmqpPresence, short_string},
+    bus::Rabbit,
     connection::BrokerConnection,
+    consume::consume,
+    options::RabbitOptions,
+    reconnect::connect_to_any,
 };
 use crate::{Bus, Deliveries, Error, Fate};
 
 const PREFETCH: u16 = 64;
 
-/// Its options must say so. It keeps its connection as [`Rabbit`] does, and declares none of Towpath's exchanges.
+/// An external broker. This client reconnects as [`Rabbit`] does, but declares none of Towpath's
+/// exchanges.
 pub struct Guest(Rabbit);
 
 impl Guest {
+    /// Starts to connect, and returns at once. `options` must mark the broker as external.
     pub fn start(options: RabbitOptions) -> Self {
         Self(Rabbit::start(options))
     }
 
-    /// Logs in, and looks for the exchange.
+    /// Tests the login, and that the exchange exists if one is given.
     pub async fn probe(options: RabbitOptions, exchange: Option<&str>) -> Result<(), Error> {
-        let (_, link) = super::connection::connect_to_any(&options).await?;
+        let (_, connection) = connect_to_any(&options).await?;
         let Some(exchange) = exchange else {
             return Ok(());
         };
-        match amqp::declare_exchange(&link.channel().await?, short_string(exchange)?, true).await {
-            // See `Presence::Unknown`.
+        let channel = connection.channel().await?;
+        match amqp::declare_exchange(&channel, short_string(exchange)?, true).await {
+            // This login may not ask. See `AmqpPresence::Unknown`.
             Err(error) if amqp::has_code(&error, AMQPSoftError::ACCESSREFUSED) => Ok(()),
-            outcome => Ok(outcome?),
+            result => Ok(result?),
         }
     }
 
-    /// Fails with the reason while there is no connection.
+    /// Waits up to a second for a connection, and then fails with the reason why there is none.
     pub async fn connected(&self) -> Result<(), Error> {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.0.connected()).await;
         self.0.connection().map(drop)
     }
 
-    /// As [`Bus::consume`]. A queue that is there is taken as it is. A new one goes when it has been `unread` so long.
+    /// Like [`Bus::consume`]. An existing queue is used as it is. A new one is deleted by the
+    /// broker when it has had no reader for `unused_timeout`.
     pub async fn consume(
         &self,
         exchange: &str,
         topics: &[String],
         queue: &str,
-        unread: Duration,
+        unused_timeout: Duration,
     ) -> Result<Deliveries, Error> {
-        let (link, name) = (self.0.connection()?, short_string(queue)?);
-        link.call(async {
-            let mut channel = link.channel().await?;
-            let passive = QueueDeclareOptions {
-                passive: true,
-                ..Default::default()
-            };
-            let presence = AmqpPresence::of(
-                channel
-                    .queue_declare(name.clone(), passive, FieldTable::default())
-                    .await,
-            )?;
-            match presence {
+        let connection = self.0.connection()?;
+        let name = short_string(queue)?;
+        let starting = async {
+            let mut channel = connection.channel().await?;
+            match AmqpPresence::of(amqp::inspect_queue(&channel, name.clone()).await)? {
                 AmqpPresence::Present => {}
-                AmqpPresence::Missing => channel = declare_queue(&link, &name, unread).await?,
-                AmqpPresence::Unknown => channel = link.channel().await?,
+                AmqpPresence::Missing => {
+                    channel = declare_queue(&connection, &name, unused_timeout).await?
+                }
+                AmqpPresence::Unknown => channel = connection.channel().await?,
             }
             for topic in topics {
-                let (options, arguments) = Default::default();
-                channel
-                    .queue_bind(
-                        name.clone(),
-                        short_string(exchange)?,
-                        short_string(topic)?,
-                        options,
-                        arguments,
-                    )
-                    .await?;
+                amqp::bind_pattern(
+                    &channel,
+                    name.clone(),
+                    short_string(exchange)?,
+                    short_string(topic)?,
+                )
+                .await?;
             }
-            super::consume(&link, channel.into(), name, PREFETCH).await
-        })
-        .await
+            consume(&connection, channel.into(), name, PREFETCH).await
+        };
+        connection.call(starting).await
     }
 
-    /// As [`Bus::publish`], for bodies of JSON with their routing keys. It makes the exchange if that is missing.
-    /// They count as refused if any queue has refused any.
+    /// Like [`Bus::publish`], for pairs of a routing key and a JSON body. Declares the exchange if
+    /// it is missing. The messages count as refused if any queue has refused any of them.
     pub async fn publish(
         &self,
         exchange: &str,
         messages: &[(String, Vec<u8>)],
     ) -> Result<Fate, Error> {
-        let link = self.0.connection()?;
-        link.call(async {
-            let _sending = link
-                .deadlines
-                .track_in_flight(messages.iter().map(|(_, body)| body.len()).sum());
-            let (channel, mut confirms) = (publisher(&link, exchange).await?, Vec::new());
-            let properties = BasicProperties::default()
-                .with_delivery_mode(amqp::PERSISTENT)
-                .with_content_type("application/json".into());
-            for (key, body) in messages {
-                let (exchange, key) = (short_string(exchange)?, short_string(key)?);
-                confirms.push(
-                    channel
-                        .basic_publish(exchange, key, Default::default(), body, properties.clone())
-                        .await?,
-                );
-            }
-            if !futures_util::future::try_join_all(confirms)
-                .await?
-                .iter()
-                .all(Confirmation::is_ack)
-            {
+        let connection = self.0.connection()?;
+        let publishing = async {
+            let bytes = messages.iter().map(|(_, body)| body.len()).sum();
+            let _in_flight = connection.deadlines.track_in_flight(bytes);
+            let channel = match connection.take_idle_publisher().await {
+                Some(channel) => channel,
+                None => connection.new_publisher_to(&[exchange]).await?,
+            };
+            let confirmations = publish_json(&channel, exchange, messages).await?;
+            if !confirmations.iter().all(Confirmation::is_ack) {
                 return Ok(Fate::Refused);
             }
-            link.idle_publishers.lock().await.push(channel);
+            connection.return_publisher(channel).await;
             Ok(Fate::Taken)
-        })
-        .await
+        };
+        connection.call(publishing).await
     }
 }
 
-async fn publisher(link: &BrokerConnection, exchange: &str) -> Result<Channel, Error> {
-    match link.take_idle_publisher().await {
-        Some(channel) => Ok(channel),
-        None => link.new_publisher_to(&[exchange]).await,
+async fn publish_json(
+    channel: &Channel,
+    exchange: &str,
+    messages: &[(String, Vec<u8>)],
+) -> Result<Vec<Confirmation>, Error> {
+    let properties = BasicProperties::default()
+        .with_delivery_mode(amqp::PERSISTENT)
+        .with_content_type("application/json".into());
+    let mut confirms = Vec::new();
+    for (key, body) in messages {
+        let exchange = short_string(exchange)?;
+        let key = short_string(key)?;
+        let publishing =
+            channel.basic_publish(exchange, key, Default::default(), body, properties.clone());
+        confirms.push(publishing.await?);
     }
+    Ok(try_join_all(confirms).await?)
 }
 
-/// Makes a queue of the broker's default type, and returns an open channel. A quorum queue needs a delivery limit
-/// that is never reached, and a classic one refuses that argument.
+/// Declares a queue of the broker's default type, and returns an open channel. A quorum queue needs
+/// a delivery limit that is never reached, and a classic queue refuses that argument. So the first
+/// attempt has it, and the second does not.
 async fn declare_queue(
-    link: &BrokerConnection,
+    connection: &BrokerConnection,
     name: &ShortString,
-    unread: Duration,
+    unused_timeout: Duration,
 ) -> Result<Channel, Error> {
+    let expires = AMQPValue::LongLongInt(unused_timeout.as_millis() as i64);
     let mut for_classic = FieldTable::default();
-    for_classic.insert(
-        "x-expires".into(),
-        AMQPValue::LongLongInt(unread.as_millis() as i64),
-    );
+    for_classic.insert("x-expires".into(), expires);
     let mut for_quorum = for_classic.clone();
     for_quorum.insert(amqp::DELIVERY_LIMIT.into(), amqp::MAX_DELIVERIES);
 
-    let mut channel = link.channel().await?;
+    let durable = QueueDeclareOptions::durable();
+    let channel = connection.channel().await?;
     match channel
-        .queue_declare(name.clone(), QueueDeclareOptions::durable(), for_quorum)
+        .queue_declare(name.clone(), durable, for_quorum)
         .await
     {
-        Ok(_) => {}
+        Ok(_) => Ok(channel),
         Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => {
-            channel = link.channel().await?;
+            let channel = connection.channel().await?;
             channel
-                .queue_declare(name.clone(), QueueDeclareOptions::durable(), for_classic)
+                .queue_declare(name.clone(), durable, for_classic)
                 .await?;
+            Ok(channel)
         }
-        Err(error) => return Err(error.into()),
+        Err(error) => Err(error.into()),
     }
-    Ok(channel)
 }

@@ -1,7 +1,8 @@
 //! Asks RabbitMQ whether a login may do something, without doing it.
 //!
-//! AMQP has no question for that. But RabbitMQ checks permissions before it looks at a request's arguments. So each
-//! request here has an argument that makes it fail or do nothing, and only ACCESS_REFUSED tells of a missing permission.
+//! AMQP has no request for that. But RabbitMQ checks permissions before it looks at a request's
+//! arguments. So each request here has an argument that makes it fail or do nothing, and only the
+//! answer ACCESS_REFUSED shows a missing permission.
 
 use std::time::Duration;
 
@@ -15,44 +16,48 @@ use lapin::{
 use towpath_wire::Queue;
 
 use super::{
-    RabbitOptions,
     amqp::{self, AmqpQueueType, short_string},
-    connection::{self, BrokerConnection},
+    connection::BrokerConnection,
+    options::RabbitOptions,
     quorum_rebuild,
+    reconnect::connect_to_any,
 };
 use crate::Error;
 
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CONCURRENT_CHECKS: usize = 16;
+/// The value of each invalid argument. It shows the broker's admin where the errors in the log come
+/// from.
+const CHECK_LABEL: &str = "towpath check";
 
-/// Something that a node does on its broker.
+/// Something that a node needs permission to do on its broker.
 pub enum Operation {
-    /// Makes, binds and reads one of Towpath's queues.
+    /// Creates, binds and reads one of Towpath's queues.
     Consume(Queue),
-    /// The same on another system's exchange, where a queue that is there is taken as it is.
+    /// Binds a queue to another system's exchange, and reads it. The queue is created only if it is
+    /// missing.
     ConsumeAsGuest {
         queue: String,
         exchange: String,
         topics: Vec<String>,
     },
-    Publish {
-        exchange: String,
-        key: String,
-    },
+    /// Publishes under a routing key. The exchange is created if it is missing.
+    Publish { exchange: String, key: String },
 }
 
-/// For each list of operations, why the broker would refuse the first that it would refuse.
+/// Checks each list of operations, and returns for each list the first refusal, if any. The outer
+/// error means that no broker could be reached.
 pub async fn try_operations(
     options: &RabbitOptions,
     lists: &[Vec<Operation>],
 ) -> Result<Vec<Result<(), Error>>, Error> {
-    let (_, link) = connection::connect_to_any(options).await?;
-    let trial = PermissionCheck {
-        connection: link,
+    let (_, connection) = connect_to_any(options).await?;
+    let checker = PermissionCheck {
+        connection,
         quorum: options.quorum,
     };
     Ok(stream::iter(lists)
-        .map(|list| trial.check_all(list))
+        .map(|list| checker.check_all(list))
         .buffered(MAX_CONCURRENT_CHECKS)
         .collect()
         .await)
@@ -76,51 +81,60 @@ impl PermissionCheck {
 
     async fn check(&self, operation: &Operation) -> Result<(), Error> {
         match operation {
-            Operation::Consume(queue) => {
-                self.check_configure_queue(&queue.name).await?;
-                let exists = self.check_read(&queue.name).await?;
-                if self.quorum {
-                    self.check_configure_queue(&quorum_rebuild::holding_name(
-                        &self.connection,
-                        queue,
-                    ))
-                    .await?;
-                }
-                if exists {
-                    self.check_redeclare(queue).await?;
-                }
-                for binding in &queue.bindings {
-                    self.check_bind(&queue.name, binding.exchange.name(), &binding.pattern)
-                        .await?;
-                }
-                Ok(())
-            }
+            Operation::Consume(queue) => self.check_own_queue(queue).await,
             Operation::ConsumeAsGuest {
                 queue,
                 exchange,
                 topics,
-            } => {
-                if !self.check_read(queue).await? {
-                    self.check_configure_queue(queue).await?;
-                }
-                for topic in topics {
-                    self.check_bind(queue, exchange, topic).await?;
-                }
-                Ok(())
-            }
-            Operation::Publish { exchange, key } => {
-                if !self.check_publish(exchange, key).await? {
-                    let made = self.check_configure_exchange(exchange).await;
-                    made.map_err(|why| {
-                        Error(format!("there is no exchange {exchange}, and {why}").into())
-                    })?;
-                }
-                Ok(())
-            }
+            } => self.check_external_queue(queue, exchange, topics).await,
+            Operation::Publish { exchange, key } => self.check_exchange(exchange, key).await,
         }
     }
 
-    /// Fails if the queue that is there has other settings, as after a change of `queue_type`.
+    async fn check_own_queue(&self, queue: &Queue) -> Result<(), Error> {
+        self.check_configure_queue(&queue.name).await?;
+        let exists = self.check_read(&queue.name).await?;
+        if self.quorum {
+            let holding = quorum_rebuild::holding_name(&self.connection, queue);
+            self.check_configure_queue(&holding).await?;
+        }
+        if exists {
+            self.check_redeclare(queue).await?;
+        }
+        for binding in &queue.bindings {
+            self.check_bind(&queue.name, binding.exchange.name(), &binding.pattern)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn check_external_queue(
+        &self,
+        queue: &str,
+        exchange: &str,
+        topics: &[String],
+    ) -> Result<(), Error> {
+        let exists = self.check_read(queue).await?;
+        if !exists {
+            self.check_configure_queue(queue).await?;
+        }
+        for topic in topics {
+            self.check_bind(queue, exchange, topic).await?;
+        }
+        Ok(())
+    }
+
+    async fn check_exchange(&self, exchange: &str, key: &str) -> Result<(), Error> {
+        let exists = self.check_publish(exchange, key).await?;
+        if exists {
+            return Ok(());
+        }
+        let may_create = self.check_configure_exchange(exchange).await;
+        may_create
+            .map_err(|why| Error(format!("there is no exchange {exchange}, and {why}").into()))
+    }
+
+    /// Fails if the existing queue has other settings, as after a change of `queue_type`.
     async fn check_redeclare(&self, queue: &Queue) -> Result<(), Error> {
         if self.quorum {
             return quorum_rebuild::has_delivery_limit(&self.connection, queue)
@@ -129,10 +143,10 @@ impl PermissionCheck {
         }
         let channel = self.connection.channel().await?;
         amqp::declare(&channel, queue, AmqpQueueType::Classic).await?;
-        require_permitted(channel, Ok(())).await
+        amqp::close(&channel).await
     }
 
-    /// No exchange can have a number as its alternate exchange.
+    /// Declares the exchange with a number as its alternate exchange, which is never valid.
     async fn check_configure_exchange(&self, exchange: &str) -> Result<(), Error> {
         let channel = self.connection.channel().await?;
         let options = ExchangeDeclareOptions {
@@ -152,7 +166,7 @@ impl PermissionCheck {
         require_permitted(channel, outcome).await
     }
 
-    /// No queue can have a length that is text.
+    /// Declares the queue with text as its maximum length, which is never valid.
     async fn check_configure_queue(&self, queue: &str) -> Result<(), Error> {
         let channel = self.connection.channel().await?;
         let options = QueueDeclareOptions::durable();
@@ -166,7 +180,8 @@ impl PermissionCheck {
         require_permitted(channel, outcome).await
     }
 
-    /// Unbinding takes the same permissions as binding, and no binding has these arguments.
+    /// Removes a binding whose arguments no real binding has. Unbinding needs the same permissions
+    /// as binding.
     async fn check_bind(&self, queue: &str, exchange: &str, pattern: &str) -> Result<(), Error> {
         let channel = self.connection.channel().await?;
         let outcome = channel
@@ -180,8 +195,9 @@ impl PermissionCheck {
         require_permitted(channel, outcome).await
     }
 
-    /// No reader can have a priority that is text. Returns whether the queue exists, which some versions of RabbitMQ
-    /// would not tell this login by a passive declaration.
+    /// Starts a reader with text as its priority, which is never valid. Returns whether the queue
+    /// exists. Some versions of RabbitMQ would not tell this login that through a passive
+    /// declaration.
     async fn check_read(&self, queue: &str) -> Result<bool, Error> {
         let channel = self.connection.channel().await?;
         let outcome = channel
@@ -196,8 +212,9 @@ impl PermissionCheck {
         require_permitted(channel, outcome).await.map(|()| exists)
     }
 
-    /// No message can be in another user's name. Every version of RabbitMQ checks that after the routing key. A login
-    /// with the tag `impersonator` does send this empty message, which expires at once. Returns whether the exchange exists.
+    /// Publishes in another user's name, which every version of RabbitMQ refuses after it has
+    /// checked the routing key. Returns whether the exchange exists. A login with the tag
+    /// `impersonator` does send the message, which is empty and expires at once.
     async fn check_publish(&self, exchange: &str, key: &str) -> Result<bool, Error> {
         let channel = self.connection.channel().await?;
         channel
@@ -221,9 +238,6 @@ impl PermissionCheck {
     }
 }
 
-/// It shows the broker's admin where the errors in the broker's log come from.
-const CHECK_LABEL: &str = "towpath check";
-
 fn labelled_argument(argument: &str) -> FieldTable {
     let mut arguments = FieldTable::default();
     arguments.insert(argument.into(), AMQPValue::LongString(CHECK_LABEL.into()));
@@ -236,10 +250,11 @@ fn is_not_found<T>(outcome: &lapin::Result<T>) -> bool {
         .is_err_and(|error| amqp::has_code(error, AMQPSoftError::NOTFOUND))
 }
 
-/// The broker has closed the channel unless the request succeeded.
+/// Succeeds if the request succeeded, or failed only for its invalid argument or a missing target.
+/// Closes the channel, unless the broker has done so because of the failure.
 async fn require_permitted<T>(channel: Channel, outcome: lapin::Result<T>) -> Result<(), Error> {
     let Err(error) = outcome else {
-        return Ok(channel.close(200, "done".into()).await?);
+        return amqp::close(&channel).await;
     };
     let ErrorKind::ProtocolError(refusal) = error.kind() else {
         return Err(error.into());

@@ -1,13 +1,20 @@
 //! Rebuilds a quorum queue that was declared without a delivery limit, and keeps its messages.
 //!
-//! RabbitMQ 4 gives such a queue a limit of 20, and drops a message that has been returned more often. A queue's
-//! arguments cannot be changed. So one holding queue takes over its bindings, another takes its messages, and it is
-//! made anew and filled from both. At every moment some queue is bound, and a message leaves one queue only when the
-//! next has confirmed it. Some may arrive twice.
+//! RabbitMQ 4 gives such a queue a limit of 20, and drops a message that has been returned more
+//! often. A queue's arguments cannot be changed, so the queue is replaced:
 //!
-//! A node may not publish under other nodes' routing keys on Towpath's exchanges. So the messages move through two
-//! exchanges of the node's own, one for the way out and one for the way back. The first also shows that a rebuild has
-//! begun, and the node finishes that before it next reads the queue.
+//! 1. A holding queue for *arrivals* takes over the bindings.
+//! 2. A holding queue for the *backlog* takes the messages.
+//! 3. The queue is deleted, and declared again with a limit that is never reached.
+//! 4. The backlog, the arrivals and the bindings are moved back.
+//!
+//! At every moment some queue is bound, and a message leaves one queue only when the next has
+//! confirmed it. Some messages may arrive twice.
+//!
+//! A node may not publish under other nodes' routing keys on Towpath's exchanges. So the messages
+//! move through two exchanges of the node's own, one for the way out and one for the way back. The
+//! first also shows that a rebuild has begun, and the node finishes that rebuild before it next
+//! reads the queue.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +24,7 @@ use lapin::{
     message::Delivery,
     options::{
         BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions,
-        ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions,
+        ExchangeDeclareOptions, QueueDeleteOptions,
     },
     protocol::AMQPSoftError,
     types::{FieldTable, ShortString},
@@ -34,70 +41,78 @@ use crate::Error;
 
 /// How many messages are moved with one wait for the broker.
 const MAX_BATCH: u32 = 64;
-/// How often at most the messages that have come meanwhile are moved before the new queue is bound. New messages
-/// overtake those that are left then.
+/// How many times the arrivals are moved before the new queue is bound. New messages overtake the
+/// arrivals that are still left then.
 const MAX_CATCH_UP_ROUNDS: usize = 5;
-/// A reader that stays this long after a rebuild has taken its lock is another node's.
+/// A reader that is still there this long after a rebuild has taken its lock belongs to another
+/// node.
 const READER_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Declares a quorum queue, and rebuilds it if it has the broker's delivery limit. A queue that another node is reading
-/// stays as it is, until a reader finds itself alone.
+/// Declares a quorum queue, and rebuilds it if it has the broker's delivery limit. A queue that
+/// another node is reading stays as it is, until a reader finds itself alone.
 pub(super) async fn remove_delivery_limit(
-    link: &Arc<BrokerConnection>,
+    connection: &Arc<BrokerConnection>,
     queue: &Queue,
 ) -> Result<(), Error> {
-    let holding = holding_name(link, queue);
-    let is_limited = has_delivery_limit(link, queue).await?;
-    let must_begin = is_limited && !has_readers(link, queue).await?;
-    if !must_begin && !quorum_repair::has_bound_exchange(link, &short_string(&holding)?).await? {
-        return Ok(());
+    let holding = holding_name(connection, queue);
+    let is_limited = has_delivery_limit(connection, queue).await?;
+    let must_begin = is_limited && !has_readers(connection, queue).await?;
+    if !must_begin {
+        let holding_exchange = short_string(&holding)?;
+        let was_interrupted =
+            quorum_repair::has_bound_exchange(connection, &holding_exchange).await?;
+        if !was_interrupted {
+            return Ok(());
+        }
     }
-    // The broker ends a connection on which a queue without a leader is asked for a message.
-    let connection = link.open_extra_connection("rebuilding a queue").await?;
-    let channel = connection.create_channel().await?;
+    // The rebuild has its own connection, because the broker closes a connection on which a queue
+    // without a leader is asked for a message.
+    let extra = connection
+        .open_extra_connection("rebuilding a queue")
+        .await?;
+    let channel = extra.create_channel().await?;
     channel
         .confirm_select(ConfirmSelectOptions::default())
         .await?;
     let backlog = holding_queue(queue, holding.clone());
     let arrivals = holding_queue(queue, format!("{holding}.arrivals"));
     let rebuild = QueueRebuild {
-        link,
+        connection,
         channel,
         queue,
         backlog,
         arrivals,
     };
     rebuild.begin().await?;
-    let stays_limited = is_limited && !wait_for_no_readers(link, queue).await?;
-    // Another member of its group may have replaced the queue during that wait.
-    if !stays_limited && has_delivery_limit(link, queue).await? {
+    let stays_limited = is_limited && !wait_for_no_readers(connection, queue).await?;
+    // Another node that shares the queue may have replaced it during that wait.
+    if !stays_limited && has_delivery_limit(connection, queue).await? {
         rebuild.empty_and_delete().await?;
-        quorum_repair::create_or_repair(link, queue).await?;
+        quorum_repair::create_or_repair(connection, queue).await?;
     }
     rebuild.refill().await?;
-    match stays_limited {
-        true => {
-            tracing::info!(
-                "the queue {} keeps its delivery limit while another node reads it",
-                queue.name
-            )
-        }
-        false => tracing::info!(
+    if stays_limited {
+        tracing::info!(
+            "the queue {} keeps its delivery limit while another node reads it",
+            queue.name
+        );
+    } else {
+        tracing::info!(
             "the queue {} is rebuilt without a delivery limit",
             queue.name
-        ),
+        );
     }
-    Ok(connection.close(200, "done".into()).await?)
+    amqp::close_connection(&extra).await
 }
 
-/// Whether the queue differs from a new one in its delivery limit alone. Any other difference is an error.
-/// RabbitMQ 3.10 has no default limit, and does not compare that argument.
+/// Whether the queue differs from a new one in its delivery limit alone. Any other difference is an
+/// error. RabbitMQ 3.10 has no default limit, and does not compare that argument.
 pub(super) async fn has_delivery_limit(
-    link: &BrokerConnection,
+    connection: &BrokerConnection,
     queue: &Queue,
 ) -> Result<bool, Error> {
-    let mut channel = link.channel().await?;
+    let mut channel = connection.channel().await?;
     let (options, arguments) = amqp::declaration(queue, AmqpQueueType::Quorum);
     let has_limit = match channel
         .queue_declare(short_string(&queue.name)?, options, arguments)
@@ -105,33 +120,25 @@ pub(super) async fn has_delivery_limit(
     {
         Ok(_) => false,
         Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => {
-            channel = link.channel().await?;
+            channel = connection.channel().await?;
             amqp::declare(&channel, queue, AmqpQueueType::LimitedQuorum).await?;
             true
         }
         Err(error) => return Err(error.into()),
     };
-    channel.close(200, "done".into()).await?;
+    amqp::close(&channel).await?;
     Ok(has_limit)
 }
 
-async fn has_readers(link: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
-    let channel = link.channel().await?;
-    let passive = QueueDeclareOptions {
-        passive: true,
-        ..Default::default()
-    };
-    let found = channel
-        .queue_declare(short_string(&queue.name)?, passive, FieldTable::default())
-        .await?;
-    channel.close(200, "done".into()).await?;
-    Ok(found.consumer_count() > 0)
+async fn has_readers(connection: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
+    Ok(connection.reader_count(&queue.name).await? > 0)
 }
 
-/// An attempt that was cut short while it held messages counts as a reader, until the queue has learnt of its end.
-async fn wait_for_no_readers(link: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
+/// Returns whether the queue has lost all its readers in time. An interrupted rebuild that held
+/// messages counts as a reader, until the broker notices that its connection is gone.
+async fn wait_for_no_readers(connection: &BrokerConnection, queue: &Queue) -> Result<bool, Error> {
     let began = Instant::now();
-    while has_readers(link, queue).await? {
+    while has_readers(connection, queue).await? {
         if began.elapsed() >= READER_TIMEOUT {
             return Ok(false);
         }
@@ -140,16 +147,18 @@ async fn wait_for_no_readers(link: &BrokerConnection, queue: &Queue) -> Result<b
     Ok(true)
 }
 
-/// Every login of a node may use the names that start like its queue of requests.
-pub(super) fn holding_name(link: &BrokerConnection, queue: &Queue) -> String {
+/// The name of the backlog's holding queue. It starts like the node's queue of requests, because
+/// every login of a node may use such names.
+pub(super) fn holding_name(connection: &BrokerConnection, queue: &Queue) -> String {
     format!(
         "Q.control.{}._holding.{}",
-        link.node(),
+        connection.node(),
         Hash::of(queue.name.as_bytes()).short()
     )
 }
 
-/// It is a classic queue, and has more room than the quorum queue, which may be a little over its own limits.
+/// The settings of a holding queue. It has twice the room of the quorum queue, which may be a
+/// little over its own limits. It is declared as a classic queue.
 fn holding_queue(queue: &Queue, name: String) -> Queue {
     Queue {
         name,
@@ -159,20 +168,23 @@ fn holding_queue(queue: &Queue, name: String) -> Queue {
     }
 }
 
-/// Each step can be repeated, so a rebuild that was cut short starts again from the first.
+/// One attempt at a rebuild. Each step can be repeated, so an interrupted rebuild starts again from
+/// the first step.
 struct QueueRebuild<'a> {
-    link: &'a BrokerConnection,
+    connection: &'a BrokerConnection,
     channel: Channel,
     queue: &'a Queue,
-    /// Holds the messages that were in the queue. The exchange into it has the same name.
+    /// Holds the messages that were in the queue. The exchange that leads into it has the same
+    /// name.
     backlog: Queue,
     /// Holds the messages that come during the rebuild.
     arrivals: Queue,
 }
 
 impl QueueRebuild<'_> {
-    /// Fails while the broker still has the connection of an earlier attempt. That one may hold messages
-    /// unacknowledged, and their queue would look empty.
+    /// Takes the lock, which is an exclusive queue, and declares the holding queues. This fails
+    /// while the broker still has the connection of an earlier attempt. That attempt may hold
+    /// unacknowledged messages, so their queue would look empty.
     async fn begin(&self) -> Result<(), Error> {
         let lock = Queue {
             temporary: true,
@@ -195,6 +207,7 @@ impl QueueRebuild<'_> {
         Ok(())
     }
 
+    /// Moves the messages and the bindings back to the queue, and deletes the holding queues.
     async fn refill(&self) -> Result<(), Error> {
         let way_back = short_string(&format!("{}.back", self.backlog.name))?;
         self.declare_exchange(&way_back, self.queue).await?;
@@ -205,7 +218,8 @@ impl QueueRebuild<'_> {
         self.channel
             .exchange_delete(way_back, Default::default())
             .await?;
-        // The broker may be late to return what an earlier attempt held. Then this fails, and the next attempt moves it.
+        // The broker may be late to return what an earlier attempt held. Then this fails, and the
+        // next attempt moves it.
         let if_empty = QueueDeleteOptions {
             if_empty: true,
             ..Default::default()
@@ -218,8 +232,8 @@ impl QueueRebuild<'_> {
         Ok(())
     }
 
-    /// Moves the arrivals for as long as there are fewer each time. Where they come faster than they are moved, every
-    /// further round would only fill their queue.
+    /// Moves the arrivals for as long as each round has fewer. If they come faster than they are
+    /// moved, further rounds would only fill their queue.
     async fn catch_up(&self, exchange: &ShortString) -> Result<(), Error> {
         let mut moved_before = u32::MAX;
         for _ in 0..MAX_CATCH_UP_ROUNDS {
@@ -232,6 +246,7 @@ impl QueueRebuild<'_> {
         Ok(())
     }
 
+    /// Binds before it unbinds, so that no message is unrouted in between.
     async fn move_bindings(&self, from: &Queue, to: &Queue) -> Result<(), Error> {
         amqp::bind(&self.channel, to).await?;
         for binding in &from.bindings {
@@ -240,7 +255,7 @@ impl QueueRebuild<'_> {
         Ok(())
     }
 
-    /// Makes an exchange that leads into one queue, and is deleted with that queue.
+    /// Declares an exchange that leads into one queue, and is deleted with that queue.
     async fn declare_exchange(&self, name: &ShortString, into: &Queue) -> Result<(), Error> {
         let options = ExchangeDeclareOptions {
             durable: true,
@@ -256,16 +271,7 @@ impl QueueRebuild<'_> {
             )
             .await?;
         let queue = short_string(&into.name)?;
-        Ok(self
-            .channel
-            .queue_bind(
-                queue,
-                name.clone(),
-                "".into(),
-                Default::default(),
-                FieldTable::default(),
-            )
-            .await?)
+        amqp::bind_pattern(&self.channel, queue, name.clone(), "".into()).await
     }
 
     /// Empties a queue that is not bound.
@@ -274,8 +280,9 @@ impl QueueRebuild<'_> {
         Ok(())
     }
 
-    /// Moves the messages that are in a queue now, and returns how many there were. It asks for a message to learn
-    /// that, because a declaration counts 0 for a queue without a leader.
+    /// Moves the messages that are in a queue now, and returns how many there were. The count comes
+    /// from fetching the first message, because a declaration reports 0 for a queue without a
+    /// leader.
     async fn move_waiting(&self, from: &Queue, exchange: &ShortString) -> Result<u32, Error> {
         let name = short_string(&from.name)?;
         let get = || {
@@ -290,20 +297,20 @@ impl QueueRebuild<'_> {
         self.forward([first.delivery].into_iter(), exchange).await?;
         let mut batch_size = 1;
         while left > 0 {
-            // A batch that is cut short counts towards the old limit. Batches start small, so that attempts
-            // which keep failing do not return the same messages each time.
+            // The messages of an interrupted batch count towards the old delivery limit. Batches
+            // start small, so that attempts which keep failing do not return the same messages each
+            // time.
             batch_size = (2 * batch_size).min(MAX_BATCH).min(left);
             let batch = try_join_all((0..batch_size).map(|_| get())).await?;
-            self.forward(
-                batch.into_iter().flatten().map(|message| message.delivery),
-                exchange,
-            )
-            .await?;
+            let deliveries = batch.into_iter().flatten().map(|message| message.delivery);
+            self.forward(deliveries, exchange).await?;
             left -= batch_size;
         }
         Ok(waiting)
     }
 
+    /// Publishes copies of the messages, and acknowledges the originals when the copies are
+    /// confirmed.
     async fn forward(
         &self,
         batch: impl Iterator<Item = Delivery>,
@@ -318,8 +325,9 @@ impl QueueRebuild<'_> {
         for confirmation in try_join_all(confirms).await? {
             match confirmation {
                 Confirmation::Ack(None) => {}
-                // The queue is full, and cannot be read until this ends. Whoever sends into a queue that refuses
-                // keeps each message until it has a receipt.
+                // The queue is full, and cannot be read until the rebuild ends. Dropping the
+                // message is safe: whoever publishes to a queue that refuses keeps each message
+                // until it has a receipt.
                 Confirmation::Nack(None) if self.queue.refuses => {}
                 _ => {
                     let name = &self.queue.name;
@@ -336,7 +344,7 @@ impl QueueRebuild<'_> {
                 .basic_ack(tag, BasicAckOptions { multiple: true })
                 .await?;
         }
-        self.link.deadlines.record_progress();
+        self.connection.deadlines.record_progress();
         Ok(())
     }
 
@@ -351,7 +359,8 @@ impl QueueRebuild<'_> {
             .map(Duration::from_millis);
         let mut frame = amqp::frame(delivery);
         frame.expires = expires;
-        // A message's signature covers the name of its exchange.
+        // The message's signature covers the name of its original exchange, so that name must
+        // travel with it.
         frame
             .headers
             .insert(amqp::ORIGINAL_EXCHANGE.into(), frame.exchange.name().into());

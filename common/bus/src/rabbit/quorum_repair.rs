@@ -1,12 +1,14 @@
-//! Replaces a new quorum queue that a crash of the broker has broken.
+//! Creates quorum queues, and replaces a new one that a crash of the broker has broken.
 //!
-//! If RabbitMQ dies while it makes a quorum queue, or in the seconds after that, the queue can come back without a
-//! leader and never elect one. It can be declared and bound, but takes no message and gives none. The only cure is to
-//! delete it. To a client it looks just like a queue whose cluster has lost its majority for a while, and that one
-//! holds messages and must stay.
+//! If RabbitMQ dies while it creates a quorum queue, or in the seconds after that, the queue can
+//! come back without a leader and never elect one. It can be declared and bound, but accepts no
+//! message and delivers none. The only cure is to delete it. But to a client it looks just like a
+//! queue whose cluster has lost its majority for a while, and such a queue holds messages and must
+//! stay.
 //!
-//! So a queue has a mark on the broker for as long as it is new, and only a marked queue is ever deleted for not
-//! answering. The mark is an exchange with the queue's name, since that needs no further permission.
+//! So a queue has a *marker* on the broker for as long as it is new, and only a marked queue is
+//! ever deleted for not answering. The marker is an exchange with the queue's name, since that
+//! needs no further permission.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +16,6 @@ use lapin::{
     Channel, ErrorKind, ExchangeKind,
     options::{
         BasicGetOptions, ExchangeBindOptions, ExchangeDeclareOptions, ExchangeDeleteOptions,
-        QueueDeclareOptions,
     },
     protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
     types::{FieldTable, ShortString},
@@ -29,7 +30,8 @@ use super::{
 };
 use crate::Error;
 
-/// How long a queue keeps its mark. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to its disk.
+/// How long a queue keeps its marker. RabbitMQ 3.10 takes up to 3 s to write a new queue's name to
+/// its disk.
 const MARKER_LIFETIME: Duration = Duration::from_secs(15);
 /// How long a marked queue has to answer. An election takes a second or two.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,45 +39,47 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 enum QueueActivity {
     Missing,
-    /// It reports no message and no reader, as a queue without a leader does too.
+    /// The queue reports no message and no reader, which is also what a queue without a leader
+    /// does.
     Idle,
     InUse,
 }
 
-/// Makes the queue, without bindings, if it is missing or broken.
+/// Creates the queue, without bindings, if it is missing or broken.
 pub(super) async fn create_or_repair(
-    link: &Arc<BrokerConnection>,
+    connection: &Arc<BrokerConnection>,
     queue: &Queue,
 ) -> Result<(), Error> {
     let name = amqp::short_string(&queue.name)?;
-    let was_marked = has_bound_exchange(link, &name).await?;
-    let must_make = match activity(link, &name).await? {
+    let was_marked = has_bound_exchange(connection, &name).await?;
+    let must_create = match activity(connection, &name).await? {
         QueueActivity::Missing => true,
-        QueueActivity::Idle if was_marked && !has_leader(link, &name).await? => {
+        QueueActivity::Idle if was_marked && !has_leader(connection, &name).await? => {
             tracing::warn!("the new queue {name} has no leader on the broker, so it is made anew");
-            let channel = link.channel().await?;
+            let channel = connection.channel().await?;
             channel
                 .queue_delete(name.clone(), Default::default())
                 .await?;
-            channel.close(200, "done".into()).await?;
+            amqp::close(&channel).await?;
             true
         }
         QueueActivity::Idle | QueueActivity::InUse => false,
     };
-    if must_make || was_marked {
-        let channel = link.channel().await?;
+    if must_create || was_marked {
+        let channel = connection.channel().await?;
         let key = set_marker(&channel, &name).await?;
-        if must_make {
+        if must_create {
             amqp::declare(&channel, queue, AmqpQueueType::Quorum).await?;
         }
-        channel.close(200, "done".into()).await?;
-        tokio::spawn(remove_marker_later(link.clone(), name, key));
+        amqp::close(&channel).await?;
+        tokio::spawn(remove_marker_later(connection.clone(), name, key));
     }
     Ok(())
 }
 
-/// Replaces any earlier mark. The exchange is bound to itself, and goes when that binding does. Returns the binding's
-/// key, which is unique, so that the end of an earlier mark's time cannot remove this one.
+/// Marks a queue as new, replacing any earlier marker. The exchange is bound to itself, and the
+/// broker deletes it together with that binding. Returns the binding's key, which is unique, so
+/// that the timer of an earlier marker cannot remove this one.
 async fn set_marker(channel: &Channel, name: &ShortString) -> Result<ShortString, Error> {
     remove_marker(channel, name.clone()).await?;
     let options = ExchangeDeclareOptions {
@@ -106,23 +110,24 @@ async fn set_marker(channel: &Channel, name: &ShortString) -> Result<ShortString
     Ok(key)
 }
 
-/// Removes the mark. Succeeds if there is none.
+/// Removes a queue's marker. Succeeds if there is none.
 pub(super) async fn remove_marker(channel: &Channel, name: ShortString) -> Result<(), Error> {
     Ok(channel.exchange_delete(name, Default::default()).await?)
 }
 
-/// Leaves the mark if the connection is lost meanwhile, since the broker may have crashed. The next reader finds it.
+/// Removes the marker when the queue is no longer new. If the connection is lost before that, the
+/// broker may have crashed, so the marker stays for the next reader to find.
 async fn remove_marker_later(
-    link: Arc<BrokerConnection>,
+    connection: Arc<BrokerConnection>,
     name: ShortString,
     key: ShortString,
 ) -> Result<(), Error> {
     tokio::select! {
-        () = link.lost() => return Ok(()),
+        () = connection.lost() => return Ok(()),
         () = sleep(MARKER_LIFETIME) => {}
     }
-    link.call_with_permit(async {
-        let channel = link.channel().await?;
+    let unbinding = async {
+        let channel = connection.channel().await?;
         channel
             .exchange_unbind(
                 name.clone(),
@@ -132,25 +137,26 @@ async fn remove_marker_later(
                 FieldTable::default(),
             )
             .await?;
-        Ok(channel.close(200, "done".into()).await?)
-    })
-    .await
+        amqp::close(&channel).await
+    };
+    connection.call_with_permit(unbinding).await
 }
 
-/// Whether there is an exchange of this name with a binding, such as a mark. Tries to delete the exchange on condition
-/// that it is unused. A passive declaration would put an error in the broker's log whenever there is none.
+/// Whether an exchange of this name exists and has a binding, as a marker does. The test is an
+/// attempt to delete the exchange if it is unused. A passive declaration would put an error in the
+/// broker's log whenever the exchange is missing.
 pub(super) async fn has_bound_exchange(
-    link: &BrokerConnection,
+    connection: &BrokerConnection,
     name: &ShortString,
 ) -> Result<bool, Error> {
-    let channel = link.channel().await?;
+    let channel = connection.channel().await?;
     let if_unused = ExchangeDeleteOptions {
         if_unused: true,
         ..Default::default()
     };
     match channel.exchange_delete(name.clone(), if_unused).await {
         Ok(()) => {
-            channel.close(200, "done".into()).await?;
+            amqp::close(&channel).await?;
             Ok(false)
         }
         Err(error) if amqp::has_code(&error, AMQPSoftError::PRECONDITIONFAILED) => Ok(true),
@@ -158,18 +164,14 @@ pub(super) async fn has_bound_exchange(
     }
 }
 
-async fn activity(link: &BrokerConnection, name: &ShortString) -> Result<QueueActivity, Error> {
-    let channel = link.channel().await?;
-    let passive = QueueDeclareOptions {
-        passive: true,
-        ..Default::default()
-    };
-    match channel
-        .queue_declare(name.clone(), passive, FieldTable::default())
-        .await
-    {
+async fn activity(
+    connection: &BrokerConnection,
+    name: &ShortString,
+) -> Result<QueueActivity, Error> {
+    let channel = connection.channel().await?;
+    match amqp::inspect_queue(&channel, name.clone()).await {
         Ok(queue) => {
-            channel.close(200, "done".into()).await?;
+            amqp::close(&channel).await?;
             let is_idle = queue.message_count() == 0 && queue.consumer_count() == 0;
             Ok(if is_idle {
                 QueueActivity::Idle
@@ -177,7 +179,8 @@ async fn activity(link: &BrokerConnection, name: &ShortString) -> Result<QueueAc
                 QueueActivity::InUse
             })
         }
-        // A queue that is out of reach also gives NOT_FOUND, with a different text. It must not be marked.
+        // A queue that is out of reach also gives NOT_FOUND, with a different text. It must not be
+        // marked.
         Err(error) if error.to_string().contains("NOT_FOUND - no queue") => {
             Ok(QueueActivity::Missing)
         }
@@ -185,10 +188,10 @@ async fn activity(link: &BrokerConnection, name: &ShortString) -> Result<QueueAc
     }
 }
 
-/// A sound queue fails a request at once while it elects a leader, so one failure proves nothing.
-async fn has_leader(link: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
+/// Asks repeatedly, because even a healthy queue fails a request at once while it elects a leader.
+async fn has_leader(connection: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
     let began = Instant::now();
-    while !leader_responds(link, name).await? {
+    while !leader_responds(connection, name).await? {
         if began.elapsed() >= LEADER_TIMEOUT {
             return Ok(false);
         }
@@ -197,28 +200,25 @@ async fn has_leader(link: &BrokerConnection, name: &ShortString) -> Result<bool,
     Ok(true)
 }
 
-/// Asks for a message, which only a leader answers. If one has just come, it goes back unacknowledged. This takes a
-/// connection of its own, because the broker ends the connection on which such a request fails.
-async fn leader_responds(link: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
-    let connection = link.open_extra_connection("probing").await?;
-    let channel = connection.create_channel().await?;
-    match timeout(
-        LEADER_TIMEOUT,
-        channel.basic_get(name.clone(), BasicGetOptions::default()),
-    )
-    .await
-    {
+/// Requests a message, which only a leader can answer. A message that has just arrived goes back
+/// unacknowledged. This needs its own connection, because the broker closes the connection on which
+/// such a request fails.
+async fn leader_responds(connection: &BrokerConnection, name: &ShortString) -> Result<bool, Error> {
+    let extra = connection.open_extra_connection("probing").await?;
+    let channel = extra.create_channel().await?;
+    let request = channel.basic_get(name.clone(), BasicGetOptions::default());
+    match timeout(LEADER_TIMEOUT, request).await {
         Ok(Ok(_)) => {
-            connection.close(200, "done".into()).await?;
+            amqp::close_connection(&extra).await?;
             Ok(true)
         }
-        Ok(Err(error)) if is_internal(&error) => Ok(false),
+        Ok(Err(error)) if is_internal_error(&error) => Ok(false),
         Ok(Err(error)) => Err(error.into()),
         Err(_) => Ok(false),
     }
 }
 
-fn is_internal(error: &lapin::Error) -> bool {
+fn is_internal_error(error: &lapin::Error) -> bool {
     let code = AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR);
     matches!(error.kind(), ErrorKind::ProtocolError(refusal) if *refusal.kind() == code)
 }

@@ -1,7 +1,7 @@
-//! Room for any number of readers.
+//! Spreads the readers of queues over as many AMQP connections as they need.
 //!
-//! Each reader has a channel of its own, and a broker allows a connection only so many: 2,047 by default. So readers
-//! are spread over as many connections as they need.
+//! Each reader has a channel of its own, and a broker limits the channels of one connection, by
+//! default to 2,047.
 
 use std::sync::Arc;
 
@@ -11,18 +11,19 @@ use towpath_wire::cause;
 
 use crate::Error;
 
-/// How many of a connection's channels one kind of work may hold. The rest are for short calls, and for channels
-/// that are still closing.
+/// How many of a connection's channels one kind of work may hold. The rest are for short calls, and
+/// for channels that are still closing.
 pub(super) fn channel_budget(connection: &Connection) -> usize {
     (usize::from(connection.configuration().channel_max()) / 2).max(1)
 }
 
-/// A channel for one reader. Its place on the connection is free again when this is dropped.
+/// A channel for one reader. Its slot on the connection is free again when this is dropped.
 pub(super) struct ReaderChannel {
     pub(super) channel: Channel,
     _slot: Option<OwnedSemaphorePermit>,
 }
 
+/// Wraps a channel that was opened outside the pool, and so has no slot.
 impl From<Channel> for ReaderChannel {
     fn from(channel: Channel) -> Self {
         Self {
@@ -32,47 +33,56 @@ impl From<Channel> for ReaderChannel {
     }
 }
 
+/// A connection, with one permit for each further reader that it has room for.
+struct ReaderConnection {
+    connection: Arc<Connection>,
+    slots: Arc<Semaphore>,
+}
+
+/// The connections on which queues are read. The pool grows, and never shrinks.
 pub(super) struct ReaderPool {
-    /// Each connection, with its free places.
-    connections: std::sync::Mutex<Vec<(Arc<Connection>, Arc<Semaphore>)>>,
-    /// Held while a place is sought, so that a crowd of readers opens only the connections that it needs.
+    connections: std::sync::Mutex<Vec<ReaderConnection>>,
+    /// Held while a slot is found, so that many readers at once open only the connections they
+    /// need.
     allocating: Mutex<()>,
 }
 
 impl ReaderPool {
     pub(super) fn new(first: Arc<Connection>) -> Self {
-        let readers = Self {
+        let pool = Self {
             connections: Default::default(),
             allocating: Mutex::default(),
         };
-        readers.add(first);
-        readers
+        pool.add(first);
+        pool
     }
 
-    fn connections(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Connection>, Arc<Semaphore>)>> {
+    fn connections(&self) -> std::sync::MutexGuard<'_, Vec<ReaderConnection>> {
         self.connections
             .lock()
             .unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     fn add(&self, connection: Arc<Connection>) {
-        let places = Arc::new(Semaphore::new(channel_budget(&connection)));
-        self.connections().push((connection, places));
+        let slots = Arc::new(Semaphore::new(channel_budget(&connection)));
+        self.connections()
+            .push(ReaderConnection { connection, slots });
     }
 
     fn free_slot(&self) -> Option<(Arc<Connection>, OwnedSemaphorePermit)> {
         let connections = self.connections();
-        connections.iter().find_map(|(connection, places)| {
-            Some((connection.clone(), places.clone().try_acquire_owned().ok()?))
+        connections.iter().find_map(|pooled| {
+            let slot = pooled.slots.clone().try_acquire_owned().ok()?;
+            Some((pooled.connection.clone(), slot))
         })
     }
 
-    /// `connect` is awaited only if every connection is full.
+    /// Opens a channel for a reader. `connect` is awaited only if every connection is full.
     pub(super) async fn channel(
         &self,
         connect: impl Future<Output = Result<Connection, Error>>,
     ) -> Result<ReaderChannel, Error> {
-        let seeking = self.allocating.lock().await;
+        let allocating = self.allocating.lock().await;
         let mut found = self.free_slot();
         if found.is_none() {
             let refused = |why: Error| {
@@ -85,24 +95,24 @@ impl ReaderPool {
             self.add(Arc::new(connect.await.map_err(refused)?));
             found = self.free_slot();
         }
-        drop(seeking);
-        let (connection, place) = found.expect("a new connection has a free place");
+        drop(allocating);
+        let (connection, slot) = found.expect("a new connection has a free place");
         Ok(ReaderChannel {
             channel: connection.create_channel().await?,
-            _slot: Some(place),
+            _slot: Some(slot),
         })
     }
 
     pub(super) fn all_connections(&self) -> Vec<Arc<Connection>> {
         self.connections()
             .iter()
-            .map(|(connection, _)| connection.clone())
+            .map(|pooled| pooled.connection.clone())
             .collect()
     }
 
     pub(super) fn are_connected(&self) -> bool {
         self.connections()
             .iter()
-            .all(|(connection, _)| connection.status().connected())
+            .all(|pooled| pooled.connection.status().connected())
     }
 }

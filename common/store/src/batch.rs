@@ -1,0 +1,43 @@
+//! A batch: the statements that are committed together.
+
+use sqlx::{Sqlite, sqlite::SqliteArguments};
+
+/// An SQL statement with its parameters, which can be sent to the writer.
+pub type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
+
+/// Changes that take effect together or not at all.
+#[derive(Default)]
+#[must_use]
+pub struct Batch {
+    pub(crate) queries: Vec<Query>,
+    /// The names whose listeners are woken after the commit. A scheduler listens under the name of
+    /// its jobs' owner.
+    pub(crate) wakes: Vec<String>,
+}
+
+impl Batch {
+    /// Appends a statement. Statements run in the order in which they were added.
+    pub fn push(&mut self, query: Query) {
+        self.queries.push(query);
+    }
+
+    /// Makes the commit wake the tasks that [listen](crate::Store::listen) under this name.
+    pub fn wake(&mut self, name: &str) {
+        self.wakes.push(name.to_owned());
+    }
+}
+
+impl<const N: usize> From<[Query; N]> for Batch {
+    fn from(queries: [Query; N]) -> Self {
+        Self::from_iter(queries)
+    }
+}
+
+impl FromIterator<Query> for Batch {
+    fn from_iter<I: IntoIterator<Item = Query>>(queries: I) -> Self {
+        Self {
+            queries: queries.into_iter().collect(),
+            wakes: Vec::new(),
+        }
+    }
+}
