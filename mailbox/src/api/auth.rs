@@ -1,0 +1,38 @@
+//! Authenticates a request to the HTTP API. The bearer token also selects the mailbox.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, StatusCode, request::Parts},
+};
+use towpath_node::api::{Answer, Refusal, bears};
+
+use crate::mailbox::{Mailbox, Mailboxes};
+
+/// Extracts the mailbox whose token the request has, or refuses the request with 401.
+pub(super) struct AuthorizedMailbox(pub(super) Arc<Mailbox>);
+
+impl FromRequestParts<Mailboxes> for AuthorizedMailbox {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, mailboxes: &Mailboxes) -> Answer<Self> {
+        match mailbox_for_token(mailboxes, &parts.headers) {
+            Some(mailbox) => Ok(Self(mailbox)),
+            None => Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "send a mailbox's token as Authorization: Bearer",
+            )),
+        }
+    }
+}
+
+pub(super) fn mailbox_for_token(
+    mailboxes: &Mailboxes,
+    headers: &HeaderMap,
+) -> Option<Arc<Mailbox>> {
+    mailboxes.members().into_iter().find(|mailbox| {
+        let token = mailbox.context.config.token.as_ref();
+        token.is_some_and(|token| bears(headers, token))
+    })
+}

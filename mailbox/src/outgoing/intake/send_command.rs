@@ -1,0 +1,94 @@
+//! Carries out `towpath send`: submits a file, and reports its progress until every delivery ends.
+
+use std::{
+    fs::File,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use axum::http::StatusCode;
+use tokio::time::sleep;
+use towpath_node::{
+    api::{Answer, Refusal},
+    blocking,
+    commands::Replies,
+};
+use towpath_wire::{
+    command::{Reply, Wishes},
+    mail::{FileName, LetterId, Stage},
+};
+
+use super::submit::{check_size, submit};
+use crate::{
+    context::MailboxContext,
+    outgoing::{sender::MailSender, trails::current_trail},
+    spool::LetterContent,
+};
+
+/// The state is polled often at first, and more rarely the longer the letter takes.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run(
+    sender: &Arc<MailSender>,
+    file: &Path,
+    options: &Wishes,
+    replies: &Replies,
+) -> Result<()> {
+    match submit_file(sender, file, options).await {
+        Ok(id) => report_progress(sender, &id, replies).await,
+        Err(refusal) if refusal.status == StatusCode::BAD_REQUEST => {
+            replies.send(Reply::Mistaken(refusal.why)).await
+        }
+        Err(refusal) => bail!("{} was not sent: {}", file.display(), refusal.why),
+    }
+}
+
+async fn submit_file(sender: &Arc<MailSender>, file: &Path, options: &Wishes) -> Answer<LetterId> {
+    let mailbox = sender.mailbox.clone();
+    let path = file.to_owned();
+    let reading = blocking(move || read_file(&mailbox, &path));
+    let name = FileName::new(file.file_name().unwrap_or_default().as_bytes());
+    let _permit = sender.mailbox.service.submit_permits.acquire().await?;
+    let submitted = submit(sender, name, reading.await?, options.clone(), None).await?;
+    Ok(submitted.id)
+}
+
+/// Copies the file to the spool. The node reads it as its own user, and not as the command's.
+fn read_file(mailbox: &MailboxContext, path: &Path) -> Answer<LetterContent> {
+    let unreadable = || format!("the node cannot read {}", path.display());
+    let size = match path.metadata() {
+        Ok(metadata) if metadata.is_file() => metadata.len(),
+        _ => {
+            let why = format!("{}; name a file that its user can read", unreadable());
+            return Err(Refusal::mistaken(why));
+        }
+    };
+    check_size(&mailbox.config, size)?;
+    let content = File::open(path).and_then(|file| mailbox.service.spool.copy_file(&file, size));
+    Ok(content.with_context(unreadable)?)
+}
+
+/// Replies with the letter's trail whenever that changes, until no delivery is open.
+async fn report_progress(sender: &MailSender, id: &LetterId, replies: &Replies) -> Result<()> {
+    let began = Instant::now();
+    let mut last_reported = None;
+    while let Some(trail) = current_trail(sender, id).await? {
+        let is_open = trail
+            .steps
+            .iter()
+            .any(|step| matches!(step.stage, Stage::Waiting | Stage::Posted));
+        if last_reported.as_ref() != Some(&trail) {
+            last_reported = Some(trail.clone());
+            replies.send(Reply::Letter(trail)).await?;
+        }
+        if !is_open {
+            break;
+        }
+        sleep((began.elapsed() / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
+    }
+    Ok(())
+}

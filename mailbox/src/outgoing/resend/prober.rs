@@ -1,0 +1,54 @@
+//! The task that sends delivery probes on the routes whose receipts are overdue.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::time::sleep;
+use towpath_bus::Fate;
+use towpath_node::lock;
+use towpath_store::now;
+use towpath_wire::{Body, Message, mail::Roll};
+
+use super::requeue::requeue_lost;
+use crate::outgoing::sender::MailSender;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run(sender: Arc<MailSender>) -> Result<()> {
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        sender.wait_until_reading_receipts().await?;
+        let routes = sender.deliveries.unreceipted_routes().await?;
+        let is_idle = routes.is_empty();
+        let probes = lock(&sender.probes).take_due(routes, now(), Instant::now());
+        if is_idle {
+            sender.wake_prober.notified().await;
+        } else if !probes.is_empty() {
+            send_probes(&sender, &probes).await?;
+        }
+    }
+}
+
+/// Publishes probes. Their replies arrive with the receipts.
+async fn send_probes(sender: &MailSender, probes: &[Roll]) -> Result<()> {
+    let node = sender.mailbox.node();
+    let mut frames = Vec::new();
+    for probe in probes {
+        let message = Message::new(node.name.clone(), None, Body::Roll(probe.clone()));
+        frames.push(node.post.frame(&message)?);
+    }
+    let outcomes = match node.post.bus().hand_over(&frames).await {
+        Ok(outcomes) => outcomes,
+        Err(error) => return node.post.unless_disconnected(error.into()).await,
+    };
+    for (probe, outcome) in probes.iter().zip(outcomes) {
+        // An unrouted probe shows that the queue is gone, with all that it held.
+        if outcome == Fate::Unrouted {
+            requeue_lost(sender, &probe.line, probe.mark, &[]).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Connects the mailboxes to their node: configuration, `towpath status` and `towpath send`.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::time::Instant;
+use towpath_config::Config;
+use towpath_node::{Fleet, Node, Role, commands::Replies};
+use towpath_wire::{
+    Address, cause,
+    command::{Command, Reply},
+    status::Status,
+};
+
+use crate::{
+    api, cleanup,
+    mailbox::{Mailbox, Mailboxes},
+    outgoing::intake::send_command,
+    service::MailService,
+};
+
+/// How long `status` waits for the disks of all mailboxes together.
+const STATUS_DISK_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1_mail.sql"),
+    include_str!("../migrations/2_letters_in_out.sql"),
+    include_str!("../migrations/3_cause_codes.sql"),
+];
+
+/// The role that runs all the mailboxes of a node.
+pub struct Mail {
+    service: Arc<MailService>,
+    mailboxes: Mailboxes,
+    /// Starts the node-wide cleanup after the first configuration. Before that, the cleanup would
+    /// treat every mailbox as removed.
+    start_cleanup: Once,
+}
+
+impl Mail {
+    /// Migrates the role's tables and mounts its HTTP API. Mailboxes start in [`Role::configure`].
+    pub async fn open(node: &Arc<Node>) -> Result<Self> {
+        node.store.migrate("mailbox", MIGRATIONS).await?;
+        let service = Arc::new(MailService::open(node).await?);
+        let mailboxes = Arc::new(Fleet::new(&node.scope));
+        api::mount(node, &mailboxes);
+        Ok(Self {
+            service,
+            mailboxes,
+            start_cleanup: Once::new(),
+        })
+    }
+
+    /// Finds the mailbox that `towpath send` should use. The error is advice for the user.
+    fn sending_mailbox(&self, from: Option<&Address>) -> Result<Arc<Mailbox>, String> {
+        let mut candidates = self.mailboxes.members();
+        if let Some(from) = from {
+            candidates.retain(|mailbox| mailbox.context.config.addresses().contains(from));
+        }
+        match (&candidates[..], from) {
+            ([only], _) => Ok(only.clone()),
+            (_, Some(from)) => Err(format!(
+                "this node has no mailbox {from}; see `towpath status`"
+            )),
+            ([], _) => Err("this node has no mailbox; add a [[mailbox]] to its config".into()),
+            _ => Err("this node has several mailboxes; name the sender with --from".into()),
+        }
+    }
+}
+
+#[async_trait]
+impl Role for Mail {
+    async fn configure(&self, config: &Config) -> Result<()> {
+        let service = &self.service;
+        let node = &service.node;
+        let needs_api = config
+            .mailboxes
+            .iter()
+            .any(|mailbox| mailbox.token.is_some());
+        if needs_api {
+            node.listener
+                .serve(cause!("served-letters", "letters"))
+                .await?;
+        }
+        service.configure(config);
+
+        let desired = config
+            .mailboxes
+            .iter()
+            .map(|mailbox| (mailbox.address.to_string(), mailbox.clone()));
+        let start = |config, scope| std::future::ready(Ok(Mailbox::start(service, config, scope)));
+        self.mailboxes.reconcile(desired.collect(), start).await?;
+
+        self.start_cleanup.call_once(|| {
+            node.scope.supervise(
+                cause!("task-forgetting-letters", "forgetting old letters"),
+                &(service.clone(), self.mailboxes.clone()),
+                |(service, mailboxes)| cleanup::run_for_node(service, move || mailboxes.names()),
+            )
+        });
+        Ok(())
+    }
+
+    async fn report(&self, status: &mut Status) -> Result<()> {
+        let deadline = Instant::now() + STATUS_DISK_TIMEOUT;
+        for mailbox in self.mailboxes.members() {
+            status.mailboxes.push(mailbox.status(deadline).await?);
+        }
+        Ok(())
+    }
+
+    async fn command(&self, command: &Command, replies: &Replies) -> Result<()> {
+        let Command::Send {
+            file,
+            from,
+            wishes: options,
+        } = command
+        else {
+            return Ok(());
+        };
+        match self.sending_mailbox(from.as_ref()) {
+            Ok(mailbox) => send_command::run(&mailbox.sender, file, options, replies).await,
+            Err(why) => replies.send(Reply::Mistaken(why.into())).await,
+        }
+    }
+}
